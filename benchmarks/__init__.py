@@ -1,0 +1,1 @@
+"""Benchmarks of rung beside its peers. Run each as ``python -m benchmarks.NAME``."""

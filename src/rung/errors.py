@@ -1,0 +1,31 @@
+"""The faults that a user can mend. Any other exception is a bug in rung."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RungError(ValueError):
+    """The input or the call is at fault. The message gives the place, the cause and the way on."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> RungError:
+    """The error for a name that is not among ``known``, listing the closest ones."""
+    names = list(known)
+    if closest := get_close_matches(name, names, n=3, cutoff=0.6):
+        hint = f"Did you mean {' or '.join(map(repr, closest))}?"
+    else:
+        hint = f"Choose from {listing(names, most=20)}."
+    return RungError(f"There is no {what} {name!r}. {hint}")
+
+
+def missing_extra(feature: str, extra: str) -> RungError:
+    return RungError(
+        f"{feature} needs the extra {extra!r}. In rung's folder, run: pip install '.[{extra}]'"
+    )
+
+
+def listing(names: Iterable[object], most: int = 5) -> str:
+    """Quoted names for a message, cut short after ``most``."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest

@@ -1,0 +1,1 @@
+"""Networks, as ordinary torch modules."""

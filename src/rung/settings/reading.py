@@ -1,0 +1,25 @@
+"""How files are read, and how large they may be."""
+
+from typing import Literal
+
+from rung.settings.recipe import Count, Frozen, about
+
+Kind = Literal["number", "category", "date", "text", "id", "labels"]
+
+
+class Reading(Frozen):
+    """Reading files"""
+
+    type: dict[str, Kind] = about(
+        {}, "COL=KIND: a column's type, one of number, category, date, text, id or labels."
+    )
+    encoding: str | None = about(None, "A text file's encoding, such as cp1252 or gbk.")
+    separator: str | None = about(None, "The character between a text table's cells.")
+    header: bool | None = about(None, "Whether the table has a header row.")
+    decimal: Literal[".", ","] | None = about(None, "The decimal mark, where `1,234` is unclear.")
+    day_first: bool | None = about(None, "Whether `01/02/2024` is the first of February.")
+    sheet: str | None = about(None, "The sheet of a workbook.")
+    max_columns: Count = about(10_000, "The most columns in a table.")
+    max_classes: Count = about(2_000, "The most classes in a target.")
+    max_pixels: Count = about(100_000_000, "The most pixels in one image.")
+    max_archive_mb: Count = about(20_000, "The most megabytes that an archive may unpack to.")

@@ -1,0 +1,177 @@
+"""How one network is built and trained. A task's own recipes replace these plain defaults."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def as_tuple(value: Any) -> Any:
+    return (value,) if isinstance(value, str | int | float) else value
+
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Amount = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=16384)], ...], BeforeValidator(as_tuple)]
+
+Activation = Literal["relu", "leaky_relu", "elu", "swish", "sigmoid", "tanh"]
+Init = Literal["he", "he_uniform", "xavier", "xavier_uniform", "lecun", "small", "zeros"]
+Norm = Literal["none", "batch", "layer", "instance", "group"]
+Loss = Literal["auto", "cross_entropy", "binary_cross_entropy", "mse", "mae", "smooth_l1"]
+Optimizer = Literal["sgd", "momentum", "rmsprop", "adam", "adamw"]
+Schedule = Literal[
+    "constant", "inverse_time", "exponential", "inverse_sqrt", "step", "cosine", "transformer"
+]
+
+
+def about(default: Any, description: str) -> Any:
+    return Field(default=default, description=description)
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def changed(self, **changes: Any) -> Self:
+        """A validated copy with some fields replaced."""
+        return self.model_validate(self.model_dump(exclude_unset=True) | changes)
+
+
+class Network(Frozen):
+    """The network"""
+
+    model: str | None = about(None, "The architecture. The task picks one if none is named.")
+    hidden: Widths = about((128, 128), "Widths of the dense layers; `[]` gives a linear model.")
+    activation: Activation = about("relu", "The hidden units' activation.")
+    activation_parameter: Amount | None = about(
+        None, "Leaky ReLU's slope (0.01), ELU's α (1) or swish's β (1)."
+    )
+    init: Init = about(
+        "he",
+        "Initial weights, of variance 2/n (`he`), 2/(n + outputs) (`xavier`) or 1/n (`lecun`), "
+        "or of standard deviation 0.01 (`small`).",
+    )
+    norm: Norm = about("none", "Normalisation in each hidden layer.")
+    norm_position: Literal["before", "after"] = about(
+        "before", "Whether normalisation comes before or after the activation."
+    )
+    norm_groups: Count = about(8, "The most groups that group norm may use.")
+
+
+class Descent(Frozen):
+    """Optimisation"""
+
+    loss: Loss = about(
+        "auto",
+        "`auto` is cross-entropy for classes (binary for two) and `mse` for numbers.",
+    )
+    smooth_l1_beta: Positive = about(1.0, "Where smooth L1 turns from a square into a line.")
+    optimizer: Optimizer = about("adamw", "The update rule, in PyTorch's form.")
+    learning_rate: Positive | None = about(
+        None, "The peak rate. Where none is known, the rate finder picks it."
+    )
+    momentum: Share = about(0.9, "β of `momentum`, and β₁ of Adam.")
+    beta2: Share = about(0.999, "Decay of the squared gradients in Adam and RMSprop.")
+    epsilon: Positive = about(1e-8, "Added to the denominator in Adam and RMSprop.")
+    epochs: Positive = about(10, "Passes over the training examples; may be a fraction.")
+    batch_size: Annotated[int, Field(ge=0)] = about(128, "Examples a step; 0 means all of them.")
+    schedule: Schedule = about(
+        "cosine",
+        "With n epochs done and r = `decay_rate`: `inverse_time` is 1/(1 + rn), `exponential` "
+        "(1 − r)ⁿ, `inverse_sqrt` 1/√(1 + n), and `step` (1 − r) once every `decay_every` epochs. "
+        "After warm-up, `cosine` falls to zero and `transformer` as 1/√step.",
+    )
+    warmup: Share = about(0.05, "Share of the steps that `cosine` and `transformer` warm up for.")
+    decay_rate: Amount | None = about(
+        None, "r of the schedule: 1 for `inverse_time`, 0.1 for `exponential`, 0.5 for `step`."
+    )
+    decay_every: Positive = about(5, "Epochs between the drops of `step`.")
+    clip_norm: Positive | None = about(None, "Scale the gradient down to at most this norm.")
+    accumulate: Count = about(1, "Batches whose gradients are averaged into one update.")
+    ema: Share = about(0.0, "Decay of a bias-corrected moving average of the weights; 0 is off.")
+    precision: Literal["auto", "float32", "mixed"] = about(
+        "auto", "`auto` uses mixed precision in the loop where the hardware gains from it."
+    )
+
+
+class Regularisation(Frozen):
+    """Regularisation"""
+
+    weight_decay: Amount = about(0.0, "Decoupled decay of the weights, with every optimiser.")
+    l1: Amount | tuple[Amount, ...] = about(
+        0.0, "Adds λ·Σ|w| to the loss: one λ, or one for each weight layer."
+    )
+    l2: Amount | tuple[Amount, ...] = about(
+        0.0, "Adds λ/2·Σw² to the loss: one λ, or one for each weight layer."
+    )
+    dropout: Share | tuple[Share, ...] = about(
+        0.0, "The share of units dropped: one share, or one for each hidden layer."
+    )
+    label_smoothing: Share = about(0.0, "The share of each label spread over all classes.")
+    patience: Count | None = about(
+        None, "Stop after this many epochs without a better dev loss, and keep the best weights."
+    )
+    mixup: Amount = about(0.0, "α of the Beta(α, α) that blends pairs of examples; 0 is off.")
+    input_noise: Amount = about(0.0, "Standard deviation of noise added to the inputs.")
+    weight_noise: Amount = about(0.0, "Standard deviation of noise added to the weights.")
+    adversarial: Amount = about(
+        0.0, "ε of FGSM training. The run is also scored under that perturbation."
+    )
+
+
+class Columns(Frozen):
+    """Encoding a table's numbers"""
+
+    soft_clip: bool = about(False, "Squash outliers with x/√(1 + (x/3)²).")
+    bins: Annotated[int, Field(ge=0, le=256)] = about(
+        0, "Pieces in each number's piecewise-linear encoding; 0 is none."
+    )
+    binning: Literal["quantile", "tree"] = about(
+        "quantile", "Cut the pieces at quantiles, or where a one-column tree splits the target."
+    )
+    input_scale: bool = about(False, "Learn a scale for each column.")
+
+
+class Pictures(Frozen):
+    """Image networks"""
+
+    image_size: Annotated[int, Field(ge=4, le=2048)] | None = about(
+        None, "The side in pixels at which images are read."
+    )
+    pretrained: bool | str = about(
+        False, "Starting weights: true, false, a Hub name, a local folder or an earlier run."
+    )
+    frozen: bool = about(False, "Train only dense heads on the pretrained features.")
+    channels: Widths = about((24, 48, 64), "Channels of each convolution in `cnn`.")
+    kernel: Count = about(3, "Kernel side in `cnn`.")
+    stride: Count = about(1, "Stride of the convolutions in `cnn`.")
+    padding: Literal["same", "valid"] = about("same", "Padding of the convolutions in `cnn`.")
+    pooling: Literal["max", "mean", "overlapping"] = about("max", "Pooling between `cnn`'s stages.")
+    head_pooling: Literal["auto", "mean", "max", "pyramid", "flatten"] = about(
+        "auto", "How the last feature map becomes a vector; `auto` is the architecture's own way."
+    )
+    compound: Annotated[float, Field(ge=0, le=8)] = about(
+        0.0, "φ of EfficientNet, which scales depth, width and resolution together."
+    )
+    test_flips: bool = about(False, "Average each prediction with that of the mirror image.")
+
+
+class Augmentation(Frozen):
+    """Image augmentation"""
+
+    flip: Probability = about(0.0, "Chance of a left-right flip.")
+    flip_vertical: Probability = about(0.0, "Chance of an upside-down flip.")
+    rotate: Amount = about(0.0, "Largest rotation, in degrees.")
+    scale: Share = about(0.0, "Largest zoom in or out, as a share.")
+    shift: Share = about(0.0, "Largest shift, as a share of the side.")
+    stretch: Share = about(0.0, "Largest change of aspect ratio, as a share.")
+    crop: Share = about(0.0, "Largest share of the area that a random crop cuts away.")
+    noise: Amount = about(0.0, "Largest standard deviation of pixel noise, with pixels in 0 to 1.")
+    brightness: Share = about(0.0, "Largest change of brightness, as a share.")
+    contrast: Share = about(0.0, "Largest change of contrast, as a share.")
+    color: Share = about(0.0, "Largest change of saturation and of each channel, as a share.")
+
+
+class Recipe(Augmentation, Pictures, Columns, Regularisation, Descent, Network):
+    """Everything that decides one network, given its examples and a seed."""
