@@ -1,0 +1,182 @@
+"""A dense network on a table's numbers and categories: the torch twin of the engine.
+
+The first layer is one matrix, with a row for each number, for each piece of a piecewise-linear
+encoding (Gorishniy et al., 2022) and for each level of a category. The soft clip and the learned
+scale of each column are RealMLP's (Holzmüller et al., 2024).
+"""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rung.errors import RungError
+from rung.nets import bins as cutting
+from rung.nets.parts import activation, draw_weights, initialise, normalisation
+from rung.settings import Recipe
+
+LEVELS_IN_FAN = 16  # so that a column with very many levels does not shrink every initial weight
+PIECES_AT_ONCE = 512
+NARROWEST_PIECE = 1e-30
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A table's columns, as a network sees them.
+
+    ``numbers`` counts the float columns, which are centred, scaled and without gaps. ``levels``
+    has the size of each category column, whose codes start at 0; -1 is unknown and adds nothing.
+    ``binned`` has the positions of the float columns that get the piecewise-linear encoding.
+    """
+
+    numbers: int
+    levels: tuple[int, ...] = ()
+    binned: tuple[int, ...] = ()
+
+
+def per_layer(recipe: Recipe, setting: str) -> tuple[float, ...]:
+    """``dropout`` for each hidden layer, or ``l1`` or ``l2`` for each weight layer."""
+    value = getattr(recipe, setting)
+    kind = "hidden" if setting == "dropout" else "weight"
+    layers = len(recipe.hidden) + (kind == "weight")
+    if not isinstance(value, tuple):
+        return (value,) * layers
+    if len(value) != layers:
+        raise RungError(
+            f"{setting}={list(value)} needs one value for each {kind} layer, and "
+            f"hidden={list(recipe.hidden)} makes {layers}. Give that many, or a single number: "
+            f"--set {setting}={max(value, default=0)}"
+        )
+    return value
+
+
+class Linear(nn.Linear):
+    """A linear layer that leaves its weights to ``initialise``, and the global generator alone."""
+
+    def reset_parameters(self) -> None:
+        pass
+
+
+class TableLayer(nn.Module):
+    """The first layer. ``weight`` is ``[numbers + pieces + levels, width]``."""
+
+    edges: Tensor  # [binned, bins + 1]
+    centres: Tensor  # [binned, bins]
+
+    def __init__(
+        self, layout: Layout, width: int, recipe: Recipe, generator: torch.Generator | None
+    ) -> None:
+        super().__init__()
+        self.layout, self.bins, self.soft_clip = layout, recipe.bins, recipe.soft_clip
+        self.binned = list(layout.binned) if recipe.bins else []
+        dense = layout.numbers + len(self.binned) * recipe.bins
+        *self.starts, rows = accumulate(layout.levels, initial=dense)
+        self.weight = nn.Parameter(torch.empty(rows, width))
+        self.bias = nn.Parameter(torch.zeros(width))
+        columns = layout.numbers + len(layout.levels)
+        self.scale = nn.Parameter(torch.ones(columns)) if recipe.input_scale else None
+        self.register_buffer("edges", torch.zeros(len(self.binned), recipe.bins + 1))
+        self.register_buffer("centres", torch.zeros(len(self.binned), recipe.bins))
+        fan_in = dense + sum(min(levels, LEVELS_IN_FAN) for levels in layout.levels)
+        draw_weights(self.weight, recipe.init, fan_in, width, generator)
+
+    def slopes(self) -> Tensor:
+        widths = self.edges[:, 1:] - self.edges[:, :-1]
+        return (widths > 0) / widths.clamp(min=NARROWEST_PIECE)
+
+    def forward(self, numbers: Tensor, codes: Tensor | None) -> Tensor:
+        count = self.layout.numbers
+        plain = numbers
+        if self.soft_clip:
+            plain = numbers.clamp(-1e6, 1e6)  # flat by then, and safe to square
+            plain = plain * torch.rsqrt(1 + (plain / 3) ** 2)
+        if self.scale is not None:
+            plain = plain * self.scale[:count]
+        total = plain @ self.weight[:count] + self.bias
+        if self.binned:
+            total = self.add_pieces(total, numbers)
+        if codes is not None:
+            total = self.add_levels(total, codes)
+        return total
+
+    def add_pieces(self, total: Tensor, numbers: Tensor) -> Tensor:
+        """A few columns at a time, so that the whole encoding is never in memory."""
+        slopes = self.slopes()
+        group = max(PIECES_AT_ONCE // self.bins, 1)
+        for first in range(0, len(self.binned), group):
+            some = slice(first, first + group)
+            columns = self.binned[some]
+            risen = (numbers[:, columns, None] - self.edges[some, :-1]) * slopes[some]
+            pieces = risen.clamp(0, 1) - self.centres[some]  # [n, columns, bins]
+            if self.scale is not None:
+                pieces = pieces * self.scale[columns, None]
+            start = self.layout.numbers + first * self.bins
+            rows = self.weight[start : start + len(columns) * self.bins]
+            total = total + pieces.flatten(1) @ rows
+        return total
+
+    def add_levels(self, total: Tensor, codes: Tensor) -> Tensor:
+        for column, levels in enumerate(self.layout.levels):
+            if levels == 0:
+                continue
+            code = codes[:, column].long()
+            known = (code >= 0) & (code < levels)
+            rows = nn.functional.embedding(code * known + self.starts[column], self.weight)
+            factor = known.to(rows.dtype)
+            if self.scale is not None:
+                factor = factor * self.scale[self.layout.numbers + column]
+            total = total + rows * factor[:, None]
+        return total
+
+
+class DenseNet(nn.Module):
+    """Its shape follows from the first three arguments, so a state dict loads into a fresh one.
+
+    Before training, call ``fit_bins`` and ``fit_levels`` with the training rows.
+    """
+
+    def __init__(
+        self, layout: Layout, outputs: int, recipe: Recipe, generator: torch.Generator | None = None
+    ) -> None:
+        super().__init__()
+        self.layout, self.outputs, self.recipe = layout, outputs, recipe
+        for penalty in ("l1", "l2"):
+            per_layer(recipe, penalty)
+        widths = (*recipe.hidden, outputs)
+        self.first = TableLayer(layout, widths[0], recipe, generator)
+        self.rest = nn.Sequential()
+        for index, share in enumerate(per_layer(recipe, "dropout")):
+            unit = [normalisation(recipe, widths[index], spatial=False), activation(recipe)]
+            self.rest.extend(unit if recipe.norm_position == "before" else unit[::-1])
+            self.rest.extend([nn.Dropout(share), Linear(widths[index], widths[index + 1])])
+        initialise(self.rest, recipe.init, generator)
+
+    def forward(self, numbers: Tensor, codes: Tensor | None = None) -> Tensor:
+        """``[n, numbers]`` floats and ``[n, categories]`` codes to ``[n, outputs]``."""
+        return self.rest(self.first(numbers, codes))
+
+    def fit_bins(self, numbers: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
+        """Cut and centre the pieces. ``targets`` and ``weights`` are ``[n, heads]``."""
+        first, bins = self.first, self.recipe.bins
+        if not first.binned or not len(numbers):
+            return
+        rows = cutting.spread(len(numbers))
+        columns = np.ascontiguousarray(np.asarray(numbers)[rows].T[first.binned], np.float32)
+        if self.recipe.binning == "tree":
+            targets, weights = np.asarray(targets)[rows], np.asarray(weights)[rows]
+            response = cutting.responses(targets, weights, self.outputs)
+            edges = cutting.tree_edges(columns, response, weights.mean(1), bins)
+        else:
+            edges = np.array([cutting.quantile_edges(column, bins) for column in columns])
+        centres = [cutting.mean_encoding(*pair) for pair in zip(columns, edges, strict=True)]
+        first.edges.copy_(torch.from_numpy(edges))
+        first.centres.copy_(torch.from_numpy(np.array(centres)))
+
+    def fit_levels(self, codes: np.ndarray, rows: np.ndarray | slice = slice(None)) -> None:
+        """Zero the levels that ``codes[rows]`` lacks. With no gradient, they stay like unknown."""
+        for column, levels in enumerate(self.layout.levels):
+            counts = np.bincount(np.asarray(codes)[rows, column] + 1, minlength=levels + 1)
+            unseen = np.flatnonzero(counts[1 : levels + 1] == 0) + self.first.starts[column]
+            self.first.weight.detach()[torch.from_numpy(unseen)] = 0
