@@ -1,0 +1,69 @@
+"""Where to compute, and in what precision (Micikevicius et al. 2018, Mixed Precision Training)."""
+
+import re
+
+import torch
+from torch import nn
+
+from rung.errors import RungError, unknown
+
+CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
+LARGE_MATRIX = 256 * 256
+"""Below this many weights, casting a dense layer to bfloat16 costs the CPU more than it saves."""
+
+
+def resolve_device(name: str) -> str:
+    """The PyTorch device that ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps`` means here."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]*))?", name):
+        raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:0", "mps"])
+    if name == "cpu":
+        return name
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = ["cuda"] * (gpus > 0) + [f"cuda:{index}" for index in range(gpus)]
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    if name == "auto":
+        return present[0]
+    if name not in present:
+        raise RungError(
+            f"PyTorch {torch.__version__} finds no device {name!r} on this machine. "
+            f"Give --device one of: {', '.join(present)}."
+        )
+    return name
+
+
+def compute_type(module: nn.Module, precision: str, device: str) -> torch.dtype:
+    """The type in which ``module`` multiplies, given the setting ``precision``."""
+    if precision == "float32":
+        return torch.float32
+    if torch.device(device).type == "cuda":
+        # Older cards only emulate bfloat16.
+        native = torch.cuda.get_device_capability(device)[0] >= 8
+        return torch.bfloat16 if native else torch.float16
+    if precision == "mixed" or (device == "cpu" and _native_bfloat16() and _gains(module)):
+        return torch.bfloat16
+    return torch.float32
+
+
+def autocast(module: nn.Module, precision: str, device: str) -> torch.autocast:
+    """The context for forward passes of ``module``. It may be entered again and again."""
+    dtype = compute_type(module, precision, device)
+    mixed = dtype != torch.float32
+    return torch.autocast(torch.device(device).type, dtype if mixed else None, enabled=mixed)
+
+
+def synchronize(device: str) -> None:
+    """Wait for the work that is queued on ``device``."""
+    if device != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+def _native_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _gains(module: nn.Module) -> bool:
+    return any(
+        isinstance(layer, CONVOLUTIONS)
+        or (isinstance(layer, nn.Linear) and layer.in_features * layer.out_features >= LARGE_MATRIX)
+        for layer in module.modules()
+    )

@@ -1,0 +1,71 @@
+"""Which parameters are weights, and the means to handle a module's state safely.
+
+Decay, penalties and weight noise touch weights alone: never a bias or a normalisation's scale.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+
+def named_weights(module: nn.Module) -> dict[str, nn.Parameter]:
+    """The trainable parameters of two or more dimensions. A tied one appears once."""
+    scales = {
+        parameter
+        for layer in module.modules()
+        if isinstance(layer, nn.LayerNorm | nn.RMSNorm)
+        for parameter in layer.parameters()
+    }
+    return {
+        name: parameter
+        for name, parameter in module.named_parameters()
+        if parameter.requires_grad and parameter.ndim >= 2 and parameter not in scales
+    }
+
+
+def weight_layers(module: nn.Module) -> list[list[nn.Parameter]]:
+    """The trainable weights, layer by layer.
+
+    Each module's own weights form a layer, unless a module above it has a method
+    ``weight_layers`` that groups them in another way.
+    """
+    unplaced = set(named_weights(module).values())
+    layers = []
+    for group in _groups(module):
+        if layer := [parameter for parameter in group if parameter in unplaced]:
+            layers.append(layer)
+            unplaced.difference_update(layer)
+    return layers
+
+
+def _groups(module: nn.Module) -> Iterator[list[nn.Parameter]]:
+    if published := getattr(module, "weight_layers", None):
+        yield from published()
+    else:
+        yield list(module.parameters(recurse=False))
+        for child in module.children():
+            yield from _groups(child)
+
+
+def snapshot(module: nn.Module) -> dict[str, Tensor]:
+    """A copy of the parameters and buffers, on the CPU."""
+    return {name: value.to("cpu", copy=True) for name, value in tensors_of(module).items()}
+
+
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    """The parameters and buffers themselves, detached."""
+    return {name: value for name, value in module.state_dict().items() if torch.is_tensor(value)}
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Eval mode for the block. Each layer then returns to the mode that it was in."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for layer, training in modes:
+            layer.training = training
