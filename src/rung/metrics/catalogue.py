@@ -1,0 +1,190 @@
+"""The metrics of labelled examples, by name.
+
+``truth`` is float[examples, heads]: a class index or a number, and NaN where it is missing.
+``predictions`` is float[examples, columns]: head by head, a probability for each class or a value.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from rung.errors import RungError, listing, unknown
+from rung.metrics import classes, numbers, ranking
+from rung.metrics.metric import Formula, Metric, defined_mean
+from rung.metrics.sample import Sample, Statistics
+from rung.records import Head
+
+RARE = 0.15
+MOST_LISTED_HEADS = 20
+F_BETA = re.compile(r"f([0-9]{1,6}(?:\.[0-9]+)?)")
+BINARY_PROPORTIONS = ("precision", "recall", "specificity", "fpr")
+
+Gather = Callable[[np.ndarray, np.ndarray], Statistics]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """How one head is scored. A perfect score is 1 where higher is better, and otherwise 0."""
+
+    gather: Gather
+    formula: Formula
+    higher_is_better: bool = True
+    share: bool = True
+
+    def fits(self, head: Head) -> bool:
+        return (head.kind == "regression") == (self.gather is numbers.collect_errors)
+
+
+DEFINITIONS = {
+    "accuracy": Definition(classes.collect_counts, classes.accuracy),
+    "balanced_accuracy": Definition(classes.collect_counts, classes.balanced_accuracy),
+    "precision": Definition(classes.collect_counts, classes.precision),
+    "recall": Definition(classes.collect_counts, classes.recall),
+    "specificity": Definition(classes.collect_counts, classes.specificity),
+    "fpr": Definition(classes.collect_counts, classes.false_positive_rate, higher_is_better=False),
+    "f1": Definition(classes.collect_counts, classes.f_score(1)),
+    "auc": Definition(ranking.collect_rankings, ranking.auc),
+    "average_precision": Definition(ranking.collect_rankings, ranking.average_precision),
+    "log_loss": Definition(
+        classes.collect_surprise, classes.log_loss, higher_is_better=False, share=False
+    ),
+    "rmse": Definition(numbers.collect_errors, numbers.rmse, higher_is_better=False, share=False),
+    "mae": Definition(numbers.collect_errors, numbers.mae, higher_is_better=False, share=False),
+    "mape": Definition(numbers.collect_errors, numbers.mape, higher_is_better=False),
+    "r2": Definition(numbers.collect_errors, numbers.r2, share=False),
+}
+
+
+def head_columns(heads: Sequence[Head]) -> list[slice]:
+    """The columns of the predictions that each head takes."""
+    widths = [1 if head.kind == "regression" else len(head.classes) for head in heads]
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Each head's truth and predictions. Statistics are gathered when first needed, and shared."""
+
+    pairs: tuple[tuple[np.ndarray, np.ndarray], ...]
+    gathered: dict[tuple[Gather, int], Statistics] = field(default_factory=dict, repr=False)
+
+    def statistics(self, gather: Gather, head: int) -> Statistics:
+        if (gather, head) not in self.gathered:
+            self.gathered[gather, head] = gather(*self.pairs[head])
+        return self.gathered[gather, head]
+
+
+@dataclass(frozen=True)
+class Collector:
+    """The ``collect`` of all the metrics of these heads. Equal collectors share their evidence."""
+
+    heads: tuple[Head, ...]
+
+    def __call__(self, truth: np.ndarray, predictions: np.ndarray) -> Evidence:
+        columns = head_columns(self.heads)
+        expected = (len(truth), len(columns)), (len(truth), columns[-1].stop)
+        if (actual := (truth.shape, predictions.shape)) != expected:
+            raise ValueError(f"Expected truth and predictions of shapes {expected}, not {actual}.")
+        pairs = []
+        for labels, own in zip(truth.T, columns, strict=True):
+            answers = predictions[:, own]
+            if not (finite := np.isfinite(answers)).all():
+                # Skipping the examples that a model failed on would flatter it: it gets no score.
+                if not np.isnan(labels[~finite.all(axis=1)]).all():
+                    labels = np.full(len(labels), np.nan)
+                answers = np.where(finite, answers, 0.0)
+            pairs.append((labels.astype(np.float64), answers))
+        return Evidence(tuple(pairs))
+
+
+def metrics_for(heads: Sequence[Head]) -> dict[str, Metric]:
+    """Every metric that applies. Each of several heads has its own too, unless they are many."""
+    names = [name for name, each in DEFINITIONS.items() if any(map(each.fits, heads))]
+    if 1 < len(heads) <= MOST_LISTED_HEADS:
+        names += [
+            f"{head.name}.{name}"
+            for head in heads
+            for name, each in DEFINITIONS.items()
+            if each.fits(head)
+        ]
+    return {name: find_metric(name, heads) for name in names}
+
+
+def find_metric(name: str, heads: Sequence[Head]) -> Metric:
+    """The metric ``name``, such as ``auc``, ``f0.5`` or, for one of the heads, ``price.mae``."""
+    chosen, plain = list(range(len(heads))), name
+    for index, head in enumerate(heads):
+        if name.startswith(f"{head.name}.") and _define(rest := name[len(head.name) + 1 :]):
+            chosen, plain = [index], rest
+    if (definition := _define(plain)) is None:
+        raise unknown("metric", name, metrics_for(heads))
+    if not (fitting := [index for index in chosen if definition.fits(heads[index])]):
+        targets = [heads[index] for index in chosen]
+        holds = "numbers" if targets[0].kind == "regression" else "classes"
+        raise RungError(
+            f"The metric {name!r} cannot score the {holds} in "
+            f"{listing(head.name for head in targets)}. Give --metric one of "
+            f"{listing(metrics_for(targets[:1]), most=20)}."
+        )
+    return _mean_over_heads(name, plain, definition, tuple(heads), fitting)
+
+
+def default_metric(heads: Sequence[Head], truth: np.ndarray) -> str:
+    """RMSE for numbers, AUC where one of two classes is rare, and otherwise accuracy.
+
+    The first head decides the kind. Several binary heads go by their rarer classes' mean share.
+    """
+    if heads[0].kind != "binary":
+        return "rmse" if heads[0].kind == "regression" else "accuracy"
+    columns = truth if all(head.kind == "binary" for head in heads) else truth[:, :1]
+    counts = np.stack([(columns == 0).sum(axis=0), (columns == 1).sum(axis=0)])
+    rarer = counts.min(axis=0) / np.maximum(counts.sum(axis=0), 1)
+    return "auc" if 0 < rarer.mean() < RARE else "accuracy"
+
+
+def _define(name: str) -> Definition | None:
+    if (match := F_BETA.fullmatch(name)) and float(match[1]) > 0:
+        return Definition(classes.collect_counts, classes.f_score(float(match[1])))
+    return DEFINITIONS.get(name)
+
+
+def _mean_over_heads(
+    name: str, plain: str, definition: Definition, heads: tuple[Head, ...], chosen: list[int]
+) -> Metric:
+    """The mean score of those ``chosen`` heads on which it is defined."""
+
+    def mean(evidence: Evidence, reduce: Callable[[Statistics], np.ndarray]) -> np.ndarray:
+        totals = (reduce(evidence.statistics(definition.gather, head)) for head in chosen)
+        return defined_mean(np.stack([definition.formula(each) for each in totals], axis=-1))
+
+    def value(evidence: Evidence, weights: np.ndarray) -> float:
+        return float(mean(evidence, lambda statistics: statistics.total(weights)))
+
+    def redraw(evidence: Evidence, sample: Sample) -> np.ndarray:
+        return mean(evidence, sample.draws_of)
+
+    def proportion(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+        return classes.hits_and_trials(plain, *evidence.pairs[chosen[0]])
+
+    def support(evidence: Evidence) -> np.ndarray:
+        masks = [classes.scarce(evidence.pairs[i][0], len(heads[i].classes)) for i in chosen]
+        return np.logical_or.reduce(masks)
+
+    first = heads[chosen[0]]
+    is_proportion = len(chosen) == 1 and (
+        plain == "accuracy" or (plain in BINARY_PROPORTIONS and len(first.classes) == 2)
+    )
+    return Metric(
+        name,
+        Collector(heads),
+        value,
+        perfect=float(definition.higher_is_better),
+        higher_is_better=definition.higher_is_better,
+        share=definition.share,
+        redraw=redraw,
+        proportion=proportion if is_proportion else None,
+        support=support if definition.share and first.kind != "regression" else None,
+    )

@@ -1,0 +1,36 @@
+"""Scores of a predicted number, as formulas on weighted sums of its errors."""
+
+import numpy as np
+
+from rung.metrics.metric import Sums, ratio
+
+WEIGHT, SQUARED, ABSOLUTE, RELATIVE, ZEROS, TRUTH, TRUTH_SQUARED = range(7)
+
+
+def collect_errors(truth: np.ndarray, predictions: np.ndarray) -> Sums:
+    labelled = ~np.isnan(truth)
+    miss = np.where(labelled, np.abs(predictions[:, 0] - truth), 0.0)
+    # Centring keeps the variance exact for numbers far from zero, such as timestamps.
+    centred = np.where(labelled, truth - (np.median(truth[labelled]) if labelled.any() else 0), 0.0)
+    relative = ratio(miss, np.abs(truth), 0.0)
+    columns = [labelled, miss**2, miss, relative, truth == 0, centred, centred**2]
+    return Sums.of(np.column_stack(columns))
+
+
+def rmse(totals: np.ndarray) -> np.ndarray:
+    return np.sqrt(ratio(totals[..., SQUARED], totals[..., WEIGHT]))
+
+
+def mae(totals: np.ndarray) -> np.ndarray:
+    return ratio(totals[..., ABSOLUTE], totals[..., WEIGHT])
+
+
+def mape(totals: np.ndarray) -> np.ndarray:
+    mean = ratio(totals[..., RELATIVE], totals[..., WEIGHT])
+    return np.where(totals[..., ZEROS] > 0, np.nan, mean)
+
+
+def r2(totals: np.ndarray) -> np.ndarray:
+    spread = totals[..., TRUTH_SQUARED] - ratio(totals[..., TRUTH] ** 2, totals[..., WEIGHT])
+    varies = spread > 1e-12 * totals[..., TRUTH_SQUARED]
+    return 1 - ratio(totals[..., SQUARED], np.where(varies, spread, 0.0))
