@@ -19,6 +19,7 @@ class Reading(Frozen):
     decimal: Literal[".", ","] | None = about(None, "The decimal mark, where `1,234` is unclear.")
     day_first: bool | None = about(None, "Whether `01/02/2024` is the first of February.")
     sheet: str | None = about(None, "The sheet of a workbook.")
+    image_column: str | None = about(None, "The column of a table that names its image files.")
     max_columns: Count = about(10_000, "The most columns in a table.")
     max_classes: Count = about(2_000, "The most classes in a target.")
     max_pixels: Count = about(100_000_000, "The most pixels in one image.")

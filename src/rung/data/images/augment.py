@@ -1,0 +1,58 @@
+"""Random changes to a whole batch of images, on the device where it lies.
+
+Each image gets its own warp, then its own light, colour and noise. Chance comes only from the
+given CPU generator, so a batch is a function of that generator's seed.
+"""
+
+import torch
+from torch import Tensor
+
+from rung.data.images.warp import Warp, as_unit, draw_warp
+from rung.settings.recipe import Augmentation
+
+__all__ = ["Warp", "augment", "draw_warp", "recolour"]
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+def augment(images: Tensor, recipe: Augmentation, generator: torch.Generator) -> Tensor:
+    """Floats in 0 to 1 from [n, c, h, w], uint8 or in 0 to 1. The input is left as it was."""
+    moves = (recipe.flip, recipe.flip_vertical, recipe.shift)
+    if any((*moves, recipe.rotate, recipe.scale, recipe.stretch, recipe.crop)):
+        images = draw_warp(len(images), recipe, generator).images(images)
+    return recolour(as_unit(images), recipe, generator)
+
+
+def recolour(images: Tensor, recipe: Augmentation, generator: torch.Generator) -> Tensor:
+    """The changes that move nothing: colour, contrast, brightness and noise, in that order."""
+    count, channels = images.shape[:2]
+    coloured = recipe.color and channels == 3
+    if not (coloured or recipe.contrast or recipe.brightness or recipe.noise):
+        return images
+
+    def uniform(low: float, high: float, each: int = 1) -> Tensor:
+        draws = torch.rand(count, each, 1, 1, generator=generator)
+        return (low + (high - low) * draws).to(images.device)
+
+    if coloured:
+        least, most = 1 - recipe.color, 1 + recipe.color
+        images = _grey(images).lerp(images, uniform(least, most)).mul_(uniform(least, most, 3))
+    if recipe.contrast:
+        mean = _grey(images.mean((2, 3), keepdim=True))
+        images = mean.lerp(images, uniform(1 - recipe.contrast, 1 + recipe.contrast))
+    if recipe.brightness:
+        images = images * uniform(1 - recipe.brightness, 1 + recipe.brightness)
+    if recipe.noise:
+        # A device makes its own noise far faster than it could be sent, from a seed drawn here.
+        seed = int(torch.randint(2**62, (), generator=generator))
+        source = torch.Generator(images.device).manual_seed(seed)
+        noise = torch.randn(images.shape, generator=source, device=images.device)
+        images = images.addcmul(noise, uniform(0, recipe.noise))
+    return images.clamp_(0, 1)
+
+
+def _grey(images: Tensor) -> Tensor:
+    if images.shape[1] != 3:
+        return images.mean(1, keepdim=True)
+    red, green, blue = images.split(1, dim=1)
+    return (LUMA[0] * red).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])

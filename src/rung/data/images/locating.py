@@ -1,0 +1,89 @@
+"""From the cells of a table's column to the files that they mean.
+
+One rule serves the whole column. Were each cell tried in several places, a file that is missing
+from one folder would quietly be replaced by its namesake in another.
+"""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PureWindowsPath
+
+from rung.data.images.trees import File, Folder, Tree, is_image_name, portable
+from rung.errors import RungError, listing
+
+SAMPLED = 200
+
+Rule = Callable[[str], File | None]
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a table lies: in ``folder`` of ``tree``. ``stem`` is its name, and empty in memory."""
+
+    tree: Tree
+    folder: str = ""
+    stem: str = ""
+
+    def locate(self, cells: Sequence[str]) -> list[File | None]:
+        """The file of each cell, or None where there is no such file."""
+        sample = cells[:: max(1, len(cells) // SAMPLED)]
+
+        def share(rule: Rule) -> float:
+            return sum(rule(cell) is not None for cell in sample) / max(1, len(sample))
+
+        rule = max(map(self._under, self._bases()), key=share)
+        if self.stem and share(rule) <= 0.5:
+            rule = max(rule, self._by_name, key=share)
+        return [rule(cell) for cell in cells]
+
+    def _bases(self) -> list[str]:
+        if not self.stem:
+            return [""]
+        near = ("", f"images/{self.stem}", "images", self.stem, "..")
+        bases = [posixpath.join(self.folder, base) for base in near]
+        return [*bases, str(self.tree.path.cwd())] if isinstance(self.tree, Folder) else bases
+
+    def _under(self, base: str) -> Rule:
+        def rule(cell: str) -> File | None:
+            return self.tree.find(posixpath.join(base, cell.replace("\\", "/")))
+
+        return rule
+
+    def _by_name(self, cell: str) -> File | None:
+        """The one file whose path ends as the cell does, in any case, with or without a suffix.
+
+        Only an absolute path, which another machine wrote, may begin otherwise.
+        """
+        steps = portable(cell).casefold().split("/")
+        foreign = cell.startswith("/") or PureWindowsPath(cell).is_absolute()
+        shared = {}
+        for folders, file in self._index.get(steps[-1], ()):
+            same = len(posixpath.commonprefix([folders[::-1], steps[-2::-1]]))
+            if same == len(steps) - 1 or (foreign and same >= len(folders) - 1):
+                shared[file] = (same, self.stem.casefold() in folders)
+        best = [file for file, score in shared.items() if score == max(shared.values())]
+        if len(best) > 1:
+            raise RungError(
+                f"{cell!r} in the table {self.stem!r} could be any of "
+                f"{listing(sorted(map(str, best)))}. Write the paths from the table's folder."
+            )
+        return best[0] if best else None
+
+    @cached_property
+    def _index(self) -> dict[str, list[tuple[list[str], File]]]:
+        """The images below the table by name, or only those of a folder named after the table."""
+        prefix = self.folder and self.folder + "/"
+        found = [
+            (name.removeprefix(prefix).casefold().split("/"), file)
+            for name, file in self.tree.walk()
+            if name.startswith(prefix) and is_image_name(name)
+        ]
+        own = [(steps, file) for steps, file in found if steps[0].startswith(self.stem.casefold())]
+        index = defaultdict(list)
+        for (*folders, name), file in own if any(len(steps) > 1 for steps, _ in own) else found:
+            index[name].append((folders, file))
+            index[posixpath.splitext(name)[0]].append((folders, file))
+        return index

@@ -1,0 +1,147 @@
+"""A folder and a zip archive behind one face: files by their relative paths, without junk."""
+
+import os
+import posixpath
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rung.errors import RungError
+from rung.settings import Reading
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".pnm", ".jp2"),
+)
+JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_junk(name: str) -> bool:
+    """Whether a file or folder of this name was left by a system or an editor."""
+    return name.startswith((".", "~$")) or name.lower() in JUNK
+
+
+def portable(path: str) -> str:
+    """One spelling for a path from any system: forward slashes and composed accents."""
+    return posixpath.normpath(unicodedata.normalize("NFC", path).replace("\\", "/"))
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A file in an open archive."""
+
+    archive: zipfile.ZipFile
+    entry: zipfile.ZipInfo
+
+    def read_bytes(self) -> bytes:
+        try:
+            return self.archive.read(self.entry)
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+            raise RungError(f"Cannot unpack {self}: {error}. Make the archive again.") from error
+
+    def __str__(self) -> str:
+        return f"{self.archive.filename}/{self.entry.filename}"
+
+
+File = Path | Member
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def find(self, name: str) -> File | None:
+        file = self.path / name
+        # Unlike Path.is_file, this takes a cell that is too long for a file name calmly.
+        return file if os.path.isfile(file) else None  # noqa: PTH113
+
+    def walk(self) -> Iterator[tuple[str, File]]:
+        """Links are followed, except those that lead back to a folder above them."""
+        return self._below(self.path, "", frozenset())
+
+    def _below(
+        self, folder: Path, prefix: str, above: frozenset[Path]
+    ) -> Iterator[tuple[str, File]]:
+        if (real := folder.resolve()) in above:
+            return
+        try:
+            entries = [entry for entry in os.scandir(folder) if not is_junk(entry.name)]
+        except OSError as error:
+            raise RungError(f"Cannot read the folder {folder}: {error.strerror}.") from error
+        for entry in entries:
+            name = prefix + unicodedata.normalize("NFC", entry.name)
+            if entry.is_dir():
+                yield from self._below(folder / entry.name, name + "/", above | {real})
+            else:
+                yield name, folder / entry.name
+
+
+@dataclass(frozen=True)
+class Archive:
+    """Members are read where they lie, so no name in it can reach the file system."""
+
+    path: Path
+    members: dict[str, Member]
+
+    def find(self, name: str) -> File | None:
+        return self.members.get(portable(name))
+
+    def walk(self) -> Iterator[tuple[str, File]]:
+        return iter(self.members.items())
+
+
+Tree = Folder | Archive
+
+
+def is_tree(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() == ".zip"
+
+
+def open_tree(path: Path, reading: Reading) -> Tree:
+    if path.is_dir():
+        return Folder(path)
+    try:
+        archive = zipfile.ZipFile(path)
+    except (OSError, zipfile.BadZipFile, UnicodeError, NotImplementedError) as error:
+        raise RungError(
+            f"Cannot read {path} as a zip archive: {error}. It may be cut short; copy it again."
+        ) from error
+    entries = archive.infolist()
+    check_unpacked(str(path), sum(entry.file_size for entry in entries), reading)
+    if any(entry.flag_bits & 0x1 for entry in entries):
+        raise RungError(f"{path} is locked with a password. Unpack it, and give the folder.")
+    members = {}
+    for entry in entries:
+        name = portable(_name_of(entry, path, reading)).lstrip("/")
+        if not entry.filename.endswith(("/", "\\")) and not any(map(is_junk, name.split("/"))):
+            members[name] = Member(archive, entry)
+    return Archive(path, members)
+
+
+def check_unpacked(source: str, size: int, reading: Reading) -> None:
+    if size > reading.max_archive_mb * 10**6:
+        raise RungError(
+            f"{source} unpacks to {size / 10**6:,.1f} MB, over the limit of "
+            f"{reading.max_archive_mb:,}. Raise it with --set max_archive_mb={size // 10**6 + 1}."
+        )
+
+
+def _name_of(entry: zipfile.ZipInfo, path: Path, reading: Reading) -> str:
+    """macOS writes UTF-8 names without saying so, and zipfile takes those for code page 437."""
+    if entry.flag_bits & 0x800 or entry.filename.isascii():
+        return entry.filename
+    encoding = reading.encoding or "utf-8"
+    try:
+        return entry.filename.encode("cp437").decode(encoding)
+    except (UnicodeError, LookupError) as error:
+        raise RungError(
+            f"The name {entry.filename!r} in {path} is not {encoding}. Give the encoding of the "
+            "system that made the archive, such as --encoding cp850 or --encoding gbk."
+        ) from error
