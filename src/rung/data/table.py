@@ -37,13 +37,17 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """``cells`` holds the columns that were asked for as the source has them, untyped."""
+    """``cells`` holds the columns that were asked for as the source has them, untyped.
+
+    ``header`` names every column of the source, whether or not it was read.
+    """
 
     source: str
     rows: int
     columns: Mapping[str, Column]
     cells: Mapping[str, pd.Series] = field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
+    header: tuple[str, ...] = ()
 
 
 def find_column(name: str, names: Iterable[str], source: str) -> str:

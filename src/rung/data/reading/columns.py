@@ -1,0 +1,172 @@
+"""From gathered cells to typed columns, with a note of whatever was changed on the way.
+
+What one column leaves open (``1,234``, ``01/02/2024``) is settled by the user's setting, then by
+the file's other columns, then by the training file. If none of them does, the file is refused.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from rung.data.reading.cells import MISSING, among, as_text, counted
+from rung.data.reading.dates import Dates, from_numbers, parse_dates
+from rung.data.reading.gathering import Levels
+from rung.data.reading.numbers import FORM, PERCENT, Form, Mark, Numbers, parse_numbers
+from rung.data.reading.sheet import Sheet
+from rung.data.table import Column, ColumnType
+from rung.errors import RungError, listing
+from rung.records import Finding, Severity
+from rung.settings import Reading
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A column whose kind is decided. If it is ``stored``, its type is the training file's."""
+
+    type: ColumnType
+    content: Numbers | Levels
+    stored: bool = False
+
+    @cached_property
+    def levels(self) -> Levels:
+        if isinstance(self.content, Levels):
+            return self.content
+        values = self.content.values
+        distinct = pa.array(values, from_pandas=True).dictionary_encode()
+        cells = distinct.dictionary
+        cells = cells.cast(pa.int64()) if self.type.kind == "id" else cells
+        return Levels(as_text(cells), distinct.indices.fill_null(-1).to_numpy().copy())
+
+    @cached_property
+    def dates(self) -> Dates:
+        return parse_dates(self.levels.cells.cast(pa.string()))
+
+
+class Typist:
+    def __init__(self, sheet: Sheet, reading: Reading, drafts: Sequence[Draft]) -> None:
+        self.sheet, self.reading = sheet, reading
+        self.notes: list[Finding] = []
+        marks = {d.content.mark for d in drafts if isinstance(d.content, Numbers)} - {None}
+        orders = {d.dates.order for d in drafts if d.type.kind == "date"} - {None}
+        self.mark = reading.decimal or (marks.pop() if len(marks) == 1 else None)
+        self.order = reading.day_first
+        if self.order is None and len(orders) == 1:
+            self.order = orders.pop()
+
+    def column(self, draft: Draft) -> Column:
+        if draft.type.kind == "number":
+            assert isinstance(draft.content, Numbers)
+            return self._numbers(draft, draft.content)
+        if draft.type.kind == "date":
+            return self._dates(draft)
+        return Column(draft.type, draft.levels.codes, tuple(draft.levels.cells.to_pylist()))
+
+    def _note(
+        self, draft: Draft, message: str, severity: Severity = "note", step: str = ""
+    ) -> None:
+        name = draft.type.name
+        message = f"Column {name!r} of {self.sheet.source}: {message}"
+        self.notes.append(Finding("input", severity, name, message, step))
+
+    def _unreadable(self, draft: Draft, count: int, shown: Sequence[str], read: int) -> None:
+        name, kind = draft.type.name, draft.type.kind
+        examples = listing(cell[:40] for cell in shown)
+        step = "" if draft.stored else f"To keep them, use --type {name}=category."
+        if not read and not draft.stored:
+            raise RungError(
+                f"Column {name!r} of {self.sheet.source} holds no {kind}s, but {examples}. {step}"
+            )
+        message = f"{counted(count, 'cell')} held no {kind}, and counted as missing: {examples}."
+        self._note(draft, message, "warning", step)
+
+    def _numbers(self, draft: Draft, numbers: Numbers) -> Column:
+        mark, forms = numbers.mark or self._outside_mark(draft, numbers), numbers.forms
+        if strays := forms[Form.WORD] + numbers.unlike_units:
+            units = [f"… {unit}" for unit in sorted(numbers.units) if numbers.unlike_units]
+            read = numbers.parsed + forms[Form.TRUTH] - numbers.unlike_units
+            self._unreadable(draft, strays, [*numbers.words, *units], read)
+        if forms[Form.MARKER]:
+            cells = counted(forms[Form.MARKER], "cell")
+            self._note(draft, f"{cells} such as 'n/a' or 'inf' counted as missing.")
+        if forms[Form.POINT] and forms[Form.COMMA]:
+            points, commas = counted(forms[Form.POINT], "cell"), forms[Form.COMMA]
+            message = f"read a decimal point in {points} and a decimal comma in {commas:,}."
+            self._note(draft, message, "warning")
+        if percentages := numbers.flagged(PERCENT):
+            self._note(draft, f"read {counted(percentages, 'percentage')} as fractions of 1.")
+        if numbers.unit:
+            self._note(draft, f"read the numbers without their unit, {numbers.unit!r}.")
+        return Column(replace(draft.type, decimal=mark), numbers.finish(mark))
+
+    def _outside_mark(self, draft: Draft, numbers: Numbers) -> Mark:
+        """The decimal mark of a column that does not show its own."""
+        points, commas = numbers.forms[Form.UNSURE_POINT], numbers.forms[Form.UNSURE_COMMA]
+        if not points and not commas:
+            return self.mark or draft.type.decimal
+        forms = numbers.tags & FORM
+        row = int(np.argmax(forms == (Form.UNSURE_COMMA if commas else Form.UNSURE_POINT)))
+        value = numbers.values[row]
+        cell = f"{value:.3f}".replace(".", "," if commas else ".")
+        separator = self.sheet.separator
+        mark = self.mark
+        if not mark and not commas and separator == ",":
+            mark = "."
+        if not mark and draft.stored:
+            mark = draft.type.decimal
+        if not mark and not commas and separator != ";":
+            mark = "."
+        if not mark and not points and commas >= 3:
+            # Three decimals or none at all, never one or two: these commas group thousands.
+            whole = np.abs(numbers.values[forms == Form.PLAIN])
+            mark = "." if whole.size and 0 < whole.max() < 1000 else None
+        if not mark:
+            raise RungError(
+                f"Column {draft.type.name!r} of {self.sheet.source} has {cell!r} in data row "
+                f"{row + 1:,}, which may be {value:.3f} or {value * 1000:.0f}, and nothing in the "
+                "file says which. Name the decimal mark with --set decimal=, or --set decimal=."
+            )
+        if not self.reading.decimal and (commas or mark == ","):
+            meant = f"{value:.3f}" if mark in cell else f"{value * 1000:.0f}"
+            other = "," if mark == "." else "."
+            step = f"If that is wrong, use --set decimal={other}"
+            self._note(draft, f"read {cell!r} as {meant}, and the rest likewise.", step=step)
+        return mark
+
+    def _dates(self, draft: Draft) -> Column:
+        levels, dates = draft.levels, draft.dates
+        order = next(
+            (o for o in (dates.order, self.order, draft.type.day_first) if o is not None), None
+        )
+        if order is None and dates.unsure.any():
+            level = int(np.argmax(dates.unsure))
+            row = np.argmax(levels.codes == level)
+            raise RungError(
+                f"Column {draft.type.name!r} of {self.sheet.source} has "
+                f"{levels.cells[level].as_py()!r} in data row {row + 1:,}, "
+                "and the file does not show whether the day or the month comes first. "
+                "Say which with --set day_first=true or --set day_first=false."
+            )
+        seconds, counts = dates.finish(order), levels.counts
+        if dates.order is None and self.reading.day_first is None and dates.unsure.any():
+            like = "training file" if self.order is None else "file's other dates"
+            self._note(draft, f"read the {'day' if order else 'month'} first, as in the {like}.")
+        if dates.short_years:
+            self._note(draft, "read years of two digits as 1969 to 2068.")
+        rest = np.isnan(seconds)
+        numbers = parse_numbers(levels.cells.filter(rest).cast(pa.string()))
+        seconds[rest] = from_numbers(numbers.finish(numbers.mark or "."))
+        if numbered := int(counts[rest & ~np.isnan(seconds)].sum()):
+            step = "" if draft.stored else f"To keep them, use --type {draft.type.name}=number."
+            self._note(draft, f"read {counted(numbered, 'number')} as dates.", step=step)
+        markers = among(levels.cells, MISSING)
+        if (strays := np.isnan(seconds) & ~markers).any():
+            shown = levels.cells.filter(strays)[:20].to_pylist()
+            read = int(np.isfinite(seconds).sum())
+            self._unreadable(draft, int(counts[strays].sum()), shown, read)
+        if markers.any():
+            cells = counted(int(counts[markers].sum()), "cell")
+            self._note(draft, f"{cells} such as 'n/a' counted as missing.")
+        return Column(replace(draft.type, day_first=order), levels.spread(seconds, np.nan))

@@ -1,0 +1,245 @@
+"""CSV and its kin, read a block of lines at a time.
+
+Arrow splits a regular block. One with ragged rows, cells of several lines or stray quotes is split
+record by record, which is slower but can mend a row or say which line is at fault.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from rung.data.reading.cells import counted
+from rung.data.reading.layout import HEAD_ROWS, MOST_TITLES, find_layout
+from rung.data.reading.sheet import Chunk, Known, Sheet, check_width
+from rung.data.reading.streams import find_encoding, open_text
+from rung.errors import RungError
+from rung.settings import Reading
+
+SEPARATORS = ("\t", ";", "|", ",")  # In a tie the comma loses, as cells often hold commas.
+BLOCK = 1 << 22
+LONGEST_CELL = 1 << 24
+DECLARED = re.compile(r'"?sep=(.)"?\n')
+COMMA_NUMBER = re.compile(r"\s*-?\d[\d.]*(?:,\d+)?\s*")
+
+
+class Records:
+    """Splits ``lines`` into records, drawing on ``stream`` where the last one runs on."""
+
+    def __init__(self, lines: list[str], stream: IO[str], separator: str, width: int = 0) -> None:
+        self.lines, self.stream, self.separator, self.width = lines, stream, separator, width
+        self.position = 0
+
+    def __iter__(self) -> Iterator[list[str]]:
+        end = len(self.lines)
+        while self.position < end:
+            line = self.lines[self.position]
+            if '"' in line:
+                yield self._quoted()
+                continue
+            self.position += 1
+            if line.isspace() and (self.separator not in line or self.separator == " "):
+                yield []
+            else:
+                yield self._split(line)
+
+    def _split(self, line: str) -> list[str]:
+        return line.split() if self.separator == " " else line.rstrip("\n").split(self.separator)
+
+    def _onward(self) -> Iterator[str]:
+        while True:
+            if self.position == len(self.lines):
+                if not (line := self.stream.readline()):
+                    return
+                self.lines.append(line)
+            self.position += 1
+            yield self.lines[self.position - 1]
+
+    def _quoted(self) -> list[str]:
+        """A record by the rules of CSV or, where it breaks them, with its quotes as plain text."""
+        start = self.position
+        line = self.lines[start]
+        plain = self._split(line)
+        try:
+            cells = next(self._reader(self._onward(), strict=True))
+        except csv.Error:
+            self.position = start + 1
+            lenient = next(self._reader(iter([line.rstrip("\n")]), strict=False))
+            return lenient if line.count('"') % 2 == 0 and len(plain) != self.width else plain
+        spanned = self.lines[start : self.position]
+        if len(spanned) > 1 and self._are_rows(spanned, len(plain)):
+            self.position = start + 1
+            return plain
+        return cells
+
+    def _are_rows(self, lines: list[str], width: int) -> bool:
+        """Whether lines between two quotes are rows themselves, as in tab-separated prose."""
+        whole = width > 1 and all(len(self._split(line)) == width for line in lines)
+        return whole and self.separator == "\t"
+
+    def _reader(self, lines: Iterator[str], strict: bool) -> Iterator[list[str]]:
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=strict)
+
+
+class DelimitedSheet(Sheet):
+    def __init__(self, path: Path, reading: Reading, known: Known | None) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+        self.path, self.reading, self.known = path, reading, known
+        self.encoding = find_encoding(path, reading)
+        with open_text(path, self.encoding, reading) as stream:
+            lines = list(islice(stream, HEAD_ROWS))
+            declared = DECLARED.fullmatch(lines[0]) if lines else None
+            if declared:
+                lines[0] = "\n"
+            separator = _given(reading) or (declared[1] if declared else _separator(lines, known))
+            records = Records(lines, stream, separator)
+            rows, starts = [], [0]
+            for row in records:
+                check_width(len(row), str(path), reading)
+                rows.append(row)
+                starts.append(records.position)
+        layout = find_layout(rows, str(path), reading.header, known)
+        super().__init__(str(path), layout.names, True, separator, layout.remarks)
+        self.mark, self.lines_above = separator, starts[layout.start]
+        if not self.encoding.startswith("utf") and not reading.encoding:
+            self.remarks["encoding"] = (
+                f"Read the text as {self.encoding}. If letters look wrong, use --encoding."
+            )
+
+    def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
+        self.short: list[int] = []
+        self.blank = 0
+        size = BLOCK * min(8, 1 + len(self.names) // 250)
+        with open_text(self.path, self.encoding, self.reading) as stream:
+            self.line = sum(1 for _ in islice(stream, self.lines_above))
+            while block := stream.read(size) + stream.readline():
+                yield dict(enumerate(self._regular(block) or self._irregular(block, stream)))
+        if self.blank:
+            self.remarks["blank lines"] = f"Skipped {counted(self.blank, 'blank line')}."
+        if self.short:
+            self.remarks["short"] = (
+                f"Filled up {counted(len(self.short), 'short row')} with gaps, "
+                f"the first on line {self.short[0]:,}."
+            )
+
+    def _regular(self, block: str) -> list[pa.Array] | None:
+        """The block's columns, if each of its lines is one sound record."""
+        width, lines = len(self.names), block.rstrip("\n").count("\n") + 1
+        if width == 1 or self.mark in " \0" or not self.mark.isascii():
+            return None
+        data = block.encode()
+        if '"' in block and not _well_quoted(data, self.mark):
+            return None
+        trailing = block.partition("\n")[0].endswith(self.mark)
+        for found in range(width, width + 1 + trailing):
+            names = list(map(str, range(found)))
+            try:
+                table = pyarrow.csv.read_csv(
+                    pa.BufferReader(data),
+                    pyarrow.csv.ReadOptions(
+                        use_threads=False, block_size=len(data) + 1, column_names=names
+                    ),
+                    pyarrow.csv.ParseOptions(delimiter=self.mark),
+                    pyarrow.csv.ConvertOptions(
+                        check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+                    ),
+                )
+            except pa.ArrowInvalid:
+                continue
+            columns = [column.combine_chunks() for column in table.columns]
+            if any(pc.max(pc.binary_length(extra)).as_py() for extra in columns[width:]):
+                return None
+            self.blank += lines - table.num_rows
+            self.line += block.count("\n")
+            return columns[:width]
+        return None
+
+    def _irregular(self, block: str, stream: IO[str]) -> list[pa.Array]:
+        width, rows, line = len(self.names), [], self.line + 1
+        # In a file of one column to predict for, a blank line is a row whose cell is empty.
+        keep_blank = width == 1 and self.known is not None
+        lines = io.StringIO(block).readlines()
+        while lines and lines[-1] == "\n" and not block.endswith("\n" * 100):
+            lines.pop()
+        records = Records(lines, stream, self.mark, width)
+        for row in records:
+            if len(row) > width and "".join(row[width:]).strip():
+                raise self._too_long(line, row)
+            if row and len(row) < width and not row[0].startswith("```"):
+                self.short.append(line)
+            if row or keep_blank:
+                rows.append(row if len(row) == width else (row + [""] * width)[:width])
+            else:
+                self.blank += 1
+            line = self.line + records.position + 1
+        self.line += max(records.position, block.count("\n"))
+        columns = zip(*rows, strict=True) if rows else [()] * width
+        return [pa.array(column, pa.string()) for column in columns]
+
+    def _too_long(self, line: int, row: list[str]) -> RungError:
+        return RungError(
+            f"Line {line:,} of {self.source} has {len(row):,} cells, but the table has "
+            f"{counted(len(self.names), 'column')}: {self.mark.join(row)[:80]!r}. Put quotes round "
+            f"any cell that holds {self.mark!r}, or name the separator with --set separator=CHAR."
+        )
+
+
+def _well_quoted(data: bytes, separator: str) -> bool:
+    mark = f"\\x{ord(separator):02x}"
+    cell = rf'(?:"(?:[^"\n]|"")*"| *(?:[^" {mark}\n][^{mark}\n]*)?)'
+    block = pa.array([data], pa.large_binary())
+    return pc.match_substring_regex(block, rf"^(?:{cell}[{mark}\n])*{cell}$")[0].as_py()
+
+
+def _given(reading: Reading) -> str | None:
+    names = {"\\t": "\t", "tab": "\t", "space": " "}
+    separator = names.get(reading.separator or "", reading.separator)
+    if separator and (len(separator) > 1 or separator in '"\r\n'):
+        raise RungError(
+            f"The separator must be one character, 'tab' or 'space', not {separator!r}."
+        )
+    return separator
+
+
+def _separator(lines: list[str], known: Known | None) -> str:
+    """The separator that gives the most rows of one width; NUL if there is one column."""
+    splits = {
+        separator: list(filter(None, Records(list(lines), io.StringIO(), separator)))
+        for separator in ("\0", *SEPARATORS)
+    }
+    if known and not known.numbered:
+        found = {
+            separator: max(map(known.matches, rows[:MOST_TITLES]), default=0)
+            for separator, rows in splits.items()
+        }
+        if max(found.values()) > 1:
+            return max(found, key=found.__getitem__)
+    scores = {separator: _regularity(splits[separator]) for separator in SEPARATORS}
+    best = max(scores, key=scores.__getitem__)
+    if scores[best]:
+        numbers = all(COMMA_NUMBER.fullmatch(row[0]) for row in splits["\0"][1:])
+        return "\0" if numbers and len(splits[best][0]) == 1 else best
+    spaced = [line.split() for line in lines if line.strip()]
+    figures = sum(cell[-1].isdigit() and ":" not in cell for row in spaced for cell in row)
+    aligned = len({len(row) for row in spaced}) == 1 and len(spaced[0]) > 1
+    return " " if aligned and figures > 0.6 * sum(map(len, spaced)) else "\0"
+
+
+def _regularity(rows: list[list[str]]) -> int:
+    widths = [len(row) for row in rows]
+    split = [width for width in widths if width > 1]
+    if not split:
+        return 0
+    titles = widths.index(split[0])
+    unsplit = len(widths) - titles - len(split)
+    if titles and (len(split) < 2 or unsplit > 1 + len(split) // 10):
+        return 0
+    return Counter(split).most_common(1)[0][1]

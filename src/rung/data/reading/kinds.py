@@ -1,0 +1,132 @@
+"""The rules that say what kind of column this is, from all of its cells and its name."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rung.data.reading.cells import MISSING, Cells, among, as_numpy
+from rung.data.reading.dates import from_digits, parse_dates
+from rung.data.reading.gathering import Levels
+from rung.data.reading.numbers import Form, Numbers, is_numeric, parse_numbers
+from rung.settings import Kind
+
+SAMPLE = 500
+FEW_ROWS = 20  # Below this, values are often distinct by chance.
+KEY_WORDS = frozenset({"id", "uuid", "guid", "key", "rowid", "userid", "idx", "unnamed"})
+KEY_NAMES = frozenset({"index", "row", "no", "nr", "number", "serial", "sno", "rownames"})
+DATE_WORDS = frozenset({"date", "datum", "fecha", "timestamp", "datetime"})
+MEASURES = frozenset(
+    {"x", "y", "t", "n", "year", "yr", "month", "week", "day", "hour", "minute", "time", "age"}
+    | {"rank", "size", "count", "step", "epoch", "depth", "price", "score", "amount", "value"}
+)
+
+
+def starts_as_numbers(cells: Cells) -> bool:
+    """A guess from the first chunk, which only decides how the column is gathered."""
+    if isinstance(cells, pa.Array) and is_numeric(cells.type):
+        return True
+    if isinstance(cells, pa.DictionaryArray):
+        return False
+    numbers = parse_numbers(cells[:SAMPLE])
+    return numbers.parsed >= _strays(numbers) and not _are_codes(numbers)
+
+
+def holds_numbers(numbers: Numbers) -> bool:
+    """Numbers with a few stray words do. Codes such as 007, and 1, 2, 3+, are categories."""
+    strays, parsed = _strays(numbers), numbers.parsed - numbers.unlike_units
+    if not parsed:
+        return not strays and not numbers.forms[Form.MARKER]
+    if _are_codes(numbers):
+        return False
+    share = strays / (strays + parsed)
+    if share <= 0.01 or (strays == 1 and parsed >= 4):
+        return True
+    distinct = len(np.unique(numbers.values[np.isfinite(numbers.values)]))
+    few_words = len(numbers.words) <= 3 and not numbers.unlike_units
+    return distinct > 10 and (share <= 0.15 or (few_words and distinct > 20))
+
+
+def might_hold_numbers(levels: Levels) -> bool:
+    numbers = parse_numbers(_sample(levels))
+    return not levels.categorical and 10 * numbers.parsed >= _strays(numbers)
+
+
+def number_kind(name: str, numbers: Numbers) -> Kind:
+    """Whole numbers may be dates or keys."""
+    values, words = numbers.values, _words(name)
+    present = values[np.isfinite(values)]
+    if not present.size or numbers.forms[Form.UNSURE_COMMA] or numbers.units:
+        return "number"
+    low, high = present.min(), present.max()
+    if words & DATE_WORDS and (20_000 < low <= high < 60_000 or 5e8 < low <= high < 4e12):
+        return "date"
+    if np.any(present[:SAMPLE] % 1) or np.any(present % 1):
+        return "number"
+    if low > 1e7 and not np.isnan(from_digits(present)).any():
+        named = bool(words & DATE_WORDS)
+        return "date" if named or (len(np.unique(present)) > 10 and not _is_key(name)) else "number"
+    return "id" if len(present) == len(values) and _is_row_key(name, values) else "number"
+
+
+def level_kind(name: str, levels: Levels) -> Kind:
+    cells, rows = levels.cells, int(levels.counts.sum())
+    if levels.categorical or not rows:
+        return "category"
+    sample = _sample(levels)
+    dates, gaps = parse_dates(sample).valid.sum(), among(sample, MISSING).sum()
+    strays = len(sample) - dates - gaps
+    if dates and (strays <= 0.1 * dates or (strays == 1 and dates >= 4)):
+        return "date"
+    distinct = len(cells) / rows
+    if distinct == 1 and rows > 2 and _is_key(name):
+        return "id"
+    words = as_numpy(pc.count_substring(sample, " ")).mean() + 1
+    letters = as_numpy(pc.utf8_length(sample)).mean()
+    if distinct > 0.5 and (words >= 6 or (letters > 60 and distinct < 1)):
+        return "text"
+    if rows < FEW_ROWS or distinct < 0.9:
+        return "category"
+    if words >= 1.5 or as_numpy(pc.match_substring_regex(sample, r"[\d@]")).mean() < 0.5:
+        return "text"
+    return "id" if distinct == 1 else "category"
+
+
+def _strays(numbers: Numbers) -> int:
+    return numbers.forms[Form.WORD] + numbers.forms[Form.TRUTH] + numbers.unlike_units
+
+
+def _are_codes(numbers: Numbers) -> bool:
+    codes = numbers.forms[Form.CODE]
+    return codes > 0 and codes + numbers.forms[Form.PLAIN] == numbers.parsed
+
+
+def _sample(levels: Levels) -> pa.Array:
+    """Filled cells from all over the column."""
+    codes = levels.codes[levels.codes >= 0]
+    if len(codes) > SAMPLE:
+        codes = np.random.default_rng(0).choice(codes, SAMPLE)
+    return levels.cells.take(codes).cast(pa.string())
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def _is_key(name: str) -> bool:
+    words = _words(name)
+    return name == "#" or bool(words & KEY_WORDS) or bool(words and words <= KEY_NAMES)
+
+
+def _is_row_key(name: str, values: np.ndarray) -> bool:
+    """Distinct whole numbers that are called a key, or lie too densely to be measurements."""
+    rows, span = len(values), np.ptp(values) + 1
+    if rows < 3 or span < rows:
+        return False
+    if not _is_key(name):
+        years = values.min() >= 1500 and values.max() <= 2200
+        dense = span == rows or (rows >= 100 and span <= 2 * rows)
+        if rows < FEW_ROWS or years or not dense or _words(name) & MEASURES:
+            return False
+    return len(np.unique(values)) == rows

@@ -1,0 +1,202 @@
+"""Finding the header and the first row of data among the top rows of a sheet.
+
+The lower rows show which columns hold figures (numbers or dates). A header has words above those
+columns; a title fills less of the width than the header that follows it.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from rung.data.reading.cells import MISSING, among, counted, spell
+from rung.data.reading.dates import parse_dates
+from rung.data.reading.numbers import FORM, UNIT, Form, parse_numbers
+from rung.data.reading.sheet import Known, name_columns, number_columns
+from rung.errors import RungError, listing
+
+HEAD_ROWS = 100
+MOST_TITLES = 40
+UNITS = re.compile(
+    r"[(\[].{0,20}[)\]]|[-%#°$€£¥]|°?[cfk]|[kmcµn]?(?:g|m|l|s|w|wh|pa|hz|v|j)[23²³]?(?:/\w{1,4})?"
+    r"|eur|usd|gbp|chf|units?|pcs|count|years?|yrs?|months?|days?|h|hours?|min|sec|lbs?|ft|in|mph"
+    r"|ppm|bar|mmhg|bpm|kcal|deg|percent|[ymd]{2,4}[-/.][ymd]{2}[-/.][ymd]{2,4}",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    start: int  # The index of the first row of data.
+    remarks: dict[str, str]
+
+
+class Head:
+    """The top rows as a grid, with masks of the cells that are filled, figures and words."""
+
+    def __init__(self, rows: Sequence[Sequence[object]]) -> None:
+        self.lengths = [len(row) for row in rows]
+        width = max(self.lengths)
+        self.rows = [[*map(spell, row), *[""] * (width - len(row))] for row in rows]
+        text = pa.array([cell for row in self.rows for cell in row], pa.string())
+        numbers, shape = parse_numbers(text), (len(rows), width)
+        self.values = numbers.values.reshape(shape)
+        self.filled = (numbers.tags != Form.BLANK).reshape(shape)
+        figure = numbers.tags & FORM >= Form.PLAIN
+        figure[~figure] = parse_dates(text.filter(~figure)).valid
+        self.figure = figure.reshape(shape)
+        self.measured = (numbers.tags & UNIT > 0).reshape(shape)
+        self.word = (~figure & ~among(text, MISSING)).reshape(shape)
+        self.cover = self.filled.sum(axis=1)
+        present = np.flatnonzero(self.cover)
+        self.body = present[len(present) // 2 :]
+        self.used = int(self.filled[self.body].any(axis=0).sum())
+        self.figure_columns = self.figure[self.body].sum(0) > 2 * self.word[self.body].sum(0)
+
+    def below(self, row: int) -> np.ndarray:
+        return row + 1 + np.flatnonzero(self.cover[row + 1 :])
+
+    def variety(self, row: int) -> int:
+        return len(set(self.rows[row]) - {""})
+
+    def names_figures(self, row: int) -> bool:
+        """Whether the row has words over most columns of figures, or is a run such as years."""
+        columns = self.figure_columns & self.filled[row]
+        words = self.word[row] | (self.measured[row] & ~self.measured[self.body].any(axis=0))
+        return 2 * words[columns].sum() > columns.sum() or self.is_run(row)
+
+    def is_run(self, row: int) -> bool:
+        """Names such as 0, 1, 2, 3 or 2019, 2020, 2021, which the row below does not imitate."""
+        columns = self.figure[row] & self.figure_columns
+        values, below = self.values[row, columns], self.values[self.below(row)][:, columns]
+        if len(values) < 2 or np.isnan(values).any():
+            return False
+        steps = set(np.diff(values))
+        if len(steps) > 1 or min(steps) <= 0 or (len(below) and set(np.diff(below[0])) == steps):
+            return False
+        if values[0] >= 1800 and values[-1] <= 2200:
+            return bool(len(below)) and not np.all(np.abs(below - 2000) <= 200)
+        fractions = bool(np.any(below % 1 > 0, axis=0).all())
+        return len(values) >= 8 or (
+            values[0] == 0 and steps == {1} and (len(values) > 3 or fractions)
+        )
+
+    def is_units(self, row: int, certain: bool) -> bool:
+        if row >= len(self.rows) or not self.below(row).size:
+            return False
+        columns = self.figure[self.below(row)].sum(0) > 2 * self.word[self.below(row)].sum(0)
+        if self.figure[row].any() or not self.word[row, columns].any():
+            return False
+        cells = [cell for cell in self.rows[row] if cell]
+        if 2 * sum(bool(UNITS.fullmatch(cell)) for cell in cells) > len(cells):
+            return True
+        return not certain and self.word[row, columns].sum() >= 2
+
+    def is_title(self, row: int) -> bool:
+        cover, below = self.cover[row], self.below(row)[:MOST_TITLES]
+        if not cover or self.rows[row][0].startswith("```"):
+            return True
+        if not below.size or self.used < 2:
+            return False
+        if cover == 1 and self.word[row].any() and (self.used > 2 or self.filled[row, 0]):
+            return bool(self.cover[below].max() > 1)
+        for later in below:
+            if not self.names_figures(later) or self.is_units(later, certain=True):
+                continue
+            # A table's corner is often left empty.
+            fuller = self.variety(later) > self.variety(row) + (not self.filled[row, 0])
+            set_apart = self.used == 2 and not self.cover[later - 1] and later - row > 2
+            if fuller or (set_apart and self.rows[later] != self.rows[row]):
+                return True
+        return self.lengths[row] * 2 <= self.used and self.lengths[below[-1]] >= self.used
+
+    def is_header(self, row: int) -> bool:
+        below = self.below(row)
+        if not below.size:
+            return bool(self.word[row].any())
+        columns = self.figure_columns
+        clean = columns & (self.word[below].sum(axis=0) <= 1)
+        if self.names_figures(row) or self.word[row, clean].any():
+            return True
+        if self.figure[row, columns].any():
+            return False
+        recur = [
+            any(self.rows[other][column] == cell for other in below)
+            for column, cell in enumerate(self.rows[row])
+            if cell
+        ]
+        repeated = self.rows[row] in [self.rows[other] for other in below]
+        return 2 * sum(recur) < len(recur) or (repeated and len(below) > 2 and self._alone(row))
+
+    def _alone(self, row: int) -> bool:
+        """Whether the row's cells recur only as whole copies of it, as in files joined together."""
+        cells = self.rows[row]
+        shared = {sum(a == b for a, b in zip(cells, other, strict=True)) for other in self.rows}
+        return len(cells) > 2 and shared <= {0, len(cells)}
+
+
+def find_layout(
+    rows: Sequence[Sequence[object]], source: str, header: bool | None, known: Known | None
+) -> Layout:
+    """``header`` is the user's word on whether there is one."""
+    if not any(spell(cell) for row in rows for cell in row):
+        raise RungError(f"{source} is empty.")
+    head = Head(rows)
+    top, has_header = _top(head, header, known)
+    remarks = {}
+    if titles := [next(filter(None, row)) for row in head.rows[:top] if any(row)]:
+        count = counted(len(titles), "row")
+        remarks["titles"] = f"Skipped {count} above the table: {listing(t[:40] for t in titles)}."
+    widths = Counter(head.lengths[row] for row in head.body)
+    if not has_header:
+        names = number_columns(max(head.lengths[top], widths.most_common(1)[0][0]), known)
+        if header is None and not (known and known.numbered):
+            remarks["header"] = (
+                "Found no header, so the columns are numbered from 0. "
+                "If the first row does name them, add --set header=true."
+            )
+        return Layout(names, top, remarks)
+
+    cells = head.rows[top][: head.lengths[top]]
+    if set(widths) == {len(cells) + 1} and _has_row_names(head, len(cells)):
+        cells = ["", *cells]
+    names = name_columns(cells)
+    if copies := [name for name, cell in zip(names, cells, strict=True) if cell and name != cell]:
+        remarks["copies"] = f"Repeated column names were numbered: {listing(copies)}."
+    start = top + 1
+    if head.is_units(start, certain=known is not None):
+        units = listing(filter(None, head.rows[start]))
+        remarks["units"] = f"Skipped 1 row of units below the header: {units}."
+        start += 1
+    return Layout(names, start, remarks)
+
+
+def _top(head: Head, header: bool | None, known: Known | None) -> tuple[int, bool]:
+    """The first row of the table, and whether it is a header."""
+    candidates = range(min(len(head.rows), MOST_TITLES))
+    if known and not known.numbered:
+        best = max(candidates, key=lambda row: known.matches(head.rows[row]))
+        if known.matches(head.rows[best]):
+            return best, True
+    if known and known.numbered:  # Any row as wide as the table is data, whatever it holds.
+        usual = head.lengths[head.body[-1]]
+        top = next((row for row in candidates if head.lengths[row] >= usual), 0)
+        numbers = head.cover[top] == known.matches(head.rows[top]) and head.is_run(top)
+        return top, numbers if header is None else header
+    top = next(
+        (row for row in candidates if not head.is_title(row)), int(np.argmax(head.cover > 0))
+    )
+    return top, head.is_header(top) if header is None else header
+
+
+def _has_row_names(head: Head, named: int) -> bool:
+    """R writes a name before each row, and no header cell above them."""
+    first = [head.rows[row][0] for row in head.body]
+    values = head.values[head.body, 0]
+    counting = all(b - a == 1 for a, b in pairwise(values)) or np.isnan(values).all()
+    return len(set(first)) == len(first) > 1 and counting and head.filled[head.body, named].any()

@@ -1,0 +1,225 @@
+"""Numbers as people write them.
+
+Each cell is parsed by itself into a value and a form. Only ``1,234`` and ``1.234`` can be read in
+two ways. They are held as decimals, and multiplied by a thousand if the rest of the column or the
+file shows that their mark groups thousands. So a column is parsed once, chunk by chunk.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rung.data.reading.cells import MISSING, Cells, among, as_numpy, as_text
+
+Mark = Literal[".", ","]
+
+
+class Form(IntEnum):
+    BLANK = 0
+    MARKER = 1  # n/a
+    WORD = 2
+    TRUTH = 3  # TRUE
+    PLAIN = 4  # 12, or a number from a typed source
+    CODE = 5  # 007, or more digits than a float holds
+    POINT = 6  # 1.5 and 1,234,567
+    COMMA = 7  # 1,5 and 1.234.567
+    UNSURE_POINT = 8  # 1.234
+    UNSURE_COMMA = 9  # 1,234
+
+
+# A cell's tag is its form plus these flags.
+FORM, PERCENT, UNIT = 15, 16, 32
+
+CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?)"
+DRESSED = (
+    rf"^(?P<open>\(?)(?P<sign>[-+]?) ?{CURRENCY}? ?(?P<inner>[-+(]?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>(?:[eE][-+]?\d{1,3})?)"
+    rf" ?(?:{CURRENCY}|(?P<unit>%|[\p{{L}}°][\p{{L}}°/.]{{0,11}}[23]?))?(?P<close>[-)]?)$"
+)
+BARE = r"^[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
+ORDINALS = frozenset({"st", "nd", "rd", "th", "am", "pm", "e"})
+MAGNITUDES = frozenset({"k", "m", "b", "bn", "mn", "mio", "thousand", "million", "billion"})
+MOST_WORDS = 50
+
+
+def _grouped(group: str, mark: str) -> str:
+    """Digits in threes, or in twos and a three as in India, then perhaps a fraction."""
+    whole = rf"\d*|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+    return rf"^(?:{whole})(?:{mark}\d*)?$"
+
+
+SPELLINGS = (  # The first that fits decides.
+    (Form.PLAIN, r"^(?:\d+|\d{1,3}(?:[' ]\d{3})+)$"),
+    (Form.UNSURE_POINT, r"^[1-9]\d{0,2}\.\d{3}$"),
+    (Form.UNSURE_COMMA, r"^[1-9]\d{0,2},\d{3}$"),
+    (Form.POINT, _grouped("[,' ]", r"\.")),
+    (Form.COMMA, _grouped("[.' ]", ",")),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """Cells parsed as numbers. ``words`` holds some of those that are none."""
+
+    values: np.ndarray
+    tags: np.ndarray
+    words: tuple[str, ...] = ()
+    units: frozenset[str] = frozenset()
+
+    @cached_property
+    def forms(self) -> Counter[Form]:
+        counts = np.bincount(self.tags & FORM, minlength=len(Form))
+        return Counter({form: int(counts[form]) for form in Form})
+
+    def flagged(self, flag: int) -> int:
+        return int(np.count_nonzero(self.tags & flag))
+
+    @property
+    def parsed(self) -> int:
+        return sum(count for form, count in self.forms.items() if form >= Form.PLAIN)
+
+    @property
+    def unit(self) -> str | None:
+        """The column's one unit. ``5 kg`` beside ``300 g``, or ``2k`` beside ``300``, has none."""
+        if len(self.units) != 1:
+            return None
+        (unit,) = self.units
+        return None if unit.lower() in MAGNITUDES and self.flagged(UNIT) < self.parsed else unit
+
+    @property
+    def unlike_units(self) -> int:
+        return self.flagged(UNIT) if self.units and not self.unit else 0
+
+    @property
+    def mark(self) -> Mark | None:
+        """The decimal mark that the column itself shows."""
+        points, commas = self.forms[Form.POINT], self.forms[Form.COMMA]
+        return None if points == commas else "." if points > commas else ","
+
+    def finish(self, mark: Mark) -> np.ndarray:
+        """The final values. They take the place of ``values``, so call this once."""
+        values = self.values
+        grouped = Form.UNSURE_COMMA if mark == "." else Form.UNSURE_POINT
+        if self.forms[grouped]:
+            rows = self.tags & FORM == grouped
+            values[rows] = np.round(values[rows] * 1000)
+        if self.flagged(PERCENT):
+            values[self.tags & PERCENT > 0] /= 100
+        if self.unlike_units:
+            values[self.tags & UNIT > 0] = np.nan
+        return values
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def parse_numbers(cells: Cells) -> Numbers:
+    if isinstance(cells, pa.Array) and is_numeric(cells.type):
+        return _native(cells)
+    numbers = _from_text(as_text(cells))
+    if isinstance(cells, np.ndarray):  # A float among words has no spelling to interpret.
+        floats = np.array([isinstance(cell, float | np.floating | Decimal) for cell in cells], bool)
+        numbers.tags[floats & np.isfinite(numbers.values)] = Form.PLAIN
+    return numbers
+
+
+def _native(cells: pa.Array) -> Numbers:
+    values = np.array(as_numpy(cells.cast(pa.float64(), safe=False)))
+    tags = np.where(np.isnan(values), Form.BLANK, Form.PLAIN).astype(np.uint8)
+    if pa.types.is_integer(cells.type):
+        tags[np.abs(values) >= 1e15] = Form.CODE
+    return _finite(values, tags)
+
+
+def _finite(values: np.ndarray, tags: np.ndarray) -> Numbers:
+    endless = ~np.isfinite(values) & (tags != Form.BLANK)
+    values[endless], tags[endless] = np.nan, Form.MARKER
+    return Numbers(values, tags)
+
+
+def _from_text(text: pa.Array) -> Numbers:
+    """Bare numbers go straight through Arrow's parser; the rest are parsed once a spelling."""
+    filled = as_numpy(pc.binary_length(text)) > 0
+    values = np.full(len(text), np.nan)
+    tags = np.zeros(len(text), np.uint8)
+    try:
+        text.slice(0, 32).filter(filled[:32]).cast(pa.float64())  # Failing at length is slow.
+        bare, found = filled, _bare(text if filled.all() else text.filter(filled))
+    except pa.ArrowInvalid:
+        bare = as_numpy(pc.match_substring_regex(text, BARE))
+        found = _bare(text.filter(bare))
+    values[bare], tags[bare] = found.values, found.tags
+    rest = filled & ~bare
+    if not rest.any():
+        return Numbers(values, tags)
+    distinct = text.filter(rest).dictionary_encode()
+    dressed, codes = _dressed(distinct.dictionary), as_numpy(distinct.indices)
+    values[rest], tags[rest] = dressed.values[codes], dressed.tags[codes]
+    return Numbers(values, tags, dressed.words, dressed.units)
+
+
+def _bare(text: pa.Array) -> Numbers:
+    values = np.array(as_numpy(text.cast(pa.float64())))
+    size, length = np.abs(values), as_numpy(pc.binary_length(text))
+    point = as_numpy(pc.find_substring(text, "."))
+    tags = np.where(point < 0, np.uint8(Form.PLAIN), np.uint8(Form.POINT))
+    unsure = (point > 0) & (length - point == 4) & (size >= 1) & (size < 1000)
+    tags[unsure] = Form.UNSURE_POINT
+    if (point < 0).any():
+        padded = as_numpy(pc.starts_with(text, "0")) & (length > 1)
+        if (long := padded | (length > 15)).any():
+            tags[long & as_numpy(pc.ascii_is_decimal(text))] = Form.CODE
+    return _finite(values, tags)
+
+
+def _dressed(text: pa.Array) -> Numbers:
+    """Numbers with a decimal comma, grouped digits, a currency, a unit or an accountant's minus."""
+    tidy = text
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        tidy = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), "[−–]", "-")
+        tidy = pc.replace_substring(tidy, "’", "'")
+    if pc.all(pc.match_substring_regex(tidy, r"^-?\d[\d.,]*$")).as_py():
+        digits, power = pc.utf8_ltrim(tidy, "-"), pa.scalar("")
+        unit, sound = pa.repeat("", len(text)), np.ones(len(text), bool)
+        negative = as_numpy(pc.starts_with(tidy, "-"))
+    else:
+        parts = pc.extract_regex(tidy, DRESSED)
+        digits, power, unit = (parts.field(name) for name in ("digits", "power", "unit"))
+        around = (parts.field(name) for name in ("open", "sign", "inner", "close"))
+        signs = pc.binary_join_element_wise(*around, "")
+        negative = among(signs, frozenset({"-", "()"}))
+        sound = as_numpy(parts.is_valid()) & ~among(unit, ORDINALS)
+        sound &= negative | among(signs, frozenset({"", "+"}))
+
+    fits = [sound & as_numpy(pc.match_substring_regex(digits, shape)) for _, shape in SPELLINGS]
+    tags = np.select(fits, [form for form, _ in SPELLINGS], Form.WORD).astype(np.uint8)
+    parsed = tags != Form.WORD
+    comma = (tags == Form.COMMA) | (tags == Form.UNSURE_COMMA)
+    swapped = pc.replace_substring(pc.replace_substring(digits, ".", ""), ",", ".")
+    clean = pc.if_else(comma, swapped, pc.replace_substring(digits, ",", ""))
+    clean = pc.replace_substring(pc.replace_substring(clean, " ", ""), "'", "")
+    values = np.full(len(text), np.nan)
+    values[parsed] = pc.binary_join_element_wise(clean, power, "").filter(parsed).cast(pa.float64())
+    values[negative] *= -1
+    _finite(values, np.where(parsed, tags, Form.BLANK))
+
+    percent = parsed & as_numpy(pc.equal(unit, "%"))
+    measured = parsed & ~percent & as_numpy(pc.not_equal(unit, ""))
+    tags[percent] |= PERCENT
+    tags[measured] |= UNIT
+    if not parsed.all():
+        tags[among(tidy, MISSING)] = Form.MARKER
+        for word, value in (("false", 0), ("true", 1)):
+            truth = among(tidy, frozenset({word}))
+            values[truth], tags[truth] = value, Form.TRUTH
+    words = text.filter(tags == Form.WORD)[:MOST_WORDS].to_pylist()
+    units = pc.unique(unit.filter(measured))[:MOST_WORDS].to_pylist()
+    return Numbers(values, tags, tuple(words), frozenset(units))

@@ -1,0 +1,258 @@
+"""Each kind of source as a ``Sheet``: workbooks, Parquet, JSON, frames, arrays and records."""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rung.data.reading.cells import Cells, pack, spell
+from rung.data.reading.delimited import DelimitedSheet
+from rung.data.reading.layout import HEAD_ROWS, find_layout
+from rung.data.reading.sheet import Chunk, Known, Sheet, check_width, name_columns, number_columns
+from rung.data.reading.streams import (
+    COMPRESSIONS,
+    check_unpacked,
+    find_encoding,
+    format_suffix,
+    open_bytes,
+    open_text,
+)
+from rung.data.table import find_column
+from rung.errors import RungError, listing, unknown
+from rung.settings import Reading
+
+Source = str | os.PathLike[str] | pd.DataFrame | np.ndarray | Sequence[Any]
+
+DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".data", ".dat")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+JSON_LINES = (".jsonl", ".ndjson")
+
+
+def is_table(path: str | os.PathLike[str]) -> bool:
+    """Whether the name ends like a table's. ``.json`` does not, as it holds much else."""
+    return format_suffix(Path(path)) in (*DELIMITED, *WORKBOOKS, *PARQUET, *JSON_LINES)
+
+
+def open_sheet(source: Source, reading: Reading, known: Known | None) -> Sheet:
+    if isinstance(source, str | os.PathLike):
+        sheet = _file_sheet(Path(source).expanduser(), reading, known)
+    elif isinstance(source, pd.DataFrame):
+        sheet = FrameSheet(source, "the DataFrame", known)
+    elif isinstance(source, list | tuple) and (not source or isinstance(source[0], Mapping)):
+        sheet = RecordSheet(source, "the list of rows", known)
+    else:
+        sheet = ArraySheet(_grid(source, reading), "the array", known)
+    check_width(len(sheet.names), sheet.source, reading)
+    return sheet
+
+
+def _file_sheet(path: Path, reading: Reading, known: Known | None) -> Sheet:
+    if path.is_dir():
+        raise RungError(f"{path} is a folder. Name the table's file.")
+    if not path.exists():
+        raise RungError(f"There is no file {path}.")
+    if not path.is_file():
+        raise RungError(f"{path} is a pipe or a device. Save the table to a file first.")
+    suffix = format_suffix(path)
+    if suffix in WORKBOOKS:
+        return WorkbookSheet(path, reading, known)
+    if suffix in PARQUET:
+        return ParquetSheet(path, reading)
+    if suffix in (*JSON_LINES, ".json"):
+        return RecordSheet(JsonRows(path, reading), str(path), known)
+    return DelimitedSheet(path, reading, known)
+
+
+def _grid(source: Any, reading: Reading) -> pd.DataFrame:
+    array = np.asarray(source, object) if isinstance(source, list | tuple) else np.asarray(source)
+    if array.ndim != 2 and not array.dtype.names:
+        raise RungError(
+            "A table is a path, a DataFrame, a list of dicts or an array of rows by columns, "
+            f"but this {type(source).__name__} has the shape {array.shape}."
+        )
+    check_width(array.shape[1] if array.ndim == 2 else 0, "The array", reading)
+    return pd.DataFrame(array, copy=False)
+
+
+class FrameSheet(Sheet):
+    def __init__(self, frame: pd.DataFrame, source: str, known: Known | None) -> None:
+        width = frame.shape[1]
+        numbered = frame.columns.equals(pd.RangeIndex(width))
+        names = number_columns(width, known) if numbered else name_columns(list(frame.columns))
+        super().__init__(source, names)
+        self.frame = frame
+
+    def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
+        columns = {position: self.frame.iloc[:, position] for position in wanted}
+        for start in range(0, len(self.frame), self.chunk_rows):
+            rows = slice(start, start + self.chunk_rows)
+            yield {position: self._cells(column.iloc[rows]) for position, column in columns.items()}
+
+    def _cells(self, column: pd.Series) -> Cells:
+        if column.dtype.kind == "c":
+            raise RungError(f"Column {column.name!r} of {self.source} holds complex numbers.")
+        if column.dtype.kind == "m":
+            column = column.dt.total_seconds()
+        if column.dtype != object:
+            try:
+                array = pa.array(column, from_pandas=True)
+            except (pa.ArrowException, TypeError):
+                pass
+            else:
+                if not isinstance(array.type, pa.BaseExtensionType):
+                    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        return pack(column.tolist())
+
+
+class ArraySheet(FrameSheet):
+    """Its maker has chosen the columns, so none is taken for a row number."""
+
+
+class RecordSheet(Sheet):
+    """Rows that are mappings. A key that a row lacks is a gap."""
+
+    def __init__(self, records: Iterable[Any], source: str, known: Known | None) -> None:
+        keys: dict[Any, Any] = {}
+        for number, record in enumerate(records):
+            if not isinstance(record, Mapping):
+                raise RungError(f"Row {number:,} of {source} does not map column names to values.")
+            keys.update(record)
+        self.records, self.keys = records, list(keys)
+        if not keys and known and not any(True for _ in records):
+            self.keys = list(known.names)
+        super().__init__(source, name_columns(self.keys))
+
+    def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
+        records = iter(self.records)
+        while rows := list(islice(records, self.chunk_rows)):
+            yield {at: pack([row.get(self.keys[at]) for row in rows]) for at in wanted}
+
+
+class JsonRows:
+    """The objects of a JSON Lines file, or of a JSON array."""
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.reading, self.encoding = path, reading, find_encoding(path, reading)
+
+    def __iter__(self) -> Iterator[Any]:
+        with open_text(self.path, self.encoding, self.reading) as stream:
+            for number, line in enumerate(stream, 1):
+                if number == 1 and line.lstrip().startswith("["):
+                    yield from self._parse(line + stream.read(), number)
+                elif line.strip():
+                    yield self._parse(line.rstrip(), number)
+
+    def _parse(self, text: str, line: int) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            line += getattr(error, "lineno", 1) - 1
+            raise RungError(
+                f"Line {line:,} of {self.path} is not JSON: {getattr(error, 'msg', error)}. "
+                "A table has one object on each line, or is one array of objects."
+            ) from error
+
+
+class ParquetSheet(Sheet):
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.reading = path, reading
+        with self._open() as file:
+            names = file.schema_arrow.names
+        self.fields = [name for name in names if not name.startswith("__index_level_")]
+        if len(set(self.fields)) < len(self.fields):
+            raise RungError(f"{path} has two columns of one name. Rename one of them.")
+        super().__init__(str(path), name_columns(self.fields))
+
+    def _open(self) -> Any:
+        import pyarrow.parquet
+
+        try:
+            return pyarrow.parquet.ParquetFile(_seekable(self.path, self.reading), pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise self._unreadable(error) from error
+
+    def _unreadable(self, error: Exception) -> RungError:
+        return RungError(f"Cannot read {self.path} as Parquet: {error}")
+
+    def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
+        fields = [self.fields[position] for position in wanted]
+        try:
+            with self._open() as file:
+                for batch in file.iter_batches(self.chunk_rows, columns=fields, use_threads=False):
+                    yield {at: batch.column(self.fields[at]) for at in wanted}
+        except (pa.ArrowException, OSError) as error:
+            raise self._unreadable(error) from error
+
+
+class WorkbookSheet(Sheet):
+    def __init__(self, path: Path, reading: Reading, known: Known | None) -> None:
+        name, rows, others = _worksheet(path, reading)
+        check_width(len(rows[0]) if rows else 0, str(path), reading)
+        layout = find_layout(rows[:HEAD_ROWS], str(path), reading.header, known)
+        super().__init__(str(path), layout.names, laid_out=True, remarks=layout.remarks)
+        self.rows = rows[layout.start :]
+        if others and not reading.sheet:
+            self.remarks["sheet"] = (
+                f"Read the sheet {name!r}, and not {listing(others)}. Choose with --set sheet=NAME."
+            )
+
+    def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
+        for start in range(0, len(self.rows), self.chunk_rows):
+            columns = zip(*self.rows[start : start + self.chunk_rows], strict=True)
+            yield {at: pack(list(map(_from_workbook, cells))) for at, cells in enumerate(columns)}
+
+
+def _from_workbook(cell: object) -> object:
+    """A workbook holds every number as a float, and a gap as empty text."""
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)
+    return None if cell == "" else cell
+
+
+def _worksheet(path: Path, reading: Reading) -> tuple[str, list[list[Any]], list[str]]:
+    """The name and rows of the chosen sheet, or else of the first with a table, and the others."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    file = _seekable(path, reading)
+    try:
+        if zipfile.is_zipfile(file):
+            with zipfile.ZipFile(file) as archive:
+                size = sum(member.file_size for member in archive.infolist())
+            check_unpacked(size, path, reading.max_archive_mb)
+        if isinstance(file, io.BytesIO):
+            file.seek(0)
+        with CalamineWorkbook.from_object(file) as book:
+            shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+            names = [_sheet_name(reading.sheet, book.sheet_names, path)] if reading.sheet else shown
+            sheets = map(book.get_sheet_by_name, names)
+            sheet = next((s for s in sheets if s.height > 1 and s.width > 1), None)
+            sheet = sheet or max(map(book.get_sheet_by_name, names), key=lambda s: s.height)
+            rows = sheet.to_python()
+    except (CalamineError, OSError, zipfile.BadZipFile) as error:
+        raise RungError(f"Cannot read {path} as a workbook: {error}.") from error
+    while rows and not any(map(spell, rows[-1])):
+        rows.pop()
+    return sheet.name, rows, [name for name in shown if name != sheet.name]
+
+
+def _sheet_name(name: str, names: list[str], path: Path) -> str:
+    try:
+        return find_column(name, names, str(path))
+    except RungError:
+        raise unknown(f"sheet in {path} called", name, names) from None
+
+
+def _seekable(path: Path, reading: Reading) -> str | io.BytesIO:
+    if path.suffix.lower() not in COMPRESSIONS:
+        return str(path)
+    with open_bytes(path, reading) as stream:
+        return io.BytesIO(stream.read())

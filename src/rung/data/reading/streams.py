@@ -1,0 +1,120 @@
+"""Opening a file, compressed or not, as bytes or as text."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from rung.errors import RungError, listing
+from rung.settings import Reading
+
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
+SAMPLE_BYTES = 1 << 22
+# Among a hundred code pages, a few accented letters would often select an obscure one.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030", "cp932", "cp949", "cp1251"]
+
+
+class Limited(io.RawIOBase):
+    """Unpacked bytes, up to the limit on archives."""
+
+    def __init__(self, stream: IO[bytes], path: Path, megabytes: int) -> None:
+        self.stream, self.path, self.megabytes, self.seen = stream, path, megabytes, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.stream.read(len(buffer))
+        self.seen += len(data)
+        check_unpacked(self.seen, self.path, self.megabytes)
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def check_unpacked(size: int, path: Path, megabytes: int) -> None:
+    if size > megabytes * 1_000_000:
+        raise RungError(
+            f"{path} unpacks to more than the limit of {megabytes:,} MB. "
+            "Raise it with --set max_archive_mb=N."
+        )
+
+
+def format_suffix(path: Path) -> str:
+    """The suffix that names the format: ``.csv`` for ``a.CSV.gz``."""
+    packed = path.suffix.lower() in COMPRESSIONS
+    return (Path(path.stem) if packed else path).suffix.lower()
+
+
+@contextmanager
+def open_bytes(path: Path, reading: Reading) -> Iterator[IO[bytes]]:
+    try:
+        if path.suffix.lower() in COMPRESSIONS:
+            with _unpacked(path) as stream:
+                yield io.BufferedReader(Limited(stream, path, reading.max_archive_mb), 1 << 16)
+        else:
+            with path.open("rb") as stream:
+                yield stream
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise RungError(f"Cannot read {path}: {cause}.") from error
+
+
+def _unpacked(path: Path) -> Any:
+    suffix = path.suffix.lower()
+    if suffix == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            hidden = ("__MACOSX", ".")
+            names = [n for n in archive.namelist() if not n.startswith(hidden) and n[-1] != "/"]
+            if len(names) != 1:
+                raise RungError(f"{path} should hold one table, but holds [{listing(names)}].")
+            if archive.getinfo(names[0]).flag_bits & 1:
+                raise RungError(f"{path} is protected by a password. Unpack it first.")
+            return archive.open(names[0])
+    if suffix in (".zst", ".lz4"):
+        return pa.CompressedInputStream(path.open("rb"), "zstd" if suffix == ".zst" else "lz4")
+    return {".gz": gzip.GzipFile, ".bz2": bz2.BZ2File, ".xz": lzma.LZMAFile}[suffix](path)
+
+
+def find_encoding(path: Path, reading: Reading) -> str:
+    if reading.encoding:
+        try:
+            "".encode(reading.encoding)
+        except LookupError:
+            raise RungError(
+                f"There is no encoding {reading.encoding!r}. Try --encoding utf-8, cp1252 or gbk."
+            ) from None
+        return codecs.lookup(reading.encoding).name
+    from charset_normalizer import from_bytes
+
+    with open_bytes(path, reading) as stream:
+        sample = stream.read(SAMPLE_BYTES)
+    if len(sample) == SAMPLE_BYTES:  # End on a whole character, in UTF-16 too.
+        sample = sample[: (sample.rfind(b"\n") + 1) & ~1]
+    match = from_bytes(sample, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    if match is None:
+        raise RungError(
+            f"{path} does not look like text. If it is, name its encoding with --encoding."
+        )
+    return codecs.lookup(match.encoding).name
+
+
+@contextmanager
+def open_text(path: Path, encoding: str, reading: Reading) -> Iterator[IO[str]]:
+    """The file's text, without a byte-order mark and with every line ended by ``\\n``."""
+    with open_bytes(path, reading) as stream:
+        try:
+            yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+        except UnicodeError as error:
+            raise RungError(
+                f"{path} is not all in the encoding {encoding}. "
+                "Name the right one, as in --encoding cp1252."
+            ) from error

@@ -1,0 +1,74 @@
+"""Writing a table of results, in the format that the file's suffix names."""
+
+import json
+import re
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from rung import files
+from rung.errors import RungError
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
+
+# A spreadsheet evaluates a cell that starts with one of these signs. A signed number, or signs
+# alone, can do no harm.
+FORMULA = re.compile(r"\s*[=+\-@]")
+HARMLESS = re.compile(r"\s*(?:[-+][$€£¥]?[\d.,' ]*(?:[eE][-+]?\d+)?%?|[-+]inf|[-+]+|=|@)\s*")
+
+
+def write_table(frame: pd.DataFrame, path: str | Path) -> None:
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise RungError(f"Cannot write {path}: end its name with one of {', '.join(SUFFIXES)}.")
+    if suffix == ".parquet":
+        with files.atomic(path) as draft:
+            _one_type_a_column(frame).to_parquet(draft, index=False)
+    elif suffix == ".jsonl":
+        files.write(path, _json_lines(frame))
+    else:
+        files.write(path, csv_text(frame, "\t" if suffix == ".tsv" else ","))
+
+
+def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
+    """The frame as CSV, with an apostrophe before any text that a spreadsheet would evaluate."""
+    safe = frame.copy(deep=False)
+    for position, dtype in enumerate(frame.dtypes):
+        if dtype.kind in "OU":
+            cells = frame.iloc[:, position].astype(object)
+            safe.isetitem(position, pd.Series(map(_inert, cells), cells.index, dtype=object))
+    safe.columns = [_inert(name) for name in frame.columns]
+    return safe.to_csv(index=False, sep=separator, lineterminator="\n")
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    text = cell.replace("\r\n", "\n").replace("\r", "\n")  # A bare return would go unquoted.
+    return f"'{text}" if FORMULA.match(text) and not HARMLESS.fullmatch(text) else text
+
+
+def _json_lines(frame: pd.DataFrame) -> str:
+    """Written cell by cell, as pandas rounds floats to fifteen decimal places at most."""
+    present = frame.notna() & ~frame.isin([float("inf"), float("-inf")])
+    rows = frame.astype(object).where(present, None).to_dict("records")
+    return "".join(json.dumps(row, ensure_ascii=False, default=_plain) + "\n" for row in rows)
+
+
+def _plain(cell: object) -> object:
+    if hasattr(cell, "isoformat"):
+        return cell.isoformat()
+    return cell.tolist() if hasattr(cell, "tolist") else str(cell)
+
+
+def _one_type_a_column(frame: pd.DataFrame) -> pd.DataFrame:
+    """Parquet has no mixed columns, so one of numbers and words is written as text."""
+    uniform = frame.rename(columns=str)
+    for name in uniform.columns[uniform.dtypes == "object"]:
+        try:
+            pa.array(uniform[name], from_pandas=True)
+        except (pa.ArrowException, OverflowError):
+            uniform[name] = uniform[name].map(str, na_action="ignore")
+    return uniform
