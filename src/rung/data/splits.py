@@ -6,6 +6,7 @@ or else is shuffled so that each stratum is spread evenly along it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import log
 
 import numpy as np
@@ -47,7 +48,7 @@ def make_split(
     given: np.ndarray | None = None,
     folds: int = 0,
 ) -> Split:
-    """Split ``count`` examples. Nothing about the user's own sets moves the free examples.
+    """Split ``count`` examples. What the user's own sets hold never moves a free example.
 
     Where examples are too few for every part, the test set is empty and the folds are fewer.
     """
@@ -106,9 +107,19 @@ class Units:
         """The mask of the units that hold any of the masked strata."""
         return np.bincount(self.pair_units, strata[self.pair_strata], len(self.sizes)) > 0
 
-    @property
+    @cached_property
     def stratum_sizes(self) -> np.ndarray:
         return np.bincount(self.pair_strata, self.pair_sizes)
+
+    def leading_strata(self) -> np.ndarray:
+        """For each unit, the stratum of which it holds the largest share."""
+        shares = self.pair_sizes / self.stratum_sizes[self.pair_strata]
+        largest = np.zeros(len(self.sizes))
+        np.maximum.at(largest, self.pair_units, shares)
+        leads = shares == largest[self.pair_units]
+        strata = np.zeros(len(self.sizes), dtype=np.intp)
+        np.maximum.at(strata, self.pair_units[leads], self.pair_strata[leads])
+        return strata
 
     def deal(self, shares: np.ndarray, first: np.ndarray, kept: int, seed: int) -> np.ndarray:
         """Each unit's part. The units ``first`` lead the line, and part 0 gets ``kept`` or more.
@@ -119,16 +130,10 @@ class Units:
         grouped = len(self.sizes) < len(self.unit_of)
         tries = np.clip(100_000 // len(self.pair_units), 1, 100) if grouped else 1
         totals = self.stratum_sizes
-        # A unit stands for the stratum of which it holds the largest share.
-        ranked = np.argsort(self.pair_sizes / totals[self.pair_strata], kind="stable")
-        best = np.zeros(len(self.sizes), dtype=np.intp)
-        np.maximum.at(best, self.pair_units[ranked], np.arange(len(ranked)))
-        strata = self.pair_strata[ranked[best]]
+        strata = self.leading_strata()
 
         def attempt() -> np.ndarray:
-            line = np.argsort(
-                np.where(first, -1.0, _spread(strata, self.sizes, rng)), kind="stable"
-            )
+            line = np.argsort(_spread(strata, self.sizes, rng) - first, kind="stable")
             parts = np.empty(len(line), dtype=np.intp)
             parts[line] = _cut(self.sizes[line], shares, kept)
             return parts
@@ -176,7 +181,7 @@ class Cutter:
     def method(self, rows: np.ndarray) -> str:
         stratified = self.strata is not None and np.ptp(self.strata[rows]) > 0
         order = "by time" if self.times is not None else "stratified" if stratified else "shuffled"
-        grouped = self.groups is not None and len(np.unique(self.groups[rows])) < len(rows)
+        grouped = self.groups is not None and _repeats(self.groups[rows])
         return f"{order}, grouped" if grouped else order
 
     def refusal(self, rows: np.ndarray) -> RungError:
@@ -212,7 +217,7 @@ class Cutter:
         """
         count = len(units.unit_of)
         pinned = units.holding(units.stratum_sizes <= MOST_IN_RARE_CLASS)
-        if self.strata is None or len(units.stratum_sizes) == 1:
+        if len(units.stratum_sizes) == 1:
             pinned[:] = False
         sole = units.holding(np.bincount(units.pair_strata) == 1)
         for wish in (units.sizes > max(held) * count, sole):
@@ -224,10 +229,17 @@ class Cutter:
 
 def _codes(values: np.ndarray) -> np.ndarray:
     """Numbers from zero in order of first appearance, so that the values' names do not matter."""
-    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    names, inverse = np.unique(values, return_inverse=True)
+    first = np.full(len(names), len(values))
+    np.minimum.at(first, inverse, np.arange(len(values)))
     is_first = np.zeros(len(values), dtype=bool)
     is_first[first] = True
     return (is_first.cumsum() - 1)[first][inverse]
+
+
+def _repeats(values: np.ndarray) -> bool:
+    ordered = np.sort(values)
+    return bool((ordered[1:] == ordered[:-1]).any())
 
 
 def _moments(times: np.ndarray, groups: np.ndarray) -> np.ndarray:

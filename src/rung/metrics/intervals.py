@@ -106,7 +106,7 @@ def _interval(metric: Metric, evidence: Any, value: float, sample: Sample) -> Es
 def _effective_trials(share: float, hits: np.ndarray, trials: np.ndarray, sample: Sample) -> float:
     """Equal weights and no groups give the plain count of trials, and nothing gives more."""
     sizes = sample.by_group(trials)
-    groups = np.count_nonzero(sizes)
+    groups = int(np.count_nonzero(sizes))
     if groups < 2 or hits @ sample.weights == 0 or (trials ^ hits) @ sample.weights == 0:
         # Nothing shows how alike a group's examples are, so each group counts as one trial.
         return _kish(sizes)
