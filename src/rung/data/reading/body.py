@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rung.data.reading.cells import Cells, as_numpy, as_text, counted, is_missing
+from rung.data.reading.cells import Cells, as_numpy, as_text, counted, is_missing, pack
 from rung.data.reading.numbers import Numbers, parse_numbers
 from rung.data.reading.sheet import UNNAMED, Chunk, Sheet
 from rung.errors import listing
@@ -45,9 +45,12 @@ class Body:
             skipped = again if self.predicting else again | blank
             if skipped.all():
                 continue
-            if last:
+            kept = {at: _keep(cells, ~skipped) for at, cells in chunk.items()}
+            if last and len(kept[0]) < TAIL_ROWS:
+                kept = {at: _join(last[at], cells) for at, cells in kept.items()}
+            elif last:
                 yield last
-            last = {at: _keep(cells, ~skipped) for at, cells in chunk.items()}
+            last = kept
         if last:
             yield self._without_tail(last)
         if blanks:
@@ -117,6 +120,12 @@ def _rows_equal(chunk: Chunk, row: Sequence[str]) -> np.ndarray:
             break
         equal[equal] = as_numpy(pc.equal(as_text(_keep(chunk[position], equal)), cell))
     return equal
+
+
+def _join(above: Cells, below: Cells) -> Cells:
+    if isinstance(above, pa.Array) and isinstance(below, pa.Array) and above.type == below.type:
+        return pa.concat_arrays([above, below])
+    return pack([*above.tolist(), *below.tolist()])
 
 
 def _keep(cells: Cells, rows: np.ndarray) -> Cells:

@@ -30,7 +30,7 @@ WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d*))(?:\.0+|,00?)")
 def spell(cell: object) -> str:
     """A cell of any type as text without outer spaces. A gap is the empty string."""
     if isinstance(cell, str):
-        return cell.strip(SPACES)
+        return (cell if cell.isascii() else cell.encode(errors="replace").decode()).strip(SPACES)
     if isinstance(cell, list | tuple | np.ndarray):
         return "|".join(map(spell, cell))
     if isinstance(cell, set | frozenset):
@@ -67,7 +67,7 @@ def pack(values: Sequence[object]) -> Cells:
     if types in ({str}, {int}, {float}, {bool}):
         try:
             return pa.array(values)
-        except OverflowError:
+        except (OverflowError, UnicodeError):
             pass
     return np.fromiter(values, object, len(values))
 

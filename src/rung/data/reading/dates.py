@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from rung.data.reading.cells import as_numpy
 
+BATCH = 100_000
 DAY = 86_400
 SPREADSHEET_1970 = 25_569
 MONTHS = (
@@ -80,9 +81,19 @@ class Dates:
 
 
 def parse_dates(text: pa.Array) -> Dates:
+    parts = [_parse(text[start : start + BATCH]) for start in range(0, len(text) or 1, BATCH)]
+    return Dates(
+        np.concatenate([part.day_first for part in parts]),
+        np.concatenate([part.month_first for part in parts]),
+        any(part.short_years for part in parts),
+    )
+
+
+def _parse(text: pa.Array) -> Dates:
     day_first, month_first = np.full((2, len(text)), np.nan)
     short_years = False
-    rows, rest = np.arange(len(text)), pc.utf8_lower(text)
+    rows = np.flatnonzero(as_numpy(pc.match_substring_regex(text, r"\d\d")))
+    rest = pc.utf8_lower(text.take(rows))
     for spelling in SPELLINGS:
         pattern = f"^{WEEKDAY}{spelling}{TIME}$"
         if not rows.size:

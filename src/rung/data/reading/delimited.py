@@ -120,7 +120,7 @@ class DelimitedSheet(Sheet):
         size = BLOCK * min(8, 1 + len(self.names) // 250)
         with open_text(self.path, self.encoding, self.reading) as stream:
             self.line = sum(1 for _ in islice(stream, self.lines_above))
-            while block := stream.read(size) + stream.readline():
+            while block := _block(stream, size):
                 yield dict(enumerate(self._regular(block) or self._irregular(block, stream)))
         if self.blank:
             self.remarks["blank lines"] = f"Skipped {counted(self.blank, 'blank line')}."
@@ -167,7 +167,7 @@ class DelimitedSheet(Sheet):
         # In a file of one column to predict for, a blank line is a row whose cell is empty.
         keep_blank = width == 1 and self.known is not None
         lines = io.StringIO(block).readlines()
-        while lines and lines[-1] == "\n" and not block.endswith("\n" * 100):
+        while lines and lines[-1] == "\n":
             lines.pop()
         records = Records(lines, stream, self.mark, width)
         for row in records:
@@ -190,6 +190,14 @@ class DelimitedSheet(Sheet):
             f"{counted(len(self.names), 'column')}: {self.mark.join(row)[:80]!r}. Put quotes round "
             f"any cell that holds {self.mark!r}, or name the separator with --set separator=CHAR."
         )
+
+
+def _block(stream: IO[str], size: int) -> str:
+    """Whole lines, of which the last is empty only at the end of the file."""
+    parts = [stream.read(size), stream.readline()]
+    while parts[-1] == "\n":
+        parts.append(stream.readline())
+    return "".join(parts)
 
 
 def _well_quoted(data: bytes, separator: str) -> bool:
@@ -215,13 +223,8 @@ def _separator(lines: list[str], known: Known | None) -> str:
         separator: list(filter(None, Records(list(lines), io.StringIO(), separator)))
         for separator in ("\0", *SEPARATORS)
     }
-    if known and not known.numbered:
-        found = {
-            separator: max(map(known.matches, rows[:MOST_TITLES]), default=0)
-            for separator, rows in splits.items()
-        }
-        if max(found.values()) > 1:
-            return max(found, key=found.__getitem__)
+    if known and (separator := _known_separator(splits, known)):
+        return separator
     scores = {separator: _regularity(splits[separator]) for separator in SEPARATORS}
     best = max(scores, key=scores.__getitem__)
     if scores[best]:
@@ -231,6 +234,20 @@ def _separator(lines: list[str], known: Known | None) -> str:
     figures = sum(cell[-1].isdigit() and ":" not in cell for row in spaced for cell in row)
     aligned = len({len(row) for row in spaced}) == 1 and len(spaced[0]) > 1
     return " " if aligned and figures > 0.6 * sum(map(len, spaced)) else "\0"
+
+
+def _known_separator(splits: dict[str, list[list[str]]], known: Known) -> str | None:
+    """The separator that gives the training file's names or, if it had none, its width."""
+    if known.numbered:
+        for width in (len(known.names), len(known.required)):
+            for separator in SEPARATORS:
+                if width > 1 and all(len(row) == width for row in splits[separator]):
+                    return separator
+        alone = all(COMMA_NUMBER.fullmatch(row[0]) for row in splits["\0"])
+        return "\0" if alone and len(known.names) == 1 else None
+    found = {mark: known.find_header(rows[:MOST_TITLES])[1] for mark, rows in splits.items()}
+    best = max(found, key=found.__getitem__)
+    return best if found[best] > 1 or found["\0"] else None
 
 
 def _regularity(rows: list[list[str]]) -> int:

@@ -98,8 +98,16 @@ def _strays(numbers: Numbers) -> int:
 
 
 def _are_codes(numbers: Numbers) -> bool:
-    codes = numbers.forms[Form.CODE]
-    return codes > 0 and codes + numbers.forms[Form.PLAIN] == numbers.parsed
+    """Whole numbers that are too long to measure anything, or padded with zeros to one length."""
+    padded, long, plain = (numbers.forms[form] for form in (Form.PADDED, Form.LONG, Form.PLAIN))
+    if padded + long + plain < numbers.parsed:
+        return False
+    if not padded:
+        return long > 9 * plain
+    others = numbers.values[numbers.tags == Form.PLAIN]
+    if 50 * padded > numbers.parsed or not others.size:
+        return True
+    return len(f"{others.min():.0f}") == len(f"{others.max():.0f}")
 
 
 def _sample(levels: Levels) -> pa.Array:

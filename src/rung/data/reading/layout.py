@@ -21,6 +21,7 @@ from rung.errors import RungError, listing
 
 HEAD_ROWS = 100
 MOST_TITLES = 40
+RULE = re.compile(r":?[-=]{3,}:?")
 UNITS = re.compile(
     r"[(\[].{0,20}[)\]]|[-%#°$€£¥]|°?[cfk]|[kmcµn]?(?:g|m|l|s|w|wh|pa|hz|v|j)[23²³]?(?:/\w{1,4})?"
     r"|eur|usd|gbp|chf|units?|pcs|count|years?|yrs?|months?|days?|h|hours?|min|sec|lbs?|ft|in|mph"
@@ -55,6 +56,7 @@ class Head:
         self.cover = self.filled.sum(axis=1)
         present = np.flatnonzero(self.cover)
         self.body = present[len(present) // 2 :]
+        self.usual = Counter(self.lengths[row] for row in self.body).most_common(1)[0][0]
         self.used = int(self.filled[self.body].any(axis=0).sum())
         self.figure_columns = self.figure[self.body].sum(0) > 2 * self.word[self.body].sum(0)
 
@@ -62,7 +64,7 @@ class Head:
         return row + 1 + np.flatnonzero(self.cover[row + 1 :])
 
     def variety(self, row: int) -> int:
-        return len(set(self.rows[row]) - {""})
+        return len(set(self.rows[row][: self.usual]) - {""})
 
     def names_figures(self, row: int) -> bool:
         """Whether the row has words over most columns of figures, or is a run such as years."""
@@ -77,10 +79,12 @@ class Head:
         if len(values) < 2 or np.isnan(values).any():
             return False
         steps = set(np.diff(values))
-        if len(steps) > 1 or min(steps) <= 0 or (len(below) and set(np.diff(below[0])) == steps):
+        if len(steps) > 1 or min(steps) <= 0:
             return False
         if values[0] >= 1800 and values[-1] <= 2200:
             return bool(len(below)) and not np.all(np.abs(below - 2000) <= 200)
+        if len(below) and set(np.diff(below[0])) == steps:
+            return False
         fractions = bool(np.any(below % 1 > 0, axis=0).all())
         return len(values) >= 8 or (
             values[0] == 0 and steps == {1} and (len(values) > 3 or fractions)
@@ -89,6 +93,8 @@ class Head:
     def is_units(self, row: int, certain: bool) -> bool:
         if row >= len(self.rows) or not self.below(row).size:
             return False
+        if self.cover[row] > 1 and all(RULE.fullmatch(cell) for cell in self.rows[row] if cell):
+            return not certain
         columns = self.figure[self.below(row)].sum(0) > 2 * self.word[self.below(row)].sum(0)
         if self.figure[row].any() or not self.word[row, columns].any():
             return False
@@ -105,15 +111,17 @@ class Head:
             return False
         if cover == 1 and self.word[row].any() and (self.used > 2 or self.filled[row, 0]):
             return bool(self.cover[below].max() > 1)
+        comment = self.rows[row][0].startswith("# ")
         for later in below:
             if not self.names_figures(later) or self.is_units(later, certain=True):
                 continue
             # A table's corner is often left empty.
             fuller = self.variety(later) > self.variety(row) + (not self.filled[row, 0])
-            set_apart = self.used == 2 and not self.cover[later - 1] and later - row > 2
-            if fuller or (set_apart and self.rows[later] != self.rows[row]):
+            set_apart = self.used == 2 and not self.cover[later - 1] and later > 2
+            if fuller or comment or (set_apart and self.rows[later] != self.rows[row]):
                 return True
-        return self.lengths[row] * 2 <= self.used and self.lengths[below[-1]] >= self.used
+        wide = [later for later in below if self.lengths[later] >= self.usual]
+        return self.lengths[row] * 2 <= self.used and bool(wide) and not self.figure[wide[0]].any()
 
     def is_header(self, row: int) -> bool:
         below = self.below(row)
@@ -121,7 +129,8 @@ class Head:
             return bool(self.word[row].any())
         columns = self.figure_columns
         clean = columns & (self.word[below].sum(axis=0) <= 1)
-        if self.names_figures(row) or self.word[row, clean].any():
+        fractions = np.any(self.values[row, columns] % 1 > 0)
+        if self.names_figures(row) or (self.word[row, clean].any() and not fractions):
             return True
         if self.figure[row, columns].any():
             return False
@@ -152,9 +161,8 @@ def find_layout(
     if titles := [next(filter(None, row)) for row in head.rows[:top] if any(row)]:
         count = counted(len(titles), "row")
         remarks["titles"] = f"Skipped {count} above the table: {listing(t[:40] for t in titles)}."
-    widths = Counter(head.lengths[row] for row in head.body)
     if not has_header:
-        names = number_columns(max(head.lengths[top], widths.most_common(1)[0][0]), known)
+        names = number_columns(max(head.lengths[top], head.usual), known)
         if header is None and not (known and known.numbered):
             remarks["header"] = (
                 "Found no header, so the columns are numbered from 0. "
@@ -163,8 +171,9 @@ def find_layout(
         return Layout(names, top, remarks)
 
     cells = head.rows[top][: head.lengths[top]]
-    if set(widths) == {len(cells) + 1} and _has_row_names(head, len(cells)):
+    if _has_row_names(head, len(cells)):
         cells = ["", *cells]
+        remarks["row names"] = "The header is one cell short, so each row's first is its name."
     names = name_columns(cells)
     if copies := [name for name, cell in zip(names, cells, strict=True) if cell and name != cell]:
         remarks["copies"] = f"Repeated column names were numbered: {listing(copies)}."
@@ -180,12 +189,11 @@ def _top(head: Head, header: bool | None, known: Known | None) -> tuple[int, boo
     """The first row of the table, and whether it is a header."""
     candidates = range(min(len(head.rows), MOST_TITLES))
     if known and not known.numbered:
-        best = max(candidates, key=lambda row: known.matches(head.rows[row]))
-        if known.matches(head.rows[best]):
+        best, matches = known.find_header(head.rows[:MOST_TITLES])
+        if matches:
             return best, True
     if known and known.numbered:  # Any row as wide as the table is data, whatever it holds.
-        usual = head.lengths[head.body[-1]]
-        top = next((row for row in candidates if head.lengths[row] >= usual), 0)
+        top = next((row for row in candidates if head.lengths[row] >= head.usual), 0)
         numbers = head.cover[top] == known.matches(head.rows[top]) and head.is_run(top)
         return top, numbers if header is None else header
     top = next(
@@ -196,6 +204,8 @@ def _top(head: Head, header: bool | None, known: Known | None) -> tuple[int, boo
 
 def _has_row_names(head: Head, named: int) -> bool:
     """R writes a name before each row, and no header cell above them."""
+    if {head.lengths[row] for row in head.body} != {named + 1}:
+        return False
     first = [head.rows[row][0] for row in head.body]
     values = head.values[head.body, 0]
     counting = all(b - a == 1 for a, b in pairwise(values)) or np.isnan(values).all()

@@ -27,21 +27,23 @@ class Form(IntEnum):
     WORD = 2
     TRUTH = 3  # TRUE
     PLAIN = 4  # 12, or a number from a typed source
-    CODE = 5  # 007, or more digits than a float holds
+    PADDED = 5  # 007
     POINT = 6  # 1.5 and 1,234,567
     COMMA = 7  # 1,5 and 1.234.567
     UNSURE_POINT = 8  # 1.234
     UNSURE_COMMA = 9  # 1,234
+    LONG = 10  # A whole number with more digits than a float holds
 
 
 # A cell's tag is its form plus these flags.
 FORM, PERCENT, UNIT = 15, 16, 32
 
-CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?)"
+CURRENCY = r"(?:[A-Z]{0,2}[$¢£¥₠-₿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?)"
+LETTERS = "a-zA-Z°μΩа-я一-鿿"  # The class of all letters takes far longer to compile.
 DRESSED = (
     rf"^(?P<open>\(?)(?P<sign>[-+]?) ?{CURRENCY}? ?(?P<inner>[-+(]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>(?:[eE][-+]?\d{1,3})?)"
-    rf" ?(?:{CURRENCY}|(?P<unit>%|[\p{{L}}°][\p{{L}}°/.]{{0,11}}[23]?))?(?P<close>[-)]?)$"
+    rf" ?(?:{CURRENCY}|(?P<unit>%|[{LETTERS}][{LETTERS}/.]*[23]?))?(?P<close>[-)]?)$"
 )
 BARE = r"^[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
 ORDINALS = frozenset({"st", "nd", "rd", "th", "am", "pm", "e"})
@@ -135,7 +137,7 @@ def _native(cells: pa.Array) -> Numbers:
     values = np.array(as_numpy(cells.cast(pa.float64(), safe=False)))
     tags = np.where(np.isnan(values), Form.BLANK, Form.PLAIN).astype(np.uint8)
     if pa.types.is_integer(cells.type):
-        tags[np.abs(values) >= 1e15] = Form.CODE
+        tags[np.abs(values) >= 1e15] = Form.LONG
     return _finite(values, tags)
 
 
@@ -175,8 +177,10 @@ def _bare(text: pa.Array) -> Numbers:
     tags[unsure] = Form.UNSURE_POINT
     if (point < 0).any():
         padded = as_numpy(pc.starts_with(text, "0")) & (length > 1)
-        if (long := padded | (length > 15)).any():
-            tags[long & as_numpy(pc.ascii_is_decimal(text))] = Form.CODE
+        if padded.any() or length.max() > 15:
+            digits = as_numpy(pc.ascii_is_decimal(text))
+            tags[digits & (length > 15)] = Form.LONG
+            tags[digits & padded] = Form.PADDED
     return _finite(values, tags)
 
 

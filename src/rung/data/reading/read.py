@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
+import pyarrow as pa
 
 from rung.data.reading import kinds
 from rung.data.reading.body import Body
@@ -21,6 +22,8 @@ from rung.data.table import ColumnType, Table, find_column
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Kind, Reading
+
+MANY_LEVELS = 50_000  # Merging more leaves Arrow holding much memory that it no longer needs.
 
 
 def read_table(
@@ -66,7 +69,11 @@ def read_table(
     del contents
 
     typist = Typist(sheet, reading, drafts)
-    columns = {draft.type.name: typist.column(draft) for draft in drafts}
+    columns = {}
+    while drafts:  # Each draft's memory is freed as soon as its column is made.
+        column = typist.column(drafts.pop(0))
+        columns[column.type.name] = column
+    pa.default_memory_pool().release_unused()
     remarks = [
         Finding(
             "input",
@@ -126,7 +133,12 @@ class Pass:
         return self.body.confirm_total({at: n for at, n in numbers.items() if n.parsed})
 
     def contents(self) -> dict[int, Numbers | Levels]:
-        return {position: self.typed.pop(position).result() for position in self.wanted}
+        contents = {}
+        for position in self.wanted:
+            contents[position] = content = self.typed.pop(position).result()
+            if isinstance(content, Levels) and len(content.cells) > MANY_LEVELS:
+                pa.default_memory_pool().release_unused()
+        return contents
 
     def series(self, position: int) -> pd.Series:
         sheet = self.body.sheet

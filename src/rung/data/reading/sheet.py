@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from rung.data.reading.cells import Cells, level_key, spell
 from rung.errors import RungError
@@ -19,12 +20,32 @@ class Known:
     names: tuple[str, ...]
     optional: tuple[str, ...] = ()
 
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset(map(level_key, self.names))
+
+    @property
+    def required(self) -> list[str]:
+        return [name for name in self.names if name not in self.optional]
+
     @property
     def numbered(self) -> bool:
-        return all(name.isdecimal() and int(name) < len(self.names) for name in self.names)
+        """Whether the columns are known by position. Names such as 2019 and 2020 are not."""
+        numbers = [int(name) for name in self.names if name.isdecimal()]
+        return len(numbers) == len(self.names) and min(numbers, default=100) < 100
 
     def matches(self, row: Sequence[object]) -> int:
-        return len(set(map(level_key, row)) & set(map(level_key, self.names)))
+        return len(self.keys.intersection(map(level_key, row)))
+
+    def find_header(self, rows: Sequence[Sequence[object]]) -> tuple[int, int]:
+        """The row that holds the most of the names, and how many it holds."""
+        best, most = 0, 0
+        for index, row in enumerate(rows):
+            if (matches := self.matches(row)) > most:
+                best, most = index, matches
+            if 2 * most > len(self.names) + 1:
+                break
+        return best, most
 
 
 @dataclass(eq=False)
@@ -65,10 +86,8 @@ def name_columns(header: Sequence[object]) -> list[str]:
 
 def number_columns(width: int, known: Known | None) -> list[str]:
     """Numbers for names. A table as wide as the training file less its targets lacks those."""
-    if known and known.numbered:
-        required = [name for name in known.names if name not in known.optional]
-        if width == len(required):
-            return sorted(required, key=int)
+    if known and known.numbered and width == len(known.required):
+        return sorted(known.required, key=int)
     return [str(position) for position in range(width)]
 
 

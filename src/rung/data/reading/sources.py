@@ -47,6 +47,8 @@ def open_sheet(source: Source, reading: Reading, known: Known | None) -> Sheet:
         sheet = _file_sheet(Path(source).expanduser(), reading, known)
     elif isinstance(source, pd.DataFrame):
         sheet = FrameSheet(source, "the DataFrame", known)
+    elif hasattr(source, "to_pandas"):
+        sheet = FrameSheet(source.to_pandas(), "the table", known)
     elif isinstance(source, list | tuple) and (not source or isinstance(source[0], Mapping)):
         sheet = RecordSheet(source, "the list of rows", known)
     else:

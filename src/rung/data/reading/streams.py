@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -19,8 +20,8 @@ from rung.settings import Reading
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 SAMPLE_BYTES = 1 << 22
-# Among a hundred code pages, a few accented letters would often select an obscure one.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030", "cp932", "cp949", "cp1251"]
+# A table has too few letters to choose among more code pages; the others need --encoding.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]
 
 
 class Limited(io.RawIOBase):
@@ -99,7 +100,14 @@ def find_encoding(path: Path, reading: Reading) -> str:
         sample = stream.read(SAMPLE_BYTES)
     if len(sample) == SAMPLE_BYTES:  # End on a whole character, in UTF-16 too.
         sample = sample[: (sample.rfind(b"\n") + 1) & ~1]
-    match = from_bytes(sample, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    matches = from_bytes(
+        sample, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    )
+    # The matches are ranked by how like prose they read, which a table does not. But no other
+    # encoding is valid UTF-8 by chance.
+    if any("utf_8" in match.could_be_from_charset for match in matches):
+        return "utf-8"
+    match = matches.best()
     if match is None:
         raise RungError(
             f"{path} does not look like text. If it is, name its encoding with --encoding."

@@ -1,0 +1,297 @@
+"""Every format, and every way of laying out a file, gives the table that was written."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from rung.data.reading import delimited, is_table, sheet
+from rung.errors import RungError
+
+RANDOM = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "city": RANDOM.choice(["Paris", "Zürich", "São Paulo", "Málaga"], 30),
+        "price": RANDOM.uniform(-50, 900, 30).round(2),
+        "rooms": RANDOM.integers(1, 9, 30),
+        "sold": pd.Timestamp("2024-01-01") + pd.to_timedelta(RANDOM.integers(0, 300, 30), "D"),
+    }
+)
+EXPECTED = FRAME.to_dict("list") | {"sold": [day.timestamp() for day in FRAME["sold"]]}
+CSV = FRAME.to_csv(index=False)
+HEADER, *LINES = CSV.splitlines(keepends=True)
+BODY = "".join(LINES)
+TOTAL = f"Total,{FRAME['price'].sum():.2f},{FRAME['rooms'].sum()},\n"
+
+
+def zipped(text):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr("table.csv", text)
+    return packed.getvalue()
+
+
+def workbook(**sheets):
+    book, packed = openpyxl.Workbook(), io.BytesIO()
+    for title, rows in sheets.items():
+        page = book.create_sheet(title)
+        for row in rows:
+            page.append(row)
+    book.save(packed)
+    return packed.getvalue()
+
+
+ROWS = [list(FRAME), *FRAME.astype(object).to_numpy().tolist()]
+FILES = {
+    "comma.csv": CSV,
+    "semicolon.CSV": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "tab.tsv": CSV.replace(",", "\t"),
+    "bar.txt": CSV.replace(",", "|"),
+    "declared.csv": "sep=;\n" + CSV.replace(",", ";"),
+    "quoted.csv": FRAME.to_csv(index=False, quoting=1),
+    "spaced.csv": FRAME.to_csv(index=False, quoting=1).replace(",", ", "),
+    "crlf.csv": CSV.replace("\n", "\r\n"),
+    "cr.csv": CSV.replace("\n", "\r"),
+    "bom.csv": CSV.encode("utf-8-sig"),
+    "utf16.csv": CSV.encode("utf-16"),
+    "windows.csv": CSV.encode("cp1252"),
+    "decomposed.csv": CSV.replace("ü", "u\u0308"),
+    "a.csv.gz": gzip.compress(CSV.encode()),
+    "a.csv.bz2": bz2.compress(CSV.encode()),
+    "a.csv.xz": lzma.compress(CSV.encode()),
+    "a.csv.zst": pa.compress(CSV.encode(), "zstd", asbytes=True),
+    "a.csv.zip": zipped(CSV),
+    "a.parquet": FRAME.to_parquet(),
+    "a.jsonl": FRAME.to_json(orient="records", lines=True, date_format="iso"),
+    "a.json": FRAME.to_json(orient="records", date_format="iso", indent=1),
+    "a.xlsx": workbook(data=ROWS),
+    "titled.xlsx": workbook(cover=[["Sales"]], data=[["Sales"], [], *ROWS, ["Total", None, 9]]),
+}
+LAYOUTS = {
+    "title": ("Sales, 2024\n\n" + CSV, "1 row above"),
+    "padded title": ("Sales,,,\n,,,\n" + CSV, "1 row above"),
+    "details": ("Exported,2024-05-01\nBy,Ann\n" + CSV, "2 rows above"),
+    "groups": ("Place,Figures,,When\n" + CSV.replace("city", "city "), "1 row above"),
+    "fence": (f"```csv\n{CSV}```\n", "1 row below"),
+    "units": (f"{HEADER},EUR,count,\n{BODY}", "row of units"),
+    "total": (CSV + TOTAL, "row of totals"),
+    "spaces": (HEADER + LINES[0] + "   \n\n" + "".join(LINES[1:]), "2 blank lines"),
+    "trailing": (CSV.replace("\n", ",\n"), "1 empty column"),
+    "trailing in rows": (HEADER + BODY.replace("\n", ",\n"), ""),
+    "joined": (HEADER + "".join(LINES[:9]) + HEADER + "".join(LINES[9:]), "1 repeat"),
+}
+TRAINING_LAYOUTS = {
+    "bare separators": (CSV + ",,,\n,,,\n", "2 rows of empty"),
+    "footnote": (CSV + TOTAL + "\nSource: the land registry\n", "1 row below"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_each_format_gives_the_same_table(read, plain, name):
+    table = read(FILES[name], name)
+    assert plain(table) == EXPECTED
+    kinds = [column.type.kind for column in table.columns.values()]
+    assert kinds == ["category", "number", "number", "date"]
+    assert table.header == tuple(FRAME)
+
+
+@pytest.mark.parametrize("source", [FRAME, FRAME.convert_dtypes(), FRAME.to_dict("records")])
+def test_tables_in_memory(read, plain, source):
+    table = read(source, cells=["ROOMS"])
+    assert plain(table) == EXPECTED
+    assert table.cells["ROOMS"].tolist() == EXPECTED["rooms"]
+
+
+@pytest.mark.parametrize("name", LAYOUTS | TRAINING_LAYOUTS)
+def test_rows_that_are_no_data_are_skipped_with_a_note(read, plain, notes, name):
+    text, note = (LAYOUTS | TRAINING_LAYOUTS)[name]
+    table = read(text)
+    assert plain(table) == EXPECTED
+    assert note in notes(table)
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_later_files_may_be_laid_out_likewise(read, plain, name):
+    assert plain(read(LAYOUTS[name][0], like=read(CSV))) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("gbk", ["北京", "上海", "广州"]),
+        ("cp1252", ["Köln", "Besançon", "€ zone"]),
+        ("cp1252", ["café", "tea", "milk"]),
+        ("utf-8", ["60 ℃, 72 µm", "👨‍🎨 ✅", "№ 11"]),
+        ("utf-8", ["\x1b[31mred\x1b[0m", "é§¶", "Ã©"]),
+        ("utf-8", ["é", "a", "b"]),
+    ],
+)
+def test_encodings(read, plain, encoding, words):
+    frame = pd.DataFrame({"word": words * 10, "n": [3.5] * 30})
+    assert plain(read(frame.to_csv(index=False).encode(encoding)))["word"] == words * 10
+
+
+@pytest.mark.parametrize(
+    ("text", "header", "rows"),
+    [
+        (BODY, "0 1 2 3", 30),
+        ("1.5 2  3\n4 5.5 6\n7 8 9\n", "0 1 2", 3),
+        ("1,5;2,5\n3,5;4,25\n", "0 1", 2),
+        ("red,big\nblue,small\nred,small\nblue,big\n", "0 1", 4),
+        ("colour,size\nred,big\nblue,small\n", "colour size", 2),
+        ("?,3.5,a\n2,4.5,b\n7,1.5,a\n", "0 1 2", 3),
+        ("0,1,2\n0.5,0.1,0.9\n0.3,0.2,0.7\n", "0 1 2", 2),
+        ("land,2019,2020\nChad,3,4\nPeru,5,9\n", "land 2019 2020", 2),
+        ("a,a,a.1, b \n1,2,3,4\n", "a a.2 a.1 b", 1),
+        (",x\n0,5.5\n1,6.5\n", "Unnamed:_0 x", 2),
+        ('"x","y"\n"1",5,a\n"2",7,b\n"3",9,a\n', "Unnamed:_0 x y", 3),
+        ("x\n1,5\n2,25\n3,5\n", "x", 3),
+        ("review\nGood, cheap\nBad\nFine\nOh, well\nNo\nYes\n", "review", 6),
+        ("Report,Sales\nYear,2024\n\nx,y\n1,2\n3,5\n4,4\n6,1\n", "x y", 4),
+        ("# made by, for, with\n# a tool\na,b,c\n1,2,3\n4,5,7\n", "a b c", 2),
+        ("| a | b |\n|---|---|\n| 1 | 2 |\n| 3 | 5 |\n", "a b", 2),
+        ("a,b,c\n1,,\n2,,\n3,4,5\n6,,\n", "a b c", 4),
+        ("firm,sales\nShell,3\nBP,4\nTotal,5\n", "firm sales", 3),
+    ],
+)
+def test_finding_the_header(read, text, header, rows):
+    table = read(text)
+    assert [name.replace(" ", "_") for name in table.header] == header.split()
+    assert table.rows == rows
+
+
+def test_settings_overrule_what_is_found(read):
+    assert read("1,2\n3,4\n", settings={"header": True}).header == ("1", "2")
+    assert read("a,b\n3,4\n", settings={"header": False}).rows == 2
+    assert read("a:b\nx:y\n", settings={"separator": ":"}).header == ("a", "b")
+    assert read("да,б\n1,2\n".encode("cp1251"), settings={"encoding": "cp1251"}).header[0] == "да"
+    book = workbook(one=ROWS, two=[["z", "y"], [1, 2]])
+    assert read(book, "a.xlsx", settings={"sheet": "Two"}).header == ("z", "y")
+
+
+def test_bare_quotes_in_tab_separated_prose(read):
+    lines = ['"Never again', "so\x85so", 'a 5" screen"', '"Great" it is not', '"open', "end"]
+    table = read("".join(f"{line}\t{n % 2}\n" for n, line in enumerate(lines)), cells=["0"])
+    assert table.cells["0"].tolist() == lines
+
+
+@pytest.mark.parametrize("block", [7, 64, 500])
+def test_where_blocks_end_makes_no_difference(read, plain, monkeypatch, block):
+    monkeypatch.setattr(delimited, "BLOCK", block)
+    texts = ["two\nlines", 'a "quote", and\n\nmore', "plain", 'a 5" nail'] * 8
+    frame = pd.DataFrame({"text": texts, "n": np.arange(32) / 2})
+    assert plain(read(frame.to_csv(index=False))) == frame.to_dict("list")
+    assert plain(read(CSV + TOTAL + "\nSource: a book\n")) == EXPECTED
+    with pytest.raises(RungError, match="Line 58 "):
+        read(frame.to_csv(index=False) + "a,1,2\n")
+
+
+def test_a_column_is_typed_by_all_of_its_chunks(read, plain, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 200)
+    monkeypatch.setattr(sheet, "CHUNK_CELLS", 1)
+    columns = {
+        "turns": ["1.50", "2"] * 550 + ["a", "b"] * 200,
+        "zip": ["75001"] * 1499 + ["01234"],
+        "late": ["pending"] * 110 + [f"{n}.5" for n in range(1390)],
+        "grouped": ["1.234"] * 1499 + ["1.234,5"],
+    }
+    frame = pd.DataFrame(columns)
+    expected = columns | {
+        "late": [None] * 110 + [n + 0.5 for n in range(1390)],
+        "grouped": [1234] * 1499 + [1234.5],
+    }
+    assert plain(read(frame)) == expected
+    monkeypatch.setattr(delimited, "BLOCK", 2000)
+    assert plain(read(frame.to_csv(index=False))) == expected
+
+
+def test_short_rows_are_filled_up(read, plain, notes):
+    table = read("a,b,c\n1,2,3\n4,5\n7,8,9\n")
+    assert plain(table)["c"] == [3, None, 9]
+    assert "1 short row" in notes(table) and "line 3" in notes(table)
+
+
+def test_an_array_has_numbered_columns_and_no_ids(read, plain):
+    table = read(np.arange(60.0).reshape(2, 30).T)
+    assert plain(table) == {"0": list(range(30)), "1": list(range(30, 60))}
+
+
+def test_unusual_types(read, plain):
+    frame = pd.DataFrame(
+        {
+            "flag": [True, False, True],
+            "grade": pd.Categorical([1, 2, None]),
+            "mixed": [1.234, "2,5", None],
+            "wait": pd.to_timedelta([1, 2, 3], "min"),
+            "when": pd.to_datetime(["1970-01-01 02:00+01:00"] * 3),
+            "tags": [["a", "b"], [], ["c"]],
+            "half": np.array([1, 2, np.inf], np.float16),
+        }
+    )
+    assert plain(read(frame)) == {
+        "flag": ["True", "False", "True"],
+        "grade": ["1", "2", None],
+        "mixed": [1.234, 2.5, None],
+        "wait": [60, 120, 180],
+        "when": [3600] * 3,
+        "tags": ["a|b", None, "c"],
+        "half": [1, 2, None],
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "settings", "message"),
+    [
+        ("", "a.csv", {}, "is empty"),
+        (HEADER, "a.csv", {}, "no rows"),
+        (CSV + "Paris,1,234.5,3,2024-01-01\n", "a.csv", {}, "Line 32 .* 5 cells"),
+        ("text,label\nwell, then,1\nno,0\nyes,1\n", "a.csv", {}, "Line 2 .* 3 cells"),
+        ("a,b\n1,5,2,5\n3,5,4,5\n", "a.csv", {}, "Line 2 .* 4 cells"),
+        (CSV, "a.csv", {"max_columns": 3}, "max_columns=4"),
+        (CSV, "a.csv", {"encoding": "klingon"}, "no encoding"),
+        (CSV, "a.csv", {"separator": "::"}, "one character"),
+        (CSV.encode("cp1252"), "a.csv", {"encoding": "utf-8"}, "--encoding"),
+        (CSV, "a.csv", {"type": {"prize": "number"}}, "Did you mean 'price'"),
+        (CSV, "a.csv", {"type": {"city": "number"}}, "holds no numbers"),
+        (RANDOM.bytes(3000), "a.csv", {}, "does not look like text"),
+        (FILES["a.csv.gz"][:-20], "a.csv.gz", {}, "Cannot read"),
+        (gzip.compress(b"1,2\n" * 300_000), "a.csv.gz", {"max_archive_mb": 1}, "max_archive_mb"),
+        (CSV, "a.xlsx", {}, "as a workbook"),
+        (FILES["a.xlsx"], "a.xlsx", {"sheet": "dat"}, "Did you mean 'data'"),
+        (CSV, "a.parquet", {}, "as Parquet"),
+        ('{"a": 1}\n{"a": \n', "a.jsonl", {}, "Line 2 "),
+        ('{"a": 1}\n3\n', "a.jsonl", {}, "Row 1 "),
+        (np.zeros(3), "", {}, "shape"),
+        (Path("absent.csv"), "", {}, "no file absent.csv"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_refusals_name_the_cause(read, content, name, settings, message):
+    with pytest.raises(RungError, match=message):
+        read(content, name, settings=settings)
+
+
+def test_is_table():
+    assert all(map(is_table, ["a.CSV", "a.tsv.gz", "a.xlsx", Path("a.parquet"), "a.jsonl"]))
+    assert not any(map(is_table, ["a.zip", "a.tar.gz", "a.png", "photos"]))
+
+
+@pytest.mark.skipif("RUNG_DATA" not in os.environ, reason="RUNG_DATA is not set")
+def test_real_tables_agree_with_pandas(read):
+    paths = sorted(Path(os.environ["RUNG_DATA"], "tables").glob("*.csv*"))
+    assert paths
+    for path in paths:
+        table = read(path)
+        frame = pd.read_csv(path, sep=";" if path.name.startswith(("bank", "wine")) else ",")
+        assert (table.rows, table.header) == (len(frame), tuple(frame))
+        for name in set(frame.select_dtypes("number")) - {"instant", "PassengerId"}:
+            np.testing.assert_allclose(table.columns[name].values, frame[name], rtol=1e-12)
