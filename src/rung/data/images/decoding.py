@@ -115,12 +115,19 @@ def _fill_rows(
         except RungError as error:
             errors[row] = str(error)
             continue
-        side = min(image.size)
-        left, top = (image.width - side) // 2, (image.height - side) // 2
-        image = image.resize((size, size), Resampling.BICUBIC, (left, top, left + side, top + side))
+        image = image.resize((size, size), Resampling.BICUBIC, _centre(*image.size, size))
         values = np.asarray(image.convert("L") if channels == 1 else image)
         pixels[row] = values if values.ndim == 2 else values.transpose(2, 0, 1)
     return errors
+
+
+def _centre(width: int, height: int, size: int) -> tuple[float, float, float, float]:
+    """The middle square, on whole pixels if it needs no resizing: half a pixel would blur it."""
+    side = min(width, height)
+    left, top = (
+        spare // 2 if side == size else spare / 2 for spare in (width - side, height - side)
+    )
+    return left, top, left + side, top + side
 
 
 def _name(listing: Listing, row: int) -> str:

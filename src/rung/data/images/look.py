@@ -17,6 +17,8 @@ from rung.settings import Reading
 HEAD_BYTES = 1 << 16
 HEAD_ROWS = 50
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+# A web address, perhaps with JSON's escaped slashes, or an image server's w_300,h_200/ inside it.
+ADDRESSES = re.compile(r":(//|\\/\\/)([^\s\"';|,]|,(?=[a-z]+_\w+(,|\\?/)))*")
 CELL_ENDS = re.compile(r"[,;|\t\"']")
 
 
@@ -67,7 +69,9 @@ def head(file: File, reading: Reading) -> list[list[str]]:
         return []
     # Only ASCII is looked for, which every encoding spells alike but for UTF-16's zeros.
     lines = [line for line in start.replace(b"\0", b"").splitlines() if line.strip(b" \t,;|")]
-    return [CELL_ENDS.split(line.decode("latin-1")) for line in lines[:HEAD_ROWS]]
+    return [
+        CELL_ENDS.split(ADDRESSES.sub("", line.decode("latin-1"))) for line in lines[:HEAD_ROWS]
+    ]
 
 
 def _rows_of(frame: pd.DataFrame) -> list[list[str]]:

@@ -35,7 +35,8 @@ def open_image(
     """The picture upright, over white, and in eight bits: mode ``L`` if grey, or else ``RGB``.
 
     Given the ``side`` at which it will be used, a large JPEG is decoded at a fraction of its size,
-    though at no less than twice that side. Errors call the picture ``name``.
+    though at no less than twice that side, so that rounding moves its far edges by under half a
+    final pixel. Errors call the picture ``name``.
     """
     from PIL import ImageOps
 

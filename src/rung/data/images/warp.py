@@ -8,7 +8,9 @@ and flips, and t shifts.
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -38,14 +40,14 @@ class Warp:
 
     def images(self, images: Tensor) -> Tensor:
         """Warp [n, c, h, w] into floats in 0 to 1. What comes from outside the frame is black."""
-        if self.exact:
-            return as_unit(self._move(images, 0))
-        grid = self._grid(images)
-        return F.grid_sample(as_unit(images), grid, align_corners=False).clamp_(0, 1)
+        if self.exact and images.is_cpu:
+            return as_unit(self._move(images.float() if images.is_floating_point() else images, 0))
+        grid, mode = self._grid(images), "nearest" if self.exact else "bilinear"
+        return F.grid_sample(as_unit(images), grid, mode, align_corners=False).clamp_(0, 1)
 
     def masks(self, masks: Tensor, void: int) -> Tensor:
         """Warp class numbers [n, h, w] by nearest neighbour, with ``void`` outside the frame."""
-        if self.exact:
+        if self.exact and masks.is_cpu:
             return self._move(masks[:, None], void)[:, 0]
         planes = masks[:, None].float() - void
         moved = F.grid_sample(planes, self._grid(masks), mode="nearest", align_corners=False)
@@ -104,20 +106,20 @@ class Warp:
         return (rows + (across[..., None] * x)[:, :, None]).permute(0, 2, 3, 1)
 
     def _move(self, planes: Tensor, fill: int) -> Tensor:
-        """Flip and shift [n, c, h, w] by indexing alone."""
-        count, _, height, width = planes.shape
-        device = planes.device
-        for axis, chance in enumerate((self.recipe.flip, self.recipe.flip_vertical)):
-            if chance:
-                chosen = self._flips(axis).nonzero()[:, 0].to(device)
-                planes = planes.index_copy(0, chosen, planes.index_select(0, chosen).flip(3 - axis))
-        if not self.recipe.shift:
-            return planes
+        """Flip and shift [n, c, h, w] on the CPU, where NumPy copies windows faster than torch."""
+        count, channels, height, width = planes.shape
         (right, across), (down, along) = self._shifts(0, width), self._shifts(1, height)
-        padded = F.pad(planes, (across, across, along, along), value=fill)
-        windows = padded.unfold(2, height, 1).unfold(3, width, 1)
-        top, left = (along - down).to(device), (across - right).to(device)
-        return windows[torch.arange(count, device=device), :, top, left]
+        values = planes.numpy(force=True)
+        shape = (count, channels, height + 2 * along, width + 2 * across)
+        padded = np.full(shape, fill, values.dtype)
+        inner = padded[:, :, along : along + height, across : across + width]
+        inner[:] = values
+        for axis in (0, 1):
+            chosen = self._flips(axis).numpy()
+            inner[chosen] = np.flip(inner[chosen], 3 - axis)
+        windows = sliding_window_view(padded, (height, width), axis=(2, 3))
+        top, left = along - down.numpy(), across - right.numpy()
+        return torch.from_numpy(windows[np.arange(count), :, top, left])
 
 
 def draw_warp(count: int, recipe: Augmentation, generator: torch.Generator) -> Warp:
