@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 # A stretch of one column: an Arrow array, or an object array where Python types are mixed.
-Cells = pa.Array | np.ndarray
+Cells: TypeAlias = pa.Array | np.ndarray
 
 SPACES = " \t\r\n\0\u00a0\u2009\u202f\u3000\u200b\ufeff"
 
@@ -52,7 +53,7 @@ def level_key(cell: object) -> str:
 
     Leading zeros are kept, so the codes ``007`` and ``7`` differ. A gap has the empty key.
     """
-    key = unicodedata.normalize("NFC", spell(cell)).casefold()
+    key = unicodedata.normalize("NFKC", spell(cell)).casefold()
     return whole[1] if (whole := WHOLE.fullmatch(key)) else key
 
 

@@ -122,6 +122,7 @@ def from_digits(values: np.ndarray) -> np.ndarray:
 
 def from_numbers(values: np.ndarray) -> np.ndarray:
     """Numbers known to be dates: years, spreadsheet days, 20240131, or Unix time in s or ms."""
+    values = np.clip(values, 0, 1e14)
     year = (values >= 1000) & (values < 2200)
     choices = (
         (year, _midnight(np.where(year, values, 0), np.ones(1), np.ones(1))),

@@ -62,7 +62,7 @@ def number_kind(name: str, numbers: Numbers) -> Kind:
     low, high = present.min(), present.max()
     if words & DATE_WORDS and (20_000 < low <= high < 60_000 or 5e8 < low <= high < 4e12):
         return "date"
-    if np.any(present[:SAMPLE] % 1) or np.any(present % 1):
+    if max(-low, high) >= 1e15 or np.any(present[:SAMPLE] % 1) or np.any(present % 1):
         return "number"
     if low > 1e7 and not np.isnan(from_digits(present)).any():
         named = bool(words & DATE_WORDS)

@@ -46,7 +46,7 @@ class Head:
         self.rows = [[*map(spell, row), *[""] * (width - len(row))] for row in rows]
         text = pa.array([cell for row in self.rows for cell in row], pa.string())
         numbers, shape = parse_numbers(text), (len(rows), width)
-        self.values = numbers.values.reshape(shape)
+        self.values = numbers.values.clip(-1e15, 1e15).reshape(shape)
         self.filled = (numbers.tags != Form.BLANK).reshape(shape)
         figure = numbers.tags & FORM >= Form.PLAIN
         figure[~figure] = parse_dates(text.filter(~figure)).valid
@@ -58,7 +58,10 @@ class Head:
         self.body = present[len(present) // 2 :]
         self.usual = Counter(self.lengths[row] for row in self.body).most_common(1)[0][0]
         self.used = int(self.filled[self.body].any(axis=0).sum())
-        self.figure_columns = self.figure[self.body].sum(0) > 2 * self.word[self.body].sum(0)
+        self.figure_columns = self._mostly_figures(self.body)
+
+    def _mostly_figures(self, rows: np.ndarray) -> np.ndarray:
+        return self.figure[rows].sum(axis=0) >= np.maximum(1, 2 * self.word[rows].sum(axis=0))
 
     def below(self, row: int) -> np.ndarray:
         return row + 1 + np.flatnonzero(self.cover[row + 1 :])
@@ -95,7 +98,7 @@ class Head:
             return False
         if self.cover[row] > 1 and all(RULE.fullmatch(cell) for cell in self.rows[row] if cell):
             return not certain
-        columns = self.figure[self.below(row)].sum(0) > 2 * self.word[self.below(row)].sum(0)
+        columns = self._mostly_figures(self.below(row))
         if self.figure[row].any() or not self.word[row, columns].any():
             return False
         cells = [cell for cell in self.rows[row] if cell]

@@ -45,7 +45,7 @@ DRESSED = (
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>(?:[eE][-+]?\d{1,3})?)"
     rf" ?(?:{CURRENCY}|(?P<unit>%|[{LETTERS}][{LETTERS}/.]*[23]?))?(?P<close>[-)]?)$"
 )
-BARE = r"^[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
+BARE = r"^[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?$"
 ORDINALS = frozenset({"st", "nd", "rd", "th", "am", "pm", "e"})
 MAGNITUDES = frozenset({"k", "m", "b", "bn", "mn", "mio", "thousand", "million", "billion"})
 MOST_WORDS = 50
@@ -153,7 +153,7 @@ def _from_text(text: pa.Array) -> Numbers:
     values = np.full(len(text), np.nan)
     tags = np.zeros(len(text), np.uint8)
     try:
-        text.slice(0, 32).filter(filled[:32]).cast(pa.float64())  # Failing at length is slow.
+        _pointed(text[:32].filter(filled[:32])).cast(pa.float64())  # Failing at length is slow.
         bare, found = filled, _bare(text if filled.all() else text.filter(filled))
     except pa.ArrowInvalid:
         bare = as_numpy(pc.match_substring_regex(text, BARE))
@@ -168,13 +168,27 @@ def _from_text(text: pa.Array) -> Numbers:
     return Numbers(values, tags, dressed.words, dressed.units)
 
 
-def _bare(text: pa.Array) -> Numbers:
+def _pointed(text: pa.Array) -> pa.Array:
+    """The cells with points for commas, or the same array if it has none."""
+    letters = text.buffers()[2]
+    found = letters is not None and (np.frombuffer(letters, np.uint8) == ord(",")).any()
+    return pc.replace_substring(text, ",", ".") if found else text
+
+
+def _bare(written: pa.Array) -> Numbers:
+    """Numbers with one mark at most, and nothing around them but a sign."""
+    text = _pointed(written)
     values = np.array(as_numpy(text.cast(pa.float64())))
     size, length = np.abs(values), as_numpy(pc.binary_length(text))
     point = as_numpy(pc.find_substring(text, "."))
     tags = np.where(point < 0, np.uint8(Form.PLAIN), np.uint8(Form.POINT))
     unsure = (point > 0) & (length - point == 4) & (size >= 1) & (size < 1000)
-    tags[unsure] = Form.UNSURE_POINT
+    if unsure.any():
+        powers = pc.match_substring(pc.ascii_lower(text.filter(unsure)), "e")
+        tags[unsure] = np.where(as_numpy(powers), Form.POINT, Form.UNSURE_POINT)
+    if text is not written:
+        commas = as_numpy(pc.match_substring(written, ","))
+        tags[commas] = np.where(tags[commas] == Form.POINT, Form.COMMA, Form.UNSURE_COMMA)
     if (point < 0).any():
         padded = as_numpy(pc.starts_with(text, "0")) & (length > 1)
         if padded.any() or length.max() > 15:
@@ -185,7 +199,7 @@ def _bare(text: pa.Array) -> Numbers:
 
 
 def _dressed(text: pa.Array) -> Numbers:
-    """Numbers with a decimal comma, grouped digits, a currency, a unit or an accountant's minus."""
+    """Numbers with grouped digits, a currency, a unit or an accountant's minus."""
     tidy = text
     if not pc.all(pc.string_is_ascii(text)).as_py():
         tidy = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), "[−–]", "-")

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ from rung.data.table import find_column
 from rung.errors import RungError, listing, unknown
 from rung.settings import Reading
 
-Source = str | os.PathLike[str] | pd.DataFrame | np.ndarray | Sequence[Any]
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | np.ndarray | Sequence[Any]
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".data", ".dat")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
