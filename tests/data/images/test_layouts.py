@@ -1,4 +1,5 @@
 import os
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -93,6 +94,14 @@ def test_accents_are_spelled_alike_from_any_system(tree):
     assert rows(source) == [("café", 0), ("thé", 0)]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such names")
+def test_names_that_are_not_utf8_can_be_written_out(folder):
+    source = folder([os.fsdecode(b"caf\xe9/1.png"), "tea/1.png"])
+    found = list_images(source, READING)
+    assert rows(source)[0] == ("caf\\xe9", 0) and found.ids[0].endswith("caf\\xe9/1.png")
+    assert not decode(found, 4, 1, READING).errors
+
+
 def test_zip_names_of_no_declared_encoding(archive):
     source = archive(["cafXX/1.png", "tea\\1.png"])
     plain = source.read_bytes()
@@ -129,7 +138,7 @@ def test_a_column_that_folders_lack_is_refused(folder):
 
 def test_faulty_archives(archive, tmp_path):
     source = archive({"a/1.png": 1, "b/1.png": bytes(1_100_000)})
-    with pytest.raises(RungError, match="--set max_archive_mb=2"):
+    with pytest.raises(RungError, match="--set max_archive_mb"):
         list_images(source, Reading(max_archive_mb=1))
     source.write_bytes(source.read_bytes().replace(bytes(1000), b"x" * 1000, 1))
     errors = decode(list_images(source, READING), 4, 1, READING).errors

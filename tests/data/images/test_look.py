@@ -13,6 +13,7 @@ READING = Reading()
 WRITERS = {
     "t.csv": lambda frame, path: frame.to_csv(path, sep=";"),
     "t.csv.gz": lambda frame, path: frame.to_csv(path),
+    "t.csv.xz": lambda frame, path: frame.to_csv(path),
     "t.txt": lambda frame, path: frame.to_csv(path, sep="\t", encoding="utf-16"),
     "t.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
     "t.parquet": lambda frame, path: frame.to_parquet(path),

@@ -8,11 +8,13 @@ import re
 import struct
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 
 from rung.data.images.listing import TRAIN, Listing, label_table, listed, part_named
-from rung.data.images.trees import File, Tree, check_unpacked
+from rung.data.images.trees import File, Tree
+from rung.data.reading.streams import check_unpacked
 from rung.data.table import Table
 from rung.errors import RungError, listing
 from rung.settings import Reading
@@ -101,7 +103,7 @@ def _read(file: File, ranks: tuple[int, ...], reading: Reading) -> np.ndarray:
         if zeros or kind != 8 or rank not in ranks:
             raise RungError(f"{file} is not an IDX file of bytes with {ranks[0]} dimension(s).")
         shape = struct.unpack(f">{rank}I", stream.read(4 * rank))
-        check_unpacked(str(file), size := math.prod(shape), reading)
+        check_unpacked(size := math.prod(shape), Path(str(file)), reading.max_archive_mb)
         values = stream.read(size + 1)
     except (OSError, EOFError, zlib.error, struct.error) as error:
         raise RungError(f"Cannot read the IDX file {file}: {error}. Copy it again.") from error

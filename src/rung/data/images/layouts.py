@@ -17,7 +17,8 @@ from rung.data.images.listing import LABEL, Listing, Picture, label_table, liste
 from rung.data.images.locating import Home
 from rung.data.images.look import head, names_images
 from rung.data.images.paths import list_table
-from rung.data.images.trees import File, Folder, Tree, is_image_name, is_tree, open_tree
+from rung.data.images.trees import File, Folder, Tree, is_image_name, is_tree, open_tree, printable
+from rung.data.reading import is_table
 from rung.data.table import Table, find_column
 from rung.errors import RungError, listing
 from rung.records import Finding
@@ -49,7 +50,7 @@ def list_images(
     if isinstance(source, pd.DataFrame):
         return list_table(source, Home(Folder(Path.cwd())), reading, cells, optional)
     if isinstance(source, str | os.PathLike):
-        found = _list_path(Path(source), reading, cells, optional, labelled)
+        found = _list_path(Path(source).expanduser(), reading, cells, optional, labelled)
     else:
         found = _list_objects(source)
     for name in cells:
@@ -137,17 +138,13 @@ def _list_tree(
         message = f"Skipped {len(others):,} file(s) in no image format that rung reads: "
         notes = [*notes, Finding("input", "note", source, f"{message}{listing(others, most=3)}.")]
     pictures = [files[name] for name in images]
-    return listed(table, pictures, [*map(str, pictures)], part, notes)
+    return listed(table, pictures, [*map(printable, pictures)], part, notes)
 
 
 def _choose_table(
     files: Mapping[str, File], classes: Classes, cells: Sequence[str], reading: Reading, source: str
 ) -> str | None:
     """The table that labels a folder's images. Class folders yield only to a column of labels."""
-    if not files:
-        return None
-    from rung.data.reading import is_table
-
     tables = sorted((n for n in files if is_table(Path(n))), key=lambda name: name.count("/"))
     heads = {name: head(files[name], reading) for name in tables[:MOST_TABLES]}
     of_paths = [name for name, rows in heads.items() if names_images(rows)]
@@ -155,7 +152,7 @@ def _choose_table(
         headers = {cell.strip().casefold() for name in of_paths for cell in heads[name][0]}
         wanted = {LABEL} if cells else LABEL_COLUMNS
         return of_paths[0] if len(of_paths) == 1 and headers & wanted else None
-    choices = of_paths or [name for name in heads if not name.lower().endswith((".txt", ".json"))]
+    choices = of_paths or [name for name in heads if not name.lower().endswith(".txt")]
     if len(choices) > 1:
         raise RungError(
             f"{source} holds several tables: {listing(choices)}. Give the one to read (from the "

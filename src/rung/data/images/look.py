@@ -1,6 +1,5 @@
 """A quick look at a source, to tell images from other data without reading it."""
 
-import gzip
 import os
 import re
 from collections.abc import Iterable
@@ -11,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from rung.data.images.arrays import IDX_IMAGES
-from rung.data.images.trees import File, Member, is_image_name, is_tree, open_tree
+from rung.data.images.trees import File, is_image_name, is_tree, open_tree
+from rung.data.reading.sources import PARQUET, WORKBOOKS
+from rung.data.reading.streams import format_suffix, open_bytes
 from rung.settings import Reading
 
 HEAD_BYTES = 1 << 16
 HEAD_ROWS = 50
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 # A web address, perhaps with JSON's escaped slashes, or an image server's w_300,h_200/ inside it.
 ADDRESSES = re.compile(r":(//|\\/\\/)([^\s\"';|,]|,(?=[a-z]+_\w+(,|\\?/)))*")
 CELL_ENDS = re.compile(r"[,;|\t\"']")
@@ -30,8 +30,8 @@ def holds_images(source: Any, reading: Reading) -> bool:
         return bool(source) and _is_picture(source[0])
     if not isinstance(source, str | os.PathLike):
         return _is_picture(source) or getattr(source, "ndim", 0) in (3, 4)
-    path = Path(source)
-    if not path.exists():
+    path = Path(source).expanduser()
+    if not (path.is_dir() or path.is_file()):  # Looking into a pipe would empty it.
         return False
     if is_tree(path):
         return any(_is_image_file(name) for name, _ in open_tree(path, reading).walk())
@@ -53,18 +53,18 @@ def names_images(rows: Iterable[list[str]]) -> bool:
 
 def head(file: File, reading: Reading) -> list[list[str]]:
     """A table's first rows, roughly cut into cells. A faulty file is left to the table reader."""
-    name = str(file).lower()
+    suffix = format_suffix(Path(str(file)))
     try:
-        with file.archive.open(file.entry) if isinstance(file, Member) else file.open("rb") as raw:
-            if name.endswith((".parquet", ".pq")):
+        with open_bytes(file, reading) if isinstance(file, Path) else file.open() as raw:
+            if suffix in PARQUET:
                 from pyarrow.parquet import ParquetFile
 
                 return _rows_of(next(ParquetFile(raw).iter_batches(HEAD_ROWS)).to_pandas())
-            if name.endswith(WORKBOOKS):
+            if suffix in WORKBOOKS:
                 sheet = reading.sheet or 0
                 frame = pd.read_excel(raw, sheet, header=None, nrows=HEAD_ROWS, engine="calamine")
                 return _rows_of(frame)
-            start = (gzip.GzipFile(fileobj=raw) if name.endswith(".gz") else raw).read(HEAD_BYTES)
+            start = raw.read(HEAD_BYTES)
     except Exception:
         return []
     # Only ASCII is looked for, which every encoding spells alike but for UTF-16's zeros.

@@ -13,6 +13,7 @@ from rung.data.images.listing import PARTS, TRAIN, Absent, Listing, Picture, lis
 from rung.data.images.locating import Home
 from rung.data.images.look import is_image_path
 from rung.data.images.trees import File, Member, portable
+from rung.data.reading import read_table
 from rung.data.table import Column, Table, find_column
 from rung.errors import RungError, listing
 from rung.records import Finding
@@ -60,8 +61,6 @@ def list_table(
 def _read(
     source: File | pd.DataFrame, reading: Reading, cells: Sequence[str], optional: Sequence[str]
 ) -> Table:
-    from rung.data.reading import read_table
-
     if not isinstance(source, Member):
         return read_table(source, reading, cells=cells, optional=optional)
     # The table reader takes files, so it gets a copy; its messages still name the original.

@@ -8,7 +8,9 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
+from rung.data.reading.streams import check_unpacked
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -28,6 +30,11 @@ def is_junk(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in JUNK
 
 
+def printable(path: object) -> str:
+    """A path as text that can be written out, with any bytes that are not UTF-8 as escapes."""
+    return os.fsencode(str(path)).decode(errors="backslashreplace")
+
+
 def portable(path: str) -> str:
     """One spelling for a path from any system: forward slashes and composed accents."""
     return posixpath.normpath(unicodedata.normalize("NFC", path).replace("\\", "/"))
@@ -39,6 +46,9 @@ class Member:
 
     archive: zipfile.ZipFile
     entry: zipfile.ZipInfo
+
+    def open(self) -> IO[bytes]:
+        return self.archive.open(self.entry)
 
     def read_bytes(self) -> bytes:
         try:
@@ -76,7 +86,7 @@ class Folder:
         except OSError as error:
             raise RungError(f"Cannot read the folder {folder}: {error.strerror}.") from error
         for entry in entries:
-            name = prefix + unicodedata.normalize("NFC", entry.name)
+            name = prefix + unicodedata.normalize("NFC", printable(entry.name))
             if entry.is_dir():
                 yield from self._below(folder / entry.name, name + "/", above | {real})
             else:
@@ -114,7 +124,7 @@ def open_tree(path: Path, reading: Reading) -> Tree:
             f"Cannot read {path} as a zip archive: {error}. It may be cut short; copy it again."
         ) from error
     entries = archive.infolist()
-    check_unpacked(str(path), sum(entry.file_size for entry in entries), reading)
+    check_unpacked(sum(entry.file_size for entry in entries), path, reading.max_archive_mb)
     if any(entry.flag_bits & 0x1 for entry in entries):
         raise RungError(f"{path} is locked with a password. Unpack it, and give the folder.")
     members = {}
@@ -123,14 +133,6 @@ def open_tree(path: Path, reading: Reading) -> Tree:
         if not entry.filename.endswith(("/", "\\")) and not any(map(is_junk, name.split("/"))):
             members[name] = Member(archive, entry)
     return Archive(path, members)
-
-
-def check_unpacked(source: str, size: int, reading: Reading) -> None:
-    if size > reading.max_archive_mb * 10**6:
-        raise RungError(
-            f"{source} unpacks to {size / 10**6:,.1f} MB, over the limit of "
-            f"{reading.max_archive_mb:,}. Raise it with --set max_archive_mb={size // 10**6 + 1}."
-        )
 
 
 def _name_of(entry: zipfile.ZipInfo, path: Path, reading: Reading) -> str:
