@@ -1,0 +1,152 @@
+"""From a model's name, or a place that holds its weights, to an encoder."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rung.errors import RungError, listing, unknown
+from rung.nets.vision.architectures import ARCHITECTURES
+from rung.nets.vision.encoder import Encoder, ResNetEncoder
+from rung.nets.vision.hub import HubEncoder, hub_config
+from rung.nets.vision.source import Source
+from rung.nets.vision.vit import VisionTransformer, dinov2_config
+
+DEFAULT_ENCODER = "dinov2-small"
+_DINOV2_SMALL = {
+    "kind": "vit",
+    "width": 384,
+    "depth": 12,
+    "heads": 6,
+    "hidden": 1536,
+    "patch": 14,
+    "grid": 37,
+    "epsilon": 1e-6,
+}
+_RESNETS = {name: row.hub for name, row in ARCHITECTURES.items() if row.hub}
+
+# The encoders that have a short name and need no extra, with their weights on the Hub.
+ENCODERS: dict[str, str] = {DEFAULT_ENCODER: "facebook/dinov2-small"} | _RESNETS
+
+
+def build_encoder(config: dict[str, Any]) -> Encoder:
+    """The encoder that an ``Encoder.config`` describes, with fresh weights and no download."""
+    kinds = {"resnet": ResNetEncoder, "vit": VisionTransformer, "transformers": HubEncoder}
+    kind = str(config.get("kind"))
+    if kind not in kinds:
+        raise unknown("kind of encoder", kind, kinds)
+    return kinds[kind](config)
+
+
+def load_encoder(model: str | None, pretrained: bool | str) -> Encoder:
+    """An encoder in evaluation mode.
+
+    ``model`` is one of ``ENCODERS``, a Hub name or a folder. ``pretrained`` is true for that
+    model's own weights, false for fresh ones, or else where other weights lie. With no ``model``,
+    it is the one that those weights describe, or the default.
+    """
+    place = pretrained if isinstance(pretrained, str) and pretrained else None
+    model = model or (None if place else DEFAULT_ENCODER)
+    model = next((name for name, hub in ENCODERS.items() if hub == model), model)
+    if model is None:
+        described = source = Source(ENCODERS.get(str(place), str(place)))
+    else:
+        described = Source(_home(model))
+        source = Source(ENCODERS.get(place, place)) if place else described
+    config = _named_config(model) if model in ENCODERS else _published_config(described)
+    weights = source.weights() if pretrained else None
+    with torch.random.fork_rng(devices=[], enabled=weights is not None):
+        encoder = _build_published(config, described)
+        if weights is not None:
+            _load(encoder, weights, source, model)
+    if model not in ENCODERS:
+        _adopt_statistics(encoder, described)
+    return encoder.eval()
+
+
+def _home(model: str) -> str:
+    if model in ENCODERS:
+        return ENCODERS[model]
+    if model in ARCHITECTURES:
+        raise RungError(
+            f"rung loads no published weights for {model}. Train it from scratch with "
+            f"--set pretrained=false, or choose --model from {listing(ENCODERS)}."
+        )
+    if "/" not in model and not Path(model).exists():
+        raise unknown("image model", model, ARCHITECTURES | ENCODERS)
+    return model
+
+
+def _named_config(model: str) -> dict[str, Any]:
+    return {"kind": "resnet", "model": model} if model in _RESNETS else dict(_DINOV2_SMALL)
+
+
+def _published_config(source: Source) -> dict[str, Any]:
+    published = source.json("config.json")
+    if "model_type" in published:
+        return dinov2_config(published) or hub_config(published)
+    architecture = published.get("architecture")  # as timm writes it
+    if architecture is None:
+        raise RungError(
+            f"{source.name} has no config.json that says which network its weights are for. "
+            f"Name it with --model, one of {listing(ENCODERS)}, and use "
+            f"--set pretrained={source.name}."
+        )
+    if str(architecture) not in _RESNETS:
+        raise RungError(
+            f"{source.name} is timm's {architecture}. Of timm's models rung loads only "
+            f"{listing(_RESNETS)}; any image encoder of transformers also serves."
+        )
+    return _named_config(architecture)
+
+
+def _build_published(config: dict[str, Any], source: Source) -> Encoder:
+    try:
+        return build_encoder(config)
+    except RungError as error:
+        raise RungError(f"{source.name}: {error}") from error
+    # The config is the user's input, and transformers has no one class of error for a bad one.
+    except Exception as error:
+        raise RungError(
+            f"The config.json of {source.name} does not describe an encoder of colour images "
+            f"that rung can run: {_first_words(error)}. Choose another --model."
+        ) from error
+
+
+def _load(
+    encoder: Encoder, weights: dict[str, torch.Tensor], source: Source, model: str | None
+) -> None:
+    try:
+        encoder.load(weights)
+    except RuntimeError as error:
+        raise RungError(
+            f"The weights in {source.name} do not fit {model or 'its config.json'}: "
+            f"{_first_words(error)}. Give the --model that they were trained as, or leave "
+            "--model out to go by their config.json."
+        ) from error
+
+
+def _adopt_statistics(encoder: Encoder, source: Source) -> None:
+    """Standardise pixels as the publisher did, where that differs from ImageNet's way."""
+    if encoder.config["kind"] == "resnet":
+        facts = source.json("config.json").get("pretrained_cfg", {})
+        mean, std = facts.get("mean"), facts.get("std")
+    else:
+        facts = source.json("preprocessor_config.json")
+        mean, std = facts.get("image_mean"), facts.get("image_std")
+        if facts.get("do_normalize") is False:
+            mean, std = 0.0, 1.0
+    if mean is not None and std is not None:
+        try:
+            encoder.mean.copy_(torch.tensor(mean))
+            encoder.std.copy_(torch.tensor(std))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise RungError(
+                f"{source.name} gives its pixels a mean of {mean} and a deviation of {std}, "
+                "where each should be one number or three."
+            ) from error
+
+
+def _first_words(error: Exception) -> str:
+    words = " ".join(str(error).split()).rstrip(".")
+    return words if len(words) <= 200 else f"{words[:200]}…"
