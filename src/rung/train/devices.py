@@ -8,7 +8,7 @@ from torch import nn
 from rung.errors import RungError, unknown
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
-LARGE_MATRIX = 256 * 256
+LARGE_MATRIX = 512 * 512
 """Below this many weights, casting a dense layer to bfloat16 costs the CPU more than it saves."""
 
 

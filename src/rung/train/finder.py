@@ -48,8 +48,8 @@ def find_rate(
 ) -> float:
     """A tenth of the rate at which the smoothed loss has made nearly all of its fall.
 
-    Where the fall is lost in the noise between batches, the optimiser's customary rate stands in,
-    kept well below the rate at which the loss took off.
+    A schedule that warms up bears more, and gets a third. Where the fall is lost in the noise
+    between batches, the optimiser's customary rate stands in, kept well below the take-off.
     """
     losses = sweep(objective, batches, recipe, seed, device, stop)
     rate = min(CUSTOMARY[recipe.optimizer], RATES[max(len(losses) - 1, 0)] / 30)
@@ -59,5 +59,6 @@ def find_rate(
         fall = flat.mean() - smooth.min()
         if fall > 3 * flat.std() / math.sqrt(WINDOW):
             bottom = np.argmax(smooth <= smooth.min() + 0.05 * fall) + WINDOW // 2
-            rate = RATES[bottom] / 10
+            warms_up = recipe.warmup > 0 and recipe.schedule in ("cosine", "transformer")
+            rate = RATES[bottom] / (3 if warms_up else 10)
     return float(f"{rate:.2g}")

@@ -4,6 +4,8 @@ Weight decay is decoupled from the gradient under every rule (Loshchilov and Hut
 Clipping by the global norm follows Pascanu et al. (2013).
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -100,7 +102,7 @@ def _rule(
             )
         case "adam" | "adamw":
             decayed = set(weights if recipe.weight_decay else ())
-            groups = [
+            groups: list[dict[str, Any]] = [
                 {"params": [p for p in parameters if p in decayed]},
                 {"params": [p for p in parameters if p not in decayed], "weight_decay": 0.0},
             ]

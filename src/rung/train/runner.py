@@ -166,7 +166,7 @@ class _Run:
                 self.best = snapshot(learner.objective)
 
     def _save(self) -> None:
-        """Keep the last sound checkpoint of a job that has diverged, for a resume at a lower rate."""
+        """A job that has diverged keeps its last sound checkpoint, to resume at a lower rate."""
         self._read()
         if self.path and not self.ledger.diverged and self._finite():
             checkpoint.write(self.path, self.job, self.learner, self.ledger, self.best)

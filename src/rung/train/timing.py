@@ -16,7 +16,7 @@ TIMED_SECONDS = 0.5
 
 
 def seconds_per_step(objective: nn.Module, batches: Batches, recipe: Recipe, device: str) -> float:
-    """Seconds to load one batch and train a copy on it. An epoch has ``steps_per_epoch`` of them."""
+    """Seconds to load one batch and train a copy of the objective on it."""
     learner = Learner(deepcopy(objective), batches, recipe, 0, device)
     updates = descend(learner, repeat(1e-8))
     next(updates)  # Compiles kernels and allocates the optimiser's state.
