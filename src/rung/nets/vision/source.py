@@ -59,7 +59,7 @@ class Source:
         if paths == [None]:
             shards = self.json(f"{WEIGHTS}.index.json").get("weight_map", {}).values()
             paths = [self.find(Path(shard).name) for shard in sorted(set(shards))] or paths
-        weights = {}
+        weights: dict[str, Tensor] = {}
         for path in paths:
             if path is None:
                 raise RungError(
