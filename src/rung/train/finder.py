@@ -16,16 +16,8 @@ WINDOW = 7
 CUSTOMARY = {"sgd": 0.1, "momentum": 0.01, "rmsprop": 1e-3, "adam": 1e-3, "adamw": 1e-3}
 
 
-def sweep(
-    objective: nn.Module,
-    batches: Batches,
-    recipe: Recipe,
-    seed: int,
-    device: str = "cpu",
-    stop: Event | None = None,
-) -> np.ndarray:
-    """The losses of a copy of the objective at each of ``RATES``, until they take off."""
-    learner = Learner(deepcopy(objective), batches, recipe.changed(ema=0), seed, device)
+def _sweep(learner: Learner, stop: Event | None) -> np.ndarray:
+    """The loss at each of ``RATES``, until it takes off."""
     losses: list[float] = []
     for update in descend(learner, RATES.tolist()):
         loss = update.loss.item()
@@ -51,7 +43,8 @@ def find_rate(
     A schedule that warms up bears more, and gets a third. Where the fall is lost in the noise
     between batches, the optimiser's customary rate stands in, kept well below the take-off.
     """
-    losses = sweep(objective, batches, recipe, seed, device, stop)
+    learner = Learner(deepcopy(objective), batches, recipe.changed(ema=0), seed, device)
+    losses = _sweep(learner, stop)
     rate = min(CUSTOMARY[recipe.optimizer], RATES[max(len(losses) - 1, 0)] / 30)
     if len(losses) > 2 * WINDOW:
         smooth = np.convolve(losses, np.full(WINDOW, 1 / WINDOW), mode="valid")
