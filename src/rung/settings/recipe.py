@@ -147,7 +147,7 @@ class Pictures(Frozen):
     kernel: Count = about(3, "Kernel side in `cnn`.")
     stride: Count = about(1, "Stride of the convolutions in `cnn`.")
     padding: Literal["same", "valid"] = about("same", "Padding of the convolutions in `cnn`.")
-    pooling: Literal["max", "mean", "overlapping"] = about("max", "Pooling between `cnn`'s stages.")
+    pooling: Literal["max", "mean", "overlapping"] = about("max", "Pooling between a net's stages.")
     head_pooling: Literal["auto", "mean", "max", "pyramid", "flatten"] = about(
         "auto", "How the last feature map becomes a vector; `auto` is the architecture's own way."
     )
