@@ -173,6 +173,8 @@ class DenseNet(nn.Module):
         centres = [cutting.mean_encoding(*pair) for pair in zip(columns, edges, strict=True)]
         first.edges.copy_(torch.from_numpy(edges))
         first.centres.copy_(torch.from_numpy(np.array(centres)))
+        pieces = first.weight.detach()[self.layout.numbers :][: first.centres.numel()]
+        pieces[first.slopes().flatten() == 0] = 0  # unused, so that no penalty acts on them
 
     def fit_levels(self, codes: np.ndarray, rows: np.ndarray | slice = slice(None)) -> None:
         """Zero the levels that ``codes[rows]`` lacks. With no gradient, they stay like unknown."""

@@ -1,0 +1,66 @@
+"""Compile the kernels' two entry points once, and keep them in Numba's cache on disk."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from numba import config, from_dtype, njit, types
+from numba.core.caching import FunctionCache
+
+from rung import progress
+from rung.engine.kernels import passes
+from rung.engine.kernels.memory import HEAD, LAYER, NET, SPAN
+
+CORES: int = config.NUMBA_NUM_THREADS  # those that this process may use
+COMPILING = Lock()
+
+
+@dataclass(frozen=True)
+class Kernels:
+    descend: Callable[..., None]
+    evaluate: Callable[..., None]
+
+
+class PackageCache(FunctionCache):
+    """Numba watches only a function's own file. These functions are built from a whole package."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
+        sources = sorted(Path(passes.__file__).parent.glob("*.py"))
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+        return (*super()._index_key(signature, codegen), digest)
+
+
+def entry_point(function: Callable[..., None]) -> Any:
+    dispatcher = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
+    dispatcher._cache = PackageCache(function)
+    return dispatcher
+
+
+@cache
+def load_kernels() -> Kernels:
+    network = (from_dtype(NET), from_dtype(LAYER)[::1], from_dtype(HEAD)[::1])
+    descend, evaluate = entry_point(passes.descend), entry_point(passes.evaluate)
+    rows = types.int64[::1]
+    training = (*network, from_dtype(SPAN)[::1], rows, types.float64[::1], types.int64)
+    stored = descend._cache._cache_file._load_index()
+    if descend._cache._index_key(training, descend.targetctx.codegen()) not in stored:
+        progress.say("Compiling the engine for this processor. This happens only once.")
+    descend.compile(training)
+    evaluate.compile((*network, rows, types.float32[:, ::1]))
+    descend.disable_compile()
+    evaluate.disable_compile()
+    return Kernels(descend, evaluate)
+
+
+def kernels() -> Kernels:
+    with COMPILING:
+        return load_kernels()
+
+
+def warm_up() -> None:
+    """Load the kernels, or compile them and say so."""
+    kernels()

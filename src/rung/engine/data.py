@@ -1,0 +1,47 @@
+"""A table as the engine reads it: arrays that every job shares, and none copies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rung.errors import RungError
+from rung.nets.dense import Layout
+from rung.records import Head
+
+
+def checked(name: str, values: np.ndarray, kind: type, rows: int, columns: int) -> np.ndarray:
+    """``values`` in the one form that the kernels, which check nothing, can read."""
+    array: np.ndarray = np.ascontiguousarray(values, dtype=kind)
+    if array.shape != (rows, columns):
+        raise RungError(f"Expected {name} of shape {(rows, columns)}, but got {array.shape}.")
+    return array
+
+
+@dataclass(eq=False)
+class DenseData:
+    """A target is a class index, 0 or 1, or a standardised number. A missing one has weight 0."""
+
+    numbers: np.ndarray  # float32 [n, numbers]
+    codes: np.ndarray  # int32 [n, categories]
+    targets: np.ndarray  # float32 [n, heads]
+    weights: np.ndarray  # float32 [n, heads]
+    layout: Layout
+    heads: tuple[Head, ...]
+
+    def __post_init__(self) -> None:
+        rows, heads = len(self.numbers), len(self.heads)
+        self.numbers = checked("numbers", self.numbers, np.float32, rows, self.layout.numbers)
+        self.codes = checked("codes", self.codes, np.int32, rows, len(self.layout.levels))
+        self.targets = checked("targets", self.targets, np.float32, rows, heads)
+        self.weights = checked("weights", self.weights, np.float32, rows, heads)
+
+    @property
+    def outputs(self) -> int:
+        return sum(head.width for head in self.heads)
+
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """A checked copy of ``rows``."""
+        rows = np.array(rows, dtype=np.int64)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self.numbers):
+            raise IndexError(f"Rows {rows.min()} to {rows.max()} of {len(self.numbers)} are asked.")
+        return rows

@@ -1,0 +1,240 @@
+"""Vectors of floats as a Numba type, so that a kernel reads as arithmetic and runs in registers.
+
+A vector has ``LANES`` floats, as many as the processor's widest register. LLVM spreads a longer
+one over several registers. Scalars mix freely with vectors. Nothing here checks bounds.
+"""
+
+import operator
+import platform
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import config, njit, types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
+Record: TypeAlias = Any
+
+X86 = platform.machine().lower() in ("x86_64", "amd64")
+FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in FEATURES else 8 if "+avx" in FEATURES else 4
+REGISTERS = 16 if X86 and LANES < 16 else 32
+FLUSH_BITS = 0x8040  # of x86's MXCSR: flush results to zero, and read denormals as zero
+
+FLOAT, INT = ir.FloatType(), ir.IntType(32)
+
+kernel = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+
+
+class VectorType(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"float32x{lanes}")
+
+
+@register_model(VectorType)
+class VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        super().__init__(manager, kind, ir.VectorType(FLOAT, kind.lanes))
+
+
+VECTOR = VectorType(LANES)
+
+
+def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(order))(list(order)))
+
+
+def splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INT(0))
+    return shuffle(builder, one, one, [0] * lanes)
+
+
+def widest(*kinds: Any) -> VectorType | None:
+    return next((kind for kind in kinds if isinstance(kind, VectorType)), None)
+
+
+def lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Code generation that calls ``emit(builder, *vectors)``, with any scalar spread out."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        lanes = signature.return_type.lanes
+        vectors = [
+            value
+            if isinstance(kind, VectorType)
+            else splat(builder, context.cast(builder, value, kind, types.float32), lanes)
+            for value, kind in zip(values, signature.args, strict=True)
+        ]
+        return emit(builder, *vectors)
+
+    return generate
+
+
+def define_arithmetic(name: str, instruction: str) -> None:
+    """A product followed by a sum contracts into one fused instruction."""
+    generate = lowering(lambda b, x, y: getattr(b, instruction)(x, y, flags=["contract"]))
+    for function in (getattr(operator, name), getattr(operator, f"i{name}")):
+        type_callable(function)(lambda context: lambda x, y: widest(x, y))
+        lower_builtin(function, VectorType, VectorType)(generate)
+        lower_builtin(function, VectorType, types.Number)(generate)
+        lower_builtin(function, types.Number, VectorType)(generate)
+
+
+define_arithmetic("add", "fadd")
+define_arithmetic("sub", "fsub")
+define_arithmetic("mul", "fmul")
+define_arithmetic("truediv", "fdiv")
+
+
+def lane_by_lane(emit: Callable[[Any, Any], Any]) -> Any:
+    return intrinsic(lambda context, x: (VECTOR(x), lowering(emit)))
+
+
+def llvm_function(name: str) -> Any:
+    def emit(builder: Any, x: Any) -> Any:
+        kind = ir.FunctionType(x.type, [x.type])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+        return builder.call(function, [x])
+
+    return lane_by_lane(emit)
+
+
+def emit_low_bits_as_exponent(builder: Any, x: Any) -> Any:
+    bits = builder.bitcast(x, ir.VectorType(INT, LANES))
+    return builder.bitcast(builder.shl(bits, splat(builder, INT(23), LANES)), x.type)
+
+
+vector = lane_by_lane(lambda builder, x: x)
+low_bits_as_exponent = lane_by_lane(emit_low_bits_as_exponent)
+sqrt, log, absolute = llvm_function("sqrt"), llvm_function("log"), llvm_function("fabs")
+
+
+@intrinsic
+def if_less(context: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+    """``then`` in the lanes where x < y, and ``otherwise`` in the rest, which includes NaN."""
+
+    def emit(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", x, y), then, otherwise)
+
+    return VECTOR(x, y, then, otherwise), lowering(emit)
+
+
+@intrinsic
+def lane_sum(context: Any, x: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        total, half = values[0], LANES // 2
+        while half:
+            turned = [(lane + half) % LANES for lane in range(LANES)]
+            total, half = builder.fadd(total, shuffle(builder, total, total, turned)), half // 2
+        return builder.extract_element(total, INT(0))
+
+    return types.float32(x), generate
+
+
+@intrinsic
+def uniform(context: Any, counter: Any) -> Any:
+    """Numbers in [0, 1) that hash ``counter + lane``, by Wellons's lowbias32."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        x = splat(builder, builder.trunc(values[0], INT), LANES)
+        x = builder.add(x, x.type(list(range(LANES))))
+        for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+            x = builder.xor(x, builder.lshr(x, x.type([shift] * LANES)))
+            x = builder.mul(x, x.type([factor] * LANES))
+        top = builder.sitofp(builder.lshr(x, x.type([8] * LANES)), ir.VectorType(FLOAT, LANES))
+        return builder.fmul(top, splat(builder, FLOAT(2.0**-24), LANES))
+
+    return VECTOR(types.int64), generate
+
+
+def vector_at(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
+    return builder.bitcast(builder.gep(pointer, [index]), ir.VectorType(FLOAT, lanes).as_pointer())
+
+
+def loader(lanes: int) -> Any:
+    """A function of ``(pointer, index)`` that reads ``lanes`` floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        return builder.load(vector_at(builder, values[0], values[1], lanes), align=4)
+
+    kind = VectorType(lanes)
+    return intrinsic(lambda context, pointer, index: (kind(pointer, types.int64), generate))
+
+
+load = loader(LANES)
+
+
+@intrinsic
+def store(context: Any, pointer: Any, index: Any, x: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
+        builder.store(values[2], vector_at(builder, values[0], values[1], x.lanes), align=4)
+
+    return types.void(pointer, types.int64, x), generate
+
+
+@intrinsic
+def transpose_square(context: Any, target: Any, down: Any, source: Any, across: Any) -> Any:
+    """Transpose LANES × LANES floats, whose rows are ``across`` apart, to rows ``down`` apart."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
+        def row(pointer: Any, stride: Any, index: int) -> Any:
+            return vector_at(builder, pointer, builder.mul(stride, stride.type(index)), LANES)
+
+        rows = [builder.load(row(values[2], values[3], i), align=4) for i in range(LANES)]
+        half = LANES // 2
+        zipped = [lane // 2 + lane % 2 * LANES for lane in range(2 * LANES)]
+        for _ in range(LANES.bit_length() - 1):
+            rows = [
+                shuffle(builder, rows[i], rows[i + half], order)
+                for i in range(half)
+                for order in (zipped[:LANES], zipped[LANES:])
+            ]
+        for i in range(LANES):
+            builder.store(rows[i], row(values[0], values[1], i), align=4)
+
+    return types.void(target, types.int64, source, types.int64), generate
+
+
+def pointer_to(kind: Any) -> Any:
+    """A function from an address to a pointer, which can be indexed."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+    return intrinsic(lambda context, address: (types.CPointer(kind)(types.int64), generate))
+
+
+floats, doubles = pointer_to(types.float32), pointer_to(types.float64)
+ints, longs = pointer_to(types.int32), pointer_to(types.int64)
+
+
+@intrinsic
+def ahead(context: Any, pointer: Any, count: Any) -> Any:
+    return pointer(pointer, types.int64), lambda _, builder, __, v: builder.gep(v[0], [v[1]])
+
+
+@intrinsic
+def swap_flush_bits(context: Any, bits: Any) -> Any:
+    """Set how this thread treats denormals, which are slow on x86, and return the old bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        if not X86:
+            return values[0]
+        slot = cgutils.alloca_once(builder, INT)
+        address = builder.bitcast(slot, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type])
+        read, write = (
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.sse.{name}mxcsr")
+            for name in ("st", "ld")
+        )
+        builder.call(read, [address])
+        old = builder.load(slot)
+        builder.store(builder.or_(builder.and_(old, INT(~FLUSH_BITS)), values[0]), slot)
+        builder.call(write, [address])
+        return builder.and_(old, INT(FLUSH_BITS))
+
+    return types.int32(types.int32), generate

@@ -1,0 +1,47 @@
+"""A dense network's raw outputs, by the compiled forward pass."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from rung.engine.compiled import CORES, kernels
+from rung.engine.data import checked
+from rung.engine.workspace import Workspace
+from rung.nets.dense import DenseNet
+
+ROWS_A_THREAD = 16384
+ROWS_IN_TORCH = 4096
+
+
+def predict(network: DenseNet, numbers: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
+    """``[n, outputs]`` in eval mode. A network with normalisation runs in torch instead."""
+    count, layout = len(numbers), network.layout
+    numbers = checked("numbers", numbers, np.float32, count, layout.numbers)
+    if codes is None:
+        codes = np.full((count, len(layout.levels)), -1)
+    codes = checked("codes", codes, np.int32, count, len(layout.levels))
+    outputs = np.empty((count, network.outputs), np.float32)
+    if network.recipe.norm != "none":
+        with torch.inference_mode():
+            for start in range(0, count, ROWS_IN_TORCH):
+                rows = slice(start, start + ROWS_IN_TORCH)
+                outputs[rows] = network.eval()(
+                    torch.tensor(numbers[rows]), torch.tensor(codes[rows])
+                )
+        return outputs
+    evaluate = kernels().evaluate
+
+    def fill(start: int, stop: int) -> None:
+        space = Workspace(network, numbers, codes)
+        examples = np.arange(start, stop, dtype=np.int64)
+        evaluate(space.net, space.layers, space.heads, examples, outputs[start:stop])
+
+    if count < 2 * ROWS_A_THREAD:
+        fill(0, count)
+        return outputs
+    threads = min(CORES, count // ROWS_A_THREAD)
+    cuts = [count * part // threads for part in range(threads + 1)]
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fill, cuts, cuts[1:]))
+    return outputs

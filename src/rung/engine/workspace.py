@@ -1,0 +1,121 @@
+"""The memory of one network in the engine, filled from its torch twin and copied back to it."""
+
+from itertools import accumulate
+
+import numpy as np
+from torch import Tensor, nn
+
+from rung.engine.kernels import memory
+from rung.engine.kernels.memory import ACROSS, CHUNK
+from rung.engine.kernels.simd import LANES
+from rung.nets.dense import DenseNet, per_layer
+from rung.nets.parts import activation_parameter
+
+TERMS_AT_ONCE = 8  # few enough for the rows that they pick from to stay in the cache
+LINE = 16  # floats in a cache line
+
+
+def padded(count: int, multiple: int = LANES) -> int:
+    return -(-count // multiple) * multiple
+
+
+def stride_of(units: int) -> int:
+    """Rows that are a large power of two apart would all compete for a few sets of the cache."""
+    width = padded(units)
+    return width + LINE * (width % 128 == 0)
+
+
+def aligned(count: int) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    spare = np.zeros(count + LINE, np.float32)
+    start = -spare.ctypes.data // 4 % LINE
+    return spare[start : start + count]
+
+
+def array_of(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().numpy()
+
+
+class Workspace:
+    """Everything that the forward pass needs. ``Descent`` adds what training needs."""
+
+    def __init__(self, network: DenseNet, numbers: np.ndarray, codes: np.ndarray) -> None:
+        self.network = network
+        self.held: list[np.ndarray] = []
+        self.net = np.zeros(1, memory.NET)[0]
+        self.layers = np.zeros(len(network.recipe.hidden) + 1, memory.LAYER)
+        self.heads = np.zeros(0, memory.HEAD)
+        self.describe_inputs()
+        self.parameters = aligned(self.lay_out_layers())
+        self.link("parameters", self.parameters)
+        self.link("numbers", numbers)
+        self.link("codes", codes)
+        self.parameters[self.net["scale"] :][: numbers.shape[1] + codes.shape[1]] = 1
+        for twin, own in self.pairs():
+            own[...] = twin
+
+    def address(self, array: np.ndarray) -> int:
+        self.held.append(array)
+        return array.ctypes.data
+
+    def link(self, field: str, array: np.ndarray) -> None:
+        self.net[field] = self.address(array)
+
+    def describe_inputs(self) -> None:
+        first, layout, recipe = self.network.first, self.network.layout, self.network.recipe
+        net = self.net
+        net["number_count"], net["category_count"] = layout.numbers, len(layout.levels)
+        net["binned_count"], net["bins"] = len(first.binned), recipe.bins
+        net["soft_clip"], net["first_knot"] = recipe.soft_clip, len(first.weight)
+        net["activation"] = memory.ACTIVATIONS.index(recipe.activation)
+        net["parameter"] = activation_parameter(recipe)
+        net["terms_at_once"] = TERMS_AT_ONCE
+        whole = {"binned": first.binned, "level_starts": first.starts}
+        for field, values in (whole | {"level_counts": layout.levels}).items():
+            self.link(field, np.array(values, np.int64))
+        real = {"edges": first.edges, "slopes": first.slopes(), "centres": first.centres}
+        for field, tensor in real.items():
+            self.link(field, np.array(array_of(tensor), np.float32, order="C"))
+        for field in ("inputs", "scaled_inputs"):
+            self.link(field, aligned(padded(layout.numbers) * ACROSS))
+        for field in ("picks", "shares", "scaled_shares"):
+            self.link(field, aligned((2 * len(first.binned) + len(layout.levels)) * ACROSS))
+        self.link("logits", aligned(padded(self.network.outputs) * ACROSS))
+
+    def lay_out_layers(self) -> int:
+        """Place the weights, then the biases, then the scales. Return how many floats they take."""
+        first, layout, recipe = self.network.first, self.network.layout, self.network.recipe
+        layers = self.layers
+        layers["units"] = (*recipe.hidden, self.network.outputs)
+        layers["inputs"] = (layout.numbers, *recipe.hidden)
+        layers["dropout"] = (*per_layer(recipe, "dropout"), 0)
+        rows = (len(first.weight) + len(first.binned) * (recipe.bins + 1) + 1, *recipe.hidden)
+        size = 0
+        for layer, count in zip(layers, rows, strict=True):
+            units = int(layer["units"])
+            layer["width"], layer["stride"], layer["weight"] = padded(units), stride_of(units), size
+            size += padded(count) * stride_of(units)
+            for field in ("output", "delta", "slope"):
+                layer[field] = self.address(aligned(CHUNK * stride_of(units)))
+            layer["keep"] = self.address(np.float32(np.arange(padded(units)) < units))
+        *layers["bias"], self.net["scale"] = accumulate(layers["width"], initial=size)
+        return int(self.net["scale"]) + padded(layout.numbers + len(layout.levels))
+
+    def matrix(self, index: int, rows: int) -> np.ndarray:
+        layer = self.layers[index]
+        flat = self.parameters[layer["weight"] :][: rows * layer["stride"]]
+        return flat.reshape(rows, layer["stride"])[:, : layer["units"]]
+
+    def pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Views of each of the twin's parameters, and of the same one here."""
+        first = self.network.first
+        later = [module for module in self.network.rest if isinstance(module, nn.Linear)]
+        weights = [array_of(first.weight), *(array_of(module.weight).T for module in later)]
+        pairs = [(weight, self.matrix(index, len(weight))) for index, weight in enumerate(weights)]
+        biases = [first.bias, *(module.bias for module in later)]
+        vectors = [*zip(biases, self.layers["bias"], strict=True), (first.scale, self.net["scale"])]
+        return pairs + [
+            (array_of(twin), self.parameters[start:][: len(twin)])
+            for twin, start in vectors
+            if twin is not None
+        ]
