@@ -12,9 +12,9 @@ from rung.nets.dense import Layout
 from rung.settings import Recipe
 
 VECTOR = 16  # the same on every machine, so that plans are too
-ROW, CELL, UNIT, DROPPED_UNIT, SMOOTH_UNIT, TERM = 1000, 30, 10, 5, 15, 6
-PARAMETER, PIECE, LAZY_ROW = 20, 15, 50
-JOB, JOB_PARAMETER, BINNED_CELL = 1e8, 400, {"quantile": 1000, "tree": 4000}
+ROW, CELL, UNIT, DROPPED_UNIT, SMOOTH_UNIT, TERM = 2500, 32, 5, 6, 4, 6
+PARAMETER, PIECE, LAZY_ROW = 25, 20, 25
+JOB, JOB_PARAMETER, BINNED_CELL = 8e7, 420, {"quantile": 2600, "tree": 6700}
 
 
 def widths_of(outputs: int, recipe: Recipe) -> list[int]:

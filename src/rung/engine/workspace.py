@@ -97,7 +97,7 @@ class Workspace:
             size += padded(count) * stride_of(units)
             for field in ("output", "delta", "slope"):
                 layer[field] = self.address(aligned(CHUNK * stride_of(units)))
-            layer["keep"] = self.address(np.float32(np.arange(padded(units)) < units))
+            layer["keep"] = self.address((np.arange(padded(units)) < units).astype(np.float32))
         *layers["bias"], self.net["scale"] = accumulate(layers["width"], initial=size)
         return int(self.net["scale"]) + padded(layout.numbers + len(layout.levels))
 
