@@ -23,7 +23,8 @@ class Job:
     """Train one network by ``recipe`` on the examples ``rows``, watching the loss on ``watch``.
 
     The result depends on these fields and the data alone, never on the other jobs or the clock.
-    ``name`` is unique within a run, and safe as a file name.
+    ``name`` is unique within a run, and safe as a file name. ``start`` is an earlier job's
+    network for the task to begin from.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Job:
     seed: int
     rows: np.ndarray
     watch: np.ndarray
+    start: nn.Module | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class Workshop:
-    """Where jobs run. Once ``stop`` is set, jobs in flight yield what they have, and none starts."""
+    """Where jobs run. Once ``stop`` is set, running jobs yield what they have; none starts."""
 
     device: str = "cpu"
     checkpoints: Path | None = None

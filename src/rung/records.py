@@ -1,7 +1,7 @@
 """Plain results that pass between the layers."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Severity = Literal["problem", "warning", "note"]
 Label = bool | int | float | str
@@ -79,3 +79,95 @@ class Epoch:
     train_loss: float
     dev_loss: float | None
     learning_rate: float
+
+
+@dataclass(frozen=True)
+class Role:
+    """How one column or input was understood, for the user to check."""
+
+    name: str
+    kind: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Shown:
+    """An example for a person to look at: a row's cells, a text, or a JPEG or PNG in base64."""
+
+    kind: Literal["row", "text", "image"]
+    value: str | dict[str, str]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One line of a network's summary."""
+
+    name: str  # its path in the network; empty for the network itself
+    kind: str
+    shape: tuple[int, ...]  # of its output for one example; empty if it never ran
+    parameters: int
+    operations: int  # multiply-adds for one example, in convolutions and matrix products
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One recipe of the search. ``weight`` is its share of the shipped model."""
+
+    name: str
+    settings: dict[str, Any]
+    loss: float | None
+    status: str
+    weight: float
+    steps: int
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """``counts[i][j]`` examples of class ``i`` were given class ``j``."""
+
+    target: str
+    classes: tuple[Label, ...]
+    counts: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Scores on new labelled data."""
+
+    task: str
+    run: str
+    metric: str
+    examples: int
+    scores: dict[str, Estimate]
+    confusion: tuple[Confusion, ...]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a run found: ``summary.json``, and what ``--json`` prints.
+
+    ``shares`` names the scores that are shown as percentages. ``scores`` is keyed by rung, then
+    by metric. ``confusion`` is that of the last rung.
+    """
+
+    task: str
+    run: str
+    metric: str
+    seconds: float
+    scores: dict[str, dict[str, Estimate]]
+    ladder: tuple[Rung, ...]
+    findings: tuple[Finding, ...]
+    gaps: tuple[Gap, ...]
+    advice: str
+    data: str
+    split: str
+    model: str
+    shares: tuple[str, ...]
+    targets: tuple[Role, ...]
+    inputs: tuple[Role, ...]
+    confusion: tuple[Confusion, ...]
+    trials: tuple[Trial, ...]
+    layers: tuple[Layer, ...]
+    interrupted: bool = False
+    refitted: bool = False

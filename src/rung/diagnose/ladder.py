@@ -11,6 +11,7 @@ from math import ceil, floor, isfinite, log10
 from typing import Any, get_args
 
 import numpy as np
+import pandas as pd
 
 from rung.errors import RungError
 from rung.metrics import Metric, difference, estimate, paired_difference
@@ -29,13 +30,18 @@ LEAST_GROUPS = 30
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """The shipped model's predictions on one rung: train, train-dev, dev or test."""
+    """The shipped model's predictions on one rung: train, train-dev, dev or test.
+
+    ``ids`` names each example to the user. ``properties`` has a row for each, by position.
+    """
 
     name: str
     truth: Any
     predictions: Any
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    properties: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ for any module, whatever its ``forward`` does.
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,14 +14,7 @@ import torch
 from torch import Size, Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-
-@dataclass(frozen=True)
-class Layer:
-    name: str  # its path in the network; empty for the network itself
-    kind: str
-    shape: tuple[int, ...]  # of its output for one example; empty if it never ran
-    parameters: int
-    operations: int  # multiply-adds for one example, in convolutions and matrix products
+from rung.records import Layer
 
 
 def summarise(network: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Layer, ...]:

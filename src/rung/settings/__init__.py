@@ -2,5 +2,6 @@
 
 from rung.settings.reading import Kind, Reading
 from rung.settings.recipe import Recipe
+from rung.settings.run import Settings
 
-__all__ = ["Kind", "Reading", "Recipe"]
+__all__ = ["Kind", "Reading", "Recipe", "Settings"]

@@ -1,0 +1,180 @@
+"""Target columns: whether each holds classes or numbers, and which class each cell names."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rung.data.reading import level_key
+from rung.data.table import Column, Table, find_column
+from rung.errors import RungError, listing
+from rung.records import Finding, Label
+from rung.settings import Settings
+
+_NUMBER_METRICS = ("rmse", "mae", "mape", "r2")
+_NUMBER_LOSSES = ("mse", "mae", "smooth_l1")
+_MOST_SCATTERED_CODES = 10
+_MOST_CONSECUTIVE_CODES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A column as an index into its distinct cells, with -1 for a gap."""
+
+    codes: np.ndarray
+    levels: tuple[Label, ...]
+
+
+def column_of(table: Table, name: str) -> Column:
+    return table.columns[find_column(name, table.columns, table.source)]
+
+
+def cells_of(table: Table, name: str) -> Cells:
+    column = column_of(table, name)
+    gaps = column.values < 0 if column.values.dtype.kind == "i" else np.isnan(column.values)
+    codes, levels = pd.factorize(table.cells[name])
+    return Cells(np.where(gaps, -1, codes), tuple(map(_plain, levels.tolist())))
+
+
+def _plain(cell: object) -> Label:
+    """A cell as a JSON value."""
+    if isinstance(cell, bool | int | float):
+        return cell
+    return str(cell).strip()
+
+
+def _natural(spellings: list[Label]) -> list[Label]:
+    """Numbers for text, if writing the numbers gives the same text again."""
+    for kind in (int, float):
+        try:
+            numbers: list[Label] = [kind(one) for one in spellings]
+        except (ValueError, OverflowError):
+            continue
+        if list(map(str, numbers)) == list(map(str, spellings)) and "nan" not in spellings:
+            return numbers
+    return spellings if len(set(map(type, spellings))) == 1 else list(map(str, spellings))
+
+
+def target_kind(table: Table, name: str, settings: Settings) -> str:
+    """``number``, ``category`` or ``labels``."""
+    column = column_of(table, name)
+    if column.type.kind == "date":
+        raise RungError(
+            f"The target {name!r} in {table.source} holds dates. Predict a number made from them, "
+            f"or treat each date as a class with --type '{name}=category'."
+        )
+    if column.type.kind != "number":
+        return "labels" if column.type.kind == "labels" else "category"
+    if any(key.strip().casefold() == name.strip().casefold() for key in settings.type):
+        return "number"
+    values, counts = np.unique(column.values[~np.isnan(column.values)], return_counts=True)
+    if len(settings.target) == 1:
+        if settings.metric in _NUMBER_METRICS or settings.loss in _NUMBER_LOSSES:
+            return "number"
+        if settings.metric or settings.positive or settings.loss != "auto":
+            return "category" if len(values) <= settings.max_classes else "number"
+    return "category" if _look_like_codes(values, counts) else "number"
+
+
+def _look_like_codes(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Two values; a few whole numbers that recur; or many that count up in even shares."""
+    if len(values) <= 2:
+        return True
+    if np.any(values != np.round(values)) or counts.sum() < 3 * len(values):
+        return False
+    counting = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    even = counts.min() >= 10 and counts.max() <= 1.5 * counts.min()
+    return len(values) <= _MOST_SCATTERED_CODES or bool(
+        counting and even and len(values) <= _MOST_CONSECUTIVE_CODES
+    )
+
+
+def count_classes(cells: Cells, rows: np.ndarray) -> dict[Label, int]:
+    """The classes among ``rows`` in sorted order, each under its commonest spelling."""
+    codes = cells.codes[rows]
+    counts = np.bincount(codes[codes >= 0], minlength=len(cells.levels))
+    spellings: dict[str, Label] = {}
+    totals: Counter[str] = Counter()
+    for index in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
+        key = level_key(cells.levels[index])
+        spellings.setdefault(key, cells.levels[index])
+        totals[key] += int(counts[index])
+    return dict(sorted(zip(_natural(list(spellings.values())), totals.values(), strict=True)))
+
+
+def match_classes(
+    cells: Cells, classes: tuple[Label, ...], name: str, source: str
+) -> tuple[np.ndarray, list[Finding]]:
+    """Each row's class index: NaN for a gap, and ``len(classes)`` for a class not among them."""
+    exact = {level_key(one): index for index, one in enumerate(classes)}
+    loose = {_without_punctuation(key): index for key, index in exact.items()}
+    if len(loose) < len(exact):
+        loose = {}
+    keys = [level_key(level) for level in cells.levels]
+    found = [exact.get(key, loose.get(_without_punctuation(key), len(classes))) for key in keys]
+    indices = np.array([*found, np.nan])[cells.codes]
+    counts = np.bincount(cells.codes + 1, minlength=len(keys) + 1)[1:]
+    inexact = [i for i, key in enumerate(keys) if counts[i] and key not in exact]
+    respelled = [i for i in inexact if found[i] < len(classes)]
+    strange = [i for i in inexact if found[i] == len(classes)]
+    notes = []
+    if respelled:
+        message = (
+            f"In {source}, {counts[respelled].sum():,} labels spelled "
+            f"{listing(cells.levels[i] for i in respelled)} were read as "
+            f"{listing(classes[found[i]] for i in respelled)}."
+        )
+        notes.append(Finding("input", "note", name, message))
+    if strange:
+        count, names = counts[strange].sum(), listing(cells.levels[i] for i in strange)
+        if 2 * count > counts.sum():
+            raise RungError(
+                f"In {source}, {count:,} of {counts.sum():,} labels of {name!r} are classes that "
+                f"the training examples lack: {names}. Training has {listing(classes)}. "
+                "Spell the labels alike, or check the target and the split."
+            )
+        message = (
+            f"In {source}, {count:,} examples have a class that the training examples lack "
+            f"({names}). The model cannot predict it, so they count as errors."
+        )
+        notes.append(Finding("input", "warning", name, message, "Add training examples of it."))
+    return indices, notes
+
+
+def _without_punctuation(key: str) -> str:
+    return key.strip(" .'\"").casefold() if re.search(r"[^\d\s.'\"]", key) else key.rstrip(".")
+
+
+def split_labels(cell: Label, separator: str) -> list[str]:
+    """The labels in a cell such as ``rock; pop`` or ``['rock', 'pop']``."""
+    parts = (part.strip(" []'\"") for part in str(cell).split(separator))
+    return [part for part in parts if part]
+
+
+def label_separator(levels: tuple[Label, ...]) -> str:
+    return next((mark for mark in ";|," if any(mark in str(one) for one in levels)), " ")
+
+
+def multi_hot(cells: Cells, labels: tuple[Label, ...]) -> np.ndarray:
+    """Which of ``labels`` each row lists. An empty cell lists none."""
+    place = {level_key(label): index for index, label in enumerate(labels)}
+    separator = label_separator(cells.levels)
+    listed = np.zeros((len(cells.levels) + 1, len(labels)), np.float32)
+    for row, level in enumerate(cells.levels):
+        keys = map(level_key, split_labels(level, separator))
+        listed[row, [place[key] for key in keys if key in place]] = 1
+    return listed[cells.codes]
+
+
+def count_labels(cells: Cells, rows: np.ndarray) -> Counter[str]:
+    """How many of ``rows`` list each label, under its first spelling."""
+    separator = label_separator(cells.levels)
+    counts = np.bincount(cells.codes[rows] + 1, minlength=len(cells.levels) + 1)[1:]
+    spellings: dict[str, str] = {}
+    totals: Counter[str] = Counter()
+    for index in np.flatnonzero(counts):
+        for label in split_labels(cells.levels[index], separator):
+            totals[spellings.setdefault(level_key(label), label)] += int(counts[index])
+    return totals

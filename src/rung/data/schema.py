@@ -1,0 +1,140 @@
+"""From typed columns to what a network reads: scaled numbers and category codes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rung.data import labels
+from rung.data.reading import level_key
+from rung.data.table import Column, ColumnType, Table
+
+_LARGEST = 1e4  # In scaled units. It keeps a wild cell from overflowing float32 sums.
+_FEW_LEVELS = 32  # Past this, levels seen once share one code.
+_MOST_LABELS = 256
+_GAP = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    numbers: np.ndarray  # float32 (rows, numbers), with no NaN
+    codes: np.ndarray  # int32 (rows, categories); -1 is a category that training lacked
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """One number: (x − centre) / scale, and 0 for a gap. ``binned`` if it takes many values."""
+
+    part: str
+    centre: float
+    scale: float
+    binned: bool
+
+
+@dataclass(frozen=True)
+class Field:
+    """One input column, as learned from the training rows.
+
+    A category's code is the place of its key in ``levels``. With ``pooled``, any other key gets
+    one further code, which the levels that training saw only once have taught.
+    """
+
+    type: ColumnType
+    scalers: tuple[Scaler, ...] = ()
+    levels: tuple[str, ...] = ()
+    pooled: bool = False
+    gaps: int = 0
+
+    @property
+    def codes(self) -> int:
+        """The number of codes, or 0 for a column that is no category."""
+        return len(self.levels) + self.pooled if self.type.kind == "category" else 0
+
+
+def fit_field(column: Column, rows: np.ndarray) -> Field | None:
+    """``None`` for a column that has one value in ``rows``, gaps aside."""
+    if column.type.kind == "category":
+        return _fit_category(column, rows)
+    levels: tuple[str, ...] = ()
+    if column.type.kind == "labels":
+        counts = labels.count_labels(labels.Cells(column.values, column.levels), rows)
+        levels = tuple(label for label, _ in counts.most_common(_MOST_LABELS))
+    parts = _parts(Column(column.type, column.values[rows], column.levels), levels)
+    scalers = tuple(filter(None, (_fit_scaler(name, values) for name, values in parts)))
+    if all(scaler.part == "gap" for scaler in scalers):
+        return None
+    gaps = 0 if levels else int(np.isnan(column.values[rows]).sum())
+    return Field(column.type, scalers, levels, gaps=gaps)
+
+
+def _fit_category(column: Column, rows: np.ndarray) -> Field | None:
+    seen = np.bincount(column.values[rows] + 1, minlength=len(column.levels) + 1)
+    counts = pd.Series(seen, index=_keys(column)).groupby(level=0).sum()
+    counts = counts[counts > 0]
+    if len(counts.drop(_GAP, errors="ignore")) < 2:
+        return None
+    kept = counts[counts > 1] if len(counts) > _FEW_LEVELS else counts
+    return Field(column.type, (), tuple(kept.index), len(kept) < len(counts), int(seen[0]))
+
+
+def _keys(column: Column) -> list[str]:
+    """The key of each code, from -1 on."""
+    return [_GAP, *map(level_key, column.levels)]
+
+
+def _fit_scaler(part: str, values: np.ndarray) -> Scaler | None:
+    values = np.sort(values[~np.isnan(values)]).astype(np.float64)
+    if len(values) == 0 or values[0] == values[-1]:
+        return None
+    if np.count_nonzero(np.diff(values)) == 1:
+        return Scaler(part, float(values.mean()), float(values[-1] - values[0]), binned=False)
+    low, centre, high = (float(values[len(values) * quarter // 4]) for quarter in (1, 2, 3))
+    return Scaler(part, centre, high - low or float(values.std()), binned=True)
+
+
+def _parts(column: Column, levels: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray]]:
+    """The numbers that a column stands for, by name."""
+    if column.type.kind == "labels":
+        listed = labels.multi_hot(labels.Cells(column.values, column.levels), levels)
+        yield from ((f"has {label}", listed[:, i]) for i, label in enumerate(levels))
+        return
+    yield "value", column.values
+    yield "gap", np.isnan(column.values).astype(np.float64)
+    if column.type.kind == "date":
+        gap = 0 * column.values
+        moments = np.nan_to_num(column.values).astype("datetime64[s]")
+        days = moments.astype("datetime64[D]")
+        yield "day of year", gap + (days - days.astype("datetime64[Y]")).astype(int)
+        yield "day of month", gap + (days - days.astype("datetime64[M]")).astype(int)
+        yield "weekday", gap + (days.astype(int) + 3) % 7  # 1970 began on a Thursday.
+        yield "hour", gap + (moments - days).astype(int) / 3600
+
+
+def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
+    """The rows of ``tables``, one table after another."""
+    rows = sum(table.rows for table in tables)
+    numbers = np.empty((rows, sum(len(field.scalers) for field in fields)), np.float32)
+    codes = np.empty((rows, sum(field.codes > 0 for field in fields)), np.int32)
+    start = 0
+    for table in tables:
+        span = slice(start, start + table.rows)
+        number_columns, code_columns = iter(numbers[span].T), iter(codes[span].T)
+        for field in fields:
+            column = table.columns[field.type.name]
+            if field.codes:
+                next(code_columns)[:] = _category_codes(field, column)
+                continue
+            parts = dict(_parts(column, field.levels))
+            for scaler in field.scalers:
+                scaled = (parts[scaler.part] - scaler.centre) / scaler.scale
+                next(number_columns)[:] = np.nan_to_num(scaled.clip(-_LARGEST, _LARGEST))
+        start += table.rows
+    return Features(numbers, codes)
+
+
+def _category_codes(field: Field, column: Column) -> np.ndarray:
+    places = pd.Index(field.levels, dtype=object).get_indexer(_keys(column))
+    if field.pooled:
+        places[places < 0] = len(field.levels)
+    return places[column.values + 1]

@@ -1,0 +1,117 @@
+"""One target, as learned from the training rows: its classes, or the scale of its numbers."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from rung.data import labels
+from rung.data.reading import level_key
+from rung.data.table import Table
+from rung.errors import RungError, listing
+from rung.records import Finding, Head, Label
+from rung.settings import Settings
+
+_TRUE = ("1", "true", "yes", "y", "t")
+_FEW_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Target:
+    """Of two classes, the second is the positive one. ``low`` and ``high`` bound predictions."""
+
+    name: str
+    kind: Literal["number", "category", "labels"]
+    classes: tuple[Label, ...] = ()
+    separator: str = ";"
+    mean: float = 0.0
+    scale: float = 1.0
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        if self.kind == "labels":
+            return tuple(Head(f"{self.name}.{one}", "binary", (0, 1)) for one in self.classes)
+        if self.kind == "number":
+            return (Head(self.name, "regression"),)
+        return (
+            Head(self.name, "binary" if len(self.classes) == 2 else "multiclass", self.classes),
+        )
+
+    def truth(self, table: Table) -> tuple[np.ndarray, list[Finding]]:
+        """A column for each head: the number, or the class's index. NaN is a missing label."""
+        if self.kind == "number":
+            return labels.column_of(table, self.name).values[:, None], []
+        cells = labels.cells_of(table, self.name)
+        if self.kind == "labels":
+            return labels.multi_hot(cells, self.classes), []
+        indices, notes = labels.match_classes(cells, self.classes, self.name, table.source)
+        return indices[:, None], notes
+
+
+def fit_target(
+    table: Table, name: str, rows: np.ndarray, settings: Settings
+) -> tuple[Target, list[Finding]]:
+    kind = labels.target_kind(table, name, settings)
+    if kind == "number":
+        return _fit_number(name, labels.column_of(table, name).values[rows], table.source), []
+    cells = labels.cells_of(table, name)
+    counts: dict[Label, int] = (
+        dict(sorted(labels.count_labels(cells, rows).items()))
+        if kind == "labels"
+        else labels.count_classes(cells, rows)
+    )
+    _check_classes(name, counts, table.source, settings)
+    notes = []
+    if rare := [one for one, count in counts.items() if count < _FEW_EXAMPLES]:
+        message = f"Too few training examples to learn or score: the class {listing(rare)}."
+        advice = "Add examples of it, or merge it with another class."
+        notes.append(Finding("imbalance", "warning", name, message, advice))
+    if kind == "labels":
+        return Target(name, "labels", tuple(counts), labels.label_separator(cells.levels)), notes
+    classes = _positive_last(counts, settings) if len(counts) == 2 else tuple(counts)
+    return Target(name, "category", classes), notes
+
+
+def _fit_number(name: str, values: np.ndarray, source: str) -> Target:
+    values = values[~np.isnan(values)]
+    if len(values) == 0 or values.min() == values.max():
+        raise RungError(
+            f"The target {name!r} has {'one value only' if len(values) else 'no values'} in the "
+            f"training examples of {source}, so there is nothing to learn."
+        )
+    # A pile of rows at the very end of the range shows a floor or a cap, as with counts.
+    pile = max(5, len(values) / 200)
+    low, high = (
+        float(end) if np.count_nonzero(values == end) >= pile else None
+        for end in (values.min(), values.max())
+    )
+    mean, scale = float(values.mean()), float(values.std())
+    return Target(name, "number", mean=mean, scale=scale, low=low, high=high)
+
+
+def _check_classes(name: str, counts: dict[Label, int], source: str, settings: Settings) -> None:
+    if len(counts) < 2:
+        found = f"one class only, {listing(counts)}," if counts else "no labels"
+        raise RungError(
+            f"The target {name!r} has {found} in the training examples of {source}. "
+            "It takes at least two classes to learn from."
+        )
+    if len(counts) > settings.max_classes:
+        raise RungError(
+            f"The target {name!r} in {source} has {len(counts):,} classes, such as "
+            f"{listing(counts, 3)}; the limit is {settings.max_classes:,}. If they are numbers, "
+            f"pass --type '{name}=number'. Or raise the limit: --set max_classes={len(counts)}"
+        )
+
+
+def _positive_last(counts: dict[Label, int], settings: Settings) -> tuple[Label, ...]:
+    """The positive class is the one named; else "true" among several targets; else the rarer."""
+    named = None if settings.positive is None else level_key(settings.positive)
+
+    def claim(one: Label) -> tuple[bool, bool, int]:
+        key = level_key(one)
+        return key == named, len(settings.target) > 1 and key in _TRUE, -counts[one]
+
+    return tuple(sorted(counts, key=claim))

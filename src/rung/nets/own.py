@@ -1,0 +1,57 @@
+"""A user's own module, fitted to what the heads expect."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from rung.errors import RungError
+from rung.records import Head
+
+OWN = "own"
+"""The value of the setting ``model`` in a run of the user's own module."""
+
+
+class OwnNet(nn.Module):
+    """A copy of ``module``. Category codes reach it one-hot, after the numbers.
+
+    For one target, it may give ``(n,)`` in place of ``(n, 1)``, and two logits for two classes.
+    """
+
+    def __init__(
+        self, module: nn.Module | None, heads: tuple[Head, ...], levels: tuple[int, ...] = ()
+    ) -> None:
+        super().__init__()
+        if module is None:
+            raise RungError(
+                "This run holds the weights of your own module, but not its code. "
+                "Load it from Python: rung.load(RUN, model=your_module)"
+            )
+        self.module = deepcopy(module)
+        self.levels = levels
+        self.outputs = sum(head.width for head in heads)
+        self.two_classes = [head.kind for head in heads] == ["binary"]
+
+    def forward(self, inputs: Tensor, codes: Tensor | None = None) -> Tensor:
+        if codes is not None:
+            ranges = (torch.arange(count, device=codes.device) for count in self.levels)
+            one_hot = [codes[:, [i]] == values for i, values in enumerate(ranges)]
+            inputs = torch.cat([inputs, *one_hot], dim=1)
+        try:
+            outputs = self.module(inputs)
+        except RuntimeError as error:
+            raise RungError(
+                f"Your module failed on inputs of shape {tuple(inputs.shape)}: {error}"
+            ) from error
+        if not isinstance(outputs, Tensor):
+            raise RungError(f"Your module must return a tensor, not {type(outputs).__name__}.")
+        if outputs.ndim == 1:
+            outputs = outputs[:, None]
+        if self.two_classes and outputs.shape[1:] == (2,):
+            outputs = outputs[:, 1:] - outputs[:, :1]
+        if outputs.shape != (len(inputs), self.outputs):
+            raise RungError(
+                f"Your module gave outputs of shape {tuple(outputs.shape)}, "
+                f"but the targets need {(len(inputs), self.outputs)}."
+            )
+        return outputs

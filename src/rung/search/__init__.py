@@ -1,0 +1,1 @@
+"""Trying recipes and averaging the best, for any task, through its trainer."""

@@ -1,0 +1,200 @@
+"""A search in rounds: screen every recipe, finish the best on all folds, average, refine."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from rung import progress
+from rung.data.splits import Split
+from rung.errors import RungError
+from rung.jobs import Job, Trained, Trainer, Workshop
+from rung.search.selection import Loss, ranked, select
+from rung.task import Ensemble, Examples, Member, Plan, Task
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """``dev`` holds predictions for ``split.dev``, each by networks that never trained on it.
+
+    ``split`` differs from the one given only when the search was stopped before a recipe had
+    been trained on every fold. ``trials`` maps each name to its networks and held-out loss.
+    """
+
+    model: Ensemble
+    dev: np.ndarray
+    split: Split
+    trials: dict[str, tuple[list[Trained], float | None]]
+
+
+def job_seed(seed: int, *path: int) -> int:
+    return int(np.random.SeedSequence([seed, *path]).generate_state(1)[0])
+
+
+def trial_of(job_name: str) -> str:
+    return job_name.partition("-fold-")[0]
+
+
+@dataclass(eq=False)
+class Search:
+    task: Task
+    examples: Examples
+    split: Split
+    plan: Plan
+    trainer: Trainer
+    workshop: Workshop
+    seed: int
+    trained: dict[tuple[int, int], Trained] = field(default_factory=dict)  # by (trial, fold)
+    predicted: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
+
+    @property
+    def held_out(self) -> Sequence[np.ndarray]:
+        return self.split.folds or (self.split.dev,)
+
+    def run(self) -> Outcome:
+        every = range(len(self.held_out))
+        screening = every[: self.plan.screening]
+        trials = range(len(self.plan.candidates))
+        self._train("Trying recipes", [self._job(t, fold) for t in trials for fold in screening])
+        if rest := every[len(screening) :]:
+            finalists = self._finalists(screening, len(rest))
+            self._train("Training the best", [self._job(t, f) for t in finalists for f in rest])
+        folds = list(every) if self._complete(every) else [self._fullest_fold()]
+        shares = select(self._complete(folds), self._loss(folds), self.plan.ensemble)
+        return self._outcome(self._refined(shares, folds), folds)
+
+    def _job(self, trial: int, fold: int) -> tuple[int, int, Job]:
+        recipe = (*self.plan.candidates, *self.plan.refinements)[trial]
+        name, rows, watch = f"trial-{trial + 1}", self.split.train, self.held_out[fold]
+        if self.split.folds:
+            name, rows = f"{name}-fold-{fold + 1}", np.setdiff1d(rows, watch)
+        return trial, fold, Job(name, recipe, job_seed(self.seed, trial, fold), rows, watch)
+
+    def _train(self, label: str, jobs: Sequence[tuple[int, int, Job]]) -> None:
+        places = {job.name: (trial, fold) for trial, fold, job in jobs}
+        progress.advance(label, 0, len(jobs))
+        for done, trained in enumerate(self.trainer([job for _, _, job in jobs]), start=1):
+            self.trained[places[trained.job.name]] = trained
+            progress.advance(label, done, len(jobs))
+        progress.advance(label, len(jobs), len(jobs))
+        for _, _, job in jobs:
+            result = self.trained.get(places[job.name])
+            if result and result.status != "diverged":
+                device = self.workshop.device
+                (values,) = self.task.predict([result.network], self.examples, job.watch, device)
+                if np.isfinite(values).all():
+                    self.predicted[places[job.name]] = values
+
+    def _complete(self, folds: Sequence[int]) -> dict[int, np.ndarray]:
+        """The held-out predictions of the trials that have them for all of ``folds``."""
+        return {
+            trial: np.concatenate([self.predicted[trial, fold] for fold in folds])
+            for trial in sorted({trial for trial, _ in self.predicted})
+            if all((trial, fold) in self.predicted for fold in folds)
+        }
+
+    def _rows(self, folds: Iterable[int]) -> np.ndarray:
+        return np.concatenate([self.held_out[fold] for fold in folds])
+
+    def _loss(self, folds: Sequence[int]) -> Loss:
+        assert self.examples.truth is not None
+        rows = self._rows(folds)
+        truth, weights = self.examples.truth[rows], self.examples.weights
+        weights = weights[rows] if weights is not None and weights[rows].any() else None
+        return lambda values: float(
+            np.average(self.task.answers.losses(truth, values), weights=weights)
+        )
+
+    def _finalists(self, screening: Sequence[int], folds_left: int) -> list[int]:
+        """The trials that average best, then the next best alone, while the allowance lasts."""
+        if not (screened := self._complete(screening)):
+            return []
+        loss, most = self._loss(screening), self.plan.ensemble
+        order = dict.fromkeys([*select(screened, loss, most), *ranked(screened, loss)[:most]])
+        finalists: list[int] = []
+        left = self.plan.allowance
+        for trial in order:
+            price = folds_left * self.plan.costs[trial]
+            if not finalists or (price <= left and len(finalists) < most):
+                finalists.append(trial)
+                left -= price
+        return finalists
+
+    def _fullest_fold(self) -> int:
+        if self.predicted:
+            return int(np.bincount([fold for _, fold in self.predicted]).argmax())
+        if self.workshop.stop.is_set():
+            raise KeyboardInterrupt
+        lowest = min(one.job.recipe.learning_rate or 1 for one in self.trained.values())
+        raise RungError(
+            f"Training diverged: the loss overflowed in each of {len(self.trained)} networks. "
+            f"Lower the rate, as with --set learning_rate={lowest / 30:.1g}, or --set clip_norm=1."
+        )
+
+    def _average(self, shares: dict[int, float], folds: Sequence[int]) -> np.ndarray:
+        complete = self._complete(folds)
+        return np.sum([share * complete[trial] for trial, share in shares.items()], axis=0)
+
+    def _refined(self, shares: dict[int, float], folds: Sequence[int]) -> dict[int, float]:
+        loss, first = self._loss(folds), len(self.plan.candidates)
+        for trial in range(first, first + len(self.plan.refinements)):
+            best = max(shares, key=shares.__getitem__)
+            jobs = [
+                (trial, fold, replace(job, start=self.trained[best, fold].network))
+                for _, fold, job in (self._job(trial, fold) for fold in folds)
+            ]
+            self._train("Fine-tuning", jobs)
+            refined = self._complete(folds).get(trial)
+            if refined is None or loss(refined) >= loss(self._average(shares, folds)):
+                break
+            shares = {trial: 1.0}
+        return shares
+
+    def _outcome(self, shares: dict[int, float], folds: Sequence[int]) -> Outcome:
+        members = tuple(
+            Member(one.job.name, one.job.recipe, share / len(folds), one.network)
+            for trial, share in shares.items()
+            for one in (self.trained[trial, fold] for fold in folds)
+        )
+        split, rows = self.split, self._rows(folds)
+        if len(folds) < len(self.held_out):
+            train = np.setdiff1d(split.train, rows)
+            split = replace(split, train=train, folds=(), method="one fold held out")
+        order = np.argsort(rows)
+        split = replace(split, dev=rows[order], train=np.sort(split.train))
+        return Outcome(members, self._average(shares, folds)[order], split, self._trials(folds))
+
+    def _trials(self, folds: Sequence[int]) -> dict[str, tuple[list[Trained], float | None]]:
+        """Losses are on the screening folds, where every trial can be compared."""
+        shared = folds[: self.plan.screening]
+        complete, loss = self._complete(shared), self._loss(shared)
+        trials: dict[str, tuple[list[Trained], float | None]] = {}
+        for (trial, _), one in sorted(self.trained.items()):
+            score = loss(complete[trial]) if trial in complete else None
+            trials.setdefault(trial_of(one.job.name), ([], score))[0].append(one)
+        return trials
+
+
+def refit(outcome: Outcome, trainer: Trainer) -> Ensemble | None:
+    """The model's networks trained again on train and dev, or ``None`` if that did not finish."""
+    split = outcome.split
+    rows = np.unique(np.concatenate([split.train, split.train_dev, split.dev]))
+    parents = {one.job.name: one for trained, _ in outcome.trials.values() for one in trained}
+    jobs = []
+    for member in outcome.model:
+        parent, recipe = parents[member.name], member.recipe
+        if recipe.patience and parent.history:
+            best = min(parent.history, key=lambda point: point.dev_loss or 0.0)
+            recipe = recipe.changed(patience=None, epochs=best.epoch)
+        name = f"{member.name}-refit"
+        jobs.append(replace(parent.job, name=name, recipe=recipe, rows=rows, watch=rows[:0]))
+    done: dict[str, Trained] = {}
+    for one in trainer(jobs):
+        done[one.job.name] = one
+        progress.advance("Refitting", len(done), len(jobs))
+    if len(done) < len(jobs) or any(one.status != "finished" for one in done.values()):
+        return None
+    return tuple(
+        replace(member, recipe=job.recipe, network=done[job.name].network)
+        for member, job in zip(outcome.model, jobs, strict=True)
+    )

@@ -1,0 +1,58 @@
+"""Settings from keywords, ``key=value`` pairs and TOML, with refusals in plain words."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from rung.errors import RungError, unknown
+from rung.settings.run import Settings
+
+
+def validated(values: Mapping[str, Any]) -> Settings:
+    """``None`` stands for a setting that is left unset."""
+    for key in values:
+        if key not in Settings.model_fields:
+            raise unknown("setting", key, Settings.model_fields)
+    try:
+        return Settings.model_validate({k: v for k, v in values.items() if v is not None})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = str(fault["loc"][0])
+        cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise RungError(f"The setting {key} cannot be {values[key]!r}: {cause}.") from None
+
+
+def read_config(path: str | Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise RungError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise RungError(f"{path} is not TOML in UTF-8: {error}.") from None
+
+
+def split_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:
+    """A column's name may hold ``=``; a setting's value may. So the flag says where to cut."""
+    cut = str.rpartition if flag == "--type" else str.partition
+    parts = {pair: cut(pair, "=") for pair in pairs}
+    for pair, (key, sign, _) in parts.items():
+        if not (key and sign):
+            raise RungError(f"{flag} takes NAME=VALUE, not {pair!r}.")
+    return {key.strip(): value for key, _, value in parts.values()}
+
+
+def assignments(pairs: Iterable[str]) -> dict[str, Any]:
+    """``--set`` pairs. A value is read as TOML, and is plain text if it is not TOML."""
+    return {
+        key.replace("-", "_"): _value(text) for key, text in split_pairs(pairs, "--set").items()
+    }
+
+
+def _value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return {"True": True, "False": False}.get(text, text)

@@ -1,0 +1,71 @@
+"""The reference page of the settings: ``python -m rung.settings.reference > docs/settings.md``."""
+
+import json
+from typing import Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from rung.settings.recipe import Frozen
+from rung.settings.run import Settings
+
+FLAGS = (
+    "target",
+    "task",
+    "model",
+    "dev",
+    "test",
+    "drop",
+    "type",
+    "encoding",
+    "group",
+    "time",
+    "weight",
+    "positive",
+    "refit",
+    "metric",
+    "human_error",
+    "budget",
+    "seed",
+    "device",
+)
+"""The settings that have a flag of their own. The rest are reached through ``--set``."""
+
+_INTRODUCTION = """\
+# Settings
+
+Give a setting as `--set key=value`, as a key in a TOML file (`--config FILE.toml`), or as a keyword
+of `rung.train`. A value after `--set` is TOML, as in `--set 'hidden=[64, 64]'`. Flags and `--set`
+win over the file.
+
+The defaults of a network's settings are those of a plain recipe. A task's own recipes and its
+search replace them, and leave alone whatever you set.
+
+This page is generated: `python -m rung.settings.reference > docs/settings.md`.
+"""
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _row(name: str, field: FieldInfo) -> str:
+    meaning = (field.description or "").replace("|", "\\|")
+    if get_origin(field.annotation) is Literal:
+        meaning += " One of " + ", ".join(f"`{one}`" for one in get_args(field.annotation)) + "."
+    key = f"`{name}`, `{flag(name)}`" if name in FLAGS else f"`{name}`"
+    default = "" if field.default in (None, (), {}) else f"`{json.dumps(field.default)}`"
+    return f"| {key} | {default} | {meaning} |"
+
+
+def page() -> str:
+    lines = [_INTRODUCTION.rstrip()]
+    for group in reversed(Settings.__mro__):
+        if issubclass(group, Frozen) and group.__bases__ == (Frozen,):
+            lines += ["", f"## {group.__doc__}", "", "| Key | Default | Meaning |"]
+            lines += ["| --- | --- | --- |"]
+            lines += [_row(name, field) for name, field in group.model_fields.items()]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(page())

@@ -1,0 +1,82 @@
+"""The settings of a whole run: the job, the search, and whatever of a recipe the user fixes."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from rung.settings.reading import Reading
+from rung.settings.recipe import Amount, Count, Frozen, Positive, Recipe, about, as_tuple
+
+_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"\s*(\d+\.?\d*)\s*(s|min|m|h|)\s*", value)):
+        raise ValueError("give a time such as 90s, 5m or 1h")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def _text(value: Any) -> Any:
+    """Columns and classes may be numbers in Python or TOML; they are matched as text."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+Name = Annotated[str, BeforeValidator(_text)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_tuple)]
+
+
+class Job(Frozen):
+    """The job"""
+
+    target: Names = about((), "The column to predict. Repeat it for several outputs.")
+    task: str | None = about(None, "The kind of data, such as table or image; inferred if unset.")
+    dev: str | None = about(None, "Your own dev set: data like that which the model will meet.")
+    test: str | None = about(None, "Your own test set.")
+    drop: Names = about((), "A column to leave out. Repeat it for several.")
+    group: Name | None = about(None, "A column whose equal values stay on one side of each split.")
+    time: Name | None = about(None, "A column to split by: train on the past, test on the future.")
+    weight: Name | None = about(None, "A column of row weights, for training and scores.")
+    class_weight: Literal["balanced"] | dict[Name, Amount] | None = about(
+        None, "`balanced`, or a weight for each class, as `{yes=5}`. For training only."
+    )
+    positive: Name | None = about(None, "The positive one of two classes; the rarer by default.")
+    metric: str | None = about(None, "The metric of the ladder, such as accuracy, auc or mae.")
+    human_error: Amount | None = about(None, "The error of a person on this job, as 0.04 for 4%.")
+    refit: bool = about(False, "After the search, train again on train and dev together.")
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = about(0, "The same seed gives the same result.")
+    device: str = about("auto", "auto, cpu, cuda, cuda:N or mps.")
+    tensorboard: bool = about(False, "Write TensorBoard event files into the run.")
+
+
+class Search(Frozen):
+    """The search"""
+
+    budget: Annotated[Positive, BeforeValidator(_seconds)] | None = about(
+        None, "Time to spend after reading, as 90s or 5m. The run stores the counts it came to."
+    )
+    work: Positive | None = about(
+        None, "The size of a search of dense nets, in 10¹² multiply-adds. `budget` sets it."
+    )
+    trials: Count | None = about(None, "Recipes to try.")
+    ensemble: Count | None = about(None, "The most recipes to average.")
+    folds: Annotated[int, Field(ge=0, le=100)] | None = about(
+        None, "Folds of a table's cross-validation; 0 holds out one dev set."
+    )
+    finetune_epochs: Amount | None = about(
+        None, "Epochs of fine-tuning after the frozen heads; 0 is none. `budget` sets it."
+    )
+
+
+class Settings(Recipe, Reading, Search, Job):
+    """Everything that a user can set. What was left unset is the task's or the search's choice."""
+
+    def given(self) -> dict[str, Any]:
+        """The settings that were set, as plain data."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+    def fixed(self) -> dict[str, Any]:
+        """The part of every recipe that the user has set, which a search leaves alone."""
+        return {key: value for key, value in self.given().items() if key in Recipe.model_fields}

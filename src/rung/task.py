@@ -1,0 +1,262 @@
+"""What a task must provide. Search, the ladder, the run folder and the report come with it.
+
+A task is a class. ``read`` takes the user's files as they are. ``prepare`` learns what it must
+from the training examples alone, and gives an instance: the state that a run stores.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from rung.data.splits import Split
+from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Metric
+from rung.records import Confusion, Finding, Layer, Role, Shown
+from rung.settings import Recipe, Settings
+from rung.train.batches import ShuffledBatches, ordered_batches
+from rung.train.runner import run_job
+
+_EVALUATION_BATCH = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """What the user handed over: paths or objects in memory, and perhaps their own module."""
+
+    data: Any
+    dev: Any = None
+    test: Any = None
+    module: nn.Module | None = None
+
+    def parts(self) -> list[tuple[int, Any]]:
+        """Each source with its code in ``Raw.given``."""
+        return [(i, s) for i, s in enumerate((self.data, self.dev, self.test)) if s is not None]
+
+
+@dataclass(frozen=True, eq=False)
+class Raw:
+    """The examples of all sources as read, with what the split must know: one entry an example.
+
+    ``given`` is 0 for free, 1 for the user's dev and 2 for the user's test. ``digests`` is equal
+    for identical inputs, or ``None`` where repeats mean nothing. ``content`` is the task's own.
+    """
+
+    content: Any
+    usable: np.ndarray
+    given: np.ndarray
+    strata: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    digests: np.ndarray | None = None
+    folds: int = 0
+    notes: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Examples ready for a network. ``inputs`` is the task's own; the rest has one entry each.
+
+    ``errors`` explains the examples that could not be read. They keep their place.
+    """
+
+    inputs: Any
+    ids: np.ndarray
+    truth: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    kept: Mapping[str, pd.Series] = field(default_factory=dict)
+    errors: Mapping[int, str] = field(default_factory=dict)
+    notes: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The work of a search, fixed before it starts.
+
+    Every candidate is tried on the first ``screening`` folds. The best then go on to the other
+    folds, as many as ``allowance`` pays for at ``costs`` a network. Last, each refinement starts
+    from the best network so far, and replaces the ensemble if dev confirms it. ``counts`` holds
+    the settings that a budget came to: with them the same plan is made without the clock.
+    """
+
+    candidates: tuple[Recipe, ...]
+    costs: tuple[float, ...]
+    ensemble: int = 1
+    screening: int = 1
+    allowance: float = float("inf")
+    refinements: tuple[Recipe, ...] = ()
+    counts: Mapping[str, Any] = field(default_factory=dict)
+    train_sample: int = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One network of the shipped model, and its share of the average."""
+
+    name: str
+    recipe: Recipe
+    weight: float
+    network: nn.Module
+
+
+Ensemble = tuple[Member, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A prepared task as JSON data, and any weights that all its networks share."""
+
+    data: Any
+    tensors: Mapping[str, torch.Tensor] = field(default_factory=dict)
+
+
+class Answers(Protocol):
+    """The output side of a task: how predictions are scored and written."""
+
+    def metrics(self) -> dict[str, Metric]: ...
+
+    def metric(self, name: str | None, truth: np.ndarray) -> Metric:
+        """The named metric, or the customary one for these training labels."""
+
+    def labelled(self, truth: np.ndarray) -> np.ndarray:
+        """Which examples can be scored."""
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Each example's loss, by which recipes are compared and averaged."""
+
+    def confusion(
+        self, truth: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[Confusion, ...]: ...
+
+    def frame(self, predictions: np.ndarray) -> pd.DataFrame:
+        """The columns that ``predict`` writes."""
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        """The true labels, in the user's spelling."""
+
+    def roles(self) -> tuple[Role, ...]: ...
+
+
+class Task(Protocol):
+    name: ClassVar[str]
+
+    @property
+    def answers(self) -> Answers: ...
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool: ...
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw: ...
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        """Fit the preprocessing on the examples ``train``, and apply it to all."""
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self: ...
+
+    def state(self) -> State:
+        """All that ``restore`` needs, with neither the training data nor a download."""
+
+    def roles(self) -> tuple[Role, ...]: ...
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        """New data, read as the training data was."""
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        """``seconds`` is what is left of the budget. Without one, the clock plays no part."""
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        """A network of the recipe's shape, for stored weights to be loaded into."""
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        """With its first two arguments bound, this is the task's trainer."""
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        """Each network's predictions for ``rows``."""
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        """The model's predictions for ``rows`` after an FGSM step against the model itself."""
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]: ...
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        """What a person would sort these examples by: floats, dates and categoricals, with gaps."""
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        """float32 ``[rows, at most about 1,000]``, of about unit scale, in which near is alike."""
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        """The examples as the report shows them."""
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        """An objective around ``network``, and ``rows`` as one plain batch for it, on the CPU."""
+
+
+def averaged(
+    task: Task, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+) -> np.ndarray:
+    """The shipped model's predictions. Scores and ``predict`` both come from here."""
+    each = task.predict([member.network for member in model], examples, rows, device)
+    return reduce(np.add, (member.weight * one for member, one in zip(model, each, strict=True)))
+
+
+class Trainable(Protocol):
+    """What the general loop needs of a task."""
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        """The job's network before its first step. It may draw from torch's global generator."""
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module: ...
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Any:
+        """The examples ``rows`` on the device, augmented by ``recipe`` if there is one."""
+
+
+def loop_parts(
+    task: Trainable, examples: Examples, job: Job, device: str
+) -> tuple[nn.Module, nn.Module, ShuffledBatches]:
+    """A job's network, objective and batches."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(job.seed)
+        network = task.begin(examples, job)
+    load = partial(task.batch, examples, job.recipe, device)
+    batches = ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
+    return network, task.objective(network, job.recipe), batches
+
+
+def loop_trainer(
+    task: Trainable, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+) -> Iterator[Trained]:
+    """Train through the general loop, job after job."""
+    plain = partial(task.batch, examples, None, workshop.device)
+    for job in jobs:
+        if workshop.stop.is_set():
+            return
+        network, objective, batches = loop_parts(task, examples, job, workshop.device)
+        watched = partial(ordered_batches, job.watch, _EVALUATION_BATCH, plain)
+        yield run_job(job, network, objective, batches, watched, workshop)

@@ -1,0 +1,218 @@
+"""What the tasks with class or number targets share: labels, groups, weights and prediction."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from rung.data.labels import column_of
+from rung.data.reading import level_key
+from rung.data.splits import strata_of
+from rung.data.table import Table
+from rung.errors import RungError
+from rung.records import Finding
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, Raw, Trainable
+from rung.tasks.targets import Targets, fit_targets
+from rung.train.batches import Batch, ordered_batches
+from rung.train.objective import fgsm
+
+
+@dataclass(frozen=True, eq=False)
+class Supervision:
+    """The task's own inputs, with the float32 (examples, heads) arrays that a loss needs."""
+
+    values: Any
+    targets: np.ndarray
+    weights: np.ndarray
+
+    def batch(self, inputs: tuple[Tensor, ...], rows: np.ndarray, device: str) -> Batch:
+        targets, weights = (torch.from_numpy(a[rows]) for a in (self.targets, self.weights))
+        return Batch(tuple(x.to(device) for x in inputs), targets.to(device), weights.to(device))
+
+
+class Labelled(Trainable, Protocol):
+    @property
+    def answers(self) -> Targets: ...
+
+
+def side_columns(settings: Settings) -> tuple[str, ...]:
+    """The columns that steer the split and the scores."""
+    return tuple(filter(None, (settings.group, settings.weight, settings.time)))
+
+
+def raw_examples(
+    content: Any,
+    tables: Sequence[Table],
+    names: Sequence[str],
+    given: np.ndarray,
+    settings: Settings,
+) -> Raw:
+    """The targets ``names`` decide which examples are usable, and how they are stratified."""
+    provisional, _ = fit_targets(tables[0], names, np.flatnonzero(given == 0), settings)
+    truth, _ = provisional.truth(tables)
+    usable = provisional.labelled(truth)
+    notes = [note for table in tables for note in table.notes]
+    bounds = np.cumsum([table.rows for table in tables])[:-1]
+    for table, part in zip(tables, np.split(usable, bounds), strict=True):
+        notes += unlabelled(table, part)
+    strata = np.zeros(len(truth), np.int64)
+    for code in np.unique(given):
+        rows = usable & (given == code)
+        if rows.any():
+            strata[rows] = strata_of(truth[rows], provisional.heads)
+    times = None if settings.time is None else _times(tables, settings.time, usable & (given == 0))
+    return Raw(content, usable, given, strata, groups(tables, settings), times, notes=tuple(notes))
+
+
+def unlabelled(table: Table, usable: np.ndarray) -> list[Finding]:
+    if not usable.any():
+        raise RungError(f"{table.source} has no example with a usable label.")
+    if usable.all():
+        return []
+    message = (
+        f"{np.count_nonzero(~usable):,} of {table.rows:,} examples in {table.source} "
+        "have a missing or infinite target, and were left out."
+    )
+    return [Finding("input", "note", "target", message)]
+
+
+def groups(tables: Sequence[Table], settings: Settings) -> np.ndarray | None:
+    """A code for each example's group. An example without one is a group of its own."""
+    if settings.group is None:
+        return None
+    keys: list[np.ndarray] = []
+    for table in tables:
+        cells = table.cells.get(settings.group, pd.Series([None] * table.rows))
+        codes, levels = pd.factorize(cells)
+        keys.append(np.array([level_key(one) or None for one in levels] + [None])[codes])
+    codes, _ = pd.factorize(np.concatenate(keys))
+    return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
+
+
+def _numbers(table: Table, name: str, flag: str, needed: np.ndarray | bool = True) -> np.ndarray:
+    column = column_of(table, name)
+    values = column.values
+    if values.dtype.kind == "i":
+        values = pd.to_numeric(np.array([*column.levels, None]), errors="coerce")[values]
+    if len(bad := np.flatnonzero(np.isnan(values) & needed)):
+        raise RungError(
+            f"{flag} needs a number{' or a date' * (flag == '--time')} in every row, but {name!r} "
+            f"has none in {len(bad):,} rows of {table.source}, first in data row {bad[0] + 1:,}."
+        )
+    return values
+
+
+def _times(tables: Sequence[Table], name: str, needed: np.ndarray) -> np.ndarray:
+    times = np.zeros(len(needed))
+    rows = tables[0].rows
+    times[:rows] = np.nan_to_num(_numbers(tables[0], name, "--time", needed[:rows]))
+    return times
+
+
+def row_weights(tables: Sequence[Table], settings: Settings) -> np.ndarray | None:
+    """A file that lacks the column weighs its rows alike."""
+    if (name := settings.weight) is None:
+        return None
+    parts = []
+    for table in tables:
+        weights = _numbers(table, name, "--weight") if name in table.cells else np.ones(table.rows)
+        if np.any(weights < 0) or not weights.any():
+            raise RungError(f"The weights {name!r} in {table.source} are negative or all zero.")
+        parts.append(weights)
+    return np.concatenate(parts)
+
+
+def prepare_examples(
+    tables: Sequence[Table],
+    names: Sequence[str],
+    train: np.ndarray,
+    examples: Examples,
+    settings: Settings,
+) -> tuple[Targets, Examples]:
+    """Fit the targets on ``train``, and give ``examples`` their truth and weights."""
+    answers, notes = fit_targets(tables[0], names, train, settings)
+    truth, matching = answers.truth(tables)
+    weights = row_weights(tables, settings)
+    inputs = Supervision(examples.inputs, *answers.for_training(truth, weights, train, settings))
+    all_notes = (*examples.notes, *notes, *matching)
+    return answers, replace(examples, inputs=inputs, truth=truth, weights=weights, notes=all_notes)
+
+
+def new_examples(
+    answers: Targets, table: Table, examples: Examples, labelled: bool, settings: Settings
+) -> Examples:
+    """Examples to predict or to score. Their ``Supervision`` is empty."""
+    blank = np.zeros((table.rows, 0), np.float32)
+    notes = (*table.notes, *examples.notes)
+    examples = replace(examples, inputs=Supervision(examples.inputs, blank, blank), notes=notes)
+    if not labelled:
+        return examples
+    truth, matching = answers.truth([table])
+    return replace(
+        examples,
+        truth=truth,
+        weights=row_weights([table], settings),
+        groups=groups([table], settings),
+        notes=(*notes, *matching, *unlabelled(table, answers.labelled(truth))),
+    )
+
+
+def _batches(
+    task: Labelled, examples: Examples, rows: np.ndarray, device: str, size: int
+) -> Iterator[Batch]:
+    def load(rows: np.ndarray, generator: torch.Generator) -> Batch:
+        return task.batch(examples, None, device, rows, generator)
+
+    return iter(ordered_batches(rows, size, load))
+
+
+def _stacked(answers: Targets, outputs: list[Tensor]) -> np.ndarray:
+    return answers.decode(torch.cat(outputs) if outputs else torch.empty(0, answers.outputs))
+
+
+def predict_each(
+    task: Labelled,
+    networks: Sequence[nn.Module],
+    examples: Examples,
+    rows: np.ndarray,
+    device: str,
+    batch_size: int,
+) -> Iterator[np.ndarray]:
+    for network in networks:
+        network.eval().to(device)
+        with torch.no_grad():
+            batches = _batches(task, examples, rows, device, batch_size)
+            outputs = [network(*batch.inputs).cpu() for batch in batches]
+        network.cpu()
+        yield _stacked(task.answers, outputs)
+
+
+class _MeanOutput(nn.Module):
+    def __init__(self, model: Ensemble) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(member.network for member in model)
+        self.shares = [member.weight for member in model]
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        each = [share * net(*inputs) for share, net in zip(self.shares, self.networks, strict=True)]
+        return torch.stack(each).sum(dim=0)
+
+
+def predict_attacked(
+    task: Labelled, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+) -> np.ndarray:
+    """Predictions after an FGSM step along the gradient of the members' mean output."""
+    recipe: Recipe = model[0].recipe
+    whole = _MeanOutput(model).eval().to(device)
+    parts = []
+    for batch in _batches(task, examples, rows, device, 128):
+        inputs = fgsm(whole, task.answers.heads, batch, recipe.adversarial).inputs
+        with torch.no_grad():
+            parts.append(sum(m.weight * task.answers.decode(m.network(*inputs)) for m in model))
+    whole.cpu()
+    return np.concatenate(parts)

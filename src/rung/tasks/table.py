@@ -1,0 +1,177 @@
+"""Tables: dense nets on scaled numbers and category codes, searched on the engine."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+from torch import nn
+
+from rung.data.reading import read_table
+from rung.data.repeats import row_digests
+from rung.data.schema import Field, encode
+from rung.data.splits import Split
+from rung.data.table import ColumnType, Table
+from rung.jobs import Job, Trained, Workshop
+from rung.nets.dense import DenseNet, Layout
+from rung.nets.own import OWN, OwnNet
+from rung.nets.summary import summarise
+from rung.records import Layer, Role
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, Plan, Raw, Sources
+from rung.tasks import dense, labelled, table_columns
+from rung.tasks.labelled import new_examples
+from rung.tasks.targets import Targets
+from rung.train.batches import Batch
+from rung.train.objective import Supervised
+
+_PREDICTION_BATCH = 2048
+_MOST_ROWS_FOR_FOLDS = 60_000
+_MOST_ROWS_FOR_FOLDS_IN_THE_LOOP = 2_000
+
+
+@dataclass(frozen=True)
+class Schema:
+    """``others`` are the types of the targets, and of the group, weight and time columns."""
+
+    answers: Targets
+    fields: tuple[Field, ...]
+    others: tuple[ColumnType, ...]
+    header: tuple[str, ...]
+    left_out: tuple[Role, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class TableTask:
+    name: ClassVar[str] = "table"
+
+    schema: Schema
+    settings: Settings
+    module: nn.Module | None
+
+    @property
+    def answers(self) -> Targets:
+        return self.schema.answers
+
+    @property
+    def layout(self) -> Layout:
+        scalers = [scaler for field in self.schema.fields for scaler in field.scalers]
+        levels = tuple(field.codes for field in self.schema.fields if field.codes)
+        return Layout(len(scalers), levels, tuple(i for i, s in enumerate(scalers) if s.binned))
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        """Whatever no other task claims is read as a table, or refused by the reader."""
+        return True
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        dense.check_settings(settings)
+        tables = table_columns.read_parts(sources, settings)
+        given = np.repeat([code for code, _ in sources.parts()], [t.rows for t in tables])
+        names = table_columns.target_names(tables[0], settings)
+        raw = labelled.raw_examples((tables, sources.module), tables, names, given, settings)
+        limit = (
+            _MOST_ROWS_FOR_FOLDS if dense.on_engine(settings) else _MOST_ROWS_FOR_FOLDS_IN_THE_LOOP
+        )
+        return replace(
+            raw,
+            digests=row_digests(tables, table_columns.input_names(tables[0], settings)),
+            folds=dense.FOLDS if tables[0].rows <= limit else 0,
+        )
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        tables: list[Table] = raw.content[0]
+        main = tables[0]
+        fields, left_out, notes = table_columns.fit_fields(main, train, settings)
+        ids = np.concatenate([np.arange(table.rows) for table in tables])
+        names = table_columns.target_names(main, settings)
+        examples = Examples(encode(fields, tables), ids, notes=notes)
+        answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
+        others = table_columns.other_types(main, settings)
+        schema = Schema(answers, fields, others, tuple(main.header), left_out)
+        return cls(schema, settings, raw.content[1]), examples
+
+    @classmethod
+    def restore(cls, state: Any, settings: Settings, module: nn.Module | None) -> Self:
+        return cls(TypeAdapter(Schema).validate_python(state), settings, module)
+
+    def state(self) -> Any:
+        return TypeAdapter(Schema).dump_python(self.schema, mode="json")
+
+    def roles(self) -> tuple[Role, ...]:
+        return (*map(table_columns.role, self.schema.fields), *self.schema.left_out)
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        inputs = [field.type for field in self.schema.fields]
+        targets = [target.name for target in self.answers.targets]
+        if labelled:
+            table = table_columns.read_labelled(
+                source, inputs, self.schema.others, targets, self.schema.header, self.settings
+            )
+        else:
+            table = read_table(
+                source,
+                self.settings,
+                stored=inputs,
+                cells=keep,
+                optional=targets,
+                header=self.schema.header,
+            )
+        kept = {name: table.cells[name] for name in keep}
+        examples = Examples(encode(self.schema.fields, [table]), np.arange(table.rows), kept=kept)
+        return new_examples(self.answers, table, examples, labelled, self.settings)
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        return dense.plan(self, examples, split, seconds, workshop)
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        if recipe.model == OWN:
+            return OwnNet(self.module, self.answers.heads, self.layout.levels)
+        return DenseNet(self.layout, self.answers.outputs, recipe)
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        network, data = self.network(job.recipe), examples.inputs
+        if isinstance(network, DenseNet):
+            rows = job.rows[:: 1 + len(job.rows) // 100_000]
+            network.fit_bins(data.values.numbers[rows], data.targets[rows], data.weights[rows])
+        return network
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Supervised(network, self.answers.heads, recipe)
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Batch:
+        features = examples.inputs.values
+        inputs = torch.from_numpy(features.numbers[rows]), torch.from_numpy(features.codes[rows])
+        return examples.inputs.batch(inputs, rows, device)
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        return dense.train(self, examples, workshop, jobs)
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        return labelled.predict_each(self, networks, examples, rows, device, _PREDICTION_BATCH)
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        return labelled.predict_attacked(self, model, examples, rows, device)
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        codes = torch.zeros(2, len(self.layout.levels), dtype=torch.int32)
+        return summarise(network, (torch.zeros(2, self.layout.numbers), codes))

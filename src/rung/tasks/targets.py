@@ -1,0 +1,212 @@
+"""The answers of every task whose targets are classes or numbers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rung import metrics as scoring
+from rung.data.reading import level_key
+from rung.data.table import Table
+from rung.data.targets import Target, fit_target
+from rung.errors import RungError, listing, unknown
+from rung.records import Confusion, Finding, Head, Role
+from rung.settings import Settings
+
+_SMALLEST_PROBABILITY = 1e-7
+_MOST_CLASSES_IN_A_MATRIX = 100
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Truth has a column for each head. Predictions have the heads' probabilities or numbers."""
+
+    targets: tuple[Target, ...]
+
+    @cached_property
+    def heads(self) -> tuple[Head, ...]:
+        return tuple(head for target in self.targets for head in target.heads)
+
+    @property
+    def outputs(self) -> int:
+        return sum(head.width for head in self.heads)
+
+    def _each(self) -> Iterator[tuple[int, Target, Head, slice]]:
+        owners = [target for target in self.targets for _ in target.heads]
+        columns = scoring.head_columns(self.heads)
+        return zip(range(len(owners)), owners, self.heads, columns, strict=True)
+
+    def truth(self, tables: Sequence[Table]) -> tuple[np.ndarray, list[Finding]]:
+        found = [[target.truth(table) for target in self.targets] for table in tables]
+        truth = np.block([[values for values, _ in row] for row in found]).astype(np.float64)
+        return truth, [note for row in found for _, notes in row for note in notes]
+
+    def for_training(
+        self,
+        truth: np.ndarray,
+        row_weights: np.ndarray | None,
+        rows: np.ndarray,
+        settings: Settings,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Standardised targets, and weights whose mean over the labelled ``rows`` is one."""
+        targets, weights = np.zeros((2, *truth.shape), np.float32)
+        for index, target, head, _ in self._each():
+            column = truth[:, index]
+            known = column < (len(head.classes) or np.inf)
+            targets[known, index] = (column[known] - target.mean) / target.scale
+            weight = known * (1.0 if row_weights is None else row_weights)
+            if head.classes and settings.class_weight:
+                classes = targets[:, index].astype(int)
+                totals = np.bincount(classes[rows], weight[rows], len(head.classes))
+                weight = weight * _class_weights(head, totals, settings)[classes]
+            if not weight[rows].any():
+                raise RungError(f"Every training example of {head.name!r} has a weight of zero.")
+            weights[:, index] = weight * known[rows].sum() / weight[rows].sum()
+        return targets, weights
+
+    def decode(self, outputs: torch.Tensor) -> np.ndarray:
+        """From a network's outputs to probabilities, and to numbers in the target's units."""
+        pieces = outputs.cpu().double().split([head.width for head in self.heads], dim=1)
+        columns = []
+        for (_, target, head, _), piece in zip(self._each(), pieces, strict=True):
+            if head.kind == "regression":
+                values = piece.numpy() * target.scale + target.mean
+                columns.append(np.clip(values, target.low, target.high))
+            elif head.kind == "binary":
+                columns.append(torch.cat([-piece, piece], dim=1).sigmoid().numpy())
+            else:
+                columns.append(piece.softmax(dim=1).numpy())
+        return np.hstack(columns)
+
+    def metrics(self) -> dict[str, scoring.Metric]:
+        return scoring.metrics_for(self.heads)
+
+    def metric(self, name: str | None, truth: np.ndarray) -> scoring.Metric:
+        return scoring.find_metric(name or scoring.default_metric(self.heads, truth), self.heads)
+
+    def labelled(self, truth: np.ndarray) -> np.ndarray:
+        return ~np.isnan(truth).all(axis=1)
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Log loss for classes, and the squared error in standard deviations for numbers."""
+        total = np.zeros(len(truth))
+        for index, target, head, columns in self._each():
+            rows = np.flatnonzero(truth[:, index] < (len(head.classes) or np.inf))
+            true = truth[rows, index]
+            if head.classes:
+                given = predictions[rows, columns.start + true.astype(int)]
+                total[rows] -= np.log(np.maximum(given, _SMALLEST_PROBABILITY))
+            else:
+                total[rows] += ((predictions[rows, columns.start] - true) / target.scale) ** 2
+        return total / len(self.heads)
+
+    def confusion(
+        self, truth: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[Confusion, ...]:
+        weights = np.ones(len(truth)) if weights is None else weights
+        found = []
+        for index, _, head, columns in self._each():
+            if size := len(head.classes) * (len(head.classes) <= _MOST_CLASSES_IN_A_MATRIX):
+                counts = scoring.confusion_matrix(truth[:, index], predictions[:, columns], weights)
+                rows = tuple(map(tuple, counts[:size, :size].tolist()))
+                found.append(Confusion(head.name, head.classes, rows))
+        return tuple(found)
+
+    def frame(self, predictions: np.ndarray) -> pd.DataFrame:
+        table: dict[str, Any] = {}
+        start = 0
+        for target in self.targets:
+            prefix = f"{target.name}." if len(self.targets) > 1 else ""
+            width = sum(len(head.classes) or 1 for head in target.heads)
+            own, start = predictions[:, start : start + width], start + width
+            if target.kind == "labels":
+                own = own[:, 1::2]
+                table[f"{prefix}prediction"] = _joined(target, own > 0.5)
+            elif target.kind == "category":
+                table[f"{prefix}prediction"] = pd.Index(target.classes)[own.argmax(axis=1)]
+            else:
+                table[f"{prefix}prediction"] = own[:, 0]
+            for label, index in sorted((label, i) for i, label in enumerate(target.classes)):
+                table[f"{prefix}probability_{label}"] = own[:, index]
+        return pd.DataFrame(table)
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        table: dict[str, Any] = {}
+        widths = np.cumsum([len(target.heads) for target in self.targets])
+        for target, own in zip(self.targets, np.hsplit(truth, widths[:-1]), strict=True):
+            name = f"{target.name}.label" if len(self.targets) > 1 else "label"
+            if target.kind == "labels":
+                table[name] = _joined(target, own == 1)
+            elif target.kind == "category":
+                classes = pd.array(list(target.classes))
+                codes = np.where(own[:, 0] < len(classes), own[:, 0], -1).astype(int)
+                table[name] = classes.take(codes, allow_fill=True)
+            else:
+                table[name] = own[:, 0]
+        return pd.DataFrame(table)
+
+    def roles(self) -> tuple[Role, ...]:
+        return tuple(map(_role, self.targets))
+
+
+def fit_targets(
+    table: Table, names: Sequence[str], rows: np.ndarray, settings: Settings
+) -> tuple[Targets, list[Finding]]:
+    fitted = [fit_target(table, name, rows, settings) for name in names]
+    targets = Targets(tuple(target for target, _ in fitted))
+    _check_settings(targets.heads, settings)
+    return targets, [note for _, notes in fitted for note in notes]
+
+
+def _check_settings(heads: tuple[Head, ...], settings: Settings) -> None:
+    """Refuse a class, a loss or a metric that no target has a use for."""
+    classes = {level_key(one): str(one) for head in heads for one in head.classes}
+    named = [*settings.class_weight] if isinstance(settings.class_weight, dict) else []
+    named += [] if settings.positive is None else [settings.positive]
+    if not classes and (named or settings.class_weight):
+        raise RungError("--positive and class_weight are for classes, and the target is a number.")
+    for name in named:
+        if level_key(name) not in classes:
+            raise unknown("class", name, classes.values())
+    kinds = {head.kind for head in heads}
+    if settings.positive is not None and "binary" not in kinds:
+        raise RungError(f"--positive is for two classes, and the target has {len(classes)}.")
+    fitting = {
+        "auto": kinds,
+        "cross_entropy": {"binary", "multiclass"},
+        "binary_cross_entropy": {"binary"},
+    }
+    if not kinds & fitting.get(settings.loss, {"regression"}):
+        raise RungError(f"The loss {settings.loss} does not fit a {' or '.join(kinds)} target.")
+    if settings.metric:
+        scoring.find_metric(settings.metric, heads)
+
+
+def _class_weights(head: Head, totals: np.ndarray, settings: Settings) -> np.ndarray:
+    if not isinstance(settings.class_weight, dict):
+        return 1 / np.where(totals > 0, totals, np.inf)
+    given = {level_key(name): weight for name, weight in settings.class_weight.items()}
+    return np.array([given.get(level_key(one), 1.0) for one in head.classes])
+
+
+def _joined(target: Target, chosen: np.ndarray) -> list[str]:
+    labels = np.array(target.classes, dtype=str)
+    return [target.separator.join(labels[row]) for row in chosen]
+
+
+def _role(target: Target) -> Role:
+    if target.kind == "number":
+        return Role(target.name, "regression", f"for classes: --type '{target.name}=category'")
+    if target.kind == "labels":
+        return Role(target.name, "multi-label", listing(target.classes))
+    if len(target.classes) == 2:
+        kind, detail = "binary", f"{target.classes[1]!r} against {target.classes[0]!r}"
+    else:
+        kind, detail = f"{len(target.classes):,} classes", listing(target.classes)
+    if not isinstance(target.classes[0], str | bool):
+        detail += f"; for regression: --type '{target.name}=number'"
+    return Role(target.name, kind, detail)
