@@ -2,6 +2,7 @@
 
 ``truth`` is float[examples, heads]: a class index or a number, and NaN where it is missing.
 ``predictions`` is float[examples, columns]: head by head, a probability for each class or a value.
+``thresholds`` has an entry for each head, or none. It moves only a binary head's choice of class.
 """
 
 import re
@@ -22,7 +23,7 @@ MOST_LISTED_HEADS = 20
 F_BETA = re.compile(r"f([0-9]{1,6}(?:\.[0-9]+)?)")
 BINARY_PROPORTIONS = ("precision", "recall", "specificity", "fpr")
 
-Gather = Callable[[np.ndarray, np.ndarray], Statistics]
+Gather = Callable[..., Statistics]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Definition:
     formula: Formula
     higher_is_better: bool = True
     share: bool = True
+
+    @property
+    def scores_choices(self) -> bool:
+        return self.gather is classes.collect_counts
 
     def fits(self, head: Head) -> bool:
         return (head.kind == "regression") == (self.gather is numbers.collect_errors)
@@ -69,11 +74,13 @@ class Evidence:
     """Each head's truth and predictions. Statistics are gathered when first needed, and shared."""
 
     pairs: tuple[tuple[np.ndarray, np.ndarray], ...]
+    thresholds: tuple[float, ...]
     gathered: dict[tuple[Gather, int], Statistics] = field(default_factory=dict, repr=False)
 
     def statistics(self, gather: Gather, head: int) -> Statistics:
         if (gather, head) not in self.gathered:
-            self.gathered[gather, head] = gather(*self.pairs[head])
+            choice = (self.thresholds[head],) if gather is classes.collect_counts else ()
+            self.gathered[gather, head] = gather(*self.pairs[head], *choice)
         return self.gathered[gather, head]
 
 
@@ -82,6 +89,7 @@ class Collector:
     """The ``collect`` of all the metrics of these heads. Equal collectors share their evidence."""
 
     heads: tuple[Head, ...]
+    thresholds: tuple[float, ...] = ()
 
     def __call__(self, truth: np.ndarray, predictions: np.ndarray) -> Evidence:
         columns = head_columns(self.heads)
@@ -97,10 +105,10 @@ class Collector:
                     labels = np.full(len(labels), np.nan)
                 answers = np.where(finite, answers, 0.0)
             pairs.append((labels.astype(np.float64), answers))
-        return Evidence(tuple(pairs))
+        return Evidence(tuple(pairs), self.thresholds or (classes.EVEN,) * len(pairs))
 
 
-def metrics_for(heads: Sequence[Head]) -> dict[str, Metric]:
+def metrics_for(heads: Sequence[Head], thresholds: Sequence[float] = ()) -> dict[str, Metric]:
     """Every metric that applies. Each of several heads has its own too, unless they are many."""
     names = [name for name, each in DEFINITIONS.items() if any(map(each.fits, heads))]
     if 1 < len(heads) <= MOST_LISTED_HEADS:
@@ -110,11 +118,17 @@ def metrics_for(heads: Sequence[Head]) -> dict[str, Metric]:
             for name, each in DEFINITIONS.items()
             if each.fits(head)
         ]
-    return {name: find_metric(name, heads) for name in names}
+    return {name: find_metric(name, heads, thresholds) for name in names}
 
 
-def find_metric(name: str, heads: Sequence[Head]) -> Metric:
+def find_metric(name: str, heads: Sequence[Head], thresholds: Sequence[float] = ()) -> Metric:
     """The metric ``name``, such as ``auc``, ``f0.5`` or, for one of the heads, ``price.mae``."""
+    collector = Collector(tuple(heads), tuple(thresholds))
+    return _mean_over_heads(name, *resolve(name, heads), collector)
+
+
+def resolve(name: str, heads: Sequence[Head]) -> tuple[str, Definition, list[int]]:
+    """A metric's name without its head's, its definition, and the heads that it averages."""
     chosen, plain = list(range(len(heads))), name
     for index, head in enumerate(heads):
         if name.startswith(f"{head.name}.") and _define(rest := name[len(head.name) + 1 :]):
@@ -129,7 +143,7 @@ def find_metric(name: str, heads: Sequence[Head]) -> Metric:
             f"{listing(head.name for head in targets)}. Give --metric one of "
             f"{listing(metrics_for(targets[:1]), most=20)}."
         )
-    return _mean_over_heads(name, plain, definition, tuple(heads), fitting)
+    return plain, definition, fitting
 
 
 def default_metric(heads: Sequence[Head], truth: np.ndarray) -> str:
@@ -152,9 +166,10 @@ def _define(name: str) -> Definition | None:
 
 
 def _mean_over_heads(
-    name: str, plain: str, definition: Definition, heads: tuple[Head, ...], chosen: list[int]
+    name: str, plain: str, definition: Definition, chosen: list[int], collector: Collector
 ) -> Metric:
     """The mean score of those ``chosen`` heads on which it is defined."""
+    heads = collector.heads
 
     def mean(evidence: Evidence, reduce: Callable[[Statistics], np.ndarray]) -> np.ndarray:
         totals = (reduce(evidence.statistics(definition.gather, head)) for head in chosen)
@@ -167,7 +182,8 @@ def _mean_over_heads(
         return mean(evidence, sample.draws_of)
 
     def proportion(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
-        return classes.hits_and_trials(plain, *evidence.pairs[chosen[0]])
+        head = chosen[0]
+        return classes.hits_and_trials(plain, *evidence.pairs[head], evidence.thresholds[head])
 
     def support(evidence: Evidence) -> np.ndarray:
         masks = [classes.scarce(evidence.pairs[i][0], len(heads[i].classes)) for i in chosen]
@@ -179,7 +195,7 @@ def _mean_over_heads(
     )
     return Metric(
         name,
-        Collector(heads),
+        collector,
         value,
         perfect=float(definition.higher_is_better),
         higher_is_better=definition.higher_is_better,

@@ -1,7 +1,8 @@
 """Scores of a choice among classes, as formulas on each class's weighted counts.
 
 ``truth`` holds class indices, NaN where the label is missing, and the number of classes where the
-label is one that the model does not know. The prediction is the most probable class.
+label is one that the model does not know. The prediction is the most probable class or, of two
+classes, the positive one where its probability exceeds a threshold.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import numpy as np
 from rung.metrics.metric import Sums, defined_mean, ratio
 
 LEAST_PROBABILITY = np.finfo(np.float64).eps
+EVEN = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +48,16 @@ def labels_of(truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.where(labelled, truth, 0).astype(np.intp), labelled
 
 
-def collect_counts(truth: np.ndarray, probabilities: np.ndarray) -> Sums:
+def choose(probabilities: np.ndarray, threshold: float = EVEN) -> np.ndarray:
+    """The index of each example's predicted class."""
+    if threshold == EVEN or probabilities.shape[1] != 2:
+        return probabilities.argmax(axis=1)
+    return (probabilities[:, 1] > np.float64(threshold)).astype(np.intp)
+
+
+def collect_counts(truth: np.ndarray, probabilities: np.ndarray, threshold: float = EVEN) -> Sums:
     actual, labelled = labels_of(truth)
-    predicted = probabilities.argmax(axis=1)
+    predicted = choose(probabilities, threshold)
     size = probabilities.shape[1] + 1
     slots = np.column_stack([actual, size + predicted, 2 * size + actual])
     amounts = np.column_stack([labelled, labelled, labelled & (actual == predicted)])
@@ -116,11 +125,11 @@ def specificity(totals: np.ndarray) -> np.ndarray:
 
 
 def hits_and_trials(
-    name: str, truth: np.ndarray, probabilities: np.ndarray
+    name: str, truth: np.ndarray, probabilities: np.ndarray, threshold: float = EVEN
 ) -> tuple[np.ndarray, np.ndarray]:
     """The masks whose sums make the proportion ``name``. Only accuracy suits many classes."""
     actual, labelled = labels_of(truth)
-    predicted = probabilities.argmax(axis=1)
+    predicted = choose(probabilities, threshold)
     hits, trials = {
         "accuracy": (actual == predicted, labelled),
         "precision": (actual == 1, predicted == 1),
@@ -139,7 +148,10 @@ def scarce(truth: np.ndarray, classes: int) -> np.ndarray:
 
 
 def confusion_matrix(
-    truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None = None
+    truth: np.ndarray,
+    probabilities: np.ndarray,
+    weights: np.ndarray | None = None,
+    threshold: float = EVEN,
 ) -> np.ndarray:
     """The weight of each true class (row) and predicted class (column).
 
@@ -148,6 +160,6 @@ def confusion_matrix(
     actual, labelled = labels_of(np.asarray(truth, dtype=np.float64))
     classes = probabilities.shape[1]
     rows = max(classes, actual.max(initial=0) + 1)
-    cells = actual * classes + probabilities.argmax(axis=1)
+    cells = actual * classes + choose(probabilities, threshold)
     amounts = labelled if weights is None else labelled * weights
     return np.bincount(cells, amounts, rows * classes).reshape(rows, classes)

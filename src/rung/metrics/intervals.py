@@ -66,6 +66,11 @@ def paired_difference(
     """The error of a less that of b on the same examples, resampled by the same draws."""
     sample = Sample.of(len(truth), weights, groups, seed)
     a, b = metric.collect(truth, predictions_a), metric.collect(truth, predictions_b)
+    return difference_of(metric, a, b, sample)
+
+
+def difference_of(metric: Metric, a: Any, b: Any, sample: Sample) -> Estimate:
+    """``paired_difference``, from the evidence of each side."""
     sign = -1 if metric.higher_is_better else 1
     value = sign * (metric.value(a, sample.weights) - metric.value(b, sample.weights)) + 0.0
     if not isfinite(value):
@@ -76,7 +81,7 @@ def paired_difference(
         return gap
     # A handful of disagreements proves less than their bootstrap suggests. Allowing for the
     # variance of one more mends that (Agresti and Min, 2005).
-    slack = Z / max(_kish(sample.weights * metric.proportion(a)[1]), 1)
+    slack = Z / max(kish(sample.weights * metric.proportion(a)[1]), 1)
     low, high = value - hypot(value - gap.low, slack), value + hypot(gap.high - value, slack)
     return Estimate(value, max(low, -1.0), min(high, 1.0))
 
@@ -93,14 +98,14 @@ def difference(a: Estimate, b: Estimate) -> Estimate:
 
 def _interval(metric: Metric, evidence: Any, value: float, sample: Sample) -> Estimate:
     if metric.proportion is not None:
-        return _wilson(value, _effective_trials(value, *metric.proportion(evidence), sample))
+        return wilson(value, _effective_trials(value, *metric.proportion(evidence), sample))
     draws = _draws(metric, evidence, sample)
     if metric.support is None:
         return _percentiles(value, draws, sample)
     variance = np.nanvar(np.append(draws, value)) * _widening(sample.block_count) ** 2
     if variance > 1e-24 and 0 < value < 1:
-        return _wilson(value, value * (1 - value) / variance)
-    return _wilson(value, _kish(sample.by_group(metric.support(evidence))))
+        return wilson(value, value * (1 - value) / variance)
+    return wilson(value, kish(sample.by_group(metric.support(evidence))))
 
 
 def _effective_trials(share: float, hits: np.ndarray, trials: np.ndarray, sample: Sample) -> float:
@@ -109,20 +114,20 @@ def _effective_trials(share: float, hits: np.ndarray, trials: np.ndarray, sample
     groups = int(np.count_nonzero(sizes))
     if groups < 2 or hits @ sample.weights == 0 or (trials ^ hits) @ sample.weights == 0:
         # Nothing shows how alike a group's examples are, so each group counts as one trial.
-        return _kish(sizes)
+        return kish(sizes)
     variance = np.sum((sample.by_group(hits) - share * sizes) ** 2) / sizes.sum() ** 2
     if groups < np.count_nonzero(sample.weights * trials):
         variance *= _widening(groups) ** 2
-    most = _kish(sample.weights * trials)
+    most = kish(sample.weights * trials)
     return min(most, share * (1 - share) / variance) if variance > 0 else most
 
 
-def _kish(weights: np.ndarray) -> float:
+def kish(weights: np.ndarray) -> float:
     """The number of equal weights whose mean is as precise as the mean under these."""
     return float(ratio(weights.sum() ** 2, weights @ weights, 0.0))
 
 
-def _wilson(share: float, trials: float) -> Estimate:
+def wilson(share: float, trials: float) -> Estimate:
     share = min(max(share, 0.0), 1.0)
     centre = (trials * share + Z**2 / 2) / (trials + Z**2)
     arm = Z * sqrt(trials * share * (1 - share) + Z**2 / 4) / (trials + Z**2)

@@ -1,0 +1,135 @@
+"""From a model's raw predictions to what it ships: probabilities, a class, a set or an interval.
+
+``calibrated`` comes first. Thresholds, sets, scores and the report all take its result. Sets and
+intervals are split conformal prediction (Vovk, Gammerman and Shafer, 2005).
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import floor
+
+import numpy as np
+
+from rung.errors import RungError
+from rung.metrics.catalogue import head_columns
+from rung.metrics.classes import EVEN, choose
+from rung.records import Head
+
+LEAST_PROBABILITY = 1e-300
+
+
+@dataclass(frozen=True)
+class Conformal:
+    """A new example's score is at most ``scores[i]`` with a chance of ``levels[i]`` or more.
+
+    For numbers, a miss is scored in units of the typical miss, which is ``spreads[i]`` at the
+    prediction ``knots[i]`` and linear between them.
+    """
+
+    levels: tuple[float, ...] = ()
+    scores: tuple[float, ...] = ()
+    knots: tuple[float, ...] = (0.0,)
+    spreads: tuple[float, ...] = (1.0,)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return np.interp(values, self.knots, self.spreads)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One head's part of a decision.
+
+    Logits are divided by ``temperature``, and a binary head's is then moved by ``shift``. Its
+    positive class is chosen where the calibrated probability exceeds ``threshold``.
+    """
+
+    temperature: float = 1.0
+    shift: float = 0.0
+    threshold: float = EVEN
+    conformal: Conformal = Conformal()
+
+    def calibrated(self, probabilities: np.ndarray) -> np.ndarray:
+        if self.temperature == 1 and self.shift == 0:
+            return probabilities
+        logits = logits_of(probabilities) / self.temperature
+        logits[:, 1] += self.shift
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def strangeness(self, probabilities: np.ndarray) -> np.ndarray:
+        """Each class's conformal score. The chosen class has none, so no set is empty."""
+        scores = 1 - probabilities.astype(np.float64)
+        scores[np.arange(len(scores)), choose(probabilities, self.threshold)] = -1
+        return scores
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A rule for each head. With no rules, predictions pass unchanged."""
+
+    rules: tuple[Rule, ...] = ()
+
+    def rule(self, head: int) -> Rule:
+        return self.rules[head] if self.rules else Rule()
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """As ``metrics_for`` and ``find_metric`` take them."""
+        return tuple(rule.threshold for rule in self.rules)
+
+
+def logits_of(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities.astype(np.float64), LEAST_PROBABILITY))
+
+
+def calibrated(decision: Decision, heads: Sequence[Head], predictions: np.ndarray) -> np.ndarray:
+    """Raw predictions as they are shipped, in the same columns."""
+    columns = enumerate(head_columns(heads))
+    return np.hstack([decision.rule(i).calibrated(predictions[:, own]) for i, own in columns])
+
+
+def chosen(decision: Decision, heads: Sequence[Head], predictions: np.ndarray) -> np.ndarray:
+    """From calibrated predictions to answers in the form of the truth: float[examples, heads]."""
+    answers = np.empty((len(predictions), len(heads)))
+    for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
+        own, threshold = predictions[:, columns], decision.rule(index).threshold
+        answers[:, index] = choose(own, threshold) if head.classes else own[:, 0]
+    return answers
+
+
+def covering(
+    decision: Decision, heads: Sequence[Head], predictions: np.ndarray, coverage: float
+) -> list[np.ndarray]:
+    """For each head, what holds the truth in the share ``coverage`` of examples like dev's.
+
+    That is a mask [examples, classes] of the classes in each set, or the ends [examples, 2] of
+    each interval. ``predictions`` are calibrated.
+    """
+    if not 0 < coverage < 1:
+        hint = f" For {coverage:g}%, give {coverage / 100:g}." if 1 < coverage < 100 else ""
+        raise RungError(f"--coverage lies between 0 and 1, so it is not {coverage:g}.{hint}")
+    found = []
+    for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
+        rule, own = decision.rule(index), predictions[:, columns]
+        limit = _limit(rule.conformal, head, coverage)
+        if head.classes:
+            found.append(rule.strangeness(own) <= limit)
+        else:
+            found.append(own + limit * rule.conformal.spread(own) * np.array([-1, 1]))
+    return found
+
+
+def _limit(conformal: Conformal, head: Head, coverage: float) -> float:
+    if not conformal.levels:
+        raise RungError(
+            f"--coverage needs dev examples of {head.name!r} that the model never trained on, "
+            "and this run has none. Train again with a dev set."
+        )
+    if (place := bisect_left(conformal.levels, coverage - 1e-12)) == len(conformal.levels):
+        most = floor(conformal.levels[-1] * 1e5) / 1e5
+        raise RungError(
+            f"The dev examples of {head.name!r} vouch for a --coverage of {most:g} at most, not "
+            f"{coverage:g}. Ask for less, or train with a larger --dev."
+        )
+    return conformal.scores[place]
