@@ -1,1 +1,37 @@
-"""From your own files to a trained network, a ladder of errors and the next step."""
+"""From your own files to a trained network, a ladder of errors and the next thing worth doing."""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from rung.errors import RungError
+
+if TYPE_CHECKING:
+    from rung.api.demo import demo
+    from rung.api.runs import Run
+    from rung.api.verbs import evaluate, load, predict, report, train
+
+__all__ = ["Run", "RungError", "demo", "evaluate", "load", "predict", "report", "train"]
+
+_HOMES = {"Run": "api.runs", "demo": "api.demo"}
+
+
+def __getattr__(name: str) -> Any:
+    """Each name is imported on first use, so that ``rung --help`` does not wait for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'rung' has no attribute {name!r}")
+    return getattr(import_module(f"rung.{_HOMES.get(name, 'api.verbs')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -171,3 +171,4 @@ class Summary:
     layers: tuple[Layer, ...]
     interrupted: bool = False
     refitted: bool = False
+    changes: tuple[str, ...] = ()

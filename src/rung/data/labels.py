@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rung.data.reading import level_key
+from rung.data.reading import is_missing, level_key
 from rung.data.table import Column, Table, find_column
 from rung.errors import RungError, listing
 from rung.records import Finding, Label
@@ -15,6 +15,7 @@ from rung.settings import Settings
 
 _NUMBER_METRICS = ("rmse", "mae", "mape", "r2")
 _NUMBER_LOSSES = ("mse", "mae", "smooth_l1")
+_CLASS_NAMES = ("none", "na", "nil", "unknown", "missing", "undefined", "-", "--", ".", "inf")
 _MOST_SCATTERED_CODES = 10
 _MOST_CONSECUTIVE_CODES = 100
 
@@ -35,7 +36,14 @@ def cells_of(table: Table, name: str) -> Cells:
     column = column_of(table, name)
     gaps = column.values < 0 if column.values.dtype.kind == "i" else np.isnan(column.values)
     codes, levels = pd.factorize(table.cells[name])
+    if column.type.kind != "labels":
+        gaps = gaps | np.array([_is_gap(one) for one in levels] + [True])[codes]
     return Cells(np.where(gaps, -1, codes), tuple(map(_plain, levels.tolist())))
+
+
+def _is_gap(cell: object) -> bool:
+    """Some words for "no value" in a number column are also the names of classes."""
+    return is_missing(cell) and level_key(cell) not in _CLASS_NAMES
 
 
 def _plain(cell: object) -> Label:

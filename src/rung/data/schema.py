@@ -37,7 +37,8 @@ class Field:
     """One input column, as learned from the training rows.
 
     A category's code is the place of its key in ``levels``. With ``pooled``, any other key gets
-    one further code, which the levels that training saw only once have taught.
+    one further code, which the levels that training saw only once have taught. ``spellings``
+    has each level as the training file writes it.
     """
 
     type: ColumnType
@@ -45,6 +46,7 @@ class Field:
     levels: tuple[str, ...] = ()
     pooled: bool = False
     gaps: int = 0
+    spellings: tuple[str, ...] = ()
 
     @property
     def codes(self) -> int:
@@ -70,12 +72,17 @@ def fit_field(column: Column, rows: np.ndarray) -> Field | None:
 
 def _fit_category(column: Column, rows: np.ndarray) -> Field | None:
     seen = np.bincount(column.values[rows] + 1, minlength=len(column.levels) + 1)
-    counts = pd.Series(seen, index=_keys(column)).groupby(level=0).sum()
+    keys = _keys(column)
+    counts = pd.Series(seen, index=keys).groupby(level=0).sum()
     counts = counts[counts > 0]
     if len(counts.drop(_GAP, errors="ignore")) < 2:
         return None
     kept = counts[counts > 1] if len(counts) > _FEW_LEVELS else counts
-    return Field(column.type, (), tuple(kept.index), len(kept) < len(counts), int(seen[0]))
+    spelled = dict(zip(keys[::-1], (_GAP, *column.levels)[::-1], strict=True))
+    levels, pooled = tuple(kept.index), len(kept) < len(counts)
+    return Field(
+        column.type, (), levels, pooled, int(seen[0]), tuple(map(spelled.__getitem__, levels))
+    )
 
 
 def _keys(column: Column) -> list[str]:

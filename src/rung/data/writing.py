@@ -18,11 +18,16 @@ FORMULA = re.compile(r"\s*[=+\-@]")
 HARMLESS = re.compile(r"\s*(?:[-+][$€£¥]?[\d.,' ]*(?:[eE][-+]?\d+)?%?|[-+]inf|[-+]+|=|@)\s*")
 
 
-def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    path = Path(path)
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
+def check_destination(path: Path, source: object = None) -> None:
+    if path.suffix.lower() not in SUFFIXES:
         raise RungError(f"Cannot write {path}: end its name with one of {', '.join(SUFFIXES)}.")
+    if isinstance(source, str | Path) and path.resolve() == Path(source).resolve():
+        raise RungError(f"{path} is the input. Give --out another file.")
+
+
+def write_table(frame: pd.DataFrame, path: str | Path) -> None:
+    check_destination(path := Path(path))
+    suffix = path.suffix.lower()
     if suffix == ".parquet":
         with files.atomic(path) as draft:
             _one_type_a_column(frame).to_parquet(draft, index=False)

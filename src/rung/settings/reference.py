@@ -8,27 +8,27 @@ from pydantic.fields import FieldInfo
 from rung.settings.recipe import Frozen
 from rung.settings.run import Settings
 
-FLAGS = (
-    "target",
-    "task",
-    "model",
-    "dev",
-    "test",
-    "drop",
-    "type",
-    "encoding",
-    "group",
-    "time",
-    "weight",
-    "positive",
-    "refit",
-    "metric",
-    "human_error",
-    "budget",
-    "seed",
-    "device",
-)
-"""The settings that have a flag of their own. The rest are reached through ``--set``."""
+FLAGS = {
+    "target": "COL",
+    "task": "NAME",
+    "model": "NAME",
+    "dev": "DATA",
+    "test": "DATA",
+    "drop": "COL",
+    "type": "COL=KIND",
+    "encoding": "NAME",
+    "group": "COL",
+    "time": "COL",
+    "weight": "COL",
+    "positive": "CLASS",
+    "refit": "",
+    "metric": "NAME",
+    "human_error": "X",
+    "budget": "TIME",
+    "seed": "N",
+    "device": "NAME",
+}
+"""The settings with a flag of their own, and what each takes. ``--set`` reaches them all."""
 
 _INTRODUCTION = """\
 # Settings

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from functools import partial
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from pydantic import TypeAdapter
 from torch import nn
 
+from rung import engine
 from rung.data.reading import read_table
 from rung.data.repeats import row_digests
 from rung.data.schema import Field, encode
@@ -18,10 +21,10 @@ from rung.jobs import Job, Trained, Workshop
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
 from rung.nets.summary import summarise
-from rung.records import Layer, Role
+from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Raw, Sources
-from rung.tasks import dense, labelled, table_columns
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
+from rung.tasks import dense, labelled, table_columns, table_views
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
 from rung.train.batches import Batch
@@ -96,11 +99,11 @@ class TableTask:
         return cls(schema, settings, raw.content[1]), examples
 
     @classmethod
-    def restore(cls, state: Any, settings: Settings, module: nn.Module | None) -> Self:
-        return cls(TypeAdapter(Schema).validate_python(state), settings, module)
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        return cls(TypeAdapter(Schema).validate_python(state.data), settings, module)
 
-    def state(self) -> Any:
-        return TypeAdapter(Schema).dump_python(self.schema, mode="json")
+    def state(self) -> State:
+        return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
 
     def roles(self) -> tuple[Role, ...]:
         return (*map(table_columns.role, self.schema.fields), *self.schema.left_out)
@@ -128,7 +131,13 @@ class TableTask:
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
-        return dense.plan(self, examples, split, seconds, workshop)
+        probe = partial(self.train, examples, Workshop(workshop.device))
+        return dense.Planner(self._dense(examples), self.settings, split).plan(seconds, probe)
+
+    def _dense(self, examples: Examples) -> engine.DenseData:
+        data = examples.inputs
+        arrays = data.values.numbers, data.values.codes, data.targets, data.weights
+        return engine.DenseData(*arrays, self.layout, self.answers.heads)
 
     def network(self, recipe: Recipe) -> nn.Module:
         if recipe.model == OWN:
@@ -136,11 +145,9 @@ class TableTask:
         return DenseNet(self.layout, self.answers.outputs, recipe)
 
     def begin(self, examples: Examples, job: Job) -> nn.Module:
-        network, data = self.network(job.recipe), examples.inputs
-        if isinstance(network, DenseNet):
-            rows = job.rows[:: 1 + len(job.rows) // 100_000]
-            network.fit_bins(data.values.numbers[rows], data.targets[rows], data.weights[rows])
-        return network
+        if job.recipe.model == OWN:
+            return self.network(job.recipe)
+        return engine.fresh_network(self._dense(examples), job)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Supervised(network, self.answers.heads, recipe)
@@ -160,12 +167,19 @@ class TableTask:
     def train(
         self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
     ) -> Iterator[Trained]:
-        return dense.train(self, examples, workshop, jobs)
+        if dense.on_engine(self.settings):
+            return dense.engine_trainer(self._dense(examples), workshop, jobs)
+        return loop_trainer(self, examples, workshop, jobs)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
-        return labelled.predict_each(self, networks, examples, rows, device, _PREDICTION_BATCH)
+        if self.settings.model == OWN:
+            return labelled.predict_each(self, networks, examples, rows, device, _PREDICTION_BATCH)
+        features = examples.inputs.values
+        numbers, codes = features.numbers[rows], features.codes[rows]
+        outputs = (engine.predict(cast(DenseNet, net), numbers, codes) for net in networks)
+        return (self.answers.decode(torch.from_numpy(each)) for each in outputs)
 
     def attacked(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
@@ -175,3 +189,18 @@ class TableTask:
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         codes = torch.zeros(2, len(self.layout.levels), dtype=torch.int32)
         return summarise(network, (torch.zeros(2, self.layout.numbers), codes))
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        return table_views.columns(self.schema.fields, examples.inputs.values, rows)
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return table_views.vectors(self.schema.fields, examples.inputs.values, rows)
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return table_views.shown(self.properties(examples, rows))
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Batch]:
+        batch = self.batch(examples, None, "cpu", rows, torch.Generator())
+        return self.objective(network, recipe), batch

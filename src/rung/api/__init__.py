@@ -1,0 +1,1 @@
+"""The public verbs. ``rung`` exports them, each on first use."""

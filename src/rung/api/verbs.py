@@ -1,0 +1,117 @@
+"""The verbs of the command line, with the same names and arguments."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from torch import nn
+
+from rung.api.runs import Run
+from rung.data import pairs
+from rung.fit.pipeline import fit
+from rung.nets.own import OWN
+from rung.records import Evaluation
+from rung.settings import Settings
+from rung.settings.parsing import read_config, validated
+from rung.task import Sources
+
+
+def train(
+    data: Any = None,
+    target: Any = None,
+    *,
+    dev: Any = None,
+    test: Any = None,
+    model: str | nn.Module | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    config: str | Path | None = None,
+    **settings: Any,
+) -> Run:
+    """Read, check, split, train and diagnose, and store the run in ``out`` or under ``runs/``.
+
+    ``data`` is a path, a DataFrame, arrays ``(X, y)`` or a torch ``Dataset``. ``target`` names one
+    or more columns, or is ``y``. ``model`` is a name, or your own module, of which a copy is
+    trained. Any other keyword is a setting.
+    """
+    sources, valid = gather(data, target, dev, test, model, config, settings)
+    path = fit(sources, valid, None if out is None else Path(out).expanduser(), resume)
+    run = Run(path, sources.module)
+    run.report()
+    return run
+
+
+def load(run: str | Path, *, model: nn.Module | None = None) -> Run:
+    """Open a run folder. To predict, a run of your own module needs a ``model`` like it."""
+    return Run(run, model)
+
+
+def predict(
+    run: Run | str | Path,
+    data: Any,
+    *,
+    out: str | Path | None = None,
+    keep: str | Sequence[str] = (),
+    **reading: Any,
+) -> pd.DataFrame:
+    """One result for each input, in order."""
+    return opened(run).predict(data, out=out, keep=keep, **reading)
+
+
+def evaluate(run: Run | str | Path, data: Any, **reading: Any) -> Evaluation:
+    """Scores on new labelled data."""
+    return opened(run).evaluate(data, **reading)
+
+
+def report(run: Run | str | Path, *, out: str | Path | None = None) -> Path:
+    """Write the HTML page again."""
+    return opened(run).report(out)
+
+
+def opened(run: Run | str | Path) -> Run:
+    return run if isinstance(run, Run) else Run(run)
+
+
+def gather(
+    data: Any,
+    target: Any,
+    dev: Any,
+    test: Any,
+    model: str | nn.Module | None,
+    config: str | Path | None,
+    keywords: dict[str, Any],
+) -> tuple[Sources, Settings]:
+    """The sources and settings of a call. Keywords win over the file ``config``."""
+    if _are_labels(target, data):
+        data, target = (data, target), None
+    if pairs.is_table_pair(data):
+        data, target = pairs.joined(data, validated({"target": target}).target)
+        dev, test = (
+            pairs.joined(part, target)[0] if pairs.is_table_pair(part) else part
+            for part in (dev, test)
+        )
+    module = model if isinstance(model, nn.Module) else None
+    named = {"target": target, "model": model if module is None else OWN, **keywords}
+    named |= {
+        key: os.fspath(part) for key, part in (("dev", dev), ("test", test)) if _is_path(part)
+    }
+    values = read_config(config) if config else {}
+    values |= {key: value for key, value in named.items() if value is not None}
+    return Sources(data, dev, test, module), validated(values)
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _are_labels(target: Any, data: Any) -> bool:
+    """Whether ``target`` is ``y``, and not the names of columns."""
+    if data is None or _is_path(data) or isinstance(data, tuple) or isinstance(target, pd.Index):
+        return False
+    if not isinstance(target, list | tuple):
+        return getattr(target, "ndim", 0) > 0
+    return len(target) == len(data) and not all(
+        one in getattr(data, "columns", ()) for one in target
+    )

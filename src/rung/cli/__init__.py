@@ -1,0 +1,16 @@
+"""The command line: it parses, calls the api and prints."""
+
+import sys
+
+from rung.cli.commands import app
+from rung.cli.console import showing_progress
+from rung.errors import RungError
+
+
+def main() -> None:
+    try:
+        with showing_progress():
+            app(prog_name="rung")
+    except RungError as error:
+        print(f"rung: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,57 @@
+"""The flags that stand for settings, made from the settings' own definition."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Annotated, Any, get_origin
+
+import typer
+
+from rung.settings import Settings
+from rung.settings.parsing import assignments, split_pairs
+from rung.settings.reference import FLAGS, flag
+
+Command = Callable[..., None]
+_SET = typer.Option("--set", metavar="KEY=VALUE", help="Any setting of docs/settings.md.")
+
+
+def _parameter(name: str, annotation: Any) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _option(name: str) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    repeated = get_origin(field.annotation) in (tuple, dict)
+    kind: Any = bool if field.annotation is bool else list[str] if repeated else str
+    spelling = flag(name).replace("--", "--no-") if field.default is True else flag(name)
+    option = typer.Option(spelling, help=field.description, metavar=FLAGS[name] or None)
+    return _parameter(name, Annotated[kind | None, option])
+
+
+def with_settings(names: Sequence[str]) -> Callable[[Command], Command]:
+    """Give a command the flags ``names`` and ``--set``. They reach it as ``settings``."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def parsed(pairs: list[str] | None, **values: Any) -> None:
+            settings = assignments(pairs or [])
+            for name in names:
+                if (value := values.pop(name)) not in (None, []):
+                    if Settings.model_fields[name].default is True:
+                        value = False
+                    settings[name] = split_pairs(value, "--type") if name == "type" else value
+            command(**values, settings=settings)
+
+        own = dict(inspect.signature(command).parameters)
+        del own["settings"]
+        first = [one for one in own.values() if one.kind is not one.KEYWORD_ONLY]
+        last = [one for one in own.values() if one.kind is one.KEYWORD_ONLY]
+        added = [*map(_option, names), _parameter("pairs", Annotated[list[str] | None, _SET])]
+        parameters = [*first, *added, *last]
+        vars(parsed)["__signature__"] = inspect.Signature(parameters)
+        parsed.__annotations__ = {one.name: one.annotation for one in parameters}
+        return parsed
+
+    return decorate

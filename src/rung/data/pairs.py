@@ -1,0 +1,35 @@
+"""Inputs and labels given apart, as ``(X, y)``, joined into one table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.errors import RungError
+
+
+def is_table_pair(source: Any) -> bool:
+    if not (isinstance(source, tuple) and len(source) == 2):
+        return False
+    inputs = source[0]
+    return (inputs.ndim if hasattr(inputs, "ndim") else np.asarray(inputs, object).ndim) == 2
+
+
+def joined(pair: tuple[Any, Any], names: Sequence[str] = ()) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and the names of its targets: ``names``, or else their own, or ``target``."""
+    if hasattr(pair[0], "toarray"):
+        raise RungError("X is a sparse matrix. Give a dense one: X.toarray()")
+    inputs, labels = (
+        pd.DataFrame(part.numpy(force=True) if hasattr(part, "is_leaf") else part) for part in pair
+    )
+    if len(inputs) != len(labels):
+        raise RungError(f"X has {len(inputs):,} rows, and y has {len(labels):,}.")
+    if not names:
+        names = [str(name) for name in labels.columns]
+        if isinstance(labels.columns, pd.RangeIndex) or {*names} & {*map(str, inputs.columns)}:
+            names = [f"target_{name}" for name in names] if names[1:] else ["target"]
+    if len(names) != labels.shape[1]:
+        raise RungError(f"y has {labels.shape[1]} columns, for {len(names)} targets.")
+    parts = [inputs.rename(columns=str), labels.set_axis(list(names), axis=1)]
+    return pd.concat([part.reset_index(drop=True) for part in parts], axis=1), list(names)

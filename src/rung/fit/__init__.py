@@ -1,0 +1,1 @@
+"""The pipeline of a run: read, split, search, measure, diagnose, store."""

@@ -1,0 +1,97 @@
+"""From the user's sources to examples, split and encoded."""
+
+import json
+import zlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rung.data.splits import FREE, Split, make_split, merge_groups
+from rung.errors import RungError
+from rung.metrics import Metric
+from rung.settings import Settings
+from rung.task import Examples, Raw, Sources, Task
+from rung.tasks import task_for
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """``digests`` and ``given`` are as in ``Raw``. The examples' notes include those of reading."""
+
+    task: Task
+    examples: Examples
+    split: Split
+    settings: Settings
+    metric: Metric
+    digests: np.ndarray | None
+    given: np.ndarray
+
+    @property
+    def truth(self) -> np.ndarray:
+        assert self.examples.truth is not None
+        return self.examples.truth
+
+    @property
+    def fingerprint(self) -> int:
+        """Changes with the labels, the split, or what was learned from the training examples."""
+        crc = zlib.crc32(json.dumps(self.task.state().data, sort_keys=True).encode())
+        for values in (self.truth, self.split.train, self.split.dev, self.digests):
+            crc = crc if values is None else zlib.crc32(np.ascontiguousarray(values).data, crc)
+        return crc
+
+
+def prepare(sources: Sources, settings: Settings) -> Prepared:
+    kind = task_for(sources.data, settings)
+    raw = kind.read(sources, settings)
+    groups = _groups(raw)
+    split = _split(raw, groups, settings)
+    task, examples = kind.prepare(raw, split.train, settings)
+    notes = tuple(dict.fromkeys((*raw.notes, *examples.notes)))
+    examples = replace(examples, groups=groups, notes=notes)
+    assert examples.truth is not None
+    metric = task.answers.metric(settings.metric, examples.truth[split.train])
+    if metric.share and metric.higher_is_better and (error := settings.human_error or 0) > 1:
+        raise RungError(
+            f"For {metric.name}, --human-error is a share from 0 to 1, so not {error:g}. "
+            f"For {error:g}%, give {error / 100:g}."
+        )
+    return Prepared(task, examples, split, settings, metric, raw.digests, raw.given)
+
+
+def _groups(raw: Raw) -> np.ndarray | None:
+    """The user's groups joined with identical examples, within each source on its own."""
+    if raw.digests is None:
+        return raw.groups
+    groups = np.empty(len(raw.given), np.int64)
+    for source in np.unique(raw.given):
+        rows = np.flatnonzero(raw.given == source)
+        own = np.unique(raw.digests[rows], return_index=True, return_inverse=True)
+        codes = own[1][own[2]] if raw.groups is None else merge_groups(raw.groups[rows], own[2])
+        groups[rows] = codes + source * len(groups)
+    return None if len(np.unique(groups)) == len(groups) else groups
+
+
+def _split(raw: Raw, groups: np.ndarray | None, settings: Settings) -> Split:
+    usable = np.flatnonzero(raw.usable)
+    if settings.folds and (raw.times is not None or (raw.given == FREE + 1).any()):
+        raise RungError("Cross-validation makes its own dev set: leave out folds, --dev or --time.")
+
+    def kept(values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else values[usable]
+
+    # Copies of a row need no grouping in time: each belongs to its own moment.
+    split = make_split(
+        len(usable),
+        seed=settings.seed,
+        strata=kept(raw.strata),
+        groups=kept(groups if raw.times is None else raw.groups),
+        times=kept(raw.times),
+        given=raw.given[usable],
+        folds=raw.folds if settings.folds is None else settings.folds,
+    )
+    method = split.method
+    if raw.groups is None:
+        method = method.replace("grouped", "identical examples together")
+    parts = (usable[part] for part in (split.train, split.train_dev, split.dev, split.test))
+    train, train_dev, dev, test = parts
+    return Split(train, train_dev, dev, test, tuple(usable[fold] for fold in split.folds), method)

@@ -1,0 +1,1 @@
+"""Stored results as a page or as text. Nothing here computes a statistic."""

@@ -1,0 +1,104 @@
+"""A run in flight: how it was started, and each network that has finished."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+
+from rung import files
+from rung.jobs import Job, Status, Trained, Trainer
+from rung.records import Epoch
+from rung.run.folder import CHECKPOINT, as_json, read_record
+from rung.run.tensors import by_part, packed, rebuilt
+from rung.settings import Recipe
+from rung.task import Task
+from rung.train.weights import tensors_of
+
+_KEY = "rung.job.1"
+
+
+@dataclass(frozen=True)
+class Start:
+    """``settings`` include the counts that a budget came to. ``changes`` were made on resuming."""
+
+    data: str | None
+    fingerprint: int
+    settings: dict[str, Any]
+    changes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Entry:
+    asked: Recipe
+    used: Recipe
+    history: tuple[Epoch, ...]
+    status: Status
+
+
+_ENTRY = TypeAdapter(_Entry)
+
+
+@dataclass(frozen=True, eq=False)
+class Journal:
+    run: Path
+    reused: set[str] = field(default_factory=set)
+
+    @property
+    def folder(self) -> Path:
+        return self.run / CHECKPOINT
+
+    def started(self) -> Start | None:
+        path = self.folder / "start.json"
+        return read_record(path, Start) if path.exists() else None
+
+    def start(self, start: Start) -> None:
+        files.write(self.folder / "start.json", as_json(start))
+
+    def close(self) -> None:
+        """Renamed first, so that a kill cannot leave a part of the journal to resume from."""
+        closed = self.run / f".{CHECKPOINT}"
+        shutil.rmtree(closed, ignore_errors=True)
+        self.folder.rename(closed)
+        shutil.rmtree(closed)
+        for draft in self.run.glob(".*.partial"):
+            draft.unlink()
+
+    def train(self, task: Task, trainer: Trainer, jobs: Sequence[Job]) -> Iterator[Trained]:
+        """``trainer``, except that a job which has finished before is not trained again."""
+        asked = {}
+        for job in jobs:
+            if earlier := self._read(task, job):
+                self.reused.add(job.name)
+                yield earlier
+            else:
+                asked[job.name] = job
+        for trained in trainer(list(asked.values())) if asked else ():
+            if trained.status != "interrupted":
+                self._write(asked[trained.job.name].recipe, trained)
+            yield trained
+
+    def _write(self, asked: Recipe, trained: Trained) -> None:
+        job = trained.job
+        entry = _Entry(asked, job.recipe, trained.history, trained.status)
+        header = {_KEY: _ENTRY.dump_json(entry).decode()}
+        content = packed({"network": tensors_of(trained.network)}, header)
+        files.write(self.folder / f"{job.name}.safetensors", content)
+        if trained.status == "finished":
+            (self.folder / f"{job.name}.checkpoint").unlink(missing_ok=True)
+
+    def _read(self, task: Task, job: Job) -> Trained | None:
+        """A job that diverged is tried again once its recipe has changed."""
+        try:
+            with safe_open(self.folder / f"{job.name}.safetensors", framework="pt") as file:
+                entry = _ENTRY.validate_json(file.metadata()[_KEY])
+                flat = {key: file.get_tensor(key) for key in file.offset_keys()}
+        except (OSError, SafetensorError, ValueError):
+            return None
+        if entry.status == "diverged" and entry.asked.model_dump() != job.recipe.model_dump():
+            return None
+        network = rebuilt(task, entry.used, by_part(flat).get("network", {}))
+        return Trained(replace(job, recipe=entry.used), network, entry.history, entry.status)

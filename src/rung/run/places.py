@@ -1,0 +1,75 @@
+"""Which folder a run gets. An earlier run is never written over."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rung.errors import RungError
+from rung.run.folder import CHECKPOINT, MANIFEST
+
+RUNS = Path("runs")
+LEAST_FREE_MB = 20
+
+
+def stem(data: Any) -> str:
+    name = Path(data).resolve().name if isinstance(data, str | Path) else ""
+    return re.sub(r"[^\w-]+", "-", name.lstrip(".").partition(".")[0]).strip("-") or "run"
+
+
+def latest_unfinished(data: Any) -> Path:
+    pattern = re.compile(".*" if data is None else rf"{re.escape(stem(data))}(-\d+)?")
+    found = [one for one in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(one.parent.name)]
+    if not found:
+        raise RungError(f"{RUNS}/ has no such unfinished run to resume. Name it with --out.")
+    return max(found, key=lambda one: one.stat().st_mtime).parent
+
+
+@contextmanager
+def claimed(out: Path | None, data: Any, resume: bool) -> Iterator[Path]:
+    """An empty folder, or one to resume. If the block fails before writing, it is removed."""
+    try:
+        made = out is None or not out.exists()
+        path = _new_folder(stem(data)) if out is None else _checked(out, resume)
+        free = shutil.disk_usage(path).free / 1e6
+    except OSError as error:
+        raise RungError(f"Cannot write to {out or RUNS}: {error.strerror}.") from error
+    try:
+        if free < LEAST_FREE_MB:
+            raise RungError(
+                f"The disk of {path} is full, with {free:.1f} MB free. "
+                "Make room, or name another place with --out."
+            )
+        yield path
+    finally:
+        if made:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _new_folder(name: str) -> Path:
+    RUNS.mkdir(exist_ok=True)
+    for number in count(1):
+        path = RUNS / (name if number == 1 else f"{name}-{number}")
+        with suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path
+
+
+def _checked(out: Path, resume: bool) -> Path:
+    out.mkdir(parents=True, exist_ok=True)
+    if (out / CHECKPOINT).is_dir():
+        if not resume:
+            raise RungError(
+                f"{out} holds an unfinished run. Go on with --resume, or give another --out."
+            )
+    elif (out / MANIFEST).exists():
+        if not resume:
+            raise RungError(f"{out} already holds a run. Give another --out, or delete that one.")
+    elif any(not entry.name.startswith(".") for entry in out.iterdir()):
+        raise RungError(f"{out} holds other files. Give --out a new or empty folder.")
+    return out

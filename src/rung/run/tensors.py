@@ -1,0 +1,43 @@
+"""Networks' weights to and from safetensors."""
+
+from collections.abc import Mapping
+
+import torch
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from rung.errors import RungError
+from rung.settings import Recipe
+from rung.task import Task
+
+
+def packed(
+    parts: Mapping[str, Mapping[str, Tensor]], header: dict[str, str] | None = None
+) -> bytes:
+    """The format takes neither tensors that share memory nor channels-last strides."""
+    flat = {
+        f"{part}/{name}": value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for part, tensors in parts.items()
+        for name, value in tensors.items()
+    }
+    return save(flat, header)
+
+
+def by_part(flat: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    parts: dict[str, dict[str, Tensor]] = {}
+    for key, value in flat.items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = value
+    return parts
+
+
+def rebuilt(task: Task, recipe: Recipe, weights: Mapping[str, Tensor]) -> nn.Module:
+    """The recipe's network with these weights. The caller's random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        network = task.network(recipe)
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split()[:60])
+        raise RungError(f"The stored weights do not fit the network. {cause}") from error
+    return network.eval()

@@ -1,0 +1,183 @@
+"""Planning a search of dense nets from the data's size, and sending its jobs to a trainer.
+
+Work is counted in the engine's multiply-adds. The clock enters only to turn a budget into work.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import pairwise
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rung import engine
+from rung.data.splits import Split
+from rung.engine.compiled import CORES
+from rung.engine.work import steps_of
+from rung.errors import RungError, unknown
+from rung.jobs import Job, Trained, Trainer, Workshop
+from rung.nets.dense import per_layer
+from rung.nets.own import OWN
+from rung.settings import Recipe, Settings
+from rung.settings.recipe import Augmentation, Pictures
+from rung.task import Plan
+from rung.tasks.dense_recipes import LINEAR, batch_size, candidates
+from rung.train.board import Board
+
+FOLDS = 5
+MODELS = ("mlp", LINEAR)
+
+_TERA = 1e12
+_ENSEMBLE = 8
+_LEAST_TRIALS, _MOST_TRIALS, _MOST_TRIALS_IN_THE_LOOP = 4, 100, 3
+_ROWS_TO_COMPARE = 3000  # Held-out rows on which to screen recipes.
+_SCREENING_SHARE = 0.45
+_FIRST_LAYER_WEIGHTS, _ALL_WEIGHTS = 2e6, 5e7
+_LOOP_STEP, _LOOP_ALLOWANCE = 1e8, 3  # PyTorch's overhead for a step, and the extra work it gets.
+_PROBE = 0.02 * _TERA
+
+
+def check_settings(settings: Settings) -> None:
+    if settings.model not in (None, OWN, *MODELS):
+        raise unknown("model for tables called", str(settings.model), MODELS)
+    if settings.model == LINEAR and settings.fixed().get("hidden"):
+        raise RungError("--model linear has no hidden layers. Leave out one of the two settings.")
+    for name in (*Pictures.model_fields, *Augmentation.model_fields, "finetune_epochs"):
+        if name in settings.given():
+            raise RungError(f"The setting {name} is for images, and this data is a table.")
+
+
+def on_engine(settings: Settings) -> bool:
+    recipe = Recipe(**({"learning_rate": 1.0} | settings.fixed()))
+    return settings.model != OWN and engine.supports(recipe)
+
+
+def engine_trainer(
+    data: engine.DenseData, workshop: Workshop, jobs: Sequence[Job]
+) -> Iterator[Trained]:
+    for trained in engine.train_jobs(data, jobs, workshop):
+        job = trained.job
+        with closing(Board(workshop.tensorboard and workshop.tensorboard / job.name)) as board:
+            per_epoch, _ = steps_of(job.recipe, len(job.rows))
+            for point in trained.history:
+                board.add(point, round(point.epoch * per_epoch))
+        yield trained
+
+
+def default_work(rows: int) -> float:
+    """In 10¹² multiply-adds, of which two recent cores do about one in ten seconds."""
+    return 0.4 * (rows / 4000) ** 0.55
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    data: engine.DenseData
+    settings: Settings
+    split: Split
+
+    @property
+    def rows(self) -> int:
+        """Those that one job trains on."""
+        return len(self.split.train) - (len(self.split.folds[0]) if self.split.folds else 0)
+
+    def cost(self, recipe: Recipe) -> float:
+        work = engine.cost(self.data.layout, self.data.outputs, recipe, self.rows)
+        if on_engine(self.settings):
+            return work
+        return 2 * work + _LOOP_STEP * steps_of(recipe, self.rows)[1]
+
+    def plan(self, seconds: float | None, trainer: Trainer) -> Plan:
+        settings, folds = self.settings, len(self.split.folds) or 1
+        fast = on_engine(settings)
+        counts = {}
+        if (work := settings.work) is None:
+            work = default_work(self.rows) * (1 if fast else _LOOP_ALLOWANCE)
+            if seconds is not None:
+                work = counts["work"] = self._affordable(seconds, trainer)
+        screening = min(folds, math.ceil(_ROWS_TO_COMPARE * folds / len(self.split.dev)))
+        least = settings.trials or (_LEAST_TRIALS if fast and settings.model != OWN else 1)
+        most = settings.trials or (_MOST_TRIALS if fast else _MOST_TRIALS_IN_THE_LOOP)
+        purse = work * _TERA * (_SCREENING_SHARE if screening < folds else 1) / screening
+        limited = settings.work is not None or seconds is not None
+        ceiling = purse / (least if limited else min(least, _LEAST_TRIALS))
+        if screening < folds:
+            ceiling = min(ceiling, work * _TERA * (1 - _SCREENING_SHARE) / (folds - screening))
+        chosen: list[Recipe] = []
+        spent = weights = 0.0
+        for recipe in self._recipes(ceiling):
+            spent, weights = spent + self.cost(recipe), weights + screening * self._weights(recipe)
+            full = spent > purse or weights > _ALL_WEIGHTS or recipe in chosen
+            if len(chosen) == most or (chosen and full and not settings.trials):
+                break
+            chosen.append(recipe)
+        costs = tuple(map(self.cost, chosen))
+        allowance = work * _TERA - screening * sum(costs)
+        if settings.trials and not limited:
+            allowance = work * _TERA * (1 - _SCREENING_SHARE)
+        ensemble = settings.ensemble or _ENSEMBLE
+        return Plan(tuple(chosen), costs, ensemble, screening, allowance, counts=counts)
+
+    def _fixed(self) -> dict[str, Any]:
+        fixed = self.settings.fixed()
+        if self.settings.metric == "mae":
+            fixed.setdefault("loss", "mae")
+        # A value for each layer settles the depth.
+        for name, outputs in (("dropout", 0), ("l1", 1), ("l2", 1)):
+            if isinstance(fixed.get(name), list) and fixed.get("model") != LINEAR:
+                fixed.setdefault("hidden", [128] * (len(fixed[name]) - outputs))
+        return fixed
+
+    def _recipes(self, ceiling: float) -> Iterator[Recipe]:
+        """The candidates, narrowed and shortened to fit, in whatever the user has left open."""
+        fixed = self._fixed()
+        if self.settings.model == OWN:
+            plain = {"batch_size": batch_size(self.rows), "epochs": 40, "weight_decay": 0.01}
+            stream: Iterator[Recipe] = iter([Recipe(**(plain | fixed))] * _MOST_TRIALS)
+        else:
+            stream = candidates(fixed, self.rows, self.settings.seed)
+        for recipe in stream:
+            if recipe.model != OWN:
+                for name in ("dropout", "l1", "l2"):
+                    per_layer(recipe, name)
+            if "hidden" not in fixed and recipe.hidden:
+                fitting = 16 * max(int(_FIRST_LAYER_WEIGHTS / self._inputs(recipe) / 16), 1)
+                recipe = recipe.changed(hidden=(min(recipe.hidden[0], fitting), *recipe.hidden[1:]))
+            if "epochs" not in fixed and (cost := self.cost(recipe)) > ceiling:
+                recipe = recipe.changed(epochs=_rounded_down(recipe.epochs * ceiling / cost))
+            yield recipe
+
+    def _inputs(self, recipe: Recipe) -> int:
+        layout = self.data.layout
+        return layout.numbers + len(layout.binned) * recipe.bins + sum(layout.levels)
+
+    def _weights(self, recipe: Recipe) -> int:
+        widths = (self._inputs(recipe), *recipe.hidden, self.data.outputs)
+        return sum(before * after for before, after in pairwise(widths))
+
+    def _affordable(self, seconds: float, trainer: Trainer) -> float:
+        """The work that fits into ``seconds``, by the time that a few short jobs take."""
+        fast = on_engine(self.settings)
+        recipe = next(self._recipes(math.inf))
+        share = _PROBE / (CORES if fast else 1) / self.cost(recipe)
+        recipe = recipe.changed(epochs=recipe.epochs * share, patience=None)
+        if recipe.learning_rate is None:
+            recipe = recipe.changed(learning_rate=1e-6)
+        rows, nothing = self.split.train[: self.rows], np.empty(0, np.intp)
+        jobs = [Job(f"probe-{i}", recipe, i, rows, nothing) for i in range(CORES if fast else 1)]
+        start = perf_counter()
+        for _ in range(2):  # The first round pays for imports and cold caches.
+            begun = perf_counter()
+            list(trainer(jobs))
+        speed = len(jobs) * self.cost(recipe) / (perf_counter() - begun)
+        left = max(seconds - (perf_counter() - start), seconds / 10)
+        refit = 0.6 if self.settings.refit else 1.0
+        return _rounded_down(0.8 * refit * left * speed / _TERA)
+
+
+def _rounded_down(value: float) -> float:
+    """To two significant figures."""
+    step = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{math.floor(value / step) * step:.2g}")

@@ -1,0 +1,92 @@
+"""A table's encoded rows turned back into something to look at, sort by or compare."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from rung.data.schema import Features, Field
+from rung.records import Shown
+
+RARE = "(rare or new)"
+
+_WIDEST = 1000
+_LEVELS_AS_COLUMNS = 32
+_SHOWN_COLUMNS = 40
+
+
+def spans(fields: Sequence[Field]) -> Iterator[tuple[Field, slice, slice]]:
+    """Each field's columns among the numbers, and among the codes."""
+    number = code = 0
+    for field in fields:
+        numbers, codes = len(field.scalers), int(field.codes > 0)
+        yield field, slice(number, number + numbers), slice(code, code + codes)
+        number, code = number + numbers, code + codes
+
+
+def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd.DataFrame:
+    """The input columns in their own units, to the precision that float32 has kept."""
+    numbers, codes = features.numbers[rows], features.codes[rows]
+    table: dict[str, object] = {}
+    for field, own_numbers, own_codes in spans(fields):
+        name = field.type.name
+        if field.codes:
+            table[name] = _categories(field, codes[:, own_codes.start])
+            continue
+        parts = {
+            scaler.part: _unscaled(values, scaler.centre, scaler.scale)
+            for scaler, values in zip(field.scalers, numbers[:, own_numbers].T, strict=True)
+        }
+        if field.type.kind == "labels":
+            table |= {f"{name} {part}": values for part, values in parts.items()}
+            continue
+        values = np.where(parts.get("gap", 0) > np.float64(0.5), np.nan, parts["value"])
+        table[name] = (
+            pd.to_datetime(values.round(), unit="s") if field.type.kind == "date" else values
+        )
+    return pd.DataFrame(table)
+
+
+def _unscaled(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
+    """Rounded where float32's digits end, so that 3 comes back as 3."""
+    wide = values.astype(np.float64)
+    blur = np.maximum(np.abs(wide), 1) * scale * 2e-7
+    step = 10.0 ** -np.ceil(np.log10(blur))
+    return np.round((wide * scale + centre) * step) / step + 0.0
+
+
+def _categories(field: Field, codes: np.ndarray) -> pd.Categorical:
+    names = np.array([*(one or None for one in field.spellings), RARE], dtype=object)
+    places, levels = pd.factorize(names)
+    return pd.Categorical.from_codes(places[codes], levels).remove_unused_categories()
+
+
+def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np.ndarray:
+    """Softly clipped numbers, and a column for each level or, of many levels, a random code."""
+    rng = np.random.default_rng(0)
+    numbers = features.numbers[rows]
+    parts = [numbers / np.sqrt(1 + (numbers / 3) ** 2)]
+    categories = (field for field in fields if field.codes)
+    for field, codes in zip(categories, features.codes[rows].T, strict=True):
+        if field.codes <= _LEVELS_AS_COLUMNS:
+            parts.append(codes[:, None] == np.arange(field.codes))
+        else:
+            signs = rng.integers(2, size=(field.codes + 1, 16), dtype=np.int8)
+            parts.append((signs[codes] - np.float32(0.5)) / 2)
+    whole = np.hstack(parts, dtype=np.float32)
+    if whole.shape[1] <= _WIDEST:
+        return whole
+    return whole @ rng.standard_normal((whole.shape[1], _WIDEST), np.float32) / _WIDEST**0.5
+
+
+def shown(table: pd.DataFrame) -> list[Shown]:
+    records = table.iloc[:, :_SHOWN_COLUMNS].to_dict("records")
+    return [
+        Shown("row", {str(name): spelled(cell) for name, cell in row.items()}) for row in records
+    ]
+
+
+def spelled(cell: object) -> str:
+    if pd.isna(cell):
+        return ""
+    return f"{cell:.7g}" if isinstance(cell, float) else str(cell).removesuffix(" 00:00:00")
