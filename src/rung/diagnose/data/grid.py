@@ -1,0 +1,89 @@
+"""Properties as one matrix of floats, so that a check treats thousands of columns at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
+
+Kind = Literal["number", "date", "category"]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """``values`` is float64[rows, columns]: a number, seconds since 1970, or a place in the
+    column's ``levels``. A gap is NaN."""
+
+    names: tuple[str, ...]
+    kinds: tuple[Kind, ...]
+    levels: tuple[pd.Index | None, ...]
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        kinds = tuple(map(_kind, frame.dtypes))
+        values = np.empty(frame.shape, order="F")
+        levels: list[pd.Index | None] = [None] * len(kinds)
+        numbers = [i for i, kind in enumerate(kinds) if kind == "number"]
+        values[:, numbers] = frame.iloc[:, numbers].to_numpy(np.float64, na_value=np.nan)
+        for i, kind in enumerate(kinds):
+            if kind == "date":
+                moments = pd.DatetimeIndex(frame.iloc[:, i]).tz_localize(None).to_numpy()
+                values[:, i] = (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+            elif kind == "category":
+                column = pd.Categorical(frame.iloc[:, i])
+                values[:, i] = np.where(column.codes < 0, np.nan, column.codes)
+                levels[i] = column.categories
+        values[np.isinf(values)] = np.nan
+        return cls(tuple(map(str, frame.columns)), kinds, tuple(levels), values)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def rows(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(self.names, self.kinds, self.levels, self.values[rows])
+
+    def columns(self, columns: Sequence[int] | np.ndarray) -> Self:
+        return type(self)(
+            tuple(self.names[i] for i in columns),
+            tuple(self.kinds[i] for i in columns),
+            tuple(self.levels[i] for i in columns),
+            self.values[:, np.asarray(columns, int)],
+        )
+
+    @property
+    def categorical(self) -> np.ndarray:
+        return np.array([kind == "category" for kind in self.kinds], bool)
+
+
+def _kind(dtype: object) -> Kind:
+    if is_datetime64_any_dtype(dtype):
+        return "date"
+    return "number" if is_numeric_dtype(dtype) else "category"
+
+
+def affordable_rows(columns: int, cells: int, least: int) -> int:
+    """How many rows a check may read: wide tables get fewer, so that its cost is bounded."""
+    return max(cells // max(columns, 1), least)
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Each column's mid-ranks, from -0.5 to 0.5, and 0 for a gap."""
+    frame = pd.DataFrame(values)
+    scaled = (frame.rank().to_numpy() - 0.5) / np.maximum(frame.count().to_numpy(), 1) - 0.5
+    return np.nan_to_num(scaled).reshape(values.shape)
+
+
+def projected(vectors: np.ndarray, width: int, seed: int) -> np.ndarray:
+    """At most ``width`` coordinates with about the same distances (Johnson and Lindenstrauss).
+
+    Wild values are clipped first. The same seed gives every part the same projection.
+    """
+    vectors = np.asarray(vectors, np.float32).clip(-10, 10)
+    vectors[np.isnan(vectors)] = 0
+    if vectors.shape[1] <= width:
+        return vectors
+    directions = np.random.default_rng(seed).standard_normal((vectors.shape[1], width), np.float32)
+    return vectors @ (directions / np.float32(width**0.5))

@@ -1,0 +1,68 @@
+"""What the data checks are given: plain arrays that know no task."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rung.records import Head
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """Every example of a part, so that exact copies are counted in full."""
+
+    ids: np.ndarray
+    truth: np.ndarray
+    digests: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The examples of one rung (train, train-dev, dev or test), or a random sample of them.
+
+    Each array has one entry an example. ``truth`` is float[examples, heads]. ``digests`` is equal
+    for identical inputs, or ``None`` where repeats mean nothing. A sample may bring a ``census``.
+    """
+
+    name: str
+    ids: np.ndarray
+    truth: np.ndarray
+    properties: pd.DataFrame
+    vectors: np.ndarray
+    digests: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    census: Census | None = None
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def everyone(self) -> Census | None:
+        if self.census is not None or self.digests is None:
+            return self.census
+        return Census(self.ids, self.truth, self.digests)
+
+    def distinct(self, rng: np.random.Generator) -> np.ndarray:
+        """Positions in random order, with one example standing for each set of exact copies."""
+        rows = rng.permutation(len(self))
+        if self.digests is None:
+            return rows
+        return rows[~pd.Index(self.digests[rows]).duplicated()]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the checks must know of the run.
+
+    ``inputs`` says that the properties are the model's inputs, as a table's columns are, and not
+    mere descriptions. ``by_time`` says that the split is by ``--time``. ``metric`` is the name of
+    the ladder's metric, and ``class_weighted`` says that ``class_weight`` is set.
+    """
+
+    heads: tuple[Head, ...]
+    inputs: bool
+    by_time: bool = False
+    metric: str = ""
+    class_weighted: bool = False
+    seed: int = 0
