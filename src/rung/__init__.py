@@ -11,10 +11,27 @@ if TYPE_CHECKING:
     from rung.api.demo import demo
     from rung.api.runs import Run
     from rung.api.verbs import evaluate, load, predict, report, train
+    from rung.estimators import Classifier, Regressor
 
-__all__ = ["Run", "RungError", "demo", "evaluate", "load", "predict", "report", "train"]
+__all__ = [
+    "Classifier",
+    "Regressor",
+    "Run",
+    "RungError",
+    "demo",
+    "evaluate",
+    "load",
+    "predict",
+    "report",
+    "train",
+]
 
-_HOMES = {"Run": "api.runs", "demo": "api.demo"}
+_HOMES = {
+    "Classifier": "estimators",
+    "Regressor": "estimators",
+    "Run": "api.runs",
+    "demo": "api.demo",
+}
 
 
 def __getattr__(name: str) -> Any:

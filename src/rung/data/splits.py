@@ -47,10 +47,12 @@ def make_split(
     times: np.ndarray | None = None,
     given: np.ndarray | None = None,
     folds: int = 0,
+    tested: bool = True,
 ) -> Split:
     """Split ``count`` examples. What the user's own sets hold never moves a free example.
 
     Where examples are too few for every part, the test set is empty and the folds are fewer.
+    Unless ``tested``, no test set is made.
     """
     given = np.full(count, FREE) if given is None else given
     free, dev, test = (np.flatnonzero(given == source) for source in (FREE, DEV, TEST))
@@ -63,23 +65,24 @@ def make_split(
     method = [cutter.method(free)]
     train_dev = np.empty(0, dtype=np.intp)
     folded: tuple[np.ndarray, ...] = ()
+    needs_test = tested and len(test) == 0
 
     if len(dev):
         train, train_dev = cutter.hold_out(free, [share])
         method.append("your dev set")
-        if len(test) == 0 and len(dev) >= LEAST_DEV_TO_HALVE:
+        if needs_test and len(dev) >= LEAST_DEV_TO_HALVE:
             dev, test = cutter.hold_out(dev, [0.5])
             method[-1] += " halved into dev and test" if len(test) else ""
     elif folds and times is None:
         train = free
-        if len(test) == 0:
+        if needs_test:
             train, test = cutter.hold_out(free, [share], least_kept=2)
         dev, folded = train, cutter.fold(train, folds)
         if len(folded) < 2:
             raise cutter.refusal(free)
         method.append(f"{len(folded)} folds")
     else:
-        train, dev, *made = cutter.hold_out(free, [share] if len(test) else [share, share])
+        train, dev, *made = cutter.hold_out(free, [share, share] if needs_test else [share])
         if len(dev) == 0:
             raise cutter.refusal(free)
         test = made[0] if made else test
@@ -88,7 +91,7 @@ def make_split(
 
     if (given == TEST).any():
         method.append("your test set")
-    elif len(test) == 0:
+    elif needs_test and len(test) == 0:
         method.append("too little data for a test set")
     return Split(train, train_dev, dev, test, folded, ", ".join(method))
 

@@ -40,11 +40,11 @@ class Prepared:
         return crc
 
 
-def prepare(sources: Sources, settings: Settings) -> Prepared:
+def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Prepared:
     kind = task_for(sources.data, settings)
     raw = kind.read(sources, settings)
     groups = _groups(raw)
-    split = _split(raw, groups, settings)
+    split = _split(raw, groups, settings, tested)
     task, examples = kind.prepare(raw, split.train, settings)
     notes = tuple(dict.fromkeys((*raw.notes, *examples.notes)))
     examples = replace(examples, groups=groups, notes=notes)
@@ -71,7 +71,7 @@ def _groups(raw: Raw) -> np.ndarray | None:
     return None if len(np.unique(groups)) == len(groups) else groups
 
 
-def _split(raw: Raw, groups: np.ndarray | None, settings: Settings) -> Split:
+def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool) -> Split:
     usable = np.flatnonzero(raw.usable)
     if settings.folds and (raw.times is not None or (raw.given == FREE + 1).any()):
         raise RungError("Cross-validation makes its own dev set: leave out folds, --dev or --time.")
@@ -88,6 +88,7 @@ def _split(raw: Raw, groups: np.ndarray | None, settings: Settings) -> Split:
         times=kept(raw.times),
         given=raw.given[usable],
         folds=raw.folds if settings.folds is None else settings.folds,
+        tested=tested,
     )
     method = split.method
     if raw.groups is None:

@@ -1,0 +1,145 @@
+"""The search of ``rung.train`` on a frame in memory, with no folder and no test set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from rung.data.reading import level_key, read_table
+from rung.data.reading.sheet import name_columns
+from rung.data.schema import fit_field
+from rung.data.table import Table, find_column
+from rung.errors import RungError, listing
+from rung.estimators.rows import canonical
+from rung.fit.preparing import prepare
+from rung.jobs import Workshop
+from rung.metrics import head_columns
+from rung.records import Finding
+from rung.search.rounds import Search, refit
+from rung.settings import Kind, Settings
+from rung.task import Ensemble, Sources, averaged
+from rung.tasks import dense, table_columns
+from rung.tasks.table import TableTask
+from rung.train.devices import resolve_device
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """``values`` is ``[rows, outputs]``: numbers, or indices into ``classes`` many classes.
+
+    ``weights`` count as copies of a row. ``emphasis``, from class weights, only multiplies them.
+    """
+
+    values: np.ndarray
+    classes: tuple[int, ...]
+    weights: np.ndarray
+    emphasis: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """``priors`` has each output's mean or class shares. Networks replace those in ``places``."""
+
+    names: tuple[str, ...]
+    priors: tuple[np.ndarray, ...]
+    notes: tuple[Finding, ...]
+    places: tuple[int, ...] = ()
+    task: TableTask | None = None
+    model: Ensemble = ()
+
+    def predict(self, frame: pd.DataFrame) -> tuple[list[np.ndarray], tuple[Finding, ...]]:
+        """For each output ``[rows, classes]`` or ``[rows, 1]``, and the notes of reading."""
+        results = [np.tile(prior, (len(frame), 1)) for prior in self.priors]
+        if (task := self.task) is None:
+            return results, ()
+        examples = task.examples(frame.set_axis(self.names, axis=1), labelled=False)
+        device = resolve_device(task.settings.device)
+        values = averaged(task, self.model, examples, np.arange(len(frame)), device)
+        heads = task.answers.heads
+        for place, head, columns in zip(self.places, heads, head_columns(heads), strict=True):
+            results[place][:] = 0
+            results[place][:, [int(one) for one in head.classes] or [0]] = values[:, columns]
+        return results, examples.notes
+
+
+def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
+    """Where an output or all of the inputs never vary, the answer is the prior."""
+    dense.check_settings(settings)
+    names = tuple(name_columns(list(frame.columns)))
+    kept = np.flatnonzero(outputs.weights * outputs.emphasis)
+    if not len(kept):
+        raise RungError("Every row has a weight of zero. Check sample_weight and class_weight.")
+    frame = frame.set_axis(names, axis=1).iloc[kept]
+    table = _typed(frame, settings)
+    inputs = table_columns.input_names(table, settings)
+    rows, weights = canonical(table, inputs, outputs.values[kept], outputs.weights[kept])
+    values, weights = outputs.values[kept[rows]], weights * outputs.emphasis[kept[rows]]
+
+    priors = _priors(values, outputs.classes, weights)
+    notes = (*table.notes, *_left_out(table, settings))
+    places = tuple(map(int, np.flatnonzero(np.ptp(values, axis=0))))
+    if not places or not any(fit_field(table.columns[name], rows) for name in inputs):
+        return Learned(names, priors, notes)
+
+    *targets, weight = _free_names([*(f"y[{place}]" for place in places), "sample_weight"], names)
+    added = pd.DataFrame(values[:, places], columns=targets).assign(**{weight: weights})
+    kinds: dict[str, Kind] = {name: column.type.kind for name, column in table.columns.items()}
+    kinds |= dict.fromkeys(targets, "category" if outputs.classes else "number")
+    kinds[weight] = "number"
+    settings = settings.changed(task=TableTask.name, target=targets, weight=weight, type=kinds)
+    frame = pd.concat([frame.iloc[rows].reset_index(drop=True), added], axis=1)
+    return Learned(names, priors, notes, places, *_search(frame, settings))
+
+
+def _typed(frame: pd.DataFrame, settings: Settings) -> Table:
+    """A column with a numeric dtype is numbers, never an id or a date, unless the user says so."""
+    kinds: dict[str, Kind] = {
+        name: "number" for name, dtype in frame.dtypes.items() if dtype.kind in "iuf"
+    }
+    kinds |= {find_column(name, frame.columns, "X"): kind for name, kind in settings.type.items()}
+    return read_table(frame, settings.changed(type=kinds))
+
+
+def _left_out(table: Table, settings: Settings) -> list[Finding]:
+    named = map(level_key, [*settings.type, *settings.drop, settings.group])
+    unused = {level_key(n): n for n, c in table.columns.items() if c.type.kind in ("id", "text")}
+    if not (names := sorted(unused[key] for key in unused.keys() - named)):
+        return []
+    message = f"Left out {listing(names, 8)}, as ids or free text."
+    advice = "To use such a column, give it the dtype 'category'."
+    return [Finding("input", "warning", names[0], message, advice)]
+
+
+def _priors(
+    values: np.ndarray, classes: tuple[int, ...], weights: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    if not classes:
+        means = values[0] + np.average(values - values[0], axis=0, weights=weights)
+        return tuple(means[:, None])
+    pairs = zip(values.T, classes, strict=True)
+    totals = [np.bincount(column, weights, count) for column, count in pairs]
+    return tuple(total / total.sum() for total in totals)
+
+
+def _free_names(wanted: list[str], taken: Sequence[str]) -> list[str]:
+    keys = set(map(level_key, taken))
+    while keys.intersection(wanted):
+        wanted = [f"{name}_" for name in wanted]
+    return wanted
+
+
+def _search(frame: pd.DataFrame, settings: Settings) -> tuple[TableTask, Ensemble]:
+    """Folds use every row. A search with one dev set does so by refitting, unless told not to."""
+    prepared = prepare(Sources(frame), settings, tested=False)
+    examples, split = prepared.examples, prepared.split
+    if "refit" not in settings.given():
+        settings = settings.changed(refit=not split.folds)
+    assert isinstance(prepared.task, TableTask)
+    task = replace(prepared.task, settings=settings)
+    workshop = Workshop(resolve_device(settings.device))
+    plan = task.plan(examples, split, settings.budget, workshop)
+    trainer = partial(task.train, examples, workshop)
+    outcome = Search(task, examples, split, plan, trainer, workshop, settings.seed).run()
+    return task, (settings.refit and refit(outcome, trainer)) or outcome.model
