@@ -1,0 +1,43 @@
+"""Causes before their consequences: one fault sets off several alarms, and has one remedy."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import get_args
+
+from rung.records import Finding, Severity
+
+_SLOW = ("learning-rate-low", "undertrained", "bias")
+_FLOW = ("dead-units", "saturated-units", "vanishing-gradients", "exploding-gradients")
+CONSEQUENCES: dict[str, tuple[str, ...]] = {
+    "wrong-gradient": ("learning-rate-high", *_FLOW, *_SLOW),
+    "loss-mismatch": ("learning-rate-high", *_FLOW, *_SLOW),
+    "frozen-parameters": ("vanishing-gradients", *_SLOW),
+    "symmetric-init": ("learning-rate-high", *_FLOW, *_SLOW),
+    "unscaled-inputs": ("learning-rate-high", *_FLOW, *_SLOW),
+    "learning-rate-high": (*_FLOW, *_SLOW),
+    "saturated-units": ("vanishing-gradients", "exploding-gradients", *_SLOW),
+    "exploding-gradients": ("dead-units", *_SLOW),
+    "dead-units": ("vanishing-gradients", *_SLOW),
+    "vanishing-gradients": _SLOW,
+    "diverged": _SLOW,
+    "learning-rate-low": ("undertrained", "bias"),
+    "undertrained": ("bias",),
+}
+"""From the deepest cause down. Each kind can bring about those that it lists."""
+
+
+def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Sorted by severity and then by depth. What a problem explains becomes a note."""
+    depth = {kind: place for place, kind in enumerate(CONSEQUENCES)}
+    explained: dict[str, str] = {}
+    kept = []
+    for finding in sorted(findings, key=lambda finding: depth.get(finding.kind, len(depth))):
+        if cause := explained.get(finding.kind):
+            if finding.kind in _FLOW:
+                advice = f"Mend {cause} first: it is the likely cause."
+                kept.append(replace(finding, severity="note", advice=advice))
+            continue
+        kept.append(finding)
+        if finding.severity == "problem":
+            explained = dict.fromkeys(CONSEQUENCES.get(finding.kind, ()), finding.kind) | explained
+    return tuple(sorted(kept, key=lambda finding: get_args(Severity).index(finding.severity)))
