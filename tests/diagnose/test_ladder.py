@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rung.diagnose.ladder import Measured, climb
+from rung.diagnose.clues import Clues, Curve, Larger
+from rung.diagnose.ladder import Measured, advised, climb, examples_to_see
 from rung.errors import RungError
-from rung.metrics import find_metric
-from rung.records import Head, Rung
+from rung.metrics import find_metric, paired_difference
+from rung.records import Epoch, Estimate, Head, Rung
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -38,7 +39,6 @@ def verdicts(ladder):
         ((0.15, 0.15, 0.15, 0.15), "avoidable bias", ("bias", "problem"), "--set 'hidden"),
         ((0.04, 0.15, 0.15, 0.15), "variance", ("variance", "warning"), "--set dropout"),
         ((0.04, 0.04, 0.15, 0.15), "data mismatch", ("mismatch", "problem"), "--weight"),
-        ((0.04, 0.04, 0.04, 0.15), "dev overfit", ("dev-overfit", "problem"), "--dev"),
     ],
 )
 def test_a_planted_gap_is_the_only_finding(errors, gap, verdict, step):
@@ -54,7 +54,9 @@ def test_a_planted_gap_is_the_only_finding(errors, gap, verdict, step):
 def test_advice_follows_the_largest_gap_and_findings_their_severity():
     ladder = ladder_of(list(map(erring, RUNGS, (0.08, 0.3, 0.3))), human=0.01)
     assert verdicts(ladder) == [("bias", "problem"), ("variance", "warning")]
+    assert ladder.ranked == ("variance", "avoidable bias")
     assert "variance" in ladder.advice
+    assert ["--set" in finding.advice for finding in ladder.findings] == [False, True]
 
 
 def test_a_gap_to_dev_alone_is_never_a_problem():
@@ -128,3 +130,76 @@ def test_errors_in_numbers_keep_their_units():
 def test_a_human_error_given_as_a_percentage_is_refused():
     with pytest.raises(RungError, match=r"For 4%, give 0\.04"):
         ladder_of([erring("train", 0.1)], human=4)
+
+
+def read(errors, names=("train", "dev"), **clues):
+    ladder = ladder_of(list(map(erring, names, errors)))
+    return advised(ladder, find_metric("accuracy", HEADS), Clues(**clues))
+
+
+def test_test_changes_no_advice_and_its_finding_comes_last():
+    names = ("train", "dev", "test")
+    for train in (0.05, 0.1):
+        fine, overfitted = (read((train, 0.1, test), names) for test in (0.1, 0.4))
+        assert (fine.advice, fine.ranked) == (overfitted.advice, overfitted.ranked)
+        assert overfitted.findings[:-1] == fine.findings
+        assert verdicts(overfitted)[-1] == ("dev-overfit", "problem")
+    (drift,) = read((0.1, 0.1, 0.4), names, by_time=True).findings
+    assert (drift.severity, "later examples" in drift.message) == ("warning", True)
+
+
+@pytest.mark.parametrize(
+    ("clues", "severity"),
+    [
+        ({}, "note"),
+        (
+            {"histories": ((Epoch(1, 1, 0.3, 1), Epoch(2, 0, 0.31, 1)),), "baseline_error": 0.2},
+            "note",
+        ),
+        ({"histories": ((Epoch(1, 1, 0.3, 1), Epoch(2, 0, 0.6, 1)),)}, "warning"),
+        ({"temperature": 3}, "warning"),
+        ({"baseline_error": 0.15}, "warning"),
+    ],
+)
+def test_variance_after_a_search_warns_only_with_a_sign_of_harm(clues, severity):
+    assert verdicts(read((0, 0.2), searched=True, **clues)) == [("variance", severity)]
+
+
+@pytest.mark.parametrize(("gain", "step"), [(0.04, "add training examples"), (0.002, "drop more")])
+def test_the_forecast_decides_between_more_data_and_regularising(gain, step):
+    curve = Curve((), 0.2, Estimate(0.2 - gain, 0, 1), Estimate(gain, 0, 1), "twice gives x")
+    advice = read((0, 0.2), searched=True, curve=curve, variance_remedy="drop more").advice
+    assert f"): {step}" in advice
+    assert "twice gives x" in advice
+
+
+@pytest.mark.parametrize(
+    ("larger", "expected"),
+    [
+        (Larger(0.1, 0.12, Estimate(0.18, 0.16, 0.2)), [("bias", "problem")]),
+        (Larger(0.0, 0.3, Estimate(0, -0.02, 0.02)), []),
+    ],
+)
+def test_a_larger_net_shows_bias_only_if_it_is_better_on_held_out_examples(larger, expected):
+    ladder = read((0.3, 0.3), larger=larger, bias_remedy="grow it")
+    assert verdicts(ladder) == expected
+    assert ("grow it" in ladder.advice) == bool(expected)
+    assert "human" not in [rung.rung for rung in ladder.rungs]
+
+
+def test_mismatch_names_the_shifted_columns():
+    ladder = read((0.04, 0.04, 0.15), RUNGS[:3], shifted=("plan", "minutes"))
+    assert ladder.findings[0].subject == "plan"
+    assert "'plan', 'minutes'" in ladder.advice
+
+
+def test_the_dev_size_sees_its_difference_about_four_times_in_five():
+    ladder = ladder_of([erring("dev", 0.2)])
+    assert [size.difference for size in ladder.dev_sizes][-2:] in ([0.02, 0.01], [0.01, 0.005])
+    count, rng = examples_to_see(ladder.rungs[0], 0.06), np.random.default_rng(0)
+    metric, seen = find_metric("accuracy", HEADS), []
+    for _ in range(150):
+        kinds = rng.choice(4, count, p=[0.72, 0.11, 0.05, 0.12])  # neither errs, a, b, both
+        a, b = np.eye(2)[kinds % 2], np.eye(2)[kinds // 2]
+        seen.append(paired_difference(metric, np.zeros((count, 1)), a, b).low > 0)
+    assert np.mean(seen) == pytest.approx(0.8, abs=0.1)

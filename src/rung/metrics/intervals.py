@@ -50,7 +50,7 @@ def scores(
             collected[metric.collect] = metric.collect(truth, predictions)
         evidence = collected[metric.collect]
         if isfinite(value := metric.value(evidence, sample.weights)):
-            estimates[name] = _interval(metric, evidence, value, sample)
+            estimates[name] = interval_of(metric, evidence, value, sample)
     return estimates
 
 
@@ -75,7 +75,7 @@ def difference_of(metric: Metric, a: Any, b: Any, sample: Sample) -> Estimate:
     value = sign * (metric.value(a, sample.weights) - metric.value(b, sample.weights)) + 0.0
     if not isfinite(value):
         return UNDEFINED
-    draws = sign * (_draws(metric, a, sample) - _draws(metric, b, sample))
+    draws = sign * (draws_of(metric, a, sample) - draws_of(metric, b, sample))
     gap = _percentiles(value, draws, sample)
     if metric.proportion is None:
         return gap
@@ -96,10 +96,10 @@ def difference(a: Estimate, b: Estimate) -> Estimate:
     )
 
 
-def _interval(metric: Metric, evidence: Any, value: float, sample: Sample) -> Estimate:
+def interval_of(metric: Metric, evidence: Any, value: float, sample: Sample) -> Estimate:
     if metric.proportion is not None:
         return wilson(value, _effective_trials(value, *metric.proportion(evidence), sample))
-    draws = _draws(metric, evidence, sample)
+    draws = draws_of(metric, evidence, sample)
     if metric.support is None:
         return _percentiles(value, draws, sample)
     variance = np.nanvar(np.append(draws, value)) * _widening(sample.block_count) ** 2
@@ -135,7 +135,7 @@ def wilson(share: float, trials: float) -> Estimate:
     return Estimate(share, float(low), float(high))
 
 
-def _draws(metric: Metric, evidence: Any, sample: Sample) -> np.ndarray:
+def draws_of(metric: Metric, evidence: Any, sample: Sample) -> np.ndarray:
     if metric.redraw is not None:
         return metric.redraw(evidence, sample)
     return np.array([metric.value(evidence, sample.drawn_weights(draw)) for draw in range(DRAWS)])

@@ -1,0 +1,149 @@
+"""How well the learning curve foretells the error at twice the data.
+
+Each case searches and trains on some rows of a real table and makes its forecast. It then does
+the same search on twice as many, and scores that model on rows that neither has seen.
+"""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from benchmarks.sources import TABLES, data_folder
+from rung.data.splits import strata_of
+from rung.diagnose.curve import learning_curve
+from rung.diagnose.probes import Bench
+from rung.fit.preparing import Prepared, prepare
+from rung.jobs import Workshop
+from rung.metrics import estimate
+from rung.records import Estimate
+from rung.search.rounds import Outcome, Search
+from rung.settings import Recipe, Settings
+from rung.task import Sources, averaged
+from rung.tasks.dense import default_work
+
+TUNED_ON = ("adult", "letter", "california", "wine")
+REPORTED_ON = ("bank", "phoneme", "bike", "yeast")
+SIZES = (250, 600, 1500)
+EFFORTS = (1, 5)
+LEAST_UNSEEN, MOST_UNSEEN = 900, 6000
+WORK_SHARE = 0.3  # of a default search
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    prepared: Prepared
+    outcome: Outcome
+
+    def error(self, rows: np.ndarray, predictions: np.ndarray) -> Estimate:
+        metric, groups = self.prepared.metric, self.prepared.examples.groups
+        groups = None if groups is None else groups[rows]
+        score = estimate(metric, self.prepared.truth[rows], predictions, None, groups)
+        return metric.error_estimate(score)
+
+    @property
+    def dev(self) -> Estimate:
+        return self.error(self.outcome.split.dev, self.outcome.dev)
+
+    @property
+    def test(self) -> Estimate:
+        task, examples, rows = self.prepared.task, self.prepared.examples, self.outcome.split.test
+        return self.error(rows, averaged(task, self.outcome.model, examples, rows, "cpu"))
+
+
+def load(name: str) -> tuple[pd.DataFrame, dict[str, object]]:
+    """A table without its repeated rows, and the settings that say what to predict."""
+    if name == "yeast":
+        frame = pd.read_csv(data_folder() / "tables" / "yeast-multilabel.csv.gz")
+        return frame, {"target": [column for column in frame if column.startswith("Class")]}
+    table = next(table for table in TABLES if table.name == name)
+    frame = pd.concat(table.split()).drop_duplicates()
+    if table.regression:
+        return frame, {"target": table.target, "type": {table.target: "number"}}
+    return frame, {"target": table.target, "metric": "auc" if name == "bank" else "accuracy"}
+
+
+def train(frame: pd.DataFrame, unseen: pd.DataFrame, job: dict[str, object], seed: int) -> Trained:
+    settings = Settings(**job, seed=seed, work=WORK_SHARE * default_work(len(frame)))
+    prepared, workshop = prepare(Sources(frame, test=unseen), settings), Workshop()
+    task, examples, split = prepared.task, prepared.examples, prepared.split
+    plan = task.plan(examples, split, None, workshop)
+    trainer = partial(task.train, examples, workshop)
+    return Trained(prepared, Search(task, examples, split, plan, trainer, workshop, seed).run())
+
+
+def probing(run: Trained) -> tuple[list[Bench], list[nn.Module], Recipe]:
+    """A bench for each fold, with the networks and the recipe of the model's weightiest trial."""
+    prepared, outcome = run.prepared, run.outcome
+    task, examples, split = prepared.task, prepared.examples, outcome.split
+    recipe = max(outcome.model, key=lambda member: member.weight).recipe
+    networks = [member.network for member in outcome.model if member.recipe == recipe]
+    benches = [
+        Bench(
+            partial(task.train, examples, Workshop()),
+            lambda network, rows: next(task.predict([network], examples, rows, "cpu")),
+            prepared.metric,
+            prepared.truth,
+            np.setdiff1d(split.train, fold),
+            fold,
+            groups=examples.groups,
+            strata=strata_of(prepared.truth, task.answers.heads),
+            seed=prepared.settings.seed,
+        )
+        for fold in split.folds
+    ]
+    return benches, networks, recipe
+
+
+def pairs(names: tuple[str, ...], seeds: int) -> Iterator[tuple[str, int, Trained, Trained]]:
+    for name in names:
+        whole, job = load(name)
+        for size in (size for size in SIZES if len(whole) >= 2 * size + LEAST_UNSEEN):
+            for seed in range(seeds):
+                frame = whole.sample(frac=1, random_state=size + seed).reset_index(drop=True)
+                unseen = frame[2 * size :][:MOST_UNSEEN]
+                half, full = (train(frame[:rows], unseen, job, seed) for rows in (size, 2 * size))
+                yield name, size, half, full
+
+
+def measure(names: tuple[str, ...], seeds: int) -> pd.DataFrame:
+    rows = []
+    for name, size, half, full in pairs(names, seeds):
+        (benches, networks, recipe), now, actual = probing(half), half.dev, full.test.value
+        for effort in EFFORTS:
+            twice = learning_curve(benches, recipe, now, networks=networks, effort=effort).twice
+            rows.append((name, size, effort, now.value, twice.value, twice.low, twice.high, actual))
+    columns = ["table", "rows", "effort", "now", "forecast", "low", "high", "actual"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def summary(cases: pd.DataFrame) -> pd.DataFrame:
+    """Misses and widths are shares of the actual error."""
+    miss, unchanged = ((cases[one] / cases.actual - 1).abs() for one in ("forecast", "now"))
+    figures = {
+        "inside": cases.actual.between(cases.low, cases.high),
+        "closer than no change": miss < unchanged,
+        "mean miss": miss,
+        "mean miss of no change": unchanged,
+        "half width": (cases.high - cases.low) / 2 / cases.actual,
+    }
+    return pd.DataFrame(figures).groupby(cases.effort).mean()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tuning", action="store_true", help="the tables that set the constants")
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    cases = measure(TUNED_ON if arguments.tuning else REPORTED_ON, arguments.seeds)
+    print(cases.to_string(index=False, float_format="{:.4g}".format), end="\n\n")
+    print(f"{len(cases) // len(EFFORTS)} cases")
+    print(summary(cases).to_string(float_format="{:.1%}".format))
+
+
+if __name__ == "__main__":
+    main()

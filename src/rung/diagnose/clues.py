@@ -1,0 +1,63 @@
+"""What the probes and the rest of a run know, by which the ladder's advice becomes concrete."""
+
+from dataclasses import dataclass
+
+from rung.records import Epoch, Estimate
+
+
+@dataclass(frozen=True)
+class Point:
+    """The held-out error of a single network trained on so many examples."""
+
+    examples: int
+    error: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A learning curve, and the shipped model's dev error ``now`` and with ``twice`` the data.
+
+    ``gain`` is ``now`` less ``twice``. Its interval is free of the luck that they share.
+    """
+
+    points: tuple[Point, ...]
+    now: float
+    twice: Estimate
+    gain: Estimate
+    message: str
+
+
+@dataclass(frozen=True)
+class Larger:
+    """A larger net's errors. ``gain`` is the shipped model's held-out error less this net's."""
+
+    train_error: float
+    held_out_error: float
+    gain: Estimate
+
+
+@dataclass(frozen=True)
+class Clues:
+    """Everything is optional. A remedy is a clause that starts with a verb, in lower case.
+
+    ``shifted`` names the inputs that differ most between train and dev. ``searched`` says that
+    recipes competed on dev. The last three are signs of overfitting: the histories of the shipped
+    networks that kept their last weights, the highest temperature that calibration fitted, and
+    the dev error of the best baseline.
+    """
+
+    bias_remedy: str = "train a larger net, as with --set 'hidden=[512,512,512]', or for longer"
+    variance_remedy: str = "regularise more, as with --set dropout=0.3"
+    mismatch_remedy: str = (
+        "train on more examples like dev's, or favour those that you have with --weight"
+    )
+    curve: Curve | None = None
+    larger: Larger | None = None
+    shifted: tuple[str, ...] = ()
+    by_time: bool = False
+    searched: bool = False
+    histories: tuple[tuple[Epoch, ...], ...] = ()
+    temperature: float = 1.0
+    baseline_error: float | None = None
