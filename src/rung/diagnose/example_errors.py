@@ -1,0 +1,90 @@
+"""Each example's error under a metric of classes or numbers, and what the model expected of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rung.metrics import Metric, head_columns
+from rung.metrics.catalogue import Collector, resolve
+from rung.metrics.classes import EVEN, choose
+from rung.metrics.metric import defined_mean
+from rung.records import Head
+
+
+@dataclass(frozen=True, eq=False)
+class ExampleErrors:
+    """One entry an example. ``errors`` is at least zero, or NaN for an example without a label.
+
+    The rest is optional. ``expected`` is the error that the model's own output foretells.
+    ``badness`` ranks the worst examples, where ``errors`` ties. ``share`` says that an error is a
+    share from 0 to 1.
+    """
+
+    errors: np.ndarray
+    expected: np.ndarray | None = None
+    badness: np.ndarray | None = None
+    share: bool = False
+
+
+def scored_heads(heads: Sequence[Head], metric: Metric) -> list[int]:
+    """The heads that the metric is a mean of."""
+    return resolve(metric.name, heads)[2]
+
+
+def example_errors(
+    heads: Sequence[Head], metric: Metric, truth: np.ndarray, predictions: np.ndarray
+) -> ExampleErrors:
+    """The share of an example's classes that are wrong, or the mean size of its numbers' misses.
+
+    Classes are chosen at the metric's own thresholds.
+    """
+    columns, chosen = head_columns(heads), scored_heads(heads, metric)
+    own = metric.collect.thresholds if isinstance(metric.collect, Collector) else ()
+    thresholds = own or (EVEN,) * len(heads)
+    each = [
+        _of_classes(truth[:, i], predictions[:, columns[i]], thresholds[i])
+        if heads[i].classes
+        else _of_numbers(truth[:, i], predictions[:, columns[i]])
+        for i in chosen
+    ]
+    labelled = ~np.isnan(truth[:, chosen])
+    errors, expected, badness = (
+        defined_mean(np.where(labelled, np.column_stack(parts), np.nan))
+        for parts in zip(*each, strict=True)
+    )
+    return ExampleErrors(errors, expected, badness, share=bool(heads[chosen[0]].classes))
+
+
+def _of_classes(
+    truth: np.ndarray, probabilities: np.ndarray, threshold: float
+) -> tuple[np.ndarray, ...]:
+    everyone, predicted = np.arange(len(truth)), choose(probabilities, threshold)
+    known = truth < probabilities.shape[1]
+    given = probabilities[everyone, np.where(known, truth, 0).astype(np.intp)] * known
+    return (
+        predicted != truth,
+        1 - probabilities[everyone, predicted],
+        -np.log(np.maximum(given, 1e-30)),
+    )
+
+
+def _of_numbers(truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A number comes with no confidence. The median miss of like predictions stands in for it."""
+    misses = np.abs(truth - predictions[:, 0])
+    expected = np.zeros(len(truth))
+    order = np.argsort(predictions[:, 0], kind="stable")
+    order = order[np.isfinite(misses[order])]
+    for rows in np.array_split(order, np.clip(len(order) // 50, 1, 20)):
+        expected[rows] = np.median(misses[rows]) if len(rows) else 0.0
+    return misses, expected, misses
+
+
+def corrected(heads: Sequence[Head], truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """The predictions of a model that is right wherever it can be, and sure of it."""
+    perfect = predictions.copy()
+    for labels, head, columns in zip(truth.T, heads, head_columns(heads), strict=True):
+        rows = labels < (len(head.classes) or np.inf)
+        right = labels[rows, None]
+        perfect[rows, columns] = right == np.arange(len(head.classes)) if head.classes else right
+    return perfect

@@ -1,0 +1,267 @@
+"""The rate of wrong labels, from how often a label lands where a model finds it least plausible.
+
+Classes that overlap give fewer surprises the surer the model is. Wrong labels do not care how sure
+it is, so they leave a floor under the rate of surprises. The floor is the rate in a prefix
+of the ranking (Garg et al., Mixture Proportion Estimation and PU Learning, 2021), and Bayes' rule
+then gives each label's chance of being wrong: the floor over the rate at its plausibility.
+"""
+
+from dataclasses import dataclass, replace
+from math import isqrt, log, sqrt
+
+import numpy as np
+
+from rung.metrics.intervals import Z
+from rung.records import Estimate
+
+PREFIXES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
+MOST_CELLS = 1_000_000
+MOST_PAIRS = 12
+FLAT = 1.35
+KINK = 0.25
+LEAST_CLARITY = 0.3
+CLEAR = 0.38
+CLEAR_PAIR = 0.6
+BEYOND_DOUBT = 0.7
+LEAST_PAIR_RATE = 0.08
+
+
+@dataclass(frozen=True)
+class Floor:
+    """The rate of surprises where they are least expected.
+
+    It is ``flat`` if it has stopped falling in the least plausible half, and ``kinked`` if the
+    examples suffice to show that it falls far more slowly there than in the other half.
+    """
+
+    rate: Estimate
+    flat: bool
+    kinked: bool
+
+    def told(self, clarity: float, least: float) -> bool:
+        """Whether this is a floor, and no mere stretch of a slow decline.
+
+        Give the clarity at the low end of the rate, since too high a rate flatters it.
+        """
+        return self.flat and clarity >= (least if self.kinked else BEYOND_DOUBT)
+
+
+@dataclass(frozen=True)
+class Flip:
+    """A share ``rate`` of the examples of class ``true`` carry the label ``given``."""
+
+    true: int
+    given: int
+    rate: Estimate
+    examples: float
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """One target's wrong labels.
+
+    They are ``told`` if the data shows that they are more than hard cases, and ``possible`` if it
+    looks so, but the examples are too few to be sure.
+
+    ``scores`` is each label's chance of being wrong. Where scores tie, lower ``plausibility``
+    comes first. ``suggested`` is the likeliest other label.
+    """
+
+    share: Estimate
+    told: bool
+    possible: bool
+    scores: np.ndarray
+    plausibility: np.ndarray
+    suggested: np.ndarray
+    flips: tuple[Flip, ...] = ()
+
+
+def class_noise(
+    labels: np.ndarray, probabilities: np.ndarray, groups: np.ndarray | None, seed: int
+) -> Noise:
+    """Labels changed at random, and on top of them, classes often given one other's label."""
+    count, classes = probabilities.shape
+    everyone = np.arange(count)
+    others = probabilities.copy()
+    others[everyone, labels] = -1
+    rivals = others.argmax(axis=1)
+    own = _log(probabilities[everyone, labels]) - _log(others[everyone, rivals])
+
+    rows = np.random.default_rng(seed).permutation(count)[: max(MOST_CELLS // classes, 1)]
+    logs = np.sort(_log(probabilities[rows]), axis=1)
+    cells = Cells(np.sort(logs[:, :-1] - logs[:, -1:], axis=None), count / len(rows))
+    surprising = own < 0
+    floor = cells.floor(own[surprising], _clustering(groups, surprising))
+    share = _scaled(floor.rate, classes - 1)
+    clarity = _clarity(labels[rows], probabilities[rows], share.low)
+    scores = cells.scores(own, floor.rate.value, 1 - share.value) * (clarity >= LEAST_CLARITY)
+    possible = floor.flat and clarity >= CLEAR
+    told = floor.told(clarity, CLEAR) and (classes > 2 or _both_ways(labels, probabilities, share))
+    noise = Noise(share, told, possible, scores, own, rivals)
+    if classes > 2 and clarity < LEAST_CLARITY:
+        return noise
+    return _with_flips(noise, labels, probabilities, groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The sorted plausibility of every label that the model would not have given.
+
+    Plausibility is the log of its probability over that of the prediction. Each cell stands for
+    ``scale`` of them. A hit is a cell that is its example's label.
+    """
+
+    plausibility: np.ndarray
+    scale: float = 1.0
+
+    def within(self, edges: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The hits and the cells up to each edge."""
+        cells = np.searchsorted(self.plausibility, edges, side="right") * self.scale
+        return np.searchsorted(np.sort(hits), edges, side="right"), cells
+
+    def floor(self, hits: np.ndarray, clustering: float) -> Floor:
+        """The rate in the longest prefix that no shorter one clearly undercuts."""
+        places = (np.array(PREFIXES) * (len(self.plausibility) - 1)).astype(int)
+        found, cells = (each / clustering for each in self.within(self.plausibility[places], hits))
+        rates = found / cells
+        ceilings = np.minimum.accumulate(
+            [wilson(h, c, z=2.5).high for h, c in zip(found, cells, strict=True)]
+        )
+        best = np.flatnonzero(rates[:-1] <= ceilings[:-1])[-1]
+        rate = wilson(found[best], cells[best])
+        quarter, half, whole = cells[-3:]
+        if half < 1.5 * quarter or whole <= half:  # Ties, as in rounded probabilities, hide a fall.
+            return Floor(rate, flat=False, kinked=False)
+        first, (second, rest) = rates[-3], np.diff(found[-3:]) / np.diff(cells[-3:])
+        doubt = sqrt(2 * rates[-2] * (1 - rates[-2]) / quarter)
+        flat = second <= FLAT * rate.value + doubt
+        return Floor(rate, bool(flat), bool(second - first + 1.5 * doubt <= KINK * (rest - first)))
+
+    def scores(self, own: np.ndarray, floor: float, ceiling: float) -> np.ndarray:
+        """Each label's chance of being wrong, if the rate of hits runs from floor to ceiling."""
+        hits = np.sort(own[own < 0])
+        if not (len(hits) and 0 < floor < ceiling):
+            return np.zeros(len(own))
+        bins = np.array_split(hits, min(isqrt(len(hits)) // 2 + 1, 40))
+        edges, kept = np.unique([*(each[-1] for each in bins[:-1]), 0.0], return_index=True)
+        found, cells = self.within(edges, hits)
+        rates = _rising(found, cells).clip(floor, ceiling)
+        centres = np.array([np.median(bins[index]) for index in kept])
+        rate = np.exp(np.interp(own, centres, np.log(rates)))
+        return np.where(own < 0, floor * (ceiling - rate) / (ceiling - floor) / rate, 0.0)
+
+
+def _both_ways(labels: np.ndarray, probabilities: np.ndarray, share: Estimate) -> bool:
+    """Random errors strike both of two classes. A floor under one alone may be its nature."""
+    lean = probabilities[:, 1] - probabilities[:, 0]
+    for side, sureness in enumerate((-lean, lean)):
+        if (sureness > 0).any():
+            wrong = labels[sureness >= np.median(sureness[sureness > 0])] != side
+            if (
+                wrong.mean() < 0.6 * share.value
+                and wilson(wrong.sum(), len(wrong)).high < share.high
+            ):
+                return False
+    return True
+
+
+def _with_flips(
+    noise: Noise, labels: np.ndarray, probabilities: np.ndarray, groups: np.ndarray | None
+) -> Noise:
+    """Try the commonest confusions, each as a task of two classes with a floor on either side."""
+    classes = probabilities.shape[1]
+    predicted = probabilities.argmax(axis=1)
+    pairs, counts = np.unique(
+        (predicted * classes + labels)[predicted != labels], return_counts=True
+    )
+    chance = noise.share.value / (classes - 1)
+    scores, flips = noise.scores, []
+    for pair in pairs[np.argsort(-counts, kind="stable")[:MOST_PAIRS]]:
+        true, given = divmod(int(pair), classes)
+        rows = np.flatnonzero(np.isin(predicted, (true, given)) & np.isin(labels, (true, given)))
+        lean = _log(probabilities[rows, given]) - _log(probabilities[rows, true])
+        marked = labels[rows] == given
+        if not ((lean < 0).any() and (lean > 0).any()):
+            continue
+        cells, hits = Cells(np.sort(lean[lean < 0])), marked & (lean < 0)
+        floor = cells.floor(lean[hits], _clustering(groups, rows[hits]))
+        back = Cells(np.sort(-lean[lean > 0])).floor(-lean[~marked & (lean > 0)], 1).rate
+        # One pair in many stands out by luck, so the bar rises with the number of pairs.
+        anchors = np.sum(lean < 0) / 2
+        lowest = wilson(floor.rate.value * anchors, anchors, z=2 * sqrt(log(classes))).low
+        if min(lowest, floor.rate.low) < max(LEAST_PAIR_RATE, 2 * chance):
+            continue
+        clarity = _pair_clarity(marked, lean, (floor.rate.low + floor.rate.value) / 2, back.low)
+        if not floor.told(clarity, CLEAR_PAIR):
+            continue
+        flips.append(Flip(true, given, floor.rate, floor.rate.value * np.sum(lean < 0)))
+        own = cells.scores(np.where(marked, lean, 0.0), floor.rate.value, 1 - back.value)
+        scores = scores.copy()
+        scores[rows] = np.maximum(scores[rows], own)
+    if not flips:
+        return noise
+    extra = sum(flip.examples * (1 - chance / flip.rate.value) for flip in flips)
+    wrong = noise.share.value * len(labels) + extra
+    spread = wilson(wrong / 2, len(labels) / 2)  # A floor rests on half of the examples at most.
+    return replace(noise, share=spread, told=True, scores=scores, flips=tuple(flips))
+
+
+def _clarity(labels: np.ndarray, probabilities: np.ndarray, share: float) -> float:
+    """The part of the true classes' variance that the model explains, if ``share`` are wrong.
+
+    A model with little skill is surprised at much the same rate everywhere, which is no floor.
+    """
+    classes = probabilities.shape[1]
+    frequencies = np.bincount(labels, minlength=classes) / len(labels)
+    centred = probabilities - probabilities.mean(axis=0)
+    covariance = centred[np.arange(len(labels)), labels].mean()
+    variance = np.square(centred).sum(axis=1).mean()
+    possible = np.square(1 - share) + share**2 / (classes - 1) - frequencies @ frequencies
+    if min(covariance, variance, possible) <= 0 or share >= 0.6 * (1 - 1 / classes) + 0.05:
+        return 0.0
+    return float(covariance**2 / variance / possible)
+
+
+def _pair_clarity(marked: np.ndarray, lean: np.ndarray, forth: float, back: float) -> float:
+    """The same for two classes, whose labels are wrong at the rates ``forth`` and ``back``."""
+    mean = marked.mean()
+    possible = (mean - forth) * (1 - back - mean)
+    if possible <= 0 or forth + back > 0.8:
+        return 0.0
+    bins = np.array_split(marked[np.argsort(lean, kind="stable")], min(10, len(marked)))
+    explained = sum(len(each) * (each.mean() - mean) ** 2 for each in bins) / len(marked)
+    return float((explained - len(bins) * mean * (1 - mean) / len(marked)) / possible)
+
+
+def _rising(hits: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Isotonic rates from cumulative counts, by the min-max formula."""
+    hits, cells = np.append(0, hits), np.append(0, cells)
+    spans = (hits[1:] - hits[:-1, None]) / np.maximum(cells[1:] - cells[:-1, None], 1)
+    ordered = np.triu(np.ones(spans.shape, bool))
+    least = np.minimum.accumulate(np.where(ordered, spans, np.inf)[:, ::-1], axis=1)[:, ::-1]
+    return np.where(ordered, least, -np.inf).max(axis=0)
+
+
+def wilson(hits: float, trials: float, z: float = Z) -> Estimate:
+    """Wilson's interval."""
+    hits = min(hits, trials)
+    centre = (hits + z**2 / 2) / (trials + z**2)
+    arm = z * sqrt(hits * (1 - hits / trials) + z**2 / 4) / (trials + z**2)
+    return Estimate(float(hits / trials), max(float(centre - arm), 0.0), float(centre + arm))
+
+
+def _scaled(rate: Estimate, factor: float) -> Estimate:
+    return Estimate(*(min(factor * each, 1.0) for each in (rate.value, rate.low, rate.high)))
+
+
+def _clustering(groups: np.ndarray | None, hits: np.ndarray) -> float:
+    """How many hits come together: those of one group count as one."""
+    if groups is None or not len(chosen := groups[hits]):
+        return 1.0
+    sizes = np.unique(chosen, return_counts=True)[1]
+    expected = len(chosen) * np.sum(np.unique(groups, return_counts=True)[1] ** 2.0)
+    return max(float(sizes @ sizes / len(chosen) - expected / len(groups) ** 2), 1.0)
+
+
+def _log(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities, 1e-300, dtype=np.float64))

@@ -1,0 +1,270 @@
+"""One target's columns in a table of predictions: its kind, its classes and the model's answers."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from rung.data import labels
+from rung.data.reading import level_key
+from rung.data.table import Column, Table
+from rung.data.targets import Target, fit_target
+from rung.errors import RungError, listing, unknown
+from rung.records import Finding, Label
+from rung.settings import Settings
+
+ROUNDING = 0.0051  # How far a probability written with two decimals may be from its value.
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """``predictions`` has the columns of the target's heads, made from the table's ``columns``."""
+
+    target: Target
+    predictions: np.ndarray
+    columns: tuple[str, ...]
+    probabilities: bool
+    notes: tuple[Finding, ...] = ()
+
+
+def named(table: Table, name: str) -> str | None:
+    """The column called ``name``, whatever its case."""
+    alike = (other for other in table.columns if level_key(other) == level_key(name))
+    return name if name in table.columns else next(alike, None)
+
+
+def read_answer(table: Table, name: str, *, several: bool, settings: Settings) -> Answer:
+    """With ``several`` targets, the columns must have the target's name and a dot in front."""
+    for prefix in [f"{name}.", *[""] * (not several)]:
+        start = f"{prefix}probability_".casefold()
+        chances = {
+            other[len(start) :]: other
+            for other in table.columns
+            if other.casefold().startswith(start)
+        }
+        if (predicted := named(table, f"{prefix}prediction")) or chances:
+            break
+    else:
+        raise RungError(
+            f"{table.source} has no predictions of {name!r}. It needs a column {prefix}prediction, "
+            f"or {prefix}probability_<class> for each class. Its columns are "
+            f"{listing(table.header, most=30)}."
+        )
+    if name == predicted or name in chances.values():
+        raise RungError(f"--target names the true labels, and {name!r} holds the predictions.")
+    if predicted:
+        own = next(c for key, c in table.cells.items() if level_key(key) == level_key(predicted))
+        table = replace(table, cells={**table.cells, predicted: own})
+
+    reader = Reader(table, name, predicted, chances, settings)
+    if reader.is_number():
+        return reader.numbers()
+    return reader.label_lists() if reader.lists_labels() else reader.classes()
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """``predicted`` is the column of predictions, and ``chances`` the column of each class."""
+
+    table: Table
+    name: str
+    predicted: str | None
+    chances: dict[str, str]
+    settings: Settings
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*filter(None, [self.predicted]), *self.chances.values())
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return labels.cells_of(self.table, self.name).codes >= 0
+
+    def column(self, name: str) -> Column:
+        return self.table.columns[name]
+
+    def is_number(self) -> bool:
+        """A few whole numbers are classes, unless the predictions fall between them."""
+        if self.chances or not self.predicted or self.column(self.name).type.kind != "number":
+            return False
+        if labels.target_kind(self.table, self.name, self.settings) == "number":
+            return True
+        return self.has_fractions() and not self.is_zero_or_one()
+
+    def has_fractions(self) -> bool:
+        if not self.predicted or self.column(self.predicted).type.kind != "number":
+            return False
+        values = self.column(self.predicted).values
+        return bool(np.any((values % 1 > 0) & ~np.isin(values, self.column(self.name).values)))
+
+    def is_zero_or_one(self) -> bool:
+        column = self.column(self.name)
+        return column.type.kind == "number" and set(column.values[self.labelled]) == {0, 1}
+
+    def lists_labels(self) -> bool:
+        return self.column(self.name).type.kind == "labels"
+
+    def values(self, name: str, needed: np.ndarray) -> np.ndarray:
+        """A column of numbers, with one in each ``needed`` row. Other gaps become zero."""
+        column, values = self.column(name), self.column(name).values
+        if values.dtype.kind == "i":
+            values = pd.to_numeric(np.array([*column.levels, None]), errors="coerce")[values]
+        elif column.type.kind == "date":
+            values = np.full(len(values), np.nan)
+        self.refuse(~np.isfinite(values) & needed, f"{name!r} has no number", "Fill in or remove")
+        return np.where(np.isfinite(values), values, 0.0)
+
+    def refuse(self, bad: np.ndarray, fault: str, remedy: str) -> None:
+        if len(rows := np.flatnonzero(bad)):
+            raise RungError(
+                f"In {self.table.source}, {fault} in {len(rows):,} of {len(bad):,} rows, first in "
+                f"data row {rows[0] + 1:,}. {remedy} those rows."
+            )
+
+    def probability(self, name: str, needed: np.ndarray) -> np.ndarray:
+        values = self.values(name, needed)
+        outside = ((values < -1e-6) | (values > 1 + 1e-6)) & needed
+        remedy = "Give probabilities, not logits or percentages, in"
+        self.refuse(outside, f"{name!r} is outside 0 to 1", remedy)
+        return values.clip(0, 1)
+
+    def fitted(self, kind: str) -> Target:
+        """The target as training would read it, given its kind."""
+        table, settings = self.table, self.settings
+        if kind == "number":
+            settings = settings.model_copy(update={"type": {self.name: "number"}})
+        elif kind == "category":
+            column = self.column(self.name)
+            column = replace(column, type=replace(column.type, kind="category"))
+            table = replace(table, columns={**table.columns, self.name: column})
+        return fit_target(table, self.name, np.arange(table.rows), settings)[0]
+
+    def numbers(self) -> Answer:
+        assert self.predicted
+        target, values = self.fitted("number"), self.values(self.predicted, self.labelled)
+        return Answer(target, values[:, None], self.columns, probabilities=True)
+
+    def label_lists(self) -> Answer:
+        target = self.fitted("labels")
+        if not self.chances:
+            assert self.predicted
+            present = labels.multi_hot(labels.cells_of(self.table, self.predicted), target.classes)
+        else:
+            target = _extended(target, list(self.chances))
+            columns = {level_key(one): column for one, column in self.chances.items()}
+            self.require([one for one in target.classes if level_key(one) not in columns])
+            everyone = np.ones(self.table.rows, bool)
+            present = np.column_stack(
+                [self.probability(columns[level_key(one)], everyone) for one in target.classes]
+            )
+        pairs = np.stack([1 - present, present], axis=2).reshape(len(present), -1)
+        return self.answer(target, pairs.astype(np.float64), bool(self.chances))
+
+    def require(self, lacking: list[Label]) -> None:
+        if lacking:
+            raise RungError(
+                f"{self.table.source} has no probability for {listing(lacking)} of {self.name!r}. "
+                f"Name each column after its class, as in {f'probability_{lacking[0]}'!r}. It has "
+                f"{listing(self.chances.values())}."
+            )
+
+    def classes(self) -> Answer:
+        target = self.fitted("category")
+        if not self.chances and self.is_zero_or_one() and self.has_fractions():
+            assert self.predicted
+            answer = replace(self, predicted=None, chances={"1": self.predicted}).classes()
+            message = f"Read {self.predicted!r} as the probability of class 1 of {self.name!r}."
+            return replace(answer, notes=(Finding("input", "note", self.predicted, message),))
+        if self.chances:
+            target, probabilities = self.class_probabilities(target)
+        else:
+            assert self.predicted
+            cells = labels.cells_of(self.table, self.predicted)
+            given = list(labels.count_classes(cells, np.flatnonzero(self.labelled)))
+            target = self.with_classes(target, given, f"the predictions in {self.predicted!r}")
+            probabilities = np.eye(len(target.classes))[self.decisions(target)]
+        self.check_positive(target)
+        return self.answer(target, probabilities, bool(self.chances))
+
+    def with_classes(self, target: Target, given: list[Label], place: str) -> Target:
+        """The model may know classes that no row has, but not as many as it shares with them."""
+        extended = _extended(target, given)
+        strange = extended.classes[len(target.classes) :]
+        if strange and 2 * len(strange) >= len(given):
+            raise RungError(
+                f"In {self.table.source}, {place} name {listing(strange)}, but the classes of "
+                f"{self.name!r} are {listing(target.classes)}. Spell them alike."
+            )
+        return extended
+
+    def class_probabilities(self, target: Target) -> tuple[Target, np.ndarray]:
+        """One class without a column gets what is left. More must have nothing left to get."""
+        target = self.with_classes(target, list(self.chances), "the probability columns")
+        columns = {level_key(one): column for one, column in self.chances.items()}
+        keys, needed = list(map(level_key, target.classes)), self.labelled
+        found = np.zeros((self.table.rows, len(keys)))
+        for index, key in enumerate(keys):
+            if key in columns:
+                found[:, index] = self.probability(columns[key], needed)
+        left, slack = 1 - found.sum(axis=1), min(ROUNDING * len(columns), 0.1)
+        lacking = [index for index, key in enumerate(keys) if key not in columns]
+        if len(lacking) == 1:
+            found[:, lacking[0]] = left.clip(0) * (left > slack if keys[2:] else 1)
+        elif np.any((left > slack) & needed):
+            self.require([target.classes[index] for index in lacking])
+        totals = np.where(needed, found.sum(axis=1), 1.0)
+        self.refuse(abs(totals - 1) > slack, "the probabilities do not add up to 1", "Normalise")
+        return target, found / totals[:, None]
+
+    def decisions(self, target: Target) -> np.ndarray:
+        assert self.predicted
+        cells = labels.cells_of(self.table, self.predicted)
+        blank = (cells.codes < 0) & self.labelled
+        self.refuse(blank, f"{self.predicted!r} is empty", "Fill in or remove")
+        places = {level_key(one): index for index, one in enumerate(target.classes)}
+        return np.array([*(places.get(level_key(one), -1) for one in cells.levels), -1])[
+            cells.codes
+        ]
+
+    def check_positive(self, target: Target) -> None:
+        positive, known = self.settings.positive, list(map(level_key, target.classes))
+        if (
+            positive is not None
+            and len(self.settings.target) == 1
+            and level_key(positive) not in known
+        ):
+            raise unknown("class", positive, map(str, target.classes))
+
+    def answer(self, target: Target, predictions: np.ndarray, real: bool) -> Answer:
+        notes = []
+        if not real:
+            message = (
+                f"{self.table.source} has no probabilities for {self.name!r}, so AUC, log loss, "
+                "calibration and label errors cannot be measured."
+            )
+            advice = "Add a column probability_<class> for each class."
+            notes.append(Finding("input", "note", self.name, message, advice))
+        elif self.predicted and target.kind == "category" and not self.has_fractions():
+            stated = self.decisions(target)
+            chance = np.where(stated < 0, -1, predictions[np.arange(len(stated)), stated])
+            if count := np.sum((chance < predictions.max(axis=1)) & self.labelled):
+                message = (
+                    f"In {count:,} rows, {self.predicted!r} is not the most probable class, as "
+                    "with a threshold of your own. The most probable class is scored."
+                )
+                advice = f"To score {self.predicted!r} itself, leave the probability columns out."
+                notes.append(Finding("input", "warning", self.predicted, message, advice))
+        return Answer(target, predictions, self.columns, real, tuple(notes))
+
+
+def _extended(target: Target, given: list[Label]) -> Target:
+    """``target`` with those of the ``given`` classes that it lacks, in the type of its own."""
+    known = set(map(level_key, target.classes))
+    extra = [one for one in given if level_key(one) not in known]
+    if not extra:
+        return target
+    if all(type(one) is int for one in target.classes) and all(
+        level_key(one).removeprefix("-").isdecimal() for one in extra
+    ):
+        return replace(target, classes=(*target.classes, *(int(level_key(one)) for one in extra)))
+    return replace(target, classes=tuple(map(str, (*target.classes, *extra))))

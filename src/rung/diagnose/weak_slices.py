@@ -1,0 +1,133 @@
+"""Which rows of the error table are a finding.
+
+Any data has regions that are harder by nature: near a class boundary, or where numbers are large.
+There the model knows that it is unsure, and between two classes it is wrong half of the time at
+worst. A weak slice does worse than the model expects, or worse than a boundary can explain.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rung.metrics import Metric
+from rung.records import Estimate, Finding, Severity
+
+Kind = Literal["class", "confusion", "target", "column", "columns", "tag"]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A group of examples, with its mean error and that of the ``rest``.
+
+    ``size`` is its share of the examples' weight, and ``error_share`` of the errors. ``gain`` is
+    the most that fixing it could add to the run's metric. ``expected`` is the error that the
+    model's confidence foretells. ``significant`` allows for the number of slices tried. The error
+    of a ``confusion`` is the share of one class's examples that are given one other class.
+    """
+
+    kind: Kind
+    description: str
+    columns: tuple[str, ...]
+    examples: int
+    size: float
+    error: Estimate
+    rest: float | None
+    error_share: float
+    gain: float | None
+    expected: float | None
+    significant: bool
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What the low end of a slice's error must reach.
+
+    It is ``times`` the rest's, and either ``surprise`` times the expected or a share ``mistakes``.
+    """
+
+    severity: Severity
+    error_share: float
+    times: float
+    surprise: float
+    mistakes: float
+
+
+BARS = (
+    Bar("problem", error_share=0.2, times=2.5, surprise=2.5, mistakes=0.6),
+    Bar("warning", error_share=0.1, times=2, surprise=1.75, mistakes=0.44),
+    Bar("note", error_share=0.15, times=1.75, surprise=1.4, mistakes=0),
+)
+
+
+def weak_slices(
+    slices: Sequence[Slice], metric: Metric, split: str, *, share: bool, classes: int
+) -> tuple[Finding, ...]:
+    """One finding at most: of the slices that reach the highest bar, the one most in excess."""
+    rated = [(bar, each) for each in slices if (bar := _bar(each, share, classes))]
+    if not rated:
+        return ()
+    bar, worst = min(rated, key=lambda pair: (BARS.index(pair[0]), -_excess(pair[1])))
+    message = _message(worst, bar.severity, metric, split, share)
+    subject = " and ".join(worst.columns)
+    return (Finding("weak-slice", bar.severity, subject, message, _advice(worst, bar.severity)),)
+
+
+def _excess(each: Slice) -> float:
+    return each.error_share - each.size
+
+
+def _bar(each: Slice, share: bool, classes: int) -> Bar | None:
+    if not each.significant or each.rest is None or each.kind in ("confusion", "target"):
+        return None
+    bars: Sequence[Bar] = BARS
+    if each.kind == "class":
+        # A model does badly on a rare class by design: that is imbalance, and no weak slice.
+        if classes <= 2 or each.size < 0.5 / classes:
+            return None
+        bars = BARS[1:]
+    elif each.kind == "tag" and share and each.error.value == 1:
+        bars = BARS[2:]  # Only errors were tagged, so the tag's error rate means nothing.
+    low = each.error.low
+    for bar in bars:
+        surprising = each.expected is not None and low >= bar.surprise * each.expected
+        hopeless = share and low >= bar.mistakes * (1.15 if classes > 2 else 1)
+        heavy = each.error_share >= bar.error_share and low >= bar.times * each.rest
+        unjudged = each.expected is None and bar.severity == "note"
+        if heavy and (surprising or hopeless or unjudged):
+            return bar
+    return None
+
+
+def _number(value: float, share: bool, unit: str = "%") -> str:
+    if share:
+        return f"{100 * value:.1f}{unit}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _message(each: Slice, severity: Severity, metric: Metric, split: str, share: bool) -> str:
+    error = each.error
+    text = (
+        f"Where {each.description} ({each.examples:,} examples, {each.size:.0%} of {split}), the "
+        f"{'error' if share else 'mean error'} is {_number(error.value, share)} "
+        f"({_number(error.low, share, '')} to {_number(error.high, share, '')}) against "
+        f"{_number(each.rest or 0.0, share)} elsewhere"
+    )
+    if each.expected is not None and severity != "note" and error.low > 1.25 * each.expected:
+        source = "the model's confidence foretells" if share else "like predictions miss by"
+        text += f", though {source} {_number(each.expected, share)}"
+    text += f". That is {each.error_share:.0%} of the errors"
+    if each.gain is not None:
+        gain = _number(each.gain, metric.share, " points")
+        text += f", and fixing it could improve {metric.name} by {gain} at most"
+    return f"{text}."
+
+
+def _advice(each: Slice, severity: Severity) -> str:
+    if each.kind == "class":
+        return "Check this class's labels against the classes that it is taken for."
+    if severity == "note":
+        return "These may be hard by nature. An input that tells them apart would help most."
+    return (
+        "Check the inputs and labels of these examples. If they are right, add training "
+        "examples like them, or favour those that you have with --weight."
+    )
