@@ -17,8 +17,9 @@ import pandas as pd
 
 from rung.diagnose.data.grid import Grid, projected, ranks
 from rung.diagnose.data.parts import Part, Setup
-from rung.diagnose.ladder import LARGE, MATTERS, Reading
+from rung.diagnose.gaps import LARGE, MATTERS
 from rung.metrics import Metric, estimate, paired_difference
+from rung.metrics.wording import ends, level, span
 from rung.records import Estimate, Finding, Head, Severity
 
 LINEAR, BOOSTING = "linear model", "gradient boosting"
@@ -93,10 +94,12 @@ def _answers(
         for head, labels in zip(heads, train.truth.T, strict=True)
     ]
 
-    def fitted(make: Callable[[Head], Any], rows: np.ndarray, inputs: tuple) -> np.ndarray:
+    def fitted(
+        make: Callable[[Head], Any], rows: np.ndarray, seen: np.ndarray, new: np.ndarray
+    ) -> np.ndarray:
         each = zip(heads, train.truth[rows].T, constants, strict=True)
         return np.hstack(
-            [_fit(make(head), head, *inputs, y, weights[rows], guess) for head, y, guess in each]
+            [_fit(make(head), head, seen, new, y, weights[rows], guess) for head, y, guess in each]
         )
 
     name = "majority" if heads[0].classes else "median" if median else "mean"
@@ -108,14 +111,14 @@ def _answers(
         rows = order[: max(int(_LINEAR_WORK / cost), 1_000)]
         seen, new = (projected(v, width, setup.seed) for v in (train.vectors[rows], dev.vectors))
         centre = seen.mean(axis=0)
-        answers[LINEAR] = len(rows), fitted(_linear, rows, (seen - centre, new - centre))
+        answers[LINEAR] = len(rows), fitted(_linear, rows, seen - centre, new - centre)
     if setup.inputs and outputs <= _MOST_TREES_A_ROUND:
         width = min(max(train.properties.shape[1], 1), _TREE_COLUMNS)
         rows = order[: _TREE_CELLS // width // (1 if outputs < 5 else 3)]
         seen, new, categorical = _tree_inputs(train, rows, dev)
         make = partial(_boosting, min(_TREES // outputs, 80), categorical, len(rows), setup.seed)
         if seen.shape[1]:
-            answers[BOOSTING] = len(rows), fitted(make, rows, (seen, new))
+            answers[BOOSTING] = len(rows), fitted(make, rows, seen, new)
     return answers
 
 
@@ -216,7 +219,6 @@ def _findings(
     """At most one finding. A constant can be perfect on a one-sided metric, so those get none."""
     if not baselines or metric.name.rpartition(".")[2] in _ONE_SIDED:
         return ()
-    words = Reading(metric, {})
     matters, large = (size.at(metric, model.value) for size in (MATTERS, LARGE))
     constant = next((each for each in baselines if each.name not in (LINEAR, BOOSTING)), None)
     winners = [each for each in baselines if each.lead.low > 0 and each.lead.value >= matters]
@@ -225,9 +227,9 @@ def _findings(
     def against(baseline: Baseline) -> str:
         lead = baseline.lead
         return (
-            f"an error of {words.level(baseline.error.value)} against the network's "
-            f"{words.level(model.value)} on {examples:,} dev examples, a difference of "
-            f"{words.span(lead.value)} ({words.number(lead.low)} to {words.number(lead.high)})"
+            f"an error of {level(metric, baseline.error.value)} against the network's "
+            f"{level(metric, model.value)} on {examples:,} dev examples, a difference of "
+            f"{span(metric, lead.value)} {ends(metric, lead.low, lead.high)}"
         )
 
     severity: Severity
@@ -239,8 +241,8 @@ def _findings(
             f"the {constant.name}, which has {against(constant)}."
         )
         if best and best is not constant:
-            message += f" The {best.name} has {words.level(best.error.value)}: the inputs do tell."
-            advice = "Train again with the default settings, and see the findings on training."
+            message += f" The {best.name} baseline has {level(metric, best.error.value)}."
+            advice = "The inputs do tell, so training failed: run again without any --set."
         else:
             advice = "No baseline is clearly better: check the labels, and add inputs or examples."
             if metric.name == "accuracy" and constant.error.value < 0.25:

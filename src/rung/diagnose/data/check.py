@@ -95,6 +95,9 @@ def _exact_copies(
         if (census := part.everyone()) is not None
     ]
     findings = [copies.overlap_finding(each, len(everyone.ids), coarse) for each in overlaps]
+    held = {part.name: census for part in others if (census := part.everyone())}
+    if "dev" in held and "test" in held and not coarse:
+        findings.append(copies.shared_finding(held["test"], held["dev"]))
     findings.append(None if coarse else copies.conflict_finding(everyone))
     return overlaps, [finding for finding in findings if finding]
 
@@ -123,7 +126,9 @@ def _shift_findings(shifts: Sequence[Shift]) -> list[Finding]:
     if test := by_part.get("test"):
         dev = by_part.get("dev")
         moved = {each.name for each in dev.columns if each.shifted} if dev else set()
-        alike = findings and moved.issuperset(test.most_shifted)
+        alike = any(each.severity != "note" for each in findings) and moved.issuperset(
+            test.most_shifted
+        )
         advice = "Dev differs from train too, and its finding says what to do."
         findings += [
             replace(finding, severity="note", advice=advice) if alike else finding

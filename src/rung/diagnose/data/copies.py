@@ -97,6 +97,19 @@ def overlap_finding(overlap: Overlap, train_examples: int, coarse: bool) -> Find
     return Finding("duplicates", severity, name, message, advice)
 
 
+def shared_finding(test: Census, dev: Census) -> Finding | None:
+    """Test examples that are in dev too, and so have had a part in every choice."""
+    overlap = exact_overlap("test", test, dev)
+    if overlap.share < overlap.usual + 0.1:
+        return None
+    message = (
+        f"{overlap.count:,} of {overlap.examples:,} test examples ({percent(overlap.share)}) are "
+        "exact copies of dev examples, on which the model is chosen. For example, in test and dev: "
+        f"{overlap.instances()}."
+    )
+    return Finding("duplicates", "warning", "test", message, "Give --test examples of its own.")
+
+
 def conflict_finding(train: Census) -> Finding | None:
     """Identical training inputs with different labels."""
     repeated = np.flatnonzero(pd.Index(train.digests).duplicated(keep=False))

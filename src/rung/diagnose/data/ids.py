@@ -84,7 +84,7 @@ def _numbered(
     if repeats:
         advice = f"Keep the rows of each on one side of the split with {flags('--group', [name])}."
     if explained:
-        cause = "rows with the same id are alike" if repeats else "rows were numbered in its order"
+        cause = "rows with the same id are alike" if repeats else "the file is sorted"
         message += (
             f" It explains {percent(explained)} of the variation in {subject!r}, as when {cause}, "
             "which flatters every score."

@@ -105,7 +105,7 @@ class _Case:
             yield formula
             taken = formula[0].columns
             rest = self.without([i for i, name in enumerate(self.grid.names) if name in taken])
-            yield from rest.single_columns()
+            yield from (each for each in rest.single_columns() if each[0].explained >= 1 - CLOSE)
         else:
             yield from list(self.single_columns()) or self.mirror()
 
@@ -139,11 +139,21 @@ class _Case:
                 continue
             others = rest.together()
             severity = "problem" if recoded else _grade(left, others, echo)
+            if severity == "problem" and left > EXACT and not rest.is_tangled():
+                severity = "warning"
             if severity and not len(rest.alone):
                 severity = "warning" if recoded else None
             if severity:
                 yield self.column_finding(count, others, echo, severity)
                 return
+
+    def is_tangled(self) -> bool:
+        """Whether these columns are related, given the target. If not, a suspect that is unrelated
+        to them is just like them."""
+        return any(
+            tied_to_others(self.grid.columns([i]), self.without([i]).grid, self.target)
+            for i in range(min(len(self.alone), 4))
+        )
 
     def mirror(self) -> Iterator[tuple[Leak, Finding]]:
         """In an easy table a noisy copy outruns nothing. It still has the target's shape: as many
@@ -151,7 +161,7 @@ class _Case:
         classes = len(np.unique(self.target.values))
         shaped = [
             i
-            for i in np.flatnonzero(self.alone[:50] <= 0.5)
+            for i in np.flatnonzero(self.alone[:50] <= 0.5).tolist()
             if len(np.unique(self.grid.values[:, i])) == classes or self.shows_in_gaps(i)
         ]
         if len(shaped) != 1 or len(self.alone) < 2 or len(self.grid) < 100:
@@ -223,7 +233,7 @@ class _Case:
         telling = others < 0.9
         severity: Severity = "warning" if telling or equal else "note"
         if (equal and len(rest.alone) and "×" not in formula.text) or (
-            telling and (equal or left <= CLOSE / 2)
+            telling and (equal or (left <= CLOSE / 2 and (others >= 0.15 or best_part >= 0.5)))
         ):
             severity = "problem"
         names, name = tuple(self.grid.names[i] for i in formula.columns), self.target.head.name

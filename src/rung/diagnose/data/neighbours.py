@@ -178,7 +178,7 @@ def copied_within(
         _disagreement(train.truth, own.rows[near], each[near], setup.heads)
         for each in (own.twins, own.ordinary)
     )
-    if twins > others / 5:
+    if twins > others / 5 or (others * overlap.count < 5 and overlap.share < 0.15):
         return None
     message = (
         f"{overlap.count:,} of {overlap.examples:,} training examples looked at "

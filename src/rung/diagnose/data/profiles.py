@@ -213,19 +213,21 @@ def _change(column: ColumnProfile, before: np.ndarray, after: np.ndarray, new: n
     moved = np.abs(after - before)
     if moved[-1] >= moved.sum() / 4:
         return shares("gaps", slice(-1, None))
-    if column.median is None:
+    if column.median is None or np.isnan(new).all():
         slot = int(moved[:-1].argmax())
         name = repr(column.levels[slot]) if slot < len(column.levels) else "rare or new values"
         return shares(name, slice(slot, slot + 1))
     below = np.cumsum(after - before)[: len(column.edges)]
-    old, now = (_shown(value, column.kind) for value in (column.median, np.nanmedian(new)))
+    old, now = (_shown(value, column) for value in (column.median, np.nanmedian(new)))
     if old != now and abs(np.mean(new[~np.isnan(new)] > column.median) - 0.5) > moved.sum() / 4:
         return f"median from {old} to {now}"
     cut = int(np.abs(below).argmax())
-    return shares(f"values above {_shown(column.edges[cut], column.kind)}", slice(cut + 1, -1))
+    return shares(f"values above {_shown(column.edges[cut], column)}", slice(cut + 1, -1))
 
 
-def _shown(value: float, kind: Kind) -> str:
-    if kind == "date" and abs(value) < 6e10:
+def _shown(value: float, column: ColumnProfile) -> str:
+    if abs(value) < 1e-6 * max(map(abs, column.edges)):  # A zero that has been through float32.
+        value = 0.0
+    if column.kind == "date" and abs(value) < 6e10:
         return str(date(1970, 1, 1) + timedelta(seconds=float(value)))
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
