@@ -28,7 +28,7 @@ def test_results_repeat_and_survive_json():
 
 
 def test_test_examples_touch_only_their_own_findings():
-    head, truth = head_of(Y > 4, False)
+    head, truth = head_of(Y > 5.5, False)
     train, dev, test = parts_of(FRAME, truth, random_split(FRAME))
     odd = replace(train, name="test", truth=1 - train.truth)
     setup = Setup((head,), inputs=True)

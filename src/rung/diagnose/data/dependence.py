@@ -117,7 +117,9 @@ def tied_to_others(column: Grid, others: Grid, target: Target) -> bool:
     width = min(_MOST_COLUMNS, len(given) // 10)
     inputs = _linear_terms(others.rows(rows).columns(range(min(width, len(others.names)))), 3)
     own = _linear_terms(column.rows(rows), _MOST_CLASSES)
-    own, inputs = (_residual(given, each) for each in (own, inputs[:, : 2 * width]))
+    bends = ranks(others.values[rows][:, np.flatnonzero(~others.categorical)[: width // 2]]) ** 2
+    inputs = np.hstack([inputs[:, : 2 * width], bends])
+    own, inputs = (_residual(given, each) for each in (own, inputs))
     total, used = np.sum(own**2), inputs.shape[1]
     freedom = len(given) - given.shape[1]
     if total < 1e-9 or used == 0 or freedom <= 2 * used:

@@ -6,9 +6,9 @@ from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 Kind = Literal["number", "date", "category"]
+_KINDS: dict[str, Kind] = {"M": "date", "f": "number", "i": "number", "u": "number", "b": "number"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Grid:
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Self:
-        kinds = tuple(map(_kind, frame.dtypes))
+        kinds = tuple(_KINDS.get(dtype.kind, "category") for dtype in frame.dtypes)
         values = np.empty(frame.shape, order="F")
         levels: list[pd.Index | None] = [None] * len(kinds)
         numbers = [i for i, kind in enumerate(kinds) if kind == "number"]
@@ -56,12 +56,6 @@ class Grid:
     @property
     def categorical(self) -> np.ndarray:
         return np.array([kind == "category" for kind in self.kinds], bool)
-
-
-def _kind(dtype: object) -> Kind:
-    if is_datetime64_any_dtype(dtype):
-        return "date"
-    return "number" if is_numeric_dtype(dtype) else "category"
 
 
 def affordable_rows(columns: int, cells: int, least: int) -> int:

@@ -218,8 +218,9 @@ def _change(column: ColumnProfile, before: np.ndarray, after: np.ndarray, new: n
         name = repr(column.levels[slot]) if slot < len(column.levels) else "rare or new values"
         return shares(name, slice(slot, slot + 1))
     below = np.cumsum(after - before)[: len(column.edges)]
-    old, now = (_shown(value, column) for value in (column.median, np.nanmedian(new)))
-    if old != now and abs(np.mean(new[~np.isnan(new)] > column.median) - 0.5) > moved.sum() / 4:
+    medians = column.median, float(np.nanmedian(new))
+    old, now = (_shown(value, column) for value in medians)
+    if old != now and np.ptp(np.searchsorted(column.edges, medians)) > 0:
         return f"median from {old} to {now}"
     cut = int(np.abs(below).argmax())
     return shares(f"values above {_shown(column.edges[cut], column)}", slice(cut + 1, -1))
