@@ -76,3 +76,12 @@ def test_costs_are_judged_as_given():
     assert judged("size_mb<=2", recalling(1), size_mb=2.0).met
     (finding,) = judged("latency_ms<2", recalling(1), latency_ms=3.5).findings
     assert (finding.kind, "3.5 ms" in finding.message) == ("constraint", True)
+
+
+@pytest.mark.parametrize(
+    ("reach", "words"), [(0.8, "No threshold comes nearer"), (0.3, "30.0% at best")]
+)
+def test_a_miss_says_the_nearest_that_can_be_had(reach, words):
+    required = parse_requirements(["recall>=0.9"])
+    found = judge(required, FIND, recalling(80), None, {}, nearest={"recall>=0.9": reach})
+    assert words in found.findings[0].message

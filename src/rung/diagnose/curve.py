@@ -28,9 +28,9 @@ LEAST_EXAMPLES = 20
 
 # In natural logarithms of the error, for each doubling of the examples.
 LEAST_CARRIED, MOST_CARRIED, STEEP = 0.6, 1.2, 0.25
-TYPICAL_FALL, FALL_SPREAD = 0.08, 0.1
+TYPICAL_FALL, FALL_SPREAD = 0.08, 0.13
 TRAINING_LUCK = 0.03
-MISS_FLOOR, MISS_PART = 0.015, 0.25
+MISS_FLOOR, MISS_PART = 0.015, 0.2
 
 
 @dataclass(frozen=True, eq=False)

@@ -196,7 +196,8 @@ class Reading:
             most = ""
             if gap.name == MISMATCH and self.clues.shifted:
                 most = f"; they differ most in {listing(self.clues.shifted[:3])}"
-            first = "largest clear gap" if gap.value >= ranked[-1].value else "gap to close first"
+            largest = gap.value >= max(other.value for other in ranked)
+            first = "largest clear gap" if largest else "gap to close first"
             text = f"The {first} is {gap.name} ({self.comparison(gap)}{most}): {self.remedy(gap)}."
         elif undecided := list(filter(self.is_open, gaps)):
             text = self.cannot_tell(max(undecided, key=lambda gap: gap.value))

@@ -16,6 +16,7 @@ from rung.metrics.sample import Sample
 from rung.settings import Recipe
 
 MOST_SCORED = 10_000
+STREAM = 15  # with the path after it, keeps the probes' seeds apart from the search's
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Bench:
 
     def job(self, name: str, recipe: Recipe, rows: np.ndarray, *path: int) -> Job:
         """Only early stopping needs the held-out rows to be watched."""
-        seed = int(np.random.SeedSequence([self.seed, len(name), *path]).generate_state(1)[0])
+        seed = int(np.random.SeedSequence([self.seed, STREAM, *path]).generate_state(1)[0])
         return Job(name, recipe, seed, rows, self.held_out if recipe.patience else rows[:0])
 
     def networks(self, label: str, jobs: Sequence[Job]) -> dict[str, nn.Module]:

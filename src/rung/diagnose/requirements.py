@@ -169,16 +169,17 @@ def _missed(
         return Finding("constraint", "problem", name, message, advice)
     message = f"On dev, {name} is {_shown(metric, score)}, which misses '{requirement}'."
     reach = nearest.get(str(requirement), score.value)
+    advice = f"Settle for {level(metric, reach)}, or close the ladder's largest gap."
     if str(requirement) not in nearest:
         message += " No threshold moves it."
     elif level(metric, reach) == level(metric, score.value):
         message += " No threshold comes nearer."
     else:
         message += (
-            f" The nearest at any threshold that meets the other requirements is "
-            f"{level(metric, reach)}."
+            " No threshold meets all the requirements, so the run's is a compromise. Where the "
+            f"others hold, {name} is {level(metric, reach)} at best."
         )
-    advice = f"Settle for {level(metric, reach)}, or close the ladder's largest gap."
+        advice = "Loosen one of the requirements, or close the ladder's largest gap."
     return Finding("constraint", "problem", name, message, advice)
 
 
