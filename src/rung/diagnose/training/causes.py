@@ -26,18 +26,20 @@ CONSEQUENCES: dict[str, tuple[str, ...]] = {
 """From the deepest cause down. Each kind can bring about those that it lists."""
 
 
+def _explains(cause: Finding, effect: Finding) -> bool:
+    grave = cause.severity == "problem" or cause.severity == effect.severity == "warning"
+    return grave and effect.kind in CONSEQUENCES.get(cause.kind, ())
+
+
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Sorted by severity and then by depth. What a problem explains becomes a note."""
+    """Sorted by severity and then by depth. What another explains is dropped, or a note."""
     depth = {kind: place for place, kind in enumerate(CONSEQUENCES)}
-    explained: dict[str, str] = {}
-    kept = []
+    kept: list[Finding] = []
     for finding in sorted(findings, key=lambda finding: depth.get(finding.kind, len(depth))):
-        if cause := explained.get(finding.kind):
-            if finding.kind in _FLOW:
-                advice = f"Mend {cause} first: it is the likely cause."
-                kept.append(replace(finding, severity="note", advice=advice))
-            continue
-        kept.append(finding)
-        if finding.severity == "problem":
-            explained = dict.fromkeys(CONSEQUENCES.get(finding.kind, ()), finding.kind) | explained
+        cause = next((other for other in kept if _explains(other, finding)), None)
+        if cause is None:
+            kept.append(finding)
+        elif finding.kind in _FLOW:
+            advice = f"Mend {cause.kind} first: it is the likely cause."
+            kept.append(replace(finding, severity="note", advice=advice))
     return tuple(sorted(kept, key=lambda finding: get_args(Severity).index(finding.severity)))

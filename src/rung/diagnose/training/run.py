@@ -33,7 +33,7 @@ from rung.train.objective import Supervised
 Retrain = Callable[[Recipe], Trained | None]
 """Trains the same job by another recipe. ``None`` says that it could not."""
 
-LOST_PROBLEM, LOST_WARNING = 0.15, 0.04
+LOST_PROBLEM, LOST_WARNING, LOST_NOTE = 0.15, 0.05, 0.005
 
 
 def examine_run(
@@ -119,7 +119,7 @@ def _tried(evidence: Evidence, retrain: Retrain | None) -> list[Finding]:
     return [
         replace(finding, severity="note") if lost is not None and lost < most / 2 else finding
         for finding, lost in trials
-        if finding.severity != "note"
+        if finding.severity != "note" or (lost or 0) >= LOST_NOTE
     ]
 
 
@@ -135,24 +135,25 @@ def _trial(
     if other is None or other.status != "finished":
         return finding, None
     own, mended = evidence.history, other.history
-    (loss, name), (better, _) = _shipped_loss(own), _shipped_loss(mended)
+    name = "training" if own[-1].dev_loss is None else "dev"
+    loss = min(_losses(own)) if evidence.recipe.patience else _losses(own)[-1]
+    better = min(_losses(mended))  # a remedy is not blamed for overfitting once it can fit
     # A fault of training shows in the training loss. On a small dev set alone, luck would too.
     fits = lost_share(own[-1].train_loss, mended[-1].train_loss, evidence.chance)
     lost = min(lost_share(loss, better, evidence.chance), 2 * fits)
-    severity: Severity = "warning" if lost >= LOST_WARNING else "note"
-    if lost >= LOST_PROBLEM or (lost >= 2 * LOST_WARNING and loss > 2 * better):
+    doubled = loss > 2 * better  # on easy data, a small share can be most of the error
+    severity: Severity = "warning" if lost >= LOST_WARNING / (1 + 2 * doubled) else "note"
+    if lost >= LOST_PROBLEM / (1 + 2 * doubled):
         severity = "problem"
     message = (
         f"{finding.message} Trained again with {flags.replace('--set ', '')}, the same network's "
-        f"{name} loss is {better:.3g} in place of {loss:.3g}."
+        f"{name} loss reaches {better:.3g} in place of {loss:.3g}."
     )
     return replace(finding, severity=severity, message=message), min(lost, 1.0)
 
 
-def _shipped_loss(history: Sequence[Epoch]) -> tuple[float, str]:
-    """The best on dev, so that a remedy is not blamed for overfitting once it can fit."""
-    watched = [point.dev_loss for point in history if point.dev_loss is not None]
-    return (min(watched), "dev") if watched else (history[-1].train_loss, "training")
+def _losses(history: Sequence[Epoch]) -> list[float]:
+    return [point.train_loss if point.dev_loss is None else point.dev_loss for point in history]
 
 
 def _divergence(evidence: Evidence) -> Finding:

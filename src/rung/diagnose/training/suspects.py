@@ -82,7 +82,7 @@ def _rate(evidence: Evidence) -> Iterator[Suspect]:
     dead = signals.most_dead(evidence.after)
     killed = dead > max(signals.DEAD_WARNING, signals.most_dead(evidence.before) + 0.2)
     severity: Severity = "note"
-    if evidence.diverged or spiked or rate > ODD_RATE * usual or (killed and left > POOR):
+    if evidence.diverged or spiked or rate > ODD_RATE * usual:
         if spiked and math.isfinite(highest):
             message += f" On the way it rose from {evidence.before.loss:.3g} to {highest:.3g}."
         if killed:
@@ -134,11 +134,13 @@ def _start(evidence: Evidence) -> Iterator[Suspect]:
 
 
 def _units(evidence: Evidence) -> Iterator[Suspect]:
-    if math.isinf(evidence.left):
+    """Units also end up dead or flat from a bad start or a crushing penalty, which come first."""
+    explained = signals.vanishing_gradients(evidence.before) or any(_restraint(evidence))
+    if explained or math.isinf(evidence.left):
         return
     for finding in signals.saturated_units(evidence.after):
         yield Suspect(_shown_harmless(finding, evidence), {"activation": "relu"})
-    if signals.most_dead(evidence.after) >= signals.DEAD_WARNING:
+    if signals.most_dead(evidence.after) >= signals.DEAD_PROBLEM:
         for finding in signals.dead_units(evidence.after):
             yield Suspect(_shown_harmless(finding, evidence), {"activation": "leaky_relu"})
 
