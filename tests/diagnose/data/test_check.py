@@ -100,3 +100,13 @@ def test_odd_data_raises_nothing(rows, labels, columns):
     checks = check_data(parts, Setup((head,), inputs=True))
     json.dumps(asdict(checks), allow_nan=False)
     assert not checks.leaks
+
+
+@pytest.mark.parametrize(("levels", "kinds"), [(300, []), (1000, []), (20_000, ["id-column"])])
+def test_pooled_rare_values_show_an_id_and_no_shift(levels, kinds):
+    frame, y = honest(3000)
+    town = pd.Series(np.random.default_rng(0).integers(0, levels, 3000)).astype(str)
+    town = town.where(town.map(town[:2000].value_counts()) > 1, "(rare)")
+    rows = {"train": np.arange(2000), "dev": np.arange(2000, 3000)}
+    checks = checked(frame.assign(town=town), y, True, rows, rare_level="(rare)")
+    assert [finding.kind for finding in checks.findings] == kinds

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rung.diagnose.data.grid import Grid, projected, ranks
-from rung.diagnose.data.parts import Part
+from rung.diagnose.data.parts import Part, Setup
 
 _ROWS = 1_500
 _WIDTH = 96
@@ -20,18 +20,16 @@ _LEAST_ROWS = 15
 _MOST_COLUMNS = 100
 
 
-def separation(train: Part, other: Part, seed: int) -> tuple[float, float] | None:
+def separation(train: Part, other: Part, setup: Setup) -> tuple[float, float] | None:
     """The AUC of telling ``other`` from ``train``, and its standard errors above one half."""
-    rng = np.random.default_rng(seed)
     points, halves, units = [], [], []
-    for part in (train, other):
-        rows = part.distinct(rng)[:_ROWS]
+    for part, rows in zip((train, other), _matched((train, other), setup), strict=True):
         groups = rows if part.groups is None else part.groups[rows]
         codes = pd.factorize(groups, use_na_sentinel=False)[0]
         half = codes % 2 == 0
         if min(half.sum(), (~half).sum()) < _LEAST_ROWS or not part.vectors.shape[1]:
             return None
-        points.append(projected(part.vectors[rows], _WIDTH, seed))
+        points.append(projected(part.vectors[rows], _WIDTH, setup.seed))
         halves.append(half)
         units.append(len(codes) ** 2 / np.sum(np.bincount(codes) ** 2.0))
     features, half = _features(np.vstack(points).astype(np.float64)), np.concatenate(halves)
@@ -43,6 +41,24 @@ def separation(train: Part, other: Part, seed: int) -> tuple[float, float] | Non
         auc += (0.5 + placed[wanted].mean() - placed[~wanted].mean()) / 2
     # The two halves share their luck, so they count as one.
     return float(auc), float(auc - 0.5) / sqrt((2 / units[0] + 2 / units[1]) / 12)
+
+
+def _matched(parts: tuple[Part, Part], setup: Setup) -> list[np.ndarray]:
+    """Rows of each part, with the rare level as common in one as in the other.
+
+    Held-out examples have more of it for the sole reason that they are held out.
+    """
+    rng = np.random.default_rng(setup.seed)
+    samples, counts = [part.distinct(rng)[:_ROWS] for part in parts], []
+    for part, rows in zip(parts, samples, strict=True):
+        categories = part.properties.select_dtypes("category").iloc[rows]
+        counts.append(categories.eq(setup.rare_level).sum(axis=1).reset_index(drop=True))
+    shares = pd.concat([each.value_counts(normalize=True) for each in counts], axis=1)
+    least = shares.fillna(0).min(axis=1)
+    return [
+        rows[(each.groupby(each).cumcount() < each.map(least) * len(rows)).to_numpy()]
+        for rows, each in zip(samples, counts, strict=True)
+    ]
 
 
 def _features(points: np.ndarray) -> np.ndarray:

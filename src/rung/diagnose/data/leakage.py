@@ -32,6 +32,7 @@ MOST_SUSPECTS = 4
 MOST_HEADS = 32
 _CELLS = 30_000_000
 _MOST_LEAKS = 5
+_ROWS_FOR_WEAK_SUSPECTS = 300  # With fewer, a tie to the other columns may not show.
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,8 @@ class _Case:
                 tied_to_others(self.grid.columns([i]), rest.grid, self.target) for i in range(count)
             )
             if not (recoded or echo or left <= (0.1 if count == 1 else EXACT)):
+                continue
+            if left > STRONG and len(self.grid) < _ROWS_FOR_WEAK_SUSPECTS:
                 continue
             others = rest.together()
             severity = "problem" if recoded else _grade(left, others, echo)

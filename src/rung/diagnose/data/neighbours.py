@@ -39,7 +39,7 @@ class Nearest:
     chances: np.ndarray
 
     def beyond_chance(self) -> np.ndarray:
-        return (self.ratios < 0.35) & (self.chances < 0.02)
+        return (self.ratios < 0.2) & (self.chances < 0.02)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +124,9 @@ def _keys(points: np.ndarray) -> np.ndarray:
 
 def _overlap(part: Part, found: Nearest, near: np.ndarray, usual: float, train: Part) -> Overlap:
     closest = np.flatnonzero(near)[np.argsort(found.ratios[near], kind="stable")]
+    if part is train:  # Two copies find each other: name the pair once.
+        lower = np.minimum(found.rows, found.twins)[closest]
+        closest = closest[~pd.Index(lower).duplicated()]
     pairs = id_pairs(part.ids[found.rows[closest]], train.ids[found.twins[closest]])
     return Overlap(part.name, False, int(near.sum()), len(near), usual, pairs)
 

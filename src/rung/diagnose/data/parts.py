@@ -57,7 +57,8 @@ class Setup:
 
     ``inputs`` says that the properties are the model's inputs, as a table's columns are, and not
     mere descriptions. ``by_time`` says that the split is by ``--time``. ``metric`` is the name of
-    the ladder's metric, and ``class_weighted`` says that ``class_weight`` is set.
+    the ladder's metric, and ``class_weighted`` says that ``class_weight`` is set. ``rare_level``
+    is the level, if any, that stands for all the values that training saw at most once.
     """
 
     heads: tuple[Head, ...]
@@ -65,4 +66,5 @@ class Setup:
     by_time: bool = False
     metric: str = ""
     class_weighted: bool = False
+    rare_level: str | None = None
     seed: int = 0

@@ -62,15 +62,15 @@ def find_shift(stored: Profile, train: Part, part: Part, setup: Setup) -> Shift:
     findings = _column_findings(part.name, columns, setup.by_time)
     findings += _label_findings(part.name, labels, setup.by_time)
     auc = None
-    if not findings and (told := separation(train, part, setup.seed)):
+    if not findings and (told := separation(train, part, setup)):
         auc, errors = told
         if auc >= SEPARABLE and errors >= 3.1:
             findings.append(_joint_finding(train, part, auc, setup))
     return Shift(part.name, columns[:_MOST_RECORDS], labels[:_MOST_RECORDS], auc, tuple(findings))
 
 
-def training_profile(train: Part) -> Profile:
-    return profile(train.properties, _units(train))
+def training_profile(train: Part, setup: Setup) -> Profile:
+    return profile(train.properties, _units(train), setup.rare_level)
 
 
 def _units(part: Part) -> np.ndarray | None:
