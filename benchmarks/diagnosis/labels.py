@@ -15,7 +15,7 @@ import pandas as pd
 import rung
 from benchmarks.sources import TABLES, data_folder
 
-NAMES = ("letter", "digits", "phoneme")
+NAMES = ("letter", "digits", "phoneme", "adult", "bank", "titanic")
 TARGET = "given"
 
 
@@ -27,7 +27,8 @@ def load(name: str) -> tuple[pd.DataFrame, np.ndarray]:
         inputs, labels = load_digits(as_frame=True, return_X_y=True)
     else:
         table = next(table for table in TABLES if table.name == name)
-        inputs = pd.read_csv(data_folder() / "tables" / table.file)
+        path = data_folder() / "tables" / table.file
+        inputs = pd.read_csv(path, sep=table.separator).drop(columns=list(table.drop))
         labels = inputs.pop(table.target)
     return inputs, pd.factorize(labels, sort=True)[0]
 
@@ -60,6 +61,7 @@ def by_cleanlab(inputs: pd.DataFrame, labels: np.ndarray, seed: int) -> np.ndarr
 
     model = LGBMClassifier(random_state=seed, verbose=-1, n_jobs=1)
     folds = StratifiedKFold(5, shuffle=True, random_state=seed)
+    inputs = pd.get_dummies(inputs).to_numpy(float)
     probabilities = cross_val_predict(model, inputs, labels, cv=folds, method="predict_proba")
     return np.flatnonzero(find_label_issues(labels, probabilities, n_jobs=1))
 
@@ -74,10 +76,11 @@ def scored(suspects: np.ndarray, wrong: np.ndarray) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--tables", nargs="+", choices=NAMES, default=NAMES[:3])
     parser.add_argument("--noise", nargs="+", type=float, default=[0.1])
     parser.add_argument("--work", type=float, help="rung's setting `work`; its default if unset")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--alone", action="store_true", help="leave cleanlab out")
     options = parser.parse_args()
 
     print("| Table | Noise | Tool | Precision | Recall | F1 | Mistakes | Finding |")
@@ -89,8 +92,9 @@ def main() -> None:
             start, wrong = f"| {name} | {share:.0%} |", noisy != labels
             suspects, severity = by_rung(inputs, noisy, options.work, options.seed)
             print(f"{start} rung | {scored(suspects, wrong)} | {severity} |", flush=True)
-            suspects = by_cleanlab(inputs, noisy, options.seed)
-            print(f"{start} cleanlab | {scored(suspects, wrong)} | |", flush=True)
+            if not options.alone:
+                suspects = by_cleanlab(inputs, noisy, options.seed)
+                print(f"{start} cleanlab | {scored(suspects, wrong)} | |", flush=True)
 
 
 if __name__ == "__main__":

@@ -130,6 +130,14 @@ def test_gross_outliers_are_found_and_heavy_tails_are_not():
     assert found.noise[0].pattern == "outliers" and found.findings[0].severity == "problem"
 
 
+def test_codes_for_gaps_are_found_though_they_ruin_the_model():
+    random = np.random.default_rng(0)
+    values, predicted = random.normal(6, 1, (2000, 1)), random.normal(16, 3, (2000, 1))
+    values[:20] = 999
+    found = find_label_errors(NUMBER, [Measured("dev", values, predicted)])
+    assert set(found.positions) == set(range(20)) and found.findings[0].severity == "problem"
+
+
 def test_amounts_that_are_mostly_zero_are_no_outliers():
     random = np.random.default_rng(0)
     chance = random.beta(1, 8, (8000, 1))

@@ -50,6 +50,25 @@ def test_one_column_less_changes_nothing(read, column):
     assert read(ROWS, without=[column]).measured[2].predictions[:, 1] == pytest.approx([0.4, 0.2])
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("probability_", "Probability "), ("Validation,yes", "Validation,Yes."), (",", ";")],
+)
+def test_other_spellings_change_nothing(read, old, new):
+    dev = read(ROWS.replace(old, new)).measured[2]
+    assert dev.truth.tolist() == [[1], [0]] and dev.predictions[:, 1] == pytest.approx([0.4, 0.2])
+
+
+def test_a_label_without_a_probability_is_reported(read):
+    notes = read(ROWS.replace("val,no", "val,maybe")).notes
+    assert any("never gives 'maybe'" in note.message for note in notes)
+
+
+def test_an_input_named_like_a_probability_stays_an_input(read):
+    found = read("split,y,prediction,probability_of_rain\ndev,1.5,2,.1\ndev,3,2.5,.2\ndev,4,4,.3\n")
+    assert list(found.measured[0].properties) == ["probability_of_rain"]
+
+
 def test_classes_alone(read):
     found = read(ROWS, without=["probability_no", "probability_yes"])
     assert not found.probabilities and found.measured[3].predictions.tolist() == [[0, 1]]
@@ -98,11 +117,12 @@ def test_what_predict_writes_for_several_targets_is_read_back():
         [random.integers(3, size=60), random.normal(size=60), random.integers(2, size=(60, 2))]
     )
     truth[truth[:, 2] == 0, 3] = 1
-    labels = targets.label_frame(truth).rename(columns=lambda name: name.removesuffix(".label"))
+    labels = targets.label_frame(truth)
     frame = pd.concat([labels, targets.frame(predictions)], axis=1).assign(split="dev")
-    found = read_predictions(frame, Settings(target=list(labels), type={"genre": "labels"}))
+    found = read_predictions(frame, Settings(target=list(labels), type={"genre.label": "labels"}))
     (dev,) = found.measured
-    assert found.targets.heads == targets.heads and dev.properties.shape == (60, 0)
+    assert [h.classes for h in found.targets.heads] == [h.classes for h in targets.heads]
+    assert dev.properties.shape == (60, 0)
     assert dev.truth == pytest.approx(truth) and dev.predictions == pytest.approx(predictions)
 
 

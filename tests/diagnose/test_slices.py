@@ -146,6 +146,14 @@ def test_classes_and_confused_pairs():
     assert not rows["pet is 'dog'"].significant and "pet is 'cat'" in table.findings[0].message
 
 
+def test_a_column_that_restates_a_confusion_is_dropped_but_a_broken_input_is_not():
+    heads, truth = [Head("pet", "multiclass", (0, 1, 2, 3))], np.arange(400) % 4
+    for mask, expected in [((truth == 1) & (np.arange(400) < 200), 0), (np.arange(400) < 80, 1)]:
+        chances = np.eye(4)[np.where(mask, 0, truth)] * 0.6 + 0.1
+        on = Measured("dev", truth[:, None] * 1.0, chances, properties=pd.DataFrame({"x": mask}))
+        assert len(searched(table_of(on, heads))) == expected
+
+
 def test_tags_are_always_listed_and_tagging_only_errors_is_no_alarm():
     on = classified(properties(), 0.05)
     wrong = np.flatnonzero(on.predictions.argmax(axis=1) != on.truth[:, 0])

@@ -163,15 +163,15 @@ def _findings(noises: Sequence[LabelNoise]) -> tuple[Finding, ...]:
         rated, key=lambda pair: (get_args(Severity).index(pair[0]), -pair[1].error_share)
     )
     share = worst.share
-    about = "Up to" if worst.pattern == "possible" else "About"
+    about, look = ("Up to", "may be") if worst.pattern == "possible" else ("About", "look")
     error = "squared error" if worst.pattern == "outliers" else "error"
     message = (
         f"{about} {share.value:.1%} ({100 * share.low:.1f} to {100 * share.high:.1f}) of the "
-        f"{worst.split} labels of {worst.target!r} look wrong, and they make up "
+        f"{worst.split} labels of {worst.target!r} {look} wrong, and they make up "
         f"{worst.error_share:.0%} of the {error} on {worst.split}. {_pattern(worst)}"
     )
     if others := len({each.target for _, each in rated}) - 1:
-        message += f" Labels also look wrong in {others:,} more target{'s' * (others > 1)}."
+        message += f" Labels also {look} wrong in {others:,} more target{'s' * (others > 1)}."
     training = (
         "Training tolerates random errors, so its labels can wait."
         if worst.pattern in ("random", "possible")

@@ -24,9 +24,15 @@ def number_noise(values: np.ndarray, predictions: np.ndarray) -> Noise:
     cuts = [c for c in (6, 12, 24) if beyond[c] >= max(0.6 * beyond[c // 2], 3)]
     cut = cuts[0] if cuts else 12
     odds = np.minimum(far / cut, 1e6) ** 4
-    told = bool(cuts) and _follows(values[far <= cut], predictions[far <= cut])
-    share = wilson(np.sum(far > cut), len(far))
+    kept = far <= cut
+    told = bool(cuts) and (_follows(values[kept], predictions[kept]) or _apart(spread, kept))
+    share = wilson(float(np.sum(~kept)), len(far))
     return Noise(share, told, told, odds / (1 + odds), -far, predictions)
+
+
+def _apart(spread: np.ndarray, kept: np.ndarray) -> bool:
+    """Whether the outliers lie so far from all other labels that it takes no model to see it."""
+    return bool(np.median(spread[~kept]) > 5 * np.quantile(spread[kept], 0.99) > 0)
 
 
 def _follows(values: np.ndarray, predictions: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """One target's columns in a table of predictions: its kind, its classes and the model's answers."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,15 +34,25 @@ def named(table: Table, name: str) -> str | None:
     return name if name in table.columns else next(alike, None)
 
 
+def prefix_of(target: str) -> str:
+    """What stands before a target's columns. A run's own table calls the target NAME.label."""
+    return f"{target.removesuffix('.label')}."
+
+
+def _probability_columns(table: Table, target: str, prefix: str) -> dict[str, str]:
+    """By class. Beside a target of numbers, ``probability_of_rain`` is just another column."""
+    pattern = re.compile(f"{re.escape(prefix)}probability[_ ](.+)", re.IGNORECASE)
+    found = {match[1]: name for name in table.columns if (match := pattern.fullmatch(name))}
+    if table.columns[target].type.kind != "number" or not named(table, f"{prefix}prediction"):
+        return found
+    classes = set(map(level_key, labels.cells_of(table, target).levels))
+    return found if classes & set(map(level_key, found)) or len(found) > 1 else {}
+
+
 def read_answer(table: Table, name: str, *, several: bool, settings: Settings) -> Answer:
     """With ``several`` targets, the columns must have the target's name and a dot in front."""
-    for prefix in [f"{name}.", *[""] * (not several)]:
-        start = f"{prefix}probability_".casefold()
-        chances = {
-            other[len(start) :]: other
-            for other in table.columns
-            if other.casefold().startswith(start)
-        }
+    for prefix in [prefix_of(name), *[""] * (not several)]:
+        chances = _probability_columns(table, name, prefix)
         if (predicted := named(table, f"{prefix}prediction")) or chances:
             break
     else:
@@ -169,25 +180,36 @@ class Reader:
             )
 
     def classes(self) -> Answer:
-        target = self.fitted("category")
-        if not self.chances and self.is_zero_or_one() and self.has_fractions():
-            assert self.predicted
+        if self.chances:
+            target = self.with_classes(list(self.chances), "the probability columns")
+            probabilities = self.class_probabilities(target)
+        elif self.predicted and self.is_zero_or_one() and self.has_fractions():
             answer = replace(self, predicted=None, chances={"1": self.predicted}).classes()
             message = f"Read {self.predicted!r} as the probability of class 1 of {self.name!r}."
             return replace(answer, notes=(Finding("input", "note", self.predicted, message),))
-        if self.chances:
-            target, probabilities = self.class_probabilities(target)
         else:
             assert self.predicted
             cells = labels.cells_of(self.table, self.predicted)
             given = list(labels.count_classes(cells, np.flatnonzero(self.labelled)))
-            target = self.with_classes(target, given, f"the predictions in {self.predicted!r}")
+            target = self.with_classes(given, f"the predictions in {self.predicted!r}")
             probabilities = np.eye(len(target.classes))[self.decisions(target)]
         self.check_positive(target)
         return self.answer(target, probabilities, bool(self.chances))
 
-    def with_classes(self, target: Target, given: list[Label], place: str) -> Target:
+    def with_classes(self, given: list[Label], place: str) -> Target:
         """The model may know classes that no row has, but not as many as it shares with them."""
+        cells, spellings = self.table.cells[self.name], {level_key(one): one for one in given}
+        stopped = {
+            cell: spellings[key[:-1]]
+            for cell in cells.dropna().unique()
+            if (key := level_key(cell)) not in spellings
+            and key[-1:] == "."
+            and key[:-1] in spellings
+        }
+        if stopped:  # A full stop after a label makes no new class, here as in training.
+            cells = cells.astype(object).map(lambda cell: stopped.get(cell, cell))
+        table = replace(self.table, cells={**self.table.cells, self.name: cells})
+        target = replace(self, table=table).fitted("category")
         extended = _extended(target, given)
         strange = extended.classes[len(target.classes) :]
         if strange and 2 * len(strange) >= len(given):
@@ -197,9 +219,8 @@ class Reader:
             )
         return extended
 
-    def class_probabilities(self, target: Target) -> tuple[Target, np.ndarray]:
+    def class_probabilities(self, target: Target) -> np.ndarray:
         """One class without a column gets what is left. More must have nothing left to get."""
-        target = self.with_classes(target, list(self.chances), "the probability columns")
         columns = {level_key(one): column for one, column in self.chances.items()}
         keys, needed = list(map(level_key, target.classes)), self.labelled
         found = np.zeros((self.table.rows, len(keys)))
@@ -214,7 +235,7 @@ class Reader:
             self.require([target.classes[index] for index in lacking])
         totals = np.where(needed, found.sum(axis=1), 1.0)
         self.refuse(abs(totals - 1) > slack, "the probabilities do not add up to 1", "Normalise")
-        return target, found / totals[:, None]
+        return found / totals[:, None]
 
     def decisions(self, target: Target) -> np.ndarray:
         assert self.predicted
@@ -254,6 +275,11 @@ class Reader:
                 )
                 advice = f"To score {self.predicted!r} itself, leave the probability columns out."
                 notes.append(Finding("input", "warning", self.predicted, message, advice))
+        if real and target.kind == "category" and not predictions.any(axis=0).all():
+            unknown_classes = np.array(target.classes, object)[~predictions.any(axis=0)]
+            message = f"The model never gives {listing(unknown_classes)} any probability."
+            advice = "Check that the labels are spelled as in the names of the probability columns."
+            notes.append(Finding("input", "warning", self.name, message, advice))
         return Answer(target, predictions, self.columns, real, tuple(notes))
 
 

@@ -16,7 +16,7 @@ from rung.data import labels
 from rung.data.reading import level_key, read_table
 from rung.data.table import Column, Table, find_column
 from rung.diagnose.ladder import RUNGS, Measured
-from rung.diagnose.prediction_columns import Answer, named, read_answer
+from rung.diagnose.prediction_columns import Answer, named, prefix_of, read_answer
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Settings
@@ -49,7 +49,12 @@ class Predictions:
 def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) -> Predictions:
     """``settings`` names the targets, and any group, weight or dropped column."""
     sides = labelled.side_columns(settings)
-    untyped = ["split", "id", "prediction", *(f"{name}.prediction" for name in settings.target)]
+    untyped = [
+        "split",
+        "id",
+        "prediction",
+        *(f"{prefix_of(name)}prediction" for name in settings.target),
+    ]
     table = read_table(source, settings, cells=[*settings.target, *sides, *tags], optional=untyped)
     if not settings.target:
         raise RungError(
@@ -107,7 +112,7 @@ def _splits(table: Table) -> np.ndarray:
     keys = [re.sub(r"[\W_]", "", level_key(cell)) for cell in cells]
     splits = np.array([*(known.get(key, -1) for key in keys), -1])[codes]
     if len(bad := np.flatnonzero(splits < 0)):
-        cell = "" if codes[bad[0]] < 0 else str(cells[codes[bad[0]]])
+        cell = "" if codes[bad[0]] < 0 else str(cells[codes[bad[0]]])[:40]
         raise RungError(
             f"The column 'split' of {table.source} has {repr(cell) if cell else 'nothing'} in data "
             f"row {bad[0] + 1:,}. Every row needs train, train-dev, dev (or validation) or test."

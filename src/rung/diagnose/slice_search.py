@@ -106,7 +106,8 @@ def search(
 ) -> tuple[list[Candidate], int]:
     """The slices that each add something to those before them, and how many were tried."""
     tried = sum(len(column.members) for column in columns)
-    candidates, strength = [], []
+    candidates: list[Candidate] = []
+    strength = []
     for column in columns:
         sums = losses.histogram(column.codes, column.members.shape[1]) @ column.members.T
         evidence = _screened(losses, sums)

@@ -81,7 +81,7 @@ def error_table(
     found, tried = search(tally.losses, [binned(n, properties[n].iloc[rows]) for n in names])
     slices = list(_of_heads(tally)) if heads else []
     for each in found:
-        if heads and _is_a_class(tally, each.mask()):
+        if heads and _is_a_confusion(tally, each.mask()):
             continue
         columns = tuple(column.name for column, _ in each.parts)
         kind: Kind = "columns" if columns[1:] else "column"
@@ -227,13 +227,15 @@ class Tally:
         return float(own * seen / rest) if rest > 0 else None
 
 
-def _is_a_class(tally: Tally, mask: np.ndarray) -> bool:
-    """Whether a slice only picks out one of many classes, which has a row of its own."""
+def _is_a_confusion(tally: Tally, mask: np.ndarray) -> bool:
+    """Whether a slice's errors are mostly one confused pair of many classes, and much of it."""
     if [head.kind for head in tally.heads] != ["multiclass"]:
         return False
-    labels = tally.answers[0][:, 0]
-    inside = _by_class(labels, mask)
-    return bool(np.any(inside > (_by_class(labels, np.ones(len(mask))) + mask.sum() - inside) / 2))
+    truth, predictions, _ = tally.answers
+    wrong = tally.errors > 0
+    cells = truth[wrong, 0] * predictions.shape[1] + predictions[wrong].argmax(axis=1)
+    inside, whole = _by_class(cells, mask[wrong]), _by_class(cells, tally.errors[wrong])
+    return bool(np.any((inside >= 0.7 * inside.sum()) & (inside >= whole / 4)))
 
 
 def _of_heads(tally: Tally) -> Iterator[Slice]:
