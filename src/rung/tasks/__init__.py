@@ -5,9 +5,11 @@ from typing import Any
 from rung.errors import unknown
 from rung.settings import Settings
 from rung.task import Task
+from rung.tasks.dataset import DatasetTask
+from rung.tasks.image import ImageTask
 from rung.tasks.table import TableTask
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (TableTask,)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (DatasetTask, ImageTask, TableTask)}
 
 
 def find_task(name: str) -> type[Task]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from rung import progress
 from rung.data.images.listing import Listing
-from rung.data.images.opening import header, is_grey, open_image
+from rung.data.images.opening import FULL_SIZE, header, is_grey, open_image
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -39,12 +39,14 @@ class Survey:
 class Decoded:
     """uint8 ``pixels`` [n, channels, size, size], and a uint64 hash of each row.
 
-    A row that could not be read is black, and ``errors`` has a sentence that names it.
+    ``sizes`` [n, 2] are the original widths and heights. A row that could not be read is black,
+    has no size, and ``errors`` has a sentence that names it.
     """
 
     pixels: np.ndarray
     errors: dict[int, str]
     digests: np.ndarray
+    sizes: np.ndarray
 
 
 def survey(listing: Listing) -> Survey:
@@ -75,17 +77,20 @@ def decode(listing: Listing, size: int, channels: int, reading: Reading) -> Deco
     """Resize each image's short side to ``size`` and keep the centre, in 1 or 3 channels."""
     pictures = listing.pictures
     pixels = _allocate((len(listing), channels, size, size))
+    sizes = np.full((len(listing), 2), np.nan, np.float32)
     errors: dict[int, str] = {}
     ready = {(size, size, channels), (size, size, 1)}
     if isinstance(pictures, np.ndarray) and pictures.shape[1:] in ready:
-        pixels[:] = pictures.transpose(0, 3, 1, 2)
+        pixels[:], sizes[:] = pictures.transpose(0, 3, 1, 2), size
     else:
-        errors = _fill(pixels, listing, reading)
+        errors = _fill(pixels, sizes, listing, reading)
     hashes = bytearray().join(hashlib.blake2b(row, digest_size=8).digest() for row in pixels)
-    return Decoded(pixels, errors, np.frombuffer(hashes, "<u8"))
+    return Decoded(pixels, errors, np.frombuffer(hashes, "<u8"), sizes)
 
 
-def _fill(pixels: np.ndarray, listing: Listing, reading: Reading) -> dict[int, str]:
+def _fill(
+    pixels: np.ndarray, sizes: np.ndarray, listing: Listing, reading: Reading
+) -> dict[int, str]:
     """Pillow lets go of the interpreter's lock while it decodes and resizes, so threads serve."""
     count, errors = len(listing), {}
     chunks = [range(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK)]
@@ -93,7 +98,7 @@ def _fill(pixels: np.ndarray, listing: Listing, reading: Reading) -> dict[int, s
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")
-            results = pool.map(partial(_fill_rows, pixels, listing, reading), chunks)
+            results = pool.map(partial(_fill_rows, pixels, sizes, listing, reading), chunks)
             for rows, faults in zip(chunks, results, strict=True):
                 errors.update(faults)
                 progress.advance("Decoding images", rows.stop, count)
@@ -103,7 +108,7 @@ def _fill(pixels: np.ndarray, listing: Listing, reading: Reading) -> dict[int, s
 
 
 def _fill_rows(
-    pixels: np.ndarray, listing: Listing, reading: Reading, rows: range
+    pixels: np.ndarray, sizes: np.ndarray, listing: Listing, reading: Reading, rows: range
 ) -> dict[int, str]:
     from PIL.Image import Resampling
 
@@ -115,6 +120,7 @@ def _fill_rows(
         except RungError as error:
             errors[row] = str(error)
             continue
+        sizes[row] = image.info[FULL_SIZE]
         image = image.resize((size, size), Resampling.BICUBIC, _centre(*image.size, size))
         values = np.asarray(image.convert("L") if channels == 1 else image)
         pixels[row] = values if values.ndim == 2 else values.transpose(2, 0, 1)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Pillow knows others, some of which it hands to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000")
 BITS_PER_SAMPLE = 258
+FULL_SIZE = "full size"
 
 
 def open_image(
@@ -36,7 +37,8 @@ def open_image(
 
     Given the ``side`` at which it will be used, a large JPEG is decoded at a fraction of its size,
     though at no less than twice that side, so that rounding moves its far edges by under half a
-    final pixel. Errors call the picture ``name``.
+    final pixel. ``info[FULL_SIZE]`` is its upright width and height before that. Errors call the
+    picture ``name``.
     """
     from PIL import ImageOps
 
@@ -47,10 +49,13 @@ def open_image(
     with header(picture, name, limit) as image:
         if image.width * image.height > limit:
             raise _too_large(name, limit)
+        full = image.size
         if side and image is not picture:
             image.draft(None, (2 * side, 2 * side))
         bits = getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (16,))[0]
-        return _plain(ImageOps.exif_transpose(image), bits, name)
+        upright = _plain(ImageOps.exif_transpose(image), bits, name)
+        upright.info[FULL_SIZE] = full if upright.size == image.size else full[::-1]
+        return upright
 
 
 @contextmanager

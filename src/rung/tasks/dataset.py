@@ -1,0 +1,234 @@
+"""The user's own module on the user's own torch ``Dataset`` of ``(input, target)``."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import TypeAdapter
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+from rung.data.splits import Split
+from rung.data.table import Table
+from rung.errors import RungError
+from rung.jobs import Job, Trained, Workshop
+from rung.nets.own import OwnNet
+from rung.nets.summary import summarise
+from rung.records import Finding, Layer, Role, Shown
+from rung.settings import Recipe, Settings
+from rung.settings.recipe import Augmentation, Columns, Pictures
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
+from rung.tasks import labelled, pacing
+from rung.tasks.dataset_items import Items, Kind, checked, is_random, kind_of, scan
+from rung.tasks.image import looks
+from rung.tasks.labelled import new_examples
+from rung.tasks.loose_labels import label_frame, typed_labels
+from rung.tasks.targets import Targets
+from rung.train.batches import Batch
+from rung.train.memory import reuse_freed_memory
+from rung.train.objective import Supervised
+
+_NAMES = ("the dataset", "the dev dataset", "the test dataset")
+_AT_ONCE = 128
+_SHOWN_VALUES = 12
+_IDLE = (*Pictures.model_fields, *Augmentation.model_fields, *Columns.model_fields)
+_IDLE += ("finetune_epochs", "work", "target", "group", "weight", "time", "drop")
+
+
+@dataclass(frozen=True)
+class Schema:
+    answers: Targets
+    kind: Kind
+
+
+@dataclass(frozen=True, eq=False)
+class DatasetTask:
+    name: ClassVar[str] = "dataset"
+
+    schema: Schema
+    settings: Settings
+    module: nn.Module | None
+
+    @property
+    def answers(self) -> Targets:
+        return self.schema.answers
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        return isinstance(source, Dataset | DataLoader)
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        if sources.module is None:
+            raise RungError("A Dataset needs your own module: rung.train(dataset, model=module)")
+        if idle := [name for name in _IDLE if settings.given().get(name)]:
+            raise RungError(f"The setting {idle[0]} has no effect on your own Dataset.")
+        parts = [(_NAMES[code], checked(source, _NAMES[code])) for code, source in sources.parts()]
+        items = Items(parts, kind_of(parts[0][1], parts[0][0]))
+        targets, digests = zip(*(scan(data, name, items.kind) for name, data in parts), strict=True)
+        frame = label_frame(targets[0], stem="target")
+        names, settings = list(frame), _inferred(frame, settings)
+        tables = [
+            typed_labels(label_frame(each, names), name, names, settings)
+            for each, (name, _) in zip(targets, parts, strict=True)
+        ]
+        given = np.repeat([code for code, _ in sources.parts()], [t.rows for t in tables])
+        content = items, tables, settings, sources.module
+        raw = labelled.raw_examples(content, tables, names, given, settings)
+        notes = (*raw.notes, *[_AUGMENTED] * is_random(items))
+        return replace(raw, digests=np.concatenate(digests), notes=notes)
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        items, tables, inferred, module = raw.content
+        examples = Examples(items, np.concatenate([np.arange(table.rows) for table in tables]))
+        names = list(tables[0].columns)
+        answers, examples = labelled.prepare_examples(tables, names, train, examples, inferred)
+        return cls(Schema(answers, items.kind), settings, module), examples
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        return cls(TypeAdapter(Schema).validate_python(state.data), settings, module)
+
+    def state(self) -> State:
+        return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
+
+    def roles(self) -> tuple[Role, ...]:
+        return (Role("input", "tensor", str(self.schema.kind)),)
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        if keep:
+            raise RungError("A Dataset has no columns to keep.")
+        name, kind = _NAMES[0], self.schema.kind
+        items = Items([(name, checked(source, name))], kind)
+        table = Table(name, len(source), {})
+        if labelled:
+            kinds = {target.name: target.kind for target in self.answers.targets}
+            frame = label_frame(scan(source, name, kind)[0], list(kinds))
+            table = typed_labels(frame, name, list(kinds), self.settings.changed(type=kinds))
+        examples = Examples(items, np.arange(table.rows))
+        return new_examples(self.answers, table, examples, labelled, self.settings)
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        fixed, rows = self.settings.fixed(), len(split.train)
+        recipe = Recipe(**(pacing.own_defaults(rows) | fixed))
+        if "epochs" in fixed:
+            return pacing.loop_plan(recipe, self.settings, split, {})
+        if seconds is None:
+            network = self.network(recipe)
+            operations = sum(layer.operations for layer in self.layers(network))
+            epochs = pacing.WORK / (rows * (operations + pacing.ITEM_WORK))
+        else:
+            seconds /= pacing.networks_of(self.settings, split)
+            epochs = pacing.affordable_epochs(
+                self, examples, split, workshop.device, recipe, seconds
+            )
+        epochs = pacing.within_limits(epochs, rows, recipe.batch_size, seconds is not None)
+        counts = {} if seconds is None else {"epochs": epochs}
+        return pacing.loop_plan(recipe.changed(epochs=epochs), self.settings, split, counts)
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        return OwnNet(self.module, self.answers.heads)
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        return self.network(job.recipe)
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Supervised(network, self.answers.heads, recipe)
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Batch:
+        seed = int(torch.randint(2**31, (), generator=generator)) if recipe else None
+        return examples.inputs.batch((_items(examples).inputs(rows, seed),), rows, device)
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        reuse_freed_memory()
+        return loop_trainer(self, examples, workshop, pacing.lightly_watched(jobs))
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        return labelled.predict_each(self, networks, examples, rows, device, _AT_ONCE)
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        return labelled.predict_attacked(self, model, examples, rows, device)
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        return summarise(network, (self.schema.kind.zeros(2),))
+
+    def _flat(self, examples: Examples, rows: np.ndarray) -> Iterator[np.ndarray]:
+        for start in range(0, max(len(rows), 1), _AT_ONCE):
+            inputs = _items(examples).inputs(rows[start : start + _AT_ONCE])
+            yield inputs.float().reshape(len(inputs), np.prod(inputs.shape[1:], dtype=int)).numpy()
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        moments = [np.stack([x.mean(1), x.std(1)], 1) for x in self._flat(examples, rows)]
+        return pd.DataFrame(
+            np.concatenate(moments), columns=["input mean", "input spread"], dtype=float
+        )
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        """Tokens have no distance, so each counts only as the same or another."""
+        flat = self._flat(examples, rows)
+        parts = (
+            (np.sin(x * np.float32(12.9898)) * 2**0.5 for x in flat)
+            if self.schema.kind.whole
+            else flat
+        )
+        return np.concatenate([looks.narrowed(x) for x in parts])
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return [Shown("text", _spelled(row)) for x in self._flat(examples, rows) for row in x]
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        batch = self.batch(examples, None, "cpu", rows, torch.Generator())
+        return self.objective(network, recipe), batch
+
+
+_AUGMENTED = Finding(
+    "input",
+    "note",
+    _NAMES[0],
+    "The dataset changes its items at random, so what is held out of it is scored as changed.",
+    "Give plain datasets as dev= and test=.",
+)
+
+
+def _items(examples: Examples) -> Items:
+    return examples.inputs.values
+
+
+def _inferred(frame: pd.DataFrame, settings: Settings) -> Settings:
+    """As in PyTorch, integers are classes and floats are numbers, and of 0 and 1, 1 is positive."""
+    binary = {name: set(values.dropna().unique()) == {0, 1} for name, values in frame.items()}
+    kinds = {
+        name: "number" if values.dtype.kind == "f" and not binary[name] else "category"
+        for name, values in frame.items()
+    }
+    settings = settings.changed(type=kinds | settings.type)
+    if any(binary[name] and settings.type[str(name)] == "category" for name in binary):
+        one = str(frame.loc[:, [*binary.values()]].iloc[:, 0].max())
+        return settings.changed(positive=settings.positive or one)
+    return settings
+
+
+def _spelled(values: np.ndarray) -> str:
+    rest = " …" if len(values) > _SHOWN_VALUES else ""
+    return " ".join(f"{value:.4g}" for value in values[:_SHOWN_VALUES]) + rest

@@ -1,0 +1,5 @@
+"""The task ``image``."""
+
+from rung.tasks.image.task import ImageTask
+
+__all__ = ["ImageTask"]

@@ -1,0 +1,85 @@
+"""What the diagnosis and the report see of images: plain properties, vectors and small JPEGs.
+
+Colourfulness follows Hasler and Süsstrunk (2003), and sharpness is the Laplacian's deviation
+(Pech-Pacheco et al., 2000).
+"""
+
+import base64
+import io
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rung.data.images.augment import LUMA
+from rung.records import Shown
+
+_VALUES_AT_ONCE = 1 << 20
+_MOST_VALUES_IN_A_VECTOR = 800
+_THUMBNAIL_SIDE, _SHOWN_SIDE = 16, 128
+
+
+def chunks(pixels: np.ndarray, rows: np.ndarray) -> Iterator[Tensor]:
+    """The images ``rows`` in 0 to 1, a few at a time. No rows give one empty chunk."""
+    size = max(1, _VALUES_AT_ONCE // int(np.prod(pixels.shape[1:])))
+    for start in range(0, max(len(rows), 1), size):
+        yield torch.from_numpy(pixels[rows[start : start + size]]).float().div_(255)
+
+
+def measured(pixels: np.ndarray, sizes: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
+    """Light, focus and colour at the decoded size, and the original shape."""
+    frame = pd.concat(map(_measured, chunks(pixels, rows)), ignore_index=True)
+    width, height = sizes[rows].T.astype(np.float64)
+    return frame.assign(width=width, height=height, aspect=width / height)
+
+
+def _measured(images: Tensor) -> pd.DataFrame:
+    coloured = images.shape[1] == 3
+    grey = torch.einsum("nchw,c->nhw", images, torch.tensor(LUMA)) if coloured else images[:, 0]
+    around = grey[:, :-2, 1:-1] + grey[:, 2:, 1:-1] + grey[:, 1:-1, :-2] + grey[:, 1:-1, 2:]
+    found = {
+        "brightness": grey.mean((1, 2)),
+        "contrast": _deviation(grey),
+        "sharpness": _deviation(around - 4 * grey[:, 1:-1, 1:-1]),
+    }
+    if coloured:
+        red, green, blue = images.unbind(1)
+        first, second = red - green, (red + green) / 2 - blue
+        mean = first.mean((1, 2)).hypot(second.mean((1, 2)))
+        found["colourfulness"] = _deviation(first).hypot(_deviation(second)) + 0.3 * mean
+    return pd.DataFrame({name: values.double().numpy() for name, values in found.items()})
+
+
+def _deviation(planes: Tensor) -> Tensor:
+    return (planes - planes.mean((1, 2), keepdim=True)).square_().mean((1, 2)).sqrt_()
+
+
+def thumbnails(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each image shrunk, less its own mean, so that a lighter or recompressed copy lies near."""
+    size = pixels.shape[2]
+    side = min(max(size // 2, 4), _THUMBNAIL_SIDE)
+    small = torch.cat([F.adaptive_avg_pool2d(some, side) for some in chunks(pixels, rows)])
+    flat = small.flatten(1)
+    return ((flat - flat.mean(1, keepdim=True)) * 4).numpy()  # Pixels deviate by about a quarter.
+
+
+def narrowed(features: np.ndarray) -> np.ndarray:
+    """Wide features under a fixed random projection, which keeps their distances in proportion."""
+    width = features.shape[1]
+    if width <= _MOST_VALUES_IN_A_VECTOR:
+        return features
+    shape = (width, _MOST_VALUES_IN_A_VECTOR)
+    return features @ np.random.default_rng(0).standard_normal(shape, np.float32) / width**0.5
+
+
+def jpeg(image: np.ndarray) -> Shown:
+    """From uint8 [channels, side, side]."""
+    from PIL import Image
+
+    picture = Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
+    picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
+    picture.save(file := io.BytesIO(), "JPEG", quality=85)
+    return Shown("image", base64.b64encode(file.getvalue()).decode())

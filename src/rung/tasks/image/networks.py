@@ -1,0 +1,91 @@
+"""The network for a recipe: its shape, and the weights that its training begins with."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rung.jobs import Job
+from rung.nets.bins import spread
+from rung.nets.dense import DenseNet, Layout
+from rung.nets.own import OWN, OwnNet
+from rung.nets.vision import ImageNet, image_network
+from rung.nets.vision.transfer import Features, Mirrored, Transferred
+from rung.records import Head
+from rung.settings import Recipe
+from rung.settings.recipe import Network
+
+FIXED_SHARE = 0.6
+"""Of an encoder's blocks. The early ones are general, and leaving them saves their gradients."""
+
+_PIXELS_SAMPLED = 1_000_000
+
+
+@dataclass(frozen=True)
+class Form:
+    """How images reach the network. ``encoder`` is the config of a pretrained one."""
+
+    model: str
+    size: int
+    channels: int
+    encoder: dict[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Networks:
+    form: Form
+    heads: tuple[Head, ...]
+    features: Features | None
+    module: nn.Module | None
+
+    def build(self, recipe: Recipe) -> nn.Module:
+        """A frozen recipe's network takes features. Any other takes images."""
+        outputs = sum(head.width for head in self.heads)
+        if self.features is None:
+            network = (
+                OwnNet(self.module, self.heads)
+                if self.form.model == OWN
+                else image_network(recipe, self.form.channels, self.form.size, outputs)
+            )
+            return Mirrored(network) if recipe.test_flips else network
+        layout = Layout(self.features.encoder.width)
+        if recipe.frozen:
+            return DenseNet(layout, outputs, recipe)
+        features = deepcopy(self.features)
+        features.encoder.freeze(FIXED_SHARE)
+        # Penalties listed by layer are for the whole network.
+        return Transferred(features, DenseNet(layout, outputs, recipe.changed(l1=0.0, l2=0.0)))
+
+    def begin(self, job: Job, pixels: np.ndarray, earlier: Mapping[str, Tensor]) -> nn.Module:
+        """``earlier`` are another run's weights, of which those that fit are taken."""
+        network = self.build(job.recipe)
+        inner = network.network if isinstance(network, Mirrored) else network
+        if isinstance(inner, ImageNet):
+            rows = job.rows[spread(len(job.rows), max(_PIXELS_SAMPLED // self.form.size**2, 32))]
+            std, mean = torch.std_mean(torch.from_numpy(pixels[rows]) / 255, (0, 2, 3))
+            inner.mean.copy_(mean)
+            inner.std.copy_(std.clamp(min=0.01))
+        if isinstance(inner, Transferred) and job.start is not None:
+            inner.head.load_state_dict(job.start.state_dict())
+        own = inner.state_dict()
+        fitting = {k: v for k, v in earlier.items() if k in own and own[k].shape == v.shape}
+        inner.load_state_dict(fitting, strict=False)
+        return network
+
+    def whole(self, network: nn.Module) -> nn.Module:
+        """``network`` from the pixels on."""
+        if self.features is not None and isinstance(network, DenseNet):
+            return Transferred(self.features, network)
+        return network
+
+
+def with_its_head(job: Job) -> Job:
+    """A job that goes on from a trained head takes that head's shape into its recipe."""
+    if not isinstance(job.start, DenseNet):
+        return job
+    shape = job.start.recipe.model_dump(include={*Network.model_fields, "dropout"})
+    return replace(job, recipe=job.recipe.changed(**shape))

@@ -1,0 +1,77 @@
+"""Decoded images as a task holds them, with their frozen features once those are needed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rung import progress
+from rung.data.images import Decoded
+from rung.data.table import Column, Table
+from rung.nets.vision.transfer import Features
+from rung.train.devices import autocast
+from rung.train.memory import reuse_freed_memory
+
+_AT_ONCE = {"cpu": 8}
+_AT_ONCE_ELSEWHERE = 64
+
+
+@dataclass(eq=False)
+class Pictures:
+    """``columns`` are the other columns of a table of paths."""
+
+    decoded: Decoded
+    columns: pd.DataFrame
+    encoded: np.ndarray | None = field(default=None, repr=False)
+
+    @property
+    def pixels(self) -> np.ndarray:
+        return self.decoded.pixels
+
+    def features(self, network: Features, precision: str, device: str) -> np.ndarray:
+        if self.encoded is None:
+            self.encoded = encode(network, self.pixels, precision, device)
+        return self.encoded
+
+
+def encode(network: Features, pixels: np.ndarray, precision: str, device: str) -> np.ndarray:
+    """Every batch is filled up to one size, so that no image's rounding depends on the others."""
+    reuse_freed_memory()
+    size = _AT_ONCE.get(device, _AT_ONCE_ELSEWHERE)
+    encoded = np.empty((len(pixels), network.encoder.width), np.float32)
+    batch = torch.zeros(size, *pixels.shape[1:])
+    network.eval().to(device)
+    with torch.no_grad(), autocast(network, precision, device):
+        for start in range(0, len(pixels), size):
+            some = torch.from_numpy(pixels[start : start + size])
+            batch[: len(some)] = some / 255
+            encoded[start : start + size] = network(batch.to(device))[: len(some)].cpu().numpy()
+            progress.advance("Computing features", start + len(some), len(pixels))
+    network.cpu()
+    return encoded
+
+
+def other_columns(tables: Sequence[Table], taken: Sequence[str]) -> pd.DataFrame:
+    """The numbers, dates and categories that are not among the names ``taken``."""
+    skipped = {name.strip().casefold() for name in taken}
+    kinds = {
+        name: column.type.kind
+        for name, column in tables[0].columns.items()
+        if column.type.kind in ("number", "date", "category")
+        and name.strip().casefold() not in skipped
+    }
+
+    def frame(table: Table) -> pd.DataFrame:
+        columns = {n: c for n, c in table.columns.items() if kinds.get(n) == c.type.kind}
+        return pd.DataFrame({n: _values(c) for n, c in columns.items()}, index=range(table.rows))
+
+    whole = pd.concat(map(frame, tables), ignore_index=True)
+    return whole.astype({name: "category" for name, kind in kinds.items() if kind == "category"})
+
+
+def _values(column: Column) -> np.ndarray | pd.DatetimeIndex:
+    if column.type.kind == "category":
+        return np.array([*column.levels, None], dtype=object)[column.values]
+    return pd.to_datetime(column.values, unit="s") if column.type.kind == "date" else column.values

@@ -1,0 +1,208 @@
+"""The plan of a run on images: heads and fine-tuning on an encoder, or a network from scratch."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, count, islice
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rung.data.splits import Split
+from rung.nets.own import OWN
+from rung.nets.vision import ARCHITECTURES
+from rung.settings import Recipe, Settings
+from rung.settings.recipe import Augmentation
+from rung.task import Plan
+from rung.tasks import pacing
+from rung.tasks.image.start import SMALL_SIDE, Start
+
+STACKS = ((32, 64), (32, 64, 64, 128), (64, 128, 128, 256, 256))
+"""The channels of ``cnn``, from the quickest to the most accurate."""
+EPOCHS_TO_GROW = 10
+"""A larger stack is taken once the work pays for this many epochs of it."""
+EPOCHS_TO_AUGMENT = 8
+"""With fewer passes a network has no time to overfit, and augmentation only slows it."""
+LAST_SIDE = 8
+
+HEADS, HEAD_ENSEMBLE, HEAD_STEPS = 8, 4, 600
+TUNING_WORK, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS = 7e12, 3, 10
+"""A default run fine-tunes where that much work pays for the least epochs."""
+
+_RATE_FACTOR = {"sgd": 30.0, "momentum": 5.0, "rmsprop": 0.5}
+_HEADS = (
+    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 3.0},
+    {"hidden": (256,), "learning_rate": 1e-3, "weight_decay": 3.0, "dropout": 0.5},
+    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 15.0},
+    {"hidden": (), "learning_rate": 2e-3, "weight_decay": 0.3},
+)
+
+
+def tunes(start: Start, count: int, settings: Settings) -> bool:
+    """Whether a run on ``count`` images may fine-tune, and so needs one dev set and not folds."""
+    if start.encoder is None or settings.frozen:
+        return False
+    if unfrozen(settings) or settings.finetune_epochs is not None:
+        return unfrozen(settings) or bool(settings.finetune_epochs)
+    augmented = any(settings.given().get(name) for name in Augmentation.model_fields)
+    work = TUNING_WORK * pacing.budget_share(settings)
+    return augmented or LEAST_TUNING_EPOCHS * count * start.encoder.operations(start.size) <= work
+
+
+def unfrozen(settings: Settings) -> bool:
+    """Whether to skip the frozen heads. They cannot learn to resist an attack on the pixels."""
+    return not settings.given().get("frozen", not settings.adversarial)
+
+
+def _recipe(values: Mapping[str, Any], fixed: Mapping[str, Any]) -> Recipe:
+    """``values`` suit Adam. The user's settings are laid over them."""
+    factor = _RATE_FACTOR.get(fixed.get("optimizer", ""), 1.0)
+    scaled = {
+        "learning_rate": values["learning_rate"] * factor,
+        "weight_decay": values["weight_decay"] / factor,
+    }
+    return Recipe(**{**values, **scaled, **fixed})
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """``operations`` gives a network's multiply-adds, and ``pace`` the epochs in some seconds."""
+
+    start: Start
+    settings: Settings
+    split: Split
+    images: int
+    classes: bool
+    operations: Callable[[Recipe], float]
+    pace: Callable[[Recipe, float], float]
+
+    @property
+    def rows(self) -> int:
+        return len(self.split.train) - (len(self.split.folds[0]) if self.split.folds else 0)
+
+    def plan(self, seconds: float | None) -> Plan:
+        if self.start.encoder is None:
+            return self._from_scratch(
+                seconds and seconds / pacing.networks_of(self.settings, self.split)
+            )
+        return self._transfer(seconds)
+
+    def _augmentation(self, epochs: float) -> dict[str, float]:
+        """A mirror image may be another letter, and any change may alter a number to be read."""
+        if not self.classes or (epochs < EPOCHS_TO_AUGMENT and self.start.encoder is None):
+            return {}
+        if self.start.size <= SMALL_SIDE:
+            return {"shift": 0.05}
+        return {"flip": 0.5, "crop": 0.4, "brightness": 0.2, "contrast": 0.2}
+
+    def _scratch(self, stack: tuple[int, ...] | None, epochs: float) -> Recipe:
+        start, fixed = self.start, self.settings.fixed()
+        epochs = fixed.get("epochs", epochs)
+        common = {"model": start.model, "image_size": start.size, "epochs": epochs}
+        common |= self._augmentation(epochs)
+        if start.model == OWN:
+            return Recipe(**(pacing.own_defaults(self.rows) | common | fixed))
+        values = ARCHITECTURES[start.model].defaults | common | dict(start.shape)
+        values["batch_size"] = pacing.batch_size(self.rows, values["batch_size"])
+        if stack:
+            values["channels"] = _reaching(stack, start.size)
+        if start.model == "cnn" and epochs >= EPOCHS_TO_AUGMENT:
+            values["dropout"] = 0.25
+        if start.weights:
+            values["learning_rate"] /= 3
+        return _recipe(values, fixed)
+
+    def _from_scratch(self, seconds: float | None) -> Plan:
+        fixed, began = self.settings.fixed(), perf_counter()
+        shaped = {"channels", "kernel", "stride", "padding"} & (
+            fixed.keys() | self.start.shape.keys()
+        )
+        stacks = STACKS if self.start.model == "cnn" and not shaped else (None,)
+        recipes = [self._scratch(stack, EPOCHS_TO_GROW) for stack in stacks]
+        costs = [self.operations(recipe) for recipe in recipes]
+        timed = seconds is not None and "epochs" not in fixed
+
+        def epochs_of(place: int) -> float:
+            if seconds is None or not timed:
+                return pacing.WORK / (self.rows * max(costs[place], 1))
+            return self.pace(recipes[place], seconds - (perf_counter() - began))
+
+        place, epochs = 0, epochs_of(0)
+        while place + 1 < len(stacks) and self._grows(epochs * costs[place] / costs[place + 1]):
+            place, epochs = place + 1, epochs_of(place + 1)
+        epochs = pacing.within_limits(epochs, self.rows, recipes[place].batch_size, timed)
+        recipe = self._scratch(stacks[place], epochs)
+        counts: dict[str, Any] = {"epochs": epochs} if timed else {}
+        if timed and stacks[place]:
+            counts["channels"] = recipe.channels
+        return pacing.loop_plan(recipe, self.settings, self.split, counts)
+
+    def _grows(self, epochs: float) -> bool:
+        """Few examples need more passes before a larger network repays them."""
+        return epochs >= max(EPOCHS_TO_GROW, 400_000 / self.rows)
+
+    def _heads(self) -> Iterator[Recipe]:
+        rng, fixed = np.random.default_rng(self.settings.seed), self.settings.fixed()
+        batch = pacing.batch_size(self.rows, 64)
+        common = {"model": self.start.model, "image_size": self.start.size, "frozen": True}
+        common |= {"batch_size": batch, "init": "small"}
+        common["epochs"] = int(np.clip(HEAD_STEPS * batch / self.rows, 5, 100))
+        for point in chain(_HEADS, (_drawn_head(rng) for _ in count())):
+            yield _recipe(common | point, fixed)
+
+    def _tuning(self, epochs: float) -> Recipe:
+        """Its head is that of the best frozen network, or else a linear one."""
+        values = {"model": self.start.model, "image_size": self.start.size, "hidden": ()}
+        values |= {"learning_rate": 1e-4, "weight_decay": 0.05, "warmup": 0.1, "clip_norm": 1.0}
+        values |= {"batch_size": pacing.batch_size(self.rows, 16), "init": "small"}
+        values |= self._augmentation(epochs)
+        return _recipe(values, self.settings.fixed()).changed(frozen=False, epochs=epochs)
+
+    def _transfer(self, seconds: float | None) -> Plan:
+        settings, counts = self.settings, dict[str, Any]()
+        epochs = settings.finetune_epochs
+        if epochs is None and tunes(self.start, self.images, settings):
+            epochs = self._tuning_epochs(seconds)
+        if seconds is not None:
+            counts = {"image_size": self.start.size, "folds": len(self.split.folds)}
+            counts |= {} if settings.frozen else {"finetune_epochs": epochs or 0}
+        if unfrozen(settings):
+            return pacing.loop_plan(self._tuning(epochs or 1), settings, self.split, counts)
+        heads = tuple(islice(self._heads(), settings.trials or HEADS))
+        return Plan(
+            heads,
+            (1.0,) * len(heads),
+            ensemble=settings.ensemble or HEAD_ENSEMBLE,
+            screening=len(self.split.folds) or 1,
+            refinements=(self._tuning(epochs),) if epochs else (),
+            counts=counts,
+            train_sample=pacing.train_sample(self.split) if epochs else Plan.train_sample,
+        )
+
+    def _tuning_epochs(self, seconds: float | None) -> float:
+        fixed, recipe = self.settings.fixed(), self._tuning(1)
+        if "epochs" in fixed and unfrozen(self.settings):
+            return float(fixed["epochs"])
+        if seconds is None:
+            epochs = round(TUNING_WORK / (self.images * self.operations(recipe)))
+            return float(np.clip(epochs, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS))
+        jobs = pacing.networks_of(self.settings, self.split) if unfrozen(self.settings) else 1
+        epochs = self.pace(recipe, 0.9 * seconds / jobs)
+        return pacing.rounded(min(epochs, 3 * MOST_TUNING_EPOCHS))
+
+
+def _reaching(stack: tuple[int, ...], size: int) -> tuple[int, ...]:
+    """``stack`` after as many narrow stages as bring the last map down to ``LAST_SIDE``."""
+    while size > LAST_SIDE * 2 ** len(set(stack)) and stack[0] > 8:
+        stack = (stack[0] // 2, *stack)
+    return stack
+
+
+def _drawn_head(rng: np.random.Generator) -> dict[str, Any]:
+    hidden = ((), (128,), (256,))[rng.integers(3)]
+    return {
+        "hidden": hidden,
+        "learning_rate": pacing.two_digits(10 ** rng.uniform(-3.5, -2.5)),
+        "weight_decay": pacing.two_digits(10 ** rng.uniform(-1, 1.3)),
+        "dropout": float(rng.choice((0.2, 0.5))) if hidden else 0.0,
+    }

@@ -1,0 +1,278 @@
+"""Images: dense heads on pretrained features, their fine-tuning, or a network from scratch.
+
+A frozen encoder belongs to the task, so all heads share it and a run stores it once.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import TypeAdapter
+from torch import nn
+
+from rung import progress
+from rung.data.images import Decoded, decode, holds_images, survey
+from rung.data.images.augment import augment
+from rung.data.splits import Split
+from rung.data.table import Table
+from rung.jobs import Job, Trained, Workshop
+from rung.nets.dense import DenseNet
+from rung.nets.summary import summarise
+from rung.nets.vision.transfer import Features
+from rung.records import Layer, Role, Shown
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
+from rung.tasks import dense, labelled, pacing
+from rung.tasks.image import looks, reading, recipes
+from rung.tasks.image.heads import Heads
+from rung.tasks.image.networks import Form, Networks, with_its_head
+from rung.tasks.image.pictures import Pictures, encode, other_columns
+from rung.tasks.image.start import Start, choose_start, fresh_encoder
+from rung.tasks.labelled import new_examples
+from rung.tasks.targets import Targets
+from rung.train.batches import Batch
+from rung.train.devices import resolve_device
+from rung.train.memory import reuse_freed_memory
+from rung.train.objective import Supervised
+
+_MOST_IMAGES_FOR_FOLDS = 20_000
+_PIXELS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True)
+class Schema:
+    answers: Targets
+    form: Form
+
+
+@dataclass(frozen=True, eq=False)
+class Album:
+    """All sources as read."""
+
+    tables: list[Table]
+    names: list[str]
+    ids: np.ndarray
+    decoded: Decoded
+    start: Start
+    module: nn.Module | None
+
+
+@dataclass(frozen=True, eq=False)
+class ImageTask:
+    """``start`` is known only while training."""
+
+    name: ClassVar[str] = "image"
+
+    answers: Targets
+    networks: Networks
+    settings: Settings
+    start: Start | None = None
+
+    @property
+    def form(self) -> Form:
+        return self.networks.form
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        return reading.is_pair(source, settings) or holds_images(source, settings)
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        main, names = reading.list_training(sources.data, settings)
+        typed = reading.typed_like(main.table, names, settings)
+        listings = [main, *(reading.list_labelled(s, names, typed) for _, s in sources.parts()[1:])]
+        given, kept, notes = reading.given_parts(sources, listings)
+        tables, whole = [found.table for found in listings], reading.joined(listings)
+        raw = labelled.raw_examples(None, tables, names, given, settings)
+        start = choose_start(survey(main), len(whole), settings)
+        decoded = decode(whole, start.size, start.channels, settings)
+        kept[list(decoded.errors)] = False
+        notes += [note for found in listings for note in found.notes]
+        notes += reading.unreadable(decoded, main.table.source, labelled=True)
+        frozen = start.encoder is not None and not recipes.tunes(start, len(whole), settings)
+        folded = frozen and dense.on_engine(settings) and len(whole) <= _MOST_IMAGES_FOR_FOLDS
+        return replace(
+            raw,
+            content=Album(tables, names, whole.ids, decoded, start, sources.module),
+            usable=raw.usable & kept,
+            digests=decoded.digests,
+            folds=dense.FOLDS if folded else 0,
+            notes=tuple(dict.fromkeys((*notes, *raw.notes))),
+        )
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        album: Album = raw.content
+        start, began = album.start, perf_counter()
+        columns = other_columns(album.tables, [*album.names, *settings.drop])
+        pictures = Pictures(album.decoded, columns)
+        examples = Examples(pictures, album.ids, errors=album.decoded.errors)
+        answers, examples = labelled.prepare_examples(
+            album.tables, album.names, train, examples, settings
+        )
+        features = start.encoder and Features(start.encoder, settings.test_flips)
+        if features:
+            progress.say(f"Reading images of {start.size} pixels through {start.model}.")
+            device = resolve_device(settings.device)
+            encoded = encode(features, pictures.pixels, settings.precision, device)
+            pictures.encoded = features.standardise(encoded, train)
+        form = Form(start.model, start.size, start.channels, start.encoder and start.encoder.config)
+        networks = Networks(form, answers.heads, features, album.module)
+        return cls(
+            answers, networks, settings, replace(start, spent=perf_counter() - began)
+        ), examples
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        schema, features = TypeAdapter(Schema).validate_python(state.data), None
+        if schema.form.encoder:
+            features = Features(fresh_encoder(schema.form.encoder), settings.test_flips)
+            features.load_state_dict(state.tensors)
+        networks = Networks(schema.form, schema.answers.heads, features, module)
+        return cls(schema.answers, networks, settings)
+
+    def state(self) -> State:
+        data = TypeAdapter(Schema).dump_python(Schema(self.answers, self.form), mode="json")
+        features = self.networks.features
+        return State(data, features.state_dict() if features else {})
+
+    def roles(self) -> tuple[Role, ...]:
+        form = self.form
+        way = f"through the pretrained {form.model}" if form.encoder else f"into {form.model}"
+        colour = "grey" if form.channels == 1 else "colour"
+        return (Role("image", colour, f"{form.size} × {form.size} pixels, {way}"),)
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        names = [target.name for target in self.answers.targets]
+        if labelled:
+            settings = reading.typed_as(self.answers.targets, self.settings)
+            found = reading.list_labelled(source, names, settings)
+            reading.check_one_set(found)
+        else:
+            found = reading.list_unlabelled(source, keep, self.settings)
+        decoded = decode(found, self.form.size, self.form.channels, self.settings)
+        examples = Examples(
+            Pictures(decoded, other_columns([found.table], [*names, *self.settings.drop])),
+            found.ids,
+            kept={name: found.table.cells[name] for name in keep},
+            errors=decoded.errors,
+            notes=(*found.notes, *reading.unreadable(decoded, found.table.source, labelled)),
+        )
+        return new_examples(
+            self.answers, replace(found.table, notes=()), examples, labelled, self.settings
+        )
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        assert self.start is not None
+        reuse_freed_memory()
+
+        def operations(recipe: Recipe) -> float:
+            with torch.random.fork_rng(devices=[]):
+                network = self.network(recipe.changed(test_flips=False))
+            return sum(layer.operations for layer in self.layers(network))
+
+        pace = partial(pacing.affordable_epochs, self, examples, split, workshop.device)
+        classes = all(head.classes for head in self.answers.heads)
+        images = len(examples.ids)
+        planner = recipes.Planner(
+            self.start, self.settings, split, images, classes, operations, pace
+        )
+        return planner.plan(seconds and max(seconds - self.start.spent, 0))
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        return self.networks.build(recipe)
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        earlier = self.start.weights if self.start else {}
+        return self.networks.begin(job, _pictures(examples).pixels, earlier)
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Supervised(network, self.answers.heads, recipe)
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Batch:
+        images = torch.from_numpy(_pictures(examples).pixels[rows]).to(device)
+        images = augment(images, recipe, generator) if recipe else images / 255
+        return examples.inputs.batch((images,), rows, device)
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        reuse_freed_memory()
+        if heads := [job for job in jobs if job.recipe.frozen]:
+            yield from self._heads(examples, workshop.device).train(workshop, heads)
+        whole = pacing.lightly_watched(
+            [with_its_head(job) for job in jobs if not job.recipe.frozen]
+        )
+        yield from loop_trainer(self, examples, workshop, whole)
+
+    def _features(self, examples: Examples, device: str) -> np.ndarray:
+        assert self.networks.features is not None
+        return _pictures(examples).features(self.networks.features, self.settings.precision, device)
+
+    def _heads(self, examples: Examples, device: str) -> Heads:
+        return Heads(examples, self._features(examples, device), self.answers.heads)
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        reuse_freed_memory()
+        size = max(_PIXELS_AT_ONCE // self.form.size**2, 8)
+        for network in networks:
+            if isinstance(network, DenseNet):
+                features = torch.from_numpy(self._features(examples, device)[rows])
+                with torch.no_grad():
+                    outputs = network.eval()(features)
+                yield self.answers.decode(outputs)
+            else:
+                yield from labelled.predict_each(self, [network], examples, rows, device, size)
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        """The attack is on the pixels, also where only heads were trained."""
+        whole = tuple(replace(one, network=self.networks.whole(one.network)) for one in model)
+        return labelled.predict_attacked(self, whole, examples, rows, device)
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        images = torch.zeros(2, self.form.channels, self.form.size, self.form.size)
+        return summarise(self.networks.whole(network), (images,))
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        pictures = _pictures(examples)
+        own = looks.measured(pictures.pixels, pictures.decoded.sizes, rows)
+        columns = pictures.columns.iloc[rows].reset_index(drop=True)
+        own = own.rename(columns={name: f"{name} in pixels" for name in columns})
+        return pd.concat([own, columns], axis=1)
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        if self.networks.features is None:
+            return looks.thumbnails(_pictures(examples).pixels, rows)
+        return looks.narrowed(self._features(examples, resolve_device(self.settings.device))[rows])
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return [looks.jpeg(_pictures(examples).pixels[row]) for row in rows]
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        source = self._heads(examples, "cpu") if isinstance(network, DenseNet) else self
+        batch = source.batch(examples, None, "cpu", rows, torch.Generator())
+        return self.objective(network, recipe), batch
+
+
+def _pictures(examples: Examples) -> Pictures:
+    return examples.inputs.values

@@ -1,0 +1,129 @@
+"""How long a network trains in the general loop: by the data's size, or by a budget.
+
+Work is counted in the multiply-adds of forward passes, so a default plan never reads the clock.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rung.data.splits import Split
+from rung.jobs import Job
+from rung.nets.bins import spread
+from rung.nets.own import OWN
+from rung.settings import Recipe, Settings
+from rung.task import Examples, Plan, Trainable, loop_parts
+from rung.train.timing import seconds_per_step
+
+WORK = 2.5e12
+"""The size of a default run: one to two minutes on two cores."""
+NOMINAL_BUDGET = 120
+ITEM_WORK = 1e6
+"""What fetching one item of a Dataset counts as."""
+
+MOST_EPOCHS, LEAST_EPOCHS, LEAST_STEPS = 60, 2, 300
+MOST_EPOCHS_IN_A_BUDGET = 200
+WATCHED_SHARE, LEAST_WATCHED = 0.15, 256
+SCORING_SHARE = 0.6
+"""The time to score an example in float32, as a share of the time to train on it."""
+FINDER_STEPS = 71
+SPARE_SHARE = 0.08
+"""Of a budget: for the loss curves, checkpoints and the error of the timing."""
+
+
+def batch_size(rows: int, largest: int) -> int:
+    """A power of two that gives an epoch eight steps or more, where there are rows for that."""
+    return int(np.clip(2 ** int(math.log2(max(rows / 8, 1))), min(8, largest), largest))
+
+
+def own_defaults(rows: int) -> dict[str, Any]:
+    """For a module of which nothing is known. The rate finder picks its rate."""
+    return {"model": OWN, "batch_size": batch_size(rows, 64), "weight_decay": 0.01}
+
+
+def budget_share(settings: Settings) -> float:
+    """The budget as a multiple of a default run, for choices made before anything is timed."""
+    return (settings.budget or NOMINAL_BUDGET) / NOMINAL_BUDGET
+
+
+def within_limits(epochs: float, rows: int, batch: int, timed: bool) -> float:
+    """Without a budget, even a costly network gets enough steps to learn."""
+    if timed:
+        return rounded(min(epochs, MOST_EPOCHS_IN_A_BUDGET))
+    least = max(LEAST_EPOCHS, math.ceil(LEAST_STEPS * (batch or rows) / rows))
+    return min(max(round(epochs), least), MOST_EPOCHS)
+
+
+def train_sample(split: Split) -> int:
+    """The train rung need be no more exact than the dev rung that it is compared with."""
+    return max(len(split.dev), LEAST_WATCHED)
+
+
+def affordable_epochs(
+    task: Trainable, examples: Examples, split: Split, device: str, recipe: Recipe, seconds: float
+) -> float:
+    """The epochs of ``recipe`` that fit in ``seconds`` with its scoring, by a brief timing."""
+    job = Job("timing", recipe, 0, split.train, split.dev)
+    _, objective, batches = loop_parts(task, examples, job, device)
+    step = seconds_per_step(objective, batches, recipe, device)
+    scored = len(split.dev) + len(split.train_dev) + len(split.test)
+    scored += min(train_sample(split), len(split.train))
+    scoring = SCORING_SHARE * (1 + recipe.test_flips) * scored / len(split.train)
+    finding = FINDER_STEPS / batches.steps_per_epoch if recipe.learning_rate is None else 0
+    steps = (1 - SPARE_SHARE) * seconds / step
+    return steps / batches.steps_per_epoch - scoring - finding
+
+
+def rounded(epochs: float) -> float:
+    """Two digits, and never no training at all."""
+    return two_digits(max(epochs, 0.05))
+
+
+def networks_of(settings: Settings, split: Split) -> int:
+    """How many share a budget."""
+    return _recipes_of(settings) * (len(split.folds) or 1) * (1 + settings.refit)
+
+
+def _recipes_of(settings: Settings) -> int:
+    return settings.trials or settings.ensemble or 1
+
+
+def loop_plan(recipe: Recipe, settings: Settings, split: Split, counts: dict[str, Any]) -> Plan:
+    """``ensemble`` alone repeats the recipe from other seeds. ``trials`` also varies it."""
+    rng = np.random.default_rng(settings.seed)
+
+    def varied() -> Recipe:
+        rate, decay, smooth = rng.uniform(-1, 1, 3)
+        changes = {
+            "learning_rate": recipe.learning_rate and two_digits(recipe.learning_rate * 3**rate),
+            "weight_decay": two_digits(recipe.weight_decay * 5**decay),
+            "label_smoothing": 0.1 * bool(smooth > 0),
+        }
+        return recipe.changed(**(changes | settings.fixed()))
+
+    other: Callable[[], Recipe] = varied if settings.trials else lambda: recipe
+    candidates = (recipe, *(other() for _ in range(_recipes_of(settings) - 1)))
+    return Plan(
+        candidates,
+        (1.0,) * len(candidates),
+        ensemble=settings.ensemble or len(candidates),
+        screening=len(split.folds) or 1,
+        counts=counts,
+        train_sample=train_sample(split),
+    )
+
+
+def two_digits(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def lightly_watched(jobs: Sequence[Job]) -> list[Job]:
+    """The jobs with their loss curves drawn from a sample of dev, which costs little."""
+    most = (max(round(WATCHED_SHARE * len(job.rows)), LEAST_WATCHED) for job in jobs)
+    return [
+        replace(job, watch=job.watch[spread(len(job.watch), count)])
+        for job, count in zip(jobs, most, strict=True)
+    ]

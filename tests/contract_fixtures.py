@@ -1,0 +1,95 @@
+"""What each task gives the contract suite. A task may have several, one for each way it trains."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils.data import Subset, TensorDataset
+
+from tests.made import sales, saved
+from tests.made_images import TINY_CNN, class_folders, shapes, small_module, tiny_encoder
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """`some(indices)` is those examples of `data` as new input.
+
+    `overfit` holds the recipe settings under which one network learns 16 examples by heart.
+    `refused` pairs an empty or malformed source with words that its error must hold.
+    """
+
+    task: str
+    data: Any
+    count: int
+    some: Callable[[list[int]], Any]
+    settings: dict[str, Any]
+    overfit: dict[str, Any]
+    refused: list[tuple[Any, str]]
+    module: Any = field(default=None)
+
+
+def table(folder, **settings):
+    frame = sales(120)
+    (folder / "empty.csv").write_text("")
+    (folder / "ragged.csv").write_text("a,sold\n1,x\n2,y\n3,x,4,5,6\n4,y\n")
+    return Fixture(
+        task="table",
+        data=saved(frame, folder / "sales.csv"),
+        count=len(frame),
+        some=lambda rows: frame.iloc[rows],
+        settings={"target": "sold", "epochs": 6, "trials": 2, "hidden": [16], **settings},
+        overfit={"epochs": 200, "learning_rate": 0.02, "dropout": 0, "weight_decay": 0},
+        refused=[(folder / "empty.csv", "empty.csv"), (folder / "ragged.csv", "ragged.csv")],
+    )
+
+
+def table_in_the_loop(folder):
+    return table(folder, norm="batch", dropout=0.1, folds=0)
+
+
+def images(folder, **settings):
+    paths = class_folders(folder / "shapes")
+    (folder / "nothing").mkdir()
+    for name in ("a", "b"):
+        (folder / "broken" / name).mkdir(parents=True)
+        (folder / "broken" / name / "1.png").write_text("no image")
+    return Fixture(
+        task="image",
+        data=folder / "shapes",
+        count=len(paths),
+        some=lambda rows: [paths[row] for row in rows],
+        settings=settings or TINY_CNN | {"shift": 0.1, "dropout": 0.1},
+        overfit={"epochs": 100, "learning_rate": 0.02, "dropout": 0, "weight_decay": 0},
+        refused=[(folder / "nothing", "nothing"), (folder / "broken", "1.png")],
+    )
+
+
+def images_through_an_encoder(folder):
+    encoder = tiny_encoder(folder / "encoder")
+    return images(folder, pretrained=encoder, image_size=12, trials=2, finetune_epochs=0)
+
+
+def images_fine_tuned(folder):
+    encoder = tiny_encoder(folder / "encoder")
+    quick = {"trials": 1, "epochs": 1, "learning_rate": 0.01, "finetune_epochs": 2}
+    return images(folder, pretrained=encoder, image_size=12, test_flips=True, **quick)
+
+
+def dataset(folder):
+    inputs = torch.from_numpy(shapes()[0]) / 255
+    data = TensorDataset(inputs, torch.arange(len(inputs)) % 3)
+    return Fixture(
+        task="dataset",
+        data=data,
+        count=len(data),
+        some=lambda rows: Subset(data, rows),
+        settings={"epochs": 6, "learning_rate": 0.01},
+        overfit={"epochs": 100, "weight_decay": 0},
+        refused=[(Subset(data, []), "is empty"), (TensorDataset(inputs), "Item 0 .* not a pair")],
+        module=small_module(),
+    )
+
+
+FIXTURES = [table, table_in_the_loop]
+FIXTURES += [images, images_through_an_encoder, images_fine_tuned, dataset]
