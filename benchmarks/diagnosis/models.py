@@ -159,7 +159,14 @@ FAULTS = (
     Setup("biases of −10", "dead-units", initialised(lambda p: p.fill_(-10), "0.bias"), steps=200),
     Setup("a few NaN", "diverged", inputs=spoiled(1e-4)),
     Setup("many NaN, trained", "diverged", inputs=spoiled(1e-2), steps=50),
-    Setup("2 units", "bias", partial(mlp, hidden=(2,)), adam(1e-2), 600, human_error=0.0),
+    Setup(
+        "2 units",
+        "bias",
+        partial(mlp, hidden=(2,), activation=nn.Tanh),
+        adam(1e-2),
+        600,
+        human_error=0.0,
+    ),
     Setup(
         "1 unit",
         "bias",

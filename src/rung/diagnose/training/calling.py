@@ -53,16 +53,33 @@ def _steps_as_rows(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
     return logits.flatten(0, -2), target.flatten()
 
 
+def _whole(output: Any, *rest: Any) -> tuple[Any, ...]:
+    return output, *rest
+
+
+def _main(output: Any, *rest: Any) -> tuple[Any, ...]:
+    return main_output(output), *rest
+
+
+def _float_targets(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+    return main_output(output), target.to(main_output(output))
+
+
+def _reshaped(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+    return _float_targets(output, target.reshape_as(main_output(output)))
+
+
+def _squashed(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+    return _reshaped(main_output(output).sigmoid(), target)
+
+
 ADAPTERS: dict[str, Callable[..., tuple[Any, ...]]] = {
-    "as given": lambda output, *rest: (output, *rest),
-    "main output": lambda output, *rest: (main_output(output), *rest),
+    "as given": _whole,
+    "main output": _main,
     "steps as rows": _steps_as_rows,
-    "float targets": lambda output, y: (main_output(output), y.to(main_output(output).dtype)),
-    "reshaped": lambda output, y: (
-        main_output(output),
-        y.reshape_as(z := main_output(output)).to(z),
-    ),
-    "squashed": lambda output, y: (z := main_output(output).sigmoid(), y.reshape_as(z).to(z)),
+    "float targets": _float_targets,
+    "reshaped": _reshaped,
+    "squashed": _squashed,
 }
 """What a training loop may do between the model and the loss. The last two mend a fault."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,7 @@ def _cut(whole: Any) -> Iterator[Any]:
         yield whole
         return
     for rows in torch.randperm(count).tensor_split(count // BATCH_SIZE):
-        yield trees.tree_map_only(Tensor, lambda tensor, rows=rows: tensor[rows], whole)
+        yield trees.tree_map_only(Tensor, itemgetter(rows), whole)
 
 
 def _own(batch: Any, device: str | None) -> Any:

@@ -160,14 +160,19 @@ class Differences:
         for parameter in self.parameters.values():
             size = float(parameter.detach().square().mean().sqrt()) or 0.1
             parameter.data += NUDGE * size * torch.randn_like(parameter)
-        loss = self._loss()
+        try:
+            loss = self._loss()
+            self.gradients = gradients_of(loss, self.parameters)
+        except RuntimeError as error:
+            raise RungError(
+                f"The model fails in float64: {error}. Let its code follow its input's dtype."
+            ) from error
         self.centre = float(loss.detach())
         if not math.isfinite(self.centre):
             raise RungError(
                 f"The loss is {self.centre} on this batch, so it has no gradient to check. "
                 "Look for NaN in the batch and the weights."
             )
-        self.gradients = gradients_of(loss, self.parameters)
 
     def check(self, method: Method, count: int) -> GradientCheck:
         checks = tuple(

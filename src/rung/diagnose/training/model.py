@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from rung.diagnose.ladder import Ladder, climb
+from rung.diagnose.ladder import Ladder, Measured, climb
 from rung.diagnose.training import rates, signals, wiring
 from rung.diagnose.training.calling import Paired, checked_module, paired
 from rung.diagnose.training.causes import ranked
@@ -22,6 +22,7 @@ from rung.diagnose.training.probes import Probe, mean_loss, one_batch_loss, plan
 from rung.diagnose.training.survey import Survey, survey
 from rung.diagnose.training.terms import chance_loss, measured
 from rung.errors import RungError, listing
+from rung.metrics import Metric
 from rung.records import Finding
 
 WATCHED_EXAMPLES, WATCHED_BATCHES = 256, 64
@@ -57,11 +58,11 @@ def diagnose_model(
         objective, optimizer = paired(model, loss, batches[0], optimizer)
         metric, ladder = _ladder(model, objective, sets, human_error, seed)
         exam = _begin(objective, optimizer, batches, steps_per_epoch(train, batches))
+        updates = exam.updates()
         findings = exam.findings()
         sound = not any(finding.severity == "problem" for finding in findings)
         by_heart = one_batch_loss(objective, batches[0], exam.probe.steps) if sound else None
         findings += exam.gaps(ladder, by_heart, sound)
-        updates = exam.probe.updates() if optimizer and exam.seen.gradients else {}
     return Diagnosis(
         ranked(findings),
         ladder.rungs,
@@ -92,7 +93,7 @@ def _ladder(
         if name in kept and not nn.parameter.is_lazy(kept[name]):
             buffer.data = kept[name].detach().clone()
     shipped.eval()
-    found = []
+    found: list[tuple[Metric, Measured]] = []
     for name, batches in sets.items():
         try:
             found += filter(None, [measured(shipped, name, batches)])
@@ -144,6 +145,17 @@ class _Exam:
         """Whether the weights may be the work of training, for better or for worse."""
         return self.seen.loss < UNTRAINED * self.level
 
+    def updates(self) -> dict[str, float]:
+        if self.probe.optimizer is None or not self.seen.gradients:
+            return {}
+        try:
+            return self.probe.updates()
+        except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise RungError(
+                f"A copy of the optimiser cannot take a step: {error}. "
+                "Leave optimizer out to run the other checks."
+            ) from error
+
     def findings(self) -> list[Finding]:
         objective, seen, watched = self.objective, self.seen, self.probe.watched
         if broken := _broken_data(objective, self.probe.batches):
@@ -169,7 +181,7 @@ class _Exam:
         bad = [name for name, parameter in named if not parameter.isfinite().all()]
         where = f", and there are NaN or infinite weights in {listing(bad)}" if bad else ""
         advice = (
-            "Train from the start at a tenth of the rate, or clip the gradient."
+            "Train again from smaller weights or at a tenth of the rate, or clip the gradient."
             if bad
             else "Look for a logarithm of zero, a division by zero or an overflow."
         )
@@ -200,7 +212,7 @@ class _Exam:
 
     def weighed(self, flow: list[Finding]) -> list[Finding]:
         """A doubtful symptom is a problem if training gets nowhere near what it should."""
-        if not flow or self.probe.at(1.0).end < UNTRAINED * self.level:
+        if not flow or self.probe.at(1.0).end < max(UNTRAINED * self.level, self.seen.loss / 2):
             return flow
         rest = f" In {self.probe.steps} steps of training, a copy gets no better than chance."
         return [replace(f, severity="problem", message=f.message + rest) for f in flow]

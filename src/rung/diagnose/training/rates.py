@@ -2,6 +2,8 @@
 
 import math
 
+import torch
+
 from rung.diagnose.training.probes import Outcome, Probe
 from rung.records import Finding, Severity
 
@@ -9,6 +11,7 @@ LOST_PROBLEM, LOST_WARNING = 0.25, 0.1
 SPIKE = 3.0
 WORTH_LEARNING = 0.08
 SLOW_STEPS, SLOW_EPOCHS = 3000, 5
+CUSTOMARY_SGD, CUSTOMARY_ADAPTIVE = 0.01, 3e-4  # the least; slowness at such a rate is a plateau
 HIGHEST_RATE, LOWEST_RATE = 3.0, 3e-6
 
 
@@ -65,12 +68,21 @@ def _best_lower(probe: Probe, chance: float) -> tuple[float, Outcome]:
     return best, probe.at(best)
 
 
+def _smallness(probe: Probe) -> float:
+    """How many times the rate is below the least that people use with its optimiser."""
+    if isinstance(probe.optimizer, torch.optim.SGD):
+        return CUSTOMARY_SGD * (1 - probe.optimizer.param_groups[0]["momentum"]) / probe.rate
+    return CUSTOMARY_ADAPTIVE / probe.rate
+
+
 def too_low(probe: Probe, chance: float, steps_per_epoch: int) -> list[Finding]:
     """At small rates, progress goes by rate times steps: that gives the steps this rate needs."""
     own = probe.at(1.0)
     if not probe.rate:
         message = "The learning rate is 0, so training changes nothing."
         return [Finding("learning-rate-low", "problem", "learning_rate", message, "Set lr=0.001.")]
+    if (smallness := _smallness(probe)) <= 1:
+        return []
     if not math.isfinite(own.end) or own.end < 0.5 * min(own.start, chance):
         return []
     gains, factor = {1.0: own.start - own.end}, 1.0
@@ -88,7 +100,7 @@ def too_low(probe: Probe, chance: float, steps_per_epoch: int) -> list[Finding]:
     part = math.log(half / below) / math.log(above / below) if below > half / 100 else 1.0
     needed = probe.steps * enough / 10 * 10**part
     excess = needed / max(SLOW_STEPS, SLOW_EPOCHS * steps_per_epoch)
-    if excess < 0.6:
+    if excess < 0.5:
         return []
     chosen = min(factor for factor, gain in gains.items() if gain >= 0.7 * gains[best])
     message = (
@@ -96,6 +108,6 @@ def too_low(probe: Probe, chance: float, steps_per_epoch: int) -> list[Finding]:
         f"{own.end:.4g}, against {probe.at(chosen).end:.3g} at {probe.rate * chosen:g}. Half the "
         f"best gain would take about {float(f'{needed:.1g}'):,.0f} steps."
     )
-    severity: Severity = "problem" if excess >= 1 and own.start > 0.6 * chance else "warning"
+    severity: Severity = "problem" if smallness > 5 and own.start > 0.6 * chance else "warning"
     advice = f"Train with lr={probe.rate * chosen:g}."
     return [Finding("learning-rate-low", severity, "learning_rate", message, advice)]

@@ -70,7 +70,10 @@ class Flow:
         return LayerHealth(
             self.name,
             type(self.module).__name__,
-            *map(finite, (mean, spread, self.gradient, update)),
+            finite(mean),
+            finite(spread),
+            finite(self.gradient),
+            finite(update),
             self.activation,
             self.dead,
             self.saturated,

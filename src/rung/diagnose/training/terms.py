@@ -66,7 +66,8 @@ class _Listener(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in FAMILIES and self.term is None and len(args) > 1:
-            self.term = Term(name, FAMILIES[name], *args[:2], kwargs.get("ignore_index", -100))
+            ignored = kwargs.get("ignore_index", -100)
+            self.term = Term(name, FAMILIES[name], args[0], args[1], ignored)
             if self.constant is not None:
                 args = (_filled(self.constant, self.term), *args[1:])
         return func(*args, **kwargs)
@@ -139,11 +140,11 @@ def measured(
     for batch in batches:
         if (term := term_of(objective, *objective.answer(batch))) is None:
             return None
-        values, truth, kept = term.rows()
+        values, labels, kept = term.rows()
         count = size_of(batch)
         owners = examples + torch.arange(len(kept)) * count // max(len(kept), 1)
         examples += count
-        truths.append(truth.cpu())
+        truths.append(labels.cpu())
         answers.append(_answer(term, values).cpu())
         groups.append(owners[kept])
     truth, answer, group = (torch.cat(part).numpy() for part in (truths, answers, groups))

@@ -11,7 +11,7 @@ from torch.autograd.function import BackwardCFunction
 from rung.diagnose.training.copies import graph_of, network_of, total_loss, trainable
 from rung.diagnose.training.gradients import Differences
 from rung.diagnose.training.survey import Survey
-from rung.errors import listing
+from rung.errors import RungError, listing
 from rung.records import Finding, Severity
 from rung.train.chance import seeded
 
@@ -110,14 +110,17 @@ def _switched_off(objective: nn.Module, seen: Survey) -> list[Finding]:
 
 def custom_nodes(graph: set[Any]) -> list[str]:
     """The backward functions that someone has written in Python."""
-    return sorted({node.name() for node in graph if isinstance(node, BackwardCFunction)})
+    return sorted({type(node).__name__ for node in graph if isinstance(node, BackwardCFunction)})
 
 
 def wrong_gradient(objective: nn.Module, seen: Survey, batch: Any) -> list[Finding]:
     """All the parameters at once, and one by one only if that fails."""
     if not seen.gradients:
         return []
-    differences = Differences(objective, batch)
+    try:
+        differences = Differences(objective, batch)
+    except RungError as error:
+        return [Finding("input", "note", "gradient", f"The gradient was not checked. {error}")]
     if differences.overall(2).error < 1e-5:
         return []
     checks = differences.check("projection", 2).parameters
