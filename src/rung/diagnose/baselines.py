@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from rung.diagnose.data.grid import Grid, projected, ranks
 from rung.diagnose.data.parts import Part, Setup
@@ -98,9 +99,14 @@ def _answers(
         make: Callable[[Head], Any], rows: np.ndarray, seen: np.ndarray, new: np.ndarray
     ) -> np.ndarray:
         each = zip(heads, train.truth[rows].T, constants, strict=True)
-        return np.hstack(
-            [_fit(make(head), head, seen, new, y, weights[rows], guess) for head, y, guess in each]
-        )
+        fits = [
+            partial(_fit, make(head), head, seen, new, y, weights[rows], guess)
+            for head, y, guess in each
+        ]
+        # Steps this small gain little from threads, and on a busy machine mostly wait for them.
+        # The limit comes after make(), since it reaches only the libraries already loaded.
+        with threadpool_limits(1):
+            return np.hstack([fit() for fit in fits])
 
     name = "majority" if heads[0].classes else "median" if median else "mean"
     answers = {name: (len(train), np.hstack(constants))}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from rung.diagnose.data import copies, neighbours
 from rung.diagnose.data.copies import Overlap
@@ -43,6 +44,11 @@ class DataChecks:
 
 def check_data(parts: Sequence[Part], setup: Setup) -> DataChecks:
     """One of ``parts`` is train. Under cross-validation it holds all the folds, with no dev."""
+    with threadpool_limits(1):  # On a busy machine, small products mostly wait for their threads.
+        return _check(parts, setup)
+
+
+def _check(parts: Sequence[Part], setup: Setup) -> DataChecks:
     train = next(part for part in parts if part.name == "train")
     others = [part for part in parts if part is not train and len(part)]
     everyone = train.everyone()
