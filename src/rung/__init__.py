@@ -9,8 +9,10 @@ from rung.errors import RungError
 
 if TYPE_CHECKING:
     from rung.api.demo import demo
+    from rung.api.diagnosis import diagnose
     from rung.api.runs import Run
-    from rung.api.verbs import evaluate, load, predict, report, train
+    from rung.api.verbs import check, evaluate, load, predict, report, train
+    from rung.diagnose.training import gradcheck
     from rung.estimators import Classifier, Regressor
 
 __all__ = [
@@ -18,8 +20,11 @@ __all__ = [
     "Regressor",
     "Run",
     "RungError",
+    "check",
     "demo",
+    "diagnose",
     "evaluate",
+    "gradcheck",
     "load",
     "predict",
     "report",
@@ -27,6 +32,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "diagnose": "api.diagnosis",
+    "gradcheck": "diagnose.training",
     "Classifier": "estimators",
     "Regressor": "estimators",
     "Run": "api.runs",

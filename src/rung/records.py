@@ -1,10 +1,25 @@
 """Plain results that pass between the layers."""
 
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any, Literal
+
+from pydantic_core import to_json
 
 Severity = Literal["problem", "warning", "note"]
 Label = bool | int | float | str
+
+
+def as_json(record: Any, *, ascii_only: bool = False) -> bytes:
+    """Strict JSON. A figure that is not finite becomes text, such as ``"NaN"``, and reads back."""
+    text = to_json(
+        record,
+        indent=1,
+        ensure_ascii=ascii_only,
+        inf_nan_mode="strings",
+        fallback=methodcaller("item"),
+    )
+    return text + b"\n"
 
 
 @dataclass(frozen=True)
@@ -131,24 +146,11 @@ class Confusion:
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Scores on new labelled data."""
-
-    task: str
-    run: str
-    metric: str
-    examples: int
-    scores: dict[str, Estimate]
-    confusion: tuple[Confusion, ...]
-    findings: tuple[Finding, ...]
-
-
-@dataclass(frozen=True)
 class Summary:
     """What a run found: ``summary.json``, and what ``--json`` prints.
 
     ``shares`` names the scores that are shown as percentages. ``scores`` is keyed by rung, then
-    by metric. ``confusion`` is that of the last rung.
+    by metric. ``confusion`` is that of the last rung. ``met`` is whether every ``--require`` is.
     """
 
     task: str
@@ -160,15 +162,16 @@ class Summary:
     findings: tuple[Finding, ...]
     gaps: tuple[Gap, ...]
     advice: str
-    data: str
-    split: str
-    model: str
     shares: tuple[str, ...]
     targets: tuple[Role, ...]
-    inputs: tuple[Role, ...]
     confusion: tuple[Confusion, ...]
-    trials: tuple[Trial, ...]
-    layers: tuple[Layer, ...]
+    data: str = ""
+    split: str = ""
+    model: str = ""
+    inputs: tuple[Role, ...] = ()
+    trials: tuple[Trial, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    met: bool = True
     interrupted: bool = False
     refitted: bool = False
     changes: tuple[str, ...] = ()

@@ -4,10 +4,11 @@ A task is a class. ``read`` takes the user's files as they are. ``prepare`` lear
 from the training examples alone, and gives an instance: the state that a run stores.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,9 @@ import torch
 from torch import nn
 
 from rung.data.splits import Split
-from rung.jobs import Job, Trained, Workshop
-from rung.metrics import Metric
-from rung.records import Confusion, Finding, Layer, Role, Shown
+from rung.jobs import Job, Status, Trained, Workshop
+from rung.metrics import Decision, Metric
+from rung.records import Confusion, Epoch, Finding, Head, Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.train.batches import ShuffledBatches, ordered_batches
 from rung.train.runner import run_job
@@ -75,6 +76,27 @@ class Examples:
     notes: tuple[Finding, ...] = ()
 
 
+def _longer(recipe: Recipe) -> dict[str, Any]:
+    return {"epochs": math.ceil(3 * recipe.epochs)}
+
+
+def _more_decay(recipe: Recipe) -> dict[str, Any]:
+    return {"weight_decay": float(f"{max(3 * recipe.weight_decay, 0.05):.2g}")}
+
+
+@dataclass(frozen=True)
+class Probing:
+    """The networks that a default diagnosis may train: as many as ``spare`` pays the price of.
+
+    ``larger`` and ``steadier`` give the changes of a recipe that work against bias and variance.
+    """
+
+    spare: float = 0.0
+    price: Callable[[Recipe], float] = lambda recipe: 1.0
+    larger: Callable[[Recipe], dict[str, Any]] = _longer
+    steadier: Callable[[Recipe], dict[str, Any]] = _more_decay
+
+
 @dataclass(frozen=True)
 class Plan:
     """The work of a search, fixed before it starts.
@@ -93,16 +115,24 @@ class Plan:
     refinements: tuple[Recipe, ...] = ()
     counts: Mapping[str, Any] = field(default_factory=dict)
     train_sample: int = 50_000
+    probing: Probing = field(default_factory=Probing)
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """One network of the shipped model, and its share of the average."""
+    """One network of the shipped model, and its share of the average.
+
+    It never saw the fold ``fold``. After a refit, that and the history are its parent's.
+    """
 
     name: str
     recipe: Recipe
     weight: float
     network: nn.Module
+    seed: int = 0
+    fold: int = 0
+    history: tuple[Epoch, ...] = ()
+    status: Status = "finished"
 
 
 Ensemble = tuple[Member, ...]
@@ -119,6 +149,16 @@ class State:
 class Answers(Protocol):
     """The output side of a task: how predictions are scored and written."""
 
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        """The classes and numbers that are predicted. Other kinds of answer have none."""
+
+    def decided(self, decision: Decision) -> Self:
+        """These answers with the calibration and thresholds that were fitted on dev."""
+
+    def calibrated(self, predictions: np.ndarray) -> np.ndarray:
+        """The networks' mean as it is shipped. Scores and frames take the result."""
+
     def metrics(self) -> dict[str, Metric]: ...
 
     def metric(self, name: str | None, truth: np.ndarray) -> Metric:
@@ -134,8 +174,8 @@ class Answers(Protocol):
         self, truth: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None
     ) -> tuple[Confusion, ...]: ...
 
-    def frame(self, predictions: np.ndarray) -> pd.DataFrame:
-        """The columns that ``predict`` writes."""
+    def frame(self, predictions: np.ndarray, coverage: float | None = None) -> pd.DataFrame:
+        """The columns that ``predict`` writes, with conformal sets or intervals on request."""
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         """The true labels, in the user's spelling."""
@@ -178,6 +218,9 @@ class Task(Protocol):
     def network(self, recipe: Recipe) -> nn.Module:
         """A network of the recipe's shape, for stored weights to be loaded into."""
 
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        """The job's network before its first step. It may draw from torch's global generator."""
+
     def train(
         self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
     ) -> Iterator[Trained]:
@@ -210,6 +253,28 @@ class Task(Protocol):
         """An objective around ``network``, and ``rows`` as one plain batch for it, on the CPU."""
 
 
+@runtime_checkable
+class Tabular(Protocol):
+    """A task whose properties are its inputs, so that examples can swap some of them."""
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+    def mixed(
+        self, examples: Examples, rows: np.ndarray, donors: np.ndarray, mask: np.ndarray
+    ) -> Examples:
+        """``rows``, with the columns marked in ``mask`` taken from ``donors``."""
+
+    def with_background(self, examples: Examples) -> tuple[Examples, np.ndarray]:
+        """``examples`` followed by a few like those of training, and the rows of those few."""
+
+
+def first_network(task: "Task | Trainable", examples: Examples, job: Job) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(job.seed)
+        return task.begin(examples, job)
+
+
 def averaged(
     task: Task, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
 ) -> np.ndarray:
@@ -221,8 +286,7 @@ def averaged(
 class Trainable(Protocol):
     """What the general loop needs of a task."""
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
-        """The job's network before its first step. It may draw from torch's global generator."""
+    def begin(self, examples: Examples, job: Job) -> nn.Module: ...
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module: ...
 
@@ -241,9 +305,7 @@ def loop_parts(
     task: Trainable, examples: Examples, job: Job, device: str
 ) -> tuple[nn.Module, nn.Module, ShuffledBatches]:
     """A job's network, objective and batches."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(job.seed)
-        network = task.begin(examples, job)
+    network = first_network(task, examples, job)
     load = partial(task.batch, examples, job.recipe, device)
     batches = ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
     return network, task.objective(network, job.recipe), batches

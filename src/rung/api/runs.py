@@ -1,25 +1,22 @@
 """A trained run, as Python sees it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
-from html import escape
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from torch import nn
 
-from rung import files, progress
+from rung import progress
+from rung.api.results import Results
 from rung.data import pairs, writing
-from rung.fit.applying import Shipped
-from rung.records import Estimate, Evaluation, Finding, Rung, Summary
-from rung.reporting.page import page
-from rung.reporting.text import summary_text
+from rung.fit.applying import Evaluation, Shipped
+from rung.reporting.document import Document
 from rung.run import folder
 
 
-class Run:
+class Run(Results):
     """What ``rung.train`` and ``rung.load`` return."""
 
     def __init__(self, path: str | Path, model: nn.Module | None = None) -> None:
@@ -30,22 +27,8 @@ class Run:
         return self._stored.path
 
     @cached_property
-    def summary(self) -> Summary:
-        """All that ``summary.json`` holds."""
-        return replace(self._stored.summary, run=str(self.path))
-
-    @property
-    def ladder(self) -> tuple[Rung, ...]:
-        return self.summary.ladder
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.summary.findings
-
-    @property
-    def scores(self) -> dict[str, dict[str, Estimate]]:
-        """By rung, then by metric: ``run.scores["test"]["accuracy"].value``."""
-        return self.summary.scores
+    def _document(self) -> Document:
+        return Document.of(self._stored)
 
     @cached_property
     def _plain(self) -> Shipped:
@@ -60,13 +43,19 @@ class Run:
         *,
         out: str | Path | None = None,
         keep: str | Sequence[str] = (),
+        coverage: float | None = None,
+        explain: bool = False,
         **reading: Any,
     ) -> pd.DataFrame:
-        """One row for each input, in order. ``reading`` takes ``device`` and settings of files."""
+        """One row for each input, in order.
+
+        ``coverage`` adds conformal sets or intervals, and ``explain`` the columns that moved each
+        prediction most. ``reading`` takes ``device`` and the settings of files.
+        """
         if out is not None:
             writing.check_destination(Path(out), data)
         names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        table, notes = self._shipped(reading).predict(data, names)
+        table, notes = self._shipped(reading).predict(data, names, coverage, explain)
         for note in notes:
             progress.warn(note.message)
         if out is not None:
@@ -79,15 +68,7 @@ class Run:
             data, _ = pairs.joined(data, [target.name for target in self.summary.targets])
         return self._shipped(reading).evaluate(data)
 
-    def report(self, out: str | Path | None = None) -> Path:
+    def report(self, out: str | Path | None = None, *, examples: bool = True) -> Path:
         """Write the HTML page, into the run unless ``out`` names another file."""
-        path = self.path / folder.REPORT if out is None else Path(out)
-        files.write(path, page(self._stored))
-        return path
-
-    def __repr__(self) -> str:
-        return summary_text(self.summary)
-
-    def _repr_html_(self) -> str:
-        style = "width: 100%; height: 640px; border: 0"
-        return f'<iframe sandbox srcdoc="{escape(page(self._stored))}" style="{style}"></iframe>'
+        shown = examples and self._stored.manifest.settings.get("examples", True)
+        return self._write_page(self.path / folder.REPORT if out is None else Path(out), shown)

@@ -10,9 +10,11 @@ from torch import nn
 
 from rung.api.runs import Run
 from rung.data import pairs
-from rung.fit.pipeline import fit
+from rung.fit import checking
+from rung.fit.applying import Evaluation
+from rung.fit.pipeline import fit, located
+from rung.fit.preparing import prepare
 from rung.nets.own import OWN
-from rung.records import Evaluation
 from rung.settings import Settings
 from rung.settings.parsing import read_config, validated
 from rung.task import Sources
@@ -54,10 +56,14 @@ def predict(
     *,
     out: str | Path | None = None,
     keep: str | Sequence[str] = (),
+    coverage: float | None = None,
+    explain: bool = False,
     **reading: Any,
 ) -> pd.DataFrame:
     """One result for each input, in order."""
-    return opened(run).predict(data, out=out, keep=keep, **reading)
+    return opened(run).predict(
+        data, out=out, keep=keep, coverage=coverage, explain=explain, **reading
+    )
 
 
 def evaluate(run: Run | str | Path, data: Any, **reading: Any) -> Evaluation:
@@ -65,9 +71,24 @@ def evaluate(run: Run | str | Path, data: Any, **reading: Any) -> Evaluation:
     return opened(run).evaluate(data, **reading)
 
 
-def report(run: Run | str | Path, *, out: str | Path | None = None) -> Path:
+def report(run: Run | str | Path, *, out: str | Path | None = None, examples: bool = True) -> Path:
     """Write the HTML page again."""
-    return opened(run).report(out)
+    return opened(run).report(out, examples=examples)
+
+
+def check(
+    data: Any,
+    target: Any = None,
+    *,
+    dev: Any = None,
+    test: Any = None,
+    config: str | Path | None = None,
+    **settings: Any,
+) -> checking.Check:
+    """The findings about the data alone, with no training. The arguments are as for ``train``."""
+    model = settings.pop("model", None)
+    sources, valid = gather(data, target, dev, test, model, config, settings)
+    return checking.check(prepare(located(sources, valid, None), valid))
 
 
 def opened(run: Run | str | Path) -> Run:

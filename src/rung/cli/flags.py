@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_origin
 import typer
 
 from rung.settings import Settings
-from rung.settings.parsing import assignments, split_pairs
+from rung.settings.parsing import assignments, check_keys, split_pairs
 from rung.settings.reference import FLAGS, flag
 
 Command = Callable[..., None]
@@ -25,8 +25,7 @@ def _option(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     repeated = get_origin(field.annotation) in (tuple, dict)
     kind: Any = bool if field.annotation is bool else list[str] if repeated else str
-    spelling = flag(name).replace("--", "--no-") if field.default is True else flag(name)
-    option = typer.Option(spelling, help=field.description, metavar=FLAGS[name] or None)
+    option = typer.Option(flag(name), help=field.description, metavar=FLAGS[name] or None)
     return _parameter(name, Annotated[kind | None, option])
 
 
@@ -37,10 +36,9 @@ def with_settings(names: Sequence[str]) -> Callable[[Command], Command]:
         @wraps(command)
         def parsed(pairs: list[str] | None, **values: Any) -> None:
             settings = assignments(pairs or [])
+            check_keys(settings)
             for name in names:
                 if (value := values.pop(name)) not in (None, []):
-                    if Settings.model_fields[name].default is True:
-                        value = False
                     settings[name] = split_pairs(value, "--type") if name == "type" else value
             command(**values, settings=settings)
 

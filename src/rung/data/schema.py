@@ -1,6 +1,6 @@
 """From typed columns to what a network reads: scaled numbers and category codes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ _GAP = ""
 class Features:
     numbers: np.ndarray  # float32 (rows, numbers), with no NaN
     codes: np.ndarray  # int32 (rows, categories); -1 is a category that training lacked
+    categories: Mapping[str, pd.Categorical] | None = None  # as the user wrote them, to be shown
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,25 @@ def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
                 scaled = (parts[scaler.part] - scaler.centre) / scaler.scale
                 next(number_columns)[:] = np.nan_to_num(scaled.clip(-_LARGEST, _LARGEST))
         start += table.rows
-    return Features(numbers, codes)
+    categories = {f.type.name: _written(f, tables) for f in fields if f.codes}
+    return Features(numbers, codes, categories)
+
+
+def _written(field: Field, tables: Sequence[Table]) -> pd.Categorical:
+    """Every cell of a category, with one spelling for each level: training's, where it has one."""
+    spelled = {_GAP: None} | {
+        key: one for key, one in zip(field.levels, field.spellings, strict=True) if key
+    }
+    columns = [table.columns[field.type.name] for table in tables]
+    names = [
+        [spelled.setdefault(*pair) for pair in zip(_keys(one), (_GAP, *one.levels), strict=True)]
+        for one in columns
+    ]
+    levels = pd.Index([one for one in spelled.values() if one], dtype=object)
+    codes = [
+        levels.get_indexer(own)[one.values + 1] for own, one in zip(names, columns, strict=True)
+    ]
+    return pd.Categorical.from_codes(np.concatenate(codes), levels)
 
 
 def _category_codes(field: Field, column: Column) -> np.ndarray:

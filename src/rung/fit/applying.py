@@ -1,26 +1,49 @@
 """A stored run put to work on new data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from torch import nn
 
+from rung.diagnose.data import ColumnShift, drift
+from rung.diagnose.importance import explain
+from rung.diagnose.ranking import ranked
+from rung.diagnose.record import Analysis
+from rung.diagnose.slices import ErrorTable
 from rung.errors import RungError
-from rung.fit.measuring import measured_on, score
-from rung.fit.results import by_severity
-from rung.records import Evaluation, Finding
-from rung.run.folder import Stored
+from rung.fit.diagnosing import mixed_predictions
+from rung.fit.measuring import measured_on, sample, score
+from rung.fit.tallying import slices
+from rung.records import Confusion, Estimate, Finding
+from rung.run.folder import DIAGNOSIS, Stored
 from rung.settings import Reading, Settings
 from rung.settings.parsing import validated
-from rung.task import Ensemble, Examples, Task, averaged
+from rung.task import Answers, Ensemble, Examples, Tabular, Task, averaged
 from rung.tasks import find_task
 from rung.train.devices import resolve_device
 
 # These describe one file, not the job, so a later file does not inherit them.
 _OF_ONE_FILE = ("encoding", "separator", "header", "sheet", "decimal", "day_first", "device")
+_MOST_SLICED = 50_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Scores on new labelled data, where its errors lie, and how it differs from training's."""
+
+    task: str
+    run: str
+    metric: str
+    examples: int
+    scores: dict[str, Estimate]
+    findings: tuple[Finding, ...]
+    confusion: tuple[Confusion, ...]
+    errors: ErrorTable
+    drift: tuple[ColumnShift, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,39 +66,69 @@ class Shipped:
         task = find_task(stored.manifest.task).restore(stored.state, settings, module)
         return cls(stored, settings, task, stored.model(task))
 
-    def values(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        return averaged(self.task, self.model, examples, rows, resolve_device(self.settings.device))
+    @cached_property
+    def answers(self) -> Answers:
+        return self.task.answers.decided(self.stored.manifest.decision)
 
-    def predict(self, source: Any, keep: Sequence[str]) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
+    @cached_property
+    def device(self) -> str:
+        return resolve_device(self.settings.device)
+
+    def values(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return self.answers.calibrated(averaged(self.task, self.model, examples, rows, self.device))
+
+    def predict(
+        self, source: Any, keep: Sequence[str], coverage: float | None, explained: bool
+    ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
         """A row for each input, in order, with the notes of reading."""
+        if explained and not isinstance(self.task, Tabular):
+            raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")
         examples = self.task.examples(source, labelled=False, keep=keep)
         rows = _readable(examples)
-        table = self.task.answers.frame(self.values(examples, rows)).set_axis(rows)
+        table = self.answers.frame(self.values(examples, rows), coverage)
+        if explained:
+            table = table.join(self._reasons(examples, rows))
         if examples.errors:
-            table = table.convert_dtypes().reindex(range(len(examples.ids)))
+            table = table.set_axis(rows).convert_dtypes().reindex(range(len(examples.ids)))
             table["error"] = pd.Series(examples.errors)
-        table = table.reset_index(drop=True)
         table.insert(0, "id", examples.ids)
         for position, (name, cells) in enumerate(examples.kept.items(), start=1):
             title = f"{name}.input" if name in table else name
             table.insert(position, title, cells.reset_index(drop=True))
         return table, examples.notes
 
+    def _reasons(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        assert isinstance(self.task, Tabular)
+        joined, donors = self.task.with_background(examples)
+        predict = partial(
+            mixed_predictions, self.task, self.model, self.answers, joined, self.device
+        )
+        return explain(self.answers.heads, rows, donors, self.task.columns, predict).frame()
+
     def evaluate(self, source: Any) -> Evaluation:
-        examples = self.task.examples(source, labelled=True)
+        examples, seed = self.task.examples(source, labelled=True), self.settings.seed
         assert examples.truth is not None
-        answers, rows = self.task.answers, _readable(examples)
+        answers, rows = self.answers, _readable(examples)
         rows = rows[answers.labelled(examples.truth[rows])]
         on = measured_on("new", examples, rows, self.values(examples, rows))
         metric = answers.metric(self.stored.summary.metric, on.truth)
+        some = sample(np.arange(len(rows)), _MOST_SLICED, seed)
+        properties = self.task.properties(examples, rows[some]).reset_index(drop=True)
+        part = measured_on("new", examples, rows[some], on.predictions[some])
+        table = slices(answers, metric, replace(part, properties=properties), (), seed)
+        checks = self.stored.record(DIAGNOSIS, Analysis).data
+        assert checks is not None
+        shift = drift(checks.profile, properties, part.groups)
         return Evaluation(
             task=self.task.name,
             run=str(self.stored.path),
             metric=metric.name,
             examples=len(rows),
-            scores=score({metric.name: metric} | answers.metrics(), on, self.settings.seed),
+            scores=score(answers, metric.name, on, seed),
+            findings=ranked([*shift.findings, *table.findings, *examples.notes]),
             confusion=answers.confusion(on.truth, on.predictions, on.weights),
-            findings=by_severity(examples.notes),
+            errors=table,
+            drift=shift.columns,
         )
 
 

@@ -1,5 +1,6 @@
 """The shipped model's predictions on each rung, and their scores."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,26 +10,39 @@ from rung.diagnose.ladder import Measured
 from rung.fit.preparing import Prepared
 from rung.records import Estimate
 from rung.search.rounds import Outcome
-from rung.task import Ensemble, Examples, averaged
+from rung.task import Answers, Ensemble, Examples, Member, averaged
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """``model`` is shipped. After a refit it differs from that of ``outcome``, its parent."""
+    """A model and, for each rung, its ``rows`` and their uncalibrated predictions."""
 
     prepared: Prepared
-    outcome: Outcome
     model: Ensemble
     device: str
     rows: dict[str, np.ndarray]
-    measured: dict[str, Measured]
+    raw: dict[str, np.ndarray]
+    refitted: bool
+
+    @property
+    def lead(self) -> Member:
+        """The network that stands for the model in the probes."""
+        return max(self.model, key=lambda member: member.weight)
+
+    def measured(self, answers: Answers) -> dict[str, Measured]:
+        examples = self.prepared.examples
+        return {
+            name: measured_on(name, examples, rows, answers.calibrated(self.raw[name]))
+            for name, rows in self.rows.items()
+        }
+
+    def predict(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return averaged(self.prepared.task, self.model, examples, rows, self.device)
 
 
 def measured_on(name: str, examples: Examples, rows: np.ndarray, values: np.ndarray) -> Measured:
-    truth, weights, groups, ids = (
-        None if each is None else each[rows]
-        for each in (examples.truth, examples.weights, examples.groups, examples.ids)
-    )
+    sides = (examples.truth, examples.weights, examples.groups, examples.ids)
+    truth, weights, groups, ids = (None if each is None else each[rows] for each in sides)
     return Measured(name, truth, values, weights, groups, ids)
 
 
@@ -39,40 +53,42 @@ def sample(rows: np.ndarray, most: int, seed: int) -> np.ndarray:
 
 
 def measure(
-    prepared: Prepared, outcome: Outcome, model: Ensemble, train_sample: int, device: str
+    prepared: Prepared, outcome: Outcome, refit: Ensemble | None, train_sample: int, device: str
 ) -> Fitted:
+    """A refitted model is measured on test alone. The other rungs are its parent's."""
     split, task, examples = outcome.split, prepared.task, prepared.examples
     train = (
         split.train if split.folds else sample(split.train, train_sample, prepared.settings.seed)
     )
     parts = {"train": train, "train-dev": split.train_dev, "dev": split.dev, "test": split.test}
     rows = {name: part for name, part in parts.items() if len(part)}
-    measured = {}
+    model, raw = refit or outcome.model, {}
     for name, part in rows.items():
         scored = model if name == "test" else outcome.model
-        values = outcome.dev if name == "dev" else averaged(task, scored, examples, part, device)
-        measured[name] = measured_on(name, examples, part, values)
-    return Fitted(replace(prepared, split=split), outcome, model, device, rows, measured)
+        raw[name] = outcome.dev if name == "dev" else averaged(task, scored, examples, part, device)
+    return Fitted(replace(prepared, split=split), model, device, rows, raw, refit is not None)
 
 
-def score(named: dict[str, metrics.Metric], on: Measured, seed: int) -> dict[str, Estimate]:
+def score(answers: Answers, metric: str, on: Measured, seed: int) -> dict[str, Estimate]:
+    named = all_metrics(answers, metric)
     return metrics.scores(named, on.truth, on.predictions, on.weights, on.groups, seed)
 
 
-def all_scores(fitted: Fitted) -> dict[str, dict[str, Estimate]]:
-    """With ``adversarial``, the last rung that the model never saw is also scored under attack."""
-    prepared = fitted.prepared
-    task, seed, metric = prepared.task, prepared.settings.seed, prepared.metric
-    named = {metric.name: metric} | task.answers.metrics()
-    scores = {name: score(named, on, seed) for name, on in fitted.measured.items()}
-    last = list(scores)[-1]
-    if fitted.model[0].recipe.adversarial and (last == "test" or not prepared.split.folds):
-        model = fitted.model if last == "test" else fitted.outcome.model
-        values = task.attacked(model, prepared.examples, fitted.rows[last], fitted.device)
-        under = {
-            f"adversarial_{name}": named[name]
-            for name in (metric.name, "accuracy")
-            if name in named
-        }
-        scores[last] |= score(under, replace(fitted.measured[last], predictions=values), seed)
-    return scores
+def all_metrics(answers: Answers, first: str) -> dict[str, metrics.Metric]:
+    return {first: answers.metric(first, np.empty(0))} | answers.metrics()
+
+
+def adversarial_scores(
+    fitted: Fitted, answers: Answers, measured: Mapping[str, Measured]
+) -> dict[str, Estimate]:
+    """The last rung under attack, if the recipe asks for it and the model never saw that rung."""
+    prepared, on = fitted.prepared, list(measured.values())[-1]
+    seen = on.name != "test" and (prepared.split.folds or fitted.refitted)
+    if seen or not fitted.lead.recipe.adversarial:
+        return {}
+    raw = prepared.task.attacked(
+        fitted.model, prepared.examples, fitted.rows[on.name], fitted.device
+    )
+    on, metric = replace(on, predictions=answers.calibrated(raw)), prepared.metric.name
+    scores = score(answers, metric, on, prepared.settings.seed)
+    return {f"adversarial_{name}": scores[name] for name in (metric, "accuracy") if name in scores}

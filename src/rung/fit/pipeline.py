@@ -11,20 +11,23 @@ from time import perf_counter
 from typing import Any
 
 from rung import progress
-from rung.diagnose.ladder import climb
+from rung.diagnose.data import DataChecks
 from rung.errors import RungError
 from rung.fit import results
-from rung.fit.measuring import Fitted, all_scores, measure
+from rung.fit.checking import data_checks
+from rung.fit.diagnosing import diagnose
+from rung.fit.measuring import Fitted, measure
 from rung.fit.preparing import Prepared, prepare
 from rung.fit.resuming import differences, resumed
 from rung.jobs import Workshop
-from rung.records import Finding, Summary
 from rung.run import folder, places
 from rung.run.journal import Journal, Start
-from rung.search.rounds import Search, refit
+from rung.search.rounds import Diverged, Outcome, Search, refit
 from rung.settings import Settings
 from rung.task import Plan, Sources
 from rung.train.devices import resolve_device
+
+_DIAGNOSIS_SECONDS = 2.0
 
 
 def fit(sources: Sources, settings: Settings, out: Path | None, resume: bool) -> Path:
@@ -49,20 +52,51 @@ def fit(sources: Sources, settings: Settings, out: Path | None, resume: bool) ->
         _announce(prepared)
         if start and start.fingerprint != prepared.fingerprint:
             raise RungError(f"The data has changed since {path} began. Give another --out.")
-        budget = None if start else settings.budget
+        read = perf_counter()
+        checks = data_checks(prepared)
+        checking = perf_counter() - read
+        _warn_early(checks)
+        budget = None if start else _left(settings.budget, checking)
         plan = prepared.task.plan(prepared.examples, prepared.split, budget, workshop)
-        places_of = {key: _place(getattr(sources, key)) for key in ("dev", "test")}
-        settings = settings.changed(**places_of, **plan.counts)
+        settings = settings.changed(
+            dev=_place(sources.dev), test=_place(sources.test), **plan.counts
+        )
         start = Start(_place(sources.data), prepared.fingerprint, settings.given(), changes)
         journal.start(start)
         with _stopping(workshop.stop):
-            fitted = _train(replace(prepared, settings=settings), plan, workshop, journal)
-            interrupted = workshop.stop.is_set()
-            summary = _summary(fitted, path, start, interrupted)
-            _store(path, fitted, replace(summary, seconds=perf_counter() - began), start)
-        if not interrupted:
+            fitted, outcome = _train(replace(prepared, settings=settings), plan, workshop, journal)
+            found = diagnose(fitted, checks, plan, Workshop(workshop.device, stop=workshop.stop))
+            found = replace(
+                found, analysis=replace(found.analysis, seconds=found.analysis.seconds + checking)
+            )
+            summary = replace(
+                results.summary(fitted, found, results.trials(outcome)),
+                run=str(path),
+                data=Path(start.data).name if start.data else "data in memory",
+                interrupted=workshop.stop.is_set(),
+                changes=changes,
+                seconds=perf_counter() - began,
+            )
+            contents = results.diagnosis_files(summary, found)
+            contents |= results.measurement_files(fitted, found, outcome)
+            origin = start.data, start.fingerprint
+            folder.write(
+                path, prepared.task, fitted.model, found.decision, settings, origin, contents
+            )
+        if not summary.interrupted and fitted.lead.status != "diverged":
             journal.close()
     return path
+
+
+def _left(budget: float | None, spent: float) -> float | None:
+    """What the search may take of a budget, with some set aside for the diagnosis."""
+    return None if budget is None else max(budget - spent - _DIAGNOSIS_SECONDS, budget / 3)
+
+
+def _warn_early(checks: DataChecks) -> None:
+    for one in checks.findings:
+        if one.severity == "problem":
+            progress.say(f"A problem in the data ({one.kind}): {one.message} {one.advice}")
 
 
 def located(sources: Sources, settings: Settings, earlier: str | None) -> Sources:
@@ -113,68 +147,19 @@ def _stopping(stop: threading.Event) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def _train(prepared: Prepared, plan: Plan, workshop: Workshop, journal: Journal) -> Fitted:
+def _train(
+    prepared: Prepared, plan: Plan, workshop: Workshop, journal: Journal
+) -> tuple[Fitted, Outcome]:
     task, examples, settings = prepared.task, prepared.examples, prepared.settings
     trainer = partial(journal.train, task, partial(task.train, examples, workshop))
     search = Search(task, examples, prepared.split, plan, trainer, workshop, settings.seed)
-    outcome = search.run()
-    model = refit(outcome, trainer) if settings.refit and not workshop.stop.is_set() else None
+    try:
+        outcome = search.run()
+        model = refit(outcome, trainer) if settings.refit and not workshop.stop.is_set() else None
+    except Diverged:
+        outcome, model = search.untrained(), None
     if journal.reused:
         progress.say(f"Kept {len(journal.reused)} networks that had finished before.")
     if workshop.stop.is_set():
         progress.say("Stopping. Measuring and storing the best model so far.")
-    return measure(prepared, outcome, model or outcome.model, plan.train_sample, workshop.device)
-
-
-def _summary(fitted: Fitted, path: Path, start: Start, interrupted: bool) -> Summary:
-    prepared = fitted.prepared
-    task, settings, metric = prepared.task, prepared.settings, prepared.metric
-    ladder = climb(
-        metric,
-        list(fitted.measured.values()),
-        human_error=settings.human_error,
-        seed=settings.seed,
-        cross_validated=bool(prepared.split.folds),
-    )
-    refitted = fitted.model is not fitted.outcome.model
-    notes = list(prepared.examples.notes)
-    if refitted:
-        message = "The model was refitted on train and dev. Only its test figures are its own; "
-        notes.append(Finding("input", "note", "refit", message + "the rest are its parent's."))
-    last = list(fitted.measured.values())[-1]
-    shares = [
-        name for name, one in ({metric.name: metric} | task.answers.metrics()).items() if one.share
-    ]
-    return Summary(
-        task=task.name,
-        run=str(path),
-        metric=metric.name,
-        seconds=0.0,
-        scores=all_scores(fitted),
-        ladder=ladder.rungs,
-        findings=results.by_severity([*ladder.findings, *notes]),
-        gaps=ladder.gaps,
-        advice=ladder.advice,
-        data=Path(start.data).name if start.data else "data in memory",
-        split=prepared.split.method,
-        model=results.describe_model(fitted),
-        shares=(*shares, *(f"adversarial_{name}" for name in shares if settings.adversarial)),
-        targets=task.answers.roles(),
-        inputs=task.roles(),
-        confusion=task.answers.confusion(last.truth, last.predictions, last.weights),
-        trials=results.trials(fitted.outcome),
-        layers=task.layers(fitted.model[0].network),
-        interrupted=interrupted,
-        refitted=refitted,
-        changes=start.changes,
-    )
-
-
-def _store(path: Path, fitted: Fitted, summary: Summary, start: Start) -> None:
-    contents = {
-        folder.SUMMARY: folder.as_json(summary),
-        folder.PREDICTIONS: folder.as_parquet(results.predictions(fitted)),
-        folder.HISTORY: folder.as_parquet(results.history(fitted.outcome)),
-    }
-    prepared, origin = fitted.prepared, (start.data, start.fingerprint)
-    folder.write(path, prepared.task, fitted.model, prepared.settings, origin, contents)
+    return measure(prepared, outcome, model, plan.train_sample, workshop.device), outcome

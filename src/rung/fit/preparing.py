@@ -3,10 +3,12 @@
 import json
 import zlib
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from rung.data.splits import FREE, Split, make_split, merge_groups
+from rung.diagnose.requirements import check_requirements, parse_requirements
 from rung.errors import RungError
 from rung.metrics import Metric
 from rung.settings import Settings
@@ -41,6 +43,7 @@ class Prepared:
 
 
 def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Prepared:
+    requirements = parse_requirements(settings.require)
     kind = task_for(sources.data, settings)
     raw = kind.read(sources, settings)
     groups = _groups(raw)
@@ -50,6 +53,7 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
     examples = replace(examples, groups=groups, notes=notes)
     assert examples.truth is not None
     metric = task.answers.metric(settings.metric, examples.truth[split.train])
+    check_requirements(requirements, partial(task.answers.metric, truth=examples.truth))
     if metric.share and metric.higher_is_better and (error := settings.human_error or 0) > 1:
         raise RungError(
             f"For {metric.name}, --human-error is a share from 0 to 1, so not {error:g}. "

@@ -1,19 +1,75 @@
 """A fitted run as the records and tables that its folder stores."""
 
-from collections.abc import Iterable
-from dataclasses import asdict
-from typing import get_args
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 
+import numpy as np
 import pandas as pd
+import torch
 
-from rung.fit.measuring import Fitted
-from rung.records import Epoch, Finding, Severity, Trial
+from rung.data.writing import csv_text
+from rung.diagnose.ladder import Ladder, Measured
+from rung.fit.diagnosing import Diagnosed
+from rung.fit.measuring import Fitted, adversarial_scores, all_metrics, score
+from rung.fit.showing import answered
+from rung.records import Epoch, Finding, Summary, Trial, as_json
+from rung.run import folder
+from rung.run.tensors import packed
 from rung.search.rounds import Outcome, trial_of
 from rung.settings import Recipe
+from rung.task import Answers, Ensemble
+
+_REFIT = Finding(
+    "input",
+    "note",
+    "refit",
+    "The model was refitted on train and dev. Only its test figures are its own: the rest, and "
+    "its calibration, are its parent's.",
+)
 
 
-def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(findings, key=lambda one: get_args(Severity).index(one.severity)))
+def bare_summary(
+    answers: Answers, metric: str, measured: Mapping[str, Measured], ladder: Ladder, seed: int
+) -> Summary:
+    """What predictions alone tell."""
+    last = list(measured.values())[-1]
+    return Summary(
+        task="predictions",
+        run="",
+        metric=metric,
+        seconds=0.0,
+        scores={name: score(answers, metric, on, seed) for name, on in measured.items()},
+        ladder=ladder.rungs,
+        findings=ladder.findings,
+        gaps=ladder.gaps,
+        advice=ladder.advice,
+        shares=tuple(name for name, one in all_metrics(answers, metric).items() if one.share),
+        targets=answers.roles(),
+        confusion=answers.confusion(last.truth, last.predictions, last.weights),
+    )
+
+
+def summary(fitted: Fitted, found: Diagnosed, tried: tuple[Trial, ...]) -> Summary:
+    prepared, task = fitted.prepared, fitted.prepared.task
+    metric, seed = prepared.metric.name, prepared.settings.seed
+    bare = bare_summary(found.answers, metric, found.measured, found.ladder, seed)
+    attacked = adversarial_scores(fitted, found.answers, found.measured)
+    bare.scores[list(bare.scores)[-1]].update(attacked)
+    shares = [name for name in attacked if name.removeprefix("adversarial_") in bare.shares]
+    return replace(
+        bare,
+        task=task.name,
+        findings=(*found.findings, *[_REFIT] * fitted.refitted),
+        advice=found.advice,
+        split=prepared.split.method,
+        model=_described(fitted.model, len(tried)),
+        shares=(*bare.shares, *shares),
+        inputs=task.roles(),
+        trials=tried,
+        layers=task.layers(fitted.lead.network),
+        met=all(verdict.met for verdict in found.analysis.verdicts),
+        refitted=fitted.refitted,
+    )
 
 
 def trials(outcome: Outcome) -> tuple[Trial, ...]:
@@ -32,12 +88,13 @@ def trials(outcome: Outcome) -> tuple[Trial, ...]:
     return tuple(found)
 
 
-def describe_model(fitted: Fitted) -> str:
-    networks, tried = len(fitted.model), len(fitted.outcome.trials)
-    recipes = len({trial_of(member.name) for member in fitted.model})
-    name = fitted.model[0].recipe.model or "mlp"
-    text = f"one network ({name})" if networks == 1 else f"the mean of {networks} networks ({name})"
-    return text + (f", from the best {recipes} of {tried} recipes" if tried > 1 else "")
+def _described(model: Ensemble, tried: int) -> str:
+    name = model[0].recipe.model or "mlp"
+    if model[0].status == "diverged":
+        return f"an untrained network ({name}), since training diverged"
+    recipes = len({trial_of(member.name) for member in model})
+    text = f"the mean of {len(model)} networks" if model[1:] else "one network"
+    return f"{text} ({name})" + (f", from {recipes} of {tried} recipes" if tried > 1 else "")
 
 
 def history(outcome: Outcome) -> pd.DataFrame:
@@ -50,12 +107,25 @@ def history(outcome: Outcome) -> pd.DataFrame:
     return pd.DataFrame(points, columns=["trial", "job", *Epoch.__annotations__])
 
 
-def predictions(fitted: Fitted) -> pd.DataFrame:
-    """Each measured example with its label, in the columns that ``predict`` writes."""
-    answers = fitted.prepared.task.answers
-    parts = []
-    for name, on in fitted.measured.items():
-        head = pd.DataFrame({"split": name, "id": on.ids})
-        labels, values = answers.label_frame(on.truth), answers.frame(on.predictions)
-        parts.append(pd.concat([head, labels, values], axis=1))
-    return pd.concat(parts, ignore_index=True)
+def diagnosis_files(summary: Summary, found: Diagnosed) -> dict[str, bytes]:
+    return {
+        folder.SUMMARY: as_json(summary),
+        folder.DIAGNOSIS: as_json(found.analysis),
+        folder.LABEL_ERRORS: csv_text(found.tally.label_errors).encode(),
+    }
+
+
+def measurement_files(fitted: Fitted, found: Diagnosed, outcome: Outcome) -> dict[str, bytes]:
+    parts = [
+        answered(found.answers, on, np.arange(len(on.truth))) for on in found.measured.values()
+    ]
+    raw = {
+        name: {"rows": torch.from_numpy(rows), "values": torch.from_numpy(fitted.raw[name])}
+        for name, rows in fitted.rows.items()
+    }
+    return {
+        folder.PREDICTIONS: folder.as_parquet(pd.concat(parts, ignore_index=True)),
+        folder.HISTORY: folder.as_parquet(history(outcome)),
+        folder.MEASURED: packed(raw),
+        folder.ERRORS: csv_text(found.tally.errors).encode(),
+    }

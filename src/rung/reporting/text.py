@@ -1,22 +1,35 @@
 """Results as plain text, for the terminal and for ``print``."""
 
+import shlex
 import shutil
 import textwrap
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rung.records import Estimate, Evaluation, Finding, Gap, Role, Rung, Summary
+from rung.records import Estimate, Finding, Gap, Role, Rung, Summary
 from rung.reporting import figures
+
+if TYPE_CHECKING:
+    from rung.diagnose.record import Analysis
+    from rung.diagnose.slices import ErrorTable
+    from rung.fit.applying import Evaluation
+    from rung.fit.checking import Check
 
 _BAR = 12
 _NAMES_SHOWN = 12
-_SCORES_SHOWN = 10
+_SLICES_SHOWN = 3
+
+
+def _printable(text: str) -> str:
+    """A cell of the user's may hold a terminal's control codes."""
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def _wrapped(label: str, text: str, indent: int = 12) -> str:
     width = min(max(shutil.get_terminal_size((100, 24)).columns, 60), 110)
-    printable = "".join(c if c.isprintable() else " " for c in text)
     return textwrap.fill(
-        printable,
+        _printable(text),
         width,
         initial_indent=f"  {label}".ljust(indent),
         subsequent_indent=" " * indent,
@@ -103,30 +116,68 @@ def blocks(*parts: Sequence[str]) -> str:
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def summary_text(summary: Summary) -> str:
-    about = [
-        _wrapped("Data", f"{summary.data}, as the task {summary.task}"),
-        *role_lines(summary.targets, summary.inputs),
-        _wrapped("Split", summary.split),
-        _wrapped("Model", f"{summary.model}, in {summary.seconds:.0f} s"),
-        *(_wrapped("Resumed", change) for change in summary.changes),
+def _error_lines(table: "ErrorTable | None", share: bool) -> list[str]:
+    """The slices that are clearly worse than the rest, and all of the user's tags."""
+    if table is None:
+        return []
+    tags = [one for one in table.slices if one.kind == "tag"]
+    chosen = [one for one in table.slices if one.significant and one.kind != "tag"][:_SLICES_SHOWN]
+    rows = [
+        (
+            _printable(one.description)[:60],
+            f"{one.examples:,}",
+            f"{one.error_share:.0%}",
+            "" if one.gain is None else figures.number(one.gain, share),
+        )
+        for one in (*tags, *chosen)
     ]
+    head = (f"Errors on {table.split}", "examples", "of the errors", "to gain")
+    return _aligned([head, *rows], "<>>>") if rows else []
+
+
+def summary_text(summary: Summary, analysis: "Analysis | None" = None) -> str:
+    about = [
+        _wrapped(
+            "Data", f"{summary.data}, as the task {summary.task}" if summary.model else summary.data
+        )
+    ]
+    about += role_lines(summary.targets, summary.inputs)
+    if summary.model:
+        about += [_wrapped("Split", summary.split)]
+        about += [_wrapped("Model", f"{summary.model}, in {summary.seconds:.0f} s")]
+        about += [_wrapped("Resumed", change) for change in summary.changes]
     share = summary.metric in summary.shares
     ladder = ladder_lines(summary.metric, share, summary.ladder, summary.gaps)
     last, scores = list(summary.scores.items())[-1]
     usual = (summary.metric, "accuracy", "auc", "log_loss", "rmse", "mae", "r2")
     names = [name for name in scores if name in usual or name.startswith("adversarial_")]
     listed = ", ".join(f"{n} {figures.level(scores[n].value, n in summary.shares)}" for n in names)
-    ending = [_wrapped("Next", summary.advice), f"  Report    {summary.run}/report.html"]
+    results = [_wrapped(f"On {last}", listed)]
+    if analysis:
+        results += [_wrapped("Threshold", analysis.thresholds)] * bool(analysis.thresholds)
+        results += [
+            _wrapped("Required", f"{one.requirement}: {'met' if one.met else 'missed'}")
+            for one in analysis.verdicts
+        ]
+    advice = summary.advice
     if summary.interrupted:
-        ending[0] = _wrapped(
-            "Next", f"It was stopped early: rung train --resume --out {summary.run}"
-        )
-    findings = finding_lines(summary.findings)
-    return blocks(about, ladder, [_wrapped(f"On {last}", listed)], findings, ending)
+        advice = f"It was stopped. Go on: rung train --resume --out {shlex.quote(summary.run)}"
+    ending = [_wrapped("Next", advice)] + [
+        f"  Report    {Path(summary.run, 'report.html')}"
+    ] * bool(summary.run)
+    errors = _error_lines(analysis.errors, share) if analysis else []
+    return blocks(about, ladder, results, errors, finding_lines(summary.findings), ending)
 
 
-def evaluation_text(evaluation: Evaluation, shares: Sequence[str]) -> str:
+def evaluation_text(evaluation: "Evaluation", shares: Sequence[str]) -> str:
     title = f"  Scores on {evaluation.examples:,} examples, with 95% intervals"
     scores = _score_lines(evaluation.scores, shares)
-    return blocks([title], scores, finding_lines(evaluation.findings))
+    errors = _error_lines(evaluation.errors, evaluation.metric in shares)
+    return blocks([title], scores, errors, finding_lines(evaluation.findings))
+
+
+def check_text(check: "Check") -> str:
+    counts = ", ".join(f"{count:,} {name}" for name, count in check.examples.items())
+    about = [_wrapped("Task", check.task), *role_lines(check.targets, check.inputs)]
+    about += [_wrapped("Split", f"{check.split}: {counts}")]
+    return blocks(about, finding_lines(check.findings) or ["  Nothing was found."])

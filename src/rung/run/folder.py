@@ -14,12 +14,15 @@ from typing import Any, TypeVar
 import pandas as pd
 import tomli_w
 from pydantic import TypeAdapter
+from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor
 
 from rung import files
 from rung.errors import RungError
-from rung.records import Summary
+from rung.jobs import Status
+from rung.metrics import Decision
+from rung.records import Epoch, Summary, as_json
 from rung.run.tensors import by_part, packed, rebuilt
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Member, State, Task
@@ -29,6 +32,8 @@ FORMAT = 1
 MANIFEST, SUMMARY, WEIGHTS = "run.json", "summary.json", "weights.safetensors"
 SETTINGS, REPORT, CHECKPOINT = "settings.toml", "report.html", "checkpoint"
 PREDICTIONS, HISTORY = "predictions.parquet", "history.parquet"
+DIAGNOSIS, MEASURED = "diagnosis.json", "measured.safetensors"
+ERRORS, LABEL_ERRORS = "errors.csv", "label-errors.csv"
 SHARED = "task"
 
 Record = TypeVar("Record")
@@ -39,6 +44,10 @@ class MemberEntry:
     name: str
     weight: float
     recipe: Recipe
+    seed: int
+    fold: int
+    history: tuple[Epoch, ...]
+    status: Status
 
 
 @dataclass(frozen=True)
@@ -53,11 +62,8 @@ class Manifest:
     settings: dict[str, Any]
     members: tuple[MemberEntry, ...]
     weights_crc: int
+    decision: Decision
     state: Any
-
-
-def as_json(record: Any) -> bytes:
-    return TypeAdapter(type(record)).dump_json(record, indent=1) + b"\n"
 
 
 def as_parquet(table: pd.DataFrame) -> bytes:
@@ -68,11 +74,11 @@ def write(
     path: Path,
     task: Task,
     model: Ensemble,
+    decision: Decision,
     settings: Settings,
     origin: tuple[str | None, int],
     results: Mapping[str, bytes],
 ) -> None:
-    """Every file is written in full before any replaces an older one, and the manifest last."""
     state = task.state()
     networks = {member.name: tensors_of(member.network) for member in model}
     weights = packed({SHARED: state.tensors, **networks})
@@ -83,8 +89,12 @@ def write(
         {"python": platform.python_version(), **versions},
         *origin,
         settings.given(),
-        tuple(MemberEntry(member.name, member.weight, member.recipe) for member in model),
+        tuple(
+            MemberEntry(m.name, m.weight, m.recipe, m.seed, m.fold, m.history, m.status)
+            for m in model
+        ),
         zlib.crc32(weights),
+        decision,
         state.data,
     )
     replay = {key: value for key, value in settings.given().items() if key != "budget"}
@@ -94,6 +104,11 @@ def write(
         SETTINGS: tomli_w.dumps(replay).encode(),
         **results,
     }
+    replace_files(path, contents)
+
+
+def replace_files(path: Path, contents: Mapping[str, bytes]) -> None:
+    """Every file is written in full before any replaces an older one, and the first one last."""
     with ExitStack() as drafts:
         for name, content in contents.items():
             drafts.enter_context(files.atomic(path / name)).write_bytes(content)
@@ -124,11 +139,15 @@ class Stored:
 
     def model(self, task: Task) -> Ensemble:
         return tuple(
-            Member(
-                e.name, e.recipe, e.weight, rebuilt(task, e.recipe, self.tensors.get(e.name, {}))
-            )
-            for e in self.manifest.members
+            Member(**vars(one), network=rebuilt(task, one.recipe, self.tensors.get(one.name, {})))
+            for one in self.manifest.members
         )
+
+    def arrays(self, name: str) -> dict[str, dict[str, Tensor]]:
+        try:
+            return by_part(load(_bytes(self.path / name)))
+        except SafetensorError as error:
+            raise _damaged(self.path / name) from error
 
     def record(self, name: str, kind: type[Record]) -> Record:
         return read_record(self.path / name, kind)

@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 
 from rung import files
 from rung.jobs import Job, Status, Trained, Trainer
-from rung.records import Epoch
-from rung.run.folder import CHECKPOINT, as_json, read_record
+from rung.records import Epoch, as_json
+from rung.run.folder import CHECKPOINT, read_record
 from rung.run.tensors import by_part, packed, rebuilt
 from rung.settings import Recipe
 from rung.task import Task

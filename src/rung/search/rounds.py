@@ -10,7 +10,11 @@ from rung.data.splits import Split
 from rung.errors import RungError
 from rung.jobs import Job, Trained, Trainer, Workshop
 from rung.search.selection import Loss, ranked, select
-from rung.task import Ensemble, Examples, Member, Plan, Task
+from rung.task import Ensemble, Examples, Member, Plan, Task, first_network
+
+
+class Diverged(RungError):
+    """No network of the search has a finite loss."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +66,17 @@ class Search:
         folds = list(every) if self._complete(every) else [self._fullest_fold()]
         shares = select(self._complete(folds), self._loss(folds), self.plan.ensemble)
         return self._outcome(self._refined(shares, folds), folds)
+
+    def untrained(self) -> Outcome:
+        """Once every network has diverged: the first one at its initial weights, to diagnose."""
+        failed = self.trained[0, 0]
+        network = first_network(self.task, self.examples, failed.job).eval()
+        self.trained[0, 0] = replace(failed, network=network, status="diverged")
+        (values,) = self.task.predict(
+            [network], self.examples, failed.job.watch, self.workshop.device
+        )
+        self.predicted[0, 0] = values
+        return self._outcome({0: 1.0}, [0])
 
     def _job(self, trial: int, fold: int) -> tuple[int, int, Job]:
         recipe = (*self.plan.candidates, *self.plan.refinements)[trial]
@@ -126,7 +141,7 @@ class Search:
         if self.workshop.stop.is_set():
             raise KeyboardInterrupt
         lowest = min(one.job.recipe.learning_rate or 1 for one in self.trained.values())
-        raise RungError(
+        raise Diverged(
             f"Training diverged: the loss overflowed in each of {len(self.trained)} networks. "
             f"Lower the rate, as with --set learning_rate={lowest / 30:.1g}, or --set clip_norm=1."
         )
@@ -152,16 +167,12 @@ class Search:
 
     def _outcome(self, shares: dict[int, float], folds: Sequence[int]) -> Outcome:
         members = tuple(
-            Member(one.job.name, one.job.recipe, share / len(folds), one.network)
+            _member(self.trained[trial, fold], share / len(folds), fold)
             for trial, share in shares.items()
-            for one in (self.trained[trial, fold] for fold in folds)
+            for fold in folds
         )
-        split, rows = self.split, self._rows(folds)
-        if len(folds) < len(self.held_out):
-            train = np.setdiff1d(split.train, rows)
-            split = replace(split, train=train, folds=(), method="one fold held out")
-        order = np.argsort(rows)
-        split = replace(split, dev=rows[order], train=np.sort(split.train))
+        order = np.argsort(rows := self._rows(folds))
+        split = narrowed(self.split, rows[order])
         return Outcome(members, self._average(shares, folds)[order], split, self._trials(folds))
 
     def _trials(self, folds: Sequence[int]) -> dict[str, tuple[list[Trained], float | None]]:
@@ -173,6 +184,21 @@ class Search:
             score = loss(complete[trial]) if trial in complete else None
             trials.setdefault(trial_of(one.job.name), ([], score))[0].append(one)
         return trials
+
+
+def _member(one: Trained, weight: float, fold: int) -> Member:
+    job = one.job
+    return Member(
+        job.name, job.recipe, weight, one.network, job.seed, fold, one.history, one.status
+    )
+
+
+def narrowed(split: Split, dev: np.ndarray) -> Split:
+    """``split`` as it stands if only the examples ``dev`` have held-out predictions."""
+    if len(dev) == len(split.dev):
+        return split
+    train = np.setdiff1d(split.train, dev)
+    return replace(split, train=train, dev=dev, folds=(), method="one fold held out")
 
 
 def refit(outcome: Outcome, trainer: Trainer) -> Ensemble | None:

@@ -11,11 +11,15 @@ from rung.errors import RungError, unknown
 from rung.settings.run import Settings
 
 
-def validated(values: Mapping[str, Any]) -> Settings:
-    """``None`` stands for a setting that is left unset."""
-    for key in values:
+def check_keys(keys: Iterable[str]) -> None:
+    for key in keys:
         if key not in Settings.model_fields:
             raise unknown("setting", key, Settings.model_fields)
+
+
+def validated(values: Mapping[str, Any]) -> Settings:
+    """``None`` stands for a setting that is left unset."""
+    check_keys(values)
     try:
         return Settings.model_validate({k: v for k, v in values.items() if v is not None})
     except ValidationError as error:

@@ -23,6 +23,7 @@ FLAGS = {
     "positive": "CLASS",
     "refit": "",
     "metric": "NAME",
+    "require": "TEST",
     "human_error": "X",
     "budget": "TIME",
     "seed": "N",

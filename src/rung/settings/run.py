@@ -44,10 +44,14 @@ class Job(Frozen):
     )
     positive: Name | None = about(None, "The positive one of two classes; the rarer by default.")
     metric: str | None = about(None, "The metric of the ladder, such as accuracy, auc or mae.")
+    require: Names = about(
+        (), "A constraint, such as 'recall>=0.9', 'latency_ms<5' or 'size_mb<10'. Repeatable."
+    )
     human_error: Amount | None = about(None, "The error of a person on this job, as 0.04 for 4%.")
     refit: bool = about(False, "After the search, train again on train and dev together.")
     seed: Annotated[int, Field(ge=0, lt=2**63)] = about(0, "The same seed gives the same result.")
     device: str = about("auto", "auto, cpu, cuda, cuda:N or mps.")
+    examples: bool = about(True, "Whether the report shows examples of your data.")
     tensorboard: bool = about(False, "Write TensorBoard event files into the run.")
 
 

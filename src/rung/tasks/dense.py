@@ -23,8 +23,8 @@ from rung.nets.dense import per_layer
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
 from rung.settings.recipe import Augmentation, Pictures
-from rung.task import Plan
-from rung.tasks.dense_recipes import LINEAR, batch_size, candidates
+from rung.task import Plan, Probing
+from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, larger, steadier
 from rung.train.board import Board
 
 FOLDS = 5
@@ -37,6 +37,7 @@ _ROWS_TO_COMPARE = 3000  # Held-out rows on which to screen recipes.
 _SCREENING_SHARE = 0.45
 _FIRST_LAYER_WEIGHTS, _ALL_WEIGHTS = 2e6, 5e7
 _LOOP_STEP, _LOOP_ALLOWANCE = 1e8, 3  # PyTorch's overhead for a step, and the extra work it gets.
+_PROBING_SHARE, _LEAST_PROBING = 0.2, 0.06 * _TERA
 _PROBE = 0.02 * _TERA
 
 
@@ -118,7 +119,11 @@ class Planner:
         if settings.trials and not limited:
             allowance = work * _TERA * (1 - _SCREENING_SHARE)
         ensemble = settings.ensemble or _ENSEMBLE
-        return Plan(tuple(chosen), costs, ensemble, screening, allowance, counts=counts)
+        spare = max(_PROBING_SHARE * (work * _TERA - allowance), _LEAST_PROBING)
+        probing = Probing(spare if fast else 0.0, self.cost, larger, steadier)
+        return Plan(
+            tuple(chosen), costs, ensemble, screening, allowance, counts=counts, probing=probing
+        )
 
     def _fixed(self) -> dict[str, Any]:
         fixed = self.settings.fixed()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rung.nets.own import OWN
 from rung.settings import Recipe
 
 LINEAR = "linear"
@@ -77,3 +78,23 @@ def candidates(fixed: Mapping[str, Any], rows: int, seed: int) -> Iterator[Recip
         if fixed.get("batch_size") == 0:
             values["epochs"] *= 20
         yield Recipe(**(values | dict(fixed)))
+
+
+def larger(recipe: Recipe) -> dict[str, Any]:
+    if recipe.model == OWN:
+        return {"epochs": math.ceil(3 * recipe.epochs)}
+    width = max(min(2 * max(recipe.hidden, default=0), 1024), *recipe.hidden, 128)
+    changes: dict[str, Any] = {"hidden": [width] * max(len(recipe.hidden), 2)}
+    if not recipe.hidden:
+        changes |= {"model": "mlp", "learning_rate": 0.005, "optimizer": "adamw"}
+    for name in ("dropout", "l1", "l2"):
+        if isinstance(values := getattr(recipe, name), tuple) and len(recipe.hidden) < 2:
+            changes[name] = min(values, default=0.0)
+    return changes | {"epochs": math.ceil(1.5 * recipe.epochs)}
+
+
+def steadier(recipe: Recipe) -> dict[str, Any]:
+    decay = {"weight_decay": float(f"{max(3 * recipe.weight_decay, 0.3):.2g}")}
+    if not recipe.hidden or recipe.model == OWN:
+        return decay
+    return {"dropout": min(round(float(np.max(recipe.dropout)) + 0.2, 2), 0.6)} | decay

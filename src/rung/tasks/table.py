@@ -14,7 +14,7 @@ from torch import nn
 from rung import engine
 from rung.data.reading import read_table
 from rung.data.repeats import row_digests
-from rung.data.schema import Field, encode
+from rung.data.schema import Features, Field, encode
 from rung.data.splits import Split
 from rung.data.table import ColumnType, Table
 from rung.jobs import Job, Trained, Workshop
@@ -24,7 +24,7 @@ from rung.nets.summary import summarise
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import dense, labelled, table_columns, table_views
+from rung.tasks import dense, labelled, table_columns, table_mixing, table_views
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
 from rung.train.batches import Batch
@@ -53,6 +53,7 @@ class TableTask:
     schema: Schema
     settings: Settings
     module: nn.Module | None
+    background: Features
 
     @property
     def answers(self) -> Targets:
@@ -96,14 +97,20 @@ class TableTask:
         answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
         others = table_columns.other_types(main, settings)
         schema = Schema(answers, fields, others, tuple(main.header), left_out)
-        return cls(schema, settings, raw.content[1]), examples
+        background = table_mixing.background(fields, examples.inputs.values, train, settings.seed)
+        return cls(schema, settings, raw.content[1], background), examples
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
-        return cls(TypeAdapter(Schema).validate_python(state.data), settings, module)
+        background = Features(state.tensors["numbers"].numpy(), state.tensors["codes"].numpy())
+        return cls(TypeAdapter(Schema).validate_python(state.data), settings, module, background)
 
     def state(self) -> State:
-        return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
+        tensors = {
+            "numbers": torch.from_numpy(self.background.numbers),
+            "codes": torch.from_numpy(self.background.codes),
+        }
+        return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"), tensors)
 
     def roles(self) -> tuple[Role, ...]:
         return (*map(table_columns.role, self.schema.fields), *self.schema.left_out)
@@ -204,3 +211,19 @@ class TableTask:
     ) -> tuple[nn.Module, Batch]:
         batch = self.batch(examples, None, "cpu", rows, torch.Generator())
         return self.objective(network, recipe), batch
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(field.type.name for field in self.schema.fields)
+
+    def mixed(
+        self, examples: Examples, rows: np.ndarray, donors: np.ndarray, mask: np.ndarray
+    ) -> Examples:
+        features = examples.inputs.values
+        return table_mixing.unlabelled(
+            table_mixing.mixed(self.schema.fields, features, rows, donors, mask)
+        )
+
+    def with_background(self, examples: Examples) -> tuple[Examples, np.ndarray]:
+        joined = table_mixing.unlabelled(examples.inputs.values, self.background)
+        return joined, joined.ids[len(examples.ids) :]

@@ -8,8 +8,6 @@ import pandas as pd
 from rung.data.schema import Features, Field
 from rung.records import Shown
 
-RARE = "(rare or new)"
-
 _WIDEST = 1000
 _LEVELS_AS_COLUMNS = 32
 _SHOWN_COLUMNS = 40
@@ -26,12 +24,13 @@ def spans(fields: Sequence[Field]) -> Iterator[tuple[Field, slice, slice]]:
 
 def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd.DataFrame:
     """The input columns in their own units, to the precision that float32 has kept."""
-    numbers, codes = features.numbers[rows], features.codes[rows]
+    assert features.categories is not None
+    numbers = features.numbers[rows]
     table: dict[str, object] = {}
-    for field, own_numbers, own_codes in spans(fields):
+    for field, own_numbers, _ in spans(fields):
         name = field.type.name
         if field.codes:
-            table[name] = _categories(field, codes[:, own_codes.start])
+            table[name] = features.categories[name][rows].remove_unused_categories()
             continue
         parts = {
             scaler.part: _unscaled(values, scaler.centre, scaler.scale)
@@ -53,12 +52,6 @@ def _unscaled(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
     blur = np.maximum(np.abs(wide), 1) * scale * 2e-7
     step = 10.0 ** -np.ceil(np.log10(blur))
     return np.round((wide * scale + centre) * step) / step + 0.0
-
-
-def _categories(field: Field, codes: np.ndarray) -> pd.Categorical:
-    names = np.array([*(one or None for one in field.spellings), RARE], dtype=object)
-    places, levels = pd.factorize(names)
-    return pd.Categorical.from_codes(places[codes], levels).remove_unused_categories()
 
 
 def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 """The answers of every task whose targets are classes or numbers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ class Targets:
     """Truth has a column for each head. Predictions have the heads' probabilities or numbers."""
 
     targets: tuple[Target, ...]
+    decision: scoring.Decision = field(default_factory=scoring.Decision)
 
     @cached_property
     def heads(self) -> tuple[Head, ...]:
@@ -82,11 +83,18 @@ class Targets:
                 columns.append(piece.softmax(dim=1).numpy())
         return np.hstack(columns)
 
+    def decided(self, decision: scoring.Decision) -> Self:
+        return replace(self, decision=decision)
+
+    def calibrated(self, predictions: np.ndarray) -> np.ndarray:
+        return scoring.calibrated(self.decision, self.heads, predictions)
+
     def metrics(self) -> dict[str, scoring.Metric]:
-        return scoring.metrics_for(self.heads)
+        return scoring.metrics_for(self.heads, self.decision.thresholds)
 
     def metric(self, name: str | None, truth: np.ndarray) -> scoring.Metric:
-        return scoring.find_metric(name or scoring.default_metric(self.heads, truth), self.heads)
+        name = name or scoring.default_metric(self.heads, truth)
+        return scoring.find_metric(name, self.heads, self.decision.thresholds)
 
     def labelled(self, truth: np.ndarray) -> np.ndarray:
         return ~np.isnan(truth).all(axis=1)
@@ -111,43 +119,39 @@ class Targets:
         found = []
         for index, _, head, columns in self._each():
             if size := len(head.classes) * (len(head.classes) <= _MOST_CLASSES_IN_A_MATRIX):
-                counts = scoring.confusion_matrix(truth[:, index], predictions[:, columns], weights)
+                own, threshold = predictions[:, columns], self.decision.rule(index).threshold
+                counts = scoring.confusion_matrix(truth[:, index], own, weights, threshold)
                 rows = tuple(map(tuple, counts[:size, :size].tolist()))
                 found.append(Confusion(head.name, head.classes, rows))
         return tuple(found)
 
-    def frame(self, predictions: np.ndarray) -> pd.DataFrame:
-        table: dict[str, Any] = {}
+    def _owners(self) -> Iterator[tuple[str, Target, slice]]:
+        """Each target, with the prefix of its columns in a frame, and its heads."""
         start = 0
         for target in self.targets:
             prefix = f"{target.name}." if len(self.targets) > 1 else ""
-            width = sum(len(head.classes) or 1 for head in target.heads)
-            own, start = predictions[:, start : start + width], start + width
-            if target.kind == "labels":
-                own = own[:, 1::2]
-                table[f"{prefix}prediction"] = _joined(target, own > 0.5)
-            elif target.kind == "category":
-                table[f"{prefix}prediction"] = pd.Index(target.classes)[own.argmax(axis=1)]
-            else:
-                table[f"{prefix}prediction"] = own[:, 0]
+            yield prefix, target, slice(start, start := start + len(target.heads))
+
+    def frame(self, predictions: np.ndarray, coverage: float | None = None) -> pd.DataFrame:
+        table: dict[str, Any] = {}
+        chosen = scoring.chosen(self.decision, self.heads, predictions)
+        columns = scoring.head_columns(self.heads)
+        covered = []
+        if coverage is not None:
+            covered = scoring.covering(self.decision, self.heads, predictions, coverage)
+        for prefix, target, heads in self._owners():
+            table[f"{prefix}prediction"] = _spelled(target, chosen[:, heads])
+            own = predictions[:, columns[heads][0].start : columns[heads][-1].stop]
+            own = own[:, 1::2] if target.kind == "labels" else own
             for label, index in sorted((label, i) for i, label in enumerate(target.classes)):
                 table[f"{prefix}probability_{label}"] = own[:, index]
+            if covered:
+                table |= {prefix + name: each for name, each in _covered(target, covered[heads])}
         return pd.DataFrame(table)
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        table: dict[str, Any] = {}
-        widths = np.cumsum([len(target.heads) for target in self.targets])
-        for target, own in zip(self.targets, np.hsplit(truth, widths[:-1]), strict=True):
-            name = f"{target.name}.label" if len(self.targets) > 1 else "label"
-            if target.kind == "labels":
-                table[name] = _joined(target, own == 1)
-            elif target.kind == "category":
-                classes = pd.array(list(target.classes))
-                codes = np.where(own[:, 0] < len(classes), own[:, 0], -1).astype(int)
-                table[name] = classes.take(codes, allow_fill=True)
-            else:
-                table[name] = own[:, 0]
-        return pd.DataFrame(table)
+        owners = self._owners()
+        return pd.DataFrame({f"{p}label": _spelled(one, truth[:, own]) for p, one, own in owners})
 
     def roles(self) -> tuple[Role, ...]:
         return tuple(map(_role, self.targets))
@@ -191,6 +195,30 @@ def _class_weights(head: Head, totals: np.ndarray, settings: Settings) -> np.nda
         return 1 / np.where(totals > 0, totals, np.inf)
     given = {level_key(name): weight for name, weight in settings.class_weight.items()}
     return np.array([given.get(level_key(one), 1.0) for one in head.classes])
+
+
+def _spelled(target: Target, answers: np.ndarray) -> Any:
+    """A column in the user's spelling, from one with a class index or a number for each head."""
+    if target.kind == "labels":
+        return _joined(target, answers == 1)
+    if target.kind == "number":
+        return answers[:, 0]
+    known = answers[:, 0] < len(target.classes)
+    if known.all():
+        return pd.Index(target.classes)[answers[:, 0].astype(int)]
+    codes = np.where(known, answers[:, 0], -1).astype(int)
+    return pd.array(list(target.classes)).take(codes, allow_fill=True)
+
+
+def _covered(target: Target, covered: Sequence[np.ndarray]) -> list[tuple[str, Any]]:
+    """A set holds the classes, or the labels, that cannot be ruled out."""
+    if target.kind == "number":
+        return list(
+            zip(("low", "high"), np.clip(covered[0], target.low, target.high).T, strict=True)
+        )
+    if target.kind == "labels":
+        return [("set", _joined(target, np.column_stack([each[:, 1] for each in covered])))]
+    return [("set", _joined(target, covered[0]))]
 
 
 def _joined(target: Target, chosen: np.ndarray) -> list[str]:

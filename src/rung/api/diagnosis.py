@@ -1,0 +1,118 @@
+"""``rung.diagnose``: of a run, of a table of predictions, or of a PyTorch model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+from torch.optim import Optimizer
+
+from rung import files
+from rung.api.results import Review
+from rung.api.runs import Run
+from rung.api.verbs import gather, opened
+from rung.data.writing import csv_text
+from rung.diagnose.training import Diagnosis, diagnose_model
+from rung.errors import RungError
+from rung.fit.foreign import review
+from rung.fit.revisiting import revisit
+from rung.reporting.document import Document
+from rung.run import folder
+from rung.settings.parsing import validated
+
+
+def diagnose(
+    subject: Any,
+    target: Any = None,
+    *,
+    loss: Callable[..., Any] | None = None,
+    train: Any = None,
+    dev: Any = None,
+    optimizer: Optimizer | None = None,
+    data: Any = None,
+    test: Any = None,
+    model: nn.Module | None = None,
+    tags: Any = None,
+    out: str | Path | None = None,
+    **settings: Any,
+) -> Diagnosis | Run | Review:
+    """Find what is wrong. The result has ``findings`` and a ``ladder``.
+
+    ``subject`` is one of:
+
+    - an ``nn.Module``, with ``loss``, the loaders ``train`` and ``dev``, and perhaps ``optimizer``.
+      They are left as they were.
+    - a run, which gets the costlier probes and a new report. ``data``, ``dev`` and ``test`` are
+      needed only if they have moved or were in memory. ``tags`` is its errors.csv, filled in.
+    - a table of predictions, with ``target``. ``tags`` names columns of it. The folder ``out``
+      gets the report and the suspected label errors.
+    """
+    named = {"target": target, "data": data, "test": test, "model": model, "tags": tags, "out": out}
+    if isinstance(subject, nn.Module):
+        valid = validated(settings)
+        others = {
+            key: value for key, value in settings.items() if key not in ("human_error", "seed")
+        }
+        _refuse("a model", named | others)
+        if loss is None or train is None:
+            raise RungError("To diagnose a model, give loss= and train=, a loader of its examples.")
+        return diagnose_model(
+            subject,
+            loss=loss,
+            train=train,
+            dev=dev,
+            optimizer=optimizer,
+            human_error=valid.human_error,
+            seed=valid.seed,
+        )
+    of_a_model = {"loss": loss, "train": train, "optimizer": optimizer}
+    if isinstance(subject, Run) or (isinstance(subject, str | Path) and Path(subject).is_dir()):
+        _refuse("a run", of_a_model | {"target": target, "out": out})
+        return _of_run(opened(subject), data, dev, test, model, tags, settings)
+    _refuse(
+        "a table of predictions",
+        of_a_model | {"data": data, "dev": dev, "test": test, "model": model},
+    )
+    return _of_table(
+        subject, target, [tags] if isinstance(tags, str) else tags or [], out, settings
+    )
+
+
+def _refuse(what: str, arguments: dict[str, Any]) -> None:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise RungError(f"The diagnosis of {what} takes no {' or '.join(given)}.")
+
+
+def _of_run(
+    run: Run,
+    data: Any,
+    dev: Any,
+    test: Any,
+    model: nn.Module | None,
+    tags: Any,
+    settings: dict[str, Any],
+) -> Run:
+    stored, model = folder.read(run.path), run._module if model is None else model
+    sources, changes = gather(
+        data, stored.manifest.settings.get("target"), dev, test, model, None, settings
+    )
+    revisit(stored, sources, changes, tags)
+    again = Run(run.path, model)
+    again.report(examples=changes.examples)
+    return again
+
+
+def _of_table(
+    table: Any, target: Any, tags: Sequence[str], out: str | Path | None, settings: dict[str, Any]
+) -> Review:
+    valid = validated({"target": target, **settings})
+    if out is not None and (Path(out) / folder.MANIFEST).exists():
+        raise RungError(f"{out} holds a run. Give another --out.")
+    summary, analysis, suspects = review(table, valid, tags)
+    summary = replace(summary, run="" if out is None else str(out))
+    found = Review(Document(summary, analysis, settings=valid.given()), suspects)
+    if out is not None:
+        found.report(Path(out) / folder.REPORT, examples=valid.examples)
+        files.write(Path(out) / folder.LABEL_ERRORS, csv_text(suspects))
+    return found

@@ -1,0 +1,80 @@
+"""The data checks, on prepared examples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rung.diagnose.data import Census, DataChecks, Part, Setup, check_data
+from rung.diagnose.ranking import ranked
+from rung.fit.measuring import sample
+from rung.fit.preparing import Prepared
+from rung.records import Finding, Role
+from rung.task import Tabular
+
+_MOST_ROWS, _MOST_CELLS = 20_000, 4_000_000
+
+
+@dataclass(frozen=True)
+class Check:
+    """What ``rung check`` finds. ``examples`` counts those of each rung."""
+
+    task: str
+    split: str
+    examples: dict[str, int]
+    targets: tuple[Role, ...]
+    inputs: tuple[Role, ...]
+    findings: tuple[Finding, ...]
+
+
+def setup(prepared: Prepared) -> Setup:
+    settings = prepared.settings
+    return Setup(
+        prepared.task.answers.heads,
+        inputs=isinstance(prepared.task, Tabular),
+        by_time=settings.time is not None,
+        metric=prepared.metric.name,
+        class_weighted=settings.class_weight is not None,
+        seed=settings.seed,
+    )
+
+
+def thinned(prepared: Prepared, rows: np.ndarray) -> np.ndarray:
+    most = np.clip(_MOST_CELLS // max(len(prepared.task.roles()), 1), 1000, _MOST_ROWS)
+    return sample(rows, int(most), prepared.settings.seed)
+
+
+def part(prepared: Prepared, name: str, everyone: np.ndarray) -> Part:
+    task, examples, digests = prepared.task, prepared.examples, prepared.digests
+    rows, census = thinned(prepared, everyone), None
+    if digests is not None and len(rows) < len(everyone):
+        census = Census(examples.ids[everyone], prepared.truth[everyone], digests[everyone])
+    sides = (
+        None if each is None else each[rows]
+        for each in (digests, examples.groups, examples.weights)
+    )
+    views = task.properties(examples, rows), task.vectors(examples, rows)
+    own_digests, groups, weights = sides
+    return Part(
+        name, examples.ids[rows], prepared.truth[rows], *views, own_digests, groups, weights, census
+    )
+
+
+def _rungs(prepared: Prepared) -> dict[str, np.ndarray]:
+    split = prepared.split
+    dev = split.dev[:0] if split.folds else split.dev
+    rows = {"train": split.train, "train-dev": split.train_dev, "dev": dev, "test": split.test}
+    return {name: each for name, each in rows.items() if len(each)}
+
+
+def data_checks(prepared: Prepared) -> DataChecks:
+    parts = [part(prepared, name, rows) for name, rows in _rungs(prepared).items()]
+    return check_data(parts, setup(prepared))
+
+
+def check(prepared: Prepared) -> Check:
+    task = prepared.task
+    counts = {name: len(rows) for name, rows in _rungs(prepared).items()}
+    findings = ranked([*data_checks(prepared).findings, *prepared.examples.notes])
+    return Check(
+        task.name, prepared.split.method, counts, task.answers.roles(), task.roles(), findings
+    )

@@ -1,0 +1,220 @@
+"""The whole diagnosis of a fitted model: decide, measure, tally, probe, and rank what was found."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnose.clues import Clues
+from rung.diagnose.data import DataChecks
+from rung.diagnose.deciding import Decided, decide
+from rung.diagnose.gaps import VARIANCE
+from rung.diagnose.importance import Importance, permutation_importance
+from rung.diagnose.ladder import Ladder, Measured, advised, climb
+from rung.diagnose.ranking import next_step, ranked
+from rung.diagnose.record import Analysis
+from rung.diagnose.requirements import Judged, judge, parse_requirements
+from rung.fit.measuring import Fitted
+from rung.fit.probing import Prober, flags
+from rung.fit.showing import boundary
+from rung.fit.tallying import Tally, tally
+from rung.jobs import Workshop
+from rung.metrics import Decision, Metric
+from rung.records import Estimate, Finding, Shown
+from rung.task import Answers, Examples, Member, Plan, Tabular, Task, averaged
+from rung.train.weights import tensors_of
+
+_IMPORTANCE_ROWS, _MOST_COLUMNS_TO_WEIGH = 40_000, 200
+_TIMINGS = 15
+_SMALL_VARIANCE = 0.25  # As a share of the error. Below it, a larger net is worth a try.
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosed:
+    """``answers`` and ``measured`` are as shipped: calibrated, and at the tuned thresholds."""
+
+    answers: Answers
+    decision: Decision
+    measured: dict[str, Measured]
+    ladder: Ladder
+    findings: tuple[Finding, ...]
+    advice: str
+    analysis: Analysis
+    tally: Tally
+
+
+def diagnose(
+    fitted: Fitted,
+    checks: DataChecks,
+    plan: Plan,
+    workshop: Workshop,
+    *,
+    thorough: bool = False,
+    tags: pd.DataFrame | None = None,
+) -> Diagnosed:
+    """``tags`` has a row for each dev example. Once ``workshop.stop`` is set, nothing is probed."""
+    began, prepared = perf_counter(), fitted.prepared
+    task, examples, settings = prepared.task, prepared.examples, prepared.settings
+    decided = _decided(fitted)
+    answers = task.answers.decided(decided.decision)
+    metric, measured = (
+        answers.metric(prepared.metric.name, prepared.truth),
+        fitted.measured(answers),
+    )
+    properties = task.properties(examples, fitted.rows["dev"]).reset_index(drop=True)
+    tagged = properties if tags is None else properties.assign(**tags)
+    measured["dev"] = replace(measured["dev"], properties=tagged)
+
+    def show(name: str, positions: np.ndarray) -> list[Shown]:
+        return task.shown(examples, fitted.rows[name][positions]) if len(positions) else []
+
+    tallied = tally(
+        answers,
+        decided.decision,
+        metric,
+        measured,
+        show=show if settings.examples else None,
+        tags=[] if tags is None else list(tags.columns),
+        seed=settings.seed,
+    )
+    ladder = climb(
+        metric,
+        list(measured.values()),
+        human_error=settings.human_error,
+        seed=settings.seed,
+        cross_validated=bool(prepared.split.folds),
+    )
+    judged = _judged(fitted, answers, measured, decided)
+    analysis = replace(
+        tallied.analysis,
+        dev_sizes=ladder.dev_sizes,
+        data=checks,
+        calibration=decided.calibration,
+        thresholds=decided.message,
+        verdicts=judged.verdicts,
+        boundary=boundary(
+            fitted, answers, decided.decision, replace(measured["dev"], properties=properties)
+        ),
+    )
+    if not workshop.stop.is_set():
+        prober = Prober(fitted, answers, metric, measured["dev"], plan.probing, workshop, thorough)
+        analysis = _probed(analysis, prober, ladder)
+    ladder = advised(ladder, metric, _clues(fitted, plan, analysis, checks))
+    parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided)
+    findings = ranked([*(one for part in parts if part for one in part.findings), *examples.notes])
+    analysis = replace(analysis, seconds=perf_counter() - began)
+    advice = next_step(findings, ladder)
+    return Diagnosed(
+        answers, decided.decision, measured, ladder, findings, advice, analysis, tallied
+    )
+
+
+def _decided(fitted: Fitted) -> Decided:
+    settings, answers = fitted.prepared.settings, fitted.prepared.task.answers
+    return decide(
+        answers.heads,
+        fitted.measured(answers)["dev"],
+        fitted.prepared.metric.name,
+        parse_requirements(settings.require),
+        metric_was_given=settings.metric is not None,
+        class_weighted=settings.class_weight is not None,
+        seed=settings.seed,
+    )
+
+
+def _judged(
+    fitted: Fitted, answers: Answers, measured: dict[str, Measured], decided: Decided
+) -> Judged:
+    prepared = fitted.prepared
+    requirements = parse_requirements(prepared.settings.require)
+    probes = {"latency_ms": _latency, "size_mb": _size}
+    costs = {one.name: probes[one.name](fitted) for one in requirements if one.name in probes}
+    find, seed = partial(answers.metric, truth=prepared.truth), prepared.settings.seed
+    dev, test = measured["dev"], measured.get("test")
+    return judge(requirements, find, dev, test, costs, nearest=decided.nearest, seed=seed)
+
+
+def _latency(fitted: Fitted) -> float:
+    """The median time to predict one example that has been read."""
+    examples, seconds = fitted.prepared.examples, []
+    for row in np.resize(fitted.rows["dev"], _TIMINGS):
+        began = perf_counter()
+        fitted.predict(examples, np.array([row]))
+        seconds.append(perf_counter() - began)
+    return 1000 * median(seconds)
+
+
+def _size(fitted: Fitted) -> float:
+    parts = [fitted.prepared.task.state().tensors, *(tensors_of(m.network) for m in fitted.model)]
+    return sum(tensor.nbytes for part in parts for tensor in part.values()) / 1e6
+
+
+def _probed(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
+    """The probes in the order in which they deserve what can be spent."""
+    health, baselines = prober.health(), prober.baselines()
+    analysis = replace(analysis, health=health, baselines=baselines, importance=_importance(prober))
+    dev = next((rung for rung in ladder.rungs if rung.rung == "dev"), None)
+    if dev is None or any(one.severity == "problem" for one in health.findings):
+        return analysis
+    variance = sum(gap.value for gap in ladder.gaps if gap.name == VARIANCE)
+    fixed = prober.fitted.prepared.settings.fixed().keys() & {"model", "hidden", "channels"}
+    doubted = baselines.findings or (fixed and variance < _SMALL_VARIANCE * dev.error)
+    larger = prober.larger() if prober.thorough or doubted else None
+    return replace(
+        analysis, larger=larger, curve=prober.curve(Estimate(dev.error, dev.low, dev.high))
+    )
+
+
+def mixed_predictions(
+    task: Task,
+    model: tuple[Member, ...],
+    answers: Answers,
+    examples: Examples,
+    device: str,
+    rows: np.ndarray,
+    donors: np.ndarray,
+    mask: np.ndarray,
+) -> np.ndarray:
+    assert isinstance(task, Tabular)
+    mixed = task.mixed(examples, rows, donors, mask)
+    return answers.calibrated(averaged(task, model, mixed, mixed.ids, device))
+
+
+def _importance(prober: Prober) -> tuple[Importance, ...]:
+    """On the lead's held-out examples, by the networks that never saw them."""
+    fitted, rows = prober.fitted, prober.bench.held_out
+    task, examples = fitted.prepared.task, fitted.prepared.examples
+    if not isinstance(task, Tabular) or (
+        len(task.columns) > _MOST_COLUMNS_TO_WEIGH and not prober.thorough
+    ):
+        return ()
+    unseen = [member for member in fitted.model if member.fold == fitted.lead.fold]
+    total = sum(member.weight for member in unseen)
+    model = tuple(replace(member, weight=member.weight / total) for member in unseen)
+    predict = partial(mixed_predictions, task, model, prober.answers, examples, fitted.device)
+    on = Measured("dev", fitted.prepared.truth[rows], None, *prober.bench.sides(rows))
+    most = _IMPORTANCE_ROWS * (10 if prober.thorough else 1)
+    metric: Metric = prober.metric
+    return permutation_importance(
+        metric, on, rows, task.columns, predict, most_rows=most, seed=prober.bench.seed
+    )
+
+
+def _clues(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -> Clues:
+    recipe, baselines = fitted.lead.recipe, analysis.baselines
+    errors = [one.error.value for one in baselines.baselines] if baselines else []
+    return Clues(
+        bias_remedy=f"train a larger net or longer, as with {flags(plan.probing.larger(recipe))}",
+        variance_remedy=f"regularise more, as with {flags(plan.probing.steadier(recipe))}",
+        curve=analysis.curve,
+        larger=analysis.larger,
+        shifted=checks.most_shifted,
+        by_time=fitted.prepared.settings.time is not None,
+        searched=len(plan.candidates) > 1,
+        histories=tuple(one.history for one in fitted.model if not one.recipe.patience),
+        temperature=max((one.temperature for one in analysis.calibration), default=1.0),
+        baseline_error=min(errors, default=None),
+    )

@@ -1,0 +1,112 @@
+"""The diagnosis of anyone's model, from a table of its predictions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnose.calibration import calibrate
+from rung.diagnose.clues import Clues
+from rung.diagnose.data import Shift, drift, profile
+from rung.diagnose.ladder import Measured, climb
+from rung.diagnose.predictions import read_predictions
+from rung.diagnose.ranking import next_step, ranked
+from rung.diagnose.record import Analysis
+from rung.diagnose.requirements import COSTS, check_requirements, judge, parse_requirements
+from rung.errors import RungError
+from rung.fit.results import bare_summary
+from rung.fit.tallying import tally
+from rung.metrics import Decision
+from rung.records import Shown, Summary
+from rung.settings import Settings
+from rung.tasks.table_views import shown
+
+
+def review(
+    source: Any, settings: Settings, tags: Sequence[str]
+) -> tuple[Summary, Analysis, pd.DataFrame]:
+    """The summary, the analysis and the suspected label errors."""
+    began, seed = perf_counter(), settings.seed
+    read = read_predictions(source, settings, tags)
+    answers, measured = read.targets, {on.name: on for on in read.measured}
+    on = measured.get("dev") or read.measured[-1]
+    name = settings.metric or (None if read.probabilities else "accuracy")
+    metric = answers.metric(name, read.measured[0].truth)
+    requirements, find = (
+        parse_requirements(settings.require),
+        partial(answers.metric, truth=on.truth),
+    )
+    if any(one.name in COSTS for one in requirements):
+        raise RungError("A table of predictions does not show a model's latency or size.")
+    check_requirements(requirements, find)
+
+    def show(name: str, positions: np.ndarray) -> list[Shown]:
+        table = measured[name].properties
+        if table is None or table.columns.empty:
+            return [Shown("row", {})] * len(positions)
+        return shown(table.iloc[positions])
+
+    tallied = tally(
+        answers,
+        Decision(),
+        metric,
+        measured,
+        show=show if settings.examples else None,
+        tags=tags,
+        probabilities=read.probabilities,
+        seed=seed,
+    )
+    shift = _shift(measured, tags)
+    clues = Clues(
+        "train a larger model, or for longer",
+        "regularise more",
+        "train on more examples like dev's",
+        shifted=shift.most_shifted if shift else (),
+    )
+    ladder = climb(
+        metric,
+        read.measured,
+        human_error=settings.human_error,
+        seed=seed,
+        cross_validated=False,
+        clues=clues,
+    )
+    scaled = calibrate(answers.heads, on, applied=False) if read.probabilities else None
+    judged = judge(requirements, find, on, measured.get("test"), {}, seed=seed)
+    parts = (ladder, tallied, judged, scaled, shift)
+    findings = ranked([*(one for part in parts if part for one in part.findings), *read.notes])
+    summary = replace(
+        bare_summary(answers, metric.name, measured, ladder, seed),
+        data=Path(source).name if isinstance(source, str | Path) else "data in memory",
+        findings=findings,
+        advice=next_step(findings, ladder),
+        met=judged.met,
+        seconds=perf_counter() - began,
+    )
+    if not read.probabilities:
+        summary = replace(summary, scores={k: _of_choices(v) for k, v in summary.scores.items()})
+    analysis = replace(
+        tallied.analysis,
+        dev_sizes=ladder.dev_sizes,
+        calibration=scaled.heads if scaled else (),
+        verdicts=judged.verdicts,
+    )
+    return summary, analysis, tallied.label_errors
+
+
+def _of_choices(scores: dict[str, Any]) -> dict[str, Any]:
+    ranking = ("auc", "average_precision", "log_loss")
+    return {name: one for name, one in scores.items() if name.rpartition(".")[2] not in ranking}
+
+
+def _shift(measured: dict[str, Measured], tags: Sequence[str]) -> Shift | None:
+    train, dev = measured.get("train"), measured.get("dev")
+    if not (train and dev) or train.properties is None or dev.properties is None:
+        return None
+    stored = profile(train.properties.drop(columns=list(tags), errors="ignore"), train.groups)
+    return drift(stored, dev.properties, dev.groups)

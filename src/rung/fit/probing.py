@@ -1,0 +1,133 @@
+"""The part of a diagnosis that trains: baselines, remedies, a larger net and a learning curve."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from rung.data.splits import strata_of
+from rung.diagnose.baselines import Baselines, compare_baselines
+from rung.diagnose.clues import Curve, Larger
+from rung.diagnose.curve import learning_curve
+from rung.diagnose.ladder import Measured
+from rung.diagnose.probes import Bench, try_larger
+from rung.diagnose.training import TrainingHealth, examine_run
+from rung.engine.work import steps_of
+from rung.fit import checking
+from rung.fit.measuring import Fitted, sample
+from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Metric
+from rung.records import Estimate
+from rung.settings import Recipe
+from rung.task import Answers, Probing, first_network
+
+_BATCH, _BATCH_OF_A_COSTLY_NET = 256, 32
+_CURVE_PRICE = 1.6  # in networks of full size
+_THOROUGH_CURVES = 3
+
+
+def flags(changes: Mapping[str, Any]) -> str:
+    values = (
+        v if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for v in changes.values()
+    )
+    pairs = (f"{key}={value}" for key, value in zip(changes, values, strict=True))
+    return " ".join(f"--set {shlex.quote(pair)}" for pair in pairs)
+
+
+@dataclass(eq=False)
+class Prober:
+    """Probes train on the lead network's own examples, and are scored on those it held out."""
+
+    fitted: Fitted
+    answers: Answers
+    metric: Metric
+    dev: Measured
+    probing: Probing
+    workshop: Workshop
+    thorough: bool
+    spent: float = 0.0
+
+    def affords(self, recipe: Recipe, times: float = 1.0) -> bool:
+        price = times * self.probing.price(recipe)
+        if self.workshop.stop.is_set() or not (
+            self.thorough or self.spent + price <= self.probing.spare
+        ):
+            return False
+        self.spent += price
+        return True
+
+    def _predict(self, network: nn.Module, rows: np.ndarray) -> np.ndarray:
+        prepared = self.fitted.prepared
+        (raw,) = prepared.task.predict([network], prepared.examples, rows, self.fitted.device)
+        return self.answers.calibrated(raw)
+
+    def _bench(self, fold: int) -> Bench:
+        prepared = self.fitted.prepared
+        examples, split = prepared.examples, prepared.split
+        held_out = split.folds[fold % len(split.folds)] if split.folds else split.dev
+        train = np.setdiff1d(split.train, held_out) if split.folds else split.train
+        strata = np.zeros(len(prepared.truth), int)
+        if self.answers.heads:
+            strata[train] = strata_of(prepared.truth[train], self.answers.heads)
+        trainer = partial(prepared.task.train, examples, self.workshop)
+        sides = examples.weights, examples.groups, strata, prepared.settings.seed
+        return Bench(trainer, self._predict, self.metric, prepared.truth, train, held_out, *sides)
+
+    @cached_property
+    def bench(self) -> Bench:
+        return self._bench(self.fitted.lead.fold)
+
+    def _shipped(self, rows: np.ndarray) -> np.ndarray:
+        return self.dev.predictions[np.searchsorted(self.fitted.rows["dev"], rows)]
+
+    def baselines(self) -> Baselines:
+        prepared, bench = self.fitted.prepared, self.bench
+        rows = checking.thinned(prepared, bench.held_out)
+        parts = checking.part(prepared, "train", bench.train), checking.part(prepared, "dev", rows)
+        return compare_baselines(self.metric, *parts, self._shipped(rows), checking.setup(prepared))
+
+    def health(self) -> TrainingHealth:
+        prepared, lead, bench = self.fitted.prepared, self.fitted.lead, self.bench
+        task, examples = prepared.task, prepared.examples
+        job = Job("probe-remedy", lead.recipe, lead.seed, bench.train, bench.held_out)
+
+        def retrain(recipe: Recipe) -> Trained | None:
+            affordable = self.affords(recipe)
+            return next(bench.trainer([replace(job, recipe=recipe)]), None) if affordable else None
+
+        costly = sum(layer.operations for layer in task.layers(lead.network)) > 2e7
+        rows = sample(bench.train, _BATCH_OF_A_COSTLY_NET if costly else _BATCH, lead.seed)
+        objective, batch = task.inspected(lead.network, lead.recipe, examples, rows)
+        fresh, _ = task.inspected(first_network(task, examples, job), lead.recipe, examples, rows)
+        return examine_run(
+            objective,
+            batch,
+            lead.recipe,
+            lead.history,
+            lead.status,
+            fresh=fresh,
+            steps=steps_of(lead.recipe, len(bench.train))[1],
+            retrain=retrain,
+            thorough=self.thorough,
+        )
+
+    def larger(self) -> Larger | None:
+        recipe = self.fitted.lead.recipe
+        recipe = recipe.changed(**self.probing.larger(recipe))
+        if not self.affords(recipe):
+            return None
+        return try_larger(self.bench, recipe, self._shipped(self.bench.held_out))
+
+    def curve(self, anchor: Estimate) -> Curve | None:
+        lead, folds = self.fitted.lead, len(self.fitted.prepared.split.folds)
+        if not self.affords(lead.recipe, _CURVE_PRICE + self.fitted.refitted):
+            return None
+        effort = _THOROUGH_CURVES if self.thorough else 1
+        benches = [self.bench, *(self._bench(lead.fold + i) for i in range(1, min(effort, folds)))]
+        trained = [] if self.fitted.refitted else [lead.network]
+        return learning_curve(benches, lead.recipe, anchor, networks=trained, effort=effort)

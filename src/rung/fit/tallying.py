@@ -1,0 +1,84 @@
+"""The part of a diagnosis that needs only predictions, and so serves anyone's model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnose.example_errors import ExampleErrors, example_errors
+from rung.diagnose.label_errors import find_label_errors
+from rung.diagnose.ladder import Measured
+from rung.diagnose.record import Analysis
+from rung.diagnose.slices import ErrorTable, error_table
+from rung.diagnose.views import views
+from rung.fit.showing import GALLERY, Show, answered, gallery
+from rung.metrics import Decision, Metric
+from rung.records import Finding
+from rung.task import Answers
+
+LISTED_ERRORS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """``errors`` is errors.csv, and ``label_errors`` is label-errors.csv."""
+
+    analysis: Analysis
+    findings: tuple[Finding, ...]
+    errors: pd.DataFrame
+    label_errors: pd.DataFrame
+
+
+def _each(answers: Answers, metric: Metric, on: Measured) -> ExampleErrors:
+    if answers.heads:
+        return example_errors(answers.heads, metric, on.truth, on.predictions)
+    return ExampleErrors(answers.losses(on.truth, on.predictions))
+
+
+def slices(
+    answers: Answers, metric: Metric, on: Measured, tags: Sequence[str], seed: int
+) -> ErrorTable:
+    return error_table(
+        metric, on, _each(answers, metric, on), heads=answers.heads, tags=tags, seed=seed
+    )
+
+
+def _error_sheet(answers: Answers, metric: Metric, on: Measured, seed: int) -> pd.DataFrame:
+    """A random sample of the mistakes, or the largest misses of numbers, for a person to tag."""
+    each = _each(answers, metric, on)
+    wrong = np.random.default_rng(seed).permutation(np.flatnonzero(each.errors > 0))
+    if not each.share:
+        wrong = wrong[np.argsort(-each.errors[wrong], kind="stable")]
+    sheet = answered(answers, on, wrong[:LISTED_ERRORS])
+    return sheet.loc[:, ~sheet.columns.str.contains(r"(?:^|\.)probability_")].assign(tags="")
+
+
+def tally(
+    answers: Answers,
+    decision: Decision,
+    metric: Metric,
+    measured: Mapping[str, Measured],
+    *,
+    show: Show | None,
+    tags: Sequence[str] = (),
+    probabilities: bool = True,
+    seed: int = 0,
+) -> Tally:
+    """Errors are tallied on dev or, if there is none, on the last rung."""
+    on = measured.get("dev") or list(measured.values())[-1]
+    table = slices(answers, metric, on, tags, seed)
+    held_out = [each for name, each in measured.items() if name != "train" and probabilities]
+    labels = find_label_errors(answers.heads, held_out, seed=seed)
+    analysis = Analysis(errors=table, noise=labels.noise)
+    if probabilities:
+        analysis = replace(analysis, views=views(answers.heads, on, decision.thresholds))
+    if show:
+        suspects = labels.positions[(labels.table["split"] == on.name).to_numpy()]
+        analysis = replace(
+            analysis,
+            worst=gallery(answers, on, table.worst, show),
+            suspects=gallery(answers, on, list(dict.fromkeys(suspects[: 4 * GALLERY])), show),
+        )
+    sheet = _error_sheet(answers, metric, on, seed)
+    return Tally(analysis, (*table.findings, *labels.findings), sheet, labels.table)

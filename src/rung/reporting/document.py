@@ -1,0 +1,32 @@
+"""All that a report is drawn from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import pandas as pd
+
+from rung.diagnose.record import Analysis
+from rung.records import Summary
+from rung.run import folder
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    """``history`` is history.parquet. A table of predictions has none, and no versions."""
+
+    summary: Summary
+    analysis: Analysis
+    history: pd.DataFrame = field(default_factory=pd.DataFrame)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, stored: folder.Stored) -> Self:
+        return cls(
+            replace(stored.summary, run=str(stored.path)),
+            stored.record(folder.DIAGNOSIS, Analysis),
+            stored.table(folder.HISTORY),
+            stored.manifest.settings,
+            stored.manifest.versions,
+        )

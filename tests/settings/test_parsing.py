@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import pytest
+
+from rung.errors import RungError
+from rung.settings import Settings
+from rung.settings.parsing import assignments, read_config, split_pairs, validated
+from rung.settings.reference import page
+
+
+def test_values_are_toml_or_else_text():
+    pairs = ["hidden=[64, 64]", "learning-rate=1e-3", "optimizer=sgd", "refit=True", "separator=="]
+    expected = {"hidden": [64, 64], "learning_rate": 0.001, "optimizer": "sgd", "refit": True}
+    assert assignments(pairs) == expected | {"separator": "="}
+    assert split_pairs(["a=b=number"], "--type") == {"a=b": "number"}
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("1.5m", 90), ("2h", 7200), (7, 7)])
+def test_budgets(text, seconds):
+    assert validated({"budget": text}).budget == seconds
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"lerning_rate": 1}, "Did you mean 'learning_rate'"),
+        ({"dropout": 1.5}, "dropout cannot be 1.5"),
+        ({"budget": "soon"}, "90s"),
+        ({"optimizer": "adagrad"}, "'adamw'"),
+        ({"learning_rate": float("nan")}, "finite"),
+    ],
+)
+def test_refusals(values, words):
+    with pytest.raises(RungError, match=words):
+        validated(values)
+
+
+def test_toml_as_windows_saves_it(tmp_path):
+    (tmp_path / "a.toml").write_bytes('\ufefftarget = "größe"\r\nepochs = 3\r\n'.encode())
+    assert read_config(tmp_path / "a.toml") == {"target": "größe", "epochs": 3}
+    (tmp_path / "b.toml").write_text("epochs: 3")
+    with pytest.raises(RungError, match="line 1"):
+        read_config(tmp_path / "b.toml")
+
+
+def test_the_reference_page_is_current_and_complete():
+    written = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
+    assert written.strip() == page()
+    assert all(f"| `{name}`" in written for name in Settings.model_fields)

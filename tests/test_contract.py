@@ -1,0 +1,134 @@
+"""What every task must do. A task joins with a fixture in `contract_fixtures.py`."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rung
+from rung.fit.preparing import prepare
+from rung.jobs import Job, Workshop
+from rung.nets.own import OWN
+from rung.settings import Settings
+from rung.task import Sources
+from rung.tasks import TASKS
+from rung.train import runner
+from tests.contract_fixtures import FIXTURES
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture(scope="module", params=FIXTURES, ids=lambda make: make.__name__)
+def fixture(request, tmp_path_factory):
+    return request.param(tmp_path_factory.mktemp("data"))
+
+
+def train(fixture, out, **more):
+    model = {} if fixture.module is None else {"model": fixture.module}
+    return rung.train(fixture.data, out=out, device="cpu", **fixture.settings, **model, **more)
+
+
+@pytest.fixture(scope="module")
+def run(fixture, tmp_path_factory):
+    return train(fixture, tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture(scope="module")
+def prepared(fixture):
+    model = {} if fixture.module is None else {"model": OWN}
+    settings = Settings(**fixture.settings, **model, device="cpu")
+    return prepare(Sources(fixture.data, module=fixture.module), settings)
+
+
+def weights(run):
+    return (run.path / "weights.safetensors").read_bytes()
+
+
+def test_every_task_has_a_fixture(tmp_path_factory):
+    assert {make(tmp_path_factory.mktemp("data")).task for make in FIXTURES} == set(TASKS)
+
+
+def test_reads_its_fixture(fixture, run):
+    assert run.summary.task == fixture.task
+    assert {"train", "dev"} <= {one.rung for one in run.ladder}
+    assert all(one.low <= one.error <= one.high for one in run.ladder)
+    assert len(run.predict(fixture.data)) == fixture.count
+    assert run.evaluate(fixture.data).examples == fixture.count
+
+
+def test_overfits_one_batch(fixture, prepared):
+    task, examples, workshop = prepared.task, prepared.examples, Workshop()
+    recipe = task.plan(examples, prepared.split, None, workshop).candidates[0]
+    rows = np.random.default_rng(0).permutation(prepared.split.train)[:16]
+    job = Job("one-batch", recipe.changed(batch_size=16, **fixture.overfit), 0, rows, rows[:0])
+    (trained,) = task.train(examples, workshop, [job])
+    (values,) = task.predict([trained.network], examples, rows, "cpu")
+    assert task.answers.losses(prepared.truth[rows], values).mean() < 0.05
+
+
+def test_the_same_seed_gives_the_same_result(fixture, run, tmp_path):
+    again = train(fixture, tmp_path / "again")
+    assert weights(again) == weights(run)
+    assert replace(again.summary, run="", seconds=0) == replace(run.summary, run="", seconds=0)
+    assert weights(train(fixture, tmp_path / "other", seed=1)) != weights(run)
+
+
+def test_killed_and_resumed_equals_unbroken(fixture, run, tmp_path, monkeypatch, on_progress):
+    monkeypatch.setattr(runner, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(runner, "REPORT_SECONDS", 0)
+    moves = []
+
+    def kill(label, done, total):
+        if 0 < done < total and (tmp_path / "checkpoint").exists():
+            moves.append(label)
+            if len(moves) % 3 == 0 and len(moves) <= 6:
+                raise Killed
+
+    kills = 0
+    with on_progress(kill):
+        while True:
+            try:
+                resumed = train(fixture, tmp_path, resume=True)
+                break
+            except Killed:
+                kills += 1
+    assert kills > 0
+    assert weights(resumed) == weights(run)
+    assert resumed.ladder == run.ladder
+    assert not (tmp_path / "checkpoint").exists()
+
+
+def test_a_prediction_is_independent_of_its_batch_mates(fixture, run):
+    together = run.predict(fixture.some([5, 0, 11, 3, 8])).drop(columns="id")
+    alone = pd.concat([run.predict(fixture.some([i])) for i in (5, 0, 11, 3, 8)], ignore_index=True)
+    pd.testing.assert_frame_equal(alone.drop(columns="id"), together, atol=1e-5, rtol=1e-5)
+
+
+def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, tmp_path):
+    shutil.copytree(run.path, tmp_path / "moved")
+    reloaded = rung.load(tmp_path / "moved", model=fixture.module).predict(fixture.data)
+    measured = pd.read_parquet(run.path / "predictions.parquet").query("split == 'train'")
+    found = reloaded.set_index("id").loc[measured["id"]].reset_index()
+    expected = measured[found.columns].reset_index(drop=True)
+    pd.testing.assert_frame_equal(found, expected, atol=1e-5, rtol=1e-5, check_dtype=False)
+
+
+def test_empty_or_malformed_input_is_refused_by_name(fixture, tmp_path):
+    assert len(fixture.refused) >= 2
+    for source, words in fixture.refused:
+        with pytest.raises(rung.RungError, match=words):
+            train(replace(fixture, data=source), tmp_path / "refused", task=fixture.task)
+        assert not (tmp_path / "refused").exists()
+
+
+def test_examples_can_be_described_and_shown(prepared):
+    task, rows = prepared.task, prepared.split.train[[4, 2, 7]]
+    assert len(task.properties(prepared.examples, rows)) == 3
+    assert len(task.shown(prepared.examples, rows)) == 3
+    vectors = task.vectors(prepared.examples, rows)
+    assert len(vectors) == 3
+    np.testing.assert_allclose(task.vectors(prepared.examples, rows[1:2]), vectors[1:2], atol=1e-5)
