@@ -27,9 +27,10 @@ from rung.task import Sources, averaged
 from rung.tasks.dense import default_work
 
 TUNED_ON = ("adult", "letter", "california", "wine")
-REPORTED_ON = ("bank", "phoneme", "bike", "yeast")
+REPORTED_ON = ("yeast", "bank", "phoneme", "bike")
 SIZES = (250, 600, 1500)
 EFFORTS = (1, 5)
+COLUMNS = ["table", "rows", "effort", "now", "forecast", "low", "high", "actual"]
 LEAST_UNSEEN, MOST_UNSEEN = 900, 6000
 WORK_SHARE = 0.3  # of a default search
 
@@ -59,6 +60,7 @@ def load(name: str) -> tuple[pd.DataFrame, dict[str, object]]:
     """A table without its repeated rows, and the settings that say what to predict."""
     if name == "yeast":
         frame = pd.read_csv(data_folder() / "tables" / "yeast-multilabel.csv.gz")
+        frame = frame.drop(columns="Class14")  # too rare to occur in every sample
         return frame, {"target": [column for column in frame if column.startswith("Class")]}
     table = next(table for table in TABLES if table.name == name)
     frame = pd.concat(table.split()).drop_duplicates()
@@ -112,13 +114,16 @@ def pairs(names: tuple[str, ...], seeds: int) -> Iterator[tuple[str, int, Traine
 
 def measure(names: tuple[str, ...], seeds: int) -> pd.DataFrame:
     rows = []
+    print(*COLUMNS, sep="\t")
     for name, size, half, full in pairs(names, seeds):
         (benches, networks, recipe), now, actual = probing(half), half.dev, full.test.value
         for effort in EFFORTS:
             twice = learning_curve(benches, recipe, now, networks=networks, effort=effort).twice
             rows.append((name, size, effort, now.value, twice.value, twice.low, twice.high, actual))
-    columns = ["table", "rows", "effort", "now", "forecast", "low", "high", "actual"]
-    return pd.DataFrame(rows, columns=columns)
+            print(
+                *(f"{x:.4g}" if isinstance(x, float) else x for x in rows[-1]), sep="\t", flush=True
+            )
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def summary(cases: pd.DataFrame) -> pd.DataFrame:
@@ -140,8 +145,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     cases = measure(TUNED_ON if arguments.tuning else REPORTED_ON, arguments.seeds)
-    print(cases.to_string(index=False, float_format="{:.4g}".format), end="\n\n")
-    print(f"{len(cases) // len(EFFORTS)} cases")
+    print(f"\n{len(cases) // len(EFFORTS)} cases")
     print(summary(cases).to_string(float_format="{:.1%}".format))
 
 

@@ -113,3 +113,18 @@ def test_a_killed_process_resumes_to_the_unbroken_result():
     assert not Path("killed/run.json").exists()
     resumed = rung.train(out="killed", resume=True)
     assert resumed.scores == rung.train(data, "sold", trials=4, epochs=20).scores
+
+
+def test_a_missed_requirement_or_a_strict_problem_exits_with_3(call):
+    frame = sales(1000)
+    data = saved(frame, Path("a.csv"))
+    assert call("train", data, "--target", "sold", *QUICK, "--require", "size_mb<1e-6")[0] == 3
+    assert call("check", data, "--target", "sold", "--strict")[0] == 0
+    leaky = saved(noisy_copy(frame), Path("leaky.csv"))
+    code, out, _ = call("check", leaky, "--target", "sold", "--strict", "--json")
+    assert (code, json.loads(out)["findings"][0]["kind"]) == (3, "leakage")
+    assert call("check", leaky, "--target", "sold")[0] == 0
+
+
+def noisy_copy(frame):
+    return frame.drop(columns="size").assign(invoice=frame.sold.map({"Yes": "sent", "No": "none"}))

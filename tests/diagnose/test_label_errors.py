@@ -88,6 +88,17 @@ def test_classes_that_merely_overlap_raise_no_alarm(classes, distance):
         assert {f.severity for f in find_label_errors(head_of(classes), [dev]).findings} <= {"note"}
 
 
+def test_a_small_table_with_a_steady_natural_risk_is_no_problem():
+    """Most of either class is at a risk that no input explains, as in a shipwreck."""
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        risk = random.choice([0.13, 0.4, 0.6, 0.94], 700, p=[0.5, 0.15, 0.13, 0.22])
+        labels = random.random((700, 1)) < risk[:, None]
+        risk = risk + random.uniform(-0.03, 0.03, 700)
+        dev = Measured("dev", labels * 1.0, np.column_stack([1 - risk, risk]))
+        assert "problem" not in {f.severity for f in find_label_errors(head_of(2), [dev]).findings}
+
+
 def test_hard_predictions_prove_nothing():
     dev, _, _ = drawn(np.eye(3), 2.0)
     hard = replace(dev, predictions=np.eye(3)[dev.predictions.argmax(axis=1)])

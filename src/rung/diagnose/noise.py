@@ -22,7 +22,7 @@ KINK = 0.25
 LEAST_CLARITY = 0.3
 CLEAR = 0.38
 CLEAR_PAIR = 0.6
-BEYOND_DOUBT = 0.7
+BEYOND_DOUBT = 0.75
 LEAST_PAIR_RATE = 0.08
 
 
@@ -135,7 +135,8 @@ class Cells:
         first, (second, rest) = rates[-3], np.diff(found[-3:]) / np.diff(cells[-3:])
         doubt = sqrt(2 * rates[-2] * (1 - rates[-2]) / quarter)
         flat = second <= FLAT * rate.value + doubt
-        return Floor(rate, bool(flat), bool(second - first + 1.5 * doubt <= KINK * (rest - first)))
+        fall = max(second - first, 0) + 1.5 * doubt
+        return Floor(rate, bool(flat), bool(fall <= KINK * (rest - first)))
 
     def scores(self, own: np.ndarray, floor: float, ceiling: float) -> np.ndarray:
         """Each label's chance of being wrong, if the rate of hits runs from floor to ceiling."""

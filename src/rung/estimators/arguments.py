@@ -109,8 +109,8 @@ def class_emphasis(
     each = class_weight if isinstance(class_weight, list | tuple) else [class_weight]
     if len(each) != len(classes):
         raise RungError(
-            f"y has {len(classes)} outputs, so class_weight takes 'balanced' or a list of that "
-            f"many dicts, not {class_weight!r}."
+            f"class_weight takes 'balanced' or a dict for each output, of which y has "
+            f"{len(classes)}, not {class_weight!r}."
         )
     for given, labels, column in zip(each, classes, indices.T, strict=True):
         totals = np.bincount(column, weights, len(labels))

@@ -73,12 +73,15 @@ def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
         raise RungError("Every row has a weight of zero. Check sample_weight and class_weight.")
     frame = frame.set_axis(names, axis=1).iloc[kept]
     table = _typed(frame, settings)
-    inputs = table_columns.input_names(table, settings)
+    inputs, left_out = table_columns.input_names(table, settings), _left_out(table, settings)
+    if left_out and not inputs:
+        (note,) = left_out
+        raise RungError(f"X has no column to predict from. {note.message} {note.advice}")
     rows, weights = canonical(table, inputs, outputs.values[kept], outputs.weights[kept])
     values, weights = outputs.values[kept[rows]], weights * outputs.emphasis[kept[rows]]
 
     priors = _priors(values, outputs.classes, weights)
-    notes = (*table.notes, *_left_out(table, settings))
+    notes = (*table.notes, *left_out)
     places = tuple(map(int, np.flatnonzero(np.ptp(values, axis=0))))
     if not places or not any(fit_field(table.columns[name], rows) for name in inputs):
         return Learned(names, priors, notes)

@@ -73,7 +73,7 @@ class _Estimator(BaseEstimator):
 
     def _begin(self, X: Any) -> tuple[pd.DataFrame, Settings]:
         """Forget an earlier fit first, so that a failure cannot leave half of each."""
-        vars(self).pop("_learned", None)
+        self.__dict__.pop("_learned", None)
         settings = arguments.settings_of(self.get_params(deep=False))
         return arguments.frame_of(self, X, reset=True), settings
 

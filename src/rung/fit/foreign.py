@@ -35,7 +35,8 @@ def review(
     read = read_predictions(source, settings, tags)
     answers, measured = read.targets, {on.name: on for on in read.measured}
     on = measured.get("dev") or read.measured[-1]
-    name = settings.metric or (None if read.probabilities else "accuracy")
+    ranks = read.probabilities or not answers.heads[0].classes
+    name = settings.metric or (None if ranks else "accuracy")
     metric = answers.metric(name, read.measured[0].truth)
     requirements, find = (
         parse_requirements(settings.require),

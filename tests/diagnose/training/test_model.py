@@ -194,6 +194,7 @@ def by_hand(output, target):
         ([nn.LogSoftmax(1)], 10, CROSS_ENTROPY, lambda y: y, False),
         ([Applied(lambda z: z.exp() / z.exp().sum(1, True))], 10, CROSS_ENTROPY, lambda y: y, True),
         ([], 10, focal, lambda y: y, False),
+        ([nn.LogSoftmax(1)], 10, nn.KLDivLoss(), lambda y: torch.eye(10)[y], False),
     ],
 )
 def test_outputs_against_losses(last, outputs, loss, target, faulty, digits, brief):
@@ -209,6 +210,16 @@ def test_layers_in_a_plain_list_are_found(digits, brief):
     assert problems(diagnose_model(model, loss=CROSS_ENTROPY, train=digits)) == [
         "frozen-parameters"
     ]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_scripted_model_and_an_optimiser_with_a_closure(digits, brief):
+    model = torch.jit.script(net())
+    assert not problems(diagnose_model(model, loss=CROSS_ENTROPY, train=digits))
+    model = net()
+    optimizer = torch.optim.LBFGS(model.parameters(), 0.1, max_iter=2)
+    found = diagnose_model(model, loss=CROSS_ENTROPY, train=digits, optimizer=optimizer)
+    assert found.layers[0].update_ratio > 0
 
 
 def test_scaling_inside_the_model_counts(digits, brief):

@@ -91,6 +91,8 @@ def _inside(paths: Sequence[str], name: str, depth: int) -> Level:
 def _are_splits(top: Level, parts: dict[str, int], depth: int) -> bool:
     """A bullet train and a test tube are classes, when they stand flat among other classes."""
     training = [name for name, part in parts.items() if part == TRAIN]
+    if not training and len(parts) == len(top) > 1:
+        return all(_is_nested(paths, depth) for paths in top.values())
     if not 0 < len(training) < len(parts):
         return False
     return len(parts) == len(top) or any(_is_nested(top[name], depth) for name in training)

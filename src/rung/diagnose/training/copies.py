@@ -53,6 +53,9 @@ def copied(module: nn.Module, companion: Any = None) -> tuple[Any, Any]:
     }
     try:
         twin, other = copy.deepcopy((module, companion), memo)
+        if isinstance(companion, torch.optim.Optimizer):  # its copy keeps only three attributes
+            left = {k: v for k, v in vars(companion).items() if not hasattr(other, k)}
+            vars(other).update(copy.deepcopy(left, memo))
     except (TypeError, RuntimeError) as error:
         raise RungError(
             f"rung works on a copy, but copy.deepcopy fails on this model: {error}. "

@@ -197,6 +197,7 @@ class Differences:
 
     def _directions(self, name: str, method: Method, count: int) -> Iterator[Tensor]:
         parameter = self.parameters[name]
+        owner = dict(network_of(self.objective).named_modules())[name.rpartition(".")[0]]
         elements = torch.randperm(parameter.numel())[:count] if method == "element" else None
         for index in range(count if elements is None else len(elements)):
             if elements is None:
@@ -204,7 +205,6 @@ class Differences:
             else:
                 direction = parameter.new_zeros(parameter.shape)
                 direction.view(-1)[elements[index]] = 1
-            owner = network_of(self.objective).get_submodule(name.rpartition(".")[0])
             if (padding := getattr(owner, "padding_idx", None)) is not None:
                 direction[padding : padding + 1] = 0  # a row that is held still by design
             yield direction / direction.norm().clamp(min=1e-30)

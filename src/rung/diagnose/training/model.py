@@ -269,7 +269,11 @@ class _Exam:
             findings.append(Finding("undertrained", "note", "epochs", message, advice))
         elif loss - reached > STILL_TO_GAIN * self.level:
             findings.append(Finding("undertrained", "warning", "epochs", message, "Train longer."))
-        if by_heart is not None and self.chance and min(by_heart, reached) > 0.95 * self.chance:
+        if (
+            by_heart is not None
+            and self.chance
+            and min(by_heart, reached) > 0.95 * max(self.chance, loss)
+        ):
             message = (
                 f"The model cannot learn even one batch: {self.probe.steps} steps on it leave a "
                 f"loss of {by_heart:.3g}{against}."

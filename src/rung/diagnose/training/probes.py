@@ -143,4 +143,6 @@ def mean_loss(objective: nn.Module, batches: Sequence[Any]) -> float:
 
 def one_batch_loss(objective: nn.Module, batch: Any, steps: int) -> float:
     """A sound network learns one small batch by heart."""
-    return Probe(objective, None, [batch], [batch], steps).at(10.0).end
+    probe = Probe(objective, None, [batch], [batch], steps)
+    quick = probe.at(10.0)
+    return quick.end if quick.end < quick.start / 2 else min(quick.end, probe.at(1.0).end)

@@ -82,21 +82,37 @@ def _filled(constant: Tensor, term: Term) -> Tensor:
 def term_of(objective: Paired, output: Any, rest: tuple[Any, ...]) -> Term | None:
     with _Listener() as listener:
         objective.score(output, rest)
-    term = listener.term or _guessed(output, rest)
+    term = listener.term or _guessed(objective, output, rest)
     if term is None or term.family in OVER_CLASSES:
         return term if term and term.input.ndim > 1 else None
     return term if term.input.numel() == term.target.numel() else None
 
 
-def _guessed(output: Any, rest: tuple[Any, ...]) -> Term | None:
+def _guessed(objective: Paired, output: Any, rest: tuple[Any, ...]) -> Term | None:
     if not (tensors_in(output) and tensors_in(rest)):
         return None
     answers, target = main_output(output), tensors_in(rest)[0]
     if answers.numel() == target.numel():
-        return Term("", "number", answers, target)
+        if not isinstance(output, Tensor) or _rests_at_target(objective, output, rest):
+            return Term("", "number", answers, target)
+        shares = target.ndim == 2 and bool(((target.sum(1) - 1).abs() < 1e-3).all())
+        return Term("", "logits", answers, target) if shares else None
     if not target.is_floating_point() and answers.shape[:-1] == target.shape and target.ndim:
         return Term("", "logits", answers.movedim(-1, 1), target)
     return None
+
+
+@torch.enable_grad()
+def _rests_at_target(objective: Paired, output: Tensor, rest: tuple[Any, ...]) -> bool:
+    """Whether the loss wants the output to equal the target, as a divergence of logs does not."""
+    if not (isinstance(target := rest[0], Tensor) and target.is_floating_point()):
+        return True
+    level = torch.full_like(output, 0.25).requires_grad_()
+    loss = objective.score(level, (torch.full_like(target, 0.25), *rest[1:]))
+    if not loss.requires_grad:
+        return False
+    (pull,) = torch.autograd.grad(loss, level, materialize_grads=True)
+    return float(pull.nan_to_num().abs().sum()) < 1e-3
 
 
 @torch.no_grad()

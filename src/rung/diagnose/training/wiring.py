@@ -59,7 +59,7 @@ def frozen_parameters(
 
 @torch.no_grad()
 def _matters(objective: nn.Module, name: str, batch: Any) -> bool:
-    parameter = network_of(objective).get_parameter(name)
+    parameter = trainable(network_of(objective))[name]
     kept, losses = parameter.clone(), []
     for value in (kept + torch.randn_like(kept), kept):
         parameter.copy_(value)

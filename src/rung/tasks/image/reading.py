@@ -144,7 +144,7 @@ def given_parts(
                 f"--{_SETS[code]} takes their place."
             )
             notes.append(Finding("input", "note", source, message))
-    return np.concatenate(given), kept, notes
+    return np.concatenate(given, dtype=np.int64), kept, notes
 
 
 def check_one_set(found: Listing) -> None:

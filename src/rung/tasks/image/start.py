@@ -23,6 +23,7 @@ SMALL_SIDE = 48
 
 SCRATCH_SIDE, OWN_SIDE = 64, 224
 TRANSFER_SIDES = (224, 196, 168, 140, 112)
+MOST_ENLARGEMENT = 1.4
 FEATURE_WORK = 6.5e12
 """Multiply-adds for the features of all images in a default run: about a minute on two cores."""
 
@@ -53,7 +54,7 @@ def choose_start(seen: Survey, count: int, settings: Settings) -> Start:
         start = _earlier(folder.read(place), settings)
     elif _transfers(seen, settings):
         encoder = load_encoder(model, place or True)
-        size = settings.image_size or _affordable_side(encoder, count, settings)
+        size = settings.image_size or _affordable_side(encoder, seen, count, settings)
         name = model or (place if isinstance(place, str) else DEFAULT_ENCODER)
         start = Start(name, encoder.fit_size(size), 1 if seen.grey else 3, encoder)
     else:
@@ -79,9 +80,10 @@ def _transfers(seen: Survey, settings: Settings) -> bool:
     return (seen.side > SMALL_SIDE or settings.frozen) and (model is None or model in ENCODERS)
 
 
-def _affordable_side(encoder: Encoder, count: int, settings: Settings) -> int:
+def _affordable_side(encoder: Encoder, seen: Survey, count: int, settings: Settings) -> int:
     each = FEATURE_WORK * budget_share(settings) / count / (1 + settings.test_flips)
-    fitting = (side for side in TRANSFER_SIDES if encoder.operations(side) <= each)
+    useful = (side for side in TRANSFER_SIDES if side <= MOST_ENLARGEMENT * seen.side)
+    fitting = (side for side in useful if encoder.operations(side) <= each)
     return next(fitting, TRANSFER_SIDES[-1])
 
 

@@ -1,0 +1,124 @@
+"""Images through a pretrained encoder."""
+
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+
+import rung
+from rung.fit.preparing import prepare
+from rung.jobs import Workshop
+from rung.run import folder
+from rung.settings import Settings
+from rung.task import Sources
+from rung.tasks import pacing
+from rung.tasks.image import start
+from tests.made_images import shapes, tiny_encoder
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    return {"pretrained": tiny_encoder(tmp_path_factory.mktemp("hub") / "tiny"), "image_size": 12}
+
+
+@pytest.fixture(scope="module")
+def tuned(encoder, tmp_path_factory):
+    """The heads get one epoch, so that fine-tuning is sure to beat them."""
+    settings = {"trials": 2, "epochs": 1, "learning_rate": 0.01, "finetune_epochs": 6, "crop": 0}
+    return rung.train(shapes(), out=tmp_path_factory.mktemp("run"), **encoder, **settings)
+
+
+def planned(seconds=None, **settings):
+    ready = prepare(Sources(shapes()), Settings(**settings))
+    return ready.task.plan(ready.examples, ready.split, seconds, Workshop()), ready.split
+
+
+def test_frozen_heads_share_one_stored_encoder_and_need_no_download(encoder, tmp_path):
+    copy = shutil.copytree(encoder["pretrained"], tmp_path / "copy")
+    run = rung.train(shapes(), pretrained=str(copy), image_size=12, frozen=True, trials=2)
+    shutil.rmtree(copy)
+    assert "5 folds" in run.summary.split
+    holders = [k for k, part in folder.read(run.path).tensors.items() if "encoder" in str([*part])]
+    assert holders == ["task"]
+    assert rung.load(run.path).evaluate(shapes(seed=1)).scores["accuracy"].value > 0.9
+
+
+def test_fine_tuning_moves_only_the_late_blocks(tuned):
+    stored = folder.read(tuned.path)
+    (member,) = stored.manifest.members
+    moved = {
+        name
+        for name, before in stored.tensors["task"].items()
+        if not torch.equal(before, stored.tensors[member.name][f"features.{name}"])
+    }
+    assert "encoder.layers.1.fc1.weight" in moved
+    assert not any(name.startswith(("encoder.layers.0", "encoder.patches")) for name in moved)
+
+
+def test_fine_tuning_goes_on_from_the_best_head_whatever_its_shape(encoder):
+    still = {"hidden": [8], "trials": 1, "crop": 0, "flip": 0, "precision": "float32"}
+    run = rung.train(shapes(), **encoder, **still, finetune_epochs=0.01)
+    head, after = run.summary.trials
+    assert after.loss == pytest.approx(head.loss, abs=0.02)
+
+
+def test_a_fine_tuned_run_lends_its_encoder_to_the_next(tuned):
+    run = rung.train(shapes(seed=1), pretrained=str(tuned.path), frozen=True, trials=1)
+    before, after = folder.read(tuned.path), folder.read(run.path)
+    name = "encoder.layers.1.fc1.weight"
+    lent = before.tensors[before.manifest.members[0].name][f"features.{name}"]
+    assert torch.equal(after.tensors["task"][name], lent)
+
+
+def test_flips_make_frozen_features_blind_to_mirroring(encoder):
+    images, names = shapes()
+    run = rung.train(images, names, **encoder, frozen=True, trials=1, test_flips=True, folds=0)
+    pd.testing.assert_frame_equal(run.predict(images), run.predict(images[:, :, ::-1]), atol=1e-5)
+
+
+def test_a_budget_comes_to_counts_that_replay(encoder, monkeypatch):
+    monkeypatch.setattr(pacing, "seconds_per_step", lambda *_: 1.0)
+    (timed, split), (short, _) = (planned(s, budget=s, **encoder) for s in (90, 30))
+    assert timed.refinements[0].epochs > short.refinements[0].epochs
+    again, same = planned(**encoder | timed.counts)
+    assert again.refinements[0].model_dump() == timed.refinements[0].model_dump()
+    assert same.train.tolist() == split.train.tolist()
+
+
+def test_adversarial_training_skips_the_frozen_heads(encoder):
+    plan, _ = planned(adversarial=0.01, **encoder)
+    assert [one.frozen for one in plan.candidates] == [False]
+
+
+@pytest.mark.parametrize(
+    ("side", "settings", "transfers"),
+    [
+        (128, {}, True),
+        (32, {}, False),
+        (32, {"model": "resnet18"}, False),
+        (128, {"model": "resnet18"}, True),
+        (32, {"model": "dinov2-small"}, True),
+        (128, {"model": "vgg16"}, False),
+        (128, {"pretrained": False}, False),
+        (128, {"channels": [8]}, False),
+    ],
+)
+def test_photos_transfer_and_small_images_do_not(side, settings, transfers, encoder, monkeypatch):
+    tiny = start.load_encoder(None, encoder["pretrained"])
+    monkeypatch.setattr(start, "load_encoder", lambda *_: tiny)
+    chosen = start.choose_start(start.Survey(side, False), 100, Settings(image_size=32, **settings))
+    assert (chosen.encoder is not None) == transfers
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"frozen": True, "flip": 0.5}, "'flip' would have no effect"),
+        ({"frozen": True, "finetune_epochs": 2}, "rules out"),
+        ({"kernel": 5}, "pretrained=false"),
+    ],
+)
+def test_a_setting_without_effect_is_refused(encoder, settings, words):
+    with pytest.raises(rung.RungError, match=words):
+        planned(**encoder, **settings)
