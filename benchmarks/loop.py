@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from rung.jobs import Job, Workshop
 from rung.records import Head
 from rung.settings import Recipe
-from rung.train.batches import Batch, ShuffledBatches
-from rung.train.devices import autocast
-from rung.train.objective import Supervised
-from rung.train.runner import run_job
+from rung.training.batches import Batch, ShuffledBatches
+from rung.training.devices import autocast
+from rung.training.objective import Supervised
+from rung.training.runner import run_job
 
 FLOOR = 0.05
 RECIPE = Recipe(epochs=1, batch_size=128, learning_rate=3e-3, weight_decay=0.01)

@@ -14,7 +14,7 @@ from rung.nets.own import OWN
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import TASKS
-from rung.train import runner
+from rung.training import runner
 from tests.contract_fixtures import FIXTURES
 
 

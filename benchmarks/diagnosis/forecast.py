@@ -15,8 +15,8 @@ from torch import nn
 
 from benchmarks.sources import TABLES, data_folder
 from rung.data.splits import strata_of
-from rung.diagnose.curve import learning_curve
-from rung.diagnose.probes import Bench
+from rung.diagnosis.curve import learning_curve
+from rung.diagnosis.probes import Bench
 from rung.fit.preparing import Prepared, prepare
 from rung.jobs import Workshop
 from rung.metrics import estimate

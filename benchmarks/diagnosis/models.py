@@ -16,7 +16,7 @@ from benchmarks.diagnosis import zoo
 from benchmarks.diagnosis.case import Case
 from benchmarks.diagnosis.samples import REPORTED, Sample, sample
 from benchmarks.diagnosis.zoo import Applied, Build, mlp
-from rung.diagnose.training import diagnose_model
+from rung.diagnosis.training import diagnose_model
 from rung.records import Finding
 
 IMAGES = ("digits", "fashion")

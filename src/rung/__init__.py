@@ -1,8 +1,6 @@
 """From your own files to a trained network, a ladder of errors and the next thing worth doing."""
 
-import sys
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from rung.errors import RungError
@@ -12,7 +10,7 @@ if TYPE_CHECKING:
     from rung.api.diagnosis import diagnose
     from rung.api.runs import Run
     from rung.api.verbs import check, evaluate, load, predict, report, train
-    from rung.diagnose.training import gradcheck
+    from rung.diagnosis.training import gradcheck
     from rung.estimators import Classifier, Regressor
 
 __all__ = [
@@ -33,7 +31,7 @@ __all__ = [
 
 _HOMES = {
     "diagnose": "api.diagnosis",
-    "gradcheck": "diagnose.training",
+    "gradcheck": "diagnosis.training",
     "Classifier": "estimators",
     "Regressor": "estimators",
     "Run": "api.runs",
@@ -50,12 +48,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not (name in __all__ and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package

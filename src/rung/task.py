@@ -20,8 +20,8 @@ from rung.jobs import Job, Status, Trained, Workshop
 from rung.metrics import Decision, Metric
 from rung.records import Confusion, Epoch, Finding, Head, Layer, Role, Shown
 from rung.settings import Recipe, Settings
-from rung.train.batches import ShuffledBatches, ordered_batches
-from rung.train.runner import run_job
+from rung.training.batches import ShuffledBatches, ordered_batches
+from rung.training.runner import run_job
 
 _EVALUATION_BATCH = 256
 

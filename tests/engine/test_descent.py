@@ -16,7 +16,7 @@ from rung.jobs import Workshop
 from rung.nets.dense import Layout, per_layer
 from rung.records import Head
 from rung.settings.recipe import Activation, Init, Optimizer, Schedule
-from rung.train.schedules import rate_factor
+from rung.training.schedules import rate_factor
 
 ENCODED = {"bins": 6, "soft_clip": True, "input_scale": True}
 CASES = [

@@ -13,7 +13,7 @@ from rung.api.results import Review
 from rung.api.runs import Run
 from rung.api.verbs import gather, opened
 from rung.data.writing import csv_text
-from rung.diagnose.training import Diagnosis, diagnose_model
+from rung.diagnosis.training import Diagnosis, diagnose_model
 from rung.errors import RungError
 from rung.fit.foreign import review
 from rung.fit.revisiting import revisit

@@ -20,8 +20,8 @@ from rung.nets.bins import spread
 from rung.nets.dense import DenseNet
 from rung.records import Epoch
 from rung.settings import Recipe
-from rung.train.ledger import BLOW_UP
-from rung.train.schedules import rate_factor
+from rung.training.ledger import BLOW_UP
+from rung.training.schedules import rate_factor
 
 POINTS = 12
 WATCHED, WATCHED_WITH_PATIENCE = 2048, 16384

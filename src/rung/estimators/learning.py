@@ -22,7 +22,7 @@ from rung.settings import Kind, Settings
 from rung.task import Ensemble, Sources, averaged
 from rung.tasks import dense, table_columns
 from rung.tasks.table import TableTask
-from rung.train.devices import resolve_device
+from rung.training.devices import resolve_device
 
 
 @dataclass(frozen=True, eq=False)

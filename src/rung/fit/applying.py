@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from rung.diagnose.data import ColumnShift, drift
-from rung.diagnose.importance import explain
-from rung.diagnose.ranking import ranked
-from rung.diagnose.record import Analysis
-from rung.diagnose.slices import ErrorTable
+from rung.diagnosis.data import ColumnShift, drift
+from rung.diagnosis.importance import explain
+from rung.diagnosis.ranking import ranked
+from rung.diagnosis.record import Analysis
+from rung.diagnosis.slices import ErrorTable
 from rung.errors import RungError
 from rung.fit.diagnosing import mixed_predictions
 from rung.fit.measuring import measured_on, sample, score
@@ -24,7 +24,7 @@ from rung.settings import Reading, Settings
 from rung.settings.parsing import validated
 from rung.task import Answers, Ensemble, Examples, Tabular, Task, averaged
 from rung.tasks import find_task
-from rung.train.devices import resolve_device
+from rung.training.devices import resolve_device
 
 # These describe one file, not the job, so a later file does not inherit them.
 _OF_ONE_FILE = ("encoding", "separator", "header", "sheet", "decimal", "day_first", "device")

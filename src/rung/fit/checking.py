@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rung.diagnose.data import Census, DataChecks, Part, Setup, check_data
-from rung.diagnose.ranking import ranked
+from rung.diagnosis.data import Census, DataChecks, Part, Setup, check_data
+from rung.diagnosis.ranking import ranked
 from rung.fit.measuring import sample
 from rung.fit.preparing import Prepared
 from rung.records import Finding, Role

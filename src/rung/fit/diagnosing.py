@@ -8,15 +8,15 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from rung.diagnose.clues import Clues
-from rung.diagnose.data import DataChecks
-from rung.diagnose.deciding import Decided, decide
-from rung.diagnose.gaps import VARIANCE
-from rung.diagnose.importance import Importance, permutation_importance
-from rung.diagnose.ladder import Ladder, Measured, advised, climb
-from rung.diagnose.ranking import next_step, ranked
-from rung.diagnose.record import Analysis
-from rung.diagnose.requirements import Judged, judge, parse_requirements
+from rung.diagnosis.clues import Clues
+from rung.diagnosis.data import DataChecks
+from rung.diagnosis.deciding import Decided, decide
+from rung.diagnosis.gaps import VARIANCE
+from rung.diagnosis.importance import Importance, permutation_importance
+from rung.diagnosis.ladder import Ladder, Measured, advised, climb
+from rung.diagnosis.ranking import next_step, ranked
+from rung.diagnosis.record import Analysis
+from rung.diagnosis.requirements import Judged, judge, parse_requirements
 from rung.fit.measuring import Fitted
 from rung.fit.probing import Prober, flags
 from rung.fit.showing import boundary
@@ -25,7 +25,7 @@ from rung.jobs import Workshop
 from rung.metrics import Decision, Metric
 from rung.records import Estimate, Finding, Shown
 from rung.task import Answers, Examples, Member, Plan, Tabular, Task, averaged
-from rung.train.weights import tensors_of
+from rung.training.weights import tensors_of
 
 _IMPORTANCE_ROWS, _MOST_COLUMNS_TO_WEIGH = 40_000, 200
 _TIMINGS = 15

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.diagnose.calibration import calibrate
-from rung.diagnose.clues import Clues
-from rung.diagnose.data import Shift, drift, profile
-from rung.diagnose.ladder import Measured, climb
-from rung.diagnose.predictions import read_predictions
-from rung.diagnose.ranking import next_step, ranked
-from rung.diagnose.record import Analysis
-from rung.diagnose.requirements import COSTS, check_requirements, judge, parse_requirements
+from rung.diagnosis.calibration import calibrate
+from rung.diagnosis.clues import Clues
+from rung.diagnosis.data import Shift, drift, profile
+from rung.diagnosis.ladder import Measured, climb
+from rung.diagnosis.predictions import read_predictions
+from rung.diagnosis.ranking import next_step, ranked
+from rung.diagnosis.record import Analysis
+from rung.diagnosis.requirements import COSTS, check_requirements, judge, parse_requirements
 from rung.errors import RungError
 from rung.fit.results import bare_summary
 from rung.fit.tallying import tally

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rung import metrics
-from rung.diagnose.ladder import Measured
+from rung.diagnosis.ladder import Measured
 from rung.fit.preparing import Prepared
 from rung.records import Estimate
 from rung.search.rounds import Outcome

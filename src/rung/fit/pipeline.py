@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from rung import progress
-from rung.diagnose.data import DataChecks
+from rung.diagnosis.data import DataChecks
 from rung.errors import RungError
 from rung.fit import results
 from rung.fit.checking import data_checks
@@ -25,7 +25,7 @@ from rung.run.journal import Journal, Start
 from rung.search.rounds import Diverged, Outcome, Search, refit
 from rung.settings import Settings
 from rung.task import Plan, Sources
-from rung.train.devices import resolve_device
+from rung.training.devices import resolve_device
 
 _DIAGNOSIS_SECONDS = 2.0
 

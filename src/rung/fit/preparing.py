@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from rung.data.splits import FREE, Split, make_split, merge_groups
-from rung.diagnose.requirements import check_requirements, parse_requirements
+from rung.diagnosis.requirements import check_requirements, parse_requirements
 from rung.errors import RungError
 from rung.metrics import Metric
 from rung.settings import Settings

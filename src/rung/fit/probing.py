@@ -11,12 +11,12 @@ import numpy as np
 from torch import nn
 
 from rung.data.splits import strata_of
-from rung.diagnose.baselines import Baselines, compare_baselines
-from rung.diagnose.clues import Curve, Larger
-from rung.diagnose.curve import learning_curve
-from rung.diagnose.ladder import Measured
-from rung.diagnose.probes import Bench, try_larger
-from rung.diagnose.training import TrainingHealth, examine_run
+from rung.diagnosis.baselines import Baselines, compare_baselines
+from rung.diagnosis.clues import Curve, Larger
+from rung.diagnosis.curve import learning_curve
+from rung.diagnosis.ladder import Measured
+from rung.diagnosis.probes import Bench, try_larger
+from rung.diagnosis.training import TrainingHealth, examine_run
 from rung.engine.work import steps_of
 from rung.fit import checking
 from rung.fit.measuring import Fitted, sample

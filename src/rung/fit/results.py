@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from rung.data.writing import csv_text
-from rung.diagnose.ladder import Ladder, Measured
+from rung.diagnosis.ladder import Ladder, Measured
 from rung.fit.diagnosing import Diagnosed
 from rung.fit.measuring import Fitted, adversarial_scores, all_metrics, score
 from rung.fit.showing import answered

@@ -21,7 +21,7 @@ from rung.search.rounds import narrowed
 from rung.settings import Reading, Settings
 from rung.settings.parsing import validated
 from rung.task import Sources
-from rung.train.devices import resolve_device
+from rung.training.devices import resolve_device
 
 _FREE = {"target", "dev", "test", "human_error", "device", "examples", "model"}
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from rung.diagnose.ladder import Measured
-from rung.diagnose.record import Boundary, Example
+from rung.diagnosis.ladder import Measured
+from rung.diagnosis.record import Boundary, Example
 from rung.fit.measuring import Fitted, sample
 from rung.metrics import Decision, chosen
 from rung.records import Shown

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from rung.diagnose.example_errors import ExampleErrors, example_errors
-from rung.diagnose.label_errors import find_label_errors
-from rung.diagnose.ladder import Measured
-from rung.diagnose.record import Analysis
-from rung.diagnose.slices import ErrorTable, error_table
-from rung.diagnose.views import views
+from rung.diagnosis.example_errors import ExampleErrors, example_errors
+from rung.diagnosis.label_errors import find_label_errors
+from rung.diagnosis.ladder import Measured
+from rung.diagnosis.record import Analysis
+from rung.diagnosis.slices import ErrorTable, error_table
+from rung.diagnosis.views import views
 from rung.fit.showing import GALLERY, Show, answered, gallery
 from rung.metrics import Decision, Metric
 from rung.records import Finding

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from rung.diagnose.record import Analysis
+from rung.diagnosis.record import Analysis
 from rung.records import Summary
 from rung.run import folder
 

@@ -11,8 +11,8 @@ from rung.records import Estimate, Finding, Gap, Role, Rung, Summary
 from rung.reporting import figures
 
 if TYPE_CHECKING:
-    from rung.diagnose.record import Analysis
-    from rung.diagnose.slices import ErrorTable
+    from rung.diagnosis.record import Analysis
+    from rung.diagnosis.slices import ErrorTable
     from rung.fit.applying import Evaluation
     from rung.fit.checking import Check
 

@@ -26,7 +26,7 @@ from rung.records import Epoch, Summary, as_json
 from rung.run.tensors import by_part, packed, rebuilt
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Member, State, Task
-from rung.train.weights import tensors_of
+from rung.training.weights import tensors_of
 
 FORMAT = 1
 MANIFEST, SUMMARY, WEIGHTS = "run.json", "summary.json", "weights.safetensors"

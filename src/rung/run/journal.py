@@ -16,7 +16,7 @@ from rung.run.folder import CHECKPOINT, read_record
 from rung.run.tensors import by_part, packed, rebuilt
 from rung.settings import Recipe
 from rung.task import Task
-from rung.train.weights import tensors_of
+from rung.training.weights import tensors_of
 
 _KEY = "rung.job.1"
 

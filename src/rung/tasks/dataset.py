@@ -27,9 +27,9 @@ from rung.tasks.image import looks
 from rung.tasks.labelled import new_examples
 from rung.tasks.loose_labels import label_frame, typed_labels
 from rung.tasks.targets import Targets
-from rung.train.batches import Batch
-from rung.train.memory import reuse_freed_memory
-from rung.train.objective import Supervised
+from rung.training.batches import Batch
+from rung.training.memory import reuse_freed_memory
+from rung.training.objective import Supervised
 
 _NAMES = ("the dataset", "the dev dataset", "the test dataset")
 _AT_ONCE = 128

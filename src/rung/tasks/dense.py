@@ -25,7 +25,7 @@ from rung.settings import Recipe, Settings
 from rung.settings.recipe import Augmentation, Pictures
 from rung.task import Plan, Probing
 from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, larger, steadier
-from rung.train.board import Board
+from rung.training.board import Board
 
 FOLDS = 5
 MODELS = ("mlp", LINEAR)

@@ -18,8 +18,8 @@ from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Trainable
 from rung.tasks.targets import Targets, fit_targets
-from rung.train.batches import Batch, ordered_batches
-from rung.train.objective import fgsm
+from rung.training.batches import Batch, ordered_batches
+from rung.training.objective import fgsm
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from rung.nets.bins import spread
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Plan, Trainable, loop_parts
-from rung.train.timing import seconds_per_step
+from rung.training.timing import seconds_per_step
 
 WORK = 2.5e12
 """The size of a default run: one to two minutes on two cores."""

@@ -27,8 +27,8 @@ from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_traine
 from rung.tasks import dense, labelled, table_columns, table_mixing, table_views
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
-from rung.train.batches import Batch
-from rung.train.objective import Supervised
+from rung.training.batches import Batch
+from rung.training.objective import Supervised
 
 _PREDICTION_BATCH = 2048
 _MOST_ROWS_FOR_FOLDS = 60_000

@@ -14,8 +14,8 @@ from rung.records import Head
 from rung.settings import Recipe
 from rung.task import Examples, loop_trainer
 from rung.tasks.dense import engine_trainer
-from rung.train.batches import Batch
-from rung.train.objective import Supervised
+from rung.training.batches import Batch
+from rung.training.objective import Supervised
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from rung import progress
 from rung.data.images import Decoded
 from rung.data.table import Column, Table
 from rung.nets.vision.transfer import Features
-from rung.train.devices import autocast
-from rung.train.memory import reuse_freed_memory
+from rung.training.devices import autocast
+from rung.training.memory import reuse_freed_memory
 
 _AT_ONCE = {"cpu": 8}
 _AT_ONCE_ELSEWHERE = 64

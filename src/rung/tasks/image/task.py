@@ -35,10 +35,10 @@ from rung.tasks.image.pictures import Pictures, encode, other_columns
 from rung.tasks.image.start import Start, choose_start, fresh_encoder
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
-from rung.train.batches import Batch
-from rung.train.devices import resolve_device
-from rung.train.memory import reuse_freed_memory
-from rung.train.objective import Supervised
+from rung.training.batches import Batch
+from rung.training.devices import resolve_device
+from rung.training.memory import reuse_freed_memory
+from rung.training.objective import Supervised
 
 _MOST_IMAGES_FOR_FOLDS = 20_000
 _PIXELS_AT_ONCE = 200_000

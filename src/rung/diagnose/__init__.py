@@ -1,5 +1,0 @@
-"""What is wrong with a model, as findings with their evidence."""
-
-from rung.diagnose.ladder import Ladder, Measured, climb
-
-__all__ = ["Ladder", "Measured", "climb"]

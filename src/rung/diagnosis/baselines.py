@@ -1,0 +1,265 @@
+"""Cheap models that a network ought to beat: a constant, a linear model and boosted trees.
+
+They learn from the training examples and are scored on the model's own dev examples, so each
+comparison is paired. Their work is planned from the data's size. Cutting it short only weakens a
+baseline, so a win is never an artefact of the budget.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from math import isfinite
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from rung.diagnosis.data.grid import Grid, projected, ranks
+from rung.diagnosis.data.parts import Part, Setup
+from rung.diagnosis.gaps import LARGE, MATTERS
+from rung.metrics import Metric, estimate, paired_difference
+from rung.metrics.wording import ends, level, span
+from rung.records import Estimate, Finding, Head, Severity
+
+LINEAR, BOOSTING = "linear model", "gradient boosting"
+_ONE_SIDED = ("precision", "recall", "specificity", "fpr")
+_LINEAR_WORK = 8_000_000  # Rows × inputs × outputs, each with an overhead.
+_LINEAR_WIDTH = 512
+_MOST_HEADS = 50
+_MOST_OUTPUTS = 300
+_TREES = 160
+_MOST_TREES_A_ROUND = 30
+_TREE_CELLS = 400_000
+_TREE_COLUMNS = 60
+_TREE_LEVELS = 64
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """``error`` is its distance from a perfect score on dev, after learning from ``examples``.
+
+    ``lead`` is the model's error less its own: above zero, the baseline is the better.
+    """
+
+    name: str
+    examples: int
+    error: Estimate
+    lead: Estimate
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """``model`` is the model's error on the same ``examples`` of dev, if the metric has one."""
+
+    metric: str
+    examples: int
+    model: Estimate | None
+    baselines: tuple[Baseline, ...]
+    findings: tuple[Finding, ...]
+
+
+def compare_baselines(
+    metric: Metric, train: Part, dev: Part, predictions: np.ndarray, setup: Setup
+) -> Baselines:
+    """``predictions`` are the model's for ``dev``, on which it did not train."""
+
+    def error(answers: np.ndarray) -> Estimate:
+        score = estimate(metric, dev.truth, answers, dev.weights, dev.groups, setup.seed)
+        return metric.error_estimate(score)
+
+    if not (len(train) and len(dev) and isfinite((model := error(predictions)).value)):
+        return Baselines(metric.name, len(dev), None, (), ())
+    baselines = []
+    for name, (rows, answers) in _answers(metric, train, dev, setup).items():
+        lead = paired_difference(
+            metric, dev.truth, predictions, answers, dev.weights, dev.groups, setup.seed
+        )
+        if isfinite(lead.value):
+            baselines.append(Baseline(name, rows, error(answers), lead))
+    findings = _findings(metric, model, baselines, len(dev))
+    return Baselines(metric.name, len(dev), model, tuple(baselines), findings)
+
+
+def _answers(
+    metric: Metric, train: Part, dev: Part, setup: Setup
+) -> dict[str, tuple[int, np.ndarray]]:
+    """Each baseline's number of training examples, and its predictions for dev."""
+    heads = setup.heads
+    order = np.random.default_rng(setup.seed).permutation(len(train))
+    weights = np.ones(len(train)) if train.weights is None else train.weights.astype(np.float64)
+    median = metric.name.rpartition(".")[2] in ("mae", "mape")
+    constants = [
+        np.tile(_constant(head, labels, weights, median), (len(dev), 1))
+        for head, labels in zip(heads, train.truth.T, strict=True)
+    ]
+
+    def fitted(
+        make: Callable[[Head], Any], rows: np.ndarray, seen: np.ndarray, new: np.ndarray
+    ) -> np.ndarray:
+        each = zip(heads, train.truth[rows].T, constants, strict=True)
+        fits = [
+            partial(_fit, make(head), head, seen, new, y, weights[rows], guess)
+            for head, y, guess in each
+        ]
+        # Steps this small gain little from threads, and on a busy machine mostly wait for them.
+        # The limit comes after make(), since it reaches only the libraries already loaded.
+        with threadpool_limits(1):
+            return np.hstack([fit() for fit in fits])
+
+    name = "majority" if heads[0].classes else "median" if median else "mean"
+    answers = {name: (len(train), np.hstack(constants))}
+    outputs = sum(head.width for head in heads)
+    if train.vectors.shape[1] and len(heads) <= _MOST_HEADS and outputs <= _MOST_OUTPUTS:
+        width = min(train.vectors.shape[1], _LINEAR_WIDTH)
+        cost = (width + 60) * (outputs + 3 * len(heads)) / 2
+        rows = order[: max(int(_LINEAR_WORK / cost), 1_000)]
+        seen, new = (projected(v, width, setup.seed) for v in (train.vectors[rows], dev.vectors))
+        centre = seen.mean(axis=0)
+        answers[LINEAR] = len(rows), fitted(_linear, rows, seen - centre, new - centre)
+    if setup.inputs and outputs <= _MOST_TREES_A_ROUND:
+        width = min(max(train.properties.shape[1], 1), _TREE_COLUMNS)
+        rows = order[: _TREE_CELLS // width // (1 if outputs < 5 else 3)]
+        seen, new, categorical = _tree_inputs(train, rows, dev)
+        make = partial(_boosting, min(_TREES // outputs, 80), categorical, len(rows), setup.seed)
+        if seen.shape[1]:
+            answers[BOOSTING] = len(rows), fitted(make, rows, seen, new)
+    return answers
+
+
+def _constant(head: Head, labels: np.ndarray, weights: np.ndarray, median: bool) -> np.ndarray:
+    known = ~np.isnan(labels) & (weights > 0)
+    labels, weights = labels[known], weights[known]
+    if head.classes:
+        counts = np.bincount(labels.astype(int), weights, len(head.classes)) + 1e-9
+        return counts / counts.sum()
+    if not len(labels):
+        return np.zeros(1)
+    if median:
+        return np.quantile(labels, [0.5], weights=weights, method="inverted_cdf")
+    return np.average(labels, weights=weights, keepdims=True)
+
+
+def _linear(head: Head) -> Any:
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    return LogisticRegression(max_iter=50, tol=1e-3) if head.classes else Ridge()
+
+
+def _boosting(rounds: int, categorical: np.ndarray, rows: int, seed: int, head: Head) -> Any:
+    """Fewer rounds take longer steps, and small tables smaller trees."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+    return (HistGradientBoostingClassifier if head.classes else HistGradientBoostingRegressor)(
+        learning_rate=min((12 if rows > 2_000 else 7) / rounds, 0.4),
+        max_iter=rounds,
+        max_leaf_nodes=int(np.clip(rows // 100, 6, 31)),
+        min_samples_leaf=int(np.clip(rows // 20, 2, 20)),
+        l2_regularization=1.0,
+        categorical_features=categorical if categorical.any() else None,
+        early_stopping=False,
+        random_state=seed % 2**32,
+    )
+
+
+def _fit(
+    model: Any,
+    head: Head,
+    seen: np.ndarray,
+    new: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    constant: np.ndarray,
+) -> np.ndarray:
+    """One head's predictions for ``new``: the ``constant`` where its labels teach nothing."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    known = ~np.isnan(labels) & (weights > 0)
+    seen, labels, weights = seen[known], labels[known], weights[known]
+    if len(np.unique(labels)) < 2:
+        return constant
+    seen[:, np.isnan(seen).all(axis=0)] = 0
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        scaled = weights / weights.mean() if np.ptp(weights) else None
+        if not head.classes:
+            centre, scale = labels.mean(), labels.std()
+            model.fit(seen, (labels - centre) / scale, sample_weight=scaled)
+            return centre + scale * model.predict(new)[:, None].astype(np.float64)
+        model.fit(seen, labels.astype(int), sample_weight=scaled)
+    probabilities = np.zeros_like(constant)
+    probabilities[:, model.classes_] = model.predict_proba(new)
+    return (1 - 1e-4) * probabilities + 1e-4 * constant
+
+
+def _tree_inputs(
+    train: Part, rows: np.ndarray, dev: Part
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Both parts' columns, with common levels coded alike, and which are categories."""
+    columns = np.arange(train.properties.shape[1])
+    if len(columns) > _TREE_COLUMNS:
+        few = rows[: max(2_000_000 // len(columns), 200)]
+        inputs = ranks(Grid.of(train.properties.iloc[few]).values)
+        inputs /= np.linalg.norm(inputs, axis=0) + 1e-12
+        strength = np.abs(inputs.T @ ranks(train.truth[few])).max(axis=1)
+        columns = np.argsort(-strength, kind="stable")[:_TREE_COLUMNS]
+    seen = Grid.of(train.properties.iloc[:, columns].iloc[rows])
+    new = Grid.of(dev.properties.iloc[:, columns])
+    for i, levels in enumerate(seen.levels):
+        if levels is None:
+            continue
+        codes = pd.Series(seen.values[:, i]).value_counts().index[:_TREE_LEVELS]
+        common = levels[codes.to_numpy(int)]
+        for grid in (seen, new):
+            places = np.append(common.get_indexer(grid.levels[i]), -1)
+            found = places[np.nan_to_num(grid.values[:, i], nan=-1).astype(int)]
+            grid.values[:, i] = np.where(found < 0, np.nan, found)
+    return seen.values, new.values, seen.categorical
+
+
+def _findings(
+    metric: Metric, model: Estimate, baselines: list[Baseline], examples: int
+) -> tuple[Finding, ...]:
+    """At most one finding. A constant can be perfect on a one-sided metric, so those get none."""
+    if not baselines or metric.name.rpartition(".")[2] in _ONE_SIDED:
+        return ()
+    matters, large = (size.at(metric, model.value) for size in (MATTERS, LARGE))
+    constant = next((each for each in baselines if each.name not in (LINEAR, BOOSTING)), None)
+    winners = [each for each in baselines if each.lead.low > 0 and each.lead.value >= matters]
+    best = max(winners, key=lambda each: each.lead.value, default=None)
+
+    def against(baseline: Baseline) -> str:
+        lead = baseline.lead
+        return (
+            f"an error of {level(metric, baseline.error.value)} against the network's "
+            f"{level(metric, model.value)} on {examples:,} dev examples, a difference of "
+            f"{span(metric, lead.value)} {ends(metric, lead.low, lead.high)}"
+        )
+
+    severity: Severity
+    if constant and constant.lead.high >= 0 and constant.error.value > 0:
+        sure = constant.lead.low > -MATTERS.at(metric, constant.error.value)
+        severity = "problem" if best or sure else "warning"
+        message = (
+            f"The network is {'no' if best or sure else 'not clearly'} better than always giving "
+            f"the {constant.name}, which has {against(constant)}."
+        )
+        if best and best is not constant:
+            message += f" The {best.name} baseline has {level(metric, best.error.value)}."
+            advice = "The inputs do tell, so training failed: run again without any --set."
+        else:
+            advice = "No baseline is clearly better: check the labels, and add inputs or examples."
+            if metric.name == "accuracy" and constant.error.value < 0.25:
+                advice = "Accuracy hides the rarer classes: judge with --metric auc."
+        return (Finding("baseline-wins", severity, constant.name, message, advice),)
+    if best is None:
+        return ()
+    severity = "problem" if best.lead.value >= large and best.lead.low >= matters else "warning"
+    message = f"The {best.name} baseline beats the network, with {against(best)}."
+    advice = {
+        LINEAR: "Try a smaller net with more decay: --set 'hidden=[32]' --set weight_decay=0.3",
+        BOOSTING: "Search for longer, as with --budget 5m, or use boosted trees for this table.",
+    }[best.name]
+    return (Finding("baseline-wins", severity, best.name, message, advice),)

@@ -1,0 +1,143 @@
+"""All the data checks, in one call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from rung.diagnosis.data import copies, neighbours
+from rung.diagnosis.data.copies import Overlap
+from rung.diagnosis.data.grid import Grid, affordable_rows
+from rung.diagnosis.data.ids import find_ids
+from rung.diagnosis.data.imbalance import Balance, count_classes, find_imbalance
+from rung.diagnosis.data.leakage import Leak, find_leaks
+from rung.diagnosis.data.parts import Part, Setup
+from rung.diagnosis.data.profiles import Profile
+from rung.diagnosis.data.shift import Shift, find_shift, training_profile
+from rung.records import Finding, Severity
+
+_CELLS = 300_000
+_KINDS = ("leakage", "id-column", "duplicates", "shift", "imbalance")
+
+
+@dataclass(frozen=True)
+class DataChecks:
+    """The findings, from the most important, and the figures behind them.
+
+    A finding made with test has the subject "test". No other depends on test in any way.
+    """
+
+    findings: tuple[Finding, ...]
+    leaks: tuple[Leak, ...]
+    overlaps: tuple[Overlap, ...]
+    balances: tuple[Balance, ...]
+    shifts: tuple[Shift, ...]
+    profile: Profile
+
+    @property
+    def most_shifted(self) -> tuple[str, ...]:
+        """The properties in which dev differs most from train, if any does."""
+        return next((shift.most_shifted for shift in self.shifts if shift.part == "dev"), ())
+
+
+def check_data(parts: Sequence[Part], setup: Setup) -> DataChecks:
+    """One of ``parts`` is train. Under cross-validation it holds all the folds, with no dev."""
+    with threadpool_limits(1):  # On a busy machine, small products mostly wait for their threads.
+        return _check(parts, setup)
+
+
+def _check(parts: Sequence[Part], setup: Setup) -> DataChecks:
+    train = next(part for part in parts if part.name == "train")
+    others = [part for part in parts if part is not train and len(part)]
+    everyone = train.everyone()
+    findings: list[Finding] = []
+    leaks: list[tuple[Leak, Finding]] = []
+    coarse = False
+    if setup.inputs:
+        most = affordable_rows(train.properties.shape[1], _CELLS, least=300)
+        rows = train.distinct(np.random.default_rng(setup.seed))[:most]
+        grid, truth = Grid.of(train.properties.iloc[rows]), train.truth[rows]
+        findings += find_ids(grid, train.ids[rows], truth, setup)
+        ids = {finding.subject for finding in findings if finding.severity != "note"}
+        inputs = [i for i, name in enumerate(grid.names) if name not in ids]
+        leaks = find_leaks(grid.columns(inputs), truth, setup)
+        coarse = copies.is_coarse(grid, len(everyone.ids if everyone else train))
+
+    overlaps, duplicates = _exact_copies(train, others, coarse)
+    near = _near_copies(train, others, setup, leaky=bool(leaks))
+    balances = count_classes(everyone.truth if everyone else train.truth, setup)
+    stored = training_profile(train, setup)
+    shifts = [find_shift(stored, train, part, setup) for part in others if part.name != "train-dev"]
+
+    findings += [finding for _, finding in (*leaks, *near)]
+    findings += [*duplicates, *find_imbalance(balances, setup), *_shift_findings(shifts)]
+    findings.sort(
+        key=lambda f: (
+            get_args(Severity).index(f.severity),
+            f.subject == "test",
+            _KINDS.index(f.kind),
+        )
+    )
+    return DataChecks(
+        tuple(findings),
+        tuple(leak for leak, _ in leaks),
+        (*overlaps, *(overlap for overlap, _ in near)),
+        balances,
+        tuple(shifts),
+        stored,
+    )
+
+
+def _exact_copies(
+    train: Part, others: Sequence[Part], coarse: bool
+) -> tuple[list[Overlap], list[Finding]]:
+    if (everyone := train.everyone()) is None or not len(train):
+        return [], []
+    overlaps = [
+        copies.exact_overlap(part.name, census, everyone)
+        for part in others
+        if (census := part.everyone()) is not None
+    ]
+    findings = [copies.overlap_finding(each, len(everyone.ids), coarse) for each in overlaps]
+    held = {part.name: census for part in others if (census := part.everyone())}
+    if "dev" in held and "test" in held and not coarse:
+        findings.append(copies.shared_finding(held["test"], held["dev"]))
+    findings.append(None if coarse else copies.conflict_finding(everyone))
+    return overlaps, [finding for finding in findings if finding]
+
+
+def _near_copies(
+    train: Part, others: Sequence[Part], setup: Setup, *, leaky: bool
+) -> list[tuple[Overlap, Finding]]:
+    """A leak gives all neighbours the same label, which would pass for copying within train."""
+    if (reference := neighbours.Reference.of(train, setup.seed)) is None:
+        return []
+    own = reference.within()
+    nearest = {part.name: reference.against(part) for part in others if part.name != "train-dev"}
+    found = [None if leaky else neighbours.copied_within(train, own, nearest.get("dev"), setup)]
+    found += [
+        neighbours.copied_across(part, nearest[part.name], train, own)
+        for part in others
+        if part.name in nearest
+    ]
+    return [each for each in found if each]
+
+
+def _shift_findings(shifts: Sequence[Shift]) -> list[Finding]:
+    """Test that differs from train just as dev does is as it should be, and only a note."""
+    by_part = {shift.part: shift for shift in shifts}
+    findings = [finding for shift in shifts if shift.part != "test" for finding in shift.findings]
+    if test := by_part.get("test"):
+        dev = by_part.get("dev")
+        moved = {each.name for each in dev.columns if each.shifted} if dev else set()
+        alike = any(each.severity != "note" for each in findings) and moved.issuperset(
+            test.most_shifted
+        )
+        advice = "Dev differs from train too, and its finding says what to do."
+        findings += [
+            replace(finding, severity="note", advice=advice) if alike else finding
+            for finding in test.findings
+        ]
+    return findings

@@ -1,0 +1,132 @@
+"""Exact copies: on both sides of a split, and with labels that disagree.
+
+Coarse tables repeat rows by chance, so the share of held-out examples that have a copy in train is
+set against the share of training examples that have one.
+"""
+
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnosis.data.grid import Grid
+from rung.diagnosis.data.parts import Census
+from rung.diagnosis.data.wording import percent
+from rung.records import Finding, Severity
+
+SHOWN = 5
+COARSE = 1e-3
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Of ``examples`` looked at in ``part``, ``count`` have a copy in train: an ``exact`` one, or
+    a near one. ``usual`` is the share of train that has one within train. ``pairs`` holds some
+    ids, each with that of its copy."""
+
+    part: str
+    exact: bool
+    count: int
+    examples: int
+    usual: float
+    pairs: tuple[tuple[str, str], ...]
+
+    @property
+    def share(self) -> float:
+        return self.count / self.examples
+
+    def excess(self, train_examples: int) -> float:
+        """The share above the usual one, in standard errors."""
+        pooled = (self.count + self.usual * train_examples) / (self.examples + train_examples)
+        # Copies within train come in pairs, which doubles the variance of their share.
+        variance = pooled * (1 - pooled) * (1 / self.examples + 2 / train_examples)
+        return (self.share - self.usual) / sqrt(variance) if variance else 0.0
+
+    def instances(self) -> str:
+        return ", ".join(f"{own} and {other}" for own, other in self.pairs[:3])
+
+
+def id_pairs(own: np.ndarray, other: np.ndarray) -> tuple[tuple[str, str], ...]:
+    return tuple((str(a), str(b)) for a, b in zip(own[:SHOWN], other[:SHOWN], strict=True))
+
+
+def is_coarse(grid: Grid, rows: int) -> bool:
+    """Whether, of so many ``rows`` with independent columns, one in a thousand would repeat."""
+    chance = float(rows)
+    for values in grid.values.T:
+        counts = np.unique(values, return_counts=True)[1]
+        chance *= np.sum(counts * (counts - 1.0)) / max(len(values) * (len(values) - 1), 1)
+        if chance < COARSE:
+            return False
+    return True
+
+
+def exact_overlap(name: str, part: Census, train: Census) -> Overlap:
+    digests = pd.Index(train.digests)
+    firsts = np.flatnonzero(~digests.duplicated())
+    places = digests[firsts].get_indexer(part.digests)
+    copied = np.flatnonzero(places >= 0)
+    pairs = id_pairs(part.ids[copied], train.ids[firsts[places[copied]]])
+    usual = float(digests.duplicated(keep=False).mean())
+    return Overlap(name, True, len(copied), len(part.ids), usual, pairs)
+
+
+def overlap_finding(overlap: Overlap, train_examples: int, coarse: bool) -> Finding | None:
+    extra = overlap.share - overlap.usual
+    severity: Severity
+    if overlap.excess(train_examples) >= 3.5 and extra >= 0.01 and overlap.count >= 3:
+        severity = "problem" if extra >= 0.04 else "warning"
+    elif coarse or overlap.share < 0.005:
+        return None
+    elif overlap.share >= 0.02 and overlap.count >= 2:
+        severity = "problem" if overlap.share >= 0.4 else "warning"
+    else:
+        severity = "note"
+    name = overlap.part
+    message = (
+        f"{overlap.count:,} of {overlap.examples:,} {name} examples ({percent(overlap.share)}) are "
+        f"exact copies of training examples, so the {name} score rewards memorising. Within train, "
+        f"{percent(overlap.usual)} have a copy. For example, in {name} and train: "
+        f"{overlap.instances()}."
+    )
+    advice = (
+        f"Remove them from the training data, or leave out --{name.removeprefix('train-')}: "
+        "rung's own splits keep copies on one side."
+    )
+    return Finding("duplicates", severity, name, message, advice)
+
+
+def shared_finding(test: Census, dev: Census) -> Finding | None:
+    """Test examples that are in dev too, and so have had a part in every choice."""
+    overlap = exact_overlap("test", test, dev)
+    if overlap.share < overlap.usual + 0.1:
+        return None
+    message = (
+        f"{overlap.count:,} of {overlap.examples:,} test examples ({percent(overlap.share)}) are "
+        "exact copies of dev examples, on which the model is chosen. For example, in test and dev: "
+        f"{overlap.instances()}."
+    )
+    return Finding("duplicates", "warning", "test", message, "Give --test examples of its own.")
+
+
+def conflict_finding(train: Census) -> Finding | None:
+    """Identical training inputs with different labels."""
+    repeated = np.flatnonzero(pd.Index(train.digests).duplicated(keep=False))
+    if not len(repeated):
+        return None
+    sets = pd.factorize(train.digests[repeated])[0]
+    labels = pd.DataFrame(train.truth[repeated]).groupby(sets)
+    torn = (labels.max() > labels.min()).any(axis=1).to_numpy()
+    if not (count := int(torn[sets].sum())):
+        return None
+    share = count / len(train.ids)
+    shown = (train.ids[repeated[sets == i]][:3] for i in np.flatnonzero(torn)[:3])
+    message = (
+        f"{count:,} of {len(train.ids):,} training examples ({percent(share)}) have an exact copy "
+        f"with another label, so no model can get them all right. For example: "
+        f"{'; '.join(' and '.join(map(str, ids)) for ids in shown)}."
+    )
+    advice = "Keep one of each set with its right label, or add the input that tells them apart."
+    severity: Severity = "warning" if share >= 0.01 and torn.sum() >= 3 else "note"
+    return Finding("duplicates", severity, "train", message, advice)

@@ -1,0 +1,107 @@
+"""Ids that were read as inputs. They tell a model nothing that holds for new rows.
+
+A measurement repeats its values by chance, and an id never does. Among whole numbers drawn
+independently, ties are about half as common as pairs that differ by one.
+"""
+
+import re
+
+import numpy as np
+
+from rung.data.reading.kinds import KEY_WORDS, MEASURES
+from rung.diagnosis.data.dependence import LEAST_ROWS, Target, sorted_rows, unexplained
+from rung.diagnosis.data.grid import Grid
+from rung.diagnosis.data.parts import Setup
+from rung.diagnosis.data.wording import flags, percent
+from rung.records import Finding, Severity
+
+_MOST_FINDINGS = 5
+_MOST_HEADS = 8
+
+
+def find_ids(grid: Grid, ids: np.ndarray, truth: np.ndarray, setup: Setup) -> list[Finding]:
+    """The rows must be in random order, and ``ids`` their places in the file."""
+    findings: list[Finding] = []
+    if len(grid) < LEAST_ROWS or len(grid.names) < 2:
+        return findings
+    for column in np.flatnonzero(grid.categorical | _whole(grid)):
+        name, values = grid.names[column], grid.values[:, column]
+        if (levels := grid.levels[column]) is not None:
+            pooled = np.isin(values, np.flatnonzero(levels == setup.rare_level))
+            finding = _rare_levels(name, values, pooled)
+        elif evidence := _key_evidence(name, np.round(values), ids, setup.by_time):
+            finding = _numbered(name, evidence, values, truth, setup)
+        else:
+            finding = None
+        findings += [finding] if finding else []
+        if len(findings) == _MOST_FINDINGS:
+            break
+    return findings
+
+
+def _whole(grid: Grid) -> np.ndarray:
+    """Columns of whole numbers, allowing for a passage through float32."""
+    values = grid.values
+    slack = 1e-6 * (np.fmax.reduce(values) - np.fmin.reduce(values))
+    whole = np.abs(values - np.round(values)) <= slack
+    numbers = np.array([kind == "number" for kind in grid.kinds])
+    return numbers & (whole.mean(axis=0) >= 0.9) & (whole | np.isnan(values)).all(axis=0)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def _key_evidence(name: str, values: np.ndarray, ids: np.ndarray, by_time: bool) -> str:
+    known = ~np.isnan(values)
+    steps = np.diff(np.sort(values[known]))
+    ties, rows = int(np.sum(steps == 0)), int(known.sum())
+    words, seen = _words(name), f"{rows - ties:,} different whole numbers in {rows:,} rows"
+    if words & KEY_WORDS and rows - ties >= max(LEAST_ROWS, rows / 20):
+        return f"is named like an id and has {seen}"
+    if ties > 0.02 * rows or words & MEASURES or by_time:
+        return ""
+    if ids.dtype.kind in "iu":
+        rising = np.mean(np.diff(values[known][np.argsort(ids[known])]) > 0)
+        if not 0.02 < rising < 0.98:
+            return f"runs with the row number, with {seen}"
+    if np.sum(steps == 1) >= 17 + 15 * ties:
+        return f"has {seen}, so close together that measurements would often repeat"
+    return ""
+
+
+def _numbered(
+    name: str, evidence: str, values: np.ndarray, truth: np.ndarray, setup: Setup
+) -> Finding:
+    explained, subject = 0.0, ""
+    for head, labels in zip(setup.heads[:_MOST_HEADS], truth.T, strict=False):
+        known = ~np.isnan(labels)
+        if (target := Target.of(head, labels[known])).can_be_judged():
+            share = 1 - float(unexplained(sorted_rows(values[known, None]), target)[0])
+            if share > max(explained, 0.1, 4 / np.sqrt(known.sum())):
+                explained, subject = share, head.name
+    message, advice = f"{name!r} {evidence}.", f"Leave it out with {flags('--drop', [name])}."
+    repeats = len(np.unique(values)) < 0.9 * len(values)
+    if repeats:
+        advice = f"Keep the rows of each on one side of the split with {flags('--group', [name])}."
+    if explained:
+        cause = "rows with the same id are alike" if repeats else "the file is sorted"
+        message += (
+            f" It explains {percent(explained)} of the variation in {subject!r}, as when {cause}, "
+            "which flatters every score."
+        )
+    severity: Severity = "note" if repeats and not explained else "warning"
+    return Finding("id-column", "problem" if explained >= 0.5 else severity, name, message, advice)
+
+
+def _rare_levels(name: str, values: np.ndarray, pooled: np.ndarray) -> Finding | None:
+    counts = np.unique(values[~np.isnan(values) & ~pooled], return_counts=True)[1]
+    counts = np.r_[counts, np.ones(pooled.sum(), int)]
+    if (once := np.sum(counts == 1) / len(values)) < 0.5:
+        return None
+    message = (
+        f"{name!r} has {len(counts):,} different values in {len(values):,} rows, and "
+        f"{percent(once)} of these rows share theirs with no other, as with an id."
+    )
+    advice = f"Leave it out with {flags('--drop', [name])}."
+    return Finding("id-column", "warning" if once >= 0.8 else "note", name, message, advice)

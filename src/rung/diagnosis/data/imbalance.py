@@ -1,0 +1,84 @@
+"""Classes so rare that accuracy hides how a model does on them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rung.diagnosis.data.parts import Setup
+from rung.diagnosis.data.wording import percent
+from rung.metrics.catalogue import RARE
+from rung.records import Finding, Label, Severity
+
+UNEVEN = 8  # The commonest of several classes over the rarest.
+VERY_UNEVEN = 15
+FEW = 30
+
+
+@dataclass(frozen=True)
+class Balance:
+    """The training examples of each class of one target."""
+
+    target: str
+    classes: tuple[Label, ...]
+    counts: tuple[int, ...]
+
+
+def count_classes(truth: np.ndarray, setup: Setup) -> tuple[Balance, ...]:
+    return tuple(
+        Balance(head.name, head.classes, tuple(map(int, _counts(labels, len(head.classes)))))
+        for head, labels in zip(setup.heads, truth.T, strict=True)
+        if head.kind != "regression"
+    )
+
+
+def _counts(labels: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(labels[~np.isnan(labels)].astype(int), minlength=classes)
+
+
+def _ratio(balance: Balance) -> float:
+    present = [count for count in balance.counts if count]
+    return max(present) / min(present) if present else 1.0
+
+
+def _is_uneven(balance: Balance) -> bool:
+    return _ratio(balance) > ((1 - RARE) / RARE if len(balance.classes) == 2 else UNEVEN)
+
+
+def find_imbalance(balances: tuple[Balance, ...], setup: Setup) -> list[Finding]:
+    """One finding, on the most uneven target."""
+    if not (uneven := list(filter(_is_uneven, balances))):
+        return []
+    worst = max(uneven, key=_ratio)
+    counts = np.array(worst.counts)
+    rare, common = int(np.where(counts > 0, counts, np.inf).argmin()), int(counts.argmax())
+    total = int(counts.sum())
+    message = (
+        f"In {worst.target!r}, {str(worst.classes[rare])!r} has {counts[rare]:,} of {total:,} "
+        f"training examples ({percent(counts[rare] / total)}), and "
+        f"{str(worst.classes[common])!r} has {counts[common]:,}. "
+    )
+    if len(counts) == 2:
+        message += f"Always giving the commoner is {percent(counts[common] / total)} accurate."
+    else:
+        message += f"Never giving the rarer costs {percent(counts[rare] / total)} of accuracy."
+    if len(uneven) > 1:
+        message += f" In all, {len(uneven):,} of {len(balances):,} targets are uneven."
+    # Among many labels, some are nearly always rare.
+    severe = _ratio(worst) >= VERY_UNEVEN and len(balances) <= 3 and not setup.class_weighted
+    severity: Severity = "warning" if severe else "note"
+    advice = _advice(len(counts) == 2, int(counts[rare]), setup)
+    return [Finding("imbalance", severity, worst.target, message, advice)]
+
+
+def _advice(binary: bool, rarest: int, setup: Setup) -> str:
+    if setup.metric in ("", "accuracy"):
+        step = f"Judge the model with --metric {'auc' if binary else 'balanced_accuracy'}."
+    elif binary and len(setup.heads) == 1:
+        step = "To catch more of the rare class, move the threshold with --require 'recall>=0.8'."
+    else:
+        step = "Read the recall of each class in the report."
+    if not setup.class_weighted:
+        step += " If rare classes matter as much as common ones, add --set class_weight=balanced."
+    if rarest < FEW:
+        step += f" With only {rarest:,}, more examples of it would help most."
+    return step

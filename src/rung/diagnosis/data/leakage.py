@@ -1,0 +1,271 @@
+"""Columns that give the target away (Kaufman et al., Leakage in data mining, 2012).
+
+Whether a value is known before the outcome is not in the data. But a leak leaves marks that an
+easy, honest table does not: it outruns all the other columns together, and once the target is
+known it has nothing more to do with them.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rung.diagnosis.data.dependence import (
+    Target,
+    sorted_rows,
+    tied_to_others,
+    unexplained,
+    unexplained_together,
+)
+from rung.diagnosis.data.formulas import best_formula
+from rung.diagnosis.data.grid import Grid
+from rung.diagnosis.data.parts import Setup
+from rung.diagnosis.data.wording import flags, percent
+from rung.errors import listing
+from rung.records import Finding, Head, Severity
+
+EXACT = 0.005  # This and the next three are shares of the target left unexplained.
+CLOSE = 0.03
+STRONG = 0.25
+SUSPECT = 0.6
+MOST_SUSPECTS = 4
+MOST_HEADS = 32
+_CELLS = 30_000_000
+_MOST_LEAKS = 5
+_ROWS_FOR_WEAK_SUSPECTS = 300  # With fewer, a tie to the other columns may not show.
+
+
+@dataclass(frozen=True)
+class Leak:
+    """``explained`` is the share of the target's variance that ``columns`` explain, each alone or
+    through ``formula``. ``others`` is the share that all the other columns explain together."""
+
+    target: str
+    columns: tuple[str, ...]
+    formula: str
+    explained: float
+    others: float
+
+
+def find_leaks(grid: Grid, truth: np.ndarray, setup: Setup) -> list[tuple[Leak, Finding]]:
+    """The rows must be in random order. Each column is reported once, for its first target."""
+    found: list[tuple[Leak, Finding]] = []
+    if not grid.names:
+        return found
+    orders = sorted_rows(grid.values)
+    heads = setup.heads[: max(_CELLS // max(orders.size, 1), 1)]
+    for index, head in enumerate(heads):
+        known = ~np.isnan(truth[:, index])
+        target = Target.of(head, truth[known, index])
+        if not target.can_be_judged():
+            continue
+        own = orders
+        if not known.all():
+            own = (np.cumsum(known) - 1)[orders[known[orders]].reshape(len(orders), -1)]
+        named = {name for leak, _ in found for name in leak.columns}
+        case = _Case.of(grid, known, own, target, named, setup)
+        if not len(case.alone) or (index >= MOST_HEADS and case.alone[0] > SUSPECT):
+            continue
+        leaks = list(case.leaks())
+        if not leaks and head.kind == "multiclass":
+            # A class's number plus noise blurs neighbouring classes, but keeps their order.
+            numbered = Target.of(Head(head.name, "regression"), target.values)
+            leaks = list(_Case.of(grid, known, own, numbered, named, setup).single_columns())
+        found += leaks
+        if len(found) >= _MOST_LEAKS:
+            break
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class _Case:
+    """One target, and the columns in order of ``alone``: what each leaves unexplained."""
+
+    grid: Grid
+    alone: np.ndarray
+    target: Target
+    setup: Setup
+
+    @classmethod
+    def of(
+        cls,
+        grid: Grid,
+        rows: np.ndarray,
+        orders: np.ndarray,
+        target: Target,
+        skipped: set[str],
+        setup: Setup,
+    ) -> "_Case":
+        alone = unexplained(orders, target)
+        best = [i for i in np.argsort(alone, kind="stable")[:200] if grid.names[i] not in skipped]
+        return cls(grid.columns(best).rows(rows), alone[best], target, setup)
+
+    def leaks(self) -> Iterator[tuple[Leak, Finding]]:
+        """A formula comes first where it does far better than its best column."""
+        if formula := self.formula():
+            yield formula
+            taken = formula[0].columns
+            rest = self.without([i for i, name in enumerate(self.grid.names) if name in taken])
+            yield from (each for each in rest.single_columns() if each[0].explained >= 1 - CLOSE)
+        else:
+            yield from list(self.single_columns()) or self.mirror()
+
+    def without(self, columns: Sequence[int]) -> "_Case":
+        return self.only(np.delete(np.arange(len(self.alone)), list(columns)))
+
+    def only(self, kept: np.ndarray) -> "_Case":
+        return _Case(self.grid.columns(kept), self.alone[kept], self.target, self.setup)
+
+    def together(self) -> float:
+        forest = unexplained_together(self.grid, self.target, self.setup.seed)
+        # The best of many columns is partly luck, but not when it is this good.
+        return min([forest, *(left for left in self.alone[:1] if left < SUSPECT)])
+
+    def single_columns(self) -> Iterator[tuple[Leak, Finding]]:
+        """Two leaks would hide each other, so the best few columns are also tried as a set."""
+        for count in range(min(MOST_SUSPECTS, len(self.alone)), 0, -1):
+            left = float(self.alone[count - 1])
+            rest = self.without(range(count))
+            following = rest.alone[0] if len(rest.alone) else 1.0
+            luck = 3 * np.sqrt(np.log(len(self.alone) + 2) / len(self.grid))
+            if left > min(SUSPECT, 1 - luck) or (count > 1 and not len(rest.alone)):
+                continue
+            recoded = all(map(self.is_recoding, range(count)))
+            if not recoded and left + 0.01 > 0.75 * following:
+                continue
+            echo = not any(
+                tied_to_others(self.grid.columns([i]), rest.grid, self.target) for i in range(count)
+            )
+            if not (recoded or echo or left <= (0.1 if count == 1 else EXACT)):
+                continue
+            if left > STRONG and len(self.grid) < _ROWS_FOR_WEAK_SUSPECTS:
+                continue
+            others = rest.together()
+            severity = "problem" if recoded else _grade(left, others, echo)
+            if severity == "problem" and left > EXACT and not rest.is_tangled():
+                severity = "warning"
+            if severity and not len(rest.alone):
+                severity = "warning" if recoded else None
+            if severity:
+                yield self.column_finding(count, others, echo, severity)
+                return
+
+    def is_tangled(self) -> bool:
+        """Whether these columns are related, given the target. If not, a suspect that is unrelated
+        to them is just like them."""
+        return any(
+            tied_to_others(self.grid.columns([i]), self.without([i]).grid, self.target)
+            for i in range(min(len(self.alone), 4))
+        )
+
+    def mirror(self) -> Iterator[tuple[Leak, Finding]]:
+        """In an easy table a noisy copy outruns nothing. It still has the target's shape: as many
+        values, or gaps that follow it."""
+        classes = len(np.unique(self.target.values))
+        shaped = [
+            i
+            for i in np.flatnonzero(self.alone[:50] <= 0.5).tolist()
+            if len(np.unique(self.grid.values[:, i])) == classes or self.shows_in_gaps(i)
+        ]
+        if len(shaped) != 1 or len(self.alone) < 2 or len(self.grid) < 100:
+            return
+        rest = self.without(shaped)
+        if not tied_to_others(self.grid.columns(shaped), rest.grid, self.target):
+            first = self.only(np.r_[shaped, np.delete(np.arange(len(self.alone)), shaped)])
+            if (others := rest.together()) < 0.9:
+                yield first.column_finding(1, others, True, "warning")
+
+    def shows_in_gaps(self, column: int) -> bool:
+        gaps = np.isnan(self.grid.values[:, [column]])
+        left = unexplained(sorted_rows(gaps), self.target)[0]
+        return bool(gaps.any() and left <= self.alone[column] + 0.05)
+
+    def is_recoding(self, column: int) -> bool:
+        """Whether the column is the target under other names, or in other units."""
+        if self.alone[column] > EXACT:
+            return False
+        values = self.grid.values[:, column]
+        distinct, wanted = len(np.unique(values)), len(np.unique(self.target.values))
+        return abs(distinct - wanted) <= 0.01 * wanted and self.alone[column] < 1e-3 + 0.01 / wanted
+
+    def column_finding(
+        self, count: int, others: float, echo: bool, severity: Severity
+    ) -> tuple[Leak, Finding]:
+        names, name = self.grid.names[:count], self.target.head.name
+        leak = Leak(name, names, "", 1 - float(self.alone[count - 1]), 1 - float(others))
+        verb = "alone explains" if count == 1 else "each explain at least"
+        message = f"{listing(names)} {verb} {percent(leak.explained)} of the variation in {name!r}"
+        if count < len(self.alone):
+            message += f", and all the other columns together {percent(leak.others)}"
+        message += "."
+        values = self.grid.values[:, 0]
+        if self.is_recoding(0):
+            message += f" The values of {names[0]!r} match the target's one to one."
+        elif self.shows_in_gaps(0):
+            message += f" It is enough to know whether {names[0]!r} is empty."
+        elif echo:
+            message += (
+                f" Given the target, {names[0]!r} is unrelated to the others, "
+                "as a column made from the target would be."
+            )
+        advice = _advice(names)
+        levels = len(np.unique(values))
+        if self.grid.categorical[0] and levels > 20 and not self.is_recoding(0):
+            advice += (
+                f" If its {levels:,} values name people or things, and the model will meet new "
+                f"ones, give {flags('--group', names[:1])} instead."
+            )
+        return leak, Finding("leakage", severity, names[0], message, advice)
+
+    def formula(self) -> tuple[Leak, Finding] | None:
+        if self.is_recoding(0):
+            return None
+        effort = 1 / min(len(self.setup.heads), MOST_HEADS)
+        formula = best_formula(self.grid, self.target, effort)
+        if formula is None:
+            return None
+        left, equal = formula.unexplained, formula.equal >= 0.9
+        best_part = self.alone[list(formula.columns)].min()
+        if not equal and (left > CLOSE or best_part < 4 * left + 0.01):
+            return None
+        rest = self.without(formula.columns)
+        others = rest.together()
+        if not equal and others < 5 * left + 0.03:
+            return None
+        # Where no other column tells anything, the formula may be the very law to be learned.
+        telling = others < 0.9
+        severity: Severity = "warning" if telling or equal else "note"
+        if (equal and len(rest.alone) and "×" not in formula.text) or (
+            telling and (equal or (left <= CLOSE / 2 and (others >= 0.15 or best_part >= 0.5)))
+        ):
+            severity = "problem"
+        names, name = tuple(self.grid.names[i] for i in formula.columns), self.target.head.name
+        leak = Leak(name, names, formula.text, 1 - left, 1 - float(others))
+        if equal:
+            message = f"{formula.text} equals {name!r} in {percent(formula.equal)} of the rows."
+        else:
+            message = f"{formula.text} explains {percent(1 - left)} of the variation in {name!r}."
+        if len(rest.alone):
+            message += f" All the other columns together explain {percent(leak.others)}."
+        return leak, Finding("leakage", severity, names[0], message, _advice(names))
+
+
+def _grade(left: float, others: float, echo: bool) -> Severity | None:
+    """``left`` and ``others`` are what the suspects and the rest leave unexplained."""
+    if left <= EXACT and others >= (0.03 if echo else 0.15):
+        return "problem"
+    if not echo:
+        return "warning" if others >= 4 * left + 0.05 else None
+    if left <= STRONG and left + 0.03 <= 0.7 * others and (others < 0.9 or left <= CLOSE):
+        return "problem"
+    if others >= 0.9 and left > CLOSE:
+        return "warning" if left <= STRONG else None
+    return "warning" if others >= 0.03 and (left <= 0.4 or left <= others) else None
+
+
+def _advice(names: Sequence[str]) -> str:
+    they = "they are" if names[1:] else "it is"
+    return (
+        f"The data cannot show whether {they} known before the outcome is. "
+        f"If not, give {flags('--drop', names)} and train again."
+    )

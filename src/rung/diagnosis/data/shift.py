@@ -1,0 +1,139 @@
+"""How held-out or new examples differ from the training examples: in single columns, in their
+labels, or only as a whole (Rabanser et al., Failing loudly, 2019)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnosis.data.joint import changed_pair, separation
+from rung.diagnosis.data.parts import Part, Setup
+from rung.diagnosis.data.profiles import ColumnShift, Profile, compare, profile
+from rung.diagnosis.data.wording import percent
+from rung.records import Finding, Head, Severity
+
+LARGE = 0.3
+SEPARABLE = 0.6
+_NAMED = 3
+_MOST_RECORDS = 50
+_ADVICE = {
+    "dev": "If dev is what the model will meet, train on more examples like it, or favour those "
+    "that you have with --weight. If not, look for a change of units, coding or source.",
+    "test": "Draw dev and test from the same source: the one that the model will meet.",
+    "new": "Look for a change of units, coding or source. If the change is real, train again "
+    "with such examples, and give some as --dev.",
+}
+_BY_TIME = (
+    "Some shift is expected with --time, and the scores allow for it. Train again as data comes in."
+)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """How ``part`` differs from train. ``columns`` and ``labels`` run from the most shifted.
+
+    ``auc`` is that of a classifier which tells the two apart, where one was fitted.
+    """
+
+    part: str
+    columns: tuple[ColumnShift, ...]
+    labels: tuple[ColumnShift, ...]
+    auc: float | None
+    findings: tuple[Finding, ...]
+
+    @property
+    def most_shifted(self) -> tuple[str, ...]:
+        """Up to three names, for "most in ... and ...". Dates come last: they always move on."""
+        shifted = _leading(self.columns)
+        return tuple(each.name for each in shifted[:_NAMED] if each.size >= shifted[0].size / 2)
+
+
+def drift(stored: Profile, properties: pd.DataFrame, groups: np.ndarray | None = None) -> Shift:
+    """New data against the profile of the training data."""
+    columns = compare(stored, properties, groups)
+    findings = _column_findings("new", columns, by_time=False)
+    return Shift("new", columns[:_MOST_RECORDS], (), None, tuple(findings))
+
+
+def find_shift(stored: Profile, train: Part, part: Part, setup: Setup) -> Shift:
+    columns = compare(stored, part.properties, _units(part))
+    known = profile(_labels(train.truth, setup.heads), _units(train))
+    labels = compare(known, _labels(part.truth, setup.heads), _units(part))
+    findings = _column_findings(part.name, columns, setup.by_time)
+    findings += _label_findings(part.name, labels, setup.by_time)
+    auc = None
+    if not findings and (told := separation(train, part, setup)):
+        auc, errors = told
+        if auc >= SEPARABLE and errors >= 3.1:
+            findings.append(_joint_finding(train, part, auc, setup))
+    return Shift(part.name, columns[:_MOST_RECORDS], labels[:_MOST_RECORDS], auc, tuple(findings))
+
+
+def training_profile(train: Part, setup: Setup) -> Profile:
+    return profile(train.properties, _units(train), setup.rare_level)
+
+
+def _units(part: Part) -> np.ndarray | None:
+    """What moves together in a split: a group, or else a set of copies."""
+    return part.digests if part.groups is None else part.groups
+
+
+def _labels(truth: np.ndarray, heads: tuple[Head, ...]) -> pd.DataFrame:
+    columns = {}
+    for head, values in zip(heads, truth.T, strict=True):
+        names = np.array([*map(str, head.classes), None], object)
+        codes = np.nan_to_num(values, nan=-1).astype(int) if head.classes else None
+        columns[head.name] = values if codes is None else pd.Categorical(names[codes])
+    return pd.DataFrame(columns)
+
+
+def _leading(columns: tuple[ColumnShift, ...]) -> list[ColumnShift]:
+    return sorted((each for each in columns if each.shifted), key=lambda each: each.kind == "date")
+
+
+def _listed(shifted: list[ColumnShift]) -> str:
+    return "; ".join(
+        f"{each.name!r} by {percent(each.size)} ({each.change})" for each in shifted[:_NAMED]
+    )
+
+
+def _finding(
+    part: str, subject: str, severity: Severity, message: str, *, by_time: bool
+) -> Finding:
+    advice = _BY_TIME if by_time else _ADVICE.get(part, _ADVICE["dev"])
+    subject = "test" if part == "test" else subject
+    return Finding("shift", "note" if by_time else severity, subject, message, advice)
+
+
+def _column_findings(part: str, columns: tuple[ColumnShift, ...], by_time: bool) -> list[Finding]:
+    if not (shifted := _leading(columns)):
+        return []
+    first = shifted[0]
+    severity: Severity = "problem" if first.size >= LARGE and first.p_value < 1e-6 else "warning"
+    message = (
+        f"The {part} examples differ from the training examples in {len(shifted):,} of "
+        f"{len(columns):,} properties{', most in' if shifted[_NAMED:] else ':'} {_listed(shifted)}."
+    )
+    severity = "note" if first.kind == "date" else severity
+    return [_finding(part, first.name, severity, message, by_time=by_time)]
+
+
+def _label_findings(part: str, labels: tuple[ColumnShift, ...], by_time: bool) -> list[Finding]:
+    if not (shifted := _leading(labels)):
+        return []
+    message = f"The {part} labels differ from the training labels: {_listed(shifted)}."
+    return [_finding(part, shifted[0].name, "warning", message, by_time=by_time)]
+
+
+def _joint_finding(train: Part, part: Part, auc: float, setup: Setup) -> Finding:
+    message = (
+        f"No single property differs clearly, but a classifier tells {part.name} examples from "
+        f"training examples with an AUC of {auc:.2f}, where 0.5 is chance."
+    )
+    subject = part.name
+    if pair := changed_pair(train, part):
+        subject, second, before, after = pair
+        message += (
+            f" The correlation of {subject!r} and {second!r} goes from {before:.2f} to {after:.2f}."
+        )
+    return _finding(part.name, subject, "warning", message, by_time=setup.by_time)

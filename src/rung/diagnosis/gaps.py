@@ -1,0 +1,244 @@
+"""Which gaps of the ladder are real, and the remedy for the largest.
+
+A gap is a finding only if its own interval excludes zero and it is large enough to matter. Only
+the largest gets its remedy, since each remedy should move one gap. Test has no say in that.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from rung.diagnosis.clues import Clues
+from rung.errors import listing
+from rung.metrics import Metric
+from rung.metrics.wording import ends, level, round_up, span
+from rung.records import Epoch, Finding, Gap, Rung, Severity
+
+BIAS, VARIANCE, MISMATCH, OVERFIT = "avoidable bias", "variance", "data mismatch", "dev overfit"
+KINDS = {BIAS: "bias", VARIANCE: "variance", MISMATCH: "mismatch", OVERFIT: "dev-overfit"}
+PROBE = "probe"  # the upper end of a gap that a larger net has shown
+REBOUND, OVERCONFIDENT = 0.15, 1.5
+
+
+@dataclass(frozen=True)
+class Size:
+    """A bar for a gap: a part of the error below it and, for percentages, so many points too."""
+
+    part: float
+    points: float
+
+    def at(self, metric: Metric, error: float) -> float:
+        return max(self.part * error, self.points / 100 if metric.share else 0.0)
+
+
+MATTERS = Size(part=0.1, points=0.5)
+LARGE = Size(part=0.25, points=2)
+GLARING = Size(part=0.5, points=10)
+WIDE = Size(part=0.2, points=4)
+WORTH_DATA = Size(part=0.05, points=0.1)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Judges the gaps between these rungs, and puts them into words."""
+
+    metric: Metric
+    rungs: dict[str, Rung]
+    clues: Clues
+
+    def bar(self, size: Size, rung: str) -> float:
+        return size.at(self.metric, self.rungs[rung].error)
+
+    def is_real(self, gap: Gap) -> bool:
+        return gap.low > 0 and gap.value >= self.bar(MATTERS, gap.lower)
+
+    def is_open(self, gap: Gap) -> bool:
+        """Whether the interval holds both zero and a gap that would matter."""
+        return gap.low <= 0 < self.bar(MATTERS, gap.lower) <= gap.high
+
+    def ranked(self, gaps: Sequence[Gap]) -> list[Gap]:
+        """The real gaps measured without test, from the largest. Mere notes come last."""
+        real = [gap for gap in gaps if gap.lower != "test" and self.is_real(gap)]
+        if (larger := self.clues.larger) and "dev" in self.rungs:
+            probed = Gap(BIAS, PROBE, "dev", larger.gain.value, larger.gain.low, larger.gain.high)
+            if self.is_real(probed) and self.fits_better() and all(g.name != BIAS for g in real):
+                real.append(probed)
+        return sorted(real, key=lambda gap: (self.severity(gap) == "note", -gap.value))
+
+    def fits_better(self) -> bool:
+        larger, train = self.clues.larger, self.rungs.get("train")
+        return larger is not None and train is not None and larger.train_error < train.error
+
+    def severity(self, gap: Gap) -> Severity:
+        """Good nets often fit their training examples exactly, so variance is never a problem."""
+        large = gap.value >= self.bar(LARGE, gap.lower) and gap.low >= self.bar(MATTERS, gap.lower)
+        if gap.name != VARIANCE:
+            return "problem" if large and not self.is_drift(gap) else "warning"
+        if not large or self.reaches_human(gap.lower):
+            return "note"
+        glaring = not self.clues.searched and gap.value >= self.bar(GLARING, gap.lower)
+        return "warning" if glaring or "human" in self.rungs or self.overfitting() else "note"
+
+    def is_drift(self, gap: Gap) -> bool:
+        """Whether the lower rung's examples are later than the upper's."""
+        return self.clues.by_time and gap.name in (VARIANCE, OVERFIT)
+
+    def reaches_human(self, rung: str) -> bool:
+        if (human := self.rungs.get("human")) is None:
+            return False
+        return self.rungs[rung].low - human.error < self.bar(MATTERS, rung)
+
+    def overfitting(self) -> str:
+        """A sign, beyond the gap itself, that fitting the training examples has done harm."""
+        clues, dev = self.clues, self.rungs.get("dev")
+        if (rise := min(map(_rebound, clues.histories), default=0)) >= REBOUND:
+            return f" The dev loss ended {rise:.0%} above its lowest point."
+        if clues.temperature >= OVERCONFIDENT:
+            return f" Its logits are {clues.temperature:.1f} times too large for dev."
+        if dev and clues.baseline_error is not None and clues.baseline_error < dev.low:
+            return f" A simple baseline has {level(self.metric, clues.baseline_error)} on dev."
+        return ""
+
+    def findings(self, gaps: Sequence[Gap], others: Sequence[Finding]) -> list[Finding]:
+        """By severity, except that what test shows comes last."""
+        ranked = self.ranked(gaps)
+        found = [*(self.finding(gap, ranked[0]) for gap in ranked), *self.wide_dev(), *others]
+        found.sort(key=lambda finding: get_args(Severity).index(finding.severity))
+        return found + [self.finding(g, g) for g in gaps if g.lower == "test" and self.is_real(g)]
+
+    def finding(self, gap: Gap, largest: Gap) -> Finding:
+        message = (
+            f"{self.comparison(gap)}, a gap of {span(self.metric, gap.value)} "
+            f"{ends(self.metric, gap.low, gap.high)}: {self.meaning(gap)}"
+        )
+        advice = f"{_capitalised(self.remedy(gap))}."
+        if gap != largest:
+            advice = f"Close the {largest.name} gap first, then look at this one again."
+        subject = self.clues.shifted[0] if gap.name == MISMATCH and self.clues.shifted else None
+        subject = subject or ("train" if gap.name == BIAS else gap.lower)
+        return Finding(KINDS[gap.name], self.severity(gap), subject, _capitalised(message), advice)
+
+    def meaning(self, gap: Gap) -> str:
+        if gap.name == BIAS:
+            return f"the model does not fit even its training examples.{self.probed(gap)}"
+        if gap.name == MISMATCH:
+            most = f", most in {listing(self.clues.shifted[:3])}" if self.clues.shifted else ""
+            return f"the dev examples differ from the training examples{most}."
+        later = ", or the later examples differ from the earlier" if self.is_drift(gap) else ""
+        if gap.name == OVERFIT:
+            other = later or ", or the test examples differ from dev's"
+            return f"choices made on dev did not carry over{other}."
+        sign = self.overfitting() if self.severity(gap) == "warning" else ""
+        return f"the model does better on examples that it has seen{later}.{sign}"
+
+    def probed(self, gap: Gap) -> str:
+        if (larger := self.clues.larger) is None or "train" not in self.rungs:
+            return ""
+        own, theirs = (
+            level(self.metric, e) for e in (self.rungs["train"].error, larger.train_error)
+        )
+        if gap.upper == PROBE:
+            return f" On those it has {own}, and the larger net {theirs}."
+        held_out = level(self.metric, larger.held_out_error)
+        return f" A larger net, trained for longer, has {theirs} on train and {held_out} held out."
+
+    def remedy(self, gap: Gap) -> str:
+        clues = self.clues
+        if gap.name == BIAS:
+            if clues.larger and not self.fits_better():
+                return "give the model more of what a person sees, as a larger net fits no better"
+            return clues.bias_remedy
+        if gap.name == MISMATCH:
+            return clues.mismatch_remedy
+        if gap.name == OVERFIT:
+            if clues.by_time:
+                return "expect the error to grow as the model ages, and watch it with rung evaluate"
+            return "give a larger dev set, from the same source as test, with --dev"
+        return self.against_variance(gap)
+
+    def against_variance(self, gap: Gap) -> str:
+        """Regularising comes first where the model overfits, and last where a search has tried."""
+        clues, curve = self.clues, self.clues.curve
+        more = "add newer training examples" if clues.by_time else "add training examples"
+        if curve is None:
+            both = (
+                (clues.variance_remedy, more)
+                if self.overfitting()
+                else (more, clues.variance_remedy)
+            )
+            return ", or ".join(both)
+        if self.severity(gap) == "warning" and (self.overfitting() or not clues.searched):
+            return f"{clues.variance_remedy}. {_capitalised(curve.message)}"
+        if curve.gain.value >= WORTH_DATA.at(self.metric, curve.now):
+            return f"{more}, since {curve.message}"
+        return f"{clues.variance_remedy}. More examples promise little: {curve.message}"
+
+    def wide_dev(self) -> list[Finding]:
+        if (dev := self.rungs.get("dev")) is None:
+            return []
+        arm, bar = (dev.high - dev.low) / 2, self.bar(WIDE, "dev")
+        if not arm > bar > 0:
+            return []
+        low, high = (level(self.metric, end) for end in (dev.low, dev.high))
+        message = (
+            f"With {dev.examples:,} in the dev set, its error could be anywhere from "
+            f"{low} to {high}, so choices made on it are noisy."
+        )
+        advice = f"About {round_up(4 * dev.examples):,} examples in --dev would halve that range."
+        return [Finding("small-dev", "warning", "dev", message, advice)]
+
+    def advice(self, gaps: Sequence[Gap]) -> str:
+        if not self.rungs.keys() - {"human", "test"}:
+            return f"These examples leave {self.metric.name} undefined: choose another --metric."
+        gaps = [gap for gap in gaps if gap.lower != "test"]
+        if ranked := self.ranked(gaps):
+            gap = ranked[0]
+            most = ""
+            if gap.name == MISMATCH and self.clues.shifted:
+                most = f"; they differ most in {listing(self.clues.shifted[:3])}"
+            largest = gap.value >= max(other.value for other in ranked)
+            first = "largest clear gap" if largest else "gap to close first"
+            text = f"The {first} is {gap.name} ({self.comparison(gap)}{most}): {self.remedy(gap)}."
+        elif undecided := list(filter(self.is_open, gaps)):
+            text = self.cannot_tell(max(undecided, key=lambda gap: gap.value))
+        elif gaps:
+            text = "No gap is large enough to matter."
+        else:
+            text = "There are no two neighbouring rungs to compare: give more examples with --dev."
+        if self.clues.curve and not ranked:
+            text += f" {_capitalised(self.clues.curve.message)}."
+        if "human" not in self.rungs and self.clues.larger is None:
+            text += " A human level, given with --human-error, would show the avoidable bias."
+        return text
+
+    def cannot_tell(self, gap: Gap) -> str:
+        """An interval shrinks with the root of the examples, until it would exclude zero."""
+        sought = max(gap.value, self.bar(MATTERS, gap.lower))
+        growth = max(((gap.high - gap.low) / 2 / sought) ** 2, 1.5)
+        measured = [self.rungs[name] for name in (gap.upper, gap.lower) if name != "human"]
+        smaller = min(reversed(measured), key=lambda rung: rung.examples)
+        needed = round_up(smaller.examples * growth)
+        short = " and ".join(rung.rung for rung in measured if rung.examples < needed)
+        return (
+            f"The data cannot tell whether there is {gap.name} ({self.comparison(gap)}): a gap of "
+            f"{span(self.metric, sought)} would take about {needed:,} examples in {short} to show."
+        )
+
+    def comparison(self, gap: Gap) -> str:
+        if gap.upper == PROBE and (larger := self.clues.larger):
+            own = level(self.metric, larger.held_out_error + gap.value)
+            theirs = level(self.metric, larger.held_out_error)
+            return f"a held-out error of {own} against {theirs} for a larger net trained for longer"
+        lower, upper = (level(self.metric, self.rungs[n].error) for n in (gap.lower, gap.upper))
+        where = "for a human" if gap.upper == "human" else f"on {gap.upper}"
+        return f"an error of {lower} on {gap.lower} against {upper} {where}"
+
+
+def _rebound(history: Sequence[Epoch]) -> float:
+    """How far the dev loss ended above its lowest point, as a share of that."""
+    losses = [point.dev_loss for point in history if point.dev_loss]
+    return losses[-1] / min(losses) - 1 if losses else 0.0
+
+
+def _capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]

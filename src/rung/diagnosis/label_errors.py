@@ -1,0 +1,199 @@
+"""Suspected label errors, from predictions on examples that the model did not train on.
+
+A few wrong labels do little to training. They matter when they make up much of the dev error,
+since dev can then no longer tell models apart (Ng, Machine Learning Yearning, 2018).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnosis.ladder import Measured
+from rung.diagnosis.noise import Noise, class_noise
+from rung.diagnosis.outliers import number_noise
+from rung.metrics import head_columns
+from rung.records import Estimate, Finding, Head, Label, Severity
+
+FILE = "label-errors.csv"
+COLUMNS = ("split", "id", "label", "suggested", "score")
+LEAST_EXAMPLES = 30
+SUSPECT = 0.5
+
+Pattern = Literal["random", "systematic", "outliers", "possible", "unclear"]
+
+
+@dataclass(frozen=True)
+class Bar:
+    """The least share of the labels, at the low end of its interval, and of the error."""
+
+    severity: Severity
+    labels: float
+    error: float
+
+
+BARS: dict[Pattern, tuple[Bar, ...]] = {
+    "random": (Bar("problem", 0.06, 0.3), Bar("warning", 0.04, 0.2), Bar("note", 0.015, 0.2)),
+    "systematic": (Bar("problem", 0.01, 0.3), Bar("warning", 0.0, 0.0)),
+    "outliers": (Bar("problem", 0.005, 0.7), Bar("warning", 0.0, 0.5), Bar("note", 0.0, 0.2)),
+    "possible": (Bar("note", 0.08, 0.3),),
+}
+
+
+@dataclass(frozen=True)
+class Mislabelled:
+    """``rate`` of the examples of the class ``true`` carry the label ``given``."""
+
+    true: Label
+    given: Label
+    rate: Estimate
+
+
+@dataclass(frozen=True)
+class LabelNoise:
+    """One target's labels on one split.
+
+    ``share`` is the share of wrong labels, and ``error_share`` their part of the mistakes (of the
+    squared error, for numbers). With the patterns ``possible`` and ``unclear`` both are upper
+    limits: the data cannot tell wrong labels from hard examples.
+    """
+
+    split: str
+    target: str
+    examples: int
+    suspects: int
+    share: Estimate
+    error_share: float
+    pattern: Pattern
+    pairs: tuple[Mislabelled, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LabelErrors:
+    """``table`` is label-errors.csv. ``positions`` places each of its rows within its split."""
+
+    table: pd.DataFrame
+    positions: np.ndarray
+    noise: tuple[LabelNoise, ...]
+    findings: tuple[Finding, ...]
+
+
+def find_label_errors(
+    heads: Sequence[Head], held_out: Sequence[Measured], *, seed: int = 0
+) -> LabelErrors:
+    """Each split is judged alone. Test labels are listed, and take no part in the finding."""
+    parts, noises = [], []
+    for split in held_out:
+        for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
+            truth, predictions = split.truth[:, index], split.predictions[:, columns]
+            usable = (truth < (len(head.classes) or np.inf)) & np.isfinite(predictions).all(axis=1)
+            if len(rows := np.flatnonzero(usable)) < LEAST_EXAMPLES:
+                continue
+            truth, predictions = truth[rows], predictions[rows]
+            if head.classes:
+                groups = None if split.groups is None else split.groups[rows]
+                noise = class_noise(truth.astype(np.intp), predictions, groups, seed)
+                errors = predictions.argmax(axis=1) != truth
+            else:
+                noise = number_noise(truth, predictions[:, 0])
+                errors = (truth - predictions[:, 0]) ** 2
+            weights = 1.0 if split.weights is None else split.weights[rows]
+            noises.append(_summary(split.name, head, noise, errors * weights))
+            parts.append(_suspects(split, head, rows, truth, noise))
+
+    names = [*COLUMNS, *["target"] * (len(heads) > 1)]
+    findings = _findings([each for each in noises if each.split != "test"])
+    if not (parts := [part for part in parts if len(part)]):
+        return LabelErrors(pd.DataFrame(columns=names), np.zeros(0, int), tuple(noises), findings)
+    table = pd.concat(parts).sort_values(["score", "plausibility"], ascending=[False, True])
+    positions = table["position"].to_numpy()
+    return LabelErrors(table[names].reset_index(drop=True), positions, tuple(noises), findings)
+
+
+def _suspects(
+    split: Measured, head: Head, rows: np.ndarray, truth: np.ndarray, noise: Noise
+) -> pd.DataFrame:
+    chosen = noise.scores > SUSPECT
+    label, suggested = truth[chosen], noise.suggested[chosen]
+    if head.classes:
+        classes = np.array(head.classes, dtype=object)
+        label, suggested = classes[label.astype(np.intp)], classes[suggested]
+    return pd.DataFrame(
+        {
+            "split": split.name,
+            "id": rows[chosen] if split.ids is None else split.ids[rows[chosen]],
+            "label": label,
+            "suggested": suggested,
+            "score": noise.scores[chosen].round(4),
+            "target": head.name,
+            "plausibility": noise.plausibility[chosen],
+            "position": rows[chosen],
+        }
+    )
+
+
+def _summary(split: str, head: Head, noise: Noise, errors: np.ndarray) -> LabelNoise:
+    flips = sorted(noise.flips, key=lambda flip: -flip.examples)
+    pairs = tuple(Mislabelled(head.classes[f.true], head.classes[f.given], f.rate) for f in flips)
+    pattern: Pattern = "possible" if noise.possible else "unclear"
+    if noise.told:
+        pattern = "systematic" if pairs else "random" if head.classes else "outliers"
+    error_share = float(noise.scores @ errors / errors.sum()) if errors.any() else 0.0
+    suspects = int(np.sum(noise.scores > SUSPECT))
+    return LabelNoise(
+        split, head.name, len(errors), suspects, noise.share, error_share, pattern, pairs
+    )
+
+
+def _severity(noise: LabelNoise) -> Severity | None:
+    for bar in BARS.get(noise.pattern, ()):
+        if noise.share.low >= bar.labels and noise.error_share >= bar.error and noise.suspects:
+            return bar.severity
+    return None
+
+
+def _findings(noises: Sequence[LabelNoise]) -> tuple[Finding, ...]:
+    """One finding, on the worst target and split. It counts the other targets."""
+    rated = [(severity, each) for each in noises if (severity := _severity(each))]
+    if not rated:
+        return ()
+    severity, worst = min(
+        rated, key=lambda pair: (get_args(Severity).index(pair[0]), -pair[1].error_share)
+    )
+    share = worst.share
+    about, look = ("Up to", "may be") if worst.pattern == "possible" else ("About", "look")
+    error = "squared error" if worst.pattern == "outliers" else "error"
+    message = (
+        f"{about} {share.value:.1%} ({100 * share.low:.1f} to {100 * share.high:.1f}) of the "
+        f"{worst.split} labels of {worst.target!r} {look} wrong, and they make up "
+        f"{worst.error_share:.0%} of the {error} on {worst.split}. {_pattern(worst)}"
+    )
+    if others := len({each.target for _, each in rated}) - 1:
+        message += f" Labels also {look} wrong in {others:,} more target{'s' * (others > 1)}."
+    training = (
+        "Training tolerates random errors, so its labels can wait."
+        if worst.pattern in ("random", "possible")
+        else "Correct the training labels too, since the model learns from errors of this kind."
+    )
+    advice = (
+        f"Review {FILE} from the top. Correct dev and test together, and check some examples that "
+        f"the model got right as well. {training}"
+    )
+    return (Finding("label-errors", severity, worst.target, message, advice),)
+
+
+def _pattern(noise: LabelNoise) -> str:
+    if noise.pattern == "outliers":
+        return "They are gross outliers, as from a wrong unit or a code for a missing value."
+    if noise.pattern == "possible":
+        return "The data cannot tell whether they are wrong or merely hard."
+    if noise.pattern == "random":
+        return "They look random: no pair of classes stands out."
+    pairs = "; ".join(
+        f"{pair.rate.value:.0%} of the examples that look like {str(pair.true)!r} "
+        f"are labelled {str(pair.given)!r}"
+        for pair in noise.pairs[:2]
+    )
+    return f"They look systematic: {pairs}."

@@ -1,0 +1,177 @@
+"""The ladder of errors, from the human level down to test, and what the gaps in it call for.
+
+Each gap has one cause and its own remedies (Ng, Machine Learning Yearning, 2018).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import floor, isfinite, log10
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnosis.clues import Clues
+from rung.diagnosis.gaps import BIAS, MISMATCH, OVERFIT, VARIANCE, Reading
+from rung.errors import RungError
+from rung.metrics import Metric, difference, estimate, paired_difference
+from rung.metrics.intervals import Z
+from rung.metrics.wording import round_up
+from rung.records import Estimate, Finding, Gap, Rung
+
+RUNGS = ("train", "train-dev", "dev", "test")
+GAPS = {
+    ("human", "train"): BIAS,
+    ("train", "train-dev"): VARIANCE,
+    ("train", "dev"): VARIANCE,
+    ("train-dev", "dev"): MISMATCH,
+    ("dev", "test"): OVERFIT,
+}
+LEAST_GROUPS = 30
+POWER = 0.8416  # the normal quantile of 80%
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """The shipped model's predictions on one rung: train, train-dev, dev or test.
+
+    ``ids`` names each example to the user. ``properties`` has a row for each, by position.
+    """
+
+    name: str
+    truth: Any
+    predictions: Any
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    properties: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class DevSize:
+    """The dev examples that it takes to tell apart two models whose errors differ by so much."""
+
+    difference: float
+    examples: int
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Rungs and gaps run from the top down, and findings from the most important.
+
+    ``ranked`` names the gaps that are findings made without test. ``advice`` is for the first.
+    """
+
+    rungs: tuple[Rung, ...]
+    gaps: tuple[Gap, ...]
+    findings: tuple[Finding, ...]
+    advice: str
+    ranked: tuple[str, ...] = ()
+    dev_sizes: tuple[DevSize, ...] = ()
+
+
+def climb(
+    metric: Metric,
+    measured: Sequence[Measured],
+    *,
+    human_error: float | None,
+    seed: int,
+    cross_validated: bool,
+    clues: Clues | None = None,
+) -> Ladder:
+    """Measure each rung and gap. If ``cross_validated``, train and dev are the same examples."""
+    sets = {each.name: each for each in sorted(measured, key=lambda m: RUNGS.index(m.name))}
+    rungs = {} if human_error is None else {"human": _human(metric, human_error)}
+    for name, each in sets.items():
+        if (rung := _rung(metric, each, seed)) is not None:
+            rungs[name] = rung
+
+    gaps = []
+    for upper, lower in pairwise(rungs):
+        if (upper, lower) not in GAPS:
+            continue
+        if cross_validated and (upper, lower) == ("train", "dev"):
+            dev, seen = sets["dev"], sets["train"].predictions
+            size = paired_difference(
+                metric, dev.truth, dev.predictions, seen, dev.weights, dev.groups, seed
+            )
+        else:
+            size = difference(_estimate_of(rungs[lower]), _estimate_of(rungs[upper]))
+        gaps.append(Gap(GAPS[upper, lower], upper, lower, size.value, size.low, size.high))
+
+    few = _few_groups([each for each in sets.values() if each.name in rungs])
+    sizes = dev_sizes(rungs["dev"]) if "dev" in rungs else ()
+    bare = Ladder(tuple(rungs.values()), tuple(gaps), tuple(few), "", dev_sizes=sizes)
+    return advised(bare, metric, clues or Clues())
+
+
+def advised(ladder: Ladder, metric: Metric, clues: Clues) -> Ladder:
+    """The same rungs and gaps, read again in the light of ``clues``. Nothing is measured."""
+    reading = Reading(metric, {rung.rung: rung for rung in ladder.rungs}, clues)
+    few = [one for one in ladder.findings if (one.kind, one.subject) == ("small-dev", "groups")]
+    return replace(
+        ladder,
+        findings=tuple(reading.findings(ladder.gaps, few)),
+        advice=reading.advice(ladder.gaps),
+        ranked=tuple(gap.name for gap in reading.ranked(ladder.gaps)),
+    )
+
+
+def examples_to_see(dev: Rung, gap: float) -> int:
+    """The dev size at which a paired comparison sees ``gap`` four times in five.
+
+    The two models' errors are taken to have a correlation of one half, which makes their
+    difference as uncertain as either error.
+    """
+    error = (dev.high - dev.low) / (2 * Z)
+    return round_up(max(dev.examples * ((Z + POWER) * error / gap) ** 2, 1))
+
+
+def dev_sizes(dev: Rung) -> tuple[DevSize, ...]:
+    """For four round differences, from half of the error down."""
+    if not (half := (dev.error or dev.high) / 2) > 0 or dev.high <= dev.low:
+        return ()
+    top = floor(log10(half))
+    steps = [float(f"{digit}e{power}") for power in range(top, top - 3, -1) for digit in (5, 2, 1)]
+    return tuple(DevSize(gap, examples_to_see(dev, gap)) for gap in steps if gap <= half)[:4]
+
+
+def _human(metric: Metric, error: float) -> Rung:
+    if not (isfinite(error) and error >= 0):
+        raise RungError(f"--human-error is a distance from a perfect score, so not {error:g}.")
+    if error > 1 and (metric.support or metric.proportion):
+        raise RungError(
+            f"For {metric.name}, --human-error is a share from 0 to 1, so not {error:g}. "
+            f"For {error:g}%, give {error / 100:g}."
+        )
+    return Rung("human", error, error, error, 0)
+
+
+def _rung(metric: Metric, on: Measured, seed: int) -> Rung | None:
+    if len(on.truth) == 0:
+        return None
+    score = estimate(metric, on.truth, on.predictions, on.weights, on.groups, seed)
+    if not isfinite(score.value):
+        return None
+    error = metric.error_estimate(score)
+    return Rung(on.name, error.value, error.low, error.high, len(on.truth))
+
+
+def _estimate_of(rung: Rung) -> Estimate:
+    return Estimate(rung.error, rung.low, rung.high)
+
+
+def _few_groups(measured: Sequence[Measured]) -> list[Finding]:
+    few = {
+        each.name: count
+        for each in measured
+        if each.groups is not None
+        and (count := len(np.unique(each.groups))) < min(LEAST_GROUPS, len(each.groups))
+    }
+    if not few:
+        return []
+    counts = ", ".join(f"{count} in {name}" for name, count in few.items())
+    message = f"With so few groups ({counts}), the intervals are too narrow."
+    advice = f"Gather examples from more groups: each set needs at least {LEAST_GROUPS}."
+    return [Finding("small-dev", "warning", "groups", message, advice)]

@@ -1,0 +1,157 @@
+"""A table of any model's predictions, read into the rungs that the diagnosis takes.
+
+It has a ``split`` column, the true labels, and the columns that ``rung predict`` writes. Its other
+columns become the properties by which errors are sliced.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data import labels
+from rung.data.reading import level_key, read_table
+from rung.data.table import Column, Table, find_column
+from rung.diagnosis.ladder import RUNGS, Measured
+from rung.diagnosis.prediction_columns import Answer, named, prefix_of, read_answer
+from rung.errors import RungError, listing
+from rung.records import Finding
+from rung.settings import Settings
+from rung.tasks import labelled
+from rung.tasks.table_columns import target_names, with_targets
+from rung.tasks.targets import Targets
+
+SPLITS = {
+    "train": ("train", "training"),
+    "train-dev": ("traindev", "trainingdev"),
+    "dev": ("dev", "development", "val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """``measured`` runs from train to test, without the rungs that have no labelled row.
+
+    Without real ``probabilities`` the predicted class has 1 and the others 0, which says nothing
+    of ranking, calibration or label errors. Targets that are numbers need none.
+    """
+
+    targets: Targets
+    measured: tuple[Measured, ...]
+    probabilities: bool
+    notes: tuple[Finding, ...]
+
+
+def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) -> Predictions:
+    """``settings`` names the targets, and any group, weight or dropped column."""
+    sides = labelled.side_columns(settings)
+    untyped = [
+        "split",
+        "id",
+        "prediction",
+        *(f"{prefix_of(name)}prediction" for name in settings.target),
+    ]
+    table = read_table(source, settings, cells=[*settings.target, *sides, *tags], optional=untyped)
+    if not settings.target:
+        raise RungError(
+            f"Say which column of {table.source} holds the true labels, with --target. "
+            f"Its columns are {listing(table.header, most=30)}."
+        )
+    table = with_targets(table, settings)
+    names = target_names(table, settings)
+    splits = _splits(table)
+    answers = [
+        read_answer(table, name, several=len(names) > 1, settings=settings) for name in names
+    ]
+    _check_metric(answers, table, settings)
+
+    targets = Targets(tuple(answer.target for answer in answers))
+    truth, notes = targets.truth([table])
+    usable = targets.labelled(truth)
+    notes += [note for answer in answers for note in answer.notes]
+    notes += labelled.unlabelled(table, usable)
+    predictions = np.hstack([answer.predictions for answer in answers])
+    taken = {*names, *(name for answer in answers for name in answer.columns)}
+    left_out = (*settings.drop, *filter(None, [settings.weight]))
+    taken |= {find_column(name, table.header, table.source) for name in left_out}
+    taken |= {name for own in ("split", "id") if (name := named(table, own))}
+
+    properties = _properties(table, taken, tags)
+    weights, groups = labelled.row_weights([table], settings), labelled.groups([table], settings)
+    ids = table.cells["id"].to_numpy() if "id" in table.cells else np.arange(table.rows)
+    measured = tuple(
+        Measured(
+            name,
+            truth[rows],
+            predictions[rows],
+            None if weights is None else weights[rows],
+            None if groups is None else groups[rows],
+            ids[rows],
+            properties.iloc[rows].reset_index(drop=True),
+        )
+        for index, name in enumerate(RUNGS)
+        if len(rows := np.flatnonzero(usable & (splits == index)))
+    )
+    real = all(answer.probabilities for answer in answers)
+    return Predictions(targets, measured, real, (*table.notes, *notes))
+
+
+def _splits(table: Table) -> np.ndarray:
+    """Each row's place in ``RUNGS``."""
+    if "split" not in table.cells:
+        raise RungError(
+            f"{table.source} has no column 'split'. Add one that says train, train-dev, dev or "
+            f"test for each row. Its columns are {listing(table.header, most=30)}."
+        )
+    known = {word: RUNGS.index(name) for name, words in SPLITS.items() for word in words}
+    codes, cells = pd.factorize(table.cells["split"])
+    keys = [re.sub(r"[\W_]", "", level_key(cell)) for cell in cells]
+    splits = np.array([*(known.get(key, -1) for key in keys), -1])[codes]
+    if len(bad := np.flatnonzero(splits < 0)):
+        cell = "" if codes[bad[0]] < 0 else str(cells[codes[bad[0]]])[:40]
+        raise RungError(
+            f"The column 'split' of {table.source} has {repr(cell) if cell else 'nothing'} in data "
+            f"row {bad[0] + 1:,}. Every row needs train, train-dev, dev (or validation) or test."
+        )
+    return splits
+
+
+def _check_metric(answers: Sequence[Answer], table: Table, settings: Settings) -> None:
+    if (settings.metric or "").rpartition(".")[2] not in ("auc", "average_precision", "log_loss"):
+        return
+    if not any(answer.probabilities and answer.target.classes for answer in answers):
+        raise RungError(
+            f"The metric {settings.metric} needs probabilities of classes, and {table.source} has "
+            "none. Add the columns probability_<class>, or choose another --metric."
+        )
+
+
+def _properties(table: Table, taken: set[str], tags: Sequence[str]) -> pd.DataFrame:
+    tagged = {labels.column_of(table, name).type.name: table.cells[name] for name in tags}
+    found: dict[str, Any] = {}
+    for name, column in table.columns.items():
+        if name in tagged:
+            found[name] = pd.Categorical(tagged[name].map(str, na_action="ignore"))
+        elif name in taken or column.type.kind == "id":
+            continue
+        elif column.type.kind == "text":
+            found[f"length of {name}"] = np.array([*map(len, column.levels), np.nan])[column.values]
+        else:
+            found[name] = _property(column)
+    return pd.DataFrame(found, index=pd.RangeIndex(table.rows))
+
+
+def _property(column: Column) -> Any:
+    if column.type.kind == "number":
+        return column.values
+    if column.type.kind == "date":
+        return column.values.astype("datetime64[s]")
+    # Spellings of one level, such as Yes and YES, go under the first.
+    spellings: dict[str, str] = {}
+    levels = [spellings.setdefault(level_key(level), level) for level in column.levels]
+    codes, merged = pd.factorize(np.array(levels, dtype=object))
+    return pd.Categorical.from_codes(np.append(codes, -1)[column.values], merged)

@@ -1,0 +1,90 @@
+"""Advice backed by a trial: train another network, and score it as the shipped model is scored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from rung import progress
+from rung.diagnosis.clues import Larger
+from rung.jobs import Job, Trainer
+from rung.metrics import Metric, paired_difference
+from rung.metrics.sample import Sample
+from rung.settings import Recipe
+
+MOST_SCORED = 10_000
+STREAM = 15  # with the path after it, keeps the probes' seeds apart from the search's
+
+
+@dataclass(frozen=True, eq=False)
+class Bench:
+    """What a probe trains and scores with.
+
+    ``train`` and ``held_out`` are rows with no group in common, and hold no test example. The
+    other arrays have an entry for every example. ``predict`` takes a network and rows.
+    """
+
+    trainer: Trainer
+    predict: Callable[[nn.Module, np.ndarray], Any]
+    metric: Metric
+    truth: np.ndarray
+    train: np.ndarray
+    held_out: np.ndarray
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    strata: np.ndarray | None = None
+    seed: int = 0
+
+    def sides(self, rows: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The weights and the groups of these rows."""
+        weights, groups = (None if a is None else a[rows] for a in (self.weights, self.groups))
+        return weights, groups
+
+    def sample(self, rows: np.ndarray) -> Sample:
+        return Sample.of(len(rows), *self.sides(rows), self.seed)
+
+    def thinned(self, rows: np.ndarray) -> np.ndarray:
+        """At most ``MOST_SCORED`` positions in ``rows``."""
+        return np.sort(np.random.default_rng(self.seed).permutation(len(rows))[:MOST_SCORED])
+
+    def job(self, name: str, recipe: Recipe, rows: np.ndarray, *path: int) -> Job:
+        """Only early stopping needs the held-out rows to be watched."""
+        seed = int(np.random.SeedSequence([self.seed, STREAM, *path]).generate_state(1)[0])
+        return Job(name, recipe, seed, rows, self.held_out if recipe.patience else rows[:0])
+
+    def networks(self, label: str, jobs: Sequence[Job]) -> dict[str, nn.Module]:
+        """The networks of the jobs that finish, by name."""
+        found = {}
+        for done, trained in enumerate(self.trainer(jobs)):
+            progress.advance(label, done, len(jobs))
+            if trained.status == "finished":
+                found[trained.job.name] = trained.network
+        progress.advance(label, len(jobs), len(jobs))
+        return found
+
+
+def try_larger(bench: Bench, recipe: Recipe, shipped: Any) -> Larger | None:
+    """Train ``recipe``, a larger net for longer, and compare it with the shipped model.
+
+    ``shipped`` has that model's predictions for ``bench.held_out``. The result is ``None`` if the
+    probe does not finish or cannot be scored.
+    """
+    jobs = [bench.job("probe-larger", recipe, bench.train)]
+    if not len(bench.held_out) or not (found := bench.networks("Trying a larger net", jobs)):
+        return None
+    (network,) = found.values()
+    metric, rows, seen = bench.metric, bench.held_out, bench.train[bench.thinned(bench.train)]
+    truth, own, (weights, groups) = (
+        bench.truth[rows],
+        bench.predict(network, rows),
+        bench.sides(rows),
+    )
+    gain = paired_difference(metric, truth, shipped, own, weights, groups, bench.seed)
+    held_out = metric.error(metric.score(truth, own, weights))
+    train = metric.score(bench.truth[seen], bench.predict(network, seen), bench.sides(seen)[0])
+    if not (isfinite(gain.value) and isfinite(train)):
+        return None
+    return Larger(metric.error(train), held_out, gain)

@@ -1,0 +1,71 @@
+"""All that a diagnosis measured: ``diagnosis.json``, from which the report is drawn."""
+
+from dataclasses import dataclass
+
+from rung.diagnosis.baselines import Baselines
+from rung.diagnosis.calibration import Calibration
+from rung.diagnosis.clues import Curve, Larger
+from rung.diagnosis.data import DataChecks
+from rung.diagnosis.importance import Importance
+from rung.diagnosis.label_errors import LabelNoise
+from rung.diagnosis.ladder import DevSize
+from rung.diagnosis.requirements import Verdict
+from rung.diagnosis.slices import ErrorTable
+from rung.diagnosis.training.health import TrainingHealth
+from rung.diagnosis.views import Views
+from rung.records import Shown
+
+
+@dataclass(frozen=True)
+class Example:
+    """One example of the user's. ``confidence`` is that of ``prediction``, where it has one."""
+
+    split: str
+    id: str
+    label: str
+    prediction: str
+    confidence: float | None
+    shown: Shown
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """A model of two inputs, on an even grid: ``values[j][i]`` lies at ``xs[i]`` and ``ys[j]``.
+
+    A value is the chosen one of ``classes`` or, with none, the predicted number. ``points`` are
+    dev examples, as x, y and truth.
+    """
+
+    x: str
+    y: str
+    xs: tuple[float, ...]
+    ys: tuple[float, ...]
+    classes: tuple[str, ...]
+    values: tuple[tuple[float, ...], ...]
+    points: tuple[tuple[float, float, float], ...]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What was not measured is empty. ``worst``, ``suspects`` and points are the user's raw data.
+
+    ``thresholds`` says how the decision threshold was tuned. ``seconds`` is the diagnosis's cost.
+    """
+
+    dev_sizes: tuple[DevSize, ...] = ()
+    curve: Curve | None = None
+    larger: Larger | None = None
+    baselines: Baselines | None = None
+    data: DataChecks | None = None
+    calibration: tuple[Calibration, ...] = ()
+    thresholds: str = ""
+    verdicts: tuple[Verdict, ...] = ()
+    errors: ErrorTable | None = None
+    noise: tuple[LabelNoise, ...] = ()
+    importance: tuple[Importance, ...] = ()
+    views: Views | None = None
+    health: TrainingHealth | None = None
+    boundary: Boundary | None = None
+    worst: tuple[Example, ...] = ()
+    suspects: tuple[Example, ...] = ()
+    seconds: float = 0.0

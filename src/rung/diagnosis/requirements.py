@@ -1,0 +1,198 @@
+"""What ``--require`` asks of a model, and whether the model meets it.
+
+One metric is optimised, and the others need only be good enough (Ng, Machine Learning Yearning).
+"""
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from math import isfinite
+from typing import Any
+
+from rung.diagnosis.ladder import Measured
+from rung.errors import RungError, unknown
+from rung.metrics import Metric, scores
+from rung.metrics.wording import ends, level
+from rung.records import Estimate, Finding
+
+COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+COSTS = {"latency_ms": "A prediction takes {:.3g} ms", "size_mb": "The model takes {:.3g} MB"}
+FORM = re.compile(
+    r"\s*(.*[^\s<>=])\s*(>=|<=|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(%?)\s*"
+)
+
+Finder = Callable[[str], Metric]
+"""The run's metric of a name, at its thresholds. It raises ``RungError`` if there is none."""
+
+
+@dataclass(frozen=True)
+class Requirement:
+    name: str
+    comparison: str
+    bound: float
+    percent: bool = False  # how the user wrote the bound, which is a share either way
+
+    def __str__(self) -> str:
+        bound = f"{100 * self.bound:.10g}%" if self.percent else f"{self.bound:.10g}"
+        return f"{self.name}{self.comparison}{bound}"
+
+    @property
+    def sign(self) -> int:
+        """1 for a floor, and -1 for a ceiling."""
+        return 1 if self.comparison.startswith(">") else -1
+
+    def holds(self, value: Any) -> Any:
+        """Of a number or an array. A score that misses by rounding alone counts as the bound."""
+        nudge = 1e-12 * self.sign * (-1 if self.comparison.endswith("=") else 1)
+        return COMPARISONS[self.comparison](value, self.bound + nudge)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """``met`` is judged on dev, or on the measured cost, which stands in ``dev``."""
+
+    requirement: str
+    met: bool
+    dev: Estimate | None
+    test: Estimate | None = None
+    met_on_test: bool | None = None
+
+
+@dataclass(frozen=True)
+class Judged:
+    verdicts: tuple[Verdict, ...]
+    findings: tuple[Finding, ...]
+
+    @property
+    def met(self) -> bool:
+        return all(verdict.met for verdict in self.verdicts)
+
+
+def parse_requirements(texts: Iterable[str]) -> tuple[Requirement, ...]:
+    """Needs no data, so it can refuse a slip before any file is read."""
+    return tuple(dict.fromkeys(map(_parse, texts)))
+
+
+def _parse(text: str) -> Requirement:
+    match = FORM.fullmatch(text.replace("≥", ">=").replace("≤", "<="))
+    if match is None or re.search("[<>]", match[1]) or not isfinite(float(match[3])):
+        raise RungError(
+            f"--require takes one metric, one of >=, <=, > and <, and a number, not {text!r}. Write"
+            " it in quotes, as --require 'recall>=0.9', and repeat the flag for each requirement."
+        )
+    name, comparison, bound, percent = match.groups()
+    return Requirement(name, comparison, float(bound) / (100 if percent else 1), bool(percent))
+
+
+def check_requirements(requirements: Sequence[Requirement], find: Finder) -> None:
+    """Refuse, before training, what no model of these targets could meet or be judged by."""
+    for each in requirements:
+        metric = None if each.name in COSTS else _metric(each, find)
+        if each.percent and not (metric and (metric.share or metric.perfect == 1)):
+            raise RungError(f"--require '{each}': {each.name} is no percentage. Leave out the %.")
+        if metric and (metric.support or metric.proportion) and not 0 <= each.bound <= 1:
+            hint = f" For {each.bound:g}%, give {each.bound / 100:g}." * (2 <= each.bound <= 100)
+            raise RungError(f"--require '{each}': {each.name} is a share from 0 to 1.{hint}")
+    for floor in requirements:
+        for ceiling in requirements:
+            opposed = floor.name == ceiling.name and floor.sign > ceiling.sign
+            if opposed and not (floor.holds(ceiling.bound) and ceiling.holds(floor.bound)):
+                raise RungError(f"--require '{floor}' and '{ceiling}' cannot both hold. Drop one.")
+
+
+def _metric(requirement: Requirement, find: Finder) -> Metric:
+    try:
+        return find(requirement.name)
+    except RungError as error:
+        near_cost = get_close_matches(requirement.name, COSTS, cutoff=0.7)
+        cause = str(unknown("metric", requirement.name, COSTS) if near_cost else error)
+        cause = cause.replace("Give --metric", "Give")
+        raise RungError(f"--require '{requirement}': {cause}") from None
+
+
+def judge(
+    requirements: Sequence[Requirement],
+    find: Finder,
+    dev: Measured,
+    test: Measured | None,
+    costs: Mapping[str, float],
+    *,
+    nearest: Mapping[str, float] | None = None,
+    seed: int = 0,
+) -> Judged:
+    """Judge the shipped predictions. ``costs`` has each of ``COSTS`` that is required.
+
+    ``nearest`` comes from the tuning of the threshold.
+    """
+    metrics = {each.name: find(each.name) for each in requirements if each.name not in COSTS}
+    on_dev, on_test = (
+        scores(metrics, on.truth, on.predictions, on.weights, on.groups, seed)
+        if metrics and on is not None and len(on.truth)
+        else {}
+        for on in (dev, test)
+    )
+    on_dev |= {name: Estimate(cost, cost, cost) for name, cost in costs.items()}
+    verdicts, missed, slipped = [], [], []
+    for each in requirements:
+        here, there = on_dev.get(each.name), on_test.get(each.name)
+        met = here is not None and bool(each.holds(here.value))
+        held = None if there is None else bool(each.holds(there.value))
+        verdicts.append(Verdict(str(each), met, here, there, held))
+        if each.name in COSTS:
+            missed += [] if met else [_too_costly(each, costs[each.name])]
+        elif here is None or not met:
+            missed.append(_missed(each, metrics[each.name], here, nearest or {}))
+        elif there is not None and not held:
+            slipped.append(_slipped(each, metrics[each.name], here, there))
+    return Judged(tuple(verdicts), (*missed, *slipped))
+
+
+def _shown(metric: Metric, score: Estimate) -> str:
+    return f"{level(metric, score.value)} {ends(metric, score.low, score.high)}"
+
+
+def _too_costly(requirement: Requirement, cost: float) -> Finding:
+    message = f"{COSTS[requirement.name].format(cost)}, which misses '{requirement}'."
+    advice = "Ship fewer and smaller nets, as with --set ensemble=1 --set folds=0."
+    return Finding("constraint", "problem", requirement.name, message, advice)
+
+
+def _missed(
+    requirement: Requirement, metric: Metric, score: Estimate | None, nearest: Mapping[str, float]
+) -> Finding:
+    name = requirement.name
+    if score is None:
+        message = f"The dev examples leave {name} undefined, so nothing shows '{requirement}'."
+        advice = "Give a --dev on which it is defined, or require another metric."
+        return Finding("constraint", "problem", name, message, advice)
+    message = f"On dev, {name} is {_shown(metric, score)}, which misses '{requirement}'."
+    reach = nearest.get(str(requirement), score.value)
+    advice = f"Settle for {level(metric, reach)}, or close the ladder's largest gap."
+    if str(requirement) not in nearest:
+        message += " No threshold moves it."
+    elif level(metric, reach) == level(metric, score.value):
+        message += " No threshold comes nearer."
+    else:
+        message += (
+            " No threshold meets all the requirements, so the run's is a compromise. Where the "
+            f"others hold, {name} is {level(metric, reach)} at best."
+        )
+        advice = "Loosen one of the requirements, or close the ladder's largest gap."
+    return Finding("constraint", "problem", name, message, advice)
+
+
+def _slipped(requirement: Requirement, metric: Metric, dev: Estimate, test: Estimate) -> Finding:
+    by_luck = requirement.holds(test.low) or requirement.holds(test.high)
+    message = (
+        f"'{requirement}' is met on dev, with {_shown(metric, dev)}, but not on test, with "
+        f"{_shown(metric, test)}. That is {'within' if by_luck else 'beyond'} the luck of the "
+        "test examples."
+    )
+    advice = (
+        "Check it on more examples with rung evaluate before you rely on it."
+        if by_luck
+        else "Give a larger --dev, from the same source as test."
+    )
+    return Finding("constraint", "warning", requirement.name, message, advice)

@@ -1,0 +1,295 @@
+"""The error table: groups of errors, each with its share of them and the gain from fixing it.
+
+It is the tally that one otherwise makes by hand before choosing what to work on (Ng, Machine
+Learning Yearning, 2018). Groups overlap, so their shares may add up to more than the whole.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import exp, isfinite, sqrt
+
+import numpy as np
+import pandas as pd
+
+from rung.data.table import find_column
+from rung.diagnosis.conditions import binned, shortened, tag_masks
+from rung.diagnosis.example_errors import ExampleErrors, corrected, scored_heads
+from rung.diagnosis.ladder import Measured
+from rung.diagnosis.slice_search import Losses, bar_for, search
+from rung.diagnosis.weak_slices import Kind, Slice, weak_slices
+from rung.metrics import Metric, estimate, head_columns
+from rung.metrics.intervals import Z
+from rung.metrics.metric import ratio
+from rung.metrics.sample import Sample
+from rung.records import Estimate, Finding, Head
+
+MOST_EXAMPLES = 100_000
+MOST_CELLS = 2_000_000
+MOST_COLUMNS = 500
+MOST_CLASSES = 5
+WORST = 24
+
+_SHARE = Metric(
+    "share",
+    collect=lambda errors, _: errors,
+    value=lambda errors, weights: float(ratio(errors @ weights, weights.sum())),
+    perfect=0.0,
+    higher_is_better=False,
+    proportion=lambda errors: (errors > 0, np.ones(len(errors), bool)),
+)
+
+
+@dataclass(frozen=True)
+class ErrorTable:
+    """The slices of ``examples`` examples, from the largest share of the errors down.
+
+    ``error`` is the mean error of an example: a percentage if ``share``, and otherwise in the
+    target's units. Gains are in ``metric``. ``worst`` holds positions in the split, worst first.
+    """
+
+    split: str
+    metric: str
+    examples: int
+    error: float
+    share: bool
+    tried: int
+    slices: tuple[Slice, ...]
+    worst: tuple[int, ...]
+    findings: tuple[Finding, ...]
+
+
+def error_table(
+    metric: Metric,
+    on: Measured,
+    errors: ExampleErrors,
+    *,
+    heads: Sequence[Head] = (),
+    tags: Sequence[str] = (),
+    seed: int = 0,
+) -> ErrorTable:
+    """``tags`` names columns of the properties. Without ``heads``, classes make no slices."""
+    properties = pd.DataFrame() if on.properties is None else on.properties.rename(columns=str)
+    tags = [find_column(name, properties.columns, f"the {on.name} examples") for name in tags]
+    names = [name for name in properties.columns if name not in tags][:MOST_COLUMNS]
+    width = max(len(names), on.predictions.shape[1] if heads else 1, 1)
+    rows = _usable(on, errors, min(max(MOST_CELLS // width, 5_000), MOST_EXAMPLES), seed)
+    if not (len(rows) and errors.errors[rows].any()):
+        return ErrorTable(on.name, metric.name, len(rows), 0.0, errors.share, 0, (), (), ())
+
+    tally = Tally(metric, on, errors, tuple(heads), rows, seed)
+    found, tried = search(tally.losses, [binned(n, properties[n].iloc[rows]) for n in names])
+    slices = list(_of_heads(tally)) if heads else []
+    for each in found:
+        if heads and _is_a_confusion(tally, each.mask()):
+            continue
+        columns = tuple(column.name for column, _ in each.parts)
+        kind: Kind = "columns" if columns[1:] else "column"
+        slices.append(tally.slice(kind, each.describe(), columns, each.mask(), significant=True))
+    tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[rows]).items()]
+    for name, tag, mask in tagged:
+        significant = tally.losses.confirmed(mask) > bar_for(len(tagged))
+        slices.append(
+            tally.slice("tag", f"{name} has {shortened(tag)}", (name,), mask, significant)
+        )
+
+    slices.sort(key=lambda each: -each.error_share)
+    classes = max(len(heads[i].classes) for i in scored_heads(heads, metric)) if heads else 0
+    findings = weak_slices(slices, metric, on.name, share=errors.share, classes=classes)
+    return ErrorTable(
+        split=on.name,
+        metric=metric.name,
+        examples=len(rows),
+        error=float(np.average(tally.errors, weights=tally.sample.weights)),
+        share=errors.share,
+        tried=tried + len(tagged),
+        slices=tuple(slices),
+        worst=_worst(errors),
+        findings=findings,
+    )
+
+
+def _usable(on: Measured, errors: ExampleErrors, most: int, seed: int) -> np.ndarray:
+    counted = np.isfinite(errors.errors) & (True if on.weights is None else on.weights > 0)
+    rows = np.flatnonzero(counted)
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+
+
+def _worst(errors: ExampleErrors) -> tuple[int, ...]:
+    rows = np.flatnonzero(errors.errors > 0)
+    badness = errors.errors if errors.badness is None else errors.badness
+    return tuple(rows[np.argsort(-badness[rows], kind="stable")[:WORST]].tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Measures slices of the examples ``rows``. A mask has an entry for each of those."""
+
+    metric: Metric
+    on: Measured
+    each: ExampleErrors
+    heads: tuple[Head, ...]
+    rows: np.ndarray
+    seed: int
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        return self.each.errors[self.rows].astype(np.float64)
+
+    @cached_property
+    def sample(self) -> Sample:
+        weights, groups = (
+            None if each is None else each[self.rows] for each in (self.on.weights, self.on.groups)
+        )
+        return Sample.of(len(self.rows), weights, groups, self.seed)
+
+    @cached_property
+    def losses(self) -> Losses:
+        return Losses.of(self.errors, self.sample)
+
+    @cached_property
+    def answers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The truth, the predictions, and perfect predictions. Only with heads."""
+        truth, predictions = self.on.truth[self.rows], self.on.predictions[self.rows]
+        return truth, predictions, corrected(self.heads, truth, predictions)
+
+    @cached_property
+    def whole_error(self) -> float:
+        weights = np.zeros(len(self.each.errors))
+        weights[self.rows] = self.sample.weights
+        score = (
+            self.metric.score(*self.answers[:2], self.sample.weights)
+            if self.heads
+            else self.metric.score(self.on.truth, self.on.predictions, weights)
+        )
+        return self.metric.error(score)
+
+    def slice(
+        self,
+        kind: Kind,
+        description: str,
+        columns: tuple[str, ...],
+        mask: np.ndarray,
+        significant: bool,
+        errors: np.ndarray | None = None,
+    ) -> Slice:
+        """``errors`` narrows the errors that count to those of one kind."""
+        errors, weights = self.errors if errors is None else errors, self.sample.weights
+        inside, outside = weights * mask, weights * ~mask
+        share = float(inside @ np.minimum(errors, self.errors) / (weights @ self.errors))
+        return Slice(
+            kind=kind,
+            description=description,
+            columns=columns,
+            examples=int(mask.sum()),
+            size=float(inside.sum() / weights.sum()),
+            error=self.mean(errors[mask], mask),
+            rest=float(outside @ errors / outside.sum()) if outside.any() else None,
+            error_share=share,
+            gain=self.gain(mask & (errors > 0) if kind == "confusion" else mask, share),
+            expected=self.expected(inside, outside)
+            if kind in ("column", "columns", "tag")
+            else None,
+            significant=bool(significant),
+        )
+
+    def mean(self, errors: np.ndarray, mask: np.ndarray) -> Estimate:
+        """Wilson's interval for mistakes; for sizes, a normal interval on the log of the mean."""
+        weights, groups = self.sample.weights[mask], self.sample.groups[mask]
+        if self.each.share and np.isin(errors, (0, 1)).all():
+            return estimate(_SHARE, errors, errors, weights, groups)
+        mean = float(np.average(errors, weights=weights))
+        sample = Sample.of(len(errors), weights, groups, self.seed)
+        spread = np.sum(sample.by_group(errors - mean) ** 2) / weights.sum() ** 2
+        few = sample.group_count / max(sample.group_count - 3, 0.1)  # Student's t, and Bessel.
+        arm = exp(min(Z * sqrt(spread * few) / mean, 10)) if mean else 1.0
+        return Estimate(mean, mean / arm, min(mean * arm, 1.0) if self.each.share else mean * arm)
+
+    def gain(self, mask: np.ndarray, share: float) -> float | None:
+        """With heads, the score with the slice put right. Otherwise its share of the error."""
+        if self.heads:
+            truth, predictions, perfect = self.answers
+            fixed = np.where(mask[:, None], perfect, predictions)
+            left = self.metric.error(self.metric.score(truth, fixed, self.sample.weights))
+        else:
+            left = self.whole_error * (1 - share)
+        return max(gain, 0.0) if isfinite(gain := self.whole_error - left) else None
+
+    def expected(self, inside: np.ndarray, outside: np.ndarray) -> float | None:
+        """What the model foretells, plus the amount by which it is too sure of the rest."""
+        if self.each.expected is None or not outside.any():
+            return None
+        foretold = self.each.expected[self.rows]
+        own, rest = inside @ foretold / inside.sum(), outside @ foretold / outside.sum()
+        seen = outside @ self.errors / outside.sum()
+        return float(own * seen / rest) if rest > 0 else None
+
+
+def _is_a_confusion(tally: Tally, mask: np.ndarray) -> bool:
+    """Whether a slice's errors are mostly one confused pair of many classes, and much of it."""
+    if [head.kind for head in tally.heads] != ["multiclass"]:
+        return False
+    truth, predictions, _ = tally.answers
+    wrong = tally.errors > 0
+    cells = truth[wrong, 0] * predictions.shape[1] + predictions[wrong].argmax(axis=1)
+    inside, whole = _by_class(cells, mask[wrong]), _by_class(cells, tally.errors[wrong])
+    return bool(np.any((inside >= 0.7 * inside.sum()) & (inside >= whole / 4)))
+
+
+def _of_heads(tally: Tally) -> Iterator[Slice]:
+    """Classes and their confusions, or ranges of a numeric target."""
+    truth, predictions, _ = tally.answers
+    chosen, losses = scored_heads(tally.heads, tally.metric), tally.losses
+    if not tally.heads[chosen[0]].classes:
+        numbers = [binned(tally.heads[i].name, pd.Series(truth[:, i])) for i in chosen[:20]]
+        for each in search(losses, numbers, pairs=False)[0][:3]:
+            yield tally.slice(
+                "target", each.describe(), (each.parts[0][0].name,), each.mask(), True
+            )
+        return
+
+    # Of many labels that are on or off, only the examples that have the label make a class.
+    classes = [
+        (float(share), index, code)
+        for index in chosen
+        for code, share in enumerate(_by_class(truth[:, index], losses.amounts[2]))
+        if share > 0 and not (chosen[1:] and tally.heads[index].kind == "binary" and code == 0)
+    ]
+    for _, index, code in sorted(classes, key=lambda each: -each[0])[:MOST_CLASSES]:
+        head, mask = tally.heads[index], truth[:, index] == code
+        significant = losses.confirmed(mask) > bar_for(len(classes))
+        text = f"{head.name} is {_class_name(head, code)}"
+        yield tally.slice("class", text, (head.name,), mask, significant)
+    if len(chosen) == 1 and (head := tally.heads[chosen[0]]).kind == "multiclass":
+        predicted = predictions[:, head_columns(tally.heads)[chosen[0]]].argmax(axis=1)
+        yield from _confusions(tally, head, truth[:, chosen[0]].astype(np.intp), predicted)
+
+
+def _confusions(
+    tally: Tally, head: Head, actual: np.ndarray, predicted: np.ndarray
+) -> Iterator[Slice]:
+    """A class against the other classes, by how often each is wrongly given one label."""
+    size = len(head.classes)
+    cells = np.bincount(actual * size + predicted, tally.sample.weights * (actual != predicted))
+    for cell in np.argsort(-cells, kind="stable")[: min(MOST_CLASSES, np.count_nonzero(cells))]:
+        true, given = divmod(int(cell), size)
+        mask, errors = actual == true, ((predicted == given) & (actual != given)).astype(float)
+        if np.sum(errors[mask]) < 2:
+            continue
+        others = tally.sample.weights * (~mask & (actual != given))
+        rivals = replace(tally.sample, weights=tally.sample.weights * (actual != given))
+        significant = Losses.of(errors, rivals).confirmed(mask) > bar_for(size * (size - 1))
+        text = f"{_class_name(head, true)} taken for {_class_name(head, given)}"
+        found = tally.slice("confusion", text, (head.name,), mask, significant, errors)
+        yield replace(found, rest=float(others @ errors / others.sum()) if others.any() else None)
+
+
+def _by_class(labels: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    labelled = ~np.isnan(labels)
+    return np.bincount(labels[labelled].astype(np.intp), amounts[labelled])
+
+
+def _class_name(head: Head, code: int) -> str:
+    return shortened(head.classes[code]) if code < len(head.classes) else "an unknown class"

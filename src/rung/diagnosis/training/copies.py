@@ -1,0 +1,117 @@
+"""Copies to experiment on, so that the user's weights and random state stay as they were."""
+
+import copy
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rung.errors import RungError
+from rung.training.chance import seeded
+
+
+@contextmanager
+def isolated(seed: int, device: str = "cpu") -> Iterator[None]:
+    """Seed every global generator for the block alone, with autograd on and warnings off."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        with (
+            seeded(seed, device),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def device_of(module: nn.Module) -> str:
+    return next((str(parameter.device) for parameter in module.parameters()), "cpu")
+
+
+def network_of(objective: nn.Module) -> nn.Module:
+    return getattr(objective, "network", objective)
+
+
+def copied(module: nn.Module, companion: Any = None) -> tuple[Any, Any]:
+    """Copy both at once, so that an optimiser's copy holds the parameters of the module's."""
+    memo: dict[int, Any] = {
+        id(value): value.detach().clone()  # such as a stored activation, which deepcopy refuses
+        for layer in module.modules()
+        for held in (*vars(layer).values(), *layer.buffers(recurse=False))
+        for value in (held if isinstance(held, list | tuple) else [held])
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    try:
+        twin, other = copy.deepcopy((module, companion), memo)
+        if isinstance(companion, torch.optim.Optimizer):  # its copy keeps only three attributes
+            left = {k: v for k, v in vars(companion).items() if not hasattr(other, k)}
+            vars(other).update(copy.deepcopy(left, memo))
+    except (TypeError, RuntimeError) as error:
+        raise RungError(
+            f"rung works on a copy, but copy.deepcopy fails on this model: {error}. "
+            "Remove the attribute that cannot be copied for the length of the call."
+        ) from error
+    for own, theirs in zip(module.parameters(), twin.parameters(), strict=True):
+        if not nn.parameter.is_lazy(own) and own.requires_grad:
+            for hook in (own._backward_hooks or {}).values():
+                theirs.register_hook(hook)
+    return twin, other
+
+
+def steady(network: nn.Module) -> None:
+    """Train mode without dropout. Batch norm uses the batch's statistics, as in training."""
+    network.train()
+    for layer in network.modules():
+        if isinstance(layer, nn.RNNBase | nn.MultiheadAttention):
+            layer.dropout = 0.0
+        iterates = hasattr(layer, "n_power_iterations") or hasattr(layer, "weight_u")
+        if iterates or isinstance(layer, nn.modules.dropout._DropoutNd):
+            layer.training = False
+
+
+def redraw(network: nn.Module) -> None:
+    """Give each layer that is being trained PyTorch's default initial weights."""
+    for layer in network.modules():
+        own = list(layer.parameters(recurse=False))
+        reset = getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None))
+        if reset and own and all(parameter.requires_grad for parameter in own):
+            reset()
+
+
+def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: p for name, p in module.named_parameters() if p.requires_grad}
+
+
+def total_loss(objective: nn.Module, batch: Any) -> Tensor:
+    first, *others = objective(batch).values()
+    return sum(others, first)
+
+
+def gradients_of(loss: Tensor, parameters: dict[str, nn.Parameter]) -> dict[str, Tensor]:
+    """Dense gradients, for the parameters that get one. No other tensor's ``.grad`` is touched."""
+    if not (parameters and loss.requires_grad):
+        return {}
+    found = torch.autograd.grad(loss, list(parameters.values()), allow_unused=True)
+    pairs = zip(parameters, found, strict=True)
+    return {name: gradient.to_dense() for name, gradient in pairs if gradient is not None}
+
+
+def graph_of(loss: Tensor) -> set[Any]:
+    """The nodes of the backward pass."""
+    seen: set[Any] = set()
+    waiting = [loss.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return seen

@@ -1,0 +1,177 @@
+"""The training of one of rung's own networks: symptoms first, and then a trial of each remedy."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from rung.diagnosis.training import signals, wiring
+from rung.diagnosis.training.causes import ranked
+from rung.diagnosis.training.copies import (
+    copied,
+    graph_of,
+    isolated,
+    network_of,
+    steady,
+    total_loss,
+)
+from rung.diagnosis.training.health import TrainingHealth, finite
+from rung.diagnosis.training.mismatch import last_function
+from rung.diagnosis.training.probes import one_batch_loss, planned_steps
+from rung.diagnosis.training.rates import lost_share
+from rung.diagnosis.training.survey import Survey, survey, update_ratios
+from rung.diagnosis.training.suspects import Evidence, Suspect, suspects
+from rung.jobs import Status, Trained
+from rung.nets.own import OWN
+from rung.records import Epoch, Finding, Severity
+from rung.settings import Recipe
+from rung.training.objective import Supervised
+
+Retrain = Callable[[Recipe], Trained | None]
+"""Trains the same job by another recipe. ``None`` says that it could not."""
+
+LOST_PROBLEM, LOST_WARNING, LOST_NOTE = 0.15, 0.05, 0.005
+
+
+def examine_run(
+    objective: nn.Module,
+    batch: Any,
+    recipe: Recipe,
+    history: Sequence[Epoch],
+    status: Status,
+    *,
+    fresh: nn.Module,
+    steps: int,
+    retrain: Retrain | None = None,
+    thorough: bool = False,
+) -> TrainingHealth:
+    """Examine a trained objective beside ``fresh``, the same one at its initial weights.
+
+    It takes one pass forwards and backwards through a copy of each. ``retrain`` is called once for
+    each suspect, of which a healthy run seldom has any. ``thorough`` also overfits the batch.
+    """
+    with isolated(0):
+        objective, fresh = copied(objective)[0].eval(), copied(fresh)[0].eval()
+        steady(network_of(fresh))
+        after, before = survey(objective, [batch]), survey(fresh, [batch])
+        chance = _chance_loss(objective, batch)
+        diverged = status == "diverged" or not math.isfinite(after.loss)
+        level = chance or before.loss or 1.0
+        evidence = Evidence(recipe, history, diverged, steps, before, after, level)
+        findings = _built_in_faults(fresh, batch, evidence)
+        sound = not any(finding.severity == "problem" for finding in findings)
+        probing = planned_steps(before.operations)
+        by_heart = one_batch_loss(fresh, batch, probing) if thorough else None
+    if status != "interrupted":
+        findings += _tried(evidence, retrain if sound else None)
+    if diverged:
+        findings.append(_divergence(evidence))
+    layers = after.layers(_updates(network_of(objective), after, evidence))
+    return TrainingHealth(layers, ranked(findings), finite(before.loss), chance, finite(by_heart))
+
+
+def _chance_loss(objective: nn.Module, batch: Any) -> float | None:
+    """The loss of each head's best constant on this batch."""
+    if not isinstance(objective, Supervised):
+        return None
+    loss, targets, weights = objective.loss, batch.targets, batch.weights
+    constant = torch.zeros(loss.width)
+    means = ((targets * weights).sum(0) / weights.sum(0)).nan_to_num().float()
+    constant[loss.regression[1]] = means[loss.regression[0]]
+    constant[loss.binary[1]] = means[loss.binary[0]].logit(1 / len(batch) / 4)
+    for column, span in loss.multiclass:
+        counts = targets[:, column].long().bincount(weights[:, column], span.stop - span.start)
+        constant[span] = (counts + counts.mean() / 10).log()
+    return finite(float(loss(constant.expand(len(batch), -1), targets, weights))) or None
+
+
+def _built_in_faults(fresh: nn.Module, batch: Any, evidence: Evidence) -> list[Finding]:
+    """Faults of the network itself. Most can be only in a user's own module."""
+    before, symmetric = evidence.before, signals.symmetric_init(fresh, [batch])
+    if evidence.recipe.model != OWN:
+        return [replace(finding, advice="Train with --set init=he.") for finding in symmetric]
+    findings = [*symmetric, *wiring.frozen_parameters(fresh, None, before, batch)]
+    if not math.isfinite(before.loss):
+        return findings
+    if wiring.custom_nodes(graph_of(total_loss(fresh, batch))):
+        findings += wiring.wrong_gradient(fresh, before, batch)
+    if (scale := signals.odd_scale(before)) and scale.extreme:
+        findings.append(scale.finding("warning"))
+    if isinstance(fresh, Supervised):
+        last = last_function(fresh.network(*batch.inputs))
+        if last and not (last == "LogSoftmax" and fresh.loss.kinds == {"multiclass"}):
+            message = (
+                f"The module ends in {last}, but rung's loss takes raw logits and standardised "
+                f"numbers: {evidence.outcome}."
+            )
+            advice = f"Remove the last {last} from the module."
+            findings.append(Finding("loss-mismatch", "problem", "loss", message, advice))
+    return findings
+
+
+def _tried(evidence: Evidence, retrain: Retrain | None) -> list[Finding]:
+    """Each suspect's finding. One whose remedy gains far less than another's is a note."""
+    trials = [_trial(suspect, evidence, retrain) for suspect in suspects(evidence)]
+    most = max((lost for _, lost in trials if lost is not None), default=0.0)
+    return [
+        replace(finding, severity="note") if lost is not None and lost < most / 2 else finding
+        for finding, lost in trials
+        if finding.severity != "note" or (lost or 0) >= LOST_NOTE
+    ]
+
+
+def _trial(
+    suspect: Suspect, evidence: Evidence, retrain: Retrain | None
+) -> tuple[Finding, float | None]:
+    """The finding, and the share of what can be learned that its remedy wins back."""
+    flags = " ".join(f"--set {name}={value}" for name, value in suspect.remedy.items())
+    finding = replace(suspect.finding, advice=f"Train with {flags}.")
+    if retrain is None or not evidence.history or evidence.diverged:
+        return finding, None
+    other = retrain(evidence.recipe.changed(**suspect.remedy))
+    if other is None or other.status != "finished":
+        return finding, None
+    own, mended = evidence.history, other.history
+    name = "training" if own[-1].dev_loss is None else "dev"
+    loss = min(_losses(own)) if evidence.recipe.patience else _losses(own)[-1]
+    better = min(_losses(mended))  # a remedy is not blamed for overfitting once it can fit
+    # A fault of training shows in the training loss. On a small dev set alone, luck would too.
+    fits = lost_share(own[-1].train_loss, mended[-1].train_loss, evidence.chance)
+    lost = min(lost_share(loss, better, evidence.chance), 2 * fits)
+    doubled = loss > 2 * better  # on easy data, a small share can be most of the error
+    severity: Severity = "warning" if lost >= LOST_WARNING / (1 + 2 * doubled) else "note"
+    if lost >= LOST_PROBLEM / (1 + 2 * doubled):
+        severity = "problem"
+    message = (
+        f"{finding.message} Trained again with {flags.replace('--set ', '')}, the same network's "
+        f"{name} loss reaches {better:.3g} in place of {loss:.3g}."
+    )
+    return replace(finding, severity=severity, message=message), min(lost, 1.0)
+
+
+def _losses(history: Sequence[Epoch]) -> list[float]:
+    return [point.train_loss if point.dev_loss is None else point.dev_loss for point in history]
+
+
+def _divergence(evidence: Evidence) -> Finding:
+    sound = evidence.history[-1].epoch if evidence.history else 0
+    message = (
+        f"The loss blew up from its initial {evidence.before.loss:.3g}, after {sound:.3g} of "
+        f"{evidence.recipe.epochs:g} epochs."
+    )
+    return Finding("diverged", "problem", "loss", message, "Train with --set clip_norm=1.")
+
+
+def _updates(network: nn.Module, seen: Survey, evidence: Evidence) -> dict[str, float]:
+    """A step at the peak rate. Under Adam and RMSprop, a weight moves by at most about the rate."""
+    if not (rate := evidence.rate):
+        return {}
+    plain = evidence.recipe.optimizer in ("sgd", "momentum")
+    steps = {
+        name: rate * float((gradient if plain else gradient.sign()).norm())
+        for name, gradient in seen.gradients.items()
+    }
+    return update_ratios(network, steps)

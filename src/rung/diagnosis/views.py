@@ -1,0 +1,148 @@
+"""What the report draws of the predictions, thinned to a few hundred points."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rung.diagnosis.ladder import Measured
+from rung.metrics import head_columns
+from rung.metrics.classes import EVEN, choose
+from rung.metrics.ranking import Ranking
+from rung.records import Head
+
+MOST_HEADS, MOST_CLASSES = 12, 6
+CURVE_POINTS, SCATTER_POINTS, EXTREMES, BARS, TAIL = 120, 600, 20, 40, 0.005
+
+Numbers = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Operating:
+    """Where the shipped choice lies. ``threshold`` is ``None`` among more than two classes."""
+
+    threshold: float | None
+    fpr: float
+    recall: float
+    precision: float | None
+
+
+@dataclass(frozen=True)
+class Tradeoff:
+    """One class against the rest, as the threshold falls.
+
+    ROC is ``recall`` over ``fpr``, and PR is ``precision`` over ``recall``, where chance is
+    ``prevalence``.
+    """
+
+    target: str
+    positive: str
+    fpr: Numbers
+    recall: Numbers
+    precision: Numbers
+    auc: float
+    average_precision: float
+    prevalence: float
+    operating: Operating
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """A residual is the truth less the prediction.
+
+    The scatter is a random sample with the largest misses added. The histogram has the share
+    ``shares[i]`` of all examples between ``edges[i]`` and ``edges[i + 1]``, and ``beyond`` outside.
+    """
+
+    target: str
+    predicted: Numbers
+    residuals: Numbers
+    edges: Numbers
+    shares: Numbers
+    beyond: float
+    mean: float
+    examples: int
+
+
+@dataclass(frozen=True)
+class Views:
+    rung: str
+    tradeoffs: tuple[Tradeoff, ...]
+    residuals: tuple[Residuals, ...]
+
+
+def views(heads: Sequence[Head], on: Measured, thresholds: Sequence[float] = ()) -> Views:
+    """Of the first heads and, where a head has many classes, of those with the lowest AUC."""
+    tradeoffs, residuals = [], []
+    weights = np.ones(len(on.truth)) if on.weights is None else on.weights.astype(np.float64)
+    for index, columns in enumerate(head_columns(heads)[:MOST_HEADS]):
+        head, truth, own = heads[index], on.truth[:, index], on.predictions[:, columns]
+        rows = ~np.isnan(truth) & (weights > 0) & np.isfinite(own).all(axis=1)
+        if head.classes:
+            threshold = thresholds[index] if len(thresholds) else EVEN
+            tradeoffs += _tradeoffs(head, truth[rows], own[rows], weights[rows], threshold)
+        elif rows.any():
+            residuals.append(_residuals(head, truth[rows], own[rows, 0], weights[rows]))
+    return Views(on.name, tuple(tradeoffs), tuple(residuals))
+
+
+def _tradeoffs(
+    head: Head, truth: np.ndarray, chances: np.ndarray, weights: np.ndarray, threshold: float
+) -> list[Tradeoff]:
+    binary = head.kind == "binary"
+    areas = {
+        label: Ranking.of(truth == label, chances[:, label]).tables(weights)[0]
+        for label in ([1] if binary else range(len(head.classes)))
+        if 0 < np.count_nonzero(truth == label) < len(truth)
+    }
+    choices, found = choose(chances, threshold), []
+    for label in sorted(areas, key=lambda label: areas[label][0])[:MOST_CLASSES]:
+        hits, alarms, called = (
+            weights * (truth == label),
+            weights * (truth != label),
+            choices == label,
+        )
+        operating = Operating(
+            threshold if binary else None,
+            float(alarms @ called / alarms.sum()),
+            float(hits @ called / hits.sum()),
+            float(hits @ called / (weights @ called)) if called.any() else None,
+        )
+        fpr, recall, precision = _traced(chances[:, label], hits, alarms)
+        auc, mean = areas[label].tolist()
+        name, share = str(head.classes[label]), float(hits.sum() / weights.sum())
+        found.append(Tradeoff(head.name, name, fpr, recall, precision, auc, mean, share, operating))
+    return found
+
+
+def _traced(scores: np.ndarray, hits: np.ndarray, alarms: np.ndarray) -> list[Numbers]:
+    """The false positive rate, recall and precision, at even steps along the ROC curve."""
+    order = np.argsort(-scores)
+    ends = np.append(np.diff(scores[order]) != 0, True)
+    found, false = hits[order].cumsum()[ends], alarms[order].cumsum()[ends]
+    fpr, recall, precision = false / false[-1], found / found[-1], found / (found + false)
+    kept = np.unique(np.searchsorted(fpr + recall, np.linspace(0, 2, CURVE_POINTS)))
+    starts = ((0.0, fpr), (0.0, recall), (precision[0], precision))
+    return [tuple(np.append(first, rest[kept]).round(5).tolist()) for first, rest in starts]
+
+
+def _residuals(head: Head, truth: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Residuals:
+    misses = truth - values
+    drawn = np.random.default_rng(0).permutation(len(misses))[: SCATTER_POINTS - EXTREMES]
+    kept = np.union1d(drawn, np.argsort(np.abs(misses))[-EXTREMES:])
+    low = np.quantile(misses, TAIL, method="lower")
+    high = np.quantile(misses, 1 - TAIL, method="higher")
+    if high - low <= (noise := 1e-9 * max(abs(low), abs(high))):
+        low, high = low - max(noise, 0.5), high + max(noise, 0.5)
+    bars = int(np.clip(np.sqrt(len(misses)), 5, BARS))
+    shares, edges = np.histogram(misses, bars, (low, high), weights=weights / weights.sum())
+    return Residuals(
+        head.name,
+        tuple(values[kept].tolist()),
+        tuple(misses[kept].tolist()),
+        tuple(edges.tolist()),
+        tuple(shares.tolist()),
+        float(np.average((misses < low) | (misses > high), weights=weights)),
+        float(np.average(misses, weights=weights)),
+        len(misses),
+    )

@@ -1,0 +1,147 @@
+"""A job in flight as one safetensors file, with JSON in its header. Reading it executes no code."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from rung import files
+from rung.errors import RungError
+from rung.jobs import Job
+from rung.settings import Recipe
+from rung.training.ledger import Ledger
+from rung.training.loop import Learner
+from rung.training.weights import tensors_of
+
+KEY = "rung.checkpoint.1"
+AFRESH = "or start afresh without --resume"
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a checkpoint holds besides tensors. ``recipe`` has the rate that was in use."""
+
+    examples: int
+    recipe: Recipe
+    step: int
+    total_steps: int
+    steps_per_epoch: float
+    average_mass: float
+    scaler: dict[str, int | float]
+    ledger: Ledger
+
+
+HEADER = TypeAdapter(Header)
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """``parts`` holds the tensors of ``weights``, ``optimiser``, ``average`` and ``best``."""
+
+    path: Path
+    header: Header
+    parts: dict[str, dict[str, Tensor]]
+
+    def restore_weights(self, objective: nn.Module) -> None:
+        saved, own = _shapes(self.parts["weights"]), _shapes(tensors_of(objective))
+        for name in own | saved:
+            if own.get(name) != saved.get(name):
+                raise RungError(
+                    f"Cannot resume from {self.path}: the network has changed. {name!r} was "
+                    f"{saved.get(name, 'absent')} and is now {own.get(name, 'absent')}. "
+                    f"Put back the settings that shape the network, {AFRESH}."
+                )
+        objective.load_state_dict(self.parts["weights"], strict=False)
+
+    def restore_progress(self, learner: Learner) -> Ledger:
+        """Put the learner at the same share of its schedule, and return the job's ledger."""
+        header, ledger = self.header, self.header.ledger
+        if same_rule(header.recipe, learner.recipe):
+            learner.optimiser.restore(self.parts["optimiser"])
+        learner.average.restore(self.parts["average"], header.average_mass)
+        if header.scaler:
+            learner.scaler.load_state_dict(header.scaler)
+        learner.step = header.step * learner.total_steps // header.total_steps
+        before = (header.total_steps, header.steps_per_epoch)
+        if before != (learner.total_steps, learner.steps_per_epoch):
+            trained = header.step / header.steps_per_epoch - ledger.skipped
+            ledger.skipped = learner.step / learner.steps_per_epoch - trained
+            ledger.measured = ledger.measured * learner.total_steps // header.total_steps
+        return ledger
+
+
+def same_rule(before: Recipe, after: Recipe) -> bool:
+    """Whether one recipe's optimiser can go on from the other's state."""
+    names = {before.optimizer, after.optimizer}
+    return len(names) == 1 or names == {"adam", "adamw"}
+
+
+def write(path: Path, job: Job, learner: Learner, ledger: Ledger, best: dict[str, Tensor]) -> None:
+    header = Header(
+        _fingerprint(job),
+        learner.recipe,
+        learner.step,
+        learner.total_steps,
+        learner.steps_per_epoch,
+        learner.average.mass,
+        learner.scaler.state_dict(),
+        ledger,
+    )
+    parts = {
+        "weights": tensors_of(learner.objective),
+        "optimiser": learner.optimiser.state(),
+        "average": learner.average.means,
+        "best": best,
+    }
+    # The format takes neither tensors that share memory nor channels-last strides.
+    tensors = {
+        f"{part}/{name}": value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for part, values in parts.items()
+        for name, value in values.items()
+    }
+    with files.atomic(path) as draft:
+        try:
+            save_file(tensors, draft, {KEY: HEADER.dump_json(header).decode()})
+        except SafetensorError as error:
+            raise RungError(f"Cannot write {path}: {error}.") from error
+
+
+def read(path: Path, job: Job) -> Checkpoint:
+    parts: dict[str, dict[str, Tensor]] = {
+        "weights": {},
+        "optimiser": {},
+        "average": {},
+        "best": {},
+    }
+    try:
+        with safe_open(path, framework="pt") as file:
+            header = HEADER.validate_json((file.metadata() or {})[KEY])
+            for key in file.offset_keys():
+                part, _, name = key.partition("/")
+                # A copy, since the file is mapped into memory and will be replaced.
+                parts[part][name] = file.get_tensor(key).clone()
+    except (OSError, KeyError, SafetensorError, ValidationError) as error:
+        raise RungError(
+            f"Cannot resume from {path}: it is damaged, or is not a checkpoint of this version of "
+            f"rung. Delete it to train that network again, {AFRESH}."
+        ) from error
+    if header.examples != _fingerprint(job):
+        raise RungError(
+            f"Cannot resume from {path}: it was trained with another seed or on other examples. "
+            f"Put back the data and --seed, {AFRESH}."
+        )
+    return Checkpoint(path, header, parts)
+
+
+def _fingerprint(job: Job) -> int:
+    return zlib.crc32(np.asarray(job.rows, "<i8").tobytes() + f" {job.seed}".encode())
+
+
+def _shapes(tensors: dict[str, Tensor]) -> dict[str, list[int]]:
+    return {name: list(value.shape) for name, value in tensors.items()}

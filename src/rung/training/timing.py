@@ -1,0 +1,28 @@
+"""A brief timing of the loop, from which a budget of seconds becomes a count of epochs."""
+
+from copy import deepcopy
+from itertools import repeat
+from time import perf_counter
+
+from torch import nn
+
+from rung.settings import Recipe
+from rung.training.batches import Batches
+from rung.training.devices import synchronize
+from rung.training.loop import Learner, descend
+
+WARM_UP_SECONDS = 0.15
+TIMED_SECONDS = 0.5
+
+
+def seconds_per_step(objective: nn.Module, batches: Batches, recipe: Recipe, device: str) -> float:
+    """Seconds to load one batch and train a copy of the objective on it."""
+    learner = Learner(deepcopy(objective), batches, recipe, 0, device)
+    updates = descend(learner, repeat(1e-8))
+    next(updates)  # Compiles kernels and allocates the optimiser's state.
+    for seconds in (WARM_UP_SECONDS, TIMED_SECONDS):
+        first, start = learner.step, perf_counter()
+        while learner.step == first or perf_counter() - start < seconds:
+            next(updates)
+        synchronize(device)
+    return (perf_counter() - start) / ((learner.step - first) * recipe.accumulate)

@@ -1,0 +1,86 @@
+import json
+import math
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from rung.diagnosis.training import examine_run
+from rung.jobs import Job, Workshop
+from rung.nets.dense import DenseNet, Layout
+from rung.records import Head
+from rung.settings import Recipe
+from rung.training.batches import Batch, ShuffledBatches
+from rung.training.objective import Supervised
+from rung.training.runner import run_job
+
+HEADS = [Head("digit", "multiclass", tuple(range(10)))]
+HEALTHY = Recipe(hidden=(32, 32), learning_rate=0.005, epochs=20, batch_size=64)
+
+
+def examined(digits, retrains=True, **changes):
+    def load(rows, generator=None):
+        return Batch((digits[0][rows],), digits[1][rows, None].float(), torch.ones(len(rows), 1))
+
+    def begin(recipe):
+        return Supervised(DenseNet(Layout(64), 10, recipe, torch.Generator()), HEADS, recipe)
+
+    def train(recipe):
+        job, objective = Job("job", recipe, 0, np.arange(512), np.arange(512, 640)), begin(recipe)
+        batches = ShuffledBatches(job.rows, recipe.batch_size, 0, load)
+        return run_job(
+            job, objective.network, objective, batches, lambda: [load(job.watch)], Workshop()
+        )
+
+    recipe = HEALTHY.changed(**changes)
+    trained = train(recipe)
+    return examine_run(
+        Supervised(trained.network, HEADS, recipe),
+        load(np.arange(256)),
+        recipe,
+        trained.history,
+        trained.status,
+        fresh=begin(recipe),
+        steps=math.ceil(8 * recipe.epochs),
+        retrain=train if retrains else None,
+        thorough=not changes,
+    )
+
+
+def test_a_healthy_run_has_figures_and_no_finding(digits):
+    health = examined(digits)
+    assert health.findings == ()
+    assert [layer.activation for layer in health.layers] == ["relu", "relu", None]
+    assert health.chance_loss == pytest.approx(math.log(10), rel=0.01)
+    assert health.one_batch_loss < 0.05 * health.initial_loss
+
+
+@pytest.mark.parametrize("retrains", [True, False])
+@pytest.mark.parametrize(
+    ("changes", "kind", "setting"),
+    [
+        ({"learning_rate": 3}, "learning-rate-high", "learning_rate"),
+        ({"learning_rate": 1e4, "optimizer": "sgd"}, "learning-rate-high", "learning_rate"),
+        ({"learning_rate": 1e-6}, "learning-rate-low", "learning_rate"),
+        ({"epochs": 1}, "undertrained", "epochs"),
+        ({"init": "zeros"}, "symmetric-init", "init"),
+        ({"activation": "sigmoid", "hidden": [16] * 8}, "vanishing-gradients", "activation"),
+        ({"l2": 1}, "bias", "l2"),
+    ],
+)
+def test_the_cause_comes_first_with_its_setting(changes, kind, setting, retrains, digits):
+    health = examined(digits, retrains, **changes)
+    assert health.findings[0].kind == kind
+    assert health.findings[0].severity != "note"
+    assert f"--set {setting}=" in health.findings[0].advice
+    json.dumps(asdict(health), allow_nan=False)
+
+
+def test_a_users_module_that_ends_in_softmax(digits):
+    recipe = HEALTHY.changed(model="own")
+    objective = Supervised(nn.Sequential(nn.Linear(64, 10), nn.Softmax(1)), HEADS, recipe)
+    batch = Batch((digits[0],), digits[1][:, None].float(), torch.ones(640, 1))
+    health = examine_run(objective, batch, recipe, (), "finished", fresh=objective, steps=200)
+    assert [finding.kind for finding in health.findings] == ["loss-mismatch"]
