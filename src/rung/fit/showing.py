@@ -67,7 +67,7 @@ def boundary(
     if [dtype.kind for dtype in table.dtypes] != ["f", "f"] or table.dropna().empty:
         return None
     (x, y), head = task.columns, answers.heads[0]
-    xs, ys = (np.linspace(*table[name].quantile([0.002, 0.998]), _GRID) for name in (x, y))
+    xs, ys = np.linspace(table.quantile(0.002), table.quantile(0.998), _GRID).T
     grid = task.examples(pd.DataFrame({x: np.tile(xs, _GRID), y: ys.repeat(_GRID)}), labelled=False)
     values = chosen(decision, answers.heads, answers.calibrated(fitted.predict(grid, grid.ids)))
     points = np.column_stack([table, dev.truth[:, 0]])

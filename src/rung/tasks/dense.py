@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat
 from time import perf_counter
 from typing import Any
 
@@ -52,7 +52,7 @@ def check_settings(settings: Settings) -> None:
 
 
 def on_engine(settings: Settings) -> bool:
-    recipe = Recipe(**({"learning_rate": 1.0} | settings.fixed()))
+    recipe = Recipe.model_validate({"learning_rate": 1.0} | settings.fixed())
     return settings.model != OWN and engine.supports(recipe)
 
 
@@ -140,7 +140,7 @@ class Planner:
         fixed = self._fixed()
         if self.settings.model == OWN:
             plain = {"batch_size": batch_size(self.rows), "epochs": 40, "weight_decay": 0.01}
-            stream: Iterator[Recipe] = iter([Recipe(**(plain | fixed))] * _MOST_TRIALS)
+            stream: Iterator[Recipe] = repeat(Recipe.model_validate(plain | fixed))
         else:
             stream = candidates(fixed, self.rows, self.settings.seed)
         for recipe in stream:

@@ -77,7 +77,7 @@ def candidates(fixed: Mapping[str, Any], rows: int, seed: int) -> Iterator[Recip
         values["weight_decay"] = float(f"{values['weight_decay'] / factor:.2g}")
         if fixed.get("batch_size") == 0:
             values["epochs"] *= 20
-        yield Recipe(**(values | dict(fixed)))
+        yield Recipe.model_validate(values | dict(fixed))
 
 
 def larger(recipe: Recipe) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The answers of every task whose targets are classes or numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -179,7 +179,7 @@ def _check_settings(heads: tuple[Head, ...], settings: Settings) -> None:
     kinds = {head.kind for head in heads}
     if settings.positive is not None and "binary" not in kinds:
         raise RungError(f"--positive is for two classes, and the target has {len(classes)}.")
-    fitting = {
+    fitting: dict[str, Set[str]] = {
         "auto": kinds,
         "cross_entropy": {"binary", "multiclass"},
         "binary_cross_entropy": {"binary"},
