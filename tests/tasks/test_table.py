@@ -172,7 +172,7 @@ def test_dates_and_gaps_carry_signal():
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, 800), "D")
     level = np.where(rng.random(800) < 0.3, np.nan, rng.normal(size=800))
     frame = pd.DataFrame({"day": days.strftime("%d %b %Y"), "level": level})
-    assert accuracy(train(frame.assign(sold=(days.dayofweek >= 5) | np.isnan(level)))) > 0.95
+    assert accuracy(train(frame.assign(sold=(days.weekday >= 5) | np.isnan(level)))) > 0.95
 
 
 def test_a_category_of_100000_values():
@@ -180,7 +180,7 @@ def test_a_category_of_100000_values():
     codes = np.r_[np.arange(100_000), np.arange(100_000), rng.integers(0, 100_000, 200_000)]
     frame = pd.DataFrame({"user": [f"u{code}" for code in codes], "sold": codes % 2 == 0})
     run = rung.train(frame.assign(x=rng.normal(size=len(frame))), "sold", trials=1, epochs=2)
-    assert accuracy(run) > 0.95
+    assert accuracy(run) > 0.9  # About one row in nine has a level that training saw only once.
 
 
 def test_prediction_goes_by_the_stored_schema(run, tmp_path):

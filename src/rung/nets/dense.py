@@ -18,6 +18,7 @@ from rung.nets.parts import activation, draw_weights, initialise, normalisation
 from rung.settings import Recipe
 
 LEVELS_IN_FAN = 16  # so that a column with very many levels does not shrink every initial weight
+RARE_LEVEL = 20  # examples
 PIECES_AT_ONCE = 512
 NARROWEST_PIECE = 1e-30
 
@@ -177,8 +178,14 @@ class DenseNet(nn.Module):
         pieces[first.slopes().flatten() == 0] = 0  # unused, so that no penalty acts on them
 
     def fit_levels(self, codes: np.ndarray, rows: np.ndarray | slice = slice(None)) -> None:
-        """Zero the levels that ``codes[rows]`` lacks. With no gradient, they stay like unknown."""
-        for column, levels in enumerate(self.layout.levels):
+        """Shrink the first weights of the levels that are rare in ``codes[rows]``.
+
+        A rare level gets too few updates to outgrow random weights, which would stay as noise. An
+        absent one starts at zero and, with no gradient, stays like an unknown one.
+        """
+        for column, (start, levels) in enumerate(
+            zip(self.first.starts, self.layout.levels, strict=True)
+        ):
             counts = np.bincount(np.asarray(codes)[rows, column] + 1, minlength=levels + 1)
-            unseen = np.flatnonzero(counts[1 : levels + 1] == 0) + self.first.starts[column]
-            self.first.weight.detach()[torch.from_numpy(unseen)] = 0
+            seen = torch.from_numpy(counts[1 : levels + 1, None])
+            self.first.weight.detach()[start : start + levels] *= (seen / (seen + RARE_LEVEL)) ** 2

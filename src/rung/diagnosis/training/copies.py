@@ -62,6 +62,8 @@ def copied(module: nn.Module, companion: Any = None) -> tuple[Any, Any]:
             "Remove the attribute that cannot be copied for the length of the call."
         ) from error
     for own, theirs in zip(module.parameters(), twin.parameters(), strict=True):
+        if not theirs.is_leaf:  # TorchScript copies by cloning
+            theirs.detach_().requires_grad_()
         if not nn.parameter.is_lazy(own) and own.requires_grad:
             for hook in (own._backward_hooks or {}).values():
                 theirs.register_hook(hook)
