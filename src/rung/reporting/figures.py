@@ -1,8 +1,11 @@
 """How figures are written, on the page and in the terminal alike."""
 
 import math
+from dataclasses import dataclass
 
 from rung.records import Estimate
+
+_HUGE = 1e12
 
 
 def decimals(size: float) -> int:
@@ -16,6 +19,8 @@ def decimals(size: float) -> int:
 
 def number(value: float, share: bool, like: float | None = None) -> str:
     """A share in points, or a number with the decimals that suit ``like``."""
+    if abs(value) >= _HUGE:
+        return f"{100 * value if share else value:.3g}"
     if share:
         return f"{100 * value:z,.{2 if 0 < abs(like or value) < 0.005 else 1}f}"
     return f"{value:z,.{decimals(value if like is None else like)}f}"
@@ -28,3 +33,45 @@ def level(value: float, share: bool, like: float | None = None) -> str:
 def with_interval(estimate: Estimate, share: bool) -> str:
     low, high = (number(end, share, estimate.value) for end in (estimate.low, estimate.high))
     return f"{level(estimate.value, share)} ({low} to {high})"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def brief(value: float | None, digits: int = 3) -> str:
+    """A figure of any magnitude, or nothing if it was not measured."""
+    if value is None:
+        return ""
+    plain = f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:z.{digits}g}"
+    return typeset(plain)
+
+
+def typeset(figure: str) -> str:
+    for plain, proper in (("e-0", "e-"), ("e+0", "e"), ("e+", "e"), ("-", "−"), ("inf", "∞")):
+        figure = figure.replace(plain, proper)
+    return figure.replace("nan", "undefined")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Figures of one metric on the page, all with the decimals that suit ``like``."""
+
+    share: bool
+    like: float | None = None
+
+    def number(self, value: float) -> str:
+        return typeset(number(value, self.share, self.like))
+
+    def level(self, value: float) -> str:
+        return self.number(value) + "%" * (self.share and math.isfinite(value))
+
+    def change(self, value: float) -> str:
+        return "+" * (value > 0) + self.number(value)
+
+    def ends(self, low: float, high: float) -> str:
+        """An interval, or nothing for a figure that has none."""
+        return f"{self.number(low)} to {self.number(high)}" if low < high else ""
+
+
+PERCENT = Unit(share=True, like=1.0)

@@ -1,10 +1,103 @@
-"""The report."""
+"""The report: one HTML file that runs no script and loads nothing."""
 
-from html import escape
+import base64
+import hashlib
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING
 
+from markupsafe import Markup
+
+from rung.diagnosis.record import Analysis
+from rung.reporting.blocks import Block, clipped, prose
 from rung.reporting.document import Document
-from rung.reporting.text import summary_text
+from rung.reporting.sections import data, errors, learning, model, opening, predictions, scores
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+SECTIONS: dict[str, Callable[[Document], list[Block]]] = {
+    "Findings": opening.findings,
+    "Training": learning.training,
+    "Baselines": learning.baselines,
+    "Requirements": scores.requirements,
+    "Scores": scores.scores,
+    "Predictions": predictions.predictions,
+    "Error table": errors.slices,
+    "Importance": errors.importance,
+    "Examples": errors.examples,
+    "Data checks": data.checks,
+    "Layer health": model.health,
+    "Recipes": model.trials,
+    "Network": model.layers,
+    "Columns": data.columns,
+    "Settings": model.settings,
+}
+
+# Control codes, the marks that reverse the text after them, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def page(document: Document, *, examples: bool = True) -> str:
-    return f"<!doctype html><meta charset=utf-8><pre>{escape(summary_text(document.summary))}</pre>"
+    """Without ``examples``, the page holds no row, text, image or point of the user's data."""
+    return _rendered(document, examples, links=True)
+
+
+def frame(document: Document) -> str:
+    """The page for a notebook, in a frame that keeps the styles of the two apart.
+
+    It has no links, which in such a frame would load the notebook itself.
+    """
+    return Markup(
+        '<iframe sandbox title="rung report" srcdoc="{}" '
+        'style="width: 100%; height: 720px; border: 0"></iframe>'
+    ).format(_rendered(document, examples=True, links=False))
+
+
+def _rendered(document: Document, examples: bool, links: bool) -> str:
+    examples = examples and document.settings.get("examples", True)
+    if not examples:
+        document = replace(document, analysis=_without_examples(document.analysis))
+    html = _template().render(
+        top=opening.opening(document),
+        sections={title: own for title, make in SECTIONS.items() if (own := make(document))},
+        versions=document.versions,
+        examples=examples,
+        links=links,
+    )
+    return _UNPRINTABLE.sub("\ufffd", html)
+
+
+def _without_examples(analysis: Analysis) -> Analysis:
+    """A prediction and its residual give away a label, so that scatter goes too."""
+    views, boundary = analysis.views, analysis.boundary
+    if views:
+        bare = tuple(replace(one, predicted=(), residuals=()) for one in views.residuals)
+        views = replace(views, residuals=bare)
+    boundary = boundary and replace(boundary, points=())
+    return replace(analysis, worst=(), suspects=(), views=views, boundary=boundary)
+
+
+@cache
+def _template() -> "Template":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rung.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        prose=prose,
+        clipped=clipped,
+        kind_name=opening.kind_name,
+        type=lambda block: type(block).__name__,
+    )
+    style = (files("rung.reporting") / "templates" / "style.css").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return environment.get_template("page.html", globals={"style": Markup(style), "digest": digest})

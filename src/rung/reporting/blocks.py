@@ -1,0 +1,194 @@
+"""What a page is made of. Sections choose the blocks, and the templates lay them out.
+
+A ``str`` is text, and is escaped. Only ``drawing`` and ``prose`` make ``Markup``.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from rung.diagnosis.record import Example
+from rung.records import Finding
+
+MOST_ROWS = 300
+
+_FLAG = r"--[a-z][a-z-]*(?: (?:'[^']*'|\w+=\S*[^\s.,;:)]|\d[\d.]*\d|\d))?"
+_COMMAND = re.compile(rf"(?<![\w'-])((?:rung [a-z]+ )?{_FLAG}(?: {_FLAG})*)")
+
+
+def prose(text: str) -> Markup:
+    """A sentence of the diagnosis, with its flags set as code."""
+    parts = _COMMAND.split(text)
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts)
+    )
+
+
+def clipped(name: object, most: int = 80) -> str:
+    """Long names often differ only at the end, so the middle goes."""
+    text, tail = str(name), most // 3
+    return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
+
+
+def listed(names: Sequence[object], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(clipped, names[:most])) + more
+
+
+@dataclass(frozen=True)
+class Text:
+    """A paragraph: ``plain``, a ``hint`` on how to read something, or a ``heading``."""
+
+    text: str
+    style: str = "plain"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """``note`` stands under the text, and a ``badge`` of that ``tone`` beside it."""
+
+    text: str = ""
+    note: str = ""
+    badge: str = ""
+    tone: str = "note"
+    picture: Markup | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each row starts with its name. The first ``words`` columns are text, and the rest figures."""
+
+    head: Sequence[str]
+    rows: Sequence[Sequence[Cell | str]]
+    words: int = 1
+
+
+@dataclass(frozen=True)
+class Key:
+    swatch: Markup
+    text: str
+
+
+@dataclass(frozen=True)
+class Plot:
+    """The titles of the axes are HTML, so that they wrap. ``gutter`` is in characters."""
+
+    title: str
+    svg: Markup
+    gutter: int
+    x: str
+    y: str
+    keys: Sequence[Key] = ()
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Track:
+    """A named figure, drawn on the axis that it shares with its neighbours."""
+
+    name: Cell
+    svg: Markup
+    figure: Cell
+    style: str = ""
+
+
+@dataclass(frozen=True)
+class Tracks:
+    title: str
+    tracks: Sequence[Track]
+    axis: Markup
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Each row has a class, and for each column a count, its shade and its words."""
+
+    title: str
+    classes: Sequence[str]
+    rows: Sequence[Sequence[tuple[str, str, str]]]
+    hint: str = ""
+
+    @property
+    def wide(self) -> bool:
+        return len(self.classes) > 6
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Side by side, where there is room."""
+
+    figures: Sequence[Plot | Tracks | Matrix]
+
+
+@dataclass(frozen=True)
+class Findings:
+    findings: Sequence[Finding]
+
+
+@dataclass(frozen=True)
+class Card:
+    """An example as an ``image`` address, a ``text``, or ``cells`` with ``more`` folded away."""
+
+    example: Example
+    confidence: str
+    badge: str = ""
+    image: str = ""
+    text: str = ""
+    cells: Sequence[tuple[str, str]] = ()
+    more: Sequence[tuple[str, str]] = ()
+
+
+@dataclass(frozen=True)
+class Gallery:
+    cards: Sequence[Card]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Closed on a screen, and open in print."""
+
+    title: str
+    blocks: Sequence["Block"]
+
+
+Block = Text | Table | Figures | Findings | Gallery | Fold
+
+
+def hint(text: str) -> Text:
+    return Text(text, "hint")
+
+
+def heading(text: str) -> Text:
+    return Text(text, "heading")
+
+
+def table(
+    head: Sequence[str], rows: Sequence[Sequence[Cell | str]], words: int = 1, shown: int = 12
+) -> list[Block]:
+    """Without its empty columns, and with the rows after the first ``shown`` folded away."""
+    filled = [i for i in range(len(head)) if any(row[i] not in ("", Cell()) for row in rows)]
+    words = sum(i < words for i in filled)
+
+    def part(start: int, stop: int) -> Table:
+        kept = [[row[i] for i in filled] for row in rows[start:stop]]
+        return Table([head[i] for i in filled], kept, words)
+
+    if len(rows) <= shown + 2:
+        return [part(0, len(rows))] if rows else []
+    rest: list[Block] = [part(shown, MOST_ROWS)]
+    if len(rows) > MOST_ROWS:
+        rest.append(hint(f"The last {len(rows) - MOST_ROWS:,} are in the run's JSON files only."))
+    return [part(0, shown), Fold(f"{len(rows) - shown:,} more", rest)]
+
+
+def figures(each: Sequence[Plot | Tracks | Matrix], shown: int = 6, most: int = 24) -> list[Block]:
+    """With those after the first ``shown`` folded away."""
+    if len(each) <= shown:
+        return [Figures(each)] if each else []
+    rest: list[Block] = [Figures(each[shown:most])]
+    if len(each) > most:
+        rest.append(hint(f"The last {len(each) - most:,} are not drawn."))
+    return [Figures(each[:shown]), Fold(f"{len(each) - shown:,} more", rest)]

@@ -1,0 +1,33 @@
+"""The confusion matrix. A shade is a share of its row, so a rare class shows as well as any."""
+
+import math
+
+from rung.records import Confusion
+from rung.reporting.blocks import Matrix, clipped
+from rung.reporting.figures import PERCENT, brief
+
+MOST_CLASSES = 30
+_SHADES = 5
+
+
+def matrix(confusion: Confusion, rung: str, named: bool) -> Matrix:
+    counts, size = confusion.counts, len(confusion.classes)
+    mixed = [sum(row) + sum(r[i] for r in counts) - 2 * row[i] for i, row in enumerate(counts)]
+    kept = sorted(sorted(range(size), key=lambda i: -mixed[i])[:MOST_CLASSES])
+    names = {i: clipped(confusion.classes[i], 24) for i in kept}
+
+    def cell(i: int, j: int) -> tuple[str, str, str]:
+        if not (count := counts[i][j]) > 0:
+            return "", "", ""
+        share = count / sum(counts[i])
+        # Mistakes are mostly small shares, and the root keeps them apart.
+        depth = share if i == j else math.sqrt(share)
+        shade = math.ceil(_SHADES * depth) if depth <= 1 else _SHADES
+        words = f"{PERCENT.level(share)} of {names[i]}" + f" taken for {names[j]}" * (i != j)
+        return brief(count), f"{'right' if i == j else 'wrong'} s{shade}", words
+
+    words = "A row is a true class, and a column a predicted one. Shades are shares of the row."
+    if size > MOST_CLASSES:
+        words += f" Of {size} classes, these are the {MOST_CLASSES} most often confused."
+    title = f"Confusion on {rung}" + f": {clipped(confusion.target, 40)}" * named
+    return Matrix(title, list(names.values()), [[cell(i, j) for j in kept] for i in kept], words)

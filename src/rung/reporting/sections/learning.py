@@ -1,0 +1,169 @@
+"""How the error moved with epochs and with examples, and what simpler models reach."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnosis.clues import Curve
+from rung.records import Summary
+from rung.reporting.blocks import (
+    Block,
+    Cell,
+    Key,
+    Plot,
+    Text,
+    Track,
+    Tracks,
+    clipped,
+    figures,
+    hint,
+    table,
+)
+from rung.reporting.document import Document
+from rung.reporting.drawing.plane import Plane
+from rung.reporting.drawing.scales import Scale
+from rung.reporting.drawing.strip import Strip
+from rung.reporting.drawing.svg import line_swatch, marker_swatch
+from rung.reporting.figures import Unit, brief, counted
+from rung.reporting.sections.opening import error_unit
+
+_MOST_POINTS, _MOST_FOLDS, _MOST_RECIPES = 200, 10, 40
+_LOSSES = {"train_loss": ("train", "c0 d1"), "dev_loss": ("dev", "c1")}
+
+
+def training(document: Document) -> list[Block]:
+    summary, analysis, history = document.summary, document.analysis, document.history
+    plots, notes = [], []
+    if len(history):
+        weights = {trial.name: trial.weight for trial in summary.trials}
+        lead = max(history["trial"].unique(), key=lambda name: weights.get(name, 0))
+        plots.append(_losses(lead, history[history["trial"] == lead], len(weights) > 1))
+    elif summary.trials:
+        notes.append(Text("There are no loss curves: training ended before its first epoch did."))
+    if analysis.curve and analysis.curve.points:
+        plots.append(_learning_curve(analysis.curve, error_unit(summary)))
+    if larger := analysis.larger:
+        unit = error_unit(summary)
+        notes.append(
+            Text(
+                f"A larger net, trained for longer, has an error of {unit.level(larger.train_error)}"
+                f" on train and {unit.level(larger.held_out_error)} held out. Its gain over this "
+                f"model is {unit.change(larger.gain.value)}{' points' * unit.share} "
+                f"({unit.ends(larger.gain.low, larger.gain.high) or 'exactly'})."
+            )
+        )
+    return [*figures(plots), *notes]
+
+
+def _points(job: pd.DataFrame, column: str) -> list[tuple[float, float]]:
+    values = job[["epoch", column]].to_numpy(dtype=float, na_value=np.nan)
+    kept = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).round().astype(int))
+    return [(epoch, value) for epoch, value in values[kept].tolist()]
+
+
+def _losses(name: str, history: pd.DataFrame, searched: bool) -> Plot:
+    jobs = [job for _, job in history.groupby("job", sort=False)][:_MOST_FOLDS]
+    lines = [(column, _points(job, column)) for column in _LOSSES for job in jobs]
+    plane = Plane(
+        Scale.linear([0, history["epoch"].max()], margin=0.02),
+        Scale.logarithmic(loss for _, points in lines for _, loss in points),
+    )
+    thin = " thin" * (len(jobs) > 1)
+    marks = [plane.line(points, _LOSSES[column][1] + thin) for column, points in lines]
+    drawn = {column for (column, _), mark in zip(lines, marks, strict=True) if mark}
+    keys = [Key(line_swatch(look), text) for key, (text, look) in _LOSSES.items() if key in drawn]
+    words = [f"Of {clipped(name)}, the recipe with the most weight."] * searched
+    words += [f"Each of {len(jobs)} networks has its own lines."] * bool(thin)
+    words += ["The training loss is that of the batches, with any dropout and augmentation."]
+    if len(lost := history["epoch"][~np.isfinite(history["train_loss"].astype(float))]):
+        words.append(f"It stopped being finite at epoch {brief(lost.min())}.")
+    axes = "epoch", "loss" + ", on a log scale" * plane.y.log
+    return plane.plot("Loss curves", axes, marks, keys, " ".join(words))
+
+
+def recipe_curves(summary: Summary, history: pd.DataFrame) -> list[Plot]:
+    """The dev loss of each recipe's first network. The axis suits those that were shipped."""
+    if history.empty or history["trial"].nunique() < 2:
+        return []
+    shipped = {trial.name for trial in summary.trials if trial.weight > 0}
+    firsts = history[history["job"].isin(history.drop_duplicates("trial")["job"])]
+    jobs = sorted(firsts.groupby("trial", sort=False), key=lambda job: job[0] in shipped)
+    lines = [(name in shipped, _points(job, "dev_loss")) for name, job in jobs[-_MOST_RECIPES:]]
+    good = [loss for used, points in lines for _, loss in points if used and math.isfinite(loss)]
+    if not good:
+        return []
+    losses = [loss for _, points in lines for _, loss in points if loss <= 2 * abs(max(good))]
+    epochs = Scale.linear([0, firsts["epoch"].max()], margin=0.02)
+    plane = Plane(epochs, Scale.logarithmic(losses))
+    looks = {True: "c1", False: "grey thin"}
+    keys = [Key(line_swatch(looks[True]), "in the model")]
+    keys += [Key(line_swatch(looks[False]), "left out")] * (not lines[0][0])
+    marks = [plane.line(points, looks[used]) for used, points in lines]
+    axes = "epoch", "dev loss" + ", on a log scale" * plane.y.log
+    return [plane.plot("Each recipe's first network", axes, marks, keys)]
+
+
+def _learning_curve(curve: Curve, unit: Unit) -> Plot:
+    most, twice = curve.points[-1].examples, curve.twice
+    sizes = [*(point.examples for point in curve.points), 2 * most]
+    ticks = tuple((size, f"{size:,}" if size < 1e4 else f"{size / 1e3:,.0f}k") for size in sizes)
+    ends = [end for point in curve.points for end in (point.low, point.high)]
+    plane = Plane(
+        Scale(sizes[0] / 1.25, sizes[-1] * 1.25, ticks, log=True),
+        Scale.linear([*ends, curve.now, twice.low, twice.high], share=unit.share),
+    )
+    measured = [(point.examples, point.error) for point in curve.points]
+    marks = [
+        *(plane.whisker(point.examples, point.low, point.high, "c0") for point in curve.points),
+        plane.line(measured, "c0"),
+        plane.dots(measured, "dot c0"),
+        plane.whisker(2 * most, twice.low, twice.high, "c1"),
+        plane.line([(most, curve.now), (2 * most, twice.value)], "c1 d1"),
+        plane.dots([(most, curve.now)], "dot large c1", series=1),
+        plane.dots([(2 * most, twice.value)], "dot large hollow c1"),
+    ]
+    keys = [
+        Key(line_swatch("c0"), "one network"),
+        Key(marker_swatch("dot large c1", series=1), "this model"),
+        Key(marker_swatch("dot large hollow c1"), "forecast"),
+    ]
+    words = f"{curve.message[:1].upper()}{curve.message[1:]}, against {unit.level(curve.now)} now."
+    return plane.plot("Learning curve", ("training examples", "held-out error"), marks, keys, words)
+
+
+def baselines(document: Document) -> list[Block]:
+    found = document.analysis.baselines
+    if not (found and found.model and found.baselines):
+        return []
+    unit = error_unit(document.summary)
+    rows = [(Cell("this model"), found.model, "c1")]
+    for one in sorted(found.baselines, key=lambda one: one.error.value):
+        lead = one.lead
+        side = "better" if lead.low > 0 else "worse" if lead.high < 0 else ""
+        note = f"{side} by {unit.number(abs(lead.value))}" if side else "level, within noise"
+        rows.append((Cell(one.name, note + " points" * bool(side and unit.share)), one.error, "ink"))
+    ends = [end for _, error, _ in rows for end in (0, error.value, error.high)]
+    strip, tracks = Strip(Scale.linear(ends, share=unit.share)), []
+    for name, error, look in rows:
+        figure = Cell(unit.level(error.value), unit.ends(error.low, error.high))
+        tracks.append(Track(name, strip.interval(f"{name.text}: {figure.text}", error, look), figure))
+    title = f"Error by {clipped(found.metric)} on {counted(found.examples, 'dev example')}"
+    words = (
+        "Better and worse rest on a paired comparison, so they can be clear even where the "
+        "intervals overlap."
+    )
+    return figures([Tracks(title, tracks, strip.axis(), words)])
+
+
+def dev_sizes(document: Document) -> list[Block]:
+    if not (sizes := document.analysis.dev_sizes):
+        return []
+    share = error_unit(document.summary).share
+    rows = [
+        [brief(100 * one.difference if share else one.difference), f"{one.examples:,}"]
+        for one in sizes
+    ]
+    head = "Difference in error" + ", in points" * share, "Dev examples needed"
+    words = "With so many, a paired comparison of two models sees the difference four times in five."
+    return [*table(head, rows), hint(words)]

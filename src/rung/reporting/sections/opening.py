@@ -1,0 +1,156 @@
+"""The top of the page: the verdict, the ladder and the next step."""
+
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from rung.records import Estimate, Gap, Rung, Summary
+from rung.reporting.blocks import (
+    Block,
+    Cell,
+    Findings,
+    Fold,
+    Track,
+    Tracks,
+    clipped,
+    listed,
+    prose,
+)
+from rung.reporting.document import Document
+from rung.reporting.drawing.scales import Scale
+from rung.reporting.drawing.strip import Strip
+from rung.reporting.figures import Unit, counted
+
+_FINDINGS_SHOWN = 8
+_KINDS = {
+    "bias": "avoidable bias",
+    "mismatch": "data mismatch",
+    "constraint": "missed requirement",
+    "baseline-wins": "a baseline wins",
+    "small-dev": "small dev set",
+    "id-column": "id column",
+    "learning-rate-high": "learning rate too high",
+    "learning-rate-low": "learning rate too low",
+    "diverged": "training diverged",
+    "symmetric-init": "symmetric initial weights",
+}
+
+
+@dataclass(frozen=True)
+class Tile:
+    name: str
+    figure: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Opening:
+    title: str
+    about: Sequence[str]
+    tone: str
+    verdict: str
+    tiles: Sequence[Tile]
+    ladder: Tracks | None
+    advice: Markup
+
+
+def kind_name(kind: str) -> str:
+    return _KINDS.get(kind, kind.replace("-", " "))
+
+
+def error_unit(summary: Summary) -> Unit:
+    sizes = [rung.error for rung in summary.ladder if math.isfinite(rung.error)]
+    return Unit(summary.metric in summary.shares, max(sizes, default=None))
+
+
+def opening(document: Document) -> Opening:
+    summary = document.summary
+    targets = listed([target.name for target in summary.targets], 3)
+    title = " from ".join(filter(None, (targets, clipped(summary.data)))) or "Your model"
+    took = f"{summary.seconds:,.0f} s" if summary.model and summary.seconds >= 1 else ""
+    kind = summary.targets[0].kind if len(summary.targets) == 1 else ""
+    about = list(filter(None, (summary.task, kind, summary.model, took)))
+    advice = prose(summary.advice)
+    if summary.interrupted:
+        command = f"rung train --resume --out {shlex.quote(summary.run or 'RUN')}"
+        advice = Markup("Go on from where it stopped: <code>{}</code>").format(command)
+    return Opening(title, about, *_verdict(summary), _tiles(document), _ladder(summary), advice)
+
+
+def _verdict(summary: Summary) -> tuple[str, str]:
+    if summary.interrupted:
+        return "warning", "Stopped early: these figures describe an unfinished model"
+    for severity, start in (("problem", ""), ("warning", "No problem, but ")):
+        if kinds := [kind_name(one.kind) for one in summary.findings if one.severity == severity]:
+            names = listed(list(dict.fromkeys(kinds)), 3)
+            return severity, f"{start}{counted(len(kinds), severity)}: {names}"
+    return "good", "No problem found"
+
+
+def _tiles(document: Document) -> list[Tile]:
+    summary, analysis = document.summary, document.analysis
+    unit, tiles = error_unit(summary), []
+    for name, scores in list(summary.scores.items())[-1:]:
+        if score := scores.get(summary.metric):
+            own = Unit(unit.share, score.value)
+            title = f"{clipped(summary.metric, 40)} on {name}"
+            tiles.append(Tile(title, own.level(score.value), own.ends(score.low, score.high)))
+    if (rivals := analysis.baselines) and rivals.baselines and rivals.model:
+        best = min(rivals.baselines, key=lambda one: one.error.value)
+        note = f"{best.name} has {unit.level(best.error.value)}"
+        tiles.append(Tile("error on dev", unit.level(rivals.model.value), note))
+    if curve := analysis.curve:
+        note = f"a forecast: {unit.ends(curve.twice.low, curve.twice.high)}".removesuffix(": ")
+        tiles.append(Tile("error with twice the data", unit.level(curve.twice.value), note))
+    if verdicts := analysis.verdicts:
+        met = sum(one.met for one in verdicts)
+        slipped = sum(one.met and one.met_on_test is False for one in verdicts)
+        note = f"but {slipped} missed on test" if slipped else "judged on dev"
+        tiles.append(Tile("requirements met", f"{met} of {len(verdicts)}", note))
+    return tiles
+
+
+def _ladder(summary: Summary) -> Tracks | None:
+    if not (rungs := {rung.rung: rung for rung in summary.ladder}):
+        return None
+    unit, into = error_unit(summary), {gap.lower: gap for gap in summary.gaps}
+    ends = [end for rung in rungs.values() for end in (0, rung.error, rung.low, rung.high)]
+    strip = Strip(Scale.linear(ends, share=unit.share))
+    clear = [gap for gap in summary.gaps if gap.low > 0]
+    largest = max(clear, key=lambda gap: gap.value, default=None)
+    tracks = []
+    for rung in rungs.values():
+        if (gap := into.get(rung.rung)) and gap.upper in rungs:
+            tracks.append(_gap(strip, unit, gap, rungs[gap.upper], rung, gap is largest))
+        level, interval = unit.level(rung.error), unit.ends(rung.low, rung.high)
+        words = f"{rung.rung}: an error of {level}" + f" ({interval})" * bool(interval)
+        drawn = strip.interval(words, Estimate(rung.error, rung.low, rung.high), "ink")
+        source = counted(rung.examples, "example") if rung.examples else "as you gave it"
+        tracks.append(Track(Cell(rung.rung, source), drawn, Cell(level, interval), "rung"))
+    hint = "An error is the distance from a perfect score. Every range is a 95% interval."
+    if summary.refitted:
+        hint += " The model was refitted on train and dev, so only the test rung is its own."
+    return Tracks(f"The ladder: error by {clipped(summary.metric)}", tracks, strip.axis(), hint)
+
+
+def _gap(strip: Strip, unit: Unit, gap: Gap, upper: Rung, lower: Rung, largest: bool) -> Track:
+    size, interval = unit.change(gap.value), unit.ends(gap.low, gap.high)
+    look = "largest" if largest else "clear" if gap.low > 0 else "faint"
+    name = Cell(gap.name, "within noise" if gap.low <= 0 <= gap.high else "")
+    if largest:
+        name = Cell(gap.name, badge="largest", tone="largest")
+    drawn = strip.step(f"{gap.name}: a gap of {size}", upper.error, lower.error, look)
+    return Track(name, drawn, Cell(size, interval), f"gap {look}")
+
+
+def findings(document: Document) -> list[Block]:
+    """No problem or warning is folded away."""
+    found = document.summary.findings
+    shown = max(sum(one.severity != "note" for one in found), _FINDINGS_SHOWN)
+    if len(found) <= shown + 1:
+        return [Findings(found)] if found else []
+    rest = Fold(f"{len(found) - shown:,} more notes", [Findings(found[shown:])])
+    return [Findings(found[:shown]), rest]

@@ -1,0 +1,169 @@
+"""Pictures of the predictions: confusion, ROC and PR, calibration, residuals and the boundary."""
+
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+
+from rung.diagnosis.calibration import Calibration
+from rung.diagnosis.record import Boundary
+from rung.diagnosis.views import MOST_CLASSES, Residuals, Tradeoff
+from rung.reporting.blocks import Block, Figures, Key, Matrix, Plot, clipped, figures
+from rung.reporting.document import Document
+from rung.reporting.drawing.plane import Plane
+from rung.reporting.drawing.scales import SHARES, Scale, drawable
+from rung.reporting.drawing.svg import DISTINCT, colour, line_swatch, marker_swatch
+from rung.reporting.figures import PERCENT, brief, counted
+from rung.reporting.sections.confusion import matrix
+
+_SQUARE = Plane(SHARES, SHARES)
+_DIAGONAL = _SQUARE.line([(0, 0), (1, 1)], "grey thin d1")
+_BANDS = 8
+
+
+def predictions(document: Document) -> list[Block]:
+    summary, analysis, views = document.summary, document.analysis, document.analysis.views
+    tradeoffs, residuals = (views.tradeoffs, views.residuals) if views else ((), ())
+    on, last = views.rung if views else "dev", next(reversed(summary.scores), "dev")
+    heads = (*summary.confusion, *tradeoffs, *residuals, *analysis.calibration)
+    named = len({one.target for one in heads}) > 1
+    matrices = [matrix(one, last, named) for one in summary.confusion]
+    small = [one for one in matrices if not one.wide]
+    curves = [plot for own in _grouped(tradeoffs) for plot in _tradeoffs(own, on, named)]
+    reliable = [_calibration(one, named) for one in analysis.calibration]
+    misses = [plot for one in residuals for plot in _residuals(one, on, named)]
+    groups: list[Sequence[Plot | Matrix]] = [small, curves, reliable, misses]
+    if sum(map(len, groups)) <= 6:
+        groups = [[*small, *reliable, *curves, *misses]]
+    blocks = figures([one for one in matrices if one.wide], shown=2, most=6)
+    blocks += [block for group in groups for block in figures(group)]
+    if (boundary := analysis.boundary) and len(boundary.xs) > 1 and len(boundary.ys) > 1:
+        blocks.append(Figures([_boundary(boundary)]))
+    return blocks
+
+
+def _titled(title: str, target: str, named: bool) -> str:
+    return f"{title}: {clipped(target, 40)}" if named else title
+
+
+def _grouped(tradeoffs: Sequence[Tradeoff]) -> list[list[Tradeoff]]:
+    """A target's classes share a chart, and so do targets of two classes."""
+    targets = [list(own) for _, own in groupby(tradeoffs, lambda one: one.target)]
+    alone = [own[0] for own in targets if not own[1:]]
+    joined = [alone[i : i + MOST_CLASSES] for i in range(0, len(alone), MOST_CLASSES)]
+    return [own for own in targets if own[1:]] + joined
+
+
+def _tradeoffs(each: Sequence[Tradeoff], rung: str, named: bool) -> list[Plot]:
+    first = each[0]
+    mixed = first.target != each[-1].target
+    roc, pr, roc_keys, pr_keys = [_DIAGONAL], [], [], []
+    for series, one in enumerate(each):
+        look, at = f"{colour(series)} d{series}", one.operating
+        name = clipped(one.target if mixed else one.positive, 30)
+        roc.append(_SQUARE.line(zip(one.fpr, one.recall, strict=True), look))
+        pr.append(_SQUARE.line(zip(one.recall, one.precision, strict=True), look))
+        roc.append(_SQUARE.dots([(at.fpr, at.recall)], f"dot large {colour(series)}"))
+        if at.precision is not None:
+            pr.append(_SQUARE.dots([(at.recall, at.precision)], f"dot large {colour(series)}"))
+        roc_keys.append(Key(line_swatch(look), f"{name}: AUC {one.auc:.3f}"))
+        pr_keys.append(Key(line_swatch(look), f"{name}: AP {one.average_precision:.3f}"))
+    dot = "A dot marks where the model works."
+    if not each[1:] and first.operating.threshold is not None:
+        dot = f"The dot marks the threshold, {brief(first.operating.threshold)}."
+    chance = "AP is the average precision."
+    if not each[1:]:
+        pr.insert(0, _SQUARE.line([(0, first.prevalence), (1, first.prevalence)], "grey thin d1"))
+        chance += f" The grey line is chance, {PERCENT.level(first.prevalence)}."
+    elif not mixed:
+        dot = f"Each class against the rest: at most {MOST_CLASSES}, those of lowest AUC. {dot}"
+    titles = [
+        _titled(f"{title} on {rung}", first.target, named and not mixed)
+        for title in ("ROC", "Precision and recall")
+    ]
+    return [
+        _SQUARE.plot(titles[0], ("false positive rate", "recall"), roc, roc_keys, dot),
+        _SQUARE.plot(titles[1], ("recall", "precision"), pr, pr_keys, chance),
+    ]
+
+
+def _calibration(found: Calibration, named: bool) -> Plot:
+    marks, keys = [_DIAGONAL], []
+    stages = [("as trained", found.before, "c1 d1", 1), ("rescaled", found.after, "c0", 0)]
+    if found.after is None:
+        stages = [("as trained", found.before, "c0", 0)]
+    for name, stage, look, series in stages:
+        if stage is None:
+            continue
+        points = [(one.stated, one.observed) for one in stage.bins]
+        if series == 0:
+            marks += [_SQUARE.whisker(one.stated, one.low, one.high, look) for one in stage.bins]
+        marks += [_SQUARE.line(points, f"{look} thin"), _SQUARE.dots(points, f"dot {look}", series)]
+        off = f"{name}: off by {PERCENT.number(stage.error)} points"
+        keys.append(Key(marker_swatch(f"dot {look}", series), off))
+    words = "Probabilities that can be trusted lie on the diagonal."
+    if found.after:
+        words += f" Rescaling takes a temperature of {brief(found.temperature)}"
+        words += f" and a shift of {brief(found.shift)}." if found.shift else "."
+    title = _titled("Calibration", found.target, named)
+    return _SQUARE.plot(title, ("stated probability", "share that came true"), marks, keys, words)
+
+
+def _residuals(found: Residuals, rung: str, named: bool) -> list[Plot]:
+    plots, miss = [], "truth − prediction"
+    if found.predicted:
+        plane = Plane(Scale.linear(found.predicted), Scale.linear([0, *found.residuals]))
+        marks = [
+            plane.dots(zip(found.predicted, found.residuals, strict=True), "speck c0"),
+            plane.line([(plane.x.low, 0), (plane.x.high, 0)], "ink thin"),
+        ]
+        words = "Above the line, the model predicts too little."
+        if len(found.predicted) < found.examples:
+            words += (
+                f" These are {len(found.predicted):,} of {counted(found.examples, 'example')}: "
+                "a random sample, and the largest misses."
+            )
+        title = _titled(f"Residuals on {rung}", found.target, named)
+        plots.append(plane.plot(title, ("prediction", miss), marks, hint=words))
+    tallest = Scale.linear([0, *found.shares], share=True)
+    plane = Plane(Scale.linear([0, *found.edges]), Scale(0, tallest.high, tallest.ticks))
+    bars = zip(pairwise(found.edges), found.shares, strict=True)
+    marks = [plane.bar(left, right, share, "c0") for (left, right), share in bars]
+    marks.append(plane.line([(0, 0), (0, plane.y.high)], "ink thin"))
+    words = f"The mean residual is {brief(found.mean)}."
+    words += f" {PERCENT.level(found.beyond)} lie beyond the bars." * (found.beyond > 0)
+    title = _titled(f"Spread of the residuals on {rung}", found.target, named)
+    return [*plots, plane.plot(title, (miss, "share of the examples"), marks, hint=words)]
+
+
+def _boundary(found: Boundary) -> Plot:
+    """Numbers are cut into bands, which are then drawn as classes are."""
+    plane = Plane(Scale.linear(found.xs, margin=0), Scale.linear(found.ys, margin=0))
+    if found.classes:
+        title, low, step = "Decision boundary", 0.0, 1.0
+        names = [clipped(name, 30) for name in found.classes]
+        looks, shapes = [colour(i) for i in range(len(names))], list(range(len(names)))
+    else:
+        span = Scale.linear((value for row in found.values for value in row), margin=0)
+        title, low, step = "Predicted value", span.low, (span.high - span.low) / _BANDS
+        edges = [brief(low + i * step) for i in range(1, _BANDS)]
+        names = [f"under {edges[0]}", *(f"from {edge}" for edge in edges)]
+        looks, shapes = [f"band v{i}" for i in range(_BANDS)], [0] * _BANDS
+
+    def band(value: float) -> int | None:
+        if not drawable(value) or (found.classes and value >= len(names)):
+            return None
+        return int(min(max((value - low) / step, 0), len(names) - 1))
+
+    grid = [["" if (i := band(v)) is None else looks[i] for v in row] for row in found.values]
+    points: dict[int | None, list[tuple[float, float]]] = {}
+    for x, y, truth in found.points:
+        points.setdefault(band(truth), []).append((x, y))
+    marks = [plane.regions(grid)]
+    marks += [plane.dots(p, f"dot {looks[i]}", shapes[i]) for i, p in points.items() if i is not None]
+    keys = [
+        Key(marker_swatch(f"dot large {look}", shape), name)
+        for name, look, shape in zip(names[:DISTINCT], looks, shapes, strict=False)
+    ]
+    words = "The ground shows the prediction."
+    words += " Marks are dev examples, with their true labels." * bool(found.points)
+    words += f" Marks repeat after {DISTINCT} classes." * (len(names) > DISTINCT)
+    return plane.plot(title, (clipped(found.x), clipped(found.y)), marks, keys, words)
