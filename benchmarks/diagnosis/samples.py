@@ -31,7 +31,7 @@ class Sample:
     side: int
 
 
-def _arrays(name: str) -> tuple[np.ndarray, np.ndarray]:
+def arrays(name: str) -> tuple[np.ndarray, np.ndarray]:
     from sklearn import datasets
 
     if name == "fashion":
@@ -57,7 +57,7 @@ def _arrays(name: str) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def sample(name: str) -> Sample:
-    x, y = _arrays(name)
+    x, y = arrays(name)
     rows = np.random.default_rng(0).permutation(len(x))[:ROWS]
     x, y = x[rows].astype(np.float32), y[rows]
     side = {"digits": 8, "fashion": 14}.get(name, 0)

@@ -105,9 +105,8 @@ def test_sets_and_intervals_cover_new_data(run):
 def test_explanations_name_the_column_that_matters(run):
     new = noisy(4).assign(size=[3.0, -3.0, 2.5, -2.5])
     found = run.predict(new, explain=True)
-    reasons = found.iloc[:, len(run.predict(new).columns) :]
-    assert list(reasons.iloc[:, 0]) == ["size"] * 4
-    assert list(np.sign(reasons.iloc[:, 1])) == [1, -1, 1, -1]
+    assert list(found.reason_1) == ["size"] * 4
+    assert list(np.sign(found.effect_1)) == [1, -1, 1, -1]
 
 
 def test_evaluate_sees_drift_only_where_there_is_some(run):

@@ -6,9 +6,10 @@ baseline, so a win is never an artefact of the budget.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from math import isfinite
 from typing import Any
 
@@ -34,6 +35,9 @@ _MOST_TREES_A_ROUND = 30
 _TREE_CELLS = 400_000
 _TREE_COLUMNS = 60
 _TREE_LEVELS = 64
+_ENOUGH_EXAMPLES = 1_200
+
+_Answers = dict[str, tuple[int, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -59,32 +63,80 @@ class Baselines:
     baselines: tuple[Baseline, ...]
     findings: tuple[Finding, ...]
 
+    @property
+    def winner(self) -> Baseline | None:
+        """The baseline that has learned something and clearly beats the model, if one does."""
+        named = {finding.subject for finding in self.findings} & {LINEAR, BOOSTING}
+        return next((each for each in self.baselines if each.name in named), None)
+
+
+Round = tuple[Part, Part, np.ndarray]
+"""Training examples, held-out examples, and the model's predictions for those."""
+
 
 def compare_baselines(
-    metric: Metric, train: Part, dev: Part, predictions: np.ndarray, setup: Setup
+    metric: Metric,
+    train: Part,
+    dev: Part,
+    predictions: np.ndarray,
+    setup: Setup,
+    more: Iterable[Round] = (),
 ) -> Baselines:
-    """``predictions`` are the model's for ``dev``, on which it did not train."""
+    """``predictions`` are the model's for ``dev``, on which it did not train.
 
-    def error(answers: np.ndarray) -> Estimate:
-        score = estimate(metric, dev.truth, answers, dev.weights, dev.groups, setup.seed)
-        return metric.error_estimate(score)
+    ``more`` brings further folds, which are drawn on only while a baseline may be winning.
+    """
+    rounds: list[tuple[Part, np.ndarray, _Answers]] = []
+    result = Baselines(metric.name, len(dev), None, (), ())
+    if not (len(train) and len(dev) and isfinite(metric.score(dev.truth, predictions))):
+        return result
+    for seen, new, own in chain([(train, dev, predictions)], more):
+        rounds.append((new, own, _answers(metric, seen, new, setup)))
+        result = _compared(metric, rounds, setup.seed)
+        if not _undecided(metric, result):
+            break
+    return result
 
-    if not (len(train) and len(dev) and isfinite((model := error(predictions)).value)):
-        return Baselines(metric.name, len(dev), None, (), ())
+
+def _compared(
+    metric: Metric, rounds: Sequence[tuple[Part, np.ndarray, _Answers]], seed: int
+) -> Baselines:
+    parts, own, answers = zip(*rounds, strict=True)
+    truth, predictions = np.concatenate([part.truth for part in parts]), np.concatenate(own)
+    weights, groups = (
+        None if sides[0] is None else np.concatenate(sides)
+        for sides in zip(*((part.weights, part.groups) for part in parts), strict=True)
+    )
+
+    def error(values: np.ndarray) -> Estimate:
+        return metric.error_estimate(estimate(metric, truth, values, weights, groups, seed))
+
+    if not isfinite((model := error(predictions)).value):
+        return Baselines(metric.name, len(truth), None, (), ())
     baselines = []
-    for name, (rows, answers) in _answers(metric, train, dev, setup).items():
-        lead = paired_difference(
-            metric, dev.truth, predictions, answers, dev.weights, dev.groups, setup.seed
-        )
+    for name in (name for name in answers[0] if all(name in each for each in answers)):
+        values = np.concatenate([each[name][1] for each in answers])
+        lead = paired_difference(metric, truth, predictions, values, weights, groups, seed)
         if isfinite(lead.value):
-            baselines.append(Baseline(name, rows, error(answers), lead))
-    findings = _findings(metric, model, baselines, len(dev))
-    return Baselines(metric.name, len(dev), model, tuple(baselines), findings)
+            baselines.append(Baseline(name, answers[0][name][0], error(values), lead))
+    findings = _findings(metric, model, baselines, len(truth))
+    return Baselines(metric.name, len(truth), model, tuple(baselines), findings)
 
 
-def _answers(
-    metric: Metric, train: Part, dev: Part, setup: Setup
-) -> dict[str, tuple[int, np.ndarray]]:
+def _undecided(metric: Metric, result: Baselines) -> bool:
+    """Whether a baseline that seems to win, or a constant that seems to lose, may not."""
+    if result.model is None or result.examples >= _ENOUGH_EXAMPLES:
+        return False
+    bar = MATTERS.at(metric, result.model.value)
+    return any(
+        each.lead.low < bar <= each.lead.high and each.lead.value >= bar / 2
+        if each.name in (LINEAR, BOOSTING)
+        else each.lead.value < -bar < 0 <= each.lead.high
+        for each in result.baselines
+    )
+
+
+def _answers(metric: Metric, train: Part, dev: Part, setup: Setup) -> _Answers:
     """Each baseline's number of training examples, and its predictions for dev."""
     heads = setup.heads
     order = np.random.default_rng(setup.seed).permutation(len(train))

@@ -43,9 +43,9 @@ class Clues:
     """Everything is optional. A remedy is a clause that starts with a verb, in lower case.
 
     ``shifted`` names the inputs that differ most between train and dev. ``searched`` says that
-    recipes competed on dev. The last three are signs of overfitting: the histories of the shipped
-    networks that kept their last weights, the highest temperature that calibration fitted, and
-    the dev error of the best baseline.
+    recipes competed on dev, and were free to restrain the model. The last three are signs of
+    overfitting: the histories of the shipped networks that kept their last weights, the highest
+    temperature that calibration fitted, and the dev error of a baseline that clearly wins.
     """
 
     bias_remedy: str = "train a larger net, as with --set 'hidden=[512,512,512]', or for longer"
@@ -57,6 +57,7 @@ class Clues:
     larger: Larger | None = None
     shifted: tuple[str, ...] = ()
     by_time: bool = False
+    own_dev: bool = False
     searched: bool = False
     histories: tuple[tuple[Epoch, ...], ...] = ()
     temperature: float = 1.0

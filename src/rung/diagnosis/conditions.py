@@ -33,6 +33,11 @@ class Binned:
     def mask(self, condition: int) -> np.ndarray:
         return self.members[condition][self.codes]
 
+    def is_band(self, condition: int) -> bool:
+        """Whether it is a range with values on both sides."""
+        held = self.members[condition][: len(self.bounds)]
+        return bool(held.any() and not (held[0] or held[-1]))
+
     def describe(self, condition: int) -> str:
         first, last = np.flatnonzero(self.members[condition])[[0, -1]]
         if first == self.members.shape[1] - 1:

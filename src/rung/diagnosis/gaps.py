@@ -5,7 +5,7 @@ the largest gets its remedy, since each remedy should move one gap. Test has no 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from rung.diagnosis.clues import Clues
@@ -17,7 +17,7 @@ from rung.records import Epoch, Finding, Gap, Rung, Severity
 BIAS, VARIANCE, MISMATCH, OVERFIT = "avoidable bias", "variance", "data mismatch", "dev overfit"
 KINDS = {BIAS: "bias", VARIANCE: "variance", MISMATCH: "mismatch", OVERFIT: "dev-overfit"}
 PROBE = "probe"  # the upper end of a gap that a larger net has shown
-REBOUND, OVERCONFIDENT = 0.15, 1.5
+REBOUND, OVERCONFIDENT = 0.25, 2.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Size:
 
 MATTERS = Size(part=0.1, points=0.5)
 LARGE = Size(part=0.25, points=2)
-GLARING = Size(part=0.5, points=10)
+GLARING = Size(part=0.6, points=5)
+STARVED = Size(part=0.15, points=3)
 WIDE = Size(part=0.2, points=4)
 WORTH_DATA = Size(part=0.05, points=0.1)
 
@@ -63,21 +64,38 @@ class Reading:
             probed = Gap(BIAS, PROBE, "dev", larger.gain.value, larger.gain.low, larger.gain.high)
             if self.is_real(probed) and self.fits_better() and all(g.name != BIAS for g in real):
                 real.append(probed)
-        return sorted(real, key=lambda gap: (self.severity(gap) == "note", -gap.value))
+        return sorted(real, key=self.place)
+
+    def place(self, gap: Gap) -> tuple[int, float]:
+        """Variance counts only down to the human level. With none, how much of it can be won is
+        unknown, so it follows a problem, and a mismatch that the inputs bear out."""
+        severity, human = get_args(Severity).index(self.severity(gap)), self.rungs.get("human")
+        if human is None:
+            return severity, -gap.value * (gap.name != VARIANCE or not self.clues.shifted)
+        most = self.rungs[gap.lower].error - human.error if gap.name == VARIANCE else gap.value
+        return severity // 2, -min(gap.value, most)
 
     def fits_better(self) -> bool:
         larger, train = self.clues.larger, self.rungs.get("train")
         return larger is not None and train is not None and larger.train_error < train.error
 
     def severity(self, gap: Gap) -> Severity:
-        """Good nets often fit their training examples exactly, so variance is never a problem."""
+        """Good nets often fit their training examples exactly, so variance alone is no problem.
+
+        Dev and test are small, so a gap down to either takes more proof, unless the inputs differ.
+        """
         large = gap.value >= self.bar(LARGE, gap.lower) and gap.low >= self.bar(MATTERS, gap.lower)
         if gap.name != VARIANCE:
-            return "problem" if large and not self.is_drift(gap) else "warning"
+            backed = gap.name == BIAS or (gap.name == MISMATCH and self.clues.shifted)
+            proven = backed or gap.low >= self.bar(LARGE, gap.lower)
+            return "problem" if large and proven and not self.is_drift(gap) else "warning"
         if not large or self.reaches_human(gap.lower):
             return "note"
         glaring = not self.clues.searched and gap.value >= self.bar(GLARING, gap.lower)
-        return "warning" if glaring or "human" in self.rungs or self.overfitting() else "note"
+        curve = self.clues.curve
+        starved = curve and curve.gain.value >= STARVED.at(self.metric, curve.now)
+        harmed = glaring or starved or "human" in self.rungs or self.overfitting()
+        return "warning" if harmed else "note"
 
     def is_drift(self, gap: Gap) -> bool:
         """Whether the lower rung's examples are later than the upper's."""
@@ -90,19 +108,27 @@ class Reading:
 
     def overfitting(self) -> str:
         """A sign, beyond the gap itself, that fitting the training examples has done harm."""
-        clues, dev = self.clues, self.rungs.get("dev")
+        clues = self.clues
         if (rise := min(map(_rebound, clues.histories), default=0)) >= REBOUND:
             return f" The dev loss ended {rise:.0%} above its lowest point."
         if clues.temperature >= OVERCONFIDENT:
             return f" Its logits are {clues.temperature:.1f} times too large for dev."
-        if dev and clues.baseline_error is not None and clues.baseline_error < dev.low:
-            return f" A simple baseline has {level(self.metric, clues.baseline_error)} on dev."
+        if clues.baseline_error is not None:
+            return f" A simple baseline beats it, with {level(self.metric, clues.baseline_error)}."
         return ""
 
     def findings(self, gaps: Sequence[Gap], others: Sequence[Finding]) -> list[Finding]:
-        """By severity, except that what test shows comes last."""
+        """By severity, except that what test shows comes last. No gap is graver than the first.
+
+        A small dev set of the user's own is a fault in itself. Cut from a small file, it is an
+        effect of what also makes the variance.
+        """
         ranked = self.ranked(gaps)
-        found = [*(self.finding(gap, ranked[0]) for gap in ranked), *self.wide_dev(), *others]
+        found = [self.finding(gap, ranked[0]) for gap in ranked]
+        if any(finding.severity == "problem" for finding in found):
+            found[0] = replace(found[0], severity="problem")
+        small = [*self.wide_dev(), *others]
+        found = [*small, *found] if self.clues.own_dev else [*found, *small]
         found.sort(key=lambda finding: get_args(Severity).index(finding.severity))
         return found + [self.finding(g, g) for g in gaps if g.lower == "test" and self.is_real(g)]
 

@@ -8,62 +8,117 @@ from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.training.causes import CONSEQUENCES
 from rung.records import Finding, Severity
 
-_LADDER = ("mismatch", "bias", "variance")
-_ORDER = (
+_GAPS = ("mismatch", "bias", "variance")
+
+# Within each severity, each kind has a tier. Problems run from what spoils every figure, through
+# the training and the data, to what follows from them. Most healthy runs have some variance, a few
+# copies or a hard slice, so as warnings and notes these give way to what is rarer.
+_PROBLEMS = (
     "leakage",
     *CONSEQUENCES,
     "duplicates",
     "id-column",
     "constraint",
+    "label-errors",
     "mismatch",
     "shift",
-    "label-errors",
     "bias",
     "weak-slice",
-    "variance",
     "imbalance",
+    "input",
+    "dev-overfit",
+    "variance small-dev",
     "baseline-wins",
     "miscalibration",
-    "dev-overfit",
-    "small-dev",
-    "input",
 )
-_OF_A_POOR_MODEL = ("baseline-wins", "weak-slice", "miscalibration", "label-errors", "small-dev")
-_EFFECTS = {
-    **dict.fromkeys(CONSEQUENCES, ("bias", *_OF_A_POOR_MODEL)),
-    "bias": _OF_A_POOR_MODEL,
-    "mismatch": _OF_A_POOR_MODEL,
+
+
+def _ending(order: Sequence[str], *last: str) -> tuple[str, ...]:
+    return (*(tier for tier in order if tier not in last), *last)
+
+
+_ORDERS: dict[Severity, tuple[str, ...]] = {
+    "problem": _PROBLEMS,
+    "warning": _ending(_PROBLEMS, "duplicates"),
+    "note": _ending(_PROBLEMS, "duplicates", "imbalance", "variance small-dev", "weak-slice"),
+}
+_TIERS = {
+    (severity, kind): place
+    for severity, order in _ORDERS.items()
+    for place, tier in enumerate(order)
+    for kind in tier.split()
 }
 
+_OF_A_POOR_MODEL = ("baseline-wins", "weak-slice", "miscalibration", "small-dev")
+_EFFECTS = {
+    **dict.fromkeys(CONSEQUENCES, ("bias", "variance", "label-errors", *_OF_A_POOR_MODEL)),
+    "label-errors": ("bias", "variance", "miscalibration", "small-dev"),
+    "bias": _OF_A_POOR_MODEL,
+    "mismatch": ("label-errors", *_OF_A_POOR_MODEL),
+    "weak-slice": ("label-errors",),
+}
+_MEASURES_OF_HARM = ("baseline-wins", "bias")
 
-def _place(finding: Finding) -> tuple[int, bool, int]:
+
+def _place(finding: Finding) -> tuple[int, int, bool]:
     severity = get_args(Severity).index(finding.severity)
-    return severity, finding.subject == "test", _ORDER.index(finding.kind)
+    return severity, _TIERS[finding.severity, finding.kind], finding.subject == "test"
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """What a grave finding would bring about anyway becomes a note that points to it."""
-    found = sorted(dict.fromkeys(findings), key=_place)
-    causes = [one for one in found if one.severity != "note" and one.subject != "test"]
+    """What a graver finding would bring about anyway becomes a note that points to it.
 
-    def weighed(finding: Finding) -> Finding:
-        for cause in causes:
-            grave = cause.severity == "problem" or finding.severity == "warning"
-            if (
-                grave
-                and finding.severity != "note"
-                and finding.kind in _EFFECTS.get(cause.kind, ())
-            ):
-                advice = f"Mend {cause.kind} first: it is the likely cause."
-                return replace(finding, severity="note", advice=advice)
+    The ladder's gaps keep the order in which they are given, wherever their severity is the same.
+    """
+    found = list(dict.fromkeys(findings))
+    found = [_raised(one, found) for one in found]
+    causes = sorted((one for one in found if one.subject != "test"), key=_place)
+    found = [_lowered(one, causes) for one in found]
+    gaps = iter(sorted((one for one in found if one.kind in _GAPS), key=lambda f: _place(f)[0]))
+    return tuple(next(gaps) if one.kind in _GAPS else one for one in sorted(found, key=_place))
+
+
+def _explains(cause: Finding, effect: Finding, others: Sequence[Finding]) -> bool:
+    if effect.kind not in _EFFECTS.get(cause.kind, ()) or cause.severity == "note":
+        return False
+    if (cause.kind, effect.kind) == ("mismatch", "label-errors"):
+        # Unless the inputs differ too, it is the labels that make the mismatch.
+        return any(_is_shift(one) and one.subject != effect.subject for one in others)
+    if (cause.kind, effect.kind) == ("weak-slice", "label-errors"):
+        return cause.severity == "problem" and effect.severity == "warning"
+    return True
+
+
+def _is_shift(finding: Finding) -> bool:
+    return finding.kind == "shift" and finding.severity != "note" and finding.subject != "test"
+
+
+def _raised(finding: Finding, others: Sequence[Finding]) -> Finding:
+    """A warning is a problem once its harm is one, as is a mismatch once its shift is."""
+    if finding.severity != "warning" or finding.subject == "test":
         return finding
+    grave = [one for one in others if one.severity == "problem"]
+    harms = [one for one in grave if one.kind in _MEASURES_OF_HARM]
+    if any(_explains(cause, harm, others) for cause in grave for harm in harms):
+        harms = []
+    harmful = any(_explains(finding, harm, others) for harm in harms)
+    shifted = finding.kind == "mismatch" and any(map(_is_shift, grave))
+    return replace(finding, severity="problem") if harmful or shifted else finding
 
-    return tuple(sorted(map(weighed, found), key=_place))
+
+def _lowered(finding: Finding, causes: Sequence[Finding]) -> Finding:
+    for cause in causes:
+        grave = _place(cause)[0] <= _place(finding)[0] and finding.severity != "note"
+        if grave and _explains(cause, finding, causes):
+            advice = f"Mend {cause.kind} first: it is the likely cause."
+            return replace(finding, severity="note", advice=advice)
+    return finding
 
 
 def next_step(findings: Sequence[Finding], ladder: Ladder) -> str:
     """The advice of the first grave finding that was made without test, or else the ladder's."""
+    gaps = {one.message for one in ladder.findings if one.kind in _GAPS}
     for one in findings:
         if one.severity != "note" and one.subject != "test" and one.advice:
-            return ladder.advice if one.kind in _LADDER else f"{one.message} {one.advice}"
+            return ladder.advice if one.message in gaps else f"{one.message} {one.advice}"
     return ladder.advice

@@ -29,6 +29,7 @@ MOST_CELLS = 2_000_000
 MOST_COLUMNS = 500
 MOST_CLASSES = 5
 WORST = 24
+BLIND = 0.2
 
 _SHARE = Metric(
     "share",
@@ -85,7 +86,10 @@ def error_table(
             continue
         columns = tuple(column.name for column, _ in each.parts)
         kind: Kind = "columns" if columns[1:] else "column"
-        slices.append(tally.slice(kind, each.describe(), columns, each.mask(), significant=True))
+        one = tally.slice(kind, each.describe(), columns, each.mask(), significant=True)
+        # A band or a corner may just follow the boundary between classes, where nothing tells.
+        whole = kind == "column" and not each.parts[0][0].is_band(each.parts[0][1])
+        slices.append(replace(one, blind=whole and tally.is_blind(each.mask())))
     tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[rows]).items()]
     for name, tag, mask in tagged:
         significant = tally.losses.confirmed(mask) > bar_for(len(tagged))
@@ -217,6 +221,17 @@ class Tally:
             left = self.whole_error * (1 - share)
         return max(gain, 0.0) if isfinite(gain := self.whole_error - left) else None
 
+    def is_blind(self, mask: np.ndarray) -> bool:
+        """Whether the predictions, which follow the truth elsewhere, do not in this slice."""
+        if len(self.heads) != 1:
+            return False
+        truth, predictions, _ = self.answers
+        if classes := self.heads[0].classes:
+            truth = truth == np.arange(len(classes))
+        inside, outside = (_correlation(truth[rows], predictions[rows]) for rows in (mask, ~mask))
+        doubt = 1.645 / sqrt(mask.sum() * max(len(classes) - 1, 1))
+        return inside < BLIND * outside and inside + doubt < outside / 2
+
     def expected(self, inside: np.ndarray, outside: np.ndarray) -> float | None:
         """What the model foretells, plus the amount by which it is too sure of the rest."""
         if self.each.expected is None or not outside.any():
@@ -225,6 +240,11 @@ class Tally:
         own, rest = inside @ foretold / inside.sum(), outside @ foretold / outside.sum()
         seen = outside @ self.errors / outside.sum()
         return float(own * seen / rest) if rest > 0 else None
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    first, second = (each - each.mean(axis=0) for each in (first, second))
+    return float(ratio(np.sum(first * second), np.linalg.norm(first) * np.linalg.norm(second), 0.0))
 
 
 def _is_a_confusion(tally: Tally, mask: np.ndarray) -> bool:

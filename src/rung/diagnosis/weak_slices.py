@@ -2,7 +2,8 @@
 
 Any data has regions that are harder by nature: near a class boundary, or where numbers are large.
 There the model knows that it is unsure, and between two classes it is wrong half of the time at
-worst. A weak slice does worse than the model expects, or worse than a boundary can explain.
+worst. A weak slice does worse than the model expects, or worse than a boundary can explain,
+or is one in which the model is blind.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,8 @@ class Slice:
     ``size`` is its share of the examples' weight, and ``error_share`` of the errors. ``gain`` is
     the most that fixing it could add to the run's metric. ``expected`` is the error that the
     model's confidence foretells. ``significant`` allows for the number of slices tried. The error
-    of a ``confusion`` is the share of one class's examples that are given one other class.
+    of a ``confusion`` is the share of one class's examples that are given one other class. In
+    a ``blind`` slice the predictions have nothing to do with the truth, though elsewhere they do.
     """
 
     kind: Kind
@@ -36,6 +38,7 @@ class Slice:
     gain: float | None
     expected: float | None
     significant: bool
+    blind: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,8 @@ def _bar(each: Slice, share: bool, classes: int) -> Bar | None:
         hopeless = share and low >= bar.mistakes * (1.15 if classes > 2 else 1)
         heavy = each.error_share >= bar.error_share and low >= bar.times * each.rest
         unjudged = each.expected is None and bar.severity == "note"
-        if heavy and (surprising or hopeless or unjudged):
+        blind = each.blind and bar.severity != "problem" and each.error_share >= bar.error_share
+        if blind or (heavy and (surprising or hopeless or unjudged)):
             return bar
     return None
 
@@ -115,6 +119,8 @@ def _message(each: Slice, severity: Severity, metric: Metric, split: str, share:
     if each.expected is not None and severity != "note" and error.low > 1.25 * each.expected:
         source = "the model's confidence foretells" if share else "like predictions miss by"
         text += f", though {source} {_number(each.expected, share)}"
+    if each.blind:
+        text += ". The predictions there are no better than guesses"
     text += f". That is {each.error_share:.0%} of the errors"
     if each.gain is not None:
         gain = _number(each.gain, metric.share, " points")

@@ -27,10 +27,11 @@ class Check:
 
 
 def setup(prepared: Prepared) -> Setup:
-    settings = prepared.settings
+    settings, task = prepared.settings, prepared.task
     return Setup(
-        prepared.task.answers.heads,
-        inputs=isinstance(prepared.task, Tabular),
+        task.answers.heads,
+        inputs=isinstance(task, Tabular),
+        columns=task.columns if isinstance(task, Tabular) else (),
         by_time=settings.time is not None,
         metric=prepared.metric.name,
         class_weighted=settings.class_weight is not None,

@@ -205,16 +205,20 @@ def _importance(prober: Prober) -> tuple[Importance, ...]:
 
 def _clues(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -> Clues:
     recipe, baselines = fitted.lead.recipe, analysis.baselines
-    errors = [one.error.value for one in baselines.baselines] if baselines else []
+    settings = fitted.prepared.settings
+    fixed = settings.fixed().keys()
+    restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
+    winner = baselines.winner if baselines else None
     return Clues(
         bias_remedy=f"train a larger net or longer, as with {flags(plan.probing.larger(recipe))}",
         variance_remedy=f"regularise more, as with {flags(plan.probing.steadier(recipe))}",
         curve=analysis.curve,
         larger=analysis.larger,
         shifted=checks.most_shifted,
-        by_time=fitted.prepared.settings.time is not None,
-        searched=len(plan.candidates) > 1,
+        by_time=settings.time is not None,
+        own_dev="train-dev" in fitted.rows,
+        searched=len(plan.candidates) > 1 and restrainable,
         histories=tuple(one.history for one in fitted.model if not one.recipe.patience),
         temperature=max((one.temperature for one in analysis.calibration), default=1.0),
-        baseline_error=min(errors, default=None),
+        baseline_error=winner.error.value if winner else None,
     )

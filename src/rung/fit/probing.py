@@ -11,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from rung.data.splits import strata_of
-from rung.diagnosis.baselines import Baselines, compare_baselines
+from rung.diagnosis.baselines import Baselines, Round, compare_baselines
 from rung.diagnosis.clues import Curve, Larger
 from rung.diagnosis.curve import learning_curve
 from rung.diagnosis.ladder import Measured
@@ -29,6 +29,7 @@ from rung.task import Answers, Probing, first_network
 _BATCH, _BATCH_OF_A_COSTLY_NET = 256, 32
 _CURVE_PRICE = 1.6  # in networks of full size
 _THOROUGH_CURVES = 3
+_QUICK_WORK, _STEP_WORK = 1e11, 4e7  # Forward multiply-adds: about 3 s on two cores, and one step.
 
 
 def flags(changes: Mapping[str, Any]) -> str:
@@ -51,6 +52,7 @@ class Prober:
     workshop: Workshop
     thorough: bool
     spent: float = 0.0
+    reserve: float = 1.0
 
     def affords(self, recipe: Recipe, times: float = 1.0) -> bool:
         price = times * self.probing.price(recipe)
@@ -85,23 +87,43 @@ class Prober:
     def _shipped(self, rows: np.ndarray) -> np.ndarray:
         return self.dev.predictions[np.searchsorted(self.fitted.rows["dev"], rows)]
 
-    def baselines(self) -> Baselines:
-        prepared, bench = self.fitted.prepared, self.bench
+    def _round(self, bench: Bench) -> Round:
+        prepared = self.fitted.prepared
         rows = checking.thinned(prepared, bench.held_out)
-        parts = checking.part(prepared, "train", bench.train), checking.part(prepared, "dev", rows)
-        return compare_baselines(self.metric, *parts, self._shipped(rows), checking.setup(prepared))
+        train = checking.part(prepared, "train", bench.train)
+        return train, checking.part(prepared, "dev", rows), self._shipped(rows)
+
+    def baselines(self) -> Baselines:
+        prepared, first = self.fitted.prepared, self.fitted.lead.fold
+        more = (self._round(self._bench(first + i)) for i in range(1, len(prepared.split.folds)))
+        setup = checking.setup(prepared)
+        return compare_baselines(self.metric, *self._round(self.bench), setup, more)
+
+    def _affords_remedy(self, recipe: Recipe, operations: float) -> bool:
+        """A healthy run has no suspect, so a remedy may cost more than the other probes: half of
+        what the shipped networks did, or a few seconds."""
+        if self.affords(recipe):
+            return True
+        price, rows = self.probing.price, len(self.bench.train)
+        work = recipe.epochs * rows * operations + _STEP_WORK * steps_of(recipe, rows)[1]
+        share = 2 * price(recipe) / sum(price(member.recipe) for member in self.fitted.model)
+        if self.workshop.stop.is_set() or (cost := min(share, work / _QUICK_WORK)) > self.reserve:
+            return False
+        self.reserve -= cost
+        return True
 
     def health(self) -> TrainingHealth:
         prepared, lead, bench = self.fitted.prepared, self.fitted.lead, self.bench
         task, examples = prepared.task, prepared.examples
         job = Job("probe-remedy", lead.recipe, lead.seed, bench.train, bench.held_out)
+        operations = sum(layer.operations for layer in task.layers(lead.network))
 
         def retrain(recipe: Recipe) -> Trained | None:
-            affordable = self.affords(recipe)
+            affordable = self._affords_remedy(recipe, operations)
             return next(bench.trainer([replace(job, recipe=recipe)]), None) if affordable else None
 
-        costly = sum(layer.operations for layer in task.layers(lead.network)) > 2e7
-        rows = sample(bench.train, _BATCH_OF_A_COSTLY_NET if costly else _BATCH, lead.seed)
+        size = _BATCH_OF_A_COSTLY_NET if operations > 2e7 else _BATCH
+        rows = sample(bench.train, size, lead.seed)
         objective, batch = task.inspected(lead.network, lead.recipe, examples, rows)
         fresh, _ = task.inspected(first_network(task, examples, job), lead.recipe, examples, rows)
         return examine_run(

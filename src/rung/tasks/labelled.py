@@ -78,7 +78,10 @@ def unlabelled(table: Table, usable: np.ndarray) -> list[Finding]:
         f"{np.count_nonzero(~usable):,} of {table.rows:,} examples in {table.source} "
         "have a missing or infinite target, and were left out."
     )
-    return [Finding("input", "note", "target", message)]
+    if usable.mean() > 0.9:
+        return [Finding("input", "note", "target", message)]
+    advice = "Label them if you can: the rest may not be like them."
+    return [Finding("input", "warning", "target", message, advice)]
 
 
 def groups(tables: Sequence[Table], settings: Settings) -> np.ndarray | None:

@@ -68,7 +68,7 @@ def _check(parts: Sequence[Part], setup: Setup) -> DataChecks:
     overlaps, duplicates = _exact_copies(train, others, coarse)
     near = _near_copies(train, others, setup, leaky=bool(leaks))
     balances = count_classes(everyone.truth if everyone else train.truth, setup)
-    stored = training_profile(train, setup)
+    stored = training_profile(train)
     shifts = [find_shift(stored, train, part, setup) for part in others if part.name != "train-dev"]
 
     findings += [finding for _, finding in (*leaks, *near)]

@@ -26,9 +26,8 @@ def find_ids(grid: Grid, ids: np.ndarray, truth: np.ndarray, setup: Setup) -> li
         return findings
     for column in np.flatnonzero(grid.categorical | _whole(grid)):
         name, values = grid.names[column], grid.values[:, column]
-        if (levels := grid.levels[column]) is not None:
-            pooled = np.isin(values, np.flatnonzero(levels == setup.rare_level))
-            finding = _rare_levels(name, values, pooled)
+        if grid.categorical[column]:
+            finding = _rare_levels(name, values)
         elif evidence := _key_evidence(name, np.round(values), ids, setup.by_time):
             finding = _numbered(name, evidence, values, truth, setup)
         else:
@@ -94,9 +93,8 @@ def _numbered(
     return Finding("id-column", "problem" if explained >= 0.5 else severity, name, message, advice)
 
 
-def _rare_levels(name: str, values: np.ndarray, pooled: np.ndarray) -> Finding | None:
-    counts = np.unique(values[~np.isnan(values) & ~pooled], return_counts=True)[1]
-    counts = np.r_[counts, np.ones(pooled.sum(), int)]
+def _rare_levels(name: str, values: np.ndarray) -> Finding | None:
+    counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
     if (once := np.sum(counts == 1) / len(values)) < 0.5:
         return None
     message = (

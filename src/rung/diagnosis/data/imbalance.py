@@ -64,7 +64,8 @@ def find_imbalance(balances: tuple[Balance, ...], setup: Setup) -> list[Finding]
     if len(uneven) > 1:
         message += f" In all, {len(uneven):,} of {len(balances):,} targets are uneven."
     # Among many labels, some are nearly always rare.
-    severe = _ratio(worst) >= VERY_UNEVEN and len(balances) <= 3 and not setup.class_weighted
+    scarce = _ratio(worst) >= VERY_UNEVEN or counts[rare] < FEW
+    severe = scarce and len(balances) <= 3 and not setup.class_weighted
     severity: Severity = "warning" if severe else "note"
     advice = _advice(len(counts) == 2, int(counts[rare]), setup)
     return [Finding("imbalance", severity, worst.target, message, advice)]

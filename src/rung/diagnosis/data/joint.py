@@ -18,6 +18,7 @@ _WIDTH = 96
 _CROSSED = 12
 _LEAST_ROWS = 15
 _MOST_COLUMNS = 100
+_LEAST_RARE_LEVELS = 10
 
 
 def separation(train: Part, other: Part, setup: Setup) -> tuple[float, float] | None:
@@ -44,15 +45,21 @@ def separation(train: Part, other: Part, setup: Setup) -> tuple[float, float] | 
 
 
 def _matched(parts: tuple[Part, Part], setup: Setup) -> list[np.ndarray]:
-    """Rows of each part, with the rare level as common in one as in the other.
+    """Rows of each part, with as many rare levels in one as in the other.
 
-    Held-out examples have more of it for the sole reason that they are held out.
+    Levels that train has at most once may share one code in the vectors. Held-out examples have
+    more of them for the sole reason that they are held out.
     """
     rng = np.random.default_rng(setup.seed)
-    samples, counts = [part.distinct(rng)[:_ROWS] for part in parts], []
-    for part, rows in zip(parts, samples, strict=True):
-        categories = part.properties.select_dtypes("category").iloc[rows]
-        counts.append(categories.eq(setup.rare_level).sum(axis=1).reset_index(drop=True))
+    samples = [part.distinct(rng)[:_ROWS] for part in parts]
+    counts = [pd.Series(np.zeros(len(rows), int)) for rows in samples]
+    for name, column in parts[0].properties.select_dtypes("category").items():
+        seen = column.value_counts()
+        if (seen == 1).sum() < _LEAST_RARE_LEVELS:
+            continue
+        for part, rows, count in zip(parts, samples, counts, strict=True):
+            cells = part.properties[name].iloc[rows]
+            count += (cells.notna() & ~cells.isin(seen.index[seen > 1])).to_numpy()
     shares = pd.concat([each.value_counts(normalize=True) for each in counts], axis=1)
     least = shares.fillna(0).min(axis=1)
     return [

@@ -208,14 +208,14 @@ class _Case:
                 f" Given the target, {names[0]!r} is unrelated to the others, "
                 "as a column made from the target would be."
             )
-        advice = _advice(names)
+        advice = _advice(self.setup.sources(names))
         levels = len(np.unique(values))
         if self.grid.categorical[0] and levels > 20 and not self.is_recoding(0):
             advice += (
                 f" If its {levels:,} values name people or things, and the model will meet new "
                 f"ones, give {flags('--group', names[:1])} instead."
             )
-        return leak, Finding("leakage", severity, names[0], message, advice)
+        return leak, Finding("leakage", severity, self.setup.sources(names)[0], message, advice)
 
     def formula(self) -> tuple[Leak, Finding] | None:
         if self.is_recoding(0):
@@ -247,7 +247,8 @@ class _Case:
             message = f"{formula.text} explains {percent(1 - left)} of the variation in {name!r}."
         if len(rest.alone):
             message += f" All the other columns together explain {percent(leak.others)}."
-        return leak, Finding("leakage", severity, names[0], message, _advice(names))
+        columns = self.setup.sources(names)
+        return leak, Finding("leakage", severity, columns[0], message, _advice(columns))
 
 
 def _grade(left: float, others: float, echo: bool) -> Severity | None:

@@ -1,5 +1,6 @@
 """What the data checks are given: plain arrays that know no task."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,8 +58,8 @@ class Setup:
 
     ``inputs`` says that the properties are the model's inputs, as a table's columns are, and not
     mere descriptions. ``by_time`` says that the split is by ``--time``. ``metric`` is the name of
-    the ladder's metric, and ``class_weighted`` says that ``class_weight`` is set. ``rare_level``
-    is the level, if any, that stands for all the values that training saw at most once.
+    the ladder's metric, and ``class_weighted`` says that ``class_weight`` is set. ``columns``
+    are the user's own names of the inputs.
     """
 
     heads: tuple[Head, ...]
@@ -66,5 +67,14 @@ class Setup:
     by_time: bool = False
     metric: str = ""
     class_weighted: bool = False
-    rare_level: str | None = None
+    columns: tuple[str, ...] = ()
     seed: int = 0
+
+    def sources(self, properties: Iterable[str]) -> list[str]:
+        """The columns that these come from. A derived property starts with its column's name."""
+
+        def source(name: str) -> str:
+            starts = (one for one in self.columns if f"{name} ".startswith(f"{one} "))
+            return max(starts, key=len, default=name)
+
+        return list(dict.fromkeys(map(source, properties)))

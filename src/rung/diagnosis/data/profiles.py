@@ -56,19 +56,14 @@ class ColumnShift:
     change: str
 
 
-def profile(
-    properties: pd.DataFrame, groups: np.ndarray | None = None, rare_level: str | None = None
-) -> Profile:
-    """Examples of one of the ``groups`` count for less, as far as they are alike.
-
-    ``rare_level`` is always commoner in new data than in training, so it is not counted apart.
-    """
+def profile(properties: pd.DataFrame, groups: np.ndarray | None = None) -> Profile:
+    """Examples of one of the ``groups`` count for less, as far as they are alike."""
     grid, groups = _sampled(properties, groups)
     if not len(grid):
         return Profile(())
     ordered = np.sort(grid.values, axis=0)
     edges, medians = _edges(ordered), _quantile(ordered, 0.5)
-    levels = [_common_levels(grid, i, rare_level) for i in range(len(grid.names))]
+    levels = [_common_levels(grid, i) for i in range(len(grid.names))]
     slots = _slots(grid, edges, levels)
     counts, effective = _count(slots), _effective(slots, groups)
     columns = []
@@ -135,7 +130,7 @@ def _edges(ordered: np.ndarray) -> np.ndarray:
     return np.sort(np.where(np.isnan(cuts), np.inf, cuts), axis=1)
 
 
-def _common_levels(grid: Grid, column: int, rare_level: str | None) -> tuple[str, ...]:
+def _common_levels(grid: Grid, column: int) -> tuple[str, ...]:
     if (levels := grid.levels[column]) is None:
         return ()
     values = grid.values[:, column]
@@ -143,8 +138,7 @@ def _common_levels(grid: Grid, column: int, rare_level: str | None) -> tuple[str
     # Of many levels, those on top are there partly by luck, and would seem to fall in new data.
     least = _LEAST_COUNT * (1 if np.count_nonzero(counts) <= _MOST_LEVELS else 4)
     common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    names = dict.fromkeys(map(str, levels[common[counts[common] >= least]]))
-    return tuple(name for name in names if name != rare_level)
+    return tuple(dict.fromkeys(map(str, levels[common[counts[common] >= least]])))
 
 
 def _slots(grid: Grid, edges: np.ndarray, levels: list[tuple[str, ...]]) -> np.ndarray:

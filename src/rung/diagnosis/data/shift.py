@@ -69,8 +69,8 @@ def find_shift(stored: Profile, train: Part, part: Part, setup: Setup) -> Shift:
     return Shift(part.name, columns[:_MOST_RECORDS], labels[:_MOST_RECORDS], auc, tuple(findings))
 
 
-def training_profile(train: Part, setup: Setup) -> Profile:
-    return profile(train.properties, _units(train), setup.rare_level)
+def training_profile(train: Part) -> Profile:
+    return profile(train.properties, _units(train))
 
 
 def _units(part: Part) -> np.ndarray | None:

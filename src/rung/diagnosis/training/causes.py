@@ -7,14 +7,14 @@ from typing import get_args
 from rung.records import Finding, Severity
 
 _SLOW = ("learning-rate-low", "undertrained", "bias")
-_FLOW = ("dead-units", "saturated-units", "vanishing-gradients", "exploding-gradients")
+FLOW = ("dead-units", "saturated-units", "vanishing-gradients", "exploding-gradients")
 CONSEQUENCES: dict[str, tuple[str, ...]] = {
-    "wrong-gradient": ("learning-rate-high", *_FLOW, *_SLOW),
-    "loss-mismatch": ("learning-rate-high", *_FLOW, *_SLOW),
+    "wrong-gradient": ("learning-rate-high", *FLOW, *_SLOW),
+    "loss-mismatch": ("learning-rate-high", *FLOW, *_SLOW),
     "frozen-parameters": ("vanishing-gradients", *_SLOW),
-    "symmetric-init": ("learning-rate-high", *_FLOW, *_SLOW),
-    "unscaled-inputs": ("learning-rate-high", *_FLOW, *_SLOW),
-    "learning-rate-high": (*_FLOW, *_SLOW),
+    "symmetric-init": ("learning-rate-high", *FLOW, *_SLOW),
+    "unscaled-inputs": ("learning-rate-high", *FLOW, *_SLOW),
+    "learning-rate-high": (*FLOW, *_SLOW),
     "saturated-units": ("vanishing-gradients", "exploding-gradients", *_SLOW),
     "exploding-gradients": ("dead-units", *_SLOW),
     "dead-units": ("vanishing-gradients", *_SLOW),
@@ -39,7 +39,7 @@ def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         cause = next((other for other in kept if _explains(other, finding)), None)
         if cause is None:
             kept.append(finding)
-        elif finding.kind in _FLOW:
+        elif finding.kind in FLOW:
             advice = f"Mend {cause.kind} first: it is the likely cause."
             kept.append(replace(finding, severity="note", advice=advice))
     return tuple(sorted(kept, key=lambda finding: get_args(Severity).index(finding.severity)))

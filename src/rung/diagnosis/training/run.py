@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from rung.diagnosis.training import signals, wiring
-from rung.diagnosis.training.causes import ranked
+from rung.diagnosis.training.causes import FLOW, ranked
 from rung.diagnosis.training.copies import (
     copied,
     graph_of,
@@ -119,7 +119,7 @@ def _tried(evidence: Evidence, retrain: Retrain | None) -> list[Finding]:
     return [
         replace(finding, severity="note") if lost is not None and lost < most / 2 else finding
         for finding, lost in trials
-        if finding.severity != "note" or (lost or 0) >= LOST_NOTE
+        if finding.severity != "note" or (lost or 0) >= LOST_NOTE or finding.kind in FLOW
     ]
 
 
@@ -127,6 +127,8 @@ def _trial(
     suspect: Suspect, evidence: Evidence, retrain: Retrain | None
 ) -> tuple[Finding, float | None]:
     """The finding, and the share of what can be learned that its remedy wins back."""
+    if not suspect.remedy:
+        return suspect.finding, None
     flags = " ".join(f"--set {name}={value}" for name, value in suspect.remedy.items())
     finding = replace(suspect.finding, advice=f"Train with {flags}.")
     if retrain is None or not evidence.history or evidence.diverged:

@@ -7,6 +7,7 @@ from typing import Any
 
 from rung.diagnosis.training import signals
 from rung.diagnosis.training.survey import Survey
+from rung.nets.own import OWN
 from rung.records import Epoch, Finding, Severity
 from rung.settings import Recipe
 
@@ -61,8 +62,11 @@ class Evidence:
 
 
 def suspects(evidence: Evidence) -> Iterator[Suspect]:
+    """No setting changes the layers of a user's own module, so those suspects have no remedy."""
     for look in (_rate, _length, _start, _units, _restraint):
-        yield from look(evidence)
+        for suspect in look(evidence):
+            inside = evidence.recipe.model == OWN and look in (_start, _units)
+            yield replace(suspect, remedy={}) if inside else suspect
 
 
 def _suspect(kind: str, severity: Severity, message: str, remedy: dict[str, Any]) -> Suspect:
