@@ -1,7 +1,6 @@
 """What a run and the diagnosis of a table of predictions have in common."""
 
 from abc import ABC, abstractmethod
-from html import escape
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +9,7 @@ from rung import files
 from rung.errors import RungError
 from rung.records import Estimate, Finding, Rung, Summary
 from rung.reporting.document import Document
-from rung.reporting.page import page
+from rung.reporting.page import frame, page
 from rung.reporting.text import summary_text
 
 
@@ -47,8 +46,7 @@ class Results(ABC):
         return summary_text(self.summary, self._document.analysis)
 
     def _repr_html_(self) -> str:
-        style = "width: 100%; height: 640px; border: 0"
-        return f'<iframe sandbox srcdoc="{escape(page(self._document))}" style="{style}"></iframe>'
+        return frame(self._document)
 
 
 class Review(Results):

@@ -3,6 +3,7 @@
 A ``str`` is text, and is escaped. Only ``drawing`` and ``prose`` make ``Markup``.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +14,16 @@ from rung.diagnosis.record import Example
 from rung.records import Finding
 
 MOST_ROWS = 300
+_ACROSS_PAPER = 90  # characters
 
-_FLAG = r"--[a-z][a-z-]*(?: (?:'[^']*'|\w+=\S*[^\s.,;:)]|\d[\d.]*\d|\d))?"
-_COMMAND = re.compile(rf"(?<![\w'-])((?:rung [a-z]+ )?{_FLAG}(?: {_FLAG})*)")
+# A flag's value is quoted, an assignment, a number, or a word that ends the clause.
+_VALUE = r"'[^']*'|\w+=\S*[^\s.,;:)]|\d+(?:\.\d+)?[smh]?\b|\w+(?:\.\w+)*(?=[.,;]? --|[.,;]|$)"
+_FLAG = re.compile(rf"(?<![\w'-])(--[a-z][a-z-]*(?: (?!(?:or|and) )(?:{_VALUE}))?)")
 
 
 def prose(text: str) -> Markup:
     """A sentence of the diagnosis, with its flags set as code."""
-    parts = _COMMAND.split(text)
+    parts = _FLAG.split(text)
     return Markup().join(
         Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts)
     )
@@ -113,7 +116,16 @@ class Matrix:
 
     @property
     def wide(self) -> bool:
-        return len(self.classes) > 6
+        return len(self.classes) > 12
+
+    @property
+    def shrink(self) -> int:
+        """By how many steps, of a fifth each, it must shrink to fit on paper."""
+        columns = zip(*self.rows, strict=True)
+        counts = sum(max(len(count) for count, _, _ in column) + 1 for column in columns)
+        characters = counts + max(map(len, self.classes), default=0)
+        fitting = _ACROSS_PAPER if self.wide else _ACROSS_PAPER / 2.2
+        return min(max(math.ceil(math.log(max(characters, 1) / fitting, 1.25)), 0), 4)
 
 
 @dataclass(frozen=True)

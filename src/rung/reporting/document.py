@@ -7,6 +7,7 @@ from typing import Any, Self
 import pandas as pd
 
 from rung.diagnosis.record import Analysis
+from rung.diagnosis.training.health import Diagnosis, TrainingHealth
 from rung.records import Summary
 from rung.run import folder
 
@@ -30,3 +31,24 @@ class Document:
             stored.manifest.settings,
             stored.manifest.versions,
         )
+
+    @classmethod
+    def of_model(cls, found: Diagnosis) -> Self:
+        """The diagnosis of a user's own module has a ladder, findings and layer health."""
+        grave = [one.advice for one in found.findings if one.severity != "note" and one.advice]
+        summary = Summary(
+            task="PyTorch module",
+            run="",
+            metric=found.metric or "loss",
+            seconds=0.0,
+            scores={},
+            ladder=found.ladder,
+            findings=found.findings,
+            gaps=(),
+            advice=next(iter(grave), ""),
+            shares=("accuracy",),
+            targets=(),
+            confusion=(),
+        )
+        health = TrainingHealth(found.layers, (), None, found.chance_loss, found.one_batch_loss)
+        return cls(summary, Analysis(health=health))

@@ -19,10 +19,10 @@ def decimals(size: float) -> int:
 
 def number(value: float, share: bool, like: float | None = None) -> str:
     """A share in points, or a number with the decimals that suit ``like``."""
-    if abs(value) >= _HUGE:
-        return f"{100 * value if share else value:.3g}"
+    if abs(scaled := 100 * value if share else value) >= _HUGE:
+        return f"{scaled:.3g}"
     if share:
-        return f"{100 * value:z,.{2 if 0 < abs(like or value) < 0.005 else 1}f}"
+        return f"{scaled:z,.{2 if 0 < abs(like or value) < 0.005 else 1}f}"
     return f"{value:z,.{decimals(value if like is None else like)}f}"
 
 
@@ -75,3 +75,4 @@ class Unit:
 
 
 PERCENT = Unit(share=True, like=1.0)
+AREA = Unit(share=False, like=0.5)

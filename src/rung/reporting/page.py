@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import html
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -51,24 +52,23 @@ def frame(document: Document) -> str:
 
     It has no links, which in such a frame would load the notebook itself.
     """
-    return Markup(
-        '<iframe sandbox title="rung report" srcdoc="{}" '
-        'style="width: 100%; height: 720px; border: 0"></iframe>'
-    ).format(_rendered(document, examples=True, links=False))
+    inside = html.escape(_rendered(document, examples=True, links=False))
+    style = "width: 100%; height: 720px; border: 0"
+    return f'<iframe sandbox title="rung report" srcdoc="{inside}" style="{style}"></iframe>'
 
 
 def _rendered(document: Document, examples: bool, links: bool) -> str:
     examples = examples and document.settings.get("examples", True)
     if not examples:
         document = replace(document, analysis=_without_examples(document.analysis))
-    html = _template().render(
+    text = _template().render(
         top=opening.opening(document),
         sections={title: own for title, make in SECTIONS.items() if (own := make(document))},
         versions=document.versions,
         examples=examples,
         links=links,
     )
-    return _UNPRINTABLE.sub("\ufffd", html)
+    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def _without_examples(analysis: Analysis) -> Analysis:

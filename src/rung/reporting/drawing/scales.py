@@ -33,7 +33,7 @@ class Scale:
         ticks: int = 5,
         whole: bool = False,
     ) -> Self:
-        """Over those of the values that can be drawn. A ``whole`` axis has no tick at a fraction."""
+        """Over the values that can be drawn. A ``whole`` axis has no tick at a fraction."""
         known = [value for value in values if value is not None and drawable(value)]
         low, high = min(known, default=0.0), max(known, default=1.0)
         if high - low <= 1e-9 * max(abs(low), abs(high), 1e-200):

@@ -9,7 +9,7 @@ from rung.records import Estimate
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.svg import element, picture
 
-_CHARACTERS = 24  # That fit across the narrowest strip.
+_FEWEST_CHARACTERS = 16  # That fit across the narrowest strip.
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,10 @@ class Strip:
 
     def _row(self, title: str, marks: Iterable[Markup]) -> Markup:
         grid = [
-            element("line", "grid" if at else "zero", x1=self.scale(at), x2=self.scale(at), y2=100.0)
-            for at, _ in self.scale.spaced(_CHARACTERS)
+            element(
+                "line", "grid" if at else "zero", x1=self.scale(at), x2=self.scale(at), y2=100.0
+            )
+            for at, _ in self.scale.ticks
         ]
         return picture("strip", title, [*grid, *marks])
 
@@ -51,11 +53,16 @@ class Strip:
             element("line", "tie", x1=self.scale(x), x2=self.scale(x), y1=y, y2=50.0)
             for x, y in ((start, -30.0), (end, 130.0))
         ]
-        return self._row(title, ties + self._across(min(start, end), max(start, end), f"bar {look}"))
+        return self._row(
+            title, ties + self._across(min(start, end), max(start, end), f"bar {look}")
+        )
 
     def axis(self) -> Markup:
+        """A narrow strip hides the labels that are ``spare``."""
+        needed = self.scale.spaced(_FEWEST_CHARACTERS)
         labels = [
-            element("text", "tick x", [text], x=self.scale(value), y=15)
-            for value, text in self.scale.spaced(_CHARACTERS)
+            element("text", look, [text], x=self.scale(value), y=15)
+            for value, text in self.scale.ticks
+            for look in ["tick x" if (value, text) in needed else "tick x spare"]
         ]
         return picture("strip", "", labels)

@@ -26,7 +26,7 @@ def matrix(confusion: Confusion, rung: str, named: bool) -> Matrix:
         words = f"{PERCENT.level(share)} of {names[i]}" + f" taken for {names[j]}" * (i != j)
         return brief(count), f"{'right' if i == j else 'wrong'} s{shade}", words
 
-    words = "A row is a true class, and a column a predicted one. Shades are shares of the row."
+    words = "The deeper the shade, the larger the share of its row."
     if size > MOST_CLASSES:
         words += f" Of {size} classes, these are the {MOST_CLASSES} most often confused."
     title = f"Confusion on {rung}" + f": {clipped(confusion.target, 40)}" * named

@@ -8,6 +8,7 @@ from rung.records import Estimate, Role
 from rung.reporting.blocks import (
     Block,
     Cell,
+    Fold,
     Text,
     Track,
     Tracks,
@@ -23,7 +24,7 @@ from rung.reporting.document import Document
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
 from rung.reporting.drawing.svg import meter
-from rung.reporting.figures import PERCENT, counted
+from rung.reporting.figures import AREA, PERCENT, counted
 
 _CLASSES_SHOWN, _NAMES_SHOWN = 10, 100
 
@@ -43,10 +44,12 @@ def checks(document: Document) -> list[Block]:
         raised = [one for one in document.summary.findings if one.kind == kind]
         worst = raised[0].severity if raised else ""
         subjects = listed(list(dict.fromkeys(one.subject for one in raised)), 5)
-        rows.append([Cell(name), Cell(subjects, badge=worst or "no finding", tone=worst or "good")])
+        rows.append([name, Cell(badge=worst or "no finding", tone=worst or "good"), subjects])
         blocks += [heading(name), *own] if own else []
-    balances = [_balance(one) for one in found.balances if one.counts]
-    return [*table(("Check", "Result"), rows, words=2), *blocks, *figures(balances, shown=2)]
+    balances = figures([_balance(one) for one in found.balances if one.counts], shown=2)
+    if balances and all(one.kind != "imbalance" for one in document.summary.findings):
+        balances = [Fold("The size of each class", balances)]
+    return [*table(("Check", "Result", "About"), rows, words=3), *blocks, *balances]
 
 
 def _leaks(found: DataChecks) -> list[Block]:
@@ -89,7 +92,8 @@ def _shifts(found: DataChecks) -> list[Block]:
     words = "A distance is the share of the examples that would have to change to match train."
     for shift in found.shifts:
         if shift.auc is not None:
-            words += f" A classifier tells {shift.part} from train with an AUC of {shift.auc:.2f}."
+            area = AREA.number(shift.auc)
+            words += f" A classifier tells {shift.part} from train with an AUC of {area}."
     head = ("Column", "Change from train", "Distance")
     return [*table(head, rows, words=2, shown=6), hint(words)] if rows else []
 

@@ -42,7 +42,7 @@ def slices(document: Document) -> list[Block]:
     unit, gain = Unit(found.share, found.error), error_unit(document.summary)
     rows = [
         [
-            Cell(clipped(one.description, 160), badge="clear" * one.significant, tone="warning"),
+            Cell(clipped(one.description, 160), badge="significant" * one.significant),
             Cell(f"{one.examples:,}", PERCENT.level(one.size)),
             estimate_cell(one.error, unit),
             Cell("" if one.rest is None else unit.level(one.rest)),
@@ -59,7 +59,7 @@ def slices(document: Document) -> list[Block]:
         f"most that a group could improve {clipped(found.metric)}{', in points' * gain.share}."
     )
     if any(one.significant for one in found.slices):
-        words += f" “Clear” means worse than the rest, allowing for the {found.tried:,} groups tried."
+        words += f" Significance allows for the {found.tried:,} groups tried."
     return [*table(head, rows, shown=8), hint(words)]
 
 
@@ -68,7 +68,9 @@ def importance(document: Document) -> list[Block]:
     if not (shown := found[:_COLUMNS_SHOWN]):
         return []
     unit = Unit(error_unit(document.summary).share, shown[0].increase.value)
-    ends = [e for one in shown for e in (0, one.increase.value, one.increase.low, one.increase.high)]
+    ends = [
+        e for one in shown for e in (0, one.increase.value, one.increase.low, one.increase.high)
+    ]
     strip, tracks = Strip(Scale.linear(ends, share=unit.share)), []
     for one in shown:
         name, size = clipped(one.column), one.increase
@@ -93,6 +95,8 @@ def examples(document: Document) -> list[Block]:
     if suspects:
         title = "More suspected labels" if any(one.badge for one in worst) else "Suspected labels"
         blocks += [heading(title), Gallery([_card(one, worth, one) for one in suspects.values()])]
+    if blocks and analysis.suspects and any(map(_is_doubtful, analysis.noise)):
+        blocks.append(hint("A suspect may be a wrong label, or just a hard example."))
     if noise := [one for one in analysis.noise if one.suspects]:
         head = ("Labels", "Pattern", "Suspects", "Wrong labels", "Share of errors")
         named = len({one.target for one in analysis.noise}) > 1
@@ -102,8 +106,12 @@ def examples(document: Document) -> list[Block]:
     return blocks
 
 
+def _is_doubtful(noise: LabelNoise) -> bool:
+    return noise.pattern in ("possible", "unclear")
+
+
 def _noise(one: LabelNoise, named: bool) -> list[Cell]:
-    limit = "at most " * (one.pattern in ("possible", "unclear"))
+    limit = "at most " * _is_doubtful(one)
     pairs = "; ".join(
         f"{PERCENT.level(pair.rate.value)} of {clipped(pair.true, 30)} are labelled "
         f"{clipped(pair.given, 30)}"
@@ -120,7 +128,7 @@ def _noise(one: LabelNoise, named: bool) -> list[Cell]:
 
 def _card(example: Example, worth: Mapping[str, float], suspect: Example | None) -> Card:
     sure = "" if example.confidence is None else PERCENT.level(example.confidence)
-    value, badge = example.shown.value, "suspected label" if suspect else ""
+    value, badge = example.shown.value, "suspect" if suspect else ""
     if isinstance(value, dict):
         names = sorted(value, key=lambda name: -worth.get(name, 0))
         cells = [(clipped(name, 40), clipped(value[name]) or "missing") for name in names]

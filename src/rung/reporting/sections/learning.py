@@ -47,9 +47,10 @@ def training(document: Document) -> list[Block]:
         unit = error_unit(summary)
         notes.append(
             Text(
-                f"A larger net, trained for longer, has an error of {unit.level(larger.train_error)}"
-                f" on train and {unit.level(larger.held_out_error)} held out. Its gain over this "
-                f"model is {unit.change(larger.gain.value)}{' points' * unit.share} "
+                f"A larger net, trained for longer, has an error of "
+                f"{unit.level(larger.train_error)} on train and {unit.level(larger.held_out_error)} "
+                f"held out. Its gain over this model is "
+                f"{unit.change(larger.gain.value)}{' points' * unit.share} "
                 f"({unit.ends(larger.gain.low, larger.gain.high) or 'exactly'})."
             )
         )
@@ -101,7 +102,7 @@ def recipe_curves(summary: Summary, history: pd.DataFrame) -> list[Plot]:
     keys += [Key(line_swatch(looks[False]), "left out")] * (not lines[0][0])
     marks = [plane.line(points, looks[used]) for used, points in lines]
     axes = "epoch", "dev loss" + ", on a log scale" * plane.y.log
-    return [plane.plot("Each recipe's first network", axes, marks, keys)]
+    return [plane.plot("Dev loss of each recipe", axes, marks, keys)]
 
 
 def _learning_curve(curve: Curve, unit: Unit) -> Plot:
@@ -142,17 +143,23 @@ def baselines(document: Document) -> list[Block]:
         lead = one.lead
         side = "better" if lead.low > 0 else "worse" if lead.high < 0 else ""
         note = f"{side} by {unit.number(abs(lead.value))}" if side else "level, within noise"
-        rows.append((Cell(one.name, note + " points" * bool(side and unit.share)), one.error, "ink"))
+        rows.append(
+            (Cell(one.name, note + " points" * bool(side and unit.share)), one.error, "ink")
+        )
     ends = [end for _, error, _ in rows for end in (0, error.value, error.high)]
     strip, tracks = Strip(Scale.linear(ends, share=unit.share)), []
     for name, error, look in rows:
         figure = Cell(unit.level(error.value), unit.ends(error.low, error.high))
-        tracks.append(Track(name, strip.interval(f"{name.text}: {figure.text}", error, look), figure))
+        tracks.append(
+            Track(name, strip.interval(f"{name.text}: {figure.text}", error, look), figure)
+        )
     title = f"Error by {clipped(found.metric)} on {counted(found.examples, 'dev example')}"
     words = (
         "Better and worse rest on a paired comparison, so they can be clear even where the "
         "intervals overlap."
     )
+    if any(one.rung == "dev" and one.examples > found.examples for one in document.summary.ladder):
+        words += " These are only some of dev, so the model's error differs from the ladder's."
     return figures([Tracks(title, tracks, strip.axis(), words)])
 
 
@@ -165,5 +172,7 @@ def dev_sizes(document: Document) -> list[Block]:
         for one in sizes
     ]
     head = "Difference in error" + ", in points" * share, "Dev examples needed"
-    words = "With so many, a paired comparison of two models sees the difference four times in five."
+    words = (
+        "With so many, a paired comparison of two models sees the difference four times in five."
+    )
     return [*table(head, rows), hint(words)]

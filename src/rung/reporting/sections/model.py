@@ -81,10 +81,12 @@ def _depth(layers: Sequence[LayerHealth]) -> Plot:
 
 def _spelled(value: Any) -> str:
     """Much as ``--set`` takes it."""
-    if isinstance(value, float):
+    if isinstance(value, float) and math.isfinite(value):
         return f"{value:.12g}"
     if isinstance(value, str):
         return value
+    if isinstance(value, list) and all(isinstance(one, str) for one in value):
+        return ", ".join(value)
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
 
 
@@ -119,7 +121,7 @@ def trials(document: Document) -> list[Block]:
         ]
         for one in tried
     ]
-    blocks = table(("Recipe", "Dev loss", "Steps", "Weight in the model"), rows, shown=5)
+    blocks = table(("Recipe", "Dev loss", "Steps", "Weight"), rows, shown=5)
     blocks += [hint(f"Every recipe has {_assignments(shared)}.")] * bool(shared)
     return blocks + figures(recipe_curves(document.summary, document.history))
 

@@ -22,7 +22,7 @@ from rung.reporting.blocks import (
 from rung.reporting.document import Document
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
-from rung.reporting.figures import Unit, counted
+from rung.reporting.figures import Unit, brief, counted
 
 _FINDINGS_SHOWN = 8
 _KINDS = {
@@ -69,15 +69,17 @@ def error_unit(summary: Summary) -> Unit:
 def opening(document: Document) -> Opening:
     summary = document.summary
     targets = listed([target.name for target in summary.targets], 3)
-    title = " from ".join(filter(None, (targets, clipped(summary.data)))) or "Your model"
-    took = f"{summary.seconds:,.0f} s" if summary.model and summary.seconds >= 1 else ""
+    title = ": ".join(filter(None, (clipped(summary.data), targets and f"predicting {targets}")))
+    took = f"{brief(summary.seconds, 1)} s" if summary.model and summary.seconds >= 1 else ""
     kind = summary.targets[0].kind if len(summary.targets) == 1 else ""
     about = list(filter(None, (summary.task, kind, summary.model, took)))
     advice = prose(summary.advice)
     if summary.interrupted:
         command = f"rung train --resume --out {shlex.quote(summary.run or 'RUN')}"
         advice = Markup("Go on from where it stopped: <code>{}</code>").format(command)
-    return Opening(title, about, *_verdict(summary), _tiles(document), _ladder(summary), advice)
+    return Opening(
+        title or "Your model", about, *_verdict(summary), _tiles(document), _ladder(summary), advice
+    )
 
 
 def _verdict(summary: Summary) -> tuple[str, str]:
@@ -98,13 +100,17 @@ def _tiles(document: Document) -> list[Tile]:
             own = Unit(unit.share, score.value)
             title = f"{clipped(summary.metric, 40)} on {name}"
             tiles.append(Tile(title, own.level(score.value), own.ends(score.low, score.high)))
-    if (rivals := analysis.baselines) and rivals.baselines and rivals.model:
+    if (rivals := analysis.baselines) and rivals.baselines:
         best = min(rivals.baselines, key=lambda one: one.error.value)
-        note = f"{best.name} has {unit.level(best.error.value)}"
-        tiles.append(Tile("error on dev", unit.level(rivals.model.value), note))
+        lead, points = best.lead, " points" * unit.share
+        side = "behind" if lead.low > 0 else "ahead" if lead.high < 0 else ""
+        note = (
+            f"by {unit.number(abs(lead.value))}{points} on dev" if side else "within noise, on dev"
+        )
+        tiles.append(Tile(f"against {best.name}", side or "level", note))
     if curve := analysis.curve:
-        note = f"a forecast: {unit.ends(curve.twice.low, curve.twice.high)}".removesuffix(": ")
-        tiles.append(Tile("error with twice the data", unit.level(curve.twice.value), note))
+        note = f"forecast: {unit.ends(curve.twice.low, curve.twice.high)}".removesuffix(": ")
+        tiles.append(Tile("error at twice the data", unit.level(curve.twice.value), note))
     if verdicts := analysis.verdicts:
         met = sum(one.met for one in verdicts)
         slipped = sum(one.met and one.met_on_test is False for one in verdicts)
@@ -139,7 +145,8 @@ def _ladder(summary: Summary) -> Tracks | None:
 def _gap(strip: Strip, unit: Unit, gap: Gap, upper: Rung, lower: Rung, largest: bool) -> Track:
     size, interval = unit.change(gap.value), unit.ends(gap.low, gap.high)
     look = "largest" if largest else "clear" if gap.low > 0 else "faint"
-    name = Cell(gap.name, "within noise" if gap.low <= 0 <= gap.high else "")
+    backwards = f"none: {gap.lower} is better" if gap.high < 0 else ""
+    name = Cell(gap.name, "within noise" if gap.low <= 0 <= gap.high else backwards)
     if largest:
         name = Cell(gap.name, badge="largest", tone="largest")
     drawn = strip.step(f"{gap.name}: a gap of {size}", upper.error, lower.error, look)

@@ -11,7 +11,7 @@ from rung.reporting.document import Document
 from rung.reporting.drawing.plane import Plane
 from rung.reporting.drawing.scales import SHARES, Scale, drawable
 from rung.reporting.drawing.svg import DISTINCT, colour, line_swatch, marker_swatch
-from rung.reporting.figures import PERCENT, brief, counted
+from rung.reporting.figures import AREA, PERCENT, brief, counted
 from rung.reporting.sections.confusion import matrix
 
 _SQUARE = Plane(SHARES, SHARES)
@@ -59,14 +59,15 @@ def _tradeoffs(each: Sequence[Tradeoff], rung: str, named: bool) -> list[Plot]:
     for series, one in enumerate(each):
         look, at = f"{colour(series)} d{series}", one.operating
         name = clipped(one.target if mixed else one.positive, 30)
+        name = f"class {name}" if name.isdigit() else name
         roc.append(_SQUARE.line(zip(one.fpr, one.recall, strict=True), look))
         pr.append(_SQUARE.line(zip(one.recall, one.precision, strict=True), look))
         roc.append(_SQUARE.dots([(at.fpr, at.recall)], f"dot large {colour(series)}"))
         if at.precision is not None:
             pr.append(_SQUARE.dots([(at.recall, at.precision)], f"dot large {colour(series)}"))
-        roc_keys.append(Key(line_swatch(look), f"{name}: AUC {one.auc:.3f}"))
-        pr_keys.append(Key(line_swatch(look), f"{name}: AP {one.average_precision:.3f}"))
-    dot = "A dot marks where the model works."
+        roc_keys.append(Key(line_swatch(look), f"{name}: AUC {AREA.number(one.auc)}"))
+        pr_keys.append(Key(line_swatch(look), f"{name}: AP {AREA.number(one.average_precision)}"))
+    dot = "A dot marks the model's own choices."
     if not each[1:] and first.operating.threshold is not None:
         dot = f"The dot marks the threshold, {brief(first.operating.threshold)}."
     chance = "AP is the average precision."
@@ -99,7 +100,7 @@ def _calibration(found: Calibration, named: bool) -> Plot:
         marks += [_SQUARE.line(points, f"{look} thin"), _SQUARE.dots(points, f"dot {look}", series)]
         off = f"{name}: off by {PERCENT.number(stage.error)} points"
         keys.append(Key(marker_swatch(f"dot {look}", series), off))
-    words = "Probabilities that can be trusted lie on the diagonal."
+    words = "Probabilities that can be trusted lie on the diagonal. “Off by” discounts noise."
     if found.after:
         words += f" Rescaling takes a temperature of {brief(found.temperature)}"
         words += f" and a shift of {brief(found.shift)}." if found.shift else "."
@@ -128,8 +129,8 @@ def _residuals(found: Residuals, rung: str, named: bool) -> list[Plot]:
     bars = zip(pairwise(found.edges), found.shares, strict=True)
     marks = [plane.bar(left, right, share, "c0") for (left, right), share in bars]
     marks.append(plane.line([(0, 0), (0, plane.y.high)], "ink thin"))
-    words = f"The mean residual is {brief(found.mean)}."
-    words += f" {PERCENT.level(found.beyond)} lie beyond the bars." * (found.beyond > 0)
+    beyond = f", and {PERCENT.level(found.beyond)} lie beyond the bars" * (found.beyond > 0)
+    words = f"The mean residual is {brief(found.mean)}{beyond}."
     title = _titled(f"Spread of the residuals on {rung}", found.target, named)
     return [*plots, plane.plot(title, (miss, "share of the examples"), marks, hint=words)]
 
@@ -158,7 +159,9 @@ def _boundary(found: Boundary) -> Plot:
     for x, y, truth in found.points:
         points.setdefault(band(truth), []).append((x, y))
     marks = [plane.regions(grid)]
-    marks += [plane.dots(p, f"dot {looks[i]}", shapes[i]) for i, p in points.items() if i is not None]
+    marks += [
+        plane.dots(p, f"dot {looks[i]}", shapes[i]) for i, p in points.items() if i is not None
+    ]
     keys = [
         Key(marker_swatch(f"dot large {look}", shape), name)
         for name, look, shape in zip(names[:DISTINCT], looks, shapes, strict=False)

@@ -38,11 +38,11 @@ def scores(document: Document) -> list[Block]:
     for name in dict.fromkeys(name for own in rungs for name in own):
         like = max(abs(own[name].value) for own in rungs if name in own)
         unit = Unit(name in summary.shares, like)
-        title = Cell(clipped(name), badge="the ladder's" * (name == summary.metric))
+        title = Cell(clipped(name), badge="ladder" * (name == summary.metric))
         rows.append([title, *(estimate_cell(own.get(name), unit) for own in rungs)])
     if not (blocks := table(("Metric", *summary.scores), rows)):
         return []
-    blocks.append(hint("Under each score stands its 95% interval."))
+    blocks.append(hint("Each score comes with its 95% interval."))
     blocks += [Text(analysis.thresholds)] * bool(analysis.thresholds and not analysis.verdicts)
     if sizes := dev_sizes(document):
         blocks.append(Fold("How large a dev set tells two models apart", sizes))
