@@ -1,6 +1,7 @@
 """Each chart is read as a person reads it, by its tick labels, and set against the document."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.page import page
-from tests.reporting.documents import full
+from tests.reporting.documents import changed, full
 from tests.reporting.tree import parsed
 
 DOCUMENT = full()
@@ -124,6 +125,14 @@ def test_the_boundary_has_its_first_row_at_the_bottom(tree):
             cells[j, i : i + width] = int(path["class"].removeprefix("c"))
     assert cells[::-1] == close(ANALYSIS.boundary.values)
     assert chart.dots("g.c0") == close([(2, 2.5)])
+
+
+def test_a_predicted_number_lies_in_the_band_that_the_key_gives():
+    surface = replace(ANALYSIS.boundary, classes=(), values=((3.0, 3.0, 3.0), (3.0, 27.0, 48.0)))
+    figure = parsed(page(changed(DOCUMENT, boundary=surface))).figure("Predicted value")
+    keys = {key.one("circle").classes[-1]: key.text for key in figure.all("li")}
+    bands = [keys[path.classes[-1]] for path in figure.one(".regions").all("path")]
+    assert bands == ["under 10", "from 20", "from 40"]
 
 
 def test_gradients_that_span_powers_of_ten_get_a_log_scale(tree):

@@ -98,6 +98,11 @@ def test_an_example_shows_once_with_its_most_important_column_first():
     assert cards[2].one("img")["src"].startswith("data:image/png;base64,iVBOR")
 
 
+def test_choices_without_probabilities_show_no_confidence():
+    assert "97.0%" in drawn(full()).one("#examples").text
+    assert "97.0%" not in drawn(changed(full(), views=None)).one("#examples").text
+
+
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_results_give_a_sound_page(name):
     html = page(AWKWARD[name]())

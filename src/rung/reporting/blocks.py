@@ -14,7 +14,7 @@ from rung.diagnosis.record import Example
 from rung.records import Finding
 
 MOST_ROWS = 300
-_ACROSS_PAPER = 90  # characters
+_ACROSS_PAPER = 100  # characters
 
 # A flag's value is quoted, an assignment, a number, or a word that ends the clause.
 _VALUE = r"'[^']*'|\w+=\S*[^\s.,;:)]|\d+(?:\.\d+)?[smh]?\b|\w+(?:\.\w+)*(?=[.,;]? --|[.,;]|$)"

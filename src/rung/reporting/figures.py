@@ -67,7 +67,8 @@ class Unit:
         return self.number(value) + "%" * (self.share and math.isfinite(value))
 
     def change(self, value: float) -> str:
-        return "+" * (value > 0) + self.number(value)
+        figure = self.number(value)
+        return "+" * (value > 0 and bool(figure.strip("0."))) + figure
 
     def ends(self, low: float, high: float) -> str:
         """An interval, or nothing for a figure that has none."""

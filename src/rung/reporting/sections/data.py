@@ -39,7 +39,7 @@ def checks(document: Document) -> list[Block]:
         "Imbalance": ("imbalance", []),
         "Shift": ("shift", _shifts(found)),
     }
-    rows, blocks = [], list[Block]()
+    rows, blocks = list[list[Cell | str]](), list[Block]()
     for name, (kind, own) in details.items():
         raised = [one for one in document.summary.findings if one.kind == kind]
         worst = raised[0].severity if raised else ""

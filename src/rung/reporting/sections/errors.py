@@ -1,6 +1,7 @@
 """Where the errors lie, which columns matter, and the examples behind both."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from rung.diagnosis.label_errors import LabelNoise
 from rung.diagnosis.record import Example
@@ -58,7 +59,7 @@ def slices(document: Document) -> list[Block]:
         f"{error.lower()} is {unit.level(found.error)} in all. Groups overlap. “To gain” is the "
         f"most that a group could improve {clipped(found.metric)}{', in points' * gain.share}."
     )
-    if any(one.significant for one in found.slices):
+    if found.tried and any(one.significant for one in found.slices):
         words += f" Significance allows for the {found.tried:,} groups tried."
     return [*table(head, rows, shown=8), hint(words)]
 
@@ -88,10 +89,13 @@ def examples(document: Document) -> list[Block]:
     """An example that is both among the worst and a suspect is shown once."""
     analysis, blocks = document.analysis, list[Block]()
     worth = {one.column: one.increase.value for one in analysis.importance}
+    errors = analysis.worst
+    if analysis.views is None:  # There were no probabilities, only choices.
+        errors = tuple(replace(one, confidence=None) for one in errors)
     suspects = {(one.split, one.id): one for one in analysis.suspects}
-    worst = [_card(one, worth, suspects.pop((one.split, one.id), None)) for one in analysis.worst]
+    worst = [_card(one, worth, suspects.pop((one.split, one.id), None)) for one in errors]
     if worst:
-        blocks += [heading(f"The worst errors on {analysis.worst[0].split}"), Gallery(worst)]
+        blocks += [heading(f"The worst errors on {errors[0].split}"), Gallery(worst)]
     if suspects:
         title = "More suspected labels" if any(one.badge for one in worst) else "Suspected labels"
         blocks += [heading(title), Gallery([_card(one, worth, one) for one in suspects.values()])]

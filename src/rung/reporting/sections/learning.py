@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.clues import Curve
+from rung.diagnosis.clues import Curve, Larger
 from rung.records import Summary
 from rung.reporting.blocks import (
     Block,
@@ -40,21 +40,22 @@ def training(document: Document) -> list[Block]:
         lead = max(history["trial"].unique(), key=lambda name: weights.get(name, 0))
         plots.append(_losses(lead, history[history["trial"] == lead], len(weights) > 1))
     elif summary.trials:
-        notes.append(Text("There are no loss curves: training ended before its first epoch did."))
+        notes.append(Text("There are no loss curves: training ended before their first point."))
     if analysis.curve and analysis.curve.points:
         plots.append(_learning_curve(analysis.curve, error_unit(summary)))
-    if larger := analysis.larger:
-        unit = error_unit(summary)
-        notes.append(
-            Text(
-                f"A larger net, trained for longer, has an error of "
-                f"{unit.level(larger.train_error)} on train and {unit.level(larger.held_out_error)} "
-                f"held out. Its gain over this model is "
-                f"{unit.change(larger.gain.value)}{' points' * unit.share} "
-                f"({unit.ends(larger.gain.low, larger.gain.high) or 'exactly'})."
-            )
-        )
+    if analysis.larger:
+        notes.append(_larger(analysis.larger, error_unit(summary)))
     return [*figures(plots), *notes]
+
+
+def _larger(net: Larger, unit: Unit) -> Text:
+    seen, unseen, gain = unit.level(net.train_error), unit.level(net.held_out_error), net.gain
+    ends = unit.ends(gain.low, gain.high)
+    return Text(
+        f"A larger net, trained for longer, has an error of {seen} on train and {unseen} held out. "
+        f"Its gain over this model is {unit.change(gain.value)}{' points' * unit.share}"
+        + (f" ({ends})." if ends else ".")
+    )
 
 
 def _points(job: pd.DataFrame, column: str) -> list[tuple[float, float]]:

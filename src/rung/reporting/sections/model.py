@@ -106,6 +106,8 @@ def trials(document: Document) -> list[Block]:
         for key, value in tried[0].settings.items()
         if tried[1:] and all(one.settings.get(key) == value for one in tried)
     }
+    history = document.history
+    networks = history.groupby("trial")["job"].nunique().to_dict() if len(history) else {}
     unit = Unit(False, min(loss(one.loss) for one in tried) / 10)
     rows = [
         [
@@ -116,14 +118,17 @@ def trials(document: Document) -> list[Block]:
                 "problem" if one.status == "diverged" else "note",
             ),
             Cell("" if one.loss is None else unit.number(one.loss)),
+            Cell(f"{networks[one.name]:,}" if one.name in networks else ""),
             Cell(f"{one.steps:,}"),
             Cell(PERCENT.level(one.weight), picture=meter(one.weight)) if one.weight else Cell(),
         ]
         for one in tried
     ]
-    blocks = table(("Recipe", "Dev loss", "Steps", "Weight"), rows, shown=5)
+    blocks = table(("Recipe", "Dev loss", "Networks", "Steps", "Weight"), rows, shown=5)
+    uneven = "Every dev loss is that of the screening folds, on which all recipes were tried."
+    blocks += [hint(uneven)] * (len(set(networks.values())) > 1)
     blocks += [hint(f"Every recipe has {_assignments(shared)}.")] * bool(shared)
-    return blocks + figures(recipe_curves(document.summary, document.history))
+    return blocks + figures(recipe_curves(document.summary, history))
 
 
 def layers(document: Document) -> list[Block]:
@@ -133,7 +138,7 @@ def layers(document: Document) -> list[Block]:
         [
             clipped(one.name or "the network"),
             clipped(one.kind),
-            " × ".join(map(str, one.shape)),
+            "\N{NO-BREAK SPACE}×\N{NO-BREAK SPACE}".join(map(str, one.shape)),
             *(f"{count:,}" if count else "" for count in (one.parameters, one.operations)),
         ]
         for one in found

@@ -68,8 +68,10 @@ def error_unit(summary: Summary) -> Unit:
 
 def opening(document: Document) -> Opening:
     summary = document.summary
-    targets = listed([target.name for target in summary.targets], 3)
-    title = ": ".join(filter(None, (clipped(summary.data), targets and f"predicting {targets}")))
+    targets = listed([clipped(target.name, 40) for target in summary.targets], 2)
+    title = ": ".join(
+        filter(None, (clipped(summary.data, 48), targets and f"predicting {targets}"))
+    )
     took = f"{brief(summary.seconds, 1)} s" if summary.model and summary.seconds >= 1 else ""
     kind = summary.targets[0].kind if len(summary.targets) == 1 else ""
     about = list(filter(None, (summary.task, kind, summary.model, took)))

@@ -1,5 +1,6 @@
 """Pictures of the predictions: confusion, ROC and PR, calibration, residuals and the boundary."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 
@@ -23,18 +24,19 @@ def predictions(document: Document) -> list[Block]:
     summary, analysis, views = document.summary, document.analysis, document.analysis.views
     tradeoffs, residuals = (views.tradeoffs, views.residuals) if views else ((), ())
     on, last = views.rung if views else "dev", next(reversed(summary.scores), "dev")
-    heads = (*summary.confusion, *tradeoffs, *residuals, *analysis.calibration)
-    named = len({one.target for one in heads}) > 1
+    heads = [one.target for one in summary.confusion] + [one.target for one in residuals]
+    named = len({*heads, *(one.target for one in tradeoffs)}) > 1
     matrices = [matrix(one, last, named) for one in summary.confusion]
     small = [one for one in matrices if not one.wide]
     curves = [plot for own in _grouped(tradeoffs) for plot in _tradeoffs(own, on, named)]
     reliable = [_calibration(one, named) for one in analysis.calibration]
     misses = [plot for one in residuals for plot in _residuals(one, on, named)]
-    groups: list[Sequence[Plot | Matrix]] = [small, curves, reliable, misses]
-    if sum(map(len, groups)) <= 6:
-        groups = [[*small, *reliable, *curves, *misses]]
     blocks = figures([one for one in matrices if one.wide], shown=2, most=6)
-    blocks += [block for group in groups for block in figures(group)]
+    together: list[Plot | Matrix] = [*small, *reliable, *curves, *misses]
+    if len(together) <= 6:
+        blocks += figures(together)
+    else:
+        blocks += figures(small, 3) + figures(reliable, 3) + figures(curves, 4) + figures(misses, 4)
     if (boundary := analysis.boundary) and len(boundary.xs) > 1 and len(boundary.ys) > 1:
         blocks.append(Figures([_boundary(boundary)]))
     return blocks
@@ -139,20 +141,19 @@ def _boundary(found: Boundary) -> Plot:
     """Numbers are cut into bands, which are then drawn as classes are."""
     plane = Plane(Scale.linear(found.xs, margin=0), Scale.linear(found.ys, margin=0))
     if found.classes:
-        title, low, step = "Decision boundary", 0.0, 1.0
+        title, edges = "Decision boundary", [i + 0.5 for i in range(len(found.classes) - 1)]
         names = [clipped(name, 30) for name in found.classes]
         looks, shapes = [colour(i) for i in range(len(names))], list(range(len(names)))
     else:
-        span = Scale.linear((value for row in found.values for value in row), margin=0)
-        title, low, step = "Predicted value", span.low, (span.high - span.low) / _BANDS
-        edges = [brief(low + i * step) for i in range(1, _BANDS)]
-        names = [f"under {edges[0]}", *(f"from {edge}" for edge in edges)]
-        looks, shapes = [f"band v{i}" for i in range(_BANDS)], [0] * _BANDS
+        ticks = Scale.linear((value for row in found.values for value in row), margin=0).ticks
+        title, edges = "Predicted value", [value for value, _ in ticks]
+        names = [f"under {ticks[0][1]}", *(f"from {label}" for _, label in ticks)]
+        looks = [f"band v{round(i * (_BANDS - 1) / len(ticks))}" for i in range(len(names))]
+        shapes = [0] * len(names)
 
     def band(value: float) -> int | None:
-        if not drawable(value) or (found.classes and value >= len(names)):
-            return None
-        return int(min(max((value - low) / step, 0), len(names) - 1))
+        unknown = found.classes and value >= len(names)
+        return bisect(edges, value) if drawable(value) and not unknown else None
 
     grid = [["" if (i := band(v)) is None else looks[i] for v in row] for row in found.values]
     points: dict[int | None, list[tuple[float, float]]] = {}
