@@ -2,6 +2,7 @@
 
 import io
 import re
+import time
 from base64 import b64decode
 from pathlib import Path
 
@@ -115,6 +116,10 @@ def test_the_policy_stops_a_script_that_got_in(tab):
 def test_a_notebook_keeps_its_own_style(tab):
     show(tab, f"<!doctype html><h1>Notebook</h1>{frame(full())}", 900, "dark")
     assert tab.evaluate("getComputedStyle(document.querySelector('h1')).fontSize") == "32px"
-    screen = Image.open(io.BytesIO(b64decode(tab.call("Page.captureScreenshot")["data"])))
+    for _ in range(120):  # The frame has its own process, which paints when it is ready.
+        screen = Image.open(io.BytesIO(b64decode(tab.call("Page.captureScreenshot")["data"])))
+        if painted := len(screen.crop((20, 100, 880, 780)).getcolors(1 << 20)) > 50:
+            break
+        time.sleep(0.25)
+    assert painted
     assert luminance(screen.getpixel((2, 2))[:3]) > 0.9
-    assert len(screen.crop((20, 100, 880, 780)).getcolors(1 << 20)) > 50
