@@ -80,6 +80,7 @@ def test_paths_stay_inside_an_archive(folder, archive):
     [
         csv("train/a.png", "val/b.png", "test/c.png"),
         "file,Split,y\na.png,train,1\nb.png,Valid,2\nc.png,test,3\n",
+        "file,split,y\na.png,train.,1\nb.png,ｖａｌ,2\nc.png,TEST ,3\n",
     ],
 )
 def test_splits_come_from_folders_or_a_column(tree, table):
@@ -87,6 +88,15 @@ def test_splits_come_from_folders_or_a_column(tree, table):
     found = list_images(source, READING)
     assert found.part.tolist() == [0, 1, 2]
     assert len(found.table.columns) == 1
+
+
+@pytest.mark.parametrize("odd", ["tset", ""])
+def test_one_odd_cell_does_not_undo_a_split(folder, odd):
+    table = f"file,split\na.png,train\nb.png,{odd}\nc.png,test\n"
+    found = list_images(folder({"a.png": 1, "b.png": 2, "c.png": 3, "t.csv": table}), READING)
+    assert found.part.tolist() == [0, 0, 2]
+    (warning,) = (note for note in found.notes if note.severity == "warning")
+    assert f"1 of 3 rows name no split, first {odd!r} in data row 2" in warning.message
 
 
 def test_class_folders_yield_only_to_labels(folder):

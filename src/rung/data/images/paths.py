@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from string import punctuation
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from rung.data.images.listing import PARTS, TRAIN, Absent, Listing, Picture, lis
 from rung.data.images.locating import Home
 from rung.data.images.look import is_image_path
 from rung.data.images.trees import File, Member, portable
-from rung.data.reading import read_table
+from rung.data.reading import level_key, read_table
 from rung.data.table import Column, Table, find_column
 from rung.errors import RungError, listing
 from rung.records import Finding
@@ -109,30 +110,46 @@ def _texts(cells: pd.Series) -> list[str]:
 
 def _absence(name: str, row: int, source: str) -> str:
     if not name:
-        return f"Data row {row} of {source} names no image."
-    return f"{name}, in data row {row} of {source}, does not exist."
+        return f"Data row {row + 1:,} of {source} names no image."
+    return f"{name}, in data row {row + 1:,} of {source}, does not exist."
 
 
 def _parts(
     table: Table, ids: Sequence[str], cells: Sequence[str]
 ) -> tuple[list[int] | None, str | None, list[Finding]]:
-    """The split that a column gives, or else the paths' folders; that column; and a note."""
+    """The split that a column gives, or else the paths' folders; that column; and notes."""
     wanted = {name.strip().casefold() for name in cells}
     for name, column in table.columns.items():
         if name.strip().casefold() in SPLIT_COLUMNS - wanted and column.levels:
-            part = _split([[cell] for cell in _levels(column)])
-            if part:
-                return part, name, [_split_note(table, f"its column {name!r}")]
-    part = _split([posixpath.dirname(portable(name)).split("/") for name in ids])
-    return part, None, [_split_note(table, "the folders in its paths")] if part else []
+            values = _levels(column)
+            if named := _named_parts([[level_key(cell).strip(punctuation)] for cell in values]):
+                return _filled(named), name, _notes(table, f"its column {name!r}", named, values)
+    folders = [posixpath.dirname(portable(name)).casefold().split("/") for name in ids]
+    if named := _named_parts(folders):
+        return _filled(named), None, _notes(table, "the folders in its paths", named, ids)
+    return None, None, []
 
 
-def _split(rows: Sequence[Sequence[str]]) -> list[int] | None:
-    """Each row's last word that names a split, if every row has one and they differ."""
-    named = [[PARTS[word.casefold()] for word in row if word.casefold() in PARTS] for row in rows]
-    part = [each[-1] for each in named if each]
-    return part if len(part) == len(rows) and TRAIN in part and len(set(part)) > 1 else None
+def _named_parts(rows: Sequence[Sequence[str]]) -> list[int | None]:
+    """Each row's last word that names a split. Empty unless most rows have one, and they differ."""
+    named = [next((PARTS[word] for word in reversed(row) if word in PARTS), None) for row in rows]
+    parts = set(named) - {None}
+    return named if 2 * named.count(None) < len(rows) and TRAIN in parts and len(parts) > 1 else []
 
 
-def _split_note(table: Table, cause: str) -> Finding:
-    return Finding("input", "note", table.source, f"The split of {table.source} follows {cause}.")
+def _filled(named: Sequence[int | None]) -> list[int]:
+    return [TRAIN if part is None else part for part in named]
+
+
+def _notes(
+    table: Table, cause: str, named: Sequence[int | None], values: Sequence[str]
+) -> list[Finding]:
+    message = f"The split of {table.source} follows {cause}."
+    if None not in named:
+        return [Finding("input", "note", table.source, message)]
+    row = named.index(None)
+    message += (
+        f" {named.count(None):,} of {len(named):,} rows name no split, first {values[row]!r} in "
+        f"data row {row + 1:,}, and count as training rows."
+    )
+    return [Finding("input", "warning", table.source, message, "Mark them train, val or test.")]
