@@ -172,7 +172,7 @@ def test_dates_and_gaps_carry_signal():
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, 800), "D")
     level = np.where(rng.random(800) < 0.3, np.nan, rng.normal(size=800))
     frame = pd.DataFrame({"day": days.strftime("%d %b %Y"), "level": level})
-    assert accuracy(train(frame.assign(sold=(days.weekday >= 5) | np.isnan(level)))) > 0.95
+    assert accuracy(train(frame.assign(sold=(days.day_of_week >= 5) | np.isnan(level)))) > 0.95
 
 
 def test_a_category_of_100000_values():

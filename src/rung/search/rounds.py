@@ -9,7 +9,7 @@ from rung import progress
 from rung.data.splits import Split
 from rung.errors import RungError
 from rung.jobs import Job, Trained, Trainer, Workshop
-from rung.search.selection import Loss, ranked, select
+from rung.search.selection import Loss, select, shortlist
 from rung.task import Ensemble, Examples, Member, Plan, Task, first_network
 
 
@@ -121,19 +121,11 @@ class Search:
         )
 
     def _finalists(self, screening: Sequence[int], folds_left: int) -> list[int]:
-        """The trials that average best, then the next best alone, while the allowance lasts."""
         if not (screened := self._complete(screening)):
             return []
-        loss, most = self._loss(screening), self.plan.ensemble
-        order = dict.fromkeys([*select(screened, loss, most), *ranked(screened, loss)[:most]])
-        finalists: list[int] = []
-        left = self.plan.allowance
-        for trial in order:
-            price = folds_left * self.plan.costs[trial]
-            if not finalists or (price <= left and len(finalists) < most):
-                finalists.append(trial)
-                left -= price
-        return finalists
+        prices = {trial: folds_left * self.plan.costs[trial] for trial in screened}
+        plan = self.plan
+        return shortlist(screened, self._loss(screening), prices, plan.allowance, plan.ensemble)
 
     def _fullest_fold(self) -> int:
         if self.predicted:

@@ -6,10 +6,34 @@ import numpy as np
 
 Loss = Callable[[np.ndarray], float]
 _ROUNDS = 20
+_WORTH = 0.006  # The share of the loss that spending the whole allowance must save.
 
 
-def ranked(predictions: Mapping[int, np.ndarray], loss: Loss) -> list[int]:
-    return sorted(sorted(predictions), key=lambda trial: loss(predictions[trial]))
+def shortlist(
+    predictions: Mapping[int, np.ndarray],
+    loss: Loss,
+    prices: Mapping[int, float],
+    allowance: float,
+    most: int,
+) -> list[int]:
+    """The best trial, then those that most improve the average, while they repay their price."""
+    chosen = [min(sorted(predictions), key=lambda trial: loss(predictions[trial]))]
+    average, left = predictions[chosen[0]], allowance - prices[chosen[0]]
+    while len(chosen) < most:
+        share, now = 1 / (len(chosen) + 1), loss(average)
+        offers = [
+            (loss(mixed), trial, mixed)
+            for trial in sorted(predictions.keys() - chosen)
+            if prices[trial] <= left
+            for mixed in (average + s * (predictions[trial] - average) for s in (share, share / 2))
+        ]
+        worthy = [o for o in offers if now - o[0] > _WORTH * now * prices[o[1]] / allowance]
+        if not worthy:
+            break
+        _, trial, average = min(worthy, key=lambda offer: offer[:2])
+        chosen.append(trial)
+        left -= prices[trial]
+    return chosen
 
 
 def select(predictions: Mapping[int, np.ndarray], loss: Loss, most: int) -> dict[int, float]:

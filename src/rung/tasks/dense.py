@@ -32,11 +32,11 @@ MODELS = ("mlp", LINEAR)
 
 _TERA = 1e12
 _ENSEMBLE = 8
-_LEAST_TRIALS, _MOST_TRIALS, _MOST_TRIALS_IN_THE_LOOP = 4, 100, 3
-_ROWS_TO_COMPARE = 3000  # Held-out rows on which to screen recipes.
+_LEAST_TRIALS, _MOST_TRIALS, _MOST_TRIALS_IN_THE_LOOP = 5, 100, 3
+_ROWS_TO_COMPARE = 1500  # Held-out rows on which to screen recipes.
 _SCREENING_SHARE = 0.45
 _FIRST_LAYER_WEIGHTS, _ALL_WEIGHTS = 2e6, 5e7
-_LOOP_STEP, _LOOP_ALLOWANCE = 1e8, 3  # PyTorch's overhead for a step, and the extra work it gets.
+_LOOP_STEP, _LOOP_ALLOWANCE = 1e8, 1.5  # PyTorch's overhead for a step, and the extra work it gets.
 _PROBING_SHARE, _LEAST_PROBING = 0.2, 0.06 * _TERA
 _PROBE = 0.02 * _TERA
 
@@ -70,7 +70,7 @@ def engine_trainer(
 
 def default_work(rows: int) -> float:
     """In 10¹² multiply-adds, of which two recent cores do about one in ten seconds."""
-    return 0.4 * (rows / 4000) ** 0.55
+    return 0.8 * (rows / 4000) ** 0.55
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ Rates, decay and length are drawn on log scales (Bergstra and Bengio, 2012).
 import math
 from collections.abc import Iterator, Mapping
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,32 +15,41 @@ from rung.settings import Recipe
 
 LINEAR = "linear"
 
-_COMMON = {"soft_clip": True, "input_scale": True, "beta2": 0.95}
+_COMMON = {"soft_clip": True, "input_scale": True, "beta2": 0.95, "init": "lecun"}
 _PLAIN = {"soft_clip": False, "input_scale": False, "bins": 0, "dropout": 0.0}
 _RATE_FACTOR = {"sgd": 30.0, "momentum": 5.0, "rmsprop": 0.5}
-_ENCODINGS = ((0, "quantile"), (8, "quantile"), (32, "quantile"), (24, "tree"))
+_LONG_EPOCH = 250  # steps
+_ENCODINGS = ((0, "quantile"), (8, "quantile"), (24, "quantile"), (64, "quantile"), (32, "tree"))
 
 
-def _point(
-    hidden: tuple[int, ...], rate: float, decay: float, epochs: float, dropout: float, encoding: int
-) -> dict[str, Any]:
-    bins, binning = _ENCODINGS[encoding]
-    return {
-        "hidden": hidden,
-        "learning_rate": rate,
-        "weight_decay": decay,
-        "epochs": epochs,
-        "dropout": dropout,
-        "bins": bins,
-        "binning": binning,
-    }
+class Point(NamedTuple):
+    """``batch`` multiplies the batch size that suits the number of rows."""
+
+    hidden: tuple[int, ...]
+    learning_rate: float
+    weight_decay: float
+    epochs: float
+    dropout: float
+    activation: str
+    batch: float
+    bins: int
+    binning: str = "quantile"
 
 
+# They differ on purpose, since an average gains from members that err differently. Noisy targets
+# want the short or strongly decayed ones, and clean targets the long ones.
 _PORTFOLIO = (
-    _point((128, 128), 0.005, 0.1, 20, 0.1, 3),
-    _point((192, 192, 192), 0.004, 0.1, 30, 0.0, 0),
-    _point((128, 128), 0.004, 0.3, 8, 0.1, 2),
-    _point((128, 128, 128), 0.006, 0.2, 40, 0.1, 1),
+    Point((128, 128, 128), 0.007, 0.6, 22, 0.0, "relu", 0.5, 24),
+    Point((192, 192), 0.008, 0.04, 55, 0.0, "relu", 0.5, 0),
+    Point((96, 96, 96), 0.011, 0.14, 6, 0.0, "relu", 0.5, 64),
+    Point((96, 96), 0.005, 0.95, 14, 0.1, "relu", 0.5, 0),
+    Point((96, 96, 96, 96), 0.005, 0.7, 32, 0.0, "relu", 0.5, 96),
+    Point((128, 128, 128), 0.012, 0.04, 38, 0.0, "swish", 1.0, 64),
+    Point((64, 64), 0.005, 0.02, 6, 0.0, "relu", 0.5, 16, "tree"),
+    Point((96, 96, 96, 96), 0.012, 0.06, 32, 0.0, "swish", 0.5, 0),
+    Point((192, 192, 192), 0.011, 0.05, 30, 0.25, "swish", 1.0, 48, "tree"),
+    Point((128, 128, 128), 0.006, 0.45, 38, 0.15, "swish", 1.0, 64),
+    Point((128, 128, 128), 0.0025, 0.2, 10, 0.1, "relu", 0.5, 0),
 )
 
 
@@ -48,19 +57,21 @@ def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(f"{math.exp(rng.uniform(math.log(low), math.log(high))):.2g}")
 
 
-def _draw(rng: np.random.Generator) -> dict[str, Any]:
-    return _point(
-        hidden=(int(rng.choice((64, 128, 192, 256))),) * int(rng.integers(2, 4)),
-        rate=_log_uniform(rng, 0.001, 0.015),
-        decay=_log_uniform(rng, 0.01, 1),
-        epochs=round(_log_uniform(rng, 5, 60)),
-        dropout=float(rng.choice((0, 0.1, 0.25))),
-        encoding=int(rng.integers(len(_ENCODINGS))),
+def _draw(rng: np.random.Generator) -> Point:
+    return Point(
+        (int(rng.choice((64, 96, 128, 192))),) * int(rng.integers(2, 4)),
+        _log_uniform(rng, 0.002, 0.015),
+        _log_uniform(rng, 0.02, 2),
+        round(_log_uniform(rng, 5, 60)),
+        float(rng.choice((0, 0, 0.1, 0.25))),
+        str(rng.choice(("relu", "relu", "swish"))),
+        float(rng.choice((0.5, 1))),
+        *_ENCODINGS[rng.integers(len(_ENCODINGS))],
     )
 
 
-def batch_size(rows: int) -> int:
-    return int(np.clip(2 ** round(math.log2(math.sqrt(rows) * 1.2)), 16, 256))
+def batch_size(rows: int, factor: float = 1.0) -> int:
+    return int(np.clip(factor * 2 ** round(math.log2(math.sqrt(rows) * 1.2)), 16, 256))
 
 
 def candidates(fixed: Mapping[str, Any], rows: int, seed: int) -> Iterator[Recipe]:
@@ -68,12 +79,15 @@ def candidates(fixed: Mapping[str, Any], rows: int, seed: int) -> Iterator[Recip
     rng = np.random.default_rng(seed)
     linear = fixed.get("model") == LINEAR or fixed.get("hidden") == []
     for point in chain(_PORTFOLIO, (_draw(rng) for _ in count())):
-        values = _COMMON | point | {"batch_size": batch_size(rows)}
+        values = _COMMON | point._asdict()
+        values["batch_size"] = batch_size(rows, values.pop("batch"))
         factor = _RATE_FACTOR.get(fixed.get("optimizer", ""), 1.0)
         if linear:
-            values |= _PLAIN | {"hidden": (), "weight_decay": point["weight_decay"] / 30}
+            values |= _PLAIN | {"hidden": (), "weight_decay": point.weight_decay / 300}
             factor *= 5
         values["learning_rate"] = round(factor * values["learning_rate"], 6)
+        # Decay acts at every step. In a long epoch it would erase what rare examples had taught.
+        factor *= max(rows / (fixed.get("batch_size") or values["batch_size"]) / _LONG_EPOCH, 1)
         values["weight_decay"] = float(f"{values['weight_decay'] / factor:.2g}")
         if fixed.get("batch_size") == 0:
             values["epochs"] *= 20
