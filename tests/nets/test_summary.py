@@ -5,7 +5,9 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from rung.nets.summary import summarise
+from rung.nets.dense import DenseNet, Layout
+from rung.nets.summary import summarise, summarise_dense
+from rung.settings import Recipe
 
 
 def small_convnet():
@@ -94,3 +96,18 @@ def test_the_network_and_the_random_state_are_left_alone():
     assert network.calls == 0
     assert torch.equal(torch.get_rng_state(), state)
     assert not any(m._forward_hooks or m._forward_pre_hooks for m in network.modules())
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"hidden": ()},
+        {"bins": 5, "input_scale": True},
+        {"norm": "batch", "activation": "swish"},
+    ],
+)
+def test_a_dense_net_is_summarised_from_its_shapes_as_the_counter_would(changes):
+    network = DenseNet(Layout(3, (4, 7), (0, 2)), 5, Recipe(**changes))
+    inputs = torch.zeros(2, 3), torch.zeros(2, 2, dtype=torch.int32)
+    assert summarise_dense(network) == summarise(network, inputs)

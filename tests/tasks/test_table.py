@@ -179,7 +179,8 @@ def test_a_category_of_100000_values():
     rng = np.random.default_rng(0)
     codes = np.r_[np.arange(100_000), np.arange(100_000), rng.integers(0, 100_000, 200_000)]
     frame = pd.DataFrame({"user": [f"u{code}" for code in codes], "sold": codes % 2 == 0})
-    run = rung.train(frame.assign(x=rng.normal(size=len(frame))), "sold", trials=1, epochs=2)
+    small = {"trials": 1, "epochs": 2, "hidden": [16], "bins": 0}
+    run = rung.train(frame.assign(x=rng.normal(size=len(frame))), "sold", **small)
     assert accuracy(run) > 0.9  # About one row in nine has a level that training saw only once.
 
 

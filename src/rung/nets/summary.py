@@ -14,6 +14,7 @@ import torch
 from torch import Size, Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from rung.nets.dense import DenseNet
 from rung.records import Layer
 
 
@@ -61,6 +62,20 @@ def summarise(network: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Layer, ..
     for name, module in network.named_modules():
         if parameters := new_parameters(module):
             layers.append(Layer(name, type(module).__name__, (), parameters, 0))
+    return tuple(layers)
+
+
+def summarise_dense(network: DenseNet) -> tuple[Layer, ...]:
+    """The same from shapes alone. PyTorch's counter takes a second or two to import."""
+    first, layers = network.first, []
+    inputs, width = network.layout.numbers + first.centres.numel(), len(first.bias)
+    for name, module in [("first", first), *network.rest.named_modules(prefix="rest")]:
+        operations = inputs * width if module is first else 0
+        if isinstance(module, nn.Linear):
+            width, operations = module.out_features, module.weight.numel()
+        if not isinstance(module, _NO_LAYER):
+            parameters = sum(p.numel() for p in module.parameters(recurse=False))
+            layers.append(Layer(name, type(module).__name__, (width,), parameters, operations))
     return tuple(layers)
 
 

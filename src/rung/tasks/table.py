@@ -20,7 +20,7 @@ from rung.data.table import ColumnType, Table
 from rung.jobs import Job, Trained, Workshop
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
-from rung.nets.summary import summarise
+from rung.nets.summary import summarise, summarise_dense
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
@@ -194,6 +194,8 @@ class TableTask:
         return labelled.predict_attacked(self, model, examples, rows, device)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        if isinstance(network, DenseNet):
+            return summarise_dense(network)
         codes = torch.zeros(2, len(self.layout.levels), dtype=torch.int32)
         return summarise(network, (torch.zeros(2, self.layout.numbers), codes))
 
