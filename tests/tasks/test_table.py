@@ -179,9 +179,38 @@ def test_a_category_of_100000_values():
     rng = np.random.default_rng(0)
     codes = np.r_[np.arange(100_000), np.arange(100_000), rng.integers(0, 100_000, 200_000)]
     frame = pd.DataFrame({"user": [f"u{code}" for code in codes], "sold": codes % 2 == 0})
-    small = {"trials": 1, "epochs": 2, "hidden": [16], "bins": 0}
-    run = rung.train(frame.assign(x=rng.normal(size=len(frame))), "sold", **small)
-    assert accuracy(run) > 0.9  # About one row in nine has a level that training saw only once.
+    run = rung.train(frame.assign(x=rng.normal(size=len(frame))), "sold", trials=1, epochs=1)
+    assert accuracy(run) > 0.98
+
+
+def shops(rows, levels, classes):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(levels, size=rows)
+    frame = pd.DataFrame({"shop": [f"s{code}" for code in codes], "x": rng.normal(size=rows)})
+    return frame, codes % classes, rng.integers(classes, size=rows)
+
+
+@pytest.mark.parametrize("classes", [2, 5, 12])
+def test_rare_levels_teach_their_mean_and_are_predicted_as_measured(classes):
+    frame, labels, _ = shops(4000, 400, classes)
+    run = train(frame.assign(sold=[f"c{one}" for one in labels]))
+    assert accuracy(run) > 0.95
+    tested = measured(run, "test")
+    again = run.predict(frame.iloc[tested["id"].astype(int)])
+    assert np.allclose(again["probability_c0"], tested["probability_c0"], atol=1e-5)
+
+
+def test_rare_levels_are_not_learned_by_heart():
+    frame, _, noise = shops(4000, 1000, 2)
+    scores = train(frame.assign(sold=noise), epochs=30).scores
+    assert scores["train"]["auc"].value < 0.6
+    assert scores["dev"]["auc"].low < 0.5 < scores["dev"]["auc"].high
+
+
+def test_a_rare_level_never_sees_the_labels_of_its_own_group():
+    frame, labels, _ = shops(4000, 400, 2)
+    run = train(frame.assign(sold=labels, town=frame["shop"]), group="town")
+    assert run.scores["dev"]["auc"].value < 0.6
 
 
 def test_prediction_goes_by_the_stored_schema(run, tmp_path):

@@ -12,6 +12,7 @@ from rung.data.table import Column, ColumnType, Table
 
 _LARGEST = 1e4  # In scaled units. It keeps a wild cell from overflowing float32 sums.
 _FEW_LEVELS = 32  # Past this, levels seen once share one code.
+_MANY_LEVELS, _COMMON = 100, 50  # Past the first, so do levels with fewer examples than the second.
 _MOST_LABELS = 256
 _GAP = ""
 
@@ -34,12 +35,21 @@ class Scaler:
 
 
 @dataclass(frozen=True)
+class RareLevels:
+    """``values`` has a tuple for each of the field's numbers, with an entry for each key."""
+
+    keys: tuple[str, ...] = ()
+    values: tuple[tuple[float, ...], ...] = ()
+
+
+@dataclass(frozen=True)
 class Field:
     """One input column, as learned from the training rows.
 
     A category's code is the place of its key in ``levels``. With ``pooled``, any other key gets
-    one further code, which the levels that training saw only once have taught. ``spellings``
-    has each level as the training file writes it.
+    one further code, which training's rare levels have taught. In a large category, those are
+    also told apart by numbers, kept in ``rare``. ``spellings`` has each of ``levels`` as the
+    training file writes it.
     """
 
     type: ColumnType
@@ -48,6 +58,7 @@ class Field:
     pooled: bool = False
     gaps: int = 0
     spellings: tuple[str, ...] = ()
+    rare: RareLevels | None = None
 
     @property
     def codes(self) -> int:
@@ -73,20 +84,21 @@ def fit_field(column: Column, rows: np.ndarray) -> Field | None:
 
 def _fit_category(column: Column, rows: np.ndarray) -> Field | None:
     seen = np.bincount(column.values[rows] + 1, minlength=len(column.levels) + 1)
-    keys = _keys(column)
+    keys = level_keys(column)
     counts = pd.Series(seen, index=keys).groupby(level=0).sum()
     counts = counts[counts > 0]
     if len(counts.drop(_GAP, errors="ignore")) < 2:
         return None
-    kept = counts[counts > 1] if len(counts) > _FEW_LEVELS else counts
+    large = len(counts) > _MANY_LEVELS
+    kept = counts[counts >= (_COMMON if large else 2 if len(counts) > _FEW_LEVELS else 1)]
     spelled = dict(zip(keys[::-1], (_GAP, *column.levels)[::-1], strict=True))
     levels, pooled = tuple(kept.index), len(kept) < len(counts)
-    return Field(
-        column.type, (), levels, pooled, int(seen[0]), tuple(map(spelled.__getitem__, levels))
-    )
+    spellings = tuple(map(spelled.__getitem__, levels))
+    rare = RareLevels() if large and pooled else None
+    return Field(column.type, (), levels, pooled, int(seen[0]), spellings, rare)
 
 
-def _keys(column: Column) -> list[str]:
+def level_keys(column: Column) -> list[str]:
     """The key of each code, from -1 on."""
     return [_GAP, *map(level_key, column.levels)]
 
@@ -132,6 +144,8 @@ def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
             column = table.columns[field.type.name]
             if field.codes:
                 next(code_columns)[:] = _category_codes(field, column)
+                for values in _rare_numbers(field.rare, column) if field.rare else ():
+                    next(number_columns)[:] = values
                 continue
             parts = dict(_parts(column, field.levels))
             for scaler in field.scalers:
@@ -149,7 +163,10 @@ def _written(field: Field, tables: Sequence[Table]) -> pd.Categorical:
     }
     columns = [table.columns[field.type.name] for table in tables]
     names = [
-        [spelled.setdefault(*pair) for pair in zip(_keys(one), (_GAP, *one.levels), strict=True)]
+        [
+            spelled.setdefault(*pair)
+            for pair in zip(level_keys(one), (_GAP, *one.levels), strict=True)
+        ]
         for one in columns
     ]
     levels = pd.Index([one for one in spelled.values() if one], dtype=object)
@@ -160,7 +177,13 @@ def _written(field: Field, tables: Sequence[Table]) -> pd.Categorical:
 
 
 def _category_codes(field: Field, column: Column) -> np.ndarray:
-    places = pd.Index(field.levels, dtype=object).get_indexer(_keys(column))
+    places = pd.Index(field.levels, dtype=object).get_indexer(level_keys(column))
     if field.pooled:
         places[places < 0] = len(field.levels)
     return places[column.values + 1]
+
+
+def _rare_numbers(rare: RareLevels, column: Column) -> Iterator[np.ndarray]:
+    """A common level, or one that training lacked, gets zeros."""
+    places = pd.Index(rare.keys, dtype=object).get_indexer(level_keys(column))[column.values + 1]
+    return (np.array([*values, 0], np.float32)[places] for values in rare.values)

@@ -24,7 +24,7 @@ from rung.nets.summary import summarise, summarise_dense
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import dense, labelled, table_columns, table_mixing, table_views
+from rung.tasks import dense, labelled, table_columns, table_levels, table_mixing, table_views
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
@@ -93,11 +93,17 @@ class TableTask:
         fields, left_out, notes = table_columns.fit_fields(main, train, settings)
         ids = np.concatenate([np.arange(table.rows) for table in tables])
         names = table_columns.target_names(main, settings)
-        examples = Examples(encode(fields, tables), ids, notes=notes)
+        examples = Examples(None, ids, notes=notes)
         answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
+        groups = raw.digests if raw.groups is None else raw.groups
+        assert groups is not None
+        fields, features = table_levels.encoded(
+            fields, tables, train, answers.heads, examples.inputs, groups, settings.seed
+        )
+        examples = replace(examples, inputs=replace(examples.inputs, values=features))
         others = table_columns.other_types(main, settings)
         schema = Schema(answers, fields, others, tuple(main.header), left_out)
-        background = table_mixing.background(fields, examples.inputs.values, train, settings.seed)
+        background = table_mixing.background(fields, features, train, settings.seed)
         return cls(schema, settings, raw.content[1], background), examples
 
     @classmethod

@@ -132,6 +132,7 @@ def _left_out(reason: str, names: list[str]) -> Finding:
 
 
 def role(field: Field) -> Role:
-    details = [f"{len(field.levels):,} values"] if field.levels else []
+    values = len(field.levels) + (len(field.rare.keys) if field.rare else 0)
+    details = [f"{values:,} values"] if values else []
     details += [f"{field.gaps:,} gaps"] if field.gaps else []
     return Role(field.type.name, field.type.kind, ", ".join(details))

@@ -61,10 +61,14 @@ def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np
     parts = [numbers / np.sqrt(1 + (numbers / 3) ** 2)]
     categories = (field for field in fields if field.codes)
     for field, codes in zip(categories, features.codes[rows].T, strict=True):
-        if field.codes <= _LEVELS_AS_COLUMNS:
-            parts.append(codes[:, None] == np.arange(field.codes))
+        count = field.codes
+        if field.rare and features.categories:  # One code stands for all its rare levels.
+            written = features.categories[field.type.name]
+            codes, count = written.codes[rows], len(written.categories)
+        if count <= _LEVELS_AS_COLUMNS:
+            parts.append(codes[:, None] == np.arange(count))
         else:
-            signs = rng.integers(2, size=(field.codes + 1, 16), dtype=np.int8)
+            signs = rng.integers(2, size=(count + 1, 16), dtype=np.int8)
             parts.append((signs[codes] - np.float32(0.5)) / 2)
     whole = np.hstack(parts, dtype=np.float32)
     if whole.shape[1] <= _WIDEST:
