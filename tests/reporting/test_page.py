@@ -225,12 +225,13 @@ def test_a_table_of_predictions_has_only_the_parts_that_it_shows(tmp_path):
     assert found._repr_html_().startswith("<iframe sandbox")
 
 
-def test_a_users_own_module_has_findings_and_layers():
+def test_a_users_own_module_has_findings_and_layers(tmp_path):
     inputs = torch.randn(256, 4, generator=torch.Generator().manual_seed(0))
     batches = [(part, part.argmax(1)) for part in inputs.split(64)]
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 4), nn.Softmax(1))
     found = rung.diagnose(model, loss=nn.CrossEntropyLoss(), train=batches)
+    assert "loss mismatch" in found.report(tmp_path / "page.html").read_text("utf-8")
     tree = drawn(Document.of_model(found))
     assert "loss mismatch" in tree.one(".verdict").text
     assert titles(tree) == ["Findings", "Layer health"]

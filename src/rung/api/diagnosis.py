@@ -9,11 +9,11 @@ from torch import nn
 from torch.optim import Optimizer
 
 from rung import files
-from rung.api.results import Review
+from rung.api.results import Examination, Review
 from rung.api.runs import Run
 from rung.api.verbs import gather, opened
 from rung.data.writing import csv_text
-from rung.diagnosis.training import Diagnosis, diagnose_model
+from rung.diagnosis.training import diagnose_model
 from rung.errors import RungError
 from rung.fit.foreign import review
 from rung.fit.revisiting import revisit
@@ -36,7 +36,7 @@ def diagnose(
     tags: Any = None,
     out: str | Path | None = None,
     **settings: Any,
-) -> Diagnosis | Run | Review:
+) -> Examination | Run | Review:
     """Find what is wrong. The result has ``findings`` and a ``ladder``.
 
     ``subject`` is one of:
@@ -57,7 +57,7 @@ def diagnose(
         _refuse("a model", named | others)
         if loss is None or train is None:
             raise RungError("To diagnose a model, give loss= and train=, a loader of its examples.")
-        return diagnose_model(
+        found = diagnose_model(
             subject,
             loss=loss,
             train=train,
@@ -66,6 +66,7 @@ def diagnose(
             human_error=valid.human_error,
             seed=valid.seed,
         )
+        return Examination(**vars(found))
     of_a_model = {"loss": loss, "train": train, "optimizer": optimizer}
     if isinstance(subject, Run) or (isinstance(subject, str | Path) and Path(subject).is_dir()):
         _refuse("a run", of_a_model | {"target": target, "out": out})

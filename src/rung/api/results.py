@@ -1,4 +1,4 @@
-"""What a run and the diagnosis of a table of predictions have in common."""
+"""What the verbs return: findings and a ladder that show themselves as text and as a page."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from rung import files
+from rung.diagnosis.training import Diagnosis
 from rung.errors import RungError
 from rung.records import Estimate, Finding, Rung, Summary
 from rung.reporting.document import Document
@@ -36,12 +37,6 @@ class Results(ABC):
         """By rung, then by metric: ``run.scores["test"]["accuracy"].value``."""
         return self.summary.scores
 
-    def _write_page(self, path: Path, examples: bool) -> Path:
-        if path.suffix.lower() not in (".html", ".htm"):
-            raise RungError(f"Cannot write the report to {path}: end its name with .html.")
-        files.write(path, page(self._document, examples=examples))
-        return path
-
     def __repr__(self) -> str:
         return summary_text(self.summary, self._document.analysis)
 
@@ -60,4 +55,21 @@ class Review(Results):
         return self._given
 
     def report(self, out: str | Path, *, examples: bool = True) -> Path:
-        return self._write_page(Path(out), examples)
+        return write_page(self._document, Path(out), examples)
+
+
+class Examination(Diagnosis):
+    """The diagnosis of a user's own module, which also shows itself as a page."""
+
+    def report(self, out: str | Path) -> Path:
+        return write_page(Document.of_model(self), Path(out), examples=False)
+
+    def _repr_html_(self) -> str:
+        return frame(Document.of_model(self))
+
+
+def write_page(document: Document, path: Path, examples: bool) -> Path:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise RungError(f"Cannot write the report to {path}: end its name with .html.")
+    files.write(path, page(document, examples=examples))
+    return path

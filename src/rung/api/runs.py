@@ -9,7 +9,7 @@ import pandas as pd
 from torch import nn
 
 from rung import progress
-from rung.api.results import Results
+from rung.api.results import Results, write_page
 from rung.data import pairs, writing
 from rung.fit.applying import Evaluation, Shipped
 from rung.reporting.document import Document
@@ -71,4 +71,5 @@ class Run(Results):
     def report(self, out: str | Path | None = None, *, examples: bool = True) -> Path:
         """Write the HTML page, into the run unless ``out`` names another file."""
         shown = examples and self._stored.manifest.settings.get("examples", True)
-        return self._write_page(self.path / folder.REPORT if out is None else Path(out), shown)
+        path = self.path / folder.REPORT if out is None else Path(out)
+        return write_page(self._document, path, shown)
