@@ -4,16 +4,17 @@ The true score is that of a very large sample from the same world. In a world wi
 group has its own difficulty and size, so that its errors go together.
 """
 
-import argparse
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.diagnosis.case import cached
 from rung.metrics import metrics_for, scores
 from rung.records import Head
 
-POPULATION = 400_000
+POPULATION, REPEATS = 400_000, 200
 DESIGNS = {  # groups, and their mean size
     "100 examples": (100, 1),
     "500 examples": (500, 1),
@@ -68,17 +69,10 @@ def measure(repeats: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["world", "design", "metric", "covered"])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    found = measure(arguments.repeats, arguments.seed)
-    table = found.pivot_table("covered", "metric", "design", sort=False)
-    table.loc["mean"] = table.mean()
-    table["mean"] = table.mean(axis=1)
-    print(table.to_string(float_format="{:.1%}".format))
+def figures(tuning: bool, folder: Path) -> dict[str, dict[str, float]]:
+    def compute() -> dict[str, dict[str, float]]:
+        found = measure(REPEATS, seed=0 if tuning else 1)
+        means = {by: found.groupby(by, sort=False).covered.mean() for by in ("design", "metric")}
+        return {by: mean.to_dict() for by, mean in means.items()}
 
-
-if __name__ == "__main__":
-    main()
+    return cached(folder, "coverage", dict[str, dict[str, float]], compute)

@@ -4,15 +4,16 @@ Each case searches and trains on some rows of a real table and makes its forecas
 the same search on twice as many, and scores that model on rows that neither has seen.
 """
 
-import argparse
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from torch import nn
 
+from benchmarks.diagnosis.case import cached
 from benchmarks.sources import TABLES, data_folder
 from rung.data.splits import strata_of
 from rung.diagnosis.curve import learning_curve
@@ -28,11 +29,20 @@ from rung.tasks.dense import default_work
 
 TUNED_ON = ("adult", "letter", "california", "wine")
 REPORTED_ON = ("yeast", "bank", "phoneme", "bike")
-SIZES = (250, 600, 1500)
-EFFORTS = (1, 5)
-COLUMNS = ["table", "rows", "effort", "now", "forecast", "low", "high", "actual"]
+SIZES, SEEDS = (250, 600, 1500), 3
+EFFORTS = {1: "rung train", 3: "rung diagnose"}
 LEAST_UNSEEN, MOST_UNSEEN = 900, 6000
-WORK_SHARE = 0.3  # of a default search
+WORK_SHARE = 0.15  # of a default search
+
+
+@dataclass(frozen=True)
+class Forecast:
+    effort: int
+    now: float
+    forecast: float
+    low: float
+    high: float
+    actual: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,53 +111,35 @@ def probing(run: Trained) -> tuple[list[Bench], list[nn.Module], Recipe]:
     return benches, networks, recipe
 
 
-def pairs(names: tuple[str, ...], seeds: int) -> Iterator[tuple[str, int, Trained, Trained]]:
-    for name in names:
+def _case(whole: pd.DataFrame, job: dict[str, object], size: int, seed: int) -> list[Forecast]:
+    frame = whole.sample(frac=1, random_state=size + seed).reset_index(drop=True)
+    unseen = frame[2 * size :][:MOST_UNSEEN]
+    half, full = (train(frame[:rows], unseen, job, seed) for rows in (size, 2 * size))
+    (benches, networks, recipe), now, actual = probing(half), half.dev, full.test.value
+    curves = (learning_curve(benches, recipe, now, networks=networks, effort=e) for e in EFFORTS)
+    return [
+        Forecast(effort, now.value, *astuple(curve.twice), actual)
+        for effort, curve in zip(EFFORTS, curves, strict=True)
+    ]
+
+
+def figures(tuning: bool, folder: Path) -> dict[str, dict[str, float]]:
+    """For each effort. Misses and widths are shares of the actual error."""
+    found: list[Forecast] = []
+    for name in TUNED_ON if tuning else REPORTED_ON:
         whole, job = load(name)
-        for size in (size for size in SIZES if len(whole) >= 2 * size + LEAST_UNSEEN):
-            for seed in range(seeds):
-                frame = whole.sample(frac=1, random_state=size + seed).reset_index(drop=True)
-                unseen = frame[2 * size :][:MOST_UNSEEN]
-                half, full = (train(frame[:rows], unseen, job, seed) for rows in (size, 2 * size))
-                yield name, size, half, full
-
-
-def measure(names: tuple[str, ...], seeds: int) -> pd.DataFrame:
-    rows = []
-    print(*COLUMNS, sep="\t")
-    for name, size, half, full in pairs(names, seeds):
-        (benches, networks, recipe), now, actual = probing(half), half.dev, full.test.value
-        for effort in EFFORTS:
-            twice = learning_curve(benches, recipe, now, networks=networks, effort=effort).twice
-            rows.append((name, size, effort, now.value, twice.value, twice.low, twice.high, actual))
-            print(
-                *(f"{x:.4g}" if isinstance(x, float) else x for x in rows[-1]), sep="\t", flush=True
-            )
-    return pd.DataFrame(rows, columns=COLUMNS)
-
-
-def summary(cases: pd.DataFrame) -> pd.DataFrame:
-    """Misses and widths are shares of the actual error."""
+        sizes = [size for size in SIZES if len(whole) >= 2 * size + LEAST_UNSEEN]
+        for size, seed in product(sizes, range(SEEDS)):
+            compute = partial(_case, whole, job, size, seed)
+            found += cached(folder, f"{name} {size} {seed}", list[Forecast], compute)
+    cases = pd.DataFrame(found)
     miss, unchanged = ((cases[one] / cases.actual - 1).abs() for one in ("forecast", "now"))
-    figures = {
+    each = {
         "inside": cases.actual.between(cases.low, cases.high),
         "closer than no change": miss < unchanged,
         "mean miss": miss,
         "mean miss of no change": unchanged,
         "half width": (cases.high - cases.low) / 2 / cases.actual,
     }
-    return pd.DataFrame(figures).groupby(cases.effort).mean()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tuning", action="store_true", help="the tables that set the constants")
-    parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
-    cases = measure(TUNED_ON if arguments.tuning else REPORTED_ON, arguments.seeds)
-    print(f"\n{len(cases) // len(EFFORTS)} cases")
-    print(summary(cases).to_string(float_format="{:.1%}".format))
-
-
-if __name__ == "__main__":
-    main()
+    groups = pd.DataFrame(each).groupby(cases.effort.map(EFFORTS))
+    return groups.mean().assign(cases=groups.size()).to_dict("index")

@@ -1,36 +1,31 @@
 """Planted label errors: rung's label-errors.csv against cleanlab on five folds of LightGBM.
 
-    python -m benchmarks.diagnosis.labels [--tables letter digits phoneme] [--noise 0.1] [--work W]
-
 Both see every row of the same noisy table, and are scored against the rows that were changed.
 """
 
-import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import rung
-from benchmarks.sources import TABLES, data_folder
+from benchmarks.diagnosis.case import cached
+from benchmarks.diagnosis.pools import TARGET, everything
 
-NAMES = ("letter", "digits", "phoneme", "adult", "bank", "titanic")
-TARGET = "given"
+TUNING = {"digits": 2_000, "phoneme": 6_000, "adult": 10_000}  # and the most rows of each
+REPORTED = {"letter": 10_000, "bank": 10_000, "fashion": 3_000}
+NOISE, WORK = 0.1, 0.5
+Scores = dict[str, dict[str, float]]
 
 
-def load(name: str) -> tuple[pd.DataFrame, np.ndarray]:
-    """The inputs, and each row's class as a code."""
-    if name == "digits":
-        from sklearn.datasets import load_digits
-
-        inputs, labels = load_digits(as_frame=True, return_X_y=True)
-    else:
-        table = next(table for table in TABLES if table.name == name)
-        path = data_folder() / "tables" / table.file
-        inputs = pd.read_csv(path, sep=table.separator).drop(columns=list(table.drop))
-        labels = inputs.pop(table.target)
-    return inputs, pd.factorize(labels, sort=True)[0]
+def load(name: str, most: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """The inputs, with a column for each pixel of an image, and each row's class as a code."""
+    rows = everything(name)
+    rows = rows[np.random.default_rng(0).permutation(len(rows))[:most]]
+    inputs = pd.DataFrame(rows.x.reshape(len(rows), -1)).add_prefix("p") if rows.images else rows.x
+    return inputs, pd.factorize(rows.y, sort=True)[0]
 
 
 def planted(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
@@ -42,16 +37,11 @@ def planted(labels: np.ndarray, share: float, seed: int) -> np.ndarray:
     return noisy
 
 
-def by_rung(
-    inputs: pd.DataFrame, labels: np.ndarray, work: float | None, seed: int
-) -> tuple[np.ndarray, str]:
-    """The suspected rows, and the severity of the run's finding."""
+def by_rung(inputs: pd.DataFrame, labels: np.ndarray, seed: int) -> np.ndarray:
     frame = inputs.assign(**{TARGET: [f"class {label}" for label in labels]})
     with tempfile.TemporaryDirectory() as folder:
-        run = rung.train(frame, TARGET, out=Path(folder) / "run", work=work, seed=seed)
-        rows = pd.read_csv(run.path / "label-errors.csv")["id"].to_numpy(int)
-        severities = [each.severity for each in run.findings if each.kind == "label-errors"]
-    return rows, severities[0] if severities else "none"
+        run = rung.train(frame, TARGET, out=Path(folder) / "run", work=WORK, seed=seed)
+        return pd.read_csv(run.path / "label-errors.csv")["id"].to_numpy(int)
 
 
 def by_cleanlab(inputs: pd.DataFrame, labels: np.ndarray, seed: int) -> np.ndarray:
@@ -66,36 +56,27 @@ def by_cleanlab(inputs: pd.DataFrame, labels: np.ndarray, seed: int) -> np.ndarr
     return np.flatnonzero(find_label_issues(labels, probabilities, n_jobs=1))
 
 
-def scored(suspects: np.ndarray, wrong: np.ndarray) -> str:
-    """Precision, recall, F1, and the mistakes: false suspects and missed errors."""
-    hits, changed = wrong[suspects].sum(), wrong.sum()
-    precision, recall = hits / max(len(suspects), 1), hits / max(changed, 1)
-    f1 = 2 * hits / max(len(suspects) + changed, 1)
-    return f"{precision:.3f} | {recall:.3f} | {f1:.3f} | {len(suspects) + changed - 2 * hits:,}"
+def scored(suspects: np.ndarray, wrong: np.ndarray) -> dict[str, float]:
+    """Mistakes are false suspects and missed errors."""
+    hits, changed = int(wrong[suspects].sum()), int(wrong.sum())
+    return {
+        "precision": hits / max(len(suspects), 1),
+        "recall": hits / changed,
+        "f1": 2 * hits / (len(suspects) + changed),
+        "mistakes": len(suspects) + changed - 2 * hits,
+    }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", nargs="+", choices=NAMES, default=NAMES[:3])
-    parser.add_argument("--noise", nargs="+", type=float, default=[0.1])
-    parser.add_argument("--work", type=float, help="rung's setting `work`; its default if unset")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--alone", action="store_true", help="leave cleanlab out")
-    options = parser.parse_args()
-
-    print("| Table | Noise | Tool | Precision | Recall | F1 | Mistakes | Finding |")
-    print("| --- " * 8 + "|")
-    for name in options.tables:
-        inputs, labels = load(name)
-        for share in options.noise:
-            noisy = planted(labels, share, options.seed)
-            start, wrong = f"| {name} | {share:.0%} |", noisy != labels
-            suspects, severity = by_rung(inputs, noisy, options.work, options.seed)
-            print(f"{start} rung | {scored(suspects, wrong)} | {severity} |", flush=True)
-            if not options.alone:
-                suspects = by_cleanlab(inputs, noisy, options.seed)
-                print(f"{start} cleanlab | {scored(suspects, wrong)} | |", flush=True)
+def _case(name: str, most: int) -> Scores:
+    inputs, labels = load(name, most)
+    noisy = planted(labels, NOISE, 0)
+    tools = {"rung": by_rung, "cleanlab": by_cleanlab}
+    return {tool: scored(find(inputs, noisy, 0), noisy != labels) for tool, find in tools.items()}
 
 
-if __name__ == "__main__":
-    main()
+def figures(tuning: bool, folder: Path) -> dict[str, dict[str, float]]:
+    return {
+        f"{name}, {tool}": scores
+        for name, most in (TUNING if tuning else REPORTED).items()
+        for tool, scores in cached(folder, name, Scores, partial(_case, name, most)).items()
+    }

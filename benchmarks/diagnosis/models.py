@@ -1,7 +1,4 @@
-"""Planted faults and healthy cases for ``rung.diagnose(model, ...)``.
-
-The thresholds were set on the data sets in ``TUNING``. ``cases()`` gives those in ``REPORTED``.
-"""
+"""Planted faults and healthy cases for ``rung.diagnose(model, ...)``."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.diagnosis import zoo
 from benchmarks.diagnosis.case import Case
-from benchmarks.diagnosis.samples import REPORTED, Sample, sample
+from benchmarks.diagnosis.samples import REPORTED, TUNING, Sample, sample
 from benchmarks.diagnosis.zoo import Applied, Build, mlp
 from rung.diagnosis.training import diagnose_model
 from rung.records import Finding
@@ -231,10 +228,10 @@ def run(setup: Setup, name: str) -> Sequence[Finding]:
     ).findings
 
 
-def cases(data: Sequence[str] = REPORTED) -> list[Case]:
+def cases(tuning: bool) -> list[Case]:
     return [
         Case(f"model: {setup.name}", setup.fault, name, partial(run, setup, name))
         for setup in (*FAULTS, *HEALTHY)
-        for name in data
+        for name in (TUNING if tuning else REPORTED)
         if setup.suits(name)
     ]

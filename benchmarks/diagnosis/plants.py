@@ -46,7 +46,7 @@ def copies(pool: Pool, share: float, rng: Generator) -> Call:
 
 
 def numbered(pool: Pool, by_target: bool, rng: Generator) -> Call:
-    """Row numbers with holes, in a shuffled file. They may have been given in the target's order."""
+    """Row numbers with holes, in a shuffled file, perhaps given out in the order of the target."""
     numbers = 1000 + np.cumsum(rng.integers(1, 4, len(pool.train)))
     places = np.argsort(pool.train.y, kind="stable") if by_target else rng.permutation(len(numbers))
     return Call(pool.train.adding(entry=numbers[np.argsort(places)]))
@@ -109,10 +109,13 @@ def easy_dev(pool: Pool, share: float, rng: Generator) -> Call:
     return Call(pool.train, pool.dev[np.sort(easiest)], pool.spare[half : 2 * half])
 
 
-def idle_columns(pool: Pool, count: int, rng: Generator) -> Call:
-    """Columns of noise, which trees pass over more easily than nets."""
-    noise = pd.DataFrame(rng.normal(size=(len(pool.train), count))).add_prefix("sensor ")
-    return Call(replace(pool.train, x=pd.concat([pool.train.x, noise], axis=1)))
+def jagged(pool: Pool, share: float, rng: Generator) -> Call:
+    """A share of 40 district codes raise the target, and the nets read codes as plain numbers."""
+    rows, codes = pool.train, rng.integers(40, size=len(pool.train))
+    raised = np.isin(codes, rng.permutation(40)[: round(40 * share)])
+    high = pd.Series(rows.y).value_counts().idxmin() if rows.classes else rows.y + 2 * rows.y.std()
+    rows = replace(rows.adding(district=codes), y=np.where(raised, high, rows.y))
+    return Call(rows, settings={"bins": 0})
 
 
 def spoiled_group(pool: Pool, share: float, rng: Generator) -> Call:

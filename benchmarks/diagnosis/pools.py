@@ -20,7 +20,7 @@ IMAGE_NET = {"channels": [16, 32], "epochs": 8, "batch_size": 32}
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """``x`` is a table, or uint8[examples, side, side]. ``y`` holds names of classes, or numbers."""
+    """``x`` is a table, or uint8[examples, side, side]. ``y`` holds class names or numbers."""
 
     x: Any
     y: np.ndarray

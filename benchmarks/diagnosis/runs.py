@@ -23,6 +23,7 @@ TUNING = {
     "any": ("phoneme", "wine", "digit-images"),
     "classes": ("adult", "digits", "digit-images"),
     "tables": ("adult", "digits", "wine"),
+    "trees": ("adult", "phoneme", "wine"),
     "curved": ("phoneme", "digits", "digit-images"),
     "healthy": ("adult", "digits", "phoneme", "wine", "digit-images"),
 }
@@ -30,6 +31,7 @@ REPORTED = {
     "any": ("letter", "california", "fashion"),
     "classes": ("bank", "letter", "fashion"),
     "tables": ("bank", "letter", "california"),
+    "trees": ("bank", "california", "bike"),
     "curved": ("letter", "bike", "fashion"),
     "healthy": ("bank", "letter", "california", "bike", "fashion"),
 }
@@ -47,7 +49,9 @@ class Fault:
     mended: bool = False
 
 
-def setting(kind: str, name: str, values: tuple[Any, Any], needs: str = "any", **rest: Any) -> Fault:
+def setting(
+    kind: str, name: str, values: tuple[Any, Any], needs: str = "any", **rest: Any
+) -> Fault:
     weak, strong = ({name: value} | rest for value in values)
     return Fault(kind, plants.settings, (weak, strong), needs)
 
@@ -56,7 +60,7 @@ FAULTS = (
     Fault("input", plants.unlabelled, (0.02, 0.2), "tables", mended=True),
     Fault("leakage", plants.leak, (0.1, 0.01), "tables"),
     Fault("duplicates", plants.copies, (0.1, 0.4)),
-    Fault("id-column", plants.numbered, (False, True), "tables"),
+    Fault("id-column", plants.numbered, (False, True), "tables", mended=True),
     Fault("imbalance", plants.rare, (20, 50), "classes"),
     Fault("label-errors", plants.wrong_labels, (0.1, 0.2), "classes"),
     Fault("small-dev", plants.few_dev, (60, 25)),
@@ -65,7 +69,7 @@ FAULTS = (
     Fault("variance", plants.by_heart, (800, 400)),
     Fault("mismatch", plants.noisy_dev, (0.8, 1.6)),
     Fault("dev-overfit", plants.easy_dev, (0.1, 0.25)),
-    Fault("baseline-wins", plants.idle_columns, (60, 200), "tables", twin="variance"),
+    Fault("baseline-wins", plants.jagged, (0.15, 0.35), "trees", twin="variance"),
     Fault("weak-slice", plants.spoiled_group, (0.08, 0.2), "curved"),
     replace(setting("miscalibration", "label_smoothing", (0.25, 0.5), "classes"), mended=True),
     Fault("constraint", plants.demanding, (0.4, 0.1)),

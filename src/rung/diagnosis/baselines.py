@@ -20,11 +20,16 @@ from threadpoolctl import threadpool_limits
 from rung.diagnosis.data.grid import Grid, projected, ranks
 from rung.diagnosis.data.parts import Part, Setup
 from rung.diagnosis.gaps import LARGE, MATTERS
+from rung.errors import listing
 from rung.metrics import Metric, estimate, paired_difference
 from rung.metrics.wording import ends, level, span
 from rung.records import Estimate, Finding, Head, Severity
 
 LINEAR, BOOSTING = "linear model", "gradient boosting"
+_ADVICE = {
+    LINEAR: "Restrain the network, as with --set weight_decay=1, or give it more examples.",
+    BOOSTING: "Search for longer, as with --budget 5m, or use boosted trees for this table.",
+}
 _ONE_SIDED = ("precision", "recall", "specificity", "fpr")
 _LINEAR_WORK = 8_000_000  # Rows × inputs × outputs, each with an overhead.
 _LINEAR_WIDTH = 512
@@ -92,15 +97,16 @@ def compare_baselines(
         return result
     for seen, new, own in chain([(train, dev, predictions)], more):
         rounds.append((new, own, _answers(metric, seen, new, setup)))
-        result = _compared(metric, rounds, setup.seed)
+        result = _compared(metric, rounds, setup)
         if not _undecided(metric, result):
             break
     return result
 
 
 def _compared(
-    metric: Metric, rounds: Sequence[tuple[Part, np.ndarray, _Answers]], seed: int
+    metric: Metric, rounds: Sequence[tuple[Part, np.ndarray, _Answers]], setup: Setup
 ) -> Baselines:
+    seed = setup.seed
     parts, own, answers = zip(*rounds, strict=True)
     truth, predictions = np.concatenate([part.truth for part in parts]), np.concatenate(own)
     weights, groups = (
@@ -119,7 +125,7 @@ def _compared(
         lead = paired_difference(metric, truth, predictions, values, weights, groups, seed)
         if isfinite(lead.value):
             baselines.append(Baseline(name, answers[0][name][0], error(values), lead))
-    findings = _findings(metric, model, baselines, len(truth))
+    findings = _findings(metric, model, baselines, len(truth), setup.fixed)
     return Baselines(metric.name, len(truth), model, tuple(baselines), findings)
 
 
@@ -272,7 +278,7 @@ def _tree_inputs(
 
 
 def _findings(
-    metric: Metric, model: Estimate, baselines: list[Baseline], examples: int
+    metric: Metric, model: Estimate, baselines: list[Baseline], examples: int, fixed: Sequence[str]
 ) -> tuple[Finding, ...]:
     """At most one finding. A constant can be perfect on a one-sided metric, so those get none."""
     if not baselines or metric.name.rpartition(".")[2] in _ONE_SIDED:
@@ -291,6 +297,7 @@ def _findings(
         )
 
     severity: Severity
+    undo = f"Train again without setting {listing(fixed, 8)}." if fixed else ""
     if constant and constant.lead.high >= 0 and constant.error.value > 0:
         sure = constant.lead.low > -MATTERS.at(metric, constant.error.value)
         severity = "problem" if best or sure else "warning"
@@ -300,7 +307,7 @@ def _findings(
         )
         if best and best is not constant:
             message += f" The {best.name} baseline has {level(metric, best.error.value)}."
-            advice = "The inputs do tell, so training failed: run again without any --set."
+            advice = f"The inputs do tell, so training failed. {undo or _ADVICE[best.name]}"
         else:
             advice = "No baseline is clearly better: check the labels, and add inputs or examples."
             if metric.name == "accuracy" and constant.error.value < 0.25:
@@ -310,8 +317,4 @@ def _findings(
         return ()
     severity = "problem" if best.lead.value >= large and best.lead.low >= matters else "warning"
     message = f"The {best.name} baseline beats the network, with {against(best)}."
-    advice = {
-        LINEAR: "Try a smaller net with more decay: --set 'hidden=[32]' --set weight_decay=0.3",
-        BOOSTING: "Search for longer, as with --budget 5m, or use boosted trees for this table.",
-    }[best.name]
-    return (Finding("baseline-wins", severity, best.name, message, advice),)
+    return (Finding("baseline-wins", severity, best.name, message, undo or _ADVICE[best.name]),)

@@ -33,10 +33,13 @@ class Binned:
     def mask(self, condition: int) -> np.ndarray:
         return self.members[condition][self.codes]
 
-    def is_band(self, condition: int) -> bool:
-        """Whether it is a range with values on both sides."""
-        held = self.members[condition][: len(self.bounds)]
-        return bool(held.any() and not (held[0] or held[-1]))
+    def cores(self, condition: int) -> list[int]:
+        """This condition and those within it, from the widest, but for ranges in the middle."""
+        members, ordered = self.members, len(self.bounds)
+        within = ~(members & ~members[condition]).any(axis=1)
+        if ordered:
+            within &= members[:, [0, ordered - 1, ordered]].any(axis=1)
+        return sorted(np.flatnonzero(within).tolist(), key=lambda c: -members[c].sum())
 
     def describe(self, condition: int) -> str:
         first, last = np.flatnonzero(self.members[condition])[[0, -1]]

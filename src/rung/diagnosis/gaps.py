@@ -33,7 +33,7 @@ class Size:
 
 MATTERS = Size(part=0.1, points=0.5)
 LARGE = Size(part=0.25, points=2)
-GLARING = Size(part=0.6, points=5)
+GLARING = Size(part=0.5, points=5)
 STARVED = Size(part=0.15, points=3)
 WIDE = Size(part=0.2, points=4)
 WORTH_DATA = Size(part=0.05, points=0.1)
@@ -60,11 +60,13 @@ class Reading:
     def ranked(self, gaps: Sequence[Gap]) -> list[Gap]:
         """The real gaps measured without test, from the largest. Mere notes come last."""
         real = [gap for gap in gaps if gap.lower != "test" and self.is_real(gap)]
+        too_small = False  # If a larger net does better held out, restraint is no remedy.
         if (larger := self.clues.larger) and "dev" in self.rungs:
             probed = Gap(BIAS, PROBE, "dev", larger.gain.value, larger.gain.low, larger.gain.high)
-            if self.is_real(probed) and self.fits_better() and all(g.name != BIAS for g in real):
+            too_small = self.is_real(probed) and self.fits_better()
+            if too_small and all(gap.name != BIAS for gap in real):
                 real.append(probed)
-        return sorted(real, key=self.place)
+        return sorted(real, key=lambda gap: (too_small and gap.name == VARIANCE, self.place(gap)))
 
     def place(self, gap: Gap) -> tuple[int, float]:
         """Variance counts only down to the human level. With none, how much of it can be won is
@@ -91,7 +93,7 @@ class Reading:
             return "problem" if large and proven and not self.is_drift(gap) else "warning"
         if not large or self.reaches_human(gap.lower):
             return "note"
-        glaring = not self.clues.searched and gap.value >= self.bar(GLARING, gap.lower)
+        glaring = not self.clues.searched and gap.low >= self.bar(GLARING, gap.lower)
         curve = self.clues.curve
         starved = curve and curve.gain.value >= STARVED.at(self.metric, curve.now)
         harmed = glaring or starved or "human" in self.rungs or self.overfitting()
@@ -145,6 +147,8 @@ class Reading:
         return Finding(KINDS[gap.name], self.severity(gap), subject, _capitalised(message), advice)
 
     def meaning(self, gap: Gap) -> str:
+        if gap.upper == PROBE:
+            return f"the model is too small, or too briefly trained.{self.probed(gap)}"
         if gap.name == BIAS:
             return f"the model does not fit even its training examples.{self.probed(gap)}"
         if gap.name == MISMATCH:
@@ -164,7 +168,7 @@ class Reading:
             level(self.metric, e) for e in (self.rungs["train"].error, larger.train_error)
         )
         if gap.upper == PROBE:
-            return f" On those it has {own}, and the larger net {theirs}."
+            return f" On train it has {own}, and the larger net {theirs}."
         held_out = level(self.metric, larger.held_out_error)
         return f" A larger net, trained for longer, has {theirs} on train and {held_out} held out."
 
@@ -175,7 +179,8 @@ class Reading:
                 return "give the model more of what a person sees, as a larger net fits no better"
             return clues.bias_remedy
         if gap.name == MISMATCH:
-            return clues.mismatch_remedy
+            check = "units, coding or source" if clues.shifted else "how the sets were labelled"
+            return f"rule out a change in {check}, then {clues.mismatch_remedy}"
         if gap.name == OVERFIT:
             if clues.by_time:
                 return "expect the error to grow as the model ages, and watch it with rung evaluate"

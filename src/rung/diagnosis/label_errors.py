@@ -57,7 +57,7 @@ class LabelNoise:
 
     ``share`` is the share of wrong labels, and ``error_share`` their part of the mistakes (of the
     squared error, for numbers). With the patterns ``possible`` and ``unclear`` both are upper
-    limits: the data cannot tell wrong labels from hard examples.
+    limits: the data cannot tell wrong labels from hard examples. ``probable`` leans to the first.
     """
 
     split: str
@@ -68,6 +68,7 @@ class LabelNoise:
     error_share: float
     pattern: Pattern
     pairs: tuple[Mislabelled, ...]
+    probable: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,15 +143,14 @@ def _summary(split: str, head: Head, noise: Noise, errors: np.ndarray) -> LabelN
         pattern = "systematic" if pairs else "random" if head.classes else "outliers"
     error_share = float(noise.scores @ errors / errors.sum()) if errors.any() else 0.0
     suspects = int(np.sum(noise.scores > SUSPECT))
-    return LabelNoise(
-        split, head.name, len(errors), suspects, noise.share, error_share, pattern, pairs
-    )
+    figures = len(errors), suspects, noise.share, error_share
+    return LabelNoise(split, head.name, *figures, pattern, pairs, noise.probable)
 
 
 def _severity(noise: LabelNoise) -> Severity | None:
     for bar in BARS.get(noise.pattern, ()):
         if noise.share.low >= bar.labels and noise.error_share >= bar.error and noise.suspects:
-            return bar.severity
+            return "warning" if noise.probable and bar.severity == "note" else bar.severity
     return None
 
 
@@ -187,6 +187,10 @@ def _findings(noises: Sequence[LabelNoise]) -> tuple[Finding, ...]:
 def _pattern(noise: LabelNoise) -> str:
     if noise.pattern == "outliers":
         return "They are gross outliers, as from a wrong unit or a code for a missing value."
+    if noise.pattern == "possible" and noise.probable:
+        return (
+            "Even the surest predictions are often contradicted, which hard cases seldom explain."
+        )
     if noise.pattern == "possible":
         return "The data cannot tell whether they are wrong or merely hard."
     if noise.pattern == "random":

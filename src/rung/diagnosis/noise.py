@@ -24,6 +24,9 @@ CLEAR = 0.38
 CLEAR_PAIR = 0.6
 BEYOND_DOUBT = 0.75
 LEAST_PAIR_RATE = 0.08
+LEVEL = 0.7
+HIGH_FLOOR, CLEAR_IF_HIGH = 0.1, 0.55
+LEAST_SUREST, MOST_PROBABLE = 0.08, 0.26
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,14 @@ class Floor:
 
     It is ``flat`` if it has stopped falling in the least plausible half, and ``kinked`` if the
     examples suffice to show that it falls far more slowly there than in the other half.
+    ``surest`` is the low end of the rate in the least plausible quarter, or zero if it is still
+    falling there.
     """
 
     rate: Estimate
     flat: bool
     kinked: bool
+    surest: float = 0.0
 
     def told(self, clarity: float, least: float) -> bool:
         """Whether this is a floor, and no mere stretch of a slow decline.
@@ -61,7 +67,8 @@ class Noise:
     """One target's wrong labels.
 
     They are ``told`` if the data shows that they are more than hard cases, and ``possible`` if it
-    looks so, but the examples are too few to be sure.
+    looks so, but the examples are too few to be sure. They are ``probable`` if even the surest
+    predictions are often contradicted, which hard cases seldom bring about.
 
     ``scores`` is each label's chance of being wrong. Where scores tie, lower ``plausibility``
     comes first. ``suggested`` is the likeliest other label.
@@ -74,6 +81,7 @@ class Noise:
     plausibility: np.ndarray
     suggested: np.ndarray
     flips: tuple[Flip, ...] = ()
+    probable: bool = False
 
 
 def class_noise(
@@ -95,12 +103,17 @@ def class_noise(
     share = _scaled(floor.rate, classes - 1)
     clarity = _clarity(labels[rows], probabilities[rows], share.low)
     scores = cells.scores(own, floor.rate.value, 1 - share.value) * (clarity >= LEAST_CLARITY)
-    possible = floor.flat and clarity >= CLEAR
-    told = floor.told(clarity, CLEAR) and (classes > 2 or _both_ways(labels, probabilities, share))
-    noise = Noise(share, told, possible, scores, own, rivals)
+    even = floor.flat and (classes > 2 or _both_ways(labels, probabilities, share))
+    high = share.low >= HIGH_FLOOR and clarity >= CLEAR_IF_HIGH
+    told = even and (floor.told(clarity, CLEAR) or high)
+    # Between two classes, a floor near one half is no different from classes that barely differ.
+    probable = even and clarity >= LEAST_CLARITY and share.value <= MOST_PROBABLE
+    probable &= floor.surest * (classes - 1) >= LEAST_SUREST
+    possible = probable or (floor.flat and clarity >= CLEAR)
+    noise = Noise(share, told, possible, scores, own, rivals, probable=probable)
     if classes > 2 and clarity < LEAST_CLARITY:
         return noise
-    return _with_flips(noise, labels, probabilities, groups)
+    return _with_flips(noise, labels, probabilities, groups, clear=clarity >= BEYOND_DOUBT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +149,9 @@ class Cells:
         doubt = sqrt(2 * rates[-2] * (1 - rates[-2]) / quarter)
         flat = second <= FLAT * rate.value + doubt
         fall = max(second - first, 0) + 1.5 * doubt
-        return Floor(rate, bool(flat), bool(fall <= KINK * (rest - first)))
+        kinked = fall <= KINK * (rest - first) and first >= LEVEL * rate.value
+        surest = wilson(found[-3], quarter).low if second <= FLAT * first else 0.0
+        return Floor(rate, bool(flat), bool(kinked), surest)
 
     def scores(self, own: np.ndarray, floor: float, ceiling: float) -> np.ndarray:
         """Each label's chance of being wrong, if the rate of hits runs from floor to ceiling."""
@@ -167,9 +182,17 @@ def _both_ways(labels: np.ndarray, probabilities: np.ndarray, share: Estimate) -
 
 
 def _with_flips(
-    noise: Noise, labels: np.ndarray, probabilities: np.ndarray, groups: np.ndarray | None
+    noise: Noise,
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    groups: np.ndarray | None,
+    *,
+    clear: bool,
 ) -> Noise:
-    """Try the commonest confusions, each as a task of two classes with a floor on either side."""
+    """Try the commonest confusions, each as a task of two classes with a floor on either side.
+
+    Where the other classes are ``clear``, it is enough that a pair's surest predictions fail.
+    """
     classes = probabilities.shape[1]
     predicted = probabilities.argmax(axis=1)
     pairs, counts = np.unique(
@@ -190,10 +213,12 @@ def _with_flips(
         # One pair in many stands out by luck, so the bar rises with the number of pairs.
         anchors = np.sum(lean < 0) / 2
         lowest = wilson(floor.rate.value * anchors, anchors, z=2 * sqrt(log(classes))).low
-        if min(lowest, floor.rate.low) < max(LEAST_PAIR_RATE, 2 * chance):
+        least = max(LEAST_PAIR_RATE, 2 * chance)
+        plain = clear and classes > 2 and floor.flat and floor.surest >= least
+        if not plain and min(lowest, floor.rate.low) < least:
             continue
         clarity = _pair_clarity(marked, lean, (floor.rate.low + floor.rate.value) / 2, back.low)
-        if not floor.told(clarity, CLEAR_PAIR):
+        if not (plain or floor.told(clarity, CLEAR_PAIR)):
             continue
         flips.append(Flip(true, given, floor.rate, floor.rate.value * np.sum(lean < 0)))
         own = cells.scores(np.where(marked, lean, 0.0), floor.rate.value, 1 - back.value)

@@ -98,10 +98,11 @@ def _raised(finding: Finding, others: Sequence[Finding]) -> Finding:
     if finding.severity != "warning" or finding.subject == "test":
         return finding
     grave = [one for one in others if one.severity == "problem"]
-    harms = [one for one in grave if one.kind in _MEASURES_OF_HARM]
-    if any(_explains(cause, harm, others) for cause in grave for harm in harms):
-        harms = []
-    harmful = any(_explains(finding, harm, others) for harm in harms)
+    harmful = any(
+        _explains(finding, harm, others) and not any(_explains(c, harm, others) for c in grave)
+        for harm in grave
+        if harm.kind in _MEASURES_OF_HARM
+    )
     shifted = finding.kind == "mismatch" and any(map(_is_shift, grave))
     return replace(finding, severity="problem") if harmful or shifted else finding
 

@@ -16,8 +16,8 @@ from rung.data.table import find_column
 from rung.diagnosis.conditions import binned, shortened, tag_masks
 from rung.diagnosis.example_errors import ExampleErrors, corrected, scored_heads
 from rung.diagnosis.ladder import Measured
-from rung.diagnosis.slice_search import Losses, bar_for, search
-from rung.diagnosis.weak_slices import Kind, Slice, weak_slices
+from rung.diagnosis.slice_search import Candidate, Losses, bar_for, search
+from rung.diagnosis.weak_slices import Kind, Slice, is_blind, weak_slices
 from rung.metrics import Metric, estimate, head_columns
 from rung.metrics.intervals import Z
 from rung.metrics.metric import ratio
@@ -29,7 +29,6 @@ MOST_CELLS = 2_000_000
 MOST_COLUMNS = 500
 MOST_CLASSES = 5
 WORST = 24
-BLIND = 0.2
 
 _SHARE = Metric(
     "share",
@@ -86,10 +85,9 @@ def error_table(
             continue
         columns = tuple(column.name for column, _ in each.parts)
         kind: Kind = "columns" if columns[1:] else "column"
-        one = tally.slice(kind, each.describe(), columns, each.mask(), significant=True)
-        # A band or a corner may just follow the boundary between classes, where nothing tells.
-        whole = kind == "column" and not each.parts[0][0].is_band(each.parts[0][1])
-        slices.append(replace(one, blind=whole and tally.is_blind(each.mask())))
+        core = _blind_core(tally, each)
+        one = tally.slice(kind, (core or each).describe(), columns, (core or each).mask(), True)
+        slices.append(replace(one, blind=core is not None))
     tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[rows]).items()]
     for name, tag, mask in tagged:
         significant = tally.losses.confirmed(mask) > bar_for(len(tagged))
@@ -221,30 +219,42 @@ class Tally:
             left = self.whole_error * (1 - share)
         return max(gain, 0.0) if isfinite(gain := self.whole_error - left) else None
 
-    def is_blind(self, mask: np.ndarray) -> bool:
-        """Whether the predictions, which follow the truth elsewhere, do not in this slice."""
-        if len(self.heads) != 1:
-            return False
-        truth, predictions, _ = self.answers
-        if classes := self.heads[0].classes:
-            truth = truth == np.arange(len(classes))
-        inside, outside = (_correlation(truth[rows], predictions[rows]) for rows in (mask, ~mask))
-        doubt = 1.645 / sqrt(mask.sum() * max(len(classes) - 1, 1))
-        return inside < BLIND * outside and inside + doubt < outside / 2
-
     def expected(self, inside: np.ndarray, outside: np.ndarray) -> float | None:
-        """What the model foretells, plus the amount by which it is too sure of the rest."""
+        """What the model foretells, scaled to fit the rest; or the error of all predictions that
+        are as sure, if that is more, since a model may be too sure only where it is least so."""
         if self.each.expected is None or not outside.any():
             return None
         foretold = self.each.expected[self.rows]
         own, rest = inside @ foretold / inside.sum(), outside @ foretold / outside.sum()
+        if not rest > 0:
+            return None
         seen = outside @ self.errors / outside.sum()
-        return float(own * seen / rest) if rest > 0 else None
+        return float(max(own * seen / rest, inside @ self.usual / inside.sum()))
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        """For each example, the mean error of the tenth that the model is as sure of."""
+        assert self.each.expected is not None
+        foretold, weights = self.each.expected[self.rows], self.sample.weights
+        tenths = np.searchsorted(np.quantile(foretold, np.arange(1, 10) / 10), foretold)
+        sums = np.bincount(tenths, weights * self.errors), np.bincount(tenths, weights)
+        return ratio(*sums, 0.0)[tenths]
 
 
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    first, second = (each - each.mean(axis=0) for each in (first, second))
-    return float(ratio(np.sum(first * second), np.linalg.norm(first) * np.linalg.norm(second), 0.0))
+def _blind_core(tally: Tally, found: Candidate) -> Candidate | None:
+    """The widest part of a slice in which the predictions do not follow the truth.
+
+    A middle range or a pair of columns may just trace the boundary between classes, so has none.
+    """
+    if len(tally.heads) != 1 or len(found.parts) != 1:
+        return None
+    (column, condition), (truth, predictions, _) = found.parts[0], tally.answers
+    for core in column.cores(condition):
+        mask = column.mask(core)
+        significant = core == condition or tally.losses.confirmed(mask) > found.bar
+        if significant and is_blind(tally.heads[0], truth, predictions, mask):
+            return replace(found, parts=((column, core),))
+    return None
 
 
 def _is_a_confusion(tally: Tally, mask: np.ndarray) -> bool:

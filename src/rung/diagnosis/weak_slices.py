@@ -8,10 +8,14 @@ or is one in which the model is blind.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import sqrt
 from typing import Literal
 
+import numpy as np
+
 from rung.metrics import Metric
-from rung.records import Estimate, Finding, Severity
+from rung.metrics.metric import ratio
+from rung.records import Estimate, Finding, Head, Severity
 
 Kind = Literal["class", "confusion", "target", "column", "columns", "tag"]
 
@@ -46,6 +50,7 @@ class Bar:
     """What the low end of a slice's error must reach.
 
     It is ``times`` the rest's, and either ``surprise`` times the expected or a share ``mistakes``.
+    The slice must also hold ``count`` wrong examples.
     """
 
     severity: Severity
@@ -53,13 +58,29 @@ class Bar:
     times: float
     surprise: float
     mistakes: float
+    count: int
 
 
 BARS = (
-    Bar("problem", error_share=0.2, times=2.5, surprise=2.5, mistakes=0.6),
-    Bar("warning", error_share=0.1, times=2, surprise=1.75, mistakes=0.44),
-    Bar("note", error_share=0.15, times=1.75, surprise=1.4, mistakes=0),
+    Bar("problem", error_share=0.2, times=2.5, surprise=2.5, mistakes=0.6, count=15),
+    Bar("warning", error_share=0.1, times=2, surprise=1.75, mistakes=0.44, count=8),
+    Bar("note", error_share=0.15, times=1.75, surprise=1.4, mistakes=0, count=0),
 )
+BLIND = 0.2  # of the correlation elsewhere
+
+
+def is_blind(head: Head, truth: np.ndarray, predictions: np.ndarray, mask: np.ndarray) -> bool:
+    """Whether the predictions, which follow the truth elsewhere, clearly do not within ``mask``."""
+    if head.classes:
+        truth = truth == np.arange(len(head.classes))
+    inside, outside = (_correlation(truth[rows], predictions[rows]) for rows in (mask, ~mask))
+    doubt = 1.645 / sqrt(mask.sum() * max(len(head.classes) - 1, 1))
+    return inside < BLIND * outside and inside + doubt < outside / 2
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    first, second = (each - each.mean(axis=0) for each in (first, second))
+    return float(ratio(np.sum(first * second), np.linalg.norm(first) * np.linalg.norm(second), 0.0))
 
 
 def weak_slices(
@@ -91,7 +112,8 @@ def _bar(each: Slice, share: bool, classes: int) -> Bar | None:
     elif each.kind == "tag" and share and each.error.value == 1:
         bars = BARS[2:]  # Only errors were tagged, so the tag's error rate means nothing.
     low = each.error.low
-    for bar in bars:
+    wrong = each.examples * (each.error.value if share else 1)
+    for bar in (bar for bar in bars if wrong >= bar.count):
         surprising = each.expected is not None and low >= bar.surprise * each.expected
         hopeless = share and low >= bar.mistakes * (1.15 if classes > 2 else 1)
         heavy = each.error_share >= bar.error_share and low >= bar.times * each.rest

@@ -35,6 +35,7 @@ def setup(prepared: Prepared) -> Setup:
         by_time=settings.time is not None,
         metric=prepared.metric.name,
         class_weighted=settings.class_weight is not None,
+        fixed=(*settings.fixed(), *["class_weight"] * (settings.class_weight is not None)),
         seed=settings.seed,
     )
 

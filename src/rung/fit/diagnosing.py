@@ -100,7 +100,7 @@ def diagnose(
         ),
     )
     if not workshop.stop.is_set():
-        prober = Prober(fitted, answers, metric, measured["dev"], plan.probing, workshop, thorough)
+        prober = Prober(fitted, answers, metric, measured["dev"], plan, workshop, thorough)
         analysis = _probed(analysis, prober, ladder)
     ladder = advised(ladder, metric, _clues(fitted, plan, analysis, checks))
     parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided)

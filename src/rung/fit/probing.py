@@ -24,7 +24,7 @@ from rung.jobs import Job, Trained, Workshop
 from rung.metrics import Metric
 from rung.records import Estimate
 from rung.settings import Recipe
-from rung.task import Answers, Probing, first_network
+from rung.task import Answers, Plan, first_network
 
 _BATCH, _BATCH_OF_A_COSTLY_NET = 256, 32
 _CURVE_PRICE = 1.6  # in networks of full size
@@ -48,16 +48,16 @@ class Prober:
     answers: Answers
     metric: Metric
     dev: Measured
-    probing: Probing
+    plan: Plan
     workshop: Workshop
     thorough: bool
     spent: float = 0.0
     reserve: float = 1.0
 
     def affords(self, recipe: Recipe, times: float = 1.0) -> bool:
-        price = times * self.probing.price(recipe)
+        price = times * self.plan.probing.price(recipe)
         if self.workshop.stop.is_set() or not (
-            self.thorough or self.spent + price <= self.probing.spare
+            self.thorough or self.spent + price <= self.plan.probing.spare
         ):
             return False
         self.spent += price
@@ -104,7 +104,7 @@ class Prober:
         what the shipped networks did, or a few seconds."""
         if self.affords(recipe):
             return True
-        price, rows = self.probing.price, len(self.bench.train)
+        price, rows = self.plan.probing.price, len(self.bench.train)
         work = recipe.epochs * rows * operations + _STEP_WORK * steps_of(recipe, rows)[1]
         share = 2 * price(recipe) / sum(price(member.recipe) for member in self.fitted.model)
         if self.workshop.stop.is_set() or (cost := min(share, work / _QUICK_WORK)) > self.reserve:
@@ -134,13 +134,14 @@ class Prober:
             lead.status,
             fresh=fresh,
             steps=steps_of(lead.recipe, len(bench.train))[1],
+            longest=max(recipe.epochs for recipe in self.plan.candidates),
             retrain=retrain,
             thorough=self.thorough,
         )
 
     def larger(self) -> Larger | None:
         recipe = self.fitted.lead.recipe
-        recipe = recipe.changed(**self.probing.larger(recipe))
+        recipe = recipe.changed(**self.plan.probing.larger(recipe))
         if not self.affords(recipe):
             return None
         return try_larger(self.bench, recipe, self._shipped(self.bench.held_out))

@@ -59,7 +59,7 @@ class Setup:
     ``inputs`` says that the properties are the model's inputs, as a table's columns are, and not
     mere descriptions. ``by_time`` says that the split is by ``--time``. ``metric`` is the name of
     the ladder's metric, and ``class_weighted`` says that ``class_weight`` is set. ``columns``
-    are the user's own names of the inputs.
+    are the user's own names of the inputs, and ``fixed`` the network's settings that they gave.
     """
 
     heads: tuple[Head, ...]
@@ -68,6 +68,7 @@ class Setup:
     metric: str = ""
     class_weighted: bool = False
     columns: tuple[str, ...] = ()
+    fixed: tuple[str, ...] = ()
     seed: int = 0
 
     def sources(self, properties: Iterable[str]) -> list[str]:

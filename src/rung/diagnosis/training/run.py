@@ -45,6 +45,7 @@ def examine_run(
     *,
     fresh: nn.Module,
     steps: int,
+    longest: float = 0.0,
     retrain: Retrain | None = None,
     thorough: bool = False,
 ) -> TrainingHealth:
@@ -52,6 +53,7 @@ def examine_run(
 
     It takes one pass forwards and backwards through a copy of each. ``retrain`` is called once for
     each suspect, of which a healthy run seldom has any. ``thorough`` also overfits the batch.
+    ``longest`` is the most epochs that the search has tried.
     """
     with isolated(0):
         objective, fresh = copied(objective)[0].eval(), copied(fresh)[0].eval()
@@ -60,7 +62,7 @@ def examine_run(
         chance = _chance_loss(objective, batch)
         diverged = status == "diverged" or not math.isfinite(after.loss)
         level = chance or before.loss or 1.0
-        evidence = Evidence(recipe, history, diverged, steps, before, after, level)
+        evidence = Evidence(recipe, history, diverged, steps, before, after, level, longest)
         findings = _built_in_faults(fresh, batch, evidence)
         sound = not any(finding.severity == "problem" for finding in findings)
         probing = planned_steps(before.operations)

@@ -27,7 +27,10 @@ class Suspect:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """``before`` and ``after`` survey the initial and the final weights."""
+    """``before`` and ``after`` survey the initial and the final weights.
+
+    ``longest`` is the most epochs that any recipe of the search had.
+    """
 
     recipe: Recipe
     history: Sequence[Epoch]
@@ -36,6 +39,7 @@ class Evidence:
     before: Survey
     after: Survey
     chance: float
+    longest: float = 0.0
 
     @property
     def rate(self) -> float | None:
@@ -109,6 +113,8 @@ def _length(evidence: Evidence) -> Iterator[Suspect]:
     recipe, steps, history = evidence.recipe, evidence.steps, evidence.history
     if evidence.diverged or (history and history[-1].epoch < 0.99 * recipe.epochs):
         return
+    if evidence.longest >= 3 * recipe.epochs:
+        return
     if steps >= FEW_STEPS and not (recipe.epochs < FEW_EPOCHS and steps < ENOUGH_STEPS):
         return
     message = (
@@ -153,6 +159,7 @@ def _restraint(evidence: Evidence) -> Iterator[Suspect]:
     """Regularisation so strong that the network cannot fit."""
     recipe = evidence.recipe
     bars = {"l1": 1e-3, "l2": 0.02, "dropout": 0.7, "weight_decay": 0.02 / evidence.usual_rate}
+    bars |= {"input_noise": 0.5, "weight_noise": 0.1}
     for name, bar in bars.items():
         value = getattr(recipe, name)
         strongest = max(value, default=0) if isinstance(value, tuple) else value
