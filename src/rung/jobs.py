@@ -24,7 +24,7 @@ class Job:
 
     The result depends on these fields and the data alone, never on the other jobs or the clock.
     ``name`` is unique within a run, and safe as a file name. ``start`` is an earlier job's
-    network for the task to begin from.
+    network for the task to build on. ``initial`` is a network of which a copy is trained further.
     """
 
     name: str
@@ -33,6 +33,7 @@ class Job:
     rows: np.ndarray
     watch: np.ndarray
     start: nn.Module | None = None
+    initial: nn.Module | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from the training examples alone, and gives an instance: the state that a run st
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, ClassVar, Protocol, Self, runtime_checkable
@@ -270,6 +271,8 @@ class Tabular(Protocol):
 
 
 def first_network(task: "Task | Trainable", examples: Examples, job: Job) -> nn.Module:
+    if job.initial is not None:
+        return deepcopy(job.initial)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(job.seed)
         return task.begin(examples, job)

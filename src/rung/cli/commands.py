@@ -1,80 +1,36 @@
 """One function for each command. The api, and torch with it, is imported only when one runs."""
 
-from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
-import typer
 from typer import Argument, Option
 
 import rung
+from rung.cli.app import (
+    Config,
+    Data,
+    Json,
+    NewRun,
+    NoExamples,
+    RunFolder,
+    Strict,
+    app,
+    judge,
+    show,
+    show_results,
+)
 from rung.cli.flags import with_settings
 from rung.progress import say
-from rung.records import Finding, as_json
 from rung.reporting import text
 from rung.settings.reference import FLAGS
 
 if TYPE_CHECKING:
     from rung.api.results import Results
 
-MISSED, INTERRUPTED = 3, 130
 READING = ("encoding", "device")
 TRAINING = ("model", "refit", "require", "human_error", "budget", "device")
 OF_PREDICTIONS = ("target", "drop", "type", "encoding", "group", "weight", "positive", "metric")
 DIAGNOSING = (*OF_PREDICTIONS, "require", "human_error", "dev", "test", "device")
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
-Data = Annotated[str, Argument(metavar="DATA", help="A file or folder.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Strict = Annotated[bool, Option("--strict", help="Exit with 3 on a finding that is a problem.")]
-NoExamples = Annotated[bool, Option("--no-examples", help="Leave your data out of the report.")]
-Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
-NewRun = Annotated[Path | None, Option(metavar="RUN", help="By default, a new folder in runs/.")]
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(version("rung"))
-        raise typer.Exit
-
-
-@app.callback()
-def about(
-    _: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """From your own files to a trained network, a ladder of errors and the next thing to do."""
-
-
-def _show(record: Any, plain: str, json: bool) -> None:
-    if json:
-        print(as_json(record, ascii_only=True).decode(), end="")
-    else:
-        print(f"\n{plain}\n")
-
-
-def _show_results(results: "Results", json: bool, strict: bool = False) -> None:
-    _show(results.summary, repr(results), json)
-    if results.summary.interrupted:
-        raise typer.Exit(INTERRUPTED)
-    if not results.summary.met:
-        raise typer.Exit(MISSED)
-    _judge(results.findings, strict)
-
-
-def _judge(findings: Sequence[Finding], strict: bool) -> None:
-    if strict and any(one.severity == "problem" for one in findings):
-        raise typer.Exit(MISSED)
 
 
 @app.command()
@@ -93,7 +49,7 @@ def train(
     """Read, check, split, train and diagnose; write a run folder."""
     settings |= {"examples": False} if no_examples else {}
     run = rung.train(data, out=out, resume=resume, config=config, **settings)
-    _show_results(run, json, strict)
+    show_results(run, json, strict)
 
 
 @app.command()
@@ -141,8 +97,8 @@ def evaluate(
     """Score a run on new labelled data, with slices and drift."""
     opened = rung.load(run)
     evaluation = opened.evaluate(data, **settings)
-    _show(evaluation, text.evaluation_text(evaluation, opened.summary.shares), json)
-    _judge(evaluation.findings, strict)
+    show(evaluation, text.evaluation_text(evaluation, opened.summary.shares), json)
+    judge(evaluation.findings, strict)
 
 
 @app.command()
@@ -157,8 +113,8 @@ def check(
 ) -> None:
     """Look for leaks, copies, ids, imbalance and shift, with no training."""
     found = rung.check(data, config=config, **settings)
-    _show(found, text.check_text(found), json)
-    _judge(found.findings, strict)
+    show(found, text.check_text(found), json)
+    judge(found.findings, strict)
 
 
 @app.command()
@@ -186,7 +142,7 @@ def diagnose(
     """Probe a run thoroughly, or diagnose any model from its predictions."""
     settings |= {"examples": False} if no_examples else {}
     found = rung.diagnose(subject, data=data, tags=tags, out=out, **settings)
-    _show_results(cast("Results", found), json, strict)
+    show_results(cast("Results", found), json, strict)
 
 
 @app.command()
@@ -202,4 +158,4 @@ def report(
 @app.command()
 def demo(out: NewRun = None, json: Json = False) -> None:
     """Run the whole loop on data that ships with scikit-learn."""
-    _show_results(rung.demo(out=out), json)
+    show_results(rung.demo(out=out), json)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from copy import deepcopy
 from threading import Event
 
 import numpy as np
@@ -37,6 +38,8 @@ def supports(recipe: Recipe) -> bool:
 
 def fresh_network(data: DenseData, job: Job) -> DenseNet:
     """The job's untrained network, with bins and levels fitted to the job's own rows."""
+    if isinstance(job.initial, DenseNet):
+        return deepcopy(job.initial)
     generator = torch.Generator().manual_seed(job.seed)
     network = DenseNet(data.layout, data.outputs, job.recipe, generator)
     if network.first.binned:

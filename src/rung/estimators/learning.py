@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -143,6 +142,6 @@ def _search(frame: pd.DataFrame, settings: Settings) -> tuple[TableTask, Ensembl
     task = replace(prepared.task, settings=settings)
     workshop = Workshop(resolve_device(settings.device))
     plan = task.plan(examples, split, settings.budget, workshop)
-    trainer = partial(task.train, examples, workshop)
+    trainer = prepared.trainer(workshop)
     outcome = Search(task, examples, split, plan, trainer, workshop, settings.seed).run()
     return task, (settings.refit and refit(outcome, trainer)) or outcome.model

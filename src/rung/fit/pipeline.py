@@ -1,9 +1,6 @@
 """One run, from the user's sources to its folder."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,15 +13,14 @@ from rung.errors import RungError
 from rung.fit import results
 from rung.fit.checking import data_checks
 from rung.fit.diagnosing import diagnose
-from rung.fit.measuring import Fitted, measure
 from rung.fit.preparing import Prepared, prepare
 from rung.fit.resuming import differences, resumed
+from rung.fit.searching import stopping, trained
 from rung.jobs import Workshop
 from rung.run import folder, places
 from rung.run.journal import Journal, Start
-from rung.search.rounds import Diverged, Outcome, Search, refit
 from rung.settings import Settings
-from rung.task import Plan, Sources
+from rung.task import Sources
 from rung.training.devices import resolve_device
 
 _DIAGNOSIS_SECONDS = 2.0
@@ -32,60 +28,57 @@ _DIAGNOSIS_SECONDS = 2.0
 
 def fit(sources: Sources, settings: Settings, out: Path | None, resume: bool) -> Path:
     """Train, diagnose and store a run, and give its folder."""
-    began = perf_counter()
     if resume and out is None:
         out = places.latest_unfinished(sources.data)
     with places.claimed(out, sources.data, resume) as path:
-        journal = Journal(path)
-        start, changes = journal.started(), tuple[str, ...]()
-        if start:
-            settings, changes = resumed(path, start, settings)
-        elif (path / folder.MANIFEST).exists():
+        if Journal(path).started() is None and (path / folder.MANIFEST).exists():
             return _already_finished(path, settings)
-        sources = located(sources, settings, start.data if start else None)
-        workshop = Workshop(
-            resolve_device(settings.device),
-            journal.folder,
-            path / "tensorboard" if settings.tensorboard else None,
-        )
-        prepared = prepare(sources, settings)
-        _announce(prepared)
-        if start and start.fingerprint != prepared.fingerprint:
-            raise RungError(f"The data has changed since {path} began. Give another --out.")
-        read = perf_counter()
-        checks = data_checks(prepared)
-        checking = perf_counter() - read
-        _warn_early(checks)
-        budget = None if start else _left(settings.budget, checking)
-        plan = prepared.task.plan(prepared.examples, prepared.split, budget, workshop)
-        settings = settings.changed(
-            dev=_place(sources.dev), test=_place(sources.test), **plan.counts
-        )
-        start = Start(_place(sources.data), prepared.fingerprint, settings.given(), changes)
-        journal.start(start)
-        with _stopping(workshop.stop):
-            fitted, outcome = _train(replace(prepared, settings=settings), plan, workshop, journal)
-            found = diagnose(fitted, checks, plan, Workshop(workshop.device, stop=workshop.stop))
-            found = replace(
-                found, analysis=replace(found.analysis, seconds=found.analysis.seconds + checking)
-            )
-            summary = replace(
-                results.summary(fitted, found, results.trials(outcome)),
-                run=str(path),
-                data=Path(start.data).name if start.data else "data in memory",
-                interrupted=workshop.stop.is_set(),
-                changes=changes,
-                seconds=perf_counter() - began,
-            )
-            contents = results.diagnosis_files(summary, found)
-            contents |= results.measurement_files(fitted, found, outcome)
-            origin = start.data, start.fingerprint
-            folder.write(
-                path, prepared.task, fitted.model, found.decision, settings, origin, contents
-            )
-        if not summary.interrupted and fitted.lead.status != "diverged":
-            journal.close()
+        fit_in(path, sources, settings)
     return path
+
+
+def fit_in(
+    path: Path, sources: Sources, settings: Settings, extras: Mapping[str, bytes] = {}
+) -> None:
+    """The same, in a folder that has been claimed. ``extras`` are further files of the run."""
+    began, journal = perf_counter(), Journal(path)
+    start, changes = journal.started(), tuple[str, ...]()
+    if start:
+        settings, changes = resumed(path, start, settings)
+    sources = located(sources, settings, start.data if start else None)
+    board = path / "tensorboard" if settings.tensorboard else None
+    workshop = Workshop(resolve_device(settings.device), journal.folder, board)
+    prepared = prepare(sources, settings)
+    _announce(prepared)
+    if start and start.fingerprint != prepared.fingerprint:
+        raise RungError(f"The data has changed since {path} began. Give another --out.")
+    read = perf_counter()
+    checks = data_checks(prepared)
+    checking = perf_counter() - read
+    _warn_early(checks)
+    budget = None if start else _left(settings.budget, checking)
+    plan = prepared.task.plan(prepared.examples, prepared.split, budget, workshop)
+    settings = settings.changed(dev=place(sources.dev), test=place(sources.test), **plan.counts)
+    prepared, data = replace(prepared, settings=settings), place(sources.data)
+    journal.start(Start(data, prepared.fingerprint, settings.given(), changes))
+    with stopping(workshop.stop):
+        trainer = partial(journal.train, prepared.task, prepared.trainer(workshop))
+        fitted, searched = trained(prepared, plan, trainer, workshop)
+        if journal.reused:
+            progress.say(f"Kept {len(journal.reused)} networks that had finished before.")
+        found = diagnose(fitted, checks, plan, Workshop(workshop.device, stop=workshop.stop))
+        analysis = replace(found.analysis, seconds=found.analysis.seconds + checking)
+        found = replace(found, analysis=analysis)
+        summary = replace(
+            results.summary(fitted, found, searched.trials),
+            interrupted=workshop.stop.is_set(),
+            changes=changes,
+            seconds=perf_counter() - began,
+        )
+        contents = results.measurement_files(fitted, found, searched.history) | dict(extras)
+        results.store(path, (data, prepared.fingerprint), fitted, found, summary, contents)
+    if not summary.interrupted and fitted.lead.status != "diverged":
+        journal.close()
 
 
 def _left(budget: float | None, spent: float) -> float | None:
@@ -109,7 +102,7 @@ def located(sources: Sources, settings: Settings, earlier: str | None) -> Source
     return Sources(data, dev, test, sources.module)
 
 
-def _place(source: Any) -> str | None:
+def place(source: Any) -> str | None:
     return str(Path(source).expanduser().resolve()) if isinstance(source, str | Path) else None
 
 
@@ -127,39 +120,3 @@ def _announce(prepared: Prepared) -> None:
     task, split = prepared.task, prepared.split
     targets = ", ".join(f"{role.name} ({role.kind})" for role in task.answers.roles()[:5])
     progress.say(f"Task: {task.name}. Learning {targets} from {len(split.train):,} examples.")
-
-
-@contextmanager
-def _stopping(stop: threading.Event) -> Iterator[None]:
-    """The first Ctrl-C sets ``stop``. A second is left to the caller's own handler."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-
-    def handle(number: int, frame: object) -> None:
-        stop.set()
-        signal.signal(signal.SIGINT, before)
-
-    before = signal.signal(signal.SIGINT, handle)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
-
-
-def _train(
-    prepared: Prepared, plan: Plan, workshop: Workshop, journal: Journal
-) -> tuple[Fitted, Outcome]:
-    task, examples, settings = prepared.task, prepared.examples, prepared.settings
-    trainer = partial(journal.train, task, partial(task.train, examples, workshop))
-    search = Search(task, examples, prepared.split, plan, trainer, workshop, settings.seed)
-    try:
-        outcome = search.run()
-        model = refit(outcome, trainer) if settings.refit and not workshop.stop.is_set() else None
-    except Diverged:
-        outcome, model = search.untrained(), None
-    if journal.reused:
-        progress.say(f"Kept {len(journal.reused)} networks that had finished before.")
-    if workshop.stop.is_set():
-        progress.say("Stopping. Measuring and storing the best model so far.")
-    return measure(prepared, outcome, model, plan.train_sample, workshop.device), outcome

@@ -10,6 +10,8 @@ import numpy as np
 from rung.data.splits import FREE, Split, make_split, merge_groups
 from rung.diagnosis.requirements import check_requirements, parse_requirements
 from rung.errors import RungError
+from rung.fit import drawing
+from rung.jobs import Trainer, Workshop
 from rung.metrics import Metric
 from rung.settings import Settings
 from rung.task import Examples, Raw, Sources, Task
@@ -18,7 +20,11 @@ from rung.tasks import task_for
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """``digests`` and ``given`` are as in ``Raw``. The examples' notes include those of reading."""
+    """``digests`` and ``given`` are as in ``Raw``. The examples' notes include those of reading.
+
+    ``adapting`` are the rows taken from dev for fine-tuning. ``copies`` says how often each example
+    is drawn in an epoch, unless that is once for all.
+    """
 
     task: Task
     examples: Examples
@@ -27,6 +33,14 @@ class Prepared:
     metric: Metric
     digests: np.ndarray | None
     given: np.ndarray
+    adapting: np.ndarray
+    copies: np.ndarray | None
+
+    def trainer(self, workshop: Workshop) -> Trainer:
+        train = partial(self.task.train, self.examples, workshop)
+        if (copies := self.copies) is None:
+            return train
+        return lambda jobs: train([replace(j, rows=j.rows.repeat(copies[j.rows])) for j in jobs])
 
     @property
     def truth(self) -> np.ndarray:
@@ -48,6 +62,7 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
     raw = kind.read(sources, settings)
     groups = _groups(raw)
     split = _split(raw, groups, settings, tested)
+    split, adapting = drawing.set_aside(split, raw, groups, settings)
     task, examples = kind.prepare(raw, split.train, settings)
     notes = tuple(dict.fromkeys((*raw.notes, *examples.notes)))
     examples = replace(examples, groups=groups, notes=notes)
@@ -59,7 +74,10 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
             f"For {metric.name}, --human-error is a share from 0 to 1, so not {error:g}. "
             f"For {error:g}%, give {error / 100:g}."
         )
-    return Prepared(task, examples, split, settings, metric, raw.digests, raw.given)
+    copies = drawing.copies(task, examples, split, raw.given, settings)
+    return Prepared(
+        task, examples, split, settings, metric, raw.digests, raw.given, adapting, copies
+    )
 
 
 def _groups(raw: Raw) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -115,7 +116,7 @@ def diagnosis_files(summary: Summary, found: Diagnosed) -> dict[str, bytes]:
     }
 
 
-def measurement_files(fitted: Fitted, found: Diagnosed, outcome: Outcome) -> dict[str, bytes]:
+def measurement_files(fitted: Fitted, found: Diagnosed, curves: pd.DataFrame) -> dict[str, bytes]:
     parts = [
         answered(found.answers, on, np.arange(len(on.truth))) for on in found.measured.values()
     ]
@@ -125,7 +126,22 @@ def measurement_files(fitted: Fitted, found: Diagnosed, outcome: Outcome) -> dic
     }
     return {
         folder.PREDICTIONS: folder.as_parquet(pd.concat(parts, ignore_index=True)),
-        folder.HISTORY: folder.as_parquet(history(outcome)),
+        folder.HISTORY: folder.as_parquet(curves),
         folder.MEASURED: packed(raw),
         folder.ERRORS: csv_text(found.tally.errors).encode(),
     }
+
+
+def store(
+    path: Path,
+    origin: tuple[str | None, int],
+    fitted: Fitted,
+    found: Diagnosed,
+    summary: Summary,
+    contents: Mapping[str, bytes],
+) -> None:
+    """``origin`` is the place of the training data, and its fingerprint."""
+    data = Path(origin[0]).name if origin[0] else "data in memory"
+    files = diagnosis_files(replace(summary, run=str(path), data=data), found) | dict(contents)
+    task, settings = fitted.prepared.task, fitted.prepared.settings
+    folder.write(path, task, fitted.model, found.decision, settings, origin, files)

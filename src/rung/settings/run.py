@@ -74,7 +74,19 @@ class Search(Frozen):
     )
 
 
-class Settings(Recipe, Reading, Search, Job):
+class Rows(Frozen):
+    """Which examples train"""
+
+    leave_out: Names = about(
+        (), "The ids of examples never to train on. They keep their place in the split."
+    )
+    reweight: bool = about(False, "Draw the training examples that look like dev's more often.")
+    adapt: Annotated[float, Field(ge=0, le=0.9)] = about(
+        0.0, "The share of your own dev set to fine-tune on. That part is no longer scored."
+    )
+
+
+class Settings(Recipe, Reading, Rows, Search, Job):
     """Everything that a user can set. What was left unset is the task's or the search's choice."""
 
     def given(self) -> dict[str, Any]:

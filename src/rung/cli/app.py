@@ -1,0 +1,68 @@
+"""The program, and the options and ways of printing that its commands share."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from rung.records import Finding, as_json
+
+if TYPE_CHECKING:
+    from rung.api.results import Results
+
+MISSED, INTERRUPTED = 3, 130
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+Data = Annotated[str, Argument(metavar="DATA", help="A file or folder.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Strict = Annotated[bool, Option("--strict", help="Exit with 3 on a finding that is a problem.")]
+NoExamples = Annotated[bool, Option("--no-examples", help="Leave your data out of the report.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
+NewRun = Annotated[Path | None, Option(metavar="RUN", help="By default, a new folder in runs/.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("rung"))
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    _: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """From your own files to a trained network, a ladder of errors and the next thing to do."""
+
+
+def show(record: Any, plain: str, json: bool) -> None:
+    if json:
+        print(as_json(record, ascii_only=True).decode(), end="")
+    else:
+        print(f"\n{plain}\n")
+
+
+def show_results(results: "Results", json: bool, strict: bool = False) -> None:
+    show(results.summary, repr(results), json)
+    if results.summary.interrupted:
+        raise typer.Exit(INTERRUPTED)
+    if not results.summary.met:
+        raise typer.Exit(MISSED)
+    judge(results.findings, strict)
+
+
+def judge(findings: Sequence[Finding], strict: bool) -> None:
+    if strict and any(one.severity == "problem" for one in findings):
+        raise typer.Exit(MISSED)
