@@ -23,22 +23,27 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import psutil
+
 from benchmarks import image_peers
 from benchmarks.sources import data_folder, fifth_rows
 
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 TARGET, MOST_EPOCHS = 0.925, 8
 SUBSAMPLE = 2500
+DISTURBED = 0.1
 
 
 @dataclass(frozen=True)
 class Measure:
-    """``cpu_seconds`` adds up all threads."""
+    """``cpu_seconds`` adds up all threads. ``others_seconds`` is the CPU time of other programs."""
 
     name: str
     accuracy: float
     seconds: float
     cpu_seconds: float
+    others_seconds: float
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,16 @@ class Verdict:
 Rows = Iterator[Measure | Verdict]
 
 
-def _timed(work: Callable[[], float]) -> tuple[float, float, float]:
+def _clocks() -> np.ndarray:
+    """Wall time, this process's CPU time, and that of all others."""
+    own, machine = time.process_time(), psutil.cpu_times()
+    return np.array([time.perf_counter(), own, machine.user + machine.nice + machine.system - own])
+
+
+def _timed(work: Callable[[], float]) -> tuple[float, ...]:
     import_module("torch._dynamo")  # Every optimiser imports it on first use.
-    wall, cpu = time.perf_counter(), time.process_time()
-    return work(), time.perf_counter() - wall, time.process_time() - cpu
+    before = _clocks()
+    return work(), *(_clocks() - before).clip(0).tolist()
 
 
 def measure(name: str, work: Callable[[], float]) -> Measure:
@@ -93,6 +104,7 @@ def race(options: argparse.Namespace) -> Rows:
 def ten_minutes(options: argparse.Namespace) -> Rows:
     yield (result := measure("rung, --budget 10m", partial(_rung, FASHION, budget="10m")))
     yield Verdict("accuracy in 10 minutes", result.accuracy, "≥ 0.94", result.accuracy >= 0.94)
+    yield Verdict("minutes taken", result.seconds / 60, "≤ 10", result.seconds <= 600)
 
 
 def unpack_flowers(folder: Path) -> None:
@@ -148,8 +160,13 @@ PARTS: dict[str, Callable[[argparse.Namespace], Rows]] = {
 
 def _line(row: Measure | Verdict) -> str:
     if isinstance(row, Verdict):
-        return f"{row.name:36} {row.value:7.3f}  floor {row.floor}: {'met' if row.met else 'MISSED'}"
-    return f"{row.name:36} {row.accuracy:7.2%}  {row.seconds:6.1f} s  {row.cpu_seconds:6.1f} s of CPU"
+        return (
+            f"{row.name:36} {row.value:7.3f}  floor {row.floor}: {'met' if row.met else 'MISSED'}"
+        )
+    line = f"{row.name:36} {row.accuracy:7.2%} {row.seconds:6.1f} s {row.cpu_seconds:6.1f} s of CPU"
+    if row.others_seconds > DISTURBED * row.seconds:
+        line += f"  (disturbed: other programs took {row.others_seconds:.0f} s of CPU)"
+    return line
 
 
 def main() -> int:
@@ -170,7 +187,9 @@ def main() -> int:
             print(_line(row), file=sys.stderr if options.json else sys.stdout, flush=True)
     if options.json:
         print(json.dumps({part: [*map(asdict, rows)] for part, rows in results.items()}))
-    return any(isinstance(row, Verdict) and not row.met for rows in results.values() for row in rows)
+    return any(
+        isinstance(row, Verdict) and not row.met for rows in results.values() for row in rows
+    )
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from torch.utils.data import Subset, TensorDataset
 from tests.made import sales, saved
 from tests.made_images import TINY_CNN, class_folders, shapes, small_module, tiny_encoder
 
+UNREGULARISED = {"dropout": 0, "weight_decay": 0, "label_smoothing": 0}
+
 
 @dataclass(frozen=True)
 class Fixture:
@@ -39,7 +41,7 @@ def table(folder, **settings):
         count=len(frame),
         some=lambda rows: frame.iloc[rows],
         settings={"target": "sold", "epochs": 6, "trials": 2, "hidden": [16], **settings},
-        overfit={"epochs": 200, "learning_rate": 0.02, "dropout": 0, "weight_decay": 0},
+        overfit={"epochs": 200, "learning_rate": 0.02} | UNREGULARISED,
         refused=[(folder / "empty.csv", "empty.csv"), (folder / "ragged.csv", "ragged.csv")],
     )
 
@@ -60,7 +62,7 @@ def images(folder, **settings):
         count=len(paths),
         some=lambda rows: [paths[row] for row in rows],
         settings=settings or TINY_CNN | {"shift": 0.1, "dropout": 0.1},
-        overfit={"epochs": 100, "learning_rate": 0.02, "dropout": 0, "weight_decay": 0},
+        overfit={"epochs": 100, "learning_rate": 0.02} | UNREGULARISED,
         refused=[(folder / "nothing", "nothing"), (folder / "broken", "1.png")],
     )
 

@@ -58,7 +58,9 @@ def test_the_second_logit_is_class_one_even_if_it_is_the_commoner(dtype):
     module = nn.Linear(4, 2, bias=False)
     module.weight.data = torch.tensor([[0.0, 0, 0, 0], [9, 0, 0, 0]])
     x = points() + 0.5
-    run = rung.train(TensorDataset(x, (x[:, 0] > 0).to(dtype)), model=module, epochs=0.1, learning_rate=1e-9)
+    run = rung.train(
+        TensorDataset(x, (x[:, 0] > 0).to(dtype)), model=module, epochs=0.1, learning_rate=1e-9
+    )
     assert run.scores["test"]["accuracy"].value == 1
 
 

@@ -185,6 +185,15 @@ def test_an_architecture_gets_its_own_recipe(model):
     assert recipe.image_size == ARCHITECTURES[model].smallest
 
 
+def test_only_classes_are_shifted_or_smoothed():
+    images, names = shapes()
+    classes, numbers = (plan(prepared((images, y))) for y in (names, np.linspace(0, 1, len(names))))
+    (first,), (second,) = classes.candidates, numbers.candidates
+    assert first.label_smoothing and 0 < first.shift < classes.probing.steadier(first)["shift"]
+    assert not (second.label_smoothing or second.shift)
+    assert "shift" not in numbers.probing.steadier(second)
+
+
 def test_an_ensemble_with_flips_predicts_mirror_images_alike():
     images, names = shapes()
     run = rung.train(images, names, ensemble=2, test_flips=True, **TINY_CNN | {"epochs": 1})
@@ -204,7 +213,9 @@ def test_an_earlier_run_is_the_start(run):
 def test_the_users_own_module_is_trained_as_a_copy():
     module = small_module()
     before = module[1].weight.clone()
-    run = rung.train(shapes(), model=module, epochs=15, learning_rate=0.01, adversarial=0.5, shift=0)
+    run = rung.train(
+        shapes(), model=module, epochs=15, learning_rate=0.01, adversarial=0.5, shift=0
+    )
     assert run.scores["test"]["adversarial_accuracy"].value < 1
     assert torch.equal(module[1].weight, before)
 

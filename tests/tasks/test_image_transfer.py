@@ -86,6 +86,13 @@ def test_a_budget_comes_to_counts_that_replay(encoder, monkeypatch):
     assert same.train.tolist() == split.train.tolist()
 
 
+def test_few_images_keep_their_folds_unless_fine_tuning_is_asked_for(encoder):
+    plan, split = planned(**encoder)
+    assert split.folds and not plan.refinements
+    plan, split = planned(flip=0.5, **encoder)
+    assert plan.refinements and not split.folds
+
+
 def test_adversarial_training_skips_the_frozen_heads(encoder):
     plan, _ = planned(adversarial=0.01, **encoder)
     assert [one.frozen for one in plan.candidates] == [False]

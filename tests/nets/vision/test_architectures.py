@@ -181,7 +181,7 @@ def test_overlapping_windows_share_a_pixel():
 
 
 @pytest.mark.parametrize(
-    ("kind", "cells"), [("mean", 1), ("max", 1), ("pyramid", 21), ("flatten", 100), ("auto", 49)]
+    ("kind", "cells"), [("mean", 1), ("max", 1), ("pyramid", 21), ("flatten", 100), ("auto", 64)]
 )
 def test_head_pooling(kind, cells):
     large = network("cnn", 80, colours=3, hidden=[], head_pooling=kind)

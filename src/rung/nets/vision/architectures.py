@@ -44,7 +44,9 @@ _OVERLAPPING = {"pooling": "overlapping"}
 ARCHITECTURES: dict[str, Architecture] = {
     "cnn": Architecture(
         plain.cnn,
-        _NORMALISED | {"hidden": (128,), "batch_size": 128, "learning_rate": 5e-3},
+        _NORMALISED
+        | {"hidden": (128,), "batch_size": 128}
+        | {"learning_rate": 1e-2, "warmup": 0.25, "beta2": 0.99},
         size=32,
         smallest=4,
         head_pooling="flatten",

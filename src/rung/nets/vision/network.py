@@ -14,8 +14,8 @@ from rung.nets.vision.pretrained import ENCODERS
 from rung.settings import Recipe
 
 # `auto` averages a larger map down to this side before it flattens it, so that large images do
-# not give a dense layer of billions of weights. It is VGG-16's side at 224 pixels.
-LARGEST_GRID = 7
+# not give a dense layer of billions of weights.
+LARGEST_GRID = 8
 
 
 class ImageNet(nn.Module):

@@ -172,9 +172,9 @@ def unreadable(decoded: Decoded, source: str, labelled: bool) -> list[Finding]:
     if not (errors := [decoded.errors[row] for row in sorted(decoded.errors)]):
         return []
     more = f" The other {len(errors) - 3:,} are not listed." if errors[3:] else ""
-    fate = "were left out" if labelled else "have an error in place of a prediction"
+    fate = "is left out" if labelled else "has an error in place of a prediction"
     message = (
-        f"{len(errors):,} of {len(decoded.pixels):,} images cannot be read, and {fate}. "
+        f"{len(errors):,} of {len(decoded.pixels):,} images cannot be read, and each {fate}. "
         f"{' '.join(errors[:3])}{more}"
     )
     many = len(errors) > 0.05 * len(decoded.pixels)

@@ -1,7 +1,7 @@
 """The plan of a run on images: heads and fine-tuning on an encoder, or a network from scratch."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 from time import perf_counter
 from typing import Any
@@ -11,23 +11,27 @@ import numpy as np
 from rung.data.splits import Split
 from rung.nets.own import OWN
 from rung.nets.vision import ARCHITECTURES
+from rung.nets.vision.network import LARGEST_GRID
+from rung.records import Head
 from rung.settings import Recipe, Settings
 from rung.settings.recipe import Augmentation
-from rung.task import Plan
+from rung.task import Plan, Probing
 from rung.tasks import pacing
 from rung.tasks.image.start import SMALL_SIDE, Start
 
-STACKS = ((32, 64), (32, 64, 64, 128), (64, 128, 128, 256, 256))
+STACKS = ((24, 64), (32, 64, 64, 128), (32, 96, 96, 192, 192))
 """The channels of ``cnn``, from the quickest to the most accurate."""
 EPOCHS_TO_GROW = 10
 """A larger stack is taken once the work pays for this many epochs of it."""
-EPOCHS_TO_AUGMENT = 8
-"""With fewer passes a network has no time to overfit, and augmentation only slows it."""
-LAST_SIDE = 8
+EPOCHS_TO_AUGMENT, EPOCHS_TO_DROP = 6, 20
+"""With fewer passes a network has no time to overfit, and these regularisers only slow it."""
+SHIFT, MOST_SHIFT, SMOOTHING = 0.05, 0.15, 0.1
 
 HEADS, HEAD_ENSEMBLE, HEAD_STEPS = 8, 4, 600
-TUNING_WORK, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS = 7e12, 3, 10
+TUNING_WORK, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS = 8e12, 3, 10
 """A default run fine-tunes where that much work pays for the least epochs."""
+LEAST_IMAGES_TO_TUNE = 1000
+"""With fewer, one dev set cannot confirm a gain, and cross-validated heads use the data better."""
 
 _RATE_FACTOR = {"sgd": 30.0, "momentum": 5.0, "rmsprop": 0.5}
 _HEADS = (
@@ -44,9 +48,12 @@ def tunes(start: Start, count: int, settings: Settings) -> bool:
         return False
     if unfrozen(settings) or settings.finetune_epochs is not None:
         return unfrozen(settings) or bool(settings.finetune_epochs)
-    augmented = any(settings.given().get(name) for name in Augmentation.model_fields)
+    if any(settings.given().get(name) for name in Augmentation.model_fields):
+        return True
+    if count < LEAST_IMAGES_TO_TUNE and not settings.budget:
+        return False
     work = TUNING_WORK * pacing.budget_share(settings)
-    return augmented or LEAST_TUNING_EPOCHS * count * start.encoder.operations(start.size) <= work
+    return LEAST_TUNING_EPOCHS * count * start.encoder.operations(start.size) <= work
 
 
 def unfrozen(settings: Settings) -> bool:
@@ -72,7 +79,7 @@ class Planner:
     settings: Settings
     split: Split
     images: int
-    classes: bool
+    heads: tuple[Head, ...]
     operations: Callable[[Recipe], float]
     pace: Callable[[Recipe, float], float]
 
@@ -82,17 +89,29 @@ class Planner:
 
     def plan(self, seconds: float | None) -> Plan:
         if self.start.encoder is None:
-            return self._from_scratch(
-                seconds and seconds / pacing.networks_of(self.settings, self.split)
-            )
-        return self._transfer(seconds)
+            each = seconds and seconds / pacing.networks_of(self.settings, self.split)
+            plan = self._from_scratch(each)
+        else:
+            plan = self._transfer(seconds)
+        return replace(plan, probing=Probing(steadier=self._steadier))
+
+    @property
+    def _classes(self) -> bool:
+        return all(head.classes for head in self.heads)
+
+    def _steadier(self, recipe: Recipe) -> dict[str, Any]:
+        """More decay, and wider shifts where the pixels are trained on and the labels allow."""
+        changes = Probing().steadier(recipe)
+        if self._classes and not recipe.frozen and recipe.shift < MOST_SHIFT:
+            changes["shift"] = pacing.two_digits(recipe.shift + SHIFT)
+        return changes
 
     def _augmentation(self, epochs: float) -> dict[str, float]:
         """A mirror image may be another letter, and any change may alter a number to be read."""
-        if not self.classes or (epochs < EPOCHS_TO_AUGMENT and self.start.encoder is None):
+        if not self._classes or (epochs < EPOCHS_TO_AUGMENT and self.start.encoder is None):
             return {}
         if self.start.size <= SMALL_SIDE:
-            return {"shift": 0.05}
+            return {"shift": SHIFT}
         return {"flip": 0.5, "crop": 0.4, "brightness": 0.2, "contrast": 0.2}
 
     def _scratch(self, stack: tuple[int, ...] | None, epochs: float) -> Recipe:
@@ -106,8 +125,10 @@ class Planner:
         values["batch_size"] = pacing.batch_size(self.rows, values["batch_size"])
         if stack:
             values["channels"] = _reaching(stack, start.size)
-        if start.model == "cnn" and epochs >= EPOCHS_TO_AUGMENT:
+        if start.model == "cnn" and epochs >= EPOCHS_TO_DROP:
             values["dropout"] = 0.25
+        if start.model == "cnn" and all(head.kind == "multiclass" for head in self.heads):
+            values["label_smoothing"] = SMOOTHING
         if start.weights:
             values["learning_rate"] /= 3
         return _recipe(values, fixed)
@@ -192,8 +213,8 @@ class Planner:
 
 
 def _reaching(stack: tuple[int, ...], size: int) -> tuple[int, ...]:
-    """``stack`` after as many narrow stages as bring the last map down to ``LAST_SIDE``."""
-    while size > LAST_SIDE * 2 ** len(set(stack)) and stack[0] > 8:
+    """``stack`` after as many narrow stages as bring the last map down to ``LARGEST_GRID``."""
+    while size > LARGEST_GRID * 2 ** len(set(stack)) and stack[0] > 8:
         stack = (stack[0] // 2, *stack)
     return stack
 

@@ -23,7 +23,8 @@ SMALL_SIDE = 48
 
 SCRATCH_SIDE, OWN_SIDE = 64, 224
 TRANSFER_SIDES = (224, 196, 168, 140, 112)
-MOST_ENLARGEMENT = 1.4
+MOST_ENLARGEMENT = 2
+"""Enlarging adds no detail, but shows objects at the scale on which an encoder was trained."""
 FEATURE_WORK = 6.5e12
 """Multiply-adds for the features of all images in a default run: about a minute on two cores."""
 

@@ -145,7 +145,7 @@ class ImageTask:
         form = self.form
         way = f"through the pretrained {form.model}" if form.encoder else f"into {form.model}"
         colour = "grey" if form.channels == 1 else "colour"
-        return (Role("image", colour, f"{form.size} × {form.size} pixels, {way}"),)
+        return (Role(f"{form.size} × {form.size} {colour} pixels", "image", way),)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         names = [target.name for target in self.answers.targets]
@@ -179,11 +179,8 @@ class ImageTask:
             return sum(layer.operations for layer in self.layers(network))
 
         pace = partial(pacing.affordable_epochs, self, examples, split, workshop.device)
-        classes = all(head.classes for head in self.answers.heads)
-        images = len(examples.ids)
-        planner = recipes.Planner(
-            self.start, self.settings, split, images, classes, operations, pace
-        )
+        images, heads = len(examples.ids), self.answers.heads
+        planner = recipes.Planner(self.start, self.settings, split, images, heads, operations, pace)
         return planner.plan(seconds and max(seconds - self.start.spent, 0))
 
     def network(self, recipe: Recipe) -> nn.Module:
