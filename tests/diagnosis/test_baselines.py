@@ -50,6 +50,21 @@ def test_a_linear_model_beats_a_noisy_net():
     assert (finding.kind, finding.subject) == ("baseline-wins", LINEAR)
 
 
+def test_further_folds_are_drawn_on_only_while_the_contest_is_open():
+    head, truth = head_of(Y, True)
+    metric, setup = find_metric("rmse", [head]), Setup((head,), inputs=False)
+
+    def examples_used(blur):
+        guess = BEST + blur * NOISE[1000:]
+        rounds = [
+            (*parts_of(FRAME, truth, ROWS | {"dev": 1000 + rows}), guess[rows])
+            for rows in np.arange(500).reshape(5, -1)
+        ]
+        return compare_baselines(metric, *rounds[0], setup, rounds[1:]).examples
+
+    assert examples_used(0) == examples_used(6) == 100 < examples_used(1.2)
+
+
 def test_boosting_reads_categories_by_name():
     y = (FRAME["plan"] == "pro") ^ (FRAME["a"] > 0)
     head, truth = head_of(y, False)

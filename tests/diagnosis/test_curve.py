@@ -49,7 +49,8 @@ def test_a_known_law_is_forecast_from_the_shipped_models_error(law):
     anchor, expected = 0.8 * law(4000), 0.8 * law(8000)
     curve = learning_curve([bench_of(law)], Recipe(), near(anchor))
     assert curve.twice.low < expected < curve.twice.high
-    assert curve.twice.value == pytest.approx(expected, rel=0.08)
+    # A steep slope is carried on too far for a pure law, since a new search gains more.
+    assert curve.twice.value == pytest.approx(expected, rel=0.12)
     assert curve.gain.low <= anchor - expected <= curve.gain.high
     assert all(point.low < law(point.examples) < point.high for point in curve.points)
     assert f"about {curve.twice.value:.1%}" in curve.message

@@ -88,6 +88,19 @@ def test_classes_that_merely_overlap_raise_no_alarm(classes, distance):
         assert {f.severity for f in find_label_errors(head_of(classes), [dev]).findings} <= {"note"}
 
 
+def test_overlap_among_several_classes_seldom_passes_for_a_floor():
+    sets = (drawn(np.eye(5), 1.5, 700, seed)[0] for seed in range(20))
+    found = [one for dev in sets for one in find_label_errors(head_of(5), [dev]).findings]
+    assert sum(one.severity != "note" for one in found) <= 1
+
+
+@pytest.mark.parametrize(("classes", "count"), [(2, 2000), (10, 300)])
+def test_many_wrong_labels_among_few_examples_are_more_than_a_note(classes, count):
+    sets = (drawn(uniform(classes, 0.2), 3.0, count, seed)[0] for seed in range(20))
+    found = [one for dev in sets for one in find_label_errors(head_of(classes), [dev]).findings]
+    assert sum(one.severity != "note" for one in found) >= 18
+
+
 def test_a_small_table_with_a_steady_natural_risk_is_no_problem():
     """Most of either class is at a risk that no input explains, as in a shipwreck."""
     for seed in range(40):

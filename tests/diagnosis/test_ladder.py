@@ -51,12 +51,24 @@ def test_a_planted_gap_is_the_only_finding(errors, gap, verdict, step):
     assert all(part in ladder.advice for part in (gap, step, "15.0%", "4.0%"))
 
 
-def test_advice_follows_the_largest_gap_and_findings_their_severity():
+def test_the_largest_gap_comes_first_and_alone_has_a_remedy():
     ladder = ladder_of(list(map(erring, RUNGS, (0.08, 0.3, 0.3))), human=0.01)
-    assert verdicts(ladder) == [("bias", "problem"), ("variance", "warning")]
+    assert verdicts(ladder) == [("variance", "problem"), ("bias", "problem")]
     assert ladder.ranked == ("variance", "avoidable bias")
     assert "variance" in ladder.advice
-    assert ["--set" in finding.advice for finding in ladder.findings] == [False, True]
+    assert ["--set" in finding.advice for finding in ladder.findings] == [True, False]
+
+
+def test_variance_counts_only_down_to_the_human_level():
+    ladder = ladder_of(list(map(erring, RUNGS, (0.0, 0.15, 0.25))), human=0.12)
+    assert ladder.ranked == ("data mismatch", "variance")
+
+
+def test_a_narrowly_shown_gap_is_a_problem_only_if_the_inputs_bear_it_out():
+    ladder = ladder_of([erring("train-dev", 0.01, 250), erring("dev", 0.055, 250)])
+    assert verdicts(ladder) == [("mismatch", "warning")]
+    shifted = advised(ladder, find_metric("accuracy", HEADS), Clues(shifted=("plan",)))
+    assert verdicts(shifted) == [("mismatch", "problem")]
 
 
 def test_a_gap_to_dev_alone_is_never_a_problem():
@@ -152,10 +164,7 @@ def test_test_changes_no_advice_and_its_finding_comes_last():
     ("clues", "severity"),
     [
         ({}, "note"),
-        (
-            {"histories": ((Epoch(1, 1, 0.3, 1), Epoch(2, 0, 0.31, 1)),), "baseline_error": 0.2},
-            "note",
-        ),
+        ({"histories": ((Epoch(1, 1, 0.3, 1), Epoch(2, 0, 0.31, 1)),)}, "note"),
         ({"histories": ((Epoch(1, 1, 0.3, 1), Epoch(2, 0, 0.6, 1)),)}, "warning"),
         ({"temperature": 3}, "warning"),
         ({"baseline_error": 0.15}, "warning"),

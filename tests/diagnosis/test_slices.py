@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
-from rung.diagnosis.conditions import binned
+from rung.diagnosis.conditions import binned, tag_masks
 from rung.diagnosis.example_errors import ExampleErrors, example_errors
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.slices import error_table
@@ -112,6 +112,23 @@ def test_large_targets_with_large_errors_are_listed_without_a_finding():
     table = table_of(Measured("dev", values, predicted, properties=frame), NUMBER, "rmse")
     assert (table.findings[0].subject, table.findings[0].severity) == ("plan", "problem")
     assert table.worst[0] == np.abs(values - predicted).argmax()
+
+
+@pytest.mark.parametrize("column", ["plan", "income"])
+def test_a_slice_of_guesses_is_weak_even_if_the_model_knows_it(column):
+    frame, random = properties(), np.random.default_rng(1)
+    lost = (frame.plan == "b") if column == "plan" else (frame.income > 1)
+    chance = np.where(lost, random.uniform(0.4, 0.6, COUNT), random.beta(0.8, 0.8, COUNT))
+    truth = random.random(COUNT) < np.where(lost, 0.5, chance)
+    chances = np.column_stack([1 - chance, chance])
+    (finding,) = table_of(Measured("dev", truth[:, None] * 1.0, chances, properties=frame)).findings
+    assert (finding.subject, finding.severity) == (column, "warning")
+    assert "guesses" in finding.message
+
+
+def test_spellings_of_a_tag_count_as_one():
+    masks = tag_masks(pd.Series(["dark;\xa0too  late", "Too late.", "dark\ntoo late", None]))
+    assert {tag: mask.sum() for tag, mask in masks.items()} == {"dark": 2, "too late": 3}
 
 
 @pytest.mark.parametrize("case", ["plain", "weights", "groups", "heavy tails"])

@@ -1,6 +1,8 @@
 """The diagnosis as a user meets it: faults planted in whole runs."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,13 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics
-from sklearn.datasets import make_moons
+from sklearn.datasets import load_digits, make_moons
 from torch import nn
+from typer.testing import CliRunner
 
 import rung
 from rung import RungError
+from rung.cli.commands import app
 from tests.made import QUICK, messages, real, sales, saved, shop
 
 
@@ -74,6 +78,36 @@ def test_a_net_too_small_shows_bias_without_a_human_level():
     assert list(run.predict(corners).prediction) == list(
         np.array(grid["values"])[::20, ::20].ravel()
     )
+
+
+def test_the_flags_that_are_advised_mend_the_run_when_added_to_its_command():
+    inputs, labels = make_moons(1000, noise=0.1, random_state=0)
+    saved(pd.DataFrame(inputs, columns=["a", "b"]).assign(y=labels), "moons.csv")
+
+    def summary(flags):
+        command = f"train moons.csv --target y --model linear --set trials=1 --json {flags}"
+        return json.loads(CliRunner().invoke(app, shlex.split(command)).stdout)
+
+    before = summary("")
+    after = summary(re.search(r"--.*(?=\.$)", before["findings"][0]["advice"])[0])
+    assert after["ladder"][-1]["error"] < before["ladder"][-1]["error"] / 3
+
+
+def test_a_remedy_is_tried_on_small_images_too():
+    digits = load_digits()
+    images = (digits.images * 15).astype(np.uint8)
+    run = rung.train(images, digits.target, channels=[8, 16], epochs=0.5)
+    assert run.findings[0].kind == "undertrained"
+    assert "Trained again" in run.findings[0].message
+
+
+def test_a_leak_in_a_derived_property_names_its_column():
+    frame = noisy(600)
+    frame["tags"] = np.where(frame.sold == "Yes", "new;paid", "new;open")
+    frame.loc[::2, "tags"] += ";web"
+    (leak, *_) = rung.check(frame, "sold", type={"tags": "labels"}).findings
+    assert (leak.kind, leak.subject) == ("leakage", "tags")
+    assert "give --drop tags and" in leak.advice
 
 
 def test_a_requirement_moves_the_shipped_threshold():
@@ -141,6 +175,8 @@ def test_a_stored_run_is_probed_and_its_errors_tagged(run, tmp_path):
     ]
     assert found["larger"] and found["curve"]
     assert (again.scores, (run.path / "weights.safetensors").read_bytes()) == (before, weights)
+    with pytest.raises(RungError, match="no tag"):
+        rung.diagnose(run, tags=run.path / "errors.csv")
     with pytest.raises(RungError, match="not the data"):
         rung.diagnose(run, data=noisy(3000, seed=1))
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.data.reading import level_key
+
 FINE = (0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975)
 MOST_LEVELS = 200
 MOST_LEVELS_IN_PAIRS = 20
@@ -116,10 +118,14 @@ def tag_masks(column: pd.Series) -> dict[str, np.ndarray]:
     holders: dict[str, set[int]] = {}
     for index, cell in enumerate(cells):
         text = _spelled(cell, "") if isinstance(cell, float) else str(cell)
-        for tag in filter(None, (part.strip(" []'\"") for part in re.split("[;,|]", text))):
-            holders.setdefault(spellings.setdefault(tag.casefold(), tag), set()).add(index)
+        for tag in filter(None, map(_tidied, re.split(r"[;,|\n\t]", text))):
+            holders.setdefault(spellings.setdefault(level_key(tag), tag), set()).add(index)
     common = sorted(holders, key=lambda tag: -counts[list(holders[tag])].sum())[:MOST_TAGS]
     return {tag: np.isin(codes, list(holders[tag])) for tag in common}
+
+
+def _tidied(tag: str) -> str:
+    return " ".join(tag.split()).strip(" []'\"").removesuffix(".")
 
 
 def shortened(text: object) -> str:

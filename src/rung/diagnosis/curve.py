@@ -27,10 +27,10 @@ STRETCH = 0.5  # a share s of the examples trains for s ** -STRETCH times the ep
 LEAST_EXAMPLES = 20
 
 # In natural logarithms of the error, for each doubling of the examples.
-LEAST_CARRIED, MOST_CARRIED, STEEP = 0.6, 1.2, 0.25
+LEAST_CARRIED, MOST_CARRIED, GENTLE, STEEP = 0.6, 1.35, 0.08, 0.25
 TYPICAL_FALL, FALL_SPREAD = 0.08, 0.13
 TRAINING_LUCK = 0.03
-MISS_FLOOR, MISS_PART = 0.015, 0.2
+MISS_FLOOR, MISS_PART = 0.025, 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +136,7 @@ def forecast(
     """A doubtful slope is drawn towards a typical one, and more data is not expected to harm."""
     trust = FALL_SPREAD**2 / (FALL_SPREAD**2 + doubt**2)
     fall = max(trust * fall + (1 - trust) * TYPICAL_FALL, 0)
-    carried = float(np.interp(fall, [0, STEEP], [LEAST_CARRIED, MOST_CARRIED]))
+    carried = float(np.interp(fall, [GENTLE, STEEP], [LEAST_CARRIED, MOST_CARRIED]))
     fall *= carried
     arm = Z * hypot(carried * doubt * trust**0.5, MISS_FLOOR, MISS_PART * fall)
     kept, most, least = np.exp([-fall, -fall + arm, -fall - arm]).tolist()

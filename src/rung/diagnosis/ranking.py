@@ -49,10 +49,10 @@ _TIERS = {
     for kind in tier.split()
 }
 
-_OF_A_POOR_MODEL = ("baseline-wins", "weak-slice", "miscalibration", "small-dev")
+_OF_A_POOR_MODEL = ("baseline-wins", "weak-slice", "miscalibration")
 _EFFECTS = {
     **dict.fromkeys(CONSEQUENCES, ("bias", "variance", "label-errors", *_OF_A_POOR_MODEL)),
-    "label-errors": ("bias", "variance", "miscalibration", "small-dev"),
+    "label-errors": ("bias", "variance", "miscalibration"),
     "bias": _OF_A_POOR_MODEL,
     "mismatch": ("label-errors", *_OF_A_POOR_MODEL),
     "weak-slice": ("label-errors",),

@@ -66,13 +66,15 @@ BARS = (
     Bar("warning", error_share=0.1, times=2, surprise=1.75, mistakes=0.44, count=8),
     Bar("note", error_share=0.15, times=1.75, surprise=1.4, mistakes=0, count=0),
 )
-BLIND = 0.2  # of the correlation elsewhere
+BLIND, VARIED = 0.2, 0.75  # of the correlation elsewhere, and of the spread of numbers there
 
 
 def is_blind(head: Head, truth: np.ndarray, predictions: np.ndarray, mask: np.ndarray) -> bool:
     """Whether the predictions, which follow the truth elsewhere, clearly do not within ``mask``."""
     if head.classes:
         truth = truth == np.arange(len(head.classes))
+    elif truth[mask].std() < truth[~mask].std() * VARIED:
+        return False
     inside, outside = (_correlation(truth[rows], predictions[rows]) for rows in (mask, ~mask))
     doubt = 1.645 / sqrt(mask.sum() * max(len(head.classes) - 1, 1))
     return inside < BLIND * outside and inside + doubt < outside / 2
@@ -93,7 +95,19 @@ def weak_slices(
     bar, worst = min(rated, key=lambda pair: (BARS.index(pair[0]), -_excess(pair[1])))
     message = _message(worst, bar.severity, metric, split, share)
     subject = " and ".join(worst.columns)
-    return (Finding("weak-slice", bar.severity, subject, message, _advice(worst, bar.severity)),)
+    advice = _advice(worst, bar.severity)
+    if _only_errors(worst, share):
+        message = (
+            f"For {worst.error_share:.0%} of the errors on {split} ({worst.examples:,} examples), "
+            f"{worst.description}."
+        )
+        advice = "It is the commonest of your tags, so work on it first."
+    return (Finding("weak-slice", bar.severity, subject, message, advice),)
+
+
+def _only_errors(each: Slice, share: bool) -> bool:
+    """Whether it is a tag that was given to errors alone, so that its error rate means nothing."""
+    return each.kind == "tag" and share and each.error.value == 1
 
 
 def _excess(each: Slice) -> float:
@@ -109,8 +123,8 @@ def _bar(each: Slice, share: bool, classes: int) -> Bar | None:
         if classes <= 2 or each.size < 0.5 / classes:
             return None
         bars = BARS[1:]
-    elif each.kind == "tag" and share and each.error.value == 1:
-        bars = BARS[2:]  # Only errors were tagged, so the tag's error rate means nothing.
+    elif _only_errors(each, share):
+        bars = BARS[2:]
     low = each.error.low
     wrong = each.examples * (each.error.value if share else 1)
     for bar in (bar for bar in bars if wrong >= bar.count):

@@ -110,4 +110,4 @@ def _shift(measured: dict[str, Measured], tags: Sequence[str]) -> Shift | None:
     if not (train and dev) or train.properties is None or dev.properties is None:
         return None
     stored = profile(train.properties.drop(columns=list(tags), errors="ignore"), train.groups)
-    return drift(stored, dev.properties, dev.groups)
+    return drift(stored, dev.properties, dev.groups, "dev")

@@ -33,11 +33,14 @@ _QUICK_WORK, _STEP_WORK = 1e11, 4e7  # Forward multiply-adds: about 3 s on two c
 
 
 def flags(changes: Mapping[str, Any]) -> str:
-    values = (
-        v if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for v in changes.values()
-    )
-    pairs = (f"{key}={value}" for key, value in zip(changes, values, strict=True))
-    return " ".join(f"--set {shlex.quote(pair)}" for pair in pairs)
+    """To add to the user's command. A flag wins over --set, so the model is given by its flag."""
+
+    def flag(key: str, value: Any) -> str:
+        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        words = ("--model", text) if key == "model" else ("--set", f"{key}={text}")
+        return shlex.join(words)
+
+    return " ".join(flag(key, value) for key, value in changes.items())
 
 
 @dataclass(eq=False)

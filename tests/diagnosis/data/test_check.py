@@ -7,7 +7,16 @@ import pytest
 from pydantic import TypeAdapter
 
 from rung.diagnosis.data import DataChecks, Setup, check_data
-from tests.diagnosis.data.making import checked, head_of, honest, of_kind, parts_of, random_split
+from tests.diagnosis.data.making import (
+    checked,
+    head_of,
+    honest,
+    of_kind,
+    parts_of,
+    random_split,
+    typed,
+    vectors_of,
+)
 
 FRAME, Y = honest(1000)
 RNG = np.random.default_rng(0)
@@ -103,10 +112,12 @@ def test_odd_data_raises_nothing(rows, labels, columns):
 
 
 @pytest.mark.parametrize(("levels", "kinds"), [(300, []), (1000, []), (20_000, ["id-column"])])
-def test_pooled_rare_values_show_an_id_and_no_shift(levels, kinds):
+def test_rare_values_that_share_a_code_show_an_id_and_no_shift(levels, kinds):
     frame, y = honest(3000)
     town = pd.Series(np.random.default_rng(0).integers(0, levels, 3000)).astype(str)
-    town = town.where(town.map(town[:2000].value_counts()) > 1, "(rare)")
+    pooled = town.where(town.map(town[:2000].value_counts()) > 1, "(rare)")
     rows = {"train": np.arange(2000), "dev": np.arange(2000, 3000)}
-    checks = checked(frame.assign(town=town), y, True, rows, rare_level="(rare)")
-    assert [finding.kind for finding in checks.findings] == kinds
+    vectors = vectors_of(typed(frame.assign(town=pooled)))
+    head, truth = head_of(y, True)
+    parts = parts_of(frame.assign(town=town), truth, rows, vectors=vectors)
+    assert [one.kind for one in check_data(parts, Setup((head,), inputs=True)).findings] == kinds

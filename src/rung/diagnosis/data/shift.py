@@ -48,11 +48,13 @@ class Shift:
         return tuple(each.name for each in shifted[:_NAMED] if each.size >= shifted[0].size / 2)
 
 
-def drift(stored: Profile, properties: pd.DataFrame, groups: np.ndarray | None = None) -> Shift:
-    """New data against the profile of the training data."""
+def drift(
+    stored: Profile, properties: pd.DataFrame, groups: np.ndarray | None = None, part: str = "new"
+) -> Shift:
+    """New data, or the named ``part``, against the profile of the training data."""
     columns = compare(stored, properties, groups)
-    findings = _column_findings("new", columns, by_time=False)
-    return Shift("new", columns[:_MOST_RECORDS], (), None, tuple(findings))
+    findings = _column_findings(part, columns, by_time=False)
+    return Shift(part, columns[:_MOST_RECORDS], (), None, tuple(findings))
 
 
 def find_shift(stored: Profile, train: Part, part: Part, setup: Setup) -> Shift:
