@@ -1,4 +1,4 @@
-"""The peers on Fashion-MNIST: one small net in a plain PyTorch loop, and in Keras on JAX.
+"""The peers on Fashion-MNIST: one small net in a plain PyTorch loop, and in Keras.
 
 The net has three convolutions (24, 48 and 64 channels), each pooled before its batch norm. Both
 train it on all 60,000 images from memory, with AdamW, one cycle and batches of 128.
@@ -65,9 +65,12 @@ def plain(folder: Path, epochs: int, bfloat16: bool = False) -> float:
     return (outputs.argmax(1) == test_labels).double().mean().item()
 
 
-def keras_on_jax(folder: Path, epochs: int) -> float:
-    """Compiled, with 32 steps to a call. Batch norm forgets as quickly as PyTorch's does."""
-    os.environ["KERAS_BACKEND"] = "jax"
+def in_keras(folder: Path, epochs: int, backend: str) -> float:
+    """Batch norm forgets as quickly as PyTorch's does.
+
+    Each call takes one step: with several, JAX's convolutions are far slower on a CPU.
+    """
+    os.environ["KERAS_BACKEND"] = backend
     import keras
     from keras import layers
 
@@ -89,11 +92,15 @@ def keras_on_jax(folder: Path, epochs: int) -> float:
     model.compile(
         keras.optimizers.AdamW(rate, weight_decay=DECAY),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        steps_per_execution=32,
-        jit_compile=True,
+        jit_compile=backend == "jax",
     )
     model.fit(images, labels, BATCH, epochs, verbose=0)
     return float(np.mean(model.predict(test[0], 250, verbose=0).argmax(1) == test[1]))
 
 
-PEERS = {"plain": plain, "plain-bfloat16": partial(plain, bfloat16=True), "keras": keras_on_jax}
+PEERS = {
+    "plain": plain,
+    "plain-bfloat16": partial(plain, bfloat16=True),
+    "keras-jax": partial(in_keras, backend="jax"),
+    "keras-torch": partial(in_keras, backend="torch"),
+}

@@ -95,7 +95,7 @@ def race(options: argparse.Namespace) -> Rows:
         # A peer that never gets there is credited with its last try.
         reached = result.accuracy >= TARGET or side != "rung"
         times[side] = result.seconds if reached else float("inf")
-    for side, most in (("plain", 1), ("keras", 1 / 3)):
+    for side, most in (("plain", 1), ("keras-jax", 1 / 3), ("keras-torch", 1 / 3)):
         if side in times:
             ratio = times["rung"] / times[side]
             yield Verdict(f"time to 92.5%, over {side}'s", ratio, f"≤ {most:.2f}", ratio <= most)
