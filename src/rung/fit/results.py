@@ -10,6 +10,7 @@ import torch
 
 from rung.data.writing import csv_text
 from rung.diagnosis.ladder import Ladder, Measured
+from rung.fit import marks
 from rung.fit.diagnosing import Diagnosed
 from rung.fit.measuring import Fitted, adversarial_scores, all_metrics, score
 from rung.fit.showing import answered
@@ -127,7 +128,7 @@ def measurement_files(fitted: Fitted, found: Diagnosed, curves: pd.DataFrame) ->
     return {
         folder.PREDICTIONS: folder.as_parquet(pd.concat(parts, ignore_index=True)),
         folder.HISTORY: folder.as_parquet(curves),
-        folder.MEASURED: packed(raw),
+        folder.MEASURED: packed(raw | {marks.PART: marks.Marks.of(fitted).tensors()}),
         folder.ERRORS: csv_text(found.tally.errors).encode(),
     }
 

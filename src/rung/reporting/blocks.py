@@ -142,7 +142,10 @@ class Findings:
 
 @dataclass(frozen=True)
 class Card:
-    """An example as an ``image`` address, a ``text``, or ``cells`` with ``more`` folded away."""
+    """An example as an ``image`` address, a ``text``, or ``cells`` with ``more`` folded away.
+
+    ``answers`` names several models, each with its prediction, in place of the example's own.
+    """
 
     example: Example
     confidence: str
@@ -151,6 +154,7 @@ class Card:
     text: str = ""
     cells: Sequence[tuple[str, str]] = ()
     more: Sequence[tuple[str, str]] = ()
+    answers: Sequence[tuple[str, str]] = ()
 
 
 @dataclass(frozen=True)

@@ -93,12 +93,12 @@ def examples(document: Document) -> list[Block]:
     if analysis.views is None:  # There were no probabilities, only choices.
         errors = tuple(replace(one, confidence=None) for one in errors)
     suspects = {(one.split, one.id): one for one in analysis.suspects}
-    worst = [_card(one, worth, suspects.pop((one.split, one.id), None)) for one in errors]
+    worst = [card(one, worth, suspects.pop((one.split, one.id), None)) for one in errors]
     if worst:
         blocks += [heading(f"The worst errors on {errors[0].split}"), Gallery(worst)]
     if suspects:
         title = "More suspected labels" if any(one.badge for one in worst) else "Suspected labels"
-        blocks += [heading(title), Gallery([_card(one, worth, one) for one in suspects.values()])]
+        blocks += [heading(title), Gallery([card(one, worth, one) for one in suspects.values()])]
     if blocks and analysis.suspects and any(map(_is_doubtful, analysis.noise)):
         blocks.append(hint("A suspect may be a wrong label, or just a hard example."))
     if noise := [one for one in analysis.noise if one.suspects]:
@@ -130,7 +130,7 @@ def _noise(one: LabelNoise, named: bool) -> list[Cell]:
     ]
 
 
-def _card(example: Example, worth: Mapping[str, float], suspect: Example | None) -> Card:
+def card(example: Example, worth: Mapping[str, float], suspect: Example | None) -> Card:
     sure = "" if example.confidence is None else PERCENT.level(example.confidence)
     value, badge = example.shown.value, "suspect" if suspect else ""
     if isinstance(value, dict):

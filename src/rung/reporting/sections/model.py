@@ -79,7 +79,7 @@ def _depth(layers: Sequence[LayerHealth]) -> Plot:
     return plane.plot("Signals by depth", axes, marks, keys)
 
 
-def _spelled(value: Any) -> str:
+def spelled(value: Any) -> str:
     """Much as ``--set`` takes it."""
     if isinstance(value, float) and math.isfinite(value):
         return f"{value:.12g}"
@@ -91,7 +91,7 @@ def _spelled(value: Any) -> str:
 
 
 def _assignments(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={clipped(_spelled(value))}" for key, value in settings.items())
+    return ", ".join(f"{key}={clipped(spelled(value))}" for key, value in settings.items())
 
 
 def trials(document: Document) -> list[Block]:
@@ -152,7 +152,7 @@ def layers(document: Document) -> list[Block]:
 
 
 def settings(document: Document) -> list[Block]:
-    rows = [[key, clipped(_spelled(value), 300)] for key, value in document.settings.items()]
+    rows = [[key, clipped(spelled(value), 300)] for key, value in document.settings.items()]
     blocks = table(("Setting", "Value"), rows, words=2, shown=30)
     blocks += [hint("Everything else was left to rung.")] * bool(rows)
     return blocks + [Text(f"On resuming: {change}") for change in document.summary.changes]

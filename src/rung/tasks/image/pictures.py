@@ -35,6 +35,14 @@ class Pictures:
             self.encoded = encode(network, self.pixels, precision, device)
         return self.encoded
 
+    def features_of(
+        self, rows: np.ndarray, network: Features, precision: str, device: str
+    ) -> np.ndarray:
+        """A few images are encoded on their own, and so cost what they would in service."""
+        if self.encoded is None and len(rows) < len(self.pixels):
+            return encode(network, self.pixels[rows], precision, device)
+        return self.features(network, precision, device)[rows]
+
 
 def encode(network: Features, pixels: np.ndarray, precision: str, device: str) -> np.ndarray:
     """Every batch is filled up to one size, so that no image's rounding depends on the others."""

@@ -1,0 +1,96 @@
+"""``rung.compare``, and what it returns."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rung import files
+from rung.api.runs import Run
+from rung.api.verbs import opened
+from rung.diagnosis.contest import Pair, Verdict
+from rung.errors import RungError
+from rung.fit.comparing import pipeline
+from rung.fit.comparing.entrants import entrants
+from rung.fit.comparing.record import Compared, Standing
+from rung.records import Finding
+from rung.reporting.comparison.page import comparison_page
+from rung.reporting.comparison.text import comparison_text
+from rung.reporting.page import framed
+from rung.run import folder
+
+
+class Comparison:
+    """It shows itself as text, and in a notebook as a page. ``summary`` is what --json prints."""
+
+    def __init__(self, summary: Compared, examples: bool) -> None:
+        self.summary, self._examples = summary, examples
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.summary.verdict
+
+    @property
+    def runs(self) -> tuple[Standing, ...]:
+        return self.summary.runs
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return self.summary.pairs
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.summary.findings
+
+    def report(self, out: str | Path, *, examples: bool = True) -> Path:
+        """Write the HTML page."""
+        path, summary = _destination(out), self.summary
+        if not examples:
+            summary = replace(summary, wins=tuple(replace(w, examples=()) for w in summary.wins))
+        files.write(path, comparison_page(summary, examples and self._examples, links=True))
+        return path
+
+    def __repr__(self) -> str:
+        return comparison_text(self.summary)
+
+    def _repr_html_(self) -> str:
+        return framed(comparison_page(self.summary, self._examples, links=False))
+
+
+def compare(
+    *runs: Run | str | Path,
+    data: Any = None,
+    metric: str | None = None,
+    out: str | Path | None = None,
+    examples: bool = True,
+    **reading: Any,
+) -> Comparison:
+    """Compare runs example by example: on their shared dev set, or on the labelled ``data``.
+
+    ``metric`` decides the verdict, and is by default the runs' own. ``out`` names an HTML page to
+    write. ``reading`` takes ``device`` and the settings of files.
+    """
+    if strange := [one for one in runs if not isinstance(one, Run | str | os.PathLike)]:
+        raise RungError(
+            f"A run is a folder or a rung.Run, not a {type(strange[0]).__name__}. "
+            "Give them one by one, and new examples as data=: rung.compare(a, b, data=frame)"
+        )
+    if len(runs) < 2:
+        raise RungError("A comparison takes two runs or more: rung compare RUN RUN...")
+    if out is not None:
+        _destination(out)
+    field = entrants([(one._stored, one._module) for one in map(opened, runs)])
+    examples = examples and all(one.settings.examples for one in field)
+    comparison = Comparison(pipeline.compare(field, data, metric, examples, reading), examples)
+    if out is not None:
+        comparison.report(out)
+    return comparison
+
+
+def _destination(out: str | Path) -> Path:
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise RungError(f"Cannot write the comparison to {path}: end its name with .html.")
+    if path.name == folder.REPORT and path.with_name(folder.MANIFEST).exists():
+        raise RungError(f"{path} is a run's own report. Give the comparison another name.")
+    return path

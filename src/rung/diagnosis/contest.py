@@ -1,0 +1,154 @@
+"""Which of several models is the best on the same examples, or how many more it takes to tell.
+
+Every pair gets a paired bootstrap interval. With more than one pair the intervals are stretched
+by Bonferroni's rule, so that all hold together 95 times in 100 (Dunn, 1961).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from math import comb, isfinite
+from typing import Any, Literal
+
+from scipy.special import stdtrit
+
+from rung.diagnosis.ladder import POWER
+from rung.metrics import Metric
+from rung.metrics.intervals import difference_of
+from rung.metrics.sample import Sample
+from rung.metrics.wording import ends, round_up, span
+from rung.records import Estimate
+
+ALPHA = 0.05
+_LEAST_ASSUMED = 0.25  # Of the interval's arm. Near zero, the examples needed have no bound.
+
+
+@dataclass(frozen=True)
+class Need:
+    """With so many more ``examples``, a true ``difference`` is seen four times in five."""
+
+    examples: int
+    difference: float
+
+
+@dataclass(frozen=True)
+class Pair:
+    """``difference`` is the score of ``second`` less that of ``first``.
+
+    ``better`` names one of them if the interval excludes zero. ``same`` says that all their
+    predictions are equal.
+    """
+
+    first: str
+    second: str
+    difference: Estimate
+    better: str | None
+    same: bool
+    need: Need | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """``leader`` has the best score, and is ``best`` only if it clearly beats every other run.
+
+    ``behind`` names the runs that some other clearly beats.
+    """
+
+    kind: Literal["better", "cannot tell", "same"]
+    best: str | None
+    leader: str
+    behind: tuple[str, ...]
+    need: Need | None
+    message: str
+
+
+def contest(
+    metric: Metric,
+    evidence: Mapping[str, Any],
+    sample: Sample,
+    twins: Sequence[tuple[str, str]] = (),
+) -> tuple[tuple[Pair, ...], Verdict]:
+    """``evidence`` is what the metric collects of each model. ``twins`` predict exactly alike."""
+    count, pairs = comb(len(evidence), 2), []
+    for a, b in combinations(evidence, 2):
+        if (a, b) in twins:
+            pairs.append(Pair(a, b, Estimate(0.0, 0.0, 0.0), None, True, None))
+            continue
+        gap = score_difference(metric, evidence[a], evidence[b], sample, count)
+        if gap.low > 0 or gap.high < 0:
+            better = b if (gap.value > 0) == metric.higher_is_better else a
+            pairs.append(Pair(a, b, gap, better, False, None))
+        else:
+            pairs.append(Pair(a, b, gap, None, False, _need(gap, sample, count)))
+    errors = {n: metric.error(metric.value(one, sample.weights)) for n, one in evidence.items()}
+    return tuple(pairs), _verdict(metric, min(errors, key=errors.__getitem__), pairs)
+
+
+def score_difference(metric: Metric, a: Any, b: Any, sample: Sample, pairs: int) -> Estimate:
+    """The score of b less that of a, with an interval that allows for so many ``pairs``.
+
+    Both arms are as long as the bootstrap's longer one. Luck that makes a difference also skews
+    its draws away from zero, so their own percentiles call equal models apart too often.
+    """
+    gap = difference_of(metric, *((a, b) if metric.higher_is_better else (b, a)), sample)
+    stretch = _critical(sample, pairs) / _critical(sample, 1)
+    arm = stretch * max(gap.high - gap.value, gap.value - gap.low)
+    low, high = gap.value - arm, gap.value + arm
+    if metric.support is not None and isfinite(gap.value):
+        low, high = max(low, -1.0), min(high, 1.0)
+    return Estimate(gap.value, low, high)
+
+
+def _critical(sample: Sample, pairs: int) -> float:
+    return float(stdtrit(max(sample.block_count - 1, 1), 1 - ALPHA / 2 / pairs))
+
+
+def _need(gap: Estimate, sample: Sample, pairs: int) -> Need | None:
+    """A standard error falls with the root of the examples, and must reach d / (z + 0.84)."""
+    arm, critical = (gap.high - gap.low) / 2, _critical(sample, pairs)
+    if not arm > 1e-12:
+        return None
+    assumed = max(abs(gap.value), _LEAST_ASSUMED * arm)
+    growth = ((critical + POWER) * arm / critical / assumed) ** 2
+    examples = int((sample.weights > 0).sum())
+    return Need(round_up(max(examples * (growth - 1), examples / 10, 1)), assumed)
+
+
+def _verdict(metric: Metric, leader: str, pairs: Sequence[Pair]) -> Verdict:
+    behind = tuple(dict.fromkeys(_other(one, one.better) for one in pairs if one.better))
+    own = [one for one in pairs if leader in (one.first, one.second)]
+    twins = [leader, *(_other(one, leader) for one in own if one.same)]
+    open_ = [one for one in own if not (one.better or one.same or _other(one, leader) in behind)]
+    also = f" {_names(behind)} {'are' if behind[1:] else 'is'} clearly behind." if behind else ""
+    if open_ := open_ or [one for one in own if not (one.better or one.same)]:
+        hardest = max(open_, key=lambda one: one.need.examples if one.need else 0)
+        message = _undecided(metric, leader, [_other(one, leader) for one in open_], hardest)
+        return Verdict("cannot tell", None, leader, behind, hardest.need, message + also)
+    if twins[1:]:
+        message = f"{_names(twins)} make the same predictions.{also}"
+        return Verdict("same", None, leader, behind, None, message)
+    nearest = min(own, key=lambda one: abs(one.difference.value))
+    gap, rival = nearest.difference, _other(nearest, leader)
+    lead = f"{span(metric, abs(gap.value))} {ends(metric, *sorted(map(abs, (gap.low, gap.high))))}"
+    message = f"{leader} is better than {rival}, by {lead} in {metric.name}."
+    if own[1:]:
+        message = f"{leader} is the best. It beats the next, {rival}, by {lead} in {metric.name}."
+    return Verdict("better", leader, leader, behind, None, message)
+
+
+def _undecided(metric: Metric, leader: str, rivals: Sequence[str], hardest: Pair) -> str:
+    question = f"Cannot tell {leader} from {_names(rivals, 'or')} by {metric.name}"
+    if hardest.need is None:
+        return f"{question}: they score alike on all these examples. Try another --metric."
+    return (
+        f"{question}; that needs about {hardest.need.examples:,} more examples, if the true "
+        f"difference is {span(metric, hardest.need.difference)}."
+    )
+
+
+def _other(pair: Pair, name: str) -> str:
+    return pair.second if name == pair.first else pair.first
+
+
+def _names(names: Sequence[str], word: str = "and") -> str:
+    return f"{', '.join(names[:-1])} {word} {names[-1]}" if names[1:] else names[0]

@@ -1,0 +1,76 @@
+"""The examples and slices that one model gets right and another wrong.
+
+The search for slices looks for where one model's wins gather. That may only be where both models
+guess, so a slice must also pass a paired test at the search's own bar: if each group's net gain s
+is as likely to be a loss, (Σs)² / 2Σs² exceeds x with a chance of exp(−x) at most
+(Hoeffding, 1963).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import log
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnosis.conditions import Binned, binned
+from rung.diagnosis.example_errors import ExampleErrors
+from rung.diagnosis.slice_search import Losses, search
+from rung.diagnosis.slices import MOST_CELLS, MOST_COLUMNS, MOST_EXAMPLES
+from rung.metrics.metric import ratio
+from rung.metrics.sample import Sample
+
+
+@dataclass(frozen=True)
+class WonSlice:
+    """The mean error of an example in the slice: the winner's, and its rival's."""
+
+    description: str
+    examples: int
+    error: float
+    rival_error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The properties of the examples ``rows``, cut into bins once for all pairs of models."""
+
+    rows: np.ndarray
+    binned: Sequence[Binned]
+
+
+def columns_of(properties: pd.DataFrame, seed: int) -> Columns:
+    names = list(properties.columns)[:MOST_COLUMNS]
+    most = min(max(MOST_CELLS // max(len(names), 1), 5_000), MOST_EXAMPLES)
+    rows = np.sort(np.random.default_rng(seed).permutation(len(properties))[:most])
+    return Columns(rows, [binned(str(name), properties[name].iloc[rows]) for name in names])
+
+
+def wins(own: ExampleErrors, rival: ExampleErrors) -> np.ndarray:
+    """The positions at which ``own`` errs less, from the rival's worst mistake down."""
+    rows = np.flatnonzero(own.errors < rival.errors)
+    mine, theirs = (one.errors if one.badness is None else one.badness for one in (own, rival))
+    return rows[np.argsort(mine[rows] - theirs[rows], kind="stable")]
+
+
+def won_slices(
+    own: ExampleErrors, rival: ExampleErrors, columns: Columns, sample: Sample, pairs: int
+) -> tuple[WonSlice, ...]:
+    """Where ``own`` is clearly better, allowing for the slices and the ``pairs`` that are tried."""
+    rows = columns.rows
+    mine, theirs = own.errors[rows].astype(float), rival.errors[rows].astype(float)
+    counted = np.isfinite(mine) & np.isfinite(theirs)
+    mine, theirs = np.where(counted, mine, 0.0), np.where(counted, theirs, 0.0)
+    sample = Sample.of(len(rows), sample.weights[rows] * counted, sample.groups[rows], sample.seed)
+    gains = theirs - mine
+    if not (columns.binned and np.any(sample.weights * gains > 0)):
+        return ()
+    found = []
+    for candidate in search(Losses.of(np.maximum(gains, 0), sample), columns.binned)[0]:
+        mask = candidate.mask() & counted
+        net = sample.by_group(gains * mask)
+        if ratio(max(net.sum(), 0) ** 2, 2 * net @ net, 0.0) > candidate.bar + log(pairs):
+            weights = sample.weights * mask
+            errors = (float(np.average(each, weights=weights)) for each in (mine, theirs))
+            found.append(WonSlice(candidate.describe(), int(mask.sum()), *errors))
+    return tuple(found)

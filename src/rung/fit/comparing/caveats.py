@@ -1,0 +1,81 @@
+"""What a reader should know before acting on a verdict, and what to do about it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rung.diagnosis.contest import Verdict
+from rung.diagnosis.ladder import LEAST_GROUPS
+from rung.errors import listing
+from rung.fit.comparing.entrants import Entrant
+from rung.fit.comparing.meeting import Meeting
+from rung.fit.comparing.record import Standing
+from rung.metrics.sample import Sample
+from rung.records import Finding
+
+_CLEARLY_CHEAPER = 2.0
+
+
+def caveats(
+    runs: Sequence[Entrant], meeting: Meeting, sample: Sample, on_dev: bool
+) -> Iterator[Finding]:
+    for run in runs:
+        yield from _of_one(run, on_dev)
+    if len({run.stored.path.resolve() for run in runs}) < len(runs):
+        yield Finding("input", "note", "runs", "The same run is named more than once.")
+    if sample.group_count < LEAST_GROUPS:
+        unit = "examples" if meeting.groups is None else "groups"
+        message = f"With only {sample.group_count} {unit}, the intervals may be too narrow."
+        yield Finding("small-dev", "warning", meeting.name, message, "Give more, with --data.")
+    if (weights := meeting.weights) is not None:
+        own = {run.name: side.weights for run, side in zip(runs, meeting.sides, strict=True)}
+        alike = [name for name, one in own.items() if np.array_equal(one, weights)]  # type: ignore[arg-type]
+        if len(alike) < len(runs):
+            message = f"The runs weigh examples differently. All get the weights of {alike[0]}."
+            yield Finding("input", "note", "weight", message)
+    if unloaded := [run.name for run in runs if not run.can_predict]:
+        message = f"The latency of {listing(unloaded)} needs your own module, which no run stores."
+        advice = "In Python, compare rung.load(RUN, model=your_module)."
+        yield Finding("input", "note", "model", message, advice)
+    if on_dev:
+        tried = [len(run.stored.summary.trials) for run in runs]
+        message = "Each run made its choices on dev, which flatters it a little."
+        if len(set(tried)) > 1:
+            counts = ", ".join(f"{run.name} {n:,}" for run, n in zip(runs, tried, strict=True))
+            message += f" That favours one that tried more recipes: {counts}."
+        advice = "Confirm a narrow lead on fresh examples, with --data."
+        yield Finding("dev-overfit", "note", "dev", message, advice)
+
+
+def _of_one(run: Entrant, on_dev: bool) -> Iterator[Finding]:
+    summary, name = run.stored.summary, run.name
+    if summary.refitted and on_dev:
+        message = f"{name} was refitted on train and dev, so its figures here are its parent's."
+        yield Finding("input", "warning", name, message, "To judge the refit itself, give --data.")
+    if summary.interrupted:
+        yield Finding("input", "warning", name, f"{name} was stopped before it had finished.")
+    if not summary.met:
+        message = f"{name} missed a requirement that it was trained with."
+        yield Finding("constraint", "warning", name, message, "Its report says which.")
+    if leaks := [f for f in summary.findings if (f.kind, f.severity) == ("leakage", "problem")]:
+        message = f"{name} may owe its score to a leak, in {listing(f.subject for f in leaks)}."
+        yield Finding("leakage", "warning", name, message, "Its report has the evidence.")
+
+
+def advice(verdict: Verdict, standings: Sequence[Standing]) -> str:
+    """Among runs that the examples cannot tell apart, the cheaper is the better."""
+    level = [one for one in standings if one.name not in verdict.behind]
+    if verdict.best or len(level) < 2:
+        return ""
+    leads = []
+    for word, costs in (
+        ("smaller", [one.size_mb for one in level]),
+        ("faster", [one.latency_ms or 0.0 for one in level]),
+    ):
+        least, following = sorted(costs)[:2]
+        if least > 0 and following >= _CLEARLY_CHEAPER * least:
+            leads.append((level[costs.index(least)].name, f"{following / least:,.1f} times {word}"))
+    if len(leads) == 2 and leads[0][0] == leads[1][0]:
+        leads = [(leads[0][0], f"{leads[0][1]} and {leads[1][1]}")]
+    text = ", and ".join(f"{name} is {lead}" for name, lead in leads)
+    return f"To choose now, go by cost: {text}." if leads else ""

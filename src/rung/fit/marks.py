@@ -1,0 +1,80 @@
+"""What a run stores of its examples, so that it can be compared with others without its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rung.fit.measuring import Fitted, sample
+from rung.task import Examples, Task
+
+PART = "marks"
+_MOST_STAMPS = 2_000
+
+
+def stamps(properties: pd.DataFrame, truth: np.ndarray) -> np.ndarray:
+    """A hash of each example's properties and label, by which it is known in another file."""
+    cells = pd.concat([properties.reset_index(drop=True), pd.DataFrame(truth)], axis=1)
+    return pd.util.hash_pandas_object(cells, index=False).to_numpy().view(np.int64).copy()
+
+
+def stamps_of(task: Task, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    assert examples.truth is not None
+    return stamps(task.properties(examples, rows), examples.truth[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """The first five have an entry for each dev example, and ``places`` is its place in its source.
+
+    ``source`` holds that source's code in ``Raw.given``, and its size. ``dev_stamps`` are those of
+    the dev examples ``stamped``. ``train_stamps`` are a sample of the ``trained`` examples that
+    the shipped model learned from.
+    """
+
+    places: np.ndarray
+    truth: np.ndarray
+    weights: np.ndarray | None
+    groups: np.ndarray | None
+    digests: np.ndarray | None
+    source: np.ndarray
+    stamped: np.ndarray
+    dev_stamps: np.ndarray
+    trained: np.ndarray
+    train_stamps: np.ndarray
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Self:
+        prepared, dev = fitted.prepared, fitted.rows["dev"]
+        task, examples, split = prepared.task, prepared.examples, prepared.split
+        code = prepared.given[dev[0]]
+        source = np.flatnonzero(prepared.given == code)
+        refit = (split.train_dev, dev) if fitted.refitted else ()
+        train = np.unique(np.concatenate([split.train, prepared.adapting, *refit]))
+        stamped = sample(np.arange(len(dev)), _MOST_STAMPS, 0)
+        digests = None if prepared.digests is None else prepared.digests.view(np.int64)
+        sides = (examples.weights, examples.groups, digests)
+        weights, groups, digests = (None if each is None else each[dev] for each in sides)
+        return cls(
+            places=np.searchsorted(source, dev),
+            truth=prepared.truth[dev],
+            weights=weights,
+            groups=groups,
+            digests=digests,
+            source=np.array([code, len(source)]),
+            stamped=stamped,
+            dev_stamps=stamps_of(task, examples, dev[stamped]),
+            trained=np.array([len(train)]),
+            train_stamps=stamps_of(task, examples, sample(train, _MOST_STAMPS, 0)),
+        )
+
+    @classmethod
+    def restored(cls, tensors: Mapping[str, torch.Tensor]) -> Self:
+        absent = dict.fromkeys(("weights", "groups", "digests"))
+        return cls(**absent | {name: one.numpy() for name, one in tensors.items()})
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {name: torch.from_numpy(one) for name, one in vars(self).items() if one is not None}

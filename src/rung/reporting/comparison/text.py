@@ -1,0 +1,73 @@
+"""A comparison as plain text."""
+
+from collections.abc import Sequence
+
+from rung.fit.comparing.record import Compared
+from rung.reporting.blocks import clipped
+from rung.reporting.comparison import words
+from rung.reporting.figures import brief
+from rung.reporting.text import _aligned, _printable, _wrapped, blocks, finding_lines
+
+_IDS_SHOWN, _SLICES_SHOWN = 4, 8
+
+
+def comparison_text(compared: Compared) -> str:
+    ending = [_wrapped("Verdict", compared.verdict.message)]
+    ending += [_wrapped("Next", compared.advice)] * bool(compared.advice)
+    slices = words.slice_rows(compared)[:_SLICES_SHOWN]
+    return blocks(
+        _settings(compared),
+        _runs(compared),
+        _pairs(compared),
+        _wins(compared),
+        _table([words.slice_head(compared), *slices], "<<>>>") if slices else [],
+        finding_lines(compared.findings),
+        ending,
+    )
+
+
+def _table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    return _aligned([[_printable(clipped(cell, 48)) for cell in row] for row in rows], sides)
+
+
+def _settings(compared: Compared) -> list[str]:
+    if not compared.settings:
+        return ["  The settings are the same."]
+    head = ["Setting", *(one.name for one in compared.runs)]
+    rows = [[key, *map(words.setting, values)] for key, values in compared.settings.items()]
+    return _table([head, *rows], "<" * len(head))
+
+
+def _runs(compared: Compared) -> list[str]:
+    unit = words.unit_of(compared, compared.metric)
+    rows = [
+        [f"On {words.examples_of(compared)}", compared.metric, "", "size", "latency", "training"]
+    ]
+    for one in compared.runs:
+        score = one.scores[compared.metric]
+        interval = unit.ends(score.low, score.high)
+        costs = words.size(one.size_mb), words.latency(one.latency_ms) or "-"
+        figures = unit.level(score.value), interval and f"({interval})"
+        rows.append([one.name, *figures, *costs, f"{brief(one.seconds, 2)} s"])
+    return _table(rows, "<><>>>")
+
+
+def _pairs(compared: Compared) -> list[str]:
+    rows = []
+    for pair in compared.pairs:
+        gap = pair.difference
+        unit = words.gap_unit(compared, compared.metric, gap.low, gap.high)
+        interval = unit.ends(gap.low, gap.high)
+        figures = unit.change(gap.value), interval and f"({interval})"
+        rows.append([f"{pair.second} − {pair.first}", *figures, words.outcome(pair)])
+    points = ", in points" * (compared.metric in compared.shares)
+    title = f"  Paired difference in {compared.metric}{points} ({words.intervals(compared)})"
+    return [_printable(title), *_table(rows, "<><<")]
+
+
+def _wins(compared: Compared) -> list[str]:
+    lines = []
+    for wins in compared.wins if any(one.count for one in compared.wins) else ():
+        ids = ", ".join(clipped(one.id, 40) for one in wins.examples[:_IDS_SHOWN])
+        lines.append(_wrapped("", words.won(compared, wins) + f", such as {ids}" * bool(ids), 2))
+    return lines
