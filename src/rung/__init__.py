@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 from rung.errors import RungError
 
 if TYPE_CHECKING:
+    from rung.api.comparing import compare
     from rung.api.demo import demo
     from rung.api.diagnosis import diagnose
+    from rung.api.improving import improve
     from rung.api.runs import Run
+    from rung.api.tuning import tune
     from rung.api.verbs import check, evaluate, load, predict, report, train
     from rung.diagnosis.training import gradcheck
     from rung.estimators import Classifier, Regressor
@@ -19,14 +22,17 @@ __all__ = [
     "Run",
     "RungError",
     "check",
+    "compare",
     "demo",
     "diagnose",
     "evaluate",
     "gradcheck",
+    "improve",
     "load",
     "predict",
     "report",
     "train",
+    "tune",
 ]
 
 _HOMES = {
@@ -36,6 +42,9 @@ _HOMES = {
     "Regressor": "estimators",
     "Run": "api.runs",
     "demo": "api.demo",
+    "compare": "api.comparing",
+    "improve": "api.improving",
+    "tune": "api.tuning",
 }
 
 

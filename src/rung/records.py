@@ -146,6 +146,40 @@ class Confusion:
 
 
 @dataclass(frozen=True)
+class Step:
+    """One remedy of ``rung improve``. ``gain`` is the dev error ``before`` less that ``after``."""
+
+    finding: str
+    change: str
+    before: float
+    after: float
+    gain: Estimate
+    kept: bool
+    reason: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Chore:
+    """Something that only a person can do about a finding of this ``kind``."""
+
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Improvement:
+    """What became of the run ``parent``. The test figures are there if a step was kept."""
+
+    parent: str
+    steps: tuple[Step, ...]
+    ended: str
+    chores: tuple[Chore, ...]
+    test_before: float | None = None
+    test_gain: Estimate | None = None
+
+
+@dataclass(frozen=True)
 class Summary:
     """What a run found: ``summary.json``, and what ``--json`` prints.
 
@@ -175,3 +209,4 @@ class Summary:
     interrupted: bool = False
     refitted: bool = False
     changes: tuple[str, ...] = ()
+    improvement: Improvement | None = None

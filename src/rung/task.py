@@ -270,6 +270,16 @@ class Tabular(Protocol):
         """``examples`` followed by a few like those of training, and the rows of those few."""
 
 
+@runtime_checkable
+class Augmenting(Protocol):
+    """A task that can vary its training examples. Each method gives changes of settings."""
+
+    def more_augmentation(self, recipe: Recipe) -> dict[str, Any]: ...
+
+    def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
+        """Those that make the examples ``train`` look more like ``dev``."""
+
+
 def first_network(task: "Task | Trainable", examples: Examples, job: Job) -> nn.Module:
     if job.initial is not None:
         return deepcopy(job.initial)

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 import time
@@ -128,3 +129,13 @@ def test_a_missed_requirement_or_a_strict_problem_exits_with_3(call):
 
 def noisy_copy(frame):
     return frame.drop(columns="size").assign(invoice=frame.sold.map({"Yes": "sent", "No": "none"}))
+
+
+def test_improve_prints_its_steps(call):
+    data = saved(sales(), Path("sales.csv"))
+    call("train", data, "--target", "sold", *QUICK, "--set", "init=zeros", "--set", "folds=0")
+    code, out, _ = call("improve", "runs/sales", "--rounds", "1", "--budget", "10m")
+    assert code == 0
+    assert re.search(r"symmetric-init +unset init=zeros +\d+\.\d% +\d+\.\d% +kept", out)
+    assert rung.load("runs/sales-improved").summary.improvement.steps[0].kept
+    assert call("improve", "runs/sales", "--rounds", "0")[0] == 2

@@ -1,1 +1,33 @@
 """``rung improve``."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+import rung
+from rung.cli.app import Json, NewRun, NoExamples, RunFolder, Strict, app, show_results
+from rung.cli.flags import with_settings
+
+
+@app.command()
+@with_settings(("dev", "test", "human_error", "device"))
+def improve(
+    run: RunFolder,
+    *,
+    settings: dict[str, Any],
+    out: NewRun = None,
+    rounds: Annotated[int, Option(metavar="N", help="The most remedies to try.")] = 4,
+    budget: Annotated[
+        str | None, Option(metavar="TIME", help="Stop trying after this long, as 90s or 5m.")
+    ] = None,
+    data: Annotated[
+        str | None, Option("--data", metavar="DATA", help="The training data, if it has moved.")
+    ] = None,
+    no_examples: NoExamples = False,
+    strict: Strict = False,
+    json: Json = False,
+) -> None:
+    """Try remedies for a run's findings, and keep those that help."""
+    settings |= {"examples": False} if no_examples else {}
+    settings |= {"rounds": rounds, "data": data} | ({"budget": budget} if budget else {})
+    show_results(rung.improve(run, out=out, **settings), json, strict)

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import html
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
@@ -15,13 +15,25 @@ from markupsafe import Markup
 from rung.diagnosis.record import Analysis
 from rung.reporting.blocks import Block, clipped, prose
 from rung.reporting.document import Document
-from rung.reporting.sections import data, errors, learning, model, opening, predictions, scores
+from rung.reporting.sections import (
+    data,
+    errors,
+    learning,
+    model,
+    opening,
+    predictions,
+    scores,
+    steps,
+    tuning,
+)
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
 SECTIONS: dict[str, Callable[[Document], list[Block]]] = {
     "Findings": opening.findings,
+    "Steps": steps.steps,
+    "Search": tuning.tuning,
     "Training": learning.training,
     "Baselines": learning.baselines,
     "Requirements": scores.requirements,
@@ -48,11 +60,13 @@ def page(document: Document, *, examples: bool = True) -> str:
 
 
 def frame(document: Document) -> str:
-    """The page for a notebook, in a frame that keeps the styles of the two apart.
+    """The page for a notebook. It has no links, which there would load the notebook itself."""
+    return framed(_rendered(document, examples=True, links=False))
 
-    It has no links, which in such a frame would load the notebook itself.
-    """
-    inside = html.escape(_rendered(document, examples=True, links=False))
+
+def framed(text: str) -> str:
+    """A page in a frame that keeps its styles apart from a notebook's."""
+    inside = html.escape(text)
     style = "width: 100%; height: 720px; border: 0"
     return f'<iframe sandbox title="rung report" srcdoc="{inside}" style="{style}"></iframe>'
 
@@ -61,12 +75,19 @@ def _rendered(document: Document, examples: bool, links: bool) -> str:
     examples = examples and document.settings.get("examples", True)
     if not examples:
         document = replace(document, analysis=_without_examples(document.analysis))
+    sections = {title: own for title, make in SECTIONS.items() if (own := make(document))}
+    return laid_out(opening.opening(document), sections, document.versions, examples, links)
+
+
+def laid_out(
+    top: opening.Opening,
+    sections: Mapping[str, list[Block]],
+    versions: Mapping[str, str],
+    examples: bool,
+    links: bool,
+) -> str:
     text = _template().render(
-        top=opening.opening(document),
-        sections={title: own for title, make in SECTIONS.items() if (own := make(document))},
-        versions=document.versions,
-        examples=examples,
-        links=links,
+        top=top, sections=sections, versions=versions, examples=examples, links=links
     )
     return _UNPRINTABLE.sub("\ufffd", text)
 

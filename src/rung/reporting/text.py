@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from rung.records import Estimate, Finding, Gap, Role, Rung, Summary
 from rung.reporting import figures
+from rung.search.tuning.space import spelled
 
 if TYPE_CHECKING:
     from rung.diagnosis.record import Analysis
     from rung.diagnosis.slices import ErrorTable
     from rung.fit.applying import Evaluation
     from rung.fit.checking import Check
+    from rung.search.tuning.record import Tuning
 
 _BAR = 12
 _NAMES_SHOWN = 12
@@ -135,7 +137,62 @@ def _error_lines(table: "ErrorTable | None", share: bool) -> list[str]:
     return _aligned([head, *rows], "<>>>") if rows else []
 
 
-def summary_text(summary: Summary, analysis: "Analysis | None" = None) -> str:
+def outcome(summary: Summary) -> str:
+    """What came of ``rung improve``."""
+    record, share = summary.improvement, summary.metric in summary.shares
+    assert record is not None
+    kept = sum(step.kept for step in record.steps)
+    text = f"Kept {kept} of {figures.counted(len(record.steps), 'change')} to {record.parent}."
+    if not kept:
+        text = f"The model is still that of {record.parent}."
+    text += f" It ended since {record.ended}."
+    if (before := record.test_before) is not None and (gain := record.test_gain):
+        was, now = (figures.level(error, share, before) for error in (before, before - gain.value))
+        value, low, high = (figures.number(x, share, before) for x in vars(gain).values())
+        text += f" The test error went from {was} to {now}, a gain of {value} ({low} to {high})."
+    return text
+
+
+def _step_lines(summary: Summary) -> list[str]:
+    if (record := summary.improvement) is None:
+        return []
+    share, rows = summary.metric in summary.shares, []
+    for step in record.steps:
+        errors = (figures.level(error, share, step.before) for error in (step.before, step.after))
+        first, *rest = textwrap.wrap(_printable(step.change), 44, break_on_hyphens=False)
+        result = "kept" if step.kept else f"taken back: {step.reason}"
+        rows += [(step.finding, first, *errors, result), *(("", one, "", "", "") for one in rest)]
+    head = ("Finding", "Change", "dev before", "after", "")
+    lines = [*_aligned([head, *rows], "<<>><"), ""] if rows else []
+    lines.append(_wrapped("Result", outcome(summary)))
+    return lines + [_wrapped("For you", f"{one.kind}: {one.message}") for one in record.chores]
+
+
+def objective_name(found: "Tuning") -> str:
+    return "dev loss" if found.objective == "loss" else f"dev error by {found.objective}"
+
+
+def search_outcome(found: "Tuning") -> str:
+    """What came of ``rung tune``."""
+    text = f"{figures.counted(len(found.trials), 'trial')} in {found.seconds:,.0f} s"
+    text += f" on {found.workers} workers" * (found.workers > 1)
+    text += f", {sum(one.status == 'finished' for one in found.trials):,} of them at full length. "
+    text += f"The winner's {objective_name(found)} is {figures.level(found.error, found.share)}."
+    return text + " No trial met every requirement, and it came nearest." * (not found.met)
+
+
+def _search_lines(found: "Tuning | None") -> list[str]:
+    if found is None:
+        return []
+    values = (f"{name}={spelled(value)}" for name, value in found.winner.items())
+    most = [f"{name} {share:.0%}" for name, share in found.importance.items() if share >= 0.05]
+    lines = [_wrapped("Search", search_outcome(found)), _wrapped("Winner", ", ".join(values))]
+    return lines + [_wrapped("Mattered", ", ".join(most))] * bool(most)
+
+
+def summary_text(
+    summary: Summary, analysis: "Analysis | None" = None, tuning: "Tuning | None" = None
+) -> str:
     about = [
         _wrapped(
             "Data", f"{summary.data}, as the task {summary.task}" if summary.model else summary.data
@@ -160,13 +217,23 @@ def summary_text(summary: Summary, analysis: "Analysis | None" = None) -> str:
             for one in analysis.verdicts
         ]
     advice = summary.advice
-    if summary.interrupted:
-        advice = f"It was stopped. Go on: rung train --resume --out {shlex.quote(summary.run)}"
+    if summary.interrupted or (tuning and tuning.interrupted):
+        verb = "tune" if tuning else "train"
+        advice = f"It was stopped. Go on: rung {verb} --resume --out {shlex.quote(summary.run)}"
     ending = [_wrapped("Next", advice)] + [
         f"  Report    {Path(summary.run, 'report.html')}"
     ] * bool(summary.run)
     errors = _error_lines(analysis.errors, share) if analysis else []
-    return blocks(about, ladder, results, errors, finding_lines(summary.findings), ending)
+    return blocks(
+        about,
+        _search_lines(tuning),
+        ladder,
+        results,
+        errors,
+        finding_lines(summary.findings),
+        _step_lines(summary),
+        ending,
+    )
 
 
 def evaluation_text(evaluation: "Evaluation", shares: Sequence[str]) -> str:

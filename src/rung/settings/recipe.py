@@ -168,6 +168,7 @@ class Augmentation(Frozen):
     stretch: Share = about(0.0, "Largest change of aspect ratio, as a share.")
     crop: Share = about(0.0, "Largest share of the area that a random crop cuts away.")
     noise: Amount = about(0.0, "Largest standard deviation of pixel noise, with pixels in 0 to 1.")
+    blur: Amount = about(0.0, "Largest standard deviation of a Gaussian blur, in pixels.")
     brightness: Share = about(0.0, "Largest change of brightness, as a share.")
     contrast: Share = about(0.0, "Largest change of contrast, as a share.")
     color: Share = about(0.0, "Largest change of saturation and of each channel, as a share.")

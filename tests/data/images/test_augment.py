@@ -1,7 +1,8 @@
 import pytest
 import torch
+from scipy import ndimage
 
-from rung.data.images.augment import augment, draw_warp
+from rung.data.images.augment import augment, blurred, draw_warp
 from rung.settings import Recipe
 from rung.settings.recipe import Augmentation
 
@@ -189,3 +190,15 @@ def test_a_gpu_gives_the_same_batch(fields):
     assert torch.allclose(
         changed(images.cuda(), **quiet).cpu(), changed(images, **quiet), atol=1e-3
     )
+
+
+def test_blur_is_scipys_gaussian_away_from_the_edges():
+    images, deviations = torch.rand(3, 2, 24, 30, generator=seeded()), torch.tensor([0, 0.7, 1.5])
+    for image, found, deviation in zip(
+        images, blurred(images, deviations), deviations, strict=True
+    ):
+        expected = ndimage.gaussian_filter(image, (0, float(deviation), float(deviation)))
+        assert torch.allclose(
+            found[:, 7:-7, 7:-7], torch.tensor(expected)[:, 7:-7, 7:-7], atol=1e-3
+        )
+    assert augment(images, Augmentation(blur=2), seeded()).std() < images.std() / 1.5

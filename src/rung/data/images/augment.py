@@ -1,6 +1,6 @@
 """Random changes to a whole batch of images, on the device where it lies.
 
-Each image gets its own warp, then its own light, colour and noise. Chance comes only from the
+Each image gets its own warp, then its own blur, light, colour and noise. Chance comes only from the
 given CPU generator, so a batch is a function of that generator's seed.
 """
 
@@ -20,7 +20,22 @@ def augment(images: Tensor, recipe: Augmentation, generator: torch.Generator) ->
     moves = (recipe.flip, recipe.flip_vertical, recipe.shift)
     if any((*moves, recipe.rotate, recipe.scale, recipe.stretch, recipe.crop)):
         images = draw_warp(len(images), recipe, generator).images(images)
-    return recolour(as_unit(images), recipe, generator)
+    images = as_unit(images)
+    if recipe.blur:
+        deviations = recipe.blur * torch.rand(len(images), generator=generator)
+        images = blurred(images, deviations.to(images.device))
+    return recolour(images, recipe, generator)
+
+
+def blurred(images: Tensor, deviations: Tensor) -> Tensor:
+    """Each image by its own Gaussian, as a matrix for each side whose rows add up to one."""
+
+    def mixing(side: int) -> Tensor:
+        places = torch.arange(side, device=images.device)
+        apart = (places[:, None] - places) / deviations.clamp(min=1e-3)[:, None, None, None]
+        return (-apart.square() / 2).softmax(-1)
+
+    return (mixing(images.shape[2]) @ images @ mixing(images.shape[3]).mT).clamp_(0, 1)
 
 
 def recolour(images: Tensor, recipe: Augmentation, generator: torch.Generator) -> Tensor:

@@ -21,6 +21,7 @@ from rung.data.images.augment import augment
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.jobs import Job, Trained, Workshop
+from rung.nets.bins import spread
 from rung.nets.dense import DenseNet
 from rung.nets.summary import summarise
 from rung.nets.vision.transfer import Features
@@ -28,7 +29,7 @@ from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import dense, labelled, pacing
-from rung.tasks.image import looks, reading, recipes
+from rung.tasks.image import imitation, looks, reading, recipes
 from rung.tasks.image.heads import Heads
 from rung.tasks.image.networks import Form, Networks, with_its_head
 from rung.tasks.image.pictures import Pictures, encode, other_columns
@@ -228,9 +229,12 @@ class ImageTask:
     ) -> Iterator[np.ndarray]:
         reuse_freed_memory()
         size = max(_PIXELS_AT_ONCE // self.form.size**2, 8)
+        encoder, precision = self.networks.features, self.settings.precision
+        if encoder is not None and any(isinstance(one, DenseNet) for one in networks):
+            pictures = _pictures(examples)
+            features = torch.from_numpy(pictures.features_of(rows, encoder, precision, device))
         for network in networks:
             if isinstance(network, DenseNet):
-                features = torch.from_numpy(self._features(examples, device)[rows])
                 with torch.no_grad():
                     outputs = network.eval()(features)
                 yield self.answers.decode(outputs)
@@ -262,6 +266,17 @@ class ImageTask:
 
     def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return [looks.jpeg(_pictures(examples).pixels[row]) for row in rows]
+
+    def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
+        return imitation.stronger(recipe)
+
+    def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
+        pictures = _pictures(examples)
+        before, after = (
+            looks.measured(pictures.pixels, pictures.decoded.sizes, rows[spread(len(rows), 2000)])
+            for rows in (train, dev)
+        )
+        return imitation.imitation(before, after, self.form.size)
 
     def inspected(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray

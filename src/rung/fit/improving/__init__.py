@@ -1,0 +1,1 @@
+"""``rung improve``: apply one remedy, train again, keep it or take it back, and repeat."""

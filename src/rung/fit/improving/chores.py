@@ -1,0 +1,68 @@
+"""What only a person can do about a run, and what it would gain."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rung.diagnosis.gaps import MISMATCH
+from rung.errors import RungError, listing
+from rung.fit.improving.attempts import Attempt
+from rung.jobs import Workshop
+from rung.metrics.wording import level, span
+from rung.records import Chore
+from rung.task import Sources
+
+_AS_FOUND = (
+    "duplicates",
+    "id-column",
+    "small-dev",
+    "weak-slice",
+    "wrong-gradient",
+    "frozen-parameters",
+    "constraint",
+)
+
+
+def leak(
+    attempt: Attempt, sources: Sources, settings: dict[str, Any], workshop: Workshop
+) -> Chore | None:
+    """One more training, without the leaking columns, shows what the model is really worth."""
+    leaks = [f for f in attempt.found.findings if (f.kind, f.severity) == ("leakage", "problem")]
+    if not leaks or attempt.found.analysis.data is None:
+        return None
+    message = f"{leaks[0].message} {leaks[0].advice} Until then no comparison can be trusted."
+    columns = [name for one in attempt.found.analysis.data.leaks for name in one.columns]
+    try:
+        clean = Attempt.train(
+            sources, settings | {"drop": [*settings.get("drop", ()), *columns]}, workshop
+        )
+    except RungError:
+        return Chore("leakage", message)
+    errors = [
+        r.error for one in (clean, attempt) for r in one.found.ladder.rungs if r.rung == "dev"
+    ]
+    if len(errors) == 2 and not workshop.stop.is_set():
+        honest, flattered = (level(attempt.metric, error) for error in errors)
+        message += f" Without {listing(columns)}, the dev error is {honest} and not {flattered}."
+    return Chore("leakage", message)
+
+
+def chores(attempt: Attempt) -> Iterator[Chore]:
+    analysis, seen = attempt.found.analysis, set[str]()
+    for finding in attempt.found.findings:
+        kind, grave = finding.kind, finding.severity != "note"
+        if kind in seen:
+            continue
+        seen.add(kind)
+        if kind == "variance" and analysis.curve and analysis.curve.gain.low > 0:
+            yield Chore(kind, f"Add training examples: {analysis.curve.message}.")
+        elif kind == "label-errors" and grave:
+            shares = [one.error_share for one in analysis.noise if one.split == "dev"]
+            gain = f" They make up to {max(shares):.0%} of the dev error." if shares else ""
+            advice = "Check the labels in label-errors.csv, and correct dev and test together."
+            yield Chore(kind, advice + gain)
+        elif kind == "mismatch" and grave:
+            gaps = (one.value for one in attempt.found.ladder.gaps if one.name == MISMATCH)
+            gain = "".join(f" That could gain up to {span(attempt.metric, gap)}." for gap in gaps)
+            yield Chore(kind, f"Collect training examples like dev's.{gain}")
+        elif kind in _AS_FOUND and grave and finding.advice:
+            yield Chore(kind, finding.advice)

@@ -1,0 +1,183 @@
+"""For each kind of finding, the changes of settings worth a try, the likeliest first.
+
+A change to ``None`` hands a setting back to the task. That comes first wherever the user has fixed
+one that can cause the finding, since the task's own choice is a tuned one.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rung.fit.improving.attempts import Attempt
+from rung.fit.improving.suspects import suspected_training_labels
+from rung.jobs import Workshop
+from rung.nets.own import OWN
+from rung.records import Finding
+from rung.settings.recipe import Augmentation, Regularisation
+from rung.task import Augmenting
+
+Change = dict[str, Any]
+
+_SHAPE = ("hidden", "channels", "kernel", "stride", "padding")
+_RESTRAINTS = tuple(name for name in Regularisation.model_fields if name != "adversarial")
+_DESCENT = ("optimizer", "momentum", "batch_size", "schedule", "decay_rate", "clip_norm")
+_ADAPTING, _LEAST_DEV_TO_ADAPT = 0.5, 100
+
+
+class Remedies:
+    def __init__(self, attempt: Attempt, workshop: Workshop) -> None:
+        self.attempt, self.workshop = attempt, workshop
+        self.prepared, self.recipe = attempt.fitted.prepared, attempt.fitted.lead.recipe
+        self.given = self.prepared.settings.given()
+
+    def of(self, finding: Finding) -> Iterator[Change]:
+        if finding.severity != "note" or finding.kind in _WORTH_A_TRY_AS_NOTES:
+            yield from filter(None, _TABLE.get(finding.kind, lambda _: ())(self))
+
+    def _freed(self, *names: str) -> Change:
+        return {name: None for name in names if name in self.given}
+
+    def _rate(self, factor: float) -> Change:
+        rate = self.recipe.learning_rate
+        return {"learning_rate": float(f"{rate * factor:.2g}")} if rate else {}
+
+    def _longer(self, factor: float) -> Change:
+        return {"epochs": math.ceil(factor * self.recipe.epochs)}
+
+    def _wider_search(self) -> Change:
+        trials = {"trials": max(2 * len(self.attempt.plan.candidates), 3)}
+        work = {"work": 2 * self.given["work"]} if "work" in self.given else {}
+        return trials | work | self._freed("ensemble")
+
+    def too_fast(self) -> Iterator[Change]:
+        yield self._freed("learning_rate")
+        yield self._rate(0.1)
+        yield self._freed(*_DESCENT, "init")
+        yield {"clip_norm": 1.0}
+        yield self._rate(0.01)
+
+    def too_slow(self) -> Iterator[Change]:
+        yield self._freed("learning_rate")
+        yield self._rate(10)
+        yield self._freed(*_DESCENT)
+        yield self._longer(3)
+
+    def too_short(self) -> Iterator[Change]:
+        yield self._freed("epochs", "patience")
+        yield self._freed("learning_rate", *_DESCENT)
+        yield self._longer(4)
+        yield self._rate(3)
+
+    def symmetric(self) -> Iterator[Change]:
+        yield self._freed("init") or {"init": "he"}
+
+    def dead(self) -> Iterator[Change]:
+        yield self._freed("learning_rate", "init")
+        yield {"activation": "leaky_relu"}
+        yield self._rate(0.3)
+
+    def fading(self) -> Iterator[Change]:
+        yield self._freed("activation", "activation_parameter", "init")
+        yield self._freed(*_SHAPE, "learning_rate")
+        yield {"activation": "relu", "init": "he"}
+        yield {"norm": "batch"}
+
+    def exploding(self) -> Iterator[Change]:
+        yield self._freed("init", "learning_rate")
+        yield {"clip_norm": 1.0}
+        yield {"norm": "layer"}
+
+    def unscaled(self) -> Iterator[Change]:
+        yield {"norm": "batch"}
+
+    def wrong_loss(self) -> Iterator[Change]:
+        yield self._freed("loss")
+
+    def bias(self) -> Iterator[Change]:
+        model = () if self.recipe.model == OWN or self.recipe.pretrained else ("model",)
+        yield self._freed(*_SHAPE, *model)
+        yield self._freed(*_RESTRAINTS)
+        yield self._freed("epochs", "learning_rate", "activation", *_DESCENT)
+        yield self.attempt.plan.probing.larger(self.recipe)
+        yield self._longer(3)
+
+    def variance(self) -> Iterator[Change]:
+        task = self.prepared.task
+        yield self._freed(*_RESTRAINTS, *Augmentation.model_fields, "epochs")
+        if isinstance(task, Augmenting):
+            yield task.more_augmentation(self.recipe)
+        restraint = self.attempt.plan.probing.steadier(self.recipe)
+        # A search has already weighed the restraints against each other.
+        searched = len(self.attempt.plan.candidates) > 1
+        yield from (self._wider_search(), restraint)[:: 1 if searched else -1]
+
+    def beaten(self) -> Iterator[Change]:
+        yield self._freed("bins", "binning", "soft_clip", "input_scale")
+        yield from self.bias()
+        yield self._wider_search()
+
+    def imbalance(self) -> Iterator[Change]:
+        heads, metric = self.prepared.task.answers.heads, self.prepared.metric.name
+        if any(head.kind == "binary" for head in heads) and metric == "accuracy":
+            yield {"metric": metric}  # Naming the metric has the threshold tuned for it.
+        yield {"class_weight": "balanced"}
+
+    def miscalibration(self) -> Iterator[Change]:
+        yield self._freed("label_smoothing", "mixup")
+
+    def wrong_labels(self) -> Iterator[Change]:
+        suspects = suspected_training_labels(self.attempt, self.workshop)
+        if fresh := [one for one in suspects if one not in self.prepared.settings.leave_out]:
+            yield {"leave_out": [*self.prepared.settings.leave_out, *fresh]}
+
+    def mismatch(self) -> Iterator[Change]:
+        prepared, split = self.prepared, self.prepared.split
+        if isinstance(prepared.task, Augmenting):
+            yield prepared.task.imitation(prepared.examples, split.train, split.dev)
+        if not split.folds:
+            yield {"reweight": True}
+        if len(split.train_dev) and len(split.dev) >= _LEAST_DEV_TO_ADAPT:
+            yield {"adapt": self.given.get("adapt", _ADAPTING)}
+
+    def constraint(self) -> Iterator[Change]:
+        if any(one.startswith(("size_mb", "latency_ms")) for one in self.attempt.missed):
+            yield {"ensemble": 1}
+            for factor in (2, 4, 8):
+                hidden = [max(width // factor, 8) for width in self.recipe.hidden]
+                yield {"ensemble": 1, "hidden": hidden}
+        else:
+            yield from self.beaten()
+
+
+_TABLE: dict[str, Callable[[Remedies], Any]] = {
+    "diverged": Remedies.too_fast,
+    "learning-rate-high": Remedies.too_fast,
+    "learning-rate-low": Remedies.too_slow,
+    "undertrained": Remedies.too_short,
+    "symmetric-init": Remedies.symmetric,
+    "dead-units": Remedies.dead,
+    "saturated-units": Remedies.fading,
+    "vanishing-gradients": Remedies.fading,
+    "exploding-gradients": Remedies.exploding,
+    "unscaled-inputs": Remedies.unscaled,
+    "loss-mismatch": Remedies.wrong_loss,
+    "bias": Remedies.bias,
+    "variance": Remedies.variance,
+    "baseline-wins": Remedies.beaten,
+    "imbalance": Remedies.imbalance,
+    "miscalibration": Remedies.miscalibration,
+    "label-errors": Remedies.wrong_labels,
+    "mismatch": Remedies.mismatch,
+    "shift": Remedies.mismatch,
+    "constraint": Remedies.constraint,
+}
+_WORTH_A_TRY_AS_NOTES = {
+    "bias",
+    "variance",
+    "mismatch",
+    "baseline-wins",
+    "undertrained",
+    "learning-rate-high",
+    "learning-rate-low",
+    "miscalibration",
+}

@@ -1,0 +1,183 @@
+"""The rounds of ``rung improve``, from a stored run to a new one."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from threading import Timer
+from time import perf_counter
+from typing import Any
+
+from rung import progress
+from rung.errors import RungError
+from rung.fit import results
+from rung.fit.checking import data_checks
+from rung.fit.diagnosing import Diagnosed, diagnose
+from rung.fit.improving.attempts import Attempt, paired_gain, rule
+from rung.fit.improving.chores import chores, leak
+from rung.fit.improving.remedies import Change, Remedies
+from rung.fit.pipeline import place
+from rung.fit.reopening import Reopened, reopened
+from rung.fit.searching import Searched, stopping
+from rung.jobs import Workshop
+from rung.records import Chore, Estimate, Finding, Improvement, Step
+from rung.run import folder, places
+from rung.settings import Settings
+from rung.settings.parsing import validated
+from rung.task import Sources
+
+
+def improve(
+    stored: folder.Stored,
+    sources: Sources,
+    changes: Settings,
+    out: Path | None,
+    rounds: int,
+    budget: float | None,
+) -> Path:
+    began = perf_counter()
+    if stored.summary.interrupted:
+        raise RungError(
+            f"{stored.path} was stopped. First: rung train --resume --out {stored.path}"
+        )
+    if out is not None and out.resolve().is_relative_to(stored.path.resolve()):
+        raise RungError(f"improve leaves {stored.path} as it is. Give an --out outside it.")
+    with places.claimed(out, f"{stored.path.resolve().name}-improved", resume=False) as path:
+        first = reopened(stored, sources, changes)
+        workshop = Workshop(first.fitted.device)
+        searched = Searched(stored.summary.trials, stored.table(folder.HISTORY))
+        start = Attempt.of(first.prepared, first.plan, first.fitted, searched, workshop)
+        course = Course(first.sources, _replayed(first), start, workshop)
+        with (
+            stopping(workshop.stop),
+            _deadline(workshop, budget and budget + began - perf_counter()),
+        ):
+            ended = course.run(rounds)
+        best = course.best
+        fitted = best.tested()
+        fitted = replace(
+            fitted, prepared=replace(fitted.prepared, settings=validated(course.settings))
+        )
+        found = diagnose(fitted, data_checks(best.whole), best.plan, Workshop(workshop.device))
+        left = (course.leak,) if course.leak else tuple(chores(best))
+        on_test = _on_test(first, start, found) if best is not start else None
+        record = Improvement(str(stored.path), tuple(course.steps), ended, left, *on_test or ())
+        summary = results.summary(fitted, found, best.searched.trials)
+        summary = replace(summary, improvement=record, seconds=perf_counter() - began)
+        contents = results.measurement_files(fitted, found, best.searched.history)
+        origin = place(first.sources.data), best.whole.fingerprint
+        results.store(path, origin, fitted, found, summary, contents)
+    return path
+
+
+def _replayed(first: Reopened) -> dict[str, Any]:
+    """The settings that make the run again. Naming the folds keeps a remedy from moving dev."""
+    settings = first.prepared.settings.given()
+    settings |= {"dev": place(first.sources.dev), "test": place(first.sources.test)}
+    settings |= {"budget": None, "folds": len(first.prepared.split.folds)}
+    return _applied(settings, {})
+
+
+def _applied(settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
+    return validated({**settings, **change}).given()
+
+
+@contextmanager
+def _deadline(workshop: Workshop, seconds: float | None) -> Iterator[None]:
+    timer = Timer(seconds or 0, workshop.stop.set)
+    if seconds is not None:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+@dataclass(eq=False)
+class Course:
+    """``settings`` are those of ``best``."""
+
+    sources: Sources
+    settings: dict[str, Any]
+    best: Attempt
+    workshop: Workshop
+    steps: list[Step] = field(default_factory=list)
+    leak: Chore | None = None
+
+    def run(self, rounds: int) -> str:
+        """Take up to ``rounds`` steps, and say why there were no more."""
+        if leaked := leak(self.best, self.sources, self.settings, self.workshop):
+            self.leak = leaked
+            return "a leak must be mended first"
+        tried, ideas = [self.settings], self._ideas()
+        while not self.workshop.stop.is_set():
+            if len(self.steps) == rounds:
+                return f"the limit of --rounds {rounds} was reached"
+            if (idea := next(ideas, None)) is None:
+                return "nothing was left to try"
+            finding, change = idea
+            if (settings := _applied(self.settings, change)) not in tried:
+                tried.append(settings)
+                if self._step(finding, settings):
+                    ideas = self._ideas()
+        return "time ran out, or it was stopped"
+
+    def _ideas(self) -> Iterator[tuple[Finding, Change]]:
+        findings, remedies = list(self.best.found.findings), Remedies(self.best, self.workshop)
+        kinds = [one.kind for one in findings]
+        if {"bias", "variance"} <= set(kinds) and kinds.index("bias") > kinds.index("variance"):
+            findings.insert(kinds.index("variance"), findings.pop(kinds.index("bias")))
+        return ((finding, change) for finding in findings for change in remedies.of(finding))
+
+    def _step(self, finding: Finding, settings: dict[str, Any]) -> bool:
+        """A change that this task refuses takes no round. One that is cut short is dropped."""
+        began, change = perf_counter(), _described(self.settings, settings)
+        progress.say(f"Round {len(self.steps) + 1}, against {finding.kind}: {change}.")
+        try:
+            attempt = Attempt.train(self.sources, settings, self.workshop)
+        except RungError as error:
+            progress.say(f"That change does not suit this run. {error}")
+            return False
+        except KeyboardInterrupt:
+            if not self.workshop.stop.is_set():
+                raise
+            return False
+        if self.workshop.stop.is_set():
+            return False
+        ruling = rule(self.best, attempt, finding)
+        progress.say(f"{'Kept' if ruling.kept else 'Taken back'}: {ruling.reason}.")
+        self.steps.append(
+            Step(finding.kind, change, **vars(ruling), seconds=perf_counter() - began)
+        )
+        if ruling.kept:
+            self.best, self.settings = attempt, settings
+        return ruling.kept
+
+
+def _described(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+    def spelled(value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+    def one(key: str) -> str:
+        if key == "leave_out":
+            return f"leave out {len(after[key]):,} suspected labels"
+        if key == "metric":
+            return f"tune the threshold for {after[key]}"
+        if key not in after:
+            return f"unset {key}={spelled(before[key])}"
+        return f"{key}={spelled(after[key])}" + f" (was {spelled(before.get(key))})" * (
+            key in before
+        )
+
+    return ", ".join(one(key) for key in {**before, **after} if before.get(key) != after.get(key))
+
+
+def _on_test(first: Reopened, start: Attempt, found: Diagnosed) -> tuple[float, Estimate] | None:
+    """The first run's test error, and how much lower the new one's is."""
+    if (on := found.measured.get("test")) is None:
+        return None
+    before, metric = start.found.answers.calibrated(first.fitted.raw["test"]), start.metric
+    after = found.answers.metric(metric.name, on.truth), on.predictions
+    gain = paired_gain((metric, before), after, on.truth, on.weights, on.groups, 0)
+    return metric.error(metric.score(on.truth, before, on.weights)), gain

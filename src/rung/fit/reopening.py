@@ -1,0 +1,52 @@
+"""A stored run joined again with the data that it was trained on."""
+
+from dataclasses import dataclass, replace
+
+from rung.errors import RungError
+from rung.fit.measuring import Fitted
+from rung.fit.pipeline import located
+from rung.fit.preparing import Prepared, prepare
+from rung.jobs import Workshop
+from rung.run import folder
+from rung.search.rounds import narrowed
+from rung.settings import Settings
+from rung.settings.parsing import validated
+from rung.task import Plan, Sources
+from rung.training.devices import resolve_device
+
+_FREE = {"target", "dev", "test", "human_error", "device", "examples", "model"}
+
+
+@dataclass(frozen=True, eq=False)
+class Reopened:
+    """``prepared`` has the split as planned. That of ``fitted`` is narrower if training stopped."""
+
+    sources: Sources
+    prepared: Prepared
+    plan: Plan
+    fitted: Fitted
+
+
+def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reopened:
+    manifest, path = stored.manifest, stored.path
+    if other := changes.given().keys() - _FREE:
+        raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
+    if sources.data is None and manifest.data is None:
+        raise RungError(f"{path} was trained on data in memory. Give that data again, as --data.")
+    settings = validated(manifest.settings | {"device": "auto"} | changes.given())
+    sources = located(sources, settings, manifest.data)
+    prepared = prepare(sources, settings)
+    if prepared.fingerprint != manifest.fingerprint:
+        raise RungError(
+            f"This is not the data that {path} was trained on. "
+            "Name those files with --data, --dev and --test."
+        )
+    arrays = stored.arrays(folder.MEASURED)
+    rows = {name: arrays[name]["rows"].numpy() for name in stored.summary.scores}
+    raw = {name: arrays[name]["values"].numpy() for name in rows}
+    workshop = Workshop(resolve_device(settings.device))
+    plan = prepared.task.plan(prepared.examples, prepared.split, None, workshop)
+    measured = replace(prepared, split=narrowed(prepared.split, rows["dev"]))
+    model, refitted = stored.model(prepared.task), stored.summary.refitted
+    fitted = Fitted(measured, model, workshop.device, rows, raw, refitted)
+    return Reopened(sources, prepared, plan, fitted)

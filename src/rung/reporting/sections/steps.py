@@ -1,0 +1,39 @@
+"""The steps of ``rung improve``."""
+
+from rung.reporting.blocks import Block, Cell, Text, clipped, heading, hint, table
+from rung.reporting.document import Document
+from rung.reporting.figures import Unit
+from rung.reporting.text import outcome
+
+
+def steps(document: Document) -> list[Block]:
+    summary = document.summary
+    if (record := summary.improvement) is None:
+        return []
+    like = max((step.before for step in record.steps), default=None)
+    unit = Unit(summary.metric in summary.shares, like)
+    rows = [
+        [
+            Cell(clipped(step.change, 200), f"against {step.finding}"),
+            Cell(
+                "",
+                step.reason,
+                "kept" if step.kept else "taken back",
+                "good" if step.kept else "note",
+            ),
+            Cell(unit.level(step.before)),
+            Cell(unit.level(step.after)),
+            Cell(unit.change(step.gain.value), unit.ends(step.gain.low, step.gain.high)),
+        ]
+        for step in record.steps
+    ]
+    blocks: list[Block] = [Text(outcome(summary))]
+    blocks += table(("Change", "Result", "Dev before", "Dev after", "Gain"), rows, words=2)
+    if rows:
+        blocks.append(hint("Each pair of errors is on the same dev examples."))
+    if record.chores:
+        blocks += [
+            heading("What only you can do"),
+            *(Text(f"{one.kind}: {one.message}") for one in record.chores),
+        ]
+    return blocks

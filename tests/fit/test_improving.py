@@ -1,0 +1,206 @@
+"""`improve` on planted faults, and the settings by which it chooses examples."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import ndimage
+
+import rung
+from rung import RungError
+from rung.fit.improving.attempts import Attempt
+from rung.fit.preparing import prepare
+from rung.settings import Settings
+from rung.task import Sources
+from tests.made import QUICK, sales, saved, shop
+from tests.made_images import TINY_CNN, shapes
+
+
+def error(run, name="test"):
+    return next(one.error for one in run.ladder if one.rung == name)
+
+
+def steps(run):
+    return run.summary.improvement.steps
+
+
+def contents(path):
+    return {one.name: one.read_bytes() for one in path.iterdir() if one.is_file()}
+
+
+@pytest.fixture(scope="module")
+def broken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("broken")
+    data = saved(sales(800), folder / "sales.csv")
+    return data, rung.train(data, "sold", out=folder / "run", **QUICK | {"init": "zeros"})
+
+
+@pytest.fixture(scope="module")
+def mended(broken, tmp_path_factory):
+    return rung.improve(broken[1].path, out=tmp_path_factory.mktemp("mended"))
+
+
+def test_a_fault_is_mended_by_its_remedy_alone(broken, mended):
+    step = steps(mended)[0]
+    assert (step.finding, step.change, step.kept) == ("symmetric-init", "unset init=zeros", True)
+    assert step.before == pytest.approx(error(broken[1], "dev"))
+    assert step.gain.value == pytest.approx(step.before - step.after)
+    assert error(mended) < 0.05 < 0.3 < error(broken[1])
+    record = mended.summary.improvement
+    assert record.test_gain.value == pytest.approx(error(broken[1]) - error(mended))
+    assert "unset init=zeros" in repr(mended)
+    assert "unset init=zeros" in (mended.path / "report.html").read_text("utf-8")
+
+
+def test_the_result_is_a_run_that_its_toml_repeats(broken, mended):
+    again = rung.train(broken[0], config=mended.path / "settings.toml")
+    pd.testing.assert_frame_equal(again.predict(broken[0]), mended.predict(broken[0]))
+    assert again.ladder == mended.ladder
+    assert rung.diagnose(mended.path).summary.improvement == mended.summary.improvement
+
+
+def test_the_first_run_and_the_data_are_left_alone(broken):
+    data, first = broken
+    before = contents(first.path), contents(data.parent)
+    rung.improve(first, rounds=1)
+    assert (contents(first.path), contents(data.parent)) == before
+    for out in (first.path, first.path / "inner"):
+        with pytest.raises(RungError, match="outside"):
+            rung.improve(first, out=out)
+
+
+def test_test_labels_change_no_step_and_test_is_predicted_once(monkeypatch):
+    train, test = sales(500), sales(200, seed=1)
+    seen, tested = [], Attempt.tested
+    monkeypatch.setattr(Attempt, "tested", lambda self: seen.append(1) or tested(self))
+    courses = []
+    for labels in (test["sold"], test["sold"].to_numpy()[::-1]):
+        own = test.assign(sold=labels)
+        first = rung.train(train, "sold", test=own, **QUICK | {"learning_rate": 1e-6})
+        better = rung.improve(first, data=train, test=own, rounds=2)
+        courses.append([(step.change, step.after, step.kept) for step in steps(better)])
+    assert courses[0] == courses[1] != []
+    assert len(seen) == 2
+
+
+def test_a_change_that_does_not_help_is_taken_back():
+    frame = sales(400).assign(sold=np.random.default_rng(0).choice(["Yes", "No"], 400))
+    first = rung.train(frame, "sold", human_error=0.01, **QUICK)
+    after = rung.improve(first, data=frame, rounds=2)
+    assert [(step.finding, step.kept) for step in steps(after)] == [("bias", False)] * 2
+    pd.testing.assert_frame_equal(after.predict(frame), first.predict(frame))
+
+
+def test_a_spent_budget_leaves_the_first_model(broken):
+    after = rung.improve(broken[1], budget=0.001)
+    assert (steps(after), after.ladder) == ((), broken[1].ladder)
+    assert "time ran out" in after.summary.improvement.ended
+
+
+def test_a_diverged_run_is_mended():
+    frame, wild = shop(500).drop(columns="sold"), {"optimizer": "sgd", "learning_rate": 1e9}
+    first = rung.train(frame, "price", **QUICK | wild | {"folds": 3})
+    assert error(rung.improve(first, data=frame, rounds=2)) < 5 < error(first)
+
+
+def test_a_leak_is_left_to_a_person_with_its_cost():
+    frame = sales(600).drop(columns="size")
+    frame["receipt"] = frame["sold"].map({"Yes": "printed", "No": "none"})
+    after = rung.improve(rung.train(frame, "sold", **QUICK), data=frame)
+    (chore,) = after.summary.improvement.chores
+    assert steps(after) == ()
+    assert "Without 'receipt', the dev error is" in chore.message
+
+
+def test_a_size_requirement_is_met_by_a_smaller_net():
+    frame, large = sales(), {"hidden": [128, 128], "epochs": 5}
+    first = rung.train(frame, "sold", require="size_mb<0.03", **QUICK | large)
+    assert (first.summary.met, rung.improve(first, data=frame).summary.met) == (False, True)
+
+
+def blobs(rows, seed):
+    rng = np.random.default_rng(seed)
+    classes = rng.integers(3, size=rows)
+    x = rng.normal(size=(rows, 20)) + 4 * np.eye(20)[classes]
+    return pd.DataFrame(x).add_prefix("x"), classes, rng
+
+
+@pytest.mark.parametrize("folds", [0, 4])
+def test_suspected_training_labels_are_left_out(folds):
+    frame, classes, rng = blobs(1500, 0)
+    wrong = rng.random(1500) < 0.2
+    frame["kind"] = (classes + wrong * rng.integers(1, 3, 1500)) % 3
+    first = rung.train(frame, "kind", **QUICK | {"folds": folds, "epochs": 8})
+    after = rung.improve(first, data=frame, rounds=1)
+    assert (steps(after)[0].finding, steps(after)[0].kept) == ("label-errors", True)
+    left_out = np.array(after._stored.manifest.settings["leave_out"], int)
+    assert wrong[left_out].mean() > 0.9
+    assert "label-errors" in [one.kind for one in after.summary.improvement.chores]
+
+
+def test_a_mismatch_is_met_by_fine_tuning_on_a_part_of_dev_that_is_not_scored():
+    (train, classes, _), (dev, others, _) = blobs(900, 0), blobs(600, 1)
+    train, dev = train.assign(kind=classes), dev.assign(kind=others, x0=-dev["x0"])
+    first = rung.train(train, "kind", dev=dev, **QUICK)
+    after = rung.improve(first, data=train, dev=dev, rounds=3)
+    assert "adapt=0.5" in [step.change for step in steps(after) if step.kept]
+    assert error(after) < error(first) / 2
+    sizes = [next(r.examples for r in run.ladder if r.rung == "dev") for run in (first, after)]
+    assert sizes == [300, pytest.approx(150, abs=2)]
+
+
+@pytest.mark.parametrize("name", ["noise", "blur", "brightness"])
+def test_images_imitate_the_way_in_which_dev_differs(name):
+    images, labels = shapes(90)
+    spoil = {
+        "noise": lambda x: np.random.default_rng(0).normal(x, 60),
+        "blur": lambda x: ndimage.gaussian_filter(x, (0, 1.2, 1.2)),
+        "brightness": lambda x: x / 2,
+    }[name]
+    dev = spoil(shapes(90, seed=1)[0].astype(float)).clip(0, 255).astype(np.uint8), labels
+    made = prepare(Sources((images, labels), dev), Settings(**TINY_CNN))
+    found = made.task.imitation(made.examples, made.split.train, made.split.dev)
+    assert found.keys() & {"noise", "blur"} <= {name} <= found.keys()
+
+
+def test_images_are_improved_through_the_loop():
+    data = shapes(150)
+    first = rung.train(data, **TINY_CNN | {"learning_rate": 1e-7})
+    assert error(rung.improve(first, data=data, rounds=1)) < 0.1 < error(first)
+
+
+def test_left_out_examples_have_no_effect():
+    frame = shop(300).drop(columns="sold")
+    spoiled = frame.assign(price=np.where(frame.index < 100, 200 - frame["price"], frame["price"]))
+    dev = shop(150, seed=1).drop(columns="sold")
+    runs = [
+        rung.train(spoiled, "price", dev=dev, leave_out=ids, **QUICK)
+        for ids in ([], list(range(100)))
+    ]
+    assert error(runs[1], "dev") < 3 < 10 < error(runs[0], "dev")
+
+
+def test_reweighting_draws_by_the_ratio_of_the_densities():
+    rng = np.random.default_rng(0)
+    train, dev = (
+        pd.DataFrame({"town": rng.choice(["a", "b"], 3000, p=p), "x": rng.normal(size=3000)})
+        for p in ([0.8, 0.2], [0.3, 0.7])
+    )
+    sources = Sources(*(one.assign(y=one["x"] > 0) for one in (train, dev)))
+    made = prepare(sources, Settings(target="y", reweight=True))
+    drawn = made.split.train.repeat(made.copies[made.split.train])
+    assert len(drawn) == pytest.approx(len(made.split.train), abs=1)
+    assert (train["town"][drawn] == "b").mean() == pytest.approx(0.7, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"adapt": 0.5}, "needs your own --dev"),
+        ({"reweight": True, "folds": 3}, "dev set of its own"),
+        ({"leave_out": [400]}, "lacks: '400'"),
+        ({"leave_out": list(range(400))}, "no example"),
+    ],
+)
+def test_a_choice_of_examples_that_cannot_be_made_is_refused(settings, cause):
+    with pytest.raises(RungError, match=cause):
+        rung.train(sales(), "sold", **QUICK | settings)
