@@ -28,8 +28,11 @@ def caveats(
         message = f"With only {sample.group_count} {unit}, the intervals may be too narrow."
         yield Finding("small-dev", "warning", meeting.name, message, "Give more, with --data.")
     if (weights := meeting.weights) is not None:
-        own = {run.name: side.weights for run, side in zip(runs, meeting.sides, strict=True)}
-        alike = [name for name, one in own.items() if np.array_equal(one, weights)]  # type: ignore[arg-type]
+        alike = [
+            run.name
+            for run, side in zip(runs, meeting.sides, strict=True)
+            if side.weights is not None and np.array_equal(side.weights, weights)
+        ]
         if len(alike) < len(runs):
             message = f"The runs weigh examples differently. All get the weights of {alike[0]}."
             yield Finding("input", "note", "weight", message)

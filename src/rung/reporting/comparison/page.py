@@ -55,10 +55,11 @@ def _opening(compared: Compared) -> Opening:
         score = one.scores[compared.metric]
         title = f"{clipped(compared.metric, 40)} of {name}"
         tiles.append(Tile(title, unit.level(score.value), unit.ends(score.low, score.high)))
+    warned = any(one.severity != "note" for one in compared.findings)
     return Opening(
         title=f"{names[0]} against {listed(names[1:], 3)}",
         about=[compared.task, f"compared on {words.examples_of(compared)}"],
-        tone="good" if compared.verdict.best else "note",
+        tone="warning" if warned else "good" if compared.verdict.best else "note",
         verdict=compared.verdict.message,
         tiles=tiles,
         ladder=_pairs(compared),
