@@ -38,7 +38,7 @@ class Results(ABC):
         return self.summary.scores
 
     def __repr__(self) -> str:
-        return summary_text(self.summary, self._document.analysis)
+        return summary_text(self.summary, self._document.analysis, self._document.tuning)
 
     def _repr_html_(self) -> str:
         return frame(self._document)

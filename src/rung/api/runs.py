@@ -14,6 +14,7 @@ from rung.data import pairs, writing
 from rung.fit.applying import Evaluation, Shipped
 from rung.reporting.document import Document
 from rung.run import folder
+from rung.search.tuning.record import Tuning
 
 
 class Run(Results):
@@ -25,6 +26,11 @@ class Run(Results):
     @property
     def path(self) -> Path:
         return self._stored.path
+
+    @property
+    def tuning(self) -> Tuning | None:
+        """The search that ``rung.tune`` made: its winner, its trials, and what mattered."""
+        return self._document.tuning
 
     @cached_property
     def _document(self) -> Document:

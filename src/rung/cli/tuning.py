@@ -1,1 +1,68 @@
 """``rung tune``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import rung
+from rung.cli.app import (
+    INTERRUPTED,
+    MISSED,
+    Config,
+    Json,
+    NewRun,
+    NoExamples,
+    Strict,
+    app,
+    judge,
+    show,
+)
+from rung.cli.flags import with_settings
+from rung.settings.reference import FLAGS
+
+_STORAGE = "A database URL, or a .journal file, that workers share. By default, a file in the run."
+
+
+@app.command()
+@with_settings(tuple(FLAGS))
+def tune(
+    data: Annotated[str | None, Argument(metavar="DATA", help="A table, or images.")] = None,
+    *,
+    settings: dict[str, Any],
+    trials: Annotated[
+        int | None, Option(metavar="N", help="Stop when the study has this many trials.")
+    ] = None,
+    space: Annotated[Path | None, Option(metavar="FILE", help="Your own ranges, in TOML.")] = None,
+    storage: Annotated[
+        str | None, Option(metavar="URL", envvar="RUNG_STORAGE", help=_STORAGE)
+    ] = None,
+    study: Annotated[
+        str | None, Option(metavar="NAME", help="The study in --storage. By default, DATA's name.")
+    ] = None,
+    config: Config = None,
+    out: NewRun = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with a stopped search.")] = False,
+    no_examples: NoExamples = False,
+    strict: Strict = False,
+    json: Json = False,
+) -> None:
+    """Search for the best settings on dev, and write a run folder of the winner."""
+    settings |= {"examples": False} if no_examples else {}
+    settings |= {} if trials is None else {"trials": trials}
+    run = rung.tune(
+        data,
+        space=space,
+        storage=storage,
+        study=study,
+        out=out,
+        resume=resume,
+        config=config,
+        **settings,
+    )
+    show(vars(run.summary) | {"tuning": run.tuning}, repr(run), json)
+    if run.summary.interrupted or (run.tuning and run.tuning.interrupted):
+        raise Exit(INTERRUPTED)
+    if not run.summary.met:
+        raise Exit(MISSED)
+    judge(run.findings, strict)

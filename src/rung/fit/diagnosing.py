@@ -58,7 +58,7 @@ def diagnose(
     """``tags`` has a row for each dev example. Once ``workshop.stop`` is set, nothing is probed."""
     began, prepared = perf_counter(), fitted.prepared
     task, examples, settings = prepared.task, prepared.examples, prepared.settings
-    decided = _decided(fitted)
+    decided = decide_on_dev(fitted)
     answers = task.answers.decided(decided.decision)
     metric, measured = (
         answers.metric(prepared.metric.name, prepared.truth),
@@ -112,7 +112,7 @@ def diagnose(
     )
 
 
-def _decided(fitted: Fitted) -> Decided:
+def decide_on_dev(fitted: Fitted) -> Decided:
     settings, answers = fitted.prepared.settings, fitted.prepared.task.answers
     return decide(
         answers.heads,
@@ -130,14 +130,14 @@ def _judged(
 ) -> Judged:
     prepared = fitted.prepared
     requirements = parse_requirements(prepared.settings.require)
-    probes = {"latency_ms": _latency, "size_mb": _size}
+    probes = {"latency_ms": latency_ms, "size_mb": size_mb}
     costs = {one.name: probes[one.name](fitted) for one in requirements if one.name in probes}
     find, seed = partial(answers.metric, truth=prepared.truth), prepared.settings.seed
     dev, test = measured["dev"], measured.get("test")
     return judge(requirements, find, dev, test, costs, nearest=decided.nearest, seed=seed)
 
 
-def _latency(fitted: Fitted) -> float:
+def latency_ms(fitted: Fitted) -> float:
     """The median time to predict one example that has been read."""
     examples, seconds = fitted.prepared.examples, []
     for row in np.resize(fitted.rows["dev"], _TIMINGS):
@@ -147,7 +147,7 @@ def _latency(fitted: Fitted) -> float:
     return 1000 * median(seconds)
 
 
-def _size(fitted: Fitted) -> float:
+def size_mb(fitted: Fitted) -> float:
     parts = [fitted.prepared.task.state().tensors, *(tensors_of(m.network) for m in fitted.model)]
     return sum(tensor.nbytes for part in parts for tensor in part.values()) / 1e6
 

@@ -10,6 +10,7 @@ from rung.diagnosis.record import Analysis
 from rung.diagnosis.training.health import Diagnosis, TrainingHealth
 from rung.records import Summary
 from rung.run import folder
+from rung.search.tuning.record import Tuning
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class Document:
     history: pd.DataFrame = field(default_factory=pd.DataFrame)
     settings: Mapping[str, Any] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
+    tuning: Tuning | None = None
 
     @classmethod
     def of(cls, stored: folder.Stored) -> Self:
@@ -30,6 +32,9 @@ class Document:
             stored.table(folder.HISTORY),
             stored.manifest.settings,
             stored.manifest.versions,
+            stored.record(folder.TUNING, Tuning)
+            if (stored.path / folder.TUNING).exists()
+            else None,
         )
 
     @classmethod

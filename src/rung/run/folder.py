@@ -34,6 +34,7 @@ SETTINGS, REPORT, CHECKPOINT = "settings.toml", "report.html", "checkpoint"
 PREDICTIONS, HISTORY = "predictions.parquet", "history.parquet"
 DIAGNOSIS, MEASURED = "diagnosis.json", "measured.safetensors"
 ERRORS, LABEL_ERRORS = "errors.csv", "label-errors.csv"
+TUNING = "tuning.json"
 SHARED = "task"
 
 Record = TypeVar("Record")

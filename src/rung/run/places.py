@@ -13,6 +13,8 @@ from rung.run.folder import CHECKPOINT, MANIFEST
 
 RUNS = Path("runs")
 LEAST_FREE_MB = 20
+SEARCH = "search.json"
+"""In the checkpoint of an unfinished ``rung tune``."""
 
 
 def stem(data: Any) -> str:
@@ -20,20 +22,24 @@ def stem(data: Any) -> str:
     return re.sub(r"[^\w-]+", "-", name.lstrip(".").partition(".")[0]).strip("-") or "run"
 
 
-def latest_unfinished(data: Any) -> Path:
+def _begun_by(run: Path) -> str:
+    return "tune" if (run / CHECKPOINT / SEARCH).exists() else "train"
+
+
+def latest_unfinished(data: Any, verb: str = "train") -> Path:
     pattern = re.compile(".*" if data is None else rf"{re.escape(stem(data))}(-\d+)?")
     found = [one for one in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(one.parent.name)]
-    if not found:
+    if not (found := [one for one in found if _begun_by(one.parent) == verb] or found):
         raise RungError(f"{RUNS}/ has no such unfinished run to resume. Name it with --out.")
     return max(found, key=lambda one: one.stat().st_mtime).parent
 
 
 @contextmanager
-def claimed(out: Path | None, data: Any, resume: bool) -> Iterator[Path]:
+def claimed(out: Path | None, data: Any, resume: bool, verb: str = "train") -> Iterator[Path]:
     """An empty folder, or one to resume. If the block fails before writing, it is removed."""
     try:
         made = out is None or not out.exists()
-        path = _new_folder(stem(data)) if out is None else _checked(out, resume)
+        path = _new_folder(stem(data)) if out is None else _checked(out, resume, verb)
         free = shutil.disk_usage(path).free / 1e6
     except OSError as error:
         raise RungError(f"Cannot write to {out or RUNS}: {error.strerror}.") from error
@@ -60,9 +66,14 @@ def _new_folder(name: str) -> Path:
     return path
 
 
-def _checked(out: Path, resume: bool) -> Path:
+def _checked(out: Path, resume: bool, verb: str) -> Path:
     out.mkdir(parents=True, exist_ok=True)
     if (out / CHECKPOINT).is_dir():
+        if (begun := _begun_by(out)) != verb:
+            raise RungError(
+                f"{out} holds an unfinished run of rung {begun}. Go on with rung {begun} --resume, "
+                "or give another --out."
+            )
         if not resume:
             raise RungError(
                 f"{out} holds an unfinished run. Go on with --resume, or give another --out."

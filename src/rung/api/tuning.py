@@ -1,0 +1,50 @@
+"""``rung.tune``."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from rung.api.runs import Run
+from rung.api.verbs import gather
+from rung.fit.tuning import pipeline
+from rung.settings.parsing import read_config
+
+
+def tune(
+    data: Any = None,
+    target: Any = None,
+    *,
+    dev: Any = None,
+    test: Any = None,
+    model: str | nn.Module | None = None,
+    space: Mapping[str, Any] | str | Path | None = None,
+    storage: str | Path | None = None,
+    study: str | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    config: str | Path | None = None,
+    **settings: Any,
+) -> Run:
+    """Search the settings that were left open, and store a run of the best. See ``run.tuning``.
+
+    ``space`` gives ranges and choices, as a mapping or a TOML file. Workers that name the same
+    ``storage`` and ``study`` share one search. The other arguments are as for ``train``.
+    """
+    stored = read_config(config) if config else {}
+    ranges = stored.pop("space", None)
+    if isinstance(space, str | os.PathLike):
+        space = (tables := read_config(space)).get("space", tables)
+    if space is not None:
+        mergeable = isinstance(ranges, Mapping) and isinstance(space, Mapping)
+        ranges = {**ranges, **space} if mergeable else space
+    named = {"target": target, "model": model, "dev": dev, "test": test, **settings}
+    stored = {key: value for key, value in stored.items() if named.get(key) is None}
+    sources, valid = gather(data, target, dev, test, model, None, settings | stored)
+    request = pipeline.Request(ranges, None if storage is None else os.fspath(storage), study)
+    folder = None if out is None else Path(out).expanduser()
+    run = Run(pipeline.tune(sources, valid, request, folder, resume), sources.module)
+    run.report()
+    return run

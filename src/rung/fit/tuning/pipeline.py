@@ -1,0 +1,169 @@
+"""From the user's sources to a study, and from its winner to a run in the same folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from rung import files, progress
+from rung.errors import RungError
+from rung.fit.pipeline import fit_in, located, place
+from rung.fit.preparing import prepare
+from rung.fit.searching import stopping
+from rung.fit.tuning import searching
+from rung.fit.tuning.scoring import Scorer
+from rung.jobs import Workshop
+from rung.records import as_json
+from rung.run import folder, places
+from rung.run.journal import Journal
+from rung.search.tuning.design import reading_settings
+from rung.search.tuning.record import Tuning, ranked
+from rung.search.tuning.space import Dimension, parse_space
+from rung.search.tuning.storage import SUFFIX, Address
+from rung.search.tuning.study import joined
+from rung.search.tuning.verdict import verdict
+from rung.settings import Settings
+from rung.settings.parsing import validated
+from rung.task import Sources
+from rung.training.devices import resolve_device
+
+STUDY, LOG = f"study{SUFFIX}", "trials.jsonl"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What ``tune`` takes beside the settings. ``None`` stands for what was not given."""
+
+    space: Mapping[str, Any] | None = None
+    storage: str | None = None
+    study: str | None = None
+
+
+@dataclass(frozen=True)
+class _Start:
+    """How a search began. Its storage has no password: ``secret`` says that it needs one.
+
+    Once the search is over, ``result`` has the winner's settings and the record.
+    """
+
+    data: str | None
+    settings: dict[str, Any]
+    space: dict[str, Any]
+    storage: str | None
+    secret: bool
+    study: str
+    worker: int | None = None
+    result: tuple[dict[str, Any], Tuning] | None = None
+
+
+def tune(
+    sources: Sources, settings: Settings, request: Request, out: Path | None, resume: bool
+) -> Path:
+    """Search, then train, diagnose and store the winner, and give the run's folder."""
+    if resume and out is None:
+        out = places.latest_unfinished(sources.data, "tune")
+    with places.claimed(out, sources.data, resume, "tune") as path:
+        marker = path / folder.CHECKPOINT / places.SEARCH
+        earlier = folder.read_record(marker, _Start) if marker.exists() else None
+        if earlier is None and (path / folder.MANIFEST).exists():
+            return _already_finished(path, settings, request)
+        start, address = _started(path, sources, settings, request, earlier)
+        given = validated(start.settings)
+        sources = located(sources, given, start.data)
+        if start.result is None:
+            start = _searched(path, sources, start, address)
+        assert start.result is not None
+        winner, tuning = start.result
+        log = (marker.parent / LOG).read_bytes() if tuning.interrupted else b""
+        fit_in(path, sources, validated(winner), {folder.TUNING: as_json(tuning)})
+        if tuning.interrupted:  # A finished run clears its checkpoint, and the search needs it.
+            files.write(marker.parent / LOG, log)
+            files.write(marker, as_json(start))
+    return path
+
+
+def _already_finished(path: Path, settings: Settings, request: Request) -> Path:
+    if not (path / folder.TUNING).exists():
+        raise RungError(f"{path} holds a finished run of rung train. Give another --out.")
+    before = folder.read(path).manifest.settings
+    if request.space or any(before.get(key) != value for key, value in settings.given().items()):
+        storage = f"--storage {path / STUDY}" if (path / STUDY).exists() else "its --storage"
+        progress.warn(f"The search of {path} is over. To add trials, start another with {storage}.")
+    progress.say(f"The run {path} has already finished.")
+    return path
+
+
+def _started(
+    path: Path, sources: Sources, settings: Settings, request: Request, earlier: _Start | None
+) -> tuple[_Start, Address]:
+    """What this call leaves out is as it was. A search that has ended stays so, unless changed."""
+    start = earlier or _Start(None, {}, {}, None, False, places.stem(sources.data))
+    if start.secret and request.storage is None:
+        raise RungError(f"The run keeps no password for {start.storage}. Give --storage again.")
+    storage = request.storage or start.storage
+    address = Address(storage) if storage else Address(str(path / STUDY), private=True)
+    if request.study is not None and address.private:
+        raise RungError("--study names a study among those of --storage. Give that too.")
+    data_places = {"dev": place(sources.dev), "test": place(sources.test)}
+    values = start.settings | settings.given() | {k: v for k, v in data_places.items() if v}
+    now = replace(
+        start,
+        data=place(sources.data) or start.data,
+        settings=values,
+        space=start.space if request.space is None else _plain(request.space, validated(values)),
+        storage=None if address.private else str(address),
+        secret=address.secret,
+        study=request.study or start.study,
+    )
+    if earlier and (now.storage, now.study) != (earlier.storage, earlier.study):
+        raise RungError(
+            f"The run {path} belongs to the study {earlier.study!r} in "
+            f"{earlier.storage or 'its own folder'}. Resume it there, or give another --out."
+        )
+    over = now == earlier and now.result is not None and not now.result[1].interrupted
+    return now if over else replace(now, result=None), address
+
+
+def _plain(space: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """Checked, and as it reads back from JSON."""
+    return {one.name: one.written for one in parse_space(space, settings)}
+
+
+def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> _Start:
+    given = validated(start.settings)
+    own: tuple[Dimension, ...] = parse_space(start.space, given)
+    workshop, opened = Workshop(resolve_device(given.device)), monotonic()
+    prepared = prepare(sources, reading_settings(given, own))
+    began, checkpoint = monotonic(), path / folder.CHECKPOINT
+    design = searching.designed(prepared, given, own, workshop)
+    identity = searching.identity(prepared, given, own, sources.module)
+    with joined(address, start.study, identity, design, checkpoint / LOG, start.worker) as study:
+        start, design = replace(start, worker=study.worker), study.design
+        files.write(checkpoint / places.SEARCH, as_json(start))
+        ranges = ", ".join(f"{one.name} {one}" for one in design.dimensions)
+        progress.say(f"Task: {prepared.task.name}. Searching {ranges}.")
+        if known := sum(bool(one.scores) for one in study.trials):
+            progress.say(f"The study {start.study!r} has {known:,} trials so far.")
+        scorer = Scorer(prepared, design, workshop, given.ensemble or 1)
+        with stopping(workshop.stop):
+            interrupted = searching.search(study, scorer, given, began, began - opened)
+        trials = study.trials
+    if interrupted and not ranked(trials):
+        raise KeyboardInterrupt
+    tuning = verdict(trials, design.dimensions, *scorer.objective, interrupted)
+    progress.say("Stopping. Training the best so far." if interrupted else "Training the winner.")
+    winner = design.settings(tuning.winner, given, len(prepared.split.folds)).given()
+    _clear_other_winner(path, winner)
+    start = replace(start, result=(winner, tuning))
+    files.write(checkpoint / places.SEARCH, as_json(start))
+    return start
+
+
+def _clear_other_winner(path: Path, winner: Mapping[str, Any]) -> None:
+    """A resumed search may find a better winner than the one whose run had begun."""
+    journal = Journal(path)
+    if (begun := journal.started()) and begun.settings != winner:
+        for file in journal.folder.iterdir():
+            if file.name not in (places.SEARCH, LOG):
+                file.unlink()

@@ -1,0 +1,137 @@
+"""Training a study's recipes, and scoring them on held-out examples. Test is never touched."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rung.diagnosis.requirements import COSTS, Requirement, parse_requirements
+from rung.fit.diagnosing import decide_on_dev, latency_ms, size_mb
+from rung.fit.measuring import Fitted
+from rung.fit.preparing import Prepared
+from rung.jobs import Job, Trained, Workshop
+from rung.search.rounds import job_seed
+from rung.search.tuning.design import Design
+from rung.settings import Recipe
+from rung.task import Member
+
+_DIVERGED = (math.inf, math.inf, math.inf)
+_LATENCY_MARGIN = 1.25  # The final run is timed again, and must pass too.
+_LEAST_MISS, _UNDEFINED = 1e-9, 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Every trial has the seeds of the final run, which thus repeats the winner's networks.
+
+    The final run averages ``ensemble`` networks for each fold.
+    """
+
+    prepared: Prepared
+    design: Design
+    workshop: Workshop
+    ensemble: int = 1
+
+    @cached_property
+    def requirements(self) -> tuple[Requirement, ...]:
+        return parse_requirements(self.prepared.settings.require)
+
+    @cached_property
+    def _all_folds(self) -> Sequence[np.ndarray]:
+        return self.prepared.split.folds or (self.prepared.split.dev,)
+
+    @cached_property
+    def folds(self) -> Sequence[np.ndarray]:
+        """A required metric is judged on all of dev, as the final run will judge it."""
+        judged = any(one.name not in COSTS for one in self.requirements)
+        return self._all_folds if judged else self._all_folds[: self.design.folds]
+
+    @property
+    def copies(self) -> int:
+        """The networks of the final run."""
+        return self.ensemble * len(self._all_folds)
+
+    @property
+    def objective(self) -> tuple[str, bool]:
+        """Its name, and whether it is a share."""
+        metric = self.prepared.metric
+        return (metric.name, metric.share) if self.prepared.settings.metric else ("loss", False)
+
+    def __call__(
+        self, recipes: Mapping[int, Recipe]
+    ) -> Iterator[tuple[int, tuple[float, float, float]]]:
+        split, seed = self.prepared.split, self.prepared.settings.seed
+        rows = [np.setdiff1d(split.train, held) for held in self.folds] if split.folds else None
+        places, jobs = {}, []
+        for index, recipe in recipes.items():
+            for fold, held in enumerate(self.folds):
+                places[name := f"trial-{index + 1}-fold-{fold + 1}"] = index, fold
+                train = rows[fold] if rows else split.train
+                watch = held if recipe.patience else held[:0]
+                jobs.append(Job(name, recipe, job_seed(seed, 0, fold), train, watch))
+        results: Iterable[Trained] = self.prepared.trainer(self.workshop)(jobs) if jobs else ()
+        if self.design.quick and any(one.name == "latency_ms" for one in self.requirements):
+            results = list(results)  # Nothing is timed while the engine runs.
+        done: dict[int, dict[int, Trained]] = {}
+        for one in results:
+            if one.status != "interrupted":
+                index, fold = places[one.job.name]
+                done.setdefault(index, {})[fold] = one
+                if len(done[index]) == len(self.folds):
+                    yield index, self._score([one for _, one in sorted(done.pop(index).items())])
+
+    def _score(self, trained: Sequence[Trained]) -> tuple[float, float, float]:
+        """The error, the loss and the shortfall of one recipe's networks."""
+        prepared, device = self.prepared, self.workshop.device
+        task, examples = prepared.task, prepared.examples
+        if any(one.status == "diverged" for one in trained):
+            return _DIVERGED
+        each = [
+            next(task.predict([one.network], examples, held, device))
+            for one, held in zip(trained, self.folds, strict=True)
+        ]
+        order = np.argsort(rows := np.concatenate(self.folds))
+        rows, values = rows[order], np.concatenate(each)[order]
+        if not np.isfinite(values).all():
+            return _DIVERGED
+        weights = None if examples.weights is None else examples.weights[rows]
+        weights = weights if weights is not None and weights.any() else None
+        loss = float(np.average(task.answers.losses(prepared.truth[rows], values), weights=weights))
+        member = Member("trial", trained[0].job.recipe, 1 / self.copies, trained[0].network)
+        model = (member,) * self.copies
+        found = self._measured(
+            Fitted(prepared, model, device, {"dev": rows}, {"dev": values}, False)
+        )
+        error = loss
+        if prepared.settings.metric:
+            error = float(prepared.metric.error(found[prepared.metric.name]))
+        shortfall = sum(_shortfall(one, found[one.name]) for one in self.requirements)
+        return math.inf if math.isnan(error) else error, loss, float(shortfall)
+
+    def _measured(self, fitted: Fitted) -> dict[str, float]:
+        """What is required or asked for, with calibration and thresholds as they would ship."""
+        prepared, found = self.prepared, {}
+        names = {one.name for one in self.requirements}
+        if "latency_ms" in names:
+            found["latency_ms"] = _LATENCY_MARGIN * latency_ms(fitted)
+        if "size_mb" in names:
+            found["size_mb"] = size_mb(fitted)
+        names |= {prepared.metric.name} if prepared.settings.metric else set()
+        if names := names - found.keys():
+            answers = prepared.task.answers.decided(decide_on_dev(fitted).decision)
+            dev = fitted.measured(answers)["dev"]
+            for name in names:
+                metric = answers.metric(name, prepared.truth)
+                found[name] = metric.score(dev.truth, dev.predictions, dev.weights)
+        return found
+
+
+def _shortfall(requirement: Requirement, value: float) -> float:
+    """As a share of the bound, so that the misses of several requirements add up."""
+    if math.isnan(value):
+        return _UNDEFINED
+    if requirement.holds(value):
+        return 0.0
+    return max(abs(value - requirement.bound) / (abs(requirement.bound) or 1), _LEAST_MISS)

@@ -1,0 +1,168 @@
+"""A study's design: the task's own recipes, the space around them, and the way back to settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rung import engine
+from rung.errors import RungError
+from rung.nets.own import OWN
+from rung.search.tuning.space import (
+    SHAPE,
+    Choices,
+    Dimension,
+    Range,
+    per_layer_settings,
+    usual_scale,
+)
+from rung.settings import Recipe, Settings
+from rung.settings.recipe import Augmentation, Columns, Network, Pictures
+from rung.task import Plan, Tabular, Task
+from rung.tasks.dense import on_engine
+
+Values = dict[str, Any]
+
+_UNKNOWN_RATE, _RATE_FACTOR = 0.003, {"sgd": 30.0, "momentum": 5.0}
+_WITH_MOMENTUM = ("momentum", "adam", "adamw")
+_OF_IMAGES = (*Pictures.model_fields, *Augmentation.model_fields)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Every trial is ``base`` with a value for each dimension. ``starts`` are the task's recipes.
+
+    ``quick`` says that trials run on the engine. They are scored on the first ``folds`` folds.
+    """
+
+    base: Values
+    dimensions: tuple[Dimension, ...]
+    starts: tuple[Values, ...]
+    folds: int
+    quick: bool
+
+    def recipe(self, values: Mapping[str, Any]) -> Recipe:
+        changes = {name: value for name, value in values.items() if name not in SHAPE}
+        if _convolves(base := Recipe(**self.base)) and "width" in values:
+            factor = values["width"] / max(base.channels)
+            changes["channels"] = [max(4 * round(factor * one / 4), 1) for one in base.channels]
+        elif values.keys() & SHAPE:
+            width = values.get("width", base.hidden[-1] if base.hidden else 128)
+            changes["hidden"] = hidden = [width] * values.get("depth", len(base.hidden))
+            if hidden and base.hidden[:1] < base.hidden[-1:]:  # Narrowed for very many inputs.
+                hidden[0] = min(width, base.hidden[0])
+        return base.changed(**changes)
+
+    def settings(self, values: Mapping[str, Any], given: Settings, folds: int) -> Settings:
+        """Those under which an ordinary run trains just this recipe, on the same split."""
+        recipe = self.recipe(values)
+        pinned = recipe.model_fields_set - {"model"}
+        if recipe.image_size and "epochs" in values:  # The task would add these to a longer run.
+            pinned |= {"dropout", *Augmentation.model_fields}
+        if given.ensemble:
+            pinned |= {"label_smoothing"}
+        kept = {k: v for k, v in given.given().items() if k not in ("budget", "finetune_epochs")}
+        counts = {"trials": given.ensemble or 1, "folds": folds}
+        return Settings(**kept | recipe.model_dump(mode="json", include=pinned) | counts)
+
+
+def reading_settings(given: Settings, own: Sequence[Dimension]) -> Settings:
+    """What the task is prepared with: no counts, and any choice that decides how it trains."""
+    values = {k: v for k, v in given.given().items() if k not in ("trials", "budget", "ensemble")}
+    for one in own:
+        for value in one.values if isinstance(one, Choices) else (one.nearest(one.high),):
+            recipe = {"learning_rate": 1.0} | ({} if one.name in SHAPE else {one.name: value})
+            if (one.name in _OF_IMAGES and value) or not engine.supports(Recipe(**recipe)):
+                values[one.name] = value
+    return Settings(**values)
+
+
+def design(task: Task, plan: Plan, given: Settings, own: Sequence[Dimension]) -> Design:
+    """The user's dimensions, and usual ones for what they have neither set nor ranged."""
+    reading = reading_settings(given, own)
+    recipes = plan.candidates
+    asked = reading.finetune_epochs or any(map(reading.given().get, Augmentation.model_fields))
+    if plan.refinements and asked:
+        recipes = plan.refinements[:1]
+    if recipes[0].learning_rate is None:
+        rate = _UNKNOWN_RATE * _RATE_FACTOR.get(recipes[0].optimizer, 1.0)
+        recipes = (recipes[0].changed(learning_rate=rate),)
+    base, table = recipes[0], isinstance(task, Tabular)
+    dense = base.frozen or (table and base.model != OWN)
+    _check(own, base, dense, table)
+    quick = dense and on_engine(reading)
+    settled = {*given.fixed(), *(one.name for one in own)}
+    if settled & {"hidden", "channels"} or (given.pretrained and not dense):
+        settled |= {*SHAPE}
+    if per_layer_settings(given.fixed()):
+        settled |= {"depth"}
+    dimensions = {one.name: one for one in own}
+    for one in _usual(recipes, dense, quick):
+        if one.name not in settled:
+            dimensions.setdefault(one.name, one)
+    if all(isinstance(one, Choices) and not one.values[1:] for one in dimensions.values()):
+        raise RungError("Every setting is fixed, so there is nothing to search. Use rung train.")
+    starts: list[Values] = []
+    for recipe in recipes:
+        start = {name: one.nearest(_value(recipe, name)) for name, one in dimensions.items()}
+        starts += [start] * (start not in starts)
+    stated = base.model_dump(mode="json", exclude_unset=True)
+    return Design(stated, tuple(dimensions.values()), tuple(starts), plan.screening, quick)
+
+
+def _convolves(recipe: Recipe) -> bool:
+    return recipe.model == "cnn"
+
+
+def _value(recipe: Recipe, name: str) -> Any:
+    if name == "width":
+        return max(recipe.channels if _convolves(recipe) else recipe.hidden, default=128)
+    return len(recipe.hidden) if name == "depth" else recipe.model_dump(mode="json")[name]
+
+
+def _check(own: Sequence[Dimension], base: Recipe, dense: bool, table: bool) -> None:
+    """Refuse a dimension that would change nothing."""
+    idle = set() if table else {*Columns.model_fields}
+    if not dense:
+        idle |= {"depth"} if _convolves(base) else {*SHAPE}
+    if base.model in (OWN, "linear"):
+        idle |= {*SHAPE, "dropout", *Network.model_fields}
+    if base.optimizer not in _WITH_MOMENTUM and all(one.name != "optimizer" for one in own):
+        idle |= {"momentum"}
+    for one in own:
+        if one.name in idle:
+            model = "your own module" if base.model == OWN else f"the model {base.model or 'mlp'}"
+            cause = f"the optimizer {base.optimizer}" if one.name == "momentum" else model
+            raise RungError(f"{one.name} has no effect on {cause}. Take it out of the space.")
+
+
+def _usual(recipes: Sequence[Recipe], dense: bool, quick: bool) -> Iterator[Dimension]:
+    """Ranges that reach well beyond the task's own recipes on both sides."""
+
+    def around(name: str, below: float, above: float, least: float = 0) -> Range:
+        values = [_value(recipe, name) or least for recipe in recipes]
+        low, high = max(min(values) / below, least), max(values) * above
+        if name in ("batch_size", "width"):
+            return Range(name, round(low), round(high), "log", whole=True)
+        return Range(name, float(f"{low:.2g}"), float(f"{high:.2g}"), usual_scale(name))
+
+    base, deepest = recipes[0], max(len(recipe.hidden) for recipe in recipes)
+    yield around("learning_rate", 10, 10)
+    if base.optimizer in _WITH_MOMENTUM:
+        yield Range("momentum", 0.5, 0.99, "momentum")
+    yield around("batch_size", 2, 4, least=2)
+    if dense and deepest:
+        yield around("width", 2, 2, least=4)
+        yield Range("depth", min(len(base.hidden), 1), 4 if base.hidden else 2, "linear", True)
+    elif _convolves(base):
+        yield around("width", 2, 1.5, least=4)
+    yield around("weight_decay", 30, 5) if base.weight_decay else _SOME_DECAY
+    if (dense and deepest) or _convolves(base):
+        yield Range("dropout", 0.0, 0.5, "linear")
+    if quick:
+        yield around("epochs", 2, 2)
+    for name in ("bins", "binning", "activation"):
+        if (values := sorted({_value(recipe, name) for recipe in recipes}))[1:]:
+            yield Choices(name, tuple(values))
+
+
+_SOME_DECAY = Range("weight_decay", 1e-4, 0.3, "log")

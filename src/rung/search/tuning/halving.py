@@ -1,0 +1,141 @@
+"""Successive halving (Jamieson and Talwalkar, 2016), in rounds that each follow the last.
+
+A schedule that anneals cannot be judged halfway. So a trial first gets a whole schedule of a ninth
+of its epochs, and the best are trained again at a third, and then in full. All trials of one length
+go to the trainer together, which keeps its cores busy.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from time import monotonic
+from typing import Protocol
+
+import numpy as np
+
+from rung.search.tuning.design import Design
+from rung.search.tuning.draws import THINNING, drawn, lengths_of, stage_of
+from rung.search.tuning.record import Attempt, Score
+from rung.settings import Recipe
+
+FIRST_WORKER = 0
+
+Measure = Callable[[Mapping[int, Recipe]], Iterator[tuple[int, tuple[float, float, float]]]]
+"""Trains the recipes, and yields each one's error, loss and shortfall, unless it is stopped."""
+
+
+class Book(Protocol):
+    """Where the trials of all workers are kept."""
+
+    @property
+    def trials(self) -> Sequence[Attempt]: ...
+
+    def put(self, *trials: Attempt) -> None: ...
+
+
+@dataclass(eq=False)
+class Tuner:
+    """One worker. Its draws follow from the seed and the trials in ``book``, never the clock."""
+
+    design: Design
+    book: Book
+    measure: Measure
+    seed: int
+    worker: int
+    size: int
+    born: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        clocks = (score.clock for one in self.book.trials for score in one.scores)
+        self.born = monotonic() - max(clocks, default=0.0)
+
+    @property
+    def own(self) -> list[Attempt]:
+        return [one for one in self.book.trials if one.worker == self.worker]
+
+    def search(self, trials: float) -> Iterator[Attempt]:
+        """Yield each trial after each of its trainings, until the study has ``trials`` of them."""
+        while entrants := self._unfinished() or self._drawn(trials):
+            for level in range(len(entrants[0].lengths)):
+                yield from self._train(entrants[0].round, level)
+                if not self._thin(entrants[0].round, level):
+                    return
+
+    def give_up(self) -> None:
+        """End the trials in flight where they stand."""
+        flying = (one for one in self.own if one.status == "running")
+        self.book.put(*(replace(one, status="stopped") for one in flying))
+
+    def _round(self, number: int) -> list[Attempt]:
+        return sorted((one for one in self.own if one.round == number), key=lambda one: one.index)
+
+    def _unfinished(self) -> list[Attempt]:
+        return [one for one in self.own if one.status == "running"]
+
+    def _drawn(self, trials: float) -> list[Attempt]:
+        known = [one for one in self.book.trials if one.scores]
+        number = max((one.round + 1 for one in self.own), default=0)
+        # The first worker makes the first round, which would be the same for all.
+        rounds = len({one.key[:2] for one in known if one.key[:2] != (FIRST_WORKER, 0)})
+        rounds += bool(number or self.worker != FIRST_WORKER)
+        stage = stage_of(self.design, rounds)
+        gentle = stage.rungs < 3 and rounds and self.size >= THINNING**2
+        count = int(min(2 * self.size // 3 if gentle else self.size, trials - len(known)))
+        if count <= 0:
+            return []
+        rng = np.random.default_rng([self.seed, self.worker, number])
+        points = drawn(self.design, stage, known, count, rng)
+        if not points:
+            stage = stage_of(self.design, 100)
+            points = drawn(self.design, stage, known, count, rng)
+        lengths = lengths_of(stage, len(points))
+        made = [
+            Attempt(self.worker, number, index, stage.name, lengths, values)
+            for index, values in enumerate(points)
+        ]
+        self.book.put(*made)
+        return made
+
+    def _blank(self, trial: Attempt, level: int) -> Score:
+        length, epochs = trial.lengths[level], self.design.recipe(trial.values).epochs
+        if length == 1:
+            return Score(length, epochs, can_win=True)
+        epochs = float(f"{epochs * length:.2g}")
+        ranges = [one for one in self.design.dimensions if one.name == "epochs"]
+        return Score(length, epochs, any(one.nearest(epochs) == epochs for one in ranges))
+
+    def _train(self, number: int, level: int) -> Iterator[Attempt]:
+        due = {
+            one.index: (one, self._blank(one, level))
+            for one in self._round(number)
+            if one.status == "running" and len(one.scores) == level
+        }
+        recipes = {
+            index: self.design.recipe(one.values).changed(epochs=blank.epochs)
+            for index, (one, blank) in due.items()
+        }
+        began = monotonic()
+        for done, (index, (error, loss, shortfall)) in enumerate(self.measure(recipes), start=1):
+            (trial, blank), now = due[index], monotonic()
+            score = replace(blank, error=error, loss=loss, shortfall=shortfall)
+            score = replace(
+                score, seconds=round((now - began) / done, 3), clock=round(now - self.born, 3)
+            )
+            trial = replace(trial, scores=(*trial.scores, score))
+            if loss == math.inf or score.length == 1:
+                trial = replace(trial, status="finished" if loss < math.inf else "diverged")
+            self.book.put(trial)
+            yield trial
+
+    def _thin(self, number: int, level: int) -> bool:
+        """Stop all but the best third, and say whether every trial had been trained."""
+        trials = self._round(number)
+        if any(one.status == "running" and len(one.scores) <= level for one in trials):
+            return False
+        entered = [one for one in trials if one.scores[level:]]
+        entered.sort(key=lambda one: one.scores[level].merit)
+        beaten = entered[math.ceil(len(entered) / THINNING) :]
+        self.book.put(
+            *(replace(one, status="stopped") for one in beaten if one.status == "running")
+        )
+        return True

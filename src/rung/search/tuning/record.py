@@ -1,0 +1,96 @@
+"""What a search has found, as plain data: each trial, and the run's ``tuning.json``."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rung.search.tuning.space import Dimension
+
+Standing = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Score:
+    """One training of a trial, with a whole schedule of ``length`` times its epochs.
+
+    ``error`` is what the search minimises, and is infinite if training diverged. ``shortfall`` is
+    by how much the requirements are missed. A score can win if its epochs lie within the space.
+    ``seconds`` is the time it took, and ``clock`` the study's age at its end.
+    """
+
+    length: float
+    epochs: float
+    can_win: bool
+    error: float = math.inf
+    loss: float = math.inf
+    shortfall: float = math.inf
+    seconds: float = 0.0
+    clock: float = 0.0
+
+    @property
+    def merit(self) -> Standing:
+        """Lower is better, among scores of one length."""
+        return self.shortfall, self.error, self.loss
+
+    @property
+    def standing(self) -> Standing:
+        """Lower is better, among all scores. The longest stands in until one can win."""
+        return self.loss == math.inf, 0 if self.can_win else 1 / self.length, *self.merit
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One trial: a draw of the round ``round`` of a worker, and how far it got on ``lengths``."""
+
+    worker: int
+    round: int
+    index: int
+    stage: str
+    lengths: tuple[float, ...]
+    values: dict[str, Any]
+    scores: tuple[Score, ...] = ()
+    status: Literal["running", "stopped", "finished", "diverged"] = "running"
+
+    @property
+    def key(self) -> tuple[int, int, int]:
+        return self.worker, self.round, self.index
+
+    @property
+    def best(self) -> Score:
+        return min(self.scores, key=lambda score: score.standing)
+
+    def values_at(self, score: Score) -> dict[str, Any]:
+        """Where epochs are searched, a shortened training is a recipe in its own right."""
+        shortened = score.can_win and "epochs" in self.values
+        return self.values | ({"epochs": score.epochs} if shortened else {})
+
+
+def ranked(trials: Iterable[Attempt]) -> list[Attempt]:
+    """Those with a finite loss, the best first."""
+    sound = (one for one in trials if one.scores and one.best.loss < math.inf)
+    return sorted(sound, key=lambda one: (one.best.standing, one.key))
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """``objective`` is ``loss``, or the metric whose error was minimised.
+
+    ``error`` is the winner's, and ``met`` whether it met the requirements in the search.
+    ``progress`` has the study's age and the leader's error at each change of the lead.
+    ``importance`` shares out what a forest explains of the scores, which is ``explained`` of them.
+    """
+
+    objective: str
+    share: bool
+    space: tuple[Dimension, ...]
+    winner: dict[str, Any]
+    error: float
+    met: bool
+    progress: tuple[tuple[float, float], ...]
+    importance: dict[str, float]
+    explained: float | None
+    seconds: float
+    workers: int
+    interrupted: bool
+    trials: tuple[Attempt, ...]

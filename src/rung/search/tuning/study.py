@@ -1,0 +1,192 @@
+"""The trials of all workers, held by Optuna.
+
+A trial goes to Optuna once, when it has ended, and on a thread of its own, so training never waits
+for a database. Until then each step of it is a line in the worker's own log, from which a resumed
+search goes on. A killed worker thus leaves nothing half done in the study.
+"""
+
+import json
+import math
+import secrets
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import sleep
+from typing import Any
+
+import optuna
+from optuna import distributions
+from optuna.storages import BaseStorage
+from optuna.trial import FrozenTrial, TrialState
+from pydantic import TypeAdapter
+
+from rung.errors import RungError
+from rung.records import as_json
+from rung.search.tuning.design import Design
+from rung.search.tuning.halving import FIRST_WORKER
+from rung.search.tuning.record import Attempt
+from rung.search.tuning.space import Choices, Dimension, spelled
+from rung.search.tuning.storage import Address
+
+_KEY = "rung.1"
+_WAITS = 40
+_STATES = {"finished": TrialState.COMPLETE, "stopped": TrialState.PRUNED}
+_ATTEMPT, _DESIGN = TypeAdapter(Attempt), TypeAdapter(Design)
+_RESUME = "Once it is back, go on with --resume."
+
+
+def _plain(record: Any) -> Any:
+    return json.loads(as_json(record))
+
+
+@dataclass(eq=False)
+class Study:
+    address: Address
+    storage: BaseStorage
+    number: int
+    design: Design
+    worker: int
+    log: Path
+    _own: dict[tuple[int, int, int], Attempt] = field(default_factory=dict)
+    _stored: dict[int, Attempt] = field(default_factory=dict)  # by Optuna's number
+    _clerk: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "rung-study"))
+    _errands: list[Future[None]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._cached = optuna.storages.get_storage(self.storage)
+        self._fetch(self._cached)
+        self._own = {one.key: one for one in self._stored.values() if one.worker == self.worker}
+        logged = {}
+        for line in self.log.read_bytes().splitlines() if self.log.exists() else ():
+            with suppress(ValueError):  # A kill may have cut it short.
+                one = _ATTEMPT.validate_python(json.loads(line))
+                logged[one.key] = one
+        self.put(*(one for key, one in logged.items() if key not in self._own))
+
+    @property
+    def trials(self) -> list[Attempt]:
+        """This worker's, and those of the others as last fetched."""
+        others = (one for one in self._stored.values() if one.worker != self.worker)
+        return [*others, *self._own.values()]
+
+    def put(self, *trials: Attempt) -> None:
+        if not trials:
+            return
+        lines = "".join(f"\n{json.dumps(_plain(one))}" for one in trials)
+        try:
+            self.log.parent.mkdir(exist_ok=True)
+            with self.log.open("a") as file:
+                file.write(lines)
+        except OSError as error:
+            raise RungError(f"Cannot write {self.log}: {error.strerror}.") from error
+        self._own |= {one.key: one for one in trials}
+        while self._errands and self._errands[0].done():
+            self._errands.pop(0).result()
+        if ended := [one for one in trials if one.status != "running" and one.scores]:
+            self._errands.append(self._clerk.submit(self._send, ended))
+
+    def settle(self) -> None:
+        """Wait until all that has ended is stored, and read all that the others have stored."""
+        while self._errands:
+            self._errands.pop(0).result()
+        self._fetch(self.storage)
+
+    def close(self) -> None:
+        self._clerk.shutdown(cancel_futures=True)
+        if isinstance(self.storage, optuna.storages.RDBStorage):
+            self.storage.remove_session()
+            self.storage.engine.dispose()
+
+    def _send(self, trials: list[Attempt]) -> None:
+        with self.address.guarded("write to", _RESUME):
+            for one in trials:
+                self._cached.create_new_trial(self.number, _frozen(one, self.design.dimensions))
+        if not self.address.private:
+            self._fetch(self._cached)
+
+    def _fetch(self, storage: BaseStorage) -> None:
+        with self.address.guarded("read", _RESUME):
+            self._stored = self._stored | {
+                one.number: _ATTEMPT.validate_python(one.user_attrs[_KEY])
+                for one in storage.get_all_trials(self.number, deepcopy=False)
+                if one.number not in self._stored and _KEY in one.user_attrs
+            }
+
+
+def _frozen(trial: Attempt, space: tuple[Dimension, ...]) -> FrozenTrial:
+    """In Optuna's own terms, so that its tools can read the study. Steps are percent of a run."""
+    params, kinds = dict(trial.values), dict[str, distributions.BaseDistribution]()
+    for one in space:
+        if isinstance(one, Choices):
+            params[one.name] = spelled(params[one.name])
+            kinds[one.name] = distributions.CategoricalDistribution([*map(spelled, one.values)])
+        elif one.whole:
+            ends = int(one.low), int(one.high)
+            kinds[one.name] = distributions.IntDistribution(*ends, log=one.scale == "log")
+        else:
+            kinds[one.name] = distributions.FloatDistribution(one.low, one.high, one.scale == "log")
+    finite = {round(100 * one.length): one.error for one in trial.scores if one.error < math.inf}
+    return optuna.trial.create_trial(
+        state=_STATES.get(trial.status, TrialState.FAIL),
+        value=trial.scores[-1].error if trial.status == "finished" else None,
+        params=params,
+        distributions=kinds,
+        intermediate_values=finite,
+        user_attrs={_KEY: _plain(trial)},
+    )
+
+
+@contextmanager
+def joined(
+    address: Address,
+    name: str,
+    identity: Mapping[str, Any],
+    design: Design,
+    log: Path,
+    worker: int | None = None,
+) -> Iterator[Study]:
+    """Make the study, or join one of the same ``identity`` and take over its design."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with address.guarded("open", "Check --storage."):
+            storage = address.opened()
+            number, charter, made = _chartered(storage, name, identity, design)
+        if charter is None:
+            raise RungError(f"The study {name!r} is not one of rung's. Give another --study.")
+        theirs, ours = charter["identity"], _plain(identity)
+        if other := sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key)):
+            # Settings change the split, and with it the data's fingerprint.
+            what = " and ".join(key for key in other if key != "data") or "data"
+            way = "start a new run" if address.private else "give another --study"
+            raise RungError(f"The study {name!r} differs in its {what}. Use the same, or {way}.")
+        if worker is None:
+            worker = FIRST_WORKER if made else 1 + secrets.randbits(31)
+        design = _DESIGN.validate_python(charter["design"])
+        study = Study(address, storage, number, design, worker, log)
+        try:
+            yield study
+        finally:
+            study.close()
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _chartered(
+    storage: BaseStorage, name: str, identity: Mapping[str, Any], design: Design
+) -> tuple[int, dict[str, Any] | None, bool]:
+    """The study's number, what it was made with, and whether this worker made it."""
+    try:
+        number = storage.create_new_study([optuna.study.StudyDirection.MINIMIZE], name)
+    except optuna.exceptions.DuplicatedStudyError:
+        number = storage.get_study_id_from_name(name)
+        for _ in range(_WAITS):  # Its maker may be about to describe it.
+            busy = storage.get_n_trials(number)
+            if (charter := storage.get_study_user_attrs(number).get(_KEY)) or busy:
+                return number, charter, False
+            sleep(0.25)
+    charter = _plain({"identity": identity, "design": design})
+    storage.set_study_user_attr(number, _KEY, charter)
+    return number, charter, True

@@ -1,0 +1,97 @@
+"""From a study's trials to its result: the winner, its course, and the settings that mattered."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.ensemble import RandomForestRegressor
+
+from rung.errors import RungError
+from rung.search.tuning.record import Attempt, Score, Tuning, ranked
+from rung.search.tuning.space import Dimension
+
+_LEAST_TRIALS, _MOST_SCORES, _TREES, _SHUFFLES = 12, 2000, 60, 5
+
+
+def verdict(
+    trials: Sequence[Attempt],
+    space: Sequence[Dimension],
+    objective: str,
+    share: bool,
+    interrupted: bool,
+) -> Tuning:
+    tried = sorted((one for one in trials if one.scores), key=lambda one: one.scores[0].clock)
+    if not (leaders := ranked(tried)):
+        raise RungError(
+            f"Training diverged in each of {len(tried)} trials. Give the space a lower range of "
+            "learning_rate, or --set clip_norm=1."
+        )
+    scores = sorted((s for one in tried for s in one.scores), key=lambda score: score.clock)
+    winner, (shares, explained) = leaders[0], importance(tried, space)
+    return Tuning(
+        objective=objective,
+        share=share,
+        space=tuple(space),
+        winner=winner.values_at(winner.best),
+        error=winner.best.error,
+        met=winner.best.shortfall == 0,
+        progress=tuple((score.clock, score.error) for score in _leads(scores)),
+        importance=shares,
+        explained=explained,
+        seconds=scores[-1].clock,
+        workers=len({one.worker for one in tried}),
+        interrupted=interrupted,
+        trials=tuple(tried),
+    )
+
+
+def _leads(scores: Sequence[Score]) -> list[Score]:
+    leads: list[Score] = []
+    for score in scores:
+        if score.loss < math.inf and (not leads or score.standing < leads[-1].standing):
+            leads.append(score)
+    return [score for score in leads if score.can_win] or leads
+
+
+def importance(
+    trials: Sequence[Attempt], space: Sequence[Dimension]
+) -> tuple[dict[str, float], float | None]:
+    """Each setting's share, the largest first, and how well the forest predicts unseen trials.
+
+    A random forest learns the rank of a score from the settings and the length of the schedule. A
+    setting's share is the rise in its error when that setting is shuffled (Breiman, 2001). Both
+    figures come from trials that the forest did not learn from.
+    """
+    if len(trials) < _LEAST_TRIALS:
+        return {}, None
+    rng = np.random.default_rng(0)
+    trials = sorted(trials, key=lambda one: one.key)
+    owners, errors, rows = zip(
+        *(
+            (number, s.error, [*(d.place(one.values[d.name]) for d in space), s.length])
+            for number, one in enumerate(trials)
+            for s in one.scores
+        ),
+        strict=True,
+    )
+    kept = rng.permutation(len(rows))[:_MOST_SCORES]
+    inputs, ranks = np.array(rows)[kept], rankdata(np.array(errors)[kept])
+    parts = (rng.permutation(len(trials)) % 4)[np.array(owners)[kept]]
+    missed = np.zeros(len(space) + 1)  # with each setting shuffled, and last with none
+    for part in range(4):
+        held = parts == part
+        forest = RandomForestRegressor(_TREES // 4, min_samples_leaf=2, random_state=part)
+        forest.fit(inputs[~held], ranks[~held])
+        copies = np.tile(inputs[held], (len(missed), _SHUFFLES, 1, 1))
+        for column in range(len(space)):
+            copies[column, :, :, column] = rng.choice(inputs[:, column], copies.shape[1:3])
+        guesses = forest.predict(copies.reshape(-1, inputs.shape[1])).reshape(copies.shape[:3])
+        missed += ((guesses - ranks[held]) ** 2).sum(axis=2).mean(axis=1)
+    rises = np.maximum(missed[:-1] - missed[-1], 0)
+    explained = 1 - missed[-1] / (len(ranks) * ranks.var()) if ranks.var() else 0.0
+    if explained <= 0 or not rises.any():
+        return {}, None
+    order = np.argsort(-rises, kind="stable")
+    shares = {space[i].name: round(float(rises[i] / rises.sum()), 4) for i in order}
+    return shares, round(float(explained), 3)
