@@ -4,7 +4,7 @@ import pytest
 
 from rung.errors import RungError
 from rung.settings import Settings
-from rung.settings.parsing import assignments, read_config, split_pairs, validated
+from rung.settings.parsing import assignments, laid_over, read_config, split_pairs, validated
 from rung.settings.reference import page
 
 
@@ -47,3 +47,10 @@ def test_the_reference_page_is_current_and_complete():
     written = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
     assert written.strip() == page()
     assert all(f"| `{name}`" in written for name in Settings.model_fields)
+
+
+def test_flags_add_to_a_files_lists_and_a_budget_replaces_its_work():
+    file = validated({"drop": "a", "type": {"x": "id"}, "work": 2, "seed": 1, "trials": 3})
+    flags = validated({"drop": "b", "type": {"y": "date"}, "budget": 5, "seed": 0})
+    both = {"drop": ["a", "b"], "type": {"x": "id", "y": "date"}}
+    assert laid_over(file, flags).given() == both | {"budget": 5, "seed": 0, "trials": 3}

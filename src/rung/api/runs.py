@@ -63,7 +63,7 @@ class Run(Results):
         names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
         table, notes = self._shipped(reading).predict(data, names, coverage, explain)
         for note in notes:
-            progress.warn(note.message)
+            progress.warn(f"{note.message} {note.advice}".strip())
         if out is not None:
             writing.write_table(table, out)
         return table

@@ -16,7 +16,7 @@ from rung.fit.pipeline import fit, located
 from rung.fit.preparing import prepare
 from rung.nets.own import OWN
 from rung.settings import Settings
-from rung.settings.parsing import read_config, validated
+from rung.settings.parsing import laid_over, read_config, validated
 from rung.task import Sources
 
 
@@ -118,9 +118,10 @@ def gather(
     named |= {
         key: os.fspath(part) for key, part in (("dev", dev), ("test", test)) if _is_path(part)
     }
-    values = read_config(config) if config else {}
-    values |= {key: value for key, value in named.items() if value is not None}
-    return Sources(data, dev, test, module), validated(values)
+    settings = validated(named)
+    if config:
+        settings = laid_over(validated(read_config(config)), settings)
+    return Sources(data, dev, test, module), settings
 
 
 def _is_path(source: Any) -> bool:

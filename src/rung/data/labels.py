@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from rung.settings import Settings
 _NUMBER_METRICS = ("rmse", "mae", "mape", "r2")
 _NUMBER_LOSSES = ("mse", "mae", "smooth_l1")
 _CLASS_NAMES = ("none", "na", "nil", "unknown", "missing", "undefined", "-", "--", ".", "inf")
+_SEPARATORS = ";|,"
 _MOST_SCATTERED_CODES = 10
 _MOST_CONSECUTIVE_CODES = 100
 
@@ -34,10 +36,11 @@ def column_of(table: Table, name: str) -> Column:
 
 def cells_of(table: Table, name: str) -> Cells:
     column = column_of(table, name)
+    if column.type.kind == "labels":
+        return Cells(column.values, column.levels)
     gaps = column.values < 0 if column.values.dtype.kind == "i" else np.isnan(column.values)
     codes, levels = pd.factorize(table.cells[name])
-    if column.type.kind != "labels":
-        gaps = gaps | np.array([_is_gap(one) for one in levels] + [True])[codes]
+    gaps = gaps | np.array([_is_gap(one) for one in levels] + [True])[codes]
     return Cells(np.where(gaps, -1, codes), tuple(map(_plain, levels.tolist())))
 
 
@@ -82,7 +85,8 @@ def target_kind(table: Table, name: str, settings: Settings) -> str:
         if settings.metric in _NUMBER_METRICS or settings.loss in _NUMBER_LOSSES:
             return "number"
         if settings.metric or settings.positive or settings.loss != "auto":
-            return "category" if len(values) <= settings.max_classes else "number"
+            recurring = len(values) <= max(counts.sum() / 2, 2)
+            return "category" if recurring and len(values) <= settings.max_classes else "number"
     return "category" if _look_like_codes(values, counts) else "number"
 
 
@@ -155,25 +159,51 @@ def _without_punctuation(key: str) -> str:
     return key.strip(" .'\"").casefold() if re.search(r"[^\d\s.'\"]", key) else key.rstrip(".")
 
 
-def split_labels(cell: Label, separator: str) -> list[str]:
-    """The labels in a cell such as ``rock; pop`` or ``['rock', 'pop']``."""
-    parts = (part.strip(" []'\"") for part in str(cell).split(separator))
+def split_labels(cell: Label, separators: str) -> list[str]:
+    """The labels in a cell such as ``rock; pop`` or ``['rock', 'pop']``. ``n/a`` has none."""
+    if _is_gap(cell):
+        return []
+    parts = (part.strip(" []'\"") for part in re.split(f"[{re.escape(separators)}]", str(cell)))
     return [part for part in parts if part]
 
 
 def label_separator(levels: tuple[Label, ...]) -> str:
-    return next((mark for mark in ";|," if any(mark in str(one) for one in levels)), " ")
+    return next((mark for mark in _SEPARATORS if any(mark in str(one) for one in levels)), " ")
 
 
-def multi_hot(cells: Cells, labels: tuple[Label, ...]) -> np.ndarray:
+def _lists(cells: Cells, labels: tuple[Label, ...], separator: str) -> Iterator[list[str]]:
+    """Cut at training's ``separator``, and at any usual one that none of its labels holds."""
+    others = (mark for mark in _SEPARATORS if not any(mark in str(one) for one in labels))
+    separators = separator + "".join(others)
+    return (split_labels(level, separators) for level in cells.levels)
+
+
+def multi_hot(cells: Cells, labels: tuple[Label, ...], separator: str) -> np.ndarray:
     """Which of ``labels`` each row lists. An empty cell lists none."""
     place = {level_key(label): index for index, label in enumerate(labels)}
-    separator = label_separator(cells.levels)
     listed = np.zeros((len(cells.levels) + 1, len(labels)), np.float32)
-    for row, level in enumerate(cells.levels):
-        keys = map(level_key, split_labels(level, separator))
-        listed[row, [place[key] for key in keys if key in place]] = 1
+    for row, own in enumerate(_lists(cells, labels, separator)):
+        listed[row, [place[key] for key in map(level_key, own) if key in place]] = 1
     return listed[cells.codes]
+
+
+def match_labels(
+    cells: Cells, labels: tuple[Label, ...], separator: str, name: str, source: str
+) -> tuple[np.ndarray, list[Finding]]:
+    """``multi_hot`` for a target, with NaN where the cell is a mark such as ``n/a``."""
+    listed = multi_hot(cells, labels, separator)
+    listed[np.array([*map(_is_gap, cells.levels), False])[cells.codes]] = np.nan
+    known = set(map(level_key, labels))
+    lists = _lists(cells, labels, separator)
+    strange = [[one for one in own if level_key(one) not in known] for own in lists]
+    if not (count := np.array([*map(bool, strange), False])[cells.codes].sum()):
+        return listed, []
+    names = listing(dict.fromkeys(one for own in strange for one in own))
+    message = (
+        f"In {source}, {count:,} examples list a label that the training examples lack "
+        f"({names}). The model cannot predict it, and the scores leave it out."
+    )
+    return listed, [Finding("input", "warning", name, message, "Add training examples of it.")]
 
 
 def count_labels(cells: Cells, rows: np.ndarray) -> Counter[str]:

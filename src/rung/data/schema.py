@@ -1,7 +1,9 @@
 """From typed columns to what a network reads: scaled numbers and category codes."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,8 @@ import pandas as pd
 from rung.data import labels
 from rung.data.reading import level_key
 from rung.data.table import Column, ColumnType, Table
+from rung.errors import listing
+from rung.records import Finding
 
 _LARGEST = 1e4  # In scaled units. It keeps a wild cell from overflowing float32 sums.
 _FEW_LEVELS = 32  # Past this, levels seen once share one code.
@@ -59,6 +63,11 @@ class Field:
     gaps: int = 0
     spellings: tuple[str, ...] = ()
     rare: RareLevels | None = None
+    separator: str = ""  # between the labels of a list
+
+    @cached_property
+    def known(self) -> frozenset[str]:
+        return frozenset((*self.levels, *(self.rare.keys if self.rare else ())))
 
     @property
     def codes(self) -> int:
@@ -70,16 +79,17 @@ def fit_field(column: Column, rows: np.ndarray) -> Field | None:
     """``None`` for a column that has one value in ``rows``, gaps aside."""
     if column.type.kind == "category":
         return _fit_category(column, rows)
-    levels: tuple[str, ...] = ()
+    levels, separator = tuple[str, ...](), ""
     if column.type.kind == "labels":
+        separator = labels.label_separator(column.levels)
         counts = labels.count_labels(labels.Cells(column.values, column.levels), rows)
         levels = tuple(label for label, _ in counts.most_common(_MOST_LABELS))
-    parts = _parts(Column(column.type, column.values[rows], column.levels), levels)
+    parts = _parts(Column(column.type, column.values[rows], column.levels), levels, separator)
     scalers = tuple(filter(None, (_fit_scaler(name, values) for name, values in parts)))
     if all(scaler.part == "gap" for scaler in scalers):
         return None
     gaps = 0 if levels else int(np.isnan(column.values[rows]).sum())
-    return Field(column.type, scalers, levels, gaps=gaps)
+    return Field(column.type, scalers, levels, gaps=gaps, separator=separator)
 
 
 def _fit_category(column: Column, rows: np.ndarray) -> Field | None:
@@ -113,10 +123,12 @@ def _fit_scaler(part: str, values: np.ndarray) -> Scaler | None:
     return Scaler(part, centre, high - low or float(values.std()), binned=True)
 
 
-def _parts(column: Column, levels: tuple[str, ...]) -> Iterator[tuple[str, np.ndarray]]:
+def _parts(
+    column: Column, levels: tuple[str, ...], separator: str
+) -> Iterator[tuple[str, np.ndarray]]:
     """The numbers that a column stands for, by name."""
     if column.type.kind == "labels":
-        listed = labels.multi_hot(labels.Cells(column.values, column.levels), levels)
+        listed = labels.multi_hot(labels.Cells(column.values, column.levels), levels, separator)
         yield from ((f"has {label}", listed[:, i]) for i, label in enumerate(levels))
         return
     yield "value", column.values
@@ -144,10 +156,10 @@ def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
             column = table.columns[field.type.name]
             if field.codes:
                 next(code_columns)[:] = _category_codes(field, column)
-                for values in _rare_numbers(field.rare, column) if field.rare else ():
+                for values in _rare_numbers(field, column):
                     next(number_columns)[:] = values
                 continue
-            parts = dict(_parts(column, field.levels))
+            parts = dict(_parts(column, field.levels, field.separator))
             for scaler in field.scalers:
                 scaled = (parts[scaler.part] - scaler.centre) / scaler.scale
                 next(number_columns)[:] = np.nan_to_num(scaled.clip(-_LARGEST, _LARGEST))
@@ -165,7 +177,7 @@ def _written(field: Field, tables: Sequence[Table]) -> pd.Categorical:
     names = [
         [
             spelled.setdefault(*pair)
-            for pair in zip(level_keys(one), (_GAP, *one.levels), strict=True)
+            for pair in zip(_matched(field, one), (_GAP, *one.levels), strict=True)
         ]
         for one in columns
     ]
@@ -177,13 +189,49 @@ def _written(field: Field, tables: Sequence[Table]) -> pd.Categorical:
 
 
 def _category_codes(field: Field, column: Column) -> np.ndarray:
-    places = pd.Index(field.levels, dtype=object).get_indexer(level_keys(column))
+    places = pd.Index(field.levels, dtype=object).get_indexer(_matched(field, column))
     if field.pooled:
         places[places < 0] = len(field.levels)
     return places[column.values + 1]
 
 
-def _rare_numbers(rare: RareLevels, column: Column) -> Iterator[np.ndarray]:
+def _rare_numbers(field: Field, column: Column) -> Iterator[np.ndarray]:
     """A common level, or one that training lacked, gets zeros."""
-    places = pd.Index(rare.keys, dtype=object).get_indexer(level_keys(column))[column.values + 1]
-    return (np.array([*values, 0], np.float32)[places] for values in rare.values)
+    if rare := field.rare:
+        places = pd.Index(rare.keys, dtype=object).get_indexer(_matched(field, column))
+        for values in rare.values:
+            yield np.array([*values, 0], np.float32)[places[column.values + 1]]
+
+
+def _matched(field: Field, column: Column) -> list[str]:
+    """``level_keys``, after undoing a spreadsheet's work: lost leading zeros, and 1 for TRUE."""
+    keys, known = level_keys(column), field.known
+    if known.issuperset(keys[1:]):
+        return keys
+    bare = {key: key.lstrip("0") or "0" for key in known if key.isdecimal()}
+    claims = Counter(bare.values())
+    other = {short: key for key, short in bare.items() if claims[short] == 1}
+    if known - {_GAP} in ({"true", "false"}, {"1", "0"}):
+        other = {"1": "true", "0": "false", "true": "1", "false": "0"}
+    return [key if key in known else other.get(key, key) for key in keys]
+
+
+def strangers(field: Field, table: Table) -> list[Finding]:
+    """A word on the cells of a later file that the model has learned nothing about."""
+    name, column = field.type.name, table.columns[field.type.name]
+    where = f"Column {name!r} of {table.source}"
+    gaps = column.values < 0 if column.values.dtype.kind == "i" else np.isnan(column.values)
+    if table.rows and gaps.all() and not field.gaps and field.type.kind != "labels":
+        message = f"{where} is empty, as it never was in training."
+        return [Finding("input", "warning", name, message)]
+    if not field.codes:
+        return []
+    unknown = np.array([key not in field.known for key in _matched(field, column)])
+    if not (rows := unknown[column.values + 1] & ~gaps).any():
+        return []
+    shown = listing(column.levels[code] for code in np.unique(column.values[rows]))
+    message = (
+        f"{where}: {rows.sum():,} of {table.rows:,} cells hold values that the model has not "
+        f"learned, and tell it nothing: {shown}."
+    )
+    return [Finding("input", "warning" if rows.mean() > 0.5 else "note", name, message)]

@@ -20,6 +20,7 @@ class ColumnType:
     kind: Kind
     decimal: Literal[".", ","] = "."
     day_first: bool | None = None
+    unit: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,8 @@ from rung.settings import Settings
 
 _TRUE = ("1", "true", "yes", "y", "t")
 _FEW_EXAMPLES = 3
+_EXTREME = 1e100
+_WILD = 100  # times the range of the middle 98%
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Target:
             return labels.column_of(table, self.name).values[:, None], []
         cells = labels.cells_of(table, self.name)
         if self.kind == "labels":
-            return labels.multi_hot(cells, self.classes), []
+            return labels.match_labels(cells, self.classes, self.separator, self.name, table.source)
         indices, notes = labels.match_classes(cells, self.classes, self.name, table.source)
         return indices[:, None], notes
 
@@ -55,7 +57,8 @@ def fit_target(
 ) -> tuple[Target, list[Finding]]:
     kind = labels.target_kind(table, name, settings)
     if kind == "number":
-        return _fit_number(name, labels.column_of(table, name).values[rows], table.source), []
+        values = labels.column_of(table, name).values[rows]
+        return _fit_number(name, values, table.source), _wild(name, values, rows, table.source)
     cells = labels.cells_of(table, name)
     counts: dict[Label, int] = (
         dict(sorted(labels.count_labels(cells, rows).items()))
@@ -81,6 +84,11 @@ def _fit_number(name: str, values: np.ndarray, source: str) -> Target:
             f"The target {name!r} has {'one value only' if len(values) else 'no values'} in the "
             f"training examples of {source}, so there is nothing to learn."
         )
+    if not 1 / _EXTREME < np.ptp(values) <= np.abs(values).max() * 2 < _EXTREME:
+        raise RungError(
+            f"The target {name!r} in {source} runs from {values.min():.3g} to {values.max():.3g}, "
+            "too extreme for its errors to be squared. Rescale it, or take its logarithm."
+        )
     # A pile of rows at the very end of the range shows a floor or a cap, as with counts.
     pile = max(5, len(values) / 200)
     low, high = (
@@ -91,12 +99,31 @@ def _fit_number(name: str, values: np.ndarray, source: str) -> Target:
     return Target(name, "number", mean=mean, scale=scale, low=low, high=high)
 
 
+def _wild(name: str, values: np.ndarray, rows: np.ndarray, source: str) -> list[Finding]:
+    """A few values so far from all others that a squared error sees nothing else."""
+    known = np.sort(values[~np.isnan(values)])
+    trim = len(known) // 100 + 1
+    if len(known) < 20 or (low := known[trim]) == (high := known[-1 - trim]):
+        return []
+    distances = np.nan_to_num(np.maximum(values - high, low - values)) / (high - low)
+    if not (count := np.count_nonzero(distances > _WILD)):
+        return []
+    worst = int(distances.argmax())
+    message = (
+        f"In {source}, {name!r} is {values[worst]:,.10g} in data row {rows[worst] + 1:,}, while "
+        f"nearly all its values lie from {low:,.6g} to {high:,.6g}. Such values ({count:,} in "
+        "training) outweigh all the others."
+    )
+    advice = "Correct them or leave them empty. If they are real, use --metric mae."
+    return [Finding("input", "warning", name, message, advice)]
+
+
 def _check_classes(name: str, counts: dict[Label, int], source: str, settings: Settings) -> None:
     if len(counts) < 2:
         found = f"one class only, {listing(counts)}," if counts else "no labels"
         raise RungError(
             f"The target {name!r} has {found} in the training examples of {source}. "
-            "It takes at least two classes to learn from."
+            "It takes at least two classes to learn from, and letter case tells none apart."
         )
     if len(counts) > settings.max_classes:
         raise RungError(

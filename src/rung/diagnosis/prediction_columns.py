@@ -159,7 +159,8 @@ class Reader:
         target = self.fitted("labels")
         if not self.chances:
             assert self.predicted
-            present = labels.multi_hot(labels.cells_of(self.table, self.predicted), target.classes)
+            cells = labels.cells_of(self.table, self.predicted)
+            present = labels.multi_hot(cells, target.classes, target.separator)
         else:
             target = _extended(target, list(self.chances))
             columns = {level_key(one): column for one, column in self.chances.items()}

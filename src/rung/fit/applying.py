@@ -95,7 +95,12 @@ class Shipped:
         for position, (name, cells) in enumerate(examples.kept.items(), start=1):
             title = f"{name}.input" if name in table else name
             table.insert(position, title, cells.reset_index(drop=True))
-        return table, examples.notes
+        return table, (*self._untrained(), *examples.notes)
+
+    def _untrained(self) -> list[Finding]:
+        message = f"The training of {self.stored.path} diverged, so its answers mean nothing."
+        finding = Finding("diverged", "problem", "model", message, "Mend it with rung improve.")
+        return [finding] * (self.model[0].status == "diverged")
 
     def _reasons(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         assert isinstance(self.task, Tabular)
@@ -125,7 +130,9 @@ class Shipped:
             metric=metric.name,
             examples=len(rows),
             scores=score(answers, metric.name, on, seed),
-            findings=ranked([*shift.findings, *table.findings, *examples.notes]),
+            findings=ranked(
+                [*self._untrained(), *shift.findings, *table.findings, *examples.notes]
+            ),
             confusion=answers.confusion(on.truth, on.predictions, on.weights),
             errors=table,
             drift=shift.columns,

@@ -32,7 +32,7 @@ def fit(sources: Sources, settings: Settings, out: Path | None, resume: bool) ->
         out = places.latest_unfinished(sources.data)
     with places.claimed(out, sources.data, resume) as path:
         if Journal(path).started() is None and (path / folder.MANIFEST).exists():
-            return _already_finished(path, settings)
+            return _already_finished(path, sources, settings)
         fit_in(path, sources, settings)
     return path
 
@@ -106,8 +106,12 @@ def place(source: Any) -> str | None:
     return str(Path(source).expanduser().resolve()) if isinstance(source, str | Path) else None
 
 
-def _already_finished(path: Path, settings: Settings) -> Path:
-    if changed := differences(folder.read(path).manifest.settings, settings):
+def _already_finished(path: Path, sources: Sources, settings: Settings) -> Path:
+    manifest = folder.read(path).manifest
+    changed = list(differences(manifest.settings, settings))
+    if place(sources.data) not in (None, manifest.data):
+        changed.append("data set")
+    if changed:
         raise RungError(
             f"The run {path} has finished, so it cannot take another {' or '.join(changed)}. "
             "Start a new run with another --out."

@@ -28,6 +28,14 @@ _REFIT = Finding(
     "The model was refitted on train and dev. Only its test figures are its own: the rest, and "
     "its calibration, are its parent's.",
 )
+_UNMEASURED = Finding(
+    "input",
+    "warning",
+    "refit",
+    "The model was refitted on train and dev, and there is no test set. So it has not been "
+    "measured: all the figures are its parent's.",
+    "Score it on new data with rung evaluate, or give --test.",
+)
 
 
 def bare_summary(
@@ -61,7 +69,10 @@ def summary(fitted: Fitted, found: Diagnosed, tried: tuple[Trial, ...]) -> Summa
     return replace(
         bare,
         task=task.name,
-        findings=(*found.findings, *[_REFIT] * fitted.refitted),
+        findings=(
+            *found.findings,
+            *[_REFIT if "test" in fitted.rows else _UNMEASURED] * fitted.refitted,
+        ),
         advice=found.advice,
         split=prepared.split.method,
         model=_described(fitted.model, len(tried)),

@@ -38,6 +38,18 @@ def read_config(path: str | Path) -> dict[str, Any]:
         raise RungError(f"{path} is not TOML in UTF-8: {error}.") from None
 
 
+def laid_over(file: Settings, flags: Settings) -> Settings:
+    """Flags win, add to the file's lists of columns and requirements, and replan by a budget."""
+    below, above = file.given(), flags.given()
+    if "budget" in above:
+        below |= {"work": None, "finetune_epochs": None}
+    for key in {"drop", "require"} & below.keys() & above.keys():
+        above[key] = list(dict.fromkeys([*below[key], *above[key]]))
+    if "type" in below.keys() & above.keys():
+        above["type"] = below["type"] | above["type"]
+    return validated(below | above)
+
+
 def split_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:
     """A column's name may hold ``=``; a setting's value may. So the flag says where to cut."""
     cut = str.rpartition if flag == "--type" else str.partition

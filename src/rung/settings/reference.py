@@ -36,7 +36,8 @@ _INTRODUCTION = """\
 
 Give a setting as `--set key=value`, as a key in a TOML file (`--config FILE.toml`), or as a keyword
 of `rung.train`. A value after `--set` is TOML, as in `--set 'hidden=[64, 64]'`. Flags and `--set`
-win over the file.
+win over the file, except that `--drop`, `--type` and `--require` add to its entries. `--budget`
+replaces its `work` and `finetune_epochs`.
 
 The defaults of a network's settings are those of a plain recipe. A task's own recipes and its
 search replace them, and leave alone whatever you set.

@@ -117,13 +117,19 @@ def _times(tables: Sequence[Table], name: str, needed: np.ndarray) -> np.ndarray
     return times
 
 
-def row_weights(tables: Sequence[Table], settings: Settings) -> np.ndarray | None:
-    """A file that lacks the column weighs its rows alike."""
+def row_weights(
+    tables: Sequence[Table], settings: Settings, needed: np.ndarray | bool = True
+) -> np.ndarray | None:
+    """A file that lacks the column weighs its rows alike. Only rows ``needed`` must have one."""
     if (name := settings.weight) is None:
         return None
     parts = []
-    for table in tables:
-        weights = _numbers(table, name, "--weight") if name in table.cells else np.ones(table.rows)
+    bounds = np.cumsum([table.rows for table in tables])
+    masks = np.split(np.broadcast_to(needed, bounds[-1]), bounds[:-1])
+    for table, mask in zip(tables, masks, strict=True):
+        weights = np.ones(table.rows)
+        if name in table.cells:
+            weights = np.nan_to_num(_numbers(table, name, "--weight", mask))
         if np.any(weights < 0) or not weights.any():
             raise RungError(f"The weights {name!r} in {table.source} are negative or all zero.")
         parts.append(weights)
@@ -140,7 +146,7 @@ def prepare_examples(
     """Fit the targets on ``train``, and give ``examples`` their truth and weights."""
     answers, notes = fit_targets(tables[0], names, train, settings)
     truth, matching = answers.truth(tables)
-    weights = row_weights(tables, settings)
+    weights = row_weights(tables, settings, answers.labelled(truth))
     inputs = Supervision(examples.inputs, *answers.for_training(truth, weights, train, settings))
     all_notes = (*examples.notes, *notes, *matching)
     return answers, replace(examples, inputs=inputs, truth=truth, weights=weights, notes=all_notes)
@@ -159,7 +165,7 @@ def new_examples(
     return replace(
         examples,
         truth=truth,
-        weights=row_weights([table], settings),
+        weights=row_weights([table], settings, answers.labelled(truth)),
         groups=groups([table], settings),
         notes=(*notes, *matching, *unlabelled(table, answers.labelled(truth))),
     )

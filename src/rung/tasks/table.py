@@ -14,7 +14,7 @@ from torch import nn
 from rung import engine
 from rung.data.reading import read_table
 from rung.data.repeats import row_digests
-from rung.data.schema import Features, Field, encode
+from rung.data.schema import Features, Field, encode, strangers
 from rung.data.splits import Split
 from rung.data.table import ColumnType, Table
 from rung.jobs import Job, Trained, Workshop
@@ -95,8 +95,7 @@ class TableTask:
         names = table_columns.target_names(main, settings)
         examples = Examples(None, ids, notes=notes)
         answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
-        groups = raw.digests if raw.groups is None else raw.groups
-        assert groups is not None
+        groups = next(each for each in (raw.groups, raw.digests, ids) if each is not None)
         fields, features = table_levels.encoded(
             fields, tables, train, answers.heads, examples.inputs, groups, settings.seed
         )
@@ -138,7 +137,9 @@ class TableTask:
                 header=self.schema.header,
             )
         kept = {name: table.cells[name] for name in keep}
-        examples = Examples(encode(self.schema.fields, [table]), np.arange(table.rows), kept=kept)
+        notes = tuple(note for field in self.schema.fields for note in strangers(field, table))
+        features = encode(self.schema.fields, [table])
+        examples = Examples(features, np.arange(table.rows), kept=kept, notes=notes)
         return new_examples(self.answers, table, examples, labelled, self.settings)
 
     def plan(

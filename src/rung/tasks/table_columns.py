@@ -115,7 +115,7 @@ def fit_fields(
             fields.append(field)
         else:
             unused.setdefault(kind if kind in _UNUSED else "constant", []).append(name)
-    notes = tuple(_left_out(reason, names) for reason, names in unused.items())
+    notes = tuple(_left_out(reason, names, table) for reason, names in unused.items())
     if not fields:
         causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes)
         raise RungError(f"{table.source} has no column to predict from. {causes}".strip())
@@ -123,10 +123,11 @@ def fit_fields(
     return tuple(fields), tuple(roles), notes
 
 
-def _left_out(reason: str, names: list[str]) -> Finding:
+def _left_out(reason: str, names: list[str], table: Table) -> Finding:
     kind, cause = _UNUSED[reason]
     message = f"Left out {listing(names, 8)}: {'each' if names[1:] else 'it'} {cause}."
-    other = "number" if reason == "id" else "category"
+    digits = all(level.lstrip("-").isdecimal() for level in table.columns[names[0]].levels[:100])
+    other = "number" if reason == "id" and digits else "category"
     advice = "" if reason == "constant" else f"To use it: --type '{names[0]}={other}'"
     return Finding(kind, "note", names[0], message, advice)
 

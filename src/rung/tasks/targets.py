@@ -63,7 +63,7 @@ class Targets:
             if head.classes and settings.class_weight:
                 classes = targets[:, index].astype(int)
                 totals = np.bincount(classes[rows], weight[rows], len(head.classes))
-                weight = weight * _class_weights(head, totals, settings)[classes]
+                weight = weight * _class_weights(target, head, totals, settings)[classes]
             if not weight[rows].any():
                 raise RungError(f"Every training example of {head.name!r} has a weight of zero.")
             weights[:, index] = weight * known[rows].sum() / weight[rows].sum()
@@ -162,13 +162,16 @@ def fit_targets(
 ) -> tuple[Targets, list[Finding]]:
     fitted = [fit_target(table, name, rows, settings) for name in names]
     targets = Targets(tuple(target for target, _ in fitted))
-    _check_settings(targets.heads, settings)
+    _check_settings(targets, settings)
     return targets, [note for _, notes in fitted for note in notes]
 
 
-def _check_settings(heads: tuple[Head, ...], settings: Settings) -> None:
+def _check_settings(targets: Targets, settings: Settings) -> None:
     """Refuse a class, a loss or a metric that no target has a use for."""
-    classes = {level_key(one): str(one) for head in heads for one in head.classes}
+    heads = targets.heads
+    classes = {
+        level_key(one): str(one) for each in (*targets.targets, *heads) for one in each.classes
+    }
     named = [*settings.class_weight] if isinstance(settings.class_weight, dict) else []
     named += [] if settings.positive is None else [settings.positive]
     if not classes and (named or settings.class_weight):
@@ -190,10 +193,15 @@ def _check_settings(heads: tuple[Head, ...], settings: Settings) -> None:
         scoring.find_metric(settings.metric, heads)
 
 
-def _class_weights(head: Head, totals: np.ndarray, settings: Settings) -> np.ndarray:
+def _class_weights(
+    target: Target, head: Head, totals: np.ndarray, settings: Settings
+) -> np.ndarray:
     if not isinstance(settings.class_weight, dict):
         return 1 / np.where(totals > 0, totals, np.inf)
     given = {level_key(name): weight for name, weight in settings.class_weight.items()}
+    if target.kind == "labels":  # A label's weight is for the examples that list it.
+        label = level_key(head.name.removeprefix(f"{target.name}."))
+        given["1"] = given.get(label, given.get("1", 1.0))
     return np.array([given.get(level_key(one), 1.0) for one in head.classes])
 
 

@@ -99,7 +99,27 @@ class Typist:
             self._note(draft, f"read {counted(percentages, 'percentage')} as fractions of 1.")
         if numbers.unit:
             self._note(draft, f"read the numbers without their unit, {numbers.unit!r}.")
-        return Column(replace(draft.type, decimal=mark), numbers.finish(mark))
+        unit, values = numbers.unit or "%" * bool(percentages), numbers.finish(mark)
+        if draft.stored:
+            self._check_unit(draft, unit, values)
+            unit = draft.type.unit
+        return Column(replace(draft.type, decimal=mark, unit=unit), values)
+
+    def _check_unit(self, draft: Draft, unit: str, values: np.ndarray) -> None:
+        """Against the training file's. A bare 45 where that had 45% may be 0.45 or 45."""
+        before = draft.type.unit
+        if unit and before and unit.casefold().rstrip("s.") != before.casefold().rstrip("s."):
+            raise RungError(
+                f"Column {draft.type.name!r} of {self.sheet.source} is in {unit!r}, and the "
+                f"training file's was in {before!r}. Convert it."
+            )
+        if before == "%" and not unit and np.any(np.abs(values) > 1):
+            largest = np.nanmax(np.abs(values))
+            message = (
+                "the training file had percentages, and bare numbers are read as fractions, so "
+                f"{largest:g} is {100 * largest:,g}%."
+            )
+            self._note(draft, message, "warning", "If they are percentages, add the % sign.")
 
     def _outside_mark(self, draft: Draft, numbers: Numbers) -> Mark:
         """The decimal mark of a column that does not show its own."""

@@ -16,7 +16,7 @@ import pyarrow as pa
 from rung.data.reading.cells import MISSING, among, counted, spell
 from rung.data.reading.dates import parse_dates
 from rung.data.reading.numbers import FORM, UNIT, Form, parse_numbers
-from rung.data.reading.sheet import Known, name_columns, number_columns
+from rung.data.reading.sheet import Known, check_unnamed_width, name_columns, number_columns
 from rung.errors import RungError, listing
 
 HEAD_ROWS = 100
@@ -165,6 +165,7 @@ def find_layout(
         count = counted(len(titles), "row")
         remarks["titles"] = f"Skipped {count} above the table: {listing(t[:40] for t in titles)}."
     if not has_header:
+        check_unnamed_width(np.flatnonzero(head.filled[top:].any(axis=0))[-1] + 1, source, known)
         names = number_columns(max(head.lengths[top], head.usual), known)
         if header is None and not (known and known.numbered):
             remarks["header"] = (

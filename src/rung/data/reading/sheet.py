@@ -91,6 +91,16 @@ def number_columns(width: int, known: Known | None) -> list[str]:
     return [str(position) for position in range(width)]
 
 
+def check_unnamed_width(width: int, source: str, known: Known | None) -> None:
+    """With no names to go by, a column too many could be any of them."""
+    expected = sum(name.isdecimal() for name in known.names) if known else 0
+    if known and width > expected > 0 and all(name.isdecimal() for name in known.required):
+        raise RungError(
+            f"{source} has {width:,} columns without names, and the model was trained with "
+            f"{expected:,}. Give the same columns, in the same order."
+        )
+
+
 def check_width(width: int, source: str, reading: Reading) -> None:
     if width > reading.max_columns:
         raise RungError(

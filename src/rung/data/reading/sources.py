@@ -16,7 +16,15 @@ import pyarrow as pa
 from rung.data.reading.cells import Cells, pack, spell
 from rung.data.reading.delimited import DelimitedSheet
 from rung.data.reading.layout import HEAD_ROWS, find_layout
-from rung.data.reading.sheet import Chunk, Known, Sheet, check_width, name_columns, number_columns
+from rung.data.reading.sheet import (
+    Chunk,
+    Known,
+    Sheet,
+    check_unnamed_width,
+    check_width,
+    name_columns,
+    number_columns,
+)
 from rung.data.reading.streams import (
     COMPRESSIONS,
     check_unpacked,
@@ -89,6 +97,8 @@ class FrameSheet(Sheet):
     def __init__(self, frame: pd.DataFrame, source: str, known: Known | None) -> None:
         width = frame.shape[1]
         numbered = frame.columns.equals(pd.RangeIndex(width))
+        if numbered:
+            check_unnamed_width(width, source, known)
         names = number_columns(width, known) if numbered else name_columns(list(frame.columns))
         super().__init__(source, names)
         self.frame = frame
