@@ -16,6 +16,7 @@ from rung.cli import main
 from rung.tasks.image import pictures
 from tests import contract_fixtures
 from tests.made import QUICK, saved, shop
+from tests.made_images import TINY_CNN, class_folders
 from tests.reporting.tree import parsed
 
 FAST = QUICK | {"epochs": 8}
@@ -225,6 +226,15 @@ def test_other_tasks_are_compared_through_the_protocol(make, tmp_path, monkeypat
         assert set(encoded) == {1}, "latency includes the encoder, for one image"
         assert parsed(Path("page.html").read_text()).all("img")
     assert "a was trained on about" in said(rung.compare(a, b, data=case.data))
+
+
+def test_dev_images_are_found_again_inside_a_folder_of_several_sets():
+    for name in ("train", "val"):
+        class_folders(Path("shapes", name))
+    one = rung.train("shapes", out="one", **TINY_CNN | {"epochs": 1})
+    found = rung.compare(one, one)
+    assert found.summary.examples == len(dev_of(one))
+    assert found.runs[0].latency_ms > 0 and "left out" not in said(found)
 
 
 def test_the_page_shows_the_verdict_and_keeps_text_as_text(full, blind):

@@ -17,7 +17,6 @@ from rung.diagnosis.conditions import Binned, binned
 from rung.diagnosis.example_errors import ExampleErrors
 from rung.diagnosis.slice_search import Losses, search
 from rung.diagnosis.slices import MOST_CELLS, MOST_COLUMNS, MOST_EXAMPLES
-from rung.metrics.metric import ratio
 from rung.metrics.sample import Sample
 
 
@@ -69,7 +68,7 @@ def won_slices(
     for candidate in search(Losses.of(np.maximum(gains, 0), sample), columns.binned)[0]:
         mask = candidate.mask() & counted
         net = sample.by_group(gains * mask)
-        if ratio(max(net.sum(), 0) ** 2, 2 * net @ net, 0.0) > candidate.bar + log(pairs):
+        if net.sum() > 0 and net.sum() ** 2 > 2 * (net @ net) * (candidate.bar + log(pairs)):
             weights = sample.weights * mask
             errors = (float(np.average(each, weights=weights)) for each in (mine, theirs))
             found.append(WonSlice(candidate.describe(), int(mask.sum()), *errors))

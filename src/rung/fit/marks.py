@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -73,7 +73,7 @@ class Marks:
 
     @classmethod
     def restored(cls, tensors: Mapping[str, torch.Tensor]) -> Self:
-        absent = dict.fromkeys(("weights", "groups", "digests"))
+        absent: dict[str, Any] = dict.fromkeys(("weights", "groups", "digests"))
         return cls(**absent | {name: one.numpy() for name, one in tensors.items()})
 
     def tensors(self) -> dict[str, torch.Tensor]:

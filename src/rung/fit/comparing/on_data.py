@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data import pairs
+from rung.diagnosis.ladder import Measured
 from rung.errors import RungError
 from rung.fit import marks
 from rung.fit.applying import Shipped
@@ -26,7 +27,7 @@ _WAY_ON = "Give --data that no run has seen."
 
 def meet_on_data(terms: Sequence[Terms], data: Any, reading: dict[str, Any]) -> Meeting:
     """The first run's readable examples with a label for a shared target are those compared."""
-    sides, contents, notes = [], Contents(), []
+    sides, contents, notes = list[Measured](), Contents(), []
     rows = np.empty(0, np.intp)
     for own in terms:
         run = own.run

@@ -173,7 +173,7 @@ def _read_again(dev: Dev) -> tuple[Examples, np.ndarray] | str:
         )
         if prepared.fingerprint == run.stored.manifest.fingerprint:
             return prepared.examples, dev.rows
-    return "is no longer as it was"
+    return "cannot be read again as it was"
 
 
 def _holds(dev: Dev, examples: Examples, rows: np.ndarray) -> bool:

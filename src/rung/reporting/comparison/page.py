@@ -36,7 +36,7 @@ _MOST_TILES, _MOST_SIDE_BY_SIDE = 4, 4
 
 def comparison_page(compared: Compared, examples: bool, links: bool) -> str:
     """``examples`` says whether any were asked for."""
-    sections = {
+    sections: dict[str, list[Block]] = {
         "Caveats": [Findings(compared.findings)] if compared.findings else [],
         "Settings": _settings(compared),
         "Size and latency": _costs(compared),
