@@ -14,7 +14,6 @@ from typing import Literal
 import numpy as np
 
 from rung.metrics import Metric
-from rung.metrics.metric import ratio
 from rung.records import Estimate, Finding, Head, Severity
 
 Kind = Literal["class", "confusion", "target", "column", "columns", "tag"]
@@ -82,7 +81,8 @@ def is_blind(head: Head, truth: np.ndarray, predictions: np.ndarray, mask: np.nd
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     first, second = (each - each.mean(axis=0) for each in (first, second))
-    return float(ratio(np.sum(first * second), np.linalg.norm(first) * np.linalg.norm(second), 0.0))
+    scale = float(np.linalg.norm(first) * np.linalg.norm(second))
+    return float(np.sum(first * second)) / scale if scale else 0.0
 
 
 def weak_slices(
