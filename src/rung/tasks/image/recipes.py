@@ -205,8 +205,8 @@ class Planner:
         if "epochs" in fixed and unfrozen(self.settings):
             return float(fixed["epochs"])
         if seconds is None:
-            epochs = round(TUNING_WORK / (self.images * self.operations(recipe)))
-            return float(np.clip(epochs, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS))
+            paid = round(TUNING_WORK / (self.images * self.operations(recipe)))
+            return float(np.clip(paid, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS))
         jobs = pacing.networks_of(self.settings, self.split) if unfrozen(self.settings) else 1
         epochs = self.pace(recipe, 0.9 * seconds / jobs)
         return pacing.rounded(min(epochs, 3 * MOST_TUNING_EPOCHS))

@@ -116,13 +116,14 @@ class ImageTask:
         answers, examples = labelled.prepare_examples(
             album.tables, album.names, train, examples, settings
         )
-        features = start.encoder and Features(start.encoder, settings.test_flips)
+        features = Features(start.encoder, settings.test_flips) if start.encoder else None
         if features:
             progress.say(f"Reading images of {start.size} pixels through {start.model}.")
             device = resolve_device(settings.device)
             encoded = encode(features, pictures.pixels, settings.precision, device)
             pictures.encoded = features.standardise(encoded, train)
-        form = Form(start.model, start.size, start.channels, start.encoder and start.encoder.config)
+        config = start.encoder.config if start.encoder else None
+        form = Form(start.model, start.size, start.channels, config)
         networks = Networks(form, answers.heads, features, album.module)
         return cls(
             answers, networks, settings, replace(start, spent=perf_counter() - began)
