@@ -97,7 +97,8 @@ def test_on_new_data_a_slice_shows_what_the_dropped_column_was_worth(full, blind
         assert standing.scores["accuracy"].value == pytest.approx(expected)
     won, lost = found.summary.wins
     # The colour decides only between the sizes -0.7 and 0.8.
-    ends = re.fullmatch("size is (.*) to (.*)", won.slices[0].description).groups()
+    lines = "\n".join(one.description for one in won.slices)
+    ends = re.search(r"size is ([-.\d]+) to ([-.\d]+)", lines).groups()
     assert list(map(float, ends)) == pytest.approx([-0.7, 0.8], abs=0.3) and not lost.slices
     assert "colour" in won.examples[0].shown.value
     assert not found.findings
