@@ -101,6 +101,14 @@ def test_a_remedy_is_tried_on_small_images_too():
     assert "Trained again" in run.findings[0].message
 
 
+def test_images_that_diverge_are_diagnosed_on_all_of_dev():
+    digits = load_digits()
+    images = (digits.images * 15).astype(np.uint8)
+    run = rung.train(images, digits.target, channels=[8], optimizer="sgd", learning_rate=1e30)
+    assert problems(run) == ["learning-rate-high", "diverged"]
+    assert run.ladder[1].examples > 300
+
+
 def test_a_leak_in_a_derived_property_names_its_column():
     frame = noisy(600)
     frame["tags"] = np.where(frame.sold == "Yes", "new;paid", "new;open")

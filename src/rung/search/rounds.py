@@ -73,7 +73,7 @@ class Search:
         network = first_network(self.task, self.examples, failed.job).eval()
         self.trained[0, 0] = replace(failed, network=network, status="diverged")
         (values,) = self.task.predict(
-            [network], self.examples, failed.job.watch, self.workshop.device
+            [network], self.examples, self.held_out[0], self.workshop.device
         )
         self.predicted[0, 0] = values
         return self._outcome({0: 1.0}, [0])
