@@ -88,7 +88,8 @@ def is_random(items: Items) -> bool:
 
 def scan(dataset: Any, name: str, kind: Kind) -> tuple[list[Any], np.ndarray]:
     """Every item's target, and a hash of its input."""
-    targets, hashes = [], bytearray()
+    targets: list[Any] = []
+    hashes = bytearray()
     with _borrowed_chance():
         _seed(0)
         for index in range(len(dataset)):
@@ -96,7 +97,7 @@ def scan(dataset: Any, name: str, kind: Kind) -> tuple[list[Any], np.ndarray]:
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise RungError(f"{place} is not a pair (input, target).")
             values = _input(item, place, kind).contiguous().numpy()
-            hashes += hashlib.blake2b(values, digest_size=8).digest()
+            hashes += hashlib.blake2b(values.tobytes(), digest_size=8).digest()
             targets.append(_target(item[1], place, targets[0] if targets else None))
             if index % 512 == 0 or index + 1 == len(dataset):
                 progress.advance(f"Reading {name}", index + 1, len(dataset))
