@@ -280,6 +280,13 @@ class Augmenting(Protocol):
         """Those that make the examples ``train`` look more like ``dev``."""
 
 
+@runtime_checkable
+class Caching(Protocol):
+    """A task that keeps some of a prediction's work with the examples that it trained on."""
+
+    def uncached(self, examples: Examples) -> Examples: ...
+
+
 def first_network(task: "Task | Trainable", examples: Examples, job: Job) -> nn.Module:
     if job.initial is not None:
         return deepcopy(job.initial)

@@ -238,3 +238,16 @@ def test_rare_levels_of_a_category_are_no_shift():
     assert "shift" not in [
         one.kind for one in rung.check(real("tables/titanic.csv"), "Survived").findings
     ]
+
+
+def test_a_sample_of_a_large_category_is_no_id():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"shop": rng.integers(20_000, size=200_000), "x": rng.random(200_000)})
+    found = rung.check(frame.assign(y=rng.random(200_000)), "y", type={"shop": "category"})
+    assert "id-column" not in [one.kind for one in found.findings]
+
+
+def test_a_test_set_of_one_row_proves_no_problem():
+    frame = shop(6).drop(columns="sold")
+    run = rung.train(frame[:5], "price", test=frame[5:].assign(price=900), **QUICK)
+    assert {one.severity for one in run.findings if one.kind == "dev-overfit"} <= {"note"}

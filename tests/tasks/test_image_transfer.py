@@ -13,7 +13,7 @@ from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import pacing
-from rung.tasks.image import start
+from rung.tasks.image import pictures, start
 from tests.made_images import shapes, tiny_encoder
 
 
@@ -129,3 +129,10 @@ def test_photos_transfer_and_small_images_do_not(side, settings, transfers, enco
 def test_a_setting_without_effect_is_refused(encoder, settings, words):
     with pytest.raises(rung.RungError, match=words):
         planned(**encoder, **settings)
+
+
+def test_a_required_latency_includes_the_encoder(encoder, monkeypatch):
+    sizes, encode = [], pictures.encode
+    monkeypatch.setattr(pictures, "encode", lambda *a: sizes.append(len(a[1])) or encode(*a))
+    rung.train(shapes(), **encoder, frozen=True, trials=1, require="latency_ms<1000")
+    assert set(sizes) == {1}

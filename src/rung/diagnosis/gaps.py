@@ -17,6 +17,7 @@ from rung.records import Epoch, Finding, Gap, Rung, Severity
 BIAS, VARIANCE, MISMATCH, OVERFIT = "avoidable bias", "variance", "data mismatch", "dev overfit"
 KINDS = {BIAS: "bias", VARIANCE: "variance", MISMATCH: "mismatch", OVERFIT: "dev-overfit"}
 PROBE = "probe"  # the upper end of a gap that a larger net has shown
+TOO_FEW = 10
 REBOUND, OVERCONFIDENT = 0.25, 2.5
 
 
@@ -86,6 +87,8 @@ class Reading:
 
         Dev and test are small, so a gap down to either takes more proof, unless the inputs differ.
         """
+        if 0 < self.rungs[gap.lower].examples < TOO_FEW:  # Their interval itself means little.
+            return "note"
         large = gap.value >= self.bar(LARGE, gap.lower) and gap.low >= self.bar(MATTERS, gap.lower)
         if gap.name != VARIANCE:
             backed = gap.name == BIAS or (gap.name == MISMATCH and self.clues.shifted)

@@ -24,7 +24,7 @@ from rung.fit.tallying import Tally, tally
 from rung.jobs import Workshop
 from rung.metrics import Decision, Metric
 from rung.records import Estimate, Finding, Shown
-from rung.task import Answers, Examples, Member, Plan, Tabular, Task, averaged
+from rung.task import Answers, Caching, Examples, Member, Plan, Tabular, Task, averaged
 from rung.training.weights import tensors_of
 
 _IMPORTANCE_ROWS, _MOST_COLUMNS_TO_WEIGH = 40_000, 200
@@ -139,7 +139,9 @@ def _judged(
 
 def latency_ms(fitted: Fitted) -> float:
     """The median time to predict one example that has been read."""
-    examples, seconds = fitted.prepared.examples, []
+    task, examples, seconds = fitted.prepared.task, fitted.prepared.examples, []
+    if isinstance(task, Caching):
+        examples = task.uncached(examples)
     for row in np.resize(fitted.rows["dev"], _TIMINGS):
         began = perf_counter()
         fitted.predict(examples, np.array([row]))

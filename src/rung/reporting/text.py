@@ -1,7 +1,6 @@
 """Results as plain text, for the terminal and for ``print``."""
 
 import shlex
-import shutil
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rung.records import Estimate, Finding, Gap, Role, Rung, Summary
 from rung.reporting import figures
+from rung.reporting.lines import aligned, blocks, printable, wrapped
 from rung.search.tuning.space import spelled
 
 if TYPE_CHECKING:
@@ -21,34 +21,6 @@ if TYPE_CHECKING:
 _BAR = 12
 _NAMES_SHOWN = 12
 _SLICES_SHOWN = 3
-
-
-def _printable(text: str) -> str:
-    """A cell of the user's may hold a terminal's control codes."""
-    return "".join(c if c.isprintable() else " " for c in text)
-
-
-def _wrapped(label: str, text: str, indent: int = 12) -> str:
-    width = min(max(shutil.get_terminal_size((100, 24)).columns, 60), 110)
-    return textwrap.fill(
-        _printable(text),
-        width,
-        initial_indent=f"  {label}".ljust(indent),
-        subsequent_indent=" " * indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-
-
-def _aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  "
-        + "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
-        ).rstrip()
-        for row in rows
-    ]
 
 
 def ladder_lines(metric: str, share: bool, rungs: Sequence[Rung], gaps: Sequence[Gap]) -> list[str]:
@@ -78,7 +50,7 @@ def ladder_lines(metric: str, share: bool, rungs: Sequence[Rung], gaps: Sequence
             row[6] = "within noise" if gap.low <= 0 <= gap.high else ""
             row[6] = "← largest" if gap is largest and len(gaps) > 1 else row[6]
         rows.append(row)
-    return [f"  Error by {metric}, with 95% intervals", "", *_aligned(rows, "<><<<><")]
+    return [f"  Error by {metric}, with 95% intervals", "", *aligned(rows, "<><<<><")]
 
 
 def _columns(roles: Sequence[Role]) -> list[str]:
@@ -98,24 +70,19 @@ def role_lines(targets: Sequence[Role], inputs: Sequence[Role]) -> list[str]:
     lines = each if len(each) <= 3 else _columns(targets)
     labelled = [("Target", lines), ("Inputs", _columns(inputs))]
     return [
-        _wrapped("" if i else label, line) for label, own in labelled for i, line in enumerate(own)
+        wrapped("" if i else label, line) for label, own in labelled for i, line in enumerate(own)
     ]
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
     return [
-        _wrapped(one.severity, f"{one.kind}: {one.message} {one.advice}".strip())
-        for one in findings
+        wrapped(one.severity, f"{one.kind}: {one.message} {one.advice}".strip()) for one in findings
     ]
 
 
 def _score_lines(scores: Mapping[str, Estimate], shares: Sequence[str]) -> list[str]:
     rows = [(name, figures.with_interval(one, name in shares)) for name, one in scores.items()]
-    return _aligned(rows, "<<")
-
-
-def blocks(*parts: Sequence[str]) -> str:
-    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+    return aligned(rows, "<<")
 
 
 def _error_lines(table: "ErrorTable | None", share: bool) -> list[str]:
@@ -126,7 +93,7 @@ def _error_lines(table: "ErrorTable | None", share: bool) -> list[str]:
     chosen = [one for one in table.slices if one.significant and one.kind != "tag"][:_SLICES_SHOWN]
     rows = [
         (
-            _printable(one.description)[:60],
+            printable(one.description)[:60],
             f"{one.examples:,}",
             f"{one.error_share:.0%}",
             "" if one.gain is None else figures.number(one.gain, share),
@@ -134,7 +101,7 @@ def _error_lines(table: "ErrorTable | None", share: bool) -> list[str]:
         for one in (*tags, *chosen)
     ]
     head = (f"Errors on {table.split}", "examples", "of the errors", "to gain")
-    return _aligned([head, *rows], "<>>>") if rows else []
+    return aligned([head, *rows], "<>>>") if rows else []
 
 
 def outcome(summary: Summary) -> str:
@@ -159,13 +126,13 @@ def _step_lines(summary: Summary) -> list[str]:
     share, rows = summary.metric in summary.shares, []
     for step in record.steps:
         errors = (figures.level(error, share, step.before) for error in (step.before, step.after))
-        first, *rest = textwrap.wrap(_printable(step.change), 44, break_on_hyphens=False)
+        first, *rest = textwrap.wrap(printable(step.change), 44, break_on_hyphens=False)
         result = "kept" if step.kept else f"taken back: {step.reason}"
         rows += [(step.finding, first, *errors, result), *(("", one, "", "", "") for one in rest)]
     head = ("Finding", "Change", "dev before", "after", "")
-    lines = [*_aligned([head, *rows], "<<>><"), ""] if rows else []
-    lines.append(_wrapped("Result", outcome(summary)))
-    return lines + [_wrapped("For you", f"{one.kind}: {one.message}") for one in record.chores]
+    lines = [*aligned([head, *rows], "<<>><"), ""] if rows else []
+    lines.append(wrapped("Result", outcome(summary)))
+    return lines + [wrapped("For you", f"{one.kind}: {one.message}") for one in record.chores]
 
 
 def objective_name(found: "Tuning") -> str:
@@ -186,43 +153,43 @@ def _search_lines(found: "Tuning | None") -> list[str]:
         return []
     values = (f"{name}={spelled(value)}" for name, value in found.winner.items())
     most = [f"{name} {share:.0%}" for name, share in found.importance.items() if share >= 0.05]
-    lines = [_wrapped("Search", search_outcome(found)), _wrapped("Winner", ", ".join(values))]
-    return lines + [_wrapped("Mattered", ", ".join(most))] * bool(most)
+    lines = [wrapped("Search", search_outcome(found)), wrapped("Winner", ", ".join(values))]
+    return lines + [wrapped("Mattered", ", ".join(most))] * bool(most)
 
 
 def summary_text(
     summary: Summary, analysis: "Analysis | None" = None, tuning: "Tuning | None" = None
 ) -> str:
     about = [
-        _wrapped(
+        wrapped(
             "Data", f"{summary.data}, as the task {summary.task}" if summary.model else summary.data
         )
     ]
     about += role_lines(summary.targets, summary.inputs)
     if summary.model:
-        about += [_wrapped("Split", summary.split)]
-        about += [_wrapped("Model", f"{summary.model}, in {summary.seconds:.0f} s")]
-        about += [_wrapped("Resumed", change) for change in summary.changes]
+        about += [wrapped("Split", summary.split)]
+        about += [wrapped("Model", f"{summary.model}, in {summary.seconds:.0f} s")]
+        about += [wrapped("Resumed", change) for change in summary.changes]
     share = summary.metric in summary.shares
     ladder = ladder_lines(summary.metric, share, summary.ladder, summary.gaps)
     last, scores = list(summary.scores.items())[-1]
     usual = (summary.metric, "accuracy", "auc", "log_loss", "rmse", "mae", "r2")
     names = [name for name in scores if name in usual or name.startswith("adversarial_")]
     listed = ", ".join(f"{n} {figures.level(scores[n].value, n in summary.shares)}" for n in names)
-    results = [_wrapped(f"On {last}", listed)]
+    results = [wrapped(f"On {last}", listed)]
     if analysis:
-        results += [_wrapped("Threshold", analysis.thresholds)] * bool(analysis.thresholds)
+        results += [wrapped("Threshold", analysis.thresholds)] * bool(analysis.thresholds)
         results += [
-            _wrapped("Required", f"{one.requirement}: {'met' if one.met else 'missed'}")
+            wrapped("Required", f"{one.requirement}: {'met' if one.met else 'missed'}")
             for one in analysis.verdicts
         ]
     advice = summary.advice
     if summary.interrupted or (tuning and tuning.interrupted):
         verb = "tune" if tuning else "train"
         advice = f"It was stopped. Go on: rung {verb} --resume --out {shlex.quote(summary.run)}"
-    ending = [_wrapped("Next", advice)] + [
-        f"  Report    {Path(summary.run, 'report.html')}"
-    ] * bool(summary.run)
+    ending = [wrapped("Next", advice)] + [f"  Report    {Path(summary.run, 'report.html')}"] * bool(
+        summary.run
+    )
     errors = _error_lines(analysis.errors, share) if analysis else []
     return blocks(
         about,
@@ -245,6 +212,6 @@ def evaluation_text(evaluation: "Evaluation", shares: Sequence[str]) -> str:
 
 def check_text(check: "Check") -> str:
     counts = ", ".join(f"{count:,} {name}" for name, count in check.examples.items())
-    about = [_wrapped("Task", check.task), *role_lines(check.targets, check.inputs)]
-    about += [_wrapped("Split", f"{check.split}: {counts}")]
+    about = [wrapped("Task", check.task), *role_lines(check.targets, check.inputs)]
+    about += [wrapped("Split", f"{check.split}: {counts}")]
     return blocks(about, finding_lines(check.findings) or ["  Nothing was found."])

@@ -59,7 +59,8 @@ def _check(parts: Sequence[Part], setup: Setup) -> DataChecks:
         most = affordable_rows(train.properties.shape[1], _CELLS, least=300)
         rows = train.distinct(np.random.default_rng(setup.seed))[:most]
         grid, truth = Grid.of(train.properties.iloc[rows]), train.truth[rows]
-        findings += find_ids(grid, train.ids[rows], truth, setup)
+        total = len((everyone or train).ids)
+        findings += find_ids(grid, train.ids[rows], truth, setup, total)
         ids = {finding.subject for finding in findings if finding.severity != "note"}
         inputs = [i for i, name in enumerate(grid.names) if name not in ids]
         leaks = find_leaks(grid.columns(inputs), truth, setup)

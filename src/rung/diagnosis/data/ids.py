@@ -19,15 +19,17 @@ _MOST_FINDINGS = 5
 _MOST_HEADS = 8
 
 
-def find_ids(grid: Grid, ids: np.ndarray, truth: np.ndarray, setup: Setup) -> list[Finding]:
-    """The rows must be in random order, and ``ids`` their places in the file."""
+def find_ids(
+    grid: Grid, ids: np.ndarray, truth: np.ndarray, setup: Setup, total: int
+) -> list[Finding]:
+    """The rows are a random sample of ``total``, and ``ids`` their places in the file."""
     findings: list[Finding] = []
     if len(grid) < LEAST_ROWS or len(grid.names) < 2:
         return findings
     for column in np.flatnonzero(grid.categorical | _whole(grid)):
         name, values = grid.names[column], grid.values[:, column]
         if grid.categorical[column]:
-            finding = _rare_levels(name, values)
+            finding = _rare_levels(name, values, total)
         elif evidence := _key_evidence(name, np.round(values), ids, setup.by_time):
             finding = _numbered(name, evidence, values, truth, setup)
         else:
@@ -93,13 +95,15 @@ def _numbered(
     return Finding("id-column", "problem" if explained >= 0.5 else severity, name, message, advice)
 
 
-def _rare_levels(name: str, values: np.ndarray) -> Finding | None:
+def _rare_levels(name: str, values: np.ndarray, total: int) -> Finding | None:
+    """A row that is alone in a sample may have company in the rest, as often as chance has it."""
     counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
-    if (once := np.sum(counts == 1) / len(values)) < 0.5:
+    once = np.sum(counts == 1) / len(values)
+    if (overall := once ** (total / len(values))) < 0.5:
         return None
     message = (
         f"{name!r} has {len(counts):,} different values in {len(values):,} rows, and "
         f"{percent(once)} of these rows share theirs with no other, as with an id."
     )
     advice = f"Leave it out with {flags('--drop', [name])}."
-    return Finding("id-column", "warning" if once >= 0.8 else "note", name, message, advice)
+    return Finding("id-column", "warning" if overall >= 0.8 else "note", name, message, advice)

@@ -6,14 +6,15 @@ from rung.fit.comparing.record import Compared
 from rung.reporting.blocks import clipped
 from rung.reporting.comparison import words
 from rung.reporting.figures import brief
-from rung.reporting.text import _aligned, _printable, _wrapped, blocks, finding_lines
+from rung.reporting.lines import aligned, blocks, printable, wrapped
+from rung.reporting.text import finding_lines
 
 _IDS_SHOWN, _SLICES_SHOWN = 4, 8
 
 
 def comparison_text(compared: Compared) -> str:
-    ending = [_wrapped("Verdict", compared.verdict.message)]
-    ending += [_wrapped("Next", compared.advice)] * bool(compared.advice)
+    ending = [wrapped("Verdict", compared.verdict.message)]
+    ending += [wrapped("Next", compared.advice)] * bool(compared.advice)
     slices = words.slice_rows(compared)[:_SLICES_SHOWN]
     return blocks(
         _settings(compared),
@@ -27,7 +28,7 @@ def comparison_text(compared: Compared) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    return _aligned([[_printable(clipped(cell, 48)) for cell in row] for row in rows], sides)
+    return aligned([[printable(clipped(cell, 48)) for cell in row] for row in rows], sides)
 
 
 def _settings(compared: Compared) -> list[str]:
@@ -62,12 +63,12 @@ def _pairs(compared: Compared) -> list[str]:
         rows.append([f"{pair.second} − {pair.first}", *figures, words.outcome(pair)])
     points = ", in points" * (compared.metric in compared.shares)
     title = f"  Paired difference in {compared.metric}{points} ({words.intervals(compared)})"
-    return [_printable(title), *_table(rows, "<><<")]
+    return [printable(title), *_table(rows, "<><<")]
 
 
 def _wins(compared: Compared) -> list[str]:
     lines = []
     for wins in compared.wins if any(one.count for one in compared.wins) else ():
         ids = ", ".join(clipped(one.id, 40) for one in wins.examples[:_IDS_SHOWN])
-        lines.append(_wrapped("", words.won(compared, wins) + f", such as {ids}" * bool(ids), 2))
+        lines.append(wrapped("", words.won(compared, wins) + f", such as {ids}" * bool(ids), 2))
     return lines

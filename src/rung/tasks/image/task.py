@@ -268,6 +268,10 @@ class ImageTask:
     def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return [looks.jpeg(_pictures(examples).pixels[row]) for row in rows]
 
+    def uncached(self, examples: Examples) -> Examples:
+        pictures = replace(_pictures(examples), encoded=None)
+        return replace(examples, inputs=replace(examples.inputs, values=pictures))
+
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
         return imitation.stronger(recipe)
 

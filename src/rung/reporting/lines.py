@@ -1,0 +1,37 @@
+"""Laying out plain text for a terminal."""
+
+import shutil
+import textwrap
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """A cell of the user's may hold a terminal's control codes."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def wrapped(label: str, text: str, indent: int = 12) -> str:
+    width = min(max(shutil.get_terminal_size((100, 24)).columns, 60), 110)
+    return textwrap.fill(
+        printable(text),
+        width,
+        initial_indent=f"  {label}".ljust(indent),
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  "
+        + "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def blocks(*parts: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
