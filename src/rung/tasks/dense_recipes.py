@@ -79,7 +79,7 @@ def candidates(fixed: Mapping[str, Any], rows: int, seed: int) -> Iterator[Recip
     rng = np.random.default_rng(seed)
     linear = fixed.get("model") == LINEAR or fixed.get("hidden") == []
     for point in chain(_PORTFOLIO, (_draw(rng) for _ in count())):
-        values = _COMMON | point._asdict()
+        values: dict[str, Any] = _COMMON | point._asdict()
         values["batch_size"] = batch_size(rows, values.pop("batch"))
         factor = _RATE_FACTOR.get(fixed.get("optimizer", ""), 1.0)
         if linear:

@@ -169,9 +169,8 @@ def fit_targets(
 def _check_settings(targets: Targets, settings: Settings) -> None:
     """Refuse a class, a loss or a metric that no target has a use for."""
     heads = targets.heads
-    classes = {
-        level_key(one): str(one) for each in (*targets.targets, *heads) for one in each.classes
-    }
+    owned = [target.classes for target in targets.targets] + [head.classes for head in heads]
+    classes = {level_key(one): str(one) for own in owned for one in own}
     named = [*settings.class_weight] if isinstance(settings.class_weight, dict) else []
     named += [] if settings.positive is None else [settings.positive]
     if not classes and (named or settings.class_weight):
