@@ -16,6 +16,7 @@ from rung.search.tuning.space import (
     usual_scale,
 )
 from rung.settings import Recipe, Settings
+from rung.settings.parsing import validated
 from rung.settings.recipe import Augmentation, Columns, Network, Pictures
 from rung.task import Plan, Tabular, Task
 from rung.tasks.dense import on_engine
@@ -62,7 +63,7 @@ class Design:
             pinned |= {"label_smoothing"}
         kept = {k: v for k, v in given.given().items() if k not in ("budget", "finetune_epochs")}
         counts = {"trials": given.ensemble or 1, "folds": folds}
-        return Settings(**kept | recipe.model_dump(mode="json", include=pinned) | counts)
+        return validated(kept | recipe.model_dump(mode="json", include=pinned) | counts)
 
 
 def reading_settings(given: Settings, own: Sequence[Dimension]) -> Settings:
@@ -70,10 +71,12 @@ def reading_settings(given: Settings, own: Sequence[Dimension]) -> Settings:
     values = {k: v for k, v in given.given().items() if k not in ("trials", "budget", "ensemble")}
     for one in own:
         for value in one.values if isinstance(one, Choices) else (one.nearest(one.high),):
-            recipe = {"learning_rate": 1.0} | ({} if one.name in SHAPE else {one.name: value})
-            if (one.name in _OF_IMAGES and value) or not engine.supports(Recipe(**recipe)):
+            recipe = Recipe(learning_rate=1).changed(
+                **{} if one.name in SHAPE else {one.name: value}
+            )
+            if (one.name in _OF_IMAGES and value) or not engine.supports(recipe):
                 values[one.name] = value
-    return Settings(**values)
+    return validated(values)
 
 
 def design(task: Task, plan: Plan, given: Settings, own: Sequence[Dimension]) -> Design:

@@ -12,6 +12,7 @@ from rung.search.tuning.record import Attempt, Score, Tuning, ranked
 from rung.search.tuning.space import Dimension
 
 _LEAST_TRIALS, _MOST_SCORES, _TREES, _SHUFFLES = 12, 2000, 60, 5
+_LEAST_RISE = 0.05  # of the variance: with less, it is the length that the forest has learned
 
 
 def verdict(
@@ -89,8 +90,9 @@ def importance(
         guesses = forest.predict(copies.reshape(-1, inputs.shape[1])).reshape(copies.shape[:3])
         missed += ((guesses - ranks[held]) ** 2).sum(axis=2).mean(axis=1)
     rises = np.maximum(missed[:-1] - missed[-1], 0)
-    explained = 1 - missed[-1] / (len(ranks) * ranks.var()) if ranks.var() else 0.0
-    if explained <= 0 or not rises.any():
+    spread = len(ranks) * ranks.var()
+    explained = 1 - missed[-1] / spread if spread else 0.0
+    if explained <= 0 or rises.sum() < _LEAST_RISE * spread:
         return {}, None
     order = np.argsort(-rises, kind="stable")
     shares = {space[i].name: round(float(rises[i] / rises.sum()), 4) for i in order}
