@@ -55,7 +55,8 @@ class Range:
         """The value there, rounded to what a person would write."""
         start, end = self._ends
         warped = start + min(max(place, 0.0), 1.0) * (end - start)
-        digits = 2 + max(math.floor(math.log10(self.high / (self.high - self.low)) + 0.5), 0)
+        largest = 1 - self.low if self.scale == "momentum" else self.high
+        digits = 2 + max(math.floor(math.log10(largest / (self.high - self.low)) + 0.5), 0)
         if self.scale == "momentum":
             return self.nearest(round(1 - float(f"{math.exp(-warped):.{digits}g}"), 12))
         value = math.exp(warped) if self.scale == "log" else warped
