@@ -16,6 +16,8 @@ from tests.reporting import documents
 from tests.reporting.documents import ATTACK, AWKWARD, SECRET, changed, full
 from tests.reporting.tree import parsed
 
+OF_A_PLAIN_RUN = [name for name in SECTIONS if name not in ("Steps", "Search")]
+
 
 def drawn(document, **options):
     return parsed(page(document, **options))
@@ -38,7 +40,7 @@ def test_it_opens_with_the_verdict_the_ladder_and_the_next_step():
     ]
     assert top.one("#ladder").one(".track.largest").text.startswith("data mismatch largest")
     assert top.one(".next").one("code").text == "--set dropout=0.3"
-    assert titles(tree) == list(SECTIONS)
+    assert titles(tree) == OF_A_PLAIN_RUN
     assert [link["href"] for link in tree.all("a")] == [f"#{s['id']}" for s in tree.all("section")]
 
 
@@ -195,7 +197,7 @@ def test_a_notebook_gets_a_sealed_frame_without_links():
     (iframe,) = parsed(frame(documents.renamed(ATTACK))).walk()
     assert (iframe.tag, iframe["sandbox"]) == ("iframe", None)
     inside = parsed(iframe["srcdoc"])
-    assert titles(inside) == list(SECTIONS)
+    assert titles(inside) == OF_A_PLAIN_RUN
     assert not inside.all("a")
 
 
