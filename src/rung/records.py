@@ -169,7 +169,10 @@ class Chore:
 
 @dataclass(frozen=True)
 class Improvement:
-    """What became of the run ``parent``. The test figures are there if a step was kept."""
+    """What became of the run ``parent``. The test figures are there if a step was kept.
+
+    ``stopped`` says that Ctrl-C ended the rounds. The run is whole all the same.
+    """
 
     parent: str
     steps: tuple[Step, ...]
@@ -177,6 +180,7 @@ class Improvement:
     chores: tuple[Chore, ...]
     test_before: float | None = None
     test_gain: Estimate | None = None
+    stopped: bool = False
 
 
 @dataclass(frozen=True)

@@ -91,9 +91,12 @@ def test_what_the_predictions_say_of_the_kind(read):
     assert scores.probabilities and scores.measured[0].predictions[1] == pytest.approx([0.1, 0.9])
 
 
-def test_a_threshold_of_the_users_own_is_reported(read):
-    notes = read(ROWS.replace("yes,no,0.6", "yes,yes,0.6")).notes
-    assert any(note.severity == "warning" and "threshold" in note.message for note in notes)
+def test_a_threshold_of_the_users_own_is_scored_and_anything_else_is_reported(read):
+    rows = "split,y,prediction,probability_b\ndev,a,a,0.1\ndev,b,b,0.3\ndev,a,{},0.6\n"
+    assert read(rows.format("b")).decision.rule(0).threshold == pytest.approx(0.2)
+    muddled = read(rows.format("a"))
+    assert muddled.decision.rule(0).threshold == 0.5
+    assert any(one.severity == "warning" and "threshold" in one.message for one in muddled.notes)
 
 
 def test_a_class_that_only_the_model_knows(read):

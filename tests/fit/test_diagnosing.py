@@ -251,3 +251,42 @@ def test_a_test_set_of_one_row_proves_no_problem():
     frame = shop(6).drop(columns="sold")
     run = rung.train(frame[:5], "price", test=frame[5:].assign(price=900), **QUICK)
     assert {one.severity for one in run.findings if one.kind == "dev-overfit"} <= {"note"}
+
+
+def test_a_threshold_for_a_requirement_is_not_forced_on_the_baselines():
+    run = train(noisy(3000), epochs=10, metric="accuracy", require="recall>=0.95")
+    assert analysis(run)["baselines"]["metric"] == "auc"
+    assert "baseline-wins" not in [one.kind for one in run.findings]
+
+
+def test_settings_that_cannot_reach_an_own_module_are_named():
+    x, y = make_moons(200, random_state=0)
+    run = rung.train(x, y, model=nn.Linear(2, 1), dropout=0.5, epochs=1, learning_rate=0.01)
+    assert "setting 'dropout' has no effect" in messages(run, "input")
+
+
+def predicted(split="dev", rows=2000):
+    frame = noisy(rows)[["size", "sold"]]
+    return frame.assign(split=split, probability_Yes=1 / (1 + np.exp(2 - 2 * frame["size"])))
+
+
+@pytest.mark.parametrize("spoil", [lambda p: 0 * p + 0.01, lambda p: 1 - p])
+def test_predictions_that_are_no_better_than_a_constant_say_so_first(spoil):
+    frame = predicted()
+    frame["probability_Yes"] = spoil(frame["probability_Yes"])
+    found = rung.diagnose(frame, target="sold", metric="accuracy")
+    assert problems(found) == ["baseline-wins"]
+
+
+def test_a_table_of_predictions_is_scored_at_its_own_threshold():
+    frame = predicted()
+    frame["prediction"] = np.where(frame["probability_Yes"] > 0.2, "Yes", "No")
+    found = rung.diagnose(frame, target="sold", require="recall>=0.95")
+    recall = metrics.recall_score(frame["sold"], frame["prediction"], pos_label="Yes")
+    assert found.summary.scores["dev"]["recall"].value == pytest.approx(recall)
+    assert "Another threshold would meet it" in messages(found, "constraint")
+
+
+def test_a_table_of_test_rows_alone_asks_for_the_other_rungs():
+    found = rung.diagnose(predicted("test", 300), target="sold")
+    assert "without a score on train and dev" in found.summary.advice

@@ -1,5 +1,7 @@
 """`improve` on planted faults, and the settings by which it chooses examples."""
 
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,6 +57,7 @@ def test_the_result_is_a_run_that_its_toml_repeats(broken, mended):
     again = rung.train(broken[0], config=mended.path / "settings.toml")
     pd.testing.assert_frame_equal(again.predict(broken[0]), mended.predict(broken[0]))
     assert again.ladder == mended.ladder
+    assert rung.compare(broken[1], mended).summary.settings.keys() == {"init"}
     assert rung.diagnose(mended.path).summary.improvement == mended.summary.improvement
 
 
@@ -99,7 +102,9 @@ def test_a_spent_budget_leaves_the_first_model(broken):
 def test_a_diverged_run_is_mended():
     frame, wild = shop(500).drop(columns="sold"), {"optimizer": "sgd", "learning_rate": 1e9}
     first = rung.train(frame, "price", **QUICK | wild | {"folds": 3})
-    assert error(rung.improve(first, data=frame, rounds=2)) < 5 < error(first)
+    after = rung.improve(first, data=frame, rounds=2)
+    assert error(after) < 5 < error(first)
+    assert f"{after.path.name} is better" in repr(rung.compare(first, after))
 
 
 def test_a_leak_is_left_to_a_person_with_its_cost():
@@ -111,10 +116,36 @@ def test_a_leak_is_left_to_a_person_with_its_cost():
     assert "Without 'receipt', the dev error is" in chore.message
 
 
-def test_a_size_requirement_is_met_by_a_smaller_net():
-    frame, large = sales(), {"hidden": [128, 128], "epochs": 5}
-    first = rung.train(frame, "sold", require="size_mb<0.03", **QUICK | large)
-    assert (first.summary.met, rung.improve(first, data=frame).summary.met) == (False, True)
+def test_a_size_requirement_is_met_in_one_round():
+    frame, large = sales(), {"hidden": [256, 256], "epochs": 5, "folds": 3}
+    first = rung.train(frame, "sold", require="size_mb<0.01", **QUICK | large)
+    assert (first.summary.met, rung.improve(first, data=frame, rounds=1).summary.met) == (
+        False,
+        True,
+    )
+
+
+def test_a_remedy_that_was_taken_back_is_not_advised_again():
+    frame = sales(400).assign(sold=np.random.default_rng(0).choice(["Yes", "No"], 400))
+    first = rung.train(frame, "sold", human_error=0.01, **QUICK)
+    after = rung.improve(first, data=frame, rounds=4)
+    assert "--set" in first.summary.advice
+    assert "was tried, and did not help" in after.summary.advice
+
+
+def test_ctrl_c_stores_the_best_so_far_and_says_so(broken, on_progress):
+    with on_progress(lambda _, done, total: done or signal.raise_signal(signal.SIGINT)):
+        after = rung.improve(broken[1])
+    assert (after.summary.improvement.stopped, after.ladder) == (True, broken[1].ladder)
+
+
+def test_another_model_or_moved_data_is_refused(broken, tmp_path):
+    with pytest.raises(RungError, match="another model"):
+        rung.improve(broken[1], model="linear")
+    first = rung.train(saved(sales(), tmp_path / "gone.csv"), "sold", **QUICK)
+    (tmp_path / "gone.csv").unlink()
+    with pytest.raises(RungError, match="with --data"):
+        rung.improve(first)
 
 
 def blobs(rows, seed):
@@ -135,6 +166,9 @@ def test_suspected_training_labels_are_left_out(folds):
     left_out = np.array(after._stored.manifest.settings["leave_out"], int)
     assert wrong[left_out].mean() > 0.9
     assert "label-errors" in [one.kind for one in after.summary.improvement.chores]
+    table = pd.read_parquet(after.path / "predictions.parquet")
+    assert not set(left_out) & set(table["id"][table["split"] != "train"])
+    assert "remedies led to different" in repr(rung.compare(first, after)) or not folds
 
 
 def test_a_mismatch_is_met_by_fine_tuning_on_a_part_of_dev_that_is_not_scored():

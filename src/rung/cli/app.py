@@ -56,7 +56,8 @@ def show(record: Any, plain: str, json: bool) -> None:
 
 def show_results(results: "Results", json: bool, strict: bool = False) -> None:
     show(results.summary, repr(results), json)
-    if results.summary.interrupted:
+    improvement = results.summary.improvement
+    if results.summary.interrupted or (improvement and improvement.stopped):
         raise typer.Exit(INTERRUPTED)
     if not results.summary.met:
         raise typer.Exit(MISSED)

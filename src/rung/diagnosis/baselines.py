@@ -7,7 +7,7 @@ baseline, so a win is never an artefact of the budget.
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from math import isfinite
@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from rung.diagnosis.clues import Clues
 from rung.diagnosis.data.grid import Grid, projected, ranks
 from rung.diagnosis.data.parts import Part, Setup
 from rung.diagnosis.gaps import LARGE, MATTERS
@@ -26,8 +27,9 @@ from rung.metrics.wording import ends, level, span
 from rung.records import Estimate, Finding, Head, Severity
 
 LINEAR, BOOSTING = "linear model", "gradient boosting"
+CONSTANTS = ("majority", "mean", "median")
 _ADVICE = {
-    LINEAR: "Restrain the network, as with --set weight_decay=1, or give it more examples.",
+    LINEAR: "Restrain the network, or give it more examples.",
     BOOSTING: "Search for longer, as with --budget 5m, or use boosted trees for this table.",
 }
 _ONE_SIDED = ("precision", "recall", "specificity", "fpr")
@@ -41,6 +43,7 @@ _TREE_CELLS = 400_000
 _TREE_COLUMNS = 60
 _TREE_LEVELS = 64
 _ENOUGH_EXAMPLES = 1_200
+_MOST_NAMED = 8
 
 _Answers = dict[str, tuple[int, np.ndarray]]
 
@@ -73,6 +76,18 @@ class Baselines:
         """The baseline that has learned something and clearly beats the model, if one does."""
         named = {finding.subject for finding in self.findings} & {LINEAR, BOOSTING}
         return next((each for each in self.baselines if each.name in named), None)
+
+    def advised(self, clues: Clues, train_error: float | None) -> "Baselines":
+        """A network that loses to a linear model even on train needs no restraint."""
+        if (winner := self.winner) is None:
+            return self
+        underfits = train_error is not None and train_error >= winner.error.value
+        step = clues.bias_remedy if underfits else f"add examples, or {clues.variance_remedy}"
+        step = f"{step[0].upper()}{step[1:]}."
+        findings = (
+            replace(f, advice=f.advice.replace(_ADVICE[LINEAR], step)) for f in self.findings
+        )
+        return replace(self, findings=tuple(findings))
 
 
 Round = tuple[Part, Part, np.ndarray]
@@ -288,33 +303,37 @@ def _findings(
     winners = [each for each in baselines if each.lead.low > 0 and each.lead.value >= matters]
     best = max(winners, key=lambda each: each.lead.value, default=None)
 
+    by = " by AUC" if metric.name.rpartition(".")[2] == "auc" else ""
+
     def against(baseline: Baseline) -> str:
         lead = baseline.lead
         return (
-            f"an error of {level(metric, baseline.error.value)} against the network's "
+            f"an error{by} of {level(metric, baseline.error.value)} against the model's "
             f"{level(metric, model.value)} on {examples:,} dev examples, a difference of "
             f"{span(metric, lead.value)} {ends(metric, lead.low, lead.high)}"
         )
 
     severity: Severity
-    undo = f"Train again without setting {listing(fixed, 8)}." if fixed else ""
+    undo = f"Train again without setting {listing(fixed, _MOST_NAMED)}." if fixed else ""
+    if len(fixed) > _MOST_NAMED:
+        undo = "Train again with the default settings."
     if constant and constant.lead.high >= 0 and constant.error.value > 0:
         sure = constant.lead.low > -MATTERS.at(metric, constant.error.value)
         severity = "problem" if best or sure else "warning"
         message = (
-            f"The network is {'no' if best or sure else 'not clearly'} better than always giving "
+            f"The model is {'no' if best or sure else 'not clearly'} better than always giving "
             f"the {constant.name}, which has {against(constant)}."
         )
         if best and best is not constant:
             message += f" The {best.name} baseline has {level(metric, best.error.value)}."
             advice = f"The inputs do tell, so training failed. {undo or _ADVICE[best.name]}"
         else:
-            advice = "No baseline is clearly better: check the labels, and add inputs or examples."
+            advice = "Check the labels, and add inputs or examples."
             if metric.name == "accuracy" and constant.error.value < 0.25:
                 advice = "Accuracy hides the rarer classes: judge with --metric auc."
         return (Finding("baseline-wins", severity, constant.name, message, advice),)
     if best is None:
         return ()
     severity = "problem" if best.lead.value >= large and best.lead.low >= matters else "warning"
-    message = f"The {best.name} baseline beats the network, with {against(best)}."
+    message = f"The {best.name} baseline beats the model, with {against(best)}."
     return (Finding("baseline-wins", severity, best.name, message, undo or _ADVICE[best.name]),)

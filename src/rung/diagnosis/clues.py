@@ -46,6 +46,7 @@ class Clues:
     recipes competed on dev, and were free to restrain the model. The last three are signs of
     overfitting: the histories of the shipped networks that kept their last weights, the highest
     temperature that calibration fitted, and the dev error of a baseline that clearly wins.
+    ``giving`` says how the user gives a dev set.
     """
 
     bias_remedy: str = "train a larger net, as with --set 'hidden=[512,512,512]', or for longer"
@@ -62,3 +63,4 @@ class Clues:
     histories: tuple[tuple[Epoch, ...], ...] = ()
     temperature: float = 1.0
     baseline_error: float | None = None
+    giving: str = " with --dev"

@@ -143,4 +143,4 @@ def _spelled(value: Any, thousands: str = ",") -> str:
         return str(value).removesuffix("T00:00:00").replace("T", " ")
     if 10_000 <= abs(value) < 1e15:
         return f"{value:{thousands}.0f}"
-    return f"{value + 0.0:.5g}"
+    return f"{value + 0.0:.{3 if abs(value) < 1 else 5}g}"

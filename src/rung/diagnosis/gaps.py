@@ -187,7 +187,7 @@ class Reading:
         if gap.name == OVERFIT:
             if clues.by_time:
                 return "expect the error to grow as the model ages, and watch it with rung evaluate"
-            return "give a larger dev set, from the same source as test, with --dev"
+            return f"give a larger dev set{clues.giving}, from the same source as test"
         return self.against_variance(gap)
 
     def against_variance(self, gap: Gap) -> str:
@@ -218,11 +218,12 @@ class Reading:
             f"With {dev.examples:,} in the dev set, its error could be anywhere from "
             f"{low} to {high}, so choices made on it are noisy."
         )
-        advice = f"About {round_up(4 * dev.examples):,} examples in --dev would halve that range."
+        needed = round_up(4 * dev.examples)
+        advice = f"About {needed:,} dev examples, given{self.clues.giving}, would halve that range."
         return [Finding("small-dev", "warning", "dev", message, advice)]
 
     def advice(self, gaps: Sequence[Gap]) -> str:
-        if not self.rungs.keys() - {"human", "test"}:
+        if not self.rungs.keys() - {"human"}:
             return f"These examples leave {self.metric.name} undefined: choose another --metric."
         gaps = [gap for gap in gaps if gap.lower != "test"]
         if ranked := self.ranked(gaps):
@@ -238,7 +239,8 @@ class Reading:
         elif gaps:
             text = "No gap is large enough to matter."
         else:
-            text = "There are no two neighbouring rungs to compare: give more examples with --dev."
+            lacking = " and ".join(name for name in ("train", "dev") if name not in self.rungs)
+            text = f"No gap can be read without a score on {lacking}, since test takes no part."
         if self.clues.curve and not ranked:
             text += f" {_capitalised(self.clues.curve.message)}."
         if "human" not in self.rungs and self.clues.larger is None:

@@ -11,6 +11,7 @@ from rung.data.reading import level_key
 from rung.data.table import Column, Table
 from rung.data.targets import Target, fit_target
 from rung.errors import RungError, listing, unknown
+from rung.metrics.classes import EVEN
 from rung.records import Finding, Label
 from rung.settings import Settings
 
@@ -19,13 +20,17 @@ ROUNDING = 0.0051  # How far a probability written with two decimals may be from
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """``predictions`` has the columns of the target's heads, made from the table's ``columns``."""
+    """``predictions`` has the columns of the target's heads, made from the table's ``columns``.
+
+    Of two classes, the table predicts the positive one above ``threshold``.
+    """
 
     target: Target
     predictions: np.ndarray
     columns: tuple[str, ...]
     probabilities: bool
     notes: tuple[Finding, ...] = ()
+    threshold: float = EVEN
 
 
 def named(table: Table, name: str) -> str | None:
@@ -258,7 +263,7 @@ class Reader:
             raise unknown("class", positive, map(str, target.classes))
 
     def answer(self, target: Target, predictions: np.ndarray, real: bool) -> Answer:
-        notes = []
+        notes, threshold = [], EVEN
         if not real:
             message = (
                 f"{self.table.source} has no probabilities for {self.name!r}, so AUC, log loss, "
@@ -269,10 +274,17 @@ class Reader:
         elif self.predicted and target.kind == "category" and not self.has_fractions():
             stated = self.decisions(target)
             chance = np.where(stated < 0, -1, predictions[np.arange(len(stated)), stated])
-            if count := np.sum((chance < predictions.max(axis=1)) & self.labelled):
+            count = np.sum((chance < predictions.max(axis=1)) & self.labelled)
+            if count and (own := _threshold(stated[self.labelled], predictions[self.labelled])):
+                threshold = own
                 message = (
-                    f"In {count:,} rows, {self.predicted!r} is not the most probable class, as "
-                    "with a threshold of your own. The most probable class is scored."
+                    f"{self.predicted!r} follows a threshold of about {own:.2g}, which is scored."
+                )
+                notes.append(Finding("input", "note", self.predicted, message))
+            elif count:
+                message = (
+                    f"In {count:,} rows, {self.predicted!r} is not the most probable class, and "
+                    "no single threshold explains it. The most probable class is scored."
                 )
                 advice = f"To score {self.predicted!r} itself, leave the probability columns out."
                 notes.append(Finding("input", "warning", self.predicted, message, advice))
@@ -281,7 +293,16 @@ class Reader:
             message = f"The model never gives {listing(unknown_classes)} any probability."
             advice = "Check that the labels are spelled as in the names of the probability columns."
             notes.append(Finding("input", "warning", self.name, message, advice))
-        return Answer(target, predictions, self.columns, real, tuple(notes))
+        return Answer(target, predictions, self.columns, real, tuple(notes), threshold)
+
+
+def _threshold(stated: np.ndarray, probabilities: np.ndarray) -> float | None:
+    """The one that leads from the probabilities of two classes to the classes ``stated``."""
+    if probabilities.shape[1] != 2 or (stated < 0).any():
+        return None
+    below = probabilities[stated == 0, 1].max(initial=0.0)
+    above = probabilities[stated == 1, 1].min(initial=1.0)
+    return float(below + above) / 2 if below < above else None
 
 
 def _extended(target: Target, given: list[Label]) -> Target:

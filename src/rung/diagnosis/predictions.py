@@ -18,6 +18,7 @@ from rung.data.table import Column, Table, find_column
 from rung.diagnosis.ladder import RUNGS, Measured
 from rung.diagnosis.prediction_columns import Answer, named, prefix_of, read_answer
 from rung.errors import RungError, listing
+from rung.metrics import Decision, Rule
 from rung.records import Finding
 from rung.settings import Settings
 from rung.tasks import labelled
@@ -44,6 +45,7 @@ class Predictions:
     measured: tuple[Measured, ...]
     probabilities: bool
     notes: tuple[Finding, ...]
+    decision: Decision
 
 
 def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) -> Predictions:
@@ -97,7 +99,8 @@ def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) 
         if len(rows := np.flatnonzero(usable & (splits == index)))
     )
     real = all(answer.probabilities for answer in answers)
-    return Predictions(targets, measured, real, (*table.notes, *notes))
+    rules = (Rule(threshold=a.threshold) for a in answers for _ in Targets((a.target,)).heads)
+    return Predictions(targets, measured, real, (*table.notes, *notes), Decision(tuple(rules)))
 
 
 def _splits(table: Table) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
+from rung.diagnosis.baselines import CONSTANTS
 from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.training.causes import CONSEQUENCES
 from rung.records import Finding, Severity
@@ -79,6 +80,9 @@ def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def _explains(cause: Finding, effect: Finding, others: Sequence[Finding]) -> bool:
+    if (cause.kind, cause.severity) == ("baseline-wins", "problem"):
+        # A model that has learned nothing is wrong wherever the classes differ.
+        return cause.subject in CONSTANTS and effect.kind in ("weak-slice", "miscalibration")
     if effect.kind not in _EFFECTS.get(cause.kind, ()) or cause.severity == "note":
         return False
     if (cause.kind, effect.kind) == ("mismatch", "label-errors"):

@@ -172,6 +172,9 @@ def _missed(
     advice = f"Settle for {level(metric, reach)}, or close the ladder's largest gap."
     if str(requirement) not in nearest:
         message += " No threshold moves it."
+    elif requirement.holds(reach):
+        message += " Another threshold would meet it."
+        advice = "Move the threshold."
     elif level(metric, reach) == level(metric, score.value):
         message += " No threshold comes nearer."
     else:

@@ -102,7 +102,12 @@ def diagnose(
     if not workshop.stop.is_set():
         prober = Prober(fitted, answers, metric, measured["dev"], plan, workshop, thorough)
         analysis = _probed(analysis, prober, ladder)
-    ladder = advised(ladder, metric, _clues(fitted, plan, analysis, checks))
+    clues = _clues(fitted, plan, analysis, checks)
+    ladder = advised(ladder, metric, clues)
+    if baselines := analysis.baselines:
+        train = (one.error for one in ladder.rungs if one.rung == "train")
+        seen = next(train, None) if baselines.metric == metric.name else None
+        analysis = replace(analysis, baselines=baselines.advised(clues, seen))
     parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided)
     findings = ranked([*(one for part in parts if part for one in part.findings), *examples.notes])
     analysis = replace(analysis, seconds=perf_counter() - began)
@@ -210,7 +215,9 @@ def _clues(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -
     settings = fitted.prepared.settings
     fixed = settings.fixed().keys()
     restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
-    winner = baselines.winner if baselines else None
+    winner = (
+        baselines.winner if baselines and baselines.metric == fitted.prepared.metric.name else None
+    )
     return Clues(
         bias_remedy=f"train a larger net or longer, as with {flags(plan.probing.larger(recipe))}",
         variance_remedy=f"regularise more, as with {flags(plan.probing.steadier(recipe))}",

@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.diagnosis.baselines import compare_baselines
 from rung.diagnosis.calibration import calibrate
 from rung.diagnosis.clues import Clues
-from rung.diagnosis.data import Shift, drift, profile
+from rung.diagnosis.data import Part, Setup, Shift, drift, profile
 from rung.diagnosis.ladder import Measured, climb
 from rung.diagnosis.predictions import read_predictions
 from rung.diagnosis.ranking import next_step, ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.requirements import COSTS, check_requirements, judge, parse_requirements
+from rung.diagnosis.thresholds import tune_thresholds
 from rung.errors import RungError
 from rung.fit.results import bare_summary
 from rung.fit.tallying import tally
-from rung.metrics import Decision
-from rung.records import Shown, Summary
+from rung.metrics import Metric
+from rung.records import Finding, Head, Shown, Summary
 from rung.settings import Settings
 from rung.tasks.table_views import shown
 
@@ -33,7 +35,7 @@ def review(
     """The summary, the analysis and the suspected label errors."""
     began, seed = perf_counter(), settings.seed
     read = read_predictions(source, settings, tags)
-    answers, measured = read.targets, {on.name: on for on in read.measured}
+    answers, measured = read.targets.decided(read.decision), {on.name: on for on in read.measured}
     on = measured.get("dev") or read.measured[-1]
     ranks = read.probabilities or not answers.heads[0].classes
     name = settings.metric or (None if ranks else "accuracy")
@@ -54,7 +56,7 @@ def review(
 
     tallied = tally(
         answers,
-        Decision(),
+        read.decision,
         metric,
         measured,
         show=show if settings.examples else None,
@@ -68,6 +70,7 @@ def review(
         "regularise more",
         "train on more examples like dev's",
         shifted=shift.most_shifted if shift else (),
+        giving=" in the table",
     )
     ladder = climb(
         metric,
@@ -78,9 +81,19 @@ def review(
         clues=clues,
     )
     scaled = calibrate(answers.heads, on, applied=False) if read.probabilities else None
-    judged = judge(requirements, find, on, measured.get("test"), {}, seed=seed)
+    movable = requirements if read.probabilities else ()
+    tuned = tune_thresholds(
+        read.decision, answers.heads, on, metric.name, movable, metric_was_given=False, seed=seed
+    )
+    judged = judge(
+        requirements, find, on, measured.get("test"), {}, nearest=tuned.nearest, seed=seed
+    )
+    own = [
+        *_against_a_constant(metric, answers.heads, measured.get("train", on), on, seed),
+        *read.notes,
+    ]
     parts = (ladder, tallied, judged, scaled, shift)
-    findings = ranked([*(one for part in parts if part for one in part.findings), *read.notes])
+    findings = ranked([*(one for part in parts if part for one in part.findings), *own])
     summary = replace(
         bare_summary(answers, metric.name, measured, ladder, seed),
         data=Path(source).name if isinstance(source, str | Path) else "data in memory",
@@ -98,6 +111,22 @@ def review(
         verdicts=judged.verdicts,
     )
     return summary, analysis, tallied.label_errors
+
+
+def _against_a_constant(
+    metric: Metric, heads: tuple[Head, ...], train: Measured, on: Measured, seed: int
+) -> list[Finding]:
+    def part(one: Measured) -> Part:
+        rows = np.arange(len(one.truth))
+        nothing = pd.DataFrame(index=rows), np.zeros((len(rows), 0))
+        return Part(one.name, rows, one.truth, *nothing, None, one.groups, one.weights)
+
+    setup = Setup(heads, inputs=False, seed=seed)
+    found = compare_baselines(metric, part(train), part(on), on.predictions, setup)
+    advice = "Check that each prediction stands beside its own label, and that no class is swapped."
+    if any(one.lead.low > 0 for one in found.baselines):
+        return [replace(one, advice=advice) for one in found.findings]
+    return list(found.findings)
 
 
 def _of_choices(scores: dict[str, Any]) -> dict[str, Any]:

@@ -9,10 +9,12 @@ import numpy as np
 
 from rung.data.splits import FREE, Split, make_split, merge_groups
 from rung.diagnosis.requirements import check_requirements, parse_requirements
-from rung.errors import RungError
+from rung.errors import RungError, listing
 from rung.fit import drawing
 from rung.jobs import Trainer, Workshop
 from rung.metrics import Metric
+from rung.nets.own import INERT, OWN
+from rung.records import Finding
 from rung.settings import Settings
 from rung.task import Examples, Raw, Sources, Task
 from rung.tasks import task_for
@@ -64,7 +66,7 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
     split = _split(raw, groups, settings, tested)
     split, adapting = drawing.set_aside(split, raw, groups, settings)
     task, examples = kind.prepare(raw, split.train, settings)
-    notes = tuple(dict.fromkeys((*raw.notes, *examples.notes)))
+    notes = tuple(dict.fromkeys((*raw.notes, *examples.notes, *_inert(settings))))
     examples = replace(examples, groups=groups, notes=notes)
     assert examples.truth is not None
     metric = task.answers.metric(settings.metric, examples.truth[split.train])
@@ -78,6 +80,13 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
     return Prepared(
         task, examples, split, settings, metric, raw.digests, raw.given, adapting, copies
     )
+
+
+def _inert(settings: Settings) -> list[Finding]:
+    if settings.model != OWN or not (names := [n for n in INERT if n in settings.given()]):
+        return []
+    message = f"Your module is trained as it is, so setting {listing(names)} has no effect."
+    return [Finding("input", "warning", names[0], message, "Change the module itself.")]
 
 
 def _groups(raw: Raw) -> np.ndarray | None:

@@ -100,7 +100,16 @@ class Prober:
         prepared, first = self.fitted.prepared, self.fitted.lead.fold
         more = (self._round(self._bench(first + i)) for i in range(1, len(prepared.split.folds)))
         setup = checking.setup(prepared)
-        return compare_baselines(self.metric, *self._round(self.bench), setup, more)
+        return compare_baselines(self._common_metric(), *self._round(self.bench), setup, more)
+
+    def _common_metric(self) -> Metric:
+        """A threshold that was tuned for the model suits no baseline, so then AUC compares them."""
+        prepared, metric = self.fitted.prepared, self.metric
+        on = self.dev.truth, self.dev.predictions
+        if np.isclose(metric.score(*on), prepared.metric.score(*on), equal_nan=True):
+            return metric
+        target, dot, _ = metric.name.rpartition(".")
+        return self.answers.metric(f"{target}{dot}auc", prepared.truth)
 
     def _affords_remedy(self, recipe: Recipe, operations: float) -> bool:
         """A healthy run has no suspect, so a remedy may cost more than the other probes: half of

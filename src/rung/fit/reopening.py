@@ -1,6 +1,7 @@
 """A stored run joined again with the data that it was trained on."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rung.errors import RungError
 from rung.fit.measuring import Fitted
@@ -14,7 +15,7 @@ from rung.settings.parsing import validated
 from rung.task import Plan, Sources
 from rung.training.devices import resolve_device
 
-_FREE = {"target", "dev", "test", "human_error", "device", "examples", "model"}
+_FREE = {"target", "dev", "test", "human_error", "device", "examples"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +30,16 @@ class Reopened:
 
 def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reopened:
     manifest, path = stored.manifest, stored.path
-    if other := changes.given().keys() - _FREE:
+    changed = {key for key, value in changes.given().items() if manifest.settings.get(key) != value}
+    if other := changed - _FREE:
         raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
     if sources.data is None and manifest.data is None:
         raise RungError(f"{path} was trained on data in memory. Give that data again, as --data.")
+    if sources.data is None and manifest.data and not Path(manifest.data).exists():
+        raise RungError(
+            f"{path} was trained on {manifest.data}, which is no longer there. "
+            "Say where it is now, with --data."
+        )
     settings = validated(manifest.settings | {"device": "auto"} | changes.given())
     sources = located(sources, settings, manifest.data)
     prepared = prepare(sources, settings)

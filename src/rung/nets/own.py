@@ -11,6 +11,9 @@ from rung.records import Head
 OWN = "own"
 """The value of the setting ``model`` in a run of the user's own module."""
 
+INERT = ("hidden", "activation", "activation_parameter", "init", "norm", "dropout", "channels")
+"""Settings of rung's own layers, which cannot reach into a user's module."""
+
 
 class OwnNet(nn.Module):
     """A copy of ``module``. Category codes reach it one-hot, after the numbers.

@@ -22,14 +22,14 @@ def stem(data: Any) -> str:
     return re.sub(r"[^\w-]+", "-", name.lstrip(".").partition(".")[0]).strip("-") or "run"
 
 
-def _begun_by(run: Path) -> str:
+def begun_by(run: Path) -> str:
     return "tune" if (run / CHECKPOINT / SEARCH).exists() else "train"
 
 
 def latest_unfinished(data: Any, verb: str = "train") -> Path:
     pattern = re.compile(".*" if data is None else rf"{re.escape(stem(data))}(-\d+)?")
     found = [one for one in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(one.parent.name)]
-    if not (found := [one for one in found if _begun_by(one.parent) == verb] or found):
+    if not (found := [one for one in found if begun_by(one.parent) == verb] or found):
         raise RungError(f"{RUNS}/ has no such unfinished run to resume. Name it with --out.")
     return max(found, key=lambda one: one.stat().st_mtime).parent
 
@@ -69,7 +69,7 @@ def _new_folder(name: str) -> Path:
 def _checked(out: Path, resume: bool, verb: str) -> Path:
     out.mkdir(parents=True, exist_ok=True)
     if (out / CHECKPOINT).is_dir():
-        if (begun := _begun_by(out)) != verb:
+        if (begun := begun_by(out)) != verb:
             raise RungError(
                 f"{out} holds an unfinished run of rung {begun}. Go on with rung {begun} --resume, "
                 "or give another --out."

@@ -255,3 +255,55 @@ def test_a_rate_that_is_warming_up_is_judged_at_its_peak(digits):
 def test_bad_calls_are_explained(change, words, digits):
     with pytest.raises(RungError, match=words):
         diagnose_model(net(), **({"loss": CROSS_ENTROPY, "train": digits} | change))
+
+
+def fitted(model, x, y, loss=CROSS_ENTROPY, **descent):
+    optimizer = torch.optim.Adam(model.parameters(), 0.01, **descent)
+    for _ in range(60):
+        optimizer.zero_grad()
+        loss(model(x), y).backward()
+        optimizer.step()
+    return optimizer
+
+
+def test_a_dev_set_that_was_prepared_otherwise_is_a_shift(digits, brief):
+    (x, y), model = digits, net()
+    fitted(model, 4 * x[:400] - 2, y[:400])
+    train = 4 * x[:400] - 2, y[:400]
+    raw, alike = (
+        diagnose_model(model, loss=CROSS_ENTROPY, train=train, dev=(inputs, y[400:]))
+        for inputs in (x[400:], 4 * x[400:] - 2)
+    )
+    assert (raw.findings[0].kind, raw.findings[0].severity) == ("shift", "problem")
+    assert "shift" not in [one.kind for one in alike.findings]
+
+
+def test_targets_in_dollars_are_to_be_standardised(digits, brief):
+    train = digits[0], 2e5 + 1e4 * digits[1][:, None].float()
+    (first, *_) = diagnose_model(net(outputs=1), loss=nn.MSELoss(), train=train).findings
+    assert (first.kind, first.subject, first.severity) == ("unscaled-inputs", "targets", "problem")
+
+
+def test_a_softmax_over_one_output_is_found_before_a_binary_loss(digits, brief):
+    train = digits[0], (digits[1][:, None] > 4).float()
+    found = diagnose_model(net(nn.Softmax(1), outputs=1), loss=nn.BCELoss(), train=train)
+    assert problems(found)[0] == "loss-mismatch"
+
+
+def test_a_trained_model_that_is_stuck_at_chance_is_not_told_to_train(digits):
+    model = nn.Linear(64, 10)
+    optimizer = fitted(model, *digits, weight_decay=10)
+    found = diagnose_model(model, loss=CROSS_ENTROPY, train=digits, optimizer=optimizer)
+    assert (found.findings[0].kind, found.findings[0].severity) == ("bias", "warning")
+
+
+def test_of_features_and_logits_the_loss_gets_the_logits(digits, brief):
+    class Both(nn.Sequential):
+        def forward(self, x):
+            return self[1](self[0](x)), super().forward(x)
+
+    (x, y), model = digits, net()
+    fitted(model, x, y)
+    found = diagnose_model(Both(*model), loss=CROSS_ENTROPY, train=digits)
+    assert not problems(found)
+    assert found.ladder[0].error == pytest.approx(float((model(x).argmax(1) != y).float().mean()))

@@ -1,7 +1,7 @@
 """A user's model and loss as one objective. How they fit a batch is found by trying."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -102,6 +102,7 @@ class Calling:
     reading: int = 0
     adapter: str = "as given"
     refusal: str = ""  # what the loss said to the output as given
+    output: int | None = None  # which of several unnamed tensors the loss takes
 
 
 class Paired(nn.Module):
@@ -117,7 +118,8 @@ class Paired(nn.Module):
         """The model's output, and the loss's other arguments. The model may work in place."""
         args, named, rest = list(_readings(batch))[self.calling.reading]
         args = tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
-        return self.network(*args, **named), rest
+        output, chosen = self.network(*args, **named), self.calling.output
+        return (output if chosen is None else tensors_in(output)[chosen]), rest
 
     def score(self, output: Any, rest: tuple[Any, ...]) -> Tensor:
         with _Substitution(dict(zip(self.originals, self.held, strict=True))):
@@ -164,16 +166,32 @@ def _find_calling(objective: Paired, batch: Any) -> None:
             continue
         for adapter in ADAPTERS:
             objective.calling = Calling(reading, adapter, str(loss_error or ""))
-            try:
-                objective.score(output, rest)
-            except Exception as error:
-                loss_error = loss_error or error
-            else:
+            losses = {}
+            for place, candidate in _candidates(output, adapter).items():
+                try:
+                    losses[place] = float(objective.score(candidate, rest).detach())
+                except Exception as error:
+                    loss_error = loss_error or error
+            if losses:
+                objective.calling = replace(
+                    objective.calling, output=min(losses, key=losses.__getitem__)
+                )
                 return
     shapes = ", ".join(f"{str(t.dtype)[6:]}{list(t.shape)}" for t in tensors_in(batch))
     culprit, cause = ("loss", loss_error) if loss_error else ("model", model_error)
-    raise RungError(
-        f"The {culprit} fails on a batch of {shapes}: {type(cause).__name__}: {cause}. rung calls "
-        "loss(model(inputs), targets), so give batches as (inputs, targets), and put any step "
-        "between the model and the loss into the loss."
-    ) from cause
+    said = f"{type(cause).__name__}: {str(cause).rstrip('.')}"
+    step = (
+        "rung calls loss(model(inputs), targets), so give batches as (inputs, targets), and put "
+        "any step between the model and the loss into the loss."
+    )
+    if culprit == "loss" and "out of bounds" in said:
+        step = "Number the classes from 0, and give the model an output for each."
+    raise RungError(f"The {culprit} fails on a batch of {shapes}: {said}. {step}") from cause
+
+
+def _candidates(output: Any, adapter: str) -> dict[int | None, Any]:
+    """Of unnamed outputs, as in ``(features, logits)``, the one with the least loss is taken."""
+    named = hasattr(output, "logits") or (isinstance(output, Mapping) and "logits" in output)
+    if adapter == "as given" or named or len(tensors := tensors_in(output)) < 2:
+        return {None: output}
+    return dict(enumerate(tensors))

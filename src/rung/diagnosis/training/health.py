@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from rung.records import Finding, Rung
 
@@ -30,7 +31,8 @@ class LayerHealth:
 class TrainingHealth:
     """``chance_loss`` is that of the best constant answer.
 
-    ``one_batch_loss`` is what is left after training on one small batch alone.
+    ``one_batch_loss`` is what is left after training on one small batch alone. ``remedies`` has,
+    by kind of finding, the settings that did better in a trial.
     """
 
     layers: tuple[LayerHealth, ...]
@@ -38,6 +40,7 @@ class TrainingHealth:
     initial_loss: float | None = None
     chance_loss: float | None = None
     one_batch_loss: float | None = None
+    remedies: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,9 @@ class Diagnosis:
             for rung in self.ladder
         ]
         title = "Error" if self.metric == "accuracy" else f"Error ({self.metric})"
-        return "\n".join([title, *lines]) if lines else ""
+        if not lines:
+            return "There is no ladder, since the loss shows neither classes nor a distance."
+        return "\n".join([title, *lines])
 
     def _losses(self) -> str:
         named = {

@@ -40,6 +40,9 @@ def mismatches(objective: Paired, batches: Sequence[Any]) -> list[Finding]:
         return []
     term, targets = terms[0], torch.cat([term.target.detach().flatten() for term in terms])
     last = last_function(term.input)
+    if last == "Softmax" and term.input.shape[1:] in ((), (1,)) and term.input.min() == 1:
+        other = "Put a Sigmoid in place of" if term.family == "probability" else "Remove"
+        return _found("A softmax over 1 output is always 1.", f"{other} the last Softmax.")
     if term.family == "number":
         copies_input = any(term.target.shape == t.shape for t in tensors_in(batches[0])[:-1])
         own_input = len(tensors_in(batches[0])) == 1 or (copies_input and term.target.ndim > 1)
@@ -163,8 +166,6 @@ def _for_numbers(term: Term, last: str | None, targets: Tensor, distance: bool) 
     if last is None:
         return []
     low, high = RANGES[last]
-    if last == "Softmax" and term.input.shape[1:] in ((), (1,)) and term.input.min() == 1:
-        return _found("A softmax over 1 output is always 1.", "Remove the last Softmax.")
     slack = 0.01 * float(targets.std())
     beyond = float(((targets < low - slack) | (targets > high + slack)).float().mean())
     if beyond >= OUT_OF_REACH:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from rung.diagnosis.ladder import Ladder, Measured, climb
-from rung.diagnosis.training import rates, signals, wiring
+from rung.diagnosis.training import rates, scales, signals, wiring
 from rung.diagnosis.training.calling import Paired, checked_module, paired
 from rung.diagnosis.training.causes import ranked
 from rung.diagnosis.training.copies import copied, device_of, isolated
@@ -27,7 +27,7 @@ from rung.records import Finding
 
 WATCHED_EXAMPLES, WATCHED_BATCHES = 256, 64
 UNTRAINED, FITTED = 0.9, 0.5  # shares of the loss by chance
-STILL_TO_GAIN = 0.15
+STILL_TO_GAIN, STUCK = 0.15, 0.95
 
 
 def diagnose_model(
@@ -62,7 +62,11 @@ def diagnose_model(
         findings = exam.findings()
         sound = not any(finding.severity == "problem" for finding in findings)
         by_heart = one_batch_loss(objective, batches[0], exam.probe.steps) if sound else None
-        findings += exam.gaps(ladder, by_heart, sound)
+        gaps = exam.gaps(ladder, by_heart, sound)
+        harmful = any(finding.kind == "variance" for finding in gaps)
+        if dev is not None and (shifted := scales.other_scale(batches, sets["dev"], harmful)):
+            gaps = [*shifted, *(finding for finding in gaps if finding.kind != "variance")]
+        findings += gaps + _guessed_output(objective)
     return Diagnosis(
         ranked(findings),
         ladder.rungs,
@@ -72,6 +76,15 @@ def diagnose_model(
         exam.chance,
         finite(by_heart),
     )
+
+
+def _guessed_output(objective: Paired) -> list[Finding]:
+    if (place := objective.calling.output) is None:
+        return []
+    message = (
+        f"The model gives several tensors and the loss takes one. It got the one at [{place}]."
+    )
+    return [Finding("input", "note", "output", message, "To choose, index the output in the loss.")]
 
 
 def _for_training(batches: list[Any]) -> list[Any]:
@@ -172,6 +185,9 @@ class _Exam:
         if any(finding.severity == "problem" for finding in findings):
             return findings + flow + self.scale(race=False)
         findings += self.scale(race=True)
+        targets = scales.large_targets(objective, watched[0])
+        if targets and self.probe.at(1.0).end > UNTRAINED * self.level:
+            findings.append(targets)
         if not any(finding.severity == "problem" for finding in findings):
             findings += self.rate(flow)
         return findings + self.weighed(flow)
@@ -263,7 +279,12 @@ class _Exam:
             f"The loss is {loss:.3g}{against}, and {self.probe.steps} more steps take a copy to "
             f"{reached:.3g}."
         )
-        if not self.stepped and reached < loss:
+        trained = self.probe.optimizer is not None and bool(self.probe.optimizer.state)
+        if trained and self.chance and min(loss, reached) > STUCK * self.chance:
+            message = f"Training has not beaten a constant answer. {message}"
+            advice = "Check the strength of any penalty, and that each input meets its own target."
+            findings.append(Finding("bias", "warning", "train", message, advice))
+        elif not self.stepped and reached < loss:
             advice = "Train the model, then diagnose it again: the ladder is of these weights."
             findings = [replace(f, severity="warning") for f in findings if f.kind == "bias"]
             findings.append(Finding("undertrained", "note", "epochs", message, advice))
@@ -279,7 +300,7 @@ class _Exam:
                 f"loss of {by_heart:.3g}{against}."
             )
             advice = "Check that the inputs reach the output, and that they belong to the targets."
-            findings.append(Finding("bias", "warning", "train", message, advice))
+            findings.insert(0, Finding("bias", "warning", "train", message, advice))
         return findings
 
 

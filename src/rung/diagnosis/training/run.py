@@ -67,12 +67,15 @@ def examine_run(
         sound = not any(finding.severity == "problem" for finding in findings)
         probing = planned_steps(before.operations)
         by_heart = one_batch_loss(fresh, batch, probing) if thorough else None
+    remedies: dict[str, dict[str, Any]] = {}
     if status != "interrupted":
-        findings += _tried(evidence, retrain if sound else None)
+        suspected, remedies = _tried(evidence, retrain if sound else None)
+        findings += suspected
     if diverged:
         findings.append(_divergence(evidence))
     layers = after.layers(_updates(network_of(objective), after, evidence))
-    return TrainingHealth(layers, ranked(findings), finite(before.loss), chance, finite(by_heart))
+    losses = finite(before.loss), chance, finite(by_heart)
+    return TrainingHealth(layers, ranked(findings), *losses, remedies)
 
 
 def _chance_loss(objective: nn.Module, batch: Any) -> float | None:
@@ -114,15 +117,27 @@ def _built_in_faults(fresh: nn.Module, batch: Any, evidence: Evidence) -> list[F
     return findings
 
 
-def _tried(evidence: Evidence, retrain: Retrain | None) -> list[Finding]:
-    """Each suspect's finding. One whose remedy gains far less than another's is a note."""
-    trials = [_trial(suspect, evidence, retrain) for suspect in suspects(evidence)]
+def _tried(
+    evidence: Evidence, retrain: Retrain | None
+) -> tuple[list[Finding], dict[str, dict[str, Any]]]:
+    """Each suspect's finding, and the remedies that helped.
+
+    A suspect whose remedy gains far less than another's is a note.
+    """
+    suspected = list(suspects(evidence))
+    trials = [_trial(suspect, evidence, retrain) for suspect in suspected]
+    helped = {
+        finding.kind: suspect.remedy
+        for suspect, (finding, lost) in zip(suspected, trials, strict=True)
+        if (lost or 0) >= LOST_NOTE
+    }
     most = max((lost for _, lost in trials if lost is not None), default=0.0)
-    return [
+    findings = [
         replace(finding, severity="note") if lost is not None and lost < most / 2 else finding
         for finding, lost in trials
         if finding.severity != "note" or (lost or 0) >= LOST_NOTE or finding.kind in FLOW
     ]
+    return findings, helped
 
 
 def _trial(

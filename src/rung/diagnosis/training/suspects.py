@@ -14,7 +14,7 @@ from rung.settings import Recipe
 USUAL_RATES = {"adamw": 0.003, "adam": 0.003, "rmsprop": 0.002, "momentum": 0.02, "sgd": 0.1}
 ODD_RATE, WILD_RATE = 6, 30  # times the usual one, either way
 FEW_STEPS, ENOUGH_STEPS, FEW_EPOCHS = 100, 1500, 4
-POOR, FITTED = 0.85, 0.5  # shares of the loss by chance
+POOR, FITTED, BY_HEART = 0.85, 0.5, 0.05  # shares of the loss by chance
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _length(evidence: Evidence) -> Iterator[Suspect]:
     recipe, steps, history = evidence.recipe, evidence.steps, evidence.history
     if evidence.diverged or (history and history[-1].epoch < 0.99 * recipe.epochs):
         return
-    if evidence.longest >= 3 * recipe.epochs:
+    if evidence.longest >= 3 * recipe.epochs or evidence.left < BY_HEART:
         return
     if steps >= FEW_STEPS and not (recipe.epochs < FEW_EPOCHS and steps < ENOUGH_STEPS):
         return

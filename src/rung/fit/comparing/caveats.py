@@ -41,7 +41,7 @@ def caveats(
         advice = "In Python, compare rung.load(RUN, model=your_module)."
         yield Finding("input", "note", "model", message, advice)
     if on_dev:
-        tried = [len(run.stored.summary.trials) for run in runs]
+        tried = [run.choices for run in runs]
         message = "Each run made its choices on dev, which flatters it a little."
         if len(set(tried)) > 1:
             counts = ", ".join(f"{run.name} {n:,}" for run, n in zip(runs, tried, strict=True))
@@ -55,6 +55,12 @@ def _of_one(run: Entrant, on_dev: bool) -> Iterator[Finding]:
     if summary.refitted and on_dev:
         message = f"{name} was refitted on train and dev, so its figures here are its parent's."
         yield Finding("input", "warning", name, message, "To judge the refit itself, give --data.")
+    if on_dev and run.settings.leave_out and "folds" in summary.split:
+        message = (
+            f"{name} leaves out examples and is cross-validated. If they came from out-of-fold "
+            "predictions, as those of label-errors.csv do, its dev figures are too good."
+        )
+        yield Finding("dev-overfit", "warning", name, message, "Compare with --data.")
     if summary.interrupted:
         yield Finding("input", "warning", name, f"{name} was stopped before it had finished.")
     if not summary.met:

@@ -9,7 +9,8 @@ from torch import nn
 
 from rung.fit.applying import Shipped
 from rung.nets.own import OWN
-from rung.run.folder import Stored
+from rung.run.folder import TUNING, Stored
+from rung.search.tuning.record import Tuning
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validated
 from rung.task import Answers, Task
@@ -35,6 +36,21 @@ class Entrant:
     @cached_property
     def answers(self) -> Answers:
         return self.task.answers.decided(self.stored.manifest.decision)
+
+    @cached_property
+    def tuning(self) -> Tuning | None:
+        return self.stored.record(TUNING, Tuning) if (self.stored.path / TUNING).exists() else None
+
+    @property
+    def choices(self) -> int:
+        """The recipes and remedies that were tried on dev."""
+        summary = self.stored.summary
+        steps = len(summary.improvement.steps) if summary.improvement else 0
+        return len(self.tuning.trials if self.tuning else summary.trials) + steps
+
+    @property
+    def seconds(self) -> float:
+        return self.stored.summary.seconds + (self.tuning.seconds if self.tuning else 0.0)
 
     @property
     def can_predict(self) -> bool:

@@ -77,7 +77,7 @@ def meet_on_dev(terms: Sequence[Terms], device: str) -> Meeting:
     if any(len(one.rows) > len(places) for one in devs):
         sizes = ", ".join(f"{len(one.rows):,} in {one.run.name}" for one in devs)
         message = (
-            f"The models or columns led to different dev sets ({sizes}). Only the "
+            f"The models, columns or remedies led to different dev sets ({sizes}). Only the "
             f"{len(places):,} examples that all of them held out are compared."
         )
         notes.append(Finding("input", "note", "dev", message, "For more, give --data."))
@@ -114,8 +114,11 @@ def _difference(a: Dev, b: Dev) -> str:
 
 
 def _splitting(run: Entrant) -> dict[str, object]:
-    """A budget writes down the folds that the model chose."""
-    keys = [key for key in _SPLITTING if not (key == "folds" and run.settings.budget)]
+    """A budget and a search write down the folds that the model chose, and a remedy may take a
+    part of dev. None of these moves the test set."""
+    chosen = {"folds"} if run.settings.budget or run.tuning else set()
+    chosen |= {"folds", "adapt"} if run.stored.summary.improvement else set()
+    keys = [key for key in _SPLITTING if key not in chosen]
     return {key: getattr(run.settings, key) for key in keys} | {"test": bool(run.settings.test)}
 
 

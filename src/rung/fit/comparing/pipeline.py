@@ -132,7 +132,7 @@ def _standing(side: Side, meeting: Meeting, sample: Sample) -> Standing:
         scores=side.scores(sample),
         size_mb=run.size_mb,
         latency_ms=meeting.contents.latencies.get(run.name),
-        seconds=summary.seconds,
+        seconds=run.seconds,
     )
 
 

@@ -42,12 +42,21 @@ class Attempt:
         return cls(whole, plan, fitted, searched, found)
 
     @classmethod
-    def train(cls, sources: Sources, settings: dict[str, Any], workshop: Workshop) -> Self:
+    def train(
+        cls, sources: Sources, settings: dict[str, Any], folds: int, workshop: Workshop
+    ) -> Self:
+        """``folds`` are named among the settings only where a remedy would otherwise move dev."""
         whole = prepare(sources, validated(settings))
+        if "folds" not in settings and len(whole.split.folds) != folds:
+            whole = prepare(sources, validated(settings | {"folds": folds}))
         prepared = _without_test(whole)
         plan = prepared.task.plan(prepared.examples, prepared.split, None, workshop)
         fitted, searched = trained(prepared, plan, prepared.trainer(workshop), workshop)
         return cls.of(whole, plan, fitted, searched, workshop)
+
+    @property
+    def folds(self) -> int:
+        return len(self.whole.split.folds)
 
     @property
     def metric(self) -> Metric:
@@ -130,4 +139,6 @@ def _decision(
     cured = finding.severity != "note" and finding.kind not in grave
     if cured and gain.value > 0 and finer.value > 0:
         return True, "a little better, and the finding is gone"
+    if finding.kind == "constraint" and new.missed:
+        return False, f"it still misses {min(new.missed)}"
     return False, "worse" if gain.high < 0 else "no clear gain"

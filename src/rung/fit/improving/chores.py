@@ -1,14 +1,16 @@
 """What only a person can do about a run, and what it would gain."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rung.diagnosis.gaps import MISMATCH
 from rung.errors import RungError, listing
 from rung.fit.improving.attempts import Attempt
+from rung.fit.probing import flags
 from rung.jobs import Workshop
 from rung.metrics.wording import level, span
-from rung.records import Chore
+from rung.records import Chore, Summary
 from rung.task import Sources
 
 _AS_FOUND = (
@@ -32,9 +34,8 @@ def leak(
     message = f"{leaks[0].message} {leaks[0].advice} Until then no comparison can be trusted."
     columns = [name for one in attempt.found.analysis.data.leaks for name in one.columns]
     try:
-        clean = Attempt.train(
-            sources, settings | {"drop": [*settings.get("drop", ()), *columns]}, workshop
-        )
+        without = settings | {"drop": [*settings.get("drop", ()), *columns]}
+        clean = Attempt.train(sources, without, attempt.folds, workshop)
     except RungError:
         return Chore("leakage", message)
     errors = [
@@ -66,3 +67,20 @@ def chores(attempt: Attempt) -> Iterator[Chore]:
             yield Chore(kind, f"Collect training examples like dev's.{gain}")
         elif kind in _AS_FOUND and grave and finding.advice:
             yield Chore(kind, finding.advice)
+
+
+def without_rejected(
+    summary: Summary, rejected: Sequence[dict[str, Any]], left: Sequence[Chore]
+) -> Summary:
+    """``summary``, no longer advising a change that was tried and taken back."""
+    tried = [[flags({key: value}) for key, value in change.items()] for change in rejected]
+
+    def advised(advice: str, kind: str | None = None) -> str:
+        if not any(all(flag in advice for flag in change) for change in tried):
+            return advice
+        own = (one.message for one in left if kind in (None, one.kind))
+        step = next(own, "Search more widely with rung tune, or add training examples.")
+        return f"The usual remedy was tried, and did not help on dev. {step}"
+
+    findings = tuple(replace(f, advice=advised(f.advice, f.kind)) for f in summary.findings)
+    return replace(summary, findings=findings, advice=advised(summary.advice))

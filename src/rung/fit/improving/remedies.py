@@ -5,16 +5,17 @@ one that can cause the finding, since the task's own choice is a tuned one.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rung.fit.improving.attempts import Attempt
-from rung.fit.improving.suspects import suspected_training_labels
+from rung.fit.improving.shrinking import shrunk
+from rung.fit.improving.suspects import leaving_out
 from rung.jobs import Workshop
-from rung.nets.own import OWN
+from rung.nets.own import INERT, OWN
 from rung.records import Finding
 from rung.settings.recipe import Augmentation, Regularisation
-from rung.task import Augmenting
+from rung.task import Augmenting, Sources
 
 Change = dict[str, Any]
 
@@ -25,14 +26,26 @@ _ADAPTING, _LEAST_DEV_TO_ADAPT = 0.5, 100
 
 
 class Remedies:
-    def __init__(self, attempt: Attempt, workshop: Workshop) -> None:
-        self.attempt, self.workshop = attempt, workshop
+    def __init__(self, attempt: Attempt, sources: Sources, workshop: Workshop) -> None:
+        self.attempt, self.sources, self.workshop = attempt, sources, workshop
         self.prepared, self.recipe = attempt.fitted.prepared, attempt.fitted.lead.recipe
         self.given = self.prepared.settings.given()
 
     def of(self, finding: Finding) -> Iterator[Change]:
-        if finding.severity != "note" or finding.kind in _WORTH_A_TRY_AS_NOTES:
-            yield from filter(None, _TABLE.get(finding.kind, lambda _: ())(self))
+        """A remedy that the diagnosis has seen work comes first, or just after unsetting."""
+        if finding.severity == "note" and finding.kind not in _WORTH_A_TRY_AS_NOTES:
+            return
+        changes = self._usable(_TABLE.get(finding.kind, lambda _: ())(self))
+        health = self.attempt.found.analysis.health
+        if proven := health and health.remedies.get(finding.kind):
+            first = next(changes, proven)
+            unsets = all(value is None for value in first.values())
+            yield from (first, proven) if unsets else (proven, first)
+        yield from changes
+
+    def _usable(self, changes: Iterable[Change]) -> Iterator[Change]:
+        inert = INERT if self.recipe.model == OWN else ()
+        return filter(None, ({k: v for k, v in c.items() if k not in inert} for c in changes))
 
     def _freed(self, *names: str) -> Change:
         return {name: None for name in names if name in self.given}
@@ -126,9 +139,7 @@ class Remedies:
         yield self._freed("label_smoothing", "mixup")
 
     def wrong_labels(self) -> Iterator[Change]:
-        suspects = suspected_training_labels(self.attempt, self.workshop)
-        if fresh := [one for one in suspects if one not in self.prepared.settings.leave_out]:
-            yield {"leave_out": [*self.prepared.settings.leave_out, *fresh]}
+        yield leaving_out(self.attempt, self.sources, self.workshop)
 
     def mismatch(self) -> Iterator[Change]:
         prepared, split = self.prepared, self.prepared.split
@@ -141,10 +152,7 @@ class Remedies:
 
     def constraint(self) -> Iterator[Change]:
         if any(one.startswith(("size_mb", "latency_ms")) for one in self.attempt.missed):
-            yield {"ensemble": 1}
-            for factor in (2, 4, 8):
-                hidden = [max(width // factor, 8) for width in self.recipe.hidden]
-                yield {"ensemble": 1, "hidden": hidden}
+            yield from shrunk(self.attempt)
         else:
             yield from self.beaten()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from threading import Timer
+from threading import Event, Timer
 from time import perf_counter
 from typing import Any
 
@@ -15,7 +15,7 @@ from rung.fit import results
 from rung.fit.checking import data_checks
 from rung.fit.diagnosing import Diagnosed, diagnose
 from rung.fit.improving.attempts import Attempt, paired_gain, rule
-from rung.fit.improving.chores import chores, leak
+from rung.fit.improving.chores import chores, leak, without_rejected
 from rung.fit.improving.remedies import Change, Remedies
 from rung.fit.pipeline import place
 from rung.fit.reopening import Reopened, reopened
@@ -38,9 +38,8 @@ def improve(
 ) -> Path:
     began = perf_counter()
     if stored.summary.interrupted:
-        raise RungError(
-            f"{stored.path} was stopped. First: rung train --resume --out {stored.path}"
-        )
+        resume = f"rung {places.begun_by(stored.path)} --resume --out {stored.path}"
+        raise RungError(f"{stored.path} was stopped. First: {resume}")
     if out is not None and out.resolve().is_relative_to(stored.path.resolve()):
         raise RungError(f"improve leaves {stored.path} as it is. Give an --out outside it.")
     with places.claimed(out, f"{stored.path.resolve().name}-improved", resume=False) as path:
@@ -49,11 +48,11 @@ def improve(
         searched = Searched(stored.summary.trials, stored.table(folder.HISTORY))
         start = Attempt.of(first.prepared, first.plan, first.fitted, searched, workshop)
         course = Course(first.sources, _replayed(first), start, workshop)
-        with (
-            stopping(workshop.stop),
-            _deadline(workshop, budget and budget + began - perf_counter()),
-        ):
+        seconds = budget and budget + began - perf_counter()
+        with stopping(workshop.stop), _deadline(workshop, seconds) as expired:
             ended = course.run(rounds)
+        stopped = ended is None and not expired.is_set()
+        ended = ended or ("it was stopped" if stopped else "time ran out")
         best = course.best
         fitted = best.tested()
         fitted = replace(
@@ -63,7 +62,9 @@ def improve(
         left = (course.leak,) if course.leak else tuple(chores(best))
         on_test = _on_test(first, start, found) if best is not start else None
         record = Improvement(str(stored.path), tuple(course.steps), ended, left, *on_test or ())
+        record = replace(record, stopped=stopped)
         summary = results.summary(fitted, found, best.searched.trials)
+        summary = without_rejected(summary, course.rejected, left)
         summary = replace(summary, improvement=record, seconds=perf_counter() - began)
         contents = results.measurement_files(fitted, found, best.searched.history)
         origin = place(first.sources.data), best.whole.fingerprint
@@ -72,11 +73,10 @@ def improve(
 
 
 def _replayed(first: Reopened) -> dict[str, Any]:
-    """The settings that make the run again. Naming the folds keeps a remedy from moving dev."""
+    """The settings that make the run again."""
     settings = first.prepared.settings.given()
     settings |= {"dev": place(first.sources.dev), "test": place(first.sources.test)}
-    settings |= {"budget": None, "folds": len(first.prepared.split.folds)}
-    return _applied(settings, {})
+    return _applied(settings, {"budget": None})
 
 
 def _applied(settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
@@ -84,12 +84,19 @@ def _applied(settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
 
 
 @contextmanager
-def _deadline(workshop: Workshop, seconds: float | None) -> Iterator[None]:
-    timer = Timer(seconds or 0, workshop.stop.set)
+def _deadline(workshop: Workshop, seconds: float | None) -> Iterator[Event]:
+    """Stops the workshop after so long. The event says that it did."""
+    expired = Event()
+
+    def expire() -> None:
+        expired.set()
+        workshop.stop.set()
+
+    timer = Timer(seconds or 0, expire)
     if seconds is not None:
         timer.start()
     try:
-        yield
+        yield expired
     finally:
         timer.cancel()
 
@@ -103,10 +110,11 @@ class Course:
     best: Attempt
     workshop: Workshop
     steps: list[Step] = field(default_factory=list)
+    rejected: list[Change] = field(default_factory=list)
     leak: Chore | None = None
 
-    def run(self, rounds: int) -> str:
-        """Take up to ``rounds`` steps, and say why there were no more."""
+    def run(self, rounds: int) -> str | None:
+        """Take up to ``rounds`` steps, and say why there were no more, unless it was a stop."""
         if leaked := leak(self.best, self.sources, self.settings, self.workshop):
             self.leak = leaked
             return "a leak must be mended first"
@@ -119,23 +127,25 @@ class Course:
             finding, change = idea
             if (settings := _applied(self.settings, change)) not in tried:
                 tried.append(settings)
-                if self._step(finding, settings):
+                if self._step(finding, change):
                     ideas = self._ideas()
-        return "time ran out, or it was stopped"
+        return None
 
     def _ideas(self) -> Iterator[tuple[Finding, Change]]:
-        findings, remedies = list(self.best.found.findings), Remedies(self.best, self.workshop)
+        findings = list(self.best.found.findings)
+        remedies = Remedies(self.best, self.sources, self.workshop)
         kinds = [one.kind for one in findings]
         if {"bias", "variance"} <= set(kinds) and kinds.index("bias") > kinds.index("variance"):
             findings.insert(kinds.index("variance"), findings.pop(kinds.index("bias")))
         return ((finding, change) for finding in findings for change in remedies.of(finding))
 
-    def _step(self, finding: Finding, settings: dict[str, Any]) -> bool:
+    def _step(self, finding: Finding, change: Change) -> bool:
         """A change that this task refuses takes no round. One that is cut short is dropped."""
-        began, change = perf_counter(), _described(self.settings, settings)
-        progress.say(f"Round {len(self.steps) + 1}, against {finding.kind}: {change}.")
+        began, settings = perf_counter(), _applied(self.settings, change)
+        words = _described(self.settings, settings)
+        progress.say(f"Round {len(self.steps) + 1}, against {finding.kind}: {words}.")
         try:
-            attempt = Attempt.train(self.sources, settings, self.workshop)
+            attempt = Attempt.train(self.sources, settings, self.best.folds, self.workshop)
         except RungError as error:
             progress.say(f"That change does not suit this run. {error}")
             return False
@@ -147,11 +157,11 @@ class Course:
             return False
         ruling = rule(self.best, attempt, finding)
         progress.say(f"{'Kept' if ruling.kept else 'Taken back'}: {ruling.reason}.")
-        self.steps.append(
-            Step(finding.kind, change, **vars(ruling), seconds=perf_counter() - began)
-        )
+        self.steps.append(Step(finding.kind, words, **vars(ruling), seconds=perf_counter() - began))
         if ruling.kept:
-            self.best, self.settings = attempt, settings
+            self.best, self.settings = attempt, attempt.whole.settings.given()
+        else:
+            self.rejected.append(change)
         return ruling.kept
 
 
@@ -162,6 +172,8 @@ def _described(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
     def one(key: str) -> str:
         if key == "leave_out":
             return f"leave out {len(after[key]):,} suspected labels"
+        if key == "folds" and after.get(key) == 0:
+            return "one dev set in place of folds"
         if key == "metric":
             return f"tune the threshold for {after[key]}"
         if key not in after:

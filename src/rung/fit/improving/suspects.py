@@ -1,4 +1,10 @@
-"""The training examples whose labels are suspect, by networks that never saw them."""
+"""The training examples whose labels are suspect, by networks that saw neither them nor dev.
+
+Out-of-fold predictions would not do. One fold's labels would pick the suspects of the others, and
+the network that trains on what is left would seem better on that fold than it is.
+"""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,17 +12,30 @@ from rung.data.splits import Cutter
 from rung.diagnosis.label_errors import find_label_errors
 from rung.fit.improving.attempts import Attempt
 from rung.fit.measuring import measured_on
+from rung.fit.preparing import Prepared, prepare
 from rung.jobs import Job, Workshop
+from rung.task import Sources
 
 _FOLDS = 3
 
 
-def suspected_training_labels(attempt: Attempt, workshop: Workshop) -> list[str]:
-    """Their ids. Without the run's own folds, its lead recipe is trained on three new ones."""
-    prepared, lead, answers = attempt.fitted.prepared, attempt.fitted.lead, attempt.found.answers
+def leaving_out(attempt: Attempt, sources: Sources, workshop: Workshop) -> dict[str, Any]:
+    """The change of settings. A cross-validated run gets one dev set, which stays untouched."""
+    prepared, change = attempt.whole, {}
+    if attempt.folds:
+        change = {"folds": 0}
+        prepared = prepare(sources, prepared.settings.changed(**change))
+        if not np.array_equal(prepared.split.test, attempt.whole.split.test):
+            return {}
+    earlier = prepared.settings.leave_out
+    fresh = [one for one in _suspects(prepared, attempt, workshop) if one not in earlier]
+    return {"leave_out": [*earlier, *fresh]} | change if fresh else {}
+
+
+def _suspects(prepared: Prepared, attempt: Attempt, workshop: Workshop) -> list[str]:
+    """Their ids, from the lead recipe on three folds of the training examples."""
+    lead, answers = attempt.fitted.lead, attempt.found.answers
     task, examples, train = prepared.task, prepared.examples, prepared.split.train
-    if prepared.split.folds:
-        return [*dict.fromkeys(map(str, attempt.found.tally.label_errors["id"]))]
     folds = Cutter(None, examples.groups, None, lead.seed).fold(train, _FOLDS)
     jobs = [
         Job(f"probe-labels-{i}", lead.recipe, lead.seed + i, np.setdiff1d(train, fold), fold)

@@ -144,7 +144,9 @@ def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> 
         ranges = ", ".join(f"{one.name} {one}" for one in design.dimensions)
         progress.say(f"Task: {prepared.task.name}. Searching {ranges}.")
         if known := sum(bool(one.scores) for one in study.trials):
-            progress.say(f"The study {start.study!r} has {known:,} trials so far.")
+            progress.say(
+                f"The study {start.study!r} has {known:,} trial{'s' * (known > 1)} so far."
+            )
         scorer = Scorer(prepared, design, workshop, given.ensemble or 1)
         with stopping(workshop.stop):
             interrupted = searching.search(study, scorer, given, began, began - opened)

@@ -29,7 +29,7 @@ _KINDS = {
     "bias": "avoidable bias",
     "mismatch": "data mismatch",
     "constraint": "missed requirement",
-    "baseline-wins": "a baseline wins",
+    "baseline-wins": "no clear lead over a baseline",
     "small-dev": "small dev set",
     "id-column": "id column",
     "learning-rate-high": "learning rate too high",
