@@ -1,7 +1,8 @@
 """``rung improve`` on faults that settings can mend, beside random search, and on healthy runs.
 
 The faults and data sets are those of ``benchmarks.diagnosis``. Every model is scored on up to 2,000
-examples that took no part in any choice. Each case is kept under ``.benchmarks/``.
+examples that took no part in any choice. Each case is kept under ``.benchmarks/``. The figures of
+``benchmarks.tune`` and ``benchmarks.compare`` follow.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from typing import Any
 import numpy as np
 
 import rung
+from benchmarks import compare, tune
 from benchmarks.diagnosis import runs
 from benchmarks.diagnosis.case import cached
 from benchmarks.diagnosis.pools import Call, Pool, pool
@@ -42,6 +44,7 @@ MENDABLE = (
     "bias",
     "variance",
 )
+PARTS = ("improve", "tune", "compare")
 FAULTS, HEALTHY, ROUNDS, TESTED = 40, 20, 4, 2000
 Build = Callable[[Pool, np.random.Generator], Call]
 
@@ -166,13 +169,9 @@ def figures(outcomes: list[Outcome]) -> dict[str, float]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tuning", action="store_true", help="use the data sets for tuning")
-    parser.add_argument("--first", type=int, help="run only so many cases")
-    options = parser.parse_args()
+def measured(chosen: list[tuple[str, str, Build, bool]]) -> list[Outcome]:
     outcomes = []
-    for case in cases(options.tuning)[: options.first]:
+    for case in chosen:
         name = f"{case[0]}, {case[1]}"
         outcomes.append(one := cached(CACHE / "improve", name, Outcome, partial(outcome, *case)))
         sound = "" if one.healthy is None else f", without the fault {one.healthy:.4g}"
@@ -182,7 +181,23 @@ def main() -> None:
             sep="\n    ",
             flush=True,
         )
-    print(json.dumps(figures(outcomes)))
+    return outcomes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tuning", action="store_true", help="use the data sets for tuning")
+    parser.add_argument("--first", type=int, help="run only so many cases")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    found: dict[str, float] = {}
+    if "improve" in options.parts:
+        found |= figures(measured(cases(options.tuning)[: options.first]))
+    if "tune" in options.parts:
+        found["tune_speedup"] = tune.figures()["speedup"]
+    if "compare" in options.parts:
+        found["compare_false_calls"] = compare.false_call_rate()
+    print(json.dumps(found))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from benchmarks.sources import TABLES, data_folder
 from rung.fit import pipeline
 
 NAMES = ("titanic", "phoneme", "adult")
-STAGES = {"_train": "training", "data_checks": "diagnosis", "diagnose": "diagnosis"}
+STAGES = {"trained": "training", "data_checks": "diagnosis", "diagnose": "diagnosis"}
 
 
 def _measure(name: str) -> dict[str, float]:
