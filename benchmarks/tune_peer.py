@@ -41,6 +41,7 @@ SPACE: dict[str, Any] = {
 }
 FIXED: dict[str, Any] = {"activation": "relu", "binning": "quantile", "input_scale": False}
 FIXED |= {"soft_clip": True, "init": "lecun", "beta2": 0.95, "warmup": 0.05, "folds": 0}
+FIXED |= {"patience": SPACE["epochs"]["high"]}  # As the peer does, a trial keeps its best epoch.
 
 Curve = list[tuple[float, float]]
 """Seconds, and the best dev loss by then."""
