@@ -40,9 +40,7 @@ def tune(
     if space is not None:
         mergeable = isinstance(ranges, Mapping) and isinstance(space, Mapping)
         ranges = {**ranges, **space} if mergeable else space
-    named = {"target": target, "model": model, "dev": dev, "test": test, **settings}
-    stored = {key: value for key, value in stored.items() if named.get(key) is None}
-    sources, valid = gather(data, target, dev, test, model, None, settings | stored)
+    sources, valid = gather(data, target, dev, test, model, stored, settings)
     request = pipeline.Request(ranges, None if storage is None else os.fspath(storage), study)
     folder = None if out is None else Path(out).expanduser()
     run = Run(pipeline.tune(sources, valid, request, folder, resume), sources.module)

@@ -101,10 +101,10 @@ def gather(
     dev: Any,
     test: Any,
     model: str | nn.Module | None,
-    config: str | Path | None,
+    config: str | Path | dict[str, Any] | None,
     keywords: dict[str, Any],
 ) -> tuple[Sources, Settings]:
-    """The sources and settings of a call. Keywords win over the file ``config``."""
+    """The sources and settings of a call. Keywords win over ``config``: a file or its table."""
     if _are_labels(target, data):
         data, target = (data, target), None
     if pairs.is_table_pair(data):
@@ -120,7 +120,8 @@ def gather(
     }
     settings = validated(named)
     if config:
-        settings = laid_over(validated(read_config(config)), settings)
+        stored = config if isinstance(config, dict) else read_config(config)
+        settings = laid_over(validated(stored), settings)
     return Sources(data, dev, test, module), settings
 
 

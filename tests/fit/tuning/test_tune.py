@@ -205,6 +205,13 @@ def test_the_command_takes_ranges_from_toml_and_prints_the_search(capsys, monkey
         assert 0.01 <= trial["values"]["learning_rate"] <= 0.02
 
 
+def test_keywords_add_to_the_columns_that_the_file_drops():
+    Path("tune.toml").write_text('drop = ["a"]\n[space]\nwidth = [8]\nepochs = 2\n')
+    table = sales().assign(a=range(400), b=range(400))
+    run = rung.tune(table, "sold", config="tune.toml", drop=["b"], folds=0, trials=2)
+    assert tomllib.loads((run.path / "settings.toml").read_text())["drop"] == ["a", "b"]
+
+
 def test_only_tune_imports_optuna():
     code = "import sys, rung.cli, rung.api.verbs; sys.exit('optuna' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
