@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from rung.jobs import Workshop
 from rung.metrics import paired_difference
 from rung.records import Estimate
 from rung.run import folder
+from rung.search.rounds import Search
 from rung.settings import Recipe, Settings
 
 MENDABLE = (
@@ -100,7 +102,7 @@ def _over_random(improved: rung.Run, sound: rung.Run, call: Call, count: int) ->
     ours, base = again(improved).fitted, again(sound)
     prepared, rng, workshop = base.prepared, np.random.default_rng(0), Workshop()
     recipes = tuple(_drawn(base.fitted.lead.recipe, call.train.images, rng) for _ in range(count))
-    plan = replace(base.plan, candidates=recipes, costs=(1.0,) * count, allowance=12)
+    plan = replace(base.plan, candidates=recipes, costs=(1.0,) * count, allowance=max(count, 12))
     theirs, _ = trained(prepared, plan, prepared.trainer(workshop), workshop)
     truth = prepared.truth[theirs.rows["test"]]
     return paired_difference(prepared.metric, truth, theirs.raw["test"], ours.raw["test"])
@@ -116,15 +118,17 @@ def outcome(name: str, data: str, build: Build, faulty: bool) -> Outcome:
     sources["data"] = sources.pop("train")
     with tempfile.TemporaryDirectory() as scratch:
         first = runs.trained(call, seed % 1000, Path(scratch, "first"))
-        better = rung.improve(first, out=Path(scratch, "better"), rounds=ROUNDS, **sources)
+        with mock.patch.object(Search, "run", autospec=True, side_effect=Search.run) as searches:
+            better = rung.improve(first, out=Path(scratch, "better"), rounds=ROUNDS, **sources)
         record = better.summary.improvement
         steps = tuple(f"{s.finding}: {s.change}: {s.reason}" for s in record.steps)
         result = Outcome(_test_error(first), _test_error(better), record.test_gain, steps)
         if not faulty:
             return result
         sound = runs.trained(replace(call, settings={}), seed % 1000, Path(scratch, "sound"))
-        count = max(len(steps), 1) * len(sound.summary.trials)
-        over_random = _over_random(better, sound, call, count)
+        # A step may be a search of many recipes, and random search gets one for each of them.
+        count = sum(len(one.args[0].plan.candidates) for one in searches.call_args_list)
+        over_random = _over_random(better, sound, call, max(count, len(sound.summary.trials)))
     return replace(result, healthy=_test_error(sound), over_random=over_random)
 
 
