@@ -106,6 +106,7 @@ class Plan:
     folds, as many as ``allowance`` pays for at ``costs`` a network. Last, each refinement starts
     from the best network so far, and replaces the ensemble if dev confirms it. ``counts`` holds
     the settings that a budget came to: with them the same plan is made without the clock.
+    ``curbs`` names the settings that hold the search well below the task's default.
     """
 
     candidates: tuple[Recipe, ...]
@@ -117,6 +118,7 @@ class Plan:
     counts: Mapping[str, Any] = field(default_factory=dict)
     train_sample: int = 50_000
     probing: Probing = field(default_factory=Probing)
+    curbs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

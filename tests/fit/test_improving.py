@@ -10,7 +10,9 @@ from scipy import ndimage
 import rung
 from rung import RungError
 from rung.fit.improving.attempts import Attempt
+from rung.fit.improving.remedies import Remedies
 from rung.fit.preparing import prepare
+from rung.jobs import Workshop
 from rung.settings import Settings
 from rung.task import Sources
 from tests.made import QUICK, sales, saved, shop
@@ -238,3 +240,17 @@ def test_reweighting_draws_by_the_ratio_of_the_densities():
 def test_a_choice_of_examples_that_cannot_be_made_is_refused(settings, cause):
     with pytest.raises(RungError, match=cause):
         rung.train(sales(), "sold", **QUICK | settings)
+
+
+@pytest.mark.parametrize(
+    ("given", "change"),
+    [
+        ({"work": 0.004, "trials": 4}, {"work": None, "trials": None}),
+        ({"trials": 2}, {"trials": None}),
+        ({"trials": 6}, {"trials": 12}),
+    ],
+)
+def test_a_curbed_search_is_handed_back_and_a_full_one_doubled(given, change):
+    sources, settings = Sources(sales(200)), {"target": "sold", "epochs": 2, "folds": 0} | given
+    attempt = Attempt.train(sources, settings, 0, workshop := Workshop())
+    assert change in list(Remedies(attempt, sources, workshop).variance())

@@ -6,7 +6,7 @@ Work is counted in the engine's multiply-adds. The clock enters only to turn a b
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, repeat
 from time import perf_counter
 from typing import Any
@@ -121,9 +121,13 @@ class Planner:
         ensemble = settings.ensemble or _ENSEMBLE
         spare = max(_PROBING_SHARE * (work * _TERA - allowance), _LEAST_PROBING)
         probing = Probing(spare if fast else 0.0, self.cost, larger, steadier)
-        return Plan(
-            tuple(chosen), costs, ensemble, screening, allowance, counts=counts, probing=probing
-        )
+        plan = Plan(tuple(chosen), costs, ensemble, screening, allowance, counts=counts)
+        return replace(plan, probing=probing, curbs=self._curbs(work) if fast else ())
+
+    def _curbs(self, work: float) -> tuple[str, ...]:
+        if work < default_work(self.rows) / 2:
+            return ("work", "trials")
+        return ("trials",) if (self.settings.trials or math.inf) < _LEAST_TRIALS else ()
 
     def _fixed(self) -> dict[str, Any]:
         fixed = self.settings.fixed()

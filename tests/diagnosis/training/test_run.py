@@ -8,6 +8,8 @@ import torch
 from torch import nn
 
 from rung.diagnosis.training import examine_run
+from rung.diagnosis.training.survey import survey
+from rung.diagnosis.training.suspects import Evidence, suspects
 from rung.jobs import Job, Workshop
 from rung.nets.dense import DenseNet, Layout
 from rung.records import Head
@@ -84,3 +86,16 @@ def test_a_users_module_that_ends_in_softmax(digits):
     batch = Batch((digits[0],), digits[1][:, None].float(), torch.ones(640, 1))
     health = examine_run(objective, batch, recipe, (), "finished", fresh=objective, steps=200)
     assert [finding.kind for finding in health.findings] == ["loss-mismatch"]
+
+
+@pytest.mark.parametrize(("left", "severity"), [(0.3, "note"), (0.75, "warning"), (1, "problem")])
+def test_dead_units_alone_are_as_grave_as_the_loss_that_is_left(digits, left, severity):
+    network = DenseNet(Layout(64), 10, HEALTHY, torch.Generator())
+    objective = Supervised(network, HEADS, HEALTHY)
+    batch = Batch((digits[0][:256],), digits[1][:256, None].float(), torch.ones(256, 1))
+    before = survey(objective, [batch])
+    with torch.no_grad():
+        next(one for one in network.rest if isinstance(one, nn.Linear)).bias[2:] = -100
+    after = survey(objective, [batch])
+    (one,) = suspects(Evidence(HEALTHY, (), False, 2000, before, after, after.loss / left))
+    assert (one.finding.kind, one.finding.severity) == ("dead-units", severity)

@@ -152,6 +152,8 @@ def _units(evidence: Evidence) -> Iterator[Suspect]:
         yield Suspect(_shown_harmless(finding, evidence), {"activation": "relu"})
     if signals.most_dead(evidence.after) >= signals.DEAD_PROBLEM:
         for finding in signals.dead_units(evidence.after):
+            # Noisy data keeps the loss high, and a long training retires units that it can spare.
+            finding = replace(finding, severity="warning") if evidence.left < POOR else finding
             yield Suspect(_shown_harmless(finding, evidence), {"activation": "leaky_relu"})
 
 

@@ -58,6 +58,9 @@ class Remedies:
         return {"epochs": math.ceil(factor * self.recipe.epochs)}
 
     def _wider_search(self) -> Change:
+        """Too little work also cuts each recipe short, which twice as many would not mend."""
+        if freed := self._freed(*self.attempt.plan.curbs):
+            return freed | self._freed("ensemble")
         trials = {"trials": max(2 * len(self.attempt.plan.candidates), 3)}
         work = {"work": 2 * self.given["work"]} if "work" in self.given else {}
         return trials | work | self._freed("ensemble")
