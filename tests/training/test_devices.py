@@ -3,7 +3,6 @@ import torch
 from torch import nn
 
 from rung.errors import RungError
-from rung.training import devices
 from rung.training.devices import compute_type, resolve_device
 
 
@@ -29,10 +28,19 @@ def test_an_absent_device_is_refused_with_those_present(monkeypatch):
         resolve_device("cudaa")
 
 
-@pytest.mark.parametrize("native", [False, True])
-def test_the_cpu_uses_bfloat16_only_where_it_gains(monkeypatch, native):
-    monkeypatch.setattr(devices, "_native_bfloat16", lambda: native)
-    small, gaining = nn.Linear(64, 64), torch.bfloat16 if native else torch.float32
+@pytest.mark.parametrize(
+    ("cpu", "gaining"),
+    [
+        ({"cpu_name": "AMD EPYC", "avx512_bf16": True, "amx_bf16": False}, torch.bfloat16),
+        ({"cpu_name": "AMD EPYC", "avx512_bf16": False, "amx_bf16": False}, torch.float32),
+        ({"cpu_name": "Intel Xeon", "avx512_bf16": True, "amx_bf16": True}, torch.bfloat16),
+        ({"cpu_name": "Intel Xeon", "avx512_bf16": True, "amx_bf16": False}, torch.float32),
+        ({"cpu_name": "Apple M2"}, torch.float32),
+    ],
+)
+def test_the_cpu_uses_bfloat16_only_where_it_gains(monkeypatch, cpu, gaining):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
+    small = nn.Linear(64, 64)
     assert compute_type(small, "auto", "cpu") == torch.float32
     assert compute_type(small, "mixed", "cpu") == torch.bfloat16
     for module in (nn.Conv2d(1, 1, 1), nn.Linear(512, 512)):

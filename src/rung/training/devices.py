@@ -39,7 +39,7 @@ def compute_type(module: nn.Module, precision: str, device: str) -> torch.dtype:
         # Older cards only emulate bfloat16.
         native = torch.cuda.get_device_capability(device)[0] >= 8
         return torch.bfloat16 if native else torch.float16
-    if precision == "mixed" or (device == "cpu" and _native_bfloat16() and _gains(module)):
+    if precision == "mixed" or (device == "cpu" and _quick_bfloat16() and _gains(module)):
         return torch.bfloat16
     return torch.float32
 
@@ -57,8 +57,11 @@ def synchronize(device: str) -> None:
         torch.accelerator.synchronize(device)
 
 
-def _native_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()
+def _quick_bfloat16() -> bool:
+    """Without AMX, Intel's cores multiply more slowly in bfloat16 than in float32."""
+    cpu = torch.cpu.get_capabilities()
+    intel = "Intel" in cpu.get("cpu_name", "")
+    return bool(cpu.get("amx_bf16" if intel else "avx512_bf16"))
 
 
 def _gains(module: nn.Module) -> bool:
