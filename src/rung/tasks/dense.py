@@ -39,6 +39,7 @@ _FIRST_LAYER_WEIGHTS, _ALL_WEIGHTS = 2e6, 5e7
 _LOOP_STEP, _LOOP_ALLOWANCE = 1e8, 1.5  # PyTorch's overhead for a step, and the extra work it gets.
 _PROBING_SHARE, _LEAST_PROBING = 0.2, 0.06 * _TERA
 _PROBE = 0.02 * _TERA
+_PLANNED_SHARE = 0.65  # Of a budget. The rest is for probes, idle cores and the timing's error.
 
 
 def check_settings(settings: Settings) -> None:
@@ -183,7 +184,7 @@ class Planner:
         speed = len(jobs) * self.cost(recipe) / (perf_counter() - begun)
         left = max(seconds - (perf_counter() - start), seconds / 10)
         refit = 0.6 if self.settings.refit else 1.0
-        return _rounded_down(0.8 * refit * left * speed / _TERA)
+        return _rounded_down(_PLANNED_SHARE * refit * left * speed / _TERA)
 
 
 def _rounded_down(value: float) -> float:
