@@ -6,7 +6,7 @@ Work is counted in the engine's multiply-adds. The clock enters only to turn a b
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise, repeat
 from time import perf_counter
 from typing import Any
@@ -121,9 +121,16 @@ class Planner:
             allowance = work * _TERA * (1 - _SCREENING_SHARE)
         ensemble = settings.ensemble or _ENSEMBLE
         spare = max(_PROBING_SHARE * (work * _TERA - allowance), _LEAST_PROBING)
-        probing = Probing(spare if fast else 0.0, self.cost, larger, steadier)
-        plan = Plan(tuple(chosen), costs, ensemble, screening, allowance, counts=counts)
-        return replace(plan, probing=probing, curbs=self._curbs(work) if fast else ())
+        return Plan(
+            tuple(chosen),
+            costs,
+            ensemble,
+            screening,
+            allowance,
+            counts=counts,
+            probing=Probing(spare if fast else 0.0, self.cost, larger, steadier),
+            curbs=self._curbs(work) if fast else (),
+        )
 
     def _curbs(self, work: float) -> tuple[str, ...]:
         if work < default_work(self.rows) / 2:
