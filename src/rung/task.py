@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -17,12 +17,15 @@ import torch
 from torch import nn
 
 from rung.data.splits import Split
+from rung.exhibits import Exhibition
 from rung.jobs import Job, Status, Trained, Workshop
 from rung.metrics import Decision, Metric
 from rung.records import Confusion, Epoch, Finding, Head, Layer, Role, Shown
 from rung.settings import Recipe, Settings
-from rung.training.batches import ShuffledBatches, ordered_batches
+from rung.settings.text import Sampling
+from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.runner import run_job
+from rung.values import blended
 
 _EVALUATION_BATCH = 256
 
@@ -47,6 +50,7 @@ class Raw:
 
     ``given`` is 0 for free, 1 for the user's dev and 2 for the user's test. ``digests`` is equal
     for identical inputs, or ``None`` where repeats mean nothing. ``content`` is the task's own.
+    ``worth`` is the independent answers in one example: with many, fewer need be held out.
     """
 
     content: Any
@@ -57,6 +61,7 @@ class Raw:
     times: np.ndarray | None = None
     digests: np.ndarray | None = None
     folds: int = 0
+    worth: float = 1.0
     notes: tuple[Finding, ...] = ()
 
 
@@ -186,6 +191,14 @@ class Answers(Protocol):
     def roles(self) -> tuple[Role, ...]: ...
 
 
+@runtime_checkable
+class Structured(Protocol):
+    """Answers without heads. ``rung.values`` describes their truth and predictions."""
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        """How wrong each example is, for slices and galleries, and whether that is a share."""
+
+
 class Task(Protocol):
     name: ClassVar[str]
 
@@ -289,6 +302,33 @@ class Caching(Protocol):
     def uncached(self, examples: Examples) -> Examples: ...
 
 
+@runtime_checkable
+class Rivalled(Protocol):
+    """A task that knows the cheap models of its own field."""
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """By name, the predictions for ``rows`` of models that learn from ``train``."""
+
+
+@runtime_checkable
+class Exhibiting(Protocol):
+    """A task with figures or findings of its own."""
+
+    def exhibition(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> Exhibition:
+        """Of the dev examples ``rows``, for which the model has made ``predictions``."""
+
+
+@runtime_checkable
+class Generating(Protocol):
+    """A task whose model draws new examples."""
+
+    def generate(self, model: Ensemble, sampling: Sampling, device: str) -> list[str]: ...
+
+
 def first_network(task: "Task | Trainable", examples: Examples, job: Job) -> nn.Module:
     if job.initial is not None:
         return deepcopy(job.initial)
@@ -302,7 +342,7 @@ def averaged(
 ) -> np.ndarray:
     """The shipped model's predictions. Scores and ``predict`` both come from here."""
     each = task.predict([member.network for member in model], examples, rows, device)
-    return reduce(np.add, (member.weight * one for member, one in zip(model, each, strict=True)))
+    return blended([member.weight for member in model], each)
 
 
 class Trainable(Protocol):
@@ -323,13 +363,26 @@ class Trainable(Protocol):
         """The examples ``rows`` on the device, augmented by ``recipe`` if there is one."""
 
 
+@runtime_checkable
+class Ragged(Protocol):
+    """A task for the loop whose examples differ in length, and so deals its own batches."""
+
+    def batches(self, examples: Examples, job: Job, device: str) -> Batches: ...
+
+    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
+        """Every one of ``rows`` once, for the loss curve."""
+
+
 def loop_parts(
     task: Trainable, examples: Examples, job: Job, device: str
-) -> tuple[nn.Module, nn.Module, ShuffledBatches]:
+) -> tuple[nn.Module, nn.Module, Batches]:
     """A job's network, objective and batches."""
     network = first_network(task, examples, job)
-    load = partial(task.batch, examples, job.recipe, device)
-    batches = ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
+    if isinstance(task, Ragged):
+        batches = task.batches(examples, job, device)
+    else:
+        load = partial(task.batch, examples, job.recipe, device)
+        batches = ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
     return network, task.objective(network, job.recipe), batches
 
 
@@ -343,4 +396,6 @@ def loop_trainer(
             return
         network, objective, batches = loop_parts(task, examples, job, workshop.device)
         watched = partial(ordered_batches, job.watch, _EVALUATION_BATCH, plain)
+        if isinstance(task, Ragged):
+            watched = partial(task.watched, examples, job.watch, workshop.device)
         yield run_job(job, network, objective, batches, watched, workshop)

@@ -48,11 +48,12 @@ def make_split(
     given: np.ndarray | None = None,
     folds: int = 0,
     tested: bool = True,
+    worth: float = 1.0,
 ) -> Split:
     """Split ``count`` examples. What the user's own sets hold never moves a free example.
 
     Where examples are too few for every part, the test set is empty and the folds are fewer.
-    Unless ``tested``, no test set is made.
+    Unless ``tested``, no test set is made. Each example counts as ``worth`` towards the shares.
     """
     given = np.full(count, FREE) if given is None else given
     free, dev, test = (np.flatnonzero(given == source) for source in (FREE, DEV, TEST))
@@ -61,7 +62,7 @@ def make_split(
     if folds < 0 or folds == 1:
         raise RungError(f"Cross-validation needs two folds or more, not {folds}. 0 turns it off.")
     cutter = Cutter(strata, groups, times, seed)
-    share = held_out_share(len(free))
+    share = held_out_share(round(worth * len(free)))
     method = [cutter.method(free)]
     train_dev = np.empty(0, dtype=np.intp)
     folded: tuple[np.ndarray, ...] = ()

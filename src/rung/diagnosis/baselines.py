@@ -6,8 +6,8 @@ baseline, so a win is never an artefact of the budget.
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from math import isfinite
@@ -74,7 +74,7 @@ class Baselines:
     @property
     def winner(self) -> Baseline | None:
         """The baseline that has learned something and clearly beats the model, if one does."""
-        named = {finding.subject for finding in self.findings} & {LINEAR, BOOSTING}
+        named = {finding.subject for finding in self.findings} - {*CONSTANTS}
         return next((each for each in self.baselines if each.name in named), None)
 
     def advised(self, clues: Clues, train_error: float | None) -> "Baselines":
@@ -90,28 +90,32 @@ class Baselines:
         return replace(self, findings=tuple(findings))
 
 
-Round = tuple[Part, Part, np.ndarray]
-"""Training examples, held-out examples, and the model's predictions for those."""
+@dataclass(frozen=True, eq=False)
+class Round:
+    """The model's ``predictions`` for ``dev``, on which it did not train.
+
+    ``rivals`` holds those of the task's own baselines, which then stand in for the linear model.
+    """
+
+    train: Part
+    dev: Part
+    predictions: np.ndarray
+    rivals: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def compare_baselines(
-    metric: Metric,
-    train: Part,
-    dev: Part,
-    predictions: np.ndarray,
-    setup: Setup,
-    more: Iterable[Round] = (),
+    metric: Metric, first: Round, setup: Setup, more: Iterable[Round] = ()
 ) -> Baselines:
-    """``predictions`` are the model's for ``dev``, on which it did not train.
-
-    ``more`` brings further folds, which are drawn on only while a baseline may be winning.
-    """
+    """``more`` brings further folds, which are drawn on only while a baseline may be winning."""
+    train, dev, predictions = first.train, first.dev, first.predictions
     rounds: list[tuple[Part, np.ndarray, _Answers]] = []
     result = Baselines(metric.name, len(dev), None, (), ())
     if not (len(train) and len(dev) and isfinite(metric.score(dev.truth, predictions))):
         return result
-    for seen, new, own in chain([(train, dev, predictions)], more):
-        rounds.append((new, own, _answers(metric, seen, new, setup)))
+    for one in chain([first], more):
+        answers = _answers(metric, one, setup) if setup.heads else {}
+        answers |= {name: (len(one.train), values) for name, values in one.rivals.items()}
+        rounds.append((one.dev, one.predictions, answers))
         result = _compared(metric, rounds, setup)
         if not _undecided(metric, result):
             break
@@ -151,15 +155,15 @@ def _undecided(metric: Metric, result: Baselines) -> bool:
     bar = MATTERS.at(metric, result.model.value)
     return any(
         each.lead.low < bar <= each.lead.high and each.lead.value >= bar / 2
-        if each.name in (LINEAR, BOOSTING)
+        if each.name not in CONSTANTS
         else each.lead.value < -bar < 0 <= each.lead.high
         for each in result.baselines
     )
 
 
-def _answers(metric: Metric, train: Part, dev: Part, setup: Setup) -> _Answers:
+def _answers(metric: Metric, parts: Round, setup: Setup) -> _Answers:
     """Each baseline's number of training examples, and its predictions for dev."""
-    heads = setup.heads
+    heads, train, dev = setup.heads, parts.train, parts.dev
     order = np.random.default_rng(setup.seed).permutation(len(train))
     weights = np.ones(len(train)) if train.weights is None else train.weights.astype(np.float64)
     median = metric.name.rpartition(".")[2] in ("mae", "mape")
@@ -184,7 +188,8 @@ def _answers(metric: Metric, train: Part, dev: Part, setup: Setup) -> _Answers:
     name = "majority" if heads[0].classes else "median" if median else "mean"
     answers = {name: (len(train), np.hstack(constants))}
     outputs = sum(head.width for head in heads)
-    if train.vectors.shape[1] and len(heads) <= _MOST_HEADS and outputs <= _MOST_OUTPUTS:
+    linear = train.vectors.shape[1] and not parts.rivals
+    if linear and len(heads) <= _MOST_HEADS and outputs <= _MOST_OUTPUTS:
         width = min(train.vectors.shape[1], _LINEAR_WIDTH)
         cost = (width + 60) * (outputs + 3 * len(heads)) / 2
         rows = order[: max(int(_LINEAR_WORK / cost), 1_000)]
@@ -292,6 +297,10 @@ def _tree_inputs(
     return seen.values, new.values, seen.categorical
 
 
+def _advice(baseline: str) -> str:
+    return _ADVICE.get(baseline, _ADVICE[LINEAR])
+
+
 def _findings(
     metric: Metric, model: Estimate, baselines: list[Baseline], examples: int, fixed: Sequence[str]
 ) -> tuple[Finding, ...]:
@@ -299,7 +308,7 @@ def _findings(
     if not baselines or metric.name.rpartition(".")[2] in _ONE_SIDED:
         return ()
     matters, large = (size.at(metric, model.value) for size in (MATTERS, LARGE))
-    constant = next((each for each in baselines if each.name not in (LINEAR, BOOSTING)), None)
+    constant = next((each for each in baselines if each.name in CONSTANTS), None)
     winners = [each for each in baselines if each.lead.low > 0 and each.lead.value >= matters]
     best = max(winners, key=lambda each: each.lead.value, default=None)
 
@@ -326,7 +335,7 @@ def _findings(
         )
         if best and best is not constant:
             message += f" The {best.name} baseline has {level(metric, best.error.value)}."
-            advice = f"The inputs do tell, so training failed. {undo or _ADVICE[best.name]}"
+            advice = f"The inputs do tell, so training failed. {undo or _advice(best.name)}"
         else:
             advice = "Check the labels, and add inputs or examples."
             if metric.name == "accuracy" and constant.error.value < 0.25:
@@ -336,4 +345,4 @@ def _findings(
         return ()
     severity = "problem" if best.lead.value >= large and best.lead.low >= matters else "warning"
     message = f"The {best.name} baseline beats the model, with {against(best)}."
-    return (Finding("baseline-wins", severity, best.name, message, undo or _ADVICE[best.name]),)
+    return (Finding("baseline-wins", severity, best.name, message, undo or _advice(best.name)),)

@@ -23,6 +23,7 @@ _PROBLEMS = (
     "label-errors",
     "mismatch",
     "shift",
+    "beam-search",
     "bias",
     "weak-slice",
     "imbalance",

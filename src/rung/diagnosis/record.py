@@ -13,6 +13,7 @@ from rung.diagnosis.requirements import Verdict
 from rung.diagnosis.slices import ErrorTable
 from rung.diagnosis.training.health import TrainingHealth
 from rung.diagnosis.views import Views
+from rung.exhibits import Exhibit
 from rung.records import Shown
 
 
@@ -68,4 +69,5 @@ class Analysis:
     boundary: Boundary | None = None
     worst: tuple[Example, ...] = ()
     suspects: tuple[Example, ...] = ()
+    exhibits: tuple[Exhibit, ...] = ()
     seconds: float = 0.0

@@ -33,7 +33,7 @@ def supports(recipe: Recipe) -> bool:
     """Whether the engine has all that ``recipe`` asks for. If not, the general loop does."""
     extras = (recipe.ema, recipe.mixup, recipe.input_noise, recipe.weight_noise, recipe.adversarial)
     plain = recipe.norm == "none" and recipe.accumulate == 1 and not any(extras)
-    return plain and recipe.learning_rate is not None
+    return plain and recipe.learning_rate is not None and recipe.optimizer != "muon"
 
 
 def fresh_network(data: DenseData, job: Job) -> DenseNet:

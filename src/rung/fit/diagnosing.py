@@ -17,6 +17,7 @@ from rung.diagnosis.ladder import Ladder, Measured, advised, climb
 from rung.diagnosis.ranking import next_step, ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.requirements import Judged, judge, parse_requirements
+from rung.exhibits import Exhibition
 from rung.fit.measuring import Fitted
 from rung.fit.probing import Prober, flags
 from rung.fit.showing import boundary
@@ -24,7 +25,7 @@ from rung.fit.tallying import Tally, tally
 from rung.jobs import Workshop
 from rung.metrics import Decision, Metric
 from rung.records import Estimate, Finding, Shown
-from rung.task import Answers, Caching, Examples, Member, Plan, Tabular, Task, averaged
+from rung.task import Answers, Caching, Examples, Exhibiting, Member, Plan, Tabular, Task, averaged
 from rung.training.weights import tensors_of
 
 _IMPORTANCE_ROWS, _MOST_COLUMNS_TO_WEIGH = 40_000, 200
@@ -88,8 +89,10 @@ def diagnose(
         cross_validated=bool(prepared.split.folds),
     )
     judged = _judged(fitted, answers, measured, decided)
+    own = _exhibition(fitted, measured["dev"])
     analysis = replace(
         tallied.analysis,
+        exhibits=own.exhibits,
         dev_sizes=ladder.dev_sizes,
         data=checks,
         calibration=decided.calibration,
@@ -108,13 +111,22 @@ def diagnose(
         train = (one.error for one in ladder.rungs if one.rung == "train")
         seen = next(train, None) if baselines.metric == metric.name else None
         analysis = replace(analysis, baselines=baselines.advised(clues, seen))
-    parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided)
+    parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided, own)
     findings = ranked([*(one for part in parts if part for one in part.findings), *examples.notes])
     analysis = replace(analysis, seconds=perf_counter() - began)
     advice = next_step(findings, ladder)
     return Diagnosed(
         answers, decided.decision, measured, ladder, findings, advice, analysis, tallied
     )
+
+
+def _exhibition(fitted: Fitted, dev: Measured) -> Exhibition:
+    task, examples = fitted.prepared.task, fitted.prepared.examples
+    if not isinstance(task, Exhibiting) or fitted.lead.status == "diverged":
+        return Exhibition()
+    found = task.exhibition(fitted.model, examples, fitted.rows["dev"], dev.predictions)
+    shown = fitted.prepared.settings.examples
+    return replace(found, exhibits=tuple(one for one in found.exhibits if shown or not one.private))
 
 
 def decide_on_dev(fitted: Fitted) -> Decided:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.baselines import compare_baselines
+from rung.diagnosis.baselines import Round, compare_baselines
 from rung.diagnosis.calibration import calibrate
 from rung.diagnosis.clues import Clues
 from rung.diagnosis.data import Part, Setup, Shift, drift, profile
@@ -122,7 +122,7 @@ def _against_a_constant(
         return Part(one.name, rows, one.truth, *nothing, None, one.groups, one.weights)
 
     setup = Setup(heads, inputs=False, seed=seed)
-    found = compare_baselines(metric, part(train), part(on), on.predictions, setup)
+    found = compare_baselines(metric, Round(part(train), part(on), on.predictions), setup)
     advice = "Check that each prediction stands beside its own label, and that no class is swapped."
     if any(one.lead.low > 0 for one in found.baselines):
         return [replace(one, advice=advice) for one in found.findings]

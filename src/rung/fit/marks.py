@@ -10,6 +10,7 @@ import torch
 
 from rung.fit.measuring import Fitted, sample
 from rung.task import Examples, Task
+from rung.values import as_cells, flattened, unflattened
 
 PART = "marks"
 _MOST_STAMPS = 2_000
@@ -17,7 +18,7 @@ _MOST_STAMPS = 2_000
 
 def stamps(properties: pd.DataFrame, truth: np.ndarray) -> np.ndarray:
     """A hash of each example's properties and label, by which it is known in another file."""
-    cells = pd.concat([properties.reset_index(drop=True), pd.DataFrame(truth)], axis=1)
+    cells = pd.concat([properties.reset_index(drop=True), pd.DataFrame(as_cells(truth))], axis=1)
     return pd.util.hash_pandas_object(cells, index=False).to_numpy().view(np.int64).copy()
 
 
@@ -74,7 +75,8 @@ class Marks:
     @classmethod
     def restored(cls, tensors: Mapping[str, torch.Tensor]) -> Self:
         absent: dict[str, Any] = dict.fromkeys(("weights", "groups", "digests"))
-        return cls(**absent | {name: one.numpy() for name, one in tensors.items()})
+        return cls(**absent | {name: unflattened(one.numpy()) for name, one in tensors.items()})
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        return {name: torch.from_numpy(one) for name, one in vars(self).items() if one is not None}
+        present = ((name, one) for name, one in vars(self).items() if one is not None)
+        return {name: torch.from_numpy(flattened(one)) for name, one in present}

@@ -18,6 +18,7 @@ from rung.records import Finding
 from rung.settings import Settings
 from rung.task import Examples, Raw, Sources, Task
 from rung.tasks import task_for
+from rung.values import flattened
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Prepared:
     def fingerprint(self) -> int:
         """Changes with the labels, the split, or what was learned from the training examples."""
         crc = zlib.crc32(json.dumps(self.task.state().data, sort_keys=True).encode())
-        for values in (self.truth, self.split.train, self.split.dev, self.digests):
+        for values in (flattened(self.truth), self.split.train, self.split.dev, self.digests):
             crc = crc if values is None else zlib.crc32(np.ascontiguousarray(values).data, crc)
         return crc
 
@@ -120,6 +121,7 @@ def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool
         given=raw.given[usable],
         folds=raw.folds if settings.folds is None else settings.folds,
         tested=tested,
+        worth=raw.worth,
     )
     method = split.method
     if raw.groups is None:

@@ -24,7 +24,7 @@ from rung.jobs import Job, Trained, Workshop
 from rung.metrics import Metric
 from rung.records import Estimate
 from rung.settings import Recipe
-from rung.task import Answers, Plan, first_network
+from rung.task import Answers, Plan, Rivalled, first_network
 
 _BATCH, _BATCH_OF_A_COSTLY_NET = 256, 32
 _CURVE_PRICE = 1.6  # in networks of full size
@@ -93,14 +93,17 @@ class Prober:
     def _round(self, bench: Bench) -> Round:
         prepared = self.fitted.prepared
         rows = checking.thinned(prepared, bench.held_out)
-        train = checking.part(prepared, "train", bench.train)
-        return train, checking.part(prepared, "dev", rows), self._shipped(rows)
+        train, task = checking.part(prepared, "train", bench.train), prepared.task
+        rivals = {}
+        if isinstance(task, Rivalled):
+            rivals = task.rivals(prepared.examples, checking.thinned(prepared, bench.train), rows)
+        return Round(train, checking.part(prepared, "dev", rows), self._shipped(rows), rivals)
 
     def baselines(self) -> Baselines:
         prepared, first = self.fitted.prepared, self.fitted.lead.fold
         more = (self._round(self._bench(first + i)) for i in range(1, len(prepared.split.folds)))
         setup = checking.setup(prepared)
-        return compare_baselines(self._common_metric(), *self._round(self.bench), setup, more)
+        return compare_baselines(self._common_metric(), self._round(self.bench), setup, more)
 
     def _common_metric(self) -> Metric:
         """A threshold that was tuned for the model suits no baseline, so then AUC compares them."""

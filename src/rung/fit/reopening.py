@@ -14,6 +14,7 @@ from rung.settings import Settings
 from rung.settings.parsing import validated
 from rung.task import Plan, Sources
 from rung.training.devices import resolve_device
+from rung.values import unflattened
 
 _FREE = {"target", "dev", "test", "human_error", "device", "examples"}
 
@@ -50,7 +51,7 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
         )
     arrays = stored.arrays(folder.MEASURED)
     rows = {name: arrays[name]["rows"].numpy() for name in stored.summary.scores}
-    raw = {name: arrays[name]["values"].numpy() for name in rows}
+    raw = {name: unflattened(arrays[name]["values"].numpy()) for name in rows}
     workshop = Workshop(resolve_device(settings.device))
     plan = prepared.task.plan(prepared.examples, prepared.split, None, workshop)
     measured = replace(prepared, split=narrowed(prepared.split, rows["dev"]))

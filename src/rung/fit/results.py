@@ -20,6 +20,7 @@ from rung.run.tensors import packed
 from rung.search.rounds import Outcome, trial_of
 from rung.settings import Recipe
 from rung.task import Answers, Ensemble
+from rung.values import flattened
 
 _REFIT = Finding(
     "input",
@@ -133,7 +134,10 @@ def measurement_files(fitted: Fitted, found: Diagnosed, curves: pd.DataFrame) ->
         answered(found.answers, on, np.arange(len(on.truth))) for on in found.measured.values()
     ]
     raw = {
-        name: {"rows": torch.from_numpy(rows), "values": torch.from_numpy(fitted.raw[name])}
+        name: {
+            "rows": torch.from_numpy(rows),
+            "values": torch.from_numpy(flattened(fitted.raw[name])),
+        }
         for name, rows in fitted.rows.items()
     }
     return {

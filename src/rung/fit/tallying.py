@@ -15,7 +15,7 @@ from rung.diagnosis.views import views
 from rung.fit.showing import GALLERY, Show, answered, gallery
 from rung.metrics import Decision, Metric
 from rung.records import Finding
-from rung.task import Answers
+from rung.task import Answers, Structured
 
 LISTED_ERRORS = 200
 
@@ -33,7 +33,16 @@ class Tally:
 def _each(answers: Answers, metric: Metric, on: Measured) -> ExampleErrors:
     if answers.heads:
         return example_errors(answers.heads, metric, on.truth, on.predictions)
-    return ExampleErrors(answers.losses(on.truth, on.predictions))
+    return structured_errors(answers, on.truth, on.predictions)
+
+
+def structured_errors(
+    answers: Answers, truth: np.ndarray, predictions: np.ndarray
+) -> ExampleErrors:
+    assert isinstance(answers, Structured)
+    errors, share = answers.errors(truth, predictions)
+    badness = errors * answers.losses(truth, predictions)
+    return ExampleErrors(errors, badness=badness, share=share)
 
 
 def slices(

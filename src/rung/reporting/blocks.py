@@ -85,6 +85,7 @@ class Plot:
     y: str
     keys: Sequence[Key] = ()
     hint: str = ""
+    wide: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,23 +108,25 @@ class Tracks:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Each row has a class, and for each column a count, its shade and its words."""
+    """Each row has one of ``names``, and for each column a count, its shade and its words."""
 
     title: str
-    classes: Sequence[str]
+    names: Sequence[str]
+    columns: Sequence[str]
     rows: Sequence[Sequence[tuple[str, str, str]]]
     hint: str = ""
+    axes: tuple[str, str] = ("true", "predicted")
 
     @property
     def wide(self) -> bool:
-        return len(self.classes) > 12
+        return len(self.columns) > 12
 
     @property
     def shrink(self) -> int:
         """By how many steps, of a fifth each, it must shrink to fit on paper."""
         columns = zip(*self.rows, strict=True)
         counts = sum(max(len(count) for count, _, _ in column) + 1 for column in columns)
-        characters = counts + max(map(len, self.classes), default=0)
+        characters = counts + max(map(len, self.names), default=0)
         fitting = _ACROSS_PAPER if self.wide else _ACROSS_PAPER / 2.2
         return min(max(math.ceil(math.log(max(characters, 1) / fitting, 1.25)), 0), 4)
 
@@ -163,6 +166,13 @@ class Gallery:
 
 
 @dataclass(frozen=True)
+class Quotes:
+    """Texts, with their own line breaks."""
+
+    texts: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Fold:
     """Closed on a screen, and open in print."""
 
@@ -170,7 +180,7 @@ class Fold:
     blocks: Sequence["Block"]
 
 
-Block = Text | Table | Figures | Findings | Gallery | Fold
+Block = Text | Table | Figures | Findings | Gallery | Quotes | Fold
 
 
 def hint(text: str) -> Text:

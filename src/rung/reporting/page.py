@@ -18,6 +18,7 @@ from rung.reporting.document import Document
 from rung.reporting.sections import (
     data,
     errors,
+    exhibits,
     learning,
     model,
     opening,
@@ -39,6 +40,7 @@ SECTIONS: dict[str, Callable[[Document], list[Block]]] = {
     "Requirements": scores.requirements,
     "Scores": scores.scores,
     "Predictions": predictions.predictions,
+    "A closer look": exhibits.exhibits,
     "Error table": errors.slices,
     "Importance": errors.importance,
     "Examples": errors.examples,
@@ -99,7 +101,8 @@ def _without_examples(analysis: Analysis) -> Analysis:
         bare = tuple(replace(one, predicted=(), residuals=()) for one in views.residuals)
         views = replace(views, residuals=bare)
     boundary = boundary and replace(boundary, points=())
-    return replace(analysis, worst=(), suspects=(), views=views, boundary=boundary)
+    public = tuple(one for one in analysis.exhibits if not one.private)
+    return replace(analysis, worst=(), suspects=(), views=views, boundary=boundary, exhibits=public)
 
 
 @cache

@@ -11,6 +11,7 @@ from rung.errors import RungError
 from rung.jobs import Job, Trained, Trainer, Workshop
 from rung.search.selection import Loss, select, shortlist
 from rung.task import Ensemble, Examples, Member, Plan, Task, first_network
+from rung.values import all_finite, blended
 
 
 class Diverged(RungError):
@@ -97,7 +98,7 @@ class Search:
             if result and result.status != "diverged":
                 device = self.workshop.device
                 (values,) = self.task.predict([result.network], self.examples, job.watch, device)
-                if np.isfinite(values).all():
+                if all_finite(values):
                     self.predicted[places[job.name]] = values
 
     def _complete(self, folds: Sequence[int]) -> dict[int, np.ndarray]:
@@ -140,7 +141,7 @@ class Search:
 
     def _average(self, shares: dict[int, float], folds: Sequence[int]) -> np.ndarray:
         complete = self._complete(folds)
-        return np.sum([share * complete[trial] for trial, share in shares.items()], axis=0)
+        return blended(list(shares.values()), (complete[trial] for trial in shares))
 
     def _refined(self, shares: dict[int, float], folds: Sequence[int]) -> dict[int, float]:
         loss, first = self._loss(folds), len(self.plan.candidates)

@@ -42,6 +42,8 @@ def select(predictions: Mapping[int, np.ndarray], loss: Loss, most: int) -> dict
     Each round adds the trial that most lowers the loss of the average. All rounds are kept:
     stopping at the best one would fit the dev set's noise more closely.
     """
+    if most == 1 or len(predictions) == 1:
+        return {min(sorted(predictions), key=lambda trial: loss(predictions[trial])): 1.0}
     picks: dict[int, int] = {}
     total: np.ndarray | float = 0.0
     for size in range(1, _ROUNDS + 1):

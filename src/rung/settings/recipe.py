@@ -20,7 +20,7 @@ Activation = Literal["relu", "leaky_relu", "elu", "swish", "sigmoid", "tanh"]
 Init = Literal["he", "he_uniform", "xavier", "xavier_uniform", "lecun", "small", "zeros"]
 Norm = Literal["none", "batch", "layer", "instance", "group"]
 Loss = Literal["auto", "cross_entropy", "binary_cross_entropy", "mse", "mae", "smooth_l1"]
-Optimizer = Literal["sgd", "momentum", "rmsprop", "adam", "adamw"]
+Optimizer = Literal["sgd", "momentum", "rmsprop", "adam", "adamw", "muon"]
 Schedule = Literal[
     "constant", "inverse_time", "exponential", "inverse_sqrt", "step", "cosine", "transformer"
 ]
@@ -42,7 +42,7 @@ class Network(Frozen):
     """The network"""
 
     model: str | None = about(None, "The architecture. The task picks one if none is named.")
-    hidden: Widths = about((128, 128), "Widths of the dense layers; `[]` gives a linear model.")
+    hidden: Widths = about((128, 128), "Widths of the hidden layers; `[]` gives a linear model.")
     activation: Activation = about("relu", "The hidden units' activation.")
     activation_parameter: Amount | None = about(
         None, "Leaky ReLU's slope (0.01), ELU's α (1) or swish's β (1)."
@@ -67,7 +67,9 @@ class Descent(Frozen):
         "`auto` is cross-entropy for classes (binary for two) and `mse` for numbers.",
     )
     smooth_l1_beta: Positive = about(1.0, "Where smooth L1 turns from a square into a line.")
-    optimizer: Optimizer = about("adamw", "The update rule, in PyTorch's form.")
+    optimizer: Optimizer = about(
+        "adamw", "The update rule. `muon` is for hidden matrices, with AdamW for the rest."
+    )
     learning_rate: Positive | None = about(
         None, "The peak rate. Where none is known, the rate finder picks it."
     )
@@ -133,16 +135,21 @@ class Columns(Frozen):
     input_scale: bool = about(False, "Learn a scale for each column.")
 
 
+class Transfer(Frozen):
+    """Pretrained networks"""
+
+    pretrained: bool | str = about(
+        False, "Starting weights: true, false, a Hub name, a local folder or an earlier image run."
+    )
+    frozen: bool = about(False, "Train only dense heads on the pretrained features.")
+
+
 class Pictures(Frozen):
     """Image networks"""
 
     image_size: Annotated[int, Field(ge=4, le=2048)] | None = about(
         None, "The side in pixels at which images are read."
     )
-    pretrained: bool | str = about(
-        False, "Starting weights: true, false, a Hub name, a local folder or an earlier run."
-    )
-    frozen: bool = about(False, "Train only dense heads on the pretrained features.")
     channels: Widths = about((24, 48, 64), "Channels of each convolution in `cnn`.")
     kernel: Count = about(3, "Kernel side in `cnn`.")
     stride: Count = about(1, "Stride of the convolutions in `cnn`.")
@@ -174,5 +181,29 @@ class Augmentation(Frozen):
     color: Share = about(0.0, "Largest change of saturation and of each channel, as a share.")
 
 
-class Recipe(Augmentation, Pictures, Columns, Regularisation, Descent, Network):
+class Sequences(Frozen):
+    """Text networks"""
+
+    embedding: Annotated[int, Field(ge=1, le=4096)] | None = about(
+        None, "The width of a token's vector."
+    )
+    freeze_embeddings: bool = about(False, "Leave the vectors from `embeddings` as they are.")
+    token_dropout: Share = about(0.0, "The share of tokens that are read as unknown in training.")
+    bidirectional: bool = about(True, "Whether a recurrent encoder also reads backwards.")
+    truncate: Count | None = about(
+        None, "Tokens after which backpropagation through a recurrent net is cut."
+    )
+    attention_heads: Count = about(4, "The most heads in a Transformer's attention.")
+    positions: Literal["sinusoidal", "learned", "rotary"] = about(
+        "rotary", "How a Transformer knows the order of tokens."
+    )
+    kernels: Widths = about((3, 4, 5), "The spans of `textcnn`'s convolutions, in tokens.")
+    character_width: Annotated[int, Field(ge=0, le=1024)] = about(
+        128, "Features that a tagger draws from each word's characters; 0 is none."
+    )
+
+
+class Recipe(
+    Sequences, Augmentation, Pictures, Transfer, Columns, Regularisation, Descent, Network
+):
     """Everything that decides one network, given its examples and a seed."""

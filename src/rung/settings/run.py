@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from rung.settings.reading import Reading
 from rung.settings.recipe import Amount, Count, Frozen, Positive, Recipe, about, as_tuple
+from rung.settings.text import Decoding, Tokens
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -31,8 +32,12 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(as_tuple)]
 class Job(Frozen):
     """The job"""
 
-    target: Names = about((), "The column to predict. Repeat it for several outputs.")
-    task: str | None = about(None, "The kind of data, such as table or image; inferred if unset.")
+    target: Names = about(
+        (), "The column to predict, or the file of translations. Repeat it for several outputs."
+    )
+    task: str | None = about(
+        None, "The kind of data, such as table, image or text; inferred if unset."
+    )
     dev: str | None = about(None, "Your own dev set: data like that which the model will meet.")
     test: str | None = about(None, "Your own test set.")
     drop: Names = about((), "A column to leave out. Repeat it for several.")
@@ -86,7 +91,7 @@ class Rows(Frozen):
     )
 
 
-class Settings(Recipe, Reading, Rows, Search, Job):
+class Settings(Decoding, Tokens, Recipe, Reading, Rows, Search, Job):
     """Everything that a user can set. What was left unset is the task's or the search's choice."""
 
     def given(self) -> dict[str, Any]:

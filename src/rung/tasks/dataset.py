@@ -19,9 +19,8 @@ from rung.nets.own import OwnNet
 from rung.nets.summary import summarise
 from rung.records import Finding, Layer, Role, Shown
 from rung.settings import Recipe, Settings
-from rung.settings.recipe import Augmentation, Columns, Pictures
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import labelled, pacing
+from rung.tasks import labelled, pacing, scope
 from rung.tasks.dataset_items import Items, Kind, checked, is_random, kind_of, scan
 from rung.tasks.image import looks
 from rung.tasks.labelled import new_examples
@@ -34,8 +33,8 @@ from rung.training.objective import Supervised
 _NAMES = ("the dataset", "the dev dataset", "the test dataset")
 _AT_ONCE = 128
 _SHOWN_VALUES = 12
-_IDLE = (*Pictures.model_fields, *Augmentation.model_fields, *Columns.model_fields)
-_IDLE += ("finetune_epochs", "work", "target", "group", "weight", "time", "drop")
+_IDLE = (*scope.IMAGES, *scope.TRANSFER, *scope.COLUMNS, *scope.TEXT, *scope.DECODING)
+_IDLE += ("work", "target", "group", "weight", "time", "drop")
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from rung.jobs import Job, Trained, Trainer, Workshop
 from rung.nets.dense import per_layer
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
-from rung.settings.recipe import Augmentation, Pictures
 from rung.task import Plan, Probing
+from rung.tasks import scope
 from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, larger, steadier
 from rung.training.board import Board
 
@@ -47,9 +47,7 @@ def check_settings(settings: Settings) -> None:
         raise unknown("model for tables called", str(settings.model), MODELS)
     if settings.model == LINEAR and settings.fixed().get("hidden"):
         raise RungError("--model linear has no hidden layers. Leave out one of the two settings.")
-    for name in (*Pictures.model_fields, *Augmentation.model_fields, "finetune_epochs"):
-        if name in settings.given():
-            raise RungError(f"The setting {name} is for images, and this data is a table.")
+    scope.refuse_others(settings, "a table", scope.COLUMNS)
 
 
 def on_engine(settings: Settings) -> bool:

@@ -16,7 +16,7 @@ from rung.nets.bins import spread
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Plan, Trainable, loop_parts
-from rung.training.timing import seconds_per_step
+from rung.training.timing import TIMED_SECONDS, seconds_per_step
 
 WORK = 2.5e12
 """The size of a default run: one to two minutes on two cores."""
@@ -29,6 +29,7 @@ MOST_EPOCHS_IN_A_BUDGET = 200
 WATCHED_SHARE, LEAST_WATCHED = 0.15, 256
 SCORING_SHARE = 0.6
 """The time to score an example in float32, as a share of the time to train on it."""
+TIMED_SHARE, LONGEST_TIMING = 0.004, 5.0
 FINDER_STEPS = 71
 SPARE_SHARE = 0.08
 """Of a budget: for the loss curves, checkpoints and the error of the timing."""
@@ -63,15 +64,22 @@ def train_sample(split: Split) -> int:
 
 
 def affordable_epochs(
-    task: Trainable, examples: Examples, split: Split, device: str, recipe: Recipe, seconds: float
+    task: Trainable,
+    examples: Examples,
+    split: Split,
+    device: str,
+    recipe: Recipe,
+    seconds: float,
+    scoring_share: float = SCORING_SHARE,
 ) -> float:
     """The epochs of ``recipe`` that fit in ``seconds`` with its scoring, by a brief timing."""
     job = Job("timing", recipe, 0, split.train, split.dev)
     _, objective, batches = loop_parts(task, examples, job, device)
-    step = seconds_per_step(objective, batches, recipe, device)
+    span = float(np.clip(TIMED_SHARE * seconds, TIMED_SECONDS, LONGEST_TIMING))
+    step = seconds_per_step(objective, batches, recipe, device, span)
     scored = len(split.dev) + len(split.train_dev) + len(split.test)
     scored += min(train_sample(split), len(split.train))
-    scoring = SCORING_SHARE * (1 + recipe.test_flips) * scored / len(split.train)
+    scoring = scoring_share * (1 + recipe.test_flips) * scored / len(split.train)
     finding = FINDER_STEPS / batches.steps_per_epoch if recipe.learning_rate is None else 0
     steps = (1 - SPARE_SHARE) * seconds / step
     return steps / batches.steps_per_epoch - scoring - finding

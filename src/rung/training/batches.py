@@ -11,6 +11,8 @@ from torch import Tensor
 from rung.errors import RungError
 from rung.training.chance import derive
 
+_EXACT = 24
+
 Load = Callable[[np.ndarray, torch.Generator], Any]
 """A task's way from rows to a batch on the device. It draws its augmentation from the generator."""
 
@@ -53,17 +55,66 @@ class ShuffledBatches:
         self.batch_size = min(batch_size or len(rows), len(rows))
         whole, rest = divmod(len(rows), self.batch_size)
         self.steps_per_epoch = whole + (rest > 1)
-        self._epoch, self._order = -1, rows
+        self._epoch, self._dealt = -1, [rows]
 
     def __call__(self, step: int) -> Any:
         epoch, index = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             shuffler = np.random.default_rng(derive(self.seed, "order", epoch))
-            self._epoch, self._order = epoch, shuffler.permutation(self.rows)
-        start = index * self.batch_size
-        end = start + self.batch_size if index + 1 < self.steps_per_epoch else None
+            self._epoch, self._dealt = epoch, self.deal(shuffler)
         generator = torch.Generator().manual_seed(derive(self.seed, "load", step))
-        return self.load(self._order[start:end], generator)
+        return self.load(self._dealt[index], generator)
+
+    def deal(self, shuffler: np.random.Generator) -> list[np.ndarray]:
+        """What ``load`` is given at each step of one epoch."""
+        cuts = self.batch_size * np.arange(1, self.steps_per_epoch)
+        return np.split(shuffler.permutation(self.rows), cuts)
+
+
+class BucketedBatches(ShuffledBatches):
+    """Sequences of like length share a batch, so that little of it is padding.
+
+    ``lengths`` is ``[sequences, examples]``, where the first sequence counts most. If ``even``,
+    all batches hold about as many tokens, and ``batch_size`` examples only on average. A mean loss
+    over a batch's tokens then weighs all tokens alike.
+    """
+
+    def __init__(
+        self,
+        rows: np.ndarray,
+        batch_size: int,
+        seed: int,
+        load: Load,
+        lengths: np.ndarray,
+        even: bool,
+    ) -> None:
+        super().__init__(rows, batch_size, seed, load)
+        self.lengths, self.even = lengths, even
+
+    def deal(self, shuffler: np.random.Generator) -> list[np.ndarray]:
+        rows = shuffler.permutation(self.rows)
+        lengths = np.maximum(self.lengths[:, rows], 1)
+        # Long sequences seldom tie. Rounding them at random gives each epoch other batch mates.
+        coarse = _EXACT * (1 + np.log(lengths / _EXACT)) + shuffler.random(lengths.shape)
+        order = np.lexsort(np.where(lengths < _EXACT, lengths, np.floor(coarse))[::-1])
+        steps = self.steps_per_epoch
+        total = np.cumsum(lengths[0, order] if self.even else np.ones(len(rows)))
+        cuts = np.searchsorted(total, total[-1] * np.arange(1, steps) / steps, side="right")
+        # No batch may be empty, however long one sequence is.
+        ahead = np.arange(1, steps)
+        cuts = np.maximum.accumulate(np.clip(cuts - ahead, 0, len(rows) - steps)) + ahead
+        batches = np.split(rows[order], cuts)
+        return [batches[place] for place in shuffler.permutation(steps)]
+
+
+def by_length(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
+    """Positions in ``lengths``, from the shortest up, in batches of so many tokens with padding."""
+    order, start = np.argsort(lengths, kind="stable"), 0
+    while start < len(order):
+        ahead = np.maximum(lengths[order[start : start + most_tokens]], 1)
+        size = max(np.count_nonzero(ahead * np.arange(1, len(ahead) + 1) <= most_tokens), 1)
+        yield order[start : start + size]
+        start += size
 
 
 def ordered_batches(rows: np.ndarray, batch_size: int, load: Load) -> Iterator[Any]:

@@ -4,6 +4,7 @@ Weight decay is decoupled from the gradient under every rule (Loshchilov and Hut
 Clipping by the global norm follows Pascanu et al. (2013).
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from rung.errors import RungError
 from rung.settings import Recipe
+from rung.training.muon import Muon, hidden_matrices
 from rung.training.weights import named_weights, weight_layers
 
 
@@ -26,7 +28,7 @@ class Optimiser:
         self.l1 = _penalties(module, "l1", recipe.l1)
         self.l2 = _penalties(module, "l2", recipe.l2)
         self.sparse = [layer for layer in module.modules() if getattr(layer, "sparse", 0) is True]
-        self.rule = _rule(recipe, list(self.parameters.values()), self.weights)
+        self.rule = _rule(recipe, module, list(self.parameters.values()), self.weights)
 
     def clear(self) -> None:
         for parameter in self.parameters.values():
@@ -80,7 +82,7 @@ class Optimiser:
 
 
 def _rule(
-    recipe: Recipe, parameters: list[nn.Parameter], weights: list[nn.Parameter]
+    recipe: Recipe, module: nn.Module, parameters: list[nn.Parameter], weights: list[nn.Parameter]
 ) -> torch.optim.Optimizer:
     # Fused kernels serve real numbers that lie in memory without gaps.
     fused = all(
@@ -100,13 +102,16 @@ def _rule(
             return torch.optim.RMSprop(
                 parameters, alpha=recipe.beta2, eps=recipe.epsilon, foreach=True
             )
-        case "adam" | "adamw":
+        case "adam" | "adamw" | "muon":
             decayed = set(weights if recipe.weight_decay else ())
             groups: list[dict[str, Any]] = [
                 {"params": [p for p in parameters if p in decayed]},
                 {"params": [p for p in parameters if p not in decayed], "weight_decay": 0.0},
             ]
-            return torch.optim.AdamW(
+            adam: Any = torch.optim.AdamW
+            if recipe.optimizer == "muon":
+                adam = partial(Muon, matrices=hidden_matrices(module))
+            return adam(
                 [group for group in groups if group["params"]],
                 betas=(float(recipe.momentum), float(recipe.beta2)),
                 eps=recipe.epsilon,

@@ -15,12 +15,14 @@ WARM_UP_SECONDS = 0.15
 TIMED_SECONDS = 0.5
 
 
-def seconds_per_step(objective: nn.Module, batches: Batches, recipe: Recipe, device: str) -> float:
+def seconds_per_step(
+    objective: nn.Module, batches: Batches, recipe: Recipe, device: str, span: float = TIMED_SECONDS
+) -> float:
     """Seconds to load one batch and train a copy of the objective on it."""
     learner = Learner(deepcopy(objective), batches, recipe, 0, device)
     updates = descend(learner, repeat(1e-8))
     next(updates)  # Compiles kernels and allocates the optimiser's state.
-    for seconds in (WARM_UP_SECONDS, TIMED_SECONDS):
+    for seconds in (WARM_UP_SECONDS * span / TIMED_SECONDS, span):
         first, start = learner.step, perf_counter()
         while learner.step == first or perf_counter() - start < seconds:
             next(updates)

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 from PIL import Image
 
-from rung.data.images.trees import is_image_name
+from rung.data.trees import is_image_name
 
 
 def _png(shade):

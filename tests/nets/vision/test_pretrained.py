@@ -11,9 +11,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 from rung.errors import RungError
+from rung.nets.source import Source
 from rung.nets.vision import ENCODERS, build_encoder, load_encoder
 from rung.nets.vision.hub import HubEncoder
-from rung.nets.vision.source import Source
 from rung.nets.vision.vit import VisionTransformer
 
 needs_hub = pytest.mark.skipif(not os.environ.get("RUNG_DATA"), reason="needs RUNG_DATA")

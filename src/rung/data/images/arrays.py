@@ -12,10 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rung.data.images.listing import TRAIN, Listing, label_table, listed, part_named
-from rung.data.images.trees import File, Tree
+from rung.data.class_folders import TRAIN, part_named
+from rung.data.images.listing import Listing, label_table, listed
 from rung.data.reading.streams import check_unpacked
 from rung.data.table import Table
+from rung.data.trees import File, Tree
 from rung.errors import RungError, listing
 from rung.settings import Reading
 

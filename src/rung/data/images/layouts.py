@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.data.class_folders import Classes, find_classes
 from rung.data.images.arrays import IDX_IMAGES, as_images, list_idx
-from rung.data.images.folders import Classes, find_classes
 from rung.data.images.listing import LABEL, Listing, Picture, label_table, listed
 from rung.data.images.locating import Home
 from rung.data.images.look import head, names_images
 from rung.data.images.paths import list_table
-from rung.data.images.trees import File, Folder, Tree, is_image_name, is_tree, open_tree, printable
 from rung.data.reading import is_table
 from rung.data.table import Table, find_column
+from rung.data.trees import File, Folder, Tree, is_image_name, is_tree, open_tree, printable
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Reading
@@ -121,7 +121,7 @@ def _list_tree(
         only = f", only {listing(others, most=3)}" if others else ""
         raise RungError(f"{source} holds no images{only}. rung reads JPEG, PNG, WebP and the like.")
     if labelled or cells:
-        classes = find_classes(images, source)
+        classes = find_classes(images, source, "image")
         if name := _choose_table(others, classes, cells, reading, source):
             found = list_table(files[name], _home(tree, name), reading, cells, optional)
             note = Finding("input", "note", source, f"The images and labels are those of {name}.")

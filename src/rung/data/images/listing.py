@@ -1,6 +1,5 @@
 """Which images a source holds, in which split and with which labels, before any is decoded."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
@@ -8,20 +7,14 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 import pandas as pd
 
-from rung.data.images.trees import File
 from rung.data.table import Column, ColumnType, Table
+from rung.data.trees import File
 from rung.records import Finding
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-TRAIN, DEV, TEST = 0, 1, 2
 LABEL = "label"
-PARTS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), DEV),
-    **dict.fromkeys(("test", "testing", "t10k"), TEST),
-}
 
 
 @dataclass(frozen=True)
@@ -75,9 +68,3 @@ def label_table(source: str, labels: Sequence[str] | np.ndarray) -> Table:
     codes, levels = pd.factorize(cells, sort=True)
     column = Column(ColumnType(LABEL, "category"), codes.astype(np.int32), tuple(map(str, levels)))
     return Table(source, len(cells), {LABEL: column}, {LABEL: cells})
-
-
-def part_named(name: str) -> int | None:
-    """The split that a name such as ``Val``, ``test_set`` or ``t10k-images`` speaks of."""
-    found = {PARTS[word] for word in re.findall(r"t10k|[a-z]+", name.casefold()) if word in PARTS}
-    return found.pop() if len(found) == 1 else None

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PureWindowsPath
 
-from rung.data.images.trees import File, Folder, Tree, is_image_name, portable
+from rung.data.trees import File, Folder, Tree, is_image_name, portable
 from rung.errors import RungError, listing
 
 SAMPLED = 200

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from rung.data.images.arrays import IDX_IMAGES
-from rung.data.images.trees import File, is_image_name, is_tree, open_tree
 from rung.data.reading.sources import PARQUET, WORKBOOKS
 from rung.data.reading.streams import format_suffix, open_bytes
+from rung.data.trees import File, is_image_name, is_tree, open_tree
 from rung.settings import Reading
 
 HEAD_BYTES = 1 << 16

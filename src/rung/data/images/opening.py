@@ -13,7 +13,7 @@ import numpy as np
 
 from rung.data.images.arrays import as_bytes
 from rung.data.images.listing import Absent, Picture
-from rung.data.images.trees import Member
+from rung.data.trees import Member
 from rung.errors import RungError
 from rung.settings import Reading
 

@@ -10,12 +10,13 @@ from string import punctuation
 import numpy as np
 import pandas as pd
 
-from rung.data.images.listing import PARTS, TRAIN, Absent, Listing, Picture, listed
+from rung.data.class_folders import PARTS, TRAIN
+from rung.data.images.listing import Absent, Listing, Picture, listed
 from rung.data.images.locating import Home
 from rung.data.images.look import is_image_path
-from rung.data.images.trees import File, Member, portable
 from rung.data.reading import level_key, read_table
 from rung.data.table import Column, Table, find_column
+from rung.data.trees import File, Member, portable
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Reading

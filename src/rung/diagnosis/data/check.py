@@ -44,6 +44,8 @@ class DataChecks:
 
 def check_data(parts: Sequence[Part], setup: Setup) -> DataChecks:
     """One of ``parts`` is train. Under cross-validation it holds all the folds, with no dev."""
+    if not setup.heads:
+        parts = [part.unlabelled() for part in parts]
     with threadpool_limits(1):  # On a busy machine, small products mostly wait for their threads.
         return _check(parts, setup)
 

@@ -113,7 +113,7 @@ def shared_finding(test: Census, dev: Census) -> Finding | None:
 def conflict_finding(train: Census) -> Finding | None:
     """Identical training inputs with different labels."""
     repeated = np.flatnonzero(pd.Index(train.digests).duplicated(keep=False))
-    if not len(repeated):
+    if not train.truth[repeated].size:
         return None
     sets = pd.factorize(train.digests[repeated])[0]
     labels = pd.DataFrame(train.truth[repeated]).groupby(sets)

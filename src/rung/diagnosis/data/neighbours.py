@@ -197,6 +197,8 @@ def _disagreement(
     truth: np.ndarray, first: np.ndarray, second: np.ndarray, heads: tuple[Head, ...]
 ) -> float:
     """The share of pairs whose classes differ, or whose numbers do by a tenth of their spread."""
+    if not heads:
+        return 0.0
     table = pd.DataFrame(truth)
     spread = (table - table.median()).abs().mean().to_numpy()
     slack = np.where([head.kind == "regression" for head in heads], spread / 10, 0)

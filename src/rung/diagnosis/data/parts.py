@@ -1,7 +1,7 @@
 """What the data checks are given: plain arrays that know no task."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,11 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.truth)
+
+    def unlabelled(self) -> "Part":
+        """Labels that are not classes or numbers play no part in the checks."""
+        census = self.census and replace(self.census, truth=np.empty((len(self.census.ids), 0)))
+        return replace(self, truth=np.empty((len(self), 0)), census=census)
 
     def everyone(self) -> Census | None:
         if self.census is not None or self.digests is None:

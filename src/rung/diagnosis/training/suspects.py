@@ -12,6 +12,7 @@ from rung.records import Epoch, Finding, Severity
 from rung.settings import Recipe
 
 USUAL_RATES = {"adamw": 0.003, "adam": 0.003, "rmsprop": 0.002, "momentum": 0.02, "sgd": 0.1}
+USUAL_RATES["muon"] = USUAL_RATES["adamw"]
 ODD_RATE, WILD_RATE = 6, 30  # times the usual one, either way
 FEW_STEPS, ENOUGH_STEPS, FEW_EPOCHS = 100, 1500, 4
 POOR, FITTED, BY_HEART = 0.85, 0.5, 0.05  # shares of the loss by chance

@@ -21,6 +21,7 @@ from rung.fit.preparing import prepare
 from rung.records import Finding
 from rung.run import folder
 from rung.task import Examples, Sources
+from rung.values import as_cells, unflattened
 
 _SPLITTING = ("seed", "group", "time", "folds", "adapt", "test")
 _WAY_ON = "Compare them on labelled examples that none was trained on, with --data."
@@ -42,7 +43,7 @@ class Dev:
         arrays, table = stored.arrays(folder.MEASURED), stored.table(folder.PREDICTIONS)
         if marks.PART not in arrays:
             raise RungError(f"{stored.path} does not record its dev examples. {_WAY_ON}")
-        rows, raw = (arrays["dev"][name].numpy() for name in ("rows", "values"))
+        rows, raw = (unflattened(arrays["dev"][name].numpy()) for name in ("rows", "values"))
         ids = table["id"][table["split"] == "dev"].to_numpy()
         return cls(terms, marks.Marks.restored(arrays[marks.PART]), rows, raw, ids)
 
@@ -107,7 +108,7 @@ def _difference(a: Dev, b: Dev) -> str:
         and np.count_nonzero(a.marks.digests[here] != b.marks.digests[there]) > len(places) / 2
     ):
         return "they come from other data"
-    x, y = a.terms.truth(a.marks.truth[here]), b.terms.truth(b.marks.truth[there])
+    x, y = (as_cells(one.terms.truth(one.marks.truth[at])) for one, at in ((a, here), (b, there)))
     if changed := np.count_nonzero(((x != y) & ((x == x) | (y == y))).any(axis=1)):
         return f"the labels of {changed:,} of {len(places):,} examples differ"
     return ""

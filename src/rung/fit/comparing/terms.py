@@ -11,6 +11,7 @@ from rung.data.reading import level_key
 from rung.diagnosis.example_errors import ExampleErrors, example_errors
 from rung.errors import RungError, listing
 from rung.fit.comparing.entrants import Entrant
+from rung.fit.tallying import structured_errors
 from rung.records import Finding, Head
 
 
@@ -69,7 +70,7 @@ class Terms:
 
     def errors(self, metric: str, truth: np.ndarray, predictions: np.ndarray) -> ExampleErrors:
         if not self.heads:
-            return ExampleErrors(self.run.answers.losses(truth, predictions))
+            return structured_errors(self.run.answers, truth, predictions)
         return example_errors(self.heads, self.metric(metric), truth, predictions)
 
 

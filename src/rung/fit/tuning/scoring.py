@@ -16,6 +16,7 @@ from rung.search.rounds import job_seed
 from rung.search.tuning.design import Design
 from rung.settings import Recipe
 from rung.task import Member
+from rung.values import all_finite
 
 _DIVERGED = (math.inf, math.inf, math.inf)
 _LATENCY_MARGIN = 1.25  # The final run is timed again, and must pass too.
@@ -94,7 +95,7 @@ class Scorer:
         ]
         order = np.argsort(rows := np.concatenate(self.folds))
         rows, values = rows[order], np.concatenate(each)[order]
-        if not np.isfinite(values).all():
+        if not all_finite(values):
             return _DIVERGED
         weights = None if examples.weights is None else examples.weights[rows]
         weights = weights if weights is not None and weights.any() else None

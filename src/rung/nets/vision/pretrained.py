@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from rung.errors import RungError, listing, unknown
+from rung.nets.source import Source
 from rung.nets.vision.architectures import ARCHITECTURES
 from rung.nets.vision.encoder import Encoder, ResNetEncoder
 from rung.nets.vision.hub import HubEncoder, hub_config
-from rung.nets.vision.source import Source
 from rung.nets.vision.vit import VisionTransformer, dinov2_config
 
 DEFAULT_ENCODER = "dinov2-small"

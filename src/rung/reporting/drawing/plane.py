@@ -12,6 +12,7 @@ from rung.reporting.drawing.svg import element, marker, picture, stretched
 
 _CHARACTERS = 34  # That fit across the narrowest chart.
 _WIDEST_GUTTER = 12
+_LETTER, _LINE = 0.85, 2.6  # The size of a name on a map, in percent of the map.
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,21 @@ class Plane:
         marks = [element("path", look, d="".join(own)) for look, own in paths.items() if look]
         box = f"0.5 0.5 {len(looks[0]) - 1} {len(looks) - 1}"
         return element("svg", "regions", marks, viewBox=box, preserveAspectRatio="none")
+
+    def map(self, title: str, points: Iterable[tuple[float, float, str]], hint: str) -> Plot:
+        """Names at their places. One that would lie on an earlier name is left out."""
+        placed: list[tuple[float, float, str]] = []
+        for x, y, name in (
+            (self.x(x), 100 - self.y(y), n) for x, y, n in points if self.holds(x, y)
+        ):
+            if all(
+                abs(y - b) > _LINE or abs(x - a) > _LETTER * (len(name) + len(other) + 2) / 2
+                for a, b, other in placed
+            ):
+                placed.append((x, y, name))
+        marks = [element("text", "name", [name], x=x, y=y) for x, y, name in placed]
+        frame = element("rect", "frame", width=100.0, height=100.0)
+        return Plot(title, picture("plane map", title, [frame, *marks]), 0, "", "", (), hint, True)
 
     def plot(
         self,

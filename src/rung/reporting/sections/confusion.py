@@ -30,4 +30,5 @@ def matrix(confusion: Confusion, rung: str, named: bool) -> Matrix:
     if size > MOST_CLASSES:
         words += f" Of {size} classes, these are the {MOST_CLASSES} most often confused."
     title = f"Confusion on {rung}" + f": {clipped(confusion.target, 40)}" * named
-    return Matrix(title, list(names.values()), [[cell(i, j) for j in kept] for i in kept], words)
+    classes = list(names.values())
+    return Matrix(title, classes, classes, [[cell(i, j) for j in kept] for i in kept], words)

@@ -17,15 +17,15 @@ from rung.search.tuning.space import (
 )
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validated
-from rung.settings.recipe import Augmentation, Columns, Network, Pictures
+from rung.settings.recipe import Augmentation, Columns, Network, Pictures, Transfer
 from rung.task import Plan, Tabular, Task
 from rung.tasks.dense import on_engine
 
 Values = dict[str, Any]
 
 _UNKNOWN_RATE, _RATE_FACTOR = 0.003, {"sgd": 30.0, "momentum": 5.0}
-_WITH_MOMENTUM = ("momentum", "adam", "adamw")
-_OF_IMAGES = (*Pictures.model_fields, *Augmentation.model_fields)
+_WITH_MOMENTUM = ("momentum", "adam", "adamw", "muon")
+_OF_IMAGES = (*Transfer.model_fields, *Pictures.model_fields, *Augmentation.model_fields)
 
 
 @dataclass(frozen=True)

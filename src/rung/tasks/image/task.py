@@ -28,9 +28,9 @@ from rung.nets.vision.transfer import Features
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import dense, labelled, pacing
+from rung.tasks import dense, labelled, pacing, scope
+from rung.tasks.heads import Heads
 from rung.tasks.image import imitation, looks, reading, recipes
-from rung.tasks.image.heads import Heads
 from rung.tasks.image.networks import Form, Networks, with_its_head
 from rung.tasks.image.pictures import Pictures, encode, other_columns
 from rung.tasks.image.start import Start, choose_start, fresh_encoder
@@ -84,6 +84,7 @@ class ImageTask:
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
+        scope.refuse_others(settings, "images", (*scope.IMAGES, *scope.TRANSFER, *scope.COLUMNS))
         main, names = reading.list_training(sources.data, settings)
         typed = reading.typed_like(main.table, names, settings)
         listings = [main, *(reading.list_labelled(s, names, typed) for _, s in sources.parts()[1:])]

@@ -98,5 +98,5 @@ class Source:
                 f"Cannot download {filename} of {self.name} from the Hugging Face Hub, and it is "
                 f"not in the local cache ({type(error).__name__}). Fetch the model elsewhere with "
                 f"`hf download {self.name} --local-dir FOLDER` and use --set pretrained=FOLDER, "
-                "or train from scratch with --set pretrained=false."
+                "or choose a --model that trains from scratch."
             ) from error

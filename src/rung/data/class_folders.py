@@ -1,12 +1,19 @@
-"""Labels and splits from the names of folders: ``[wrapper/][split/]class/.../image``."""
+"""Labels and splits from the names of folders: ``[wrapper/][split/]class/.../file``."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rung.data.images.listing import PARTS, TEST, TRAIN, part_named
 from rung.errors import listing
 from rung.records import Finding
+
+TRAIN, DEV, TEST = 0, 1, 2
+PARTS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), DEV),
+    **dict.fromkeys(("test", "testing", "t10k"), TEST),
+}
 
 Level = dict[str, list[str]]
 """The paths under each folder of one level. Those that lie beside the folders are under ``""``."""
@@ -14,7 +21,7 @@ Level = dict[str, list[str]]
 
 @dataclass(frozen=True)
 class Classes:
-    """The label and the split of each image that has a label."""
+    """The label and the split of each file that has a label."""
 
     places: dict[str, tuple[str, int]] = field(default_factory=dict)
     notes: list[Finding] = field(default_factory=list)
@@ -24,7 +31,14 @@ class Classes:
         return len({label for label, _ in self.places.values()})
 
 
-def find_classes(paths: Sequence[str], source: str) -> Classes:
+def part_named(name: str) -> int | None:
+    """The split that a name such as ``Val``, ``test_set`` or ``t10k-files`` speaks of."""
+    found = {PARTS[word] for word in re.findall(r"t10k|[a-z]+", name.casefold()) if word in PARTS}
+    return found.pop() if len(found) == 1 else None
+
+
+def find_classes(paths: Sequence[str], source: str, noun: str) -> Classes:
+    """``noun`` is what a message calls one of the files."""
     top, depth, loose = _unwrap(paths)
     classes = Classes()
     parts = {name: part for name in top if (part := part_named(name)) is not None}
@@ -43,18 +57,18 @@ def find_classes(paths: Sequence[str], source: str) -> Classes:
             _place(classes, inner[name], parts[name])
             loose += inner[name].get("", [])
         else:
-            message = f"Skipped the {len(top[name]):,} image(s) in {name}/: they have no labels."
+            message = f"Skipped the {len(top[name]):,} {noun}(s) in {name}/: they have no labels."
             advice = "To label them, give that folder to `rung predict`."
             classes.notes.append(Finding("input", "note", source, message, advice))
     if loose:
-        message = f"Skipped {len(loose):,} image(s) in no class folder: {listing(loose, most=3)}."
+        message = f"Skipped {len(loose):,} {noun}(s) in no class folder: {listing(loose, most=3)}."
         advice = "Move each into the folder of its class."
         classes.notes.append(Finding("input", "warning", source, message, advice))
     return classes
 
 
 def _unwrap(paths: Sequence[str]) -> tuple[Level, int, list[str]]:
-    """The first level that is more than a wrapper, its depth, and the images beside or above it."""
+    """The first level that is more than a wrapper, its depth, and the files beside or above it."""
     depth, loose = 0, []
     while True:
         top = _level(paths, depth)
@@ -78,7 +92,7 @@ def _folders(level: Level) -> list[str]:
 
 
 def _is_nested(paths: Sequence[str], depth: int) -> bool:
-    """Whether most of a folder's images lie in folders of their own."""
+    """Whether most of a folder's files lie in folders of their own."""
     return 2 * sum(path.count("/") > depth + 1 for path in paths) > len(paths)
 
 
@@ -106,7 +120,7 @@ def _is_held_out(name: str, inner: Level, top: Level) -> bool:
 
 
 def _is_labelled(inner: Level, classes: Classes) -> bool:
-    """A lone folder of an unknown name, such as ``test/images``, is no class."""
+    """A lone folder of an unknown name, such as ``test/files``, is no class."""
     names = _folders(inner)
     known = {label.casefold() for label, _ in classes.places.values()}
     return len(names) > 1 or any(name.strip().casefold() in known for name in names)

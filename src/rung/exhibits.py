@@ -1,0 +1,86 @@
+"""What a task may add to the report, as plain data. The report knows these kinds, and no task.
+
+An exhibit that is ``private`` shows the user's own data, or could repeat it.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rung.records import Estimate, Finding
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table, whose first ``words`` columns are text and whose others are figures."""
+
+    title: str
+    head: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    words: int = 1
+    hint: str = ""
+    private: bool = False
+    kind: Literal["listing"] = "listing"
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    note: str
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One metric on several groups of examples. ``share`` says to show it as a percentage."""
+
+    title: str
+    scores: tuple[Score, ...]
+    share: bool
+    hint: str = ""
+    private: bool = False
+    kind: Literal["scores"] = "scores"
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """``values[i][j]``, from 0 to 1, belongs to ``rows[i]`` and ``columns[j]``."""
+
+    title: str
+    rows: tuple[str, ...]
+    columns: tuple[str, ...]
+    values: tuple[tuple[float, ...], ...]
+    axes: tuple[str, str]  # what the rows are, and what the columns are
+    hint: str = ""
+    private: bool = True
+    kind: Literal["heatmap"] = "heatmap"
+
+
+@dataclass(frozen=True)
+class Map:
+    """Named points in a plane whose axes have no meaning."""
+
+    title: str
+    points: tuple[tuple[float, float, str], ...]
+    hint: str = ""
+    private: bool = True
+    kind: Literal["map"] = "map"
+
+
+@dataclass(frozen=True)
+class Passages:
+    """Texts whose line breaks matter."""
+
+    title: str
+    texts: tuple[str, ...]
+    hint: str = ""
+    private: bool = True
+    kind: Literal["passages"] = "passages"
+
+
+Exhibit = Listing | Scores | Heatmap | Map | Passages
+
+
+@dataclass(frozen=True)
+class Exhibition:
+    exhibits: tuple[Exhibit, ...] = ()
+    findings: tuple[Finding, ...] = ()

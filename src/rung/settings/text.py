@@ -1,0 +1,53 @@
+"""How texts become tokens, and how tokens are chosen when a model writes."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rung.settings.recipe import Amount, Count, Frozen, about
+
+Unit = Literal["characters", "words", "subwords"]
+
+
+class Tokens(Frozen):
+    """Cutting text into tokens"""
+
+    tokens: Unit | None = about(None, "`characters`, `words` or `subwords`.")
+    target_tokens: Unit | None = about(None, "The same for a translation's output alone.")
+    vocabulary: Annotated[int, Field(ge=4, le=50_000_000)] | None = about(
+        None, "The most distinct tokens, or n-grams of `bag`."
+    )
+    lowercase: bool | None = about(None, "Whether capitals are ignored.")
+    max_tokens: Annotated[int, Field(ge=4, le=100_000)] | None = about(
+        None, "The most tokens that a network reads at once. A language model's context."
+    )
+    word_ngrams: Annotated[int, Field(ge=1, le=5)] = about(3, "The longest word n-gram of `bag`.")
+    character_ngrams: Annotated[int, Field(ge=0, le=8)] | None = about(
+        None, "The longest character n-gram of `bag`; 0 is none."
+    )
+    embeddings: str | None = about(
+        None, "A GloVe or word2vec file, or a run of word vectors, that embeddings start from."
+    )
+
+
+class Decoding(Frozen):
+    """Translating"""
+
+    beam_width: Annotated[int, Field(ge=1, le=1000)] = about(
+        4, "Outputs kept at each step of the search; 1 is greedy."
+    )
+    length_penalty: Amount = about(
+        1.0, "α: finished outputs are ranked by log probability ÷ length^α."
+    )
+
+
+class Sampling(Frozen):
+    """The options of ``rung generate``."""
+
+    prompt: str = ""
+    count: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    length: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    temperature: Amount = 1.0
+    top_k: Count | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

@@ -1,0 +1,37 @@
+"""Settings that only some tasks have a use for. The others refuse them, so none is ignored."""
+
+from collections.abc import Iterable
+
+from rung.errors import RungError
+from rung.settings import Settings
+from rung.settings.recipe import Augmentation, Columns, Pictures, Sequences, Transfer
+from rung.settings.text import Decoding, Tokens
+
+COLUMNS = (*Columns.model_fields,)
+TRANSFER = (*Transfer.model_fields, "finetune_epochs")
+IMAGES = (*Pictures.model_fields, *Augmentation.model_fields)
+TEXT = (*Tokens.model_fields, *Sequences.model_fields)
+DECODING = (*Decoding.model_fields,)
+
+_HOMES = {
+    "tables": COLUMNS,
+    "images and text": TRANSFER,
+    "images": IMAGES,
+    "text": TEXT,
+    "translation": DECODING,
+}
+
+
+def refuse_others(settings: Settings, data: str, own: Iterable[str]) -> None:
+    """``data`` names what this task reads, and ``own`` the special settings that it takes."""
+    given = settings.given().keys() - set(own)
+    for home, names in _HOMES.items():
+        if name := next((name for name in names if name in given), None):
+            raise RungError(f"The setting {name} is for {home}, and this data is {data}.")
+
+
+def refuse(settings: Settings, names: Iterable[str], what: str) -> None:
+    """``names`` have no effect on ``what``. One that is set to nothing, or to zero, may stay."""
+    for name in names:
+        if settings.given().get(name):
+            raise RungError(f"The setting {name} has no effect on {what}. Leave it out.")

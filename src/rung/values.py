@@ -1,0 +1,53 @@
+"""Arrays of truth and of predictions, with one entry an example.
+
+Classes and numbers are floats, which an ensemble averages. An answer that varies in size, such as
+a sentence or its tags, is *structured*: an array of objects, each of them plain JSON data. A
+structured prediction is a dict, and comes from one network.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+
+def structured(items: Iterable[Any]) -> np.ndarray:
+    return np.fromiter(items, object)
+
+
+def is_structured(values: np.ndarray) -> bool:
+    return values.dtype == object
+
+
+def all_finite(predictions: np.ndarray) -> bool:
+    if not is_structured(predictions):
+        return bool(np.isfinite(predictions).all())
+    figures = (value for one in predictions for value in one.values() if isinstance(value, float))
+    return all(map(math.isfinite, figures))
+
+
+def blended(shares: Sequence[float], each: Iterable[np.ndarray]) -> np.ndarray:
+    """The weighted mean of several networks' predictions. The shares add up to one."""
+    if len(shares) == 1:
+        (only,) = each
+        return only
+    return reduce(np.add, (share * one for share, one in zip(shares, each, strict=True)))
+
+
+def flattened(values: np.ndarray) -> np.ndarray:
+    """An array that can be stored as a tensor: structured values become the bytes of their JSON."""
+    if not is_structured(values):
+        return values
+    return np.frombuffer(json.dumps(values.tolist()).encode(), np.uint8).copy()
+
+
+def unflattened(stored: np.ndarray) -> np.ndarray:
+    return structured(json.loads(stored.tobytes())) if stored.dtype == np.uint8 else stored
+
+
+def as_cells(truth: np.ndarray) -> np.ndarray:
+    """``[examples, columns]``, in which two rows are equal just where the labels are."""
+    return structured(map(json.dumps, truth))[:, None] if is_structured(truth) else truth
