@@ -112,7 +112,7 @@ def by_length(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
     order, start = np.argsort(lengths, kind="stable"), 0
     while start < len(order):
         ahead = np.maximum(lengths[order[start : start + most_tokens]], 1)
-        size = max(np.count_nonzero(ahead * np.arange(1, len(ahead) + 1) <= most_tokens), 1)
+        size = max(int(np.sum(ahead * np.arange(1, len(ahead) + 1) <= most_tokens)), 1)
         yield order[start : start + size]
         start += size
 

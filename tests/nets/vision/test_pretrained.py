@@ -258,7 +258,7 @@ def mock_hub(monkeypatch, cache, error):
 @pytest.mark.parametrize("error", [errors.LocalEntryNotFoundError("offline"), TimeoutError()])
 def test_with_no_network_the_error_says_how_to_go_on(tmp_path, monkeypatch, error):
     mock_hub(monkeypatch, tmp_path, error)
-    with pytest.raises(RungError, match=r"pretrained=FOLDER.*--set pretrained=false"):
+    with pytest.raises(RungError, match=r"pretrained=FOLDER.*trains from scratch"):
         load_encoder("resnet18", True)
 
 

@@ -86,6 +86,11 @@ def _unpacked(path: Path) -> Any:
 
 
 def find_encoding(path: Path, reading: Reading) -> str:
+    with open_bytes(path, reading) as stream:
+        return _encoding_of(stream.read(SAMPLE_BYTES), path, reading)
+
+
+def _encoding_of(sample: bytes, path: object, reading: Reading) -> str:
     if reading.encoding:
         try:
             "".encode(reading.encoding)
@@ -96,8 +101,6 @@ def find_encoding(path: Path, reading: Reading) -> str:
         return codecs.lookup(reading.encoding).name
     from charset_normalizer import from_bytes
 
-    with open_bytes(path, reading) as stream:
-        sample = stream.read(SAMPLE_BYTES)
     if len(sample) == SAMPLE_BYTES:  # End on a whole character, in UTF-16 too.
         sample = sample[: (sample.rfind(b"\n") + 1) & ~1]
     matches = from_bytes(
@@ -118,11 +121,23 @@ def find_encoding(path: Path, reading: Reading) -> str:
 @contextmanager
 def open_text(path: Path, encoding: str, reading: Reading) -> Iterator[IO[str]]:
     """The file's text, without a byte-order mark and with every line ended by ``\\n``."""
-    with open_bytes(path, reading) as stream:
-        try:
-            yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
-        except UnicodeError as error:
-            raise RungError(
-                f"{path} is not all in the encoding {encoding}. "
-                "Name the right one, as in --encoding cp1252."
-            ) from error
+    with open_bytes(path, reading) as stream, _as_text(stream, path, encoding) as text:
+        yield text
+
+
+def decoded(data: bytes, path: object, reading: Reading) -> str:
+    """A whole file's bytes as ``open_text`` would give them."""
+    encoding = _encoding_of(data[:SAMPLE_BYTES], path, reading)
+    with _as_text(io.BytesIO(data), path, encoding) as text:
+        return text.read()
+
+
+@contextmanager
+def _as_text(stream: IO[bytes], path: object, encoding: str) -> Iterator[IO[str]]:
+    try:
+        yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+    except UnicodeError as error:
+        raise RungError(
+            f"{path} is not all in the encoding {encoding}. "
+            "Name the right one, as in --encoding cp1252."
+        ) from error

@@ -13,8 +13,9 @@ from rung.jobs import Job
 from rung.nets.bins import spread
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
+from rung.nets.transfer import Transferred
 from rung.nets.vision import ImageNet, image_network
-from rung.nets.vision.transfer import Features, Mirrored, Transferred
+from rung.nets.vision.transfer import Features, Mirrored
 from rung.records import Head
 from rung.settings import Recipe
 from rung.settings.recipe import Network

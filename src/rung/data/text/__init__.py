@@ -1,0 +1,1 @@
+"""Text as users bring it, and the tokens that it becomes."""

@@ -1,0 +1,159 @@
+"""Files with a word a line and a gap between sentences: CoNLL, CoNLL-U and IOB2."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rung.data.reading.streams import format_suffix
+from rung.data.text.files import first_lines, read_lines
+from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities
+from rung.errors import RungError, unknown
+from rung.settings import Reading
+
+SUFFIXES = (".conll", ".conllu", ".conllx", ".iob", ".iob2", ".bio", ".bioes")
+CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges, such as 3-4, and empty nodes
+_NEW_DOCUMENT = re.compile(r"-DOCSTART-|#\s*newdoc\b")
+_HEADER = re.compile(r"(word|token|form)s?\s+(\w+\s+)*(tag|label|ner|pos)s?\s*", re.IGNORECASE)
+
+Row = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+
+@dataclass(frozen=True)
+class Sentence:
+    words: list[str]
+    tags: list[str] | None = None
+    document: int = 0
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How many a file has, and which of them holds the tags."""
+
+    width: int
+    tag: int | None
+
+
+def looks_tagged(path: Path, reading: Reading) -> bool:
+    """By its suffix, or by short lines of one width in blocks, with a column that repeats."""
+    if format_suffix(path) in SUFFIXES:
+        return True
+    lines = first_lines(path, reading)
+    blocks = [rows for _, rows in _blocks(lines)]
+    rows = [cells for block in blocks for _, cells in block]
+    if len(blocks) < 2 or len(rows) < 2 * len(blocks):
+        return False
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    if width < 2 or count < 0.98 * len(rows):
+        return False
+    columns = list(zip(*(cells for cells in rows if len(cells) == width), strict=True))
+    words = columns[_word_column(blocks)]
+    are_words = sum(" " in word for word in words) < 0.05 * len(words)
+    return are_words and any(_may_be_tags(column) for column in columns[1:])
+
+
+def read_sentences(
+    path: Path, reading: Reading, target: str | None = None, known: Columns | None = None
+) -> tuple[list[Sentence], Columns]:
+    """``target`` names the tags' column. A file laid out as the ``known`` one is read as it was."""
+    found = list(_blocks(read_lines(path, reading)))
+    blocks = [rows for _, rows in found]
+    if not blocks:
+        raise RungError(f"{path} holds no sentences.")
+    width = Counter(len(cells) for rows in blocks for _, cells in rows).most_common(1)[0][0]
+    for number, cells in (row for rows in blocks for row in rows):
+        if len(cells) != width:
+            raise RungError(
+                f"Line {number:,} of {path} has {len(cells)} column(s), and most lines have "
+                f"{width}. Each line is one word with its tags, and an empty line ends a sentence."
+            )
+    word = _word_column(blocks)
+    columns = list(zip(*(cells for rows in blocks for _, cells in rows), strict=True))
+    tag = known.tag if known and known.width == width else _tag_column(columns, word, target, path)
+    entities = tag is not None and marks_entities(columns[tag])
+    sentences = []
+    for document, rows in found:
+        tags = None if tag is None else _tags(rows, tag, path)
+        words = [cells[word] for _, cells in rows]
+        sentences.append(Sentence(words, as_iob2(tags) if tags and entities else tags, document))
+    return sentences, Columns(width, tag)
+
+
+def _tags(rows: list[Row], column: int, path: Path) -> list[str]:
+    for number, cells in rows:
+        if not cells[column]:
+            raise RungError(f"Line {number:,} of {path} has no tag in column {column + 1}.")
+    return [cells[column] for _, cells in rows]
+
+
+def _blocks(lines: Sequence[str]) -> Iterator[tuple[int, list[Row]]]:
+    """Each sentence's document and rows, without comments."""
+    plain = [line.strip() for line in lines if line.strip() and line[0] != "#"]
+    tabbed = 2 * sum("\t" in line for line in plain) > len(plain)
+
+    def cut(line: str) -> list[str]:
+        line = line.rstrip(" \t")
+        return (
+            [cell.strip(" ") for cell in line.split("\t")]
+            if tabbed
+            else re.findall(r"[^ \t]+", line)
+        )
+
+    shapes = {
+        (len(cells), "" if tabbed or not cells[1:] else cells[-1]) for cells in map(cut, plain)
+    }
+    document, rows = 0, list[Row]()
+    for number, line in enumerate([*lines, ""], 1):
+        cells = cut(line)
+        if not line.strip() or _NEW_DOCUMENT.match(line):
+            if rows:
+                yield document, rows
+            document, rows = document + bool(line.strip()), []
+        elif (
+            line[0] == "#"
+            and (len(cells), "" if tabbed or not cells[1:] else cells[-1]) not in shapes
+        ):
+            continue
+        elif not (
+            (len(cells) == len(CONLLU) and _NO_WORD.fullmatch(cells[0]))
+            or (number == 1 and _HEADER.fullmatch(line))
+        ):
+            rows.append((number, cells))
+
+
+def _word_column(blocks: Sequence[list[Row]]) -> int:
+    """The first column, unless that counts the words."""
+    rows = [cells for block in blocks for _, cells in block]
+    return int(all(len(cells) > 1 and cells[0].isdecimal() for cells in rows))
+
+
+def _may_be_tags(column: Sequence[str]) -> bool:
+    distinct = set(column)
+    return marks_entities(distinct) or (
+        1 < len(distinct) <= max(len(column) // 3, 2) and not all(map(str.isdecimal, distinct))
+    )
+
+
+def _tag_column(
+    columns: Sequence[Sequence[str]], word: int, target: str | None, path: Path
+) -> int | None:
+    """CoNLL-U's ``upos``, or the last column of entities, or the last that can hold tags."""
+    is_conllu = len(columns) == len(CONLLU) and word == 1
+    others = list(range(word + 1, len(columns)))
+    if target is not None:
+        names = {str(place + 1): place for place in others}
+        names |= {CONLLU[place]: place for place in others if is_conllu}
+        if not names:
+            return None
+        if target.lower() not in names:
+            raise unknown(f"column of tags in {path} called", target, names)
+        return names[target.lower()]
+    if is_conllu:
+        return CONLLU.index("upos")
+    entities = [p for p in others if marks_entities(columns[p]) or set(columns[p]) == {OUTSIDE}]
+    choices = [p for p in entities if marks_entities(columns[p])] or entities
+    choices = choices or [p for p in others if _may_be_tags(columns[p])] or others
+    return choices[-1] if choices else None

@@ -1,0 +1,119 @@
+"""Labelled texts that come in no table: a folder for each class, or a file for each class."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+
+import pandas as pd
+
+from rung.data.class_folders import PARTS, TRAIN, find_classes
+from rung.data.reading.streams import COMPRESSIONS, format_suffix
+from rung.data.text.files import files_in, read_lines, read_text
+from rung.data.trees import File, is_image_name
+from rung.errors import RungError, listing
+from rung.progress import advance
+from rung.records import Finding
+from rung.settings import Reading
+
+ID, TEXT, LABEL = "file", "text", "label"
+_DOCUMENTS = (".txt", ".text", ".md", ".eml", ".html", ".htm", ".rst", "")
+_NO_LINES = (
+    *(".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".xml", ".pdf"),
+    *(".docx", ".npy", ".npz", ".wav", ".flac", ".ogg", ".mp3", ".abc", ".py", ".tar", ".md"),
+)
+_PAPERS = re.compile(r".*(readme|licen[cs]e|copying|citation|changelog).*", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Documents:
+    """A table of ``ID``, ``TEXT`` and ``LABEL`` for each split that the folder has."""
+
+    parts: dict[int, pd.DataFrame]
+    notes: tuple[Finding, ...] = ()
+
+
+def _is_document(name: str) -> bool:
+    suffix = format_suffix(Path(name))
+    return suffix in _DOCUMENTS or suffix[1:].isdecimal()
+
+
+def _is_paper(name: str) -> bool:
+    return bool(_PAPERS.fullmatch(PurePosixPath(name).name))
+
+
+def _may_hold_lines(name: str) -> bool:
+    return not (format_suffix(Path(name)) in _NO_LINES or is_image_name(name) or _is_paper(name))
+
+
+def holds_texts(path: Path, reading: Reading) -> bool:
+    """Whether a folder is mostly text files, which sit in class folders or are classes."""
+    names = [name for name in files_in(path, reading) if not _is_paper(name)]
+    texts = [name for name in names if _is_document(name) or _may_hold_lines(name)]
+    return len(texts) > 1 and len(texts) > 0.8 * len(names)
+
+
+def read_documents(path: Path, reading: Reading) -> Documents:
+    files = files_in(path, reading)
+    classes = find_classes(list(filter(_is_document, files)), str(path), "text")
+    rows = defaultdict(list)
+    if classes.count > 1 and len(classes.places) > 2 * classes.count:
+        for done, (name, (label, part)) in enumerate(sorted(classes.places.items()), 1):
+            rows[part].append((name, read_text(files[name], reading).strip(), label))
+            advance("Reading texts", done, len(classes.places))
+        notes, used = classes.notes, set(filter(_is_document, files))
+    else:
+        places, notes = _class_files(list(filter(_may_hold_lines, files)), path), []
+        for name, (label, part) in places.items():
+            rows[part] += [(*line, label) for line in _numbered(name, files[name], reading)]
+        used = set(places)
+    if skipped := [name for name in files if name not in used and not _is_paper(name)]:
+        message = (
+            f"Skipped {len(skipped):,} file(s) that hold no plain text: {listing(skipped, 3)}."
+        )
+        notes = [*notes, Finding("input", "note", str(path), message)]
+    parts = {part: pd.DataFrame(rows[part], columns=[ID, TEXT, LABEL]) for part in sorted(rows)}
+    return Documents(parts, tuple(notes))
+
+
+def _numbered(name: str, file: File, reading: Reading) -> list[tuple[str, str]]:
+    lines = enumerate(map(str.strip, read_lines(file, reading)), 1)
+    return [(f"{name}:{number}", line) for number, line in lines if line]
+
+
+def _class_files(names: list[str], path: Path) -> dict[str, tuple[str, int]]:
+    """A class is the part of a file's name that differs from the others and names no split."""
+    pieces, parts = [], []
+    for name in names:
+        bare = name.rsplit(".", 1)[0] if name.lower().endswith(COMPRESSIONS) else name
+        words = re.findall(r"[^\W_]+|[\W_]", bare.removesuffix(".txt"))
+        parts.append(next((PARTS[w.lower()] for w in words if w.lower() in PARTS), TRAIN))
+        pieces.append([word for word in words if word.lower() not in PARTS])
+    start = _shared(pieces)
+    end = _shared([words[start:][::-1] for words in pieces])
+    labels = ["".join(words[start : len(words) - end]).strip("._- /") for words in pieces]
+    if len(set(labels)) < 2 or not all(labels):
+        raise RungError(
+            f"{path} holds no labelled texts. Give each class a folder of .txt files, or a file "
+            "with one text a line, such as good.txt and bad.txt."
+        )
+    return dict(zip(names, zip(labels, parts, strict=True), strict=True))
+
+
+def _shared(pieces: list[list[str]]) -> int:
+    """The length of the start that all have in common."""
+    return len(list(takewhile(lambda words: len(set(words)) == 1, zip(*pieces, strict=False))))
+
+
+def read_unlabelled(path: Path, reading: Reading) -> pd.DataFrame:
+    """``ID`` and ``TEXT``: each document of a folder, or else each line of its files."""
+    files = files_in(path, reading)
+    names = [name for name in files if _is_document(name) and not _is_paper(name)]
+    rows = [(name, read_text(files[name], reading).strip()) for name in names]
+    if not rows:
+        names = list(filter(_may_hold_lines, files))
+        rows = [line for name in names for line in _numbered(name, files[name], reading)]
+    if not rows:
+        raise RungError(f"{path} holds no text files.")
+    return pd.DataFrame(rows, columns=[ID, TEXT])

@@ -1,0 +1,65 @@
+"""Whole text files, in folders and archives too."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from rung.data.reading.streams import decoded, find_encoding, open_bytes, open_text
+from rung.data.text.tokens import composed
+from rung.data.trees import File, Member, open_tree
+from rung.errors import RungError
+from rung.settings import Reading
+
+MOST_BYTES = 1_000_000_000
+_HEAD_CHARACTERS = 1 << 16
+
+
+def as_path(source: Any) -> Path | None:
+    return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+
+
+def read_text(file: File, reading: Reading) -> str:
+    if isinstance(file, Member):
+        data = file.read_bytes()
+    else:
+        _check_size(file, file.stat().st_size if file.is_file() else 0)
+        with open_bytes(file, reading) as stream:
+            data = stream.read(MOST_BYTES + 1)
+    _check_size(file, len(data))
+    text = decoded(data, file, reading)
+    if "\0" in text:
+        raise RungError(
+            f"{file} does not look like text: it holds zero bytes. "
+            "If it is text, name its encoding with --encoding."
+        )
+    return composed(text.removeprefix("\ufeff").removesuffix("\x1a"))
+
+
+def _check_size(file: File, size: int) -> None:
+    if size > MOST_BYTES:
+        raise RungError(
+            f"{file} holds more than {MOST_BYTES // 10**6:,} MB of text, the most that is read "
+            "into memory. Give a part of it."
+        )
+
+
+def lines_of(text: str) -> list[str]:
+    """Only a line feed ends a line: U+0085 and U+2028 occur inside sentences."""
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def read_lines(file: File, reading: Reading) -> list[str]:
+    return lines_of(read_text(file, reading))
+
+
+def first_lines(path: Path, reading: Reading) -> list[str]:
+    """Enough whole lines to tell what kind of file this is."""
+    with open_text(path, find_encoding(path, reading), reading) as stream:
+        head = stream.read(_HEAD_CHARACTERS)
+    lines = lines_of(head)
+    return lines[:-1] if len(head) == _HEAD_CHARACTERS and lines[1:] else lines
+
+
+def files_in(path: Path, reading: Reading) -> dict[str, File]:
+    """The files of a folder or a zip archive, by their relative paths and in their order."""
+    return dict(sorted(open_tree(path, reading).walk(), key=lambda entry: entry[0]))

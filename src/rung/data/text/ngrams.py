@@ -1,0 +1,102 @@
+"""The word and character n-grams of a text, known by 64-bit hashes that never change.
+
+Among ten million n-grams, the chance that any two share a hash is three in a million.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+from itertools import chain, pairwise
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from rung.data.text.sequences import Tokenised
+from rung.data.text.tokens import code_points, composed, words_of
+
+SHORTEST_CHARACTERS = 3
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_CHUNK_CHARACTERS = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Ngrams:
+    """``words`` and ``characters`` are the longest n-grams. ``hashes`` is sorted, and its entry i
+    has the number i + 1, as 0 is padding."""
+
+    words: int
+    characters: int
+    lowercase: bool = True
+    hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.hashes) + 1
+
+    def fitted(self, texts: Sequence[str], most: int, least: int = 2) -> Self:
+        """With up to ``most`` n-grams, each in ``least`` texts or more."""
+        found = [_distinct(*self._hashed(chunk))[1] for chunk in _chunks(texts)]
+        hashes, counts = np.unique(np.concatenate([self.hashes[:0], *found]), return_counts=True)
+        kept = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts >= least))]
+        return replace(self, hashes=hashes[np.sort(kept)])
+
+    def encode(self, texts: Sequence[str]) -> Tokenised:
+        """Each text's known n-grams, once each."""
+        index, parts = pd.Index(self.hashes), []
+        for chunk in _chunks(texts):
+            owners, hashes = self._hashed(chunk)
+            numbers = index.get_indexer(pd.Index(hashes)) + 1
+            pairs = np.unique((owners * len(self) + numbers)[numbers > 0])
+            lengths = np.bincount(pairs // len(self), minlength=len(chunk))
+            parts.append(Tokenised.of_lengths((pairs % len(self)).astype(np.int32), lengths))
+        return Tokenised.joined(parts)
+
+    def _hashed(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Every n-gram's text and hash."""
+        cut = [words_of(composed(text.lower() if self.lowercase else text)) for text in texts]
+        codes, distinct = pd.factorize(np.array(list(chain.from_iterable(cut)), object))
+        digests = b"".join(
+            blake2b(word.encode(errors="surrogatepass"), digest_size=8).digest()
+            for word in distinct
+        )
+        units = np.frombuffer(digests, "<u8")[codes]
+        found = list(_windows(units, [len(words) for words in cut], 1, self.words))
+        if self.characters:
+            lines = [f" {' '.join(words)} " for words in cut]
+            units = code_points("".join(lines)).astype(np.uint64)
+            shortest = min(SHORTEST_CHARACTERS, self.characters)
+            found += _windows(units, [len(line) for line in lines], shortest, self.characters)
+        owners, hashes = map(np.concatenate, zip(*found, strict=True))
+        return owners, hashes.view(np.int64)
+
+
+def presence(bags: Tokenised, size: int) -> sparse.csr_matrix:
+    """A row for each text, with 1 for each n-gram that it holds."""
+    ones = np.ones(len(bags.ids), np.float32)
+    return sparse.csr_matrix((ones, bags.ids, bags.starts), shape=(len(bags), size))
+
+
+def _chunks(texts: Sequence[str]) -> Iterator[Sequence[str]]:
+    ends = np.cumsum([len(text) + 1 for text in texts]) // _CHUNK_CHARACTERS
+    cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1), len(texts)]
+    return (texts[start:end] for start, end in pairwise(cuts) if end > start)
+
+
+def _windows(
+    units: np.ndarray, lengths: Sequence[int], shortest: int, longest: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    hashes = np.ones(len(units) + 1, np.uint64)
+    for n in range(1, longest + 1):
+        hashes = (hashes[:-1] + units[n - 1 :]) * _MULTIPLIER
+        hashes ^= hashes >> np.uint64(29)
+        if n >= shortest:
+            within = owners[: len(hashes)] == owners[n - 1 :]
+            yield owners[: len(hashes)][within], hashes[within]
+
+
+def _distinct(owners: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Without the repeats inside one text."""
+    first = ~pd.Index(hashes + owners * 0x2545F4914F6CDD1D).duplicated()
+    return owners[first], hashes[first]

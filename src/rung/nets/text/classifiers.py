@@ -1,0 +1,79 @@
+"""From a text's tokens or n-grams to a score for each class, or to numbers."""
+
+import torch
+from torch import Tensor, nn
+
+from rung.errors import RungError
+from rung.nets.dense import per_layer
+from rung.nets.parts import activation, initialise
+from rung.nets.text.cells import Recurrent
+from rung.nets.text.embedding import PAD, embedding_of
+from rung.nets.text.encoders import Convolutions, encoder_of, input_dropout, largest, mean
+from rung.settings import Recipe
+
+
+class Bag(nn.Module):
+    """The sum of the embeddings of a text's n-grams, divided by the root of their number.
+
+    With neither hidden layers nor a width, an n-gram's embedding is its vote for each output.
+    ``scale`` multiplies the embeddings. Set to naive Bayes's log-count ratios, it makes a penalty
+    on the weights spare the telling n-grams (Wang and Manning, 2012).
+    """
+
+    scale: Tensor
+
+    def __init__(self, ngrams: int, outputs: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.votes = not recipe.hidden and recipe.embedding is None
+        width = outputs if self.votes else recipe.embedding or 32
+        self.table = nn.Embedding(ngrams, width)
+        nn.init.normal_(self.table.weight, 0.0, 0.0 if self.votes else 0.01)
+        self.register_buffer("scale", torch.ones(ngrams, outputs if self.votes else 1))
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.unknown = recipe.token_dropout
+        layers: list[nn.Module] = []
+        for after, share in zip(recipe.hidden, per_layer(recipe, "dropout"), strict=True):
+            layers += [nn.Linear(width, after), activation(recipe), nn.Dropout(share)]
+            width = after
+        self.head = nn.Sequential(*layers, *([] if self.votes else [nn.Linear(width, outputs)]))
+        initialise(self.head, recipe.init)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        present = ids != PAD
+        counts = present.sum(1, keepdim=True).clamp(min=1)
+        if self.training and self.unknown:
+            present &= torch.rand(ids.shape, device=ids.device) >= self.unknown
+            counts = counts * (1 - self.unknown) ** 2
+        owners, found = present.nonzero(as_tuple=True)[0], ids[present]
+        each = self.table.weight.index_select(0, found) * self.scale.index_select(0, found)
+        sums = each.new_zeros(len(ids), each.shape[1]).index_add(0, owners, each)
+        return self.head(sums / counts.sqrt() + self.bias)
+
+
+class Classifier(nn.Module):
+    """TextCNN, or an encoder whose outputs are pooled: by their maximum if it is recurrent
+    (Conneau et al., 2017), and otherwise by their mean."""
+
+    def __init__(self, tokens: int, outputs: int, recipe: Recipe, longest: int) -> None:
+        super().__init__()
+        self.embedding = embedding_of(recipe, tokens)
+        self.dropout = input_dropout(recipe)
+        inputs = self.embedding.embedding_dim
+        if recipe.model != "textcnn":
+            encoder: nn.Module = encoder_of(str(recipe.model), inputs, recipe, longest)
+        elif len(recipe.hidden) == 1:
+            encoder = Convolutions(inputs, recipe.hidden[0], recipe.kernels, recipe)
+        else:
+            raise RungError("textcnn has one layer of filters, such as --set hidden=[100].")
+        self.encoder = encoder
+        self.head = nn.Linear(vars(encoder)["width"], outputs)
+        nn.init.normal_(self.head.weight, 0.0, 0.01)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        mask = ids != PAD
+        features = self.encoder(self.dropout(self.embedding(ids)), mask)
+        if isinstance(self.encoder, Convolutions):
+            return self.head(self.dropout(features))
+        pool = largest if isinstance(self.encoder, Recurrent) else mean
+        return self.head(pool(features, mask))

@@ -1,0 +1,55 @@
+"""From token numbers to vectors, and from vectors back to scores for tokens."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rung.settings import Recipe
+
+PAD, UNKNOWN, START, END = range(4)
+
+
+class Embedding(nn.Embedding):
+    """Vectors of about unit length, given out with entries of about unit size.
+
+    In training, the share ``unknown`` of the ordinary tokens is read as the unknown one.
+    """
+
+    def __init__(self, tokens: int, width: int, unknown: float = 0.0) -> None:
+        super().__init__(tokens, width)
+        self.unknown = unknown
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, 0.0, self.embedding_dim**-0.5)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if self.training and self.unknown:
+            hidden = torch.rand(ids.shape, device=ids.device) < self.unknown
+            ids = ids.masked_fill(hidden & (ids > END), UNKNOWN)
+        return super().forward(ids) * self.embedding_dim**0.5
+
+    @torch.no_grad()
+    def start_from(self, ids: Tensor, vectors: Tensor) -> None:
+        """The vectors keep their directions and their relative lengths."""
+        self.weight[ids] = vectors / vectors.square().sum(1).mean().sqrt().clamp(min=1e-12)
+
+
+def embedding_of(recipe: Recipe, tokens: int, *, main: bool = True) -> Embedding:
+    """``main`` marks the table of the inputs, which may start from stored vectors."""
+    width = recipe.embedding or (recipe.hidden[0] if recipe.hidden else 128)
+    table = Embedding(tokens, width, recipe.token_dropout)
+    return table.requires_grad_(not (main and recipe.freeze_embeddings))
+
+
+class Readout(nn.Module):
+    """Scores each token by its own embedding, so one table serves both ways (Press and Wolf,
+    2017). It starts small: the first predictions are nearly even."""
+
+    def __init__(self, width: int, table: Embedding) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, table.embedding_dim, bias=False)
+        self.bias = nn.Parameter(torch.zeros(table.num_embeddings))
+        nn.init.normal_(self.project.weight, 0.0, 0.3 * width**-0.5)
+
+    def forward(self, hidden: Tensor, table: Tensor) -> Tensor:
+        return functional.linear(self.project(hidden), table, self.bias)

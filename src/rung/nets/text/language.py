@@ -1,0 +1,42 @@
+"""Language models: from the tokens so far to scores for the next one."""
+
+import torch
+from torch import Tensor, nn
+
+from rung.nets.text.cells import Recurrent
+from rung.nets.text.embedding import Readout, embedding_of
+from rung.nets.text.encoders import input_dropout
+from rung.nets.text.transformer import Transformer
+from rung.settings import Recipe
+
+
+class LanguageModel(nn.Module):
+    """It is trained on, and reads, at most ``context`` tokens at once."""
+
+    def __init__(self, tokens: int, recipe: Recipe, context: int) -> None:
+        super().__init__()
+        self.context = context
+        self.embedding, self.dropout = embedding_of(recipe, tokens), input_dropout(recipe)
+        inputs = self.embedding.embedding_dim
+        self.body = (
+            Transformer(inputs, recipe, context)
+            if recipe.model == "transformer"
+            else Recurrent(str(recipe.model), inputs, recipe, both_ways=False)
+        )
+        self.readout = Readout(self.body.width, self.embedding)
+
+    def forward(self, ids: Tensor, wanted: Tensor | None = None) -> Tensor:
+        """``[n, tokens, vocabulary]``, or a row for each token that ``wanted`` marks."""
+        hidden, _ = self.body.continued(self.dropout(self.embedding(ids)), [])
+        return self.readout(hidden if wanted is None else hidden[wanted], self.embedding.weight)
+
+    def following(self, ids: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """``[n, vocabulary]`` after reading on through ``ids``. The first state is empty."""
+        if not state and isinstance(self.body, Transformer):
+            state = self.body.empty_caches(len(ids))
+        hidden, state = self.body.continued(self.embedding(ids), state)
+        return self.readout(hidden[:, -1], self.embedding.weight), state
+
+
+def log_probabilities(scores: Tensor, tokens: Tensor) -> Tensor:
+    return -torch.nn.functional.cross_entropy(scores.float(), tokens, reduction="none")

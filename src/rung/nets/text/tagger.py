@@ -1,0 +1,63 @@
+"""A tag for each word, from the word, its spelling and its sentence (Ma and Hovy, 2016)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rung.nets.text.crf import Chain
+from rung.nets.text.embedding import PAD, Embedding, embedding_of
+from rung.nets.text.encoders import Convolutions, encoder_of, input_dropout
+from rung.settings import Recipe
+
+SHAPES = 32
+_CHARACTER, _SHAPE = 32, 16
+
+
+class Words(nn.Module):
+    """Reads words ``[n, words]``, the codes of their shapes, and their characters."""
+
+    def __init__(self, words: int, characters: int, recipe: Recipe, longest: int) -> None:
+        super().__init__()
+        self.embedding = embedding_of(recipe, words)
+        self.shapes = Embedding(SHAPES, _SHAPE)
+        inputs = self.embedding.embedding_dim + _SHAPE + recipe.character_width
+        self.spelling = None
+        if recipe.character_width:
+            self.characters = Embedding(characters, _CHARACTER)
+            self.spelling = Convolutions(_CHARACTER, recipe.character_width, (3,), recipe)
+        self.dropout = input_dropout(recipe)
+        self.encoder = encoder_of(str(recipe.model), inputs, recipe, longest)
+        self.width = self.encoder.width
+
+    def forward(self, words: Tensor, shapes: Tensor, characters: Tensor) -> Tensor:
+        mask = words != PAD
+        parts = [self.embedding(words), self.shapes(shapes)]
+        if self.spelling is not None:
+            letters = characters[mask]
+            spelled = self.spelling(self.characters(letters), letters != PAD)
+            parts.append(
+                spelled.new_zeros(*mask.shape, spelled.shape[1]).index_put((mask,), spelled)
+            )
+        return self.encoder(self.dropout(torch.cat(parts, dim=2)), mask)
+
+
+class Tagger(nn.Module):
+    """Scores ``[n, words, tags]``. With ``allowed``, tags depend on each other through a chain."""
+
+    def __init__(self, reader: nn.Module, width: int, tags: int, allowed: Tensor | None) -> None:
+        super().__init__()
+        self.reader, self.head = reader, nn.Linear(width, tags)
+        self.chain = None if allowed is None else Chain(allowed)
+        nn.init.normal_(self.head.weight, 0.0, 0.01)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.head(self.reader(*inputs))
+
+    def log_probability(self, scores: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
+        if self.chain is not None:
+            return self.chain.log_probability(scores, tags, mask)
+        return -(functional.cross_entropy(scores.mT, tags, reduction="none") * mask).sum(1)
+
+    def best(self, scores: Tensor, mask: Tensor) -> Tensor:
+        return scores.argmax(2) if self.chain is None else self.chain.best(scores, mask)

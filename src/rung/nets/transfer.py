@@ -1,0 +1,45 @@
+"""A pretrained encoder's standardised features, and a head on them.
+
+Fine-tuning starts from a trained head, so that early gradients do not spoil the features (Kumar
+et al., 2022, "Fine-Tuning can Distort Pretrained Features and Underperform Out-of-Distribution").
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+class Standardised(nn.Module):
+    """The base of networks whose ``width`` features are centred and scaled."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+
+    def scaled(self, features: Tensor) -> Tensor:
+        return (features - self.centre) / self.spread
+
+    def standardise(self, raw: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Fit the centre and the spread to ``raw[rows]``, and give all of ``raw`` under them.
+
+        A feature that hardly varies is not blown up.
+        """
+        spread, centre = torch.std_mean(torch.from_numpy(raw[rows]), 0, correction=0)
+        self.centre.copy_(centre)
+        self.spread.copy_(spread.clamp(min=max(0.1 * float(spread.mean()), 1e-6)))
+        return self.scaled(torch.from_numpy(raw)).numpy()
+
+
+class Transferred(nn.Module):
+    """From inputs to outputs, through pretrained features and a dense head."""
+
+    def __init__(self, features: Standardised, head: nn.Module) -> None:
+        super().__init__()
+        self.features, self.head = features, head
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.features(inputs))
