@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rung.api.improving import improve
     from rung.api.runs import Run
     from rung.api.tuning import tune
-    from rung.api.verbs import check, evaluate, load, predict, report, train
+    from rung.api.verbs import check, evaluate, generate, load, predict, report, train
     from rung.diagnosis.training import gradcheck
     from rung.estimators import Classifier, Regressor
 
@@ -26,6 +26,7 @@ __all__ = [
     "demo",
     "diagnose",
     "evaluate",
+    "generate",
     "gradcheck",
     "improve",
     "load",

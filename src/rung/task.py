@@ -65,6 +65,10 @@ class Raw:
     notes: tuple[Finding, ...] = ()
 
 
+class Handover(Exception):
+    """From ``read``: what has been read shows that the data is for the task of this name."""
+
+
 @dataclass(frozen=True, eq=False)
 class Examples:
     """Examples ready for a network. ``inputs`` is the task's own; the rest has one entry each.

@@ -15,6 +15,8 @@ from rung.fit.applying import Evaluation, Shipped
 from rung.reporting.document import Document
 from rung.run import folder
 from rung.search.tuning.record import Tuning
+from rung.settings.parsing import validated_as
+from rung.settings.text import Sampling
 
 
 class Run(Results):
@@ -56,7 +58,7 @@ class Run(Results):
         """One row for each input, in order.
 
         ``coverage`` adds conformal sets or intervals, and ``explain`` the columns that moved each
-        prediction most. ``reading`` takes ``device`` and the settings of files.
+        prediction most. ``reading`` takes ``device``, and the settings of files and of translating.
         """
         if out is not None:
             writing.check_destination(Path(out), data)
@@ -73,6 +75,17 @@ class Run(Results):
         if pairs.is_table_pair(data):
             data, _ = pairs.joined(data, [target.name for target in self.summary.targets])
         return self._shipped(reading).evaluate(data)
+
+    def generate(
+        self, prompt: str = "", *, device: str | None = None, **sampling: Any
+    ) -> list[str]:
+        """Texts that begin with ``prompt``, drawn from a language model.
+
+        ``sampling`` takes ``count``, ``length`` in tokens, ``temperature``, ``top_k``, ``top_p``
+        and ``seed``.
+        """
+        options = validated_as(Sampling, {"prompt": prompt, **sampling})
+        return self._shipped({"device": device} if device else {}).generate(options)
 
     def report(self, out: str | Path | None = None, *, examples: bool = True) -> Path:
         """Write the HTML page, into the run unless ``out`` names another file."""

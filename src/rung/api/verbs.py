@@ -34,9 +34,9 @@ def train(
 ) -> Run:
     """Read, check, split, train and diagnose, and store the run in ``out`` or under ``runs/``.
 
-    ``data`` is a path, a DataFrame, arrays ``(X, y)`` or a torch ``Dataset``. ``target`` names one
-    or more columns, or is ``y``. ``model`` is a name, or your own module, of which a copy is
-    trained. Any other keyword is a setting.
+    ``data`` is a path, a DataFrame, arrays or lists ``(X, y)``, or a torch ``Dataset``.
+    ``target`` names one or more columns or a file of translations, or is ``y``. ``model`` is a
+    name, or your own module, of which a copy is trained. Any other keyword is a setting.
     """
     sources, valid = gather(data, target, dev, test, model, config, settings)
     path = fit(sources, valid, None if out is None else Path(out).expanduser(), resume)
@@ -69,6 +69,11 @@ def predict(
 def evaluate(run: Run | str | Path, data: Any, **reading: Any) -> Evaluation:
     """Scores on new labelled data."""
     return opened(run).evaluate(data, **reading)
+
+
+def generate(run: Run | str | Path, prompt: str = "", **sampling: Any) -> list[str]:
+    """New texts from a language model."""
+    return opened(run).generate(prompt, **sampling)
 
 
 def report(run: Run | str | Path, *, out: str | Path | None = None, examples: bool = True) -> Path:

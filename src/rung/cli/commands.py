@@ -36,7 +36,7 @@ DIAGNOSING = (*OF_PREDICTIONS, "require", "human_error", "dev", "test", "device"
 @app.command()
 @with_settings(tuple(FLAGS))
 def train(
-    data: Annotated[str | None, Argument(metavar="DATA", help="A table, or images.")] = None,
+    data: Annotated[str | None, Argument(metavar="DATA", help="A table, images or text.")] = None,
     *,
     settings: dict[str, Any],
     config: Config = None,
@@ -99,6 +99,29 @@ def evaluate(
     evaluation = opened.evaluate(data, **settings)
     show(evaluation, text.evaluation_text(evaluation, opened.summary.shares), json)
     judge(evaluation.findings, strict)
+
+
+@app.command()
+def generate(
+    run: RunFolder,
+    prompt: Annotated[str, Option(metavar="TEXT", help="How each text begins.")] = "",
+    count: Annotated[int | None, Option(metavar="N", help="How many texts.")] = None,
+    length: Annotated[int | None, Option(metavar="N", help="The most tokens in each.")] = None,
+    temperature: Annotated[
+        float, Option(metavar="X", help="Below 1 is tamer, and 0 takes the likeliest token.")
+    ] = 1.0,
+    top_k: Annotated[int | None, Option(metavar="N", help="Draw from the N likeliest.")] = None,
+    top_p: Annotated[
+        float, Option(metavar="X", help="Draw from the likeliest that make up this share.")
+    ] = 1.0,
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same texts.")] = 0,
+    device: Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or mps.")] = None,
+    json: Json = False,
+) -> None:
+    """Write new text, names or tunes with a language model."""
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    texts = rung.generate(run, prompt, count=count, length=length, device=device, **sampling)
+    show(texts, ("\n\n" if any("\n" in one for one in texts) else "\n").join(texts), json)
 
 
 @app.command()

@@ -13,7 +13,15 @@ def is_table_pair(source: Any) -> bool:
     if not (isinstance(source, tuple) and len(source) == 2):
         return False
     inputs = source[0]
+    if all(isinstance(side, list) and side and _are_words(side[0]) for side in source) and len(
+        inputs[0]
+    ) == len(source[1][0]):
+        return False  # sentences with a tag for each word
     return (inputs.ndim if hasattr(inputs, "ndim") else np.asarray(inputs, object).ndim) == 2
+
+
+def _are_words(row: Any) -> bool:
+    return isinstance(row, list) and all(isinstance(cell, str) for cell in row)
 
 
 def joined(pair: tuple[Any, Any], names: Sequence[str] = ()) -> tuple[pd.DataFrame, list[str]]:

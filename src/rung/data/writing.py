@@ -49,6 +49,8 @@ def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
 
 
 def _inert(cell: object) -> object:
+    if isinstance(cell, list):
+        return json.dumps(cell, ensure_ascii=False)
     if not isinstance(cell, str):
         return cell
     text = cell.replace("\r\n", "\n").replace("\r", "\n")  # A bare return would go unquoted.

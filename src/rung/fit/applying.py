@@ -22,8 +22,9 @@ from rung.records import Confusion, Estimate, Finding
 from rung.run.folder import DIAGNOSIS, Stored
 from rung.settings import Reading, Settings
 from rung.settings.parsing import validated
-from rung.task import Answers, Ensemble, Examples, Tabular, Task, averaged
-from rung.tasks import find_task
+from rung.settings.text import Decoding, Sampling
+from rung.task import Answers, Ensemble, Examples, Generating, Tabular, Task, averaged
+from rung.tasks import find_task, scope
 from rung.training.devices import resolve_device
 
 # These describe one file, not the job, so a later file does not inherit them.
@@ -57,10 +58,12 @@ class Shipped:
 
     @classmethod
     def of(cls, stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> Self:
-        """``changes`` say how to read the new files, and on which device to run."""
+        """``changes`` say how to read the new files, on which device to run and how to search."""
         validated(changes)
-        if other := changes.keys() - {"device", *Reading.model_fields}:
+        if other := changes.keys() - {"device", *Reading.model_fields, *Decoding.model_fields}:
             raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
+        if stored.manifest.task != "translate":
+            scope.refuse(validated(changes), scope.DECODING, "a run that does not translate")
         kept = {k: v for k, v in stored.manifest.settings.items() if k not in _OF_ONE_FILE}
         settings = validated(kept | changes)
         task = find_task(stored.manifest.task).restore(stored.state, settings, module)
@@ -96,6 +99,14 @@ class Shipped:
             title = f"{name}.input" if name in table else name
             table.insert(position, title, cells.reset_index(drop=True))
         return table, (*self._untrained(), *examples.notes)
+
+    def generate(self, sampling: Sampling) -> list[str]:
+        if not isinstance(self.task, Generating):
+            raise RungError(
+                f"Only a language model writes, and this run's task is {self.task.name}. "
+                "Use rung predict."
+            )
+        return self.task.generate(self.model, sampling, self.device)
 
     def _untrained(self) -> list[Finding]:
         message = f"The training of {self.stored.path} diverged, so its answers mean nothing."

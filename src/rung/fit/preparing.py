@@ -17,7 +17,7 @@ from rung.nets.own import INERT, OWN
 from rung.records import Finding
 from rung.settings import Settings
 from rung.task import Examples, Raw, Sources, Task
-from rung.tasks import task_for
+from rung.tasks import read
 from rung.values import flattened
 
 
@@ -61,8 +61,7 @@ class Prepared:
 
 def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Prepared:
     requirements = parse_requirements(settings.require)
-    kind = task_for(sources.data, settings)
-    raw = kind.read(sources, settings)
+    kind, raw = read(sources, settings)
     groups = _groups(raw)
     split = _split(raw, groups, settings, tested)
     split, adapting = drawing.set_aside(split, raw, groups, settings)

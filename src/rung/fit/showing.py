@@ -66,6 +66,8 @@ def boundary(
         return None
     if [dtype.kind for dtype in table.dtypes] != ["f", "f"] or table.dropna().empty:
         return None
+    if getattr(task, "scorers", None):  # No text can be made up to have a given score.
+        return None
     (x, y), head = task.columns, answers.heads[0]
     xs, ys = np.linspace(table.quantile(0.002), table.quantile(0.998), _GRID).T
     grid = task.examples(pd.DataFrame({x: np.tile(xs, _GRID), y: ys.repeat(_GRID)}), labelled=False)

@@ -3,25 +3,31 @@
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from rung.errors import RungError, unknown
 from rung.settings.run import Settings
 
+Model = TypeVar("Model", bound=BaseModel)
 
-def check_keys(keys: Iterable[str]) -> None:
+
+def check_keys(keys: Iterable[str], kind: type[BaseModel] = Settings) -> None:
     for key in keys:
-        if key not in Settings.model_fields:
-            raise unknown("setting", key, Settings.model_fields)
+        if key not in kind.model_fields:
+            raise unknown("setting", key, kind.model_fields)
 
 
 def validated(values: Mapping[str, Any]) -> Settings:
+    return validated_as(Settings, values)
+
+
+def validated_as(kind: type[Model], values: Mapping[str, Any]) -> Model:
     """``None`` stands for a setting that is left unset."""
-    check_keys(values)
+    check_keys(values, kind)
     try:
-        return Settings.model_validate({k: v for k, v in values.items() if v is not None})
+        return kind.model_validate({k: v for k, v in values.items() if v is not None})
     except ValidationError as error:
         fault = error.errors()[0]
         key = str(fault["loc"][0])

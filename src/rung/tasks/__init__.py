@@ -4,12 +4,25 @@ from typing import Any
 
 from rung.errors import unknown
 from rung.settings import Settings
-from rung.task import Task
+from rung.task import Handover, Raw, Sources, Task
 from rung.tasks.dataset import DatasetTask
 from rung.tasks.image import ImageTask
 from rung.tasks.table import TableTask
+from rung.tasks.text.classify import TextTask
+from rung.tasks.text.language import LanguageTask
+from rung.tasks.text.tag import TagTask
+from rung.tasks.text.translate import TranslateTask
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (DatasetTask, ImageTask, TableTask)}
+_IN_ORDER: tuple[type[Task], ...] = (
+    DatasetTask,
+    ImageTask,
+    TranslateTask,
+    TagTask,
+    LanguageTask,
+    TextTask,
+    TableTask,
+)
+TASKS = {task.name: task for task in _IN_ORDER}
 
 
 def find_task(name: str) -> type[Task]:
@@ -22,3 +35,12 @@ def task_for(source: Any, settings: Settings) -> type[Task]:
     if settings.task:
         return find_task(settings.task)
     return next(task for task in TASKS.values() if task.recognises(source, settings))
+
+
+def read(sources: Sources, settings: Settings) -> tuple[type[Task], Raw]:
+    kind = task_for(sources.data, settings)
+    try:
+        return kind, kind.read(sources, settings)
+    except Handover as handover:
+        kind = find_task(str(handover))
+    return kind, kind.read(sources, settings)

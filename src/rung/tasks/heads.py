@@ -1,21 +1,34 @@
 """Dense heads on frozen features, which are trained as a table of numbers is."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, count, islice
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from rung import engine
+from rung.data.splits import Split
 from rung.jobs import Job, Trained, Workshop
 from rung.nets.dense import DenseNet, Layout
 from rung.records import Head
-from rung.settings import Recipe
-from rung.task import Examples, loop_trainer
+from rung.settings import Recipe, Settings
+from rung.settings.recipe import Network
+from rung.task import Examples, Plan, loop_trainer
+from rung.tasks import pacing
 from rung.tasks.dense import engine_trainer
 from rung.training.batches import Batch
 from rung.training.objective import Supervised
+
+HEADS, HEAD_ENSEMBLE, HEAD_STEPS = 8, 4, 600
+_HEADS = (
+    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 3.0},
+    {"hidden": (256,), "learning_rate": 1e-3, "weight_decay": 3.0, "dropout": 0.5},
+    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 15.0},
+    {"hidden": (), "learning_rate": 2e-3, "weight_decay": 0.3},
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,3 +63,46 @@ class Heads:
         generator: torch.Generator,
     ) -> Batch:
         return examples.inputs.batch((torch.from_numpy(self.features[rows]),), rows, device)
+
+
+def heads_plan(
+    common: dict[str, Any],
+    tuning: Recipe | None,
+    settings: Settings,
+    split: Split,
+    counts: dict[str, Any],
+) -> Plan:
+    """Several heads with the values ``common``, and then ``tuning`` from the best of them."""
+    rng, rows = np.random.default_rng(settings.seed), pacing.rows_of(split)
+    batch = pacing.batch_size(rows, 64)
+    epochs = int(np.clip(HEAD_STEPS * batch / rows, 5, 100))
+    common = common | {"frozen": True, "batch_size": batch, "init": "small", "epochs": epochs}
+    points = islice(chain(_HEADS, (_drawn_head(rng) for _ in count())), settings.trials or HEADS)
+    heads = tuple(pacing.recipe_of(common | point, settings.fixed()) for point in points)
+    return Plan(
+        heads,
+        (1.0,) * len(heads),
+        ensemble=settings.ensemble or HEAD_ENSEMBLE,
+        screening=len(split.folds) or 1,
+        refinements=(tuning,) if tuning else (),
+        counts=counts,
+        train_sample=pacing.train_sample(split) if tuning else Plan.train_sample,
+    )
+
+
+def _drawn_head(rng: np.random.Generator) -> dict[str, Any]:
+    hidden = ((), (128,), (256,))[rng.integers(3)]
+    return {
+        "hidden": hidden,
+        "learning_rate": pacing.two_digits(10 ** rng.uniform(-3.5, -2.5)),
+        "weight_decay": pacing.two_digits(10 ** rng.uniform(-1, 1.3)),
+        "dropout": float(rng.choice((0.2, 0.5))) if hidden else 0.0,
+    }
+
+
+def with_its_head(job: Job) -> Job:
+    """A job that goes on from a trained head takes that head's shape into its recipe."""
+    if not isinstance(job.start, DenseNet):
+        return job
+    shape = job.start.recipe.model_dump(include={*Network.model_fields, "dropout"})
+    return replace(job, recipe=job.recipe.changed(**shape))

@@ -4,7 +4,7 @@ Work is counted in the multiply-adds of forward passes, so a default plan never 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +33,24 @@ TIMED_SHARE, LONGEST_TIMING = 0.004, 5.0
 FINDER_STEPS = 71
 SPARE_SHARE = 0.08
 """Of a budget: for the loss curves, checkpoints and the error of the timing."""
+
+
+_RATE_FACTOR = {"sgd": 30.0, "momentum": 5.0, "rmsprop": 0.5}
+
+
+def recipe_of(values: Mapping[str, Any], fixed: Mapping[str, Any]) -> Recipe:
+    """``values`` suit Adam. The user's settings are laid over them."""
+    factor = _RATE_FACTOR.get(fixed.get("optimizer", ""), 1.0)
+    scaled = {
+        "learning_rate": values["learning_rate"] * factor,
+        "weight_decay": values["weight_decay"] / factor,
+    }
+    return Recipe(**{**values, **scaled, **fixed})
+
+
+def rows_of(split: Split) -> int:
+    """The examples that one network trains on."""
+    return len(split.train) - (len(split.folds[0]) if split.folds else 0)
 
 
 def batch_size(rows: int, largest: int) -> int:

@@ -26,6 +26,7 @@ from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import dense, labelled, table_columns, table_levels, table_mixing, table_views
 from rung.tasks.labelled import new_examples
+from rung.tasks.table_text import TextScores, scored
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
 from rung.training.objective import Supervised
@@ -37,13 +38,17 @@ _MOST_ROWS_FOR_FOLDS_IN_THE_LOOP = 2_000
 
 @dataclass(frozen=True)
 class Schema:
-    """``others`` are the types of the targets, and of the group, weight and time columns."""
+    """``others`` are the types of the targets, and of the group, weight and time columns.
+
+    The columns ``texts`` are among the fields by their scores.
+    """
 
     answers: Targets
     fields: tuple[Field, ...]
     others: tuple[ColumnType, ...]
     header: tuple[str, ...]
     left_out: tuple[Role, ...]
+    texts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +59,7 @@ class TableTask:
     settings: Settings
     module: nn.Module | None
     background: Features
+    scorers: tuple[TextScores, ...] = ()
 
     @property
     def answers(self) -> Targets:
@@ -90,38 +96,53 @@ class TableTask:
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         tables: list[Table] = raw.content[0]
         main = tables[0]
-        fields, left_out, notes = table_columns.fit_fields(main, train, settings)
         ids = np.concatenate([np.arange(table.rows) for table in tables])
         names = table_columns.target_names(main, settings)
-        examples = Examples(None, ids, notes=notes)
+        examples = Examples(None, ids)
         answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
         groups = next(each for each in (raw.groups, raw.digests, ids) if each is not None)
+        scorers = tuple[TextScores, ...]()
+        if texts := table_columns.text_names(main, settings):
+            lessons = table_levels.lessons(
+                train, answers.heads, examples.inputs, groups, settings.seed
+            )
+            scorers, tables = scored(tables, texts, train, *lessons)
+        fields, left_out, notes = table_columns.fit_fields(tables[0], train, settings)
         fields, features = table_levels.encoded(
             fields, tables, train, answers.heads, examples.inputs, groups, settings.seed
         )
-        examples = replace(examples, inputs=replace(examples.inputs, values=features))
+        inputs = replace(examples.inputs, values=features)
+        examples = replace(examples, inputs=inputs, notes=(*notes, *examples.notes))
         others = table_columns.other_types(main, settings)
-        schema = Schema(answers, fields, others, tuple(main.header), left_out)
+        schema = Schema(
+            answers, fields, others, tuple(main.header), left_out, tuple(s.name for s in scorers)
+        )
         background = table_mixing.background(fields, features, train, settings.seed)
-        return cls(schema, settings, raw.content[1], background), examples
+        return cls(schema, settings, raw.content[1], background, scorers), examples
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
         background = Features(state.tensors["numbers"].numpy(), state.tensors["codes"].numpy())
-        return cls(TypeAdapter(Schema).validate_python(state.data), settings, module, background)
+        schema = TypeAdapter(Schema).validate_python(state.data)
+        scorers = (TextScores.restored(n, i, state.tensors) for i, n in enumerate(schema.texts))
+        return cls(schema, settings, module, background, tuple(scorers))
 
     def state(self) -> State:
         tensors = {
             "numbers": torch.from_numpy(self.background.numbers),
             "codes": torch.from_numpy(self.background.codes),
         }
+        for place, scorer in enumerate(self.scorers):
+            tensors |= scorer.tensors(place)
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"), tensors)
 
     def roles(self) -> tuple[Role, ...]:
         return (*map(table_columns.role, self.schema.fields), *self.schema.left_out)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
-        inputs = [field.type for field in self.schema.fields]
+        scores = {name for scorer in self.scorers for name in scorer.names}
+        inputs = [field.type for field in self.schema.fields if field.type.name not in scores]
+        inputs += [ColumnType(name, "text") for name in self.schema.texts]
         targets = [target.name for target in self.answers.targets]
         if labelled:
             table = table_columns.read_labelled(
@@ -136,6 +157,8 @@ class TableTask:
                 optional=targets,
                 header=self.schema.header,
             )
+        for scorer in self.scorers:
+            table = scorer.replacing(table)
         kept = {name: table.cells[name] for name in keep}
         notes = tuple(note for field in self.schema.fields for note in strangers(field, table))
         features = encode(self.schema.fields, [table])

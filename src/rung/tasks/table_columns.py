@@ -13,12 +13,12 @@ from rung.data.table import ColumnType, Table, find_column
 from rung.errors import RungError, listing
 from rung.records import Finding, Role
 from rung.settings import Settings
-from rung.task import Sources
+from rung.task import Handover, Sources
 from rung.tasks.labelled import side_columns
 
 _UNUSED = {
     "id": ("id-column", "is a row number or an id"),
-    "text": ("input", "is free text, which a table's model does not read"),
+    "text": ("input", "is free text in which no word recurs"),
     "constant": ("input", "has one value only"),
 }
 
@@ -31,15 +31,28 @@ def target_names(table: Table, settings: Settings) -> list[str]:
     return list(dict.fromkeys(_resolved(table, settings.target)))
 
 
-def _candidates(table: Table, settings: Settings) -> list[str]:
+def candidates(table: Table, settings: Settings) -> list[str]:
     taken = _resolved(table, [*settings.target, *settings.drop, settings.group, settings.weight])
     return [name for name in table.columns if name not in taken]
 
 
 def input_names(table: Table, settings: Settings) -> list[str]:
     """The columns that may be inputs, whatever the split."""
-    columns = (table.columns[name] for name in _candidates(table, settings))
-    return [column.type.name for column in columns if column.type.kind not in _UNUSED]
+    columns = (table.columns[name] for name in candidates(table, settings))
+    return [column.type.name for column in columns if column.type.kind not in ("id", "constant")]
+
+
+def text_names(table: Table, settings: Settings) -> list[str]:
+    return [
+        name for name in input_names(table, settings) if table.columns[name].type.kind == "text"
+    ]
+
+
+def no_target(table: Table) -> RungError:
+    return RungError(
+        f"Say which column of {table.source} to predict, with --target. "
+        f"Its columns are {listing(table.header, most=30)}."
+    )
 
 
 def other_types(table: Table, settings: Settings) -> tuple[ColumnType, ...]:
@@ -66,19 +79,23 @@ def read_parts(sources: Sources, settings: Settings) -> list[Table]:
     skip = [name for name in settings.drop if name.strip().casefold() not in needed]
     main = read_table(sources.data, settings, cells=wanted, skip=skip)
     if not settings.target:
-        raise RungError(
-            f"Say which column of {main.source} to predict, with --target. "
-            f"Its columns are {listing(main.header, most=30)}."
-        )
+        raise no_target(main)
     main = with_targets(main, settings)
     targets = target_names(main, settings)
     if clash := set(targets) & set(_resolved(main, [*settings.drop, settings.weight])):
         raise RungError(f"The target {listing(clash)} cannot also be dropped or be the weight.")
+    if not (settings.task or settings.model) and (texts := text_names(main, settings)):
+        every = np.arange(main.rows)
+        rest = (main.columns[name] for name in input_names(main, settings) if name not in texts)
+        if not any(fit_field(column, every) for column in rest):
+            raise Handover("text")
     if len(sources.parts()) == 1:
         return [main]
     rows = np.arange(main.rows)
     columns = (main.columns[name] for name in input_names(main, settings))
-    inputs = [column.type for column in columns if fit_field(column, rows)]
+    inputs = [
+        column.type for column in columns if column.type.kind == "text" or fit_field(column, rows)
+    ]
     others = other_types(main, settings)
     return [main] + [
         read_labelled(source, inputs, others, targets, main.header, settings)
@@ -109,7 +126,7 @@ def fit_fields(
     """The inputs, the columns left out, and a note for each reason to leave one out."""
     fields: list[Field] = []
     unused: dict[str, list[str]] = {}
-    for name in _candidates(table, settings):
+    for name in candidates(table, settings):
         kind = table.columns[name].type.kind
         if kind not in _UNUSED and (field := fit_field(table.columns[name], train)):
             fields.append(field)

@@ -32,9 +32,7 @@ def encoded(
     """The finished fields, and all rows encoded. Equal ``groups`` fall into one fold."""
     finished, held_out = list(fields), {}
     if large := [place for place, field in enumerate(fields) if field.rare]:
-        response = _responses(heads, labels.targets[train], labels.weights[train])
-        codes, distinct = pd.factorize(groups[train])
-        folds = np.random.default_rng(seed).permutation(len(distinct))[codes] % _FOLDS
+        response, folds = lessons(train, heads, labels, groups, seed)
         for place in large:
             column = tables[0].columns[fields[place].type.name]
             finished[place], held_out[place] = _described(
@@ -45,6 +43,15 @@ def encoded(
         if place in held_out:
             features.numbers[train, numbers] = held_out[place]
     return tuple(finished), features
+
+
+def lessons(
+    train: np.ndarray, heads: Sequence[Head], labels: Supervision, groups: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The targets of ``train`` as a few columns, and each row's fold."""
+    codes, distinct = pd.factorize(groups[train])
+    folds = np.random.default_rng(seed).permutation(len(distinct))[codes] % _FOLDS
+    return _responses(heads, labels.targets[train], labels.weights[train]), folds
 
 
 def _responses(heads: Sequence[Head], targets: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from rung.settings import Kind
 
 SAMPLE = 500
 FEW_ROWS = 20  # Below this, values are often distinct by chance.
+_WORD_ENDS = r"[ \p{Han}\p{Hiragana}]"  # Chinese and Japanese have no spaces.
 KEY_WORDS = frozenset({"id", "uuid", "guid", "key", "rowid", "userid", "idx", "unnamed"})
 KEY_NAMES = frozenset({"index", "row", "no", "nr", "number", "serial", "sno", "rownames"})
 DATE_WORDS = frozenset({"date", "datum", "fecha", "timestamp", "datetime"})
@@ -82,7 +83,7 @@ def level_kind(name: str, levels: Levels) -> Kind:
     distinct = len(cells) / rows
     if distinct == 1 and rows > 2 and _is_key(name):
         return "id"
-    words = as_numpy(pc.count_substring(sample, " ")).mean() + 1
+    words = as_numpy(pc.count_substring_regex(sample, _WORD_ENDS)).mean() + 1
     letters = as_numpy(pc.utf8_length(sample)).mean()
     if distinct > 0.5 and (words >= 6 or (letters > 60 and distinct < 1)):
         return "text"

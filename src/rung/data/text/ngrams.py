@@ -52,6 +52,15 @@ class Ngrams:
             parts.append(Tokenised.of_lengths((pairs % len(self)).astype(np.int32), lengths))
         return Tokenised.joined(parts)
 
+    def sketch(self, texts: Sequence[str], width: int) -> np.ndarray:
+        """``[texts, width]``: each n-gram adds ±1 to one column (Weinberger et al., 2009)."""
+        parts = [np.zeros((0, width), np.float32)]
+        for chunk in _chunks(texts):
+            owners, hashes = _distinct(*self._hashed(chunk))
+            sums = np.bincount(owners * width + hashes % width, np.sign(hashes), len(chunk) * width)
+            parts.append(sums.reshape(-1, width).astype(np.float32))
+        return np.concatenate(parts)
+
     def _hashed(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Every n-gram's text and hash."""
         cut = [words_of(composed(text.lower() if self.lowercase else text)) for text in texts]
@@ -75,6 +84,18 @@ def presence(bags: Tokenised, size: int) -> sparse.csr_matrix:
     """A row for each text, with 1 for each n-gram that it holds."""
     ones = np.ones(len(bags.ids), np.float32)
     return sparse.csr_matrix((ones, bags.ids, bags.starts), shape=(len(bags), size))
+
+
+def weighted(counts: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matrix:
+    """With each column times its weight, and then each row of unit length."""
+    scaled = counts.multiply(weights[None].astype(np.float32)).tocsr()
+    lengths = np.sqrt(np.asarray(scaled.power(2).sum(axis=1)))
+    return scaled.multiply(1 / np.maximum(lengths, 1e-12)).tocsr()
+
+
+def rarity(counts: sparse.csr_matrix) -> np.ndarray:
+    """Each column's smoothed inverse document frequency."""
+    return (1 + np.log((1 + counts.shape[0]) / (1 + counts.getnnz(axis=0)))).astype(np.float32)
 
 
 def _chunks(texts: Sequence[str]) -> Iterator[Sequence[str]]:

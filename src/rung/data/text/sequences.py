@@ -51,9 +51,7 @@ class Tokenised:
     def taken(self, rows: np.ndarray, most: int | None = None) -> Self:
         """The sequences ``rows``, each cut after ``most`` tokens."""
         lengths = self.lengths[rows] if most is None else np.minimum(self.lengths[rows], most)
-        shifts = self.starts[rows] - (np.cumsum(lengths) - lengths)
-        places = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
-        return self.of_lengths(self.ids[places], lengths)
+        return self.of_lengths(self.ids[ranges(self.starts[rows], lengths)], lengths)
 
     def cut(self, most: int) -> Self:
         return self.taken(np.arange(len(self)), most)
@@ -73,3 +71,45 @@ class Tokenised:
         if last is not None:
             ids, lengths = np.insert(ids, np.cumsum(lengths), last), lengths + 1
         return self.of_lengths(ids, lengths)
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Each start and the numbers after it, one range after another."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
+def spanned(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``[spans, longest]``: the places in each span, padded with its first, and which are its."""
+    places = starts[:, None] + np.arange((ends - starts).max(initial=1))
+    inside = places < ends[:, None]
+    return np.where(inside, places, starts[:, None]), inside
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """Spans of a flat array, each a part of one example, in the examples' order."""
+
+    owners: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, starts: np.ndarray, ends: np.ndarray, most: int | np.ndarray) -> Self:
+        """Each example in as few even pieces as have at most ``most`` places."""
+        lengths = ends - starts
+        counts = -(-lengths // most)
+        owners = np.repeat(np.arange(len(starts)), counts)
+        part = ranges(np.zeros_like(counts), counts)
+        first, last = (
+            starts[owners] + lengths[owners] * n // counts[owners] for n in (part, part + 1)
+        )
+        return cls(owners, first, last)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.ends - self.starts
+
+    def belonging(self, rows: np.ndarray) -> np.ndarray:
+        """The pieces of ``rows``, in their order."""
+        first = np.searchsorted(self.owners, rows)
+        return ranges(first, np.searchsorted(self.owners, rows, side="right") - first)

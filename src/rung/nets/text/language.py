@@ -1,6 +1,5 @@
 """Language models: from the tokens so far to scores for the next one."""
 
-import torch
 from torch import Tensor, nn
 
 from rung.nets.text.cells import Recurrent
@@ -36,7 +35,3 @@ class LanguageModel(nn.Module):
             state = self.body.empty_caches(len(ids))
         hidden, state = self.body.continued(self.embedding(ids), state)
         return self.readout(hidden[:, -1], self.embedding.weight), state
-
-
-def log_probabilities(scores: Tensor, tokens: Tensor) -> Tensor:
-    return -torch.nn.functional.cross_entropy(scores.float(), tokens, reduction="none")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from rung.nets.vision import ImageNet, image_network
 from rung.nets.vision.transfer import Features, Mirrored
 from rung.records import Head
 from rung.settings import Recipe
-from rung.settings.recipe import Network
 
 FIXED_SHARE = 0.6
 """Of an encoder's blocks. The early ones are general, and leaving them saves their gradients."""
@@ -82,11 +81,3 @@ class Networks:
         if self.features is not None and isinstance(network, DenseNet):
             return Transferred(self.features, network)
         return network
-
-
-def with_its_head(job: Job) -> Job:
-    """A job that goes on from a trained head takes that head's shape into its recipe."""
-    if not isinstance(job.start, DenseNet):
-        return job
-    shape = job.start.recipe.model_dump(include={*Network.model_fields, "dropout"})
-    return replace(job, recipe=job.recipe.changed(**shape))

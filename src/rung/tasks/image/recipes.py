@@ -1,8 +1,7 @@
 """The plan of a run on images: heads and fine-tuning on an encoder, or a network from scratch."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import chain, count, islice
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +16,7 @@ from rung.settings import Recipe, Settings
 from rung.settings.recipe import Augmentation
 from rung.task import Plan, Probing
 from rung.tasks import pacing
+from rung.tasks.heads import heads_plan
 from rung.tasks.image.start import SMALL_SIDE, Start
 
 STACKS = ((24, 64), (32, 64, 64, 128), (32, 96, 96, 192, 192))
@@ -27,19 +27,10 @@ EPOCHS_TO_AUGMENT, EPOCHS_TO_DROP = 6, 20
 """With fewer passes a network has no time to overfit, and these regularisers only slow it."""
 SHIFT, MOST_SHIFT, SMOOTHING = 0.05, 0.15, 0.1
 
-HEADS, HEAD_ENSEMBLE, HEAD_STEPS = 8, 4, 600
 TUNING_WORK, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS = 8e12, 3, 10
 """A default run fine-tunes where that much work pays for the least epochs."""
 LEAST_IMAGES_TO_TUNE = 1000
 """With fewer, one dev set cannot confirm a gain, and cross-validated heads use the data better."""
-
-_RATE_FACTOR = {"sgd": 30.0, "momentum": 5.0, "rmsprop": 0.5}
-_HEADS = (
-    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 3.0},
-    {"hidden": (256,), "learning_rate": 1e-3, "weight_decay": 3.0, "dropout": 0.5},
-    {"hidden": (), "learning_rate": 1e-3, "weight_decay": 15.0},
-    {"hidden": (), "learning_rate": 2e-3, "weight_decay": 0.3},
-)
 
 
 def tunes(start: Start, count: int, settings: Settings) -> bool:
@@ -61,16 +52,6 @@ def unfrozen(settings: Settings) -> bool:
     return not settings.given().get("frozen", not settings.adversarial)
 
 
-def _recipe(values: Mapping[str, Any], fixed: Mapping[str, Any]) -> Recipe:
-    """``values`` suit Adam. The user's settings are laid over them."""
-    factor = _RATE_FACTOR.get(fixed.get("optimizer", ""), 1.0)
-    scaled = {
-        "learning_rate": values["learning_rate"] * factor,
-        "weight_decay": values["weight_decay"] / factor,
-    }
-    return Recipe(**{**values, **scaled, **fixed})
-
-
 @dataclass(frozen=True, eq=False)
 class Planner:
     """``operations`` gives a network's multiply-adds, and ``pace`` the epochs in some seconds."""
@@ -85,7 +66,7 @@ class Planner:
 
     @property
     def rows(self) -> int:
-        return len(self.split.train) - (len(self.split.folds[0]) if self.split.folds else 0)
+        return pacing.rows_of(self.split)
 
     def plan(self, seconds: float | None) -> Plan:
         if self.start.encoder is None:
@@ -131,7 +112,7 @@ class Planner:
             values["label_smoothing"] = SMOOTHING
         if start.weights:
             values["learning_rate"] /= 3
-        return _recipe(values, fixed)
+        return pacing.recipe_of(values, fixed)
 
     def _from_scratch(self, seconds: float | None) -> Plan:
         fixed, began = self.settings.fixed(), perf_counter()
@@ -162,22 +143,13 @@ class Planner:
         """Few examples need more passes before a larger network repays them."""
         return epochs >= max(EPOCHS_TO_GROW, 400_000 / self.rows)
 
-    def _heads(self) -> Iterator[Recipe]:
-        rng, fixed = np.random.default_rng(self.settings.seed), self.settings.fixed()
-        batch = pacing.batch_size(self.rows, 64)
-        common = {"model": self.start.model, "image_size": self.start.size, "frozen": True}
-        common |= {"batch_size": batch, "init": "small"}
-        common["epochs"] = int(np.clip(HEAD_STEPS * batch / self.rows, 5, 100))
-        for point in chain(_HEADS, (_drawn_head(rng) for _ in count())):
-            yield _recipe(common | point, fixed)
-
     def _tuning(self, epochs: float) -> Recipe:
         """Its head is that of the best frozen network, or else a linear one."""
         values = {"model": self.start.model, "image_size": self.start.size, "hidden": ()}
         values |= {"learning_rate": 1e-4, "weight_decay": 0.05, "warmup": 0.1, "clip_norm": 1.0}
         values |= {"batch_size": pacing.batch_size(self.rows, 16), "init": "small"}
         values |= self._augmentation(epochs)
-        return _recipe(values, self.settings.fixed()).changed(frozen=False, epochs=epochs)
+        return pacing.recipe_of(values, self.settings.fixed()).changed(frozen=False, epochs=epochs)
 
     def _transfer(self, seconds: float | None) -> Plan:
         settings, counts = self.settings, dict[str, Any]()
@@ -189,16 +161,9 @@ class Planner:
             counts |= {} if settings.frozen else {"finetune_epochs": epochs or 0}
         if unfrozen(settings):
             return pacing.loop_plan(self._tuning(epochs or 1), settings, self.split, counts)
-        heads = tuple(islice(self._heads(), settings.trials or HEADS))
-        return Plan(
-            heads,
-            (1.0,) * len(heads),
-            ensemble=settings.ensemble or HEAD_ENSEMBLE,
-            screening=len(self.split.folds) or 1,
-            refinements=(self._tuning(epochs),) if epochs else (),
-            counts=counts,
-            train_sample=pacing.train_sample(self.split) if epochs else Plan.train_sample,
-        )
+        common = {"model": self.start.model, "image_size": self.start.size}
+        tuning = self._tuning(epochs) if epochs else None
+        return heads_plan(common, tuning, settings, self.split, counts)
 
     def _tuning_epochs(self, seconds: float | None) -> float:
         fixed, recipe = self.settings.fixed(), self._tuning(1)
@@ -217,13 +182,3 @@ def _reaching(stack: tuple[int, ...], size: int) -> tuple[int, ...]:
     while size > LARGEST_GRID * 2 ** len(set(stack)) and stack[0] > 8:
         stack = (stack[0] // 2, *stack)
     return stack
-
-
-def _drawn_head(rng: np.random.Generator) -> dict[str, Any]:
-    hidden = ((), (128,), (256,))[rng.integers(3)]
-    return {
-        "hidden": hidden,
-        "learning_rate": pacing.two_digits(10 ** rng.uniform(-3.5, -2.5)),
-        "weight_decay": pacing.two_digits(10 ** rng.uniform(-1, 1.3)),
-        "dropout": float(rng.choice((0.2, 0.5))) if hidden else 0.0,
-    }

@@ -29,9 +29,9 @@ from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import dense, labelled, pacing, scope
-from rung.tasks.heads import Heads
+from rung.tasks.heads import Heads, with_its_head
 from rung.tasks.image import imitation, looks, reading, recipes
-from rung.tasks.image.networks import Form, Networks, with_its_head
+from rung.tasks.image.networks import Form, Networks
 from rung.tasks.image.pictures import Pictures, encode, other_columns
 from rung.tasks.image.start import Start, choose_start, fresh_encoder
 from rung.tasks.labelled import new_examples

@@ -1,0 +1,1 @@
+"""Word vectors: their files, their corpora, and the questions that test them."""

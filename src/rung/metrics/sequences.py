@@ -1,0 +1,66 @@
+"""Scores of tagged sentences and of language models. Each is a formula on sums over examples."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from math import log
+from typing import Any
+
+import numpy as np
+
+from rung.metrics.metric import Formula, Metric, Sums, ratio, summed
+
+Counter = Callable[[Any, Any], Sequence[float]]
+"""From one example's truth and prediction to what it adds to each sum."""
+
+
+def collector(count: Counter, size: int) -> Callable[[Any, Any], Sums]:
+    def collect(truth: Any, predictions: Any) -> Sums:
+        amounts = [count(*pair) for pair in zip(truth, predictions, strict=True)]
+        return Sums.of(np.array(amounts, np.float64).reshape(-1, size))
+
+    return collect
+
+
+def share(name: str, collect: Callable[[Any, Any], Sums], formula: Formula) -> Metric:
+    """A score from 0 to 1, whose interval has a width even at either end."""
+    metric = summed(name, collect, formula, perfect=1.0, higher_is_better=True, share=True)
+    return replace(metric, support=lambda sums: sums.amounts.any(axis=1))
+
+
+def quotient(sums: np.ndarray) -> np.ndarray:
+    return ratio(sums[..., 0], sums[..., 1])
+
+
+def set_metrics(
+    true: Callable[[Any], Iterable[Hashable]], found: Callable[[Any], Iterable[Hashable]]
+) -> dict[str, Metric]:
+    """For answers that are sets of things, such as entities, each right only if all of it is."""
+
+    def count(truth: Any, prediction: Any) -> tuple[int, int, int]:
+        wanted, given = set(true(truth)), set(found(prediction))
+        return len(wanted & given), len(wanted), len(given)
+
+    collect = collector(count, 3)
+    formulas: dict[str, Formula] = {
+        "f1": lambda s: ratio(2 * s[..., 0], s[..., 1] + s[..., 2]),
+        "precision": lambda s: ratio(s[..., 0], s[..., 2]),
+        "recall": quotient,
+    }
+    return {name: share(name, collect, formula) for name, formula in formulas.items()}
+
+
+def likelihood_metrics() -> dict[str, Metric]:
+    """The truth is a text's characters. A prediction has its log probability and its tokens.
+
+    Figures for a character compare models with any tokens. Perplexity is for one token.
+    """
+    collect = collector(lambda size, one: (-one["log_probability"], size, one["tokens"]), 3)
+    formulas: dict[str, tuple[Formula, float]] = {
+        "nats_per_character": (quotient, 0.0),
+        "bits_per_character": (lambda s: quotient(s) / log(2), 0.0),
+        "perplexity": (lambda s: np.exp(np.minimum(ratio(s[..., 0], s[..., 2]), 80)), 1.0),
+    }
+    return {
+        name: summed(name, collect, formula, perfect=perfect, higher_is_better=False)
+        for name, (formula, perfect) in formulas.items()
+    }

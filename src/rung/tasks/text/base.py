@@ -1,0 +1,197 @@
+"""What every task on text does alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from rung.errors import RungError, unknown
+from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Decision, Metric
+from rung.nets.own import OWN
+from rung.records import Confusion, Head, Shown
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, loop_trainer
+from rung.tasks import pacing, scope
+from rung.tasks.text import views
+from rung.training.batches import Batches, BucketedBatches, by_length
+from rung.training.memory import reuse_freed_memory
+
+TOKENS_AT_ONCE = 4096
+_NOT_FOR_TOKENS = ("mixup", "input_noise", "adversarial")
+_NOT_FOR_SEQUENCES = ("weight", "time", "class_weight", "positive", "weight_noise")
+_ONLY_FOR_BAGS = ("word_ngrams", "character_ngrams")
+
+
+class OnText(ABC):
+    """A batch is made of *units*: examples, or pieces of those that are too long."""
+
+    even = True
+    """Whether batches are alike in tokens, as a loss for each token needs, or else in examples."""
+
+    @abstractmethod
+    def texts(self, examples: Examples) -> np.ndarray: ...
+
+    @abstractmethod
+    def lengths(self, examples: Examples) -> np.ndarray:
+        """``[sequences, units]``"""
+
+    @abstractmethod
+    def load(self, examples: Examples, device: str, units: np.ndarray) -> Any: ...
+
+    @abstractmethod
+    def network(self, recipe: Recipe) -> nn.Module: ...
+
+    @abstractmethod
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module: ...
+
+    def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        return self.network(job.recipe)
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Any:
+        return self.load(examples, device, self.units(examples, rows))
+
+    def batches(self, examples: Examples, job: Job, device: str) -> Batches:
+        return BucketedBatches(
+            self.units(examples, job.rows),
+            job.recipe.batch_size,
+            job.seed,
+            lambda units, generator: self.load(examples, device, units),
+            self.lengths(examples),
+            self.even,
+        )
+
+    def grouped(self, examples: Examples, units: np.ndarray) -> Iterator[np.ndarray]:
+        """Positions in ``units``, in batches of like length."""
+        return by_length(self.lengths(examples)[:, units].max(axis=0), TOKENS_AT_ONCE)
+
+    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
+        units = self.units(examples, rows)
+        return map(
+            partial(self.load, examples, device), (units[p] for p in self.grouped(examples, units))
+        )
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        reuse_freed_memory()
+        return loop_trainer(self, examples, workshop, pacing.lightly_watched(jobs))
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        raise RungError("Tokens cannot be moved a little, so text has no adversarial score.")
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        return views.properties(list(self.texts(examples)[rows]))
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return views.vectors(list(self.texts(examples)[rows]))
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return views.shown(list(self.texts(examples)[rows]))
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        batch = self.batch(examples, None, "cpu", rows, torch.Generator())
+        return self.objective(network, recipe), batch
+
+
+@contextmanager
+def predicting(network: nn.Module, device: str) -> Iterator[None]:
+    reuse_freed_memory()
+    network.eval().to(device)
+    with torch.no_grad():
+        yield
+    network.cpu()
+
+
+class Headless(ABC):
+    """Answers that are sequences. Nothing in them is calibrated or thresholded.
+
+    Where its truth was at hand, a prediction holds the ``loss`` of that truth.
+    """
+
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        return ()
+
+    @abstractmethod
+    def metrics(self) -> dict[str, Metric]:
+        """The customary one first."""
+
+    @abstractmethod
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]: ...
+
+    def metric(self, name: str | None, truth: np.ndarray) -> Metric:
+        known = self.metrics()
+        if name is not None and name not in known:
+            raise unknown("metric", name, known)
+        return known[name or next(iter(known))]
+
+    def decided(self, decision: Decision) -> Self:
+        return self
+
+    def calibrated(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+    def labelled(self, truth: np.ndarray) -> np.ndarray:
+        return np.array([bool(one) for one in truth], bool)
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return np.array([one.get("loss", np.nan) for one in predictions], float)
+
+    def confusion(
+        self, truth: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[Confusion, ...]:
+        return ()
+
+    def frame(self, predictions: np.ndarray, coverage: float | None = None) -> pd.DataFrame:
+        if coverage is not None:
+            raise RungError("--coverage is for classes and numbers, and this run gives sequences.")
+        return pd.DataFrame(self.columns(predictions))
+
+
+def check_tokens(settings: Settings, what: str) -> None:
+    """Refuse what no network on tokens can do."""
+    scope.refuse(settings, _NOT_FOR_TOKENS, what)
+    if settings.norm != "none":
+        raise RungError(f"The setting norm has no effect on {what}. Leave it out.")
+    if settings.model == OWN:
+        raise RungError(
+            "A module of your own cannot know rung's tokens. Give it a torch Dataset of your own "
+            "tokens, or choose one of rung's models."
+        )
+
+
+def check_sequences(settings: Settings, what: str, own: Sequence[str]) -> None:
+    """The same for a task that answers with sequences, and takes the special settings ``own``."""
+    scope.refuse_others(settings, what, (*scope.TEXT, *own))
+    check_tokens(settings, what)
+    scope.refuse(settings, (*_NOT_FOR_SEQUENCES, *_ONLY_FOR_BAGS, "kernels", "folds"), what)
+    if settings.loss not in ("auto", "cross_entropy"):
+        raise RungError(f"The loss for {what} is cross-entropy, so it cannot be {settings.loss}.")
+    if (settings.ensemble or 1) > 1:
+        raise RungError(f"Sequences cannot be averaged, so {what} have no ensemble. Leave it out.")
+
+
+def check_model(name: str | None, known: Sequence[str]) -> None:
+    if name is not None and name not in known:
+        raise unknown("model", name, known)

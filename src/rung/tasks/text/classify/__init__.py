@@ -1,0 +1,5 @@
+"""Classes, numbers and labels for whole texts."""
+
+from rung.tasks.text.classify.task import TextTask
+
+__all__ = ["TextTask"]

@@ -1,0 +1,177 @@
+"""The ways to read a text from scratch: as a bag of n-grams, or as a sequence of tokens."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rung.data.splits import Split
+from rung.data.text.ngrams import Ngrams, presence
+from rung.data.text.sequences import Tokenised
+from rung.data.text.tokens import START, UNSPACED, Vocabulary
+from rung.errors import RungError
+from rung.nets.text.classifiers import Bag, Classifier
+from rung.nets.text.encoders import ENCODERS
+from rung.records import Finding, Head
+from rung.settings import Recipe, Settings
+from rung.task import Plan, Probing
+from rung.tasks import pacing, scope
+from rung.tasks.text import planning, views
+
+BAG = "bag"
+ON_TOKENS = ("textcnn", *ENCODERS)
+MAX_TOKENS, MOST_WORDS, MOST_NGRAMS = 512, 30_000, 500_000
+MOST_VOTES = 4_000_000
+"""N-grams times outputs. With more outputs than that leaves room for, embeddings are narrower."""
+_LONG_TEXT, _MOST_OUTPUTS_FOR_VOTES, _BAG_STEPS = 500, 40, 120
+_NOT_FOR_BAGS = (
+    *("tokens", "max_tokens", "embeddings", "freeze_embeddings", "truncate", "kernels"),
+    *("bidirectional", "attention_heads", "positions"),
+)
+
+
+@dataclass(frozen=True)
+class BagForm:
+    """``typical`` is the n-grams in a text. ``hashes`` are stored as a tensor."""
+
+    words: int
+    characters: int
+    lowercase: bool
+    typical: int = 1
+    kind: Literal["bag"] = "bag"
+
+    @classmethod
+    def fitted(cls, texts: Sequence[str], outputs: int, settings: Settings) -> tuple[Self, Ngrams]:
+        """Runs of characters help short texts. Where characters are words, they add nothing."""
+        scope.refuse(settings, _NOT_FOR_BAGS, "the model bag")
+        sample = "".join(some := texts[:: max(len(texts) // 1_000, 1)])
+        plain = (
+            len(sample) > _LONG_TEXT * len(some) or len(UNSPACED.findall(sample)) > len(sample) / 3
+        )
+        characters = (
+            (0 if plain else 6) if settings.character_ngrams is None else settings.character_ngrams
+        )
+        form = cls(settings.word_ngrams, characters, settings.lowercase is not False)
+        most = min(MOST_NGRAMS, MOST_VOTES // min(outputs, _MOST_OUTPUTS_FOR_VOTES))
+        return form, form.ngrams().fitted(texts, settings.vocabulary or most)
+
+    def ngrams(self, hashes: Tensor | None = None) -> Ngrams:
+        blank = Ngrams(self.words, self.characters, self.lowercase)
+        return blank if hashes is None else replace(blank, hashes=hashes.numpy())
+
+    def describe(self, ngrams: Ngrams) -> str:
+        units = "words and characters" if self.characters else "words"
+        return f"{len(ngrams.hashes):,} n-grams of {units}"
+
+
+def bag_plan(outputs: int, settings: Settings, split: Split) -> Plan:
+    """A convex problem, so that only the strength of the penalty is searched."""
+    rows = pacing.rows_of(split)
+    batch = pacing.batch_size(rows, 256 if rows < 50_000 else 1024)
+    values: dict[str, Any] = {"model": BAG, "hidden": (), "batch_size": batch, "weight_decay": 0.0}
+    values |= {
+        "learning_rate": 0.15,
+        "epochs": int(np.clip(math.ceil(_BAG_STEPS * batch / rows), 4, 30)),
+    }
+    votes = outputs <= _MOST_OUTPUTS_FOR_VOTES and not (
+        settings.embedding or settings.fixed().get("hidden")
+    )
+    if not votes:
+        values |= {"embedding": 32, "learning_rate": 0.02, "init": "lecun"}
+    strengths = [1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0][: settings.trials or 3]
+    recipes = [
+        pacing.recipe_of(values | {"l2": pacing.two_digits(one / (3 * rows))}, settings.fixed())
+        for one in strengths
+    ]
+    candidates, folds = tuple(dict.fromkeys(recipes)), len(split.folds) or 1
+    return Plan(
+        candidates,
+        (1.0,) * len(candidates),
+        ensemble=settings.ensemble or 1,
+        screening=min(folds, 2),
+        allowance=(settings.ensemble or 1) * folds,
+        probing=Probing(spare=2, larger=_less_penalty, steadier=_more_penalty),
+    )
+
+
+def _less_penalty(recipe: Recipe) -> dict[str, Any]:
+    changes = Probing().larger(recipe)
+    return (
+        changes
+        if isinstance(recipe.l2, tuple)
+        else changes | {"l2": pacing.two_digits(recipe.l2 / 4)}
+    )
+
+
+def _more_penalty(recipe: Recipe) -> dict[str, Any]:
+    if isinstance(recipe.l2, tuple) or not recipe.l2:
+        return Probing().steadier(recipe)
+    return {"l2": pacing.two_digits(3 * recipe.l2)}
+
+
+def scale_by_counts(
+    network: Bag, bags: Tokenised, targets: np.ndarray, weights: np.ndarray, heads: Sequence[Head]
+) -> None:
+    """Give the bag its log-count ratios. A number counts as a class above or below its mean."""
+    if not network.votes:
+        return
+    counts, ratios = presence(bags, len(network.scale)).T, []
+    for head, values, weight in zip(heads, targets.T, weights.T, strict=True):
+        inside = values[:, None] == np.arange(head.width) if head.width > 1 else values[:, None] > 0
+        known = (weight > 0)[:, None]
+        with_it, without = (
+            1 + counts @ (side & known).astype(np.float32) for side in (inside, ~inside)
+        )
+        ratios.append(np.log(with_it / with_it.sum(0)) - np.log(without / without.sum(0)))
+    network.scale.copy_(torch.from_numpy(np.hstack(ratios)))
+
+
+@dataclass(frozen=True)
+class TokenForm:
+    vocabulary: Vocabulary
+    longest: int
+    typical: int = 1
+    kind: Literal["tokens"] = "tokens"
+
+    @classmethod
+    def fitted(cls, texts: Sequence[str], settings: Settings) -> Self:
+        scope.refuse(settings, ("word_ngrams", "character_ngrams"), f"the model {settings.model}")
+        unit = settings.tokens or "words"
+        most = settings.vocabulary or (4_000 if unit == "subwords" else MOST_WORDS)
+        blank = Vocabulary(unit, settings.lowercase is not False)
+        least = 1 if settings.embeddings or len(texts) < 200 else 2
+        return cls(blank.fitted(texts, most, least), settings.max_tokens or MAX_TOKENS)
+
+    def describe(self) -> str:
+        return f"{len(self.vocabulary.tokens):,} {self.vocabulary.unit}"
+
+    def encode(self, texts: Sequence[str]) -> tuple[Tokenised, list[Finding]]:
+        tokens = self.vocabulary.encode(texts)
+        return tokens.cut(self.longest).framed(first=START), views.cuts(
+            tokens.lengths, self.longest
+        )
+
+    def network(self, outputs: int, recipe: Recipe) -> nn.Module:
+        if recipe.model not in ON_TOKENS:
+            raise RungError(f"The model {recipe.model} reads texts in another way than this run's.")
+        return Classifier(len(self.vocabulary), outputs, recipe, self.longest + 1)
+
+
+def token_course(model: str, rows: int, more: dict[str, Any]) -> planning.Course:
+    def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
+        return {
+            "model": model,
+            "embedding": 64,
+            "batch_size": pacing.batch_size(rows, 64),
+            "learning_rate": 3e-3,
+            "dropout": 0.1 if model == "transformer" else 0.4,
+            "token_dropout": 0.2,
+            **more,
+        }
+
+    shapes = ((64, 64), (128, 128)) if model == "transformer" else ((64,), (128,))
+    return planning.Course(shapes, values, rows, 4, 4, most_weights=100 * rows)

@@ -1,0 +1,96 @@
+"""Reading texts through an encoder from the Hub: frozen under dense heads, and then fine-tuned."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from rung import progress
+from rung.data.splits import Split
+from rung.data.text.sequences import Tokenised
+from rung.nets.dense import DenseNet, Layout
+from rung.nets.text.hub import Pooled, Published
+from rung.nets.transfer import Transferred
+from rung.records import Finding
+from rung.settings import Recipe, Settings
+from rung.task import Plan
+from rung.tasks import pacing
+from rung.tasks.heads import heads_plan
+from rung.tasks.text import views
+from rung.tasks.text.base import TOKENS_AT_ONCE, predicting
+from rung.training.batches import by_length
+
+MAX_TOKENS = 256
+TUNING_STEPS, LEAST_EPOCHS, MOST_EPOCHS = 500, 2, 6
+
+
+@dataclass(frozen=True)
+class HubForm:
+    published: Published
+    longest: int
+    typical: int = 1
+    kind: Literal["hub"] = "hub"
+
+    def describe(self) -> str:
+        return f"through the pretrained {self.published.name}"
+
+    def encode(self, texts: Sequence[str]) -> tuple[Tokenised, list[Finding]]:
+        tokens, room = Tokenised.of(self.published.encode(texts)), self.longest - 2
+        return tokens.cut(room).framed(*self.published.frame), views.cuts(tokens.lengths, room)
+
+
+def features_of(pooled: Pooled, tokens: Tokenised, rows: np.ndarray, device: str) -> np.ndarray:
+    found, done = np.empty((len(rows), pooled.encoder.width), np.float32), 0
+    with predicting(pooled, device):
+        for places in by_length(tokens.lengths[rows], TOKENS_AT_ONCE // 2):
+            ids = torch.from_numpy(tokens.padded(rows[places])).to(device)
+            found[places] = pooled(ids).numpy(force=True)
+            progress.advance("Reading texts", done := done + len(places), len(rows))
+    return found
+
+
+def network_on(pooled: Pooled, outputs: int, recipe: Recipe) -> nn.Module:
+    """A frozen recipe's network takes features. Any other takes tokens."""
+    layout = Layout(pooled.encoder.width)
+    if recipe.frozen:
+        return DenseNet(layout, outputs, recipe)
+    own = deepcopy(pooled)
+    own.encoder.fix_early_layers()
+    return Transferred(own, DenseNet(layout, outputs, recipe.changed(l1=0.0, l2=0.0)))
+
+
+def tunes(settings: Settings) -> bool:
+    return not settings.frozen and settings.finetune_epochs != 0
+
+
+def transfer_plan(
+    name: str,
+    settings: Settings,
+    split: Split,
+    seconds: float | None,
+    pace: Callable[[Recipe, float], float],
+) -> Plan:
+    """``pace`` gives the epochs of a recipe in some seconds."""
+    rows, fixed, counts = pacing.rows_of(split), settings.fixed(), dict[str, Any]()
+    batch, unfrozen = pacing.batch_size(rows, 32), fixed.get("frozen") is False
+
+    def tuning(epochs: float) -> Recipe:
+        values = {"model": name, "hidden": (), "init": "small", "batch_size": batch}
+        values |= {"learning_rate": 6e-5, "weight_decay": 0.05, "warmup": 0.1, "clip_norm": 1.0}
+        return pacing.recipe_of(values, fixed).changed(frozen=False, epochs=epochs)
+
+    epochs = settings.finetune_epochs or (fixed.get("epochs") if unfrozen else None)
+    if epochs is None and (unfrozen or tunes(settings)):
+        epochs = float(np.clip(round(TUNING_STEPS * batch / rows), LEAST_EPOCHS, MOST_EPOCHS))
+        if seconds is not None:
+            jobs = pacing.networks_of(settings, split) if unfrozen else 1
+            epochs = pacing.rounded(min(pace(tuning(1), 0.9 * seconds / jobs), 2 * epochs))
+            counts["finetune_epochs"] = epochs
+    if unfrozen:
+        return pacing.loop_plan(tuning(epochs or 1), settings, split, counts)
+    refinement = tuning(epochs) if epochs and tunes(settings) else None
+    return heads_plan({"model": name}, refinement, settings, split, counts)

@@ -1,0 +1,153 @@
+"""From the user's sources to tables that hold texts and their targets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.reading import read_table
+from rung.data.table import ColumnType, Table, find_column
+from rung.data.text.documents import ID, LABEL, TEXT, read_documents
+from rung.data.text.files import as_path
+from rung.errors import RungError, listing
+from rung.records import Finding
+from rung.settings import Settings
+from rung.task import Sources
+from rung.tasks import table_columns
+from rung.tasks.labelled import side_columns
+from rung.tasks.loose_labels import label_frame
+from rung.tasks.text.reading import Place, is_folder, is_text_pair, joined_cells
+
+
+@dataclass(frozen=True)
+class Layout:
+    """``others`` are the types of the targets, and of the group, weight and time columns."""
+
+    place: Place
+    targets: tuple[str, ...]
+    others: tuple[ColumnType, ...]
+    left_out: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    table: Table
+    texts: np.ndarray
+    ids: np.ndarray
+    given: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Framed:
+    """A source in a form that the table reader takes. ``name`` is set for a folder."""
+
+    parts: dict[int, Any]
+    name: str | None = None
+    notes: tuple[Finding, ...] = ()
+
+    def finished(self, table: Table, columns: Sequence[str], code: int) -> Part:
+        texts = joined_cells([table.cells[name] for name in columns])
+        if self.name is None:
+            return Part(table, texts, np.arange(table.rows), code)
+        ids = self.parts[code if code in self.parts else next(iter(self.parts))][ID]
+        return Part(
+            replace(table, source=self.name, notes=self.notes), texts, ids.to_numpy(object), code
+        )
+
+
+def _framed(source: Any, targets: Sequence[str], column: str, settings: Settings) -> Framed:
+    if is_text_pair(source):
+        labels = label_frame(source[1], targets)
+        if len(labels) != len(source[0]):
+            raise RungError(f"X has {len(source[0]):,} texts, and y has {len(labels):,} labels.")
+        return Framed({0: pd.concat([pd.Series(list(source[0]), name=column), labels], axis=1)})
+    path = as_path(source)
+    if path is None or not is_folder(path, settings):
+        return Framed({0: source})
+    if len(targets) > 1:
+        raise RungError(f"The texts of {path} have one label each, so there is only one target.")
+    found, names = read_documents(path, settings), {TEXT: column, LABEL: (*targets, LABEL)[0]}
+    parts = {code: frame.rename(columns=names) for code, frame in found.parts.items()}
+    return Framed(parts, str(path), found.notes)
+
+
+def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Layout, Settings]:
+    """The parts, and the settings with the targets named and typed. A folder may have a dev and a
+    test part of its own, which ``--dev`` and ``--test`` replace."""
+    framed = _framed(sources.data, settings.target, TEXT, settings)
+    if 0 not in framed.parts:
+        raise RungError(f"{framed.name} has dev or test texts, but none for training.")
+    main = framed.parts[0]
+    if main is not sources.data:
+        targets = [name for name in main if name not in (ID, TEXT, *side_columns(settings))]
+        kinds = dict.fromkeys(targets, "category") if framed.name else {}
+        settings = settings.changed(target=targets, type=kinds | settings.type, text_column=TEXT)
+    wanted = [*settings.target, *side_columns(settings)]
+    table = read_table(main, settings, cells=wanted)
+    if not settings.target:
+        raise table_columns.no_target(table)
+    columns, left_out = _text_columns(table, settings)
+    table = table_columns.with_targets(
+        read_table(main, settings, cells=[*wanted, *columns]), settings
+    )
+    layout = Layout(
+        Place(columns, table.header if main is sources.data else ()),
+        tuple(table_columns.target_names(table, settings)),
+        table_columns.other_types(table, settings),
+        left_out if main is sources.data else (),
+    )
+    parts, named = [framed.finished(table, columns, 0)], dict(sources.parts())
+    for code in (1, 2):
+        if code in named:
+            parts.append(read_labelled(named[code], layout, settings, code))
+        elif code in framed.parts:
+            parts.append(
+                framed.finished(_later(framed.parts[code], layout, settings), columns, code)
+            )
+    return parts, layout, settings
+
+
+def _text_columns(table: Table, settings: Settings) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The columns of free text or else the wordiest one, and those that are not read."""
+    others = table_columns.candidates(table, settings)
+    if settings.text_column:
+        chosen = [find_column(settings.text_column, others, table.source)]
+    else:
+        chosen = [name for name in others if table.columns[name].type.kind == "text"]
+    sizes = {
+        name: np.mean([len(level) for level in table.columns[name].levels])
+        for name in others
+        if table.columns[name].levels
+    }
+    if not (chosen or sizes):
+        raise RungError(f"{table.source} has no column of text beside {listing(settings.target)}.")
+    chosen = chosen or [max(sizes, key=sizes.__getitem__)]
+    return tuple(chosen), tuple(name for name in others if name not in chosen)
+
+
+def read_labelled(source: Any, layout: Layout, settings: Settings, code: int = 0) -> Part:
+    if settings.text_column and not is_text_pair(source):
+        layout = replace(layout, place=replace(layout.place, columns=(settings.text_column,)))
+    columns = layout.place.columns
+    framed = _framed(source, layout.targets, columns[0], settings)
+    if len(framed.parts) > 1:
+        raise RungError(f"{framed.name} holds several sets. Give the folder of the one to score.")
+    (frame,) = framed.parts.values()
+    if frame is not source:
+        frame = frame.assign(**dict.fromkeys(columns[1:], ""))
+        layout = replace(layout, place=Place(columns))
+    return framed.finished(_later(frame, layout, settings), columns, code)
+
+
+def _later(source: Any, layout: Layout, settings: Settings) -> Table:
+    place = layout.place
+    return read_table(
+        source,
+        settings.changed(type={}),
+        stored=layout.others,
+        cells=[*layout.targets, *place.columns],
+        optional=[*side_columns(settings), *layout.left_out],
+        header=place.header,
+    )

@@ -1,0 +1,327 @@
+"""The task. Its form says how texts are read, and so which networks it can have."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import torch
+from pydantic import Field, TypeAdapter
+from torch import nn
+
+from rung.data.splits import Split
+from rung.data.table import Table
+from rung.data.text.documents import holds_texts
+from rung.data.text.files import as_path
+from rung.data.text.ngrams import Ngrams
+from rung.data.text.sequences import Tokenised
+from rung.errors import RungError, listing
+from rung.jobs import Job, Trained, Workshop
+from rung.nets.dense import DenseNet
+from rung.nets.summary import summarise
+from rung.nets.text.classifiers import Bag
+from rung.nets.text.hub import HubText, Pooled, Published
+from rung.nets.transfer import Transferred
+from rung.records import Finding, Layer, Role
+from rung.settings import Recipe, Settings
+from rung.task import Examples, Plan, Raw, Sources, State
+from rung.tasks import dense, labelled, pacing, scope
+from rung.tasks.heads import Heads, with_its_head
+from rung.tasks.labelled import new_examples
+from rung.tasks.targets import Targets
+from rung.tasks.text import planning, rivals, views
+from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_tokens, predicting
+from rung.tasks.text.classify import forms, pretrained, reading
+from rung.tasks.text.classify.forms import BAG, ON_TOKENS, BagForm, TokenForm
+from rung.tasks.text.classify.pretrained import HubForm
+from rung.tasks.text.reading import is_folder, is_text_pair, new_texts
+from rung.tasks.text.starts import Borrowed, borrowed, encoder_name, names_encoder
+from rung.training.batches import Batch, by_length
+from rung.training.devices import resolve_device
+from rung.training.objective import Supervised
+
+MODELS = (BAG, *ON_TOKENS)
+_MOST_TEXTS_FOR_FOLDS = 20_000
+_NGRAMS_AT_ONCE = 200_000
+
+Form = Annotated[BagForm | TokenForm | HubForm, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class Schema:
+    answers: Targets
+    layout: reading.Layout
+    form: Form
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """``features`` are a frozen encoder's, where they have been worked out for all texts."""
+
+    texts: np.ndarray
+    tokens: Tokenised
+    features: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class TextTask(OnText):
+    """A bag has ``ngrams``, and an encoder is ``pooled``. ``spent`` is the seconds of preparing."""
+
+    name: ClassVar[str] = "text"
+    even = False
+
+    schema: Schema
+    settings: Settings
+    ngrams: Ngrams | None = None
+    pooled: Pooled | None = None
+    start: Borrowed | None = None
+    spent: float = 0.0
+
+    @property
+    def answers(self) -> Targets:
+        return self.schema.answers
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        """A table is also handed over by the table task, if text is all that it has."""
+        path = as_path(source)
+        if path is not None and is_folder(path, settings):
+            return holds_texts(path, settings)
+        asked = settings.model in MODELS or names_encoder(settings.model) or settings.text_column
+        return is_text_pair(source) or bool(asked)
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        scope.refuse_others(settings, "text", (*scope.TEXT, *scope.TRANSFER))
+        check_tokens(settings, "text")
+        scope.refuse(settings, ("target_tokens", "character_width"), "a model of whole texts")
+        name = encoder_name(settings, MODELS)
+        parts, layout, typed = reading.read_training(sources, settings)
+        given = np.repeat([part.given for part in parts], [len(part.ids) for part in parts])
+        tables = [part.table for part in parts]
+        raw = labelled.raw_examples((parts, layout, typed), tables, layout.targets, given, typed)
+        quick = not pretrained.tunes(settings) if name else settings.model in (None, BAG)
+        texts = [text for part in parts for text in part.texts]
+        if not any(texts):
+            raise RungError(f"Every text in {tables[0].source} is empty.")
+        return replace(
+            raw,
+            digests=views.digests(texts),
+            folds=dense.FOLDS if quick and len(parts[0].ids) <= _MOST_TEXTS_FOR_FOLDS else 0,
+            notes=(*raw.notes, *_unread(parts[0].table, layout)),
+        )
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        began, (parts, layout, typed) = perf_counter(), raw.content
+        texts = np.concatenate([part.texts for part in parts])
+        examples = Examples(None, np.concatenate([part.ids for part in parts]))
+        answers, examples = labelled.prepare_examples(
+            [part.table for part in parts], layout.targets, train, examples, typed
+        )
+        task = cls._fitted(answers, layout, list(texts[train]), settings)
+        encoded, notes = task._encoded(texts)
+        if task.pooled is not None:
+            every, device = np.arange(len(texts)), resolve_device(settings.device)
+            features = pretrained.features_of(task.pooled, encoded.tokens, every, device)
+            encoded = replace(encoded, features=task.pooled.standardise(features, train))
+        form = replace(
+            task.schema.form, typical=max(round(encoded.tokens.lengths[train].mean()), 1)
+        )
+        task = replace(task, schema=replace(task.schema, form=form), spent=perf_counter() - began)
+        notes += task.start.notes if task.start else ()
+        inputs = replace(examples.inputs, values=encoded)
+        return task, replace(examples, inputs=inputs, notes=(*examples.notes, *notes))
+
+    @classmethod
+    def _fitted(
+        cls, answers: Targets, layout: reading.Layout, texts: list[str], settings: Settings
+    ) -> Self:
+        if name := encoder_name(settings, MODELS):
+            published = Published.of(name)
+            hub = HubForm(
+                published, min(settings.max_tokens or pretrained.MAX_TOKENS, published.longest)
+            )
+            return cls(
+                Schema(answers, layout, hub), settings, pooled=Pooled(HubText(published).loaded())
+            )
+        if settings.model in (None, BAG):
+            bag, ngrams = BagForm.fitted(texts, answers.outputs, settings)
+            return cls(Schema(answers, layout, bag), settings, ngrams)
+        form = TokenForm.fitted(texts, settings)
+        vocabulary, start = borrowed(form.vocabulary, settings, widen=True)
+        return cls(
+            Schema(answers, layout, replace(form, vocabulary=vocabulary)), settings, start=start
+        )
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        schema = TypeAdapter(Schema).validate_python(state.data)
+        if isinstance(schema.form, BagForm):
+            return cls(schema, settings, schema.form.ngrams(state.tensors["hashes"]))
+        if isinstance(schema.form, TokenForm):
+            return cls(schema, settings)
+        pooled = Pooled(HubText(schema.form.published))
+        pooled.load_state_dict(state.tensors)
+        return cls(schema, settings, pooled=pooled)
+
+    def state(self) -> State:
+        data = TypeAdapter(Schema).dump_python(self.schema, mode="json")
+        if self.ngrams is not None:
+            return State(data, {"hashes": torch.from_numpy(self.ngrams.hashes)})
+        return State(data, self.pooled.state_dict() if self.pooled else {})
+
+    def roles(self) -> tuple[Role, ...]:
+        form, layout = self.schema.form, self.schema.layout
+        way = form.describe(self._bag) if isinstance(form, BagForm) else form.describe()
+        left_out = (Role(name, "column", "left out") for name in layout.left_out)
+        return (Role(" and ".join(layout.place.columns), "text", way), *left_out)
+
+    @property
+    def _bag(self) -> Ngrams:
+        assert self.ngrams is not None
+        return self.ngrams
+
+    def _encoded(self, texts: np.ndarray) -> tuple[Encoded, list[Finding]]:
+        form, listed = self.schema.form, list(texts)
+        tokens, notes = (
+            (self._bag.encode(listed), []) if isinstance(form, BagForm) else form.encode(listed)
+        )
+        if empty := sum(not text for text in texts):
+            message = f"{empty:,} of {len(texts):,} texts are empty. All of those get one answer."
+            notes.append(Finding("input", "note", "texts", message))
+        return Encoded(texts, tokens), notes
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        if labelled:
+            part = reading.read_labelled(source, self.schema.layout, self.settings)
+            table, texts, examples = part.table, part.texts, Examples(None, part.ids)
+        else:
+            found = new_texts(source, self.schema.layout.place, self.settings, keep)
+            table, texts = Table("", len(found.ids), {}, notes=found.notes), found.texts
+            examples = Examples(None, found.ids, kept=found.kept)
+        encoded, notes = self._encoded(texts)
+        examples = replace(examples, inputs=encoded, notes=tuple(notes))
+        return new_examples(self.answers, table, examples, labelled, self.settings)
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        form, settings = self.schema.form, self.settings
+        seconds = seconds and max(seconds - self.spent, 1e-3)
+        if isinstance(form, BagForm):
+            return forms.bag_plan(self.answers.outputs, settings, split)
+        if isinstance(form, HubForm):
+            pace = partial(pacing.affordable_epochs, self, examples, split, workshop.device)
+            return pretrained.transfer_plan(form.published.name, settings, split, seconds, pace)
+        more = self.start.values if self.start else {}
+        course = forms.token_course(str(settings.model), pacing.rows_of(split), more)
+        return planning.plan(self, course, examples, split, seconds, workshop.device)
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        if self.pooled is not None:
+            return pretrained.network_on(self.pooled, self.answers.outputs, recipe)
+        if isinstance(self.schema.form, TokenForm):
+            return self.schema.form.network(self.answers.outputs, recipe)
+        if recipe.model != BAG:
+            raise RungError(f"The model {recipe.model} cannot read this run's bags of n-grams.")
+        return Bag(len(self._bag), self.answers.outputs, recipe)
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        network, labels = self.network(job.recipe), examples.inputs
+        if isinstance(network, Bag):
+            bags, rows = labels.values.tokens.taken(job.rows), job.rows
+            forms.scale_by_counts(
+                network, bags, labels.targets[rows], labels.weights[rows], self.answers.heads
+            )
+        if isinstance(network, Transferred) and job.start is not None:
+            network.head.load_state_dict(job.start.state_dict())
+        return self.start.lend(network) if self.start else network
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Supervised(network, self.answers.heads, recipe)
+
+    def texts(self, examples: Examples) -> np.ndarray:
+        return examples.inputs.values.texts
+
+    def lengths(self, examples: Examples) -> np.ndarray:
+        return examples.inputs.values.tokens.lengths[None]
+
+    def grouped(self, examples: Examples, units: np.ndarray) -> Iterator[np.ndarray]:
+        most = TOKENS_AT_ONCE if self.ngrams is None else _NGRAMS_AT_ONCE
+        return by_length(self.lengths(examples)[0, units], most)
+
+    def load(self, examples: Examples, device: str, units: np.ndarray) -> Batch:
+        ids = torch.from_numpy(examples.inputs.values.tokens.padded(units))
+        return examples.inputs.batch((ids,), units, device)
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        if heads := [job for job in jobs if job.recipe.frozen]:
+            yield from self._heads(examples).train(workshop, heads)
+        whole = [with_its_head(job) for job in jobs if not job.recipe.frozen]
+        yield from super().train(examples, workshop, whole)
+
+    def _heads(self, examples: Examples) -> Heads:
+        every, device = np.arange(len(examples.ids)), resolve_device(self.settings.device)
+        return Heads(examples, self._features(examples, every, device), self.answers.heads)
+
+    def _features(self, examples: Examples, rows: np.ndarray, device: str) -> np.ndarray:
+        assert self.pooled is not None
+        encoded: Encoded = examples.inputs.values
+        if encoded.features is not None:
+            return encoded.features[rows]
+        return pretrained.features_of(self.pooled, encoded.tokens, rows, device)
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        if any(isinstance(network, DenseNet) for network in networks):
+            features = torch.from_numpy(self._features(examples, rows, device))
+        for network in networks:
+            outputs = torch.empty(len(rows), self.answers.outputs)
+            with predicting(network, device):
+                if isinstance(network, DenseNet):
+                    outputs = network(features.to(device))
+                else:
+                    for places in self.grouped(examples, rows):
+                        outputs[places] = network(
+                            *self.load(examples, device, rows[places]).inputs
+                        ).cpu()
+            yield self.answers.decode(outputs)
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        if self.pooled is not None and isinstance(network, DenseNet):
+            network = Transferred(self.pooled, network)
+        ids = torch.ones(1, self.schema.form.typical, dtype=torch.int64)
+        return summarise(network, (ids * (self.ngrams is None or len(self.ngrams) > 1),))
+
+    def uncached(self, examples: Examples) -> Examples:
+        encoded = replace(examples.inputs.values, features=None)
+        return replace(examples, inputs=replace(examples.inputs, values=encoded))
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        source = self._heads(examples) if isinstance(network, DenseNet) else self
+        return self.objective(network, recipe), source.batch(
+            examples, None, "cpu", rows, torch.Generator()
+        )
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        assert examples.truth is not None
+        known, new = (list(self.texts(examples)[part]) for part in (train, rows))
+        return {"TF-IDF": rivals.linear(known, examples.truth[train], self.answers.heads, new)}
+
+
+def _unread(table: Table, layout: reading.Layout) -> list[Finding]:
+    kinds = {name: table.columns[name].type.kind for name in layout.left_out}
+    if not (names := [name for name, kind in kinds.items() if kind not in ("id", "constant")]):
+        return []
+    message = f"Left out {listing(names, 8)}: this task reads only {listing(layout.place.columns)}."
+    return [Finding("input", "note", names[0], message, "To use all columns: --task table")]

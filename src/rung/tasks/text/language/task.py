@@ -1,0 +1,357 @@
+"""The task: an example is an item, or a passage of running text that is read after those before."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import TypeAdapter
+from torch import nn
+
+from rung.data.reading import read_table
+from rung.data.reading.streams import format_suffix
+from rung.data.splits import Split
+from rung.data.text import corpus
+from rung.data.text.files import as_path, files_in
+from rung.data.text.tokens import END, Vocabulary
+from rung.data.trees import is_tree
+from rung.errors import RungError
+from rung.exhibits import Exhibition, Passages
+from rung.jobs import Job, Workshop
+from rung.metrics import Metric
+from rung.metrics.sequences import likelihood_metrics
+from rung.nets.summary import summarise
+from rung.nets.text.encoders import ENCODERS
+from rung.nets.text.language import LanguageModel
+from rung.records import Layer, Role
+from rung.settings import Recipe, Settings
+from rung.settings.text import Sampling
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
+from rung.tasks import pacing, scope
+from rung.tasks.text import planning, rivals, views
+from rung.tasks.text.base import Headless, OnText, check_model, check_sequences, predicting
+from rung.tasks.text.language.stream import Stream, Windows
+from rung.tasks.text.language.writing import Writer
+from rung.tasks.text.reading import Place, has_columns, is_text_list, joined_cells, new_texts
+from rung.tasks.text.starts import Borrowed, borrowed
+from rung.training.batches import Batches, BucketedBatches
+from rung.training.sequences import NextToken, TokenBatch, log_probabilities
+from rung.values import structured
+
+CONTEXTS = {"running": 128, "lines": 128, "tunes": 256}
+NEIGHBOURS = 8
+"""Passages that count as one group in intervals, since they share a subject."""
+_WHAT = "language models"
+_UNUSED = ("target", "group", "drop", "target_tokens", "bidirectional", "character_width")
+_TRANSFORMERS = (
+    (64, 64),
+    (96, 96),
+    (96,) * 3,
+    (128,) * 3,
+    (128,) * 4,
+    (192,) * 4,
+    (256,) * 4,
+    (256,) * 6,
+    (384,) * 6,
+)
+_RECURRENT = ((64,), (128,), (256,), (384,), (384, 384), (512, 512))
+
+
+@dataclass(frozen=True)
+class Likelihoods(Headless):
+    """A text's truth is the number of its characters. An item's end counts as one."""
+
+    def metrics(self) -> dict[str, Metric]:
+        return likelihood_metrics()
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        totals = np.array([-one["log_probability"] for one in predictions], float)
+        return totals / np.maximum(truth.astype(float), 1)
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        return self.losses(truth, predictions), False
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        totals = np.array([one["log_probability"] for one in predictions], float)
+        tokens = np.array([one["tokens"] for one in predictions], np.int64)
+        perplexity = np.exp(np.minimum(-totals / np.maximum(tokens, 1), 80))
+        return {"log_probability": totals, "tokens": tokens, "perplexity": perplexity}
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"characters": truth.astype(np.int64)})
+
+    def roles(self) -> tuple[Role, ...]:
+        return (Role("next token", "target", "its probability"),)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """``typical`` is the tokens in a window, and ``longest`` those in the longest item."""
+
+    kind: corpus.Items
+    place: Place
+    vocabulary: Vocabulary
+    context: int
+    typical: int
+    longest: int
+
+
+@dataclass(frozen=True, eq=False)
+class LanguageTask(OnText):
+    name: ClassVar[str] = "language-model"
+
+    schema: Schema
+    settings: Settings
+    start: Borrowed | None = None
+
+    @property
+    def answers(self) -> Likelihoods:
+        return Likelihoods()
+
+    @property
+    def running(self) -> bool:
+        return self.schema.kind == "running"
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        if settings.target or (path := as_path(source)) is None:
+            return not settings.target and isinstance(source, list) and is_text_list(source)
+        if is_tree(path) and path.exists():
+            return any(name.lower().endswith(".abc") for name in files_in(path, settings))
+        is_text = path.is_file() and format_suffix(path) in corpus.SUFFIXES
+        return is_text and not has_columns(path, settings)
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        check_sequences(settings, _WHAT, ())
+        scope.refuse(settings, _UNUSED, _WHAT)
+        check_model(settings.model, ENCODERS)
+        main, kind, place = _items(sources.data, settings.items, None, settings)
+        parts = [main, *(_items(part, kind, place, settings)[0] for _, part in sources.parts()[1:])]
+        given = np.repeat([code for code, _ in sources.parts()], [len(part) for part in parts])
+        usable, places = np.ones(len(given), bool), np.arange(len(given))
+        worth = max(float(np.mean([len(text) for text in main])) / 8, 1.0)
+        content = parts, kind, place
+        if kind != "running":
+            digests = views.digests([text for part in parts for text in part])
+            return Raw(content, usable, given, digests=digests, worth=worth)
+        groups = given * len(given) + _neighbours(len(main), places)
+        return Raw(content, usable, given, groups=groups, times=places.astype(float), worth=worth)
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        parts, kind, place = raw.content
+        texts, running = np.concatenate(parts), kind == "running"
+        unit = settings.tokens or ("words" if settings.embeddings else "characters")
+        size = sum(map(len, texts[train]))
+        most = int(np.clip(size / 500, 500, 8_000)) if unit == "subwords" else 10_000
+        blank = Vocabulary(unit, bool(settings.lowercase), "kept")
+        learned = [*texts[train], "\n\n"] if running else list(texts[train])
+        vocabulary = blank.fitted(learned, settings.vocabulary or most, 1 + (unit == "words"))
+        vocabulary, start = borrowed(vocabulary, settings, widen=False)
+        context = settings.max_tokens or CONTEXTS[kind]
+        ids = np.concatenate([np.arange(len(part)) for part in parts])
+        stream = Stream.of(texts, (ids > 0) & running, vocabulary, running, context)
+        sizes = (stream.ends - stream.starts)[train]
+        typical = context if running else min(round(sizes.mean()), context)
+        schema = Schema(kind, place, vocabulary, context, typical, int(sizes.max()))
+        examples = Examples(stream, ids, _sizes(texts, running), notes=start.notes if start else ())
+        return cls(schema, settings, start), examples
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        return cls(TypeAdapter(Schema).validate_python(state.data), settings)
+
+    def state(self) -> State:
+        return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
+
+    def roles(self) -> tuple[Role, ...]:
+        schema = self.schema
+        name = {"running": "running text, in passages", "lines": "one item a line"}.get(schema.kind)
+        tokens = f"{len(schema.vocabulary.tokens):,} {schema.vocabulary.unit}"
+        return (Role(name or "ABC tunes", "text", f"{tokens}, {schema.context:,} at once"),)
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        """To predict, a file has a text a line, unless it holds tunes or ``items`` is set."""
+        schema, settings = self.schema, self.settings
+        kind = schema.kind if labelled or schema.kind == "tunes" else settings.items or "lines"
+        if labelled or (kind != "lines" and as_path(source)):
+            texts, kind, _ = _items(source, kind, schema.place, settings)
+            found = new_texts(list(texts), schema.place, settings, keep)
+        else:
+            found, kind = new_texts(source, schema.place, settings, keep), "lines"
+        places = np.arange(len(found.ids))
+        follows = (places > 0) & (kind == "running")
+        stream = Stream.of(found.texts, follows, schema.vocabulary, self.running, schema.context)
+        return Examples(
+            stream,
+            found.ids,
+            _sizes(found.texts, self.running) if labelled else None,
+            groups=_neighbours(len(places), places) if kind == "running" else None,
+            kept=found.kept,
+            notes=found.notes,
+        )
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        model, stream, typical = (
+            self.settings.model or "transformer",
+            examples.inputs,
+            self.schema.typical,
+        )
+        tokens = int((stream.ends - stream.starts)[split.train].sum())
+        windows = max(tokens // typical, 1)
+
+        def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
+            batch = np.clip((tokens * epochs) ** 0.5, 256, 4096) / typical
+            return {
+                "model": model,
+                "batch_size": pacing.batch_size(windows, 2 ** max(round(np.log2(batch)), 2)),
+                "learning_rate": 8e-3 if shape[0] <= 128 else 5e-3,
+                "weight_decay": 0.1,
+                "dropout": 0.0 if epochs < 4 else 0.1 if epochs < 15 else 0.2,
+                **(self.start.values if self.start else {}),
+            }
+
+        shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
+        course = planning.Course(shapes, values, windows, 5, 20, 1.5 * tokens, scoring_share=0.8)
+        return planning.plan(self, course, examples, split, seconds, workshop.device)
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        check_model(recipe.model, ENCODERS)
+        return LanguageModel(len(self.schema.vocabulary), recipe, self.schema.context)
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        network = self.network(job.recipe)
+        return self.start.lend(network) if self.start else network
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return NextToken(network, recipe)
+
+    def texts(self, examples: Examples) -> np.ndarray:
+        return examples.inputs.texts
+
+    def lengths(self, examples: Examples) -> np.ndarray:
+        return examples.inputs.lengths
+
+    def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return examples.inputs.pieces.belonging(rows)
+
+    def load(self, examples: Examples, device: str, units: np.ndarray) -> TokenBatch:
+        return examples.inputs.windows(units, device)
+
+    def batches(self, examples: Examples, job: Job, device: str) -> Batches:
+        stream: Stream = examples.inputs
+        if self.running:
+            return Windows(stream, job, device)
+        # Sorted by length, a batch would teach that its items all end at one place.
+        alike = np.ceil(np.log2(np.maximum(stream.lengths, 16))).astype(np.int64)
+        return BucketedBatches(
+            self.units(examples, job.rows),
+            job.recipe.batch_size,
+            job.seed,
+            lambda pieces, generator: stream.windows(pieces, device),
+            alike,
+            even=False,
+        )
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        stream: Stream = examples.inputs
+        pieces = self.units(examples, np.unique(rows))
+        for network in networks:
+            totals = stream.spelling.copy()
+            with predicting(network, device):
+                for chosen in (pieces[places] for places in self.grouped(examples, pieces)):
+                    found = log_probabilities(network, stream.windows(chosen, device))
+                    np.add.at(totals, stream.pieces.owners[chosen], found)
+            yield _predictions(totals[rows], (stream.ends - stream.starts)[rows])
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        return summarise(network, (torch.full((1, self.schema.typical), END),))
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        stream, prepared = examples.inputs, self.schema.vocabulary.prepared
+        known, new = ([prepared(text) for text in stream.texts[part]] for part in (train, rows))
+        totals = rivals.character_ngram(known, new, not self.running)
+        name = f"{rivals.ORDER}-grams of characters"
+        return {name: _predictions(totals, (stream.ends - stream.starts)[rows])}
+
+    def _writer(self, model: Ensemble, device: str) -> Writer:
+        schema = self.schema
+        return Writer(model[0].network, schema.vocabulary, schema.kind, schema.longest, device)
+
+    def generate(self, model: Ensemble, sampling: Sampling, device: str) -> list[str]:
+        return self._writer(model, device).texts(sampling)
+
+    def exhibition(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> Exhibition:
+        kind, seed = self.schema.kind, self.settings.seed
+        count = {"running": 2, "lines": 40, "tunes": 10}[kind]
+        length = 300 if self.running else min(2 * self.schema.longest, 1_000)
+        generator = torch.Generator().manual_seed(seed)
+        found = self._writer(model, "cpu").drawn(count, Sampling(length=length), generator)
+        texts, hint = [text for text, _ in found], "More with rung generate."
+        if kind == "lines":
+            copies = len(set(texts).intersection(self.texts(examples)))
+            hint = f"Of these {count}, {copies} also stand in your data. {hint}"
+            texts = ["\n".join(texts[start : start + 10]) for start in range(0, count, 10)]
+        if kind == "tunes":
+            whole = sum(ended for _, ended in found)
+            hint = f"Of {count} tunes drawn, {whole} have a key, notes and an end. {hint}"
+        return Exhibition((Passages("Written by the model", tuple(texts[:4]), hint),))
+
+
+def _items(
+    source: Any, kind: corpus.Items | None, place: Place | None, settings: Settings
+) -> tuple[np.ndarray, corpus.Items, Place]:
+    """The examples of a source. Its kind and the place of its texts are found, if not given."""
+    path = as_path(source)
+    if path is not None and (is_tree(path) or not has_columns(path, settings)):
+        text = corpus.read_corpus(path, settings)
+        kind = kind or ("tunes" if format_suffix(path) == ".abc" else corpus.kind_of(text))
+        texts = corpus.items_of(text, kind) if text.strip() else []
+    else:
+        place = place or (Place() if is_text_list(source) else _place(source, settings))
+        listed = [text for text in new_texts(source, place, settings, ()).texts if text.strip()]
+        kind = kind or ("running" if len(listed) == 1 else "lines")
+        texts = (
+            list(joined_cells([pd.Series(listed)]))
+            if kind == "lines"
+            else corpus.items_of("\n\n".join(listed), kind)
+        )
+    if not texts:
+        raise RungError(f"{path or 'The data'} holds no {'tunes' if kind == 'tunes' else 'text'}.")
+    return structured(texts), kind, place or Place()
+
+
+def _place(source: Any, settings: Settings) -> Place:
+    table = read_table(source, settings)
+    names = [name for name, column in table.columns.items() if column.type.kind == "text"]
+    names = [settings.text_column] if settings.text_column else names or list(table.header)
+    if len(names) != 1:
+        raise RungError(
+            f"Say which column of {table.source} holds the texts, with --set text_column=NAME."
+        )
+    return Place((names[0],), table.header)
+
+
+def _neighbours(count: int, places: np.ndarray) -> np.ndarray:
+    """A short text needs all the groups that it can get."""
+    return places // int(np.clip(count // 200, 1, NEIGHBOURS))
+
+
+def _sizes(texts: np.ndarray, running: bool) -> np.ndarray:
+    return structured(len(text) + (not running) for text in texts)
+
+
+def _predictions(totals: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    pairs = zip(totals.tolist(), tokens.tolist(), strict=True)
+    return structured({"log_probability": total, "tokens": count} for total, count in pairs)

@@ -1,0 +1,67 @@
+"""New texts from a language model."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import nn
+
+from rung.data.text import abc
+from rung.data.text.corpus import Items
+from rung.data.text.tokens import Vocabulary
+from rung.nets.text.language import LanguageModel
+from rung.nets.text.sampling import drawn
+from rung.settings.text import Sampling
+from rung.tasks.text.base import predicting
+from rung.tasks.text.language.stream import opening
+
+COUNTS = {"running": 1, "lines": 10, "tunes": 1}
+LENGTH, _AT_ONCE, _TRIES = 500, 256, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Writer:
+    """``longest`` is the most tokens in an item of training."""
+
+    network: nn.Module
+    vocabulary: Vocabulary
+    kind: Items
+    longest: int
+    device: str
+
+    def texts(self, sampling: Sampling) -> list[str]:
+        """A tune that is cut off, or lacks its key or its notes, is drawn again a few times."""
+        generator = torch.Generator().manual_seed(sampling.seed)
+        count = sampling.count or COUNTS[self.kind]
+        found = self.drawn(count, sampling, generator)
+        if self.kind != "tunes":
+            return [text for text, _ in found]
+        for _ in range(_TRIES if sampling.temperature else 0):
+            if not (broken := [place for place, (_, whole) in enumerate(found) if not whole]):
+                break
+            for place, new in zip(
+                broken, self.drawn(len(broken), sampling, generator), strict=True
+            ):
+                found[place] = new
+        return [abc.as_tune(text, number) for number, (text, _) in enumerate(found, 1)]
+
+    def drawn(
+        self, count: int, sampling: Sampling, generator: torch.Generator
+    ) -> list[tuple[str, bool]]:
+        """Each text with its prompt, and whether it is whole."""
+        running = self.kind == "running"
+        length = sampling.length or (LENGTH if running else 2 * self.longest)
+        start = [
+            opening(self.vocabulary, running),
+            *self.vocabulary.encode([sampling.prompt])[0].tolist(),
+        ]
+        network, written = cast(LanguageModel, self.network), []
+        with predicting(network, self.device):
+            for done in range(0, count, _AT_ONCE):
+                prompts = torch.tensor([start] * min(count - done, _AT_ONCE), device=self.device)
+                written += drawn(network, prompts, length, not running, sampling, generator)
+        texts = [sampling.prompt + self.vocabulary.decode(tokens) for tokens in written]
+        return [
+            (text, len(tokens) < length and (self.kind != "tunes" or abc.is_whole(text)))
+            for text, tokens in zip(texts, written, strict=True)
+        ]

@@ -1,0 +1,114 @@
+"""The size of a network on tokens and the length of its training, from the data and the budget.
+
+The size follows from nominal work, so it is the same on every machine. Only epochs are timed.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from rung.data.splits import Split
+from rung.settings import Recipe, Settings
+from rung.task import Examples, Plan, Probing
+from rung.tasks import pacing
+from rung.training.memory import reuse_freed_memory
+
+WORK = 0.6 * pacing.WORK
+"""What two minutes pay for: small matrices run slower than convolutions do."""
+COMMON: dict[str, Any] = {
+    "optimizer": "muon",
+    "init": "lecun",
+    "clip_norm": 1.0,
+    "beta2": 0.98,
+    "weight_decay": 0.05,
+}
+_ADAM_SHARE, _MOST_DROPOUT, _LEAST_STEPS = 0.4, 0.5, 300
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Course:
+    """How a task trains.
+
+    Of ``shapes``, from the smallest up, the largest is taken that the work pays ``enough`` epochs
+    of and that has at most ``most_weights``. ``values`` gives the recipe of a shape for some
+    epochs. An epoch is ``items`` runs of the input that the task's ``layers`` describes. A run
+    without a budget does ``work`` times the usual.
+    """
+
+    shapes: tuple[Shape, ...]
+    values: Callable[[Shape, float], dict[str, Any]]
+    items: float
+    enough: float
+    most_epochs: float
+    most_weights: float = math.inf
+    work: float = 1.0
+    scoring_share: float = pacing.SCORING_SHARE
+
+
+def recipe_of(values: dict[str, Any], settings: Settings) -> Recipe:
+    values, fixed = COMMON | values, settings.fixed()
+    if values["optimizer"] == "muon" != fixed.get("optimizer", "muon"):
+        values["learning_rate"] *= _ADAM_SHARE
+    return pacing.recipe_of(values, fixed)
+
+
+def plan(
+    task: Any,
+    course: Course,
+    examples: Examples,
+    split: Split,
+    seconds: float | None,
+    device: str,
+) -> Plan:
+    reuse_freed_memory()
+    settings: Settings = task.settings
+    fixed, networks = settings.fixed(), pacing.networks_of(settings, split)
+    work = WORK * (pacing.budget_share(settings) / networks if settings.budget else course.work)
+
+    def recipe(shape: Shape, epochs: float) -> Recipe:
+        epochs = fixed.get("epochs", epochs)
+        return recipe_of(
+            course.values(shape, epochs) | {"hidden": shape, "epochs": epochs}, settings
+        )
+
+    def paid(shape: Shape) -> tuple[float, int]:
+        with torch.random.fork_rng(devices=[]):
+            layers = task.layers(task.network(recipe(shape, course.enough)))
+        cost = course.items * sum(layer.operations for layer in layers)
+        return work / max(cost, 1), sum(layer.parameters for layer in layers)
+
+    shape, *larger = [tuple(fixed["hidden"])] if "hidden" in fixed else course.shapes
+    epochs, _ = paid(shape)
+    for other in larger:
+        affordable, weights = paid(other)
+        if affordable < course.enough or weights > course.most_weights:
+            break
+        shape, epochs = other, affordable
+    counts: dict[str, Any] = {"hidden": shape} if seconds is not None and larger else {}
+    steps = max(course.items / (recipe(shape, 1).batch_size or course.items), 1)
+    least = _LEAST_STEPS / steps
+    most = min(max(course.most_epochs, least), pacing.MOST_EPOCHS_IN_A_BUDGET)
+    if seconds is not None and "epochs" not in fixed:
+        timed, each = recipe(shape, min(epochs, most)), seconds / networks
+        epochs = pacing.affordable_epochs(
+            task, examples, split, device, timed, each, course.scoring_share
+        )
+        counts["epochs"] = epochs = pacing.rounded(min(epochs, most))
+    else:
+        epochs = pacing.rounded(float(np.clip(epochs, min(least, most), most)))
+    made = pacing.loop_plan(recipe(shape, epochs), settings, split, counts)
+    ensemble = made.ensemble if task.answers.heads else 1
+    return replace(made, ensemble=ensemble, probing=Probing(steadier=_steadier))
+
+
+def _steadier(recipe: Recipe) -> dict[str, Any]:
+    changes = Probing().steadier(recipe)
+    if not isinstance(recipe.dropout, tuple) and recipe.dropout < _MOST_DROPOUT:
+        changes["dropout"] = pacing.two_digits(recipe.dropout + 0.1)
+    return changes

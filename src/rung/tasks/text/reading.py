@@ -1,0 +1,113 @@
+"""Texts to predict for, wherever they are: a table, lines of a file, a folder, or a list."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.reading import is_table, read_table
+from rung.data.reading.streams import format_suffix
+from rung.data.text import documents
+from rung.data.text.files import as_path, files_in, first_lines, read_lines
+from rung.data.text.tokens import composed
+from rung.data.trees import is_tree
+from rung.errors import RungError
+from rung.records import Finding
+from rung.settings import Settings
+from rung.values import structured
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a training table had its texts. The rest lets a later file lack a header too."""
+
+    columns: tuple[str, ...] = (documents.TEXT,)
+    header: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    texts: np.ndarray
+    ids: np.ndarray
+    kept: dict[str, pd.Series] = field(default_factory=dict)
+    notes: tuple[Finding, ...] = ()
+
+
+def is_text_list(source: Any) -> bool:
+    if isinstance(source, pd.Series | np.ndarray):
+        return source.ndim == 1 and any(isinstance(one, str) for one in list(source[:100]))
+    return isinstance(source, list | tuple) and any(isinstance(one, str) for one in source[:100])
+
+
+def is_text_pair(source: Any) -> bool:
+    return isinstance(source, tuple) and len(source) == 2 and is_text_list(source[0])
+
+
+def as_texts(cells: Any) -> np.ndarray:
+    """A gap is an empty text, and line ends and accents have one spelling."""
+    texts = ("" if pd.isna(cell) is True else str(cell) for cell in cells)
+    return structured(composed(text.replace("\r\n", "\n").replace("\r", "\n")) for text in texts)
+
+
+def joined_cells(columns: Sequence[pd.Series]) -> np.ndarray:
+    rows = zip(*map(as_texts, columns), strict=True)
+    return structured("\n".join(cell.strip() for cell in row) for row in rows)
+
+
+def is_folder(path: Path | None, settings: Settings) -> bool:
+    """A folder, or an archive of more than one file."""
+    if path is None or not (is_tree(path) and path.exists()):
+        return False
+    return path.is_dir() or len(files_in(path, settings)) > 1
+
+
+def has_columns(path: Path, settings: Settings, names: Sequence[str] = ()) -> bool:
+    """Whether a file is a table. A ``.txt`` is if tabs divide it, or if it has the ``names``."""
+    if not is_table(path) or format_suffix(path) != ".txt":
+        return is_table(path) or path.suffix.lower() == ".zip"
+    lines = [line for line in first_lines(path, settings) if line.strip()]
+    tabs = pd.Series([line.strip().count("\t") for line in lines], dtype=int)
+    if len(tabs) and tabs.iloc[0] and (tabs == tabs.iloc[0]).mean() > 0.9:
+        return True
+    cells = {
+        cell.strip(' "').casefold() for cell in "".join(lines[:1]).replace(";", ",").split(",")
+    }
+    return bool(settings.separator or (names and cells >= {name.casefold() for name in names}))
+
+
+def new_texts(source: Any, place: Place, settings: Settings, keep: Sequence[str]) -> Found:
+    path = as_path(source)
+    if is_text_pair(source):
+        source = source[0]
+    columns = (settings.text_column,) if settings.text_column else place.columns
+    if is_text_list(source) or (isinstance(source, list) and not source):
+        found = Found(as_texts(source), np.arange(len(source)))
+    elif path is not None and is_folder(path, settings):
+        frame = documents.read_unlabelled(path, settings)
+        found = Found(as_texts(frame[documents.TEXT]), frame[documents.ID].to_numpy(object))
+    elif path is not None and not has_columns(path, settings, columns):
+        if not path.exists():
+            raise RungError(
+                f"There is no file {path}. Texts come in a file or, in Python, in a list."
+            )
+        lines = read_lines(path, settings)
+        found = Found(as_texts(line.strip() for line in lines), np.arange(len(lines)))
+    else:
+        others = [name for name in place.header if name not in columns]
+        table = read_table(
+            source,
+            settings,
+            stored=[],
+            cells=[*columns, *keep],
+            optional=others,
+            header=place.header,
+        )
+        texts = joined_cells([table.cells[name] for name in columns])
+        kept = {name: table.cells[name] for name in keep}
+        return Found(texts, np.arange(table.rows), kept, table.notes)
+    if others := [name for name in keep if name not in (documents.TEXT, *columns)]:
+        raise RungError(f"These texts have no column {others[0]!r}. To repeat them: --keep text")
+    return Found(found.texts, found.ids, dict.fromkeys(keep, pd.Series(found.texts)))

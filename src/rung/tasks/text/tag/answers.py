@@ -1,0 +1,129 @@
+"""Tagged sentences: how they are scored, written and shown."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.text.schemes import spans_of
+from rung.exhibits import Exhibit, Listing, Score, Scores
+from rung.metrics import Metric, estimate
+from rung.metrics.sequences import collector, quotient, set_metrics, share
+from rung.records import Role
+from rung.tasks.text.base import Headless
+
+_MOST_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Tags(Headless):
+    """Truth and predictions both hold ``words`` and ``tags``. A prediction adds its ``text`` and
+    each word's ``offsets`` in it."""
+
+    tags: tuple[str, ...]
+    entities: bool
+
+    def metrics(self) -> dict[str, Metric]:
+        accuracy = share("accuracy", collector(_right_words, 2), quotient)
+        return (set_metrics(_spans, _spans) if self.entities else {}) | {"accuracy": accuracy}
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        counts = [_right_words(*pair) for pair in zip(truth, predictions, strict=True)]
+        return np.array([1 - right / max(size, 1) for right, size in counts], float), True
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        return {
+            "prediction": pd.Series([self._marked(one) for one in predictions], dtype="str"),
+            "tokens": pd.Series([one["words"] for one in predictions], dtype=object),
+            "tags": pd.Series([one["tags"] for one in predictions], dtype=object),
+            "spans": pd.Series([self._located(one) for one in predictions], dtype=object),
+        }
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"label": pd.Series([self._marked(one) for one in truth], dtype="str")})
+
+    def roles(self) -> tuple[Role, ...]:
+        names = self._labels() if self.entities else self.tags
+        kind = "entities" if self.entities else "tags"
+        return (Role("tags", "target", f"{len(names):,} kinds of {kind}: {', '.join(names[:8])}"),)
+
+    def _labels(self) -> tuple[str, ...]:
+        return tuple(tag[2:] for tag in self.tags if tag[0] == "B")
+
+    def _marked(self, one: Any) -> str:
+        """The entities, as ``[Paris]LOC``, or every word with its tag."""
+        if not self.entities:
+            return " ".join(f"{w}/{t}" for w, t in zip(one["words"], one["tags"], strict=True))
+        return ", ".join(f"[{' '.join(one['words'][a:b])}]{label}" for a, b, label in _spans(one))
+
+    def _located(self, one: Any) -> list[dict[str, Any]]:
+        spans = _spans(one) if self.entities else _each_word(one)
+        ends = ((one["offsets"][a][0], one["offsets"][b - 1][1], label) for a, b, label in spans)
+        return [
+            {"start": start, "end": end, "label": label, "text": one["text"][start:end]}
+            for start, end, label in ends
+        ]
+
+    def exhibits(
+        self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
+    ) -> Iterator[Exhibit]:
+        units = _spans if self.entities else _each_word
+        counts = Counter(label for one in truth for _, _, label in units(one))
+        scores = []
+        for label, count in counts.most_common(_MOST_SHOWN):
+
+            def own(one: Any, label: str = label) -> list[tuple[int, int, str]]:
+                return [span for span in units(one) if span[2] == label]
+
+            value = estimate(set_metrics(own, own)["f1"], truth, predictions, groups=groups)
+            scores.append(Score(label or "entity", f"{count:,} in dev", value))
+        if scores:
+            yield Scores(
+                f"Dev F1 of each {'entity' if self.entities else 'tag'}", tuple(scores), True
+            )
+        mistakes = Counter(
+            mistake
+            for pair in zip(truth, predictions, strict=True)
+            for mistake in self._mistakes(*pair)
+        )
+        total = mistakes.total()
+        rows = tuple((k, f"{n:,}", f"{n / total:.0%}") for k, n in mistakes.most_common(10))
+        if rows:
+            yield Listing("The commonest mistakes on dev", ("Mistake", "Times", "Share"), rows)
+
+    def _mistakes(self, true: Any, found: Any) -> Iterator[str]:
+        if not self.entities:
+            pairs = zip(true["tags"], found["tags"], strict=True)
+            yield from (f"{a} tagged as {b}" for a, b in pairs if a != b)
+            return
+        wanted, given = _spans(true), _spans(found)
+        for span in wanted:
+            touched = _touching(span, given)
+            if not touched:
+                yield f"{span[2]} missed"
+            elif touched[0][:2] != span[:2]:
+                yield f"{span[2]} with the wrong start or end"
+            elif touched[0] != span:
+                yield f"{span[2]} taken for {touched[0][2]}"
+        yield from (
+            f"{span[2]} where there is none" for span in given if not _touching(span, wanted)
+        )
+
+
+def _touching(span: tuple[int, int, str], others: Sequence[tuple[int, int, str]]) -> list[Any]:
+    return [other for other in others if other[0] < span[1] and span[0] < other[1]]
+
+
+def _spans(one: Any) -> list[tuple[int, int, str]]:
+    return spans_of(one["tags"])
+
+
+def _each_word(one: Any) -> list[tuple[int, int, str]]:
+    return [(place, place + 1, tag) for place, tag in enumerate(one["tags"])]
+
+
+def _right_words(true: Any, found: Any) -> tuple[int, int]:
+    return sum(a == b for a, b in zip(true["tags"], found["tags"], strict=True)), len(true["tags"])

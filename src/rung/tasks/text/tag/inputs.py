@@ -1,0 +1,111 @@
+"""Words as a tagger reads them: by vocabulary and spelling, or as a pretrained encoder's tokens."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from rung.data.text.sequences import Pieces, Tokenised, ranges, spanned
+from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, commonest
+from rung.nets.text.hub import Published
+from rung.settings import Settings
+
+MAX_WORDS, MOST_WORDS = 256, 50_000
+_EDGE = 7
+"""The characters that are read at each end of a long word."""
+_MOST_PIECES_IN_A_WORD = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Lexicon:
+    """Word i of all sentences is the distinct word ``codes[i]``, and ``spelled`` has those."""
+
+    codes: np.ndarray
+    spelled: Tokenised
+    numbers: np.ndarray | None = None
+    shapes: np.ndarray | None = None
+
+
+def _shape(word: str) -> int:
+    marks = (word[:1].isupper(), word.isupper(), any(map(str.isupper, word[1:])))
+    marks += (any(map(str.isdigit, word)), not word.isalnum())  # type: ignore[assignment]
+    return sum(mark << place for place, mark in enumerate(marks))
+
+
+@dataclass(frozen=True)
+class Spelling:
+    words: Vocabulary
+    characters: Vocabulary
+    longest: int
+    kind: Literal["spelling"] = "spelling"
+
+    @classmethod
+    def fitted(cls, words: Sequence[str], settings: Settings) -> Self:
+        """A word that is seen once counts as unknown, which teaches the net to read spelling."""
+        blank = Vocabulary("words", settings.lowercase is not False)
+        counts = Counter(map(blank.prepared, words))
+        least = 1 if settings.embeddings or not settings.character_width else 2
+        known = replace(blank, tokens=commonest(counts, settings.vocabulary or MOST_WORDS, least))
+        letters = Vocabulary("characters").fitted(words, 5_000, 2)
+        return cls(known, letters, settings.max_tokens or MAX_WORDS)
+
+    def describe(self) -> str:
+        return f"{len(self.words.tokens):,} words and {len(self.characters.tokens):,} characters"
+
+    def encode(self, words: Sequence[str], starts: np.ndarray) -> tuple[Lexicon, Pieces]:
+        codes, distinct = pd.factorize(np.array(words, object))
+        short = [w if len(w) <= 2 * _EDGE else w[:_EDGE] + w[-_EDGE:] for w in distinct]
+        numbers = self.words.numbered([map(self.words.prepared, distinct)]).ids.astype(np.int64)
+        shapes = np.array([_shape(word) for word in distinct], np.int64)
+        lexicon = Lexicon(codes, self.characters.encode(short).framed(START, END), numbers, shapes)
+        return lexicon, Pieces.of(starts[:-1], starts[1:], self.longest)
+
+    def inputs(
+        self, lexicon: Lexicon, starts: np.ndarray, ends: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        assert lexicon.numbers is not None
+        assert lexicon.shapes is not None
+        places, inside = spanned(starts, ends)
+        codes = lexicon.codes[places]
+        letters = lexicon.spelled.padded(codes.ravel()).reshape(*codes.shape, -1)
+        words, shapes = (np.where(inside, x[codes], PAD) for x in (lexicon.numbers, lexicon.shapes))
+        return words, shapes, letters * inside[..., None]
+
+
+@dataclass(frozen=True)
+class Subwords:
+    published: Published
+    longest: int
+    kind: Literal["subwords"] = "subwords"
+
+    def describe(self) -> str:
+        return f"through the pretrained {self.published.name}"
+
+    def encode(self, words: Sequence[str], starts: np.ndarray) -> tuple[Lexicon, Pieces]:
+        codes, distinct = pd.factorize(np.array(words, object))
+        cut = self.published.encode([f" {word}" for word in distinct])
+        room = max(self.longest - 2, 1)
+        widest = min(_MOST_PIECES_IN_A_WORD, room)
+        blank = self.published.encode([" ."])[0] or [UNKNOWN]
+        spelled = Tokenised.of((tokens or blank)[:widest] for tokens in cut)
+        before = np.concatenate([[0], np.cumsum(spelled.lengths[codes])])
+        most = np.maximum(np.diff(starts), 1)
+        while True:
+            pieces = Pieces.of(starts[:-1], starts[1:], most)
+            if not (over := before[pieces.ends] - before[pieces.starts] > room).any():
+                return Lexicon(codes, spelled), pieces
+            most[pieces.owners[over]] = (pieces.lengths[over] + 1) // 2
+
+    def inputs(
+        self, lexicon: Lexicon, starts: np.ndarray, ends: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        words = lexicon.spelled.taken(lexicon.codes[ranges(starts, ends - starts)])
+        bounds = np.concatenate([[0], np.cumsum(ends - starts)])
+        first, last = self.published.frame
+        ids = Tokenised(words.ids, words.starts[bounds]).framed(first, last)
+        places, _ = spanned(bounds[:-1], bounds[1:])
+        firsts = words.starts[places] - words.starts[bounds[:-1], None] + (first is not None)
+        return ids.padded(np.arange(len(starts))), firsts

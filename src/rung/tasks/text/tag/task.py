@@ -1,0 +1,316 @@
+"""The task: an example is a sentence, which is read in pieces if it is very long."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Self, cast
+
+import numpy as np
+import torch
+from pydantic import Field, TypeAdapter
+from torch import nn
+
+from rung.data.reading.streams import format_suffix
+from rung.data.splits import Split
+from rung.data.text.conll import SUFFIXES, Columns, Sentence, looks_tagged, read_sentences
+from rung.data.text.files import as_path
+from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities, may_follow
+from rung.data.text.sequences import Pieces, spanned
+from rung.data.text.tokens import commonest
+from rung.errors import RungError, listing
+from rung.exhibits import Exhibition
+from rung.jobs import Job, Workshop
+from rung.nets.summary import summarise
+from rung.nets.text.encoders import ENCODERS
+from rung.nets.text.hub import FirstPieces, HubText, Published
+from rung.nets.text.tagger import Tagger, Words
+from rung.records import Finding, Layer, Role
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
+from rung.tasks import pacing, scope
+from rung.tasks.text import planning, rivals, views
+from rung.tasks.text.base import OnText, check_model, check_sequences, predicting
+from rung.tasks.text.reading import Found, Place, new_texts
+from rung.tasks.text.starts import Borrowed, borrowed, encoder_name
+from rung.tasks.text.tag.answers import Tags
+from rung.tasks.text.tag.inputs import Lexicon, Spelling, Subwords
+from rung.tasks.text.tag.sentences import Cut, documents, read_tagged
+from rung.training.sequences import Tagging, TokenBatch
+from rung.values import structured
+
+_WHAT = "taggers"
+_UNUSED = ("group", "drop", "tokens", "target_tokens", "frozen", "finetune_epochs")
+_MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data")
+_TRANSFORMERS = ((64, 64), (128, 128), (128,) * 3)
+_RECURRENT = ((64,), (128,), (192,), (192, 192), (256, 256))
+
+
+@dataclass(frozen=True)
+class Schema:
+    """``marked`` is for ``Cut.raw``, and ``typical`` is the words in a sentence."""
+
+    answers: Tags
+    columns: Columns
+    reader: Annotated[Spelling | Subwords, Field(discriminator="kind")]
+    marked: tuple[str, ...]
+    typical: int
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """``tags`` has an entry for each word of all sentences, and ``starts`` cuts it up."""
+
+    cuts: list[Cut]
+    starts: np.ndarray
+    lexicon: Lexicon
+    pieces: Pieces
+    tags: np.ndarray
+
+    @cached_property
+    def texts(self) -> np.ndarray:
+        return structured(cut.text for cut in self.cuts)
+
+
+@dataclass(frozen=True, eq=False)
+class TagTask(OnText):
+    name: ClassVar[str] = "tag"
+
+    schema: Schema
+    settings: Settings
+    start: Borrowed | None = None
+
+    @property
+    def answers(self) -> Tags:
+        return self.schema.answers
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        path = as_path(source)
+        if path is None or not path.is_file() or path.suffix.lower() == ".zip":
+            return False
+        if (suffix := format_suffix(path)) in SUFFIXES:
+            return True
+        unnamed = all(map(str.isdecimal, settings.target))
+        foreign = suffix not in _MAY_BE_TAGGED and suffix[1:] not in ("train", "annotated", "ner")
+        return unnamed and not foreign and looks_tagged(path, settings)
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        check_sequences(settings, _WHAT, scope.TRANSFER)
+        scope.refuse(settings, _UNUSED, _WHAT)
+        encoder_name(settings, ENCODERS)
+        main, columns = read_tagged(sources.data, settings, None)
+        parts = [main, *(read_tagged(s, settings, columns)[0] for _, s in sources.parts()[1:])]
+        given = np.repeat([code for code, _ in sources.parts()], [len(part) for part in parts])
+        tags = [tag for one in main for tag in one.tags or ()]
+        answers = sum(tag[0] == "B" for tag in tags) if marks_entities(tags) else len(tags)
+        groups = documents(parts)
+        # Phrases such as "Thanks ." recur, and would chain all documents into one group.
+        texts = [" ".join(one.words) for part in parts for one in part]
+        return Raw(
+            (parts, columns),
+            np.ones(len(given), bool),
+            given,
+            groups=groups,
+            digests=views.digests(texts) if groups is None else None,
+            worth=max(answers / len(main), 1.0),
+        )
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        parts, columns = cast(tuple[list[list[Sentence]], Columns], raw.content)
+        sentences = [one for part in parts for one in part]
+        words = [word for row in train for word in sentences[row].words]
+        answers = _answers([tag for row in train for tag in sentences[row].tags or ()], settings)
+        reader: Spelling | Subwords
+        if name := encoder_name(settings, ENCODERS):
+            published, start = Published.of(name), None
+            reader = Subwords(published, min(settings.max_tokens or 256, published.longest))
+        else:
+            reader = Spelling.fitted(words, settings)
+            vocabulary, start = borrowed(reader.words, settings, widen=True)
+            reader = replace(reader, words=vocabulary)
+        marked = commonest(Counter(w.lower() for w in words if w[1:] and not w.isalnum()), 2_000, 2)
+        schema = Schema(answers, columns, reader, marked, max(round(len(words) / len(train)), 1))
+        task = cls(schema, settings, start)
+        examples = task._tagged(sentences)
+        ids = np.concatenate([np.arange(len(part)) for part in parts])
+        notes = (*examples.notes, *(start.notes if start else ()))
+        return task, replace(examples, ids=ids, notes=notes)
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        return cls(TypeAdapter(Schema).validate_python(state.data), settings)
+
+    def state(self) -> State:
+        return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
+
+    def roles(self) -> tuple[Role, ...]:
+        column = f"with the tags of column {(self.schema.columns.tag or 0) + 1}"
+        return (Role("sentences", "text", f"{column}, {self.schema.reader.describe()}"),)
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        settings, columns, path = self.settings, self.schema.columns, as_path(source)
+        if labelled:
+            sentences, _ = read_tagged(source, settings, columns)
+            return replace(self._tagged(sentences), groups=documents([sentences]))
+        listed = source[0] if isinstance(source, tuple) and len(source) == 2 else source
+        if path is not None and self.recognises(path, settings.changed(target=())):
+            listed = [one.words for one in read_sentences(path, settings, None, columns)[0]]
+        if isinstance(listed, list) and listed and isinstance(listed[0], list | tuple):
+            cuts = [Cut.joined([*map(str, words)]) for words in listed]
+            found: Found = new_texts([cut.text for cut in cuts], Place(), settings, keep)
+        else:
+            found, marked = new_texts(source, Place(), settings, keep), set(self.schema.marked)
+            cuts = [Cut.raw(text, marked) for text in found.texts]
+        return Examples(self._encoded(cuts, []), found.ids, kept=found.kept, notes=found.notes)
+
+    def _tagged(self, sentences: Sequence[Sentence]) -> Examples:
+        tags = [tag for one in sentences for tag in one.tags or ()]
+        encoded = self._encoded([Cut.joined(one.words) for one in sentences], tags)
+        truth = structured({"words": one.words, "tags": one.tags} for one in sentences)
+        notes = []
+        if new := sorted(set(tags) - set(self.answers.tags)):
+            message = f"Training has no word tagged {listing(new)}, so those are always wrong."
+            notes.append(Finding("input", "warning", "tags", message))
+        return Examples(encoded, np.arange(len(truth)), truth, notes=tuple(notes))
+
+    def _encoded(self, cuts: list[Cut], tags: Sequence[str]) -> Encoded:
+        starts = np.cumsum([0, *(len(cut.offsets) for cut in cuts)])
+        lexicon, pieces = self.schema.reader.encode([w for cut in cuts for w in cut.words], starts)
+        numbers, known = {tag: i for i, tag in enumerate(self.answers.tags)}, list(tags)
+        if self.answers.entities:  # Each piece must be a valid sequence of known tags.
+            known = [tag if tag in numbers else OUTSIDE for tag in known]
+            for start, end in zip(pieces.starts, pieces.ends, strict=True) if tags else ():
+                known[start:end] = as_iob2(known[start:end])
+        found = np.array([numbers.get(tag, 0) for tag in known] or [0] * starts[-1], np.int64)
+        return Encoded(cuts, starts, lexicon, pieces, found)
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        reader, model, rows = self.schema.reader, self.settings.model or "lstm", len(split.train)
+
+        def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
+            if isinstance(reader, Subwords):
+                tuning = {"model": reader.published.name, "optimizer": "adamw", "warmup": 0.1}
+                return tuning | {"learning_rate": 2e-4, "batch_size": pacing.batch_size(rows, 32)}
+            return {
+                "model": model,
+                "embedding": 64,
+                "batch_size": pacing.batch_size(rows, 64),
+                "learning_rate": 5e-3,
+                "dropout": 0.2 if epochs < 5 else 0.33,
+                "token_dropout": 0.1,
+                **(self.start.values if self.start else {}),
+            }
+
+        shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
+        course = planning.Course(shapes, values, rows, 12, 30, 10 * rows * self.schema.typical)
+        if isinstance(reader, Subwords):
+            course = planning.Course(((),), values, rows, 3, 5, work=4)
+        return planning.plan(self, course, examples, split, seconds, workshop.device)
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        reader, tags, allowed = self.schema.reader, self.answers.tags, None
+        if self.answers.entities:
+            allowed = torch.tensor([[may_follow(a, b) for b in tags] for a in (*tags, None)])
+        if isinstance(reader, Subwords):
+            encoder = HubText(reader.published).fix_early_layers()
+            return Tagger(FirstPieces(encoder), encoder.width, len(tags), allowed)
+        check_model(recipe.model, ENCODERS)
+        words = Words(len(reader.words), len(reader.characters), recipe, reader.longest)
+        return Tagger(words, words.width, len(tags), allowed)
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        network = cast(Tagger, self.network(job.recipe))
+        if isinstance(network.reader, FirstPieces):
+            network.reader.encoder.loaded()
+        return self.start.lend(network) if self.start else network
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Tagging(network, recipe)
+
+    def texts(self, examples: Examples) -> np.ndarray:
+        return examples.inputs.texts
+
+    def lengths(self, examples: Examples) -> np.ndarray:
+        return examples.inputs.pieces.lengths[None]
+
+    def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return examples.inputs.pieces.belonging(rows)
+
+    def load(self, examples: Examples, device: str, units: np.ndarray) -> TokenBatch:
+        encoded: Encoded = examples.inputs
+        starts, ends = encoded.pieces.starts[units], encoded.pieces.ends[units]
+        places, inside = spanned(starts, ends)
+        inputs = self.schema.reader.inputs(encoded.lexicon, starts, ends)
+        return TokenBatch.of(inputs, encoded.tags[places], inside, device)
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        encoded: Encoded = examples.inputs
+        pieces, units = encoded.pieces, self.units(examples, np.unique(rows))
+        for network in cast(Sequence[Tagger], networks):
+            chosen, totals = np.zeros(len(encoded.tags), np.int64), np.zeros(len(encoded.cuts))
+            with predicting(network, device):
+                for some in (units[places] for places in self.grouped(examples, units)):
+                    batch = self.load(examples, device, some)
+                    scores = network(*batch.inputs)
+                    places, inside = spanned(pieces.starts[some], pieces.ends[some])
+                    chosen[places[inside]] = network.best(scores, batch.wanted).numpy(force=True)[
+                        inside
+                    ]
+                    found = network.log_probability(scores, batch.targets, batch.wanted)
+                    np.add.at(totals, pieces.owners[some], found.numpy(force=True))
+            labelled = examples.truth is not None
+            yield structured(self._prediction(encoded, r, chosen, totals, labelled) for r in rows)
+
+    def _prediction(
+        self, encoded: Encoded, row: int, chosen: np.ndarray, totals: np.ndarray, labelled: bool
+    ) -> dict[str, Any]:
+        cut, numbers = encoded.cuts[row], chosen[encoded.starts[row] : encoded.starts[row + 1]]
+        found: dict[str, Any] = {"text": cut.text, "words": cut.words}
+        found["offsets"] = [list(pair) for pair in cut.offsets]
+        found["tags"] = [self.answers.tags[number] for number in numbers]
+        return found | {"loss": float(-totals[row] / len(numbers))} if labelled else found
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        encoded = self._encoded([Cut.joined(["sentence"] * self.schema.typical)], [])
+        batch = self.load(Examples(encoded, np.arange(1)), "cpu", np.arange(1))
+        return summarise(network, batch.inputs)
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        assert examples.truth is not None
+        known = ((one["words"], one["tags"]) for one in examples.truth[train])
+        found = rivals.commonest_tags(known, (one["words"] for one in examples.truth[rows]))
+        return {"each word's commonest tag": structured({"tags": tags} for tags in found)}
+
+    def exhibition(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> Exhibition:
+        assert examples.truth is not None
+        groups = None if examples.groups is None else examples.groups[rows]
+        return Exhibition(tuple(self.answers.exhibits(examples.truth[rows], predictions, groups)))
+
+
+def _answers(tags: Sequence[str], settings: Settings) -> Tags:
+    distinct, entities = set(tags), marks_entities(tags)
+    if len(distinct) < 2:
+        raise RungError(
+            f"Every training word has the tag {listing(distinct)}, so there is nothing to learn. "
+            "If the tags are in another column, give its number with --target."
+        )
+    if len(distinct) > settings.max_classes:
+        raise RungError(
+            f"The words have {len(distinct):,} distinct tags, and the limit is "
+            f"{settings.max_classes:,}. Give the number of the column of tags with --target."
+        )
+    if not entities:
+        return Tags(tuple(sorted(distinct)), False)
+    labels = sorted({tag[1:] for tag in distinct - {OUTSIDE}})
+    return Tags((OUTSIDE, *(prefix + label for label in labels for prefix in "BI")), True)

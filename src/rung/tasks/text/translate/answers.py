@@ -1,0 +1,57 @@
+"""Outputs that are texts: how they are scored and written."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rung.data.text.corpus import is_spaced
+from rung.data.text.tokens import UNSPACED
+from rung.metrics import Metric
+from rung.metrics.translation import edits, translation_metrics
+from rung.records import Role
+from rung.tasks.text.base import Headless
+
+_LEAST_WORDS, _LEAST_DISTINCT = 6, 200
+
+
+@dataclass(frozen=True)
+class Outputs(Headless):
+    name: str
+    usual: str
+
+    @classmethod
+    def of(cls, name: str, texts: list[str]) -> Self:
+        """BLEU for sentences. For others, the edits of words, or of characters in single words."""
+        sample = texts[:: max(len(texts) // 2_000, 1)]
+        words = [word for text in sample for word in UNSPACED.sub(r" \g<0> ", text).split()]
+        if len(words) >= _LEAST_WORDS * len(sample) and len(set(words)) >= _LEAST_DISTINCT:
+            return cls(name, "bleu")
+        return cls(name, "wer" if is_spaced(texts) else "cer")
+
+    def metrics(self) -> dict[str, Metric]:
+        known = translation_metrics()
+        unfit = () if self.usual == "bleu" else ("bleu", "bleu_uncased")
+        return {name: known[name] for name in (self.usual, *known) if name not in unfit}
+
+    def metric(self, name: str | None, truth: np.ndarray) -> Metric:
+        return translation_metrics().get(name or self.usual) or super().metric(name, truth)
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        """The share of the reference that would have to be edited, and at most all of it."""
+        pairs = zip(truth, predictions, strict=True)
+        counts = [edits(true, one["text"], self.usual != "cer") for true, one in pairs]
+        return np.array([min(wrong / max(size, 1), 1.0) for wrong, size in counts]), True
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        return {
+            "prediction": pd.Series([one["text"] for one in predictions], dtype="str"),
+            "log_probability": np.array([one["log_probability"] for one in predictions], float),
+        }
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"label": pd.Series(truth, dtype="str")})
+
+    def roles(self) -> tuple[Role, ...]:
+        return (Role(self.name, "target", "a text to write"),)

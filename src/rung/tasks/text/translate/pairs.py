@@ -1,0 +1,150 @@
+"""Inputs with their outputs, from two aligned files, a table, or a pair of lists."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rung.data.reading import read_table
+from rung.data.table import Table, find_column
+from rung.data.text.files import as_path
+from rung.data.text.parallel import counterpart, read_aligned
+from rung.errors import RungError, listing
+from rung.records import Finding
+from rung.settings import Settings
+from rung.tasks.text.reading import Place, as_texts, has_columns, is_text_pair, joined_cells
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How training's pairs were found. ``files`` has the names of two aligned files."""
+
+    place: Place = field(default_factory=Place)
+    target: str = "target"
+    files: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    name: str
+    sources: np.ndarray
+    targets: np.ndarray
+    table: Table | None = None
+
+    @property
+    def usable(self) -> np.ndarray:
+        return np.array(
+            [bool(a and b) for a, b in zip(self.sources, self.targets, strict=True)], bool
+        )
+
+    @property
+    def notes(self) -> list[Finding]:
+        notes = (
+            [note for note in self.table.notes if note.subject == self.name] if self.table else []
+        )
+        if not (usable := self.usable).any():
+            raise RungError(f"{self.name} has no input with an output.")
+        if usable.all():
+            return notes
+        message = (
+            f"{np.count_nonzero(~usable):,} of {len(usable):,} pairs in {self.name} have an empty "
+            "side, and were left out."
+        )
+        return [
+            *notes,
+            Finding("input", "note" if usable.mean() > 0.9 else "warning", "target", message),
+        ]
+
+
+def target_file(source: Any, settings: Settings) -> Path | None:
+    """The file that ``--target`` names, if it names one. It may lie beside the inputs."""
+    path = as_path(source)
+    if path is None or len(settings.target) != 1 or not path.is_file():
+        return None
+    named = Path(settings.target[0]).expanduser()
+    return next((one for one in (named, path.parent / named) if _is_file(one)), None)
+
+
+def _is_file(path: Path) -> bool:
+    return len(str(path)) < 255 and path.is_file()
+
+
+def read_training(source: Any, settings: Settings) -> tuple[Pairs, Origin]:
+    if is_text_pair(source):
+        return _listed(source), Origin()
+    path, name = as_path(source), "".join(settings.target[:1])
+    if path is not None and (outputs := target_file(source, settings)):
+        return _aligned(path, outputs, settings), Origin(files=(path.name, outputs.name))
+    if len(settings.target) != 1 or (
+        path and path.is_file() and not has_columns(path, settings, [name])
+    ):
+        lacking = f"There is no file {name}. " if len(settings.target) == 1 else ""
+        raise RungError(
+            f"{lacking}Name the outputs with one --target: a column, or an aligned file."
+        )
+    table = read_table(source, settings)
+    if name.isdecimal() and name not in table.header and settings.header is None:
+        settings = settings.changed(header=False)  # Rows of words look like a header.
+        table = read_table(source, settings)
+    target = find_column(name, table.header, table.source)
+    origin = Origin(Place((_input_column(table, target, settings),), table.header), target)
+    sides = [settings.group] if settings.group else []
+    table = read_table(source, settings, cells=[*origin.place.columns, target, *sides])
+    return _tabled(table, origin.place.columns, target), origin
+
+
+def _input_column(table: Table, target: str, settings: Settings) -> str:
+    if settings.text_column:
+        return find_column(settings.text_column, table.header, table.source)
+    named = filter(None, (*settings.drop, settings.group))
+    taken = {target, *(find_column(name, table.header, table.source) for name in named)}
+    others = [name for name in table.header if name not in taken]
+    texts = [name for name in others if table.columns[name].type.kind == "text"]
+    if len(texts or others) != 1:
+        raise RungError(
+            f"Say which column of {table.source} holds the inputs, with --set text_column=NAME. "
+            f"Beside the target it has {listing(others) or 'none'}."
+        )
+    return (texts or others)[0]
+
+
+def read_labelled(source: Any, origin: Origin, settings: Settings) -> Pairs:
+    """Later pairs. Aligned files are two paths, or the inputs' path with the outputs beside it."""
+    if is_text_pair(source):
+        return _listed(source)
+    if isinstance(source, tuple) and len(source) == 2 and all(map(as_path, source)):
+        return _aligned(Path(source[0]).expanduser(), Path(source[1]).expanduser(), settings)
+    if origin.files and (path := as_path(source)):
+        return _aligned(path, counterpart(path, *origin.files), settings)
+    columns = (settings.text_column,) if settings.text_column else origin.place.columns
+    needed = [*columns, origin.target]
+    others = [
+        name for name in (*origin.place.header, settings.group) if name and name not in needed
+    ]
+    table = read_table(
+        source, settings, stored=[], cells=needed, optional=others, header=origin.place.header
+    )
+    return _tabled(table, columns, origin.target)
+
+
+def _tabled(table: Table, columns: Sequence[str], target: str) -> Pairs:
+    sources, targets = (
+        joined_cells([table.cells[n] for n in side]) for side in (columns, [target])
+    )
+    return Pairs(table.source, sources, targets, replace(table, columns={}))
+
+
+def _aligned(inputs: Path, outputs: Path, settings: Settings) -> Pairs:
+    if inputs.resolve() == outputs.resolve():
+        raise RungError(f"{inputs} is both the inputs and the outputs. Give --target another file.")
+    sources, targets = read_aligned(inputs, outputs, settings)
+    return Pairs(str(inputs), as_texts(sources), as_texts(targets))
+
+
+def _listed(pair: tuple[Any, Any]) -> Pairs:
+    sources, targets = (joined_cells([side]) for side in pair)
+    if len(sources) != len(targets):
+        raise RungError(f"X has {len(sources):,} texts, and y has {len(targets):,}.")
+    return Pairs("the list", sources, targets)

@@ -1,0 +1,304 @@
+"""The task: pairs of texts become tokens, and a beam search writes the outputs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+from torch import nn
+
+from rung import progress
+from rung.data.splits import Split
+from rung.data.table import Table
+from rung.data.text.corpus import is_spaced
+from rung.data.text.sequences import Tokenised
+from rung.data.text.tokens import END, PAD, START, Vocabulary, words_of
+from rung.exhibits import Exhibition
+from rung.jobs import Job, Workshop
+from rung.nets.summary import summarise
+from rung.nets.text.beam import search
+from rung.nets.text.translators import TRANSLATORS, Translator, translator_of
+from rung.records import Finding, Layer, Role
+from rung.settings import Recipe, Settings
+from rung.settings.text import Unit
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
+from rung.tasks import labelled, pacing, scope
+from rung.tasks.text import planning, rivals, views
+from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_model, check_sequences, predicting
+from rung.tasks.text.reading import new_texts
+from rung.tasks.text.starts import Borrowed, borrowed
+from rung.tasks.text.translate import exhibits
+from rung.tasks.text.translate.answers import Outputs
+from rung.tasks.text.translate.pairs import Origin, Pairs, read_labelled, read_training, target_file
+from rung.training.batches import by_length
+from rung.training.sequences import NextToken, TokenBatch, log_probabilities
+from rung.values import structured
+
+MAX_TOKENS = 256
+_FEW_WORDS, _SHORT = 300, 40
+_TRANSFORMERS = (
+    (64, 64),
+    (96, 96),
+    (128, 128),
+    (128,) * 3,
+    (192,) * 3,
+    (256,) * 3,
+    (256,) * 4,
+    (384,) * 4,
+)
+_RECURRENT = ((64,), (128,), (192,), (256,), (256, 256), (512, 512))
+
+
+@dataclass(frozen=True)
+class Schema:
+    """``typical`` is the mean tokens of each side. ``growth`` bounds an output by its input."""
+
+    answers: Outputs
+    origin: Origin
+    source: Vocabulary
+    target: Vocabulary
+    longest: int
+    typical: tuple[int, int]
+    growth: float
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """Both sides end with ``END``. Without references, the targets are empty."""
+
+    texts: np.ndarray
+    sources: Tokenised
+    targets: Tokenised
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.stack([self.targets.lengths, self.sources.lengths])
+
+
+@dataclass(frozen=True, eq=False)
+class TranslateTask(OnText):
+    name: ClassVar[str] = "translate"
+
+    schema: Schema
+    settings: Settings
+    start: Borrowed | None = None
+
+    @property
+    def answers(self) -> Outputs:
+        return self.schema.answers
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        return target_file(source, settings) is not None
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        check_sequences(settings, "translations", scope.DECODING)
+        scope.refuse(settings, ["character_width"], "translations")
+        check_model(settings.model, TRANSLATORS)
+        main, origin = read_training(sources.data, settings)
+        parts = [main, *(read_labelled(part, origin, settings) for _, part in sources.parts()[1:])]
+        notes = tuple(note for part in parts for note in part.notes)
+        words = np.mean([len(words_of(text)) for text in main.targets[:2_000]])
+        return Raw(
+            (parts, origin),
+            np.concatenate([part.usable for part in parts]),
+            np.repeat([code for code, _ in sources.parts()], [len(part.sources) for part in parts]),
+            groups=_groups(parts, settings),
+            digests=views.digests([text for part in parts for text in part.sources]),
+            worth=max(float(words), 1.0),
+            notes=notes,
+        )
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        parts, origin = cast(tuple[list[Pairs], Origin], raw.content)
+        texts = np.concatenate([part.sources for part in parts])
+        truth = np.concatenate([part.targets for part in parts])
+        unit = settings.tokens or ("words" if settings.embeddings else None)
+        source = _vocabulary(list(texts[train]), unit, settings)
+        source, start = borrowed(source, settings, widen=False)
+        target = _vocabulary(
+            list(truth[train]), settings.target_tokens or settings.tokens, settings
+        )
+        name = origin.files[1] if origin.files else origin.target
+        answers, longest = Outputs.of(name, list(truth[train])), settings.max_tokens or MAX_TOKENS
+        schema = Schema(answers, origin, source, target, longest, (1, 1), 1.0)
+        encoded, notes = _encoded(schema, texts, truth)
+        written, read = encoded.lengths[:, train]
+        growth = round(float(1.2 * np.quantile(written / read, 0.999)), 2)
+        schema = replace(schema, typical=(round(read.mean()), round(written.mean())), growth=growth)
+        ids = np.concatenate([np.arange(len(part.sources)) for part in parts])
+        notes += start.notes if start else ()
+        return cls(schema, settings, start), Examples(encoded, ids, truth, notes=tuple(notes))
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        return cls(TypeAdapter(Schema).validate_python(state.data), settings)
+
+    def state(self) -> State:
+        return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
+
+    def roles(self) -> tuple[Role, ...]:
+        schema = self.schema
+        name = (schema.origin.files or schema.origin.place.columns)[0]
+        read, written = (f"{len(v.tokens):,} {v.unit}" for v in (schema.source, schema.target))
+        return (Role(name, "text", f"from {read} to {written}"),)
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        if not labelled:
+            found = new_texts(source, self.schema.origin.place, self.settings, keep)
+            encoded, notes = _encoded(self.schema, found.texts, structured([""] * len(found.ids)))
+            return Examples(encoded, found.ids, kept=found.kept, notes=(*found.notes, *notes))
+        pairs = read_labelled(source, self.schema.origin, self.settings)
+        encoded, notes = _encoded(self.schema, pairs.sources, pairs.targets)
+        truth, groups = np.where(pairs.usable, pairs.targets, ""), _groups([pairs], self.settings)
+        ids = np.arange(len(truth))
+        return Examples(encoded, ids, truth, groups=groups, notes=(*pairs.notes, *notes))
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        model, rows = self.settings.model or "transformer", len(split.train)
+        tokens = rows * self.schema.typical[1]
+
+        def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
+            largest = int(np.clip(2048 / self.schema.typical[1], 16, 256))
+            return {
+                "model": model,
+                "batch_size": min(
+                    pacing.batch_size(rows // 4, 256), pacing.batch_size(8 * largest, 256)
+                ),
+                "learning_rate": 6e-3 if shape[0] <= 128 else 4e-3,
+                "weight_decay": 0.1,
+                "dropout": 0.0 if epochs < 5 else 0.1 if epochs < 20 else 0.2,
+                "label_smoothing": 0.1,
+                **(self.start.values if self.start else {}),
+            }
+
+        shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
+        course = planning.Course(shapes, values, rows, 8, 30, 15 * tokens, 2, scoring_share=1.5)
+        return planning.plan(self, course, examples, split, seconds, workshop.device)
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        check_model(recipe.model, TRANSLATORS)
+        schema = self.schema
+        return translator_of(len(schema.source), len(schema.target), recipe, schema.longest + 1)
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        network = self.network(job.recipe)
+        return self.start.lend(network) if self.start else network
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return NextToken(network, recipe)
+
+    def texts(self, examples: Examples) -> np.ndarray:
+        return examples.inputs.texts
+
+    def lengths(self, examples: Examples) -> np.ndarray:
+        return examples.inputs.lengths
+
+    def load(self, examples: Examples, device: str, units: np.ndarray) -> TokenBatch:
+        sources, targets = (
+            examples.inputs.sources.padded(units),
+            examples.inputs.targets.padded(units),
+        )
+        previous = np.column_stack([np.full(len(units), START), targets[:, :-1]])
+        return TokenBatch.of((sources, previous), targets, targets != PAD, device)
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        for network in networks:
+            with predicting(network, device):
+                found = self._written(cast(Translator, network), examples.inputs, rows, device)
+                for places in self.grouped(examples, rows) if examples.truth is not None else ():
+                    totals = log_probabilities(network, self.load(examples, device, rows[places]))
+                    losses = -totals / examples.inputs.targets.lengths[rows[places]]
+                    for place, loss in zip(places, losses, strict=True):
+                        found[place]["loss"] = float(loss)
+            yield found
+
+    def _written(
+        self, network: Translator, encoded: Encoded, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        schema, lengths = self.schema, encoded.sources.lengths[rows]
+        limits = np.minimum(np.ceil(schema.growth * lengths) + 5, schema.longest).astype(np.int64)
+        found, done = np.empty(len(rows), object), 0
+        for places in by_length(lengths, max(TOKENS_AT_ONCE // self.settings.beam_width, 1)):
+            source, most = (
+                torch.from_numpy(x).to(device)
+                for x in (encoded.sources.padded(rows[places]), limits[places])
+            )
+            outputs = search(network.step, *network.begin(source), most, self.settings)
+            found[places] = [
+                {
+                    "text": schema.target.decode(one.tokens).strip(),
+                    "log_probability": one.log_probability,
+                    "tokens": len(one.tokens) + 1,
+                }
+                for one in outputs
+            ]
+            progress.advance("Translating", done := done + len(places), len(rows))
+        return found
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        return summarise(network, tuple(torch.full((1, n), END) for n in self.schema.typical))
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        assert examples.truth is not None
+        texts = self.texts(examples)
+        nearest = examples.truth[train[rivals.nearest(list(texts[train]), list(texts[rows]))]]
+        return {"nearest example": structured({"text": text} for text in nearest)}
+
+    def exhibition(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> Exhibition:
+        assert examples.truth is not None
+        schema, encoded, truth = self.schema, examples.inputs, examples.truth[rows]
+        network, sources = cast(Translator, model[0].network), encoded.sources.taken(rows)
+        metric = self.answers.metric(self.settings.metric, truth)
+        return Exhibition(
+            (
+                *exhibits.by_length(
+                    metric, truth, predictions, sources.lengths - 1, schema.source.unit
+                ),
+                *exhibits.attention(network, schema.source, schema.target, sources, predictions),
+            ),
+            exhibits.beam_finding(truth, predictions, encoded.targets.lengths[rows], self.settings),
+        )
+
+
+def _groups(parts: Sequence[Pairs], settings: Settings) -> np.ndarray | None:
+    if parts[0].table is None:
+        scope.refuse(settings, ["group"], "pairs that come in no table")
+    tables = [part.table or Table(part.name, len(part.sources), {}) for part in parts]
+    return labelled.groups(tables, settings)
+
+
+def _vocabulary(texts: list[str], unit: Unit | None, settings: Settings) -> Vocabulary:
+    """Words if a few make up everything, as phonemes do. Characters if texts are short."""
+    words = Counter(word for text in texts for word in words_of(text))
+    if unit is None and len(words) <= min(_FEW_WORDS, words.total() / 20) and is_spaced(texts):
+        unit = "words" if not any(word.isdecimal() and word[1:] for word in words) else None
+    if unit is None:
+        unit = "characters" if np.mean([len(text) for text in texts]) < _SHORT else "subwords"
+    most = int(np.clip(words.total() / 100, 500, 8_000)) if unit == "subwords" else 20_000
+    least = 2 if unit == "words" and len(words) > _FEW_WORDS else 1
+    blank = Vocabulary(unit, bool(settings.lowercase), "added")
+    return blank.fitted(texts, settings.vocabulary or most, least)
+
+
+def _encoded(
+    schema: Schema, texts: np.ndarray, references: np.ndarray
+) -> tuple[Encoded, list[Finding]]:
+    sides = schema.source.encode(list(texts)), schema.target.encode(list(references))
+    notes = views.cuts(sides[0].lengths, schema.longest, "inputs")
+    notes += views.cuts(sides[1].lengths, schema.longest, "outputs")
+    return Encoded(texts, *(side.cut(schema.longest).framed(last=END) for side in sides)), notes

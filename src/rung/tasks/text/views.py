@@ -1,0 +1,61 @@
+"""Texts as something to look at, sort by or compare."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import regex
+
+from rung.data.text.ngrams import Ngrams
+from rung.data.text.tokens import words_of
+from rung.records import Finding, Shown
+
+_WIDTH, _READ, _SHOWN = 256, 2_000, 400
+_SHARES = {
+    "share of capitals": regex.compile(r"\p{Lu}"),
+    "share of digits": regex.compile(r"\p{N}"),
+    "share of punctuation": regex.compile(r"[\p{P}\p{S}]"),
+    "share of other scripts than Latin": regex.compile(r"[\p{L}--\p{Latin}]", regex.V1),
+}
+
+
+def properties(texts: Sequence[str]) -> pd.DataFrame:
+    heads = [text[:_READ] for text in texts]
+    sizes = np.array([max(len(head), 1) for head in heads], float)
+    table = {"characters": np.array([len(text) for text in texts], float)}
+    words = np.array([len(words_of(head)) for head in heads])
+    table["characters a word"] = (sizes / np.maximum(words, 1)).round(2)
+    for name, pattern in _SHARES.items():
+        table[name] = (np.array([len(pattern.findall(head)) for head in heads]) / sizes).round(3)
+    return pd.DataFrame(table)
+
+
+def vectors(texts: Sequence[str]) -> np.ndarray:
+    """Texts that share words and parts of words lie near each other."""
+    sums = Ngrams(words=2, characters=4).sketch([text[:_READ] for text in texts], _WIDTH)
+    return sums * (_WIDTH**0.5 / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1))
+
+
+def shortened(text: str, most: int = _SHOWN) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def shown(texts: Sequence[str]) -> list[Shown]:
+    return [Shown("text", shortened(text)) for text in texts]
+
+
+def digests(texts: Sequence[str]) -> np.ndarray | None:
+    """Equal for equal texts, or None where a few texts make up all the data."""
+    hashes = pd.util.hash_array(np.array([" ".join(text.split()) for text in texts], object))
+    return None if 5 * len(pd.unique(hashes)) < len(hashes) else hashes
+
+
+def cuts(lengths: np.ndarray, most: int, noun: str = "texts") -> list[Finding]:
+    if not (count := np.count_nonzero(lengths > most)):
+        return []
+    message = (
+        f"{count:,} of {len(lengths):,} {noun} were cut after {most:,} tokens. "
+        f"The longest has {lengths.max():,}."
+    )
+    many, advice = count > 0.2 * len(lengths), "To train on more: --set max_tokens=N"
+    return [Finding("input", "warning" if many else "note", noun, message, advice)]
