@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.utils.data import Subset, TensorDataset
 
+from tests import made_texts
+from tests.made_texts import written
 from tests.made import sales, saved
 from tests.made_images import TINY_CNN, class_folders, shapes, small_module, tiny_encoder
 
@@ -93,5 +95,75 @@ def dataset(folder):
     )
 
 
+def text(folder, **settings):
+    frame = made_texts.reviews()
+    blank = written(folder / "blank.csv", ["review,liked", *[",yes", ",no"] * 5])
+    return Fixture(
+        task="text",
+        data=saved(frame, folder / "reviews.csv"),
+        count=len(frame),
+        some=lambda rows: frame.iloc[rows],
+        settings={"target": "liked", **(settings or {"epochs": 3, "trials": 2, "folds": 2})},
+        overfit={"epochs": 100, "l2": 0, "token_dropout": 0} | UNREGULARISED,
+        refused=[(written(folder / "empty.csv", ""), "empty.csv"), (blank, "blank.csv")],
+    )
+
+
+def text_in_order(folder):
+    return text(folder, model="gru", hidden=[16], epochs=3)
+
+
+def text_fine_tuned(folder):
+    quick = {"trials": 1, "epochs": 1, "learning_rate": 0.01, "finetune_epochs": 2}
+    return text(folder, model=made_texts.tiny_bert(folder / "bert"), **quick)
+
+
+def tag(folder, **settings):
+    sentences, tags = made_texts.tagged(60)
+    ragged = written(folder / "ragged.conll", "a O\nb B-X\nc\n\nd O\n")
+    return Fixture(
+        task="tag",
+        data=written(folder / "news.conll", made_texts.conll(sentences, tags)),
+        count=len(sentences),
+        some=lambda rows: [" ".join(sentences[row]) for row in rows],
+        settings={"epochs": 3, **(settings or {"hidden": [16], "character_width": 16})},
+        overfit={"epochs": 150, "token_dropout": 0, "learning_rate": 0.02} | UNREGULARISED,
+        refused=[(written(folder / "empty.conll", ""), "empty.conll"), (ragged, "Line 3 of")],
+    )
+
+
+def tag_fine_tuned(folder):
+    return tag(folder, model=made_texts.tiny_bert(folder / "bert"))
+
+
+def language_model(folder):
+    lines = made_texts.chants()
+    (folder / "noise.txt").write_bytes(bytes(range(256)))
+    return Fixture(
+        task="language-model",
+        data=written(folder / "chants.txt", lines),
+        count=len(lines),
+        some=lambda rows: [lines[row] for row in rows],
+        settings={"epochs": 3, "hidden": [32]},
+        overfit={"epochs": 200, "learning_rate": 0.02} | UNREGULARISED,
+        refused=[(written(folder / "empty.txt", "\n"), "empty.txt"), (folder / "noise.txt", "noise")],
+    )
+
+
+def translate(folder):
+    frame = made_texts.spelled_numbers(80)
+    blank = written(folder / "blank.csv", ["number,words", "#1,", "#2,"])
+    return Fixture(
+        task="translate",
+        data=saved(frame, folder / "numbers.csv"),
+        count=len(frame),
+        some=lambda rows: frame.iloc[rows],
+        settings={"task": "translate", "target": "words", "epochs": 3, "hidden": [32]},
+        overfit={"epochs": 150, "learning_rate": 0.02} | UNREGULARISED,
+        refused=[(written(folder / "empty.csv", ""), "empty.csv"), (blank, "blank.csv")],
+    )
+
+
 FIXTURES = [table, table_in_the_loop]
 FIXTURES += [images, images_through_an_encoder, images_fine_tuned, dataset]
+FIXTURES += [text, text_in_order, text_fine_tuned, tag, tag_fine_tuned, language_model, translate]

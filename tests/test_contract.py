@@ -29,7 +29,7 @@ def fixture(request, tmp_path_factory):
 
 def train(fixture, out, **more):
     model = {} if fixture.module is None else {"model": fixture.module}
-    return rung.train(fixture.data, out=out, device="cpu", **fixture.settings, **model, **more)
+    return rung.train(fixture.data, out=out, device="cpu", **(fixture.settings | model | more))
 
 
 @pytest.fixture(scope="module")

@@ -34,6 +34,8 @@ def decide(
     seed: int = 0,
 ) -> Decided:
     """The decision to ship, from the model's raw predictions on ``dev``."""
+    if not heads:
+        return Decided(Decision(), (), (), "", {})
     scaled = calibrate(heads, dev, class_weighted=class_weighted)
     dev = replace(dev, predictions=calibrated(scaled.decision, heads, dev.predictions))
     tuned = tune_thresholds(

@@ -58,12 +58,12 @@ def looks_tagged(path: Path, reading: Reading) -> bool:
 def read_sentences(
     path: Path, reading: Reading, target: str | None = None, known: Columns | None = None
 ) -> tuple[list[Sentence], Columns]:
-    """``target`` names the tags' column. A file laid out as the ``known`` one is read as it was."""
+    """``target`` is the tags' column, from 0. A file like the ``known`` one is read as it was."""
     found = list(_blocks(read_lines(path, reading)))
     blocks = [rows for _, rows in found]
     if not blocks:
         raise RungError(f"{path} holds no sentences.")
-    width = Counter(len(cells) for rows in blocks for _, cells in rows).most_common(1)[0][0]
+    width = _usual_width([cells for rows in blocks for _, cells in rows])
     for number, cells in (row for rows in blocks for row in rows):
         if len(cells) != width:
             raise RungError(
@@ -85,26 +85,26 @@ def read_sentences(
 def _tags(rows: list[Row], column: int, path: Path) -> list[str]:
     for number, cells in rows:
         if not cells[column]:
-            raise RungError(f"Line {number:,} of {path} has no tag in column {column + 1}.")
+            raise RungError(f"Line {number:,} of {path} has no tag in column {column}.")
     return [cells[column] for _, cells in rows]
 
 
 def _blocks(lines: Sequence[str]) -> Iterator[tuple[int, list[Row]]]:
-    """Each sentence's document and rows, without comments."""
+    """Each sentence's document and rows. A line that begins with ``#`` is a word if it has the
+    form of the others, and else a comment. Between tabs, later cells may come and go."""
     plain = [line.strip() for line in lines if line.strip() and line[0] != "#"]
     tabbed = 2 * sum("\t" in line for line in plain) > len(plain)
 
     def cut(line: str) -> list[str]:
-        line = line.rstrip(" \t")
-        return (
-            [cell.strip(" ") for cell in line.split("\t")]
-            if tabbed
-            else re.findall(r"[^ \t]+", line)
-        )
+        if tabbed:
+            return [cell.strip(" ") for cell in line.rstrip(" \t").split("\t")]
+        return re.findall(r"[^ \t]+", line)
 
-    shapes = {
-        (len(cells), "" if tabbed or not cells[1:] else cells[-1]) for cells in map(cut, plain)
-    }
+    def form(cells: list[str]) -> object:
+        return len(cells) > 1 if tabbed else (len(cells), *cells[1:][-1:])
+
+    cut_lines = [cut(line) for line in plain]
+    forms, width = set(map(form, cut_lines)), _usual_width(cut_lines)
     document, rows = 0, list[Row]()
     for number, line in enumerate([*lines, ""], 1):
         cells = cut(line)
@@ -112,16 +112,17 @@ def _blocks(lines: Sequence[str]) -> Iterator[tuple[int, list[Row]]]:
             if rows:
                 yield document, rows
             document, rows = document + bool(line.strip()), []
-        elif (
-            line[0] == "#"
-            and (len(cells), "" if tabbed or not cells[1:] else cells[-1]) not in shapes
-        ):
-            continue
         elif not (
-            (len(cells) == len(CONLLU) and _NO_WORD.fullmatch(cells[0]))
+            (line[0] == "#" and form(cells) not in forms)
+            or (len(cells) == len(CONLLU) and _NO_WORD.fullmatch(cells[0]))
             or (number == 1 and _HEADER.fullmatch(line))
         ):
-            rows.append((number, cells))
+            evened = (cells + [""] * width)[:width] if tabbed and cells[1:] else cells
+            rows.append((number, evened))
+
+
+def _usual_width(rows: Sequence[list[str]]) -> int:
+    return Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
 
 
 def _word_column(blocks: Sequence[list[Row]]) -> int:
@@ -144,7 +145,7 @@ def _tag_column(
     is_conllu = len(columns) == len(CONLLU) and word == 1
     others = list(range(word + 1, len(columns)))
     if target is not None:
-        names = {str(place + 1): place for place in others}
+        names = {str(place): place for place in others}
         names |= {CONLLU[place]: place for place in others if is_conllu}
         if not names:
             return None

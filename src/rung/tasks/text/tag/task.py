@@ -147,7 +147,7 @@ class TagTask(OnText):
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
 
     def roles(self) -> tuple[Role, ...]:
-        column = f"with the tags of column {(self.schema.columns.tag or 0) + 1}"
+        column = f"with the tags of column {self.schema.columns.tag}"
         return (Role("sentences", "text", f"{column}, {self.schema.reader.describe()}"),)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
