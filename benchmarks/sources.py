@@ -12,7 +12,7 @@ CACHE = Path(".benchmarks")
 
 def data_folder() -> Path:
     if "RUNG_DATA" not in os.environ:
-        raise SystemExit("Set RUNG_DATA to the folder that holds tables/ and vision/.")
+        raise SystemExit("Set RUNG_DATA to the folder that holds tables/, text/ and vision/.")
     return Path(os.environ["RUNG_DATA"])
 
 

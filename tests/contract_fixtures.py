@@ -8,9 +8,9 @@ import torch
 from torch.utils.data import Subset, TensorDataset
 
 from tests import made_texts
-from tests.made_texts import written
 from tests.made import sales, saved
 from tests.made_images import TINY_CNN, class_folders, shapes, small_module, tiny_encoder
+from tests.made_texts import written
 
 UNREGULARISED = {"dropout": 0, "weight_decay": 0, "label_smoothing": 0}
 
@@ -104,7 +104,7 @@ def text(folder, **settings):
         count=len(frame),
         some=lambda rows: frame.iloc[rows],
         settings={"target": "liked", **(settings or {"epochs": 3, "trials": 2, "folds": 2})},
-        overfit={"epochs": 100, "l2": 0, "token_dropout": 0} | UNREGULARISED,
+        overfit={"epochs": 100, "learning_rate": 0.05, "l2": 0, "token_dropout": 0} | UNREGULARISED,
         refused=[(written(folder / "empty.csv", ""), "empty.csv"), (blank, "blank.csv")],
     )
 
@@ -146,7 +146,10 @@ def language_model(folder):
         some=lambda rows: [lines[row] for row in rows],
         settings={"epochs": 3, "hidden": [32]},
         overfit={"epochs": 200, "learning_rate": 0.02} | UNREGULARISED,
-        refused=[(written(folder / "empty.txt", "\n"), "empty.txt"), (folder / "noise.txt", "noise")],
+        refused=[
+            (written(folder / "empty.txt", "\n"), "empty.txt"),
+            (folder / "noise.txt", "noise"),
+        ],
     )
 
 

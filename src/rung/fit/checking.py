@@ -28,6 +28,8 @@ class Check:
 
 def setup(prepared: Prepared) -> Setup:
     settings, task = prepared.settings, prepared.task
+    counts = ("epochs", "hidden", "channels", "image_size") if settings.budget else ()
+    fixed = dict.fromkeys("budget" if name in counts else name for name in settings.fixed())
     return Setup(
         task.answers.heads,
         inputs=isinstance(task, Tabular),
@@ -35,7 +37,7 @@ def setup(prepared: Prepared) -> Setup:
         by_time=settings.time is not None,
         metric=prepared.metric.name,
         class_weighted=settings.class_weight is not None,
-        fixed=(*settings.fixed(), *["class_weight"] * (settings.class_weight is not None)),
+        fixed=(*fixed, *["class_weight"] * (settings.class_weight is not None)),
         seed=settings.seed,
     )
 

@@ -54,6 +54,13 @@ class Attempt:
         fitted, searched = trained(prepared, plan, prepared.trainer(workshop), workshop)
         return cls.of(whole, plan, fitted, searched, workshop)
 
+    def decoded(self, sources: Sources, settings: dict[str, Any], workshop: Workshop) -> Self:
+        """The same network, whose outputs are searched for in another way."""
+        whole = prepare(sources, validated(settings))
+        fitted = replace(self.fitted, prepared=_without_test(whole))
+        raw = {name: fitted.predict(whole.examples, rows) for name, rows in fitted.rows.items()}
+        return self.of(whole, self.plan, replace(fitted, raw=raw), self.searched, workshop)
+
     @property
     def folds(self) -> int:
         return len(self.whole.split.folds)

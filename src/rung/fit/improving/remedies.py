@@ -153,6 +153,10 @@ class Remedies:
         if len(split.train_dev) and len(split.dev) >= _LEAST_DEV_TO_ADAPT:
             yield {"adapt": self.given.get("adapt", _ADAPTING)}
 
+    def narrow_beam(self) -> Iterator[Change]:
+        yield {"beam_width": min(4 * self.prepared.settings.beam_width, 1000)}
+        yield self._freed("length_penalty")
+
     def constraint(self) -> Iterator[Change]:
         if any(one.startswith(("size_mb", "latency_ms")) for one in self.attempt.missed):
             yield from shrunk(self.attempt)
@@ -180,6 +184,7 @@ _TABLE: dict[str, Callable[[Remedies], Any]] = {
     "label-errors": Remedies.wrong_labels,
     "mismatch": Remedies.mismatch,
     "shift": Remedies.mismatch,
+    "beam-search": Remedies.narrow_beam,
     "constraint": Remedies.constraint,
 }
 _WORTH_A_TRY_AS_NOTES = {

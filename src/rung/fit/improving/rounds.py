@@ -25,6 +25,7 @@ from rung.records import Chore, Estimate, Finding, Improvement, Step
 from rung.run import folder, places
 from rung.settings import Settings
 from rung.settings.parsing import validated
+from rung.settings.text import Decoding
 from rung.task import Sources
 
 
@@ -145,7 +146,10 @@ class Course:
         words = _described(self.settings, settings)
         progress.say(f"Round {len(self.steps) + 1}, against {finding.kind}: {words}.")
         try:
-            attempt = Attempt.train(self.sources, settings, self.best.folds, self.workshop)
+            if change.keys() <= Decoding.model_fields.keys() and not self.best.fitted.refitted:
+                attempt = self.best.decoded(self.sources, settings, self.workshop)
+            else:
+                attempt = Attempt.train(self.sources, settings, self.best.folds, self.workshop)
         except RungError as error:
             progress.say(f"That change does not suit this run. {error}")
             return False

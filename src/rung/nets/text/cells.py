@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rung.errors import RungError
 from rung.nets.dense import per_layer
+from rung.nets.text.dropout import Dropout
 from rung.settings import Recipe
 
 CELLS = ("rnn", "one-gate", "gru", "lstm")
@@ -88,7 +89,7 @@ class Recurrent(nn.Module):
             )
             for wanted in (True, both_ways)
         )
-        self.dropouts = nn.ModuleList(map(nn.Dropout, per_layer(recipe, "dropout")))
+        self.dropouts = nn.ModuleList(map(Dropout, per_layer(recipe, "dropout")))
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         for layer, dropout in enumerate(self.dropouts):

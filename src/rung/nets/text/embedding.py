@@ -12,21 +12,34 @@ PAD, UNKNOWN, START, END = range(4)
 class Embedding(nn.Embedding):
     """Vectors of about unit length, given out with entries of about unit size.
 
-    In training, the share ``unknown`` of the ordinary tokens is read as the unknown one.
+    In training, the share ``unknown`` of the ordinary tokens is read as the unknown one, or
+    each token by its own entry of ``chances``.
     """
+
+    chances: Tensor | None
 
     def __init__(self, tokens: int, width: int, unknown: float = 0.0) -> None:
         super().__init__(tokens, width)
         self.unknown = unknown
+        self.register_buffer("chances", None, persistent=False)
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, 0.0, self.embedding_dim**-0.5)
 
     def forward(self, ids: Tensor) -> Tensor:
         if self.training and self.unknown:
-            hidden = torch.rand(ids.shape, device=ids.device) < self.unknown
+            chances = self.unknown if self.chances is None else self.chances[ids]
+            hidden = torch.rand(ids.shape, device=ids.device) < chances
             ids = ids.masked_fill(hidden & (ids > END), UNKNOWN)
         return super().forward(ids) * self.embedding_dim**0.5
+
+    def doubt_rare(self, counts: Tensor) -> None:
+        """Hide rare tokens more often, as new text will lack them (Kiperwasser and Goldberg, 2016).
+
+        A token that is counted once is hidden half the time, if ``unknown`` is a tenth.
+        """
+        rare = 10 * self.unknown / (10 * self.unknown + counts.clamp(min=1))
+        self.chances = rare.clamp(min=self.unknown / 2).float()
 
     @torch.no_grad()
     def start_from(self, ids: Tensor, vectors: Tensor) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from rung.nets.dense import per_layer
 from rung.nets.parts import activation, initialise
 from rung.nets.text.cells import CELLS, Recurrent
+from rung.nets.text.dropout import Dropout
 from rung.nets.text.transformer import Transformer
 from rung.settings import Recipe
 
@@ -20,9 +21,9 @@ def encoder_of(kind: str, inputs: int, recipe: Recipe, longest: int) -> Recurren
     return Recurrent(kind, inputs, recipe, recipe.bidirectional)
 
 
-def input_dropout(recipe: Recipe) -> nn.Dropout:
+def input_dropout(recipe: Recipe) -> Dropout:
     """Embeddings are dropped as the first layer is."""
-    return nn.Dropout(next(iter(per_layer(recipe, "dropout")), 0.0))
+    return Dropout(next(iter(per_layer(recipe, "dropout")), 0.0))
 
 
 def largest(x: Tensor, mask: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch.nn import functional
 from rung.errors import RungError
 from rung.nets.dense import per_layer
 from rung.nets.parts import activation, initialise
+from rung.nets.text.dropout import Dropout
 from rung.settings import Recipe
 
 EXPANSION = 3
@@ -85,7 +86,7 @@ class Block(nn.Module):
         self.widen = nn.Linear(width, EXPANSION * width, bias=False)
         self.activation = activation(recipe)
         self.narrow = nn.Linear(EXPANSION * width, width, bias=False)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         initialise(self, recipe.init)
         ends = [self.own.out, self.narrow, *([self.source.out] if self.source else [])]
         for layer in ends:  # so that the sum of all blocks starts no larger than its input

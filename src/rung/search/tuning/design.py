@@ -7,6 +7,7 @@ from typing import Any
 from rung import engine
 from rung.errors import RungError
 from rung.nets.own import OWN
+from rung.nets.text.translators import TRANSLATORS
 from rung.search.tuning.space import (
     SHAPE,
     Choices,
@@ -48,6 +49,7 @@ class Design:
             changes["channels"] = [max(4 * round(factor * one / 4), 1) for one in base.channels]
         elif values.keys() & SHAPE:
             width = values.get("width", base.hidden[-1] if base.hidden else 128)
+            width = max(8 * round(width / 8), 8) if base.model == "transformer" else width
             changes["hidden"] = hidden = [width] * values.get("depth", len(base.hidden))
             if hidden and base.hidden[:1] < base.hidden[-1:]:  # Narrowed for very many inputs.
                 hidden[0] = min(width, base.hidden[0])
@@ -116,6 +118,10 @@ def _convolves(recipe: Recipe) -> bool:
     return recipe.model == "cnn"
 
 
+def _reads_tokens(recipe: Recipe) -> bool:
+    return recipe.model in (*TRANSLATORS, "textcnn")
+
+
 def _value(recipe: Recipe, name: str) -> Any:
     if name == "width":
         return max(recipe.channels if _convolves(recipe) else recipe.hidden, default=128)
@@ -125,7 +131,7 @@ def _value(recipe: Recipe, name: str) -> Any:
 def _check(own: Sequence[Dimension], base: Recipe, dense: bool, table: bool) -> None:
     """Refuse a dimension that would change nothing."""
     idle = set() if table else {*Columns.model_fields}
-    if not dense:
+    if not dense and not _reads_tokens(base):
         idle |= {"depth"} if _convolves(base) else {*SHAPE}
     if base.model in (OWN, "linear"):
         idle |= {*SHAPE, "dropout", *Network.model_fields}
@@ -156,10 +162,13 @@ def _usual(recipes: Sequence[Recipe], dense: bool, quick: bool) -> Iterator[Dime
     if dense and deepest:
         yield around("width", 2, 2, least=4)
         yield Range("depth", min(len(base.hidden), 1), 4 if base.hidden else 2, "linear", True)
-    elif _convolves(base):
+    elif _convolves(base) or _reads_tokens(base):
         yield around("width", 2, 1.5, least=4)
-    yield around("weight_decay", 30, 5) if base.weight_decay else _SOME_DECAY
-    if (dense and deepest) or _convolves(base):
+    if base.model == "bag" and isinstance(base.l2, float) and base.l2:
+        yield around("l2", 5, 5)
+    else:
+        yield around("weight_decay", 30, 5) if base.weight_decay else _SOME_DECAY
+    if (dense and deepest) or _convolves(base) or _reads_tokens(base):
         yield Range("dropout", 0.0, 0.5, "linear")
     if quick:
         yield around("epochs", 2, 2)

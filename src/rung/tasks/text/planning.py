@@ -17,7 +17,7 @@ from rung.task import Examples, Plan, Probing
 from rung.tasks import pacing
 from rung.training.memory import reuse_freed_memory
 
-WORK = 0.6 * pacing.WORK
+WORK = 0.4 * pacing.WORK
 """What two minutes pay for: small matrices run slower than convolutions do."""
 COMMON: dict[str, Any] = {
     "optimizer": "muon",

@@ -83,7 +83,7 @@ class Likelihoods(Headless):
         return pd.DataFrame({"characters": truth.astype(np.int64)})
 
     def roles(self) -> tuple[Role, ...]:
-        return (Role("next token", "target", "its probability"),)
+        return (Role("the next token", "probability", "given those before"),)
 
 
 @dataclass(frozen=True)
@@ -280,7 +280,7 @@ class LanguageTask(OnText):
         stream, prepared = examples.inputs, self.schema.vocabulary.prepared
         known, new = ([prepared(text) for text in stream.texts[part]] for part in (train, rows))
         totals = rivals.character_ngram(known, new, not self.running)
-        name = f"{rivals.ORDER}-grams of characters"
+        name = f"character {rivals.ORDER}-gram"
         return {name: _predictions(totals, (stream.ends - stream.starts)[rows])}
 
     def _writer(self, model: Ensemble, device: str) -> Writer:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data.text.schemes import spans_of
+from rung.errors import listing
 from rung.exhibits import Exhibit, Listing, Score, Scores
 from rung.metrics import Metric, estimate
 from rung.metrics.sequences import collector, quotient, set_metrics, share
@@ -48,7 +49,7 @@ class Tags(Headless):
     def roles(self) -> tuple[Role, ...]:
         names = self._labels() if self.entities else self.tags
         kind = "entities" if self.entities else "tags"
-        return (Role("tags", "target", f"{len(names):,} kinds of {kind}: {', '.join(names[:8])}"),)
+        return (Role("each word's tag", kind, listing(names, most=8)),)
 
     def _labels(self) -> tuple[str, ...]:
         return tuple(tag[2:] for tag in self.tags if tag[0] == "B")

@@ -44,11 +44,9 @@ class Spelling:
 
     @classmethod
     def fitted(cls, words: Sequence[str], settings: Settings) -> Self:
-        """A word that is seen once counts as unknown, which teaches the net to read spelling."""
         blank = Vocabulary("words", settings.lowercase is not False)
         counts = Counter(map(blank.prepared, words))
-        least = 1 if settings.embeddings or not settings.character_width else 2
-        known = replace(blank, tokens=commonest(counts, settings.vocabulary or MOST_WORDS, least))
+        known = replace(blank, tokens=commonest(counts, settings.vocabulary or MOST_WORDS, 1))
         letters = Vocabulary("characters").fitted(words, 5_000, 2)
         return cls(known, letters, settings.max_tokens or MAX_WORDS)
 

@@ -16,7 +16,7 @@ from rung.data.splits import Split
 from rung.data.text.conll import SUFFIXES, Columns, Sentence, looks_tagged, read_sentences
 from rung.data.text.files import as_path
 from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities, may_follow
-from rung.data.text.sequences import Pieces, spanned
+from rung.data.text.sequences import Pieces, Tokenised, spanned
 from rung.data.text.tokens import commonest
 from rung.errors import RungError, listing
 from rung.exhibits import Exhibition
@@ -40,6 +40,7 @@ from rung.training.sequences import Tagging, TokenBatch
 from rung.values import structured
 
 _WHAT = "taggers"
+_PASSAGE = 25
 _UNUSED = ("group", "drop", "tokens", "target_tokens", "frozen", "finetune_epochs")
 _MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data")
 _TRANSFORMERS = ((64, 64), (128, 128), (128,) * 3)
@@ -227,6 +228,11 @@ class TagTask(OnText):
         network = cast(Tagger, self.network(job.recipe))
         if isinstance(network.reader, FirstPieces):
             network.reader.encoder.loaded()
+        elif isinstance(network.reader, Words):
+            table = network.reader.embedding
+            table.doubt_rare(
+                torch.from_numpy(_passages(examples.inputs, job.rows, len(table.weight)))
+            )
         return self.start.lend(network) if self.start else network
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
@@ -288,7 +294,7 @@ class TagTask(OnText):
         assert examples.truth is not None
         known = ((one["words"], one["tags"]) for one in examples.truth[train])
         found = rivals.commonest_tags(known, (one["words"] for one in examples.truth[rows]))
-        return {"each word's commonest tag": structured({"tags": tags} for tags in found)}
+        return {"commonest-tag": structured({"tags": tags} for tags in found)}
 
     def exhibition(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
@@ -296,6 +302,14 @@ class TagTask(OnText):
         assert examples.truth is not None
         groups = None if examples.groups is None else examples.groups[rows]
         return Exhibition(tuple(self.answers.exhibits(examples.truth[rows], predictions, groups)))
+
+
+def _passages(encoded: Encoded, rows: np.ndarray, size: int) -> np.ndarray:
+    """In how many passages each word stands. A name that fills one story is still a rare word."""
+    assert encoded.lexicon.numbers is not None
+    words = Tokenised(encoded.lexicon.numbers[encoded.lexicon.codes], encoded.starts).taken(rows)
+    pairs = np.unique(rows[words.owners] // _PASSAGE * size + words.ids)
+    return np.bincount(pairs % size, minlength=size)
 
 
 def _answers(tags: Sequence[str], settings: Settings) -> Tags:

@@ -54,4 +54,4 @@ class Outputs(Headless):
         return pd.DataFrame({"label": pd.Series(truth, dtype="str")})
 
     def roles(self) -> tuple[Role, ...]:
-        return (Role(self.name, "target", "a text to write"),)
+        return (Role(self.name, "text", "written token by token"),)

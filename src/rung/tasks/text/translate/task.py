@@ -255,7 +255,7 @@ class TranslateTask(OnText):
         assert examples.truth is not None
         texts = self.texts(examples)
         nearest = examples.truth[train[rivals.nearest(list(texts[train]), list(texts[rows]))]]
-        return {"nearest example": structured({"text": text} for text in nearest)}
+        return {"nearest-example": structured({"text": text} for text in nearest)}
 
     def exhibition(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray

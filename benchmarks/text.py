@@ -1,0 +1,248 @@
+"""rung on text, against its floors.
+
+    python -m benchmarks.text [PART ...] [--share X] [--keep FOLDER]
+
+A time is that of the whole command in a fresh process, with its ladder, findings and report.
+seqeval, sacreBLEU and jiwer score the predictions. ``--share`` scales the parts' budgets.
+"""
+
+import argparse
+import gzip
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+
+import pandas as pd
+
+import rung
+from benchmarks import commands, text_peers
+from benchmarks.sources import data_folder, fifth_rows
+
+ENCODER = "intfloat/e5-small-v2"
+TUNES = 100
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    seconds: float
+    floor: float | None = None
+    lower_is_better: bool = False
+
+    def __str__(self) -> str:
+        line = f"{self.name:<58} {self.value:8.4f} {self.seconds:7.0f} s"
+        if self.floor is None:
+            return line
+        met = self.value <= self.floor if self.lower_is_better else self.value >= self.floor
+        return f"{line}   floor {self.floor:g}: {'met' if met else 'MISSED'}"
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    share: float
+
+    @property
+    def data(self) -> Path:
+        return data_folder() / "text"
+
+    def train(self, name: str, *arguments: object, minutes: float = 0) -> tuple[rung.Run, float]:
+        """The budget leaves a little of ``minutes`` for starting, reading and the diagnosis."""
+        budget = ("--budget", round(0.96 * 60 * minutes * self.share) - 15) if minutes else ()
+        shutil.rmtree(out := self.folder / name, ignore_errors=True)
+        finished = commands.rung("train", *arguments, *budget, "--out", out)
+        return rung.load(out), finished.seconds
+
+    def sets(self, pattern: str) -> list[Path]:
+        return [self.data / pattern.format(part) for part in ("train", "dev", "test")]
+
+
+def _lines(path: Path, encoding: str = "utf-8") -> list[str]:
+    return gzip.decompress(path.read_bytes()).decode(encoding).removesuffix("\n").split("\n")
+
+
+def _reviews(bench: Bench, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if name == "waimai":
+        frame = pd.read_csv(bench.data / "waimai_10k.csv.gz").rename(columns={"review": "text"})
+    else:
+        rows = [
+            (line.strip(), label)
+            for label in ("pos", "neg")
+            for line in _lines(bench.data / f"rt-polarity/rt-polarity.{label}.gz", "cp1252")
+        ]
+        frame = pd.DataFrame(rows, columns=["text", "label"])
+    return frame[~fifth_rows(len(frame))], frame[fifth_rows(len(frame))]
+
+
+def _classified(bench: Bench, name: str, *arguments: object) -> tuple[float, float]:
+    train, test = _reviews(bench, name)
+    paths = [bench.folder / f"{name}-{part}.csv" for part in ("train", "test")]
+    for frame, path in zip((train, test), paths, strict=True):
+        frame.to_csv(path, index=False)
+    flags = ("--target", "label", "--test", paths[1], *arguments)
+    run, seconds = bench.train(name + "-hub" * bool(arguments), paths[0], *flags)
+    found = _tested(run)["prediction"].astype(str).to_numpy()
+    return float((found == test["label"].astype(str).to_numpy()).mean()), seconds
+
+
+def _tested(run: rung.Run) -> pd.DataFrame:
+    return (
+        pd.read_parquet(run.path / "predictions.parquet").query("split == 'test'").sort_values("id")
+    )
+
+
+def defaults(bench: Bench) -> Iterator[Figure]:
+    for name, floor in (("rt-polarity", 0.771), ("waimai", 0.894)):
+        yield Figure(f"{name}, accuracy", *_classified(bench, name), floor)
+        began = perf_counter()
+        peer = text_peers.tf_idf_accuracy(*_reviews(bench, name), characters=name == "waimai")
+        yield Figure("  TF-IDF and logistic regression", peer, perf_counter() - began)
+
+
+def hub(bench: Bench) -> Iterator[Figure]:
+    flags = ("--model", ENCODER, "--set", "frozen=false")
+    yield Figure(
+        f"rt-polarity, {ENCODER} fine-tuned", *_classified(bench, "rt-polarity", *flags), 0.815
+    )
+
+
+def _tags(
+    bench: Bench, name: str, pattern: str, column: int, *flags: object, minutes: float = 0
+) -> tuple[list[list[str]], list[list[str]], float]:
+    train, dev, test = bench.sets(pattern)
+    run, seconds = bench.train(name, train, "--dev", dev, "--test", test, *flags, minutes=minutes)
+    blocks = "\n".join(_lines(test)).strip().split("\n\n")
+    truth = [
+        [line.split("\t")[column] for line in block.split("\n") if re.match(r"\d+\t", line)]
+        for block in blocks
+    ]
+    return truth, [list(tags) for tags in _tested(run)["tags"]], seconds
+
+
+def entities(bench: Bench) -> Iterator[Figure]:
+    from seqeval.metrics import f1_score
+
+    pattern = "uner-english-ewt/en_ewt-ud-{}.iob2.gz"
+    *tags, seconds = _tags(bench, "uner", pattern, 2, minutes=10)
+    yield Figure("uner-english-ewt, entity F1", f1_score(*tags), seconds, 0.67)
+
+
+def entities_hub(bench: Bench) -> Iterator[Figure]:
+    from seqeval.metrics import f1_score
+
+    pattern = "uner-english-ewt/en_ewt-ud-{}.iob2.gz"
+    *tags, seconds = _tags(bench, "uner-hub", pattern, 2, "--set", "pretrained=true")
+    yield Figure("uner-english-ewt, entity F1, MiniLM-L6 fine-tuned", f1_score(*tags), seconds)
+
+
+def parts_of_speech(bench: Bench) -> Iterator[Figure]:
+    from seqeval.metrics import accuracy_score
+
+    *tags, seconds = _tags(bench, "upos", "ud-english-ewt/en_ewt-ud-{}.conllu.gz", 3)
+    yield Figure("ud-english-ewt, UPOS accuracy", accuracy_score(*tags), seconds, 0.93)
+
+
+def _plays(bench: Bench) -> tuple[Path, Path]:
+    text = gzip.decompress((bench.data / "tinyshakespeare.txt.gz").read_bytes()).decode()
+    train, test, cut = bench.folder / "plays.txt", bench.folder / "last.txt", len(text) * 9 // 10
+    train.write_text(text[:cut])
+    test.write_text(text[cut:])
+    return train, test
+
+
+def _nats(run: rung.Run) -> float:
+    tested = _tested(run)
+    return float(-tested["log_probability"].sum() / tested["characters"].sum())
+
+
+def shakespeare(bench: Bench) -> Iterator[Figure]:
+    train, test = _plays(bench)
+    peer = commands.python("-m", "benchmarks.text_peers", train, test)
+    yield Figure("tinyshakespeare, nats: the plain loop", float(peer.output), peer.seconds)
+    run, seconds = bench.train("plays", train, "--test", test, "--budget", round(peer.seconds / 3))
+    yield Figure("  rung", _nats(run), seconds, 1.88, lower_is_better=True)
+    yield Figure("  rung's share of that time", seconds / peer.seconds, seconds, 0.5, True)
+
+
+def shakespeare_long(bench: Bench) -> Iterator[Figure]:
+    train, test = _plays(bench)
+    run, seconds = bench.train("plays-long", train, "--test", test, minutes=10)
+    yield Figure("tinyshakespeare, nats a character", _nats(run), seconds)
+
+
+def tunes(bench: Bench) -> Iterator[Figure]:
+    run, seconds = bench.train("tunes", bench.data / "nottingham")
+    verdicts = [accepted(tune, bench.folder) for tune in run.generate(count=TUNES)]
+    for place, name in enumerate(("plays", "plays with no error")):
+        share = sum(verdict[place] for verdict in verdicts) / TUNES
+        yield Figure(f"nottingham, share of new tunes that abc2midi {name}", share, seconds)
+
+
+def accepted(tune: str, folder: Path) -> tuple[bool, bool]:
+    """Whether abc2midi writes a MIDI file of the tune, and whether it reports no error as well."""
+    source, midi = folder / "tune.abc", folder / "tune.mid"
+    source.write_text(tune + "\n")
+    midi.unlink(missing_ok=True)
+    done = subprocess.run(["abc2midi", source, "-o", midi], capture_output=True, timeout=20)
+    played = done.returncode == 0 and midi.exists()
+    return played, played and b"Error" not in done.stdout + done.stderr
+
+
+def phonemes(bench: Bench) -> Iterator[Figure]:
+    from jiwer import wer
+
+    path = bench.data / "cmudict/cmudict-20k.tsv"
+    frame = pd.read_csv(path, sep="\t", names=["word", "sounds"], keep_default_na=False)
+    train, test = bench.folder / "words.csv", bench.folder / "other-words.csv"
+    frame[~(fifth := fifth_rows(len(frame)))].to_csv(train, index=False)
+    frame[fifth].to_csv(test, index=False)
+    run, seconds = bench.train(
+        "cmudict", train, "--task", "translate", "--target", "sounds", "--test", test
+    )
+    rate = wer(list(frame[fifth]["sounds"]), list(_tested(run)["prediction"]))
+    yield Figure("cmudict-20k, phoneme error rate", rate, seconds, 0.16, lower_is_better=True)
+
+
+def german(bench: Bench) -> Iterator[Figure]:
+    from sacrebleu import corpus_bleu
+
+    train, dev, test = (
+        bench.data / f"multi30k/{n}.de.gz" for n in ("train", "val", "test_2016_flickr")
+    )
+    flags = ("--target", "train.en.gz", "--dev", dev, "--test", test)
+    run, seconds = bench.train("multi30k", train, *flags, minutes=30)
+    references = _lines(bench.data / "multi30k/test_2016_flickr.en.gz")
+    bleu = corpus_bleu(list(_tested(run)["prediction"]), [references], lowercase=True).score
+    yield Figure("multi30k German to English, lower-cased BLEU", bleu, seconds, 28.3)
+
+
+_ALL = (defaults, hub, entities, entities_hub, parts_of_speech, shakespeare, shakespeare_long)
+PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    part.__name__: part for part in (*_ALL, tunes, phonemes, german)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--share", type=float, default=1.0)
+    parser.add_argument("--keep", type=Path, help="a folder in which the runs stay")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"no part {min(unknown)}")
+    with tempfile.TemporaryDirectory() as temporary:
+        bench = Bench(options.keep or Path(temporary), options.share)
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        for name in options.parts or PARTS:
+            for figure in PARTS[name](bench):
+                print(figure, flush=True)
+
+
+if __name__ == "__main__":
+    main()
