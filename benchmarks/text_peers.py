@@ -69,7 +69,7 @@ class Gpt(nn.Module):
 
 
 def plain_loop(train: str, test: str) -> float:
-    """Nats a character on ``test``, each scored after a quarter of a window or more, as rung's are."""
+    """Nats a character on ``test``, each after a quarter of a window or more, as for rung."""
     torch.manual_seed(0)
     letters, codes = np.unique(list(train + test), return_inverse=True)
     known, new = torch.from_numpy(codes).split([len(train), len(test)])

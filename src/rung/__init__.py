@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rung.api.improving import improve
     from rung.api.runs import Run
     from rung.api.tuning import tune
+    from rung.api.vectors import vectors
     from rung.api.verbs import check, evaluate, generate, load, predict, report, train
     from rung.diagnosis.training import gradcheck
     from rung.estimators import Classifier, Regressor
@@ -34,6 +35,7 @@ __all__ = [
     "report",
     "train",
     "tune",
+    "vectors",
 ]
 
 _HOMES = {
@@ -46,6 +48,7 @@ _HOMES = {
     "compare": "api.comparing",
     "improve": "api.improving",
     "tune": "api.tuning",
+    "vectors": "api.vectors",
 }
 
 

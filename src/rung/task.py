@@ -99,12 +99,14 @@ class Probing:
     """The networks that a default diagnosis may train: as many as ``spare`` pays the price of.
 
     ``larger`` and ``steadier`` give the changes of a recipe that work against bias and variance.
+    Unless it ``inspects``, the diagnosis looks into no network that has not diverged.
     """
 
     spare: float = 0.0
     price: Callable[[Recipe], float] = lambda recipe: 1.0
     larger: Callable[[Recipe], dict[str, Any]] = _longer
     steadier: Callable[[Recipe], dict[str, Any]] = _more_decay
+    inspects: bool = True
 
 
 @dataclass(frozen=True)
@@ -331,6 +333,13 @@ class Generating(Protocol):
     """A task whose model draws new examples."""
 
     def generate(self, model: Ensemble, sampling: Sampling, device: str) -> list[str]: ...
+
+
+@runtime_checkable
+class Publishing(Protocol):
+    """A task whose model is also stored in a format that other programs read."""
+
+    def files(self, model: Ensemble) -> dict[str, bytes]: ...
 
 
 def first_network(task: "Task | Trainable", examples: Examples, job: Job) -> nn.Module:

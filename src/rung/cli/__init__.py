@@ -2,7 +2,7 @@
 
 import sys
 
-from rung.cli import commands, comparing, improving, tuning  # noqa: F401 (each adds its commands)
+from rung.cli import commands, comparing, improving, tuning, vectors  # noqa: F401 (add commands)
 from rung.cli.app import app
 from rung.cli.console import showing_progress
 from rung.errors import RungError

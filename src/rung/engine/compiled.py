@@ -34,7 +34,7 @@ class PackageCache(FunctionCache):
         return (*super()._index_key(signature, codegen), digest)
 
 
-def entry_point(function: Callable[..., None]) -> Any:
+def entry_point(function: Callable[..., Any]) -> Any:
     dispatcher = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
     dispatcher._cache = PackageCache(function)
     return dispatcher

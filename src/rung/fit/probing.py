@@ -130,6 +130,8 @@ class Prober:
     def health(self) -> TrainingHealth:
         prepared, lead, bench = self.fitted.prepared, self.fitted.lead, self.bench
         task, examples = prepared.task, prepared.examples
+        if not self.plan.probing.inspects and lead.status != "diverged":
+            return TrainingHealth((), ())
         job = Job("probe-remedy", lead.recipe, lead.seed, bench.train, bench.held_out)
         operations = sum(layer.operations for layer in task.layers(lead.network))
 

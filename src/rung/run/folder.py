@@ -25,7 +25,7 @@ from rung.metrics import Decision
 from rung.records import Epoch, Summary, as_json
 from rung.run.tensors import by_part, packed, rebuilt
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Member, State, Task
+from rung.task import Ensemble, Member, Publishing, State, Task
 from rung.training.weights import tensors_of
 
 FORMAT = 1
@@ -103,6 +103,7 @@ def write(
         MANIFEST: as_json(manifest),
         WEIGHTS: weights,
         SETTINGS: tomli_w.dumps(replay).encode(),
+        **(task.files(model) if isinstance(task, Publishing) else {}),
         **results,
     }
     replace_files(path, contents)

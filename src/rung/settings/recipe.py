@@ -203,7 +203,22 @@ class Sequences(Frozen):
     )
 
 
+class Contexts(Frozen):
+    """Word vectors"""
+
+    window: Annotated[int, Field(ge=1, le=100)] = about(
+        5, "The most words on each side that are a word's context. For `bengio`, those before it."
+    )
+    output: Literal["negative", "hierarchical"] = about(
+        "negative", "Whether word2vec uses `negative` sampling or `hierarchical` softmax."
+    )
+    negatives: Annotated[int, Field(ge=1, le=100)] = about(5, "Negative samples for each word.")
+    subsample: Share = about(
+        0.001, "Words that make up more than about this share are skipped at times; 0 is off."
+    )
+
+
 class Recipe(
-    Sequences, Augmentation, Pictures, Transfer, Columns, Regularisation, Descent, Network
+    Contexts, Sequences, Augmentation, Pictures, Transfer, Columns, Regularisation, Descent, Network
 ):
     """Everything that decides one network, given its examples and a seed."""

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from rung.settings.reading import Reading
 from rung.settings.recipe import Amount, Count, Frozen, Positive, Recipe, about, as_tuple
-from rung.settings.text import Decoding, Tokens
+from rung.settings.text import Counting, Decoding, Tokens
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -91,7 +91,7 @@ class Rows(Frozen):
     )
 
 
-class Settings(Decoding, Tokens, Recipe, Reading, Rows, Search, Job):
+class Settings(Counting, Decoding, Tokens, Recipe, Reading, Rows, Search, Job):
     """Everything that a user can set. What was left unset is the task's or the search's choice."""
 
     def given(self) -> dict[str, Any]:

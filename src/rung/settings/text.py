@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rung.settings.recipe import Amount, Count, Frozen, about
+from rung.settings.recipe import Amount, Count, Frozen, Positive, about
 
 Unit = Literal["characters", "words", "subwords"]
 
@@ -28,6 +28,19 @@ class Tokens(Frozen):
     embeddings: str | None = about(
         None, "A GloVe or word2vec file, or a run of word vectors, that embeddings start from."
     )
+
+
+class Counting(Frozen):
+    """Reading a corpus for word vectors"""
+
+    min_count: Count = about(5, "A word that occurs less often gets no vector.")
+    word_breaks: Literal["marks", "spaces"] = about(
+        "marks", "Whether punctuation ends a word, or only `spaces` do."
+    )
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = about(
+        None, "Threads that train. With more than 1, no two runs are exactly alike."
+    )
+    counts_mb: Positive = about(256, "The most megabytes of GloVe's counts that are in memory.")
 
 
 class Decoding(Frozen):

@@ -12,9 +12,11 @@ from rung.tasks.text.classify import TextTask
 from rung.tasks.text.language import LanguageTask
 from rung.tasks.text.tag import TagTask
 from rung.tasks.text.translate import TranslateTask
+from rung.tasks.vectors import VectorsTask
 
 _IN_ORDER: tuple[type[Task], ...] = (
     DatasetTask,
+    VectorsTask,
     ImageTask,
     TranslateTask,
     TagTask,

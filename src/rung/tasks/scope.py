@@ -4,14 +4,15 @@ from collections.abc import Iterable
 
 from rung.errors import RungError
 from rung.settings import Settings
-from rung.settings.recipe import Augmentation, Columns, Pictures, Sequences, Transfer
-from rung.settings.text import Decoding, Tokens
+from rung.settings.recipe import Augmentation, Columns, Contexts, Pictures, Sequences, Transfer
+from rung.settings.text import Counting, Decoding, Tokens
 
 COLUMNS = (*Columns.model_fields,)
 TRANSFER = (*Transfer.model_fields, "finetune_epochs")
 IMAGES = (*Pictures.model_fields, *Augmentation.model_fields)
 TEXT = (*Tokens.model_fields, *Sequences.model_fields)
 DECODING = (*Decoding.model_fields,)
+VECTORS = (*Contexts.model_fields, *Counting.model_fields)
 
 _HOMES = {
     "tables": COLUMNS,
@@ -19,6 +20,7 @@ _HOMES = {
     "images": IMAGES,
     "text": TEXT,
     "translation": DECODING,
+    "word vectors": VECTORS,
 }
 
 

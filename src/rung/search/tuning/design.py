@@ -21,6 +21,7 @@ from rung.settings.parsing import validated
 from rung.settings.recipe import Augmentation, Columns, Network, Pictures, Transfer
 from rung.task import Plan, Tabular, Task
 from rung.tasks.dense import on_engine
+from rung.tasks.vectors.training import KERNELS
 
 Values = dict[str, Any]
 
@@ -155,6 +156,9 @@ def _usual(recipes: Sequence[Recipe], dense: bool, quick: bool) -> Iterator[Dime
         return Range(name, float(f"{low:.2g}"), float(f"{high:.2g}"), usual_scale(name))
 
     base, deepest = recipes[0], max(len(recipe.hidden) for recipe in recipes)
+    if base.model in KERNELS:  # A window or a count of negatives would change the loss itself.
+        yield from (around("learning_rate", 3, 3), around("epochs", 2, 2))
+        return
     yield around("learning_rate", 10, 10)
     if base.optimizer in _WITH_MOMENTUM:
         yield Range("momentum", 0.5, 0.99, "momentum")

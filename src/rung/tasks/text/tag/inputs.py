@@ -30,8 +30,8 @@ class Lexicon:
 
 
 def _shape(word: str) -> int:
-    marks = (word[:1].isupper(), word.isupper(), any(map(str.isupper, word[1:])))
-    marks += (any(map(str.isdigit, word)), not word.isalnum())  # type: ignore[assignment]
+    marks = [word[:1].isupper(), word.isupper(), any(map(str.isupper, word[1:]))]
+    marks += [any(map(str.isdigit, word)), not word.isalnum()]
     return sum(mark << place for place, mark in enumerate(marks))
 
 

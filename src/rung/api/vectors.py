@@ -1,0 +1,130 @@
+"""``rung.vectors``: word vectors from a run or a file, to query, score and debias."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from rung import files
+from rung.data.vectors.files import read_vectors, write_vectors
+from rung.data.vectors.questions import read_entries, read_questions
+from rung.errors import RungError, unknown
+from rung.settings import Reading
+from rung.settings.parsing import validated_as
+from rung.words import debiasing
+from rung.words.debiasing import Change, Debiasing
+from rung.words.scoring import WordScore, scored
+from rung.words.vectors import Vectors
+
+File = str | os.PathLike[str]
+Words = File | Sequence[Any]
+"""A JSON or text file, or a list. An entry is a word, or a list that begins with one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Debiased:
+    vectors: "WordVectors"
+    axis: np.ndarray
+    summary: Debiasing
+
+
+class WordVectors(Vectors):
+    """``words`` and their ``matrix``. ``vectors[word]`` is one row."""
+
+    def evaluate(self, *tests: File) -> list[WordScore]:
+        """A score for each file of analogies or of scored pairs."""
+        paths = [Path(test).expanduser() for test in tests]
+        return [scored(self, read_questions(path, Reading()), path.name) for path in paths]
+
+    def save(self, path: File) -> None:
+        """In word2vec's text format."""
+        if spaced := next((word for word in self.words if " " in word), None):
+            raise RungError(f"The word {spaced!r} holds a space, which the format does not allow.")
+        with files.atomic(Path(path).expanduser()) as draft, draft.open("wb") as stream:
+            write_vectors(stream, self.words, self.matrix)
+
+    def debias(
+        self,
+        pairs: Words,
+        *,
+        neutral: Words | None = None,
+        keep: Words | None = None,
+        equalise: Words | None = None,
+        measure: Words | None = None,
+        tests: Sequence[File] = (),
+        method: debiasing.Method = "components",
+    ) -> Debiased:
+        """Vectors of unit length, without the axis that ``pairs`` define.
+
+        The words ``neutral`` lose it, or else all words; those in ``keep`` and in any pair do not.
+        The pairs ``equalise``, by default ``pairs``, are set alike on its two sides. Direct bias
+        is that of the words ``measure``, by default the neutralised ones.
+        """
+        if method not in get_args(debiasing.Method):
+            raise unknown("method", method, get_args(debiasing.Method))
+        skipped: list[str] = []
+        defining = self._found(pairs, 2, skipped)
+        paired = defining if equalise is None else self._found(equalise, 2, skipped)
+        chosen = np.arange(len(self)) if neutral is None else self._found(neutral, 1, skipped)
+        kept = [defining, paired, *([] if keep is None else [self._found(keep, 1, skipped)])]
+        chosen = np.setdiff1d(chosen, np.concatenate([part.ravel() for part in kept]))
+        if not len(chosen):
+            raise RungError("No word is left to neutralise: all are kept, or are in a pair.")
+        measured = chosen if measure is None else np.unique(self._found(measure, 1, skipped))
+
+        axis, share = debiasing.bias_axis(self.units, defining, method)
+        matrix = self.units.copy()
+        matrix[chosen] = debiasing.neutralised(self.units[chosen], axis.astype(np.float32))
+        words, moved = debiasing.equalised(self.units, paired, axis)
+        matrix[words] = moved
+        after = WordVectors(self.words, matrix)
+
+        leaning = debiasing.most_leaning(self.units, chosen[:50_000], axis)
+        was, now = (debiasing.recovered(units[leaning]) for units in (self.units, matrix))
+        direct = (debiasing.direct_bias(units[measured], axis) for units in (self.units, matrix))
+        scores = zip(self.evaluate(*tests), after.evaluate(*tests), strict=True)
+        summary = Debiasing(
+            len(defining),
+            share,
+            len(chosen),
+            len(paired),
+            len(measured),
+            Change("direct bias", *direct),
+            Change("side told from neighbours", was, now) if was and now else None,
+            tuple(Change(f"{old.name}, {old.metric}", old.score, new.score) for old, new in scores),
+            tuple(dict.fromkeys(skipped)),
+        )
+        return Debiased(after, axis, summary)
+
+    def _found(self, source: Words, width: int, skipped: list[str]) -> np.ndarray:
+        """``[entries, width]``: the places of the entries whose words all have a vector."""
+        if isinstance(source, str | os.PathLike):
+            name, entries = str(source), read_entries(Path(source).expanduser(), Reading())
+        else:
+            name, entries = "the list", list(source)
+        found = []
+        for entry in entries:
+            words = list(entry) if isinstance(entry, list | tuple) else [entry]
+            if (width == 2 and len(words) != 2) or not all(
+                isinstance(w, str) for w in words[:width] or [0]
+            ):
+                raise RungError(
+                    f"{entry!r} in {name} is not {'two words' if width == 2 else 'a word'}."
+                )
+            places = [self.find(word) for word in words[:width]]
+            skipped += [word for word, place in zip(words, places, strict=False) if place is None]
+            if None not in places and len(set(places)) == width:
+                found.append(places)
+        if not found:
+            raise RungError(f"None of the {len(entries):,} entries in {name} has vectors.")
+        return np.unique(np.array(found), axis=0)
+
+
+def vectors(source: Any, **reading: Any) -> WordVectors:
+    """Open a run of word vectors, or a word2vec (text or binary) or GloVe file."""
+    path = Path(getattr(source, "path", source)).expanduser()
+    stored = read_vectors(path, validated_as(Reading, reading))
+    return WordVectors(stored.words, stored.matrix)

@@ -1,0 +1,97 @@
+"""``rung vectors`` and its commands."""
+
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+from typer import Argument, Option
+
+import rung
+from rung.cli.app import Json, app, show
+from rung.progress import say
+
+commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(commands, name="vectors", help="Query, score and debias word vectors.")
+
+Source = Annotated[Path, Argument(metavar="RUN|FILE", help="A run, or a word2vec or GloVe file.")]
+Count = Annotated[int, Option(metavar="N", help="How many words to list.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The encoding of the vectors' file.")]
+
+
+def _list(words: str) -> Any:
+    return Option(metavar="FILE", help=words)
+
+
+@commands.command()
+def similar(
+    source: Source,
+    words: Annotated[list[str], Argument(metavar="WORD...", help="Several are averaged.")],
+    count: Count = 10,
+    encoding: Encoding = None,
+    json: Json = False,
+) -> None:
+    """List the words nearest to a word."""
+    from rung.reporting.vectors import neighbours_text
+
+    found = rung.vectors(source, encoding=encoding).similar(*words, count=count)
+    show(found, neighbours_text(found), json)
+
+
+@commands.command()
+def analogy(
+    source: Source,
+    a: str,
+    b: str,
+    c: str,
+    count: Count = 10,
+    encoding: Encoding = None,
+    json: Json = False,
+) -> None:
+    """A is to B as C is to what? For example: man king woman."""
+    from rung.reporting.vectors import neighbours_text
+
+    found = rung.vectors(source, encoding=encoding).analogy(a, b, c, count)
+    show(found, neighbours_text(found), json)
+
+
+@commands.command()
+def evaluate(
+    source: Source,
+    tests: Annotated[list[Path], Argument(metavar="FILE...", help="Analogies, or scored pairs.")],
+    encoding: Encoding = None,
+    json: Json = False,
+) -> None:
+    """Score on analogies and on people's judgements of similarity."""
+    from rung.reporting.vectors import scores_text
+
+    scores = rung.vectors(source, encoding=encoding).evaluate(*tests)
+    show(scores, scores_text(scores), json)
+
+
+@commands.command()
+def debias(
+    source: Source,
+    pairs: Annotated[Path, _list("Pairs that define the axis, such as she and he.")],
+    neutral: Annotated[Path | None, _list("The words to neutralise; by default, all.")] = None,
+    keep: Annotated[Path | None, _list("Words that rightly lie on the axis.")] = None,
+    equalise: Annotated[Path | None, _list("Pairs to equalise; by default, --pairs.")] = None,
+    measure: Annotated[Path | None, _list("Words to measure direct bias on.")] = None,
+    test: Annotated[list[Path] | None, _list("As for evaluate, before and after.")] = None,
+    method: Annotated[str, Option(metavar="NAME", help="components or mean.")] = "components",
+    out: Annotated[Path | None, _list("Where the new vectors are written.")] = None,
+    encoding: Encoding = None,
+    json: Json = False,
+) -> None:
+    """Remove an axis such as gender, and measure what is left of it."""
+    from rung.reporting.vectors import debiasing_text
+
+    if out is not None and out.resolve() in (source.resolve(), source.resolve() / "vectors.txt"):
+        raise rung.RungError(f"{out} holds the vectors that are read. Give another --out.")
+    lists = {"neutral": neutral, "keep": keep, "equalise": equalise, "measure": measure}
+    found = rung.vectors(source, encoding=encoding).debias(
+        pairs, tests=test or (), method=cast(Any, method), **lists
+    )
+    if out is not None:
+        found.vectors.save(out)
+        say(f"Wrote {len(found.vectors):,} vectors to {out}.")
+    show(found.summary, debiasing_text(found.summary), json)

@@ -1,0 +1,66 @@
+"""Neighbours, scores and debiasing of word vectors, for the terminal."""
+
+from collections.abc import Sequence
+
+from rung.errors import listing
+from rung.records import Estimate
+from rung.reporting import figures
+from rung.reporting.lines import aligned, wrapped
+from rung.words.debiasing import Debiasing
+from rung.words.scoring import WordScore
+from rung.words.vectors import Neighbour
+
+_HIDDEN = (
+    "Neighbours still tell on which side a word was, where chance is 50%. Projection hides more "
+    "bias than it removes, and a model that reads these vectors can learn it again."
+)
+
+
+def neighbours_text(found: Sequence[Neighbour]) -> str:
+    return "\n".join(aligned([(one.word, f"{one.similarity:.3f}") for one in found], "<>"))
+
+
+def _plain(value: Estimate) -> str:
+    return f"{value.value:.3f} ({value.low:.3f} to {value.high:.3f})"
+
+
+def scores_text(scores: Sequence[WordScore]) -> str:
+    def row(one: WordScore, indent: str = "") -> tuple[str, ...]:
+        score = (
+            figures.with_interval(one.score, True)
+            if one.metric == "accuracy"
+            else _plain(one.score)
+        )
+        coverage = f"on {one.covered:,} of {one.questions:,} ({one.covered / one.questions:.0%})"
+        return indent + one.name, "" if indent else one.metric, score, coverage
+
+    rows = [r for one in scores for r in (row(one), *(row(part, "  ") for part in one.sections))]
+    return "\n".join(aligned(rows, "<<<<"))
+
+
+def debiasing_text(summary: Debiasing) -> str:
+    lines = [
+        wrapped(
+            "Axis",
+            f"from {summary.pairs:,} pairs, with {summary.axis_share:.0%} of their differences",
+        ),
+        wrapped(
+            "Changed",
+            f"{summary.neutralised:,} words neutralised, {summary.equalised:,} pairs equalised",
+        ),
+    ]
+    if summary.skipped:
+        lines.append(wrapped("Skipped", f"for want of a vector: {listing(summary.skipped, 3)}"))
+    bias, recovered = summary.direct_bias, summary.recovered
+    rows = [("", "before", "after")]
+    rows.append(
+        (f"{bias.name} of {summary.measured:,} words", _plain(bias.before), _plain(bias.after))
+    )
+    if recovered:
+        was, now = (figures.with_interval(one, True) for one in (recovered.before, recovered.after))
+        rows.append((recovered.name, was, now))
+    rows += [(one.name, _plain(one.before), _plain(one.after)) for one in summary.scores]
+    lines += ["", *aligned(rows, "<<<")]
+    if recovered and recovered.after.low > 0.5:
+        lines += ["", wrapped("note", _HIDDEN)]
+    return "\n".join(lines)

@@ -1,0 +1,42 @@
+"""Batches for Bengio's language model, read from the corpus as they are needed."""
+
+import math
+
+import numpy as np
+from torch import Tensor
+
+from rung.engine.words.scanning import BREAK
+from rung.jobs import Job
+from rung.tasks.vectors.corpus import UNKNOWN, Passages
+from rung.tasks.vectors.lessons import Teacher
+
+STRETCH = 32
+
+
+class Stretches:
+    """A batch is about ``batch_size`` words, in short stretches from random places."""
+
+    def __init__(self, passages: Passages, teacher: Teacher, job: Job, device: str) -> None:
+        self.passages, self.teacher, self.job, self.device = passages, teacher, job, device
+        self.counts = -(-passages.lengths[job.rows] // STRETCH)
+        total = int(passages.lengths[job.rows].sum())
+        self.steps_per_epoch = math.ceil(total / (job.recipe.batch_size or total))
+
+    def __call__(self, step: int) -> tuple[Tensor, ...]:
+        rng, passages, ends = (
+            np.random.default_rng([self.job.seed, step]),
+            self.passages,
+            np.cumsum(self.counts),
+        )
+        parts, asked = [], []
+        for drawn in rng.integers(ends[-1], size=math.ceil(ends[-1] / self.steps_per_epoch)):
+            place = np.searchsorted(ends, drawn, side="right")
+            first, last = passages.spans[self.job.rows[place]].tolist()
+            start = first + STRETCH * int(drawn - ends[place] + self.counts[place])
+            before = max(start - 2 * self.teacher.window, first)
+            ids = passages.corpus.ids.read(before, min(start + STRETCH, last))
+            parts.append(np.append(passages.numbers[ids], np.int32(BREAK)))
+            asked.append(np.arange(before, before + len(ids) + 1) >= start)
+        words, wanted = np.concatenate(parts), np.concatenate(asked)
+        questions = self.teacher.questions(self.teacher.lesson(words[words != UNKNOWN], rng))
+        return tuple(part[wanted[words >= 0]].to(self.device) for part in questions)

@@ -1,0 +1,154 @@
+"""A corpus as a temporary file of word numbers, and the passages that are its examples."""
+
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from rung.data.reading.streams import find_encoding, format_suffix, open_text
+from rung.data.text.files import as_path, files_in, read_text
+from rung.data.trees import File, Member
+from rung.engine.words.scanning import BREAK, Scanner
+from rung.errors import RungError
+from rung.settings import Settings
+from rung.tasks.text.reading import as_texts, is_folder, is_text_list
+
+MOST_PASSAGES, LEAST_REACH = 4_000, 100
+UNKNOWN = -2
+_CHARACTERS_AT_ONCE = 1 << 17
+_NO_CORPUS = (".csv", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".pdf", ".docx")
+
+
+class Spool:
+    """An array that grows at its end, in a temporary file. Any thread may read it."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.size, self.lock = np.dtype(dtype), 0, Lock()
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this does)
+        weakref.finalize(self, self.file.close)
+
+    def append(self, values: np.ndarray) -> None:
+        try:
+            self.file.seek(self.size * self.dtype.itemsize)
+            self.file.write(values.tobytes())
+            self.file.flush()
+        except OSError as error:
+            raise RungError(
+                f"Cannot write to the temporary folder {tempfile.gettempdir()}: {error.strerror}. "
+                "Name one with more room in the environment variable TMPDIR."
+            ) from error
+        self.size += len(values)
+
+    def read(self, start: int, end: int) -> np.ndarray:
+        with self.lock:
+            self.file.seek(start * self.dtype.itemsize)
+            return np.frombuffer(self.file.read((end - start) * self.dtype.itemsize), self.dtype)
+
+
+class Corpus:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.ids = settings, Spool(np.int32)
+        self.scanner = Scanner(settings.lowercase is not False, settings.word_breaks == "marks")
+
+    def _add(self, chunks: Iterable[str]) -> None:
+        for ids in self.scanner.scan(chunks):
+            self.ids.append(ids)
+
+    def add_passages(self, source: Any) -> np.ndarray:
+        """``[passages, 2]``: where each starts and ends. A passage is one or more whole lines, or
+        part of a very long one, and a larger corpus has longer passages and not more."""
+        start = self.ids.size
+        for chunks in _texts(source, self.settings):
+            self._add(chunks)
+        size, spans = (self.ids.size - start) // MOST_PASSAGES, []
+        while start < self.ids.size:
+            ids = self.ids.read(start, start + size + max(size // 2, LEAST_REACH))
+            ends = np.flatnonzero(ids[size:] == BREAK)
+            length = size + int(ends[0]) + 1 if len(ends) else len(ids)
+            if ids[:length].max() >= 0:
+                spans.append((start, start + length))
+            start += length
+        if not spans:
+            raise RungError(f"{as_path(source) or 'The data'} holds no words.")
+        return np.array(spans)
+
+    def add_lines(self, texts: Iterable[str]) -> np.ndarray:
+        """The same, with one passage for each text."""
+        start = self.ids.size
+        self._add(_joined(text.replace("\n", " ") for text in texts))
+        ends = start + 1 + np.flatnonzero(self.ids.read(start, self.ids.size) == BREAK)[:-1]
+        return np.column_stack([np.concatenate([[start], ends])[:-1], ends])
+
+
+def _joined(texts: Iterable[str]) -> Iterator[str]:
+    held, size = [], 0
+    for text in texts:
+        held.append(text + "\n")
+        if (size := size + len(text) + 1) > _CHARACTERS_AT_ONCE:
+            yield "".join(held)
+            held, size = [], 0
+    yield "".join(held)
+
+
+def _texts(source: Any, settings: Settings) -> Iterator[Iterator[str]]:
+    """Each file of a source, in pieces."""
+    path = as_path(source)
+    if path is None and is_text_list(source):
+        yield _joined(as_texts(source))
+    elif path is None or format_suffix(path) in _NO_CORPUS:
+        raise RungError(
+            f"Word vectors are learned from plain text, and {path or 'this data'} is not that. "
+            "Give a text file, a folder of them or, in Python, a list of texts."
+        )
+    elif is_folder(path, settings):
+        for name, file in files_in(path, settings).items():
+            if format_suffix(Path(name)) in (".txt", ".text", ".md", ""):
+                yield _pieces(file, settings)
+    else:
+        yield _pieces(path, settings)
+
+
+def _pieces(file: File, settings: Settings) -> Iterator[str]:
+    if isinstance(file, Member):
+        yield read_text(file, settings)
+        return
+    with open_text(file, find_encoding(file, settings), settings) as stream:
+        while chunk := stream.read(_CHARACTERS_AT_ONCE):
+            if "\0" in chunk:
+                raise RungError(f"{file} does not look like text: it holds zero bytes.")
+            yield chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Passages:
+    """``numbers`` has the place in the vocabulary of each of the corpus's words, or ``UNKNOWN``,
+    and last of all ``BREAK``, which is thus its own number."""
+
+    corpus: Corpus
+    spans: np.ndarray
+    numbers: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.spans[:, 1] - self.spans[:, 0]
+
+    def raw(self, row: int, most: int | None = None) -> np.ndarray:
+        start, end = self.spans[row].tolist()
+        return self.corpus.ids.read(start, end if most is None else min(end, start + most))
+
+    def known(self, rows: Iterable[int]) -> np.ndarray:
+        """The known words of the passages, with a line's end after each."""
+        end = np.array([BREAK], np.int32)
+        words = self.numbers[
+            np.concatenate([part for row in rows for part in (self.raw(row), end)])
+        ]
+        return words[words != UNKNOWN]
+
+    def in_lots(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
+        """``rows`` in runs of about so many words."""
+        return np.split(rows, np.flatnonzero(np.diff(np.cumsum(self.lengths[rows]) // size)) + 1)

@@ -1,0 +1,1 @@
+"""Word vectors at work, whoever made them: neighbours, analogies, scores and debiasing."""

@@ -1,0 +1,89 @@
+"""Looking words up, and finding those that lie nearest by the cosine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+
+import numpy as np
+
+from rung.data.text.tokens import composed
+from rung.data.vectors.files import Stored
+from rung.errors import RungError
+
+_SUGGESTED_FROM = 50_000
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    word: str
+    similarity: float
+
+
+def unit(matrix: np.ndarray) -> np.ndarray:
+    """Each row at length one. A row of zeros stays as it is."""
+    return matrix / np.maximum(np.linalg.norm(matrix, axis=-1, keepdims=True), 1e-30)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vectors(Stored):
+    def __repr__(self) -> str:
+        return f"<{len(self):,} word vectors of {self.matrix.shape[1]} numbers>"
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __contains__(self, word: str) -> bool:
+        return self.find(word) is not None
+
+    def __getitem__(self, word: str) -> np.ndarray:
+        return self.matrix[self.place(word)]
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        return unit(self.matrix)
+
+    @cached_property
+    def folded(self) -> dict[str, int]:
+        """For each word in capitals, the place of its first spelling."""
+        return {word.upper(): place for word, place in reversed(self.places.items())}
+
+    def find(self, word: str) -> int | None:
+        """The place of the word as it is spelled, or else in any case."""
+        word = composed(word.strip())
+        return self.places[word] if word in self.places else self.folded.get(word.upper())
+
+    def place(self, word: str) -> int:
+        if (found := self.find(word)) is not None:
+            return found
+        closest = get_close_matches(word.lower(), self.words[:_SUGGESTED_FROM], n=3, cutoff=0.75)
+        hint = (
+            f"Did you mean {' or '.join(map(repr, closest))}?"
+            if closest
+            else ("Only words that were common enough in the corpus have one.")
+        )
+        raise RungError(f"{word!r} is not among the {len(self):,} words with a vector. {hint}")
+
+    def nearest(
+        self, plus: Sequence[str], minus: Sequence[str] = (), count: int = 10
+    ) -> list[Neighbour]:
+        """The other words nearest to the sum of ``plus`` less that of ``minus``, at unit length."""
+        if count < 1 or not plus:
+            raise RungError("Give at least one word, and ask for at least one neighbour.")
+        added, taken = ([self.place(word) for word in words] for words in (plus, minus))
+        cosines = self.units @ unit(self.units[added].sum(0) - self.units[taken].sum(0))
+        asked = {self.words[place].upper() for place in (*added, *taken)}
+        found = []
+        for place in np.argsort(-cosines, kind="stable"):
+            if self.words[place].upper() not in asked:
+                found.append(Neighbour(self.words[place], float(cosines[place])))
+            if len(found) == count:
+                break
+        return found
+
+    def similar(self, *words: str, count: int = 10) -> list[Neighbour]:
+        return self.nearest(words, (), count)
+
+    def analogy(self, a: str, b: str, c: str, count: int = 10) -> list[Neighbour]:
+        """``a`` is to ``b`` as ``c`` is to what?"""
+        return self.nearest([b, c], [a], count)
