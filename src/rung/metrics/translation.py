@@ -4,7 +4,6 @@ BLEU (Papineni et al., 2002) is sacreBLEU's default (Post, 2018): the tokens of 
 orders, and exponential smoothing. Han and kana count as a token each, as Chinese needs.
 """
 
-import html
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from rung.metrics.metric import Metric, ratio, summed
 from rung.metrics.sequences import collector, quotient, share
 
 ORDERS = 4
-_ENTITY = re.compile("&(quot|amp|lt|gt);")
+_MARKUP = {"<skipped>": "", "-\n": "", "&quot;": '"', "&amp;": "&", "&lt;": "<", "&gt;": ">"}
 _ALONE = re.compile(r"[!-&(-+/:-@\[-`{-~\u3001-\u30ff\u3400-\u9fff\uff01-\uff65]")
 _AFTER, _BEFORE = re.compile(r"([^0-9])([.,])"), re.compile(r"([.,])([^0-9])")
 _DASH = re.compile(r"(?<=[0-9])-")
@@ -27,7 +26,8 @@ _DASH = re.compile(r"(?<=[0-9])-")
 @lru_cache(1 << 16)
 def bleu_tokens(text: str) -> tuple[str, ...]:
     """Marks stand alone, except an apostrophe, a hyphen after a letter, and a point in a number."""
-    text = _ENTITY.sub(lambda match: html.unescape(match[0]), text.replace("-\n", ""))
+    for markup, plain in _MARKUP.items():
+        text = text.replace(markup, plain)
     text = _ALONE.sub(r" \g<0> ", f" {text} ")
     text = _BEFORE.sub(r" \1 \2", _AFTER.sub(r"\1 \2 ", text))
     return tuple(_DASH.sub(" - ", text).split())

@@ -15,6 +15,8 @@ from rung.settings import Reading
 SUFFIXES = (".conll", ".conllu", ".conllx", ".iob", ".iob2", ".bio", ".bioes")
 CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges, such as 3-4, and empty nodes
+_NUMBER = re.compile(r"\d+([-.]\d+)?")
+_METADATA = re.compile(r"#\s*[\w.]+ = ")
 _NEW_DOCUMENT = re.compile(r"-DOCSTART-|#\s*newdoc\b")
 _HEADER = re.compile(r"(word|token|form)s?\s+(\w+\s+)*(tag|label|ner|pos)s?\s*", re.IGNORECASE)
 
@@ -93,6 +95,7 @@ def _blocks(lines: Sequence[str]) -> Iterator[tuple[int, list[Row]]]:
     """Each sentence's document and rows. A line that begins with ``#`` is a word if it has the
     form of the others, and else a comment. Between tabs, later cells may come and go."""
     plain = [line.strip() for line in lines if line.strip() and line[0] != "#"]
+    plain = [line for line in plain if not _NEW_DOCUMENT.match(line)]
     tabbed = 2 * sum("\t" in line for line in plain) > len(plain)
 
     def cut(line: str) -> list[str]:
@@ -100,11 +103,21 @@ def _blocks(lines: Sequence[str]) -> Iterator[tuple[int, list[Row]]]:
             return [cell.strip(" ") for cell in line.rstrip(" \t").split("\t")]
         return re.findall(r"[^ \t]+", line)
 
-    def form(cells: list[str]) -> object:
-        return len(cells) > 1 if tabbed else (len(cells), *cells[1:][-1:])
-
     cut_lines = [cut(line) for line in plain]
-    forms, width = set(map(form, cut_lines)), _usual_width(cut_lines)
+    width = _usual_width(cut_lines)
+    usual = [cells for cells in cut_lines if len(cells) == width]
+    numbered = width > 2 and all(_NUMBER.fullmatch(cells[0]) for cells in usual)
+    endings = {"#", *(cells[-1] for cells in usual)}  # The Penn Treebank tags # as #.
+
+    def is_comment(line: str, cells: list[str], in_sentence: bool) -> bool:
+        if numbered or _METADATA.match(line):
+            return True
+        if tabbed:
+            return len(cells) == 1
+        is_tag = cells[-1] in endings or marks_entities(cells[-1:])
+        is_word = width == 1 or is_tag or (in_sentence and cells[0] != "#")
+        return len(cells) != width or not is_word
+
     document, rows = 0, list[Row]()
     for number, line in enumerate([*lines, ""], 1):
         cells = cut(line)
@@ -113,8 +126,8 @@ def _blocks(lines: Sequence[str]) -> Iterator[tuple[int, list[Row]]]:
                 yield document, rows
             document, rows = document + bool(line.strip()), []
         elif not (
-            (line[0] == "#" and form(cells) not in forms)
-            or (len(cells) == len(CONLLU) and _NO_WORD.fullmatch(cells[0]))
+            (line[0] == "#" and is_comment(line, cells, bool(rows)))
+            or (numbered and _NO_WORD.fullmatch(cells[0]))
             or (number == 1 and _HEADER.fullmatch(line))
         ):
             evened = (cells + [""] * width)[:width] if tabbed and cells[1:] else cells
@@ -154,7 +167,7 @@ def _tag_column(
         return names[target.lower()]
     if is_conllu:
         return CONLLU.index("upos")
-    entities = [p for p in others if marks_entities(columns[p]) or set(columns[p]) == {OUTSIDE}]
-    choices = [p for p in entities if marks_entities(columns[p])] or entities
+    choices = [p for p in others if marks_entities(columns[p])]
+    choices = choices or [p for p in others if set(columns[p]) - {""} == {OUTSIDE}]
     choices = choices or [p for p in others if _may_be_tags(columns[p])] or others
     return choices[-1] if choices else None

@@ -11,12 +11,10 @@ _PIECES = re.compile(r"([\W_])")
 
 
 def read_aligned(source: Path, target: Path, reading: Reading) -> tuple[list[str], list[str]]:
-    """Empty lines at the end of the longer file do not count."""
+    """Empty lines at the end do not count, unless they answer a line with text."""
     sides = [[line.strip() for line in read_lines(path, reading)] for path in (source, target)]
-    shortest = min(map(len, sides))
-    for lines in sides:
-        while len(lines) > shortest and not lines[-1]:
-            lines.pop()
+    ends = [max((n for n, line in enumerate(lines, 1) if line), default=0) for lines in sides]
+    sides = [lines[: max(ends)] for lines in sides]
     if len(sides[0]) != len(sides[1]):
         raise RungError(
             f"{source} has {len(sides[0]):,} lines, and {target} has {len(sides[1]):,}. "
@@ -30,9 +28,15 @@ def counterpart(path: Path, source: str, target: str) -> Path:
     ours, theirs, pieces = (_PIECES.split(name) for name in (source, target, path.name))
     if len(ours) == len(theirs):
         swaps = {a: b for a, b in zip(ours, theirs, strict=True) if a != b}
-        found = path.with_name("".join(swaps.get(piece, piece) for piece in pieces))
-        if found != path and found.is_file():
-            return found
+        # Swapping at the same places from the end spares the pair's name in valid.de-en.de.
+        placed = list(pieces)
+        for place in range(-min(len(ours), len(pieces)), 0):
+            if pieces[place] == ours[place]:
+                placed[place] = theirs[place]
+        for name in (placed, [swaps.get(piece, piece) for piece in pieces]):
+            found = path.with_name("".join(name))
+            if found != path and found.is_file():
+                return found
     raise RungError(
         f"Cannot find the outputs for {path}. Put them beside it, in a file whose name differs "
         f"from it as {target} differs from {source}."

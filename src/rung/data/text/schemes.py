@@ -11,7 +11,7 @@ Span = tuple[int, int, str]
 
 
 def marks_entities(tags: Iterable[str]) -> bool:
-    distinct = set(tags) - {OUTSIDE}
+    distinct = set(tags) - {OUTSIDE, ""}
     begins = any(tag[0] in "BI" or len(tag) > 1 for tag in distinct)
     return all(map(_TAG.fullmatch, distinct)) and begins
 

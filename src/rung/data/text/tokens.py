@@ -79,8 +79,10 @@ class Vocabulary:
 
     def prepared(self, text: str) -> str:
         text = composed(text).lower() if self.lowercase else composed(text)
-        if self.unit == "subwords" and self.spacing == "dropped":
-            return "".join(" " + chunk for chunk in text.split())
+        if self.unit == "subwords":
+            text = text.encode(errors="replace").decode()  # Half a surrogate pair has no bytes.
+            if self.spacing == "dropped":
+                return "".join(" " + chunk for chunk in text.split())
         return (
             " " + text if self.spacing == "added" and self.unit != "characters" and text else text
         )
