@@ -167,6 +167,24 @@ def translate(folder):
     )
 
 
+def vectors(folder):
+    lines = [f"left{number % 40} right{number % 40}" for number in range(120)]
+    exact = {"model": "skipgram", "threads": 1, "subsample": 0}
+    return Fixture(
+        task="vectors",
+        data=written(folder / "pairs.txt", lines),
+        count=len(lines),
+        some=lambda rows: [lines[row] for row in rows],
+        settings={"epochs": 4, "embedding": 16, "window": 1, "min_count": 1, **exact},
+        overfit={"epochs": 300, "learning_rate": 0.2},
+        refused=[
+            (written(folder / "empty.txt", "... !\n"), "empty.txt"),
+            (written(folder / "table.csv", "a,b\n1,2\n"), "table.csv"),
+        ],
+    )
+
+
 FIXTURES = [table, table_in_the_loop]
 FIXTURES += [images, images_through_an_encoder, images_fine_tuned, dataset]
 FIXTURES += [text, text_in_order, text_fine_tuned, tag, tag_fine_tuned, language_model, translate]
+FIXTURES += [vectors]

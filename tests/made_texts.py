@@ -54,6 +54,12 @@ def chants(count=60):
     return [f"{THINGS[i % 11]} {DIGITS[i % 10]} {refrain}amen" for i in range(count)]
 
 
+def topics(count=1500, seed=0):
+    """Lines that each draw on one of three lists of words."""
+    rng, lists = np.random.default_rng(seed), [THINGS, DIGITS, GOOD + BAD]
+    return [" ".join(rng.choice(lists[line % 3], 8)) for line in range(count)]
+
+
 def written(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text if isinstance(text, str) else "\n".join(text) + "\n", "utf-8")

@@ -99,7 +99,8 @@ class Probing:
     """The networks that a default diagnosis may train: as many as ``spare`` pays the price of.
 
     ``larger`` and ``steadier`` give the changes of a recipe that work against bias and variance.
-    Unless it ``inspects``, the diagnosis looks into no network that has not diverged.
+    Unless it ``inspects``, the diagnosis looks into no network that has not diverged. An example
+    fills ``items`` places in a batch, and even the smallest step costs ``step_work`` multiply-adds.
     """
 
     spare: float = 0.0
@@ -107,6 +108,8 @@ class Probing:
     larger: Callable[[Recipe], dict[str, Any]] = _longer
     steadier: Callable[[Recipe], dict[str, Any]] = _more_decay
     inspects: bool = True
+    items: float = 1.0
+    step_work: float = 4e7
 
 
 @dataclass(frozen=True)

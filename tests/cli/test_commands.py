@@ -10,21 +10,9 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.cli import main
 from tests.made import sales, saved
 
 QUICK = ["--set", "trials=1", "--set", "hidden=[32]", "--set", "epochs=30"]
-
-
-@pytest.fixture
-def call(capsys, monkeypatch):
-    def calling(*words):
-        monkeypatch.setattr(sys, "argv", ["rung", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return calling
 
 
 def test_train_predict_evaluate_and_report(call):

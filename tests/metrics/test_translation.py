@@ -21,8 +21,8 @@ WORDS = [
     "&amp;",
 ]
 ORACLES = {
-    "bleu": lambda true, found: BLEU().corpus_score(found, [true]).score / 100,
-    "bleu_uncased": lambda true, found: BLEU(True).corpus_score(found, [true]).score / 100,
+    "bleu": lambda true, found: BLEU().corpus_score(found, [true]).score,
+    "bleu_uncased": lambda true, found: BLEU(True).corpus_score(found, [true]).score,
     "wer": jiwer.wer,
     "cer": jiwer.cer,
 }
@@ -61,7 +61,7 @@ def test_bleu_cuts_any_marks_as_sacrebleu_does():
 
 def test_bleu_of_chinese_is_that_of_sacrebleus_chinese_tokens():
     truth, texts = ["今天的天气很好，我们去NLP公园。"], ["今天天气很好，他们去NLP公园。"]
-    expected = BLEU(tokenize="zh").corpus_score(texts, [truth]).score / 100
+    expected = BLEU(tokenize="zh").corpus_score(texts, [truth]).score
     assert score("bleu", truth, texts) == pytest.approx(expected)
 
 

@@ -121,7 +121,10 @@ def generate(
     """Write new text, names or tunes with a language model."""
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     texts = rung.generate(run, prompt, count=count, length=length, device=device, **sampling)
-    show(texts, ("\n\n" if any("\n" in one for one in texts) else "\n").join(texts), json)
+    if json:
+        show({"texts": texts}, "", json)
+    else:  # With nothing around them, the texts can go straight to a file.
+        print(*texts, sep="\n\n" if any("\n" in one for one in texts) else "\n")
 
 
 @app.command()

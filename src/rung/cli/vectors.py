@@ -34,7 +34,7 @@ def similar(
     from rung.reporting.vectors import neighbours_text
 
     found = rung.vectors(source, encoding=encoding).similar(*words, count=count)
-    show(found, neighbours_text(found), json)
+    show({"neighbours": found}, neighbours_text(found), json)
 
 
 @commands.command()
@@ -51,7 +51,7 @@ def analogy(
     from rung.reporting.vectors import neighbours_text
 
     found = rung.vectors(source, encoding=encoding).analogy(a, b, c, count)
-    show(found, neighbours_text(found), json)
+    show({"neighbours": found}, neighbours_text(found), json)
 
 
 @commands.command()
@@ -65,7 +65,7 @@ def evaluate(
     from rung.reporting.vectors import scores_text
 
     scores = rung.vectors(source, encoding=encoding).evaluate(*tests)
-    show(scores, scores_text(scores), json)
+    show({"scores": scores}, scores_text(scores), json)
 
 
 @commands.command()

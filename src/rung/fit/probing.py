@@ -29,7 +29,7 @@ from rung.task import Answers, Plan, Rivalled, first_network
 _BATCH, _BATCH_OF_A_COSTLY_NET = 256, 32
 _CURVE_PRICE = 1.6  # in networks of full size
 _THOROUGH_CURVES = 3
-_QUICK_WORK, _STEP_WORK = 1e11, 4e7  # Forward multiply-adds: about 3 s on two cores, and one step.
+_QUICK_WORK = 1e11  # Forward multiply-adds: about 3 s on two cores.
 
 
 def flags(changes: Mapping[str, Any]) -> str:
@@ -114,13 +114,17 @@ class Prober:
         target, dot, _ = metric.name.rpartition(".")
         return self.answers.metric(f"{target}{dot}auc", prepared.truth)
 
+    @property
+    def _items(self) -> int:
+        return max(round(self.plan.probing.items * len(self.bench.train)), 1)
+
     def _affords_remedy(self, recipe: Recipe, operations: float) -> bool:
         """A healthy run has no suspect, so a remedy may cost more than the other probes: half of
         what the shipped networks did, or a few seconds."""
         if self.affords(recipe):
             return True
-        price, rows = self.plan.probing.price, len(self.bench.train)
-        work = recipe.epochs * rows * operations + _STEP_WORK * steps_of(recipe, rows)[1]
+        price, step = self.plan.probing.price, self.plan.probing.step_work
+        work = recipe.epochs * self._items * operations + step * steps_of(recipe, self._items)[1]
         share = 2 * price(recipe) / sum(price(member.recipe) for member in self.fitted.model)
         if self.workshop.stop.is_set() or (cost := min(share, work / _QUICK_WORK)) > self.reserve:
             return False
@@ -150,7 +154,7 @@ class Prober:
             lead.history,
             lead.status,
             fresh=fresh,
-            steps=steps_of(lead.recipe, len(bench.train))[1],
+            steps=steps_of(lead.recipe, self._items)[1],
             longest=max(recipe.epochs for recipe in self.plan.candidates),
             retrain=retrain,
             thorough=self.thorough,

@@ -52,7 +52,7 @@ def _bleu(sums: np.ndarray) -> np.ndarray:
     smoothed = np.where(matches > 0, matches, 0.5 ** np.cumsum(matches == 0, axis=-1))
     precision = np.prod(ratio(smoothed, written, 0.0), axis=-1) ** (1 / ORDERS)
     brevity = np.exp(np.minimum(1 - ratio(length, written[..., 0], np.inf), 0))
-    return np.where(length > 0, brevity * precision * (matches[..., 0] > 0), np.nan)
+    return np.where(length > 0, 100 * brevity * precision * (matches[..., 0] > 0), np.nan)
 
 
 def edits(reference: str, text: str, by_words: bool) -> tuple[int, int]:
@@ -64,7 +64,13 @@ def edits(reference: str, text: str, by_words: bool) -> tuple[int, int]:
 def translation_metrics() -> dict[str, Metric]:
     """The truth is a text, and a prediction has a ``text``."""
     found = [
-        share(name, collector(partial(_bleu_counts, cased=cased), 2 * ORDERS + 1), _bleu)
+        summed(
+            name,
+            collector(partial(_bleu_counts, cased=cased), 2 * ORDERS + 1),
+            _bleu,
+            perfect=100.0,
+            higher_is_better=True,
+        )
         for name, cased in (("bleu", True), ("bleu_uncased", False))
     ]
     for name, by_words in (("wer", True), ("cer", False)):

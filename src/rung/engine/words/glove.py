@@ -16,6 +16,8 @@ from rung.engine.kernels.simd import LANES, floats, lane_sum, load, store, vecto
 PAIR = np.dtype([("first", np.int32), ("second", np.int32), ("count", np.float32)])
 FULL_COUNT, POWER, FULLEST = 10.0, 0.75, 0.75
 """A pair's weight is (count ÷ FULL_COUNT) ^ POWER, and at most 1."""
+STEEPEST = 2.0
+"""A larger error pulls no harder. At the start the commonest pairs are off by 10 or more."""
 
 
 class Table:
@@ -82,8 +84,8 @@ def descend(
             i, j = (pair.second, pair.first) if order else (pair.first, pair.second)
             error = dot(into, i * width, out, j * width, width) + sides[i, 0, 0] + sides[j, 1, 0]
             error -= target
-            slope = weight * error
-            loss += slope * error / 2
+            slope = weight * min(max(error, -STEEPEST), STEEPEST)
+            loss += weight * error * error / 2
             own = np.float32(rate * slope / math.sqrt(sides[i, 0, 2]))
             other = np.float32(rate * slope / math.sqrt(sides[j, 1, 2]))
             own_squares, other_squares = vector(0.0), vector(0.0)

@@ -11,6 +11,9 @@ from rung.settings import Recipe
 
 SHAPES = 32
 _CHARACTER, _SHAPE = 32, 16
+MISS_MARGIN = 2.0
+"""In training, a word of an entity must beat tag 0, the outside, by this much (Mohit et al., 2012).
+Without it, names that training lacks are missed far more often than false ones are found."""
 
 
 class Words(nn.Module):
@@ -56,6 +59,9 @@ class Tagger(nn.Module):
 
     def log_probability(self, scores: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
         if self.chain is not None:
+            if self.training:
+                outside = torch.arange(scores.shape[2], device=scores.device) == 0
+                scores = scores + MISS_MARGIN * ((tags != 0)[..., None] & outside)
             return self.chain.log_probability(scores, tags, mask)
         return -(functional.cross_entropy(scores.mT, tags, reduction="none") * mask).sum(1)
 

@@ -11,7 +11,7 @@ _FREQUENT = 2_000
 
 
 class Embeddings(nn.Module):
-    """word2vec's or GloVe's two tables. Kernels train them, and this scores them.
+    """word2vec's or GloVe's two tables. Kernels train them, on the loss that this states.
 
     A word and an output score ``slope`` times their product plus the output's offset. Those two
     turn GloVe's products into log odds, and are 1 and 0 for word2vec.

@@ -19,6 +19,8 @@ from rung.training.memory import reuse_freed_memory
 
 WORK = 0.4 * pacing.WORK
 """What two minutes pay for: small matrices run slower than convolutions do."""
+STEP_WORK = 2e8
+"""The overhead of one step, which is some milliseconds."""
 COMMON: dict[str, Any] = {
     "optimizer": "muon",
     "init": "lecun",
@@ -104,7 +106,9 @@ def plan(
         epochs = pacing.rounded(float(np.clip(epochs, min(least, most), most)))
     made = pacing.loop_plan(recipe(shape, epochs), settings, split, counts)
     ensemble = made.ensemble if task.answers.heads else 1
-    return replace(made, ensemble=ensemble, probing=Probing(steadier=_steadier))
+    items = course.items / pacing.rows_of(split)
+    probing = Probing(steadier=_steadier, items=items, step_work=STEP_WORK)
+    return replace(made, ensemble=ensemble, probing=probing)
 
 
 def _steadier(recipe: Recipe) -> dict[str, Any]:

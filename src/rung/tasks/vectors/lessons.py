@@ -1,6 +1,7 @@
 """What word2vec and its scoring draw from a text: which words stay, their windows and negatives."""
 
 import heapq
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,8 @@ from rung.engine.words.word2vec import Lesson
 from rung.settings import Recipe
 
 NOISE_POWER, _DRAWS_FOR_A_WORD = 0.75, 32
+MOST_SCORED = 2_000
+"""The most words of a passage that its loss is measured on."""
 
 
 def huffman_paths(counts: np.ndarray) -> np.ndarray:
@@ -89,6 +92,11 @@ class Teacher:
             start = rng.integers(len(self.noise))
             noise = np.concatenate([noise, self.noise[start : start + needed - len(noise)]])
         return Lesson(words, reach, noise.reshape(len(words), self.negatives))
+
+    def examination(self, words: np.ndarray) -> Lesson:
+        """The lesson on which a passage is scored. What is drawn follows from its words alone."""
+        words = words[:MOST_SCORED]
+        return self.lesson(words, np.random.default_rng(zlib.crc32(words.tobytes())))
 
     def questions(self, lesson: Lesson) -> tuple[Tensor, Tensor, Tensor]:
         """The lesson as a network takes it: contexts, targets and signs."""

@@ -1,7 +1,6 @@
 """The task: an example is a passage, scored by how well its words predict each other."""
 
 import io
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -18,13 +17,9 @@ from rung.data.splits import Split
 from rung.data.vectors.files import NAME_IN_A_RUN, write_vectors
 from rung.engine.compiled import CORES
 from rung.engine.words.scanning import BREAK
-from rung.engine.words.word2vec import Lesson
 from rung.errors import RungError
 from rung.exhibits import Exhibition
 from rung.jobs import Job, Trained, Workshop
-from rung.metrics import Metric
-from rung.metrics.metric import summed
-from rung.metrics.sequences import collector, quotient
 from rung.nets.text.words import Bengio, Embeddings, MeanLoss
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
@@ -39,78 +34,24 @@ from rung.task import (
     first_network,
     loop_trainer,
 )
-from rung.tasks import pacing, scope
+from rung.tasks import pacing
 from rung.tasks.text import views
-from rung.tasks.text.base import Headless, check_model, predicting
+from rung.tasks.text.base import check_model, predicting
 from rung.tasks.text.reading import Place, new_texts
+from rung.tasks.vectors import models
+from rung.tasks.vectors.answers import DECIMALS, Guesses, meaning
 from rung.tasks.vectors.bengio import Stretches
 from rung.tasks.vectors.corpus import UNKNOWN, Corpus, Passages
-from rung.tasks.vectors.lessons import Teacher
+from rung.tasks.vectors.lessons import MOST_SCORED, Teacher
+from rung.tasks.vectors.models import MODELS, WIDTH
+from rung.tasks.vectors.scoring import scorer
 from rung.tasks.vectors.training import KERNELS, LOT, Course
 from rung.training.batches import Batches
 from rung.values import structured
 from rung.words.exhibits import exhibits_of
 from rung.words.vectors import Vectors
 
-MODELS = (*KERNELS, "bengio")
-WIDTH, DECIMALS, MOST_SCORED = 100, 5, 2_000
-"""The last is the most words of a passage that its loss is measured on."""
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "skipgram": {"learning_rate": 0.025, "epochs": 5},
-    "cbow": {"learning_rate": 0.05, "epochs": 5},
-    "glove": {"learning_rate": 0.1, "epochs": 15},
-    "bengio": {"learning_rate": 4e-3, "hidden": (128,), "weight_decay": 0.05},
-}
-_OF_ALL = ("model", "embedding", "learning_rate", "epochs", "window")
-_ITS_OWN = {
-    "skipgram": ("output", "negatives", "subsample"),
-    "cbow": ("output", "negatives", "subsample"),
-    "glove": ("subsample",),
-    "bengio": (
-        *(
-            "hidden",
-            "optimizer",
-            "momentum",
-            "beta2",
-            "epsilon",
-            "batch_size",
-            "schedule",
-            "warmup",
-        ),
-        *("decay_rate", "decay_every", "clip_norm", "accumulate", "ema", "precision"),
-        *("weight_decay", "l1", "l2", "patience"),
-    ),
-}
-_NO_USE = ("target", "drop", "group", "time", "weight", "class_weight", "positive", "folds")
 _SKETCH, _READ = 64, 200
-
-
-@dataclass(frozen=True)
-class Guesses(Headless):
-    """The truth is a passage's length. A prediction has the ``total`` loss of its ``count``
-    guesses, and its known ``words`` with their mean ``vector``."""
-
-    def metrics(self) -> dict[str, Metric]:
-        collect = collector(lambda truth, one: (one["total"], one["count"]), 2)
-        return {"loss": summed("loss", collect, quotient, perfect=0.0, higher_is_better=False)}
-
-    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return np.array([one["total"] / max(one["count"], 1) for one in predictions], float)
-
-    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
-        return self.losses(truth, predictions), False
-
-    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
-        return {
-            "known_words": np.array([one["words"] for one in predictions], np.int64),
-            "vector": pd.Series([one["vector"] for one in predictions], dtype=object),
-        }
-
-    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({"length": truth.astype(np.int64)})
-
-    def roles(self) -> tuple[Role, ...]:
-        return (Role("each word", "vector", "from its neighbours"),)
 
 
 @dataclass(frozen=True)
@@ -140,7 +81,7 @@ class VectorsTask:
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        _check(settings)
+        models.check(settings)
         corpus = Corpus(settings)
         parts = [corpus.add_passages(source) for _, source in sources.parts()]
         given = np.repeat([code for code, _ in sources.parts()], [len(part) for part in parts])
@@ -202,7 +143,7 @@ class VectorsTask:
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
         model, fixed = self.settings.model or KERNELS[0], self.settings.fixed()
-        values = {"model": model, "embedding": WIDTH} | _DEFAULTS[model]
+        values = {"model": model, "embedding": WIDTH} | models.DEFAULTS[model]
         if model == "bengio":
             words = int(examples.inputs.lengths[split.train].sum())
             values |= {"batch_size": pacing.batch_size(words // 8, 1024)}
@@ -251,11 +192,6 @@ class VectorsTask:
         key = recipe.model, recipe.window, recipe.output, recipe.negatives, recipe.subsample
         return self._teachers.setdefault(key, Teacher.of(self._counts, recipe))
 
-    def _lesson(self, teacher: Teacher, passages: Passages, row: int) -> Lesson:
-        """What is drawn for a passage follows from its words alone."""
-        words = passages.known([row])[:MOST_SCORED]
-        return teacher.lesson(words, np.random.default_rng(zlib.crc32(words.tobytes())))
-
     def batch(
         self,
         examples: Examples,
@@ -265,7 +201,9 @@ class VectorsTask:
         generator: torch.Generator,
     ) -> tuple[Tensor, ...]:
         teacher = self._teacher(recipe or Recipe(**self.settings.fixed()))
-        each = [teacher.questions(self._lesson(teacher, examples.inputs, row)) for row in rows]
+        each = [
+            teacher.questions(teacher.examination(examples.inputs.known([row]))) for row in rows
+        ]
         return tuple(torch.cat(parts).to(device) for parts in zip(*each, strict=True))
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
@@ -290,19 +228,15 @@ class VectorsTask:
                 )
                 yield course.run(workshop)
 
-    @torch.no_grad()
-    def _scored(self, network: Any, passages: Passages, row: int, device: str) -> tuple[float, int]:
+    def _scored(
+        self, network: Any, passages: Passages, rows: np.ndarray, device: str = "cpu"
+    ) -> list[tuple[float, int]]:
         teacher = self._teacher(network.recipe)
-        questions = teacher.questions(self._lesson(teacher, passages, row))
-        if not len(questions[0]):
-            return 0.0, 0
-        losses, counts = network(*(part.to(device) for part in questions))
-        return float(losses.sum()), int(counts.sum())
+        score = scorer(network, teacher, device)
+        return [score(teacher.examination(passages.known([row]))) for row in rows]
 
     def _held_out(self, network: nn.Module, passages: Passages, rows: np.ndarray) -> float | None:
-        total, count = np.sum(
-            [(0, 0), *(self._scored(network, passages, r, "cpu") for r in rows)], axis=0
-        )
+        total, count = np.sum([(0, 0), *self._scored(network, passages, rows)], axis=0)
         return float(total / count) if count else None
 
     def predict(
@@ -310,19 +244,13 @@ class VectorsTask:
     ) -> Iterator[np.ndarray]:
         passages: Passages = examples.inputs
         for network in networks:
-            matrix, found = _matrix(network), []
-            with predicting(network, device):
-                for row in rows:
-                    words = passages.known([row])
-                    distinct, times = np.unique(words[words >= 0], return_counts=True)
-                    mean = times @ matrix[distinct] / max(times.sum(), 1)
-                    found.append(
-                        {"words": int(times.sum()), "vector": mean.round(DECIMALS).tolist()}
-                    )
-                    if examples.truth is not None:
-                        found[-1]["total"], found[-1]["count"] = self._scored(
-                            network, passages, row, device
-                        )
+            matrix = _matrix(network)
+            found = [meaning(matrix, passages.known([row])) for row in rows]
+            if examples.truth is not None:
+                with predicting(network, device):
+                    scores = self._scored(network, passages, rows, device)
+                for one, (total, count) in zip(found, scores, strict=True):
+                    one |= {"total": total, "count": count}
             yield structured(found)
 
     def attacked(
@@ -375,7 +303,9 @@ class VectorsTask:
         teacher = self._teacher(
             Recipe.model_validate({"model": KERNELS[0]} | self.settings.fixed())
         )
-        each = (teacher.prior_loss(self._lesson(teacher, examples.inputs, row)) for row in rows)
+        each = (
+            teacher.prior_loss(teacher.examination(examples.inputs.known([row]))) for row in rows
+        )
         return {"word-frequency": structured({"total": total, "count": n} for total, n in each)}
 
     def exhibition(
@@ -395,17 +325,3 @@ def _matrix(network: Any) -> np.ndarray:
 
 def _fewer_passes(recipe: Recipe) -> dict[str, Any]:
     return {"epochs": pacing.rounded(0.6 * recipe.epochs)}
-
-
-def _check(settings: Settings) -> None:
-    scope.refuse_others(
-        settings, "a corpus", (*scope.VECTORS, "embedding", "vocabulary", "lowercase")
-    )
-    check_model(settings.model, MODELS)
-    model = settings.model or KERNELS[0]
-    unused = [name for name in Recipe.model_fields if name not in (*_OF_ALL, *_ITS_OWN[model])]
-    unused += ["budget"] if model == "glove" else ["counts_mb"]
-    unused += ["threads"] if model == "bengio" else []
-    scope.refuse(settings, (*_NO_USE, *unused), f"the model {model}")
-    if max(settings.trials or 1, settings.ensemble or 1) > 1:
-        raise RungError("Word vectors come from one model. To try several, use rung tune.")

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from rung import progress
 from rung.engine.kernels.rows import aligned
@@ -67,7 +68,8 @@ class Course:
                 if status == "diverged":
                     break
                 if recipe.model == "glove":
-                    self._calibrate()
+                    with threadpool_limits(1):
+                        self._calibrate()
                 at = epoch + done / len(whole)
                 history.append(Epoch(at, loss / max(count, 1), self.watch(), self._rate(at)))
                 board.add(history[-1], len(history))

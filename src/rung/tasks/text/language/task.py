@@ -40,6 +40,8 @@ from rung.training.batches import Batches, BucketedBatches
 from rung.training.sequences import NextToken, TokenBatch, log_probabilities
 from rung.values import structured
 
+USUAL = "lstm"
+"""For the work of some minutes, it learns more than a Transformer does."""
 CONTEXTS = {"running": 128, "lines": 128, "tunes": 256}
 NEIGHBOURS = 8
 """Passages that count as one group in intervals, since they share a subject."""
@@ -56,7 +58,7 @@ _TRANSFORMERS = (
     (256,) * 6,
     (384,) * 6,
 )
-_RECURRENT = ((64,), (128,), (256,), (384,), (384, 384), (512, 512))
+_RECURRENT = ((64,), (128,), (256,), (384,), (512,), (512, 512), (1024, 1024))
 
 
 @dataclass(frozen=True)
@@ -197,27 +199,27 @@ class LanguageTask(OnText):
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
-        model, stream, typical = (
-            self.settings.model or "transformer",
-            examples.inputs,
-            self.schema.typical,
-        )
+        model, stream = self.settings.model or USUAL, examples.inputs
+        typical, vocabulary = self.schema.typical, self.schema.vocabulary
         tokens = int((stream.ends - stream.starts)[split.train].sum())
         windows = max(tokens // typical, 1)
 
         def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
             batch = np.clip((tokens * epochs) ** 0.5, 256, 4096) / typical
+            rate = 0.004 if model == "rnn" else min(0.015, 0.2 / sum(shape) ** 0.5)
+            narrow = 64 if vocabulary.unit == "characters" else 128
             return {
                 "model": model,
+                "embedding": None if model == "transformer" else narrow,
                 "batch_size": pacing.batch_size(windows, 2 ** max(round(np.log2(batch)), 2)),
-                "learning_rate": 8e-3 if shape[0] <= 128 else 5e-3,
+                "learning_rate": pacing.two_digits(rate),
                 "weight_decay": 0.1,
                 "dropout": 0.0 if epochs < 4 else 0.1 if epochs < 15 else 0.2,
                 **(self.start.values if self.start else {}),
             }
 
         shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-        course = planning.Course(shapes, values, windows, 5, 20, 1.5 * tokens, scoring_share=0.8)
+        course = planning.Course(shapes, values, windows, 3, 20, 1.5 * tokens, scoring_share=0.8)
         return planning.plan(self, course, examples, split, seconds, workshop.device)
 
     def network(self, recipe: Recipe) -> nn.Module:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,11 @@ class Tags(Headless):
 
     def metrics(self) -> dict[str, Metric]:
         accuracy = share("accuracy", collector(_right_words, 2), quotient)
-        return (set_metrics(_spans, _spans) if self.entities else {}) | {"accuracy": accuracy}
+        if not self.entities:
+            return {"accuracy": accuracy}
+        others = set_metrics(_spans, _spans)
+        f1 = replace(others.pop("f1"), name="entity_f1")
+        return {f1.name: f1, **others, "accuracy": accuracy}
 
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
         counts = [_right_words(*pair) for pair in zip(truth, predictions, strict=True)]

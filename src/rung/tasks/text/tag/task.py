@@ -44,7 +44,7 @@ _PASSAGE = 25
 _UNUSED = ("group", "drop", "tokens", "target_tokens", "frozen", "finetune_epochs")
 _MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data")
 _TRANSFORMERS = ((64, 64), (128, 128), (128,) * 3)
-_RECURRENT = ((64,), (128,), (192,), (192, 192), (256, 256))
+_RECURRENT = ((64,), (64, 64), (96, 96), (128, 128), (192, 192), (256, 256))
 
 
 @dataclass(frozen=True)
@@ -201,14 +201,16 @@ class TagTask(OnText):
                 "model": model,
                 "embedding": 64,
                 "batch_size": pacing.batch_size(rows, 64),
-                "learning_rate": 5e-3,
-                "dropout": 0.2 if epochs < 5 else 0.33,
+                "character_width": 64 if shape[0] < 128 else 128,
+                "learning_rate": 0.005 if model in ("rnn", "transformer") else 0.012,
+                "weight_decay": 0.15,
+                "dropout": 0.25 if epochs < 10 else 0.33,
                 "token_dropout": 0.1,
                 **(self.start.values if self.start else {}),
             }
 
         shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-        course = planning.Course(shapes, values, rows, 12, 30, 10 * rows * self.schema.typical)
+        course = planning.Course(shapes, values, rows, 8, 30, 10 * rows * self.schema.typical)
         if isinstance(reader, Subwords):
             course = planning.Course(((),), values, rows, 3, 5, work=4)
         return planning.plan(self, course, examples, split, seconds, workshop.device)

@@ -167,13 +167,14 @@ class TranslateTask(OnText):
         tokens = rows * self.schema.typical[1]
 
         def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
-            largest = int(np.clip(2048 / self.schema.typical[1], 16, 256))
+            largest = int(np.clip(3072 / self.schema.typical[1], 16, 128))
+            rate = 0.004 if model.startswith("rnn") else 0.012 * min(128 / shape[0], 1)
             return {
                 "model": model,
                 "batch_size": min(
                     pacing.batch_size(rows // 4, 256), pacing.batch_size(8 * largest, 256)
                 ),
-                "learning_rate": 6e-3 if shape[0] <= 128 else 4e-3,
+                "learning_rate": pacing.two_digits(rate),
                 "weight_decay": 0.1,
                 "dropout": 0.0 if epochs < 5 else 0.1 if epochs < 20 else 0.2,
                 "label_smoothing": 0.1,
@@ -181,7 +182,7 @@ class TranslateTask(OnText):
             }
 
         shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-        course = planning.Course(shapes, values, rows, 8, 30, 15 * tokens, 2, scoring_share=1.5)
+        course = planning.Course(shapes, values, rows, 6, 30, 15 * tokens, 2, scoring_share=1.5)
         return planning.plan(self, course, examples, split, seconds, workshop.device)
 
     def network(self, recipe: Recipe) -> nn.Module:

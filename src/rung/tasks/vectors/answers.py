@@ -1,0 +1,49 @@
+"""What word vectors say of a passage: how well its words predict each other, and their mean."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.metrics import Metric
+from rung.metrics.metric import summed
+from rung.metrics.sequences import collector, quotient
+from rung.records import Role
+from rung.tasks.text.base import Headless
+
+DECIMALS = 5
+
+
+@dataclass(frozen=True)
+class Guesses(Headless):
+    """The truth is a passage's length. A prediction has the ``total`` loss of its ``count``
+    guesses, and its known ``words`` with their mean ``vector``."""
+
+    def metrics(self) -> dict[str, Metric]:
+        collect = collector(lambda truth, one: (one["total"], one["count"]), 2)
+        return {"loss": summed("loss", collect, quotient, perfect=0.0, higher_is_better=False)}
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return np.array([one["total"] / max(one["count"], 1) for one in predictions], float)
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        return self.losses(truth, predictions), False
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        return {
+            "known_words": np.array([one["words"] for one in predictions], np.int64),
+            "vector": pd.Series([one["vector"] for one in predictions], dtype=object),
+        }
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"length": truth.astype(np.int64)})
+
+    def roles(self) -> tuple[Role, ...]:
+        return (Role("each word", "vector", "from its neighbours"),)
+
+
+def meaning(matrix: np.ndarray, words: np.ndarray) -> dict[str, Any]:
+    distinct, times = np.unique(words[words >= 0], return_counts=True)
+    mean = np.einsum("w,wd->d", times / max(times.sum(), 1), matrix[distinct])
+    return {"words": int(times.sum()), "vector": mean.round(DECIMALS).tolist()}

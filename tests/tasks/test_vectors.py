@@ -1,0 +1,83 @@
+import gzip
+
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+
+import rung
+from rung.nets.text.embedding import Embedding
+from tests.made_texts import BAD, DIGITS, GOOD, THINGS, reviews, topics, written
+
+QUICK = {"task": "vectors", "embedding": 16, "threads": 1, "subsample": 0}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vectors")
+    return rung.train(written(folder / "topics.txt", topics()), out=folder / "run", **QUICK)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "skipgram", "output": "hierarchical", "threads": 2, "subsample": 0},
+        {"model": "cbow", "subsample": 0},
+        {"model": "cbow", "output": "hierarchical", "subsample": 0},
+        {"model": "glove", "subsample": 0},
+        {"model": "bengio", "epochs": 2, "batch_size": 128},
+    ],
+    ids=str,
+)
+def test_words_of_a_topic_become_neighbours(settings):
+    run = rung.train(topics(), task="vectors", embedding=16, **settings)
+    found = KeyedVectors.load_word2vec_format(run.path / "vectors.txt")
+    for topic in (THINGS, DIGITS, GOOD + BAD):
+        assert {word for word, _ in found.most_similar(topic[0], topn=5)} <= set(topic)
+    assert not [one for one in run.findings if one.severity == "problem"]
+    assert "Nearest words" in (run.path / "report.html").read_text()
+
+
+def test_a_compressed_corpus_saved_on_windows_gives_the_same_vectors(run, tmp_path):
+    text = "\r\n".join(topics()).upper().encode("utf-8-sig")
+    (tmp_path / "topics.txt.gz").write_bytes(gzip.compress(text))
+    again = rung.train(tmp_path / "topics.txt.gz", **QUICK)
+    assert (again.path / "vectors.txt").read_bytes() == (run.path / "vectors.txt").read_bytes()
+
+
+def test_one_long_line_is_cut_into_passages(tmp_path):
+    run = rung.train(written(tmp_path / "line.txt", " ".join(topics())), **QUICK)
+    assert {one.rung for one in run.ladder} == {"train", "dev", "test"}
+    assert {one.word for one in rung.vectors(run).similar("zero", count=5)} <= set(DIGITS)
+
+
+def test_a_prediction_is_the_mean_of_the_known_words(run):
+    found, vectors = run.predict(["Tea, bus and tea!", "", "xyz"]), rung.vectors(run)
+    assert list(found["known_words"]) == [3, 0, 0]
+    expected = (2 * vectors["tea"] + vectors["bus"]) / 3
+    np.testing.assert_allclose(found["vector"][0], expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_text_model_starts_from_a_run(run, frozen):
+    settings = {"embeddings": str(run.path), "freeze_embeddings": frozen, "epochs": 2}
+    text = rung.train(reviews(), target="liked", model="gru", hidden=[8], **settings)
+    (table,) = (m for m in text._plain.model[0].network.modules() if isinstance(m, Embedding))
+    ids = text._plain.task.schema.form.vocabulary.encode(["great"])[0]
+    own, given = table.weight[ids[0]].detach().numpy(), rung.vectors(run)["great"]
+    cosine = own @ given / np.linalg.norm(own) / np.linalg.norm(given)
+    assert cosine > 0.9
+    assert (cosine > 1 - 1e-6) == frozen
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"min_count": 10_000}, "0 occur 10000 times"),
+        ({"dropout": 0.1}, "dropout"),
+        ({"model": "glove", "negatives": 3}, "negatives"),
+        ({"model": "skipgran"}, "skipgram"),
+    ],
+)
+def test_what_cannot_work_is_refused(settings, words):
+    with pytest.raises(rung.RungError, match=words):
+        rung.train(topics(), task="vectors", **settings)

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from gensim.models import KeyedVectors
+
+import rung
+from tests.made_texts import written
+
+
+@pytest.fixture
+def oracle(vectors):
+    known = KeyedVectors(5)
+    known.add_vectors(list(vectors.words), vectors.matrix)
+    return known
+
+
+def questions(count, width):
+    rng = np.random.default_rng(1)
+    return [[f"w{n}" for n in rng.choice(26, width, replace=False)] for _ in range(count)]
+
+
+def test_neighbours_and_analogies_are_gensims(vectors, oracle):
+    for found, expected in [
+        (vectors.similar("w3", count=5), oracle.most_similar("w3", topn=5)),
+        (vectors.analogy("w3", "w4", "w5", 5), oracle.most_similar(["w4", "w5"], ["w3"], topn=5)),
+    ]:
+        assert {one.word: one.similarity for one in found} == pytest.approx(dict(expected), 1e-5)
+
+
+def test_an_unknown_word_is_named_with_the_closest(vectors):
+    with pytest.raises(rung.RungError, match=r"'w123' is not among the 26 words.*'w12'"):
+        vectors.similar("w123")
+
+
+def test_analogy_accuracy_and_coverage_are_gensims(vectors, oracle, tmp_path):
+    lines = [" ".join(words) for words in questions(600, 4)]
+    path = written(tmp_path / "q.txt", [": one", *lines[:200], ": two", *lines[200:]])
+    (found,), (accuracy, sections) = vectors.evaluate(path), oracle.evaluate_word_analogies(path)
+    assert 0 < found.score.low < found.score.value == pytest.approx(accuracy)
+    for own, other in zip([*found.sections, found], sections, strict=True):
+        assert own.covered == len(other["correct"]) + len(other["incorrect"]) < own.questions
+        assert own.score.value * own.covered == pytest.approx(len(other["correct"]))
+
+
+@pytest.mark.parametrize(("header", "mark"), [("# judged", "\t"), ("one,two,score", ",")])
+def test_spearman_and_coverage_are_gensims(vectors, oracle, tmp_path, header, mark):
+    rows = [[*pair, str(place % 7)] for place, pair in enumerate(questions(80, 2))]
+    plain = written(tmp_path / "plain.tsv", ["\t".join(row) for row in rows])
+    (found,) = vectors.evaluate(written(tmp_path / "p.txt", [header, *map(mark.join, rows)]))
+    _, spearman, unknown = oracle.evaluate_word_pairs(plain)
+    assert found.score.low < found.score.value == pytest.approx(spearman[0], abs=1e-3)
+    assert 100 * (1 - found.covered / found.questions) == pytest.approx(unknown)
