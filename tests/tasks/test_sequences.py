@@ -14,7 +14,7 @@ from rung.tasks.text.translate.exhibits import beam_finding
 from rung.values import structured
 from tests.made_texts import DIGITS, THINGS, conll, spelled_numbers, tagged, written
 
-SMALL = {"hidden": [32], "learning_rate": 0.02, "dropout": 0}
+SMALL = {"hidden": [32], "learning_rate": 0.015, "dropout": 0}
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_the_probabilities_of_items_are_their_shares():
 def test_running_text_reaches_its_entropy_and_no_less(model, tmp_path):
     """Each word is one of ten, drawn evenly. A model that saw ahead would do better."""
     text = " ".join(np.random.default_rng(0).choice(DIGITS, 8000))
-    settings = SMALL | {"model": model, "epochs": 3, "max_tokens": 16, "batch_size": 32}
+    settings = SMALL | {"model": model, "epochs": 4, "max_tokens": 16, "batch_size": 64}
     run = rung.train(written(tmp_path / "digits.txt", text), **settings)
     entropy = 8000 * np.log(10) / len(text)
     assert 0.95 * entropy < run.scores["test"]["nats_per_character"].value < 1.2 * entropy

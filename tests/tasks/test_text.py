@@ -15,7 +15,7 @@ NEW = ["the tea and the bus were superb", "the tea and the bus were dull"]
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_learns_which_words_matter(model):
-    small = {} if model == "bag" else {"hidden": [16], "epochs": 12, "learning_rate": 0.02}
+    small = {} if model == "bag" else {"hidden": [16], "epochs": 12, "learning_rate": 0.015}
     run = rung.train(reviews(200), target="liked", model=model, **QUICK, **small)
     assert list(run.predict(NEW)["prediction"]) == ["yes", "no"]
     assert not [one for one in run.findings if one.severity == "problem"]
@@ -66,7 +66,7 @@ def test_any_script_trains_and_cuts_are_counted(settings):
 def test_free_text_among_other_columns_is_used(tmp_path):
     frame = reviews(400).assign(price=np.random.default_rng(1).normal(size=400))
     frame["kept"] = np.where((frame.pop("liked") == "yes") & (frame["price"] > -0.5), "yes", "no")
-    run = rung.train(saved(frame, tmp_path / "mixed.csv"), target="kept", hidden=[32], **QUICK)
+    run = rung.train(saved(frame, tmp_path / "mixed.csv"), target="kept", epochs=30, **QUICK)
     new = pd.DataFrame({"review": [*NEW, NEW[0]], "price": [1.0, 1.0, -2.0]})
     assert run.summary.task == "table"
     assert list(rung.load(run.path).predict(new)["prediction"]) == ["yes", "no", "no"]

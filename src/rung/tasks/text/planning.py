@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from rung.data.splits import Split
+from rung.errors import RungError
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Plan, Probing
 from rung.tasks import pacing
@@ -85,6 +86,8 @@ def plan(
         cost = course.items * sum(layer.operations for layer in layers)
         return work / max(cost, 1), sum(layer.parameters for layer in layers)
 
+    if course.shapes[0] and not fixed.get("hidden", True):
+        raise RungError("A network on tokens needs a layer, such as --set hidden=[128].")
     shape, *larger = [tuple(fixed["hidden"])] if "hidden" in fixed else course.shapes
     epochs, _ = paid(shape)
     for other in larger:

@@ -219,7 +219,7 @@ class LanguageTask(OnText):
             }
 
         shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-        course = planning.Course(shapes, values, windows, 3, 20, 1.5 * tokens, scoring_share=0.8)
+        course = planning.Course(shapes, values, windows, 1.5, 20, 1.5 * tokens, scoring_share=0.8)
         return planning.plan(self, course, examples, split, seconds, workshop.device)
 
     def network(self, recipe: Recipe) -> nn.Module:
