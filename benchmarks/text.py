@@ -178,10 +178,12 @@ def shakespeare_long(bench: Bench) -> Iterator[Figure]:
 
 def tunes(bench: Bench) -> Iterator[Figure]:
     run, seconds = bench.train("tunes", bench.data / "nottingham")
-    verdicts = [accepted(tune, bench.folder) for tune in run.generate(count=TUNES)]
-    for place, name in enumerate(("plays", "plays with no error")):
-        share = sum(verdict[place] for verdict in verdicts) / TUNES
-        yield Figure(f"nottingham, share of new tunes that abc2midi {name}", share, seconds)
+    for temperature in (1.0, 0.7):
+        drawn = run.generate(count=TUNES, temperature=temperature)
+        verdicts = [accepted(tune, bench.folder) for tune in drawn]
+        for place, name in enumerate(("plays", "plays with no error")):
+            share = sum(verdict[place] for verdict in verdicts) / TUNES
+            yield Figure(f"nottingham at {temperature}: abc2midi {name}", share, seconds)
 
 
 def accepted(tune: str, folder: Path) -> tuple[bool, bool]:

@@ -99,8 +99,8 @@ class Probing:
     """The networks that a default diagnosis may train: as many as ``spare`` pays the price of.
 
     ``larger`` and ``steadier`` give the changes of a recipe that work against bias and variance.
-    Unless it ``inspects``, the diagnosis looks into no network that has not diverged. An example
-    fills ``items`` places in a batch, and even the smallest step costs ``step_work`` multiply-adds.
+    Unless it ``inspects``, the diagnosis looks into no network that has not diverged. Even the
+    smallest step costs ``step_work`` multiply-adds.
     """
 
     spare: float = 0.0
@@ -108,7 +108,6 @@ class Probing:
     larger: Callable[[Recipe], dict[str, Any]] = _longer
     steadier: Callable[[Recipe], dict[str, Any]] = _more_decay
     inspects: bool = True
-    items: float = 1.0
     step_work: float = 4e7
 
 
@@ -120,7 +119,8 @@ class Plan:
     folds, as many as ``allowance`` pays for at ``costs`` a network. Last, each refinement starts
     from the best network so far, and replaces the ensemble if dev confirms it. ``counts`` holds
     the settings that a budget came to: with them the same plan is made without the clock.
-    ``curbs`` names the settings that hold the search well below the task's default.
+    ``curbs`` names the settings that hold the search well below the task's default. An example
+    fills ``items`` places in a batch.
     """
 
     candidates: tuple[Recipe, ...]
@@ -133,6 +133,7 @@ class Plan:
     train_sample: int = 50_000
     probing: Probing = field(default_factory=Probing)
     curbs: tuple[str, ...] = ()
+    items: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)

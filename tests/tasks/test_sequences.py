@@ -65,7 +65,7 @@ def test_running_text_reaches_its_entropy_and_no_less(model, tmp_path):
     run = rung.train(written(tmp_path / "digits.txt", text), **settings)
     entropy = 8000 * np.log(10) / len(text)
     assert 0.95 * entropy < run.scores["test"]["nats_per_character"].value < 1.2 * entropy
-    (more,) = run.generate("six se", length=40, top_p=0.9)
+    (more,) = run.generate("six se", length=40, temperature=0.3)
     assert more.startswith("six seven ")
     assert set(more.split()[:-1]) <= set(DIGITS)
 

@@ -116,7 +116,7 @@ class Prober:
 
     @property
     def _items(self) -> int:
-        return max(round(self.plan.probing.items * len(self.bench.train)), 1)
+        return max(round(self.plan.items * len(self.bench.train)), 1)
 
     def _affords_remedy(self, recipe: Recipe, operations: float) -> bool:
         """A healthy run has no suspect, so a remedy may cost more than the other probes: half of

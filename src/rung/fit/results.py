@@ -19,7 +19,7 @@ from rung.run import folder
 from rung.run.tensors import packed
 from rung.search.rounds import Outcome, trial_of
 from rung.settings import Recipe
-from rung.task import Answers, Ensemble
+from rung.task import Answers, Ensemble, Plan
 from rung.values import flattened
 
 _REFIT = Finding(
@@ -86,7 +86,7 @@ def summary(fitted: Fitted, found: Diagnosed, tried: tuple[Trial, ...]) -> Summa
     )
 
 
-def trials(outcome: Outcome) -> tuple[Trial, ...]:
+def trials(outcome: Outcome, plan: Plan) -> tuple[Trial, ...]:
     plain = Recipe().model_dump(mode="json")
     found = []
     for name, (networks, loss) in outcome.trials.items():
@@ -96,7 +96,8 @@ def trials(outcome: Outcome) -> tuple[Trial, ...]:
         always = {key: values[key] for key in ("learning_rate", "epochs", "batch_size")}
         status = min({one.status for one in networks} - {"finished"}, default="finished")
         weight = sum(one.weight for one in outcome.model if trial_of(one.name) == name)
-        per_epoch = -(-len(job.rows) // (job.recipe.batch_size or len(job.rows)))
+        items = max(round(plan.items * len(job.rows)), 1)
+        per_epoch = -(-items // (job.recipe.batch_size or items))
         steps = round(history[-1].epoch * per_epoch) if history else 0
         found.append(Trial(name, always | settings, loss, status, round(weight, 6), steps))
     return tuple(found)

@@ -42,7 +42,7 @@ def trained(
     if workshop.stop.is_set():
         progress.say("Stopping. Measuring and storing the best model so far.")
     fitted = measure(prepared, outcome, model, plan.train_sample, workshop.device)
-    return fitted, Searched(results.trials(outcome), results.history(outcome))
+    return fitted, Searched(results.trials(outcome, plan), results.history(outcome))
 
 
 @contextmanager

@@ -68,9 +68,20 @@ def test_spaced_words_are_told_from_names_and_chinese(texts, spaced):
     assert is_spaced(texts) == spaced
 
 
-@pytest.mark.parametrize("tune", ["", "T:a\nCDE|", "T:a\nCDE|\nK:C\nCDE|", "K:C\nW:a face\n||"])
-def test_a_tune_needs_a_header_a_key_and_notes(tune):
+@pytest.mark.parametrize(
+    "tune",
+    [
+        "",
+        "T:a\nCDE|",
+        "T:a\nCDE|\nK:C\nCDE|",
+        "K:C\nW:a face\n||",
+        "K:C\n|:C:|:D|",
+        "P:AB\nK:C\nP:A\nC|",
+    ],
+)
+def test_a_tune_needs_a_header_a_key_notes_its_parts_and_its_repeats(tune):
     assert abc.is_whole(TUNES[0])
+    assert abc.is_whole("P:A2B\nK:C\nP:A\n|:C::D:|\nP:B\nE|")
     assert not abc.is_whole(tune)
 
 

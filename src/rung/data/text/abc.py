@@ -32,9 +32,16 @@ def as_tune(text: str, number: int) -> str:
 
 
 def is_whole(tune: str) -> bool:
-    """Whether a header of fields ends with the key, and notes follow it."""
+    """Whether a header of fields ends with the key, and notes follow it. Every part that the
+    header plays must be there, and no repeat may stay open."""
     lines = lines_of(tune)
     key = next((place for place, line in enumerate(lines) if line.startswith("K:")), None)
     if key is None or not all(map(_FIELD.match, lines[:key])):
         return False
-    return any(_NOTE.search(line) for line in lines[key + 1 :] if not _FIELD.match(line))
+    music = "".join(line for line in lines[key + 1 :] if not _FIELD.match(line))
+    is_closed = music.rfind("|:") <= music.rfind(":|") >= music.rfind("::")
+    return bool(_NOTE.search(music)) and is_closed and _parts(lines[:key]) <= _parts(lines[key:])
+
+
+def _parts(lines: list[str]) -> set[str]:
+    return {name for line in lines if line.startswith("P:") for name in line[2:] if name.isupper()}

@@ -149,8 +149,10 @@ def _units(evidence: Evidence) -> Iterator[Suspect]:
     explained = signals.vanishing_gradients(evidence.before) or any(_restraint(evidence))
     if explained or math.isinf(evidence.left):
         return
-    for finding in signals.saturated_units(evidence.after):
-        yield Suspect(_shown_harmless(finding, evidence), {"activation": "relu"})
+    # A recurrent cell's tanh is no setting, and saturates by design to hold its memory.
+    if evidence.recipe.model == OWN or evidence.recipe.activation in ("sigmoid", "tanh"):
+        for finding in signals.saturated_units(evidence.after):
+            yield Suspect(_shown_harmless(finding, evidence), {"activation": "relu"})
     if signals.most_dead(evidence.after) >= signals.DEAD_PROBLEM:
         for finding in signals.dead_units(evidence.after):
             # Noisy data keeps the loss high, and a long training retires units that it can spare.

@@ -77,7 +77,9 @@ def _losses(name: str, history: pd.DataFrame, searched: bool) -> Plot:
     keys = [Key(line_swatch(look), text) for key, (text, look) in _LOSSES.items() if key in drawn]
     words = [f"Of {clipped(name)}, the recipe with the most weight."] * searched
     words += [f"Each of {len(jobs)} networks has its own lines."] * bool(thin)
-    words += ["The training loss is that of the batches, with any dropout and augmentation."]
+    words += [
+        "The training loss is that of the batches, with any dropout, smoothing and augmentation."
+    ]
     if len(lost := history["epoch"][~np.isfinite(history["train_loss"].astype(float))]):
         words.append(f"It stopped being finite at epoch {brief(lost.min())}.")
     axes = "epoch", "loss" + ", on a log scale" * plane.y.log

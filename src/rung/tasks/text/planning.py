@@ -110,8 +110,8 @@ def plan(
     made = pacing.loop_plan(recipe(shape, epochs), settings, split, counts)
     ensemble = made.ensemble if task.answers.heads else 1
     items = course.items / pacing.rows_of(split)
-    probing = Probing(steadier=_steadier, items=items, step_work=STEP_WORK)
-    return replace(made, ensemble=ensemble, probing=probing)
+    probing = Probing(steadier=_steadier, step_work=STEP_WORK)
+    return replace(made, ensemble=ensemble, probing=probing, items=items)
 
 
 def _steadier(recipe: Recipe) -> dict[str, Any]:

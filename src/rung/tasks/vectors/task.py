@@ -143,9 +143,9 @@ class VectorsTask:
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
         model, fixed = self.settings.model or KERNELS[0], self.settings.fixed()
-        values = {"model": model, "embedding": WIDTH} | models.DEFAULTS[model]
+        values = {"model": model, "embedding": WIDTH, "batch_size": 1} | models.DEFAULTS[model]
+        words = int(examples.inputs.lengths[split.train].sum())
         if model == "bengio":
-            words = int(examples.inputs.lengths[split.train].sum())
             values |= {"batch_size": pacing.batch_size(words // 8, 1024)}
             values |= {"epochs": pacing.rounded(float(np.clip(2e6 / words, 1, 5)))}
         recipe, counts = Recipe.model_validate(values | fixed), {}
@@ -160,6 +160,7 @@ class VectorsTask:
             counts=counts,
             train_sample=max(len(split.dev), 20),
             probing=Probing(steadier=_fewer_passes, inspects=False),
+            items=words / len(split.train),
         )
 
     def _affordable(

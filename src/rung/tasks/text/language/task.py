@@ -307,7 +307,7 @@ class LanguageTask(OnText):
             texts = ["\n".join(texts[start : start + 10]) for start in range(0, count, 10)]
         if kind == "tunes":
             whole = sum(ended for _, ended in found)
-            hint = f"Of {count} tunes drawn, {whole} have a key, notes and an end. {hint}"
+            hint = f"Of {count} tunes drawn, {whole} have a key, their parts and an end. {hint}"
         return Exhibition((Passages("Written by the model", tuple(texts[:4]), hint),))
 
 

@@ -30,7 +30,7 @@ class Writer:
     device: str
 
     def texts(self, sampling: Sampling) -> list[str]:
-        """A tune that is cut off, or lacks its key or its notes, is drawn again a few times."""
+        """A tune that is cut off, or is not whole, is drawn again a few times."""
         generator = torch.Generator().manual_seed(sampling.seed)
         count = sampling.count or COUNTS[self.kind]
         found = self.drawn(count, sampling, generator)
