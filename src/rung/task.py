@@ -99,7 +99,7 @@ class Probing:
     """The networks that a default diagnosis may train: as many as ``spare`` pays the price of.
 
     ``larger`` and ``steadier`` give the changes of a recipe that work against bias and variance.
-    Unless it ``inspects``, the diagnosis looks into no network that has not diverged. Even the
+    Unless it ``inspects``, the diagnosis looks into no network. Even the
     smallest step costs ``step_work`` multiply-adds.
     """
 
@@ -337,6 +337,14 @@ class Generating(Protocol):
     """A task whose model draws new examples."""
 
     def generate(self, model: Ensemble, sampling: Sampling, device: str) -> list[str]: ...
+
+
+@runtime_checkable
+class Scaled(Protocol):
+    """A task whose scores compare only between runs that agree in all of ``scale``."""
+
+    @property
+    def scale(self) -> dict[str, Any]: ...
 
 
 @runtime_checkable

@@ -1,8 +1,10 @@
 """The tasks that answer with sequences: tag, language-model and translate."""
 
 import json
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sacrebleu import corpus_bleu
 from seqeval.metrics import f1_score
@@ -12,6 +14,7 @@ from rung.nets.text.encoders import ENCODERS
 from rung.settings.text import Decoding
 from rung.tasks.text.translate.exhibits import beam_finding
 from rung.values import structured
+from tests.made import messages
 from tests.made_texts import DIGITS, THINGS, conll, spelled_numbers, tagged, written
 
 SMALL = {"hidden": [32], "learning_rate": 0.015, "dropout": 0}
@@ -123,3 +126,27 @@ def test_improve_and_tune_mend_a_rate_that_is_too_low(task):
     stuck = rung.train(data, learning_rate=1e-6, **settings)
     for better in (rung.improve(stuck, data=data, rounds=1), rung.tune(data, trials=3, **settings)):
         assert better.ladder[-1].error < stuck.ladder[-1].error
+
+
+def test_plain_lines_keep_their_words_and_their_offsets(tagger):
+    lines = ["   Ada left", "Good night", "", "Thank you", "Good night"] * 3
+    found = tagger.predict(written(Path("lines.txt"), lines), out="tags.txt")
+    assert list(found["tokens"]) == [line.split() for line in lines]
+    assert found["spans"][0][0]["start"] == 3
+    assert Path("tags.txt").read_text().startswith("Ada\tB-PER\nleft\tO\n\n")
+
+
+def test_a_tagger_that_finds_nothing_is_a_problem_and_no_advice_offers_weights():
+    sentences, tags = tagged(200)
+    rare = [one if row % 8 == 0 else ["O"] * len(one) for row, one in enumerate(tags)]
+    run = rung.train((sentences, rare), task="tag", hidden=[2], epochs=2, learning_rate=0.002)
+    assert run.scores["dev"]["entity_f1"].value == 0
+    assert "problem" in [one.severity for one in run.findings]
+    assert "--weight" not in messages(run)
+
+
+def test_references_lose_their_capitals_with_the_outputs():
+    frame = spelled_numbers(60).assign(words=lambda f: f["words"].str.upper())
+    run = rung.train(frame, task="translate", target="words", lowercase=True, epochs=1, **SMALL)
+    assert pd.read_parquet(run.path / "predictions.parquet")["label"].str.islower().all()
+    assert "4 of 4 inputs hold little" in messages(run.evaluate(frame[:4].assign(number="xyz")))

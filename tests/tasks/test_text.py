@@ -1,4 +1,5 @@
 import gzip
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -100,3 +101,32 @@ def test_sentences_with_bare_quotes_keep_all_their_rows(tmp_path):
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         found = rung.check(path, target="1")
         assert content.count(b"\n") == 1000 == sum(found.examples.values())
+
+
+def test_a_table_of_text_takes_the_settings_of_text_beside_a_file_named_as_its_target():
+    written(Path("liked"), ["a stray file"])
+    run = rung.train(saved(reviews(), Path("a.csv")), target="liked", word_ngrams=1, **QUICK)
+    assert len(run.predict(written(Path("new.txt"), ["Review, film and tea", *NEW]))) == 3
+    foreign = reviews(4).assign(review="Это очень хорошо")
+    assert "4 of 4 texts hold little or nothing" in messages(run.evaluate(foreign))
+    for text in ("", "great film " * 40):
+        with pytest.raises(rung.RungError, match="in a list"):
+            run.predict(text)
+
+
+def test_files_of_lines_are_predicted_by_line_and_their_errors_show_the_text():
+    frame = reviews()
+    for label, texts in {"good": frame["review"][:60], "bad": frame["review"][60:]}.items():
+        written(Path("data", f"{label}.txt"), list(texts))
+    run = rung.train("data", **QUICK)
+    assert list(run.predict("data", out="out.txt")["id"][:2]) == ["bad.txt:1", "bad.txt:2"]
+    assert len(Path("out.txt").read_text().splitlines()) == 120
+    assert set() < set(pd.read_csv(run.path / "errors.csv")["text"]) <= set(frame["review"])
+
+
+@pytest.mark.parametrize(("suffix", "words"), [("txt", "look like tables"), ("conll", "one file")])
+def test_a_folder_of_other_files_is_not_taken_for_classes(suffix, words):
+    for name in "ab":
+        written(Path("data", f"{name}.{suffix}"), ["fine\t1", "poor\t0"] * 9)
+    with pytest.raises(rung.RungError, match=words):
+        rung.check("data")

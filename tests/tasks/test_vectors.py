@@ -6,9 +6,11 @@ from gensim.models import KeyedVectors
 
 import rung
 from rung.nets.text.embedding import Embedding
+from rung.tasks.vectors.answers import Guesses
+from rung.values import structured
 from tests.made_texts import BAD, DIGITS, GOOD, THINGS, reviews, topics, written
 
-QUICK = {"task": "vectors", "embedding": 16, "threads": 1, "subsample": 0}
+QUICK = {"task": "vectors", "embedding": 16, "epochs": 5, "threads": 1, "subsample": 0}
 
 
 @pytest.fixture(scope="module")
@@ -73,6 +75,7 @@ def test_a_text_model_starts_from_a_run(run, frozen):
     ("settings", "words"),
     [
         ({"min_count": 10_000}, "0 occur 10000 times"),
+        ({"dev": ["unknown words alone"] * 9}, "No line of the dev text"),
         ({"dropout": 0.1}, "dropout"),
         ({"model": "glove", "negatives": 3}, "negatives"),
         ({"model": "skipgran"}, "skipgram"),
@@ -81,3 +84,38 @@ def test_a_text_model_starts_from_a_run(run, frozen):
 def test_what_cannot_work_is_refused(settings, words):
     with pytest.raises(rung.RungError, match=words):
         rung.train(topics(), task="vectors", **settings)
+
+
+def test_losses_of_different_things_are_not_compared(run):
+    other = rung.train(topics(), negatives=1, **QUICK)
+    with pytest.raises(rung.RungError, match="differ in 'negatives'"):
+        rung.compare(run, other)
+
+
+def test_tune_finds_a_rate_and_its_scores_are_the_metric():
+    tuned = rung.tune(topics(), trials=3, **QUICK)
+    assert {one.word for one in rung.vectors(tuned).similar("zero", count=5)} <= set(DIGITS)
+    predictions = structured([{"total": 6.0, "count": 3}, {"total": 0.0, "count": 0}])
+    assert Guesses().losses(predictions, predictions).mean() == 2
+    assert list(Guesses().errors(predictions, predictions)[0]) == [2, 2]
+
+
+@pytest.mark.parametrize(("model", "rate"), [("skipgram", 0.9), ("cbow", 5), ("glove", 50)])
+def test_a_loss_that_blows_up_leaves_no_vectors(model, rate):
+    run = rung.train(topics(), model=model, learning_rate=rate, **QUICK)
+    assert (run.findings[0].kind, "learning_rate=" in run.findings[0].advice) == ("diverged", True)
+    with pytest.raises(rung.RungError, match=r"holds no vectors\.txt"):
+        rung.vectors(run)
+
+
+def test_vectors_that_point_one_way_and_copies_of_dev_are_found():
+    rng = np.random.default_rng(0)
+    lines = [" ".join(f"w{n}" for n in rng.zipf(1.3, 10) % 300) for _ in range(1500)]
+    run = rung.train(lines, dev=lines[:150], **(QUICK | {"epochs": 2}))
+    assert {"undertrained", "duplicates"} <= {one.kind for one in run.findings}
+
+
+def test_every_text_file_of_a_folder_is_read(tmp_path):
+    for place, name in enumerate(["a.txt", "news.en-00001-of-00100", "c.rst"]):
+        written(tmp_path / "corpus" / name, topics(300)[place::3])
+    assert len(rung.vectors(rung.train(tmp_path / "corpus", **QUICK))) == 29

@@ -47,3 +47,9 @@ def test_bias_is_recovered_only_if_it_also_lies_off_the_axis(elsewhere):
 def test_unusable_pairs_are_refused(vectors, pairs, words):
     with pytest.raises(rung.RungError, match=words):
         vectors.debias(pairs)
+
+
+@pytest.mark.parametrize("text", ["w8, w9, w10", "w8\nw9 0.5\nw10", '[["w8", 0.1], "w9", "w10"]'])
+def test_every_word_of_a_list_counts(vectors, tmp_path, text):
+    (tmp_path / "list").write_text(text)
+    assert vectors.debias(PAIRS, neutral=tmp_path / "list").summary.neutralised == 3

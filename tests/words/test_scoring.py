@@ -49,3 +49,14 @@ def test_spearman_and_coverage_are_gensims(vectors, oracle, tmp_path, header, ma
     _, spearman, unknown = oracle.evaluate_word_pairs(plain)
     assert found.score.low < found.score.value == pytest.approx(spearman[0], abs=1e-3)
     assert 100 * (1 - found.covered / found.questions) == pytest.approx(unknown)
+
+
+@pytest.mark.parametrize("layout", ["{n},{a},{b},{score}", "{a}\t{b}\tN\t{score:.2E}\t{n}"])
+def test_the_score_is_found_among_other_columns(vectors, tmp_path, layout):
+    rows = [{"n": n, "a": a, "b": b, "score": n % 7} for n, (a, b) in enumerate(questions(30, 2))]
+    files = [
+        written(tmp_path / name, [form.format(**row) for row in rows])
+        for name, form in (("plain.txt", "{a} {b} {score}"), ("wide.txt", layout))
+    ]
+    plain, wide = vectors.evaluate(*files)
+    assert (wide.metric, wide.score) == ("spearman", plain.score)

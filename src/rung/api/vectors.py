@@ -9,8 +9,9 @@ from typing import Any, get_args
 import numpy as np
 
 from rung import files
+from rung.data.reading.streams import COMPRESSIONS
 from rung.data.vectors.files import read_vectors, write_vectors
-from rung.data.vectors.questions import read_entries, read_questions
+from rung.data.vectors.questions import is_number, read_entries, read_questions
 from rung.errors import RungError, unknown
 from rung.settings import Reading
 from rung.settings.parsing import validated_as
@@ -21,7 +22,7 @@ from rung.words.vectors import Vectors
 
 File = str | os.PathLike[str]
 Words = File | Sequence[Any]
-"""A JSON or text file, or a list. An entry is a word, or a list that begins with one."""
+"""A JSON or text file, or a list. Numbers that follow a word are ignored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,10 @@ class WordVectors(Vectors):
 
     def save(self, path: File) -> None:
         """In word2vec's text format."""
+        if (suffix := Path(path).suffix.lower()) in (*COMPRESSIONS, ".bin", ".zip"):
+            raise RungError(
+                f"Vectors are written as plain text, so end {path} in .txt, not {suffix}."
+            )
         if spaced := next((word for word in self.words if " " in word), None):
             raise RungError(f"The word {spaced!r} holds a space, which the format does not allow.")
         with files.atomic(Path(path).expanduser()) as draft, draft.open("wb") as stream:
@@ -105,17 +110,16 @@ class WordVectors(Vectors):
             name, entries = str(source), read_entries(Path(source).expanduser(), Reading())
         else:
             name, entries = "the list", list(source)
+        rows = [list(entry) if isinstance(entry, list | tuple) else [entry] for entry in entries]
+        if width == 1:
+            rows = [[w] for row in rows for n, w in enumerate(row) if not (n and is_number(w))]
         found = []
-        for entry in entries:
-            words = list(entry) if isinstance(entry, list | tuple) else [entry]
-            if (width == 2 and len(words) != 2) or not all(
-                isinstance(w, str) for w in words[:width] or [0]
-            ):
-                raise RungError(
-                    f"{entry!r} in {name} is not {'two words' if width == 2 else 'a word'}."
-                )
-            places = [self.find(word) for word in words[:width]]
-            skipped += [word for word, place in zip(words, places, strict=False) if place is None]
+        for words in rows:
+            if len(words) != width or not all(isinstance(word, str) for word in words):
+                wanted = "two words" if width == 2 else "a word"
+                raise RungError(f"{' '.join(map(repr, words))} in {name} is not {wanted}.")
+            places = [self.find(word) for word in words]
+            skipped += [word for word, place in zip(words, places, strict=True) if place is None]
             if None not in places and len(set(places)) == width:
                 found.append(places)
         if not found:

@@ -61,7 +61,9 @@ def predict(
     settings: dict[str, Any],
     out: Annotated[
         Path | None,
-        Option(metavar="FILE", help=".csv, .tsv, .jsonl or .parquet. By default, CSV is printed."),
+        Option(
+            metavar="FILE", help=".csv, .tsv, .jsonl, .parquet or .txt. By default, CSV is printed."
+        ),
     ] = None,
     keep: Annotated[list[str] | None, Option(metavar="COL", help="Copy a column through.")] = None,
     coverage: Annotated[

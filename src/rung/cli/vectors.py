@@ -85,9 +85,10 @@ def debias(
     """Remove an axis such as gender, and measure what is left of it."""
     from rung.reporting.vectors import debiasing_text
 
-    if out is not None and out.resolve() in (source.resolve(), source.resolve() / "vectors.txt"):
-        raise rung.RungError(f"{out} holds the vectors that are read. Give another --out.")
     lists = {"neutral": neutral, "keep": keep, "equalise": equalise, "measure": measure}
+    read = (source, source / "vectors.txt", pairs, *lists.values(), *(test or ()))
+    if out is not None and out.resolve() in {path.resolve() for path in read if path}:
+        raise rung.RungError(f"{out} is one of the inputs. Give another --out.")
     found = rung.vectors(source, encoding=encoding).debias(
         pairs, tests=test or (), method=cast(Any, method), **lists
     )

@@ -129,7 +129,8 @@ def _check_classes(name: str, counts: dict[Label, int], source: str, settings: S
         raise RungError(
             f"The target {name!r} in {source} has {len(counts):,} classes, such as "
             f"{listing(counts, 3)}; the limit is {settings.max_classes:,}. If they are numbers, "
-            f"pass --type '{name}=number'. Or raise the limit: --set max_classes={len(counts)}"
+            f"pass --type '{name}=number'. If they are texts to write, pass --task translate. "
+            f"Or raise the limit: --set max_classes={len(counts)}"
         )
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rung import files
 from rung.errors import RungError
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".txt")
 
 # A spreadsheet evaluates a cell that starts with one of these signs. A signed number, or signs
 # alone, can do no harm.
@@ -33,6 +33,8 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
             _one_type_a_column(frame).to_parquet(draft, index=False)
     elif suffix == ".jsonl":
         files.write(path, _json_lines(frame))
+    elif suffix == ".txt":
+        files.write(path, _plain_lines(frame, path))
     else:
         files.write(path, csv_text(frame, "\t" if suffix == ".tsv" else ","))
 
@@ -55,6 +57,17 @@ def _inert(cell: object) -> object:
         return cell
     text = cell.replace("\r\n", "\n").replace("\r", "\n")  # A bare return would go unquoted.
     return f"'{text}" if FORMULA.match(text) and not HARMLESS.fullmatch(text) else text
+
+
+def _plain_lines(frame: pd.DataFrame, path: Path) -> str:
+    """A tagger's words and tags as CoNLL, or else a prediction a line."""
+    if {"tokens", "tags"} <= set(frame):
+        sentences = map(zip, frame["tokens"], frame["tags"])
+        return "".join("".join(f"{w}\t{t}\n" for w, t in pairs) + "\n" for pairs in sentences)
+    if "prediction" not in frame:
+        raise RungError(f"{path} holds one prediction a line, unlike this run. Write .csv instead.")
+    cells = frame["prediction"].astype(object).fillna("")
+    return "".join(" ".join(str(cell).splitlines()) + "\n" for cell in cells)
 
 
 def _json_lines(frame: pd.DataFrame) -> str:

@@ -338,6 +338,8 @@ def _findings(
             advice = f"The inputs do tell, so training failed. {undo or _advice(best.name)}"
         else:
             advice = "Check the labels, and add inputs or examples."
+            if undo and metric.higher_is_better and model.value == metric.perfect:
+                advice = f"It gets nothing right. {undo}"
             if metric.name == "accuracy" and constant.error.value < 0.25:
                 advice = "Accuracy hides the rarer classes: judge with --metric auc."
         return (Finding("baseline-wins", severity, constant.name, message, advice),)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from rung.records import Epoch, Estimate
 
+FAVOUR = ", or favour those that you have with --weight"
+
 
 @dataclass(frozen=True)
 class Point:
@@ -51,9 +53,7 @@ class Clues:
 
     bias_remedy: str = "train a larger net, as with --set 'hidden=[512,512,512]', or for longer"
     variance_remedy: str = "regularise more, as with --set dropout=0.3"
-    mismatch_remedy: str = (
-        "train on more examples like dev's, or favour those that you have with --weight"
-    )
+    mismatch_remedy: str = f"train on more examples like dev's{FAVOUR}"
     curve: Curve | None = None
     larger: Larger | None = None
     shifted: tuple[str, ...] = ()

@@ -212,7 +212,7 @@ class Reading:
             return []
         arm, bar = (dev.high - dev.low) / 2, self.bar(WIDE, "dev")
         if not arm > bar > 0:
-            return []
+            return _too_few(dev.examples, self.clues.giving)
         low, high = (level(self.metric, end) for end in (dev.low, dev.high))
         message = (
             f"With {dev.examples:,} in the dev set, its error could be anywhere from "
@@ -268,6 +268,13 @@ class Reading:
         lower, upper = (level(self.metric, self.rungs[n].error) for n in (gap.lower, gap.upper))
         where = "for a human" if gap.upper == "human" else f"on {gap.upper}"
         return f"an error of {lower} on {gap.lower} against {upper} {where}"
+
+
+def _too_few(examples: int, giving: str) -> list[Finding]:
+    """A bootstrap of a handful of examples is narrow by accident."""
+    message = f"With {examples} in the dev set, its interval says nothing, however narrow it is."
+    finding = Finding("small-dev", "warning", "dev", message, f"Give more dev examples{giving}.")
+    return [finding] * (examples < 5)
 
 
 def _rebound(history: Sequence[Epoch]) -> float:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import get_args
 
 from rung.diagnosis.baselines import CONSTANTS
+from rung.diagnosis.clues import FAVOUR
 from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.training.causes import CONSEQUENCES
 from rung.records import Finding, Severity
@@ -33,6 +34,14 @@ _PROBLEMS = (
     "baseline-wins",
     "miscalibration",
 )
+
+
+def followable(findings: Iterable[Finding], weighable: bool) -> list[Finding]:
+    """Sequences take no weights, so their advice offers none."""
+    return [
+        one if weighable else replace(one, advice=one.advice.replace(FAVOUR, ""))
+        for one in findings
+    ]
 
 
 def _ending(order: Sequence[str], *last: str) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from rung.diagnosis.clues import FAVOUR
 from rung.metrics import Metric
 from rung.records import Estimate, Finding, Head, Severity
 
@@ -171,5 +172,5 @@ def _advice(each: Slice, severity: Severity) -> str:
         return "These may be hard by nature. An input that tells them apart would help most."
     return (
         "Check the inputs and labels of these examples. If they are right, add training "
-        "examples like them, or favour those that you have with --weight."
+        f"examples like them{FAVOUR}."
     )

@@ -19,7 +19,7 @@ from rung.records import Finding
 from rung.search.rounds import Search, refit
 from rung.settings import Kind, Settings
 from rung.task import Ensemble, Sources, averaged
-from rung.tasks import dense, table_columns
+from rung.tasks import dense, scope, table_columns
 from rung.tasks.table import TableTask
 from rung.training.devices import resolve_device
 
@@ -66,6 +66,7 @@ class Learned:
 def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
     """Where an output or all of the inputs never vary, the answer is the prior."""
     dense.check_settings(settings)
+    scope.refuse_others(settings, "a table", scope.COLUMNS)
     names = tuple(name_columns(list(frame.columns)))
     kept = np.flatnonzero(outputs.weights * outputs.emphasis)
     if not len(kept):

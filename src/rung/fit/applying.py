@@ -11,7 +11,7 @@ from torch import nn
 
 from rung.diagnosis.data import ColumnShift, drift
 from rung.diagnosis.importance import explain
-from rung.diagnosis.ranking import ranked
+from rung.diagnosis.ranking import followable, ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.slices import ErrorTable
 from rung.errors import RungError
@@ -135,15 +135,14 @@ class Shipped:
         checks = self.stored.record(DIAGNOSIS, Analysis).data
         assert checks is not None
         shift = drift(checks.profile, properties, part.groups)
+        found = [*self._untrained(), *shift.findings, *table.findings, *examples.notes]
         return Evaluation(
             task=self.task.name,
             run=str(self.stored.path),
             metric=metric.name,
             examples=len(rows),
             scores=score(answers, metric.name, on, seed),
-            findings=ranked(
-                [*self._untrained(), *shift.findings, *table.findings, *examples.notes]
-            ),
+            findings=ranked(followable(found, bool(answers.heads))),
             confusion=answers.confusion(on.truth, on.predictions, on.weights),
             errors=table,
             drift=shift.columns,

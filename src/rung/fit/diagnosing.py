@@ -8,13 +8,13 @@ from time import perf_counter
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.clues import Clues
+from rung.diagnosis.clues import FAVOUR, Clues
 from rung.diagnosis.data import DataChecks
 from rung.diagnosis.deciding import Decided, decide
 from rung.diagnosis.gaps import VARIANCE
 from rung.diagnosis.importance import Importance, permutation_importance
 from rung.diagnosis.ladder import Ladder, Measured, advised, climb
-from rung.diagnosis.ranking import next_step, ranked
+from rung.diagnosis.ranking import followable, next_step, ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.requirements import Judged, judge, parse_requirements
 from rung.exhibits import Exhibition
@@ -112,7 +112,8 @@ def diagnose(
         seen = next(train, None) if baselines.metric == metric.name else None
         analysis = replace(analysis, baselines=baselines.advised(clues, seen))
     parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided, own)
-    findings = ranked([*(one for part in parts if part for one in part.findings), *examples.notes])
+    found = [*(one for part in parts if part for one in part.findings), *examples.notes]
+    findings = ranked(followable(found, bool(answers.heads)))
     analysis = replace(analysis, seconds=perf_counter() - began)
     advice = next_step(findings, ladder)
     return Diagnosed(
@@ -224,7 +225,7 @@ def _importance(prober: Prober) -> tuple[Importance, ...]:
 
 def _clues(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -> Clues:
     recipe, baselines = fitted.lead.recipe, analysis.baselines
-    settings = fitted.prepared.settings
+    settings, weighable = fitted.prepared.settings, bool(fitted.prepared.task.answers.heads)
     fixed = settings.fixed().keys()
     restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
     winner = (
@@ -233,6 +234,7 @@ def _clues(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -
     return Clues(
         bias_remedy=f"train a larger net or longer, as with {flags(plan.probing.larger(recipe))}",
         variance_remedy=f"regularise more, as with {flags(plan.probing.steadier(recipe))}",
+        mismatch_remedy=Clues.mismatch_remedy.replace(FAVOUR, FAVOUR if weighable else ""),
         curve=analysis.curve,
         larger=analysis.larger,
         shifted=checks.most_shifted,

@@ -17,6 +17,7 @@ from rung.diagnosis.curve import learning_curve
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.probes import Bench, try_larger
 from rung.diagnosis.training import TrainingHealth, examine_run
+from rung.diagnosis.training.run import unexamined
 from rung.engine.work import steps_of
 from rung.fit import checking
 from rung.fit.measuring import Fitted, sample
@@ -134,8 +135,8 @@ class Prober:
     def health(self) -> TrainingHealth:
         prepared, lead, bench = self.fitted.prepared, self.fitted.lead, self.bench
         task, examples = prepared.task, prepared.examples
-        if not self.plan.probing.inspects and lead.status != "diverged":
-            return TrainingHealth((), ())
+        if not self.plan.probing.inspects:
+            return unexamined(lead.recipe, lead.status)
         job = Job("probe-remedy", lead.recipe, lead.seed, bench.train, bench.held_out)
         operations = sum(layer.operations for layer in task.layers(lead.network))
 

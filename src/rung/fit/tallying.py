@@ -53,14 +53,23 @@ def slices(
     )
 
 
-def _error_sheet(answers: Answers, metric: Metric, on: Measured, seed: int) -> pd.DataFrame:
+def _error_sheet(
+    answers: Answers, metric: Metric, on: Measured, show: Show | None, seed: int
+) -> pd.DataFrame:
     """A random sample of the mistakes, or the largest misses of numbers, for a person to tag."""
     each = _each(answers, metric, on)
     wrong = np.random.default_rng(seed).permutation(np.flatnonzero(each.errors > 0))
     if not each.share:
         wrong = wrong[np.argsort(-each.errors[wrong], kind="stable")]
     sheet = answered(answers, on, wrong[:LISTED_ERRORS])
+    shown = show(on.name, wrong[:LISTED_ERRORS]) if show and _shows_text(show, on) else []
+    if shown:
+        sheet.insert(2, "text", [one.value for one in shown], allow_duplicates=True)
     return sheet.loc[:, ~sheet.columns.str.contains(r"(?:^|\.)probability_")].assign(tags="")
+
+
+def _shows_text(show: Show, on: Measured) -> bool:
+    return [one.kind for one in show(on.name, np.arange(1))] == ["text"]
 
 
 def tally(
@@ -89,5 +98,5 @@ def tally(
             worst=gallery(answers, on, table.worst, show),
             suspects=gallery(answers, on, list(dict.fromkeys(suspects[: 4 * GALLERY])), show),
         )
-    sheet = _error_sheet(answers, metric, on, seed)
+    sheet = _error_sheet(answers, metric, on, show, seed)
     return Tally(analysis, (*table.findings, *labels.findings), sheet, labels.table)

@@ -42,11 +42,11 @@ def debiasing_text(summary: Debiasing) -> str:
     lines = [
         wrapped(
             "Axis",
-            f"from {summary.pairs:,} pairs, with {summary.axis_share:.0%} of their differences",
+            f"from {summary.pairs:,} pair(s), with {summary.axis_share:.0%} of their differences",
         ),
         wrapped(
             "Changed",
-            f"{summary.neutralised:,} words neutralised, {summary.equalised:,} pairs equalised",
+            f"{summary.neutralised:,} word(s) neutralised, {summary.equalised:,} pair(s) equalised",
         ),
     ]
     if summary.skipped:

@@ -23,7 +23,6 @@ from rung.nets.dense import per_layer
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Probing
-from rung.tasks import scope
 from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, larger, steadier
 from rung.training.board import Board
 
@@ -47,7 +46,6 @@ def check_settings(settings: Settings) -> None:
         raise unknown("model for tables called", str(settings.model), MODELS)
     if settings.model == LINEAR and settings.fixed().get("hidden"):
         raise RungError("--model linear has no hidden layers. Leave out one of the two settings.")
-    scope.refuse_others(settings, "a table", scope.COLUMNS)
 
 
 def on_engine(settings: Settings) -> bool:

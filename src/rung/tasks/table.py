@@ -24,7 +24,15 @@ from rung.nets.summary import summarise, summarise_dense
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import dense, labelled, table_columns, table_levels, table_mixing, table_views
+from rung.tasks import (
+    dense,
+    labelled,
+    scope,
+    table_columns,
+    table_levels,
+    table_mixing,
+    table_views,
+)
 from rung.tasks.labelled import new_examples
 from rung.tasks.table_text import TextScores, scored
 from rung.tasks.targets import Targets
@@ -79,7 +87,8 @@ class TableTask:
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         dense.check_settings(settings)
-        tables = table_columns.read_parts(sources, settings)
+        tables = table_columns.read_parts(sources, settings)  # which may find it to be text
+        scope.refuse_others(settings, "a table", scope.COLUMNS)
         given = np.repeat([code for code, _ in sources.parts()], [t.rows for t in tables])
         names = table_columns.target_names(tables[0], settings)
         raw = labelled.raw_examples((tables, sources.module), tables, names, given, settings)

@@ -42,6 +42,8 @@ def scored(vectors: Vectors, test: Analogies | Similarities, name: str) -> WordS
     known = _known(places, name, least=4)
     cosines = np.einsum("nd,nd->n", *vectors.units[places[known].T])
     judged = np.array([score for _, _, score in test.pairs])[known]
+    if not np.ptp(judged):
+        raise RungError(f"The pairs of {name} that have vectors all have one score, so no order.")
     return WordScore(name, "spearman", _spearman(cosines, judged), int(known.sum()), len(known))
 
 

@@ -18,13 +18,15 @@ BOOK = f"%abc-2.1\n\nX: 1\n% by ear\n{TUNES[0]} % slowly\n \nSome remarks.\n\nX:
     ("text", "kind"),
     [
         ("\n".join(THINGS) + "\n\n\n", "lines"),
+        ("\n".join([*THINGS, "", *THINGS]), "lines"),
+        ("and so it ended. Then they\nall went home to sleep\n" * 9, "running"),
         ("\n\n".join(chants()), "running"),
         ("\n".join([*THINGS, "word " * 300]), "running"),
         ("a few\nlines", "running"),
         ("", "running"),
         (BOOK, "tunes"),
     ],
-    ids=["names", "paragraphs", "a long line", "short", "empty", "tunes"],
+    ids=["names", "one gap", "wrapped", "paragraphs", "a long line", "short", "empty", "tunes"],
 )
 def test_the_kind_of_a_corpus_is_known_from_its_text(text, kind):
     assert kind_of(text) == kind

@@ -25,6 +25,11 @@ def tunes_of(text: str) -> list[str]:
     return ["\n".join(lines) for lines in tunes if lines]
 
 
+def bare(tune: str) -> str:
+    """One tune as ``tunes_of`` gives it, whether it has a number or not."""
+    return "".join(tunes_of(as_tune(tune, 1)))
+
+
 def as_tune(text: str, number: int) -> str:
     """What a model wrote, numbered and with no empty line to end it early."""
     lines = [line for line in lines_of(text) if line.strip() and not _NUMBER.match(line)]

@@ -57,10 +57,19 @@ def looks_tagged(path: Path, reading: Reading) -> bool:
     return are_words and any(_may_be_tags(column) for column in columns[1:])
 
 
+def not_one_file(folder: Path) -> RungError:
+    return RungError(
+        f"{folder} is a folder, and tagged sentences come in one file. Give the training file, "
+        "and name the others with --dev and --test."
+    )
+
+
 def read_sentences(
     path: Path, reading: Reading, target: str | None = None, known: Columns | None = None
 ) -> tuple[list[Sentence], Columns]:
     """``target`` is the tags' column, from 0. A file like the ``known`` one is read as it was."""
+    if path.is_dir():
+        raise not_one_file(path)
     found = list(_blocks(read_lines(path, reading)))
     blocks = [rows for _, rows in found]
     if not blocks:

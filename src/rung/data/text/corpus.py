@@ -17,6 +17,7 @@ SUFFIXES = (".txt", ".text", ".md", ".abc")
 PASSAGE = 128
 _LONGEST_ITEM = 1_000
 _PASSAGE = re.compile(rf".{{{PASSAGE},{2 * PASSAGE}}}?(?<=\S)(?=\s)|.{{1,{PASSAGE}}}", re.DOTALL)
+_SENTENCE_END = re.compile(r"[.!?] +[A-Z]")
 _TUNE = re.compile(r"^X\s*:.*\n(?:[A-Za-z%].*\n)*?K:", re.MULTILINE)
 
 
@@ -39,9 +40,12 @@ def kind_of(text: str) -> Items:
         return "tunes"
     lines = lines_of(text.strip())
     gaps = sum(not line.strip() for line in lines)
-    if len(lines) < 10 or gaps > 0.01 * len(lines) or max(map(len, lines)) > _LONGEST_ITEM:
+    if len(lines) < 10 or gaps > max(0.01 * len(lines), 2) or max(map(len, lines)) > _LONGEST_ITEM:
         return "running"
-    return "lines"
+    some = lines[:2_000]
+    broken = sum(line[:1].islower() for line in some) > len(some) / 2
+    holding_ends = sum(bool(_SENTENCE_END.search(line)) for line in some) > len(some) / 10
+    return "running" if broken and holding_ends else "lines"
 
 
 def items_of(text: str, kind: Items) -> list[str]:

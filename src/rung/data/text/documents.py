@@ -10,6 +10,7 @@ import pandas as pd
 
 from rung.data.class_folders import PARTS, TRAIN, find_classes
 from rung.data.reading.streams import COMPRESSIONS, format_suffix
+from rung.data.text import conll
 from rung.data.text.files import files_in, read_lines, read_text
 from rung.data.trees import File, is_image_name
 from rung.errors import RungError, listing
@@ -28,9 +29,13 @@ _PAPERS = re.compile(r".*(readme|licen[cs]e|copying|citation|changelog).*", re.I
 
 @dataclass(frozen=True, eq=False)
 class Documents:
-    """A table of ``ID``, ``TEXT`` and ``LABEL`` for each split that the folder has."""
+    """A table of ``ID``, ``TEXT`` and ``LABEL`` for each split that the folder has.
+
+    If ``by_line``, a text is a line of a file and not all of it.
+    """
 
     parts: dict[int, pd.DataFrame]
+    by_line: bool
     notes: tuple[Finding, ...] = ()
 
 
@@ -56,9 +61,12 @@ def holds_texts(path: Path, reading: Reading) -> bool:
 
 def read_documents(path: Path, reading: Reading) -> Documents:
     files = files_in(path, reading)
+    if any(format_suffix(Path(name)) in conll.SUFFIXES for name in files):
+        raise conll.not_one_file(path)
     classes = find_classes(list(filter(_is_document, files)), str(path), "text")
-    rows = defaultdict(list)
-    if classes.count > 1 and len(classes.places) > 2 * classes.count:
+    rows, stems = defaultdict(list), {Path(name).name.split(".")[0] for name in classes.places}
+    by_line = not 1 < classes.count < len(classes.places) or stems <= PARTS.keys()
+    if not by_line:
         for done, (name, (label, part)) in enumerate(sorted(classes.places.items()), 1):
             rows[part].append((name, read_text(files[name], reading).strip(), label))
             advance("Reading texts", done, len(classes.places))
@@ -68,13 +76,22 @@ def read_documents(path: Path, reading: Reading) -> Documents:
         for name, (label, part) in places.items():
             rows[part] += [(*line, label) for line in _numbered(name, files[name], reading)]
         used = set(places)
+        _check_not_tables([text for part in rows.values() for _, text, _ in part], path)
     if skipped := [name for name in files if name not in used and not _is_paper(name)]:
         message = (
             f"Skipped {len(skipped):,} file(s) that hold no plain text: {listing(skipped, 3)}."
         )
         notes = [*notes, Finding("input", "note", str(path), message)]
     parts = {part: pd.DataFrame(rows[part], columns=[ID, TEXT, LABEL]) for part in sorted(rows)}
-    return Documents(parts, tuple(notes))
+    return Documents(parts, by_line, tuple(notes))
+
+
+def _check_not_tables(lines: list[str], path: Path) -> None:
+    if sum("\t" in line for line in lines) > 0.9 * len(lines):
+        raise RungError(
+            f"The lines in {path} have tabs, so its files look like tables and not like classes. "
+            "Give one of them, or join them into one."
+        )
 
 
 def _numbered(name: str, file: File, reading: Reading) -> list[tuple[str, str]]:
@@ -106,11 +123,11 @@ def _shared(pieces: list[list[str]]) -> int:
     return len(list(takewhile(lambda words: len(set(words)) == 1, zip(*pieces, strict=False))))
 
 
-def read_unlabelled(path: Path, reading: Reading) -> pd.DataFrame:
+def read_unlabelled(path: Path, reading: Reading, by_line: bool = False) -> pd.DataFrame:
     """``ID`` and ``TEXT``: each document of a folder, or else each line of its files."""
     files = files_in(path, reading)
     names = [name for name in files if _is_document(name) and not _is_paper(name)]
-    rows = [(name, read_text(files[name], reading).strip()) for name in names]
+    rows = [(name, read_text(files[name], reading).strip()) for name in names if not by_line]
     if not rows:
         names = list(filter(_may_hold_lines, files))
         rows = [line for name in names for line in _numbered(name, files[name], reading)]

@@ -1,6 +1,7 @@
 """Whole text files, in folders and archives too."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,14 @@ from rung.settings import Reading
 
 MOST_BYTES = 1_000_000_000
 _HEAD_CHARACTERS = 1 << 16
+_TOO_LONG = re.compile(r"[^/\\]{256}|.{4096}")
 
 
 def as_path(source: Any) -> Path | None:
+    if isinstance(source, str) and (not source.strip() or _TOO_LONG.search(source)):
+        raise RungError(
+            f"{source[:40]!r} is not a file's name. Texts come in a file or, in Python, in a list."
+        )
     return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
 
 

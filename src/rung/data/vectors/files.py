@@ -42,7 +42,9 @@ def read_vectors(path: Path, reading: Reading, keep: Keep = lambda place, word: 
     """From a file, or from a run of word vectors. Of a repeated word, the first vector counts."""
     if path.is_dir():
         if not (path / NAME_IN_A_RUN).is_file():
-            raise RungError(f"{path} holds no {NAME_IN_A_RUN}, so it is no run of word vectors.")
+            raise RungError(
+                f"{path} holds no {NAME_IN_A_RUN}, so it is no sound run of word vectors."
+            )
         path = path / NAME_IN_A_RUN
     with open_bytes(path, reading) as stream:
         head = stream.read(4096)

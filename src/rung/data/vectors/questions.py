@@ -1,8 +1,8 @@
 """Files that test word vectors, and lists of words and of pairs."""
 
 import json
-import math
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,10 @@ from typing import Any
 from rung.data.text.files import lines_of, read_text
 from rung.errors import RungError
 from rung.settings import Reading
+
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+Row = tuple[int, list[str]]
+"""A line's number and its cells."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Similarities:
     pairs: list[tuple[str, str, float]]
 
 
-def _rows(text: str) -> list[tuple[int, list[str]]]:
+def _rows(text: str) -> list[Row]:
     """Cells between tabs, semicolons, commas or spaces, on lines that are no comments."""
     rows = []
     for number, line in enumerate(map(str.strip, lines_of(text)), 1):
@@ -35,21 +39,35 @@ def _rows(text: str) -> list[tuple[int, list[str]]]:
     return [(number, cells) for number, cells in rows if cells]
 
 
-def _score(cell: str) -> float:
-    return float(cell.replace(",", ".")) if re.fullmatch(r"-?\d*[.,]?\d+", cell) else math.nan
+def is_number(cell: Any) -> bool:
+    return isinstance(cell, int | float) or (
+        isinstance(cell, str) and bool(_NUMBER.fullmatch(cell))
+    )
+
+
+def _pair_columns(cells: list[str]) -> tuple[int, ...]:
+    """The first two words, and the first number after them, if the row has those."""
+    words = [place for place, cell in enumerate(cells) if not is_number(cell)][:2]
+    later = range(words[1], len(cells)) if words[1:] else ()
+    return next(((*words, place) for place in later if is_number(cells[place])), ())
+
+
+def _similarities(rows: list[Row], columns: tuple[int, ...], path: Path) -> Similarities:
+    (first, second, score), pairs = columns, []
+    has_header = not any(map(is_number, rows[0][1])) and len(rows[0][1]) > score
+    for number, cells in rows[has_header:]:
+        if len(cells) <= score or not is_number(cells[score]):
+            raise RungError(f"Line {number:,} of {path} is not two words and a score.")
+        pairs.append((cells[first], cells[second], float(cells[score].replace(",", "."))))
+    return Similarities(pairs)
 
 
 def read_questions(path: Path, reading: Reading) -> Analogies | Similarities:
     """Lines of four words under ``: section`` lines, or of two words and a score."""
     rows = _rows(read_text(path, reading))
-    if any(cells[2:] and math.isfinite(_score(cells[2])) for _, cells in rows[:2]):
-        has_header = len(rows[0][1]) < 3 or math.isnan(_score(rows[0][1][2]))
-        pairs = []
-        for number, cells in rows[has_header:]:
-            if len(cells) < 3 or math.isnan(_score(cells[2])):
-                raise RungError(f"Line {number:,} of {path} is not two words and a score.")
-            pairs.append((cells[0], cells[1], _score(cells[2])))
-        return Similarities(pairs)
+    layouts = Counter(_pair_columns(cells) for _, cells in rows)
+    if rows and (columns := max(layouts, key=lambda one: (layouts[one], one))):
+        return _similarities(rows, columns, path)
     section, questions = "", []
     for number, cells in rows:
         if cells[0][0] == ":":

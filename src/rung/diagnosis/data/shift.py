@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from rung.diagnosis.clues import FAVOUR
 from rung.diagnosis.data.joint import changed_pair, separation
 from rung.diagnosis.data.parts import Part, Setup
 from rung.diagnosis.data.profiles import ColumnShift, Profile, compare, profile
@@ -17,8 +18,8 @@ SEPARABLE = 0.6
 _NAMED = 3
 _MOST_RECORDS = 50
 _ADVICE = {
-    "dev": "If dev is what the model will meet, train on more examples like it, or favour those "
-    "that you have with --weight. If not, look for a change of units, coding or source.",
+    "dev": "If dev is what the model will meet, train on more examples like it"
+    f"{FAVOUR}. If not, look for a change of units, coding or source.",
     "test": "Draw dev and test from the same source: the one that the model will meet.",
     "new": "Look for a change of units, coding or source. If the change is real, train again "
     "with such examples, and give some as --dev.",

@@ -78,6 +78,18 @@ def examine_run(
     return TrainingHealth(layers, ranked(findings), *losses, remedies)
 
 
+def unexamined(recipe: Recipe, status: Status) -> TrainingHealth:
+    """What can be said of a training without a look into its network."""
+    if status != "diverged" or not (rate := recipe.learning_rate):
+        return TrainingHealth((), ())
+    message, advice = (
+        f"The loss blew up at a rate of {rate:g}.",
+        f"--set learning_rate={rate / 10:g}",
+    )
+    finding = Finding("diverged", "problem", "loss", message, f"Train with {advice}.")
+    return TrainingHealth((), (finding,))
+
+
 def _chance_loss(objective: nn.Module, batch: Any) -> float | None:
     """The loss of each head's best constant on this batch."""
     if not isinstance(objective, Supervised):

@@ -7,13 +7,14 @@ from typing import Any
 
 from torch import nn
 
+from rung.errors import RungError, listing
 from rung.fit.applying import Shipped
 from rung.nets.own import OWN
 from rung.run.folder import TUNING, Stored
 from rung.search.tuning.record import Tuning
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validated
-from rung.task import Answers, Task
+from rung.task import Answers, Scaled, Task
 from rung.tasks import find_task
 
 
@@ -80,6 +81,15 @@ def entrants(runs: Sequence[tuple[Stored, nn.Module | None]]) -> list[Entrant]:
                 name = f"{stem} ({number})"
         found[name] = Entrant(name, stored, module)
     return list(found.values())
+
+
+def check_scales(runs: Sequence[Entrant]) -> None:
+    scales = [one.task.scale for one in runs if isinstance(one.task, Scaled)]
+    if differing := {key for one in scales for key in one if one[key] != scales[0][key]}:
+        raise RungError(
+            f"These runs differ in {listing(sorted(differing))}, so their losses measure different "
+            "things. Score each on the same questions, with rung vectors evaluate."
+        )
 
 
 def differing_settings(runs: Sequence[Entrant]) -> dict[str, tuple[Any, ...]]:

@@ -16,7 +16,7 @@ from rung.diagnosis.example_errors import ExampleErrors
 from rung.diagnosis.ladder import Measured
 from rung.errors import RungError, listing
 from rung.fit.comparing.caveats import advice, caveats
-from rung.fit.comparing.entrants import Entrant, differing_settings
+from rung.fit.comparing.entrants import Entrant, check_scales, differing_settings
 from rung.fit.comparing.meeting import Meeting
 from rung.fit.comparing.on_data import meet_on_data
 from rung.fit.comparing.on_dev import meet_on_dev
@@ -87,6 +87,7 @@ def compare(
         way = " It is for reading --data." if other <= Reading.model_fields.keys() else ""
         raise RungError(f"A comparison cannot take the setting {listing(sorted(other))}.{way}")
     terms, notes = common_terms(runs)
+    check_scales(runs)
     if metric is not None:
         terms[0].metric(metric)  # A wrong name is refused before any data is read.
     meeting = (

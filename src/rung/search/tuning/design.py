@@ -19,7 +19,7 @@ from rung.search.tuning.space import (
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validated
 from rung.settings.recipe import Augmentation, Columns, Network, Pictures, Transfer
-from rung.task import Plan, Tabular, Task
+from rung.task import Plan, Scaled, Tabular, Task
 from rung.tasks.dense import on_engine
 from rung.tasks.vectors.training import KERNELS
 
@@ -95,6 +95,11 @@ def design(task: Task, plan: Plan, given: Settings, own: Sequence[Dimension]) ->
     base, table = recipes[0], isinstance(task, Tabular)
     dense = base.frozen or (table and base.model != OWN)
     _check(own, base, dense, table)
+    for one in own:
+        if isinstance(task, Scaled) and one.name in task.scale:
+            raise RungError(
+                f"The loss changes its meaning with {one.name}, so that cannot be searched."
+            )
     quick = dense and on_engine(reading)
     settled = {*given.fixed(), *(one.name for one in own)}
     if settled & {"hidden", "channels"} or (given.pretrained and not dense):

@@ -1,5 +1,6 @@
 """Texts to predict for, wherever they are: a table, lines of a file, a folder, or a list."""
 
+import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,10 +23,14 @@ from rung.values import structured
 
 @dataclass(frozen=True)
 class Place:
-    """Where a training table had its texts. The rest lets a later file lack a header too."""
+    """Where a training table had its texts. ``header`` lets a later file lack one too.
+
+    ``by_line`` says that a folder's texts are its files' lines.
+    """
 
     columns: tuple[str, ...] = (documents.TEXT,)
     header: tuple[str, ...] = ()
+    by_line: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +77,20 @@ def has_columns(path: Path, settings: Settings, names: Sequence[str] = ()) -> bo
     tabs = pd.Series([line.strip().count("\t") for line in lines], dtype=int)
     if len(tabs) and tabs.iloc[0] and (tabs == tabs.iloc[0]).mean() > 0.9:
         return True
-    cells = {
-        cell.strip(' "').casefold() for cell in "".join(lines[:1]).replace(";", ",").split(",")
-    }
-    return bool(settings.separator or (names and cells >= {name.casefold() for name in names}))
+    return bool(settings.separator) or any(_is_headed(lines, mark, names) for mark in ",;")
 
 
-def new_texts(source: Any, place: Place, settings: Settings, keep: Sequence[str]) -> Found:
+def _is_headed(lines: list[str], mark: str, names: Sequence[str]) -> bool:
+    header, *rows = list(csv.reader(lines, delimiter=mark)) or [[]]
+    named = {cell.strip().casefold() for cell in header} >= {name.casefold() for name in names}
+    alike = sum(len(row) == len(header) for row in rows) >= 0.9 * len(rows)
+    return bool(names) and named and (alike or len(header) == 1)
+
+
+def new_texts(
+    source: Any, place: Place, settings: Settings, keep: Sequence[str], *, verbatim: bool = False
+) -> Found:
+    """If ``verbatim``, a line or a cell keeps the space around it, as offsets need."""
     path = as_path(source)
     if is_text_pair(source):
         source = source[0]
@@ -86,7 +98,7 @@ def new_texts(source: Any, place: Place, settings: Settings, keep: Sequence[str]
     if is_text_list(source) or (isinstance(source, list) and not source):
         found = Found(as_texts(source), np.arange(len(source)))
     elif path is not None and is_folder(path, settings):
-        frame = documents.read_unlabelled(path, settings)
+        frame = documents.read_unlabelled(path, settings, place.by_line)
         found = Found(as_texts(frame[documents.TEXT]), frame[documents.ID].to_numpy(object))
     elif path is not None and not has_columns(path, settings, columns):
         if not path.exists():
@@ -94,7 +106,7 @@ def new_texts(source: Any, place: Place, settings: Settings, keep: Sequence[str]
                 f"There is no file {path}. Texts come in a file or, in Python, in a list."
             )
         lines = read_lines(path, settings)
-        found = Found(as_texts(line.strip() for line in lines), np.arange(len(lines)))
+        found = Found(as_texts(lines if verbatim else map(str.strip, lines)), np.arange(len(lines)))
     else:
         others = [name for name in place.header if name not in columns]
         table = read_table(
@@ -105,7 +117,8 @@ def new_texts(source: Any, place: Place, settings: Settings, keep: Sequence[str]
             optional=others,
             header=place.header,
         )
-        texts = joined_cells([table.cells[name] for name in columns])
+        cells = [table.cells[name] for name in columns]
+        texts = as_texts(cells[0]) if verbatim and not cells[1:] else joined_cells(cells)
         kept = {name: table.cells[name] for name in keep}
         return Found(texts, np.arange(table.rows), kept, table.notes)
     if others := [name for name in keep if name not in (documents.TEXT, *columns)]:

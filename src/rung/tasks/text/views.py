@@ -7,8 +7,9 @@ import pandas as pd
 import regex
 
 from rung.data.text.ngrams import Ngrams
-from rung.data.text.tokens import words_of
-from rung.records import Finding, Shown
+from rung.data.text.sequences import Tokenised
+from rung.data.text.tokens import UNKNOWN, words_of
+from rung.records import Finding, Severity, Shown
 
 _WIDTH, _READ, _SHOWN = 256, 2_000, 400
 _SHARES = {
@@ -48,6 +49,23 @@ def digests(texts: Sequence[str]) -> np.ndarray | None:
     """Equal for equal texts, or None where a few texts make up all the data."""
     hashes = pd.util.hash_array(np.array([" ".join(text.split()) for text in texts], object))
     return None if 5 * len(pd.unique(hashes)) < len(hashes) else hashes
+
+
+def strangers(tokens: Tokenised) -> np.ndarray:
+    """Which texts are mostly tokens that the vocabulary lacks."""
+    unknown = np.bincount(tokens.owners, tokens.ids == UNKNOWN, len(tokens.lengths))
+    return 2 * unknown > tokens.lengths
+
+
+def unknown(strange: np.ndarray, noun: str = "texts") -> list[Finding]:
+    if not (count := np.count_nonzero(strange)):
+        return []
+    message = (
+        f"{count:,} of {len(strange):,} {noun} hold little or nothing that the model has learned "
+        "to read, so their answers are guesses."
+    )
+    severity: Severity = "warning" if count > 0.2 * len(strange) else "note"
+    return [Finding("input", severity, noun, message, "Check their language and their capitals.")]
 
 
 def cuts(lengths: np.ndarray, most: int, noun: str = "texts") -> list[Finding]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rung.metrics import Metric
-from rung.metrics.metric import summed
+from rung.metrics.metric import ratio, summed
 from rung.metrics.sequences import collector, quotient
 from rung.records import Role
 from rung.tasks.text.base import Headless
@@ -25,10 +25,14 @@ class Guesses(Headless):
         return {"loss": summed("loss", collect, quotient, perfect=0.0, higher_is_better=False)}
 
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return np.array([one["total"] / max(one["count"], 1) for one in predictions], float)
+        """Each passage's part of the whole, so that their mean is the metric."""
+        totals, counts = _sums(predictions)
+        return totals * len(counts) / max(counts.sum(), 1)
 
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
-        return self.losses(truth, predictions), False
+        """A passage with nothing to guess counts as an average one."""
+        totals, counts = _sums(predictions)
+        return ratio(totals, counts, totals.sum() / max(counts.sum(), 1)), False
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         return {
@@ -41,6 +45,10 @@ class Guesses(Headless):
 
     def roles(self) -> tuple[Role, ...]:
         return (Role("each word", "vector", "from its neighbours"),)
+
+
+def _sums(predictions: np.ndarray) -> np.ndarray:
+    return np.array([(one["total"], one["count"]) for one in predictions], float).reshape(-1, 2).T
 
 
 def meaning(matrix: np.ndarray, words: np.ndarray) -> dict[str, Any]:

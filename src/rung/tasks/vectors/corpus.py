@@ -4,15 +4,17 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from hashlib import blake2b
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import numpy as np
 
+from rung import progress
 from rung.data.reading.streams import find_encoding, format_suffix, open_text
 from rung.data.text.files import as_path, files_in, read_text
-from rung.data.trees import File, Member
+from rung.data.trees import File, Member, is_image_name
 from rung.engine.words.scanning import BREAK, Scanner
 from rung.errors import RungError
 from rung.settings import Settings
@@ -54,6 +56,12 @@ class Corpus:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.ids = settings, Spool(np.int32)
         self.scanner = Scanner(settings.lowercase is not False, settings.word_breaks == "marks")
+
+    def digests(self, spans: np.ndarray) -> np.ndarray | None:
+        """Equal for equal passages, or None where a few make up all the text."""
+        hashed = (blake2b(self.ids.read(*span).tobytes(), digest_size=8) for span in spans.tolist())
+        found = np.frombuffer(b"".join(one.digest() for one in hashed), np.uint64)
+        return None if 5 * len(np.unique(found)) < len(found) else found
 
     def _add(self, chunks: Iterable[str]) -> None:
         for ids in self.scanner.scan(chunks):
@@ -107,7 +115,9 @@ def _texts(source: Any, settings: Settings) -> Iterator[Iterator[str]]:
         )
     elif is_folder(path, settings):
         for name, file in files_in(path, settings).items():
-            if format_suffix(Path(name)) in (".txt", ".text", ".md", ""):
+            if format_suffix(Path(name)) in _NO_CORPUS or is_image_name(name):
+                progress.warn(f"Skipped {name} in {path}, which is not plain text.")
+            else:
                 yield _pieces(file, settings)
     else:
         yield _pieces(path, settings)
@@ -148,6 +158,13 @@ class Passages:
             np.concatenate([part for row in rows for part in (self.raw(row), end)])
         ]
         return words[words != UNKNOWN]
+
+    def check_pairs(self, rows: np.ndarray, name: str) -> None:
+        if not any(((w := self.known([row]) >= 0)[1:] & w[:-1]).any() for row in rows):
+            raise RungError(
+                f"No line of {name} has two words that occur often enough in training, so there "
+                "is nothing to predict. Words are learned from their neighbours within a line."
+            )
 
     def in_lots(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
         """``rows`` in runs of about so many words."""

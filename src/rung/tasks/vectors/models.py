@@ -2,15 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
 from rung.errors import RungError
 from rung.settings import Recipe, Settings
-from rung.tasks import scope
+from rung.tasks import pacing, scope
 from rung.tasks.text.base import check_model
 from rung.tasks.vectors.training import KERNELS
 
 WIDTH = 100
 MODELS = (*KERNELS, "bengio")
-DEFAULTS: dict[str, dict[str, Any]] = {
+_LEAST_READ, _MOST_EPOCHS = 5_000_000, 40
+_DEFAULTS: dict[str, dict[str, Any]] = {
     "skipgram": {"learning_rate": 0.025, "epochs": 5},
     "cbow": {"learning_rate": 0.05, "epochs": 5},
     "glove": {"learning_rate": 0.35, "epochs": 15},
@@ -39,6 +42,20 @@ _ITS_OWN = {
 _NO_USE = ("target", "drop", "group", "time", "weight", "class_weight", "positive", "folds")
 
 
+def values(model: str, words: int) -> dict[str, Any]:
+    """Until a kernel has read some million words, all its vectors point one way."""
+    found: dict[str, Any] = {
+        "model": model,
+        "embedding": WIDTH,
+        "batch_size": 1,
+        **_DEFAULTS[model],
+    }
+    if model == "bengio":
+        epochs = pacing.rounded(float(np.clip(2e6 / words, 1, 5)))
+        return found | {"batch_size": pacing.batch_size(words // 8, 1024), "epochs": epochs}
+    return found | {"epochs": int(np.clip(_LEAST_READ // words, found["epochs"], _MOST_EPOCHS))}
+
+
 def check(settings: Settings) -> None:
     scope.refuse_others(
         settings, "a corpus", (*scope.VECTORS, "embedding", "vocabulary", "lowercase")
@@ -46,6 +63,8 @@ def check(settings: Settings) -> None:
     check_model(settings.model, MODELS)
     model = settings.model or KERNELS[0]
     unused = [name for name in Recipe.model_fields if name not in (*_OF_ALL, *_ITS_OWN[model])]
+    if settings.given().get("batch_size") == 1 and model != "bengio":  # as each word is a step
+        unused.remove("batch_size")
     unused += ["budget"] if model == "glove" else ["counts_mb"]
     unused += ["threads"] if model == "bengio" else []
     scope.refuse(settings, (*_NO_USE, *unused), f"the model {model}")

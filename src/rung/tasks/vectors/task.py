@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, ClassVar, Self, cast
@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from rung.data.splits import Split
+from rung.data.text.files import as_path
 from rung.data.vectors.files import NAME_IN_A_RUN, write_vectors
 from rung.engine.compiled import CORES
 from rung.engine.words.scanning import BREAK
@@ -38,7 +39,7 @@ from rung.tasks import pacing
 from rung.tasks.text import views
 from rung.tasks.text.base import check_model, predicting
 from rung.tasks.text.reading import Place, new_texts
-from rung.tasks.vectors import models
+from rung.tasks.vectors import findings, models
 from rung.tasks.vectors.answers import DECIMALS, Guesses, meaning
 from rung.tasks.vectors.bengio import Stretches
 from rung.tasks.vectors.corpus import UNKNOWN, Corpus, Passages
@@ -51,7 +52,7 @@ from rung.values import structured
 from rung.words.exhibits import exhibits_of
 from rung.words.vectors import Vectors
 
-_SKETCH, _READ = 64, 200
+_SKETCH, _READ, _KNOWN = 64, 200, "share of known words"
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,10 @@ class VectorsTask:
         parts = [corpus.add_passages(source) for _, source in sources.parts()]
         given = np.repeat([code for code, _ in sources.parts()], [len(part) for part in parts])
         worth = max(float(np.diff(parts[0]).mean()), 1.0)
-        return Raw((corpus, parts), np.ones(len(given), bool), given, worth=worth)
+        if len(parts[0]) < 3:
+            raise RungError(f"{as_path(sources.data) or 'The data'} has too little text to split.")
+        digests = corpus.digests(np.concatenate(parts))
+        return Raw((corpus, parts), np.ones(len(given), bool), given, digests=digests, worth=worth)
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
@@ -107,9 +111,11 @@ class VectorsTask:
         task = cls(
             Schema(tuple(words[i] for i in order), tuple(counts[order].tolist()), covered), settings
         )
-        return task, task._examples(
-            corpus, spans, np.concatenate([np.arange(len(p)) for p in parts])
-        )
+        examples = task._examples(corpus, spans, np.concatenate([np.arange(len(p)) for p in parts]))
+        for code in np.unique(raw.given):
+            name = ("the corpus", "the dev text", "the test text")[code]
+            examples.inputs.check_pairs(np.flatnonzero(raw.given == code), name)
+        return task, replace(examples, notes=findings.unspaced(task.schema.words, settings))
 
     def _examples(self, corpus: Corpus, spans: np.ndarray, ids: np.ndarray) -> Examples:
         place = {word: number for number, word in enumerate(self.schema.words)}.get
@@ -127,14 +133,17 @@ class VectorsTask:
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
 
     def roles(self) -> tuple[Role, ...]:
-        words = f"{len(self.schema.words):,} words, which make up {self.schema.covered:.1%} of it"
-        return (Role("the corpus", "text", words),)
+        name = f"{len(self.schema.words):,} words, written to {NAME_IN_A_RUN}"
+        return (Role(name, "text", f"they make up {self.schema.covered:.1%} of the corpus"),)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         corpus = Corpus(self.settings)
         if labelled:
             spans = corpus.add_passages(source)
-            return self._examples(corpus, spans, np.arange(len(spans)))
+            examples = self._examples(corpus, spans, np.arange(len(spans)))
+            examples.inputs.check_pairs(examples.ids, str(as_path(source) or "the text"))
+            known = self.properties(examples, examples.ids)[_KNOWN].mean()
+            return replace(examples, notes=findings.uncovered(known, self.schema.covered))
         found = new_texts(source, Place(), self.settings, keep)
         inputs = self._examples(corpus, corpus.add_lines(found.texts), found.ids).inputs
         return Examples(inputs, found.ids, kept=found.kept, notes=found.notes)
@@ -143,11 +152,8 @@ class VectorsTask:
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
         model, fixed = self.settings.model or KERNELS[0], self.settings.fixed()
-        values = {"model": model, "embedding": WIDTH, "batch_size": 1} | models.DEFAULTS[model]
         words = int(examples.inputs.lengths[split.train].sum())
-        if model == "bengio":
-            values |= {"batch_size": pacing.batch_size(words // 8, 1024)}
-            values |= {"epochs": pacing.rounded(float(np.clip(2e6 / words, 1, 5)))}
+        values = models.values(model, words)
         recipe, counts = Recipe.model_validate(values | fixed), {}
         if seconds is not None and "epochs" not in fixed:
             epochs = self._affordable(
@@ -270,14 +276,15 @@ class VectorsTask:
 
     def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         sizes = np.array([*map(len, examples.inputs.corpus.scanner.words), 0])
+        has_vector = examples.inputs.numbers >= 0
         sums = [
-            (sizes[ids].sum(), (ids >= 0).sum(), len(ids)) for ids in self._openings(examples, rows)
+            (sizes[ids].sum(), has_vector[ids].sum(), (ids >= 0).sum(), len(ids))
+            for ids in self._openings(examples, rows)
         ]
-        letters, words, whole = np.array(sums, float).reshape(-1, 3).T
+        letters, known, words, whole = np.array(sums, float).reshape(-1, 4).T
         per_word, per_line = letters / np.maximum(words, 1), words / np.maximum(whole - words, 1)
-        return pd.DataFrame(
-            {"letters a word": per_word.round(2), "words a line": per_line.round(1)}
-        )
+        table = {"letters a word": per_word.round(2), "words a line": per_line.round(1)}
+        return pd.DataFrame(table | {_KNOWN: (known / np.maximum(words, 1)).round(2)})
 
     def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         """Each distinct word adds ±1 to one column."""
@@ -312,9 +319,19 @@ class VectorsTask:
     def exhibition(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> Exhibition:
-        return Exhibition(exhibits_of(Vectors(self.schema.words, _matrix(model[0].network))))
+        vectors = Vectors(self.schema.words, _matrix(model[0].network))
+        return Exhibition(exhibits_of(vectors), findings.collapsed(vectors, model[0].recipe))
+
+    @property
+    def scale(self) -> dict[str, Any]:
+        recipe = Recipe.model_validate({"model": KERNELS[0]} | self.settings.fixed())
+        asked = recipe.model_dump(include={"window", "output", "negatives", "subsample"})
+        kind = "skipgram" if recipe.model == "glove" else recipe.model
+        return {"model": kind, **asked, "vocabulary": self.schema.words}
 
     def files(self, model: Ensemble) -> dict[str, bytes]:
+        if model[0].status == "diverged":
+            return {}
         stream = io.BytesIO()
         write_vectors(stream, self.schema.words, _matrix(model[0].network).round(DECIMALS))
         return {NAME_IN_A_RUN: stream.getvalue()}

@@ -62,8 +62,9 @@ class Course:
                         epoch * len(whole) + int(done),
                         math.ceil(recipe.epochs * len(whole)),
                     )
-                    if workshop.stop.is_set() or not math.isfinite(loss):
-                        status = "interrupted" if math.isfinite(loss) else "diverged"
+                    sound = loss <= self._worst_loss * count
+                    if workshop.stop.is_set() or not sound:
+                        status = "interrupted" if sound else "diverged"
                         break
                 if status == "diverged":
                     break
@@ -78,6 +79,13 @@ class Course:
         for table in (network.inputs, network.outputs):
             table.data = table.data.contiguous()
         return Trained(job, network.eval(), tuple(history), status)
+
+    @property
+    def _worst_loss(self) -> float:
+        """For one prediction, several times what untrained vectors lose."""
+        if self.job.recipe.model == "glove":
+            return 100.0
+        return 3 * math.log(2) * (self.teacher.paths.shape[1] + self.teacher.negatives)
 
     def _each(self, steps: Sequence[Step]) -> Iterator[tuple[float, int]]:
         pool = ThreadPoolExecutor(self.threads)

@@ -46,6 +46,7 @@ class Framed:
     parts: dict[int, Any]
     name: str | None = None
     notes: tuple[Finding, ...] = ()
+    by_line: bool = False
 
     def finished(self, table: Table, columns: Sequence[str], code: int) -> Part:
         texts = joined_cells([table.cells[name] for name in columns])
@@ -70,7 +71,7 @@ def _framed(source: Any, targets: Sequence[str], column: str, settings: Settings
         raise RungError(f"The texts of {path} have one label each, so there is only one target.")
     found, names = read_documents(path, settings), {TEXT: column, LABEL: (*targets, LABEL)[0]}
     parts = {code: frame.rename(columns=names) for code, frame in found.parts.items()}
-    return Framed(parts, str(path), found.notes)
+    return Framed(parts, str(path), found.notes, found.by_line)
 
 
 def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Layout, Settings]:
@@ -93,7 +94,7 @@ def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Lay
         read_table(main, settings, cells=[*wanted, *columns]), settings
     )
     layout = Layout(
-        Place(columns, table.header if main is sources.data else ()),
+        Place(columns, table.header if main is sources.data else (), framed.by_line),
         tuple(table_columns.target_names(table, settings)),
         table_columns.other_types(table, settings),
         left_out if main is sources.data else (),

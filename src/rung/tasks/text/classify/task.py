@@ -203,6 +203,10 @@ class TextTask(OnText):
             table, texts = Table("", len(found.ids), {}, notes=found.notes), found.texts
             examples = Examples(None, found.ids, kept=found.kept)
         encoded, notes = self._encoded(texts)
+        if self.ngrams is not None:
+            notes += views.unknown((encoded.tokens.lengths == 0) & (texts != ""))
+        elif isinstance(self.schema.form, TokenForm):
+            notes += views.unknown(views.strangers(self.schema.form.vocabulary.encode(list(texts))))
         examples = replace(examples, inputs=encoded, notes=tuple(notes))
         return new_examples(self.answers, table, examples, labelled, self.settings)
 

@@ -1,7 +1,7 @@
 """The task: an example is an item, or a passage of running text that is read after those before."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import nn
 from rung.data.reading import read_table
 from rung.data.reading.streams import format_suffix
 from rung.data.splits import Split
-from rung.data.text import corpus
+from rung.data.text import abc, corpus
 from rung.data.text.files import as_path, files_in
 from rung.data.text.tokens import END, Vocabulary
 from rung.data.trees import is_tree
@@ -184,6 +184,8 @@ class LanguageTask(OnText):
             found = new_texts(list(texts), schema.place, settings, keep)
         else:
             found, kind = new_texts(source, schema.place, settings, keep), "lines"
+        if schema.kind == "tunes":
+            found = replace(found, texts=structured(map(abc.bare, found.texts)))
         places = np.arange(len(found.ids))
         follows = (places > 0) & (kind == "running")
         stream = Stream.of(found.texts, follows, schema.vocabulary, self.running, schema.context)

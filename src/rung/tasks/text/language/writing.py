@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import nn
 
+from rung import progress
 from rung.data.text import abc
 from rung.data.text.corpus import Items
 from rung.data.text.tokens import Vocabulary
@@ -43,6 +44,8 @@ class Writer:
                 broken, self.drawn(len(broken), sampling, generator), strict=True
             ):
                 found[place] = new
+        if left := sum(not whole for _, whole in found):
+            progress.warn(f"{left:,} of {count:,} tunes are cut off, or lack a key or a part.")
         return [abc.as_tune(text, number) for number, (text, _) in enumerate(found, 1)]
 
     def drawn(
@@ -51,16 +54,15 @@ class Writer:
         """Each text with its prompt, and whether it is whole."""
         running = self.kind == "running"
         length = sampling.length or (LENGTH if running else 2 * self.longest)
-        start = [
-            opening(self.vocabulary, running),
-            *self.vocabulary.encode([sampling.prompt])[0].tolist(),
-        ]
+        # A word brings its own space.
+        prompt = sampling.prompt.rstrip("" if self.vocabulary.unit == "characters" else " ")
+        start = [opening(self.vocabulary, running), *self.vocabulary.encode([prompt])[0].tolist()]
         network, written = cast(LanguageModel, self.network), []
         with predicting(network, self.device):
             for done in range(0, count, _AT_ONCE):
                 prompts = torch.tensor([start] * min(count - done, _AT_ONCE), device=self.device)
                 written += drawn(network, prompts, length, not running, sampling, generator)
-        texts = [sampling.prompt + self.vocabulary.decode(tokens) for tokens in written]
+        texts = [prompt + self.vocabulary.decode(tokens) for tokens in written]
         return [
             (text, len(tokens) < length and (self.kind != "tunes" or abc.is_whole(text)))
             for text, tokens in zip(texts, written, strict=True)

@@ -158,12 +158,16 @@ class TagTask(OnText):
             return replace(self._tagged(sentences), groups=documents([sentences]))
         listed = source[0] if isinstance(source, tuple) and len(source) == 2 else source
         if path is not None and self.recognises(path, settings.changed(target=())):
-            listed = [one.words for one in read_sentences(path, settings, None, columns)[0]]
+            sentences = read_sentences(path, settings, None, columns)[0]
+            known = [tag in self.answers.tags for one in sentences for tag in one.tags or ()]
+            if format_suffix(path) in SUFFIXES or 2 * sum(known) > len(known):
+                listed = [one.words for one in sentences]
         if isinstance(listed, list) and listed and isinstance(listed[0], list | tuple):
             cuts = [Cut.joined([*map(str, words)]) for words in listed]
             found: Found = new_texts([cut.text for cut in cuts], Place(), settings, keep)
         else:
-            found, marked = new_texts(source, Place(), settings, keep), set(self.schema.marked)
+            found = new_texts(source, Place(), settings, keep, verbatim=True)
+            marked = set(self.schema.marked)
             cuts = [Cut.raw(text, marked) for text in found.texts]
         return Examples(self._encoded(cuts, []), found.ids, kept=found.kept, notes=found.notes)
 
@@ -296,7 +300,13 @@ class TagTask(OnText):
         assert examples.truth is not None
         known = ((one["words"], one["tags"]) for one in examples.truth[train])
         found = rivals.commonest_tags(known, (one["words"] for one in examples.truth[rows]))
-        return {"commonest-tag": structured({"tags": tags} for tags in found)}
+        ((usual, _),) = Counter(
+            t for one in examples.truth[train] for t in one["tags"]
+        ).most_common(1)
+        return {
+            "majority": structured({"tags": [usual] * len(tags)} for tags in found),
+            "commonest-tag": structured({"tags": tags} for tags in found),
+        }
 
     def exhibition(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray

@@ -64,7 +64,21 @@ def target_file(source: Any, settings: Settings) -> Path | None:
     if path is None or len(settings.target) != 1 or not path.is_file():
         return None
     named = Path(settings.target[0]).expanduser()
-    return next((one for one in (named, path.parent / named) if _is_file(one)), None)
+    found = next((one for one in (named, path.parent / named) if _is_file(one)), None)
+    return found if found and not _is_a_table(path, settings) else None
+
+
+def names_a_twin(source: Any, settings: Settings) -> bool:
+    """Whether ``--target`` is a file's name like the inputs', even if there is no such file."""
+    path = as_path(source)
+    if path is None or len(settings.target) != 1 or not path.is_file():
+        return False
+    stem, dot, _ = Path(settings.target[0]).name.partition(".")
+    return bool(dot) and stem == path.name.partition(".")[0] and not _is_a_table(path, settings)
+
+
+def _is_a_table(path: Path, settings: Settings) -> bool:
+    return has_columns(path, settings, settings.target)
 
 
 def _is_file(path: Path) -> bool:

@@ -33,7 +33,14 @@ from rung.tasks.text.reading import new_texts
 from rung.tasks.text.starts import Borrowed, borrowed
 from rung.tasks.text.translate import exhibits
 from rung.tasks.text.translate.answers import Outputs
-from rung.tasks.text.translate.pairs import Origin, Pairs, read_labelled, read_training, target_file
+from rung.tasks.text.translate.pairs import (
+    Origin,
+    Pairs,
+    names_a_twin,
+    read_labelled,
+    read_training,
+    target_file,
+)
 from rung.training.batches import by_length
 from rung.training.sequences import NextToken, TokenBatch, log_probabilities
 from rung.values import structured
@@ -93,7 +100,7 @@ class TranslateTask(OnText):
 
     @staticmethod
     def recognises(source: Any, settings: Settings) -> bool:
-        return target_file(source, settings) is not None
+        return target_file(source, settings) is not None or names_a_twin(source, settings)
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
@@ -118,7 +125,7 @@ class TranslateTask(OnText):
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         parts, origin = cast(tuple[list[Pairs], Origin], raw.content)
         texts = np.concatenate([part.sources for part in parts])
-        truth = np.concatenate([part.targets for part in parts])
+        truth = _references(np.concatenate([part.targets for part in parts]), settings)
         unit = settings.tokens or ("words" if settings.embeddings else None)
         source = _vocabulary(list(texts[train]), unit, settings)
         source, start = borrowed(source, settings, widen=False)
@@ -156,8 +163,8 @@ class TranslateTask(OnText):
             return Examples(encoded, found.ids, kept=found.kept, notes=(*found.notes, *notes))
         pairs = read_labelled(source, self.schema.origin, self.settings)
         encoded, notes = _encoded(self.schema, pairs.sources, pairs.targets)
-        truth, groups = np.where(pairs.usable, pairs.targets, ""), _groups([pairs], self.settings)
-        ids = np.arange(len(truth))
+        truth = _references(np.where(pairs.usable, pairs.targets, ""), self.settings)
+        ids, groups = np.arange(len(truth)), _groups([pairs], self.settings)
         return Examples(encoded, ids, truth, groups=groups, notes=(*pairs.notes, *notes))
 
     def plan(
@@ -276,6 +283,11 @@ class TranslateTask(OnText):
         )
 
 
+def _references(texts: np.ndarray, settings: Settings) -> np.ndarray:
+    """A model that cannot write capitals is not scored on them."""
+    return structured(text.lower() for text in texts) if settings.lowercase else texts
+
+
 def _groups(parts: Sequence[Pairs], settings: Settings) -> np.ndarray | None:
     if parts[0].table is None:
         scope.refuse(settings, ["group"], "pairs that come in no table")
@@ -301,5 +313,6 @@ def _encoded(
 ) -> tuple[Encoded, list[Finding]]:
     sides = schema.source.encode(list(texts)), schema.target.encode(list(references))
     notes = views.cuts(sides[0].lengths, schema.longest, "inputs")
+    notes += views.unknown(views.strangers(sides[0]), "inputs")
     notes += views.cuts(sides[1].lengths, schema.longest, "outputs")
     return Encoded(texts, *(side.cut(schema.longest).framed(last=END) for side in sides)), notes

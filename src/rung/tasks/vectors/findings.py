@@ -1,0 +1,41 @@
+"""What can go wrong with word vectors that the ladder would not show."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rung.data.text.tokens import UNSPACED
+from rung.records import Finding
+from rung.settings import Recipe, Settings
+from rung.words.vectors import Vectors
+
+COLLAPSED, _COMPARED = 0.9, 500
+
+
+def collapsed(vectors: Vectors, recipe: Recipe) -> tuple[Finding, ...]:
+    """Training first learns how common each word is, which turns all vectors one way."""
+    units = vectors.units[:: math.ceil(len(vectors) / _COMPARED)]
+    cosine = np.median(np.einsum("ad,bd->ab", units, units)[np.triu_indices(len(units), 1)])
+    message = f"The words' vectors are all alike: the median cosine of two is {cosine:.3f}."
+    advice = f"Give more text, or train with --set epochs={math.ceil(4 * recipe.epochs)}."
+    return (Finding("undertrained", "warning", "epochs", message, advice),) * int(
+        cosine > COLLAPSED
+    )
+
+
+def unspaced(words: Sequence[str], settings: Settings) -> tuple[Finding, ...]:
+    alone = sum(bool(UNSPACED.fullmatch(word)) for word in words)
+    if settings.word_breaks == "spaces" or 2 * alone < len(words):
+        return ()
+    message = "This script has no spaces between words, so each character gets a vector."
+    advice = "For words, put spaces between them with a segmenter, and --set word_breaks=spaces."
+    return (Finding("input", "note", "words", message, advice),)
+
+
+def uncovered(known: float, in_training: float) -> tuple[Finding, ...]:
+    message = (
+        f"Only {known:.0%} of these words have a vector, against {in_training:.0%} in training. "
+        "The loss is that of those alone."
+    )
+    return (Finding("input", "warning", "words", message),) * int(known < 0.8 * in_training)
