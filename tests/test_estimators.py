@@ -247,7 +247,7 @@ def test_bad_data_is_refused():
         classifier().fit([[1], [2]], pd.Series(["a", None]))
     with pytest.raises(rung.RungError, match="negative in row 0"):
         regressor().fit([[1], [2]], [1, 2], sample_weight=[-1, 2])
-    notes = pd.DataFrame({"note": [f"this is the note of row {row}" for row in range(30)]})
+    notes = pd.DataFrame({"note": [f"note-{row:04}" for row in range(30)]})
     with pytest.raises(rung.RungError, match="no column to predict from"):
         regressor().fit(notes, np.arange(30))
 

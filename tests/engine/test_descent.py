@@ -11,11 +11,11 @@ from torch.nn import functional
 from rung.engine import fresh_network, train_jobs
 from rung.engine.descent import Descent
 from rung.engine.kernels.encoding import LAZY_LEVELS
-from rung.engine.kernels.memory import CHUNK
+from rung.engine.kernels.memory import CHUNK, OPTIMISERS
 from rung.jobs import Workshop
 from rung.nets.dense import Layout, per_layer
 from rung.records import Head
-from rung.settings.recipe import Activation, Init, Optimizer, Schedule
+from rung.settings.recipe import Activation, Init, Schedule
 from rung.training.schedules import rate_factor
 
 ENCODED = {"bins": 6, "soft_clip": True, "input_scale": True}
@@ -185,7 +185,7 @@ def assert_same_parameters(network, twin):
     np.testing.assert_allclose(flat(network.parameters()), flat(twin.parameters()), atol=3e-5)
 
 
-@pytest.mark.parametrize("optimizer", get_args(Optimizer))
+@pytest.mark.parametrize("optimizer", OPTIMISERS)
 @pytest.mark.parametrize("extras", [{}, {"weight_decay": 0.5, "l2": 0.01, "clip_norm": 0.8}])
 def test_mini_batches_follow_torch_optim(table, job, optimizer, extras):
     data = table()

@@ -107,10 +107,10 @@ def _typed(frame: pd.DataFrame, settings: Settings) -> Table:
 
 def _left_out(table: Table, settings: Settings) -> list[Finding]:
     named = map(level_key, [*settings.type, *settings.drop, settings.group])
-    unused = {level_key(n): n for n, c in table.columns.items() if c.type.kind in ("id", "text")}
+    unused = {level_key(n): n for n, c in table.columns.items() if c.type.kind == "id"}
     if not (names := sorted(unused[key] for key in unused.keys() - named)):
         return []
-    message = f"Left out {listing(names, 8)}, as ids or free text."
+    message = f"Left out {listing(names, 8)}, as ids."
     advice = "To use such a column, give it the dtype 'category'."
     return [Finding("input", "warning", names[0], message, advice)]
 

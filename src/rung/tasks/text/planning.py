@@ -20,8 +20,8 @@ from rung.training.memory import reuse_freed_memory
 
 WORK = 0.4 * pacing.WORK
 """What two minutes pay for: small matrices run slower than convolutions do."""
-STEP_WORK = 2e8
-"""The overhead of one step, which is some milliseconds."""
+STEP_WORK = 4e8
+"""The overhead of one step, which is about 10 ms."""
 COMMON: dict[str, Any] = {
     "optimizer": "muon",
     "init": "lecun",
