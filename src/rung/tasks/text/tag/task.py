@@ -214,7 +214,8 @@ class TagTask(OnText):
             }
 
         shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-        course = planning.Course(shapes, values, rows, 8, 30, 10 * rows * self.schema.typical)
+        most = 8 if self.answers.entities else 15  # Names are soon known by heart.
+        course = planning.Course(shapes, values, rows, 8, most, 10 * rows * self.schema.typical)
         if isinstance(reader, Subwords):
             course = planning.Course(((),), values, rows, 3, 5, work=4)
         return planning.plan(self, course, examples, split, seconds, workshop.device)
