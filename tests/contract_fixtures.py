@@ -168,14 +168,14 @@ def translate(folder):
 
 
 def vectors(folder):
-    lines = [f"left{number % 40} right{number % 40}" for number in range(120)]
+    lines = [f"left{number % 40} right{number % 40} once{number}" for number in range(120)]
     exact = {"model": "skipgram", "threads": 1, "subsample": 0}
     return Fixture(
         task="vectors",
         data=written(folder / "pairs.txt", lines),
         count=len(lines),
         some=lambda rows: [lines[row] for row in rows],
-        settings={"epochs": 4, "embedding": 16, "window": 1, "min_count": 1, **exact},
+        settings={"epochs": 4, "embedding": 16, "window": 1, "min_count": 2, **exact},
         overfit={"epochs": 300, "learning_rate": 0.2},
         refused=[
             (written(folder / "empty.txt", "... !\n"), "empty.txt"),

@@ -119,3 +119,8 @@ def test_every_text_file_of_a_folder_is_read(tmp_path):
     for place, name in enumerate(["a.txt", "news.en-00001-of-00100", "c.rst"]):
         written(tmp_path / "corpus" / name, topics(300)[place::3])
     assert len(rung.vectors(rung.train(tmp_path / "corpus", **QUICK))) == 29
+
+
+def test_a_corpus_whose_held_out_words_are_all_new_is_refused():
+    with pytest.raises(rung.RungError, match="No line of the held-out text"):
+        rung.train([f"left{n} right{n}" for n in range(100)], min_count=1, **QUICK)

@@ -115,6 +115,7 @@ class VectorsTask:
         for code in np.unique(raw.given):
             name = ("the corpus", "the dev text", "the test text")[code]
             examples.inputs.check_pairs(np.flatnonzero(raw.given == code), name)
+        examples.inputs.check_pairs(np.setdiff1d(np.arange(len(spans)), train), "the held-out text")
         return task, replace(examples, notes=findings.unspaced(task.schema.words, settings))
 
     def _examples(self, corpus: Corpus, spans: np.ndarray, ids: np.ndarray) -> Examples:
