@@ -135,6 +135,9 @@ class Plan:
     curbs: tuple[str, ...] = ()
     items: float = 1.0
 
+    def items_in(self, rows: np.ndarray) -> int:
+        return max(round(self.items * len(rows)), 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Member:

@@ -115,17 +115,14 @@ class Prober:
         target, dot, _ = metric.name.rpartition(".")
         return self.answers.metric(f"{target}{dot}auc", prepared.truth)
 
-    @property
-    def _items(self) -> int:
-        return max(round(self.plan.items * len(self.bench.train)), 1)
-
     def _affords_remedy(self, recipe: Recipe, operations: float) -> bool:
         """A healthy run has no suspect, so a remedy may cost more than the other probes: half of
         what the shipped networks did, or a few seconds."""
         if self.affords(recipe):
             return True
         price, step = self.plan.probing.price, self.plan.probing.step_work
-        work = recipe.epochs * self._items * operations + step * steps_of(recipe, self._items)[1]
+        items = self.plan.items_in(self.bench.train)
+        work = recipe.epochs * items * operations + step * steps_of(recipe, items)[1]
         share = 2 * price(recipe) / sum(price(member.recipe) for member in self.fitted.model)
         if self.workshop.stop.is_set() or (cost := min(share, work / _QUICK_WORK)) > self.reserve:
             return False
@@ -155,7 +152,7 @@ class Prober:
             lead.history,
             lead.status,
             fresh=fresh,
-            steps=steps_of(lead.recipe, self._items)[1],
+            steps=steps_of(lead.recipe, self.plan.items_in(bench.train))[1],
             longest=max(recipe.epochs for recipe in self.plan.candidates),
             retrain=retrain,
             thorough=self.thorough,

@@ -96,7 +96,7 @@ def trials(outcome: Outcome, plan: Plan) -> tuple[Trial, ...]:
         always = {key: values[key] for key in ("learning_rate", "epochs", "batch_size")}
         status = min({one.status for one in networks} - {"finished"}, default="finished")
         weight = sum(one.weight for one in outcome.model if trial_of(one.name) == name)
-        items = max(round(plan.items * len(job.rows)), 1)
+        items = plan.items_in(job.rows)
         per_epoch = -(-items // (job.recipe.batch_size or items))
         steps = round(history[-1].epoch * per_epoch) if history else 0
         found.append(Trial(name, always | settings, loss, status, round(weight, 6), steps))

@@ -48,6 +48,11 @@ def shown(texts: Sequence[str]) -> list[Shown]:
 def digests(texts: Sequence[str]) -> np.ndarray | None:
     """Equal for equal texts, or None where a few texts make up all the data."""
     hashes = pd.util.hash_array(np.array([" ".join(text.split()) for text in texts], object))
+    return unless_few(hashes)
+
+
+def unless_few(hashes: np.ndarray) -> np.ndarray | None:
+    """Where a few examples make up all the data, their repeats mean nothing."""
     return None if 5 * len(pd.unique(hashes)) < len(hashes) else hashes
 
 

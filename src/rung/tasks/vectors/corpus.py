@@ -19,6 +19,7 @@ from rung.engine.words.scanning import BREAK, Scanner
 from rung.errors import RungError
 from rung.settings import Settings
 from rung.tasks.text.reading import as_texts, is_folder, is_text_list
+from rung.tasks.text.views import unless_few
 
 MOST_PASSAGES, LEAST_REACH = 4_000, 100
 UNKNOWN = -2
@@ -61,7 +62,7 @@ class Corpus:
         """Equal for equal passages, or None where a few make up all the text."""
         hashed = (blake2b(self.ids.read(*span).tobytes(), digest_size=8) for span in spans.tolist())
         found = np.frombuffer(b"".join(one.digest() for one in hashed), np.uint64)
-        return None if 5 * len(np.unique(found)) < len(found) else found
+        return unless_few(found)
 
     def _add(self, chunks: Iterable[str]) -> None:
         for ids in self.scanner.scan(chunks):

@@ -196,6 +196,11 @@ class VectorsTask:
     def _counts(self) -> np.ndarray:
         return np.array(self.schema.counts, np.float64)
 
+    @cached_property
+    def _asked(self) -> Recipe:
+        """The user's settings, which alone decide what is predicted."""
+        return Recipe.model_validate({"model": KERNELS[0]} | self.settings.fixed())
+
     def _teacher(self, recipe: Recipe) -> Teacher:
         key = recipe.model, recipe.window, recipe.output, recipe.negatives, recipe.subsample
         return self._teachers.setdefault(key, Teacher.of(self._counts, recipe))
@@ -208,7 +213,7 @@ class VectorsTask:
         rows: np.ndarray,
         generator: torch.Generator,
     ) -> tuple[Tensor, ...]:
-        teacher = self._teacher(recipe or Recipe(**self.settings.fixed()))
+        teacher = self._teacher(recipe or self._asked)
         each = [
             teacher.questions(teacher.examination(examples.inputs.known([row]))) for row in rows
         ]
@@ -309,9 +314,7 @@ class VectorsTask:
     def rivals(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
-        teacher = self._teacher(
-            Recipe.model_validate({"model": KERNELS[0]} | self.settings.fixed())
-        )
+        teacher = self._teacher(self._asked)
         each = (
             teacher.prior_loss(teacher.examination(examples.inputs.known([row]))) for row in rows
         )
@@ -325,7 +328,7 @@ class VectorsTask:
 
     @property
     def scale(self) -> dict[str, Any]:
-        recipe = Recipe.model_validate({"model": KERNELS[0]} | self.settings.fixed())
+        recipe = self._asked
         asked = recipe.model_dump(include={"window", "output", "negatives", "subsample"})
         kind = "skipgram" if recipe.model == "glove" else recipe.model
         return {"model": kind, **asked, "vocabulary": self.schema.words}
