@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rung.api.diagnosis import diagnose
     from rung.api.improving import improve
     from rung.api.runs import Run
+    from rung.api.stylize import stylize
     from rung.api.tuning import tune
     from rung.api.vectors import vectors
     from rung.api.verbs import check, evaluate, generate, load, predict, report, train
@@ -33,6 +34,7 @@ __all__ = [
     "load",
     "predict",
     "report",
+    "stylize",
     "train",
     "tune",
     "vectors",
@@ -47,6 +49,7 @@ _HOMES = {
     "demo": "api.demo",
     "compare": "api.comparing",
     "improve": "api.improving",
+    "stylize": "api.stylize",
     "tune": "api.tuning",
     "vectors": "api.vectors",
 }

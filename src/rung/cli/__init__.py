@@ -2,7 +2,14 @@
 
 import sys
 
-from rung.cli import commands, comparing, improving, tuning, vectors  # noqa: F401 (add commands)
+from rung.cli import (  # noqa: F401 (add commands)
+    commands,
+    comparing,
+    improving,
+    stylize,
+    tuning,
+    vectors,
+)
 from rung.cli.app import app
 from rung.cli.console import showing_progress
 from rung.errors import RungError

@@ -1,0 +1,136 @@
+"""``rung.stylize``: from two images to a painting, and its file."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from rung.data.images.opening import FULL_SIZE, open_image
+from rung.errors import RungError, listing
+from rung.files import atomic
+from rung.fit.stylizing import paint, scaled
+from rung.nets.vision.style import load_features
+from rung.progress import say, warn
+from rung.settings.parsing import validated_as
+from rung.settings.style import Styling
+from rung.training.devices import resolve_device
+
+Given = str | Path | bytes | Image.Image | np.ndarray
+
+_JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
+FORMATS: dict[str, dict[str, Any]] = {
+    ".png": {"format": "PNG"},
+    ".jpg": _JPEG,
+    ".jpeg": _JPEG,
+    ".webp": {"format": "WEBP", "quality": 95},
+}
+
+
+def stylize(
+    content: Given,
+    style: Given,
+    out: str | Path | None = None,
+    *,
+    size: int | None = None,
+    steps: int | None = None,
+    style_weight: float | None = None,
+    content_weight: float | None = None,
+    smoothness: float | None = None,
+    layer_weights: Sequence[float] | str | None = None,
+    model: str | None = None,
+    weights: str | Path | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+) -> Image.Image:
+    """``content`` repainted in the manner of ``style``, and written to ``out`` if that is given.
+
+    The picture's ``info["stylize"]`` holds what ``--json`` prints. Ctrl-C ends the work early, with
+    the picture as it stands.
+    """
+    started = perf_counter()
+    given = {
+        "size": size,
+        "steps": steps,
+        "style_weight": style_weight,
+        "content_weight": content_weight,
+        "smoothness": smoothness,
+        "layer_weights": layer_weights,
+        "model": model,
+        "weights": str(weights) if isinstance(weights, Path) else weights,
+        "seed": seed,
+        "device": device,
+    }
+    options = validated_as(Styling, given)
+    device = resolve_device(options.device)
+    path = None if out is None else _writable(Path(out).expanduser(), (content, style))
+    pictures = _opened(content, "content", options.size), _opened(style, "style", options.size)
+    net = load_features(options.model, options.weights)
+    painting = paint(net, *_sized(*pictures, options.size), options, device)
+    picture = Image.fromarray((painting.pixels[0].permute(1, 2, 0) * 255).round().byte().numpy())
+    if interrupted := painting.steps < options.steps:
+        warn(f"Stopped after {painting.steps:,} of {options.steps:,} steps.")
+    if path is not None:
+        with atomic(path) as draft:
+            picture.save(draft, **FORMATS[path.suffix.lower()])
+    picture.info["stylize"] = {
+        "out": None if path is None else str(path),
+        "width": picture.width,
+        "height": picture.height,
+        "model": net.name,
+        "seed": options.seed,
+        "steps": painting.steps,
+        "interrupted": interrupted,
+        "losses": painting.losses,
+        "seconds": round(perf_counter() - started, 1),
+    }
+    return picture
+
+
+def _writable(out: Path, inputs: tuple[Given, ...]) -> Path:
+    """Refuse now what would otherwise fail, or do harm, once the work is done."""
+    if out.suffix.lower() not in FORMATS:
+        raise RungError(f"{out} names no format that rung writes. End --out in {listing(FORMATS)}.")
+    files = [Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)]
+    try:
+        place = Path(os.path.realpath(out))  # "new/../x.png" exists only once "new" is made
+        if place.is_dir():
+            raise RungError(f"{out} is a folder. Give --out the name of a file.")
+        if place.exists() and any(file.exists() and place.samefile(file) for file in files):
+            raise RungError(f"{out} is one of the inputs. Give another --out.")
+        TemporaryFile(dir=next(one for one in out.absolute().parents if one.exists())).close()
+    except OSError as error:
+        raise RungError(f"Cannot write {out}: {error.strerror or error}.") from error
+    return out
+
+
+def _opened(given: Given, role: str, size: int) -> Image.Image:
+    if isinstance(given, str | os.PathLike):
+        return open_image(Path(given).expanduser(), side=size)
+    if not isinstance(given, bytes | Image.Image | np.ndarray):
+        raise RungError(
+            f"The {role} is a {type(given).__name__}. Give a path, a PIL image or an array."
+        )
+    return open_image(given, side=size, name=f"The {role} image")
+
+
+def _sized(content: Image.Image, style: Image.Image, size: int) -> tuple[Tensor, Tensor]:
+    """The style gets the content's area, so that its strokes keep their share of the picture."""
+    full = content.info[FULL_SIZE]
+    width, height = scaled(full, size / max(full))
+    scale = math.sqrt(width * height / (style.width * style.height))
+    shape = scaled(style.size, min(scale, 4 * size / max(style.size)))
+    say(f"Painting {width} × {height} pixels.")
+    return _pixels(content, (width, height)), _pixels(style, shape)
+
+
+def _pixels(image: Image.Image, size: tuple[int, int]) -> Tensor:
+    array = np.array(image.resize(size, Image.Resampling.LANCZOS).convert("RGB"))
+    return torch.from_numpy(array).permute(2, 0, 1)[None] / 255

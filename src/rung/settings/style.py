@@ -1,0 +1,38 @@
+"""How a picture is repainted in the style of another."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from rung.settings.recipe import Frozen, as_tuple
+
+SMALLEST, LARGEST = 64, 2048
+
+Weight = Annotated[float, Field(ge=0, le=1_000_000)]
+
+
+class Styling(Frozen):
+    """The options of ``rung stylize``."""
+
+    size: Annotated[int, Field(ge=SMALLEST, le=LARGEST)] = 384
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 480
+    style_weight: Weight = 1.0
+    content_weight: Weight = 1.0
+    smoothness: Weight = 1.0
+    layer_weights: tuple[Weight, ...] | None = None
+    model: str | None = None
+    weights: str | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    device: str = "auto"
+
+    @field_validator("layer_weights", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return value.strip("[]").split(",") if isinstance(value, str) else as_tuple(value)
+
+    @field_validator("layer_weights")
+    @classmethod
+    def _not_all_zero(cls, value: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if value is not None and not any(value):
+            raise ValueError("at least one should be above 0")
+        return value
