@@ -1,0 +1,215 @@
+"""Mean average precision as COCO defines it (Lin et al., 2014), and scores at one threshold.
+
+An image's truth has ``boxes`` as left, top, right and bottom, and their ``labels``. It may list the
+places of ``crowds`` and of ``difficult`` objects. A prediction has ``boxes``, ``labels``, and
+``scores`` that fall. A bootstrap draw moves a score by each image's influence, as for AUC.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rung.metrics.metric import Metric, Sums, defined_mean, ratio
+from rung.metrics.sample import Sample
+from rung.metrics.sequences import share
+
+OVERLAPS = tuple(np.linspace(0.5, 0.95, 10).tolist())
+SIZES = {"small": (0.0, 32.0**2), "medium": (32.0**2, 96.0**2), "large": (96.0**2, np.inf)}
+ANY_SIZE = (0.0, np.inf)
+MOST_OF_A_CLASS = 100
+HIT, FALSE, IGNORED = 1, 0, -1
+_RECALLS = np.linspace(0, 1, 101)
+
+Range = tuple[float, float]
+
+
+def overlaps(found: Any, true: Any, crowds: Sequence[int] = ()) -> np.ndarray:
+    """IoU [found, true]. With a crowd, it is the share of the found box that lies inside."""
+    a, b = np.reshape(found, (-1, 1, 4)), np.reshape(true, (1, -1, 4))
+    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    both = sides.clip(min=0).prod(axis=2)
+    either = areas(found)[:, None] + areas(true) - both
+    either[:, list(crowds)] = areas(found)[:, None]
+    return ratio(both, either, 0.0)
+
+
+def areas(boxes: Any) -> np.ndarray:
+    boxes = np.reshape(boxes, (-1, 4)).astype(float)
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    """One image. ``fates`` and ``taken`` are [found, overlaps]: ``taken`` is a true box, or −1."""
+
+    overlaps: np.ndarray
+    wanted: np.ndarray
+    fates: np.ndarray
+    taken: np.ndarray
+
+
+def match(truth: Any, found: Any, levels: Sequence[float], size: Range = ANY_SIZE) -> Matched:
+    """From the best score down, a box takes the free true box of its class that it fits best.
+
+    It takes one that is not wanted only for lack of any other, and is then ignored.
+    """
+    crowds, labels = set(truth.get("crowds", ())), found["labels"]
+    ious = overlaps(found["boxes"], truth["boxes"], [*crowds])
+    wanted = (size[0] <= areas(truth["boxes"])) & (areas(truth["boxes"]) <= size[1])
+    wanted[[*crowds, *truth.get("difficult", ())]] = False
+    alike = np.array(labels, object)[:, None] == np.array(truth["labels"], object)
+    seen: Counter[str] = Counter()
+    spare = np.array([seen.update([one]) or seen[one] > MOST_OF_A_CLASS for one in labels], bool)
+    near = alike & (ious >= min(levels)) & ~spare[:, None]
+    pairs = [(d, not wanted[g], -ious[d, g], -g) for d, g in np.argwhere(near).tolist()]
+    pairs.sort()
+    taken = np.full((len(labels), len(levels)), -1)
+    for column, level in enumerate(levels):
+        used, last = set(), -1
+        for place, _, fit, other in pairs:
+            if place != last and -fit >= level and (other not in used or -other in crowds):
+                used.add(other)
+                taken[last := place, column] = -other
+    counted = (size[0] <= areas(found["boxes"])) & (areas(found["boxes"]) <= size[1]) & ~spare
+    unmatched = np.where(counted, FALSE, IGNORED)[:, None]
+    fates = np.where(taken < 0, unmatched, np.where(np.append(wanted, False)[taken], HIT, IGNORED))
+    return Matched(ious, wanted, fates, taken)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One class's boxes from the best down: the image of each, its score, and its fates.
+
+    ``owners`` has the image of each true box that is wanted.
+    """
+
+    images: np.ndarray
+    scores: np.ndarray
+    fates: np.ndarray
+    owners: np.ndarray
+
+    def precision(self, weights: np.ndarray, column: int) -> float:
+        """The mean, over 101 recalls, of the best precision at that recall or more."""
+        if not (wanted := weights[self.owners].sum()):
+            return np.nan
+        own, fates = weights[self.images], self.fates[:, column]
+        hits, tries = np.cumsum(own * (fates == HIT)), np.cumsum(own * (fates != IGNORED))
+        best = np.maximum.accumulate(ratio(hits, tries, 0.0)[::-1])[::-1]
+        return float(np.append(best, 0.0)[np.searchsorted(hits / wanted, _RECALLS)].mean())
+
+    def influence(self, weights: np.ndarray, column: int) -> np.ndarray:
+        """The derivative of the uninterpolated precision by each image's weight."""
+        wanted, own = weights[self.owners].sum(), weights[self.images]
+        hit, tried = self.fates[:, column] == HIT, self.fates[:, column] != IGNORED
+        tries = np.cumsum(own * tried)
+        precision = ratio(np.cumsum(own * hit), tries, 0.0)
+        pull = ratio(own * hit, tries, 0.0)
+        later, lost = (np.cumsum(one[::-1])[::-1] for one in (pull, pull * precision))
+        by_box = hit * (precision + later) - tried * lost
+        needed = np.bincount(self.owners, minlength=len(weights))
+        total = np.bincount(self.images, by_box, len(weights))
+        return (total - needed * ((own * hit) @ precision) / wanted) / wanted
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    by_class: dict[str, Curve]
+    count: int
+
+    def mean(self, weights: np.ndarray, columns: Sequence[int] = (0,)) -> float:
+        each = [c.precision(weights, k) for c in self.by_class.values() for k in columns]
+        return float(defined_mean(np.array(each)))
+
+    def influence(self, weights: np.ndarray, columns: Sequence[int] = (0,)) -> np.ndarray:
+        present = [one for one in self.by_class.values() if weights[one.owners].sum()]
+        each = [one.influence(weights, column) for one in present for column in columns]
+        return sum(each, np.zeros(self.count)) / max(len(each), 1)
+
+    def holding(self) -> np.ndarray:
+        """The mask of the images with a true box."""
+        owners = [one.owners for one in self.by_class.values()]
+        return np.isin(np.arange(self.count), np.concatenate([[], *owners]))
+
+
+def curves_of(truth: Any, predictions: Any, matched: Sequence[Matched]) -> Curves:
+    """For the classes that have a true box."""
+    places = np.arange(len(matched))
+    images = places.repeat([len(one["labels"]) for one in predictions])
+    owners = places.repeat([len(one["labels"]) for one in truth])
+    labels = np.array([label for one in predictions for label in one["labels"]], object)
+    true = np.array([label for one in truth for label in one["labels"]], object)
+    scores = np.array([score for one in predictions for score in one["scores"]], float)
+    if not len(true):
+        return Curves({}, len(matched))
+    fates, wanted = (np.concatenate([getattr(m, n) for m in matched]) for n in ("fates", "wanted"))
+    order, by_class = np.argsort(-scores, kind="stable"), {}
+    for label in sorted(set(true[wanted])):
+        own = order[labels[order] == label]
+        by_class[label] = Curve(
+            images[own], scores[own], fates[own], owners[wanted & (true == label)]
+        )
+    return Curves(by_class, len(matched))
+
+
+def collect(
+    truth: Any, predictions: Any, levels: Sequence[float] = OVERLAPS, size: Range = ANY_SIZE
+) -> Curves:
+    pairs = zip(truth, predictions, strict=True)
+    return curves_of(truth, predictions, [match(*pair, levels, size) for pair in pairs])
+
+
+def nudged(value: float, influence: np.ndarray, sample: Sample) -> np.ndarray:
+    """A score in each of the sample's draws, to first order."""
+    return value + Sums.of(influence[:, None]).redraw(sample)[:, 0]
+
+
+def mean_precision(
+    name: str, gather: Callable[[Any, Any], Curves] = collect, columns: Sequence[int] = (0,)
+) -> Metric:
+    def redraw(curves: Curves, sample: Sample) -> np.ndarray:
+        influence = curves.influence(sample.weights, columns)
+        return nudged(curves.mean(sample.weights, columns), influence, sample)
+
+    value = partial(Curves.mean, columns=columns)
+    return Metric(name, gather, value, 1.0, True, True, redraw, support=Curves.holding)
+
+
+def counts_at(curves: Curves, threshold: float) -> Sums:
+    """For each class: the hits, the true boxes, and the boxes given."""
+    columns = []
+    for one in curves.by_class.values():
+        sure, fates = one.scores >= threshold, one.fates[:, 0]
+        parts = (
+            one.images[sure & (fates == HIT)],
+            one.owners,
+            one.images[sure & (fates != IGNORED)],
+        )
+        columns += [np.bincount(part, minlength=curves.count) for part in parts]
+    return Sums.of(np.reshape(columns or np.zeros(3 * curves.count), (-1, curves.count)).T)
+
+
+def _macro(name: str, sums: np.ndarray) -> np.ndarray:
+    hits, wanted, given = (sums[..., start::3] for start in range(3))
+    each = {"f1": (2 * hits, wanted + given), "precision": (hits, given), "recall": (hits, wanted)}
+    return defined_mean(np.where(wanted > 0, ratio(*each[name], 0.0), np.nan))
+
+
+def f1_at(curves: Curves, threshold: float) -> float:
+    return float(_macro("f1", counts_at(curves, threshold).total(np.ones(curves.count))))
+
+
+def detection_metrics(threshold: float) -> dict[str, Metric]:
+    def counted(truth: Any, predictions: Any) -> Sums:
+        return counts_at(collect(truth, predictions, OVERLAPS[:1]), threshold)
+
+    found = [mean_precision("map50"), mean_precision("map", columns=range(len(OVERLAPS)))]
+    found += [share(name, counted, partial(_macro, name)) for name in ("f1", "precision", "recall")]
+    return {one.name: one for one in found}
+
+
+def of_class(curves: Curves, label: str) -> Curves:
+    return replace(curves, by_class={label: curves.by_class[label]})

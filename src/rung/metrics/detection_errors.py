@@ -1,0 +1,128 @@
+"""What each kind of mistake costs in mAP at an overlap of a half.
+
+The kinds, and what mending each means, follow Bolya et al., 2020, "TIDE". The gain from mending one
+kind depends on which were mended before, so its cost is its mean gain over all orders: Shapley's
+value. The costs then add up to all that mAP has lost.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import combinations
+from math import comb
+from typing import Any, Self
+
+import numpy as np
+
+from rung.metrics.detection import FALSE, HIT, IGNORED, Curve, Curves, Matched, match, nudged
+from rung.metrics.sample import Sample
+from rung.records import Estimate
+
+MISSED, BACKGROUND, WRONG_CLASS = "missed", "background", "wrong class"
+BADLY_PLACED, DUPLICATE = "badly placed", "duplicate"
+KINDS = (MISSED, BACKGROUND, WRONG_CLASS, BADLY_PLACED, DUPLICATE)
+_FITS, _TOUCHES = 0.5, 0.1
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """``kinds`` has the mistake of each box that was found, or "". Mended, a box may become a hit
+    of the class in ``claims``. ``missed`` are the true boxes that no mended box would hit."""
+
+    matched: Matched
+    kinds: list[str]
+    claims: dict[int, str]
+    missed: set[int]
+
+    @classmethod
+    def of(cls, truth: Any, found: Any) -> Self:
+        matched = match(truth, found, (_FITS,))
+        free = set(np.flatnonzero(matched.wanted).tolist()) - set(matched.taken[:, 0].tolist())
+        labels, kinds, claims = np.array(truth["labels"], object), [], {}
+        for place, label in enumerate(found["labels"]):
+            kind, aim = "", -1
+            if matched.fates[place, 0] == FALSE:
+                kind, aim = _mistake(matched.overlaps[place] * matched.wanted, labels == label)
+            if aim in free:
+                free.remove(aim)
+                claims[place] = labels[aim]
+            kinds.append(kind)
+        return cls(matched, kinds, claims, free)
+
+
+def _mistake(ious: np.ndarray, alike: np.ndarray) -> tuple[str, int]:
+    """Its kind, and the true box that it was after, or −1."""
+    own, other = np.append(ious * alike, 0), np.append(ious * ~alike, 0)
+    if _TOUCHES <= own.max() < _FITS:
+        return BADLY_PLACED, int(own.argmax())
+    if other.max() >= _FITS:
+        return WRONG_CLASS, int(other.argmax())
+    if own.max() >= _FITS:
+        return DUPLICATE, -1
+    return (WRONG_CLASS if other.max() >= _TOUCHES else BACKGROUND), -1
+
+
+def mistakes_at(truth: Any, found: Any, threshold: float) -> Counter[str]:
+    """Those of one image, among the boxes that reach ``threshold``."""
+    sure = sum(score >= threshold for score in found["scores"])
+    judged = Judgement.of(truth, {key: found[key][:sure] for key in ("boxes", "labels", "scores")})
+    return Counter(filter(None, judged.kinds)) + Counter({MISSED: len(judged.missed)})
+
+
+class Mending:
+    """All boxes of a set, ranked, for scoring with any kinds of mistake mended."""
+
+    def __init__(self, truth: Any, predictions: Any) -> None:
+        found, true = [], []
+        for image, (one, given) in enumerate(zip(truth, predictions, strict=True)):
+            judged = Judgement.of(one, given)
+            each = zip(given["scores"], given["labels"], judged.kinds, strict=True)
+            for place, (score, label, kind) in enumerate(each):
+                fate, claim = judged.matched.fates[place, 0], judged.claims.get(place)
+                found.append((image, score, label, fate, kind, claim is not None, claim or label))
+            wanted = np.flatnonzero(judged.matched.wanted)
+            true += [(image, one["labels"][place], place in judged.missed) for place in wanted]
+        found.sort(key=lambda row: -row[1])
+        self.count = len(truth)
+        self.found, self.true = _columns(found, "ifUiU?U"), _columns(true, "iU?")
+
+    def score(self, mended: tuple[str, ...], weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """mAP, and each image's influence. A class with nothing left to find is perfect."""
+        images, scores, labels, fates, kinds, claims, claimed = self.found
+        owners, true, missed = self.true
+        changed = np.isin(kinds, mended)
+        fates = np.where(changed, np.where(claims, HIT, IGNORED), fates)[:, None]
+        labels, kept = np.where(changed, claimed, labels), ~(missed & (MISSED in mended))
+        by_class = {}
+        for name in np.unique(true[kept]):
+            own = labels == name
+            by_class[name] = Curve(
+                images[own], scores[own], fates[own], owners[kept & (true == name)]
+            )
+        if not by_class:
+            return 1.0, np.zeros(self.count)
+        curves, part = Curves(by_class, self.count), len(by_class) / len(np.unique(true))
+        return 1 - part * (1 - curves.mean(weights)), part * curves.influence(weights)
+
+
+def _columns(rows: list[tuple[Any, ...]], kinds: str) -> list[np.ndarray]:
+    types = {"i": int, "f": float, "U": str, "?": bool}
+    return [np.array([row[place] for row in rows], types[kind]) for place, kind in enumerate(kinds)]
+
+
+def costs(truth: Any, predictions: Any, groups: np.ndarray | None = None) -> dict[str, Estimate]:
+    mending, sample = Mending(truth, predictions), Sample.of(len(truth), None, groups, 0)
+    values = dict.fromkeys(KINDS, 0.0)
+    influences = {kind: np.zeros(len(truth)) for kind in KINDS}
+    for size in range(len(KINDS) + 1):
+        for mended in combinations(KINDS, size):
+            score, influence = mending.score(mended, sample.weights)
+            for kind in KINDS:
+                inside = kind in mended
+                share = (1 if inside else -1) / (len(KINDS) * comb(len(KINDS) - 1, size - inside))
+                values[kind] += share * score
+                influences[kind] += share * influence
+    found = {}
+    for kind, value in values.items():
+        low, high = np.quantile(nudged(value, influences[kind], sample), [0.025, 0.975]).clip(0, 1)
+        found[kind] = Estimate(value, min(float(low), value), max(float(high), value))
+    return found

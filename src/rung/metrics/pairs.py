@@ -1,0 +1,109 @@
+"""Verification: whether two images show one person, judged on the pairs of a set.
+
+The truth is a person's name, and a prediction has a unit ``embedding``. A pair of strangers weighs
+as the product of its images' weights. A pair of one person weighs as their geometric mean, since
+the bootstrap draws a person as a whole.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from rung.metrics.metric import Metric, ratio
+from rung.metrics.ranking import Ranking
+
+MOST_PAIRS = 30_000
+"""Of each kind. Beyond that, a fixed sample stands for them."""
+
+
+def embeddings(predictions: Any) -> np.ndarray:
+    return np.array([one["embedding"] for one in predictions], np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    first: np.ndarray
+    second: np.ndarray
+    same: np.ndarray
+    similarity: np.ndarray
+    count: int
+
+    @classmethod
+    def of(cls, persons: Any, vectors: np.ndarray) -> Self:
+        codes, rng = (
+            np.unique(np.array(persons, str), return_inverse=True)[1],
+            np.random.default_rng(0),
+        )
+        order, count = np.argsort(codes, kind="stable"), len(codes)
+        ends = np.searchsorted(codes[order], codes[order], side="right")
+        places = np.arange(count)
+        kinds = [_drawn(places + 1, ends, rng), _drawn(ends, np.full(count, count), rng)]
+        first, second = order[np.concatenate(kinds, axis=1)]
+        similarity = (
+            np.einsum("ij,ij->i", vectors[first], vectors[second]) if count else np.zeros(0)
+        )
+        return cls(first, second, codes[first] == codes[second], similarity.astype(float), count)
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking.of(self.same, self.similarity)
+
+    def weighted(self, weights: np.ndarray) -> np.ndarray:
+        both = weights[self.first] * weights[self.second]
+        return np.where(self.same, np.sqrt(both), both)
+
+    def auc(self, weights: np.ndarray) -> float:
+        return float(self.ranking.tables(self.weighted(weights))[0][0])
+
+    def accepted(self, weights: np.ndarray, same: bool, threshold: float) -> float:
+        own = self.weighted(weights) * (self.same == same)
+        return float(ratio(own @ (self.similarity > threshold), own.sum()))
+
+    def threshold(self, false_accepts: float) -> float:
+        """The least that lets at most this share of the strangers' pairs exceed it."""
+        strangers = np.sort(self.similarity[~self.same])[::-1]
+        return float(strangers[int(false_accepts * len(strangers))]) if len(strangers) else 1.0
+
+    def misranked(self) -> np.ndarray:
+        """For each image, the mean share of the other kind of pair that its own pairs are on the
+        wrong side of. The mean over a set's pairs of one kind is 1 − AUC."""
+        own, strangers = np.sort(self.similarity[self.same]), np.sort(self.similarity[~self.same])
+        above = 1 - np.searchsorted(strangers, self.similarity) / max(len(strangers), 1)
+        below = np.searchsorted(own, self.similarity, side="right") / max(len(own), 1)
+        wrong, each = np.where(self.same, above * bool(len(strangers)), below), []
+        for kind in (self.same, ~self.same):
+            images = np.concatenate([self.first[kind], self.second[kind]])
+            total = np.bincount(images, np.tile(wrong[kind], 2), self.count)
+            each.append(ratio(total, np.bincount(images, minlength=self.count), 0.0))
+        return np.mean(each, axis=0)
+
+
+def _drawn(starts: np.ndarray, ends: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """[2, pairs]: each i with every j from ``starts[i]`` up to ``ends[i]``, or a sample of them."""
+    totals = np.cumsum(ends - starts)
+    count = int(totals[-1]) if len(totals) else 0
+    picks = np.arange(count) if count <= MOST_PAIRS else rng.choice(count, MOST_PAIRS, False)
+    first = np.searchsorted(totals, picks, side="right")
+    return np.stack([first, ends[first] - (totals[first] - picks)])
+
+
+def collect(truth: Any, predictions: Any) -> Pairs:
+    return Pairs.of(list(truth), embeddings(predictions))
+
+
+def pair_metrics(threshold: float) -> dict[str, Metric]:
+    """``recall`` and ``fpr`` are the shares accepted of one person's pairs and of strangers'."""
+
+    def everyone(pairs: Pairs) -> np.ndarray:
+        return np.ones(pairs.count, bool)
+
+    def accepted(name: str, same: bool) -> Metric:
+        def value(pairs: Pairs, weights: np.ndarray) -> float:
+            return pairs.accepted(weights, same, threshold)
+
+        return Metric(name, collect, value, float(same), same, True, support=everyone)
+
+    auc = Metric("auc", collect, Pairs.auc, 1.0, True, True, support=everyone)
+    return {"auc": auc, "recall": accepted("recall", True), "fpr": accepted("fpr", False)}
