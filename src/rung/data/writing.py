@@ -18,9 +18,14 @@ FORMULA = re.compile(r"\s*[=+\-@]")
 HARMLESS = re.compile(r"\s*(?:[-+][$€£¥]?[\d.,' ]*(?:[eE][-+]?\d+)?%?|[-+]inf|[-+]+|=|@)\s*")
 
 
-def check_destination(path: Path, source: object = None) -> None:
-    if path.suffix.lower() not in SUFFIXES:
-        raise RungError(f"Cannot write {path}: end its name with one of {', '.join(SUFFIXES)}.")
+def check_destination(path: Path, source: object = None, more: tuple[str, ...] = ()) -> None:
+    """``more`` are the suffixes of other formats. An empty one allows a folder."""
+    if path.suffix.lower() not in (*SUFFIXES, *more):
+        ends, folder = (
+            ", ".join(filter(None, (*SUFFIXES, *more))),
+            ", or give a folder" * ("" in more),
+        )
+        raise RungError(f"Cannot write {path}: end its name with one of {ends}{folder}.")
     if isinstance(source, str | Path) and path.resolve() == Path(source).resolve():
         raise RungError(f"{path} is the input. Give --out another file.")
 

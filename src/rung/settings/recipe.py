@@ -9,6 +9,13 @@ def as_tuple(value: Any) -> Any:
     return (value,) if isinstance(value, str | int | float) else value
 
 
+def _text(value: Any) -> Any:
+    """Columns and classes may be numbers in Python or TOML; they are matched as text."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+Name = Annotated[str, BeforeValidator(_text)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_tuple)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0)]
@@ -148,9 +155,12 @@ class Pictures(Frozen):
     """Image networks"""
 
     image_size: Annotated[int, Field(ge=4, le=2048)] | None = about(
-        None, "The side in pixels at which images are read."
+        None, "The side in pixels at which images are read; of whole scenes, the longer side."
     )
-    channels: Widths = about((24, 48, 64), "Channels of each convolution in `cnn`.")
+    channels: Widths = about(
+        (24, 48, 64),
+        "Channels of each convolution in `cnn`, or of each stage of the backbone `plain`.",
+    )
     kernel: Count = about(3, "Kernel side in `cnn`.")
     stride: Count = about(1, "Stride of the convolutions in `cnn`.")
     padding: Literal["same", "valid"] = about("same", "Padding of the convolutions in `cnn`.")
@@ -179,6 +189,15 @@ class Augmentation(Frozen):
     brightness: Share = about(0.0, "Largest change of brightness, as a share.")
     contrast: Share = about(0.0, "Largest change of contrast, as a share.")
     color: Share = about(0.0, "Largest change of saturation and of each channel, as a share.")
+
+
+class Triplets(Frozen):
+    """Learning faces"""
+
+    margin: Positive = about(0.5, "α of the triplet loss, in squared distances of unit vectors.")
+    mining: Literal["all", "semi-hard", "hard"] = about(
+        "all", "Which triplets of a batch are learned from."
+    )
 
 
 class Sequences(Frozen):
@@ -219,6 +238,15 @@ class Contexts(Frozen):
 
 
 class Recipe(
-    Contexts, Sequences, Augmentation, Pictures, Transfer, Columns, Regularisation, Descent, Network
+    Contexts,
+    Sequences,
+    Triplets,
+    Augmentation,
+    Pictures,
+    Transfer,
+    Columns,
+    Regularisation,
+    Descent,
+    Network,
 ):
     """Everything that decides one network, given its examples and a seed."""

@@ -17,6 +17,7 @@ FLAGS = {
     "drop": "COL",
     "type": "COL=KIND",
     "encoding": "NAME",
+    "ignore": "VALUE",
     "group": "COL",
     "time": "COL",
     "weight": "COL",

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from rung.settings.reading import Reading
-from rung.settings.recipe import Amount, Count, Frozen, Positive, Recipe, about, as_tuple
+from rung.settings.recipe import Amount, Count, Frozen, Name, Names, Positive, Recipe, about
 from rung.settings.text import Counting, Decoding, Tokens
+from rung.settings.vision import Anchoring, Masks, Matching, Points, Scenes, Suppression
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -20,15 +21,6 @@ def _seconds(value: Any) -> Any:
     return float(match[1]) * _UNITS[match[2]]
 
 
-def _text(value: Any) -> Any:
-    """Columns and classes may be numbers in Python or TOML; they are matched as text."""
-    return str(value) if isinstance(value, int | float) else value
-
-
-Name = Annotated[str, BeforeValidator(_text)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(as_tuple)]
-
-
 class Job(Frozen):
     """The job"""
 
@@ -36,7 +28,7 @@ class Job(Frozen):
         (), "The column to predict, or the file of translations. Repeat it for several outputs."
     )
     task: str | None = about(
-        None, "The kind of data, such as table, image or text; inferred if unset."
+        None, "The kind of data, such as table, image, detect or text; inferred if unset."
     )
     dev: str | None = about(None, "Your own dev set: data like that which the model will meet.")
     test: str | None = about(None, "Your own test set.")
@@ -91,7 +83,22 @@ class Rows(Frozen):
     )
 
 
-class Settings(Counting, Decoding, Tokens, Recipe, Reading, Rows, Search, Job):
+class Settings(
+    Matching,
+    Points,
+    Masks,
+    Suppression,
+    Anchoring,
+    Scenes,
+    Counting,
+    Decoding,
+    Tokens,
+    Recipe,
+    Reading,
+    Rows,
+    Search,
+    Job,
+):
     """Everything that a user can set. What was left unset is the task's or the search's choice."""
 
     def given(self) -> dict[str, Any]:

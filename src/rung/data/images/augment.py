@@ -10,7 +10,7 @@ from torch import Tensor
 from rung.data.images.warp import Warp, as_unit, draw_warp
 from rung.settings.recipe import Augmentation
 
-__all__ = ["Warp", "augment", "draw_warp", "recolour"]
+__all__ = ["Warp", "augment", "degraded", "draw_warp", "recolour"]
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -20,7 +20,11 @@ def augment(images: Tensor, recipe: Augmentation, generator: torch.Generator) ->
     moves = (recipe.flip, recipe.flip_vertical, recipe.shift)
     if any((*moves, recipe.rotate, recipe.scale, recipe.stretch, recipe.crop)):
         images = draw_warp(len(images), recipe, generator).images(images)
-    images = as_unit(images)
+    return degraded(as_unit(images), recipe, generator)
+
+
+def degraded(images: Tensor, recipe: Augmentation, generator: torch.Generator) -> Tensor:
+    """Blurred and recoloured."""
     if recipe.blur:
         deviations = recipe.blur * torch.rand(len(images), generator=generator)
         images = blurred(images, deviations.to(images.device))

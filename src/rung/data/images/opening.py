@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # Pillow knows others, some of which it hands to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000")
-BITS_PER_SAMPLE = 258
+BITS_PER_SAMPLE, ORIENTATION = 258, 274
 FULL_SIZE = "full size"
 
 
@@ -48,7 +48,7 @@ def open_image(
     )
     with header(picture, name, limit) as image:
         if image.width * image.height > limit:
-            raise _too_large(name, limit)
+            raise too_large(name, limit)
         full = image.size
         if side and image is not picture:
             image.draft(None, (2 * side, 2 * side))
@@ -81,12 +81,18 @@ def header(picture: Picture | str, name: str, limit: int) -> Iterator[Image]:
     except (RungError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
-        raise _too_large(name, limit) from error
+        raise too_large(name, limit) from error
     except UnidentifiedImageError as error:
         raise RungError(f"{name} is empty, or in no image format that rung reads.") from error
     except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged files.
         cause = getattr(error, "strerror", None) or error
         raise RungError(f"{name} cannot be read: {cause}.") from error
+
+
+def upright_size(image: Image) -> tuple[int, int]:
+    """Of a header. Only JPEG's orientation is asked for: other formats decode all to tell it."""
+    sideways = image.format in ("JPEG", "MPO") and image.getexif().get(ORIENTATION) in (5, 6, 7, 8)
+    return (image.height, image.width) if sideways else image.size
 
 
 def is_grey(image: Image) -> bool:
@@ -119,5 +125,5 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
-def _too_large(name: str, limit: int) -> RungError:
+def too_large(name: str, limit: int) -> RungError:
     return RungError(f"{name} has over {limit:,} pixels. Raise the limit with --set max_pixels=N.")

@@ -32,12 +32,12 @@ def list_table(
     optional: Sequence[str],
 ) -> Listing:
     """The rows keep the table's order, and a row whose file is missing keeps its place."""
-    table = _read(source, reading, cells, optional)
+    table = read_cells(source, reading, cells, optional)
     if not table.rows:
         raise RungError(f"{table.source} has no rows.")
     column = _path_column(table, reading)
     if table.columns[column].type.kind in ("number", "date"):
-        ids = _texts(_read(source, reading, [column], ()).cells[column])
+        ids = _texts(read_cells(source, reading, [column], ()).cells[column])
     else:
         ids = _levels(table.columns[column])
     files = home.locate(ids)
@@ -60,7 +60,7 @@ def list_table(
     return listed(replace(table, columns=others), pictures, ids, part, notes)
 
 
-def _read(
+def read_cells(
     source: File | pd.DataFrame, reading: Reading, cells: Sequence[str], optional: Sequence[str]
 ) -> Table:
     if not isinstance(source, Member):

@@ -14,10 +14,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 from torch.nn import functional as F
 
+from rung.data.images.decoding import Size
 from rung.settings.recipe import Augmentation
-
-Size = tuple[int, int]
-"""Height and width."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +51,11 @@ class Warp:
         moved = F.grid_sample(planes, self._grid(masks), mode="nearest", align_corners=False)
         return (moved[:, 0] + void).to(masks.dtype)
 
+    def maps(self, maps: Tensor, size: Size) -> Tensor:
+        """Warp coarse features [n, c, h, w] of images of ``size``. Their border is carried on."""
+        grid = self._grid(maps, size)
+        return F.grid_sample(maps, grid, padding_mode="border", align_corners=False)
+
     def points(self, points: Tensor, size: Size) -> Tensor:
         """Where points [n, k, 2] of images of ``size`` go, which may be outside the frame."""
         linear, offset = (each.to(points.device) for each in self._affine(size))
@@ -69,6 +72,10 @@ class Warp:
         corners = self.points(corners, size).reshape(count, each, 4, 2)
         hull = torch.cat([corners.amin(2), corners.amax(2)], dim=-1)
         return hull.clamp(min=0).minimum(hull.new_tensor(size[::-1] * 2))
+
+    def growth(self, size: Size) -> Tensor:
+        """[n]: the factor by which areas grow."""
+        return self._affine(size)[0].det().abs()
 
     def _flips(self, axis: int) -> Tensor:
         return self.draws[:, axis] < (self.recipe.flip, self.recipe.flip_vertical)[axis]
@@ -93,14 +100,17 @@ class Warp:
         shift = torch.stack([self._shifts(0, width)[0], self._shifts(1, height)[0]], 1)
         return linear, shift - (linear @ window[..., None])[..., 0]
 
-    def _grid(self, like: Tensor) -> Tensor:
+    def _grid(self, like: Tensor, size: Size | None = None) -> Tensor:
         """[n, h, w, 2]: where each pixel comes from, with the frame running from −1 to 1."""
-        height, width = like.shape[-2:]
+        height, width = size or like.shape[-2:]
         linear, offset = self._affine((height, width))
         back = torch.linalg.inv(linear)
         back = torch.cat([back, -back @ offset[..., None]], 2) / torch.tensor([[width], [height]])
         across, down, start = (2 * back).to(like.device).unbind(2)
-        x, y = (torch.arange(n, device=like.device) - (n - 1) / 2 for n in (width, height))
+        y, x = (
+            (torch.arange(n, device=like.device) - (n - 1) / 2) * (side / n)
+            for n, side in zip(like.shape[-2:], (height, width), strict=True)
+        )
         # Two planes are far quicker to fill than pairs, and grid_sample takes any strides.
         rows = (down[..., None] * y + start[..., None])[..., None]
         return (rows + (across[..., None] * x)[:, :, None]).permute(0, 2, 3, 1)

@@ -1,0 +1,64 @@
+"""Pictures for the report, and a folder with a picture or a mask for each input."""
+
+import base64
+import io
+import posixpath
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rung import files, progress
+from rung.data.images.opening import header
+from rung.data.trees import portable
+from rung.errors import RungError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SHOWN_SIDE = 320
+_SIGNATURE = "Made by rung"
+
+
+def as_jpeg(image: "Image") -> str:
+    """In base64."""
+    image.save(file := io.BytesIO(), "JPEG", quality=85, subsampling=0)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def files_for(ids: Iterable[Any], folder: Path, suffix: str) -> list[Path]:
+    """Each input's own name, below as many of its folders as the inputs do not share."""
+    names = [portable(str(one)).replace(":", "").split("/") for one in ids]
+    folders = [[step for step in steps[:-1] if step not in ("", ".", "..")] for steps in names]
+    shared, paths = len(posixpath.commonprefix(folders)), dict[Path, None]()
+    for own, steps in zip(folders, names, strict=True):
+        home, stem, copies = folder.joinpath(*own[shared:]), Path(steps[-1]).stem, 1
+        while (path := home / f"{stem}{f'-{copies}' * (copies > 1)}{suffix}") in paths:
+            copies += 1
+        paths[path] = None
+    return list(paths)
+
+
+def save_images(images: Iterable["Image"], paths: Sequence[Path]) -> None:
+    """As PNG or JPEG. They are named like the user's photos and masks, which they never replace."""
+    from PIL.PngImagePlugin import PngInfo
+
+    if other := next((path for path in paths if path.exists() and not _is_signed(path)), None):
+        raise RungError(
+            f"{other} would be replaced, and rung did not make it. Give another folder."
+        )
+    (text := PngInfo()).add_text("comment", _SIGNATURE)
+    for done, (image, path) in enumerate(zip(images, paths, strict=True), 1):
+        with files.atomic(path) as draft:
+            if path.suffix == ".png":
+                image.save(draft, "PNG", pnginfo=text)
+            else:
+                image.save(draft, "JPEG", quality=90, subsampling=0, comment=_SIGNATURE)
+        progress.advance("Writing images", done, len(paths))
+
+
+def _is_signed(path: Path) -> bool:
+    try:
+        with header(path, str(path), 1) as image:
+            return image.info.get("comment") in (_SIGNATURE, _SIGNATURE.encode())
+    except RungError:
+        return False

@@ -1,0 +1,189 @@
+"""Telling which annotations a source holds, and handing it to their reader."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from rung.data.images.look import head, names_images
+from rung.data.reading import is_table
+from rung.data.scenes import coco, columns, tables
+from rung.data.scenes.layout import MARK_WORDS, Layout, listed_stems, stem_of
+from rung.data.scenes.mask_folders import holds_masks, read_mask_folders
+from rung.data.scenes.record import Scenes
+from rung.data.scenes.voc import holds_voc, read_voc
+from rung.data.scenes.yolo import holds_yolo, read_yolo
+from rung.data.trees import File, Folder, is_image_name, is_tree
+from rung.errors import RungError
+from rung.settings import Settings
+
+_MOST_TABLES, _HEAD_BYTES = 20, 1 << 16
+_COCO_KEY = re.compile(rb'"(file_name|image_id|supercategory)"\s*:')
+_BOX_LAYOUTS = (
+    "rung reads Pascal VOC's XML, COCO JSON, YOLO's text files, and a table with the columns "
+    "xmin, ymin, xmax and ymax."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _Source:
+    """``chosen`` is the one file of ``layout`` that the user gave. A frame has no layout."""
+
+    layout: Layout | None
+    chosen: str | None
+    frame: pd.DataFrame | None = None
+
+    @classmethod
+    def of(cls, source: Any, settings: Settings) -> Self:
+        if isinstance(source, pd.DataFrame):
+            return cls(None, None, source)
+        if not isinstance(source, str | os.PathLike):
+            raise RungError(
+                "Annotated images come as a folder, an archive, a file of annotations or a "
+                f"DataFrame, and not as a {type(source).__name__}."
+            )
+        path = Path(source).expanduser()
+        if not path.exists():
+            raise RungError(f"{path} does not exist.")
+        if is_tree(path):
+            return cls(Layout.of(path, settings), None)
+        if root := _voc_root(path):
+            layout, wanted = Layout.of(root, settings), set(listed_stems(path, settings))
+            files = {n: file for n, file in layout.files.items() if stem_of(n) in wanted}
+            return cls(replace(layout, source=str(path), files=files), None)
+        apart = re.fullmatch(MARK_WORDS, path.absolute().parent.name.casefold())
+        root = Path(os.path.normpath(path.parent / "..")) if apart else path.parent
+        name = path.absolute().relative_to(Path(os.path.abspath(root))).as_posix()  # noqa: PTH100
+        layout = Layout.of(root, settings)
+        return cls(replace(layout, source=str(path), files=layout.files | {name: path}), name)
+
+    def tables(self, kind: str, settings: Settings) -> list[Any]:
+        if self.layout is None:
+            return [self.frame]
+        if self.chosen:
+            return [self.chosen] * (not self.chosen.lower().endswith((".json", ".yaml", ".yml")))
+        names = [name for name in self.layout.files if is_table(Path(name))]
+        names = [name for name in names if not name.lower().endswith((".txt", ".json"))]
+        heads = {name: head(self.layout.files[name], settings) for name in names[:_MOST_TABLES]}
+        return [name for name, rows in heads.items() if _table_kind(rows, settings) == kind]
+
+    def documents(self) -> coco.Documents:
+        assert self.layout is not None
+        if self.chosen and not self.chosen.lower().endswith(".json"):
+            return {}
+        return coco.coco_documents(self.layout, [self.chosen] if self.chosen else None)
+
+
+def _voc_root(path: Path) -> Path | None:
+    """Of a list such as ``ImageSets/Main/test.txt``."""
+    homes = (one for one in path.absolute().parents[:2] if one.name.casefold() == "imagesets")
+    return next((home.parent for home in homes if path.suffix.lower() == ".txt"), None)
+
+
+def _table_kind(rows: list[list[str]], settings: Settings) -> str | None:
+    """By the first rows, of which one may be the header."""
+    for header in rows[:5]:
+        header = [cell.strip("ï»¿ÿþ ") for cell in header]
+        if columns.box_columns(header) and (names_images(rows) or settings.task):
+            return "boxes"
+        if not names_images(rows):
+            continue
+        if columns.point_columns(header) and (settings.task or not settings.target):
+            return "points"
+        marks = any(re.search(MARK_WORDS, cell.casefold()) for cell in header)
+        if marks and sum(map(is_image_name, map(str.strip, rows[-1]))) == 2:
+            return "masks"
+    return None
+
+
+def _start_of(file: File) -> bytes:
+    with file.open("rb") if isinstance(file, Path) else file.open() as stream:
+        return stream.read(_HEAD_BYTES).replace(b"\0", b"")
+
+
+def kind_of(source: Any, settings: Settings) -> str | None:
+    """``boxes``, ``points`` or ``masks``, or ``None`` for any other data."""
+    if isinstance(source, pd.DataFrame):
+        rows = [[*map(str, row)] for row in source.head(20).to_numpy(object)]
+        return _table_kind([[*map(str, source.columns)], *rows], settings)
+    if not isinstance(source, str | os.PathLike) or not os.path.exists(source):  # noqa: PTH110
+        return None
+    if not is_tree(path := Path(source)):
+        return _file_kind(path, settings) if path.is_file() else None
+    layout = Layout.of(path, settings)
+    if not layout.images:
+        return None
+    found = _Source(layout, None)
+    if settings.ignore and holds_masks(layout):
+        return "masks"
+    if documents := found.documents():
+        return "points" if all(map(coco.has_points, documents.values())) else "boxes"
+    if holds_voc(layout) or holds_yolo(layout):
+        return "boxes"
+    for kind in ("boxes", "points", "masks"):
+        if found.tables(kind, settings):
+            return kind
+    return "masks" if holds_masks(layout) else None
+
+
+def _file_kind(path: Path, settings: Settings) -> str | None:
+    suffix = path.suffix.lower()
+    if _voc_root(path):
+        return "masks" if path.parent.name.casefold() == "segmentation" else "boxes"
+    if suffix in (".yaml", ".yml"):
+        return "boxes"
+    if suffix != ".json":
+        return _table_kind(head(path, settings), settings)
+    start = _start_of(path)
+    if not (re.match(rb"\W*?\{", start, re.ASCII) and _COCO_KEY.search(start)):
+        return None
+    if not re.search(rb'"(images|annotations|categories)"\s*:\s*\[', start):
+        return None
+    layout = Layout(str(path), Folder(path.parent), {path.name: path}, {}, settings)
+    (document,) = coco.coco_documents(layout, [path.name]).values()
+    return "points" if coco.has_points(document) else "boxes"
+
+
+def read_boxes(source: Any, settings: Settings, known: Sequence[str] = ()) -> Scenes:
+    """``known`` names the classes by number, for YOLO labels that come without their names."""
+    found = _Source.of(source, settings)
+    if found.layout and found.chosen and found.chosen.lower().endswith((".yaml", ".yml")):
+        return read_yolo(found.layout, known, found.chosen)
+    if found.layout and (documents := found.documents()):
+        return coco.read_coco(found.layout, documents, points=False)
+    for layout in (
+        (found.layout, found.layout.widened()) if found.layout and not found.chosen else ()
+    ):
+        if holds_voc(layout):
+            return read_voc(layout)
+        if holds_yolo(layout):
+            return read_yolo(layout, known)
+    if names := found.tables("boxes", settings):
+        return tables.read_tables("boxes", found.layout, names, settings)
+    raise RungError(f"{source} holds no images with boxes. {_BOX_LAYOUTS}")
+
+
+def read_points(source: Any, settings: Settings) -> Scenes | None:
+    """``None`` if the source has no points, though it may have boxes."""
+    found = _Source.of(source, settings)
+    if found.layout and (documents := found.documents()):
+        if not any(map(coco.has_points, documents.values())):
+            return None
+        return coco.read_coco(found.layout, documents, points=True)
+    if (found.chosen or found.layout is None) and kind_of(source, settings) == "boxes":
+        return None
+    names = found.tables("points", settings)
+    return tables.read_tables("points", found.layout, names, settings) if names else None
+
+
+def read_masks(source: Any, settings: Settings) -> Scenes:
+    found = _Source.of(source, settings)
+    if names := found.tables("masks", settings):
+        return tables.read_tables("masks", found.layout, names, settings)
+    if found.layout is None or found.chosen:
+        raise RungError(f"rung reads masks from image files, and {source} names none.")
+    return read_mask_folders(found.layout if holds_masks(found.layout) else found.layout.widened())

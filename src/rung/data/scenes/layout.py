@@ -1,0 +1,148 @@
+"""The files of a folder or archive of scenes: which split each is in, and which belong together."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from rung.data.class_folders import TRAIN, part_named
+from rung.data.text.files import read_lines
+from rung.data.trees import File, Folder, Tree, is_image_name, open_tree, portable, printable
+from rung.errors import RungError, listing
+from rung.records import Finding
+from rung.settings import Reading
+
+MARK_WORDS = (
+    r"masks?|annot(?:ation)?s?|labels?|ground[ _-]?truths?|segmentation(?:class|s)?|trimaps?"
+    r"|(?<![a-z])(?:gt(?:fine)?|anns?|segs?|xmls?)(?![a-z])"
+)
+_FILLERS = re.compile(rf"{MARK_WORDS}|(?:jpeg|png)?images?|leftimg8bit|imgs?|photos?|[\W_]")
+
+
+def stem_of(name: str) -> str:
+    return posixpath.splitext(posixpath.basename(name))[0].casefold()
+
+
+def part_of(name: str) -> int | None:
+    """The split that the innermost of a path's folders speaks of, as in ``valannot/1.png``."""
+    folders = re.sub(rf"(?i){MARK_WORDS}|images?", " ", posixpath.dirname(name)).split("/")
+    return next((part for one in reversed(folders) if (part := part_named(one)) is not None), None)
+
+
+def _kin(name: str) -> str:
+    """What the folders of an image and of its annotation have in common."""
+    return _FILLERS.sub("", posixpath.dirname(name).casefold())
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """``files`` are by their paths in ``tree``. ``beside`` are annotations from outside it."""
+
+    source: str
+    tree: Tree
+    files: dict[str, File]
+    beside: dict[str, File]
+    reading: Reading
+
+    @classmethod
+    def of(cls, path: Path, reading: Reading) -> Self:
+        tree = open_tree(path, reading)
+        return cls(str(path), tree, dict(sorted(tree.walk(), key=lambda e: e[0])), {}, reading)
+
+    def widened(self) -> Self:
+        """With the annotations of a folder of images that lie where exports put them: in
+        ``labels`` beside ``images``, ``testannot`` beside ``test``, or ``labels/val``."""
+        if not isinstance(self.tree, Folder):
+            return self
+        own, beside = self.tree.path.absolute(), dict[str, File]()
+        kin = _FILLERS.sub("", own.name.casefold())
+        homes = [one for one in _marked(own.parent) if _FILLERS.sub("", one.name.casefold()) == kin]
+        above = _FILLERS.sub("", own.parent.name.casefold())
+        uncles = _marked(own.parent.parent)
+        homes += [
+            one / own.name for one in uncles if _FILLERS.sub("", one.name.casefold()) == above
+        ]
+        for home in (one for one in homes if one.is_dir() and one != own):
+            beside |= {f"labels/{name}": file for name, file in Folder(home).walk()}
+        return replace(self, beside=beside)
+
+    @cached_property
+    def images(self) -> list[str]:
+        return [name for name in self.files if is_image_name(name)]
+
+    @cached_property
+    def everything(self) -> dict[str, File]:
+        return self.files | self.beside
+
+    def ending(self, *suffixes: str) -> list[str]:
+        return [name for name in self.everything if name.lower().endswith(suffixes)]
+
+    def id_of(self, name: str) -> str:
+        return printable(self.files[name])
+
+    def partners(
+        self,
+        images: Iterable[str],
+        others: Iterable[str],
+        key: Callable[[str], str] = stem_of,
+        sure: bool = True,
+    ) -> dict[str, str]:
+        """The one of ``others`` that has each image's name, in a folder that answers to its own.
+
+        Where several do, that is an error if the layout is ``sure`` to hold annotations.
+        """
+        by_stem, namesakes = defaultdict(list), defaultdict(list)
+        for name in others:
+            by_stem[key(name)].append(name)
+        for name in images:
+            namesakes[key(name)].append(name)
+        found = {}
+        for stem, alike in namesakes.items():
+            for image in alike:
+                near = [name for name in by_stem[stem] if _kin(name) == _kin(image)]
+                if not near and len(alike) == 1:
+                    near = [n for n in by_stem[stem] if part_of(n) in (None, part_of(image))]
+                if near[1:] and sure:
+                    raise RungError(
+                        f"{image} in {self.source} could be annotated by any of {listing(near)}. "
+                        "Keep one of them."
+                    )
+                if near:
+                    found[image] = near[0]
+        return found
+
+    def parts(self, images: Sequence[str], lists: str) -> tuple[dict[str, int], list[Finding]]:
+        """The split of each image, by Pascal VOC's ``ImageSets/<lists>`` or else by its folder."""
+        named = self._listed(lists)
+        if not named:
+            return {name: part_of(name) or TRAIN for name in images}, []
+        parts = {name: named[stem_of(name)] for name in images if stem_of(name) in named}
+        left = len(images) - len(parts)
+        message = f"Left out the {left:,} images that no list in ImageSets names."
+        return parts, [Finding("input", "warning", self.source, message)] * (left > 0)
+
+    def _listed(self, lists: str) -> dict[str, int]:
+        found: dict[str, list[str]] = defaultdict(list)
+        pattern = re.compile(rf"(?i)(?:^|/)imagesets/(?:{lists}/)?(\w+)\.txt$")
+        for name in self.ending(".txt"):
+            if match := pattern.search(name):
+                found[match[1].casefold()] += listed_stems(self.everything[name], self.reading)
+        # Later lists win: trainval repeats train and val.
+        order = ("default", "trainval", "train", "val", "valid", "test")
+        return {stem: part_named(one) or TRAIN for one in order for stem in found[one]}
+
+
+def listed_stems(file: File, reading: Reading) -> list[str]:
+    names = (portable(line.strip()) for line in read_lines(file, reading) if line.strip())
+    return [stem_of(n) if is_image_name(n) else posixpath.basename(n).casefold() for n in names]
+
+
+def _marked(folder: Path) -> list[Path]:
+    try:
+        return [one for one in folder.iterdir() if re.search(MARK_WORDS, one.name.casefold())]
+    except OSError:
+        return []

@@ -1,0 +1,78 @@
+"""Images and their masks in paired folders, or side by side as ``1.jpg`` and ``1_mask.png``."""
+
+import posixpath
+import re
+
+import numpy as np
+
+from rung.data.images.opening import open_image
+from rung.data.scenes.layout import MARK_WORDS, Layout, stem_of
+from rung.data.scenes.record import Entry, Marks, Scenes, counted, scenes_of
+from rung.data.trees import is_image_name
+from rung.errors import RungError
+
+_SUFFIX = re.compile(rf"[ _.-](?:{MARK_WORDS}|gtfine_labelids|l|m|lab|p)$")
+_IMAGE_SUFFIX = re.compile(r"[ _.-](?:image|img|sat|rgb|leftimg8bit)$")
+_LOOKED_AT, _FLAT = 5, 0.6
+
+
+def _key(name: str) -> str:
+    return _IMAGE_SUFFIX.sub("", _SUFFIX.sub("", stem_of(name)))
+
+
+def _paired(layout: Layout, sure: bool = False) -> tuple[list[str], list[str], dict[str, str]]:
+    """The photos, the masks, and which belongs to which."""
+    files = [name for name in layout.everything if is_image_name(name)]
+    files = [name for name in files if "segmentationobject" not in name.casefold()]
+    if not files:
+        return [], [], {}
+    shared = len(posixpath.commonpath([posixpath.dirname(name) for name in files]))
+    marked = {n for n in files if re.search(MARK_WORDS, posixpath.dirname(n)[shared:].casefold())}
+    marked = marked or {name for name in files if _SUFFIX.search(stem_of(name))}
+    photos = [name for name in files if name not in marked and name in layout.files]
+    masks = [name for name in files if name in marked]
+    return photos, masks, layout.partners(photos, masks, _key, sure)
+
+
+def holds_masks(layout: Layout) -> bool:
+    """Class folders called ``mask`` and ``none`` hold photos, where few pixels equal the next."""
+    _, masks, paired = _paired(layout)
+    own = [name for name in masks if name not in layout.beside]
+    if not paired or 2 * len(paired) < len(own):
+        return False
+    flat = []
+    for name in list(paired.values())[:_LOOKED_AT]:
+        try:
+            values = np.asarray(open_image(layout.everything[name], layout.reading).convert("RGB"))
+        except RungError:
+            continue
+        flat.append(np.mean((values[:, 1:] == values[:, :-1]).all(axis=2)))
+    return bool(flat) and float(np.median(flat)) > _FLAT
+
+
+def read_mask_folders(layout: Layout) -> Scenes:
+    photos, masks, paired = _paired(layout, sure=True)
+    if not paired:
+        raise RungError(
+            f"No image in {layout.source} has a mask. Give each mask its image's name, as in "
+            "images/1.jpg and masks/1.png."
+        )
+    parts, notes = layout.parts([name for name in photos if name in paired], "segmentation")
+    entries = [
+        Entry(
+            layout.id_of(name),
+            layout.files[name],
+            part,
+            Marks(mask=layout.everything[paired[name]]),
+        )
+        for name, part in parts.items()
+    ]
+    bare = [name for name in photos if name not in paired]
+    notes += counted(layout.source, bare, "images have no mask, and are left out", "warning")
+    lone = sorted(set(masks) - {*paired.values(), *layout.beside})
+    notes += counted(layout.source, lone, "masks have no image of their name", "warning")
+    return scenes_of(layout.source, entries, notes)
+
+
+def mask_files(layout: Layout) -> set[str]:
+    return {str(layout.everything[name]) for name in _paired(layout)[1] * holds_masks(layout)}

@@ -1,0 +1,109 @@
+"""What every reader of annotations gives: images, and each one's marks as its file has them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rung.data.images.listing import Listing, Picture, listed
+from rung.data.table import Table
+from rung.data.trees import File
+from rung.errors import RungError, listing
+from rung.records import Finding, Severity
+
+RELATIVE = (1.0, 1.0)
+"""The stated size of an image whose marks run from 0 to 1."""
+
+Point = tuple[float, float] | None
+"""A hidden point is ``None``."""
+
+
+@dataclass(frozen=True)
+class Box:
+    """``corners`` are left, top, right and bottom.
+
+    A ``crowd`` covers many objects, and a ``difficult`` object need not be found.
+    """
+
+    label: str
+    corners: tuple[float, float, float, float]
+    crowd: bool = False
+    difficult: bool = False
+
+
+@dataclass(frozen=True)
+class Marks:
+    """``stated`` is the width and height that the annotation gives its image, if it gives any."""
+
+    boxes: tuple[Box, ...] = ()
+    points: tuple[Point, ...] = ()
+    mask: File | None = None
+    label: str = ""
+    stated: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    picture: Picture
+    part: int
+    marks: Marks
+
+
+@dataclass(frozen=True, eq=False)
+class Scenes:
+    """``names`` are the classes or the points, in the source's order, and ``ids`` their numbers
+    there."""
+
+    listing: Listing
+    marks: tuple[Marks, ...]
+    names: tuple[str, ...] = ()
+    ids: tuple[int, ...] = ()
+
+
+def scenes_of(
+    source: str,
+    entries: Sequence[Entry],
+    notes: Sequence[Finding] = (),
+    names: Iterable[str] = (),
+    ids: Iterable[int] = (),
+    table: Table | None = None,
+) -> Scenes:
+    if not entries:
+        raise RungError(f"{source} holds no annotated images.")
+    found = listed(
+        table or Table(source, len(entries), {}),
+        [one.picture for one in entries],
+        [one.id for one in entries],
+        [one.part for one in entries],
+        notes,
+    )
+    return Scenes(found, tuple(one.marks for one in entries), tuple(names), tuple(ids))
+
+
+def counted(
+    source: str, names: Sequence[object], what: str, severity: Severity = "note", advice: str = ""
+) -> list[Finding]:
+    """A finding such as "3 images have no mask: 'a', 'b', 'c'.", or none."""
+    message = f"{len(names):,} {what}: {listing(dict.fromkeys(names), most=3)}."
+    return [Finding("input", severity, source, message, advice)] if names else []
+
+
+def numbers(values: Iterable[Any], place: str) -> tuple[float, ...]:
+    values = list(values)
+    try:
+        found = tuple(float(value) for value in values)
+    except (TypeError, ValueError):
+        found = (math.nan,)
+    if not all(map(math.isfinite, found)):
+        raise RungError(f"{place} should hold numbers, and holds {listing(values, most=6)}.")
+    return found
+
+
+def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
+    """Tools leave the size out, or write zeros, when they could not open the image."""
+    try:
+        size = float(width), float(height)
+    except (TypeError, ValueError):
+        return None
+    return size if all(1 < side < math.inf for side in size) else None

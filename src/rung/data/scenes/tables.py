@@ -1,0 +1,224 @@
+"""Tables with a row for each box, or with a row of points or a mask's path for each image."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from rung.data.class_folders import TRAIN, part_named
+from rung.data.images.listing import Listing
+from rung.data.images.locating import Home
+from rung.data.images.paths import list_table, read_cells
+from rung.data.scenes import columns
+from rung.data.scenes.layout import MARK_WORDS, Layout, part_of
+from rung.data.scenes.record import (
+    RELATIVE,
+    Box,
+    Entry,
+    Marks,
+    Scenes,
+    counted,
+    numbers,
+    scenes_of,
+    stated_size,
+)
+from rung.data.table import Table, find_column
+from rung.data.trees import Folder, is_image_name, printable
+from rung.errors import RungError, listing
+from rung.records import Finding
+from rung.settings import Settings
+
+OBJECT = "object"
+_MOST_RELATIVE = 1.5
+
+
+def read_tables(
+    kind: str, layout: Layout | None, tables: Sequence[Any], settings: Settings
+) -> Scenes:
+    """``tables`` are names in ``layout`` or, with no layout, a DataFrame."""
+    read = {"boxes": _boxes, "points": _points, "masks": _masks}[kind]
+    entries, sides, notes = list[Entry](), list[pd.DataFrame](), list[Finding]()
+    names: tuple[str, ...] = ()
+    for table in tables:
+        sheet = _Sheet(layout, table, settings)
+        rows, marks, own = read(sheet)
+        if names and own != names:
+            raise RungError(f"The tables {listing(tables)} have different columns of points.")
+        found, names = sheet.found, own
+        for row, one in zip(rows, marks, strict=True):
+            picture = found.pictures[row]
+            name = printable(picture) if hasattr(picture, "open") else str(found.ids[row])
+            entries.append(Entry(name, picture, int(found.part[row]) or sheet.part, one))
+        sides.append(pd.DataFrame({n: cells.iloc[rows] for n, cells in sheet.sides().items()}))
+        notes += [*found.notes, *sheet.notes]
+    if len({one.id for one in entries}) < len(entries) and tables[1:]:
+        raise RungError(f"The tables {listing(tables)} share images. Give the one to read.")
+    source = layout.source if layout else "the DataFrame"
+    cells = dict(pd.concat(sides, ignore_index=True).items())
+    return scenes_of(source, entries, notes, names, table=Table(source, len(entries), {}, cells))
+
+
+class _Sheet:
+    """One table, with the file of each row."""
+
+    def __init__(self, layout: Layout | None, table: Any, settings: Settings) -> None:
+        self.settings, self.notes, self.part = settings, list[Finding](), TRAIN
+        self.home = Home(Folder(Path.cwd()))
+        self.file = layout.everything[table] if layout else table
+        if layout:
+            folder, name = posixpath.split(table)
+            part = part_named(name)
+            self.part = (part_of(table) if part is None else part) or TRAIN
+            below = (n.removeprefix(folder).lstrip("/").split("/") for n in layout.images)
+            own = (steps[0] for steps in below if steps[1:] and part_named(steps[0]) == part)
+            stem = next(own, "") if part is not None else ""
+            self.home = Home(layout.tree, folder, stem or name.split(".")[0] or name)
+        self.typed = read_cells(self.file, settings, (), ())
+        self.header, self.source = list(self.typed.header), self.typed.source
+
+    def listed(self, untyped: Sequence[str], image_column: str | None = None) -> Listing:
+        reading = self.settings.changed(image_column=self.settings.image_column or image_column)
+        self.found = list_table(self.file, self.home, reading, untyped, self._side_names())
+        return self.found
+
+    def _side_names(self) -> tuple[str, ...]:
+        return (self.settings.group,) if self.settings.group else ()
+
+    def sides(self) -> dict[str, pd.Series]:
+        cells = self.found.table.cells
+        return {name: cells[name] for name in self._side_names() if name in cells}
+
+    def numbers(self, names: Sequence[str]) -> np.ndarray:
+        """[rows, names], with NaN for an empty cell."""
+        kinds = dict.fromkeys(names, "number")
+        table = read_cells(self.file, self.settings.changed(type=kinds), (), ())
+        self.notes += table.notes
+        return np.column_stack([table.columns[name].values for name in names])
+
+    def target(self, pattern: str) -> str | None:
+        if self.settings.target:
+            return find_column(self.settings.target[0], self.header, self.source)
+        return columns.named(self.header, pattern)
+
+    def sizes(self, taken: Sequence[str], values: np.ndarray) -> Sequence[Any]:
+        if np.nanmax(np.abs(values), initial=0) <= _MOST_RELATIVE:
+            return [RELATIVE] * len(values)
+        free = [name for name in self.header if name not in taken]
+        names = [columns.named(free, pattern) for pattern in (columns.WIDTHS, columns.HEIGHTS)]
+        if not all(names):
+            return [None] * len(values)
+        sizes = self.numbers(cast(list[str], names))
+        own = np.abs(values[:, 2:4] - values[:, :2] - sizes) <= 1 if values.shape[1] == 4 else False
+        return [None] * len(values) if np.mean(own) > 0.5 else [stated_size(*s) for s in sizes]
+
+
+_Read = tuple[list[int], list[Marks], tuple[str, ...]]
+
+
+def _boxes(sheet: _Sheet) -> _Read:
+    if (located := columns.box_columns(sheet.header)) is None:
+        raise RungError(
+            f"{sheet.source} has no columns of boxes. Name them xmin, ymin, xmax and ymax, or "
+            f"x, y, width and height. It has {listing(sheet.header, most=12)}."
+        )
+    (form, names), label = located, sheet.target(columns.LABELS)
+    if label and not sheet.settings.target and _names_files(sheet.typed, label):
+        label = None
+    found = sheet.listed([*filter(None, [label]), *names * (form == "packed")])
+    if form == "packed":
+        values = _unpacked(found.table.cells[names[0]], sheet.source)
+        message = f"The column {names[0]!r} is read as COCO's x, y, width and height."
+        sheet.notes.append(Finding("input", "note", sheet.source, message))
+    else:
+        values = sheet.numbers(names)
+    if form == "centred":
+        values[:, :2] -= values[:, 2:] / 2
+    if form != "corners":
+        values[:, 2:] += values[:, :2]
+    sizes = sheet.sizes(names, values)
+    labels = found.table.cells[label] if label else pd.Series(OBJECT, range(len(found)))
+    rows: dict[str, int] = {}
+    boxes: dict[int, list[Box]] = {}
+    for row, (name, corners, cell) in enumerate(zip(found.ids, values, labels, strict=True)):
+        own = boxes.setdefault(rows.setdefault(name, row), [])
+        text = "" if pd.isna(cell) else str(cell).strip()
+        if np.isnan(corners).all():
+            continue
+        if np.isnan(corners).any() or not text:
+            lacks = "a class" if not text else "a side"
+            raise RungError(f"The box in data row {row + 1:,} of {sheet.source} lacks {lacks}.")
+        own.append(Box(re.sub(r"^(\d+)\.0$", r"\1", text), tuple(corners.tolist())))
+    return list(boxes), [Marks(tuple(own), stated=sizes[row]) for row, own in boxes.items()], ()
+
+
+def _names_files(table: Table, name: str) -> bool:
+    return any(map(is_image_name, table.columns[name].levels[:5]))
+
+
+def _unpacked(cells: pd.Series, source: str) -> np.ndarray:
+    values = np.full((len(cells), 4), np.nan)
+    for row, cell in enumerate(cells):
+        place = f"The bbox in data row {row + 1:,} of {source}"
+        parts = re.findall(r"[^\s,;()\[\]]+", "" if cell is None or cell != cell else str(cell))
+        if len(parts) not in (0, 4):
+            raise RungError(f"{place} should be four numbers, as [x, y, width, height].")
+        values[row] = numbers(parts, place) or np.nan
+    return values
+
+
+def _points(sheet: _Sheet) -> _Read:
+    if not (pairs := columns.point_columns(sheet.header)):
+        raise RungError(
+            f"{sheet.source} has no columns of points. Name them as nose_x and nose_y, or as x0 "
+            f"and y0. It has {listing(sheet.header, most=12)}."
+        )
+    found, names = sheet.listed(()), [name for pair in pairs.values() for name in pair]
+    if len(set(found.ids)) < len(found):
+        again = pd.Series(found.ids)[pd.Series(found.ids).duplicated()]
+        raise RungError(
+            f"{sheet.source} has several rows for {listing(again, most=3)}. Keypoints are for one "
+            "object an image: crop each object into an image of its own."
+        )
+    values = sheet.numbers(names)
+    sizes, points = sheet.sizes(names, values), values.reshape(len(values), -1, 2)
+    hidden = np.isnan(points).any(axis=2) | (points == -1).all(axis=2) | (points == 0).all(axis=2)
+    for place, (x, _) in enumerate(pairs.values()):
+        if name := columns.visibility(sheet.header, x):
+            cells = read_cells(sheet.file, sheet.settings, [name], ()).cells[name]
+            hidden[:, place] |= cells.astype(str).str.fullmatch(r"(?i)\s*(0\.?0*|-1|false|no)\s*")
+    marks = [
+        Marks(
+            points=tuple(
+                None if gone else (x, y) for (x, y), gone in zip(own, unseen, strict=True)
+            ),
+            stated=size,
+        )
+        for own, unseen, size in zip(points.tolist(), hidden, sizes, strict=True)
+    ]
+    return list(range(len(found))), marks, tuple(pairs)
+
+
+def mask_column(table: Table) -> str | None:
+    files = [name for name in table.columns if _names_files(table, name)]
+    masks = [name for name in files if re.search(MARK_WORDS, name.casefold())]
+    return masks[0] if len(files) == 2 and len(masks) == 1 else None
+
+
+def _masks(sheet: _Sheet) -> _Read:
+    column = sheet.target("") if sheet.settings.target else mask_column(sheet.typed)
+    others = [n for n in sheet.typed.columns if n != column and _names_files(sheet.typed, n)]
+    if column is None or not others:
+        raise RungError(
+            f"{sheet.source} should have a column of images and one of masks. "
+            "Name the latter with --target."
+        )
+    found = sheet.listed([column], others[0])
+    files = sheet.home.locate(found.table.cells[column].fillna("").astype(str).str.strip().tolist())
+    bare = [name for name, file in zip(found.ids, files, strict=True) if file is None]
+    sheet.notes += counted(sheet.source, bare, "images have no mask, and are left out", "warning")
+    rows = [row for row, file in enumerate(files) if file is not None]
+    return rows, [Marks(mask=files[row]) for row in rows], ()

@@ -1,0 +1,80 @@
+"""Marks brought to the pixels of the upright image, which is what rung decodes and answers in."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rung.data.images.listing import Listing, Picture
+from rung.data.images.opening import ORIENTATION, header
+from rung.data.scenes.record import RELATIVE, Box, Marks, counted
+from rung.records import Finding
+from rung.settings import Reading
+
+_NOTES = {
+    "turned": (
+        "images were annotated before their EXIF rotation, so their marks are turned",
+        "note",
+    ),
+    "scaled": ("images are not of the annotated size, so their marks are scaled to fit", "warning"),
+    "clipped": ("boxes reach outside their image, and are clipped", "note"),
+    "empty": ("boxes have no area in their image, and are dropped", "note"),
+    "repeated": ("boxes repeat another exactly, and are dropped", "note"),
+}
+
+
+def sideways(picture: Picture, stated: Sequence[float], size: Sequence[float]) -> int:
+    """The image's EXIF orientation, if marks of the ``stated`` size were made without it, or 1."""
+    if size[0] == size[1] or tuple(stated) != tuple(size)[::-1]:
+        return 1
+    with header(picture, "The image", Reading().max_pixels) as image:
+        orientation = image.getexif().get(ORIENTATION)
+    return orientation if orientation in (5, 6, 7, 8) else 1
+
+
+def _moved(points: np.ndarray, marks: Marks, size: np.ndarray, orientation: int) -> np.ndarray:
+    """``points`` are [..., 2]."""
+    if orientation == 1:
+        return points * size / marks.stated if marks.stated else points
+    points = points[..., ::-1]
+    return np.where([orientation in (6, 7), orientation in (7, 8)], size - points, points)
+
+
+def upright(
+    found: Listing, marks: Sequence[Marks], sizes: np.ndarray
+) -> tuple[list[Marks], list[Finding]]:
+    """``sizes`` are those of the decoded images. One that could not be read keeps no marks."""
+    events: dict[str, list[str]] = defaultdict(list)
+    settled = []
+    for name, picture, one, size in zip(found.ids, found.pictures, marks, sizes, strict=True):
+        if np.isnan(size).any():
+            settled.append(Marks())
+            continue
+        size, turn = size.astype(float), 1
+        if one.stated not in (None, RELATIVE, tuple(size)) and (one.boxes or one.points):
+            turn = sideways(picture, one.stated or (), size)
+            events["turned" if turn > 1 else "scaled"].append(name)
+        boxes: dict[Box, None] = {}
+        for box in one.boxes:
+            ends = np.sort(_moved(np.reshape(box.corners, (2, 2)), one, size, turn), axis=0)
+            inside = ends.clip(0, size).round(2)
+            kept = replace(box, corners=tuple(inside.ravel().tolist()))
+            if (inside[1] <= inside[0]).any():
+                events["empty"].append(name)
+            elif kept in boxes:
+                events["repeated"].append(name)
+            else:
+                events["clipped"] += [name] * bool(np.abs(inside - ends).max() > 0.5)
+                boxes[kept] = None
+        points = tuple(
+            point and tuple(_moved(np.array(point), one, size, turn).round(3).tolist())
+            for point in one.points
+        )
+        settled.append(replace(one, boxes=tuple(boxes), points=points, stated=tuple(size)))
+    many = len(events["empty"]) > 0.05 * sum(len(one.boxes) for one in marks)
+    notes = []
+    for event, (what, severity) in _NOTES.items():
+        grave = severity == "warning" or (event == "empty" and many)
+        notes += counted(found.table.source, events[event], what, "warning" if grave else "note")
+    return settled, notes

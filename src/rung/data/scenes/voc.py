@@ -1,0 +1,69 @@
+"""Pascal VOC: an XML file for each image, with boxes in pixels."""
+
+from xml.etree import ElementTree
+
+from rung.data.scenes.layout import Layout
+from rung.data.scenes.record import (
+    Box,
+    Entry,
+    Marks,
+    Scenes,
+    counted,
+    numbers,
+    scenes_of,
+    stated_size,
+)
+from rung.data.text.files import read_text
+from rung.data.trees import File
+from rung.errors import RungError
+from rung.settings import Reading
+
+BACKGROUND = "images have no annotation file, and count as background"
+IF_UNLABELLED = "If they hold objects that were never labelled, take them out."
+
+
+def holds_voc(layout: Layout) -> bool:
+    paired = layout.partners(layout.images, layout.ending(".xml"), sure=False)
+    files = (layout.everything[name] for name in list(paired.values())[:5])
+    return any("<annotation" in read_text(file, layout.reading) for file in files)
+
+
+def read_voc(layout: Layout) -> Scenes:
+    photos = [name for name in layout.images if "segmentation" not in name.casefold()]
+    parts, notes = layout.parts(photos or layout.images, "main")
+    files = layout.ending(".xml")
+    paired = layout.partners(photos or layout.images, files)
+    entries = [
+        Entry(
+            layout.id_of(name),
+            layout.files[name],
+            part,
+            _marks(layout.everything[paired[name]], layout.reading) if name in paired else Marks(),
+        )
+        for name, part in parts.items()
+    ]
+    bare = [name for name in parts if name not in paired]
+    notes += counted(layout.source, bare, BACKGROUND, "warning", IF_UNLABELLED)
+    lone = sorted(set(files) - {*paired.values(), *layout.beside})
+    notes += counted(layout.source, lone, "XML files have no image of their name", "warning")
+    return scenes_of(layout.source, entries, notes)
+
+
+def _marks(file: File, reading: Reading) -> Marks:
+    if not (text := read_text(file, reading).strip()):
+        return Marks()
+    try:
+        root = ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        raise RungError(f"{file} is not well-formed XML: {error}.") from error
+    boxes = []
+    for number, one in enumerate(root.findall("object"), 1):
+        place = f"The bndbox of object {number} in {file}"
+        sides = (one.findtext(f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
+        left, top, right, bottom = numbers(sides, place)
+        if not (label := (one.findtext("name") or "").strip()):
+            raise RungError(f"Object {number} in {file} has no name.")
+        difficult = (one.findtext("difficult") or "").strip().casefold() in ("1", "true")
+        boxes.append(Box(label, (left, top, right, bottom), difficult=difficult))
+    size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
+    return Marks(tuple(boxes), stated=size)

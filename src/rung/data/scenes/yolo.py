@@ -1,0 +1,164 @@
+"""YOLO: a text file for each image, whose rows are a class's number and a box scaled to 0 to 1."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rung.data.class_folders import PARTS, TRAIN
+from rung.data.scenes.layout import Layout, listed_stems, part_of, stem_of
+from rung.data.scenes.record import RELATIVE, Box, Entry, Marks, Scenes, counted, numbers, scenes_of
+from rung.data.scenes.voc import BACKGROUND, IF_UNLABELLED
+from rung.data.text.files import read_lines, read_text
+from rung.data.trees import File, Folder, portable
+from rung.errors import RungError, listing
+from rung.records import Finding
+from rung.settings import Reading
+
+_ROW = re.compile(r"\s*\d+(?:\.0*)?(?:[ \t]+[-+.,\deE]+){4}")
+_NAMES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
+_MOST_OUTSIDE = 1.5
+
+
+def holds_yolo(layout: Layout) -> bool:
+    paired = layout.partners(layout.images, layout.ending(".txt"), sure=False)
+    texts = (read_text(layout.everything[name], layout.reading) for name in paired.values())
+    return bool(_ROW.match(next(filter(str.strip, texts), "")))
+
+
+def read_yolo(layout: Layout, known: Sequence[str], chosen: str | None = None) -> Scenes:
+    """``known`` are the names by number, for labels that bring none. ``chosen`` is the YAML."""
+    home, config = _config(layout, chosen)
+    names = _names(layout, config, home) or dict(enumerate(known))
+    parts, notes = _parts(layout, config, home)
+    paired = layout.partners(layout.images, layout.ending(".txt"))
+    for part in set(parts.values()) - {TRAIN, *(parts.get(name) for name in paired)}:
+        bare = [name for name in parts if parts[name] == part]
+        notes += counted(layout.source, bare, "images of a set with no labels at all are left out")
+        parts = {name: own for name, own in parts.items() if own != part}
+    entries = []
+    for name, part in parts.items():
+        file = layout.everything[paired[name]] if name in paired else None
+        boxes = tuple(_boxes(file, names, layout.reading)) if file else ()
+        marks = Marks(boxes, stated=RELATIVE)
+        entries.append(Entry(layout.id_of(name), layout.files[name], part, marks))
+    bare = [name for name in parts if name not in paired]
+    notes += counted(layout.source, bare, BACKGROUND, "warning", IF_UNLABELLED)
+    if not names:
+        labels = {int(box.label) for one in entries for box in one.marks.boxes}
+        names = {number: str(number) for number in sorted(labels)}
+    return scenes_of(layout.source, entries, notes, names.values(), names)
+
+
+def _above(layout: Layout, names: Sequence[str]) -> Iterator[File]:
+    """Files of these names in the source, or above a folder such as ``valid/images``."""
+    inside = [name for name in layout.everything if posixpath.basename(name).casefold() in names]
+    yield from (layout.everything[name] for name in sorted(inside, key=len))
+    if isinstance(layout.tree, Folder):
+        folders = layout.tree.path.absolute().parents[:2]
+        yield from (one / name for one in folders for name in names if (one / name).is_file())
+
+
+def _config(layout: Layout, chosen: str | None) -> tuple[str | None, dict[str, Any]]:
+    """The YAML's name, if it lies in the source, and what it holds."""
+    files = [chosen] if chosen else sorted(layout.ending(".yaml", ".yml"), key=len)
+    configs = {name: _yaml(layout.everything[name], layout.reading) for name in files}
+    named = [name for name, config in configs.items() if "names" in config or name == chosen]
+    usual = [name for name in named if stem_of(name) in ("data", "dataset")]
+    if len(usual or named) > 1:
+        raise RungError(f"{layout.source} holds {listing(named)}. Give the one to follow.")
+    if named:
+        return (usual or named)[0], configs[(usual or named)[0]]
+    file = next(_above(layout, ("data.yaml", "data.yml", "dataset.yaml")), None)
+    return None, {"names": _yaml(file, layout.reading).get("names")} if file else {}
+
+
+def _yaml(file: File, reading: Reading) -> dict[str, Any]:
+    import yaml
+
+    try:  # This loader builds only text, lists and tables, so a class called "no" stays a word.
+        found = yaml.load(read_text(file, reading), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise RungError(f"{file} is not valid YAML: {' '.join(str(error).split())}.") from error
+    return found if isinstance(found, dict) else {}
+
+
+def _names(layout: Layout, config: dict[str, Any], home: str | None) -> dict[int, str]:
+    names = config.get("names")
+    if not names and (file := next(_above(layout, _NAMES), None)):
+        names = [line for line in read_lines(file, layout.reading) if line.strip()]
+    if isinstance(names, list):
+        names = {str(number): name for number, name in enumerate(names)}
+    if not isinstance(names := names or {}, dict) or not all(
+        key.isdecimal() and isinstance(name, str) for key, name in names.items()
+    ):
+        raise RungError(f"`names` in {home or 'data.yaml'} should be a list, as [cat, dog].")
+    return {int(key): names[key].strip() for key in sorted(names, key=int)}
+
+
+def _parts(
+    layout: Layout, config: dict[str, Any], home: str | None
+) -> tuple[dict[str, int], list[Finding]]:
+    parts: dict[str, int] = {}
+    notes = []
+    for key in sorted(config.keys() & PARTS.keys(), key=PARTS.__getitem__):
+        places = [config[key]] if isinstance(config[key], str) else config[key]
+        for place in (one for one in places if isinstance(one, str) and one not in ("", "null")):
+            found = _images_at(layout, place, posixpath.dirname(home or ""))
+            if not found and PARTS[key] == TRAIN:
+                return {name: part_of(name) or TRAIN for name in layout.images}, []
+            if again := [name for name in found if parts.get(name, PARTS[key]) != PARTS[key]]:
+                what = f"images of `{key}` in {home} are in an earlier set too, and stay there"
+                notes += counted(layout.source, again, what, "warning")
+            elif not found:
+                message = f"There are no images at {place!r}, the `{key}` of {home}."
+                notes.append(Finding("input", "warning", layout.source, message))
+            parts = dict.fromkeys(found, PARTS[key]) | parts
+    if not parts:
+        return {name: part_of(name) or TRAIN for name in layout.images}, []
+    left = [name for name in layout.images if name not in parts]
+    notes += counted(layout.source, left, f"images are in no set of {home}, and are left out")
+    return {name: parts[name] for name in layout.images if name in parts}, notes
+
+
+def _images_at(layout: Layout, place: str, folder: str) -> list[str]:
+    """Exports write paths from another folder or machine, so the longest end that exists counts."""
+    steps = [step for step in portable(place).split("/") if step not in ("", ".", "..")]
+    for start in range(len(steps)):
+        name = posixpath.join(folder, *steps[start:])
+        if name in layout.files and Path(name).suffix == ".txt":
+            wanted = set(listed_stems(layout.files[name], layout.reading))
+            return [image for image in layout.images if stem_of(image) in wanted]
+        if found := [image for image in layout.images if image.startswith(name + "/")]:
+            return found
+        if part_of(steps[start] + "/") is not None:
+            break
+    wanted_part = part_of("/".join(steps) + "/")
+    return [n for n in layout.images if wanted_part is not None and part_of(n) == wanted_part]
+
+
+def _boxes(file: File, names: dict[int, str], reading: Reading) -> Iterator[Box]:
+    """A row may add a score or a pose's points, or be a polygon, whose hull is its box."""
+    for number, line in enumerate(read_lines(file, reading), 1):
+        if not (cells := line.split()):
+            continue
+        place = f"Line {number} of {file}"
+        kind, *values = numbers(cells, place)
+        if len(values) < 4 or kind != int(kind) or kind < 0:
+            raise RungError(f"{place} should be a class's number, x, y, width and height.")
+        if names and kind not in names:
+            raise RungError(
+                f"{place} has the class {kind:g}, but the classes' numbers are {listing(names)}."
+            )
+        if len(values) >= 6 and len(values) % 2 == 0 and max(values) <= _MOST_OUTSIDE:
+            corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+        else:
+            x, y, width, height = values[:4]
+            if max(values[:4]) > _MOST_OUTSIDE:
+                raise RungError(
+                    f"{place} seems to be in pixels. YOLO's numbers are shares of the image's "
+                    "width and height, from 0 to 1."
+                )
+            corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        yield Box(names.get(int(kind), str(int(kind))), corners)

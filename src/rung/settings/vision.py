@@ -1,0 +1,74 @@
+"""How boxes, masks, points and faces are read, and how a model's answers about them are cut."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from rung.settings.recipe import Count, Frozen, Names, Probability, about
+
+Place = Annotated[int, Field(ge=0)]
+
+
+def _as_values(value: Any) -> Any:
+    """In a list, a colour may be a list of its own."""
+    if isinstance(value, list | tuple):
+        return [",".join(map(str, v)) if isinstance(v, list | tuple) else v for v in value]
+    return value
+
+
+class Scenes(Frozen):
+    """Detection, segmentation, keypoints and faces"""
+
+    backbone: str | None = about(
+        None, "The network that reads the pixels: `plain`, `resnet18`, `dinov2-small` and others."
+    )
+    group_pattern: str | None = about(
+        None, "A regular expression. Images whose names match it alike stay on one side of a split."
+    )
+
+
+class Anchoring(Frozen):
+    """Training a detector"""
+
+    anchors: Annotated[int, Field(ge=1, le=16)] | None = about(
+        None, "How many shapes are clustered from the training boxes."
+    )
+
+
+class Suppression(Frozen):
+    """A detector's boxes"""
+
+    nms_iou: Probability = about(0.5, "Of two boxes of a class that overlap more, one is dropped.")
+    min_score: Probability = about(0.01, "Boxes with a lower score are not given at all.")
+    max_boxes: Count = about(300, "The most boxes for one image.")
+
+
+class Masks(Frozen):
+    """Masks"""
+
+    ignore: Annotated[Names, BeforeValidator(_as_values)] = about(
+        (), "A mask's value or colour that means void, as 11 or '#e0e0c0'. Repeatable."
+    )
+    class_names: Names = about((), "The classes' names, in the order of their values in the masks.")
+
+
+class Points(Frozen):
+    """Keypoints"""
+
+    mirror_pairs: tuple[tuple[Place, Place], ...] | None = about(
+        None, "The points that swap in a mirror, numbered from 0, as `[[0, 1], [3, 4]]`."
+    )
+    nme_points: tuple[Place, Place] | None = about(
+        None, "The two points whose distance is the unit of `nme`, numbered from 0."
+    )
+
+
+class Matching(Frozen):
+    """Matching faces"""
+
+    false_accepts: Annotated[float, Field(gt=0, lt=1)] = about(
+        0.01, "The share of strangers that the threshold may accept."
+    )
+    detector: str | None = about(
+        None, "A run of `detect` that crops each image first. `--crop` sets it; `''` is none."
+    )

@@ -1,0 +1,217 @@
+"""Every layout, as tools export it, gives the boxes that were drawn."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from rung.data.images.decoding import decode_whole
+from rung.data.scenes import kind_of, read_boxes
+from rung.data.scenes.upright import upright
+from rung.errors import RungError
+from rung.settings import Settings
+from tests import made_scenes as made
+
+SCENES = list(made.scenes(6))
+DRAWN = [[(made.NAMES[kind], *corners) for kind, *corners in boxes] for _, boxes in SCENES]
+
+
+def read(source, **settings):
+    found = read_boxes(source, Settings(**settings))
+    sizes = decode_whole(found.listing, (8, 8), 3, Settings()).sizes
+    marks, notes = upright(found.listing, found.marks, sizes)
+    boxes = [[(box.label, *box.corners) for box in one.boxes] for one in marks]
+    return (
+        boxes,
+        found.listing.part.tolist(),
+        " ".join(n.message for n in (*found.listing.notes, *notes)),
+    )
+
+
+def table(folder, change=lambda frame: frame, **options):
+    change(made.box_table(folder, SCENES)).to_csv(folder / "boxes.csv", index=False, **options)
+    return folder
+
+
+def sized(f):
+    return f.assign(x=f.xmin, y=f.ymin, w=f.xmax - f.xmin, h=f.ymax - f.ymin).iloc[
+        :, [0, 1, 6, 7, 8, 9]
+    ]
+
+
+def relative(f):
+    s = sized(f)
+    shares = {"x_center": (s.x + s.w / 2) / 48, "y_center": (s.y + s.h / 2) / 32}
+    return f.iloc[:, :2].assign(**shares, width=s.w / 48, height=s.h / 32)
+
+
+LAYOUTS = {
+    "voc": lambda folder: made.voc(folder, SCENES),
+    "yolo": lambda folder: made.yolo(folder, SCENES),
+    "yolo's yaml": lambda folder: made.yolo(folder, SCENES) / "data.yaml",
+    "yolo side by side": lambda folder: made.yolo(folder, SCENES, "obj", "obj"),
+    "coco's file": lambda folder: made.coco(folder, SCENES),
+    "coco's folder": lambda folder: made.coco(folder, SCENES).parent,
+    "coco apart": lambda f: made.coco(
+        f, SCENES, "annotations/instances_train2017.json", "train2017"
+    ),
+    "table": table,
+    "table's file": lambda folder: table(folder, sep=";") / "boxes.csv",
+    "table with sizes": lambda folder: table(folder, lambda f: f.assign(width=48, height=32)),
+    "table of sized boxes": lambda folder: table(folder, sized),
+    "table of shares": lambda folder: table(folder, relative),
+    "table of lists": lambda folder: table(
+        folder, lambda f: f.iloc[:, :2].assign(bbox=sized(f).iloc[:, 2:].values.tolist())
+    ),
+    "zip": lambda folder: shutil.make_archive(
+        folder / "all", "zip", made.voc(folder / "a", SCENES)
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_is_recognised_and_read(layout, tmp_path):
+    source = LAYOUTS[layout](tmp_path)
+    assert kind_of(source, Settings()) == "boxes"
+    assert read(source)[0] == DRAWN
+
+
+def test_a_data_frame_is_read(tmp_path):
+    frame = made.box_table(tmp_path, SCENES)
+    frame["filename"] = [str(tmp_path / "images" / name) for name in frame["filename"]]
+    assert kind_of(frame, Settings()) == "boxes" and read(frame)[0] == DRAWN
+
+
+def test_voc_lists_give_the_splits_and_each_can_be_read_alone(tmp_path):
+    made.voc(tmp_path, SCENES)
+    lists = {"trainval": "000 001 002", "val": "002", "test": "003 004", "red_train": "005"}
+    for name, stems in lists.items():
+        made.text(tmp_path / f"ImageSets/Main/{name}.txt", "\r\n".join(stems.split()))
+    boxes, parts, notes = read(tmp_path)
+    assert (boxes, parts) == (DRAWN[:5], [0, 0, 1, 2, 2]) and "Left out the 1 images" in notes
+    assert read(tmp_path / "ImageSets/Main/test.txt")[0] == DRAWN[3:5]
+
+
+@pytest.mark.parametrize("form", ["{part}/{kind}", "{kind}/{part}"])
+@pytest.mark.parametrize("start", ["../", "", "C:\\Users\\me\\data\\", "/content/export-1/"])
+def test_yaml_paths_need_not_resolve(form, start, tmp_path):
+    def place(part, kind="images"):
+        return form.format(part=part, kind=kind)
+
+    for part, own in (("train", SCENES[:4]), ("valid", SCENES[4:])):
+        made.yolo(tmp_path, own, place(part), place(part, "labels"))
+    names = "names:\n  1: blue\n  0: red"
+    made.text(
+        tmp_path / "data.yaml",
+        f"train: {start}{place('train')}\nval: {start}{place('valid')}\ntest:\n{names}",
+    )
+    assert read(tmp_path) == (DRAWN, [0, 0, 0, 0, 1, 1], "")
+    assert read(tmp_path / place("valid"))[0] == DRAWN[4:]
+
+
+def test_an_empty_label_file_is_background_and_a_missing_one_is_counted(tmp_path):
+    made.yolo(tmp_path, SCENES)
+    (tmp_path / "labels/000.txt").write_text("")
+    assert read(tmp_path)[::2] == ([[], *DRAWN[1:]], "")
+    (tmp_path / "labels/001.txt").unlink()
+    boxes, _, notes = read(tmp_path)
+    assert boxes == [[], [], *DRAWN[2:]] and notes.startswith("1 images have no annotation file")
+
+
+def test_a_polygon_is_its_hull_and_a_class_called_no_stays_a_word(tmp_path):
+    made.yolo(tmp_path, SCENES[:1])
+    made.text(tmp_path / "labels/000.txt", "1 0.25 0.5 0.5 0.25 0.75 0.75\n")
+    made.text(tmp_path / "data.yaml", "names: [yes, no]")
+    assert read(tmp_path)[0] == [[("no", 12, 8, 36, 24)]]
+
+
+def test_boxes_are_clipped_dropped_and_counted(tmp_path):
+    drawn = [
+        (0, -3, 2, 10, 40),
+        (0, 5, 5, 5, 9),
+        (1, 60, 1, 70, 9),
+        (1, 9, 9, 2, 2),
+        (1, 2, 2, 9, 9),
+    ]
+    boxes, _, notes = read(made.voc(tmp_path, [(SCENES[0][0], drawn)]))
+    assert boxes == [[("red", 0, 2, 10, 32), ("blue", 2, 2, 9, 9)]]
+    assert all(
+        words in notes for words in ("1 boxes reach", "2 boxes have no area", "1 boxes repeat")
+    )
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+@pytest.mark.parametrize("annotated_upright", [True, False])
+def test_boxes_line_up_under_exif_rotation(orientation, annotated_upright, tmp_path):
+    stored = np.zeros((32, 48, 3), np.uint8)
+    stored[4:10, 8:28] = 255
+    (exif := Image.Exif())[274] = orientation
+    made.picture(tmp_path / "1.png", stored, exif=exif)
+    made.text(tmp_path / "1.xml", made.voc_xml([(0, 8, 4, 28, 10)]))
+    pixels = decode_whole(read_boxes(tmp_path, Settings()).listing, (48, 32), 1, Settings()).pixels
+    bright = Image.fromarray(pixels[0, 0]).getbbox()
+    if annotated_upright:
+        made.text(tmp_path / "1.xml", made.voc_xml([(0, *bright)], (32, 48)))
+    assert read(tmp_path)[0] == [[("red", *bright)]]
+
+
+def test_boxes_follow_an_image_that_was_resized_after_labelling(tmp_path):
+    made.picture(tmp_path / "1.png", SCENES[0][0])
+    made.text(tmp_path / "1.xml", made.voc_xml([(0, 20, 10, 40, 30)], (96, 64)))
+    boxes, _, notes = read(tmp_path)
+    assert boxes == [[("red", 10, 5, 20, 15)]] and "scaled to fit" in notes
+
+
+def test_a_row_without_a_box_is_a_background_image(tmp_path):
+    made.picture(tmp_path / "images/bare.png", SCENES[0][0])
+    table(tmp_path, lambda f: pd.concat([f, pd.DataFrame({"filename": ["bare.png"]})]))
+    assert read(tmp_path)[0] == [*DRAWN, []]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("labels/001.txt", "0 24 16 10 10", r"Line 1 of .*001.txt seems to be in pixels"),
+        ("labels/001.txt", "\n2 0.5 0.5 0.1 0.1", "Line 2 .* has the class 2"),
+        ("labels/001.txt", "0 0.5 0.5 0.1", "should be a class's number"),
+        ("labels/001.txt", "0 0,5 0,5 0,1 0,1", "should hold numbers, and holds '0', '0,5'"),
+        ("data.yaml", "names: [a", "not valid YAML"),
+        ("Annotations/001.xml", "<annotation><object>", "001.xml is not well-formed"),
+        ("Annotations/001.xml", "<annotation><object/></annotation>", "bndbox of object 1"),
+    ],
+)
+def test_a_faulty_file_is_named(name, content, words, tmp_path):
+    (made.voc if name.endswith("xml") else made.yolo)(tmp_path, SCENES)
+    made.text(tmp_path / name, content)
+    with pytest.raises(RungError, match=words):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda d: d["annotations"][0].pop("bbox"), "lacks the key 'bbox'"),
+        (lambda d: d["annotations"][0].update(category_id=4), "has the category 4"),
+        (lambda d: d["images"][1].update(id=0), "one id to several images"),
+        (lambda d: d.pop("categories"), "is not COCO JSON"),
+    ],
+)
+def test_faulty_coco_is_named(change, words, tmp_path):
+    path = made.coco(tmp_path, SCENES)
+    change(document := json.loads(path.read_text()))
+    with pytest.raises(RungError, match=words):
+        read(made.text(path, json.dumps(document)))
+
+
+def test_class_folders_with_captions_and_other_tables_are_not_scenes(tmp_path):
+    for number, (pixels, _) in enumerate(SCENES):
+        for name in ("mask", "no_mask", "plain"):
+            made.picture(tmp_path / f"a/{name}/{number}.png", pixels)
+            made.text(tmp_path / f"a/{name}/{number}.txt", "2 people by a wall")
+    made.text(tmp_path / "plots.csv", "x,y,width,height,price\n1,2,3,4,5\n2,3,4,5,6\n")
+    assert (
+        kind_of(tmp_path / "a", Settings()) is kind_of(tmp_path / "plots.csv", Settings()) is None
+    )
