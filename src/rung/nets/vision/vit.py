@@ -5,12 +5,13 @@ Robust Visual Features without Supervision".
 """
 
 import re
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rung.nets.vision.blocks import standardised
 from rung.nets.vision.encoder import Encoder, nearest_multiple, pooled_tokens
 
 # From the names in DINOv2's published weights to those here, applied in order.
@@ -70,12 +71,28 @@ class VisionTransformer(Encoder):
         self.norm = nn.LayerNorm(width, epsilon)
 
     def features(self, pixels: Tensor) -> Tensor:
+        return pooled_tokens(self._tokens(pixels))
+
+    def feature_map(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
+        """[n, width, *grid], from images in 0 to 1 that are resized to so many patches."""
+        size = (grid[0] * self.patch, grid[1] * self.patch)
+        images = F.interpolate(images, size, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)
+        tokens = self._tokens(standardised(images, self.mean, self.std))
+        return tokens[:, 1:].mT.unflatten(2, grid)
+
+    def shortened(self, depth: int) -> Self:
+        """Drop all but the first ``depth`` blocks."""
+        del self.layers[depth:]
+        self.config = self.config | {"depth": depth}
+        return self
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
         patches = self.patches(pixels)  # [n, width, rows, columns]
         learned = self.positions[:, 1:].unflatten(1, (self.grid, self.grid)).permute(0, 3, 1, 2)
         patches = patches + F.interpolate(learned, patches.shape[2:], mode="bicubic")
         first = (self.class_token + self.positions[:, :1]).expand(pixels.shape[0], -1, -1)
         tokens = torch.cat([first, patches.flatten(2).transpose(1, 2)], dim=1)
-        return pooled_tokens(self.norm(self.layers(tokens)))
+        return self.norm(self.layers(tokens))
 
     def fit_size(self, size: int) -> int:
         return nearest_multiple(size, self.patch)

@@ -1,0 +1,84 @@
+"""The geometry of boxes, each of which is its left, top, right and bottom in pixels."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_TINY, _MOST_GROWTH = 1e-9, 4.0
+
+
+def area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def middle(boxes: Tensor) -> Tensor:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
+def shared(a: Tensor, b: Tensor) -> Tensor:
+    """The area in both. Like the other functions of two boxes, it broadcasts."""
+    across = torch.minimum(a[..., 2], b[..., 2]) - torch.maximum(a[..., 0], b[..., 0])
+    down = torch.minimum(a[..., 3], b[..., 3]) - torch.maximum(a[..., 1], b[..., 1])
+    return across.clamp(min=0) * down.clamp(min=0)
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    both = shared(a, b)
+    return both / (area(a) + area(b) - both + _TINY)
+
+
+def generalised_iou(a: Tensor, b: Tensor) -> Tensor:
+    """It still falls as two boxes that do not touch move apart (Rezatofighi et al., 2019)."""
+    both = shared(a, b)
+    either = area(a) + area(b) - both + _TINY
+    ends = torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])
+    return both / either - 1 + either / (area(torch.cat(ends, -1)) + _TINY)
+
+
+def around(points: Tensor, sizes: Tensor) -> Tensor:
+    return torch.cat([points - sizes / 2, points + sizes / 2], -1)
+
+
+def moved(boxes: Tensor, steps: Tensor) -> Tensor:
+    """``steps`` shift each box by shares of its size, and grow its sides by their exponentials."""
+    sizes = boxes[..., 2:] - boxes[..., :2]
+    growth = steps[..., 2:].clamp(-_MOST_GROWTH, _MOST_GROWTH).exp()
+    return around(middle(boxes) + sizes * steps[..., :2] / 2, sizes * growth)
+
+
+def suppressed(boxes: Tensor, scores: Tensor, classes: Tensor, overlap: float, most: int) -> Tensor:
+    """Non-maximum suppression: the places of the boxes that no better one of their class, itself
+    kept, overlaps by more than ``overlap``. The best comes first."""
+    order = scores.argsort(descending=True, stable=True)
+    left, top, right, bottom = boxes[order].float().T.contiguous().numpy(force=True)
+    kinds, sizes = classes[order].numpy(force=True), (right - left) * (bottom - top)
+    gone, kept = np.zeros(len(order), bool), list[int]()
+    while len(kept) < most and not gone.all():
+        kept.append(best := int(gone.argmin()))
+        across = np.minimum(right, right[best]) - np.maximum(left, left[best])
+        down = np.minimum(bottom, bottom[best]) - np.maximum(top, top[best])
+        both = np.maximum(across, 0) * np.maximum(down, 0)
+        gone |= (both > overlap * (sizes + sizes[best] - both)) & (kinds == kinds[best])
+        gone[best] = True
+    return order[kept]
+
+
+def clustered(sizes: np.ndarray, count: int) -> np.ndarray:
+    """At most ``count`` widths and heights, by k-means under 1 − IoU (Redmon and Farhadi, 2017).
+
+    They start evenly spread in scale, so that a rare small class gets an anchor of its own.
+    """
+    scales = np.log(sizes).sum(axis=1)
+    low, high = np.quantile(scales, [0.02, 0.98])
+    marks = np.linspace(low, high, count)
+    anchors = sizes[np.abs(scales[:, None] - marks).argmin(axis=0)]
+    for _ in range(100):
+        both = np.minimum(sizes[:, None], anchors).prod(axis=2)
+        nearest = (both / (sizes.prod(axis=1)[:, None] + anchors.prod(axis=1) - both)).argmax(
+            axis=1
+        )
+        means = np.exp([np.log(sizes[nearest == k]).mean(axis=0) for k in np.unique(nearest)])
+        if means.shape == anchors.shape and np.allclose(means, anchors):
+            break
+        anchors = means
+    return anchors[np.argsort(anchors.prod(axis=1))]

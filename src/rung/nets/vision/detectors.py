@@ -1,0 +1,164 @@
+"""Detectors. Each scores a fixed set of anchors, and moves every one onto its object.
+
+Redmon and Farhadi, 2017, "YOLO9000"; Ren et al., 2015, "Faster R-CNN"; Sermanet et al., 2014,
+"OverFeat". Regions are pooled without rounding, as by He et al., 2017, "Mask R-CNN".
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rung.nets.parts import activation
+from rung.nets.vision.blocks import unit
+from rung.nets.vision.boxes import around, moved, suppressed
+from rung.nets.vision.trunks import Expanding, Trunk, centres, output
+from rung.settings import Recipe
+
+Shapes = Sequence[tuple[float, float]]
+"""The anchors' widths and heights."""
+
+_PRIOR = 0.01
+"""Nearly all anchors are background, and a net that starts by saying so trains calmly."""
+_CANDIDATES, _PROPOSALS, _PROPOSAL_OVERLAP, _POOLED = 600, 128, 0.7, 5
+
+
+class Guesses(NamedTuple):
+    """A class's score is the chance of an object times the chance of that class."""
+
+    anchors: Tensor  # [n or none, boxes, 4], from which each box was moved
+    boxes: Tensor  # [n, boxes, 4]
+    objects: Tensor  # [n, boxes], as logits
+    classes: Tensor  # [n, boxes, classes], as logits
+
+    @classmethod
+    def of(cls, anchors: Tensor, outputs: Tensor) -> "Guesses":
+        outputs = outputs.float()
+        objects = outputs[..., 4] + math.log(_PRIOR)
+        return cls(anchors, moved(anchors, outputs[..., :4]), objects, outputs[..., 5:])
+
+
+def _outputs(classes: int) -> int:
+    return 5 + classes * (classes > 1)
+
+
+class Yolo(nn.Module):
+    """Every cell of one grid holds an anchor of each shape."""
+
+    shapes: Tensor
+
+    def __init__(
+        self, trunk: Trunk, shapes: Shapes, stride: int, classes: int, recipe: Recipe
+    ) -> None:
+        super().__init__()
+        self.trunk, self.up = trunk, Expanding(trunk.widths, stride, recipe)
+        self.register_buffer("shapes", torch.tensor(shapes), persistent=False)
+        self.mix = unit(recipe, self.up.width, self.up.width, 3)
+        self.head = output(self.up.width, len(shapes) * _outputs(classes))
+
+    def forward(self, images: Tensor, guide: Tensor | None = None) -> Guesses:
+        return self.guessed(self.features(images, guide))
+
+    def features(self, images: Tensor, guide: Tensor | None = None) -> Tensor:
+        return self.up(self.trunk(images, guide))
+
+    def guessed(self, features: Tensor) -> Guesses:
+        outputs = self.head(self.mix(features)).permute(0, 2, 3, 1)
+        cells = centres(outputs.shape[1], outputs.shape[2], self.up.stride, outputs.device)
+        anchors = around(cells[:, None], self.shapes).flatten(0, 1)
+        return Guesses.of(anchors, outputs.reshape(len(outputs), len(anchors), -1))
+
+
+class FasterRcnn(nn.Module):
+    """A grid that knows no classes proposes regions, and a dense net judges each one's features."""
+
+    def __init__(
+        self, trunk: Trunk, shapes: Shapes, stride: int, classes: int, recipe: Recipe
+    ) -> None:
+        super().__init__()
+        self.proposer = Yolo(trunk, shapes, stride, 1, recipe)
+        self.judge, width = nn.Sequential(), self.proposer.up.width * _POOLED**2
+        for size in recipe.hidden:
+            self.judge.extend([nn.Linear(width, size), nn.LayerNorm(size), activation(recipe)])
+            width = size
+        self.head = output(width, _outputs(classes))
+
+    def forward(self, images: Tensor, guide: Tensor | None = None) -> Guesses:
+        features = self.proposer.features(images, guide)
+        return self.judged(features, proposals(self.proposer.guessed(features)))
+
+    def judged(self, features: Tensor, regions: Tensor) -> Guesses:
+        pooled = pool_regions(features, regions, self.proposer.up.stride, _POOLED)
+        outputs = self.head(self.judge(pooled.flatten(0, 1).flatten(1))[..., None, None])
+        return Guesses.of(regions, outputs.reshape(*regions.shape[:2], -1))
+
+
+@torch.no_grad()
+def proposals(guesses: Guesses) -> Tensor:
+    """[n, regions, 4]: the best that differ from each other. Too few are repeated."""
+    best = guesses.objects.topk(min(_CANDIDATES, guesses.objects.shape[1]))
+    regions = []
+    for boxes, scores, places in zip(guesses.boxes, *best, strict=True):
+        kept = places[suppressed(boxes[places], scores, 0 * places, _PROPOSAL_OVERLAP, _PROPOSALS)]
+        regions.append(boxes[kept[torch.arange(_PROPOSALS) % len(kept)]])
+    return torch.stack(regions)
+
+
+def pool_regions(features: Tensor, regions: Tensor, stride: int, side: int) -> Tensor:
+    """[n, regions, channels, side, side]: the features at the centre of each bin of each region."""
+    steps = (torch.arange(side, device=regions.device) + 0.5) / side
+    extent = stride * regions.new_tensor(features.shape[:1:-1])
+    places = torch.lerp(regions[..., None, :2], regions[..., None, 2:], steps[:, None])
+    x, y = (2 * places / extent - 1).unbind(-1)
+    grid = torch.stack(torch.broadcast_tensors(x[..., None, :], y[..., None]), -1)
+    pooled = F.grid_sample(features.float(), grid.flatten(1, 2), align_corners=False)
+    return pooled.unflatten(2, (regions.shape[1], side)).transpose(1, 2)
+
+
+class WindowNet(nn.Sequential):
+    """A classifier of one window, whose dense layers are convolutions. Nothing is padded, so on a
+    larger image it gives just what it would on each window, ``STEP`` pixels apart."""
+
+    SIDE, STEP = 46, 8
+
+    def __init__(self, outputs: int, recipe: Recipe) -> None:
+        super().__init__()
+        inputs = 3
+        for width in (16, 32, 64):
+            self.append(unit(recipe, inputs, width, 3, padding=0, pool=nn.MaxPool2d(2)))
+            inputs = width
+        for place, width in enumerate(recipe.hidden or (128,)):
+            self.append(unit(recipe, inputs, width, 1 if place else 4, padding=0))
+            inputs = width
+        self.append(output(inputs, outputs))
+
+
+class OverFeat(nn.Module):
+    """For each shape, the image is resized so that an object of that shape fits the window."""
+
+    _OBJECT, _MOST_ZOOM = 24, 2.0
+
+    def __init__(self, shapes: Shapes, classes: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.shapes, self.window = shapes, WindowNet(_outputs(classes), recipe)
+
+    def forward(self, images: Tensor, guide: Tensor | None = None) -> Guesses:
+        step, margin = WindowNet.STEP, (WindowNet.SIDE - WindowNet.STEP) // 2
+        images, size = 4 * (images.expand(-1, 3, -1, -1) - 0.5), images.shape[:1:-1]
+        anchors, outputs = [], []
+        for shape in self.shapes:
+            zooms = (min(self._OBJECT / side, self._MOST_ZOOM) for side in shape)
+            columns, rows = (math.ceil(z * n / step) for z, n in zip(zooms, size, strict=True))
+            resized = F.interpolate(
+                images, (step * rows, step * columns), mode="bilinear", antialias=True
+            )
+            padded = F.pad(resized, [margin] * 4).contiguous(memory_format=torch.channels_last)
+            outputs.append(self.window(padded).flatten(2).mT)
+            pitch = images.new_tensor([size[0] / columns, size[1] / rows])
+            anchors.append(
+                around(centres(rows, columns, 1, images.device) * pitch, pitch.new_tensor(shape))
+            )
+        return Guesses.of(torch.cat(anchors), torch.cat(outputs, 1))
