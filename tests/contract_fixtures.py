@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.data import Subset, TensorDataset
 
-from tests import made_texts
+from tests import made_scenes, made_texts
 from tests.made import sales, saved
 from tests.made_images import TINY_CNN, class_folders, shapes, small_module, tiny_encoder
 from tests.made_texts import written
@@ -184,7 +184,54 @@ def vectors(folder):
     )
 
 
+def _scenes(task, folder, data, paths, settings, **overfit):
+    (folder / "nothing").mkdir()
+    for name in ("images/1.png", "masks/1.png", "Annotations/1.xml", "a/2.png", "b/3.png"):
+        made_scenes.text(folder / "broken" / name, "<annotation> and no more")
+    return Fixture(
+        task=task,
+        data=data,
+        count=len(paths),
+        some=lambda rows: [paths[row] for row in rows],
+        settings=made_scenes.TINY | settings,
+        overfit={"epochs": 60, "learning_rate": 0.01} | made_scenes.STILL | UNREGULARISED | overfit,
+        refused=[(folder / "nothing", "nothing"), (folder / "broken", "broken")],
+    )
+
+
+def detect(folder, **settings):
+    data = made_scenes.voc(folder / "voc", made_scenes.scenes())
+    return _scenes("detect", folder, data, sorted(data.rglob("*.png")), settings)
+
+
+def detect_in_two_stages(folder):
+    return detect(folder, model="faster-rcnn", hidden=[32], epochs=2)
+
+
+def segment(folder, **settings):
+    data = made_scenes.masks(folder / "pairs", made_scenes.scenes())
+    return _scenes("segment", folder, data, sorted(data.glob("images/*")), settings, epochs=40)
+
+
+def segment_through_an_encoder(folder):
+    return segment(folder, pretrained=tiny_encoder(folder / "encoder"))
+
+
+def keypoints(folder):
+    frame = made_scenes.point_table(folder, made_scenes.scenes(most=1))
+    paths = sorted(folder.glob("images/*"))
+    return _scenes("keypoints", folder, saved(frame, folder / "points.csv"), paths, {})
+
+
+def faces(folder):
+    paths = made_scenes.people(folder / "people")
+    return _scenes(
+        "faces", folder, folder / "people", paths, {"task": "faces", "batch_size": 12}, epochs=30
+    )
+
+
 FIXTURES = [table, table_in_the_loop]
 FIXTURES += [images, images_through_an_encoder, images_fine_tuned, dataset]
 FIXTURES += [text, text_in_order, text_fine_tuned, tag, tag_fine_tuned, language_model, translate]
-FIXTURES += [vectors]
+FIXTURES += [vectors, detect, detect_in_two_stages, segment, segment_through_an_encoder]
+FIXTURES += [keypoints, faces]

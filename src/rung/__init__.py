@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rung.api.comparing import compare
     from rung.api.demo import demo
     from rung.api.diagnosis import diagnose
+    from rung.api.faces import faces
     from rung.api.improving import improve
     from rung.api.runs import Run
     from rung.api.stylize import stylize
@@ -28,6 +29,7 @@ __all__ = [
     "demo",
     "diagnose",
     "evaluate",
+    "faces",
     "generate",
     "gradcheck",
     "improve",
@@ -48,6 +50,7 @@ _HOMES = {
     "Run": "api.runs",
     "demo": "api.demo",
     "compare": "api.comparing",
+    "faces": "api.faces",
     "improve": "api.improving",
     "stylize": "api.stylize",
     "tune": "api.tuning",

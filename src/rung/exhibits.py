@@ -77,7 +77,19 @@ class Passages:
     kind: Literal["passages"] = "passages"
 
 
-Exhibit = Listing | Scores | Heatmap | Map | Passages
+@dataclass(frozen=True)
+class Album:
+    """Captions, each with its JPEG in base64. ``keys`` name the colours, in red, green and blue."""
+
+    title: str
+    pictures: tuple[tuple[str, str], ...]
+    hint: str = ""
+    keys: tuple[tuple[str, tuple[int, int, int]], ...] = ()
+    private: bool = True
+    kind: Literal["album"] = "album"
+
+
+Exhibit = Listing | Scores | Heatmap | Map | Passages | Album
 
 
 @dataclass(frozen=True)

@@ -107,9 +107,12 @@ class Role:
 
 @dataclass(frozen=True)
 class Shown:
-    """An example for a person to look at: a row's cells, a text, or a JPEG or PNG in base64."""
+    """An example for a person to look at: a row's cells, a text, or a JPEG or PNG in base64.
 
-    kind: Literal["row", "text", "image"]
+    A ``scene`` is an image with its label and the model's answer drawn on it.
+    """
+
+    kind: Literal["row", "text", "image", "scene"]
     value: str | dict[str, str]
 
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,9 @@ from rung.settings.text import Sampling
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.runner import run_job
 from rung.values import blended
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _EVALUATION_BATCH = 256
 
@@ -212,6 +216,30 @@ class Structured(Protocol):
         """How wrong each example is, for slices and galleries, and whether that is a share."""
 
 
+@runtime_checkable
+class Thresholded(Protocol):
+    """Answers without heads that rest on one threshold: that of their decision's first rule."""
+
+    def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
+        """Those worth trying on these dev examples, from the best down."""
+
+    def described(self, truth: np.ndarray, predictions: np.ndarray) -> str:
+        """A sentence on what the threshold does to these dev examples."""
+
+
+@runtime_checkable
+class Writing(Protocol):
+    """Answers that are also written in a format of their own field."""
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        """Of the destinations. An empty one means a folder."""
+
+    def write(
+        self, path: Path, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> None: ...
+
+
 class Task(Protocol):
     name: ClassVar[str]
 
@@ -336,6 +364,21 @@ class Exhibiting(Protocol):
 
 
 @runtime_checkable
+class Deciding(Protocol):
+    """A task whose pictures and figures depend on what was decided on dev."""
+
+    def decided(self, decision: Decision) -> Self: ...
+
+
+@runtime_checkable
+class Drawing(Protocol):
+    """A task whose answers are drawn onto their images."""
+
+    def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
+        """At the image's own size, or no larger than ``side``. Any truth is shown as well."""
+
+
+@runtime_checkable
 class Generating(Protocol):
     """A task whose model draws new examples."""
 
@@ -363,6 +406,10 @@ def first_network(task: "Task | Trainable", examples: Examples, job: Job) -> nn.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(job.seed)
         return task.begin(examples, job)
+
+
+def decided(task: Task, decision: Decision) -> Task:
+    return cast(Task, task.decided(decision)) if isinstance(task, Deciding) else task
 
 
 def averaged(

@@ -1,5 +1,6 @@
 """A trained run, as Python sees it."""
 
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from torch import nn
 
 from rung import progress
 from rung.api.results import Results, write_page
-from rung.data import pairs, writing
+from rung.data import pairs
 from rung.fit.applying import Evaluation, Shipped
 from rung.reporting.document import Document
 from rung.run import folder
@@ -43,7 +44,11 @@ class Run(Results):
         return Shipped.of(self._stored, self._module, {})
 
     def _shipped(self, reading: dict[str, Any]) -> Shipped:
-        return Shipped.of(self._stored, self._module, reading) if reading else self._plain
+        return (
+            Shipped.of(self._stored, self._module, with_detector(reading))
+            if reading
+            else self._plain
+        )
 
     def predict(
         self,
@@ -53,21 +58,20 @@ class Run(Results):
         keep: str | Sequence[str] = (),
         coverage: float | None = None,
         explain: bool = False,
+        pictures: str | Path | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
         """One row for each input, in order.
 
         ``coverage`` adds conformal sets or intervals, and ``explain`` the columns that moved each
-        prediction most. ``reading`` takes ``device``, and the settings of files and of translating.
+        prediction most. ``pictures`` is a folder for the images with their answers drawn on.
+        ``reading`` takes ``device``, and the settings of files, of translating and of boxes.
         """
-        if out is not None:
-            writing.check_destination(Path(out), data)
         names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        table, notes = self._shipped(reading).predict(data, names, coverage, explain)
+        places = (None if one is None else Path(one).expanduser() for one in (out, pictures))
+        table, notes = self._shipped(reading).predict(data, names, coverage, explain, *places)
         for note in notes:
             progress.warn(f"{note.message} {note.advice}".strip())
-        if out is not None:
-            writing.write_table(table, out)
         return table
 
     def evaluate(self, data: Any, **reading: Any) -> Evaluation:
@@ -92,3 +96,13 @@ class Run(Results):
         shown = examples and self._stored.manifest.settings.get("examples", True)
         path = self.path / folder.REPORT if out is None else Path(out)
         return write_page(self._document, path, shown)
+
+
+def with_detector(settings: dict[str, Any]) -> dict[str, Any]:
+    """``crop`` is a run to crop faces with, as the flag is, unless it is a share to augment by."""
+    crop = settings.get("crop")
+    if not isinstance(crop, Run | str | os.PathLike):
+        return settings
+    path = crop.path if isinstance(crop, Run) else crop and Path(crop).expanduser()
+    others = {key: value for key, value in settings.items() if key != "crop"}
+    return others | {"detector": str(path and path.resolve())}

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from rung.api.runs import Run
+from rung.api.runs import Run, with_detector
 from rung.data import pairs
 from rung.fit import checking
 from rung.fit.applying import Evaluation
@@ -58,11 +58,12 @@ def predict(
     keep: str | Sequence[str] = (),
     coverage: float | None = None,
     explain: bool = False,
+    pictures: str | Path | None = None,
     **reading: Any,
 ) -> pd.DataFrame:
     """One result for each input, in order."""
     return opened(run).predict(
-        data, out=out, keep=keep, coverage=coverage, explain=explain, **reading
+        data, out=out, keep=keep, coverage=coverage, explain=explain, pictures=pictures, **reading
     )
 
 
@@ -119,7 +120,7 @@ def gather(
             for part in (dev, test)
         )
     module = model if isinstance(model, nn.Module) else None
-    named = {"target": target, "model": model if module is None else OWN, **keywords}
+    named = {"target": target, "model": model if module is None else OWN, **with_detector(keywords)}
     named |= {
         key: os.fspath(part) for key, part in (("dev", dev), ("test", test)) if _is_path(part)
     }

@@ -8,6 +8,7 @@ from typer import Argument, Option
 import rung
 from rung.cli.app import (
     Config,
+    Crop,
     Data,
     Json,
     NewRun,
@@ -33,6 +34,10 @@ OF_PREDICTIONS = ("target", "drop", "type", "encoding", "group", "weight", "posi
 DIAGNOSING = (*OF_PREDICTIONS, "require", "human_error", "dev", "test", "device")
 
 
+def _cropping(settings: dict[str, Any], run: str | None) -> dict[str, Any]:
+    return settings if run is None else settings | {"detector": run and str(Path(run).resolve())}
+
+
 @app.command()
 @with_settings(tuple(FLAGS))
 def train(
@@ -41,6 +46,7 @@ def train(
     settings: dict[str, Any],
     config: Config = None,
     out: NewRun = None,
+    crop: Crop = None,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
     no_examples: NoExamples = False,
     strict: Strict = False,
@@ -48,7 +54,7 @@ def train(
 ) -> None:
     """Read, check, split, train and diagnose; write a run folder."""
     settings |= {"examples": False} if no_examples else {}
-    run = rung.train(data, out=out, resume=resume, config=config, **settings)
+    run = rung.train(data, out=out, resume=resume, config=config, **_cropping(settings, crop))
     show_results(run, json, strict)
 
 
@@ -62,7 +68,9 @@ def predict(
     out: Annotated[
         Path | None,
         Option(
-            metavar="FILE", help=".csv, .tsv, .jsonl, .parquet or .txt. By default, CSV is printed."
+            metavar="FILE",
+            help=".csv, .tsv, .jsonl, .parquet or .txt; for vision also COCO's .json, or a folder "
+            "for masks. By default, CSV is printed.",
         ),
     ] = None,
     keep: Annotated[list[str] | None, Option(metavar="COL", help="Copy a column through.")] = None,
@@ -73,17 +81,30 @@ def predict(
     explain: Annotated[
         bool, Option("--explain", help="Add the columns that moved each prediction most.")
     ] = False,
+    pictures: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Draw the boxes, masks or points on each image.")
+    ] = None,
+    crop: Crop = None,
 ) -> None:
     """Give one result for each input, in order."""
     from rung.data.writing import csv_text
 
     table = rung.predict(
-        run, data, out=out, keep=keep or (), coverage=coverage, explain=explain, **settings
+        run,
+        data,
+        out=out,
+        keep=keep or (),
+        coverage=coverage,
+        explain=explain,
+        pictures=pictures,
+        **_cropping(settings, crop),
     )
     if out is None:
         print(csv_text(table), end="")
     else:
         say(f"Wrote {len(table):,} predictions to {out}.")
+    if pictures is not None:
+        say(f"Drew the pictures in {pictures}.")
 
 
 @app.command()

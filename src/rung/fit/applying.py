@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +17,7 @@ from rung.diagnosis.ranking import followable, ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.slices import ErrorTable
 from rung.errors import RungError
+from rung.fit.delivering import Delivery
 from rung.fit.diagnosing import mixed_predictions
 from rung.fit.measuring import measured_on, sample, score
 from rung.fit.tallying import slices
@@ -22,13 +25,14 @@ from rung.records import Confusion, Estimate, Finding
 from rung.run.folder import DIAGNOSIS, Stored
 from rung.settings import Reading, Settings
 from rung.settings.parsing import validated
-from rung.settings.text import Decoding, Sampling
-from rung.task import Answers, Ensemble, Examples, Generating, Tabular, Task, averaged
+from rung.settings.text import Sampling
+from rung.task import Answers, Ensemble, Examples, Generating, Tabular, Task, averaged, decided
 from rung.tasks import find_task, scope
 from rung.training.devices import resolve_device
 
 # These describe one file, not the job, so a later file does not inherit them.
 _OF_ONE_FILE = ("encoding", "separator", "header", "sheet", "decimal", "day_first", "device")
+_AT_PREDICTION = {"translate": scope.DECODING, "detect": scope.SUPPRESSION, "faces": ("detector",)}
 _MOST_SLICED = 50_000
 
 
@@ -60,14 +64,16 @@ class Shipped:
     def of(cls, stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> Self:
         """``changes`` say how to read the new files, on which device to run and how to search."""
         validated(changes)
-        if other := changes.keys() - {"device", *Reading.model_fields, *Decoding.model_fields}:
+        free = {"device", *Reading.model_fields, *chain(*_AT_PREDICTION.values())}
+        if other := changes.keys() - free:
             raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
-        if stored.manifest.task != "translate":
-            scope.refuse(validated(changes), scope.DECODING, "a run that does not translate")
+        for name, own in _AT_PREDICTION.items():
+            if name != stored.manifest.task:
+                scope.refuse(validated(changes), own, f"a run whose task is not {name}")
         kept = {k: v for k, v in stored.manifest.settings.items() if k not in _OF_ONE_FILE}
         settings = validated(kept | changes)
         task = find_task(stored.manifest.task).restore(stored.state, settings, module)
-        return cls(stored, settings, task, stored.model(task))
+        return cls(stored, settings, decided(task, stored.manifest.decision), stored.model(task))
 
     @cached_property
     def answers(self) -> Answers:
@@ -81,14 +87,21 @@ class Shipped:
         return self.answers.calibrated(averaged(self.task, self.model, examples, rows, self.device))
 
     def predict(
-        self, source: Any, keep: Sequence[str], coverage: float | None, explained: bool
+        self,
+        source: Any,
+        keep: Sequence[str],
+        coverage: float | None,
+        explained: bool,
+        out: Path | None = None,
+        pictures: Path | None = None,
     ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
         """A row for each input, in order, with the notes of reading."""
         if explained and not isinstance(self.task, Tabular):
             raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")
+        (delivery := Delivery(self.task, self.answers, out, pictures)).check(source)
         examples = self.task.examples(source, labelled=False, keep=keep)
         rows = _readable(examples)
-        table = self.answers.frame(self.values(examples, rows), coverage)
+        table = self.answers.frame(values := self.values(examples, rows), coverage)
         if explained:
             table = table.join(self._reasons(examples, rows))
         if examples.errors:
@@ -98,6 +111,7 @@ class Shipped:
         for position, (name, cells) in enumerate(examples.kept.items(), start=1):
             title = f"{name}.input" if name in table else name
             table.insert(position, title, cells.reset_index(drop=True))
+        delivery.deliver(table, examples, rows, values)
         return table, (*self._untrained(), *examples.notes)
 
     def generate(self, sampling: Sampling) -> list[str]:

@@ -1,13 +1,16 @@
 """The whole diagnosis of a fitted model: decide, measure, tally, probe, and rank what was found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rung.data.images.saving import SHOWN_SIDE, as_jpeg
 from rung.diagnosis.clues import FAVOUR, Clues
 from rung.diagnosis.data import DataChecks
 from rung.diagnosis.deciding import Decided, decide
@@ -16,16 +19,29 @@ from rung.diagnosis.importance import Importance, permutation_importance
 from rung.diagnosis.ladder import Ladder, Measured, advised, climb
 from rung.diagnosis.ranking import followable, next_step, ranked
 from rung.diagnosis.record import Analysis
-from rung.diagnosis.requirements import Judged, judge, parse_requirements
+from rung.diagnosis.requirements import COSTS, Judged, judge, parse_requirements
 from rung.exhibits import Exhibition
 from rung.fit.measuring import Fitted
 from rung.fit.probing import Prober, flags
 from rung.fit.showing import boundary
 from rung.fit.tallying import Tally, tally
 from rung.jobs import Workshop
-from rung.metrics import Decision, Metric
+from rung.metrics import Decision, Metric, Rule
 from rung.records import Estimate, Finding, Shown
-from rung.task import Answers, Caching, Examples, Exhibiting, Member, Plan, Tabular, Task, averaged
+from rung.task import (
+    Answers,
+    Caching,
+    Drawing,
+    Examples,
+    Exhibiting,
+    Member,
+    Plan,
+    Tabular,
+    Task,
+    Thresholded,
+    averaged,
+)
+from rung.task import decided as decided_task
 from rung.training.weights import tensors_of
 
 _IMPORTANCE_ROWS, _MOST_COLUMNS_TO_WEIGH = 40_000, 200
@@ -69,8 +85,16 @@ def diagnose(
     tagged = properties if tags is None else properties.assign(**tags)
     measured["dev"] = replace(measured["dev"], properties=tagged)
 
+    task = decided_task(task, decided.decision)
+
     def show(name: str, positions: np.ndarray) -> list[Shown]:
-        return task.shown(examples, fitted.rows[name][positions]) if len(positions) else []
+        rows = fitted.rows[name][positions]
+        if isinstance(task, Drawing):
+            each = zip(rows, measured[name].predictions[positions], strict=True)
+            return [
+                Shown("scene", as_jpeg(task.drawn(examples, *pair, SHOWN_SIDE))) for pair in each
+            ]
+        return task.shown(examples, rows) if len(rows) else []
 
     tallied = tally(
         answers,
@@ -89,7 +113,7 @@ def diagnose(
         cross_validated=bool(prepared.split.folds),
     )
     judged = _judged(fitted, answers, measured, decided)
-    own = _exhibition(fitted, measured["dev"])
+    own = _exhibition(task, fitted, measured["dev"])
     analysis = replace(
         tallied.analysis,
         exhibits=own.exhibits,
@@ -121,8 +145,8 @@ def diagnose(
     )
 
 
-def _exhibition(fitted: Fitted, dev: Measured) -> Exhibition:
-    task, examples = fitted.prepared.task, fitted.prepared.examples
+def _exhibition(task: Task, fitted: Fitted, dev: Measured) -> Exhibition:
+    examples = fitted.prepared.examples
     if not isinstance(task, Exhibiting) or fitted.lead.status == "diverged":
         return Exhibition()
     found = task.exhibition(fitted.model, examples, fitted.rows["dev"], dev.predictions)
@@ -132,6 +156,8 @@ def _exhibition(fitted: Fitted, dev: Measured) -> Exhibition:
 
 def decide_on_dev(fitted: Fitted) -> Decided:
     settings, answers = fitted.prepared.settings, fitted.prepared.task.answers
+    if isinstance(answers, Thresholded):
+        return _thresholded(answers, fitted.measured(answers)["dev"], settings.require)
     return decide(
         answers.heads,
         fitted.measured(answers)["dev"],
@@ -141,6 +167,27 @@ def decide_on_dev(fitted: Fitted) -> Decided:
         class_weighted=settings.class_weight is not None,
         seed=settings.seed,
     )
+
+
+def _thresholded(answers: Any, dev: Measured, require: Sequence[str]) -> Decided:
+    """The best threshold that meets the requirements or, if none does, that comes nearest."""
+    wanted = [one for one in parse_requirements(require) if one.name not in COSTS]
+
+    def shortfall(decision: Decision) -> float:
+        known, total = answers.decided(decision).metrics(), 0.0
+        for one in wanted:
+            value = known[one.name].score(dev.truth, dev.predictions, dev.weights)
+            total += 0 if one.holds(value) else np.nan_to_num(abs(value - one.bound), nan=1) + 1e-9
+        return total
+
+    shortfalls = {}
+    for threshold in answers.thresholds(dev.truth, dev.predictions):
+        decision = Decision((Rule(threshold=threshold),))
+        shortfalls[decision] = shortfall(decision)
+        if not shortfalls[decision]:
+            break
+    best = min(shortfalls, key=shortfalls.__getitem__)
+    return Decided(best, (), (), answers.decided(best).described(dev.truth, dev.predictions), {})
 
 
 def _judged(

@@ -173,6 +173,14 @@ class Quotes:
 
 
 @dataclass(frozen=True)
+class Pictures:
+    """Captions with their JPEGs in base64, and names with their colours as CSS spells them."""
+
+    pictures: Sequence[tuple[str, str]]
+    keys: Sequence[tuple[str, str]]
+
+
+@dataclass(frozen=True)
 class Fold:
     """Closed on a screen, and open in print."""
 
@@ -180,7 +188,7 @@ class Fold:
     blocks: Sequence["Block"]
 
 
-Block = Text | Table | Figures | Findings | Gallery | Quotes | Fold
+Block = Text | Table | Figures | Findings | Gallery | Pictures | Quotes | Fold
 
 
 def hint(text: str) -> Text:

@@ -13,10 +13,18 @@ from rung.tasks.text.language import LanguageTask
 from rung.tasks.text.tag import TagTask
 from rung.tasks.text.translate import TranslateTask
 from rung.tasks.vectors import VectorsTask
+from rung.tasks.vision.detect import DetectTask
+from rung.tasks.vision.faces import FacesTask
+from rung.tasks.vision.keypoints import KeypointsTask
+from rung.tasks.vision.segment import SegmentTask
 
 _IN_ORDER: tuple[type[Task], ...] = (
     DatasetTask,
     VectorsTask,
+    FacesTask,
+    DetectTask,
+    KeypointsTask,
+    SegmentTask,
     ImageTask,
     TranslateTask,
     TagTask,

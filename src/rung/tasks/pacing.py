@@ -146,9 +146,9 @@ def two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def lightly_watched(jobs: Sequence[Job]) -> list[Job]:
+def lightly_watched(jobs: Sequence[Job], least: int = LEAST_WATCHED) -> list[Job]:
     """The jobs with their loss curves drawn from a sample of dev, which costs little."""
-    most = (max(round(WATCHED_SHARE * len(job.rows)), LEAST_WATCHED) for job in jobs)
+    most = (max(round(WATCHED_SHARE * len(job.rows)), least) for job in jobs)
     return [
         replace(job, watch=job.watch[spread(len(job.watch), count)])
         for job, count in zip(jobs, most, strict=True)

@@ -3,8 +3,16 @@
 from collections.abc import Iterable
 
 from rung.errors import RungError
-from rung.settings import Settings
-from rung.settings.recipe import Augmentation, Columns, Contexts, Pictures, Sequences, Transfer
+from rung.settings import Settings, vision
+from rung.settings.recipe import (
+    Augmentation,
+    Columns,
+    Contexts,
+    Pictures,
+    Sequences,
+    Transfer,
+    Triplets,
+)
 from rung.settings.text import Counting, Decoding, Tokens
 
 COLUMNS = (*Columns.model_fields,)
@@ -13,6 +21,13 @@ IMAGES = (*Pictures.model_fields, *Augmentation.model_fields)
 TEXT = (*Tokens.model_fields, *Sequences.model_fields)
 DECODING = (*Decoding.model_fields,)
 VECTORS = (*Contexts.model_fields, *Counting.model_fields)
+SCENES = (*vision.Scenes.model_fields,)
+SUPPRESSION = (*vision.Suppression.model_fields,)
+BOXES = (*vision.Anchoring.model_fields, *SUPPRESSION)
+MASKS = (*vision.Masks.model_fields,)
+POINTS = (*vision.Points.model_fields,)
+MATCHING = (*vision.Matching.model_fields,)
+FACES = (*Triplets.model_fields, *MATCHING)
 
 _HOMES = {
     "tables": COLUMNS,
@@ -21,6 +36,11 @@ _HOMES = {
     "text": TEXT,
     "translation": DECODING,
     "word vectors": VECTORS,
+    "the tasks detect, segment, keypoints and faces": SCENES,
+    "the task detect": BOXES,
+    "the task segment": MASKS,
+    "the task keypoints": POINTS,
+    "the task faces": FACES,
 }
 
 

@@ -3,11 +3,12 @@
 import math
 from itertools import groupby
 
-from rung.exhibits import Heatmap, Listing, Map, Passages, Scores
+from rung.exhibits import Album, Heatmap, Listing, Map, Passages, Scores
 from rung.reporting.blocks import (
     Block,
     Cell,
     Matrix,
+    Pictures,
     Plot,
     Quotes,
     Track,
@@ -33,7 +34,7 @@ def exhibits(document: Document) -> list[Block]:
     for _, alike in groupby(document.analysis.exhibits, type):
         drawn = []
         for one in alike:
-            if isinstance(one, Listing | Passages):
+            if isinstance(one, Listing | Passages | Album):
                 blocks += [heading(one.title), *_written(one), *[hint(one.hint)] * bool(one.hint)]
             else:
                 drawn.append(_drawn(one))
@@ -41,7 +42,10 @@ def exhibits(document: Document) -> list[Block]:
     return blocks
 
 
-def _written(exhibit: Listing | Passages) -> list[Block]:
+def _written(exhibit: Listing | Passages | Album) -> list[Block]:
+    if isinstance(exhibit, Album):
+        keys = [(name, "#" + bytes(colour).hex()) for name, colour in exhibit.keys]
+        return [Pictures(exhibit.pictures, keys)]
     if isinstance(exhibit, Passages):
         return [Quotes(exhibit.texts)]
     rows = [[clipped(cell, 200) for cell in row] for row in exhibit.rows]

@@ -4,8 +4,6 @@ Colourfulness follows Hasler and Süsstrunk (2003), and sharpness is the Laplaci
 (Pech-Pacheco et al., 2000).
 """
 
-import base64
-import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rung.data.images.augment import LUMA
+from rung.data.images.saving import as_jpeg
 from rung.records import Shown
 
 _VALUES_AT_ONCE = 1 << 20
@@ -81,5 +80,4 @@ def jpeg(image: np.ndarray) -> Shown:
 
     picture = Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
     picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
-    picture.save(file := io.BytesIO(), "JPEG", quality=85)
-    return Shown("image", base64.b64encode(file.getvalue()).decode())
+    return Shown("image", as_jpeg(picture))

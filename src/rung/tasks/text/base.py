@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,8 @@ from torch import nn
 
 from rung.errors import RungError, unknown
 from rung.jobs import Job, Trained, Workshop
-from rung.metrics import Decision, Metric
 from rung.nets.own import OWN
-from rung.records import Confusion, Head, Shown
+from rung.records import Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, loop_trainer
 from rung.tasks import pacing, scope
@@ -112,61 +110,6 @@ class OnText(ABC):
     ) -> tuple[nn.Module, Any]:
         batch = self.batch(examples, None, "cpu", rows, torch.Generator())
         return self.objective(network, recipe), batch
-
-
-@contextmanager
-def predicting(network: nn.Module, device: str) -> Iterator[None]:
-    reuse_freed_memory()
-    network.eval().to(device)
-    with torch.no_grad():
-        yield
-    network.cpu()
-
-
-class Headless(ABC):
-    """Answers that are sequences. Nothing in them is calibrated or thresholded.
-
-    Where its truth was at hand, a prediction holds the ``loss`` of that truth.
-    """
-
-    @property
-    def heads(self) -> tuple[Head, ...]:
-        return ()
-
-    @abstractmethod
-    def metrics(self) -> dict[str, Metric]:
-        """The customary one first."""
-
-    @abstractmethod
-    def columns(self, predictions: np.ndarray) -> dict[str, Any]: ...
-
-    def metric(self, name: str | None, truth: np.ndarray) -> Metric:
-        known = self.metrics()
-        if name is not None and name not in known:
-            raise unknown("metric", name, known)
-        return known[name or next(iter(known))]
-
-    def decided(self, decision: Decision) -> Self:
-        return self
-
-    def calibrated(self, predictions: np.ndarray) -> np.ndarray:
-        return predictions
-
-    def labelled(self, truth: np.ndarray) -> np.ndarray:
-        return np.array([bool(one) for one in truth], bool)
-
-    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return np.array([one.get("loss", np.nan) for one in predictions], float)
-
-    def confusion(
-        self, truth: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None
-    ) -> tuple[Confusion, ...]:
-        return ()
-
-    def frame(self, predictions: np.ndarray, coverage: float | None = None) -> pd.DataFrame:
-        if coverage is not None:
-            raise RungError("--coverage is for classes and numbers, and this run gives sequences.")
-        return pd.DataFrame(self.columns(predictions))
 
 
 def check_tokens(settings: Settings, what: str) -> None:

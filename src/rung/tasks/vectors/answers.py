@@ -10,7 +10,7 @@ from rung.metrics import Metric
 from rung.metrics.metric import ratio, summed
 from rung.metrics.sequences import collector, quotient
 from rung.records import Role
-from rung.tasks.text.base import Headless
+from rung.tasks.headless import Headless
 
 DECIMALS = 5
 

@@ -36,8 +36,9 @@ from rung.task import (
     loop_trainer,
 )
 from rung.tasks import pacing
+from rung.tasks.headless import predicting
 from rung.tasks.text import views
-from rung.tasks.text.base import check_model, predicting
+from rung.tasks.text.base import check_model
 from rung.tasks.text.reading import Place, new_texts
 from rung.tasks.vectors import findings, models
 from rung.tasks.vectors.answers import DECIMALS, Guesses, meaning

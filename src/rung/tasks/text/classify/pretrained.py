@@ -19,9 +19,10 @@ from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Plan
 from rung.tasks import pacing
+from rung.tasks.headless import predicting
 from rung.tasks.heads import heads_plan
 from rung.tasks.text import views
-from rung.tasks.text.base import TOKENS_AT_ONCE, predicting
+from rung.tasks.text.base import TOKENS_AT_ONCE
 from rung.training.batches import by_length
 
 MAX_TOKENS = 256

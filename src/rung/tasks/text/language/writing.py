@@ -13,7 +13,7 @@ from rung.data.text.tokens import Vocabulary
 from rung.nets.text.language import LanguageModel
 from rung.nets.text.sampling import drawn
 from rung.settings.text import Sampling
-from rung.tasks.text.base import predicting
+from rung.tasks.headless import predicting
 from rung.tasks.text.language.stream import opening
 
 COUNTS = {"running": 1, "lines": 10, "tunes": 1}

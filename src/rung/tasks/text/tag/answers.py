@@ -14,7 +14,7 @@ from rung.exhibits import Exhibit, Listing, Score, Scores
 from rung.metrics import Metric, estimate
 from rung.metrics.sequences import collector, quotient, set_metrics, share
 from rung.records import Role
-from rung.tasks.text.base import Headless
+from rung.tasks.headless import Headless
 
 _MOST_SHOWN = 20
 

@@ -11,7 +11,7 @@ from rung.data.text.tokens import UNSPACED
 from rung.metrics import Metric
 from rung.metrics.translation import edits, translation_metrics
 from rung.records import Role
-from rung.tasks.text.base import Headless
+from rung.tasks.headless import Headless
 
 _LEAST_WORDS, _LEAST_DISTINCT = 6, 200
 

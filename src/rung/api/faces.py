@@ -1,0 +1,163 @@
+"""Enrolling people with a run of ``faces``, and telling who a photo shows."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung import progress
+from rung.api.runs import Run, with_detector
+from rung.api.verbs import opened
+from rung.data import writing
+from rung.data.trees import is_image_name, portable
+from rung.errors import RungError, unknown
+from rung.fit.applying import Shipped
+from rung.fit.people import GALLERY, Gallery, Recogniser
+from rung.run import folder
+from rung.settings.parsing import validated
+
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """``similarity`` is the cosine of two embeddings. It is true in an ``if`` where ``same`` is."""
+
+    same: bool
+    similarity: float
+    threshold: float
+
+    def __bool__(self) -> bool:
+        return self.same
+
+
+class Faces:
+    """What ``rung.faces`` returns."""
+
+    def __init__(self, recogniser: Recogniser, path: Path, false_accepts: float | None) -> None:
+        self._recogniser, self.path, self._false_accepts = recogniser, path, false_accepts
+
+    @property
+    def _gallery(self) -> Gallery:
+        return Gallery.read(self.path, self._recogniser.model)
+
+    @property
+    def people(self) -> dict[str, int]:
+        """Each enrolled name, with its number of photos."""
+        return {name: len(own) for name, own in self._gallery.people.items()}
+
+    def enroll(self, photos: Any, name: str | None = None) -> dict[str, int]:
+        """Add photos of ``name``, and give ``people``. Nothing is added unless all can be read.
+
+        Without a name, each photo is of the person that its folder is named after. If they all
+        lie in one folder, each is named after its own file.
+        """
+        gallery, seen = self._gallery, self._recogniser.see(photos)
+        vectors = seen.whole()
+        names = _named(seen.ids) if name is None else [name.strip()] * len(vectors)
+        if {"", UNKNOWN} & {one.casefold() for one in names}:
+            raise RungError(f"A person's name can be neither empty nor {UNKNOWN!r}.")
+        self._recogniser.enrolled(gallery, names, vectors).write(self.path)
+        return self.people
+
+    def forget(self, name: str) -> dict[str, int]:
+        """Remove a person's embeddings, and give ``people``."""
+        gallery = self._holding(name)
+        kept = {other: own for other, own in gallery.people.items() if other != name}
+        replace(gallery, people=kept).write(self.path)
+        return self.people
+
+    def verify(self, person: Any, photo: Any) -> Verdict:
+        """Whether ``photo`` shows ``person``: an enrolled name, or another photo."""
+        is_photo = not isinstance(person, str) or (
+            is_image_name(person) and person not in self.people
+        )
+        known = self._one(person) if is_photo else self._holding(person).centre(person)
+        similarity, threshold = float(known @ self._one(photo)), self._threshold(1)
+        return Verdict(similarity > threshold, round(similarity, 5), round(threshold, 5))
+
+    def identify(self, photos: Any, *, out: str | Path | None = None) -> pd.DataFrame:
+        """A row for each face, whose ``prediction`` is an enrolled name or "unknown"."""
+        if out is not None:
+            writing.check_destination(Path(out), photos)
+        gallery = self._holding(None)
+        names, seen = np.array(list(gallery.people), object), self._recogniser.see(photos, True)
+        similarities = seen.vectors @ np.array([gallery.centre(name) for name in names]).T
+        nearest, best = names[similarities.argmax(axis=1)], similarities.max(axis=1)
+        threshold = self._threshold(len(names))
+        table = pd.DataFrame(
+            {
+                "prediction": np.where(best > threshold, nearest, UNKNOWN),
+                "nearest": nearest,
+                "similarity": best.round(5),
+                "threshold": round(threshold, 5),
+            }
+        )
+        if seen.boxes:
+            table["box"] = pd.Series(seen.boxes, dtype=object)
+        if seen.errors:
+            table = table.drop(index=list(seen.errors)).reindex(table.index)
+            table["error"] = pd.Series(seen.errors)
+        table.insert(0, "id", seen.ids)
+        if out is not None:
+            writing.write_table(table, out)
+        return table
+
+    def _holding(self, name: str | None) -> Gallery:
+        if not (gallery := self._gallery).people:
+            raise RungError(f"Nobody is enrolled in {self.path}. Begin with rung faces enroll.")
+        if name is not None and name not in gallery.people:
+            raise unknown("enrolled person", name, gallery.people)
+        return gallery
+
+    def _one(self, photo: Any) -> np.ndarray:
+        single = isinstance(photo, np.ndarray)
+        if len(vectors := self._recogniser.see([photo] if single else photo).whole()) != 1:
+            raise RungError(f"Give one photo to verify, not {len(vectors):,}. identify takes many.")
+        return vectors[0]
+
+    def _threshold(self, people: int) -> float:
+        threshold, doubt = self._recogniser.threshold(self._false_accepts, people)
+        if doubt:
+            progress.warn(doubt)
+        return threshold
+
+    def __repr__(self) -> str:
+        return f"<{len(self.people):,} people in {self.path}>"
+
+
+def _named(ids: np.ndarray) -> list[str]:
+    paths = [Path(portable(str(one))) for one in ids]
+    if not all(is_image_name(path.name) for path in paths):
+        raise RungError("Images that are no files need a name to be enrolled under.")
+    apart = len({path.parent for path in paths}) > 1
+    names = [Path(os.path.abspath(p)).parent.name if apart else p.stem for p in paths]  # noqa: PTH100
+    if not apart and all(map(str.isdecimal, names)):
+        raise RungError(f"Whose photo is {paths[0]}? Give the person with --name.")
+    return names
+
+
+def faces(
+    run: Run | str | Path,
+    *,
+    gallery: str | Path | None = None,
+    crop: Run | str | Path | None = None,
+    false_accepts: float | None = None,
+    device: str | None = None,
+) -> Faces:
+    """The people of ``gallery``, by default in the run's own folder.
+
+    ``crop`` is a run of ``detect`` that finds the faces first. ``false_accepts`` is the share of
+    strangers that may be accepted, by default the run's.
+    """
+    validated({"false_accepts": false_accepts})
+    path = opened(run).path
+    changes = with_detector({"crop": crop, "device": device})
+    shipped = Shipped.of(
+        folder.read(path), None, {k: v for k, v in changes.items() if v is not None}
+    )
+    home = path / GALLERY if gallery is None else Path(gallery).expanduser()
+    return Faces(Recogniser(shipped), home, false_accepts)

@@ -1,0 +1,1 @@
+"""Vision beyond labels: tasks that see the whole image, on shared backbones."""

@@ -1,0 +1,326 @@
+"""What every task on whole images does alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor, nn
+
+from rung.data.images import Listing, open_image
+from rung.data.images.augment import Warp, degraded, draw_warp
+from rung.data.images.saving import SHOWN_SIDE, as_jpeg
+from rung.data.scenes import Scenes
+from rung.data.splits import Split
+from rung.errors import RungError
+from rung.exhibits import Album
+from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Decision
+from rung.nets.bins import spread
+from rung.nets.summary import summarise
+from rung.nets.vision.trunks import Trunk
+from rung.nets.vision.vit import VisionTransformer
+from rung.records import Layer, Role, Shown
+from rung.settings import Recipe, Settings
+from rung.task import Drawing, Ensemble, Examples, Plan, Probing, State, loop_trainer
+from rung.tasks import pacing
+from rung.tasks.headless import predicting
+from rung.tasks.image import imitation, looks
+from rung.tasks.image import reading as images
+from rung.tasks.vision import drawing, reading
+from rung.tasks.vision.frames import Frames, Scene
+from rung.tasks.vision.start import Form, Start, stored_guide
+from rung.training.batches import Batches, ShuffledBatches, ordered_batches
+from rung.training.memory import reuse_freed_memory
+from rung.values import structured
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+WORK = 2.5 * pacing.WORK
+"""The size of a default run: three to four minutes on two cores."""
+_STEP_WORK = 1e9
+"""What a step costs beside its convolutions, in multiply-adds."""
+_BATCH, _AT_ONCE_ON_A_GPU, _LEAST_WATCHED = 8, 16, 16
+_LEAST_STEPS, _MOST_EPOCHS, _TYPICAL = 300, 60, 6
+
+
+class Schema(Protocol):
+    """A dataclass of plain data: all that a task has learned before its networks."""
+
+    @property
+    def form(self) -> Form: ...
+
+    @property
+    def answers(self) -> Any: ...
+
+
+S = TypeVar("S", bound=Schema)
+
+
+@dataclass(frozen=True, eq=False)
+class OnImages(ABC, Generic[S]):
+    """``start`` is known only while training."""
+
+    SCHEMA: ClassVar[type]
+    USUAL: ClassVar[dict[str, Any]] = {
+        "norm": "batch",
+        "hidden": (),
+        "learning_rate": 2e-3,
+        "weight_decay": 0.05,
+        "beta2": 0.99,
+        "warmup": 0.1,
+        "clip_norm": 10.0,
+        "brightness": 0.25,
+        "contrast": 0.25,
+        "color": 0.1,
+    }
+
+    schema: S
+    settings: Settings
+    guide: VisionTransformer | None = None
+    start: Start | None = None
+
+    @property
+    def form(self) -> Form:
+        return self.schema.form
+
+    @abstractmethod
+    def values(self) -> dict[str, Any]:
+        """The task's recipe, over ``USUAL``."""
+
+    @abstractmethod
+    def network(self, recipe: Recipe) -> nn.Module: ...
+
+    @abstractmethod
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module: ...
+
+    @abstractmethod
+    def scenes(self, source: Any) -> Scenes:
+        """A later source with its marks."""
+
+    @abstractmethod
+    def marked(self, opened: reading.Opened) -> Examples:
+        """With their truth, and their ``targets`` in the frame."""
+
+    @abstractmethod
+    def targets(self, frames: Frames, rows: np.ndarray, warp: Warp | None, device: str) -> Any: ...
+
+    @abstractmethod
+    def answer(self, outputs: Any, place: int, frames: Frames, row: int) -> dict[str, Any]:
+        """The prediction for the image ``row``, which has this ``place`` in ``outputs``."""
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        schema: Any = TypeAdapter(cls.SCHEMA).validate_python(state.data)
+        return cls(
+            schema, settings, schema.form.guide and stored_guide(schema.form.guide, state.tensors)
+        )
+
+    def state(self) -> State:
+        data = TypeAdapter[Any](self.SCHEMA).dump_python(self.schema, mode="json")
+        return State(data, self.guide.state_dict() if self.guide else {})
+
+    def roles(self) -> tuple[Role, ...]:
+        (height, width), colour = self.form.frame, "grey" if self.form.channels == 1 else "colour"
+        return (Role(f"{width} × {height} {colour} pixels", "image", self.form.describe()),)
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        if labelled:
+            images.check_one_set((scenes := self.scenes(source)).listing)
+            examples = self.marked(reading.opened(scenes, self.form, self.settings))
+            return replace(examples, groups=reading.groups_of([scenes.listing], self.settings))
+        found = self.unlabelled(source, keep)
+        own = reading.opened(Scenes(found, ()), self.form, self.settings, labelled=False)
+        return replace(examples_of(own), kept={name: found.table.cells[name] for name in keep})
+
+    def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
+        """Of an annotated source, just the images that it annotates, each once."""
+        return reading.images_alone(source, keep, self.settings, self.scenes)
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        reuse_freed_memory()
+        began, settings, rows = perf_counter(), self.settings, len(split.train)
+        values = self.USUAL | {"batch_size": min(_BATCH, rows)} | self.values()
+        fixed = settings.fixed() | {"model": values["model"]}
+        recipe, counts = pacing.recipe_of(values, fixed), {}
+        if "epochs" not in fixed and seconds is None:
+            with torch.random.fork_rng(devices=[]):
+                cost = rows * sum(one.operations for one in self.layers(self.network(recipe)))
+            least = _LEAST_STEPS * (recipe.batch_size or rows) / rows
+            most = values.get("epochs", max(_MOST_EPOCHS, least))
+            recipe = recipe.changed(epochs=pacing.rounded(min(max(WORK / cost, least, 1), most)))
+        elif "epochs" not in fixed and seconds is not None:
+            self._keep_guides(examples, workshop.device)
+            each = max(seconds - (perf_counter() - began), seconds / 4) / pacing.networks_of(
+                settings, split
+            )
+            epochs = pacing.affordable_epochs(self, examples, split, workshop.device, recipe, each)
+            most = values.get("epochs", pacing.MOST_EPOCHS_IN_A_BUDGET)
+            counts = {"epochs": pacing.rounded(min(epochs, most))}
+            recipe = recipe.changed(**counts)
+        plan = pacing.loop_plan(recipe, settings, split, counts)
+        return replace(
+            plan, ensemble=1, probing=Probing(steadier=self.more_augmentation, step_work=_STEP_WORK)
+        )
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        network, start = self.network(job.recipe), self.start
+        if start is not None:
+            for trunk in (
+                one for one in network.modules() if isinstance(one, Trunk) and start.body
+            ):
+                trunk.body.load_state_dict(
+                    {k: start.body.get(k, v) for k, v in trunk.body.state_dict().items()}
+                )
+            own = network.state_dict()
+            fitting = {
+                k: v for k, v in start.earlier.items() if k in own and own[k].shape == v.shape
+            }
+            network.load_state_dict(fitting, strict=False)
+        return network
+
+    def _keep_guides(self, examples: Examples, device: str) -> None:
+        if self.guide:
+            examples.inputs.keep_guides(self.guide, self.form.grid, device)
+
+    def inputs(self, frames: Frames, rows: np.ndarray, device: str) -> tuple[Tensor, ...]:
+        pixels = torch.from_numpy(frames.pixels[rows]).to(device) / 255
+        if self.guide is None:
+            return (pixels,)
+        return pixels, frames.guided(rows.tolist(), self.guide, self.form.grid, device)
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Scene:
+        (pixels, *guides), warp = self.inputs(examples.inputs, rows, device), None
+        if recipe:
+            warp = draw_warp(len(rows), recipe, generator)
+            pixels = degraded(warp.images(pixels), recipe, generator)
+            guides = [warp.maps(one, self.form.frame) for one in guides]
+        return Scene((pixels, *guides), self.targets(examples.inputs, rows, warp, device))
+
+    def batches(self, examples: Examples, job: Job, device: str) -> Batches:
+        load = partial(self.batch, examples, job.recipe, device)
+        return ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
+
+    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Scene]:
+        return ordered_batches(rows, _BATCH, partial(self.batch, examples, None, device))
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        reuse_freed_memory()
+        self._keep_guides(examples, workshop.device)
+        return loop_trainer(self, examples, workshop, self.watching(jobs))
+
+    def watching(self, jobs: Sequence[Job]) -> Sequence[Job]:
+        return pacing.lightly_watched(jobs, _LEAST_WATCHED)
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        """A CPU gains nothing from batches of images so large, and one alone rounds the same."""
+        frames, size = examples.inputs, 1 if device == "cpu" else _AT_ONCE_ON_A_GPU
+        for network in networks:
+            found = []
+            with predicting(network, device):
+                for start in range(0, len(rows), size):
+                    outputs = network(
+                        *self.inputs(frames, some := rows[start : start + size], device)
+                    )
+                    found += [self.answer(outputs, n, frames, row) for n, row in enumerate(some)]
+            yield structured(found)
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        raise RungError("Only classes and numbers have an adversarial score.")
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        inputs = [torch.zeros(1, self.form.channels, *self.form.frame)]
+        if self.form.guide:
+            inputs.append(torch.zeros(1, self.form.guide["width"], *self.form.grid))
+        return summarise(network, tuple(inputs))
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        frames: Frames = examples.inputs
+        own = looks.measured(frames.pixels, frames.decoded.sizes, rows)
+        return own.assign(
+            **{name: cells.to_numpy()[rows] for name, cells in frames.columns.items()}
+        )
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return looks.thumbnails(examples.inputs.pixels, rows)
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return [looks.jpeg(examples.inputs.pixels[row]) for row in rows]
+
+    def picture(self, examples: Examples, row: int, side: int | None) -> tuple["Image", float]:
+        """In colour, to be drawn on, and how many of its pixels one of the image's own takes."""
+        frames: Frames = examples.inputs
+        width, height = frames.size(row)
+        zoom = side / max(width, height) if side else 1.0
+        image = open_image(frames.listing.pictures[row], self.settings, side=side).convert("RGB")
+        return image.resize((max(round(zoom * width), 1), max(round(zoom * height), 1))), zoom
+
+    def album(
+        self, examples: Examples, rows: np.ndarray, predictions: np.ndarray, hint: str
+    ) -> Album:
+        """Evenly spread from the best to the worst, so that they neither flatter nor alarm."""
+        assert examples.truth is not None and isinstance(self, Drawing)
+        answers = self.schema.answers
+        order = np.argsort(answers.errors(examples.truth[rows], predictions)[0], kind="stable")
+        pictures = (
+            (
+                drawing.name_of(examples.ids[rows[n]]),
+                as_jpeg(self.drawn(examples, rows[n], predictions[n], SHOWN_SIDE)),
+            )
+            for n in dict.fromkeys(
+                order[(2 * np.arange(_TYPICAL) + 1) * len(order) // (2 * _TYPICAL)]
+            )
+        )
+        return Album("Typical dev images, from the better to the worse", tuple(pictures), hint)
+
+    def decided(self, decision: Decision) -> Self:
+        schema: Any = self.schema
+        return replace(self, schema=replace(schema, answers=schema.answers.decided(decision)))
+
+    def uncached(self, examples: Examples) -> Examples:
+        return replace(examples, inputs=replace(examples.inputs, guides=None))
+
+    def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
+        return imitation.stronger(recipe)
+
+    def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
+        before, after = (
+            self.properties(examples, rows[spread(len(rows), 2000)]) for rows in (train, dev)
+        )
+        return imitation.imitation(before, after, min(self.form.frame))
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        batch = self.batch(
+            examples, None, "cpu", rows[spread(len(rows), _BATCH)], torch.Generator()
+        )
+        return self.objective(network, recipe), batch
+
+
+def examples_of(opened: reading.Opened, truth: Sequence[Any] | None = None) -> Examples:
+    frames, known = opened.frames, None if truth is None else structured(truth)
+    errors = frames.decoded.errors
+    return Examples(frames, frames.listing.ids, known, errors=errors, notes=opened.notes)

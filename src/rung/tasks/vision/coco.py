@@ -1,0 +1,47 @@
+"""Predictions as a COCO JSON file, with their images and categories."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rung import files
+from rung.data.images.saving import files_for
+from rung.data.scenes.coco import IMAGE_ID
+from rung.task import Examples
+
+Entry = dict[str, Any]
+
+
+def sized(corners: Sequence[float]) -> Entry:
+    left, top, right, bottom = corners
+    width, height = round(right - left, 2), round(bottom - top, 2)
+    return {"bbox": [left, top, width, height], "area": round(width * height, 2)}
+
+
+def write_coco(
+    path: Path,
+    examples: Examples,
+    rows: np.ndarray,
+    predictions: np.ndarray,
+    categories: Sequence[Entry],
+    objects: Iterable[Iterable[Entry]],
+) -> None:
+    """``objects`` has the annotations of each image. Images keep the ids of a COCO source."""
+    ids, own = examples.ids[rows], examples.inputs.listing.table.cells.get(IMAGE_ID)
+    numbers = (own.iloc[rows] if own is not None and own.is_unique else rows + 1).tolist()
+    homes = (one.parent for one in files_for(ids, Path(), ""))
+    images = [
+        {"id": number, "file_name": (home / Path(str(name)).name).as_posix()}
+        | {"width": one["width"], "height": one["height"]}
+        for number, name, home, one in zip(numbers, ids, homes, predictions, strict=True)
+    ]
+    found = [(image, one) for image, each in zip(numbers, objects, strict=True) for one in each]
+    annotations = [
+        {"id": number, "image_id": image, "iscrowd": 0} | one
+        for number, (image, one) in enumerate(found, 1)
+    ]
+    document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    files.write(path, json.dumps(document))

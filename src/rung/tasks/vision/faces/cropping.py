@@ -1,0 +1,61 @@
+"""Photos cut down to what a run of ``detect`` finds in them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rung.data.images import Listing, open_image
+from rung.data.images.listing import Absent, Picture
+from rung.data.scenes import Scenes
+from rung.errors import RungError
+from rung.metrics.detection import areas
+from rung.run import folder
+from rung.settings import Settings
+from rung.settings.parsing import validated
+from rung.task import averaged
+from rung.tasks.vision import reading
+from rung.tasks.vision.base import examples_of
+from rung.tasks.vision.detect import DetectTask
+from rung.training.devices import resolve_device
+
+_LARGEST_CROP = 320
+
+
+def cropped(found: Listing, settings: Settings, every: bool = False) -> tuple[Listing, list[Any]]:
+    """The largest object of each photo, or ``every`` one in a row of its own, and their boxes.
+
+    A photo with none keeps its row, and says so.
+    """
+    stored = folder.read(Path(str(settings.detector)).expanduser())
+    if stored.manifest.task != DetectTask.name:
+        raise RungError(
+            f"--crop takes a run of detect, and {stored.path} is of {stored.manifest.task}."
+        )
+    own = validated(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
+    task = DetectTask.restore(stored.state, own, None)
+    answers = task.answers.decided(stored.manifest.decision)
+    examples = examples_of(reading.opened(Scenes(found, ()), task.form, own, labelled=False))
+    readable = np.delete(np.arange(len(found)), list(examples.errors))
+    device = resolve_device(settings.device)
+    seen = dict(
+        zip(readable, averaged(task, stored.model(task), examples, readable, device), strict=True)
+    )
+    rows, pictures, boxes = list[int](), list[Picture](), list[Any]()
+    for row, name in enumerate(found.ids):
+        sure = seen[row]["boxes"][: answers.sure(seen[row])] if row in seen else []
+        sure = sorted(sure) if every else sorted(sure, key=lambda box: areas(box)[0])[-1:]
+        image = open_image(found.pictures[row], settings) if sure else None
+        for box in sure or [None]:
+            if image is None:
+                crop: Any = Absent(
+                    examples.errors.get(row, f"{stored.path} finds nothing in {name}.")
+                )
+            else:
+                crop = image.crop((*np.floor(box[:2]), *np.ceil(box[2:])))
+                crop.thumbnail((_LARGEST_CROP, _LARGEST_CROP))
+            rows.append(row)
+            pictures.append(crop)
+            boxes.append(box)
+    return replace(found, ids=found.ids[rows], part=found.part[rows], pictures=pictures), boxes

@@ -1,0 +1,247 @@
+"""The task: an example is a photo of one person, and no person is on both sides of a split."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from rung.data.images import Listing
+from rung.data.images.augment import Warp
+from rung.data.images.decoding import survey_whole
+from rung.data.images.saving import as_jpeg
+from rung.data.scenes import Marks, Scenes
+from rung.errors import RungError, listing
+from rung.exhibits import Album, Exhibition
+from rung.jobs import Job
+from rung.metrics import pairs
+from rung.nets.bins import spread
+from rung.nets.vision import DEFAULT_ENCODER
+from rung.nets.vision.siamese import Siamese
+from rung.records import Finding
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, Raw, Sources
+from rung.tasks import scope
+from rung.tasks.image import looks
+from rung.tasks.image import reading as images
+from rung.tasks.vision import drawing, reading
+from rung.tasks.vision.base import OnImages, examples_of
+from rung.tasks.vision.faces.answers import Embeddings
+from rung.tasks.vision.faces.cropping import cropped
+from rung.tasks.vision.faces.objective import PersonBatches, SameOrDifferent, Triplets
+from rung.tasks.vision.frames import Frames, Scene
+from rung.tasks.vision.start import Form, choose_start, frame_of, model_of
+from rung.training.batches import Batches
+from rung.values import structured
+
+MODELS = TRIPLET, SAME_OR_DIFFERENT = "triplet", "same-or-different"
+_SIDE, _GUIDED_SIDE, _GUIDE_DEPTH = 128, 96, 0.75
+_BATCH, _STARTING_PHOTOS, _WATCHED, _PAIRS_SHOWN, _PAIR_SIDE = 64, 1000, 256, 6, 128
+_LEAST_PERSONS = 6
+
+
+@dataclass(frozen=True)
+class Schema:
+    """``target`` is the column of names, where the data is a table."""
+
+    form: Form
+    answers: Embeddings
+    target: str
+
+
+class FacesTask(OnImages[Schema]):
+    name: ClassVar[str] = "faces"
+    SCHEMA = Schema
+
+    @property
+    def answers(self) -> Embeddings:
+        return self.schema.answers
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        return settings.model in MODELS
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        reading.check_settings(settings, "faces", scope.FACES)
+        scope.refuse(
+            settings, ("hidden", "group", "group_pattern"), "faces, which are split by person"
+        )
+        if model_of(settings, MODELS) == SAME_OR_DIFFERENT:
+            scope.refuse(settings, ("margin", "mining"), SAME_OR_DIFFERENT)
+        found = reading.gathered(
+            sources,
+            settings,
+            lambda source, main: _scenes(source, settings, main.names[0] if main else None),
+        )
+        size, grey = survey_whole(found.training)
+        start = choose_start("faces", settings, min(size), DEFAULT_ENCODER, _GUIDE_DEPTH)
+        side = _GUIDED_SIDE if start.guide else _SIDE if start.body else min(max(size), _SIDE // 2)
+        form = start.form(frame_of(size, side, settings), grey, len(found.given), settings)
+        # The last stage of a net from ImageNet says "a person", whoever it is.
+        raw = reading.raw_of(found, start, replace(form, coarsest=16), settings)
+        names = np.array([one.label for one in found.whole.marks], object)
+        usable, persons = raw.usable & (names != ""), pd.factorize(names)[0]
+        _check_people(names, usable, raw.given, found.whole.listing.table.source)
+        notes = (*raw.notes, *_seen_before(names, usable, raw.given))
+        several = np.bincount(persons, usable)[persons] > 1
+        return replace(raw, usable=usable, groups=persons, strata=several.astype(int), notes=notes)
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        content: reading.Content = raw.content
+        schema = Schema(content.form, Embeddings(settings.false_accepts), content.scenes.names[0])
+        task = cls(schema, settings, content.start.guide, content.start)
+        return task, task.marked(content.opened)
+
+    def scenes(self, source: Any) -> Scenes:
+        return _scenes(source, self.settings, self.schema.target)
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        found = super().examples(source, labelled=labelled, keep=keep)
+        return replace(found, groups=found.inputs.targets) if labelled else found
+
+    def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
+        found = images.list_unlabelled(source, keep, self.settings)
+        return cropped(found, self.settings)[0] if self.settings.detector else found
+
+    def marked(self, opened: reading.Opened) -> Examples:
+        names = [one.label for one in opened.marks]
+        opened.frames.targets = pd.factorize(pd.Series(names))[0]
+        return examples_of(opened, names)
+
+    def values(self) -> dict[str, Any]:
+        values = {"model": model_of(self.settings, MODELS), "batch_size": _BATCH, "flip": 0.5}
+        values |= {"shift": 0.05, "scale": 0.1, "rotate": 8.0, "channels": (16, 32, 64, 128)}
+        if not self.form.pretrained:
+            return values
+        gentle = {"learning_rate": 1e-4, "epochs": 10, "weight_decay": 0.0, "dropout": 0.1}
+        still = dict.fromkeys(("brightness", "contrast", "color"), 0.0) if self.form.guide else {}
+        return values | gentle | still
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        if self.form.guide:
+            return Siamese(None, self.form.guide["width"], recipe)
+        return Siamese(self.form.trunk(recipe), 0, recipe)
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        network = cast(Siamese, super().begin(examples, job))
+        if not self.form.pretrained or (self.start and self.start.earlier):
+            return network
+        frames: Frames = examples.inputs
+        own = np.unique(job.rows)
+        rows = own[np.argsort(frames.targets[own], kind="stable")][:_STARTING_PHOTOS]
+        if network.trunk:
+            network.trunk.keep_statistics()
+        with torch.no_grad():
+            chunks = np.array_split(rows, len(rows) // _BATCH + 1)
+            features = [
+                network.eval().features(*self.inputs(frames, some, "cpu")) for some in chunks
+            ]
+        network.start_from(torch.cat(features), torch.from_numpy(frames.targets[rows]))
+        return network.train()
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return (Triplets if recipe.model == TRIPLET else SameOrDifferent)(network, recipe)
+
+    def targets(self, frames: Frames, rows: np.ndarray, warp: Warp | None, device: str) -> Tensor:
+        return torch.from_numpy(frames.targets[rows]).to(device)
+
+    def batches(self, examples: Examples, job: Job, device: str) -> Batches:
+        load = partial(self.batch, examples, job.recipe, device)
+        return PersonBatches(
+            job.rows, job.recipe.batch_size, job.seed, load, examples.inputs.targets
+        )
+
+    def watching(self, jobs: Sequence[Job]) -> Sequence[Job]:
+        return jobs
+
+    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Scene]:
+        """A few batches dealt as in training, since photos drawn at random hold no pairs."""
+        if len(rows):
+            load = partial(self.batch, examples, None, device)
+            batches = PersonBatches(rows, _BATCH, 0, load, examples.inputs.targets)
+            yield from map(batches, range(min(batches.steps_per_epoch, _WATCHED // _BATCH)))
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        return self.objective(network, recipe), next(self.watched(examples, rows, "cpu"))
+
+    def answer(self, outputs: Tensor, place: int, frames: Frames, row: int) -> dict[str, Any]:
+        return {
+            "embedding": outputs[place].nan_to_num().double().numpy(force=True).round(5).tolist()
+        }
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        pixels = examples.inputs.pixels
+        usual = looks.thumbnails(pixels, train[spread(len(train), _STARTING_PHOTOS)]).mean(axis=0)
+        vectors = looks.thumbnails(pixels, rows) - usual
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-9)
+        return {"pixels": structured({"embedding": one} for one in vectors.tolist())}
+
+    def exhibition(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> Exhibition:
+        assert examples.truth is not None
+        names = examples.truth[rows]
+        found = pairs.collect(names, predictions)
+
+        def album(title: str, same: bool) -> Album:
+            own = np.flatnonzero(found.same == same)
+            own = own[np.argsort(found.similarity[own] * (1 if same else -1), kind="stable")]
+            each = zip(found.first[own], found.second[own], found.similarity[own], strict=True)
+            worst: dict[frozenset[str], tuple[str, str]] = {}
+            for a, b, similarity in each:
+                if (key := frozenset(names[[a, b]])) not in worst and len(worst) < _PAIRS_SHOWN:
+                    left, right = (self.picture(examples, rows[n], _PAIR_SIDE)[0] for n in (a, b))
+                    caption = f"{' and '.join(dict.fromkeys(names[[a, b]]))}: {similarity:.2f}"
+                    worst[key] = caption, as_jpeg(drawing.beside(left, right))
+            return Album(
+                title, tuple(worst.values()), f"The threshold is {self.answers.threshold:.2f}."
+            )
+
+        albums = (
+            album("The least alike dev pairs of one person", True),
+            album("The most alike dev strangers", False),
+        )
+        return Exhibition(tuple(one for one in albums if one.pictures))
+
+
+def _scenes(source: Any, settings: Settings, target: str | None) -> Scenes:
+    """People are the folders, or a table's column: ``target``, in a later source."""
+    if target is None:
+        found, (target, *others) = images.list_training(source, settings)
+        if others:
+            raise RungError("Faces have one target: the column that names the person.")
+    else:
+        found = images.list_labelled(source, [target], settings)
+    cells = found.table.cells[target]
+    marks = tuple(Marks(label="" if pd.isna(cell) else str(cell).strip()) for cell in cells)
+    return Scenes(cropped(found, settings)[0] if settings.detector else found, marks, (target,))
+
+
+def _check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, source: str) -> None:
+    counts = pd.Series(names[usable & (given == 0)]).value_counts()
+    if (several := int((counts > 1).sum())) < _LEAST_PERSONS:
+        raise RungError(
+            f"{source} has {several} people with two photos or more, and it takes {_LEAST_PERSONS} "
+            "to learn from some and be scored on others. Put each in a folder of their own. To "
+            "tell a few known people apart, use --task image."
+        )
+
+
+def _seen_before(names: np.ndarray, usable: np.ndarray, given: np.ndarray) -> Iterator[Finding]:
+    for code, part in ((1, "dev"), (2, "test")):
+        if both := sorted({*names[usable & (given == 0)]} & {*names[usable & (given == code)]}):
+            message = (
+                f"{len(both):,} people are in both training and {part}: {listing(both, most=3)}. "
+                f"So the {part} score is too good for people that the model has never seen."
+            )
+            yield Finding("leakage", "problem", part, message, f"Give {part} people of its own.")

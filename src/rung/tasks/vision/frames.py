@@ -1,0 +1,95 @@
+"""Whole images as a task holds them, and the way between their own pixels and the frame's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rung import progress
+from rung.data.images import Decoded, Listing
+from rung.data.images.decoding import Size, allocate, placed
+from rung.nets.vision.vit import VisionTransformer
+from rung.training.memory import reuse_freed_memory
+
+
+@dataclass(eq=False)
+class Frames:
+    """``targets`` are the task's own, in the frame. ``guides`` is kept once training needs it."""
+
+    listing: Listing
+    decoded: Decoded
+    targets: Any = None
+    columns: pd.DataFrame = field(default_factory=pd.DataFrame)
+    guides: np.ndarray | None = field(default=None, repr=False)
+
+    @property
+    def pixels(self) -> np.ndarray:
+        return self.decoded.pixels
+
+    def size(self, row: int) -> tuple[int, int]:
+        """The image's own width and height."""
+        width, height = self.decoded.sizes[row]
+        return int(width), int(height)
+
+    def place(self, row: int) -> tuple[int, int, int, int]:
+        return placed(self.size(row), (self.pixels.shape[2], self.pixels.shape[3]))
+
+    def into_frame(self, row: int, points: Any) -> np.ndarray:
+        """Anything whose last axis is x and y by turns."""
+        left, top, *size = self.place(row)
+        pairs = np.reshape(np.asarray(points, float), (-1, 2))
+        return (pairs * size / self.size(row) + (left, top)).reshape(np.shape(points))
+
+    def into_image(self, row: int, points: np.ndarray) -> np.ndarray:
+        left, top, *size = self.place(row)
+        pairs = points.reshape(-1, 2).astype(float)
+        return ((pairs - (left, top)) * self.size(row) / size).reshape(points.shape)
+
+    def guided(
+        self, rows: Sequence[int], guide: VisionTransformer, grid: Size, device: str
+    ) -> Tensor:
+        maps = (
+            self.guides[rows]
+            if self.guides is not None
+            else self._encoded(rows, guide, grid, device)
+        )
+        return torch.from_numpy(maps).to(device).permute(0, 3, 1, 2).float()
+
+    def keep_guides(self, guide: VisionTransformer, grid: Size, device: str) -> None:
+        if self.guides is None:
+            self.guides = self._encoded(range(len(self.pixels)), guide, grid, device, shown=True)
+
+    def _encoded(
+        self,
+        rows: Sequence[int],
+        guide: VisionTransformer,
+        grid: Size,
+        device: str,
+        shown: bool = False,
+    ) -> np.ndarray:
+        """One at a time, so that no image's rounding depends on the others."""
+        reuse_freed_memory()
+        maps = allocate((len(rows), *grid, guide.config["width"]), np.float16)
+        guide.eval().to(device)
+        with torch.no_grad():
+            for place, row in enumerate(rows):
+                image = torch.from_numpy(self.pixels[row][None]).to(device) / 255
+                maps[place] = guide.feature_map(image, grid)[0].permute(1, 2, 0).numpy(force=True)
+                if shown:
+                    progress.advance("Computing features", place + 1, len(rows))
+        return maps
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A batch. ``inputs`` are the images and any guide."""
+
+    inputs: tuple[Tensor, ...]
+    targets: Any
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])

@@ -1,0 +1,169 @@
+"""Points: how they are scored, written and shown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.errors import listing
+from rung.exhibits import Exhibit, Score, Scores
+from rung.metrics import Metric, Sums, scores, summed
+from rung.metrics.detection import overlaps
+from rung.metrics.metric import ratio
+from rung.metrics.sequences import collector, quotient, share
+from rung.records import Role
+from rung.task import Examples
+from rung.tasks.headless import Headless
+from rung.tasks.vision.coco import sized, write_coco
+from rung.tasks.vision.drawing import WHITE, Pen, colour_of
+
+CORNERS = ("top left", "bottom right")
+_MOST_SHOWN, _NEAR = 10, 0.1
+
+
+def as_array(points: Any) -> np.ndarray:
+    return np.array([one or (np.nan, np.nan) for one in points], float).reshape(-1, 2)
+
+
+def hull(points: np.ndarray) -> list[float]:
+    return [*np.nanmin(points, axis=0).tolist(), *np.nanmax(points, axis=0).tolist()]
+
+
+@dataclass(frozen=True)
+class Points(Headless):
+    """Truth and predictions hold ``points``, of which a hidden one is ``None``.
+
+    Misses are measured in the distance between the points ``unit``. With ``classes``, the points
+    are the corners of one object, which also has a ``label``.
+    """
+
+    names: tuple[str, ...]
+    unit: tuple[int, int] | None = None
+    classes: tuple[str, ...] = ()
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return (".json",)
+
+    def span(self, true: Any) -> float:
+        """Without ``unit``, the diagonal of the points' hull or, for a lone point, of the image."""
+        points = as_array(true["points"])
+        if self.unit:
+            return float(np.hypot(*(points[self.unit[0]] - points[self.unit[1]]))) or np.nan
+        left, top, right, bottom = hull(points)
+        return float(
+            np.hypot(right - left, bottom - top) or np.hypot(true["width"], true["height"])
+        )
+
+    def misses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """[images, points], with NaN where there is nothing to measure."""
+        each = [
+            np.hypot(*(as_array(true["points"]) - found["points"]).T) / self.span(true)
+            for true, found in zip(truth, predictions, strict=True)
+        ]
+        return np.reshape(each, (-1, len(self.names)))
+
+    def _means(self, truth: np.ndarray, predictions: np.ndarray, near: bool = False) -> Sums:
+        misses = self.misses(truth, predictions)
+        seen = np.isfinite(misses).sum(axis=1)
+        total = np.nansum(misses <= _NEAR if near else misses, axis=1)
+        return Sums.of(np.column_stack([ratio(total, seen, 0.0), seen > 0]))
+
+    def metrics(self) -> dict[str, Metric]:
+        found = [summed("nme", self._means, quotient, perfect=0.0, higher_is_better=False)]
+        if not self.classes:
+            found.append(share("pck", partial(self._means, near=True), quotient))
+        else:
+            fit = collector(lambda a, b: (overlaps(_box(b), _box(a))[0, 0], 1), 2)
+            found.append(share("iou", fit, quotient))
+        if self.classes[1:]:
+            right = collector(lambda a, b: (a["label"] == b["label"], 1), 2)
+            found.append(share("accuracy", right, quotient))
+        return {one.name: one for one in found}
+
+    def labelled(self, truth: np.ndarray) -> np.ndarray:
+        return np.array([any(one["points"]) for one in truth], bool)
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return self._means(truth, predictions).amounts[:, 0]
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        return self.losses(truth, predictions), False
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        if self.classes:
+            boxes = np.reshape([_box(one) for one in predictions], (-1, 4))
+            found = {"prediction": pd.Series([one["label"] for one in predictions], dtype="str")}
+            return found | dict(zip(("xmin", "ymin", "xmax", "ymax"), boxes.T, strict=True))
+        values = np.reshape([one["points"] for one in predictions], (-1, 2 * len(self.names)))
+        names = (f"{name}_{axis}" for name in self.names for axis in "xy")
+        points = pd.Series([one["points"] for one in predictions], dtype=object)
+        return dict(zip(names, values.T, strict=True)) | {"keypoints": points}
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        labels = [one["label"] or f"{sum(map(bool, one['points']))} points" for one in truth]
+        return pd.DataFrame({"label": pd.Series(labels, dtype="str")})
+
+    def roles(self) -> tuple[Role, ...]:
+        if self.classes:
+            return (Role("one object", "box", listing(self.classes, most=8)),)
+        unit = "the diagonal of the box around them"
+        if self.unit:
+            unit = f"the distance between {listing(self.names[place] for place in self.unit)}"
+        return (Role(f"{len(self.names)} points", "points", f"nme is measured in {unit}"),)
+
+    def write(
+        self, path: Path, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> None:
+        categories: list[dict[str, Any]] = [
+            {"id": n, "name": c} for n, c in enumerate(self.classes, 1)
+        ]
+        categories = categories or [{"id": 1, "name": "object", "keypoints": self.names}]
+
+        def entry(one: Any) -> dict[str, Any]:
+            found = sized(_box(one)) | {"score": 1.0}
+            if self.classes:
+                return found | {"category_id": self.classes.index(one["label"]) + 1}
+            triples = [value for x, y in one["points"] for value in (x, y, 2)]
+            return found | {
+                "category_id": 1,
+                "keypoints": triples,
+                "num_keypoints": len(self.names),
+            }
+
+        write_coco(path, examples, rows, predictions, categories, ([entry(p)] for p in predictions))
+
+    def draw(self, pen: Pen, found: Any, true: Any | None) -> None:
+        if self.classes:
+            if true:
+                pen.box(_box(true), WHITE, thin=True)
+            pen.box(_box(found), colour_of(self.classes.index(found["label"])), found["label"])
+            return
+        for place, point in enumerate(found["points"]):
+            colour = colour_of(place if len(self.names) <= _MOST_SHOWN else 8)
+            pen.point(point, colour, true["points"][place] if true else None)
+
+    def exhibits(
+        self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
+    ) -> Iterator[Exhibit]:
+        misses, nme = self.misses(truth, predictions), self.metrics()["nme"]
+        seen = np.isfinite(misses)
+        sums = (
+            Sums.of(np.column_stack(pair))
+            for pair in zip(np.nan_to_num(misses).T, seen.T, strict=True)
+        )
+        each = {str(n): replace(nme, collect=lambda *_, own=own: own) for n, own in enumerate(sums)}
+        found = scores(each, truth, predictions, groups=groups)
+        worst = sorted(found, key=lambda n: -found[n].value)[:_MOST_SHOWN]
+        if rows := tuple(
+            Score(self.names[int(n)], f"{seen[:, int(n)].sum():,} in dev", found[n]) for n in worst
+        ):
+            yield Scores("Dev error of the points that are missed by most", rows, False)
+
+
+def _box(one: Any) -> list[float]:
+    return hull(as_array(one["points"]))

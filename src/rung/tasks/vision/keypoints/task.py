@@ -1,0 +1,284 @@
+"""The task: an example is an image of one object, with its points or its box."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rung.data.images.augment import Warp
+from rung.data.images.decoding import survey_whole
+from rung.data.scenes import Marks, Scenes, kind_of, read_boxes, read_points
+from rung.data.scenes.record import counted
+from rung.errors import RungError, listing
+from rung.exhibits import Exhibition
+from rung.nets.vision.landmarks import Landmarks, Located
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, Raw, Sources
+from rung.tasks import scope
+from rung.tasks.vision import drawing, reading
+from rung.tasks.vision.base import OnImages, examples_of
+from rung.tasks.vision.frames import Frames, Scene
+from rung.tasks.vision.keypoints import scheme
+from rung.tasks.vision.keypoints.answers import CORNERS, Points, as_array, hull
+from rung.tasks.vision.start import RESNET, Form, choose_start, frame_of, model_of
+from rung.values import structured
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MODELS = ("landmarks",)
+_SIDE, _MOST_ENLARGEMENT, _POINT_WEIGHT = 192, 1.15, 20.0
+
+
+@dataclass(frozen=True)
+class Schema:
+    """``mirror`` has the point that each becomes in a mirror image, if that is known."""
+
+    form: Form
+    answers: Points
+    mirror: tuple[int, ...] | None
+    numbered: tuple[str, ...] = ()
+
+
+class Locating(nn.Module):
+    """The distance to each visible point, and a pull of its votes towards the cells near it."""
+
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
+
+    def forward(self, batch: Scene) -> dict[str, Tensor]:
+        found: Located = self.network(*batch.inputs)
+        points, spans, classes = batch.targets
+        seen, true = points.isfinite().all(2), points.nan_to_num()
+        misses = ((found.points - true).square().sum(2) + 1e-4).sqrt() / spans[:, None]
+        pitch = 2 * found.cells[0, 0]
+        across, down = (true[..., axis, None] - found.cells[:, axis] for axis in (0, 1))
+        near = (-(across.square() + down.square()) / (2 * pitch**2)).clamp(min=-1e4).log_softmax(2)
+        spread = (near.clamp(min=-30).exp() * (near.clamp(min=-30) - found.votes)).sum(2)
+        count = seen.sum().clamp(min=1)
+        losses = {
+            "points": _POINT_WEIGHT * (misses * seen).sum() / count,
+            "votes": (spread * seen).sum() / count,
+        }
+        if found.classes.shape[1]:
+            smoothing = self.recipe.label_smoothing * self.training
+            named = F.cross_entropy(
+                found.classes, classes, ignore_index=-1, reduction="sum", label_smoothing=smoothing
+            )
+            losses["classes"] = named / len(classes)
+        return losses
+
+
+class KeypointsTask(OnImages[Schema]):
+    name: ClassVar[str] = "keypoints"
+    SCHEMA = Schema
+
+    @property
+    def answers(self) -> Points:
+        return self.schema.answers
+
+    @property
+    def scale(self) -> dict[str, Any]:
+        return {"points": self.answers.names, "nme_points": self.answers.unit}
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        return settings.model in MODELS or kind_of(source, settings) == "points"
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        reading.check_settings(settings, "keypoints", scope.POINTS)
+        scope.refuse(settings, ("hidden", "flip_vertical"), model_of(settings, MODELS))
+        found = reading.gathered(
+            sources,
+            settings,
+            lambda source, main: _scenes(source, settings, main.names if main else None),
+        )
+        size, grey = survey_whole(found.training)
+        start = choose_start("keypoints", settings, min(size), RESNET)
+        frame = frame_of(size, min(round(_MOST_ENLARGEMENT * max(size)), _SIDE), settings)
+        raw = reading.raw_of(
+            found, start, start.form(frame, grey, len(found.given), settings), settings
+        )
+        marks, ids = raw.content.opened.marks, found.whole.listing.ids
+        bare = np.array([not (one.boxes or any(one.points)) for one in marks]) & raw.usable
+        notes = counted(
+            found.whole.listing.table.source,
+            list(ids[bare]),
+            "images have no point to learn from, and are left out",
+        )
+        strata = reading.rarest([[box.label for box in one.boxes] for one in marks], raw.given)
+        return replace(raw, usable=raw.usable & ~bare, strata=strata, notes=(*raw.notes, *notes))
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        content: reading.Content = raw.content
+        marks, names = [content.opened.marks[row] for row in train], content.scenes.names
+        if classes := tuple(sorted({box.label for one in marks for box in one.boxes})):
+            scope.refuse(settings, scope.POINTS, "the corners of a box")
+            schema = Schema(content.form, Points(CORNERS, None, classes), (0, 1), names)
+        else:
+            face = scheme.is_face(np.stack([as_array(one.points) for one in marks]))
+            answers = Points(names, scheme.unit(len(names), face, settings))
+            schema = Schema(content.form, answers, scheme.mirror(names, face, settings))
+        if content.form.guide and not classes:  # A left eye's features stay a left eye's.
+            scope.refuse(settings, ("flip",), f"keypoints through {content.form.backbone}")
+            schema = replace(schema, mirror=None)
+        if settings.flip and schema.mirror is None:
+            raise RungError(
+                "A flip makes a left point a right one, and the pairs are not known. Give them, "
+                "as --set 'mirror_pairs=[[0, 1], [3, 4]]', or leave out flip."
+            )
+        task = cls(schema, settings, content.start.guide, content.start)
+        return task, task.marked(content.opened)
+
+    def scenes(self, source: Any) -> Scenes:
+        found = _scenes(source, self.settings, self.schema.numbered or self.answers.names)
+        if any(one.points if self.answers.classes else one.boxes for one in found.marks):
+            raise RungError(f"This run gives {self.answers.roles()[0].name}, unlike {source}.")
+        return found
+
+    def marked(self, opened: reading.Opened) -> Examples:
+        frames, answers = opened.frames, self.answers
+        truth = [_truth(one, len(answers.names)) for one in opened.marks]
+        points = np.full((len(truth), len(answers.names), 2), np.nan, np.float32)
+        spans, sizes = np.ones(len(truth), np.float32), np.full(len(truth), np.nan)
+        for row in np.flatnonzero(answers.labelled(structured(truth))).tolist():
+            points[row] = frames.into_frame(row, as_array(truth[row]["points"]))
+            left, top, right, bottom = hull(points[row])
+            sizes[row] = np.hypot(right - left, bottom - top) / np.hypot(*frames.place(row)[2:])
+            spans[row] = max(np.hypot(right - left, bottom - top), max(self.form.frame) / 4)
+        numbers = {name: place for place, name in enumerate(answers.classes)}
+        frames.targets = points, spans, np.array([numbers.get(one["label"], -1) for one in truth])
+        frames.columns = pd.DataFrame({"object size": sizes})
+        return examples_of(opened, truth)
+
+    def values(self) -> dict[str, Any]:
+        values = {
+            "model": MODELS[0],
+            "scale": 0.25,
+            "shift": 0.1,
+            "flip": 0.5 * bool(self.schema.mirror),
+        }
+        channels = (16, 32, 64) if self.form.guide else (16, 32, 64, 128, 128)
+        return values | {"rotate": 0.0 if self.answers.classes else 20.0, "channels": channels}
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        classes = len(self.answers.classes)
+        return Landmarks(
+            self.form.trunk(recipe), len(self.answers.names), classes * (classes > 1), recipe
+        )
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Locating(network, recipe)
+
+    def targets(self, frames: Frames, rows: np.ndarray, warp: Warp | None, device: str) -> Any:
+        points, spans, classes = (torch.from_numpy(one[rows]) for one in frames.targets)
+        if warp and self.answers.classes:
+            points = warp.boxes(points.reshape(-1, 1, 4), self.form.frame).reshape(-1, 2, 2)
+        elif warp:
+            points = warp.points(points, self.form.frame)
+            if self.schema.mirror:
+                points = torch.where(
+                    warp.flipped[:, None, None], points[:, [*self.schema.mirror]], points
+                )
+        return points.to(device), spans.to(device), classes.to(device)
+
+    def answer(self, outputs: Located, place: int, frames: Frames, row: int) -> dict[str, Any]:
+        (width, height), classes = frames.size(row), self.answers.classes
+        points = frames.into_image(row, outputs.points[place].nan_to_num().numpy(force=True))
+        points = points.clip(0, (width, height)) if classes else points
+        label = classes[int(outputs.classes[place].argmax())] if classes[1:] else "".join(classes)
+        return {
+            "width": width,
+            "height": height,
+            "points": points.round(2).tolist(),
+            "label": label,
+        }
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """The mean shape, stretched to each image."""
+        assert examples.truth is not None
+        known = examples.truth[train]
+        shares = np.stack(
+            [as_array(one["points"]) / (one["width"], one["height"]) for one in known]
+        )
+        shape = np.ma.masked_invalid(shares).mean(axis=0).filled(0.5)
+        label = pd.Series([one["label"] for one in known]).mode()[0]
+        sizes = ((one["width"], one["height"]) for one in examples.truth[rows])
+        return {
+            "mean": structured(
+                {"points": (shape * size).tolist(), "label": label} for size in sizes
+            )
+        }
+
+    def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
+        image, zoom = self.picture(examples, row, side)
+        true = None if examples.truth is None else examples.truth[row]
+        self.answers.draw(drawing.Pen(image, zoom), prediction, true)
+        return image
+
+    def exhibition(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> Exhibition:
+        assert examples.truth is not None
+        groups = None if examples.groups is None else examples.groups[rows]
+        hint = "A white line runs from each of the model's points to its label."
+        hint = "The thin white box is the label." if self.answers.classes else hint
+        album = self.album(examples, rows, predictions, hint)
+        return Exhibition(
+            (*self.answers.exhibits(examples.truth[rows], predictions, groups), album)
+        )
+
+
+def _scenes(source: Any, settings: Settings, known: tuple[str, ...] | None) -> Scenes:
+    """Points, in the order of the ``known`` names, or else one box an image."""
+    if (found := read_points(source, settings)) is None:
+        if kind_of(source, settings) != "boxes" and known is None:
+            raise RungError(
+                f"{source} holds no images with keypoints. rung reads COCO JSON, a table with "
+                "columns such as nose_x and nose_y, and any layout with one box an image."
+            )
+        found = read_boxes(source, settings, known or ())
+        if many := [
+            name for name, one in zip(found.listing.ids, found.marks, strict=True) if one.boxes[1:]
+        ]:
+            raise RungError(
+                f"{many[0]} has several boxes, and keypoints locate one. Use --task detect."
+            )
+        return found
+    counts = {len(one.points) for one in found.marks} - {0}
+    names = found.names or tuple(map(str, range(max(counts, default=0))))
+    if counts - {len(names)}:
+        raise RungError(
+            f"The objects of {source} should each have {len(names)} points, and some have "
+            f"{min(counts - {len(names)})}."
+        )
+    if known is None or names == known:
+        return replace(found, names=names)
+    if set(names) != set(known):
+        raise RungError(
+            f"{source} has the points {listing(names)}, and training has {listing(known)}."
+        )
+    order = [names.index(name) for name in known]
+    marks = (
+        replace(one, points=tuple(one.points[n] for n in order if one.points))
+        for one in found.marks
+    )
+    return replace(found, marks=tuple(marks), names=known)
+
+
+def _truth(marks: Marks, count: int) -> dict[str, Any]:
+    width, height = marks.stated or (0, 0)
+    points: list[Any] = [point and list(point) for point in marks.points] or [None] * count
+    label = ""
+    for box in marks.boxes:
+        points, label = [list(box.corners[:2]), list(box.corners[2:])], box.label
+    return {"width": float(width), "height": float(height), "points": points, "label": label}

@@ -1,0 +1,180 @@
+"""From the user's sources to whole images, decoded, with their marks and their groups."""
+
+import os
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.images import Listing
+from rung.data.images.decoding import decode_whole
+from rung.data.scenes import Marks, Scenes, kind_of
+from rung.data.scenes.layout import Layout
+from rung.data.scenes.mask_folders import mask_files
+from rung.data.scenes.upright import upright
+from rung.data.trees import is_tree, portable
+from rung.errors import RungError
+from rung.nets.vision.trunks import PLAIN
+from rung.records import Finding
+from rung.settings import Settings
+from rung.settings.recipe import Augmentation
+from rung.task import Raw, Sources
+from rung.tasks import scope
+from rung.tasks.image import reading
+from rung.tasks.vision.frames import Frames
+from rung.tasks.vision.start import Form, Start
+
+_TAKEN = ("image_size", "channels", "pooling", "pretrained", "frozen", *Augmentation.model_fields)
+_UNUSED = ("weight", "time", "class_weight", "positive", "folds", "drop", "type", "work")
+_REGULARISERS = ("mixup", "input_noise", "weight_noise", "adversarial", "finetune_epochs")
+_OF_CNNS = ("kernel", "stride", "padding", "head_pooling", "compound", "test_flips")
+_EXPORTED_COPY = re.compile(r"(.+)\.rf\.[0-9a-f]{8,}\.\w+")
+
+
+def check_settings(settings: Settings, what: str, own: Sequence[str]) -> None:
+    scope.refuse(settings, (*_UNUSED, *_REGULARISERS, *_OF_CNNS), what)
+    scope.refuse_others(settings, f"for {what}", (*_TAKEN, *scope.SCENES, *own))
+    if settings.loss != "auto":
+        raise RungError(f"The loss for {what} is its own, so it cannot be {settings.loss}.")
+    if (settings.ensemble or 1) > 1:
+        raise RungError(f"The answers of {what} cannot be averaged. Leave out ensemble.")
+    if not settings.channels:
+        raise RungError("A backbone needs a stage, such as --set channels=[16, 32, 64].")
+
+
+def check_start(start: Start, settings: Settings) -> None:
+    if start.backbone != PLAIN and not start.guide:
+        scope.refuse(settings, ("channels", "pooling"), f"the backbone {start.backbone}")
+    if not (start.body or start.guide):
+        scope.refuse(settings, ("frozen",), "a backbone that starts from scratch")
+
+
+@dataclass(frozen=True, eq=False)
+class Gathered:
+    """All sources as listed. ``main`` is the first, from which sizes are judged."""
+
+    main: Scenes
+    whole: Scenes
+    given: np.ndarray
+    kept: np.ndarray
+    groups: np.ndarray | None
+
+    @property
+    def training(self) -> Listing:
+        rows = np.flatnonzero(self.main.listing.part == 0).tolist()
+        pictures = self.main.listing.pictures
+        own = (
+            pictures[rows] if isinstance(pictures, np.ndarray) else [pictures[row] for row in rows]
+        )
+        return replace(self.main.listing, ids=self.main.listing.ids[rows], pictures=own)
+
+
+def gathered(
+    sources: Sources, settings: Settings, read: Callable[[Any, Scenes | None], Scenes]
+) -> Gathered:
+    """``read`` takes a source and, for a later one, the first."""
+    main = read(sources.data, None)
+    parts = [main, *(read(source, main) for _, source in sources.parts()[1:])]
+    listings = [one.listing for one in parts]
+    if len(set(main.listing.part)) == 1:  # A lone file of any split's name is all there is.
+        listings[0] = replace(main.listing, part=0 * main.listing.part)
+        main = replace(main, listing=listings[0])
+    given, kept, notes = reading.given_parts(sources, listings)
+    notes += [note for one in listings for note in one.notes]
+    joined = replace(reading.joined(listings), notes=tuple(notes))
+    whole = replace(main, listing=joined, marks=tuple(chain(*(one.marks for one in parts))))
+    if settings.group and settings.group not in main.listing.table.cells:
+        raise RungError(
+            f"{main.listing.table.source} has no column {settings.group!r}. To group images by a "
+            "part of their names, use --set group_pattern='(.*)_'."
+        )
+    if (groups := groups_of(listings, settings)) is None and settings.group_pattern:
+        raise RungError(f"group_pattern matches no two names alike, such as {joined.ids[0]}.")
+    return Gathered(main, whole, given, kept, groups)
+
+
+def groups_of(listings: Sequence[Listing], settings: Settings) -> np.ndarray | None:
+    """By ``--group``, by ``group_pattern``, or else by the frame that Roboflow made copies of."""
+    try:
+        pattern = re.compile(settings.group_pattern or _EXPORTED_COPY)
+    except re.error as error:
+        raise RungError(f"group_pattern is no regular expression: {error}.") from error
+    keys: list[Any] = []
+    for found in listings:
+        if settings.group and settings.group in found.table.cells:
+            keys += [None if pd.isna(c) else str(c) for c in found.table.cells[settings.group]]
+        else:
+            matches = (pattern.search(posixpath.basename(portable(name))) for name in found.ids)
+            keys += [match and (match.groups() or match[0]) for match in matches]
+    codes = pd.factorize(pd.Series([key or row for row, key in enumerate(keys)], dtype=object))[0]
+    return codes if codes.max() + 1 < len(codes) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """Images in their frames, with marks in their own upright pixels."""
+
+    frames: Frames
+    marks: list[Marks]
+    notes: tuple[Finding, ...]
+
+
+def opened(scenes: Scenes, form: Form, settings: Settings, labelled: bool = True) -> Opened:
+    found = scenes.listing
+    decoded = decode_whole(found, form.frame, form.channels, settings)
+    marks, notes = upright(found, scenes.marks, decoded.sizes) if labelled else ([], [])
+    notes += reading.unreadable(decoded, found.table.source, labelled)
+    return Opened(Frames(found, decoded), marks, (*found.notes, *notes))
+
+
+@dataclass(frozen=True, eq=False)
+class Content:
+    """What ``read`` hands to ``prepare``."""
+
+    scenes: Scenes
+    opened: Opened
+    start: Start
+    form: Form
+
+
+def raw_of(found: Gathered, start: Start, form: Form, settings: Settings) -> Raw:
+    check_start(start, settings)
+    content = Content(found.whole, own := opened(found.whole, form, settings), start, form)
+    usable = found.kept.copy()
+    usable[list(own.frames.decoded.errors)] = False
+    digests = own.frames.decoded.digests
+    return Raw(content, usable, found.given, groups=found.groups, digests=digests, notes=own.notes)
+
+
+def rarest(labels: Sequence[Sequence[Any]], given: np.ndarray) -> np.ndarray:
+    """A stratum for each image: its class that the fewest training images hold."""
+    counts = Counter(
+        label for own, code in zip(labels, given, strict=True) if not code for label in set(own)
+    )
+    keys = [min(own, key=lambda label: (counts[label], label), default=None) for own in labels]
+    return pd.factorize(pd.Series(keys, dtype=object))[0] + 1
+
+
+def images_alone(
+    source: Any, keep: Sequence[str], settings: Settings, read: Callable[[Any], Scenes]
+) -> Listing:
+    """Images to predict. Masks are none of them, and a table of boxes gives each image once."""
+    kind = kind_of(source, settings.changed(task=None, target=()))
+    is_folder = isinstance(source, str | os.PathLike) and is_tree(Path(source).expanduser())
+    if kind is None or keep:
+        return reading.list_unlabelled(source, keep, settings)
+    if not is_folder:
+        return replace(read(source).listing, notes=())
+    found = reading.list_unlabelled(source, keep, settings)
+    masks = mask_files(Layout.of(Path(source).expanduser(), settings))
+    rows = [row for row, picture in enumerate(found.pictures) if str(picture) not in masks]
+    return replace(
+        found, ids=found.ids[rows], pictures=[found.pictures[row] for row in rows], notes=()
+    )

@@ -1,0 +1,157 @@
+"""Masks: how they are scored, written and shown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.images.saving import files_for, save_images
+from rung.data.scenes.masks import VOID, Legend
+from rung.errors import listing
+from rung.exhibits import Exhibit, Heatmap, Score, Scores
+from rung.metrics import Metric, masks, scores
+from rung.metrics.metric import ratio
+from rung.metrics.sequences import share
+from rung.records import Role
+from rung.task import Examples
+from rung.tasks.headless import Headless
+from rung.tasks.vision.coco import sized, write_coco
+from rung.tasks.vision.drawing import BLACK, Colour, colour_of
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_MOST_SHOWN, _MOST_NAMED, _TINT = 20, 3, 0.55
+
+
+@dataclass(frozen=True)
+class Masks(Headless):
+    """Truth and predictions hold a ``mask`` of the image's own size, and classes' ``shares``."""
+
+    classes: tuple[str, ...]
+    legend: Legend
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return ("", ".json")
+
+    def value(self, classes: np.ndarray) -> dict[str, Any]:
+        counts = np.bincount(classes.ravel(), minlength=VOID + 1)[: len(self.classes)]
+        (height, width), shares = classes.shape, (counts / classes.size).round(6).tolist()
+        return {"width": width, "height": height, "mask": masks.packed(classes), "shares": shares}
+
+    def metrics(self) -> dict[str, Metric]:
+        return masks.mask_metrics(len(self.classes))
+
+    def labelled(self, truth: np.ndarray) -> np.ndarray:
+        return np.array([bool(one) and any(one["shares"]) for one in truth], bool)
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """The share of each image's pixels that are wrong."""
+        amounts = masks.pixel_counts(len(self.classes), truth, predictions).amounts
+        right, true, _ = (part.sum(axis=1) for part in np.split(amounts, 3, axis=1))
+        return 1 - ratio(right, true, 1.0)
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        return self.losses(truth, predictions), True
+
+    def _named(self, one: Any) -> str:
+        order = np.argsort(one["shares"], kind="stable")[::-1][:_MOST_NAMED]
+        return ", ".join(
+            f"{self.classes[n]}: {one['shares'][n]:.0%}" for n in order if one["shares"][n]
+        )
+
+    def _regions(self, one: Any) -> Iterator[tuple[int, np.ndarray]]:
+        mask = masks.unpacked(one["mask"])
+        return ((int(place), mask == place) for place in np.unique(mask))
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        regions = [
+            [
+                {"label": self.classes[n]} | masks.run_lengths(inside)
+                for n, inside in self._regions(one)
+            ]
+            for one in predictions
+        ]
+        shares = np.reshape([one["shares"] for one in predictions], (-1, len(self.classes)))
+        return {
+            "prediction": pd.Series([self._named(one) for one in predictions], dtype="str"),
+            **{f"share_{name}": own for name, own in zip(self.classes, shares.T, strict=True)},
+            "masks": pd.Series(regions, dtype=object),
+        }
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"label": pd.Series([self._named(one) for one in truth], dtype="str")})
+
+    def roles(self) -> tuple[Role, ...]:
+        return (Role("each pixel's class", "mask", listing(self.classes, most=12)),)
+
+    def write(
+        self, path: Path, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> None:
+        if path.suffix.lower() == ".json":
+            categories = [{"id": n, "name": name} for n, name in enumerate(self.classes)]
+            write_coco(
+                path, examples, rows, predictions, categories, map(self._objects, predictions)
+            )
+        else:
+            images = (self.legend.image(masks.unpacked(one["mask"])) for one in predictions)
+            save_images(images, files_for(examples.ids[rows], path, ".png"))
+
+    def _objects(self, one: Any) -> Iterator[dict[str, Any]]:
+        for place, inside in self._regions(one):
+            ys, xs = (np.flatnonzero(inside.any(axis)).tolist() for axis in (1, 0))
+            outline = {"segmentation": masks.run_lengths(inside), "area": int(inside.sum())}
+            yield {"category_id": place} | sized((xs[0], ys[0], xs[-1] + 1, ys[-1] + 1)) | outline
+
+    def colours(self) -> list[Colour | None]:
+        """The user's own, if the masks have any. Of two classes, the first is left clear."""
+        own: list[Colour | None] = [
+            self.legend.colour(n) or colour_of(n) for n in range(len(self.classes))
+        ]
+        return [None, own[1]] if len(own) == 2 else own
+
+    def tinted(self, image: "Image", mask: str) -> "Image":
+        from PIL import Image
+
+        small = Image.fromarray(masks.unpacked(mask)).resize(image.size, Image.Resampling.NEAREST)
+        table = np.zeros((VOID + 1, 4), np.uint8)
+        table[VOID] = (*BLACK, 255)
+        for place, colour in enumerate(self.colours()):
+            table[place] = (*colour, round(255 * _TINT)) if colour else 0
+        tint = Image.fromarray(table[np.asarray(small)])
+        return Image.alpha_composite(image.convert("RGBA"), tint).convert("RGB")
+
+    def exhibits(
+        self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
+    ) -> Iterator[Exhibit]:
+        count = len(self.classes)
+        pairs = zip(truth, predictions, strict=True)
+        pixels = sum(masks.confusion(a["mask"], b["mask"], count) for a, b in pairs) + np.zeros(
+            (count, count)
+        )
+        true = pixels.sum(axis=1)
+        shown = [n for n in np.argsort(-true, kind="stable")[:_MOST_SHOWN] if true[n]]
+        collect = partial(masks.pixel_counts, count)
+        each = [share(str(n), collect, lambda s, n=n: masks.class_ious(s)[..., n]) for n in shown]  # type: ignore[misc]
+        found = scores(each, truth, predictions, groups=groups)
+        notes = (f"{true[n] / true.sum():.1%} of pixels" for n in shown)
+        rows = tuple(
+            Score(self.classes[n], note, found[str(n)])
+            for n, note in zip(shown, notes, strict=True)
+        )
+        yield Scores("Dev IoU of each class", rows, True)
+        names = tuple(self.classes[n] for n in shown)
+        values = tuple(map(tuple, (pixels[shown][:, shown] / true[shown, None]).tolist()))
+        yield Heatmap(
+            "Where each class's dev pixels go, in per cent",
+            names,
+            names,
+            values,
+            ("label", "model"),
+            private=False,
+        )

@@ -1,0 +1,260 @@
+"""The task: an example is an image with a mask of its own size."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rung import progress
+from rung.data.images.augment import Warp
+from rung.data.images.decoding import allocate, survey_whole
+from rung.data.scenes import Scenes, kind_of, read_masks
+from rung.data.scenes.masks import VOID, Legend, census, read_values, spelled
+from rung.errors import RungError, listing
+from rung.exhibits import Exhibition
+from rung.metrics.masks import packed
+from rung.nets.vision import DEFAULT_ENCODER
+from rung.nets.vision.unet import UNet
+from rung.records import Finding
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, Raw, Sources
+from rung.tasks import scope
+from rung.tasks.image.reading import unreadable
+from rung.tasks.vision import drawing, reading
+from rung.tasks.vision.base import OnImages, examples_of
+from rung.tasks.vision.frames import Frames, Scene
+from rung.tasks.vision.segment.answers import Masks
+from rung.tasks.vision.start import Form, choose_start, frame_of, model_of
+from rung.values import structured
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MODELS = ("unet",)
+_SIDE, _MOST_ENLARGEMENT, _WORTH = 256, 1.5, 20.0
+_LOGITS_AT_ONCE = 1 << 24
+_RARITY = 0.3
+"""A pixel weighs as its class's count to this negative power."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    form: Form
+    answers: Masks
+
+
+class Segmenting(nn.Module):
+    """Cross-entropy, and a soft Dice over the batch's classes, by which rare ones count too."""
+
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
+
+    def forward(self, batch: Scene) -> dict[str, Tensor]:
+        logs, weights = self.network(*batch.inputs).log_softmax(1), (batch.targets != VOID).float()
+        true = batch.targets.long() * (batch.targets != VOID)
+        own = logs.gather(1, true[:, None])[:, 0]
+        smoothing = self.recipe.label_smoothing * self.training
+        surprise = -own.lerp(logs.mean(1), smoothing) if smoothing else -own
+        sizes, both = (
+            logs.new_zeros(logs.shape[1]).index_add(0, true.flatten(), one.flatten())
+            for one in (weights, own.exp() * weights)
+        )
+        dice = 2 * both / (sizes + (logs.exp() * weights[:, None]).sum((0, 2, 3))).clamp(min=1)
+        rare = (sizes + 1) ** -_RARITY
+        weights = weights * rare[true] * sizes.sum() / (rare * sizes).sum().clamp(min=1e-9)
+        return {
+            "pixels": (surprise * weights).sum() / weights.sum().clamp(min=1),
+            "dice": ((1 - dice) * (sizes > 0)).sum() / (sizes > 0).sum().clamp(min=1),
+        }
+
+
+class SegmentTask(OnImages[Schema]):
+    name: ClassVar[str] = "segment"
+    SCHEMA = Schema
+
+    @property
+    def answers(self) -> Masks:
+        return self.schema.answers
+
+    @property
+    def scale(self) -> dict[str, Any]:
+        return {"classes": [*map(spelled, self.answers.legend.values)]}
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        return settings.model in MODELS or kind_of(source, settings) == "masks"
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        reading.check_settings(settings, "segmentation", scope.MASKS)
+        scope.refuse(settings, ("hidden",), model_of(settings, MODELS))
+        found = reading.gathered(sources, settings, lambda source, _: read_masks(source, settings))
+        size, grey = survey_whole(found.training)
+        start = choose_start("segment", settings, min(size), DEFAULT_ENCODER)
+        enlarged = max(size) * (_MOST_ENLARGEMENT if start.guide or start.body else 1)
+        form = start.form(
+            frame_of(size, min(round(enlarged), _SIDE), settings), grey, len(found.given), settings
+        )
+        raw = reading.raw_of(found, start, form, settings)
+        counts, palette, faults = _counted(raw.content.opened, settings)
+        raw.usable[list(faults)] = False
+        if not raw.usable[raw.given == 0].any() and faults:
+            raise RungError(f"No mask can be used. {next(iter(faults.values()))}")
+        strata = reading.rarest([list(one) for one in counts], raw.given)
+        return replace(raw, content=(raw.content, counts, palette), strata=strata, worth=_WORTH)
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        content, counts, palette = raw.content
+        total: Counter[int] = Counter()
+        for row in train:
+            total.update(counts[row])
+        legend, notes = Legend.fitted(
+            total, palette, settings.ignore, content.scenes.listing.table.source
+        )
+        names = settings.class_names or tuple(map(spelled, legend.values))
+        if len(set(names)) != len(legend.values) or len(names) != len(legend.values):
+            raise RungError(
+                f"class_names has {len(set(names))} different names, and the training masks hold "
+                f"{len(legend.values)} classes: {listing(map(spelled, legend.values), most=30)}. "
+                "Leave a void value out with --ignore."
+            )
+        task = cls(
+            Schema(content.form, Masks(names, legend)), settings, content.start.guide, content.start
+        )
+        examples = task.marked(content.opened)
+        return task, replace(examples, notes=(*examples.notes, *notes))
+
+    def scenes(self, source: Any) -> Scenes:
+        return read_masks(source, self.settings)
+
+    def marked(self, opened: reading.Opened) -> Examples:
+        from PIL import Image
+
+        frames, truth, unknown = opened.frames, list[Any](), set[int]()
+        frames.targets, faults = allocate((len(opened.marks), *self.form.frame)), dict[int, str]()
+        frames.targets[:] = VOID
+        for row, values, _ in _each_mask(opened, self.settings, faults):
+            truth += [{}] * (row - len(truth))
+            classes, others = self.answers.legend.classes(values)
+            unknown |= others
+            truth.append(self.answers.value(classes))
+            left, top, width, height = frames.place(row)
+            small = Image.fromarray(classes).resize((width, height), Image.Resampling.NEAREST)
+            frames.targets[row, top : top + height, left : left + width] = small
+        examples = examples_of(opened, truth + [{}] * (len(opened.marks) - len(truth)))
+        source = frames.listing.table.source
+        notes = unreadable(replace(frames.decoded, errors=faults), source, labelled=True)
+        if unknown:
+            message = (
+                f"Masks outside training hold {listing(map(spelled, sorted(unknown)))}, which no "
+                "training mask does. Those pixels are not scored."
+            )
+            notes.append(Finding("input", "warning", source, message))
+        return replace(
+            examples, errors={**examples.errors, **faults}, notes=(*examples.notes, *notes)
+        )
+
+    def values(self) -> dict[str, Any]:
+        values = {
+            "model": MODELS[0],
+            "flip": 0.5,
+            "scale": 0.3,
+            "shift": 0.1,
+            "learning_rate": 4e-3,
+        }
+        if self.form.guide:
+            return values | {"channels": (16, 32, 48), "dropout": 0.1, "epochs": 40}
+        return values | {"channels": (16, 32, 64, 128, 128), "learning_rate": 2e-3}
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        return UNet(self.form.trunk(recipe, fine=True), len(self.answers.classes), recipe)
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Segmenting(network, recipe)
+
+    def targets(self, frames: Frames, rows: np.ndarray, warp: Warp | None, device: str) -> Tensor:
+        masks = torch.from_numpy(frames.targets[rows]).to(device)
+        return warp.masks(masks, VOID) if warp else masks
+
+    def answer(self, outputs: Tensor, place: int, frames: Frames, row: int) -> dict[str, Any]:
+        """The logits are resized, a few classes at a time, so that edges stay smooth."""
+        (left, top, width, height), size = frames.place(row), frames.size(row)[::-1]
+        logits = outputs[place, :, top : top + height, left : left + width]
+        best, classes = logits.new_full(size, -torch.inf), logits.new_zeros(size, dtype=torch.uint8)
+        step = max(_LOGITS_AT_ONCE // best.numel(), 1)
+        for first in range(0, len(logits), step):
+            some = F.interpolate(logits[None, first : first + step], size, mode="bilinear")[0]
+            most, places = some.max(0)
+            classes = torch.where(most > best, (first + places).byte(), classes)
+            best = torch.maximum(best, most)
+        return self.answers.value(classes.numpy(force=True))
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        assert examples.truth is not None
+        usual = np.sum([one["shares"] for one in examples.truth[train]], axis=0).argmax()
+        sizes = [(one["height"], one["width"]) for one in examples.truth[rows]]
+        plain = {size: {"mask": packed(np.full(size, usual, np.uint8))} for size in set(sizes)}
+        return {"majority": structured(plain[size] for size in sizes)}
+
+    def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
+        image, _ = self.picture(examples, row, side)
+        found = self.answers.tinted(image, prediction["mask"])
+        if examples.truth is None:
+            return found
+        true = self.answers.tinted(image, examples.truth[row]["mask"])
+        return drawing.beside(true, found, below=image.width >= image.height)
+
+    def exhibition(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> Exhibition:
+        assert examples.truth is not None
+        groups = None if examples.groups is None else examples.groups[rows]
+        hint = "In each pair the label comes first, with void in black, and then the model's mask."
+        album = self.album(examples, rows, predictions, hint)
+        keys = zip(self.answers.classes, self.answers.colours(), strict=True)
+        album = replace(album, keys=tuple((name, colour) for name, colour in keys if colour))
+        return Exhibition(
+            (*self.answers.exhibits(examples.truth[rows], predictions, groups), album)
+        )
+
+
+def _each_mask(
+    opened: reading.Opened, settings: Settings, faults: dict[int, str]
+) -> Iterator[tuple[int, np.ndarray, dict[int, int]]]:
+    """The row, values and palette of each mask that can be read. ``faults`` gains the others."""
+    frames = opened.frames
+    for row, marks in enumerate(opened.marks):
+        if marks.mask is not None:
+            try:
+                yield (
+                    row,
+                    *read_values(
+                        marks.mask, frames.listing.pictures[row], frames.size(row), settings
+                    ),
+                )
+            except RungError as error:
+                faults[row] = str(error)
+        progress.advance("Reading masks", row + 1, len(opened.marks))
+
+
+def _counted(
+    opened: reading.Opened, settings: Settings
+) -> tuple[list[Counter[int]], dict[int, int], dict[int, str]]:
+    """Each mask's pixels by value, the first palette, and what is wrong with any mask."""
+    counts, palette, faults = (
+        [Counter[int]() for _ in opened.marks],
+        dict[int, int](),
+        dict[int, str](),
+    )
+    for row, values, own in _each_mask(opened, settings, faults):
+        counts[row], palette = census(values), palette or own
+    return counts, palette, faults

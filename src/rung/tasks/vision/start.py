@@ -1,0 +1,158 @@
+"""The backbone that a run on whole images starts from, and the frame in which it sees them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+
+from torch import Tensor
+
+from rung.data.images.decoding import Size
+from rung.errors import RungError, listing, unknown
+from rung.nets.vision import DEFAULT_ENCODER, ENCODERS, load_encoder
+from rung.nets.vision.encoder import ResNetEncoder
+from rung.nets.vision.trunks import PLAIN, STAGED, Trunk, contracting, staged
+from rung.nets.vision.vit import VisionTransformer
+from rung.run import folder
+from rung.settings import Recipe, Settings
+from rung.tasks.image.start import FEATURE_WORK, SMALL_SIDE, fresh_encoder
+from rung.tasks.pacing import budget_share
+
+RESNET = "resnet18"
+BACKBONES = (PLAIN, DEFAULT_ENCODER, *STAGED)
+GUIDE_STRIDE, LEAST_PATCHES, MOST_PATCHES = 8, 64, 1024
+_FIXED_STRIDE = 4
+"""A pretrained net's first stages are general, and leaving them saves a third of a step."""
+_REACH = 160
+_BODY = "body."
+
+
+@dataclass(frozen=True)
+class Form:
+    """How images reach the network. ``guide`` is the config of a frozen vision Transformer, which
+    reads each image once, as ``grid`` patches. ``coarsest`` is the last stride of a backbone."""
+
+    frame: Size
+    channels: int
+    backbone: str
+    pretrained: bool
+    guide: dict[str, Any] | None = None
+    grid: Size = (0, 0)
+    coarsest: int = 32
+
+    def seeing(self, extent: float) -> "Form":
+        """For objects of so many pixels. A backbone's last stage holds most of its weights, and is
+        needed only to see further than the stage before it does."""
+        return replace(self, coarsest=32 if extent > _REACH else 16)
+
+    def trunk(self, recipe: Recipe, fine: bool = False) -> Trunk:
+        """A ``fine`` one from scratch keeps a map of the image's own size."""
+        if self.guide:
+            return Trunk(contracting(recipe, halved=True), recipe, self.guide["width"])
+        if self.backbone == PLAIN:
+            return Trunk(contracting(recipe, halved=not fine), recipe)
+        trunk = Trunk(staged(self.backbone, self.coarsest), recipe)
+        if self.pretrained:
+            trunk.fix(max(trunk.widths) if recipe.frozen else _FIXED_STRIDE)
+        return trunk
+
+    def describe(self) -> str:
+        if self.guide:
+            return f"through the frozen {self.backbone}"
+        return f"into {'the pretrained ' * self.pretrained}{self.backbone}"
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """``body`` are a backbone's published weights, and ``earlier`` those of a run's network."""
+
+    backbone: str
+    guide: VisionTransformer | None = None
+    body: Mapping[str, Tensor] = field(default_factory=dict)
+    earlier: Mapping[str, Tensor] = field(default_factory=dict)
+
+    def form(self, frame: Size, grey: bool, count: int, settings: Settings) -> Form:
+        form = Form(frame, 1 if grey else 3, self.backbone, bool(self.guide or self.body))
+        form = form.seeing(max(frame))
+        if self.guide is None:
+            return form
+        wanted = frame[0] * frame[1] / GUIDE_STRIDE**2
+        paid = FEATURE_WORK * budget_share(settings) / count / _patch_work(self.guide.config)
+        zoom = math.sqrt(min(1, max(min(paid, MOST_PATCHES), LEAST_PATCHES) / wanted))
+        rows, columns = (max(round(zoom * side / GUIDE_STRIDE), 1) for side in frame)
+        return replace(form, guide=self.guide.config, grid=(rows, columns))
+
+
+def _patch_work(config: dict[str, Any]) -> float:
+    """Multiply-adds for one patch, with attention over several hundred others."""
+    return config["depth"] * config["width"] * (4 * config["width"] + 2 * config["hidden"] + 1000)
+
+
+def model_of(settings: Settings, models: Sequence[str]) -> str:
+    """``--model`` may name the backbone, for the first of ``models``."""
+    if settings.model is not None and settings.model in models:
+        return settings.model
+    if settings.model is None or (settings.model in BACKBONES and not settings.backbone):
+        return models[0]
+    raise unknown("model", settings.model, models)
+
+
+def choose_start(task: str, settings: Settings, side: int, usual: str, depth: float = 1.0) -> Start:
+    """``usual`` is the task's backbone for images as large as photos: theirs are ``side`` pixels.
+
+    A vision Transformer keeps the share ``depth`` of its blocks.
+    """
+    name = settings.backbone or (settings.model if settings.model in BACKBONES else None)
+    place = settings.given().get("pretrained")
+    if isinstance(place, str) and (Path(place).expanduser() / folder.MANIFEST).is_file():
+        return _earlier(folder.read(place), task, name)
+    if name is None and not isinstance(place, str):
+        wanted = (
+            place if place is not None else side > SMALL_SIDE and "channels" not in settings.given()
+        )
+        name = usual if wanted else PLAIN
+    if place is False or (place is None and name in (PLAIN, *STAGED) and name not in ENCODERS):
+        if name not in (PLAIN, *STAGED):
+            raise RungError(
+                f"The backbones that train from scratch are {listing((PLAIN, *STAGED), 9)}."
+            )
+        return Start(name)
+    if name == PLAIN:
+        raise RungError("The backbone plain has no published weights. Leave out `pretrained`.")
+    if name is not None and name not in BACKBONES and "/" not in name and not Path(name).exists():
+        raise unknown("backbone", name, BACKBONES)
+    encoder = load_encoder(name, place or True)
+    if isinstance(encoder, ResNetEncoder):
+        return Start(encoder.config["model"], body=encoder.body.state_dict())
+    if not isinstance(encoder, VisionTransformer):
+        raise RungError(f"{name or place} gives no map of features. Choose a ResNet or a DINOv2.")
+    return Start(name or str(place), encoder.shortened(math.ceil(depth * encoder.config["depth"])))
+
+
+def _earlier(stored: folder.Stored, task: str, name: str | None) -> Start:
+    manifest = stored.manifest
+    if manifest.task != task:
+        raise RungError(f"The run {stored.path} is of the task {manifest.task}, not of {task}.")
+    form, weights = manifest.state["form"], stored.tensors[manifest.members[0].name]
+    if (name or form["backbone"]) != form["backbone"]:
+        raise RungError(f"The run {stored.path} has the backbone {form['backbone']}, not {name}.")
+    if form["guide"]:
+        return Start(
+            form["backbone"], stored_guide(form["guide"], stored.state.tensors), {}, weights
+        )
+    body = {key.partition(_BODY)[2]: value for key, value in weights.items() if _BODY in key}
+    return Start(form["backbone"], None, body if form["pretrained"] else {}, weights)
+
+
+def stored_guide(config: dict[str, Any], tensors: Mapping[str, Tensor]) -> VisionTransformer:
+    guide = fresh_encoder(config)
+    guide.load_state_dict(tensors)
+    return cast(VisionTransformer, guide)
+
+
+def frame_of(size: Size, side: int, settings: Settings) -> Size:
+    """Of the images' shape, with a longer side of ``side`` or the user's, in steps of 8 pixels."""
+    zoom = (settings.image_size or side) / max(size)
+    height, width = (max(8 * round(zoom * one / 8), 16) for one in size)
+    return height, width

@@ -1,0 +1,134 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import rung
+from rung.metrics.detection import overlaps
+from rung.nets.vision.boxes import around, iou
+from rung.nets.vision.trunks import centres
+from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assigned
+from tests import made_scenes as made
+
+QUICK = made.TINY | {"epochs": 25, "learning_rate": 0.01, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("detect")
+    made.yolo(folder / "data", made.scenes(60))
+    made.coco(folder / "new", made.scenes(12, seed=1))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    return rung.train(folder / "data", out=folder / "run", require="precision>=0.99", **QUICK)
+
+
+def test_it_learns_meets_its_requirement_and_reports(run):
+    assert run.summary.metric == "map50" and run.scores["test"]["map50"].value > 0.9
+    assert run.summary.met and run.scores["dev"]["precision"].value >= 0.99
+    page = (run.path / "report.html").read_text()
+    assert all(words in page for words in ("badly placed", "by object size", "data:image/jpeg"))
+    assert "data:image/jpeg" not in run.report("bare.html", examples=False).read_text()
+
+
+def test_coco_json_scores_in_pycocotools_as_evaluate_does(run, folder):
+    source = folder / "new/_annotations.coco.json"
+    run.predict(source, out="found.json")
+    known, written = COCO(source), COCO("found.json")
+    known.dataset["info"] = {}
+    numbers = {one["name"]: one["id"] for one in known.cats.values()}
+    found = [
+        one | {"category_id": numbers[written.cats[one["category_id"]]["name"]]}
+        for one in written.anns.values()
+    ]
+    scorer = COCOeval(known, known.loadRes(found), "bbox")
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    scores = run.evaluate(source).scores
+    assert [scores["map"].value, scores["map50"].value] == pytest.approx(scorer.stats[:2], abs=1e-6)
+
+
+def test_boxes_are_in_the_pixels_of_an_image_of_any_size_and_shape(run, tmp_path):
+    pixels, ((kind, *corners),) = next(made.scenes(seed=5, most=1))
+    wider = np.pad(pixels, ((0, 4), (0, 0), (0, 0)), constant_values=25)
+    made.picture(tmp_path / "in/big.png", wider.repeat(5, 0).repeat(5, 1))
+    made.text(tmp_path / "in/broken.png", "no image")
+    run.predict(tmp_path / "in", out="out.jsonl", pictures="drawn")
+    big, broken = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert (
+        big["labels"][0] == made.NAMES[kind]
+        and overlaps(big["boxes"][0], np.multiply(corners, 5)) > 0.6
+    )
+    assert broken["boxes"] is None and "broken.png" in broken["error"]
+    assert Image.open("drawn/big.jpg").size == (240, 180)
+
+
+def test_the_cut_can_be_changed_at_prediction(run, folder):
+    strict = run.predict(folder / "new", max_boxes=1, min_score=0.2)
+    assert strict["boxes"].map(len).max() == 1 < run.predict(folder / "new")["boxes"].map(len).max()
+
+
+def test_pictures_never_replace_the_users_photos(run, tmp_path):
+    photo = made.picture(tmp_path / "in/1.jpg", next(made.scenes())[0])
+    before = photo.read_bytes()
+    with pytest.raises(rung.RungError, match="rung did not make it"):
+        run.predict(photo.parent, pictures=photo.parent)
+    assert photo.read_bytes() == before
+    first, again = (run.predict(photo, pictures="drawn") for _ in range(2))
+    pd.testing.assert_frame_equal(first, again)
+
+
+def test_a_run_starts_from_an_earlier_one(run, folder):
+    more = QUICK | {"epochs": 1, "learning_rate": 1e-4, "pretrained": str(run.path)}
+    assert rung.train(folder / "data", **more).scores["test"]["map50"].value > 0.8
+
+
+def test_overfeat_learns(folder):
+    run = rung.train(
+        folder / "data", model="overfeat", hidden=[32], anchors=1, epochs=12, device="cpu"
+    )
+    assert run.scores["test"]["map50"].value > 0.5
+
+
+def test_each_box_takes_its_best_anchor_and_nothing_is_learned_in_a_crowd():
+    anchors = around(centres(8, 8, 8, "cpu")[:, None], torch.tensor([[8.0, 8], [30, 30]])).flatten(
+        0, 1
+    )
+    boxes = torch.tensor([[1.0, 1, 4, 4], [10, 14, 44, 42]])
+    owners = assigned(
+        anchors, Objects(boxes, torch.tensor([0, 1]), torch.tensor([[48.0, 48, 64, 64]]))
+    )
+    fits = iou(boxes[:, None], anchors)
+    assert owners[fits.argmax(1)].tolist() == [0, 1]
+    assert fits[1, owners == 1].min() > 0.4 and (owners == 1).sum() > 1
+    assert (owners[-2], owners[14]) == (IGNORED, BACKGROUND)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"model": "yollo", "task": "detect"}, "Did you mean 'yolo'"),
+        ({"backbone": "resnet19"}, "Did you mean 'resnet18'"),
+        ({"ignore": 3}, "ignore is for the task segment"),
+        ({"mixup": 0.2}, "mixup has no effect on detection"),
+        ({"group": "camera"}, "group_pattern"),
+        ({"task": "keypoints"}, "several boxes"),
+    ],
+)
+def test_refusals(folder, settings, words):
+    with pytest.raises(rung.RungError, match=words):
+        rung.check(folder / "data", **settings)
+
+
+def test_images_whose_names_match_alike_stay_together(folder):
+    run = rung.train(folder / "data", group_pattern=r"^(\d\d)", **made.TINY)
+    table = pd.read_parquet(run.path / "predictions.parquet")
+    assert table.groupby(table["id"].str[-7:-5])["split"].nunique().tolist() == [1] * 6
