@@ -6,61 +6,22 @@ A time is that of the whole command in a fresh process, with its ladder, finding
 seqeval, sacreBLEU and jiwer score the predictions. ``--share`` scales the parts' budgets.
 """
 
-import argparse
 import gzip
 import re
-import shutil
 import subprocess
-import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
 
 import pandas as pd
 
 import rung
-from benchmarks import commands, text_peers
-from benchmarks.sources import data_folder, fifth_rows
+from benchmarks import commands, floors, text_peers
+from benchmarks.floors import Bench, Figure, tested
+from benchmarks.sources import fifth_rows
 
 ENCODER = "intfloat/e5-small-v2"
 TUNES = 100
-
-
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    seconds: float
-    floor: float | None = None
-    lower_is_better: bool = False
-
-    def __str__(self) -> str:
-        line = f"{self.name:<58} {self.value:8.4f} {self.seconds:7.0f} s"
-        if self.floor is None:
-            return line
-        met = self.value <= self.floor if self.lower_is_better else self.value >= self.floor
-        return f"{line}   floor {self.floor:g}: {'met' if met else 'MISSED'}"
-
-
-@dataclass(frozen=True)
-class Bench:
-    folder: Path
-    share: float
-
-    @property
-    def data(self) -> Path:
-        return data_folder() / "text"
-
-    def train(self, name: str, *arguments: object, minutes: float = 0) -> tuple[rung.Run, float]:
-        """The budget leaves a little of ``minutes`` for starting, reading and the diagnosis."""
-        budget = ("--budget", round(0.96 * 60 * minutes * self.share) - 15) if minutes else ()
-        shutil.rmtree(out := self.folder / name, ignore_errors=True)
-        finished = commands.rung("train", *arguments, *budget, "--out", out)
-        return rung.load(out), finished.seconds
-
-    def sets(self, pattern: str) -> list[Path]:
-        return [self.data / pattern.format(part) for part in ("train", "dev", "test")]
 
 
 def _lines(path: Path, encoding: str = "utf-8") -> list[str]:
@@ -87,14 +48,8 @@ def _classified(bench: Bench, name: str, *arguments: object) -> tuple[float, flo
         frame.to_csv(path, index=False)
     flags = ("--target", "label", "--test", paths[1], *arguments)
     run, seconds = bench.train(name + "-hub" * bool(arguments), paths[0], *flags)
-    found = _tested(run)["prediction"].astype(str).to_numpy()
+    found = tested(run)["prediction"].astype(str).to_numpy()
     return float((found == test["label"].astype(str).to_numpy()).mean()), seconds
-
-
-def _tested(run: rung.Run) -> pd.DataFrame:
-    return (
-        pd.read_parquet(run.path / "predictions.parquet").query("split == 'test'").sort_values("id")
-    )
 
 
 def defaults(bench: Bench) -> Iterator[Figure]:
@@ -115,14 +70,14 @@ def hub(bench: Bench) -> Iterator[Figure]:
 def _tags(
     bench: Bench, name: str, pattern: str, column: int, *flags: object, minutes: float = 0
 ) -> tuple[list[list[str]], list[list[str]], float]:
-    train, dev, test = bench.sets(pattern)
+    train, dev, test = (bench.data / pattern.format(part) for part in ("train", "dev", "test"))
     run, seconds = bench.train(name, train, "--dev", dev, "--test", test, *flags, minutes=minutes)
     blocks = "\n".join(_lines(test)).strip().split("\n\n")
     truth = [
         [line.split("\t")[column] for line in block.split("\n") if re.match(r"\d+\t", line)]
         for block in blocks
     ]
-    return truth, [list(tags) for tags in _tested(run)["tags"]], seconds
+    return truth, [list(tags) for tags in tested(run)["tags"]], seconds
 
 
 def entities(bench: Bench) -> Iterator[Figure]:
@@ -157,8 +112,8 @@ def _plays(bench: Bench) -> tuple[Path, Path]:
 
 
 def _nats(run: rung.Run) -> float:
-    tested = _tested(run)
-    return float(-tested["log_probability"].sum() / tested["characters"].sum())
+    rows = tested(run)
+    return float(-rows["log_probability"].sum() / rows["characters"].sum())
 
 
 def shakespeare(bench: Bench) -> Iterator[Figure]:
@@ -207,7 +162,7 @@ def phonemes(bench: Bench) -> Iterator[Figure]:
     run, seconds = bench.train(
         "cmudict", train, "--task", "translate", "--target", "sounds", "--test", test
     )
-    rate = wer(list(frame[fifth]["sounds"]), list(_tested(run)["prediction"]))
+    rate = wer(list(frame[fifth]["sounds"]), list(tested(run)["prediction"]))
     yield Figure("cmudict-20k, phoneme error rate", rate, seconds, 0.16, lower_is_better=True)
 
 
@@ -220,31 +175,11 @@ def german(bench: Bench) -> Iterator[Figure]:
     flags = ("--target", "train.en.gz", "--dev", dev, "--test", test)
     run, seconds = bench.train("multi30k", train, *flags, minutes=30)
     references = _lines(bench.data / "multi30k/test_2016_flickr.en.gz")
-    bleu = corpus_bleu(list(_tested(run)["prediction"]), [references], lowercase=True).score
+    bleu = corpus_bleu(list(tested(run)["prediction"]), [references], lowercase=True).score
     yield Figure("multi30k German to English, lower-cased BLEU", bleu, seconds, 28.3)
 
 
-_ALL = (defaults, hub, entities, entities_hub, parts_of_speech, shakespeare, shakespeare_long)
-PARTS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    part.__name__: part for part in (*_ALL, tunes, phonemes, german)
-}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--share", type=float, default=1.0)
-    parser.add_argument("--keep", type=Path, help="a folder in which the runs stay")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - PARTS.keys():
-        parser.error(f"no part {min(unknown)}")
-    with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(options.keep or Path(temporary), options.share)
-        bench.folder.mkdir(parents=True, exist_ok=True)
-        for name in options.parts or PARTS:
-            for figure in PARTS[name](bench):
-                print(figure, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    _TAGS = (entities, entities_hub, parts_of_speech)
+    _WRITING = (shakespeare, shakespeare_long, tunes, phonemes, german)
+    floors.main(__doc__, "text", (defaults, hub, *_TAGS, *_WRITING))
