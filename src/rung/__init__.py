@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rung.api.diagnosis import diagnose
     from rung.api.faces import faces
     from rung.api.improving import improve
+    from rung.api.listening import listen
     from rung.api.runs import Run
     from rung.api.stylize import stylize
     from rung.api.tuning import tune
@@ -33,6 +34,7 @@ __all__ = [
     "generate",
     "gradcheck",
     "improve",
+    "listen",
     "load",
     "predict",
     "report",
@@ -52,6 +54,7 @@ _HOMES = {
     "compare": "api.comparing",
     "faces": "api.faces",
     "improve": "api.improving",
+    "listen": "api.listening",
     "stylize": "api.stylize",
     "tune": "api.tuning",
     "vectors": "api.vectors",

@@ -109,11 +109,13 @@ class Role:
 class Shown:
     """An example for a person to look at: a row's cells, a text, or a JPEG or PNG in base64.
 
-    A ``scene`` is an image with its label and the model's answer drawn on it.
+    A ``scene`` is an image with its label and the model's answer drawn on it. A ``sound`` has its
+    spectrogram as the value, and an MP3 in base64 as ``audio``.
     """
 
-    kind: Literal["row", "text", "image", "scene"]
+    kind: Literal["row", "text", "image", "scene", "sound"]
     value: str | dict[str, str]
+    audio: str = ""
 
 
 @dataclass(frozen=True)

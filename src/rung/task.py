@@ -54,7 +54,8 @@ class Raw:
 
     ``given`` is 0 for free, 1 for the user's dev and 2 for the user's test. ``digests`` is equal
     for identical inputs, or ``None`` where repeats mean nothing. ``content`` is the task's own.
-    ``worth`` is the independent answers in one example: with many, fewer need be held out.
+    ``worth`` is the independent answers in one example: with many, fewer need be held out. A task
+    that makes its examples from other things splits those first, and gives the ``split``.
     """
 
     content: Any
@@ -67,6 +68,7 @@ class Raw:
     folds: int = 0
     worth: float = 1.0
     notes: tuple[Finding, ...] = ()
+    split: Split | None = None
 
 
 class Handover(Exception):

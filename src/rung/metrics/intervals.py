@@ -2,7 +2,8 @@
 
 A score between 0 and 1 gets Wilson's interval on its effective sample size: the number of
 independent trials that would give the same variance (Korn and Graubard, 1998). Unlike a bootstrap,
-that has a width at zero errors. Any other score gets the percentiles of a bootstrap over groups.
+that has a width at zero errors. Any other score gets the percentiles of a bootstrap over groups,
+which for a rate of events are at least as wide as Poisson's.
 """
 
 from collections.abc import Iterable, Mapping
@@ -100,6 +101,10 @@ def interval_of(metric: Metric, evidence: Any, value: float, sample: Sample) -> 
     if metric.proportion is not None:
         return wilson(value, _effective_trials(value, *metric.proportion(evidence), sample))
     draws = draws_of(metric, evidence, sample)
+    if metric.exposure is not None:
+        drawn = _percentiles(value, draws, sample)
+        least = poisson(value, float(metric.exposure(evidence) @ sample.weights))
+        return Estimate(value, min(drawn.low, least.low), max(drawn.high, least.high))
     if metric.support is None:
         return _percentiles(value, draws, sample)
     variance = np.nanvar(np.append(draws, value)) * _widening(sample.block_count) ** 2
@@ -133,6 +138,13 @@ def wilson(share: float, trials: float) -> Estimate:
     arm = Z * sqrt(trials * share * (1 - share) + Z**2 / 4) / (trials + Z**2)
     low, high = np.clip([centre - arm, centre + arm], [0, share], [share, 1])
     return Estimate(share, float(low), float(high))
+
+
+def poisson(rate: float, exposure: float) -> Estimate:
+    """The score interval of a rate, which is to counts what Wilson's is to shares."""
+    count = rate * exposure
+    centre, arm = count + Z**2 / 2, Z * sqrt(count + Z**2 / 4)
+    return Estimate(rate, min(max(centre - arm, 0) / exposure, rate), (centre + arm) / exposure)
 
 
 def draws_of(metric: Metric, evidence: Any, sample: Sample) -> np.ndarray:

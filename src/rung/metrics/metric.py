@@ -24,7 +24,8 @@ class Metric:
     takes the evidence. ``redraw`` gives the score in all of a sample's draws, faster than
     ``value`` would one by one. ``proportion`` gives each example's hits and trials, where the
     score is the ratio of their sums. ``support`` marks a score as bound by 0 and 1, and gives the
-    mask of the examples that a score of 0 or 1 rests on.
+    mask of the examples that a score of 0 or 1 rests on. ``exposure`` marks a rate of events, and
+    gives the time over which each example was watched.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Metric:
     redraw: Callable[[Any, Sample], np.ndarray] | None = None
     proportion: Callable[[Any], tuple[np.ndarray, np.ndarray]] | None = None
     support: Callable[[Any], np.ndarray] | None = None
+    exposure: Callable[[Any], np.ndarray] | None = None
 
     def score(self, truth: Any, predictions: Any, weights: np.ndarray | None = None) -> float:
         """The score alone, with no interval."""

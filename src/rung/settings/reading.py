@@ -20,6 +20,10 @@ class Reading(Frozen):
     day_first: bool | None = about(None, "Whether `01/02/2024` is the first of February.")
     sheet: str | None = about(None, "The sheet of a workbook.")
     image_column: str | None = about(None, "The column of a table that names its image files.")
+    audio_column: str | None = about(None, "The column of a table that names its sound files.")
+    name_pattern: str | None = about(
+        None, "Columns that the names of files hold, as in `{label}_{speaker}_{take}`."
+    )
     text_column: str | None = about(None, "The column of a table that holds the texts.")
     items: Literal["running", "lines", "tunes"] | None = about(
         None, "What a language model's file holds: `running` text, `lines` or ABC `tunes`."
@@ -27,4 +31,5 @@ class Reading(Frozen):
     max_columns: Count = about(10_000, "The most columns in a table.")
     max_classes: Count = about(2_000, "The most classes in a target.")
     max_pixels: Count = about(100_000_000, "The most pixels in one image.")
+    max_minutes: Count = about(240, "The most minutes of sound in one file.")
     max_archive_mb: Count = about(20_000, "The most megabytes that an archive may unpack to.")

@@ -159,7 +159,7 @@ class Pictures(Frozen):
     )
     channels: Widths = about(
         (24, 48, 64),
-        "Channels of each convolution in `cnn`, or of each stage of the backbone `plain`.",
+        "Channels of each convolution in `cnn` or over sound, or of each stage of `plain`.",
     )
     kernel: Count = about(3, "Kernel side in `cnn`.")
     stride: Count = about(1, "Stride of the convolutions in `cnn`.")
@@ -189,6 +189,26 @@ class Augmentation(Frozen):
     brightness: Share = about(0.0, "Largest change of brightness, as a share.")
     contrast: Share = about(0.0, "Largest change of contrast, as a share.")
     color: Share = about(0.0, "Largest change of saturation and of each channel, as a share.")
+
+
+class SoundAugmentation(Frozen):
+    """Sound augmentation"""
+
+    noise_share: Probability = about(
+        0.0, "Chance that noise is mixed in: from `noise_clips`, or else made up."
+    )
+    snr: tuple[float, float] = about(
+        (0.0, 20.0), "The least and the most signal-to-noise ratio of that mix, in decibels."
+    )
+    time_shift: Annotated[float, Field(ge=0, le=10)] = about(0.0, "Largest shift, in seconds.")
+    speed: Annotated[float, Field(ge=0, le=0.5)] = about(
+        0.0, "Largest change of speed, and so of pitch, as a share."
+    )
+    time_mask: Share = about(0.0, "Largest share of a clip's time that is masked.")
+    frequency_mask: Share = about(0.0, "Largest share of the mel bands that is masked.")
+    equalizer: Annotated[float, Field(ge=0, le=60)] = about(
+        0.0, "Largest boost or cut of a smooth random filter, in decibels."
+    )
 
 
 class Triplets(Frozen):
@@ -241,6 +261,7 @@ class Recipe(
     Contexts,
     Sequences,
     Triplets,
+    SoundAugmentation,
     Augmentation,
     Pictures,
     Transfer,

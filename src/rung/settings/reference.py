@@ -18,6 +18,7 @@ FLAGS = {
     "type": "COL=KIND",
     "encoding": "NAME",
     "ignore": "VALUE",
+    "noise_clips": "FOLDER",
     "group": "COL",
     "time": "COL",
     "weight": "COL",

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from rung.settings.reading import Reading
 from rung.settings.recipe import Amount, Count, Frozen, Name, Names, Positive, Recipe, about
+from rung.settings.sound import Hearing
 from rung.settings.text import Counting, Decoding, Tokens
 from rung.settings.vision import Anchoring, Masks, Matching, Points, Scenes, Suppression
 
@@ -28,7 +29,7 @@ class Job(Frozen):
         (), "The column to predict, or the file of translations. Repeat it for several outputs."
     )
     task: str | None = about(
-        None, "The kind of data, such as table, image, detect or text; inferred if unset."
+        None, "The kind of data, such as table, image, detect, text or audio; inferred if unset."
     )
     dev: str | None = about(None, "Your own dev set: data like that which the model will meet.")
     test: str | None = about(None, "Your own test set.")
@@ -84,6 +85,7 @@ class Rows(Frozen):
 
 
 class Settings(
+    Hearing,
     Matching,
     Points,
     Masks,

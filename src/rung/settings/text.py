@@ -44,7 +44,7 @@ class Counting(Frozen):
 
 
 class Decoding(Frozen):
-    """Translating"""
+    """Translating and transcribing"""
 
     beam_width: Annotated[int, Field(ge=1, le=1000)] = about(
         4, "Outputs kept at each step of the search; 1 is greedy."

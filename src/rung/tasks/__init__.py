@@ -7,6 +7,9 @@ from rung.settings import Settings
 from rung.task import Handover, Raw, Sources, Task
 from rung.tasks.dataset import DatasetTask
 from rung.tasks.image import ImageTask
+from rung.tasks.sound.classify import AudioTask
+from rung.tasks.sound.transcribe import TranscribeTask
+from rung.tasks.sound.trigger import TriggerTask
 from rung.tasks.table import TableTask
 from rung.tasks.text.classify import TextTask
 from rung.tasks.text.language import LanguageTask
@@ -26,6 +29,9 @@ _IN_ORDER: tuple[type[Task], ...] = (
     KeypointsTask,
     SegmentTask,
     ImageTask,
+    TriggerTask,
+    AudioTask,
+    TranscribeTask,
     TranslateTask,
     TagTask,
     LanguageTask,

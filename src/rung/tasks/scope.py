@@ -10,9 +10,11 @@ from rung.settings.recipe import (
     Contexts,
     Pictures,
     Sequences,
+    SoundAugmentation,
     Transfer,
     Triplets,
 )
+from rung.settings.sound import Hearing
 from rung.settings.text import Counting, Decoding, Tokens
 
 COLUMNS = (*Columns.model_fields,)
@@ -28,8 +30,10 @@ MASKS = (*vision.Masks.model_fields,)
 POINTS = (*vision.Points.model_fields,)
 MATCHING = (*vision.Matching.model_fields,)
 FACES = (*Triplets.model_fields, *MATCHING)
+SOUND = (*Hearing.model_fields, *SoundAugmentation.model_fields)
 
 _HOMES = {
+    "sound": SOUND,
     "tables": COLUMNS,
     "images and text": TRANSFER,
     "images": IMAGES,

@@ -18,7 +18,7 @@ COLOURS = np.array([[0, 0, 0], [0, 0, 200], [128, 64, 0]], np.uint8)
 
 def read(source, ignore=()):
     found = read_masks(source, Settings())
-    pairs = zip(found.marks, found.listing.pictures, strict=True)
+    pairs = zip(found.marks, found.listing.items, strict=True)
     each = [read_values(one.mask, picture, (48, 32), Settings()) for one, picture in pairs]
     total = sum((census(values) for values, _ in each), Counter())
     legend, _ = Legend.fitted(total, each[0][1], ignore, "masks")

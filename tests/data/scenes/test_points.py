@@ -53,7 +53,7 @@ def test_a_table_for_each_split_finds_the_folder_of_that_split(tmp_path):
         (tmp_path / "images").rename(tmp_path / part)
     found = read_points(tmp_path, Settings()).listing
     assert found.part.tolist() == [2] * 3 + [0] * 5
-    assert [path.parent.name for path in found.pictures] == ["test"] * 3 + ["training"] * 5
+    assert [path.parent.name for path in found.items] == ["test"] * 3 + ["training"] * 5
 
 
 def test_coco_gives_the_largest_object_and_says_so(tmp_path):

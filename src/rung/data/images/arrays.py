@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from rung.data.class_folders import TRAIN, part_named
-from rung.data.images.listing import Listing, label_table, listed
+from rung.data.media.listing import Listing, label_table, listed
 from rung.data.reading.streams import check_unpacked
 from rung.data.table import Table
 from rung.data.trees import File, Tree

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rung import progress
-from rung.data.images.listing import Listing
 from rung.data.images.opening import FULL_SIZE, header, is_grey, open_image, upright_size
+from rung.data.media.listing import Listing
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -73,8 +73,8 @@ def survey_whole(listing: Listing) -> tuple[Size, bool]:
 
 def _sampled(listing: Listing) -> tuple[list[tuple[int, int]], bool]:
     """The widths and heights in the headers of a fixed sample, and whether it is all grey."""
-    if isinstance(listing.pictures, np.ndarray):
-        _, height, width, channels = listing.pictures.shape
+    if isinstance(listing.items, np.ndarray):
+        _, height, width, channels = listing.items.shape
         return [(width, height)], channels < 3
     sizes, greys, errors = [], [], []
     limit = Reading().max_pixels
@@ -82,7 +82,7 @@ def _sampled(listing: Listing) -> tuple[list[tuple[int, int]], bool]:
         warnings.filterwarnings("ignore", module="PIL")
         for row in np.random.default_rng(0).permutation(len(listing)):
             try:
-                with header(listing.pictures[row], _name(listing, row), limit) as image:
+                with header(listing.items[row], _name(listing, row), limit) as image:
                     sizes.append(upright_size(image))
                     greys.append(is_grey(image))
             except RungError as error:
@@ -126,7 +126,7 @@ def placed(size: tuple[float, float], frame: Size) -> tuple[int, int, int, int]:
 
 
 def _decode(listing: Listing, shape: tuple[int, int, int], fit: _Fit, reading: Reading) -> Decoded:
-    pictures, (channels, height, width) = listing.pictures, shape
+    pictures, (channels, height, width) = listing.items, shape
     pixels = allocate((len(listing), *shape))
     sizes = np.full((len(listing), 2), np.nan, np.float32)
     errors: dict[int, str] = {}
@@ -168,7 +168,7 @@ def _fill_rows(
     errors = {}
     for row in rows:
         try:
-            image = open_image(listing.pictures[row], reading, side=size, name=_name(listing, row))
+            image = open_image(listing.items[row], reading, side=size, name=_name(listing, row))
         except RungError as error:
             errors[row] = str(error)
             continue

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rung.data.images.arrays import as_bytes
-from rung.data.images.listing import Absent, Picture
+from rung.data.images.medium import Picture
+from rung.data.media.listing import Absent
 from rung.data.trees import Member
 from rung.errors import RungError
 from rung.settings import Reading

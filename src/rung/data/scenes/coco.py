@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from rung.data.class_folders import TRAIN, part_named
-from rung.data.images.listing import Absent
-from rung.data.images.locating import Home
+from rung.data.images import IMAGES
+from rung.data.media.listing import Absent
+from rung.data.media.locating import Home
 from rung.data.scenes.layout import Layout, part_of
 from rung.data.scenes.record import (
     Box,
@@ -143,7 +144,7 @@ def _located(layout: Layout, name: str, cells: list[str], part: int | None) -> l
     tries = ([layout.tree.find(posixpath.join(home, cell)) for cell in cells] for home in homes)
     files = max(tries, key=lambda found: sum(map(bool, found)))
     if not any(files):
-        files = Home(layout.tree, "", posixpath.basename(name)).locate(cells)
+        files = Home(IMAGES, layout.tree, "", posixpath.basename(name)).locate(cells)
     if cells and not any(files):
         raise RungError(
             f"None of the images that {layout.everything[name]} lists, such as {cells[0]!r}, "

@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import pandas as pd
 
-from rung.data.images.look import head, names_images
+from rung.data.images import IMAGES
+from rung.data.media.look import head, names_files
 from rung.data.reading import is_table
 from rung.data.scenes import coco, columns, tables
 from rung.data.scenes.layout import MARK_WORDS, Layout, listed_stems, stem_of
@@ -88,9 +89,9 @@ def _table_kind(rows: list[list[str]], settings: Settings) -> str | None:
     """By the first rows, of which one may be the header."""
     for header in rows[:5]:
         header = [cell.strip("ï»¿ÿþ ") for cell in header]
-        if columns.box_columns(header) and (names_images(rows) or settings.task):
+        if columns.box_columns(header) and (names_files(IMAGES, rows) or settings.task):
             return "boxes"
-        if not names_images(rows):
+        if not names_files(IMAGES, rows):
             continue
         if columns.point_columns(header) and (settings.task or not settings.target):
             return "points"

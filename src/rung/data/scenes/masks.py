@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from rung.data.images.listing import Picture
+from rung.data.images.medium import Picture
 from rung.data.images.opening import header, too_large
 from rung.data.scenes.upright import sideways
 from rung.data.trees import File

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rung.data.images.listing import Listing, Picture, listed
+from rung.data.images.medium import Picture
+from rung.data.media.listing import Listing, listed
 from rung.data.table import Table
 from rung.data.trees import File
 from rung.errors import RungError, listing

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from rung.data.class_folders import TRAIN, part_named
-from rung.data.images.listing import Listing
-from rung.data.images.locating import Home
-from rung.data.images.paths import list_table, read_cells
+from rung.data.images import IMAGES
+from rung.data.media.listing import Listing
+from rung.data.media.locating import Home
+from rung.data.media.paths import list_table, read_cells
 from rung.data.scenes import columns
 from rung.data.scenes.layout import MARK_WORDS, Layout, part_of
 from rung.data.scenes.record import (
@@ -50,7 +51,7 @@ def read_tables(
             raise RungError(f"The tables {listing(tables)} have different columns of points.")
         found, names = sheet.found, own
         for row, one in zip(rows, marks, strict=True):
-            picture = found.pictures[row]
+            picture = found.items[row]
             name = printable(picture) if hasattr(picture, "open") else str(found.ids[row])
             entries.append(Entry(name, picture, int(found.part[row]) or sheet.part, one))
         sides.append(pd.DataFrame({n: cells.iloc[rows] for n, cells in sheet.sides().items()}))
@@ -67,7 +68,7 @@ class _Sheet:
 
     def __init__(self, layout: Layout | None, table: Any, settings: Settings) -> None:
         self.settings, self.notes, self.part = settings, list[Finding](), TRAIN
-        self.home = Home(Folder(Path.cwd()))
+        self.home = Home(IMAGES, Folder(Path.cwd()))
         self.file = layout.everything[table] if layout else table
         if layout:
             folder, name = posixpath.split(table)
@@ -76,7 +77,7 @@ class _Sheet:
             below = (n.removeprefix(folder).lstrip("/").split("/") for n in layout.images)
             own = (steps[0] for steps in below if steps[1:] and part_named(steps[0]) == part)
             stem = next(own, "") if part is not None else ""
-            self.home = Home(layout.tree, folder, stem or name.split(".")[0] or name)
+            self.home = Home(IMAGES, layout.tree, folder, stem or name.split(".")[0] or name)
         self.typed = read_cells(self.file, settings, (), ())
         self.header, self.source = list(self.typed.header), self.typed.source
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from rung.data.images.listing import Listing, Picture
+from rung.data.images.medium import Picture
 from rung.data.images.opening import ORIENTATION, header
+from rung.data.media.listing import Listing
 from rung.data.scenes.record import RELATIVE, Box, Marks, counted
 from rung.records import Finding
 from rung.settings import Reading
@@ -47,7 +48,7 @@ def upright(
     """``sizes`` are those of the decoded images. One that could not be read keeps no marks."""
     events: dict[str, list[str]] = defaultdict(list)
     settled = []
-    for name, picture, one, size in zip(found.ids, found.pictures, marks, sizes, strict=True):
+    for name, picture, one, size in zip(found.ids, found.items, marks, sizes, strict=True):
         if np.isnan(size).any():
             settled.append(Marks())
             continue

@@ -138,7 +138,7 @@ def card(example: Example, worth: Mapping[str, float], suspect: Example | None) 
         cells = [(clipped(name, 40), clipped(value[name]) or "missing") for name in names]
         shown = len(cells) if len(cells) <= _CELLS_SHOWN + 1 else _CELLS_SHOWN
         return Card(example, sure, badge, cells=cells[:shown], more=cells[shown:])
-    if example.shown.kind in ("image", "scene"):
+    if example.shown.kind in ("image", "scene", "sound"):
         form = "png" if value.startswith("iVBOR") else "jpeg"
         return Card(example, sure, badge, image=f"data:image/{form};base64,{value}")
     return Card(example, sure, badge, text=clipped(value, 400))

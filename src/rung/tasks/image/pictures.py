@@ -1,6 +1,5 @@
 """Decoded images as a task holds them, with their frozen features once those are needed."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +8,6 @@ import torch
 
 from rung import progress
 from rung.data.images import Decoded
-from rung.data.table import Column, Table
 from rung.nets.vision.transfer import Features
 from rung.training.devices import autocast
 from rung.training.memory import reuse_freed_memory
@@ -59,27 +57,3 @@ def encode(network: Features, pixels: np.ndarray, precision: str, device: str) -
             progress.advance("Computing features", start + len(some), len(pixels))
     network.cpu()
     return encoded
-
-
-def other_columns(tables: Sequence[Table], taken: Sequence[str]) -> pd.DataFrame:
-    """The numbers, dates and categories that are not among the names ``taken``."""
-    skipped = {name.strip().casefold() for name in taken}
-    kinds = {
-        name: column.type.kind
-        for name, column in tables[0].columns.items()
-        if column.type.kind in ("number", "date", "category")
-        and name.strip().casefold() not in skipped
-    }
-
-    def frame(table: Table) -> pd.DataFrame:
-        columns = {n: c for n, c in table.columns.items() if kinds.get(n) == c.type.kind}
-        return pd.DataFrame({n: _values(c) for n, c in columns.items()}, index=range(table.rows))
-
-    whole = pd.concat(map(frame, tables), ignore_index=True)
-    return whole.astype({name: "category" for name, kind in kinds.items() if kind == "category"})
-
-
-def _values(column: Column) -> np.ndarray | pd.DatetimeIndex:
-    if column.type.kind == "category":
-        return np.array([*column.levels, None], dtype=object)[column.values]
-    return pd.to_datetime(column.values, unit="s") if column.type.kind == "date" else column.values

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from torch import nn
 
 from rung import progress
-from rung.data.images import Decoded, decode, holds_images, survey
+from rung.data.images import IMAGES, Decoded, decode, holds_images, survey
 from rung.data.images.augment import augment
 from rung.data.splits import Split
 from rung.data.table import Table
@@ -28,11 +28,11 @@ from rung.nets.vision.transfer import Features
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import dense, labelled, pacing, scope
+from rung.tasks import dense, labelled, listed, pacing, scope
 from rung.tasks.heads import Heads, with_its_head
-from rung.tasks.image import imitation, looks, reading, recipes
+from rung.tasks.image import imitation, looks, recipes
 from rung.tasks.image.networks import Form, Networks
-from rung.tasks.image.pictures import Pictures, encode, other_columns
+from rung.tasks.image.pictures import Pictures, encode
 from rung.tasks.image.start import Start, choose_start, fresh_encoder
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
@@ -80,22 +80,25 @@ class ImageTask:
 
     @staticmethod
     def recognises(source: Any, settings: Settings) -> bool:
-        return reading.is_pair(source, settings) or holds_images(source, settings)
+        return listed.is_pair(IMAGES, source, settings) or holds_images(source, settings)
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         scope.refuse_others(settings, "images", (*scope.IMAGES, *scope.TRANSFER, *scope.COLUMNS))
-        main, names = reading.list_training(sources.data, settings)
-        typed = reading.typed_like(main.table, names, settings)
-        listings = [main, *(reading.list_labelled(s, names, typed) for _, s in sources.parts()[1:])]
-        given, kept, notes = reading.given_parts(sources, listings)
-        tables, whole = [found.table for found in listings], reading.joined(listings)
+        main, names = listed.list_training(IMAGES, sources.data, settings)
+        typed = listed.typed_like(main.table, names, settings)
+        listings = [
+            main,
+            *(listed.list_labelled(IMAGES, s, names, typed) for _, s in sources.parts()[1:]),
+        ]
+        given, kept, notes = listed.given_parts(sources, listings)
+        tables, whole = [found.table for found in listings], listed.joined(listings)
         raw = labelled.raw_examples(None, tables, names, given, settings)
         start = choose_start(survey(main), len(whole), settings)
         decoded = decode(whole, start.size, start.channels, settings)
         kept[list(decoded.errors)] = False
         notes += [note for found in listings for note in found.notes]
-        notes += reading.unreadable(decoded, main.table.source, labelled=True)
+        notes += listed.unreadable(decoded.errors, whole, labelled=True)
         frozen = start.encoder is not None and not recipes.tunes(start, len(whole), settings)
         folded = frozen and dense.on_engine(settings) and len(whole) <= _MOST_IMAGES_FOR_FOLDS
         return replace(
@@ -111,7 +114,7 @@ class ImageTask:
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         album: Album = raw.content
         start, began = album.start, perf_counter()
-        columns = other_columns(album.tables, [*album.names, *settings.drop])
+        columns = listed.other_columns(album.tables, [*album.names, *settings.drop])
         pictures = Pictures(album.decoded, columns)
         examples = Examples(pictures, album.ids, errors=album.decoded.errors)
         answers, examples = labelled.prepare_examples(
@@ -153,18 +156,18 @@ class ImageTask:
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         names = [target.name for target in self.answers.targets]
         if labelled:
-            settings = reading.typed_as(self.answers.targets, self.settings)
-            found = reading.list_labelled(source, names, settings)
-            reading.check_one_set(found)
+            settings = listed.typed_as(self.answers.targets, self.settings)
+            found = listed.list_labelled(IMAGES, source, names, settings)
+            listed.check_one_set(found)
         else:
-            found = reading.list_unlabelled(source, keep, self.settings)
+            found = listed.list_unlabelled(IMAGES, source, keep, self.settings)
         decoded = decode(found, self.form.size, self.form.channels, self.settings)
         examples = Examples(
-            Pictures(decoded, other_columns([found.table], [*names, *self.settings.drop])),
+            Pictures(decoded, listed.other_columns([found.table], [*names, *self.settings.drop])),
             found.ids,
             kept={name: found.table.cells[name] for name in keep},
             errors=decoded.errors,
-            notes=(*found.notes, *reading.unreadable(decoded, found.table.source, labelled)),
+            notes=(*found.notes, *listed.unreadable(decoded.errors, found, labelled)),
         )
         return new_examples(
             self.answers, replace(found.table, notes=()), examples, labelled, self.settings

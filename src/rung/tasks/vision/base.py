@@ -29,10 +29,9 @@ from rung.nets.vision.vit import VisionTransformer
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Drawing, Ensemble, Examples, Plan, Probing, State, loop_trainer
-from rung.tasks import pacing
+from rung.tasks import listed, pacing
 from rung.tasks.headless import predicting
 from rung.tasks.image import imitation, looks
-from rung.tasks.image import reading as images
 from rung.tasks.vision import drawing, reading
 from rung.tasks.vision.frames import Frames, Scene
 from rung.tasks.vision.start import Form, Start, stored_guide
@@ -133,7 +132,7 @@ class OnImages(ABC, Generic[S]):
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         if labelled:
-            images.check_one_set((scenes := self.scenes(source)).listing)
+            listed.check_one_set((scenes := self.scenes(source)).listing)
             examples = self.marked(reading.opened(scenes, self.form, self.settings))
             return replace(examples, groups=reading.groups_of([scenes.listing], self.settings))
         found = self.unlabelled(source, keep)
@@ -274,7 +273,7 @@ class OnImages(ABC, Generic[S]):
         frames: Frames = examples.inputs
         width, height = frames.size(row)
         zoom = side / max(width, height) if side else 1.0
-        image = open_image(frames.listing.pictures[row], self.settings, side=side).convert("RGB")
+        image = open_image(frames.listing.items[row], self.settings, side=side).convert("RGB")
         return image.resize((max(round(zoom * width), 1), max(round(zoom * height), 1))), zoom
 
     def album(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.data.images import Listing
+from rung.data.images import IMAGES, Listing
 from rung.data.images.decoding import decode_whole
 from rung.data.scenes import Marks, Scenes, kind_of
 from rung.data.scenes.layout import Layout
@@ -26,8 +26,7 @@ from rung.records import Finding
 from rung.settings import Settings
 from rung.settings.recipe import Augmentation
 from rung.task import Raw, Sources
-from rung.tasks import scope
-from rung.tasks.image import reading
+from rung.tasks import listed, scope
 from rung.tasks.vision.frames import Frames
 from rung.tasks.vision.start import Form, Start
 
@@ -69,11 +68,11 @@ class Gathered:
     @property
     def training(self) -> Listing:
         rows = np.flatnonzero(self.main.listing.part == 0).tolist()
-        pictures = self.main.listing.pictures
+        pictures = self.main.listing.items
         own = (
             pictures[rows] if isinstance(pictures, np.ndarray) else [pictures[row] for row in rows]
         )
-        return replace(self.main.listing, ids=self.main.listing.ids[rows], pictures=own)
+        return replace(self.main.listing, ids=self.main.listing.ids[rows], items=own)
 
 
 def gathered(
@@ -86,9 +85,9 @@ def gathered(
     if len(set(main.listing.part)) == 1:  # A lone file of any split's name is all there is.
         listings[0] = replace(main.listing, part=0 * main.listing.part)
         main = replace(main, listing=listings[0])
-    given, kept, notes = reading.given_parts(sources, listings)
+    given, kept, notes = listed.given_parts(sources, listings)
     notes += [note for one in listings for note in one.notes]
-    joined = replace(reading.joined(listings), notes=tuple(notes))
+    joined = replace(listed.joined(listings), notes=tuple(notes))
     whole = replace(main, listing=joined, marks=tuple(chain(*(one.marks for one in parts))))
     if settings.group and settings.group not in main.listing.table.cells:
         raise RungError(
@@ -130,7 +129,7 @@ def opened(scenes: Scenes, form: Form, settings: Settings, labelled: bool = True
     found = scenes.listing
     decoded = decode_whole(found, form.frame, form.channels, settings)
     marks, notes = upright(found, scenes.marks, decoded.sizes) if labelled else ([], [])
-    notes += reading.unreadable(decoded, found.table.source, labelled)
+    notes += listed.unreadable(decoded.errors, found, labelled)
     return Opened(Frames(found, decoded), marks, (*found.notes, *notes))
 
 
@@ -169,12 +168,10 @@ def images_alone(
     kind = kind_of(source, settings.changed(task=None, target=()))
     is_folder = isinstance(source, str | os.PathLike) and is_tree(Path(source).expanduser())
     if kind is None or keep:
-        return reading.list_unlabelled(source, keep, settings)
+        return listed.list_unlabelled(IMAGES, source, keep, settings)
     if not is_folder:
         return replace(read(source).listing, notes=())
-    found = reading.list_unlabelled(source, keep, settings)
+    found = listed.list_unlabelled(IMAGES, source, keep, settings)
     masks = mask_files(Layout.of(Path(source).expanduser(), settings))
-    rows = [row for row, picture in enumerate(found.pictures) if str(picture) not in masks]
-    return replace(
-        found, ids=found.ids[rows], pictures=[found.pictures[row] for row in rows], notes=()
-    )
+    rows = [row for row, picture in enumerate(found.items) if str(picture) not in masks]
+    return replace(found, ids=found.ids[rows], items=[found.items[row] for row in rows], notes=())

@@ -19,8 +19,8 @@ from rung.nets.text.encoders import ENCODERS
 from rung.records import Finding, Head
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Probing
-from rung.tasks import pacing, scope
-from rung.tasks.text import planning, views
+from rung.tasks import pacing, planning, scope
+from rung.tasks.text import views
 
 BAG = "bag"
 ON_TOKENS = ("textcnn", *ENCODERS)

@@ -27,12 +27,12 @@ from rung.nets.transfer import Transferred
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Plan, Raw, Sources, State
-from rung.tasks import dense, labelled, pacing, scope
+from rung.tasks import dense, labelled, pacing, planning, scope
 from rung.tasks.headless import predicting
 from rung.tasks.heads import Heads, with_its_head
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
-from rung.tasks.text import planning, rivals, views
+from rung.tasks.text import rivals, views
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_tokens
 from rung.tasks.text.classify import forms, pretrained, reading
 from rung.tasks.text.classify.forms import BAG, ON_TOKENS, BagForm, TokenForm

@@ -29,9 +29,9 @@ from rung.records import Layer, Role
 from rung.settings import Recipe, Settings
 from rung.settings.text import Sampling
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import pacing, scope
+from rung.tasks import pacing, planning, scope
 from rung.tasks.headless import Headless, predicting
-from rung.tasks.text import planning, rivals, views
+from rung.tasks.text import rivals, views
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.language.stream import Stream, Windows
 from rung.tasks.text.language.writing import Writer

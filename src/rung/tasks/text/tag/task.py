@@ -28,9 +28,9 @@ from rung.nets.text.tagger import Tagger, Words
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import pacing, scope
+from rung.tasks import pacing, planning, scope
 from rung.tasks.headless import predicting
-from rung.tasks.text import planning, rivals, views
+from rung.tasks.text import rivals, views
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.reading import Found, Place, new_texts
 from rung.tasks.text.starts import Borrowed, borrowed, encoder_name

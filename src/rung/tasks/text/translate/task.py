@@ -26,9 +26,9 @@ from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.settings.text import Unit
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import labelled, pacing, scope
+from rung.tasks import labelled, pacing, planning, scope
 from rung.tasks.headless import predicting
-from rung.tasks.text import planning, rivals, views
+from rung.tasks.text import rivals, views
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_model, check_sequences
 from rung.tasks.text.reading import new_texts
 from rung.tasks.text.starts import Borrowed, borrowed

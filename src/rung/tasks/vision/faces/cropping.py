@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from rung.data.images import Listing, open_image
-from rung.data.images.listing import Absent, Picture
+from rung.data.images.medium import Picture
+from rung.data.media.listing import Absent
 from rung.data.scenes import Scenes
 from rung.errors import RungError
 from rung.metrics.detection import areas
@@ -46,7 +47,7 @@ def cropped(found: Listing, settings: Settings, every: bool = False) -> tuple[Li
     for row, name in enumerate(found.ids):
         sure = seen[row]["boxes"][: answers.sure(seen[row])] if row in seen else []
         sure = sorted(sure) if every else sorted(sure, key=lambda box: areas(box)[0])[-1:]
-        image = open_image(found.pictures[row], settings) if sure else None
+        image = open_image(found.items[row], settings) if sure else None
         for box in sure or [None]:
             if image is None:
                 crop: Any = Absent(
@@ -58,4 +59,4 @@ def cropped(found: Listing, settings: Settings, every: bool = False) -> tuple[Li
             rows.append(row)
             pictures.append(crop)
             boxes.append(box)
-    return replace(found, ids=found.ids[rows], part=found.part[rows], pictures=pictures), boxes
+    return replace(found, ids=found.ids[rows], part=found.part[rows], items=pictures), boxes

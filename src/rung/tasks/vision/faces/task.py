@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from rung.data.images import Listing
+from rung.data.images import IMAGES, Listing
 from rung.data.images.augment import Warp
 from rung.data.images.decoding import survey_whole
 from rung.data.images.saving import as_jpeg
@@ -25,9 +25,8 @@ from rung.nets.vision.siamese import Siamese
 from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
-from rung.tasks import scope
+from rung.tasks import listed, scope
 from rung.tasks.image import looks
-from rung.tasks.image import reading as images
 from rung.tasks.vision import drawing, reading
 from rung.tasks.vision.base import OnImages, examples_of
 from rung.tasks.vision.faces.answers import Embeddings
@@ -106,7 +105,7 @@ class FacesTask(OnImages[Schema]):
         return replace(found, groups=found.inputs.targets) if labelled else found
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
-        found = images.list_unlabelled(source, keep, self.settings)
+        found = listed.list_unlabelled(IMAGES, source, keep, self.settings)
         return cropped(found, self.settings)[0] if self.settings.detector else found
 
     def marked(self, opened: reading.Opened) -> Examples:
@@ -217,11 +216,11 @@ class FacesTask(OnImages[Schema]):
 def _scenes(source: Any, settings: Settings, target: str | None) -> Scenes:
     """People are the folders, or a table's column: ``target``, in a later source."""
     if target is None:
-        found, (target, *others) = images.list_training(source, settings)
+        found, (target, *others) = listed.list_training(IMAGES, source, settings)
         if others:
             raise RungError("Faces have one target: the column that names the person.")
     else:
-        found = images.list_labelled(source, [target], settings)
+        found = listed.list_labelled(IMAGES, source, [target], settings)
     cells = found.table.cells[target]
     marks = tuple(Marks(label="" if pd.isna(cell) else str(cell).strip()) for cell in cells)
     return Scenes(cropped(found, settings)[0] if settings.detector else found, marks, (target,))

@@ -24,7 +24,7 @@ from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import scope
-from rung.tasks.image.reading import unreadable
+from rung.tasks.listed import unreadable
 from rung.tasks.vision import drawing, reading
 from rung.tasks.vision.base import OnImages, examples_of
 from rung.tasks.vision.frames import Frames, Scene
@@ -150,7 +150,7 @@ class SegmentTask(OnImages[Schema]):
             frames.targets[row, top : top + height, left : left + width] = small
         examples = examples_of(opened, truth + [{}] * (len(opened.marks) - len(truth)))
         source = frames.listing.table.source
-        notes = unreadable(replace(frames.decoded, errors=faults), source, labelled=True)
+        notes = unreadable(faults, frames.listing, labelled=True)
         if unknown:
             message = (
                 f"Masks outside training hold {listing(map(spelled, sorted(unknown)))}, which no "
@@ -237,9 +237,7 @@ def _each_mask(
             try:
                 yield (
                     row,
-                    *read_values(
-                        marks.mask, frames.listing.pictures[row], frames.size(row), settings
-                    ),
+                    *read_values(marks.mask, frames.listing.items[row], frames.size(row), settings),
                 )
             except RungError as error:
                 faults[row] = str(error)

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PureWindowsPath
 
-from rung.data.trees import File, Folder, Tree, is_image_name, portable
+from rung.data.media.medium import Medium
+from rung.data.trees import File, Folder, Tree, portable
 from rung.errors import RungError, listing
 
 SAMPLED = 200
@@ -23,6 +24,7 @@ Rule = Callable[[str], File | None]
 class Home:
     """Where a table lies: in ``folder`` of ``tree``. ``stem`` is its name, and empty in memory."""
 
+    medium: Medium
     tree: Tree
     folder: str = ""
     stem: str = ""
@@ -42,7 +44,8 @@ class Home:
     def _bases(self) -> list[str]:
         if not self.stem:
             return [""]
-        near = ("", f"images/{self.stem}", "images", self.stem, "..")
+        usual = (one + end for one in self.medium.folders for end in (f"/{self.stem}", ""))
+        near = ("", *usual, self.stem, "..")
         bases = [posixpath.join(self.folder, base) for base in near]
         return [*bases, str(self.tree.path.cwd())] if isinstance(self.tree, Folder) else bases
 
@@ -74,12 +77,12 @@ class Home:
 
     @cached_property
     def _index(self) -> dict[str, list[tuple[list[str], File]]]:
-        """The images below the table by name, or only those of a folder named after the table."""
+        """The files below the table by name, or only those of a folder named after the table."""
         prefix = self.folder and self.folder + "/"
         found = [
             (name.removeprefix(prefix).casefold().split("/"), file)
             for name, file in self.tree.walk()
-            if name.startswith(prefix) and is_image_name(name)
+            if name.startswith(prefix) and self.medium.names(name)
         ]
         own = [(steps, file) for steps, file in found if steps[0].startswith(self.stem.casefold())]
         index = defaultdict(list)

@@ -1,4 +1,4 @@
-"""A quick look at a source, to tell images from other data without reading it."""
+"""A quick look at a source, to tell images or sound from other data without reading it."""
 
 import os
 import re
@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from rung.data.images.arrays import IDX_IMAGES
+from rung.data.media.medium import Medium
 from rung.data.reading.sources import PARQUET, WORKBOOKS
 from rung.data.reading.streams import format_suffix, open_bytes
-from rung.data.trees import File, is_image_name, is_tree, open_tree
+from rung.data.trees import File, is_tree, open_tree
 from rung.settings import Reading
 
 HEAD_BYTES = 1 << 16
@@ -22,32 +21,31 @@ ADDRESSES = re.compile(r":(//|\\/\\/)([^\s\"';|,]|,(?=[a-z]+_\w+(,|\\?/)))*")
 CELL_ENDS = re.compile(r"[,;|\t\"']")
 
 
-def holds_images(source: Any, reading: Reading) -> bool:
-    """Whether ``source`` is images, or a table with a column of their paths."""
+def holds(medium: Medium, source: Any, reading: Reading) -> bool:
+    """Whether ``source`` is of the medium, or a table with a column of its files."""
     if isinstance(source, pd.DataFrame):
-        return bool(reading.image_column) or names_images(_rows_of(source))
-    if isinstance(source, list | tuple):
-        return bool(source) and _is_picture(source[0])
+        return bool(medium.chosen_column(reading)) or names_files(medium, _rows_of(source))
     if not isinstance(source, str | os.PathLike):
-        return _is_picture(source) or getattr(source, "ndim", 0) in (3, 4)
+        first = source[0] if isinstance(source, list | tuple) and source else None
+        if isinstance(first, str | os.PathLike):
+            return medium.is_path(str(first))
+        return medium.is_in_memory(source) or (
+            getattr(first, "ndim", 0) < 4 and medium.is_in_memory(first)
+        )
     path = Path(source).expanduser()
     if not (path.is_dir() or path.is_file()):  # Looking into a pipe would empty it.
         return False
-    if is_tree(path):
-        return any(_is_image_file(name) for name, _ in open_tree(path, reading).walk())
-    if reading.image_column or _is_image_file(path.name):
+    names = (name for name, _ in open_tree(path, reading).walk()) if is_tree(path) else [path.name]
+    if any(medium.names(name) or medium.is_packed(name) for name in names):
         return True
-    return names_images(head(path, reading))
+    return not is_tree(path) and (
+        bool(medium.chosen_column(reading)) or names_files(medium, head(path, reading))
+    )
 
 
-def is_image_path(cell: str) -> bool:
-    """Web addresses are not: rung fetches nothing."""
-    return is_image_name(cell.strip()) and "://" not in cell
-
-
-def names_images(rows: Iterable[list[str]]) -> bool:
-    """Whether a good share of the rows name an image. The others may be titles or gaps."""
-    hits = [any(map(is_image_path, row)) for row in rows]
+def names_files(medium: Medium, rows: Iterable[list[str]]) -> bool:
+    """Whether a good share of the rows name a file. The others may be titles or gaps."""
+    hits = [any(map(medium.is_path, row)) for row in rows]
     return 3 * sum(hits) >= len(hits) > 0
 
 
@@ -77,13 +75,3 @@ def head(file: File, reading: Reading) -> list[list[str]]:
 def _rows_of(frame: pd.DataFrame) -> list[list[str]]:
     rows = frame.head(HEAD_ROWS).select_dtypes(exclude=["number", "bool"]).to_numpy(object)
     return [[str(cell) for cell in row if isinstance(cell, str | os.PathLike)] for row in rows]
-
-
-def _is_image_file(name: str) -> bool:
-    return is_image_name(name) or bool(IDX_IMAGES.search(name))
-
-
-def _is_picture(item: Any) -> bool:
-    if isinstance(item, str | os.PathLike):
-        return is_image_path(str(item))
-    return hasattr(item, "getbands") or (isinstance(item, np.ndarray) and item.ndim == 3)

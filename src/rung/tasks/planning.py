@@ -1,4 +1,4 @@
-"""The size of a network on tokens and the length of its training, from the data and the budget.
+"""The size of a network on a sequence and the length of its training, by data and budget.
 
 The size follows from nominal work, so it is the same on every machine. Only epochs are timed.
 """
@@ -87,7 +87,7 @@ def plan(
         return work / max(cost, 1), sum(layer.parameters for layer in layers)
 
     if course.shapes[0] and not fixed.get("hidden", True):
-        raise RungError("A network on tokens needs a layer, such as --set hidden=[128].")
+        raise RungError("This network needs a layer, such as --set hidden=[128].")
     shape, *larger = [tuple(fixed["hidden"])] if "hidden" in fixed else course.shapes
     epochs, _ = paid(shape)
     for other in larger:

@@ -1,4 +1,4 @@
-"""A table with a row for each image: one column names the file, and the others describe it."""
+"""A table with a row for each example: one column names the file, and the others describe it."""
 
 import posixpath
 import tempfile
@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from rung.data.class_folders import PARTS, TRAIN
-from rung.data.images.listing import Absent, Listing, Picture, listed
-from rung.data.images.locating import Home
-from rung.data.images.look import is_image_path
+from rung.data.media.listing import Absent, Listing, listed
+from rung.data.media.locating import Home
+from rung.data.media.medium import Medium
 from rung.data.reading import level_key, read_table
 from rung.data.table import Column, Table, find_column
 from rung.data.trees import File, Member, portable
@@ -35,7 +35,7 @@ def list_table(
     table = read_cells(source, reading, cells, optional)
     if not table.rows:
         raise RungError(f"{table.source} has no rows.")
-    column = _path_column(table, reading)
+    column = _path_column(table, home.medium, reading)
     if table.columns[column].type.kind in ("number", "date"):
         ids = _texts(read_cells(source, reading, [column], ()).cells[column])
     else:
@@ -44,20 +44,21 @@ def list_table(
     if not any(files):
         raise RungError(
             f"None of the files in column {column!r} of {table.source}, such as {ids[0]!r}, is in "
-            f"{home.tree.path / home.folder} or an images folder there. Write the paths from that "
-            "folder, name another column with --set image_column=COL, or use --task table."
+            f"{home.tree.path / home.folder} or in {home.medium.folders[0]}/ there. Write the "
+            f"paths from that folder, name another column with --set {home.medium.column}=COL, or "
+            "use --task table. For labels in the files' names, see the setting name_pattern."
         )
-    pictures: list[Picture] = [
-        file or Absent(_absence(name, row, table.source))
+    items = [
+        file or Absent(_absence(name, row, table.source, home.medium.noun))
         for row, (name, file) in enumerate(zip(ids, files, strict=True))
     ]
-    part, split, notes = _parts(table, ids, cells)
+    part, split, notes = given_split(table, ids, cells)
     others = {
         name: values
         for name, values in table.columns.items()
         if name not in (column, split) or name in table.cells
     }
-    return listed(replace(table, columns=others), pictures, ids, part, notes)
+    return listed(replace(table, columns=others), items, ids, part, notes)
 
 
 def read_cells(
@@ -83,19 +84,19 @@ def read_cells(
     return replace(table, source=str(source), notes=tuple(notes))
 
 
-def _path_column(table: Table, reading: Reading) -> str:
-    """The column of image paths or, with none, the first, which may hold names without suffixes."""
-    if reading.image_column:
-        return find_column(reading.image_column, table.columns, table.source)
+def _path_column(table: Table, medium: Medium, reading: Reading) -> str:
+    """The column of paths or, with none, the first, which may hold names without suffixes."""
+    if chosen := medium.chosen_column(reading):
+        return find_column(chosen, table.columns, table.source)
     names = [
         name
         for name, column in table.columns.items()
-        if 2 * sum(map(is_image_path, column.levels)) > len(column.levels)
+        if 2 * sum(map(medium.is_path, column.levels)) > len(column.levels)
     ]
     if len(names) > 1:
         raise RungError(
-            f"The columns {listing(names)} of {table.source} all name images. "
-            f"Choose one, as with --set image_column={names[0]}."
+            f"The columns {listing(names)} of {table.source} all name {medium.noun}s. "
+            f"Choose one, as with --set {medium.column}={names[0]}."
         )
     return names[0] if names else next(iter(table.columns))
 
@@ -109,13 +110,13 @@ def _texts(cells: pd.Series) -> list[str]:
     return ["" if pd.isna(cell) else str(cell).strip().removesuffix(".0") for cell in cells]
 
 
-def _absence(name: str, row: int, source: str) -> str:
+def _absence(name: str, row: int, source: str, noun: str) -> str:
     if not name:
-        return f"Data row {row + 1:,} of {source} names no image."
+        return f"Data row {row + 1:,} of {source} names no {noun}."
     return f"{name}, in data row {row + 1:,} of {source}, does not exist."
 
 
-def _parts(
+def given_split(
     table: Table, ids: Sequence[str], cells: Sequence[str]
 ) -> tuple[list[int] | None, str | None, list[Finding]]:
     """The split that a column gives, or else the paths' folders; that column; and notes."""

@@ -1,6 +1,6 @@
-"""From the user's sources to listings of images whose tables hold the targets by name."""
+"""From the user's sources to listings of files whose tables hold the targets by name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.data.images import LABEL, TRAIN, Decoded, Listing, holds_images, list_images
-from rung.data.images.layouts import LABEL_COLUMNS
+from rung.data.class_folders import TRAIN
 from rung.data.labels import target_kind
-from rung.data.table import Table, find_column
+from rung.data.media.layouts import LABEL_COLUMNS, list_files
+from rung.data.media.listing import LABEL, Listing
+from rung.data.media.look import holds
+from rung.data.media.medium import Medium
+from rung.data.table import Column, Table, find_column
 from rung.data.targets import Target
 from rung.errors import RungError, listing
 from rung.records import Finding
@@ -24,51 +27,58 @@ from rung.tasks.table_columns import with_targets
 _SETS = ("training", "dev", "test")
 
 
-def is_pair(source: Any, settings: Settings) -> bool:
-    """Whether ``source`` is ``(X, y)``, and not two images."""
+def is_pair(medium: Medium, source: Any, settings: Settings) -> bool:
+    """Whether ``source`` is ``(X, y)``, and not two examples."""
     if not isinstance(source, tuple) or len(source) != 2:
         return False
     many = isinstance(source[0], list | tuple) or getattr(source[0], "ndim", 0) in (3, 4)
-    return many and holds_images(source[0], settings) and not holds_images(source[1:], settings)
+    return many and holds(medium, source[0], settings) and not holds(medium, source[1:], settings)
 
 
-def list_training(source: Any, settings: Settings) -> tuple[Listing, list[str]]:
-    """The training source, and the names of its targets."""
+def list_training(
+    medium: Medium, source: Any, settings: Settings, usual: Sequence[Set[str]] = (LABEL_COLUMNS,)
+) -> tuple[Listing, list[str]]:
+    """The training source, and the names of its targets. Unless the user gives them, the target is
+    the one column in the first of ``usual`` that has any."""
     sides = side_columns(settings)
-    if is_pair(source, settings):
+    if is_pair(medium, source, settings):
         frame = label_frame(source[1])
         names = list(settings.target) or [name for name in frame if name not in sides]
-        found = _paired(source[0], typed_labels(frame, "y", [*names, *sides], settings), settings)
+        found = _paired(
+            medium, source[0], typed_labels(frame, "y", [*names, *sides], settings), settings
+        )
     else:
         names = list(settings.target)
-        found = list_images(source, settings, cells=[*names, *sides])
+        found = list_files(medium, source, settings, cells=[*names, *sides])
         if not found.table.header:
             names = [LABEL]
             found = _relabelled(found, LABEL, settings, sides)
         elif not names:
-            names = [_evident_target(found.table, settings)]
-            found = list_images(source, settings, cells=[*names, *sides])
+            names = [_evident_target(found, settings, usual)]
+            found = list_files(medium, source, settings, cells=[*names, *sides])
     found = replace(found, table=with_targets(found.table, settings.changed(target=names)))
     names = [find_column(name, found.table.columns, found.table.source) for name in names]
     return found, list(dict.fromkeys(names))
 
 
-def list_labelled(source: Any, names: Sequence[str], settings: Settings) -> Listing:
+def list_labelled(medium: Medium, source: Any, names: Sequence[str], settings: Settings) -> Listing:
     """A later source with labels. It may lack the group, weight and time columns."""
     sides = side_columns(settings)
-    if is_pair(source, settings):
+    if is_pair(medium, source, settings):
         frame = label_frame(source[1], names)
         wanted = [*names, *(name for name in sides if name in frame)]
-        return _paired(source[0], typed_labels(frame, "y", wanted, settings), settings)
+        return _paired(medium, source[0], typed_labels(frame, "y", wanted, settings), settings)
     untyped = settings.changed(type={})
-    if len(names) == 1 and not (found := list_images(source, untyped)).table.header:
+    if len(names) == 1 and not (found := list_files(medium, source, untyped)).table.header:
         return _relabelled(found, names[0], settings)
-    return list_images(source, settings, cells=names, optional=sides)
+    return list_files(medium, source, settings, cells=names, optional=sides)
 
 
-def list_unlabelled(source: Any, keep: Sequence[str], settings: Settings) -> Listing:
-    images = source[0] if is_pair(source, settings) else source
-    return list_images(images, settings.changed(type={}), cells=keep, labelled=False)
+def list_unlabelled(
+    medium: Medium, source: Any, keep: Sequence[str], settings: Settings
+) -> Listing:
+    items = source[0] if is_pair(medium, source, settings) else source
+    return list_files(medium, items, settings.changed(type={}), cells=keep, labelled=False)
 
 
 def typed_like(table: Table, names: Sequence[str], settings: Settings) -> Settings:
@@ -83,10 +93,10 @@ def typed_as(targets: Sequence[Target], settings: Settings) -> Settings:
     return settings.changed(type=kinds)
 
 
-def _paired(images: Any, table: Table, settings: Settings) -> Listing:
-    found = list_images(images, settings, labelled=False)
+def _paired(medium: Medium, items: Any, table: Table, settings: Settings) -> Listing:
+    found = list_files(medium, items, settings, labelled=False)
     if len(found) != table.rows:
-        raise RungError(f"X has {len(found):,} images, but y has {table.rows:,} labels.")
+        raise RungError(f"X has {len(found):,} {found.noun}s, but y has {table.rows:,} labels.")
     return replace(found, table=table, notes=(*found.notes, *table.notes))
 
 
@@ -97,7 +107,7 @@ def _relabelled(
     table = found.table
     if not table.cells:
         raise RungError(
-            f"The images of {table.source} have no labels. Give them as a pair (X, y), "
+            f"The {found.noun}s of {table.source} have no labels. Give them as a pair (X, y), "
             "as class folders, or as a table of paths and labels."
         )
     if not settings.type:
@@ -109,28 +119,32 @@ def _relabelled(
     return replace(found, table=typed_labels(frame, table.source, [name, *aliases], settings))
 
 
-def _evident_target(table: Table, settings: Settings) -> str:
+def _evident_target(found: Listing, settings: Settings, usual: Sequence[Set[str]]) -> str:
+    table = found.table
     taken = {name.strip().casefold() for name in (*side_columns(settings), *settings.drop)}
     others = [name for name in table.columns if name.strip().casefold() not in taken]
-    named = [name for name in others if name.strip().casefold() in LABEL_COLUMNS]
+    each = ([name for name in others if name.strip().casefold() in names] for names in usual)
+    named = next(filter(None, each), None)
     if len(named or others) == 1:
         return (named or others)[0]
     if not others:
-        raise RungError(f"{table.source} names images, but has no column of labels beside them.")
+        raise RungError(
+            f"{table.source} names {found.noun}s, but has no column of labels beside them."
+        )
     raise RungError(
         f"Say which column of {table.source} to predict, with --target. "
-        f"Beside the images it has {listing(others, most=30)}."
+        f"Beside the {found.noun}s it has {listing(others, most=30)}."
     )
 
 
 def given_parts(
     sources: Sources, listings: Sequence[Listing]
 ) -> tuple[np.ndarray, np.ndarray, list[Finding]]:
-    """Each image's set, and whether to keep it: ``--dev`` and ``--test`` replace the data's own."""
+    """Each one's set, and whether to keep it: ``--dev`` and ``--test`` replace the data's own."""
     main, source = listings[0], listings[0].table.source
     if not (main.part == TRAIN).any():
         raise RungError(
-            f"{source} has dev or test images, but none for training. Put those in a folder "
+            f"{source} has dev or test {main.noun}s, but none for training. Put those in a folder "
             "called train beside the others, or give one folder of classes."
         )
     given, kept, notes = [main.part], np.ones(sum(map(len, listings)), bool), []
@@ -140,7 +154,7 @@ def given_parts(
         if len(replaced := np.flatnonzero(main.part == code)):
             kept[replaced] = False
             message = (
-                f"Left out the {len(replaced):,} {_SETS[code]} images of {source}: "
+                f"Left out the {len(replaced):,} {_SETS[code]} {main.noun}s of {source}: "
                 f"--{_SETS[code]} takes their place."
             )
             notes.append(Finding("input", "note", source, message))
@@ -148,34 +162,59 @@ def given_parts(
 
 
 def check_one_set(found: Listing) -> None:
-    """Scoring a source that has splits of its own would score its training images too."""
+    """Scoring a source that has splits of its own would score its training examples too."""
     if len(parts := np.unique(found.part)) > 1:
+        sets = " and ".join(_SETS[part] for part in parts)
         raise RungError(
-            f"{found.table.source} holds {' and '.join(_SETS[part] for part in parts)} images. "
+            f"{found.table.source} holds {sets} {found.noun}s. "
             "Give the folder or the file of the one set that is to be scored."
         )
 
 
 def joined(listings: Sequence[Listing]) -> Listing:
-    """The images of all sources in a row, to be decoded into one array."""
+    """The examples of all sources in a row, to be decoded together."""
     if len(listings) == 1:
         return listings[0]
-    each = [found.pictures for found in listings]
+    each = [found.items for found in listings]
     shapes = {one.shape[1:] if isinstance(one, np.ndarray) else None for one in each}
     alike = len(shapes) == 1 and None not in shapes
-    pictures = np.concatenate([*map(np.asarray, each)]) if alike else list(chain(*each))
+    items = np.concatenate([*map(np.asarray, each)]) if alike else list(chain(*each))
     ids = np.concatenate([found.ids for found in listings])
-    return replace(listings[0], ids=ids, pictures=pictures)
+    return replace(listings[0], ids=ids, items=items)
 
 
-def unreadable(decoded: Decoded, source: str, labelled: bool) -> list[Finding]:
-    if not (errors := [decoded.errors[row] for row in sorted(decoded.errors)]):
+def unreadable(faults: Mapping[int, str], found: Listing, labelled: bool) -> list[Finding]:
+    if not (errors := [faults[row] for row in sorted(faults)]):
         return []
     more = f" The other {len(errors) - 3:,} are not listed." if errors[3:] else ""
     fate = "is left out" if labelled else "has an error in place of a prediction"
     message = (
-        f"{len(errors):,} of {len(decoded.pixels):,} images cannot be read, and each {fate}. "
+        f"{len(errors):,} of {len(found):,} {found.noun}s cannot be read, and each {fate}. "
         f"{' '.join(errors[:3])}{more}"
     )
-    many = len(errors) > 0.05 * len(decoded.pixels)
-    return [Finding("input", "warning" if many else "note", source, message)]
+    many = len(errors) > 0.05 * len(found)
+    return [Finding("input", "warning" if many else "note", found.table.source, message)]
+
+
+def other_columns(tables: Sequence[Table], taken: Sequence[str]) -> pd.DataFrame:
+    """The numbers, dates and categories that are not among the names ``taken``."""
+    skipped = {name.strip().casefold() for name in taken}
+    kinds = {
+        name: column.type.kind
+        for name, column in tables[0].columns.items()
+        if column.type.kind in ("number", "date", "category")
+        and name.strip().casefold() not in skipped
+    }
+
+    def frame(table: Table) -> pd.DataFrame:
+        columns = {n: c for n, c in table.columns.items() if kinds.get(n) == c.type.kind}
+        return pd.DataFrame({n: _values(c) for n, c in columns.items()}, index=range(table.rows))
+
+    whole = pd.concat(map(frame, tables), ignore_index=True)
+    return whole.astype({name: "category" for name, kind in kinds.items() if kind == "category"})
+
+
+def _values(column: Column) -> np.ndarray | pd.DatetimeIndex:
+    if column.type.kind == "category":
+        return np.array([*column.levels, None], dtype=object)[column.values]
+    return pd.to_datetime(column.values, unit="s") if column.type.kind == "date" else column.values

@@ -1,18 +1,17 @@
-"""Which images a source holds, in which split and with which labels, before any is decoded."""
+"""Which files a source holds, in which split and with which labels, before any is decoded."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rung.data.table import Column, ColumnType, Table
-from rung.data.trees import File
+from rung.errors import RungError
 from rung.records import Finding
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 LABEL = "label"
 
@@ -24,22 +23,20 @@ class Absent:
     reason: str
 
 
-Picture: TypeAlias = "File | bytes | np.ndarray | Image | Absent"
-
-
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """One row an image. ``part`` is ``TRAIN`` wherever the source leaves the split open.
+    """One row an example. ``part`` is ``TRAIN`` wherever the source leaves the split open.
 
-    ``pictures`` is what ``decode`` reads: uint8 [n, h, w, c], or one picture a row.
+    ``items`` is what a decoder reads: an array of images, or one file or value a row.
     ``notes`` includes those of the table.
     """
 
     ids: np.ndarray
     part: np.ndarray
     table: Table
-    pictures: np.ndarray | Sequence[Picture]
+    items: np.ndarray | Sequence[Any]
     notes: tuple[Finding, ...] = ()
+    noun: str = "image"
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -47,20 +44,30 @@ class Listing:
 
 def listed(
     table: Table,
-    pictures: np.ndarray | Sequence[Picture],
+    items: np.ndarray | Sequence[Any],
     ids: Sequence[str] | None = None,
     part: Sequence[int] | np.ndarray | None = None,
     notes: Sequence[Finding] = (),
 ) -> Listing:
     """A listing whose ids are the rows' numbers, and whose split is open, unless they are given."""
-    count = len(pictures)
+    count = len(items)
     return Listing(
         ids=np.array([*map(str, range(count))] if ids is None else ids, dtype=str),
         part=np.zeros(count, np.int8) if part is None else np.asarray(part, np.int8),
         table=table,
-        pictures=pictures,
+        items=items,
         notes=(*table.notes, *notes),
     )
+
+
+def listed_items(source: Any, checked: Callable[[Any, int], Any], noun: str) -> Listing:
+    """Of a list. ``checked`` takes each item that is no path, with its row."""
+    if not len(source):
+        raise RungError(f"The list of {noun}s is empty.")
+    paths = [isinstance(item, str | os.PathLike) for item in source]
+    ids = [str(item if paths[row] else row) for row, item in enumerate(source)]
+    items = [Path(item) if paths[row] else checked(item, row) for row, item in enumerate(source)]
+    return listed(Table("the list", len(ids), {}), items, ids)
 
 
 def label_table(source: str, labels: Sequence[str] | np.ndarray) -> Table:

@@ -1,0 +1,61 @@
+"""``rung.listen``: a run of ``trigger`` on a live stream."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rung.api.runs import Run
+from rung.api.verbs import opened
+from rung.data.sound.decoding import Resampler
+from rung.data.sound.medium import mixed_down
+from rung.errors import RungError
+from rung.fit.applying import Shipped
+from rung.run import folder
+from rung.tasks.sound.trigger import TriggerTask
+from rung.tasks.sound.trigger.stream import Stream
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """``time`` is in seconds from the start of the stream."""
+
+    time: float
+    score: float
+
+
+class Listener:
+    """What ``rung.listen`` returns."""
+
+    def __init__(self, stream: Stream, rate: int, threshold: float) -> None:
+        self._stream, self._resampler = stream, Resampler(rate, stream.mel.rate)
+        self.threshold, self._ended = threshold, False
+
+    def hear(self, samples: Any) -> list[Alarm]:
+        """Take the next samples, as ``[samples]`` or ``[samples, channels]``, of any length."""
+        return self._alarms(mixed_down(samples, "A chunk"), last=False)
+
+    def end(self) -> list[Alarm]:
+        """The alarms that were still waiting for what comes next."""
+        return self._alarms(np.zeros(0, np.float32), last=True)
+
+    def _alarms(self, samples: np.ndarray, last: bool) -> list[Alarm]:
+        if self._ended:
+            raise RungError("This stream has ended. Call rung.listen again for another.")
+        self._ended = last
+        peaks = self._stream.hear(self._resampler(samples, last), last)
+        return [Alarm(time, score) for time, score in peaks if score >= self.threshold]
+
+
+def listen(run: Run | str | Path, rate: int, *, device: str = "cpu") -> Listener:
+    """Spot a run's trigger word in sound of ``rate`` samples a second, as it arrives."""
+    if not isinstance(rate, Integral) or rate < 1000:
+        raise RungError(f"The rate is the samples in a second, such as 16000, so not {rate!r}.")
+    shipped = Shipped.of(folder.read(opened(run).path), None, {"device": device})
+    if not isinstance(task := shipped.task, TriggerTask):
+        raise RungError(f"{shipped.stored.path} is a run of {task.name}, and not of trigger.")
+    network = shipped.model[0].network.eval().to(shipped.device)
+    threshold = task.answers.decided(shipped.stored.manifest.decision).threshold
+    return Listener(Stream(network, task.schema.mel, shipped.device), rate, threshold)

@@ -1,0 +1,1 @@
+"""Examples that are files, such as images and sound: listing them with their labels and splits."""

@@ -1,0 +1,46 @@
+"""What the readers of folders and tables must know of one kind of file."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from rung.data.media.listing import Listing
+from rung.data.trees import File, Tree
+from rung.settings import Reading
+
+
+class Medium(ABC):
+    noun: str
+    suffixes: tuple[str, ...]
+    formats: str
+    """The main ones, for a message."""
+    folders: tuple[str, ...]
+    """Where the files of a table usually lie."""
+    column: str
+    """The setting that names a table's column of paths."""
+
+    def names(self, name: str) -> bool:
+        return name.lower().endswith(self.suffixes)
+
+    def is_path(self, cell: str) -> bool:
+        """Web addresses are not: rung fetches nothing."""
+        return self.names(cell.strip()) and "://" not in cell
+
+    def chosen_column(self, reading: Reading) -> str | None:
+        return getattr(reading, self.column)
+
+    @abstractmethod
+    def is_in_memory(self, source: Any) -> bool:
+        """Whether this value, which is no path and no table, is one item or an array of them."""
+
+    @abstractmethod
+    def in_memory(self, source: Any) -> Listing: ...
+
+    def is_packed(self, name: str) -> bool:
+        """Whether a file of this name holds many items."""
+        return False
+
+    def packed(
+        self, tree: Tree, files: Mapping[str, File], reading: Reading, labelled: bool
+    ) -> Listing:
+        raise NotImplementedError

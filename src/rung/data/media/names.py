@@ -1,0 +1,52 @@
+"""Columns that are written into the names of files, as in ``7_jackson_12.wav``."""
+
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from rung.data.media.listing import Listing, listed
+from rung.data.media.paths import given_split
+from rung.data.reading import read_table
+from rung.data.trees import File, printable
+from rung.errors import RungError, listing
+from rung.records import Finding
+from rung.settings import Reading
+
+_FIELD = re.compile(r"\{([^{}]+)\}")
+_MOST_FIELDS = 8
+
+
+def list_by_names(
+    files: Mapping[str, File],
+    source: str,
+    reading: Reading,
+    cells: Sequence[str],
+    optional: Sequence[str],
+) -> Listing:
+    """``name_pattern`` matches the end of each path, without its suffix."""
+    pattern = str(reading.name_pattern)
+    pieces = _FIELD.split(pattern)
+    if not 0 < len(set(columns := pieces[1::2])) == len(columns) <= _MOST_FIELDS:
+        raise RungError(
+            f"name_pattern takes 1 to {_MOST_FIELDS} different names in braces, as in "
+            f"'{{label}}_{{speaker}}_{{take}}', and not {pattern!r}."
+        )
+    form = re.compile("(?:^|/)" + "([^/]+?)".join(map(re.escape, pieces[::2])) + "$")
+    rows = {name: match.groups() for name in files if (match := form.search(_bare(name)))}
+    if not rows:
+        raise RungError(f"name_pattern fits no file in {source}, such as {next(iter(files))}.")
+    frame = pd.DataFrame(list(rows.values()), columns=columns)
+    table = replace(read_table(frame, reading, cells=cells, optional=optional), source=source)
+    part, _, notes = given_split(table, list(rows), cells)
+    if others := [name for name in files if name not in rows]:
+        message = f"Skipped {len(others):,} file(s) that do not fit name_pattern: "
+        notes.append(Finding("input", "warning", source, f"{message}{listing(others, most=3)}."))
+    items = [files[name] for name in rows]
+    return listed(table, items, [*map(printable, items)], part, notes)
+
+
+def _bare(name: str) -> str:
+    return posixpath.splitext(name)[0]

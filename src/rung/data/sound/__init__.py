@@ -1,0 +1,1 @@
+"""Sound from folders, archives, tables and arrays, as one channel at one rate."""

@@ -1,0 +1,92 @@
+"""Changes to a clip that leave its meaning: of its samples, and then of its spectrogram.
+
+Ko et al., 2015, for speed; Park et al., 2019, "SpecAugment", for the masks.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rung.data.sound.spectrograms import SILENCE
+from rung.settings import Recipe
+
+_MASKS, _RIPPLES, _NOISE_SPEED = 2, 3, 0.3
+_COLOURS, _MADE_LENGTH = (0.0, 0.5, 1.0, 1.5, 2.0), 1 << 17
+
+
+def power(samples: np.ndarray) -> float:
+    return float(np.square(samples, dtype=np.float64).sum()) / max(len(samples), 1)
+
+
+def sped(samples: np.ndarray, factor: float) -> np.ndarray:
+    """Played so many times as fast."""
+    if factor == 1 or len(samples) < 2:
+        return samples
+    places = np.arange(0, len(samples) - 1, factor)
+    return np.interp(places, np.arange(len(samples)), samples).astype(np.float32)
+
+
+def looped(samples: np.ndarray, start: int, length: int) -> np.ndarray:
+    return samples.take(np.arange(start, start + length), mode="wrap")
+
+
+def mixed(samples: np.ndarray, noise: np.ndarray, snr: float) -> np.ndarray:
+    """``noise``, of the same length, goes in so many decibels below ``samples``."""
+    gain = (power(samples) / max(power(noise), 1e-12) / 10 ** (snr / 10)) ** 0.5
+    return samples + np.float32(gain) * noise
+
+
+@lru_cache(1)
+def made_noise() -> tuple[np.ndarray, ...]:
+    """From white to brown."""
+    spectrum = np.fft.rfft(np.random.default_rng(0).standard_normal(_MADE_LENGTH))
+    pitches = np.linspace(0, 1, len(spectrum)).clip(min=0.01)
+    waves = (np.fft.irfft(spectrum / pitches ** (colour / 2)) for colour in _COLOURS)
+    return tuple((wave / wave.std()).astype(np.float32) for wave in waves)
+
+
+def stretch_of(noise: Sequence[np.ndarray], length: int, rng: np.random.Generator) -> np.ndarray:
+    """Of any of the clips, at any speed, so that few of them go further."""
+    clip, factor = noise[rng.integers(len(noise))], np.exp(_NOISE_SPEED * rng.uniform(-1, 1))
+    piece = looped(clip, rng.integers(len(clip)), round(length * factor) + 3)
+    return sped(piece, factor)[:length]
+
+
+def moves_samples(recipe: Recipe) -> bool:
+    return bool(recipe.speed or recipe.noise_share)
+
+
+def varied(
+    samples: np.ndarray, recipe: Recipe, noise: Sequence[np.ndarray], rng: np.random.Generator
+) -> np.ndarray:
+    samples = sped(samples, 1 + recipe.speed * rng.uniform(-1, 1))
+    if rng.random() >= recipe.noise_share:
+        return samples
+    snr = rng.uniform(*sorted(recipe.snr))
+    return mixed(samples, stretch_of(noise or made_noise(), len(samples), rng), snr)
+
+
+def masked(levels: Tensor, lengths: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> Tensor:
+    """``levels`` [n, mels, frames] are in decibels, and each is masked within its length."""
+    count, mels, frames = levels.shape
+    if recipe.equalizer:
+        ripples = np.cos(np.pi * np.outer(np.arange(1, _RIPPLES + 1), np.linspace(0, 1, mels)))
+        gains = rng.uniform(-1, 1, (count, _RIPPLES)) @ ripples * recipe.equalizer / _RIPPLES
+        filtered = levels + torch.from_numpy(gains[..., None]).float()
+        levels = filtered.clamp(min=SILENCE).where(levels > SILENCE, SILENCE)
+    bands = _spans(np.full(count, mels), mels, recipe.frequency_mask, _MASKS, rng)
+    # Two masks a second, so that none hides a whole word of a long clip.
+    moments = _spans(lengths, frames, recipe.time_mask, _MASKS * max(frames // 100, 1), rng)
+    return levels.masked_fill(torch.from_numpy(bands[:, :, None] | moments[:, None]), SILENCE)
+
+
+def _spans(
+    lengths: np.ndarray, size: int, share: float, masks: int, rng: np.random.Generator
+) -> np.ndarray:
+    widths = rng.random((masks, len(lengths), 1)) * share * lengths[:, None] / masks
+    starts = rng.random(widths.shape) * (lengths[:, None] - widths)
+    places = np.arange(size) + 0.5
+    return ((places >= starts) & (places < starts + widths)).any(axis=0)

@@ -1,0 +1,147 @@
+"""Every clip is decoded once, mixed down and resampled."""
+
+import base64
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+
+from rung import progress
+from rung.data.media.listing import Absent, Listing
+from rung.data.sound.medium import UNREAD, Recording, mixed_down
+from rung.data.trees import Member
+from rung.errors import RungError
+from rung.settings import Reading
+
+HIGHEST_USUAL_RATE = 16_000
+_SURVEYED, _BLOCK, _THREADS = 200, 1 << 20, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Waves:
+    """float32 ``samples`` at ``rate``, each file's ``own_rates``, and a uint64 hash of each.
+
+    A clip that could not be read has no samples, and ``errors`` has a sentence that names it.
+    """
+
+    samples: Sequence[np.ndarray]
+    rate: int
+    own_rates: np.ndarray
+    digests: np.ndarray
+    errors: dict[int, str]
+
+
+@contextmanager
+def _opened(item: Any, name: str) -> Iterator[Any]:
+    import soundfile
+
+    if isinstance(item, Absent):
+        raise RungError(item.reason)
+    packed = item.read_bytes() if isinstance(item, Member) else item
+    try:
+        with packed.open("rb") if isinstance(packed, Path) else io.BytesIO(packed) as stream:
+            with soundfile.SoundFile(stream) as file:
+                yield file
+    except OSError as error:
+        raise RungError(f"Cannot read {name}: {error.strerror}.") from error
+    except (soundfile.SoundFileError, TypeError) as error:
+        cause = getattr(error, "error_string", str(error)).rstrip(".")
+        way = " Convert it to WAV or FLAC, as with ffmpeg." * name.lower().endswith(UNREAD)
+        raise RungError(f"Cannot read {name} as sound: {cause}.{way}") from error
+
+
+class Resampler:
+    """Gives the same samples however its input is cut into pieces."""
+
+    def __init__(self, source: int, target: int) -> None:
+        import soxr
+
+        self._stream = None if source == target else soxr.ResampleStream(source, target, 1)
+
+    def __call__(self, samples: np.ndarray, last: bool = False) -> np.ndarray:
+        return self._stream.resample_chunk(samples, last) if self._stream else samples
+
+
+def resampled(recording: Recording, rate: int) -> np.ndarray:
+    return Resampler(recording.rate, rate)(recording.samples, last=True)
+
+
+def read_clip(item: Any, name: str, rate: int, reading: Reading) -> tuple[np.ndarray, int]:
+    """The samples, and the clip's own rate. A long file is shrunk block by block."""
+
+    def check(frames: int, own: int) -> None:
+        if frames > 60 * reading.max_minutes * own:
+            raise RungError(
+                f"{name} lasts more than {reading.max_minutes:,} minutes. Raise that limit with "
+                "--set max_minutes=N."
+            )
+
+    if isinstance(item, Recording):
+        check(len(item.samples), item.rate)
+        samples, own = resampled(item, rate), item.rate
+    else:
+        with _opened(item, name) as file:
+            check(file.frames, own := file.samplerate)
+            resampler, parts = Resampler(own, rate), []
+            while len(block := file.read(_BLOCK, "float32", always_2d=True)):
+                parts.append(resampler(mixed_down(block.mean(axis=1), name)))
+            samples = np.concatenate([*parts, resampler(np.zeros(0, np.float32), last=True)])
+    if not len(samples):
+        raise RungError(f"{name} holds no sound.")
+    return samples, own
+
+
+def usual_rate(found: Listing) -> int:
+    """The median rate of the files. Above 16 kHz, speech holds little more."""
+    rates = []
+    for item in found.items[:: len(found) // _SURVEYED + 1]:
+        if isinstance(item, Recording):
+            rates.append(item.rate)
+            continue
+        with suppress(RungError), _opened(item, "") as file:
+            rates.append(file.samplerate)
+    return int(np.clip(median_low(rates or [HIGHEST_USUAL_RATE]), 2_000, HIGHEST_USUAL_RATE))
+
+
+def decode(found: Listing, rate: int, reading: Reading) -> Waves:
+    errors: dict[int, str] = {}
+
+    def one(row: int) -> tuple[np.ndarray, int]:
+        name = str(found.ids[row])
+        try:
+            return read_clip(
+                found.items[row], f"clip {name}" if name.isdecimal() else name, rate, reading
+            )
+        except RungError as error:
+            errors[row] = str(error)
+            return np.zeros(0, np.float32), rate
+
+    clips = []
+    with ThreadPoolExecutor(_THREADS) as pool:
+        try:
+            for clip in pool.map(one, range(len(found))):
+                clips.append(clip)
+                progress.advance("Reading sound", len(clips), len(found))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    samples, rates = zip(*clips, strict=True)
+    hashes = b"".join(hashlib.blake2b(own.tobytes(), digest_size=8).digest() for own in samples)
+    digests = np.frombuffer(hashes, np.uint64)
+    return Waves(samples, rate, np.array(rates), digests, dict(sorted(errors.items())))
+
+
+def as_mp3(recording: Recording) -> str:
+    """In base64, and brought to one loudness."""
+    import soundfile
+
+    samples = resampled(recording, HIGHEST_USUAL_RATE)
+    samples = 0.8 * samples / max(float(np.abs(samples).max(initial=0)), 1e-3)
+    soundfile.write(file := io.BytesIO(), samples, HIGHEST_USUAL_RATE, format="MP3")
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,71 @@
+"""Sound as a medium: its files, and its form in memory, which is a pair of samples and a rate."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.media.listing import Listing, listed_items
+from rung.data.media.medium import Medium
+from rung.errors import RungError
+
+UNREAD = (".m4a", ".aac", ".wma", ".amr", ".3gp")
+"""Listed like the others, so that each is named with the way to convert it."""
+_MOST_CHANNELS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """``samples`` are float32, in one channel."""
+
+    samples: np.ndarray
+    rate: int
+
+
+def mixed_down(samples: Any, name: str) -> np.ndarray:
+    """From floats in ±1 or from PCM's integers, with the channels along either axis."""
+    values = np.asarray(samples)
+    if values.ndim == 2 and 0 < len(values) <= _MOST_CHANNELS < values.shape[1]:
+        values = values.T
+    if values.dtype.kind not in "fiu" or values.ndim not in (1, 2):
+        raise RungError(f"{name} should be an array of samples, with one channel or several.")
+    if values.dtype.kind != "f":
+        half = 2 ** (8 * values.itemsize - 1)
+        values = values / half - (values.dtype.kind == "u")
+    values = np.nan_to_num(values.astype(np.float32), posinf=1, neginf=-1)
+    return values if values.ndim == 1 else values.mean(axis=1)
+
+
+class Sound(Medium):
+    noun, formats = "clip", "WAV, FLAC, Ogg, MP3"
+    suffixes = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".caf", *UNREAD)
+    folders, column = ("audio", "clips", "wavs", "recordings"), "audio_column"
+
+    def is_in_memory(self, source: Any) -> bool:
+        is_pair = isinstance(source, tuple) and len(source) == 2
+        return (
+            is_pair and getattr(source[0], "ndim", 0) in (1, 2) and isinstance(source[1], Integral)
+        )
+
+    def in_memory(self, source: Any) -> Listing:
+        if self.is_in_memory(source) or isinstance(source, bytes):
+            source = [source]
+        is_list = isinstance(source, np.ndarray) and source.dtype.kind in "OU"
+        if not (is_list or isinstance(source, list | tuple | pd.Series)):
+            raise RungError(
+                f"Cannot read sound from a value of type {type(source).__name__}. Give a path, a "
+                "DataFrame, a pair (samples, rate), or a list of paths or of such pairs."
+            )
+        return listed_items(source, self._checked, self.noun)
+
+    def _checked(self, item: Any, row: int) -> Recording | bytes:
+        if isinstance(item, bytes):
+            return item
+        if not self.is_in_memory(item) or item[1] < 1:
+            raise RungError(f"Item {row} of the list is neither a path nor a pair (samples, rate).")
+        return Recording(mixed_down(item[0], f"Clip {row}"), int(item[1]))
+
+
+SOUND = Sound()

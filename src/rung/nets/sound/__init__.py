@@ -1,0 +1,1 @@
+"""Networks on log-mel spectrograms [n, mels, frames], in decibels."""

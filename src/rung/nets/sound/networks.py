@@ -1,0 +1,72 @@
+"""A classifier of clips, an encoder for CTC, and a causal spotter of one word."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rung.nets.sound.hearing import Course, Front, relative
+from rung.nets.text.cells import Recurrent
+from rung.settings import Recipe
+
+_MEMORY = 100
+"""The frames over which a causal network takes its peak."""
+_PRIOR = 0.02
+
+
+def _heard(levels: Tensor) -> Tensor:
+    return relative(levels, levels.amax((1, 2), keepdim=True))
+
+
+class ClipNet(nn.Module):
+    """Gives [n, outputs] for clips of any length, from each feature's mean and most over time."""
+
+    def __init__(self, mels: int, outputs: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.front = Front(mels, recipe.hidden[0], 2, recipe, causal=False)
+        self.course = Course(recipe.hidden, recipe, causal=False)
+        self.head = nn.Linear(2 * recipe.hidden[-1], outputs)
+        nn.init.normal_(self.head.weight, std=0.01)
+
+    def forward(self, levels: Tensor) -> Tensor:
+        x = self.course(self.front(_heard(levels)))[:, :, 0]
+        return self.head(torch.cat([x.mean(2), x.amax(2)], 1))
+
+
+class Transcriber(nn.Module):
+    """Gives log probabilities [n, frames, tokens], and how many of the frames are each clip's."""
+
+    def __init__(self, mels: int, tokens: int, halvings: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.front = Front(mels, recipe.hidden[0], halvings, recipe, causal=False)
+        self.recurrent = Recurrent(
+            str(recipe.model), recipe.hidden[0], recipe, recipe.bidirectional
+        )
+        self.skip = nn.Linear(recipe.hidden[0], self.recurrent.width)
+        self.head = nn.Linear(self.recurrent.width, tokens)
+
+    def forward(self, levels: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        x, frames = self.front(_heard(levels))[:, :, 0].transpose(1, 2), self.front.frames(lengths)
+        mask = torch.arange(x.shape[1], device=x.device) < frames[:, None]
+        x = self.recurrent(x, mask) + self.skip(x)
+        return self.head(x).float().log_softmax(2), frames
+
+
+class Spotter(nn.Module):
+    """Gives logits [n, steps]. Step i rests on frame i · ``stride``, and the ``reach`` before it."""
+
+    def __init__(self, mels: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.front = Front(mels, recipe.hidden[0], 2, recipe, causal=True)
+        self.course = Course(recipe.hidden, recipe, causal=True)
+        self.head = nn.Linear(recipe.hidden[-1], 1)
+        nn.init.normal_(self.head.weight, std=0.01)
+        nn.init.constant_(self.head.bias, math.log(_PRIOR))
+        self.stride = self.front.stride
+        self.reach = _MEMORY + self.front.reach + self.stride * self.course.reach
+
+    def forward(self, levels: Tensor) -> Tensor:
+        loudest = F.pad(levels.amax(1, keepdim=True), (_MEMORY, 0), value=-math.inf)
+        x = self.front(relative(levels, F.max_pool1d(loudest, _MEMORY + 1, 1)))
+        return self.head(self.course(x)[:, :, 0].transpose(1, 2))[..., 0].float()

@@ -1,0 +1,1 @@
+"""Sound: classes of clips, transcripts, and a trigger word."""

@@ -1,0 +1,239 @@
+"""What every task on sound does alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor, nn
+
+from rung.data.media.listing import Listing
+from rung.data.sound import augment
+from rung.data.sound.decoding import Waves, decode, usual_rate
+from rung.data.sound.medium import SOUND
+from rung.data.sound.spectrograms import Mel
+from rung.errors import RungError, unknown
+from rung.jobs import Job, Trained, Workshop
+from rung.nets.bins import spread
+from rung.records import Finding, Role, Shown
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, Sources, State, loop_trainer
+from rung.tasks import listed, pacing, scope
+from rung.tasks.sound import noise
+from rung.tasks.sound.clips import Clips
+from rung.training.batches import Batches, ShuffledBatches, ordered_batches
+from rung.training.memory import reuse_freed_memory
+
+TRANSCRIPTS = {"transcript", "transcription", "sentence", "text"}
+NEEDS_CLASSES = ("class_weight", "mixup", "input_noise", "weight_noise", "adversarial", "weight")
+_WATCHED_BATCH, _LEAST_WATCHED, _COMPARED = 32, 64, 1000
+_STRONGEST = {"speed": 0.3, "time_mask": 0.4, "frequency_mask": 0.4, "equalizer": 30.0}
+
+
+class Schema(Protocol):
+    """A dataclass of plain data: all that a task has learned before its networks."""
+
+    @property
+    def mel(self) -> Mel: ...
+
+
+S = TypeVar("S", bound=Schema)
+
+
+def check_settings(
+    settings: Settings, what: str, models: Sequence[str], own: Sequence[str]
+) -> None:
+    scope.refuse_others(settings, f"sound for {what}", (*scope.SOUND, "channels", *own))
+    scope.refuse(settings, ("work",), what)
+    if settings.model not in (None, *models):
+        raise unknown("model", settings.model, models)
+    if not settings.channels:
+        raise RungError("A network on sound needs a convolution, such as --set channels=[32].")
+
+
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """All sources, listed and decoded. ``kept`` leaves out what is replaced or unreadable."""
+
+    listings: Sequence[Listing]
+    whole: Listing
+    waves: Waves
+    given: np.ndarray
+    kept: np.ndarray
+    notes: tuple[Finding, ...]
+
+    @classmethod
+    def of(cls, sources: Sources, listings: Sequence[Listing], settings: Settings) -> Self:
+        given, kept, notes = listed.given_parts(sources, listings)
+        whole = listed.joined(listings)
+        waves = decode(whole, settings.sample_rate or usual_rate(listings[0]), settings)
+        kept[list(waves.errors)] = False
+        if not kept[given == 0].any():
+            raise RungError(f"No training clip can be read. {next(iter(waves.errors.values()))}")
+        notes += [note for found in listings for note in found.notes]
+        return cls(
+            listings, whole, waves, given, kept, (*notes, *reading_notes(whole, waves, True))
+        )
+
+    def clips(self, mel: Mel, taken: Sequence[str]) -> Clips:
+        columns = listed.other_columns([one.table for one in self.listings], taken)
+        return Clips(self.waves.samples, mel, columns)
+
+
+def reading_notes(found: Listing, waves: Waves, labelled: bool) -> list[Finding]:
+    notes, source = listed.unreadable(waves.errors, found, labelled), found.table.source
+    if lower := int(np.sum(waves.own_rates < 0.75 * waves.rate)):
+        message = (
+            f"{lower:,} of {len(found):,} clips have a lower sample rate than the model's "
+            f"{waves.rate:,} Hz, so its highest bands are empty in them."
+        )
+        advice = f"If that is usual, train with --set sample_rate={waves.own_rates.min()}."
+        notes.append(Finding("input", "note", source, message, advice))
+    silent = [
+        n for n, one in zip(found.ids, waves.samples, strict=True) if len(one) and not one.any()
+    ]
+    if silent:
+        message = f"{len(silent):,} of {len(found):,} clips are silent, such as {silent[0]}."
+        notes.append(Finding("input", "note", source, message))
+    return notes
+
+
+def generator_of(generator: torch.Generator) -> np.random.Generator:
+    return np.random.default_rng(int(torch.randint(1 << 62, (), generator=generator)))
+
+
+@dataclass(frozen=True, eq=False)
+class OnSound(ABC, Generic[S]):
+    """``noise`` has the user's clips, and is known only while training."""
+
+    SCHEMA: ClassVar[type]
+
+    schema: S
+    settings: Settings
+    noise: tuple[np.ndarray, ...] = field(default=(), repr=False)
+
+    @abstractmethod
+    def network(self, recipe: Recipe) -> nn.Module: ...
+
+    @abstractmethod
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module: ...
+
+    @abstractmethod
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Any: ...
+
+    @abstractmethod
+    def clips(self, examples: Examples) -> Clips: ...
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        return cls(TypeAdapter(cls.SCHEMA).validate_python(state.data), settings)
+
+    def state(self) -> State:
+        return State(TypeAdapter[Any](self.SCHEMA).dump_python(self.schema, mode="json"))
+
+    def roles(self) -> tuple[Role, ...]:
+        mel = self.schema.mel
+        return (Role(f"sound at {mel.rate:,} Hz", "sound", f"as {mel.mels} mel bands"),)
+
+    def with_noise(self, examples: Examples, train: np.ndarray) -> tuple[Self, Examples]:
+        rate, samples = self.schema.mel.rate, self.clips(examples).samples
+        found = noise.Noise.read(self.settings, rate)
+        share = self.settings.fixed().get("noise_share", noise.USUAL_SHARE)
+        seconds = share * sum(len(samples[row]) for row in train) / rate
+        notes = (*examples.notes, *found.notes, *noise.overuse(found.clips, rate, seconds))
+        return replace(self, noise=found.clips), replace(examples, notes=notes)
+
+    def usual(self) -> dict[str, Any]:
+        """Without the user's noise, a faint hiss hides which microphone a clip is from."""
+        mix = (noise.USUAL_SHARE, (0.0, 20.0)) if self.noise else (0.5, (20.0, 50.0))
+        return dict(zip(("noise_share", "snr"), mix, strict=True)) | {
+            "norm": "batch",
+            "init": "he",
+            "speed": 0.15,
+            "time_mask": 0.2,
+            "frequency_mask": 0.2,
+            "equalizer": 15.0,
+        }
+
+    def decoded(
+        self, found: Listing, taken: Sequence[str], keep: Sequence[str], labelled: bool
+    ) -> Examples:
+        """A later source, whose ``inputs`` are its ``Clips``."""
+        waves = decode(found, self.schema.mel.rate, self.settings)
+        columns = listed.other_columns([found.table], [*taken, *self.settings.drop])
+        return Examples(
+            Clips(waves.samples, self.schema.mel, columns),
+            found.ids,
+            kept={name: found.table.cells[name] for name in keep},
+            errors=waves.errors,
+            notes=(*found.notes, *reading_notes(found, waves, labelled)),
+        )
+
+    def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
+        return listed.list_unlabelled(SOUND, source, keep, self.settings)
+
+    def heard(
+        self, clips: Clips, rows: np.ndarray, recipe: Recipe | None, rng: np.random.Generator
+    ) -> list[Tensor]:
+        """Spectrograms, with what ``recipe`` does to the samples."""
+        if recipe is None or not augment.moves_samples(recipe):
+            return [clips.levels(row) for row in rows]
+        return [clips.mel(augment.varied(clips.samples[n], recipe, self.noise, rng)) for n in rows]
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        return self.network(job.recipe)
+
+    def batches(self, examples: Examples, job: Job, device: str) -> Batches:
+        load = partial(self.batch, examples, job.recipe, device)
+        return ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
+
+    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
+        return ordered_batches(rows, _WATCHED_BATCH, partial(self.batch, examples, None, device))
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        reuse_freed_memory()
+        return loop_trainer(self, examples, workshop, pacing.lightly_watched(jobs, _LEAST_WATCHED))
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        raise RungError("Only classes and numbers have an adversarial score.")
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        batch = self.batch(examples, None, "cpu", rows, torch.Generator())
+        return self.objective(network, recipe), batch
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        return self.clips(examples).properties(rows)
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return self.clips(examples).sketches(rows)
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return [self.clips(examples).shown(row) for row in rows]
+
+    def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
+        return {
+            name: round(min(max(1.5 * getattr(recipe, name), most / 3), most), 3)
+            for name, most in _STRONGEST.items()
+        }
+
+    def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
+        sides = (rows[spread(len(rows), _COMPARED)] for rows in (train, dev))
+        return noise.imitation(*(self.properties(examples, rows) for rows in sides))

@@ -1,0 +1,176 @@
+"""Clips with classes or numbers as their labels."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rung.data.media.layouts import LABEL_COLUMNS
+from rung.data.media.look import holds
+from rung.data.sound import augment
+from rung.data.sound.medium import SOUND
+from rung.data.sound.spectrograms import HOP_SECONDS, Mel
+from rung.data.splits import Split
+from rung.jobs import Workshop
+from rung.nets.sound.networks import ClipNet
+from rung.nets.summary import summarise
+from rung.records import Layer
+from rung.settings import Recipe, Settings
+from rung.task import Ensemble, Examples, Handover, Plan, Raw, Sources
+from rung.tasks import labelled, listed, pacing, planning
+from rung.tasks.headless import predicting
+from rung.tasks.labelled import new_examples
+from rung.tasks.sound.base import TRANSCRIPTS, Heard, OnSound, check_settings, generator_of
+from rung.tasks.sound.clips import Clips, stacked
+from rung.tasks.targets import Targets
+from rung.training.batches import Batch
+from rung.training.objective import Supervised
+
+MODELS = ("cnn",)
+_SHAPES = ((64, 64, 64), (96, 96, 96), (128, 128, 128), (192,) * 4, (256,) * 4)
+_LONGEST_WINDOW, _LEAST_FRAMES, _FRAMES_AT_ONCE = 5.0, 16, 6000
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Training sees ``window`` frames of a clip. A shorter clip is padded with silence."""
+
+    mel: Mel
+    answers: Targets
+    window: int
+
+
+class AudioTask(OnSound[Schema]):
+    name: ClassVar[str] = "audio"
+    SCHEMA = Schema
+
+    @property
+    def answers(self) -> Targets:
+        return self.schema.answers
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        return listed.is_pair(SOUND, source, settings) or holds(SOUND, source, settings)
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        usual = (LABEL_COLUMNS, TRANSCRIPTS)
+        main, names = listed.list_training(SOUND, sources.data, settings, usual)
+        written = main.table.columns[names[0]].type.kind == "text"
+        if not (settings.task or names[1:]) and (written or names[0].casefold() in TRANSCRIPTS):
+            raise Handover("transcribe")
+        check_settings(settings, "classes or numbers", MODELS, ())
+        typed = listed.typed_like(main.table, names, settings)
+        later = (listed.list_labelled(SOUND, one, names, typed) for _, one in sources.parts()[1:])
+        heard = Heard.of(sources, [main, *later], settings)
+        tables = [found.table for found in heard.listings]
+        raw = labelled.raw_examples((heard, names), tables, names, heard.given, settings)
+        notes = tuple(dict.fromkeys((*heard.notes, *raw.notes)))
+        return replace(
+            raw, usable=raw.usable & heard.kept, digests=heard.waves.digests, notes=notes
+        )
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        heard, names = raw.content
+        mel, tables = Mel(heard.waves.rate, settings.mels), [one.table for one in heard.listings]
+        clips = heard.clips(mel, [*names, *settings.drop])
+        examples = Examples(clips, heard.whole.ids, errors=heard.waves.errors)
+        answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
+        usual = np.quantile([len(clips.samples[row]) for row in train], 0.95) / mel.rate
+        seconds = settings.clip_seconds or min(usual, _LONGEST_WINDOW)
+        window = max(4 * math.ceil(seconds / HOP_SECONDS / 4), _LEAST_FRAMES)
+        return cls(Schema(mel, answers, window), settings).with_noise(examples, train)
+
+    def clips(self, examples: Examples) -> Clips:
+        return examples.inputs.values
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        names = [target.name for target in self.answers.targets]
+        if labelled:
+            settings = listed.typed_as(self.answers.targets, self.settings)
+            listed.check_one_set(found := listed.list_labelled(SOUND, source, names, settings))
+        else:
+            found = self.unlabelled(source, keep)
+        examples, table = self.decoded(found, names, keep, labelled), replace(found.table, notes=())
+        return new_examples(self.answers, table, examples, labelled, self.settings)
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        rows = pacing.rows_of(split)
+
+        def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
+            return self.usual() | {
+                "model": MODELS[0],
+                "channels": (shape[0] // 4, shape[0] // 2, shape[0] // 2),
+                "batch_size": pacing.batch_size(rows // 2, 64),
+                "learning_rate": 0.005,
+                "dropout": 0.1,
+                "label_smoothing": 0.1 * any(one.width > 2 for one in self.answers.heads),
+                "time_shift": 0.1,
+            }
+
+        course = planning.Course(_SHAPES, values, rows, 60, 80, 2000 * rows, scoring_share=2)
+        return planning.plan(self, course, examples, split, seconds, workshop.device)
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        return ClipNet(self.schema.mel.mels, self.answers.outputs, recipe)
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Supervised(network, self.answers.heads, recipe)
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Batch:
+        """A short clip lies about the middle. Of a long one, any part is as likely."""
+        rng, window = generator_of(generator), self.schema.window
+        each = self.heard(self.clips(examples), rows, recipe, rng)
+        spare = window - np.array([one.shape[1] for one in each])
+        reach = np.maximum(recipe.time_shift / HOP_SECONDS, -spare / 2) if recipe else 0
+        reach = np.minimum(reach, np.abs(spare) / 2 + np.minimum(window - spare, window) / 10)
+        starts = np.floor(spare / 2 + reach * rng.uniform(-1, 1, len(rows))).astype(int)
+        levels = stacked(each, starts.tolist(), window)
+        if recipe:
+            levels = augment.masked(levels, np.full(len(rows), window), recipe, rng)
+        return examples.inputs.batch((levels,), rows, device)
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        clips = self.clips(examples)
+        for network in networks:
+            outputs = torch.empty(len(rows), self.answers.outputs)
+            with predicting(network, device):
+                for place, row in enumerate(rows):
+                    outputs[place] = self._whole(network, clips.levels(row), device)
+            yield self.answers.decode(outputs)
+
+    def _whole(self, network: nn.Module, levels: Tensor, device: str) -> Tensor:
+        """A clip is heard in one piece, or else minute by minute."""
+        frames = max(levels.shape[1], self.schema.window)
+        levels = stacked([levels], [(frames - levels.shape[1]) // 2], frames).to(device)
+        pieces = levels.tensor_split(math.ceil(frames / _FRAMES_AT_ONCE), dim=2)
+        return torch.cat([network(piece) for piece in pieces]).mean(0)
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        """The attack is on the spectrogram, in decibels."""
+        return labelled.predict_attacked(self, model, examples, rows, device)
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        return summarise(network, (torch.zeros(1, self.schema.mel.mels, self.schema.window),))
+
+    def uncached(self, examples: Examples) -> Examples:
+        clips = replace(self.clips(examples), kept=None)
+        return replace(examples, inputs=replace(examples.inputs, values=clips))

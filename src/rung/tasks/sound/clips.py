@@ -1,0 +1,82 @@
+"""Decoded clips as a task holds them, and what the diagnosis and the report see of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rung.data.images.saving import as_jpeg
+from rung.data.sound.decoding import as_mp3
+from rung.data.sound.medium import Recording
+from rung.data.sound.spectrograms import SILENCE, Mel
+from rung.nets.sound.hearing import relative
+from rung.records import Shown
+
+ABOVE_NOISE = "peak over noise, dB"
+_SKETCH, _PICTURE, _PLAYED_SECONDS = (20, 12), (300, 120), 15
+_SHADES = np.array([(10, 8, 30), (90, 25, 120), (215, 75, 70), (252, 240, 160)])
+
+
+@dataclass(eq=False)
+class Clips:
+    """``columns`` are what else is known of each. Spectrograms are kept, unless ``kept`` is None."""
+
+    samples: Sequence[np.ndarray]
+    mel: Mel
+    columns: pd.DataFrame
+    kept: dict[int, Tensor] | None = field(default_factory=dict, repr=False)
+
+    def levels(self, row: int) -> Tensor:
+        if self.kept is None:
+            return self.mel(self.samples[row])
+        if row not in self.kept:
+            self.kept[row] = self.mel(self.samples[row])
+        return self.kept[row]
+
+    def properties(self, rows: np.ndarray) -> pd.DataFrame:
+        names = ["seconds", "loudness, dB", ABOVE_NOISE, "brightness"]
+        own = pd.DataFrame([self._measured(row) for row in rows], columns=names, dtype=float)
+        columns = self.columns.iloc[rows].reset_index(drop=True)
+        return pd.concat([own.rename(columns={n: f"{n} heard" for n in columns}), columns], axis=1)
+
+    def _measured(self, row: int) -> tuple[float, ...]:
+        """The noise is each band's level in its quieter frames. Brightness is from 0 to 1."""
+        powers = 10 ** (self.levels(row).double().numpy() / 10)
+        bands, noise = powers.mean(axis=1), np.quantile(powers, 0.15, axis=1).mean()
+        loudness, above = 10 * np.log10([bands.mean(), powers.mean(axis=0).max() / noise])
+        brightness = np.linspace(0, 1, len(bands)) @ bands / bands.sum()
+        return len(self.samples[row]) / self.mel.rate, loudness, above, brightness
+
+    def sketches(self, rows: np.ndarray) -> np.ndarray:
+        """Each spectrogram shrunk to one size, so that a louder or recompressed copy lies near."""
+        small = torch.zeros(len(rows), *_SKETCH)
+        for place, row in enumerate(rows):
+            levels = self.levels(row)
+            small[place] = F.adaptive_avg_pool2d(relative(levels, levels.max())[None], _SKETCH)[0]
+        return 2 * small.flatten(1).numpy()
+
+    def shown(self, row: int, marks: Sequence[float] = ()) -> Shown:
+        """Its first seconds. A white line stands at each of the times ``marks``."""
+        from PIL import Image, ImageDraw
+
+        rate = self.mel.rate
+        samples = self.samples[row][: _PLAYED_SECONDS * rate]
+        heat = relative(levels := self.mel(samples), levels.max()).flip(0).numpy()
+        colours = np.stack([np.interp(heat, range(len(_SHADES)), one) for one in _SHADES.T], -1)
+        picture = Image.fromarray(colours.astype(np.uint8)).resize(_PICTURE)
+        for x in np.multiply(marks, picture.width * rate / len(samples)):
+            ImageDraw.Draw(picture).line((x, 0, x, picture.height), "white")
+        return Shown("sound", as_jpeg(picture), as_mp3(Recording(samples, rate)))
+
+
+def stacked(each: Sequence[Tensor], starts: Sequence[int], frames: int) -> Tensor:
+    """[n, mels, frames], with each spectrogram from its start. What sticks out is cut off."""
+    levels = torch.full((len(each), len(each[0]), frames), SILENCE)
+    for own, one, start in zip(levels, each, starts, strict=True):
+        seen = one[:, max(-start, 0) : max(frames - start, 0)]
+        own[:, max(start, 0) : max(start, 0) + seen.shape[1]] = seen
+    return levels

@@ -1,0 +1,301 @@
+"""The task: an example is a clip with its transcript."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rung import progress
+from rung.data.media.layouts import LABEL_COLUMNS
+from rung.data.media.listing import Listing
+from rung.data.sound import augment
+from rung.data.sound.medium import SOUND
+from rung.data.sound.spectrograms import HOP_SECONDS, Mel
+from rung.data.splits import Split
+from rung.data.text.sequences import Tokenised
+from rung.data.text.tokens import Vocabulary
+from rung.errors import RungError, listing
+from rung.jobs import Job, Workshop
+from rung.nets.sound import ctc
+from rung.nets.sound.networks import Transcriber
+from rung.nets.summary import summarise
+from rung.nets.text.cells import CELLS
+from rung.records import Finding, Layer, Role
+from rung.settings import Recipe, Settings
+from rung.task import Examples, Plan, Raw, Sources
+from rung.tasks import labelled, listed, pacing, planning, scope
+from rung.tasks.headless import predicting
+from rung.tasks.labelled import groups, unlabelled
+from rung.tasks.sound.base import (
+    NEEDS_CLASSES,
+    TRANSCRIPTS,
+    Heard,
+    OnSound,
+    check_settings,
+    generator_of,
+)
+from rung.tasks.sound.clips import Clips, stacked
+from rung.tasks.sound.transcribe import transcripts
+from rung.tasks.sound.transcribe.transcripts import Transcripts
+from rung.training.batches import Batches, BucketedBatches
+from rung.values import structured
+
+_TAKEN = ("tokens", "vocabulary", "lowercase", "bidirectional", "truncate", "beam_width")
+_SHAPES = ((64,), (96,), (96, 96), (128, 128), (192, 192), (256,) * 3, (384,) * 4)
+_MARGIN = 4
+"""Frames of silence on each side of a clip."""
+_LONGEST_TRAINED, _FRAMES_A_BATCH, _WORST_LOSS = 120, 4000, 100.0
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The network halves the frames ``halvings`` times. ``typical`` is a clip's mean frames."""
+
+    mel: Mel
+    answers: Transcripts
+    vocabulary: Vocabulary
+    halvings: int
+    typical: int
+
+
+@dataclass(frozen=True, eq=False)
+class Speech:
+    """Only the clips that are ``fit`` train."""
+
+    clips: Clips
+    tokens: Tokenised
+    fit: np.ndarray
+
+    @cached_property
+    def frames(self) -> np.ndarray:
+        return np.array([self.clips.mel.frames(len(one)) for one in self.clips.samples])
+
+
+@dataclass(frozen=True, eq=False)
+class Utterances:
+    """A batch. ``tokens`` has all transcripts end to end."""
+
+    inputs: tuple[Tensor, Tensor]
+    tokens: Tensor
+    counts: Tensor
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+
+class Aligning(nn.Module):
+    """CTC's loss for each token. A clip that a change of speed has made too short has none."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: Utterances) -> dict[str, Tensor]:
+        logs, frames = self.network(*batch.inputs)
+        logs = logs.cpu() if logs.is_mps else logs  # which has no CTC
+        tokens, sizes = batch.tokens.to(logs.device), (frames.cpu(), batch.counts.cpu())
+        total = F.ctc_loss(logs.transpose(0, 1), tokens, *sizes, ctc.BLANK, "sum", True)
+        return {"loss": total.to(frames.device) / max(len(tokens), 1)}
+
+
+class TranscribeTask(OnSound[Schema]):
+    name: ClassVar[str] = "transcribe"
+    SCHEMA = Schema
+
+    @property
+    def answers(self) -> Transcripts:
+        return self.schema.answers
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        """``audio`` hands over once it has seen the target."""
+        return False
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        check_settings(settings, "transcripts", CELLS, _TAKEN)
+        unused = (*NEEDS_CLASSES, "time", "positive", "folds", "clip_seconds", "label_smoothing")
+        scope.refuse(settings, unused, "transcripts")
+        if settings.loss != "auto" or (settings.ensemble or 1) > 1:
+            raise RungError("A transcriber is one network with CTC: leave out loss and ensemble.")
+        usual = (TRANSCRIPTS, LABEL_COLUMNS)
+        main, (name, *others) = listed.list_training(SOUND, sources.data, settings, usual)
+        if others:
+            raise RungError("A transcriber has one target: the column of transcripts.")
+        later = (_listed(one, name, settings) for _, one in sources.parts()[1:])
+        heard = Heard.of(sources, [main, *later], settings)
+        tables = [found.table for found in heard.listings]
+        each = [transcripts.spoken(list(table.cells[name]), settings) for table in tables]
+        notes = [n for t, own in zip(tables, each, strict=True) for n in unlabelled(t, own != "")]
+        texts = np.concatenate(each)
+        return Raw(
+            (heard, name, texts),
+            heard.kept & (texts != ""),
+            heard.given,
+            groups=labelled.groups(tables, settings),
+            digests=heard.waves.digests,
+            worth=max(float(np.mean([len(text.split()) for text in each[0]])), 1.0),
+            notes=(*heard.notes, *notes),
+        )
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        heard, name, texts = raw.content
+        answers, vocabulary = transcripts.fitted(name, list(texts[train]), settings)
+        mel, ids = Mel(heard.waves.rate, settings.mels), heard.whole.ids
+        clips = heard.clips(mel, [name, *settings.drop])
+        speech = Speech(clips, vocabulary.encode(list(texts)), raw.usable.copy())
+        needed = np.array([ctc.frames_needed(speech.tokens[row]) for row in range(len(texts))])
+        frames = speech.frames + 2 * _MARGIN
+        # Fewer frames train faster, as long as nearly every token has two.
+        halvings = 2 if np.quantile(frames[train] / needed[train], 0.05) >= 8 else 1
+        halvings = min(halvings, len(settings.channels))
+        faults = {
+            "have a transcript too long for their sound": -(-frames // 2**halvings) < needed,
+            f"last over {_LONGEST_TRAINED} s": frames > _LONGEST_TRAINED / HOP_SECONDS,
+        }
+        notes = []
+        for fault, mask in faults.items():
+            speech.fit[mask] = False
+            if len(rows := train[mask[train]]):
+                message = f"{len(rows):,} clips {fault}, and do not train: {listing(ids[rows], 3)}."
+                advice = "Check that they are the right files, and cut long ones into sentences."
+                notes.append(Finding("input", "warning", name, message, advice))
+        if not speech.fit[train].any():
+            raise RungError(f"No clip can be trained on. {notes[0].message} {notes[0].advice}")
+        typical = round(frames[train[speech.fit[train]]].mean())
+        task = cls(Schema(mel, answers, vocabulary, halvings, typical), settings)
+        examples = Examples(speech, ids, texts, errors=heard.waves.errors, notes=tuple(notes))
+        return task.with_noise(examples, train)
+
+    def roles(self) -> tuple[Role, ...]:
+        (role,), vocabulary = super().roles(), self.schema.vocabulary
+        return (
+            replace(role, detail=f"{role.detail}, to {len(vocabulary.tokens):,} {vocabulary.unit}"),
+        )
+
+    def clips(self, examples: Examples) -> Clips:
+        return examples.inputs.clips
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        name, settings = self.answers.name, self.settings
+        found = _listed(source, name, settings) if labelled else self.unlabelled(source, keep)
+        examples, texts = self.decoded(found, [name], keep, labelled), structured([""] * len(found))
+        if labelled:
+            listed.check_one_set(found)
+            texts = transcripts.spoken(list(found.table.cells[name]), settings)
+            notes = (*examples.notes, *unlabelled(found.table, texts != ""))
+            own = groups([found.table], settings)
+            examples = replace(examples, truth=texts, groups=own, notes=notes)
+        tokens = self.schema.vocabulary.encode(list(texts))
+        return replace(examples, inputs=Speech(examples.inputs, tokens, texts != ""))
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        rows, typical = len(split.train), self.schema.typical
+
+        def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
+            largest = int(np.clip(_FRAMES_A_BATCH / typical, 4, 32))
+            return self.usual() | {
+                "model": "lstm",
+                "channels": (16, 32, 32) if shape[0] < 192 else (32, 64, 64),
+                "batch_size": pacing.batch_size(rows // 4, largest),
+                "learning_rate": 0.005,
+                "dropout": 0.1,
+                "time_shift": 0.1,
+            }
+
+        course = planning.Course(_SHAPES, values, rows, 15, 60, 50 * rows * typical, 2.5, 2)
+        return planning.plan(self, course, examples, split, seconds, workshop.device)
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        schema = self.schema
+        return Transcriber(schema.mel.mels, len(schema.vocabulary), schema.halvings, recipe)
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Aligning(network)
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Utterances:
+        speech, rng = examples.inputs, generator_of(generator)
+        each = self.heard(speech.clips, rows, recipe, rng)
+        shift = round(recipe.time_shift / HOP_SECONDS) if recipe else 0
+        starts = _MARGIN + rng.integers(shift + 1, size=len(rows))
+        lengths = starts + [one.shape[1] for one in each] + _MARGIN
+        levels = stacked(each, starts.tolist(), lengths.max())
+        levels = augment.masked(levels, lengths, recipe, rng) if recipe else levels
+        tokens = speech.tokens.taken(rows)
+        inputs = levels.to(device), torch.from_numpy(lengths).to(device)
+        return Utterances(inputs, torch.from_numpy(tokens.ids).long(), torch.tensor(tokens.lengths))
+
+    def batches(self, examples: Examples, job: Job, device: str) -> Batches:
+        speech, load = examples.inputs, partial(self.batch, examples, job.recipe, device)
+        rows = job.rows[speech.fit[job.rows]]
+        return BucketedBatches(
+            rows, job.recipe.batch_size, job.seed, load, speech.frames[None], True
+        )
+
+    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
+        rows = rows[examples.inputs.fit[rows]]
+        order = np.argsort(examples.inputs.frames[rows], kind="stable")
+        return super().watched(examples, rows[order], device)
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        fit = rows[examples.inputs.fit[rows]]
+        return super().inspected(network, recipe, examples, (fit if len(fit) else rows)[:32])
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        """One clip at a time, so that no answer depends on another's padding."""
+        for network in networks:
+            found = []
+            with predicting(network, device):
+                for row in rows:
+                    batch = self.batch(examples, None, device, np.array([row]), torch.Generator())
+                    logs = network(*batch.inputs)[0][0].cpu().nan_to_num(-_WORST_LOSS)
+                    found.append(self._answer(logs, batch.tokens))
+                    progress.advance("Transcribing", len(found), len(rows))
+            yield structured(found)
+
+    def _answer(self, logs: Tensor, true: Tensor) -> dict[str, Any]:
+        width = self.settings.beam_width
+        tokens = ctc.prefix_beam(logs.numpy(), width) if width > 1 else ctc.greedy(logs.numpy())
+        text = " ".join(self.schema.vocabulary.decode(tokens).split())
+        answer = {"text": text, "log_probability": _log_probability(logs, torch.tensor(tokens))}
+        if len(true):
+            answer["loss"] = min(-_log_probability(logs, true) / len(true), _WORST_LOSS)
+        return answer
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        frames = self.schema.typical
+        return summarise(
+            network, (torch.zeros(1, self.schema.mel.mels, frames), torch.tensor([frames]))
+        )
+
+    def uncached(self, examples: Examples) -> Examples:
+        clips = replace(self.clips(examples), kept=None)
+        return replace(examples, inputs=replace(examples.inputs, clips=clips))
+
+
+def _log_probability(logs: Tensor, tokens: Tensor) -> float:
+    sizes = torch.tensor(len(logs)), torch.tensor(len(tokens))
+    return -float(F.ctc_loss(logs, tokens.long(), *sizes, ctc.BLANK, "sum"))
+
+
+def _listed(source: Any, name: str, settings: Settings) -> Listing:
+    return listed.list_labelled(SOUND, source, [name], settings)

@@ -1,0 +1,5 @@
+"""Spotting one word in a stream of sound."""
+
+from rung.tasks.sound.trigger.task import TriggerTask
+
+__all__ = ["TriggerTask"]

@@ -1,0 +1,79 @@
+"""Alarms: how they are scored and written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rung.metrics import Decision, Metric, triggers
+from rung.records import Role
+from rung.tasks.headless import Headless
+
+_THRESHOLDS = (1 / (1 + np.exp(-np.arange(-16, 37) / 4))).round(5)
+_MOST_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Alarms(Headless):
+    word: str
+    threshold: float = 0.5
+
+    def decided(self, decision: Decision) -> Self:
+        return replace(self, threshold=decision.rule(0).threshold)
+
+    def metrics(self) -> dict[str, Metric]:
+        return triggers.trigger_metrics(self.threshold)
+
+    def _counts(self, truth: np.ndarray, predictions: np.ndarray, threshold: float) -> np.ndarray:
+        each = [triggers.counts(*pair, threshold) for pair in zip(truth, predictions, strict=True)]
+        return np.reshape(each, (-1, 4)).T
+
+    def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
+        """By F1, averaged over neighbouring thresholds so that no lucky one wins."""
+        each = [self._counts(truth, predictions, one).sum(axis=1) for one in _THRESHOLDS]
+        hits, words, alarms, _ = np.transpose(each)
+        f1 = np.convolve(2 * hits / np.maximum(words + alarms, 1), (1, 2, 3, 2, 1), "same").round(9)
+        return _THRESHOLDS[np.lexsort((np.abs(_THRESHOLDS - 0.5), -f1))].tolist()
+
+    def described(self, truth: np.ndarray, predictions: np.ndarray) -> str:
+        hits, words, alarms, hours = self._counts(truth, predictions, self.threshold).sum(axis=1)
+        return (
+            f"An alarm is a peak of the score that reaches {self.threshold:.4g}. On dev that finds "
+            f"{hits:,.0f} of {words:,.0f} words, with {alarms - hits:,.0f} false alarm(s) in "
+            f"{60 * hours:,.1f} minutes."
+        )
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """The mean of ``errors`` over several thresholds."""
+        each = (replace(self, threshold=one) for one in (0.2, 0.35, 0.5, 0.65, 0.8))
+        return np.mean([one.errors(truth, predictions)[0] for one in each], axis=0)
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        """One less each recording's own F1."""
+        hits, words, alarms, _ = self._counts(truth, predictions, self.threshold)
+        return (words + alarms - 2 * hits) / np.maximum(words + alarms, 1), True
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        times = [triggers.alarms(one, self.threshold) for one in predictions]
+        scores = [[s for s in one["scores"] if s >= self.threshold] for one in predictions]
+        return {
+            "prediction": pd.Series(map(_spelled, times), dtype="str"),
+            "alarms": np.array([*map(len, times)], int),
+            "times": pd.Series(times, dtype=object),
+            "scores": pd.Series(scores, dtype=object),
+        }
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(
+            {"label": pd.Series([_spelled(t["times"]) for t in truth], dtype="str")}
+        )
+
+    def roles(self) -> tuple[Role, ...]:
+        return (Role(self.word, "trigger", "the times at which it has just been said"),)
+
+
+def _spelled(times: Sequence[float]) -> str:
+    named, more = ", ".join(f"{one:.2f} s" for one in times[:_MOST_NAMED]), len(times) - _MOST_NAMED
+    return (named or "never") + f" and {more:,} more" * (more > 0)

@@ -1,0 +1,157 @@
+"""From the user's sources to examples. Source clips are split first, so no part hears another's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+
+from rung.data.sound.augment import power
+from rung.data.sound.spectrograms import Mel
+from rung.data.splits import Split, make_split, merge_groups
+from rung.errors import RungError, listing
+from rung.records import Finding
+from rung.settings import Settings
+from rung.task import Examples, Raw
+from rung.tasks import labelled
+from rung.tasks.sound.base import Heard
+from rung.tasks.sound.clips import Clips
+from rung.tasks.sound.noise import Noise
+from rung.tasks.sound.trigger import sources
+from rung.tasks.sound.trigger.scenes import Scene
+from rung.tasks.sound.trigger.sources import BACKGROUND, OTHER, RECORDING, TRIGGER, Made, Stock
+from rung.values import structured
+
+CLIP_SECONDS, LEAST_CLIP_SECONDS, _LEAST_TRIGGERS = 10.0, 4.0, 5
+_PARTS = ("train", "train-dev", "dev", "test")
+_LAYOUT = (
+    "A trigger takes three folders of clips: positive with the word, negative with other words, "
+    "and background with noise."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Rendered(Sequence[np.ndarray]):
+    """Scenes are made when they are asked for, since they are far larger than their sources."""
+
+    sounds: Sequence[Scene | np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.sounds)
+
+    @overload
+    def __getitem__(self, row: int) -> np.ndarray: ...
+    @overload
+    def __getitem__(self, row: slice) -> Sequence[np.ndarray]: ...
+    def __getitem__(self, row: Any) -> Any:
+        sound = self.sounds[row]
+        return sound.samples() if isinstance(sound, Scene) else sound
+
+
+def stock_of(
+    heard: Heard, target: str, word: str, mel: Mel, settings: Settings
+) -> tuple[Stock, list[Finding]]:
+    roles = np.concatenate([sources.roles_of(one, target, word) for one in heard.listings])
+    roles[~heard.kept], samples, recordings = -1, heard.waves.samples, {}
+    places = [(found, row) for found in heard.listings for row in range(len(found))]
+    for row in np.flatnonzero(roles == RECORDING).tolist():
+        recordings[row] = sources.times_of(*places[row], len(samples[row]) / mel.rate)
+    if len(again := pd.Series(heard.whole.ids[[*recordings]]).loc[lambda ids: ids.duplicated()]):
+        raise RungError(f"{again.iloc[0]} has several rows. Give all of its times in one cell.")
+    groups = labelled.groups([one.table for one in heard.listings], settings)
+    length = round((settings.clip_seconds or CLIP_SECONDS) * mel.rate)
+    stock = Stock(heard.whole.ids, samples, roles, groups, recordings, mel, length).trimmed()
+    lost = heard.whole.ids[heard.kept & (stock.roles < 0)]
+    message = (
+        f"{len(lost):,} clips are left out, being silent, unlabelled, or the trigger and over "
+        f"{sources.LONGEST_WORD:g} s long: {listing(lost, most=3)}."
+    )
+    note = Finding("input", "warning", word, message, "Give each word a clip of its own.")
+    return stock, [note] * bool(len(lost))
+
+
+def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[np.ndarray]:
+    clips = (stock.samples[row] for row in np.flatnonzero(mask & (stock.roles == BACKGROUND)))
+    if not (heard := [one for one in clips if power(one)]):
+        raise RungError(f"{source} has no background noise. {_LAYOUT}")
+    return heard
+
+
+def examples_of(made: Sequence[Made], mel: Mel) -> Examples:
+    truth = structured(one.truth for one in made)
+    columns = pd.DataFrame({"triggers": [float(len(one["times"])) for one in truth]})
+    clips = Clips(Rendered([one.sound for one in made]), mel, columns, kept=None)
+    groups = pd.factorize(pd.Series([one.group for one in made]))[0]
+    return Examples(clips, np.array([one.name for one in made]), truth, groups=groups)
+
+
+def raw_of(heard: Heard, target: str, word: str, noise: Noise, settings: Settings) -> Raw:
+    """Without a folder of background, the user's noise clips serve as that."""
+    mel, source, given = Mel(heard.waves.rate, settings.mels), heard.whole.table.source, heard.given
+    stock, notes = stock_of(heard, target, word, mel, settings)
+    free = stock.roles[given == 0]
+    if np.sum(free == TRIGGER) < _LEAST_TRIGGERS or not np.any(free == OTHER):
+        raise RungError(
+            f"{source} has {np.sum(free == TRIGGER):,} clips of {word} and "
+            f"{np.sum(free == OTHER):,} of other words, and it takes {_LEAST_TRIGGERS} and 1. {_LAYOUT}"
+        )
+    parts, method = _parts(stock, heard, settings)
+    rng, lent = np.random.default_rng(settings.seed), bool(noise.clips) and BACKGROUND not in free
+    # A set of the user's that brings no background gets a share of training's.
+    brought = set(given[stock.roles == BACKGROUND])
+    spoken = {name: rows for name, rows in parts.items() if len(stock.words(rows))}
+    owners = {
+        name: code if (code := given[rows[0]]) in brought else 0 for name, rows in spoken.items()
+    }
+    backgrounds: dict[str, list[np.ndarray]] = {}
+    for code in sorted(set(owners.values())):
+        own = noise.clips if lent and not code else backgrounds_of(stock, given == code, source)
+        names = [name for name in owners if owners[name] == code]
+        shares = [len(parts[name]) for name in names]
+        backgrounds |= dict(zip(names, sources.dealt(own, shares, rng), strict=True))
+    made = {
+        name: stock.made(name, rows, backgrounds.get(name, ()), rng) for name, rows in parts.items()
+    }
+    sizes = [len(own) for own in made.values()]
+    train, train_dev, dev, test = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    examples = examples_of([one for own in made.values() for one in own], mel)
+    codes = np.repeat([given[rows[0]] if len(rows) else 0 for rows in parts.values()], sizes)
+    return Raw(
+        (examples, (*backgrounds["train"], *(() if lent else noise.clips))),
+        np.ones(len(codes), bool),
+        codes,
+        groups=examples.groups,
+        notes=(*heard.notes, *noise.notes, *notes),
+        split=Split(train, train_dev, dev, test, (), f"source clips {method}"),
+    )
+
+
+def _parts(stock: Stock, heard: Heard, settings: Settings) -> tuple[dict[str, np.ndarray], str]:
+    rows = np.flatnonzero(np.isin(stock.roles, (TRIGGER, OTHER, RECORDING)))
+    copies = np.unique(heard.waves.digests[rows], return_inverse=True)[1]
+    groups = copies if stock.groups is None else merge_groups(stock.groups[rows], copies)
+    split = make_split(
+        len(rows),
+        seed=settings.seed,
+        strata=stock.roles[rows],
+        groups=groups,
+        given=heard.given[rows],
+    )
+    each = (split.train, split.train_dev, split.dev, split.test)
+    parts = {name: rows[part] for name, part in zip(_PARTS, each, strict=True)}
+    for name in ("train", "dev"):
+        if not np.isin(stock.roles[parts[name]], (TRIGGER, RECORDING)).any():
+            raise RungError(
+                f"No clip of the trigger word is in {name}. Add some, of more speakers."
+            )
+    return parts, split.method
+
+
+def later_examples(heard: Heard, target: str, word: str, mel: Mel, settings: Settings) -> Examples:
+    stock, notes = stock_of(heard, target, word, mel, settings)
+    rows, source = np.arange(len(stock.roles)), heard.whole.table.source
+    backgrounds = backgrounds_of(stock, True, source) if len(stock.words(rows)) else []
+    if not (made := stock.made("new", rows, backgrounds, np.random.default_rng(settings.seed))):
+        raise RungError(f"{source} has no words to score. {_LAYOUT}")
+    return replace(examples_of(made, mel), notes=(*heard.notes, *notes))

@@ -1,0 +1,118 @@
+"""Long clips made from short ones: words laid over a background, with the times of the trigger."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rung.data.sound import augment
+from rung.data.sound.spectrograms import Mel
+from rung.settings import Recipe
+
+HELD_OUT_SNR = (5.0, 25.0)
+_QUIET, _GAP, _REST = 35.0, 0.05, 0.7
+"""A clip is trimmed to what lies within so many decibels of its peak. In seconds, the least gap
+after any word, and after the trigger."""
+_WORD_SHARE, _CUT_SHARE, _LONGEST_OTHER, _MEAN_GAP = 0.3, 0.1, 3.0, 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Spoken:
+    samples: np.ndarray
+    is_trigger: bool
+
+
+def trimmed(samples: np.ndarray, mel: Mel) -> np.ndarray:
+    """Without the silence around it, so that its end is the word's."""
+    hop = mel.hop
+    powers = np.add.reduceat(np.square(samples, dtype=float), np.arange(0, len(samples), hop))
+    loud = np.flatnonzero(powers >= powers.max() * 10 ** (-_QUIET / 10))
+    return samples[loud[0] * hop : (loud[-1] + 1) * hop]
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """``words`` in a row, each from its start, over a background. ``seed`` decides the rest."""
+
+    words: Sequence[Spoken]
+    starts: np.ndarray
+    length: int
+    backgrounds: Sequence[np.ndarray]
+    snr: tuple[float, float]
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        words: Sequence[Spoken],
+        backgrounds: Sequence[np.ndarray],
+        length: int,
+        rate: int,
+        snr: tuple[float, float],
+        rng: np.random.Generator,
+    ) -> "Scene":
+        """The words are spread at random. Where they need more than ``length``, it grows."""
+        takes = np.array([room(one, rate) for one in words], int)
+        length = max(length, int(takes.sum()))
+        gaps = (length - takes.sum()) * rng.dirichlet(np.ones(len(words) + 1))[:-1]
+        starts = np.cumsum(gaps.astype(int) + takes) - takes
+        return cls(words, starts, length, backgrounds, snr, int(rng.integers(1 << 62)))
+
+    def truth(self, rate: int) -> dict[str, Any]:
+        placed = zip(self.words, self.starts.tolist(), strict=True)
+        ends = [round((at + len(one.samples)) / rate, 2) for one, at in placed if one.is_trigger]
+        return {"times": ends, "seconds": self.length / rate}
+
+    def samples(self) -> np.ndarray:
+        """Each word has its own ratio to the background, and the whole has any loudness."""
+        rng, sound = np.random.default_rng(self.seed), np.zeros(self.length, np.float32)
+        if self.backgrounds:
+            sound = augment.stretch_of(self.backgrounds, self.length, rng)
+            sound /= max(augment.power(sound), 1e-12) ** 0.5
+        for word, start in zip(self.words, self.starts, strict=True):
+            wanted = 10 ** (rng.uniform(*sorted(self.snr)) / 10)
+            gain = np.float32((wanted / max(augment.power(word.samples), 1e-12)) ** 0.5)
+            sound[start : start + len(word.samples)] += gain * word.samples
+        peak = max(float(np.abs(sound).max()), 1e-6)
+        return sound * np.float32(10 ** rng.uniform(-1.3, 0) / peak)
+
+
+def room(word: Spoken, rate: int) -> int:
+    return len(word.samples) + round((_REST if word.is_trigger else _GAP) * rate)
+
+
+@dataclass(frozen=True, eq=False)
+class Supply:
+    """The source clips from which every training step makes new scenes."""
+
+    triggers: Sequence[np.ndarray]
+    others: Sequence[np.ndarray]
+    backgrounds: Sequence[np.ndarray]
+    length: int
+    rate: int
+
+    def scene(self, recipe: Recipe, rng: np.random.Generator) -> Scene:
+        """Some are without noise, and some have made-up noise, which no net can learn by heart."""
+        words, left = list[Spoken](), self.length
+        while (left := left - rng.exponential(_MEAN_GAP * self.rate)) > 0:
+            word = self._word(recipe, rng)
+            if (left := left - room(word, self.rate)) > 0:
+                words.append(word)
+        own = self.backgrounds if rng.random() < 0.75 else augment.made_noise()
+        backgrounds = own if rng.random() < recipe.noise_share else ()
+        return Scene.of(words, backgrounds, self.length, self.rate, recipe.snr, rng)
+
+    def _word(self, recipe: Recipe, rng: np.random.Generator) -> Spoken:
+        """Now and then, half of the trigger stands for another word."""
+        draw = rng.random()
+        own = bool(self.triggers) and (draw < _WORD_SHARE + _CUT_SHARE or not self.others)
+        clips = self.triggers if own else self.others
+        samples = clips[rng.integers(len(clips))]
+        whole = own and draw < _WORD_SHARE
+        if not whole:
+            size = min(len(samples), round(_LONGEST_OTHER * self.rate))
+            size = max(round(len(samples) * rng.uniform(0.2, 0.4)), 1) if own else size
+            start = rng.integers(len(samples) - size + 1)
+            samples = samples[start : start + size]
+        return Spoken(augment.sped(samples, 1 + recipe.speed * rng.uniform(-1, 1)), whole)

@@ -1,0 +1,186 @@
+"""The user's clips by their roles, split, and then made into the scenes that are scored."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.media.layouts import list_files
+from rung.data.media.listing import Listing
+from rung.data.reading import level_key
+from rung.data.sound.medium import SOUND
+from rung.data.sound.spectrograms import Mel
+from rung.errors import RungError, listing, unknown
+from rung.settings import Settings
+from rung.tasks import listed
+from rung.tasks.sound.trigger.scenes import HELD_OUT_SNR, Scene, Spoken, room, trimmed
+
+TRIGGER, OTHER, BACKGROUND, RECORDING = range(4)
+TIMES = "times"
+LONGEST_WORD = 3.0
+_WORD_NAMES = re.compile(r"positives?|activates?|triggers?|(wake|hot|key)?[ _-]?words?|wake")
+_BACKGROUND_NAMES = re.compile(r"_?(backgrounds?([ _-]?noises?)?|noises?)_?")
+_TIME = r"\d+(?:\.\d*)?"
+_FILLED, _WANTED_SECONDS, _MOST_ROUNDS, _LEAST_FILES_A_PART = 0.5, 1800, 6, 2
+
+
+def is_word(label: str) -> bool:
+    return bool(_WORD_NAMES.fullmatch(label.casefold()))
+
+
+def is_background(label: str) -> bool:
+    return bool(_BACKGROUND_NAMES.fullmatch(label.casefold()))
+
+
+def labels_of(found: Listing, target: str) -> list[str]:
+    return ["" if pd.isna(cell) else str(cell).strip() for cell in found.table.cells[target]]
+
+
+def word_of(found: Listing, target: str, settings: Settings) -> str:
+    labels = sorted({one for one in labels_of(found, target) if one and not is_background(one)})
+    if settings.positive is not None:
+        if not (own := [one for one in labels if level_key(one) == level_key(settings.positive)]):
+            raise unknown("class", settings.positive, labels)
+        return own[0]
+    if len(own := [one for one in labels if is_word(one)]) != 1:
+        raise RungError(
+            f"Say with --positive which of {listing(labels, most=12)} in {found.table.source} is "
+            "the trigger word, or call its folder positive."
+        )
+    return own[0]
+
+
+def list_later(source: Any, target: str, settings: Settings) -> Listing:
+    """Clips labelled as training's are, or recordings with a column ``times``."""
+    if not listed.is_pair(SOUND, source, settings):
+        header = list_files(SOUND, source, settings.changed(type={})).table.header
+        target = TIMES if TIMES in (name.strip().casefold() for name in header) else target
+    return listed.list_labelled(SOUND, source, [target], settings)
+
+
+def roles_of(found: Listing, target: str, word: str) -> np.ndarray:
+    """A clip with no label has the role −1."""
+    if target not in found.table.cells:
+        return np.full(len(found), RECORDING)
+
+    def role(label: str) -> int:
+        if level_key(label) == level_key(word) or (is_word(word) and is_word(label)):
+            return TRIGGER
+        return BACKGROUND if is_background(label) else OTHER if label else -1
+
+    return np.array([*map(role, labels_of(found, target))])
+
+
+def times_of(found: Listing, row: int, seconds: float) -> dict[str, Any]:
+    """A cell holds numbers, apart by spaces or as a JSON list, as ``predict`` writes them."""
+    cell, place = found.table.cells[TIMES].iloc[row], f"row {row + 1:,} of {found.table.source}"
+    text = "" if np.ndim(cell) == 0 and pd.isna(cell) else str(cell).strip()
+    gap = r"[\s,;]+" if text.startswith("[") else r"(?:[\s;]|,\s)+"
+    parts = [part for part in re.split(gap, text.strip("[] ")) if part]
+    if not all(re.fullmatch(_TIME, part) for part in parts):
+        raise RungError(f"The times in data {place} should be seconds, as 1.5 or as [1.5, 12.25].")
+    if max(times := sorted(map(float, parts)), default=0) > seconds + 0.5:
+        raise RungError(
+            f"Data {place} has the time {times[-1]:g}, but its recording lasts {seconds:.1f} s. "
+            "Give times in seconds."
+        )
+    return {"times": times, "seconds": seconds}
+
+
+def dealt(
+    backgrounds: Sequence[np.ndarray], shares: Sequence[float], rng: np.random.Generator
+) -> list[list[np.ndarray]]:
+    """Whole files to each part, where there are enough. Otherwise each is cut in time."""
+    shares = np.maximum(np.divide(shares, sum(shares)), 0.15).tolist()
+    cuts = np.cumsum(shares)[:-1] / sum(shares)
+    if len(backgrounds) >= _LEAST_FILES_A_PART * len(shares):
+        parts = np.split(
+            rng.permutation(len(backgrounds)), np.round(cuts * len(backgrounds)).astype(int)
+        )
+        if all(map(len, parts)):
+            return [[backgrounds[place] for place in part] for part in parts]
+    pieces = [np.split(one, (cuts * len(one)).astype(int)) for one in backgrounds]
+    return [[one for one in part if len(one)] for part in zip(*pieces, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    """One example: a scene or a real recording. Those of one ``group`` share clips or a speaker."""
+
+    name: str
+    sound: Scene | np.ndarray
+    truth: dict[str, Any]
+    group: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Stock:
+    """The clips of one source or several. ``recordings`` has the truth of those with that role."""
+
+    ids: np.ndarray
+    samples: Sequence[np.ndarray]
+    roles: np.ndarray
+    groups: np.ndarray | None
+    recordings: dict[int, dict[str, Any]]
+    mel: Mel
+    length: int
+
+    def words(self, rows: np.ndarray) -> np.ndarray:
+        return rows[np.isin(self.roles[rows], (TRIGGER, OTHER))]
+
+    def trimmed(self) -> "Stock":
+        """Silent words, and triggers that are too long to be one, lose their role."""
+        samples, roles = list(self.samples), self.roles.copy()
+        for row in self.words(np.arange(len(roles))):
+            samples[row] = trimmed(samples[row], self.mel)
+            long = roles[row] == TRIGGER and len(samples[row]) > LONGEST_WORD * self.mel.rate
+            roles[row] = -1 if long or not samples[row].any() else roles[row]
+        return replace(self, samples=samples, roles=roles)
+
+    def made(
+        self,
+        part: str,
+        rows: np.ndarray,
+        backgrounds: Sequence[np.ndarray],
+        rng: np.random.Generator,
+    ) -> list[Made]:
+        """Every word lies in one bundle. A held-out bundle is laid several times, each time anew."""
+        rate, bundles = self.mel.rate, list(self._bundles(rng.permutation(self.words(rows))))
+        wanted = round(_WANTED_SECONDS * rate / self.length / max(len(bundles), 1))
+        rounds = 1 if part == "train" else int(np.clip(wanted, 1, _MOST_ROUNDS))
+        made: list[Made] = []
+        for bundle in bundles * rounds:
+            words = [self._spoken(row) for row in rng.permutation(bundle)]
+            scene = Scene.of(words, backgrounds, self.length, rate, HELD_OUT_SNR, rng)
+            name = f"{part} scene {len(made) + 1}"
+            made.append(Made(name, scene, scene.truth(rate), self._group(bundle[0])))
+        return made + [
+            Made(str(self.ids[row]), self.samples[row], self.recordings[row], self._group(row))
+            for row in rows[self.roles[rows] == RECORDING]
+        ]
+
+    def _group(self, row: int) -> int:
+        return int(row if self.groups is None else self.groups[row])
+
+    def _spoken(self, row: int) -> Spoken:
+        return Spoken(self.samples[row], bool(self.roles[row] == TRIGGER))
+
+    def _bundles(self, rows: np.ndarray) -> Iterator[list[int]]:
+        if self.groups is not None:
+            rows = rows[np.argsort(self.groups[rows], kind="stable")]
+        bundle, taken = list[int](), 0
+        for row in rows.tolist():
+            size = room(self._spoken(row), self.mel.rate)
+            other = (
+                self.groups is not None and bundle and self._group(row) != self._group(bundle[0])
+            )
+            if bundle and (other or taken + size > _FILLED * self.length):
+                yield bundle
+                bundle, taken = [], 0
+            bundle.append(row)
+            taken += size
+        if bundle:
+            yield bundle

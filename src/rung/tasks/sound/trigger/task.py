@@ -1,0 +1,260 @@
+"""The task: an example is a long clip, with the times at which the word ends."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rung import progress
+from rung.data.media.layouts import list_files
+from rung.data.media.listing import LABEL
+from rung.data.media.look import holds
+from rung.data.sound import augment
+from rung.data.sound.medium import SOUND
+from rung.data.sound.spectrograms import Mel
+from rung.data.splits import Split
+from rung.errors import RungError
+from rung.jobs import Job, Workshop
+from rung.nets.sound.networks import Spotter
+from rung.nets.summary import summarise
+from rung.records import Layer, Shown
+from rung.settings import Recipe, Settings
+from rung.task import Examples, Plan, Raw, Sources
+from rung.tasks import listed, pacing, planning, scope
+from rung.tasks.headless import predicting
+from rung.tasks.sound import noise
+from rung.tasks.sound.base import NEEDS_CLASSES, Heard, OnSound, check_settings, generator_of
+from rung.tasks.sound.clips import Clips, stacked
+from rung.tasks.sound.trigger import reading, sources
+from rung.tasks.sound.trigger.answers import Alarms
+from rung.tasks.sound.trigger.scenes import Scene, Supply
+from rung.tasks.sound.trigger.stream import Stream
+from rung.training.batches import Batches, ShuffledBatches
+from rung.values import structured
+
+MODELS = ("cnn",)
+_UNUSED = (*NEEDS_CLASSES, "time", "folds", "label_smoothing", "time_shift", "refit")
+_SHAPES = ((48,) * 5, (64,) * 5, (96,) * 5, (128,) * 5)
+ONES, _UNSURE = (0.0, 0.25), (-0.15, 0.5)
+"""In seconds from a word's end: where the label is 1, and around that where there is none."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """``target`` is the column of labels, and ``length`` the samples of a scene."""
+
+    mel: Mel
+    answers: Alarms
+    target: str
+    length: int
+
+
+@dataclass(frozen=True, eq=False)
+class Marked:
+    """A batch. ``since`` is each frame's seconds from the nearest end of the word."""
+
+    inputs: tuple[Tensor]
+    since: Tensor
+
+    def __len__(self) -> int:
+        return len(self.since)
+
+
+class Spotting(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: Marked) -> dict[str, Tensor]:
+        logits = self.network(*batch.inputs)
+        since = batch.since[:, :: self.network.stride]  # type: ignore[misc]
+        ones = (since >= ONES[0]) & (since <= ONES[1])
+        known = ones | (since < _UNSURE[0]) | (since > _UNSURE[1])
+        each = F.binary_cross_entropy_with_logits(logits, ones.float(), reduction="none")
+        return {"loss": (each * known).sum() / known.sum().clamp(min=1)}
+
+
+class TriggerTask(OnSound[Schema]):
+    name: ClassVar[str] = "trigger"
+    SCHEMA = Schema
+
+    @property
+    def answers(self) -> Alarms:
+        return self.schema.answers
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        """By a folder of background beside one of the word."""
+        if settings.target or not holds(SOUND, source, settings):
+            return False
+        with suppress(RungError):
+            if (
+                not (found := list_files(SOUND, source, settings)).table.header
+                and found.table.cells
+            ):
+                labels = set(sources.labels_of(found, LABEL))
+                named = settings.positive is not None or any(map(sources.is_word, labels))
+                return named and len(labels) > 2 and any(map(sources.is_background, labels))
+        return False
+
+    @staticmethod
+    def read(given: Sources, settings: Settings) -> Raw:
+        check_settings(settings, "a trigger", MODELS, ())
+        scope.refuse(settings, _UNUSED, "a trigger")
+        if settings.loss != "auto" or (settings.ensemble or 1) > 1:
+            raise RungError(
+                "A trigger is one network with its own loss: leave out loss and ensemble."
+            )
+        if settings.norm not in ("none", "batch"):
+            raise RungError(f"With norm={settings.norm} a network hears the future. Use batch.")
+        if (settings.clip_seconds or reading.CLIP_SECONDS) < reading.LEAST_CLIP_SECONDS:
+            raise RungError(
+                f"A trigger needs clip_seconds of {reading.LEAST_CLIP_SECONDS:g} or more."
+            )
+        main, (target, *_) = listed.list_training(SOUND, given.data, settings)
+        word = sources.word_of(main, target, settings)
+        later = (sources.list_later(one, target, settings) for _, one in given.parts()[1:])
+        heard = Heard.of(given, [main, *later], settings)
+        found = noise.Noise.read(settings, heard.waves.rate)
+        raw = reading.raw_of(heard, target, word, found, settings)
+        return replace(raw, content=(*raw.content, target, word))
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        examples, backgrounds, target, word = raw.content
+        mel, seconds = examples.inputs.mel, settings.clip_seconds or reading.CLIP_SECONDS
+        schema = Schema(mel, Alarms(word), target, round(seconds * mel.rate))
+        notes = noise.overuse(backgrounds, mel.rate, seconds * len(train))
+        return cls(schema, settings, backgrounds), replace(examples, notes=tuple(notes))
+
+    def clips(self, examples: Examples) -> Clips:
+        return examples.inputs
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        if not labelled:
+            return self.decoded(self.unlabelled(source, keep), (), keep, labelled)
+        schema, settings = self.schema, self.settings.changed(sample_rate=self.schema.mel.rate)
+        listed.check_one_set(found := sources.list_later(source, schema.target, settings))
+        heard = Heard.of(Sources(source), [replace(found, part=0 * found.part)], settings)
+        return reading.later_examples(heard, schema.target, self.answers.word, schema.mel, settings)
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        rows = len(split.train)
+
+        def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
+            return self.usual() | {
+                "model": MODELS[0],
+                "channels": (shape[0] // 4, shape[0] // 2, shape[0] // 2),
+                "batch_size": pacing.batch_size(rows // 4, 16) // 2,
+                "learning_rate": 0.005,
+                "dropout": 0.1,
+                "noise_share": 0.9,
+                "snr": (0.0, 30.0),
+                "time_mask": 0.1,
+            }
+
+        course = planning.Course(_SHAPES, values, rows, 80, 150, scoring_share=1.5)
+        return planning.plan(self, course, examples, split, seconds, workshop.device)
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        return Spotter(self.schema.mel.mels, recipe)
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        return Spotting(network)
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Marked:
+        """The examples as they are scored, cut to the length of a scene. Training has its own."""
+        assert examples.truth is not None
+        sounds = [examples.inputs.samples[row][: self.schema.length] for row in rows]
+        return self._marked(sounds, examples.truth[rows], None, device, generator_of(generator))
+
+    def batches(self, examples: Examples, job: Job, device: str) -> Batches:
+        """Each step lays the words of all the job's scenes anew. Real recordings stay as they are."""
+        sounds = examples.inputs.samples.sounds
+        words = [w for row in job.rows if isinstance(sounds[row], Scene) for w in sounds[row].words]
+        triggers, others = ([w.samples for w in words if w.is_trigger == is_it] for is_it in (1, 0))
+        supply = Supply(triggers, others, self.noise, self.schema.length, self.schema.mel.rate)
+        load = partial(self._fresh, examples, supply, job.recipe, device)
+        return ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
+
+    def _fresh(
+        self,
+        examples: Examples,
+        supply: Supply,
+        recipe: Recipe,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Marked:
+        assert examples.truth is not None
+        rng, rate, sounds, truth = generator_of(generator), supply.rate, [], []
+        for row in rows:
+            if isinstance(sound := examples.inputs.samples.sounds[row], Scene):
+                scene = supply.scene(recipe, rng)
+                sounds.append(scene.samples())
+                truth.append(scene.truth(rate))
+            else:
+                start = rng.integers(max(len(sound) - supply.length, 0) + 1)
+                sounds.append(sound[start : start + supply.length])
+                truth.append({"times": np.subtract(examples.truth[row]["times"], start / rate)})
+        return self._marked(sounds, truth, recipe, device, rng)
+
+    def _marked(
+        self,
+        sounds: Sequence[np.ndarray],
+        truth: Any,
+        recipe: Recipe | None,
+        device: str,
+        rng: np.random.Generator,
+    ) -> Marked:
+        mel, count = self.schema.mel, len(sounds)
+        frames = mel.frames(self.schema.length)
+        levels = stacked([mel(one) for one in sounds], [0] * count, frames)
+        if recipe:
+            levels = augment.masked(levels, np.full(count, frames), recipe, rng)
+        moments, since = np.arange(1, frames + 1) * mel.hop / mel.rate, np.empty((count, frames))
+        for own, one in zip(since, truth, strict=True):
+            apart = moments[:, None] - np.append(one["times"], -1e3)
+            own[:] = apart[np.arange(frames), np.abs(apart).argmin(axis=1)]
+        return Marked((levels.to(device),), torch.from_numpy(since).float().to(device))
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        return super().inspected(network, recipe, examples, rows[:16])
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        for network in networks:
+            found = []
+            with predicting(network, device):
+                for row in rows:
+                    stream = Stream(network, self.schema.mel, device)
+                    peaks = stream.hear(examples.inputs.samples[row], last=True)
+                    found.append({"times": [t for t, _ in peaks], "scores": [s for _, s in peaks]})
+                    progress.advance("Listening", len(found), len(rows))
+            yield structured(found)
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        mel = self.schema.mel
+        return summarise(network, (torch.zeros(1, mel.mels, mel.frames(self.schema.length)),))
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        truth = examples.truth
+        return [examples.inputs.shown(n, () if truth is None else truth[n]["times"]) for n in rows]
