@@ -11,6 +11,7 @@ from tests import made_scenes, made_texts
 from tests.made import sales, saved
 from tests.made_images import TINY_CNN, class_folders, shapes, small_module, tiny_encoder
 from tests.made_texts import written
+from tests.tasks.generative import fixtures as generative
 
 UNREGULARISED = {"dropout": 0, "weight_decay": 0, "label_smoothing": 0}
 
@@ -230,8 +231,21 @@ def faces(folder):
     )
 
 
+def generative_vae(folder):
+    return Fixture(**generative.autoencoder(folder))
+
+
+def generative_dbn(folder):
+    return Fixture(**generative.belief_net(folder))
+
+
+def generative_rbm(folder):
+    return Fixture(**generative.machine(folder))
+
+
 FIXTURES = [table, table_in_the_loop]
 FIXTURES += [images, images_through_an_encoder, images_fine_tuned, dataset]
 FIXTURES += [text, text_in_order, text_fine_tuned, tag, tag_fine_tuned, language_model, translate]
 FIXTURES += [vectors, detect, detect_in_two_stages, segment, segment_through_an_encoder]
 FIXTURES += [keypoints, faces]
+FIXTURES += [generative_vae, generative_dbn, generative_rbm]

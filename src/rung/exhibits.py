@@ -67,6 +67,18 @@ class Map:
 
 
 @dataclass(frozen=True)
+class Scatter:
+    """Points in a plane whose axes have no meaning, each with its place in ``names``, if any."""
+
+    title: str
+    points: tuple[tuple[float, float, int], ...]
+    names: tuple[str, ...] = ()
+    hint: str = ""
+    private: bool = True
+    kind: Literal["scatter"] = "scatter"
+
+
+@dataclass(frozen=True)
 class Passages:
     """Texts whose line breaks matter."""
 
@@ -89,7 +101,7 @@ class Album:
     kind: Literal["album"] = "album"
 
 
-Exhibit = Listing | Scores | Heatmap | Map | Passages | Album
+Exhibit = Listing | Scores | Heatmap | Map | Scatter | Passages | Album
 
 
 @dataclass(frozen=True)

@@ -380,11 +380,15 @@ class Drawing(Protocol):
         """At the image's own size, or no larger than ``side``. Any truth is shown as well."""
 
 
+Samples = list[str] | pd.DataFrame | np.ndarray
+"""Texts, a table's rows, or uint8 images ``[n, height, width]`` with any colours last."""
+
+
 @runtime_checkable
 class Generating(Protocol):
     """A task whose model draws new examples."""
 
-    def generate(self, model: Ensemble, sampling: Sampling, device: str) -> list[str]: ...
+    def generate(self, model: Ensemble, sampling: Sampling, device: str) -> Samples: ...
 
 
 @runtime_checkable

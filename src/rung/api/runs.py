@@ -18,6 +18,7 @@ from rung.run import folder
 from rung.search.tuning.record import Tuning
 from rung.settings.parsing import validated_as
 from rung.settings.text import Sampling
+from rung.task import Samples
 
 
 class Run(Results):
@@ -81,15 +82,22 @@ class Run(Results):
         return self._shipped(reading).evaluate(data)
 
     def generate(
-        self, prompt: str = "", *, device: str | None = None, **sampling: Any
-    ) -> list[str]:
-        """Texts that begin with ``prompt``, drawn from a language model.
+        self,
+        prompt: str = "",
+        *,
+        out: str | Path | None = None,
+        device: str | None = None,
+        **sampling: Any,
+    ) -> Samples:
+        """New examples: a list of texts, a DataFrame of rows, or an array of uint8 images.
 
-        ``sampling`` takes ``count``, ``length`` in tokens, ``temperature``, ``top_k``, ``top_p``
-        and ``seed``.
+        ``sampling`` takes ``count`` and ``seed``. Texts begin with ``prompt``, and take ``length``
+        in tokens, ``temperature``, ``top_k`` and ``top_p``. A ``vae`` takes ``temperature``, and an
+        ``rbm`` or a ``dbn`` its Gibbs ``steps``.
         """
         options = validated_as(Sampling, {"prompt": prompt, **sampling})
-        return self._shipped({"device": device} if device else {}).generate(options)
+        path = None if out is None else Path(out).expanduser()
+        return self._shipped({"device": device} if device else {}).generate(options, path)
 
     def report(self, out: str | Path | None = None, *, examples: bool = True) -> Path:
         """Write the HTML page, into the run unless ``out`` names another file."""

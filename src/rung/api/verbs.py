@@ -17,7 +17,7 @@ from rung.fit.preparing import prepare
 from rung.nets.own import OWN
 from rung.settings import Settings
 from rung.settings.parsing import laid_over, read_config, validated
-from rung.task import Sources
+from rung.task import Samples, Sources
 
 
 def train(
@@ -72,8 +72,8 @@ def evaluate(run: Run | str | Path, data: Any, **reading: Any) -> Evaluation:
     return opened(run).evaluate(data, **reading)
 
 
-def generate(run: Run | str | Path, prompt: str = "", **sampling: Any) -> list[str]:
-    """New texts from a language model."""
+def generate(run: Run | str | Path, prompt: str = "", **sampling: Any) -> Samples:
+    """New texts, rows or images from a language model or a generative one."""
     return opened(run).generate(prompt, **sampling)
 
 

@@ -82,7 +82,8 @@ def predict(
         bool, Option("--explain", help="Add the columns that moved each prediction most.")
     ] = False,
     pictures: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Draw the boxes, masks or points on each image.")
+        Path | None,
+        Option(metavar="FOLDER", help="Draw each image's boxes, masks, points or reconstruction."),
     ] = None,
     crop: Crop = None,
 ) -> None:
@@ -128,7 +129,7 @@ def evaluate(
 def generate(
     run: RunFolder,
     prompt: Annotated[str, Option(metavar="TEXT", help="How each text begins.")] = "",
-    count: Annotated[int | None, Option(metavar="N", help="How many texts.")] = None,
+    count: Annotated[int | None, Option(metavar="N", help="How many samples.")] = None,
     length: Annotated[int | None, Option(metavar="N", help="The most tokens in each.")] = None,
     temperature: Annotated[
         float, Option(metavar="X", help="Below 1 is tamer, and 0 takes the likeliest token.")
@@ -137,17 +138,46 @@ def generate(
     top_p: Annotated[
         float, Option(metavar="X", help="Draw from the likeliest that make up this share.")
     ] = 1.0,
-    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same texts.")] = 0,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="Gibbs steps for each sample of an rbm or a dbn.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same samples.")] = 0,
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="By default, texts and rows are printed. Images go on one .png, samples.png by "
+            "default, or into a folder.",
+        ),
+    ] = None,
     device: Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or mps.")] = None,
     json: Json = False,
 ) -> None:
-    """Write new text, names or tunes with a language model."""
-    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-    texts = rung.generate(run, prompt, count=count, length=length, device=device, **sampling)
+    """Draw new text, rows or images from a language model or a generative one."""
+    import numpy as np
+
+    from rung.data.writing import csv_text
+    from rung.fit.delivering import as_text, write_samples
+
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "steps": steps}
+    samples = rung.generate(
+        run, prompt, out=out, count=count, length=length, seed=seed, device=device, **sampling
+    )
+    if out is None and isinstance(samples, np.ndarray):
+        write_samples(samples, out := Path("samples.png"))
+    if out is not None:
+        say(f"Wrote {len(samples):,} samples to {out}.")
+    if isinstance(samples, np.ndarray):
+        record, plain = {"images": len(samples), "out": str(out)}, ""
+    elif isinstance(samples, list):
+        record, plain = {"texts": samples}, as_text(samples)
+    else:
+        rows = samples.astype(object).where(samples.notna(), None).to_dict("records")
+        record, plain = {"rows": rows}, csv_text(samples)
     if json:
-        show({"texts": texts}, "", json)
-    else:  # With nothing around them, the texts can go straight to a file.
-        print(*texts, sep="\n\n" if any("\n" in one for one in texts) else "\n")
+        show(record, "", json)
+    elif out is None:  # With nothing around them, the samples can go straight to a file.
+        print(plain, end="")
 
 
 @app.command()

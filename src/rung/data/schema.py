@@ -155,7 +155,7 @@ def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
         for field in fields:
             column = table.columns[field.type.name]
             if field.codes:
-                next(code_columns)[:] = _category_codes(field, column)
+                next(code_columns)[:] = category_codes(field, column)
                 for values in _rare_numbers(field, column):
                     next(number_columns)[:] = values
                 continue
@@ -188,7 +188,7 @@ def _written(field: Field, tables: Sequence[Table]) -> pd.Categorical:
     return pd.Categorical.from_codes(np.concatenate(codes), levels)
 
 
-def _category_codes(field: Field, column: Column) -> np.ndarray:
+def category_codes(field: Field, column: Column) -> np.ndarray:
     places = pd.Index(field.levels, dtype=object).get_indexer(_matched(field, column))
     if field.pooled:
         places[places < 0] = len(field.levels)

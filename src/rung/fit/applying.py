@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from rung import progress
 from rung.diagnosis.data import ColumnShift, drift
 from rung.diagnosis.importance import explain
 from rung.diagnosis.ranking import followable, ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.slices import ErrorTable
 from rung.errors import RungError
-from rung.fit.delivering import Delivery
+from rung.fit.delivering import Delivery, write_samples
 from rung.fit.diagnosing import mixed_predictions
 from rung.fit.measuring import measured_on, sample, score
 from rung.fit.tallying import slices
@@ -26,7 +27,17 @@ from rung.run.folder import DIAGNOSIS, Stored
 from rung.settings import Reading, Settings
 from rung.settings.parsing import validated
 from rung.settings.text import Sampling
-from rung.task import Answers, Ensemble, Examples, Generating, Tabular, Task, averaged, decided
+from rung.task import (
+    Answers,
+    Ensemble,
+    Examples,
+    Generating,
+    Samples,
+    Tabular,
+    Task,
+    averaged,
+    decided,
+)
 from rung.tasks import find_task, scope
 from rung.training.devices import resolve_device
 
@@ -114,13 +125,18 @@ class Shipped:
         delivery.deliver(table, examples, rows, values)
         return table, (*self._untrained(), *examples.notes)
 
-    def generate(self, sampling: Sampling) -> list[str]:
+    def generate(self, sampling: Sampling, out: Path | None) -> Samples:
         if not isinstance(self.task, Generating):
             raise RungError(
-                f"Only a language model writes, and this run's task is {self.task.name}. "
-                "Use rung predict."
+                f"Only a language model or a generative one draws samples, and this run's task is "
+                f"{self.task.name}. Use rung predict."
             )
-        return self.task.generate(self.model, sampling, self.device)
+        samples = self.task.generate(self.model, sampling, self.device)
+        for finding in self._untrained():
+            progress.warn(f"{finding.message} {finding.advice}")
+        if out is not None:
+            write_samples(samples, out)
+        return samples
 
     def _untrained(self) -> list[Finding]:
         message = f"The training of {self.stored.path} diverged, so its answers mean nothing."

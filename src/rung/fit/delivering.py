@@ -1,4 +1,4 @@
-"""Where predictions go: a table, a format of the task's own field, and pictures."""
+"""Where predictions and samples go: a table, a format of the task's own field, and pictures."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung import files
 from rung.data import writing
-from rung.data.images.saving import files_for, save_images
+from rung.data.images.saving import files_for, save_images, sheet
 from rung.errors import RungError
-from rung.task import Answers, Drawing, Examples, Task, Writing
+from rung.task import Answers, Drawing, Examples, Samples, Task, Writing
+
+_SHEET_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class Delivery:
             writing.check_destination(self.out, source, self._suffixes)
         if self.pictures is not None and not isinstance(self.task, Drawing):
             raise RungError(
-                f"--pictures is for boxes, masks and points, not for the task {self.task.name}."
+                "--pictures is for boxes, masks, points and reconstructed images. This run of the "
+                f"task {self.task.name} has none."
             )
         if self.pictures is not None and self.pictures.is_file():
             raise RungError(f"--pictures takes a folder, and {self.pictures} is a file.")
@@ -46,3 +50,24 @@ class Delivery:
         if self.pictures and isinstance(task, Drawing):
             drawn = (task.drawn(examples, *pair, None) for pair in zip(rows, values, strict=True))
             save_images(drawn, files_for(examples.ids[rows], self.pictures, ".jpg"))
+
+
+def as_text(texts: list[str]) -> str:
+    return ("\n\n" if any("\n" in one for one in texts) else "\n").join(texts) + "\n"
+
+
+def write_samples(samples: Samples, out: Path) -> None:
+    """Rows as a table, and texts as they are. Images go on one sheet, or one by one in a folder."""
+    from PIL import Image
+
+    if isinstance(samples, pd.DataFrame):
+        writing.write_table(samples, out)
+    elif isinstance(samples, list):
+        files.write(out, as_text(samples))
+    elif out.suffix.lower() == ".png":
+        save_images([sheet(samples, _SHEET_SIDE)], [out])
+    elif out.is_dir() or not (out.suffix or out.exists()):
+        names = (f"{number:0{len(str(len(samples) - 1))}}.png" for number in range(len(samples)))
+        save_images(map(Image.fromarray, samples), [out / name for name in names])
+    else:
+        raise RungError(f"Cannot write images to {out}: end its name with .png, or give a folder.")

@@ -146,7 +146,8 @@ class Transfer(Frozen):
     """Pretrained networks"""
 
     pretrained: bool | str = about(
-        False, "Starting weights: true, false, a Hub name, a local folder or an earlier image run."
+        False,
+        "Starting weights: true, false, a Hub name, a local folder, or a run of images or a `dbn`.",
     )
     frozen: bool = about(False, "Train only dense heads on the pretrained features.")
 
@@ -257,7 +258,29 @@ class Contexts(Frozen):
     )
 
 
+class Chains(Frozen):
+    """Boltzmann machines"""
+
+    persistent: bool = about(
+        True, "Whether Gibbs chains run on from step to step, or start again at each batch."
+    )
+    gibbs_steps: Annotated[int, Field(ge=1, le=10_000)] = about(
+        1, "k of contrastive divergence: Gibbs steps for each update."
+    )
+    chains: Annotated[int, Field(ge=1, le=100_000)] = about(64, "How many chains persist.")
+
+
+class Latents(Frozen):
+    """Variational autoencoders"""
+
+    latent: Annotated[int, Field(ge=1, le=4096)] = about(16, "The width of the code.")
+    kl_weight: Amount = about(1.0, "β: the weight in training of the divergence from the prior.")
+    anneal: Probability = about(0.3, "Share of the steps over which that weight rises from 0.")
+
+
 class Recipe(
+    Latents,
+    Chains,
     Contexts,
     Sequences,
     Triplets,

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from rung.settings.generative import Visible
 from rung.settings.reading import Reading
 from rung.settings.recipe import Amount, Count, Frozen, Name, Names, Positive, Recipe, about
 from rung.settings.sound import Hearing
@@ -86,6 +87,7 @@ class Rows(Frozen):
 
 class Settings(
     Hearing,
+    Visible,
     Matching,
     Points,
     Masks,

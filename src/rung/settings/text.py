@@ -1,9 +1,11 @@
 """How texts become tokens, and how tokens are chosen when a model writes."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from rung.errors import RungError
 from rung.settings.recipe import Amount, Count, Frozen, Positive, about
 
 Unit = Literal["characters", "words", "subwords"]
@@ -63,4 +65,10 @@ class Sampling(Frozen):
     temperature: Amount = 1.0
     top_k: Count | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    steps: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    def allow(self, names: Iterable[str], what: str) -> None:
+        """Refuse any other option that differs from its default."""
+        if others := self.model_dump(exclude_defaults=True).keys() - set(names):
+            raise RungError(f"The option {min(others)} has no effect on {what}. Leave it out.")

@@ -6,6 +6,7 @@ from rung.errors import unknown
 from rung.settings import Settings
 from rung.task import Handover, Raw, Sources, Task
 from rung.tasks.dataset import DatasetTask
+from rung.tasks.generative import GenerativeTask
 from rung.tasks.image import ImageTask
 from rung.tasks.sound.classify import AudioTask
 from rung.tasks.sound.transcribe import TranscribeTask
@@ -23,6 +24,7 @@ from rung.tasks.vision.segment import SegmentTask
 
 _IN_ORDER: tuple[type[Task], ...] = (
     DatasetTask,
+    GenerativeTask,
     VectorsTask,
     FacesTask,
     DetectTask,

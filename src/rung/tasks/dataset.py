@@ -34,7 +34,7 @@ _NAMES = ("the dataset", "the dev dataset", "the test dataset")
 _AT_ONCE = 128
 _SHOWN_VALUES = 12
 _IDLE = (*scope.IMAGES, *scope.TRANSFER, *scope.COLUMNS, *scope.TEXT, *scope.DECODING)
-_IDLE += ("work", "target", "group", "weight", "time", "drop")
+_IDLE += (*scope.GENERATIVE, "work", "target", "group", "weight", "time", "drop")
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,9 @@ def raw_examples(
         rows = usable & (given == code)
         if rows.any():
             strata[rows] = strata_of(truth[rows], provisional.heads)
-    times = None if settings.time is None else _times(tables, settings.time, usable & (given == 0))
+    times = (
+        None if settings.time is None else times_of(tables, settings.time, usable & (given == 0))
+    )
     return Raw(content, usable, given, strata, groups(tables, settings), times, notes=tuple(notes))
 
 
@@ -110,7 +112,7 @@ def _numbers(table: Table, name: str, flag: str, needed: np.ndarray | bool = Tru
     return values
 
 
-def _times(tables: Sequence[Table], name: str, needed: np.ndarray) -> np.ndarray:
+def times_of(tables: Sequence[Table], name: str, needed: np.ndarray) -> np.ndarray:
     times = np.zeros(len(needed))
     rows = tables[0].rows
     times[:rows] = np.nan_to_num(_numbers(tables[0], name, "--time", needed[:rows]))

@@ -4,10 +4,13 @@ from collections.abc import Iterable
 
 from rung.errors import RungError
 from rung.settings import Settings, vision
+from rung.settings.generative import Visible
 from rung.settings.recipe import (
     Augmentation,
+    Chains,
     Columns,
     Contexts,
+    Latents,
     Pictures,
     Sequences,
     SoundAugmentation,
@@ -31,6 +34,7 @@ POINTS = (*vision.Points.model_fields,)
 MATCHING = (*vision.Matching.model_fields,)
 FACES = (*Triplets.model_fields, *MATCHING)
 SOUND = (*Hearing.model_fields, *SoundAugmentation.model_fields)
+GENERATIVE = (*Chains.model_fields, *Latents.model_fields, *Visible.model_fields)
 
 _HOMES = {
     "sound": SOUND,
@@ -45,6 +49,7 @@ _HOMES = {
     "the task segment": MASKS,
     "the task keypoints": POINTS,
     "the task faces": FACES,
+    "the task generative": GENERATIVE,
 }
 
 

@@ -17,11 +17,13 @@ from rung.data.repeats import row_digests
 from rung.data.schema import Features, Field, encode, strangers
 from rung.data.splits import Split
 from rung.data.table import ColumnType, Table
+from rung.errors import RungError
 from rung.jobs import Job, Trained, Workshop
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
 from rung.nets.summary import summarise, summarise_dense
 from rung.records import Layer, Role, Shown
+from rung.run import folder
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import (
@@ -33,6 +35,7 @@ from rung.tasks import (
     table_mixing,
     table_views,
 )
+from rung.tasks.beliefs import Belief
 from rung.tasks.labelled import new_examples
 from rung.tasks.table_text import TextScores, scored
 from rung.tasks.targets import Targets
@@ -68,6 +71,7 @@ class TableTask:
     module: nn.Module | None
     background: Features
     scorers: tuple[TextScores, ...] = ()
+    belief: Belief | None = None  # known only while training
 
     @property
     def answers(self) -> Targets:
@@ -88,7 +92,7 @@ class TableTask:
     def read(sources: Sources, settings: Settings) -> Raw:
         dense.check_settings(settings)
         tables = table_columns.read_parts(sources, settings)  # which may find it to be text
-        scope.refuse_others(settings, "a table", scope.COLUMNS)
+        scope.refuse_others(settings, "a table", (*scope.COLUMNS, "pretrained"))
         given = np.repeat([code for code, _ in sources.parts()], [t.rows for t in tables])
         names = table_columns.target_names(tables[0], settings)
         raw = labelled.raw_examples((tables, sources.module), tables, names, given, settings)
@@ -120,6 +124,8 @@ class TableTask:
         fields, features = table_levels.encoded(
             fields, tables, train, answers.heads, examples.inputs, groups, settings.seed
         )
+        if belief := _belief(settings):
+            notes += (*belief.notes(fields, names),)
         inputs = replace(examples.inputs, values=features)
         examples = replace(examples, inputs=inputs, notes=(*notes, *examples.notes))
         others = table_columns.other_types(main, settings)
@@ -127,7 +133,7 @@ class TableTask:
             answers, fields, others, tuple(main.header), left_out, tuple(s.name for s in scorers)
         )
         background = table_mixing.background(fields, features, train, settings.seed)
-        return cls(schema, settings, raw.content[1], background, scorers), examples
+        return cls(schema, settings, raw.content[1], background, scorers, belief), examples
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
@@ -178,7 +184,8 @@ class TableTask:
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
         probe = partial(self.train, examples, Workshop(workshop.device))
-        return dense.Planner(self._dense(examples), self.settings, split).plan(seconds, probe)
+        settings = self.belief.for_tables(self.settings) if self.belief else self.settings
+        return dense.Planner(self._dense(examples), settings, split).plan(seconds, probe)
 
     def _dense(self, examples: Examples) -> engine.DenseData:
         data = examples.inputs
@@ -193,7 +200,10 @@ class TableTask:
     def begin(self, examples: Examples, job: Job) -> nn.Module:
         if job.recipe.model == OWN:
             return self.network(job.recipe)
-        return engine.fresh_network(self._dense(examples), job)
+        network = engine.fresh_network(self._dense(examples), job)
+        if self.belief is None or job.initial is not None:
+            return network
+        return self.belief.lent(network, self.schema.fields, examples.inputs.values, job.rows)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Supervised(network, self.answers.heads, recipe)
@@ -214,6 +224,8 @@ class TableTask:
         self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
     ) -> Iterator[Trained]:
         if dense.on_engine(self.settings):
+            if self.belief:
+                jobs = [replace(job, initial=self.begin(examples, job)) for job in jobs]
             return dense.engine_trainer(self._dense(examples), workshop, jobs)
         return loop_trainer(self, examples, workshop, jobs)
 
@@ -268,3 +280,10 @@ class TableTask:
     def with_background(self, examples: Examples) -> tuple[Examples, np.ndarray]:
         joined = table_mixing.unlabelled(examples.inputs.values, self.background)
         return joined, joined.ids[len(examples.ids) :]
+
+
+def _belief(settings: Settings) -> Belief | None:
+    if settings.pretrained is True:
+        raise RungError("For a table, pretrained names a run of --model dbn to start from.")
+    place = settings.pretrained
+    return Belief.of(folder.read(place), "table", settings) if place else None

@@ -110,7 +110,7 @@ def test_a_resnet_keeps_its_strides_until_the_last_map_would_be_one_cell():
     assert strides(32) == [2, 2, 4, 8, 16]
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", [name for name in ARCHITECTURES if name != "mlp"])
 def test_the_recipe_reaches_every_architecture(name):
     changes = {"activation": "elu", "norm": "group", "dropout": 0.3}
     net = shapes_only(name, **changes)

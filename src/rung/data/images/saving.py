@@ -2,10 +2,13 @@
 
 import base64
 import io
+import math
 import posixpath
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from rung import files, progress
 from rung.data.images.opening import header
@@ -17,12 +20,30 @@ if TYPE_CHECKING:
 
 SHOWN_SIDE = 320
 _SIGNATURE = "Made by rung"
+_GAP, _GAP_COLOUR = 2, (96, 112, 128)
 
 
 def as_jpeg(image: "Image") -> str:
     """In base64."""
     image.save(file := io.BytesIO(), "JPEG", quality=85, subsampling=0)
     return base64.b64encode(file.getvalue()).decode()
+
+
+def sheet(images: np.ndarray, side: int) -> "Image":
+    """uint8 [n, height, width] or [n, height, width, 3] in a grid with an even count of columns,
+    enlarged by whole pixels while it stays within ``side``."""
+    from PIL import Image
+
+    count, height, width = images.shape[:3]
+    columns = min(2 * math.ceil(count**0.5 / 2), count)
+    zoom = max(side // (columns * width), 1)
+    across, down = zoom * width + _GAP, zoom * height + _GAP
+    size = columns * across - _GAP, math.ceil(count / columns) * down - _GAP
+    whole = Image.new("RGB", size, _GAP_COLOUR)
+    for place, image in enumerate(images):
+        tile = Image.fromarray(image.repeat(zoom, 0).repeat(zoom, 1))
+        whole.paste(tile, (place % columns * across, place // columns * down))
+    return whole
 
 
 def files_for(ids: Iterable[Any], folder: Path, suffix: str) -> list[Path]:
@@ -49,7 +70,7 @@ def save_images(images: Iterable["Image"], paths: Sequence[Path]) -> None:
     (text := PngInfo()).add_text("comment", _SIGNATURE)
     for done, (image, path) in enumerate(zip(images, paths, strict=True), 1):
         with files.atomic(path) as draft:
-            if path.suffix == ".png":
+            if path.suffix.lower() == ".png":
                 image.save(draft, "PNG", pnginfo=text)
             else:
                 image.save(draft, "JPEG", quality=90, subsampling=0, comment=_SIGNATURE)

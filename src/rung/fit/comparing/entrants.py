@@ -85,10 +85,13 @@ def entrants(runs: Sequence[tuple[Stored, nn.Module | None]]) -> list[Entrant]:
 
 def check_scales(runs: Sequence[Entrant]) -> None:
     scales = [one.task.scale for one in runs if isinstance(one.task, Scaled)]
-    if differing := {key for one in scales for key in one if one[key] != scales[0][key]}:
+    if differing := {key for one in scales for key in one if one[key] != scales[0].get(key)}:
+        way = "Train them alike in that, on the same data and with the same seed."
+        if "vocabulary" in scales[0]:
+            way = "Score each on the same questions, with rung vectors evaluate."
         raise RungError(
             f"These runs differ in {listing(sorted(differing))}, so their losses measure different "
-            "things. Score each on the same questions, with rung vectors evaluate."
+            f"things. {way}"
         )
 
 

@@ -51,6 +51,14 @@ ARCHITECTURES: dict[str, Architecture] = {
         smallest=4,
         head_pooling="flatten",
     ),
+    "mlp": Architecture(
+        plain.mlp,
+        _PLAIN
+        | {"hidden": (256, 256), "head_pooling": "flatten", "batch_size": 128}
+        | {"learning_rate": 3e-3},
+        size=32,
+        smallest=4,
+    ),
     "lenet5": Architecture(
         plain.lenet5,
         _PLAIN

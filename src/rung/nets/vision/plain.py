@@ -82,6 +82,13 @@ def nin(recipe: Recipe, channels: int, size: int) -> Backbone:
     return net
 
 
+def mlp(recipe: Recipe, channels: int, size: int) -> Backbone:
+    """No convolution at all: the dense layers read the pixels."""
+    net = Backbone()
+    net.add_stage("pixels", nn.Identity(), channels, 1)
+    return net
+
+
 def cnn(recipe: Recipe, channels: int, size: int) -> Backbone:
     """One convolution for each of ``recipe.channels``. A run of equal counts is one stage, which
     ends in pooling while the map is large enough.

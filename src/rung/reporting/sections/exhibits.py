@@ -3,10 +3,11 @@
 import math
 from itertools import groupby
 
-from rung.exhibits import Album, Heatmap, Listing, Map, Passages, Scores
+from rung.exhibits import Album, Heatmap, Listing, Map, Passages, Scatter, Scores
 from rung.reporting.blocks import (
     Block,
     Cell,
+    Key,
     Matrix,
     Pictures,
     Plot,
@@ -23,6 +24,7 @@ from rung.reporting.document import Document
 from rung.reporting.drawing.plane import Plane
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
+from rung.reporting.drawing.svg import colour, marker_swatch
 from rung.reporting.figures import PERCENT, Unit
 
 _SHADES, _FAINTEST = 5, 0.05
@@ -52,7 +54,9 @@ def _written(exhibit: Listing | Passages | Album) -> list[Block]:
     return table(exhibit.head, rows, exhibit.words)
 
 
-def _drawn(exhibit: Scores | Heatmap | Map) -> Plot | Tracks | Matrix:
+def _drawn(exhibit: Scores | Heatmap | Map | Scatter) -> Plot | Tracks | Matrix:
+    if isinstance(exhibit, Scatter):
+        return _scatter(exhibit)
     if isinstance(exhibit, Scores):
         return _scores(exhibit)
     return _heatmap(exhibit) if isinstance(exhibit, Heatmap) else _map(exhibit)
@@ -86,10 +90,25 @@ def _heatmap(found: Heatmap) -> Matrix:
     return Matrix(found.title, rows, columns, cells, found.hint, found.axes)
 
 
-def _map(found: Map) -> Plot:
+def _plane(found: Map | Scatter) -> Plane:
     xs, ys, _ = zip(*found.points, strict=True)
     across, up = (Scale.linear(each, margin=0.06) for each in (xs, ys))
-    plane = Plane(Scale(across.low, across.high, ()), Scale(up.low, up.high, ()))
-    return plane.map(
+    return Plane(Scale(across.low, across.high, ()), Scale(up.low, up.high, ()))
+
+
+def _map(found: Map) -> Plot:
+    return _plane(found).map(
         found.title, [(x, y, clipped(name, 16)) for x, y, name in found.points], found.hint
     )
+
+
+def _scatter(found: Scatter) -> Plot:
+    plane, marks = _plane(found), []
+    for place in sorted({place for _, _, place in found.points}):
+        points = [(x, y) for x, y, own in found.points if own == place]
+        marks.append(plane.dots(points, f"dot {colour(place) if place >= 0 else 'grey'}", place))
+    keys = [
+        Key(marker_swatch(f"dot large {colour(place)}", place), clipped(name, 30))
+        for place, name in enumerate(found.names)
+    ]
+    return plane.plot(found.title, ("first axis", "second axis"), marks, keys, found.hint)

@@ -16,11 +16,12 @@ from rung.search.tuning.space import (
     per_layer_settings,
     usual_scale,
 )
-from rung.settings import Recipe, Settings
+from rung.settings import Recipe, Settings, generative
 from rung.settings.parsing import validated
 from rung.settings.recipe import Augmentation, Columns, Network, Pictures, Transfer
 from rung.task import Plan, Scaled, Tabular, Task
 from rung.tasks.dense import on_engine
+from rung.tasks.generative import models
 from rung.tasks.vectors.training import KERNELS
 
 Values = dict[str, Any]
@@ -102,7 +103,7 @@ def design(task: Task, plan: Plan, given: Settings, own: Sequence[Dimension]) ->
             )
     quick = dense and on_engine(reading)
     settled = {*given.fixed(), *(one.name for one in own)}
-    if settled & {"hidden", "channels"} or (given.pretrained and not dense):
+    if settled & {"hidden", "channels"} or (given.pretrained and not base.frozen):
         settled |= {*SHAPE}
     if per_layer_settings(given.fixed()):
         settled |= {"depth"}
@@ -137,7 +138,9 @@ def _value(recipe: Recipe, name: str) -> Any:
 def _check(own: Sequence[Dimension], base: Recipe, dense: bool, table: bool) -> None:
     """Refuse a dimension that would change nothing."""
     idle = set() if table else {*Columns.model_fields}
-    if not dense and not _reads_tokens(base):
+    if base.model in generative.MODELS:
+        idle |= models.idle(base.model) | ({"depth"} if base.model == generative.RBM else set())
+    elif not dense and not _reads_tokens(base):
         idle |= {"depth"} if _convolves(base) else {*SHAPE}
     if base.model in (OWN, "linear"):
         idle |= {*SHAPE, "dropout", *Network.model_fields}
@@ -171,7 +174,7 @@ def _usual(recipes: Sequence[Recipe], dense: bool, quick: bool) -> Iterator[Dime
     if dense and deepest:
         yield around("width", 2, 2, least=4)
         yield Range("depth", min(len(base.hidden), 1), 4 if base.hidden else 2, "linear", True)
-    elif _convolves(base) or _reads_tokens(base):
+    elif _convolves(base) or _reads_tokens(base) or base.model in generative.MODELS:
         yield around("width", 2, 1.5, least=4)
     if base.model == "bag" and isinstance(base.l2, float) and base.l2:
         yield around("l2", 5, 5)

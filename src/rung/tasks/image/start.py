@@ -16,6 +16,7 @@ from rung.nets.vision.pretrained import DEFAULT_ENCODER
 from rung.run import folder
 from rung.settings import Settings
 from rung.settings.recipe import Augmentation, Columns, Network
+from rung.tasks.beliefs import DENSE, Belief
 from rung.tasks.pacing import budget_share
 
 SMALL_SIDE = 48
@@ -98,6 +99,10 @@ def _scratch_side(model: str, seen: Survey, settings: Settings) -> int:
 def _earlier(stored: folder.Stored, settings: Settings) -> Start:
     """The run's encoder, fine-tuned if it was; or else the network with the largest share."""
     manifest = stored.manifest
+    if manifest.task == "generative":
+        belief = Belief.of(stored, "images", settings)
+        size, channels = belief.state["size"], belief.state["channels"]
+        return Start(DENSE, size, channels, shape=belief.shape, weights=belief.for_images())
     if manifest.task != "image":
         raise RungError(f"The run {stored.path} learned from a {manifest.task}, not from images.")
     form = manifest.state["form"]
@@ -133,6 +138,8 @@ def _check_settings(start: Start, settings: Settings) -> None:
     given = settings.given()
     if idle := [name for name in (*Columns.model_fields, "work") if name in given]:
         raise RungError(f"The setting {idle[0]} is for tables, and this data is images.")
+    if start.model == DENSE and (idle := [name for name in _STACK if name in given]):
+        raise RungError(f"The model {DENSE} has no convolutions, so it takes no {idle[0]}.")
     if start.encoder is None:
         if settings.frozen or settings.finetune_epochs:
             raise RungError(

@@ -293,6 +293,7 @@ class LanguageTask(OnText):
         return Writer(model[0].network, schema.vocabulary, schema.kind, schema.longest, device)
 
     def generate(self, model: Ensemble, sampling: Sampling, device: str) -> list[str]:
+        sampling.allow(Sampling.model_fields.keys() - {"steps"}, _WHAT)
         return self._writer(model, device).texts(sampling)
 
     def exhibition(

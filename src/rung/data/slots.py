@@ -1,0 +1,161 @@
+"""A column as a choice among a few slots, so that any column has a probability and can be drawn.
+
+A category has a slot for each value, and a number or a date for each range. The last slot is for
+whatever training never had: a new value, a first gap, or a number far beyond all others.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.schema import Field, category_codes, level_keys
+from rung.data.table import Column, ColumnType
+
+MOST_LEVELS = 100
+_LEAST_IN_A_RANGE, _KNOTS, _POOLED = 10, 17, 500
+_STEPS = {"number": tuple(10.0**power for power in range(6, -9, -1)), "date": (86400.0, 60.0, 1.0)}
+
+
+@dataclass(frozen=True)
+class Levels:
+    """``spellings`` are the training file's, with ``''`` for a gap. The rarest values share one
+    further slot, and ``pool`` is a sample of them."""
+
+    type: ColumnType
+    keys: tuple[str, ...]
+    spellings: tuple[str, ...]
+    pool: tuple[str, ...]
+
+    @property
+    def count(self) -> int:
+        return len(self.keys) + bool(self.pool) + 1
+
+    def of(self, column: Column) -> np.ndarray:
+        codes = category_codes(Field(self.type, levels=self.keys, pooled=bool(self.pool)), column)
+        return np.where(codes < 0, self.count - 1, codes)
+
+    def cells(self, slots: np.ndarray, places: np.ndarray) -> pd.Series:
+        """What lies in ``slots``, at ``places`` from 0 to 1 within each."""
+        known = np.array([one or None for one in (*self.spellings, *self.pool)], object)
+        within = (places * len(self.pool)).astype(int) * (slots == len(self.keys))
+        return pd.Series(known[slots + within], dtype="str")
+
+    def names(self) -> list[str]:
+        return [one or "missing" for one in self.spellings] + ["a rare value"] * bool(self.pool)
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """``knots`` has evenly spaced quantiles of each range, which lies between two ``edges``.
+
+    Every training value is a multiple of ``step``, unless that is 0. Gaps have the next slot.
+    """
+
+    type: ColumnType
+    edges: tuple[float, ...]
+    knots: tuple[tuple[float, ...], ...]
+    step: float
+    gaps: bool
+
+    @property
+    def count(self) -> int:
+        return len(self.knots) + self.gaps + 1
+
+    def of(self, column: Column) -> np.ndarray:
+        values, edges = column.values, self.edges
+        slots = np.searchsorted(edges[1:-1], values)
+        slots[(values < edges[0]) | (values > edges[-1])] = self.count - 1
+        return np.where(np.isnan(values), len(self.knots), slots)
+
+    def cells(self, slots: np.ndarray, places: np.ndarray) -> pd.Series:
+        knots = np.array([*self.knots, [np.nan] * _KNOTS]).ravel()
+        values = np.interp(slots * _KNOTS + places * (_KNOTS - 1), np.arange(len(knots)), knots)
+        if self.step:
+            values = (np.round(values / self.step) * self.step).round(8) + 0.0
+        if self.type.kind == "date":
+            moments = pd.Series(pd.to_datetime(values.round(), unit="s"))
+            return moments.dt.strftime("%Y-%m-%d" + " %H:%M:%S" * (self.step < 86400)).astype("str")
+        whole = self.step >= 1 and max(map(abs, self.edges)) < 2**53
+        return pd.Series(values, dtype="Int64" if whole else float)
+
+    def names(self) -> list[str]:
+        every = np.arange(len(self.knots))
+        low, high = (self.cells(every, np.full(len(every), end)).map(_brief) for end in (0, 1))
+        spans = [a if a == b else f"{a} to {b}" for a, b in zip(low, high, strict=True)]
+        return spans + ["missing"] * self.gaps
+
+
+Slots = Levels | Ranges
+
+
+def _brief(cell: Any) -> str:
+    return f"{cell:.6g}" if isinstance(cell, float) else str(cell)
+
+
+def fit_slots(column: Column, rows: np.ndarray, ranges: int) -> Slots | None:
+    """``None`` for numbers that ``rows`` have none of."""
+    if column.type.kind not in _STEPS:
+        return _fit_levels(column, rows)
+    values = np.sort(column.values[rows])
+    if not len(known := values[~np.isnan(values)]):
+        return None
+    parts = np.split(known, _cuts(known, ranges))
+    between = [low[-1] / 2 + high[0] / 2 for low, high in pairwise(parts)]
+    margin = known.std()
+    knots = (np.quantile(one, np.linspace(0, 1, _KNOTS), method="inverted_cdf") for one in parts)
+    return Ranges(
+        column.type,
+        tuple(map(float, (known[0] - margin, *between, known[-1] + margin))),
+        tuple(tuple(one.tolist()) for one in knots),
+        next((step for step in _STEPS[column.type.kind] if _divides(step, known)), 0.0),
+        len(known) < len(values),
+    )
+
+
+def _divides(step: float, values: np.ndarray) -> bool:
+    """To the precision of float32, in which they may have come."""
+    return np.allclose(np.round(values / step) * step, values, rtol=1e-7 * (step < 1), atol=0)
+
+
+def _cuts(values: np.ndarray, ranges: int) -> np.ndarray:
+    """Places in sorted ``values``. A common value is a range of its own, and the others share out
+    what is left evenly."""
+    _, starts, counts = np.unique(values, return_index=True, return_counts=True)
+    common = counts * ranges >= len(values)
+    if len(counts) <= ranges:
+        return starts[1:]
+    rest = np.where(common, 0, counts)
+    size = max(rest.sum() / max(ranges - common.sum(), 1), _LEAST_IN_A_RANGE)
+    bands = (rest.cumsum() - rest / 2) // size
+    return starts[1:][common[1:] | common[:-1] | (np.diff(bands) > 0)]
+
+
+def _fit_levels(column: Column, rows: np.ndarray) -> Levels:
+    codes = column.values[rows] + 1
+    keys, spellings = (np.array(one, object) for one in (level_keys(column), ("", *column.levels)))
+    seen = pd.DataFrame({"key": keys, "spelling": spellings})
+    seen["count"] = np.bincount(codes, minlength=len(keys))
+    seen = seen[seen["count"] > 0].sort_values("count", ascending=False, kind="stable")
+    levels = seen.groupby("key", sort=False).agg({"spelling": "first", "count": "sum"})
+    levels = levels.sort_values("count", ascending=False, kind="stable")
+    kept, rare = levels.iloc[:MOST_LEVELS], levels.iloc[MOST_LEVELS:]
+    pool = rare["spelling"].repeat(rare["count"])
+    pool = pool.iloc[np.linspace(0, len(pool) - 1, min(len(pool), _POOLED)).astype(int)]
+    return Levels(column.type, tuple(kept.index), tuple(kept["spelling"]), tuple(pool))
+
+
+def spelled(cells: pd.Series, kind: ColumnType) -> pd.Series:
+    """Numbers as text with the training file's unit and decimal comma, where it had either."""
+    if kind.kind != "number" or not (kind.unit or kind.decimal == ","):
+        return cells
+    percent = kind.unit == "%"
+    unit = " " * (bool(kind.unit) and not percent) + kind.unit
+
+    def text(value: float) -> str:
+        digits = np.format_float_positional(float(value) * 100**percent, 10, trim="-")
+        return digits.replace(".", kind.decimal) + unit
+
+    return cells.astype(float).map(text, na_action="ignore").astype("str")

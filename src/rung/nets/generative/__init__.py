@@ -1,0 +1,1 @@
+"""Models of the examples themselves: Boltzmann machines, belief nets and autoencoders."""

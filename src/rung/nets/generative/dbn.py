@@ -1,0 +1,81 @@
+"""A deep belief net: a Boltzmann machine on top, and directed layers from there down to the data.
+
+Each layer is first learned as a machine on the features of the one below. The net is scored by
+the variational bound of Hinton, Osindero and Teh (2006), with its upward pass as the posterior.
+"""
+
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from rung.nets.generative.model import Generative, Judged, own_noise
+from rung.nets.generative.rbm import Rbm
+from rung.nets.generative.units import Bits, Units, coin, surprise
+from rung.settings.recipe import Init
+
+_PAIRS_OF_DRAWS = 2
+
+
+class Dbn(Generative):
+    """``log_partition`` is that of the top machine, which training estimates last."""
+
+    log_partition: Tensor
+
+    def __init__(self, units: Units, widths: Sequence[int], init: Init) -> None:
+        super().__init__()
+        below = [units, *map(Bits, widths[:-1])]
+        self.units = units
+        self.layers = nn.ModuleList(Rbm(*pair, init) for pair in zip(below, widths, strict=True))
+        self.register_buffer("log_partition", torch.zeros(()))
+
+    @property
+    def machines(self) -> list[Rbm]:
+        return cast(list[Rbm], list(self.layers))
+
+    @torch.no_grad()
+    def start(self, values: Tensor, first: int = 0) -> None:
+        """The layers below ``first`` are left as they are."""
+        for place, machine in enumerate(self.machines):
+            if place >= first:
+                machine.start(values)
+            values = machine(values)
+        self.log_partition.copy_(self.machines[-1].log_partition(1, 1))
+
+    def forward(self, values: Tensor) -> Tensor:
+        for machine in self.machines:
+            values = machine(values)
+        return values
+
+    def negative_bound(self, values: Tensor, noise: Tensor) -> Tensor:
+        """By one draw, with uniform ``noise`` for every hidden unit below the top layer."""
+        *lower, top = self.machines
+        total = self.log_partition.expand(len(values))
+        widths = [machine.hidden.out_features for machine in lower]
+        for machine, own in zip(lower, noise.split(widths, 1), strict=True):
+            chances = (up := machine.up(values)).sigmoid()
+            hidden = (own < chances).float()
+            entropy = surprise(Bits(up.shape[1]), up, chances)
+            total = total + surprise(machine.units, machine.down(hidden), values) - entropy
+            values = hidden
+        return total + top.free_energy(values, top.up(values))
+
+    def judged(self, values: Tensor) -> Judged:
+        first, *upper = self.machines
+        noise = own_noise(values, _PAIRS_OF_DRAWS, sum(one.units.width for one in upper))
+        loss = torch.stack([self.negative_bound(values, own) for own in noise]).mean(0)
+        hidden = features = self(values)
+        for machine in reversed(upper):
+            hidden = machine.down(hidden).sigmoid()
+        return Judged(loss, features, first.down(hidden))
+
+    def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:
+        *lower, top = self.machines
+        logits = top.imagined(count, steps, temperature)
+        for machine in reversed(lower):
+            logits = machine.down(coin(logits.sigmoid()))
+        return logits
+
+    def filters(self) -> Tensor:
+        return self.machines[0].filters()

@@ -1,0 +1,49 @@
+"""What the three kinds of model have in common."""
+
+import zlib
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rung.nets.generative.units import Units
+
+
+class Judged(NamedTuple):
+    loss: Tensor  # [n]: the model's own stand-in for −log p, in nats
+    features: Tensor  # [n, features]
+    logits: Tensor  # [n, width]: of the reconstruction
+
+
+class Generative(nn.Module, ABC):
+    units: Units
+
+    @abstractmethod
+    def start(self, values: Tensor) -> None:
+        """Begin as the model of independent sites that fits ``values``."""
+
+    @abstractmethod
+    def judged(self, values: Tensor) -> Judged:
+        """A function of each example alone."""
+
+    @abstractmethod
+    def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:
+        """The logits of new examples, drawn with torch's global generator."""
+
+    @abstractmethod
+    def filters(self) -> Tensor:
+        """``[some, width]``: what each learned feature does to the visible units' logits."""
+
+
+def own_noise(values: Tensor, draws: int, width: int) -> Tensor:
+    """``[2 × draws, n, width]``, uniform and in mirrored pairs.
+
+    Each example seeds its own. So its score repeats in any batch, and over a set of examples the
+    errors of sampling still cancel.
+    """
+    seeds = map(zlib.crc32, values.contiguous().numpy(force=True))
+    noise = [np.random.default_rng(seed).random((draws, width), np.float32) for seed in seeds]
+    half = torch.from_numpy(np.stack(noise, axis=1)).to(values.device).clamp(1e-6, 1 - 1e-6)
+    return torch.cat([half, 1 - half])

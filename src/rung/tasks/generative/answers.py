@@ -1,0 +1,76 @@
+"""What a generative model says of an example: how unlikely it is, its features, and its likeness.
+
+A prediction is a row of floats: the loss, the reconstruction's error, the count of features, the
+features, and whatever is kept of the reconstruction. The truth is a label, which no score reads.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.slots import Slots, spelled
+from rung.metrics import Metric, Sums, summed
+from rung.metrics.sequences import quotient
+from rung.records import Role
+from rung.tasks.headless import Headless
+
+LOSS, MISS, WIDTH, HEAD = range(4)
+_DECIMALS = 4
+
+
+def features_of(predictions: np.ndarray) -> np.ndarray:
+    return predictions[:, HEAD : HEAD + int(predictions[:, WIDTH].max(initial=0))]
+
+
+def reconstructions_of(predictions: np.ndarray) -> np.ndarray:
+    return predictions[:, HEAD + features_of(predictions).shape[1] :]
+
+
+def _mean(name: str, column: int, sign: int) -> Metric:
+    def collect(truth: np.ndarray, predictions: np.ndarray) -> Sums:
+        return Sums.of(np.column_stack([sign * predictions[:, column], np.ones(len(truth))]))
+
+    return summed(name, collect, quotient, perfect=0.0, higher_is_better=sign < 0)
+
+
+@dataclass(frozen=True)
+class Likelihoods(Headless):
+    """``score`` names the model's stand-in for log p. An example has ``sites`` pixels or cells."""
+
+    score: str
+    sites: int
+    has_labels: bool
+    slots: tuple[Slots, ...] = ()
+
+    def metrics(self) -> dict[str, Metric]:
+        every = _mean(self.score, LOSS, -1), _mean("reconstruction_error", MISS, 1)
+        return {one.name: one for one in every}
+
+    def labelled(self, truth: np.ndarray) -> np.ndarray:
+        return np.ones(len(truth), bool)
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return predictions[:, LOSS].astype(float) / self.sites
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        return predictions[:, LOSS].astype(float), False
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        anomaly, miss, features = (
+            part.astype(float).round(_DECIMALS)
+            for part in (predictions[:, LOSS], predictions[:, MISS], features_of(predictions))
+        )
+        found = {"anomaly": anomaly, "reconstruction_error": miss}
+        chosen = reconstructions_of(predictions).astype(int)
+        for place, one in enumerate(self.slots):
+            cells = one.cells(chosen[:, place], np.full(len(chosen), 0.5))
+            found[f"{one.type.name}.reconstruction"] = spelled(cells, one.type)
+        return found | {"features": pd.Series(features.tolist(), dtype=object)}
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"label": pd.Series(truth, dtype="str")}).iloc[:, : self.has_labels]
+
+    def roles(self) -> tuple[Role, ...]:
+        return (Role("the examples themselves", "distribution", "with no target"),)

@@ -1,0 +1,98 @@
+"""The three models: which settings each takes, and its recipe for data of a given size."""
+
+from typing import Any
+
+import numpy as np
+
+from rung.errors import RungError, unknown
+from rung.nets.generative.dbn import Dbn
+from rung.nets.generative.model import Generative
+from rung.nets.generative.rbm import Rbm
+from rung.nets.generative.units import Bits, Units
+from rung.nets.generative.vae import Vae
+from rung.settings import Recipe, Settings
+from rung.settings.generative import DBN, MODELS, RBM, VAE
+from rung.settings.recipe import Chains, Latents, Pictures
+from rung.tasks import pacing, scope
+
+WORK, STEP_WORK = 0.4 * pacing.WORK, 4e7
+"""The size of a default run, and what a step costs beside its products."""
+MOST_EPOCHS, EPOCHS_TO_OVERFIT, SCORING_SHARE = 300, 20, 3.0
+_LEAST_STEPS, _USUAL_EPOCHS = 3000, 40
+
+_OF_TARGETS = ("smooth_l1_beta", "label_smoothing", "mixup", "adversarial", "positive")
+_UNUSED = (*_OF_TARGETS, "class_weight", "weight", "input_noise", "weight_noise", "work", "folds")
+_OF_OTHER_NETS = (*scope.COLUMNS, *scope.TRANSFER, *Pictures.model_fields.keys() - {"image_size"})
+_OF_LAYERS = ("activation", "activation_parameter", "norm", "norm_position", "norm_groups")
+
+
+def model_of(settings: Settings) -> str:
+    return settings.model or VAE
+
+
+def idle(model: str) -> set[str]:
+    """The settings of a recipe that have no effect on ``model``."""
+    own = Chains.model_fields if model == VAE else (*Latents.model_fields, *_OF_LAYERS, "dropout")
+    return {*own, *_UNUSED, *_OF_OTHER_NETS, "loss"}
+
+
+def check(settings: Settings, images: bool) -> None:
+    if (model := model_of(settings)) not in MODELS:
+        raise unknown("generative model", model, MODELS)
+    what, given = f"the model {model}", settings.given()
+    own = (*scope.GENERATIVE, *_OF_OTHER_NETS, *scope.IMAGES * images)
+    scope.refuse_others(settings, "images" if images else "a table", own)
+    scope.refuse(settings, sorted(idle(model)), what)
+    scope.refuse(settings, ["ranges" if images else "binarise"], "images" if images else "a table")
+    if "persistent" in given and model == VAE:
+        raise RungError(f"The setting persistent has no effect on {what}. Leave it out.")
+    if not settings.persistent:
+        scope.refuse(settings, ["chains"], "chains that start at each batch")
+    if (settings.ensemble or 1) > 1:
+        raise RungError("The features of several models cannot be averaged. Leave out ensemble.")
+    if settings.target[1:]:
+        raise RungError("A generative model predicts no target. One --target may colour its map.")
+    if "hidden" in given:
+        _check_depth(model, settings.hidden)
+
+
+def _check_depth(model: str, hidden: tuple[int, ...]) -> None:
+    if model == RBM and len(hidden) != 1:
+        raise RungError("An rbm has one hidden layer, as in hidden=256. To stack them: --model dbn")
+    if model == DBN and len(hidden) < 2:
+        raise RungError("A dbn has two hidden layers or more. For one, use --model rbm.")
+
+
+def network(units: Units, recipe: Recipe) -> Generative:
+    if recipe.model == VAE:
+        return Vae(units, recipe)
+    _check_depth(str(recipe.model), recipe.hidden)
+    if recipe.model == RBM:
+        return Rbm(units, recipe.hidden[0], recipe.init)
+    return Dbn(units, recipe.hidden, recipe.init)
+
+
+def values(model: str, units: Units, rows: int) -> dict[str, Any]:
+    """The recipe, but for its length."""
+    wide = isinstance(units, Bits)
+    common = {"model": model, "batch_size": pacing.batch_size(rows, 128), "precision": "float32"}
+    if model == VAE:
+        shape = {"hidden": (512, 256) if wide else (128, 128), "activation": "swish"}
+        shape |= {"latent": 32 if wide else min(units.sites, 8), "init": "lecun"}
+        return common | shape | {"learning_rate": 2e-3, "weight_decay": 0.05, "beta2": 0.99}
+    hidden = (256 if wide else 128,) * (1 + (model == DBN))
+    descent = {"learning_rate": 1e-2, "weight_decay": 0.01, "beta2": 0.99}
+    return common | descent | {"hidden": hidden, "init": "small"}
+
+
+def epochs_of(recipe: Recipe, operations: float, rows: int) -> float:
+    """What a default run pays for. Few examples get more passes, and so enough steps."""
+    batch = min(recipe.batch_size or rows, rows)
+    paid = WORK / (rows * operations + STEP_WORK * rows / batch)
+    wanted = np.clip(_LEAST_STEPS * batch / rows, _USUAL_EPOCHS, MOST_EPOCHS)
+    return pacing.rounded(max(min(paid, wanted), 1))
+
+
+def larger(recipe: Recipe) -> dict[str, Any]:
+    hidden = [min(2 * width, 4096) for width in recipe.hidden] or [128]
+    return {"hidden": hidden, "epochs": pacing.rounded(1.5 * recipe.epochs)}

@@ -1,0 +1,111 @@
+"""What generative models descend on. Every loss is given in nats a site: a pixel, or a cell."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from rung.nets.generative import pseudo
+from rung.nets.generative.dbn import Dbn
+from rung.nets.generative.rbm import Rbm
+from rung.nets.generative.units import Bits, coin, surprise
+from rung.nets.generative.vae import Vae
+from rung.settings import Recipe
+
+_TRIED, _PRODUCTS_TRIED = 16, 1 << 17  # so many bits of so many examples; or rows for that work
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """``values[n, width]``, after the share ``done`` of training."""
+
+    values: Tensor
+    done: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+class Bound(nn.Module):
+    """The negative variational bound. In training its divergence is annealed (Bowman et al., 2016),
+    so that the decoder learns to use the code before the prior can silence it."""
+
+    def __init__(self, network: Vae, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
+
+    def forward(self, batch: Seen) -> dict[str, Tensor]:
+        values, units, recipe = batch.values, self.network.units, self.recipe
+        noise = torch.randn(1, len(values), recipe.latent, device=values.device)
+        miss, divergence = self.network.terms(values, noise)
+        risen = min(batch.done / recipe.anneal, 1) if recipe.anneal else 1
+        weight = recipe.kl_weight * risen if self.training else 1
+        return {
+            "reconstruction": (miss - units.floor(values)).mean() / units.sites,
+            "divergence": weight * divergence.mean() / units.sites,
+        }
+
+
+class Contrastive(nn.Module):
+    """Contrastive divergence (Hinton, 2002), plain or persistent (Tieleman, 2008), for one layer.
+
+    Its gradient is that of the data's free energy less the chains'. That difference says nothing
+    of how good the machine is, so the loss takes its value from the negative pseudo-likelihood.
+    """
+
+    chains: Tensor  # [chains, hidden]
+
+    def __init__(self, network: Rbm | Dbn, recipe: Recipe, layer: int = 0) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
+        self.stack = network.machines[: layer + 1] if isinstance(network, Dbn) else [network]
+        count = recipe.chains if recipe.persistent else 0
+        self.register_buffer("chains", torch.zeros(count, self.machine.hidden.out_features))
+
+    @property
+    def machine(self) -> Rbm:
+        return self.stack[-1]
+
+    def forward(self, batch: Seen) -> dict[str, Tensor]:
+        values, machine = batch.values, self.machine
+        with torch.no_grad():
+            for lower in self.stack[:-1]:
+                values = lower(values)
+            loss = self._estimate(values) if self.training else self._exact(values)
+        if not self.training:
+            return {"loss": loss}
+        contrast = self.contrast(coin(values) if isinstance(machine.units, Bits) else values)
+        return {"loss": loss + (contrast - contrast.detach())}
+
+    def contrast(self, visible: Tensor) -> Tensor:
+        machine, recipe = self.machine, self.recipe
+        up = machine.up(visible)
+        with torch.no_grad():
+            hidden = self.chains if recipe.persistent else coin(up.sigmoid())
+            dreamt = machine.units.drawn(machine.down(hidden))
+            for _ in range(recipe.gibbs_steps - 1):
+                dreamt = machine.units.drawn(machine.down(coin(machine(dreamt))))
+        dreamt_up = machine.up(dreamt)
+        if recipe.persistent:
+            self.chains.copy_(coin(dreamt_up.detach().sigmoid()))
+        return (
+            machine.free_energy(visible, up).mean() - machine.free_energy(dreamt, dreamt_up).mean()
+        )
+
+    def _exact(self, values: Tensor) -> Tensor:
+        units, logits = (
+            self.machine.units,
+            self.machine.conditionals(values, self.machine.up(values)),
+        )
+        return (surprise(units, logits, values) - units.floor(values)).mean() / units.sites
+
+    def _estimate(self, values: Tensor) -> Tensor:
+        """Without bias, and for a small part of a step's work."""
+        machine, weight = self.machine, self.machine.hidden.weight
+        if not isinstance(machine.units, Bits):
+            return self._exact(values[: max(_PRODUCTS_TRIED // weight.numel(), 1)])
+        values = values[:_TRIED]
+        bits = torch.randint(values.shape[1], (len(values), _TRIED), device=values.device)
+        logits = machine.bias[bits] + pseudo.of_some_bits(weight, values, machine.up(values), bits)
+        tried = values.gather(1, bits)
+        return (surprise(machine.units, logits, tried) - machine.units.floor(tried)).mean() / _TRIED

@@ -1,0 +1,147 @@
+"""Images as a generative model sees them: a bit for each pixel of each channel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rung.data.images import Listing, decode, survey
+from rung.data.images.augment import augment
+from rung.errors import RungError
+from rung.nets.generative.units import Bits
+from rung.records import Role, Shown
+from rung.settings import Recipe, Settings
+from rung.task import Examples, Raw, Sources
+from rung.tasks import labelled
+from rung.tasks.generative.labels import labels_of
+from rung.tasks.image import looks, reading
+
+_SIDES = {1: 48, 3: 32}
+"""By channels. Dense layers learn little more from larger images."""
+_MOST_VALUES = 3 * 128 * 128
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """``label`` is the column of labels, if there is one. The inputs are ``Decoded``."""
+
+    size: int
+    channels: int
+    binary: bool
+    label: str | None
+    kind: Literal["images"] = "images"
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        main, label = _training(sources.data, settings)
+        listings = [main, *(_later(part, label, settings) for _, part in sources.parts()[1:])]
+        given, kept, notes = reading.given_parts(sources, listings)
+        seen, whole = survey(main), reading.joined(listings)
+        channels = 1 if seen.grey else 3
+        size = settings.image_size or max(min(seen.side, _SIDES[channels]), 4)
+        if channels * size**2 > _MOST_VALUES:
+            most = int((_MOST_VALUES / channels) ** 0.5)
+            raise RungError(f"These models are dense, so image_size is at most {most}, not {size}.")
+        decoded = decode(whole, size, channels, settings)
+        kept[list(decoded.errors)] = False
+        notes += [note for found in listings for note in found.notes]
+        notes += reading.unreadable(decoded, main.table.source, labelled=True)
+        tables, time = [found.table for found in listings], settings.time
+        examples = Examples(decoded, whole.ids, labels_of(tables, label), errors=decoded.errors)
+        return Raw(
+            (Pixels(size, channels, settings.binarise, label), examples),
+            kept,
+            given,
+            groups=labelled.groups(tables, settings),
+            times=labelled.times_of(tables, time, kept & (given == 0)) if time else None,
+            digests=decoded.digests,
+            notes=tuple(notes),
+        )
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        return raw.content
+
+    def examples(
+        self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
+    ) -> Examples:
+        if scored:
+            reading.check_one_set(found := _later(source, self.label, settings))
+        else:
+            found = reading.list_unlabelled(source, keep, settings)
+        decoded, table = decode(found, self.size, self.channels, settings), found.table
+        return Examples(
+            decoded,
+            found.ids,
+            labels_of([table], self.label) if scored else None,
+            groups=labelled.groups([table], settings),
+            kept={name: table.cells[name] for name in keep},
+            errors=decoded.errors,
+            notes=(*found.notes, *reading.unreadable(decoded, table.source, scored)),
+        )
+
+    def units(self) -> Bits:
+        return Bits(self.channels * self.size**2)
+
+    def roles(self) -> tuple[Role, ...]:
+        name = f"{self.size} × {self.size} {'grey' if self.channels == 1 else 'colour'} pixels"
+        return (Role(name, "image", "each on or off" if self.binary else "each a chance"),)
+
+    @property
+    def scale(self) -> dict[str, Any]:
+        return {"image_size": (self.size, self.channels), "binarise": self.binary}
+
+    def values(
+        self, examples: Examples, rows: np.ndarray, varied: tuple[Recipe, torch.Generator] | None
+    ) -> Tensor:
+        images = torch.from_numpy(examples.inputs.pixels[rows])
+        values = (augment(images, *varied) if varied else images / 255).flatten(1)
+        return values.gt_(0.5) if self.binary else values
+
+    def kept(self, logits: Tensor, scored: bool) -> Tensor:
+        """What a prediction holds of its reconstruction. A run stores no pixels."""
+        return logits[:, :0] if scored else logits.sigmoid()
+
+    def images(self, values: np.ndarray) -> np.ndarray:
+        """From ``[n, width]`` in 0 to 1 to uint8 ``[n, side, side]``, or with colours last."""
+        whole = (255 * np.nan_to_num(values).clip(0, 1)).round().astype(np.uint8)
+        whole = whole.reshape(-1, self.channels, self.size, self.size)
+        return whole[:, 0] if self.channels == 1 else whole.transpose(0, 2, 3, 1)
+
+    def samples(self, logits: Tensor) -> np.ndarray:
+        """Each pixel's chance, which looks better than a toss of its coin."""
+        return self.images(logits.sigmoid().numpy())
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        return looks.measured(examples.inputs.pixels, examples.inputs.sizes, rows)
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return looks.thumbnails(examples.inputs.pixels, rows)
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return [looks.jpeg(examples.inputs.pixels[row]) for row in rows]
+
+
+def _training(source: Any, settings: Settings) -> tuple[Listing, str | None]:
+    """With the labels and the split that a classifier would find, if it would find any."""
+    try:
+        found, names = reading.list_training(source, settings)
+    except RungError:
+        if settings.target:
+            raise
+        return reading.list_unlabelled(source, labelled.side_columns(settings), settings), None
+    return found, names[0]
+
+
+def _later(source: Any, label: str | None, settings: Settings) -> Listing:
+    """It need not have the labels."""
+    for names in ([label], []) if label else ([],):
+        try:
+            return reading.list_labelled(source, names, settings.changed(type={}))
+        except RungError:
+            continue
+    return reading.list_unlabelled(source, (), settings)

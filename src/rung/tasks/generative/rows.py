@@ -1,0 +1,194 @@
+"""A table as a generative model sees it: each cell is a choice among its column's slots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rung.data.images.layouts import LABEL_COLUMNS
+from rung.data.reading import read_table
+from rung.data.repeats import row_digests
+from rung.data.schema import Features, Field, encode, fit_field
+from rung.data.slots import Slots, fit_slots, spelled
+from rung.data.table import ColumnType, Table, find_column
+from rung.errors import RungError, listing
+from rung.nets.generative.units import Choices
+from rung.records import Finding, Role, Shown
+from rung.settings import Recipe, Settings
+from rung.task import Examples, Raw, Sources
+from rung.tasks import labelled, table_views
+from rung.tasks.generative.labels import labels_of
+
+_UNDRAWN = {"id": "an id", "text": "free text"}
+_LEAST_RANGES, _MOST_RANGES, _MOST_SLOTS = 4, 24, 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """``slots`` is ``[rows, columns]``. ``features`` are the same cells for the diagnosis."""
+
+    slots: np.ndarray
+    features: Features
+
+
+@dataclass(frozen=True)
+class Rows:
+    """``fields`` are those of the columns that vary. The inputs are ``Cells``."""
+
+    slots: tuple[Slots, ...]
+    fields: tuple[Field, ...]
+    header: tuple[str, ...]
+    label: str | None
+    left_out: tuple[Role, ...]
+    kind: Literal["table"] = "table"
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        sides = [*settings.target, *labelled.side_columns(settings)]
+        main = read_table(sources.data, settings, cells=sides, optional=sorted(LABEL_COLUMNS))
+        taken = {find_column(name, main.header, main.source) for name in (*sides, *settings.drop)}
+        own = [column.type for name, column in main.columns.items() if name not in taken]
+        types = [one for one in own if one.kind not in _UNDRAWN]
+        label = next(iter((*settings.target, *sorted(LABEL_COLUMNS & main.cells.keys()))), None)
+        tables = [main] + [
+            _later(source, types, main.header, label, (), settings)
+            for _, source in sources.parts()[1:]
+        ]
+        given = np.repeat([code for code, _ in sources.parts()], [table.rows for table in tables])
+        return Raw(
+            (tables, own, label),
+            np.ones(len(given), bool),
+            given,
+            groups=labelled.groups(tables, settings),
+            times=labelled.times_of(tables, settings.time, given == 0) if settings.time else None,
+            digests=row_digests(tables, [one.name for one in types]),
+            notes=tuple(note for table in tables for note in table.notes),
+        )
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        tables, types, label = raw.content
+        main: Table = tables[0]
+        ranges = settings.ranges or int(np.clip(len(train) ** (1 / 3), _LEAST_RANGES, _MOST_RANGES))
+        columns = (main.columns[one.name] for one in types if one.kind not in _UNDRAWN)
+        slots = tuple(filter(None, (fit_slots(column, train, ranges) for column in columns)))
+        fields = tuple(filter(None, (fit_field(main.columns[s.type.name], train) for s in slots)))
+        drawn = {one.type.name for one in slots}
+        left_out = tuple(Role(t.name, t.kind, "left out") for t in types if t.name not in drawn)
+        notes = tuple(map(_left_out, left_out))
+        if not fields:
+            causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes[:3])
+            raise RungError(f"{main.source} has no column that varies. {causes}".strip())
+        if (count := sum(one.count for one in slots)) > _MOST_SLOTS:
+            raise RungError(
+                f"The columns of {main.source} have {count:,} values and ranges, and the limit is "
+                f"{_MOST_SLOTS:,}. Leave some out with --drop, or lower --set ranges."
+            )
+        rows = cls(slots, fields, tuple(main.header), label, left_out)
+        ids = np.concatenate([np.arange(table.rows) for table in tables])
+        return rows, Examples(rows._cells(tables), ids, labels_of(tables, label), notes=notes)
+
+    def _cells(self, tables: Sequence[Table]) -> Cells:
+        each = [[one.of(table.columns[one.type.name]) for one in self.slots] for table in tables]
+        return Cells(np.hstack(each, dtype=np.int16).T.copy(), encode(self.fields, tables))
+
+    def examples(
+        self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
+    ) -> Examples:
+        types = [one.type for one in self.slots]
+        table = _later(source, types, self.header, self.label, keep, settings)
+        if scored and not table.rows:
+            raise RungError(f"{table.source} has no rows of data.")
+        cells = self._cells([table])
+        return Examples(
+            cells,
+            np.arange(table.rows),
+            labels_of([table], self.label) if scored else None,
+            groups=labelled.groups([table], settings),
+            kept={name: table.cells[name] for name in keep},
+            notes=(*table.notes, *self._unseen(cells, table.source)),
+        )
+
+    def _unseen(self, cells: Cells, source: str) -> list[Finding]:
+        unseen = cells.slots == [one.count - 1 for one in self.slots]
+        names = [one.type.name for one, own in zip(self.slots, unseen.T, strict=True) if own.any()]
+        message = (
+            f"{unseen.any(axis=1).sum():,} rows of {source} have a value unlike any in training, "
+            f"in {listing(names)}. That raises their anomaly scores."
+        )
+        return [Finding("input", "note", names[0], message)] if names else []
+
+    def units(self) -> Choices:
+        return Choices([one.count for one in self.slots])
+
+    @cached_property
+    def _units(self) -> Choices:
+        return self.units()
+
+    def roles(self) -> tuple[Role, ...]:
+        drawn = (Role(s.type.name, s.type.kind, f"{s.count - 1:,} slots") for s in self.slots)
+        return (*drawn, *self.left_out)
+
+    @property
+    def scale(self) -> dict[str, Any]:
+        return {"ranges": self.slots}
+
+    def values(
+        self, examples: Examples, rows: np.ndarray, varied: tuple[Recipe, torch.Generator] | None
+    ) -> Tensor:
+        return self._units.one_hot(torch.from_numpy(examples.inputs.slots[rows]).long())
+
+    def _seen_only(self, logits: Tensor) -> Tensor:
+        return logits.nan_to_num().index_fill(1, self._units.lasts, -torch.inf)
+
+    def kept(self, logits: Tensor, scored: bool) -> Tensor:
+        """What a prediction holds of its reconstruction: each column's likeliest slot."""
+        return self._units.likeliest(self._seen_only(logits))
+
+    def samples(self, logits: Tensor) -> pd.DataFrame:
+        picked = self._units.picked(self._seen_only(logits)).numpy().T
+        places = torch.rand(picked.shape, dtype=torch.float64).numpy()
+        return pd.DataFrame(
+            {
+                one.type.name: spelled(one.cells(own.clip(max=one.count - 2), within), one.type)
+                for one, own, within in zip(self.slots, picked, places, strict=True)
+            }
+        )
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        return table_views.columns(self.fields, examples.inputs.features, rows)
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return table_views.vectors(self.fields, examples.inputs.features, rows)
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return table_views.shown(self.properties(examples, rows))
+
+
+def _later(
+    source: Any,
+    types: Sequence[ColumnType],
+    header: Sequence[str],
+    label: str | None,
+    keep: Sequence[str],
+    settings: Settings,
+) -> Table:
+    """It may lack the label, unless that is also a column of the model."""
+    needed = {one.name.strip().casefold() for one in types}
+    sides = list(filter(None, (label, *labelled.side_columns(settings))))
+    cells = [*keep, *(name for name in sides if name.strip().casefold() in needed)]
+    optional = [name for name in sides if name not in cells]
+    return read_table(source, settings, stored=types, cells=cells, optional=optional, header=header)
+
+
+def _left_out(role: Role) -> Finding:
+    message = f"Left out {role.name!r}: it is {_UNDRAWN.get(role.kind, 'empty')}."
+    advice = f"To draw from its values: --type '{role.name}=category'" * (role.kind in _UNDRAWN)
+    return Finding(
+        "id-column" if role.kind == "id" else "input", "note", role.name, message, advice
+    )

@@ -1,0 +1,58 @@
+"""A belief net through the loop: one machine after another, each with a schedule of its own."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from rung.jobs import Job, Status, Trained, Workshop
+from rung.nets.generative.dbn import Dbn
+from rung.records import Epoch
+from rung.tasks.generative.objective import Contrastive, Seen
+from rung.training.batches import Batches
+from rung.training.chance import derive, seeded
+from rung.training.runner import run_job
+
+_CHAINS, _STEPS_A_UNIT, _LEAST_STEPS, _MOST_STEPS = 64, 20, 200, 10_000
+
+
+def stacked(
+    job: Job,
+    network: Dbn,
+    sample: Tensor,
+    batches: Callable[[Job], Batches],
+    watched: Callable[[], Iterable[Seen]],
+    workshop: Workshop,
+) -> Trained:
+    """A finished layer keeps its checkpoint, so a resumed job goes straight through it."""
+    histories: list[Sequence[Epoch]] = []
+    status: Status = "finished"
+    for layer in range(len(network.layers)):
+        own = replace(
+            job, name=f"{job.name}-layer-{layer + 1}", seed=derive(job.seed, "layer", layer)
+        )
+        objective = Contrastive(network, job.recipe, layer)
+        trained = run_job(own, network, objective, batches(own), watched, workshop)
+        histories.append(trained.history)
+        if job.initial is None:
+            with seeded(own.seed):
+                network.start(sample, layer + 1)
+        if (status := trained.status) != "finished":
+            break
+    top = network.machines[-1]
+    steps = min(max(_STEPS_A_UNIT * top.units.width, _LEAST_STEPS), _MOST_STEPS)
+    with seeded(derive(job.seed, "partition")), torch.no_grad():
+        network.log_partition.copy_(top.log_partition(_CHAINS, steps))
+    return Trained(job, network, _averaged(list(filter(None, histories))), status)
+
+
+def _averaged(histories: Sequence[Sequence[Epoch]]) -> tuple[Epoch, ...]:
+    """The layers' mean losses after as many epochs each. One that stopped early keeps its last."""
+    points = []
+    for place, point in enumerate(max(histories, key=len, default=())):
+        each = [history[min(place, len(history) - 1)] for history in histories]
+        train = sum(one.train_loss for one in each) / len(each)
+        dev = point.dev_loss and sum(one.dev_loss or 0 for one in each) / len(each)
+        points.append(replace(point, train_loss=train, dev_loss=dev))
+    return tuple(points)

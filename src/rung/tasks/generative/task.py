@@ -1,0 +1,311 @@
+"""The task: an example is an image or a row, scored by how likely the model finds it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, cast
+
+import numpy as np
+import pandas as pd
+import pydantic
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rung import progress
+from rung.data.images import holds_images
+from rung.data.images.saving import sheet
+from rung.data.splits import Split
+from rung.errors import RungError
+from rung.exhibits import Exhibition
+from rung.jobs import Job, Trained, Workshop
+from rung.nets.bins import spread
+from rung.nets.generative.dbn import Dbn
+from rung.nets.generative.model import Generative
+from rung.nets.generative.rbm import Rbm
+from rung.nets.generative.units import surprise
+from rung.nets.generative.vae import Vae
+from rung.nets.summary import summarise
+from rung.records import Layer, Role, Shown
+from rung.settings import Recipe, Settings
+from rung.settings.generative import DBN, MODELS, RBM, VAE
+from rung.settings.text import Sampling
+from rung.task import (
+    Ensemble,
+    Examples,
+    Plan,
+    Probing,
+    Raw,
+    Sources,
+    State,
+    first_network,
+    loop_trainer,
+)
+from rung.tasks import pacing
+from rung.tasks.generative import exhibits, models
+from rung.tasks.generative.answers import HEAD, Likelihoods, reconstructions_of
+from rung.tasks.generative.objective import Bound, Contrastive, Seen
+from rung.tasks.generative.pixels import Pixels
+from rung.tasks.generative.rows import Rows
+from rung.tasks.generative.stacking import stacked
+from rung.tasks.headless import predicting
+from rung.tasks.image.reading import is_pair
+from rung.training.batches import Batches, ShuffledBatches, ordered_batches
+from rung.training.chance import seeded
+from rung.training.memory import reuse_freed_memory
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_MEDIUM = pydantic.TypeAdapter[Pixels | Rows](
+    Annotated[Pixels | Rows, pydantic.Field(discriminator="kind")]
+)
+_AT_ONCE, _DRAWN_AT_ONCE, _WATCHED, _VALUES_SAMPLED = 256, 1024, 512, 16_000_000
+_COUNTS, _DRAWN_SIDE = {"images": 64, "table": 100}, 256
+
+
+class Course(ShuffledBatches):
+    """Batches that know how far training has come, so that annealing needs no state."""
+
+    epochs: float
+
+    def __call__(self, step: int) -> Seen:
+        return replace(super().__call__(step), done=step / (self.epochs * self.steps_per_epoch))
+
+
+@dataclass(frozen=True, eq=False)
+class GenerativeTask:
+    name: ClassVar[str] = "generative"
+
+    medium: Pixels | Rows
+    settings: Settings
+
+    @property
+    def model(self) -> str:
+        return models.model_of(self.settings)
+
+    @property
+    def answers(self) -> Likelihoods:
+        medium, score = self.medium, "pseudo_likelihood" if self.model == RBM else "bound"
+        slots = medium.slots if isinstance(medium, Rows) else ()
+        return Likelihoods(score, medium.units().sites, medium.label is not None, slots)
+
+    @property
+    def scale(self) -> dict[str, Any]:
+        return {"metric": self.answers.score} | self.medium.scale
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        return settings.model in MODELS
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        images = is_pair(sources.data, settings) or holds_images(sources.data, settings)
+        models.check(settings, images)
+        medium = Pixels if images else Rows
+        raw = medium.read(sources, settings)
+        return replace(raw, content=(medium, raw))
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        kind, own = raw.content
+        medium, examples = kind.prepare(own, train, settings)
+        return cls._of(medium, settings), examples
+
+    @classmethod
+    def _of(cls, medium: Pixels | Rows, settings: Settings) -> Self:
+        return cast(Self, (OnPixels if isinstance(medium, Pixels) else cls)(medium, settings))
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        return cls._of(_MEDIUM.validate_python(state.data), settings)
+
+    def state(self) -> State:
+        return State(_MEDIUM.dump_python(self.medium, mode="json"))
+
+    def roles(self) -> tuple[Role, ...]:
+        return self.medium.roles()
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        return self.medium.examples(source, labelled, keep, self.settings)
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        settings, rows, counts = self.settings, len(split.train), {}
+        fixed = settings.fixed()
+        recipe = pacing.recipe_of(models.values(self.model, self.medium.units(), rows), fixed)
+        with torch.random.fork_rng(devices=[]):
+            weights = sum(one.numel() for one in self.network(recipe).parameters())
+        if "epochs" not in fixed and seconds is None:
+            recipe = recipe.changed(epochs=models.epochs_of(recipe, weights, rows))
+        elif "epochs" not in fixed and seconds is not None:
+            jobs = pacing.networks_of(settings, split) * (
+                len(recipe.hidden) if self.model == DBN else 1
+            )
+            epochs = pacing.affordable_epochs(
+                self, examples, split, workshop.device, recipe, seconds / jobs, models.SCORING_SHARE
+            )
+            counts = {"epochs": pacing.rounded(min(epochs, models.MOST_EPOCHS))}
+            recipe = recipe.changed(**counts)
+        if "patience" not in fixed and recipe.epochs >= models.EPOCHS_TO_OVERFIT:
+            recipe = recipe.changed(patience=round(recipe.epochs / 2))
+        plan = pacing.loop_plan(recipe, settings.changed(label_smoothing=0), split, counts)
+        # A machine's loss is not what it descends on, so the usual symptoms say nothing of it.
+        probing = Probing(larger=models.larger, inspects=self.model == VAE)
+        return replace(plan, ensemble=1, probing=probing)
+
+    def network(self, recipe: Recipe) -> Generative:
+        return models.network(self.medium.units(), recipe)
+
+    def _sample(self, examples: Examples, rows: np.ndarray) -> Tensor:
+        most = _VALUES_SAMPLED // self.medium.units().width
+        return self.medium.values(examples, rows[spread(len(rows), most)], None)
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        network = self.network(job.recipe)
+        network.start(self._sample(examples, job.rows))
+        return network
+
+    def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
+        if isinstance(network, Vae):
+            return Bound(network, recipe)
+        return Contrastive(cast(Rbm | Dbn, network), recipe)
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Seen:
+        varied = (recipe, generator) if recipe else None
+        return Seen(self.medium.values(examples, rows, varied).to(device))
+
+    def batches(self, examples: Examples, job: Job, device: str) -> Batches:
+        load = partial(self.batch, examples, job.recipe, device)
+        course = Course(job.rows, job.recipe.batch_size, job.seed, load)
+        course.epochs = job.recipe.epochs
+        return course
+
+    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Seen]:
+        some = rows[spread(len(rows), _WATCHED)]
+        return ordered_batches(some, _AT_ONCE, partial(self.batch, examples, None, device))
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        reuse_freed_memory()
+        for job in jobs:
+            if self.model != DBN:
+                yield from loop_trainer(self, examples, workshop, [job])
+            elif not workshop.stop.is_set():
+                network = cast(Dbn, first_network(self, examples, job))
+                batches = partial(self.batches, examples, device=workshop.device)
+                watched = partial(self.watched, examples, job.watch, workshop.device)
+                sample = self._sample(examples, job.rows)
+                yield stacked(job, network, sample, batches, watched, workshop)
+
+    def _judged(self, network: Generative, values: Tensor, scored: bool, device: str) -> Tensor:
+        """Every batch is filled up to one size, so that no rounding depends on the others."""
+        count, units = len(values), network.units
+        values = torch.cat([values, values[:1].expand(_AT_ONCE - count, -1)]).to(device)
+        loss, features, logits = network.judged(values)
+        head = (
+            torch.stack([loss, surprise(units, logits, values)], 1) - units.floor(values)[:, None]
+        )
+        head = F.pad(head.clamp(min=0), (0, 1), value=features.shape[1])
+        parts = head.cpu(), features.cpu(), self.medium.kept(logits.cpu(), scored)
+        return torch.cat(parts, 1)[:count]
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        scored = examples.truth is not None
+        for network in cast(Sequence[Generative], networks):
+            with predicting(network, device):
+                each = [
+                    self._judged(network, self.medium.values(examples, some, None), scored, device)
+                    for some in np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE))
+                    if len(some)
+                ]
+            blank = np.zeros((0, HEAD + len(self.answers.slots)), np.float32)
+            yield torch.cat(each).numpy() if each else blank
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        raise RungError("A generative model has no target to be turned away from.")
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        return summarise(network, (torch.zeros(1, self.medium.units().width),))
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        return self.medium.properties(examples, rows)
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return self.medium.vectors(examples, rows)
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return self.medium.shown(examples, rows)
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        return self.objective(network, recipe), Seen(self.medium.values(examples, rows, None))
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Each site on its own, whose likelihood is also its pseudo-likelihood and its bound."""
+        units = self.medium.units()
+        logits = units.logits_of(units.usual(self._sample(examples, train)))[None]
+        seen = (self.medium.values(examples, some, None) for some in np.array_split(rows, 16))
+        losses = torch.cat([surprise(units, logits, one) - units.floor(one) for one in seen])
+        name = f"independent {'pixels' if isinstance(self.medium, Pixels) else 'columns'}"
+        return {name: np.outer(losses, [1, 1, 0])}
+
+    def generate(self, model: Ensemble, sampling: Sampling, device: str) -> Any:
+        own = "temperature" if self.model == VAE else "steps"
+        sampling.allow(("count", "seed", own), f"the model {self.model}")
+        network, parts = cast(Generative, model[0].network), []
+        count = sampling.count or _COUNTS[self.medium.kind]
+        with seeded(sampling.seed, device), predicting(network, device):
+            for done in range(0, count, _DRAWN_AT_ONCE):
+                some = min(count - done, _DRAWN_AT_ONCE)
+                imagined = network.imagined(some, sampling.steps, sampling.temperature).cpu()
+                parts.append(self.medium.samples(imagined))
+                progress.advance("Drawing samples", done + some, count)
+        if isinstance(self.medium, Pixels):
+            return np.concatenate(parts)
+        return pd.concat(parts, ignore_index=True)
+
+    def exhibition(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> Exhibition:
+        assert examples.truth is not None
+        network, medium = cast(Generative, model[0].network), self.medium
+        sampling = Sampling(count=exhibits.SAMPLES, seed=self.settings.seed)
+        samples = self.generate(model, sampling, "cpu")
+        with predicting(network, "cpu"):
+            if isinstance(medium, Pixels):
+                dev = medium.values(examples, rows[spread(len(rows), exhibits.SAMPLES // 2)], None)
+                own = exhibits.of_images(medium, network, samples, dev)
+            else:
+                own = exhibits.of_rows(medium, network, samples)
+        own += exhibits.latent_map(examples.truth[rows], predictions)
+        own += exhibits.anomalies(predictions)
+        return Exhibition(tuple(own), exhibits.collapsed(network, predictions))
+
+
+class OnPixels(GenerativeTask):
+    """Images can also be drawn."""
+
+    medium: Pixels
+
+    def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
+        """As the model sees it, and then its reconstruction, where the prediction holds that."""
+        seen = self.medium.values(examples, np.array([row]), None).numpy()
+        both = self.medium.images(np.append(seen, reconstructions_of(prediction[None])))
+        return sheet(both, side or 2 * _DRAWN_SIDE)
