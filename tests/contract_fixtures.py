@@ -1,13 +1,13 @@
 """What each task gives the contract suite. A task may have several, one for each way it trains."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch.utils.data import Subset, TensorDataset
 
-from tests import made_scenes, made_texts
+from tests import made_scenes, made_sounds, made_texts
 from tests.made import sales, saved
 from tests.made_images import TINY_CNN, class_folders, shapes, small_module, tiny_encoder
 from tests.made_texts import written
@@ -22,6 +22,7 @@ class Fixture:
 
     `overfit` holds the recipe settings under which one network learns 16 examples by heart.
     `refused` pairs an empty or malformed source with words that its error must hold.
+    `synthesised` says that the examples are made from the files, and are not the files themselves.
     """
 
     task: str
@@ -32,6 +33,7 @@ class Fixture:
     overfit: dict[str, Any]
     refused: list[tuple[Any, str]]
     module: Any = field(default=None)
+    synthesised: bool = False
 
 
 def table(folder, **settings):
@@ -231,6 +233,40 @@ def faces(folder):
     )
 
 
+def _sounds(task, folder, data, paths, **overfit):
+    (folder / "nothing").mkdir()
+    for name in ("positive/1.wav", "negative/2.wav", "background/3.wav"):
+        made_scenes.text(folder / "broken" / name, "no sound")
+    return Fixture(
+        task=task,
+        data=data,
+        count=len(paths),
+        some=lambda rows: [paths[row] for row in rows],
+        settings=made_sounds.TINY | {"epochs": 3},
+        overfit={"epochs": 100, "learning_rate": 0.02}
+        | made_sounds.STILL
+        | UNREGULARISED
+        | overfit,
+        refused=[(folder / "nothing", "nothing"), (folder / "broken", "broken|No training clip")],
+    )
+
+
+def audio(folder):
+    return _sounds("audio", folder, folder / "words", made_sounds.class_folders(folder / "words"))
+
+
+def transcribe(folder):
+    frame = made_sounds.sentences(folder)
+    return _sounds("transcribe", folder, saved(frame, folder / "said.csv"), list(frame["path"]))
+
+
+def trigger(folder):
+    paths = made_sounds.trigger_folders(folder / "wake")
+    fixture = _sounds("trigger", folder, folder / "wake", paths, epochs=80)
+    settings = fixture.settings | {"clip_seconds": 4, "hidden": [16] * 3}
+    return replace(fixture, settings=settings, synthesised=True)
+
+
 def generative_vae(folder):
     return Fixture(**generative.autoencoder(folder))
 
@@ -247,5 +283,5 @@ FIXTURES = [table, table_in_the_loop]
 FIXTURES += [images, images_through_an_encoder, images_fine_tuned, dataset]
 FIXTURES += [text, text_in_order, text_fine_tuned, tag, tag_fine_tuned, language_model, translate]
 FIXTURES += [vectors, detect, detect_in_two_stages, segment, segment_through_an_encoder]
-FIXTURES += [keypoints, faces]
+FIXTURES += [keypoints, faces, audio, transcribe, trigger]
 FIXTURES += [generative_vae, generative_dbn, generative_rbm]

@@ -57,7 +57,8 @@ def test_reads_its_fixture(fixture, run):
     assert {"train", "dev"} <= {one.rung for one in run.ladder}
     assert all(one.low <= one.error <= one.high for one in run.ladder)
     assert len(run.predict(fixture.data)) == fixture.count
-    assert run.evaluate(fixture.data).examples == fixture.count
+    scored = run.evaluate(fixture.data).examples
+    assert scored > 0 if fixture.synthesised else scored == fixture.count
 
 
 def test_overfits_one_batch(fixture, prepared):
@@ -108,10 +109,16 @@ def test_a_prediction_is_independent_of_its_batch_mates(fixture, run):
     pd.testing.assert_frame_equal(alone.drop(columns="id"), together, atol=1e-5, rtol=1e-5)
 
 
-def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, tmp_path):
+def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, prepared, tmp_path):
     shutil.copytree(run.path, tmp_path / "moved")
-    reloaded = rung.load(tmp_path / "moved", model=fixture.module).predict(fixture.data)
+    moved = rung.load(tmp_path / "moved", model=fixture.module)
     measured = pd.read_parquet(run.path / "predictions.parquet").query("split == 'train'")
+    if fixture.synthesised:
+        clips = prepared.task.clips(prepared.examples)
+        reloaded = moved.predict([(one, clips.mel.rate) for one in clips.samples])
+        reloaded["id"] = prepared.examples.ids
+    else:
+        reloaded = moved.predict(fixture.data)
     found = reloaded.set_index("id").loc[measured["id"]].reset_index()
     expected = measured[found.columns].reset_index(drop=True)
     pd.testing.assert_frame_equal(found, expected, atol=1e-5, rtol=1e-5, check_dtype=False)

@@ -339,6 +339,14 @@ class Augmenting(Protocol):
 
 
 @runtime_checkable
+class Advising(Protocol):
+    """A task that can tell what makes dev differ from training."""
+
+    def against_mismatch(self, examples: Examples, split: Split) -> str | None:
+        """A remedy, as a clause that starts with a verb."""
+
+
+@runtime_checkable
 class Caching(Protocol):
     """A task that keeps some of a prediction's work with the examples that it trained on."""
 

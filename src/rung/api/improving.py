@@ -29,7 +29,8 @@ def improve(
 
     The result is a new run, whose ``summary.improvement`` lists the steps. ``data``, ``dev`` and
     ``test`` are needed only if they have moved or were in memory, and ``model`` for a loaded run of
-    your own module. The settings ``human_error``, ``device`` and ``examples`` may be given.
+    your own module. The settings ``human_error``, ``device`` and ``examples`` may be given,
+    and for sound ``noise_clips``, which are tried first.
     """
     if not isinstance(rounds, int) or rounds < 1:
         raise RungError(f"--rounds is a whole number from 1 up, so not {rounds!r}.")

@@ -10,7 +10,7 @@ from rung.cli.flags import with_settings
 
 
 @app.command()
-@with_settings(("dev", "test", "human_error", "device"))
+@with_settings(("dev", "test", "noise_clips", "human_error", "device"))
 def improve(
     run: RunFolder,
     *,

@@ -48,12 +48,13 @@ class Clues:
     recipes competed on dev, and were free to restrain the model. The last three are signs of
     overfitting: the histories of the shipped networks that kept their last weights, the highest
     temperature that calibration fitted, and the dev error of a baseline that clearly wins.
-    ``giving`` says how the user gives a dev set.
+    ``giving`` says how the user gives a dev set. A known remedy is for a cause that was seen.
     """
 
     bias_remedy: str = "train a larger net, as with --set 'hidden=[512,512,512]', or for longer"
     variance_remedy: str = "regularise more, as with --set dropout=0.3"
     mismatch_remedy: str = f"train on more examples like dev's{FAVOUR}"
+    known_mismatch_remedy: str | None = None
     curve: Curve | None = None
     larger: Larger | None = None
     shifted: tuple[str, ...] = ()

@@ -183,7 +183,8 @@ class Reading:
             return clues.bias_remedy
         if gap.name == MISMATCH:
             check = "units, coding or source" if clues.shifted else "how the sets were labelled"
-            return f"rule out a change in {check}, then {clues.mismatch_remedy}"
+            usual = f"rule out a change in {check}, then {clues.mismatch_remedy}"
+            return clues.known_mismatch_remedy or usual
         if gap.name == OVERFIT:
             if clues.by_time:
                 return "expect the error to grow as the model ages, and watch it with rung evaluate"

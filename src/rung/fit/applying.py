@@ -43,7 +43,12 @@ from rung.training.devices import resolve_device
 
 # These describe one file, not the job, so a later file does not inherit them.
 _OF_ONE_FILE = ("encoding", "separator", "header", "sheet", "decimal", "day_first", "device")
-_AT_PREDICTION = {"translate": scope.DECODING, "detect": scope.SUPPRESSION, "faces": ("detector",)}
+_AT_PREDICTION = {
+    "translate": scope.DECODING,
+    "transcribe": ("beam_width",),
+    "detect": scope.SUPPRESSION,
+    "faces": ("detector",),
+}
 _MOST_SLICED = 50_000
 
 
@@ -75,12 +80,11 @@ class Shipped:
     def of(cls, stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> Self:
         """``changes`` say how to read the new files, on which device to run and how to search."""
         validated(changes)
-        free = {"device", *Reading.model_fields, *chain(*_AT_PREDICTION.values())}
-        if other := changes.keys() - free:
+        of_some, name = {*chain(*_AT_PREDICTION.values())}, stored.manifest.task
+        if other := changes.keys() - {"device", *Reading.model_fields, *of_some}:
             raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
-        for name, own in _AT_PREDICTION.items():
-            if name != stored.manifest.task:
-                scope.refuse(validated(changes), own, f"a run whose task is not {name}")
+        foreign = sorted(of_some.difference(_AT_PREDICTION.get(name, ())))
+        scope.refuse(validated(changes), foreign, f"a run of {name}")
         kept = {k: v for k, v in stored.manifest.settings.items() if k not in _OF_ONE_FILE}
         settings = validated(kept | changes)
         task = find_task(stored.manifest.task).restore(stored.state, settings, module)

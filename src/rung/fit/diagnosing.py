@@ -29,6 +29,7 @@ from rung.jobs import Workshop
 from rung.metrics import Decision, Metric, Rule
 from rung.records import Estimate, Finding, Shown
 from rung.task import (
+    Advising,
     Answers,
     Caching,
     Drawing,
@@ -278,7 +279,11 @@ def _clues(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -
     winner = (
         baselines.winner if baselines and baselines.metric == fitted.prepared.metric.name else None
     )
+    task, known = fitted.prepared.task, None
+    if isinstance(task, Advising) and "train-dev" in fitted.rows:
+        known = task.against_mismatch(fitted.prepared.examples, fitted.prepared.split)
     return Clues(
+        known_mismatch_remedy=known,
         bias_remedy=f"train a larger net or longer, as with {flags(plan.probing.larger(recipe))}",
         variance_remedy=f"regularise more, as with {flags(plan.probing.steadier(recipe))}",
         mismatch_remedy=Clues.mismatch_remedy.replace(FAVOUR, FAVOUR if weighable else ""),

@@ -1,7 +1,7 @@
 """Scores of a detector of one word in long recordings.
 
-The truth has the ``times`` at which the word ends, and the recording's ``seconds``. A prediction has
-``times`` with their ``scores``, of which those that reach a threshold are alarms.
+The truth has the ``times`` at which the word ends, and the recording's ``seconds``. A prediction
+has ``times`` with their ``scores``, of which those that reach a threshold are alarms.
 """
 
 from collections.abc import Sequence

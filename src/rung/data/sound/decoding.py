@@ -46,9 +46,9 @@ def _opened(item: Any, name: str) -> Iterator[Any]:
         raise RungError(item.reason)
     packed = item.read_bytes() if isinstance(item, Member) else item
     try:
-        with packed.open("rb") if isinstance(packed, Path) else io.BytesIO(packed) as stream:
-            with soundfile.SoundFile(stream) as file:
-                yield file
+        stream = packed.open("rb") if isinstance(packed, Path) else io.BytesIO(packed)
+        with stream, soundfile.SoundFile(stream) as file:
+            yield file
     except OSError as error:
         raise RungError(f"Cannot read {name}: {error.strerror}.") from error
     except (soundfile.SoundFileError, TypeError) as error:

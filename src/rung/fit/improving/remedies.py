@@ -14,13 +14,14 @@ from rung.fit.improving.suspects import leaving_out
 from rung.jobs import Workshop
 from rung.nets.own import INERT, OWN
 from rung.records import Finding
-from rung.settings.recipe import Augmentation, Regularisation
+from rung.settings.recipe import Augmentation, Regularisation, SoundAugmentation
 from rung.task import Augmenting, Sources
 
 Change = dict[str, Any]
 
 _SHAPE = ("hidden", "channels", "kernel", "stride", "padding")
 _RESTRAINTS = tuple(name for name in Regularisation.model_fields if name != "adversarial")
+_AUGMENTATION = (*Augmentation.model_fields, *SoundAugmentation.model_fields)
 _DESCENT = ("optimizer", "momentum", "batch_size", "schedule", "decay_rate", "clip_norm")
 _ADAPTING, _LEAST_DEV_TO_ADAPT = 0.5, 100
 
@@ -119,7 +120,7 @@ class Remedies:
 
     def variance(self) -> Iterator[Change]:
         task = self.prepared.task
-        yield self._freed(*_RESTRAINTS, *Augmentation.model_fields, "epochs")
+        yield self._freed(*_RESTRAINTS, *_AUGMENTATION, "epochs")
         if isinstance(task, Augmenting):
             yield task.more_augmentation(self.recipe)
         restraint = self.attempt.plan.probing.steadier(self.recipe)
@@ -144,10 +145,15 @@ class Remedies:
     def wrong_labels(self) -> Iterator[Change]:
         yield leaving_out(self.attempt, self.sources, self.workshop)
 
-    def mismatch(self) -> Iterator[Change]:
+    def imitation(self) -> Change:
         prepared, split = self.prepared, self.prepared.split
-        if isinstance(prepared.task, Augmenting):
-            yield prepared.task.imitation(prepared.examples, split.train, split.dev)
+        if not isinstance(prepared.task, Augmenting):
+            return {}
+        return prepared.task.imitation(prepared.examples, split.train, split.dev)
+
+    def mismatch(self) -> Iterator[Change]:
+        split = self.prepared.split
+        yield self.imitation()
         if not split.folds:
             yield {"reweight": True}
         if len(split.train_dev) and len(split.dev) >= _LEAST_DEV_TO_ADAPT:

@@ -18,6 +18,7 @@ from rung.fit.improving.attempts import Attempt, paired_gain, rule
 from rung.fit.improving.chores import chores, leak, without_rejected
 from rung.fit.improving.remedies import Change, Remedies
 from rung.fit.pipeline import place
+from rung.fit.preparing import prepare
 from rung.fit.reopening import Reopened, reopened
 from rung.fit.searching import Searched, stopping
 from rung.jobs import Workshop
@@ -27,6 +28,8 @@ from rung.settings import Settings
 from rung.settings.parsing import validated
 from rung.settings.text import Decoding
 from rung.task import Sources
+
+_OFFERS = ("noise_clips",)
 
 
 def improve(
@@ -44,11 +47,14 @@ def improve(
     if out is not None and out.resolve().is_relative_to(stored.path.resolve()):
         raise RungError(f"improve leaves {stored.path} as it is. Give an --out outside it.")
     with places.claimed(out, f"{stored.path.resolve().name}-improved", resume=False) as path:
-        first = reopened(stored, sources, changes)
+        offer = {key: value for key, value in changes.given().items() if key in _OFFERS}
+        first = reopened(stored, sources, validated(changes.given() | dict.fromkeys(offer)))
+        if offer:
+            prepare(first.sources, validated(_replayed(first) | offer))  # which may refuse it
         workshop = Workshop(first.fitted.device)
         searched = Searched(stored.summary.trials, stored.table(folder.HISTORY))
         start = Attempt.of(first.prepared, first.plan, first.fitted, searched, workshop)
-        course = Course(first.sources, _replayed(first), start, workshop)
+        course = Course(first.sources, _replayed(first), start, workshop, offer)
         seconds = budget and budget + began - perf_counter()
         with stopping(workshop.stop), _deadline(workshop, seconds) as expired:
             ended = course.run(rounds)
@@ -104,12 +110,13 @@ def _deadline(workshop: Workshop, seconds: float | None) -> Iterator[Event]:
 
 @dataclass(eq=False)
 class Course:
-    """``settings`` are those of ``best``."""
+    """``settings`` are those of ``best``. ``offer`` is what the user has brought to be tried."""
 
     sources: Sources
     settings: dict[str, Any]
     best: Attempt
     workshop: Workshop
+    offer: Change = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     rejected: list[Change] = field(default_factory=list)
     leak: Chore | None = None
@@ -119,7 +126,7 @@ class Course:
         if leaked := leak(self.best, self.sources, self.settings, self.workshop):
             self.leak = leaked
             return "a leak must be mended first"
-        tried, ideas = [self.settings], self._ideas()
+        tried, ideas = [self.settings], self._ideas(self.offer)
         while not self.workshop.stop.is_set():
             if len(self.steps) == rounds:
                 return f"the limit of --rounds {rounds} was reached"
@@ -132,13 +139,17 @@ class Course:
                     ideas = self._ideas()
         return None
 
-    def _ideas(self) -> Iterator[tuple[Finding, Change]]:
+    def _ideas(self, offer: Change | None = None) -> Iterator[tuple[Finding, Change]]:
+        """An offer comes first, whether or not the diagnosis has seen a mismatch."""
         findings = list(self.best.found.findings)
         remedies = Remedies(self.best, self.sources, self.workshop)
         kinds = [one.kind for one in findings]
+        if offer:
+            seen = (one for one in findings if one.kind == "mismatch")
+            yield next(seen, Finding("mismatch", "note", "dev", "")), remedies.imitation() | offer
         if {"bias", "variance"} <= set(kinds) and kinds.index("bias") > kinds.index("variance"):
             findings.insert(kinds.index("variance"), findings.pop(kinds.index("bias")))
-        return ((finding, change) for finding in findings for change in remedies.of(finding))
+        yield from ((finding, change) for finding in findings for change in remedies.of(finding))
 
     def _step(self, finding: Finding, change: Change) -> bool:
         """A change that this task refuses takes no round. One that is cut short is dropped."""

@@ -54,7 +54,7 @@ class Transcriber(nn.Module):
 
 
 class Spotter(nn.Module):
-    """Gives logits [n, steps]. Step i rests on frame i · ``stride``, and the ``reach`` before it."""
+    """Gives logits [n, steps]. Step i rests on frame i · ``stride`` and the ``reach`` before it."""
 
     def __init__(self, mels: int, recipe: Recipe) -> None:
         super().__init__()

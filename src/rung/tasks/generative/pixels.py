@@ -9,16 +9,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rung.data.images import Listing, decode, survey
+from rung.data.images import IMAGES, Listing, decode, survey
 from rung.data.images.augment import augment
 from rung.errors import RungError
 from rung.nets.generative.units import Bits
 from rung.records import Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Raw, Sources
-from rung.tasks import labelled
+from rung.tasks import labelled, listed
 from rung.tasks.generative.labels import labels_of
-from rung.tasks.image import looks, reading
+from rung.tasks.image import looks
 
 _SIDES = {1: 48, 3: 32}
 """By channels. Dense layers learn little more from larger images."""
@@ -39,8 +39,8 @@ class Pixels:
     def read(sources: Sources, settings: Settings) -> Raw:
         main, label = _training(sources.data, settings)
         listings = [main, *(_later(part, label, settings) for _, part in sources.parts()[1:])]
-        given, kept, notes = reading.given_parts(sources, listings)
-        seen, whole = survey(main), reading.joined(listings)
+        given, kept, notes = listed.given_parts(sources, listings)
+        seen, whole = survey(main), listed.joined(listings)
         channels = 1 if seen.grey else 3
         size = settings.image_size or max(min(seen.side, _SIDES[channels]), 4)
         if channels * size**2 > _MOST_VALUES:
@@ -49,7 +49,7 @@ class Pixels:
         decoded = decode(whole, size, channels, settings)
         kept[list(decoded.errors)] = False
         notes += [note for found in listings for note in found.notes]
-        notes += reading.unreadable(decoded, main.table.source, labelled=True)
+        notes += listed.unreadable(decoded.errors, whole, labelled=True)
         tables, time = [found.table for found in listings], settings.time
         examples = Examples(decoded, whole.ids, labels_of(tables, label), errors=decoded.errors)
         return Raw(
@@ -70,9 +70,9 @@ class Pixels:
         self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
     ) -> Examples:
         if scored:
-            reading.check_one_set(found := _later(source, self.label, settings))
+            listed.check_one_set(found := _later(source, self.label, settings))
         else:
-            found = reading.list_unlabelled(source, keep, settings)
+            found = listed.list_unlabelled(IMAGES, source, keep, settings)
         decoded, table = decode(found, self.size, self.channels, settings), found.table
         return Examples(
             decoded,
@@ -81,7 +81,7 @@ class Pixels:
             groups=labelled.groups([table], settings),
             kept={name: table.cells[name] for name in keep},
             errors=decoded.errors,
-            notes=(*found.notes, *reading.unreadable(decoded, table.source, scored)),
+            notes=(*found.notes, *listed.unreadable(decoded.errors, found, scored)),
         )
 
     def units(self) -> Bits:
@@ -129,11 +129,13 @@ class Pixels:
 def _training(source: Any, settings: Settings) -> tuple[Listing, str | None]:
     """With the labels and the split that a classifier would find, if it would find any."""
     try:
-        found, names = reading.list_training(source, settings)
+        found, names = listed.list_training(IMAGES, source, settings)
     except RungError:
         if settings.target:
             raise
-        return reading.list_unlabelled(source, labelled.side_columns(settings), settings), None
+        return listed.list_unlabelled(
+            IMAGES, source, labelled.side_columns(settings), settings
+        ), None
     return found, names[0]
 
 
@@ -141,7 +143,7 @@ def _later(source: Any, label: str | None, settings: Settings) -> Listing:
     """It need not have the labels."""
     for names in ([label], []) if label else ([],):
         try:
-            return reading.list_labelled(source, names, settings.changed(type={}))
+            return listed.list_labelled(IMAGES, source, names, settings.changed(type={}))
         except RungError:
             continue
-    return reading.list_unlabelled(source, (), settings)
+    return listed.list_unlabelled(IMAGES, source, (), settings)

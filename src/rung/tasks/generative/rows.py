@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rung.data.images.layouts import LABEL_COLUMNS
+from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.reading import read_table
 from rung.data.repeats import row_digests
 from rung.data.schema import Features, Field, encode, fit_field

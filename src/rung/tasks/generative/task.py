@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rung import progress
-from rung.data.images import holds_images
+from rung.data.images import IMAGES, holds_images
 from rung.data.images.saving import sheet
 from rung.data.splits import Split
 from rung.errors import RungError
@@ -41,7 +41,7 @@ from rung.task import (
     first_network,
     loop_trainer,
 )
-from rung.tasks import pacing
+from rung.tasks import listed, pacing
 from rung.tasks.generative import exhibits, models
 from rung.tasks.generative.answers import HEAD, Likelihoods, reconstructions_of
 from rung.tasks.generative.objective import Bound, Contrastive, Seen
@@ -49,7 +49,6 @@ from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
 from rung.tasks.generative.stacking import stacked
 from rung.tasks.headless import predicting
-from rung.tasks.image.reading import is_pair
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.chance import seeded
 from rung.training.memory import reuse_freed_memory
@@ -100,7 +99,9 @@ class GenerativeTask:
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        images = is_pair(sources.data, settings) or holds_images(sources.data, settings)
+        images = listed.is_pair(IMAGES, sources.data, settings) or holds_images(
+            sources.data, settings
+        )
         models.check(settings, images)
         medium = Pixels if images else Rows
         raw = medium.read(sources, settings)

@@ -17,6 +17,7 @@ from rung.data.sound import augment
 from rung.data.sound.decoding import Waves, decode, usual_rate
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
+from rung.data.splits import Split
 from rung.errors import RungError, unknown
 from rung.jobs import Job, Trained, Workshop
 from rung.nets.bins import spread
@@ -237,3 +238,11 @@ class OnSound(ABC, Generic[S]):
     def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
         sides = (rows[spread(len(rows), _COMPARED)] for rows in (train, dev))
         return noise.imitation(*(self.properties(examples, rows) for rows in sides))
+
+    def against_mismatch(self, examples: Examples, split: Split) -> str | None:
+        if self.noise or not self.imitation(examples, split.train, split.dev):
+            return None
+        return (
+            "record background noise like dev's, which is the noisier, and mix it into training "
+            "with rung improve --noise-clips FOLDER"
+        )

@@ -23,7 +23,7 @@ _SHADES = np.array([(10, 8, 30), (90, 25, 120), (215, 75, 70), (252, 240, 160)])
 
 @dataclass(eq=False)
 class Clips:
-    """``columns`` are what else is known of each. Spectrograms are kept, unless ``kept`` is None."""
+    """``columns`` are what else is known of each. Spectrograms are kept unless ``kept`` is None."""
 
     samples: Sequence[np.ndarray]
     mel: Mel

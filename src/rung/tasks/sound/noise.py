@@ -51,8 +51,8 @@ def overuse(clips: tuple[np.ndarray, ...], rate: int, mixed_seconds: float) -> l
         return []
     message = (
         f"The {len(clips):,} noise clip(s) last {seconds:,.0f} s, and each second of them is mixed "
-        f"in {mixed_seconds / seconds:,.0f} time(s) an epoch. The net can overfit those few sounds, "
-        "and do worse in other noise."
+        f"in {mixed_seconds / seconds:,.0f} time(s) an epoch. The net can overfit those few "
+        "sounds, and do worse in other noise."
     )
     advice = "Add noise clips from more places and times, and keep those of dev apart from them."
     return [Finding("duplicates", "warning", "noise", message, advice)]

@@ -94,7 +94,8 @@ def raw_of(heard: Heard, target: str, word: str, noise: Noise, settings: Setting
     if np.sum(free == TRIGGER) < _LEAST_TRIGGERS or not np.any(free == OTHER):
         raise RungError(
             f"{source} has {np.sum(free == TRIGGER):,} clips of {word} and "
-            f"{np.sum(free == OTHER):,} of other words, and it takes {_LEAST_TRIGGERS} and 1. {_LAYOUT}"
+            f"{np.sum(free == OTHER):,} of other words, and it takes {_LEAST_TRIGGERS} and 1. "
+            + _LAYOUT
         )
     parts, method = _parts(stock, heard, settings)
     rng, lent = np.random.default_rng(settings.seed), bool(noise.clips) and BACKGROUND not in free

@@ -147,7 +147,7 @@ class Stock:
         backgrounds: Sequence[np.ndarray],
         rng: np.random.Generator,
     ) -> list[Made]:
-        """Every word lies in one bundle. A held-out bundle is laid several times, each time anew."""
+        """Every word lies in one bundle. A held-out bundle is laid in several ways."""
         rate, bundles = self.mel.rate, list(self._bundles(rng.permutation(self.words(rows))))
         wanted = round(_WANTED_SECONDS * rate / self.length / max(len(bundles), 1))
         rounds = 1 if part == "train" else int(np.clip(wanted, 1, _MOST_ROUNDS))

@@ -184,7 +184,7 @@ class TriggerTask(OnSound[Schema]):
         return self._marked(sounds, examples.truth[rows], None, device, generator_of(generator))
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
-        """Each step lays the words of all the job's scenes anew. Real recordings stay as they are."""
+        """Each step lays the words of the job's scenes anew. Real recordings stay as they are."""
         sounds = examples.inputs.samples.sounds
         words = [w for row in job.rows if isinstance(sounds[row], Scene) for w in sounds[row].words]
         triggers, others = ([w.samples for w in words if w.is_trigger == is_it] for is_it in (1, 0))

@@ -1,0 +1,113 @@
+"""rung's generative models on binarised Fashion-MNIST, beside scikit-learn's ``BernoulliRBM``.
+
+    python -m benchmarks.generative [PART ...] [--keep FOLDER]
+
+Both machines have 256 hidden units, and their exact pseudo-likelihood is worked out here from their
+weights. The peer's time is its ``fit``. rung's is all of ``rung.train``, with the ladder and the
+report. ``grid`` is the search, on the last 5,000 training images, that gave the peer its settings.
+"""
+
+import shutil
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file
+from scipy.special import xlogy
+from sklearn.neural_network import BernoulliRBM
+
+import rung
+from benchmarks import floors, image_peers
+from benchmarks.floors import Bench, Figure
+from benchmarks.images import FASHION
+
+PEER = {"learning_rate": 0.02, "batch_size": 32}
+HIDDEN, SCORED, HELD_OUT = 256, 2000, 5000
+
+
+def _bits(part: str) -> np.ndarray:
+    images = np.asarray(image_peers.read(FASHION, part)[0])
+    return (images.reshape(len(images), -1) > 127).astype(np.float32)
+
+
+def pseudo_likelihood(
+    weight: np.ndarray, visible: np.ndarray, hidden: np.ndarray, bits: np.ndarray
+) -> float:
+    """The mean of Σᵢ log p(vᵢ | the others), from the free energy with each bit flipped."""
+    total = 0.0
+    for one in bits[:SCORED]:
+        up, signs = weight @ one + hidden, 1 - 2 * one
+        flipped = np.logaddexp(0, up[:, None] + signs * weight).sum(axis=0)
+        total -= np.logaddexp(0, signs * visible + flipped - np.logaddexp(0, up).sum()).sum()
+    return total / len(bits[:SCORED])
+
+
+def _peer(train: np.ndarray, scored: np.ndarray, **settings: Any) -> tuple[float, float]:
+    start = perf_counter()
+    peer = BernoulliRBM(HIDDEN, random_state=0, **settings).fit(train)
+    seconds, biases = perf_counter() - start, (peer.intercept_visible_, peer.intercept_hidden_)
+    return pseudo_likelihood(peer.components_, *biases, scored), seconds
+
+
+def _trained(out: Path, **settings: Any) -> tuple[rung.Run, float]:
+    shutil.rmtree(out, ignore_errors=True)
+    start = perf_counter()
+    run = rung.train(FASHION, binarise=True, out=out, **settings)
+    return run, perf_counter() - start
+
+
+def _machine(bench: Bench, test: np.ndarray, **settings: Any) -> tuple[float, float]:
+    run, seconds = _trained(bench.folder / "rbm", model="rbm", **settings)
+    tensors = load_file(run.path / "weights.safetensors")
+    own = {name.split("/")[-1]: values for name, values in tensors.items()}
+    weight = own["hidden.weight"]
+    hidden = own["hidden.bias"] - weight @ own["centre"]
+    return pseudo_likelihood(weight, own["bias"], hidden, test), seconds
+
+
+def grid(bench: Bench) -> Iterator[Figure]:
+    train, dev = np.split(_bits("train"), [-HELD_OUT])
+    for size, rate in product((10, 32, 100), (0.01, 0.03, 0.1)):
+        found = _peer(train, dev, learning_rate=rate, batch_size=size)
+        yield Figure(f"BernoulliRBM, batches of {size} at a rate of {rate}", *found)
+
+
+def rbm(bench: Bench) -> Iterator[Figure]:
+    test = _bits("t10k")
+    theirs, their_seconds = _peer(_bits("train"), test, **PEER)
+    yield Figure("BernoulliRBM, 10 epochs: pseudo-likelihood", theirs, their_seconds)
+    for epochs in (1, 2, 3, 5, 10):
+        own, seconds = _machine(bench, test, epochs=epochs)
+        yield Figure(f"rung, {epochs} epoch(s)", own, seconds)
+        if own >= theirs:
+            break
+    ratio = seconds / their_seconds if own >= theirs else np.inf
+    yield Figure("  time to reach the peer, over its time", ratio, seconds, 1, True)
+    yield Figure("rung, defaults", *_machine(bench, test))
+
+
+def _bounded(bench: Bench, model: str) -> Iterator[Figure]:
+    train, test = _bits("train"), _bits("t10k")
+    chances = (train.sum(axis=0) + 0.5) / (len(train) + 1)
+    plain = (xlogy(test, chances) + xlogy(1 - test, 1 - chances)).sum(axis=1).mean()
+    yield Figure("Independent pixels: test log-likelihood", plain, 0)
+    run, seconds = _trained(bench.folder / model, model=model)
+    bound = run.summary.scores["test"]["bound"]
+    yield Figure(f"{model}: test bound", bound.value, seconds)
+    yield Figure("  the low end of its interval", bound.low, seconds, plain)
+    run.generate(out=bench.folder / f"{model}.png")
+
+
+def vae(bench: Bench) -> Iterator[Figure]:
+    yield from _bounded(bench, "vae")
+
+
+def dbn(bench: Bench) -> Iterator[Figure]:
+    yield from _bounded(bench, "dbn")
+
+
+if __name__ == "__main__":
+    floors.main(__doc__, "vision", (rbm, vae, dbn, grid))

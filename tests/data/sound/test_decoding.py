@@ -1,0 +1,78 @@
+import io
+
+import numpy as np
+import pytest
+import soundfile
+
+from rung.data.media.layouts import list_files
+from rung.data.sound.decoding import Resampler, decode, read_clip, usual_rate
+from rung.data.sound.medium import SOUND, mixed_down
+from rung.errors import RungError
+from rung.settings import Settings
+from tests.made_sounds import recorded
+
+
+def tone(rate, seconds=1.0):
+    return 0.5 * np.sin(2 * np.pi * 440 * np.arange(round(rate * seconds)) / rate)
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "subtype", "tolerance"),
+    [
+        ("a.wav", 8000, "PCM_U8", 0.01),
+        ("a.WAV", 16000, "PCM_16", 0.001),
+        ("a.wav", 44100, "PCM_24", 0.001),
+        ("a.wav", 48000, "PCM_32", 0.001),
+        ("a.wav", 22050, "FLOAT", 0.001),
+        ("a.wav", 8000, "ULAW", 0.02),
+        ("a.flac", 11025, "PCM_16", 0.001),
+        ("a.ogg", 44100, "VORBIS", 0.03),
+        ("a.mp3", 44100, "MPEG_LAYER_III", 0.03),
+    ],
+)
+@pytest.mark.parametrize("channels", [1, 2])
+def test_every_format_gives_the_same_tone(tmp_path, name, rate, subtype, tolerance, channels):
+    wave = tone(rate)[:, None] * ([1.0] if channels == 1 else [1.5, 0.5])
+    path = recorded(tmp_path / name, wave, rate, subtype=subtype)
+    samples, own = read_clip(path, name, 8000, Settings())
+    assert (own, len(samples)) == (rate, 8000)
+    np.testing.assert_allclose(samples[400:-400], tone(8000)[400:-400], atol=tolerance)
+
+
+def test_arrays_are_scaled_by_their_depth_with_channels_on_either_axis():
+    wave = tone(8000)
+    for given in (
+        (wave * 2**15).astype(np.int16),
+        (wave * 128 + 128).round().astype(np.uint8),
+        np.stack([wave, wave]),
+        np.stack([wave, wave], 1),
+    ):
+        np.testing.assert_allclose(mixed_down(given, "x"), wave, atol=0.005)
+    assert np.isfinite(mixed_down([np.nan, np.inf, 0.1], "x")).all()
+
+
+def test_resampling_does_not_depend_on_the_chunks():
+    wave, pieces = tone(44100).astype(np.float32), Resampler(44100, 8000)
+    parts = [pieces(part) for part in np.split(wave, [1, 100, 101, 30000])]
+    whole = Resampler(44100, 8000)(wave, last=True)
+    np.testing.assert_allclose(np.concatenate([*parts, pieces(wave[:0], True)]), whole, atol=1e-6)
+
+
+def test_a_bad_file_keeps_its_place_and_is_named(tmp_path):
+    recorded(tmp_path / "a.wav", tone(8000))
+    recorded(tmp_path / "b.wav", tone(8000)[:0])
+    (tmp_path / "c.wav").write_text("no sound")
+    (tmp_path / "d.m4a").write_bytes(bytes(100))
+    recorded(tmp_path / "e.wav", tone(48000), 48000)
+    found = list_files(SOUND, tmp_path, Settings(), labelled=False)
+    waves = decode(found, usual_rate(found), Settings())
+    assert [len(one) for one in waves.samples] == [8000, 0, 0, 0, 8000]
+    assert "b.wav holds no sound" in waves.errors[1]
+    assert "c.wav" in waves.errors[2]
+    assert "Convert it" in waves.errors[3]
+
+
+def test_a_clip_past_the_limit_is_refused_unread():
+    soundfile.write(file := io.BytesIO(), np.zeros(61 * 2000), 2000, format="FLAC")
+    with pytest.raises(RungError, match="max_minutes"):
+        read_clip(file.getvalue(), "long", 8000, Settings(max_minutes=1))
