@@ -5,6 +5,7 @@
 Both machines have 256 hidden units, and their exact pseudo-likelihood is worked out here from their
 weights. The peer's time is its ``fit``. rung's is all of ``rung.train``, with the ladder and the
 report. ``grid`` is the search, on the last 5,000 training images, that gave the peer its settings.
+Batches of 10 at a rate of 0.01 come within a nat of them, in nearly three times as long.
 """
 
 import shutil
@@ -24,7 +25,7 @@ from benchmarks import floors, image_peers
 from benchmarks.floors import Bench, Figure
 from benchmarks.images import FASHION
 
-PEER = {"learning_rate": 0.02, "batch_size": 32}
+PEER = {"learning_rate": 0.03, "batch_size": 32}
 HIDDEN, SCORED, HELD_OUT = 256, 2000, 5000
 
 

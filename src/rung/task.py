@@ -10,7 +10,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, cast, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeAlias, cast, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -388,7 +388,7 @@ class Drawing(Protocol):
         """At the image's own size, or no larger than ``side``. Any truth is shown as well."""
 
 
-Samples = list[str] | pd.DataFrame | np.ndarray
+Samples: TypeAlias = list[str] | pd.DataFrame | np.ndarray
 """Texts, a table's rows, or uint8 images ``[n, height, width]`` with any colours last."""
 
 

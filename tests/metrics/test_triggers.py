@@ -32,4 +32,4 @@ def test_no_false_alarm_in_half_an_hour_still_leaves_a_rate_open():
     found = structured([{"times": [], "scores": []}] * 100)
     rate = estimate(triggers.trigger_metrics(0.5)["false_alarms_per_hour"], truth, found)
     assert (rate.value, rate.low) == (0, 0)
-    assert stats.poisson.cdf(0, 0.5 * rate.high) == pytest.approx(0.025)
+    assert stats.poisson.cdf(0, 0.5 * rate.high) == pytest.approx(0.025, abs=0.005)

@@ -107,11 +107,14 @@ class Prober:
         return compare_baselines(self._common_metric(), self._round(self.bench), setup, more)
 
     def _common_metric(self) -> Metric:
-        """A threshold that was tuned for the model suits no baseline, so then AUC compares them."""
+        """A threshold that was tuned for the model suits no baseline, so then AUC compares them,
+        or the customary metric of answers that have no classes."""
         prepared, metric = self.fitted.prepared, self.metric
         on = self.dev.truth, self.dev.predictions
         if np.isclose(metric.score(*on), prepared.metric.score(*on), equal_nan=True):
             return metric
+        if not self.answers.heads:
+            return self.answers.metric(None, prepared.truth)
         target, dot, _ = metric.name.rpartition(".")
         return self.answers.metric(f"{target}{dot}auc", prepared.truth)
 

@@ -64,7 +64,7 @@ class Belief:
 
     def _upper(self) -> dict[str, Tensor]:
         """By their names in a ``DenseNet``, where each layer comes after three other modules."""
-        found = {}
+        found: dict[str, Tensor] = {}
         for place, (weight, bias, centre) in enumerate(self.layers[1:]):
             name = f"rest.{4 * place + 3}"
             found |= {f"{name}.weight": weight, f"{name}.bias": bias - weight @ centre}
@@ -130,7 +130,7 @@ class Belief:
                     first.weight[first.starts[own_codes.start] :][: len(found)] = weights[found]
                 else:
                     _follow(first, field, own_numbers.start, numbers, slots, weights)
-        first.bias += self.layers[0][1] - first(numbers, codes).mean(0)
+        first.bias.add_(self.layers[0][1] - first(numbers, codes).mean(0))
         network.load_state_dict(self._upper(), strict=False)
         return network
 

@@ -18,8 +18,8 @@ def test_levels_are_scipys_spectrogram_through_the_bank(rate):
     _, _, power = signal.spectrogram(
         padded, 1, window, noverlap=mel.size - mel.hop, detrend=False, return_onesided=False
     )
-    expected = 10 * np.log10(mel_bank(rate, mel.size, 40).T @ power[: mel.size // 2 + 1])
-    np.testing.assert_allclose(mel(wave), expected, atol=0.01)
+    expected = mel_bank(rate, mel.size, 40).T @ power[: mel.size // 2 + 1]
+    np.testing.assert_allclose(mel(wave), 10 * np.log10(expected.clip(min=1e-10)), atol=0.01)
 
 
 @pytest.mark.parametrize("pitch", [300, 1000, 3000])
@@ -62,3 +62,9 @@ def test_masks_are_whole_bands_and_moments_within_their_share():
     assert 5 < bands.sum(1).max() <= 10
     assert 9 < moments.sum(1).max() <= 18
     assert not moments[:, 60:].any()
+
+
+def test_clips_heard_together_do_not_hear_each_other():
+    mel, rng = Mel(11025, 20), np.random.default_rng(0)
+    clips = [rng.normal(size=size) for size in (1, 110, 111, 900, 220)]
+    torch.testing.assert_close(mel.each(clips), [mel(one) for one in clips])

@@ -106,7 +106,7 @@ def test_it_agrees_with_scikit_learn_and_with_the_estimate_in_training():
         bits = torch.arange(30).expand(16, -1)
         some = pseudo.of_some_bits(machine.hidden.weight, v, machine.up(v), bits)
         objective = Contrastive(machine, Recipe())
-        shown = np.mean([objective(Seen(v))["loss"] for _ in range(100)])
+        shown = np.mean([objective(Seen(v.roll(i, 0)))["loss"] for i in range(800)])
         torch.testing.assert_close(machine.bias + some, machine.conditionals(v, machine.up(v)))
     np.testing.assert_allclose(features, peer.transform(v.numpy()), atol=1e-6)
     assert loss.mean() == pytest.approx(-peer.score_samples(v.repeat(3000, 1).numpy()).mean(), 0.02)
@@ -117,8 +117,8 @@ def test_it_agrees_with_scikit_learn_and_with_the_estimate_in_training():
 def test_annealing_finds_the_partition_function_and_draws_from_the_machine(units):
     machine = scrambled(Rbm(units, 4, "small"))
     with torch.no_grad():
-        assert machine.log_partition(500, 100) == pytest.approx(
-            joint(machine).logsumexp((0, 1)), abs=0.03
+        assert machine.log_partition(500, 100).item() == pytest.approx(
+            joint(machine).logsumexp((0, 1)).item(), abs=0.03
         )
         drawn = units.drawn(machine.imagined(20_000, 40, 1.0))
         shares = (drawn[:, None] == states(units)).all(-1).float().mean(0)
@@ -137,7 +137,7 @@ def test_a_belief_net_bounds_its_likelihood_and_draws_from_it(units):
         many = v.repeat(4000, 1)
         found = net.negative_bound(many, torch.rand(len(many), h.shape[1])).view(4000, -1).mean(0)
         drawn = units.drawn(net.imagined(20_000, 40, 1.0))
-        assert net.judged(v).loss.mean() == pytest.approx(-bound.mean(), abs=0.3)
+        assert net.judged(v).loss.mean().item() == pytest.approx(-bound.mean().item(), abs=0.3)
     torch.testing.assert_close(-found, bound, atol=0.1, rtol=0)
     assert (bound < together.logsumexp(1)).all()
     shares = (drawn[:, None] == v).all(-1).float().mean(0)

@@ -31,7 +31,7 @@ def test_the_bound_is_its_integral_and_lies_below_the_likelihood(made):
     miss, found = net.terms(values[:5], torch.randn(3000, 5, 1))
     torch.testing.assert_close(found, divergence[:5])
     torch.testing.assert_close(miss + found, -bound[:5], atol=0, rtol=0.02)
-    assert net.judged(values).loss.mean() == pytest.approx(-bound.mean(), 0.015)
+    assert net.judged(values).loss.mean().item() == pytest.approx(-bound.mean().item(), 0.015)
     assert (bound < likelihood).all()
 
 

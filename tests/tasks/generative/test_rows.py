@@ -10,7 +10,7 @@ from rung.task import Sources
 from tests.made import messages, saved
 from tests.tasks.generative.fixtures import pets
 
-QUICK = {"epochs": 25, "learning_rate": 0.03, "batch_size": 32}
+QUICK = {"epochs": 50, "learning_rate": 0.03, "batch_size": 32}
 MODELS = {"vae": {"hidden": [32], "latent": 2}, "rbm": {"hidden": 16}, "dbn": {"hidden": [16, 8]}}
 
 
@@ -26,10 +26,10 @@ def runs(tmp_path_factory):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_samples_keep_the_columns_together(runs, model):
-    drawn = (run := runs[model]).generate(count=400, **{"steps": 200} if model != "vae" else {})
+    drawn = (run := runs[model]).generate(count=400)
     assert list(drawn) == [*pets(), "home"]
     assert set(drawn["home"]) == {"indoors"}
-    assert drawn["Kind"].value_counts(normalize=True)[["Cat", "Dog", "Bird"]].min() > 0.1
+    assert drawn["Kind"].value_counts(normalize=True)[["Cat", "Dog", "Bird"]].min() > 0.2
     sounds = drawn["Kind"].map(dict(pets()[["Kind", "sound"]].to_numpy()))
     assert (drawn["sound"] == sounds).mean() > 0.85
     assert (drawn["wings"].notna() == (drawn["Kind"] == "Bird")).mean() > 0.85

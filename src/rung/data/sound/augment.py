@@ -48,10 +48,14 @@ def made_noise() -> tuple[np.ndarray, ...]:
     return tuple((wave / wave.std()).astype(np.float32) for wave in waves)
 
 
+def any_of(clips: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    return clips[int(rng.integers(len(clips)))]
+
+
 def stretch_of(noise: Sequence[np.ndarray], length: int, rng: np.random.Generator) -> np.ndarray:
     """Of any of the clips, at any speed, so that few of them go further."""
-    clip, factor = noise[rng.integers(len(noise))], np.exp(_NOISE_SPEED * rng.uniform(-1, 1))
-    piece = looped(clip, rng.integers(len(clip)), round(length * factor) + 3)
+    clip, factor = any_of(noise, rng), np.exp(_NOISE_SPEED * rng.uniform(-1, 1))
+    piece = looped(clip, int(rng.integers(len(clip))), round(length * factor) + 3)
     return sped(piece, factor)[:length]
 
 
@@ -65,7 +69,7 @@ def varied(
     samples = sped(samples, 1 + recipe.speed * rng.uniform(-1, 1))
     if rng.random() >= recipe.noise_share:
         return samples
-    snr = rng.uniform(*sorted(recipe.snr))
+    snr = rng.uniform(min(recipe.snr), max(recipe.snr))
     return mixed(samples, stretch_of(noise or made_noise(), len(samples), rng), snr)
 
 

@@ -1,5 +1,6 @@
 """Log-mel spectrograms, in decibels. A frame holds no sample from after its own end."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -62,3 +63,13 @@ class Mel:
             power = bank @ (bins.real.square() + bins.imag.square())
             parts.append(10 * power.clamp(10 ** (SILENCE / 10), 1e30).log10())
         return torch.cat(parts, -1) if parts else waves.new_zeros(*waves.shape[:-1], self.mels, 0)
+
+    def each(self, clips: Sequence[np.ndarray]) -> list[Tensor]:
+        """The same for several clips, in one transform, with enough silence between them."""
+        frames = np.array([self.frames(len(one)) for one in clips])
+        ends = np.cumsum(frames + self.frames(self.size))
+        joined = np.zeros(ends[-1] * self.hop, np.float32)
+        for one, start in zip(clips, (ends - frames) * self.hop, strict=True):
+            joined[start : start + len(one)] = one
+        levels = self(joined)
+        return [levels[:, end - own : end] for own, end in zip(frames, ends, strict=True)]

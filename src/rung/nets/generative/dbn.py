@@ -43,6 +43,12 @@ class Dbn(Generative):
             values = machine(values)
         self.log_partition.copy_(self.machines[-1].log_partition(1, 1))
 
+    @torch.no_grad()
+    def remember(self, values: Tensor) -> None:
+        for machine in self.machines:
+            machine.remember(values)
+            values = machine(values)
+
     def forward(self, values: Tensor) -> Tensor:
         for machine in self.machines:
             values = machine(values)

@@ -24,6 +24,9 @@ class Generative(nn.Module, ABC):
     def start(self, values: Tensor) -> None:
         """Begin as the model of independent sites that fits ``values``."""
 
+    def remember(self, values: Tensor) -> None:
+        """After training, keep whatever sampling needs of the training examples ``values``."""
+
     @abstractmethod
     def judged(self, values: Tensor) -> Judged:
         """A function of each example alone."""

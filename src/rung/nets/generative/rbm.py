@@ -1,11 +1,12 @@
 """A restricted Boltzmann machine, with the energy −b·v − c·h − hᵀW(v − m).
 
 Taking the mean example m off the visible units changes no distribution that the machine can have,
-and makes descent better conditioned (Montavon and Müller, 2012). Samples and the partition
-function both come from annealed importance sampling (Neal, 2001; Salakhutdinov and Murray, 2008).
+and makes descent better conditioned (Montavon and Müller, 2012). The partition function comes
+from annealed importance sampling (Neal, 2001; Salakhutdinov and Murray, 2008).
 """
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -18,24 +19,32 @@ from rung.nets.generative.units import Bits, Units, coin, surprise
 from rung.nets.parts import initialise
 from rung.settings.recipe import Init
 
-STEPS = 2000
-_SETTLING = 0.2  # The share of a sample's steps that are taken in the machine itself.
+STEPS, _STARTS = 100, 500
 
 
 class Rbm(Generative):
+    """Gibbs chains seldom cross between modes, so training leaves the modes' weights to chance.
+    Samples therefore begin at ``starts``, the hidden units' chances for some training examples."""
+
     centre: Tensor
+    starts: Tensor
 
     def __init__(self, units: Units, width: int, init: Init) -> None:
         super().__init__()
         self.units, self.hidden = units, Linear(units.width, width)
         self.bias = nn.Parameter(torch.zeros(units.width))
         self.register_buffer("centre", units.usual(torch.zeros(0, units.width)))
+        self.register_buffer("starts", torch.full((_STARTS, width), 0.5))
         initialise(self.hidden, init)
 
     @torch.no_grad()
     def start(self, values: Tensor) -> None:
         self.centre.copy_(self.units.usual(values))
         self.bias.copy_(self.units.logits_of(self.centre))
+
+    @torch.no_grad()
+    def remember(self, values: Tensor) -> None:
+        self.starts.copy_(self(values[torch.arange(_STARTS) * len(values) // _STARTS]))
 
     def up(self, visible: Tensor) -> Tensor:
         """The logits of p(h | v)."""
@@ -63,29 +72,25 @@ class Rbm(Generative):
         loss = surprise(self.units, self.conditionals(values, up), values)
         return Judged(loss, hidden := up.sigmoid(), self.down(hidden))
 
-    def annealed(self, count: int, heats: Tensor) -> tuple[Tensor, Tensor]:
-        """Gibbs chains that start from independent sites, at a heat of 0, and pass through
-        ``heats``. The machine is at 1. Gives their last logits, and their log weights."""
+    @torch.no_grad()
+    def log_partition(self, chains: int, steps: int) -> Tensor:
+        """An estimate of log Z, which errs on the low side. Its chains pass from independent sites,
+        at a heat of 0, to the machine, at 1."""
         plain = self.units.logits_of(self.centre)
-        logits, weights, before = plain.expand(count, -1), plain.new_zeros(count), 0.0
-        for heat in heats.tolist():
+        logits, weights = plain.expand(chains, -1), plain.new_zeros(chains)
+        for before, heat in pairwise(torch.linspace(0, 1, steps + 1).tolist()):
             up = self.up(visible := self.units.drawn(logits))
             weights += (heat - before) * (visible @ (self.bias - plain))
             weights += (F.softplus(heat * up) - F.softplus(before * up)).sum(-1)
-            logits, before = plain.lerp(self.down(coin((heat * up).sigmoid())), heat), heat
-        return logits, weights
-
-    @torch.no_grad()
-    def log_partition(self, chains: int, steps: int) -> Tensor:
-        """An estimate of log Z, which errs on the low side."""
-        _, weights = self.annealed(chains, torch.linspace(0, 1, steps + 1)[1:])
-        start = self.units.log_normaliser(self.units.logits_of(self.centre)[None])[0]
-        start += self.hidden.out_features * math.log(2)
+            logits = plain.lerp(self.down(coin((heat * up).sigmoid())), heat)
+        start = self.units.log_normaliser(plain[None])[0] + self.hidden.out_features * math.log(2)
         return start + weights.logsumexp(0) - math.log(chains)
 
     def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:
-        heats = torch.linspace(0, 1 / (1 - _SETTLING), (steps or STEPS) + 1)[1:]
-        return self.annealed(count, heats.clamp(max=1))[0]
+        logits = self.down(coin(self.starts[torch.randint(_STARTS, (count,))]))
+        for _ in range(steps or STEPS):
+            logits = self.down(coin(self(self.units.drawn(logits))))
+        return logits
 
     def filters(self) -> Tensor:
         return self.hidden.weight.detach()

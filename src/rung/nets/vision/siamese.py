@@ -12,49 +12,59 @@ from rung.nets.vision.blocks import dropped
 from rung.nets.vision.trunks import Trunk
 from rung.settings import Recipe
 
-BANDS, WIDTH = 4, 256
-_SHRINKAGE = 1.0
+BANDS, WIDTH = 4, 512
+_MAIN, _SHRINKAGE = 64, 2.0
 
 
 class Siamese(nn.Module):
     """With no ``trunk``, it reads the guide alone."""
 
     centre: Tensor
+    balance: Tensor
 
     def __init__(self, trunk: Trunk | None, guide: int, recipe: Recipe) -> None:
         super().__init__()
         self.trunk = trunk
-        self.strides = sorted(trunk.widths)[-2:] if trunk else []
-        width = BANDS * (sum(trunk.widths[s] for s in self.strides) if trunk else guide)
+        self.strides = sorted(trunk.widths)[-1 if guide else -2 :] if trunk else []
+        widths = [trunk.widths[stride] for stride in self.strides] if trunk else []
+        self.parts = [BANDS * one for one in (*widths, guide) if one]
+        width = sum(self.parts)
         self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("balance", torch.ones(width))
         self.dropout = nn.Dropout(dropped(recipe))
         self.project = nn.Linear(width, WIDTH)
 
     def features(self, images: Tensor, guide: Tensor | None = None) -> Tensor:
         maps = self.trunk(images) if self.trunk else {}
-        each = [maps[stride] for stride in self.strides] if guide is None else [guide]
+        each = [maps[stride] for stride in self.strides] + ([] if guide is None else [guide])
         bands = (F.adaptive_avg_pool2d(one.float(), (BANDS, 1)).flatten(1) for one in each)
         return torch.cat([F.normalize(one) for one in bands], 1)
 
     def forward(self, images: Tensor, guide: Tensor | None = None) -> Tensor:
-        features = self.features(images, guide) - self.centre
+        features = (self.features(images, guide) - self.centre) * self.balance
         features = F.normalize(features) * features.shape[1] ** 0.5
         return F.normalize(self.project(self.dropout(features)).float())
 
     @torch.no_grad()
     def start_from(self, features: Tensor, persons: Tensor) -> None:
         """Begin with the features' main directions, less those in which one person's photos vary
-        (Hatch et al., 2006, "Within-Class Covariance Normalization")."""
+        (Hatch et al., 2006, "Within-Class Covariance Normalization"). New people also differ in ways
+        that the known ones do not, so a random projection keeps the distances in all the others."""
         self.centre.copy_(features.mean(0))
-        x = F.normalize(features - self.centre)
+        for own, part in zip(
+            self.balance.split(self.parts), features.split(self.parts, 1), strict=True
+        ):
+            own.fill_((part - part.mean(0)).norm().clamp(min=1e-6).reciprocal())
+        x = F.normalize((features - self.centre) * self.balance)
         members = F.one_hot(persons.unique(return_inverse=True)[1]).float()
         within = x - members @ (members.T @ x / members.sum(0)[:, None])
         _, spreads, ways = torch.linalg.svd(within, full_matrices=False)
         usual = _SHRINKAGE * spreads.square().mean() + 1e-12
         change = ways.T * ((usual / (spreads.square() + usual)).sqrt() - 1)
-        main = torch.linalg.svd(x + x @ change @ ways, full_matrices=False)[2][:WIDTH]
+        main = torch.linalg.svd(x + x @ change @ ways, full_matrices=False)[2][:_MAIN]
         weight = self.project.weight
-        weight.copy_(F.normalize(torch.randn_like(weight)))
-        weight[: len(main)] = main
+        rest = nn.init.orthogonal_(x.new_empty(WIDTH - len(main), x.shape[1]))
+        rest *= max(x.shape[1] / len(rest), 1) ** 0.5
+        weight.copy_(torch.cat([main, rest - rest @ main.T @ main]))
         weight += weight @ change @ ways
         self.project.get_parameter("bias").zero_()

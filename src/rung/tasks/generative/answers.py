@@ -70,7 +70,8 @@ class Likelihoods(Headless):
         return found | {"features": pd.Series(features.tolist(), dtype=object)}
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({"label": pd.Series(truth, dtype="str")}).iloc[:, : self.has_labels]
+        frame = pd.DataFrame({"label": pd.Series(truth, dtype="str")})
+        return frame if self.has_labels else frame[[]]
 
     def roles(self) -> tuple[Role, ...]:
         return (Role("the examples themselves", "distribution", "with no target"),)

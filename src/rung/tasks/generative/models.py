@@ -77,11 +77,15 @@ def values(model: str, units: Units, rows: int) -> dict[str, Any]:
     wide = isinstance(units, Bits)
     common = {"model": model, "batch_size": pacing.batch_size(rows, 128), "precision": "float32"}
     if model == VAE:
-        shape = {"hidden": (512, 256) if wide else (128, 128), "activation": "swish"}
+        shape: dict[str, Any] = {
+            "hidden": (512, 256) if wide else (128, 128),
+            "activation": "swish",
+        }
         shape |= {"latent": 32 if wide else min(units.sites, 8), "init": "lecun"}
         return common | shape | {"learning_rate": 2e-3, "weight_decay": 0.05, "beta2": 0.99}
     hidden = (256 if wide else 128,) * (1 + (model == DBN))
-    descent = {"learning_rate": 1e-2, "weight_decay": 0.01, "beta2": 0.99}
+    # With momentum, the weights swing around the chains, which always lag behind them.
+    descent = {"learning_rate": 1e-2, "momentum": 0.0, "weight_decay": 0.01, "beta2": 0.99}
     return common | descent | {"hidden": hidden, "init": "small"}
 
 

@@ -12,7 +12,7 @@ from rung.nets.generative.units import Bits, coin, surprise
 from rung.nets.generative.vae import Vae
 from rung.settings import Recipe
 
-_TRIED, _PRODUCTS_TRIED = 16, 1 << 17  # so many bits of so many examples; or rows for that work
+_TRIED, _PRODUCTS_TRIED = 8, 1 << 17  # so many bits of so many examples; or rows for that work
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +67,14 @@ class Contrastive(nn.Module):
         return self.stack[-1]
 
     def forward(self, batch: Seen) -> dict[str, Tensor]:
-        values, machine = batch.values, self.machine
+        values = batch.values
         with torch.no_grad():
             for lower in self.stack[:-1]:
                 values = lower(values)
             loss = self._estimate(values) if self.training else self._exact(values)
         if not self.training:
             return {"loss": loss}
-        contrast = self.contrast(coin(values) if isinstance(machine.units, Bits) else values)
+        contrast = self.contrast(coin(values) if values.frac().any() else values)
         return {"loss": loss + (contrast - contrast.detach())}
 
     def contrast(self, visible: Tensor) -> Tensor:

@@ -44,13 +44,13 @@ def stacked(
     steps = min(max(_STEPS_A_UNIT * top.units.width, _LEAST_STEPS), _MOST_STEPS)
     with seeded(derive(job.seed, "partition")), torch.no_grad():
         network.log_partition.copy_(top.log_partition(_CHAINS, steps))
-    return Trained(job, network, _averaged(list(filter(None, histories))), status)
+    return Trained(job, network, _averaged([one for one in histories if one]), status)
 
 
 def _averaged(histories: Sequence[Sequence[Epoch]]) -> tuple[Epoch, ...]:
     """The layers' mean losses after as many epochs each. One that stopped early keeps its last."""
     points = []
-    for place, point in enumerate(max(histories, key=len, default=())):
+    for place, point in enumerate(max([(), *histories], key=len)):
         each = [history[min(place, len(history) - 1)] for history in histories]
         train = sum(one.train_loss for one in each) / len(each)
         dev = point.dev_loss and sum(one.dev_loss or 0 for one in each) / len(each)

@@ -198,6 +198,14 @@ class GenerativeTask:
         self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
     ) -> Iterator[Trained]:
         reuse_freed_memory()
+        for trained in self._trained(examples, workshop, jobs):
+            network = cast(Generative, trained.network)
+            network.remember(self._sample(examples, trained.job.rows))
+            yield trained
+
+    def _trained(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
         for job in jobs:
             if self.model != DBN:
                 yield from loop_trainer(self, examples, workshop, [job])

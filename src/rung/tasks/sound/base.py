@@ -51,7 +51,7 @@ def check_settings(
 ) -> None:
     scope.refuse_others(settings, f"sound for {what}", (*scope.SOUND, "channels", *own))
     scope.refuse(settings, ("work",), what)
-    if settings.model not in (None, *models):
+    if settings.model is not None and settings.model not in models:
         raise unknown("model", settings.model, models)
     if not settings.channels:
         raise RungError("A network on sound needs a convolution, such as --set channels=[32].")
@@ -191,7 +191,9 @@ class OnSound(ABC, Generic[S]):
         """Spectrograms, with what ``recipe`` does to the samples."""
         if recipe is None or not augment.moves_samples(recipe):
             return [clips.levels(row) for row in rows]
-        return [clips.mel(augment.varied(clips.samples[n], recipe, self.noise, rng)) for n in rows]
+        return clips.mel.each(
+            [augment.varied(clips.samples[n], recipe, self.noise, rng) for n in rows]
+        )
 
     def begin(self, examples: Examples, job: Job) -> nn.Module:
         return self.network(job.recipe)

@@ -62,5 +62,5 @@ def imitation(train: pd.DataFrame, dev: pd.DataFrame) -> dict[str, Any]:
     """From the two sets' properties: noise about as loud as dev's, if that has more."""
     if not dev[ABOVE_NOISE].median() < train[ABOVE_NOISE].median() - _NOTICED:
         return {}
-    low, high = np.round(dev[ABOVE_NOISE].quantile([0.1, 0.9]) - _PEAK_OVER_MEAN)
-    return {"noise_share": USUAL_SHARE, "snr": [max(low, -10.0) + 0.0, max(high, low + 15) + 0.0]}
+    low, high = np.round(dev[ABOVE_NOISE].quantile([0.1, 0.9]).to_numpy() - _PEAK_OVER_MEAN)
+    return {"noise_share": USUAL_SHARE, "snr": [float(max(low, -10)), float(max(high, low + 15))]}

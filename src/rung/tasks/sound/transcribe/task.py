@@ -162,7 +162,7 @@ class TranscribeTask(OnSound[Schema]):
         notes = []
         for fault, mask in faults.items():
             speech.fit[mask] = False
-            if len(rows := train[mask[train]]):
+            if len(rows := np.flatnonzero(mask & raw.usable & (raw.given == 0))):
                 message = f"{len(rows):,} clips {fault}, and do not train: {listing(ids[rows], 3)}."
                 advice = "Check that they are the right files, and cut long ones into sentences."
                 notes.append(Finding("input", "warning", name, message, advice))

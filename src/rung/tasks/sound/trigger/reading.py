@@ -72,7 +72,9 @@ def stock_of(
 
 
 def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[np.ndarray]:
-    clips = (stock.samples[row] for row in np.flatnonzero(mask & (stock.roles == BACKGROUND)))
+    clips = (
+        stock.samples[row] for row in np.flatnonzero(mask & (stock.roles == BACKGROUND)).tolist()
+    )
     if not (heard := [one for one in clips if power(one)]):
         raise RungError(f"{source} has no background noise. {_LAYOUT}")
     return heard

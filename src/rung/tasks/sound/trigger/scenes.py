@@ -71,7 +71,7 @@ class Scene:
             sound = augment.stretch_of(self.backgrounds, self.length, rng)
             sound /= max(augment.power(sound), 1e-12) ** 0.5
         for word, start in zip(self.words, self.starts, strict=True):
-            wanted = 10 ** (rng.uniform(*sorted(self.snr)) / 10)
+            wanted = 10 ** (rng.uniform(min(self.snr), max(self.snr)) / 10)
             gain = np.float32((wanted / max(augment.power(word.samples), 1e-12)) ** 0.5)
             sound[start : start + len(word.samples)] += gain * word.samples
         peak = max(float(np.abs(sound).max()), 1e-6)
@@ -94,7 +94,7 @@ class Supply:
 
     def scene(self, recipe: Recipe, rng: np.random.Generator) -> Scene:
         """Some are without noise, and some have made-up noise, which no net can learn by heart."""
-        words, left = list[Spoken](), self.length
+        words, left = list[Spoken](), float(self.length)
         while (left := left - rng.exponential(_MEAN_GAP * self.rate)) > 0:
             word = self._word(recipe, rng)
             if (left := left - room(word, self.rate)) > 0:
@@ -107,8 +107,7 @@ class Supply:
         """Now and then, half of the trigger stands for another word."""
         draw = rng.random()
         own = bool(self.triggers) and (draw < _WORD_SHARE + _CUT_SHARE or not self.others)
-        clips = self.triggers if own else self.others
-        samples = clips[rng.integers(len(clips))]
+        samples = augment.any_of(self.triggers if own else self.others, rng)
         whole = own and draw < _WORD_SHARE
         if not whole:
             size = min(len(samples), round(_LONGEST_OTHER * self.rate))

@@ -73,7 +73,7 @@ class Spotting(nn.Module):
 
     def forward(self, batch: Marked) -> dict[str, Tensor]:
         logits = self.network(*batch.inputs)
-        since = batch.since[:, :: self.network.stride]  # type: ignore[misc]
+        since = batch.since[:, :: self.network.stride]
         ones = (since >= ONES[0]) & (since <= ONES[1])
         known = ones | (since < _UNSURE[0]) | (since > _UNSURE[1])
         each = F.binary_cross_entropy_with_logits(logits, ones.float(), reduction="none")
@@ -224,7 +224,7 @@ class TriggerTask(OnSound[Schema]):
     ) -> Marked:
         mel, count = self.schema.mel, len(sounds)
         frames = mel.frames(self.schema.length)
-        levels = stacked([mel(one) for one in sounds], [0] * count, frames)
+        levels = stacked(mel.each(sounds), [0] * count, frames)
         if recipe:
             levels = augment.masked(levels, np.full(count, frames), recipe, rng)
         moments, since = np.arange(1, frames + 1) * mel.hop / mel.rate, np.empty((count, frames))
@@ -236,7 +236,9 @@ class TriggerTask(OnSound[Schema]):
     def inspected(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
-        return super().inspected(network, recipe, examples, rows[:16])
+        """Scenes as in training, which has more triggers, so that the two losses compare."""
+        job = Job("inspected", recipe.changed(batch_size=16), 0, rows, rows[:0])
+        return self.objective(network, recipe), self.batches(examples, job, "cpu")(0)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str

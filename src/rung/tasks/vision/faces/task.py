@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from rung.data.images import IMAGES, Listing
-from rung.data.images.augment import Warp
+from rung.data.images.augment import Warp, degraded, draw_warp
 from rung.data.images.decoding import survey_whole
 from rung.data.images.saving import as_jpeg
 from rung.data.scenes import Marks, Scenes
@@ -33,23 +34,28 @@ from rung.tasks.vision.faces.answers import Embeddings
 from rung.tasks.vision.faces.cropping import cropped
 from rung.tasks.vision.faces.objective import PersonBatches, SameOrDifferent, Triplets
 from rung.tasks.vision.frames import Frames, Scene
-from rung.tasks.vision.start import Form, choose_start, frame_of, model_of
+from rung.tasks.vision.start import BACKBONES, RESNET, Form, choose_start, frame_of, model_of
 from rung.training.batches import Batches
 from rung.values import structured
 
 MODELS = TRIPLET, SAME_OR_DIFFERENT = "triplet", "same-or-different"
-_SIDE, _GUIDED_SIDE, _GUIDE_DEPTH = 128, 96, 0.75
+_SIDE, _GUIDE_ZOOM, _GUIDE_DEPTH = 128, 0.75, 0.75
 _BATCH, _STARTING_PHOTOS, _WATCHED, _PAIRS_SHOWN, _PAIR_SIDE = 64, 1000, 256, 6, 128
-_LEAST_PERSONS = 6
+_LEAST_PERSONS, _VARIED_PHOTOS = 6, 500
+_NUISANCE = Recipe(
+    flip=0.5, rotate=12, scale=0.15, stretch=0.08, shift=0.06, brightness=0.2, contrast=0.2
+)
 
 
 @dataclass(frozen=True)
 class Schema:
-    """``target`` is the column of names, where the data is a table."""
+    """``target`` is the column of names, where the data is a table. A ``paired`` network has a
+    ResNet beside its guide: they err on different photos, and only the ResNet is fine-tuned."""
 
     form: Form
     answers: Embeddings
     target: str
+    paired: bool
 
 
 class FacesTask(OnImages[Schema]):
@@ -79,8 +85,13 @@ class FacesTask(OnImages[Schema]):
         )
         size, grey = survey_whole(found.training)
         start = choose_start("faces", settings, min(size), DEFAULT_ENCODER, _GUIDE_DEPTH)
-        side = _GUIDED_SIDE if start.guide else _SIDE if start.body else min(max(size), _SIDE // 2)
-        form = start.form(frame_of(size, side, settings), grey, len(found.given), settings)
+        place = isinstance(settings.pretrained, str)
+        if start.guide and not (settings.backbone or settings.model in BACKBONES or place):
+            start = replace(start, body=choose_start("faces", Settings(), _SIDE, RESNET).body)
+        side = _SIDE if start.guide or start.body else min(max(size), _SIDE // 2)
+        frame = frame_of(size, side, settings)
+        small = round(_GUIDE_ZOOM * frame[0]), round(_GUIDE_ZOOM * frame[1])
+        form = replace(start.form(small, grey, len(found.given), settings), frame=frame)
         # The last stage of a net from ImageNet says "a person", whoever it is.
         raw = reading.raw_of(found, start, replace(form, coarsest=16), settings)
         names = np.array([one.label for one in found.whole.marks], object)
@@ -93,8 +104,10 @@ class FacesTask(OnImages[Schema]):
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         content: reading.Content = raw.content
-        schema = Schema(content.form, Embeddings(settings.false_accepts), content.scenes.names[0])
-        task = cls(schema, settings, content.start.guide, content.start)
+        start, answers = content.start, Embeddings(settings.false_accepts)
+        paired = bool(start.guide and (start.body or any("trunk." in k for k in start.earlier)))
+        schema = Schema(content.form, answers, content.scenes.names[0], paired)
+        task = cls(schema, settings, start.guide, start)
         return task, task.marked(content.opened)
 
     def scenes(self, source: Any) -> Scenes:
@@ -123,9 +136,10 @@ class FacesTask(OnImages[Schema]):
         return values | gentle | still
 
     def network(self, recipe: Recipe) -> nn.Module:
-        if self.form.guide:
-            return Siamese(None, self.form.guide["width"], recipe)
-        return Siamese(self.form.trunk(recipe), 0, recipe)
+        if not (guide := self.form.guide):
+            return Siamese(self.form.trunk(recipe), 0, recipe)
+        beside = replace(self.form, backbone=RESNET, guide=None)
+        return Siamese(beside.trunk(recipe) if self.schema.paired else None, guide["width"], recipe)
 
     def begin(self, examples: Examples, job: Job) -> nn.Module:
         network = cast(Siamese, super().begin(examples, job))
@@ -136,13 +150,24 @@ class FacesTask(OnImages[Schema]):
         rows = own[np.argsort(frames.targets[own], kind="stable")][:_STARTING_PHOTOS]
         if network.trunk:
             network.trunk.keep_statistics()
+        again = np.tile(rows, 2)[spread(2 * len(rows), _VARIED_PHOTOS)]
         with torch.no_grad():
-            chunks = np.array_split(rows, len(rows) // _BATCH + 1)
-            features = [
-                network.eval().features(*self.inputs(frames, some, "cpu")) for some in chunks
-            ]
-        network.start_from(torch.cat(features), torch.from_numpy(frames.targets[rows]))
+            each = (self.inputs(frames, some, "cpu") for some in _chunks(rows))
+            varied = (self._varied(frames, some) for some in _chunks(again))
+            features = [network.eval().features(*inputs) for inputs in chain(each, varied)]
+        persons = frames.targets[np.concatenate([rows, again])]
+        network.start_from(torch.cat(features), torch.from_numpy(persons))
         return network.train()
+
+    def _varied(self, frames: Frames, rows: np.ndarray) -> tuple[Tensor, ...]:
+        """As if cropped and lit otherwise. Training only moves the guide's maps, so here alone the
+        network learns how the guide itself responds to that."""
+        pixels, generator = torch.from_numpy(frames.pixels[rows]) / 255, torch.default_generator
+        moved = draw_warp(len(rows), _NUISANCE, generator).images(pixels)
+        pixels = degraded(moved, _NUISANCE, generator)
+        if self.guide is None:
+            return (pixels,)
+        return pixels, self.guide.cpu().feature_map(pixels, self.form.grid)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return (Triplets if recipe.model == TRIPLET else SameOrDifferent)(network, recipe)
@@ -211,6 +236,10 @@ class FacesTask(OnImages[Schema]):
             album("The most alike dev strangers", False),
         )
         return Exhibition(tuple(one for one in albums if one.pictures))
+
+
+def _chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, len(rows) // _BATCH + 1)
 
 
 def _scenes(source: Any, settings: Settings, target: str | None) -> Scenes:
