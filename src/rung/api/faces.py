@@ -13,9 +13,9 @@ from rung.api.runs import Run, with_detector
 from rung.api.verbs import opened
 from rung.data import writing
 from rung.data.trees import is_image_name, portable
-from rung.errors import RungError, unknown
+from rung.errors import RungError, listing, unknown
 from rung.fit.applying import Shipped
-from rung.fit.people import GALLERY, Gallery, Recogniser
+from rung.fit.people import GALLERY, Gallery, Recogniser, Seen
 from rung.run import folder
 from rung.settings.parsing import validated
 
@@ -52,16 +52,26 @@ class Faces:
     def enroll(self, photos: Any, name: str | None = None) -> dict[str, int]:
         """Add photos of ``name``, and give ``people``. Nothing is added unless all can be read.
 
-        Without a name, each photo is of the person that its folder is named after. If they all
-        lie in one folder, each is named after its own file.
+        Without a name, each photo is of the person that its table or its folder names. If they
+        all lie in the one folder that is given, each is named after its own file.
         """
         gallery, seen = self._gallery, self._recogniser.see(photos)
         vectors = seen.whole()
-        names = _named(seen.ids) if name is None else [name.strip()] * len(vectors)
+        names = _named(seen, photos) if name is None else [name.strip()] * len(vectors)
         if {"", UNKNOWN} & {one.casefold() for one in names}:
             raise RungError(f"A person's name can be neither empty nor {UNKNOWN!r}.")
+        if name is not None and len(vectors) > 1:
+            self._check_alike(name, seen)
         self._recogniser.enrolled(gallery, names, vectors).write(self.path)
         return self.people
+
+    def _check_alike(self, name: str, seen: Seen) -> None:
+        nearest = np.sort(seen.vectors @ seen.vectors.T, axis=1)[:, (len(seen.ids) - 1) // 2]
+        if len(odd := seen.ids[nearest <= self._recogniser.threshold(self._false_accepts)[0]]):
+            progress.warn(
+                f"{len(odd):,} of {name}'s photos are unlike half of the others: "
+                f"{listing(odd, most=3)}. If they show someone else, forget {name} and enrol again."
+            )
 
     def forget(self, name: str) -> dict[str, int]:
         """Remove a person's embeddings, and give ``people``."""
@@ -129,11 +139,16 @@ class Faces:
         return f"<{len(self.people):,} people in {self.path}>"
 
 
-def _named(ids: np.ndarray) -> list[str]:
-    paths = [Path(portable(str(one))) for one in ids]
+def _named(seen: Seen, source: Any) -> list[str]:
+    if seen.names:
+        return list(seen.names)
+    paths = [Path(portable(str(one))) for one in seen.ids]
     if not all(is_image_name(path.name) for path in paths):
         raise RungError("Images that are no files need a name to be enrolled under.")
-    apart = len({path.parent for path in paths}) > 1
+    homes = {path.parent for path in paths}
+    if isinstance(source, str | os.PathLike) and (given := Path(source).expanduser()).is_dir():
+        homes = {home.resolve() for home in (*homes, given)}
+    apart = len(homes) > 1
     names = [Path(os.path.abspath(p)).parent.name if apart else p.stem for p in paths]  # noqa: PTH100
     if not apart and all(map(str.isdecimal, names)):
         raise RungError(f"Whose photo is {paths[0]}? Give the person with --name.")

@@ -160,6 +160,9 @@ class Shipped:
         assert examples.truth is not None
         answers, rows = self.answers, _readable(examples)
         rows = rows[answers.labelled(examples.truth[rows])]
+        causes = " ".join(note.message for note in ranked(examples.notes)[:2])
+        if not len(rows):
+            raise RungError(f"No example has a label that can be scored. {causes}".strip())
         on = measured_on("new", examples, rows, self.values(examples, rows))
         metric = answers.metric(self.stored.summary.metric, on.truth)
         some = sample(np.arange(len(rows)), _MOST_SLICED, seed)

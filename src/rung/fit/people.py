@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from rung import files
 from rung.data.images import list_images
 from rung.data.scenes import Scenes
+from rung.data.table import Table
 from rung.errors import RungError
 from rung.fit.applying import Shipped
 from rung.metrics import pairs
@@ -69,17 +70,28 @@ class Gallery:
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    """A row for each face. One with an error has an embedding of zeros."""
+    """A row for each face. One with an error has an embedding of zeros. A table may give ``names``."""
 
     ids: np.ndarray
     vectors: np.ndarray
     errors: dict[int, str]
     boxes: Sequence[Any]
+    names: Sequence[str] = ()
 
     def whole(self) -> np.ndarray:
         if self.errors:
             raise RungError(next(iter(self.errors.values())))
         return self.vectors
+
+
+def _names_in(table: Table, target: str) -> list[str]:
+    columns = {name.strip().casefold(): one for name, one in table.columns.items() if table.header}
+    wanted = (target.casefold(), "name", "person", "label", "identity")
+    if (column := next((columns[name] for name in wanted if name in columns), None)) is None:
+        return []
+    if not column.levels:
+        return ["" if np.isnan(one) else f"{one:.15g}" for one in column.values]
+    return np.array([*column.levels, ""], object)[column.values].tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,13 +115,14 @@ class Recogniser:
         """With a detector, the largest face of each photo, or ``every`` one."""
         task, settings = cast(FacesTask, self.shipped.task), self.shipped.settings
         found, boxes = list_images(source, settings, labelled=False), list[Any]()
+        names = () if every else _names_in(found.table, task.schema.target)
         if settings.detector:
             found, boxes = cropped(found, settings, every)
         examples = examples_of(reading.opened(Scenes(found, ()), task.form, settings, False))
         rows = np.delete(np.arange(len(found)), list(examples.errors))
         vectors = np.zeros((len(found), WIDTH))
         vectors[rows] = pairs.embeddings(self.shipped.values(examples, rows)).reshape(-1, WIDTH)
-        return Seen(found.ids, vectors, dict(examples.errors), boxes)
+        return Seen(found.ids, vectors, dict(examples.errors), boxes, names)
 
     @cached_property
     def _dev(self) -> pairs.Pairs:

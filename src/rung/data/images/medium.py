@@ -28,7 +28,8 @@ class Images(Medium):
         return hasattr(source, "getbands") or getattr(source, "ndim", 0) in (3, 4)
 
     def in_memory(self, source: Any) -> Listing:
-        if hasattr(source, "getbands") or isinstance(source, bytes):
+        is_one = getattr(source, "ndim", 0) == 3 and source.shape[2] == 3  # [height, width, RGB]
+        if is_one or hasattr(source, "getbands") or isinstance(source, bytes):
             source = [source]
         if getattr(source, "ndim", 1) > 1:
             images = as_images(np.asarray(source), "The array")

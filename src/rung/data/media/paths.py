@@ -58,7 +58,8 @@ def list_table(
         for name, values in table.columns.items()
         if name not in (column, split) or name in table.cells
     }
-    return listed(replace(table, columns=others), items, ids, part, notes)
+    about = tuple(note for note in table.notes if note.subject != column)
+    return listed(replace(table, columns=others, notes=about), items, ids, part, notes)
 
 
 def read_cells(

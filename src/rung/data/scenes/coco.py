@@ -31,6 +31,7 @@ from rung.errors import RungError, listing
 from rung.records import Finding
 
 IMAGE_ID = "image_id"
+SIGNED = {"description": "Predictions of rung"}
 MOST_FILES = 20
 """A folder with more JSON files has one for each image, which is another format."""
 
@@ -38,7 +39,8 @@ Documents = dict[str, dict[str, Any]]
 
 
 def coco_documents(layout: Layout, names: Sequence[str] | None = None) -> Documents:
-    """Those of the JSON files that are COCO's. One that was asked for by name must be."""
+    """Those of the JSON files that are COCO's. One that was asked for by name must be, and only
+    so are rung's own predictions taken for labels."""
     found = {}
     files = layout.ending(".json") if names is None else names
     for name in files if len(files) <= MOST_FILES else ():
@@ -52,7 +54,8 @@ def coco_documents(layout: Layout, names: Sequence[str] | None = None) -> Docume
             raise RungError(f"{file} is not valid JSON: {error}.") from error
         keys = ("images", "annotations", "categories")
         if isinstance(document, dict) and all(isinstance(document.get(k), list) for k in keys):
-            found[name] = document
+            if names is not None or document.get("info") != SIGNED:
+                found[name] = document
         elif names is not None:
             raise RungError(f"{file} is not COCO JSON, which has lists of {listing(keys)}.")
     return found

@@ -1,6 +1,7 @@
 """Telling which annotations a source holds, and handing it to their reader."""
 
 import os
+import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any, Self
 import pandas as pd
 
 from rung.data.images import IMAGES
+from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.look import head, names_files
 from rung.data.reading import is_table
 from rung.data.scenes import coco, columns, tables
@@ -17,9 +19,10 @@ from rung.data.scenes.layout import MARK_WORDS, Layout, listed_stems, stem_of
 from rung.data.scenes.mask_folders import holds_masks, read_mask_folders
 from rung.data.scenes.record import Scenes
 from rung.data.scenes.voc import holds_voc, read_voc
-from rung.data.scenes.yolo import holds_yolo, read_yolo
+from rung.data.scenes.yolo import holds_yolo, read_yolo, stated_root, stray_labels
 from rung.data.trees import File, Folder, is_image_name, is_tree
-from rung.errors import RungError
+from rung.errors import RungError, listing
+from rung.records import Finding
 from rung.settings import Settings
 
 _MOST_TABLES, _HEAD_BYTES = 20, 1 << 16
@@ -56,6 +59,10 @@ class _Source:
             layout, wanted = Layout.of(root, settings), set(listed_stems(path, settings))
             files = {n: file for n, file in layout.files.items() if stem_of(n) in wanted}
             return cls(replace(layout, source=str(path), files=files), None)
+        if path.suffix.lower() in (".yaml", ".yml") and (root := stated_root(path, settings)):
+            layout = Layout.of(root, settings)
+            files = layout.files | {path.name: path}
+            return cls(replace(layout, source=str(path), files=files), path.name)
         apart = re.fullmatch(MARK_WORDS, path.absolute().parent.name.casefold())
         root = Path(os.path.normpath(path.parent / "..")) if apart else path.parent
         name = path.absolute().relative_to(Path(os.path.abspath(root))).as_posix()  # noqa: PTH100
@@ -93,7 +100,9 @@ def _table_kind(rows: list[list[str]], settings: Settings) -> str | None:
             return "boxes"
         if not names_files(IMAGES, rows):
             continue
-        if columns.point_columns(header) and (settings.task or not settings.target):
+        points, classed = columns.point_columns(header), LABEL_COLUMNS & {*map(str.lower, header)}
+        # One pair, such as size_x and size_y, may well describe an image that has a class.
+        if points and (settings.task or not (settings.target or (classed and len(points) == 1))):
             return "points"
         marks = any(re.search(MARK_WORDS, cell.casefold()) for cell in header)
         if marks and sum(map(is_image_name, map(str.strip, rows[-1]))) == 2:
@@ -128,7 +137,27 @@ def kind_of(source: Any, settings: Settings) -> str | None:
     for kind in ("boxes", "points", "masks"):
         if found.tables(kind, settings):
             return kind
-    return "masks" if holds_masks(layout) else None
+    if holds_masks(layout):
+        return "masks"
+    if not settings.task:
+        _refuse_near_misses(layout)
+    return None
+
+
+def _refuse_near_misses(layout: Layout) -> None:
+    """Images in one folder have no classes, so these files were meant as their labels."""
+    if len({posixpath.dirname(name) for name in layout.images}) > 1:
+        return
+    if stray := stray_labels(layout):
+        raise RungError(
+            f"No label file in {layout.source} has the name of an image: {stray} has not, and "
+            f"{layout.images[0]} needs {stem_of(layout.images[0])}.txt."
+        )
+    for name in list(layout.partners(layout.images, layout.ending(".json"), sure=False).values())[
+        :1
+    ]:
+        if b'"shapes"' in _start_of(layout.everything[name]):
+            raise RungError(f"{name} in {layout.source} is in LabelMe's format. {_BOX_LAYOUTS}")
 
 
 def _file_kind(path: Path, settings: Settings) -> str | None:
@@ -155,7 +184,12 @@ def read_boxes(source: Any, settings: Settings, known: Sequence[str] = ()) -> Sc
     if found.layout and found.chosen and found.chosen.lower().endswith((".yaml", ".yml")):
         return read_yolo(found.layout, known, found.chosen)
     if found.layout and (documents := found.documents()):
-        return coco.read_coco(found.layout, documents, points=False)
+        scenes = coco.read_coco(found.layout, documents, points=False)
+        if found.chosen or not (holds_voc(found.layout) or holds_yolo(found.layout)):
+            return scenes
+        message = f"{source} also has a label file for each image. rung reads {listing(documents)}."
+        note = Finding("input", "warning", str(source), message, "Move it away to read the others.")
+        return replace(scenes, listing=replace(scenes.listing, notes=(*scenes.listing.notes, note)))
     for layout in (
         (found.layout, found.layout.widened()) if found.layout and not found.chosen else ()
     ):

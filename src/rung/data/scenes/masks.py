@@ -96,14 +96,50 @@ def census(values: np.ndarray) -> Counter[int]:
     return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
 
 
+def unified(
+    counts: Sequence[Counter[int]], palettes: Sequence[dict[int, int]]
+) -> tuple[list[Counter[int]], dict[int, int], bool]:
+    """Each mask's counts, the palette that they share, and whether they are counted by colour.
+
+    That they are where an index has several colours, as after a PNG optimiser, or where other masks
+    have colours and no palette.
+    """
+    both = list(zip(counts, palettes, strict=True))
+    used = {(index, own.get(index, 0)) for count, own in both if own for index in count}
+    coloured = any(max(count, default=0) >= COLOUR for count in counts)
+    if not used or (len(dict(used)) == len(used) and not coloured):
+        return list(counts), dict(sorted(used)), False
+    by_colour = [Counter[int]() for _ in both]
+    for total, (count, own) in zip(by_colour, both, strict=True):
+        for value, pixels in count.items():
+            total[own.get(value, value)] += pixels
+    return by_colour, {}, True
+
+
+def check_binary(counts: Sequence[Counter[int]], source: str) -> None:
+    kinds = {frozenset(one.keys() - {0}) for one in counts} - {frozenset()}
+    if kinds == {frozenset({1}), frozenset({VOID})}:
+        raise RungError(
+            f"Some masks of {source} hold 0 and 1, and the others 0 and 255. Save them all in one "
+            "way or, if 255 is void, give --ignore 255."
+        )
+
+
+def _looked_up(values: np.ndarray, table: dict[int, int]) -> np.ndarray:
+    found = np.array(sorted(census(values)))
+    return np.array([table.get(one, one) for one in found.tolist()])[np.searchsorted(found, values)]
+
+
 @dataclass(frozen=True)
 class Legend:
-    """Class i has the value ``values[i]``. ``soft`` masks are cut at mid-grey first."""
+    """Class i has the value ``values[i]``. ``soft`` masks are cut at mid-grey first. With
+    ``by_colour``, a palette's indices mean nothing."""
 
     values: tuple[int, ...]
     void: tuple[int, ...]
     soft: bool = False
     palette: tuple[int, ...] = ()
+    by_colour: bool = False
 
     @classmethod
     def fitted(
@@ -138,6 +174,19 @@ class Legend:
         colours = tuple(palette.get(index, 0) for index in range(values[-1] + 1)) if palette else ()
         legend = cls(tuple(values), tuple(sorted(void)), soft, colours)
         return legend, [Finding("input", s, source, message) for s, message in notes]
+
+    def respelled(self, values: np.ndarray, palette: dict[int, int]) -> np.ndarray:
+        """A mask with its own ``palette``, or none, in the values of the training masks."""
+        if self.by_colour or self.values[-1] >= COLOUR:
+            return _looked_up(values, palette) if palette else values
+        if not self.palette:
+            return values
+        indices = {self.palette[value]: value for value in self.values}
+        if not palette:
+            return _looked_up(values, indices) if values.max() >= COLOUR else values
+        if len(indices) < len(self.values):
+            return values
+        return _looked_up(values, {i: indices[c] for i, c in palette.items() if c in indices})
 
     def classes(self, values: np.ndarray) -> tuple[np.ndarray, set[int]]:
         """uint8 class numbers with ``VOID``, and the unknown values, which became void too."""

@@ -1,5 +1,6 @@
 """YOLO: a text file for each image, whose rows are a class's number and a box scaled to 0 to 1."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,21 @@ def holds_yolo(layout: Layout) -> bool:
     return bool(_ROW.match(next(filter(str.strip, texts), "")))
 
 
+def stray_labels(layout: Layout) -> str | None:
+    """The first text file in a folder ``labels``, if it has YOLO's rows."""
+    name = next((n for n in layout.ending(".txt") if "labels" in n.casefold().split("/")), None)
+    return name if name and _ROW.match(read_text(layout.everything[name], layout.reading)) else None
+
+
+def stated_root(file: Path, reading: Reading) -> Path | None:
+    """The folder that a YAML's ``path`` names, if that holds its training images."""
+    config = _yaml(file, reading)
+    if not isinstance(place := config.get("path"), str) or not isinstance(config.get("train"), str):
+        return None
+    root = file.parent / Path(portable(place)).expanduser()
+    return root if os.path.exists(root / portable(config["train"])) else None  # noqa: PTH110
+
+
 def read_yolo(layout: Layout, known: Sequence[str], chosen: str | None = None) -> Scenes:
     """``known`` are the names by number, for labels that bring none. ``chosen`` is the YAML."""
     home, config = _config(layout, chosen)
@@ -40,7 +56,7 @@ def read_yolo(layout: Layout, known: Sequence[str], chosen: str | None = None) -
     entries = []
     for name, part in parts.items():
         file = layout.everything[paired[name]] if name in paired else None
-        boxes = tuple(_boxes(file, names, layout.reading)) if file else ()
+        boxes = tuple(_boxes(file, names, "kpt_shape" in config, layout.reading)) if file else ()
         marks = Marks(boxes, stated=RELATIVE)
         entries.append(Entry(layout.id_of(name), layout.files[name], part, marks))
     bare = [name for name in parts if name not in paired]
@@ -71,7 +87,8 @@ def _config(layout: Layout, chosen: str | None) -> tuple[str | None, dict[str, A
     if named:
         return (usual or named)[0], configs[(usual or named)[0]]
     file = next(_above(layout, ("data.yaml", "data.yml", "dataset.yaml")), None)
-    return None, {"names": _yaml(file, layout.reading).get("names")} if file else {}
+    config = _yaml(file, layout.reading) if file else {}
+    return None, {key: config[key] for key in config.keys() & {"names", "kpt_shape"}}
 
 
 def _yaml(file: File, reading: Reading) -> dict[str, Any]:
@@ -138,7 +155,7 @@ def _images_at(layout: Layout, place: str, folder: str) -> list[str]:
     return [n for n in layout.images if wanted_part is not None and part_of(n) == wanted_part]
 
 
-def _boxes(file: File, names: dict[int, str], reading: Reading) -> Iterator[Box]:
+def _boxes(file: File, names: dict[int, str], posed: bool, reading: Reading) -> Iterator[Box]:
     """A row may add a score or a pose's points, or be a polygon, whose hull is its box."""
     for number, line in enumerate(read_lines(file, reading), 1):
         if not (cells := line.split()):
@@ -151,7 +168,7 @@ def _boxes(file: File, names: dict[int, str], reading: Reading) -> Iterator[Box]
             raise RungError(
                 f"{place} has the class {kind:g}, but the classes' numbers are {listing(names)}."
             )
-        if len(values) >= 6 and len(values) % 2 == 0 and max(values) <= _MOST_OUTSIDE:
+        if not posed and len(values) >= 6 and len(values) % 2 == 0 and max(values) <= _MOST_OUTSIDE:
             corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
         else:
             x, y, width, height = values[:4]

@@ -91,9 +91,9 @@ def unexamined(recipe: Recipe, status: Status) -> TrainingHealth:
 
 
 def _chance_loss(objective: nn.Module, batch: Any) -> float | None:
-    """The loss of each head's best constant on this batch."""
+    """The loss of each head's best constant on this batch, or the objective's own ``chance``."""
     if not isinstance(objective, Supervised):
-        return None
+        return getattr(objective, "chance", None)
     loss, targets, weights = objective.loss, batch.targets, batch.weights
     constant = torch.zeros(loss.width)
     means = ((targets * weights).sum(0) / weights.sum(0)).nan_to_num().float()

@@ -138,8 +138,11 @@ def _start(evidence: Evidence) -> Iterator[Suspect]:
         remedy["activation"] = "relu"
     if not recipe.init.startswith("he"):
         remedy["init"] = "he"
+    if not remedy and recipe.norm != "batch":
+        remedy["norm"] = "batch"
     for finding in signals.vanishing_gradients(before):
-        yield Suspect(_shown_harmless(finding, evidence), remedy or {"norm": "batch"})
+        if remedy or evidence.left >= FITTED or recipe.model == OWN:
+            yield Suspect(_shown_harmless(finding, evidence), remedy)
     for finding in signals.exploding_gradients(before, evidence.chance):
         yield Suspect(_shown_harmless(finding, evidence), {"clip_norm": 1})
 

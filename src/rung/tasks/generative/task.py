@@ -1,8 +1,10 @@
 """The task: an example is an image or a row, scored by how likely the model finds it."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
@@ -16,6 +18,7 @@ from rung import progress
 from rung.data.images import IMAGES, holds_images
 from rung.data.images.saving import sheet
 from rung.data.splits import Split
+from rung.data.trees import is_tree
 from rung.errors import RungError
 from rung.exhibits import Exhibition
 from rung.jobs import Job, Trained, Workshop
@@ -102,6 +105,7 @@ class GenerativeTask:
         images = listed.is_pair(IMAGES, sources.data, settings) or holds_images(
             sources.data, settings
         )
+        images |= isinstance(sources.data, str | os.PathLike) and is_tree(Path(sources.data))
         models.check(settings, images)
         medium = Pixels if images else Rows
         raw = medium.read(sources, settings)

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 WORK = 2.5 * pacing.WORK
-"""The size of a default run: three to four minutes on two cores."""
+"""The size of a default run: three to seven minutes on two cores."""
 _STEP_WORK = 1e9
 """What a step costs beside its convolutions, in multiply-adds."""
 _BATCH, _AT_ONCE_ON_A_GPU, _LEAST_WATCHED = 8, 16, 16

@@ -9,7 +9,7 @@ import numpy as np
 
 from rung import files
 from rung.data.images.saving import files_for
-from rung.data.scenes.coco import IMAGE_ID
+from rung.data.scenes.coco import IMAGE_ID, SIGNED
 from rung.task import Examples
 
 Entry = dict[str, Any]
@@ -43,5 +43,5 @@ def write_coco(
         {"id": number, "image_id": image, "iscrowd": 0} | one
         for number, (image, one) in enumerate(found, 1)
     ]
-    document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-    files.write(path, json.dumps(document))
+    document = {"images": images, "annotations": annotations, "categories": categories}
+    files.write(path, json.dumps({"info": SIGNED} | document))

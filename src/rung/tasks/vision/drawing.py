@@ -3,6 +3,8 @@
 import colorsys
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,15 +30,26 @@ def colour_of(place: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
+@lru_cache(8)
+def _font(size: int) -> Any:
+    """Pillow's own has only ASCII, so one of the system's comes first."""
+    from PIL import ImageFont
+
+    for name in ("Arial Unicode.ttf", "DejaVuSans.ttf", "arial.ttf"):
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
+
+
 class Pen:
     """Takes positions in the pixels of the original image, which is ``zoom`` times this size."""
 
     def __init__(self, image: "Image", zoom: float) -> None:
-        from PIL import ImageDraw, ImageFont
+        from PIL import ImageDraw
 
         self.draw, self.zoom, self.width = ImageDraw.Draw(image), zoom, image.width
         self.line = max(round(max(image.size) / 250), 2 if max(image.size) > 200 else 1)
-        self.font = ImageFont.load_default(max(max(image.size) // 45, 10))
+        self.font = _font(max(max(image.size) // 45, 10))
 
     def box(
         self, corners: Sequence[float], colour: Colour, words: str = "", thin: bool = False

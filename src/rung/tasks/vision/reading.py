@@ -19,6 +19,7 @@ from rung.data.scenes import Marks, Scenes, kind_of
 from rung.data.scenes.layout import Layout
 from rung.data.scenes.mask_folders import mask_files
 from rung.data.scenes.upright import upright
+from rung.data.table import Table
 from rung.data.trees import is_tree, portable
 from rung.errors import RungError
 from rung.nets.vision.trunks import PLAIN
@@ -167,8 +168,14 @@ def images_alone(
     """Images to predict. Masks are none of them, and a table of boxes gives each image once."""
     kind = kind_of(source, settings.changed(task=None, target=()))
     is_folder = isinstance(source, str | os.PathLike) and is_tree(Path(source).expanduser())
-    if kind is None or keep:
+    if kind is None:
         return listed.list_unlabelled(IMAGES, source, keep, settings)
+    if keep:
+        found = listed.list_unlabelled(IMAGES, source, keep, settings)
+        firsts = np.flatnonzero(~pd.Series(found.ids).duplicated())
+        cells = {name: found.table.cells[name].iloc[firsts].reset_index(drop=True) for name in keep}
+        table, items = Table(found.table.source, len(firsts), {}), [found.items[n] for n in firsts]
+        return replace(found, ids=found.ids[firsts], items=items, table=replace(table, cells=cells))
     if not is_folder:
         return replace(read(source).listing, notes=())
     found = listed.list_unlabelled(IMAGES, source, keep, settings)

@@ -20,7 +20,7 @@ from rung.tasks.headless import Headless
 from rung.tasks.vision.coco import sized, write_coco
 from rung.tasks.vision.drawing import WHITE, Pen, colour_of
 
-_THRESHOLDS = np.arange(2, 39) / 40
+_THRESHOLDS = np.append([0.01, 0.02, 0.03], np.arange(2, 39) / 40)
 _MOST_SHOWN, _MOST_NAMED, _NOTICED = 20, 12, 0.02
 _HALF = detection.OVERLAPS[:1]
 _ADVICE = {

@@ -57,7 +57,7 @@ def triplet_loss(vectors: Tensor, persons: Tensor, margin: float, mining: str) -
 class Triplets(nn.Module):
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
-        self.network, self.recipe = network, recipe
+        self.network, self.recipe, self.chance = network, recipe, recipe.margin
 
     def forward(self, batch: Scene) -> dict[str, Tensor]:
         vectors, recipe = self.network(*batch.inputs), self.recipe
@@ -70,7 +70,7 @@ class SameOrDifferent(nn.Module):
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.chance = network, math.log(2)
         self.unit = nn.Parameter(torch.tensor([math.log(_SHARPNESS), 1.2]))
 
     def forward(self, batch: Scene) -> dict[str, Tensor]:

@@ -41,7 +41,7 @@ from rung.values import structured
 MODELS = TRIPLET, SAME_OR_DIFFERENT = "triplet", "same-or-different"
 _SIDE, _GUIDE_ZOOM, _GUIDE_DEPTH = 128, 0.75, 0.75
 _BATCH, _STARTING_PHOTOS, _WATCHED, _PAIRS_SHOWN, _PAIR_SIDE = 64, 1000, 256, 6, 128
-_LEAST_PERSONS, _VARIED_PHOTOS = 6, 500
+_LEAST_PERSONS, _VARIED_PHOTOS = 10, 500
 _NUISANCE = Recipe(
     flip=0.5, rotate=12, scale=0.15, stretch=0.08, shift=0.06, brightness=0.2, contrast=0.2
 )
@@ -263,6 +263,8 @@ def _check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, sour
             "to learn from some and be scored on others. Put each in a folder of their own. To "
             "tell a few known people apart, use --task image."
         )
+    if len(set(names[usable & (given == 1)])) == 1:
+        raise RungError("The dev set shows one person, and a threshold takes pairs of strangers.")
 
 
 def _seen_before(names: np.ndarray, usable: np.ndarray, given: np.ndarray) -> Iterator[Finding]:

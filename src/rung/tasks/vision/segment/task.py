@@ -14,7 +14,7 @@ from rung import progress
 from rung.data.images.augment import Warp
 from rung.data.images.decoding import allocate, survey_whole
 from rung.data.scenes import Scenes, kind_of, read_masks
-from rung.data.scenes.masks import VOID, Legend, census, read_values, spelled
+from rung.data.scenes.masks import VOID, Legend, census, check_binary, read_values, spelled, unified
 from rung.errors import RungError, listing
 from rung.exhibits import Exhibition
 from rung.metrics.masks import packed
@@ -102,22 +102,26 @@ class SegmentTask(OnImages[Schema]):
             frame_of(size, min(round(enlarged), _SIDE), settings), grey, len(found.given), settings
         )
         raw = reading.raw_of(found, start, form, settings)
-        counts, palette, faults = _counted(raw.content.opened, settings)
+        counts, palettes, faults = _counted(raw.content.opened, settings)
+        counts, *spelling = unified(counts, palettes)
+        if not settings.ignore:
+            check_binary(counts, found.training.table.source)
         raw.usable[list(faults)] = False
         if not raw.usable[raw.given == 0].any() and faults:
             raise RungError(f"No mask can be used. {next(iter(faults.values()))}")
         strata = reading.rarest([list(one) for one in counts], raw.given)
-        return replace(raw, content=(raw.content, counts, palette), strata=strata, worth=_WORTH)
+        return replace(raw, content=(raw.content, counts, *spelling), strata=strata, worth=_WORTH)
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
-        content, counts, palette = raw.content
+        content, counts, palette, by_colour = raw.content
         total: Counter[int] = Counter()
         for row in train:
             total.update(counts[row])
         legend, notes = Legend.fitted(
             total, palette, settings.ignore, content.scenes.listing.table.source
         )
+        legend = replace(legend, by_colour=by_colour)
         names = settings.class_names or tuple(map(spelled, legend.values))
         if len(set(names)) != len(legend.values) or len(names) != len(legend.values):
             raise RungError(
@@ -140,9 +144,10 @@ class SegmentTask(OnImages[Schema]):
         frames, truth, unknown = opened.frames, list[Any](), set[int]()
         frames.targets, faults = allocate((len(opened.marks), *self.form.frame)), dict[int, str]()
         frames.targets[:] = VOID
-        for row, values, _ in _each_mask(opened, self.settings, faults):
+        for row, values, palette in _each_mask(opened, self.settings, faults):
             truth += [{}] * (row - len(truth))
-            classes, others = self.answers.legend.classes(values)
+            legend = self.answers.legend
+            classes, others = legend.classes(legend.respelled(values, palette))
             unknown |= others
             truth.append(self.answers.value(classes))
             left, top, width, height = frames.place(row)
@@ -246,13 +251,11 @@ def _each_mask(
 
 def _counted(
     opened: reading.Opened, settings: Settings
-) -> tuple[list[Counter[int]], dict[int, int], dict[int, str]]:
-    """Each mask's pixels by value, the first palette, and what is wrong with any mask."""
-    counts, palette, faults = (
-        [Counter[int]() for _ in opened.marks],
-        dict[int, int](),
-        dict[int, str](),
-    )
-    for row, values, own in _each_mask(opened, settings, faults):
-        counts[row], palette = census(values), palette or own
-    return counts, palette, faults
+) -> tuple[list[Counter[int]], list[dict[int, int]], dict[int, str]]:
+    """Each mask's pixels by value and its palette, and what is wrong with any mask."""
+    counts, faults = [Counter[int]() for _ in opened.marks], dict[int, str]()
+    palettes = [dict[int, int]() for _ in opened.marks]
+    for row, values, palette in _each_mask(opened, settings, faults):
+        counts[row] = census(values)
+        palettes[row] = {index: palette[index] for index in counts[row] if index in palette}
+    return counts, palettes, faults
