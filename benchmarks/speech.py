@@ -96,10 +96,10 @@ def speakers(bench: Bench) -> Iterator[Figure]:
     yield Figure("FSDD, mean over speakers left out", *np.mean(each, axis=0), 0.80)
 
 
-def _strings(folder: Path, clips: pd.DataFrame, rounds: int) -> Path:
-    """In a round, each clip is used once. A string has one speaker, and pauses of 0 to 0.2 s."""
-    rng, rows = np.random.default_rng(0), []
-    for _, own in [*clips.groupby(["speaker", "take"])] * rounds:
+def _strings(folder: Path, clips: pd.DataFrame, seed: int) -> Path:
+    """In each of four rounds, a clip is used once. A string has one speaker, and pauses of 0 to 0.2 s."""
+    rng, rows = np.random.default_rng(seed), []
+    for _, own in [*clips.groupby(["speaker", "take"])] * 4:
         own, first = own.iloc[rng.permutation(len(own))], 0
         while (left := len(own) - first) >= 2:
             some = own.iloc[first : first + min(rng.integers(2, 7), left)]
@@ -120,8 +120,8 @@ def strings(bench: Bench) -> Iterator[Figure]:
     import jiwer
 
     clips = _clips(bench)
-    known = _strings(bench.folder / "known-strings", clips[~clips["test"]], 4)
-    test = _strings(bench.folder / "test-strings", clips[clips["test"]], 4)
+    known = _strings(bench.folder / "known-strings", clips[~clips["test"]], seed=0)
+    test = _strings(bench.folder / "test-strings", clips[clips["test"]], seed=1)
     for tokens in ("words", "characters"):
         options = "--test", test, "--group", "take", "--set", f"tokens={tokens}"
         run, seconds = bench.train(f"strings-{tokens}", known, *options)

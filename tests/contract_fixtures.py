@@ -262,7 +262,7 @@ def transcribe(folder):
 
 def trigger(folder):
     paths = made_sounds.trigger_folders(folder / "wake")
-    fixture = _sounds("trigger", folder, folder / "wake", paths, epochs=80)
+    fixture = _sounds("trigger", folder, folder / "wake", paths, noise_share=1)
     settings = fixture.settings | {"clip_seconds": 4, "hidden": [16] * 3}
     return replace(fixture, settings=settings, synthesised=True)
 

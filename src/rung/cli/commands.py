@@ -41,7 +41,9 @@ def _cropping(settings: dict[str, Any], run: str | None) -> dict[str, Any]:
 @app.command()
 @with_settings(tuple(FLAGS))
 def train(
-    data: Annotated[str | None, Argument(metavar="DATA", help="A table, images or text.")] = None,
+    data: Annotated[
+        str | None, Argument(metavar="DATA", help="A table, images, text or sound.")
+    ] = None,
     *,
     settings: dict[str, Any],
     config: Config = None,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.data.sound.medium import SOUND
 from rung.errors import RungError
 
 
@@ -13,6 +14,8 @@ def is_table_pair(source: Any) -> bool:
     if not (isinstance(source, tuple) and len(source) == 2):
         return False
     inputs = source[0]
+    if isinstance(inputs, list | tuple) and inputs and SOUND.is_in_memory(inputs[0]):
+        return False
     if all(isinstance(side, list) and side and _are_words(side[0]) for side in source) and len(
         inputs[0]
     ) == len(source[1][0]):

@@ -51,13 +51,13 @@ class Levels:
 class Ranges:
     """``knots`` has evenly spaced quantiles of each range, which lies between two ``edges``.
 
-    Every training value is a multiple of ``step``, unless that is 0. Gaps have the next slot.
+    A range's training values are multiples of its step, unless that is 0. Gaps have the next slot.
     """
 
     type: ColumnType
     edges: tuple[float, ...]
     knots: tuple[tuple[float, ...], ...]
-    step: float
+    steps: tuple[float, ...]
     gaps: bool
 
     @property
@@ -73,12 +73,13 @@ class Ranges:
     def cells(self, slots: np.ndarray, places: np.ndarray) -> pd.Series:
         knots = np.array([*self.knots, [np.nan] * _KNOTS]).ravel()
         values = np.interp(slots * _KNOTS + places * (_KNOTS - 1), np.arange(len(knots)), knots)
-        if self.step:
-            values = (np.round(values / self.step) * self.step).round(8) + 0.0
+        steps, finest = np.append(self.steps, 0)[slots], min(self.steps)
+        rounded = (np.round(values / np.where(steps, steps, 1)) * steps).round(8) + 0.0
+        values = np.where(steps, rounded, values)
         if self.type.kind == "date":
             moments = pd.Series(pd.to_datetime(values.round(), unit="s"))
-            return moments.dt.strftime("%Y-%m-%d" + " %H:%M:%S" * (self.step < 86400)).astype("str")
-        whole = self.step >= 1 and max(map(abs, self.edges)) < 2**53
+            return moments.dt.strftime("%Y-%m-%d" + " %H:%M:%S" * (finest < 86400)).astype("str")
+        whole = finest >= 1 and max(map(abs, self.edges)) < 2**53
         return pd.Series(values, dtype="Int64" if whole else float)
 
     def names(self) -> list[str]:
@@ -104,13 +105,16 @@ def fit_slots(column: Column, rows: np.ndarray, ranges: int) -> Slots | None:
         return None
     parts = np.split(known, _cuts(known, ranges))
     between = [low[-1] / 2 + high[0] / 2 for low, high in pairwise(parts)]
-    margin = known.std()
+    low, high = known[0] - known.std(), known[-1] + known.std()
+    low = max(low, 0) if known[0] >= 0 else low
     knots = (np.quantile(one, np.linspace(0, 1, _KNOTS), method="inverted_cdf") for one in parts)
     return Ranges(
         column.type,
-        tuple(map(float, (known[0] - margin, *between, known[-1] + margin))),
+        tuple(map(float, (low, *between, high))),
         tuple(tuple(one.tolist()) for one in knots),
-        next((step for step in _STEPS[column.type.kind] if _divides(step, known)), 0.0),
+        tuple(
+            next((s for s in _STEPS[column.type.kind] if _divides(s, one)), 0.0) for one in parts
+        ),
         len(known) < len(values),
     )
 

@@ -70,7 +70,7 @@ class Gallery:
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    """A row for each face. One with an error has an embedding of zeros. A table may give ``names``."""
+    """A row for each face. One with an error has a vector of zeros. Tables may give names."""
 
     ids: np.ndarray
     vectors: np.ndarray

@@ -47,11 +47,11 @@ def autoencoder(folder):
 
 def belief_net(folder):
     settings = {"model": "dbn", "hidden": [12, 8], "binarise": True}
-    return _of_images(folder, settings, {"epochs": 200, "learning_rate": 0.05})
+    return _of_images(folder, settings, {"epochs": 500, "learning_rate": 0.03, "persistent": False})
 
 
 def machine(folder):
-    frame = pets(120).drop(columns="born").assign(tag=np.arange(120) % 40 * 1.5)
+    frame = pets(120).assign(tag=np.arange(120) % 40 * 1.5, age=np.arange(120) % 29 / 2)
     (folder / "empty.csv").write_text("")
     (folder / "same.csv").write_text("a,b\n" + "1,x\n" * 20)
     return {

@@ -167,3 +167,12 @@ def test_a_rate_that_wrecks_a_machine_is_found_and_mended(tmp_path):
     run = rung.train(data, model="rbm", hidden=16, epochs=3, learning_rate=30)
     assert run.findings[0].severity == "problem"
     assert rung.improve(run, rounds=3).ladder[1].error < run.ladder[1].error / 2
+
+
+def test_a_column_called_label_is_not_learned_and_improve_keeps_the_model():
+    data = pets(200).rename(columns={"Kind": "label"})
+    run = rung.train(data, model="rbm", hidden=2, epochs=30, human_error=0.1)
+    assert "label" not in run.generate(count=2)
+    assert len(run.predict(data.drop(columns="label"))) == 200
+    (step,) = rung.improve(run, data=data, rounds=1).summary.improvement.steps
+    assert "model" not in step.change

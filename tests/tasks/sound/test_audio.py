@@ -10,7 +10,10 @@ import soundfile
 import soxr
 
 import rung
-from tests import made_sounds
+from rung.fit.preparing import prepare
+from rung.settings import Settings
+from rung.task import Sources
+from tests import made_scenes, made_sounds
 from tests.made_sounds import RATE, TINY, recorded
 
 
@@ -82,7 +85,7 @@ def test_noise_in_dev_is_named_and_the_users_noise_mends_it(words, tmp_path):
     assert "--noise-clips" in run.findings[0].advice
     better = rung.improve(run, noise_clips=tmp_path / "noise", rounds=1)
     (step,) = better.summary.improvement.steps
-    assert step.kept
+    assert step.kept, step
     assert step.after < step.before / 2
     assert any("overfit those few" in one.message for one in better.findings)
     with pytest.raises(rung.RungError, match="nowhere"):
@@ -96,3 +99,26 @@ def test_noise_in_dev_is_named_and_the_users_noise_mends_it(words, tmp_path):
 def test_settings_of_other_tasks_are_refused(words, settings, words_of_it):
     with pytest.raises(rung.RungError, match=words_of_it):
         rung.train(words[0].parents[1], **settings)
+
+
+def test_pairs_of_samples_and_rate_train(words):
+    clips, labels = [soundfile.read(path) for path in words], [path.parent.name for path in words]
+    assert rung.train(clips, labels, epochs=1, **TINY).summary.task == "audio"
+
+
+def test_integers_of_no_known_depth_are_refused(run):
+    with pytest.raises(rung.RungError, match="int64"):
+        run.predict([(np.arange(900), RATE)])
+
+
+def test_a_cover_picture_and_a_table_in_a_folder_apart_change_nothing(words, tmp_path):
+    rows = [(path.parent.name, f"{number}.wav") for number, path in enumerate(words)]
+    for folder in ("audio", "meta"):
+        (tmp_path / folder).mkdir()
+    for path, (_, name) in zip(words, rows, strict=True):
+        shutil.copy(path, tmp_path / "audio" / name)
+    pd.DataFrame(rows, columns=["label", "file"]).to_csv(tmp_path / "meta/all.csv", index=False)
+    made_scenes.picture(tmp_path / "cover.png", np.zeros((8, 8), np.uint8))
+    for source in (tmp_path, tmp_path / "meta/all.csv"):
+        prepared = prepare(Sources(source), Settings())
+        assert (prepared.task.name, len(prepared.truth)) == ("audio", 120)

@@ -10,6 +10,7 @@ from rung.fit.preparing import prepare
 from rung.nets.sound.networks import Spotter
 from rung.settings import Recipe, Settings
 from rung.task import Sources
+from rung.tasks.sound.trigger.scenes import trimmed
 from rung.tasks.sound.trigger.stream import Stream
 from tests import made_sounds
 from tests.made_sounds import RATE, TINY
@@ -103,3 +104,17 @@ def test_the_word_must_be_named_where_no_folder_says_it(tmp_path):
         rung.train(tmp_path / "all", task="trigger", **SMALL)
     run = rung.train(tmp_path / "all", positive="Down", epochs=1, **SMALL)
     assert run.summary.task == "trigger"
+
+
+@pytest.mark.parametrize("snr", [60, 25, 15])
+def test_a_word_is_cut_out_of_the_rooms_noise(snr):
+    rng = np.random.default_rng(0)
+    wave = made_sounds.word("up", rng)
+    clip = np.pad(wave, RATE) + rng.normal(0, wave.std() * 10 ** (-snr / 20), 2 * RATE + len(wave))
+    assert len(trimmed(clip, Mel(RATE, 16))) == pytest.approx(len(wave), abs=0.04 * RATE)
+
+
+def test_a_dev_set_that_never_says_the_word_is_refused(folder, recording, tmp_path):
+    path = made_sounds.recorded(tmp_path / "day.wav", recording[0])
+    with pytest.raises(rung.RungError, match="never said in dev"):
+        rung.train(folder, dev=pd.DataFrame({"path": [str(path)], "times": [""]}), **SMALL)

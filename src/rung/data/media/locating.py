@@ -45,7 +45,7 @@ class Home:
         if not self.stem:
             return [""]
         usual = (one + end for one in self.medium.folders for end in (f"/{self.stem}", ""))
-        near = ("", *usual, self.stem, "..")
+        near = ("", *usual, self.stem, "..", *(f"../{one}" for one in self.medium.folders))
         bases = [posixpath.join(self.folder, base) for base in near]
         return [*bases, str(self.tree.path.cwd())] if isinstance(self.tree, Folder) else bases
 
@@ -77,13 +77,12 @@ class Home:
 
     @cached_property
     def _index(self) -> dict[str, list[tuple[list[str], File]]]:
-        """The files below the table by name, or only those of a folder named after the table."""
+        """By name, the files below the table, or all if it lies apart from them. Where a folder is
+        named after the table, only those in it."""
         prefix = self.folder and self.folder + "/"
-        found = [
-            (name.removeprefix(prefix).casefold().split("/"), file)
-            for name, file in self.tree.walk()
-            if name.startswith(prefix) and self.medium.names(name)
-        ]
+        every = [(name, file) for name, file in self.tree.walk() if self.medium.names(name)]
+        below = [(name, file) for name, file in every if name.startswith(prefix)] or every
+        found = [(name.removeprefix(prefix).casefold().split("/"), file) for name, file in below]
         own = [(steps, file) for steps, file in found if steps[0].startswith(self.stem.casefold())]
         index = defaultdict(list)
         for (*folders, name), file in own if any(len(steps) > 1 for steps, _ in own) else found:

@@ -43,6 +43,14 @@ def holds(medium: Medium, source: Any, reading: Reading) -> bool:
     )
 
 
+def outnumbers(medium: Medium, other: Medium, source: Any, reading: Reading) -> bool:
+    """Whether a folder has more files of ``medium``, as one of clips with a cover picture has."""
+    if not isinstance(source, str | os.PathLike) or not is_tree(path := Path(source).expanduser()):
+        return False
+    names = (name for name, _ in open_tree(path, reading).walk())
+    return sum(medium.names(name) - other.names(name) for name in names) > 0
+
+
 def names_files(medium: Medium, rows: Iterable[list[str]]) -> bool:
     """Whether a good share of the rows name a file. The others may be titles or gaps."""
     hits = [any(map(medium.is_path, row)) for row in rows]

@@ -93,6 +93,7 @@ def _path_column(table: Table, medium: Medium, reading: Reading) -> str:
         name
         for name, column in table.columns.items()
         if 2 * sum(map(medium.is_path, column.levels)) > len(column.levels)
+        or medium.is_path(f"1.{column.type.unit}")  # 1.wav is no number
     ]
     if len(names) > 1:
         raise RungError(

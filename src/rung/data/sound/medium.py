@@ -31,6 +31,8 @@ def mixed_down(samples: Any, name: str) -> np.ndarray:
         values = values.T
     if values.dtype.kind not in "fiu" or values.ndim not in (1, 2):
         raise RungError(f"{name} should be an array of samples, with one channel or several.")
+    if values.dtype.kind != "f" and values.itemsize > 4:
+        raise RungError(f"{name} is {values.dtype}, which has no full scale. Give int16 or floats.")
     if values.dtype.kind != "f":
         half = 2 ** (8 * values.itemsize - 1)
         values = values / half - (values.dtype.kind == "u")

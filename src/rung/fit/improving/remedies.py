@@ -15,7 +15,8 @@ from rung.jobs import Workshop
 from rung.nets.own import INERT, OWN
 from rung.records import Finding
 from rung.settings.recipe import Augmentation, Regularisation, SoundAugmentation
-from rung.task import Augmenting, Sources
+from rung.task import Augmenting, Scaled, Sources
+from rung.tasks import task_for
 
 Change = dict[str, Any]
 
@@ -66,6 +67,15 @@ class Remedies:
         work = {"work": 2 * self.given["work"]} if "work" in self.given else {}
         return trials | work | self._freed("ensemble")
 
+    def _model_is_a_choice(self) -> bool:
+        """It is not if it has settled the task, or what the scores measure."""
+        task, data, settings = self.prepared.task, self.sources.data, self.prepared.settings
+        if self.recipe.model == OWN or self.recipe.pretrained or "model" not in self.given:
+            return False
+        if isinstance(task, Scaled) and "metric" in task.scale:
+            return False
+        return task_for(data, settings) is task_for(data, settings.changed(model=None))
+
     def too_fast(self) -> Iterator[Change]:
         yield self._freed("learning_rate")
         yield self._rate(0.1)
@@ -111,8 +121,7 @@ class Remedies:
         yield self._freed("loss")
 
     def bias(self) -> Iterator[Change]:
-        model = () if self.recipe.model == OWN or self.recipe.pretrained else ("model",)
-        yield self._freed(*_SHAPE, *model)
+        yield self._freed(*_SHAPE, *["model"] * self._model_is_a_choice())
         yield self._freed(*_RESTRAINTS)
         yield self._freed("epochs", "learning_rate", "activation", *_DESCENT)
         yield self.attempt.plan.probing.larger(self.recipe)

@@ -51,10 +51,14 @@ class Rows:
     def read(sources: Sources, settings: Settings) -> Raw:
         sides = [*settings.target, *labelled.side_columns(settings)]
         main = read_table(sources.data, settings, cells=sides, optional=sorted(LABEL_COLUMNS))
-        taken = {find_column(name, main.header, main.source) for name in (*sides, *settings.drop)}
+        label = next(iter((*settings.target, *sorted(LABEL_COLUMNS & main.cells.keys()))), None)
+        apart = filter(None, (label, *sides, *settings.drop))
+        taken = {find_column(name, main.header, main.source) for name in apart}
         own = [column.type for name, column in main.columns.items() if name not in taken]
         types = [one for one in own if one.kind not in _UNDRAWN]
-        label = next(iter((*settings.target, *sorted(LABEL_COLUMNS & main.cells.keys()))), None)
+        message = f"The column {label!r} is taken for labels, which the model does not learn."
+        note = Finding("input", "note", str(label), message, "To draw it too, rename it.")
+        notes = [note] * bool(label and not settings.target)
         tables = [main] + [
             _later(source, types, main.header, label, (), settings)
             for _, source in sources.parts()[1:]
@@ -67,7 +71,7 @@ class Rows:
             groups=labelled.groups(tables, settings),
             times=labelled.times_of(tables, settings.time, given == 0) if settings.time else None,
             digests=row_digests(tables, [one.name for one in types]),
-            notes=tuple(note for table in tables for note in table.notes),
+            notes=(*notes, *(note for table in tables for note in table.notes)),
         )
 
     @classmethod
@@ -136,7 +140,7 @@ class Rows:
 
     @property
     def scale(self) -> dict[str, Any]:
-        return {"ranges": self.slots}
+        return {"columns and their ranges": self.slots}
 
     def values(
         self, examples: Examples, rows: np.ndarray, varied: tuple[Recipe, torch.Generator] | None

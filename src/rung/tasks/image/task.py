@@ -18,6 +18,8 @@ from torch import nn
 from rung import progress
 from rung.data.images import IMAGES, Decoded, decode, holds_images, survey
 from rung.data.images.augment import augment
+from rung.data.media.look import outnumbers
+from rung.data.sound.medium import SOUND
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.jobs import Job, Trained, Workshop
@@ -80,7 +82,8 @@ class ImageTask:
 
     @staticmethod
     def recognises(source: Any, settings: Settings) -> bool:
-        return listed.is_pair(IMAGES, source, settings) or holds_images(source, settings)
+        held = listed.is_pair(IMAGES, source, settings) or holds_images(source, settings)
+        return held and not outnumbers(SOUND, IMAGES, source, settings)
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:

@@ -33,6 +33,7 @@ from rung.training.memory import reuse_freed_memory
 TRANSCRIPTS = {"transcript", "transcription", "sentence", "text"}
 NEEDS_CLASSES = ("class_weight", "mixup", "input_noise", "weight_noise", "adversarial", "weight")
 _WATCHED_BATCH, _LEAST_WATCHED, _COMPARED = 32, 64, 1000
+_INAUDIBLE = 1e-4
 _STRONGEST = {"speed": 0.3, "time_mask": 0.4, "frequency_mask": 0.4, "equalizer": 30.0}
 
 
@@ -95,9 +96,8 @@ def reading_notes(found: Listing, waves: Waves, labelled: bool) -> list[Finding]
         )
         advice = f"If that is usual, train with --set sample_rate={waves.own_rates.min()}."
         notes.append(Finding("input", "note", source, message, advice))
-    silent = [
-        n for n, one in zip(found.ids, waves.samples, strict=True) if len(one) and not one.any()
-    ]
+    each = zip(found.ids, waves.samples, strict=True)
+    silent = [name for name, one in each if len(one) and np.abs(one).max() < _INAUDIBLE]
     if silent:
         message = f"{len(silent):,} of {len(found):,} clips are silent, such as {silent[0]}."
         notes.append(Finding("input", "note", source, message))
@@ -242,8 +242,10 @@ class OnSound(ABC, Generic[S]):
         return noise.imitation(*(self.properties(examples, rows) for rows in sides))
 
     def against_mismatch(self, examples: Examples, split: Split) -> str | None:
-        if self.noise or not self.imitation(examples, split.train, split.dev):
+        if not self.imitation(examples, split.train, split.dev):
             return None
+        if self.noise:
+            return "add more noise clips, from the places where dev was recorded"
         return (
             "record background noise like dev's, which is the noisier, and mix it into training "
             "with rung improve --noise-clips FOLDER"

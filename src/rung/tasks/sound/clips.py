@@ -38,7 +38,7 @@ class Clips:
         return self.kept[row]
 
     def properties(self, rows: np.ndarray) -> pd.DataFrame:
-        names = ["seconds", "loudness, dB", ABOVE_NOISE, "brightness"]
+        names = ["seconds", ABOVE_NOISE, "brightness"]
         own = pd.DataFrame([self._measured(row) for row in rows], columns=names, dtype=float)
         columns = self.columns.iloc[rows].reset_index(drop=True)
         return pd.concat([own.rename(columns={n: f"{n} heard" for n in columns}), columns], axis=1)
@@ -47,9 +47,9 @@ class Clips:
         """The noise is each band's level in its quieter frames. Brightness is from 0 to 1."""
         powers = 10 ** (self.levels(row).double().numpy() / 10)
         bands, noise = powers.mean(axis=1), np.quantile(powers, 0.15, axis=1).mean()
-        loudness, above = 10 * np.log10([bands.mean(), powers.mean(axis=0).max() / noise])
+        above = 10 * np.log10(powers.mean(axis=0).max() / noise)
         brightness = np.linspace(0, 1, len(bands)) @ bands / bands.sum()
-        return len(self.samples[row]) / self.mel.rate, loudness, above, brightness
+        return len(self.samples[row]) / self.mel.rate, above, brightness
 
     def sketches(self, rows: np.ndarray) -> np.ndarray:
         """Each spectrogram shrunk to one size, so that a louder or recompressed copy lies near."""

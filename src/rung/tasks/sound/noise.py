@@ -55,7 +55,7 @@ def overuse(clips: tuple[np.ndarray, ...], rate: int, mixed_seconds: float) -> l
         "sounds, and do worse in other noise."
     )
     advice = "Add noise clips from more places and times, and keep those of dev apart from them."
-    return [Finding("duplicates", "warning", "noise", message, advice)]
+    return [Finding("input", "warning", "noise", message, advice)]
 
 
 def imitation(train: pd.DataFrame, dev: pd.DataFrame) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from rung.values import structured
 
 CLIP_SECONDS, LEAST_CLIP_SECONDS, _LEAST_TRIGGERS = 10.0, 4.0, 5
 _PARTS = ("train", "train-dev", "dev", "test")
-_LAYOUT = (
+LAYOUT = (
     "A trigger takes three folders of clips: positive with the word, negative with other words, "
     "and background with noise."
 )
@@ -76,7 +76,7 @@ def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[n
         stock.samples[row] for row in np.flatnonzero(mask & (stock.roles == BACKGROUND)).tolist()
     )
     if not (heard := [one for one in clips if power(one)]):
-        raise RungError(f"{source} has no background noise. {_LAYOUT}")
+        raise RungError(f"{source} has no background noise. {LAYOUT}")
     return heard
 
 
@@ -89,7 +89,7 @@ def examples_of(made: Sequence[Made], mel: Mel) -> Examples:
 
 
 def raw_of(heard: Heard, target: str, word: str, noise: Noise, settings: Settings) -> Raw:
-    """Without a folder of background, the user's noise clips serve as that."""
+    """``noise`` joins training's backgrounds alone, so that it changes nothing that is scored."""
     mel, source, given = Mel(heard.waves.rate, settings.mels), heard.whole.table.source, heard.given
     stock, notes = stock_of(heard, target, word, mel, settings)
     free = stock.roles[given == 0]
@@ -97,10 +97,10 @@ def raw_of(heard: Heard, target: str, word: str, noise: Noise, settings: Setting
         raise RungError(
             f"{source} has {np.sum(free == TRIGGER):,} clips of {word} and "
             f"{np.sum(free == OTHER):,} of other words, and it takes {_LEAST_TRIGGERS} and 1. "
-            + _LAYOUT
+            + LAYOUT
         )
     parts, method = _parts(stock, heard, settings)
-    rng, lent = np.random.default_rng(settings.seed), bool(noise.clips) and BACKGROUND not in free
+    rng = np.random.default_rng(settings.seed)
     # A set of the user's that brings no background gets a share of training's.
     brought = set(given[stock.roles == BACKGROUND])
     spoken = {name: rows for name, rows in parts.items() if len(stock.words(rows))}
@@ -109,7 +109,7 @@ def raw_of(heard: Heard, target: str, word: str, noise: Noise, settings: Setting
     }
     backgrounds: dict[str, list[np.ndarray]] = {}
     for code in sorted(set(owners.values())):
-        own = noise.clips if lent and not code else backgrounds_of(stock, given == code, source)
+        own = backgrounds_of(stock, given == code, source)
         names = [name for name in owners if owners[name] == code]
         shares = [len(parts[name]) for name in names]
         backgrounds |= dict(zip(names, sources.dealt(own, shares, rng), strict=True))
@@ -121,7 +121,7 @@ def raw_of(heard: Heard, target: str, word: str, noise: Noise, settings: Setting
     examples = examples_of([one for own in made.values() for one in own], mel)
     codes = np.repeat([given[rows[0]] if len(rows) else 0 for rows in parts.values()], sizes)
     return Raw(
-        (examples, (*backgrounds["train"], *(() if lent else noise.clips))),
+        (examples, (*backgrounds["train"], *noise.clips)),
         np.ones(len(codes), bool),
         codes,
         groups=examples.groups,
@@ -144,9 +144,11 @@ def _parts(stock: Stock, heard: Heard, settings: Settings) -> tuple[dict[str, np
     each = (split.train, split.train_dev, split.dev, split.test)
     parts = {name: rows[part] for name, part in zip(_PARTS, each, strict=True)}
     for name in ("train", "dev"):
-        if not np.isin(stock.roles[parts[name]], (TRIGGER, RECORDING)).any():
+        said = any(stock.recordings.get(row, {}).get("times") for row in parts[name].tolist())
+        if not (said or TRIGGER in stock.roles[parts[name]]):
             raise RungError(
-                f"No clip of the trigger word is in {name}. Add some, of more speakers."
+                f"The trigger word is never said in {name}. Add clips of it, from more speakers. "
+                "To count false alarms alone, give such recordings to rung evaluate."
             )
     return parts, split.method
 
@@ -156,5 +158,5 @@ def later_examples(heard: Heard, target: str, word: str, mel: Mel, settings: Set
     rows, source = np.arange(len(stock.roles)), heard.whole.table.source
     backgrounds = backgrounds_of(stock, True, source) if len(stock.words(rows)) else []
     if not (made := stock.made("new", rows, backgrounds, np.random.default_rng(settings.seed))):
-        raise RungError(f"{source} has no words to score. {_LAYOUT}")
+        raise RungError(f"{source} has no words to score. {LAYOUT}")
     return replace(examples_of(made, mel), notes=(*heard.notes, *notes))

@@ -14,6 +14,7 @@ HELD_OUT_SNR = (5.0, 25.0)
 _QUIET, _GAP, _REST = 35.0, 0.05, 0.7
 """A clip is trimmed to what lies within so many decibels of its peak. In seconds, the least gap
 after any word, and after the trigger."""
+_ABOVE_ROOM = 5.0
 _WORD_SHARE, _CUT_SHARE, _LONGEST_OTHER, _MEAN_GAP = 0.3, 0.1, 3.0, 0.3
 
 
@@ -24,10 +25,14 @@ class Spoken:
 
 
 def trimmed(samples: np.ndarray, mel: Mel) -> np.ndarray:
-    """Without the silence around it, so that its end is the word's."""
+    """Without the silence or the steady noise around it, so that its end is the word's."""
     hop = mel.hop
     powers = np.add.reduceat(np.square(samples, dtype=float), np.arange(0, len(samples), hop))
-    loud = np.flatnonzero(powers >= powers.max() * 10 ** (-_QUIET / 10))
+    least = powers.max() * 10 ** (-_QUIET / 10)
+    low, higher = np.quantile(powers, (0.1, 0.3))
+    if higher < 2 * low:  # So much of it is level that this is the room's noise.
+        least = max(least, min(_ABOVE_ROOM * higher, powers.max() / _ABOVE_ROOM))
+    loud = np.flatnonzero(powers >= least)
     return samples[loud[0] * hop : (loud[-1] + 1) * hop]
 
 

@@ -118,6 +118,8 @@ class TriggerTask(OnSound[Schema]):
                 f"A trigger needs clip_seconds of {reading.LEAST_CLIP_SECONDS:g} or more."
             )
         main, (target, *_) = listed.list_training(SOUND, given.data, settings)
+        if target.casefold() == sources.TIMES:
+            raise RungError(f"Recordings with times serve as --dev or --test. {reading.LAYOUT}")
         word = sources.word_of(main, target, settings)
         later = (sources.list_later(one, target, settings) for _, one in given.parts()[1:])
         heard = Heard.of(given, [main, *later], settings)
