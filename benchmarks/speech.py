@@ -97,7 +97,7 @@ def speakers(bench: Bench) -> Iterator[Figure]:
 
 
 def _strings(folder: Path, clips: pd.DataFrame, seed: int) -> Path:
-    """In each of four rounds, a clip is used once. A string has one speaker, and pauses of 0 to 0.2 s."""
+    """Four rounds use every clip. A string has one speaker, and pauses of 0 to 0.2 s."""
     rng, rows = np.random.default_rng(seed), []
     for _, own in [*clips.groupby(["speaker", "take"])] * 4:
         own, first = own.iloc[rng.permutation(len(own))], 0
@@ -144,6 +144,16 @@ def _an_hour(bench: Bench, clips: pd.DataFrame) -> tuple[Path, np.ndarray]:
     return _written(bench.folder / "hour.wav", sound), np.array(ends)
 
 
+def _curve(run: rung.Run, hour: Path, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Recall and false alarms, as the threshold falls to the run's own."""
+    found = run.predict([hour]).iloc[0]
+    times = np.take(found["times"], np.argsort(found["scores"])[::-1])
+    apart = np.subtract.outer(times, ends)
+    near = (apart >= IN_TIME[0]) & (apart <= IN_TIME[1])
+    hits = np.append(0, np.logical_or.accumulate(near).sum(axis=1))
+    return hits / len(ends), np.arange(len(hits)) - hits
+
+
 def trigger(bench: Bench) -> Iterator[Figure]:
     clips, home = _clips(bench), bench.folder / "seven"
     known = clips[~clips["test"]]
@@ -152,10 +162,11 @@ def trigger(bench: Bench) -> Iterator[Figure]:
     _folder(home / "background", _noise(bench, False))
     run, seconds = bench.train("trigger", home)
     hour, ends = _an_hour(bench, clips[clips["test"]])
-    apart = np.subtract.outer(run.predict([hour])["times"][0], ends)
-    hits = np.sum(((apart >= IN_TIME[0]) & (apart <= IN_TIME[1])).any(axis=0))
-    yield Figure(f"Trigger, {len(ends)} times in an hour: recall", hits / len(ends), seconds, 0.9)
-    yield Figure("  false alarms", len(apart) - hits, seconds, MOST_FALSE_ALARMS, True)
+    recall, false = _curve(run, hour, ends)
+    yield Figure(f"Trigger, {len(ends)} times in an hour: recall", recall[-1], seconds)
+    yield Figure("  false alarms", false[-1], seconds)
+    for most, floor in ((MOST_FALSE_ALARMS, 0.9), (1, None)):
+        yield Figure(f"  recall at {most} false alarm(s)", recall[false <= most][-1], 0, floor)
 
 
 def _noisy(bench: Bench, name: str, clips: pd.DataFrame) -> pd.DataFrame:

@@ -22,7 +22,7 @@ def hum(rng, seconds=2.0):
     """Noise of unit power, over a few tones that wander as the words do."""
     steps = rng.normal(size=(3, round(seconds * RATE)))
     pitches = rng.uniform(400, 3000, (3, 1)) + 6 * steps.cumsum(axis=1)
-    wave = np.sin(2 * np.pi * pitches.cumsum(axis=1) / RATE).sum(axis=0) + steps[0]
+    wave = np.sin(2 * np.pi * pitches.cumsum(axis=1) / RATE).sum(axis=0) / 3 + steps[0]
     return wave / wave.std()
 
 

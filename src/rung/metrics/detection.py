@@ -63,10 +63,7 @@ def match(truth: Any, found: Any, levels: Sequence[float], size: Range = ANY_SIZ
     wanted[[*crowds, *truth.get("difficult", ())]] = False
     alike = np.array(labels, object)[:, None] == np.array(truth["labels"], object)
     seen: Counter[str] = Counter()
-    # COCO's limit would count the objects of a fuller image as missed, whatever the model found.
-    full = {one for one, count in Counter(truth["labels"]).items() if count > MOST_OF_A_CLASS}
-    late = (seen.update([one]) or seen[one] > MOST_OF_A_CLASS for one in labels)
-    spare = np.fromiter(late, bool) & np.array([one not in full for one in labels], bool)
+    spare = np.array([seen.update([one]) or seen[one] > MOST_OF_A_CLASS for one in labels], bool)
     near = alike & (ious >= min(levels)) & ~spare[:, None]
     pairs = [(d, not wanted[g], -ious[d, g], -g) for d, g in np.argwhere(near).tolist()]
     pairs.sort()

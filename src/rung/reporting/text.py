@@ -173,7 +173,8 @@ def summary_text(
     share = summary.metric in summary.shares
     ladder = ladder_lines(summary.metric, share, summary.ladder, summary.gaps)
     last, scores = list(summary.scores.items())[-1]
-    usual = (summary.metric, "accuracy", "auc", "log_loss", "rmse", "mae", "r2")
+    usual: tuple[str, ...] = (summary.metric, "accuracy", "auc", "log_loss", "rmse", "mae", "r2")
+    usual += ("recall", "false_alarms_per_hour") * ("false_alarms_per_hour" in scores)
     names = [name for name in scores if name in usual or name.startswith("adversarial_")]
     listed = ", ".join(f"{n} {figures.level(scores[n].value, n in summary.shares)}" for n in names)
     results = [wrapped(f"On {last}", listed)]

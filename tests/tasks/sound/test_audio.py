@@ -78,15 +78,16 @@ def test_a_speaker_stays_on_one_side(words, tmp_path, given):
 
 
 def test_noise_in_dev_is_named_and_the_users_noise_mends_it(words, tmp_path):
-    made_sounds.class_folders(tmp_path / "street", each=40, seed=1, snr=-3)
+    made_sounds.class_folders(tmp_path / "street", each=40, seed=1, snr=3)
     made_sounds.noise_folder(tmp_path / "noise", count=4)
-    run = rung.train(words[0].parents[1], dev=tmp_path / "street", epochs=20, **TINY)
+    quick = TINY | {"epochs": 20, "learning_rate": 0.02}
+    run = rung.train(words[0].parents[1], dev=tmp_path / "street", **quick)
     assert run.findings[0].kind == "mismatch"
     assert "--noise-clips" in run.findings[0].advice
     better = rung.improve(run, noise_clips=tmp_path / "noise", rounds=1)
     (step,) = better.summary.improvement.steps
     assert step.kept, step
-    assert step.after < step.before / 2
+    assert step.gain.low > 0.15
     assert any("overfit those few" in one.message for one in better.findings)
     with pytest.raises(rung.RungError, match="nowhere"):
         rung.improve(run, noise_clips=tmp_path / "nowhere")

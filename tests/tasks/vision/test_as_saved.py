@@ -9,7 +9,6 @@ import rung
 from rung.data.images import list_images
 from rung.data.scenes import kind_of, read_boxes
 from rung.fit.preparing import prepare
-from rung.metrics import detection
 from rung.settings import Settings
 from rung.task import Sources
 from tests import made_scenes as made
@@ -78,9 +77,12 @@ def test_one_colour_image_is_not_a_stack_of_rows():
     assert len(list_images(np.zeros((32, 40, 3), np.uint8), Settings(), labelled=False)) == 1
 
 
-def test_every_object_of_a_crowded_image_can_be_found():
-    boxes = {"boxes": [[n, 0, n + 1, 1] for n in range(200)], "labels": ["cell"] * 200}
-    assert (detection.match(boxes, boxes, [0.5]).fates == detection.HIT).all()
+def test_an_image_with_more_objects_than_are_scored_gets_a_warning(tmp_path):
+    made.yolo(tmp_path, made.scenes())
+    rows = (f"0 {0.1 + n / 200} .5 .1 .1" for n in range(101))
+    made.text(tmp_path / "labels/000.txt", "\n".join(rows))
+    notes = prepare(Sources(tmp_path), Settings(**made.TINY)).examples.notes
+    assert sum("over 100 objects" in one.message for one in notes) == 1
 
 
 def test_people_are_named_by_their_table_or_their_one_folder(tmp_path):

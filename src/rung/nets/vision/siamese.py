@@ -48,8 +48,8 @@ class Siamese(nn.Module):
     @torch.no_grad()
     def start_from(self, features: Tensor, persons: Tensor) -> None:
         """Begin with the features' main directions, less those in which one person's photos vary
-        (Hatch et al., 2006, "Within-Class Covariance Normalization"). New people differ in other ways
-        too, so a random projection keeps the distances in all the remaining directions."""
+        (Hatch et al., 2006, "Within-Class Covariance Normalization"). New people differ in other
+        ways too, so a random projection keeps the distances in all the remaining directions."""
         self.centre.copy_(features.mean(0))
         for own, part in zip(
             self.balance.split(self.parts), features.split(self.parts, 1), strict=True

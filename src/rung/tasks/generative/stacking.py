@@ -50,7 +50,8 @@ def stacked(
 def _averaged(histories: Sequence[Sequence[Epoch]]) -> tuple[Epoch, ...]:
     """The layers' mean losses after as many epochs each. One that stopped early keeps its last."""
     points = []
-    for place, point in enumerate(max([(), *histories], key=len)):
+    longest: Sequence[Epoch] = max(histories, key=lambda one: len(one)) if histories else ()
+    for place, point in enumerate(longest):
         each = [history[min(place, len(history) - 1)] for history in histories]
         train = sum(one.train_loss for one in each) / len(each)
         dev = point.dev_loss and sum(one.dev_loss or 0 for one in each) / len(each)

@@ -174,7 +174,10 @@ def images_alone(
         found = listed.list_unlabelled(IMAGES, source, keep, settings)
         firsts = np.flatnonzero(~pd.Series(found.ids).duplicated())
         cells = {name: found.table.cells[name].iloc[firsts].reset_index(drop=True) for name in keep}
-        table, items = Table(found.table.source, len(firsts), {}), [found.items[n] for n in firsts]
+        table, items = (
+            Table(found.table.source, len(firsts), {}),
+            [found.items[n] for n in firsts.tolist()],
+        )
         return replace(found, ids=found.ids[firsts], items=items, table=replace(table, cells=cells))
     if not is_folder:
         return replace(read(source).listing, notes=())

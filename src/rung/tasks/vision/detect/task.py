@@ -1,6 +1,6 @@
 """The task: an example is an image with any number of boxes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -15,7 +15,7 @@ from rung.data.images.decoding import Size, survey_whole
 from rung.data.scenes import Marks, Scenes, kind_of, read_boxes
 from rung.errors import RungError, listing
 from rung.exhibits import Exhibition
-from rung.metrics.detection import areas
+from rung.metrics.detection import MOST_OF_A_CLASS, areas
 from rung.nets.vision import boxes as geometry
 from rung.nets.vision.detectors import FasterRcnn, Guesses, OverFeat, Yolo
 from rung.nets.vision.trunks import PLAIN
@@ -144,6 +144,14 @@ class DetectTask(OnImages[Schema]):
         if new := sorted({label for one in truth for label in one["labels"]} - numbers.keys()):
             message = f"No training image holds {listing(new)}, so those are always missed."
             note = Finding("input", "warning", "classes", message, "Label more images with them.")
+            examples = replace(examples, notes=(*examples.notes, note))
+        most = (max(Counter(one["labels"]).values(), default=0) for one in truth)
+        if full := sum(count > MOST_OF_A_CLASS for count in most):
+            message = (
+                f"{full:,} image(s) hold over {MOST_OF_A_CLASS} objects of one class. As in COCO, "
+                "only so many boxes count, so their scores are too low."
+            )
+            note = Finding("input", "warning", "objects", message, "Cut them into tiles.")
             examples = replace(examples, notes=(*examples.notes, note))
         return examples
 
