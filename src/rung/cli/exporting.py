@@ -1,0 +1,22 @@
+"""``rung export``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import rung
+from rung.cli.app import Json, RunFolder, app, show
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    out: Annotated[
+        Path | None, Option(metavar="FOLDER", help="By default, export/ in the run.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Write the model as ONNX, with all that a program needs to use it without rung."""
+    found = rung.export(run, out=out)
+    show(found, repr(found), json)

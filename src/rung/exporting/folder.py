@@ -1,0 +1,84 @@
+"""The folder of an export, and the hashes that tie its files to each other and to a run."""
+
+import io
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rung.errors import RungError
+from rung.exporting.record import FORMAT, Description
+from rung.records import as_json
+from rung.run.folder import Stored, read_record, replace_files
+
+IN_A_RUN, DESCRIPTION, README = "export", "export.json", "README.md"
+
+
+def fingerprint(stored: Stored) -> str:
+    """Of all that ``run.json`` says, which has the decisions, and of the weights themselves."""
+    digest = sha256(as_json(stored.manifest))
+    for _, tensors in sorted(stored.tensors.items()):
+        for _, tensor in sorted(tensors.items()):
+            digest.update(tensor.flatten().view(dtype=torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+def encoded(name: str, content: Any) -> bytes:
+    if isinstance(content, str):
+        return content.encode()
+    if name.endswith(".npy"):
+        np.save(stream := io.BytesIO(), content, allow_pickle=False)
+        return stream.getvalue()
+    return as_json(content)
+
+
+def hashes(contents: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: sha256(content).hexdigest() for name, content in contents.items()}
+
+
+def check_place(path: Path) -> None:
+    """A folder that the user names may hold an earlier export, but nothing else of theirs."""
+    try:
+        taken = path.exists() and any(not one.name.startswith(".") for one in path.iterdir())
+    except OSError as error:
+        raise RungError(f"Cannot write to {path}: {error.strerror}. Name a folder.") from error
+    if taken and not _earlier_files(path):
+        raise RungError(f"{path} holds other files. Give --out a new or empty folder.")
+
+
+def write(path: Path, description: Description, contents: Mapping[str, bytes]) -> None:
+    """The description comes last. Of an earlier export, just the files that it lists are removed."""
+    stale = _earlier_files(path) - contents.keys()
+    replace_files(path, {DESCRIPTION: as_json(description), **contents})
+    for one in path.iterdir():
+        if one.name in stale:
+            with suppress(OSError):
+                one.unlink()
+
+
+def _earlier_files(path: Path) -> set[str]:
+    try:
+        return set(read_record(path / DESCRIPTION, Description).files) - {DESCRIPTION}
+    except RungError:
+        return set()
+
+
+def read(path: Path, stored: Stored, names: Iterable[str]) -> list[bytes]:
+    """These files of an export, if they are whole and come from this very run."""
+    try:
+        description = read_record(path / DESCRIPTION, Description)
+        contents = {name: (path / name).read_bytes() for name in names}
+    except (RungError, OSError) as error:
+        raise RungError(f"{path} is damaged or incomplete.") from error
+    if description.format != FORMAT:
+        raise RungError(f"{path} has format {description.format}, and this rung reads {FORMAT}.")
+    if description.fingerprint != fingerprint(stored):
+        raise RungError(f"{path} was made from another model than the run now holds.")
+    for name, found in hashes(contents).items():
+        if description.files.get(name) != found:
+            raise RungError(f"{path / name} has changed since it was exported.")
+    return list(contents.values())

@@ -1,0 +1,156 @@
+"""A declared graph becomes ONNX, and is then held against PyTorch at sizes that it has not seen."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from rung.errors import RungError
+from rung.exporting.record import Checked
+from rung.exporting.sessions import Session
+from rung.exporting.twins import with_twins
+from rung.graphs import BATCH, Axis, Graph
+from rung.training.chance import seeded
+
+OPSET = 18
+TOLERANCE = 1e-3
+"""A wrong graph is off by far more. Rounding is some hundred times less."""
+_MOST_BYTES = 2_000_000_000  # of one protobuf message
+_OTHER_SIZES: tuple[Callable[[Axis], int], ...] = (
+    lambda axis: axis.least,
+    lambda axis: axis.traced - 1,
+    lambda axis: axis.traced + 2 if axis == BATCH else 4 * axis.traced + 1,
+)
+_WAY_OUT = "The run still predicts and serves on PyTorch."
+
+
+def file_of(graph: Graph) -> str:
+    return f"{graph.name}.onnx"
+
+
+def exported(graph: Graph) -> tuple[bytes, Checked]:
+    graph.network.eval()
+    if (size := sum(one.nbytes for one in graph.network.parameters())) > _MOST_BYTES:
+        raise RungError(
+            f"The weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. {_WAY_OUT}"
+        )
+    with seeded(0, "cpu"), torch.no_grad():
+        with _blamed(f"PyTorch cannot turn the network into {file_of(graph)}"), _quiet():
+            content = _traced(graph)
+        return content, checked(graph, content)
+
+
+def checked(graph: Graph, content: bytes) -> Checked:
+    with _blamed(f"ONNX Runtime cannot load {file_of(graph)}"):
+        session = Session(graph, content)
+    worst = 0.0
+    for size_of in _OTHER_SIZES:
+        inputs = _drawn(graph, size_of)
+        place = f"{file_of(graph)} on inputs of shape {[list(one.shape) for one in inputs]}"
+        with _blamed(f"Cannot run {place}"):
+            found, expected = session(*inputs), _outputs(graph, graph.network, inputs)
+        for name, *pair in zip(graph.outputs, found, expected, strict=True):
+            if not (difference := _difference(*pair)) <= TOLERANCE:
+                raise RungError(
+                    f"The output {name!r} of {place} differs from PyTorch's by {difference:.2g}, "
+                    f"so nothing was written. {_WAY_OUT}"
+                )
+            worst = max(worst, difference)
+    axes = (axis for one in graph.inputs for axis in one.shape if isinstance(axis, Axis))
+    limits = {axis.name: axis.most for axis in axes if axis.most is not None}
+    return Checked(file_of(graph), session.inputs, session.outputs, limits, worst)
+
+
+class _Traced(nn.Module):
+    """An input with no columns is left out of the file, and made here."""
+
+    def __init__(self, graph: Graph, examples: list[Tensor]) -> None:
+        super().__init__()
+        self.declared, self.network = graph, with_twins(graph.network)
+        self.blanks = {
+            place: (one.shape[1:], one.dtype)
+            for place, one in enumerate(examples)
+            if 0 in graph.inputs[place].shape
+        }
+
+    def forward(self, given: list[Tensor]) -> tuple[Tensor, ...]:
+        inputs = list(given)
+        for place, (shape, dtype) in self.blanks.items():
+            inputs.insert(place, torch.zeros(given[0].shape[0], *shape, dtype=dtype))
+        return _outputs(self.declared, self.network, inputs)
+
+
+def _traced(graph: Graph) -> bytes:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    examples = _drawn(graph, lambda axis: axis.traced)
+    module = _Traced(graph, examples).eval()
+    kept = [place for place in range(len(examples)) if place not in module.blanks]
+    varying = [
+        {n: axis.name for n, axis in enumerate(graph.inputs[place].shape) if isinstance(axis, Axis)}
+        for place in kept
+    ]
+    program = torch.onnx.export(
+        module,
+        ([examples[place] for place in kept],),
+        input_names=[graph.inputs[place].name for place in kept],
+        output_names=graph.outputs,
+        dynamic_shapes=(varying,),
+        opset_version=OPSET,
+        verbose=False,
+    )
+    assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # Stack traces name this machine's folders.
+    return program.model_proto.SerializeToString()
+
+
+def _drawn(graph: Graph, size_of: Callable[[Axis], int]) -> list[Tensor]:
+    def size(axis: int | Axis) -> int:
+        return axis if isinstance(axis, int) else min(size_of(axis), axis.most or size_of(axis))
+
+    return [one.draw(tuple(map(size, one.shape))) for one in graph.inputs]
+
+
+def _outputs(graph: Graph, network: nn.Module, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+    outputs = graph.call(network, *inputs)
+    return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
+
+
+def _difference(found: Tensor, expected: Tensor) -> float:
+    if found.shape != expected.shape or found.dtype != expected.dtype:
+        return float("inf")
+    if not expected.numel():
+        return 0.0
+    gaps = torch.where(found == expected, 0.0, found.double() - expected.double()).abs()
+    return float(gaps.max() / expected.double().nan_to_num(0, 0, 0).abs().max().clamp(min=1))
+
+
+@contextmanager
+def _blamed(failure: str) -> Iterator[None]:
+    """The network may be the user's own, or any from the Hub, and its faults have no one type."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        words = " ".join(str(cause).split()[:40]).rstrip(".")
+        raise RungError(
+            f"{failure}: {words}. A module must not branch on its inputs' values, nor assume a "
+            f"size of batch. {_WAY_OUT}"
+        ) from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter has much to say of its own workings. The check is what tells."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(level)

@@ -1,0 +1,149 @@
+"""Layers that compute what rung's own do, in a form that suits ONNX: no loop over a sequence, no
+shape that depends on values, and few nodes. They are only ever traced."""
+
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rung.nets.dense import TableLayer
+from rung.nets.text.cells import Cell, OneGate
+from rung.nets.text.classifiers import Bag
+from rung.nets.text.embedding import PAD
+from rung.nets.vision.network import PyramidPool
+
+_GATE_ORDERS = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}
+"""ONNX's gates, by their places in torch."""
+_WIDE_OPEN = 30.0
+
+
+class FusedCell(nn.Module):
+    """One of ONNX's three recurrent operators."""
+
+    def __init__(self, cell: Cell) -> None:
+        super().__init__()
+        self.width, self.state_width, unit = cell.width, cell.state_width, cell.unit
+        if isinstance(unit, OneGate):
+            self.operator, parts = "GRU", _as_gru(unit)
+        else:
+            self.operator = type(unit).__name__
+            order = _GATE_ORDERS[self.operator]
+            parts = [p.unflatten(0, (len(order), -1))[order] for p in unit.all_weights[0]]
+        self.from_input, self.from_state, self.biases = (
+            nn.Parameter(one.flatten(0, 1)[None]) for one in (*parts[:2], torch.cat(parts[2:]))
+        )
+
+    def forward(self, x: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        count, length, halves = x.shape[0], x.shape[1], self.state_width // self.width
+        starts = () if state is None else state[None].chunk(halves, dim=2)
+        options: dict[str, Any] = {"hidden_size": self.width}
+        if self.operator == "GRU":
+            options["linear_before_reset"] = 1
+        outputs, *ends = torch.onnx.ops.symbolic_multi_out(
+            self.operator,
+            [x.transpose(0, 1), self.from_input, self.from_state, self.biases, None, *starts],
+            options,
+            dtypes=[x.dtype] * (1 + halves),
+            shapes=[(length, 1, count, self.width), *[(1, count, self.width)] * halves],
+        )
+        return outputs[:, 0].transpose(0, 1), torch.cat(ends, 2)[0]
+
+
+def _as_gru(unit: OneGate) -> list[Tensor]:
+    """A GRU never resets if that gate is wide open, and its other gate says what to keep."""
+
+    def gates(both: Tensor, reset: float = 0.0) -> Tensor:
+        candidate, gate = both.chunk(2)
+        return torch.stack([-gate, torch.full_like(gate, reset), candidate])
+
+    bias = gates(unit.from_input.bias, _WIDE_OPEN)
+    return [gates(unit.from_input.weight), gates(unit.from_state.weight), bias, 0 * bias]
+
+
+class FlatTableLayer(nn.Module):
+    """One product for all numbers and one look-up for all categories. Each column's scale is in
+    the weights, and the pieces' centres in the bias."""
+
+    def __init__(self, layer: TableLayer) -> None:
+        super().__init__()
+        layout, self.soft_clip = layer.layout, layer.soft_clip
+        numbers, binned = layout.numbers, torch.tensor(layer.binned, dtype=torch.long)
+        levels = torch.tensor(layout.levels, dtype=torch.long)
+        owners = [torch.arange(numbers), binned.repeat_interleave(layer.bins)]
+        owners.append(numbers + torch.repeat_interleave(levels))
+        weight: Tensor = layer.weight
+        if layer.scale is not None:
+            weight = weight * layer.scale[torch.cat(owners), None]
+        plain, pieces, rows = weight.split([len(one) for one in owners])
+        self.plain, self.pieces = nn.Parameter(plain.clone()), nn.Parameter(pieces.clone())
+        self.rows = nn.Parameter(torch.cat([rows, torch.zeros(1, weight.shape[1])]))
+        self.bias = nn.Parameter(layer.bias - layer.centres.flatten() @ pieces)
+        self.binned, self.edges, self.slopes = binned, layer.edges[:, :-1].clone(), layer.slopes()
+        self.levels, self.starts = levels, levels.cumsum(0) - levels
+
+    def forward(self, numbers: Tensor, codes: Tensor | None) -> Tensor:
+        total: Tensor = self.bias
+        if self.plain.shape[0]:
+            plain = numbers
+            if self.soft_clip:
+                plain = numbers.clamp(-1e6, 1e6)
+                plain = plain / torch.sqrt(1 + plain * plain / 9)
+            total = torch.addmm(total, plain, self.plain)
+        if self.pieces.shape[0]:
+            risen = (numbers.index_select(1, self.binned)[..., None] - self.edges) * self.slopes
+            total = torch.addmm(total, risen.clamp(0, 1).flatten(1), self.pieces)
+        if codes is not None and self.levels.shape[0]:
+            codes, unknown = codes.long(), self.rows.shape[0] - 1
+            places = torch.where((codes >= 0) & (codes < self.levels), codes + self.starts, unknown)
+            total = total + nn.functional.embedding(places, self.rows).sum(1)
+        return total
+
+
+class PaddedBag(nn.Module):
+    """Padding is looked up like any n-gram, and is zero."""
+
+    def __init__(self, bag: Bag) -> None:
+        super().__init__()
+        table = bag.table.weight * bag.scale
+        table[PAD] = 0
+        self.table, self.bias, self.head = nn.Embedding.from_pretrained(table), bag.bias, bag.head
+
+    def forward(self, ids: Tensor) -> Tensor:
+        counts = (ids != PAD).float().sum(1, keepdim=True).clamp(min=1)
+        return self.head(self.table(ids).sum(1) / counts.sqrt() + self.bias)
+
+
+class SlicedPyramid(nn.Module):
+    """ONNX has no pooling whose cells differ in size."""
+
+    def __init__(self, pool: PyramidPool) -> None:
+        super().__init__()
+        self.grids = pool.GRIDS
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([_most(_most(x, 2, n), 3, n).flatten(1) for n in self.grids], 1)
+
+
+def _most(x: Tensor, axis: int, cells: int) -> Tensor:
+    size = x.shape[axis]
+    spans = ((n * size // cells, math.ceil((n + 1) * size / cells)) for n in range(cells))
+    return torch.cat([x.narrow(axis, a, b - a).amax(axis, keepdim=True) for a, b in spans], axis)
+
+
+_TWINS: dict[type, Callable[[Any], nn.Module]] = {
+    Cell: FusedCell,
+    TableLayer: FlatTableLayer,
+    Bag: PaddedBag,
+    PyramidPool: SlicedPyramid,
+}
+
+
+@torch.no_grad()
+def with_twins(network: nn.Module) -> nn.Module:
+    """A copy, in which every layer that has a twin has given way to it."""
+    twins = {id(one): _TWINS[type(one)](one) for one in network.modules() if type(one) in _TWINS}
+    weights = {id(one): one for one in network.parameters()}
+    return deepcopy(network, weights | twins)

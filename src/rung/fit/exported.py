@@ -1,0 +1,82 @@
+"""Exporting a run, and putting its export to work through the same ``predict``."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from rung import progress
+from rung.errors import RungError, missing_extra
+from rung.exporting import folder, tracing
+from rung.exporting.readme import readme
+from rung.exporting.record import FORMAT, Description, Export
+from rung.exporting.sessions import Session
+from rung.fit.applying import Shipped
+from rung.graphs import Portable
+
+_EXTRA, _LIBRARIES = "export", ("onnx", "onnxscript", "onnxruntime")
+
+
+def _portable(shipped: Shipped) -> Portable:
+    return shipped.task.portable(shipped.model, shipped.stored.manifest.decision)
+
+
+def export(shipped: Shipped, out: Path | None) -> Export:
+    """Nothing is written until every graph has passed its check."""
+    stored, task = shipped.stored, shipped.task.name
+    if not all(map(find_spec, _LIBRARIES)):
+        raise missing_extra("Export", _EXTRA)
+    if shipped.model[0].status == "diverged":
+        raise RungError(
+            f"The training of {stored.path} diverged, so there is nothing worth exporting. "
+            "Mend it with rung improve."
+        )
+    if out is not None:
+        folder.check_place(out)
+    portable, contents, graphs = _portable(shipped), dict[str, bytes](), []
+    for graph in portable.graphs:
+        progress.say(f"Tracing and checking {tracing.file_of(graph)}.")
+        contents[tracing.file_of(graph)], checked = tracing.exported(graph)
+        graphs.append(checked)
+    outside = portable.outside
+    files = {**outside.files, folder.README: readme(task, graphs, outside)}
+    contents |= {name: folder.encoded(name, content) for name, content in files.items()}
+    description = Description(
+        format=FORMAT,
+        task=task,
+        fingerprint=folder.fingerprint(stored),
+        opset=tracing.OPSET,
+        graphs=tuple(graphs),
+        before=outside.before,
+        after=outside.after,
+        facts=dict(outside.facts),
+        files=folder.hashes(contents),
+    )
+    folder.write(path := out or stored.path / folder.IN_A_RUN, description, contents)
+    return Export(**vars(description), path=path)
+
+
+def on_onnx(shipped: Shipped) -> Shipped | None:
+    """The same run with its networks on ONNX Runtime and the CPU, if it holds a current export.
+
+    An export that cannot be used gets a warning. ``shipped`` is left as it is, and still does
+    what no graph does: drawing samples, and the loss of a reference translation.
+    """
+    path = shipped.stored.path / folder.IN_A_RUN
+    if not (path / folder.DESCRIPTION).exists():
+        return None
+    if not find_spec("onnxruntime"):
+        progress.warn(f"Using PyTorch. {missing_extra('Running an export', _EXTRA)}")
+        return None
+    portable = _portable(shipped)
+    try:
+        contents = folder.read(path, shipped.stored, map(tracing.file_of, portable.graphs))
+        sessions = [Session(*pair) for pair in zip(portable.graphs, contents, strict=True)]
+    except Exception as error:  # ONNX Runtime's errors have no narrower base.
+        progress.warn(f"Using PyTorch. {error} To renew it: rung export {shipped.stored.path}")
+        return None
+    task: Any = shipped.task
+    if portable.absorbed:
+        task = replace(task, **dict.fromkeys(portable.absorbed))
+    member = replace(shipped.model[0], weight=1.0, network=portable.wired(*sessions))
+    return Shipped(shipped.stored, shipped.settings.changed(device="cpu"), task, (member,))

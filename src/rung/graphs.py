@@ -1,0 +1,113 @@
+"""What a task declares so that it can be exported: its graphs, and all that stays outside them."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+Shape = tuple[int, ...]
+Runner = Callable[..., tuple[Tensor, ...]]
+"""An exported graph: from its inputs to its outputs, both in the declared order."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A dimension that may vary. A graph is traced at one size of it, and checked at others."""
+
+    name: str
+    traced: int = 7
+    least: int = 1
+    most: int | None = None
+
+
+BATCH = Axis("batch", 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """``draw`` makes up a valid input of a given shape, with torch's global generator."""
+
+    name: str
+    shape: tuple[int | Axis, ...]
+    draw: Callable[[Shape], Tensor] = torch.randn
+
+
+def _forward(network: nn.Module, *inputs: Tensor) -> Any:
+    return network(*inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """``call(network, *inputs)`` gives a tensor for each of ``outputs``. What it does may depend
+    on neither the inputs' values nor, through ``len``, the size of an ``Axis``."""
+
+    name: str
+    network: nn.Module
+    inputs: tuple[Input, ...]
+    outputs: tuple[str, ...]
+    call: Callable[..., Any] = _forward
+
+
+@dataclass(frozen=True, eq=False)
+class Outside:
+    """The steps that a program takes before and after the graphs, and what they need.
+
+    A step names its ``facts`` and ``files`` in backticks, and holds none of the user's text. A file
+    is text, an array for ``.npy``, or data for ``.json``.
+    """
+
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    files: Mapping[str, Any] = field(default_factory=dict)
+
+    def __add__(self, other: "Outside") -> "Outside":
+        return Outside(
+            self.before + other.before,
+            self.after + other.after,
+            {**self.facts, **other.facts},
+            {**self.files, **other.files},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Portable:
+    """``wired`` takes a ``Runner`` for each graph, and gives the one network that the task's
+    ``predict`` then gets in place of the whole model.
+
+    ``absorbed`` names the task's own fields whose work the graphs do, and which are then ``None``.
+    """
+
+    graphs: tuple[Graph, ...]
+    wired: Callable[..., nn.Module]
+    outside: Outside
+    absorbed: tuple[str, ...] = ()
+
+
+def rewired(network: nn.Module, **parts: Any) -> Any:
+    """A network that shares all with ``network`` but for these methods and attributes."""
+    other = copy(network)
+    vars(other).update(parts)
+    return other
+
+
+def calling(function: Callable[..., Any]) -> nn.Module:
+    """A network with no layers."""
+    return rewired(nn.Module(), forward=function)
+
+
+def first_output(run: Runner) -> nn.Module:
+    return calling(lambda *inputs: run(*inputs)[0])
+
+
+def present(shape: Shape) -> Tensor:
+    """A mask of sequences along the last axis, each with at least one item before its padding."""
+    return torch.arange(shape[-1]) <= torch.randint(shape[-1], (*shape[:-1], 1))
+
+
+def tokens(count: int) -> Callable[[Shape], Tensor]:
+    """Draws sequences of numbers below ``count``, padded with 0."""
+    return lambda shape: torch.randint(min(1, count - 1), count, shape) * present(shape)

@@ -1,0 +1,81 @@
+"""A generative model's verdict on an example as a graph, with every random draw outside."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rung.data.slots import Levels, Slots
+from rung.graphs import BATCH, Graph, Input, Outside, Portable, Runner, Shape, rewired
+from rung.nets.generative.model import Generative, Judged
+from rung.nets.generative.vae import Vae
+from rung.tasks.generative.pixels import Pixels
+from rung.tasks.generative.rows import Rows
+from rung.tasks.image.exports import cropped
+from rung.tasks.table_export import KEYS, VALUES
+
+_PRODUCTS_AT_ONCE = 1 << 24
+"""A machine's graph holds a number for each weight and example."""
+_SLOTS = (
+    "A row of `values` has `count` slots for each entry of `columns`, of which one is 1 and the "
+    "others 0. With `keys`, the slot is the place of the cell's key, or else that after the keys. "
+    "With `edges`, it is the first range that holds the number, or the last slot of all if none "
+    "does. A gap then has the slot after the ranges."
+)
+_NOISE = (
+    "Fill `noise` with {} draws, over which the loss is averaged. rung seeds its own from each "
+    "example, so its scores differ from yours by that chance."
+)
+_OF_PIXELS = (
+    "`loss` is the anomaly score in nats, once the binary entropy of each of `values` is taken "
+    "off. `features` describe the image, and the sigmoid of `logits` is its reconstruction."
+)
+_OF_ROWS = (
+    "`loss` is the anomaly score in nats, and `features` describe the row. A column's "
+    "reconstruction is the slot with the largest of `logits`, leaving out its last."
+)
+_DECODER = "For new examples, run `decoder.onnx` on standard normal `codes`, and read its `logits`."
+_CHAINS = "New examples take Gibbs chains, which only `rung generate` runs."
+
+
+def portable(network: Generative, medium: Pixels | Rows) -> Portable:
+    units, is_vae = network.units, isinstance(network, Vae)
+
+    def values(shape: Shape) -> Tensor:
+        return units.drawn(torch.zeros(shape))
+
+    noise = [
+        Input("noise", (one.shape[0], BATCH, one.shape[2]), torch.rand)
+        for one in network.noise(torch.zeros(1, units.width))
+    ]
+    inputs = (Input("values", (BATCH, units.width), values), *noise)
+    graphs = [Graph("model", network, inputs, Judged._fields, type(network).judged_with)]
+    if isinstance(network, Vae):
+        codes = Input("codes", (BATCH, network.latent))
+        graphs.append(Graph("decoder", network, (codes,), ("logits",), Vae.decoded))
+    size = max(_PRODUCTS_AT_ONCE // sum(one.numel() for one in network.parameters()), 1)
+
+    def wired(run: Runner, *_: Runner) -> nn.Module:
+        def judged(values: Tensor) -> Judged:
+            each = [run(some, *network.noise(some)) for some in values.split(size)]
+            return Judged(*map(torch.cat, zip(*each, strict=True)))
+
+        return rewired(network, judged=judged)
+
+    drawing = (_NOISE.format("standard normal" if is_vae else "uniform"),) * len(noise)
+    own = Outside(drawing, (_DECODER if is_vae else _CHAINS,))
+    return Portable(tuple(graphs), wired, _reading(medium) + own)
+
+
+def _reading(medium: Pixels | Rows) -> Outside:
+    if isinstance(medium, Rows):
+        facts = {"columns": [*map(_column, medium.slots)]}
+        return Outside((VALUES, KEYS, _SLOTS), (_OF_ROWS,), facts)
+    step = "Flatten them into a row of `values`"
+    step += ", with 1 for those above 0.5 and 0 for the rest." if medium.binary else "."
+    return cropped(medium.channels, medium.size) + Outside((step,), (_OF_PIXELS,))
+
+
+def _column(slots: Slots) -> dict[str, Any]:
+    own = {"keys": slots.keys} if isinstance(slots, Levels) else {"edges": slots.edges}
+    return {"column": slots.type.name, "count": slots.count, **own}

@@ -1,0 +1,35 @@
+"""A transcriber's log probabilities as a graph, with CTC's search outside."""
+
+import torch
+from torch import Tensor, nn
+
+from rung.data.sound.spectrograms import Mel
+from rung.data.text.tokens import Vocabulary
+from rung.graphs import Graph, Outside, Portable, calling
+from rung.tasks.sound import exports
+from rung.tasks.text.exports import writing
+
+_MARGIN = (
+    "Put `margin` columns of `silence` at each end. The clips of a batch must be of one length: "
+    "the network hears any padding."
+)
+_SEARCH = (
+    "Take the likeliest token of `log_probabilities` at each step, merge repeats, and then drop "
+    "the blank, 0. That is rung's `beam_width=1`. Its own is CTC's prefix beam search, which keeps "
+    "`beam_width` texts."
+)
+
+
+def _whole(network: nn.Module, levels: Tensor) -> Tensor:
+    return network(levels, torch.full((levels.shape[0],), levels.shape[2], dtype=torch.long))[0]
+
+
+def portable(
+    network: nn.Module, mel: Mel, vocabulary: Vocabulary, margin: int, beam_width: int
+) -> Portable:
+    own = Outside((_MARGIN,), (_SEARCH,), {"margin": margin, "beam_width": beam_width})
+    return Portable(
+        (Graph("model", network, (exports.levels(mel),), ("log_probabilities",), _whole),),
+        lambda run: calling(lambda levels, lengths: run(levels)),
+        exports.hearing(mel) + own + writing(vocabulary, "vocabulary"),
+    )

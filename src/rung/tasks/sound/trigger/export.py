@@ -1,0 +1,32 @@
+"""A spotter's logits as a graph, with the stream and its peaks outside."""
+
+from torch import nn
+
+from rung.data.sound.spectrograms import Mel
+from rung.graphs import Graph, Outside, Portable, Runner, first_output, rewired
+from rung.tasks.sound import exports
+from rung.tasks.sound.trigger.stream import Stream
+
+_STEPS = (
+    "Entry i of `logits` rests on the frame i × `stride` and the `reach` frames before it. So a "
+    "stream needs to keep only those, if it drops whole steps of `stride` frames. Add a second of "
+    "silence to the end of a recording.",
+    "An alarm is an entry whose sigmoid reaches `threshold`, and which is above all the `since` "
+    "entries before it and below none of the `ahead` after it. The word ended at about "
+    "(i × `stride` + 1) × `hop` ÷ `rate` seconds.",
+)
+
+
+def portable(network: nn.Module, mel: Mel, threshold: float) -> Portable:
+    stream = Stream(network, mel, "cpu")
+    view = {"stride": stream.network.stride, "reach": stream.network.reach}
+
+    def wired(run: Runner) -> nn.Module:
+        return rewired(first_output(run), **view)
+
+    facts = view | {"since": stream.since, "ahead": stream.ahead, "threshold": threshold}
+    return Portable(
+        (Graph("model", network, (exports.levels(mel),), ("logits",)),),
+        wired,
+        exports.hearing(mel) + Outside(after=_STEPS, facts=facts),
+    )

@@ -1,0 +1,89 @@
+"""What an exported table model reads, and how a program makes that from a row."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rung.data.schema import LARGEST, Field
+from rung.graphs import BATCH, Input, Outside, Shape
+from rung.nets.dense import Layout
+from rung.tasks.table_text import TextScores
+from rung.tasks.text import exports
+
+KEYS = (
+    "A category's cell is matched by its key: the cell without outer spaces, in Unicode's NFKC and "
+    "case-folded, with `1.0` written as `1`. A gap's key is empty."
+)
+VALUES = (
+    "Read each number as a plain float, with `45%` as 0.45, and each date as seconds since 1970."
+)
+_NUMBERS = (
+    "The input `numbers` has a column for each entry of `numbers`. Take the `part` of the cell in "
+    f"`column`, subtract `centre`, divide by `scale`, and clip to ±{LARGEST:,.0f}. A part that a "
+    "gap leaves unknown gives 0. The part `value` is the cell itself, and `gap` is 1 for a gap "
+    "and otherwise 0."
+)
+_OF_KINDS = {
+    "date": "A date also has the parts `day of year` and `day of month`, both from 0, `weekday`, "
+    "with Monday as 0, and `hour`, with its fraction.",
+    "labels": "The part `has X` is 1 where the cell, cut at `separator`, lists X, and otherwise 0.",
+}
+_RARE = "An entry with `by_key` gives the number that is listed under the cell's key, or else 0."
+_CODES = (
+    "The input `codes` has a column for each entry of `codes`: the place in `keys`, from 0, of the "
+    "key of the cell in `column`. Any other key gets `other`."
+)
+_TEXTS = (
+    "Each entry of `texts` turns the free text in `column` into the columns that it `gives`. Find "
+    "the text's n-grams as below, and take their rows of `rarity`. Scale that vector to unit "
+    "length, and multiply it by their rows of `weights`. With no n-gram, the result is 0."
+)
+
+
+def inputs(layout: Layout) -> tuple[Input, Input]:
+    def codes(shape: Shape) -> Tensor:
+        return (torch.rand(shape) * (torch.tensor(layout.levels) + 1)).int() - 1
+
+    return (
+        Input("numbers", (BATCH, layout.numbers)),
+        Input("codes", (BATCH, len(layout.levels)), codes),
+    )
+
+
+def outside(fields: Sequence[Field], scorers: Sequence[TextScores]) -> Outside:
+    numbers = [one for field in fields for one in _numbers(field)]
+    codes = [
+        {"column": f.type.name, "keys": f.levels, "other": len(f.levels) if f.pooled else -1}
+        for f in fields
+        if f.codes
+    ]
+    kinds = {field.type.kind for field in fields}
+    steps = [VALUES, _NUMBERS] * bool(numbers) + [v for k, v in _OF_KINDS.items() if k in kinds]
+    steps += [KEYS, _CODES] * bool(codes) + [_RARE] * any(field.rare for field in fields)
+    return _texts(scorers) + Outside(tuple(steps), facts={"numbers": numbers, "codes": codes})
+
+
+def _numbers(field: Field) -> Iterator[dict[str, Any]]:
+    column = {"column": field.type.name}
+    if rare := field.rare:
+        for values in rare.values:
+            yield column | {"by_key": dict(zip(rare.keys, values, strict=True))}
+        return
+    column |= {"separator": field.separator} if field.type.kind == "labels" else {}
+    for one in field.scalers:
+        yield column | {"part": one.part, "centre": one.centre, "scale": one.scale}
+
+
+def _texts(scorers: Sequence[TextScores]) -> Outside:
+    if not scorers:
+        return Outside()
+    entries, files = [], {}
+    for place, one in enumerate(scorers):
+        arrays = {"hashes": one.ngrams.hashes, "rarity": one.rarity, "weights": one.weights}
+        names = {part: f"text-{place}-{part}.npy" for part in arrays}
+        entries.append({"column": one.name, "gives": one.names, **names})
+        files |= {names[part]: array for part, array in arrays.items()}
+    own = Outside((_TEXTS,), facts={"texts": entries}, files=files)
+    return own + exports.of_ngrams(scorers[0].ngrams, "the entry's `hashes`")

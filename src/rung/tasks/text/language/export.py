@@ -1,0 +1,36 @@
+"""A language model's scores as a graph, with sampling outside."""
+
+from torch import nn
+
+from rung.data.text.tokens import END, Vocabulary
+from rung.graphs import Graph, Outside, Portable, rewired
+from rung.tasks.text import exports
+from rung.tasks.text.language.stream import SCORED_SHARE, opening
+
+_FRAMING = "Put `opening` in front: that is a row of `tokens`."
+_SCORING = (
+    "The softmax of `scores` at a place gives the chances of the token that follows. A text's log "
+    "probability is the sum over its tokens{ending}. A longer text than `context` is read in "
+    f"windows, of which the last {SCORED_SHARE:.0%} is scored."
+)
+_SPELLING = "rung also charges each unknown word for its letters and its end, as equally likely."
+_DRAWING = (
+    "To write, draw a token from the last place's chances, append it and run the graph again, on "
+    "the last `context` tokens at most. Never draw one below {lowest}{stop}."
+)
+
+
+def portable(network: nn.Module, vocabulary: Vocabulary, context: int, running: bool) -> Portable:
+    steps = (
+        _SCORING.format(ending="" if running else f" and a last {END}"),
+        *[_SPELLING] * (vocabulary.unit == "words"),
+        _DRAWING.format(lowest=END + running, stop="" if running else f", and stop at {END}"),
+    )
+    own = Outside(after=steps, facts={"opening": opening(vocabulary, running), "context": context})
+    reading = exports.reading(vocabulary, "vocabulary") + exports.framed(_FRAMING)
+    tokens = exports.token_input("tokens", len(vocabulary), context)
+    return Portable(
+        (Graph("model", network, (tokens,), ("scores",)),),
+        lambda run: rewired(network, forward=lambda ids, wanted: run(ids)[0][wanted]),
+        reading + own + exports.writing(vocabulary, "vocabulary"),
+    )

@@ -1,0 +1,85 @@
+"""A translator as two graphs, with beam search outside: one reads, and one writes a token."""
+
+from functools import partial
+from itertools import count
+
+import torch
+from torch import Tensor, nn
+
+from rung.data.text.tokens import END, START, Vocabulary
+from rung.graphs import BATCH, Axis, Graph, Input, Outside, Portable, Runner, present, rewired
+from rung.nets.text.translators import Tensors, Translator
+from rung.settings.text import Decoding
+from rung.tasks.text import exports
+
+_FRAMING = f"Keep the first `longest` numbers, and put {END} after them: that is a row of `source`."
+_SEARCH = (
+    f"Run `encoder.onnx` once. Then run `decoder.onnx` for each token: first on the token {START} "
+    "and the encoder's outputs, and later on the token just chosen, the same `memory`, and each "
+    "`next_state` as the `state` of that number.",
+    f"Choose from `log_probabilities`, but never a token below {END}. Stop at the token {END}, or "
+    "after ⌈`growth` × the source's length⌉ + 5 tokens, and `longest` at most.",
+    "Always taking the likeliest token is rung's `beam_width=1`. rung's own beam search keeps the "
+    "`beam_width` likeliest outputs, with a row of `memory` and `state` for each. Of those that "
+    "have ended, it takes the best by log probability ÷ length^`length_penalty`, with the ending "
+    "token counted in both.",
+)
+
+
+def portable(
+    network: Translator,
+    vocabularies: tuple[Vocabulary, Vocabulary],
+    longest: int,
+    growth: float,
+    decoding: Decoding,
+) -> Portable:
+    read, written = vocabularies
+    source = exports.token_input("source", len(read), longest + 1)
+    memory, state = _state(network, source.shape[1], Axis("written", 5, 0, longest))
+    cut = len(memory)
+
+    def begin(network: Translator, source: Tensor) -> Tensors:
+        fixed, changing = network.begin(source)
+        return [*fixed, *changing]
+
+    def step(network: Translator, tokens: Tensor, *known: Tensor) -> Tensors:
+        following, changing = network.step(tokens, list(known[:cut]), list(known[cut:]))
+        return [following, *changing]
+
+    def wired(encoder: Runner, decoder: Runner) -> nn.Module:
+        def begun(source: Tensor) -> tuple[Tensors, Tensors]:
+            known = list(encoder(source))
+            return known[:cut], known[cut:]
+
+        def stepped(tokens: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
+            following, *changed = decoder(tokens, *fixed, *changing)
+            return following, changed
+
+        return rewired(network, begin=begun, step=stepped)
+
+    token = Input("token", (BATCH,), partial(torch.randint, len(written)))
+    after = ("log_probabilities", *(f"next_{one.name}" for one in state))
+    graphs = (
+        Graph("encoder", network, (source,), tuple(one.name for one in memory + state), begin),
+        Graph("decoder", network, (token, *memory, *state), after, step),
+    )
+    facts = {"longest": longest, "growth": growth, "beam_width": decoding.beam_width}
+    search = Outside(after=_SEARCH, facts=facts | {"length_penalty": decoding.length_penalty})
+    outside = exports.reading(read, "source") + exports.framed(_FRAMING) + search
+    return Portable(graphs, wired, outside + exports.writing(written, "target"))
+
+
+@torch.no_grad()
+def _state(network: Translator, length: int | Axis, written: Axis) -> list[list[Input]]:
+    """Two sources show which axes follow a source's length. One that starts empty grows."""
+
+    def described(name: str, one: Tensor, other: Tensor) -> Input:
+        sizes = zip(one.shape[1:], other.shape[1:], strict=True)
+        shape = (BATCH, *(length if a != b else a or written for a, b in sizes))
+        return Input(name, shape, torch.randn if one.is_floating_point() else present)
+
+    shorter, longer = (network.eval().begin(torch.full((1, size), END)) for size in (1, 2))
+    return [
+        [described(f"{kind}_{n}", *pair) for n, *pair in zip(count(), ones, others)]
+        for kind, ones, others in zip(("memory", "state"), shorter, longer, strict=True)
+    ]

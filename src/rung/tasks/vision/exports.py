@@ -1,0 +1,75 @@
+"""What the exports of the tasks on whole images share. A frozen guide goes inside the graph."""
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from torch import Tensor, nn
+
+from rung.graphs import Graph, Outside, Portable, Runner, calling
+from rung.tasks.image.exports import fitted, pixels
+from rung.tasks.vision.base import OnImages
+
+_FRAMING = (
+    "Resize the whole image to the largest size that fits in `width` × `height`, keeping its "
+    "proportions, and lay it in the middle of a black frame of that size. Round its size to the "
+    "nearest pixel, and its left and top margins down."
+)
+INTO_IMAGE = "To get from the frame to the image, take off the margins, and undo the resizing."
+
+
+class _Guided(nn.Module):
+    def __init__(self, task: OnImages[Any], network: nn.Module) -> None:
+        super().__init__()
+        self.network, self.guide, self.grid = network, task.guide, task.form.grid
+
+    def inputs(self, images: Tensor) -> tuple[Tensor, ...]:
+        """Training kept the guide's maps in float16, so they are rounded here as well."""
+        if self.guide is None:
+            return (images,)
+        return images, self.guide.feature_map(images, self.grid).half().float()
+
+
+def graph_of(
+    task: OnImages[Any],
+    network: nn.Module,
+    outputs: Sequence[str],
+    call: Callable[..., Any],
+    name: str = "model",
+) -> Graph:
+    """``call`` takes the network, the images and any guide's maps."""
+    return Graph(
+        name,
+        _Guided(task, network),
+        (pixels(task.form.channels, *task.form.frame),),
+        tuple(outputs),
+        lambda guided, images: call(guided.network, *guided.inputs(images)),
+    )
+
+
+def joined(
+    task: OnImages[Any], graphs: Sequence[Graph], wired: Callable[..., nn.Module], own: Outside
+) -> Portable:
+    outside = fitted(_FRAMING, task.form.channels, *task.form.frame) + own
+    return Portable(tuple(graphs), wired, outside, absorbed=("guide",))
+
+
+def portable(
+    task: OnImages[Any], network: nn.Module, outputs: str | Sequence[str], own: Outside
+) -> Portable:
+    """``outputs`` is a name for the network's one tensor, or those of its fields that are read."""
+    alone = isinstance(outputs, str)
+    names = [outputs] if isinstance(outputs, str) else outputs
+
+    def call(network: nn.Module, *inputs: Tensor) -> Any:
+        found = network(*inputs)
+        return found if alone else [getattr(found, name) for name in names]
+
+    def wired(run: Runner) -> nn.Module:
+        return calling(lambda images: run(images)[0] if alone else named(names, run(images)))
+
+    return joined(task, [graph_of(task, network, names, call)], wired, own)
+
+
+def named(names: Sequence[str], outputs: Sequence[Tensor]) -> Any:
+    return SimpleNamespace(**dict(zip(names, outputs, strict=True)))
