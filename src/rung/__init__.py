@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rung.api.stylize import stylize
     from rung.api.tuning import tune
     from rung.api.vectors import vectors
-    from rung.api.verbs import check, evaluate, generate, load, predict, report, train
+    from rung.api.verbs import check, evaluate, export, generate, load, predict, report, train
     from rung.diagnosis.training import gradcheck
     from rung.estimators import Classifier, Regressor
 
@@ -30,6 +30,7 @@ __all__ = [
     "demo",
     "diagnose",
     "evaluate",
+    "export",
     "faces",
     "generate",
     "gradcheck",

@@ -19,6 +19,7 @@ from torch import nn
 
 from rung.data.splits import Split
 from rung.exhibits import Exhibition
+from rung.graphs import Portable
 from rung.jobs import Job, Status, Trained, Workshop
 from rung.metrics import Decision, Metric
 from rung.records import Confusion, Epoch, Finding, Head, Layer, Role, Shown
@@ -289,6 +290,9 @@ class Task(Protocol):
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
         """Each network's predictions for ``rows``."""
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        """The graphs that export writes, and how ``predict`` runs on them."""
 
     def attacked(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

@@ -12,6 +12,8 @@ from torch import nn
 from rung import progress
 from rung.api.results import Results, write_page
 from rung.data import pairs
+from rung.exporting.record import Export
+from rung.fit import exported
 from rung.fit.applying import Evaluation, Shipped
 from rung.reporting.document import Document
 from rung.run import folder
@@ -98,6 +100,10 @@ class Run(Results):
         options = validated_as(Sampling, {"prompt": prompt, **sampling})
         path = None if out is None else Path(out).expanduser()
         return self._shipped({"device": device} if device else {}).generate(options, path)
+
+    def export(self, out: str | Path | None = None) -> Export:
+        """Write the model as ONNX, into ``export/`` in the run unless ``out`` names a folder."""
+        return exported.export(self._plain, None if out is None else Path(out).expanduser())
 
     def report(self, out: str | Path | None = None, *, examples: bool = True) -> Path:
         """Write the HTML page, into the run unless ``out`` names another file."""

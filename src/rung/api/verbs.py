@@ -10,6 +10,7 @@ from torch import nn
 
 from rung.api.runs import Run, with_detector
 from rung.data import pairs
+from rung.exporting.record import Export
 from rung.fit import checking
 from rung.fit.applying import Evaluation
 from rung.fit.pipeline import fit, located
@@ -75,6 +76,11 @@ def evaluate(run: Run | str | Path, data: Any, **reading: Any) -> Evaluation:
 def generate(run: Run | str | Path, prompt: str = "", **sampling: Any) -> Samples:
     """New texts, rows or images from a language model or a generative one."""
     return opened(run).generate(prompt, **sampling)
+
+
+def export(run: Run | str | Path, *, out: str | Path | None = None) -> Export:
+    """Write the model as ONNX, with all that a program needs to use it without rung."""
+    return opened(run).export(out)
 
 
 def report(run: Run | str | Path, *, out: str | Path | None = None, examples: bool = True) -> Path:

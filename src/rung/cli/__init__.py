@@ -5,6 +5,7 @@ import sys
 from rung.cli import (  # noqa: F401 (add commands)
     commands,
     comparing,
+    exporting,
     faces,
     improving,
     stylize,

@@ -14,7 +14,7 @@ from rung.data.table import Column, ColumnType, Table
 from rung.errors import listing
 from rung.records import Finding
 
-_LARGEST = 1e4  # In scaled units. It keeps a wild cell from overflowing float32 sums.
+LARGEST = 1e4  # In scaled units. It keeps a wild cell from overflowing float32 sums.
 _FEW_LEVELS = 32  # Past this, levels seen once share one code.
 _MANY_LEVELS, _COMMON = 100, 50  # Past the first, so do levels with fewer examples than the second.
 _MOST_LABELS = 256
@@ -162,7 +162,7 @@ def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
             parts = dict(_parts(column, field.levels, field.separator))
             for scaler in field.scalers:
                 scaled = (parts[scaler.part] - scaler.centre) / scaler.scale
-                next(number_columns)[:] = np.nan_to_num(scaled.clip(-_LARGEST, _LARGEST))
+                next(number_columns)[:] = np.nan_to_num(scaled.clip(-LARGEST, LARGEST))
         start += table.rows
     categories = {f.type.name: _written(f, tables) for f in fields if f.codes}
     return Features(numbers, codes, categories)

@@ -51,7 +51,7 @@ def check_place(path: Path) -> None:
 
 
 def write(path: Path, description: Description, contents: Mapping[str, bytes]) -> None:
-    """The description comes last. Of an earlier export, just the files that it lists are removed."""
+    """The description comes last. Of an earlier export, only the files that it lists go."""
     stale = _earlier_files(path) - contents.keys()
     replace_files(path, {DESCRIPTION: as_json(description), **contents})
     for one in path.iterdir():

@@ -59,8 +59,8 @@ def export(shipped: Shipped, out: Path | None) -> Export:
 def on_onnx(shipped: Shipped) -> Shipped | None:
     """The same run with its networks on ONNX Runtime and the CPU, if it holds a current export.
 
-    An export that cannot be used gets a warning. ``shipped`` is left as it is, and still does
-    what no graph does: drawing samples, and the loss of a reference translation.
+    An export that cannot be used gets a warning. ``shipped`` is left as it is. PyTorch still does
+    what is no part of ``predict``: drawing samples, and the loss of a reference translation.
     """
     path = shipped.stored.path / folder.IN_A_RUN
     if not (path / folder.DESCRIPTION).exists():

@@ -52,9 +52,9 @@ class OwnNet(nn.Module):
             outputs = outputs[:, None]
         if self.two_classes and outputs.shape[1:] == (2,):
             outputs = outputs[:, 1:] - outputs[:, :1]
-        if outputs.shape != (len(inputs), self.outputs):
+        if outputs.shape != (inputs.shape[0], self.outputs):
             raise RungError(
                 f"Your module gave outputs of shape {tuple(outputs.shape)}, "
-                f"but the targets need {(len(inputs), self.outputs)}."
+                f"but the targets need {(inputs.shape[0], self.outputs)}."
             )
         return outputs

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,13 +15,16 @@ from torch.utils.data import DataLoader, Dataset
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.errors import RungError
+from rung.graphs import BATCH, Input, Outside, Portable
 from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Decision
 from rung.nets.own import OwnNet
 from rung.nets.summary import summarise
 from rung.records import Finding, Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import labelled, pacing, scope
+from rung.tasks.blend import blended
 from rung.tasks.dataset_items import Items, Kind, checked, is_random, kind_of, scan
 from rung.tasks.image import looks
 from rung.tasks.labelled import new_examples
@@ -161,6 +165,13 @@ class DatasetTask:
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
         return labelled.predict_each(self, networks, examples, rows, device, _AT_ONCE)
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        kind = self.schema.kind
+        draw = partial(torch.randint, 2) if kind.whole else torch.rand
+        inputs = [Input("inputs", (BATCH, *kind.shape), draw)]
+        outside = Outside(("Make each input as your Dataset does, and stack them.",))
+        return blended(model, self.answers.decided(decision), inputs, outside)
 
     def attacked(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

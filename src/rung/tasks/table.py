@@ -18,7 +18,9 @@ from rung.data.schema import Features, Field, encode, strangers
 from rung.data.splits import Split
 from rung.data.table import ColumnType, Table
 from rung.errors import RungError
+from rung.graphs import Portable
 from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Decision
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
 from rung.nets.summary import summarise, summarise_dense
@@ -31,11 +33,13 @@ from rung.tasks import (
     labelled,
     scope,
     table_columns,
+    table_export,
     table_levels,
     table_mixing,
     table_views,
 )
 from rung.tasks.beliefs import Belief
+from rung.tasks.blend import blended
 from rung.tasks.labelled import new_examples
 from rung.tasks.table_text import TextScores, scored
 from rung.tasks.targets import Targets
@@ -232,12 +236,17 @@ class TableTask:
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
-        if self.settings.model == OWN:
+        if not all(isinstance(network, DenseNet) for network in networks):
             return labelled.predict_each(self, networks, examples, rows, device, _PREDICTION_BATCH)
         features = examples.inputs.values
         numbers, codes = features.numbers[rows], features.codes[rows]
         outputs = (engine.predict(cast(DenseNet, net), numbers, codes) for net in networks)
         return (self.answers.decode(torch.from_numpy(each)) for each in outputs)
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        inputs, answers = table_export.inputs(self.layout), self.answers.decided(decision)
+        outside = table_export.outside(self.schema.fields, self.scorers)
+        return blended(model, answers, inputs, outside)
 
     def attacked(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

@@ -40,7 +40,8 @@ class Mel:
         return 1 << (round(WINDOW_SECONDS * self.rate) - 1).bit_length()
 
     @cached_property
-    def _parts(self) -> tuple[Tensor, Tensor]:
+    def parts(self) -> tuple[Tensor, Tensor]:
+        """The window, and the bank as [mels, bins]."""
         window = torch.hann_window(round(WINDOW_SECONDS * self.rate))
         bank = torch.from_numpy(mel_bank(self.rate, self.size, self.mels))
         return window / window.square().sum().sqrt(), bank.T.contiguous()
@@ -56,7 +57,7 @@ class Mel:
         frames, hop, past = self.frames(samples.shape[-1]), self.hop, self.size - self.hop
         waves = torch.from_numpy(np.asarray(samples, np.float32))
         waves = torch.nn.functional.pad(waves, (past, frames * hop - samples.shape[-1]))
-        (window, bank), step, parts = self._parts, _FRAMES_AT_ONCE * hop, []
+        (window, bank), step, parts = self.parts, _FRAMES_AT_ONCE * hop, []
         for start in range(0, frames * hop, step):
             some = waves[..., start : start + step + past]
             bins = torch.stft(some, self.size, hop, len(window), window, False, return_complex=True)

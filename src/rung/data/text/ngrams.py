@@ -17,7 +17,7 @@ from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import code_points, composed, words_of
 
 SHORTEST_CHARACTERS = 3
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+MULTIPLIER, SHIFT = np.uint64(0x9E3779B97F4A7C15), 29
 _CHUNK_CHARACTERS = 500_000
 
 
@@ -110,8 +110,8 @@ def _windows(
     owners = np.repeat(np.arange(len(lengths)), lengths)
     hashes = np.ones(len(units) + 1, np.uint64)
     for n in range(1, longest + 1):
-        hashes = (hashes[:-1] + units[n - 1 :]) * _MULTIPLIER
-        hashes ^= hashes >> np.uint64(29)
+        hashes = (hashes[:-1] + units[n - 1 :]) * MULTIPLIER
+        hashes ^= hashes >> np.uint64(SHIFT)
         if n >= shortest:
             within = owners[: len(hashes)] == owners[n - 1 :]
             yield owners[: len(hashes)][within], hashes[within]

@@ -94,7 +94,17 @@ class Vocabulary:
     def _pieces(self, prepared: str) -> Sequence[str]:
         if self.unit == "characters":
             return prepared
-        return (WORD if self.spacing == "dropped" else _SPACED_WORD).findall(prepared)
+        return self.pattern.findall(prepared)
+
+    @property
+    def pattern(self) -> Any:
+        """What matches each word."""
+        return WORD if self.spacing == "dropped" else _SPACED_WORD
+
+    @property
+    def tokenizer(self) -> str:
+        """The subwords, as the text of a ``tokenizer.json``."""
+        return str(self._subwords.to_str())
 
     def encode(self, texts: Sequence[str]) -> Tokenised:
         prepared = [self.prepared(text) for text in texts]

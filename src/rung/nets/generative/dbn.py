@@ -57,7 +57,7 @@ class Dbn(Generative):
     def negative_bound(self, values: Tensor, noise: Tensor) -> Tensor:
         """By one draw, with uniform ``noise`` for every hidden unit below the top layer."""
         *lower, top = self.machines
-        total = self.log_partition.expand(len(values))
+        total = self.log_partition.expand(values.shape[0])
         widths = [machine.hidden.out_features for machine in lower]
         for machine, own in zip(lower, noise.split(widths, 1), strict=True):
             chances = (up := machine.up(values)).sigmoid()
@@ -67,10 +67,13 @@ class Dbn(Generative):
             values = hidden
         return total + top.free_energy(values, top.up(values))
 
-    def judged(self, values: Tensor) -> Judged:
+    def noise(self, values: Tensor) -> tuple[Tensor, ...]:
+        width = sum(one.units.width for one in self.machines[1:])
+        return (own_noise(values, _PAIRS_OF_DRAWS, width),)
+
+    def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
         first, *upper = self.machines
-        noise = own_noise(values, _PAIRS_OF_DRAWS, sum(one.units.width for one in upper))
-        loss = torch.stack([self.negative_bound(values, own) for own in noise]).mean(0)
+        loss = torch.stack([self.negative_bound(values, own) for own in noise[0]]).mean(0)
         hidden = features = self(values)
         for machine in reversed(upper):
             hidden = machine.down(hidden).sigmoid()

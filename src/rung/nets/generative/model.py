@@ -27,9 +27,17 @@ class Generative(nn.Module, ABC):
     def remember(self, values: Tensor) -> None:
         """After training, keep whatever sampling needs of the training examples ``values``."""
 
-    @abstractmethod
     def judged(self, values: Tensor) -> Judged:
         """A function of each example alone."""
+        return self.judged_with(values, *self.noise(values))
+
+    def noise(self, values: Tensor) -> tuple[Tensor, ...]:
+        """The draws ``[draws, n, width]`` over which the loss is averaged, if it needs any."""
+        return ()
+
+    @abstractmethod
+    def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
+        """The part of ``judged`` that draws nothing."""
 
     @abstractmethod
     def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:

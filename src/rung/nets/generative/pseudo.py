@@ -26,10 +26,13 @@ def of_bits(weight: Tensor, visible: Tensor, up: Tensor) -> Tensor:
     up = F.pad(up, (0, spare)).T
     examples = _multiplied_out((-up).sigmoid(), up.sigmoid())
     bits = _multiplied_out(torch.ones_like(factors), factors)
-    total = visible.new_zeros(len(visible), both.shape[1])
-    with torch.autocast(visible.device.type, enabled=False):
-        for of_examples, of_bit in zip(examples, bits, strict=True):
-            total += (of_examples.T @ of_bit).log_()
+    if torch.compiler.is_exporting():  # The loop spares memory, but would be written out in full.
+        total = (examples.mT @ bits).log().sum(0)
+    else:
+        total = visible.new_zeros(len(visible), both.shape[1])
+        with torch.autocast(visible.device.type, enabled=False):
+            for of_examples, of_bit in zip(examples, bits, strict=True):
+                total += (of_examples.T @ of_bit).log_()
     on, off = total.chunk(2, 1)
     return on.lerp(-off, visible)
 
@@ -54,9 +57,10 @@ def of_choices(weight: Tensor, visible: Tensor, up: Tensor, units: Choices) -> T
     """For each unit, the free energy that is saved with it in place of its group's chosen one."""
     rows, size = weight.T.contiguous(), max(_VALUES_AT_ONCE // weight.numel(), 1)
     chosen = units.likeliest(visible) + units.firsts
-    return torch.cat(
-        [
-            F.softplus((own[:, None] - rows[places])[:, units.groups].add_(rows)).sum(-1)
-            for own, places in zip(up.split(size), chosen.split(size), strict=True)
-        ]
-    )
+
+    def saved(own: Tensor, places: Tensor) -> Tensor:
+        return F.softplus((own[:, None] - rows[places])[:, units.groups].add_(rows)).sum(-1)
+
+    if torch.compiler.is_exporting():  # A graph cannot cut up a batch of any size.
+        return saved(up, chosen)
+    return torch.cat([*map(saved, up.split(size), chosen.split(size))])

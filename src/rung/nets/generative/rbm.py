@@ -67,7 +67,7 @@ class Rbm(Generative):
             return self.bias + pseudo.of_bits(self.hidden.weight, visible, up)
         return self.bias + pseudo.of_choices(self.hidden.weight, visible, up, self.units)
 
-    def judged(self, values: Tensor) -> Judged:
+    def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
         up = self.up(values)
         loss = surprise(self.units, self.conditionals(values, up), values)
         return Judged(loss, hidden := up.sigmoid(), self.down(hidden))

@@ -53,10 +53,13 @@ class Choices(nn.Module):
         self.register_buffer("lasts", counts.cumsum(0) - 1, persistent=False)
 
     def _totals(self, values: Tensor) -> Tensor:
-        return values.new_zeros(len(values), self.sites).index_add(1, self.groups, values)
+        blank = values.new_zeros(values.shape[0], self.sites)
+        if torch.compiler.is_exporting():  # ONNX Runtime's threads race over a repeated index_add.
+            return blank.scatter_add(1, self.groups.expand_as(values), values)
+        return blank.index_add(1, self.groups, values)
 
     def _highest(self, values: Tensor) -> Tensor:
-        blank = values.new_zeros(len(values), self.sites)
+        blank = values.new_zeros(values.shape[0], self.sites)
         groups = self.groups.expand_as(values)
         return blank.scatter_reduce(1, groups, values, "amax", include_self=False)
 

@@ -51,9 +51,11 @@ class Vae(Generative):
         misses = torch.stack([surprise(self.units, self.decoded(own), values) for own in codes])
         return misses.mean(0), (mean.square() + log_variance.expm1() - log_variance).sum(1) / 2
 
-    def judged(self, values: Tensor) -> Judged:
-        noise = 2**0.5 * (2 * own_noise(values, _PAIRS_OF_DRAWS, self.latent) - 1).erfinv()
-        (miss, divergence), (mean, _) = self.terms(values, noise), self.posterior(values)
+    def noise(self, values: Tensor) -> tuple[Tensor, ...]:
+        return (2**0.5 * (2 * own_noise(values, _PAIRS_OF_DRAWS, self.latent) - 1).erfinv(),)
+
+    def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
+        (miss, divergence), (mean, _) = self.terms(values, *noise), self.posterior(values)
         return Judged(miss + divergence, mean, self.decoded(mean))
 
     def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:

@@ -48,7 +48,7 @@ class Cell(nn.Module):
 
     def forward(self, x: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if state is None:
-            state = x.new_zeros(len(x), self.state_width)
+            state = x.new_zeros(x.shape[0], self.state_width)
         outputs = []
         for place, piece in enumerate(x.split(self.truncate or x.shape[1], dim=1)):
             output, state = self._run(piece, state.detach() if place else state)
@@ -68,7 +68,7 @@ def reversed_within(x: Tensor, mask: Tensor) -> Tensor:
     """Each sequence backwards, with its padding still after it."""
     places = torch.arange(x.shape[1], device=x.device)
     order = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
-    return x[torch.arange(len(x), device=x.device)[:, None], order]
+    return x[torch.arange(x.shape[0], device=x.device)[:, None], order]
 
 
 class Recurrent(nn.Module):
@@ -100,8 +100,13 @@ class Recurrent(nn.Module):
             x = dropout(torch.cat(outputs, dim=2))
         return x
 
+    def empty_states(self, like: Tensor) -> list[Tensor]:
+        """Those of the start, with a row for each of ``like``."""
+        cells: Any = self.forwards
+        return [like.new_zeros(like.shape[0], cell.state_width) for cell in cells]
+
     def continued(self, x: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """Read on from ``states``, which is empty at the start."""
+        """Read on from ``states``, which may be empty at the start."""
         after = []
         for layer, (cell, dropout) in enumerate(zip(self.forwards, self.dropouts, strict=True)):
             x, state = cell(x, states[layer] if states else None)
@@ -111,6 +116,6 @@ class Recurrent(nn.Module):
 
     def last(self, outputs: Tensor, mask: Tensor) -> Tensor:
         """What each direction gives once it has read the whole sequence."""
-        ends = outputs[torch.arange(len(outputs), device=outputs.device), mask.sum(1) - 1]
+        ends = outputs[torch.arange(outputs.shape[0], device=outputs.device), mask.sum(1) - 1]
         half = self.width // self.directions
         return torch.cat([ends[:, :half], outputs[:, 0, half:]], dim=1)

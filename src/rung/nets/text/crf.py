@@ -21,13 +21,14 @@ class Chain(nn.Module):
         # Flat, so that it counts as a bias: it is neither decayed nor made orthogonal.
         self.steps = nn.Parameter(torch.zeros(allowed.numel()))
 
-    def _steps(self) -> tuple[Tensor, Tensor]:
+    def transitions(self) -> tuple[Tensor, Tensor]:
+        """The scores of each first tag, and of each step from a row's tag to a column's."""
         steps = self.steps.view_as(self.allowed).masked_fill(~self.allowed, _FORBIDDEN)
         return steps[-1], steps[:-1]
 
     def log_probability(self, scores: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
         """``[n]``, from scores ``[n, words, tags]``."""
-        first, steps = self._steps()
+        first, steps = self.transitions()
         scores = scores.to(steps.dtype)
         own = scores.gather(2, tags[..., None])[..., 0]
         moves = torch.cat([first[tags[:, :1]], steps[tags[:, :-1], tags[:, 1:]]], dim=1)
@@ -41,7 +42,7 @@ class Chain(nn.Module):
     @torch.no_grad()
     def best(self, scores: Tensor, mask: Tensor) -> Tensor:
         """``[n, words]``: the likeliest tags, by Viterbi's algorithm."""
-        first, steps = self._steps()
+        first, steps = self.transitions()
         stay = torch.arange(len(first), device=scores.device)
         totals, sources = first + scores[:, 0], []
         for place in range(1, scores.shape[1]):

@@ -130,5 +130,5 @@ class FirstPieces(nn.Module):
         self.encoder, self.dropout = encoder, nn.Dropout(0.1)
 
     def forward(self, ids: Tensor, firsts: Tensor) -> Tensor:
-        rows = torch.arange(len(ids), device=ids.device)[:, None]
+        rows = torch.arange(ids.shape[0], device=ids.device)[:, None]
         return self.dropout(self.encoder(ids)[rows, firsts])

@@ -36,12 +36,18 @@ class Words(nn.Module):
         mask = words != PAD
         parts = [self.embedding(words), self.shapes(shapes)]
         if self.spelling is not None:
-            letters = characters[mask]
-            spelled = self.spelling(self.characters(letters), letters != PAD)
-            parts.append(
-                spelled.new_zeros(*mask.shape, spelled.shape[1]).index_put((mask,), spelled)
-            )
+            parts.append(self._spelled(self.spelling, characters, mask))
         return self.encoder(self.dropout(torch.cat(parts, dim=2)), mask)
+
+    def _spelled(self, spelling: nn.Module, characters: Tensor, mask: Tensor) -> Tensor:
+        """An export reads the padding too, so that no shape depends on ``mask``."""
+        every = torch.compiler.is_exporting()
+        letters = characters.flatten(0, 1) if every else characters[mask]
+        spelled = spelling(self.characters(letters), letters != PAD)
+        shape = (*mask.shape, spelled.shape[1])
+        if every:
+            return torch.where(mask[..., None], spelled.reshape(shape), 0.0)
+        return spelled.new_zeros(shape).index_put((mask,), spelled)
 
 
 class Tagger(nn.Module):

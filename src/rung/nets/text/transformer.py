@@ -32,9 +32,16 @@ def sinusoids(start: int, count: int, width: int, device: torch.device) -> Tenso
 
 
 def _rotated(x: Tensor, turns: Tensor | None) -> Tensor:
-    """``[n, tokens, heads, width]``, with each pair of columns turned as a complex number."""
+    """``[n, tokens, heads, width]``, with each pair of columns turned as a complex number.
+
+    ONNX has none of those, so in an export ``turns`` are the angles.
+    """
     if turns is None:
         return x
+    if not turns.is_complex():
+        (a, b), cos, sin = x.unflatten(3, (-1, 2)).unbind(4), turns.cos(), turns.sin()
+        cos, sin = cos[:, None], sin[:, None]
+        return torch.stack([a * cos - b * sin, a * sin + b * cos], 4).flatten(3)
     pairs = torch.view_as_complex((x if x.itemsize > 2 else x.float()).unflatten(3, (-1, 2)))
     return torch.view_as_real(pairs * turns[:, None]).flatten(3).to(x.dtype)
 
@@ -142,6 +149,8 @@ class Transformer(nn.Module):
         if self.positions == "sinusoidal":
             return x + sinusoids(start, count, self.width, x.device), None
         turned = angles(start, count, self.width // self.heads, x.device)
+        if torch.compiler.is_exporting():
+            return x, turned
         return x, torch.complex(turned.cos(), turned.sin())
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:

@@ -43,9 +43,9 @@ class Translator(nn.Module, ABC):
         hidden, _ = self.decode(self.dropout(self.targets(previous)), *self.encode(source))
         return self.readout(hidden if wanted is None else hidden[wanted], self.targets.weight)
 
+    @abstractmethod
     def begin(self, source: Tensor) -> tuple[Tensors, Tensors]:
-        """The state for ``step``."""
-        return self.encode(source)
+        """The state for ``step``, with as many tensors as after any step."""
 
     def step(self, tokens: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
         """The log probabilities of what follows one more token in each row."""
@@ -86,6 +86,10 @@ class Plain(Translator):
         mask = source != PAD
         outputs = self.encoder(self.dropout(self.embedding(source)), mask)
         return [self.encoder.last(outputs, mask)], []
+
+    def begin(self, source: Tensor) -> tuple[Tensors, Tensors]:
+        fixed, _ = self.encode(source)
+        return fixed, self.decoder.empty_states(fixed[0])
 
     def decode(self, x: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
         summary = fixed[0][:, None].expand(-1, x.shape[1], -1)
@@ -130,6 +134,10 @@ class Attentive(Translator):
         first = torch.tanh(self.bridge(self.encoder.last(outputs, mask)))
         return [self.additive.key(outputs), outputs, mask], [first]
 
+    def begin(self, source: Tensor) -> tuple[Tensors, Tensors]:
+        fixed, (first,) = self.encode(source)
+        return fixed, [first, *self.decoder.empty_states(first)]
+
     def decode(self, x: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
         queries, asked = self.asker(x, changing[0])
         both = torch.cat([self.dropout(queries), self.additive(queries, *fixed)], dim=2)
@@ -155,7 +163,7 @@ class Transforming(Translator):
         return [mask, *(part for one in self._sources() for part in one.entries(outputs))], []
 
     def begin(self, source: Tensor) -> tuple[Tensors, Tensors]:
-        return self.encode(source)[0], self.decoder.empty_caches(len(source))
+        return self.encode(source)[0], self.decoder.empty_caches(source.shape[0])
 
     def decode(self, x: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
         return self.decoder.continued(x, changing, fixed)

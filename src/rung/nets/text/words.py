@@ -31,7 +31,11 @@ class Embeddings(nn.Module):
 
     @property
     def vectors(self) -> Tensor:
-        return self.inputs + self.outputs if self.model == "glove" else self.inputs
+        return self.looked_up(slice(None))
+
+    def looked_up(self, words: Tensor | slice) -> Tensor:
+        own = self.inputs[words]
+        return own + self.outputs[words] if self.model == "glove" else own
 
     def products(self, contexts: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """``[n, sources, targets]``, and which sources there are."""
@@ -75,6 +79,9 @@ class Bengio(nn.Module):
     @property
     def vectors(self) -> Tensor:
         return self.table.weight[1:]
+
+    def looked_up(self, words: Tensor) -> Tensor:
+        return self.table(words + 1)
 
     def forward(self, contexts: Tensor, targets: Tensor, signs: Tensor) -> tuple[Tensor, Tensor]:
         """As for ``Embeddings``, where the one target is the word itself."""

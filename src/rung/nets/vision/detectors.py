@@ -23,7 +23,7 @@ Shapes = Sequence[tuple[float, float]]
 
 _PRIOR = 0.01
 """Nearly all anchors are background, and a net that starts by saying so trains calmly."""
-_CANDIDATES, _PROPOSALS, _PROPOSAL_OVERLAP, _POOLED = 600, 128, 0.7, 5
+CANDIDATES, PROPOSALS, PROPOSAL_OVERLAP, _POOLED = 600, 128, 0.7, 5
 
 
 class Guesses(NamedTuple):
@@ -39,6 +39,12 @@ class Guesses(NamedTuple):
         outputs = outputs.float()
         objects = outputs[..., 4] + math.log(_PRIOR)
         return cls(anchors, moved(anchors, outputs[..., :4]), objects, outputs[..., 5:])
+
+    @property
+    def scores(self) -> Tensor:
+        """[n, boxes, classes]. A single class has no logit of its own."""
+        scores = self.objects[..., None].sigmoid()
+        return scores * self.classes.softmax(2) if self.classes.shape[2] else scores
 
 
 def _outputs(classes: int) -> int:
@@ -69,7 +75,7 @@ class Yolo(nn.Module):
         outputs = self.head(self.mix(features)).permute(0, 2, 3, 1)
         cells = centres(outputs.shape[1], outputs.shape[2], self.up.stride, outputs.device)
         anchors = around(cells[:, None], self.shapes).flatten(0, 1)
-        return Guesses.of(anchors, outputs.reshape(len(outputs), len(anchors), -1))
+        return Guesses.of(anchors, outputs.reshape(outputs.shape[0], anchors.shape[0], -1))
 
 
 class FasterRcnn(nn.Module):
@@ -99,11 +105,11 @@ class FasterRcnn(nn.Module):
 @torch.no_grad()
 def proposals(guesses: Guesses) -> Tensor:
     """[n, regions, 4]: the best that differ from each other. Too few are repeated."""
-    best = guesses.objects.topk(min(_CANDIDATES, guesses.objects.shape[1]))
+    best = guesses.objects.topk(min(CANDIDATES, guesses.objects.shape[1]))
     regions = []
     for boxes, scores, places in zip(guesses.boxes, *best, strict=True):
-        kept = places[suppressed(boxes[places], scores, 0 * places, _PROPOSAL_OVERLAP, _PROPOSALS)]
-        regions.append(boxes[kept[torch.arange(_PROPOSALS) % len(kept)]])
+        kept = places[suppressed(boxes[places], scores, 0 * places, PROPOSAL_OVERLAP, PROPOSALS)]
+        regions.append(boxes[kept[torch.arange(PROPOSALS) % len(kept)]])
     return torch.stack(regions)
 
 

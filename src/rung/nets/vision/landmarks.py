@@ -38,7 +38,7 @@ class Landmarks(nn.Module):
             shares = votes.exp()
             offsets = torch.stack([(shares * across).sum(2), (shares * down).sum(2)], 2)
             points = shares @ cells + self.up.stride * offsets
-        classes = found.new_zeros(len(found), 0)
+        classes = found.new_zeros(found.shape[0], 0)
         if self.classes is not None:
             classes = self.classes(maps[max(maps)].mean((2, 3), keepdim=True)).flatten(1).float()
         return Located(points, votes, cells, classes)

@@ -18,7 +18,9 @@ from rung.data.images.saving import sheet
 from rung.data.splits import Split
 from rung.errors import RungError
 from rung.exhibits import Exhibition
+from rung.graphs import Portable
 from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Decision
 from rung.nets.bins import spread
 from rung.nets.generative.dbn import Dbn
 from rung.nets.generative.model import Generative
@@ -42,7 +44,7 @@ from rung.task import (
     loop_trainer,
 )
 from rung.tasks import listed, pacing
-from rung.tasks.generative import exhibits, models
+from rung.tasks.generative import exhibits, export, models
 from rung.tasks.generative.answers import HEAD, Likelihoods, reconstructions_of
 from rung.tasks.generative.objective import Bound, Contrastive, Seen
 from rung.tasks.generative.pixels import Pixels
@@ -241,6 +243,9 @@ class GenerativeTask:
                 ]
             blank = np.zeros((0, HEAD + len(self.answers.slots)), np.float32)
             yield torch.cat(each).numpy() if each else blank
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        return export.portable(cast(Generative, model[0].network), self.medium)
 
     def attacked(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

@@ -20,7 +20,9 @@ from rung.data.images import IMAGES, Decoded, decode, holds_images, survey
 from rung.data.images.augment import augment
 from rung.data.splits import Split
 from rung.data.table import Table
+from rung.graphs import Portable
 from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Decision
 from rung.nets.bins import spread
 from rung.nets.dense import DenseNet
 from rung.nets.summary import summarise
@@ -29,8 +31,9 @@ from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import dense, labelled, listed, pacing, scope
+from rung.tasks.blend import blended
 from rung.tasks.heads import Heads, with_its_head
-from rung.tasks.image import imitation, looks, recipes
+from rung.tasks.image import exports, imitation, looks, recipes
 from rung.tasks.image.networks import Form, Networks
 from rung.tasks.image.pictures import Pictures, encode
 from rung.tasks.image.start import Start, choose_start, fresh_encoder
@@ -245,6 +248,11 @@ class ImageTask:
                 yield self.answers.decode(outputs)
             else:
                 yield from labelled.predict_each(self, [network], examples, rows, device, size)
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        channels, size, answers = self.form.channels, self.form.size, self.answers.decided(decision)
+        inputs, outside = [exports.pixels(channels, size, size)], exports.cropped(channels, size)
+        return blended(model, answers, inputs, outside, self.networks.features)
 
     def attacked(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

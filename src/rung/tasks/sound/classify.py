@@ -15,15 +15,19 @@ from rung.data.sound import augment
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import HOP_SECONDS, Mel
 from rung.data.splits import Split
+from rung.graphs import Outside, Portable
 from rung.jobs import Workshop
+from rung.metrics import Decision
 from rung.nets.sound.networks import ClipNet
 from rung.nets.summary import summarise
 from rung.records import Layer
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Handover, Plan, Raw, Sources
 from rung.tasks import labelled, listed, pacing, planning
+from rung.tasks.blend import blended
 from rung.tasks.headless import predicting
 from rung.tasks.labelled import new_examples
+from rung.tasks.sound import exports
 from rung.tasks.sound.base import TRANSCRIPTS, Heard, OnSound, check_settings, generator_of
 from rung.tasks.sound.clips import Clips, stacked
 from rung.tasks.targets import Targets
@@ -149,18 +153,28 @@ class AudioTask(OnSound[Schema]):
     ) -> Iterator[np.ndarray]:
         clips = self.clips(examples)
         for network in networks:
-            outputs = torch.empty(len(rows), self.answers.outputs)
             with predicting(network, device):
-                for place, row in enumerate(rows):
-                    outputs[place] = self._whole(network, clips.levels(row), device)
-            yield self.answers.decode(outputs)
+                found = [self._whole(network, clips.levels(row), device) for row in rows]
+            yield np.vstack([self.answers.decode(torch.empty(0, self.answers.outputs)), *found])
 
-    def _whole(self, network: nn.Module, levels: Tensor, device: str) -> Tensor:
-        """A clip is heard in one piece, or else minute by minute."""
+    def _whole(self, network: nn.Module, levels: Tensor, device: str) -> np.ndarray:
+        """A clip is heard in one piece, or else minute by minute. Predictions are averaged over
+        those as over an ensemble, so it is all one which mean is taken first."""
         frames = max(levels.shape[1], self.schema.window)
         levels = stacked([levels], [(frames - levels.shape[1]) // 2], frames).to(device)
         pieces = levels.tensor_split(math.ceil(frames / _FRAMES_AT_ONCE), dim=2)
-        return torch.cat([network(piece) for piece in pieces]).mean(0)
+        return self.answers.decode(torch.cat([network(piece) for piece in pieces])).mean(0)
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        step = (
+            "Pad a clip of fewer than `least_frames` with `silence` at both ends, the odd frame "
+            "last. rung cuts one of more than `most_frames` into even pieces, and takes the mean "
+            "of their predictions before it calibrates."
+        )
+        facts = {"least_frames": self.schema.window, "most_frames": _FRAMES_AT_ONCE}
+        mel, answers = self.schema.mel, self.answers.decided(decision)
+        outside = exports.hearing(mel) + Outside((step,), facts=facts)
+        return blended(model, answers, [exports.levels(mel)], outside)
 
     def attacked(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

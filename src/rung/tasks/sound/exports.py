@@ -6,7 +6,7 @@ from rung.data.sound.spectrograms import SILENCE, Mel
 from rung.graphs import BATCH, Axis, Input, Outside
 
 _STEPS = (
-    "Take the mean of the channels, as floats from -1 to 1, and resample to `rate`. rung uses soxr.",
+    "Take the channels' mean, as floats from -1 to 1, and resample it to `rate`. rung uses soxr.",
     "Put `size` − `hop` zeros before the samples, and enough after them to fill the last `hop`. A "
     "frame is `size` samples, and one starts at every `hop`.",
     "Multiply each frame by `window.npy`, and take the squared magnitudes of its real Fourier "

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from rung.metrics import Metric
 from rung.metrics.metric import ratio, summed
@@ -51,7 +52,8 @@ def _sums(predictions: np.ndarray) -> np.ndarray:
     return np.array([(one["total"], one["count"]) for one in predictions], float).reshape(-1, 2).T
 
 
-def meaning(matrix: np.ndarray, words: np.ndarray) -> dict[str, Any]:
+def meaning(network: Any, words: np.ndarray) -> dict[str, Any]:
     distinct, times = np.unique(words[words >= 0], return_counts=True)
-    mean = np.einsum("w,wd->d", times / max(times.sum(), 1), matrix[distinct])
+    vectors = network.looked_up(torch.from_numpy(distinct).long()).numpy(force=True)
+    mean = np.einsum("w,wd->d", times / max(times.sum(), 1), vectors)
     return {"words": int(times.sum()), "vector": mean.round(DECIMALS).tolist()}

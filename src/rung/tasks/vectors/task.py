@@ -20,7 +20,9 @@ from rung.engine.compiled import CORES
 from rung.engine.words.scanning import BREAK
 from rung.errors import RungError
 from rung.exhibits import Exhibition
+from rung.graphs import Portable
 from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Decision
 from rung.nets.text.words import Bengio, Embeddings, MeanLoss
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
@@ -40,7 +42,7 @@ from rung.tasks.headless import predicting
 from rung.tasks.text import views
 from rung.tasks.text.base import check_model
 from rung.tasks.text.reading import Place, new_texts
-from rung.tasks.vectors import findings, models
+from rung.tasks.vectors import export, findings, models
 from rung.tasks.vectors.answers import DECIMALS, Guesses, meaning
 from rung.tasks.vectors.bengio import Stretches
 from rung.tasks.vectors.corpus import UNKNOWN, Corpus, Passages
@@ -258,14 +260,16 @@ class VectorsTask:
     ) -> Iterator[np.ndarray]:
         passages: Passages = examples.inputs
         for network in networks:
-            matrix = _matrix(network)
-            found = [meaning(matrix, passages.known([row])) for row in rows]
+            found = [meaning(network, passages.known([row])) for row in rows]
             if examples.truth is not None:
                 with predicting(network, device):
                     scores = self._scored(network, passages, rows, device)
                 for one, (total, count) in zip(found, scores, strict=True):
                     one |= {"total": total, "count": count}
             yield structured(found)
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        return export.portable(model[0].network, self.schema.words, self.settings)
 
     def attacked(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

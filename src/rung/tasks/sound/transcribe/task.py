@@ -20,14 +20,16 @@ from rung.data.splits import Split
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import Vocabulary
 from rung.errors import RungError, listing
+from rung.graphs import Portable
 from rung.jobs import Job, Workshop
+from rung.metrics import Decision
 from rung.nets.sound import ctc
 from rung.nets.sound.networks import Transcriber
 from rung.nets.summary import summarise
 from rung.nets.text.cells import CELLS
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
-from rung.task import Examples, Plan, Raw, Sources
+from rung.task import Ensemble, Examples, Plan, Raw, Sources
 from rung.tasks import labelled, listed, pacing, planning, scope
 from rung.tasks.headless import predicting
 from rung.tasks.labelled import groups, unlabelled
@@ -40,7 +42,7 @@ from rung.tasks.sound.base import (
     generator_of,
 )
 from rung.tasks.sound.clips import Clips, stacked
-from rung.tasks.sound.transcribe import transcripts
+from rung.tasks.sound.transcribe import export, transcripts
 from rung.tasks.sound.transcribe.transcripts import Transcripts
 from rung.training.batches import Batches, BucketedBatches
 from rung.values import structured
@@ -280,6 +282,10 @@ class TranscribeTask(OnSound[Schema]):
         if len(true):
             answer["loss"] = min(-_log_probability(logs, true) / len(true), _WORST_LOSS)
         return answer
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        schema, width = self.schema, self.settings.beam_width
+        return export.portable(model[0].network, schema.mel, schema.vocabulary, _MARGIN, width)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         frames = self.schema.typical

@@ -20,18 +20,20 @@ from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split
 from rung.errors import RungError
+from rung.graphs import Portable
 from rung.jobs import Job, Workshop
+from rung.metrics import Decision
 from rung.nets.sound.networks import Spotter
 from rung.nets.summary import summarise
 from rung.records import Layer, Shown
 from rung.settings import Recipe, Settings
-from rung.task import Examples, Plan, Raw, Sources
+from rung.task import Ensemble, Examples, Plan, Raw, Sources
 from rung.tasks import listed, pacing, planning, scope
 from rung.tasks.headless import predicting
 from rung.tasks.sound import noise
 from rung.tasks.sound.base import NEEDS_CLASSES, Heard, OnSound, check_settings, generator_of
 from rung.tasks.sound.clips import Clips, stacked
-from rung.tasks.sound.trigger import reading, sources
+from rung.tasks.sound.trigger import export, reading, sources
 from rung.tasks.sound.trigger.answers import Alarms
 from rung.tasks.sound.trigger.scenes import Scene, Supply
 from rung.tasks.sound.trigger.stream import Stream
@@ -252,6 +254,10 @@ class TriggerTask(OnSound[Schema]):
                     found.append({"times": [t for t, _ in peaks], "scores": [s for _, s in peaks]})
                     progress.advance("Listening", len(found), len(rows))
             yield structured(found)
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        threshold = self.answers.decided(decision).threshold
+        return export.portable(model[0].network, self.schema.mel, threshold)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         mel = self.schema.mel

@@ -18,7 +18,9 @@ from rung.data.text.files import as_path
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.sequences import Tokenised
 from rung.errors import RungError, listing
+from rung.graphs import Portable
 from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Decision
 from rung.nets.dense import DenseNet
 from rung.nets.summary import summarise
 from rung.nets.text.classifiers import Bag
@@ -26,15 +28,16 @@ from rung.nets.text.hub import HubText, Pooled, Published
 from rung.nets.transfer import Transferred
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
-from rung.task import Examples, Plan, Raw, Sources, State
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
 from rung.tasks import dense, labelled, pacing, planning, scope
+from rung.tasks.blend import blended
 from rung.tasks.headless import predicting
 from rung.tasks.heads import Heads, with_its_head
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
 from rung.tasks.text import rivals, views
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_tokens
-from rung.tasks.text.classify import forms, pretrained, reading
+from rung.tasks.text.classify import export, forms, pretrained, reading
 from rung.tasks.text.classify.forms import BAG, ON_TOKENS, BagForm, TokenForm
 from rung.tasks.text.classify.pretrained import HubForm
 from rung.tasks.text.reading import is_folder, is_text_pair, new_texts
@@ -297,6 +300,11 @@ class TextTask(OnText):
                             *self.load(examples, device, rows[places]).inputs
                         ).cpu()
             yield self.answers.decode(outputs)
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        columns = self.schema.layout.place.columns
+        tokens, outside = export.reading(self.schema.form, self.ngrams, columns)
+        return blended(model, self.answers.decided(decision), [tokens], outside, self.pooled)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         if self.pooled is not None and isinstance(network, DenseNet):

@@ -19,8 +19,9 @@ from rung.data.text.tokens import END, Vocabulary
 from rung.data.trees import is_tree
 from rung.errors import RungError
 from rung.exhibits import Exhibition, Passages
+from rung.graphs import Portable
 from rung.jobs import Job, Workshop
-from rung.metrics import Metric
+from rung.metrics import Decision, Metric
 from rung.metrics.sequences import likelihood_metrics
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
@@ -33,6 +34,7 @@ from rung.tasks import pacing, planning, scope
 from rung.tasks.headless import Headless, predicting
 from rung.tasks.text import rivals, views
 from rung.tasks.text.base import OnText, check_model, check_sequences
+from rung.tasks.text.language import export
 from rung.tasks.text.language.stream import Stream, Windows
 from rung.tasks.text.language.writing import Writer
 from rung.tasks.text.reading import Place, has_columns, is_text_list, joined_cells, new_texts
@@ -275,6 +277,10 @@ class LanguageTask(OnText):
                     found = log_probabilities(network, stream.windows(chosen, device))
                     np.add.at(totals, stream.pieces.owners[chosen], found)
             yield _predictions(totals[rows], (stream.ends - stream.starts)[rows])
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        schema = self.schema
+        return export.portable(model[0].network, schema.vocabulary, schema.context, self.running)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         return summarise(network, (torch.full((1, self.schema.typical), END),))

@@ -14,9 +14,9 @@ from rung.nets.text.hub import Published
 from rung.settings import Settings
 
 MAX_WORDS, MOST_WORDS = 256, 50_000
-_EDGE = 7
+EDGE = 7
 """The characters that are read at each end of a long word."""
-_MOST_PIECES_IN_A_WORD = 8
+MOST_PIECES_IN_A_WORD = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Spelling:
 
     def encode(self, words: Sequence[str], starts: np.ndarray) -> tuple[Lexicon, Pieces]:
         codes, distinct = pd.factorize(np.array(words, object))
-        short = [w if len(w) <= 2 * _EDGE else w[:_EDGE] + w[-_EDGE:] for w in distinct]
+        short = [w if len(w) <= 2 * EDGE else w[:EDGE] + w[-EDGE:] for w in distinct]
         numbers = self.words.numbered([map(self.words.prepared, distinct)]).ids.astype(np.int64)
         shapes = np.array([_shape(word) for word in distinct], np.int64)
         lexicon = Lexicon(codes, self.characters.encode(short).framed(START, END), numbers, shapes)
@@ -86,7 +86,7 @@ class Subwords:
         codes, distinct = pd.factorize(np.array(words, object))
         cut = self.published.encode([f" {word}" for word in distinct])
         room = max(self.longest - 2, 1)
-        widest = min(_MOST_PIECES_IN_A_WORD, room)
+        widest = min(MOST_PIECES_IN_A_WORD, room)
         blank = self.published.encode([" ."])[0] or [UNKNOWN]
         spelled = Tokenised.of((tokens or blank)[:widest] for tokens in cut)
         before = np.concatenate([[0], np.cumsum(spelled.lengths[codes])])

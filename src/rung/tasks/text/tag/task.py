@@ -20,7 +20,9 @@ from rung.data.text.sequences import Pieces, Tokenised, spanned
 from rung.data.text.tokens import commonest
 from rung.errors import RungError, listing
 from rung.exhibits import Exhibition
+from rung.graphs import Portable
 from rung.jobs import Job, Workshop
+from rung.metrics import Decision
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
 from rung.nets.text.hub import FirstPieces, HubText, Published
@@ -34,6 +36,7 @@ from rung.tasks.text import rivals, views
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.reading import Found, Place, new_texts
 from rung.tasks.text.starts import Borrowed, borrowed, encoder_name
+from rung.tasks.text.tag import export
 from rung.tasks.text.tag.answers import Tags
 from rung.tasks.text.tag.inputs import Lexicon, Spelling, Subwords
 from rung.tasks.text.tag.sentences import Cut, documents, read_tagged
@@ -290,6 +293,9 @@ class TagTask(OnText):
         found["offsets"] = [list(pair) for pair in cut.offsets]
         found["tags"] = [self.answers.tags[number] for number in numbers]
         return found | {"loss": float(-totals[row] / len(numbers))} if labelled else found
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        return export.portable(cast(Tagger, model[0].network), self.schema.reader, self.answers)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         encoded = self._encoded([Cut.joined(["sentence"] * self.schema.typical)], [])

@@ -18,7 +18,9 @@ from rung.data.text.corpus import is_spaced
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import END, PAD, START, Vocabulary, words_of
 from rung.exhibits import Exhibition
+from rung.graphs import Portable
 from rung.jobs import Job, Workshop
+from rung.metrics import Decision
 from rung.nets.summary import summarise
 from rung.nets.text.beam import search
 from rung.nets.text.translators import TRANSLATORS, Translator, translator_of
@@ -32,7 +34,7 @@ from rung.tasks.text import rivals, views
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_model, check_sequences
 from rung.tasks.text.reading import new_texts
 from rung.tasks.text.starts import Borrowed, borrowed
-from rung.tasks.text.translate import exhibits
+from rung.tasks.text.translate import exhibits, export
 from rung.tasks.text.translate.answers import Outputs
 from rung.tasks.text.translate.pairs import (
     Origin,
@@ -254,6 +256,11 @@ class TranslateTask(OnText):
             ]
             progress.advance("Translating", done := done + len(places), len(rows))
         return found
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        schema, network = self.schema, cast(Translator, model[0].network)
+        vocabularies = schema.source, schema.target
+        return export.portable(network, vocabularies, schema.longest, schema.growth, self.settings)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         return summarise(network, tuple(torch.full((1, n), END) for n in self.schema.typical))

@@ -15,6 +15,8 @@ from rung.data.images.decoding import Size, survey_whole
 from rung.data.scenes import Marks, Scenes, kind_of, read_boxes
 from rung.errors import RungError, listing
 from rung.exhibits import Exhibition
+from rung.graphs import Portable
+from rung.metrics import Decision
 from rung.metrics.detection import areas
 from rung.nets.vision import boxes as geometry
 from rung.nets.vision.detectors import FasterRcnn, Guesses, OverFeat, Yolo
@@ -25,6 +27,7 @@ from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import scope
 from rung.tasks.vision import drawing, reading
 from rung.tasks.vision.base import OnImages, examples_of
+from rung.tasks.vision.detect import export
 from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.detect.objective import Detecting, Objects
 from rung.tasks.vision.frames import Frames
@@ -193,9 +196,7 @@ class DetectTask(OnImages[Schema]):
 
     def answer(self, outputs: Guesses, place: int, frames: Frames, row: int) -> dict[str, Any]:
         settings, size = self.settings, frames.size(row)
-        scores = outputs.objects[place, :, None].sigmoid()
-        if outputs.classes.shape[2]:
-            scores = scores * outputs.classes[place].softmax(1)
+        scores = outputs.scores[place]
         best, places = (
             scores.flatten()
             .nan_to_num()
@@ -217,6 +218,10 @@ class DetectTask(OnImages[Schema]):
             "labels": [self.answers.classes[number] for number in classes[kept].tolist()],
             "scores": best[kept].double().numpy().round(6).tolist(),
         }
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        candidates = max(_CANDIDATES, self.settings.max_boxes)
+        return export.portable(self, model[0].network, self.answers.decided(decision), candidates)
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
         image, zoom = self.picture(examples, row, side)

@@ -18,8 +18,9 @@ from rung.data.images.saving import as_jpeg
 from rung.data.scenes import Marks, Scenes
 from rung.errors import RungError, listing
 from rung.exhibits import Album, Exhibition
+from rung.graphs import Outside, Portable
 from rung.jobs import Job
-from rung.metrics import pairs
+from rung.metrics import Decision, pairs
 from rung.nets.bins import spread
 from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.siamese import Siamese
@@ -28,7 +29,7 @@ from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import listed, scope
 from rung.tasks.image import looks
-from rung.tasks.vision import drawing, reading
+from rung.tasks.vision import drawing, exports, reading
 from rung.tasks.vision.base import OnImages, examples_of
 from rung.tasks.vision.faces.answers import Embeddings
 from rung.tasks.vision.faces.cropping import cropped
@@ -200,6 +201,13 @@ class FacesTask(OnImages[Schema]):
         return {
             "embedding": outputs[place].nan_to_num().double().numpy(force=True).round(5).tolist()
         }
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        before = "Crop the photo to the face, as those of training were. No graph here finds one."
+        after = "Two faces are one person's if the dot product of `embeddings` exceeds `threshold`."
+        own = Outside(after=(after,), facts={"threshold": self.answers.decided(decision).threshold})
+        found = exports.portable(self, model[0].network, "embeddings", own)
+        return replace(found, outside=Outside((before,)) + found.outside)
 
     def rivals(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray

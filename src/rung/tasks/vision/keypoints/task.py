@@ -15,11 +15,13 @@ from rung.data.scenes import Marks, Scenes, kind_of, read_boxes, read_points
 from rung.data.scenes.record import counted
 from rung.errors import RungError, listing
 from rung.exhibits import Exhibition
+from rung.graphs import Outside, Portable
+from rung.metrics import Decision
 from rung.nets.vision.landmarks import Landmarks, Located
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import scope
-from rung.tasks.vision import drawing, reading
+from rung.tasks.vision import drawing, exports, reading
 from rung.tasks.vision.base import OnImages, examples_of
 from rung.tasks.vision.frames import Frames, Scene
 from rung.tasks.vision.keypoints import scheme
@@ -200,6 +202,16 @@ class KeypointsTask(OnImages[Schema]):
             "points": points.round(2).tolist(),
             "label": label,
         }
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        names, classes = self.answers.names, self.answers.classes
+        steps = (
+            f"`points` has an x and a y in the frame for each of `names`. {exports.INTO_IMAGE}",
+            "The object is the entry of `labels` with the largest of `classes`.",
+        )
+        count = 2 if classes[1:] else 1
+        own = Outside(after=steps[:count], facts={"names": names, "labels": classes})
+        return exports.portable(self, model[0].network, ("points", "classes")[:count], own)
 
     def rivals(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray

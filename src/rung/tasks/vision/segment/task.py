@@ -17,6 +17,8 @@ from rung.data.scenes import Scenes, kind_of, read_masks
 from rung.data.scenes.masks import VOID, Legend, census, read_values, spelled
 from rung.errors import RungError, listing
 from rung.exhibits import Exhibition
+from rung.graphs import Outside, Portable
+from rung.metrics import Decision
 from rung.metrics.masks import packed
 from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.unet import UNet
@@ -25,7 +27,7 @@ from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import scope
 from rung.tasks.listed import unreadable
-from rung.tasks.vision import drawing, reading
+from rung.tasks.vision import drawing, exports, reading
 from rung.tasks.vision.base import OnImages, examples_of
 from rung.tasks.vision.frames import Frames, Scene
 from rung.tasks.vision.segment.answers import Masks
@@ -195,6 +197,14 @@ class SegmentTask(OnImages[Schema]):
             classes = torch.where(most > best, (first + places).byte(), classes)
             best = torch.maximum(best, most)
         return self.answers.value(classes.numpy(force=True))
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        step = (
+            "Cut the margins off `logits`, and resize the rest bilinearly to the image's own size. "
+            "A pixel's class is the entry of `classes` with the largest logit."
+        )
+        own = Outside(after=(step,), facts={"classes": self.answers.classes})
+        return exports.portable(self, model[0].network, "logits", own)
 
     def rivals(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray

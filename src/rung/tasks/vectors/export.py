@@ -1,0 +1,37 @@
+"""Word vectors as a graph that looks them up."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from rung.data.text.tokens import UNSPACED
+from rung.graphs import BATCH, Graph, Input, Outside, Portable, rewired
+from rung.settings import Settings
+
+_LETTERS = rf"[\p{{L}}\p{{N}}\p{{M}}_--{UNSPACED.pattern}]+"
+_PATTERNS = {
+    "marks": rf"{_LETTERS}(?:['’]{_LETTERS})*|{UNSPACED.pattern}",
+    "spaces": r"[^\s\x00-\x1f\ufeff]+",
+}
+_NUMBERING = (
+    "Its words are the matches of `pattern`, a pattern for Python's package regex with its flag "
+    "V1. `words` has each one's place in `words.json`. Leave out those that are not there."
+)
+_MEAN = "`vectors` has a row for each word. A text's vector is their mean, or zeros with none."
+
+
+def _looked_up(network: nn.Module, words: Tensor) -> Tensor:
+    return network.looked_up(words)  # type: ignore[operator]
+
+
+def portable(network: nn.Module, words: tuple[str, ...], settings: Settings) -> Portable:
+    numbers = Input("words", (BATCH,), partial(torch.randint, len(words)))
+    lower = settings.lowercase is not False
+    steps = ("Normalise the text to Unicode's NFC" + ", in lower case" * lower + ".", _NUMBERING)
+    facts = {"pattern": _PATTERNS[settings.word_breaks]}
+    return Portable(
+        (Graph("model", network, (numbers,), ("vectors",), _looked_up),),
+        lambda run: rewired(network, looked_up=lambda words: run(words)[0]),
+        Outside(steps, (_MEAN,), facts, {"words.json": words}),
+    )
