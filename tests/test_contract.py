@@ -8,14 +8,17 @@ import pandas as pd
 import pytest
 
 import rung
+from rung.fit.applying import Shipped
 from rung.fit.preparing import prepare
 from rung.jobs import Job, Workshop
 from rung.nets.own import OWN
+from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import TASKS
 from rung.training import runner
 from tests.contract_fixtures import FIXTURES
+from tests.exporting.alike import assert_alike_on_onnx
 
 
 class Killed(BaseException):
@@ -122,6 +125,15 @@ def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, prepa
     found = reloaded.set_index("id").loc[measured["id"]].reset_index()
     expected = measured[found.columns].reset_index(drop=True)
     pd.testing.assert_frame_equal(found, expected, atol=1e-5, rtol=1e-5, check_dtype=False)
+
+
+def test_an_export_predicts_what_pytorch_does(fixture, run, tmp_path):
+    shutil.copytree(run.path, tmp_path / "copy")
+    found = rung.load(tmp_path / "copy", model=fixture.module).export()
+    assert all(str(graph.inputs[0].shape[0]) == "batch" for graph in found.graphs)
+    assert found.before and found.after
+    shipped = Shipped.of(folder.read(tmp_path / "copy"), fixture.module, {"device": "cpu"})
+    assert_alike_on_onnx(shipped, fixture.some([5, 0, 11, 3, 8]), fixture.some([7]))
 
 
 def test_empty_or_malformed_input_is_refused_by_name(fixture, tmp_path):
