@@ -103,7 +103,7 @@ def _traced(graph: Graph) -> bytes:
         verbose=False,
     )
     assert program is not None
-    ClearMetadataAndDocStringPass()(program.model)  # Stack traces name this machine's folders.
+    ClearMetadataAndDocStringPass()(program.model)  # Notes on the source are no part of a model.
     return program.model_proto.SerializeToString()
 
 
@@ -146,11 +146,16 @@ def _blamed(failure: str) -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter has much to say of its own workings. The check is what tells."""
-    level = logging.root.manager.disable
+    """The exporter has much to say of its own workings, and is slow to note where each node comes
+    from. The check is what tells."""
+    from torch.fx import config
+
+    level, untraced = logging.root.manager.disable, config.do_not_emit_stack_traces
     logging.disable(logging.ERROR)
+    config.do_not_emit_stack_traces = True
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(level)
+        config.do_not_emit_stack_traces = untraced

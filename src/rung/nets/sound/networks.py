@@ -68,5 +68,7 @@ class Spotter(nn.Module):
 
     def forward(self, levels: Tensor) -> Tensor:
         loudest = F.pad(levels.amax(1, keepdim=True), (_MEMORY, 0), value=-math.inf)
-        x = self.front(relative(levels, F.max_pool1d(loudest, _MEMORY + 1, 1)))
+        # Tracing max_pool1d would fix the number of frames.
+        peaks = F.max_pool2d(loudest[:, None], (1, _MEMORY + 1), 1)[:, 0]
+        x = self.front(relative(levels, peaks))
         return self.head(self.course(x)[:, :, 0].transpose(1, 2))[..., 0].float()

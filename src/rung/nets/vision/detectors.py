@@ -99,7 +99,7 @@ class FasterRcnn(nn.Module):
     def judged(self, features: Tensor, regions: Tensor) -> Guesses:
         pooled = pool_regions(features, regions, self.proposer.up.stride, _POOLED)
         outputs = self.head(self.judge(pooled.flatten(0, 1).flatten(1))[..., None, None])
-        return Guesses.of(regions, outputs.reshape(*regions.shape[:2], -1))
+        return Guesses.of(regions, outputs.reshape(*regions.shape[:2], outputs.shape[1]))
 
 
 @torch.no_grad()
