@@ -61,7 +61,7 @@ def number(entry, cell):
     elif part.startswith("has "):
         value = float(part[4:] in cell.split(entry["separator"]))
     elif isinstance(cell, pd.Timestamp):
-        days = {"day of year": cell.dayofyear - 1, "day of month": cell.day - 1}
+        days = {"day of year": cell.day_of_year - 1, "day of month": cell.day - 1}
         value = {"value": cell.timestamp(), "weekday": cell.weekday(), **days}[part]
     else:
         value = cell

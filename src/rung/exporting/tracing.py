@@ -43,6 +43,7 @@ def exported(graph: Graph) -> tuple[bytes, Checked]:
         return content, checked(graph, content)
 
 
+@torch.no_grad()
 def checked(graph: Graph, content: bytes) -> Checked:
     with _blamed(f"ONNX Runtime cannot load {file_of(graph)}"):
         session = Session(graph, content)
