@@ -23,7 +23,7 @@ def fingerprint(stored: Stored) -> str:
     digest = sha256(as_json(stored.manifest))
     for _, tensors in sorted(stored.tensors.items()):
         for _, tensor in sorted(tensors.items()):
-            digest.update(tensor.flatten().view(dtype=torch.uint8).numpy())
+            digest.update(tensor.flatten().view(dtype=torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

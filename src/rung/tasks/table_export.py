@@ -79,7 +79,7 @@ def _numbers(field: Field) -> Iterator[dict[str, Any]]:
 def _texts(scorers: Sequence[TextScores]) -> Outside:
     if not scorers:
         return Outside()
-    entries, files = [], {}
+    entries, files = [], dict[str, Any]()
     for place, one in enumerate(scorers):
         arrays = {"hashes": one.ngrams.hashes, "rarity": one.rarity, "weights": one.weights}
         names = {part: f"text-{place}-{part}.npy" for part in arrays}
