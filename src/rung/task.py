@@ -17,6 +17,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from rung.data.intake import Intake
 from rung.data.splits import Split
 from rung.exhibits import Exhibition
 from rung.jobs import Job, Status, Trained, Workshop
@@ -266,6 +267,9 @@ class Task(Protocol):
 
     def roles(self) -> tuple[Role, ...]: ...
 
+    def intake(self) -> Intake:
+        """The kind of value that ``examples`` takes a list of."""
+
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         """New data, read as the training data was."""
 
@@ -326,6 +330,20 @@ class Tabular(Protocol):
 
     def with_background(self, examples: Examples) -> tuple[Examples, np.ndarray]:
         """``examples`` followed by a few like those of training, and the rows of those few."""
+
+
+Rows: TypeAlias = Sequence[Mapping[str, Any]]
+
+
+@runtime_checkable
+class Quick(Protocol):
+    """A task on rows that answers a few of them without the cost of reading a table."""
+
+    def row_reader(self) -> Callable[[Rows], tuple[Examples, Sequence[tuple[int, str]]]]:
+        """As ``examples``, for rows that are plain (``data.plain``). Each note names its row."""
+
+    def resident(self, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
+        """As ``averaged``, with the networks kept ready, if they are of a kind that can be."""
 
 
 @runtime_checkable

@@ -14,7 +14,7 @@ from rung.data.table import Column, ColumnType, Table
 from rung.errors import listing
 from rung.records import Finding
 
-_LARGEST = 1e4  # In scaled units. It keeps a wild cell from overflowing float32 sums.
+LARGEST = 1e4  # In scaled units. It keeps a wild cell from overflowing float32 sums.
 _FEW_LEVELS = 32  # Past this, levels seen once share one code.
 _MANY_LEVELS, _COMMON = 100, 50  # Past the first, so do levels with fewer examples than the second.
 _MOST_LABELS = 256
@@ -69,6 +69,15 @@ class Field:
     def known(self) -> frozenset[str]:
         return frozenset((*self.levels, *(self.rare.keys if self.rare else ())))
 
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """What a spreadsheet makes of the known keys: lost leading zeros, and 1 for TRUE."""
+        if self.known - {_GAP} in ({"true", "false"}, {"1", "0"}):
+            return {"1": "true", "0": "false", "true": "1", "false": "0"}
+        bare = {key: key.lstrip("0") or "0" for key in self.known if key.isdecimal()}
+        claims = Counter(bare.values())
+        return {short: key for key, short in bare.items() if claims[short] == 1}
+
     @property
     def codes(self) -> int:
         """The number of codes, or 0 for a column that is no category."""
@@ -84,7 +93,7 @@ def fit_field(column: Column, rows: np.ndarray) -> Field | None:
         separator = labels.label_separator(column.levels)
         counts = labels.count_labels(labels.Cells(column.values, column.levels), rows)
         levels = tuple(label for label, _ in counts.most_common(_MOST_LABELS))
-    parts = _parts(Column(column.type, column.values[rows], column.levels), levels, separator)
+    parts = parts_of(Column(column.type, column.values[rows], column.levels), levels, separator)
     scalers = tuple(filter(None, (_fit_scaler(name, values) for name, values in parts)))
     if all(scaler.part == "gap" for scaler in scalers):
         return None
@@ -123,7 +132,7 @@ def _fit_scaler(part: str, values: np.ndarray) -> Scaler | None:
     return Scaler(part, centre, high - low or float(values.std()), binned=True)
 
 
-def _parts(
+def parts_of(
     column: Column, levels: tuple[str, ...], separator: str
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The numbers that a column stands for, by name."""
@@ -159,10 +168,10 @@ def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
                 for values in _rare_numbers(field, column):
                     next(number_columns)[:] = values
                 continue
-            parts = dict(_parts(column, field.levels, field.separator))
+            parts = dict(parts_of(column, field.levels, field.separator))
             for scaler in field.scalers:
                 scaled = (parts[scaler.part] - scaler.centre) / scaler.scale
-                next(number_columns)[:] = np.nan_to_num(scaled.clip(-_LARGEST, _LARGEST))
+                next(number_columns)[:] = np.nan_to_num(scaled.clip(-LARGEST, LARGEST))
         start += table.rows
     categories = {f.type.name: _written(f, tables) for f in fields if f.codes}
     return Features(numbers, codes, categories)
@@ -204,16 +213,11 @@ def _rare_numbers(field: Field, column: Column) -> Iterator[np.ndarray]:
 
 
 def _matched(field: Field, column: Column) -> list[str]:
-    """``level_keys``, after undoing a spreadsheet's work: lost leading zeros, and 1 for TRUE."""
+    """``level_keys``, after undoing a spreadsheet's work."""
     keys, known = level_keys(column), field.known
     if known.issuperset(keys[1:]):
         return keys
-    bare = {key: key.lstrip("0") or "0" for key in known if key.isdecimal()}
-    claims = Counter(bare.values())
-    other = {short: key for key, short in bare.items() if claims[short] == 1}
-    if known - {_GAP} in ({"true", "false"}, {"1", "0"}):
-        other = {"1": "true", "0": "false", "true": "1", "false": "0"}
-    return [key if key in known else other.get(key, key) for key in keys]
+    return [key if key in known else field.aliases.get(key, key) for key in keys]
 
 
 def strangers(field: Field, table: Table) -> list[Finding]:

@@ -42,7 +42,7 @@ class OwnNet(nn.Module):
             inputs = torch.cat([inputs, *one_hot], dim=1)
         try:
             outputs = self.module(inputs)
-        except RuntimeError as error:
+        except (RuntimeError, IndexError) as error:
             raise RungError(
                 f"Your module failed on inputs of shape {tuple(inputs.shape)}: {error}"
             ) from error

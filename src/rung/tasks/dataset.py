@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
+from rung.data.intake import Intake
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.errors import RungError
@@ -94,6 +95,9 @@ class DatasetTask:
 
     def state(self) -> State:
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
+
+    def intake(self) -> Intake:
+        return Intake("tensor", shape=self.schema.kind.shape, whole=self.schema.kind.whole)
 
     def roles(self) -> tuple[Role, ...]:
         return (Role("input", "tensor", str(self.schema.kind)),)

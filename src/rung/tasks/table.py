@@ -1,6 +1,6 @@
 """Tables: dense nets on scaled numbers and category codes, searched on the engine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self, cast
@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from torch import nn
 
 from rung import engine
+from rung.data.intake import Intake
 from rung.data.reading import read_table
 from rung.data.repeats import row_digests
 from rung.data.schema import Features, Field, encode, strangers
@@ -33,6 +34,7 @@ from rung.tasks import (
     table_columns,
     table_levels,
     table_mixing,
+    table_rows,
     table_views,
 )
 from rung.tasks.beliefs import Belief
@@ -151,13 +153,18 @@ class TableTask:
             tensors |= scorer.tensors(place)
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"), tensors)
 
+    def intake(self) -> Intake:
+        scores = {name for scorer in self.scorers for name in scorer.names}
+        fields = [field for field in self.schema.fields if field.type.name not in scores]
+        texts = (ColumnType(name, "text") for name in self.schema.texts)
+        levels = {field.type.name: field.spellings for field in fields if field.codes}
+        return Intake("row", (*(field.type for field in fields), *texts), levels)
+
     def roles(self) -> tuple[Role, ...]:
         return (*map(table_columns.role, self.schema.fields), *self.schema.left_out)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
-        scores = {name for scorer in self.scorers for name in scorer.names}
-        inputs = [field.type for field in self.schema.fields if field.type.name not in scores]
-        inputs += [ColumnType(name, "text") for name in self.schema.texts]
+        inputs = self.intake().columns
         targets = [target.name for target in self.answers.targets]
         if labelled:
             table = table_columns.read_labelled(
@@ -238,6 +245,12 @@ class TableTask:
         numbers, codes = features.numbers[rows], features.codes[rows]
         outputs = (engine.predict(cast(DenseNet, net), numbers, codes) for net in networks)
         return (self.answers.decode(torch.from_numpy(each)) for each in outputs)
+
+    def row_reader(self) -> table_rows.RowReader:
+        return table_rows.RowReader(self.schema.fields, self.scorers)
+
+    def resident(self, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
+        return table_rows.resident(self.answers, model)
 
     def attacked(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str

@@ -57,6 +57,17 @@ def _opened(item: Any, name: str) -> Iterator[Any]:
         raise RungError(f"Cannot read {name} as sound: {cause}.{way}") from error
 
 
+def duration(item: Any, name: str) -> float:
+    """A file's seconds, from its header."""
+    with _opened(item, name) as file:
+        return file.frames / file.samplerate
+
+
+def suffix_of(content: bytes) -> str:
+    with _opened(content, "the clip") as file:
+        return {"FLAC": ".flac", "OGG": ".ogg", "MP3": ".mp3", "AIFF": ".aiff"}.get(file.format, ".wav")
+
+
 class Resampler:
     """Gives the same samples however its input is cut into pieces."""
 

@@ -41,7 +41,7 @@ NET = record(
     # Addresses of scratch space, and of what is known of each lazily updated row.
     "panel zeros touched_at decayed_to "
     # State.
-    "fixed_spans span_count step position seen random",
+    "fixed_spans span_count step position seen random knots_made",
     "parameter smoothing beta momentum beta2 epsilon weight_decay clip_norm log_decay loss",
 )
 LAYER = record(

@@ -134,7 +134,8 @@ def evaluate(
 ) -> None:
     """In eval mode, fill ``outputs`` if it has rows, and add the loss of any ``heads``."""
     denormals = swap_flush_bits(FLUSH_BITS)
-    encoding.make_knots(net, layers[0])
+    if not net.knots_made:
+        encoding.make_knots(net, layers[0])
     last = layers[len(layers) - 1]
     for at in range(0, len(examples), CHUNK):
         rows, chosen = min(len(examples) - at, CHUNK), ahead(longs(examples.ctypes.data), at)

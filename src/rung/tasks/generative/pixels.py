@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rung.data.images import IMAGES, Listing, decode, survey
 from rung.data.images.augment import augment
+from rung.data.intake import Intake
 from rung.errors import RungError
 from rung.nets.generative.units import Bits
 from rung.records import Role, Shown
@@ -86,6 +87,9 @@ class Pixels:
 
     def units(self) -> Bits:
         return Bits(self.channels * self.size**2)
+
+    def intake(self) -> Intake:
+        return Intake("image")
 
     def roles(self) -> tuple[Role, ...]:
         name = f"{self.size} × {self.size} {'grey' if self.channels == 1 else 'colour'} pixels"

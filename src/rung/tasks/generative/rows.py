@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from rung.data.intake import Intake
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.reading import read_table
 from rung.data.repeats import row_digests
@@ -129,6 +130,10 @@ class Rows:
     @cached_property
     def _units(self) -> Choices:
         return self.units()
+
+    def intake(self) -> Intake:
+        levels = {one.type.name: one.spellings for one in self.fields if one.codes}
+        return Intake("row", tuple(one.type for one in self.slots), levels)
 
     def roles(self) -> tuple[Role, ...]:
         drawn = (Role(s.type.name, s.type.kind, f"{s.count - 1:,} slots") for s in self.slots)

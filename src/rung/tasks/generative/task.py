@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from rung import progress
 from rung.data.images import IMAGES, holds_images
 from rung.data.images.saving import sheet
+from rung.data.intake import Intake
 from rung.data.splits import Split
 from rung.errors import RungError
 from rung.exhibits import Exhibition
@@ -123,6 +124,9 @@ class GenerativeTask:
 
     def state(self) -> State:
         return State(_MEDIUM.dump_python(self.medium, mode="json"))
+
+    def intake(self) -> Intake:
+        return self.medium.intake()
 
     def roles(self) -> tuple[Role, ...]:
         return self.medium.roles()

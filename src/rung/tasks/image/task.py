@@ -18,6 +18,7 @@ from torch import nn
 from rung import progress
 from rung.data.images import IMAGES, Decoded, decode, holds_images, survey
 from rung.data.images.augment import augment
+from rung.data.intake import Intake
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.jobs import Job, Trained, Workshop
@@ -146,6 +147,9 @@ class ImageTask:
         data = TypeAdapter(Schema).dump_python(Schema(self.answers, self.form), mode="json")
         features = self.networks.features
         return State(data, features.state_dict() if features else {})
+
+    def intake(self) -> Intake:
+        return Intake("image")
 
     def roles(self) -> tuple[Role, ...]:
         form = self.form

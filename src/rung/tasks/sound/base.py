@@ -12,6 +12,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from rung.data.intake import Intake
 from rung.data.media.listing import Listing
 from rung.data.sound import augment
 from rung.data.sound.decoding import Waves, decode, usual_rate
@@ -143,6 +144,9 @@ class OnSound(ABC, Generic[S]):
 
     def state(self) -> State:
         return State(TypeAdapter[Any](self.SCHEMA).dump_python(self.schema, mode="json"))
+
+    def intake(self) -> Intake:
+        return Intake("sound")
 
     def roles(self) -> tuple[Role, ...]:
         mel = self.schema.mel

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
+from rung.data.intake import Intake
 from rung.errors import RungError, unknown
 from rung.jobs import Job, Trained, Workshop
 from rung.nets.own import OWN
@@ -48,6 +49,9 @@ class OnText(ABC):
 
     @abstractmethod
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module: ...
+
+    def intake(self) -> Intake:
+        return Intake("text")
 
     def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return rows

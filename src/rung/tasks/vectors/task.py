@@ -13,6 +13,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from rung.data.intake import Intake
 from rung.data.splits import Split
 from rung.data.text.files import as_path
 from rung.data.vectors.files import NAME_IN_A_RUN, write_vectors
@@ -133,6 +134,9 @@ class VectorsTask:
 
     def state(self) -> State:
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
+
+    def intake(self) -> Intake:
+        return Intake("text")
 
     def roles(self) -> tuple[Role, ...]:
         name = f"{len(self.schema.words):,} words, written to {NAME_IN_A_RUN}"

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from rung.data.images import Listing, open_image
 from rung.data.images.augment import Warp, degraded, draw_warp
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
+from rung.data.intake import Intake
 from rung.data.scenes import Scenes
 from rung.data.splits import Split
 from rung.errors import RungError
@@ -125,6 +126,9 @@ class OnImages(ABC, Generic[S]):
     def state(self) -> State:
         data = TypeAdapter[Any](self.SCHEMA).dump_python(self.schema, mode="json")
         return State(data, self.guide.state_dict() if self.guide else {})
+
+    def intake(self) -> Intake:
+        return Intake("image")
 
     def roles(self) -> tuple[Role, ...]:
         (height, width), colour = self.form.frame, "grey" if self.form.channels == 1 else "colour"

@@ -11,6 +11,7 @@ import torch
 from pydantic import Field, TypeAdapter
 from torch import nn
 
+from rung.data.intake import Intake
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.data.text.documents import holds_texts
@@ -173,6 +174,9 @@ class TextTask(OnText):
         if self.ngrams is not None:
             return State(data, {"hashes": torch.from_numpy(self.ngrams.hashes)})
         return State(data, self.pooled.state_dict() if self.pooled else {})
+
+    def intake(self) -> Intake:
+        return Intake.of_texts(self.schema.layout.place.columns)
 
     def roles(self) -> tuple[Role, ...]:
         form, layout = self.schema.form, self.schema.layout

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from torch import nn
 
 from rung import progress
+from rung.data.intake import Intake
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.data.text.corpus import is_spaced
@@ -150,6 +151,9 @@ class TranslateTask(OnText):
 
     def state(self) -> State:
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
+
+    def intake(self) -> Intake:
+        return Intake.of_texts(self.schema.origin.place.columns)
 
     def roles(self) -> tuple[Role, ...]:
         schema = self.schema

@@ -1,0 +1,48 @@
+"""Networks that stay laid out in the engine's memory, to answer a few rows at a time.
+
+``predict`` copies a network's weights at each call, which costs far more than one row does.
+"""
+
+from collections.abc import Sequence
+from threading import Lock
+
+import numpy as np
+
+from rung.engine.compiled import kernels
+from rung.engine.kernels.memory import CHUNK
+from rung.engine.workspace import Workspace
+from rung.nets.dense import DenseNet
+
+
+class Resident:
+    """The networks share their inputs and their count of outputs, and have no normalisation."""
+
+    def __init__(self, networks: Sequence[DenseNet]) -> None:
+        layout = networks[0].layout
+        self.numbers = np.zeros((CHUNK, layout.numbers), np.float32)
+        self.codes = np.zeros((CHUNK, len(layout.levels)), np.int32)
+        self.outputs = np.zeros((len(networks), CHUNK, networks[0].outputs), np.float32)
+        self.rows, self.lock = np.arange(CHUNK, dtype=np.int64), Lock()
+        self.evaluate = kernels().evaluate
+        self.spaces = [Workspace(network, self.numbers, self.codes) for network in networks]
+        self.passes = [
+            (space.net, space.layers, space.heads, own)
+            for space, own in zip(self.spaces, self.outputs, strict=True)
+        ]
+        for net, layers, heads, own in self.passes:
+            self.evaluate(net, layers, heads, self.rows[:0], own)
+            net["knots_made"] = True
+
+    def __call__(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """``[networks, rows, outputs]``. Threads take turns, chunk by chunk."""
+        networks, _, width = self.outputs.shape
+        outputs = np.empty((networks, len(numbers), width), np.float32)
+        for start in range(0, len(numbers), CHUNK):
+            count = min(len(numbers) - start, CHUNK)
+            some, rows = slice(start, start + count), self.rows[:count]
+            with self.lock:
+                self.numbers[:count], self.codes[:count] = numbers[some], codes[some]
+                for net, layers, heads, own in self.passes:
+                    self.evaluate(net, layers, heads, rows, own)
+                outputs[:, some] = self.outputs[:, :count]
+        return outputs

@@ -1,0 +1,43 @@
+"""How the true label of a prediction is given, for each kind of answer."""
+
+from rung.settings import Settings
+from rung.task import Task
+from rung.tasks.feedback.base import Case, Labelling
+from rung.tasks.feedback.marks import OfBoxes, OfMasks, OfNames, OfOneBox, OfPoints
+from rung.tasks.feedback.values import OfTags, OfTargets, OfTexts, OfTimes
+from rung.tasks.sound.transcribe.transcripts import Transcripts, spoken
+from rung.tasks.sound.trigger.answers import Alarms
+from rung.tasks.targets import Targets
+from rung.tasks.text.reading import as_texts
+from rung.tasks.text.tag.answers import Tags
+from rung.tasks.text.translate.answers import Outputs
+from rung.tasks.vision.detect.answers import Boxes
+from rung.tasks.vision.faces import FacesTask
+from rung.tasks.vision.keypoints.answers import Points
+from rung.tasks.vision.segment.answers import Masks
+
+__all__ = ["Case", "Labelling", "labelling_of"]
+
+
+def labelling_of(task: Task, settings: Settings) -> Labelling | None:
+    """``None`` for a task that learns from its inputs alone."""
+    column = (*settings.target, "label")[0]
+    match answers := task.answers:
+        case Targets():
+            return OfTargets(answers.targets)
+        case Transcripts():
+            return OfTexts(answers.name, lambda text: spoken([text], settings)[0])
+        case Outputs():
+            cased = str.lower if settings.lowercase else str
+            return OfTexts(answers.name, lambda text: cased(as_texts([text])[0].strip()))
+        case Tags():
+            return OfTags(answers.tags, answers.entities)
+        case Alarms():
+            return OfTimes()
+        case Boxes():
+            return OfBoxes(answers.classes, column)
+        case Points():
+            return OfOneBox(answers.classes, column) if answers.classes else OfPoints(answers)
+        case Masks():
+            return OfMasks(answers, settings)
+    return OfNames(task.schema.target) if isinstance(task, FacesTask) else None

@@ -1,0 +1,147 @@
+"""Labels of whole images: boxes, points, a mask, or a person's name."""
+
+import base64
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, StrictStr
+from typing_extensions import TypedDict
+
+from rung.data.scenes.masks import read_values, spelled
+from rung.errors import RungError, listing
+from rung.settings import Reading
+from rung.tasks.feedback.base import Case, Labelling, Number, Word, matched
+from rung.tasks.vision.keypoints.answers import Points
+from rung.tasks.vision.segment.answers import Masks
+
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
+_MOST_BOXES = 2_000
+
+Box = tuple[Number, Number, Number, Number]
+
+
+class Boxes(TypedDict):
+    boxes: Annotated[list[Box], Field(max_length=_MOST_BOXES)]
+    labels: list[Word]
+
+
+def _boxes(label: Boxes, classes: tuple[str, ...], new: bool) -> dict[str, Any]:
+    boxes, labels = label["boxes"], label["labels"]
+    if len(boxes) != len(labels):
+        raise RungError(f"Each box has a label, and {len(boxes):,} came with {len(labels):,}.")
+    for left, top, right, bottom in boxes:
+        if not (left < right and top < bottom):
+            raise RungError(
+                f"The box {[left, top, right, bottom]} has no area. Give left, top, right and "
+                "bottom, in pixels."
+            )
+    return {"boxes": boxes, "labels": [matched(one, classes, new) or one for one in labels]}
+
+
+@dataclass(frozen=True)
+class OfBoxes(Labelling):
+    classes: tuple[str, ...]
+    column: str
+
+    form = Boxes
+    example = '{"boxes": [[left, top, right, bottom], ...], "labels": [...]}'
+
+    def truth(self, case: Case, new: bool) -> dict[str, Any]:
+        return _boxes(case.label, self.classes, new) | {"crowds": [], "difficult": []}
+
+    def rows(self, case: Case) -> list[dict[str, Any]]:
+        """A row with empty sides is an image with no object."""
+        found, names = _boxes(case.label, self.classes, True), (*_SIDES, self.column)
+        pairs = zip(found["boxes"], found["labels"], strict=True)
+        rows = [dict(zip(names, (*box, label), strict=True)) for box, label in pairs]
+        return rows or [dict.fromkeys(names)]
+
+
+@dataclass(frozen=True)
+class OfOneBox(OfBoxes):
+    """The corners of one object, which the task treats as two points."""
+
+    def truth(self, case: Case, new: bool) -> dict[str, Any]:
+        found = _boxes(case.label, self.classes, new)
+        if len(found["boxes"]) != 1:
+            raise RungError(f"This run locates one object, and {len(found['boxes']):,} boxes came.")
+        (box,), (label,) = found["boxes"], found["labels"]
+        return _size(case) | {"points": [box[:2], box[2:]], "label": label}
+
+
+def _size(case: Case) -> dict[str, Any]:
+    return {side: case.prediction[side] for side in ("width", "height")}
+
+
+@dataclass(frozen=True)
+class OfPoints(Labelling):
+    answers: Points
+
+    form = list[tuple[Number, Number] | None]
+    example = "a list with [x, y] for each point, or null for a hidden one"
+
+    def truth(self, case: Case, new: bool) -> dict[str, Any]:
+        names = self.answers.names
+        if len(case.label) != len(names) or not any(case.label):
+            raise RungError(
+                f"A label has the {len(names):,} points {listing(names)}, of which at least one "
+                "is not hidden."
+            )
+        return _size(case) | {"points": case.label, "label": ""}
+
+    def rows(self, case: Case) -> list[dict[str, Any]]:
+        names = (f"{name}_{axis}" for name in self.answers.names for axis in "xy")
+        values = (value for point in case.label for value in point or (None, None))
+        return [dict(zip(names, values, strict=True))]
+
+
+class _Sent(bytes):
+    """A file's content, under the name by which messages call it."""
+
+    def __str__(self) -> str:
+        return "The mask"
+
+
+@dataclass(frozen=True)
+class OfMasks(Labelling):
+    answers: Masks
+    reading: Reading
+
+    form = StrictStr
+    example = "a PNG in base64, with the values of the training masks"
+
+    def _content(self, case: Case) -> bytes:
+        try:
+            return base64.b64decode(case.label, validate=True)
+        except ValueError:
+            raise RungError(f"A label of this run is {self.example}.") from None
+
+    def truth(self, case: Case, new: bool) -> dict[str, Any]:
+        mask: Any = _Sent(self._content(case))
+        values, _ = read_values(mask, case.input, [*_size(case).values()], self.reading)
+        classes, others = self.answers.legend.classes(values)
+        if others and not new:
+            raise RungError(
+                f"The mask holds {listing(map(spelled, sorted(others)))}, which no training mask "
+                'does. If they are new classes, say so with "new": true.'
+            )
+        return self.answers.value(classes)
+
+    def rows(self, case: Case) -> list[dict[str, Any]]:
+        return [{"mask": self._content(case)}]
+
+
+@dataclass(frozen=True)
+class OfNames(Labelling):
+    independent: ClassVar = False
+
+    column: str
+
+    form = Word
+    example = "the person's name"
+
+    def truth(self, case: Case, new: bool) -> str:
+        return case.label.strip()
+
+    def rows(self, case: Case) -> list[dict[str, Any]]:
+        return [{self.column: case.label.strip()}]

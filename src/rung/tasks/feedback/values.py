@@ -1,0 +1,144 @@
+"""Labels that are classes, numbers, texts, tags or times."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, with_config
+from typing_extensions import TypedDict
+
+from rung.data.labels import split_labels
+from rung.data.sound.decoding import duration
+from rung.data.targets import Target
+from rung.data.text.schemes import as_iob2, marks_entities
+from rung.errors import RungError, listing
+from rung.tasks.feedback.base import Case, Labelling, Number, Word, matched
+
+_CLASS = Word | StrictBool | StrictInt | Number
+_FORMS = {"number": Number, "category": _CLASS, "labels": list[_CLASS] | StrictStr}
+_EXAMPLES = {"number": "a number", "category": "a class", "labels": "a list of classes"}
+_LATE = 0.5
+
+
+@dataclass(frozen=True)
+class OfTargets(Labelling):
+    """With several targets, a label is an object that names some of them."""
+
+    targets: tuple[Target, ...]
+
+    @property
+    def form(self) -> Any:
+        if len(self.targets) == 1:
+            return _FORMS[self.targets[0].kind]
+        fields = {one.name: _FORMS[one.kind] for one in self.targets}
+        label = TypedDict("Label", fields, total=False)  # type: ignore[misc]
+        return with_config(ConfigDict(extra="forbid"))(label)
+
+    @property
+    def example(self) -> str:
+        if len(self.targets) == 1:
+            return _EXAMPLES[self.targets[0].kind]
+        return f"an object with some of {listing((one.name for one in self.targets), most=20)}"
+
+    def _named(self, label: Any) -> dict[str, Any]:
+        return label if self.targets[1:] else {self.targets[0].name: label}
+
+    def truth(self, case: Case, new: bool) -> list[float]:
+        if not (given := self._named(case.label)):
+            raise RungError(f"A label of this run is {self.example}, and this one is empty.")
+        return [value for one in self.targets for value in _truth(one, given.get(one.name), new)]
+
+    def rows(self, case: Case) -> list[dict[str, Any]]:
+        given = self._named(case.label)
+        return [{one.name: _cell(one, given.get(one.name)) for one in self.targets}]
+
+
+def _listed(target: Target, label: Any) -> list[Any]:
+    return label if isinstance(label, list) else split_labels(label, target.separator)
+
+
+def _truth(target: Target, label: Any, new: bool) -> list[float]:
+    if label is None:
+        return [math.nan] * len(target.heads)
+    if target.kind == "number":
+        return [label]
+    if target.kind == "labels":
+        listed = [matched(one, target.classes, new) for one in _listed(target, label)]
+        return [float(one in listed) for one in target.classes]
+    found = matched(label, target.classes, new)
+    return [len(target.classes) if found is None else target.classes.index(found)]
+
+
+def _cell(target: Target, label: Any) -> Any:
+    """In the training file's spelling. In a list of labels, an empty cell would mean none."""
+    if label is None or target.kind == "number":
+        return "n/a" if target.kind == "labels" else label
+
+    def spelled(one: Any) -> Any:
+        return one if (found := matched(one, target.classes, True)) is None else found
+
+    if target.kind == "labels":
+        return target.separator.join(str(spelled(one)) for one in _listed(target, label))
+    return spelled(label)
+
+
+@dataclass(frozen=True)
+class OfTexts(Labelling):
+    """``scored`` brings a text to the spelling in which the task scores it."""
+
+    column: str
+    scored: Callable[[str], str]
+
+    form = Annotated[str, Field(strict=True, max_length=20_000)]
+    example = "the right text"
+
+    def truth(self, case: Case, new: bool) -> str:
+        if not (text := self.scored(case.label)):
+            raise RungError("A label of this run is the right text, and this one has no words.")
+        return text
+
+    def rows(self, case: Case) -> list[dict[str, Any]]:
+        return [{self.column: case.label}]
+
+
+@dataclass(frozen=True)
+class OfTags(Labelling):
+    suffixes: ClassVar = (".txt",)
+    holds_input: ClassVar = True
+
+    tags: tuple[str, ...]
+    entities: bool
+
+    form = Annotated[list[Annotated[Word, Field(pattern=r"^\S+$")]], Field(min_length=1)]
+    example = "a list with a tag for each of the prediction's tokens"
+
+    def truth(self, case: Case, new: bool) -> dict[str, Any]:
+        words, tags = case.prediction["words"], case.label
+        if len(tags) != len(words):
+            raise RungError(f"The prediction has {len(words):,} tokens, and {len(tags):,} tags came.")
+        known = self.tags
+        if self.entities:
+            if not marks_entities([*tags, "B"]):
+                raise RungError(f"Entities are tagged as {listing(known)}, unlike {listing(tags)}.")
+            tags, known = as_iob2(tags), (*known, *(f"I{t[1:]}" for t in known if t[0] == "B"))
+        return {"words": words, "tags": [matched(tag, known, new) or tag for tag in tags]}
+
+    def rows(self, case: Case) -> list[dict[str, Any]]:
+        truth = self.truth(case, True)
+        return [{"tokens": truth["words"], "tags": truth["tags"]}]
+
+
+@dataclass(frozen=True)
+class OfTimes(Labelling):
+    form = Annotated[list[Annotated[Number, Field(ge=0)]], Field(max_length=10_000)]
+    example = "a list of the seconds at which the word ends"
+
+    def truth(self, case: Case, new: bool) -> dict[str, Any]:
+        seconds = duration(case.input, "the clip")
+        if (last := max(case.label, default=0)) > seconds + _LATE:
+            raise RungError(f"The clip lasts {seconds:.1f} s, so no word ends at {last:g} s.")
+        return {"times": sorted(case.label), "seconds": seconds}
+
+    def rows(self, case: Case) -> list[dict[str, Any]]:
+        return [{"times": f"[{', '.join(f'{one:.3f}' for one in sorted(case.label))}]"}]

@@ -1,0 +1,160 @@
+"""A table's quick path: from a few plain rows to predictions, without pandas or Arrow.
+
+It gives what ``data.schema.encode`` gives after the reader of tables, which is its oracle.
+"""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from rung.data.plain import seconds_of
+from rung.data.reading.cells import level_key, spell
+from rung.data.schema import LARGEST, Features, Field, parts_of
+from rung.data.table import Column, ColumnType
+from rung.engine.resident import Resident
+from rung.nets.dense import DenseNet
+from rung.task import Ensemble, Examples, Rows
+from rung.tasks.labelled import Supervision
+from rung.tasks.table_text import TextScores
+from rung.tasks.table_views import spans
+from rung.tasks.targets import Targets
+
+_SHOWN = 40
+
+
+class _Category:
+    """``ready`` has the answer for each spelling of training's, so that most cells cost a look-up.
+
+    An answer is a cell's code, its place among the rare levels, and a note or nothing.
+    """
+
+    def __init__(self, field: Field, span: slice) -> None:
+        self.field, self.name, self.span = field, field.type.name, span
+        self.codes = {key: code for code, key in enumerate(field.levels)}
+        self.other = len(field.levels) if field.pooled else -1
+        keys, values = (field.rare.keys, field.rare.values) if field.rare else ((), ())
+        self.places = {key: place for place, key in enumerate(keys)}
+        self.numbers = np.array([[*own, 0] for own in values], np.float32).T if values else None
+        self.ready = {cell: self.found(cell) for cell in field.spellings}
+
+    def found(self, cell: Any) -> tuple[int, int, str]:
+        field, key, note = self.field, level_key(cell), ""
+        key = key if key in field.known else field.aliases.get(key, key)
+        if not key:
+            note = "" if field.gaps else _gap_note(self.name)
+        elif key not in field.known:
+            note = (
+                f"Column {self.name!r} holds {spell(cell)[:_SHOWN]!r}, which the model has not "
+                "learned, and which tells it nothing."
+            )
+        return self.codes.get(key, self.other), self.places.get(key, -1), note
+
+
+def _gap_note(name: str) -> str:
+    return f"Column {name!r} is empty, as it never was in training."
+
+
+def _spelled(kind: ColumnType, rows: Rows) -> Column:
+    levels = tuple(unicodedata.normalize("NFC", spell(row[kind.name])) for row in rows)
+    return Column(kind, np.arange(len(rows), dtype=np.int32), levels)
+
+
+class RowReader:
+    """The numbers are gathered unscaled into one matrix, which is then scaled at once."""
+
+    def __init__(self, fields: Sequence[Field], scorers: Sequence[TextScores]) -> None:
+        placed = [(field, span) for field, span, _ in spans(fields)]
+        scalers = [scaler for field in fields for scaler in field.scalers]
+        self.centres = np.array([scaler.centre for scaler in scalers])
+        self.scales = np.array([scaler.scale for scaler in scalers])
+        self.categories = [_Category(field, span) for field, span in placed if field.codes]
+        self.others = [pair for pair in placed if pair[0].type.kind in ("date", "labels")]
+        self.scorers = scorers
+        self.scores = {name for scorer in scorers for name in scorer.names}
+        numbers = [pair for pair in placed if pair[0].type.kind == "number"]
+        self.others += [pair for pair in numbers if pair[0].type.name in self.scores]
+        numbers = [pair for pair in numbers if pair[0].type.name not in self.scores]
+        self.names = [field.type.name for field, _ in numbers]
+        self.never_empty = np.array([not field.gaps for field, _ in numbers], bool)
+        self.values, self.gaps = (_places(numbers, part) for part in ("value", "gap"))
+
+    def __call__(self, rows: Rows) -> tuple[Examples, list[tuple[int, str]]]:
+        raw, notes = np.empty((len(rows), len(self.centres))), list[tuple[int, str]]()
+        cells = np.array([[row[name] for name in self.names] for row in rows], np.float64)
+        empty = np.isnan(cells)
+        raw[:, self.values[0]] = cells.take(self.values[1], axis=1)
+        if self.gaps.size:
+            raw[:, self.gaps[0]] = empty.take(self.gaps[1], axis=1)
+        if empty.any():
+            strange = np.argwhere(empty & self.never_empty).tolist()
+            notes += [(row, _gap_note(self.names[column])) for row, column in strange]
+        if self.others:
+            self._fill_others(raw, rows, notes)
+        codes = self._codes(raw, rows, notes)
+        scaled = np.minimum(np.maximum((raw - self.centres) / self.scales, -LARGEST), LARGEST)
+        scaled[np.isnan(scaled)] = 0
+        blank = np.empty((len(rows), 0), np.float32)
+        inputs = Supervision(Features(scaled.astype(np.float32), codes), blank, blank)
+        return Examples(inputs, np.arange(len(rows))), notes
+
+    def _codes(self, raw: np.ndarray, rows: Rows, notes: list[tuple[int, str]]) -> np.ndarray:
+        codes = []
+        for place, row in enumerate(rows):
+            for one in self.categories:
+                cell = row[one.name]
+                code, rare, note = (type(cell) is str and one.ready.get(cell)) or one.found(cell)
+                codes.append(code)
+                if one.numbers is not None:
+                    raw[place, one.span] = one.numbers[rare]
+                if note:
+                    notes.append((place, note))
+        return np.array(codes, np.int32).reshape(len(rows), len(self.categories))
+
+    def _fill_others(self, raw: np.ndarray, rows: Rows, notes: list[tuple[int, str]]) -> None:
+        """Dates, lists of labels, and the scores of texts."""
+        scores: dict[str, np.ndarray] = {}
+        for scorer in self.scorers:
+            found = scorer.scores(_spelled(ColumnType(scorer.name, "text"), rows))
+            scores.update(zip(scorer.names, found.T, strict=True))
+        for field, span in self.others:
+            kind, name = field.type, field.type.name
+            if kind.kind == "labels":
+                column = _spelled(kind, rows)
+            elif kind.kind == "date":
+                column = Column(kind, np.array([seconds_of(row[name]) for row in rows]))
+                strange = () if field.gaps else np.flatnonzero(np.isnan(column.values)).tolist()
+                notes += [(row, _gap_note(name)) for row in strange]
+            else:
+                column = Column(kind, scores[name])
+            parts = dict(parts_of(column, field.levels, field.separator))
+            raw[:, span].T[:] = [parts[scaler.part] for scaler in field.scalers]
+
+
+def _places(numbers: Sequence[tuple[Field, slice]], part: str) -> np.ndarray:
+    """``[2, count]``: where each such part goes, and which of the columns it comes from."""
+    pairs = [
+        (span.start + offset, column)
+        for column, (field, span) in enumerate(numbers)
+        for offset, scaler in enumerate(field.scalers)
+        if scaler.part == part
+    ]
+    return np.array(pairs, np.intp).reshape(-1, 2).T.copy()
+
+
+def resident(answers: Targets, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
+    """``None`` unless the engine can run every member."""
+    networks = [one.network for one in model if isinstance(one.network, DenseNet)]
+    if len(networks) < len(model) or any(one.recipe.norm != "none" for one in networks):
+        return None
+    forward, shares = Resident(networks), np.array([one.weight for one in model])
+
+    def averaged(examples: Examples) -> np.ndarray:
+        features = examples.inputs.values
+        outputs = forward(features.numbers, features.codes)
+        each = answers.decode(torch.from_numpy(outputs.reshape(-1, outputs.shape[2])))
+        return (shares @ each.reshape(len(shares), -1)).reshape(len(examples.ids), -1)
+
+    return averaged
