@@ -15,7 +15,8 @@ from rung.metrics.wording import ends, level, round_up, span
 from rung.records import Epoch, Finding, Gap, Rung, Severity
 
 BIAS, VARIANCE, MISMATCH, OVERFIT = "avoidable bias", "variance", "data mismatch", "dev overfit"
-KINDS = {BIAS: "bias", VARIANCE: "variance", MISMATCH: "mismatch", OVERFIT: "dev-overfit"}
+PRODUCTION = "production gap"
+KINDS = {BIAS: "bias", VARIANCE: "variance", MISMATCH: "mismatch", OVERFIT: "dev-overfit", PRODUCTION: "production-gap"}
 PROBE = "probe"  # the upper end of a gap that a larger net has shown
 TOO_FEW = 10
 REBOUND, OVERCONFIDENT = 0.25, 2.5
@@ -91,7 +92,7 @@ class Reading:
             return "note"
         large = gap.value >= self.bar(LARGE, gap.lower) and gap.low >= self.bar(MATTERS, gap.lower)
         if gap.name != VARIANCE:
-            backed = gap.name == BIAS or (gap.name == MISMATCH and self.clues.shifted)
+            backed = gap.name == BIAS or (gap.name in (MISMATCH, PRODUCTION) and self.clues.shifted)
             proven = backed or gap.low >= self.bar(LARGE, gap.lower)
             return "problem" if large and proven and not self.is_drift(gap) else "warning"
         if not large or self.reaches_human(gap.lower):
@@ -157,6 +158,9 @@ class Reading:
         if gap.name == MISMATCH:
             most = f", most in {listing(self.clues.shifted[:3])}" if self.clues.shifted else ""
             return f"the dev examples differ from the training examples{most}."
+        if gap.name == PRODUCTION:
+            most = f", most in {listing(self.clues.shifted[:3])}" if self.clues.shifted else ""
+            return f"dev and test are not like what the model meets{most}."
         later = ", or the later examples differ from the earlier" if self.is_drift(gap) else ""
         if gap.name == OVERFIT:
             other = later or ", or the test examples differ from dev's"
@@ -189,6 +193,11 @@ class Reading:
             if clues.by_time:
                 return "expect the error to grow as the model ages, and watch it with rung evaluate"
             return f"give a larger dev set{clues.giving}, from the same source as test"
+        if gap.name == PRODUCTION:
+            return (
+                "check that feedback comes for right answers as often as for wrong ones. If so, "
+                "write it out with rung feedback --out, and train again with it as --dev"
+            )
         return self.against_variance(gap)
 
     def against_variance(self, gap: Gap) -> str:
@@ -256,8 +265,9 @@ class Reading:
         smaller = min(reversed(measured), key=lambda rung: rung.examples)
         needed = round_up(smaller.examples * growth)
         short = " and ".join(rung.rung for rung in measured if rung.examples < needed)
+        name = f"a {gap.name}" if gap.name == PRODUCTION else gap.name
         return (
-            f"The data cannot tell whether there is {gap.name} ({self.comparison(gap)}): a gap of "
+            f"The data cannot tell whether there is {name} ({self.comparison(gap)}): a gap of "
             f"{span(self.metric, sought)} would take about {needed:,} examples in {short} to show."
         )
 

@@ -84,7 +84,7 @@ def climb(
     sets = {each.name: each for each in sorted(measured, key=lambda m: RUNGS.index(m.name))}
     rungs = {} if human_error is None else {"human": _human(metric, human_error)}
     for name, each in sets.items():
-        if (rung := _rung(metric, each, seed)) is not None:
+        if (rung := rung_of(metric, each, seed)) is not None:
             rungs[name] = rung
 
     gaps = []
@@ -97,7 +97,7 @@ def climb(
                 metric, dev.truth, dev.predictions, seen, dev.weights, dev.groups, seed
             )
         else:
-            size = difference(_estimate_of(rungs[lower]), _estimate_of(rungs[upper]))
+            size = difference(estimate_of(rungs[lower]), estimate_of(rungs[upper]))
         gaps.append(Gap(GAPS[upper, lower], upper, lower, size.value, size.low, size.high))
 
     few = _few_groups([each for each in sets.values() if each.name in rungs])
@@ -148,7 +148,7 @@ def _human(metric: Metric, error: float) -> Rung:
     return Rung("human", error, error, error, 0)
 
 
-def _rung(metric: Metric, on: Measured, seed: int) -> Rung | None:
+def rung_of(metric: Metric, on: Measured, seed: int) -> Rung | None:
     if len(on.truth) == 0:
         return None
     score = estimate(metric, on.truth, on.predictions, on.weights, on.groups, seed)
@@ -158,7 +158,7 @@ def _rung(metric: Metric, on: Measured, seed: int) -> Rung | None:
     return Rung(on.name, error.value, error.low, error.high, len(on.truth))
 
 
-def _estimate_of(rung: Rung) -> Estimate:
+def estimate_of(rung: Rung) -> Estimate:
     return Estimate(rung.error, rung.low, rung.high)
 
 

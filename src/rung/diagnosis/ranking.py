@@ -22,6 +22,7 @@ _PROBLEMS = (
     "id-column",
     "constraint",
     "label-errors",
+    "production-gap",
     "mismatch",
     "shift",
     "beam-search",

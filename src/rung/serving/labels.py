@@ -1,0 +1,137 @@
+"""Feedback on its way into the log, and out of it again: to be scored, or as training data."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung import files
+from rung.data.reading import level_key
+from rung.data.writing import write_table
+from rung.errors import RungError, listing
+from rung.serving.kinds import Files
+from rung.serving.log import Change, Labelled, Reader, corrected
+from rung.serving.model import Model
+from rung.serving.refusals import Refusal
+from rung.tasks.feedback import Case, Labelling
+from rung.tasks.targets import Targets
+from rung.values import structured
+
+_FORM = 'Feedback is {"id": ..., "label": ...}, with the id of a prediction, or a list of those.'
+_LONGEST_ID = 64
+
+
+def job_of(model: Model) -> str:
+    """Runs with the same job take the same inputs and the same labels."""
+    job = f"the task {model.shipped.task.name} on {model.kind.intake.kind}s"
+    if not isinstance(model.answers, Targets):
+        return job
+    targets = sorted(f"{one.name!r} ({one.kind})" for one in model.answers.targets)
+    return f"{job}, for {', '.join(targets)}"
+
+
+def labelling_of(model: Model) -> Labelling:
+    if model.labelling is None:
+        raise RungError(
+            f"A run of {model.shipped.task.name} learns from its inputs alone, so it has no "
+            "labels. Score it on new data with rung evaluate."
+        )
+    return model.labelling
+
+
+def taken(entries: Sequence[Any], models: Sequence[Model], log: Reader) -> Change:
+    """All of the feedback, checked, or none. That for a run no longer served is kept as well."""
+    by_mark, rows = {model.mark: model for model in models}, []
+    for entry in entries:
+        name, label, new = _parts(entry)
+        if (found := log.prediction(name)) is None:
+            raise Refusal(404, f"The log has no prediction with the id {name!r}.")
+        mark, given, value = found
+        labelling = labelling_of(by_mark.get(mark, models[0]))
+        try:
+            label = labelling.checked(label)
+            truth = labelling.truth(Case(given, value, label), new)
+        except RungError as error:
+            raise RungError(f"The label for {name!r} is refused. {error}") from None
+        rows.append((name, label, truth if mark in by_mark else None))
+    return corrected(rows)
+
+
+def _parts(entry: Any) -> tuple[str, Any, bool]:
+    if not isinstance(entry, Mapping) or entry.keys() - {"new"} != {"id", "label"}:
+        raise RungError(_FORM)
+    name, new = entry["id"], entry.get("new", False)
+    if not (isinstance(name, str) and len(name) <= _LONGEST_ID and isinstance(new, bool)):
+        raise RungError(_FORM)
+    return name, entry["label"], new
+
+
+def as_array(model: Model, values: Sequence[Any]) -> np.ndarray:
+    """Truths or predictions from the log, as the model's metrics take them."""
+    plain = model.answers.heads or (values and isinstance(values[0], list))
+    return np.array(values, np.float64) if plain else structured(values)
+
+
+def scored(
+    model: Model, labelled: Iterable[Labelled]
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The callers, truth and predictions of those that can be scored."""
+    callers, truths, values = [], [], []
+    for one in labelled:
+        truth = one.truth
+        if truth is None:
+            with suppress(RungError):
+                truth = labelling_of(model).truth(Case(one.input, one.value, one.label), True)
+        if truth is not None:
+            callers.append(one.caller)
+            truths.append(truth)
+            values.append(one.value)
+    truth, predictions = as_array(model, truths), as_array(model, values)
+    rows = np.flatnonzero(model.answers.labelled(truth) if callers else [])
+    return [callers[row] for row in rows], truth[rows], predictions[rows]
+
+
+def write_training_data(model: Model, labelled: Iterable[Labelled], out: Path) -> int:
+    """A table that ``rung train`` reads, with any files in folders beside it. Gives the count."""
+    labelling, rows, count = labelling_of(model), list[dict[str, Any]](), 0
+    suffixes = (".jsonl",) if model.kind.intake.kind == "tensor" else labelling.suffixes
+    if out.suffix.lower() not in suffixes:
+        raise RungError(f"Cannot write {out}: end its name with {listing(suffixes)}.")
+    if out.exists():
+        raise RungError(f"{out} is there already. Give --out a new file.")
+    for one in labelled:
+        stem = blake2b(one.id.encode(), digest_size=8).hexdigest()
+        own = labelling.rows(Case(one.input, one.value, one.label))
+        cells = {} if labelling.holds_input else _input_cells(model, one.input, stem, out.parent)
+        for row in own:
+            taken = set(map(level_key, row))
+            row = {k: _saved(model, v, f"{k}s", stem, out.parent) for k, v in row.items()}
+            rows.append({k: v for k, v in cells.items() if level_key(k) not in taken} | row)
+        count += 1
+    if not count:
+        raise RungError("The log holds no feedback yet, so there is nothing to write.")
+    write_table(pd.DataFrame(rows, dtype=object), out)
+    return count
+
+
+def _input_cells(model: Model, given: Any, stem: str, home: Path) -> dict[str, Any]:
+    kind, settings = model.kind, model.shipped.settings
+    if isinstance(kind, Files):
+        column = settings.image_column or settings.audio_column or kind.intake.kind
+        return {column: _saved(model, given, kind.folder, stem, home)}
+    if isinstance(given, dict):
+        return given
+    first, *others = [column.name for column in kind.intake.columns] or ["input"]
+    return {first: given} | dict.fromkeys(others, "")
+
+
+def _saved(model: Model, cell: Any, folder: str, stem: str, home: Path) -> Any:
+    """Bytes become a file, and the cell its path. Nothing that a caller sent is in its name."""
+    if not (isinstance(cell, bytes) and isinstance(model.kind, Files)):
+        return cell
+    files.write(home / (name := f"{folder}/{stem}{model.kind.suffix(cell)}"), cell)
+    return name

@@ -1,0 +1,128 @@
+"""One run, ready to answer many requests at once. Each gets what it would have got alone."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from rung.data.plain import Plainness
+from rung.errors import RungError
+from rung.fit.applying import Shipped
+from rung.run.folder import Stored
+from rung.serving.kinds import kind_of
+from rung.serving.outputs import Output, properties_of, speller
+from rung.settings.serving import Serving
+from rung.task import Examples, Quick
+from rung.tasks.feedback import Labelling, labelling_of
+
+
+def load(
+    stored: Stored, module: nn.Module | None, changes: dict[str, Any], limits: Serving
+) -> "Model":
+    """The one place where a run is loaded to be served."""
+    shipped = Shipped.of(stored, module, changes)
+    return Model(shipped, limits)
+
+
+@dataclass(frozen=True, eq=False)
+class Ask:
+    """One request's checked inputs. Unless they are ``plain``, they bear on each other's reading."""
+
+    inputs: Sequence[Any]
+    plain: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Reply:
+    """An entry for each input. One that could not be read has an ``error``, and no value."""
+
+    outputs: list[Output]
+    values: list[Any]
+    notes: list[str]
+
+
+class Model:
+    def __init__(self, shipped: Shipped, limits: Serving) -> None:
+        task = shipped.task
+        self.shipped, self.answers, self.kind = shipped, shipped.answers, kind_of(task.intake(), limits)
+        self.mark = f"{shipped.stored.manifest.weights_crc:08x}"
+        self._spelled = speller(self.answers)
+        intake = self.kind.intake
+        self._is_plain = Plainness(intake.columns if intake.kind == "row" else ())
+        self._read_rows = task.row_reader() if isinstance(task, Quick) else None
+        self._resident = task.resident(shipped.model) if isinstance(task, Quick) else None
+
+    @cached_property
+    def labelling(self) -> Labelling | None:
+        return labelling_of(self.shipped.task, self.shipped.settings)
+
+    @cached_property
+    def output_properties(self) -> dict[str, Any]:
+        """Asking for them also warms the model up."""
+        examples = self.examples([self.kind.blank()])
+        return properties_of(self.answers, self.shipped.values(examples, readable(examples)))
+
+    def ask(self, inputs: Sequence[Any]) -> Ask:
+        return Ask(inputs, self._is_plain(inputs))
+
+    def is_light(self, ask: Ask) -> bool:
+        """Whether an input takes microseconds."""
+        return ask.plain and self._resident is not None
+
+    def examples(self, inputs: Sequence[Any]) -> Examples:
+        return self.shipped.task.examples(self.kind.source(inputs), labelled=False)
+
+    def replies(self, asks: Sequence[Ask]) -> list[Reply | Exception]:
+        """If anything goes amiss with the asks together, each is tried alone."""
+        found: dict[Ask, Reply] = {}
+        if len(plain := [ask for ask in asks if ask.plain and ask.inputs]) > 1:
+            with suppress(Exception):
+                found = self._together(plain)
+        return [found.get(ask) or self._attempt(ask) for ask in asks]
+
+    def _attempt(self, ask: Ask) -> Reply | Exception:
+        try:
+            return self.reply(ask)
+        except Exception as error:
+            return error
+
+    def reply(self, ask: Ask) -> Reply:
+        if not ask.inputs:
+            return Reply([], [], [])
+        if ask.plain and self._read_rows:
+            return self._together([ask])[ask]
+        examples = self.examples(ask.inputs)
+        if not len(rows := readable(examples)):
+            raise RungError(next(iter(examples.errors.values())))
+        values = self.shipped.values(examples, rows)
+        outputs, each = self._spelled(values), values.tolist()
+        for row, error in sorted(examples.errors.items()):
+            outputs.insert(row, {"error": error})
+            each.insert(row, None)
+        return Reply(outputs, each, [note.message for note in examples.notes])
+
+    def _together(self, asks: Sequence[Ask]) -> dict[Ask, Reply]:
+        """Nothing, where reading has something to say that cannot be traced to one input."""
+        inputs = [one for ask in asks for one in ask.inputs]
+        examples, notes = self._read_rows(inputs) if self._read_rows else (self.examples(inputs), ())
+        if examples.errors or examples.notes:
+            return {}
+        if self._resident:
+            values = self.answers.calibrated(self._resident(examples))
+        else:
+            values = self.shipped.values(examples, np.arange(len(inputs)))
+        outputs, each = self._spelled(values), values.tolist()
+        found, end = {}, 0
+        for ask in asks:
+            start, end = end, end + len(ask.inputs)
+            own = dict.fromkeys(note for row, note in notes if start <= row < end)
+            found[ask] = Reply(outputs[start:end], each[start:end], list(own))
+        return found
+
+
+def readable(examples: Examples) -> np.ndarray:
+    return np.delete(np.arange(len(examples.ids)), list(examples.errors))

@@ -1,0 +1,109 @@
+"""Predictions as JSON: the columns that ``predict`` writes, with probabilities gathered by class."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung import metrics
+from rung.data.targets import Target
+from rung.task import Answers
+from rung.tasks.targets import Targets
+
+Output = dict[str, Any]
+_TYPES = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}
+_CLASSES_SHOWN = 200
+
+
+class _OneTarget:
+    """``heads`` is its span of the chosen answers, and ``columns`` that of the predictions."""
+
+    def __init__(self, target: Target, heads: slice, columns: slice) -> None:
+        self.target, self.heads = target, heads
+        start, step = (columns.start + 1, 2) if target.kind == "labels" else (columns.start, 1)
+        self.places = [
+            (str(label), start + step * index)
+            for label, index in sorted((label, i) for i, label in enumerate(target.classes))
+        ]
+
+    def prediction(self, chosen: list[float]) -> Any:
+        target, own = self.target, chosen[self.heads]
+        if target.kind == "labels":
+            pairs = zip(target.classes, own, strict=True)
+            return target.separator.join(str(label) for label, listed in pairs if listed)
+        return own[0] if target.kind == "number" else target.classes[int(own[0])]
+
+    def probabilities(self, values: list[float]) -> dict[str, float]:
+        return {label: values[place] for label, place in self.places}
+
+    def schemas(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        target, classes = self.target, self.target.classes
+        own: dict[str, Any] = {"type": "number" if target.kind == "number" else "string"}
+        if target.kind == "category":
+            own = {"enum": classes} if len(classes) <= _CLASSES_SHOWN else {}
+        share = {"type": "number", "minimum": 0, "maximum": 1}
+        named = {label: share for label, _ in self.places[:_CLASSES_SHOWN]}
+        return own, {"type": "object", "properties": named, "additionalProperties": share}
+
+
+class _OfTargets:
+    """Without pandas. With several targets, each of the two keys holds an object by target."""
+
+    def __init__(self, answers: Targets) -> None:
+        self.answers, self.each, start = answers, dict[str, _OneTarget](), 0
+        columns = metrics.head_columns(answers.heads)
+        for target in answers.targets:
+            heads = slice(start, start := start + len(target.heads))
+            own = slice(columns[heads][0].start, columns[heads][-1].stop)
+            self.each[target.name] = _OneTarget(target, heads, own)
+        self.classed = {name: one for name, one in self.each.items() if one.places}
+        self.only = next(iter(self.each)) if len(self.each) == 1 else None
+
+    def __call__(self, predictions: np.ndarray) -> list[Output]:
+        chosen = metrics.chosen(self.answers.decision, self.answers.heads, predictions)
+        return list(map(self._output, chosen.tolist(), predictions.tolist()))
+
+    def _output(self, chosen: list[float], values: list[float]) -> Output:
+        output = {"prediction": {name: one.prediction(chosen) for name, one in self.each.items()}}
+        if self.classed:
+            output["probabilities"] = {
+                name: one.probabilities(values) for name, one in self.classed.items()
+            }
+        return output if self.only is None else {k: v[self.only] for k, v in output.items()}
+
+    def properties(self) -> dict[str, Any]:
+        found = {"prediction": {name: one.schemas()[0] for name, one in self.each.items()}}
+        if self.classed:
+            found["probabilities"] = {name: one.schemas()[1] for name, one in self.classed.items()}
+        return {
+            key: {"type": "object", "properties": own} if self.only is None else own[self.only]
+            for key, own in found.items()
+        }
+
+
+def speller(answers: Answers) -> Callable[[np.ndarray], list[Output]]:
+    """From calibrated predictions to an object for each."""
+    if isinstance(answers, Targets):
+        return _OfTargets(answers)
+
+    def spelled(predictions: np.ndarray) -> list[Output]:
+        frame = answers.frame(predictions)
+        return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+    return spelled
+
+
+def properties_of(answers: Answers, sample: np.ndarray) -> dict[str, Any]:
+    """The JSON Schema of each key. ``sample`` holds any predictions, or none."""
+    if isinstance(answers, Targets):
+        return _OfTargets(answers).properties()
+    return {str(name): _schema(cells) for name, cells in answers.frame(sample).items()}
+
+
+def _schema(cells: pd.Series) -> dict[str, Any]:
+    if cells.dtype.kind in _TYPES:
+        return {"type": [_TYPES[cells.dtype.kind], "null"]}
+    if len(cells) and isinstance(cells.iloc[0], list):
+        return {"type": "array"}
+    return {} if cells.dtype == object else {"type": ["string", "null"]}

@@ -1,0 +1,158 @@
+"""What the server does, apart from HTTP. Its methods run on the event loop.
+
+Light rows are answered on the loop itself, since handing them to a thread would cost more than
+they do. All other predictions share one thread, the log has one, and so do the reports.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from hashlib import blake2b
+from itertools import count
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rung.errors import RungError
+from rung.serving import labels, log, watching
+from rung.serving.batching import Batcher
+from rung.serving.kinds import kind_of
+from rung.serving.model import Ask, Model, Reply
+from rung.serving.refusals import Refusal, over_limit
+from rung.serving.trial import ARMS, Trial, Verdict
+from rung.settings.serving import Serving
+
+THREADS = "rung-serve"
+_SMALL_BODY, _LOGGED_AT_ONCE, _EVEN = 1 << 16, 2_000, 0.5
+
+Result = TypeVar("Result")
+
+
+def trial_of(models: Sequence[Model], split: float | None) -> Trial | None:
+    if len(models) not in (1, 2):
+        raise RungError(f"Give one run, or two for an A/B test, and not {len(models)}.")
+    if split is not None and len(models) == 1:
+        raise RungError("--split is the share of a second run. Give two: rung serve A B --split 0.1")
+    return Trial(models, split or _EVEN) if len(models) == 2 else None
+
+
+class Service:
+    """``on_batch`` hears how many inputs each batch had."""
+
+    def __init__(self, models: Sequence[Model], limits: Serving) -> None:
+        self.models, self.limits, self.trial = models, limits, trial_of(models, limits.split)
+        self.kind = kind_of(self.trial.intake, limits) if self.trial else models[0].kind
+        self.on_batch: Callable[[int], None] = lambda size: None
+        self._threads = [ThreadPoolExecutor(1, THREADS) for _ in range(3)]
+        predicting, writing, self._reporting = self._threads
+        self._lanes = [
+            [Batcher[Ask, Reply](partial(self._work, one), limits.max_batch, on) for on in (predicting, None)]
+            for one in models
+        ]
+        self._recent = [watching.Recent() for _ in models]
+        self._prefix, self._numbers = secrets.token_hex(8), count()
+        self._writer = self._start_log(limits.log) if limits.log else None
+        self._logged = self._writer and Batcher[log.Change, None](
+            self._writer.write, _LOGGED_AT_ONCE, writing
+        )
+
+    def _start_log(self, path: Path) -> log.Writer:
+        runs = tuple(str(model.shipped.stored.path.resolve()) for model in self.models)
+        split = self.trial.split if self.trial else None
+        return log.Writer(path, log.Start(labels.job_of(self.models[0]), runs, split))
+
+    def close(self) -> None:
+        for thread in self._threads:
+            thread.shutdown(cancel_futures=True)
+        if self._writer:
+            self._writer.close()
+
+    def _work(self, model: Model, asks: Sequence[Ask]) -> list[Reply | Exception]:
+        self.on_batch(sum(len(ask.inputs) for ask in asks))
+        return model.replies(asks)
+
+    def _name(self) -> str:
+        return f"{self._prefix}{next(self._numbers):012x}"
+
+    async def predict(self, items: Any, key: str | None, size: int) -> dict[str, Any]:
+        """``size`` is the bytes of the request. One without a ``key`` is a caller of its own."""
+        if size <= _SMALL_BODY:
+            inputs = self.kind.checked(items)
+        else:
+            inputs = await asyncio.to_thread(self.kind.checked, items)
+        caller = self._name() if key is None else blake2b(key.encode(), digest_size=12).hexdigest()
+        arm = self.trial.arm(caller) if self.trial else 0
+        model = self.models[arm]
+        ask = model.ask(inputs)
+        light = model.is_light(ask) and len(inputs) <= self.limits.max_batch and size <= _SMALL_BODY
+        reply = await self._lanes[arm][light].submit(ask, len(inputs))
+        names = [None if value is None else self._name() for value in reply.values]
+        if self._logged:
+            tested = (self.trial.mark, ARMS[arm]) if self.trial else (None, None)
+            each = zip(names, inputs, reply.outputs, reply.values, strict=True)
+            entries = [(name, *rest) for name, *rest in each if name]
+            change = log.predicted(log.Origin(model.mark, *tested, caller), entries)
+            await self._logged.submit(change, len(entries))
+        else:
+            self._recent[arm].add(inputs, reply.values, size)
+        pairs = zip(names, reply.outputs, strict=True)
+        found: dict[str, Any] = {"predictions": [{"id": name, **one} for name, one in pairs]}
+        if self.trial:
+            found["arm"] = ARMS[arm]
+        if reply.notes:
+            found["notes"] = reply.notes
+        return found
+
+    def _log_path(self, what: str) -> Path:
+        if self.limits.log is None:
+            raise Refusal(409, f"{what} needs a log. Start the server with --log FILE.")
+        return self.limits.log
+
+    def _from_log(self, what: str, read: Callable[[log.Reader], Result]) -> Callable[[], Result]:
+        path = self._log_path(what)
+
+        def job() -> Result:
+            with log.reading(path) as reader:
+                return read(reader)
+
+        return job
+
+    async def _report(self, job: Callable[[], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._reporting, job)
+
+    async def feedback(self, body: Any) -> int:
+        entries = body if isinstance(body, list) else [body]
+        if len(entries) > (most := self.limits.max_inputs):
+            raise over_limit(f"The request has {len(entries):,} labels", most, "labels", "max_inputs")
+        labels.labelling_of(self.models[0])
+        job = self._from_log("Feedback", partial(labels.taken, entries, self.models))
+        change = await asyncio.to_thread(job)
+        assert self._logged
+        await self._logged.submit(change, len(entries))
+        return len(entries)
+
+    def place_of(self, arm: str) -> int:
+        if arm not in (arms := ARMS[: len(self.models)]):
+            raise RungError(f"The arm is {' or '.join(arms)}.")
+        return arms.index(arm)
+
+    async def drift(self, arm: str, last: int) -> watching.Drift:
+        model = self.models[place := self.place_of(arm)]
+        if self.limits.log is None:
+            newest = self._recent[place].newest_first()
+            return await self._report(partial(watching.drift_of, model, newest, last))
+
+        def read(reader: log.Reader) -> watching.Drift:
+            return watching.drift_of(model, reader.recent(model.mark), last)
+
+        return await self._report(self._from_log("Drift", read))
+
+    async def standing(self, arm: str) -> watching.Standing:
+        read = partial(watching.standing_of, self.models[self.place_of(arm)])
+        return await self._report(self._from_log("The rung production", read))
+
+    async def verdict(self) -> Verdict:
+        if self.trial is None:
+            raise Refusal(409, "No A/B test is under way. Start one: rung serve A B --split 0.1")
+        return await self._report(self._from_log("A comparison", self.trial.verdict))
