@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rung.api.improving import improve
     from rung.api.listening import listen
     from rung.api.runs import Run
+    from rung.api.serving import feedback, serve
     from rung.api.stylize import stylize
     from rung.api.tuning import tune
     from rung.api.vectors import vectors
@@ -31,6 +32,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "faces",
+    "feedback",
     "generate",
     "gradcheck",
     "improve",
@@ -38,6 +40,7 @@ __all__ = [
     "load",
     "predict",
     "report",
+    "serve",
     "stylize",
     "train",
     "tune",
@@ -53,8 +56,10 @@ _HOMES = {
     "demo": "api.demo",
     "compare": "api.comparing",
     "faces": "api.faces",
+    "feedback": "api.serving",
     "improve": "api.improving",
     "listen": "api.listening",
+    "serve": "api.serving",
     "stylize": "api.stylize",
     "tune": "api.tuning",
     "vectors": "api.vectors",

@@ -16,7 +16,9 @@ from rung.fit.applying import Evaluation, Shipped
 from rung.reporting.document import Document
 from rung.run import folder
 from rung.search.tuning.record import Tuning
+from rung.serving.model import Model, load
 from rung.settings.parsing import validated_as
+from rung.settings.serving import UNLIMITED, Serving
 from rung.settings.text import Sampling
 from rung.task import Samples
 
@@ -50,6 +52,24 @@ class Run(Results):
             if reading
             else self._plain
         )
+
+    def _served(self, changes: dict[str, Any], limits: Serving) -> Model:
+        return load(self._stored, self._module, changes, limits)
+
+    @cached_property
+    def _at_hand(self) -> Model:
+        return self._served({}, UNLIMITED)
+
+    def answer(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """What the server would say to these rows, texts or files' bytes, with no DataFrame.
+
+        For a few rows of a table it is far quicker than ``predict``.
+        """
+        model = self._at_hand
+        reply = model.reply(model.ask(model.kind.checked(inputs)))
+        for note in reply.notes:
+            progress.warn(note)
+        return reply.outputs
 
     def predict(
         self,

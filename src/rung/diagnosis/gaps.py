@@ -16,7 +16,13 @@ from rung.records import Epoch, Finding, Gap, Rung, Severity
 
 BIAS, VARIANCE, MISMATCH, OVERFIT = "avoidable bias", "variance", "data mismatch", "dev overfit"
 PRODUCTION = "production gap"
-KINDS = {BIAS: "bias", VARIANCE: "variance", MISMATCH: "mismatch", OVERFIT: "dev-overfit", PRODUCTION: "production-gap"}
+KINDS = {
+    BIAS: "bias",
+    VARIANCE: "variance",
+    MISMATCH: "mismatch",
+    OVERFIT: "dev-overfit",
+    PRODUCTION: "production-gap",
+}
 PROBE = "probe"  # the upper end of a gap that a larger net has shown
 TOO_FEW = 10
 REBOUND, OVERCONFIDENT = 0.25, 2.5

@@ -76,9 +76,7 @@ def as_array(model: Model, values: Sequence[Any]) -> np.ndarray:
     return np.array(values, np.float64) if plain else structured(values)
 
 
-def scored(
-    model: Model, labelled: Iterable[Labelled]
-) -> tuple[list[str], np.ndarray, np.ndarray]:
+def scored(model: Model, labelled: Iterable[Labelled]) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The callers, truth and predictions of those that can be scored."""
     callers, truths, values = [], [], []
     for one in labelled:

@@ -48,7 +48,11 @@ class Reply:
 class Model:
     def __init__(self, shipped: Shipped, limits: Serving) -> None:
         task = shipped.task
-        self.shipped, self.answers, self.kind = shipped, shipped.answers, kind_of(task.intake(), limits)
+        self.shipped, self.answers, self.kind = (
+            shipped,
+            shipped.answers,
+            kind_of(task.intake(), limits),
+        )
         self.mark = f"{shipped.stored.manifest.weights_crc:08x}"
         self._spelled = speller(self.answers)
         intake = self.kind.intake
@@ -108,7 +112,9 @@ class Model:
     def _together(self, asks: Sequence[Ask]) -> dict[Ask, Reply]:
         """Nothing, where reading has something to say that cannot be traced to one input."""
         inputs = [one for ask in asks for one in ask.inputs]
-        examples, notes = self._read_rows(inputs) if self._read_rows else (self.examples(inputs), ())
+        examples, notes = (
+            self._read_rows(inputs) if self._read_rows else (self.examples(inputs), ())
+        )
         if examples.errors or examples.notes:
             return {}
         if self._resident:

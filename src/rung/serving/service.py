@@ -33,7 +33,9 @@ def trial_of(models: Sequence[Model], split: float | None) -> Trial | None:
     if len(models) not in (1, 2):
         raise RungError(f"Give one run, or two for an A/B test, and not {len(models)}.")
     if split is not None and len(models) == 1:
-        raise RungError("--split is the share of a second run. Give two: rung serve A B --split 0.1")
+        raise RungError(
+            "--split is the share of a second run. Give two: rung serve A B --split 0.1"
+        )
     return Trial(models, split or _EVEN) if len(models) == 2 else None
 
 
@@ -47,7 +49,10 @@ class Service:
         self._threads = [ThreadPoolExecutor(1, THREADS) for _ in range(3)]
         predicting, writing, self._reporting = self._threads
         self._lanes = [
-            [Batcher[Ask, Reply](partial(self._work, one), limits.max_batch, on) for on in (predicting, None)]
+            [
+                Batcher[Ask, Reply](partial(self._work, one), limits.max_batch, on)
+                for on in (predicting, None)
+            ]
             for one in models
         ]
         self._recent = [watching.Recent() for _ in models]
@@ -124,7 +129,9 @@ class Service:
     async def feedback(self, body: Any) -> int:
         entries = body if isinstance(body, list) else [body]
         if len(entries) > (most := self.limits.max_inputs):
-            raise over_limit(f"The request has {len(entries):,} labels", most, "labels", "max_inputs")
+            raise over_limit(
+                f"The request has {len(entries):,} labels", most, "labels", "max_inputs"
+            )
         labels.labelling_of(self.models[0])
         job = self._from_log("Feedback", partial(labels.taken, entries, self.models))
         change = await asyncio.to_thread(job)

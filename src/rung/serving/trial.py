@@ -104,7 +104,9 @@ class Trial:
         winner, message = _judged(arms, difference, measure)
         return Verdict(self.split, measure, arms, difference, winner, message)
 
-    def _errors(self, model: Model, truth: np.ndarray, values: np.ndarray) -> tuple[str, np.ndarray]:
+    def _errors(
+        self, model: Model, truth: np.ndarray, values: np.ndarray
+    ) -> tuple[str, np.ndarray]:
         """Each example's own error, of the sort that A's metric is made of."""
         answers, none = model.answers, np.empty(0)
         if model.labelling is None or not model.labelling.independent:
@@ -122,7 +124,10 @@ class Trial:
             return "log loss", found.badness if found and found.badness is not None else none
         if plain in _SQUARED:
             return "squared error", errors**2
-        return "share of wrong classes" if metric.share and plain != "mape" else "absolute error", errors
+        return (
+            "share of wrong classes" if metric.share and plain != "mape" else "absolute error",
+            errors,
+        )
 
 
 def _at_least_zero(error: Estimate) -> Estimate:

@@ -124,7 +124,9 @@ def _of_outputs(model: Model, values: np.ndarray) -> tuple[ColumnShift, ...]:
 def _output_findings(outputs: Sequence[ColumnShift]) -> list[Finding]:
     if not (outputs and (first := outputs[0]).shifted):
         return []
-    message = f"The model's outputs differ from those on dev, most in {first.name!r}: {first.change}."
+    message = (
+        f"The model's outputs differ from those on dev, most in {first.name!r}: {first.change}."
+    )
     advice = "Only labels tell whether it is still right: send some to /feedback."
     return [Finding("shift", "warning", first.name, message, advice)]
 

@@ -65,7 +65,9 @@ def duration(item: Any, name: str) -> float:
 
 def suffix_of(content: bytes) -> str:
     with _opened(content, "the clip") as file:
-        return {"FLAC": ".flac", "OGG": ".ogg", "MP3": ".mp3", "AIFF": ".aiff"}.get(file.format, ".wav")
+        return {"FLAC": ".flac", "OGG": ".ogg", "MP3": ".mp3", "AIFF": ".aiff"}.get(
+            file.format, ".wav"
+        )
 
 
 class Resampler:

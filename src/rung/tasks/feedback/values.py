@@ -116,7 +116,9 @@ class OfTags(Labelling):
     def truth(self, case: Case, new: bool) -> dict[str, Any]:
         words, tags = case.prediction["words"], case.label
         if len(tags) != len(words):
-            raise RungError(f"The prediction has {len(words):,} tokens, and {len(tags):,} tags came.")
+            raise RungError(
+                f"The prediction has {len(words):,} tokens, and {len(tags):,} tags came."
+            )
         known = self.tags
         if self.entities:
             if not marks_entities([*tags, "B"]):

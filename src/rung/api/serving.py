@@ -1,0 +1,107 @@
+"""``rung.serve``, and ``rung.feedback``, which reads a server's log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rung import progress
+from rung.api.runs import Run, with_detector
+from rung.api.verbs import opened
+from rung.errors import RungError, missing_extra, unknown
+from rung.reporting.production import production_text
+from rung.serving import labels, log
+from rung.serving.model import Model
+from rung.serving.service import Service, trial_of
+from rung.serving.trial import Verdict
+from rung.serving.watching import Standing, standing_of
+from rung.settings import Settings
+from rung.settings.parsing import validated_as
+from rung.settings.serving import Serving
+
+if TYPE_CHECKING:
+    from rung.serving.http.server import Server
+
+_EXTRA = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
+
+
+def serve(*runs: Run | str | Path, wait: bool = True, **settings: Any) -> "Server":
+    """Answer over HTTP with one run, or with two as an A/B test, until Ctrl-C or SIGTERM.
+
+    ``settings`` are the flags of ``rung serve``, and whatever ``predict`` takes for reading and
+    decoding. Unless told to ``wait``, it returns a running server, with a ``url`` and ``stop()``.
+    """
+    if not all(map(find_spec, _EXTRA)):
+        raise missing_extra("Serving", "serve")
+    from rung.serving.http.server import Server
+
+    settings = with_detector(settings)
+    for key in settings.keys() - {*Serving.model_fields, *Settings.model_fields}:
+        raise unknown("setting", key, [*Serving.model_fields, *Settings.model_fields])
+    limits = validated_as(Serving, {k: v for k, v in settings.items() if k in Serving.model_fields})
+    limits = limits.changed(log=limits.log and limits.log.expanduser().absolute())
+    changes = {k: v for k, v in settings.items() if k not in Serving.model_fields}
+    models = _loaded(runs, changes | {"max_pixels": limits.max_pixels}, limits)
+    server = Server(Service(models, limits))
+    if len(models) > 1 and limits.log is None:
+        progress.warn("Without --log FILE the callers are split, but the runs cannot be compared.")
+    ready = (
+        f"Serving {' and '.join(str(one.shipped.stored.path) for one in models)} at {server.url}"
+    )
+    if wait:
+        server.wait(ready)
+    return server
+
+
+def _loaded(
+    runs: Sequence[Run | str | Path], changes: dict[str, Any], limits: Serving
+) -> list[Model]:
+    return [opened(run)._served(changes, limits) for run in runs]
+
+
+@dataclass(frozen=True)
+class Production:
+    """What a log shows. ``written`` counts the examples that became training data."""
+
+    log: str
+    runs: tuple[Standing, ...]
+    comparison: Verdict | None
+    written: int | None
+    shares: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return production_text(self.runs, self.comparison, self.shares)
+
+
+def feedback(
+    path: str | Path, *runs: Run | str | Path, out: str | Path | None = None
+) -> Production:
+    """Each run's ladder down to production, its drift and any A/B test, from a server's log.
+
+    The runs are by default those that were last served. ``out`` names a table, to which every
+    labelled input is written as training data.
+    """
+    path = Path(path).expanduser()
+    with log.reading(path) as reader:
+        if (start := reader.last_start()) is None:
+            raise RungError(f"No server has written to {path}.")
+        if gone := [one for one in start.runs if not (runs or Path(one).exists())]:
+            raise RungError(f"{gone[0]} is no longer there. Say where: rung feedback {path} RUN")
+        models = _loaded(runs or start.runs, {"device": "cpu"}, Serving())
+        for model in models:
+            reader.check_job(labels.job_of(model))
+        written = None
+        if out is not None:
+            written = labels.write_training_data(
+                models[0], reader.everything(), Path(out).expanduser()
+            )
+        trial = trial_of(models, start.split) if start.split and len(models) == 2 else None
+        judged = trial and models[0].labelling and models[0].labelling.independent
+        return Production(
+            str(path),
+            tuple(standing_of(model, reader) for model in models),
+            trial.verdict(reader) if trial and judged else None,
+            written,
+            tuple(dict.fromkeys(s for one in models for s in one.shipped.stored.summary.shares)),
+        )

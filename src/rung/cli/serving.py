@@ -1,0 +1,73 @@
+"""``rung serve`` and ``rung feedback``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import rung
+from rung.cli.app import Crop, Json, Strict, app, judge, show
+from rung.cli.flags import with_settings
+from rung.progress import say
+from rung.settings.serving import TOKEN, Serving
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=f"{text} By default, {Serving.model_fields[name].default}.")
+
+
+@app.command(epilog=f"If {TOKEN} is set, callers must send it as a bearer token.")
+@with_settings(("device",))
+def serve(
+    runs: Annotated[list[Path], Argument(metavar="RUN [RUN]", help="Two make an A/B test.")],
+    *,
+    settings: dict[str, Any],
+    host: Annotated[str | None, _option("host", "ADDRESS", "Where to listen.")] = None,
+    port: Annotated[int | None, _option("port", "N", "0 takes any free one.")] = None,
+    log: Annotated[
+        Path | None, Option(metavar="FILE", help="Keep predictions and feedback in SQLite.")
+    ] = None,
+    split: Annotated[
+        float | None,
+        Option(metavar="X", help="The second run's share of callers. By default, half."),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A name that a proxy passes on.")
+    ] = None,
+    max_body_mb: Annotated[float | None, _option("max_body_mb", "X", "A request's size.")] = None,
+    max_inputs: Annotated[int | None, _option("max_inputs", "N", "Its inputs.")] = None,
+    max_pixels: Annotated[int | None, _option("max_pixels", "N", "Its images' pixels.")] = None,
+    max_seconds: Annotated[float | None, _option("max_seconds", "X", "Its sound.")] = None,
+    max_characters: Annotated[int | None, _option("max_characters", "N", "Its text.")] = None,
+    max_batch: Annotated[
+        int | None, _option("max_batch", "N", "The inputs of requests that are answered together.")
+    ] = None,
+    grace: Annotated[
+        float | None, _option("grace", "SECONDS", "How long stopping waits for requests.")
+    ] = None,
+    crop: Crop = None,
+) -> None:
+    """Answer over HTTP, with a page to try the model on."""
+    given = {name: value for name, value in locals().items() if value is not None}
+    own = {name: given[name] for name in (*Serving.model_fields, "crop") if name in given}
+    rung.serve(*runs, **settings | own)
+
+
+@app.command()
+def feedback(
+    log: Annotated[Path, Argument(metavar="LOG", help="A file of rung serve --log.")],
+    runs: Annotated[
+        list[Path] | None, Argument(metavar="[RUN]...", help="By default, those last served.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the labelled inputs as training data.")
+    ] = None,
+    strict: Strict = False,
+    json: Json = False,
+) -> None:
+    """Show the rung production, drift and an A/B test from a server's log."""
+    found = rung.feedback(log, *runs or (), out=out)
+    show(found, str(found), json)
+    if found.written:
+        say(f"Wrote {found.written:,} labelled examples to {out}.")
+    judge([finding for one in found.runs for finding in one.findings], strict)

@@ -1,0 +1,1 @@
+"""The service on FastAPI and uvicorn."""

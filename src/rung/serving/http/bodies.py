@@ -1,0 +1,96 @@
+"""Reading a request's body within its limit, and writing JSON."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from pydantic_core import from_json, to_json
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+from starlette.responses import Response
+
+from rung.errors import RungError, listing
+from rung.serving.kinds import Files, Kind
+from rung.serving.refusals import Refusal, over_limit
+
+KEY_HEADER = "X-Rung-Key"
+LONGEST_KEY = 500
+_FORM = 'The body is a JSON object, as {"inputs": [...]}'
+
+
+def as_response(content: Any, status: int = 200) -> Response:
+    """A figure that is not finite becomes null."""
+    body = to_json(content, inf_nan_mode="null", fallback=_plain)
+    return Response(body, status, media_type="application/json")
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+async def read_body(request: Request, most_mb: float) -> bytes:
+    """A body that says it is too large is refused unread, and any other as soon as it is."""
+    stated, chunks, size = request.headers.get("content-length", ""), list[bytes](), 0
+    too_large = stated.isdecimal() and float(stated) > most_mb * 1e6
+    while not too_large:
+        message = await request.receive()
+        if message["type"] != "http.request":
+            raise Refusal(400, "The caller left before the body was whole.")
+        chunks.append(message.get("body", b""))
+        too_large = (size := size + len(chunks[-1])) > most_mb * 1e6
+        if not (too_large or message.get("more_body")):
+            return b"".join(chunks)
+    raise over_limit("The body is too large", most_mb, "MB", "max_body_mb")
+
+
+def parsed(body: bytes) -> Any:
+    try:
+        return from_json(body.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        raise RungError(f"The body is not JSON in UTF-8: {error}.") from None
+
+
+async def inputs_and_key(request: Request, body: bytes, kind: Kind) -> tuple[Any, str | None]:
+    """Whatever is no multipart upload is read as JSON, as curl's ``-d`` does not say so."""
+    headers = request.headers
+    if headers.get("content-type", "").lower().startswith("multipart/"):
+        fields = await _uploaded(request, body, kind)
+    elif not isinstance(fields := parsed(body), dict) or "inputs" not in fields:
+        raise RungError(f"{_FORM}.")
+    if len(fields) > 1 and (others := fields.keys() - {"inputs", "key"}):
+        names = listing(sorted(name[:40] for name in others))
+        raise RungError(f'{_FORM}, with at most a "key" beside them. It also has {names}.')
+    if (key := fields.get("key", headers.get(KEY_HEADER))) is None:
+        return fields["inputs"], None
+    if type(key) not in (str, int) or not 0 < len(str(key)) <= LONGEST_KEY:
+        raise RungError(f"A key is a whole number, or a string of 1 to {LONGEST_KEY} characters.")
+    return fields["inputs"], str(key)
+
+
+async def _uploaded(request: Request, body: bytes, kind: Kind) -> dict[str, Any]:
+    """Every file is an input, in order. Its name plays no part."""
+    if not isinstance(kind, Files):
+        raise Refusal(415, f"Uploads are for images and sound. {_FORM}.")
+
+    async def whole() -> AsyncGenerator[bytes, None]:
+        yield body
+
+    most = kind.limits.max_inputs
+    try:
+        form = await MultiPartParser(request.headers, whole(), max_files=most, max_fields=8).parse()
+    except (MultiPartException, ValueError) as error:
+        cause = getattr(error, "message", str(error))
+        if cause.startswith("Too many files"):
+            raise over_limit(
+                "The upload has too many files", most, "inputs", "max_inputs"
+            ) from None
+        raise RungError(f"The upload cannot be read: {cause}") from None
+    try:
+        parts = form.multi_items()
+        inputs = [await one.read() for _, one in parts if isinstance(one, UploadFile)]
+    finally:
+        await form.close()
+    fields: dict[str, Any] = {name: one for name, one in parts if isinstance(one, str)}
+    if not inputs or "inputs" in fields:
+        raise RungError("Each input of an upload is a file, as with curl -F inputs=@FILE.")
+    return fields | {"inputs": inputs}

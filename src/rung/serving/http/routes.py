@@ -1,0 +1,134 @@
+"""The routes. Bodies are read by rung's own checks, which know the run, and not by FastAPI's."""
+
+import base64
+import hashlib
+import re
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from rung.serving.http import schema
+from rung.serving.http.bodies import as_response, inputs_and_key, parsed, read_body
+from rung.serving.http.gate import OPEN, Gate
+from rung.serving.http.gauges import Gauges
+from rung.serving.labels import job_of
+from rung.serving.refusals import Refusal
+from rung.serving.service import Service
+from rung.serving.trial import ARMS, Verdict
+from rung.serving.watching import WINDOW, Drift, Standing
+
+_FULL_BODIES_HELD, _LONGEST_WINDOW, _LEAST_HELD = 16, 100_000, 64e6
+
+Arm = Annotated[str, Query(description="In an A/B test, A or B.")]
+
+
+def application(service: Service, token: str) -> FastAPI:
+    names = " and ".join(model.shipped.stored.path.resolve().name for model in service.models)
+    app = FastAPI(
+        title=names,
+        version=version("rung"),
+        description=f"Trained with rung on {job_of(service.models[0])}.",
+        docs_url=None,  # Those pages would load scripts from another site.
+        redoc_url=None,
+    )
+    gauges = Gauges()
+    service.on_batch = gauges.batches.observe
+    _add_answering(app, service, gauges)
+    _add_reports(app, service, gauges)
+    _add_page(app)
+    app.add_exception_handler(RequestValidationError, _bad_query)
+    if token:
+        schema.secured(app.openapi(), OPEN)
+    routes = {getattr(route, "path", "") for route in app.routes}
+    app.add_middleware(Gate, routes=routes, limits=service.limits, token=token, gauges=gauges)
+    return app
+
+
+def _bad_query(request: Request, error: Any) -> Response:
+    fault = error.errors()[0]
+    return as_response({"detail": f"The parameter {fault['loc'][-1]}: {fault['msg']}."}, 422)
+
+
+def _add_answering(app: FastAPI, service: Service, gauges: Gauges) -> None:
+    most_mb, held = service.limits.max_body_mb, 0
+    room = max(_FULL_BODIES_HELD * most_mb * 1e6, _LEAST_HELD)
+
+    @app.post("/predict", openapi_extra=schema.of_predict(service))
+    async def predict(request: Request) -> Response:
+        """One result for each input, in order."""
+        nonlocal held
+        if held > room:
+            raise Refusal(503, "The server has too much work waiting. Try again.")
+        body = await read_body(request, most_mb)
+        held += len(body)
+        try:
+            inputs, key = await inputs_and_key(request, body, service.kind)
+            found = await service.predict(inputs, key, len(body))
+        finally:
+            held -= len(body)
+        gauges.predictions(found.get("arm", ARMS[0])).inc(len(found["predictions"]))
+        return as_response(found)
+
+    @app.post("/feedback", openapi_extra=schema.of_feedback(service))
+    async def feedback(request: Request) -> Response:
+        """Store the true label of a prediction, or of several."""
+        stored = await service.feedback(parsed(await read_body(request, most_mb)))
+        gauges.labels.inc(stored)
+        return as_response({"stored": stored})
+
+
+def _add_reports(app: FastAPI, service: Service, gauges: Gauges) -> None:
+    @app.get("/health")
+    async def health(request: Request) -> Response:
+        """Answers once the runs are loaded and warm."""
+        runs = [
+            {"run": str(one.shipped.stored.path), "weights": one.mark} for one in service.models
+        ]
+        about = {"task": service.models[0].shipped.task.name, "runs": runs}
+        return as_response({"status": "ok"} | (about if request.scope["trusted"] else {}))
+
+    @app.get("/drift", response_model=Drift)
+    async def drift(
+        arm: Arm = "A", last: Annotated[int, Query(ge=1, le=_LONGEST_WINDOW)] = WINDOW
+    ) -> Response:
+        """How the last inputs and outputs differ from training's."""
+        return as_response(await service.drift(arm, last))
+
+    @app.get("/ladder", response_model=Standing)
+    async def ladder(arm: Arm = "A") -> Response:
+        """The run's ladder, down to the rung production."""
+        return as_response(await service.standing(arm))
+
+    @app.get("/comparison", response_model=Verdict)
+    async def comparison() -> Response:
+        """What the feedback says of A and B. It may be asked for any number of times."""
+        return as_response(await service.verdict())
+
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """Counts and times, in Prometheus's format."""
+        return Response(generate_latest(gauges.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _add_page(app: FastAPI) -> None:
+    """The page is the same for every run: it builds its form from the OpenAPI document."""
+    page = (files("rung.serving.http") / "page.html").read_text(encoding="utf-8")
+    script, style = (_source(page, tag) for tag in ("script", "style"))
+    policy = (
+        f"default-src 'none'; script-src {script}; style-src {style}; connect-src 'self'; "
+        "img-src blob: data:; media-src blob:; frame-ancestors 'none'; form-action 'none'"
+    )
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return HTMLResponse(page, headers={"Content-Security-Policy": policy})
+
+
+def _source(page: str, tag: str) -> str:
+    (text,) = re.findall(f"<{tag}>(.*?)</{tag}>", page, re.DOTALL)
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

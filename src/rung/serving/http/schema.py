@@ -1,0 +1,84 @@
+"""The parts of the OpenAPI document that come from the run."""
+
+from typing import Any
+
+from rung.serving.http.bodies import KEY_HEADER, LONGEST_KEY
+from rung.serving.kinds import Files
+from rung.serving.service import Service
+from rung.serving.trial import ARMS
+
+_STRING = {"type": "string"}
+_KEY = "Names the caller, who then stays with one arm of an A/B test."
+_FAULTS = {
+    "401": "The token is missing or wrong",
+    "403": "The request came under another name, or from another site",
+    "413": "A limit was passed",
+    "422": "The request is at fault",
+}
+
+
+def _object(required: list[str], **properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def _json(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"application/json": {"schema": schema}}
+
+
+def _responses(schema: dict[str, Any], **more: str) -> dict[str, Any]:
+    fault = _json(_object(["detail"], detail=_STRING))
+    faults = _FAULTS | {code.removeprefix("_"): text for code, text in more.items()}
+    found = {code: {"description": text, "content": fault} for code, text in faults.items()}
+    return {"200": {"description": "Done", "content": _json(schema)}} | found
+
+
+def of_predict(service: Service) -> dict[str, Any]:
+    def listed(schema: dict[str, Any]) -> dict[str, Any]:
+        return {"type": "array", "items": schema, "maxItems": service.limits.max_inputs}
+
+    key = {"type": ["string", "integer"], "maxLength": LONGEST_KEY, "description": _KEY}
+    content = _json(_object(["inputs"], inputs=listed(service.kind.schema()), key=key))
+    if isinstance(service.kind, Files):
+        file = {"type": "string", "contentMediaType": service.kind.media_type}
+        upload = _object(["inputs"], inputs=listed(file), key=_STRING)
+        content["multipart/form-data"] = {"schema": upload}
+    head = {"id": {"type": ["string", "null"]}, "error": _STRING}
+    each = [
+        {"type": "object", "properties": head | model.output_properties, "required": ["id"]}
+        for model in service.models
+    ]
+    prediction = each[0] if each[0] == each[-1] else {"anyOf": each}
+    arm = {"arm": {"enum": list(ARMS)}} if service.trial else {}
+    notes = {"type": "array", "items": _STRING, "description": "What reading changed or ignored."}
+    answer = _object(["predictions"], predictions=listed(prediction), notes=notes, **arm)
+    return {
+        "parameters": [
+            {"name": KEY_HEADER, "in": "header", "schema": _STRING, "description": _KEY}
+        ],
+        "requestBody": {"required": True, "content": content},
+        "responses": _responses(answer),
+    }
+
+
+def of_feedback(service: Service) -> dict[str, Any]:
+    label: dict[str, Any] = {"not": {}, "description": "This run takes no labels."}
+    if labelling := service.models[0].labelling:
+        label = labelling.adapter.json_schema() | {"description": labelling.example}
+    new = {"type": "boolean", "description": "Allows a class that the model does not have."}
+    one = _object(["id", "label"], id=_STRING, label=label, new=new)
+    answer = _object(["stored"], stored={"type": "integer"})
+    return {
+        "requestBody": {
+            "required": True,
+            "content": _json({"anyOf": [one, {"type": "array", "items": one}]}),
+        },
+        "responses": _responses(answer, _404="No such id", _409="The server keeps no log"),
+    }
+
+
+def secured(document: dict[str, Any], open_paths: tuple[str, ...]) -> None:
+    bearer = {"token": {"type": "http", "scheme": "bearer"}}
+    document.setdefault("components", {})["securitySchemes"] = bearer
+    document["security"] = [{"token": []}]
+    for path in document["paths"].keys() & open_paths:
+        document["paths"][path]["get"]["security"] = []

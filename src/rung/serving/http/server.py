@@ -1,0 +1,116 @@
+"""Listening, and stopping without dropping a request."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+from contextlib import ExitStack, closing
+from math import ceil
+from typing import Self
+
+import uvicorn
+
+from rung import progress
+from rung.errors import RungError
+from rung.serving.http.gate import is_loopback
+from rung.serving.http.routes import application
+from rung.serving.service import THREADS, Service
+from rung.settings.serving import TOKEN
+
+_TICK, _IDLE_SECONDS = 0.05, 75  # A proxy's own limit on idle connections is usually a minute.
+
+
+def listening(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address[:2], family=family)
+    except (OSError, UnicodeError) as error:
+        cause = os.strerror(error.errno) if (getattr(error, "errno", 0) or 0) > 0 else error
+        raise RungError(
+            f"Cannot listen on {host}, port {port}: {cause}. Give another --host or --port, or "
+            "--port 0 for any free one."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    return listener
+
+
+def _not_a_requests_bar(record: logging.LogRecord) -> bool:
+    return not (hasattr(record, "bar") and (record.threadName or "").startswith(THREADS))
+
+
+class Server:
+    """What ``rung.serve`` returns. It runs on a thread of its own, and closes the service."""
+
+    def __init__(self, service: Service) -> None:
+        limits, token = service.limits, os.environ.get(TOKEN, "").strip()
+        with ExitStack() as held:
+            held.enter_context(closing(service))
+            config = uvicorn.Config(
+                application(service, token),
+                log_config=None,
+                log_level="error",
+                access_log=False,
+                lifespan="off",
+                ws="none",
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=_IDLE_SECONDS,
+                timeout_graceful_shutdown=ceil(limits.grace),
+            )
+            if not (token or is_loopback(limits.host)):
+                progress.warn(
+                    f"Listening on {limits.host} without a token: whoever can reach this machine "
+                    f"can use the model and send feedback. Set {TOKEN} to a long random string."
+                )
+            listener = held.enter_context(listening(limits.host, limits.port))
+            host, self.port = listener.getsockname()[:2]
+            self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+            self._server = uvicorn.Server(config)
+            progress.logger.addFilter(_not_a_requests_bar)
+            self._ended = threading.Event()
+            work = (listener, held.pop_all())
+        threading.Thread(target=self._run, args=work, name=THREADS, daemon=True).start()
+        while not self._server.started:
+            if self._ended.wait(_TICK / 5):
+                raise RuntimeError("The server did not start.")
+
+    def _run(self, listener: socket.socket, held: ExitStack) -> None:
+        try:
+            with held:
+                self._server.run([listener])
+        finally:
+            self._ended.set()
+
+    def stop(self) -> None:
+        """Take no new connection, finish the requests in flight, and close the log."""
+        self._server.should_exit = True
+        self._ended.wait()
+
+    def wait(self, ready: str = "") -> None:
+        """Until SIGTERM or Ctrl-C, and then as ``stop``. A second Ctrl-C does not wait.
+
+        ``ready`` is said once a signal would be handled.
+        """
+
+        def terminate(*_: object) -> None:
+            self._server.should_exit = True
+
+        with ExitStack() as undo:
+            if threading.current_thread() is threading.main_thread():
+                undo.callback(
+                    signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate)
+                )
+            try:
+                progress.say(ready)
+                while not self._ended.is_set():
+                    time.sleep(4 * _TICK)
+            finally:
+                self.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
