@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("tests.serving.calling", "tests.serving.contract")
+
 if "RUNG_DATA" in os.environ:
     os.environ["RUNG_DATA"] = str(Path(os.environ["RUNG_DATA"]).resolve())
 

@@ -16,6 +16,7 @@ from rung.task import Sources
 from rung.tasks import TASKS
 from rung.training import runner
 from tests.contract_fixtures import FIXTURES
+from tests.serving import contract as serving
 
 
 class Killed(BaseException):
@@ -107,6 +108,14 @@ def test_a_prediction_is_independent_of_its_batch_mates(fixture, run):
     together = run.predict(fixture.some([5, 0, 11, 3, 8])).drop(columns="id")
     alone = pd.concat([run.predict(fixture.some([i])) for i in (5, 0, 11, 3, 8)], ignore_index=True)
     pd.testing.assert_frame_equal(alone.drop(columns="id"), together, atol=1e-5, rtol=1e-5)
+
+
+def test_the_server_answers_as_predict_does(fixture, run):
+    serving.check_answers(fixture, run)
+
+
+def test_feedback_is_scored_and_becomes_training_data(fixture, run, tmp_path):
+    serving.check_feedback(fixture, run, tmp_path)
 
 
 def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, prepared, tmp_path):

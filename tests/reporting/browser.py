@@ -72,9 +72,11 @@ class Tab:
     def heard(self, method):
         return [event["params"] for event in self.events if event["method"] == method]
 
-    def open(self, path):
+    def open(self, place):
         self.events.clear()
-        self.call("Page.navigate", url=path.resolve().as_uri())
+        self.call(
+            "Page.navigate", url=place if isinstance(place, str) else place.resolve().as_uri()
+        )
         while not self.heard("Page.loadEventFired"):
             self._receive()
 

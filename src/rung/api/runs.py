@@ -18,7 +18,6 @@ from rung.run import folder
 from rung.search.tuning.record import Tuning
 from rung.serving.model import Model, load
 from rung.settings.parsing import validated_as
-from rung.settings.serving import UNLIMITED, Serving
 from rung.settings.text import Sampling
 from rung.task import Samples
 
@@ -53,12 +52,12 @@ class Run(Results):
             else self._plain
         )
 
-    def _served(self, changes: dict[str, Any], limits: Serving) -> Model:
-        return load(self._stored, self._module, changes, limits)
+    def _served(self, changes: dict[str, Any]) -> Model:
+        return load(self._stored, self._module, changes)
 
     @cached_property
     def _at_hand(self) -> Model:
-        return self._served({}, UNLIMITED)
+        return self._served({})
 
     def answer(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         """What the server would say to these rows, texts or files' bytes, with no DataFrame.
@@ -66,7 +65,7 @@ class Run(Results):
         For a few rows of a table it is far quicker than ``predict``.
         """
         model = self._at_hand
-        reply = model.reply(model.ask(model.kind.checked(inputs)))
+        reply = model.reply(model.ask(model.kind.parsed(inputs)))
         for note in reply.notes:
             progress.warn(note)
         return reply.outputs

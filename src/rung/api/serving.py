@@ -1,6 +1,5 @@
 """``rung.serve``, and ``rung.feedback``, which reads a server's log."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,7 +11,6 @@ from rung.api.verbs import opened
 from rung.errors import RungError, missing_extra, unknown
 from rung.reporting.production import production_text
 from rung.serving import labels, log
-from rung.serving.model import Model
 from rung.serving.service import Service, trial_of
 from rung.serving.trial import Verdict
 from rung.serving.watching import Standing, standing_of
@@ -42,7 +40,7 @@ def serve(*runs: Run | str | Path, wait: bool = True, **settings: Any) -> "Serve
     limits = validated_as(Serving, {k: v for k, v in settings.items() if k in Serving.model_fields})
     limits = limits.changed(log=limits.log and limits.log.expanduser().absolute())
     changes = {k: v for k, v in settings.items() if k not in Serving.model_fields}
-    models = _loaded(runs, changes | {"max_pixels": limits.max_pixels}, limits)
+    models = [opened(run)._served(changes | {"max_pixels": limits.max_pixels}) for run in runs]
     server = Server(Service(models, limits))
     if len(models) > 1 and limits.log is None:
         progress.warn("Without --log FILE the callers are split, but the runs cannot be compared.")
@@ -52,12 +50,6 @@ def serve(*runs: Run | str | Path, wait: bool = True, **settings: Any) -> "Serve
     if wait:
         server.wait(ready)
     return server
-
-
-def _loaded(
-    runs: Sequence[Run | str | Path], changes: dict[str, Any], limits: Serving
-) -> list[Model]:
-    return [opened(run)._served(changes, limits) for run in runs]
 
 
 @dataclass(frozen=True)
@@ -88,7 +80,7 @@ def feedback(
             raise RungError(f"No server has written to {path}.")
         if gone := [one for one in start.runs if not (runs or Path(one).exists())]:
             raise RungError(f"{gone[0]} is no longer there. Say where: rung feedback {path} RUN")
-        models = _loaded(runs or start.runs, {"device": "cpu"}, Serving())
+        models = [opened(run)._served({"device": "cpu"}) for run in runs or start.runs]
         for model in models:
             reader.check_job(labels.job_of(model))
         written = None

@@ -14,8 +14,8 @@ Result = TypeVar("Result")
 
 
 class Batcher(Generic[Item, Result]):
-    """``work`` gives each item a result or an exception. A batch's sizes add up to at most ``most``,
-    unless it is of one item. Without an ``executor``, the event loop itself does the work."""
+    """``work`` gives each item a result or an exception. The sizes in a batch of several add up to
+    ``most`` or less. Without an ``executor``, the event loop itself does the work."""
 
     def __init__(
         self,

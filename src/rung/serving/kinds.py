@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from io import BytesIO
 from typing import Any, ClassVar
@@ -27,24 +27,31 @@ from rung.settings.serving import Serving
 _CELLS = frozenset({str, int, float, bool, type(None)})
 _DATA_URL = re.compile(r"data:[\w.+/;=, -]{0,100}?;base64,")
 _LEVELS_SHOWN, _BLANK_SIDE, _BLANK_RATE = 100, 32, 16_000
-_SHORT_CELL = 100  # Longer cells count as texts.
 
 
 @dataclass(frozen=True)
 class Kind(ABC):
     intake: Intake
-    limits: Serving
+    limits: Serving = field(default_factory=Serving)
 
-    def checked(self, items: Any) -> list[Any]:
+    def parsed(self, items: Any) -> list[Any]:
         """A request's ``inputs``, as they are logged."""
         if not isinstance(items, list | tuple):
             raise RungError(f"The inputs are a list, even of one, and not {json_name(items)}.")
-        if len(items) > (most := self.limits.max_inputs):
-            raise over_limit(f"The request has {len(items):,} inputs", most, "inputs", "max_inputs")
         return self._each(items)
+
+    def checked(self, items: Any) -> list[Any]:
+        """``parsed``, if they are within the limits."""
+        if isinstance(items, list) and len(items) > (most := self.limits.max_inputs):
+            raise over_limit(f"The request has {len(items):,} inputs", most, "inputs", "max_inputs")
+        self._check_sizes(inputs := self.parsed(items))
+        return inputs
 
     @abstractmethod
     def _each(self, items: Sequence[Any]) -> list[Any]: ...
+
+    @abstractmethod
+    def _check_sizes(self, inputs: Sequence[Any]) -> None: ...
 
     @abstractmethod
     def schema(self) -> dict[str, Any]:
@@ -71,8 +78,16 @@ class Rows(Kind):
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.intake.columns)
 
+    @cached_property
+    def _wanted(self) -> frozenset[str]:
+        return frozenset(self.names)
+
+    @cached_property
+    def _of_text(self) -> list[str]:
+        return [one.name for one in self.intake.columns if one.kind in ("text", "labels")]
+
     def _each(self, items: Sequence[Any]) -> list[Any]:
-        rows, lacking, characters = [], [], 0
+        rows, lacking = [], Counter[str]()
         for place, item in enumerate(items):
             if not isinstance(item, dict):
                 raise RungError(
@@ -80,23 +95,36 @@ class Rows(Kind):
                     f"{listing(self.names, most=10)}."
                 )
             row = dict(item)
+            if not self._wanted <= row.keys():
+                lacking.update(self._completed(row))
             for name in self.names:
-                if name not in row and not _renamed(row, name, self.names):
-                    lacking.append(name)
-                if (kind := type(cell := row[name])) is str:
-                    characters += len(cell) * (len(cell) > _SHORT_CELL)
-                elif kind is float:
-                    row[name] = None if cell != cell else cell
-                elif kind not in _CELLS:
+                if (kind := type(cell := row[name])) not in _CELLS:
                     row[name] = _cell(cell, name, place)
+                elif kind is float and cell != cell:
+                    row[name] = None
             rows.append(row)
-        if lacking and (absent := _in_all(lacking, len(rows))):
+        if lacking and (absent := [name for name in lacking if lacking[name] == len(rows)]):
             raise RungError(
                 f"The rows lack {listing(absent, most=10)}, which the model was trained with. "
                 "For a missing value, send null."
             )
-        self._check_characters(characters)
         return rows
+
+    def _completed(self, row: dict[str, Any]) -> list[str]:
+        """Fill in each name, from a key that differs only in case, or as a gap. Gives the gaps."""
+        spare: dict[str, list[str]] = {}
+        for key in row.keys() - self._wanted:
+            spare.setdefault(level_key(key), []).append(key)
+        gaps = []
+        for name in (name for name in self.names if name not in row):
+            alike = spare.pop(level_key(name), ())
+            row[name] = row.pop(alike[0]) if len(alike) == 1 else None
+            gaps += [name] * (len(alike) != 1)
+        return gaps
+
+    def _check_sizes(self, inputs: Sequence[Any]) -> None:
+        names = self._of_text
+        self._check_characters(sum(len(str(row[name])) for row in inputs for name in names))
 
     def source(self, inputs: Sequence[Any]) -> list[Any]:
         return [{name: row.get(name) for name in self.names} for row in inputs]
@@ -115,18 +143,6 @@ class Rows(Kind):
         return dict.fromkeys(self.names)
 
 
-def _renamed(row: dict[str, Any], name: str, names: Sequence[str]) -> bool:
-    """Give ``row`` the key ``name``: in place of one that differs only in case, or as a gap."""
-    key = level_key(name)
-    alike = [other for other in row if level_key(other) == key and other not in names]
-    row[name] = row.pop(alike[0]) if len(alike) == 1 else None
-    return len(alike) == 1
-
-
-def _in_all(lacking: list[str], rows: int) -> list[str]:
-    return [name for name, count in Counter(lacking).items() if count == rows]
-
-
 def _cell(cell: Any, name: str, place: int) -> Any:
     if isinstance(cell, np.generic):
         return None if cell != cell else cell.item()
@@ -142,9 +158,10 @@ class Texts(Kind):
     """Where the training table had columns of text, an object of those will do as well."""
 
     def _each(self, items: Sequence[Any]) -> list[Any]:
-        texts = [self._text(item, place) for place, item in enumerate(items)]
-        self._check_characters(sum(map(len, texts)))
-        return texts
+        return [self._text(item, place) for place, item in enumerate(items)]
+
+    def _check_sizes(self, inputs: Sequence[Any]) -> None:
+        self._check_characters(sum(map(len, inputs)))
 
     def _text(self, item: Any, place: int) -> str:
         if isinstance(item, str):
@@ -182,6 +199,9 @@ class Tensors(Kind):
                 raise RungError(f"Input {place} should be {numbers} in the shape {list(shape)}.")
         return list(items)
 
+    def _check_sizes(self, inputs: Sequence[Any]) -> None:
+        """Their shape is fixed."""
+
     def source(self, inputs: Sequence[Any]) -> list[Any]:
         return [np.array(one, np.int64 if self.intake.whole else np.float32) for one in inputs]
 
@@ -202,9 +222,7 @@ class Files(Kind):
     media_type: ClassVar[str]
 
     def _each(self, items: Sequence[Any]) -> list[Any]:
-        contents = [self._content(item, place) for place, item in enumerate(items)]
-        self._check_sizes(contents)
-        return contents
+        return [self._content(item, place) for place, item in enumerate(items)]
 
     def _content(self, item: Any, place: int) -> bytes:
         if isinstance(item, bytes):
@@ -219,9 +237,6 @@ class Files(Kind):
         )
 
     @abstractmethod
-    def _check_sizes(self, contents: Sequence[bytes]) -> None: ...
-
-    @abstractmethod
     def suffix(self, content: bytes) -> str: ...
 
     def schema(self) -> dict[str, Any]:
@@ -232,9 +247,9 @@ class Files(Kind):
 class Images(Files):
     folder, media_type = "images", "image/*"
 
-    def _check_sizes(self, contents: Sequence[bytes]) -> None:
+    def _check_sizes(self, inputs: Sequence[Any]) -> None:
         pixels, most = 0, self.limits.max_pixels
-        for content in contents:
+        for content in inputs:
             try:
                 with header(content, "An image", most) as image:
                     pixels += image.width * image.height
@@ -258,9 +273,9 @@ class Images(Files):
 class Sounds(Files):
     folder, media_type = "clips", "audio/*"
 
-    def _check_sizes(self, contents: Sequence[bytes]) -> None:
+    def _check_sizes(self, inputs: Sequence[Any]) -> None:
         seconds, most = 0.0, self.limits.max_seconds
-        for content in contents:
+        for content in inputs:
             with suppress(RungError):
                 seconds += duration(content, "A clip")
         if seconds > most:
@@ -286,5 +301,5 @@ _KINDS: dict[str, Callable[[Intake, Serving], Kind]] = {
 }
 
 
-def kind_of(intake: Intake, limits: Serving) -> Kind:
-    return _KINDS[intake.kind](intake, limits)
+def kind_of(intake: Intake, limits: Serving | None = None) -> Kind:
+    return _KINDS[intake.kind](intake, limits or Serving())

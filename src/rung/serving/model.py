@@ -15,22 +15,19 @@ from rung.fit.applying import Shipped
 from rung.run.folder import Stored
 from rung.serving.kinds import kind_of
 from rung.serving.outputs import Output, properties_of, speller
-from rung.settings.serving import Serving
 from rung.task import Examples, Quick
 from rung.tasks.feedback import Labelling, labelling_of
 
 
-def load(
-    stored: Stored, module: nn.Module | None, changes: dict[str, Any], limits: Serving
-) -> "Model":
+def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "Model":
     """The one place where a run is loaded to be served."""
     shipped = Shipped.of(stored, module, changes)
-    return Model(shipped, limits)
+    return Model(shipped)
 
 
 @dataclass(frozen=True, eq=False)
 class Ask:
-    """One request's checked inputs. Unless they are ``plain``, they bear on each other's reading."""
+    """One request's inputs. Unless they are ``plain``, each bears on how the others are read."""
 
     inputs: Sequence[Any]
     plain: bool
@@ -46,13 +43,9 @@ class Reply:
 
 
 class Model:
-    def __init__(self, shipped: Shipped, limits: Serving) -> None:
+    def __init__(self, shipped: Shipped) -> None:
         task = shipped.task
-        self.shipped, self.answers, self.kind = (
-            shipped,
-            shipped.answers,
-            kind_of(task.intake(), limits),
-        )
+        self.shipped, self.answers, self.kind = shipped, shipped.answers, kind_of(task.intake())
         self.mark = f"{shipped.stored.manifest.weights_crc:08x}"
         self._spelled = speller(self.answers)
         intake = self.kind.intake

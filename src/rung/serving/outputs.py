@@ -1,4 +1,4 @@
-"""Predictions as JSON: the columns that ``predict`` writes, with probabilities gathered by class."""
+"""Predictions as JSON: the columns that ``predict`` writes, with probabilities by class."""
 
 from collections.abc import Callable
 from typing import Any

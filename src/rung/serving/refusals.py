@@ -13,7 +13,7 @@ def over_limit(what: str, limit: float, unit: str, setting: str) -> Refusal:
     flag = f"--{setting.replace('_', '-')}"
     return Refusal(
         413,
-        f"{what}, and the limit is {limit:,.10g} {unit}. Send less, or raise the limit with {flag}.",
+        f"{what}, and the limit is {limit:,.10g} {unit}. Send less, or raise it with {flag}.",
     )
 
 

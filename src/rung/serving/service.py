@@ -44,7 +44,7 @@ class Service:
 
     def __init__(self, models: Sequence[Model], limits: Serving) -> None:
         self.models, self.limits, self.trial = models, limits, trial_of(models, limits.split)
-        self.kind = kind_of(self.trial.intake, limits) if self.trial else models[0].kind
+        self.kind = kind_of(self.trial.intake if self.trial else models[0].kind.intake, limits)
         self.on_batch: Callable[[int], None] = lambda size: None
         self._threads = [ThreadPoolExecutor(1, THREADS) for _ in range(3)]
         predicting, writing, self._reporting = self._threads

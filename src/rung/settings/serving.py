@@ -25,7 +25,3 @@ class Serving(Frozen):
     max_characters: Count = 200_000
     max_batch: Count = 64
     grace: Amount = 30
-
-
-UNLIMITED = Serving(max_inputs=2**62, max_pixels=2**62, max_seconds=2**62, max_characters=2**62)
-"""For a caller in the same process."""

@@ -1,0 +1,101 @@
+"""What the server must do for every task. `tests/test_contract.py` runs it on each fixture."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.utils.data import Subset, TensorDataset
+
+import rung
+from rung.serving.model import Reply
+from tests import made_scenes
+from tests.serving.calling import assert_same, encoded, png, records, refused, served
+
+ROWS = [5, 0, 11, 3, 8, 21, 22, 30]
+WITHOUT_LABELS = ("language-model", "vectors", "generative")
+
+
+def inputs_of(client, source):
+    if isinstance(source, pd.DataFrame):
+        return records(source)
+    if isinstance(source, Subset):
+        return [one.tolist() for one, _ in source]
+    content = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["requestBody"][
+        "content"
+    ]
+    return [encoded(Path(one)) for one in source] if "multipart/form-data" in content else source
+
+
+def label_for(task, place, predictions):
+    """Labels that are partly right, where that is easy."""
+    own, width, height = predictions[place], made_scenes.WIDTH, made_scenes.HEIGHT
+    if task == "detect":
+        found = slice(place % 3)
+        return {"boxes": own["boxes"][found], "labels": own["labels"][found]}
+    if task == "segment":
+        return encoded(png((np.indices((height, width))[1] > 4 * place + 4).astype(np.uint8)))
+    if task == "keypoints":
+        return [[x + place + 2, y + 1] for x, y in own["keypoints"]]
+    if task == "tag":
+        return ["B-PER", *("O" if tag[0] == "I" else tag for tag in own["tags"][1:])]
+    simple = {
+        "faces": f"person {place % 3}",
+        "translate": "one two three",
+        "transcribe": "Up, down!",
+        "trigger": [0.2][: place % 2],
+    }
+    return simple[task] if task in simple else predictions[place // 2]["prediction"]
+
+
+def read_back(task, path):
+    if task != "dataset":
+        return path
+    frame = pd.read_json(path, lines=True, precise_float=True)
+    return TensorDataset(*(torch.tensor(frame[name].tolist()) for name in frame))
+
+
+def check_answers(fixture, run):
+    expected = run.predict(fixture.some(ROWS))
+    with served(run, device="cpu") as client:
+        inputs = inputs_of(client, fixture.some(ROWS))
+        predictions = client.predict(inputs)["predictions"]
+        assert_same(predictions, expected)
+        described = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["responses"]
+        schema = described["200"]["content"]["application/json"]["schema"]
+        assert {*schema["properties"]["predictions"]["items"]["properties"]} == {
+            *predictions[0],
+            "error",
+        }
+        assert client.predict([]) == {"predictions": []}
+        for bad in (None, 7, [[], [1]], {"no such column": {}}):
+            assert client.post("/predict", json={"inputs": [bad]}).status_code == 422
+        drift = client.get("/drift").json()
+        assert drift["examples"] == len(ROWS)
+        assert drift["inputs"]
+    model = run._served({"device": "cpu"})
+    replies = model.replies([model.ask(model.kind.parsed([one])) for one in inputs])
+    assert all(isinstance(one, Reply) for one in replies)
+    assert_same([one.outputs[0] for one in replies], expected)
+
+
+def check_feedback(fixture, run, folder):
+    """The rung production is what `evaluate` finds in the training data that is written out."""
+    with served(run, log=folder / "log.db", device="cpu") as client:
+        predictions = client.predict(inputs_of(client, fixture.some(ROWS)))["predictions"]
+        if fixture.task in WITHOUT_LABELS:
+            refused(client.label(predictions[:1], ["x"]), 422, "no labels")
+            assert client.get("/ladder").json()["predictions"] == len(ROWS)
+            return
+        for bad in (None, {"x": 1}, [[[]]], ""):
+            refused(client.label(predictions[:1], [bad]), 422, "is refused")
+        labels = [label_for(fixture.task, place, predictions) for place in range(len(ROWS))]
+        assert client.label(predictions, labels).json() == {"stored": len(ROWS)}
+        standing = client.get("/ladder").json()
+    out = folder / "new" / ("labels.txt" if fixture.task == "tag" else "labels.jsonl")
+    assert rung.feedback(folder / "log.db", run, out=out).written == len(ROWS)
+    scores = run.evaluate(read_back(fixture.task, out)).scores
+    assert standing["ladder"][-1]["rung"] == "production"
+    found = {name: one["value"] for name, one in standing["scores"].items()}
+    assert found == pytest.approx({name: one.value for name, one in scores.items()}, abs=1e-4)
