@@ -57,7 +57,7 @@ NOT_PLAIN = {
 def customers(rows=900):
     rng = np.random.default_rng(0)
     amount = rng.normal(50, 20, rows).round(2)
-    frame = pd.DataFrame(
+    return pd.DataFrame(
         {
             "amount": np.where(rng.random(rows) < 0.1, np.nan, amount),
             "share": [f"{one}%" for one in rng.integers(100, size=rows)],
@@ -75,7 +75,6 @@ def customers(rows=900):
             "wants": np.where(amount > 50, "x;y", rng.choice(["y", "z"], rows)),
         }
     )
-    return frame
 
 
 @pytest.fixture(scope="module")

@@ -1,74 +1,19 @@
-"""The kinds of value that a request may hold: how each is checked, and how it is described.
+"""Inputs that are JSON values: rows, texts and tensors."""
 
-What leaves here is a list of rows, texts, arrays or bytes. A task reads no such list as a path.
-"""
-
-import base64
-import re
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cached_property
-from io import BytesIO
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from rung.data.images.opening import header, too_large
-from rung.data.intake import Intake
 from rung.data.reading import level_key
-from rung.data.sound.decoding import duration, suffix_of
 from rung.errors import RungError, listing
-from rung.serving.refusals import json_name, over_limit
-from rung.settings.serving import Serving
+from rung.serving.kinds.base import Kind
+from rung.serving.refusals import json_name
 
 _CELLS = frozenset({str, int, float, bool, type(None)})
-_DATA_URL = re.compile(r"data:[\w.+/;=, -]{0,100}?;base64,")
-_LEVELS_SHOWN, _BLANK_SIDE, _BLANK_RATE = 100, 32, 16_000
-
-
-@dataclass(frozen=True)
-class Kind(ABC):
-    intake: Intake
-    limits: Serving = field(default_factory=Serving)
-
-    def parsed(self, items: Any) -> list[Any]:
-        """A request's ``inputs``, as they are logged."""
-        if not isinstance(items, list | tuple):
-            raise RungError(f"The inputs are a list, even of one, and not {json_name(items)}.")
-        return self._each(items)
-
-    def checked(self, items: Any) -> list[Any]:
-        """``parsed``, if they are within the limits."""
-        if isinstance(items, list) and len(items) > (most := self.limits.max_inputs):
-            raise over_limit(f"The request has {len(items):,} inputs", most, "inputs", "max_inputs")
-        self._check_sizes(inputs := self.parsed(items))
-        return inputs
-
-    @abstractmethod
-    def _each(self, items: Sequence[Any]) -> list[Any]: ...
-
-    @abstractmethod
-    def _check_sizes(self, inputs: Sequence[Any]) -> None: ...
-
-    @abstractmethod
-    def schema(self) -> dict[str, Any]:
-        """The JSON Schema of one input."""
-
-    @abstractmethod
-    def blank(self) -> Any:
-        """Some input, to warm a model up with."""
-
-    def source(self, inputs: Sequence[Any]) -> list[Any]:
-        """Checked inputs as ``Task.examples`` takes them."""
-        return list(inputs)
-
-    def _check_characters(self, count: int) -> None:
-        if count > (most := self.limits.max_characters):
-            what = f"The texts have {count:,} characters"
-            raise over_limit(what, most, "characters", "max_characters")
+_LEVELS_SHOWN = 100
 
 
 class Rows(Kind):
@@ -213,93 +158,3 @@ class Tensors(Kind):
 
     def blank(self) -> Any:
         return np.zeros(self.intake.shape, int).tolist()
-
-
-class Files(Kind):
-    """Sizes come from the files' headers. One without a header is left for its decoder to name."""
-
-    folder: ClassVar[str]
-    media_type: ClassVar[str]
-
-    def _each(self, items: Sequence[Any]) -> list[Any]:
-        return [self._content(item, place) for place, item in enumerate(items)]
-
-    def _content(self, item: Any, place: int) -> bytes:
-        if isinstance(item, bytes):
-            return item
-        if isinstance(item, str):
-            text = item[head.end() :] if (head := _DATA_URL.match(item)) else item
-            with suppress(ValueError):
-                return base64.b64decode("".join(text.split()), validate=True)
-        raise RungError(
-            f"Input {place} is not a file in base64. Send the {self.intake.kind} itself, that way "
-            "or as a multipart upload: the server opens no path and no URL."
-        )
-
-    @abstractmethod
-    def suffix(self, content: bytes) -> str: ...
-
-    def schema(self) -> dict[str, Any]:
-        encoded = {"contentEncoding": "base64", "contentMediaType": self.media_type}
-        return {"title": self.intake.kind, "type": "string", **encoded}
-
-
-class Images(Files):
-    folder, media_type = "images", "image/*"
-
-    def _check_sizes(self, inputs: Sequence[Any]) -> None:
-        pixels, most = 0, self.limits.max_pixels
-        for content in inputs:
-            try:
-                with header(content, "An image", most) as image:
-                    pixels += image.width * image.height
-            except RungError as error:  # Pillow refuses the largest before it tells their size.
-                pixels += (most + 1) * (str(error) == str(too_large("An image", most)))
-            if pixels > most:
-                raise over_limit("The images are too large", most, "pixels", "max_pixels")
-
-    def suffix(self, content: bytes) -> str:
-        with header(content, "An image", self.limits.max_pixels) as image:
-            name = (image.format or "png").lower()
-        return {"jpeg": ".jpg", "mpo": ".jpg", "jpeg2000": ".jp2"}.get(name, f".{name}")
-
-    def blank(self) -> Any:
-        from PIL import Image
-
-        Image.new("L", (_BLANK_SIDE, _BLANK_SIDE), "grey").save(file := BytesIO(), "PNG")
-        return file.getvalue()
-
-
-class Sounds(Files):
-    folder, media_type = "clips", "audio/*"
-
-    def _check_sizes(self, inputs: Sequence[Any]) -> None:
-        seconds, most = 0.0, self.limits.max_seconds
-        for content in inputs:
-            with suppress(RungError):
-                seconds += duration(content, "A clip")
-        if seconds > most:
-            raise over_limit(f"The sound lasts {seconds:,.1f} s", most, "s", "max_seconds")
-
-    def suffix(self, content: bytes) -> str:
-        return suffix_of(content)
-
-    def blank(self) -> Any:
-        import soundfile
-
-        samples = np.random.default_rng(0).uniform(-0.1, 0.1, _BLANK_RATE // 2)
-        soundfile.write(file := BytesIO(), samples, _BLANK_RATE, format="WAV")
-        return file.getvalue()
-
-
-_KINDS: dict[str, Callable[[Intake, Serving], Kind]] = {
-    "row": Rows,
-    "text": Texts,
-    "tensor": Tensors,
-    "image": Images,
-    "sound": Sounds,
-}
-
-
-def kind_of(intake: Intake, limits: Serving | None = None) -> Kind:
-    return _KINDS[intake.kind](intake, limits or Serving())
