@@ -36,8 +36,7 @@ class Bench:
     def run(self) -> rung.Run:
         if (out := self.folder / "adult").exists():
             return rung.load(out)
-        quick = {"work": 0.05, "trials": 2} if self.small else {}
-        return rung.train(ADULT.split()[0], ADULT.target, out=out, **quick)
+        return rung.train(ADULT.split()[0], ADULT.target, out=out)
 
     @cached_property
     def pipeline(self) -> Any:
@@ -204,7 +203,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (one_row, throughput, endurance, false_winners)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--small", action="store_true", help="a quick check, with a smaller run")
+    parser.add_argument("--small", action="store_true", help="a quick check, with fewer requests")
     parser.add_argument("--keep", type=Path, help="a folder in which the run stays, to be reused")
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():

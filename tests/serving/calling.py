@@ -82,6 +82,7 @@ def as_frame(predictions):
 
 
 def assert_same(predictions, expected):
+    expected = pd.DataFrame(records(expected.drop(columns="id")))
     pd.testing.assert_frame_equal(
-        as_frame(predictions), expected.drop(columns="id"), atol=1e-5, rtol=1e-5, check_dtype=False
+        as_frame(predictions), expected, atol=1e-5, rtol=1e-5, check_dtype=False
     )

@@ -32,8 +32,8 @@ def label_for(task, place, predictions):
     """Labels that are partly right, where that is easy."""
     own, width, height = predictions[place], made_scenes.WIDTH, made_scenes.HEIGHT
     if task == "detect":
-        found = slice(place % 3)
-        return {"boxes": own["boxes"][found], "labels": own["labels"][found]}
+        boxes, labels = [*own["boxes"][:1], [1, 2, 20, 21]], [*own["labels"][:1], "red"]
+        return {"boxes": boxes[: place % 3], "labels": labels[: place % 3]}
     if task == "segment":
         return encoded(png((np.indices((height, width))[1] > 4 * place + 4).astype(np.uint8)))
     if task == "keypoints":

@@ -5,6 +5,7 @@ Among ten million n-grams, the chance that any two share a hash is three in a mi
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from hashlib import blake2b
 from itertools import chain, pairwise
 from typing import Self
@@ -41,12 +42,17 @@ class Ngrams:
         kept = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts >= least))]
         return replace(self, hashes=hashes[np.sort(kept)])
 
+    @cached_property
+    def _index(self) -> pd.Index:
+        """Building its hash table takes longer than encoding a few texts."""
+        return pd.Index(self.hashes)
+
     def encode(self, texts: Sequence[str]) -> Tokenised:
         """Each text's known n-grams, once each."""
-        index, parts = pd.Index(self.hashes), []
+        parts = []
         for chunk in _chunks(texts):
             owners, hashes = self._hashed(chunk)
-            numbers = index.get_indexer(pd.Index(hashes)) + 1
+            numbers = self._index.get_indexer(pd.Index(hashes)) + 1
             pairs = np.unique((owners * len(self) + numbers)[numbers > 0])
             lengths = np.bincount(pairs // len(self), minlength=len(chunk))
             parts.append(Tokenised.of_lengths((pairs % len(self)).astype(np.int32), lengths))
