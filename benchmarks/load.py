@@ -28,6 +28,7 @@ def started(*arguments: object) -> Iterator[Running]:
     """A Python process that prints its address to standard error once it listens."""
     command = [sys.executable, *map(str, arguments)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        relay = None
         try:
             for line in process.stderr:
                 if found := re.search(r"http://127\.0\.0\.1:(\d+)", line):
@@ -35,10 +36,12 @@ def started(*arguments: object) -> Iterator[Running]:
                 print(line, end="", file=sys.stderr)
             else:
                 raise SystemExit(f"{' '.join(command)} did not start.")
-            Thread(target=sys.stderr.writelines, args=(process.stderr,), daemon=True).start()
+            (relay := Thread(target=sys.stderr.writelines, args=(process.stderr,))).start()
             yield Running(process.pid, int(found[1]))
         finally:
             process.terminate()
+            if relay:
+                relay.join()
 
 
 def request(body: bytes) -> bytes:

@@ -118,6 +118,10 @@ def test_feedback_is_scored_and_becomes_training_data(fixture, run, tmp_path):
     serving.check_feedback(fixture, run, tmp_path)
 
 
+def test_an_ab_test_counts_each_arms_callers(fixture, run, tmp_path):
+    serving.check_trial(fixture, run, tmp_path)
+
+
 def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, prepared, tmp_path):
     shutil.copytree(run.path, tmp_path / "moved")
     moved = rung.load(tmp_path / "moved", model=fixture.module)

@@ -1,10 +1,12 @@
 """What the server must do for every task. `tests/test_contract.py` runs it on each fixture."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 import torch
 from torch.utils.data import Subset, TensorDataset
 
@@ -17,15 +19,36 @@ ROWS = [5, 0, 11, 3, 8, 21, 22, 30]
 WITHOUT_LABELS = ("language-model", "vectors", "generative")
 
 
+def kind_of(client):
+    body = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["requestBody"]
+    return body["content"]["application/json"]["schema"]["properties"]["inputs"]["items"]["title"]
+
+
 def inputs_of(client, source):
     if isinstance(source, pd.DataFrame):
         return records(source)
     if isinstance(source, Subset):
         return [one.tolist() for one, _ in source]
-    content = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["requestBody"][
-        "content"
-    ]
-    return [encoded(Path(one)) for one in source] if "multipart/form-data" in content else source
+    return source if kind_of(client) == "text" else [encoded(Path(one)) for one in source]
+
+
+def wav(samples, rate):
+    soundfile.write(file := io.BytesIO(), samples, rate, "FLOAT", format="WAV")
+    return file.getvalue()
+
+
+def awkward(kind, usual):
+    """Inputs that are well formed, but at the edge of what there can be."""
+    if kind == "row":
+        return [dict.fromkeys(usual, cell) for cell in (None, "", "\0", -1e308, 10**400, True, [])]
+    if kind == "image":
+        return [encoded(png(np.zeros(shape, np.uint8))) for shape in ((1, 1), (1, 900), (5, 3, 4))]
+    if kind == "sound":
+        clips = [([0.5], 8_000), ([], 8_000), ([np.nan, 1e38] * 900, 96_000), ([0, 0], 1)]
+        return [encoded(wav(np.array(samples, float), rate)) for samples, rate in clips]
+    if kind == "text":
+        return ["", " \r\n", "\0", "😀漢", "x" * 2_000, __file__]
+    return [np.full(np.shape(usual), 1e38).tolist()]
 
 
 def label_for(task, place, predictions):
@@ -74,6 +97,10 @@ def check_answers(fixture, run):
         drift = client.get("/drift").json()
         assert drift["examples"] == len(ROWS)
         assert drift["inputs"]
+        for one in awkward(kind_of(client), inputs[0]):
+            response = client.post("/predict", json={"inputs": [one]})
+            assert response.status_code in (200, 422), one
+        assert client.get("/drift").status_code == 200
     model = run._served({"device": "cpu"})
     replies = model.replies([model.ask(model.kind.parsed([one])) for one in inputs])
     assert all(isinstance(one, Reply) for one in replies)
@@ -91,6 +118,9 @@ def check_feedback(fixture, run, folder):
         for bad in (None, {"x": 1}, [[[]]], ""):
             refused(client.label(predictions[:1], [bad]), 422, "is refused")
         labels = [label_for(fixture.task, place, predictions) for place in range(len(ROWS))]
+        for place in range(2):
+            client.label(predictions[place : place + 1], labels[place : place + 1])
+            assert client.get("/ladder").json()["labelled"] == place + 1
         assert client.label(predictions, labels).json() == {"stored": len(ROWS)}
         standing = client.get("/ladder").json()
     out = folder / "new" / ("labels.txt" if fixture.task == "tag" else "labels.jsonl")
@@ -99,3 +129,18 @@ def check_feedback(fixture, run, folder):
     assert standing["ladder"][-1]["rung"] == "production"
     found = {name: one["value"] for name, one in standing["scores"].items()}
     assert found == pytest.approx({name: one.value for name, one in scores.items()}, abs=1e-4)
+
+
+def check_trial(fixture, run, folder):
+    with served(run, run, log=folder / "log.db", device="cpu") as client:
+        inputs = inputs_of(client, fixture.some(ROWS))
+        answers = [client.predict([one], key=key) for key, one in enumerate(inputs)]
+        if fixture.task in (*WITHOUT_LABELS, "faces"):
+            refused(client.get("/comparison"), 422, "rung compare")
+            return
+        assert [arm["callers"] for arm in client.get("/comparison").json()["arms"]] == [0, 0]
+        predictions = [one["predictions"][0] for one in answers]
+        labels = [label_for(fixture.task, place, predictions) for place in range(len(ROWS))]
+        client.label(predictions, labels)
+        counts = {arm["arm"]: arm["callers"] for arm in client.get("/comparison").json()["arms"]}
+    assert counts == {arm: sum(one["arm"] == arm for one in answers) for arm in "AB"}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from rung import progress
 from rung.data.plain import Plainness
 from rung.errors import RungError
 from rung.fit.applying import Shipped
@@ -22,6 +23,8 @@ from rung.tasks.feedback import Labelling, labelling_of
 def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "Model":
     """The one place where a run is loaded to be served."""
     shipped = Shipped.of(stored, module, changes)
+    if shipped.model[0].status == "diverged":
+        progress.warn(f"The training of {stored.path} diverged, so its answers mean nothing.")
     return Model(shipped)
 
 
