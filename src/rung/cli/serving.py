@@ -19,7 +19,7 @@ def _option(name: str, metavar: str, text: str) -> Any:
 @app.command(epilog=f"If {TOKEN} is set, callers must send it as a bearer token.")
 @with_settings(("device",))
 def serve(
-    runs: Annotated[list[Path], Argument(metavar="RUN [RUN]", help="Two make an A/B test.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Two make an A/B test.")],
     *,
     settings: dict[str, Any],
     host: Annotated[str | None, _option("host", "ADDRESS", "Where to listen.")] = None,
@@ -35,10 +35,12 @@ def serve(
         list[str] | None, Option(metavar="NAME", help="A name that a proxy passes on.")
     ] = None,
     max_body_mb: Annotated[float | None, _option("max_body_mb", "X", "A request's size.")] = None,
-    max_inputs: Annotated[int | None, _option("max_inputs", "N", "Its inputs.")] = None,
-    max_pixels: Annotated[int | None, _option("max_pixels", "N", "Its images' pixels.")] = None,
-    max_seconds: Annotated[float | None, _option("max_seconds", "X", "Its sound.")] = None,
-    max_characters: Annotated[int | None, _option("max_characters", "N", "Its text.")] = None,
+    max_inputs: Annotated[int | None, _option("max_inputs", "N", "A request's inputs.")] = None,
+    max_pixels: Annotated[int | None, _option("max_pixels", "N", "A request's pixels.")] = None,
+    max_seconds: Annotated[float | None, _option("max_seconds", "X", "A request's sound.")] = None,
+    max_characters: Annotated[
+        int | None, _option("max_characters", "N", "A request's text.")
+    ] = None,
     max_batch: Annotated[
         int | None, _option("max_batch", "N", "The inputs of requests that are answered together.")
     ] = None,

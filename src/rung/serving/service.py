@@ -94,10 +94,10 @@ class Service:
         reply = await self._lanes[arm][light].submit(ask, len(inputs))
         names = [None if value is None else self._name() for value in reply.values]
         if self._logged:
-            tested = (self.trial.mark, ARMS[arm]) if self.trial else (None, None)
+            test, side = (self.trial.mark, ARMS[arm]) if self.trial else (None, None)
             each = zip(names, inputs, reply.outputs, reply.values, strict=True)
-            entries = [(name, *rest) for name, *rest in each if name]
-            change = log.predicted(log.Origin(model.mark, *tested, caller), entries)
+            entries = [(name, one, output, value) for name, one, output, value in each if name]
+            change = log.predicted(log.Origin(model.mark, test, side, caller), entries)
             await self._logged.submit(change, len(entries))
         else:
             self._recent[arm].add(inputs, reply.values, size)

@@ -27,7 +27,8 @@ def listening(host: str, port: int) -> socket.socket:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address[:2], family=family)
     except (OSError, UnicodeError) as error:
-        cause = os.strerror(error.errno) if (getattr(error, "errno", 0) or 0) > 0 else error
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
         raise RungError(
             f"Cannot listen on {host}, port {port}: {cause}. Give another --host or --port, or "
             "--port 0 for any free one."
