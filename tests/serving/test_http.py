@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -243,3 +244,9 @@ def test_stopping_finishes_the_requests_in_flight(table, monkeypatch):
         go.set()
         assert_same(answer.result()["predictions"], table.predict(rows))
         stopped.result()
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it(table, monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    with pytest.raises(rung.RungError, match=r"pip install '\.\[serve\]'"):
+        rung.serve(table, port=0, wait=False)

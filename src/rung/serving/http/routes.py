@@ -32,7 +32,7 @@ def application(service: Service, token: str) -> FastAPI:
     app = FastAPI(
         title=names,
         version=version("rung"),
-        description=f"Trained with rung on {job_of(service.models[0])}.",
+        description=f"A run of {job_of(service.models[0])}.",
         docs_url=None,  # Those pages would load scripts from another site.
         redoc_url=None,
     )
