@@ -8,6 +8,7 @@ from rung.cli import (  # noqa: F401 (add commands)
     exporting,
     faces,
     improving,
+    serving,
     stylize,
     tuning,
     vectors,

@@ -18,6 +18,7 @@ from torch import nn
 from rung import progress
 from rung.data.images import IMAGES, Decoded, decode, holds_images, survey
 from rung.data.images.augment import augment
+from rung.data.intake import Intake
 from rung.data.media.look import outnumbers
 from rung.data.sound.medium import SOUND
 from rung.data.splits import Split
@@ -152,6 +153,9 @@ class ImageTask:
         data = TypeAdapter(Schema).dump_python(Schema(self.answers, self.form), mode="json")
         features = self.networks.features
         return State(data, features.state_dict() if features else {})
+
+    def intake(self) -> Intake:
+        return Intake("image")
 
     def roles(self) -> tuple[Role, ...]:
         form = self.form
