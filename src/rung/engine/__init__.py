@@ -1,9 +1,20 @@
-"""Many dense nets at once, on compiled kernels with backpropagation derived by hand."""
+"""Many dense nets at once, with backpropagation derived by hand: compiled, or stacked for a GPU."""
 
 from rung.engine.compiled import warm_up
+from rung.engine.course import supports
 from rung.engine.data import DenseData
 from rung.engine.prediction import predict
-from rung.engine.trainer import fresh_network, supports, train_jobs
+from rung.engine.stacked.trainer import train_stacks
+from rung.engine.trainer import fresh_network, train_jobs
 from rung.engine.work import cost
 
-__all__ = ["DenseData", "cost", "fresh_network", "predict", "supports", "train_jobs", "warm_up"]
+__all__ = [
+    "DenseData",
+    "cost",
+    "fresh_network",
+    "predict",
+    "supports",
+    "train_jobs",
+    "train_stacks",
+    "warm_up",
+]
