@@ -14,6 +14,7 @@ from torch import nn
 
 from rung.records import Epoch
 from rung.settings import Recipe
+from rung.team import ALONE, Team
 
 Status = Literal["finished", "diverged", "interrupted"]
 
@@ -48,12 +49,20 @@ class Trained:
 
 @dataclass(frozen=True)
 class Workshop:
-    """Where jobs run. Once ``stop`` is set, running jobs yield what they have; none starts."""
+    """Where jobs run. Once ``stop`` is set, running jobs yield what they have; none starts.
+
+    The whole ``team`` goes through each job of the loop. Other jobs are its leader's alone.
+    """
 
     device: str = "cpu"
     checkpoints: Path | None = None
     tensorboard: Path | None = None
     stop: Event = field(default_factory=Event)
+    team: Team = ALONE
+
+    def halts(self, done: bool = False) -> bool:
+        """Whether to stop. All of the team must ask, and all get the same answer."""
+        return self.team.halts(self.stop, done)
 
 
 Trainer = Callable[[Sequence[Job]], Iterator[Trained]]

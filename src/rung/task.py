@@ -481,7 +481,7 @@ def loop_trainer(
     """Train through the general loop, job after job."""
     plain = partial(task.batch, examples, None, workshop.device)
     for job in jobs:
-        if workshop.stop.is_set():
+        if workshop.halts():
             return
         network, objective, batches = loop_parts(task, examples, job, workshop.device)
         watched = partial(ordered_batches, job.watch, _EVALUATION_BATCH, plain)

@@ -16,7 +16,7 @@ from rung.jobs import Workshop
 from rung.nets.vision import ARCHITECTURES
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks import pacing
+from rung.tasks import errands
 from tests.made_images import NAMES, TINY_CNN, class_folders, shapes, small_module
 
 
@@ -167,7 +167,7 @@ def test_a_larger_budget_buys_epochs_and_then_a_larger_net(monkeypatch):
     def timing(objective, *_):
         return 1e-8 * sum(p.numel() for p in objective.parameters())
 
-    monkeypatch.setattr(pacing, "seconds_per_step", timing)
+    monkeypatch.setattr(errands, "seconds_per_step", timing)
     data = shapes(300)
     short, longer, long = (plan(prepared(data), seconds) for seconds in (1, 2, 1e5))
     first, second, third = (made.candidates[0] for made in (short, longer, long))

@@ -12,7 +12,7 @@ from rung.jobs import Workshop
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks import pacing
+from rung.tasks import errands
 from rung.tasks.image import pictures, start
 from tests.made_images import shapes, tiny_encoder
 
@@ -78,7 +78,7 @@ def test_flips_make_frozen_features_blind_to_mirroring(encoder):
 
 
 def test_a_budget_comes_to_counts_that_replay(encoder, monkeypatch):
-    monkeypatch.setattr(pacing, "seconds_per_step", lambda *_: 1.0)
+    monkeypatch.setattr(errands, "seconds_per_step", lambda *_: 1.0)
     (timed, split), (short, _) = (planned(s, budget=s, **encoder) for s in (90, 30))
     assert timed.refinements[0].epochs > short.refinements[0].epochs
     again, same = planned(**encoder | timed.counts)

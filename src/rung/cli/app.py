@@ -1,5 +1,6 @@
 """The program, and the options and ways of printing that its commands share."""
 
+import os
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from rung.errors import RungError
 from rung.records import Finding, as_json
 
 if TYPE_CHECKING:
@@ -41,11 +43,15 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def about(
+    context: typer.Context,
     _: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """From your own files to a trained network, a ladder of errors and the next thing to do."""
+    several = "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    if several and (command := context.invoked_subcommand) != "train":
+        raise RungError(f"Only train shares its work. Run rung {command} without torchrun.")
 
 
 def show(record: Any, plain: str, json: bool) -> None:

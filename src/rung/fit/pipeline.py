@@ -13,6 +13,7 @@ from rung.errors import RungError
 from rung.fit import results
 from rung.fit.checking import data_checks
 from rung.fit.diagnosing import diagnose
+from rung.fit.following import brief, follow, muster
 from rung.fit.preparing import Prepared, prepare
 from rung.fit.resuming import differences, resumed
 from rung.fit.searching import stopping, trained
@@ -21,24 +22,37 @@ from rung.run import folder, places
 from rung.run.journal import Journal, Start
 from rung.settings import Settings
 from rung.task import Sources
+from rung.team import ALONE, Team, joined
 from rung.training.devices import resolve_device
 
 _DIAGNOSIS_SECONDS = 2.0
 
 
 def fit(sources: Sources, settings: Settings, out: Path | None, resume: bool) -> Path:
-    """Train, diagnose and store a run, and give its folder."""
+    """Train, diagnose and store a run, and give its folder. torchrun's other ranks end here."""
+    with joined() as team:
+        if team.leads:
+            return _lead(team, sources, settings, out, resume)
+        follow(team, sources)
+    raise SystemExit
+
+
+def _lead(team: Team, sources: Sources, settings: Settings, out: Path | None, resume: bool) -> Path:
     if resume and out is None:
         out = places.latest_unfinished(sources.data)
     with places.claimed(out, sources.data, resume) as path:
         if Journal(path).started() is None and (path / folder.MANIFEST).exists():
             return _already_finished(path, sources, settings)
-        fit_in(path, sources, settings)
+        fit_in(path, sources, settings, team=team)
     return path
 
 
 def fit_in(
-    path: Path, sources: Sources, settings: Settings, extras: Mapping[str, bytes] = {}
+    path: Path,
+    sources: Sources,
+    settings: Settings,
+    extras: Mapping[str, bytes] = {},
+    team: Team = ALONE,
 ) -> None:
     """The same, in a folder that has been claimed. ``extras`` are further files of the run."""
     began, journal = perf_counter(), Journal(path)
@@ -47,9 +61,12 @@ def fit_in(
         settings, changes = resumed(path, start, settings)
     sources = located(sources, settings, start.data if start else None)
     board = path / "tensorboard" if settings.tensorboard else None
-    workshop = Workshop(resolve_device(settings.device), journal.folder, board)
+    workshop = Workshop(resolve_device(settings.device), journal.folder, board, team=team)
+    team.seat(workshop.device)
+    brief(team, settings, [place(one) for one in (sources.data, sources.dev, sources.test)])
     prepared = prepare(sources, settings)
     _announce(prepared)
+    muster(team, prepared, workshop.device)
     if start and start.fingerprint != prepared.fingerprint:
         raise RungError(f"The data has changed since {path} began. Give another --out.")
     read = perf_counter()

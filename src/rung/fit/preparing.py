@@ -18,6 +18,7 @@ from rung.records import Finding
 from rung.settings import Settings
 from rung.task import Examples, Raw, Sources, Task
 from rung.tasks import read
+from rung.tasks.errands import train_together
 from rung.values import flattened
 
 
@@ -40,7 +41,7 @@ class Prepared:
     copies: np.ndarray | None
 
     def trainer(self, workshop: Workshop) -> Trainer:
-        train = partial(self.task.train, self.examples, workshop)
+        train = partial(train_together, self.task, self.examples, workshop)
         if (copies := self.copies) is None:
             return train
         return lambda jobs: train([replace(j, rows=j.rows.repeat(copies[j.rows])) for j in jobs])

@@ -124,9 +124,7 @@ class DatasetTask:
             epochs = pacing.WORK / (rows * (operations + pacing.ITEM_WORK))
         else:
             seconds /= pacing.networks_of(self.settings, split)
-            epochs = pacing.affordable_epochs(
-                self, examples, split, workshop.device, recipe, seconds
-            )
+            epochs = pacing.affordable_epochs(self, examples, split, workshop, recipe, seconds)
         epochs = pacing.within_limits(epochs, rows, recipe.batch_size, seconds is not None)
         counts = {} if seconds is None else {"epochs": epochs}
         return pacing.loop_plan(recipe.changed(epochs=epochs), self.settings, split, counts)

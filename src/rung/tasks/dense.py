@@ -53,10 +53,18 @@ def on_engine(settings: Settings) -> bool:
     return settings.model != OWN and engine.supports(recipe)
 
 
+def in_stacks(settings: Settings) -> bool:
+    """Only on request: a search of many shapes gives stacks too small to keep a GPU busy."""
+    return settings.device.startswith("cuda")
+
+
 def engine_trainer(
-    data: engine.DenseData, workshop: Workshop, jobs: Sequence[Job]
+    data: engine.DenseData, settings: Settings, workshop: Workshop, jobs: Sequence[Job]
 ) -> Iterator[Trained]:
-    for trained in engine.train_jobs(data, jobs, workshop):
+    if not workshop.team.leads:
+        return
+    train = engine.train_stacks if in_stacks(settings) else engine.train_jobs
+    for trained in train(data, jobs, workshop):
         job = trained.job
         with closing(Board(workshop.tensorboard and workshop.tensorboard / job.name)) as board:
             per_epoch, _ = steps_of(job.recipe, len(job.rows))
@@ -172,14 +180,14 @@ class Planner:
 
     def _affordable(self, seconds: float, trainer: Trainer) -> float:
         """The work that fits into ``seconds``, by the time that a few short jobs take."""
-        fast = on_engine(self.settings)
+        at_once = CORES if on_engine(self.settings) and not in_stacks(self.settings) else 1
         recipe = next(self._recipes(math.inf))
-        share = _PROBE / (CORES if fast else 1) / self.cost(recipe)
+        share = _PROBE / at_once / self.cost(recipe)
         recipe = recipe.changed(epochs=recipe.epochs * share, patience=None)
         if recipe.learning_rate is None:
             recipe = recipe.changed(learning_rate=1e-6)
         rows, nothing = self.split.train[: self.rows], np.empty(0, np.intp)
-        jobs = [Job(f"probe-{i}", recipe, i, rows, nothing) for i in range(CORES if fast else 1)]
+        jobs = [Job(f"probe-{i}", recipe, i, rows, nothing) for i in range(at_once)]
         start = perf_counter()
         for _ in range(2):  # The first round pays for imports and cold caches.
             begun = perf_counter()

@@ -36,6 +36,7 @@ class Heads:
     examples: Examples
     features: np.ndarray  # [examples, width]
     heads: tuple[Head, ...]
+    settings: Settings
 
     @property
     def layout(self) -> Layout:
@@ -46,7 +47,8 @@ class Heads:
             return loop_trainer(self, self.examples, workshop, jobs)
         codes, labels = np.empty((len(self.features), 0), np.int32), self.examples.inputs
         arrays = self.features, codes, labels.targets, labels.weights
-        return engine_trainer(engine.DenseData(*arrays, self.layout, self.heads), workshop, jobs)
+        data = engine.DenseData(*arrays, self.layout, self.heads)
+        return engine_trainer(data, self.settings, workshop, jobs)
 
     def begin(self, examples: Examples, job: Job) -> nn.Module:
         return DenseNet(self.layout, sum(head.width for head in self.heads), job.recipe)

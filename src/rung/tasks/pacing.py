@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from rung.data.splits import Split
-from rung.jobs import Job
+from rung.jobs import Job, Workshop
 from rung.nets.bins import spread
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
-from rung.task import Examples, Plan, Trainable, loop_parts
-from rung.training.timing import TIMED_SECONDS, seconds_per_step
+from rung.task import Examples, Plan, Trainable
+from rung.tasks.errands import time_together
+from rung.training.timing import TIMED_SECONDS
 
 WORK = 2.5e12
 """The size of a default run: one to two minutes on two cores."""
@@ -85,22 +86,22 @@ def affordable_epochs(
     task: Trainable,
     examples: Examples,
     split: Split,
-    device: str,
+    workshop: Workshop,
     recipe: Recipe,
     seconds: float,
     scoring_share: float = SCORING_SHARE,
 ) -> float:
     """The epochs of ``recipe`` that fit in ``seconds`` with its scoring, by a brief timing."""
     job = Job("timing", recipe, 0, split.train, split.dev)
-    _, objective, batches = loop_parts(task, examples, job, device)
     span = float(np.clip(TIMED_SHARE * seconds, TIMED_SECONDS, LONGEST_TIMING))
-    step = seconds_per_step(objective, batches, recipe, device, span)
+    step, steps_per_epoch = time_together(task, examples, workshop, job, span)
     scored = len(split.dev) + len(split.train_dev) + len(split.test)
     scored += min(train_sample(split), len(split.train))
     scoring = scoring_share * (1 + recipe.test_flips) * scored / len(split.train)
-    finding = FINDER_STEPS / batches.steps_per_epoch if recipe.learning_rate is None else 0
+    scoring *= workshop.team.size  # Its leader scores alone.
+    finding = FINDER_STEPS / steps_per_epoch if recipe.learning_rate is None else 0
     steps = (1 - SPARE_SHARE) * seconds / step
-    return steps / batches.steps_per_epoch - scoring - finding
+    return steps / steps_per_epoch - scoring - finding
 
 
 def rounded(epochs: float) -> float:

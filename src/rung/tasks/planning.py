@@ -13,6 +13,7 @@ import torch
 
 from rung.data.splits import Split
 from rung.errors import RungError
+from rung.jobs import Workshop
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Plan, Probing
 from rung.tasks import pacing
@@ -67,7 +68,7 @@ def plan(
     examples: Examples,
     split: Split,
     seconds: float | None,
-    device: str,
+    workshop: Workshop,
 ) -> Plan:
     reuse_freed_memory()
     settings: Settings = task.settings
@@ -102,7 +103,7 @@ def plan(
     if seconds is not None and "epochs" not in fixed:
         timed, each = recipe(shape, min(epochs, most)), seconds / networks
         epochs = pacing.affordable_epochs(
-            task, examples, split, device, timed, each, course.scoring_share
+            task, examples, split, workshop, timed, each, course.scoring_share
         )
         counts["epochs"] = epochs = pacing.rounded(min(epochs, most))
     else:

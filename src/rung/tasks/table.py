@@ -36,6 +36,7 @@ from rung.tasks import (
     table_views,
 )
 from rung.tasks.beliefs import Belief
+from rung.tasks.errands import train_together
 from rung.tasks.labelled import new_examples
 from rung.tasks.table_text import TextScores, scored
 from rung.tasks.targets import Targets
@@ -183,7 +184,8 @@ class TableTask:
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
-        probe = partial(self.train, examples, Workshop(workshop.device))
+        plain = Workshop(workshop.device, team=workshop.team)
+        probe = partial(train_together, self, examples, plain)
         settings = self.belief.for_tables(self.settings) if self.belief else self.settings
         return dense.Planner(self._dense(examples), settings, split).plan(seconds, probe)
 
@@ -226,7 +228,7 @@ class TableTask:
         if dense.on_engine(self.settings):
             if self.belief:
                 jobs = [replace(job, initial=self.begin(examples, job)) for job in jobs]
-            return dense.engine_trainer(self._dense(examples), workshop, jobs)
+            return dense.engine_trainer(self._dense(examples), self.settings, workshop, jobs)
         return loop_trainer(self, examples, workshop, jobs)
 
     def predict(

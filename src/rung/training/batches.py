@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -42,11 +42,36 @@ class Batches(Protocol):
     def __call__(self, step: int, /) -> Any: ...
 
 
+class Part(NamedTuple):
+    """One of the ``among`` nearly equal stretches of a batch."""
+
+    place: int
+    among: int
+
+    def of(self, items: Any) -> Any:
+        count = len(items)
+        return items[count * self.place // self.among : count * (self.place + 1) // self.among]
+
+
+WHOLE = Part(0, 1)
+
+
+class Divisible(Batches, Protocol):
+    """Batches that several processes can share. A task's batches must be such."""
+
+    def parts(self, step: int, /) -> int:
+        """The most parts into which this step's batch may be cut."""
+
+    def __call__(self, step: int, part: Part = WHOLE, /) -> Any: ...
+
+
 class ShuffledBatches:
     """Every row once an epoch, in a new order each time. A ``batch_size`` of 0 means all rows.
 
     A last batch of one row joins the batch before it, since batch norm needs two.
     """
+
+    smallest_part = 2
 
     def __init__(self, rows: np.ndarray, batch_size: int, seed: int, load: Load) -> None:
         if not len(rows):
@@ -57,13 +82,19 @@ class ShuffledBatches:
         self.steps_per_epoch = whole + (rest > 1)
         self._epoch, self._dealt = -1, [rows]
 
-    def __call__(self, step: int) -> Any:
+    def __call__(self, step: int, part: Part = WHOLE) -> Any:
+        seed = derive(self.seed, "load", step) + part.place
+        return self.load(part.of(self._rows_at(step)), torch.Generator().manual_seed(seed))
+
+    def parts(self, step: int) -> int:
+        return max(len(self._rows_at(step)) // self.smallest_part, 1)
+
+    def _rows_at(self, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             shuffler = np.random.default_rng(derive(self.seed, "order", epoch))
             self._epoch, self._dealt = epoch, self.deal(shuffler)
-        generator = torch.Generator().manual_seed(derive(self.seed, "load", step))
-        return self.load(self._dealt[index], generator)
+        return self._dealt[index]
 
     def deal(self, shuffler: np.random.Generator) -> list[np.ndarray]:
         """What ``load`` is given at each step of one epoch."""

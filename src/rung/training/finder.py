@@ -8,6 +8,7 @@ import numpy as np
 from torch import nn
 
 from rung.settings import Recipe
+from rung.team import ALONE, Team
 from rung.training.batches import Batches
 from rung.training.loop import Learner, descend
 
@@ -21,7 +22,7 @@ def _sweep(learner: Learner, stop: Event | None) -> np.ndarray:
     losses: list[float] = []
     for update in descend(learner, RATES.tolist()):
         loss = update.loss.item()
-        if not math.isfinite(loss) or (stop and stop.is_set()):
+        if learner.team.halts(stop, not math.isfinite(loss)):
             break
         losses.append(loss)
         start = np.mean(losses[:WINDOW])
@@ -37,13 +38,14 @@ def find_rate(
     seed: int,
     device: str = "cpu",
     stop: Event | None = None,
+    team: Team = ALONE,
 ) -> float:
     """A tenth of the rate at which the smoothed loss has made nearly all of its fall.
 
     A schedule that warms up bears more, and gets a third. Where the fall is lost in the noise
     between batches, the optimiser's customary rate stands in, kept well below the take-off.
     """
-    learner = Learner(deepcopy(objective), batches, recipe.changed(ema=0), seed, device)
+    learner = Learner(deepcopy(objective), batches, recipe.changed(ema=0), seed, device, team)
     losses = _sweep(learner, stop)
     rate = min(CUSTOMARY[recipe.optimizer], RATES[max(len(losses) - 1, 0)] / 30)
     if len(losses) > 2 * WINDOW:
@@ -54,4 +56,4 @@ def find_rate(
             bottom = np.argmax(smooth <= smooth.min() + 0.05 * fall) + WINDOW // 2
             warms_up = recipe.warmup > 0 and recipe.schedule in ("cosine", "transformer")
             rate = RATES[bottom] / (3 if warms_up else 10)
-    return float(f"{rate:.2g}")
+    return team.told(float(f"{rate:.2g}"))

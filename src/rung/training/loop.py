@@ -15,12 +15,14 @@ from torch import Tensor, nn
 
 from rung.errors import RungError
 from rung.settings import Recipe
+from rung.team import ALONE, Team
 from rung.training.average import Average
 from rung.training.batches import Batches
 from rung.training.chance import derive, seeded
 from rung.training.devices import autocast, compute_type
 from rung.training.optimisers import Optimiser
 from rung.training.schedules import rate_factor
+from rung.training.sharing import Sharing
 from rung.training.weights import evaluating
 
 
@@ -41,10 +43,16 @@ class Learner:
     """Everything that training changes: the objective, the optimiser, the average and the step."""
 
     def __init__(
-        self, objective: nn.Module, batches: Batches, recipe: Recipe, seed: int, device: str = "cpu"
+        self,
+        objective: nn.Module,
+        batches: Batches,
+        recipe: Recipe,
+        seed: int,
+        device: str = "cpu",
+        team: Team = ALONE,
     ) -> None:
         self.objective, self.batches, self.recipe = objective, batches, recipe
-        self.seed, self.device = seed, device
+        self.seed, self.device, self.team = seed, device, team
         self.step = 0
         self.steps_per_epoch = batches.steps_per_epoch / recipe.accumulate
         self.total_steps = max(1, math.ceil(recipe.epochs * self.steps_per_epoch - 1e-9))
@@ -54,6 +62,7 @@ class Learner:
         narrow = compute_type(objective, recipe.precision, device) == torch.float16
         self.scaler = torch.amp.GradScaler(torch.device(device).type, enabled=narrow)
         self.optimiser = Optimiser(objective, recipe, self.scaler)
+        self.sharing = Sharing(team, objective, batches, device) if team.size > 1 else None
         self.average = Average(objective, recipe.ema)
 
     def scheduled_rate(self, step: int) -> float:
@@ -81,7 +90,7 @@ def descend(learner: Learner, rates: Iterable[float] | None = None) -> Iterator[
     learner.objective.train()
     learner.optimiser.clear()
     for rate in rates:
-        with seeded(derive(learner.seed, "step", learner.step), learner.device):
+        with seeded(derive(learner.seed, "step", learner.step) + learner.team.rank, learner.device):
             loss, losses = _backpropagate(learner)
         learner.optimiser.step(rate)
         learner.average.update()
@@ -92,18 +101,31 @@ def descend(learner: Learner, rates: Iterable[float] | None = None) -> Iterator[
 @torch.enable_grad()
 def _backpropagate(learner: Learner) -> tuple[Tensor, dict[str, Tensor]]:
     """Gather the mean gradient of this update's batches. Return their mean loss, and its parts."""
-    count = learner.recipe.accumulate
+    count, sharing = learner.recipe.accumulate, learner.sharing
     means: dict[str, Tensor] = {}
-    for index in range(learner.step * count, (learner.step + 1) * count):
-        batch = learner.batches(index)
-        with learner.autocast:
-            losses = learner.objective(batch)
-        if count > 1:
-            losses = {name: loss / count for name, loss in losses.items()}
-        learner.scaler.scale(_total(losses)).backward()
+    indices = range(learner.step * count, (learner.step + 1) * count)
+    for index in indices:
+        if sharing:
+            batch, factor = sharing.part(index)
+            with sharing.exchanging(index == indices[-1]):
+                losses = _add_gradient(learner, sharing.model, batch, factor / count)
+        else:
+            losses = _add_gradient(learner, learner.objective, learner.batches(index), 1 / count)
         for name, loss in losses.items():
             means[name] = means[name] + loss.detach() if name in means else loss.detach()
+    means = sharing.averaged(means) if sharing else means
     return _total(means), means
+
+
+def _add_gradient(
+    learner: Learner, objective: nn.Module, batch: Any, factor: float
+) -> dict[str, Tensor]:
+    with learner.autocast:
+        losses = objective(batch)
+    if factor != 1:
+        losses = {name: loss * factor for name, loss in losses.items()}
+    learner.scaler.scale(_total(losses)).backward()
+    return losses
 
 
 def mean_loss(learner: Learner, batches: Iterable[Any]) -> float | None:

@@ -1,6 +1,7 @@
 """One job through the loop: its curves, early stopping, checkpoints and Ctrl-C.
 
 The clock decides only when to save and to report. It has no effect on the weights or the history.
+In a team, the leader alone measures and saves, and all ranks agree on stopping before each update.
 """
 
 import math
@@ -9,7 +10,6 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
-from threading import Event
 from time import monotonic
 from typing import Any
 
@@ -49,10 +49,11 @@ def run_job(
     ``watched`` gives the batches of ``job.watch``. The checkpoint stays for the caller to delete.
     """
     path = workshop.checkpoints and workshop.checkpoints / f"{job.name}.checkpoint"
-    saved = checkpoint.read(path, job) if path and path.exists() else None
+    device, team = workshop.device, workshop.team
+    saved = team.told(checkpoint.read(path, job) if path and path.exists() else None)
     folder = workshop.tensorboard and workshop.tensorboard / job.name
     with closing(Board(folder, saved.header.ledger.updates if saved else 0)) as board:
-        materialise(objective, batches, job.seed, workshop.device)
+        materialise(objective, batches, job.seed, device)
         if saved:
             saved.restore_weights(objective)
         if job.recipe.learning_rate is None:
@@ -60,18 +61,19 @@ def run_job(
                 rate = saved.header.recipe.learning_rate
             else:
                 rate = find_rate(
-                    objective, batches, job.recipe, job.seed, workshop.device, workshop.stop
+                    objective, batches, job.recipe, job.seed, device, workshop.stop, team
                 )
-                if workshop.stop.is_set():
+                if workshop.halts():
                     history = tuple(saved.header.ledger.history) if saved else ()
                     return Trained(job, network.cpu().eval(), history, "interrupted")
                 progress.say(f"The rate finder chose a learning rate of {rate:g}.")
             job = replace(job, recipe=job.recipe.changed(learning_rate=rate))
-        learner = Learner(objective, batches, job.recipe, job.seed, workshop.device)
+        learner = Learner(objective, batches, job.recipe, job.seed, device, team)
         ledger = saved.restore_progress(learner) if saved else Ledger()
         best = saved.parts["best"] if saved else snapshot(objective)
         del saved
-        status = _Run(job, learner, ledger, best, watched, workshop.stop, board, path).complete()
+        run = _Run(job, learner, ledger, best, watched, workshop, board, path)
+        status = team.told(run.complete())
     return Trained(job, network.cpu().eval(), tuple(ledger.history), status)
 
 
@@ -91,7 +93,7 @@ class _Run:
     ledger: Ledger
     best: dict[str, Tensor]
     watched: Callable[[], Iterable[Any]]
-    stop: Event
+    workshop: Workshop
     board: Board
     path: Path | None
     unread: list[Tensor] = field(default_factory=list)
@@ -123,9 +125,10 @@ class _Run:
         reported, saved = -math.inf, monotonic()
         while True:
             passed = int(learner.step / spacing + 1e-9) > int(ledger.measured / spacing + 1e-9)
-            if passed or ledger.measured < learner.step == learner.total_steps:
+            due = passed or ledger.measured < learner.step == learner.total_steps
+            if due and learner.team.leads:
                 self._measure()
-            if ledger.diverged or ledger.stalled(self.job.recipe.patience) or self.stop.is_set():
+            if self.workshop.halts(ledger.diverged or ledger.stalled(self.job.recipe.patience)):
                 return
             if (now := monotonic()) - reported >= REPORT_SECONDS:
                 self._read()
@@ -147,12 +150,12 @@ class _Run:
 
     def _measure(self) -> None:
         """Add a point to the curves. If told to stop meanwhile, leave the point to the resume."""
-        learner, ledger = self.learner, self.ledger
+        learner, ledger, stop = self.learner, self.ledger, self.workshop.stop
         self._read()
         if ledger.diverged or not ledger.loss_count:
             return
-        dev_loss = mean_loss(learner, takewhile(lambda _: not self.stop.is_set(), self.watched()))
-        if self.stop.is_set():
+        dev_loss = mean_loss(learner, takewhile(lambda _: not stop.is_set(), self.watched()))
+        if stop.is_set():
             return
         if not (self._finite() if dev_loss is None else math.isfinite(dev_loss)):
             ledger.diverged = True

@@ -7,6 +7,7 @@ from time import perf_counter
 from torch import nn
 
 from rung.settings import Recipe
+from rung.team import ALONE, Team
 from rung.training.batches import Batches
 from rung.training.devices import synchronize
 from rung.training.loop import Learner, descend
@@ -16,15 +17,20 @@ TIMED_SECONDS = 0.5
 
 
 def seconds_per_step(
-    objective: nn.Module, batches: Batches, recipe: Recipe, device: str, span: float = TIMED_SECONDS
+    objective: nn.Module,
+    batches: Batches,
+    recipe: Recipe,
+    device: str,
+    span: float = TIMED_SECONDS,
+    team: Team = ALONE,
 ) -> float:
     """Seconds to load one batch and train a copy of the objective on it."""
-    learner = Learner(deepcopy(objective), batches, recipe, 0, device)
+    learner = Learner(deepcopy(objective), batches, recipe, 0, device, team)
     updates = descend(learner, repeat(1e-8))
     next(updates)  # Compiles kernels and allocates the optimiser's state.
     for seconds in (WARM_UP_SECONDS * span / TIMED_SECONDS, span):
         first, start = learner.step, perf_counter()
-        while learner.step == first or perf_counter() - start < seconds:
+        while learner.step == first or not team.halts(None, perf_counter() - start >= seconds):
             next(updates)
         synchronize(device)
     return (perf_counter() - start) / ((learner.step - first) * recipe.accumulate)

@@ -49,7 +49,7 @@ from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
 from rung.tasks.generative.stacking import stacked
 from rung.tasks.headless import predicting
-from rung.training.batches import Batches, ShuffledBatches, ordered_batches
+from rung.training.batches import WHOLE, Batches, Part, ShuffledBatches, ordered_batches
 from rung.training.chance import seeded
 from rung.training.memory import reuse_freed_memory
 
@@ -68,8 +68,9 @@ class Course(ShuffledBatches):
 
     epochs: float
 
-    def __call__(self, step: int) -> Seen:
-        return replace(super().__call__(step), done=step / (self.epochs * self.steps_per_epoch))
+    def __call__(self, step: int, part: Part = WHOLE) -> Seen:
+        done = step / (self.epochs * self.steps_per_epoch)
+        return replace(super().__call__(step, part), done=done)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +146,7 @@ class GenerativeTask:
                 len(recipe.hidden) if self.model == DBN else 1
             )
             epochs = pacing.affordable_epochs(
-                self, examples, split, workshop.device, recipe, seconds / jobs, models.SCORING_SHARE
+                self, examples, split, workshop, recipe, seconds / jobs, models.SCORING_SHARE
             )
             counts = {"epochs": pacing.rounded(min(epochs, models.MOST_EPOCHS))}
             recipe = recipe.changed(**counts)
@@ -209,7 +210,7 @@ class GenerativeTask:
         for job in jobs:
             if self.model != DBN:
                 yield from loop_trainer(self, examples, workshop, [job])
-            elif not workshop.stop.is_set():
+            elif not workshop.halts():
                 network = cast(Dbn, first_network(self, examples, job))
                 batches = partial(self.batches, examples, device=workshop.device)
                 watched = partial(self.watched, examples, job.watch, workshop.device)

@@ -184,7 +184,7 @@ class ImageTask:
                 network = self.network(recipe.changed(test_flips=False))
             return sum(layer.operations for layer in self.layers(network))
 
-        pace = partial(pacing.affordable_epochs, self, examples, split, workshop.device)
+        pace = partial(pacing.affordable_epochs, self, examples, split, workshop)
         images, heads = len(examples.ids), self.answers.heads
         planner = recipes.Planner(self.start, self.settings, split, images, heads, operations, pace)
         return planner.plan(seconds and max(seconds - self.start.spent, 0))
@@ -227,7 +227,7 @@ class ImageTask:
         return _pictures(examples).features(self.networks.features, self.settings.precision, device)
 
     def _heads(self, examples: Examples, device: str) -> Heads:
-        return Heads(examples, self._features(examples, device), self.answers.heads)
+        return Heads(examples, self._features(examples, device), self.answers.heads, self.settings)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str

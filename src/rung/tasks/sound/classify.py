@@ -116,7 +116,7 @@ class AudioTask(OnSound[Schema]):
             }
 
         course = planning.Course(_SHAPES, values, rows, 60, 80, 2000 * rows, scoring_share=2)
-        return planning.plan(self, course, examples, split, seconds, workshop.device)
+        return planning.plan(self, course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         return ClipNet(self.schema.mel.mels, self.answers.outputs, recipe)

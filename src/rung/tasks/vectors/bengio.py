@@ -9,6 +9,7 @@ from rung.engine.words.scanning import BREAK
 from rung.jobs import Job
 from rung.tasks.vectors.corpus import UNKNOWN, Passages
 from rung.tasks.vectors.lessons import Teacher
+from rung.training.batches import WHOLE, Part
 
 STRETCH = 32
 
@@ -22,21 +23,24 @@ class Stretches:
         total = int(passages.lengths[job.rows].sum())
         self.steps_per_epoch = math.ceil(total / (job.recipe.batch_size or total))
 
-    def __call__(self, step: int) -> tuple[Tensor, ...]:
+    def parts(self, step: int) -> int:
+        return math.ceil(self.counts.sum() / self.steps_per_epoch)
+
+    def __call__(self, step: int, part: Part = WHOLE) -> tuple[Tensor, ...]:
         rng, passages, ends = (
             np.random.default_rng([self.job.seed, step]),
             self.passages,
             np.cumsum(self.counts),
         )
-        parts, asked = [], []
+        stretches, asked = [], []
         for drawn in rng.integers(ends[-1], size=math.ceil(ends[-1] / self.steps_per_epoch)):
             place = np.searchsorted(ends, drawn, side="right")
             first, last = passages.spans[self.job.rows[place]].tolist()
             start = first + STRETCH * int(drawn - ends[place] + self.counts[place])
             before = max(start - 2 * self.teacher.window, first)
             ids = passages.corpus.ids.read(before, min(start + STRETCH, last))
-            parts.append(np.append(passages.numbers[ids], np.int32(BREAK)))
+            stretches.append(np.append(passages.numbers[ids], np.int32(BREAK)))
             asked.append(np.arange(before, before + len(ids) + 1) >= start)
-        words, wanted = np.concatenate(parts), np.concatenate(asked)
+        words, wanted = np.concatenate(stretches), np.concatenate(asked)
         questions = self.teacher.questions(self.teacher.lesson(words[words != UNKNOWN], rng))
-        return tuple(part[wanted[words >= 0]].to(self.device) for part in questions)
+        return tuple(part.of(one[wanted[words >= 0]]).to(self.device) for one in questions)

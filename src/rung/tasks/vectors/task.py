@@ -175,7 +175,7 @@ class VectorsTask:
         self, examples: Examples, split: Split, recipe: Recipe, seconds: float, workshop: Workshop
     ) -> float:
         if recipe.model == "bengio":
-            return pacing.affordable_epochs(self, examples, split, workshop.device, recipe, seconds)
+            return pacing.affordable_epochs(self, examples, split, workshop, recipe, seconds)
         rows = examples.inputs.in_lots(split.train, 4 * LOT * CORES)[0]
         for some in (rows[:1], rows):  # The first loads the kernel.
             began, job = perf_counter(), Job("timing", recipe.changed(epochs=1), 0, some, some[:0])
@@ -233,7 +233,7 @@ class VectorsTask:
         for job in jobs:
             if job.recipe.model == "bengio":
                 yield from loop_trainer(self, examples, workshop, [job])
-            elif not workshop.stop.is_set():
+            elif workshop.team.leads and not workshop.stop.is_set():
                 network = cast(Embeddings, first_network(self, examples, job))
                 watch = partial(self._held_out, network, examples.inputs, job.watch)
                 teacher, threads = self._teacher(job.recipe), self.settings.threads or CORES

@@ -162,7 +162,7 @@ class OnImages(ABC, Generic[S]):
             each = max(seconds - (perf_counter() - began), seconds / 4) / pacing.networks_of(
                 settings, split
             )
-            epochs = pacing.affordable_epochs(self, examples, split, workshop.device, recipe, each)
+            epochs = pacing.affordable_epochs(self, examples, split, workshop, recipe, each)
             most = values.get("epochs", pacing.MOST_EPOCHS_IN_A_BUDGET)
             counts = {"epochs": pacing.rounded(min(epochs, most))}
             recipe = recipe.changed(**counts)

@@ -78,14 +78,14 @@ class Speech:
 
 @dataclass(frozen=True, eq=False)
 class Utterances:
-    """A batch. ``tokens`` has all transcripts end to end."""
+    """A batch. ``tokens`` has all transcripts end to end. Its length is theirs, as its loss is."""
 
     inputs: tuple[Tensor, Tensor]
     tokens: Tensor
     counts: Tensor
 
     def __len__(self) -> int:
-        return len(self.counts)
+        return max(len(self.tokens), 1)
 
 
 class Aligning(nn.Module):
@@ -100,7 +100,7 @@ class Aligning(nn.Module):
         logs = logs.cpu() if logs.is_mps else logs  # which has no CTC
         tokens, sizes = batch.tokens.to(logs.device), (frames.cpu(), batch.counts.cpu())
         total = F.ctc_loss(logs.transpose(0, 1), tokens, *sizes, ctc.BLANK, "sum", True)
-        return {"loss": total.to(frames.device) / max(len(tokens), 1)}
+        return {"loss": total.to(frames.device) / len(batch)}
 
 
 class TranscribeTask(OnSound[Schema]):
@@ -212,7 +212,7 @@ class TranscribeTask(OnSound[Schema]):
             }
 
         course = planning.Course(_SHAPES, values, rows, 15, 60, 50 * rows * typical, 2.5, 2)
-        return planning.plan(self, course, examples, split, seconds, workshop.device)
+        return planning.plan(self, course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         schema = self.schema

@@ -162,7 +162,7 @@ class TriggerTask(OnSound[Schema]):
             }
 
         course = planning.Course(_SHAPES, values, rows, 80, 150, scoring_share=1.5)
-        return planning.plan(self, course, examples, split, seconds, workshop.device)
+        return planning.plan(self, course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         return Spotter(self.schema.mel.mels, recipe)

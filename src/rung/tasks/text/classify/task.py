@@ -219,11 +219,11 @@ class TextTask(OnText):
         if isinstance(form, BagForm):
             return forms.bag_plan(self.answers.outputs, settings, split)
         if isinstance(form, HubForm):
-            pace = partial(pacing.affordable_epochs, self, examples, split, workshop.device)
+            pace = partial(pacing.affordable_epochs, self, examples, split, workshop)
             return pretrained.transfer_plan(form.published.name, settings, split, seconds, pace)
         more = self.start.values if self.start else {}
         course = forms.token_course(str(settings.model), pacing.rows_of(split), more)
-        return planning.plan(self, course, examples, split, seconds, workshop.device)
+        return planning.plan(self, course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         if self.pooled is not None:
@@ -272,7 +272,8 @@ class TextTask(OnText):
 
     def _heads(self, examples: Examples) -> Heads:
         every, device = np.arange(len(examples.ids)), resolve_device(self.settings.device)
-        return Heads(examples, self._features(examples, every, device), self.answers.heads)
+        features = self._features(examples, every, device)
+        return Heads(examples, features, self.answers.heads, self.settings)
 
     def _features(self, examples: Examples, rows: np.ndarray, device: str) -> np.ndarray:
         assert self.pooled is not None

@@ -223,7 +223,7 @@ class LanguageTask(OnText):
 
         shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
         course = planning.Course(shapes, values, windows, 1.5, 20, 1.5 * tokens, scoring_share=0.8)
-        return planning.plan(self, course, examples, split, seconds, workshop.device)
+        return planning.plan(self, course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         check_model(recipe.model, ENCODERS)

@@ -219,7 +219,7 @@ class TagTask(OnText):
         course = planning.Course(shapes, values, rows, 8, most, 10 * rows * self.schema.typical)
         if isinstance(reader, Subwords):
             course = planning.Course(((),), values, rows, 3, 5, work=4)
-        return planning.plan(self, course, examples, split, seconds, workshop.device)
+        return planning.plan(self, course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         reader, tags, allowed = self.schema.reader, self.answers.tags, None

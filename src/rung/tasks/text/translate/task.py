@@ -191,7 +191,7 @@ class TranslateTask(OnText):
 
         shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
         course = planning.Course(shapes, values, rows, 6, 30, 15 * tokens, 2, scoring_share=1.5)
-        return planning.plan(self, course, examples, split, seconds, workshop.device)
+        return planning.plan(self, course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         check_model(recipe.model, TRANSLATORS)

@@ -22,6 +22,8 @@ _SHARPNESS = 10.0
 class PersonBatches(ShuffledBatches):
     """Every photo once an epoch, beside up to three others of its person."""
 
+    smallest_part = 4 * PHOTOS_TOGETHER  # Pairs and triplets are found within a part.
+
     def __init__(
         self, rows: np.ndarray, batch_size: int, seed: int, load: Load, persons: np.ndarray
     ) -> None:

@@ -1,0 +1,179 @@
+"""The processes that ``torchrun`` has started for one run. Rank 0 leads, and the others follow.
+
+The leader alone keeps the run, so whatever comes from a clock or a disk is its decision. It sends
+the followers errands: functions that all ranks then go through in step. A team of one has nobody
+to tell, so the same code serves a single process.
+"""
+
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from pickle import PicklingError
+from threading import Event
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from rung import progress
+from rung.errors import RungError
+
+PATIENCE = timedelta(days=7)
+"""For the leader's own work, such as a search on the engine. Gradients have torch's limit."""
+
+Errand = Callable[[Any, Any, Any], object]
+"""Takes a follower's own task, examples and workshop."""
+
+Value = TypeVar("Value")
+
+_met = Event()
+
+
+@dataclass(eq=False)
+class Team:
+    """All ranks must call each method that communicates, and in the same order."""
+
+    rank: int = 0
+    size: int = 1
+    channel: Any = None
+    busy: bool = False
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def name(self) -> str:
+        return f"Process {self.rank} on {socket.gethostname()}"
+
+    def told(self, value: Value) -> Value:
+        """The leader's ``value``."""
+        box = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(box, 0, self.channel)
+        return box[0]
+
+    def listen(self) -> Any:
+        """For a follower: what the leader tells next."""
+        return self.told(None)
+
+    def gathered(self, value: Value) -> list[Value]:
+        """Every rank's ``value``."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value, self.channel)
+        return values
+
+    def summed(self, *counts: int) -> list[int]:
+        if self.size == 1:
+            return list(counts)
+        totals = torch.tensor(counts, dtype=torch.int64, device="cpu")
+        distributed.all_reduce(totals, group=self.channel)
+        return totals.tolist()
+
+    def halts(self, stop: Event | None, done: bool = False) -> bool:
+        """Whether any rank is ``done`` or was told to stop. One rank's stop becomes everyone's."""
+        stopped, finished = self.summed(bool(stop and stop.is_set()), done)
+        if stop and stopped:
+            stop.set()
+        return bool(stopped or finished)
+
+    @contextmanager
+    def sending(self, errand: Errand) -> Iterator[None]:
+        """The followers run ``errand`` while the leader does the same work in the block."""
+        if self.size == 1:
+            yield
+            return
+        try:
+            self.told(errand)
+        except (PicklingError, AttributeError, TypeError) as error:
+            raise RungError(
+                f"The network cannot be sent to the other processes: {error}. "
+                "Define its classes and functions at the top level of a file."
+            ) from error
+        self.busy = True
+        yield
+        self.busy = False
+
+    def seat(self, device: str) -> None:
+        """From now on, ``cuda`` means this process's own GPU."""
+        if self.size == 1 or device == "cpu":
+            return
+        if device != "cuda":
+            raise RungError(
+                f"Several processes cannot share the device {device}. Give --device cpu, or "
+                "--device cuda for one GPU each. CUDA_VISIBLE_DEVICES chooses among the GPUs."
+            )
+        here, gpus = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
+        if here > gpus:
+            raise RungError(
+                f"{here} processes need a GPU each, and this machine has {gpus}. "
+                f"Give torchrun --nproc-per-node {gpus}, or give rung --device cpu."
+            )
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+
+    def carrier(self, device: str) -> Any:
+        """The process group for tensors on ``device``."""
+        return self._nccl if device != "cpu" and distributed.is_nccl_available() else None
+
+    @cached_property
+    def _nccl(self) -> Any:
+        return distributed.new_group(backend="nccl")
+
+
+ALONE = Team()
+
+
+@contextmanager
+def joined() -> Iterator[Team]:
+    """torchrun's processes, unless there are none or the caller has its own use for them."""
+    launched = distributed.is_available() and distributed.is_torchelastic_launched()
+    if not launched or os.environ.get("WORLD_SIZE", "1") == "1" or distributed.is_initialized():
+        yield ALONE
+        return
+    if _met.is_set():
+        progress.warn("The other processes ended with the first run, so this one trains alone.")
+        yield ALONE
+        return
+    _met.set()
+    with _explained():
+        distributed.init_process_group("gloo")
+        channel = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        team = Team(distributed.get_rank(), distributed.get_world_size(), channel)
+        try:
+            yield team
+        except RungError as error:
+            if not team.leads:
+                raise RungError(f"{team.name}: {error}") from error
+            # Followers in an errand cannot be reached. They end when this process does.
+            if not team.busy:
+                _part(team)
+            raise
+        _part(team)
+
+
+def _part(team: Team) -> None:
+    """Followers wait for a message, and none means the end. One that has gone changes nothing."""
+    with suppress(RuntimeError):
+        if team.leads:
+            team.told(None)
+        distributed.barrier(team.channel)
+    distributed.destroy_process_group()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Gloo reports a lost peer as a plain RuntimeError, which names its own source file."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not (isinstance(error, distributed.DistError) or "gloo" in str(error).lower()):
+            raise
+        raise RungError(
+            "Another process of this job has ended or cannot be reached. Its own output says why. "
+            f"Start the job again with --resume. PyTorch said: {str(error).splitlines()[0]}"
+        ) from error
