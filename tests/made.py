@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+DEVICE = os.environ.get("RUNG_TEST_DEVICE", "cpu")
+"""Where the contract suite and the tests of the stacked engine train."""
 QUICK = {"trials": 1, "folds": 0, "hidden": [32], "epochs": 30, "learning_rate": 0.02, "bins": 0}
 
 

@@ -1,4 +1,7 @@
-"""What every task must do. A task joins with a fixture in `contract_fixtures.py`."""
+"""What every task must do. A task joins with a fixture in `contract_fixtures.py`.
+
+`RUNG_TEST_DEVICE=cuda` runs it on a GPU, where the order of sums varies and so no bits repeat.
+"""
 
 import shutil
 from dataclasses import replace
@@ -6,6 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from safetensors.torch import load
 
 import rung
 from rung.fit.preparing import prepare
@@ -16,6 +21,9 @@ from rung.task import Sources
 from rung.tasks import TASKS
 from rung.training import runner
 from tests.contract_fixtures import FIXTURES
+from tests.made import DEVICE
+
+CLOSE = dict.fromkeys(("atol", "rtol"), 1e-5 if DEVICE == "cpu" else 1e-2)
 
 
 class Killed(BaseException):
@@ -29,7 +37,7 @@ def fixture(request, tmp_path_factory):
 
 def train(fixture, out, **more):
     model = {} if fixture.module is None else {"model": fixture.module}
-    return rung.train(fixture.data, out=out, device="cpu", **(fixture.settings | model | more))
+    return rung.train(fixture.data, out=out, device=DEVICE, **(fixture.settings | model | more))
 
 
 @pytest.fixture(scope="module")
@@ -40,12 +48,20 @@ def run(fixture, tmp_path_factory):
 @pytest.fixture(scope="module")
 def prepared(fixture):
     model = {} if fixture.module is None else {"model": OWN}
-    settings = Settings(**fixture.settings, **model, device="cpu")
+    settings = Settings(**fixture.settings, **model, device=DEVICE)
     return prepare(Sources(fixture.data, module=fixture.module), settings)
 
 
 def weights(run):
     return (run.path / "weights.safetensors").read_bytes()
+
+
+def assert_repeats(again, run):
+    if DEVICE == "cpu":
+        assert weights(again) == weights(run)
+        assert again.ladder == run.ladder
+    else:
+        torch.testing.assert_close(load(weights(again)), load(weights(run)), **CLOSE)
 
 
 def test_every_task_has_a_fixture(tmp_path_factory):
@@ -62,19 +78,20 @@ def test_reads_its_fixture(fixture, run):
 
 
 def test_overfits_one_batch(fixture, prepared):
-    task, examples, workshop = prepared.task, prepared.examples, Workshop()
+    task, examples, workshop = prepared.task, prepared.examples, Workshop(DEVICE)
     recipe = task.plan(examples, prepared.split, None, workshop).candidates[0]
     rows = np.random.default_rng(0).permutation(prepared.split.train)[:16]
     job = Job("one-batch", recipe.changed(batch_size=16, **fixture.overfit), 0, rows, rows[:0])
     (trained,) = task.train(examples, workshop, [job])
-    (values,) = task.predict([trained.network], examples, rows, "cpu")
+    (values,) = task.predict([trained.network], examples, rows, DEVICE)
     assert task.answers.losses(prepared.truth[rows], values).mean() < 0.05
 
 
 def test_the_same_seed_gives_the_same_result(fixture, run, tmp_path):
     again = train(fixture, tmp_path / "again")
-    assert weights(again) == weights(run)
-    assert replace(again.summary, run="", seconds=0) == replace(run.summary, run="", seconds=0)
+    assert_repeats(again, run)
+    if DEVICE == "cpu":
+        assert replace(again.summary, run="", seconds=0) == replace(run.summary, run="", seconds=0)
     assert weights(train(fixture, tmp_path / "other", seed=1)) != weights(run)
 
 
@@ -98,15 +115,14 @@ def test_killed_and_resumed_equals_unbroken(fixture, run, tmp_path, monkeypatch,
             except Killed:
                 kills += 1
     assert kills > 0
-    assert weights(resumed) == weights(run)
-    assert resumed.ladder == run.ladder
+    assert_repeats(resumed, run)
     assert not (tmp_path / "checkpoint").exists()
 
 
 def test_a_prediction_is_independent_of_its_batch_mates(fixture, run):
     together = run.predict(fixture.some([5, 0, 11, 3, 8])).drop(columns="id")
     alone = pd.concat([run.predict(fixture.some([i])) for i in (5, 0, 11, 3, 8)], ignore_index=True)
-    pd.testing.assert_frame_equal(alone.drop(columns="id"), together, atol=1e-5, rtol=1e-5)
+    pd.testing.assert_frame_equal(alone.drop(columns="id"), together, **CLOSE)
 
 
 def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, prepared, tmp_path):
@@ -121,7 +137,7 @@ def test_a_moved_and_reloaded_run_predicts_what_was_measured(fixture, run, prepa
         reloaded = moved.predict(fixture.data)
     found = reloaded.set_index("id").loc[measured["id"]].reset_index()
     expected = measured[found.columns].reset_index(drop=True)
-    pd.testing.assert_frame_equal(found, expected, atol=1e-5, rtol=1e-5, check_dtype=False)
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, **CLOSE)
 
 
 def test_empty_or_malformed_input_is_refused_by_name(fixture, tmp_path):

@@ -1,0 +1,169 @@
+"""What the two processes of `test_team.py` go through. One launch serves many tests.
+
+Each rank works in a folder of its own, as on a machine of its own, and leaves its results there.
+"""
+
+import os
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from rung.errors import RungError
+from rung.fit.following import follow
+from rung.fit.pipeline import fit_in
+from rung.fit.preparing import prepare
+from rung.jobs import Job, Workshop
+from rung.nets.own import OWN
+from rung.settings import Settings
+from rung.settings.recipe import Augmentation
+from rung.task import Sources
+from rung.team import joined
+from rung.training import runner
+from tests import contract_fixtures, made_sounds
+from tests.made import sales, saved
+from tests.training.toy import Toy, awkward, recipe
+
+CALM = dict.fromkeys((*Augmentation.model_fields, "dropout", "token_dropout", "mixup", "ema"), 0)
+CALM |= made_sounds.STILL | {"optimizer": "momentum", "learning_rate": 0.01, "patience": None}
+CALM |= {"precision": "float32", "norm": "layer", "batch_size": 7, "epochs": 1, "frozen": False}
+IN_THE_LOOP = {"target": "sold", "device": "cpu", "norm": "layer", "dropout": 0, "hidden": [8]}
+IN_THE_LOOP |= {"trials": 1, "folds": 0, "batch_size": 13, "precision": "float32"}
+TOYS = {
+    "uneven": lambda: Toy(recipe(batch_size=15), rows=50),
+    "fewer rows than ranks need": lambda: Toy(recipe(batch_size=16), rows=35),
+    "accumulated": lambda: Toy(recipe(batch_size=9, accumulate=3, clip_norm=0.5, ema=0.9)),
+    "rate found": lambda: Toy(recipe(learning_rate=None, optimizer="sgd", epochs=1)),
+    "patient": lambda: Toy(recipe(epochs=200, patience=2), scrambled=True),
+    "diverged": lambda: Toy(recipe(optimizer="sgd", learning_rate=1e12, epochs=1e5)),
+}
+
+
+def bengio(folder):
+    fixture = contract_fixtures.vectors(folder)
+    return replace(fixture, settings={"task": "vectors", "model": "bengio", "min_count": 2})
+
+
+ELSEWHERE = ("table", "vectors", "images_through_an_encoder")
+LOOP_FIXTURES = [one for one in contract_fixtures.FIXTURES if one.__name__ not in ELSEWHERE]
+LOOP_FIXTURES.append(bengio)
+
+
+def outcome(trained):
+    history = [(one.epoch, one.train_loss, one.dev_loss) for one in trained.history]
+    weights = {name: value.detach() for name, value in trained.network.named_parameters()}
+    rate = trained.job.recipe.learning_rate
+    return {"weights": weights, "history": history, "status": trained.status, "rate": rate}
+
+
+def of_a_task(team, make):
+    """A short job with no noise in it: together and, on the last rank, alone."""
+    (folder := Path(make.__name__)).mkdir()
+    fixture = make(folder)
+    model = {} if fixture.module is None else {"model": OWN}
+    settings = Settings(**fixture.settings, **model, device="cpu")
+    prepared = prepare(Sources(fixture.data, module=fixture.module), settings)
+    task, examples, rows = prepared.task, prepared.examples, prepared.split.train[:19]
+    calm = task.plan(examples, prepared.split, None, Workshop()).candidates[0].changed(**CALM)
+    if make is bengio:
+        calm = calm.changed(batch_size=0, epochs=3)
+    jobs = [Job("short", calm, 0, rows, rows[:0])]
+    found = {"together": outcome(*task.train(examples, Workshop(team=team), jobs))}
+    if not team.leads:
+        found["alone"] = outcome(*task.train(examples, Workshop(), jobs))
+    return found
+
+
+def stopped_and_resumed(team):
+    """With batch norm and dropout. Only a follower hears the stop, and only the leader has files."""
+    folder = Path("checkpoints") if team.leads else None
+    found = {"unbroken": outcome(Toy(recipe(), awkward).run(Workshop(team=team)))}
+    toy, workshop, calls = Toy(recipe(), awkward), Workshop(checkpoints=folder, team=team), []
+
+    def count(*_):
+        calls.append(None)
+        if len(calls) == 6 and not team.leads:
+            workshop.stop.set()
+
+    toy.network.register_forward_hook(count)
+    found["stopped"] = outcome(toy.run(workshop)) | {"heard": workshop.stop.is_set()}
+    again = Workshop(checkpoints=folder, team=team)
+    return found | {"resumed": outcome(Toy(recipe(), awkward).run(again))}
+
+
+def whole_run(team, name, data, **settings):
+    """The leader's error, if there is one."""
+    if not team.leads:
+        return follow(team, Sources(data))
+    try:
+        Path(name).mkdir()
+        fit_in(Path(name), Sources(data), Settings(**settings), team=team)
+    except RungError as error:
+        return str(error)
+    finally:
+        team.told(None)
+
+
+def unsendable(team):
+    class Local(nn.Linear):
+        pass
+
+    if team.leads:
+        try:
+            with team.sending(Local(1, 1)):
+                pass
+        except RungError as error:
+            return str(error)
+    return None
+
+
+def everything(team):
+    found = {name: outcome(make().run(Workshop(team=team))) for name, make in TOYS.items()}
+    found |= stopped_and_resumed(team) | {"unsendable": unsendable(team)}
+    found |= {make.__name__: of_a_task(team, make) for make in LOOP_FIXTURES}
+    frame, brief = sales(120), IN_THE_LOOP | {"epochs": 1}
+    if team.leads:
+        saved(frame, Path("only-here.csv"))
+    images = contract_fixtures.images_fine_tuned(Path())
+    timed = {"channels": [4], "hidden": [8], "learning_rate": 0.01, "budget": 0.1}
+    runs = {
+        "other data": (sales(120, seed=team.rank), brief),
+        "missing data": ("only-here.csv", brief),
+        "bad target": (frame, brief | {"target": "absent"}),
+        "on the engine": (frame, {"target": "sold", "trials": 2, "epochs": 2, "hidden": [8]}),
+        "fine-tuned": (images.data, images.settings),
+        "on a budget": (images.data, timed),
+    }
+    for name, (data, settings) in runs.items():
+        found[name] = whole_run(team, name, data, **settings | {"device": "cpu"})
+    return found
+
+
+def doomed():
+    """The command line, where rank 1 is killed in mid-training and every step has a checkpoint."""
+    from rung.cli import main
+    from rung.training.sharing import Sharing
+
+    part, runner.CHECKPOINT_SECONDS = Sharing.part, 0
+
+    def fatal(sharing, index):
+        if sharing.team.rank == 1 and index == 9:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return part(sharing, index)
+
+    Sharing.part = fatal
+    main()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        doomed()
+    with joined() as own:
+        (home := Path(f"rank-{own.rank}")).mkdir()
+        os.chdir(home)
+        torch.save(everything(own), "found.pt")
+        if not own.leads:
+            own.listen()
