@@ -1,7 +1,7 @@
 """The stacked engine beside a plain PyTorch loop and torch.func.vmap, and the contract on CUDA.
 
-A trial is 16 → 64 → 64 → 26 with ReLU and Adam in float32, on 16,384 rows in batches of 64. Each has
-its own rate, weights and order of rows. rung's time includes building the networks, copying the
+A trial is 16 → 64 → 64 → 26 with ReLU and Adam in float32, on 16,384 rows in batches of 64. Each
+has its own rate, weights and order of rows. rung's time includes building the networks, copying the
 table, capturing the graph and the history. The peers' times are their steps alone.
 """
 

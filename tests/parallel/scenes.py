@@ -78,7 +78,7 @@ def of_a_task(team, make):
 
 
 def stopped_and_resumed(team):
-    """With batch norm and dropout. Only a follower hears the stop, and only the leader has files."""
+    """With batch norm and dropout. A follower alone hears the stop. The leader alone has files."""
     folder = Path("checkpoints") if team.leads else None
     found = {"unbroken": outcome(Toy(recipe(), awkward).run(Workshop(team=team)))}
     toy, workshop, calls = Toy(recipe(), awkward), Workshop(checkpoints=folder, team=team), []
