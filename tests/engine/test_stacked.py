@@ -1,7 +1,7 @@
 """The stacked engine against autograd, torch.optim and the compiled engine."""
 
 import copy
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import get_args
 
 import numpy as np
@@ -64,8 +64,8 @@ def assert_alike(one, other, tolerance=3e-5):
     assert one.status == other.status
     weights = one.network.state_dict(), other.network.state_dict()
     torch.testing.assert_close(*weights, rtol=0, atol=tolerance)
-    for point, same in zip(one.history, other.history, strict=True):
-        assert vars(point) == pytest.approx(vars(same), rel=1e-4)
+    histories = (np.array([astuple(p) for p in each.history], float) for each in (one, other))
+    np.testing.assert_allclose(*histories, rtol=1e-4)
 
 
 def one_step(data, job, **settings):

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
@@ -35,8 +36,8 @@ def found(folder):
 def assert_alike(one, other, tolerance=1e-5):
     assert (one["status"], one["rate"]) == (other["status"], other["rate"])
     torch.testing.assert_close(one["weights"], other["weights"], rtol=0, atol=tolerance)
-    for point, same in zip(one["history"], other["history"], strict=True):
-        assert point == pytest.approx(same, rel=10 * tolerance, abs=0)
+    histories = (np.array(each["history"], float) for each in (one, other))
+    np.testing.assert_allclose(*histories, rtol=10 * tolerance)
 
 
 @pytest.mark.parametrize("name", TOYS)
