@@ -18,7 +18,7 @@ from tests.parallel.launching import torchrun
 from tests.parallel.scenes import IN_THE_LOOP, LOOP_FIXTURES, TOYS, outcome
 
 EXACT = ["table_in_the_loop", "images", "dataset", "text", "text_in_order", "tag", "language_model"]
-EXACT += ["translate", "bengio"]
+EXACT += ["translate", "bengio", "audio", "images_fine_tuned"]
 
 
 @pytest.fixture(scope="module")
