@@ -14,7 +14,9 @@ from datetime import timedelta
 from functools import cached_property
 from pickle import PicklingError
 from threading import Event
+from time import sleep
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import torch
 from torch import distributed
@@ -141,9 +143,11 @@ def joined() -> Iterator[Team]:
         return
     _met.set()
     with _explained():
-        distributed.init_process_group("gloo")
+        store, rank, size = next(distributed.rendezvous("env://"))
+        store = distributed.PrefixStore(fresh_prefix(store, rank, size), store)
+        distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
         channel = distributed.new_group(backend="gloo", timeout=PATIENCE)
-        team = Team(distributed.get_rank(), distributed.get_world_size(), channel)
+        team = Team(rank, size, channel)
         try:
             yield team
         except RungError as error:
@@ -154,6 +158,25 @@ def joined() -> Iterator[Team]:
                 _part(team)
             raise
         _part(team)
+
+
+def fresh_prefix(store: "distributed.Store", rank: int, size: int) -> str:
+    """A name that all ranks agree on, and that no earlier attempt has used.
+
+    When torchrun restarts a job, its store still has the addresses of the dead processes. So each
+    follower leaves a new token there, and the leader answers tokens until all have heard it.
+    """
+    own = f"rung/{uuid4().hex}"
+    if rank:
+        store.set(f"rung/token/{rank}", own)
+        prefix = store.get(own).decode()
+        store.add(f"{prefix}-heard", 1)
+        return prefix
+    while store.add(f"{own}-heard", 0) < size - 1:
+        for other in range(1, size):
+            store.set(store.get(f"rung/token/{other}").decode(), own)
+        sleep(0.05)
+    return own
 
 
 def _part(team: Team) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from safetensors.torch import load_file
 
 import rung
 from rung.cli import main
-from rung.team import Team
+from rung.team import Team, fresh_prefix
 from rung.training import checkpoint
 from tests.made import sales, saved
 from tests.parallel.launching import torchrun
@@ -114,6 +115,16 @@ def test_a_killed_job_resumes_to_the_weights_of_one_process(tmp_path):
 def header_of(path):
     with safe_open(path, framework="pt") as file:
         return file.metadata()[checkpoint.KEY]
+
+
+def test_each_restart_meets_under_a_new_prefix():
+    store, prefixes = torch.distributed.HashStore(), set()
+    store.set("rung/token/2", "of a process that has died")
+    for _ in range(3):
+        with ThreadPoolExecutor(3) as pool:
+            (agreed,) = set(pool.map(lambda rank: fresh_prefix(store, rank, 3), range(3)))
+        prefixes.add(agreed)
+    assert len(prefixes) == 3
 
 
 def test_other_commands_refuse_torchrun(monkeypatch, capsys):
