@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from rung.settings.generative import Visible
+from rung.settings.large import Large
 from rung.settings.reading import Reading
 from rung.settings.recipe import Amount, Count, Frozen, Name, Names, Positive, Recipe, about
 from rung.settings.sound import Hearing
@@ -98,6 +99,7 @@ class Settings(
     Decoding,
     Tokens,
     Recipe,
+    Large,
     Reading,
     Rows,
     Search,

@@ -155,14 +155,13 @@ def test_many_images_land_in_order_with_progress(caplog):
 
 def test_images_too_large_for_memory_go_to_a_file_that_leaves_no_trace(monkeypatch, tmp_path):
     expected = decoded([COLOUR, GREY], 16)
-    (limit := tmp_path / "limit").write_text("1000\n")
-    monkeypatch.setattr(decoding, "CGROUP_LIMITS", (limit,))
+    monkeypatch.setattr(decoding, "available_memory", lambda: 1000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     mapped = decoded([COLOUR, GREY], 16)
     assert isinstance(mapped.pixels, np.memmap) and not isinstance(expected.pixels, np.memmap)
     assert np.array_equal(mapped.pixels, expected.pixels)
     del mapped
-    assert list(tmp_path.iterdir()) == [limit]
+    assert not list(tmp_path.iterdir())
     monkeypatch.setattr(decoding.shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
     with pytest.raises(RungError, match="TMPDIR"):
         decoded([COLOUR, GREY], 16)

@@ -9,10 +9,8 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +18,7 @@ import numpy as np
 from rung import progress
 from rung.data.images.opening import FULL_SIZE, header, is_grey, open_image, upright_size
 from rung.data.media.listing import Listing
+from rung.data.memory import available_memory
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -33,7 +32,6 @@ _Fit = Callable[["Image"], "Image"]
 SURVEYED = 200
 CHUNK = 32
 MEMORY_SHARE = 0.4
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -205,14 +203,3 @@ def allocate(shape: tuple[int, ...], dtype: type = np.uint8) -> np.ndarray:
         )
     with tempfile.TemporaryFile(prefix="rung-images-") as file:
         return np.memmap(file, dtype, "w+", shape=shape)
-
-
-def available_memory() -> int:
-    """Bytes that the machine has to spare, or a container's limit if that is less."""
-    import psutil
-
-    sizes = [psutil.virtual_memory().available]
-    for path in CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            sizes.append(int(Path(path).read_text()))
-    return min(sizes)
