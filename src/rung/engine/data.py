@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rung.data.cache import take
 from rung.errors import RungError
 from rung.nets.dense import Layout
 from rung.records import Head
@@ -38,6 +39,15 @@ class DenseData:
     @property
     def outputs(self) -> int:
         return sum(head.width for head in self.heads)
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * (self.numbers.shape[1] + self.codes.shape[1] + 2 * len(self.heads))
+
+    def taken(self, rows: np.ndarray) -> "DenseData":
+        """These rows, in memory."""
+        features = take(self.numbers, rows), take(self.codes, rows)
+        return DenseData(*features, self.targets[rows], self.weights[rows], self.layout, self.heads)
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
         """A checked copy of ``rows``."""

@@ -10,14 +10,15 @@ import numpy as np
 import torch
 
 from rung import progress
+from rung.data.cache import BLOCK_CELLS, blocks, take
 from rung.engine.compiled import CORES, warm_up
 from rung.engine.data import DenseData
-from rung.engine.descent import Descent
 from rung.engine.kernels.memory import CHUNK
+from rung.engine.windows import descent_for, is_large
 from rung.engine.work import cost, row_cost, step_cost, steps_of
 from rung.errors import RungError
 from rung.jobs import Job, Status, Trained, Workshop
-from rung.nets.bins import spread
+from rung.nets.bins import MOST_ROWS, spread
 from rung.nets.dense import DenseNet
 from rung.records import Epoch
 from rung.settings import Recipe
@@ -43,9 +44,11 @@ def fresh_network(data: DenseData, job: Job) -> DenseNet:
     generator = torch.Generator().manual_seed(job.seed)
     network = DenseNet(data.layout, data.outputs, job.recipe, generator)
     if network.first.binned:
-        sample = job.rows[spread(len(job.rows))]
-        network.fit_bins(data.numbers[sample], data.targets[sample], data.weights[sample])
-    network.fit_levels(data.codes, job.rows)
+        most = min(BLOCK_CELLS // data.layout.numbers, MOST_ROWS) if is_large(data) else MOST_ROWS
+        sample = job.rows[spread(len(job.rows), most)]
+        network.fit_bins(take(data.numbers, sample), data.targets[sample], data.weights[sample])
+    spans = blocks(len(job.rows), 8 * len(data.layout.levels))
+    network.fit_levels(take(data.codes, job.rows[span]) for span in spans)
     return network
 
 
@@ -56,7 +59,7 @@ class Trial:
         self.job, self.stops, recipe = job, stops, job.recipe
         self.per_epoch, self.steps = steps_of(recipe, len(job.rows))
         seed = int(np.random.default_rng(job.seed).integers(2**63))
-        self.descent = Descent(fresh_network(data, job), data, job.rows, seed)
+        self.descent = descent_for(fresh_network(data, job), data, job.rows, seed)
         most = WATCHED_WITH_PATIENCE if recipe.patience else WATCHED
         self.watch = data.positions(job.watch)[spread(len(job.watch), most)]
         self.watch_weight = float(data.weights[self.watch].sum(dtype=float))

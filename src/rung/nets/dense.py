@@ -5,6 +5,7 @@ encoding (Gorishniy et al., 2022) and for each level of a category. The soft cli
 scale of each column are RealMLP's (Holzmüller et al., 2024).
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -177,15 +178,16 @@ class DenseNet(nn.Module):
         pieces = first.weight.detach()[self.layout.numbers :][: first.centres.numel()]
         pieces[first.slopes().flatten() == 0] = 0  # unused, so that no penalty acts on them
 
-    def fit_levels(self, codes: np.ndarray, rows: np.ndarray | slice = slice(None)) -> None:
-        """Shrink the first weights of the levels that are rare in ``codes[rows]``.
+    def fit_levels(self, blocks: Iterable[np.ndarray]) -> None:
+        """Shrink the first weights of the levels that are rare in these blocks of rows of codes.
 
         A rare level gets too few updates to outgrow random weights, which would stay as noise. An
         absent one starts at zero and, with no gradient, stays like an unknown one.
         """
-        for column, (start, levels) in enumerate(
-            zip(self.first.starts, self.layout.levels, strict=True)
-        ):
-            counts = np.bincount(np.asarray(codes)[rows, column] + 1, minlength=levels + 1)
-            seen = torch.from_numpy(counts[1 : levels + 1, None])
-            self.first.weight.detach()[start : start + levels] *= (seen / (seen + RARE_LEVEL)) ** 2
+        counts = [np.zeros(levels, np.int64) for levels in self.layout.levels]
+        for codes in blocks:
+            for column, own in enumerate(counts):
+                own += np.bincount(codes[:, column] + 1, minlength=len(own) + 1)[1 : len(own) + 1]
+        for start, own in zip(self.first.starts, counts, strict=True):
+            seen = torch.from_numpy(own[:, None])
+            self.first.weight.detach()[start:][: len(own)] *= (seen / (seen + RARE_LEVEL)) ** 2
