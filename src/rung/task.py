@@ -329,6 +329,14 @@ class Tabular(Protocol):
 
 
 @runtime_checkable
+class Streaming(Protocol):
+    """A task that can read new data of any length."""
+
+    def parts(self, source: Any, keep: Sequence[str]) -> Iterator[Examples]:
+        """Unlabelled ``examples``, in order, in one or more parts that each fit in memory."""
+
+
+@runtime_checkable
 class Augmenting(Protocol):
     """A task that can vary its training examples. Each method gives changes of settings."""
 

@@ -1,7 +1,7 @@
 """A trained run, as Python sees it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from rung import progress
 from rung.api.results import Results, write_page
 from rung.data import pairs
 from rung.fit.applying import Evaluation, Shipped
+from rung.records import Finding
 from rung.reporting.document import Document
 from rung.run import folder
 from rung.search.tuning.record import Tuning
@@ -74,6 +75,30 @@ class Run(Results):
         for note in notes:
             progress.warn(f"{note.message} {note.advice}".strip())
         return table
+
+    def predict_parts(
+        self,
+        data: Any,
+        *,
+        out: str | Path | None = None,
+        keep: str | Sequence[str] = (),
+        coverage: float | None = None,
+        explain: bool = False,
+        pictures: str | Path | None = None,
+        **reading: Any,
+    ) -> Iterator[pd.DataFrame]:
+        """The rows of ``predict`` in parts, so that those of a large table need not fit in memory.
+
+        ``out`` appears after the last part.
+        """
+        names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+        places = (None if one is None else Path(one).expanduser() for one in (out, pictures))
+        notes: Sequence[Finding] = ()
+        for table, so_far in self._shipped(reading).parts(data, names, coverage, explain, *places):
+            notes = so_far
+            yield table
+        for note in notes:
+            progress.warn(f"{note.message} {note.advice}".strip())
 
     def evaluate(self, data: Any, **reading: Any) -> Evaluation:
         """Scores on new labelled data."""

@@ -90,8 +90,7 @@ def predict(
     """Give one result for each input, in order."""
     from rung.data.writing import csv_text
 
-    table = rung.predict(
-        run,
+    parts = rung.load(run).predict_parts(
         data,
         out=out,
         keep=keep or (),
@@ -100,10 +99,13 @@ def predict(
         pictures=pictures,
         **_cropping(settings, crop),
     )
-    if out is None:
-        print(csv_text(table), end="")
-    else:
-        say(f"Wrote {len(table):,} predictions to {out}.")
+    rows = 0
+    for table in parts:
+        if out is None:
+            print(csv_text(table, header=not rows), end="")
+        rows += len(table)
+    if out is not None:
+        say(f"Wrote {rows:,} predictions to {out}.")
     if pictures is not None:
         say(f"Drew the pictures in {pictures}.")
 

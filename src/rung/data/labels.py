@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +27,7 @@ class Cells:
     """A column as an index into its distinct cells, with -1 for a gap."""
 
     codes: np.ndarray
-    levels: tuple[Label, ...]
+    levels: Sequence[Label]
 
 
 def column_of(table: Table, name: str) -> Column:
@@ -167,7 +167,7 @@ def split_labels(cell: Label, separators: str) -> list[str]:
     return [part for part in parts if part]
 
 
-def label_separator(levels: tuple[Label, ...]) -> str:
+def label_separator(levels: Sequence[Label]) -> str:
     return next((mark for mark in _SEPARATORS if any(mark in str(one) for one in levels)), " ")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from rung.data.cache import release
 from rung.data.table import Column, Table
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -36,5 +37,6 @@ def row_digests(tables: Sequence[Table], names: Sequence[str]) -> np.ndarray | N
         hashes = np.concatenate([_hashes(table.columns[name]) for table in tables])
         digests = digests * _MIXER + hashes
         shuffled = shuffled * _MIXER + hashes[rng.permutation(sample)]
+        release()
     seen, by_chance = _repeats(digests[sample]), _repeats(shuffled)
     return None if seen > len(sample) / 5 and by_chance > seen / 2 else digests

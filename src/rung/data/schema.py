@@ -1,7 +1,7 @@
 """From typed columns to what a network reads: scaled numbers and category codes."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data import labels
+from rung.data.cache import MEMORY, Store, blocks, put, release, take
 from rung.data.reading import level_key
 from rung.data.table import Column, ColumnType, Table
 from rung.errors import listing
@@ -26,6 +27,14 @@ class Features:
     numbers: np.ndarray  # float32 (rows, numbers), with no NaN
     codes: np.ndarray  # int32 (rows, categories); -1 is a category that training lacked
     categories: Mapping[str, pd.Categorical] | None = None  # as the user wrote them, to be shown
+
+    @property
+    def width(self) -> int:
+        return self.numbers.shape[1] + self.codes.shape[1]
+
+    def of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers and the codes of these rows, in memory."""
+        return take(self.numbers, rows), take(self.codes, rows)
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,7 @@ class Field:
 
 def fit_field(column: Column, rows: np.ndarray) -> Field | None:
     """``None`` for a column that has one value in ``rows``, gaps aside."""
+    release()
     if column.type.kind == "category":
         return _fit_category(column, rows)
     levels, separator = tuple[str, ...](), ""
@@ -128,8 +138,9 @@ def _parts(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The numbers that a column stands for, by name."""
     if column.type.kind == "labels":
-        listed = labels.multi_hot(labels.Cells(column.values, column.levels), levels, separator)
-        yield from ((f"has {label}", listed[:, i]) for i, label in enumerate(levels))
+        each = labels.Cells(np.arange(len(column.levels) + 1), column.levels)  # A gap is last.
+        listed = labels.multi_hot(each, levels, separator)
+        yield from ((f"has {label}", listed[column.values, i]) for i, label in enumerate(levels))
         return
     yield "value", column.values
     yield "gap", np.isnan(column.values).astype(np.float64)
@@ -144,31 +155,52 @@ def _parts(
 
 
 def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
-    """The rows of ``tables``, one table after another."""
+    """The rows of ``tables``, one table after another. If any is in a cache, so is the result."""
     rows = sum(table.rows for table in tables)
-    numbers = np.empty((rows, sum(len(field.scalers) for field in fields)), np.float32)
-    codes = np.empty((rows, sum(field.codes > 0 for field in fields)), np.int32)
+    store = next((table.store.fresh() for table in tables if table.store is not MEMORY), MEMORY)
+    whole = _blank(fields, rows, store)
     start = 0
     for table in tables:
-        span = slice(start, start + table.rows)
-        number_columns, code_columns = iter(numbers[span].T), iter(codes[span].T)
-        for field in fields:
-            column = table.columns[field.type.name]
-            if field.codes:
-                next(code_columns)[:] = category_codes(field, column)
-                for values in _rare_numbers(field, column):
-                    next(number_columns)[:] = values
-                continue
-            parts = dict(_parts(column, field.levels, field.separator))
-            for scaler in field.scalers:
-                scaled = (parts[scaler.part] - scaler.centre) / scaler.scale
-                next(number_columns)[:] = np.nan_to_num(scaled.clip(-_LARGEST, _LARGEST))
+        columns = [table.columns[field.type.name] for field in fields]
+        numbers, codes = (array[start:][: table.rows] for array in (whole.numbers, whole.codes))
         start += table.rows
-    categories = {f.type.name: _written(f, tables) for f in fields if f.codes}
-    return Features(numbers, codes, categories)
+        if store is MEMORY:
+            _fill(numbers, codes, fields, columns)
+            continue
+        for span in blocks(table.rows, whole.width):
+            part = _blank(fields, span.stop - span.start, MEMORY)
+            _fill(part.numbers, part.codes, fields, (column.part(span) for column in columns))
+            put(numbers[span], part.numbers)
+            put(codes[span], part.codes)
+            release()
+    categories = {f.type.name: _written(f, tables, store) for f in fields if f.codes}
+    return Features(whole.numbers, whole.codes, categories)
 
 
-def _written(field: Field, tables: Sequence[Table]) -> pd.Categorical:
+def _blank(fields: Sequence[Field], rows: int, store: Store) -> Features:
+    return Features(
+        store.empty((rows, sum(len(field.scalers) for field in fields)), np.float32),
+        store.empty((rows, sum(field.codes > 0 for field in fields)), np.int32),
+    )
+
+
+def _fill(
+    numbers: np.ndarray, codes: np.ndarray, fields: Sequence[Field], columns: Iterable[Column]
+) -> None:
+    number_columns, code_columns = iter(numbers.T), iter(codes.T)
+    for field, column in zip(fields, columns, strict=True):
+        if field.codes:
+            next(code_columns)[:] = category_codes(field, column)
+            for values in _rare_numbers(field, column):
+                next(number_columns)[:] = values
+            continue
+        parts = dict(_parts(column, field.levels, field.separator))
+        for scaler in field.scalers:
+            scaled = (parts[scaler.part] - scaler.centre) / scaler.scale
+            next(number_columns)[:] = np.nan_to_num(scaled.clip(-_LARGEST, _LARGEST))
+
+
+def _written(field: Field, tables: Sequence[Table], store: Store) -> pd.Categorical:
     """Every cell of a category, with one spelling for each level: training's, where it has one."""
     spelled = {_GAP: None} | {
         key: one for key, one in zip(field.levels, field.spellings, strict=True) if key
@@ -185,7 +217,9 @@ def _written(field: Field, tables: Sequence[Table]) -> pd.Categorical:
     codes = [
         levels.get_indexer(own)[one.values + 1] for own, one in zip(names, columns, strict=True)
     ]
-    return pd.Categorical.from_codes(np.concatenate(codes), levels)
+    written = pd.Categorical.from_codes(np.concatenate(codes), levels)
+    release()
+    return pd.Categorical.from_codes(store.held(written.codes), dtype=written.dtype, validate=False)
 
 
 def category_codes(field: Field, column: Column) -> np.ndarray:
@@ -218,6 +252,7 @@ def _matched(field: Field, column: Column) -> list[str]:
 
 def strangers(field: Field, table: Table) -> list[Finding]:
     """A word on the cells of a later file that the model has learned nothing about."""
+    release()
     name, column = field.type.name, table.columns[field.type.name]
     where = f"Column {name!r} of {table.source}"
     gaps = column.values < 0 if column.values.dtype.kind == "i" else np.isnan(column.values)

@@ -1,15 +1,36 @@
 """A table whose columns have been typed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from rung.data.cache import MEMORY, Store, copied
 from rung.errors import unknown
 from rung.records import Finding
 from rung.settings import Kind
+
+_LEVELS_AT_ONCE = 1 << 16
+
+
+class Spellings(Sequence[str]):
+    """Levels that stay in a cache until they are asked for, as those of an id never are."""
+
+    def __init__(self, cells: pa.Array) -> None:
+        self.cells = cells
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __getitem__(self, at: Any) -> Any:
+        return self.cells[at].to_pylist() if isinstance(at, slice) else self.cells[at].as_py()
+
+    def __iter__(self) -> Iterator[str]:
+        for start in range(0, len(self), _LEVELS_AT_ONCE):
+            yield from self[start : start + _LEVELS_AT_ONCE]
 
 
 @dataclass(frozen=True)
@@ -33,14 +54,26 @@ class Column:
 
     type: ColumnType
     values: np.ndarray
-    levels: tuple[str, ...] = ()
+    levels: Sequence[str] = ()
+
+    def part(self, rows: slice) -> "Column":
+        """These rows in memory, with just the levels that they have."""
+        values = copied(self.values[rows])
+        if values.dtype.kind == "f":
+            return Column(self.type, values)
+        used = np.unique(values[values >= 0])
+        codes = np.where(values < 0, -1, np.searchsorted(used, values)).astype(np.int32)
+        if isinstance(self.levels, Spellings):
+            return Column(self.type, codes, self.levels.cells.take(used).to_pylist())
+        return Column(self.type, codes, [self.levels[code] for code in used])
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """``cells`` holds the columns that were asked for as the source has them, untyped.
 
-    ``header`` names every column of the source, whether or not it was read.
+    ``header`` names every column of the source, whether or not it was read. If the rows are only
+    some of the source's, ``places`` says which. ``store`` is where the columns are.
     """
 
     source: str
@@ -49,6 +82,18 @@ class Table:
     cells: Mapping[str, pd.Series] = field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
     header: tuple[str, ...] = ()
+    places: np.ndarray | None = None
+    store: Store = MEMORY
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Each row's place among the source's rows of data."""
+        return np.arange(self.rows) if self.places is None else self.places
+
+
+def data_row(places: np.ndarray | None, row: int) -> str:
+    """A row's number as a message gives it."""
+    return f"{(row if places is None else places[row]) + 1:,}"
 
 
 def find_column(name: str, names: Iterable[str], source: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rung.data import labels
 from rung.data.reading import level_key
-from rung.data.table import Table
+from rung.data.table import Table, data_row
 from rung.errors import RungError, listing
 from rung.records import Finding, Head, Label
 from rung.settings import Settings
@@ -58,7 +58,7 @@ def fit_target(
     kind = labels.target_kind(table, name, settings)
     if kind == "number":
         values = labels.column_of(table, name).values[rows]
-        return _fit_number(name, values, table.source), _wild(name, values, rows, table.source)
+        return _fit_number(name, values, table.source), _wild(name, values, rows, table)
     cells = labels.cells_of(table, name)
     counts: dict[Label, int] = (
         dict(sorted(labels.count_labels(cells, rows).items()))
@@ -99,7 +99,7 @@ def _fit_number(name: str, values: np.ndarray, source: str) -> Target:
     return Target(name, "number", mean=mean, scale=scale, low=low, high=high)
 
 
-def _wild(name: str, values: np.ndarray, rows: np.ndarray, source: str) -> list[Finding]:
+def _wild(name: str, values: np.ndarray, rows: np.ndarray, table: Table) -> list[Finding]:
     """A few values so far from all others that a squared error sees nothing else."""
     known = np.sort(values[~np.isnan(values)])
     trim = len(known) // 100 + 1
@@ -109,8 +109,9 @@ def _wild(name: str, values: np.ndarray, rows: np.ndarray, source: str) -> list[
     if not (count := np.count_nonzero(distances > _WILD)):
         return []
     worst = int(distances.argmax())
+    row = data_row(table.places, rows[worst])
     message = (
-        f"In {source}, {name!r} is {values[worst]:,.10g} in data row {rows[worst] + 1:,}, while "
+        f"In {table.source}, {name!r} is {values[worst]:,.10g} in data row {row}, while "
         f"nearly all its values lie from {low:,.6g} to {high:,.6g}. Such values ({count:,} in "
         "training) outweigh all the others."
     )

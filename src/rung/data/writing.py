@@ -2,7 +2,10 @@
 
 import json
 import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -31,20 +34,85 @@ def check_destination(path: Path, source: object = None, more: tuple[str, ...] =
 
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    check_destination(path := Path(path))
-    suffix = path.suffix.lower()
-    if suffix == ".parquet":
-        with files.atomic(path) as draft:
-            _one_type_a_column(frame).to_parquet(draft, index=False)
-    elif suffix == ".jsonl":
-        files.write(path, _json_lines(frame))
-    elif suffix == ".txt":
-        files.write(path, _plain_lines(frame, path))
-    else:
-        files.write(path, csv_text(frame, "\t" if suffix == ".tsv" else ","))
+    with table_writer(Path(path)) as write:
+        write(frame)
 
 
-def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
+@contextmanager
+def table_writer(path: Path) -> Iterator[Callable[[pd.DataFrame], None]]:
+    """Gives a function that adds rows. The file appears once all of them are written."""
+    check_destination(path)
+    kind = ParquetParts if path.suffix.lower() == ".parquet" else TextParts
+    with files.atomic(path) as draft, draft.open("wb") as file, closing(kind(file, path)) as parts:
+        yield parts.add
+
+
+class TextParts:
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self.file, self.path = file, path
+
+    def add(self, frame: pd.DataFrame) -> None:
+        suffix = self.path.suffix.lower()
+        if suffix == ".jsonl":
+            text = _json_lines(frame)
+        elif suffix == ".txt":
+            text = _plain_lines(frame, self.path)
+        else:
+            text = csv_text(frame, "\t" if suffix == ".tsv" else ",", header=not self.file.tell())
+        self.file.write(text.encode())
+
+    def close(self) -> None:
+        self.file.flush()
+
+
+class ParquetParts:
+    """The first rows fix each column's type. One that is empty there becomes text."""
+
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self.file, self.path = file, path
+        self.first: pa.Table | None = None
+        self.writer: Any = None
+
+    def add(self, frame: pd.DataFrame) -> None:
+        from pyarrow.parquet import ParquetWriter
+
+        table = pa.Table.from_pandas(_one_type_a_column(frame), preserve_index=False)
+        if self.first is None:  # A table that comes whole keeps the very types that it has.
+            self.first = table
+            return
+        if self.writer is None:
+            self.writer = ParquetWriter(self.file, pa.schema(map(_roomy, self.first.schema)))
+            self._write(self.first)
+        self._write(table)
+
+    def _write(self, table: pa.Table) -> None:
+        columns, schema = [], self.writer.schema
+        for field, column in zip(schema, table.columns, strict=True):
+            try:
+                columns.append(column.cast(field.type))
+            except pa.ArrowException as error:
+                raise RungError(
+                    f"Cannot write {self.path}: the column {field.name!r} begins as {field.type} "
+                    f"and goes on as {column.type}. Write .csv or .jsonl instead."
+                ) from error
+        self.writer.write_table(pa.table(columns, schema=schema))
+
+    def close(self) -> None:
+        from pyarrow.parquet import write_table
+
+        if self.writer is not None:
+            self.writer.close()
+        elif self.first is not None:
+            write_table(self.first, self.file)
+
+
+def _roomy(field: pa.Field) -> pa.Field:
+    if pa.types.is_dictionary(field.type):
+        return field.with_type(field.type.value_type)
+    return field.with_type(pa.large_string()) if pa.types.is_null(field.type) else field
+
+
+def csv_text(frame: pd.DataFrame, separator: str = ",", *, header: bool = True) -> str:
     """The frame as CSV, with an apostrophe before any text that a spreadsheet would evaluate."""
     safe = frame.copy(deep=False)
     for position, dtype in enumerate(frame.dtypes):
@@ -52,7 +120,7 @@ def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
             cells = frame.iloc[:, position].astype(object)
             safe.isetitem(position, pd.Series(map(_inert, cells), cells.index, dtype=object))
     safe.columns = [_inert(name) for name in frame.columns]
-    return safe.to_csv(index=False, sep=separator, lineterminator="\n")
+    return safe.to_csv(index=False, header=header, sep=separator, lineterminator="\n")
 
 
 def _inert(cell: object) -> object:

@@ -36,7 +36,8 @@ POWER = 0.8416  # the normal quantile of 80%
 class Measured:
     """The shipped model's predictions on one rung: train, train-dev, dev or test.
 
-    ``ids`` names each example to the user. ``properties`` has a row for each, by position.
+    ``ids`` names each example to the user. ``properties`` has a row for each, by position, or
+    only for the sorted positions ``described``.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Measured:
     groups: np.ndarray | None = None
     ids: np.ndarray | None = None
     properties: pd.DataFrame | None = None
+    described: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,8 @@ def error_table(
         return ErrorTable(on.name, metric.name, len(rows), 0.0, errors.share, 0, (), (), ())
 
     tally = Tally(metric, on, errors, tuple(heads), rows, seed)
-    found, tried = search(tally.losses, [binned(n, properties[n].iloc[rows]) for n in names])
+    own = rows if on.described is None else np.searchsorted(on.described, rows)
+    found, tried = search(tally.losses, [binned(n, properties[n].iloc[own]) for n in names])
     slices = list(_of_heads(tally)) if heads else []
     for each in found:
         if heads and _is_a_confusion(tally, each.mask()):
@@ -88,7 +89,7 @@ def error_table(
         core = _blind_core(tally, each)
         one = tally.slice(kind, (core or each).describe(), columns, (core or each).mask(), True)
         slices.append(replace(one, blind=core is not None))
-    tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[rows]).items()]
+    tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[own]).items()]
     for name, tag, mask in tagged:
         significant = tally.losses.confirmed(mask) > bar_for(len(tagged))
         slices.append(
@@ -113,7 +114,7 @@ def error_table(
 
 def _usable(on: Measured, errors: ExampleErrors, most: int, seed: int) -> np.ndarray:
     counted = np.isfinite(errors.errors) & (True if on.weights is None else on.weights > 0)
-    rows = np.flatnonzero(counted)
+    rows = np.flatnonzero(counted) if on.described is None else on.described[counted[on.described]]
     if len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))

@@ -66,7 +66,7 @@ class Learned:
 def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
     """Where an output or all of the inputs never vary, the answer is the prior."""
     dense.check_settings(settings)
-    scope.refuse_others(settings, "a table", scope.COLUMNS)
+    scope.refuse_others(settings, "a table", (*scope.COLUMNS, *scope.LARGE))
     names = tuple(name_columns(list(frame.columns)))
     kept = np.flatnonzero(outputs.weights * outputs.emphasis)
     if not len(kept):

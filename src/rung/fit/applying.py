@@ -1,6 +1,6 @@
 """A stored run put to work on new data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
@@ -12,6 +12,8 @@ import pandas as pd
 from torch import nn
 
 from rung import progress
+from rung.data.cache import cleared_on_failure
+from rung.data.reading.parts import merged
 from rung.diagnosis.data import ColumnShift, drift
 from rung.diagnosis.importance import explain
 from rung.diagnosis.ranking import followable, ranked
@@ -20,7 +22,7 @@ from rung.diagnosis.slices import ErrorTable
 from rung.errors import RungError
 from rung.fit.delivering import Delivery, write_samples
 from rung.fit.diagnosing import mixed_predictions
-from rung.fit.measuring import measured_on, sample, score
+from rung.fit.measuring import described, measured_on, sample, score
 from rung.fit.tallying import slices
 from rung.records import Confusion, Estimate, Finding
 from rung.run.folder import DIAGNOSIS, Stored
@@ -33,6 +35,7 @@ from rung.task import (
     Examples,
     Generating,
     Samples,
+    Streaming,
     Tabular,
     Task,
     averaged,
@@ -43,7 +46,9 @@ from rung.training.devices import resolve_device
 
 # These describe one file, not the job, so a later file does not inherit them.
 _OF_ONE_FILE = ("encoding", "separator", "header", "sheet", "decimal", "day_first", "device")
+_OF_ONE_FILE += ("memory", "max_rows")
 _AT_PREDICTION = {
+    "table": scope.LARGE,
     "translate": scope.DECODING,
     "transcribe": ("beam_width",),
     "detect": scope.SUPPRESSION,
@@ -111,12 +116,47 @@ class Shipped:
         pictures: Path | None = None,
     ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
         """A row for each input, in order, with the notes of reading."""
-        if explained and not isinstance(self.task, Tabular):
-            raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")
-        (delivery := Delivery(self.task, self.answers, out, pictures)).check(source)
-        examples = self.task.examples(source, labelled=False, keep=keep)
-        rows = _readable(examples)
-        table = self.answers.frame(values := self.values(examples, rows), coverage)
+        tables, notes = zip(
+            *self.parts(source, keep, coverage, explained, out, pictures), strict=True
+        )
+        return pd.concat(tables, ignore_index=True) if tables[1:] else tables[0], notes[-1]
+
+    def parts(
+        self,
+        source: Any,
+        keep: Sequence[str],
+        coverage: float | None,
+        explained: bool,
+        out: Path | None = None,
+        pictures: Path | None = None,
+    ) -> Iterator[tuple[pd.DataFrame, tuple[Finding, ...]]]:
+        """``predict`` a part at a time, each with all notes so far. ``out`` appears at the end."""
+        task, notes = self.task, self._untrained()
+        if explained and not isinstance(task, Tabular):
+            raise RungError(f"--explain is for tables, and this run's task is {task.name}.")
+        (delivery := Delivery(task, self.answers, out, pictures)).check(source)
+        if isinstance(task, Streaming):
+            each = task.parts(source, keep)
+        else:
+            each = iter([task.examples(source, labelled=False, keep=keep)])
+        with delivery.opened() as deliver:
+            for number, examples in enumerate(each):
+                rows = _readable(examples)
+                values = self.values(examples, rows)
+                table = self._table(examples, rows, values, coverage, explained)
+                deliver(table, examples, rows, values)
+                notes += examples.notes
+                yield table, merged(notes) if number else tuple(notes)
+
+    def _table(
+        self,
+        examples: Examples,
+        rows: np.ndarray,
+        values: np.ndarray,
+        coverage: float | None,
+        explained: bool,
+    ) -> pd.DataFrame:
+        table = self.answers.frame(values, coverage)
         if explained:
             table = table.join(self._reasons(examples, rows))
         if examples.errors:
@@ -126,8 +166,7 @@ class Shipped:
         for position, (name, cells) in enumerate(examples.kept.items(), start=1):
             title = f"{name}.input" if name in table else name
             table.insert(position, title, cells.reset_index(drop=True))
-        delivery.deliver(table, examples, rows, values)
-        return table, (*self._untrained(), *examples.notes)
+        return table
 
     def generate(self, sampling: Sampling, out: Path | None) -> Samples:
         if not isinstance(self.task, Generating):
@@ -155,6 +194,7 @@ class Shipped:
         )
         return explain(self.answers.heads, rows, donors, self.task.columns, predict).frame()
 
+    @cleared_on_failure()
     def evaluate(self, source: Any) -> Evaluation:
         examples, seed = self.task.examples(source, labelled=True), self.settings.seed
         assert examples.truth is not None
@@ -162,7 +202,7 @@ class Shipped:
         rows = rows[answers.labelled(examples.truth[rows])]
         on = measured_on("new", examples, rows, self.values(examples, rows))
         metric = answers.metric(self.stored.summary.metric, on.truth)
-        some = sample(np.arange(len(rows)), _MOST_SLICED, seed)
+        some = sample(described(self.task, len(rows), seed), _MOST_SLICED, seed)
         properties = self.task.properties(examples, rows[some]).reset_index(drop=True)
         part = measured_on("new", examples, rows[some], on.predictions[some])
         table = slices(answers, metric, replace(part, properties=properties), (), seed)

@@ -1,6 +1,9 @@
 """Where predictions and samples go: a table, a format of the task's own field, and pictures."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +41,28 @@ class Delivery:
         if self.pictures is not None and self.pictures.is_file():
             raise RungError(f"--pictures takes a folder, and {self.pictures} is a file.")
 
-    def deliver(
-        self, table: pd.DataFrame, examples: Examples, rows: np.ndarray, values: np.ndarray
+    @contextmanager
+    def opened(self) -> Iterator[Callable[[pd.DataFrame, Examples, np.ndarray, np.ndarray], None]]:
+        """Gives a function to call with each part."""
+        out = self.out
+        plain = out is not None and out.suffix.lower() not in self._suffixes
+        with writing.table_writer(out) if out and plain else nullcontext() as write:
+            yield partial(self._deliver, write)
+
+    def _deliver(
+        self,
+        write: Callable[[pd.DataFrame], None] | None,
+        table: pd.DataFrame,
+        examples: Examples,
+        rows: np.ndarray,
+        values: np.ndarray,
     ) -> None:
         """``values`` are the predictions for ``rows``, the examples that could be read."""
         task, answers, out = self.task, self.answers, self.out
-        if out and isinstance(answers, Writing) and out.suffix.lower() in answers.suffixes:
+        if write:
+            write(table)
+        elif out and isinstance(answers, Writing):
             answers.write(out, examples, rows, values)
-        elif out:
-            writing.write_table(table, out)
         if self.pictures and isinstance(task, Drawing):
             drawn = (task.drawn(examples, *pair, None) for pair in zip(rows, values, strict=True))
             save_images(drawn, files_for(examples.ids[rows], self.pictures, ".jpg"))

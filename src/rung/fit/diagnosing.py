@@ -21,7 +21,7 @@ from rung.diagnosis.ranking import followable, next_step, ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.requirements import COSTS, Judged, judge, parse_requirements
 from rung.exhibits import Exhibition
-from rung.fit.measuring import Fitted
+from rung.fit.measuring import Fitted, described
 from rung.fit.probing import Prober, flags
 from rung.fit.showing import boundary
 from rung.fit.tallying import Tally, tally
@@ -82,9 +82,12 @@ def diagnose(
         answers.metric(prepared.metric.name, prepared.truth),
         fitted.measured(answers),
     )
-    properties = task.properties(examples, fitted.rows["dev"]).reset_index(drop=True)
-    tagged = properties if tags is None else properties.assign(**tags)
-    measured["dev"] = replace(measured["dev"], properties=tagged)
+    some = described(task, len(fitted.rows["dev"]), settings.seed)
+    properties = task.properties(examples, fitted.rows["dev"][some]).reset_index(drop=True)
+    tagged = properties
+    if tags is not None:
+        tagged = properties.assign(**tags.iloc[some].reset_index(drop=True))
+    measured["dev"] = replace(measured["dev"], properties=tagged, described=some)
 
     task = decided_task(task, decided.decision)
 

@@ -10,7 +10,9 @@ from rung.diagnosis.ladder import Measured
 from rung.fit.preparing import Prepared
 from rung.records import Estimate
 from rung.search.rounds import Outcome
-from rung.task import Answers, Ensemble, Examples, Member, averaged
+from rung.task import Answers, Ensemble, Examples, Member, Task, averaged
+
+_DESCRIBED_CELLS, _LEAST_DESCRIBED = 8_000_000, 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,12 @@ def sample(rows: np.ndarray, most: int, seed: int) -> np.ndarray:
     if len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
+
+
+def described(task: Task, count: int, seed: int) -> np.ndarray:
+    """Which of so many examples have their properties looked at: all, unless that is very many."""
+    most = max(_DESCRIBED_CELLS // max(len(task.roles()), 1), _LEAST_DESCRIBED)
+    return sample(np.arange(count), most, seed)
 
 
 def measure(

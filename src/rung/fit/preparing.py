@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from rung.data.cache import cleared_on_failure
 from rung.data.splits import FREE, Split, make_split, merge_groups
 from rung.diagnosis.requirements import check_requirements, parse_requirements
 from rung.errors import RungError, listing
@@ -59,6 +60,7 @@ class Prepared:
         return crc
 
 
+@cleared_on_failure()
 def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Prepared:
     requirements = parse_requirements(settings.require)
     kind, raw = read(sources, settings)

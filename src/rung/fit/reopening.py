@@ -16,7 +16,7 @@ from rung.task import Plan, Sources
 from rung.training.devices import resolve_device
 from rung.values import unflattened
 
-_FREE = {"target", "dev", "test", "human_error", "device", "examples"}
+_FREE = {"target", "dev", "test", "human_error", "device", "examples", "memory"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from rung.settings import Recipe, Settings
 from rung.settings.parsing import validated
 
 _FREE = {"device", "tensorboard", "human_error", "refit", "trials", "ensemble", "finetune_epochs"}
-_FREE |= {"work", "require", "examples", *Recipe.model_fields}
+_FREE |= {"work", "require", "examples", "memory", *Recipe.model_fields}
 _FREE -= {"model", "pretrained", "frozen", "image_size"}
 _PLACES = ("dev", "test")
 

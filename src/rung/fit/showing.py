@@ -72,7 +72,8 @@ def boundary(
     xs, ys = np.linspace(table.quantile(0.002), table.quantile(0.998), _GRID).T
     grid = task.examples(pd.DataFrame({x: np.tile(xs, _GRID), y: ys.repeat(_GRID)}), labelled=False)
     values = chosen(decision, answers.heads, answers.calibrated(fitted.predict(grid, grid.ids)))
-    points = np.column_stack([table, dev.truth[:, 0]])
+    truth = dev.truth if dev.described is None else dev.truth[dev.described]
+    points = np.column_stack([table, truth[:, 0]])
     rows = sample(np.flatnonzero(np.isfinite(points).all(axis=1)), _POINTS * settings.examples, 0)
     return Boundary(
         x,

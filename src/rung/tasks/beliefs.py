@@ -119,7 +119,7 @@ class Belief:
         if list(network.recipe.hidden) != self.shape["hidden"]:
             return network
         first, some = network.first, rows[spread(len(rows))]
-        numbers, codes = (torch.from_numpy(a[some]) for a in (features.numbers, features.codes))
+        numbers, codes = map(torch.from_numpy, features.of(some))
         first.weight.zero_()
         for field, own_numbers, own_codes in spans(fields):
             if self._knows(field):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from rung.data.labels import column_of
 from rung.data.reading import level_key
 from rung.data.splits import strata_of
-from rung.data.table import Table
+from rung.data.table import Table, data_row
 from rung.errors import RungError
 from rung.records import Finding
 from rung.settings import Recipe, Settings
@@ -107,7 +107,8 @@ def _numbers(table: Table, name: str, flag: str, needed: np.ndarray | bool = Tru
     if len(bad := np.flatnonzero(np.isnan(values) & needed)):
         raise RungError(
             f"{flag} needs a number{' or a date' * (flag == '--time')} in every row, but {name!r} "
-            f"has none in {len(bad):,} rows of {table.source}, first in data row {bad[0] + 1:,}."
+            f"has none in {len(bad):,} rows of {table.source}, "
+            f"first in data row {data_row(table.places, bad[0])}."
         )
     return values
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from rung.errors import RungError
 from rung.settings import Settings, vision
 from rung.settings.generative import Visible
+from rung.settings.large import Large
 from rung.settings.recipe import (
     Augmentation,
     Chains,
@@ -21,6 +22,7 @@ from rung.settings.sound import Hearing
 from rung.settings.text import Counting, Decoding, Tokens
 
 COLUMNS = (*Columns.model_fields,)
+LARGE = (*Large.model_fields,)
 TRANSFER = (*Transfer.model_fields, "finetune_epochs")
 IMAGES = (*Pictures.model_fields, *Augmentation.model_fields)
 TEXT = (*Tokens.model_fields, *Sequences.model_fields)
@@ -39,6 +41,7 @@ GENERATIVE = (*Chains.model_fields, *Latents.model_fields, *Visible.model_fields
 _HOMES = {
     "sound": SOUND,
     "tables": COLUMNS,
+    "the task table": LARGE,
     "images and text": TRANSFER,
     "images": IMAGES,
     "text": TEXT,

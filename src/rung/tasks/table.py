@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -12,7 +12,10 @@ from pydantic import TypeAdapter
 from torch import nn
 
 from rung import engine
-from rung.data.reading import read_table
+from rung.data.cache import blocks
+from rung.data.memory import Capacity
+from rung.data.reading.parts import read_parts
+from rung.data.reading.read import Request
 from rung.data.repeats import row_digests
 from rung.data.schema import Features, Field, encode, strangers
 from rung.data.splits import Split
@@ -72,6 +75,7 @@ class TableTask:
     background: Features
     scorers: tuple[TextScores, ...] = ()
     belief: Belief | None = None  # known only while training
+    sampled: bool = False  # likewise: whether any file had more rows than were read
 
     @property
     def answers(self) -> Targets:
@@ -92,7 +96,7 @@ class TableTask:
     def read(sources: Sources, settings: Settings) -> Raw:
         dense.check_settings(settings)
         tables = table_columns.read_parts(sources, settings)  # which may find it to be text
-        scope.refuse_others(settings, "a table", (*scope.COLUMNS, "pretrained"))
+        scope.refuse_others(settings, "a table", (*scope.COLUMNS, *scope.LARGE, "pretrained"))
         given = np.repeat([code for code, _ in sources.parts()], [t.rows for t in tables])
         names = table_columns.target_names(tables[0], settings)
         raw = labelled.raw_examples((tables, sources.module), tables, names, given, settings)
@@ -109,7 +113,7 @@ class TableTask:
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         tables: list[Table] = raw.content[0]
         main = tables[0]
-        ids = np.concatenate([np.arange(table.rows) for table in tables])
+        ids = np.concatenate([table.ids for table in tables])
         names = table_columns.target_names(main, settings)
         examples = Examples(None, ids)
         answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
@@ -133,7 +137,8 @@ class TableTask:
             answers, fields, others, tuple(main.header), left_out, tuple(s.name for s in scorers)
         )
         background = table_mixing.background(fields, features, train, settings.seed)
-        return cls(schema, settings, raw.content[1], background, scorers, belief), examples
+        sampled = any(table.places is not None for table in tables)
+        return cls(schema, settings, raw.content[1], background, scorers, belief, sampled), examples
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
@@ -155,29 +160,39 @@ class TableTask:
         return (*map(table_columns.role, self.schema.fields), *self.schema.left_out)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        if not labelled:
+            return self._encoded(self._request(source, keep).read(), False, keep)
+        schema, targets = self.schema, [target.name for target in self.answers.targets]
+        table = table_columns.read_labelled(
+            source, self._inputs(), schema.others, targets, schema.header, self.settings
+        )
+        return self._encoded(table, True, keep)
+
+    def parts(self, source: Any, keep: Sequence[str]) -> Iterator[Examples]:
+        request = self._request(source, keep)
+        capacity = table_columns.capacity_for(source, self.settings)
+        if capacity is None:
+            return iter([self._encoded(request.read(), False, keep)])
+        flags = sum(len(field.scalers) - 1 for field in self.schema.fields if field.scalers)
+        tables = read_parts(request, capacity, flags + 4 * (self.answers.outputs + 1))
+        return (self._encoded(table, False, keep) for table in tables)
+
+    def _inputs(self) -> list[ColumnType]:
         scores = {name for scorer in self.scorers for name in scorer.names}
         inputs = [field.type for field in self.schema.fields if field.type.name not in scores]
-        inputs += [ColumnType(name, "text") for name in self.schema.texts]
+        return inputs + [ColumnType(name, "text") for name in self.schema.texts]
+
+    def _request(self, source: Any, keep: Sequence[str]) -> Request:
         targets = [target.name for target in self.answers.targets]
-        if labelled:
-            table = table_columns.read_labelled(
-                source, inputs, self.schema.others, targets, self.schema.header, self.settings
-            )
-        else:
-            table = read_table(
-                source,
-                self.settings,
-                stored=inputs,
-                cells=keep,
-                optional=targets,
-                header=self.schema.header,
-            )
+        return Request.of(source, self.settings, self._inputs(), keep, targets, self.schema.header)
+
+    def _encoded(self, table: Table, labelled: bool, keep: Sequence[str]) -> Examples:
         for scorer in self.scorers:
             table = scorer.replacing(table)
         kept = {name: table.cells[name] for name in keep}
         notes = tuple(note for field in self.schema.fields for note in strangers(field, table))
         features = encode(self.schema.fields, [table])
-        examples = Examples(features, np.arange(table.rows), kept=kept, notes=notes)
+        examples = Examples(features, table.ids, kept=kept, notes=notes)
         return new_examples(self.answers, table, examples, labelled, self.settings)
 
     def plan(
@@ -185,7 +200,10 @@ class TableTask:
     ) -> Plan:
         probe = partial(self.train, examples, Workshop(workshop.device))
         settings = self.belief.for_tables(self.settings) if self.belief else self.settings
-        return dense.Planner(self._dense(examples), settings, split).plan(seconds, probe)
+        plan = dense.Planner(self._dense(examples), settings, split).plan(seconds, probe)
+        # With this, a machine with other memory takes the same sample.
+        rows = {"max_rows": Capacity.of(self.settings).rows} if self.sampled else {}
+        return replace(plan, counts={**plan.counts, **rows})
 
     def _dense(self, examples: Examples) -> engine.DenseData:
         data = examples.inputs
@@ -216,8 +234,7 @@ class TableTask:
         rows: np.ndarray,
         generator: torch.Generator,
     ) -> Batch:
-        features = examples.inputs.values
-        inputs = torch.from_numpy(features.numbers[rows]), torch.from_numpy(features.codes[rows])
+        inputs = tuple(map(torch.from_numpy, examples.inputs.values.of(rows)))
         return examples.inputs.batch(inputs, rows, device)
 
     def train(
@@ -235,8 +252,12 @@ class TableTask:
         if self.settings.model == OWN:
             return labelled.predict_each(self, networks, examples, rows, device, _PREDICTION_BATCH)
         features = examples.inputs.values
-        numbers, codes = features.numbers[rows], features.codes[rows]
-        outputs = (engine.predict(cast(DenseNet, net), numbers, codes) for net in networks)
+        spans = blocks(len(rows), features.width)
+        block = lru_cache(1)(lambda at: features.of(rows[spans[at]]))
+        outputs = (
+            np.vstack([engine.predict(cast(DenseNet, net), *block(at)) for at in range(len(spans))])
+            for net in networks
+        )
         return (self.answers.decode(torch.from_numpy(each)) for each in outputs)
 
     def attacked(

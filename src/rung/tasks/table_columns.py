@@ -1,12 +1,16 @@
 """Which of a table's columns are targets, inputs or left out, and reading later files to match."""
 
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from rung import progress
 from rung.data.labels import column_of
+from rung.data.memory import Capacity
 from rung.data.reading import read_table
 from rung.data.schema import Field, fit_field
 from rung.data.table import ColumnType, Table, find_column
@@ -21,6 +25,14 @@ _UNUSED = {
     "text": ("input", "is free text in which no word recurs"),
     "constant": ("input", "has one value only"),
 }
+_LEVEL_BYTES, _BYTES_A_LETTER, _CROWD = 400, 15, 300e6
+
+
+def capacity_for(source: Any, settings: Settings) -> Capacity | None:
+    """A table that is already in memory stays there, and whole, unless the user says otherwise."""
+    if isinstance(source, str | os.PathLike) or settings.memory:
+        return Capacity.of(settings)
+    return Capacity(sys.maxsize, settings.max_rows) if settings.max_rows else None
 
 
 def _resolved(table: Table, names: Sequence[str | None]) -> list[str]:
@@ -77,7 +89,8 @@ def read_parts(sources: Sources, settings: Settings) -> list[Table]:
     wanted = [*settings.target, *side_columns(settings)]
     needed = {name.strip().casefold() for name in wanted}
     skip = [name for name in settings.drop if name.strip().casefold() not in needed]
-    main = read_table(sources.data, settings, cells=wanted, skip=skip)
+    capacity = capacity_for(sources.data, settings)
+    main = read_table(sources.data, settings, cells=wanted, skip=skip, capacity=capacity)
     if not settings.target:
         raise no_target(main)
     main = with_targets(main, settings)
@@ -89,6 +102,8 @@ def read_parts(sources: Sources, settings: Settings) -> list[Table]:
         rest = (main.columns[name] for name in input_names(main, settings) if name not in texts)
         if not any(fit_field(column, every) for column in rest):
             raise Handover("text")
+    if capacity:
+        _warn_of_crowds(main, input_names(main, settings), capacity)
     if len(sources.parts()) == 1:
         return [main]
     rows = np.arange(main.rows)
@@ -103,6 +118,22 @@ def read_parts(sources: Sources, settings: Settings) -> list[Table]:
     ]
 
 
+def _warn_of_crowds(table: Table, names: Sequence[str], capacity: Capacity) -> None:
+    """What is learned about an input's distinct cells is in memory, wherever its rows are."""
+    needs = {}
+    for name in names:
+        column = table.columns[name]
+        letters = np.mean([*map(len, column.levels[:1000]), 0]) * (column.type.kind == "text")
+        needs[name] = len(column.levels) * (_LEVEL_BYTES + _BYTES_A_LETTER * letters)
+    if (need := sum(needs.values())) > max(capacity.room / 2, _CROWD):
+        name = max(needs, key=needs.__getitem__)
+        progress.warn(
+            f"The distinct cells of {table.source} may take {need / 1e9:,.1f} GB of memory, with "
+            f"{len(table.columns[name].levels):,} in {name!r}. If memory runs out, leave that "
+            "column out with --drop, or take a sample with --set max_rows=N."
+        )
+
+
 def read_labelled(
     source: Any,
     inputs: Sequence[ColumnType],
@@ -115,8 +146,15 @@ def read_labelled(
     stored = {kind.name: kind for kind in (*inputs, *others)}
     required = {kind.name.casefold() for kind in inputs}
     optional = [name for name in side_columns(settings) if name.strip().casefold() not in required]
+    capacity = capacity_for(source, settings)
     return read_table(
-        source, settings, stored=[*stored.values()], cells=targets, optional=optional, header=header
+        source,
+        settings,
+        stored=[*stored.values()],
+        cells=targets,
+        optional=optional,
+        header=header,
+        capacity=capacity and capacity.held_out(),
     )
 
 

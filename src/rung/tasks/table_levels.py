@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from rung.data.cache import blocks, copied, put, release
 from rung.data.schema import Features, Field, RareLevels, Scaler, encode, level_keys
 from rung.data.table import Column, Table
 from rung.records import Head
@@ -29,19 +30,26 @@ def encoded(
     groups: np.ndarray,
     seed: int,
 ) -> tuple[tuple[Field, ...], Features]:
-    """The finished fields, and all rows encoded. Equal ``groups`` fall into one fold."""
+    """The finished fields, and all rows encoded. Equal ``groups`` fall into one fold.
+
+    ``train`` is sorted.
+    """
     finished, held_out = list(fields), {}
     if large := [place for place, field in enumerate(fields) if field.rare]:
         response, folds = lessons(train, heads, labels, groups, seed)
         for place in large:
             column = tables[0].columns[fields[place].type.name]
-            finished[place], held_out[place] = _described(
-                fields[place], column, train, response, folds
-            )
+            finished[place], numbers = _described(fields[place], column, train, response, folds)
+            held_out[place] = tables[0].store.held(numbers)
+            release()
     features = encode(finished, tables)
-    for place, (_, numbers, _) in enumerate(spans(finished)):
-        if place in held_out:
-            features.numbers[train, numbers] = held_out[place]
+    own = [numbers for _, numbers, _ in spans(finished)]
+    for span in blocks(tables[0].rows, features.width) if held_out else ():
+        some = slice(*np.searchsorted(train, [span.start, span.stop]))
+        block = copied(features.numbers[span])
+        for place, numbers in held_out.items():
+            block[train[some] - span.start, own[place]] = copied(numbers[some])
+        put(features.numbers[span], block)
     return tuple(finished), features
 
 
@@ -78,15 +86,17 @@ def _described(
     codes, keys = pd.factorize(np.array(level_keys(column), dtype=object))
     levels = codes[column.values[train] + 1]
     rare = ~pd.Index(keys).isin(field.levels)
-    amounts = np.column_stack([np.ones(len(train)), response]) * rare[levels, None]
+    counted = rare[levels]
 
-    def sums(rows: np.ndarray | slice) -> np.ndarray:
-        return np.column_stack([np.bincount(levels[rows], a, len(keys)) for a in amounts[rows].T])
+    def sums(rows: np.ndarray) -> np.ndarray:
+        own = levels[rows]
+        amounts = (np.bincount(own, each[rows], len(keys)) for each in response.T)
+        return np.column_stack([np.bincount(own, minlength=len(keys)), *amounts])
 
-    whole, numbers = sums(slice(None)), np.empty(amounts.shape, np.float32)
+    whole, numbers = sums(counted), np.empty((len(train), 1 + response.shape[1]), np.float32)
     for fold in range(_FOLDS):
         rows = folds == fold
-        numbers[rows] = _shrunk(whole - sums(rows))[levels[rows]]
+        numbers[rows] = _shrunk(whole - sums(rows & counted))[levels[rows]]
     seen = whole[:, 0] > 0
     values = tuple(map(tuple, _shrunk(whole[seen]).T.tolist()))
     parts = ["examples", *(f"mean {index}" for index in range(response.shape[1]))]

@@ -20,8 +20,9 @@ def background(
     numbers, codes = [], []
     for _, own_numbers, own_codes in spans(fields):
         rows = rng.choice(train, _BACKGROUND_ROWS, replace=len(train) < _BACKGROUND_ROWS)
-        numbers.append(features.numbers[rows, own_numbers])
-        codes.append(features.codes[rows, own_codes])
+        some_numbers, some_codes = features.of(rows)
+        numbers.append(some_numbers[:, own_numbers].copy())
+        codes.append(some_codes[:, own_codes].copy())
     return Features(np.hstack(numbers), np.hstack(codes))
 
 
@@ -34,10 +35,10 @@ def mixed(
 ) -> Features:
     of_numbers = np.repeat(mask, [len(field.scalers) for field in fields], axis=1)
     of_codes = mask[:, [field.codes > 0 for field in fields]]
-    return Features(
-        np.where(of_numbers, features.numbers[donors], features.numbers[rows]),
-        np.where(of_codes, features.codes[donors], features.codes[rows]),
-    )
+    (numbers, codes), (other_numbers, other_codes) = features.of(rows), features.of(donors)
+    np.copyto(numbers, other_numbers, where=of_numbers)
+    np.copyto(codes, other_codes, where=of_codes)
+    return Features(numbers, codes)
 
 
 def unlabelled(*parts: Features) -> Examples:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from rung.data.cache import release, take
 from rung.data.schema import Features, Field
 from rung.records import Shown
 
@@ -25,12 +26,13 @@ def spans(fields: Sequence[Field]) -> Iterator[tuple[Field, slice, slice]]:
 def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd.DataFrame:
     """The input columns in their own units, to the precision that float32 has kept."""
     assert features.categories is not None
-    numbers = features.numbers[rows]
+    numbers = take(features.numbers, rows)
     table: dict[str, object] = {}
     for field, own_numbers, _ in spans(fields):
         name = field.type.name
         if field.codes:
             table[name] = features.categories[name][rows].remove_unused_categories()
+            release()
             continue
         parts = {
             scaler.part: _unscaled(values, scaler.centre, scaler.scale)
@@ -57,14 +59,14 @@ def _unscaled(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
 def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np.ndarray:
     """Softly clipped numbers, and a column for each level or, of many levels, a random code."""
     rng = np.random.default_rng(0)
-    numbers = features.numbers[rows]
+    numbers, every_code = features.of(rows)
     parts = [numbers / np.sqrt(1 + (numbers / 3) ** 2)]
     categories = (field for field in fields if field.codes)
-    for field, codes in zip(categories, features.codes[rows].T, strict=True):
+    for field, codes in zip(categories, every_code.T, strict=True):
         count = field.codes
         if field.rare and features.categories:  # One code stands for all its rare levels.
             written = features.categories[field.type.name]
-            codes, count = written.codes[rows], len(written.categories)
+            codes, count = take(written.codes, rows), len(written.categories)
         if count <= _LEVELS_AS_COLUMNS:
             parts.append(codes[:, None] == np.arange(count))
         else:

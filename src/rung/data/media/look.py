@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rung.data.media.medium import Medium
+from rung.data.reading.numbers import is_numeric
 from rung.data.reading.sources import PARQUET, WORKBOOKS
 from rung.data.reading.streams import format_suffix, open_bytes
 from rung.data.trees import File, is_tree, open_tree
@@ -57,7 +58,9 @@ def head(file: File, reading: Reading) -> list[list[str]]:
             if suffix in PARQUET:
                 from pyarrow.parquet import ParquetFile
 
-                return _rows_of(next(ParquetFile(raw).iter_batches(HEAD_ROWS)).to_pandas())
+                table = ParquetFile(raw, buffer_size=HEAD_BYTES, pre_buffer=False)
+                names = [one.name for one in table.schema_arrow if not is_numeric(one.type)]
+                return _rows_of(next(table.iter_batches(HEAD_ROWS, columns=names)).to_pandas())
             if suffix in WORKBOOKS:
                 sheet = reading.sheet or 0
                 frame = pd.read_excel(raw, sheet, header=None, nrows=HEAD_ROWS, engine="calamine")

@@ -2,7 +2,8 @@
 
 A source becomes a ``Sheet`` of named columns that is read in chunks (``sources``, ``delimited``,
 ``layout``, ``body``). Each column is gathered as numbers or as distinct cells (``gathering``), and
-typed once all of it has been seen (``kinds``, ``numbers``, ``dates``).
+typed once all of it has been seen (``kinds``, ``numbers``, ``dates``). A large table is gathered in
+a cache (``passes``) or, for prediction, read a part at a time (``parts``).
 """
 
 from rung.data.reading.cells import is_missing, level_key

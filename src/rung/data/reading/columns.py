@@ -4,19 +4,21 @@ What one column leaves open (``1,234``, ``01/02/2024``) is settled by the user's
 the file's other columns, then by the training file. If none of them does, the file is refused.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from rung.data.cache import MEMORY, Store, release
 from rung.data.reading.cells import MISSING, among, as_text, counted
 from rung.data.reading.dates import Dates, from_numbers, parse_dates
 from rung.data.reading.gathering import Levels
 from rung.data.reading.numbers import FORM, PERCENT, Form, Mark, Numbers, parse_numbers
 from rung.data.reading.sheet import Sheet
-from rung.data.table import Column, ColumnType
+from rung.data.table import Column, ColumnType, Spellings, data_row
 from rung.errors import RungError, listing
 from rung.records import Finding, Severity
 from rung.settings import Reading
@@ -29,6 +31,7 @@ class Draft:
     type: ColumnType
     content: Numbers | Levels
     stored: bool = False
+    store: Store = MEMORY
 
     @cached_property
     def levels(self) -> Levels:
@@ -38,37 +41,78 @@ class Draft:
         distinct = pa.array(values, from_pandas=True).dictionary_encode()
         cells = distinct.dictionary
         cells = cells.cast(pa.int64()) if self.type.kind == "id" else cells
-        return Levels(as_text(cells), distinct.indices.fill_null(-1).to_numpy().copy())
+        codes = self.store.held(distinct.indices.fill_null(-1).to_numpy().copy())
+        return Levels(self.store.held_cells(as_text(cells)), codes)
 
     @cached_property
     def dates(self) -> Dates:
-        return parse_dates(self.levels.cells.cast(pa.string()))
+        found, held = parse_dates(self.levels.cells.cast(pa.string())), self.store.held
+        return Dates(held(found.day_first), held(found.month_first), found.short_years)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A column's decimal mark, or whether its day comes first.
+
+    It is ``shown`` by the column's own cells, and ``needed`` if some can be read both ways.
+    """
+
+    value: Any
+    shown: bool
+    needed: bool
 
 
 class Typist:
-    def __init__(self, sheet: Sheet, reading: Reading, drafts: Sequence[Draft]) -> None:
-        self.sheet, self.reading = sheet, reading
+    """``places`` has each row's place in the file, where the rows are only some of it. ``shown``
+    has what columns have shown in other rows. ``choices`` omits those that rest on nothing."""
+
+    def __init__(
+        self,
+        sheet: Sheet,
+        reading: Reading,
+        drafts: Sequence[Draft],
+        places: np.ndarray | None = None,
+        source: str = "",
+        shown: Mapping[str, Any] = {},
+    ) -> None:
+        self.sheet, self.reading, self.places = sheet, reading, places
+        self.source, self.shown = source or sheet.source, dict(shown)
         self.notes: list[Finding] = []
-        marks = {d.content.mark for d in drafts if isinstance(d.content, Numbers)} - {None}
-        orders = {d.dates.order for d in drafts if d.type.kind == "date"} - {None}
-        self.mark = reading.decimal or (marks.pop() if len(marks) == 1 else None)
+        self.choices: dict[str, Choice] = {}
+        for draft in drafts:
+            own: Any = draft.dates.order if draft.type.kind == "date" else None
+            if own is None and isinstance(draft.content, Numbers):
+                own = draft.content.mark
+            if own is not None:
+                self.shown[draft.type.name] = own
+            release()
+        marks = {one for one in self.shown.values() if isinstance(one, str)}
+        orders = {one for one in self.shown.values() if isinstance(one, bool)}
+        self.mark: Any = reading.decimal or (marks.pop() if len(marks) == 1 else None)
         self.order = reading.day_first
         if self.order is None and len(orders) == 1:
             self.order = orders.pop()
 
     def column(self, draft: Draft) -> Column:
+        release()
         if draft.type.kind == "number":
             assert isinstance(draft.content, Numbers)
             return self._numbers(draft, draft.content)
         if draft.type.kind == "date":
             return self._dates(draft)
-        return Column(draft.type, draft.levels.codes, tuple(draft.levels.cells.to_pylist()))
+        cells = draft.levels.cells
+        levels = tuple(cells.to_pylist()) if draft.store is MEMORY else Spellings(cells)
+        return Column(draft.type, draft.levels.codes, levels)
+
+    def _chose(self, draft: Draft, choice: Choice, told: bool) -> None:
+        if choice.shown or choice.needed or told:
+            self.choices[draft.type.name] = choice
 
     def _note(
         self, draft: Draft, message: str, severity: Severity = "note", step: str = ""
     ) -> None:
         name = draft.type.name
-        message = f"Column {name!r} of {self.sheet.source}: {message}"
+        message = f"Column {name!r} of {self.source}: {message}"
         self.notes.append(Finding("input", severity, name, message, step))
 
     def _unreadable(self, draft: Draft, count: int, shown: Sequence[str], read: int) -> None:
@@ -77,13 +121,16 @@ class Typist:
         step = "" if draft.stored else f"To keep them, use --type {name}=category."
         if not read and not draft.stored:
             raise RungError(
-                f"Column {name!r} of {self.sheet.source} holds no {kind}s, but {examples}. {step}"
+                f"Column {name!r} of {self.source} holds no {kind}s, but {examples}. {step}"
             )
         message = f"{counted(count, 'cell')} held no {kind}, and counted as missing: {examples}."
         self._note(draft, message, "warning", step)
 
     def _numbers(self, draft: Draft, numbers: Numbers) -> Column:
-        mark, forms = numbers.mark or self._outside_mark(draft, numbers), numbers.forms
+        shown, forms = self.shown.get(draft.type.name), numbers.forms
+        mark = shown or self._outside_mark(draft, numbers)
+        unsure = bool(forms[Form.UNSURE_POINT] or forms[Form.UNSURE_COMMA])
+        self._chose(draft, Choice(mark, bool(shown), unsure), bool(self.mark))
         if strays := forms[Form.WORD] + numbers.unlike_units:
             units = [f"… {unit}" for unit in sorted(numbers.units) if numbers.unlike_units]
             read = numbers.parsed + forms[Form.TRUTH] - numbers.unlike_units
@@ -110,7 +157,7 @@ class Typist:
         before = draft.type.unit
         if unit and before and unit.casefold().rstrip("s.") != before.casefold().rstrip("s."):
             raise RungError(
-                f"Column {draft.type.name!r} of {self.sheet.source} is in {unit!r}, and the "
+                f"Column {draft.type.name!r} of {self.source} is in {unit!r}, and the "
                 f"training file's was in {before!r}. Convert it."
             )
         if before == "%" and not unit and np.any(np.abs(values) > 1):
@@ -144,9 +191,10 @@ class Typist:
             mark = "." if whole.size and 0 < whole.max() < 1000 else None
         if not mark:
             raise RungError(
-                f"Column {draft.type.name!r} of {self.sheet.source} has {cell!r} in data row "
-                f"{row + 1:,}, which may be {value:.3f} or {value * 1000:.0f}, and nothing in the "
-                "file says which. Name the decimal mark with --set decimal=, or --set decimal=."
+                f"Column {draft.type.name!r} of {self.source} has {cell!r} in data row "
+                f"{data_row(self.places, row)}, which may be {value:.3f} or {value * 1000:.0f}, "
+                "and nothing in the file says which. "
+                "Name the decimal mark with --set decimal=, or --set decimal=."
             )
         if not self.reading.decimal and (commas or mark == ","):
             meant = f"{value:.3f}" if mark in cell else f"{value * 1000:.0f}"
@@ -157,20 +205,22 @@ class Typist:
 
     def _dates(self, draft: Draft) -> Column:
         levels, dates = draft.levels, draft.dates
-        order = next(
-            (o for o in (dates.order, self.order, draft.type.day_first) if o is not None), None
-        )
+        own = self.shown.get(draft.type.name)
+        own = own if isinstance(own, bool) else None
+        order = next((o for o in (own, self.order, draft.type.day_first) if o is not None), None)
         if order is None and dates.unsure.any():
             level = int(np.argmax(dates.unsure))
-            row = np.argmax(levels.codes == level)
+            row = data_row(self.places, int(np.argmax(levels.codes == level)))
             raise RungError(
-                f"Column {draft.type.name!r} of {self.sheet.source} has "
-                f"{levels.cells[level].as_py()!r} in data row {row + 1:,}, "
+                f"Column {draft.type.name!r} of {self.source} has "
+                f"{levels.cells[level].as_py()!r} in data row {row}, "
                 "and the file does not show whether the day or the month comes first. "
                 "Say which with --set day_first=true or --set day_first=false."
             )
         seconds, counts = dates.finish(order), levels.counts
-        if dates.order is None and self.reading.day_first is None and dates.unsure.any():
+        unsure = bool(dates.unsure.any())
+        self._chose(draft, Choice(order, own is not None, unsure), self.order is not None)
+        if own is None and self.reading.day_first is None and unsure:
             like = "training file" if self.order is None else "file's other dates"
             self._note(draft, f"read the {'day' if order else 'month'} first, as in the {like}.")
         if dates.short_years:
@@ -189,4 +239,5 @@ class Typist:
         if markers.any():
             cells = counted(int(counts[markers].sum()), "cell")
             self._note(draft, f"{cells} such as 'n/a' counted as missing.")
-        return Column(replace(draft.type, day_first=order), levels.spread(seconds, np.nan))
+        values = draft.store.held(levels.spread(seconds, np.nan))
+        return Column(replace(draft.type, day_first=order), values)

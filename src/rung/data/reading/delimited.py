@@ -114,6 +114,13 @@ class DelimitedSheet(Sheet):
                 f"Read the text as {self.encoding}. If letters look wrong, use --encoding."
             )
 
+    def most_rows(self) -> int:
+        lines, last = 0, "\n"
+        with open_text(self.path, self.encoding, self.reading) as stream:
+            while block := stream.read(BLOCK):
+                lines, last = lines + block.count("\n"), block[-1]
+        return max(lines + (last != "\n") - self.lines_above, 0)
+
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         self.short: list[int] = []
         self.blank = 0

@@ -1,6 +1,7 @@
 """Collecting a column chunk by chunk, in its most compact form.
 
-Values go into one growing buffer for each column, so a large table is never held twice.
+Values go into one buffer for each column, in memory or in a cache, so a large table is never held
+twice.
 """
 
 from dataclasses import dataclass
@@ -10,8 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rung.data.cache import Store, put
 from rung.data.reading.cells import Cells, as_numpy, as_text
 from rung.data.reading.numbers import MOST_WORDS, Numbers, parse_numbers
+
+_LOOSE_PIECES, _LOOSE_BYTES = 32, 1 << 16  # of a column's distinct cells, before they are stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,46 +40,74 @@ class Levels:
         return Numbers(values, tags, found.words, found.units)
 
 
+class Spool:
+    """An array that is filled from its start: ``space``, or else a buffer that grows."""
+
+    def __init__(self, dtype: type, space: np.ndarray | None = None) -> None:
+        self.dtype, self.space, self.buffer, self.count = dtype, space, bytearray(), 0
+
+    def add(self, values: np.ndarray) -> None:
+        if self.space is None:
+            self.buffer += values.data
+        else:
+            put(self.space[self.count : self.count + len(values)], values)
+        self.count += len(values)
+
+    def view(self) -> np.ndarray:
+        """A buffer cannot grow while this lives."""
+        if self.space is None:
+            return np.frombuffer(self.buffer, self.dtype)
+        return self.space[: self.count]
+
+
 class NumberGatherer:
-    def __init__(self) -> None:
-        self.values, self.tags = bytearray(), bytearray()
+    def __init__(self, values: Spool, tags: Spool) -> None:
+        self.values, self.tags = values, tags
         self.words: dict[str, None] = {}
         self.units: frozenset[str] = frozenset()
 
     def add(self, cells: Cells) -> None:
         numbers = parse_numbers(cells)
-        self.values += numbers.values.data
-        self.tags += numbers.tags.data
+        self.values.add(numbers.values)
+        self.tags.add(numbers.tags)
         if len(self.words) < MOST_WORDS:
             self.words.update(dict.fromkeys(numbers.words))
         if len(self.units) < MOST_WORDS:
             self.units |= numbers.units
 
     def result(self) -> Numbers:
-        """A view of the buffers, which cannot grow while it lives."""
-        values, tags = np.frombuffer(self.values), np.frombuffer(self.tags, np.uint8)
-        return Numbers(values, tags, tuple(self.words), self.units)
+        return Numbers(self.values.view(), self.tags.view(), tuple(self.words), self.units)
 
 
 class LevelGatherer:
-    def __init__(self) -> None:
-        self.codes, self.count, self.categorical = bytearray(), 0, False
-        self.cells = [pa.array([""], pa.large_string())]
+    """Keeps each chunk's distinct cells, of ``size`` bytes in all, and merges them at the end."""
+
+    def __init__(self, codes: Spool, store: Store) -> None:
+        self.codes, self.store = codes, store
+        self.count, self.size, self.categorical = 0, 0, False
+        self.stored: list[pa.Array] = []
+        self.loose = [pa.array([""], pa.large_string())]
 
     def add(self, cells: Cells) -> None:
         self.categorical |= isinstance(cells, pa.DictionaryArray)
         distinct = as_text(cells).dictionary_encode()
-        self.codes += (as_numpy(distinct.indices) + np.int32(self.count + 1)).data
+        self.codes.add(as_numpy(distinct.indices) + np.int32(self.count + 1))
         self.count += len(distinct.dictionary)
-        self.cells.append(distinct.dictionary.cast(pa.large_string()))
+        self.size += distinct.dictionary.nbytes - 4 * len(distinct.dictionary)
+        self.loose.append(distinct.dictionary.cast(pa.large_string()))
+        if len(self.loose) > _LOOSE_PIECES or sum(one.nbytes for one in self.loose) > _LOOSE_BYTES:
+            self.stored.append(self.store.held_cells(pa.concat_arrays(self.loose)))
+            self.loose = []
 
     def result(self) -> Levels:
-        cells = pa.concat_arrays(self.cells)
+        """The codes are rewritten, so call this once."""
+        cells = pa.chunked_array([*self.stored, *self.loose])
         if not pc.all(pc.string_is_ascii(cells)).as_py():
             cells = pc.utf8_normalize(cells, "NFC")
-        merged = cells.dictionary_encode()  # The empty cell comes first, and so becomes -1.
-        codes = (as_numpy(merged.indices) - 1)[np.frombuffer(self.codes, np.int32)]
-        return Levels(merged.dictionary[1:], codes, self.categorical)
+        merged = cells.dictionary_encode().chunks  # The empty cell is first, and so becomes -1.
+        places = np.concatenate([as_numpy(one.indices) for one in merged]) - 1
+        put(codes := self.codes.view(), places[codes])
+        return Levels(self.store.held_cells(merged[-1].dictionary)[1:], codes, self.categorical)
 
 
 class CellGatherer:

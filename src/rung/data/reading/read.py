@@ -5,27 +5,32 @@ hold something else is read a second time.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import Self
 
 import pandas as pd
 import pyarrow as pa
 
+from rung.data.cache import MEMORY, Store, cleared_on_failure, release
+from rung.data.memory import Capacity
 from rung.data.reading import kinds
 from rung.data.reading.body import Body
 from rung.data.reading.cells import counted, level_key
 from rung.data.reading.columns import Draft, Typist
-from rung.data.reading.gathering import CellGatherer, LevelGatherer, Levels, NumberGatherer
+from rung.data.reading.gathering import Levels
 from rung.data.reading.numbers import Form, Numbers
-from rung.data.reading.sheet import UNNAMED, Chunk, Known, Sheet
-from rung.data.reading.sources import ArraySheet, FrameSheet, Source, open_sheet
+from rung.data.reading.passes import Intake, Pass
+from rung.data.reading.sheet import UNNAMED, Known, Sheet
+from rung.data.reading.sources import ArraySheet, Source, open_sheet
 from rung.data.table import ColumnType, Table, find_column
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Kind, Reading
 
-MANY_LEVELS = 50_000  # Merging more leaves Arrow holding much memory that it no longer needs.
+Contents = dict[int, Numbers | Levels]
 
 
+@cleared_on_failure()
 def read_table(
     source: Source,
     reading: Reading,
@@ -35,131 +40,132 @@ def read_table(
     optional: Sequence[str] = (),
     header: Sequence[str] | None = None,
     skip: Sequence[str] = (),
+    capacity: Capacity | None = None,
 ) -> Table:
     """Read a file, a DataFrame, an array or a list of dicts into typed columns.
 
     Without ``stored``, every column that is not in ``skip`` is typed by its cells. With it, just
     those columns are returned, typed as the training file's were; ``header`` names all of that
     file's columns. The columns in ``cells`` are also returned untyped, as are those in
-    ``optional``, which may be absent.
+    ``optional``, which may be absent. A table beyond a ``capacity`` is cached or sampled.
     """
-    known = None
-    if stored is not None:
-        names = tuple(header or dict.fromkeys([*(c.name for c in stored), *cells, *optional]))
-        known = Known(names, tuple(optional))
-    sheet = open_sheet(source, reading, known)
-    untyped = {name: _position(name, sheet) for name in cells}
-    untyped |= _present(optional, sheet)
-    types = {} if stored is None else _stored_types(stored, optional, sheet)
-    wanted = (
-        _wanted(sheet, reading, skip) if stored is None else {p: t.kind for p, t in types.items()}
-    )
-
-    body = Body(sheet, predicting=stored is not None)
-    gathered = Pass(body, wanted, sorted(set(untyped.values())))
-    gathered.run()
-    if stored is None and not gathered.rows:
-        raise RungError(f"{sheet.source} has no rows of data.")
-    contents = gathered.contents()
-    if stored is None:
-        empty = _empty_margins(sheet, contents, keep=set(untyped.values()))
-        drafts = _infer(gathered, {p: c for p, c in contents.items() if p not in empty})
-    else:
-        empty, drafts = set(), [Draft(types[p], contents[p], stored=True) for p in types]
-    del contents
-
-    typist = Typist(sheet, reading, drafts)
-    columns = {}
-    while drafts:  # Each draft's memory is freed as soon as its column is made.
-        column = typist.column(drafts.pop(0))
-        columns[column.type.name] = column
-    pa.default_memory_pool().release_unused()
-    remarks = [
-        Finding(
-            "input",
-            "warning" if cause == "short" else "note",
-            sheet.source,
-            f"{sheet.source}: {text}",
-        )
-        for cause, text in sheet.remarks.items()
-    ]
-    return Table(
-        source=sheet.source,
-        rows=gathered.rows,
-        columns=columns,
-        cells={name: gathered.series(position).rename(name) for name, position in untyped.items()},
-        notes=(*remarks, *typist.notes),
-        header=tuple(name for position, name in enumerate(sheet.names) if position not in empty),
-    )
+    return Request.of(source, reading, stored, cells, optional, header, skip).read(capacity)
 
 
-@dataclass(eq=False)
-class Pass:
-    """One reading of the columns at the positions ``wanted``, whose kinds may be known."""
+@dataclass(frozen=True, eq=False)
+class Request:
+    """An open sheet and the columns to read of it, by position. A later file has ``types``."""
 
     body: Body
+    reading: Reading
     wanted: Mapping[int, Kind | None]
-    untyped: Sequence[int] = ()
-    rows: int = 0
-    typed: dict[int, NumberGatherer | LevelGatherer] = field(default_factory=dict)
-    cells: dict[int, CellGatherer] = field(default_factory=dict)
+    types: Mapping[int, ColumnType]
+    untyped: Mapping[str, int]
 
-    def run(self, rows: int | None = None) -> None:
-        """``rows`` is the count from an earlier pass, which has already judged any total."""
-        sheet = self.body.sheet
-        for position, kind in self.wanted.items():
-            if kind:
-                self.typed[position] = NumberGatherer() if kind == "number" else LevelGatherer()
-        if not isinstance(sheet, FrameSheet):
-            self.cells = {at: CellGatherer(sheet.separator is not None) for at in self.untyped}
-        positions = sorted({*self.wanted, *self.untyped}) or list(range(len(sheet.names)))[:1]
-        for chunk in self.body.chunks(positions):
-            self._add(chunk)
-        if self.body.total and (self.rows < rows if rows else not self._ends_in_total()):
-            self._add(self.body.total)
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        reading: Reading,
+        stored: Sequence[ColumnType] | None,
+        cells: Sequence[str],
+        optional: Sequence[str],
+        header: Sequence[str] | None,
+        skip: Sequence[str] = (),
+    ) -> Self:
+        known = None
+        if stored is not None:
+            names = tuple(header or dict.fromkeys([*(c.name for c in stored), *cells, *optional]))
+            known = Known(names, tuple(optional))
+        sheet = open_sheet(source, reading, known)
+        untyped = {name: _position(name, sheet) for name in cells} | _present(optional, sheet)
+        if stored is None:
+            return cls(Body(sheet, False), reading, _wanted(sheet, reading, skip), {}, untyped)
+        types = _stored_types(stored, optional, sheet)
+        return cls(
+            Body(sheet, True), reading, {p: t.kind for p, t in types.items()}, types, untyped
+        )
 
-    def _add(self, chunk: Chunk) -> None:
-        self.rows += len(next(iter(chunk.values()), ()))
-        for position in self.wanted:
-            if position not in self.typed:
-                numeric = kinds.starts_as_numbers(chunk[position])
-                self.typed[position] = NumberGatherer() if numeric else LevelGatherer()
-            self.typed[position].add(chunk[position])
-        for position, gatherer in self.cells.items():
-            gatherer.add(chunk[position])
+    @property
+    def sheet(self) -> Sheet:
+        return self.body.sheet
 
-    def _ends_in_total(self) -> bool:
-        numbers = {at: g.result() for at, g in self.typed.items() if isinstance(g, NumberGatherer)}
-        return self.body.confirm_total({at: n for at, n in numbers.items() if n.parsed})
+    def gatherer(self, intake: Intake | None = None) -> Pass:
+        return Pass(self.body, self.wanted, sorted(set(self.untyped.values())), intake or Intake())
 
-    def contents(self) -> dict[int, Numbers | Levels]:
-        contents = {}
-        for position in self.wanted:
-            contents[position] = content = self.typed.pop(position).result()
-            if isinstance(content, Levels) and len(content.cells) > MANY_LEVELS:
-                pa.default_memory_pool().release_unused()
-        return contents
+    def stored_drafts(self, contents: Contents, store: Store = MEMORY) -> list[Draft]:
+        return [Draft(kind, contents[at], True, store) for at, kind in self.types.items()]
 
-    def series(self, position: int) -> pd.Series:
-        sheet = self.body.sheet
-        if isinstance(sheet, FrameSheet):
-            return sheet.frame.iloc[:, position].reset_index(drop=True)
-        return self.cells[position].result()
+    def cells(self, gathered: Pass) -> dict[str, pd.Series]:
+        return {name: gathered.series(at).rename(name) for name, at in self.untyped.items()}
+
+    def remarks(self) -> list[Finding]:
+        source = self.sheet.source
+        return [
+            Finding("input", "warning" if cause == "short" else "note", source, f"{source}: {text}")
+            for cause, text in self.sheet.remarks.items()
+        ]
+
+    def read(self, capacity: Capacity | None = None) -> Table:
+        sheet, later = self.sheet, self.body.predicting
+        intake = Intake.of(sheet, len(self.wanted), capacity) if capacity else Intake()
+        (gathered := self.gatherer(intake)).run()
+        if not (later or gathered.rows):
+            raise RungError(f"{sheet.source} has no rows of data.")
+        contents = gathered.contents()
+        if later:
+            empty, drafts = set[int](), self.stored_drafts(contents, intake.store)
+        else:
+            empty = _empty_margins(sheet, contents, keep=set(self.untyped.values()))
+            drafts = _infer(gathered, {p: c for p, c in contents.items() if p not in empty})
+        del contents
+
+        typist = Typist(sheet, self.reading, drafts, gathered.places)
+        columns = {}
+        while drafts:  # Each draft's memory is freed as soon as its column is made.
+            column = typist.column(drafts.pop(0))
+            columns[column.type.name] = column
+        pa.default_memory_pool().release_unused()
+        return Table(
+            source=sheet.source,
+            rows=gathered.rows,
+            columns=columns,
+            cells=self.cells(gathered),
+            notes=(*_sampled(gathered), *self.remarks(), *typist.notes),
+            header=tuple(name for at, name in enumerate(sheet.names) if at not in empty),
+            places=gathered.places,
+            store=intake.store,
+        )
 
 
-def _infer(first: Pass, contents: dict[int, Numbers | Levels]) -> list[Draft]:
-    sheet, given = first.body.sheet, first.wanted
+def _sampled(gathered: Pass) -> list[Finding]:
+    if gathered.places is None:
+        return []
+    source = gathered.body.sheet.source
+    message = (
+        f"{source}: took {gathered.rows:,} of its {gathered.seen:,} rows, at random from all over "
+        "the file, to stay within memory or max_rows. The others play no part."
+    )
+    advice = "To use more, give it more memory, or raise the limit with --set max_rows=N."
+    return [Finding("input", "warning", source, message, advice)]
+
+
+def _infer(first: Pass, contents: Contents) -> list[Draft]:
+    sheet, given, store = first.body.sheet, first.wanted, first.intake.store
     mistaken: dict[int, Kind | None] = {}
     for position, content in contents.items():
+        release()
         if given[position]:
             continue
         if isinstance(content, Numbers):
             if not kinds.holds_numbers(content):
                 mistaken[position] = "category"
         elif kinds.might_hold_numbers(content) and kinds.holds_numbers(found := content.numbers()):
-            contents[position] = found
+            contents[position] = replace(
+                found, values=store.held(found.values), tags=store.held(found.tags)
+            )
     if mistaken:
-        second = Pass(first.body, mistaken)
+        second = Pass(first.body, mistaken, intake=first.intake)
         second.run(first.rows)
         contents |= second.contents()
 
@@ -171,7 +177,8 @@ def _infer(first: Pass, contents: dict[int, Numbers | Levels]) -> list[Draft]:
         elif not kind and isinstance(content, Levels):
             kind = kinds.level_kind(name, content)
         assert kind
-        drafts.append(Draft(ColumnType(name, kind), content))
+        drafts.append(Draft(ColumnType(name, kind), content, store=store))
+        release()
     return drafts
 
 

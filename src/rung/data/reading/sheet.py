@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from rung.data.cache import Cache
 from rung.data.reading.cells import Cells, level_key, spell
 from rung.errors import RungError
 from rung.settings import Reading
@@ -52,7 +53,8 @@ class Known:
 class Sheet:
     """``remarks`` says what was skipped or assumed, by cause.
 
-    In a ``laid_out`` sheet a person may have put other things than data among the rows.
+    In a ``laid_out`` sheet a person may have put other things than data among the rows. One that
+    is given a ``cache`` is large for memory, and may use it to make its chunks.
     """
 
     source: str
@@ -60,6 +62,11 @@ class Sheet:
     laid_out: bool = False
     separator: str | None = None
     remarks: dict[str, str] = field(default_factory=dict)
+    cache: Cache | None = None
+
+    def most_rows(self) -> int:
+        """No less than the number of rows, and found without parsing them."""
+        raise NotImplementedError
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         """The rows in order. A laid-out sheet gives every column, wanted or not."""

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rung.data.reading import row_groups
 from rung.data.reading.cells import Cells, pack, spell
 from rung.data.reading.delimited import DelimitedSheet
 from rung.data.reading.layout import HEAD_ROWS, find_layout
@@ -103,6 +104,9 @@ class FrameSheet(Sheet):
         super().__init__(source, names)
         self.frame = frame
 
+    def most_rows(self) -> int:
+        return len(self.frame)
+
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         columns = {position: self.frame.iloc[:, position] for position in wanted}
         for start in range(0, len(self.frame), self.chunk_rows):
@@ -134,14 +138,21 @@ class RecordSheet(Sheet):
 
     def __init__(self, records: Iterable[Any], source: str, known: Known | None) -> None:
         keys: dict[Any, Any] = {}
-        for number, record in enumerate(records):
+        self.count = 0
+        for record in records:
             if not isinstance(record, Mapping):
-                raise RungError(f"Row {number:,} of {source} does not map column names to values.")
+                raise RungError(
+                    f"Row {self.count:,} of {source} does not map column names to values."
+                )
             keys.update(record)
+            self.count += 1
         self.records, self.keys = records, list(keys)
-        if not keys and known and not any(True for _ in records):
+        if known and not self.count:
             self.keys = list(known.names)
         super().__init__(source, name_columns(self.keys))
+
+    def most_rows(self) -> int:
+        return self.count
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         records = iter(self.records)
@@ -178,7 +189,7 @@ class ParquetSheet(Sheet):
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path, self.reading = path, reading
         with self._open() as file:
-            names = file.schema_arrow.names
+            names, self.count = file.schema_arrow.names, int(file.metadata.num_rows)
         self.fields = [name for name in names if not name.startswith("__index_level_")]
         if len(set(self.fields)) < len(self.fields):
             raise RungError(f"{path} has two columns of one name. Rename one of them.")
@@ -188,19 +199,24 @@ class ParquetSheet(Sheet):
         import pyarrow.parquet
 
         try:
-            return pyarrow.parquet.ParquetFile(_seekable(self.path, self.reading), pre_buffer=False)
+            return pyarrow.parquet.ParquetFile(
+                _seekable(self.path, self.reading), buffer_size=row_groups.BUFFER, pre_buffer=False
+            )
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from error
 
     def _unreadable(self, error: Exception) -> RungError:
         return RungError(f"Cannot read {self.path} as Parquet: {error}")
 
+    def most_rows(self) -> int:
+        return self.count
+
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         fields = [self.fields[position] for position in wanted]
         try:
             with self._open() as file:
-                for batch in file.iter_batches(self.chunk_rows, columns=fields, use_threads=False):
-                    yield {at: batch.column(self.fields[at]) for at in wanted}
+                for columns in row_groups.batches(file, fields, self.chunk_rows, self.cache):
+                    yield dict(zip(wanted, columns, strict=True))
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from error
 
@@ -216,6 +232,9 @@ class WorkbookSheet(Sheet):
             self.remarks["sheet"] = (
                 f"Read the sheet {name!r}, and not {listing(others)}. Choose with --set sheet=NAME."
             )
+
+    def most_rows(self) -> int:
+        return len(self.rows)
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         for start in range(0, len(self.rows), self.chunk_rows):

@@ -1,0 +1,133 @@
+"""A file of any length, read for prediction a part at a time.
+
+Each part is typed by the training file's types. What those leave open (``1,234``, ``01/02/2024``)
+is settled by the rows so far, since answers for them have already gone out. A part that shows such
+a choice to have been wrong stops the reading.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from rung import progress
+from rung.data.cache import Cache
+from rung.data.memory import Capacity
+from rung.data.reading.cells import counted
+from rung.data.reading.columns import Choice, Typist
+from rung.data.reading.numbers import Form, Numbers
+from rung.data.reading.passes import Pass
+from rung.data.reading.read import Request
+from rung.data.table import Table
+from rung.errors import RungError
+from rung.records import Finding
+
+_PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"| and [\d,]+ more|s\b|[^A-Za-z]")
+_WORDS = {
+    ".": ("a decimal point", "decimal=."),
+    ",": ("a decimal comma", "decimal=,"),
+    True: ("the day first", "day_first=true"),
+    False: ("the month first", "day_first=false"),
+}
+
+
+def read_parts(request: Request, capacity: Capacity, outputs: int) -> Iterator[Table]:
+    """One table, or several if the rows and their ``outputs`` answers are large for memory."""
+    sheet, width = request.sheet, len(request.types) + len(request.untyped) + outputs
+    size = capacity.part_rows(width)
+    if (rows := sheet.most_rows()) <= size or capacity.holds(rows, width):
+        yield request.read()
+        return
+    sheet.cache = Cache(sheet.source)
+    body, earlier, part = request.body, Earlier(request), request.gatherer()
+    for chunk in body.chunks(positions := part.positions):
+        start, count = 0, len(chunk[positions[0]])
+        while start < count:
+            if part.rows == size:
+                progress.advance("Predicting", earlier.rows, rows)
+                yield earlier.typed(part)
+                part = request.gatherer()
+            span = slice(start, start := start + size - part.rows)
+            part.add({at: chunk[at][span] for at in positions})
+    if body.total and not body.confirm_total(earlier.with_sums(part.numbers())):
+        part.add(body.total)
+    last = earlier.typed(part)
+    progress.advance("Predicting", rows, rows)
+    yield replace(last, notes=(*request.remarks(), *last.notes))
+
+
+@dataclass(eq=False)
+class Earlier:
+    """What the parts so far have shown, and what was assumed to read them. All by column."""
+
+    request: Request
+    rows: int = 0
+    choices: dict[str, Choice] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    sums: dict[str, float] = field(default_factory=dict)
+
+    def typed(self, part: Pass) -> Table:
+        request, first = self.request, self.rows
+        self.rows += part.rows
+        source = f"{request.sheet.source} (data rows {first + 1:,} to {self.rows:,})"
+        places, drafts = np.arange(first, self.rows), request.stored_drafts(part.contents())
+        shown = {name: one.value for name, one in self.choices.items() if one.shown}
+        typist = Typist(request.sheet, request.reading, drafts, places, source, shown)
+        columns = {draft.type.name: typist.column(draft) for draft in drafts}
+        notes = [n for pair in typist.choices.items() for n in self._agreed(*pair, source)]
+        for draft in drafts:
+            if isinstance(draft.content, Numbers):
+                self._add(draft.type.name, draft.content, source)
+        cells, header = request.cells(part), tuple(request.sheet.names)
+        return Table(source, part.rows, columns, cells, (*typist.notes, *notes), header, places)
+
+    def with_sums(self, numbers: dict[int, Numbers]) -> dict[int, Numbers]:
+        """The last part's columns, with the sum of all earlier parts as two more rows."""
+        types, plain = self.request.types, np.full(2, Form.PLAIN, np.uint8)
+        return {
+            at: Numbers(
+                np.append(own.values, [self.sums.get(types[at].name, 0.0), 0.0]),
+                np.append(own.tags, plain),
+            )
+            for at, own in numbers.items()
+        }
+
+    def _add(self, name: str, finished: Numbers, source: str) -> None:
+        self.sums[name] = self.sums.get(name, 0.0) + float(np.nansum(finished.values))
+        if finished.unit and self.units.setdefault(name, finished.unit) != finished.unit:
+            raise RungError(
+                f"Column {name!r} of {source} is in {finished.unit!r}, and the rows above are in "
+                f"{self.units[name]!r}. Convert it."
+            )
+
+    def _agreed(self, name: str, now: Choice, source: str) -> list[Finding]:
+        before = self.choices.get(name, now)
+        if before.value == now.value:
+            shown, needed = before.shown or now.shown, before.needed or now.needed
+            self.choices[name] = Choice(now.value, shown, needed)
+            return []
+        (words, setting), (others, _) = _WORDS[now.value], _WORDS[before.value]
+        message = f"Column {name!r} of {source} has {words}, and the rows above were read with"
+        if before.needed or (before.shown and now.needed):
+            step = "Write it in one way." if before.shown else f"Use --set {setting}"
+            raise RungError(f"{message} {others}. Some of its cells can be read both ways. {step}")
+        self.choices[name] = now
+        return [Finding("input", "warning", name, f"{message} {others}.")] * before.shown
+
+
+def merged(notes: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Of notes that differ only in their rows, counts and examples, the first stands for all."""
+    firsts: dict[tuple[str, ...], Finding] = {}
+    counts: Counter[tuple[str, ...]] = Counter()
+    for note in notes:
+        key = note.subject, note.severity, _PARTICULARS.sub("", note.message)
+        firsts.setdefault(key, note)
+        counts[key] += 1
+    return tuple(
+        replace(note, message=f"{note.message} Likewise in {counted(more, 'later part')}.")
+        if (more := counts[key] - 1)
+        else note
+        for key, note in firsts.items()
+    )
