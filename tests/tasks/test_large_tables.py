@@ -210,6 +210,12 @@ def test_predictions_in_parts_are_those_of_the_whole(run, name, suffix, tmp_path
         assert other.read_text() == one.read_text()
 
 
+def test_a_frame_is_predicted_in_parts_on_request(run):
+    parts = list(run.predict_parts(later(), keep="noise", memory=TINY))
+    assert len(parts) > 1
+    assert pd.concat(parts, ignore_index=True).equals(run.predict(later(), keep="noise"))
+
+
 def test_the_command_prints_one_header(run, tmp_path, monkeypatch, capsys):
     path, printed = saved(later(), tmp_path / "new.csv"), []
     for more in ([], ["--set", f"memory={TINY}"]):

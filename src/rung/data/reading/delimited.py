@@ -19,7 +19,7 @@ import pyarrow.csv
 
 from rung.data.reading.cells import counted
 from rung.data.reading.layout import HEAD_ROWS, MOST_TITLES, find_layout
-from rung.data.reading.sheet import Chunk, Known, Sheet, check_width
+from rung.data.reading.sheet import Chunk, Extent, Known, Sheet, check_width
 from rung.data.reading.streams import find_encoding, open_text
 from rung.errors import RungError
 from rung.settings import Reading
@@ -114,12 +114,12 @@ class DelimitedSheet(Sheet):
                 f"Read the text as {self.encoding}. If letters look wrong, use --encoding."
             )
 
-    def most_rows(self) -> int:
-        lines, last = 0, "\n"
+    def extent(self) -> Extent:
+        lines, size, last = 0, 0, "\n"
         with open_text(self.path, self.encoding, self.reading) as stream:
             while block := stream.read(BLOCK):
-                lines, last = lines + block.count("\n"), block[-1]
-        return max(lines + (last != "\n") - self.lines_above, 0)
+                lines, size, last = lines + block.count("\n"), size + len(block), block[-1]
+        return Extent(max(lines + (last != "\n") - self.lines_above, 0), size)
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         self.short: list[int] = []

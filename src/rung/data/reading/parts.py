@@ -35,9 +35,11 @@ _WORDS = {
 
 def read_parts(request: Request, capacity: Capacity, outputs: int) -> Iterator[Table]:
     """One table, or several if the rows and their ``outputs`` answers are large for memory."""
-    sheet, width = request.sheet, len(request.types) + len(request.untyped) + outputs
-    size = capacity.part_rows(width)
-    if (rows := sheet.most_rows()) <= size or capacity.holds(rows, width):
+    sheet = request.sheet
+    rows, width = sheet.extent().shape(len(request.types) + len(request.untyped))
+    if rows <= (size := capacity.part_rows(width + outputs)) or capacity.holds(
+        rows, width + outputs
+    ):
         yield request.read()
         return
     sheet.cache = Cache(sheet.source)
@@ -80,7 +82,7 @@ class Earlier:
         for draft in drafts:
             if isinstance(draft.content, Numbers):
                 self._add(draft.type.name, draft.content, source)
-        cells, header = request.cells(part), tuple(request.sheet.names)
+        cells, header = request.cells(part, places), tuple(request.sheet.names)
         return Table(source, part.rows, columns, cells, (*typist.notes, *notes), header, places)
 
     def with_sums(self, numbers: dict[int, Numbers]) -> dict[int, Numbers]:

@@ -40,9 +40,9 @@ class Intake:
 
     @classmethod
     def of(cls, sheet: Sheet, columns: int, capacity: Capacity) -> Self:
-        rows = sheet.most_rows()
+        rows, width = sheet.extent().shape(columns)
         sample = _spread(rows, capacity.rows) if rows > capacity.rows else None
-        if capacity.holds(taken := min(rows, capacity.rows), columns):
+        if capacity.holds(taken := min(rows, capacity.rows), width):
             return cls(MEMORY, rows, sample)
         sheet.cache = cache = Cache(sheet.source)
         cache.expect(taken * columns * _LEAST_CELL_BYTES)
@@ -109,9 +109,10 @@ class Pass:
                 progress.advance("Reading", self.seen, intake.rows + 1)
         if long:
             progress.advance("Reading", 1, 1)
-        if body.total and intake.sample is None:  # A sample has no sums to check a total by.
-            if self.rows < rows if rows else not body.confirm_total(self.numbers()):
-                self.add(body.total)
+        if not body.total or intake.sample is not None:  # A sample has no sums to check it by.
+            return
+        if self.rows < rows if rows else not body.confirm_total(self.numbers()):
+            self.add(body.total)
 
     def add(self, chunk: Chunk) -> None:
         first, count = self.seen, len(next(iter(chunk.values()), ()))
@@ -165,9 +166,9 @@ class Pass:
             release()
         return contents
 
-    def series(self, position: int) -> pd.Series:
+    def series(self, position: int, places: np.ndarray | None) -> pd.Series:
         sheet = self.body.sheet
         if isinstance(sheet, FrameSheet):
-            rows = slice(None) if self.places is None else self.places
+            rows = slice(None) if places is None else places
             return sheet.frame.iloc[rows, position].reset_index(drop=True)
         return self.cells[position].result()

@@ -96,8 +96,8 @@ class Request:
     def stored_drafts(self, contents: Contents, store: Store = MEMORY) -> list[Draft]:
         return [Draft(kind, contents[at], True, store) for at, kind in self.types.items()]
 
-    def cells(self, gathered: Pass) -> dict[str, pd.Series]:
-        return {name: gathered.series(at).rename(name) for name, at in self.untyped.items()}
+    def cells(self, gathered: Pass, places: np.ndarray | None) -> dict[str, pd.Series]:
+        return {name: gathered.series(at, places).rename(name) for name, at in self.untyped.items()}
 
     def remarks(self) -> list[Finding]:
         source = self.sheet.source
@@ -130,7 +130,7 @@ class Request:
             source=sheet.source,
             rows=gathered.rows,
             columns=columns,
-            cells=self.cells(gathered),
+            cells=self.cells(gathered, gathered.places),
             notes=(*_sampled(gathered), *self.remarks(), *typist.notes),
             header=tuple(name for at, name in enumerate(sheet.names) if at not in empty),
             places=gathered.places,

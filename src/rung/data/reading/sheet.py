@@ -12,6 +12,7 @@ from rung.settings import Reading
 Chunk = dict[int, Cells]  # Some rows of the columns at these positions.
 CHUNK_CELLS = 1_000_000
 UNNAMED = "Unnamed: "
+_SHORT_CELL = 10  # bytes
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,18 @@ class Known:
         return best, most
 
 
+@dataclass(frozen=True)
+class Extent:
+    """No less than a sheet's rows, and the bytes of its cells where those are known."""
+
+    rows: int
+    size: int = 0
+
+    def shape(self, columns: int) -> tuple[int, int]:
+        """Long cells count as further columns."""
+        return self.rows, max(columns, self.size // max(self.rows, 1) // _SHORT_CELL)
+
+
 @dataclass(eq=False)
 class Sheet:
     """``remarks`` says what was skipped or assumed, by cause.
@@ -64,8 +77,8 @@ class Sheet:
     remarks: dict[str, str] = field(default_factory=dict)
     cache: Cache | None = None
 
-    def most_rows(self) -> int:
-        """No less than the number of rows, and found without parsing them."""
+    def extent(self) -> Extent:
+        """Found without parsing the rows."""
         raise NotImplementedError
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:

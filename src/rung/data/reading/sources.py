@@ -19,6 +19,7 @@ from rung.data.reading.delimited import DelimitedSheet
 from rung.data.reading.layout import HEAD_ROWS, find_layout
 from rung.data.reading.sheet import (
     Chunk,
+    Extent,
     Known,
     Sheet,
     check_unnamed_width,
@@ -104,8 +105,8 @@ class FrameSheet(Sheet):
         super().__init__(source, names)
         self.frame = frame
 
-    def most_rows(self) -> int:
-        return len(self.frame)
+    def extent(self) -> Extent:
+        return Extent(len(self.frame))
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         columns = {position: self.frame.iloc[:, position] for position in wanted}
@@ -151,8 +152,8 @@ class RecordSheet(Sheet):
             self.keys = list(known.names)
         super().__init__(source, name_columns(self.keys))
 
-    def most_rows(self) -> int:
-        return self.count
+    def extent(self) -> Extent:
+        return Extent(self.count)
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         records = iter(self.records)
@@ -189,7 +190,7 @@ class ParquetSheet(Sheet):
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path, self.reading = path, reading
         with self._open() as file:
-            names, self.count = file.schema_arrow.names, int(file.metadata.num_rows)
+            names = file.schema_arrow.names
         self.fields = [name for name in names if not name.startswith("__index_level_")]
         if len(set(self.fields)) < len(self.fields):
             raise RungError(f"{path} has two columns of one name. Rename one of them.")
@@ -208,8 +209,10 @@ class ParquetSheet(Sheet):
     def _unreadable(self, error: Exception) -> RungError:
         return RungError(f"Cannot read {self.path} as Parquet: {error}")
 
-    def most_rows(self) -> int:
-        return self.count
+    def extent(self) -> Extent:
+        with self._open() as file:
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            return Extent(file.metadata.num_rows, sum(one.total_byte_size for one in groups))
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         fields = [self.fields[position] for position in wanted]
@@ -233,8 +236,8 @@ class WorkbookSheet(Sheet):
                 f"Read the sheet {name!r}, and not {listing(others)}. Choose with --set sheet=NAME."
             )
 
-    def most_rows(self) -> int:
-        return len(self.rows)
+    def extent(self) -> Extent:
+        return Extent(len(self.rows))
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         for start in range(0, len(self.rows), self.chunk_rows):
