@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import io
 import logging
 import os
 import shutil
@@ -189,6 +190,11 @@ def run(tmp_path_factory):
     return rung.train(frame, "sold", out=tmp_path_factory.mktemp("run"), **BRIEF)
 
 
+def alike(one, other):
+    """The last bit of a sigmoid depends on a row's place in a vector of the processor."""
+    pd.testing.assert_frame_equal(one, other, rtol=1e-12, atol=0)
+
+
 def later(rows=450):
     return sales(rows, 1).assign(day="02/03/2024").astype({"size": object})
 
@@ -203,17 +209,19 @@ def test_predictions_in_parts_are_those_of_the_whole(run, name, suffix, tmp_path
     whole = run.predict(path, out=one, **choices)
     parts = list(run.predict_parts(path, out=other, memory=TINY, **choices))
     assert [len(part) for part in parts] == [100, 100, 100, 100, 50]
-    assert pd.concat(parts).probability_Yes.tolist() == whole.probability_Yes.tolist()
+    alike(pd.concat(parts, ignore_index=True).filter(like="pr"), whole.filter(like="pr"))
     if suffix == ".parquet":
-        assert pd.read_parquet(other).to_csv() == pd.read_parquet(one).to_csv()
+        alike(*(pd.read_csv(io.StringIO(pd.read_parquet(p).to_csv())) for p in (one, other)))
+    elif suffix == ".jsonl":
+        alike(*(pd.read_json(p, lines=True, precise_float=True) for p in (one, other)))
     else:
-        assert other.read_text() == one.read_text()
+        alike(*(pd.read_csv(p, dtype={"count": str}) for p in (one, other)))
 
 
 def test_a_frame_is_predicted_in_parts_on_request(run):
     parts = list(run.predict_parts(later(), keep="noise", memory=TINY))
     assert len(parts) > 1
-    assert pd.concat(parts, ignore_index=True).equals(run.predict(later(), keep="noise"))
+    alike(pd.concat(parts, ignore_index=True), run.predict(later(), keep="noise"))
 
 
 def test_the_command_prints_one_header(run, tmp_path, monkeypatch, capsys):
@@ -223,7 +231,8 @@ def test_the_command_prints_one_header(run, tmp_path, monkeypatch, capsys):
         with pytest.raises(SystemExit):
             cli.main()
         printed.append(capsys.readouterr().out)
-    assert printed[0] == printed[1] and printed[0].count("\n") == 451
+    assert printed[1].count("\n") == 451
+    alike(*(pd.read_csv(io.StringIO(text)) for text in printed))
 
 
 def test_notes_name_their_rows_and_a_total_is_still_skipped(run, tmp_path, caplog):
@@ -254,10 +263,10 @@ def test_a_late_contradiction_stops_predictions(
         run.predict(path, out=out, memory=TINY)
     assert list(tmp_path.iterdir()) == [path]
     if setting:
-        assert run.predict(path, memory=TINY, **setting).equals(run.predict(path))
+        alike(run.predict(path, memory=TINY, **setting), run.predict(path))
 
 
 def test_what_early_rows_show_holds_for_later_ones(run, tmp_path):
     shown = {"day": ["25/03/2024"] + ["02/03/2024"] * 449, "size": ["2,5"] + ["1,250"] * 449}
     path = saved(later().assign(**shown), tmp_path / "new.csv")
-    assert run.predict(path, memory=TINY).equals(run.predict(path))
+    alike(run.predict(path, memory=TINY), run.predict(path))
