@@ -54,7 +54,9 @@ class Marks:
         code = prepared.given[dev[0]]
         source = np.flatnonzero(prepared.given == code)
         refit = (split.train_dev, dev) if fitted.refitted else ()
-        train = np.unique(np.concatenate([split.train, prepared.adapting, *refit]))
+        train = np.flatnonzero(
+            np.bincount(np.concatenate([split.train, prepared.adapting, *refit]))
+        )
         stamped = sample(np.arange(len(dev)), _MOST_STAMPS, 0)
         digests = None if prepared.digests is None else prepared.digests.view(np.int64)
         sides = (examples.weights, examples.groups, digests)

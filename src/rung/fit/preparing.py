@@ -101,7 +101,7 @@ def _groups(raw: Raw) -> np.ndarray | None:
         own = np.unique(raw.digests[rows], return_index=True, return_inverse=True)
         codes = own[1][own[2]] if raw.groups is None else merge_groups(raw.groups[rows], own[2])
         groups[rows] = codes + source * len(groups)
-    return None if len(np.unique(groups)) == len(groups) else groups
+    return None if np.diff(np.sort(groups)).all() else groups
 
 
 def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool) -> Split:

@@ -29,10 +29,10 @@ def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd
     numbers = take(features.numbers, rows)
     table: dict[str, object] = {}
     for field, own_numbers, _ in spans(fields):
+        release()
         name = field.type.name
         if field.codes:
             table[name] = features.categories[name][rows].remove_unused_categories()
-            release()
             continue
         parts = {
             scaler.part: _unscaled(values, scaler.centre, scaler.scale)
