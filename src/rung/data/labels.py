@@ -212,7 +212,7 @@ def count_labels(cells: Cells, rows: np.ndarray) -> Counter[str]:
     counts = np.bincount(cells.codes[rows] + 1, minlength=len(cells.levels) + 1)[1:]
     spellings: dict[str, str] = {}
     totals: Counter[str] = Counter()
-    for index in np.flatnonzero(counts):
+    for index in np.flatnonzero(counts).tolist():
         for label in split_labels(cells.levels[index], separator):
             totals[spellings.setdefault(level_key(label), label)] += int(counts[index])
     return totals

@@ -45,8 +45,8 @@ from rung.tasks import find_task, scope
 from rung.training.devices import resolve_device
 
 # These describe one file, not the job, so a later file does not inherit them.
-_OF_ONE_FILE = ("encoding", "separator", "header", "sheet", "decimal", "day_first", "device")
-_OF_ONE_FILE += ("memory", "max_rows")
+_OF_ONE_FILE = {"encoding", "separator", "header", "sheet", "decimal", "day_first", "device"}
+_OF_ONE_FILE |= {*scope.LARGE}
 _AT_PREDICTION = {
     "table": scope.LARGE,
     "translate": scope.DECODING,
