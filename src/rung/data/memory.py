@@ -11,7 +11,7 @@ from rung.settings.large import Large, size_in_bytes
 OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 RESERVE = 750_000_000  # bytes for the libraries, and for work on one block of rows
-ROW_BYTES = 200  # for a row's label, its place in the split, and work on one column
+ROW_BYTES = 250  # for a row's label, its place in the split, and work on one column
 CELL_BYTES = 16  # for a typed cell and its features, where both are in memory
 LEAST_ROWS, LEAST_HELD_OUT = 1_000_000, 250_000  # Fewer are never sampled unasked.
 _PART_CELLS, _LEAST_PART = 8_000_000, 100
