@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rung.data.cache import release
 from rung.data.schema import Features, Field
 from rung.task import Examples
 from rung.tasks.labelled import Supervision
@@ -20,9 +21,9 @@ def background(
     numbers, codes = [], []
     for _, own_numbers, own_codes in spans(fields):
         rows = rng.choice(train, _BACKGROUND_ROWS, replace=len(train) < _BACKGROUND_ROWS)
-        some_numbers, some_codes = features.of(rows)
-        numbers.append(some_numbers[:, own_numbers].copy())
-        codes.append(some_codes[:, own_codes].copy())
+        numbers.append(features.numbers[rows, own_numbers])
+        codes.append(features.codes[rows, own_codes])
+        release()
     return Features(np.hstack(numbers), np.hstack(codes))
 
 
