@@ -10,14 +10,15 @@ import numpy as np
 import torch
 
 from rung import progress
+from rung.data.cache import BLOCK_CELLS, blocks, take
 from rung.engine.compiled import CORES, warm_up
 from rung.engine.course import Course, check
 from rung.engine.data import DenseData
-from rung.engine.descent import Descent
 from rung.engine.kernels.memory import CHUNK
+from rung.engine.windows import descent_for, is_large
 from rung.engine.work import cost, row_cost, step_cost
 from rung.jobs import Job, Status, Trained, Workshop
-from rung.nets.bins import spread
+from rung.nets.bins import MOST_ROWS, spread
 from rung.nets.dense import DenseNet
 
 SLICE = 4e9  # work between two looks at the stop signal: about a tenth of a second
@@ -30,9 +31,11 @@ def fresh_network(data: DenseData, job: Job) -> DenseNet:
     generator = torch.Generator().manual_seed(job.seed)
     network = DenseNet(data.layout, data.outputs, job.recipe, generator)
     if network.first.binned:
-        sample = job.rows[spread(len(job.rows))]
-        network.fit_bins(data.numbers[sample], data.targets[sample], data.weights[sample])
-    network.fit_levels(data.codes, job.rows)
+        most = min(BLOCK_CELLS // data.layout.numbers, MOST_ROWS) if is_large(data) else MOST_ROWS
+        sample = job.rows[spread(len(job.rows), most)]
+        network.fit_bins(take(data.numbers, sample), data.targets[sample], data.weights[sample])
+    spans = blocks(len(job.rows), 8 * len(data.layout.levels))
+    network.fit_levels(take(data.codes, job.rows[span]) for span in spans)
     return network
 
 
@@ -42,7 +45,7 @@ class Trial:
     def __init__(self, data: DenseData, job: Job, stops: Sequence[Event]) -> None:
         self.job, self.stops, self.course = job, stops, Course(data, job)
         seed = int(np.random.default_rng(job.seed).integers(2**63))
-        self.descent = Descent(fresh_network(data, job), data, job.rows, seed)
+        self.descent = descent_for(fresh_network(data, job), data, job.rows, seed)
         shape, batch = (data.layout, data.outputs, job.recipe), self.descent.batch_size
         chunk = min(batch, CHUNK) * (row_cost(*shape) + step_cost(*shape) / batch)
         self.chunks = math.ceil(SLICE / chunk)

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from rung.data.cache import cleared_on_failure
 from rung.data.splits import FREE, Split, make_split, merge_groups
 from rung.diagnosis.requirements import check_requirements, parse_requirements
 from rung.errors import RungError, listing
@@ -60,6 +61,7 @@ class Prepared:
         return crc
 
 
+@cleared_on_failure()
 def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Prepared:
     requirements = parse_requirements(settings.require)
     kind, raw = read(sources, settings)
@@ -100,7 +102,7 @@ def _groups(raw: Raw) -> np.ndarray | None:
         own = np.unique(raw.digests[rows], return_index=True, return_inverse=True)
         codes = own[1][own[2]] if raw.groups is None else merge_groups(raw.groups[rows], own[2])
         groups[rows] = codes + source * len(groups)
-    return None if len(np.unique(groups)) == len(groups) else groups
+    return None if np.diff(np.sort(groups)).all() else groups
 
 
 def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool) -> Split:

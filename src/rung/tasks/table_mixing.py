@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rung.data.cache import release
 from rung.data.schema import Features, Field
 from rung.task import Examples
 from rung.tasks.labelled import Supervision
@@ -22,6 +23,7 @@ def background(
         rows = rng.choice(train, _BACKGROUND_ROWS, replace=len(train) < _BACKGROUND_ROWS)
         numbers.append(features.numbers[rows, own_numbers])
         codes.append(features.codes[rows, own_codes])
+        release()
     return Features(np.hstack(numbers), np.hstack(codes))
 
 
@@ -34,10 +36,10 @@ def mixed(
 ) -> Features:
     of_numbers = np.repeat(mask, [len(field.scalers) for field in fields], axis=1)
     of_codes = mask[:, [field.codes > 0 for field in fields]]
-    return Features(
-        np.where(of_numbers, features.numbers[donors], features.numbers[rows]),
-        np.where(of_codes, features.codes[donors], features.codes[rows]),
-    )
+    (numbers, codes), (other_numbers, other_codes) = features.of(rows), features.of(donors)
+    np.copyto(numbers, other_numbers, where=of_numbers)
+    np.copyto(codes, other_codes, where=of_codes)
+    return Features(numbers, codes)
 
 
 def unlabelled(*parts: Features) -> Examples:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from rung.data.cache import Cache
 from rung.data.reading.cells import Cells, level_key, spell
 from rung.errors import RungError
 from rung.settings import Reading
@@ -11,6 +12,7 @@ from rung.settings import Reading
 Chunk = dict[int, Cells]  # Some rows of the columns at these positions.
 CHUNK_CELLS = 1_000_000
 UNNAMED = "Unnamed: "
+_SHORT_CELL = 10  # bytes
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,24 @@ class Known:
         return best, most
 
 
+@dataclass(frozen=True)
+class Extent:
+    """No less than a sheet's rows, and the bytes of its cells where those are known."""
+
+    rows: int
+    size: int = 0
+
+    def shape(self, columns: int) -> tuple[int, int]:
+        """Long cells count as further columns."""
+        return self.rows, max(columns, self.size // max(self.rows, 1) // _SHORT_CELL)
+
+
 @dataclass(eq=False)
 class Sheet:
     """``remarks`` says what was skipped or assumed, by cause.
 
-    In a ``laid_out`` sheet a person may have put other things than data among the rows.
+    In a ``laid_out`` sheet a person may have put other things than data among the rows. One that
+    is given a ``cache`` is large for memory, and may use it to make its chunks.
     """
 
     source: str
@@ -60,6 +75,11 @@ class Sheet:
     laid_out: bool = False
     separator: str | None = None
     remarks: dict[str, str] = field(default_factory=dict)
+    cache: Cache | None = None
+
+    def extent(self) -> Extent:
+        """Found without parsing the rows."""
+        raise NotImplementedError
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         """The rows in order. A laid-out sheet gives every column, wanted or not."""

@@ -13,11 +13,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rung.data.reading import row_groups
 from rung.data.reading.cells import Cells, pack, spell
 from rung.data.reading.delimited import DelimitedSheet
 from rung.data.reading.layout import HEAD_ROWS, find_layout
 from rung.data.reading.sheet import (
     Chunk,
+    Extent,
     Known,
     Sheet,
     check_unnamed_width,
@@ -103,6 +105,9 @@ class FrameSheet(Sheet):
         super().__init__(source, names)
         self.frame = frame
 
+    def extent(self) -> Extent:
+        return Extent(len(self.frame))
+
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         columns = {position: self.frame.iloc[:, position] for position in wanted}
         for start in range(0, len(self.frame), self.chunk_rows):
@@ -134,14 +139,21 @@ class RecordSheet(Sheet):
 
     def __init__(self, records: Iterable[Any], source: str, known: Known | None) -> None:
         keys: dict[Any, Any] = {}
-        for number, record in enumerate(records):
+        self.count = 0
+        for record in records:
             if not isinstance(record, Mapping):
-                raise RungError(f"Row {number:,} of {source} does not map column names to values.")
+                raise RungError(
+                    f"Row {self.count:,} of {source} does not map column names to values."
+                )
             keys.update(record)
+            self.count += 1
         self.records, self.keys = records, list(keys)
-        if not keys and known and not any(True for _ in records):
+        if known and not self.count:
             self.keys = list(known.names)
         super().__init__(source, name_columns(self.keys))
+
+    def extent(self) -> Extent:
+        return Extent(self.count)
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         records = iter(self.records)
@@ -188,19 +200,26 @@ class ParquetSheet(Sheet):
         import pyarrow.parquet
 
         try:
-            return pyarrow.parquet.ParquetFile(_seekable(self.path, self.reading), pre_buffer=False)
+            return pyarrow.parquet.ParquetFile(
+                _seekable(self.path, self.reading), buffer_size=row_groups.BUFFER, pre_buffer=False
+            )
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from error
 
     def _unreadable(self, error: Exception) -> RungError:
         return RungError(f"Cannot read {self.path} as Parquet: {error}")
 
+    def extent(self) -> Extent:
+        with self._open() as file:
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            return Extent(file.metadata.num_rows, sum(one.total_byte_size for one in groups))
+
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         fields = [self.fields[position] for position in wanted]
         try:
             with self._open() as file:
-                for batch in file.iter_batches(self.chunk_rows, columns=fields, use_threads=False):
-                    yield {at: batch.column(self.fields[at]) for at in wanted}
+                for columns in row_groups.batches(file, fields, self.chunk_rows, self.cache):
+                    yield dict(zip(wanted, columns, strict=True))
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from error
 
@@ -216,6 +235,9 @@ class WorkbookSheet(Sheet):
             self.remarks["sheet"] = (
                 f"Read the sheet {name!r}, and not {listing(others)}. Choose with --set sheet=NAME."
             )
+
+    def extent(self) -> Extent:
+        return Extent(len(self.rows))
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         for start in range(0, len(self.rows), self.chunk_rows):
