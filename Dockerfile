@@ -3,7 +3,7 @@ FROM python:3.12-slim
 
 # PyPI's torch for Linux brings several GB of CUDA libraries.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-ARG EXTRAS=serve
+ARG EXTRAS=serve,export
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/home/rung/numba
 
 WORKDIR /opt/rung

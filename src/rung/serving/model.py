@@ -13,6 +13,7 @@ from rung import progress
 from rung.data.plain import Plainness
 from rung.errors import RungError
 from rung.fit.applying import Shipped
+from rung.fit.exported import on_onnx
 from rung.run.folder import Stored
 from rung.serving.kinds import kind_of
 from rung.serving.outputs import Output, properties_of, speller
@@ -25,7 +26,7 @@ def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "
     shipped = Shipped.of(stored, module, changes)
     if shipped.model[0].status == "diverged":
         progress.warn(f"The training of {stored.path} diverged, so its answers mean nothing.")
-    return Model(shipped)
+    return Model((on_onnx(shipped) if shipped.device == "cpu" else None) or shipped)
 
 
 @dataclass(frozen=True, eq=False)
