@@ -1,5 +1,7 @@
 import logging
 import threading
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,6 +33,18 @@ def test_a_job_gives_the_same_bits_beside_one_that_diverges(table, job):
     assert alone.history[-1].epoch == pytest.approx(9.5, abs=0.1)
     assert alone.history[-1].dev_loss < alone.history[0].dev_loss / 2
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_network_that_goes_on_follows_its_new_jobs_recipe(table, job):
+    data = table(200)
+    first = train(data, job(data, batch_size=200, epochs=1))["job"].network
+    later = replace(job(data, batch_size=8, epochs=2, weight_decay=0.5), initial=first)
+    (compiled,) = engine.train_jobs(data, [later], Workshop())
+    twin = deepcopy(first)
+    twin.recipe = later.recipe
+    (expected,) = engine.train_jobs(data, [replace(later, initial=twin)], Workshop())
+    torch.testing.assert_close(compiled.network.state_dict(), expected.network.state_dict())
+    assert first.recipe.batch_size == 200
 
 
 def test_patience_stops_early_and_keeps_the_best_weights(table, job):

@@ -27,7 +27,9 @@ SLICE = 4e9  # work between two looks at the stop signal: about a tenth of a sec
 def fresh_network(data: DenseData, job: Job) -> DenseNet:
     """The job's untrained network, with bins and levels fitted to the job's own rows."""
     if isinstance(job.initial, DenseNet):
-        return deepcopy(job.initial)
+        network = deepcopy(job.initial)
+        network.recipe = job.recipe
+        return network
     generator = torch.Generator().manual_seed(job.seed)
     network = DenseNet(data.layout, data.outputs, job.recipe, generator)
     if network.first.binned:
