@@ -8,7 +8,7 @@ demo: .venv/base.stamp
 	$(BIN)/rung demo
 
 test: .venv/dev.stamp
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
