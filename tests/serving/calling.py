@@ -53,6 +53,7 @@ def png(pixels):
 
 
 def records(frame):
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes("datetime"), "string"))
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 

@@ -54,7 +54,7 @@ def test_a_caller_keeps_an_arm_and_a_larger_split_only_adds_to_b(table, poor_tab
 
 
 def test_the_better_run_wins_and_each_caller_counts_once(table, poor_table, tmp_path):
-    rows, labels = shoppers(400)
+    rows, labels = shoppers(1_000)
     own = {"A": poor_table.answer(rows), "B": table.answer(rows)}
     with served(poor_table, table, split=0.4, log=tmp_path / "log.db") as client:
         assert client.get("/comparison").json()["difference"] is None

@@ -80,7 +80,7 @@ def test_a_speaker_stays_on_one_side(words, tmp_path, given):
 def test_noise_in_dev_is_named_and_the_users_noise_mends_it(words, tmp_path):
     made_sounds.class_folders(tmp_path / "street", each=40, seed=1, snr=3)
     made_sounds.noise_folder(tmp_path / "noise", count=4)
-    quick = TINY | {"epochs": 20, "learning_rate": 0.02}
+    quick = TINY | {"epochs": 20, "learning_rate": 0.01, "channels": [12, 16], "hidden": [48]}
     run = rung.train(words[0].parents[1], dev=tmp_path / "street", **quick)
     assert run.findings[0].kind == "mismatch"
     assert "--noise-clips" in run.findings[0].advice
