@@ -4,6 +4,7 @@ with bad requests in it, and in simulated A/B tests."""
 import argparse
 import json
 import pickle
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -39,6 +40,12 @@ class Bench:
         return rung.train(ADULT.split()[0], ADULT.target, out=out)
 
     @cached_property
+    def exported(self) -> Path:
+        if not (out := self.folder / "exported").exists():
+            rung.export(shutil.copytree(self.run.path, out))
+        return out
+
+    @cached_property
     def pipeline(self) -> Any:
         return serving_peer.fitted(ADULT.split()[0], ADULT.target)
 
@@ -50,8 +57,8 @@ class Bench:
     def bodies(self) -> list[bytes]:
         return [json.dumps({"inputs": [row]}).encode() for row in self.rows]
 
-    def served(self, *flags: object) -> Any:
-        return load.started("-m", "rung", "serve", self.run.path, "--port", 0, *flags)
+    def served(self, *flags: object, run: Path | None = None) -> Any:
+        return load.started("-m", "rung", "serve", run or self.run.path, "--port", 0, *flags)
 
 
 def one_row(bench: Bench) -> Iterator[Figure]:
@@ -60,6 +67,7 @@ def one_row(bench: Bench) -> Iterator[Figure]:
     ways: dict[str, Callable[[list[Any]], object]] = {
         "scikit-learn": lambda rows: serving_peer.answers(pipeline, rows),
         "run.answer": run.answer,
+        "run.answer, exported": rung.load(bench.exported).answer,
         "run.predict": run.predict,
     }
     times: dict[str, list[float]] = {name: [] for name in ways}
@@ -95,6 +103,7 @@ def throughput(bench: Bench) -> Iterator[Figure]:
         servers = {
             "FastAPI and scikit-learn": load.started("-m", "benchmarks.serving_peer", stored),
             "rung": bench.served(),
+            "rung, exported": bench.served(run=bench.exported),
             "rung with --log": bench.served("--log", Path(scratch, "log.db")),
         }
         for name, server in servers.items():
