@@ -8,8 +8,8 @@ kernel's own record of all resident pages, mapped files included. Both must be u
 The page cache is not limited, so the times are those of a machine with memory to spare, unless this
 runs in a container with the same cap.
 
-The table is made up: an id, 8 small categories, one of 20,000 levels, float32 numbers, and a target
-of two classes. Its size is that of its features as float32.
+The table is made up: a numeric and a textual id, 8 small categories, one of 20,000 levels, float32
+numbers, and a target of two classes. Its size is that of its features as float32.
 """
 
 import argparse
@@ -62,7 +62,8 @@ def write_table(path: Path, rows: int, columns: int) -> None:
         bought = odds + rng.logistic(size=count) > 0
         right += np.count_nonzero(bought == (odds > 0))
         table = pa.table(
-            {"id": np.arange(start, start + count)}
+            {"id": (ids := np.arange(start, start + count))}
+            | {"order_key": pa.array(np.strings.add("order-", ids.astype(str)))}
             | {f"x{n}": one.round(4) if path.suffix == ".csv" else one for n, one in enumerate(x)}
             | {f"c{n}": kinds.take(one) for n, one in enumerate(small)}
             | {"shop": shops.take(shop), "bought": pa.array(["no", "yes"]).take(1 * bought)}

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from rung.data.cache import MEMORY, Store, release
@@ -37,11 +38,9 @@ class Draft:
     def levels(self) -> Levels:
         if isinstance(self.content, Levels):
             return self.content
-        values = self.content.values
-        distinct = pa.array(values, from_pandas=True).dictionary_encode()
-        cells = distinct.dictionary
-        cells = cells.cast(pa.int64()) if self.type.kind == "id" else cells
-        codes = self.store.held(distinct.indices.fill_null(-1).to_numpy().copy())
+        codes, distinct = pd.factorize(self.content.values)
+        cells = pa.array(distinct.astype(np.int64) if self.type.kind == "id" else distinct)
+        codes = self.store.held(codes.astype(np.int32))
         return Levels(self.store.held_cells(as_text(cells)), codes)
 
     @cached_property

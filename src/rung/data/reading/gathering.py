@@ -16,6 +16,7 @@ from rung.data.reading.cells import Cells, as_numpy, as_text
 from rung.data.reading.numbers import MOST_WORDS, Numbers, parse_numbers
 
 _LOOSE_PIECES, _LOOSE_BYTES = 32, 1 << 16  # of a column's distinct cells, before they are stored
+MOST_HASHED = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,10 +105,22 @@ class LevelGatherer:
         cells = pa.chunked_array([*self.stored, *self.loose])
         if not pc.all(pc.string_is_ascii(cells)).as_py():
             cells = pc.utf8_normalize(cells, "NFC")
-        merged = cells.dictionary_encode().chunks  # The empty cell is first, and so becomes -1.
-        places = np.concatenate([as_numpy(one.indices) for one in merged]) - 1
-        put(codes := self.codes.view(), places[codes])
-        return Levels(self.store.held_cells(merged[-1].dictionary)[1:], codes, self.categorical)
+        places, distinct = _factorised(cells)  # The empty cell is first, and so becomes -1.
+        put(codes := self.codes.view(), places[codes] - 1)
+        return Levels(self.store.held_cells(distinct)[1:], codes, self.categorical)
+
+
+def _factorised(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Each cell's place among the distinct cells, and those in the order of their first use.
+
+    Hashing is quicker, but Arrow's table takes up to 150 bytes a cell, and sorting a fifth of that.
+    """
+    if len(cells) <= MOST_HASHED:
+        merged = cells.dictionary_encode().chunks
+        return np.concatenate([as_numpy(one.indices) for one in merged]), merged[-1].dictionary
+    places = pd.factorize(as_numpy(pc.rank(cells, tiebreaker="dense")))[0].astype(np.int32)
+    is_first = np.diff(np.maximum.accumulate(places), prepend=-1) > 0
+    return places, cells.filter(is_first).combine_chunks()
 
 
 class CellGatherer:
