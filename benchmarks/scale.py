@@ -31,8 +31,8 @@ from rung.settings.large import size_in_bytes
 GROUP_BYTES, SMALL, LEVELS, TELLING = 256 << 20, 8, 20_000, 10
 PINNED = re.compile(r"^Rss(?:Anon|Shmem):\s*(\d+) kB", re.MULTILINE)
 MIB = 1 << 20
-# Arrow's allocator reserves addresses 1 GiB at a time, which the cap would count as memory.
-ARENA = {"MIMALLOC_ARENA_RESERVE": "32MiB"}
+# Arrow's own allocator reserves addresses that it does not use, which the cap would count.
+POOL = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def capped(cap: int, *arguments: object) -> Capped:
     with TemporaryFile("w+") as output, TemporaryFile("w+") as messages:
         start, anonymous = time.perf_counter(), 0
         process = subprocess.Popen(
-            command, stdout=output, stderr=messages, preexec_fn=limit, env=os.environ | ARENA
+            command, stdout=output, stderr=messages, preexec_fn=limit, env=os.environ | POOL
         )
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             status = Path(f"/proc/{process.pid}/status").read_text()
