@@ -42,6 +42,8 @@ class TextScores:
             return None
         counts = presence(ngrams.encode(texts), len(ngrams))
         inputs, scores, each = weighted(counts, rarity(counts)), np.zeros(response.shape), []
+        # A new text is scored by n-grams that two others share. So must a training text be.
+        as_new = weighted(counts, rarity(counts) * (counts.getnnz(axis=0) > 2))
         for fold in np.unique(folds):
             others = np.flatnonzero(folds != fold)
             others = others[:: -(-len(others) // MOST_ROWS)]
@@ -49,7 +51,7 @@ class TextScores:
             each.append(
                 ridge.fit(inputs[others], response[others]).coef_.reshape(-1, len(ngrams)).T
             )
-            scores[folds == fold] = inputs[folds == fold] @ each[-1]
+            scores[folds == fold] = as_new[folds == fold] @ each[-1]
         weights = np.ascontiguousarray(np.mean(each, axis=0), np.float32)
         return cls(column.type.name, ngrams, rarity(counts), weights), scores
 
