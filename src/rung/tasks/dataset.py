@@ -30,6 +30,7 @@ from rung.tasks.dataset_items import Items, Kind, checked, is_random, kind_of, s
 from rung.tasks.image import looks
 from rung.tasks.labelled import new_examples
 from rung.tasks.loose_labels import label_frame, typed_labels
+from rung.tasks.parts import given_in, places_in
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
 from rung.training.memory import reuse_freed_memory
@@ -38,8 +39,7 @@ from rung.training.objective import Supervised
 _NAMES = ("the dataset", "the dev dataset", "the test dataset")
 _AT_ONCE = 128
 _SHOWN_VALUES = 12
-_IDLE = (*scope.IMAGES, *scope.TRANSFER, *scope.COLUMNS, *scope.TEXT, *scope.DECODING)
-_IDLE += (*scope.GENERATIVE, "work", "target", "group", "weight", "time", "drop")
+_UNUSED = (*scope.SPECIAL, "work", "target", "group", "weight", "time", "drop")
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,7 @@ class DatasetTask:
     def read(sources: Sources, settings: Settings) -> Raw:
         if sources.module is None:
             raise RungError("A Dataset needs your own module: rung.train(dataset, model=module)")
-        if idle := [name for name in _IDLE if settings.given().get(name)]:
-            raise RungError(f"The setting {idle[0]} has no effect on your own Dataset.")
+        scope.refuse(settings, _UNUSED, "your own Dataset")
         parts = [(_NAMES[code], checked(source, _NAMES[code])) for code, source in sources.parts()]
         items = Items(parts, kind_of(parts[0][1], parts[0][0]))
         targets, digests = zip(*(scan(data, name, items.kind) for name, data in parts), strict=True)
@@ -79,7 +78,7 @@ class DatasetTask:
             typed_labels(label_frame(each, names), name, names, settings)
             for each, (name, _) in zip(targets, parts, strict=True)
         ]
-        given = np.repeat([code for code, _ in sources.parts()], [t.rows for t in tables])
+        given = given_in(sources, (table.rows for table in tables))
         content = items, tables, settings, sources.module
         raw = labelled.raw_examples(content, tables, names, given, settings)
         notes = (*raw.notes, *[_AUGMENTED] * is_random(items))
@@ -88,7 +87,7 @@ class DatasetTask:
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         items, tables, inferred, module = raw.content
-        examples = Examples(items, np.concatenate([np.arange(table.rows) for table in tables]))
+        examples = Examples(items, places_in(table.rows for table in tables))
         names = list(tables[0].columns)
         answers, examples = labelled.prepare_examples(tables, names, train, examples, inferred)
         return cls(Schema(answers, items.kind), settings, module), examples

@@ -29,6 +29,7 @@ _HEADS = (
     {"hidden": (), "learning_rate": 1e-3, "weight_decay": 15.0},
     {"hidden": (), "learning_rate": 2e-3, "weight_decay": 0.3},
 )
+_TUNING = {"hidden": (), "init": "small", "weight_decay": 0.05, "warmup": 0.1, "clip_norm": 1.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +91,11 @@ def heads_plan(
         counts=counts,
         train_sample=pacing.train_sample(split) if tuning else Plan.train_sample,
     )
+
+
+def tuning_recipe(values: dict[str, Any], settings: Settings, epochs: float) -> Recipe:
+    """Fine-tuning with ``values``. Its head is that of the best frozen network, or else linear."""
+    return pacing.recipe_of(_TUNING | values, settings.fixed()).changed(frozen=False, epochs=epochs)
 
 
 def _drawn_head(rng: np.random.Generator) -> dict[str, Any]:

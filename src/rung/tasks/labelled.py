@@ -17,6 +17,7 @@ from rung.errors import RungError
 from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Trainable
+from rung.tasks.headless import predicting
 from rung.tasks.targets import Targets, fit_targets
 from rung.training.batches import Batch, ordered_batches
 from rung.training.objective import fgsm
@@ -174,6 +175,11 @@ def new_examples(
     )
 
 
+def with_values(examples: Examples, values: Any) -> Examples:
+    """The same supervision for other inputs."""
+    return replace(examples, inputs=replace(examples.inputs, values=values))
+
+
 def _batches(
     task: Labelled, examples: Examples, rows: np.ndarray, device: str, size: int
 ) -> Iterator[Batch]:
@@ -196,11 +202,9 @@ def predict_each(
     batch_size: int,
 ) -> Iterator[np.ndarray]:
     for network in networks:
-        network.eval().to(device)
-        with torch.no_grad():
+        with predicting(network, device):
             batches = _batches(task, examples, rows, device, batch_size)
             outputs = [network(*batch.inputs).cpu() for batch in batches]
-        network.cpu()
         yield _stacked(task.answers, outputs)
 
 

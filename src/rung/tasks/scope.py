@@ -54,6 +54,7 @@ _HOMES = {
     "the task faces": FACES,
     "the task generative": GENERATIVE,
 }
+SPECIAL = tuple(name for names in _HOMES.values() for name in names)
 
 
 def refuse_others(settings: Settings, data: str, own: Iterable[str]) -> None:

@@ -16,7 +16,7 @@ from rung.settings import Recipe, Settings
 from rung.settings.recipe import Augmentation
 from rung.task import Plan, Probing
 from rung.tasks import pacing
-from rung.tasks.heads import heads_plan
+from rung.tasks.heads import heads_plan, tuning_recipe
 from rung.tasks.image.start import SMALL_SIDE, Start
 
 STACKS = ((24, 64), (32, 64, 64, 128), (32, 96, 96, 192, 192))
@@ -144,12 +144,9 @@ class Planner:
         return epochs >= max(EPOCHS_TO_GROW, 400_000 / self.rows)
 
     def _tuning(self, epochs: float) -> Recipe:
-        """Its head is that of the best frozen network, or else a linear one."""
-        values = {"model": self.start.model, "image_size": self.start.size, "hidden": ()}
-        values |= {"learning_rate": 1e-4, "weight_decay": 0.05, "warmup": 0.1, "clip_norm": 1.0}
-        values |= {"batch_size": pacing.batch_size(self.rows, 16), "init": "small"}
-        values |= self._augmentation(epochs)
-        return pacing.recipe_of(values, self.settings.fixed()).changed(frozen=False, epochs=epochs)
+        values: dict[str, Any] = {"model": self.start.model, "image_size": self.start.size}
+        values |= {"learning_rate": 1e-4, "batch_size": pacing.batch_size(self.rows, 16)}
+        return tuning_recipe(values | self._augmentation(epochs), self.settings, epochs)
 
     def _transfer(self, seconds: float | None) -> Plan:
         settings, counts = self.settings, dict[str, Any]()

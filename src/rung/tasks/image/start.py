@@ -15,7 +15,7 @@ from rung.nets.vision import ARCHITECTURES, ENCODERS, Encoder, build_encoder, lo
 from rung.nets.vision.pretrained import DEFAULT_ENCODER
 from rung.run import folder
 from rung.settings import Settings
-from rung.settings.recipe import Augmentation, Columns, Network
+from rung.settings.recipe import Augmentation, Network
 from rung.tasks.beliefs import DENSE, Belief
 from rung.tasks.pacing import budget_share
 
@@ -136,8 +136,6 @@ def _below(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
 def _check_settings(start: Start, settings: Settings) -> None:
     """Refuse a setting that would have no effect on this start."""
     given = settings.given()
-    if idle := [name for name in (*Columns.model_fields, "work") if name in given]:
-        raise RungError(f"The setting {idle[0]} is for tables, and this data is images.")
     if start.model == DENSE and (idle := [name for name in _STACK if name in given]):
         raise RungError(f"The model {DENSE} has no convolutions, so it takes no {idle[0]}.")
     if start.encoder is None:

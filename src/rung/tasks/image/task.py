@@ -91,7 +91,8 @@ class ImageTask:
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        scope.refuse_others(settings, "images", (*scope.IMAGES, *scope.TRANSFER, *scope.COLUMNS))
+        scope.refuse_others(settings, "images", (*scope.IMAGES, *scope.TRANSFER))
+        scope.refuse(settings, ["work"], "images")
         main, names = listed.list_training(IMAGES, sources.data, settings)
         typed = listed.typed_like(main.table, names, settings)
         listings = [
@@ -136,9 +137,8 @@ class ImageTask:
         config = start.encoder.config if start.encoder else None
         form = Form(start.model, start.size, start.channels, config)
         networks = Networks(form, answers.heads, features, album.module)
-        return cls(
-            answers, networks, settings, replace(start, spent=perf_counter() - began)
-        ), examples
+        start = replace(start, spent=perf_counter() - began)
+        return cls(answers, networks, settings, start), examples
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
@@ -288,8 +288,7 @@ class ImageTask:
         return [looks.jpeg(_pictures(examples).pixels[row]) for row in rows]
 
     def uncached(self, examples: Examples) -> Examples:
-        pictures = replace(_pictures(examples), encoded=None)
-        return replace(examples, inputs=replace(examples.inputs, values=pictures))
+        return labelled.with_values(examples, replace(_pictures(examples), encoded=None))
 
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
         return imitation.stronger(recipe)

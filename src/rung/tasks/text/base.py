@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,19 +12,21 @@ import torch
 from torch import nn
 
 from rung.data.intake import Intake
+from rung.data.splits import Split
 from rung.errors import RungError, unknown
 from rung.jobs import Job, Trained, Workshop
 from rung.nets.own import OWN
 from rung.records import Shown
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, loop_trainer
-from rung.tasks import pacing, scope
+from rung.task import Ensemble, Examples, Plan, loop_trainer
+from rung.tasks import pacing, planning, scope
 from rung.tasks.text import views
+from rung.tasks.text.starts import Borrowed
 from rung.training.batches import Batches, BucketedBatches, by_length
 from rung.training.memory import reuse_freed_memory
 
 TOKENS_AT_ONCE = 4096
-_NOT_FOR_TOKENS = ("mixup", "input_noise", "adversarial")
+_NOT_FOR_TOKENS = ("mixup", "input_noise", "adversarial", "work")
 _NOT_FOR_SEQUENCES = ("weight", "time", "class_weight", "positive", "weight_noise")
 _ONLY_FOR_BAGS = ("word_ngrams", "character_ngrams")
 
@@ -34,12 +37,7 @@ class OnText(ABC):
     even = True
     """Whether batches are alike in tokens, as a loss for each token needs, or else in examples."""
 
-    @abstractmethod
-    def texts(self, examples: Examples) -> np.ndarray: ...
-
-    @abstractmethod
-    def lengths(self, examples: Examples) -> np.ndarray:
-        """``[sequences, units]``"""
+    start: Borrowed | None
 
     @abstractmethod
     def load(self, examples: Examples, device: str, units: np.ndarray) -> Any: ...
@@ -53,11 +51,36 @@ class OnText(ABC):
     def intake(self) -> Intake:
         return Intake("text")
 
+    def texts(self, examples: Examples) -> np.ndarray:
+        return examples.inputs.texts
+
+    def lengths(self, examples: Examples) -> np.ndarray:
+        """``[sequences, units]``"""
+        return examples.inputs.lengths
+
     def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return rows
 
     def begin(self, examples: Examples, job: Job) -> nn.Module:
-        return self.network(job.recipe)
+        return self.lent(self.network(job.recipe))
+
+    def lent(self, network: nn.Module) -> nn.Module:
+        """With any stored word vectors that the run starts from."""
+        return self.start.lend(network) if self.start else network
+
+    def planned(
+        self,
+        course: planning.Course,
+        examples: Examples,
+        split: Split,
+        seconds: float | None,
+        workshop: Workshop,
+    ) -> Plan:
+        """Stored word vectors settle the width of the embeddings."""
+        if self.start:
+            own, stored = course.values, self.start.values
+            course = replace(course, values=lambda shape, epochs: own(shape, epochs) | stored)
+        return planning.plan(self, course, examples, split, seconds, workshop)
 
     def batch(
         self,

@@ -56,10 +56,10 @@ def unless_few(hashes: np.ndarray) -> np.ndarray | None:
     return None if 5 * len(pd.unique(hashes)) < len(hashes) else hashes
 
 
-def strangers(tokens: Tokenised) -> np.ndarray:
-    """Which texts are mostly tokens that the vocabulary lacks."""
+def strangers(tokens: Tokenised, framing: int = 0) -> np.ndarray:
+    """Which texts are mostly tokens that the vocabulary lacks. Each has so many of ``framing``."""
     unknown = np.bincount(tokens.owners, tokens.ids == UNKNOWN, len(tokens.lengths))
-    return 2 * unknown > tokens.lengths
+    return 2 * unknown > tokens.lengths - framing
 
 
 def unknown(strange: np.ndarray, noun: str = "texts") -> list[Finding]:

@@ -40,6 +40,7 @@ from rung.task import (
 )
 from rung.tasks import pacing
 from rung.tasks.headless import predicting
+from rung.tasks.parts import given_in, places_in
 from rung.tasks.text import views
 from rung.tasks.text.base import check_model
 from rung.tasks.text.reading import Place, new_texts
@@ -89,7 +90,7 @@ class VectorsTask:
         models.check(settings)
         corpus = Corpus(settings)
         parts = [corpus.add_passages(source) for _, source in sources.parts()]
-        given = np.repeat([code for code, _ in sources.parts()], [len(part) for part in parts])
+        given = given_in(sources, map(len, parts))
         worth = max(float(np.diff(parts[0]).mean()), 1.0)
         if len(parts[0]) < 3:
             raise RungError(f"{as_path(sources.data) or 'The data'} has too little text to split.")
@@ -115,7 +116,7 @@ class VectorsTask:
         task = cls(
             Schema(tuple(words[i] for i in order), tuple(counts[order].tolist()), covered), settings
         )
-        examples = task._examples(corpus, spans, np.concatenate([np.arange(len(p)) for p in parts]))
+        examples = task._examples(corpus, spans, places_in(map(len, parts)))
         for code in np.unique(raw.given):
             name = ("the corpus", "the dev text", "the test text")[code]
             examples.inputs.check_pairs(np.flatnonzero(raw.given == code), name)

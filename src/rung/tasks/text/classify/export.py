@@ -4,8 +4,9 @@ from rung.data.text.ngrams import Ngrams
 from rung.data.text.tokens import START
 from rung.graphs import Input, Outside
 from rung.tasks.text import exports
-from rung.tasks.text.classify.forms import BagForm, TokenForm
+from rung.tasks.text.classify.bag import BagForm
 from rung.tasks.text.classify.pretrained import HubForm
+from rung.tasks.text.classify.sequence import TokenForm
 
 _JOINING = "The text is the cells of the `columns`, joined by line breaks, if there are several."
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -20,7 +21,7 @@ from rung.settings import Recipe, Settings
 from rung.task import Plan
 from rung.tasks import pacing
 from rung.tasks.headless import predicting
-from rung.tasks.heads import heads_plan
+from rung.tasks.heads import heads_plan, tuning_recipe
 from rung.tasks.text import views
 from rung.tasks.text.base import TOKENS_AT_ONCE
 from rung.training.batches import by_length
@@ -78,11 +79,8 @@ def transfer_plan(
     """``pace`` gives the epochs of a recipe in some seconds."""
     rows, fixed, counts = pacing.rows_of(split), settings.fixed(), dict[str, Any]()
     batch, unfrozen = pacing.batch_size(rows, 32), fixed.get("frozen") is False
-
-    def tuning(epochs: float) -> Recipe:
-        values = {"model": name, "hidden": (), "init": "small", "batch_size": batch}
-        values |= {"learning_rate": 6e-5, "weight_decay": 0.05, "warmup": 0.1, "clip_norm": 1.0}
-        return pacing.recipe_of(values, fixed).changed(frozen=False, epochs=epochs)
+    values = {"model": name, "learning_rate": 6e-5, "batch_size": batch}
+    tuning = partial(tuning_recipe, values, settings)
 
     epochs = settings.finetune_epochs or (fixed.get("epochs") if unfrozen else None)
     if epochs is None and (unfrozen or tunes(settings)):

@@ -152,3 +152,11 @@ def _later(source: Any, layout: Layout, settings: Settings) -> Table:
         optional=[*side_columns(settings), *layout.left_out],
         header=place.header,
     )
+
+
+def unread(table: Table, layout: Layout) -> list[Finding]:
+    kinds = {name: table.columns[name].type.kind for name in layout.left_out}
+    if not (names := [name for name, kind in kinds.items() if kind not in ("id", "constant")]):
+        return []
+    message = f"Left out {listing(names, 8)}: this task reads only {listing(layout.place.columns)}."
+    return [Finding("input", "note", names[0], message, "To use all columns: --task table")]

@@ -18,7 +18,7 @@ from rung.data.text.documents import holds_texts
 from rung.data.text.files import as_path
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.sequences import Tokenised
-from rung.errors import RungError, listing
+from rung.errors import RungError
 from rung.graphs import Portable
 from rung.jobs import Job, Trained, Workshop
 from rung.metrics import Decision
@@ -30,7 +30,7 @@ from rung.nets.transfer import Transferred
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import dense, labelled, pacing, planning, scope
+from rung.tasks import dense, labelled, pacing, scope
 from rung.tasks.blend import blended
 from rung.tasks.headless import predicting
 from rung.tasks.heads import Heads, with_its_head
@@ -38,9 +38,10 @@ from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
 from rung.tasks.text import rivals, views
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_tokens
-from rung.tasks.text.classify import export, forms, pretrained, reading
-from rung.tasks.text.classify.forms import BAG, ON_TOKENS, BagForm, TokenForm
+from rung.tasks.text.classify import export, pretrained, reading
+from rung.tasks.text.classify.bag import BAG, BagForm, bag_plan, scale_by_counts
 from rung.tasks.text.classify.pretrained import HubForm
+from rung.tasks.text.classify.sequence import ON_TOKENS, TokenForm, token_course
 from rung.tasks.text.reading import is_folder, is_text_pair, new_texts
 from rung.tasks.text.starts import Borrowed, borrowed, encoder_name, names_encoder
 from rung.training.batches import Batch, by_length
@@ -115,7 +116,7 @@ class TextTask(OnText):
             raw,
             digests=views.digests(texts),
             folds=dense.FOLDS if quick and len(parts[0].ids) <= _MOST_TEXTS_FOR_FOLDS else 0,
-            notes=(*raw.notes, *_unread(parts[0].table, layout)),
+            notes=(*raw.notes, *reading.unread(parts[0].table, layout)),
         )
 
     @classmethod
@@ -132,13 +133,12 @@ class TextTask(OnText):
             every, device = np.arange(len(texts)), resolve_device(settings.device)
             features = pretrained.features_of(task.pooled, encoded.tokens, every, device)
             encoded = replace(encoded, features=task.pooled.standardise(features, train))
-        form = replace(
-            task.schema.form, typical=max(round(encoded.tokens.lengths[train].mean()), 1)
-        )
+        typical = max(round(encoded.tokens.lengths[train].mean()), 1)
+        form = replace(task.schema.form, typical=typical)
         task = replace(task, schema=replace(task.schema, form=form), spent=perf_counter() - began)
         notes += task.start.notes if task.start else ()
-        inputs = replace(examples.inputs, values=encoded)
-        return task, replace(examples, inputs=inputs, notes=(*examples.notes, *notes))
+        examples = labelled.with_values(examples, encoded)
+        return task, replace(examples, notes=(*examples.notes, *notes))
 
     @classmethod
     def _fitted(
@@ -146,20 +146,16 @@ class TextTask(OnText):
     ) -> Self:
         if name := encoder_name(settings, MODELS):
             published = Published.of(name)
-            hub = HubForm(
-                published, min(settings.max_tokens or pretrained.MAX_TOKENS, published.longest)
-            )
-            return cls(
-                Schema(answers, layout, hub), settings, pooled=Pooled(HubText(published).loaded())
-            )
+            longest = min(settings.max_tokens or pretrained.MAX_TOKENS, published.longest)
+            schema = Schema(answers, layout, HubForm(published, longest))
+            return cls(schema, settings, pooled=Pooled(HubText(published).loaded()))
         if settings.model in (None, BAG):
             bag, ngrams = BagForm.fitted(texts, answers.outputs, settings)
             return cls(Schema(answers, layout, bag), settings, ngrams)
         form = TokenForm.fitted(texts, settings)
         vocabulary, start = borrowed(form.vocabulary, settings, widen=True)
-        return cls(
-            Schema(answers, layout, replace(form, vocabulary=vocabulary)), settings, start=start
-        )
+        schema = Schema(answers, layout, replace(form, vocabulary=vocabulary))
+        return cls(schema, settings, start=start)
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
@@ -214,7 +210,7 @@ class TextTask(OnText):
         if self.ngrams is not None:
             notes += views.unknown((encoded.tokens.lengths == 0) & (texts != ""))
         elif isinstance(self.schema.form, TokenForm):
-            notes += views.unknown(views.strangers(self.schema.form.vocabulary.encode(list(texts))))
+            notes += views.unknown(views.strangers(encoded.tokens, framing=1))
         examples = replace(examples, inputs=encoded, notes=tuple(notes))
         return new_examples(self.answers, table, examples, labelled, self.settings)
 
@@ -224,13 +220,12 @@ class TextTask(OnText):
         form, settings = self.schema.form, self.settings
         seconds = seconds and max(seconds - self.spent, 1e-3)
         if isinstance(form, BagForm):
-            return forms.bag_plan(self.answers.outputs, settings, split)
+            return bag_plan(self.answers.outputs, settings, split)
         if isinstance(form, HubForm):
             pace = partial(pacing.affordable_epochs, self, examples, split, workshop)
             return pretrained.transfer_plan(form.published.name, settings, split, seconds, pace)
-        more = self.start.values if self.start else {}
-        course = forms.token_course(str(settings.model), pacing.rows_of(split), more)
-        return planning.plan(self, course, examples, split, seconds, workshop)
+        course = token_course(str(settings.model), pacing.rows_of(split))
+        return self.planned(course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         if self.pooled is not None:
@@ -245,12 +240,12 @@ class TextTask(OnText):
         network, labels = self.network(job.recipe), examples.inputs
         if isinstance(network, Bag):
             bags, rows = labels.values.tokens.taken(job.rows), job.rows
-            forms.scale_by_counts(
+            scale_by_counts(
                 network, bags, labels.targets[rows], labels.weights[rows], self.answers.heads
             )
         if isinstance(network, Transferred) and job.start is not None:
             network.head.load_state_dict(job.start.state_dict())
-        return self.start.lend(network) if self.start else network
+        return self.lent(network)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Supervised(network, self.answers.heads, recipe)
@@ -301,9 +296,8 @@ class TextTask(OnText):
                     outputs = network(features.to(device))
                 else:
                     for places in self.grouped(examples, rows):
-                        outputs[places] = network(
-                            *self.load(examples, device, rows[places]).inputs
-                        ).cpu()
+                        batch = self.load(examples, device, rows[places])
+                        outputs[places] = network(*batch.inputs).cpu()
             yield self.answers.decode(outputs)
 
     def portable(self, model: Ensemble, decision: Decision) -> Portable:
@@ -318,16 +312,14 @@ class TextTask(OnText):
         return summarise(network, (ids * (self.ngrams is None or len(self.ngrams) > 1),))
 
     def uncached(self, examples: Examples) -> Examples:
-        encoded = replace(examples.inputs.values, features=None)
-        return replace(examples, inputs=replace(examples.inputs, values=encoded))
+        return labelled.with_values(examples, replace(examples.inputs.values, features=None))
 
     def inspected(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         source = self._heads(examples) if isinstance(network, DenseNet) else self
-        return self.objective(network, recipe), source.batch(
-            examples, None, "cpu", rows, torch.Generator()
-        )
+        batch = source.batch(examples, None, "cpu", rows, torch.Generator())
+        return self.objective(network, recipe), batch
 
     def rivals(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
@@ -335,11 +327,3 @@ class TextTask(OnText):
         assert examples.truth is not None
         known, new = (list(self.texts(examples)[part]) for part in (train, rows))
         return {"TF-IDF": rivals.linear(known, examples.truth[train], self.answers.heads, new)}
-
-
-def _unread(table: Table, layout: reading.Layout) -> list[Finding]:
-    kinds = {name: table.columns[name].type.kind for name in layout.left_out}
-    if not (names := [name for name, kind in kinds.items() if kind not in ("id", "constant")]):
-        return []
-    message = f"Left out {listing(names, 8)}: this task reads only {listing(layout.place.columns)}."
-    return [Finding("input", "note", names[0], message, "To use all columns: --task table")]

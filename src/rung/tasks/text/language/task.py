@@ -5,24 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from pydantic import TypeAdapter
 from torch import nn
 
-from rung.data.reading import read_table
 from rung.data.reading.streams import format_suffix
 from rung.data.splits import Split
 from rung.data.text import abc, corpus
 from rung.data.text.files import as_path, files_in
 from rung.data.text.tokens import END, Vocabulary
 from rung.data.trees import is_tree
-from rung.errors import RungError
 from rung.exhibits import Exhibition, Passages
 from rung.graphs import Portable
 from rung.jobs import Job, Workshop
-from rung.metrics import Decision, Metric
-from rung.metrics.sequences import likelihood_metrics
+from rung.metrics import Decision
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
 from rung.nets.text.language import LanguageModel
@@ -30,65 +26,26 @@ from rung.records import Layer, Role
 from rung.settings import Recipe, Settings
 from rung.settings.text import Sampling
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import pacing, planning, scope
-from rung.tasks.headless import Headless, predicting
+from rung.tasks import scope
+from rung.tasks.headless import predicting
+from rung.tasks.parts import given_in, places_in
 from rung.tasks.text import rivals, views
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.language import export
+from rung.tasks.text.language.answers import Likelihoods, predictions_of, truth_of
+from rung.tasks.text.language.items import neighbours, read_items
+from rung.tasks.text.language.recipes import course_of
 from rung.tasks.text.language.stream import Stream, Windows
 from rung.tasks.text.language.writing import Writer
-from rung.tasks.text.reading import Place, has_columns, is_text_list, joined_cells, new_texts
+from rung.tasks.text.reading import Place, has_columns, is_text_list, new_texts
 from rung.tasks.text.starts import Borrowed, borrowed
 from rung.training.batches import Batches, BucketedBatches
 from rung.training.sequences import NextToken, TokenBatch, log_probabilities
 from rung.values import structured
 
-USUAL = "lstm"
-"""For the work of some minutes, it learns more than a Transformer does."""
 CONTEXTS = {"running": 128, "lines": 128, "tunes": 256}
-NEIGHBOURS = 8
-"""Passages that count as one group in intervals, since they share a subject."""
 _WHAT = "language models"
 _UNUSED = ("target", "group", "drop", "target_tokens", "bidirectional", "character_width")
-_TRANSFORMERS = (
-    (64, 64),
-    (96, 96),
-    (96,) * 3,
-    (128,) * 3,
-    (128,) * 4,
-    (192,) * 4,
-    (256,) * 4,
-    (256,) * 6,
-    (384,) * 6,
-)
-_RECURRENT = ((64,), (128,), (256,), (384,), (512,), (512, 512), (1024, 1024))
-
-
-@dataclass(frozen=True)
-class Likelihoods(Headless):
-    """A text's truth is the number of its characters. An item's end counts as one."""
-
-    def metrics(self) -> dict[str, Metric]:
-        return likelihood_metrics()
-
-    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        totals = np.array([-one["log_probability"] for one in predictions], float)
-        return totals / np.maximum(truth.astype(float), 1)
-
-    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
-        return self.losses(truth, predictions), False
-
-    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
-        totals = np.array([one["log_probability"] for one in predictions], float)
-        tokens = np.array([one["tokens"] for one in predictions], np.int64)
-        perplexity = np.exp(np.minimum(-totals / np.maximum(tokens, 1), 80))
-        return {"log_probability": totals, "tokens": tokens, "perplexity": perplexity}
-
-    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({"characters": truth.astype(np.int64)})
-
-    def roles(self) -> tuple[Role, ...]:
-        return (Role("the next token", "probability", "given those before"),)
 
 
 @dataclass(frozen=True)
@@ -133,16 +90,19 @@ class LanguageTask(OnText):
         check_sequences(settings, _WHAT, ())
         scope.refuse(settings, _UNUSED, _WHAT)
         check_model(settings.model, ENCODERS)
-        main, kind, place = _items(sources.data, settings.items, None, settings)
-        parts = [main, *(_items(part, kind, place, settings)[0] for _, part in sources.parts()[1:])]
-        given = np.repeat([code for code, _ in sources.parts()], [len(part) for part in parts])
+        main, kind, place = read_items(sources.data, settings.items, None, settings)
+        parts = [
+            main,
+            *(read_items(part, kind, place, settings)[0] for _, part in sources.parts()[1:]),
+        ]
+        given = given_in(sources, map(len, parts))
         usable, places = np.ones(len(given), bool), np.arange(len(given))
         worth = max(float(np.mean([len(text) for text in main])) / 8, 1.0)
         content = parts, kind, place
         if kind != "running":
             digests = views.digests([text for part in parts for text in part])
             return Raw(content, usable, given, digests=digests, worth=worth)
-        groups = given * len(given) + _neighbours(len(main), places)
+        groups = given * len(given) + neighbours(len(main), places)
         return Raw(content, usable, given, groups=groups, times=places.astype(float), worth=worth)
 
     @classmethod
@@ -157,12 +117,14 @@ class LanguageTask(OnText):
         vocabulary = blank.fitted(learned, settings.vocabulary or most, 1 + (unit == "words"))
         vocabulary, start = borrowed(vocabulary, settings, widen=False)
         context = settings.max_tokens or CONTEXTS[kind]
-        ids = np.concatenate([np.arange(len(part)) for part in parts])
+        ids = places_in(map(len, parts))
         stream = Stream.of(texts, (ids > 0) & running, vocabulary, running, context)
         sizes = (stream.ends - stream.starts)[train]
         typical = context if running else min(round(sizes.mean()), context)
         schema = Schema(kind, place, vocabulary, context, typical, int(sizes.max()))
-        examples = Examples(stream, ids, _sizes(texts, running), notes=start.notes if start else ())
+        examples = Examples(
+            stream, ids, truth_of(texts, running), notes=start.notes if start else ()
+        )
         return cls(schema, settings, start), examples
 
     @classmethod
@@ -183,7 +145,7 @@ class LanguageTask(OnText):
         schema, settings = self.schema, self.settings
         kind = schema.kind if labelled or schema.kind == "tunes" else settings.items or "lines"
         if labelled or (kind != "lines" and as_path(source)):
-            texts, kind, _ = _items(source, kind, schema.place, settings)
+            texts, kind, _ = read_items(source, kind, schema.place, settings)
             found = new_texts(list(texts), schema.place, settings, keep)
         else:
             found, kind = new_texts(source, schema.place, settings, keep), "lines"
@@ -195,8 +157,8 @@ class LanguageTask(OnText):
         return Examples(
             stream,
             found.ids,
-            _sizes(found.texts, self.running) if labelled else None,
-            groups=_neighbours(len(places), places) if kind == "running" else None,
+            truth_of(found.texts, self.running) if labelled else None,
+            groups=neighbours(len(places), places) if kind == "running" else None,
             kept=found.kept,
             notes=found.notes,
         )
@@ -204,45 +166,17 @@ class LanguageTask(OnText):
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
-        model, stream = self.settings.model or USUAL, examples.inputs
-        typical, vocabulary = self.schema.typical, self.schema.vocabulary
+        schema, stream = self.schema, examples.inputs
         tokens = int((stream.ends - stream.starts)[split.train].sum())
-        windows = max(tokens // typical, 1)
-
-        def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
-            batch = np.clip((tokens * epochs) ** 0.5, 256, 4096) / typical
-            rate = 0.004 if model == "rnn" else min(0.015, 0.2 / sum(shape) ** 0.5)
-            narrow = 64 if vocabulary.unit == "characters" else 128
-            return {
-                "model": model,
-                "embedding": None if model == "transformer" else narrow,
-                "batch_size": pacing.batch_size(windows, 2 ** max(round(np.log2(batch)), 2)),
-                "learning_rate": pacing.two_digits(rate),
-                "weight_decay": 0.1,
-                "dropout": 0.0 if epochs < 4 else 0.1 if epochs < 15 else 0.2,
-                **(self.start.values if self.start else {}),
-            }
-
-        shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-        course = planning.Course(shapes, values, windows, 1.5, 20, 1.5 * tokens, scoring_share=0.8)
-        return planning.plan(self, course, examples, split, seconds, workshop)
+        course = course_of(self.settings.model, schema.vocabulary.unit, tokens, schema.typical)
+        return self.planned(course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         check_model(recipe.model, ENCODERS)
         return LanguageModel(len(self.schema.vocabulary), recipe, self.schema.context)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
-        network = self.network(job.recipe)
-        return self.start.lend(network) if self.start else network
-
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return NextToken(network, recipe)
-
-    def texts(self, examples: Examples) -> np.ndarray:
-        return examples.inputs.texts
-
-    def lengths(self, examples: Examples) -> np.ndarray:
-        return examples.inputs.lengths
 
     def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return examples.inputs.pieces.belonging(rows)
@@ -276,7 +210,7 @@ class LanguageTask(OnText):
                 for chosen in (pieces[places] for places in self.grouped(examples, pieces)):
                     found = log_probabilities(network, stream.windows(chosen, device))
                     np.add.at(totals, stream.pieces.owners[chosen], found)
-            yield _predictions(totals[rows], (stream.ends - stream.starts)[rows])
+            yield predictions_of(totals[rows], (stream.ends - stream.starts)[rows])
 
     def portable(self, model: Ensemble, decision: Decision) -> Portable:
         schema = self.schema
@@ -292,7 +226,7 @@ class LanguageTask(OnText):
         known, new = ([prepared(text) for text in stream.texts[part]] for part in (train, rows))
         totals = rivals.character_ngram(known, new, not self.running)
         name = f"character {rivals.ORDER}-gram"
-        return {name: _predictions(totals, (stream.ends - stream.starts)[rows])}
+        return {name: predictions_of(totals, (stream.ends - stream.starts)[rows])}
 
     def _writer(self, model: Ensemble, device: str) -> Writer:
         schema = self.schema
@@ -319,51 +253,3 @@ class LanguageTask(OnText):
             whole = sum(ended for _, ended in found)
             hint = f"Of {count} tunes drawn, {whole} have a key, their parts and an end. {hint}"
         return Exhibition((Passages("Written by the model", tuple(texts[:4]), hint),))
-
-
-def _items(
-    source: Any, kind: corpus.Items | None, place: Place | None, settings: Settings
-) -> tuple[np.ndarray, corpus.Items, Place]:
-    """The examples of a source. Its kind and the place of its texts are found, if not given."""
-    path = as_path(source)
-    if path is not None and (is_tree(path) or not has_columns(path, settings)):
-        text = corpus.read_corpus(path, settings)
-        kind = kind or ("tunes" if format_suffix(path) == ".abc" else corpus.kind_of(text))
-        texts = corpus.items_of(text, kind) if text.strip() else []
-    else:
-        place = place or (Place() if is_text_list(source) else _place(source, settings))
-        listed = [text for text in new_texts(source, place, settings, ()).texts if text.strip()]
-        kind = kind or ("running" if len(listed) == 1 else "lines")
-        texts = (
-            list(joined_cells([pd.Series(listed)]))
-            if kind == "lines"
-            else corpus.items_of("\n\n".join(listed), kind)
-        )
-    if not texts:
-        raise RungError(f"{path or 'The data'} holds no {'tunes' if kind == 'tunes' else 'text'}.")
-    return structured(texts), kind, place or Place()
-
-
-def _place(source: Any, settings: Settings) -> Place:
-    table = read_table(source, settings)
-    names = [name for name, column in table.columns.items() if column.type.kind == "text"]
-    names = [settings.text_column] if settings.text_column else names or list(table.header)
-    if len(names) != 1:
-        raise RungError(
-            f"Say which column of {table.source} holds the texts, with --set text_column=NAME."
-        )
-    return Place((names[0],), table.header)
-
-
-def _neighbours(count: int, places: np.ndarray) -> np.ndarray:
-    """A short text needs all the groups that it can get."""
-    return places // int(np.clip(count // 200, 1, NEIGHBOURS))
-
-
-def _sizes(texts: np.ndarray, running: bool) -> np.ndarray:
-    return structured(len(text) + (not running) for text in texts)
-
-
-def _predictions(totals: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-    pairs = zip(totals.tolist(), tokens.tolist(), strict=True)
-    return structured({"log_probability": total, "tokens": count} for total, count in pairs)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.data.text.schemes import spans_of
-from rung.errors import listing
+from rung.data.text.schemes import OUTSIDE, marks_entities, spans_of
+from rung.errors import RungError, listing
 from rung.exhibits import Exhibit, Listing, Score, Scores
 from rung.metrics import Metric, estimate
 from rung.metrics.sequences import collector, quotient, set_metrics, share
 from rung.records import Role
+from rung.settings import Settings
 from rung.tasks.headless import Headless
 
 _MOST_SHOWN = 20
@@ -132,3 +133,21 @@ def _each_word(one: Any) -> list[tuple[int, int, str]]:
 
 def _right_words(true: Any, found: Any) -> tuple[int, int]:
     return sum(a == b for a, b in zip(true["tags"], found["tags"], strict=True)), len(true["tags"])
+
+
+def tags_of(tags: Sequence[str], settings: Settings) -> Tags:
+    distinct, entities = set(tags), marks_entities(tags)
+    if len(distinct) < 2:
+        raise RungError(
+            f"Every training word has the tag {listing(distinct)}, so there is nothing to learn. "
+            "If the tags are in another column, give its number with --target."
+        )
+    if len(distinct) > settings.max_classes:
+        raise RungError(
+            f"The words have {len(distinct):,} distinct tags, and the limit is "
+            f"{settings.max_classes:,}. Give the number of the column of tags with --target."
+        )
+    if not entities:
+        return Tags(tuple(sorted(distinct)), False)
+    labels = sorted({tag[1:] for tag in distinct - {OUTSIDE}})
+    return Tags((OUTSIDE, *(prefix + label for label in labels for prefix in "BI")), True)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -12,11 +13,14 @@ from rung.data.text.sequences import Pieces, Tokenised, ranges, spanned
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, commonest
 from rung.nets.text.hub import Published
 from rung.settings import Settings
+from rung.tasks.text.tag.sentences import Cut
+from rung.values import structured
 
 MAX_WORDS, MOST_WORDS = 256, 50_000
 EDGE = 7
 """The characters that are read at each end of a long word."""
 MOST_PIECES_IN_A_WORD = 8
+_PASSAGE = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,32 @@ class Lexicon:
     spelled: Tokenised
     numbers: np.ndarray | None = None
     shapes: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """``tags`` has an entry for each word of all sentences, and ``starts`` cuts it up."""
+
+    cuts: list[Cut]
+    starts: np.ndarray
+    lexicon: Lexicon
+    pieces: Pieces
+    tags: np.ndarray
+
+    @cached_property
+    def texts(self) -> np.ndarray:
+        return structured(cut.text for cut in self.cuts)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.pieces.lengths[None]
+
+    def passages(self, rows: np.ndarray, size: int) -> np.ndarray:
+        """In how many passages each word stands. A name that fills one story is still rare."""
+        assert self.lexicon.numbers is not None
+        words = Tokenised(self.lexicon.numbers[self.lexicon.codes], self.starts).taken(rows)
+        pairs = np.unique(rows[words.owners] // _PASSAGE * size + words.ids)
+        return np.bincount(pairs % size, minlength=size)
 
 
 def _shape(word: str) -> int:

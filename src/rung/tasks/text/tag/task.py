@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
@@ -16,9 +15,9 @@ from rung.data.splits import Split
 from rung.data.text.conll import SUFFIXES, Columns, Sentence, looks_tagged, read_sentences
 from rung.data.text.files import as_path
 from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities, may_follow
-from rung.data.text.sequences import Pieces, Tokenised, spanned
+from rung.data.text.sequences import spanned
 from rung.data.text.tokens import commonest
-from rung.errors import RungError, listing
+from rung.errors import listing
 from rung.exhibits import Exhibition
 from rung.graphs import Portable
 from rung.jobs import Job, Workshop
@@ -30,25 +29,23 @@ from rung.nets.text.tagger import Tagger, Words
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import pacing, planning, scope
+from rung.tasks import scope
 from rung.tasks.headless import predicting
+from rung.tasks.parts import given_in, places_in
 from rung.tasks.text import rivals, views
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.reading import Found, Place, new_texts
 from rung.tasks.text.starts import Borrowed, borrowed, encoder_name
-from rung.tasks.text.tag import export
-from rung.tasks.text.tag.answers import Tags
-from rung.tasks.text.tag.inputs import Lexicon, Spelling, Subwords
+from rung.tasks.text.tag import export, recipes
+from rung.tasks.text.tag.answers import Tags, tags_of
+from rung.tasks.text.tag.inputs import Encoded, Spelling, Subwords
 from rung.tasks.text.tag.sentences import Cut, documents, read_tagged
 from rung.training.sequences import Tagging, TokenBatch
 from rung.values import structured
 
 _WHAT = "taggers"
-_PASSAGE = 25
 _UNUSED = ("group", "drop", "tokens", "target_tokens", "frozen", "finetune_epochs")
 _MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data")
-_TRANSFORMERS = ((64, 64), (128, 128), (128,) * 3)
-_RECURRENT = ((64,), (64, 64), (96, 96), (128, 128), (192, 192), (256, 256))
 
 
 @dataclass(frozen=True)
@@ -60,21 +57,6 @@ class Schema:
     reader: Annotated[Spelling | Subwords, Field(discriminator="kind")]
     marked: tuple[str, ...]
     typical: int
-
-
-@dataclass(frozen=True, eq=False)
-class Encoded:
-    """``tags`` has an entry for each word of all sentences, and ``starts`` cuts it up."""
-
-    cuts: list[Cut]
-    starts: np.ndarray
-    lexicon: Lexicon
-    pieces: Pieces
-    tags: np.ndarray
-
-    @cached_property
-    def texts(self) -> np.ndarray:
-        return structured(cut.text for cut in self.cuts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +89,7 @@ class TagTask(OnText):
         encoder_name(settings, ENCODERS)
         main, columns = read_tagged(sources.data, settings, None)
         parts = [main, *(read_tagged(s, settings, columns)[0] for _, s in sources.parts()[1:])]
-        given = np.repeat([code for code, _ in sources.parts()], [len(part) for part in parts])
+        given = given_in(sources, map(len, parts))
         tags = [tag for one in main for tag in one.tags or ()]
         answers = sum(tag[0] == "B" for tag in tags) if marks_entities(tags) else len(tags)
         groups = documents(parts)
@@ -127,7 +109,7 @@ class TagTask(OnText):
         parts, columns = cast(tuple[list[list[Sentence]], Columns], raw.content)
         sentences = [one for part in parts for one in part]
         words = [word for row in train for word in sentences[row].words]
-        answers = _answers([tag for row in train for tag in sentences[row].tags or ()], settings)
+        answers = tags_of([tag for row in train for tag in sentences[row].tags or ()], settings)
         reader: Spelling | Subwords
         if name := encoder_name(settings, ENCODERS):
             published, start = Published.of(name), None
@@ -140,7 +122,7 @@ class TagTask(OnText):
         schema = Schema(answers, columns, reader, marked, max(round(len(words) / len(train)), 1))
         task = cls(schema, settings, start)
         examples = task._tagged(sentences)
-        ids = np.concatenate([np.arange(len(part)) for part in parts])
+        ids = places_in(map(len, parts))
         notes = (*examples.notes, *(start.notes if start else ()))
         return task, replace(examples, ids=ids, notes=notes)
 
@@ -199,30 +181,15 @@ class TagTask(OnText):
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
-        reader, model, rows = self.schema.reader, self.settings.model or "lstm", len(split.train)
-
-        def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
-            if isinstance(reader, Subwords):
-                tuning = {"model": reader.published.name, "optimizer": "adamw", "warmup": 0.1}
-                return tuning | {"learning_rate": 2e-4, "batch_size": pacing.batch_size(rows, 32)}
-            return {
-                "model": model,
-                "embedding": 64,
-                "batch_size": pacing.batch_size(rows, 64),
-                "character_width": 64 if shape[0] < 128 else 128,
-                "learning_rate": 0.005 if model in ("rnn", "transformer") else 0.012,
-                "weight_decay": 0.15,
-                "dropout": 0.25 if epochs < 10 else 0.33,
-                "token_dropout": 0.1,
-                **(self.start.values if self.start else {}),
-            }
-
-        shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-        most = 8 if self.answers.entities else 15  # Names are soon known by heart.
-        course = planning.Course(shapes, values, rows, 8, most, 10 * rows * self.schema.typical)
-        if isinstance(reader, Subwords):
-            course = planning.Course(((),), values, rows, 3, 5, work=4)
-        return planning.plan(self, course, examples, split, seconds, workshop)
+        schema, rows = self.schema, len(split.train)
+        course = (
+            recipes.fine_tuning(schema.reader.published.name, rows)
+            if isinstance(schema.reader, Subwords)
+            else recipes.from_scratch(
+                self.settings.model, rows, schema.typical, self.answers.entities
+            )
+        )
+        return self.planned(course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         reader, tags, allowed = self.schema.reader, self.answers.tags, None
@@ -241,19 +208,12 @@ class TagTask(OnText):
             network.reader.encoder.loaded()
         elif isinstance(network.reader, Words):
             table = network.reader.embedding
-            table.doubt_rare(
-                torch.from_numpy(_passages(examples.inputs, job.rows, len(table.weight)))
-            )
-        return self.start.lend(network) if self.start else network
+            counts = examples.inputs.passages(job.rows, len(table.weight))
+            table.doubt_rare(torch.from_numpy(counts))
+        return self.lent(network)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Tagging(network, recipe)
-
-    def texts(self, examples: Examples) -> np.ndarray:
-        return examples.inputs.texts
-
-    def lengths(self, examples: Examples) -> np.ndarray:
-        return examples.inputs.pieces.lengths[None]
 
     def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return examples.inputs.pieces.belonging(rows)
@@ -277,9 +237,8 @@ class TagTask(OnText):
                     batch = self.load(examples, device, some)
                     scores = network(*batch.inputs)
                     places, inside = spanned(pieces.starts[some], pieces.ends[some])
-                    chosen[places[inside]] = network.best(scores, batch.wanted).numpy(force=True)[
-                        inside
-                    ]
+                    best = network.best(scores, batch.wanted).numpy(force=True)
+                    chosen[places[inside]] = best[inside]
                     found = network.log_probability(scores, batch.targets, batch.wanted)
                     np.add.at(totals, pieces.owners[some], found.numpy(force=True))
             labelled = examples.truth is not None
@@ -308,9 +267,8 @@ class TagTask(OnText):
         assert examples.truth is not None
         known = ((one["words"], one["tags"]) for one in examples.truth[train])
         found = rivals.commonest_tags(known, (one["words"] for one in examples.truth[rows]))
-        ((usual, _),) = Counter(
-            t for one in examples.truth[train] for t in one["tags"]
-        ).most_common(1)
+        counts = Counter(tag for one in examples.truth[train] for tag in one["tags"])
+        ((usual, _),) = counts.most_common(1)
         return {
             "majority": structured({"tags": [usual] * len(tags)} for tags in found),
             "commonest-tag": structured({"tags": tags} for tags in found),
@@ -322,29 +280,3 @@ class TagTask(OnText):
         assert examples.truth is not None
         groups = None if examples.groups is None else examples.groups[rows]
         return Exhibition(tuple(self.answers.exhibits(examples.truth[rows], predictions, groups)))
-
-
-def _passages(encoded: Encoded, rows: np.ndarray, size: int) -> np.ndarray:
-    """In how many passages each word stands. A name that fills one story is still a rare word."""
-    assert encoded.lexicon.numbers is not None
-    words = Tokenised(encoded.lexicon.numbers[encoded.lexicon.codes], encoded.starts).taken(rows)
-    pairs = np.unique(rows[words.owners] // _PASSAGE * size + words.ids)
-    return np.bincount(pairs % size, minlength=size)
-
-
-def _answers(tags: Sequence[str], settings: Settings) -> Tags:
-    distinct, entities = set(tags), marks_entities(tags)
-    if len(distinct) < 2:
-        raise RungError(
-            f"Every training word has the tag {listing(distinct)}, so there is nothing to learn. "
-            "If the tags are in another column, give its number with --target."
-        )
-    if len(distinct) > settings.max_classes:
-        raise RungError(
-            f"The words have {len(distinct):,} distinct tags, and the limit is "
-            f"{settings.max_classes:,}. Give the number of the column of tags with --target."
-        )
-    if not entities:
-        return Tags(tuple(sorted(distinct)), False)
-    labels = sorted({tag[1:] for tag in distinct - {OUTSIDE}})
-    return Tags((OUTSIDE, *(prefix + label for label in labels for prefix in "BI")), True)

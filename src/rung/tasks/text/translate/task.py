@@ -1,6 +1,5 @@
 """The task: pairs of texts become tokens, and a beam search writes the outputs."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,22 +14,21 @@ from rung import progress
 from rung.data.intake import Intake
 from rung.data.splits import Split
 from rung.data.table import Table
-from rung.data.text.corpus import is_spaced
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import END, PAD, START, Vocabulary, words_of
 from rung.exhibits import Exhibition
 from rung.graphs import Portable
-from rung.jobs import Job, Workshop
+from rung.jobs import Workshop
 from rung.metrics import Decision
 from rung.nets.summary import summarise
 from rung.nets.text.beam import search
 from rung.nets.text.translators import TRANSLATORS, Translator, translator_of
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
-from rung.settings.text import Unit
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import labelled, pacing, planning, scope
+from rung.tasks import labelled, scope
 from rung.tasks.headless import predicting
+from rung.tasks.parts import given_in, places_in
 from rung.tasks.text import rivals, views
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_model, check_sequences
 from rung.tasks.text.reading import new_texts
@@ -45,23 +43,12 @@ from rung.tasks.text.translate.pairs import (
     read_training,
     target_file,
 )
+from rung.tasks.text.translate.recipes import course_of, vocabulary_of
 from rung.training.batches import by_length
 from rung.training.sequences import NextToken, TokenBatch, log_probabilities
 from rung.values import structured
 
 MAX_TOKENS = 256
-_FEW_WORDS, _SHORT = 300, 40
-_TRANSFORMERS = (
-    (64, 64),
-    (96, 96),
-    (128, 128),
-    (128,) * 3,
-    (192,) * 3,
-    (256,) * 3,
-    (256,) * 4,
-    (384,) * 4,
-)
-_RECURRENT = ((64,), (128,), (192,), (256,), (256, 256), (512, 512))
 
 
 @dataclass(frozen=True)
@@ -118,7 +105,7 @@ class TranslateTask(OnText):
         return Raw(
             (parts, origin),
             np.concatenate([part.usable for part in parts]),
-            np.repeat([code for code, _ in sources.parts()], [len(part.sources) for part in parts]),
+            given_in(sources, (len(part.sources) for part in parts)),
             groups=_groups(parts, settings),
             digests=views.digests([text for part in parts for text in part.sources]),
             worth=max(float(words), 1.0),
@@ -131,9 +118,9 @@ class TranslateTask(OnText):
         texts = np.concatenate([part.sources for part in parts])
         truth = _references(np.concatenate([part.targets for part in parts]), settings)
         unit = settings.tokens or ("words" if settings.embeddings else None)
-        source = _vocabulary(list(texts[train]), unit, settings)
+        source = vocabulary_of(list(texts[train]), unit, settings)
         source, start = borrowed(source, settings, widen=False)
-        target = _vocabulary(
+        target = vocabulary_of(
             list(truth[train]), settings.target_tokens or settings.tokens, settings
         )
         name = origin.files[1] if origin.files else origin.target
@@ -143,7 +130,7 @@ class TranslateTask(OnText):
         written, read = encoded.lengths[:, train]
         growth = round(float(1.2 * np.quantile(written / read, 0.999)), 2)
         schema = replace(schema, typical=(round(read.mean()), round(written.mean())), growth=growth)
-        ids = np.concatenate([np.arange(len(part.sources)) for part in parts])
+        ids = places_in(len(part.sources) for part in parts)
         notes += start.notes if start else ()
         return cls(schema, settings, start), Examples(encoded, ids, truth, notes=tuple(notes))
 
@@ -177,45 +164,16 @@ class TranslateTask(OnText):
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
-        model, rows = self.settings.model or "transformer", len(split.train)
-        tokens = rows * self.schema.typical[1]
-
-        def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
-            largest = int(np.clip(3072 / self.schema.typical[1], 16, 128))
-            rate = 0.004 if model.startswith("rnn") else 0.012 * min(128 / shape[0], 1)
-            return {
-                "model": model,
-                "batch_size": min(
-                    pacing.batch_size(rows // 4, 256), pacing.batch_size(8 * largest, 256)
-                ),
-                "learning_rate": pacing.two_digits(rate),
-                "weight_decay": 0.1,
-                "dropout": 0.0 if epochs < 5 else 0.1 if epochs < 20 else 0.2,
-                "label_smoothing": 0.1,
-                **(self.start.values if self.start else {}),
-            }
-
-        shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-        course = planning.Course(shapes, values, rows, 6, 30, 15 * tokens, 2, scoring_share=1.5)
-        return planning.plan(self, course, examples, split, seconds, workshop)
+        course = course_of(self.settings.model, len(split.train), self.schema.typical[1])
+        return self.planned(course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
         check_model(recipe.model, TRANSLATORS)
         schema = self.schema
         return translator_of(len(schema.source), len(schema.target), recipe, schema.longest + 1)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
-        network = self.network(job.recipe)
-        return self.start.lend(network) if self.start else network
-
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return NextToken(network, recipe)
-
-    def texts(self, examples: Examples) -> np.ndarray:
-        return examples.inputs.texts
-
-    def lengths(self, examples: Examples) -> np.ndarray:
-        return examples.inputs.lengths
 
     def load(self, examples: Examples, device: str, units: np.ndarray) -> TokenBatch:
         sources, targets = (
@@ -305,19 +263,6 @@ def _groups(parts: Sequence[Pairs], settings: Settings) -> np.ndarray | None:
         scope.refuse(settings, ["group"], "pairs that come in no table")
     tables = [part.table or Table(part.name, len(part.sources), {}) for part in parts]
     return labelled.groups(tables, settings)
-
-
-def _vocabulary(texts: list[str], unit: Unit | None, settings: Settings) -> Vocabulary:
-    """Words if a few make up everything, as phonemes do. Characters if texts are short."""
-    words = Counter(word for text in texts for word in words_of(text))
-    if unit is None and len(words) <= min(_FEW_WORDS, words.total() / 20) and is_spaced(texts):
-        unit = "words" if not any(word.isdecimal() and word[1:] for word in words) else None
-    if unit is None:
-        unit = "characters" if np.mean([len(text) for text in texts]) < _SHORT else "subwords"
-    most = int(np.clip(words.total() / 100, 500, 8_000)) if unit == "subwords" else 20_000
-    least = 2 if unit == "words" and len(words) > _FEW_WORDS else 1
-    blank = Vocabulary(unit, bool(settings.lowercase), "added")
-    return blank.fitted(texts, settings.vocabulary or most, least)
 
 
 def _encoded(

@@ -1,4 +1,4 @@
-"""The ways to read a text from scratch: as a bag of n-grams, or as a sequence of tokens."""
+"""Reading a text as a bag of n-grams, and the short search for its penalty."""
 
 import math
 from collections.abc import Sequence
@@ -7,24 +7,20 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rung.data.splits import Split
 from rung.data.text.ngrams import Ngrams, presence
 from rung.data.text.sequences import Tokenised
-from rung.data.text.tokens import START, UNSPACED, Vocabulary
-from rung.errors import RungError
-from rung.nets.text.classifiers import Bag, Classifier
-from rung.nets.text.encoders import ENCODERS
-from rung.records import Finding, Head
+from rung.data.text.tokens import UNSPACED
+from rung.nets.text.classifiers import Bag
+from rung.records import Head
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Probing
-from rung.tasks import pacing, planning, scope
-from rung.tasks.text import views
+from rung.tasks import pacing, scope
 
 BAG = "bag"
-ON_TOKENS = ("textcnn", *ENCODERS)
-MAX_TOKENS, MOST_WORDS, MOST_NGRAMS = 512, 30_000, 500_000
+MOST_NGRAMS = 500_000
 MOST_VOTES = 4_000_000
 """N-grams times outputs. With more outputs than that leaves room for, embeddings are narrower."""
 _LONG_TEXT, _MOST_OUTPUTS_FOR_VOTES, _BAG_STEPS = 500, 40, 120
@@ -128,51 +124,3 @@ def scale_by_counts(
         )
         ratios.append(np.log(with_it / with_it.sum(0)) - np.log(without / without.sum(0)))
     network.scale.copy_(torch.from_numpy(np.hstack(ratios)))
-
-
-@dataclass(frozen=True)
-class TokenForm:
-    vocabulary: Vocabulary
-    longest: int
-    typical: int = 1
-    kind: Literal["tokens"] = "tokens"
-
-    @classmethod
-    def fitted(cls, texts: Sequence[str], settings: Settings) -> Self:
-        scope.refuse(settings, ("word_ngrams", "character_ngrams"), f"the model {settings.model}")
-        unit = settings.tokens or "words"
-        most = settings.vocabulary or (4_000 if unit == "subwords" else MOST_WORDS)
-        blank = Vocabulary(unit, settings.lowercase is not False)
-        least = 1 if settings.embeddings or len(texts) < 200 else 2
-        return cls(blank.fitted(texts, most, least), settings.max_tokens or MAX_TOKENS)
-
-    def describe(self) -> str:
-        return f"{len(self.vocabulary.tokens):,} {self.vocabulary.unit}"
-
-    def encode(self, texts: Sequence[str]) -> tuple[Tokenised, list[Finding]]:
-        tokens = self.vocabulary.encode(texts)
-        return tokens.cut(self.longest).framed(first=START), views.cuts(
-            tokens.lengths, self.longest
-        )
-
-    def network(self, outputs: int, recipe: Recipe) -> nn.Module:
-        if recipe.model not in ON_TOKENS:
-            raise RungError(f"The model {recipe.model} reads texts in another way than this run's.")
-        return Classifier(len(self.vocabulary), outputs, recipe, self.longest + 1)
-
-
-def token_course(model: str, rows: int, more: dict[str, Any]) -> planning.Course:
-    def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
-        return {
-            "model": model,
-            "embedding": 64,
-            "batch_size": pacing.batch_size(rows, 64),
-            "learning_rate": 0.004 if model in ("rnn", "transformer") else 0.015,
-            "weight_decay": 0.3,
-            "dropout": 0.1 if model == "transformer" else 0.4,
-            "token_dropout": 0.2,
-            **more,
-        }
-
-    shapes = ((64, 64), (128, 128)) if model == "transformer" else ((64,), (128,))
-    return planning.Course(shapes, values, rows, 4, 4, most_weights=100 * rows)

@@ -1,0 +1,49 @@
+"""What a language model says of a text: how likely it is."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.metrics import Metric
+from rung.metrics.sequences import likelihood_metrics
+from rung.records import Role
+from rung.tasks.headless import Headless
+from rung.values import structured
+
+
+@dataclass(frozen=True)
+class Likelihoods(Headless):
+    """A text's truth is the number of its characters. An item's end counts as one."""
+
+    def metrics(self) -> dict[str, Metric]:
+        return likelihood_metrics()
+
+    def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        totals = np.array([-one["log_probability"] for one in predictions], float)
+        return totals / np.maximum(truth.astype(float), 1)
+
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
+        return self.losses(truth, predictions), False
+
+    def columns(self, predictions: np.ndarray) -> dict[str, Any]:
+        totals = np.array([one["log_probability"] for one in predictions], float)
+        tokens = np.array([one["tokens"] for one in predictions], np.int64)
+        perplexity = np.exp(np.minimum(-totals / np.maximum(tokens, 1), 80))
+        return {"log_probability": totals, "tokens": tokens, "perplexity": perplexity}
+
+    def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"characters": truth.astype(np.int64)})
+
+    def roles(self) -> tuple[Role, ...]:
+        return (Role("the next token", "probability", "given those before"),)
+
+
+def truth_of(texts: np.ndarray, running: bool) -> np.ndarray:
+    return structured(len(text) + (not running) for text in texts)
+
+
+def predictions_of(totals: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    pairs = zip(totals.tolist(), tokens.tolist(), strict=True)
+    return structured({"log_probability": total, "tokens": count} for total, count in pairs)
