@@ -11,9 +11,9 @@ from rung.engine.words import glove, word2vec
 from rung.engine.words.scanning import BREAK, Scanner
 from rung.nets.text.words import Embeddings
 from rung.settings import Recipe
+from rung.tasks.vectors.kernels import counted_pairs
 from rung.tasks.vectors.lessons import Teacher, huffman_paths
 from rung.tasks.vectors.scoring import scorer
-from rung.tasks.vectors.training import counted_pairs
 
 WORDS, WIDTH = 12, 21
 COUNTS = np.arange(WORDS, 0, -1.0) ** 2

@@ -1,4 +1,5 @@
 import gzip
+import signal
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from gensim.models import KeyedVectors
 
 import rung
 from rung.nets.text.embedding import Embedding
+from rung.tasks.vectors import kernels, training
 from rung.tasks.vectors.answers import Guesses
 from rung.values import structured
 from tests.made_texts import BAD, DIGITS, GOOD, THINGS, reviews, topics, written
@@ -124,3 +126,47 @@ def test_every_text_file_of_a_folder_is_read(tmp_path):
 def test_a_corpus_whose_held_out_words_are_all_new_is_refused():
     with pytest.raises(rung.RungError, match="No line of the held-out text"):
         rung.train([f"left{n} right{n}" for n in range(100)], min_count=1, **QUICK)
+
+
+def stopped(on_progress, **settings):
+    """A run that gets Ctrl-C within its third epoch."""
+    sent = []
+
+    def interrupt(label, done, total):
+        if label.startswith("job:") and 2 < done < total and not sent:
+            sent.append(signal.raise_signal(signal.SIGINT))
+
+    with on_progress(interrupt):
+        return rung.train(topics(), out="stopped", **QUICK | settings)
+
+
+def resumed(on_progress, **settings):
+    """The stopped run, and the epoch at which it went on."""
+    seen = []
+    with on_progress(lambda label, done, total: label.startswith("job:") and seen.append(done)):
+        return rung.train(topics(), out="stopped", resume=True, **QUICK | settings), seen[0]
+
+
+@pytest.mark.parametrize(("model", "lot"), [("skipgram", 1000), ("glove", 10)])
+def test_a_stopped_kernel_goes_on_to_the_same_vectors(model, lot, on_progress, monkeypatch):
+    monkeypatch.setattr(kernels, "LOT", lot)
+    whole = rung.train(topics(), model=model, **QUICK)
+    assert stopped(on_progress, model=model).summary.interrupted
+    run, epoch = resumed(on_progress, model=model)
+    assert 2 < epoch < 3
+    assert (run.path / "vectors.txt").read_bytes() == (whole.path / "vectors.txt").read_bytes()
+    assert run.ladder == whole.ladder
+
+
+def test_a_stopped_kernel_of_another_width_says_that_it_begins_again(on_progress, caplog):
+    stopped(on_progress)
+    run, epoch = resumed(on_progress, embedding=8)
+    assert (epoch <= 1, rung.vectors(run).matrix.shape[1]) == (True, 8)
+    assert "begin again" in caplog.text
+
+
+@pytest.mark.parametrize("model", ["skipgram", "glove"])
+def test_a_budget_buys_the_epochs_that_the_timing_allows(model, monkeypatch):
+    monkeypatch.setattr(training.Course, "timed", lambda course: (200.0, 100.0))
+    run = rung.train(topics(), task="vectors", model=model, embedding=8, budget=1000)
+    assert run._plain.model[0].recipe.epochs == pytest.approx(0.9 * 1000 / 300, abs=0.1)

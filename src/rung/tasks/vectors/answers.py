@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from rung.data.vectors.files import NAME_IN_A_RUN
 from rung.metrics import Metric
 from rung.metrics.metric import ratio, summed
 from rung.metrics.sequences import collector, quotient
@@ -45,7 +46,7 @@ class Guesses(Headless):
         return pd.DataFrame({"length": truth.astype(np.int64)})
 
     def roles(self) -> tuple[Role, ...]:
-        return (Role("each word", "vector", "from its neighbours"),)
+        return (Role("each word", "vector", f"written to {NAME_IN_A_RUN}"),)
 
 
 def _sums(predictions: np.ndarray) -> np.ndarray:

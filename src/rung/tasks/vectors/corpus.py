@@ -23,7 +23,7 @@ from rung.tasks.text.views import unless_few
 
 MOST_PASSAGES, LEAST_REACH = 4_000, 100
 UNKNOWN = -2
-_CHARACTERS_AT_ONCE = 1 << 17
+_CHARACTERS_AT_ONCE, _SAID_EVERY = 1 << 17, 50_000_000
 _NO_CORPUS = (".csv", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".pdf", ".docx")
 
 
@@ -66,7 +66,10 @@ class Corpus:
 
     def _add(self, chunks: Iterable[str]) -> None:
         for ids in self.scanner.scan(chunks):
+            before = self.ids.size
             self.ids.append(ids)
+            if self.ids.size // _SAID_EVERY > before // _SAID_EVERY:
+                progress.say(f"Read {self.ids.size / 1e6:,.0f} million words.")
 
     def add_passages(self, source: Any) -> np.ndarray:
         """``[passages, 2]``: where each starts and ends. A passage is one or more whole lines, or

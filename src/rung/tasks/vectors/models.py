@@ -25,21 +25,12 @@ _ITS_OWN = {
     "cbow": ("output", "negatives", "subsample"),
     "glove": ("subsample",),
     "bengio": (
-        *(
-            "hidden",
-            "optimizer",
-            "momentum",
-            "beta2",
-            "epsilon",
-            "batch_size",
-            "schedule",
-            "warmup",
-        ),
+        *("hidden", "optimizer", "momentum", "beta2", "epsilon", "batch_size", "schedule"),
         *("decay_rate", "decay_every", "clip_norm", "accumulate", "ema", "precision"),
-        *("weight_decay", "l1", "l2", "patience"),
+        *("weight_decay", "l1", "l2", "patience", "warmup"),
     ),
 }
-_NO_USE = ("target", "drop", "group", "time", "weight", "class_weight", "positive", "folds")
+_NO_USE = ("target", "drop", "group", "time", "weight", "class_weight", "positive", "folds", "work")
 
 
 def values(model: str, words: int) -> dict[str, Any]:
@@ -56,6 +47,10 @@ def values(model: str, words: int) -> dict[str, Any]:
     return found | {"epochs": int(np.clip(_LEAST_READ // words, found["epochs"], _MOST_EPOCHS))}
 
 
+def narrower(recipe: Recipe) -> dict[str, Any]:
+    return {"embedding": max((recipe.embedding or WIDTH) // 2, 2)}
+
+
 def check(settings: Settings) -> None:
     scope.refuse_others(
         settings, "a corpus", (*scope.VECTORS, "embedding", "vocabulary", "lowercase")
@@ -65,7 +60,7 @@ def check(settings: Settings) -> None:
     unused = [name for name in Recipe.model_fields if name not in (*_OF_ALL, *_ITS_OWN[model])]
     if settings.given().get("batch_size") == 1 and model != "bengio":  # as each word is a step
         unused.remove("batch_size")
-    unused += ["budget"] if model == "glove" else ["counts_mb"]
+    unused += [] if model == "glove" else ["counts_mb"]
     unused += ["threads"] if model == "bengio" else []
     scope.refuse(settings, (*_NO_USE, *unused), f"the model {model}")
     if max(settings.trials or 1, settings.ensemble or 1) > 1:

@@ -11,9 +11,17 @@ from rung.engine.kernels.rows import aligned
 from rung.engine.words import word2vec
 from rung.engine.words.word2vec import Lesson
 from rung.nets.text.words import Embeddings
+from rung.tasks.vectors.corpus import Passages
 from rung.tasks.vectors.lessons import Teacher
 
 Scorer = Callable[[Lesson], tuple[float, int]]
+
+
+def scores_of(
+    network: nn.Module, teacher: Teacher, passages: Passages, rows: np.ndarray, device: str = "cpu"
+) -> list[tuple[float, int]]:
+    score = scorer(network, teacher, device)
+    return [score(teacher.examination(passages.known([row]))) for row in rows]
 
 
 def scorer(network: nn.Module, teacher: Teacher, device: str = "cpu") -> Scorer:

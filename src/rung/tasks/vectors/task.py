@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from time import perf_counter
 from typing import Any, ClassVar, Self, cast
 
@@ -41,23 +41,21 @@ from rung.task import (
 from rung.tasks import pacing
 from rung.tasks.headless import predicting
 from rung.tasks.parts import given_in, places_in
-from rung.tasks.text import views
 from rung.tasks.text.base import check_model
 from rung.tasks.text.reading import Place, new_texts
-from rung.tasks.vectors import export, findings, models
+from rung.tasks.vectors import export, findings, looks, models
 from rung.tasks.vectors.answers import DECIMALS, Guesses, meaning
 from rung.tasks.vectors.bengio import Stretches
 from rung.tasks.vectors.corpus import UNKNOWN, Corpus, Passages
+from rung.tasks.vectors.kernels import LOT
 from rung.tasks.vectors.lessons import MOST_SCORED, Teacher
 from rung.tasks.vectors.models import MODELS, WIDTH
-from rung.tasks.vectors.scoring import scorer
-from rung.tasks.vectors.training import KERNELS, LOT, Course
+from rung.tasks.vectors.scoring import scores_of
+from rung.tasks.vectors.training import KERNELS, Course
 from rung.training.batches import Batches
 from rung.values import structured
 from rung.words.exhibits import exhibits_of
 from rung.words.vectors import Vectors
-
-_SKETCH, _READ, _KNOWN = 64, 200, "share of known words"
 
 
 @dataclass(frozen=True)
@@ -142,8 +140,8 @@ class VectorsTask:
         return Intake("text")
 
     def roles(self) -> tuple[Role, ...]:
-        name = f"{len(self.schema.words):,} words, written to {NAME_IN_A_RUN}"
-        return (Role(name, "text", f"they make up {self.schema.covered:.1%} of the corpus"),)
+        share = f"they make up {self.schema.covered:.1%} of the corpus"
+        return (Role(f"{len(self.schema.words):,} distinct words", "text", share),)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         corpus = Corpus(self.settings)
@@ -151,7 +149,7 @@ class VectorsTask:
             spans = corpus.add_passages(source)
             examples = self._examples(corpus, spans, np.arange(len(spans)))
             examples.inputs.check_pairs(examples.ids, str(as_path(source) or "the text"))
-            known = self.properties(examples, examples.ids)[_KNOWN].mean()
+            known = self.properties(examples, examples.ids)[looks.KNOWN].mean()
             return replace(examples, notes=findings.uncovered(known, self.schema.covered))
         found = new_texts(source, Place(), self.settings, keep)
         inputs = self._examples(corpus, corpus.add_lines(found.texts), found.ids).inputs
@@ -174,7 +172,7 @@ class VectorsTask:
             (1.0,),
             counts=counts,
             train_sample=max(len(split.dev), 20),
-            probing=Probing(steadier=_fewer_passes, inspects=False),
+            probing=Probing(steadier=models.narrower, inspects=False),
             items=words / len(split.train),
         )
 
@@ -184,10 +182,12 @@ class VectorsTask:
         if recipe.model == "bengio":
             return pacing.affordable_epochs(self, examples, split, workshop, recipe, seconds)
         rows = examples.inputs.in_lots(split.train, 4 * LOT * CORES)[0]
-        for some in (rows[:1], rows):  # The first loads the kernel.
-            began, job = perf_counter(), Job("timing", recipe.changed(epochs=1), 0, some, some[:0])
-            list(self.train(examples, Workshop(), [job]))
-        return 0.9 * seconds * len(rows) / len(split.train) / (perf_counter() - began)
+        for some in (rows[:1], rows):  # The first loads the kernels.
+            began, job = perf_counter(), Job("timing", recipe, 0, some, split.dev)
+            course = self._course(examples, job, Workshop())
+            counting, (steps, measuring) = perf_counter() - began, course.timed()
+        times = len(split.train) / len(rows)
+        return (0.9 * seconds - times * counting) / (times * steps + measuring)
 
     def network(self, recipe: Recipe) -> nn.Module:
         check_model(recipe.model, MODELS)
@@ -241,24 +241,14 @@ class VectorsTask:
             if job.recipe.model == "bengio":
                 yield from loop_trainer(self, examples, workshop, [job])
             elif workshop.team.leads and not workshop.stop.is_set():
-                network = cast(Embeddings, first_network(self, examples, job))
-                watch = partial(self._held_out, network, examples.inputs, job.watch)
-                teacher, threads = self._teacher(job.recipe), self.settings.threads or CORES
-                course = Course(
-                    job, network, examples.inputs, teacher, threads, self.settings.counts_mb, watch
-                )
-                yield course.run(workshop)
+                yield self._course(examples, job, workshop).run()
 
-    def _scored(
-        self, network: Any, passages: Passages, rows: np.ndarray, device: str = "cpu"
-    ) -> list[tuple[float, int]]:
-        teacher = self._teacher(network.recipe)
-        score = scorer(network, teacher, device)
-        return [score(teacher.examination(passages.known([row]))) for row in rows]
-
-    def _held_out(self, network: nn.Module, passages: Passages, rows: np.ndarray) -> float | None:
-        total, count = np.sum([(0, 0), *self._scored(network, passages, rows)], axis=0)
-        return float(total / count) if count else None
+    def _course(self, examples: Examples, job: Job, workshop: Workshop) -> Course:
+        network, teacher = (
+            cast(Embeddings, first_network(self, examples, job)),
+            self._teacher(job.recipe),
+        )
+        return Course(job, network, examples.inputs, teacher, self.settings, workshop)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
@@ -268,7 +258,8 @@ class VectorsTask:
             found = [meaning(network, passages.known([row])) for row in rows]
             if examples.truth is not None:
                 with predicting(network, device):
-                    scores = self._scored(network, passages, rows, device)
+                    teacher = self._teacher(cast(Embeddings, network).recipe)
+                    scores = scores_of(network, teacher, passages, rows, device)
                 for one, (total, count) in zip(found, scores, strict=True):
                     one |= {"total": total, "count": count}
             yield structured(found)
@@ -287,34 +278,14 @@ class VectorsTask:
             Layer(n, "Matrix", tuple(p.shape), p.numel(), 0) for n, p in tables if p.ndim > 1
         )
 
-    def _openings(self, examples: Examples, rows: np.ndarray) -> Iterator[np.ndarray]:
-        return (examples.inputs.raw(row, _READ) for row in rows)
-
     def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        sizes = np.array([*map(len, examples.inputs.corpus.scanner.words), 0])
-        has_vector = examples.inputs.numbers >= 0
-        sums = [
-            (sizes[ids].sum(), has_vector[ids].sum(), (ids >= 0).sum(), len(ids))
-            for ids in self._openings(examples, rows)
-        ]
-        letters, known, words, whole = np.array(sums, float).reshape(-1, 4).T
-        per_word, per_line = letters / np.maximum(words, 1), words / np.maximum(whole - words, 1)
-        table = {"letters a word": per_word.round(2), "words a line": per_line.round(1)}
-        return pd.DataFrame(table | {_KNOWN: (known / np.maximum(words, 1)).round(2)})
+        return looks.properties(examples.inputs, rows)
 
     def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        """Each distinct word adds ±1 to one column."""
-        found = np.zeros((len(rows), _SKETCH), np.float32)
-        for sums, ids in zip(found, self._openings(examples, rows), strict=True):
-            mixed = np.unique(ids[ids >= 0]).astype(np.int64) * 2_654_435_761 >> 16
-            sums += np.bincount(mixed % _SKETCH, 1 - 2 * (mixed // _SKETCH % 2), _SKETCH)
-        return found * _SKETCH**0.5 / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1)
+        return looks.vectors(examples.inputs, rows)
 
     def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
-        words = examples.inputs.corpus.scanner.words
-        return views.shown(
-            [" ".join(words[i] for i in ids if i >= 0) for ids in self._openings(examples, rows)]
-        )
+        return looks.shown(examples.inputs, rows)
 
     def inspected(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
@@ -336,6 +307,13 @@ class VectorsTask:
         vectors = Vectors(self.schema.words, _matrix(model[0].network))
         return Exhibition(exhibits_of(vectors), findings.collapsed(vectors, model[0].recipe))
 
+    def variance_advice(self) -> str:
+        """Fewer epochs would lower the dev loss, and give worse vectors."""
+        return (
+            "add text. The gap itself does the vectors no harm, so judge other settings with "
+            "rung vectors evaluate"
+        )
+
     @property
     def scale(self) -> dict[str, Any]:
         recipe = self._asked
@@ -353,7 +331,3 @@ class VectorsTask:
 
 def _matrix(network: Any) -> np.ndarray:
     return network.vectors.numpy(force=True)
-
-
-def _fewer_passes(recipe: Recipe) -> dict[str, Any]:
-    return {"epochs": pacing.rounded(0.6 * recipe.epochs)}
