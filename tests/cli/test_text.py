@@ -9,7 +9,7 @@ def test_word_vectors_are_trained_queried_scored_and_debiased(call):
     assert call("train", corpus, "--model", "cbow", "--set", "subsample=0", "--out", "run")[0] == 0
     code, out, _ = call("vectors", "similar", "run", "Zero", "--count", 3, "--json")
     assert code == 0
-    assert [one["word"] in DIGITS for one in json.loads(out)["neighbours"]] == [True] * 3
+    assert [one["word"] in DIGITS for one in json.loads(out)["neighbors"]] == [True] * 3
     out = call("vectors", "analogy", "run", "one", "two", "tea", "--count", 1)[1]
     assert out.split()[0] in THINGS
     code, _, err = call("vectors", "similar", "run", "zeroo")

@@ -11,7 +11,7 @@ PAIRS = [("w0", "w3"), ("w4", "w5"), ("w6", "w7")]
 @pytest.mark.parametrize("method", ["components", "mean"])
 def test_neutral_words_lose_the_axis_and_lie_between_each_pair(vectors, method):
     equalised = [("w0", "w3"), ("w8", "w9"), ("w9", "w10")]
-    found = vectors.debias(PAIRS, equalise=equalised, keep=["w11", "absent"], method=method)
+    found = vectors.debias(PAIRS, equalize=equalised, keep=["w11", "absent"], method=method)
     neutral = found.vectors.matrix[12:]
     np.testing.assert_allclose(neutral @ found.axis, 0, atol=1e-6)
     np.testing.assert_allclose(np.linalg.norm(found.vectors.matrix, axis=1), 1, atol=1e-6)
@@ -21,7 +21,7 @@ def test_neutral_words_lose_the_axis_and_lie_between_each_pair(vectors, method):
     sides = [(one["w0"] - one["w3"]) @ found.axis for one in (vectors, found.vectors)]
     assert sides[0] * sides[1] > 0
     np.testing.assert_array_equal(found.vectors["w11"], vectors.units[11])
-    assert found.summary.skipped == ("absent",)
+    assert found.summary.skipped == {"keep": ("absent",)}
 
 
 def test_the_axis_is_the_first_component_of_the_centred_pairs(vectors):
@@ -52,4 +52,9 @@ def test_unusable_pairs_are_refused(vectors, pairs, words):
 @pytest.mark.parametrize("text", ["w8, w9, w10", "w8\nw9 0.5\nw10", '[["w8", 0.1], "w9", "w10"]'])
 def test_every_word_of_a_list_counts(vectors, tmp_path, text):
     (tmp_path / "list").write_text(text)
-    assert vectors.debias(PAIRS, neutral=tmp_path / "list").summary.neutralised == 3
+    assert vectors.debias(PAIRS, neutral=tmp_path / "list").summary.neutralized == 3
+
+
+def test_each_list_has_its_own_skipped_words(vectors):
+    found = vectors.debias([*PAIRS, ("w8", "hers")], measure=["w9", "nurse", "hers"], keep=["w10"])
+    assert found.summary.skipped == {"pairs": ("hers",), "measure": ("nurse", "hers")}

@@ -3,6 +3,7 @@ import pytest
 from gensim.models import KeyedVectors
 
 import rung
+from rung.reporting.vectors import scores_text
 from tests.made_texts import written
 
 
@@ -60,3 +61,15 @@ def test_the_score_is_found_among_other_columns(vectors, tmp_path, layout):
     ]
     plain, wide = vectors.evaluate(*files)
     assert (wide.metric, wide.score) == ("spearman", plain.score)
+
+
+def test_a_file_of_unknown_words_leaves_the_others_their_scores(vectors, tmp_path):
+    rows = [f"{a} {b} {place % 7}" for place, (a, b) in enumerate(questions(30, 2))]
+    files = {"known": rows, "pairs": ["w3 w4 1", "x y 2", "y z 3"], "analogies": ["a b c d"]}
+    paths = [written(tmp_path / name, lines) for name, lines in files.items()]
+    known, *others = found = vectors.evaluate(*paths)
+    assert known == vectors.evaluate(paths[0])[0]
+    assert [(one.score, one.covered) for one in others] == [(None, 1), (None, 0)]
+    assert scores_text(found).count("too few known words") == 2
+    changes = vectors.debias([("w0", "w3")], test=paths).summary.scores
+    assert [one.before for one in changes] == [known.score]

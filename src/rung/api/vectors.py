@@ -1,14 +1,14 @@
 """``rung.vectors``: word vectors from a run or a file, to query, score and debias."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
-from rung import files
+from rung import files, progress
 from rung.data.reading.streams import COMPRESSIONS
 from rung.data.vectors.files import read_vectors, write_vectors
 from rung.data.vectors.questions import is_number, read_entries, read_questions
@@ -23,6 +23,7 @@ from rung.words.vectors import Vectors
 File = str | os.PathLike[str]
 Words = File | Sequence[Any]
 """A JSON or text file, or a list. Numbers that follow a word are ignored."""
+_OF_PAIRS = ("pairs", "equalize")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,8 @@ class WordVectors(Vectors):
     """``words`` and their ``matrix``. ``vectors[word]`` is one row."""
 
     def evaluate(self, *tests: File) -> list[WordScore]:
-        """A score for each file of analogies or of scored pairs."""
+        """One result for each file of analogies or of scored pairs. Where the vectors know too
+        few of a file's words, its ``score`` is None."""
         paths = [Path(test).expanduser() for test in tests]
         return [scored(self, read_questions(path, Reading()), path.name) for path in paths]
 
@@ -57,40 +59,43 @@ class WordVectors(Vectors):
         *,
         neutral: Words | None = None,
         keep: Words | None = None,
-        equalise: Words | None = None,
+        equalize: Words | None = None,
         measure: Words | None = None,
-        tests: Sequence[File] = (),
+        test: Sequence[File] = (),
         method: debiasing.Method = "components",
     ) -> Debiased:
         """Vectors of unit length, without the axis that ``pairs`` define.
 
         The words ``neutral`` lose it, or else all words; those in ``keep`` and in any pair do not.
-        The pairs ``equalise``, by default ``pairs``, are set alike on its two sides. Direct bias
+        The pairs ``equalize``, by default ``pairs``, are set alike on its two sides. Direct bias
         is that of the words ``measure``, by default the neutralised ones.
         """
         if method not in get_args(debiasing.Method):
             raise unknown("method", method, get_args(debiasing.Method))
-        skipped: list[str] = []
-        defining = self._found(pairs, 2, skipped)
-        paired = defining if equalise is None else self._found(equalise, 2, skipped)
-        chosen = np.arange(len(self)) if neutral is None else self._found(neutral, 1, skipped)
-        kept = [defining, paired, *([] if keep is None else [self._found(keep, 1, skipped)])]
-        chosen = np.setdiff1d(chosen, np.concatenate([part.ravel() for part in kept]))
+        lists = {"pairs": pairs, "equalize": equalize, "neutral": neutral}
+        lists |= {"keep": keep, "measure": measure}
+        found, skipped = {}, {}
+        for name, words in lists.items():
+            if words is not None:
+                found[name], skipped[name] = self._found(words, 2 if name in _OF_PAIRS else 1)
+        defining = found["pairs"]
+        paired = found.get("equalize", defining)
+        kept = np.concatenate([defining, paired, found.get("keep", defining)], axis=None)
+        chosen = np.setdiff1d(found.get("neutral", np.arange(len(self))), kept)
         if not len(chosen):
             raise RungError("No word is left to neutralise: all are kept, or are in a pair.")
-        measured = chosen if measure is None else np.unique(self._found(measure, 1, skipped))
+        measured = np.unique(found.get("measure", chosen))
 
         axis, share = debiasing.bias_axis(self.units, defining, method)
         matrix = self.units.copy()
         matrix[chosen] = debiasing.neutralised(self.units[chosen], axis.astype(np.float32))
-        words, moved = debiasing.equalised(self.units, paired, axis)
-        matrix[words] = moved
+        places, moved = debiasing.equalised(self.units, paired, axis)
+        matrix[places] = moved
         after = WordVectors(self.words, matrix)
 
         leaning = debiasing.most_leaning(self.units, chosen[:50_000], axis)
         was, now = (debiasing.recovered(units[leaning]) for units in (self.units, matrix))
         direct = (debiasing.direct_bias(units[measured], axis) for units in (self.units, matrix))
-        scores = zip(self.evaluate(*tests), after.evaluate(*tests), strict=True)
         summary = Debiasing(
             len(defining),
             share,
@@ -99,13 +104,14 @@ class WordVectors(Vectors):
             len(measured),
             Change("direct bias", *direct),
             Change("side told from neighbours", was, now) if was and now else None,
-            tuple(Change(f"{old.name}, {old.metric}", old.score, new.score) for old, new in scores),
-            tuple(dict.fromkeys(skipped)),
+            tuple(_changes(self.evaluate(*test), after.evaluate(*test))),
+            {name: words for name, words in skipped.items() if words},
         )
         return Debiased(after, axis, summary)
 
-    def _found(self, source: Words, width: int, skipped: list[str]) -> np.ndarray:
-        """``[entries, width]``: the places of the entries whose words all have a vector."""
+    def _found(self, source: Words, width: int) -> tuple[np.ndarray, tuple[str, ...]]:
+        """The places ``[entries, width]`` of the entries whose words all have a vector, and the
+        words that have none."""
         if isinstance(source, str | os.PathLike):
             name, entries = str(source), read_entries(Path(source).expanduser(), Reading())
         else:
@@ -113,7 +119,7 @@ class WordVectors(Vectors):
         rows = [list(entry) if isinstance(entry, list | tuple) else [entry] for entry in entries]
         if width == 1:
             rows = [[w] for row in rows for n, w in enumerate(row) if not (n and is_number(w))]
-        found = []
+        found, skipped = [], list[str]()
         for words in rows:
             if len(words) != width or not all(isinstance(word, str) for word in words):
                 wanted = "two words" if width == 2 else "a word"
@@ -124,7 +130,15 @@ class WordVectors(Vectors):
                 found.append(places)
         if not found:
             raise RungError(f"None of the {len(entries):,} entries in {name} has vectors.")
-        return np.unique(np.array(found), axis=0)
+        return np.unique(np.array(found), axis=0), tuple(dict.fromkeys(skipped))
+
+
+def _changes(before: Sequence[WordScore], after: Sequence[WordScore]) -> Iterator[Change]:
+    for old, new in zip(before, after, strict=True):
+        if old.score and new.score:
+            yield Change(f"{old.name}, {old.metric}", old.score, new.score)
+        else:
+            progress.warn(f"The vectors know too few of the words in {old.name} for a score.")
 
 
 def vectors(source: Any, **reading: Any) -> WordVectors:

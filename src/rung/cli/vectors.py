@@ -34,7 +34,7 @@ def similar(
     from rung.reporting.vectors import neighbours_text
 
     found = rung.vectors(source, encoding=encoding).similar(*words, count=count)
-    show({"neighbours": found}, neighbours_text(found), json)
+    show({"neighbors": found}, neighbours_text(found), json)
 
 
 @commands.command()
@@ -51,7 +51,7 @@ def analogy(
     from rung.reporting.vectors import neighbours_text
 
     found = rung.vectors(source, encoding=encoding).analogy(a, b, c, count)
-    show({"neighbours": found}, neighbours_text(found), json)
+    show({"neighbors": found}, neighbours_text(found), json)
 
 
 @commands.command()
@@ -74,7 +74,7 @@ def debias(
     pairs: Annotated[Path, _list("Pairs that define the axis, such as she and he.")],
     neutral: Annotated[Path | None, _list("The words to neutralise; by default, all.")] = None,
     keep: Annotated[Path | None, _list("Words that rightly lie on the axis.")] = None,
-    equalise: Annotated[Path | None, _list("Pairs to equalise; by default, --pairs.")] = None,
+    equalize: Annotated[Path | None, _list("Pairs to equalise; by default, --pairs.")] = None,
     measure: Annotated[Path | None, _list("Words to measure direct bias on.")] = None,
     test: Annotated[list[Path] | None, _list("As for evaluate, before and after.")] = None,
     method: Annotated[str, Option(metavar="NAME", help="components or mean.")] = "components",
@@ -85,12 +85,12 @@ def debias(
     """Remove an axis such as gender, and measure what is left of it."""
     from rung.reporting.vectors import debiasing_text
 
-    lists = {"neutral": neutral, "keep": keep, "equalise": equalise, "measure": measure}
+    lists = {"neutral": neutral, "keep": keep, "equalize": equalize, "measure": measure}
     read = (source, source / "vectors.txt", pairs, *lists.values(), *(test or ()))
     if out is not None and out.resolve() in {path.resolve() for path in read if path}:
         raise rung.RungError(f"{out} is one of the inputs. Give another --out.")
     found = rung.vectors(source, encoding=encoding).debias(
-        pairs, tests=test or (), method=cast(Any, method), **lists
+        pairs, test=test or (), method=cast(Any, method), **lists
     )
     if out is not None:
         found.vectors.save(out)

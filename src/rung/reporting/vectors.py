@@ -26,11 +26,12 @@ def _plain(value: Estimate) -> str:
 
 def scores_text(scores: Sequence[WordScore]) -> str:
     def row(one: WordScore, indent: str = "") -> tuple[str, ...]:
-        score = (
-            figures.with_interval(one.score, True)
-            if one.metric == "accuracy"
-            else _plain(one.score)
-        )
+        if one.score is None:
+            score = "too few known words for a score"
+        elif one.metric == "accuracy":
+            score = figures.with_interval(one.score, True)
+        else:
+            score = _plain(one.score)
         coverage = f"on {one.covered:,} of {one.questions:,} ({one.covered / one.questions:.0%})"
         return indent + one.name, "" if indent else one.metric, score, coverage
 
@@ -46,11 +47,12 @@ def debiasing_text(summary: Debiasing) -> str:
         ),
         wrapped(
             "Changed",
-            f"{summary.neutralised:,} word(s) neutralised, {summary.equalised:,} pair(s) equalised",
+            f"{summary.neutralized:,} word(s) neutralised, {summary.equalized:,} pair(s) equalised",
         ),
     ]
-    if summary.skipped:
-        lines.append(wrapped("Skipped", f"for want of a vector: {listing(summary.skipped, 3)}"))
+    for place, (name, words) in enumerate(summary.skipped.items()):
+        text = f"of --{name}, for want of a vector: {listing(words, 3)}"
+        lines.append(wrapped("" if place else "Skipped", text))
     bias, recovered = summary.direct_bias, summary.recovered
     rows = [("", "before", "after")]
     rows.append(

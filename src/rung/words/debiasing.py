@@ -28,17 +28,18 @@ class Change:
 
 @dataclass(frozen=True)
 class Debiasing:
-    """``axis_share`` is that of the pairs' differences. ``skipped`` words have no vector."""
+    """``axis_share`` is that of the pairs' differences. ``skipped`` has, by the name of each list,
+    its words that have no vector."""
 
     pairs: int
     axis_share: float
-    neutralised: int
-    equalised: int
+    neutralized: int
+    equalized: int
     measured: int
     direct_bias: Change
     recovered: Change | None
     scores: tuple[Change, ...]
-    skipped: tuple[str, ...]
+    skipped: dict[str, tuple[str, ...]]
 
 
 def bias_axis(units: np.ndarray, pairs: np.ndarray, method: Method) -> tuple[np.ndarray, float]:

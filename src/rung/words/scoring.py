@@ -11,23 +11,23 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from rung.data.vectors.questions import Analogies, Similarities
-from rung.errors import RungError
 from rung.metrics import estimate
 from rung.metrics.sequences import collector, quotient, share
 from rung.records import Estimate
 from rung.words.vectors import Vectors
 
-MOST_WORDS, DRAWS = 300_000, 2_000
+MOST_WORDS, DRAWS, LEAST_PAIRS = 300_000, 2_000, 4
 _ACCURACY = share("accuracy", collector(lambda truth, right: (right, 1), 2), quotient)
 
 
 @dataclass(frozen=True)
 class WordScore:
-    """``covered`` of the ``questions`` have only known words. Analogies have ``sections``."""
+    """``covered`` of the ``questions`` have only known words. With too few there is no
+    ``score``. Analogies have ``sections``."""
 
     name: str
     metric: str
-    score: Estimate
+    score: Estimate | None
     covered: int
     questions: int
     sections: tuple["WordScore", ...] = ()
@@ -39,26 +39,15 @@ def scored(vectors: Vectors, test: Analogies | Similarities, name: str) -> WordS
     if isinstance(test, Analogies):
         return _analogies(vectors, test, name)
     places = _places(vectors, [[a, b] for a, b, _ in test.pairs])
-    known = _known(places, name, least=4)
+    known = places.min(axis=1) >= 0
     cosines = np.einsum("nd,nd->n", *vectors.units[places[known].T])
     judged = np.array([score for _, _, score in test.pairs])[known]
-    if not np.ptp(judged):
-        raise RungError(f"The pairs of {name} that have vectors all have one score, so no order.")
-    return WordScore(name, "spearman", _spearman(cosines, judged), int(known.sum()), len(known))
+    score = _spearman(cosines, judged) if len(judged) >= LEAST_PAIRS and np.ptp(judged) else None
+    return WordScore(name, "spearman", score, int(known.sum()), len(known))
 
 
 def _places(vectors: Vectors, rows: list[list[str]]) -> np.ndarray:
     return np.array([[vectors.folded.get(word.upper(), -1) for word in row] for row in rows])
-
-
-def _known(places: np.ndarray, name: str, least: int) -> np.ndarray:
-    known = places.min(axis=1) >= 0
-    if known.sum() < least:
-        raise RungError(
-            f"The vectors know all the words of only {known.sum()} of the {len(known):,} "
-            f"questions in {name}, which is too few for a score."
-        )
-    return known
 
 
 def _spearman(first: np.ndarray, second: np.ndarray) -> Estimate:
@@ -73,7 +62,8 @@ def _spearman(first: np.ndarray, second: np.ndarray) -> Estimate:
 
 def _analogies(vectors: Vectors, test: Analogies, name: str) -> WordScore:
     places = _places(vectors, [words for _, words in test.questions])
-    known = _known(places, name, least=1)
+    if not (known := places.min(axis=1) >= 0).any():
+        return WordScore(name, "accuracy", None, 0, len(known))
     first_spelling = np.array([vectors.folded[word.upper()] for word in vectors.words])
     right, step = np.zeros(len(places), bool), max(20_000_000 // len(vectors), 1)
     for start in range(0, known.sum(), step):
