@@ -91,6 +91,7 @@ def test_a_dataset_that_augments_repeats_with_the_seed_and_leaves_chance_alone()
         (Listed([(torch.ones(4), torch.ones(2, 2))]), {}, "not a class"),
         (TensorDataset(points(), torch.arange(150) % 5), {}, r"need \(\d+, 5\)"),
         (TensorDataset(points(), points()), {"flip": 0.5}, "flip"),
+        (TensorDataset(points(), points()), {"min_count": 2}, "min_count"),
         (TensorDataset(points(), points()), {"model": None}, "model=module"),
     ],
 )

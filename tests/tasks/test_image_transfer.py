@@ -1,10 +1,12 @@
 """Images through a pretrained encoder."""
 
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import rung
 from rung.fit.preparing import prepare
@@ -136,3 +138,25 @@ def test_a_required_latency_includes_the_encoder(encoder, monkeypatch):
     monkeypatch.setattr(pictures, "encode", lambda *a: sizes.append(len(a[1])) or encode(*a))
     rung.train(shapes(), **encoder, frozen=True, trials=1, require="latency_ms<1000")
     assert set(sizes) == {1}
+
+
+def test_features_are_computed_again_only_for_other_images_or_weights(encoder, on_progress):
+    def computes(data, **changes):
+        bars = []
+        with on_progress(lambda label, *_: bars.append(label)):
+            ready = prepare(Sources(data), Settings(**encoder | changes))
+        return "Computing features" in bars, ready.examples.inputs.values.encoded
+
+    _, first = computes(shapes())
+    again, second = computes(shapes(), learning_rate=0.1)
+    assert (again, (first == second).all()) == (False, True)
+    other = tiny_encoder(Path("other"))
+    weights = load_file(f"{other}/model.safetensors")
+    save_file({k: 2 * v for k, v in weights.items()}, f"{other}/model.safetensors")
+    for data, changes in [
+        (shapes(seed=1), {}),
+        (shapes(), {"pretrained": other}),
+        (shapes(), {"test_flips": True}),
+    ]:
+        assert computes(data, **changes)[0]
+        computes(shapes())

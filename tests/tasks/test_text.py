@@ -6,6 +6,10 @@ import pandas as pd
 import pytest
 
 import rung
+from rung.fit.preparing import prepare
+from rung.settings import Settings
+from rung.task import Sources
+from rung.tasks.text.classify.bag import bag_plan
 from rung.tasks.text.classify.task import MODELS
 from tests.made import messages, real, saved
 from tests.made_texts import BAD, GOOD, reviews, tiny_bert, written
@@ -130,3 +134,26 @@ def test_a_folder_of_other_files_is_not_taken_for_classes(suffix, words):
         written(Path("data", f"{name}.{suffix}"), ["fine\t1", "poor\t0"] * 9)
     with pytest.raises(rung.RungError, match=words):
         rung.check("data")
+
+
+@pytest.mark.parametrize(("paid", "trials"), [(50, 1), (145, 3), (1e6, 8)])
+def test_a_bag_keeps_within_its_budget_and_its_counts_replay_the_plan(paid, trials):
+    split = prepare(Sources(reviews()), Settings(task="text", target="liked")).split
+    plan = bag_plan(1, Settings(), split, 1.0, lambda recipe, seconds: paid)
+    networks = 2 * len(plan.candidates) + 3
+    assert (len(split.folds), len(plan.candidates)) == (5, trials)
+    assert networks * plan.candidates[0].epochs <= paid
+    assert bag_plan(1, Settings(**plan.counts), split, None, None).candidates == plan.candidates
+
+
+def test_a_table_with_its_texts_under_another_name_is_told_the_setting():
+    frame = reviews()
+    run = rung.train(list(frame["review"]), list(frame["liked"]), **QUICK)
+    path = saved(frame.rename(columns={"liked": "label"}), Path("new.csv"))
+    for verb in (run.predict, run.evaluate):
+        with pytest.raises(rung.RungError, match="--set text_column=NAME"):
+            verb(path)
+    assert len(run.predict(path, text_column="review")) == len(frame)
+    with pytest.raises(rung.RungError, match="'label'") as refusal:
+        run.evaluate(frame.rename(columns={"review": "text"}))
+    assert "text_column" not in str(refusal.value)

@@ -68,10 +68,25 @@ def list_labelled(medium: Medium, source: Any, names: Sequence[str], settings: S
         frame = label_frame(source[1], names)
         wanted = [*names, *(name for name in sides if name in frame)]
         return _paired(medium, source[0], typed_labels(frame, "y", wanted, settings), settings)
+    settings = _as_laid_out(medium, source, settings)
     untyped = settings.changed(type={})
     if len(names) == 1 and not (found := list_files(medium, source, untyped)).table.header:
         return _relabelled(found, names[0], settings)
     return list_files(medium, source, settings, cells=names, optional=sides)
+
+
+def _as_laid_out(medium: Medium, source: Any, settings: Settings) -> Settings:
+    """A later source with labels of its own need not be named as training's files are."""
+
+    def count(pattern: str | None) -> int:
+        try:
+            return len(list_files(medium, source, settings.changed(name_pattern=pattern, type={})))
+        except RungError:
+            return 0
+
+    if not settings.name_pattern or 2 * count(settings.name_pattern) >= count(None):
+        return settings
+    return settings.changed(name_pattern=None)
 
 
 def list_unlabelled(

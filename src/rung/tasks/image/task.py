@@ -15,14 +15,12 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
-from rung import progress
-from rung.data.images import IMAGES, Decoded, decode, holds_images, survey
+from rung.data.images import IMAGES, decode, holds_images
 from rung.data.images.augment import augment
 from rung.data.intake import Intake
 from rung.data.media.look import outnumbers
 from rung.data.sound.medium import SOUND
 from rung.data.splits import Split
-from rung.data.table import Table
 from rung.graphs import Portable
 from rung.jobs import Job, Trained, Workshop
 from rung.metrics import Decision
@@ -33,13 +31,14 @@ from rung.nets.vision.transfer import Features
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import dense, labelled, listed, pacing, scope
+from rung.tasks import labelled, listed, pacing
 from rung.tasks.blend import blended
 from rung.tasks.heads import Heads, with_its_head
 from rung.tasks.image import exports, imitation, looks, recipes
+from rung.tasks.image.album import Album, features_of, read_album
 from rung.tasks.image.networks import Form, Networks
-from rung.tasks.image.pictures import Pictures, encode
-from rung.tasks.image.start import Start, choose_start, fresh_encoder
+from rung.tasks.image.pictures import Pictures
+from rung.tasks.image.start import Start, fresh_encoder
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
@@ -47,7 +46,6 @@ from rung.training.devices import resolve_device
 from rung.training.memory import reuse_freed_memory
 from rung.training.objective import Supervised
 
-_MOST_IMAGES_FOR_FOLDS = 20_000
 _PIXELS_AT_ONCE = 200_000
 
 
@@ -55,18 +53,6 @@ _PIXELS_AT_ONCE = 200_000
 class Schema:
     answers: Targets
     form: Form
-
-
-@dataclass(frozen=True, eq=False)
-class Album:
-    """All sources as read."""
-
-    tables: list[Table]
-    names: list[str]
-    ids: np.ndarray
-    decoded: Decoded
-    start: Start
-    module: nn.Module | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,32 +77,7 @@ class ImageTask:
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        scope.refuse_others(settings, "images", (*scope.IMAGES, *scope.TRANSFER))
-        scope.refuse(settings, ["work"], "images")
-        main, names = listed.list_training(IMAGES, sources.data, settings)
-        typed = listed.typed_like(main.table, names, settings)
-        listings = [
-            main,
-            *(listed.list_labelled(IMAGES, s, names, typed) for _, s in sources.parts()[1:]),
-        ]
-        given, kept, notes = listed.given_parts(sources, listings)
-        tables, whole = [found.table for found in listings], listed.joined(listings)
-        raw = labelled.raw_examples(None, tables, names, given, settings)
-        start = choose_start(survey(main), len(whole), settings)
-        decoded = decode(whole, start.size, start.channels, settings)
-        kept[list(decoded.errors)] = False
-        notes += [note for found in listings for note in found.notes]
-        notes += listed.unreadable(decoded.errors, whole, labelled=True)
-        frozen = start.encoder is not None and not recipes.tunes(start, len(whole), settings)
-        folded = frozen and dense.on_engine(settings) and len(whole) <= _MOST_IMAGES_FOR_FOLDS
-        return replace(
-            raw,
-            content=Album(tables, names, whole.ids, decoded, start, sources.module),
-            usable=raw.usable & kept,
-            digests=decoded.digests,
-            folds=dense.FOLDS if folded else 0,
-            notes=tuple(dict.fromkeys((*notes, *raw.notes))),
-        )
+        return read_album(sources, settings)
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
@@ -130,9 +91,7 @@ class ImageTask:
         )
         features = Features(start.encoder, settings.test_flips) if start.encoder else None
         if features:
-            progress.say(f"Reading images of {start.size} pixels through {start.model}.")
-            device = resolve_device(settings.device)
-            encoded = encode(features, pictures.pixels, settings.precision, device)
+            encoded = features_of(features, album, settings)
             pictures.encoded = features.standardise(encoded, train)
         config = start.encoder.config if start.encoder else None
         form = Form(start.model, start.size, start.channels, config)

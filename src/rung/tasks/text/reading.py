@@ -2,7 +2,8 @@
 
 import csv
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from rung.data.reading import is_table, read_table
 from rung.data.reading.streams import format_suffix
+from rung.data.table import ColumnType, Table
 from rung.data.text import documents
 from rung.data.text.files import as_path, files_in, first_lines, read_lines
 from rung.data.text.tokens import composed
@@ -87,6 +89,24 @@ def _is_headed(lines: list[str], mark: str, names: Sequence[str]) -> bool:
     return bool(names) and named and (alike or len(header) == 1)
 
 
+def later_table(
+    source: Any,
+    place: Place,
+    settings: Settings,
+    cells: Sequence[str],
+    optional: Sequence[str],
+    stored: Sequence[ColumnType] = (),
+) -> Table:
+    """A table with the texts of ``place``. If it lacks only those, the message names the way on."""
+    read = partial(read_table, source, settings, stored=stored, header=place.header)
+    try:
+        return read(cells=[*place.columns, *cells], optional=optional)
+    except RungError as error:
+        if read(cells=cells, optional=[*place.columns, *optional]).cells.keys() >= {*place.columns}:
+            raise
+        raise RungError(f"{error} Name the texts' column with --set text_column=NAME.") from error
+
+
 def new_texts(
     source: Any, place: Place, settings: Settings, keep: Sequence[str], *, verbatim: bool = False
 ) -> Found:
@@ -109,14 +129,7 @@ def new_texts(
         found = Found(as_texts(lines if verbatim else map(str.strip, lines)), np.arange(len(lines)))
     else:
         others = [name for name in place.header if name not in columns]
-        table = read_table(
-            source,
-            settings,
-            stored=[],
-            cells=[*columns, *keep],
-            optional=others,
-            header=place.header,
-        )
+        table = later_table(source, replace(place, columns=columns), settings, keep, others)
         cells = [table.cells[name] for name in columns]
         texts = as_texts(cells[0]) if verbatim and not cells[1:] else joined_cells(cells)
         kept = {name: table.cells[name] for name in keep}

@@ -23,7 +23,7 @@ _SHARES = {
 def properties(texts: Sequence[str]) -> pd.DataFrame:
     heads = [text[:_READ] for text in texts]
     sizes = np.array([max(len(head), 1) for head in heads], float)
-    table = {"characters": np.array([len(text) for text in texts], float)}
+    table = {"length in characters": np.array([len(text) for text in texts], float)}
     words = np.array([len(words_of(head)) for head in heads])
     table["characters a word"] = (sizes / np.maximum(words, 1)).round(2)
     for name, pattern in _SHARES.items():

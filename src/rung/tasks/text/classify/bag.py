@@ -1,7 +1,7 @@
 """Reading a text as a bag of n-grams, and the short search for its penalty."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -24,6 +24,9 @@ MOST_NGRAMS = 500_000
 MOST_VOTES = 4_000_000
 """N-grams times outputs. With more outputs than that leaves room for, embeddings are narrower."""
 _LONG_TEXT, _MOST_OUTPUTS_FOR_VOTES, _BAG_STEPS = 500, 40, 120
+_STRENGTHS, _TRIALS = (1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0), 3
+_OVERHEAD = 2
+"""Counting a network's n-grams and scoring it take about as long as so many epochs."""
 _NOT_FOR_BAGS = (
     *("tokens", "max_tokens", "embeddings", "freeze_embeddings", "truncate", "kernels"),
     *("bidirectional", "attention_heads", "positions"),
@@ -64,8 +67,17 @@ class BagForm:
         return f"{len(ngrams.hashes):,} n-grams of {units}"
 
 
-def bag_plan(outputs: int, settings: Settings, split: Split) -> Plan:
-    """A convex problem, so that only the strength of the penalty is searched."""
+def bag_plan(
+    outputs: int,
+    settings: Settings,
+    split: Split,
+    seconds: float | None,
+    pace: Callable[[Recipe, float], float],
+) -> Plan:
+    """A convex problem, so that only the strength of the penalty is searched.
+
+    ``pace`` gives the epochs of a recipe in some seconds.
+    """
     rows = pacing.rows_of(split)
     batch = pacing.batch_size(rows, 256 if rows < 50_000 else 1024)
     values: dict[str, Any] = {"model": BAG, "hidden": (), "batch_size": batch, "weight_decay": 0.0}
@@ -78,18 +90,28 @@ def bag_plan(outputs: int, settings: Settings, split: Split) -> Plan:
     )
     if not votes:
         values |= {"embedding": 32, "learning_rate": 0.02, "init": "lecun"}
-    strengths = [1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0][: settings.trials or 3]
-    recipes = [
-        pacing.recipe_of(values | {"l2": pacing.two_digits(one / (3 * rows))}, settings.fixed())
-        for one in strengths
-    ]
-    candidates, folds = tuple(dict.fromkeys(recipes)), len(split.folds) or 1
+    fixed, folds, ensemble = settings.fixed(), len(split.folds) or 1, settings.ensemble or 1
+    penalties = ({"l2": pacing.two_digits(one / (3 * rows))} for one in _STRENGTHS)
+    recipes = [*dict.fromkeys(pacing.recipe_of(values | one, fixed) for one in penalties)]
+    screening, trials, counts = min(folds, 2), settings.trials or _TRIALS, dict[str, Any]()
+    if seconds is not None:
+        paid, each = pace(recipes[0], seconds), recipes[0].epochs + _OVERHEAD
+        later = ensemble * (folds * (1 + settings.refit) - screening)
+        if not settings.trials:
+            trials = int(np.clip((paid / each - later) / screening, 1, len(recipes)))
+            counts["trials"] = trials
+        epochs = paid / (min(trials, len(recipes)) * screening + later) - _OVERHEAD
+        if epochs < recipes[0].epochs and "epochs" not in fixed:
+            counts["epochs"] = pacing.rounded(max(epochs, 1))
+            recipes = [recipe.changed(epochs=counts["epochs"]) for recipe in recipes]
+    candidates = tuple(recipes[:trials])
     return Plan(
         candidates,
         (1.0,) * len(candidates),
-        ensemble=settings.ensemble or 1,
-        screening=min(folds, 2),
-        allowance=(settings.ensemble or 1) * folds,
+        ensemble=ensemble,
+        screening=screening,
+        allowance=ensemble * folds,
+        counts=counts,
         probing=Probing(spare=2, larger=_less_penalty, steadier=_more_penalty),
     )
 

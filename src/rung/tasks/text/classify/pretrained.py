@@ -20,11 +20,13 @@ from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Plan
 from rung.tasks import pacing
+from rung.tasks.features import remembered
 from rung.tasks.headless import predicting
 from rung.tasks.heads import heads_plan, tuning_recipe
 from rung.tasks.text import views
 from rung.tasks.text.base import TOKENS_AT_ONCE
 from rung.training.batches import by_length
+from rung.training.devices import resolve_device
 
 MAX_TOKENS = 256
 TUNING_STEPS, LEAST_EPOCHS, MOST_EPOCHS = 500, 2, 6
@@ -53,6 +55,13 @@ def features_of(pooled: Pooled, tokens: Tokenised, rows: np.ndarray, device: str
             found[places] = pooled(ids).numpy(force=True)
             progress.advance("Reading texts", done := done + len(places), len(rows))
     return found
+
+
+def all_features(pooled: Pooled, tokens: Tokenised, settings: Settings) -> np.ndarray:
+    device = resolve_device(settings.device)
+    compute = partial(features_of, pooled, tokens, np.arange(len(tokens.lengths)), device)
+    how = pooled.encoder.blueprint.settings.to_json_string(), device
+    return remembered(compute, pooled, [tokens.ids, tokens.starts], how)
 
 
 def network_on(pooled: Pooled, outputs: int, recipe: Recipe) -> nn.Module:

@@ -18,7 +18,7 @@ from rung.task import Sources
 from rung.tasks import table_columns
 from rung.tasks.labelled import side_columns
 from rung.tasks.loose_labels import label_frame
-from rung.tasks.text.reading import Place, is_folder, is_text_pair, joined_cells
+from rung.tasks.text.reading import Place, is_folder, is_text_pair, joined_cells, later_table
 
 
 @dataclass(frozen=True)
@@ -143,15 +143,8 @@ def read_labelled(source: Any, layout: Layout, settings: Settings, code: int = 0
 
 
 def _later(source: Any, layout: Layout, settings: Settings) -> Table:
-    place = layout.place
-    return read_table(
-        source,
-        settings.changed(type={}),
-        stored=layout.others,
-        cells=[*layout.targets, *place.columns],
-        optional=[*side_columns(settings), *layout.left_out],
-        header=place.header,
-    )
+    optional, untyped = [*side_columns(settings), *layout.left_out], settings.changed(type={})
+    return later_table(source, layout.place, untyped, layout.targets, optional, layout.others)
 
 
 def unread(table: Table, layout: Layout) -> list[Finding]:

@@ -130,8 +130,7 @@ class TextTask(OnText):
         task = cls._fitted(answers, layout, list(texts[train]), settings)
         encoded, notes = task._encoded(texts)
         if task.pooled is not None:
-            every, device = np.arange(len(texts)), resolve_device(settings.device)
-            features = pretrained.features_of(task.pooled, encoded.tokens, every, device)
+            features = pretrained.all_features(task.pooled, encoded.tokens, settings)
             encoded = replace(encoded, features=task.pooled.standardise(features, train))
         typical = max(round(encoded.tokens.lengths[train].mean()), 1)
         form = replace(task.schema.form, typical=typical)
@@ -193,7 +192,7 @@ class TextTask(OnText):
         tokens, notes = (
             (self._bag.encode(listed), []) if isinstance(form, BagForm) else form.encode(listed)
         )
-        if empty := sum(not text for text in texts):
+        if empty := sum(not text.strip() for text in texts):
             message = f"{empty:,} of {len(texts):,} texts are empty. All of those get one answer."
             notes.append(Finding("input", "note", "texts", message))
         return Encoded(texts, tokens), notes
@@ -208,7 +207,8 @@ class TextTask(OnText):
             examples = Examples(None, found.ids, kept=found.kept)
         encoded, notes = self._encoded(texts)
         if self.ngrams is not None:
-            notes += views.unknown((encoded.tokens.lengths == 0) & (texts != ""))
+            filled = np.array([bool(text.strip()) for text in texts], bool)
+            notes += views.unknown((encoded.tokens.lengths == 0) & filled)
         elif isinstance(self.schema.form, TokenForm):
             notes += views.unknown(views.strangers(encoded.tokens, framing=1))
         examples = replace(examples, inputs=encoded, notes=tuple(notes))
@@ -219,10 +219,10 @@ class TextTask(OnText):
     ) -> Plan:
         form, settings = self.schema.form, self.settings
         seconds = seconds and max(seconds - self.spent, 1e-3)
+        pace = partial(pacing.affordable_epochs, self, examples, split, workshop)
         if isinstance(form, BagForm):
-            return bag_plan(self.answers.outputs, settings, split)
+            return bag_plan(self.answers.outputs, settings, split, seconds, pace)
         if isinstance(form, HubForm):
-            pace = partial(pacing.affordable_epochs, self, examples, split, workshop)
             return pretrained.transfer_plan(form.published.name, settings, split, seconds, pace)
         course = token_course(str(settings.model), pacing.rows_of(split))
         return self.planned(course, examples, split, seconds, workshop)

@@ -240,16 +240,16 @@ class LanguageTask(OnText):
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> Exhibition:
         kind, seed = self.schema.kind, self.settings.seed
-        count = {"running": 2, "lines": 40, "tunes": 10}[kind]
+        count = {"running": 2, "lines": 30, "tunes": 10}[kind]
         length = 300 if self.running else min(2 * self.schema.longest, 1_000)
         generator = torch.Generator().manual_seed(seed)
         found = self._writer(model, "cpu").drawn(count, Sampling(length=length), generator)
         texts, hint = [text for text, _ in found], "More with rung generate."
         if kind == "lines":
             copies = len(set(texts).intersection(self.texts(examples)))
-            hint = f"Of these {count}, {copies} also stand in your data. {hint}"
+            hint = f"Your data already has {copies or 'none'} of these {count}. {hint}"
             texts = ["\n".join(texts[start : start + 10]) for start in range(0, count, 10)]
         if kind == "tunes":
             whole = sum(ended for _, ended in found)
             hint = f"Of {count} tunes drawn, {whole} have a key, their parts and an end. {hint}"
-        return Exhibition((Passages("Written by the model", tuple(texts[:4]), hint),))
+        return Exhibition((Passages("Written by the model", tuple(texts[:3]), hint),))

@@ -34,8 +34,7 @@ def by_length(
         if np.isfinite(value.value):
             scores.append(Score(name, f"{rows.sum():,} examples", value))
     if scores[1:]:
-        hint = "Without attention, a model that must hold its input in one vector falls off fast."
-        yield Scores(f"Dev {metric.name} by the input's length", tuple(scores), metric.share, hint)
+        yield Scores(f"Dev {metric.name} by the input's length", tuple(scores), metric.share)
 
 
 @torch.no_grad()
@@ -83,9 +82,9 @@ def beam_finding(
         return ()
     share, width = wilson(float(np.mean(lost)), len(lost)), decoding.beam_width
     message = (
-        f"Of {len(lost):,} dev outputs that differ from their reference, the model prefers the "
-        f"reference in {share.value:.1%} ({100 * share.low:.1f} to {100 * share.high:.1f}): those "
-        f"the beam of {width} lost. In the others it prefers its own output."
+        f"The beam of {width} is to blame for {share.value:.1%} ({100 * share.low:.1f} to "
+        f"{100 * share.high:.1f}) of the {len(lost):,} dev outputs that differ from their "
+        "reference. In the others, the model itself prefers its output to the reference."
     )
     if share.low > SEARCH_SHARE:
         advice = f"Widen the search: --set beam_width={min(4 * width, 1000)}"

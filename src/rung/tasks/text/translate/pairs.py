@@ -14,7 +14,14 @@ from rung.data.text.parallel import counterpart, read_aligned
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Settings
-from rung.tasks.text.reading import Place, as_texts, has_columns, is_text_pair, joined_cells
+from rung.tasks.text.reading import (
+    Place,
+    as_texts,
+    has_columns,
+    is_text_pair,
+    joined_cells,
+    later_table,
+)
 
 
 @dataclass(frozen=True)
@@ -137,9 +144,8 @@ def read_labelled(source: Any, origin: Origin, settings: Settings) -> Pairs:
     others = [
         name for name in (*origin.place.header, settings.group) if name and name not in needed
     ]
-    table = read_table(
-        source, settings, stored=[], cells=needed, optional=others, header=origin.place.header
-    )
+    place = replace(origin.place, columns=columns)
+    table = later_table(source, place, settings, [origin.target], others)
     return _tabled(table, columns, origin.target)
 
 
