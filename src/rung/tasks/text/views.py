@@ -23,7 +23,7 @@ _SHARES = {
 def properties(texts: Sequence[str]) -> pd.DataFrame:
     heads = [text[:_READ] for text in texts]
     sizes = np.array([max(len(head), 1) for head in heads], float)
-    table = {"characters": np.array([len(text) for text in texts], float)}
+    table = {"length in characters": np.array([len(text) for text in texts], float)}
     words = np.array([len(words_of(head)) for head in heads])
     table["characters a word"] = (sizes / np.maximum(words, 1)).round(2)
     for name, pattern in _SHARES.items():
@@ -56,10 +56,10 @@ def unless_few(hashes: np.ndarray) -> np.ndarray | None:
     return None if 5 * len(pd.unique(hashes)) < len(hashes) else hashes
 
 
-def strangers(tokens: Tokenised) -> np.ndarray:
-    """Which texts are mostly tokens that the vocabulary lacks."""
+def strangers(tokens: Tokenised, framing: int = 0) -> np.ndarray:
+    """Which texts are mostly tokens that the vocabulary lacks. Each has so many of ``framing``."""
     unknown = np.bincount(tokens.owners, tokens.ids == UNKNOWN, len(tokens.lengths))
-    return 2 * unknown > tokens.lengths
+    return 2 * unknown > tokens.lengths - framing
 
 
 def unknown(strange: np.ndarray, noun: str = "texts") -> list[Finding]:

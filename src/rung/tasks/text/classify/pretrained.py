@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -19,11 +20,13 @@ from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Plan
 from rung.tasks import pacing
+from rung.tasks.features import remembered
 from rung.tasks.headless import predicting
-from rung.tasks.heads import heads_plan
+from rung.tasks.heads import heads_plan, tuning_recipe
 from rung.tasks.text import views
 from rung.tasks.text.base import TOKENS_AT_ONCE
 from rung.training.batches import by_length
+from rung.training.devices import resolve_device
 
 MAX_TOKENS = 256
 TUNING_STEPS, LEAST_EPOCHS, MOST_EPOCHS = 500, 2, 6
@@ -54,6 +57,13 @@ def features_of(pooled: Pooled, tokens: Tokenised, rows: np.ndarray, device: str
     return found
 
 
+def all_features(pooled: Pooled, tokens: Tokenised, settings: Settings) -> np.ndarray:
+    device = resolve_device(settings.device)
+    compute = partial(features_of, pooled, tokens, np.arange(len(tokens.lengths)), device)
+    how = pooled.encoder.blueprint.settings.to_json_string(), device
+    return remembered(compute, pooled, [tokens.ids, tokens.starts], how)
+
+
 def network_on(pooled: Pooled, outputs: int, recipe: Recipe) -> nn.Module:
     """A frozen recipe's network takes features. Any other takes tokens."""
     layout = Layout(pooled.encoder.width)
@@ -78,11 +88,8 @@ def transfer_plan(
     """``pace`` gives the epochs of a recipe in some seconds."""
     rows, fixed, counts = pacing.rows_of(split), settings.fixed(), dict[str, Any]()
     batch, unfrozen = pacing.batch_size(rows, 32), fixed.get("frozen") is False
-
-    def tuning(epochs: float) -> Recipe:
-        values = {"model": name, "hidden": (), "init": "small", "batch_size": batch}
-        values |= {"learning_rate": 6e-5, "weight_decay": 0.05, "warmup": 0.1, "clip_norm": 1.0}
-        return pacing.recipe_of(values, fixed).changed(frozen=False, epochs=epochs)
+    values = {"model": name, "learning_rate": 6e-5, "batch_size": batch}
+    tuning = partial(tuning_recipe, values, settings)
 
     epochs = settings.finetune_epochs or (fixed.get("epochs") if unfrozen else None)
     if epochs is None and (unfrozen or tunes(settings)):

@@ -1,33 +1,32 @@
-"""The ways to read a text from scratch: as a bag of n-grams, or as a sequence of tokens."""
+"""Reading a text as a bag of n-grams, and the short search for its penalty."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rung.data.splits import Split
 from rung.data.text.ngrams import Ngrams, presence
 from rung.data.text.sequences import Tokenised
-from rung.data.text.tokens import START, UNSPACED, Vocabulary
-from rung.errors import RungError
-from rung.nets.text.classifiers import Bag, Classifier
-from rung.nets.text.encoders import ENCODERS
-from rung.records import Finding, Head
+from rung.data.text.tokens import UNSPACED
+from rung.nets.text.classifiers import Bag
+from rung.records import Head
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Probing
-from rung.tasks import pacing, planning, scope
-from rung.tasks.text import views
+from rung.tasks import pacing, scope
 
 BAG = "bag"
-ON_TOKENS = ("textcnn", *ENCODERS)
-MAX_TOKENS, MOST_WORDS, MOST_NGRAMS = 512, 30_000, 500_000
+MOST_NGRAMS = 500_000
 MOST_VOTES = 4_000_000
 """N-grams times outputs. With more outputs than that leaves room for, embeddings are narrower."""
 _LONG_TEXT, _MOST_OUTPUTS_FOR_VOTES, _BAG_STEPS = 500, 40, 120
+_STRENGTHS, _TRIALS = (1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0), 3
+_OVERHEAD = 2
+"""Counting a network's n-grams and scoring it take about as long as so many epochs."""
 _NOT_FOR_BAGS = (
     *("tokens", "max_tokens", "embeddings", "freeze_embeddings", "truncate", "kernels"),
     *("bidirectional", "attention_heads", "positions"),
@@ -68,8 +67,17 @@ class BagForm:
         return f"{len(ngrams.hashes):,} n-grams of {units}"
 
 
-def bag_plan(outputs: int, settings: Settings, split: Split) -> Plan:
-    """A convex problem, so that only the strength of the penalty is searched."""
+def bag_plan(
+    outputs: int,
+    settings: Settings,
+    split: Split,
+    seconds: float | None,
+    pace: Callable[[Recipe, float], float],
+) -> Plan:
+    """A convex problem, so that only the strength of the penalty is searched.
+
+    ``pace`` gives the epochs of a recipe in some seconds.
+    """
     rows = pacing.rows_of(split)
     batch = pacing.batch_size(rows, 256 if rows < 50_000 else 1024)
     values: dict[str, Any] = {"model": BAG, "hidden": (), "batch_size": batch, "weight_decay": 0.0}
@@ -82,18 +90,28 @@ def bag_plan(outputs: int, settings: Settings, split: Split) -> Plan:
     )
     if not votes:
         values |= {"embedding": 32, "learning_rate": 0.02, "init": "lecun"}
-    strengths = [1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0][: settings.trials or 3]
-    recipes = [
-        pacing.recipe_of(values | {"l2": pacing.two_digits(one / (3 * rows))}, settings.fixed())
-        for one in strengths
-    ]
-    candidates, folds = tuple(dict.fromkeys(recipes)), len(split.folds) or 1
+    fixed, folds, ensemble = settings.fixed(), len(split.folds) or 1, settings.ensemble or 1
+    penalties = ({"l2": pacing.two_digits(one / (3 * rows))} for one in _STRENGTHS)
+    recipes = [*dict.fromkeys(pacing.recipe_of(values | one, fixed) for one in penalties)]
+    screening, trials, counts = min(folds, 2), settings.trials or _TRIALS, dict[str, Any]()
+    if seconds is not None:
+        paid, each = pace(recipes[0], seconds), recipes[0].epochs + _OVERHEAD
+        later = ensemble * (folds * (1 + settings.refit) - screening)
+        if not settings.trials:
+            trials = int(np.clip((paid / each - later) / screening, 1, len(recipes)))
+            counts["trials"] = trials
+        epochs = paid / (min(trials, len(recipes)) * screening + later) - _OVERHEAD
+        if epochs < recipes[0].epochs and "epochs" not in fixed:
+            counts["epochs"] = pacing.rounded(max(epochs, 1))
+            recipes = [recipe.changed(epochs=counts["epochs"]) for recipe in recipes]
+    candidates = tuple(recipes[:trials])
     return Plan(
         candidates,
         (1.0,) * len(candidates),
-        ensemble=settings.ensemble or 1,
-        screening=min(folds, 2),
-        allowance=(settings.ensemble or 1) * folds,
+        ensemble=ensemble,
+        screening=screening,
+        allowance=ensemble * folds,
+        counts=counts,
         probing=Probing(spare=2, larger=_less_penalty, steadier=_more_penalty),
     )
 
@@ -128,51 +146,3 @@ def scale_by_counts(
         )
         ratios.append(np.log(with_it / with_it.sum(0)) - np.log(without / without.sum(0)))
     network.scale.copy_(torch.from_numpy(np.hstack(ratios)))
-
-
-@dataclass(frozen=True)
-class TokenForm:
-    vocabulary: Vocabulary
-    longest: int
-    typical: int = 1
-    kind: Literal["tokens"] = "tokens"
-
-    @classmethod
-    def fitted(cls, texts: Sequence[str], settings: Settings) -> Self:
-        scope.refuse(settings, ("word_ngrams", "character_ngrams"), f"the model {settings.model}")
-        unit = settings.tokens or "words"
-        most = settings.vocabulary or (4_000 if unit == "subwords" else MOST_WORDS)
-        blank = Vocabulary(unit, settings.lowercase is not False)
-        least = 1 if settings.embeddings or len(texts) < 200 else 2
-        return cls(blank.fitted(texts, most, least), settings.max_tokens or MAX_TOKENS)
-
-    def describe(self) -> str:
-        return f"{len(self.vocabulary.tokens):,} {self.vocabulary.unit}"
-
-    def encode(self, texts: Sequence[str]) -> tuple[Tokenised, list[Finding]]:
-        tokens = self.vocabulary.encode(texts)
-        return tokens.cut(self.longest).framed(first=START), views.cuts(
-            tokens.lengths, self.longest
-        )
-
-    def network(self, outputs: int, recipe: Recipe) -> nn.Module:
-        if recipe.model not in ON_TOKENS:
-            raise RungError(f"The model {recipe.model} reads texts in another way than this run's.")
-        return Classifier(len(self.vocabulary), outputs, recipe, self.longest + 1)
-
-
-def token_course(model: str, rows: int, more: dict[str, Any]) -> planning.Course:
-    def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
-        return {
-            "model": model,
-            "embedding": 64,
-            "batch_size": pacing.batch_size(rows, 64),
-            "learning_rate": 0.004 if model in ("rnn", "transformer") else 0.015,
-            "weight_decay": 0.3,
-            "dropout": 0.1 if model == "transformer" else 0.4,
-            "token_dropout": 0.2,
-            **more,
-        }
-
-    shapes = ((64, 64), (128, 128)) if model == "transformer" else ((64,), (128,))
-    return planning.Course(shapes, values, rows, 4, 4, most_weights=100 * rows)
