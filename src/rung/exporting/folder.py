@@ -8,23 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
+from rung import files
 from rung.errors import RungError
 from rung.exporting.record import FORMAT, Description
 from rung.records import as_json
-from rung.run.folder import Stored, read_record, replace_files
+from rung.run.folder import Newer, Stored, read_record
 
 IN_A_RUN, DESCRIPTION, README = "export", "export.json", "README.md"
-
-
-def fingerprint(stored: Stored) -> str:
-    """Of all that ``run.json`` says, which has the decisions, and of the weights themselves."""
-    digest = sha256(as_json(stored.manifest))
-    for _, tensors in sorted(stored.tensors.items()):
-        for _, tensor in sorted(tensors.items()):
-            digest.update(tensor.flatten().view(dtype=torch.uint8).numpy().data)
-    return digest.hexdigest()
 
 
 def encoded(name: str, content: Any) -> bytes:
@@ -43,7 +34,7 @@ def hashes(contents: Mapping[str, bytes]) -> dict[str, str]:
 def check_place(path: Path) -> None:
     """A folder that the user names may hold an earlier export, but nothing else of theirs."""
     try:
-        taken = path.exists() and any(not one.name.startswith(".") for one in path.iterdir())
+        taken = path.exists() and files.visible(path) and not files.drafts(path / DESCRIPTION)
     except OSError as error:
         raise RungError(f"Cannot write to {path}: {error.strerror}. Name a folder.") from error
     if taken and not _earlier_files(path):
@@ -53,7 +44,7 @@ def check_place(path: Path) -> None:
 def write(path: Path, description: Description, contents: Mapping[str, bytes]) -> None:
     """The description comes last. Of an earlier export, only the files that it lists go."""
     stale = _earlier_files(path) - contents.keys()
-    replace_files(path, {DESCRIPTION: as_json(description), **contents})
+    files.write_together(path, {DESCRIPTION: as_json(description), **contents})
     for one in path.iterdir():
         if one.name in stale:
             with suppress(OSError):
@@ -62,7 +53,7 @@ def write(path: Path, description: Description, contents: Mapping[str, bytes]) -
 
 def _earlier_files(path: Path) -> set[str]:
     try:
-        return set(read_record(path / DESCRIPTION, Description).files) - {DESCRIPTION}
+        return set(read_record(path / DESCRIPTION, Description, FORMAT).files) - {DESCRIPTION}
     except RungError:
         return set()
 
@@ -70,13 +61,13 @@ def _earlier_files(path: Path) -> set[str]:
 def read(path: Path, stored: Stored, names: Iterable[str]) -> list[bytes]:
     """These files of an export, if they are whole and come from this very run."""
     try:
-        description = read_record(path / DESCRIPTION, Description)
+        description = read_record(path / DESCRIPTION, Description, FORMAT)
         contents = {name: (path / name).read_bytes() for name in names}
+    except Newer:
+        raise
     except (RungError, OSError) as error:
         raise RungError(f"{path} is damaged or incomplete.") from error
-    if description.format != FORMAT:
-        raise RungError(f"{path} has format {description.format}, and this rung reads {FORMAT}.")
-    if description.fingerprint != fingerprint(stored):
+    if description.fingerprint != stored.digest:
         raise RungError(f"{path} was made from another model than the run now holds.")
     for name, found in hashes(contents).items():
         if description.files.get(name) != found:

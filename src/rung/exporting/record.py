@@ -34,7 +34,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class Description:
-    """``fingerprint`` is of the run's weights and decisions, and ``files`` has each one's SHA-256.
+    """``fingerprint`` is the digest of the run, and ``files`` has each one's SHA-256.
 
     A program takes the steps ``before`` and ``after`` itself, with the help of ``facts``.
     """

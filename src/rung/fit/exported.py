@@ -44,7 +44,7 @@ def export(shipped: Shipped, out: Path | None) -> Export:
     description = Description(
         format=FORMAT,
         task=task,
-        fingerprint=folder.fingerprint(stored),
+        fingerprint=stored.digest,
         opset=tracing.OPSET,
         graphs=tuple(graphs),
         before=outside.before,

@@ -2,11 +2,12 @@
 
 import json
 import platform
+import shlex
 import zlib
 from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,6 +36,8 @@ PREDICTIONS, HISTORY = "predictions.parquet", "history.parquet"
 DIAGNOSIS, MEASURED = "diagnosis.json", "measured.safetensors"
 ERRORS, LABEL_ERRORS = "errors.csv", "label-errors.csv"
 TUNING = "tuning.json"
+START, SEARCH = "start.json", "search.json"
+"""In the checkpoint: how a training began, and how ``rung tune`` did."""
 SHARED = "task"
 
 Record = TypeVar("Record")
@@ -53,7 +56,11 @@ class MemberEntry:
 
 @dataclass(frozen=True)
 class Manifest:
-    """``data`` is where the training data lay, and ``fingerprint`` tells whether it has changed."""
+    """``data`` is where the training data lay, and ``fingerprint`` tells whether it has changed.
+
+    ``settings`` were given, and ``defaults`` are what the others came to. Once it has been read,
+    ``settings`` also has each of those that this release has another default for.
+    """
 
     format: int
     task: str
@@ -61,6 +68,7 @@ class Manifest:
     data: str | None
     fingerprint: int
     settings: dict[str, Any]
+    defaults: dict[str, Any]
     members: tuple[MemberEntry, ...]
     weights_crc: int
     decision: Decision
@@ -90,6 +98,7 @@ def write(
         {"python": platform.python_version(), **versions},
         *origin,
         settings.given(),
+        settings.model_dump(mode="json", exclude=set(settings.given()), exclude_none=True),
         tuple(
             MemberEntry(m.name, m.weight, m.recipe, m.seed, m.fold, m.history, m.status)
             for m in model
@@ -110,18 +119,19 @@ def write(
 
 
 def replace_files(path: Path, contents: Mapping[str, bytes]) -> None:
-    """Every file is written in full before any replaces an older one, and the first one last."""
-    with ExitStack() as drafts:
-        for name, content in contents.items():
-            drafts.enter_context(files.atomic(path / name)).write_bytes(content)
+    files.write_together(path, contents)
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """A run on disk. Each part is read when it is first needed."""
+    """A run on disk. Each part is read when it is first needed.
+
+    ``digest`` tells it from any other, wherever it lies and whichever release reads it.
+    """
 
     path: Path
     manifest: Manifest
+    digest: str
 
     @cached_property
     def tensors(self) -> dict[str, dict[str, Tensor]]:
@@ -161,26 +171,55 @@ class Stored:
             raise _damaged(self.path / name) from error
 
 
+def begun_by(run: Path) -> str | None:
+    """The command of an unfinished run, if it has come far enough to be resumed."""
+    markers = {"tune": SEARCH, "train": START}
+    return next((verb for verb, one in markers.items() if (run / CHECKPOINT / one).exists()), None)
+
+
+def resume_command(run: Path) -> str | None:
+    return (verb := begun_by(run)) and f"rung {verb} --resume --out {shlex.quote(str(run))}"
+
+
 def read(path: str | Path) -> Stored:
     path = Path(path).expanduser()
     if not (path / MANIFEST).is_file():
-        if (path / CHECKPOINT).is_dir():
-            raise RungError(
-                f"The run {path} has not finished. Go on with: rung train --resume --out {path}"
-            )
+        if command := resume_command(path):
+            raise RungError(f"The run {path} has not finished. Go on with: {command}")
         raise RungError(f"{path} is not a run: it has no {MANIFEST}. Make one with rung train.")
-    found = read_record(path / MANIFEST, dict).get("format")
-    if isinstance(found, int) and found > FORMAT:
-        raise RungError(
-            f"The run {path} has format {found}, and this rung reads up to {FORMAT}. Upgrade rung."
-        )
-    return Stored(path, read_record(path / MANIFEST, Manifest))
+    data = _json(path / MANIFEST, FORMAT)
+    manifest, today = (
+        _validated(path / MANIFEST, data, Manifest),
+        Settings().model_dump(mode="json"),
+    )
+    former = {key: one for key, one in manifest.defaults.items() if today.get(key, one) != one}
+    digest = sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+    return Stored(path, replace(manifest, settings=former | manifest.settings), digest)
 
 
-def read_record(path: Path, kind: type[Record]) -> Record:
+class Newer(RungError):
+    """A later release wrote the file."""
+
+
+def read_record(path: Path, kind: type[Record], newest: int = FORMAT) -> Record:
+    """If the file states a ``format``, that is ``newest`` at most."""
+    return _validated(path, _json(path, newest), kind)
+
+
+def _json(path: Path, newest: int) -> Any:
     content = _bytes(path)
     try:
-        return TypeAdapter(kind).validate_python(json.loads(content))
+        data = json.loads(content)
+    except ValueError as error:
+        raise _damaged(path) from error
+    if isinstance(data, dict) and isinstance(found := data.get("format"), int) and found > newest:
+        raise Newer(f"{path} has format {found}, and this rung reads up to {newest}. Upgrade rung.")
+    return data
+
+
+def _validated(path: Path, data: Any, kind: type[Record]) -> Record:
+    try:
+        return TypeAdapter(kind).validate_python(data)
     except ValueError as error:
         raise _damaged(path) from error
 
@@ -193,4 +232,6 @@ def _bytes(path: Path) -> bytes:
 
 
 def _damaged(path: Path) -> RungError:
-    return RungError(f"{path} is damaged or incomplete. Copy the run again, or train again.")
+    command = resume_command(path.parent)
+    way = f"Finish the run with: {command}" if command else "Copy the run again, or train again."
+    return RungError(f"{path} is damaged or incomplete. {way}")

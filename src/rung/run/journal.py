@@ -12,13 +12,13 @@ from safetensors import SafetensorError, safe_open
 from rung import files
 from rung.jobs import Job, Status, Trained, Trainer
 from rung.records import Epoch, as_json
-from rung.run.folder import CHECKPOINT, read_record
+from rung.run.folder import CHECKPOINT, FORMAT, START, read_record
 from rung.run.tensors import by_part, packed, rebuilt
 from rung.settings import Recipe
 from rung.task import Task
 from rung.training.weights import tensors_of
 
-_KEY = "rung.job.1"
+_KEY, _CLOSED = "rung.job.1", f".{CHECKPOINT}"
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Start:
     fingerprint: int
     settings: dict[str, Any]
     changes: tuple[str, ...] = ()
+    format: int = FORMAT
 
 
 @dataclass(frozen=True)
@@ -52,18 +53,22 @@ class Journal:
         return self.run / CHECKPOINT
 
     def started(self) -> Start | None:
-        path = self.folder / "start.json"
+        path = self.folder / START
         return read_record(path, Start) if path.exists() else None
 
     def start(self, start: Start) -> None:
-        files.write(self.folder / "start.json", as_json(start))
+        files.write(self.folder / START, as_json(start))
 
     def close(self) -> None:
         """Renamed first, so that a kill cannot leave a part of the journal to resume from."""
-        closed = self.run / f".{CHECKPOINT}"
-        shutil.rmtree(closed, ignore_errors=True)
-        self.folder.rename(closed)
-        shutil.rmtree(closed)
+        self.sweep()
+        with files.writing(self.folder):
+            self.folder.rename(self.run / _CLOSED)
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Remove what a kill has left that is of no use."""
+        shutil.rmtree(self.run / _CLOSED, ignore_errors=True)
         for draft in self.run.glob(".*.partial"):
             draft.unlink()
 
@@ -94,9 +99,9 @@ class Journal:
         """A job that diverged is tried again once its recipe has changed."""
         try:
             with safe_open(self.folder / f"{job.name}.safetensors", framework="pt") as file:
-                entry = _ENTRY.validate_json(file.metadata()[_KEY])
+                entry = _ENTRY.validate_json((file.metadata() or {})[_KEY])
                 flat = {key: file.get_tensor(key) for key in file.offset_keys()}
-        except (OSError, SafetensorError, ValueError):
+        except (OSError, KeyError, SafetensorError, ValueError):
             return None
         if entry.status == "diverged" and entry.asked.model_dump() != job.recipe.model_dump():
             return None

@@ -8,13 +8,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from rung import files
 from rung.errors import RungError
-from rung.run.folder import CHECKPOINT, MANIFEST
+from rung.run.folder import CHECKPOINT, MANIFEST, begun_by, resume_command
+from rung.run.journal import Journal
 
 RUNS = Path("runs")
 LEAST_FREE_MB = 20
-SEARCH = "search.json"
-"""In the checkpoint of an unfinished ``rung tune``."""
 
 
 def stem(data: Any) -> str:
@@ -22,13 +22,10 @@ def stem(data: Any) -> str:
     return re.sub(r"[^\w-]+", "-", name.lstrip(".").partition(".")[0]).strip("-") or "run"
 
 
-def begun_by(run: Path) -> str:
-    return "tune" if (run / CHECKPOINT / SEARCH).exists() else "train"
-
-
 def latest_unfinished(data: Any, verb: str = "train") -> Path:
     pattern = re.compile(".*" if data is None else rf"{re.escape(stem(data))}(-\d+)?")
     found = [one for one in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(one.parent.name)]
+    found = [one for one in found if begun_by(one.parent)]
     if not (found := [one for one in found if begun_by(one.parent) == verb] or found):
         raise RungError(f"{RUNS}/ has no such unfinished run to resume. Name it with --out.")
     return max(found, key=lambda one: one.stat().st_mtime).parent
@@ -50,6 +47,10 @@ def claimed(out: Path | None, data: Any, resume: bool, verb: str = "train") -> I
                 "Make room, or name another place with --out."
             )
         yield path
+    except files.Unwritten as error:
+        if command := resume_command(path):
+            raise RungError(f"{error} What had finished is kept. Go on with: {command}") from error
+        raise
     finally:
         if made:
             with suppress(OSError):
@@ -68,8 +69,8 @@ def _new_folder(name: str) -> Path:
 
 def _checked(out: Path, resume: bool, verb: str) -> Path:
     out.mkdir(parents=True, exist_ok=True)
-    if (out / CHECKPOINT).is_dir():
-        if (begun := begun_by(out)) != verb:
+    if begun := begun_by(out):
+        if begun != verb:
             raise RungError(
                 f"{out} holds an unfinished run of rung {begun}. Go on with rung {begun} --resume, "
                 "or give another --out."
@@ -81,6 +82,15 @@ def _checked(out: Path, resume: bool, verb: str) -> Path:
     elif (out / MANIFEST).exists():
         if not resume:
             raise RungError(f"{out} already holds a run. Give another --out, or delete that one.")
-    elif any(not entry.name.startswith(".") for entry in out.iterdir()):
+        Journal(out).sweep()
+    elif not _unused(out):
         raise RungError(f"{out} holds other files. Give --out a new or empty folder.")
     return out
+
+
+def _unused(out: Path) -> bool:
+    """It is empty, or holds only what a run left that was killed before it could be resumed."""
+    return bool(files.drafts(out / MANIFEST)) or all(
+        one.name == CHECKPOINT and one.is_dir() and not files.visible(one)
+        for one in files.visible(out)
+    )

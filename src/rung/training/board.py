@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from rung.errors import RungError, missing_extra
+from rung import files
+from rung.errors import missing_extra
 from rung.records import Epoch
 
 
@@ -13,17 +14,15 @@ class Board:
     """
 
     def __init__(self, folder: Path | None, updates: int = 0) -> None:
-        self.writer = None
+        self.writer, self.folder = None, folder or Path()
         if folder is None:
             return
         try:
             from torch.utils.tensorboard import SummaryWriter
         except ImportError as error:
             raise missing_extra("Writing TensorBoard event files", "tensorboard") from error
-        try:
+        with files.writing(folder):
             self.writer = SummaryWriter(str(folder), purge_step=updates + 1)
-        except OSError as error:
-            raise RungError(f"Cannot write {folder}: {error.strerror or error}.") from error
 
     def add(self, point: Epoch, updates: int) -> None:
         if self.writer is None:
@@ -34,11 +33,13 @@ class Board:
             "learning_rate": point.learning_rate,
             "epoch": point.epoch,
         }
-        for tag, value in values.items():
-            if value is not None:
-                self.writer.add_scalar(tag, value, updates)
-        self.writer.flush()
+        with files.writing(self.folder):
+            for tag, value in values.items():
+                if value is not None:
+                    self.writer.add_scalar(tag, value, updates)
+            self.writer.flush()
 
     def close(self) -> None:
         if self.writer is not None:
-            self.writer.close()
+            with files.writing(self.folder):
+                self.writer.close()

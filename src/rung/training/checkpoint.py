@@ -109,7 +109,7 @@ def write(path: Path, job: Job, learner: Learner, ledger: Ledger, best: dict[str
         try:
             save_file(tensors, draft, {KEY: HEADER.dump_json(header).decode()})
         except SafetensorError as error:
-            raise RungError(f"Cannot write {path}: {error}.") from error
+            raise OSError(str(error).rpartition("I/O error: ")[2]) from error
 
 
 def read(path: Path, job: Job) -> Checkpoint:

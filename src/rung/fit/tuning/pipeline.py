@@ -55,6 +55,7 @@ class _Start:
     study: str
     worker: int | None = None
     result: tuple[dict[str, Any], Tuning] | None = None
+    format: int = folder.FORMAT
 
 
 def tune(
@@ -64,7 +65,7 @@ def tune(
     if resume and out is None:
         out = places.latest_unfinished(sources.data, "tune")
     with places.claimed(out, sources.data, resume, "tune") as path:
-        marker = path / folder.CHECKPOINT / places.SEARCH
+        marker = path / folder.CHECKPOINT / folder.SEARCH
         earlier = folder.read_record(marker, _Start) if marker.exists() else None
         if earlier is None and (path / folder.MANIFEST).exists():
             return _already_finished(path, settings, request)
@@ -138,9 +139,11 @@ def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> 
     began, checkpoint = monotonic(), path / folder.CHECKPOINT
     design = searching.designed(prepared, given, own, workshop)
     identity = searching.identity(prepared, given, own, sources.module)
+    if address.private and not (checkpoint / folder.SEARCH).exists():
+        files.write(checkpoint / folder.SEARCH, as_json(start))  # It explains the study's file.
     with joined(address, start.study, identity, design, checkpoint / LOG, start.worker) as study:
         start, design = replace(start, worker=study.worker), study.design
-        files.write(checkpoint / places.SEARCH, as_json(start))
+        files.write(checkpoint / folder.SEARCH, as_json(start))
         ranges = ", ".join(f"{one.name} {one}" for one in design.dimensions)
         progress.say(f"Task: {prepared.task.name}. Searching {ranges}.")
         if known := sum(bool(one.scores) for one in study.trials):
@@ -158,7 +161,7 @@ def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> 
     winner = design.settings(tuning.winner, given, len(prepared.split.folds)).given()
     _clear_other_winner(path, winner)
     start = replace(start, result=(winner, tuning))
-    files.write(checkpoint / places.SEARCH, as_json(start))
+    files.write(checkpoint / folder.SEARCH, as_json(start))
     return start
 
 
@@ -166,6 +169,7 @@ def _clear_other_winner(path: Path, winner: Mapping[str, Any]) -> None:
     """A resumed search may find a better winner than the one whose run had begun."""
     journal = Journal(path)
     if (begun := journal.started()) and begun.settings != winner:
-        for file in journal.folder.iterdir():
-            if file.name not in (places.SEARCH, LOG):
+        # The start goes last: while it is there, no network is taken for the new winner's.
+        for file in sorted(journal.folder.iterdir(), key=lambda one: one.name == folder.START):
+            if file.name not in (folder.SEARCH, LOG):
                 file.unlink()

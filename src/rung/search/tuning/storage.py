@@ -1,5 +1,6 @@
 """Where a study lies: a journal file, or a database whose password is never shown or stored."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from urllib.parse import unquote
 
 import optuna
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from rung.errors import RungError, missing_extra
@@ -79,22 +80,36 @@ class Address:
     def opened(self) -> BaseStorage:
         if parts := self._parts:
             return _database(parts)
-        path = Path(self.given).expanduser()
+        # Optuna would wait for ever on a dead worker's lock that points to a relative path.
+        path = Path(self.given).expanduser().resolve()
         if self.private:
-            _mend(path)
-        return JournalStorage(JournalFileBackend(str(path)))
+            path.with_name(f"{path.name}.lock").unlink(missing_ok=True)
+        return JournalStorage(JournalFileBackend(str(path), _Mending(path)))
 
 
 def _passwords(query: str) -> list[str]:
     return re.findall(r"(?i)(?:pass|pwd)\w*=([^&]*)", query)
 
 
-def _mend(journal: Path) -> None:
-    """Clear what a kill can leave: the lock, and half a line."""
-    journal.with_name(f"{journal.name}.lock").unlink(missing_ok=True)
-    if journal.exists():
-        with journal.open("rb+") as file:
-            file.truncate(file.read().rfind(b"\n") + 1)
+class _Mending(JournalFileSymlinkLock):
+    """Before each write, it cuts off the half line that a kill or a full disk has left."""
+
+    def __init__(self, journal: Path) -> None:
+        super().__init__(str(journal))
+        self.journal = journal
+
+    def acquire(self) -> bool:
+        super().acquire()
+        try:
+            with self.journal.open("rb+") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+                if file.read() not in (b"", b"\n"):
+                    file.seek(0)
+                    file.truncate(file.read().rfind(b"\n") + 1)
+        except OSError:
+            self.release()
+            raise
+        return True
 
 
 def _database(parts: re.Match[str]) -> RDBStorage:

@@ -1,7 +1,7 @@
 """The trials of all workers, held by Optuna.
 
 A trial goes to Optuna once, when it has ended, and on a thread of its own, so training never waits
-for a database. Until then each step of it is a line in the worker's own log, from which a resumed
+for a database. Until then each step of it goes into the worker's own log, from which a resumed
 search goes on. A killed worker thus leaves nothing half done in the study.
 """
 
@@ -22,6 +22,7 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 from pydantic import TypeAdapter
 
+from rung import files
 from rung.errors import RungError
 from rung.records import as_json
 from rung.search.tuning.design import Design
@@ -34,7 +35,7 @@ _KEY = "rung.1"
 _WAITS = 40
 _STATES = {"finished": TrialState.COMPLETE, "stopped": TrialState.PRUNED}
 _ATTEMPT, _DESIGN = TypeAdapter(Attempt), TypeAdapter(Design)
-_RESUME = "Once it is back, go on with --resume."
+_RESUME = "Once that is mended, go on with --resume."
 
 
 def _plain(record: Any) -> Any:
@@ -61,8 +62,7 @@ class Study:
         logged = {}
         for line in self.log.read_bytes().splitlines() if self.log.exists() else ():
             with suppress(ValueError):  # A kill may have cut it short.
-                one = _ATTEMPT.validate_python(json.loads(line))
-                logged[one.key] = one
+                logged |= {one.key: one for one in map(_ATTEMPT.validate_python, json.loads(line))}
         self.put(*(one for key, one in logged.items() if key not in self._own))
 
     @property
@@ -74,13 +74,10 @@ class Study:
     def put(self, *trials: Attempt) -> None:
         if not trials:
             return
-        lines = "".join(f"\n{json.dumps(_plain(one))}" for one in trials)
-        try:
+        with files.writing(self.log):
             self.log.parent.mkdir(exist_ok=True)
-            with self.log.open("a") as file:
-                file.write(lines)
-        except OSError as error:
-            raise RungError(f"Cannot write {self.log}: {error.strerror}.") from error
+            with self.log.open("a") as file:  # On one line, so that a round is whole or absent.
+                file.write(f"\n{json.dumps(_plain(trials))}")
         self._own |= {one.key: one for one in trials}
         while self._errands and self._errands[0].done():
             self._errands.pop(0).result()
@@ -151,9 +148,9 @@ def joined(
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        with address.guarded("open", "Check --storage."):
+        with address.guarded("open", _RESUME if address.private else "Check --storage."):
             storage = address.opened()
-            number, charter, made = _chartered(storage, name, identity, design)
+            number, charter, made = _chartered(storage, name, identity, design, address.private)
         if charter is None:
             raise RungError(f"The study {name!r} is not one of rung's. Give another --study.")
         theirs, ours = charter["identity"], _plain(identity)
@@ -163,7 +160,7 @@ def joined(
             way = "start a new run" if address.private else "give another --study"
             raise RungError(f"The study {name!r} differs in its {what}. Use the same, or {way}.")
         if worker is None:
-            worker = FIRST_WORKER if made else 1 + secrets.randbits(31)
+            worker = FIRST_WORKER if made or address.private else 1 + secrets.randbits(31)
         design = _DESIGN.validate_python(charter["design"])
         study = Study(address, storage, number, design, worker, log)
         try:
@@ -175,7 +172,7 @@ def joined(
 
 
 def _chartered(
-    storage: BaseStorage, name: str, identity: Mapping[str, Any], design: Design
+    storage: BaseStorage, name: str, identity: Mapping[str, Any], design: Design, private: bool
 ) -> tuple[int, dict[str, Any] | None, bool]:
     """The study's number, what it was made with, and whether this worker made it."""
     try:
@@ -186,6 +183,8 @@ def _chartered(
             busy = storage.get_n_trials(number)
             if (charter := storage.get_study_user_attrs(number).get(_KEY)) or busy:
                 return number, charter, False
+            if private:
+                break
             sleep(0.25)
     charter = _plain({"identity": identity, "design": design})
     storage.set_study_user_attr(number, _KEY, charter)
