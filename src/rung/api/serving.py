@@ -11,7 +11,7 @@ from rung.api.verbs import opened
 from rung.errors import RungError, missing_extra, unknown
 from rung.reporting.production import production_text
 from rung.serving import labels, log
-from rung.serving.service import Service, trial_of
+from rung.serving.service import trial_of
 from rung.serving.trial import Verdict
 from rung.serving.watching import Standing, standing_of
 from rung.settings import Settings
@@ -41,14 +41,11 @@ def serve(*runs: Run | str | Path, wait: bool = True, **settings: Any) -> "Serve
     limits = limits.changed(log=limits.log and limits.log.expanduser().absolute())
     changes = {k: v for k, v in settings.items() if k not in Serving.model_fields}
     models = [opened(run)._served(changes | {"max_pixels": limits.max_pixels}) for run in runs]
-    server = Server(Service(models, limits))
+    server = Server(models, limits)
     if len(models) > 1 and limits.log is None:
         progress.warn("Without --log FILE the callers are split, but the runs cannot be compared.")
-    ready = (
-        f"Serving {' and '.join(str(one.shipped.stored.path) for one in models)} at {server.url}"
-    )
     if wait:
-        server.wait(ready)
+        server.wait(f"Serving {' and '.join(map(str, models))} at {server.url}")
     return server
 
 
@@ -82,7 +79,7 @@ def feedback(
             raise RungError(f"{gone[0]} is no longer there. Say where: rung feedback {path} RUN")
         models = [opened(run)._served({"device": "cpu"}) for run in runs or start.runs]
         for model in models:
-            reader.check_job(labels.job_of(model))
+            reader.check_purpose(model.purpose)
         written = None
         if out is not None:
             written = labels.write_training_data(

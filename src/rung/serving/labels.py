@@ -18,20 +18,10 @@ from rung.serving.log import Change, Labelled, Reader, corrected
 from rung.serving.model import Model
 from rung.serving.refusals import Refusal
 from rung.tasks.feedback import Case, Labelling
-from rung.tasks.targets import Targets
 from rung.values import structured
 
 _FORM = 'Feedback is {"id": ..., "label": ...}, with the id of a prediction, or a list of those.'
 _LONGEST_ID = 64
-
-
-def job_of(model: Model) -> str:
-    """Runs with the same job take the same inputs and the same labels."""
-    job = f"the task {model.shipped.task.name} on {model.kind.intake.kind}s"
-    if not isinstance(model.answers, Targets):
-        return job
-    targets = sorted(f"{one.name!r} ({one.kind})" for one in model.answers.targets)
-    return f"{job}, for {', '.join(targets)}"
 
 
 def labelling_of(model: Model) -> Labelling:

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from rung import progress
 from rung.errors import RungError
 from rung.serving.refusals import Refusal
 
@@ -20,7 +21,7 @@ _PATIENCE = 10.0
 _TABLES = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS starts (
-    number INTEGER PRIMARY KEY, time REAL NOT NULL, job TEXT NOT NULL, runs TEXT NOT NULL,
+    number INTEGER PRIMARY KEY, time REAL NOT NULL, purpose TEXT NOT NULL, runs TEXT NOT NULL,
     split REAL
 );
 CREATE TABLE IF NOT EXISTS predictions (
@@ -55,10 +56,23 @@ Change = tuple[str, list[tuple[Any, ...]]]
 
 
 @dataclass(frozen=True)
-class Start:
-    """What a server was started with. All the runs of one log have the same ``job``."""
+class Purpose:
+    """Runs of one purpose take the same kind of input, and the same labels."""
 
-    job: str
+    task: str
+    input: str
+    targets: dict[str, str]
+
+    def __str__(self) -> str:
+        targets = ", ".join(f"{name!r} ({kind})" for name, kind in self.targets.items())
+        return f"the task {self.task} on {self.input}s" + f", for {targets}" * bool(targets)
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a server was started with. All the runs of one log have the same purpose."""
+
+    purpose: Purpose
     runs: tuple[str, ...]
     split: float | None
 
@@ -131,6 +145,7 @@ class Writer:
     """For one thread at a time. Only its owner may read a new log, as it holds callers' data."""
 
     def __init__(self, path: Path, start: Start) -> None:
+        self.path, self.failing = path, False
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):
@@ -148,13 +163,13 @@ class Writer:
         if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
             database.executescript(_TABLES)
         _check(database, path)
-        Reader(database, path).check_job(start.job)
+        Reader(database, path).check_purpose(start.purpose)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
         with database:
             database.execute(
-                "INSERT INTO starts (time, job, runs, split) VALUES (?, ?, ?, ?)",
-                (time.time(), start.job, _text(start.runs), start.split),
+                "INSERT INTO starts (time, purpose, runs, split) VALUES (?, ?, ?, ?)",
+                (time.time(), _text(start.purpose), _text(start.runs), start.split),
             )
 
     def write(self, changes: Sequence[Change]) -> list[None]:
@@ -164,7 +179,11 @@ class Writer:
                 for statement, rows in changes:
                     self.database.executemany(statement, rows)
         except sqlite3.Error as error:
+            if not self.failing:
+                progress.warn(f"Cannot write {self.path}: {error}. Requests fail until it can be.")
+            self.failing = True
             raise Refusal(503, f"The server cannot write its log: {error}.") from error
+        self.failing = False
         return [None] * len(changes)
 
     def close(self) -> None:
@@ -177,14 +196,14 @@ class Reader:
     path: Path
 
     def last_start(self) -> Start | None:
-        query = "SELECT job, runs, split FROM starts ORDER BY number DESC LIMIT 1"
+        query = "SELECT purpose, runs, split FROM starts ORDER BY number DESC LIMIT 1"
         row = self.database.execute(query).fetchone()
-        return row and Start(row[0], tuple(_read(row[1])), row[2])
+        return row and Start(Purpose(**_read(row[0])), tuple(_read(row[1])), row[2])
 
-    def check_job(self, job: str) -> None:
-        if (last := self.last_start()) and last.job != job:
+    def check_purpose(self, purpose: Purpose) -> None:
+        if (last := self.last_start()) and last.purpose != purpose:
             raise RungError(
-                f"The log {self.path} is of {last.job}, and this run is of {job}. "
+                f"The log {self.path} is of {last.purpose}, and this run is of {purpose}. "
                 "Each needs a log of its own."
             )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from torch import nn
@@ -16,9 +16,13 @@ from rung.fit.applying import Shipped
 from rung.fit.exported import on_onnx
 from rung.run.folder import Stored
 from rung.serving.kinds import kind_of
+from rung.serving.log import Purpose
 from rung.serving.outputs import Output, properties_of, speller
 from rung.task import Examples, Quick
 from rung.tasks.feedback import Labelling, labelling_of
+from rung.tasks.targets import Targets
+
+Runtime = Literal["onnxruntime", "pytorch"]
 
 
 def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "Model":
@@ -26,7 +30,8 @@ def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "
     shipped = Shipped.of(stored, module, changes)
     if shipped.model[0].status == "diverged":
         progress.warn(f"The training of {stored.path} diverged, so its answers mean nothing.")
-    return Model((on_onnx(shipped) if shipped.device == "cpu" else None) or shipped)
+    exported = on_onnx(shipped) if shipped.device == "cpu" else None
+    return Model(exported, "onnxruntime") if exported else Model(shipped, "pytorch")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +52,27 @@ class Reply:
 
 
 class Model:
-    def __init__(self, shipped: Shipped) -> None:
-        task = shipped.task
+    """``mark`` names the run in a log. Another threshold or beam width makes another run."""
+
+    def __init__(self, shipped: Shipped, runtime: Runtime) -> None:
+        task, self.path, self.runtime = shipped.task, shipped.stored.path, runtime
         self.shipped, self.answers, self.kind = shipped, shipped.answers, kind_of(task.intake())
-        self.mark = f"{shipped.stored.manifest.weights_crc:08x}"
+        self.mark = shipped.stored.digest[:16]
         self._spelled = speller(self.answers)
         intake = self.kind.intake
         self._is_plain = Plainness(intake.columns if intake.kind == "row" else ())
         self._read_rows = task.row_reader() if isinstance(task, Quick) else None
         self._resident = task.resident(shipped.model) if isinstance(task, Quick) else None
+
+    def __str__(self) -> str:
+        runtime = {"onnxruntime": "ONNX Runtime", "pytorch": "PyTorch"}[self.runtime]
+        return f"{self.path} ({runtime}, {self.shipped.device})"
+
+    @property
+    def purpose(self) -> Purpose:
+        targets = self.answers.targets if isinstance(self.answers, Targets) else ()
+        kinds = {one.name: one.kind for one in targets}
+        return Purpose(self.shipped.task.name, self.kind.intake.kind, dict(kinds))
 
     @cached_property
     def labelling(self) -> Labelling | None:

@@ -63,9 +63,9 @@ class Service:
         )
 
     def _start_log(self, path: Path) -> log.Writer:
-        runs = tuple(str(model.shipped.stored.path.resolve()) for model in self.models)
+        runs = tuple(str(model.path.resolve()) for model in self.models)
         split = self.trial.split if self.trial else None
-        return log.Writer(path, log.Start(labels.job_of(self.models[0]), runs, split))
+        return log.Writer(path, log.Start(self.models[0].purpose, runs, split))
 
     def close(self) -> None:
         for thread in self._threads:

@@ -17,7 +17,7 @@ from rung.errors import RungError
 from rung.metrics.catalogue import resolve
 from rung.metrics.sequential import LEAST, anytime
 from rung.records import Estimate
-from rung.serving.labels import job_of, scored
+from rung.serving.labels import scored
 from rung.serving.log import Reader
 from rung.serving.model import Model
 from rung.task import Structured
@@ -59,16 +59,16 @@ class Trial:
     def __post_init__(self) -> None:
         first, second = self.models
         alike = first.kind.intake.shape == second.kind.intake.shape
-        if job_of(first) != job_of(second) or not alike:
+        if first.purpose != second.purpose or not alike:
             raise RungError(
-                f"An A/B test takes two runs for the same job, and {first.shipped.stored.path} is "
-                f"of {job_of(first)}, while {second.shipped.stored.path} is of {job_of(second)}"
+                f"An A/B test takes two runs for the same job, and {first.path} is of "
+                f"{first.purpose}, while {second.path} is of {second.purpose}"
                 f"{'' if alike else ' with inputs of another shape'}."
             )
 
     @cached_property
     def _salt(self) -> bytes:
-        return "".join(model.mark for model in self.models).encode()
+        return "-".join(model.mark for model in self.models).encode()
 
     @cached_property
     def mark(self) -> str:
@@ -98,7 +98,7 @@ class Trial:
             sides.append(errors[np.isfinite(errors)])
         *each, difference = anytime(*sides) or (None, None, None)
         arms = tuple(
-            Arm(arm, str(model.shipped.stored.path), len(errors), own and _at_least_zero(own))
+            Arm(arm, str(model.path), len(errors), own and _at_least_zero(own))
             for arm, model, errors, own in zip(ARMS, self.models, sides, each, strict=True)
         )
         winner, message = _judged(arms, difference, measure)

@@ -89,7 +89,7 @@ def drift_of(model: Model, newest: Iterable[tuple[Any, Any]], last: int = WINDOW
 def _drifted(
     model: Model, newest: Iterable[tuple[Any, Any]], last: int
 ) -> tuple[Drift, tuple[str, ...]]:
-    run = str(model.shipped.stored.path)
+    run = str(model.path)
     if not (entries := list(islice(_affordable(newest), last))):
         return Drift(run, 0, (), (), ()), ()
     inputs, values = zip(*entries, strict=True)

@@ -16,7 +16,6 @@ from rung.serving.http import schema
 from rung.serving.http.bodies import as_response, inputs_and_key, parsed, read_body
 from rung.serving.http.gate import OPEN, Gate
 from rung.serving.http.gauges import Gauges
-from rung.serving.labels import job_of
 from rung.serving.refusals import Refusal
 from rung.serving.service import Service
 from rung.serving.trial import ARMS, Verdict
@@ -28,11 +27,11 @@ Arm = Annotated[str, Query(description="In an A/B test, A or B.")]
 
 
 def application(service: Service, token: str) -> FastAPI:
-    names = " and ".join(model.shipped.stored.path.resolve().name for model in service.models)
+    names = " and ".join(model.path.resolve().name for model in service.models)
     app = FastAPI(
         title=names,
         version=version("rung"),
-        description=f"A run of {job_of(service.models[0])}.",
+        description=f"A run of {service.models[0].purpose}.",
         docs_url=None,  # Those pages would load scripts from another site.
         redoc_url=None,
     )
@@ -87,7 +86,13 @@ def _add_reports(app: FastAPI, service: Service, gauges: Gauges) -> None:
     async def health(request: Request) -> Response:
         """Answers once the runs are loaded and warm."""
         runs = [
-            {"run": str(one.shipped.stored.path), "weights": one.mark} for one in service.models
+            {
+                "run": str(one.path),
+                "mark": one.mark,
+                "runtime": one.runtime,
+                "device": one.shipped.device,
+            }
+            for one in service.models
         ]
         about = {"task": service.models[0].shipped.task.name, "runs": runs}
         return as_response({"status": "ok"} | (about if request.scope["trusted"] else {}))

@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from math import ceil
 from typing import Self
@@ -16,8 +17,9 @@ from rung import progress
 from rung.errors import RungError
 from rung.serving.http.gate import is_loopback
 from rung.serving.http.routes import application
+from rung.serving.model import Model
 from rung.serving.service import THREADS, Service
-from rung.settings.serving import TOKEN
+from rung.settings.serving import TOKEN, Serving
 
 _TICK, _IDLE_SECONDS = 0.05, 75  # A proxy's own limit on idle connections is usually a minute.
 
@@ -42,12 +44,14 @@ def _not_a_requests_bar(record: logging.LogRecord) -> bool:
 
 
 class Server:
-    """What ``rung.serve`` returns. It runs on a thread of its own, and closes the service."""
+    """What ``rung.serve`` returns. It runs on a thread of its own."""
 
-    def __init__(self, service: Service) -> None:
-        limits, token = service.limits, os.environ.get(TOKEN, "").strip()
+    def __init__(self, models: Sequence[Model], limits: Serving) -> None:
+        token = os.environ.get(TOKEN, "").strip()
         with ExitStack() as held:
-            held.enter_context(closing(service))
+            # The port comes first, so that a server which cannot start leaves the log alone.
+            listener = held.enter_context(listening(limits.host, limits.port))
+            service = held.enter_context(closing(Service(models, limits)))
             config = uvicorn.Config(
                 application(service, token),
                 log_config=None,
@@ -65,7 +69,6 @@ class Server:
                     f"Listening on {limits.host} without a token: whoever can reach this machine "
                     f"can use the model and send feedback. Set {TOKEN} to a long random string."
                 )
-            listener = held.enter_context(listening(limits.host, limits.port))
             host, self.port = listener.getsockname()[:2]
             self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
             self._server = uvicorn.Server(config)
