@@ -14,7 +14,7 @@ from rung.training.loop import Learner, descend
 
 RATES = np.geomspace(1e-6, 10, 71)
 WINDOW = 7
-CUSTOMARY = {"sgd": 0.1, "momentum": 0.01, "rmsprop": 1e-3, "adam": 1e-3, "adamw": 1e-3}
+CUSTOMARY, ADAPTIVE = {"sgd": 0.1, "momentum": 0.01}, 1e-3
 
 
 def _sweep(learner: Learner, stop: Event | None) -> np.ndarray:
@@ -47,7 +47,7 @@ def find_rate(
     """
     learner = Learner(deepcopy(objective), batches, recipe.changed(ema=0), seed, device, team)
     losses = _sweep(learner, stop)
-    rate = min(CUSTOMARY[recipe.optimizer], RATES[max(len(losses) - 1, 0)] / 30)
+    rate = min(CUSTOMARY.get(recipe.optimizer, ADAPTIVE), RATES[max(len(losses) - 1, 0)] / 30)
     if len(losses) > 2 * WINDOW:
         smooth = np.convolve(losses, np.full(WINDOW, 1 / WINDOW), mode="valid")
         flat = losses[: 2 * WINDOW]

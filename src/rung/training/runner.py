@@ -23,10 +23,7 @@ from rung.training.board import Board
 from rung.training.finder import find_rate
 from rung.training.ledger import Ledger
 from rung.training.loop import Learner, descend, materialise, mean_loss
-from rung.training.timing import seconds_per_step
 from rung.training.weights import snapshot
-
-__all__ = ["run_job", "seconds_per_step"]
 
 CHECKPOINT_SECONDS = 15.0
 REPORT_SECONDS = 0.25

@@ -7,7 +7,6 @@ from typing import Any
 from rung import engine
 from rung.errors import RungError
 from rung.nets.own import OWN
-from rung.nets.text.translators import TRANSLATORS
 from rung.search.tuning.space import (
     SHAPE,
     Choices,
@@ -16,18 +15,18 @@ from rung.search.tuning.space import (
     per_layer_settings,
     usual_scale,
 )
-from rung.settings import Recipe, Settings, generative
+from rung.settings import Recipe, Settings
 from rung.settings.parsing import validated
-from rung.settings.recipe import Augmentation, Columns, Network, Pictures, Transfer
+from rung.settings.recipe import Augmentation, Columns, Pictures, Transfer
 from rung.task import Plan, Scaled, Tabular, Task
 from rung.tasks.dense import on_engine
-from rung.tasks.generative import models
-from rung.tasks.vectors.training import KERNELS
+from rung.tasks.families import family_of
 
 Values = dict[str, Any]
 
 _UNKNOWN_RATE, _RATE_FACTOR = 0.003, {"sgd": 30.0, "momentum": 5.0}
 _WITH_MOMENTUM = ("momentum", "adam", "adamw", "muon")
+_SOME_DECAY = Range("weight_decay", 1e-4, 0.3, "log")
 _OF_IMAGES = (*Transfer.model_fields, *Pictures.model_fields, *Augmentation.model_fields)
 
 
@@ -46,12 +45,14 @@ class Design:
 
     def recipe(self, values: Mapping[str, Any]) -> Recipe:
         changes = {name: value for name, value in values.items() if name not in SHAPE}
-        if _convolves(base := Recipe(**self.base)) and "width" in values:
+        family = family_of(base := Recipe(**self.base))
+        step = family.step
+        if family.widths == "channels" and "width" in values:
             factor = values["width"] / max(base.channels)
-            changes["channels"] = [max(4 * round(factor * one / 4), 1) for one in base.channels]
+            changes["channels"] = [max(step * round(factor * n / step), 1) for n in base.channels]
         elif values.keys() & SHAPE:
             width = values.get("width", base.hidden[-1] if base.hidden else 128)
-            width = max(8 * round(width / 8), 8) if base.model == "transformer" else width
+            width = max(step * round(width / step), step)
             changes["hidden"] = hidden = [width] * values.get("depth", len(base.hidden))
             if hidden and base.hidden[:1] < base.hidden[-1:]:  # Narrowed for very many inputs.
                 hidden[0] = min(width, base.hidden[0])
@@ -121,29 +122,18 @@ def design(task: Task, plan: Plan, given: Settings, own: Sequence[Dimension]) ->
     return Design(stated, tuple(dimensions.values()), tuple(starts), plan.screening, quick)
 
 
-def _convolves(recipe: Recipe) -> bool:
-    return recipe.model == "cnn"
-
-
-def _reads_tokens(recipe: Recipe) -> bool:
-    return recipe.model in (*TRANSLATORS, "textcnn")
-
-
 def _value(recipe: Recipe, name: str) -> Any:
     if name == "width":
-        return max(recipe.channels if _convolves(recipe) else recipe.hidden, default=128)
+        return max(getattr(recipe, family_of(recipe).widths), default=128)
     return len(recipe.hidden) if name == "depth" else recipe.model_dump(mode="json")[name]
 
 
 def _check(own: Sequence[Dimension], base: Recipe, dense: bool, table: bool) -> None:
     """Refuse a dimension that would change nothing."""
-    idle = set() if table else {*Columns.model_fields}
-    if base.model in generative.MODELS:
-        idle |= models.idle(base.model) | ({"depth"} if base.model == generative.RBM else set())
-    elif not dense and not _reads_tokens(base):
-        idle |= {"depth"} if _convolves(base) else {*SHAPE}
-    if base.model in (OWN, "linear"):
-        idle |= {*SHAPE, "dropout", *Network.model_fields}
+    family = family_of(base)
+    idle = {*family.idle, *(() if table else Columns.model_fields)}
+    if not dense:
+        idle |= {name for name, has in (("width", family.wide), ("depth", family.deep)) if not has}
     if base.optimizer not in _WITH_MOMENTUM and all(one.name != "optimizer" for one in own):
         idle |= {"momentum"}
     for one in own:
@@ -164,7 +154,7 @@ def _usual(recipes: Sequence[Recipe], dense: bool, quick: bool) -> Iterator[Dime
         return Range(name, float(f"{low:.2g}"), float(f"{high:.2g}"), usual_scale(name))
 
     base, deepest = recipes[0], max(len(recipe.hidden) for recipe in recipes)
-    if base.model in KERNELS:  # A window or a count of negatives would change the loss itself.
+    if (family := family_of(base)).bare:
         yield from (around("learning_rate", 3, 3), around("epochs", 2, 2))
         return
     yield around("learning_rate", 10, 10)
@@ -174,19 +164,16 @@ def _usual(recipes: Sequence[Recipe], dense: bool, quick: bool) -> Iterator[Dime
     if dense and deepest:
         yield around("width", 2, 2, least=4)
         yield Range("depth", min(len(base.hidden), 1), 4 if base.hidden else 2, "linear", True)
-    elif _convolves(base) or _reads_tokens(base) or base.model in generative.MODELS:
+    elif family.wide:
         yield around("width", 2, 1.5, least=4)
-    if base.model == "bag" and isinstance(base.l2, float) and base.l2:
+    if family.penalty == "l2" and isinstance(base.l2, float) and base.l2:
         yield around("l2", 5, 5)
     else:
         yield around("weight_decay", 30, 5) if base.weight_decay else _SOME_DECAY
-    if (dense and deepest) or _convolves(base) or _reads_tokens(base):
+    if (dense and deepest) or family.drops:
         yield Range("dropout", 0.0, 0.5, "linear")
     if quick:
         yield around("epochs", 2, 2)
     for name in ("bins", "binning", "activation"):
         if (values := sorted({_value(recipe, name) for recipe in recipes}))[1:]:
             yield Choices(name, tuple(values))
-
-
-_SOME_DECAY = Range("weight_decay", 1e-4, 0.3, "log")

@@ -79,6 +79,7 @@ class Tuning:
     ``error`` is the winner's, and ``met`` whether it met the requirements in the search.
     ``progress`` has the study's age and the leader's error at each change of the lead.
     ``importance`` shares out what a forest explains of the scores, which is ``explained`` of them.
+    ``workers`` is the most that searched at one time.
     """
 
     objective: str

@@ -41,10 +41,20 @@ def verdict(
         importance=shares,
         explained=explained,
         seconds=scores[-1].clock,
-        workers=len({one.worker for one in tried}),
+        workers=_at_once(tried),
         interrupted=interrupted,
         trials=tuple(tried),
     )
+
+
+def _at_once(trials: Sequence[Attempt]) -> int:
+    """The most workers that searched side by side. One that extends a study starts at its age."""
+    spans: dict[int, tuple[float, float]] = {}
+    for trial in trials:
+        for score in trial.scores:
+            first, last = spans.get(trial.worker, (math.inf, 0.0))
+            spans[trial.worker] = min(first, score.clock), max(last, score.clock)
+    return max(sum(a <= now <= b for a, b in spans.values()) for now, _ in spans.values())
 
 
 def _leads(scores: Sequence[Score]) -> list[Score]:
