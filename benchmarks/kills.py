@@ -231,7 +231,7 @@ def server_survives(ground: Ground, case: Case, mishap: Mishap, chance: random.R
         check_end(victim, Signal(signal.SIGKILL))
         for one in callers.refused:
             assert one.status_code == 503 and "is full" in one.text, one.text
-        assert rung.feedback(home / case.result).runs[0].labelled >= len(labels)
+        assert rung.feedback(home / case.result).runs[0].labeled >= len(labels)
         with closing(sqlite3.connect(home / case.result)) as log:
             assert log.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             for table, ids in callers.acknowledged.items():

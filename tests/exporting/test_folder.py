@@ -1,18 +1,22 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
 
 import rung
 from rung.exporting import tracing
+from rung.exporting.sessions import Session
 from rung.fit import exported
 from rung.fit.applying import Shipped
 from rung.fit.exported import on_onnx
 from rung.run import folder
 from tests.cli.conftest import call  # noqa: F401 (a fixture)
 from tests.made import QUICK, sales
+from tests.run.killing import copied_before
+from tests.serving.calling import assert_same, records, served
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +62,34 @@ def test_a_moved_export_serves_sets_reasons_no_rows_and_many_threads(run):
     pd.testing.assert_frame_equal(together, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("runtime", ["onnxruntime", "pytorch"])
+def test_the_server_says_what_answers_and_the_answers_are_those_of_predict(run, runtime):
+    if runtime == "pytorch":
+        (run / "export" / "model.onnx").write_text("damaged")
+    rows = records(sales(40, seed=1))
+    spied = patch.object(Session, "__call__", autospec=True, side_effect=Session.__call__)
+    with served(run, device="cpu", log="log.db") as client, spied as calls:
+        assert client.get("/health").json()["runs"][0]["runtime"] == runtime
+        for some in (rows[:1], [rows[1] | {"size": "$1.5"}], rows):
+            predictions = client.predict(some)["predictions"]
+            assert_same(predictions, rung.predict(run, some))
+        assert calls.call_count == 3 * (runtime == "onnxruntime")
+        client.label(predictions, [row["sold"] for row in rows])
+        found = client.get("/ladder").json()["scores"]["accuracy"]["value"]
+    assert found == pytest.approx(rung.evaluate(run, sales(40, seed=1)).scores["accuracy"].value)
+
+
+def test_an_export_outlives_another_spelling_of_its_runs_json(run):
+    edited(run / "run.json", lambda data: data.update(format=data.pop("format")))
+    assert on_onnx(shipped(run)) is not None
+
+
+def test_an_export_that_was_killed_between_two_files_can_be_made_again(run):
+    with copied_before("replace", "export.json", "whole", "killed"):
+        rung.export(run, out="whole")
+    assert contents(rung.export(run, out="killed").path) == contents(run / "export")
+
+
 def test_no_export_is_no_fault(run, caplog):
     shutil.rmtree(run / "export")
     assert on_onnx(shipped(run)) is None
@@ -80,8 +112,9 @@ def test_an_export_that_is_not_current_is_passed_over_and_can_be_renewed(run, fa
     elif fault == "description":
         (own / "export.json").write_text("{")
     else:
-        edited(own / "export.json", lambda data: data.update(format=99))
+        (own / "export.json").write_text('{"format": 99}')
     assert on_onnx(shipped(run)) is None
+    assert ("Upgrade rung" in caplog.text) == (fault == "format")
     assert f"To renew it: rung export {run}" in caplog.text
     rung.export(run)
     assert on_onnx(shipped(run)) is not None

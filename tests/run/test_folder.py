@@ -9,7 +9,10 @@ import pytest
 
 import rung
 from rung import RungError
+from rung.fit.applying import Shipped
+from rung.run import folder
 from tests.made import QUICK, sales, saved
+from tests.run.killing import copied_before
 
 SEARCH = {"target": "sold", "trials": 6, "folds": 0, "epochs": 3}
 
@@ -76,9 +79,48 @@ def test_a_disk_that_fills_leaves_the_earlier_model_whole(stopped, monkeypatch):
         return write(path, content)
 
     monkeypatch.setattr(Path, "write_bytes", filling)
-    with pytest.raises(RungError, match="No space left"):
+    with pytest.raises(RungError, match=r"No space left.*rung train --resume --out runs/sales"):
         rung.train(resume=True)
     assert contents(stopped.path) == before
+
+
+def test_a_kill_between_two_files_leaves_a_folder_that_says_how_to_go_on(run):
+    data = run.path.parent / "sales.csv"
+    with (
+        copied_before("replace", "start.json", "whole", "early"),
+        copied_before("replace", "run.json", "whole", "late"),
+    ):
+        rung.train(data, "sold", out="whole", **QUICK)
+    with pytest.raises(RungError, match="rung train --resume --out late"):
+        rung.load("late")
+    with pytest.raises(RungError, match="Make one with rung train"):
+        rung.load("early")
+    shutil.copytree("late", "bare", ignore=shutil.ignore_patterns("checkpoint"))  # as of improve
+    again = [rung.train(data, "sold", out=out, **QUICK) for out in ("early", "bare")]
+    for one in (*again, rung.train(out="late", resume=True)):
+        assert contents(one.path).keys() == contents(run.path).keys()
+        assert contents(one.path)[folder.WEIGHTS] == contents(run.path)[folder.WEIGHTS]
+
+
+def test_a_checkpoint_folder_of_the_users_own_is_not_taken_for_a_run():
+    Path("mine/checkpoint").mkdir(parents=True)
+    Path("mine/checkpoint/model.pt").write_text("")
+    with pytest.raises(RungError, match="other files"):
+        rung.train(sales(), "sold", out="mine", resume=True)
+
+
+def test_a_stored_run_keeps_the_defaults_that_it_was_made_with(run):
+    shutil.copytree(run.path, "older")
+    manifest = json.loads(Path("older/run.json").read_text())
+    width = manifest["defaults"]["beam_width"] = manifest["defaults"]["beam_width"] + 3
+    Path("older/run.json").write_text(json.dumps(manifest))
+    assert Shipped.of(folder.read("older"), None, {}).settings.beam_width == width
+    assert folder.read(run.path).manifest.settings == manifest["settings"]
+
+
+def test_a_folder_of_runs_names_them(run):
+    with pytest.raises(RungError, match=f"Name one: '{run.path}'"):
+        rung.load(run.path.parent)
 
 
 def test_ctrl_c_keeps_the_best_so_far_and_resumes_to_the_unbroken_result(stopped):
@@ -122,6 +164,10 @@ def test_a_later_format_is_refused(run):
     Path("run.json").write_text('{"format": 99}')
     with pytest.raises(RungError, match="Upgrade"):
         rung.load(".")
+    Path("later/checkpoint").mkdir(parents=True)
+    Path("later/checkpoint/start.json").write_text('{"format": 99}')
+    with pytest.raises(RungError, match="Upgrade"):
+        rung.train(out="later", resume=True)
 
 
 def test_tensorboard_has_the_curves_of_engine_jobs():

@@ -120,7 +120,7 @@ def check_feedback(fixture, run, folder):
         labels = [label_for(fixture.task, place, predictions) for place in range(len(ROWS))]
         for place in range(2):
             client.label(predictions[place : place + 1], labels[place : place + 1])
-            assert client.get("/ladder").json()["labelled"] == place + 1
+            assert client.get("/ladder").json()["labeled"] == place + 1
         assert client.label(predictions, labels).json() == {"stored": len(ROWS)}
         standing = client.get("/ladder").json()
     out = folder / "new" / ("labels.txt" if fixture.task == "tag" else "labels.jsonl")

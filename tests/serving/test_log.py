@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import socket
 import sqlite3
@@ -59,7 +60,7 @@ def test_nothing_that_was_acknowledged_is_lost_on_a_kill(table, tmp_path):
         enough.wait(60)
         process.kill()
         [one.result() for one in callers]
-    assert rung.feedback(path).runs[0].labelled >= len(labelled) > 200
+    assert rung.feedback(path).runs[0].labeled >= len(labelled) > 200
     assert set(predicted) <= set(column(path, "SELECT id FROM predictions"))
     assert set(labelled) <= set(column(path, "SELECT id FROM feedback"))
     with served(table, log=path) as client:
@@ -103,7 +104,9 @@ def test_feedback_is_checked_and_taken_whole_or_not_at_all(table, tmp_path):
             rung.feedback(path, out=tmp_path / out)
 
 
-def test_a_prediction_that_cannot_be_logged_is_not_acknowledged(table, tmp_path, monkeypatch):
+def test_a_prediction_that_cannot_be_logged_is_not_acknowledged(
+    table, tmp_path, monkeypatch, caplog
+):
     monkeypatch.setattr(logs, "_PATIENCE", 0.01)
     with served(table, log=tmp_path / "log.db") as client:
         with closing(sqlite3.connect(tmp_path / "log.db")) as other:
@@ -111,6 +114,7 @@ def test_a_prediction_that_cannot_be_logged_is_not_acknowledged(table, tmp_path,
             refused(client.post("/predict", json={"inputs": shoppers(1)[0]}), 503, "cannot write")
         client.predict(shoppers(1)[0])
     assert column(tmp_path / "log.db", "SELECT count(*) FROM predictions") == [1]
+    assert "Requests fail until" in caplog.text
 
 
 def test_a_file_that_is_no_log_for_this_run_is_refused_and_left_alone(table, images, tmp_path):
@@ -137,13 +141,30 @@ def test_a_file_that_is_no_log_for_this_run_is_refused_and_left_alone(table, ima
         rung.feedback(tmp_path / "absent.db")
 
 
+def test_the_same_weights_at_another_threshold_are_another_run(table, tmp_path):
+    other = shutil.copytree(table.path, tmp_path / "other")
+    manifest = json.loads((other / "run.json").read_text())
+    manifest["decision"]["rules"][0]["threshold"] = 0.9
+    (other / "run.json").write_text(json.dumps(manifest))
+    with served(table, log="log.db") as client:
+        client.predict(shoppers(3)[0])
+    counts = [rung.feedback("log.db", run).runs[0].predictions for run in (table, other)]
+    assert counts == [3, 0]
+
+
+def test_a_server_that_cannot_listen_leaves_the_log_alone(table, poor_table):
+    with served(table, log="log.db") as client, pytest.raises(rung.RungError, match="listen"):
+        rung.serve(poor_table, log="log.db", port=client.server.port)
+    assert rung.feedback("log.db").runs[0].run == str(table.path)
+
+
 def test_a_late_label_for_an_earlier_run_counts_for_that_run(table, poor_table, tmp_path):
     (rows, labels), path = shoppers(50), tmp_path / "log.db"
     with served(poor_table, log=path) as client:
         predictions = client.predict(rows)["predictions"]
     with served(table, log=path) as client:
         assert client.label(predictions, labels).status_code == 200
-        assert client.get("/ladder").json()["labelled"] == 0
+        assert client.get("/ladder").json()["labeled"] == 0
     wrong = np.mean(
         [one["prediction"] != label for one, label in zip(predictions, labels, strict=True)]
     )

@@ -24,8 +24,8 @@ def test_an_absent_device_is_refused_with_those_present(monkeypatch):
     for name in ("cuda:1", "mps"):
         with pytest.raises(RungError, match="one of: cuda, cuda:0, cpu"):
             resolve_device(name)
-    with pytest.raises(RungError, match="Did you mean 'cuda'"):
-        resolve_device("cudaa")
+    with pytest.raises(RungError, match="cuda:N for NVIDIA's GPUs"):
+        resolve_device("gpu")
 
 
 @pytest.mark.parametrize(

@@ -36,5 +36,6 @@ def test_larger_inputs_get_a_lower_rate():
     assert found(large) < found(plain) / 100
 
 
-def test_with_nothing_to_learn_the_customary_rate_stands_in():
-    assert found(Toy(recipe(), rows=4000, scrambled=True)) == 1e-3
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_with_nothing_to_learn_the_customary_rate_stands_in(optimizer):
+    assert found(Toy(recipe(optimizer=optimizer), rows=4000, scrambled=True)) == 1e-3

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rung import progress
-from rung.api.runs import Run, with_detector
+from rung.api.runs import Run
 from rung.api.verbs import opened
 from rung.errors import RungError, missing_extra, unknown
 from rung.reporting.production import production_text
-from rung.serving import labels, log
+from rung.serving import labels
+from rung.serving.log import reading
 from rung.serving.service import trial_of
 from rung.serving.trial import Verdict
 from rung.serving.watching import Standing, standing_of
@@ -34,7 +35,6 @@ def serve(*runs: Run | str | Path, wait: bool = True, **settings: Any) -> "Serve
         raise missing_extra("Serving", "serve")
     from rung.serving.http.server import Server
 
-    settings = with_detector(settings)
     for key in settings.keys() - {*Serving.model_fields, *Settings.model_fields}:
         raise unknown("setting", key, [*Serving.model_fields, *Settings.model_fields])
     limits = validated_as(Serving, {k: v for k, v in settings.items() if k in Serving.model_fields})
@@ -63,16 +63,14 @@ class Production:
         return production_text(self.runs, self.comparison, self.shares)
 
 
-def feedback(
-    path: str | Path, *runs: Run | str | Path, out: str | Path | None = None
-) -> Production:
+def feedback(log: str | Path, *runs: Run | str | Path, out: str | Path | None = None) -> Production:
     """Each run's ladder down to production, its drift and any A/B test, from a server's log.
 
     The runs are by default those that were last served. ``out`` names a table, to which every
     labelled input is written as training data.
     """
-    path = Path(path).expanduser()
-    with log.reading(path) as reader:
+    path = Path(log).expanduser()
+    with reading(path) as reader:
         if (start := reader.last_start()) is None:
             raise RungError(f"No server has written to {path}.")
         if gone := [one for one in start.runs if not (runs or Path(one).exists())]:

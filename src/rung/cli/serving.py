@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import rung
-from rung.cli.app import Crop, Json, Strict, app, judge, show
+from rung.cli.app import Json, Strict, app, judge, show
 from rung.cli.flags import with_settings
 from rung.progress import say
 from rung.settings.serving import TOKEN, Serving
@@ -47,11 +47,13 @@ def serve(
     grace: Annotated[
         float | None, _option("grace", "SECONDS", "How long stopping waits for requests.")
     ] = None,
-    crop: Crop = None,
+    detector: Annotated[
+        str | None, Option(metavar="RUN", help="For faces: a run of detect to crop with.")
+    ] = None,
 ) -> None:
     """Answer over HTTP, with a page to try the model on."""
     given = {name: value for name, value in locals().items() if value is not None}
-    own = {name: given[name] for name in (*Serving.model_fields, "crop") if name in given}
+    own = {name: given[name] for name in (*Serving.model_fields, "detector") if name in given}
     rung.serve(*runs, **settings | own)
 
 

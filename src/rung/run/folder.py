@@ -20,7 +20,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from rung import files
-from rung.errors import RungError
+from rung.errors import RungError, listing
 from rung.jobs import Status
 from rung.metrics import Decision
 from rung.records import Epoch, Summary, as_json
@@ -186,6 +186,8 @@ def read(path: str | Path) -> Stored:
     if not (path / MANIFEST).is_file():
         if command := resume_command(path):
             raise RungError(f"The run {path} has not finished. Go on with: {command}")
+        if inside := sorted(one.parent for one in path.glob(f"*/{MANIFEST}")):
+            raise RungError(f"{path} is not a run, but holds some. Name one: {listing(inside)}.")
         raise RungError(f"{path} is not a run: it has no {MANIFEST}. Make one with rung train.")
     data = _json(path / MANIFEST, FORMAT)
     manifest, today = (

@@ -14,6 +14,7 @@ from rung.data.plain import Plainness
 from rung.errors import RungError
 from rung.fit.applying import Shipped
 from rung.fit.exported import on_onnx
+from rung.nets.own import OWN
 from rung.run.folder import Stored
 from rung.serving.kinds import kind_of
 from rung.serving.log import Purpose
@@ -63,6 +64,8 @@ class Model:
         self._is_plain = Plainness(intake.columns if intake.kind == "row" else ())
         self._read_rows = task.row_reader() if isinstance(task, Quick) else None
         self._resident = task.resident(shipped.model) if isinstance(task, Quick) else None
+        dense = isinstance(task, Quick) and shipped.model[0].recipe.model != OWN
+        self._light = bool(self._resident) or (dense and runtime == "onnxruntime")
 
     def __str__(self) -> str:
         runtime = {"onnxruntime": "ONNX Runtime", "pytorch": "PyTorch"}[self.runtime]
@@ -88,8 +91,8 @@ class Model:
         return Ask(inputs, self._is_plain(inputs))
 
     def is_light(self, ask: Ask) -> bool:
-        """Whether an input takes microseconds."""
-        return ask.plain and self._resident is not None
+        """Whether it is answered sooner than it could be handed to another thread."""
+        return ask.plain and self._light
 
     def examples(self, inputs: Sequence[Any]) -> Examples:
         return self.shipped.task.examples(self.kind.source(inputs), labelled=False)

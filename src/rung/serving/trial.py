@@ -141,5 +141,5 @@ def _judged(arms: Sequence[Arm], gap: Estimate | None, measure: str) -> tuple[st
     figures = f"B's {measure} less A's is {gap.value:.3g} ({gap.low:.3g} to {gap.high:.3g})"
     if gap.low <= 0 <= gap.high:
         return None, f"No winner yet: {figures}. {counts}."
-    winner = ARMS[gap.high < 0]
-    return winner, f"{winner} is better: {figures}. {counts}."
+    best = arms[gap.high < 0]
+    return best.arm, f"{best.arm} is better ({best.run}): {figures}. {counts}."

@@ -45,13 +45,17 @@ class Standing:
     run: str
     metric: str
     predictions: int
-    labelled: int
+    labeled: int
     scores: dict[str, Estimate]
     ladder: tuple[Rung, ...]
     gaps: tuple[Gap, ...]
     findings: tuple[Finding, ...]
     advice: str
     drift: Drift
+
+    @property
+    def labelled(self) -> int:
+        return self.labeled
 
 
 class Recent:
@@ -151,7 +155,7 @@ def standing_of(model: Model, log: Reader) -> Standing:
         run=str(stored.path),
         metric=summary.metric,
         predictions=log.count(model.mark),
-        labelled=len(callers),
+        labeled=len(callers),
         scores=scores,
         ladder=rungs,
         gaps=gaps,

@@ -5,7 +5,7 @@ import re
 import torch
 from torch import nn
 
-from rung.errors import RungError, unknown
+from rung.errors import RungError
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
 LARGE_MATRIX = 512 * 512
@@ -15,7 +15,10 @@ LARGE_MATRIX = 512 * 512
 def resolve_device(name: str) -> str:
     """The PyTorch device that ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps`` means here."""
     if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]*))?", name):
-        raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:0", "mps"])
+        raise RungError(
+            f"There is no device {name!r}. Give auto, cpu, cuda or cuda:N for NVIDIA's GPUs, or "
+            "mps for Apple's."
+        )
     if name == "cpu":
         return name
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from rung.run import folder
 from rung.search.tuning.study import _DESIGN
 from tests import contract_fixtures
 from tests.made import sales, saved, shop
+from tests.run.killing import copied_before
 
 SMALL = {"width": {"low": 8, "high": 32}, "depth": [1, 2], "epochs": {"low": 3, "high": 12}}
 QUICK = {"target": "sold", "space": SMALL, "folds": 0, "trials": 12}
@@ -42,7 +44,8 @@ def weights(run):
 def tuned(tmp_path_factory):
     place = tmp_path_factory.mktemp("tuned")
     data = saved(sales(), place / "sales.csv")
-    return data, rung.tune(data, out=place / "run", **QUICK)
+    with copied_before("symlink", "study.journal.lock", place / "run", place / "killed"):
+        return data, rung.tune(data, out=place / "run", **QUICK)
 
 
 def test_the_run_ships_the_winner_and_its_settings_repeat_it(tuned):
@@ -102,6 +105,21 @@ def test_ctrl_c_stores_the_best_so_far_and_resuming_ends_as_if_unbroken(tuned, o
     run = rung.tune(resume=True)
     assert (story(run), weights(run)) == (story(whole), weights(whole))
     assert len(study_of(run).trials) == 12
+
+
+def test_a_search_that_was_killed_while_it_opened_its_study_goes_on(tuned):
+    data, whole = tuned
+    with pytest.raises(rung.RungError, match="rung tune --resume"):
+        rung.load(killed := data.parent / "killed")
+    assert story(rung.tune(out=killed, resume=True)) == story(whole)
+
+
+def test_a_study_is_extended_past_half_a_line_and_still_had_one_worker(tuned):
+    data, whole = tuned
+    with Path(shutil.copy(whole.path / "study.journal", ".")).open("a") as journal:
+        journal.write('{"op_code":4,"half a li')
+    run = rung.tune(data, storage="study.journal", **QUICK | {"trials": 15})
+    assert (len(run.tuning.trials), run.tuning.workers) == (15, 1)
 
 
 def test_what_the_user_sets_stays_and_a_metric_is_the_objective():

@@ -103,7 +103,7 @@ def test_two_workers_share_a_search_and_a_killed_one_loses_nothing_that_had_ende
     run = rung.tune(out="a", resume=True, storage=url, trials=1)
     after = stored(url)
     assert len(set(keys(after))) == len(after) == len(run.tuning.trials)
-    assert set(keys(map(json.loads, logged))) <= set(keys(after))
+    assert {key for line in logged for key in keys(json.loads(line))} <= set(keys(after))
     best = min(
         s["error"]
         for one in after

@@ -28,10 +28,11 @@ Arm = Annotated[str, Query(description="In an A/B test, A or B.")]
 
 def application(service: Service, token: str) -> FastAPI:
     names = " and ".join(model.path.resolve().name for model in service.models)
+    what = "An A/B test" if service.trial else "A run"
     app = FastAPI(
         title=names,
         version=version("rung"),
-        description=f"A run of {service.models[0].purpose}.",
+        description=f"{what} of {service.models[0].purpose}.",
         docs_url=None,  # Those pages would load scripts from another site.
         redoc_url=None,
     )
