@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import rung
-from rung.exporting import tracing
+from rung.exporting import sessions, tracing
 from rung.graphs import BATCH, Axis, Graph, Input
 
 
@@ -26,6 +26,10 @@ def test_axes_are_named_and_an_input_without_columns_is_left_out(exported):
     assert [*map(str, checked.outputs)] == ["y: float32 [batch, 1]"]
     assert checked.limits == {"length": 9}
     assert b".py" not in content
+
+
+def test_a_formula_has_no_idle_brackets():
+    assert sessions._tidy("(((frames - 1)//4)) + 1") == "(frames - 1) // 4 + 1"
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,12 @@ def test_a_picture_can_be_tried_and_a_broken_one_is_named(tab, images, pictures,
             tint(pen, {json.dumps(run_lengths(inside))})
             return [...pen.getImageData(0, 0, 40, 7).data]
         }})()""")
+        masks = [{"label": name, **run_lengths(inside)} for name in ("road", "<b>sky")]
+        page.choose(pictures[30])
+        shown = f"picture($('file').files[0], {json.dumps({'masks': masks})})"
+        tab.evaluate(f"{shown}.then(one => $('result').append(one))")
+        page.until("document.querySelector('.keys')")
+        assert page.text(".keys") == "■ road■ <b>sky"
         assert (np.reshape(drawn, (7, 40, 4))[..., 3] > 0).tolist() == inside.tolist()
 
 

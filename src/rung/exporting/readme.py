@@ -30,6 +30,6 @@ def _numbered(steps: Sequence[str]) -> str:
 
 def _described(graph: Checked) -> Iterator[str]:
     limits = "".join(f" `{axis}` is at most {most:,}." for axis, most in graph.limits.items())
-    yield f"`{graph.file}` was within {graph.difference:.0e} of PyTorch.{limits}\n"
+    yield f"`{graph.file}` was {graph.agreement}.{limits}\n"
     yield from (f"    in   {port}" for port in graph.inputs)
     yield from (f"    out  {port}" for port in graph.outputs)

@@ -31,6 +31,10 @@ class Checked:
     limits: dict[str, int]
     difference: float
 
+    @property
+    def agreement(self) -> str:
+        return f"within {self.difference:.0e} of PyTorch" if self.difference else "equal to PyTorch"
+
 
 @dataclass(frozen=True)
 class Description:
@@ -59,7 +63,7 @@ class Export(Description):
     def __repr__(self) -> str:
         lines = []
         for graph in self.graphs:
-            lines.append(f"{self.path / graph.file}, within {graph.difference:.0e} of PyTorch")
+            lines.append(f"{self.path / graph.file}, {graph.agreement}")
             lines += [f"  in   {port}" for port in graph.inputs]
             lines += [f"  out  {port}" for port in graph.outputs]
         lines += ["", f"What a program must do around that: {self.path / 'README.md'}"]

@@ -1,6 +1,8 @@
 """An exported graph on ONNX Runtime, as a function from tensors to tensors."""
 
+import ast
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -39,4 +41,14 @@ class Session:
 
 def _ports(arguments: Iterable[Any]) -> tuple[Port, ...]:
     kinds = ((one, one.type.removeprefix("tensor(").removesuffix(")")) for one in arguments)
-    return tuple(Port(one.name, _TYPES.get(kind, kind), tuple(one.shape)) for one, kind in kinds)
+    return tuple(
+        Port(one.name, _TYPES.get(kind, kind), tuple(map(_tidy, one.shape))) for one, kind in kinds
+    )
+
+
+def _tidy(size: int | str | None) -> int | str | None:
+    """A formula without its idle brackets."""
+    if isinstance(size, str):
+        with suppress(SyntaxError):
+            return ast.unparse(ast.parse(size))
+    return size

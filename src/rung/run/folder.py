@@ -115,7 +115,7 @@ def write(
         **(task.files(model) if isinstance(task, Publishing) else {}),
         **results,
     }
-    replace_files(path, contents)
+    files.write_together(path, contents)
 
 
 def replace_files(path: Path, contents: Mapping[str, bytes]) -> None:

@@ -9,18 +9,13 @@ from torch import Tensor, nn
 from rung.errors import RungError
 from rung.settings import Recipe
 from rung.task import Task
+from rung.training.weights import storable
 
 
 def packed(
     parts: Mapping[str, Mapping[str, Tensor]], header: dict[str, str] | None = None
 ) -> bytes:
-    """The format takes neither tensors that share memory nor channels-last strides."""
-    flat = {
-        f"{part}/{name}": value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for part, tensors in parts.items()
-        for name, value in tensors.items()
-    }
-    return save(flat, header)
+    return save(storable(parts), header)
 
 
 def by_part(flat: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:

@@ -40,6 +40,14 @@ def trial_of(job_name: str) -> str:
     return job_name.partition("-fold-")[0]
 
 
+def loss_on(task: Task, examples: Examples, rows: np.ndarray) -> Loss:
+    """From predictions for ``rows`` to the weighted mean loss by which recipes are compared."""
+    assert examples.truth is not None
+    truth, weights = examples.truth[rows], examples.weights
+    weights = weights[rows] if weights is not None and weights[rows].any() else None
+    return lambda values: float(np.average(task.answers.losses(truth, values), weights=weights))
+
+
 @dataclass(eq=False)
 class Search:
     task: Task
@@ -113,13 +121,7 @@ class Search:
         return np.concatenate([self.held_out[fold] for fold in folds])
 
     def _loss(self, folds: Sequence[int]) -> Loss:
-        assert self.examples.truth is not None
-        rows = self._rows(folds)
-        truth, weights = self.examples.truth[rows], self.examples.weights
-        weights = weights[rows] if weights is not None and weights[rows].any() else None
-        return lambda values: float(
-            np.average(self.task.answers.losses(truth, values), weights=weights)
-        )
+        return loss_on(self.task, self.examples, self._rows(folds))
 
     def _finalists(self, screening: Sequence[int], folds_left: int) -> list[int]:
         if not (screened := self._complete(screening)):

@@ -65,7 +65,9 @@ class Purpose:
 
     def __str__(self) -> str:
         targets = ", ".join(f"{name!r} ({kind})" for name, kind in self.targets.items())
-        return f"the task {self.task} on {self.input}s" + f", for {targets}" * bool(targets)
+        return f"the task {self.task}, " + (
+            f"for {targets}" if targets else f"on {self.input} inputs"
+        )
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def _drifted(
         return Drift(run, 0, (), (), ()), ()
     inputs, values = zip(*entries, strict=True)
     shift, outputs = _of_inputs(model, inputs), _of_outputs(model, as_array(model, values))
-    findings = ranked([*shift.findings, *_output_findings(outputs)])
+    findings = ranked([*shift.findings, *_output_findings(model, outputs)])
     return Drift(run, len(entries), shift.columns, outputs, findings), shift.most_shifted
 
 
@@ -117,7 +117,9 @@ def _of_outputs(model: Model, values: np.ndarray) -> tuple[ColumnShift, ...]:
     """Dev stands for training here, since a model is surer of the examples that it has seen."""
     now = model.answers.frame(values)
     before = model.shipped.stored.table(PREDICTIONS).query("split == 'dev'")
-    kinds: dict[str, Any] = {name: float for name in now if now[name].dtype.kind in "fiub"}
+    # Without labels, a whole number is the length of an input, which dev's passages do not share.
+    numeric = "fiub" if model.labelling else "f"
+    kinds: dict[str, Any] = {name: float for name in now if now[name].dtype.kind in numeric}
     for head in model.answers.heads:
         name = next((one for one in (f"{head.name}.prediction", "prediction") if one in now), None)
         kinds |= {name: str} if name and head.classes else {}
@@ -125,13 +127,15 @@ def _of_outputs(model: Model, values: np.ndarray) -> tuple[ColumnShift, ...]:
     return compare(profile(before), now)[:_MOST_OUTPUTS] if kinds else ()
 
 
-def _output_findings(outputs: Sequence[ColumnShift]) -> list[Finding]:
+def _output_findings(model: Model, outputs: Sequence[ColumnShift]) -> list[Finding]:
     if not (outputs and (first := outputs[0]).shifted):
         return []
     message = (
         f"The model's outputs differ from those on dev, most in {first.name!r}: {first.change}."
     )
-    advice = "Only labels tell whether it is still right: send some to /feedback."
+    advice = "Score it on such inputs with rung evaluate."
+    if model.labelling:
+        advice = "Only labels tell whether it is still right: send some to /feedback."
     return [Finding("shift", "warning", first.name, message, advice)]
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -17,7 +16,7 @@ from rung.jobs import Job
 from rung.settings import Recipe
 from rung.training.ledger import Ledger
 from rung.training.loop import Learner
-from rung.training.weights import tensors_of
+from rung.training.weights import storable, tensors_of
 
 KEY = "rung.checkpoint.1"
 AFRESH = "or start afresh without --resume"
@@ -99,26 +98,15 @@ def write(path: Path, job: Job, learner: Learner, ledger: Ledger, best: dict[str
         "average": learner.average.means,
         "best": best,
     }
-    # The format takes neither tensors that share memory nor channels-last strides.
-    tensors = {
-        f"{part}/{name}": value.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for part, values in parts.items()
-        for name, value in values.items()
-    }
     with files.atomic(path) as draft:
         try:
-            save_file(tensors, draft, {KEY: HEADER.dump_json(header).decode()})
+            save_file(storable(parts), draft, {KEY: HEADER.dump_json(header).decode()})
         except SafetensorError as error:
             raise OSError(str(error).rpartition("I/O error: ")[2]) from error
 
 
 def read(path: Path, job: Job) -> Checkpoint:
-    parts: dict[str, dict[str, Tensor]] = {
-        "weights": {},
-        "optimiser": {},
-        "average": {},
-        "best": {},
-    }
+    parts = {part: dict[str, Tensor]() for part in ("weights", "optimiser", "average", "best")}
     try:
         with safe_open(path, framework="pt") as file:
             header = HEADER.validate_json((file.metadata() or {})[KEY])

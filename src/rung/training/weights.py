@@ -3,7 +3,7 @@
 Decay, penalties and weight noise touch weights alone: never a bias or a normalisation's scale.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -57,6 +57,15 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
     """The parameters and buffers themselves, detached."""
     return {name: value for name, value in module.state_dict().items() if torch.is_tensor(value)}
+
+
+def storable(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """As ``part/name``. Safetensors takes neither shared memory nor channels-last strides."""
+    return {
+        f"{part}/{name}": value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for part, tensors in parts.items()
+        for name, value in tensors.items()
+    }
 
 
 @contextmanager

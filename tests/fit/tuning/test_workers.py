@@ -93,7 +93,8 @@ def test_two_workers_share_a_search_and_a_killed_one_loses_nothing_that_had_ende
                 one.kill()
                 one.wait()
     found = rung.load("b").tuning
-    assert found.workers == 2 and set(before) < {one.key for one in found.trials}
+    assert len({one.worker for one in found.trials}) == 2
+    assert set(before) < {one.key for one in found.trials}
     with pytest.raises(rung.RungError, match="keeps no password"):
         rung.tune(out="a", resume=True)
     for file in (one for one in Path().rglob("*") if one.is_file()):

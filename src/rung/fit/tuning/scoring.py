@@ -12,7 +12,7 @@ from rung.fit.diagnosing import decide_on_dev, latency_ms, size_mb
 from rung.fit.measuring import Fitted
 from rung.fit.preparing import Prepared
 from rung.jobs import Job, Trained, Workshop
-from rung.search.rounds import job_seed
+from rung.search.rounds import job_seed, loss_on
 from rung.search.tuning.design import Design
 from rung.settings import Recipe
 from rung.task import Member
@@ -97,9 +97,7 @@ class Scorer:
         rows, values = rows[order], np.concatenate(each)[order]
         if not all_finite(values):
             return _DIVERGED
-        weights = None if examples.weights is None else examples.weights[rows]
-        weights = weights if weights is not None and weights.any() else None
-        loss = float(np.average(task.answers.losses(prepared.truth[rows], values), weights=weights))
+        loss = loss_on(task, examples, rows)(values)
         member = Member("trial", trained[0].job.recipe, 1 / self.copies, trained[0].network)
         model = (member,) * self.copies
         found = self._measured(

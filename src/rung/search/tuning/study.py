@@ -59,7 +59,7 @@ class Study:
         self._cached = optuna.storages.get_storage(self.storage)
         self._fetch(self._cached)
         self._own = {one.key: one for one in self._stored.values() if one.worker == self.worker}
-        logged = {}
+        logged: dict[tuple[int, int, int], Attempt] = {}
         for line in self.log.read_bytes().splitlines() if self.log.exists() else ():
             with suppress(ValueError):  # A kill may have cut it short.
                 logged |= {one.key: one for one in map(_ATTEMPT.validate_python, json.loads(line))}

@@ -12,6 +12,7 @@ from rung.search.tuning.record import Attempt, Score, Tuning, ranked
 from rung.search.tuning.space import Dimension
 
 _LEAST_TRIALS, _MOST_SCORES, _TREES, _SHUFFLES = 12, 2000, 60, 5
+_ROUNDING = 0.002  # of a score's two times
 _LEAST_RISE = 0.05  # of the variance: with less, it is the length that the forest has learned
 
 
@@ -53,7 +54,8 @@ def _at_once(trials: Sequence[Attempt]) -> int:
     for trial in trials:
         for score in trial.scores:
             first, last = spans.get(trial.worker, (math.inf, 0.0))
-            spans[trial.worker] = min(first, score.clock), max(last, score.clock)
+            began = score.clock - max(score.seconds - _ROUNDING, 0)
+            spans[trial.worker] = min(first, began), max(last, score.clock)
     return max(sum(a <= now <= b for a, b in spans.values()) for now, _ in spans.values())
 
 
