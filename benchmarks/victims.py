@@ -32,7 +32,7 @@ for name in (
     import_module(name)
 engine.warm_up()
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__])
+_FORKS.set_forkserver_preload([__name__, "httpx"])
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,12 @@ class Victim:
         at: int = -1,
     ) -> None:
         self._output, self._changes = notes / "output", notes / "changes"
-        self._output.write_text("")
+        self._changes.unlink(missing_ok=True)
         work = ([*words], home, self._output, self._changes, mishap, at)
         self.process = _FORKS.Process(target=_live, args=work, daemon=True)
         self.process.start()
+        while self.process.is_alive() and not self._changes.exists():
+            time.sleep(0.001)
         self.born = time.monotonic()
 
     def suffers(self, mishap: Mishap, after: float) -> None:
@@ -113,7 +115,8 @@ class Victim:
 def _live(
     words: list[str], home: Path, output: Path, changes: Path, mishap: Mishap | None, at: int
 ) -> None:
-    said, noted = (os.open(one, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) for one in (output, changes))
+    afresh = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    said = os.open(output, afresh)
     for stream in (1, 2):
         os.dup2(said, stream)
     os.chdir(home)
@@ -131,6 +134,7 @@ def _live(
             if (count := count + 1) - 1 == at and mishap:
                 mishap.strike(os.getpid())
 
+    noted = os.open(changes, afresh)  # The clock starts once this file is there.
     sys.addaudithook(watch)
     sys.argv = ["rung", *words]
     main()
