@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rung import progress
-from rung.api.runs import Run, with_detector
+from rung.api.runs import Run
 from rung.api.verbs import opened
 from rung.errors import RungError, missing_extra, unknown
 from rung.reporting.production import production_text
-from rung.serving import labels, log
-from rung.serving.service import Service, trial_of
+from rung.serving import labels
+from rung.serving.log import reading
+from rung.serving.service import trial_of
 from rung.serving.trial import Verdict
 from rung.serving.watching import Standing, standing_of
 from rung.settings import Settings
@@ -34,21 +35,17 @@ def serve(*runs: Run | str | Path, wait: bool = True, **settings: Any) -> "Serve
         raise missing_extra("Serving", "serve")
     from rung.serving.http.server import Server
 
-    settings = with_detector(settings)
     for key in settings.keys() - {*Serving.model_fields, *Settings.model_fields}:
         raise unknown("setting", key, [*Serving.model_fields, *Settings.model_fields])
     limits = validated_as(Serving, {k: v for k, v in settings.items() if k in Serving.model_fields})
     limits = limits.changed(log=limits.log and limits.log.expanduser().absolute())
     changes = {k: v for k, v in settings.items() if k not in Serving.model_fields}
     models = [opened(run)._served(changes | {"max_pixels": limits.max_pixels}) for run in runs]
-    server = Server(Service(models, limits))
+    server = Server(models, limits)
     if len(models) > 1 and limits.log is None:
         progress.warn("Without --log FILE the callers are split, but the runs cannot be compared.")
-    ready = (
-        f"Serving {' and '.join(str(one.shipped.stored.path) for one in models)} at {server.url}"
-    )
     if wait:
-        server.wait(ready)
+        server.wait(f"Serving {' and '.join(map(str, models))} at {server.url}")
     return server
 
 
@@ -66,23 +63,21 @@ class Production:
         return production_text(self.runs, self.comparison, self.shares)
 
 
-def feedback(
-    path: str | Path, *runs: Run | str | Path, out: str | Path | None = None
-) -> Production:
+def feedback(log: str | Path, *runs: Run | str | Path, out: str | Path | None = None) -> Production:
     """Each run's ladder down to production, its drift and any A/B test, from a server's log.
 
     The runs are by default those that were last served. ``out`` names a table, to which every
     labelled input is written as training data.
     """
-    path = Path(path).expanduser()
-    with log.reading(path) as reader:
+    path = Path(log).expanduser()
+    with reading(path) as reader:
         if (start := reader.last_start()) is None:
             raise RungError(f"No server has written to {path}.")
         if gone := [one for one in start.runs if not (runs or Path(one).exists())]:
             raise RungError(f"{gone[0]} is no longer there. Say where: rung feedback {path} RUN")
         models = [opened(run)._served({"device": "cpu"}) for run in runs or start.runs]
         for model in models:
-            reader.check_job(labels.job_of(model))
+            reader.check_purpose(model.purpose)
         written = None
         if out is not None:
             written = labels.write_training_data(

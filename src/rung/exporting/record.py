@@ -31,10 +31,14 @@ class Checked:
     limits: dict[str, int]
     difference: float
 
+    @property
+    def agreement(self) -> str:
+        return f"within {self.difference:.0e} of PyTorch" if self.difference else "equal to PyTorch"
+
 
 @dataclass(frozen=True)
 class Description:
-    """``fingerprint`` is of the run's weights and decisions, and ``files`` has each one's SHA-256.
+    """``fingerprint`` is the digest of the run, and ``files`` has each one's SHA-256.
 
     A program takes the steps ``before`` and ``after`` itself, with the help of ``facts``.
     """
@@ -59,7 +63,7 @@ class Export(Description):
     def __repr__(self) -> str:
         lines = []
         for graph in self.graphs:
-            lines.append(f"{self.path / graph.file}, within {graph.difference:.0e} of PyTorch")
+            lines.append(f"{self.path / graph.file}, {graph.agreement}")
             lines += [f"  in   {port}" for port in graph.inputs]
             lines += [f"  out  {port}" for port in graph.outputs]
         lines += ["", f"What a program must do around that: {self.path / 'README.md'}"]

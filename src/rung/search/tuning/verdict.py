@@ -12,6 +12,7 @@ from rung.search.tuning.record import Attempt, Score, Tuning, ranked
 from rung.search.tuning.space import Dimension
 
 _LEAST_TRIALS, _MOST_SCORES, _TREES, _SHUFFLES = 12, 2000, 60, 5
+_ROUNDING = 0.002  # of a score's two times
 _LEAST_RISE = 0.05  # of the variance: with less, it is the length that the forest has learned
 
 
@@ -41,10 +42,21 @@ def verdict(
         importance=shares,
         explained=explained,
         seconds=scores[-1].clock,
-        workers=len({one.worker for one in tried}),
+        workers=_at_once(tried),
         interrupted=interrupted,
         trials=tuple(tried),
     )
+
+
+def _at_once(trials: Sequence[Attempt]) -> int:
+    """The most workers that searched side by side. One that extends a study starts at its age."""
+    spans: dict[int, tuple[float, float]] = {}
+    for trial in trials:
+        for score in trial.scores:
+            first, last = spans.get(trial.worker, (math.inf, 0.0))
+            began = score.clock - max(score.seconds - _ROUNDING, 0)
+            spans[trial.worker] = min(first, began), max(last, score.clock)
+    return max(sum(a <= now <= b for a, b in spans.values()) for now, _ in spans.values())
 
 
 def _leads(scores: Sequence[Score]) -> list[Score]:
