@@ -1,0 +1,70 @@
+"""The data on its way to a task: as handed over, as read, and ready for a network."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from rung.data.splits import Split
+from rung.records import Finding
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """What the user handed over: paths or objects in memory, and perhaps their own module."""
+
+    data: Any
+    dev: Any = None
+    test: Any = None
+    module: nn.Module | None = None
+
+    def parts(self) -> list[tuple[int, Any]]:
+        """Each source with its code in ``Raw.given``."""
+        return [(i, s) for i, s in enumerate((self.data, self.dev, self.test)) if s is not None]
+
+
+@dataclass(frozen=True, eq=False)
+class Raw:
+    """The examples of all sources as read, with what the split must know: one entry an example.
+
+    ``given`` is 0 for free, 1 for the user's dev and 2 for the user's test. ``digests`` is equal
+    for identical inputs, or ``None`` where repeats mean nothing. ``content`` is the task's own.
+    ``worth`` is the independent answers in one example: with many, fewer need be held out. A task
+    that makes its examples from other things splits those first, and gives the ``split``.
+    """
+
+    content: Any
+    usable: np.ndarray
+    given: np.ndarray
+    strata: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    digests: np.ndarray | None = None
+    folds: int = 0
+    worth: float = 1.0
+    notes: tuple[Finding, ...] = ()
+    split: Split | None = None
+
+
+class Handover(Exception):
+    """From ``read``: what has been read shows that the data is for the task of this name."""
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Examples ready for a network. ``inputs`` is the task's own; the rest has one entry each.
+
+    ``errors`` explains the examples that could not be read. They keep their place.
+    """
+
+    inputs: Any
+    ids: np.ndarray
+    truth: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    kept: Mapping[str, pd.Series] = field(default_factory=dict)
+    errors: Mapping[int, str] = field(default_factory=dict)
+    notes: tuple[Finding, ...] = ()

@@ -1,0 +1,95 @@
+"""What a task plans to train, the networks that come of it, and what a run stores of the task."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from rung.jobs import Status
+from rung.records import Epoch
+from rung.settings import Recipe
+
+
+def _longer(recipe: Recipe) -> dict[str, Any]:
+    return {"epochs": math.ceil(3 * recipe.epochs)}
+
+
+def _more_decay(recipe: Recipe) -> dict[str, Any]:
+    return {"weight_decay": float(f"{max(3 * recipe.weight_decay, 0.05):.2g}")}
+
+
+@dataclass(frozen=True)
+class Probing:
+    """The networks that a default diagnosis may train: as many as ``spare`` pays the price of.
+
+    ``larger`` and ``steadier`` give the changes of a recipe that work against bias and variance.
+    Unless it ``inspects``, the diagnosis looks into no network. Even the
+    smallest step costs ``step_work`` multiply-adds.
+    """
+
+    spare: float = 0.0
+    price: Callable[[Recipe], float] = lambda recipe: 1.0
+    larger: Callable[[Recipe], dict[str, Any]] = _longer
+    steadier: Callable[[Recipe], dict[str, Any]] = _more_decay
+    inspects: bool = True
+    step_work: float = 4e7
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The work of a search, fixed before it starts.
+
+    Every candidate is tried on the first ``screening`` folds. The best then go on to the other
+    folds, as many as ``allowance`` pays for at ``costs`` a network. Last, each refinement starts
+    from the best network so far, and replaces the ensemble if dev confirms it. ``counts`` holds
+    the settings that a budget came to: with them the same plan is made without the clock.
+    ``curbs`` names the settings that hold the search well below the task's default. An example
+    fills ``items`` places in a batch.
+    """
+
+    candidates: tuple[Recipe, ...]
+    costs: tuple[float, ...]
+    ensemble: int = 1
+    screening: int = 1
+    allowance: float = float("inf")
+    refinements: tuple[Recipe, ...] = ()
+    counts: Mapping[str, Any] = field(default_factory=dict)
+    train_sample: int = 50_000
+    probing: Probing = field(default_factory=Probing)
+    curbs: tuple[str, ...] = ()
+    items: float = 1.0
+
+    def items_in(self, rows: np.ndarray) -> int:
+        return max(round(self.items * len(rows)), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One network of the shipped model, and its share of the average.
+
+    It never saw the fold ``fold``. After a refit, that and the history are its parent's.
+    """
+
+    name: str
+    recipe: Recipe
+    weight: float
+    network: nn.Module
+    seed: int = 0
+    fold: int = 0
+    history: tuple[Epoch, ...] = ()
+    status: Status = "finished"
+
+
+Ensemble = tuple[Member, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A prepared task as JSON data, and any weights that all its networks share."""
+
+    data: Any
+    tensors: Mapping[str, torch.Tensor] = field(default_factory=dict)

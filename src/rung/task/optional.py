@@ -1,0 +1,147 @@
+"""What a task may also provide. The pipelines ask with ``isinstance``, and nothing is declared."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, cast, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from rung.data.splits import Split
+from rung.exhibits import Exhibition
+from rung.metrics import Decision
+from rung.settings import Recipe
+from rung.settings.text import Sampling
+from rung.task.examples import Examples
+from rung.task.model import Ensemble
+from rung.task.protocol import Task
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+@runtime_checkable
+class Tabular(Protocol):
+    """A task whose properties are its inputs, so that examples can swap some of them."""
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+    def mixed(
+        self, examples: Examples, rows: np.ndarray, donors: np.ndarray, mask: np.ndarray
+    ) -> Examples:
+        """``rows``, with the columns marked in ``mask`` taken from ``donors``."""
+
+    def with_background(self, examples: Examples) -> tuple[Examples, np.ndarray]:
+        """``examples`` followed by a few like those of training, and the rows of those few."""
+
+
+Rows: TypeAlias = Sequence[Mapping[str, Any]]
+
+
+@runtime_checkable
+class Quick(Protocol):
+    """A task on rows that answers a few of them without the cost of reading a table."""
+
+    def row_reader(self) -> Callable[[Rows], tuple[Examples, Sequence[tuple[int, str]]]]:
+        """As ``examples``, for rows that are plain (``data.plain``). Each note names its row."""
+
+    def resident(self, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
+        """As ``averaged``, with the networks kept ready, if they are of a kind that can be."""
+
+
+@runtime_checkable
+class Streaming(Protocol):
+    """A task that can read new data of any length."""
+
+    def parts(self, source: Any, keep: Sequence[str]) -> Iterator[Examples]:
+        """Unlabelled ``examples``, in order, in one or more parts that each fit in memory."""
+
+
+@runtime_checkable
+class Augmenting(Protocol):
+    """A task that can vary its training examples. Each method gives changes of settings."""
+
+    def more_augmentation(self, recipe: Recipe) -> dict[str, Any]: ...
+
+    def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
+        """Those that make the examples ``train`` look more like ``dev``."""
+
+
+@runtime_checkable
+class Advising(Protocol):
+    """A task that can tell what makes dev differ from training."""
+
+    def against_mismatch(self, examples: Examples, split: Split) -> str | None:
+        """A remedy, as a clause that starts with a verb."""
+
+
+@runtime_checkable
+class Caching(Protocol):
+    """A task that keeps some of a prediction's work with the examples that it trained on."""
+
+    def uncached(self, examples: Examples) -> Examples: ...
+
+
+@runtime_checkable
+class Rivalled(Protocol):
+    """A task that knows the cheap models of its own field."""
+
+    def rivals(
+        self, examples: Examples, train: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """By name, the predictions for ``rows`` of models that learn from ``train``."""
+
+
+@runtime_checkable
+class Exhibiting(Protocol):
+    """A task with figures or findings of its own."""
+
+    def exhibition(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+    ) -> Exhibition:
+        """Of the dev examples ``rows``, for which the model has made ``predictions``."""
+
+
+@runtime_checkable
+class Deciding(Protocol):
+    """A task whose pictures and figures depend on what was decided on dev."""
+
+    def decided(self, decision: Decision) -> Self: ...
+
+
+@runtime_checkable
+class Drawing(Protocol):
+    """A task whose answers are drawn onto their images."""
+
+    def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
+        """At the image's own size, or no larger than ``side``. Any truth is shown as well."""
+
+
+Samples: TypeAlias = list[str] | pd.DataFrame | np.ndarray
+"""Texts, a table's rows, or uint8 images ``[n, height, width]`` with any colours last."""
+
+
+@runtime_checkable
+class Generating(Protocol):
+    """A task whose model draws new examples."""
+
+    def generate(self, model: Ensemble, sampling: Sampling, device: str) -> Samples: ...
+
+
+@runtime_checkable
+class Scaled(Protocol):
+    """A task whose scores compare only between runs that agree in all of ``scale``."""
+
+    @property
+    def scale(self) -> dict[str, Any]: ...
+
+
+@runtime_checkable
+class Publishing(Protocol):
+    """A task whose model is also stored in a format that other programs read."""
+
+    def files(self, model: Ensemble) -> dict[str, bytes]: ...
+
+
+def decided(task: Task, decision: Decision) -> Task:
+    return cast(Task, task.decided(decision)) if isinstance(task, Deciding) else task

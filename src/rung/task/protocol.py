@@ -1,0 +1,123 @@
+"""What every task provides, in the order in which a run asks for it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from rung.data.intake import Intake
+from rung.data.splits import Split
+from rung.graphs import Portable
+from rung.jobs import Job, Trained, Workshop
+from rung.metrics import Decision
+from rung.records import Layer, Role, Shown
+from rung.settings import Recipe, Settings
+from rung.task.answers import Answers
+from rung.task.examples import Examples, Raw, Sources
+from rung.task.model import Ensemble, Plan, State
+from rung.values import blended
+
+
+class Task(Protocol):
+    """The class reads. An instance is what was learned from the training examples, bar networks.
+
+    ``name`` is what ``--task`` takes. ``rows`` are always positions in ``examples``.
+    """
+
+    name: ClassVar[str]
+
+    # Reading
+
+    @staticmethod
+    def recognises(source: Any, settings: Settings) -> bool:
+        """Whether this task takes the data when none is named. It should read little of it."""
+
+    @staticmethod
+    def read(sources: Sources, settings: Settings) -> Raw:
+        """The user's files as they are. Nothing is fitted yet, since there is no split."""
+
+    @classmethod
+    def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
+        """Fit the preprocessing on the examples ``train``, and apply it to all."""
+
+    @property
+    def answers(self) -> Answers:
+        """How predictions are scored and written."""
+
+    def roles(self) -> tuple[Role, ...]:
+        """How each input was understood, for the user to check."""
+
+    # Training
+
+    def plan(
+        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+    ) -> Plan:
+        """``seconds`` is what is left of the budget. Without one, the clock plays no part."""
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        """A network of the recipe's shape, for stored weights to be loaded into."""
+
+    def begin(self, examples: Examples, job: Job) -> nn.Module:
+        """The job's network before its first step. It may draw from torch's global generator."""
+
+    def train(
+        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
+    ) -> Iterator[Trained]:
+        """With its first two arguments bound, this is the task's trainer."""
+
+    def predict(
+        self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[np.ndarray]:
+        """Each network's predictions for ``rows``."""
+
+    # Diagnosis
+
+    def attacked(
+        self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+    ) -> np.ndarray:
+        """The model's predictions for ``rows`` after an FGSM step against the model itself."""
+
+    def layers(self, network: nn.Module) -> tuple[Layer, ...]:
+        """The network's summary, as ``nets.summary.summarise`` gives it."""
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        """What a person would sort these examples by: floats, dates and categoricals, with gaps."""
+
+    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        """float32 ``[rows, at most about 1,000]``, of about unit scale, in which near is alike."""
+
+    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        """The examples as the report shows them."""
+
+    def inspected(
+        self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
+    ) -> tuple[nn.Module, Any]:
+        """An objective around ``network``, and ``rows`` as one plain batch for it, on the CPU."""
+
+    # The stored run
+
+    def state(self) -> State:
+        """All that ``restore`` needs, with neither the training data nor a download."""
+
+    @classmethod
+    def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
+        """``module`` is the user's own network, if they have given it again."""
+
+    def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
+        """New data, read as the training data was."""
+
+    def intake(self) -> Intake:
+        """The kind of value that the server hands ``examples`` a list of."""
+
+    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+        """The graphs that export writes, and how ``predict`` runs on them."""
+
+
+def averaged(
+    task: Task, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
+) -> np.ndarray:
+    """The shipped model's predictions. Scores and ``predict`` both come from here."""
+    each = task.predict([member.network for member in model], examples, rows, device)
+    return blended([member.weight for member in model], each)
