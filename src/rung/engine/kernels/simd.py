@@ -1,7 +1,8 @@
 """Vectors of floats as a Numba type, so that a kernel reads as arithmetic and runs in registers.
 
-A vector has ``LANES`` floats, as many as the processor's widest register. LLVM spreads a longer
-one over several registers. Scalars mix freely with vectors. Nothing here checks bounds.
+A vector has ``LANES`` floats, as many as the processor's widest register. A longer one is an array
+of such registers: as one vector of, say, 24 floats, LLVM would break it into scalars.
+Scalars mix freely with vectors. Nothing here checks bounds.
 """
 
 import operator
@@ -26,20 +27,22 @@ REGISTERS = 16 if X86 and LANES < 16 else 32
 FLUSH_BITS = 0x8040  # of x86's MXCSR: flush results to zero, and read denormals as zero
 
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
+REGISTER = ir.VectorType(FLOAT, LANES)
 
 kernel = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 
 
 class VectorType(types.Type):
     def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
+        self.registers = lanes // LANES
         super().__init__(f"float32x{lanes}")
 
 
 @register_model(VectorType)
 class VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: VectorType) -> None:
-        super().__init__(manager, kind, ir.VectorType(FLOAT, kind.lanes))
+        several = ir.ArrayType(REGISTER, kind.registers)
+        super().__init__(manager, kind, REGISTER if kind.registers == 1 else several)
 
 
 VECTOR = VectorType(LANES)
@@ -54,22 +57,30 @@ def splat(builder: Any, scalar: Any, lanes: int) -> Any:
     return shuffle(builder, one, one, [0] * lanes)
 
 
+def apart(builder: Any, x: Any) -> list[Any]:
+    return [x] if x.type == REGISTER else cgutils.unpack_tuple(builder, x)
+
+
+def together(builder: Any, registers: Sequence[Any]) -> Any:
+    return registers[0] if len(registers) == 1 else cgutils.pack_array(builder, registers)
+
+
 def widest(*kinds: Any) -> VectorType | None:
     return next((kind for kind in kinds if isinstance(kind, VectorType)), None)
 
 
 def lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """Code generation that calls ``emit(builder, *vectors)``, with any scalar spread out."""
+    """Code generation that calls ``emit(builder, *registers)``, with any scalar spread out."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
-        lanes = signature.return_type.lanes
-        vectors = [
-            value
-            if isinstance(kind, VectorType)
-            else splat(builder, context.cast(builder, value, kind, types.float32), lanes)
-            for value, kind in zip(values, signature.args, strict=True)
-        ]
-        return emit(builder, *vectors)
+        def registers(value: Any, kind: Any) -> list[Any]:
+            if isinstance(kind, VectorType):
+                return apart(builder, value)
+            scalar = context.cast(builder, value, kind, types.float32)
+            return [splat(builder, scalar, LANES)] * signature.return_type.registers
+
+        each = zip(*map(registers, values, signature.args), strict=True)
+        return together(builder, [emit(builder, *operands) for operands in each])
 
     return generate
 
@@ -145,21 +156,23 @@ def uniform(context: Any, counter: Any) -> Any:
         for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
             x = builder.xor(x, builder.lshr(x, x.type([shift] * LANES)))
             x = builder.mul(x, x.type([factor] * LANES))
-        top = builder.sitofp(builder.lshr(x, x.type([8] * LANES)), ir.VectorType(FLOAT, LANES))
+        top = builder.sitofp(builder.lshr(x, x.type([8] * LANES)), REGISTER)
         return builder.fmul(top, splat(builder, FLOAT(2.0**-24), LANES))
 
     return VECTOR(types.int64), generate
 
 
-def vector_at(builder: Any, pointer: Any, index: Any, lanes: int) -> Any:
-    return builder.bitcast(builder.gep(pointer, [index]), ir.VectorType(FLOAT, lanes).as_pointer())
+def vector_at(builder: Any, pointer: Any, index: Any, register: int = 0) -> Any:
+    first = builder.gep(pointer, [builder.add(index, index.type(register * LANES))])
+    return builder.bitcast(first, REGISTER.as_pointer())
 
 
 def loader(lanes: int) -> Any:
     """A function of ``(pointer, index)`` that reads ``lanes`` floats."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
-        return builder.load(vector_at(builder, values[0], values[1], lanes), align=4)
+        places = [vector_at(builder, values[0], values[1], n) for n in range(lanes // LANES)]
+        return together(builder, [builder.load(place, align=4) for place in places])
 
     kind = VectorType(lanes)
     return intrinsic(lambda context, pointer, index: (kind(pointer, types.int64), generate))
@@ -171,7 +184,8 @@ load = loader(LANES)
 @intrinsic
 def store(context: Any, pointer: Any, index: Any, x: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
-        builder.store(values[2], vector_at(builder, values[0], values[1], x.lanes), align=4)
+        for n, register in enumerate(apart(builder, values[2])):
+            builder.store(register, vector_at(builder, values[0], values[1], n), align=4)
 
     return types.void(pointer, types.int64, x), generate
 
@@ -182,7 +196,7 @@ def transpose_square(context: Any, target: Any, down: Any, source: Any, across: 
 
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
         def row(pointer: Any, stride: Any, index: int) -> Any:
-            return vector_at(builder, pointer, builder.mul(stride, stride.type(index)), LANES)
+            return vector_at(builder, pointer, builder.mul(stride, stride.type(index)))
 
         rows = [builder.load(row(values[2], values[3], i), align=4) for i in range(LANES)]
         half = LANES // 2
