@@ -22,6 +22,7 @@ from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import TASKS
 from rung.training import runner
+from tests import public
 from tests.contract_fixtures import FIXTURES
 from tests.exporting.alike import assert_alike_on_onnx
 from tests.made import DEVICE
@@ -54,6 +55,13 @@ def prepared(fixture):
     model = {} if fixture.module is None else {"model": OWN}
     settings = Settings(**fixture.settings, **model, device=DEVICE)
     return prepare(Sources(fixture.data, module=fixture.module), settings)
+
+
+def test_its_metrics_keep_their_public_names(prepared, request):
+    make = request.node.callspec.params["fixture"]
+    now, listed = public.own_metrics(make, prepared.task), public.promised()
+    if any(now.values()):
+        public.assert_kept({key: listed.get(key, []) for key in now}, now)
 
 
 def weights(run):

@@ -69,6 +69,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Each name is imported on first use, so that ``rung --help`` does not wait for torch."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version("rung")
     if name not in __all__:
         raise AttributeError(f"module 'rung' has no attribute {name!r}")
     return getattr(import_module(f"rung.{_HOMES.get(name, 'api.verbs')}"), name)

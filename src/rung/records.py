@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 Severity = Literal["problem", "warning", "note"]
 Label = bool | int | float | str
+IN_MEMORY = "data in memory"
 
 
 def as_json(record: Any, *, ascii_only: bool = False) -> bytes:
@@ -176,7 +177,7 @@ class Chore:
 class Improvement:
     """What became of the run ``parent``. The test figures are there if a step was kept.
 
-    ``stopped`` says that Ctrl-C ended the rounds. The run is whole all the same.
+    ``interrupted`` says that Ctrl-C ended the rounds. The run is whole all the same.
     """
 
     parent: str
@@ -185,7 +186,7 @@ class Improvement:
     chores: tuple[Chore, ...]
     test_before: float | None = None
     test_gain: Estimate | None = None
-    stopped: bool = False
+    interrupted: bool = False
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,7 @@ def test_flags_win_over_the_file(call):
         (["train", "a.csv", "--seed", "x"], "seed cannot be"),
         (["train", "a.csv", "--resume"], "unfinished"),
         (["train", "a.csv", "--tagret", "y"], "--target"),
+        (["train", "a.csv", "--learning-rate", "3"], "--set learning_rate="),
         (["predict", "nowhere", "a.csv"], "not a run"),
     ],
 )
@@ -81,6 +82,7 @@ def test_the_demo_learns_digits(call):
     code, out, _ = call("demo", "--json")
     assert code == 0
     assert json.loads(out)["scores"]["test"]["accuracy"]["value"] > 0.95
+    assert call("predict", "runs/digits", "runs/demo-data/digits.csv", "--out", "a.csv")[0] == 0
 
 
 def test_help_imports_nothing_heavy():
@@ -121,7 +123,8 @@ def noisy_copy(frame):
 
 def test_improve_prints_its_steps(call):
     data = saved(sales(), Path("sales.csv"))
-    call("train", data, "--target", "sold", *QUICK, "--set", "init=zeros", "--set", "folds=0")
+    faulty = [*QUICK, "--set", "init=zeros", "--set", "folds=0"]
+    assert "rung improve runs/sales\n" in call("train", data, "--target", "sold", *faulty)[1]
     code, out, _ = call("improve", "runs/sales", "--rounds", "1", "--budget", "10m")
     assert code == 0
     assert re.search(r"symmetric-init +unset init=zeros +\d+\.\d% +\d+\.\d% +kept", out)

@@ -6,7 +6,8 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import root_mean_squared_error
 
-from rung.diagnosis.baselines import BOOSTING, LINEAR, Round, compare_baselines
+from rung.diagnosis.baselines import Round, compare_baselines
+from rung.diagnosis.cheap_models import BOOSTING, LINEAR
 from rung.diagnosis.data import Setup
 from rung.metrics import find_metric
 from rung.records import Head

@@ -70,7 +70,8 @@ def test_the_examples_needed_are_those_of_the_textbook_formula(gap):
     a, b = misses(0, 0)
     b += gap - np.mean(b - a)
     need = judged([a, b])[1].need
-    assert need.difference == pytest.approx(gap, abs=1e-9 if gap else 0.04)
+    error = np.std(b - a) / 500**0.5
+    assert need.difference == pytest.approx(np.hypot(gap, error), rel=0.15)
     total = (2.8 * np.std(b - a) / need.difference) ** 2
     assert 500 + need.examples == pytest.approx(total, rel=0.25)
 

@@ -194,3 +194,14 @@ def test_odd_dev_sets_give_plain_json(count, labels):
     found = decide(BINARY, dev, "f1", required, metric_was_given=True)
     json.dumps(asdict(found), allow_nan=False)
     assert 0 < found.decision.thresholds[0] < 1
+
+
+@pytest.mark.parametrize("heads", [BINARY, FIVE])
+@pytest.mark.parametrize("count", [60, 600])
+def test_a_dev_set_with_no_error_leaves_the_doubt_of_the_rule_of_succession(heads, count):
+    classes = len(heads[0].classes)
+    labels = np.arange(count) % classes
+    stated = softmax(2.0 * np.eye(classes)[labels], axis=1)
+    decision = calibrate(heads, Measured("dev", labels[:, None].astype(float), stated)).decision
+    doubt = 1 - calibrated(decision, heads, stated).max(axis=1)
+    assert doubt == pytest.approx(1 / (count + 2), rel=0.1)

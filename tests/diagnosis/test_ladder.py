@@ -38,7 +38,7 @@ def verdicts(ladder):
     [
         ((0.15, 0.15, 0.15, 0.15), "avoidable bias", ("bias", "problem"), "--set 'hidden"),
         ((0.04, 0.15, 0.15, 0.15), "variance", ("variance", "warning"), "--set dropout"),
-        ((0.04, 0.04, 0.15, 0.15), "data mismatch", ("mismatch", "problem"), "--weight"),
+        ((0.04, 0.04, 0.15, 0.15), "data mismatch", ("mismatch", "problem"), "like dev's"),
     ],
 )
 def test_a_planted_gap_is_the_only_finding(errors, gap, verdict, step):

@@ -132,7 +132,6 @@ def test_what_predict_writes_for_several_targets_is_read_back():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("Split", "part", "no column 'split'"),
         ("val,no", "holdout,no", "'holdout' in data row 3"),
         ("val,no", ",no", "nothing in data row 3"),
         ("prediction,probability_no,probability_yes", "a,b,c", "no predictions of 'y'"),
@@ -153,3 +152,9 @@ def test_malformed_tables_are_refused_with_the_place(read, old, new, message):
 def test_the_target_must_be_the_labels(read, target, message):
     with pytest.raises(RungError, match=message):
         read(ROWS, target)
+
+
+def test_without_a_split_every_row_is_dev_and_a_warning_says_so(read):
+    found = read("y,prediction\na,a\nb,a\nb,b\n")
+    assert [(one.name, len(one.truth)) for one in found.measured] == [("dev", 3)]
+    assert ("warning", "split") in [(one.severity, one.subject) for one in found.notes]

@@ -9,6 +9,7 @@ from rung.diagnosis.ladder import Measured
 from rung.diagnosis.requirements import check_requirements, judge, parse_requirements
 from rung.errors import RungError
 from rung.metrics import find_metric
+from rung.metrics.triggers import trigger_metrics
 from rung.records import Head
 
 FIND = partial(find_metric, heads=[Head("y", "binary", (0, 1))])
@@ -85,3 +86,14 @@ def test_a_miss_says_the_nearest_that_can_be_had(reach, words):
     required = parse_requirements(["recall>=0.9"])
     found = judge(required, FIND, recalling(80), None, {}, nearest={"recall>=0.9": reach})
     assert words in found.findings[0].message
+
+
+@pytest.mark.parametrize(("hours", "doubted"), [(0.5, True), (5, False)])
+def test_a_cap_on_a_rate_needs_enough_dev_to_show_it(hours, doubted):
+    """With no event in t hours, the rate's score interval ends at 1.96² / t."""
+    truth = np.array([{"times": [], "seconds": 360 * hours}] * 10)
+    dev = Measured("dev", truth, np.array([{"times": [], "scores": []}] * 10))
+    cap = parse_requirements(["false_alarms_per_hour<=1"])
+    found = judge(cap, trigger_metrics(0.5).__getitem__, dev, None, {})
+    assert found.met
+    assert ["could be 7.68" in one.message for one in found.findings] == [True] * doubted

@@ -138,7 +138,7 @@ def test_a_remedy_that_was_taken_back_is_not_advised_again():
 def test_ctrl_c_stores_the_best_so_far_and_says_so(broken, on_progress):
     with on_progress(lambda _, done, total: done or signal.raise_signal(signal.SIGINT)):
         after = rung.improve(broken[1])
-    assert (after.summary.improvement.stopped, after.ladder) == (True, broken[1].ladder)
+    assert (after.summary.improvement.interrupted, after.ladder) == (True, broken[1].ladder)
 
 
 def test_another_model_or_moved_data_is_refused(broken, tmp_path):

@@ -23,6 +23,8 @@ from rung.run import folder
 class Comparison:
     """It shows itself as text, and in a notebook as a page. ``summary`` is what --json prints."""
 
+    summary: Compared
+
     def __init__(self, summary: Compared, examples: bool) -> None:
         self.summary, self._examples = summary, examples
 

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from rung import files
 from rung.api.results import Examination, Review
-from rung.api.runs import Run
+from rung.api.runs import Run, destination
 from rung.api.verbs import gather, opened
 from rung.data.writing import csv_text
 from rung.diagnosis.training import diagnose_model
@@ -68,7 +68,9 @@ def diagnose(
         )
         return Examination(**vars(found))
     of_a_model = {"loss": loss, "train": train, "optimizer": optimizer}
-    if isinstance(subject, Run) or (isinstance(subject, str | Path) and Path(subject).is_dir()):
+    if isinstance(subject, Run) or (
+        isinstance(subject, str | Path) and Path(subject).expanduser().is_dir()
+    ):
         _refuse("a run", of_a_model | {"target": target, "out": out})
         return _of_run(opened(subject), data, dev, test, model, tags, settings)
     _refuse(
@@ -76,7 +78,7 @@ def diagnose(
         of_a_model | {"data": data, "dev": dev, "test": test, "model": model},
     )
     return _of_table(
-        subject, target, [tags] if isinstance(tags, str) else tags or [], out, settings
+        subject, target, [tags] if isinstance(tags, str) else tags or [], destination(out), settings
     )
 
 
@@ -105,15 +107,15 @@ def _of_run(
 
 
 def _of_table(
-    table: Any, target: Any, tags: Sequence[str], out: str | Path | None, settings: dict[str, Any]
+    table: Any, target: Any, tags: Sequence[str], out: Path | None, settings: dict[str, Any]
 ) -> Review:
     valid = validated({"target": target, **settings})
-    if out is not None and (Path(out) / folder.MANIFEST).exists():
+    if out is not None and (out / folder.MANIFEST).exists():
         raise RungError(f"{out} holds a run. Give another --out.")
     summary, analysis, suspects = review(table, valid, tags)
     summary = replace(summary, run="" if out is None else str(out))
     found = Review(Document(summary, analysis, settings=valid.given()), suspects)
     if out is not None:
-        found.report(Path(out) / folder.REPORT, examples=valid.examples)
-        files.write(Path(out) / folder.LABEL_ERRORS, csv_text(suspects))
+        found.report(out / folder.REPORT, examples=valid.examples)
+        files.write(out / folder.LABEL_ERRORS, csv_text(suspects))
     return found

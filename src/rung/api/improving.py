@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from rung.api.runs import Run
+from rung.api.runs import Run, destination
 from rung.api.verbs import gather, opened
 from rung.errors import RungError
 from rung.fit.improving import rounds as improving
@@ -39,7 +39,7 @@ def improve(
     sources, changes = gather(
         data, stored.manifest.settings.get("target"), dev, test, model, None, settings
     )
-    target = None if out is None else Path(out).expanduser()
-    improved = Run(improving.improve(stored, sources, changes, target, rounds, seconds), model)
+    path = improving.improve(stored, sources, changes, destination(out), rounds, seconds)
+    improved = Run(path, model)
     improved.report()
     return improved

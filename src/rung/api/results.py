@@ -8,10 +8,13 @@ import pandas as pd
 from rung import files
 from rung.diagnosis.training import Diagnosis
 from rung.errors import RungError
+from rung.fit.checking import Check
+from rung.fit.evaluating import Evaluation
 from rung.records import Estimate, Finding, Rung, Summary
 from rung.reporting.document import Document
+from rung.reporting.module_text import module_text
 from rung.reporting.page import frame, page
-from rung.reporting.text import summary_text
+from rung.reporting.text import check_text, evaluation_text, summary_text
 
 
 class Results(ABC):
@@ -55,20 +58,34 @@ class Review(Results):
         return self._given
 
     def report(self, out: str | Path, *, examples: bool = True) -> Path:
-        return write_page(self._document, Path(out), examples)
+        return write_page(self._document, out, examples)
 
 
 class Examination(Diagnosis):
     """The diagnosis of a user's own module, which also shows itself as a page."""
 
     def report(self, out: str | Path) -> Path:
-        return write_page(Document.of_model(self), Path(out), examples=False)
+        return write_page(Document.of_model(self), out, examples=False)
+
+    def __repr__(self) -> str:
+        return module_text(self)
 
     def _repr_html_(self) -> str:
         return frame(Document.of_model(self))
 
 
-def write_page(document: Document, path: Path, examples: bool) -> Path:
+class Checked(Check):
+    def __repr__(self) -> str:
+        return check_text(self)
+
+
+class Evaluated(Evaluation):
+    def __repr__(self) -> str:
+        return evaluation_text(self)
+
+
+def write_page(document: Document, out: str | Path, examples: bool) -> Path:
+    path = Path(out).expanduser()
     if path.suffix.lower() not in (".html", ".htm"):
         raise RungError(f"Cannot write the report to {path}: end its name with .html.")
     files.write(path, page(document, examples=examples))

@@ -10,16 +10,18 @@ import pandas as pd
 from torch import nn
 
 from rung import progress
-from rung.api.results import Results, write_page
+from rung.api.results import Evaluated, Results, write_page
 from rung.data import pairs
+from rung.errors import RungError, unknown
 from rung.exporting.record import Export
-from rung.fit import exported
-from rung.fit.applying import Evaluation, Shipped
+from rung.fit import evaluating, exported
+from rung.fit.applying import Shipped
 from rung.records import Finding
 from rung.reporting.document import Document
 from rung.run import folder
 from rung.search.tuning.record import Tuning
 from rung.serving.model import Model, load
+from rung.settings import Reading, Settings
 from rung.settings.parsing import validated_as
 from rung.settings.text import Sampling
 from rung.task import Samples
@@ -29,7 +31,13 @@ class Run(Results):
     """What ``rung.train`` and ``rung.load`` return."""
 
     def __init__(self, path: str | Path, model: nn.Module | None = None) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise RungError(f"A run is a folder or a rung.Run, not a {type(path).__name__}.")
         self._stored, self._module = folder.read(path), model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the same folder."""
+        return Run, (self.path.absolute(), self._module)
 
     @property
     def path(self) -> Path:
@@ -48,12 +56,13 @@ class Run(Results):
     def _plain(self) -> Shipped:
         return Shipped.of(self._stored, self._module, {})
 
-    def _shipped(self, reading: dict[str, Any]) -> Shipped:
-        return (
-            Shipped.of(self._stored, self._module, with_detector(reading))
-            if reading
-            else self._plain
-        )
+    def _shipped(self, reading: dict[str, Any], *arguments: str) -> Shipped:
+        """``arguments`` are the caller's own, for which a strange keyword may be a slip."""
+        for key in reading.keys() - Settings.model_fields.keys():
+            raise unknown("argument", key, [*arguments, "device", *Reading.model_fields])
+        if given := {key: one for key, one in with_detector(reading).items() if one is not None}:
+            return Shipped.of(self._stored, self._module, given)
+        return self._plain
 
     def _served(self, changes: dict[str, Any]) -> Model:
         return load(self._stored, self._module, changes)
@@ -84,18 +93,24 @@ class Run(Results):
         pictures: str | Path | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """One row for each input, in order.
+        """One row for each input, in order, and with a DataFrame's own index.
 
         ``coverage`` adds conformal sets or intervals, and ``explain`` the columns that moved each
         prediction most. ``pictures`` is a folder for the images with their answers drawn on.
         ``reading`` takes ``device``, and the settings of files, of translating and of boxes.
         """
-        names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        places = (None if one is None else Path(one).expanduser() for one in (out, pictures))
-        table, notes = self._shipped(reading).predict(data, names, coverage, explain, *places)
-        for note in notes:
-            progress.warn(f"{note.message} {note.advice}".strip())
-        return table
+        each = self.predict_parts(
+            data,
+            out=out,
+            keep=keep,
+            coverage=coverage,
+            explain=explain,
+            pictures=pictures,
+            **reading,
+        )
+        table = pd.concat(each, ignore_index=True)
+        framed = isinstance(data, pd.DataFrame) and len(data) == len(table)
+        return table.set_axis(data.index) if framed else table
 
     def predict_parts(
         self,
@@ -112,20 +127,23 @@ class Run(Results):
 
         ``out`` appears after the last part.
         """
-        names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-        places = (None if one is None else Path(one).expanduser() for one in (out, pictures))
+        names = (
+            [keep] if isinstance(keep, str) else list(dict.fromkeys(() if keep is None else keep))
+        )
+        shipped = self._shipped(reading, "out", "keep", "coverage", "explain", "pictures")
+        places = destination(out), destination(pictures)
         notes: Sequence[Finding] = ()
-        for table, so_far in self._shipped(reading).parts(data, names, coverage, explain, *places):
+        for table, so_far in shipped.parts(data, names, coverage, explain, *places):
             notes = so_far
             yield table
         for note in notes:
             progress.warn(f"{note.message} {note.advice}".strip())
 
-    def evaluate(self, data: Any, **reading: Any) -> Evaluation:
-        """Scores on new labelled data."""
+    def evaluate(self, data: Any, **reading: Any) -> Evaluated:
+        """Scores on new labelled data, which may be a pair ``(X, y)``."""
         if pairs.is_table_pair(data):
             data, _ = pairs.joined(data, [target.name for target in self.summary.targets])
-        return self._shipped(reading).evaluate(data)
+        return Evaluated(**vars(evaluating.evaluate(self._shipped(reading), data)))
 
     def generate(
         self,
@@ -142,25 +160,27 @@ class Run(Results):
         ``rbm`` or a ``dbn`` its Gibbs ``steps``.
         """
         options = validated_as(Sampling, {"prompt": prompt, **sampling})
-        path = None if out is None else Path(out).expanduser()
-        return self._shipped({"device": device} if device else {}).generate(options, path)
+        return self._shipped({"device": device}).generate(options, destination(out))
 
     def export(self, out: str | Path | None = None) -> Export:
         """Write the model as ONNX, into ``export/`` in the run unless ``out`` names a folder."""
-        return exported.export(self._plain, None if out is None else Path(out).expanduser())
+        return exported.export(self._plain, destination(out))
 
     def report(self, out: str | Path | None = None, *, examples: bool = True) -> Path:
         """Write the HTML page, into the run unless ``out`` names another file."""
         shown = examples and self._stored.manifest.settings.get("examples", True)
-        path = self.path / folder.REPORT if out is None else Path(out)
-        return write_page(self._document, path, shown)
+        return write_page(self._document, destination(out) or self.path / folder.REPORT, shown)
+
+
+def destination(out: str | Path | None) -> Path | None:
+    if not isinstance(out, str | os.PathLike | None):
+        raise RungError(f"Give a path to write to, and not a {type(out).__name__}.")
+    return None if out is None else Path(out).expanduser()
 
 
 def with_detector(settings: dict[str, Any]) -> dict[str, Any]:
-    """``crop`` is a run to crop faces with, as the flag is, unless it is a share to augment by."""
-    crop = settings.get("crop")
-    if not isinstance(crop, Run | str | os.PathLike):
+    """The run that crops faces, by its full path."""
+    if not isinstance(run := settings.get("detector"), Run | str | os.PathLike) or run == "":
         return settings
-    path = crop.path if isinstance(crop, Run) else crop and Path(crop).expanduser()
-    others = {key: value for key, value in settings.items() if key != "crop"}
-    return others | {"detector": str(path and path.resolve())}
+    path = run.path if isinstance(run, Run) else Path(run).expanduser()
+    return settings | {"detector": str(path.resolve())}

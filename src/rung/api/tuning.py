@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from rung.api.runs import Run
+from rung.api.runs import Run, destination
 from rung.api.verbs import gather
 from rung.fit.tuning import pipeline
 from rung.settings.parsing import read_config
@@ -42,7 +42,6 @@ def tune(
         ranges = {**ranges, **space} if mergeable else space
     sources, valid = gather(data, target, dev, test, model, stored, settings)
     request = pipeline.Request(ranges, None if storage is None else os.fspath(storage), study)
-    folder = None if out is None else Path(out).expanduser()
-    run = Run(pipeline.tune(sources, valid, request, folder, resume), sources.module)
+    run = Run(pipeline.tune(sources, valid, request, destination(out), resume), sources.module)
     run.report()
     return run

@@ -8,11 +8,12 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from rung.api.runs import Run, with_detector
+from rung.api.results import Checked, Evaluated
+from rung.api.runs import Run, destination, with_detector
 from rung.data import pairs
+from rung.errors import RungError
 from rung.exporting.record import Export
 from rung.fit import checking
-from rung.fit.applying import Evaluation
 from rung.fit.pipeline import fit, located
 from rung.fit.preparing import prepare
 from rung.nets.own import OWN
@@ -40,15 +41,15 @@ def train(
     name, or your own module, of which a copy is trained. Any other keyword is a setting.
     """
     sources, valid = gather(data, target, dev, test, model, config, settings)
-    path = fit(sources, valid, None if out is None else Path(out).expanduser(), resume)
+    path = fit(sources, valid, destination(out), resume)
     run = Run(path, sources.module)
     run.report()
     return run
 
 
-def load(run: str | Path, *, model: nn.Module | None = None) -> Run:
+def load(run: Run | str | Path, *, model: nn.Module | None = None) -> Run:
     """Open a run folder. To predict, a run of your own module needs a ``model`` like it."""
-    return Run(run, model)
+    return Run(run.path if isinstance(run, Run) else run, model)
 
 
 def predict(
@@ -68,14 +69,21 @@ def predict(
     )
 
 
-def evaluate(run: Run | str | Path, data: Any, **reading: Any) -> Evaluation:
+def evaluate(run: Run | str | Path, data: Any, **reading: Any) -> Evaluated:
     """Scores on new labelled data."""
     return opened(run).evaluate(data, **reading)
 
 
-def generate(run: Run | str | Path, prompt: str = "", **sampling: Any) -> Samples:
+def generate(
+    run: Run | str | Path,
+    prompt: str = "",
+    *,
+    out: str | Path | None = None,
+    device: str | None = None,
+    **sampling: Any,
+) -> Samples:
     """New texts, rows or images from a language model or a generative one."""
-    return opened(run).generate(prompt, **sampling)
+    return opened(run).generate(prompt, out=out, device=device, **sampling)
 
 
 def export(run: Run | str | Path, *, out: str | Path | None = None) -> Export:
@@ -94,13 +102,13 @@ def check(
     *,
     dev: Any = None,
     test: Any = None,
+    model: str | nn.Module | None = None,
     config: str | Path | None = None,
     **settings: Any,
-) -> checking.Check:
+) -> Checked:
     """The findings about the data alone, with no training. The arguments are as for ``train``."""
-    model = settings.pop("model", None)
     sources, valid = gather(data, target, dev, test, model, config, settings)
-    return checking.check(prepare(located(sources, valid, None), valid))
+    return Checked(**vars(checking.check(prepare(located(sources, valid, None), valid))))
 
 
 def opened(run: Run | str | Path) -> Run:
@@ -125,6 +133,8 @@ def gather(
             pairs.joined(part, target)[0] if pairs.is_table_pair(part) else part
             for part in (dev, test)
         )
+    if not isinstance(model, str | nn.Module | None):
+        raise RungError(f"model is a name or an instance of nn.Module, so not {model!r}.")
     module = model if isinstance(model, nn.Module) else None
     named = {"target": target, "model": model if module is None else OWN, **with_detector(keywords)}
     named |= {

@@ -7,6 +7,7 @@ from rung.cli import (  # noqa: F401 (add commands)
     comparing,
     exporting,
     faces,
+    generating,
     improving,
     serving,
     stylize,

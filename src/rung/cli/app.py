@@ -8,16 +8,39 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 from rung.errors import RungError
-from rung.records import Finding, as_json
+from rung.records import Finding, Summary, as_json
+from rung.settings import Settings
 
 if TYPE_CHECKING:
     from rung.api.results import Results
 
 MISSED, INTERRUPTED = 3, 130
+_IN_ORDER = (
+    *("demo", "check", "train", "improve", "tune", "compare", "diagnose", "report"),
+    *("predict", "evaluate", "export", "serve", "feedback"),
+)
+
+
+class Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        """In the order of the work, and then those for single tasks."""
+        return list(dict.fromkeys([*_IN_ORDER, *super().list_commands(ctx)]))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, words = super().resolve_command(ctx, args)
+        flags = {flag for one in command.params for flag in one.opts} if command else set()
+        for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
+            key = flag[2:].replace("-", "_")
+            if "--set" in flags and key in Settings.model_fields and flag not in flags:
+                raise RungError(f"rung {name} has no flag {flag}. Try --set {key}=VALUE.")
+        return name, command, words
+
 
 app = typer.Typer(
+    cls=Commands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -55,20 +78,31 @@ def about(
 
 
 def show(record: Any, plain: str, json: bool) -> None:
-    if json:
-        print(as_json(record, ascii_only=True).decode(), end="")
-    else:
-        print(f"\n{plain}\n")
+    put(as_json(record, ascii_only=True).decode() if json else f"\n{plain}\n\n")
+
+
+def put(text: str) -> None:
+    """Write to standard output, which may be a file on a full disk."""
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise RungError(f"Cannot write the output: {error.strerror}.") from None
 
 
 def show_results(results: "Results", json: bool, strict: bool = False) -> None:
     show(results.summary, repr(results), json)
     improvement = results.summary.improvement
-    if results.summary.interrupted or (improvement and improvement.stopped):
+    conclude(results.summary, strict, interrupted=bool(improvement and improvement.interrupted))
+
+
+def conclude(summary: Summary, strict: bool, *, interrupted: bool) -> None:
+    if interrupted or summary.interrupted:
         raise typer.Exit(INTERRUPTED)
-    if not results.summary.met:
+    if not summary.met:
         raise typer.Exit(MISSED)
-    judge(results.findings, strict)
+    judge(summary.findings, strict)
 
 
 def judge(findings: Sequence[Finding], strict: bool) -> None:

@@ -25,7 +25,9 @@ def _option(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     repeated = get_origin(field.annotation) in (tuple, dict)
     kind: Any = bool if field.annotation is bool else list[str] if repeated else str
-    option = typer.Option(flag(name), help=field.description, metavar=FLAGS[name] or None)
+    text = (field.description or "").removeprefix(f"{FLAGS[name]}: ").replace("`", "")
+    text = text[0].upper() + text[1:] if text.startswith("a ") else text
+    option = typer.Option(flag(name), help=text, metavar=FLAGS[name] or None)
     return _parameter(name, Annotated[kind | None, option])
 
 

@@ -3,19 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import rung
 from rung.cli.app import (
-    INTERRUPTED,
-    MISSED,
     Config,
     Json,
     NewRun,
     NoExamples,
     Strict,
     app,
-    judge,
+    conclude,
     show,
 )
 from rung.cli.flags import with_settings
@@ -27,7 +25,7 @@ _STORAGE = "A database URL, or a .journal file, that workers share. By default, 
 @app.command()
 @with_settings(tuple(FLAGS))
 def tune(
-    data: Annotated[str | None, Argument(metavar="DATA", help="A table, or images.")] = None,
+    data: Annotated[str | None, Argument(metavar="DATA", help="As for train.")] = None,
     *,
     settings: dict[str, Any],
     trials: Annotated[
@@ -61,8 +59,4 @@ def tune(
         **settings,
     )
     show(vars(run.summary) | {"tuning": run.tuning}, repr(run), json)
-    if run.summary.interrupted or (run.tuning and run.tuning.interrupted):
-        raise Exit(INTERRUPTED)
-    if not run.summary.met:
-        raise Exit(MISSED)
-    judge(run.findings, strict)
+    conclude(run.summary, strict, interrupted=bool(run.tuning and run.tuning.interrupted))

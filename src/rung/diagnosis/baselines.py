@@ -1,51 +1,28 @@
-"""Cheap models that a network ought to beat: a constant, a linear model and boosted trees.
+"""Whether a cheap model beats the network. Both are scored on the same dev examples, in pairs."""
 
-They learn from the training examples and are scored on the model's own dev examples, so each
-comparison is paired. Their work is planned from the data's size. Cutting it short only weakens a
-baseline, so a win is never an artefact of the budget.
-"""
-
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain
 from math import isfinite
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from threadpoolctl import threadpool_limits
 
+from rung.diagnosis.cheap_models import BOOSTING, CONSTANTS, LINEAR, Guesses, guesses
 from rung.diagnosis.clues import Clues
-from rung.diagnosis.data.grid import Grid, projected, ranks
 from rung.diagnosis.data.parts import Part, Setup
 from rung.diagnosis.gaps import LARGE, MATTERS
 from rung.errors import listing
 from rung.metrics import Metric, estimate, paired_difference
 from rung.metrics.wording import ends, level, span
-from rung.records import Estimate, Finding, Head, Severity
+from rung.records import Estimate, Finding, Severity
 
-LINEAR, BOOSTING = "linear model", "gradient boosting"
-CONSTANTS = ("majority", "mean", "median")
 _ADVICE = {
     LINEAR: "Restrain the network, or give it more examples.",
     BOOSTING: "Search for longer, as with --budget 5m, or use boosted trees for this table.",
 }
 _ONE_SIDED = ("precision", "recall", "specificity", "fpr")
-_LINEAR_WORK = 8_000_000  # Rows × inputs × outputs, each with an overhead.
-_LINEAR_WIDTH = 512
-_MOST_HEADS = 50
-_MOST_OUTPUTS = 300
-_TREES = 160
-_MOST_TREES_A_ROUND = 30
-_TREE_CELLS = 400_000
-_TREE_COLUMNS = 60
-_TREE_LEVELS = 64
 _ENOUGH_EXAMPLES = 1_200
 _MOST_NAMED = 8
-
-_Answers = dict[str, tuple[int, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -108,12 +85,13 @@ def compare_baselines(
 ) -> Baselines:
     """``more`` brings further folds, which are drawn on only while a baseline may be winning."""
     train, dev, predictions = first.train, first.dev, first.predictions
-    rounds: list[tuple[Part, np.ndarray, _Answers]] = []
+    rounds: list[tuple[Part, np.ndarray, Guesses]] = []
     result = Baselines(metric.name, len(dev), None, (), ())
     if not (len(train) and len(dev) and isfinite(metric.score(dev.truth, predictions))):
         return result
     for one in chain([first], more):
-        answers = _answers(metric, one, setup) if setup.heads else {}
+        linear = not one.rivals
+        answers = guesses(metric, one.train, one.dev, setup, linear=linear) if setup.heads else {}
         answers |= {name: (len(one.train), values) for name, values in one.rivals.items()}
         rounds.append((one.dev, one.predictions, answers))
         result = _compared(metric, rounds, setup)
@@ -123,7 +101,7 @@ def compare_baselines(
 
 
 def _compared(
-    metric: Metric, rounds: Sequence[tuple[Part, np.ndarray, _Answers]], setup: Setup
+    metric: Metric, rounds: Sequence[tuple[Part, np.ndarray, Guesses]], setup: Setup
 ) -> Baselines:
     seed = setup.seed
     parts, own, answers = zip(*rounds, strict=True)
@@ -161,142 +139,6 @@ def _undecided(metric: Metric, result: Baselines) -> bool:
     )
 
 
-def _answers(metric: Metric, parts: Round, setup: Setup) -> _Answers:
-    """Each baseline's number of training examples, and its predictions for dev."""
-    heads, train, dev = setup.heads, parts.train, parts.dev
-    order = np.random.default_rng(setup.seed).permutation(len(train))
-    weights = np.ones(len(train)) if train.weights is None else train.weights.astype(np.float64)
-    median = metric.name.rpartition(".")[2] in ("mae", "mape")
-    constants = [
-        np.tile(_constant(head, labels, weights, median), (len(dev), 1))
-        for head, labels in zip(heads, train.truth.T, strict=True)
-    ]
-
-    def fitted(
-        make: Callable[[Head], Any], rows: np.ndarray, seen: np.ndarray, new: np.ndarray
-    ) -> np.ndarray:
-        each = zip(heads, train.truth[rows].T, constants, strict=True)
-        fits = [
-            partial(_fit, make(head), head, seen, new, y, weights[rows], guess)
-            for head, y, guess in each
-        ]
-        # Steps this small gain little from threads, and on a busy machine mostly wait for them.
-        # The limit comes after make(), since it reaches only the libraries already loaded.
-        with threadpool_limits(1):
-            return np.hstack([fit() for fit in fits])
-
-    name = "majority" if heads[0].classes else "median" if median else "mean"
-    answers = {name: (len(train), np.hstack(constants))}
-    outputs = sum(head.width for head in heads)
-    linear = train.vectors.shape[1] and not parts.rivals
-    if linear and len(heads) <= _MOST_HEADS and outputs <= _MOST_OUTPUTS:
-        width = min(train.vectors.shape[1], _LINEAR_WIDTH)
-        cost = (width + 60) * (outputs + 3 * len(heads)) / 2
-        rows = order[: max(int(_LINEAR_WORK / cost), 1_000)]
-        seen, new = (projected(v, width, setup.seed) for v in (train.vectors[rows], dev.vectors))
-        centre = seen.mean(axis=0)
-        answers[LINEAR] = len(rows), fitted(_linear, rows, seen - centre, new - centre)
-    if setup.inputs and outputs <= _MOST_TREES_A_ROUND:
-        width = min(max(train.properties.shape[1], 1), _TREE_COLUMNS)
-        rows = order[: _TREE_CELLS // width // (1 if outputs < 5 else 3)]
-        seen, new, categorical = _tree_inputs(train, rows, dev)
-        make = partial(_boosting, min(_TREES // outputs, 80), categorical, len(rows), setup.seed)
-        if seen.shape[1]:
-            answers[BOOSTING] = len(rows), fitted(make, rows, seen, new)
-    return answers
-
-
-def _constant(head: Head, labels: np.ndarray, weights: np.ndarray, median: bool) -> np.ndarray:
-    known = ~np.isnan(labels) & (weights > 0)
-    labels, weights = labels[known], weights[known]
-    if head.classes:
-        counts = np.bincount(labels.astype(int), weights, len(head.classes)) + 1e-9
-        return counts / counts.sum()
-    if not len(labels):
-        return np.zeros(1)
-    if median:
-        return np.quantile(labels, [0.5], weights=weights, method="inverted_cdf")
-    return np.average(labels, weights=weights, keepdims=True)
-
-
-def _linear(head: Head) -> Any:
-    from sklearn.linear_model import LogisticRegression, Ridge
-
-    return LogisticRegression(max_iter=50, tol=1e-3) if head.classes else Ridge()
-
-
-def _boosting(rounds: int, categorical: np.ndarray, rows: int, seed: int, head: Head) -> Any:
-    """Fewer rounds take longer steps, and small tables smaller trees."""
-    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-
-    return (HistGradientBoostingClassifier if head.classes else HistGradientBoostingRegressor)(
-        learning_rate=min((12 if rows > 2_000 else 7) / rounds, 0.4),
-        max_iter=rounds,
-        max_leaf_nodes=int(np.clip(rows // 100, 6, 31)),
-        min_samples_leaf=int(np.clip(rows // 20, 2, 20)),
-        l2_regularization=1.0,
-        categorical_features=categorical if categorical.any() else None,
-        early_stopping=False,
-        random_state=seed % 2**32,
-    )
-
-
-def _fit(
-    model: Any,
-    head: Head,
-    seen: np.ndarray,
-    new: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    constant: np.ndarray,
-) -> np.ndarray:
-    """One head's predictions for ``new``: the ``constant`` where its labels teach nothing."""
-    from sklearn.exceptions import ConvergenceWarning
-
-    known = ~np.isnan(labels) & (weights > 0)
-    seen, labels, weights = seen[known], labels[known], weights[known]
-    if len(np.unique(labels)) < 2:
-        return constant
-    seen[:, np.isnan(seen).all(axis=0)] = 0
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        scaled = weights / weights.mean() if np.ptp(weights) else None
-        if not head.classes:
-            centre, scale = labels.mean(), labels.std()
-            model.fit(seen, (labels - centre) / scale, sample_weight=scaled)
-            return centre + scale * model.predict(new)[:, None].astype(np.float64)
-        model.fit(seen, labels.astype(int), sample_weight=scaled)
-    probabilities = np.zeros_like(constant)
-    probabilities[:, model.classes_] = model.predict_proba(new)
-    return (1 - 1e-4) * probabilities + 1e-4 * constant
-
-
-def _tree_inputs(
-    train: Part, rows: np.ndarray, dev: Part
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Both parts' columns, with common levels coded alike, and which are categories."""
-    columns = np.arange(train.properties.shape[1])
-    if len(columns) > _TREE_COLUMNS:
-        few = rows[: max(2_000_000 // len(columns), 200)]
-        inputs = ranks(Grid.of(train.properties.iloc[few]).values)
-        inputs /= np.linalg.norm(inputs, axis=0) + 1e-12
-        strength = np.abs(inputs.T @ ranks(train.truth[few])).max(axis=1)
-        columns = np.argsort(-strength, kind="stable")[:_TREE_COLUMNS]
-    seen = Grid.of(train.properties.iloc[:, columns].iloc[rows])
-    new = Grid.of(dev.properties.iloc[:, columns])
-    for i, levels in enumerate(seen.levels):
-        if levels is None:
-            continue
-        codes = pd.Series(seen.values[:, i]).value_counts().index[:_TREE_LEVELS]
-        common = levels[codes.to_numpy(int)]
-        for grid in (seen, new):
-            places = np.append(common.get_indexer(grid.levels[i]), -1)
-            found = places[np.nan_to_num(grid.values[:, i], nan=-1).astype(int)]
-            grid.values[:, i] = np.where(found < 0, np.nan, found)
-    return seen.values, new.values, seen.categorical
-
-
 def _advice(baseline: str) -> str:
     return _ADVICE.get(baseline, _ADVICE[LINEAR])
 
@@ -316,9 +158,12 @@ def _findings(
 
     def against(baseline: Baseline) -> str:
         lead = baseline.lead
+        if lead.value < 0:
+            lead = Estimate(-lead.value, -lead.high, -lead.low)
         return (
             f"an error{by} of {level(metric, baseline.error.value)} against the model's "
-            f"{level(metric, model.value)} on {examples:,} dev examples, a difference of "
+            f"{level(metric, model.value)} on {examples:,} dev example{'s' * (examples != 1)}, "
+            "a difference of "
             f"{span(metric, lead.value)} {ends(metric, lead.low, lead.high)}"
         )
 

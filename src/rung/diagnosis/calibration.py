@@ -165,12 +165,26 @@ def _scaling(labels: np.ndarray, probabilities: np.ndarray, sample: Sample) -> R
         features.append(np.broadcast_to([[0.0], [1.0]], logits.shape))
     rule, losses = Rule(), _losses(np.ones(1), np.array(features[:1]), labels)[0]
     for count in range(1, len(features) + 1):
-        slopes, scaled = _newton(np.array(features[:count]), labels, sample.weights)
+        used = np.array(features[:count])
+        slopes = _newton(*_with_one_error(used, labels, sample.weights))
+        scaled = _losses(slopes, used, labels)[0]
         if _clearly_lower(scaled, losses, sample):
             rule, losses = Rule(float(1 / slopes[0]), float(slopes[1:].sum())), scaled
     if not binary or rule.shift == 0:
         return rule
     return replace(rule, threshold=float(rule.calibrated(np.full((1, 2), 0.5))[0, 1]))
+
+
+def _with_one_error(
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The examples, and one more example's weight spread over their likeliest wrong classes.
+
+    As Platt's soft targets do, this keeps a dev set with no error from calling for certainty.
+    """
+    others = np.where(np.arange(features.shape[1])[:, None] == labels, -np.inf, features[0])
+    both = np.concatenate([labels, others.argmax(axis=0)])
+    return np.tile(features, 2), both, np.concatenate([weights, weights / (kish(weights) + 1)])
 
 
 def _losses(
@@ -184,9 +198,7 @@ def _losses(
     return np.log(total) - logits[labels, np.arange(len(labels))], odds / total
 
 
-def _newton(
-    features: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _newton(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Minimise the convex log loss over the slopes of ``features`` [slopes, classes, examples]."""
     weights, slopes = weights / weights.sum(), np.eye(len(features))[0]
     own = features[:, labels, np.arange(len(labels))] @ weights
@@ -208,7 +220,7 @@ def _newton(
                 break
         else:
             break
-    return slopes, losses
+    return slopes
 
 
 def _clearly_lower(new: np.ndarray, old: np.ndarray, sample: Sample) -> bool:

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from rung.records import Epoch, Estimate
 
-FAVOUR = ", or favour those that you have with --weight"
-
 
 @dataclass(frozen=True)
 class Point:
@@ -48,13 +46,13 @@ class Clues:
     recipes competed on dev, and were free to restrain the model. The last three are signs of
     overfitting: the histories of the shipped networks that kept their last weights, the highest
     temperature that calibration fitted, and the dev error of a baseline that clearly wins.
-    ``giving`` says how the user gives a dev set. A known remedy is for a cause that was seen.
+    ``giving`` says how the user gives a dev set. ``mismatch_remedy`` is for a cause that was seen.
+    Unless the task ``has_answers`` that a person could give, it has no human level.
     """
 
     bias_remedy: str = "train a larger net, as with --set 'hidden=[512,512,512]', or for longer"
     variance_remedy: str = "regularise more, as with --set dropout=0.3"
-    mismatch_remedy: str = f"train on more examples like dev's{FAVOUR}"
-    known_mismatch_remedy: str | None = None
+    mismatch_remedy: str | None = None
     curve: Curve | None = None
     larger: Larger | None = None
     shifted: tuple[str, ...] = ()
@@ -65,3 +63,4 @@ class Clues:
     temperature: float = 1.0
     baseline_error: float | None = None
     giving: str = " with --dev"
+    has_answers: bool = True

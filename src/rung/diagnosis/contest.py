@@ -7,7 +7,7 @@ by Bonferroni's rule, so that all hold together 95 times in 100 (Dunn, 1961).
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from math import comb, isfinite
+from math import comb, hypot, isfinite
 from typing import Any, Literal
 
 from scipy.special import stdtrit
@@ -20,7 +20,6 @@ from rung.metrics.wording import ends, round_up, span
 from rung.records import Estimate
 
 ALPHA = 0.05
-_LEAST_ASSUMED = 0.25  # Of the interval's arm. Near zero, the examples needed have no bound.
 
 
 @dataclass(frozen=True)
@@ -104,11 +103,15 @@ def _critical(sample: Sample, pairs: int) -> float:
 
 
 def _need(gap: Estimate, sample: Sample, pairs: int) -> Need | None:
-    """A standard error falls with the root of the examples, and must reach d / (z + 0.84)."""
+    """A standard error falls with the root of the examples, and must reach d / (z + 0.84).
+
+    A comparison that cannot tell has often seen too small a difference. So d is the root mean
+    square of the true differences that could have given it.
+    """
     arm, critical = (gap.high - gap.low) / 2, _critical(sample, pairs)
     if not arm > 1e-12:
         return None
-    assumed = max(abs(gap.value), _LEAST_ASSUMED * arm)
+    assumed = hypot(gap.value, arm / critical)
     growth = ((critical + POWER) * arm / critical / assumed) ** 2
     examples = int((sample.weights > 0).sum())
     return Need(round_up(max(examples * (growth - 1), examples / 10, 1)), assumed)

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from rung.diagnosis.calibration import Calibration, calibrate
 from rung.diagnosis.conformal import fit_conformal
 from rung.diagnosis.ladder import Measured
-from rung.diagnosis.requirements import Requirement
+from rung.diagnosis.requirements import COSTS, Requirement
 from rung.diagnosis.thresholds import tune_thresholds
-from rung.metrics import Decision, calibrated
+from rung.errors import listing
+from rung.metrics import Decision, Rule, calibrated
 from rung.records import Finding, Head
 
 
@@ -49,3 +53,36 @@ def decide(
     )
     decision = fit_conformal(tuned.decision, heads, dev, seed)
     return Decided(decision, scaled.heads, scaled.findings, tuned.message, tuned.nearest)
+
+
+def decide_threshold(answers: Any, dev: Measured, requirements: Sequence[Requirement]) -> Decided:
+    """The best threshold that meets the requirements or, if none does, that comes nearest.
+
+    The ``answers`` have no heads, and are ``Thresholded``.
+    """
+    wanted = [one for one in requirements if one.name not in COSTS]
+
+    def shortfall(decision: Decision) -> float:
+        known, total = answers.decided(decision).metrics(), 0.0
+        for one in wanted:
+            value = known[one.name].score(dev.truth, dev.predictions, dev.weights)
+            total += 0 if one.holds(value) else np.nan_to_num(abs(value - one.bound), nan=1) + 1e-9
+        return total
+
+    shortfalls = {}
+    for threshold in answers.thresholds(dev.truth, dev.predictions):
+        decision = Decision((Rule(threshold=threshold),))
+        shortfalls[decision] = shortfall(decision)
+        if not shortfalls[decision]:
+            break
+    best = min(shortfalls, key=shortfalls.__getitem__)
+    chosen, findings = answers.decided(best), []
+    recall = chosen.metrics().get("recall") if wanted and not shortfalls[best] else None
+    if recall and recall.score(dev.truth, dev.predictions, dev.weights) == 0:
+        message = (
+            f"{listing(wanted)} holds only at a threshold where recall on dev is 0, so the model "
+            "finds nothing."
+        )
+        advice = "Loosen the requirement, or close the ladder's largest gap."
+        findings.append(Finding("constraint", "problem", "recall", message, advice))
+    return Decided(best, (), tuple(findings), chosen.described(dev.truth, dev.predictions), {})

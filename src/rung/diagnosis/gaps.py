@@ -24,7 +24,7 @@ KINDS = {
     PRODUCTION: "production-gap",
 }
 PROBE = "probe"  # the upper end of a gap that a larger net has shown
-TOO_FEW = 10
+TOO_FEW, _HANDFUL = 10, 5
 REBOUND, OVERCONFIDENT = 0.25, 2.5
 
 
@@ -63,7 +63,11 @@ class Reading:
 
     def is_open(self, gap: Gap) -> bool:
         """Whether the interval holds both zero and a gap that would matter."""
-        return gap.low <= 0 < self.bar(MATTERS, gap.lower) <= gap.high
+        return gap.low <= 0 < self.least(gap) <= gap.high
+
+    def least(self, gap: Gap) -> float:
+        """The smallest gap that would matter. With one, the lower rung has the larger error."""
+        return max(self.bar(MATTERS, gap.upper), self.bar(MATTERS, gap.lower))
 
     def ranked(self, gaps: Sequence[Gap]) -> list[Gap]:
         """The real gaps measured without test, from the largest. Mere notes come last."""
@@ -193,8 +197,8 @@ class Reading:
             return clues.bias_remedy
         if gap.name == MISMATCH:
             check = "units, coding or source" if clues.shifted else "how the sets were labelled"
-            usual = f"rule out a change in {check}, then {clues.mismatch_remedy}"
-            return clues.known_mismatch_remedy or usual
+            usual = f"rule out a change in {check}, then train on more examples like dev's"
+            return clues.mismatch_remedy or usual
         if gap.name == OVERFIT:
             if clues.by_time:
                 return "expect the error to grow as the model ages, and watch it with rung evaluate"
@@ -217,17 +221,19 @@ class Reading:
                 else (more, clues.variance_remedy)
             )
             return ", or ".join(both)
+        now = f" on dev, which now has {level(self.metric, curve.now)}"
+        forecast = curve.message + now * (gap.lower != "dev")
         if self.severity(gap) == "warning" and (self.overfitting() or not clues.searched):
-            return f"{clues.variance_remedy}. {_capitalised(curve.message)}"
+            return f"{clues.variance_remedy}. {_capitalised(forecast)}"
         if curve.gain.value >= WORTH_DATA.at(self.metric, curve.now):
-            return f"{more}, since {curve.message}"
-        return f"{clues.variance_remedy}. More examples promise little: {curve.message}"
+            return f"{more}, since {forecast}"
+        return f"{clues.variance_remedy}. More examples promise little: {forecast}"
 
     def wide_dev(self) -> list[Finding]:
         if (dev := self.rungs.get("dev")) is None:
             return []
         arm, bar = (dev.high - dev.low) / 2, self.bar(WIDE, "dev")
-        if not arm > bar > 0:
+        if not arm > bar > 0 or dev.examples < _HANDFUL:
             return _too_few(dev.examples, self.clues.giving)
         low, high = (level(self.metric, end) for end in (dev.low, dev.high))
         message = (
@@ -256,16 +262,17 @@ class Reading:
             text = "No gap is large enough to matter."
         else:
             lacking = " and ".join(name for name in ("train", "dev") if name not in self.rungs)
-            text = f"No gap can be read without a score on {lacking}, since test takes no part."
+            why = ", since test takes no part" * ("test" in self.rungs)
+            text = f"No gap can be read without a score on {lacking}{why}."
         if self.clues.curve and not ranked:
             text += f" {_capitalised(self.clues.curve.message)}."
-        if "human" not in self.rungs and self.clues.larger is None:
+        if "human" not in self.rungs and self.clues.has_answers and self.clues.larger is None:
             text += " A human level, given with --human-error, would show the avoidable bias."
         return text
 
     def cannot_tell(self, gap: Gap) -> str:
         """An interval shrinks with the root of the examples, until it would exclude zero."""
-        sought = max(gap.value, self.bar(MATTERS, gap.lower))
+        sought = max(gap.value, self.least(gap))
         growth = max(((gap.high - gap.low) / 2 / sought) ** 2, 1.5)
         measured = [self.rungs[name] for name in (gap.upper, gap.lower) if name != "human"]
         smaller = min(reversed(measured), key=lambda rung: rung.examples)
@@ -289,9 +296,9 @@ class Reading:
 
 def _too_few(examples: int, giving: str) -> list[Finding]:
     """A bootstrap of a handful of examples is narrow by accident."""
-    message = f"With {examples} in the dev set, its interval says nothing, however narrow it is."
+    message = f"With {examples} in the dev set, its error and its interval say nothing."
     finding = Finding("small-dev", "warning", "dev", message, f"Give more dev examples{giving}.")
-    return [finding] * (examples < 5)
+    return [finding] * (examples < _HANDFUL)
 
 
 def _rebound(history: Sequence[Epoch]) -> float:

@@ -1,6 +1,6 @@
 """A table of any model's predictions, read into the rungs that the diagnosis takes.
 
-It has a ``split`` column, the true labels, and the columns that ``rung predict`` writes. Its other
+It has the true labels, the columns that ``rung predict`` writes, and perhaps a ``split``. Its other
 columns become the properties by which errors are sliced.
 """
 
@@ -31,6 +31,13 @@ SPLITS = {
     "dev": ("dev", "development", "val", "valid", "validation"),
     "test": ("test", "testing"),
 }
+_UNSPLIT = Finding(
+    "input",
+    "warning",
+    "split",
+    "There is no column 'split', so every row is taken for dev: one that the model never saw.",
+    "To see the gaps, add a column 'split' that says train, train-dev, dev or test.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +83,7 @@ def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) 
     usable = targets.labelled(truth)
     notes += [note for answer in answers for note in answer.notes]
     notes += labelled.unlabelled(table, usable)
+    notes += [_UNSPLIT] * ("split" not in table.cells)
     predictions = np.hstack([answer.predictions for answer in answers])
     taken = {*names, *(name for answer in answers for name in answer.columns)}
     left_out = (*settings.drop, *filter(None, [settings.weight]))
@@ -106,10 +114,7 @@ def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) 
 def _splits(table: Table) -> np.ndarray:
     """Each row's place in ``RUNGS``."""
     if "split" not in table.cells:
-        raise RungError(
-            f"{table.source} has no column 'split'. Add one that says train, train-dev, dev or "
-            f"test for each row. Its columns are {listing(table.header, most=30)}."
-        )
+        return np.full(table.rows, RUNGS.index("dev"))
     known = {word: RUNGS.index(name) for name, words in SPLITS.items() for word in words}
     codes, cells = pd.factorize(table.cells["split"])
     keys = [re.sub(r"[\W_]", "", level_key(cell)) for cell in cells]

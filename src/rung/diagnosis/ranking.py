@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from rung.diagnosis.baselines import CONSTANTS
-from rung.diagnosis.clues import FAVOUR
+from rung.diagnosis.cheap_models import CONSTANTS
 from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.training.causes import CONSEQUENCES
 from rung.records import Finding, Severity
@@ -37,12 +36,8 @@ _PROBLEMS = (
 )
 
 
-def followable(findings: Iterable[Finding], weighable: bool) -> list[Finding]:
-    """Sequences take no weights, so their advice offers none."""
-    return [
-        one if weighable else replace(one, advice=one.advice.replace(FAVOUR, ""))
-        for one in findings
-    ]
+KINDS = tuple(kind for tier in _PROBLEMS for kind in tier.split())
+"""Every kind of finding."""
 
 
 def _ending(order: Sequence[str], *last: str) -> tuple[str, ...]:

@@ -14,7 +14,8 @@ from typing import Any
 from rung.diagnosis.ladder import Measured
 from rung.errors import RungError, unknown
 from rung.metrics import Metric, scores
-from rung.metrics.wording import ends, level
+from rung.metrics.intervals import poisson
+from rung.metrics.wording import ends, level, round_up
 from rung.records import Estimate, Finding
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -134,7 +135,7 @@ def judge(
         for on in (dev, test)
     )
     on_dev |= {name: Estimate(cost, cost, cost) for name, cost in costs.items()}
-    verdicts, missed, slipped = [], [], []
+    verdicts, missed, doubts = [], list[Finding](), list[Finding]()
     for each in requirements:
         here, there = on_dev.get(each.name), on_test.get(each.name)
         met = here is not None and bool(each.holds(here.value))
@@ -144,9 +145,11 @@ def judge(
             missed += [] if met else [_too_costly(each, costs[each.name])]
         elif here is None or not met:
             missed.append(_missed(each, metrics[each.name], here, nearest or {}))
-        elif there is not None and not held:
-            slipped.append(_slipped(each, metrics[each.name], here, there))
-    return Judged(tuple(verdicts), (*missed, *slipped))
+        else:
+            doubts += _unshown(each, metrics[each.name], dev)
+            if there is not None and not held:
+                doubts.append(_slipped(each, metrics[each.name], here, there))
+    return Judged(tuple(verdicts), (*missed, *doubts))
 
 
 def _shown(metric: Metric, score: Estimate) -> str:
@@ -184,6 +187,22 @@ def _missed(
         )
         advice = "Loosen one of the requirements, or close the ladder's largest gap."
     return Finding("constraint", "problem", name, message, advice)
+
+
+def _unshown(requirement: Requirement, metric: Metric, dev: Measured) -> list[Finding]:
+    """A cap on a rate of events that dev could not show, even with no event at all."""
+    if metric.exposure is None or requirement.sign > 0:
+        return []
+    watched = float(metric.exposure(metric.collect(dev.truth, dev.predictions)).sum())
+    if requirement.holds(most := poisson(0.0, watched).high):
+        return []
+    message = (
+        f"'{requirement}' is met on dev, but dev is too short to show it: even with none there, "
+        f"{requirement.name} could be {level(metric, most)}."
+    )
+    times = f"about {round_up(most / requirement.bound):,}" if requirement.bound else "many"
+    advice = f"Give --dev, or rung evaluate, {times} times as much as dev has."
+    return [Finding("constraint", "warning", requirement.name, message, advice)]
 
 
 def _slipped(requirement: Requirement, metric: Metric, dev: Estimate, test: Estimate) -> Finding:

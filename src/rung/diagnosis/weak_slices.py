@@ -13,7 +13,6 @@ from typing import Literal
 
 import numpy as np
 
-from rung.diagnosis.clues import FAVOUR
 from rung.metrics import Metric
 from rung.records import Estimate, Finding, Head, Severity
 
@@ -94,6 +93,7 @@ def weak_slices(
     if not rated:
         return ()
     bar, worst = min(rated, key=lambda pair: (BARS.index(pair[0]), -_excess(pair[1])))
+    split = "all" if split == "new" else split
     message = _message(worst, bar.severity, metric, split, share)
     subject = " and ".join(worst.columns)
     advice = _advice(worst, bar.severity)
@@ -169,8 +169,8 @@ def _advice(each: Slice, severity: Severity) -> str:
     if each.kind == "class":
         return "Check this class's labels against the classes that it is taken for."
     if severity == "note":
-        return "These may be hard by nature. An input that tells them apart would help most."
+        return "These may just be hard by nature, so look at a few before you act."
     return (
         "Check the inputs and labels of these examples. If they are right, add training "
-        f"examples like them{FAVOUR}."
+        "examples like them."
     )

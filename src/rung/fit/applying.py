@@ -1,7 +1,7 @@
 """A stored run put to work on new data."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -12,20 +12,13 @@ import pandas as pd
 from torch import nn
 
 from rung import progress
-from rung.data.cache import cleared_on_failure
 from rung.data.reading.parts import merged
-from rung.diagnosis.data import ColumnShift, drift
 from rung.diagnosis.importance import explain
-from rung.diagnosis.ranking import followable, ranked
-from rung.diagnosis.record import Analysis
-from rung.diagnosis.slices import ErrorTable
 from rung.errors import RungError
 from rung.fit.delivering import Delivery, write_samples
-from rung.fit.diagnosing import mixed_predictions
-from rung.fit.measuring import described, measured_on, sample, score
-from rung.fit.tallying import slices
-from rung.records import Confusion, Estimate, Finding
-from rung.run.folder import DIAGNOSIS, Stored
+from rung.fit.weighing import mixed_predictions
+from rung.records import Finding
+from rung.run.folder import Stored
 from rung.settings import Reading, Settings
 from rung.settings.parsing import validated
 from rung.settings.text import Sampling
@@ -41,35 +34,12 @@ from rung.task import (
     averaged,
     decided,
 )
-from rung.tasks import find_task, scope
+from rung.tasks import AT_PREDICTION, find_task, scope
 from rung.training.devices import resolve_device
 
 # These describe one file, not the job, so a later file does not inherit them.
 _OF_ONE_FILE = {"encoding", "separator", "header", "sheet", "decimal", "day_first", "device"}
 _OF_ONE_FILE |= {*scope.LARGE}
-_AT_PREDICTION = {
-    "table": scope.LARGE,
-    "translate": scope.DECODING,
-    "transcribe": ("beam_width",),
-    "detect": scope.SUPPRESSION,
-    "faces": ("detector",),
-}
-_MOST_SLICED = 50_000
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Scores on new labelled data, where its errors lie, and how it differs from training's."""
-
-    task: str
-    run: str
-    metric: str
-    examples: int
-    scores: dict[str, Estimate]
-    findings: tuple[Finding, ...]
-    confusion: tuple[Confusion, ...]
-    errors: ErrorTable
-    drift: tuple[ColumnShift, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +55,10 @@ class Shipped:
     def of(cls, stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> Self:
         """``changes`` say how to read the new files, on which device to run and how to search."""
         validated(changes)
-        of_some, name = {*chain(*_AT_PREDICTION.values())}, stored.manifest.task
+        of_some, name = {*chain(*AT_PREDICTION.values())}, stored.manifest.task
         if other := changes.keys() - {"device", *Reading.model_fields, *of_some}:
             raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
-        foreign = sorted(of_some.difference(_AT_PREDICTION.get(name, ())))
+        foreign = sorted(of_some.difference(AT_PREDICTION.get(name, ())))
         scope.refuse(validated(changes), foreign, f"a run of {name}")
         kept = {k: v for k, v in stored.manifest.settings.items() if k not in _OF_ONE_FILE}
         settings = validated(kept | changes)
@@ -106,21 +76,6 @@ class Shipped:
     def values(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return self.answers.calibrated(averaged(self.task, self.model, examples, rows, self.device))
 
-    def predict(
-        self,
-        source: Any,
-        keep: Sequence[str],
-        coverage: float | None,
-        explained: bool,
-        out: Path | None = None,
-        pictures: Path | None = None,
-    ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
-        """A row for each input, in order, with the notes of reading."""
-        tables, notes = zip(
-            *self.parts(source, keep, coverage, explained, out, pictures), strict=True
-        )
-        return pd.concat(tables, ignore_index=True) if tables[1:] else tables[0], notes[-1]
-
     def parts(
         self,
         source: Any,
@@ -130,8 +85,11 @@ class Shipped:
         out: Path | None = None,
         pictures: Path | None = None,
     ) -> Iterator[tuple[pd.DataFrame, tuple[Finding, ...]]]:
-        """``predict`` a part at a time, each with all notes so far. ``out`` appears at the end."""
-        task, notes = self.task, self._untrained()
+        """A row for each input, in order and in parts, each with all the notes of reading so far.
+
+        ``out`` appears at the end.
+        """
+        task, notes = self.task, self.untrained()
         if explained and not isinstance(task, Tabular):
             raise RungError(f"--explain is for tables, and this run's task is {task.name}.")
         (delivery := Delivery(task, self.answers, out, pictures)).check(source)
@@ -141,7 +99,7 @@ class Shipped:
             each = iter([task.examples(source, labelled=False, keep=keep)])
         with delivery.opened() as deliver:
             for number, examples in enumerate(each):
-                rows = _readable(examples)
+                rows = readable(examples)
                 values = self.values(examples, rows)
                 table = self._table(examples, rows, values, coverage, explained)
                 deliver(table, examples, rows, values)
@@ -175,13 +133,13 @@ class Shipped:
                 f"{self.task.name}. Use rung predict."
             )
         samples = self.task.generate(self.model, sampling, self.device)
-        for finding in self._untrained():
+        for finding in self.untrained():
             progress.warn(f"{finding.message} {finding.advice}")
         if out is not None:
             write_samples(samples, out)
         return samples
 
-    def _untrained(self) -> list[Finding]:
+    def untrained(self) -> list[Finding]:
         message = f"The training of {self.stored.path} diverged, so its answers mean nothing."
         finding = Finding("diverged", "problem", "model", message, "Mend it with rung improve.")
         return [finding] * (self.model[0].status == "diverged")
@@ -194,37 +152,6 @@ class Shipped:
         )
         return explain(self.answers.heads, rows, donors, self.task.columns, predict).frame()
 
-    @cleared_on_failure()
-    def evaluate(self, source: Any) -> Evaluation:
-        examples, seed = self.task.examples(source, labelled=True), self.settings.seed
-        assert examples.truth is not None
-        answers, rows = self.answers, _readable(examples)
-        rows = rows[answers.labelled(examples.truth[rows])]
-        causes = " ".join(note.message for note in ranked(examples.notes)[:2])
-        if not len(rows):
-            raise RungError(f"No example has a label that can be scored. {causes}".strip())
-        on = measured_on("new", examples, rows, self.values(examples, rows))
-        metric = answers.metric(self.stored.summary.metric, on.truth)
-        some = sample(described(self.task, len(rows), seed), _MOST_SLICED, seed)
-        properties = self.task.properties(examples, rows[some]).reset_index(drop=True)
-        part = measured_on("new", examples, rows[some], on.predictions[some])
-        table = slices(answers, metric, replace(part, properties=properties), (), seed)
-        checks = self.stored.record(DIAGNOSIS, Analysis).data
-        assert checks is not None
-        shift = drift(checks.profile, properties, part.groups)
-        found = [*self._untrained(), *shift.findings, *table.findings, *examples.notes]
-        return Evaluation(
-            task=self.task.name,
-            run=str(self.stored.path),
-            metric=metric.name,
-            examples=len(rows),
-            scores=score(answers, metric.name, on, seed),
-            findings=ranked(followable(found, bool(answers.heads))),
-            confusion=answers.confusion(on.truth, on.predictions, on.weights),
-            errors=table,
-            drift=shift.columns,
-        )
 
-
-def _readable(examples: Examples) -> np.ndarray:
+def readable(examples: Examples) -> np.ndarray:
     return np.delete(np.arange(len(examples.ids)), list(examples.errors))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rung.diagnosis.data import Census, DataChecks, Part, Setup, check_data
-from rung.diagnosis.ranking import followable, ranked
+from rung.diagnosis.ranking import ranked
 from rung.fit.measuring import sample
 from rung.fit.preparing import Prepared
 from rung.records import Finding, Role
@@ -37,6 +37,7 @@ def setup(prepared: Prepared) -> Setup:
         by_time=settings.time is not None,
         metric=prepared.metric.name,
         class_weighted=settings.class_weight is not None,
+        constrained=bool(settings.require),
         fixed=(*fixed, *["class_weight"] * (settings.class_weight is not None)),
         seed=settings.seed,
     )
@@ -78,8 +79,7 @@ def data_checks(prepared: Prepared) -> DataChecks:
 def check(prepared: Prepared) -> Check:
     task = prepared.task
     counts = {name: len(rows) for name, rows in _rungs(prepared).items()}
-    found = [*data_checks(prepared).findings, *prepared.examples.notes]
-    findings = ranked(followable(found, bool(task.answers.heads)))
+    findings = ranked([*data_checks(prepared).findings, *prepared.examples.notes])
     return Check(
         task.name, prepared.split.method, counts, task.answers.roles(), task.roles(), findings
     )

@@ -1,51 +1,46 @@
 """The whole diagnosis of a fitted model: decide, measure, tally, probe, and rank what was found."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
-from rung.diagnosis.clues import FAVOUR, Clues
+from rung.diagnosis.clues import Clues
 from rung.diagnosis.data import DataChecks
-from rung.diagnosis.deciding import Decided, decide
+from rung.diagnosis.deciding import Decided, decide, decide_threshold
 from rung.diagnosis.gaps import VARIANCE
-from rung.diagnosis.importance import Importance, permutation_importance
 from rung.diagnosis.ladder import Ladder, Measured, advised, climb
-from rung.diagnosis.ranking import followable, next_step, ranked
+from rung.diagnosis.ranking import next_step, ranked
 from rung.diagnosis.record import Analysis
-from rung.diagnosis.requirements import COSTS, Judged, judge, parse_requirements
+from rung.diagnosis.requirements import Judged, judge, parse_requirements
 from rung.exhibits import Exhibition
 from rung.fit.measuring import Fitted, described
 from rung.fit.probing import Prober, flags
 from rung.fit.showing import boundary
 from rung.fit.tallying import Tally, tally
+from rung.fit.weighing import importance
 from rung.jobs import Workshop
-from rung.metrics import Decision, Metric, Rule
+from rung.metrics import Decision
 from rung.records import Estimate, Finding, Shown
 from rung.task import (
     Advising,
     Answers,
     Caching,
     Drawing,
-    Examples,
     Exhibiting,
-    Member,
+    Generating,
     Plan,
-    Tabular,
+    Rewording,
     Task,
     Thresholded,
-    averaged,
 )
 from rung.task import decided as decided_task
 from rung.training.weights import tensors_of
 
-_IMPORTANCE_ROWS, _MOST_COLUMNS_TO_WEIGH = 40_000, 200
 _TIMINGS = 15
 _SMALL_VARIANCE = 0.25  # As a share of the error. Below it, a larger net is worth a try.
 
@@ -141,7 +136,9 @@ def diagnose(
         analysis = replace(analysis, baselines=baselines.advised(clues, seen))
     parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided, own)
     found = [*(one for part in parts if part for one in part.findings), *examples.notes]
-    findings = ranked(followable(found, bool(answers.heads)))
+    if isinstance(task, Rewording):
+        found = [task.reworded(one, examples, prepared.split) for one in found]
+    findings = ranked(found)
     analysis = replace(analysis, seconds=perf_counter() - began)
     advice = next_step(findings, ladder)
     return Diagnosed(
@@ -161,7 +158,8 @@ def _exhibition(task: Task, fitted: Fitted, dev: Measured) -> Exhibition:
 def decide_on_dev(fitted: Fitted) -> Decided:
     settings, answers = fitted.prepared.settings, fitted.prepared.task.answers
     if isinstance(answers, Thresholded):
-        return _thresholded(answers, fitted.measured(answers)["dev"], settings.require)
+        dev = fitted.measured(answers)["dev"]
+        return decide_threshold(answers, dev, parse_requirements(settings.require))
     return decide(
         answers.heads,
         fitted.measured(answers)["dev"],
@@ -171,27 +169,6 @@ def decide_on_dev(fitted: Fitted) -> Decided:
         class_weighted=settings.class_weight is not None,
         seed=settings.seed,
     )
-
-
-def _thresholded(answers: Any, dev: Measured, require: Sequence[str]) -> Decided:
-    """The best threshold that meets the requirements or, if none does, that comes nearest."""
-    wanted = [one for one in parse_requirements(require) if one.name not in COSTS]
-
-    def shortfall(decision: Decision) -> float:
-        known, total = answers.decided(decision).metrics(), 0.0
-        for one in wanted:
-            value = known[one.name].score(dev.truth, dev.predictions, dev.weights)
-            total += 0 if one.holds(value) else np.nan_to_num(abs(value - one.bound), nan=1) + 1e-9
-        return total
-
-    shortfalls = {}
-    for threshold in answers.thresholds(dev.truth, dev.predictions):
-        decision = Decision((Rule(threshold=threshold),))
-        shortfalls[decision] = shortfall(decision)
-        if not shortfalls[decision]:
-            break
-    best = min(shortfalls, key=shortfalls.__getitem__)
-    return Decided(best, (), (), answers.decided(best).described(dev.truth, dev.predictions), {})
 
 
 def _judged(
@@ -226,7 +203,7 @@ def size_mb(fitted: Fitted) -> float:
 def _probed(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
     """The probes in the order in which they deserve what can be spent."""
     health, baselines = prober.health(), prober.baselines()
-    analysis = replace(analysis, health=health, baselines=baselines, importance=_importance(prober))
+    analysis = replace(analysis, health=health, baselines=baselines, importance=importance(prober))
     dev = next((rung for rung in ladder.rungs if rung.rung == "dev"), None)
     if dev is None or any(one.severity == "problem" for one in health.findings):
         return analysis
@@ -239,44 +216,9 @@ def _probed(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
     )
 
 
-def mixed_predictions(
-    task: Task,
-    model: tuple[Member, ...],
-    answers: Answers,
-    examples: Examples,
-    device: str,
-    rows: np.ndarray,
-    donors: np.ndarray,
-    mask: np.ndarray,
-) -> np.ndarray:
-    assert isinstance(task, Tabular)
-    mixed = task.mixed(examples, rows, donors, mask)
-    return answers.calibrated(averaged(task, model, mixed, mixed.ids, device))
-
-
-def _importance(prober: Prober) -> tuple[Importance, ...]:
-    """On the lead's held-out examples, by the networks that never saw them."""
-    fitted, rows = prober.fitted, prober.bench.held_out
-    task, examples = fitted.prepared.task, fitted.prepared.examples
-    if not isinstance(task, Tabular) or (
-        len(task.columns) > _MOST_COLUMNS_TO_WEIGH and not prober.thorough
-    ):
-        return ()
-    unseen = [member for member in fitted.model if member.fold == fitted.lead.fold]
-    total = sum(member.weight for member in unseen)
-    model = tuple(replace(member, weight=member.weight / total) for member in unseen)
-    predict = partial(mixed_predictions, task, model, prober.answers, examples, fitted.device)
-    on = Measured("dev", fitted.prepared.truth[rows], None, *prober.bench.sides(rows))
-    most = _IMPORTANCE_ROWS * (10 if prober.thorough else 1)
-    metric: Metric = prober.metric
-    return permutation_importance(
-        metric, on, rows, task.columns, predict, most_rows=most, seed=prober.bench.seed
-    )
-
-
 def _clues(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -> Clues:
     recipe, baselines = fitted.lead.recipe, analysis.baselines
-    settings, weighable = fitted.prepared.settings, bool(fitted.prepared.task.answers.heads)
+    settings = fitted.prepared.settings
     fixed = settings.fixed().keys()
     restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
     winner = (
@@ -286,13 +228,13 @@ def _clues(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -
     if isinstance(task, Advising) and "train-dev" in fitted.rows:
         known = task.against_mismatch(fitted.prepared.examples, fitted.prepared.split)
     return Clues(
-        known_mismatch_remedy=known,
+        mismatch_remedy=known,
         bias_remedy=f"train a larger net or longer, as with {flags(plan.probing.larger(recipe))}",
         variance_remedy=f"regularise more, as with {flags(plan.probing.steadier(recipe))}",
-        mismatch_remedy=Clues.mismatch_remedy.replace(FAVOUR, FAVOUR if weighable else ""),
         curve=analysis.curve,
         larger=analysis.larger,
         shifted=checks.most_shifted,
+        has_answers=not (isinstance(task, Generating) or fitted.prepared.metric.name == "loss"),
         by_time=settings.time is not None,
         own_dev="train-dev" in fitted.rows,
         searched=len(plan.candidates) > 1 and restrainable,

@@ -24,7 +24,7 @@ from rung.errors import RungError
 from rung.fit.results import bare_summary
 from rung.fit.tallying import tally
 from rung.metrics import Metric
-from rung.records import Finding, Head, Shown, Summary
+from rung.records import IN_MEMORY, Finding, Head, Shown, Summary
 from rung.settings import Settings
 from rung.tasks.table_views import shown
 
@@ -68,7 +68,6 @@ def review(
     clues = Clues(
         "train a larger model, or for longer",
         "regularise more",
-        "train on more examples like dev's",
         shifted=shift.most_shifted if shift else (),
         giving=" in the table",
     )
@@ -96,7 +95,7 @@ def review(
     findings = ranked([*(one for part in parts if part for one in part.findings), *own])
     summary = replace(
         bare_summary(answers, metric.name, measured, ladder, seed),
-        data=Path(source).name if isinstance(source, str | Path) else "data in memory",
+        data=Path(source).name if isinstance(source, str | Path) else IN_MEMORY,
         findings=findings,
         advice=next_step(findings, ladder),
         met=judged.met,

@@ -2,25 +2,28 @@
 
 import json
 import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from rung.data.cache import cleared_on_failure
-from rung.data.splits import FREE, Split, make_split, merge_groups
+from rung.data.splits import DEV, FREE, TEST, Split, make_split, merge_groups
 from rung.diagnosis.requirements import check_requirements, parse_requirements
 from rung.errors import RungError, listing
 from rung.fit import drawing
 from rung.jobs import Trainer, Workshop
 from rung.metrics import Metric
 from rung.nets.own import INERT, OWN
-from rung.records import Finding
+from rung.records import Finding, Head
 from rung.settings import Settings
 from rung.task import Examples, Raw, Sources, Task
 from rung.tasks import read
 from rung.tasks.errands import train_together
 from rung.values import flattened
+
+_MOST_CLASSES_AN_EXAMPLE, _FEW_CLASSES = 0.9, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +72,11 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
     split = raw.split or _split(raw, groups, settings, tested)
     split, adapting = drawing.set_aside(split, raw, groups, settings)
     task, examples = kind.prepare(raw, split.train, settings)
-    notes = tuple(dict.fromkeys((*raw.notes, *examples.notes, *_inert(settings))))
+    shared = _shared_groups(raw, settings.group)
+    notes = tuple(dict.fromkeys((*raw.notes, *examples.notes, *_inert(settings), *shared)))
     examples = replace(examples, groups=groups, notes=notes)
     assert examples.truth is not None
+    _check_classes(task.answers.heads, len(split.train))
     metric = task.answers.metric(settings.metric, examples.truth[split.train])
     check_requirements(requirements, partial(task.answers.metric, truth=examples.truth))
     if metric.share and metric.higher_is_better and (error := settings.human_error or 0) > 1:
@@ -85,11 +90,38 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
     )
 
 
+def _check_classes(heads: Sequence[Head], examples: int) -> None:
+    for head in heads:
+        if len(head.classes) > max(_MOST_CLASSES_AN_EXAMPLE * examples, _FEW_CLASSES):
+            raise RungError(
+                f"{head.name!r} has {len(head.classes):,} classes in {examples:,} training "
+                "examples, as a name or an id would, so there is nothing to learn. Give another "
+                "--target, or more examples of each class."
+            )
+
+
 def _inert(settings: Settings) -> list[Finding]:
     if settings.model != OWN or not (names := [n for n in INERT if n in settings.given()]):
         return []
     message = f"Your module is trained as it is, so setting {listing(names)} has no effect."
     return [Finding("input", "warning", names[0], message, "Change the module itself.")]
+
+
+def _shared_groups(raw: Raw, column: str | None) -> Iterator[Finding]:
+    """rung's own splits keep a group whole, but the user's dev or test may not."""
+    if column is None or raw.groups is None:
+        return
+    trained = raw.groups[raw.usable & (raw.given == FREE)]
+    for code, name in ((DEV, "dev"), (TEST, "test")):
+        own = raw.groups[raw.usable & (raw.given == code)]
+        if count := np.count_nonzero(np.isin(own, trained)):
+            message = (
+                f"{count:,} of {len(own):,} examples in --{name} share their {column!r} with "
+                "training examples, so its score may not hold for a new one."
+            )
+            advice = f"If the model will meet new ones, keep each {column!r} in one file."
+            subject = "test" if code == TEST else column
+            yield Finding("leakage", "warning", subject, message, advice)
 
 
 def _groups(raw: Raw) -> np.ndarray | None:
@@ -107,7 +139,7 @@ def _groups(raw: Raw) -> np.ndarray | None:
 
 def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool) -> Split:
     usable = np.flatnonzero(raw.usable)
-    if settings.folds and (raw.times is not None or (raw.given == FREE + 1).any()):
+    if settings.folds and (raw.times is not None or (raw.given == DEV).any()):
         raise RungError("Cross-validation makes its own dev set: leave out folds, --dev or --time.")
 
     def kept(values: np.ndarray | None) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """A stored run joined again with the data that it was trained on."""
 
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 
 from rung.errors import RungError
@@ -35,7 +36,10 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
     if other := changed - _FREE:
         raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
     if sources.data is None and manifest.data is None:
-        raise RungError(f"{path} was trained on data in memory. Give that data again, as --data.")
+        raise RungError(
+            f"{path} was trained on data in memory. "
+            "Give that data again: data= in Python, or --data."
+        )
     if sources.data is None and manifest.data and not Path(manifest.data).exists():
         raise RungError(
             f"{path} was trained on {manifest.data}, which is no longer there. "
@@ -47,7 +51,7 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
     if prepared.fingerprint != manifest.fingerprint:
         raise RungError(
             f"This is not the data that {path} was trained on. "
-            "Name those files with --data, --dev and --test."
+            f"Name those files with --data, --dev and --test.{_other_versions(stored)}"
         )
     arrays = stored.arrays(folder.MEASURED)
     rows = {name: arrays[name]["rows"].numpy() for name in stored.summary.scores}
@@ -58,3 +62,12 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
     model, refitted = stored.model(prepared.task), stored.summary.refitted
     fitted = Fitted(measured, model, workshop.device, rows, raw, refitted)
     return Reopened(sources, prepared, plan, fitted)
+
+
+def _other_versions(stored: folder.Stored) -> str:
+    then = stored.manifest.versions
+    other = [f"{n} {then.get(n)}" for n in ("rung", "numpy", "pandas") if then.get(n) != version(n)]
+    return bool(other) * (
+        f" Or else it is, but the run was made with {' and '.join(other)}, which may have read or "
+        f"split it in another way: train again with --config {stored.path / folder.SETTINGS}."
+    )

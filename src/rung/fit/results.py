@@ -14,7 +14,7 @@ from rung.fit import marks
 from rung.fit.diagnosing import Diagnosed
 from rung.fit.measuring import Fitted, adversarial_scores, all_metrics, score
 from rung.fit.showing import answered
-from rung.records import Epoch, Finding, Summary, Trial, as_json
+from rung.records import IN_MEMORY, Epoch, Finding, Summary, Trial, as_json
 from rung.run import folder
 from rung.run.tensors import packed
 from rung.search.rounds import Outcome, trial_of
@@ -158,7 +158,7 @@ def store(
     contents: Mapping[str, bytes],
 ) -> None:
     """``origin`` is the place of the training data, and its fingerprint."""
-    data = Path(origin[0]).name if origin[0] else "data in memory"
+    data = Path(origin[0]).name if origin[0] else IN_MEMORY
     files = diagnosis_files(replace(summary, run=str(path), data=data), found) | dict(contents)
     task, settings = fitted.prepared.task, fitted.prepared.settings
     folder.write(path, task, fitted.model, found.decision, settings, origin, files)

@@ -30,9 +30,14 @@ def level(value: float, share: bool, like: float | None = None) -> str:
     return number(value, share, like) + "%" * share
 
 
+def bracketed(low: float, high: float, share: bool, like: float) -> str:
+    """An interval, or nothing for a figure that has none."""
+    return f"({number(low, share, like)} to {number(high, share, like)})" if low < high else ""
+
+
 def with_interval(estimate: Estimate, share: bool) -> str:
-    low, high = (number(end, share, estimate.value) for end in (estimate.low, estimate.high))
-    return f"{level(estimate.value, share)} ({low} to {high})"
+    interval = bracketed(estimate.low, estimate.high, share, estimate.value)
+    return f"{level(estimate.value, share)} {interval}".rstrip()
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -4,51 +4,46 @@ import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from rung.records import Estimate, Finding, Gap, Role, Rung, Summary
+from rung.diagnosis.record import Analysis
+from rung.diagnosis.weak_slices import Slice
+from rung.fit.checking import Check
+from rung.fit.evaluating import Evaluation
+from rung.fit.improving.remedies import treatable
+from rung.records import IN_MEMORY, Estimate, Finding, Gap, Role, Rung, Summary
 from rung.reporting import figures
 from rung.reporting.lines import aligned, blocks, printable, wrapped
+from rung.reporting.remarks import MARKS, remarks
+from rung.search.tuning.record import Tuning
 from rung.search.tuning.space import spelled
-
-if TYPE_CHECKING:
-    from rung.diagnosis.record import Analysis
-    from rung.diagnosis.slices import ErrorTable
-    from rung.fit.applying import Evaluation
-    from rung.fit.checking import Check
-    from rung.search.tuning.record import Tuning
 
 _BAR = 12
 _NAMES_SHOWN = 12
 _SLICES_SHOWN = 3
+_OF_READING = ("input", "id-column")
 
 
-def ladder_lines(metric: str, share: bool, rungs: Sequence[Rung], gaps: Sequence[Gap]) -> list[str]:
+def ladder_lines(
+    metric: str,
+    share: bool,
+    rungs: Sequence[Rung],
+    gaps: Sequence[Gap],
+    findings: Sequence[Finding] = (),
+) -> list[str]:
     if not rungs:
         return []
     like = max(rung.error for rung in rungs)
-    into = {gap.lower: gap for gap in gaps}
+    into, said = {gap.lower: gap for gap in gaps}, remarks(rungs, gaps, findings)
     tallest = max((gap.value for gap in gaps), default=0.0)
-    largest = max((gap for gap in gaps if gap.low > 0), key=lambda gap: gap.value, default=None)
     rows = []
     for rung in rungs:
-        low, high = (figures.number(end, share, like) for end in (rung.low, rung.high))
-        row = [
-            rung.rung,
-            figures.level(rung.error, share, like),
-            f"({low} to {high})",
-            "",
-            "",
-            "",
-            "",
-        ]
-        if rung.rung == "human":
-            row[2] = ""
+        interval = figures.bracketed(rung.low, rung.high, share, like)
+        row = [rung.rung, figures.level(rung.error, share, like), interval, "", "", "", ""]
         if gap := into.get(rung.rung):
             row[3] = "█" * round(_BAR * max(gap.value, 0) / max(tallest, like / 2, 1e-300))
-            row[4:6] = gap.name, figures.number(gap.value, share, like)
-            row[6] = "within noise" if gap.low <= 0 <= gap.high else ""
-            row[6] = "← largest" if gap is largest and len(gaps) > 1 else row[6]
+            row[4:] = gap.name, figures.number(gap.value, share, like), said[gap]
+            if said[gap] in MARKS:
+                row[6] = f"← {said[gap]}" * (len(gaps) > 1)
         rows.append(row)
     return [f"  Error by {metric}, with 95% intervals", "", *aligned(rows, "<><<<><")]
 
@@ -85,12 +80,10 @@ def _score_lines(scores: Mapping[str, Estimate], shares: Sequence[str]) -> list[
     return aligned(rows, "<<")
 
 
-def _error_lines(table: "ErrorTable | None", share: bool) -> list[str]:
+def _error_lines(title: str, slices: Sequence[Slice], share: bool) -> list[str]:
     """The slices that are clearly worse than the rest, and all of the user's tags."""
-    if table is None:
-        return []
-    tags = [one for one in table.slices if one.kind == "tag"]
-    chosen = [one for one in table.slices if one.significant and one.kind != "tag"][:_SLICES_SHOWN]
+    tags = [one for one in slices if one.kind == "tag"]
+    chosen = [one for one in slices if one.significant and one.kind != "tag"][:_SLICES_SHOWN]
     rows = [
         (
             printable(one.description)[:60],
@@ -100,7 +93,7 @@ def _error_lines(table: "ErrorTable | None", share: bool) -> list[str]:
         )
         for one in (*tags, *chosen)
     ]
-    head = (f"Errors on {table.split}", "examples", "of the errors", "to gain")
+    head = (title, "examples", "of the errors", "to gain")
     return aligned([head, *rows], "<>>>") if rows else []
 
 
@@ -135,11 +128,11 @@ def _step_lines(summary: Summary) -> list[str]:
     return lines + [wrapped("For you", f"{one.kind}: {one.message}") for one in record.chores]
 
 
-def objective_name(found: "Tuning") -> str:
+def objective_name(found: Tuning) -> str:
     return "dev loss" if found.objective == "loss" else f"dev error by {found.objective}"
 
 
-def search_outcome(found: "Tuning") -> str:
+def search_outcome(found: Tuning) -> str:
     """What came of ``rung tune``."""
     text = f"{figures.counted(len(found.trials), 'trial')} in {found.seconds:,.0f} s"
     text += f" on {found.workers} workers" * (found.workers > 1)
@@ -148,7 +141,7 @@ def search_outcome(found: "Tuning") -> str:
     return text + " No trial met every requirement, and it came nearest." * (not found.met)
 
 
-def _search_lines(found: "Tuning | None") -> list[str]:
+def _search_lines(found: Tuning | None) -> list[str]:
     if found is None:
         return []
     values = (f"{name}={spelled(value)}" for name, value in found.winner.items())
@@ -158,7 +151,7 @@ def _search_lines(found: "Tuning | None") -> list[str]:
 
 
 def summary_text(
-    summary: Summary, analysis: "Analysis | None" = None, tuning: "Tuning | None" = None
+    summary: Summary, analysis: Analysis | None = None, tuning: Tuning | None = None
 ) -> str:
     about = [
         wrapped(
@@ -171,7 +164,7 @@ def summary_text(
         about += [wrapped("Model", f"{summary.model}, in {summary.seconds:.0f} s")]
         about += [wrapped("Resumed", change) for change in summary.changes]
     share = summary.metric in summary.shares
-    ladder = ladder_lines(summary.metric, share, summary.ladder, summary.gaps)
+    ladder = ladder_lines(summary.metric, share, summary.ladder, summary.gaps, summary.findings)
     last, scores = list(summary.scores.items())[-1]
     usual: tuple[str, ...] = (summary.metric, "accuracy", "auc", "log_loss", "rmse", "mae", "r2")
     usual += ("recall", "false_alarms_per_hour") * ("false_alarms_per_hour" in scores)
@@ -184,34 +177,51 @@ def summary_text(
             wrapped("Required", f"{one.requirement}: {'met' if one.met else 'missed'}")
             for one in analysis.verdicts
         ]
-    advice = summary.advice
-    if summary.interrupted or (tuning and tuning.interrupted):
-        verb = "tune" if tuning else "train"
-        advice = f"It was stopped. Go on: rung {verb} --resume --out {shlex.quote(summary.run)}"
-    ending = [wrapped("Next", advice)] + [f"  Report    {Path(summary.run, 'report.html')}"] * bool(
-        summary.run
-    )
-    errors = _error_lines(analysis.errors, share) if analysis else []
+    table = analysis and analysis.errors
+    errors = _error_lines(f"Errors on {table.split}", table.slices, share) if table else []
     return blocks(
         about,
         _search_lines(tuning),
         ladder,
         results,
         errors,
-        finding_lines(summary.findings),
+        _brief_findings(summary),
         _step_lines(summary),
-        ending,
+        _ending(summary, tuning),
     )
 
 
-def evaluation_text(evaluation: "Evaluation", shares: Sequence[str]) -> str:
-    title = f"  Scores on {evaluation.examples:,} examples, with 95% intervals"
-    scores = _score_lines(evaluation.scores, shares)
-    errors = _error_lines(evaluation.errors, evaluation.metric in shares)
+def _brief_findings(summary: Summary) -> list[str]:
+    """Where a report has them, the notes are only named, unless they say what reading did."""
+    if not summary.run:
+        return finding_lines(summary.findings)
+    folded = [f for f in summary.findings if f.severity == "note" and f.kind not in _OF_READING]
+    kinds = ", ".join(dict.fromkeys(one.kind for one in folded))
+    lines = finding_lines([one for one in summary.findings if one not in folded])
+    return lines + [wrapped("note", f"The report has more, on: {kinds}.")] * bool(folded)
+
+
+def _ending(summary: Summary, tuning: Tuning | None) -> list[str]:
+    run = shlex.quote(summary.run)
+    lines = [wrapped("Next", summary.advice)]
+    leaks = any((one.kind, one.severity) == ("leakage", "problem") for one in summary.findings)
+    own = summary.model and summary.data != IN_MEMORY and not (summary.improvement or leaks)
+    if summary.interrupted or (tuning and tuning.interrupted):
+        verb = "tune" if tuning else "train"
+        lines = [wrapped("Next", f"It was stopped. Go on: rung {verb} --resume --out {run}")]
+    elif own and any(map(treatable, summary.findings)):
+        lines.append(f"  Or try    rung improve {run}")
+    return lines + [f"  Report    {Path(summary.run, 'report.html')}"] * bool(summary.run)
+
+
+def evaluation_text(evaluation: Evaluation) -> str:
+    title = f"  Scores on {figures.counted(evaluation.examples, 'example')}, with 95% intervals"
+    scores = _score_lines(evaluation.scores, evaluation.shares)
+    errors = _error_lines("Errors", evaluation.slices, evaluation.metric in evaluation.shares)
     return blocks([title], scores, errors, finding_lines(evaluation.findings))
 
 
-def check_text(check: "Check") -> str:
+def check_text(check: Check) -> str:
     counts = ", ".join(f"{count:,} {name}" for name, count in check.examples.items())
     about = [wrapped("Task", check.task), *role_lines(check.targets, check.inputs)]
     about += [wrapped("Split", f"{check.split}: {counts}")]

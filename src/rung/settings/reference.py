@@ -19,6 +19,7 @@ FLAGS = {
     "encoding": "NAME",
     "ignore": "VALUE",
     "noise_clips": "FOLDER",
+    "detector": "RUN",
     "group": "COL",
     "time": "COL",
     "weight": "COL",

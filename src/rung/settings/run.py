@@ -24,6 +24,12 @@ def _seconds(value: Any) -> Any:
     return float(match[1]) * _UNITS[match[2]]
 
 
+def _no_percent(value: Any) -> Any:
+    if isinstance(value, str) and "%" in value:
+        raise ValueError("give a plain number, as 0.04 for 4%")
+    return value
+
+
 class Job(Frozen):
     """The job"""
 
@@ -47,7 +53,9 @@ class Job(Frozen):
     require: Names = about(
         (), "A constraint, such as 'recall>=0.9', 'latency_ms<5' or 'size_mb<10'. Repeatable."
     )
-    human_error: Amount | None = about(None, "The error of a person on this job, as 0.04 for 4%.")
+    human_error: Annotated[Amount, BeforeValidator(_no_percent)] | None = about(
+        None, "The error of a person on this job, as 0.04 for 4%."
+    )
     refit: bool = about(False, "After the search, train again on train and dev together.")
     seed: Annotated[int, Field(ge=0, lt=2**63)] = about(0, "The same seed gives the same result.")
     device: str = about("auto", "auto, cpu, cuda, cuda:N or mps.")

@@ -9,6 +9,7 @@ import pandas as pd
 from rung.data.splits import Split
 from rung.exhibits import Exhibition
 from rung.metrics import Decision
+from rung.records import Finding
 from rung.settings import Recipe
 from rung.settings.text import Sampling
 from rung.task.examples import Examples
@@ -73,6 +74,13 @@ class Advising(Protocol):
 
     def against_mismatch(self, examples: Examples, split: Split) -> str | None:
         """A remedy, as a clause that starts with a verb."""
+
+
+@runtime_checkable
+class Rewording(Protocol):
+    """A task whose examples or groups are not what its user would count."""
+
+    def reworded(self, finding: Finding, examples: Examples, split: Split) -> Finding: ...
 
 
 @runtime_checkable

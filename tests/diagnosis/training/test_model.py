@@ -15,6 +15,7 @@ from benchmarks.diagnosis import models
 from benchmarks.diagnosis.zoo import Applied
 from rung.diagnosis.training import diagnose_model, probes
 from rung.errors import RungError
+from rung.reporting.module_text import module_text
 
 CROSS_ENTROPY = nn.CrossEntropyLoss()
 SETUPS = {setup.name: setup for setup in (*models.FAULTS, *models.HEALTHY)}
@@ -105,7 +106,7 @@ def test_the_figures_are_those_of_a_direct_count(digits, brief):
     assert found.ladder[0].error == pytest.approx(float((model(x).argmax(1) != y).float().mean()))
     shares = y.bincount() / len(y)
     assert found.chance_loss == pytest.approx(float(-(shares * shares.log()).sum()), rel=1e-3)
-    assert "No problem found." in str(found)
+    assert "No problem found." in module_text(found)
 
 
 class Two(nn.Module):

@@ -74,7 +74,7 @@ def find_imbalance(balances: tuple[Balance, ...], setup: Setup) -> list[Finding]
 def _advice(binary: bool, rarest: int, setup: Setup) -> str:
     if setup.metric in ("", "accuracy"):
         step = f"Judge the model with --metric {'auc' if binary else 'balanced_accuracy'}."
-    elif binary and len(setup.heads) == 1:
+    elif binary and len(setup.heads) == 1 and not setup.constrained:
         step = "To catch more of the rare class, move the threshold with --require 'recall>=0.8'."
     else:
         step = "Read the recall of each class in the report."

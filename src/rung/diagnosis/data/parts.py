@@ -63,8 +63,9 @@ class Setup:
 
     ``inputs`` says that the properties are the model's inputs, as a table's columns are, and not
     mere descriptions. ``by_time`` says that the split is by ``--time``. ``metric`` is the name of
-    the ladder's metric, and ``class_weighted`` says that ``class_weight`` is set. ``columns``
-    are the user's own names of the inputs, and ``fixed`` the network's settings that they gave.
+    the ladder's metric. ``class_weighted`` and ``constrained`` say that ``class_weight`` and
+    ``require`` are set. ``columns`` are the user's own names of the inputs, and ``fixed`` the
+    network's settings that they gave.
     """
 
     heads: tuple[Head, ...]
@@ -72,6 +73,7 @@ class Setup:
     by_time: bool = False
     metric: str = ""
     class_weighted: bool = False
+    constrained: bool = False
     columns: tuple[str, ...] = ()
     fixed: tuple[str, ...] = ()
     seed: int = 0

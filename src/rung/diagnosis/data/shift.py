@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.clues import FAVOUR
 from rung.diagnosis.data.joint import changed_pair, separation
 from rung.diagnosis.data.parts import Part, Setup
 from rung.diagnosis.data.profiles import ColumnShift, Profile, compare, profile
@@ -18,8 +17,8 @@ SEPARABLE = 0.6
 _NAMED = 3
 _MOST_RECORDS = 50
 _ADVICE = {
-    "dev": "If dev is what the model will meet, train on more examples like it"
-    f"{FAVOUR}. If not, look for a change of units, coding or source.",
+    "dev": "If dev is what the model will meet, train on more examples like it. "
+    "If not, look for a change of units, coding or source.",
     "test": "Draw dev and test from the same source: the one that the model will meet.",
     "new": "Look for a change of units, coding or source. If the change is real, train again "
     "with such examples, and give some as --dev.",
@@ -95,9 +94,7 @@ def _leading(columns: tuple[ColumnShift, ...]) -> list[ColumnShift]:
 
 
 def _listed(shifted: list[ColumnShift]) -> str:
-    return "; ".join(
-        f"{each.name!r} by {percent(each.size)} ({each.change})" for each in shifted[:_NAMED]
-    )
+    return "; ".join(f"{each.name!r} ({each.change})" for each in shifted[:_NAMED])
 
 
 def _finding(
@@ -116,6 +113,7 @@ def _column_findings(part: str, columns: tuple[ColumnShift, ...], by_time: bool)
     message = (
         f"The {part} examples differ from the training examples in {len(shifted):,} of "
         f"{len(columns):,} properties{', most in' if shifted[_NAMED:] else ':'} {_listed(shifted)}."
+        f" To match in {first.name!r}, {percent(first.size)} of them would have to change."
     )
     severity = "note" if first.kind == "date" else severity
     return [_finding(part, first.name, severity, message, by_time=by_time)]

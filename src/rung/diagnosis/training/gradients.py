@@ -59,7 +59,7 @@ class ParameterCheck:
     kinks: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class GradientCheck:
     """``parameters`` are in the module's order. The rest describes the worst of them."""
 
@@ -79,7 +79,7 @@ class GradientCheck:
     def __bool__(self) -> bool:
         return self.ok
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         width = max(len(each.name) for each in self.parameters)
         lines = [
             f"Gradients: {self.grade}. The largest error is {self.error:.1e}, in {self.worst}."

@@ -103,10 +103,12 @@ def _rate(evidence: Evidence) -> Iterator[Suspect]:
             severity = "warning"
         lower = float(f"{min(usual, rate / 10):.1g}")
         yield _suspect("learning-rate-high", severity, message, {"learning_rate": lower})
-    elif rate < usual / ODD_RATE:
+        return
+    usual /= 10 if recipe.pretrained and not recipe.frozen else 1
+    if rate < usual / ODD_RATE:
         if rate <= usual / WILD_RATE and left > FITTED:
             severity = "warning" if recipe.pretrained and left < POOR else "problem"
-        higher = float(f"{usual / 10 if recipe.pretrained and rate < usual / 100 else usual:.1g}")
+        higher = float(f"{usual:.1g}")
         yield _suspect("learning-rate-low", severity, message, {"learning_rate": higher})
 
 
@@ -140,8 +142,10 @@ def _start(evidence: Evidence) -> Iterator[Suspect]:
         remedy["init"] = "he"
     if not remedy and recipe.norm != "batch":
         remedy["norm"] = "batch"
+    # A head may start small on purpose, so with nothing to change it takes a long failure.
+    failed = evidence.left >= FITTED and evidence.steps >= FEW_STEPS
     for finding in signals.vanishing_gradients(before):
-        if remedy or evidence.left >= FITTED or recipe.model == OWN:
+        if recipe.model == OWN or (not recipe.pretrained and (remedy or failed)):
             yield Suspect(_shown_harmless(finding, evidence), remedy)
     for finding in signals.exploding_gradients(before, evidence.chance):
         yield Suspect(_shown_harmless(finding, evidence), {"clip_norm": 1})

@@ -24,7 +24,7 @@ def caveats(
     if len({run.stored.path.resolve() for run in runs}) < len(runs):
         yield Finding("input", "note", "runs", "The same run is named more than once.")
     if sample.group_count < LEAST_GROUPS:
-        unit = "examples" if meeting.groups is None else "groups"
+        unit = ("example" if meeting.groups is None else "group") + "s" * (sample.group_count > 1)
         message = f"With only {sample.group_count} {unit}, the intervals may be too narrow."
         yield Finding("small-dev", "warning", meeting.name, message, "Give more, with --data.")
     if (weights := meeting.weights) is not None:

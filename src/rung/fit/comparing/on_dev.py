@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Self
@@ -83,7 +83,10 @@ def meet_on_dev(terms: Sequence[Terms], device: str) -> Meeting:
         )
         notes.append(Finding("input", "note", "dev", message, "For more, give --data."))
     contents, absent = _contents(devs, places, device)
-    return Meeting("dev", [one.side(places) for one in devs], contents, [*notes, *absent])
+    sides = [one.side(places) for one in devs]
+    # Each run names a file by the path that it was given. All take the briefest.
+    ids = min((one.ids[one.positions(places)] for one in devs), key=lambda own: len(str(own[0])))
+    return Meeting("dev", [replace(one, ids=ids) for one in sides], contents, [*notes, *absent])
 
 
 def _difference(a: Dev, b: Dev) -> str:

@@ -35,9 +35,9 @@ class Remedies:
 
     def of(self, finding: Finding) -> Iterator[Change]:
         """A remedy that the diagnosis has seen work comes first, or just after unsetting."""
-        if finding.severity == "note" and finding.kind not in _WORTH_A_TRY_AS_NOTES:
+        if not treatable(finding):
             return
-        changes = self._usable(_TABLE.get(finding.kind, lambda _: ())(self))
+        changes = self._usable(_TABLE[finding.kind](self))
         health = self.attempt.found.analysis.health
         if proven := health and health.remedies.get(finding.kind):
             first = next(changes, proven)
@@ -212,3 +212,8 @@ _WORTH_A_TRY_AS_NOTES = {
     "learning-rate-low",
     "miscalibration",
 }
+
+
+def treatable(finding: Finding) -> bool:
+    worthwhile = finding.severity != "note" or finding.kind in _WORTH_A_TRY_AS_NOTES
+    return worthwhile and finding.kind in _TABLE

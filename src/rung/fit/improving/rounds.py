@@ -69,7 +69,7 @@ def improve(
         left = (course.leak,) if course.leak else tuple(chores(best))
         on_test = _on_test(first, start, found) if best is not start else None
         record = Improvement(str(stored.path), tuple(course.steps), ended, left, *on_test or ())
-        record = replace(record, stopped=stopped)
+        record = replace(record, interrupted=stopped)
         summary = results.summary(fitted, found, best.searched.trials)
         summary = without_rejected(summary, course.rejected, left)
         summary = replace(summary, improvement=record, seconds=perf_counter() - began)
@@ -169,6 +169,7 @@ class Course:
                 raise
             return False
         if self.workshop.stop.is_set():
+            progress.say("Cut short, and so dropped.")
             return False
         ruling = rule(self.best, attempt, finding)
         progress.say(f"{'Kept' if ruling.kept else 'Taken back'}: {ruling.reason}.")

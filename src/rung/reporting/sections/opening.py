@@ -23,6 +23,7 @@ from rung.reporting.document import Document
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
 from rung.reporting.figures import Unit, brief, counted
+from rung.reporting.remarks import MARKS, remarks
 
 _FINDINGS_SHOWN = 8
 _KINDS = {
@@ -77,7 +78,8 @@ def opening(document: Document) -> Opening:
     about = list(filter(None, (summary.task, kind, summary.model, took)))
     advice = prose(summary.advice)
     if summary.interrupted:
-        command = f"rung train --resume --out {shlex.quote(summary.run or 'RUN')}"
+        verb = "tune" if document.tuning else "train"
+        command = f"rung {verb} --resume --out {shlex.quote(summary.run or 'RUN')}"
         advice = Markup("Go on from where it stopped: <code>{}</code>").format(command)
     return Opening(
         title or "Your model", about, *_verdict(summary), _tiles(document), _ladder(summary), advice
@@ -127,12 +129,11 @@ def _ladder(summary: Summary) -> Tracks | None:
     unit, into = error_unit(summary), {gap.lower: gap for gap in summary.gaps}
     ends = [end for rung in rungs.values() for end in (0, rung.error, rung.low, rung.high)]
     strip = Strip(Scale.linear(ends, share=unit.share))
-    clear = [gap for gap in summary.gaps if gap.low > 0]
-    largest = max(clear, key=lambda gap: gap.value, default=None)
+    said = remarks(summary.ladder, summary.gaps, summary.findings)
     tracks = []
     for rung in rungs.values():
         if (gap := into.get(rung.rung)) and gap.upper in rungs:
-            tracks.append(_gap(strip, unit, gap, rungs[gap.upper], rung, gap is largest))
+            tracks.append(_gap(strip, unit, gap, rungs[gap.upper], rung, said[gap]))
         level, interval = unit.level(rung.error), unit.ends(rung.low, rung.high)
         words = f"{rung.rung}: an error of {level}" + f" ({interval})" * bool(interval)
         drawn = strip.interval(words, Estimate(rung.error, rung.low, rung.high), "ink")
@@ -144,13 +145,12 @@ def _ladder(summary: Summary) -> Tracks | None:
     return Tracks(f"The ladder: error by {clipped(summary.metric)}", tracks, strip.axis(), hint)
 
 
-def _gap(strip: Strip, unit: Unit, gap: Gap, upper: Rung, lower: Rung, largest: bool) -> Track:
+def _gap(strip: Strip, unit: Unit, gap: Gap, upper: Rung, lower: Rung, remark: str) -> Track:
     size, interval = unit.change(gap.value), unit.ends(gap.low, gap.high)
-    look = "largest" if largest else "clear" if gap.low > 0 else "faint"
-    backwards = f"none: {gap.lower} is better" if gap.high < 0 else ""
-    name = Cell(gap.name, "within noise" if gap.low <= 0 <= gap.high else backwards)
-    if largest:
-        name = Cell(gap.name, badge="largest", tone="largest")
+    look = "clear" if gap.low > 0 and not remark else "faint"
+    name = Cell(gap.name, remark or f"none: {gap.lower} is better" * (gap.high < 0))
+    if remark in MARKS:
+        look, name = "largest", Cell(gap.name, badge=remark, tone="largest")
     drawn = strip.step(f"{gap.name}: a gap of {size}", upper.error, lower.error, look)
     return Track(name, drawn, Cell(size, interval), f"gap {look}")
 

@@ -1,0 +1,97 @@
+"""In eval mode, an example's output should depend on that example alone.
+
+Two calls under different seeds show a draw that is still on. Swapping half of a batch for other
+examples shows whether the rest see them.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as trees
+
+from rung.diagnosis.training.calling import Paired, main_output
+from rung.diagnosis.training.copies import copied, device_of
+from rung.diagnosis.training.feeding import size_of, tensors_in
+from rung.records import Finding
+from rung.training.chance import seeded
+
+CLEAR = 0.01  # of the outputs' spread, far above what rounding moves them by
+
+
+@torch.no_grad()
+def eval_mode_faults(objective: Paired, batch: Any) -> list[Finding]:
+    shipped = copied(objective)[0].eval()
+    first = _output(shipped, batch)
+    # A model that keeps a state between calls would seem to have both faults.
+    if _moved(first, _output(shipped, batch)) > CLEAR:
+        return []
+    noise = _moved(first, _output(shipped, batch, seed=1))
+    try:
+        leak = _leak(shipped, batch)
+    except (AssertionError, IndexError, RuntimeError, ValueError):
+        leak = 0.0  # It takes only batches of its own making, such as those sorted by length.
+    return [_random(noise)] * (noise > CLEAR) + [_mixing(leak, shipped)] * (leak > CLEAR)
+
+
+def _output(shipped: Paired, batch: Any, seed: int = 0) -> Tensor:
+    with seeded(seed, device_of(shipped)):
+        return main_output(shipped.answer(batch)[0]).float()
+
+
+def _moved(first: Tensor, other: Tensor, rows: slice = slice(None)) -> float:
+    """The largest change in ``rows``, over the outputs' spread."""
+    if other.shape != first.shape or first.numel() < 2 or not (spread := float(first.std())) > 0:
+        return 0.0
+    return float((other[rows] - first[rows]).abs().max()) / spread
+
+
+def _leak(shipped: Paired, batch: Any) -> float:
+    """0 where the first axis may be time or a graph's nodes, or the output compares examples."""
+    count, tensors = size_of(batch), tensors_in(batch)
+    per_step = tensors[-1].ndim > 1 and tensors[0].shape[:2] == tensors[-1].shape[:2]
+    if count < 5 or per_step or any(one.shape[:1] != (count,) for one in tensors):
+        return 0.0
+    # With one example fewer, an axis that is as long as the batch by chance shows itself.
+    batch, count = trees.tree_map_only(Tensor, lambda one: one[:-1], batch), count - 1
+    if (first := _output(shipped, batch)).shape[:1] != (count,) or first.shape[1:2] == (count,):
+        return 0.0
+    ends = slice(None, count // 2), slice(-(count // 2), None)
+    return max(
+        _moved(first, _output(shipped, _doubled(batch, kept, lost)), kept)
+        for kept, lost in (ends, ends[::-1])
+    )
+
+
+def _doubled(batch: Any, kept: slice, lost: slice) -> Any:
+    def doubled(tensor: Tensor) -> Tensor:
+        twin = tensor.clone()
+        twin[lost] = tensor[kept]
+        return twin
+
+    return trees.tree_map_only(Tensor, doubled, batch)
+
+
+def _random(noise: float) -> Finding:
+    message = (
+        "The model still draws at random in eval mode, as in training: two calls on one batch "
+        f"differ by up to {noise:.0%} of the outputs' spread."
+    )
+    advice = "Unless it should sample, give F.dropout training=self.training, or use nn.Dropout."
+    return Finding("mismatch", "warning", "eval mode", message, advice)
+
+
+def _mixing(leak: float, model: nn.Module) -> Finding:
+    message = (
+        "In eval mode, an example's output depends on the others in its batch: it moves by up to "
+        f"{leak:.0%} of the outputs' spread when half of them change."
+    )
+    norms = (one for one in model.modules() if isinstance(one, nn.modules.batchnorm._BatchNorm))
+    if any(one.running_mean is None or one.training for one in norms):
+        advice = "Let batch norm use running statistics there, with track_running_stats=True."
+        return Finding("leakage", "warning", "batch", message, advice)
+    advice = (
+        "Look for a missing batch_first=True, a softmax or a mean over axis 0, or a view in place "
+        "of a transpose."
+    )
+    return Finding("leakage", "problem", "batch", message, advice)

@@ -1,0 +1,83 @@
+"""A stored run's scores on new labelled data, where its errors lie, and how the data differs."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+from rung.data.cache import cleared_on_failure
+from rung.diagnosis.data import ColumnShift, drift
+from rung.diagnosis.gaps import TOO_FEW
+from rung.diagnosis.ranking import ranked
+from rung.diagnosis.record import Analysis
+from rung.diagnosis.weak_slices import Slice
+from rung.errors import RungError
+from rung.fit import marks
+from rung.fit.applying import Shipped, readable
+from rung.fit.familiarity import familiar
+from rung.fit.measuring import all_metrics, described, measured_on, sample, score
+from rung.fit.tallying import slices
+from rung.records import Confusion, Estimate, Finding
+from rung.run.folder import DIAGNOSIS
+
+_MOST_SLICED = 50_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """All that ``rung evaluate --json`` prints. ``shares`` names the percentages."""
+
+    task: str
+    run: str
+    metric: str
+    examples: int
+    scores: dict[str, Estimate]
+    shares: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    confusion: tuple[Confusion, ...]
+    slices: tuple[Slice, ...]
+    drift: tuple[ColumnShift, ...]
+
+
+@cleared_on_failure()
+def evaluate(shipped: Shipped, source: Any) -> Evaluation:
+    task, answers, stored, seed = (
+        shipped.task,
+        shipped.answers,
+        shipped.stored,
+        shipped.settings.seed,
+    )
+    examples = task.examples(source, labelled=True)
+    assert examples.truth is not None
+    rows = readable(examples)
+    rows = rows[answers.labelled(examples.truth[rows])]
+    if not len(rows):
+        causes = " ".join(note.message for note in ranked(examples.notes)[:2])
+        raise RungError(f"No example has a label that can be scored. {causes}".strip())
+    on = measured_on("new", examples, rows, shipped.values(examples, rows))
+    metric = answers.metric(stored.summary.metric, on.truth)
+    some = sample(described(task, len(rows), seed), _MOST_SLICED, seed)
+    properties = task.properties(examples, rows[some]).reset_index(drop=True)
+    part = measured_on("new", examples, rows[some], on.predictions[some])
+    table = slices(answers, metric, replace(part, properties=properties), (), seed)
+    checks = stored.record(DIAGNOSIS, Analysis).data
+    assert checks is not None
+    shift = drift(checks.profile, properties, part.groups)
+    seen = familiar(stored, str(stored.path), source, marks.stamps(properties, part.truth))
+    found = (shipped.untrained(), seen, _few(len(rows)), shift.findings, table.findings)
+    return Evaluation(
+        task=task.name,
+        run=str(stored.path),
+        metric=metric.name,
+        examples=len(rows),
+        scores=score(answers, metric.name, on, seed),
+        shares=tuple(name for name, one in all_metrics(answers, metric.name).items() if one.share),
+        findings=ranked(chain(*found, examples.notes)),
+        confusion=answers.confusion(on.truth, on.predictions, on.weights),
+        slices=table.slices,
+        drift=shift.columns,
+    )
+
+
+def _few(examples: int) -> list[Finding]:
+    message = f"With fewer than {TOO_FEW} examples, the scores and their intervals say little."
+    return [Finding("small-dev", "warning", "new", message, "Give more.")] * (examples < TOO_FEW)
