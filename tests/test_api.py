@@ -12,6 +12,7 @@ from rung import RungError
 from rung.records import Finding, Gap, Rung
 from rung.reporting.remarks import remarks
 from tests.made import QUICK, messages, sales, saved, shop
+from tests.made_images import TINY_CNN, class_folders
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +82,14 @@ def test_groups_on_both_sides_of_the_users_own_split_are_a_finding():
     assert "2 of 97 examples in --dev" in repr(across)
     apart = rung.check(frame[:200], "sold", dev=frame[200:], group="shop", drop="price")
     assert not messages(apart, "leakage")
+
+
+def test_a_comparison_names_each_file_in_one_way():
+    class_folders(shapes := Path("shapes"))
+    good = rung.train(shapes.resolve(), **TINY_CNN)
+    poor = rung.train(shapes, **TINY_CNN | {"epochs": 1, "learning_rate": 1e-6})
+    ids = [one.id for wins in rung.compare(good, poor).summary.wins for one in wins.examples]
+    assert ids and all(one.startswith("shapes") for one in ids)
 
 
 def test_the_ladder_marks_the_gap_that_the_findings_put_first():

@@ -35,7 +35,7 @@ class Commands(TyperGroup):
         for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
             key = flag[2:].replace("-", "_")
             if "--set" in flags and key in Settings.model_fields and flag not in flags:
-                raise RungError(f"rung {name} has no flag {flag}. Try --set {key}=VALUE.")
+                raise RungError(f"The command {name} has no flag {flag}. Try --set {key}=VALUE.")
         return name, command, words
 
 

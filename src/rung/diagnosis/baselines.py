@@ -187,6 +187,8 @@ def _findings(
                 advice = f"It gets nothing right. {undo}"
             if metric.name == "accuracy" and constant.error.value < 0.25:
                 advice = "Accuracy hides the rarer classes: judge with --metric auc."
+            if not sure and constant.lead.value <= -LARGE.at(metric, constant.error.value):
+                severity, advice = "note", "It is well ahead, but on too few examples to be sure."
         return (Finding("baseline-wins", severity, constant.name, message, advice),)
     if best is None:
         return ()

@@ -47,11 +47,13 @@ class Clues:
     overfitting: the histories of the shipped networks that kept their last weights, the highest
     temperature that calibration fitted, and the dev error of a baseline that clearly wins.
     ``giving`` says how the user gives a dev set. ``mismatch_remedy`` is for a cause that was seen.
-    Unless the task ``has_answers`` that a person could give, it has no human level.
+    ``harmless_variance`` is the advice of a task that such a gap does no harm. Unless the task
+    ``has_answers`` that a person could give, it has no human level.
     """
 
     bias_remedy: str = "train a larger net, as with --set 'hidden=[512,512,512]', or for longer"
     variance_remedy: str = "regularise more, as with --set dropout=0.3"
+    harmless_variance: str | None = None
     mismatch_remedy: str | None = None
     curve: Curve | None = None
     larger: Larger | None = None

@@ -105,7 +105,7 @@ class Reading:
             backed = gap.name == BIAS or (gap.name in (MISMATCH, PRODUCTION) and self.clues.shifted)
             proven = backed or gap.low >= self.bar(LARGE, gap.lower)
             return "problem" if large and proven and not self.is_drift(gap) else "warning"
-        if not large or self.reaches_human(gap.lower):
+        if not large or self.reaches_human(gap.lower) or self.clues.harmless_variance:
             return "note"
         glaring = not self.clues.searched and gap.low >= self.bar(GLARING, gap.lower)
         curve = self.clues.curve
@@ -208,7 +208,7 @@ class Reading:
                 "check that feedback comes for right answers as often as for wrong ones. If so, "
                 "write it out with rung feedback --out, and train again with it as --dev"
             )
-        return self.against_variance(gap)
+        return clues.harmless_variance or self.against_variance(gap)
 
     def against_variance(self, gap: Gap) -> str:
         """Regularising comes first where the model overfits, and last where a search has tried."""

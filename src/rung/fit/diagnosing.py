@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
-from rung.diagnosis.clues import Clues
 from rung.diagnosis.data import DataChecks
 from rung.diagnosis.deciding import Decided, decide, decide_threshold
 from rung.diagnosis.gaps import VARIANCE
@@ -18,8 +17,9 @@ from rung.diagnosis.ranking import next_step, ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.requirements import Judged, judge, parse_requirements
 from rung.exhibits import Exhibition
+from rung.fit.advising import clues_of
 from rung.fit.measuring import Fitted, described
-from rung.fit.probing import Prober, flags
+from rung.fit.probing import Prober
 from rung.fit.showing import boundary
 from rung.fit.tallying import Tally, tally
 from rung.fit.weighing import importance
@@ -27,12 +27,10 @@ from rung.jobs import Workshop
 from rung.metrics import Decision
 from rung.records import Estimate, Finding, Shown
 from rung.task import (
-    Advising,
     Answers,
     Caching,
     Drawing,
     Exhibiting,
-    Generating,
     Plan,
     Rewording,
     Task,
@@ -128,7 +126,7 @@ def diagnose(
     if not workshop.stop.is_set():
         prober = Prober(fitted, answers, metric, measured["dev"], plan, workshop, thorough)
         analysis = _probed(analysis, prober, ladder)
-    clues = _clues(fitted, plan, analysis, checks)
+    clues = clues_of(fitted, plan, analysis, checks)
     ladder = advised(ladder, metric, clues)
     if baselines := analysis.baselines:
         train = (one.error for one in ladder.rungs if one.rung == "train")
@@ -213,32 +211,4 @@ def _probed(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
     larger = prober.larger() if prober.thorough or doubted else None
     return replace(
         analysis, larger=larger, curve=prober.curve(Estimate(dev.error, dev.low, dev.high))
-    )
-
-
-def _clues(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -> Clues:
-    recipe, baselines = fitted.lead.recipe, analysis.baselines
-    settings = fitted.prepared.settings
-    fixed = settings.fixed().keys()
-    restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
-    winner = (
-        baselines.winner if baselines and baselines.metric == fitted.prepared.metric.name else None
-    )
-    task, known = fitted.prepared.task, None
-    if isinstance(task, Advising) and "train-dev" in fitted.rows:
-        known = task.against_mismatch(fitted.prepared.examples, fitted.prepared.split)
-    return Clues(
-        mismatch_remedy=known,
-        bias_remedy=f"train a larger net or longer, as with {flags(plan.probing.larger(recipe))}",
-        variance_remedy=f"regularise more, as with {flags(plan.probing.steadier(recipe))}",
-        curve=analysis.curve,
-        larger=analysis.larger,
-        shifted=checks.most_shifted,
-        has_answers=not (isinstance(task, Generating) or fitted.prepared.metric.name == "loss"),
-        by_time=settings.time is not None,
-        own_dev="train-dev" in fitted.rows,
-        searched=len(plan.candidates) > 1 and restrainable,
-        histories=tuple(one.history for one in fitted.model if not one.recipe.patience),
-        temperature=max((one.temperature for one in analysis.calibration), default=1.0),
-        baseline_error=winner.error.value if winner else None,
     )

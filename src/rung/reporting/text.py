@@ -12,6 +12,7 @@ from rung.fit.evaluating import Evaluation
 from rung.fit.improving.remedies import treatable
 from rung.records import IN_MEMORY, Estimate, Finding, Gap, Role, Rung, Summary
 from rung.reporting import figures
+from rung.reporting.blocks import clipped
 from rung.reporting.lines import aligned, blocks, printable, wrapped
 from rung.reporting.remarks import MARKS, remarks
 from rung.search.tuning.record import Tuning
@@ -86,7 +87,7 @@ def _error_lines(title: str, slices: Sequence[Slice], share: bool) -> list[str]:
     chosen = [one for one in slices if one.significant and one.kind != "tag"][:_SLICES_SHOWN]
     rows = [
         (
-            printable(one.description)[:60],
+            printable(clipped(one.description, 60)),
             f"{one.examples:,}",
             f"{one.error_share:.0%}",
             "" if one.gain is None else figures.number(one.gain, share),

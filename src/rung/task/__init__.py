@@ -26,6 +26,7 @@ from rung.task.optional import (
     Scaled,
     Streaming,
     Tabular,
+    Unrestrained,
     decided,
 )
 from rung.task.protocol import Task, averaged
@@ -62,6 +63,7 @@ __all__ = [
     "Task",
     "Thresholded",
     "Trainable",
+    "Unrestrained",
     "Writing",
     "averaged",
     "decided",

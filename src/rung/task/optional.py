@@ -77,6 +77,14 @@ class Advising(Protocol):
 
 
 @runtime_checkable
+class Unrestrained(Protocol):
+    """A task with one model, which is none the worse for a gap between train and dev."""
+
+    def variance_advice(self) -> str:
+        """The only remedy, as a clause that starts with a verb."""
+
+
+@runtime_checkable
 class Rewording(Protocol):
     """A task whose examples or groups are not what its user would count."""
 

@@ -17,6 +17,7 @@ from rung.records import Finding
 from rung.training.chance import seeded
 
 CLEAR = 0.01  # of the outputs' spread, far above what rounding moves them by
+_LEAST_SPREAD = 0.01  # of their size
 
 
 @torch.no_grad()
@@ -40,10 +41,11 @@ def _output(shipped: Paired, batch: Any, seed: int = 0) -> Tensor:
 
 
 def _moved(first: Tensor, other: Tensor, rows: slice = slice(None)) -> float:
-    """The largest change in ``rows``, over the outputs' spread."""
-    if other.shape != first.shape or first.numel() < 2 or not (spread := float(first.std())) > 0:
+    """The largest change in ``rows``, over the outputs' spread from one example to another."""
+    if other.shape != first.shape or not first.ndim or not first.numel():
         return 0.0
-    return float((other[rows] - first[rows]).abs().max()) / spread
+    spread = float(max(first.std(0, correction=0).mean(), _LEAST_SPREAD * first.abs().mean()))
+    return float((other[rows] - first[rows]).abs().max()) / spread if spread > 0 else 0.0
 
 
 def _leak(shipped: Paired, batch: Any) -> float:

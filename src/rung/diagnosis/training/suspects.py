@@ -15,7 +15,7 @@ USUAL_RATES = {"adamw": 0.003, "adam": 0.003, "rmsprop": 0.002, "momentum": 0.02
 USUAL_RATES["muon"] = USUAL_RATES["adamw"]
 ODD_RATE, WILD_RATE = 6, 30  # times the usual one, either way
 FEW_STEPS, ENOUGH_STEPS, FEW_EPOCHS = 100, 1500, 4
-POOR, FITTED, BY_HEART = 0.85, 0.5, 0.05  # shares of the loss by chance
+POOR, FITTED, WELL_FITTED, BY_HEART = 0.85, 0.5, 0.1, 0.05  # shares of the loss by chance
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _rate(evidence: Evidence) -> Iterator[Suspect]:
         yield _suspect("learning-rate-high", severity, message, {"learning_rate": lower})
         return
     usual /= 10 if recipe.pretrained and not recipe.frozen else 1
-    if rate < usual / ODD_RATE:
+    if rate < usual / ODD_RATE and left > WELL_FITTED:
         if rate <= usual / WILD_RATE and left > FITTED:
             severity = "warning" if recipe.pretrained and left < POOR else "problem"
         higher = float(f"{usual:.1g}")
@@ -175,7 +175,7 @@ def _restraint(evidence: Evidence) -> Iterator[Suspect]:
     for name, bar in bars.items():
         value = getattr(recipe, name)
         strongest = max(value, default=0) if isinstance(value, tuple) else value
-        if strongest >= bar and not evidence.diverged:
+        if strongest >= bar and evidence.left > WELL_FITTED and not evidence.diverged:
             message = f"With {name}={strongest:g}, {evidence.outcome}."
             severity: Severity = "warning" if evidence.left > POOR else "note"
             yield _suspect("bias", severity, message, {name: float(f"{bar / 10:.1g}")})

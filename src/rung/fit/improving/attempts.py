@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from rung.errors import RungError
 from rung.fit.checking import data_checks
 from rung.fit.diagnosing import Diagnosed, diagnose
 from rung.fit.measuring import Fitted
@@ -43,14 +44,25 @@ class Attempt:
 
     @classmethod
     def train(
-        cls, sources: Sources, settings: dict[str, Any], folds: int, workshop: Workshop
+        cls,
+        sources: Sources,
+        settings: dict[str, Any],
+        folds: int,
+        workshop: Workshop,
+        unlike: Plan | None = None,
     ) -> Self:
-        """``folds`` are named among the settings only where a remedy would otherwise move dev."""
+        """``folds`` are named among the settings only where a remedy would otherwise move dev.
+
+        Settings that come to the recipes of ``unlike`` are refused.
+        """
         whole = prepare(sources, validated(settings))
         if "folds" not in settings and len(whole.split.folds) != folds:
             whole = prepare(sources, validated(settings | {"folds": folds}))
         prepared = _without_test(whole)
         plan = prepared.task.plan(prepared.examples, prepared.split, None, workshop)
+        recipes = plan.candidates, plan.refinements
+        if unlike and recipes == (unlike.candidates, unlike.refinements):
+            raise RungError("It comes to the same recipes.")
         fitted, searched = trained(prepared, plan, prepared.trainer(workshop), workshop)
         return cls.of(whole, plan, fitted, searched, workshop)
 

@@ -15,7 +15,7 @@ from rung.jobs import Workshop
 from rung.nets.own import INERT, OWN
 from rung.records import Finding
 from rung.settings.recipe import Augmentation, Regularisation, SoundAugmentation
-from rung.task import Augmenting, Scaled, Sources
+from rung.task import Augmenting, Scaled, Sources, Unrestrained
 from rung.tasks import task_for
 
 Change = dict[str, Any]
@@ -61,6 +61,8 @@ class Remedies:
 
     def _wider_search(self) -> Change:
         """Too little work also cuts each recipe short, which twice as many would not mend."""
+        if isinstance(self.prepared.task, Unrestrained):
+            return {}
         if freed := self._freed(*self.attempt.plan.curbs):
             return freed | self._freed("ensemble")
         trials = {"trials": max(2 * len(self.attempt.plan.candidates), 3)}
@@ -128,7 +130,8 @@ class Remedies:
         yield self._longer(3)
 
     def variance(self) -> Iterator[Change]:
-        task = self.prepared.task
+        if isinstance(task := self.prepared.task, Unrestrained):
+            return
         yield self._freed(*_RESTRAINTS, *_AUGMENTATION, "epochs")
         if isinstance(task, Augmenting):
             yield task.more_augmentation(self.recipe)

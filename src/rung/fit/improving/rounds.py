@@ -24,7 +24,7 @@ from rung.fit.searching import Searched, stopping
 from rung.jobs import Workshop
 from rung.records import Chore, Estimate, Finding, Improvement, Step
 from rung.run import folder, places
-from rung.settings import Settings
+from rung.settings import Recipe, Settings
 from rung.settings.parsing import validated
 from rung.settings.text import Decoding
 from rung.task import Sources
@@ -160,7 +160,9 @@ class Course:
             if change.keys() <= Decoding.model_fields.keys() and not self.best.fitted.refitted:
                 attempt = self.best.decoded(self.sources, settings, self.workshop)
             else:
-                attempt = Attempt.train(self.sources, settings, self.best.folds, self.workshop)
+                unlike = self.best.plan if change.keys() <= Recipe.model_fields.keys() else None
+                folds = self.best.folds
+                attempt = Attempt.train(self.sources, settings, folds, self.workshop, unlike)
         except RungError as error:
             progress.say(f"That change does not suit this run. {error}")
             return False

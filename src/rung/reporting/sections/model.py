@@ -85,7 +85,7 @@ def spelled(value: Any) -> str:
         return f"{value:.12g}"
     if isinstance(value, str):
         return value
-    if isinstance(value, list) and all(isinstance(one, str) for one in value):
+    if value and isinstance(value, list) and all(isinstance(one, str) for one in value):
         return ", ".join(value)
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
 
@@ -143,10 +143,9 @@ def layers(document: Document) -> list[Block]:
         ]
         for one in found
     ]
-    words = (
-        f"One network has {counted(sum(one.parameters for one in found), 'parameter')}, and takes "
-        f"{counted(sum(one.operations for one in found), 'multiply-add')} for each example."
-    )
+    words = f"One network has {counted(sum(one.parameters for one in found), 'parameter')}."
+    if work := sum(one.operations for one in found):
+        words = f"{words[:-1]}, and takes {counted(work, 'multiply-add')} for each example."
     head = ("Layer", "Kind", "Output", "Parameters", "Multiply-adds")
     return [Text(words), Fold(counted(len(rows), "layer"), table(head, rows, 2, shown=100))]
 

@@ -1,0 +1,49 @@
+"""What a run knows of its task, its settings and its probes, by which advice becomes concrete."""
+
+from rung.diagnosis.clues import Clues
+from rung.diagnosis.data import DataChecks
+from rung.diagnosis.record import Analysis
+from rung.fit.measuring import Fitted
+from rung.fit.probing import flags
+from rung.nets.own import OWN
+from rung.task import Advising, Generating, Plan, Unrestrained
+
+
+def clues_of(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -> Clues:
+    prepared, recipe, baselines = fitted.prepared, fitted.lead.recipe, analysis.baselines
+    task, settings, own_dev = prepared.task, prepared.settings, "train-dev" in fitted.rows
+    fixed = settings.fixed().keys()
+    restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
+    winner = baselines.winner if baselines and baselines.metric == prepared.metric.name else None
+    known = None
+    if isinstance(task, Advising) and own_dev:
+        known = task.against_mismatch(prepared.examples, prepared.split)
+    return Clues(
+        bias_remedy=_against_bias(fitted, plan, analysis),
+        variance_remedy=f"regularise more, as with {flags(plan.probing.steadier(recipe))}",
+        harmless_variance=task.variance_advice() if isinstance(task, Unrestrained) else None,
+        mismatch_remedy=known,
+        curve=analysis.curve,
+        larger=analysis.larger,
+        shifted=checks.most_shifted,
+        by_time=settings.time is not None,
+        own_dev=own_dev,
+        searched=len(plan.candidates) > 1 and restrainable,
+        histories=tuple(one.history for one in fitted.model if not one.recipe.patience),
+        temperature=max((one.temperature for one in analysis.calibration), default=1.0),
+        baseline_error=winner.error.value if winner else None,
+        giving=" as dev=" if task.intake().kind == "tensor" else Clues.giving,
+        has_answers=not isinstance(task, Generating | Unrestrained),
+    )
+
+
+def _against_bias(fitted: Fitted, plan: Plan, analysis: Analysis) -> str:
+    """Settings that the probe has just seen do worse on held-out examples are not offered."""
+    if analysis.larger is None or analysis.larger.gain.value >= 0:
+        larger = flags(plan.probing.larger(fitted.lead.recipe))
+        return f"train a larger net or longer, as with {larger}"
+    settings = fitted.prepared.settings
+    shape = {k: v for k, v in settings.fixed().items() if k in ("model", "hidden", "channels")}
+    if shape and settings.model != OWN and not settings.budget:
+        return f"leave out {flags(shape)}, so that rung chooses a larger net and restrains it"
+    return "train a larger net and regularise it, since size alone does worse held out"
