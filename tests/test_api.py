@@ -86,7 +86,7 @@ def test_groups_on_both_sides_of_the_users_own_split_are_a_finding():
 
 def test_a_comparison_names_each_file_in_one_way():
     class_folders(shapes := Path("shapes"))
-    good = rung.train(shapes.resolve(), **TINY_CNN)
+    good = rung.train(shapes.resolve(), **TINY_CNN | {"epochs": 5})
     poor = rung.train(shapes, **TINY_CNN | {"epochs": 1, "learning_rate": 1e-6})
     ids = [one.id for wins in rung.compare(good, poor).summary.wins for one in wins.examples]
     assert ids and all(one.startswith("shapes") for one in ids)

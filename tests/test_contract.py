@@ -133,6 +133,7 @@ def test_killed_and_resumed_equals_unbroken(fixture, run, tmp_path, monkeypatch,
 
 def test_a_prediction_is_independent_of_its_batch_mates(fixture, run):
     together = run.predict(fixture.some([5, 0, 11, 3, 8])).drop(columns="id")
+    together = together.reset_index(drop=True)
     alone = pd.concat([run.predict(fixture.some([i])) for i in (5, 0, 11, 3, 8)], ignore_index=True)
     pd.testing.assert_frame_equal(alone.drop(columns="id"), together, **CLOSE)
 

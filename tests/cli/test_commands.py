@@ -78,6 +78,12 @@ def test_faults_of_the_call_exit_with_2(call, words, message):
     assert message in err
 
 
+def test_running_out_of_memory_is_no_traceback(call, monkeypatch):
+    monkeypatch.setattr("rung.api.verbs.check", lambda *_, **__: bytearray(2**60))
+    code, _, err = call("check", "a.csv")
+    assert code == 2 and "out of memory" in err
+
+
 def test_the_demo_learns_digits(call):
     code, out, _ = call("demo", "--json")
     assert code == 0

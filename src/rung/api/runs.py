@@ -26,6 +26,8 @@ from rung.settings.parsing import validated_as
 from rung.settings.text import Sampling
 from rung.task import Samples
 
+_OF_PREDICT = ("out", "keep", "coverage", "explain", "pictures")
+
 
 class Run(Results):
     """What ``rung.train`` and ``rung.load`` return."""
@@ -99,16 +101,10 @@ class Run(Results):
         prediction most. ``pictures`` is a folder for the images with their answers drawn on.
         ``reading`` takes ``device``, and the settings of files, of translating and of boxes.
         """
-        each = self.predict_parts(
-            data,
-            out=out,
-            keep=keep,
-            coverage=coverage,
-            explain=explain,
-            pictures=pictures,
-            **reading,
-        )
-        table = pd.concat(each, ignore_index=True)
+        shipped = self._shipped(reading, *_OF_PREDICT)
+        places = destination(out), destination(pictures)
+        table, notes = shipped.predict(data, _names(keep), coverage, explain, *places)
+        _warn(notes)
         framed = isinstance(data, pd.DataFrame) and len(data) == len(table)
         return table.set_axis(data.index) if framed else table
 
@@ -127,17 +123,13 @@ class Run(Results):
 
         ``out`` appears after the last part.
         """
-        names = (
-            [keep] if isinstance(keep, str) else list(dict.fromkeys(() if keep is None else keep))
-        )
-        shipped = self._shipped(reading, "out", "keep", "coverage", "explain", "pictures")
+        shipped = self._shipped(reading, *_OF_PREDICT)
         places = destination(out), destination(pictures)
         notes: Sequence[Finding] = ()
-        for table, so_far in shipped.parts(data, names, coverage, explain, *places):
+        for table, so_far in shipped.parts(data, _names(keep), coverage, explain, *places):
             notes = so_far
             yield table
-        for note in notes:
-            progress.warn(f"{note.message} {note.advice}".strip())
+        _warn(notes)
 
     def evaluate(self, data: Any, **reading: Any) -> Evaluated:
         """Scores on new labelled data, which may be a pair ``(X, y)``."""
@@ -170,6 +162,15 @@ class Run(Results):
         """Write the HTML page, into the run unless ``out`` names another file."""
         shown = examples and self._stored.manifest.settings.get("examples", True)
         return write_page(self._document, destination(out) or self.path / folder.REPORT, shown)
+
+
+def _names(keep: str | Sequence[str] | None) -> list[str]:
+    return [keep] if isinstance(keep, str) else list(dict.fromkeys(() if keep is None else keep))
+
+
+def _warn(notes: Sequence[Finding]) -> None:
+    for note in notes:
+        progress.warn(f"{note.message} {note.advice}".strip())
 
 
 def destination(out: str | Path | None) -> Path | None:

@@ -26,3 +26,7 @@ def main() -> None:
     except RungError as error:
         print(f"rung: {error}", file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        way = "Give less data, or a smaller batch_size or image_size"
+        print(f"rung: Ran out of memory. {way}: see docs/limits.md.", file=sys.stderr)
+        sys.exit(2)

@@ -76,6 +76,20 @@ class Shipped:
     def values(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return self.answers.calibrated(averaged(self.task, self.model, examples, rows, self.device))
 
+    def predict(
+        self,
+        source: Any,
+        keep: Sequence[str],
+        coverage: float | None,
+        explained: bool,
+        out: Path | None = None,
+        pictures: Path | None = None,
+    ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
+        """All the ``parts`` as one table."""
+        each = self.parts(source, keep, coverage, explained, out, pictures)
+        tables, notes = zip(*each, strict=True)
+        return pd.concat(tables, ignore_index=True) if tables[1:] else tables[0], notes[-1]
+
     def parts(
         self,
         source: Any,

@@ -59,7 +59,9 @@ def diagnose_model(
         harmful = any(finding.kind == "variance" for finding in gaps)
         if dev is not None and (shifted := scales.other_scale(batches, sets["dev"], harmful)):
             gaps = [*shifted, *(finding for finding in gaps if finding.kind != "variance")]
-        findings += gaps + eval_mode_faults(objective, batches[0]) + _guessed_output(objective)
+        if all(one.kind != "loss-mismatch" for one in findings):  # as is a softmax over axis 0
+            findings += eval_mode_faults(objective, batches[0])
+        findings += gaps + _guessed_output(objective)
     return Diagnosis(
         ranked(findings),
         ladder.rungs,
