@@ -22,6 +22,7 @@ from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import TASKS
 from rung.training import runner
+from tests import public
 from tests.contract_fixtures import FIXTURES
 from tests.exporting.alike import assert_alike_on_onnx
 from tests.made import DEVICE
@@ -54,6 +55,13 @@ def prepared(fixture):
     model = {} if fixture.module is None else {"model": OWN}
     settings = Settings(**fixture.settings, **model, device=DEVICE)
     return prepare(Sources(fixture.data, module=fixture.module), settings)
+
+
+def test_its_metrics_keep_their_public_names(prepared, request):
+    make = request.node.callspec.params["fixture"]
+    now, listed = public.own_metrics(make, prepared.task), public.promised()
+    if any(now.values()):
+        public.assert_kept({key: listed.get(key, []) for key in now}, now)
 
 
 def weights(run):
@@ -125,6 +133,7 @@ def test_killed_and_resumed_equals_unbroken(fixture, run, tmp_path, monkeypatch,
 
 def test_a_prediction_is_independent_of_its_batch_mates(fixture, run):
     together = run.predict(fixture.some([5, 0, 11, 3, 8])).drop(columns="id")
+    together = together.reset_index(drop=True)
     alone = pd.concat([run.predict(fixture.some([i])) for i in (5, 0, 11, 3, 8)], ignore_index=True)
     pd.testing.assert_frame_equal(alone.drop(columns="id"), together, **CLOSE)
 

@@ -68,6 +68,7 @@ def test_flags_win_over_the_file(call):
         (["train", "a.csv", "--seed", "x"], "seed cannot be"),
         (["train", "a.csv", "--resume"], "unfinished"),
         (["train", "a.csv", "--tagret", "y"], "--target"),
+        (["train", "a.csv", "--learning-rate", "3"], "--set learning_rate="),
         (["predict", "nowhere", "a.csv"], "not a run"),
     ],
 )
@@ -77,10 +78,17 @@ def test_faults_of_the_call_exit_with_2(call, words, message):
     assert message in err
 
 
+def test_running_out_of_memory_is_no_traceback(call, monkeypatch):
+    monkeypatch.setattr("rung.api.verbs.check", lambda *_, **__: bytearray(2**60))
+    code, _, err = call("check", "a.csv")
+    assert code == 2 and "out of memory" in err
+
+
 def test_the_demo_learns_digits(call):
     code, out, _ = call("demo", "--json")
     assert code == 0
     assert json.loads(out)["scores"]["test"]["accuracy"]["value"] > 0.95
+    assert call("predict", "runs/digits", "runs/demo-data/digits.csv", "--out", "a.csv")[0] == 0
 
 
 def test_help_imports_nothing_heavy():
@@ -121,7 +129,8 @@ def noisy_copy(frame):
 
 def test_improve_prints_its_steps(call):
     data = saved(sales(), Path("sales.csv"))
-    call("train", data, "--target", "sold", *QUICK, "--set", "init=zeros", "--set", "folds=0")
+    faulty = [*QUICK, "--set", "init=zeros", "--set", "folds=0"]
+    assert "rung improve runs/sales\n" in call("train", data, "--target", "sold", *faulty)[1]
     code, out, _ = call("improve", "runs/sales", "--rounds", "1", "--budget", "10m")
     assert code == 0
     assert re.search(r"symmetric-init +unset init=zeros +\d+\.\d% +\d+\.\d% +kept", out)

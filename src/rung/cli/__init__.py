@@ -7,6 +7,7 @@ from rung.cli import (  # noqa: F401 (add commands)
     comparing,
     exporting,
     faces,
+    generating,
     improving,
     serving,
     stylize,
@@ -24,4 +25,8 @@ def main() -> None:
             app(prog_name="rung")
     except RungError as error:
         print(f"rung: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        way = "Give less data, or a smaller batch_size or image_size"
+        print(f"rung: Ran out of memory. {way}: see docs/limits.md.", file=sys.stderr)
         sys.exit(2)

@@ -24,7 +24,7 @@ from rung.fit.searching import Searched, stopping
 from rung.jobs import Workshop
 from rung.records import Chore, Estimate, Finding, Improvement, Step
 from rung.run import folder, places
-from rung.settings import Settings
+from rung.settings import Recipe, Settings
 from rung.settings.parsing import validated
 from rung.settings.text import Decoding
 from rung.task import Sources
@@ -69,7 +69,7 @@ def improve(
         left = (course.leak,) if course.leak else tuple(chores(best))
         on_test = _on_test(first, start, found) if best is not start else None
         record = Improvement(str(stored.path), tuple(course.steps), ended, left, *on_test or ())
-        record = replace(record, stopped=stopped)
+        record = replace(record, interrupted=stopped)
         summary = results.summary(fitted, found, best.searched.trials)
         summary = without_rejected(summary, course.rejected, left)
         summary = replace(summary, improvement=record, seconds=perf_counter() - began)
@@ -160,7 +160,9 @@ class Course:
             if change.keys() <= Decoding.model_fields.keys() and not self.best.fitted.refitted:
                 attempt = self.best.decoded(self.sources, settings, self.workshop)
             else:
-                attempt = Attempt.train(self.sources, settings, self.best.folds, self.workshop)
+                unlike = self.best.plan if change.keys() <= Recipe.model_fields.keys() else None
+                folds = self.best.folds
+                attempt = Attempt.train(self.sources, settings, folds, self.workshop, unlike)
         except RungError as error:
             progress.say(f"That change does not suit this run. {error}")
             return False
@@ -169,6 +171,7 @@ class Course:
                 raise
             return False
         if self.workshop.stop.is_set():
+            progress.say("Cut short, and so dropped.")
             return False
         ruling = rule(self.best, attempt, finding)
         progress.say(f"{'Kept' if ruling.kept else 'Taken back'}: {ruling.reason}.")
