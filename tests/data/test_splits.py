@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rung.data.splits import held_out_share, make_split, merge_groups, strata_of
 from rung.errors import RungError
 from rung.records import Head
+from tests.seeded import seeded
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -28,7 +29,7 @@ def sources(free, dev=0, test=0):
     return np.repeat([0, 1, 2], [free, dev, test]).astype(np.int8)
 
 
-@settings(max_examples=400, deadline=None, derandomize=True, database=None)
+@seeded(400)
 @given(st.integers(1, 60), st.integers(0, 999), st.sampled_from([0, 2, 5]), st.data())
 def test_any_split_is_a_partition_that_keeps_its_promises(count, seed, folds, data):
     rng = np.random.default_rng(seed)
@@ -197,3 +198,22 @@ def test_strata_of_several_labels_follow_the_rarest():
 def test_merged_groups_follow_chains():
     merged = merge_groups(np.array(list("aabbccd")), np.array([9, 5, 5, 7, 1, 2, 3]))
     assert merged.tolist() == [0, 0, 0, 0, 1, 1, 2]
+
+
+@seeded(60)
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=15))
+def test_merged_groups_are_the_closure_of_both(pairs):
+    a, b = np.transpose(pairs)
+    linked = (a[:, None] == a) | (b[:, None] == b)
+    merged = merge_groups(a, b)
+    assert ((merged[:, None] == merged) == np.linalg.matrix_power(linked, len(a))).all()
+
+
+@seeded(60)
+@given(st.lists(st.integers(5, 300), min_size=2, max_size=5), st.integers(0, 999))
+def test_each_class_gets_its_share_of_each_part(sizes, seed):
+    strata = np.repeat(np.arange(len(sizes)), sizes)
+    split = make_split(len(strata), seed=seed, strata=strata)
+    for part in (split.train, split.dev, split.test):
+        found = np.bincount(strata[part], minlength=len(sizes))
+        assert found == pytest.approx(np.multiply(sizes, len(part) / len(strata)), abs=3)

@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from rung.errors import RungError
@@ -16,6 +18,7 @@ from rung.metrics import (
     scores,
 )
 from rung.records import Head
+from tests.seeded import seeded
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -210,3 +213,18 @@ def test_default_metric():
     assert default_metric([BINARY], even) == default_metric([COLOUR], rare) == "accuracy"
     assert default_metric([PRICE, BINARY], np.hstack([even, rare])) == "rmse"
     assert default_metric([BINARY, PRICE], np.hstack([rare, even])) == "auc"
+
+
+@seeded(40)
+@given(st.sampled_from([BINARY, COLOUR]), st.data())
+def test_any_few_examples_score_as_in_scikit_learn_and_within_their_intervals(head, data):
+    classes = len(head.classes)
+    labels = [*range(classes), *data.draw(st.lists(st.integers(0, classes - 1), max_size=8))]
+    rows = st.tuples(*[st.integers(1, 4)] * (classes + 1))
+    drawn = np.array([data.draw(rows) for _ in labels], float)
+    weights, votes = drawn[:, 0], drawn[:, 1:]
+    truth, predictions = np.array(labels, float)[:, None], votes / votes.sum(axis=1, keepdims=True)
+    expected = reference(head, truth, predictions, weights)
+    found = scores([find_metric(name, [head]) for name in expected], truth, predictions, weights)
+    assert {name: one.value for name, one in found.items()} == pytest.approx(expected)
+    assert all(one.low <= one.value + 1e-12 <= one.high + 2e-12 for one in found.values())

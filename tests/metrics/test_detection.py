@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -7,6 +9,7 @@ from rung.metrics import detection, estimate
 from rung.metrics.detection_errors import KINDS, costs, mistakes_at
 from rung.metrics.sample import Sample
 from rung.values import structured
+from tests.seeded import seeded
 
 METRICS = detection.detection_metrics(0.5)
 
@@ -141,3 +144,22 @@ def test_the_costs_add_up_to_what_is_lost(seed):
     truth, found = random_set(seed)
     total = sum(cost.value for cost in costs(truth, found).values())
     assert total == pytest.approx(1 - METRICS["map50"].score(truth, found))
+
+
+# On so coarse a grid, overlaps tie and fall exactly on COCO's levels.
+BOX = st.tuples(*[st.integers(0, 2)] * 2, *[st.integers(3, 5)] * 2).map(list)
+BOXES = st.lists(st.tuples(BOX, st.sampled_from("ab")), min_size=1, max_size=4)
+
+
+@seeded(40)
+@given(st.lists(st.tuples(BOXES, BOXES, st.booleans()), min_size=1, max_size=3))
+def test_any_boxes_score_as_in_pycocotools(images):
+    def listed(boxes, **more):
+        return dict(
+            zip(("boxes", "labels"), map(list, zip(*boxes, strict=True)), strict=True), **more
+        )
+
+    truth = [listed(true, crowds=[1] * (crowd and len(true) > 1)) for true, _, crowd in images]
+    found = [listed(own, scores=[0.9, 0.5, 0.5, 0.1][: len(own)]) for _, own, _ in images]
+    own = [METRICS[name].score(structured(truth), structured(found)) for name in ("map", "map50")]
+    assert own == pytest.approx(by_pycocotools(truth, found)[:2], abs=1e-12)

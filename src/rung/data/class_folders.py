@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rung.data.splits import DEV, FREE, TEST
 from rung.errors import listing
 from rung.records import Finding
 
-TRAIN, DEV, TEST = 0, 1, 2
+TRAIN = FREE
 PARTS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev"), DEV),

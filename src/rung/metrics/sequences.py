@@ -1,4 +1,4 @@
-"""Scores of tagged sentences and of language models. Each is a formula on sums over examples."""
+"""Metrics that are formulas on sums of each example's counts, as for tags and language models."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace

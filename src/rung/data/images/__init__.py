@@ -5,22 +5,17 @@ Importing this package imports neither torch nor Pillow. Augmentation is in ``im
 
 from functools import partial
 
-from rung.data.class_folders import DEV, TEST, TRAIN
 from rung.data.images.decoding import Decoded, Survey, decode, survey
 from rung.data.images.medium import IMAGES
 from rung.data.images.opening import open_image
 from rung.data.media.layouts import list_files
-from rung.data.media.listing import LABEL, Listing
+from rung.data.media.listing import Listing
 from rung.data.media.look import holds
 
 list_images, holds_images = partial(list_files, IMAGES), partial(holds, IMAGES)
 
 __all__ = [
-    "DEV",
     "IMAGES",
-    "LABEL",
-    "TEST",
-    "TRAIN",
     "Decoded",
     "Listing",
     "Survey",
