@@ -1,5 +1,6 @@
 """A table whose columns have been typed."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -96,12 +97,16 @@ def data_row(places: np.ndarray | None, row: int) -> str:
     return f"{(row if places is None else places[row]) + 1:,}"
 
 
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
 def find_column(name: str, names: Iterable[str], source: str) -> str:
-    """The column that ``name`` means, whatever its case and outer spaces."""
+    """The column that ``name`` means, whatever its case, outer spaces and form of accents."""
     known = list(names)
     if name in known:
         return name
-    alike = [other for other in known if other.strip().casefold() == name.strip().casefold()]
+    alike = [other for other in known if _folded(other) == _folded(name)]
     if len(alike) == 1:
         return alike[0]
     raise unknown(f"column in {source} called", name, known)

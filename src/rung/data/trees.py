@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import unicodedata
 import zipfile
 import zlib
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from rung.data.reading.streams import check_unpacked
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -19,6 +19,9 @@ IMAGE_SUFFIXES = (
     *(".tif", ".tiff", ".pgm", ".ppm", ".pbm", ".pnm", ".jp2"),
 )
 JUNK = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+_PAPER = re.compile(
+    r".*readme.*|(licen[cs]e|copying|notice|citation|changelog)s?([.-][a-z].*)?", re.IGNORECASE
+)
 
 
 def is_image_name(name: str) -> bool:
@@ -28,6 +31,11 @@ def is_image_name(name: str) -> bool:
 def is_junk(name: str) -> bool:
     """Whether a file or folder of this name was left by a system or an editor."""
     return name.startswith((".", "~$")) or name.lower() in JUNK
+
+
+def is_paper(name: str) -> bool:
+    """Whether the file speaks about the data, as a licence does, and is no part of it."""
+    return bool(_PAPER.fullmatch(posixpath.basename(name)))
 
 
 def printable(path: object) -> str:
@@ -63,14 +71,24 @@ class Member:
 File = Path | Member
 
 
+def size_of(file: File) -> int:
+    if isinstance(file, Member):
+        return file.entry.file_size
+    return file.stat().st_size if file.is_file() else 0
+
+
 @dataclass(frozen=True)
 class Folder:
     path: Path
 
     def find(self, name: str) -> File | None:
-        file = self.path / name
-        # Unlike Path.is_file, this takes a cell that is too long for a file name calmly.
-        return file if os.path.isfile(file) else None  # noqa: PTH113
+        """Accents are found in either spelling: macOS stores them apart from their letters."""
+        spellings = (unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+        for spelling in dict.fromkeys((name, *spellings)):
+            # Unlike Path.is_file, this takes a cell that is too long for a file name calmly.
+            if os.path.isfile(file := self.path / spelling):  # noqa: PTH113
+                return file
+        return None
 
     def walk(self) -> Iterator[tuple[str, File]]:
         """Links are followed, except those that lead back to a folder above them."""
@@ -110,13 +128,28 @@ class Archive:
 Tree = Folder | Archive
 
 
+def files_of(tree: Tree) -> dict[str, File]:
+    """By their relative paths, in one order for a folder and its zip."""
+    return dict(sorted(tree.walk(), key=lambda entry: entry[0]))
+
+
 def is_tree(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() == ".zip"
 
 
+def check_unpacked(size: int, path: Path, megabytes: int) -> None:
+    if size > megabytes * 1_000_000:
+        raise RungError(
+            f"{path} unpacks to more than the limit of {megabytes:,} MB. "
+            "Raise it with --set max_archive_mb=N."
+        )
+
+
 def open_tree(path: Path, reading: Reading) -> Tree:
-    if path.is_dir():
-        return Folder(path)
+    return Folder(path) if path.is_dir() else open_archive(path, reading)
+
+
+def open_archive(path: Path, reading: Reading) -> Archive:
     try:
         archive = zipfile.ZipFile(path)
     except (OSError, zipfile.BadZipFile, UnicodeError, NotImplementedError) as error:
@@ -129,7 +162,8 @@ def open_tree(path: Path, reading: Reading) -> Tree:
         raise RungError(f"{path} is locked with a password. Unpack it, and give the folder.")
     members = {}
     for entry in entries:
-        name = portable(_name_of(entry, path, reading)).lstrip("/")
+        name = _name_of(entry, path, reading) if entries[1:] else entry.filename
+        name = portable(name).lstrip("/")
         if not entry.filename.endswith(("/", "\\")) and not any(map(is_junk, name.split("/"))):
             members[name] = Member(archive, entry)
     return Archive(path, members)

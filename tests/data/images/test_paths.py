@@ -1,9 +1,13 @@
+from pathlib import Path
+
+import numpy as np
 import pandas as pd
 import pytest
 
 from rung.data.images import decode, list_images
 from rung.errors import RungError
 from rung.settings import Reading
+from tests.made_scenes import picture
 
 READING = Reading()
 
@@ -128,3 +132,13 @@ def test_two_columns_of_images_need_a_choice(folder):
 def test_unclear_tables_are_refused(tree, files, message):
     with pytest.raises(RungError, match=message):
         shades(tree({"a/1.png": 1, **files}), cells=["age"])
+
+
+def test_accents_are_found_as_macos_stores_them_and_a_table_is_no_licence(tmp_path):
+    for name in ("cafe\u0301.png", "a.png", "b.png"):
+        picture(tmp_path / name, np.zeros((4, 4), np.uint8))
+    (tmp_path / "license_plates.csv").write_text(
+        "file,label\ncafé.png,x\na.png,y\nb.png,x\n", "utf-8"
+    )
+    found = list_images(tmp_path, Reading())
+    assert len(found) == 3 and all(isinstance(one, Path) for one in found.items)

@@ -1,11 +1,13 @@
 """Every format, and every way of laying out a file, gives the table that was written."""
 
 import bz2
+import csv
 import gzip
 import io
 import lzma
 import os
 import zipfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +15,15 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from rung.data.reading import delimited, is_table, sheet
+from rung.data.memory import Capacity
+from rung.data.reading import delimited, is_table, read_table, sheet
+from rung.data.table import find_column
 from rung.errors import RungError
+from rung.settings import Reading
+from tests.seeded import seeded
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -295,3 +303,60 @@ def test_real_tables_agree_with_pandas(read):
         assert (table.rows, table.header) == (len(frame), tuple(frame))
         for name in set(frame.select_dtypes("number")) - {"instant", "PassengerId"}:
             np.testing.assert_allclose(table.columns[name].values, frame[name], rtol=1e-12)
+
+
+CITY = st.text("abé中 ,;|\"'\n", max_size=5).map("x{}x".format)
+
+
+@seeded(60)
+@given(
+    st.lists(st.tuples(CITY, st.none() | st.integers(-(10**7), 10**7)), min_size=1, max_size=12),
+    st.sampled_from([",.", ";,", "\t.", "|."]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([None, Capacity(1, 100)]),
+)
+def test_any_cells_come_back_from_any_dialect(
+    tmp_path_factory, rows, marks, encoding, quoting, capacity
+):
+    rows = [("Oslo", 1.5), ("Lima", 2.0), *((city, cents and cents / 100) for city, cents in rows)]
+    frame = pd.DataFrame(rows, columns=["city", "price"])
+    path, (separator, decimal) = tmp_path_factory.getbasetemp() / "any.csv", marks
+    dialect = {"sep": separator, "decimal": decimal, "quoting": quoting, "lineterminator": "\r\n"}
+    frame.to_csv(path, index=False, encoding=encoding, **dialect)
+    city, price = read_table(path, Reading(), capacity=capacity).columns.values()
+    assert [city.levels[code] for code in city.values.tolist()] == frame["city"].tolist()
+    np.testing.assert_array_equal(price.values, frame["price"])
+
+
+def test_a_footnote_below_a_short_table_is_not_its_header(read, plain):
+    table = read("size,kind\n1,a\n2,b\n3,a\n4,b\n5,a\n6,b\n\nSource: our lab,\n")
+    assert plain(table) == {"size": [1, 2, 3, 4, 5, 6], "kind": list("ababab")}
+
+
+def test_a_zipped_table_may_have_junk_beside_it_or_a_name_from_windows(read, plain, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "mac.zip", "w") as archive:
+        for name in ("data/sales.csv", "data/.DS_Store", "Thumbs.db"):
+            archive.writestr(name, CSV)
+    with zipfile.ZipFile(other := io.BytesIO(), "w") as archive:
+        archive.writestr("caf?.csv", CSV)
+    windows = read(other.getvalue().replace(b"caf?", b"caf\x82"), "windows.zip")
+    assert plain(read(path)) == plain(windows) == EXPECTED
+
+
+def test_a_json_file_is_a_table_if_it_is_an_array_of_objects(tmp_path):
+    texts = {' [\n {"a": 1}]': True, '{"images": [{}]}': False, '["a", "b"]': False}
+    for (text, expected), encoding in product(texts.items(), ["utf-8", "utf-16"]):
+        (path := tmp_path / "a.json").write_text(text, encoding)
+        assert is_table(path) == expected
+
+
+@pytest.mark.parametrize(("most", "taken"), [(20, 20), (30, 30), (40, 30)])
+def test_a_sample_is_of_rows_however_many_lines_they_take(read, notes, most, taken):
+    table = read(CSV.replace("\n", "\r\r\n"), capacity=Capacity(10**10, most))
+    assert table.rows == taken and ("took" in notes(table)) == (taken < 30)
+    assert table.columns["price"].values.tolist() == FRAME["price"][table.ids].tolist()
+
+
+def test_a_name_is_found_in_either_spelling_of_its_accents():
+    assert find_column("Città", ["citta\u0300", "citta"], "the file") == "citta\u0300"

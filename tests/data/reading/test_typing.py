@@ -5,14 +5,13 @@ from datetime import UTC, datetime
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rung.data.reading import is_missing, level_key, read_table
 from rung.errors import RungError
 from rung.settings import Reading
-
-seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
+from tests.seeded import seeded
 
 
 def column(cells, name="value", **reading):
@@ -49,7 +48,7 @@ def test_numbers(cells, values):
     np.testing.assert_array_equal(found.values, values)
 
 
-@seeded
+@seeded(60)
 @given(
     st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=20),
     st.sampled_from([",.", ".,", " ,", "'.", "\u00a0,"]),
@@ -63,13 +62,13 @@ def test_any_convention_gives_the_number(cents, marks, grouped, dress):
     assert column(cells).values.tolist() == values
 
 
-@seeded
+@seeded(60)
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=20))
 def test_floats_survive_their_own_spelling(values):
     assert column(list(map(repr, values)), type={"value": "number"}).values.tolist() == values
 
 
-@seeded
+@seeded(60)
 @given(
     st.lists(st.text("0123456789.,-+eE%$()/: 'an٣", max_size=9) | st.text(max_size=5), min_size=1),
     st.sampled_from([None, "number", "date", "category"]),
@@ -83,7 +82,7 @@ def test_any_cells_are_typed_or_refused(cells, kind):
         assert len(found.values) == len(cells) and not np.isinf(found.values).any()
 
 
-@seeded
+@seeded(60)
 @given(
     st.lists(st.datetimes(datetime(1700, 1, 1), datetime(2300, 1, 1)), max_size=10),
     st.sampled_from(

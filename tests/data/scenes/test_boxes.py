@@ -2,18 +2,23 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from rung.data.images.decoding import decode_whole
+from rung.data.images.saving import save_images
 from rung.data.scenes import kind_of, read_boxes
 from rung.data.scenes.upright import upright
 from rung.errors import RungError
 from rung.settings import Settings
 from tests import made_scenes as made
+from tests.seeded import seeded
 
 SCENES = list(made.scenes(6))
 DRAWN = [[(made.NAMES[kind], *corners) for kind, *corners in boxes] for _, boxes in SCENES]
@@ -34,6 +39,11 @@ def read(source, **settings):
 def table(folder, change=lambda frame: frame, **options):
     change(made.box_table(folder, SCENES)).to_csv(folder / "boxes.csv", index=False, **options)
     return folder
+
+
+def saved(path, write, **options):
+    write(made.box_table(path.parent, SCENES), path, **options)
+    return path
 
 
 def sized(f):
@@ -66,6 +76,8 @@ LAYOUTS = {
     "table of lists": lambda folder: table(
         folder, lambda f: f.iloc[:, :2].assign(bbox=sized(f).iloc[:, 2:].values.tolist())
     ),
+    "parquet": lambda folder: saved(folder / "boxes.parquet", pd.DataFrame.to_parquet),
+    "json records": lambda f: saved(f / "boxes.json", pd.DataFrame.to_json, orient="records"),
     "zip": lambda folder: shutil.make_archive(
         folder / "all", "zip", made.voc(folder / "a", SCENES)
     ),
@@ -177,7 +189,7 @@ def test_a_row_without_a_box_is_a_background_image(tmp_path):
         ("labels/001.txt", "0 24 16 10 10", r"Line 1 of .*001.txt seems to be in pixels"),
         ("labels/001.txt", "\n2 0.5 0.5 0.1 0.1", "Line 2 .* has the class 2"),
         ("labels/001.txt", "0 0.5 0.5 0.1", "should be a class's number"),
-        ("labels/001.txt", "0 0,5 0,5 0,1 0,1", "should hold numbers, and holds '0', '0,5'"),
+        ("labels/001.txt", "cat 0.5 0.5 0.1 0.1", "should hold numbers, and holds 'cat'"),
         ("data.yaml", "names: [a", "not valid YAML"),
         ("Annotations/001.xml", "<annotation><object>", "001.xml is not well-formed"),
         ("Annotations/001.xml", "<annotation><object/></annotation>", "bndbox of object 1"),
@@ -196,6 +208,7 @@ def test_a_faulty_file_is_named(name, content, words, tmp_path):
         (lambda d: d["annotations"][0].pop("bbox"), "lacks the key 'bbox'"),
         (lambda d: d["annotations"][0].update(category_id=4), "has the category 4"),
         (lambda d: d["images"][1].update(id=0), "one id to several images"),
+        (lambda d: d["categories"][0].update(name=None), "category 3, which has no name"),
         (lambda d: d.pop("categories"), "is not COCO JSON"),
     ],
 )
@@ -215,3 +228,67 @@ def test_class_folders_with_captions_and_other_tables_are_not_scenes(tmp_path):
     assert (
         kind_of(tmp_path / "a", Settings()) is kind_of(tmp_path / "plots.csv", Settings()) is None
     )
+
+
+def spans(side):
+    return st.lists(st.integers(0, side), min_size=2, max_size=2, unique=True).map(sorted)
+
+
+BOXES = st.builds(
+    lambda kind, x, y: (kind, x[0], y[0], x[1], y[1]),
+    st.integers(0, 1),
+    spans(made.WIDTH),
+    spans(made.HEIGHT),
+)
+
+
+@seeded(40)
+@given(
+    st.lists(st.lists(BOXES, min_size=1, max_size=4, unique=True), min_size=1, max_size=3),
+    st.sampled_from(["voc", "yolo", "coco", "table"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_any_boxes_come_back_from_any_layout(tmp_path_factory, drawn, layout, encoding, end):
+    folder, scenes = tmp_path_factory.mktemp("boxes"), [(SCENES[0][0], own) for own in drawn]
+    if layout == "table":
+        made.box_table(folder, scenes).to_csv(folder / "boxes.csv", index=False)
+    else:
+        getattr(made, layout)(folder, scenes)
+    for file in (one for one in folder.rglob("*.*") if one.suffix != ".png"):
+        file.write_text(file.read_text(), encoding, newline=end)
+    assert kind_of(folder, Settings()) == "boxes"
+    assert read(folder)[0] == [[(made.NAMES[k], *sides) for k, *sides in own] for own in drawn]
+
+
+def test_a_decimal_comma_is_read(tmp_path):
+    made.text(made.yolo(tmp_path, SCENES) / "labels/000.txt", "1 0,5 0,5 0,25 0,5")
+    assert read(tmp_path)[0][0] == [("blue", 18, 8, 30, 24)]
+
+
+def test_coco_ids_that_became_floats_still_match(tmp_path):
+    document = json.loads((path := made.coco(tmp_path, SCENES)).read_text())
+    for one in document["annotations"]:
+        one.update(image_id=float(one["image_id"]), category_id=float(one["category_id"]))
+    assert read(made.text(path, json.dumps(document))) == (DRAWN, [0] * 6, "")
+
+
+def test_spellings_of_one_label_are_one_class(tmp_path):
+    def labels(cells, **known):
+        table(tmp_path, lambda f: f[: len(cells)].assign(**{"class": cells}))
+        found = read_boxes(tmp_path, Settings(), **known)
+        return [box.label for one in found.marks for box in one.boxes], found.listing.notes
+
+    found, (note,) = labels(["CAFÉ", "café", "café", "cafe\u0301", "a", "A"])
+    assert found == ["café"] * 4 + ["a", "A"] and "2 labels spelled 'CAFÉ'" in note.message
+    assert labels(["Red.", "blue"], classes=("red", "Blue"))[0] == ["red", "Blue"]
+    made.text(made.yolo(tmp_path / "declared", SCENES) / "data.yaml", "names: [Go, GO]")
+    assert {box[0] for own in read(tmp_path / "declared")[0] for box in own} == {"Go", "GO"}
+
+
+@pytest.mark.parametrize("layout", [made.voc, partial(made.yolo, labels="boxes")])
+def test_what_rung_has_drawn_is_no_background_image(layout, tmp_path):
+    layout(tmp_path, SCENES)
+    drawings = [tmp_path / f"drawn/{number:03}.jpg" for number in range(6)]
+    save_images((Image.fromarray(pixels) for pixels, _ in SCENES), drawings)
+    assert read(tmp_path) == (DRAWN, [0] * 6, "")

@@ -3,13 +3,19 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from PIL import Image, ImageFilter
 
+from rung.data.images.saving import save_images
 from rung.data.scenes import kind_of, read_masks
+from rung.data.scenes.layout import Layout
+from rung.data.scenes.mask_folders import mask_files
 from rung.data.scenes.masks import VOID, Legend, census, read_values
 from rung.errors import RungError
 from rung.settings import Settings
 from tests import made_scenes as made
+from tests.seeded import seeded
 
 SCENES = list(made.scenes(6))
 DRAWN = np.stack([made.mask_of(boxes) for _, boxes in SCENES])
@@ -50,10 +56,11 @@ def test_names_that_repeat_in_each_split_pair_within_it(tmp_path):
     assert read_masks(tmp_path, Settings()).listing.part.tolist() == [2, 2, 2, 0, 0, 0]
 
 
-def test_a_table_of_images_and_masks(tmp_path):
+@pytest.mark.parametrize("below", ["", "Total,\n", "\nSource: our lab,\n"])
+def test_a_table_of_images_and_masks(below, tmp_path):
     made.masks(tmp_path, SCENES)
     paths = {kind: [f"{kind}s/{n:03}.png" for n in range(6)] for kind in ("mask", "image")}
-    pd.DataFrame(paths).to_csv(tmp_path / "pairs.csv", index=False)
+    made.text(tmp_path / "pairs.csv", pd.DataFrame(paths).to_csv(index=False) + below)
     assert kind_of(tmp_path / "pairs.csv", Settings()) == "masks"
     np.testing.assert_array_equal(read(tmp_path / "pairs.csv")[0], DRAWN)
 
@@ -125,3 +132,36 @@ def test_a_mask_drawn_before_exif_rotation_is_turned_with_its_image(tmp_path):
 def test_useless_masks_are_refused(spell, words, tmp_path):
     with pytest.raises(RungError, match=words):
         read(made.masks(tmp_path, SCENES, spell))
+
+
+def three(values):
+    return st.lists(values, min_size=3, max_size=3, unique=True)
+
+
+@seeded(30)
+@given(
+    three(st.integers(0, 254)).map(lambda greys: np.array(greys, np.uint8))
+    | three(st.integers(0, 65535)).map(lambda deep: np.array(deep, np.uint16))
+    | three(st.tuples(*[st.integers(0, 254)] * 3)).map(lambda rgb: np.array(rgb, np.uint8)),
+    st.integers(1, 3),
+)
+def test_any_values_give_the_same_regions_and_are_written_back(tmp_path_factory, values, zoom):
+    assume(255 not in values)
+    folder = tmp_path_factory.mktemp("masks")
+    made.masks(folder, SCENES, lambda mask: values[mask].repeat(zoom, 0).repeat(zoom, 1))
+    classes, legend = read(folder)
+    assert len(legend.values) == len(set(zip(classes.flat, DRAWN.flat, strict=True))) == 3
+    written = legend.image(classes[0])
+    written = written.convert("RGB") if values.ndim == 2 else written
+    np.testing.assert_array_equal(written, values[DRAWN[0]])
+
+
+def test_instance_masks_and_drawings_are_no_photos_but_predicted_masks_can_be_labels(tmp_path):
+    made.masks(tmp_path, SCENES, images="JPEGImages/{}.jpg", to="SegmentationObject/{}.png")
+    for folder in ("SegmentationClass", "drawn"):
+        paths = [tmp_path / f"{folder}/{number:03}.png" for number in range(6)]
+        save_images(map(Image.fromarray, DRAWN), paths)
+    others = mask_files(Layout.of(tmp_path, Settings()))
+    assert {*map(str, tmp_path.glob("*/*"))} - others == {*map(str, tmp_path.glob("JPEGImages/*"))}
+    np.testing.assert_array_equal(read(tmp_path)[0], DRAWN)
+    assert not read_masks(tmp_path, Settings()).listing.notes

@@ -2,6 +2,8 @@ from itertools import product
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
 
 from rung.data.text.conll import Columns, looks_tagged, read_sentences
@@ -9,6 +11,7 @@ from rung.data.text.schemes import as_iob2, may_follow, spans_of
 from rung.errors import RungError
 from rung.settings import Reading
 from tests.made_texts import chants, conll, reviews, tagged, written
+from tests.seeded import seeded
 
 WORDS = [["#Oslo", "met", "Ada", "Bo", "Li", "Wu"], ["#", "1", '"', "São", "Paulo", "#fun"]]
 TAGS = [["B-ORG", "O", "B-PER", "B-PER", "I-PER", "I-PER"], ["O", "O", "O", "B-LOC", "I-LOC", "O"]]
@@ -149,3 +152,45 @@ def test_a_broken_file_is_refused_with_its_cause(text, target, message):
 )
 def test_tagged_words_are_known_without_their_suffix(text, expected):
     assert looks_tagged(written(Path("a.txt"), text), Reading()) == expected
+
+
+def in_scheme(scheme, length, label, follows):
+    """An entity's tags. IOB1 marks a beginning only after another entity of the same label."""
+    if label is None:
+        return ["O"] * length
+    marks = {
+        "IOB1": "IB"[follows] + "I" * (length - 1),
+        "IOB2": "B" + "I" * (length - 1),
+        "BIOES": "S" if length == 1 else "B" + "I" * (length - 2) + "E",
+    }
+    return [f"{mark}-{label}" for mark in marks[scheme]]
+
+
+WORD = st.text("#abé中🙂.,'\"-_1\x85", min_size=1, max_size=4).filter(str.strip)
+PHRASE = st.tuples(st.lists(WORD, min_size=1, max_size=3), st.sampled_from([None, "PER", "A-B"]))
+
+
+@seeded(100)
+@given(
+    st.lists(st.lists(PHRASE, min_size=1, max_size=4), max_size=4),
+    st.sampled_from(["IOB1", "IOB2", "BIOES"]),
+    st.sampled_from(["{}\t{}", "{} {}", "{}  NN  {}", "{}\t{}\tNN"]),
+    st.sampled_from(["\n", " \n", "\n\n", "\t\n# sent_id = 7\n"]),
+)
+def test_any_sentences_come_back_with_their_entities(tmp_path_factory, drawn, scheme, row, gap):
+    def tags(phrases, scheme):
+        before = [None, *(label for _, label in phrases)]
+        each = zip(phrases, before, strict=False)
+        return [
+            t for (own, one), last in each for t in in_scheme(scheme, len(own), one, one == last)
+        ]
+
+    drawn = [*drawn, [(["Ada"], "PER"), (["left"], None)]]
+    words = [[word for own, _ in phrases for word in own] for phrases in drawn]
+    lines = (map(row.format, own, tags(one, scheme)) for own, one in zip(words, drawn, strict=True))
+    text = gap.join("".join(f"{line}\n" for line in block) for block in lines)
+    found, _ = read_sentences(
+        written(tmp_path_factory.getbasetemp() / "any.conll", text), Reading()
+    )
+    assert [one.words for one in found] == words
+    assert [one.tags for one in found] == [tags(phrases, "IOB2") for phrases in drawn]

@@ -95,3 +95,9 @@ def test_abc2midi_plays_every_note_of_what_a_model_wrote():
     assert "Error" not in done.stdout
     midi = Path("a3.mid").read_bytes()
     assert all(bytes([0x90, pitch]) in midi for pitch in (60, 62, 64, 65, 67, 69, 71, 72))
+
+
+def test_a_licence_and_a_readme_are_no_part_of_a_corpus(tmp_path):
+    for name in ("LICENSE.txt", "README.md", "recitation.txt", "license_plates.txt"):
+        written(tmp_path / name, name)
+    assert read_corpus(tmp_path, Reading()) == "license_plates.txt\nrecitation.txt\n"

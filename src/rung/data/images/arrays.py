@@ -14,9 +14,8 @@ import numpy as np
 
 from rung.data.class_folders import TRAIN, part_named
 from rung.data.media.listing import Listing, label_table, listed
-from rung.data.reading.streams import check_unpacked
 from rung.data.table import Table
-from rung.data.trees import File, Tree
+from rung.data.trees import File, Tree, check_unpacked
 from rung.errors import RungError, listing
 from rung.settings import Reading
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from rung import files, progress
 from rung.data.images.opening import header
-from rung.data.trees import portable
+from rung.data.trees import File, portable
 from rung.errors import RungError
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def save_images(images: Iterable["Image"], paths: Sequence[Path]) -> None:
     """As PNG or JPEG. They are named like the user's photos and masks, which they never replace."""
     from PIL.PngImagePlugin import PngInfo
 
-    if other := next((path for path in paths if path.exists() and not _is_signed(path)), None):
+    if other := next((path for path in paths if path.exists() and not is_signed(path)), None):
         raise RungError(
             f"{other} would be replaced, and rung did not make it. Give another folder."
         )
@@ -77,9 +77,9 @@ def save_images(images: Iterable["Image"], paths: Sequence[Path]) -> None:
         progress.advance("Writing images", done, len(paths))
 
 
-def _is_signed(path: Path) -> bool:
+def is_signed(file: File) -> bool:
     try:
-        with header(path, str(path), 1) as image:
+        with header(file, str(file), 1) as image:
             return image.info.get("comment") in (_SIGNATURE, _SIGNATURE.encode())
     except RungError:
         return False

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,14 +16,13 @@ from rung.data.media.look import head, names_files
 from rung.data.media.medium import Medium
 from rung.data.media.names import list_by_names
 from rung.data.media.paths import list_table
-from rung.data.reading import is_table
+from rung.data.reading.sources import is_table_name
 from rung.data.table import Table, find_column
-from rung.data.trees import File, Folder, Tree, is_tree, open_tree, printable
+from rung.data.trees import File, Folder, Tree, files_of, is_paper, is_tree, open_tree, printable
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Reading
 
-PAPERS = re.compile(r"licen[cs]e|readme|copying|notice|citation|submission", re.IGNORECASE)
 LABEL_COLUMNS = {"label", "labels", "class", "target", "category"}
 MOST_TABLES = 20
 
@@ -97,14 +95,15 @@ class _Lister:
 
     def _tree(self, tree: Tree) -> Listing:
         medium, reading, noun, source = self.medium, self.reading, self.medium.noun, str(tree.path)
-        files = dict(sorted(tree.walk(), key=lambda entry: entry[0]))
+        files = files_of(tree)
         if packs := {name: file for name, file in files.items() if medium.is_packed(name)}:
             return medium.packed(tree, packs, reading, self.labelled)
         own = [name for name in files if medium.names(name)]
         others = {
             name: file
             for name, file in files.items()
-            if not medium.names(name) and not PAPERS.search(posixpath.basename(name))
+            if not (medium.names(name) or is_paper(name))
+            and "submission" not in posixpath.basename(name).casefold()
         }
         if not own:
             only = f", only {listing(others, most=3)}" if others else ""
@@ -151,7 +150,7 @@ def _choose_table(
     source: str,
 ) -> str | None:
     """The table that labels a folder's files. Class folders yield only to a column of labels."""
-    tables = sorted((n for n in files if is_table(Path(n))), key=lambda name: name.count("/"))
+    tables = sorted((n for n in files if is_table_name(n)), key=lambda name: name.count("/"))
     heads = {name: head(files[name], reading) for name in tables[:MOST_TABLES]}
     of_paths = [name for name, rows in heads.items() if names_files(medium, rows)]
     if classes.count > 1 and {name.strip().casefold() for name in cells} <= {LABEL}:

@@ -63,11 +63,14 @@ class Home:
         steps = portable(cell).casefold().split("/")
         foreign = cell.startswith("/") or PureWindowsPath(cell).is_absolute()
         shared = {}
-        for folders, file in self._index.get(steps[-1], ()):
+        # Where every folder has a 1.jpg, those in a folder of the same name are all that can win.
+        near = self._index.get("/".join(steps[-2:])) or self._index.get(steps[-1], ())
+        for folders, file in near:
             same = len(posixpath.commonprefix([folders[::-1], steps[-2::-1]]))
             if same == len(steps) - 1 or (foreign and same >= len(folders) - 1):
                 shared[file] = (same, self.stem.casefold() in folders)
-        best = [file for file, score in shared.items() if score == max(shared.values())]
+        top = max(shared.values(), default=None)
+        best = [file for file, score in shared.items() if score == top]
         if len(best) > 1:
             raise RungError(
                 f"{cell!r} in the table {self.stem!r} could be any of "
@@ -77,8 +80,8 @@ class Home:
 
     @cached_property
     def _index(self) -> dict[str, list[tuple[list[str], File]]]:
-        """By name, the files below the table, or all if it lies apart from them. Where a folder is
-        named after the table, only those in it."""
+        """By name and by folder/name, the files below the table, or all if it lies apart from them.
+        Where a folder is named after the table, only those in it."""
         prefix = self.folder and self.folder + "/"
         every = [(name, file) for name, file in self.tree.walk() if self.medium.names(name)]
         below = [(name, file) for name, file in every if name.startswith(prefix)] or every
@@ -86,6 +89,8 @@ class Home:
         own = [(steps, file) for steps, file in found if steps[0].startswith(self.stem.casefold())]
         index = defaultdict(list)
         for (*folders, name), file in own if any(len(steps) > 1 for steps, _ in own) else found:
-            index[name].append((folders, file))
-            index[posixpath.splitext(name)[0]].append((folders, file))
+            for key in (name, posixpath.splitext(name)[0]):
+                index[key].append((folders, file))
+                if folders:
+                    index[f"{folders[-1]}/{key}"].append((folders, file))
         return index

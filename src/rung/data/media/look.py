@@ -68,7 +68,8 @@ def head(file: File, reading: Reading) -> list[list[str]]:
 
                 table = ParquetFile(raw, buffer_size=HEAD_BYTES, pre_buffer=False)
                 names = [one.name for one in table.schema_arrow if not is_numeric(one.type)]
-                return _rows_of(next(table.iter_batches(HEAD_ROWS, columns=names)).to_pandas())
+                rows = _rows_of(next(table.iter_batches(HEAD_ROWS, columns=names)).to_pandas())
+                return [table.schema_arrow.names, *rows]
             if suffix in WORKBOOKS:
                 sheet = reading.sheet or 0
                 frame = pd.read_excel(raw, sheet, header=None, nrows=HEAD_ROWS, engine="calamine")
@@ -77,7 +78,9 @@ def head(file: File, reading: Reading) -> list[list[str]]:
     except Exception:
         return []
     # Only ASCII is looked for, which every encoding spells alike but for UTF-16's zeros.
-    lines = [line for line in start.replace(b"\0", b"").splitlines() if line.strip(b" \t,;|")]
+    start = start.replace(b"\0", b"")
+    lines = start.split(b"}")[:-1] if suffix == ".json" else start.splitlines()
+    lines = [line for line in lines if line.strip(b" \t,;|")]
     return [
         CELL_ENDS.split(ADDRESSES.sub("", line.decode("latin-1"))) for line in lines[:HEAD_ROWS]
     ]

@@ -99,8 +99,15 @@ class Body:
         else:
             confirmed = any(sums) or self.label in above or (bool(others) and not any(others))
         if confirmed:
-            self.sheet.remarks["total"] = f"Skipped 1 row of totals, {cells[self.label]!r}."
+            self.skip_total()
+        else:
+            self.sheet.remarks.pop("total", None)
         return confirmed
+
+    def skip_total(self) -> None:
+        assert self.total is not None
+        label = as_text(self.total[self.label])[0].as_py()
+        self.sheet.remarks["total"] = f"Skipped 1 row of totals, {label!r}."
 
 
 def _is_sum(cell: Cells, numbers: Numbers) -> bool:

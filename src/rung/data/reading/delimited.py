@@ -27,6 +27,7 @@ from rung.settings import Reading
 SEPARATORS = ("\t", ";", "|", ",")  # In a tie the comma loses, as cells often hold commas.
 BLOCK = 1 << 22
 LONGEST_CELL = 1 << 24
+_HEAD_CHARACTERS, _LEAST_HEAD = 1 << 23, 10
 DECLARED = re.compile(r'"?sep=(.)"?\n')
 COMMA_NUMBER = re.compile(r"\s*-?\d[\d.]*(?:,\d+)?\s*")
 
@@ -95,7 +96,7 @@ class DelimitedSheet(Sheet):
         self.path, self.reading, self.known = path, reading, known
         self.encoding = find_encoding(path, reading)
         with open_text(path, self.encoding, reading) as stream:
-            lines = list(islice(stream, HEAD_ROWS))
+            lines = _head(stream)
             declared = DECLARED.fullmatch(lines[0]) if lines else None
             if declared:
                 lines[0] = "\n"
@@ -197,6 +198,16 @@ class DelimitedSheet(Sheet):
             f"{counted(len(self.names), 'column')}: {self.mark.join(row)[:80]!r}. Put quotes round "
             f"any cell that holds {self.mark!r}, or name the separator with --set separator=CHAR."
         )
+
+
+def _head(stream: IO[str]) -> list[str]:
+    """Fewer lines where they are very long, so that a table that is too wide is soon refused."""
+    lines, size = [], 0
+    for line in islice(stream, HEAD_ROWS):
+        lines.append(line)
+        if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) >= _LEAST_HEAD:
+            break
+    return lines
 
 
 def _block(stream: IO[str], size: int) -> str:

@@ -118,6 +118,8 @@ class Head:
         for later in below:
             if not self.names_figures(later) or self.is_units(later, certain=True):
                 continue
+            if not self.figure[self.below(later)].any():  # a footnote
+                continue
             # A table's corner is often left empty.
             fuller = self.variety(later) > self.variety(row) + (not self.filled[row, 0])
             set_apart = self.used == 2 and not self.cover[later - 1] and later > 2

@@ -15,7 +15,7 @@ from rung.data.reading import kinds
 from rung.data.reading.body import Body
 from rung.data.reading.gathering import CellGatherer, LevelGatherer, Levels, NumberGatherer, Spool
 from rung.data.reading.numbers import Numbers
-from rung.data.reading.sheet import Chunk, Sheet
+from rung.data.reading.sheet import Chunk, Extent, Sheet
 from rung.data.reading.sources import FrameSheet
 from rung.errors import RungError
 from rung.settings import Kind
@@ -26,7 +26,7 @@ _LEAST_CELL_BYTES = 8  # in a cache: a category's code as it is read, and as it 
 
 
 @dataclass(frozen=True, eq=False)
-class Intake:
+class Selection:
     """Which of a sheet's rows are read, and where they go.
 
     ``rows`` is no less than the sheet's rows of data, and ``sample`` lists those to read, unless
@@ -39,17 +39,19 @@ class Intake:
     text: float = float("inf")
 
     @classmethod
-    def of(cls, sheet: Sheet, columns: int, capacity: Capacity) -> Self:
-        rows, width = sheet.extent().shape(columns)
+    def of(cls, sheet: Sheet, extent: Extent, columns: int, capacity: Capacity) -> Self:
+        rows, width = extent.shape(columns)
         sample = _spread(rows, capacity.rows) if rows > capacity.rows else None
         if capacity.holds(taken := min(rows, capacity.rows), width):
             return cls(MEMORY, rows, sample)
-        sheet.cache = cache = Cache(sheet.source)
+        cache = sheet.cache or Cache(sheet.source)
         cache.expect(taken * columns * _LEAST_CELL_BYTES)
-        progress.say(
-            f"{sheet.source} is large for {capacity.memory / 1e9:,.3g} GB of memory, "
-            f"so it streams into a cache in {cache.folder}."
-        )
+        if sheet.cache is None:
+            progress.say(
+                f"{sheet.source} is large for {capacity.memory / 1e9:,.3g} GB of memory, "
+                f"so it streams into a cache in {cache.folder}."
+            )
+        sheet.cache = cache
         return cls(cache.fresh(), rows, sample, max(capacity.room / 4, MUCH_TEXT))
 
     def spool(self, dtype: type) -> Spool:
@@ -75,7 +77,7 @@ class Pass:
     body: Body
     wanted: Mapping[int, Kind | None]
     untyped: Sequence[int] = ()
-    intake: Intake = field(default_factory=Intake)
+    selection: Selection = field(default_factory=Selection)
     rows: int = 0
     seen: int = 0
     typed: dict[int, NumberGatherer | LevelGatherer] = field(default_factory=dict)
@@ -96,30 +98,32 @@ class Pass:
     @property
     def places(self) -> np.ndarray | None:
         """The data row of each row gathered, if some were passed over."""
-        sample = self.intake.sample
+        sample = self.selection.sample
         return None if sample is None or self.rows == self.seen else sample[: self.rows]
 
     def run(self, rows: int | None = None) -> None:
         """``rows`` is the count from an earlier pass, which has already judged any total."""
-        intake, body = self.intake, self.body
-        long = intake.store is not MEMORY or intake.sample is not None
+        selection, body = self.selection, self.body
+        long = selection.store is not MEMORY or selection.sample is not None
         for chunk in body.chunks(self.positions):
             self.add(chunk)
             if long:
-                progress.advance("Reading", self.seen, intake.rows + 1)
+                progress.advance("Reading", self.seen, selection.rows + 1)
         if long:
             progress.advance("Reading", 1, 1)
-        if not body.total or intake.sample is not None:  # A sample has no sums to check it by.
+        if not body.total:
             return
-        if self.rows < rows if rows else not body.confirm_total(self.numbers()):
+        if selection.sample is not None:  # A sample has no sums to check it by.
+            body.skip_total()
+        elif self.rows < rows if rows else not body.confirm_total(self.numbers()):
             self.add(body.total)
 
     def add(self, chunk: Chunk) -> None:
         first, count = self.seen, len(next(iter(chunk.values()), ()))
         self.seen += count
-        if self.intake.rows and self.seen > self.intake.rows:
+        if self.selection.rows and self.seen > self.selection.rows:
             raise RungError(f"{self.body.sheet.source} grew while it was being read.")
-        if (sample := self.intake.sample) is not None:
+        if (sample := self.selection.sample) is not None:
             picks = sample[slice(*np.searchsorted(sample, [first, self.seen]))] - first
             if not (count := len(picks)):
                 return
@@ -129,22 +133,22 @@ class Pass:
             if position not in self.typed:
                 self.typed[position] = self._gatherer(kinds.starts_as_numbers(chunk[position]))
             (gatherer := self.typed[position]).add(chunk[position])
-            if isinstance(gatherer, LevelGatherer) and gatherer.size > self.intake.text:
+            if isinstance(gatherer, LevelGatherer) and gatherer.size > self.selection.text:
                 raise self._too_much_text(position)
         for position, untyped in self.cells.items():
             untyped.add(chunk[position])
 
     def _gatherer(self, numeric: bool) -> NumberGatherer | LevelGatherer:
         if numeric:
-            return NumberGatherer(self.intake.spool(np.float64), self.intake.spool(np.uint8))
-        return LevelGatherer(self.intake.spool(np.int32), self.intake.store)
+            return NumberGatherer(self.selection.spool(np.float64), self.selection.spool(np.uint8))
+        return LevelGatherer(self.selection.spool(np.int32), self.selection.store)
 
     def _too_much_text(self, position: int) -> RungError:
         sheet = self.body.sheet
         return RungError(
             f"Column {sheet.names[position]!r} of {sheet.source} has over "
-            f"{self.intake.text / 1e6:,.0f} MB of distinct text by data row {self.seen:,}, which "
-            "is too much for this memory. Leave it out with --drop, take a sample with "
+            f"{self.selection.text / 1e6:,.0f} MB of distinct text by data row {self.seen:,}, "
+            "which is too much for this memory. Leave it out with --drop, take a sample with "
             f"--set max_rows={max(self.rows // 2, 1)}, or state more with --set memory=SIZE."
         )
 

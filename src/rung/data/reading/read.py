@@ -20,7 +20,7 @@ from rung.data.reading.cells import counted, level_key
 from rung.data.reading.columns import Draft, Typist
 from rung.data.reading.gathering import Levels
 from rung.data.reading.numbers import Form, Numbers
-from rung.data.reading.passes import Intake, Pass
+from rung.data.reading.passes import Pass, Selection
 from rung.data.reading.sheet import UNNAMED, Known, Sheet
 from rung.data.reading.sources import ArraySheet, Source, open_sheet
 from rung.data.table import ColumnType, Table, find_column
@@ -91,8 +91,10 @@ class Request:
     def sheet(self) -> Sheet:
         return self.body.sheet
 
-    def gatherer(self, intake: Intake | None = None) -> Pass:
-        return Pass(self.body, self.wanted, sorted(set(self.untyped.values())), intake or Intake())
+    def gatherer(self, selection: Selection | None = None) -> Pass:
+        return Pass(
+            self.body, self.wanted, sorted(set(self.untyped.values())), selection or Selection()
+        )
 
     def stored_drafts(self, contents: Contents, store: Store = MEMORY) -> list[Draft]:
         return [Draft(kind, contents[at], True, store) for at, kind in self.types.items()]
@@ -107,15 +109,29 @@ class Request:
             for cause, text in self.sheet.remarks.items()
         ]
 
+    def _gathered(self, capacity: Capacity | None) -> Pass:
+        if capacity is None:
+            (whole := self.gatherer()).run()
+            return whole
+        sheet, columns = self.sheet, len(self.wanted)
+        extent = sheet.extent()
+        (gathered := self.gatherer(Selection.of(sheet, extent, columns, capacity))).run()
+        if gathered.places is not None and gathered.seen <= max(capacity.rows, 0.99 * extent.rows):
+            # Blank lines, or cells of several, were counted as rows and left the sample short.
+            extent = replace(extent, rows=gathered.seen + bool(self.body.total))
+            del gathered
+            (gathered := self.gatherer(Selection.of(sheet, extent, columns, capacity))).run()
+        return gathered
+
     def read(self, capacity: Capacity | None = None) -> Table:
         sheet, later = self.sheet, self.body.predicting
-        intake = Intake.of(sheet, len(self.wanted), capacity) if capacity else Intake()
-        (gathered := self.gatherer(intake)).run()
+        gathered = self._gathered(capacity)
+        store = gathered.selection.store
         if not (later or gathered.rows):
             raise RungError(f"{sheet.source} has no rows of data.")
         contents = gathered.contents()
         if later:
-            empty, drafts = set[int](), self.stored_drafts(contents, intake.store)
+            empty, drafts = set[int](), self.stored_drafts(contents, store)
         else:
             empty = _empty_margins(sheet, contents, keep=set(self.untyped.values()))
             drafts = _infer(gathered, {p: c for p, c in contents.items() if p not in empty})
@@ -135,7 +151,7 @@ class Request:
             notes=(*_sampled(gathered), *self.remarks(), *typist.notes),
             header=tuple(name for at, name in enumerate(sheet.names) if at not in empty),
             places=gathered.places,
-            store=intake.store,
+            store=store,
         )
 
 
@@ -152,7 +168,7 @@ def _sampled(gathered: Pass) -> list[Finding]:
 
 
 def _infer(first: Pass, contents: Contents) -> list[Draft]:
-    sheet, given, store = first.body.sheet, first.wanted, first.intake.store
+    sheet, given, store = first.body.sheet, first.wanted, first.selection.store
     mistaken: dict[int, Kind | None] = {}
     for position, content in contents.items():
         release()
@@ -166,7 +182,7 @@ def _infer(first: Pass, contents: Contents) -> list[Draft]:
                 found, values=store.held(found.values), tags=store.held(found.tags)
             )
     if mistaken:
-        second = Pass(first.body, mistaken, intake=first.intake)
+        second = Pass(first.body, mistaken, selection=first.selection)
         second.run(first.rows)
         contents |= second.contents()
 
@@ -217,7 +233,8 @@ def _stored_types(
     excused = set(map(level_key, optional))
     missing = [c.name for c in stored if c.name not in found and level_key(c.name) not in excused]
     if missing:
-        spare = [name for at, name in enumerate(sheet.names) if at not in set(found.values())]
+        taken = set(found.values())
+        spare = [name for at, name in enumerate(sheet.names) if at not in taken]
         others = f" Its other columns are {listing(spare, most=10)}." if spare else ""
         raise RungError(
             f"{sheet.source} lacks {counted(len(missing), 'column')} that the model was trained "

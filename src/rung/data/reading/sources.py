@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -29,13 +30,13 @@ from rung.data.reading.sheet import (
 )
 from rung.data.reading.streams import (
     COMPRESSIONS,
-    check_unpacked,
     find_encoding,
     format_suffix,
     open_bytes,
     open_text,
 )
 from rung.data.table import find_column
+from rung.data.trees import check_unpacked
 from rung.errors import RungError, listing, unknown
 from rung.settings import Reading
 
@@ -45,11 +46,20 @@ DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".data", ".dat")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 JSON_LINES = (".jsonl", ".ndjson")
+_OBJECTS = re.compile(rb"[^!-~]*\[[^!-~]*\{")  # past a byte-order mark, and UTF-16's zeros
+
+
+def is_table_name(name: str | os.PathLike[str]) -> bool:
+    """Whether it ends like a table's. ``.json`` does not, as it holds much else."""
+    return format_suffix(Path(name)) in (*DELIMITED, *WORKBOOKS, *PARQUET, *JSON_LINES)
 
 
 def is_table(path: str | os.PathLike[str]) -> bool:
-    """Whether the name ends like a table's. ``.json`` does not, as it holds much else."""
-    return format_suffix(Path(path)) in (*DELIMITED, *WORKBOOKS, *PARQUET, *JSON_LINES)
+    """By its name or, for a JSON file, by beginning as an array of objects."""
+    if format_suffix(file := Path(path)) != ".json" or not file.is_file():
+        return is_table_name(file)
+    with open_bytes(file, Reading()) as stream:
+        return bool(_OBJECTS.match(stream.read(1024)))
 
 
 def open_sheet(source: Source, reading: Reading, known: Known | None) -> Sheet:

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from rung.data.trees import check_unpacked, open_archive
 from rung.errors import RungError, listing
 from rung.settings import Reading
 
@@ -41,14 +42,6 @@ class Limited(io.RawIOBase):
         return len(data)
 
 
-def check_unpacked(size: int, path: Path, megabytes: int) -> None:
-    if size > megabytes * 1_000_000:
-        raise RungError(
-            f"{path} unpacks to more than the limit of {megabytes:,} MB. "
-            "Raise it with --set max_archive_mb=N."
-        )
-
-
 def format_suffix(path: Path) -> str:
     """The suffix that names the format: ``.csv`` for ``a.CSV.gz``."""
     packed = path.suffix.lower() in COMPRESSIONS
@@ -59,7 +52,7 @@ def format_suffix(path: Path) -> str:
 def open_bytes(path: Path, reading: Reading) -> Iterator[IO[bytes]]:
     try:
         if path.suffix.lower() in COMPRESSIONS:
-            with _unpacked(path) as stream:
+            with _unpacked(path, reading) as stream:
                 yield io.BufferedReader(Limited(stream, path, reading.max_archive_mb), 1 << 16)
         else:
             with path.open("rb") as stream:
@@ -69,17 +62,13 @@ def open_bytes(path: Path, reading: Reading) -> Iterator[IO[bytes]]:
         raise RungError(f"Cannot read {path}: {cause}.") from error
 
 
-def _unpacked(path: Path) -> Any:
+def _unpacked(path: Path, reading: Reading) -> Any:
     suffix = path.suffix.lower()
     if suffix == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            hidden = ("__MACOSX", ".")
-            names = [n for n in archive.namelist() if not n.startswith(hidden) and n[-1] != "/"]
-            if len(names) != 1:
-                raise RungError(f"{path} should hold one table, but holds [{listing(names)}].")
-            if archive.getinfo(names[0]).flag_bits & 1:
-                raise RungError(f"{path} is protected by a password. Unpack it first.")
-            return archive.open(names[0])
+        members = open_archive(path, reading).members
+        if len(members) != 1:
+            raise RungError(f"{path} should hold one table, but holds [{listing(members)}].")
+        return next(iter(members.values())).open()
     if suffix in (".zst", ".lz4"):
         return pa.CompressedInputStream(path.open("rb"), "zstd" if suffix == ".zst" else "lz4")
     return {".gz": gzip.GzipFile, ".bz2": bz2.BZ2File, ".xz": lzma.LZMAFile}[suffix](path)

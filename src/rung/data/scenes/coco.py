@@ -12,6 +12,7 @@ from rung.data.class_folders import TRAIN, part_named
 from rung.data.images import IMAGES
 from rung.data.media.listing import Absent
 from rung.data.media.locating import Home
+from rung.data.reading.cells import spell
 from rung.data.scenes.layout import Layout, part_of
 from rung.data.scenes.record import (
     Box,
@@ -97,11 +98,11 @@ def _read(
     layout: Layout, name: str, document: dict[str, Any], points: bool
 ) -> tuple[list[Entry], dict[str, int], list[Finding]]:
     place, images = str(layout.everything[name]), document["images"]
-    labels = {str(one["id"]): str(one["name"]).strip() for one in document["categories"]}
+    labels = {spell(one["id"]): spell(one["name"]) for one in document["categories"]}
     by_image: dict[str, list[Any]] = defaultdict(list)
     for one in document["annotations"]:
-        by_image[str(one["image_id"])].append(one)
-    keys = [str(one["id"]) for one in images]
+        by_image[spell(one["image_id"])].append(one)
+    keys = [spell(one["id"]) for one in images]
     if len(set(keys)) < len(keys):
         raise RungError(f"{place} gives one id to several images, so their marks are mixed up.")
     part = part_named(posixpath.basename(name))
@@ -160,8 +161,10 @@ def _box(annotation: Any, labels: dict[str, str], place: str) -> Box:
     place = f"Annotation {annotation.get('id', '')} in {place}"
     if len(values := numbers(annotation["bbox"], f"The bbox of a{place[1:]}")) != 4:
         raise RungError(f"{place} should have a bbox of x, y, width and height.")
-    if (key := str(annotation["category_id"])) not in labels:
+    if (key := spell(annotation["category_id"])) not in labels:
         raise RungError(f"{place} has the category {key}, which is not among {listing(labels)}.")
+    if not labels[key]:
+        raise RungError(f"{place} has the category {key}, which has no name.")
     x, y, width, height = values
     crowd = annotation.get("iscrowd") not in (None, 0, "0")
     return Box(labels[key], (x, y, x + width, y + height), crowd)

@@ -13,11 +13,12 @@ import pandas as pd
 from rung.data.images import IMAGES
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.look import head, names_files
-from rung.data.reading import is_table
+from rung.data.reading.sources import is_table, is_table_name
 from rung.data.scenes import coco, columns, tables
 from rung.data.scenes.layout import MARK_WORDS, Layout, listed_stems, stem_of
 from rung.data.scenes.mask_folders import holds_masks, read_mask_folders
 from rung.data.scenes.record import Scenes
+from rung.data.scenes.spelling import one_spelling
 from rung.data.scenes.voc import holds_voc, read_voc
 from rung.data.scenes.yolo import holds_yolo, read_yolo, stated_root, stray_labels
 from rung.data.trees import File, Folder, is_image_name, is_tree
@@ -69,19 +70,28 @@ class _Source:
         layout = Layout.of(root, settings)
         return cls(replace(layout, source=str(path), files=layout.files | {name: path}), name)
 
+    @property
+    def is_yaml(self) -> bool:
+        return (self.chosen or "").lower().endswith((".yaml", ".yml"))
+
+    @property
+    def is_coco(self) -> bool:
+        is_json = (self.chosen or "").lower().endswith(".json")
+        return is_json and self.layout is not None and not is_table(self.layout.source)
+
     def tables(self, kind: str, settings: Settings) -> list[Any]:
         if self.layout is None:
             return [self.frame]
         if self.chosen:
-            return [self.chosen] * (not self.chosen.lower().endswith((".json", ".yaml", ".yml")))
-        names = [name for name in self.layout.files if is_table(Path(name))]
-        names = [name for name in names if not name.lower().endswith((".txt", ".json"))]
+            return [] if self.is_coco or self.is_yaml else [self.chosen]
+        names = [name for name in self.layout.files if is_table_name(name)]
+        names = [name for name in names if not name.lower().endswith(".txt")]
         heads = {name: head(self.layout.files[name], settings) for name in names[:_MOST_TABLES]}
         return [name for name, rows in heads.items() if _table_kind(rows, settings) == kind]
 
     def documents(self) -> coco.Documents:
         assert self.layout is not None
-        if self.chosen and not self.chosen.lower().endswith(".json"):
+        if self.chosen and not self.is_coco:
             return {}
         return coco.coco_documents(self.layout, [self.chosen] if self.chosen else None)
 
@@ -105,7 +115,8 @@ def _table_kind(rows: list[list[str]], settings: Settings) -> str | None:
         if points and (settings.task or not (settings.target or (classed and len(points) == 1))):
             return "points"
         marks = any(re.search(MARK_WORDS, cell.casefold()) for cell in header)
-        if marks and sum(map(is_image_name, map(str.strip, rows[-1]))) == 2:
+        pairs = [sum(is_image_name(cell.strip()) for cell in row) == 2 for row in rows]
+        if marks and 3 * sum(pairs) >= len(rows):
             return "masks"
     return None
 
@@ -166,7 +177,7 @@ def _file_kind(path: Path, settings: Settings) -> str | None:
         return "masks" if path.parent.name.casefold() == "segmentation" else "boxes"
     if suffix in (".yaml", ".yml"):
         return "boxes"
-    if suffix != ".json":
+    if suffix != ".json" or is_table(path):
         return _table_kind(head(path, settings), settings)
     start = _start_of(path)
     if not (re.match(rb"\W*?\{", start, re.ASCII) and _COCO_KEY.search(start)):
@@ -178,18 +189,25 @@ def _file_kind(path: Path, settings: Settings) -> str | None:
     return "points" if coco.has_points(document) else "boxes"
 
 
-def read_boxes(source: Any, settings: Settings, known: Sequence[str] = ()) -> Scenes:
-    """``known`` names the classes by number, for YOLO labels that come without their names."""
+def read_boxes(
+    source: Any, settings: Settings, known: Sequence[str] = (), classes: Sequence[str] = ()
+) -> Scenes:
+    """``known`` names the classes by number, for YOLO labels that come without their names. Labels
+    are spelled as those are, or as the training set's ``classes``."""
+    return one_spelling(_boxes(source, settings, known), (*known, *classes))
+
+
+def _boxes(source: Any, settings: Settings, known: Sequence[str]) -> Scenes:
     found = _Source.of(source, settings)
-    if found.layout and found.chosen and found.chosen.lower().endswith((".yaml", ".yml")):
+    if found.layout and found.is_yaml:
         return read_yolo(found.layout, known, found.chosen)
     if found.layout and (documents := found.documents()):
         scenes = coco.read_coco(found.layout, documents, points=False)
         if found.chosen or not (holds_voc(found.layout) or holds_yolo(found.layout)):
             return scenes
         message = f"{source} also has a label file for each image. rung reads {listing(documents)}."
-        note = Finding("input", "warning", str(source), message, "Move it away to read the others.")
-        return replace(scenes, listing=replace(scenes.listing, notes=(*scenes.listing.notes, note)))
+        advice = "Move it away to read the others."
+        return scenes.noting([Finding("input", "warning", str(source), message, advice)])
     for layout in (
         (found.layout, found.layout.widened()) if found.layout and not found.chosen else ()
     ):

@@ -10,8 +10,18 @@ from pathlib import Path
 from typing import Self
 
 from rung.data.class_folders import TRAIN, part_named
+from rung.data.images.saving import is_signed
 from rung.data.text.files import read_lines
-from rung.data.trees import File, Folder, Tree, is_image_name, open_tree, portable, printable
+from rung.data.trees import (
+    File,
+    Folder,
+    Tree,
+    files_of,
+    is_image_name,
+    open_tree,
+    portable,
+    printable,
+)
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Reading
@@ -51,7 +61,7 @@ class Layout:
     @classmethod
     def of(cls, path: Path, reading: Reading) -> Self:
         tree = open_tree(path, reading)
-        return cls(str(path), tree, dict(sorted(tree.walk(), key=lambda e: e[0])), {}, reading)
+        return cls(str(path), tree, files_of(tree), {}, reading)
 
     def widened(self) -> Self:
         """With the annotations of a folder of images that lie where exports put them: in
@@ -72,7 +82,26 @@ class Layout:
 
     @cached_property
     def images(self) -> list[str]:
-        return [name for name in self.files if is_image_name(name)]
+        return [name for name in self.files if is_image_name(name) and name not in self.drawings]
+
+    @cached_property
+    def drawings(self) -> set[str]:
+        """What rung has drawn of the other images here, and named after them. It writes whole
+        folders, so the first file of a kind says whether to look at the rest."""
+        namesakes, kinds = defaultdict(list), defaultdict(list)
+        for name in filter(is_image_name, self.files):
+            namesakes[stem_of(name)].append(name)
+        for name in (name for alike in namesakes.values() if alike[1:] for name in alike):
+            kinds[posixpath.dirname(name), posixpath.splitext(name)[1]].append(name)
+        suspects = (names for names in kinds.values() if is_signed(self.files[names[0]]))
+        signed = {name for names in suspects for name in names if is_signed(self.files[name])}
+        return {name for name in signed if not signed.issuperset(namesakes[stem_of(name)])}
+
+    @cached_property
+    def photos(self) -> list[str]:
+        """The images, less the masks that Pascal VOC keeps beside its boxes."""
+        homes = ((name, posixpath.basename(posixpath.dirname(name))) for name in self.images)
+        return [n for n, home in homes if "segmentation" not in home.casefold()] or self.images
 
     @cached_property
     def everything(self) -> dict[str, File]:
@@ -95,15 +124,16 @@ class Layout:
 
         Where several do, that is an error if the layout is ``sure`` to hold annotations.
         """
-        by_stem, namesakes = defaultdict(list), defaultdict(list)
+        by_stem, by_kin, namesakes = defaultdict(list), defaultdict(list), defaultdict(list)
         for name in others:
-            by_stem[key(name)].append(name)
+            by_stem[stem := key(name)].append(name)
+            by_kin[stem, _kin(name)].append(name)
         for name in images:
             namesakes[key(name)].append(name)
         found = {}
         for stem, alike in namesakes.items():
             for image in alike:
-                near = [name for name in by_stem[stem] if _kin(name) == _kin(image)]
+                near = by_kin[stem, _kin(image)]
                 if not near and len(alike) == 1:
                     near = [n for n in by_stem[stem] if part_of(n) in (None, part_of(image))]
                 if near[1:] and sure:

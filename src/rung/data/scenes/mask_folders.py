@@ -20,16 +20,21 @@ def _key(name: str) -> str:
     return _IMAGE_SUFFIX.sub("", _SUFFIX.sub("", stem_of(name)))
 
 
+def _is_instances(name: str) -> bool:
+    """Pascal VOC's second set of masks, which numbers objects and not classes."""
+    return "segmentationobject" in name.casefold()
+
+
 def _paired(layout: Layout, sure: bool = False) -> tuple[list[str], list[str], dict[str, str]]:
     """The photos, the masks, and which belongs to which."""
     files = [name for name in layout.everything if is_image_name(name)]
-    files = [name for name in files if "segmentationobject" not in name.casefold()]
+    files = [name for name in files if not _is_instances(name)]
     if not files:
         return [], [], {}
     shared = len(posixpath.commonpath([posixpath.dirname(name) for name in files]))
     marked = {n for n in files if re.search(MARK_WORDS, posixpath.dirname(n)[shared:].casefold())}
     marked = marked or {name for name in files if _SUFFIX.search(stem_of(name))}
-    photos = [name for name in files if name not in marked and name in layout.files]
+    photos = [name for name in layout.images if name not in marked and not _is_instances(name)]
     masks = [name for name in files if name in marked]
     return photos, masks, layout.partners(photos, masks, _key, sure)
 
@@ -75,4 +80,7 @@ def read_mask_folders(layout: Layout) -> Scenes:
 
 
 def mask_files(layout: Layout) -> set[str]:
-    return {str(layout.everything[name]) for name in _paired(layout)[1] * holds_masks(layout)}
+    """The images that are no photos to predict for: masks, and what rung has drawn."""
+    masks = _paired(layout)[1] * holds_masks(layout)
+    instances = [name for name in layout.images if _is_instances(name)]
+    return {str(layout.everything[name]) for name in (*masks, *instances, *layout.drawings)}

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from rung.data.images.medium import Picture
 from rung.data.media.listing import Listing, listed
@@ -61,6 +61,9 @@ class Scenes:
     names: tuple[str, ...] = ()
     ids: tuple[int, ...] = ()
 
+    def noting(self, notes: Sequence[Finding]) -> Self:
+        return replace(self, listing=replace(self.listing, notes=(*self.listing.notes, *notes)))
+
 
 def scenes_of(
     source: str,
@@ -91,9 +94,10 @@ def counted(
 
 
 def numbers(values: Iterable[Any], place: str) -> tuple[float, ...]:
+    """Tools write a decimal comma where the system's language has one."""
     values = list(values)
     try:
-        found = tuple(float(value) for value in values)
+        found = tuple(float(v.replace(",", ".") if isinstance(v, str) else v) for v in values)
     except (TypeError, ValueError):
         found = (math.nan,)
     if not all(map(math.isfinite, found)):

@@ -35,6 +35,7 @@ from rung.settings import Settings
 
 OBJECT = "object"
 _MOST_RELATIVE = 1.5
+_HIDDEN = r"(?i)\s*(0[.,]?0*|-1|false|no)\s*"
 
 
 def read_tables(
@@ -97,7 +98,7 @@ class _Sheet:
         """[rows, names], with NaN for an empty cell."""
         kinds = dict.fromkeys(names, "number")
         table = read_cells(self.file, self.settings.changed(type=kinds), (), ())
-        self.notes += table.notes
+        self.notes += [note for note in table.notes if note.subject in kinds]
         return np.column_stack([table.columns[name].values for name in names])
 
     def target(self, pattern: str) -> str | None:
@@ -187,10 +188,11 @@ def _points(sheet: _Sheet) -> _Read:
     values = sheet.numbers(names)
     sizes, points = sheet.sizes(names, values), values.reshape(len(values), -1, 2)
     hidden = np.isnan(points).any(axis=2) | (points == -1).all(axis=2) | (points == 0).all(axis=2)
-    for place, (x, _) in enumerate(pairs.values()):
-        if name := columns.visibility(sheet.header, x):
-            cells = read_cells(sheet.file, sheet.settings, [name], ()).cells[name]
-            hidden[:, place] |= cells.astype(str).str.fullmatch(r"(?i)\s*(0\.?0*|-1|false|no)\s*")
+    flags = [columns.visibility(sheet.header, x) for x, _ in pairs.values()]
+    cells = read_cells(sheet.file, sheet.settings, [*filter(None, flags)], ()).cells
+    for place, name in enumerate(flags):
+        if name:
+            hidden[:, place] |= cells[name].astype(str).str.fullmatch(_HIDDEN)
     marks = [
         Marks(
             points=tuple(

@@ -23,16 +23,15 @@ IF_UNLABELLED = "If they hold objects that were never labelled, take them out."
 
 
 def holds_voc(layout: Layout) -> bool:
-    paired = layout.partners(layout.images, layout.ending(".xml"), sure=False)
+    paired = layout.partners(layout.photos, layout.ending(".xml"), sure=False)
     files = (layout.everything[name] for name in list(paired.values())[:5])
     return any("<annotation" in read_text(file, layout.reading) for file in files)
 
 
 def read_voc(layout: Layout) -> Scenes:
-    photos = [name for name in layout.images if "segmentation" not in name.casefold()]
-    parts, notes = layout.parts(photos or layout.images, "main")
+    parts, notes = layout.parts(layout.photos, "main")
     files = layout.ending(".xml")
-    paired = layout.partners(photos or layout.images, files)
+    paired = layout.partners(layout.photos, files)
     entries = [
         Entry(
             layout.id_of(name),

@@ -111,7 +111,7 @@ def _names(layout: Layout, config: dict[str, Any], home: str | None) -> dict[int
         key.isdecimal() and isinstance(name, str) for key, name in names.items()
     ):
         raise RungError(f"`names` in {home or 'data.yaml'} should be a list, as [cat, dog].")
-    return {int(key): names[key].strip() for key in sorted(names, key=int)}
+    return {int(key): names[key].strip() or key for key in sorted(names, key=int)}
 
 
 def _parts(

@@ -7,12 +7,12 @@ from typing import Any
 
 from rung.data.reading.streams import decoded, find_encoding, open_bytes, open_text
 from rung.data.text.tokens import composed
-from rung.data.trees import File, Member, open_tree
+from rung.data.trees import File, Member, files_of, open_tree, size_of
 from rung.errors import RungError
 from rung.settings import Reading
 
 MOST_BYTES = 1_000_000_000
-_HEAD_CHARACTERS = 1 << 16
+_BLOCK, _HEAD_CHARACTERS = 1 << 20, 1 << 16
 _TOO_LONG = re.compile(r"[^/\\]{256}|.{4096}")
 
 
@@ -25,13 +25,8 @@ def as_path(source: Any) -> Path | None:
 
 
 def read_text(file: File, reading: Reading) -> str:
-    if isinstance(file, Member):
-        data = file.read_bytes()
-    else:
-        _check_size(file, file.stat().st_size if file.is_file() else 0)
-        with open_bytes(file, reading) as stream:
-            data = stream.read(MOST_BYTES + 1)
-    _check_size(file, len(data))
+    _check_size(file, size_of(file))
+    data = file.read_bytes() if isinstance(file, Member) else _unpacked(file, reading)
     text = decoded(data, file, reading)
     if "\0" in text:
         raise RungError(
@@ -39,6 +34,16 @@ def read_text(file: File, reading: Reading) -> str:
             "If it is text, name its encoding with --encoding."
         )
     return composed(text.removeprefix("\ufeff").removesuffix("\x1a"))
+
+
+def _unpacked(path: Path, reading: Reading) -> bytes:
+    """In blocks, since one read sets aside all the memory that it may need."""
+    blocks = []
+    with open_bytes(path, reading) as stream:
+        while block := stream.read(_BLOCK):
+            blocks.append(block)
+            _check_size(path, (len(blocks) - 1) * _BLOCK + len(block))
+    return b"".join(blocks)
 
 
 def _check_size(file: File, size: int) -> None:
@@ -68,4 +73,4 @@ def first_lines(path: Path, reading: Reading) -> list[str]:
 
 def files_in(path: Path, reading: Reading) -> dict[str, File]:
     """The files of a folder or a zip archive, by their relative paths and in their order."""
-    return dict(sorted(open_tree(path, reading).walk(), key=lambda entry: entry[0]))
+    return files_of(open_tree(path, reading))

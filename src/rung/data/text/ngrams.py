@@ -53,7 +53,8 @@ class Ngrams:
         for chunk in _chunks(texts):
             owners, hashes = self._hashed(chunk)
             numbers = self._index.get_indexer(pd.Index(hashes)) + 1
-            pairs = np.unique((owners * len(self) + numbers)[numbers > 0])
+            pairs = np.sort((owners * len(self) + numbers)[numbers > 0])
+            pairs = pairs[np.diff(pairs, prepend=0) > 0]  # np.unique hashes, which is far slower.
             lengths = np.bincount(pairs // len(self), minlength=len(chunk))
             parts.append(Tokenised.of_lengths((pairs % len(self)).astype(np.int32), lengths))
         return Tokenised.joined(parts)

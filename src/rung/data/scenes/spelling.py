@@ -1,0 +1,45 @@
+"""One class for the labels of boxes that people spelled in several ways: Dog, dog and DOG."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rung.data.reading import level_key
+from rung.data.scenes.record import Scenes
+from rung.errors import listing
+from rung.records import Finding
+
+
+def _key(label: str) -> str:
+    """A lone letter keeps its case, since a detector of characters tells a from A."""
+    return label if len(label) == 1 else level_key(label).removesuffix(".")
+
+
+def one_spelling(scenes: Scenes, known: Sequence[str]) -> Scenes:
+    """A ``known`` spelling wins, or else the commonest. Classes that the source declares as
+    different ones stay so."""
+    counts = Counter(box.label for marks in scenes.marks for box in marks.boxes)
+    spellings = {_key(label): label for label in reversed(known)}
+    exact, declared, changes = set(known), set(scenes.names), {}
+    for label, _ in counts.most_common():
+        if label not in exact:
+            key = _key(label)
+            usual = (
+                spellings.get(key, label) if label in declared else spellings.setdefault(key, label)
+            )
+            if usual != label:
+                changes[label] = usual
+    if not changes:
+        return scenes
+    marks = tuple(
+        replace(
+            one, boxes=tuple(replace(b, label=changes.get(b.label, b.label)) for b in one.boxes)
+        )
+        for one in scenes.marks
+    )
+    source = scenes.listing.table.source
+    message = (
+        f"In {source}, {sum(map(counts.__getitem__, changes)):,} labels spelled "
+        f"{listing(changes)} were read as {listing(changes.values())}."
+    )
+    return replace(scenes, marks=marks).noting([Finding("input", "note", source, message)])
