@@ -4,6 +4,7 @@ import pytest
 from sacrebleu import BLEU
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 
+from rung.metrics import estimate
 from rung.metrics.translation import bleu_tokens, translation_metrics
 
 WORDS = [
@@ -67,3 +68,9 @@ def test_bleu_of_chinese_is_that_of_sacrebleus_chinese_tokens():
 
 def test_accuracy_wants_the_same_words_however_spaced():
     assert score("accuracy", ["a b"] * 4, [" a  b", "a B", "ab", ""]) == 0.25
+
+
+def test_no_wrong_word_in_a_hundred_still_leaves_a_rate_open():
+    truth, written = ["one two three four"] * 25, [{"text": "one two three four"}] * 25
+    found = estimate(translation_metrics()["wer"], truth, written)
+    assert (found.value, found.low, found.high) == pytest.approx((0, 0, 1.96**2 / 100), abs=1e-4)

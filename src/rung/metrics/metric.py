@@ -25,7 +25,7 @@ class Metric:
     ``value`` would one by one. ``proportion`` gives each example's hits and trials, where the
     score is the ratio of their sums. ``support`` marks a score as bound by 0 and 1, and gives the
     mask of the examples that a score of 0 or 1 rests on. ``exposure`` marks a rate of events, and
-    gives the time over which each example was watched.
+    gives the time, or the words, over which each example was watched.
     """
 
     name: str

@@ -7,6 +7,7 @@ orders, and exponential smoothing. Han and kana count as a token each, as Chines
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -75,9 +76,8 @@ def translation_metrics() -> dict[str, Metric]:
     ]
     for name, by_words in (("wer", True), ("cer", False)):
         collect = collector(partial(_edit_counts, by_words=by_words), 2)
-        found.append(
-            summed(name, collect, quotient, perfect=0.0, higher_is_better=False, share=True)
-        )
+        rate = summed(name, collect, quotient, perfect=0.0, higher_is_better=False, share=True)
+        found.append(replace(rate, exposure=lambda sums: sums.amounts[:, 1]))
     exact = collector(lambda true, one: (true.split() == one["text"].split(), 1), 2)
     return {metric.name: metric for metric in (*found, share("accuracy", exact, quotient))}
 
