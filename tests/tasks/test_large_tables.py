@@ -270,3 +270,14 @@ def test_what_early_rows_show_holds_for_later_ones(run, tmp_path):
     shown = {"day": ["25/03/2024"] + ["02/03/2024"] * 449, "size": ["2,5"] + ["1,250"] * 449}
     path = saved(later().assign(**shown), tmp_path / "new.csv")
     alike(run.predict(path, memory=TINY), run.predict(path))
+
+
+def test_tuning_and_improving_give_the_same_runs_from_a_cache(tmp_path):
+    path, faulty = saved(sales(), tmp_path / "t.csv"), BRIEF | {"learning_rate": 1e-4}
+
+    def ladders(size):
+        tuned = rung.tune(path, "sold", trials=2, epochs=2, folds=0, memory=size)
+        better = rung.improve(rung.train(path, "sold", memory=size, **faulty), rounds=1)
+        return tuned.ladder, better.ladder
+
+    assert ladders(TINY) == ladders(None)

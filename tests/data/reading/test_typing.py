@@ -212,3 +212,9 @@ def test_level_keys():
     keys = [set(map(level_key, cells)) for cells in alike]
     assert keys == [{key} for key in ("1", "true", "yes", "01", "1.5", "zürich", "")]
     assert all(map(is_missing, [None, np.inf, " N/A"])) and not is_missing(0)
+
+
+def test_prose_stays_text_where_each_has_several_rows_and_a_form_stays_a_category():
+    sentences = [f"the parcel came {days} days too late" for days in range(40)]
+    assert column(sentences * 3).type.kind == "text"
+    assert column(sentences[:5] * 3).type.kind == "category"

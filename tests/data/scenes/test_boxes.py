@@ -292,3 +292,8 @@ def test_what_rung_has_drawn_is_no_background_image(layout, tmp_path):
     drawings = [tmp_path / f"drawn/{number:03}.jpg" for number in range(6)]
     save_images((Image.fromarray(pixels) for pixels, _ in SCENES), drawings)
     assert read(tmp_path) == (DRAWN, [0] * 6, "")
+
+
+def test_a_set_of_backgrounds_alone_is_read(tmp_path):
+    made.yolo(tmp_path, [(pixels, []) for pixels, _ in SCENES])
+    assert read(tmp_path) == read(tmp_path / "images") == ([[]] * 6, [0] * 6, "")

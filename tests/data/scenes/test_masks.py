@@ -165,3 +165,10 @@ def test_instance_masks_and_drawings_are_no_photos_but_predicted_masks_can_be_la
     assert {*map(str, tmp_path.glob("*/*"))} - others == {*map(str, tmp_path.glob("JPEGImages/*"))}
     np.testing.assert_array_equal(read(tmp_path)[0], DRAWN)
     assert not read_masks(tmp_path, Settings()).listing.notes
+
+
+def test_masks_that_jpeg_has_roughened_are_not_a_class_of_images(tmp_path):
+    made.masks(tmp_path, SCENES, COLOURS.__getitem__, to="masks/{}.jpg")
+    assert kind_of(tmp_path, Settings()) == "masks"
+    with pytest.raises(RungError, match="export them as PNG"):
+        read(tmp_path)

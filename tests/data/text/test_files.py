@@ -1,10 +1,12 @@
 import gzip
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 from rung.data.text import files
 from rung.data.text.documents import read_documents
+from rung.data.text.files import read_text
 from rung.data.text.parallel import counterpart, read_aligned
 from rung.errors import RungError
 from rung.settings import Reading
@@ -68,3 +70,13 @@ def test_classes_come_from_folders_or_from_files(name):
         written(path, [path.read_text() if path.exists() else "", text])
     (table,) = read_documents(Path("data"), Reading()).parts.values()
     assert list(zip(table.text, table.label, strict=True)) == rows
+
+
+def test_a_small_file_sets_no_large_memory_aside(tmp_path):
+    read_text(path := written(tmp_path / "a.txt", "one line"), Reading())
+    tracemalloc.start()
+    try:
+        assert read_text(path, Reading()) == "one line"
+        assert tracemalloc.get_traced_memory()[1] < 50_000_000
+    finally:
+        tracemalloc.stop()

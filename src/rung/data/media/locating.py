@@ -64,7 +64,7 @@ class Home:
         foreign = cell.startswith("/") or PureWindowsPath(cell).is_absolute()
         shared = {}
         # Where every folder has a 1.jpg, those in a folder of the same name are all that can win.
-        near = self._index.get("/".join(steps[-2:])) or self._index.get(steps[-1], ())
+        near = self._index.get("/".join(steps[-2:])) or self._index.get(steps[-1], [])
         for folders, file in near:
             same = len(posixpath.commonprefix([folders[::-1], steps[-2::-1]]))
             if same == len(steps) - 1 or (foreign and same >= len(folders) - 1):

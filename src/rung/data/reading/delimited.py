@@ -27,7 +27,7 @@ from rung.settings import Reading
 SEPARATORS = ("\t", ";", "|", ",")  # In a tie the comma loses, as cells often hold commas.
 BLOCK = 1 << 22
 LONGEST_CELL = 1 << 24
-_HEAD_CHARACTERS, _LEAST_HEAD = 1 << 23, 10
+_HEAD_CHARACTERS, _LEAST_HEAD = 1 << 23, 5
 DECLARED = re.compile(r'"?sep=(.)"?\n')
 COMMA_NUMBER = re.compile(r"\s*-?\d[\d.]*(?:,\d+)?\s*")
 

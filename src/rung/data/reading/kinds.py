@@ -14,6 +14,7 @@ from rung.settings import Kind
 
 SAMPLE = 500
 FEW_ROWS = 20  # Below this, values are often distinct by chance.
+MANY_SENTENCES = 30  # Fewer may be the choices of a form.
 _WORD_ENDS = r"[ \p{Han}\p{Hiragana}]"  # Chinese and Japanese have no spaces.
 KEY_WORDS = frozenset({"id", "uuid", "guid", "key", "rowid", "userid", "idx", "unnamed"})
 KEY_NAMES = frozenset({"index", "row", "no", "nr", "number", "serial", "sno", "rownames"})
@@ -86,6 +87,8 @@ def level_kind(name: str, levels: Levels) -> Kind:
     words = as_numpy(pc.count_substring_regex(sample, _WORD_ENDS)).mean() + 1
     letters = as_numpy(pc.utf8_length(sample)).mean()
     if distinct > 0.5 and (words >= 6 or (letters > 60 and distinct < 1)):
+        return "text"
+    if distinct > 0.1 and words >= 6 and len(cells) >= MANY_SENTENCES:  # as with a row a rater
         return "text"
     if rows < FEW_ROWS or distinct < 0.9:
         return "category"

@@ -20,7 +20,13 @@ from rung.data.scenes.mask_folders import holds_masks, read_mask_folders
 from rung.data.scenes.record import Scenes
 from rung.data.scenes.spelling import one_spelling
 from rung.data.scenes.voc import holds_voc, read_voc
-from rung.data.scenes.yolo import holds_yolo, read_yolo, stated_root, stray_labels
+from rung.data.scenes.yolo import (
+    holds_backgrounds,
+    holds_yolo,
+    read_yolo,
+    stated_root,
+    stray_labels,
+)
 from rung.data.trees import File, Folder, is_image_name, is_tree
 from rung.errors import RungError, listing
 from rung.records import Finding
@@ -104,11 +110,13 @@ def _voc_root(path: Path) -> Path | None:
 
 def _table_kind(rows: list[list[str]], settings: Settings) -> str | None:
     """By the first rows, of which one may be the header."""
+    if not ((has_images := names_files(IMAGES, rows)) or settings.task):
+        return None
     for header in rows[:5]:
         header = [cell.strip("ï»¿ÿþ ") for cell in header]
-        if columns.box_columns(header) and (names_files(IMAGES, rows) or settings.task):
+        if columns.box_columns(header):
             return "boxes"
-        if not names_files(IMAGES, rows):
+        if not has_images:
             continue
         points, classed = columns.point_columns(header), LABEL_COLUMNS & {*map(str.lower, header)}
         # One pair, such as size_x and size_y, may well describe an image that has a class.
@@ -208,15 +216,17 @@ def _boxes(source: Any, settings: Settings, known: Sequence[str]) -> Scenes:
         message = f"{source} also has a label file for each image. rung reads {listing(documents)}."
         advice = "Move it away to read the others."
         return scenes.noting([Finding("input", "warning", str(source), message, advice)])
-    for layout in (
-        (found.layout, found.layout.widened()) if found.layout and not found.chosen else ()
-    ):
+    layouts = (found.layout, found.layout.widened()) if found.layout and not found.chosen else ()
+    for layout in layouts:
         if holds_voc(layout):
             return read_voc(layout)
         if holds_yolo(layout):
             return read_yolo(layout, known)
     if names := found.tables("boxes", settings):
         return tables.read_tables("boxes", found.layout, names, settings)
+    for layout in layouts:
+        if holds_backgrounds(layout):
+            return read_yolo(layout, known)
     raise RungError(f"{source} holds no images with boxes. {_BOX_LAYOUTS}")
 
 

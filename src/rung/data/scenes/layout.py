@@ -43,7 +43,7 @@ def part_of(name: str) -> int | None:
     return next((part for one in reversed(folders) if (part := part_named(one)) is not None), None)
 
 
-def _kin(name: str) -> str:
+def kin_of(name: str) -> str:
     """What the folders of an image and of its annotation have in common."""
     return _FILLERS.sub("", posixpath.dirname(name).casefold())
 
@@ -127,13 +127,13 @@ class Layout:
         by_stem, by_kin, namesakes = defaultdict(list), defaultdict(list), defaultdict(list)
         for name in others:
             by_stem[stem := key(name)].append(name)
-            by_kin[stem, _kin(name)].append(name)
+            by_kin[stem, kin_of(name)].append(name)
         for name in images:
             namesakes[key(name)].append(name)
         found = {}
         for stem, alike in namesakes.items():
             for image in alike:
-                near = by_kin[stem, _kin(image)]
+                near = by_kin[stem, kin_of(image)]
                 if not near and len(alike) == 1:
                     near = [n for n in by_stem[stem] if part_of(n) in (None, part_of(image))]
                 if near[1:] and sure:

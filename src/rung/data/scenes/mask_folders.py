@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from rung.data.images.opening import open_image
-from rung.data.scenes.layout import MARK_WORDS, Layout, stem_of
+from rung.data.scenes.layout import MARK_WORDS, Layout, kin_of, stem_of
 from rung.data.scenes.record import Entry, Marks, Scenes, counted, scenes_of
 from rung.data.trees import is_image_name
 from rung.errors import RungError
@@ -40,7 +40,8 @@ def _paired(layout: Layout, sure: bool = False) -> tuple[list[str], list[str], d
 
 
 def holds_masks(layout: Layout) -> bool:
-    """Class folders called ``mask`` and ``none`` hold photos, where few pixels equal the next."""
+    """Class folders called ``mask`` and ``none`` hold photos, where few pixels equal the next.
+    ``images`` and ``masks`` are no classes, however rough the masks are."""
     _, masks, paired = _paired(layout)
     own = [name for name in masks if name not in layout.beside]
     if not paired or 2 * len(paired) < len(own):
@@ -52,7 +53,9 @@ def holds_masks(layout: Layout) -> bool:
         except RungError:
             continue
         flat.append(np.mean((values[:, 1:] == values[:, :-1]).all(axis=2)))
-    return bool(flat) and float(np.median(flat)) > _FLAT
+    photo, mask = next(iter(paired.items()))
+    twins = kin_of(photo) == kin_of(mask) and posixpath.dirname(photo) != posixpath.dirname(mask)
+    return bool(flat) and (twins or float(np.median(flat)) > _FLAT)
 
 
 def read_mask_folders(layout: Layout) -> Scenes:

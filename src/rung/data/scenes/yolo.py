@@ -22,10 +22,20 @@ _NAMES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
 _MOST_OUTSIDE = 1.5
 
 
-def holds_yolo(layout: Layout) -> bool:
+def _first_labels(layout: Layout) -> str | None:
+    """The first text of an image's name that is not empty. ``None`` if no image has a file."""
     paired = layout.partners(layout.images, layout.ending(".txt"), sure=False)
     texts = (read_text(layout.everything[name], layout.reading) for name in paired.values())
-    return bool(_ROW.match(next(filter(str.strip, texts), "")))
+    return next(filter(str.strip, texts), "") if paired else None
+
+
+def holds_yolo(layout: Layout) -> bool:
+    return bool(_ROW.match(_first_labels(layout) or ""))
+
+
+def holds_backgrounds(layout: Layout) -> bool:
+    """Whether images have label files, and all of those are empty."""
+    return _first_labels(layout) == ""
 
 
 def stray_labels(layout: Layout) -> str | None:
