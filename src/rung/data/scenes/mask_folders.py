@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from rung.data.images.opening import open_image
-from rung.data.scenes.layout import MARK_WORDS, Layout, stem_of
+from rung.data.scenes.layout import MARK_WORDS, Layout, kin_of, stem_of
 from rung.data.scenes.record import Entry, Marks, Scenes, counted, scenes_of
 from rung.data.trees import is_image_name
 from rung.errors import RungError
@@ -20,22 +20,28 @@ def _key(name: str) -> str:
     return _IMAGE_SUFFIX.sub("", _SUFFIX.sub("", stem_of(name)))
 
 
+def _is_instances(name: str) -> bool:
+    """Pascal VOC's second set of masks, which numbers objects and not classes."""
+    return "segmentationobject" in name.casefold()
+
+
 def _paired(layout: Layout, sure: bool = False) -> tuple[list[str], list[str], dict[str, str]]:
     """The photos, the masks, and which belongs to which."""
     files = [name for name in layout.everything if is_image_name(name)]
-    files = [name for name in files if "segmentationobject" not in name.casefold()]
+    files = [name for name in files if not _is_instances(name)]
     if not files:
         return [], [], {}
     shared = len(posixpath.commonpath([posixpath.dirname(name) for name in files]))
     marked = {n for n in files if re.search(MARK_WORDS, posixpath.dirname(n)[shared:].casefold())}
     marked = marked or {name for name in files if _SUFFIX.search(stem_of(name))}
-    photos = [name for name in files if name not in marked and name in layout.files]
+    photos = [name for name in layout.images if name not in marked and not _is_instances(name)]
     masks = [name for name in files if name in marked]
     return photos, masks, layout.partners(photos, masks, _key, sure)
 
 
 def holds_masks(layout: Layout) -> bool:
-    """Class folders called ``mask`` and ``none`` hold photos, where few pixels equal the next."""
+    """Class folders called ``mask`` and ``none`` hold photos, where few pixels equal the next.
+    ``images`` and ``masks`` are no classes, however rough the masks are."""
     _, masks, paired = _paired(layout)
     own = [name for name in masks if name not in layout.beside]
     if not paired or 2 * len(paired) < len(own):
@@ -47,7 +53,9 @@ def holds_masks(layout: Layout) -> bool:
         except RungError:
             continue
         flat.append(np.mean((values[:, 1:] == values[:, :-1]).all(axis=2)))
-    return bool(flat) and float(np.median(flat)) > _FLAT
+    photo, mask = next(iter(paired.items()))
+    twins = kin_of(photo) == kin_of(mask) and posixpath.dirname(photo) != posixpath.dirname(mask)
+    return bool(flat) and (twins or float(np.median(flat)) > _FLAT)
 
 
 def read_mask_folders(layout: Layout) -> Scenes:
@@ -75,4 +83,7 @@ def read_mask_folders(layout: Layout) -> Scenes:
 
 
 def mask_files(layout: Layout) -> set[str]:
-    return {str(layout.everything[name]) for name in _paired(layout)[1] * holds_masks(layout)}
+    """The images that are no photos to predict for: masks, and what rung has drawn."""
+    masks = _paired(layout)[1] * holds_masks(layout)
+    instances = [name for name in layout.images if _is_instances(name)]
+    return {str(layout.everything[name]) for name in (*masks, *instances, *layout.drawings)}
