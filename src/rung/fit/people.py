@@ -14,7 +14,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from rung import files
 from rung.data.images import list_images
-from rung.data.scenes import Scenes
 from rung.data.table import Table
 from rung.errors import RungError
 from rung.fit.applying import Shipped
@@ -22,7 +21,6 @@ from rung.metrics import pairs
 from rung.nets.vision.siamese import WIDTH
 from rung.run import folder
 from rung.tasks.vision import reading
-from rung.tasks.vision.base import examples_of
 from rung.tasks.vision.faces import FacesTask
 from rung.tasks.vision.faces.cropping import cropped
 
@@ -118,7 +116,7 @@ class Recogniser:
         names = () if every else _names_in(found.table, task.schema.target)
         if settings.detector:
             found, boxes = cropped(found, settings, every)
-        examples = examples_of(reading.opened(Scenes(found, ()), task.form, settings, False))
+        examples = reading.unmarked(found, task.form, settings)
         rows = np.delete(np.arange(len(found)), list(examples.errors))
         vectors = np.zeros((len(found), WIDTH))
         vectors[rows] = pairs.embeddings(self.shipped.values(examples, rows)).reshape(-1, WIDTH)

@@ -9,7 +9,7 @@ import rung
 from rung.data.images.warp import draw_warp
 from rung.settings import Recipe
 from rung.tasks.vision.frames import Scene
-from rung.tasks.vision.segment.task import Segmenting
+from rung.tasks.vision.segment.objective import Segmenting
 from tests import made_scenes as made
 
 VALUES = np.array([10, 20, 30], np.uint8)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from rung.errors import RungError, unknown
 from rung.nets.generative.dbn import Dbn
 from rung.nets.generative.model import Generative
@@ -14,11 +12,6 @@ from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, MODELS, RBM, VAE
 from rung.settings.recipe import Chains, Latents, Pictures
 from rung.tasks import pacing, scope
-
-WORK, STEP_WORK = 0.4 * pacing.WORK, 4e7
-"""The size of a default run, and what a step costs beside its products."""
-MOST_EPOCHS, EPOCHS_TO_OVERFIT, SCORING_SHARE = 300, 20, 3.0
-_LEAST_STEPS, _USUAL_EPOCHS = 3000, 40
 
 _OF_TARGETS = ("smooth_l1_beta", "label_smoothing", "mixup", "adversarial", "positive")
 _UNUSED = (*_OF_TARGETS, "class_weight", "weight", "input_noise", "weight_noise", "work", "folds")
@@ -87,16 +80,3 @@ def values(model: str, units: Units, rows: int) -> dict[str, Any]:
     # With momentum, the weights swing around the chains, which always lag behind them.
     descent = {"learning_rate": 1e-2, "momentum": 0.0, "weight_decay": 0.01, "beta2": 0.99}
     return common | descent | {"hidden": hidden, "init": "small"}
-
-
-def epochs_of(recipe: Recipe, operations: float, rows: int) -> float:
-    """What a default run pays for. Few examples get more passes, and so enough steps."""
-    batch = min(recipe.batch_size or rows, rows)
-    paid = WORK / (rows * operations + STEP_WORK * rows / batch)
-    wanted = np.clip(_LEAST_STEPS * batch / rows, _USUAL_EPOCHS, MOST_EPOCHS)
-    return pacing.rounded(max(min(paid, wanted), 1))
-
-
-def larger(recipe: Recipe) -> dict[str, Any]:
-    hidden = [min(2 * width, 4096) for width in recipe.hidden] or [128]
-    return {"hidden": hidden, "epochs": pacing.rounded(1.5 * recipe.epochs)}

@@ -1,6 +1,6 @@
 """What generative models descend on. Every loss is given in nats a site: a pixel, or a cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from rung.nets.generative.rbm import Rbm
 from rung.nets.generative.units import Bits, coin, surprise
 from rung.nets.generative.vae import Vae
 from rung.settings import Recipe
+from rung.training.batches import WHOLE, Part, ShuffledBatches
 
 _TRIED, _PRODUCTS_TRIED = 8, 1 << 17  # so many bits of so many examples; or rows for that work
 
@@ -24,6 +25,16 @@ class Seen:
 
     def __len__(self) -> int:
         return len(self.values)
+
+
+class Course(ShuffledBatches):
+    """Batches that know how far training has come, so that annealing needs no state."""
+
+    epochs: float
+
+    def __call__(self, step: int, part: Part = WHOLE) -> Seen:
+        done = step / (self.epochs * self.steps_per_epoch)
+        return replace(super().__call__(step, part), done=done)
 
 
 class Bound(nn.Module):

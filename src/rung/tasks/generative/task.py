@@ -40,22 +40,21 @@ from rung.task import (
     Ensemble,
     Examples,
     Plan,
-    Probing,
     Raw,
     Sources,
     State,
     first_network,
     loop_trainer,
 )
-from rung.tasks import listed, pacing
-from rung.tasks.generative import exhibits, export, models
+from rung.tasks import listed
+from rung.tasks.generative import exhibits, export, models, planning
 from rung.tasks.generative.answers import HEAD, Likelihoods, reconstructions_of
-from rung.tasks.generative.objective import Bound, Contrastive, Seen
+from rung.tasks.generative.objective import Bound, Contrastive, Course, Seen
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
 from rung.tasks.generative.stacking import stacked
 from rung.tasks.headless import predicting
-from rung.training.batches import WHOLE, Batches, Part, ShuffledBatches, ordered_batches
+from rung.training.batches import Batches, ordered_batches
 from rung.training.chance import seeded
 from rung.training.memory import reuse_freed_memory
 
@@ -67,16 +66,6 @@ _MEDIUM = pydantic.TypeAdapter[Pixels | Rows](
 )
 _AT_ONCE, _DRAWN_AT_ONCE, _WATCHED, _VALUES_SAMPLED = 256, 1024, 512, 16_000_000
 _COUNTS, _DRAWN_SIDE = {"images": 64, "table": 100}, 256
-
-
-class Course(ShuffledBatches):
-    """Batches that know how far training has come, so that annealing needs no state."""
-
-    epochs: float
-
-    def __call__(self, step: int, part: Part = WHOLE) -> Seen:
-        done = step / (self.epochs * self.steps_per_epoch)
-        return replace(super().__call__(step, part), done=done)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,28 +133,8 @@ class GenerativeTask:
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
-        settings, rows, counts = self.settings, len(split.train), {}
-        fixed = settings.fixed()
-        recipe = pacing.recipe_of(models.values(self.model, self.medium.units(), rows), fixed)
-        with torch.random.fork_rng(devices=[]):
-            weights = sum(one.numel() for one in self.network(recipe).parameters())
-        if "epochs" not in fixed and seconds is None:
-            recipe = recipe.changed(epochs=models.epochs_of(recipe, weights, rows))
-        elif "epochs" not in fixed and seconds is not None:
-            jobs = pacing.networks_of(settings, split) * (
-                len(recipe.hidden) if self.model == DBN else 1
-            )
-            epochs = pacing.affordable_epochs(
-                self, examples, split, workshop, recipe, seconds / jobs, models.SCORING_SHARE
-            )
-            counts = {"epochs": pacing.rounded(min(epochs, models.MOST_EPOCHS))}
-            recipe = recipe.changed(**counts)
-        if "patience" not in fixed and recipe.epochs >= models.EPOCHS_TO_OVERFIT:
-            recipe = recipe.changed(patience=round(recipe.epochs / 2))
-        plan = pacing.loop_plan(recipe, settings.changed(label_smoothing=0), split, counts)
-        # A machine's loss is not what it descends on, so the usual symptoms say nothing of it.
-        probing = Probing(larger=models.larger, inspects=self.model == VAE)
-        return replace(plan, ensemble=1, probing=probing)
+        units = self.medium.units()
+        return planning.plan(self, units, self.settings, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> Generative:
         return models.network(self.medium.units(), recipe)

@@ -15,26 +15,24 @@ from torch import Tensor, nn
 from rung.data.intake import Intake
 from rung.data.media.listing import Listing
 from rung.data.sound import augment
-from rung.data.sound.decoding import Waves, decode, usual_rate
+from rung.data.sound.decoding import decode
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split
-from rung.errors import RungError, unknown
+from rung.errors import RungError
 from rung.jobs import Job, Trained, Workshop
 from rung.nets.bins import spread
-from rung.records import Finding, Role, Shown
+from rung.records import Role, Shown
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Sources, State, loop_trainer
-from rung.tasks import listed, pacing, scope
+from rung.task import Ensemble, Examples, State, loop_trainer
+from rung.tasks import listed, pacing
 from rung.tasks.sound import noise
 from rung.tasks.sound.clips import Clips
+from rung.tasks.sound.reading import reading_notes
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.memory import reuse_freed_memory
 
-TRANSCRIPTS = {"transcript", "transcription", "sentence", "text"}
-NEEDS_CLASSES = ("class_weight", "mixup", "input_noise", "weight_noise", "adversarial", "weight")
 _WATCHED_BATCH, _LEAST_WATCHED, _COMPARED = 32, 64, 1000
-_INAUDIBLE = 1e-4
 _STRONGEST = {"speed": 0.3, "time_mask": 0.4, "frequency_mask": 0.4, "equalizer": 30.0}
 
 
@@ -46,63 +44,6 @@ class Schema(Protocol):
 
 
 S = TypeVar("S", bound=Schema)
-
-
-def check_settings(
-    settings: Settings, what: str, models: Sequence[str], own: Sequence[str]
-) -> None:
-    scope.refuse_others(settings, f"sound for {what}", (*scope.SOUND, "channels", *own))
-    scope.refuse(settings, ("work",), what)
-    if settings.model is not None and settings.model not in models:
-        raise unknown("model", settings.model, models)
-    if not settings.channels:
-        raise RungError("A network on sound needs a convolution, such as --set channels=[32].")
-
-
-@dataclass(frozen=True, eq=False)
-class Heard:
-    """All sources, listed and decoded. ``kept`` leaves out what is replaced or unreadable."""
-
-    listings: Sequence[Listing]
-    whole: Listing
-    waves: Waves
-    given: np.ndarray
-    kept: np.ndarray
-    notes: tuple[Finding, ...]
-
-    @classmethod
-    def of(cls, sources: Sources, listings: Sequence[Listing], settings: Settings) -> Self:
-        given, kept, notes = listed.given_parts(sources, listings)
-        whole = listed.joined(listings)
-        waves = decode(whole, settings.sample_rate or usual_rate(listings[0]), settings)
-        kept[list(waves.errors)] = False
-        if not kept[given == 0].any():
-            raise RungError(f"No training clip can be read. {next(iter(waves.errors.values()))}")
-        notes += [note for found in listings for note in found.notes]
-        return cls(
-            listings, whole, waves, given, kept, (*notes, *reading_notes(whole, waves, True))
-        )
-
-    def clips(self, mel: Mel, taken: Sequence[str]) -> Clips:
-        columns = listed.other_columns([one.table for one in self.listings], taken)
-        return Clips(self.waves.samples, mel, columns)
-
-
-def reading_notes(found: Listing, waves: Waves, labelled: bool) -> list[Finding]:
-    notes, source = listed.unreadable(waves.errors, found, labelled), found.table.source
-    if lower := int(np.sum(waves.own_rates < 0.75 * waves.rate)):
-        message = (
-            f"{lower:,} of {len(found):,} clips have a lower sample rate than the model's "
-            f"{waves.rate:,} Hz, so its highest bands are empty in them."
-        )
-        advice = f"If that is usual, train with --set sample_rate={waves.own_rates.min()}."
-        notes.append(Finding("input", "note", source, message, advice))
-    each = zip(found.ids, waves.samples, strict=True)
-    silent = [name for name, one in each if len(one) and np.abs(one).max() < _INAUDIBLE]
-    if silent:
-        message = f"{len(silent):,} of {len(found):,} clips are silent, such as {silent[0]}."
-        notes.append(Finding("input", "note", source, message))
-    return notes
 
 
 def generator_of(generator: torch.Generator) -> np.random.Generator:

@@ -28,8 +28,9 @@ from rung.tasks.blend import blended
 from rung.tasks.headless import predicting
 from rung.tasks.labelled import new_examples
 from rung.tasks.sound import exports
-from rung.tasks.sound.base import TRANSCRIPTS, Heard, OnSound, check_settings, generator_of
+from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.clips import Clips, stacked
+from rung.tasks.sound.reading import TRANSCRIPTS, Heard, check_settings
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
 from rung.training.objective import Supervised

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,42 +13,36 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from rung.data.images import Listing, open_image
+from rung.data.images import Listing
 from rung.data.images.augment import Warp, degraded, draw_warp
-from rung.data.images.saving import SHOWN_SIDE, as_jpeg
 from rung.data.intake import Intake
 from rung.data.scenes import Scenes
 from rung.data.splits import Split
 from rung.errors import RungError
-from rung.exhibits import Album
 from rung.jobs import Job, Trained, Workshop
 from rung.metrics import Decision
 from rung.nets.bins import spread
 from rung.nets.summary import summarise
-from rung.nets.vision.trunks import Trunk
 from rung.nets.vision.vit import VisionTransformer
 from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
-from rung.task import Drawing, Ensemble, Examples, Plan, Probing, State, loop_trainer
+from rung.task import Ensemble, Examples, Plan, Probing, State, loop_trainer
 from rung.tasks import listed, pacing
 from rung.tasks.headless import predicting
 from rung.tasks.image import imitation, looks
-from rung.tasks.vision import drawing, reading
+from rung.tasks.vision import reading
 from rung.tasks.vision.frames import Frames, Scene
 from rung.tasks.vision.start import Form, Start, stored_guide
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.memory import reuse_freed_memory
 from rung.values import structured
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 WORK = 2.5 * pacing.WORK
 """The size of a default run: three to seven minutes on two cores."""
 _STEP_WORK = 1e9
 """What a step costs beside its convolutions, in multiply-adds."""
 _BATCH, _AT_ONCE_ON_A_GPU, _LEAST_WATCHED = 8, 16, 16
-_LEAST_STEPS, _MOST_EPOCHS, _TYPICAL = 300, 60, 6
+_LEAST_STEPS, _MOST_EPOCHS = 300, 60
 
 
 class Schema(Protocol):
@@ -140,8 +134,8 @@ class OnImages(ABC, Generic[S]):
             examples = self.marked(reading.opened(scenes, self.form, self.settings))
             return replace(examples, groups=reading.groups_of([scenes.listing], self.settings))
         found = self.unlabelled(source, keep)
-        own = reading.opened(Scenes(found, ()), self.form, self.settings, labelled=False)
-        return replace(examples_of(own), kept={name: found.table.cells[name] for name in keep})
+        kept = {name: found.table.cells[name] for name in keep}
+        return replace(reading.unmarked(found, self.form, self.settings), kept=kept)
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
         """Of an annotated source, just the images that it annotates, each once."""
@@ -163,9 +157,8 @@ class OnImages(ABC, Generic[S]):
             recipe = recipe.changed(epochs=pacing.rounded(min(max(WORK / cost, least, 1), most)))
         elif "epochs" not in fixed and seconds is not None:
             self._keep_guides(examples, workshop.device)
-            each = max(seconds - (perf_counter() - began), seconds / 4) / pacing.networks_of(
-                settings, split
-            )
+            left = max(seconds - (perf_counter() - began), seconds / 4)
+            each = left / pacing.networks_of(settings, split)
             epochs = pacing.affordable_epochs(self, examples, split, workshop, recipe, each)
             most = values.get("epochs", pacing.MOST_EPOCHS_IN_A_BUDGET)
             counts = {"epochs": pacing.rounded(min(epochs, most))}
@@ -176,19 +169,9 @@ class OnImages(ABC, Generic[S]):
         )
 
     def begin(self, examples: Examples, job: Job) -> nn.Module:
-        network, start = self.network(job.recipe), self.start
-        if start is not None:
-            for trunk in (
-                one for one in network.modules() if isinstance(one, Trunk) and start.body
-            ):
-                trunk.body.load_state_dict(
-                    {k: start.body.get(k, v) for k, v in trunk.body.state_dict().items()}
-                )
-            own = network.state_dict()
-            fitting = {
-                k: v for k, v in start.earlier.items() if k in own and own[k].shape == v.shape
-            }
-            network.load_state_dict(fitting, strict=False)
+        network = self.network(job.recipe)
+        if self.start is not None:
+            self.start.load_into(network)
         return network
 
     def _keep_guides(self, examples: Examples, device: str) -> None:
@@ -242,9 +225,8 @@ class OnImages(ABC, Generic[S]):
             found = []
             with predicting(network, device):
                 for start in range(0, len(rows), size):
-                    outputs = network(
-                        *self.inputs(frames, some := rows[start : start + size], device)
-                    )
+                    some = rows[start : start + size]
+                    outputs = network(*self.inputs(frames, some, device))
                     found += [self.answer(outputs, n, frames, row) for n, row in enumerate(some)]
             yield structured(found)
 
@@ -272,32 +254,6 @@ class OnImages(ABC, Generic[S]):
     def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return [looks.jpeg(examples.inputs.pixels[row]) for row in rows]
 
-    def picture(self, examples: Examples, row: int, side: int | None) -> tuple["Image", float]:
-        """In colour, to be drawn on, and how many of its pixels one of the image's own takes."""
-        frames: Frames = examples.inputs
-        width, height = frames.size(row)
-        zoom = side / max(width, height) if side else 1.0
-        image = open_image(frames.listing.items[row], self.settings, side=side).convert("RGB")
-        return image.resize((max(round(zoom * width), 1), max(round(zoom * height), 1))), zoom
-
-    def album(
-        self, examples: Examples, rows: np.ndarray, predictions: np.ndarray, hint: str
-    ) -> Album:
-        """Evenly spread from the best to the worst, so that they neither flatter nor alarm."""
-        assert examples.truth is not None and isinstance(self, Drawing)
-        answers = self.schema.answers
-        order = np.argsort(answers.errors(examples.truth[rows], predictions)[0], kind="stable")
-        pictures = (
-            (
-                drawing.name_of(examples.ids[rows[n]]),
-                as_jpeg(self.drawn(examples, rows[n], predictions[n], SHOWN_SIDE)),
-            )
-            for n in dict.fromkeys(
-                order[(2 * np.arange(_TYPICAL) + 1) * len(order) // (2 * _TYPICAL)]
-            )
-        )
-        return Album("Typical dev images, from the better to the worse", tuple(pictures), hint)
-
     def decided(self, decision: Decision) -> Self:
         schema: Any = self.schema
         return replace(self, schema=replace(schema, answers=schema.answers.decided(decision)))
@@ -321,9 +277,3 @@ class OnImages(ABC, Generic[S]):
             examples, None, "cpu", rows[spread(len(rows), _BATCH)], torch.Generator()
         )
         return self.objective(network, recipe), batch
-
-
-def examples_of(opened: reading.Opened, truth: Sequence[Any] | None = None) -> Examples:
-    frames, known = opened.frames, None if truth is None else structured(truth)
-    errors = frames.decoded.errors
-    return Examples(frames, frames.listing.ids, known, errors=errors, notes=opened.notes)

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -22,38 +22,16 @@ from rung.data.scenes.upright import upright
 from rung.data.table import Table
 from rung.data.trees import is_tree, portable
 from rung.errors import RungError
-from rung.nets.vision.trunks import PLAIN
 from rung.records import Finding
 from rung.settings import Settings
-from rung.settings.recipe import Augmentation
-from rung.task import Raw, Sources
-from rung.tasks import listed, scope
+from rung.task import Examples, Raw, Sources
+from rung.tasks import listed
+from rung.tasks.vision.checks import check_start
 from rung.tasks.vision.frames import Frames
 from rung.tasks.vision.start import Form, Start
+from rung.values import structured
 
-_TAKEN = ("image_size", "channels", "pooling", "pretrained", "frozen", *Augmentation.model_fields)
-_UNUSED = ("weight", "time", "class_weight", "positive", "folds", "drop", "type", "work")
-_REGULARISERS = ("mixup", "input_noise", "weight_noise", "adversarial", "finetune_epochs")
-_OF_CNNS = ("kernel", "stride", "padding", "head_pooling", "compound", "test_flips")
 _EXPORTED_COPY = re.compile(r"(.+)\.rf\.[0-9a-f]{8,}\.\w+")
-
-
-def check_settings(settings: Settings, what: str, own: Sequence[str]) -> None:
-    scope.refuse(settings, (*_UNUSED, *_REGULARISERS, *_OF_CNNS), what)
-    scope.refuse_others(settings, f"for {what}", (*_TAKEN, *scope.SCENES, *own))
-    if settings.loss != "auto":
-        raise RungError(f"The loss for {what} is its own, so it cannot be {settings.loss}.")
-    if (settings.ensemble or 1) > 1:
-        raise RungError(f"The answers of {what} cannot be averaged. Leave out ensemble.")
-    if not settings.channels:
-        raise RungError("A backbone needs a stage, such as --set channels=[16, 32, 64].")
-
-
-def check_start(start: Start, settings: Settings) -> None:
-    if start.backbone != PLAIN and not start.guide:
-        scope.refuse(settings, ("channels", "pooling"), f"the backbone {start.backbone}")
-    if not (start.body or start.guide):
-        scope.refuse(settings, ("frozen",), "a backbone that starts from scratch")
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,13 +103,25 @@ class Opened:
     marks: list[Marks]
     notes: tuple[Finding, ...]
 
+    def examples(self, truth: Sequence[Any], notes: Iterable[Finding] = ()) -> Examples:
+        ids, errors = self.frames.listing.ids, self.frames.decoded.errors
+        every = (*self.notes, *notes)
+        return Examples(self.frames, ids, structured(truth), errors=errors, notes=every)
 
-def opened(scenes: Scenes, form: Form, settings: Settings, labelled: bool = True) -> Opened:
+
+def opened(scenes: Scenes, form: Form, settings: Settings) -> Opened:
     found = scenes.listing
     decoded = decode_whole(found, form.frame, form.channels, settings)
-    marks, notes = upright(found, scenes.marks, decoded.sizes) if labelled else ([], [])
-    notes += listed.unreadable(decoded.errors, found, labelled)
+    marks, notes = upright(found, scenes.marks, decoded.sizes)
+    notes += listed.unreadable(decoded.errors, found, labelled=True)
     return Opened(Frames(found, decoded), marks, (*found.notes, *notes))
+
+
+def unmarked(found: Listing, form: Form, settings: Settings) -> Examples:
+    """Images to predict."""
+    decoded = decode_whole(found, form.frame, form.channels, settings)
+    notes = (*found.notes, *listed.unreadable(decoded.errors, found, labelled=False))
+    return Examples(Frames(found, decoded), found.ids, errors=decoded.errors, notes=notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,11 +164,9 @@ def images_alone(
         found = listed.list_unlabelled(IMAGES, source, keep, settings)
         firsts = np.flatnonzero(~pd.Series(found.ids).duplicated())
         cells = {name: found.table.cells[name].iloc[firsts].reset_index(drop=True) for name in keep}
-        table, items = (
-            Table(found.table.source, len(firsts), {}),
-            [found.items[n] for n in firsts.tolist()],
-        )
-        return replace(found, ids=found.ids[firsts], items=items, table=replace(table, cells=cells))
+        table = Table(found.table.source, len(firsts), {}, cells)
+        items = [found.items[n] for n in firsts.tolist()]
+        return replace(found, ids=found.ids[firsts], items=items, table=table)
     if not is_folder:
         return replace(read(source).listing, notes=())
     found = listed.list_unlabelled(IMAGES, source, keep, settings)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from rung.data.images.decoding import Size
 from rung.errors import RungError, listing, unknown
@@ -46,6 +46,11 @@ class Form:
         needed only to see further than the stage before it does."""
         return replace(self, coarsest=32 if extent > _REACH else 16)
 
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The usual ``channels``. Beside a guide, the trunk need not see far."""
+        return (16, 32, 64) if self.guide else (16, 32, 64, 128, 128)
+
     def trunk(self, recipe: Recipe, fine: bool = False) -> Trunk:
         """A ``fine`` one from scratch keeps a map of the image's own size."""
         if self.guide:
@@ -82,6 +87,16 @@ class Start:
         zoom = math.sqrt(min(1, max(min(paid, MOST_PATCHES), LEAST_PATCHES) / wanted))
         rows, columns = (max(round(zoom * side / GUIDE_STRIDE), 1) for side in frame)
         return replace(form, guide=self.guide.config, grid=(rows, columns))
+
+    def load_into(self, network: nn.Module) -> None:
+        """Of an earlier run's weights, only those that still have their shape."""
+        for trunk in network.modules():
+            if isinstance(trunk, Trunk) and self.body:
+                fresh = trunk.body.state_dict()
+                trunk.body.load_state_dict({k: self.body.get(k, v) for k, v in fresh.items()})
+        own = network.state_dict()
+        fitting = {k: v for k, v in self.earlier.items() if k in own and own[k].shape == v.shape}
+        network.load_state_dict(fitting, strict=False)
 
 
 def _patch_work(config: dict[str, Any]) -> float:

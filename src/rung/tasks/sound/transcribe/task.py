@@ -33,16 +33,11 @@ from rung.task import Ensemble, Examples, Plan, Raw, Sources
 from rung.tasks import labelled, listed, pacing, planning, scope
 from rung.tasks.headless import predicting
 from rung.tasks.labelled import groups, unlabelled
-from rung.tasks.sound.base import (
-    NEEDS_CLASSES,
-    TRANSCRIPTS,
-    Heard,
-    OnSound,
-    check_settings,
-    generator_of,
-)
+from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.clips import Clips, stacked
+from rung.tasks.sound.reading import NEEDS_CLASSES, TRANSCRIPTS, Heard, check_settings
 from rung.tasks.sound.transcribe import export, transcripts
+from rung.tasks.sound.transcribe.objective import Aligning, Utterances
 from rung.tasks.sound.transcribe.transcripts import Transcripts
 from rung.training.batches import Batches, BucketedBatches
 from rung.values import structured
@@ -76,33 +71,6 @@ class Speech:
     @cached_property
     def frames(self) -> np.ndarray:
         return np.array([self.clips.mel.frames(len(one)) for one in self.clips.samples])
-
-
-@dataclass(frozen=True, eq=False)
-class Utterances:
-    """A batch. ``tokens`` has all transcripts end to end. Its length is theirs, as its loss is."""
-
-    inputs: tuple[Tensor, Tensor]
-    tokens: Tensor
-    counts: Tensor
-
-    def __len__(self) -> int:
-        return max(len(self.tokens), 1)
-
-
-class Aligning(nn.Module):
-    """CTC's loss for each token. A clip that a change of speed has made too short has none."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, batch: Utterances) -> dict[str, Tensor]:
-        logs, frames = self.network(*batch.inputs)
-        logs = logs.cpu() if logs.is_mps else logs  # which has no CTC
-        tokens, sizes = batch.tokens.to(logs.device), (frames.cpu(), batch.counts.cpu())
-        total = F.ctc_loss(logs.transpose(0, 1), tokens, *sizes, ctc.BLANK, "sum", True)
-        return {"loss": total.to(frames.device) / len(batch)}
 
 
 class TranscribeTask(OnSound[Schema]):

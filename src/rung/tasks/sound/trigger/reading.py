@@ -15,9 +15,9 @@ from rung.records import Finding
 from rung.settings import Settings
 from rung.task import Examples, Raw
 from rung.tasks import labelled
-from rung.tasks.sound.base import Heard
 from rung.tasks.sound.clips import Clips
 from rung.tasks.sound.noise import Noise
+from rung.tasks.sound.reading import Heard
 from rung.tasks.sound.trigger import sources
 from rung.tasks.sound.trigger.scenes import Scene
 from rung.tasks.sound.trigger.sources import BACKGROUND, OTHER, RECORDING, TRIGGER, Made, Stock

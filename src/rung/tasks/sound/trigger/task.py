@@ -8,14 +8,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
 from rung import progress
 from rung.data.media.layouts import list_files
 from rung.data.media.listing import LABEL
 from rung.data.media.look import holds
-from rung.data.sound import augment
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split
@@ -31,10 +29,12 @@ from rung.task import Ensemble, Examples, Plan, Raw, Sources
 from rung.tasks import listed, pacing, planning, scope
 from rung.tasks.headless import predicting
 from rung.tasks.sound import noise
-from rung.tasks.sound.base import NEEDS_CLASSES, Heard, OnSound, check_settings, generator_of
-from rung.tasks.sound.clips import Clips, stacked
+from rung.tasks.sound.base import OnSound, generator_of
+from rung.tasks.sound.clips import Clips
+from rung.tasks.sound.reading import NEEDS_CLASSES, Heard, check_settings
 from rung.tasks.sound.trigger import export, reading, sources
 from rung.tasks.sound.trigger.answers import Alarms
+from rung.tasks.sound.trigger.objective import Marked, Spotting, marked
 from rung.tasks.sound.trigger.scenes import Scene, Supply
 from rung.tasks.sound.trigger.stream import Stream
 from rung.training.batches import Batches, ShuffledBatches
@@ -43,8 +43,6 @@ from rung.values import structured
 MODELS = ("cnn",)
 _UNUSED = (*NEEDS_CLASSES, "time", "folds", "label_smoothing", "time_shift", "refit")
 _SHAPES = ((48,) * 5, (64,) * 5, (96,) * 5, (128,) * 5)
-ONES, _UNSURE = (0.0, 0.25), (-0.15, 0.5)
-"""In seconds from a word's end: where the label is 1, and around that where there is none."""
 
 
 @dataclass(frozen=True)
@@ -55,31 +53,6 @@ class Schema:
     answers: Alarms
     target: str
     length: int
-
-
-@dataclass(frozen=True, eq=False)
-class Marked:
-    """A batch. ``since`` is each frame's seconds from the nearest end of the word."""
-
-    inputs: tuple[Tensor]
-    since: Tensor
-
-    def __len__(self) -> int:
-        return len(self.since)
-
-
-class Spotting(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, batch: Marked) -> dict[str, Tensor]:
-        logits = self.network(*batch.inputs)
-        since = batch.since[:, :: self.network.stride]
-        ones = (since >= ONES[0]) & (since <= ONES[1])
-        known = ones | (since < _UNSURE[0]) | (since > _UNSURE[1])
-        each = F.binary_cross_entropy_with_logits(logits, ones.float(), reduction="none")
-        return {"loss": (each * known).sum() / known.sum().clamp(min=1)}
 
 
 class TriggerTask(OnSound[Schema]):
@@ -184,8 +157,9 @@ class TriggerTask(OnSound[Schema]):
     ) -> Marked:
         """The examples as they are scored, cut to the length of a scene. Training has its own."""
         assert examples.truth is not None
-        sounds = [examples.inputs.samples[row][: self.schema.length] for row in rows]
-        return self._marked(sounds, examples.truth[rows], None, device, generator_of(generator))
+        mel, length, rng = self.schema.mel, self.schema.length, generator_of(generator)
+        sounds = [examples.inputs.samples[row][:length] for row in rows]
+        return marked(mel, length, sounds, examples.truth[rows], None, device, rng)
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         """Each step lays the words of the job's scenes anew. Real recordings stay as they are."""
@@ -216,26 +190,7 @@ class TriggerTask(OnSound[Schema]):
                 start = rng.integers(max(len(sound) - supply.length, 0) + 1)
                 sounds.append(sound[start : start + supply.length])
                 truth.append({"times": np.subtract(examples.truth[row]["times"], start / rate)})
-        return self._marked(sounds, truth, recipe, device, rng)
-
-    def _marked(
-        self,
-        sounds: Sequence[np.ndarray],
-        truth: Any,
-        recipe: Recipe | None,
-        device: str,
-        rng: np.random.Generator,
-    ) -> Marked:
-        mel, count = self.schema.mel, len(sounds)
-        frames = mel.frames(self.schema.length)
-        levels = stacked(mel.each(sounds), [0] * count, frames)
-        if recipe:
-            levels = augment.masked(levels, np.full(count, frames), recipe, rng)
-        moments, since = np.arange(1, frames + 1) * mel.hop / mel.rate, np.empty((count, frames))
-        for own, one in zip(since, truth, strict=True):
-            apart = moments[:, None] - np.append(one["times"], -1e3)
-            own[:] = apart[np.arange(frames), np.abs(apart).argmin(axis=1)]
-        return Marked((levels.to(device),), torch.from_numpy(since).float().to(device))
+        return marked(self.schema.mel, supply.length, sounds, truth, recipe, device, rng)
 
     def inspected(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray

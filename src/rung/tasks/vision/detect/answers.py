@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rung.errors import listing
-from rung.exhibits import Exhibit, Score, Scores
+from rung.exhibits import Exhibit, Exhibition, Score, Scores
 from rung.metrics import Decision, Metric, detection, estimate
 from rung.metrics.detection_errors import KINDS, costs, mistakes_at
 from rung.records import Estimate, Finding, Role
@@ -133,10 +133,10 @@ class Boxes(Headless):
 
     def analysis(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
-    ) -> tuple[list[Exhibit], list[Finding]]:
+    ) -> Exhibition:
         curves = detection.collect(truth, predictions, _HALF)
         if not curves.by_class:
-            return [], []
+            return Exhibition()
 
         def scored(name: str, own: detection.Curves) -> Score:
             metric = detection.mean_precision(name, lambda *_: own)
@@ -171,7 +171,7 @@ class Boxes(Headless):
                 "Small is under 32 × 32 pixels of the original image, and large is over 96 × 96.",
             ),
         ]
-        return exhibits, list(_costliest(lost))
+        return Exhibition(tuple(exhibits), tuple(_costliest(lost)))
 
 
 def _costliest(lost: dict[str, Estimate]) -> Iterator[Finding]:

@@ -1,7 +1,5 @@
 """The task: an example is an image with any number of boxes."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,23 +9,22 @@ import torch
 from torch import nn
 
 from rung.data.images.augment import Warp
-from rung.data.images.decoding import Size, survey_whole
-from rung.data.scenes import Marks, Scenes, kind_of, read_boxes
-from rung.errors import RungError, listing
+from rung.data.images.decoding import survey_whole
+from rung.data.scenes import Scenes, kind_of, read_boxes
+from rung.data.scenes.record import Box
 from rung.exhibits import Exhibition
 from rung.graphs import Portable
 from rung.metrics import Decision
-from rung.metrics.detection import MOST_OF_A_CLASS, areas
+from rung.metrics.detection import areas
 from rung.nets.vision import boxes as geometry
 from rung.nets.vision.detectors import FasterRcnn, Guesses, OverFeat, Yolo
 from rung.nets.vision.trunks import PLAIN
-from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import scope
-from rung.tasks.vision import drawing, reading
-from rung.tasks.vision.base import OnImages, examples_of
-from rung.tasks.vision.detect import export
+from rung.tasks.vision import checks, reading, showing
+from rung.tasks.vision.base import OnImages
+from rung.tasks.vision.detect import export, labels
 from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.detect.objective import Detecting, Objects
 from rung.tasks.vision.frames import Frames
@@ -38,7 +35,6 @@ if TYPE_CHECKING:
 
 MODELS = YOLO, FASTER_RCNN, OVERFEAT = "yolo", "faster-rcnn", "overfeat"
 _ANCHORS = {YOLO: 5, FASTER_RCNN: 5, OVERFEAT: 3}
-_LEAST_SIDE, _MOST_SIDE, _SMALL_OBJECT, _MOST_ENLARGEMENT = 256, 640, 16, 1.25
 _CANDIDATES, _LEAST_SEEN, _CLUSTERED = 1500, 0.3, 20_000
 _LEGEND = "Thin white boxes are the labels, and coloured ones are the model's."
 
@@ -70,7 +66,7 @@ class DetectTask(OnImages[Schema]):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        reading.check_settings(settings, "detection", scope.BOXES)
+        checks.check_settings(settings, "detection", scope.BOXES)
         model = model_of(settings, MODELS)
         found = reading.gathered(
             sources,
@@ -88,20 +84,20 @@ class DetectTask(OnImages[Schema]):
             else choose_start("detect", settings, min(size), RESNET)
         )
         own = [one for one, code in zip(found.whole.marks, found.given, strict=True) if not code]
-        frame = frame_of(size, _side(own, size), settings)
+        frame = frame_of(size, labels.side_for(own, size), settings)
         raw = reading.raw_of(
             found, start, start.form(frame, grey, len(found.given), settings), settings
         )
-        labels = [[box.label for box in one.boxes] for one in raw.content.opened.marks]
+        classes = [[box.label for box in one.boxes] for one in raw.content.opened.marks]
         worth = np.mean([len(one.boxes) for one in own]) ** 0.5
-        return replace(raw, strata=reading.rarest(labels, raw.given), worth=max(worth, 1.0))
+        return replace(raw, strata=reading.rarest(classes, raw.given), worth=max(worth, 1.0))
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         content: reading.Content = raw.content
         frames, marks, scenes = content.opened.frames, content.opened.marks, content.scenes
         boxes = [(row, box) for row in train for box in marks[row].boxes if not box.crowd]
-        answers = _answers({box.label for _, box in boxes}, scenes, settings)
+        answers = labels.answers_for({box.label for _, box in boxes}, scenes, settings)
         some = boxes[:: len(boxes) // _CLUSTERED + 1]
         corners = np.array([frames.into_frame(row, box.corners) for row, box in some])
         model = model_of(settings, MODELS)
@@ -125,38 +121,21 @@ class DetectTask(OnImages[Schema]):
         return read_boxes(source, self.settings, self.schema.numbered)
 
     def marked(self, opened: reading.Opened) -> Examples:
-        frames, truth = opened.frames, [_truth(one) for one in opened.marks]
+        frames, truth = opened.frames, [labels.truth_of(one) for one in opened.marks]
         numbers = {name: place for place, name in enumerate(self.answers.classes)}
+
+        def target(row: int, box: Box) -> tuple[float, ...]:
+            number = -1 if box.crowd else numbers.get(box.label, -1)
+            return *frames.into_frame(row, box.corners), number
+
         frames.targets = [
-            np.reshape(
-                [
-                    (
-                        *frames.into_frame(row, box.corners),
-                        -1 if box.crowd else numbers.get(box.label, -1),
-                    )
-                    for box in one.boxes
-                ],
-                (-1, 5),
-            ).astype(np.float32)
+            np.array([target(row, box) for box in one.boxes], np.float32).reshape(-1, 5)
             for row, one in enumerate(opened.marks)
         ]
         sides = [np.median(areas(one["boxes"])) ** 0.5 if one["boxes"] else np.nan for one in truth]
         counts = [float(len(one["boxes"])) for one in truth]
         frames.columns = pd.DataFrame({"objects": counts, "object size": sides})
-        examples = examples_of(opened, truth)
-        if new := sorted({label for one in truth for label in one["labels"]} - numbers.keys()):
-            message = f"No training image holds {listing(new)}, so those are always missed."
-            note = Finding("input", "warning", "classes", message, "Label more images with them.")
-            examples = replace(examples, notes=(*examples.notes, note))
-        most = (max(Counter(one["labels"]).values(), default=0) for one in truth)
-        if full := sum(count > MOST_OF_A_CLASS for count in most):
-            message = (
-                f"{full:,} image(s) hold over {MOST_OF_A_CLASS} objects of one class. As in COCO, "
-                "only so many boxes count, so their scores are too low."
-            )
-            note = Finding("input", "warning", "objects", message, "Cut them into tiles.")
-            examples = replace(examples, notes=(*examples.notes, note))
-        return examples
+        return opened.examples(truth, labels.doubts(truth, self.answers.classes))
 
     def values(self) -> dict[str, Any]:
         model = self.schema.model
@@ -165,7 +144,7 @@ class DetectTask(OnImages[Schema]):
             return values | {"hidden": (128, 128), "learning_rate": 5e-3}
         return values | {
             "hidden": (256, 256) * (model == FASTER_RCNN),
-            "channels": _channels(self.form),
+            "channels": self.form.widths,
         }
 
     def network(self, recipe: Recipe) -> nn.Module:
@@ -232,62 +211,9 @@ class DetectTask(OnImages[Schema]):
         return export.portable(self, model[0].network, self.answers.decided(decision), candidates)
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
-        image, zoom = self.picture(examples, row, side)
-        true = None if examples.truth is None else examples.truth[row]
-        self.answers.draw(drawing.Pen(image, zoom), prediction, true)
-        return image
+        return showing.penned(self.answers.draw, examples, row, prediction, side, self.settings)
 
     def exhibition(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> Exhibition:
-        assert examples.truth is not None
-        truth, groups = (
-            examples.truth[rows],
-            None if examples.groups is None else examples.groups[rows],
-        )
-        exhibits, findings = self.answers.analysis(truth, predictions, groups)
-        album = self.album(examples, rows, predictions, _LEGEND)
-        return Exhibition((*exhibits, album), tuple(findings))
-
-
-def _channels(form: Form) -> tuple[int, ...]:
-    return (16, 32, 64) if form.guide else (16, 32, 64, 128, 128)
-
-
-def _truth(marks: Marks) -> dict[str, Any]:
-    boxes = marks.boxes
-    return {
-        "boxes": [list(box.corners) for box in boxes],
-        "labels": [box.label for box in boxes],
-        "crowds": [place for place, box in enumerate(boxes) if box.crowd],
-        "difficult": [place for place, box in enumerate(boxes) if box.difficult],
-    }
-
-
-def _side(marks: Sequence[Marks], size: Size) -> int:
-    """The least at which a usual object of the smallest class spans a couple of cells."""
-    shares = defaultdict(list)
-    for one in marks:
-        width, height = one.stated or size[::-1]
-        for box in one.boxes:
-            share = abs(areas(box.corners)[0]) / (width * height)
-            shares[box.label].append((share * min(size) / max(size)) ** 0.5)
-    least = min((np.median(own) for own in shares.values()), default=1.0)
-    wanted = np.clip(_SMALL_OBJECT / max(least, 1e-6), _LEAST_SIDE, _MOST_SIDE)
-    return min(32 * round(wanted / 32), round(_MOST_ENLARGEMENT * max(size)))
-
-
-def _answers(labels: set[str], scenes: Scenes, settings: Settings) -> Boxes:
-    source = scenes.listing.table.source
-    if not labels:
-        raise RungError(f"No training image of {source} has a box, so there is nothing to learn.")
-    if len(labels) > settings.max_classes:
-        raise RungError(
-            f"The boxes of {source} have {len(labels):,} classes, and the limit is "
-            f"{settings.max_classes:,}. Raise it with --set max_classes=N."
-        )
-    own = dict(zip(scenes.names, scenes.ids, strict=True))
-    if labels <= own.keys() and len(set(own.values())) == len(own):
-        classes = tuple(name for name in own if name in labels)
-        return Boxes(classes, tuple(own[name] for name in classes))
-    return Boxes(tuple(sorted(labels)), tuple(range(1, len(labels) + 1)))
+        return showing.exhibition(self, self.answers, examples, rows, predictions, _LEGEND)

@@ -9,7 +9,6 @@ import numpy as np
 from rung.data.images import Listing, open_image
 from rung.data.images.medium import Picture
 from rung.data.media.listing import Absent
-from rung.data.scenes import Scenes
 from rung.errors import RungError
 from rung.metrics.detection import areas
 from rung.run import folder
@@ -17,7 +16,6 @@ from rung.settings import Settings
 from rung.settings.parsing import validated
 from rung.task import averaged
 from rung.tasks.vision import reading
-from rung.tasks.vision.base import examples_of
 from rung.tasks.vision.detect import DetectTask
 from rung.training.devices import resolve_device
 
@@ -37,7 +35,7 @@ def cropped(found: Listing, settings: Settings, every: bool = False) -> tuple[Li
     own = validated(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
     task = DetectTask.restore(stored.state, own, None)
     answers = task.answers.decided(stored.manifest.decision)
-    examples = examples_of(reading.opened(Scenes(found, ()), task.form, own, labelled=False))
+    examples = reading.unmarked(found, task.form, own)
     readable = np.delete(np.arange(len(found)), list(examples.errors))
     device = resolve_device(settings.device)
     seen = dict(

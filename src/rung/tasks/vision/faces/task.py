@@ -14,23 +14,21 @@ from torch import Tensor, nn
 from rung.data.images import IMAGES, Listing
 from rung.data.images.augment import Warp, degraded, draw_warp
 from rung.data.images.decoding import survey_whole
-from rung.data.images.saving import as_jpeg
-from rung.data.scenes import Marks, Scenes
-from rung.errors import RungError, listing
-from rung.exhibits import Album, Exhibition
+from rung.data.scenes import Scenes
+from rung.exhibits import Exhibition
 from rung.graphs import Outside, Portable
 from rung.jobs import Job
-from rung.metrics import Decision, pairs
+from rung.metrics import Decision
 from rung.nets.bins import spread
 from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.siamese import Siamese
-from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import listed, scope
 from rung.tasks.image import looks
-from rung.tasks.vision import drawing, exports, reading
-from rung.tasks.vision.base import OnImages, examples_of
+from rung.tasks.vision import checks, exports, reading
+from rung.tasks.vision.base import OnImages
+from rung.tasks.vision.faces import exhibits, labels
 from rung.tasks.vision.faces.answers import Embeddings
 from rung.tasks.vision.faces.cropping import cropped
 from rung.tasks.vision.faces.objective import PersonBatches, SameOrDifferent, Triplets
@@ -41,8 +39,7 @@ from rung.values import structured
 
 MODELS = TRIPLET, SAME_OR_DIFFERENT = "triplet", "same-or-different"
 _SIDE, _GUIDE_ZOOM, _GUIDE_DEPTH = 128, 0.75, 0.75
-_BATCH, _STARTING_PHOTOS, _WATCHED, _PAIRS_SHOWN, _PAIR_SIDE = 64, 1000, 256, 6, 128
-_LEAST_PERSONS, _VARIED_PHOTOS = 10, 500
+_BATCH, _STARTING_PHOTOS, _VARIED_PHOTOS, _WATCHED = 64, 1000, 500, 256
 _NUISANCE = Recipe(
     flip=0.5, rotate=12, scale=0.15, stretch=0.08, shift=0.06, brightness=0.2, contrast=0.2
 )
@@ -73,7 +70,7 @@ class FacesTask(OnImages[Schema]):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        reading.check_settings(settings, "faces", scope.FACES)
+        checks.check_settings(settings, "faces", scope.FACES)
         scope.refuse(
             settings, ("hidden", "group", "group_pattern"), "faces, which are split by person"
         )
@@ -82,7 +79,9 @@ class FacesTask(OnImages[Schema]):
         found = reading.gathered(
             sources,
             settings,
-            lambda source, main: _scenes(source, settings, main.names[0] if main else None),
+            lambda source, main: labels.scenes_of(
+                source, settings, main.names[0] if main else None
+            ),
         )
         size, grey = survey_whole(found.training)
         start = choose_start("faces", settings, min(size), DEFAULT_ENCODER, _GUIDE_DEPTH)
@@ -97,8 +96,8 @@ class FacesTask(OnImages[Schema]):
         raw = reading.raw_of(found, start, replace(form, coarsest=16), settings)
         names = np.array([one.label for one in found.whole.marks], object)
         usable, persons = raw.usable & (names != ""), pd.factorize(names)[0]
-        _check_people(names, usable, raw.given, found.whole.listing.table.source)
-        notes = (*raw.notes, *_seen_before(names, usable, raw.given))
+        labels.check_people(names, usable, raw.given, found.whole.listing.table.source)
+        notes = (*raw.notes, *labels.seen_before(names, usable, raw.given))
         several = np.bincount(persons, usable)[persons] > 1
         return replace(raw, usable=usable, groups=persons, strata=several.astype(int), notes=notes)
 
@@ -112,7 +111,7 @@ class FacesTask(OnImages[Schema]):
         return task, task.marked(content.opened)
 
     def scenes(self, source: Any) -> Scenes:
-        return _scenes(source, self.settings, self.schema.target)
+        return labels.scenes_of(source, self.settings, self.schema.target)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         found = super().examples(source, labelled=labelled, keep=keep)
@@ -125,7 +124,7 @@ class FacesTask(OnImages[Schema]):
     def marked(self, opened: reading.Opened) -> Examples:
         names = [one.label for one in opened.marks]
         opened.frames.targets = pd.factorize(pd.Series(names))[0]
-        return examples_of(opened, names)
+        return opened.examples(names)
 
     def values(self) -> dict[str, Any]:
         values = {"model": model_of(self.settings, MODELS), "batch_size": _BATCH, "flip": 0.5}
@@ -221,65 +220,9 @@ class FacesTask(OnImages[Schema]):
     def exhibition(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> Exhibition:
-        assert examples.truth is not None
-        names = examples.truth[rows]
-        found = pairs.collect(names, predictions)
-
-        def album(title: str, same: bool) -> Album:
-            own = np.flatnonzero(found.same == same)
-            own = own[np.argsort(found.similarity[own] * (1 if same else -1), kind="stable")]
-            each = zip(found.first[own], found.second[own], found.similarity[own], strict=True)
-            worst: dict[frozenset[str], tuple[str, str]] = {}
-            for a, b, similarity in each:
-                if (key := frozenset(names[[a, b]])) not in worst and len(worst) < _PAIRS_SHOWN:
-                    left, right = (self.picture(examples, rows[n], _PAIR_SIDE)[0] for n in (a, b))
-                    caption = f"{' and '.join(dict.fromkeys(names[[a, b]]))}: {similarity:.2f}"
-                    worst[key] = caption, as_jpeg(drawing.beside(left, right))
-            return Album(
-                title, tuple(worst.values()), f"The threshold is {self.answers.threshold:.2f}."
-            )
-
-        albums = (
-            album("The least alike dev pairs of one person", True),
-            album("The most alike dev strangers", False),
-        )
-        return Exhibition(tuple(one for one in albums if one.pictures))
+        threshold = self.answers.threshold
+        return exhibits.worst_pairs(examples, rows, predictions, threshold, self.settings)
 
 
 def _chunks(rows: np.ndarray) -> list[np.ndarray]:
     return np.array_split(rows, len(rows) // _BATCH + 1)
-
-
-def _scenes(source: Any, settings: Settings, target: str | None) -> Scenes:
-    """People are the folders, or a table's column: ``target``, in a later source."""
-    if target is None:
-        found, (target, *others) = listed.list_training(IMAGES, source, settings)
-        if others:
-            raise RungError("Faces have one target: the column that names the person.")
-    else:
-        found = listed.list_labelled(IMAGES, source, [target], settings)
-    cells = found.table.cells[target]
-    marks = tuple(Marks(label="" if pd.isna(cell) else str(cell).strip()) for cell in cells)
-    return Scenes(cropped(found, settings)[0] if settings.detector else found, marks, (target,))
-
-
-def _check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, source: str) -> None:
-    counts = pd.Series(names[usable & (given == 0)]).value_counts()
-    if (several := int((counts > 1).sum())) < _LEAST_PERSONS:
-        raise RungError(
-            f"{source} has {several} people with two photos or more, and it takes {_LEAST_PERSONS} "
-            "to learn from some and be scored on others. Put each in a folder of their own. To "
-            "tell a few known people apart, use --task image."
-        )
-    if len(set(names[usable & (given == 1)])) == 1:
-        raise RungError("The dev set shows one person, and a threshold takes pairs of strangers.")
-
-
-def _seen_before(names: np.ndarray, usable: np.ndarray, given: np.ndarray) -> Iterator[Finding]:
-    for code, part in ((1, "dev"), (2, "test")):
-        if both := sorted({*names[usable & (given == 0)]} & {*names[usable & (given == code)]}):
-            message = (
-                f"{len(both):,} people are in both training and {part}: {listing(both, most=3)}. "
-                f"So the {part} score is too good for people that the model has never seen."
-            )
-            yield Finding("leakage", "problem", part, message, f"Give {part} people of its own.")

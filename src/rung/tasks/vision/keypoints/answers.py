@@ -1,6 +1,5 @@
 """Points: how they are scored, written and shown."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rung.errors import listing
-from rung.exhibits import Exhibit, Score, Scores
+from rung.exhibits import Exhibition, Score, Scores
 from rung.metrics import Metric, Sums, scores, summed
 from rung.metrics.detection import overlaps
 from rung.metrics.metric import ratio
@@ -147,9 +146,9 @@ class Points(Headless):
             colour = colour_of(place if len(self.names) <= _MOST_SHOWN else 8)
             pen.point(point, colour, true["points"][place] if true else None)
 
-    def exhibits(
+    def analysis(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
-    ) -> Iterator[Exhibit]:
+    ) -> Exhibition:
         misses, nme = self.misses(truth, predictions), self.metrics()["nme"]
         seen = np.isfinite(misses)
         sums = (
@@ -159,10 +158,11 @@ class Points(Headless):
         each = {str(n): replace(nme, collect=lambda *_, own=own: own) for n, own in enumerate(sums)}
         found = scores(each, truth, predictions, groups=groups)
         worst = sorted(found, key=lambda n: -found[n].value)[:_MOST_SHOWN]
-        if rows := tuple(
+        rows = tuple(
             Score(self.names[int(n)], f"{seen[:, int(n)].sum():,} in dev", found[n]) for n in worst
-        ):
-            yield Scores("Dev error of the points that are missed by most", rows, False)
+        )
+        title = "Dev error of the points that are missed by most"
+        return Exhibition((Scores(title, rows, False),) * bool(rows))
 
 
 def _box(one: Any) -> list[float]:

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
 from rung.data.images.augment import Warp
 from rung.data.images.decoding import survey_whole
-from rung.data.scenes import Marks, Scenes, kind_of, read_boxes, read_points
+from rung.data.scenes import Scenes, kind_of
 from rung.data.scenes.record import counted
-from rung.errors import RungError, listing
+from rung.errors import RungError
 from rung.exhibits import Exhibition
 from rung.graphs import Outside, Portable
 from rung.metrics import Decision
@@ -21,11 +20,12 @@ from rung.nets.vision.landmarks import Landmarks, Located
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import scope
-from rung.tasks.vision import drawing, exports, reading
-from rung.tasks.vision.base import OnImages, examples_of
-from rung.tasks.vision.frames import Frames, Scene
-from rung.tasks.vision.keypoints import scheme
+from rung.tasks.vision import checks, exports, reading, showing
+from rung.tasks.vision.base import OnImages
+from rung.tasks.vision.frames import Frames
+from rung.tasks.vision.keypoints import labels, scheme
 from rung.tasks.vision.keypoints.answers import CORNERS, Points, as_array, hull
+from rung.tasks.vision.keypoints.objective import Locating
 from rung.tasks.vision.start import RESNET, Form, choose_start, frame_of, model_of
 from rung.values import structured
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 MODELS = ("landmarks",)
-_SIDE, _MOST_ENLARGEMENT, _POINT_WEIGHT = 192, 1.15, 20.0
+_SIDE, _MOST_ENLARGEMENT = 192, 1.15
 
 
 @dataclass(frozen=True)
@@ -44,36 +44,6 @@ class Schema:
     answers: Points
     mirror: tuple[int, ...] | None
     numbered: tuple[str, ...] = ()
-
-
-class Locating(nn.Module):
-    """The distance to each visible point, and a pull of its votes towards the cells near it."""
-
-    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
-        super().__init__()
-        self.network, self.recipe = network, recipe
-
-    def forward(self, batch: Scene) -> dict[str, Tensor]:
-        found: Located = self.network(*batch.inputs)
-        points, spans, classes = batch.targets
-        seen, true = points.isfinite().all(2), points.nan_to_num()
-        misses = ((found.points - true).square().sum(2) + 1e-4).sqrt() / spans[:, None]
-        pitch = 2 * found.cells[0, 0]
-        across, down = (true[..., axis, None] - found.cells[:, axis] for axis in (0, 1))
-        near = (-(across.square() + down.square()) / (2 * pitch**2)).clamp(min=-1e4).log_softmax(2)
-        spread = (near.clamp(min=-30).exp() * (near.clamp(min=-30) - found.votes)).sum(2)
-        count = seen.sum().clamp(min=1)
-        losses = {
-            "points": _POINT_WEIGHT * (misses * seen).sum() / count,
-            "votes": (spread * seen).sum() / count,
-        }
-        if found.classes.shape[1]:
-            smoothing = self.recipe.label_smoothing * self.training
-            named = F.cross_entropy(
-                found.classes, classes, ignore_index=-1, reduction="sum", label_smoothing=smoothing
-            )
-            losses["classes"] = named / len(classes)
-        return losses
 
 
 class KeypointsTask(OnImages[Schema]):
@@ -94,12 +64,12 @@ class KeypointsTask(OnImages[Schema]):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        reading.check_settings(settings, "keypoints", scope.POINTS)
+        checks.check_settings(settings, "keypoints", scope.POINTS)
         scope.refuse(settings, ("hidden", "flip_vertical"), model_of(settings, MODELS))
         found = reading.gathered(
             sources,
             settings,
-            lambda source, main: _scenes(source, settings, main.names if main else None),
+            lambda source, main: labels.scenes_of(source, settings, main.names if main else None),
         )
         size, grey = survey_whole(found.training)
         start = choose_start("keypoints", settings, min(size), RESNET)
@@ -140,14 +110,14 @@ class KeypointsTask(OnImages[Schema]):
         return task, task.marked(content.opened)
 
     def scenes(self, source: Any) -> Scenes:
-        found = _scenes(source, self.settings, self.schema.numbered or self.answers.names)
+        found = labels.scenes_of(source, self.settings, self.schema.numbered or self.answers.names)
         if any(one.points if self.answers.classes else one.boxes for one in found.marks):
             raise RungError(f"This run gives {self.answers.roles()[0].name}, unlike {source}.")
         return found
 
     def marked(self, opened: reading.Opened) -> Examples:
         frames, answers = opened.frames, self.answers
-        truth = [_truth(one, len(answers.names)) for one in opened.marks]
+        truth = [labels.truth_of(one, len(answers.names)) for one in opened.marks]
         points = np.full((len(truth), len(answers.names), 2), np.nan, np.float32)
         spans, sizes = np.ones(len(truth), np.float32), np.full(len(truth), np.nan)
         for row in np.flatnonzero(answers.labelled(structured(truth))).tolist():
@@ -158,7 +128,7 @@ class KeypointsTask(OnImages[Schema]):
         numbers = {name: place for place, name in enumerate(answers.classes)}
         frames.targets = points, spans, np.array([numbers.get(one["label"], -1) for one in truth])
         frames.columns = pd.DataFrame({"object size": sizes})
-        return examples_of(opened, truth)
+        return opened.examples(truth)
 
     def values(self) -> dict[str, Any]:
         values = {
@@ -167,8 +137,10 @@ class KeypointsTask(OnImages[Schema]):
             "shift": 0.1,
             "flip": 0.5 * bool(self.schema.mirror),
         }
-        channels = (16, 32, 64) if self.form.guide else (16, 32, 64, 128, 128)
-        return values | {"rotate": 0.0 if self.answers.classes else 20.0, "channels": channels}
+        return values | {
+            "rotate": 0.0 if self.answers.classes else 20.0,
+            "channels": self.form.widths,
+        }
 
     def network(self, recipe: Recipe) -> nn.Module:
         classes = len(self.answers.classes)
@@ -232,65 +204,11 @@ class KeypointsTask(OnImages[Schema]):
         }
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
-        image, zoom = self.picture(examples, row, side)
-        true = None if examples.truth is None else examples.truth[row]
-        self.answers.draw(drawing.Pen(image, zoom), prediction, true)
-        return image
+        return showing.penned(self.answers.draw, examples, row, prediction, side, self.settings)
 
     def exhibition(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> Exhibition:
-        assert examples.truth is not None
-        groups = None if examples.groups is None else examples.groups[rows]
         hint = "A white line runs from each of the model's points to its label."
         hint = "The thin white box is the label." if self.answers.classes else hint
-        album = self.album(examples, rows, predictions, hint)
-        return Exhibition(
-            (*self.answers.exhibits(examples.truth[rows], predictions, groups), album)
-        )
-
-
-def _scenes(source: Any, settings: Settings, known: tuple[str, ...] | None) -> Scenes:
-    """Points, in the order of the ``known`` names, or else one box an image."""
-    if (found := read_points(source, settings)) is None:
-        if kind_of(source, settings) != "boxes" and known is None:
-            raise RungError(
-                f"{source} holds no images with keypoints. rung reads COCO JSON, a table with "
-                "columns such as nose_x and nose_y, and any layout with one box an image."
-            )
-        found = read_boxes(source, settings, known or ())
-        if many := [
-            name for name, one in zip(found.listing.ids, found.marks, strict=True) if one.boxes[1:]
-        ]:
-            raise RungError(
-                f"{many[0]} has several boxes, and keypoints locate one. Use --task detect."
-            )
-        return found
-    counts = {len(one.points) for one in found.marks} - {0}
-    names = found.names or tuple(map(str, range(max(counts, default=0))))
-    if counts - {len(names)}:
-        raise RungError(
-            f"The objects of {source} should each have {len(names)} points, and some have "
-            f"{min(counts - {len(names)})}."
-        )
-    if known is None or names == known:
-        return replace(found, names=names)
-    if set(names) != set(known):
-        raise RungError(
-            f"{source} has the points {listing(names)}, and training has {listing(known)}."
-        )
-    order = [names.index(name) for name in known]
-    marks = (
-        replace(one, points=tuple(one.points[n] for n in order if one.points))
-        for one in found.marks
-    )
-    return replace(found, marks=tuple(marks), names=known)
-
-
-def _truth(marks: Marks, count: int) -> dict[str, Any]:
-    width, height = marks.stated or (0, 0)
-    points: list[Any] = [point and list(point) for point in marks.points] or [None] * count
-    label = ""
-    for box in marks.boxes:
-        points, label = [list(box.corners[:2]), list(box.corners[2:])], box.label
-    return {"width": float(width), "height": float(height), "points": points, "label": label}
+        return showing.exhibition(self, self.answers, examples, rows, predictions, hint)

@@ -12,7 +12,7 @@ import pandas as pd
 from rung.data.images.saving import files_for, save_images
 from rung.data.scenes.masks import VOID, Legend
 from rung.errors import listing
-from rung.exhibits import Exhibit, Heatmap, Score, Scores
+from rung.exhibits import Exhibition, Heatmap, Score, Scores
 from rung.metrics import Metric, masks, scores
 from rung.metrics.metric import ratio
 from rung.metrics.sequences import share
@@ -126,14 +126,13 @@ class Masks(Headless):
         tint = Image.fromarray(table[np.asarray(small)])
         return Image.alpha_composite(image.convert("RGBA"), tint).convert("RGB")
 
-    def exhibits(
+    def analysis(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
-    ) -> Iterator[Exhibit]:
+    ) -> Exhibition:
         count = len(self.classes)
         pairs = zip(truth, predictions, strict=True)
-        pixels = sum(masks.confusion(a["mask"], b["mask"], count) for a, b in pairs) + np.zeros(
-            (count, count)
-        )
+        each_image = (masks.confusion(a["mask"], b["mask"], count) for a, b in pairs)
+        pixels = sum(each_image, np.zeros((count, count)))
         true = pixels.sum(axis=1)
         shown = [n for n in np.argsort(-true, kind="stable")[:_MOST_SHOWN] if true[n]]
         collect = partial(masks.pixel_counts, count)
@@ -144,14 +143,8 @@ class Masks(Headless):
             Score(self.classes[n], note, found[str(n)])
             for n, note in zip(shown, notes, strict=True)
         )
-        yield Scores("Dev IoU of each class", rows, True)
         names = tuple(self.classes[n] for n in shown)
         values = tuple(map(tuple, (pixels[shown][:, shown] / true[shown, None]).tolist()))
-        yield Heatmap(
-            "Where each class's dev pixels go, in per cent",
-            names,
-            names,
-            values,
-            ("label", "model"),
-            private=False,
-        )
+        title = "Where each class's dev pixels go, in per cent"
+        confusion = Heatmap(title, names, names, values, ("label", "model"), private=False)
+        return Exhibition((Scores("Dev IoU of each class", rows, True), confusion))

@@ -1,7 +1,6 @@
 """The task: an example is an image with a mask of its own size."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -10,11 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rung import progress
 from rung.data.images.augment import Warp
 from rung.data.images.decoding import allocate, survey_whole
 from rung.data.scenes import Scenes, kind_of, read_masks
-from rung.data.scenes.masks import VOID, Legend, census, check_binary, read_values, spelled, unified
+from rung.data.scenes.masks import VOID, Legend, check_binary, spelled, unified
 from rung.errors import RungError, listing
 from rung.exhibits import Exhibition
 from rung.graphs import Outside, Portable
@@ -27,10 +25,12 @@ from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import scope
 from rung.tasks.listed import unreadable
-from rung.tasks.vision import drawing, exports, reading
-from rung.tasks.vision.base import OnImages, examples_of
-from rung.tasks.vision.frames import Frames, Scene
+from rung.tasks.vision import checks, drawing, exports, reading, showing
+from rung.tasks.vision.base import OnImages
+from rung.tasks.vision.frames import Frames
+from rung.tasks.vision.segment import labels
 from rung.tasks.vision.segment.answers import Masks
+from rung.tasks.vision.segment.objective import Segmenting
 from rung.tasks.vision.start import Form, choose_start, frame_of, model_of
 from rung.values import structured
 
@@ -40,40 +40,12 @@ if TYPE_CHECKING:
 MODELS = ("unet",)
 _SIDE, _MOST_ENLARGEMENT, _WORTH = 256, 1.5, 20.0
 _LOGITS_AT_ONCE = 1 << 24
-_RARITY = 0.3
-"""A pixel weighs as its class's count to this negative power."""
 
 
 @dataclass(frozen=True)
 class Schema:
     form: Form
     answers: Masks
-
-
-class Segmenting(nn.Module):
-    """Cross-entropy, and a soft Dice over the batch's classes, by which rare ones count too."""
-
-    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
-        super().__init__()
-        self.network, self.recipe = network, recipe
-
-    def forward(self, batch: Scene) -> dict[str, Tensor]:
-        logs, weights = self.network(*batch.inputs).log_softmax(1), (batch.targets != VOID).float()
-        true = batch.targets.long() * (batch.targets != VOID)
-        own = logs.gather(1, true[:, None])[:, 0]
-        smoothing = self.recipe.label_smoothing * self.training
-        surprise = -own.lerp(logs.mean(1), smoothing) if smoothing else -own
-        sizes, both = (
-            logs.new_zeros(logs.shape[1]).index_add(0, true.flatten(), one.flatten())
-            for one in (weights, own.exp() * weights)
-        )
-        dice = 2 * both / (sizes + (logs.exp() * weights[:, None]).sum((0, 2, 3))).clamp(min=1)
-        rare = (sizes + 1) ** -_RARITY
-        weights = weights * rare[true] * sizes.sum() / (rare * sizes).sum().clamp(min=1e-9)
-        return {
-            "pixels": (surprise * weights).sum() / weights.sum().clamp(min=1),
-            "dice": ((1 - dice) * (sizes > 0)).sum() / (sizes > 0).sum().clamp(min=1),
-        }
 
 
 class SegmentTask(OnImages[Schema]):
@@ -94,7 +66,7 @@ class SegmentTask(OnImages[Schema]):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        reading.check_settings(settings, "segmentation", scope.MASKS)
+        checks.check_settings(settings, "segmentation", scope.MASKS)
         scope.refuse(settings, ("hidden",), model_of(settings, MODELS))
         found = reading.gathered(sources, settings, lambda source, _: read_masks(source, settings))
         size, grey = survey_whole(found.training)
@@ -104,7 +76,7 @@ class SegmentTask(OnImages[Schema]):
             frame_of(size, min(round(enlarged), _SIDE), settings), grey, len(found.given), settings
         )
         raw = reading.raw_of(found, start, form, settings)
-        counts, palettes, faults = _counted(raw.content.opened, settings)
+        counts, palettes, faults = labels.counted(raw.content.opened, settings)
         counts, *spelling = unified(counts, palettes)
         if not settings.ignore:
             check_binary(counts, found.training.table.source)
@@ -146,7 +118,7 @@ class SegmentTask(OnImages[Schema]):
         frames, truth, unknown = opened.frames, list[Any](), set[int]()
         frames.targets, faults = allocate((len(opened.marks), *self.form.frame)), dict[int, str]()
         frames.targets[:] = VOID
-        for row, values, palette in _each_mask(opened, self.settings, faults):
+        for row, values, palette in labels.each_mask(opened, self.settings, faults):
             truth += [{}] * (row - len(truth))
             legend = self.answers.legend
             classes, others = legend.classes(legend.respelled(values, palette))
@@ -155,7 +127,7 @@ class SegmentTask(OnImages[Schema]):
             left, top, width, height = frames.place(row)
             small = Image.fromarray(classes).resize((width, height), Image.Resampling.NEAREST)
             frames.targets[row, top : top + height, left : left + width] = small
-        examples = examples_of(opened, truth + [{}] * (len(opened.marks) - len(truth)))
+        examples = opened.examples(truth + [{}] * (len(opened.marks) - len(truth)))
         source = frames.listing.table.source
         notes = unreadable(faults, frames.listing, labelled=True)
         if unknown:
@@ -178,7 +150,7 @@ class SegmentTask(OnImages[Schema]):
         }
         if self.form.guide:
             return values | {"channels": (16, 32, 48), "dropout": 0.1, "epochs": 40}
-        return values | {"channels": (16, 32, 64, 128, 128), "learning_rate": 2e-3}
+        return values | {"channels": self.form.widths, "learning_rate": 2e-3}
 
     def network(self, recipe: Recipe) -> nn.Module:
         return UNet(self.form.trunk(recipe, fine=True), len(self.answers.classes), recipe)
@@ -221,7 +193,7 @@ class SegmentTask(OnImages[Schema]):
         return {"majority": structured(plain[size] for size in sizes)}
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
-        image, _ = self.picture(examples, row, side)
+        image, _ = showing.picture(examples, row, side, self.settings)
         found = self.answers.tinted(image, prediction["mask"])
         if examples.truth is None:
             return found
@@ -231,41 +203,7 @@ class SegmentTask(OnImages[Schema]):
     def exhibition(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> Exhibition:
-        assert examples.truth is not None
-        groups = None if examples.groups is None else examples.groups[rows]
         hint = "In each pair the label comes first, with void in black, and then the model's mask."
-        album = self.album(examples, rows, predictions, hint)
-        keys = zip(self.answers.classes, self.answers.colours(), strict=True)
-        album = replace(album, keys=tuple((name, colour) for name, colour in keys if colour))
-        return Exhibition(
-            (*self.answers.exhibits(examples.truth[rows], predictions, groups), album)
-        )
-
-
-def _each_mask(
-    opened: reading.Opened, settings: Settings, faults: dict[int, str]
-) -> Iterator[tuple[int, np.ndarray, dict[int, int]]]:
-    """The row, values and palette of each mask that can be read. ``faults`` gains the others."""
-    frames = opened.frames
-    for row, marks in enumerate(opened.marks):
-        if marks.mask is not None:
-            try:
-                yield (
-                    row,
-                    *read_values(marks.mask, frames.listing.items[row], frames.size(row), settings),
-                )
-            except RungError as error:
-                faults[row] = str(error)
-        progress.advance("Reading masks", row + 1, len(opened.marks))
-
-
-def _counted(
-    opened: reading.Opened, settings: Settings
-) -> tuple[list[Counter[int]], list[dict[int, int]], dict[int, str]]:
-    """Each mask's pixels by value and its palette, and what is wrong with any mask."""
-    counts, faults = [Counter[int]() for _ in opened.marks], dict[int, str]()
-    palettes = [dict[int, int]() for _ in opened.marks]
-    for row, values, palette in _each_mask(opened, settings, faults):
-        counts[row] = census(values)
-        palettes[row] = {index: palette[index] for index in counts[row] if index in palette}
-    return counts, palettes, faults
+        each = zip(self.answers.classes, self.answers.colours(), strict=True)
+        keys = tuple((name, colour) for name, colour in each if colour)
+        return showing.exhibition(self, self.answers, examples, rows, predictions, hint, keys)

@@ -1,0 +1,78 @@
+"""From the user's sources to decoded clips, and the settings that sound has no use for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rung.data.media.listing import Listing
+from rung.data.sound.decoding import Waves, decode, usual_rate
+from rung.data.sound.spectrograms import Mel
+from rung.errors import RungError, unknown
+from rung.records import Finding
+from rung.settings import Settings
+from rung.task import Sources
+from rung.tasks import listed, scope
+from rung.tasks.sound.clips import Clips
+
+TRANSCRIPTS = {"transcript", "transcription", "sentence", "text"}
+NEEDS_CLASSES = ("class_weight", "mixup", "input_noise", "weight_noise", "adversarial", "weight")
+_INAUDIBLE = 1e-4
+
+
+def check_settings(
+    settings: Settings, what: str, models: Sequence[str], own: Sequence[str]
+) -> None:
+    scope.refuse_others(settings, f"sound for {what}", (*scope.SOUND, "channels", *own))
+    scope.refuse(settings, ("work",), what)
+    if settings.model is not None and settings.model not in models:
+        raise unknown("model", settings.model, models)
+    if not settings.channels:
+        raise RungError("A network on sound needs a convolution, such as --set channels=[32].")
+
+
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """All sources, listed and decoded. ``kept`` leaves out what is replaced or unreadable."""
+
+    listings: Sequence[Listing]
+    whole: Listing
+    waves: Waves
+    given: np.ndarray
+    kept: np.ndarray
+    notes: tuple[Finding, ...]
+
+    @classmethod
+    def of(cls, sources: Sources, listings: Sequence[Listing], settings: Settings) -> Self:
+        given, kept, notes = listed.given_parts(sources, listings)
+        whole = listed.joined(listings)
+        waves = decode(whole, settings.sample_rate or usual_rate(listings[0]), settings)
+        kept[list(waves.errors)] = False
+        if not kept[given == 0].any():
+            raise RungError(f"No training clip can be read. {next(iter(waves.errors.values()))}")
+        notes += [note for found in listings for note in found.notes]
+        return cls(
+            listings, whole, waves, given, kept, (*notes, *reading_notes(whole, waves, True))
+        )
+
+    def clips(self, mel: Mel, taken: Sequence[str]) -> Clips:
+        columns = listed.other_columns([one.table for one in self.listings], taken)
+        return Clips(self.waves.samples, mel, columns)
+
+
+def reading_notes(found: Listing, waves: Waves, labelled: bool) -> list[Finding]:
+    notes, source = listed.unreadable(waves.errors, found, labelled), found.table.source
+    if lower := int(np.sum(waves.own_rates < 0.75 * waves.rate)):
+        message = (
+            f"{lower:,} of {len(found):,} clips have a lower sample rate than the model's "
+            f"{waves.rate:,} Hz, so its highest bands are empty in them."
+        )
+        advice = f"If that is usual, train with --set sample_rate={waves.own_rates.min()}."
+        notes.append(Finding("input", "note", source, message, advice))
+    each = zip(found.ids, waves.samples, strict=True)
+    silent = [name for name, one in each if len(one) and np.abs(one).max() < _INAUDIBLE]
+    if silent:
+        message = f"{len(silent):,} of {len(found):,} clips are silent, such as {silent[0]}."
+        notes.append(Finding("input", "note", source, message))
+    return notes

@@ -1,0 +1,64 @@
+"""A label for each frame, from the times at which the word ends, and the loss on those labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rung.data.sound import augment
+from rung.data.sound.spectrograms import Mel
+from rung.settings import Recipe
+from rung.tasks.sound.clips import stacked
+
+_ONES, _UNSURE = (0.0, 0.25), (-0.15, 0.5)
+"""In seconds from a word's end: where the label is 1, and around that where there is none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Marked:
+    """A batch. ``since`` is each frame's seconds from the nearest end of the word."""
+
+    inputs: tuple[Tensor]
+    since: Tensor
+
+    def __len__(self) -> int:
+        return len(self.since)
+
+
+class Spotting(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: Marked) -> dict[str, Tensor]:
+        logits = self.network(*batch.inputs)
+        since = batch.since[:, :: self.network.stride]
+        ones = (since >= _ONES[0]) & (since <= _ONES[1])
+        known = ones | (since < _UNSURE[0]) | (since > _UNSURE[1])
+        each = F.binary_cross_entropy_with_logits(logits, ones.float(), reduction="none")
+        return {"loss": (each * known).sum() / known.sum().clamp(min=1)}
+
+
+def marked(
+    mel: Mel,
+    length: int,
+    sounds: Sequence[np.ndarray],
+    truth: Any,
+    recipe: Recipe | None,
+    device: str,
+    rng: np.random.Generator,
+) -> Marked:
+    """``length`` samples of each sound."""
+    count, frames = len(sounds), mel.frames(length)
+    levels = stacked(mel.each(sounds), [0] * count, frames)
+    if recipe:
+        levels = augment.masked(levels, np.full(count, frames), recipe, rng)
+    moments, since = np.arange(1, frames + 1) * mel.hop / mel.rate, np.empty((count, frames))
+    for own, one in zip(since, truth, strict=True):
+        apart = moments[:, None] - np.append(one["times"], -1e3)
+        own[:] = apart[np.arange(frames), np.abs(apart).argmin(axis=1)]
+    return Marked((levels.to(device),), torch.from_numpy(since).float().to(device))

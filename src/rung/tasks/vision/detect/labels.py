@@ -1,0 +1,69 @@
+"""The user's boxes: their classes, the frame that they need, and what is odd about them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rung.data.images.decoding import Size
+from rung.data.scenes import Marks, Scenes
+from rung.errors import RungError, listing
+from rung.metrics.detection import MOST_OF_A_CLASS, areas
+from rung.records import Finding
+from rung.settings import Settings
+from rung.tasks.vision.detect.answers import Boxes
+
+_LEAST_SIDE, _MOST_SIDE, _SMALL_OBJECT, _MOST_ENLARGEMENT = 256, 640, 16, 1.25
+
+
+def truth_of(marks: Marks) -> dict[str, Any]:
+    boxes = marks.boxes
+    return {
+        "boxes": [list(box.corners) for box in boxes],
+        "labels": [box.label for box in boxes],
+        "crowds": [place for place, box in enumerate(boxes) if box.crowd],
+        "difficult": [place for place, box in enumerate(boxes) if box.difficult],
+    }
+
+
+def side_for(marks: Sequence[Marks], size: Size) -> int:
+    """The least at which a usual object of the smallest class spans a couple of cells."""
+    shares = defaultdict(list)
+    for one in marks:
+        width, height = one.stated or size[::-1]
+        for box in one.boxes:
+            share = abs(areas(box.corners)[0]) / (width * height)
+            shares[box.label].append((share * min(size) / max(size)) ** 0.5)
+    least = min((np.median(own) for own in shares.values()), default=1.0)
+    wanted = np.clip(_SMALL_OBJECT / max(least, 1e-6), _LEAST_SIDE, _MOST_SIDE)
+    return min(32 * round(wanted / 32), round(_MOST_ENLARGEMENT * max(size)))
+
+
+def answers_for(labels: set[str], scenes: Scenes, settings: Settings) -> Boxes:
+    source = scenes.listing.table.source
+    if not labels:
+        raise RungError(f"No training image of {source} has a box, so there is nothing to learn.")
+    if len(labels) > settings.max_classes:
+        raise RungError(
+            f"The boxes of {source} have {len(labels):,} classes, and the limit is "
+            f"{settings.max_classes:,}. Raise it with --set max_classes=N."
+        )
+    own = dict(zip(scenes.names, scenes.ids, strict=True))
+    if labels <= own.keys() and len(set(own.values())) == len(own):
+        classes = tuple(name for name in own if name in labels)
+        return Boxes(classes, tuple(own[name] for name in classes))
+    return Boxes(tuple(sorted(labels)), tuple(range(1, len(labels) + 1)))
+
+
+def doubts(truth: Sequence[Any], classes: Sequence[str]) -> Iterator[Finding]:
+    if new := sorted({label for one in truth for label in one["labels"]} - set(classes)):
+        message = f"No training image holds {listing(new)}, so those are always missed."
+        yield Finding("input", "warning", "classes", message, "Label more images with them.")
+    most = (max(Counter(one["labels"]).values(), default=0) for one in truth)
+    if full := sum(count > MOST_OF_A_CLASS for count in most):
+        message = (
+            f"{full:,} image(s) hold over {MOST_OF_A_CLASS} objects of one class. As in COCO, "
+            "only so many boxes count, so their scores are too low."
+        )
+        yield Finding("input", "warning", "objects", message, "Cut them into tiles.")

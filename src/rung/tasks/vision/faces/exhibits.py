@@ -1,0 +1,44 @@
+"""What the report shows of faces: the pairs that the model is most wrong about."""
+
+import numpy as np
+
+from rung.data.images.saving import as_jpeg
+from rung.exhibits import Album, Exhibition
+from rung.metrics import pairs
+from rung.settings import Reading
+from rung.task import Examples
+from rung.tasks.vision import drawing, showing
+
+_PAIRS_SHOWN, _PAIR_SIDE = 6, 128
+
+
+def worst_pairs(
+    examples: Examples,
+    rows: np.ndarray,
+    predictions: np.ndarray,
+    threshold: float,
+    reading: Reading,
+) -> Exhibition:
+    assert examples.truth is not None
+    names = examples.truth[rows]
+    found = pairs.collect(names, predictions)
+
+    def album(title: str, same: bool) -> Album:
+        own = np.flatnonzero(found.same == same)
+        own = own[np.argsort(found.similarity[own] * (1 if same else -1), kind="stable")]
+        each = zip(found.first[own], found.second[own], found.similarity[own], strict=True)
+        worst: dict[frozenset[str], tuple[str, str]] = {}
+        for a, b, similarity in each:
+            if (key := frozenset(names[[a, b]])) not in worst and len(worst) < _PAIRS_SHOWN:
+                left, right = (
+                    showing.picture(examples, rows[n], _PAIR_SIDE, reading)[0] for n in (a, b)
+                )
+                caption = f"{' and '.join(dict.fromkeys(names[[a, b]]))}: {similarity:.2f}"
+                worst[key] = caption, as_jpeg(drawing.beside(left, right))
+        return Album(title, tuple(worst.values()), f"The threshold is {threshold:.2f}.")
+
+    albums = (
+        album("The least alike dev pairs of one person", True),
+        album("The most alike dev strangers", False),
+    )
+    return Exhibition(tuple(one for one in albums if one.pictures))

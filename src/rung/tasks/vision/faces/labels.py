@@ -1,0 +1,52 @@
+"""Who each photo shows, and whether those people can train and score a network."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.data.images import IMAGES
+from rung.data.scenes import Marks, Scenes
+from rung.errors import RungError, listing
+from rung.records import Finding
+from rung.settings import Settings
+from rung.tasks import listed
+from rung.tasks.vision.faces.cropping import cropped
+
+_LEAST_PERSONS = 10
+
+
+def scenes_of(source: Any, settings: Settings, target: str | None) -> Scenes:
+    """People are the folders, or a table's column: ``target``, in a later source."""
+    if target is None:
+        found, (target, *others) = listed.list_training(IMAGES, source, settings)
+        if others:
+            raise RungError("Faces have one target: the column that names the person.")
+    else:
+        found = listed.list_labelled(IMAGES, source, [target], settings)
+    cells = found.table.cells[target]
+    marks = tuple(Marks(label="" if pd.isna(cell) else str(cell).strip()) for cell in cells)
+    return Scenes(cropped(found, settings)[0] if settings.detector else found, marks, (target,))
+
+
+def check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, source: str) -> None:
+    counts = pd.Series(names[usable & (given == 0)]).value_counts()
+    if (several := int((counts > 1).sum())) < _LEAST_PERSONS:
+        raise RungError(
+            f"{source} has {several} people with two photos or more, and it takes {_LEAST_PERSONS} "
+            "to learn from some and be scored on others. Put each in a folder of their own. To "
+            "tell a few known people apart, use --task image."
+        )
+    if len(set(names[usable & (given == 1)])) == 1:
+        raise RungError("The dev set shows one person, and a threshold takes pairs of strangers.")
+
+
+def seen_before(names: np.ndarray, usable: np.ndarray, given: np.ndarray) -> Iterator[Finding]:
+    for code, part in ((1, "dev"), (2, "test")):
+        if both := sorted({*names[usable & (given == 0)]} & {*names[usable & (given == code)]}):
+            message = (
+                f"{len(both):,} people are in both training and {part}: {listing(both, most=3)}. "
+                f"So the {part} score is too good for people that the model has never seen."
+            )
+            yield Finding("leakage", "problem", part, message, f"Give {part} people of its own.")

@@ -1,0 +1,77 @@
+"""How the report shows whole images, with the answers on them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from rung.data.images import open_image
+from rung.data.images.saving import SHOWN_SIDE, as_jpeg
+from rung.exhibits import Album, Exhibition
+from rung.settings import Reading
+from rung.task import Drawing, Examples
+from rung.tasks.vision.drawing import Colour, Pen, name_of
+from rung.tasks.vision.frames import Frames
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_TYPICAL = 6
+
+
+class Analysed(Protocol):
+    def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]: ...
+
+    def analysis(
+        self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
+    ) -> Exhibition: ...
+
+
+def picture(
+    examples: Examples, row: int, side: int | None, reading: Reading
+) -> tuple["Image", float]:
+    """In colour, to be drawn on, and how many of its pixels one of the image's own takes."""
+    frames: Frames = examples.inputs
+    width, height = frames.size(row)
+    zoom = side / max(width, height) if side else 1.0
+    image = open_image(frames.listing.items[row], reading, side=side).convert("RGB")
+    return image.resize((max(round(zoom * width), 1), max(round(zoom * height), 1))), zoom
+
+
+def penned(
+    draw: Callable[[Pen, Any, Any], None],
+    examples: Examples,
+    row: int,
+    prediction: Any,
+    side: int | None,
+    reading: Reading,
+) -> "Image":
+    """``draw`` takes a pen, the prediction and any truth."""
+    image, zoom = picture(examples, row, side, reading)
+    draw(Pen(image, zoom), prediction, None if examples.truth is None else examples.truth[row])
+    return image
+
+
+def exhibition(
+    task: Drawing,
+    answers: Analysed,
+    examples: Examples,
+    rows: np.ndarray,
+    predictions: np.ndarray,
+    hint: str,
+    keys: tuple[tuple[str, Colour], ...] = (),
+) -> Exhibition:
+    """The answers' own analysis, and an album. Its images are evenly spread from the best to the
+    worst, so that they neither flatter nor alarm."""
+    assert examples.truth is not None
+    truth, groups = examples.truth[rows], None if examples.groups is None else examples.groups[rows]
+    order = np.argsort(answers.errors(truth, predictions)[0], kind="stable")
+    typical = order[(2 * np.arange(_TYPICAL) + 1) * len(order) // (2 * _TYPICAL)]
+    pictures = tuple(
+        (name_of(examples.ids[row]), as_jpeg(task.drawn(examples, row, prediction, SHOWN_SIDE)))
+        for row, prediction in ((rows[n], predictions[n]) for n in dict.fromkeys(typical))
+    )
+    album = Album("Typical dev images, from the better to the worse", pictures, hint, keys)
+    own = answers.analysis(truth, predictions, groups)
+    return replace(own, exhibits=(*own.exhibits, album))
