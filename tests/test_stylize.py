@@ -221,6 +221,7 @@ def test_ctrl_c_writes_the_picture_so_far_at_full_size(call, on_progress):
         ({"model": "vgg19"}, "are for vgg16"),
         ({"model": "vgg16", "weights": None}, "Give --weights"),
         ({"weights": "disc.png"}, "as safetensors"),
+        ({"max_pixels": 3000}, r"disc\.png has over 3,000 pixels.* --max-pixels N"),
         ({"device": "abacus"}, "no device"),
     ],
 )
@@ -242,6 +243,18 @@ def test_unfit_weights_are_refused(change, words):
     with pytest.raises(rung.RungError, match=words):
         stylize(out="a.png", weights="odd.safetensors")
     assert not Path("a.png").exists()
+
+
+def test_a_failed_download_is_followed_by_advice_that_this_command_takes(monkeypatch):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", offline)
+    with pytest.raises(rung.RungError, match=r"timm/resnet18.* and give --weights FOLDER\.$"):
+        stylize(weights=None)
+    Path("fetched").mkdir()
+    save_file(narrow_vgg(), "fetched/model.safetensors")
+    assert stylize(weights="fetched").size == (64, 43)
 
 
 def test_a_bad_flag_is_refused_without_torch():

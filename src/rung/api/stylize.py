@@ -19,6 +19,7 @@ from rung.files import atomic
 from rung.fit.stylizing import paint, scaled
 from rung.nets.vision.style import load_features
 from rung.progress import say, warn
+from rung.settings import Reading
 from rung.settings.parsing import validated_as
 from rung.settings.style import Styling
 from rung.training.devices import resolve_device
@@ -47,6 +48,7 @@ def stylize(
     layer_weights: Sequence[float] | str | None = None,
     model: str | None = None,
     weights: str | Path | None = None,
+    max_pixels: int | None = None,
     seed: int | None = None,
     device: str | None = None,
 ) -> Image.Image:
@@ -65,13 +67,14 @@ def stylize(
         "layer_weights": layer_weights,
         "model": model,
         "weights": str(weights) if isinstance(weights, Path) else weights,
+        "max_pixels": max_pixels,
         "seed": seed,
         "device": device,
     }
     options = validated_as(Styling, given)
     device = resolve_device(options.device)
     path = None if out is None else _writable(Path(out).expanduser(), (content, style))
-    pictures = _opened(content, "content", options.size), _opened(style, "style", options.size)
+    pictures = _opened(content, "content", options), _opened(style, "style", options)
     net = load_features(options.model, options.weights)
     painting = paint(net, *_sized(*pictures, options.size), options, device)
     picture = Image.fromarray((painting.pixels[0].permute(1, 2, 0) * 255).round().byte().numpy())
@@ -111,14 +114,18 @@ def _writable(out: Path, inputs: tuple[Given, ...]) -> Path:
     return out
 
 
-def _opened(given: Given, role: str, size: int) -> Image.Image:
-    if isinstance(given, str | os.PathLike):
-        return open_image(Path(given).expanduser(), side=size)
-    if not isinstance(given, bytes | Image.Image | np.ndarray):
+def _opened(given: Given, role: str, options: Styling) -> Image.Image:
+    if not isinstance(given, str | os.PathLike | bytes | Image.Image | np.ndarray):
         raise RungError(
             f"The {role} is a {type(given).__name__}. Give a path, a PIL image or an array."
         )
-    return open_image(given, side=size, name=f"The {role} image")
+    picture = Path(given).expanduser() if isinstance(given, str | os.PathLike) else given
+    name = str(picture) if isinstance(picture, Path) else f"The {role} image"
+    reading = Reading(max_pixels=options.max_pixels)
+    try:
+        return open_image(picture, reading, side=options.size, name=name)
+    except RungError as error:  # This command has flags of its own, and no --set.
+        raise RungError(str(error).replace("--set max_pixels=", "--max-pixels ")) from error
 
 
 def _sized(content: Image.Image, style: Image.Image, size: int) -> tuple[Tensor, Tensor]:

@@ -39,6 +39,7 @@ def stylize(
     weights: Annotated[
         str | None, _flag("FILE", "The net's weights, as safetensors. VGG needs them.")
     ] = None,
+    max_pixels: Annotated[int, _flag("N", "Larger pictures are refused.")] = DEFAULT.max_pixels,
     seed: Annotated[int, _flag("N", "The same seed gives the same picture.")] = DEFAULT.seed,
     device: Annotated[str, _flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = DEFAULT.device,
     json: Json = False,
@@ -53,6 +54,7 @@ def stylize(
         "layer_weights": layer_weights,
         "model": model,
         "weights": weights,
+        "max_pixels": max_pixels,
         "seed": seed,
         "device": device,
     }

@@ -20,7 +20,10 @@ WEIGHTS = "model.safetensors"
 
 @dataclass(frozen=True)
 class Source:
+    """``way_on`` says what to do with a FOLDER that was fetched by hand."""
+
     name: str
+    way_on: str = "use --set pretrained=FOLDER, or choose a --model that trains from scratch"
 
     def find(self, filename: str) -> Path | None:
         """One of the model's files, or None if it has no such file."""
@@ -97,6 +100,5 @@ class Source:
             raise RungError(
                 f"Cannot download {filename} of {self.name} from the Hugging Face Hub, and it is "
                 f"not in the local cache ({type(error).__name__}). Fetch the model elsewhere with "
-                f"`hf download {self.name} --local-dir FOLDER` and use --set pretrained=FOLDER, "
-                "or choose a --model that trains from scratch."
+                f"`hf download {self.name} --local-dir FOLDER` and {self.way_on}."
             ) from error

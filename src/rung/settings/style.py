@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from rung.settings.recipe import Frozen, as_tuple
+from rung.settings.reading import Reading
+from rung.settings.recipe import Count, Frozen, as_tuple
 
 SMALLEST, LARGEST = 64, 2048
 
@@ -22,6 +23,7 @@ class Styling(Frozen):
     layer_weights: tuple[Weight, ...] | None = None
     model: str | None = None
     weights: str | None = None
+    max_pixels: Count = Reading().max_pixels
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     device: str = "auto"
 

@@ -48,14 +48,13 @@ def load_features(model: str | None, weights: str | None) -> Features:
     """With ``weights`` and no ``model``, the names of the weights say which net they are for."""
     if model is not None and model not in MODELS:
         raise unknown("model for style transfer", model, MODELS)
-    if weights is None:
-        if model in VGGS:
-            raise RungError(
-                f"rung downloads no weights for {model} by itself. Give --weights a safetensors "
-                "file whose weights are named as in torchvision or timm: features.0.weight."
-            )
-        return _resnet(model or RESNETS[0], True)
-    tensors = Source(ENCODERS.get(weights, weights)).weights()
+    if weights is None and model in VGGS:
+        raise RungError(
+            f"rung downloads no weights for {model} by itself. Give --weights a safetensors "
+            "file whose weights are named as in torchvision or timm: features.0.weight."
+        )
+    weights = weights or model or RESNETS[0]
+    tensors = Source(ENCODERS.get(weights, weights), "give --weights FOLDER").weights()
     found = _recognised(tensors)
     if found is None:
         raise RungError(
@@ -64,7 +63,7 @@ def load_features(model: str | None, weights: str | None) -> Features:
         )
     if model not in (None, found):
         raise RungError(f"The weights in {weights} are for {found}. Leave out --model {model}.")
-    return _vgg(found, tensors, weights) if found in VGGS else _resnet(found, weights)
+    return (_vgg if found in VGGS else _resnet)(found, tensors, weights)
 
 
 def _recognised(tensors: dict[str, Tensor]) -> str | None:
@@ -80,9 +79,18 @@ def _recognised(tensors: dict[str, Tensor]) -> str | None:
     return None
 
 
-def _resnet(model: str, pretrained: bool | str) -> Features:
+def _resnet(model: str, tensors: dict[str, Tensor], place: str) -> Features:
     """The last stage is left out: it knows classes rather than strokes."""
-    body = load_encoder(model, pretrained).get_submodule("body")
+    with torch.random.fork_rng(devices=[]):
+        encoder = load_encoder(model, pretrained=False)
+    try:
+        encoder.load(tensors)
+    except RuntimeError as error:
+        raise RungError(
+            f"The weights in {place} are a ResNet's, but not of the shapes of "
+            f"{listing(RESNETS)}. Give other --weights."
+        ) from error
+    body = encoder.get_submodule("body")
     _fold_norms(body)
     part = dict(body.named_children())
     layers = {
