@@ -1,4 +1,4 @@
-"""rung's generative models on binarised Fashion-MNIST, beside scikit-learn's ``BernoulliRBM``.
+"""rung's generative models on binarized Fashion-MNIST, beside scikit-learn's ``BernoulliRBM``.
 
     python -m benchmarks.generative [PART ...] [--keep FOLDER]
 
@@ -56,7 +56,7 @@ def _peer(train: np.ndarray, scored: np.ndarray, **settings: Any) -> tuple[float
 def _trained(out: Path, **settings: Any) -> tuple[rung.Run, float]:
     shutil.rmtree(out, ignore_errors=True)
     start = perf_counter()
-    run = rung.train(FASHION, binarise=True, out=out, **settings)
+    run = rung.train(FASHION, binarize=True, out=out, **settings)
     return run, perf_counter() - start
 
 

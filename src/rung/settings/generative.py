@@ -12,7 +12,7 @@ MODELS = VAE, RBM, DBN = "vae", "rbm", "dbn"
 class Visible(Frozen):
     """What a generative model sees"""
 
-    binarise: bool = about(False, "Read each pixel as on or off, by whether it is over half.")
+    binarize: bool = about(False, "Read each pixel as on or off, by whether it is over half.")
     ranges: Annotated[int, Field(ge=2, le=256)] | None = about(
         None, "About how many ranges each number or date of a table is cut into."
     )

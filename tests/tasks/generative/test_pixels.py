@@ -58,7 +58,7 @@ def test_a_strange_image_stands_out_and_the_others_are_redrawn(runs, model, tmp_
 
 def test_the_rival_is_naive_bayes_of_one_class():
     images = np.random.default_rng(0).integers(0, 180, (100, 6, 6), dtype=np.uint8)
-    prepared = prepare(Sources(images), Settings(model="rbm", binarise=True))
+    prepared = prepare(Sources(images), Settings(model="rbm", binarize=True))
     train, dev, bits = prepared.split.train, prepared.split.dev, images.reshape(100, -1) > 127
     found = prepared.task.rivals(prepared.examples, train, dev)["independent pixels"]
     peer = BernoulliNB(alpha=0.5).fit(bits[train], np.zeros(len(train)))

@@ -122,7 +122,7 @@ def test_a_start_that_does_not_fit_is_refused(runs):
         ({"model": "rbm", "persistent": False, "chains": 3}, "chains has no effect"),
         ({"model": "dbn", "hidden": 4}, "two hidden layers"),
         ({"model": "vae", "persistent": False}, "persistent has no effect"),
-        ({"model": "vae", "binarise": True}, "binarise has no effect"),
+        ({"model": "vae", "binarize": True}, "binarize has no effect"),
         ({"model": "vae", "flip": 0.5}, "flip is for images"),
         ({"model": "vae", "folds": 3}, "folds has no effect"),
         ({"model": "vae", "ensemble": 2}, "cannot be averaged"),

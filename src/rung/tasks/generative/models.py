@@ -36,7 +36,7 @@ def check(settings: Settings, images: bool) -> None:
     own = (*scope.GENERATIVE, *_OF_OTHER_NETS, *scope.IMAGES * images)
     scope.refuse_others(settings, "images" if images else "a table", own)
     scope.refuse(settings, sorted(idle(model)), what)
-    scope.refuse(settings, ["ranges" if images else "binarise"], "images" if images else "a table")
+    scope.refuse(settings, ["ranges" if images else "binarize"], "images" if images else "a table")
     if "persistent" in given and model == VAE:
         raise RungError(f"The setting persistent has no effect on {what}. Leave it out.")
     if not settings.persistent:

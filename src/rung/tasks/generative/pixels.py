@@ -54,7 +54,7 @@ class Pixels:
         tables, time = [found.table for found in listings], settings.time
         examples = Examples(decoded, whole.ids, labels_of(tables, label), errors=decoded.errors)
         return Raw(
-            (Pixels(size, channels, settings.binarise, label), examples),
+            (Pixels(size, channels, settings.binarize, label), examples),
             kept,
             given,
             groups=labelled.groups(tables, settings),
@@ -97,7 +97,7 @@ class Pixels:
 
     @property
     def scale(self) -> dict[str, Any]:
-        return {"image_size": (self.size, self.channels), "binarise": self.binary}
+        return {"image_size": (self.size, self.channels), "binarize": self.binary}
 
     def values(
         self, examples: Examples, rows: np.ndarray, varied: tuple[Recipe, torch.Generator] | None
