@@ -8,11 +8,13 @@ import torch
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from sklearn.metrics import f1_score
 
 import rung
 from rung.metrics.detection import overlaps
 from rung.nets.vision.boxes import around, iou
 from rung.nets.vision.trunks import centres
+from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assigned
 from tests import made_scenes as made
 
@@ -69,6 +71,21 @@ def test_boxes_are_in_the_pixels_of_an_image_of_any_size_and_shape(run, tmp_path
     )
     assert broken["boxes"] is None and "broken.png" in broken["error"]
     assert Image.open("drawn/big.jpg").size == (240, 180)
+
+
+def test_images_with_no_object_are_scored_by_their_false_boxes(run, tmp_path):
+    made.voc(tmp_path, [(pixels, []) for pixels, _ in made.scenes(6, seed=2)])
+    found, boxes = run.evaluate(tmp_path), run.predict(tmp_path)["objects"]
+    assert list(found.scores) == ["false_boxes_per_image"]
+    assert found.scores["false_boxes_per_image"].value == pytest.approx(boxes.mean())
+    assert boxes.any() and any("No image has an object" in one.message for one in found.findings)
+
+
+def test_an_images_error_counts_a_false_box_of_a_class_that_no_label_has():
+    true = {"boxes": [[0, 0, 9, 9]], "labels": ["a"]}
+    found = {"boxes": [[0, 0, 9, 9]] * 3, "labels": ["a", "b", "b"], "scores": [0.9, 0.8, 0.1]}
+    errors, _ = Boxes(("a", "b"), (1, 2)).errors([true], [found])
+    assert errors == pytest.approx([1 - f1_score([1, 0], [1, 1])])
 
 
 def test_the_cut_can_be_changed_at_prediction(run, folder):

@@ -12,8 +12,9 @@ import pandas as pd
 
 from rung.errors import listing
 from rung.exhibits import Exhibit, Exhibition, Score, Scores
-from rung.metrics import Decision, Metric, detection, estimate
+from rung.metrics import Decision, Metric, detection, estimate, summed
 from rung.metrics.detection_errors import KINDS, costs, mistakes_at
+from rung.metrics.sequences import collector, quotient
 from rung.records import Estimate, Finding, Role
 from rung.task import Examples
 from rung.tasks.headless import Headless
@@ -50,7 +51,25 @@ class Boxes(Headless):
         return replace(self, threshold=decision.rule(0).threshold)
 
     def metrics(self) -> dict[str, Metric]:
-        return detection.detection_metrics(self.threshold)
+        false = summed(
+            "false_boxes_per_image",
+            collector(self._false_boxes, 2),
+            quotient,
+            perfect=0.0,
+            higher_is_better=False,
+        )
+        false = replace(false, exposure=lambda sums: sums.amounts[:, 1])
+        return detection.detection_metrics(self.threshold) | {false.name: false}
+
+    def _counts(self, true: Any, found: Any) -> tuple[int, int, int]:
+        """One image's hits and false boxes among the sure ones, and its true boxes."""
+        sure = {key: found[key][: self.sure(found)] for key in ("boxes", "labels")}
+        matched = detection.match(true, sure, _HALF)
+        hits, false = (int(np.sum(matched.fates == f)) for f in (detection.HIT, detection.FALSE))
+        return hits, false, int(matched.wanted.sum())
+
+    def _false_boxes(self, true: Any, found: Any) -> tuple[int, int]:
+        return self._counts(true, found)[1], 1
 
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
         curves = detection.collect(truth, predictions, _HALF)
@@ -77,10 +96,8 @@ class Boxes(Headless):
 
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
         """One less the F1 of each image's sure boxes."""
-        curves = detection.collect(truth, predictions, _HALF)
-        amounts = detection.counts_at(curves, self.threshold).amounts
-        hits, wanted, given = (amounts[:, start::3].sum(axis=1) for start in range(3))
-        return (wanted + given - 2 * hits) / np.maximum(wanted + given, 1), True
+        hits, false, wanted = collector(self._counts, 3)(truth, predictions).amounts.T
+        return (wanted - hits + false) / np.maximum(wanted + hits + false, 1), True
 
     def sure(self, found: Any) -> int:
         return sum(score >= self.threshold for score in found["scores"])

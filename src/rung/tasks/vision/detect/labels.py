@@ -57,6 +57,13 @@ def answers_for(labels: set[str], scenes: Scenes, settings: Settings) -> Boxes:
 
 
 def doubts(truth: Sequence[Any], classes: Sequence[str]) -> Iterator[Finding]:
+    if not any(len(one["boxes"]) > len({*one["crowds"], *one["difficult"]}) for one in truth):
+        message = (
+            "No image has an object to find, so mAP, precision and recall are undefined. Only "
+            "false_boxes_per_image is scored."
+        )
+        advice = "If the images do hold objects, check where their labels are."
+        yield Finding("input", "warning", "labels", message, advice)
     if new := sorted({label for one in truth for label in one["labels"]} - set(classes)):
         message = f"No training image holds {listing(new)}, so those are always missed."
         yield Finding("input", "warning", "classes", message, "Label more images with them.")
