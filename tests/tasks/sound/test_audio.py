@@ -2,6 +2,7 @@ import base64
 import io
 import re
 import shutil
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -75,6 +76,26 @@ def test_a_speaker_stays_on_one_side(words, tmp_path, given):
     speakers = measured["id"].str.extract(r"_(s\d)_")[0]
     assert run.summary.task == "audio"
     assert (speakers.nunique(), measured.groupby(speakers)["split"].nunique().max()) == (10, 1)
+
+
+def whispered(speaker, word, take):
+    """The timbre and its swell are the speaker's and the word's. The breath is the take's."""
+    rng = np.random.default_rng([speaker, word])
+    shape = np.outer(0.1 + rng.random(4), 0.02 + rng.random(8).repeat(50) ** 3)
+    breath = np.random.default_rng([speaker, word, take, 1]).normal(size=(4, 798))
+    return 0.2 * np.fft.irfft(shape * np.fft.rfft(breath)).ravel()
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_other_takes_of_a_word_are_no_copies_but_a_recompressed_clip_is(tmp_path, copied):
+    for speaker, word, take in product(range(6), range(4), range(7)):
+        name, wave = f"{word}_s{speaker}_{take}", whispered(speaker, word, take)
+        recorded(tmp_path / ("train" if take > 1 else "dev") / f"{name}.wav", wave)
+        if copied and take == 2:
+            recorded(tmp_path / "dev" / f"{name}.ogg", wave / 2)
+    names = {"name_pattern": "{label}_{speaker}_{take}", "group": "speaker"}
+    findings = rung.check(tmp_path / "train", dev=tmp_path / "dev", **names).findings
+    assert any("near cop" in one.message for one in findings) == copied
 
 
 def test_noise_in_dev_is_named_and_the_users_noise_mends_it(words, tmp_path):

@@ -8,6 +8,7 @@ import rung
 from rung.data.sound.spectrograms import Mel
 from rung.fit.preparing import prepare
 from rung.nets.sound.networks import Spotter
+from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Sources
 from rung.tasks.sound.trigger.scenes import trimmed
@@ -81,12 +82,24 @@ def test_no_source_clip_or_background_is_in_two_parts(folder):
     assert sum(map(len, noises)) == len(set().union(*noises)) == 8
 
 
+def test_a_small_dev_set_is_counted_in_the_users_clips(folder):
+    prepared = prepare(Sources(folder), Settings(**SMALL))
+    examples, split = prepared.examples, prepared.split
+    general = [Finding("small-dev", "warning", one, "Few groups.") for one in ("dev", "groups")]
+    (finding,) = {prepared.task.reworded(one, examples, split) for one in general}
+    fifth = len(list((folder / "positive").iterdir())) // 5
+    assert f"({fifth} in dev, {fifth} in test)" in finding.message and "group" not in str(finding)
+    other = Finding("variance", "warning", "dev", "A gap.")
+    assert prepared.task.reworded(other, examples, split) == other
+
+
 def test_real_recordings_are_scored_by_their_times(run, recording, tmp_path):
     path = made_sounds.recorded(tmp_path / "day.wav", recording[0])
     times = " ".join(f"{one:.2f}" for one in [*recording[1][1:], 19.5])
     pd.DataFrame({"path": [path], "times": [times]}).to_csv(tmp_path / "day.csv", index=False)
-    scores = run.evaluate(tmp_path / "day.csv").scores
+    scores = (found := run.evaluate(tmp_path / "day.csv")).scores
     assert (scores["recall"].value, scores["false_alarms_per_hour"].value) == (0.75, 180)
+    assert {one.name for one in found.drift} == {"peak over noise, dB", "brightness"}
 
 
 def test_a_cap_on_false_alarms_sets_the_threshold(folder):

@@ -91,7 +91,7 @@ class OnSound(ABC, Generic[S]):
 
     def roles(self) -> tuple[Role, ...]:
         mel = self.schema.mel
-        return (Role(f"sound at {mel.rate:,} Hz", "sound", f"as {mel.mels} mel bands"),)
+        return (Role(f"clips at {mel.rate:,} Hz", "sound", f"as {mel.mels} mel bands"),)
 
     def with_noise(self, examples: Examples, train: np.ndarray) -> tuple[Self, Examples]:
         rate, samples = self.schema.mel.rate, self.clips(examples).samples

@@ -17,7 +17,9 @@ from rung.nets.sound.hearing import relative
 from rung.records import Shown
 
 ABOVE_NOISE = "peak over noise, dB"
-_SKETCH, _PICTURE, _PLAYED_SECONDS = (20, 12), (300, 120), 15
+_OUTLINE, _GRAIN, _PICTURE, _PLAYED_SECONDS = (20, 12), (40, 12), (300, 120), 15
+_GRAIN_WEIGHT = 0.7
+"""Enough to tell takes apart. More would hamper the linear baseline, which reads these too."""
 _SHADES = np.array([(10, 8, 30), (90, 25, 120), (215, 75, 70), (252, 240, 160)])
 
 
@@ -52,12 +54,19 @@ class Clips:
         return len(self.samples[row]) / self.mel.rate, above, brightness
 
     def sketches(self, rows: np.ndarray) -> np.ndarray:
-        """Each spectrogram shrunk to one size, so that a louder or recompressed copy lies near."""
-        small = torch.zeros(len(rows), *_SKETCH)
+        """Each spectrogram's outline and its grain, so that a louder or recompressed copy is near.
+
+        Two takes of a word by one voice share the outline. Only copies share the grain: how the
+        steps between bands change in time (Haitsma and Kalker, 2002).
+        """
+        outlines, fine = torch.zeros(len(rows), *_OUTLINE), torch.zeros(len(rows), *_GRAIN)
         for place, row in enumerate(rows):
-            levels = self.levels(row)
-            small[place] = F.adaptive_avg_pool2d(relative(levels, levels.max())[None], _SKETCH)[0]
-        return 2 * small.flatten(1).numpy()
+            heard = relative(levels := self.levels(row), levels.max())[None]
+            outlines[place] = F.adaptive_avg_pool2d(heard, _OUTLINE)[0]
+            fine[place] = F.adaptive_avg_pool2d(heard, _GRAIN)[0]
+        grains = fine.diff(dim=1).diff(dim=2).flatten(1)
+        grains /= grains.square().mean(1, keepdim=True).sqrt().clamp(min=1e-3)
+        return torch.cat([2 * outlines.flatten(1), _GRAIN_WEIGHT * grains], 1).numpy()
 
     def shown(self, row: int, marks: Sequence[float] = ()) -> Shown:
         """Its first seconds. A white line stands at each of the times ``marks``."""

@@ -31,7 +31,7 @@ class Noise:
 
     @classmethod
     def read(cls, settings: Settings, rate: int) -> Self:
-        if settings.noise_clips is None:
+        if not settings.noise_clips:
             return cls()
         reading = Settings(max_minutes=settings.max_minutes, max_archive_mb=settings.max_archive_mb)
         found = list_files(SOUND, settings.noise_clips, reading, labelled=False)

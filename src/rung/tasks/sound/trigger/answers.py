@@ -10,6 +10,7 @@ import pandas as pd
 from rung.metrics import Decision, Metric, triggers
 from rung.records import Role
 from rung.tasks.headless import Headless
+from rung.tasks.sound.trigger.sources import is_word
 
 _THRESHOLDS = (1 / (1 + np.exp(-np.arange(-16, 37) / 4))).round(5)
 _MOST_NAMED = 8
@@ -41,8 +42,8 @@ class Alarms(Headless):
         hits, words, alarms, hours = self._counts(truth, predictions, self.threshold).sum(axis=1)
         return (
             f"An alarm is a peak of the score that reaches {self.threshold:.4g}. On dev that finds "
-            f"{hits:,.0f} of {words:,.0f} words, with {alarms - hits:,.0f} false alarm(s) in "
-            f"{60 * hours:,.1f} minutes."
+            f"the word {hits:,.0f} of the {words:,.0f} times that it is heard, with "
+            f"{alarms - hits:,.0f} false alarm(s) in {60 * hours:,.1f} minutes."
         )
 
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
@@ -71,7 +72,8 @@ class Alarms(Headless):
         )
 
     def roles(self) -> tuple[Role, ...]:
-        return (Role(self.word, "trigger", "the times at which it has just been said"),)
+        word = "the word" if is_word(self.word) else repr(self.word)
+        return (Role(f"when {word} is said", "alarms", f"from the clips of {self.word!r}"),)
 
 
 def _spelled(times: Sequence[float]) -> str:

@@ -82,7 +82,7 @@ def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[n
 
 def examples_of(made: Sequence[Made], mel: Mel) -> Examples:
     truth = structured(one.truth for one in made)
-    columns = pd.DataFrame({"triggers": [float(len(one["times"])) for one in truth]})
+    columns = pd.DataFrame(index=range(len(made)))
     clips = Clips(Rendered([one.sound for one in made]), mel, columns, kept=None)
     groups = pd.factorize(pd.Series([one.group for one in made]))[0]
     return Examples(clips, np.array([one.name for one in made]), truth, groups=groups)
@@ -120,13 +120,14 @@ def raw_of(heard: Heard, target: str, word: str, noise: Noise, settings: Setting
     train, train_dev, dev, test = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
     examples = examples_of([one for own in made.values() for one in own], mel)
     codes = np.repeat([given[rows[0]] if len(rows) else 0 for rows in parts.values()], sizes)
+    method = f"{sum(map(len, parts.values())):,} clips, {method}, then laid into scenes"
     return Raw(
         (examples, (*backgrounds["train"], *noise.clips)),
         np.ones(len(codes), bool),
         codes,
         groups=examples.groups,
         notes=(*heard.notes, *noise.notes, *notes),
-        split=Split(train, train_dev, dev, test, (), f"source clips {method}"),
+        split=Split(train, train_dev, dev, test, (), method),
     )
 
 

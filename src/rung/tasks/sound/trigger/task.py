@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
@@ -23,7 +24,7 @@ from rung.jobs import Job, Workshop
 from rung.metrics import Decision
 from rung.nets.sound.networks import Spotter
 from rung.nets.summary import summarise
-from rung.records import Layer, Shown
+from rung.records import Finding, Layer, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources
 from rung.tasks import listed, pacing, planning, scope
@@ -32,7 +33,7 @@ from rung.tasks.sound import noise
 from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.clips import Clips
 from rung.tasks.sound.reading import NEEDS_CLASSES, Heard, check_settings
-from rung.tasks.sound.trigger import export, reading, sources
+from rung.tasks.sound.trigger import export, findings, reading, sources
 from rung.tasks.sound.trigger.answers import Alarms
 from rung.tasks.sound.trigger.objective import Marked, Spotting, marked
 from rung.tasks.sound.trigger.scenes import Scene, Supply
@@ -216,9 +217,17 @@ class TriggerTask(OnSound[Schema]):
         threshold = self.answers.decided(decision).threshold
         return export.portable(model[0].network, self.schema.mel, threshold)
 
+    def reworded(self, finding: Finding, examples: Examples, split: Split) -> Finding:
+        grouped = self.settings.group is not None
+        return findings.reworded(finding, examples, split, self.answers.word, grouped)
+
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         mel = self.schema.mel
         return summarise(network, (torch.zeros(1, mel.mels, mel.frames(self.schema.length)),))
+
+    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        """A scene's length is rung's own choice, so a recording of another is no shift."""
+        return super().properties(examples, rows).drop(columns="seconds")
 
     def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         truth = examples.truth
