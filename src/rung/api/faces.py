@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rung import progress
-from rung.api.runs import Run, with_detector
+from rung.api.runs import Run
 from rung.api.verbs import opened
 from rung.data import writing
 from rung.data.trees import is_image_name, portable
@@ -159,18 +159,18 @@ def faces(
     run: Run | str | Path,
     *,
     gallery: str | Path | None = None,
-    crop: Run | str | Path | None = None,
+    detector: Run | str | Path | None = None,
     false_accepts: float | None = None,
     device: str | None = None,
 ) -> Faces:
     """The people of ``gallery``, by default in the run's own folder.
 
-    ``crop`` is a run of ``detect`` that finds the faces first. ``false_accepts`` is the share of
-    strangers that may be accepted, by default the run's.
+    ``detector`` is a run of ``detect`` that finds the faces first. ``false_accepts`` is the share
+    of strangers that may be accepted, by default the run's.
     """
     validated({"false_accepts": false_accepts})
     path = opened(run).path
-    changes = with_detector({"crop": crop, "device": device})
+    changes = {"detector": detector, "device": device}
     shipped = Shipped.of(
         folder.read(path), None, {k: v for k, v in changes.items() if v is not None}
     )

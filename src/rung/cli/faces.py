@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import rung
-from rung.cli.app import Crop, Json, RunFolder, app, show
+from rung.cli.app import Json, RunFolder, app, show
 from rung.progress import say
 
 commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -18,6 +18,7 @@ Gallery = Annotated[Path | None, Option(metavar="FILE", help="By default, galler
 Rate = Annotated[
     float | None, Option(metavar="X", help="The share of strangers that may be accepted, as 0.001.")
 ]
+Detector = Annotated[str | None, Option(metavar="RUN", help="A run of detect to crop with first.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or mps.")]
 
 
@@ -43,12 +44,12 @@ def enroll(
         Option("--name", metavar="NAME", help="By default, each photo's folder or its own name."),
     ] = None,
     gallery: Gallery = None,
-    crop: Crop = None,
+    detector: Detector = None,
     device: Device = None,
     json: Json = False,
 ) -> None:
     """Store the embeddings of a person's photos. One photo is enough."""
-    known = rung.faces(run, gallery=gallery, crop=crop, device=device)
+    known = rung.faces(run, gallery=gallery, detector=detector, device=device)
     _show_people(known.enroll(_source(photos), name), known.path, json)
 
 
@@ -58,13 +59,15 @@ def verify(
     person: Annotated[str, Argument(metavar="NAME|PHOTO", help="An enrolled name, or a photo.")],
     photo: Annotated[Path, Argument(metavar="PHOTO")],
     gallery: Gallery = None,
-    crop: Crop = None,
+    detector: Detector = None,
     false_accepts: Rate = None,
     device: Device = None,
     json: Json = False,
 ) -> None:
     """Say whether a photo shows that person."""
-    known = rung.faces(run, gallery=gallery, crop=crop, false_accepts=false_accepts, device=device)
+    known = rung.faces(
+        run, gallery=gallery, detector=detector, false_accepts=false_accepts, device=device
+    )
     found = known.verify(person, photo)
     figures = f"the similarity is {found.similarity:.3f}, and the threshold {found.threshold:.3f}"
     show(found, f"  {'same' if found else 'different'}: {figures}.", json)
@@ -76,7 +79,7 @@ def identify(
     photos: Photos,
     out: Annotated[Path | None, Option(metavar="FILE", help="By default, CSV is printed.")] = None,
     gallery: Gallery = None,
-    crop: Crop = None,
+    detector: Detector = None,
     false_accepts: Rate = None,
     device: Device = None,
     json: Json = False,
@@ -84,7 +87,9 @@ def identify(
     """Name the enrolled person in each photo, or answer "unknown"."""
     from rung.data.writing import csv_text
 
-    known = rung.faces(run, gallery=gallery, crop=crop, false_accepts=false_accepts, device=device)
+    known = rung.faces(
+        run, gallery=gallery, detector=detector, false_accepts=false_accepts, device=device
+    )
     table = known.identify(_source(photos), out=out)
     if json:
         show(

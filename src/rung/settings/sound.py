@@ -1,16 +1,11 @@
 """How sound is heard."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
+from rung.settings.places import Folder
 from rung.settings.recipe import Frozen, about
-
-
-def _absolute(value: Any) -> Any:
-    """A run is resumed and improved from any working folder."""
-    return str(Path(value).expanduser().resolve()) if isinstance(value, str | Path) else value
 
 
 class Hearing(Frozen):
@@ -23,6 +18,6 @@ class Hearing(Frozen):
     clip_seconds: Annotated[float, Field(ge=0.1, le=60)] | None = about(
         None, "The length of a training window of `audio`, or of a made-up clip of `trigger`."
     )
-    noise_clips: Annotated[str, BeforeValidator(_absolute)] | None = about(
+    noise_clips: Folder | None = about(
         None, "A folder of background noise, to mix into the training clips."
     )

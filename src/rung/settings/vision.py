@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from rung.settings.places import Folder
 from rung.settings.recipe import Count, Frozen, Names, Probability, about
 
 Place = Annotated[int, Field(ge=0)]
@@ -69,6 +70,6 @@ class Matching(Frozen):
     false_accepts: Annotated[float, Field(gt=0, lt=1)] = about(
         0.01, "The share of strangers that the threshold may accept."
     )
-    detector: str | None = about(
-        None, "A run of `detect` that crops each image first. `--crop` sets it; `''` is none."
+    detector: Folder | None = about(
+        None, "For faces: a run of `detect` that crops each image first; `''` is none."
     )

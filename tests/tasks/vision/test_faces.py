@@ -1,5 +1,7 @@
 import json
+from copy import deepcopy
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,9 @@ from typer.testing import CliRunner
 
 import rung
 from rung.cli.app import app
+from rung.nets.vision import load_encoder
+from rung.run import folder as runs
+from rung.tasks.vision import start
 from rung.tasks.vision.faces.objective import PersonBatches, triplet_loss
 from tests import made_scenes as made
 from tests.made_images import tiny_encoder
@@ -82,6 +87,41 @@ def test_people_on_both_sides_are_a_leak(folder):
     assert any(one.kind == "leakage" and "40 people" in one.message for one in findings)
 
 
+def test_evaluating_on_the_people_of_training_is_a_leak(run, folder):
+    table = pd.read_parquet(run.path / "predictions.parquet")
+    trained = table.query("split == 'train'")["label"].nunique()
+    (leak,) = [one for one in run.evaluate(folder / "people").findings if one.kind == "leakage"]
+    assert leak.severity == "problem" and leak.message.startswith(f"{trained} people")
+    assert "leakage" not in {one.kind for one in run.evaluate(folder / "new").findings}
+
+
+def test_the_default_pair_tunes_its_resnet_and_leaves_its_guide(folder, monkeypatch, on_progress):
+    guide = load_encoder(None, tiny_encoder(Path("encoder").absolute()))
+    resnet = load_encoder("resnet18", pretrained=False)
+    published = {"dinov2-small": guide, "resnet18": resnet}
+    monkeypatch.setattr(start, "load_encoder", lambda name, _: deepcopy(published[name]))
+    bars = []
+    with on_progress(lambda label, done, total: bars.append((label, done == total))):
+        run = rung.train(folder / "people", task="faces", pretrained=True, image_size=32, epochs=1)
+    assert bars.count(("Measuring how photos vary", True)) == 1
+    assert run.scores["test"]["auc"].value > 0.9
+
+    stored = runs.read(run.path)
+    tuned, first = stored.tensors[stored.manifest.members[0].name], resnet.body.state_dict()
+
+    def change(name):
+        return float((tuned[f"trunk.body.{name}"] - first[name]).abs().max())
+
+    assert change("layer1.0.conv1.weight") == change("layer3.0.bn1.running_mean") == 0
+    assert 0 < change("layer3.0.conv1.weight") < 0.01
+    assert torch.equal(stored.state.tensors["patches.weight"], guide.patches.weight)
+
+    published.clear()  # Using the run takes no download.
+    dev = pd.read_parquet(run.path / "predictions.parquet").query("split == 'dev'").head(2)
+    found = rung.load(run.path).predict(list(dev["id"]))["embedding"]
+    np.testing.assert_allclose(list(found), list(dev["embedding"]), atol=1e-4)
+
+
 def test_one_photo_is_enough_and_strangers_are_unknown(known, folder):
     table = known.identify(folder / "new")
     assert list(table["prediction"]) == ["p100"] * 4 + ["p101"] * 4 + ["unknown"] * 8
@@ -149,7 +189,7 @@ def test_a_detector_crops_every_face_first(known, run, tmp_path):
         tmp_path / "data", **made.TINY | made.STILL | {"epochs": 25, "learning_rate": 0.01}
     )
     photos = [Image.fromarray(group_photo(own)[0]) for own in ([101, 100], [])]
-    table = rung.faces(run, gallery=known.path, crop=detector).identify(photos)
+    table = rung.faces(run, gallery=known.path, detector=detector).identify(photos)
     assert list(table["id"]) == ["0", "0", "1"] and list(table["nearest"][:2]) == ["p101", "p100"]
     assert "finds nothing" in table["error"][2]
-    assert list(run.predict(photos, crop=detector)["embedding"].isna()) == [False, True]
+    assert list(run.predict(photos, detector=detector)["embedding"].isna()) == [False, True]

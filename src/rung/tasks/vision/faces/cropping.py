@@ -30,7 +30,7 @@ def cropped(found: Listing, settings: Settings, every: bool = False) -> tuple[Li
     stored = folder.read(Path(str(settings.detector)).expanduser())
     if stored.manifest.task != DetectTask.name:
         raise RungError(
-            f"--crop takes a run of detect, and {stored.path} is of {stored.manifest.task}."
+            f"--detector takes a run of detect, and {stored.path} is of {stored.manifest.task}."
         )
     own = validated(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
     task = DetectTask.restore(stored.state, own, None)

@@ -1,6 +1,6 @@
 """Who each photo shows, and whether those people can train and score a network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,11 +42,13 @@ def check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, sourc
         raise RungError("The dev set shows one person, and a threshold takes pairs of strangers.")
 
 
-def seen_before(names: np.ndarray, usable: np.ndarray, given: np.ndarray) -> Iterator[Finding]:
-    for code, part in ((1, "dev"), (2, "test")):
-        if both := sorted({*names[usable & (given == 0)]} & {*names[usable & (given == code)]}):
-            message = (
-                f"{len(both):,} people are in both training and {part}: {listing(both, most=3)}. "
-                f"So the {part} score is too good for people that the model has never seen."
-            )
-            yield Finding("leakage", "problem", part, message, f"Give {part} people of its own.")
+def seen_before(trained: Iterable[str], names: Iterable[str], part: str) -> tuple[Finding, ...]:
+    """People are told apart by their names alone."""
+    both = sorted({*trained} & {*names})
+    where = "these photos" if part == "new" else part
+    message = (
+        f"{len(both):,} people are in both training and {where}: {listing(both, most=3)}. So the "
+        f"{part} score is too good for people that the model has never seen."
+    )
+    advice = "Score it on other people. If these only share a name, rename them."
+    return (Finding("leakage", "problem", part, message, advice),) * bool(both)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, ClassVar, Self, cast
 
@@ -11,10 +11,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from rung import progress
 from rung.data.images import IMAGES, Listing
 from rung.data.images.augment import Warp, degraded, draw_warp
 from rung.data.images.decoding import survey_whole
 from rung.data.scenes import Scenes
+from rung.data.splits import Split
 from rung.exhibits import Exhibition
 from rung.graphs import Outside, Portable
 from rung.jobs import Job
@@ -22,6 +24,7 @@ from rung.metrics import Decision
 from rung.nets.bins import spread
 from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.siamese import Siamese
+from rung.records import Finding, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import listed, scope
@@ -48,12 +51,14 @@ _NUISANCE = Recipe(
 @dataclass(frozen=True)
 class Schema:
     """``target`` is the column of names, where the data is a table. A ``paired`` network has a
-    ResNet beside its guide: they err on different photos, and only the ResNet is fine-tuned."""
+    ResNet beside its guide: they err on different photos, and only the ResNet is fine-tuned.
+    ``people`` are those of training."""
 
     form: Form
     answers: Embeddings
     target: str
     paired: bool
+    people: tuple[str, ...] = ()
 
 
 class FacesTask(OnImages[Schema]):
@@ -76,13 +81,11 @@ class FacesTask(OnImages[Schema]):
         )
         if model_of(settings, MODELS) == SAME_OR_DIFFERENT:
             scope.refuse(settings, ("margin", "mining"), SAME_OR_DIFFERENT)
-        found = reading.gathered(
-            sources,
-            settings,
-            lambda source, main: labels.scenes_of(
-                source, settings, main.names[0] if main else None
-            ),
-        )
+
+        def scenes(source: Any, main: Scenes | None) -> Scenes:
+            return labels.scenes_of(source, settings, main.names[0] if main else None)
+
+        found = reading.gathered(sources, settings, scenes)
         size, grey = survey_whole(found.training)
         start = choose_start("faces", settings, min(size), DEFAULT_ENCODER, _GUIDE_DEPTH)
         place = isinstance(settings.pretrained, str)
@@ -97,7 +100,9 @@ class FacesTask(OnImages[Schema]):
         names = np.array([one.label for one in found.whole.marks], object)
         usable, persons = raw.usable & (names != ""), pd.factorize(names)[0]
         labels.check_people(names, usable, raw.given, found.whole.listing.table.source)
-        notes = (*raw.notes, *labels.seen_before(names, usable, raw.given))
+        own, dev, test = (names[usable & (raw.given == code)] for code in range(3))
+        notes = (*raw.notes, *labels.seen_before(own, dev, "dev"))
+        notes += labels.seen_before(own, test, "test")
         several = np.bincount(persons, usable)[persons] > 1
         return replace(raw, usable=usable, groups=persons, strata=several.astype(int), notes=notes)
 
@@ -106,16 +111,25 @@ class FacesTask(OnImages[Schema]):
         content: reading.Content = raw.content
         start, answers = content.start, Embeddings(settings.false_accepts)
         paired = bool(start.guide and (start.body or any("trunk." in k for k in start.earlier)))
-        schema = Schema(content.form, answers, content.scenes.names[0], paired)
+        people = tuple(sorted({content.scenes.marks[row].label for row in train}))
+        schema = Schema(content.form, answers, content.scenes.names[0], paired, people)
         task = cls(schema, settings, start.guide, start)
         return task, task.marked(content.opened)
+
+    def roles(self) -> tuple[Role, ...]:
+        (role,) = super().roles()
+        beside = f", and into the pretrained {RESNET}" * self.schema.paired
+        return (replace(role, detail=role.detail + beside),)
 
     def scenes(self, source: Any) -> Scenes:
         return labels.scenes_of(source, self.settings, self.schema.target)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         found = super().examples(source, labelled=labelled, keep=keep)
-        return replace(found, groups=found.inputs.targets) if labelled else found
+        if found.truth is None:
+            return found
+        seen = labels.seen_before(self.schema.people, found.truth, "new")
+        return replace(found, groups=found.inputs.targets, notes=(*found.notes, *seen))
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
         found = listed.list_unlabelled(IMAGES, source, keep, self.settings)
@@ -145,19 +159,35 @@ class FacesTask(OnImages[Schema]):
         network = cast(Siamese, super().begin(examples, job))
         if not self.form.pretrained or (self.start and self.start.earlier):
             return network
-        frames: Frames = examples.inputs
-        own = np.unique(job.rows)
-        rows = own[np.argsort(frames.targets[own], kind="stable")][:_STARTING_PHOTOS]
         if network.trunk:
             network.trunk.keep_statistics()
-        again = np.tile(rows, 2)[spread(2 * len(rows), _VARIED_PHOTOS)]
-        with torch.no_grad():
-            each = (self.inputs(frames, some, "cpu") for some in _chunks(rows))
-            varied = (self._varied(frames, some) for some in _chunks(again))
-            features = [network.eval().features(*inputs) for inputs in chain(each, varied)]
-        persons = frames.targets[np.concatenate([rows, again])]
-        network.start_from(torch.cat(features), torch.from_numpy(persons))
+        if (key := (job.seed, job.rows.tobytes())) not in self._measured:
+            self._measured.clear()
+            measured = self._features(network, examples.inputs, job)
+            self._measured[key] = *measured, torch.get_rng_state()
+        features, persons, chance = self._measured[key]
+        torch.set_rng_state(chance)
+        network.start_from(features, persons)
         return network.train()
+
+    @cached_property
+    def _measured(self) -> dict[tuple[int, bytes], tuple[Tensor, Tensor, Tensor]]:
+        """The diagnosis begins the last job again, and its features cost as much as some epochs."""
+        return {}
+
+    def _features(self, network: Siamese, frames: Frames, job: Job) -> tuple[Tensor, Tensor]:
+        """Of training photos and of varied copies, with their persons."""
+        own = np.unique(job.rows)
+        rows = own[np.argsort(frames.targets[own], kind="stable")][:_STARTING_PHOTOS]
+        again = np.tile(rows, 2)[spread(2 * len(rows), _VARIED_PHOTOS)]
+        each = (self.inputs(frames, some, "cpu") for some in _chunks(rows))
+        varied = (self._varied(frames, some) for some in _chunks(again))
+        features, total = list[Tensor](), len(rows) + len(again)
+        with torch.no_grad():
+            for inputs in chain(each, varied):
+                features.append(network.eval().features(*inputs))
+                progress.advance("Measuring how photos vary", sum(map(len, features)), total)
+        return torch.cat(features), torch.from_numpy(frames.targets[np.concatenate([rows, again])])
 
     def _varied(self, frames: Frames, rows: np.ndarray) -> tuple[Tensor, ...]:
         """As if cropped and lit otherwise. Training only moves the guide's maps, so here alone the
@@ -216,6 +246,14 @@ class FacesTask(OnImages[Schema]):
         vectors = looks.thumbnails(pixels, rows) - usual
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-9)
         return {"pixels": structured({"embedding": one} for one in vectors.tolist())}
+
+    def reworded(self, finding: Finding, examples: Examples, split: Split) -> Finding:
+        if (finding.kind, finding.subject) != ("small-dev", "groups"):
+            return finding
+        message, advice = (
+            one.replace("groups", "people") for one in (finding.message, finding.advice)
+        )
+        return replace(finding, message=message, advice=advice)
 
     def exhibition(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
