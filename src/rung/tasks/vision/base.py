@@ -147,6 +147,7 @@ class OnImages(ABC, Generic[S]):
         reuse_freed_memory()
         began, settings, rows = perf_counter(), self.settings, len(split.train)
         values = self.USUAL | {"batch_size": min(_BATCH, rows)} | self.values()
+        values["pretrained"] = self.form.pretrained
         fixed = settings.fixed() | {"model": values["model"]}
         recipe, counts = pacing.recipe_of(values, fixed), {}
         if "epochs" not in fixed and seconds is None:

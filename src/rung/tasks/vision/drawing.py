@@ -71,6 +71,11 @@ class Pen:
         self.draw.ellipse((x - reach, y - reach, x + reach, y + reach), colour)
 
 
+def titled(noun: str, name: str) -> str:
+    """A bare number would be read as one of the figures beside it."""
+    return f"{noun} {name}" if name.isdecimal() else name
+
+
 def name_of(path: Any) -> str:
     return posixpath.basename(portable(str(path)))
 

@@ -18,7 +18,7 @@ from rung.records import Role
 from rung.task import Examples
 from rung.tasks.headless import Headless
 from rung.tasks.vision.coco import sized, write_coco
-from rung.tasks.vision.drawing import WHITE, Pen, colour_of
+from rung.tasks.vision.drawing import WHITE, Pen, colour_of, titled
 
 CORNERS = ("top left", "bottom right")
 _MOST_SHOWN, _NEAR = 10, 0.1
@@ -112,8 +112,9 @@ class Points(Headless):
             return (Role("one object", "box", listing(self.classes, most=8)),)
         unit = "the diagonal of the box around them"
         if self.unit:
-            unit = f"the distance between {listing(self.names[place] for place in self.unit)}"
-        return (Role(f"{len(self.names)} points", "points", f"nme is measured in {unit}"),)
+            first, second = (self.names[place] for place in self.unit)
+            unit = f"the distance from point {first} to point {second}"
+        return (Role(f"{len(self.names)} points", "positions", f"nme is measured in {unit}"),)
 
     def write(
         self, path: Path, examples: Examples, rows: np.ndarray, predictions: np.ndarray
@@ -159,7 +160,8 @@ class Points(Headless):
         found = scores(each, truth, predictions, groups=groups)
         worst = sorted(found, key=lambda n: -found[n].value)[:_MOST_SHOWN]
         rows = tuple(
-            Score(self.names[int(n)], f"{seen[:, int(n)].sum():,} in dev", found[n]) for n in worst
+            Score(titled("point", self.names[n]), f"{seen[:, n].sum():,} in dev", found[str(n)])
+            for n in map(int, worst)
         )
         title = "Dev error of the points that are missed by most"
         return Exhibition((Scores(title, rows, False),) * bool(rows))

@@ -131,12 +131,8 @@ class KeypointsTask(OnImages[Schema]):
         return opened.examples(truth)
 
     def values(self) -> dict[str, Any]:
-        values = {
-            "model": MODELS[0],
-            "scale": 0.25,
-            "shift": 0.1,
-            "flip": 0.5 * bool(self.schema.mirror),
-        }
+        flip = 0.5 * bool(self.schema.mirror)
+        values = {"model": MODELS[0], "scale": 0.25, "shift": 0.1, "flip": flip}
         return values | {
             "rotate": 0.0 if self.answers.classes else 20.0,
             "channels": self.form.widths,

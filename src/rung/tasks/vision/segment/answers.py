@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data.images.saving import files_for, save_images
-from rung.data.scenes.masks import VOID, Legend
+from rung.data.scenes.masks import VOID, Legend, spelled
 from rung.errors import listing
 from rung.exhibits import Exhibition, Heatmap, Score, Scores
 from rung.metrics import Metric, masks, scores
@@ -20,7 +20,7 @@ from rung.records import Role
 from rung.task import Examples
 from rung.tasks.headless import Headless
 from rung.tasks.vision.coco import sized, write_coco
-from rung.tasks.vision.drawing import BLACK, Colour, colour_of
+from rung.tasks.vision.drawing import BLACK, Colour, colour_of, titled
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -61,9 +61,8 @@ class Masks(Headless):
 
     def _named(self, one: Any) -> str:
         order = np.argsort(one["shares"], kind="stable")[::-1][:_MOST_NAMED]
-        return ", ".join(
-            f"{self.classes[n]}: {one['shares'][n]:.0%}" for n in order if one["shares"][n]
-        )
+        each = ((titled("class", self.classes[n]), one["shares"][n]) for n in order)
+        return ", ".join(f"{name}: {part:.0%}" for name, part in each if part)
 
     def _regions(self, one: Any) -> Iterator[tuple[int, np.ndarray]]:
         mask = masks.unpacked(one["mask"])
@@ -88,7 +87,10 @@ class Masks(Headless):
         return pd.DataFrame({"label": pd.Series([self._named(one) for one in truth], dtype="str")})
 
     def roles(self) -> tuple[Role, ...]:
-        return (Role("each pixel's class", "mask", listing(self.classes, most=12)),)
+        detail = listing(self.classes, most=12)
+        if self.classes == tuple(map(spelled, self.legend.values)):
+            detail += "; the setting class_names names them"
+        return (Role("each pixel's class", "mask", detail),)
 
     def write(
         self, path: Path, examples: Examples, rows: np.ndarray, predictions: np.ndarray
@@ -140,7 +142,7 @@ class Masks(Headless):
         found = scores(each, truth, predictions, groups=groups)
         notes = (f"{true[n] / true.sum():.1%} of pixels" for n in shown)
         rows = tuple(
-            Score(self.classes[n], note, found[str(n)])
+            Score(titled("class", self.classes[n]), note, found[str(n)])
             for n, note in zip(shown, notes, strict=True)
         )
         names = tuple(self.classes[n] for n in shown)
