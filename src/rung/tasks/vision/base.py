@@ -13,6 +13,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from rung import progress
 from rung.data.images import Listing
 from rung.data.images.augment import Warp, degraded, draw_warp
 from rung.data.intake import Intake
@@ -229,6 +230,7 @@ class OnImages(ABC, Generic[S]):
                     some = rows[start : start + size]
                     outputs = network(*self.inputs(frames, some, device))
                     found += [self.answer(outputs, n, frames, row) for n, row in enumerate(some)]
+                    progress.advance("Looking at images", len(found), len(rows))
             yield structured(found)
 
     def attacked(

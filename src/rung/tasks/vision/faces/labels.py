@@ -48,7 +48,7 @@ def seen_before(trained: Iterable[str], names: Iterable[str], part: str) -> tupl
     where = "these photos" if part == "new" else part
     message = (
         f"{len(both):,} people are in both training and {where}: {listing(both, most=3)}. So the "
-        f"{part} score is too good for people that the model has never seen."
+        "score there is higher than it will be for people that the model has never seen."
     )
     advice = "Score it on other people. If these only share a name, rename them."
     return (Finding("leakage", "problem", part, message, advice),) * bool(both)
