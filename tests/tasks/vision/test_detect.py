@@ -11,9 +11,15 @@ from pycocotools.cocoeval import COCOeval
 from sklearn.metrics import f1_score
 
 import rung
+from rung.fit.preparing import prepare
+from rung.jobs import Workshop
 from rung.metrics.detection import overlaps
+from rung.nets.vision import load_encoder
 from rung.nets.vision.boxes import around, iou
 from rung.nets.vision.trunks import centres
+from rung.settings import Settings
+from rung.task import Sources
+from rung.tasks.vision import start
 from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assigned
 from tests import made_scenes as made
@@ -106,6 +112,18 @@ def test_pictures_never_replace_the_users_photos(run, tmp_path):
 def test_a_run_starts_from_an_earlier_one(run, folder):
     more = QUICK | {"epochs": 1, "learning_rate": 1e-4, "pretrained": str(run.path)}
     assert rung.train(folder / "data", **more).scores["test"]["map50"].value > 0.8
+
+
+def test_a_recipe_given_back_as_settings_keeps_its_pretrained_backbone(tmp_path, monkeypatch):
+    """That is how `tune` trains its winner."""
+    resnet = load_encoder("resnet18", pretrained=False)
+    monkeypatch.setattr(start, "load_encoder", lambda *_: resnet)
+    larger = ((pixels.repeat(2, 0).repeat(2, 1), boxes) for pixels, boxes in made.scenes(12))
+    sources = Sources(made.yolo(tmp_path, larger))
+    first = prepare(sources, Settings(epochs=1))
+    (recipe,) = first.task.plan(first.examples, first.split, None, Workshop("cpu")).candidates
+    again = prepare(sources, Settings(**recipe.model_dump(exclude_unset=True)))
+    assert again.task.form == first.task.form and again.task.form.backbone == "resnet18"
 
 
 def test_overfeat_learns(folder):

@@ -90,8 +90,9 @@ def test_people_on_both_sides_are_a_leak(folder):
 def test_evaluating_on_the_people_of_training_is_a_leak(run, folder):
     table = pd.read_parquet(run.path / "predictions.parquet")
     trained = table.query("split == 'train'")["label"].nunique()
-    (leak,) = [one for one in run.evaluate(folder / "people").findings if one.kind == "leakage"]
-    assert leak.severity == "problem" and leak.message.startswith(f"{trained} people")
+    leak = run.evaluate(folder / "people").findings[0]
+    assert (leak.kind, leak.severity) == ("leakage", "problem")
+    assert leak.message.startswith(f"{trained} people")
     assert "leakage" not in {one.kind for one in run.evaluate(folder / "new").findings}
 
 

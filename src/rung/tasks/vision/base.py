@@ -148,7 +148,10 @@ class OnImages(ABC, Generic[S]):
         reuse_freed_memory()
         began, settings, rows = perf_counter(), self.settings, len(split.train)
         values = self.USUAL | {"batch_size": min(_BATCH, rows)} | self.values()
+        # The winner of ``tune`` is read anew with its recipe, and must get the same backbone.
         values["pretrained"] = self.form.pretrained
+        if not self.form.takes_widths:
+            del values["channels"]
         fixed = settings.fixed() | {"model": values["model"]}
         recipe, counts = pacing.recipe_of(values, fixed), {}
         if "epochs" not in fixed and seconds is None:

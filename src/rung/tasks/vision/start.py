@@ -47,6 +47,11 @@ class Form:
         return replace(self, coarsest=32 if extent > _REACH else 16)
 
     @property
+    def takes_widths(self) -> bool:
+        """A published architecture has its own."""
+        return self.backbone == PLAIN or bool(self.guide)
+
+    @property
     def widths(self) -> tuple[int, ...]:
         """The usual ``channels``. Beside a guide, the trunk need not see far."""
         return (16, 32, 64) if self.guide else (16, 32, 64, 128, 128)
