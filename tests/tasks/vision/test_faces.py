@@ -12,8 +12,11 @@ from typer.testing import CliRunner
 
 import rung
 from rung.cli.app import app
+from rung.fit.preparing import prepare
 from rung.nets.vision import load_encoder
 from rung.run import folder as runs
+from rung.settings import Settings
+from rung.task import Sources
 from rung.tasks.vision import start
 from rung.tasks.vision.faces.objective import PersonBatches, triplet_loss
 from tests import made_scenes as made
@@ -85,6 +88,15 @@ def test_the_other_head_on_a_frozen_encoder(folder, tmp_path):
 def test_people_on_both_sides_are_a_leak(folder):
     findings = rung.check(folder / "people", task="faces", test=folder / "people").findings
     assert any(one.kind == "leakage" and "40 people" in one.message for one in findings)
+
+
+def test_a_name_is_one_person_however_it_is_typed_and_a_missing_one_is_counted(folder):
+    paths = sorted((folder / "people").glob("*/*.png"))
+    names = [f"{p.parent.name.upper()} " if p.stem == "1" else p.parent.name for p in paths]
+    table = pd.DataFrame({"path": map(str, paths), "label": [*names[:-1], None]})
+    prepared = prepare(Sources(table), Settings(task="faces"))
+    assert set(prepared.truth) == {"", *(path.parent.name for path in paths)}
+    assert any(one.message.startswith("1 of 160") for one in prepared.examples.notes)
 
 
 def test_evaluating_on_the_people_of_training_is_a_leak(run, folder):

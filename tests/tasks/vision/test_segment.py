@@ -76,3 +76,12 @@ def test_a_coarse_map_is_warped_as_its_image_is():
     torch.testing.assert_close(
         warp.maps(pool(ramp), (32, 48))[inner], pool(warp.images(ramp))[inner]
     )
+
+
+def test_masks_of_stray_colours_are_refused_for_that(tmp_path):
+    rng = np.random.default_rng(0)
+    made.masks(
+        tmp_path, made.scenes(30), lambda m: rng.integers(255, size=(*m.shape, 3), dtype="u1")
+    )
+    with pytest.raises(rung.RungError, match="PNG"):
+        rung.check(tmp_path, task="segment")

@@ -1,17 +1,19 @@
 """Who each photo shows, and whether those people can train and score a network."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rung.data.images import IMAGES
+from rung.data.reading import level_key
 from rung.data.scenes import Marks, Scenes
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Settings
-from rung.tasks import listed
+from rung.tasks import labelled, listed
 from rung.tasks.vision.faces.cropping import cropped
 
 _LEAST_PERSONS = 10
@@ -25,8 +27,12 @@ def scenes_of(source: Any, settings: Settings, target: str | None) -> Scenes:
             raise RungError("Faces have one target: the column that names the person.")
     else:
         found = listed.list_labelled(IMAGES, source, [target], settings)
-    cells = found.table.cells[target]
-    marks = tuple(Marks(label="" if pd.isna(cell) else str(cell).strip()) for cell in cells)
+    written = ("" if pd.isna(cell) else str(cell).strip() for cell in found.table.cells[target])
+    spellings: dict[str, str] = {}
+    names = [spellings.setdefault(level_key(name), name) for name in written]
+    nameless = labelled.unlabelled(found.table, np.array(names, object) != "")
+    found = replace(found, notes=(*found.notes, *nameless))
+    marks = tuple(Marks(label=name) for name in names)
     return Scenes(cropped(found, settings)[0] if settings.detector else found, marks, (target,))
 
 
@@ -44,7 +50,8 @@ def check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, sourc
 
 def seen_before(trained: Iterable[str], names: Iterable[str], part: str) -> tuple[Finding, ...]:
     """People are told apart by their names alone."""
-    both = sorted({*trained} & {*names})
+    known = {*map(level_key, trained)}
+    both = sorted(name for name in {*names} if level_key(name) in known)
     where = "these photos" if part == "new" else part
     message = (
         f"{len(both):,} people are in both training and {where}: {listing(both, most=3)}. So the "

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from rung.data.images.augment import Warp
 from rung.data.images.decoding import allocate, survey_whole
 from rung.data.scenes import Scenes, kind_of, read_masks
-from rung.data.scenes.masks import VOID, Legend, check_binary, spelled, unified
+from rung.data.scenes.masks import MOST_CLASSES, VOID, Legend, check_binary, spelled, unified
 from rung.errors import RungError, listing
 from rung.exhibits import Exhibition
 from rung.graphs import Outside, Portable
@@ -83,7 +83,9 @@ class SegmentTask(OnImages[Schema]):
         raw.usable[list(faults)] = False
         if not raw.usable[raw.given == 0].any() and faults:
             raise RungError(f"No mask can be used. {next(iter(faults.values()))}")
-        strata = reading.rarest([list(one) for one in counts], raw.given)
+        # Too many values would fail the split before the legend could name the cause.
+        few = len(set().union(*counts)) <= MOST_CLASSES
+        strata = reading.rarest([list(one) for one in counts], raw.given) if few else None
         return replace(raw, content=(raw.content, counts, *spelling), strata=strata, worth=_WORTH)
 
     @classmethod
