@@ -8,11 +8,19 @@ import torch
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from sklearn.metrics import f1_score
 
 import rung
+from rung.fit.preparing import prepare
+from rung.jobs import Workshop
 from rung.metrics.detection import overlaps
+from rung.nets.vision import load_encoder
 from rung.nets.vision.boxes import around, iou
 from rung.nets.vision.trunks import centres
+from rung.settings import Settings
+from rung.task import Sources
+from rung.tasks.vision import start
+from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assigned
 from tests import made_scenes as made
 
@@ -71,6 +79,21 @@ def test_boxes_are_in_the_pixels_of_an_image_of_any_size_and_shape(run, tmp_path
     assert Image.open("drawn/big.jpg").size == (240, 180)
 
 
+def test_images_with_no_object_are_scored_by_their_false_boxes(run, tmp_path):
+    made.voc(tmp_path, [(pixels, []) for pixels, _ in made.scenes(6, seed=2)])
+    found, boxes = run.evaluate(tmp_path), run.predict(tmp_path)["objects"]
+    assert list(found.scores) == ["false_boxes_per_image"]
+    assert found.scores["false_boxes_per_image"].value == pytest.approx(boxes.mean())
+    assert boxes.any() and any("No image has an object" in one.message for one in found.findings)
+
+
+def test_an_images_error_counts_a_false_box_of_a_class_that_no_label_has():
+    true = {"boxes": [[0, 0, 9, 9]], "labels": ["a"]}
+    found = {"boxes": [[0, 0, 9, 9]] * 3, "labels": ["a", "b", "b"], "scores": [0.9, 0.8, 0.1]}
+    errors, _ = Boxes(("a", "b"), (1, 2)).errors([true], [found])
+    assert errors == pytest.approx([1 - f1_score([1, 0], [1, 1])])
+
+
 def test_the_cut_can_be_changed_at_prediction(run, folder):
     strict = run.predict(folder / "new", max_boxes=1, min_score=0.2)
     assert strict["boxes"].map(len).max() == 1 < run.predict(folder / "new")["boxes"].map(len).max()
@@ -89,6 +112,18 @@ def test_pictures_never_replace_the_users_photos(run, tmp_path):
 def test_a_run_starts_from_an_earlier_one(run, folder):
     more = QUICK | {"epochs": 1, "learning_rate": 1e-4, "pretrained": str(run.path)}
     assert rung.train(folder / "data", **more).scores["test"]["map50"].value > 0.8
+
+
+def test_a_recipe_given_back_as_settings_keeps_its_pretrained_backbone(tmp_path, monkeypatch):
+    """That is how `tune` trains its winner."""
+    resnet = load_encoder("resnet18", pretrained=False)
+    monkeypatch.setattr(start, "load_encoder", lambda *_: resnet)
+    larger = ((pixels.repeat(2, 0).repeat(2, 1), boxes) for pixels, boxes in made.scenes(12))
+    sources = Sources(made.yolo(tmp_path, larger))
+    first = prepare(sources, Settings(epochs=1))
+    (recipe,) = first.task.plan(first.examples, first.split, None, Workshop("cpu")).candidates
+    again = prepare(sources, Settings(**recipe.model_dump(exclude_unset=True)))
+    assert again.task.form == first.task.form and again.task.form.backbone == "resnet18"
 
 
 def test_overfeat_learns(folder):
