@@ -343,3 +343,12 @@ def test_the_official_adult_files():
     run = rung.train(files[0], "income", test=files[1], work=0.1)
     assert accuracy(run) > 0.85
     assert "'>50K.'" in messages(run, "input")
+
+
+@pytest.mark.parametrize("side", ["dev", "test"])
+def test_columns_of_one_value_are_left_out_beside_a_held_out_file(side):
+    dull = {"zero": 0, "word": "same", "empty": None, "day": "2024-03-01"}
+    later = sales(80, seed=1).assign(zero=1)
+    run = rung.train(sales(200).assign(**dull), "sold", **{side: later}, **QUICK)
+    plain = rung.train(sales(200), "sold", **{side: later}, **QUICK)
+    assert run.ladder == plain.ladder

@@ -110,9 +110,12 @@ class TableTask:
         limit = (
             _MOST_ROWS_FOR_FOLDS if dense.on_engine(settings) else _MOST_ROWS_FOR_FOLDS_IN_THE_LOOP
         )
+        inputs = table_columns.input_names(tables[0], settings)
+        # A column with one value is not read from the later files.
+        inputs = [name for name in inputs if name in tables[-1].columns]
         return replace(
             raw,
-            digests=row_digests(tables, table_columns.input_names(tables[0], settings)),
+            digests=row_digests(tables, inputs),
             folds=dense.FOLDS if tables[0].rows <= limit else 0,
         )
 
