@@ -1,0 +1,113 @@
+"""The pages with examples run as they are written, and show what they say that they show."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+import rung
+from tests.docs import pages
+from tests.docs.following import PUBLIC_DATA, Reader, excerpt
+from tests.made import real
+
+ONE_NETWORK = {"trials": 1, "folds": 0, "work": 0.003}
+FOLLOWED = {
+    "README",
+    "tutorial",
+    "own-model",
+    "new-task",
+    "bias-and-variance",
+    "transfer",
+    "parity",
+}
+
+
+def follow(name, **smaller):
+    (page,) = (page for page in pages.PAGES if page.stem == name)
+    for data in PUBLIC_DATA.get(page.name, ()):
+        real(data)
+    with Reader(page, smaller) as reader:
+        reader.follow()
+    return reader
+
+
+def errors(name):
+    return {one.rung: one.error for one in rung.load(Path("runs", name)).ladder}
+
+
+def kinds(name):
+    return {one.kind for one in rung.load(Path("runs", name)).findings}
+
+
+def test_every_page_that_shows_a_session_is_followed():
+    shown = (p for p in pages.PAGES if any(one.language == "console" for one in pages.blocks(p)))
+    assert {page.stem for page in shown} <= FOLLOWED
+
+
+def test_the_readme():
+    follow("README", **ONE_NETWORK)
+    assert "mismatch" in kinds("wine")
+    assert errors("better")["test"] < errors("wine")["test"]
+
+
+def test_the_tutorial():
+    reader = follow("tutorial", **ONE_NETWORK)
+    assert "shift" in kinds("shifted")
+    assert rung.load("runs/better").summary.improvement.steps
+    scored = pd.read_csv("scored.csv")
+    assert (scored["digit"] == scored["prediction"]).mean() > 0.8
+    assert Path("runs/better/export/model.onnx").exists()
+    (answer,) = next(json.loads(one) for one in reader.printed if one[:1] == "{")["predictions"]
+    assert answer["prediction"] == scored["prediction"][0]
+
+
+def test_your_own_model():
+    names = follow("own-model").names
+    assert names["run"].summary.task == "dataset"
+    assert names["run"].scores["test"]["accuracy"].value > 0.85
+    assert (names["first"].severity, names["first"].kind) == ("problem", "loss-mismatch")
+    assert set(names["check"].wrong) == {"1.weight", "1.bias"}
+
+
+def test_a_new_task():
+    reader = follow("new-task", epochs=15)
+    summary = json.loads(Path("runs/trees/summary.json").read_text(encoding="utf-8"))
+    assert summary["scores"]["test"]["r2"]["value"] > 0.3
+    assert Path("runs/trees/report.html").exists()
+    (answer,) = json.loads(reader.printed[-1])["predictions"]
+    assert answer["prediction"] == pytest.approx(0.511, abs=0.06)
+
+
+def test_bias_against_variance():
+    follow("bias-and-variance", folds=0, work=0.03)
+    linear, free, sparse = map(errors, ("linear", "free", "sparse"))
+    assert "bias" in kinds("linear") and linear["train"] > 0.12
+    assert "variance" in kinds("free") and free["train"] < 0.02
+    assert sparse["dev"] - sparse["train"] < 0.6 * (free["dev"] - free["train"])
+
+
+def test_transfer_from_few_photos():
+    if not isinstance(try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str):
+        pytest.skip("The weights of ResNet-18 have not been downloaded")
+    follow("transfer", image_size=48, epochs=1, batch_size=20, trials=1, learning_rate=0.01)
+    assert errors("pretrained")["test"] < errors("scratch")["test"]
+
+
+def test_depth_against_width():
+    (table,) = follow("parity").printed
+    means = [
+        np.mean([float(cell.rstrip("%")) for cell in line.split()[-5:]])
+        for line in table.splitlines()[1:]
+    ]
+    narrow, _, wide, deep, widest = means
+    assert deep > wide and widest > narrow and min(deep, widest) > 90
+
+
+def test_an_excerpt_keeps_the_paragraphs_that_the_page_shows():
+    printed = "\n  Data x\n\n  Error y\n\n  train 1\n  dev 2\n\n  note z\n\n  Next w\n\n"
+    assert excerpt(printed, "  ...\n  train 9\n  ...\n") == "  ...\n  train 1\n  dev 2\n  ...\n"
+    assert excerpt(printed, "  old\n") == printed.strip("\n") + "\n"
+    assert excerpt(printed, "") == ""
