@@ -13,7 +13,7 @@ from tests.docs import pages
 from tests.docs.following import PUBLIC_DATA, Reader, excerpt
 from tests.made import real
 
-ONE_NETWORK = {"trials": 1, "folds": 0, "work": 0.003}
+ONE_NETWORK = {"trials": 1, "folds": 0, "work": 0.003, "hidden": [32]}
 FOLLOWED = {
     "README",
     "tutorial",
@@ -92,7 +92,7 @@ def test_bias_against_variance():
 def test_transfer_from_few_photos():
     if not isinstance(try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str):
         pytest.skip("The weights of ResNet-18 have not been downloaded")
-    follow("transfer", image_size=48, epochs=1, batch_size=20, trials=1, learning_rate=0.01)
+    follow("transfer", image_size=32, epochs=1, batch_size=20, trials=1, learning_rate=0.01)
     assert errors("pretrained")["test"] < errors("scratch")["test"]
 
 

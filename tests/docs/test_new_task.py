@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import rung
 from docs.examples.graph import GraphTask
 from rung.tasks import TASKS
 from tests import test_contract
@@ -45,10 +46,10 @@ def graph(folder):
     )
 
 
-@pytest.fixture(scope="module")
-def fixture(tmp_path_factory):
+@pytest.fixture(scope="module", params=[graph])
+def fixture(request, tmp_path_factory):
     with patch.dict(TASKS, graph=GraphTask):
-        yield graph(tmp_path_factory.mktemp("data"))
+        yield request.param(tmp_path_factory.mktemp("data"))
 
 
 def test_the_order_of_edges_and_the_names_of_nodes_mean_nothing(run):
@@ -56,3 +57,18 @@ def test_the_order_of_edges_and_the_names_of_nodes_mean_nothing(run):
     same, renamed, other = found["probability_star"]
     assert renamed == pytest.approx(same, abs=1e-5)
     assert other != pytest.approx(same, abs=1e-5)
+
+
+def test_it_is_tuned_improved_and_compared(fixture):
+    tuned = rung.tune(fixture.data, trials=2, **fixture.settings)
+    assert len(tuned.tuning.trials) == 2
+    stuck = rung.train(fixture.data, **fixture.settings | {"learning_rate": 1e-7, "epochs": 20})
+    better = rung.improve(stuck, rounds=1)
+    assert "learning_rate" in better.summary.improvement.steps[0].change
+    assert len(rung.compare(tuned, stuck).pairs) == 1
+
+
+@pytest.mark.parametrize("idle", [{"norm": "batch"}, {"mixup": 0.2}, {"flip": 0.5}])
+def test_a_setting_without_effect_is_refused(fixture, idle):
+    with pytest.raises(rung.RungError, match=f"The setting {next(iter(idle))}"):
+        rung.train(fixture.data, **fixture.settings, **idle)

@@ -35,7 +35,9 @@ def check_line(line):
     command, rest = resolved(pages.words(line))
     if "--help" not in rest:
         parsed = command.make_context("rung", list(rest)).params
-        validated(assignments(parsed.get("pairs") or ()))
+        for one in command.params:
+            if "--set" in one.opts:
+                validated(assignments(parsed[one.name] or ()))
 
 
 def check_mention(words):
