@@ -1,5 +1,6 @@
 """From your own files to a trained network, a ladder of errors and the next thing worth doing."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -73,7 +74,13 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("rung")
     if name not in __all__:
         raise AttributeError(f"module 'rung' has no attribute {name!r}")
-    return getattr(import_module(f"rung.{_HOMES.get(name, 'api.verbs')}"), name)
+    collecting = gc.isenabled()
+    gc.disable()  # Importing makes a million objects that all stay, and the collector rereads them.
+    try:
+        return getattr(import_module(f"rung.{_HOMES.get(name, 'api.verbs')}"), name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,7 @@
 """The command line: it parses, calls the api and prints."""
 
+import atexit
+import gc
 import sys
 
 from rung.cli import (  # noqa: F401 (add commands)
@@ -20,6 +22,8 @@ from rung.errors import RungError
 
 
 def main() -> None:
+    # Python would otherwise spend a second at exit looking for garbage among torch's modules.
+    atexit.register(gc.freeze)
     try:
         with showing_progress():
             app(prog_name="rung")
