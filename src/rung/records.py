@@ -9,6 +9,9 @@ from pydantic_core import to_json
 Severity = Literal["problem", "warning", "note"]
 Label = bool | int | float | str
 IN_MEMORY = "data in memory"
+FITTED = "fitted"
+"""In the ``attrs`` of examples' properties: those that a model made. Training examples get them
+from other folds, so they differ from new examples' with no shift in the data."""
 
 
 def as_json(record: Any, *, ascii_only: bool = False) -> bytes:

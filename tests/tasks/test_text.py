@@ -77,6 +77,12 @@ def test_free_text_among_other_columns_is_used(tmp_path):
     assert list(rung.load(run.path).predict(new)["prediction"]) == ["yes", "no", "no"]
 
 
+def test_the_score_of_a_text_column_is_no_shift():
+    frame = pd.read_csv(real("tables/titanic.csv")).sample(frac=1, random_state=0)
+    found = rung.check(frame[:600], target="Survived", dev=frame[600:]).findings
+    assert "shift" not in [one.kind for one in found]
+
+
 def test_a_frozen_encoder_keeps_its_weights_and_needs_its_folder_no_more(tmp_path):
     from safetensors.torch import load_file
 

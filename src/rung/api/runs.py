@@ -62,7 +62,7 @@ class Run(Results):
         """``arguments`` are the caller's own, for which a strange keyword may be a slip."""
         for key in reading.keys() - Settings.model_fields.keys():
             raise unknown("argument", key, [*arguments, "device", *Reading.model_fields])
-        if given := {key: one for key, one in with_detector(reading).items() if one is not None}:
+        if given := {key: one for key, one in reading.items() if one is not None}:
             return Shipped.of(self._stored, self._module, given)
         return self._plain
 
@@ -177,11 +177,3 @@ def destination(out: str | Path | None) -> Path | None:
     if not isinstance(out, str | os.PathLike | None):
         raise RungError(f"Give a path to write to, and not a {type(out).__name__}.")
     return None if out is None else Path(out).expanduser()
-
-
-def with_detector(settings: dict[str, Any]) -> dict[str, Any]:
-    """The run that crops faces, by its full path."""
-    if not isinstance(run := settings.get("detector"), Run | str | os.PathLike) or run == "":
-        return settings
-    path = run.path if isinstance(run, Run) else Path(run).expanduser()
-    return settings | {"detector": str(path.resolve())}

@@ -9,7 +9,7 @@ import pandas as pd
 from torch import nn
 
 from rung.api.results import Checked, Evaluated
-from rung.api.runs import Run, destination, with_detector
+from rung.api.runs import Run, destination
 from rung.data import pairs
 from rung.errors import RungError
 from rung.exporting.record import Export
@@ -136,7 +136,7 @@ def gather(
     if not isinstance(model, str | nn.Module | None):
         raise RungError(f"model is a name or an instance of nn.Module, so not {model!r}.")
     module = model if isinstance(model, nn.Module) else None
-    named = {"target": target, "model": model if module is None else OWN, **with_detector(keywords)}
+    named = {"target": target, "model": model if module is None else OWN, **keywords}
     named |= {
         key: os.fspath(part) for key, part in (("dev", dev), ("test", test)) if _is_path(part)
     }

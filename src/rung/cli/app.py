@@ -54,7 +54,6 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Strict = Annotated[bool, Option("--strict", help="Exit with 3 on a finding that is a problem.")]
 NoExamples = Annotated[bool, Option("--no-examples", help="Leave your data out of the report.")]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
-Crop = Annotated[str | None, Option(metavar="RUN", help="For faces: a run of detect to crop with.")]
 NewRun = Annotated[Path | None, Option(metavar="RUN", help="By default, a new folder in runs/.")]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung import files
 from rung.data.reading import level_key, read_table
 from rung.data.table import find_column
 from rung.errors import RungError
@@ -29,7 +30,7 @@ def revisit(stored: folder.Stored, sources: Sources, changes: Settings, tags: An
     summary = replace(
         before, ladder=after.ladder, gaps=after.gaps, findings=after.findings, advice=after.advice
     )
-    folder.replace_files(stored.path, results.diagnosis_files(summary, found))
+    files.write_together(stored.path, results.diagnosis_files(summary, found))
 
 
 def read_tags(source: Any, ids: np.ndarray) -> pd.DataFrame:

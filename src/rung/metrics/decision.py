@@ -106,6 +106,8 @@ def covering(
     That is a mask [examples, classes] of the classes in each set, or the ends [examples, 2] of
     each interval. ``predictions`` are calibrated.
     """
+    if isinstance(coverage, str):
+        raise RungError(f"coverage is a number between 0 and 1, and not the text {coverage!r}.")
     if not 0 < coverage < 1:
         hint = f" For {coverage:g}%, give {coverage / 100:g}." if 1 < coverage < 100 else ""
         raise RungError(f"--coverage lies between 0 and 1, so it is not {coverage:g}.{hint}")

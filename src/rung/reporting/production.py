@@ -17,7 +17,7 @@ def production_text(
 ) -> str:
     parts = []
     for one in runs:
-        counts = f"{figures.counted(one.predictions, 'prediction')}, {one.labelled:,} with a label"
+        counts = f"{figures.counted(one.predictions, 'prediction')}, {one.labeled:,} with a label"
         parts += [
             [wrapped("Run", f"{one.run}: {counts}")],
             ladder_lines(one.metric, one.metric in shares, one.ladder, one.gaps),

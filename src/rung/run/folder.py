@@ -118,10 +118,6 @@ def write(
     files.write_together(path, contents)
 
 
-def replace_files(path: Path, contents: Mapping[str, bytes]) -> None:
-    files.write_together(path, contents)
-
-
 @dataclass(frozen=True, eq=False)
 class Stored:
     """A run on disk. Each part is read when it is first needed.

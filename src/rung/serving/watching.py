@@ -53,10 +53,6 @@ class Standing:
     advice: str
     drift: Drift
 
-    @property
-    def labelled(self) -> int:
-        return self.labeled
-
 
 class Recent:
     """The last inputs and their values, for a server without a log."""

@@ -219,6 +219,7 @@ def other_columns(tables: Sequence[Table], taken: Sequence[str]) -> pd.DataFrame
         for name, column in tables[0].columns.items()
         if column.type.kind in ("number", "date", "category")
         and name.strip().casefold() not in skipped
+        and all(name in table.columns for table in tables)
     }
 
     def frame(table: Table) -> pd.DataFrame:

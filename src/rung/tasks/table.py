@@ -28,7 +28,7 @@ from rung.metrics import Decision
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
 from rung.nets.summary import summarise, summarise_dense
-from rung.records import Layer, Role, Shown
+from rung.records import FITTED, Layer, Role, Shown
 from rung.run import folder
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
@@ -298,7 +298,10 @@ class TableTask:
         return summarise(network, (torch.zeros(2, self.layout.numbers), codes))
 
     def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        return table_views.columns(self.schema.fields, examples.inputs.values, rows)
+        table = table_views.columns(self.schema.fields, examples.inputs.values, rows)
+        if self.scorers:
+            table.attrs[FITTED] = [name for scorer in self.scorers for name in scorer.names]
+        return table
 
     def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return table_views.vectors(self.schema.fields, examples.inputs.values, rows)

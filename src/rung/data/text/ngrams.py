@@ -95,9 +95,11 @@ def presence(bags: Tokenised, size: int) -> sparse.csr_matrix:
 
 def weighted(counts: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matrix:
     """With each column times its weight, and then each row of unit length."""
-    scaled = counts.multiply(weights[None].astype(np.float32)).tocsr()
-    lengths = np.sqrt(np.asarray(scaled.power(2).sum(axis=1)))
-    return scaled.multiply(1 / np.maximum(lengths, 1e-12)).tocsr()
+    scaled = counts.data * weights[counts.indices].astype(np.float32)
+    owners = np.repeat(np.arange(counts.shape[0], dtype=np.int32), np.diff(counts.indptr))
+    lengths = np.sqrt(np.bincount(owners, scaled**2, counts.shape[0]))
+    scaled /= np.maximum(lengths, 1e-12).astype(np.float32)[owners]
+    return sparse.csr_matrix((scaled, counts.indices, counts.indptr), counts.shape)
 
 
 def rarity(counts: sparse.csr_matrix) -> np.ndarray:

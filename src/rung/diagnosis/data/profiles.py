@@ -13,6 +13,7 @@ import pandas as pd
 
 from rung.diagnosis.data.grid import Grid, Kind, affordable_rows
 from rung.diagnosis.data.wording import percent
+from rung.records import FITTED
 
 LEVEL = 0.001  # The chance that any column of unshifted data is called shifted.
 MATTERS = 0.1
@@ -58,7 +59,8 @@ class ColumnShift:
 
 def profile(properties: pd.DataFrame, groups: np.ndarray | None = None) -> Profile:
     """Examples of one of the ``groups`` count for less, as far as they are alike."""
-    grid, groups = _sampled(properties, groups)
+    plain = properties.drop(columns=properties.attrs.get(FITTED, []))
+    grid, groups = _sampled(plain, groups)
     if not len(grid):
         return Profile(())
     ordered = np.sort(grid.values, axis=0)

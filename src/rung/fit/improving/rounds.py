@@ -42,7 +42,7 @@ def improve(
 ) -> Path:
     began = perf_counter()
     if stored.summary.interrupted:
-        resume = f"rung {places.begun_by(stored.path)} --resume --out {stored.path}"
+        resume = folder.resume_command(stored.path)
         raise RungError(f"{stored.path} was stopped. First: {resume}")
     if out is not None and out.resolve().is_relative_to(stored.path.resolve()):
         raise RungError(f"improve leaves {stored.path} as it is. Give an --out outside it.")

@@ -145,7 +145,8 @@ def tags_of(tags: Sequence[str], settings: Settings) -> Tags:
     if len(distinct) > settings.max_classes:
         raise RungError(
             f"The words have {len(distinct):,} distinct tags, and the limit is "
-            f"{settings.max_classes:,}. Give the number of the column of tags with --target."
+            f"{settings.max_classes:,}. Give the number of the column of tags with --target, "
+            "or raise the limit with --set max_classes=N."
         )
     if not entities:
         return Tags(tuple(sorted(distinct)), False)

@@ -123,12 +123,13 @@ def _input_column(table: Table, target: str, settings: Settings) -> str:
     taken = {target, *(find_column(name, table.header, table.source) for name in named)}
     others = [name for name in table.header if name not in taken]
     texts = [name for name in others if table.columns[name].type.kind == "text"]
-    if len(texts or others) != 1:
+    likely = texts or [name for name in others if table.columns[name].type.kind != "id"] or others
+    if len(likely) != 1:
         raise RungError(
             f"Say which column of {table.source} holds the inputs, with --set text_column=NAME. "
             f"Beside the target it has {listing(others) or 'none'}."
         )
-    return (texts or others)[0]
+    return likely[0]
 
 
 def read_labelled(source: Any, origin: Origin, settings: Settings) -> Pairs:

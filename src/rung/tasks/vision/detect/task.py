@@ -68,11 +68,14 @@ class DetectTask(OnImages[Schema]):
     def read(sources: Sources, settings: Settings) -> Raw:
         checks.check_settings(settings, "detection", scope.BOXES)
         model = model_of(settings, MODELS)
-        found = reading.gathered(
-            sources,
-            settings,
-            lambda source, main: read_boxes(source, settings, main.names if main else ()),
-        )
+
+        def boxes(source: Any, main: Scenes | None) -> Scenes:
+            if main is None:
+                return read_boxes(source, settings)
+            classes = {box.label for marks in main.marks for box in marks.boxes}
+            return read_boxes(source, settings, main.names, sorted(classes))
+
+        found = reading.gathered(sources, settings, boxes)
         size, grey = survey_whole(found.training)
         if model == OVERFEAT:
             scope.refuse(settings, ("backbone", "pretrained", "channels", "dropout"), "overfeat")
@@ -118,7 +121,7 @@ class DetectTask(OnImages[Schema]):
         return task, task.marked(content.opened)
 
     def scenes(self, source: Any) -> Scenes:
-        return read_boxes(source, self.settings, self.schema.numbered)
+        return read_boxes(source, self.settings, self.schema.numbered, self.answers.classes)
 
     def marked(self, opened: reading.Opened) -> Examples:
         frames, truth = opened.frames, [labels.truth_of(one) for one in opened.marks]
