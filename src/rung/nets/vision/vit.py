@@ -14,6 +14,8 @@ from torch.nn import functional as F
 from rung.nets.vision.blocks import standardised
 from rung.nets.vision.encoder import Encoder, nearest_multiple, pooled_tokens
 
+_HAS_BOTH = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+
 # From the names in DINOv2's published weights to those here, applied in order.
 _RENAMED = (
     (r"^dinov2\.", ""),
@@ -29,6 +31,24 @@ _RENAMED = (
 )
 
 
+class TokenLinear(nn.Linear):
+    """For inference on several threads of a CPU it runs as a 1×1 convolution.
+
+    PyTorch gives that to oneDNN, and a float32 product to MKL, which is slower on AMD's processors.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:  # [n, tokens, width]
+        plain = x.is_cpu and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        if (
+            not (_HAS_BOTH and plain and torch.get_num_threads() > 1)
+            or torch.compiler.is_compiling()
+        ):
+            return super().forward(x)
+        channels_last = x[:, :, None].permute(0, 3, 1, 2)
+        found = F.conv2d(channels_last, self.weight[:, :, None, None], self.bias)
+        return found.permute(0, 2, 3, 1)[:, :, 0]
+
+
 class Block(nn.Module):
     """Attention, then a dense net on each token. Each adds to the tokens, scaled by channel."""
 
@@ -36,12 +56,12 @@ class Block(nn.Module):
         super().__init__()
         self.heads = heads
         self.norm1 = nn.LayerNorm(width, epsilon)
-        self.qkv = nn.Linear(width, 3 * width)
-        self.mix = nn.Linear(width, width)
+        self.qkv = TokenLinear(width, 3 * width)
+        self.mix = TokenLinear(width, width)
         self.scale1 = nn.Parameter(torch.ones(width))
         self.norm2 = nn.LayerNorm(width, epsilon)
-        self.fc1 = nn.Linear(width, hidden)
-        self.fc2 = nn.Linear(hidden, width)
+        self.fc1 = TokenLinear(width, hidden)
+        self.fc2 = TokenLinear(hidden, width)
         self.scale2 = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:  # [n, tokens, width]
