@@ -64,7 +64,7 @@ def test_shifted_odds_are_mended_as_by_logistic_regression_and_no_choice_changes
     dev = world(0, 4000, prior=-3, tilt=2.5)
     found = calibrate(BINARY, dev, class_weighted=True)
     logit = np.diff(np.log(dev.predictions))
-    oracle = LogisticRegression(C=1e9, tol=1e-8).fit(logit, dev.truth[:, 0])
+    oracle = LogisticRegression(tol=1e-8).fit(logit, dev.truth[:, 0], np.full(len(logit), 1e9))
     shipped = calibrated(found.decision, BINARY, dev.predictions)
     np.testing.assert_allclose(shipped, oracle.predict_proba(logit), atol=2e-3)
     assert np.array_equal(

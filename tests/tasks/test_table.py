@@ -77,8 +77,8 @@ def test_weighted_logistic_regression_matches_scikit_learn():
     weights = {"weight": "w", "class_weight": {"yes": 3}}
     run = rung.train(frame, "sold", trials=1, folds=0, **plain, **weights)
     rows, test = (frame.iloc[measured(run, split).id] for split in ("train", "test"))
-    oracle = LogisticRegression(C=1e9, class_weight={"Yes": 3}, tol=1e-8)
-    oracle.fit(rows[["size"]], rows.sold, rows.w)
+    oracle = LogisticRegression(class_weight={"Yes": 3}, tol=1e-8)
+    oracle.fit(rows[["size"]], rows.sold, 1e9 * rows.w)
     expected = oracle.predict_proba(frame[["size"]])[:, 1]
     np.testing.assert_allclose(run.predict(frame).probability_Yes, expected, atol=0.01)
     chosen = run.predict(test).prediction

@@ -55,7 +55,8 @@ def _likeness(task: Task, examples: Examples, split: Split, seed: int) -> np.nda
     sides = [np.sort(rng.permutation(rows)[:_MOST_ROWS]) for rows in (split.train, split.dev)]
     vectors = np.vstack([task.vectors(examples, rows) for rows in sides])
     from_dev = np.repeat([False, True], [len(rows) for rows in sides])
-    model = LogisticRegression(C=0.1, max_iter=300).fit(vectors, from_dev)
+    # Weights of 0.1 make the penalty ten times as strong, as no argument does in every release.
+    model = LogisticRegression(max_iter=300).fit(vectors, from_dev, np.full(len(vectors), 0.1))
     parts = np.array_split(split.train, -(-len(split.train) // _ROWS_AT_ONCE))
     logits = np.concatenate([model.decision_function(task.vectors(examples, p)) for p in parts])
     odds = np.exp(logits - logits.max())

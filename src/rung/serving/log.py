@@ -129,7 +129,7 @@ def corrected(entries: Sequence[tuple[str, Any, Any]]) -> Change:
 
 def _connect(path: Path) -> sqlite3.Connection:
     uri = f"{path.resolve().as_uri()}?mode=rw"
-    database = sqlite3.connect(uri, _PATIENCE, uri=True, check_same_thread=False)
+    database = sqlite3.connect(uri, timeout=_PATIENCE, uri=True, check_same_thread=False)
     database.execute("PRAGMA trusted_schema = OFF")
     return database
 

@@ -158,6 +158,7 @@ def _clock(parts: pa.StructArray) -> np.ndarray:
 
 def _midnight(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
     months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
-    first, after = (start.astype("datetime64[D]").astype(float) for start in (months, months + 1))
+    starts = months, months + np.timedelta64(1, "M")
+    first, after = (start.astype("datetime64[D]").astype(float) for start in starts)
     valid = (year >= 1000) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= after - first)
     return np.where(valid, (first + day - 1) * DAY, np.nan)

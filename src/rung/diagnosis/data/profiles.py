@@ -59,7 +59,7 @@ class ColumnShift:
 
 def profile(properties: pd.DataFrame, groups: np.ndarray | None = None) -> Profile:
     """Examples of one of the ``groups`` count for less, as far as they are alike."""
-    plain = properties.drop(columns=properties.attrs.get(FITTED, []))
+    plain = properties.drop(columns=properties.attrs.get(FITTED, []), errors="ignore")
     grid, groups = _sampled(plain, groups)
     if not len(grid):
         return Profile(())

@@ -40,8 +40,9 @@ def linear(
         shares, seen = np.zeros((len(others), len(head.classes))), np.unique(labels[known])
         shares[:, seen.astype(int)] = 1.0
         if len(seen) > 1:
-            model = LogisticRegression(C=_C, max_iter=1_000, tol=1e-3 / len(train) ** 0.25)
-            shares[:, seen.astype(int)] = model.fit(inputs[known], labels[known]).predict_proba(new)
+            model = LogisticRegression(max_iter=1_000, tol=1e-3 / len(train) ** 0.25)
+            model.fit(inputs[known], labels[known], np.full(len(labels[known]), float(_C)))
+            shares[:, seen.astype(int)] = model.predict_proba(new)
         columns.append(shares)
     return np.hstack(columns)
 
