@@ -41,7 +41,7 @@ def linear(
         shares[:, seen.astype(int)] = 1.0
         if len(seen) > 1:
             model = LogisticRegression(max_iter=1_000, tol=1e-3 / len(train) ** 0.25)
-            model.fit(inputs[known], labels[known], np.full(len(labels[known]), float(_C)))
+            model.fit(inputs[known], labels[known], np.full(len(labels[known]), _C))
             shares[:, seen.astype(int)] = model.predict_proba(new)
         columns.append(shares)
     return np.hstack(columns)
