@@ -1,5 +1,7 @@
 """The faults that a user can mend. Any other exception is a bug in rung."""
 
+import shlex
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -19,9 +21,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> RungError:
 
 
 def missing_extra(feature: str, extra: str) -> RungError:
-    return RungError(
-        f"{feature} needs the extra {extra!r}. In rung's folder, run: pip install '.[{extra}]'"
-    )
+    """This Python's own pip finds rung installed, however that was done, and adds what it lacks."""
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"rung[{extra}]"])
+    return RungError(f"{feature} needs the extra {extra!r}. Run: {command}")
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:

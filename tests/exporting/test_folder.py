@@ -166,7 +166,7 @@ def test_a_diverged_run_is_refused(run):
 
 def test_a_missing_extra_gives_its_command(run, monkeypatch, caplog):
     monkeypatch.setattr(exported, "find_spec", lambda name: None)
-    with pytest.raises(rung.RungError, match=r"pip install '.\[export\]'"):
+    with pytest.raises(rung.RungError, match=r"pip install 'rung\[export\]'"):
         rung.export(run)
     assert on_onnx(shipped(run)) is None
-    assert "pip install '.[export]'" in caplog.text
+    assert "pip install 'rung[export]'" in caplog.text

@@ -248,5 +248,5 @@ def test_stopping_finishes_the_requests_in_flight(table, monkeypatch):
 
 def test_a_missing_extra_gives_the_command_that_installs_it(table, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    with pytest.raises(rung.RungError, match=r"pip install '\.\[serve\]'"):
+    with pytest.raises(rung.RungError, match=r"pip install 'rung\[serve\]'"):
         rung.serve(table, port=0, wait=False)

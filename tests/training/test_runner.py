@@ -96,7 +96,7 @@ def test_tensorboard_reads_the_curves(tmp_path):
 
 def test_without_tensorboard_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch.utils.tensorboard", None)
-    with pytest.raises(RungError, match=r"pip install '.\[tensorboard\]'"):
+    with pytest.raises(RungError, match=r"pip install 'rung\[tensorboard\]'"):
         Toy(recipe()).run(Workshop(tensorboard=tmp_path))
 
 

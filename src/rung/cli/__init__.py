@@ -32,5 +32,5 @@ def main() -> None:
         sys.exit(2)
     except MemoryError:
         way = "Give less data, or a smaller batch_size or image_size"
-        print(f"rung: Ran out of memory. {way}: see docs/limits.md.", file=sys.stderr)
+        print(f"rung: Ran out of memory. {way}.", file=sys.stderr)
         sys.exit(2)

@@ -12,7 +12,9 @@ from rung.settings.parsing import assignments, check_keys, split_pairs
 from rung.settings.reference import FLAGS, flag
 
 Command = Callable[..., None]
-_SET = typer.Option("--set", metavar="KEY=VALUE", help="Any setting of docs/settings.md.")
+_SET = typer.Option(
+    "--set", metavar="KEY=VALUE", help="Any setting. python -m rung.settings.reference lists them."
+)
 
 
 def _parameter(name: str, annotation: Any) -> inspect.Parameter:

@@ -1,6 +1,7 @@
 """The reference page of the settings: ``python -m rung.settings.reference > docs/settings.md``."""
 
 import json
+from contextlib import suppress
 from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -73,4 +74,5 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    print(page())
+    with suppress(BrokenPipeError):
+        print(page(), flush=True)

@@ -201,7 +201,7 @@ def test_a_refusal_leaves_no_folder_and_shows_no_password(options, words):
 
 def test_a_missing_driver_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(rung.RungError, match=r"pip install '\.\[postgres\]'"):
+    with pytest.raises(rung.RungError, match=r"pip install 'rung\[postgres\]'"):
         rung.tune(sales(60), "sold", storage="postgresql:///rung")
 
 

@@ -226,7 +226,7 @@ def test_missing_weights_are_never_left_random(transformers, tmp_path):
 def test_without_transformers_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     (tmp_path / "config.json").write_text('{"model_type": "vit"}')
-    with pytest.raises(RungError, match=r"pip install '\.\[hub\]'"):
+    with pytest.raises(RungError, match=r"pip install 'rung\[hub\]'"):
         load_encoder(str(tmp_path), False)
 
 
