@@ -6,6 +6,7 @@ from rung.diagnosis.record import Analysis
 from rung.fit.measuring import Fitted
 from rung.fit.probing import flags
 from rung.nets.own import OWN
+from rung.settings import Recipe
 from rung.task import Advising, Generating, Plan, Unrestrained
 
 
@@ -20,7 +21,7 @@ def clues_of(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks)
         known = task.against_mismatch(prepared.examples, prepared.split)
     return Clues(
         bias_remedy=_against_bias(fitted, plan, analysis),
-        variance_remedy=f"regularise more, as with {flags(plan.probing.steadier(recipe))}",
+        variance_remedy=_against_variance(recipe, plan),
         harmless_variance=task.variance_advice() if isinstance(task, Unrestrained) else None,
         mismatch_remedy=known,
         curve=analysis.curve,
@@ -35,6 +36,14 @@ def clues_of(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks)
         giving=" as dev=" if task.intake().kind == "tensor" else Clues.giving,
         has_answers=not isinstance(task, Generating | Unrestrained),
     )
+
+
+def _against_variance(recipe: Recipe, plan: Plan) -> str:
+    """A head's decay is so far above a whole network's that, given alone, it looks like a slip."""
+    remedy = f"regularise more, as with {flags(plan.probing.steadier(recipe))}"
+    if recipe.frozen and recipe.weight_decay >= 1:
+        return f"{remedy} (the best head has a decay of {recipe.weight_decay:g})"
+    return remedy
 
 
 def _against_bias(fitted: Fitted, plan: Plan, analysis: Analysis) -> str:

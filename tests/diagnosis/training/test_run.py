@@ -99,3 +99,15 @@ def test_dead_units_alone_are_as_grave_as_the_loss_that_is_left(digits, left, se
     after = survey(objective, [batch])
     (one,) = suspects(Evidence(HEALTHY, (), False, 2000, before, after, after.loss / left))
     assert (one.finding.kind, one.finding.severity) == ("dead-units", severity)
+
+
+@pytest.mark.parametrize(
+    ("frozen", "decay", "kinds"),
+    [(True, 15, []), (True, 300, ["bias"]), (False, 15, ["learning-rate-low", "bias"])],
+)
+def test_the_usual_recipe_of_a_frozen_head_is_no_suspect(digits, frozen, decay, kinds):
+    recipe = HEALTHY.changed(hidden=(), frozen=frozen, learning_rate=0.001, weight_decay=decay)
+    objective = Supervised(DenseNet(Layout(64), 10, recipe, torch.Generator()), HEADS, recipe)
+    seen = survey(objective, [Batch((digits[0],), digits[1][:, None].float(), torch.ones(640, 1))])
+    found = suspects(Evidence(recipe, (), False, 600, seen, seen, seen.loss / 0.3))
+    assert [one.finding.kind for one in found] == kinds

@@ -15,6 +15,7 @@ USUAL_RATES = {"adamw": 0.003, "adam": 0.003, "rmsprop": 0.002, "momentum": 0.02
 USUAL_RATES["muon"] = USUAL_RATES["adamw"]
 ODD_RATE, WILD_RATE = 6, 30  # times the usual one, either way
 FEW_STEPS, ENOUGH_STEPS, FEW_EPOCHS = 100, 1500, 4
+HEAD_DECAY = 30.0  # A head has many features and few steps, so a decay of up to 20 is usual.
 POOR, FITTED, WELL_FITTED, BY_HEART = 0.85, 0.5, 0.1, 0.05  # shares of the loss by chance
 
 
@@ -51,7 +52,7 @@ class Evidence:
 
     @property
     def usual_rate(self) -> float:
-        linear = len(self.before.weighted) < 2
+        linear = len(self.before.weighted) < 2 and not self.recipe.frozen
         return USUAL_RATES[self.recipe.optimizer] * (5 if linear else 1)
 
     @property
@@ -172,6 +173,8 @@ def _restraint(evidence: Evidence) -> Iterator[Suspect]:
     recipe = evidence.recipe
     bars = {"l1": 1e-3, "l2": 0.02, "dropout": 0.7, "weight_decay": 0.02 / evidence.usual_rate}
     bars |= {"input_noise": 0.5, "weight_noise": 0.1}
+    if recipe.frozen:
+        bars["weight_decay"] = HEAD_DECAY
     for name, bar in bars.items():
         value = getattr(recipe, name)
         strongest = max(value, default=0) if isinstance(value, tuple) else value
