@@ -11,12 +11,13 @@ from sklearn.metrics import f1_score
 
 from rung.diagnosis.calibration import calibrate
 from rung.diagnosis.conformal import fit_conformal
-from rung.diagnosis.deciding import decide
+from rung.diagnosis.deciding import decide, decide_threshold
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.requirements import parse_requirements
 from rung.diagnosis.thresholds import tune_thresholds
 from rung.metrics import Decision, calibrated, chosen, covering, find_metric
 from rung.records import Head
+from rung.tasks.sound.trigger.answers import Alarms
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -205,3 +206,16 @@ def test_a_dev_set_with_no_error_leaves_the_doubt_of_the_rule_of_succession(head
     decision = calibrate(heads, Measured("dev", labels[:, None].astype(float), stated)).decision
     doubt = 1 - calibrated(decision, heads, stated).max(axis=1)
     assert doubt == pytest.approx(1 / (count + 2), rel=0.1)
+
+
+@pytest.mark.parametrize(("false_score", "recall"), [(0.3, 1), (0.9, 0)])
+def test_a_cap_on_false_alarms_that_silences_the_model_is_a_problem(false_score, recall):
+    truth = np.array([{"times": [10], "seconds": 60}])
+    heard = np.array([{"times": [10.1, 40], "scores": [0.6, false_score]}])
+    cap, alarms = parse_requirements(["false_alarms_per_hour<=1"]), Alarms("up")
+    decided = decide_threshold(alarms, Measured("dev", truth, heard), cap)
+    metrics = alarms.decided(decided.decision).metrics()
+    scores = {name: one.score(truth, heard) for name, one in metrics.items()}
+    assert (scores["false_alarms_per_hour"], scores["recall"]) == (0, recall)
+    found = [(one.kind, one.severity) for one in decided.findings]
+    assert found == [("constraint", "problem")] * (recall == 0)

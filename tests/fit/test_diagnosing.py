@@ -93,6 +93,14 @@ def test_the_flags_that_are_advised_mend_the_run_when_added_to_its_command():
     assert after["ladder"][-1]["error"] < before["ladder"][-1]["error"] / 3
 
 
+def test_a_larger_net_that_did_worse_held_out_is_not_advised():
+    inputs, labels = make_moons(1000, noise=0.5, random_state=0)
+    noise = np.random.default_rng(0).normal(size=(1000, 40))
+    run = rung.train(np.c_[inputs, noise], labels, model="linear", human_error=0, trials=1)
+    assert analysis(run)["larger"]["gain"]["value"] < 0
+    assert "Leave out --model linear" in messages(run, "bias")
+
+
 def test_a_remedy_is_tried_on_small_images_too():
     digits = load_digits()
     images = (digits.images * 15).astype(np.uint8)

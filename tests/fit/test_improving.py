@@ -11,6 +11,7 @@ import rung
 from rung import RungError
 from rung.fit.improving.attempts import Attempt
 from rung.fit.improving.remedies import Remedies
+from rung.fit.improving.rounds import Course
 from rung.fit.preparing import prepare
 from rung.jobs import Workshop
 from rung.settings import Settings
@@ -254,3 +255,13 @@ def test_a_curbed_search_is_handed_back_and_a_full_one_doubled(given, change):
     sources, settings = Sources(sales(200)), {"target": "sold", "epochs": 2, "folds": 0} | given
     attempt = Attempt.train(sources, settings, 0, workshop := Workshop())
     assert change in list(Remedies(attempt, sources, workshop).variance())
+
+
+def test_a_change_that_comes_to_the_same_recipes_takes_no_round(monkeypatch):
+    """Left to itself, the task takes ReLU too."""
+    settings = QUICK | {"target": "sold", "epochs": 2, "human_error": 0, "activation": "relu"}
+    sources, workshop = Sources(sales(200)), Workshop()
+    course = Course(sources, settings, Attempt.train(sources, settings, 0, workshop), workshop)
+    monkeypatch.setattr(Remedies, "of", lambda *_: [{"activation": None}, {"epochs": 3}])
+    course.run(1)
+    assert [step.change.partition("=")[0] for step in course.steps] == ["epochs"]

@@ -1,5 +1,7 @@
 """Files that differ from the training file in ways that must not pass in silence."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ import pytest
 import rung
 from rung import RungError
 from tests.made import QUICK, messages, sales, saved, shop
+from tests.made_images import class_folders
+from tests.made_texts import spelled_numbers
 
 
 def train(data, target="sold", **settings):
@@ -118,3 +122,23 @@ def test_a_finished_run_does_not_resume_on_other_data(tmp_path):
     first = train(saved(sales(), tmp_path / "a.csv"))
     with pytest.raises(RungError, match="another data set"):
         train(saved(sales(seed=1), tmp_path / "b.csv"), out=first.path, resume=True)
+
+
+def test_a_side_column_that_dev_lacks_is_no_shift():
+    for name, seed in (("train", 0), ("dev", 1)):
+        paths = class_folders(Path(name), 150, seed=seed)
+        frame = pd.DataFrame({"path": paths, "label": [one.parent.name for one in paths]})
+        sides = {"camera": ["old", "new"] * 75, "light": np.random.default_rng(0).normal(size=150)}
+        saved(frame.assign(**sides) if name == "train" else frame, f"{name}.csv")
+    found = messages(rung.check("train.csv", "label", dev="dev.csv", pretrained=False), "shift")
+    assert "camera" not in found and "'light'" not in found
+
+
+def test_the_index_that_pandas_writes_is_not_the_text_to_translate():
+    pairs = spelled_numbers().assign(number=lambda f: f["number"].str[:3])
+    pairs.to_csv("indexed.csv")
+    found = [
+        rung.check(path, "words", task="translate").inputs
+        for path in ("indexed.csv", saved(pairs, "plain.csv"))
+    ]
+    assert found[0] == found[1]

@@ -6,7 +6,11 @@ import pytest
 from gensim.models import KeyedVectors
 
 import rung
+from rung.fit.improving.attempts import Attempt
+from rung.fit.improving.remedies import Remedies
+from rung.jobs import Workshop
 from rung.nets.text.embedding import Embedding
+from rung.task import Sources
 from rung.tasks.vectors import kernels, training
 from rung.tasks.vectors.answers import Guesses
 from rung.values import structured
@@ -170,3 +174,20 @@ def test_a_budget_buys_the_epochs_that_the_timing_allows(model, monkeypatch):
     monkeypatch.setattr(training.Course, "timed", lambda course: (200.0, 100.0))
     run = rung.train(topics(), task="vectors", model=model, embedding=8, budget=1000)
     assert run._plain.model[0].recipe.epochs == pytest.approx(0.9 * 1000 / 300, abs=0.1)
+
+
+def test_a_gap_to_dev_is_only_a_note_and_improve_does_not_restrain_the_vectors():
+    rng = np.random.default_rng(0)
+    by_chance = [" ".join(f"w{one}" for one in rng.integers(200, size=8)) for _ in range(300)]
+    settings = QUICK | {"embedding": 64, "epochs": 60, "min_count": 1}
+    attempt = Attempt.train(sources := Sources(by_chance), settings, 0, workshop := Workshop())
+    (gap,) = (one for one in attempt.found.findings if one.kind == "variance")
+    assert gap.severity == "note" and gap.advice.startswith("Add text.")
+    assert "--human-error" not in attempt.found.advice
+    assert list(Remedies(attempt, sources, workshop).of(gap)) == []
+
+
+def test_a_licence_beside_the_corpus_is_no_part_of_it(run, tmp_path):
+    written(tmp_path / "topics.txt", topics())
+    written(tmp_path / "LICENSE.txt", "permission is hereby granted " * 50)
+    assert rung.vectors(rung.train(tmp_path, **QUICK)).words == rung.vectors(run).words

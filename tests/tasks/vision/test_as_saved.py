@@ -91,3 +91,17 @@ def test_people_are_named_by_their_table_or_their_one_folder(tmp_path):
     paths = [str(path) for path in made.people(tmp_path / "new", [20], 2)]
     assert known.enroll(tmp_path / "new") == {"p20": 2}
     assert known.enroll(pd.DataFrame({"path": paths, "Name": "Ana"})) == {"p20": 2, "Ana": 2}
+
+
+def test_boxes_in_later_files_take_the_spelling_of_training(tmp_path):
+    main, dev = (made.voc(tmp_path / f"set{seed}", made.scenes(20, seed)) for seed in (0, 1))
+
+    def labels():
+        prepared = prepare(Sources(main, dev=dev), Settings(**made.TINY))
+        later = prepared.task.examples(dev, labelled=True)
+        return prepared.task.answers.classes, str(list(prepared.truth)), str(list(later.truth))
+
+    expected = labels()
+    for path in dev.glob("Annotations/*"):
+        path.write_text(path.read_text().replace(made.NAMES[0], made.NAMES[0].title() + "."))
+    assert labels() == expected

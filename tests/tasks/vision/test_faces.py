@@ -20,6 +20,7 @@ from rung.task import Sources
 from rung.tasks.vision import start
 from rung.tasks.vision.faces.objective import PersonBatches, triplet_loss
 from tests import made_scenes as made
+from tests.made import messages
 from tests.made_images import tiny_encoder
 
 QUICK = {"task": "faces", "channels": [16, 16], "epochs": 6, "batch_size": 24, "color": 0}
@@ -206,3 +207,8 @@ def test_a_detector_crops_every_face_first(known, run, tmp_path):
     assert list(table["id"]) == ["0", "0", "1"] and list(table["nearest"][:2]) == ["p101", "p100"]
     assert "finds nothing" in table["error"][2]
     assert list(run.predict(photos, detector=detector)["embedding"].isna()) == [False, True]
+
+
+def test_too_few_groups_are_called_people(run):
+    found = messages(run, "small-dev")
+    assert "so few people" in found and "group" not in found
