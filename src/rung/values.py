@@ -48,6 +48,17 @@ def unflattened(stored: np.ndarray) -> np.ndarray:
     return structured(json.loads(stored.tobytes())) if stored.dtype == np.uint8 else stored
 
 
+def alike(one: Any, other: Any) -> bool:
+    """Whether two pieces of JSON data are equal, but for errors of rounding."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(alike(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(alike, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=1e-4, abs_tol=1e-6)
+    return bool(one == other)
+
+
 def as_cells(truth: np.ndarray) -> np.ndarray:
     """``[examples, columns]``, in which two rows are equal just where the labels are."""
     return structured(map(json.dumps, truth))[:, None] if is_structured(truth) else truth

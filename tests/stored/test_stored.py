@@ -2,14 +2,20 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import rung
-from rung.run.folder import FORMAT
+from rung.fit.reopening import reopened
+from rung.run.folder import FORMAT, read
+from rung.settings import Settings
+from rung.task import Sources
+from rung.tasks.table import TableTask
 from rung.training import devices
 from tests.contract_fixtures import FIXTURES
+from tests.made import QUICK, sales
 from tests.made_images import small_module
 
 HERE = Path(__file__).parent
@@ -60,3 +66,46 @@ def test_a_stored_run_opens_whole_and_answers_as_it_did(archive, tmp_path, caplo
     assert (standing.predictions, standing.labeled) == (before["predictions"], before["labeled"])
     scores = {name: {"value": one.value} for name, one in standing.scores.items()}
     assert_holds(scores, {name: {"value": one["value"]} for name, one in before["scores"].items()})
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda one: f"{one.parent.name}-{one.name}")
+def test_a_stored_run_knows_its_data_again(archive):
+    """`diagnose` and `improve` need that. So a fixture's data is as fixed as its archive."""
+    shutil.unpack_archive(archive, filter="data")
+    (make,) = (one for one in FIXTURES if archive.name == f"{one.__name__}.tar.xz")
+    (data := Path("data")).mkdir()
+    fixture, stored = make(data), read("run")
+    again = reopened(stored, Sources(fixture.data, module=fixture.module), Settings())
+    assert again.fitted.rows.keys() == stored.summary.scores.keys()
+
+
+def rescaled(data, factor):
+    text = json.dumps(data)
+    return json.loads(text, parse_float=lambda figure: float(figure) * factor)
+
+
+def without_decisions(data):
+    return data | {"answers": {"targets": data["answers"]["targets"]}}
+
+
+@pytest.mark.parametrize(
+    ("then", "known"),
+    [
+        (lambda data: rescaled(data, 1 + 1e-7), True),
+        (without_decisions, True),
+        (lambda data: rescaled(data, 1.01), False),
+    ],
+    ids=["other rounding", "a field less", "another encoding"],
+)
+def test_a_run_from_another_processor_or_release_knows_its_data(then, known, monkeypatch):
+    with monkeypatch.context() as elsewhere:
+        state = TableTask.state
+        elsewhere.setattr(
+            TableTask, "state", lambda task: replace(state(task), data=then(state(task).data))
+        )
+        run = rung.train(sales(120), "sold", **QUICK)
+    if known:
+        assert rung.diagnose(run.path, data=sales(120)).scores == run.scores
+    else:
+        with pytest.raises(rung.RungError, match="not the data"):
+            rung.diagnose(run.path, data=sales(120))

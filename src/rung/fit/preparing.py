@@ -5,8 +5,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from torch.nn import Module
 
 from rung.data.cache import cleared_on_failure
 from rung.data.splits import DEV, FREE, TEST, Split, make_split, merge_groups
@@ -16,12 +18,13 @@ from rung.fit import drawing
 from rung.jobs import Trainer, Workshop
 from rung.metrics import Metric
 from rung.nets.own import INERT, OWN
-from rung.records import Finding, Head
+from rung.records import Finding, Head, as_json
+from rung.run.folder import Stored
 from rung.settings import Settings
 from rung.task import Examples, Raw, Sources, Task
 from rung.tasks import read
 from rung.tasks.errands import train_together
-from rung.values import flattened
+from rung.values import alike, flattened
 
 _MOST_CLASSES_AN_EXAMPLE, _FEW_CLASSES = 0.9, 20
 
@@ -58,10 +61,29 @@ class Prepared:
     @property
     def fingerprint(self) -> int:
         """Changes with the labels, the split, or what was learned from the training examples."""
-        crc = zlib.crc32(json.dumps(self.task.state().data, sort_keys=True).encode())
+        return self._fingerprint(_learned(self.task))
+
+    def is_that_of(self, stored: Stored, module: Module | None) -> bool:
+        """Whether the run was trained on these examples, split and encoded in this way.
+
+        Another processor may round what is learned in another way, and a later release may spell
+        it with more fields. So that part is restored by this release, and compared loosely.
+        """
+        if self._fingerprint(stored.manifest.state) != stored.manifest.fingerprint:
+            return False
+        then = type(self.task).restore(stored.state, self.settings, module)
+        return alike(_learned(then), _learned(self.task))
+
+    def _fingerprint(self, learned: Any) -> int:
+        crc = zlib.crc32(json.dumps(learned, sort_keys=True).encode())
         for values in (flattened(self.truth), self.split.train, self.split.dev, self.digests):
             crc = crc if values is None else zlib.crc32(np.ascontiguousarray(values).data, crc)
         return crc
+
+
+def _learned(task: Task) -> Any:
+    """Its state, as a run's folder gives it back."""
+    return json.loads(as_json(task.state().data))
 
 
 @cleared_on_failure()

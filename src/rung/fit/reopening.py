@@ -48,7 +48,7 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
     settings = validated(manifest.settings | {"device": "auto"} | changes.given())
     sources = located(sources, settings, manifest.data)
     prepared = prepare(sources, settings)
-    if prepared.fingerprint != manifest.fingerprint:
+    if not prepared.is_that_of(stored, sources.module):
         raise RungError(
             f"This is not the data that {path} was trained on. "
             f"Name those files with --data, --dev and --test.{_other_versions(stored)}"

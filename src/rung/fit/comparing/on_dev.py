@@ -178,7 +178,7 @@ def _read_again(dev: Dev) -> tuple[Examples, np.ndarray] | str:
         prepared = prepare(
             located(Sources(None, module=run.module), run.settings, data), run.settings
         )
-        if prepared.fingerprint == run.stored.manifest.fingerprint:
+        if prepared.is_that_of(run.stored, run.module):
             return prepared.examples, dev.rows
     return "cannot be read again as it was"
 
