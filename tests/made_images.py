@@ -9,6 +9,11 @@ from safetensors.torch import save_file
 
 NAMES = np.array(["across", "down", "spot"])
 TINY_CNN = {"channels": [8], "hidden": [16], "epochs": 8, "shift": 0}
+# The places of the convolutions in torchvision's `features`.
+VGG_PLACES = {
+    "vgg16": [0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28],
+    "vgg19": [0, 2, 5, 7, 10, 12, 14, 16, 19, 21, 23, 25, 28, 30, 32, 34],
+}
 
 
 def shapes(count=60, side=12, seed=0):
@@ -62,3 +67,15 @@ def small_module(inputs=144, outputs=3):
         torch.manual_seed(0)
         layers = torch.nn.Linear(inputs, 16), torch.nn.ReLU(), torch.nn.Linear(16, outputs)
     return torch.nn.Sequential(torch.nn.Flatten(), *layers)
+
+
+def noise(*shape, seed=0):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def narrow_vgg(model="vgg16"):
+    weights = {"classifier.0.weight": torch.zeros(2, 2)}
+    for place in VGG_PLACES[model]:
+        weights[f"features.{place}.weight"] = noise(8, 8 if place else 3, 3, 3, seed=place) - 0.48
+        weights[f"features.{place}.bias"] = noise(8, seed=place) / 10
+    return weights

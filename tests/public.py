@@ -3,13 +3,17 @@
 import ast
 import inspect
 import json
+import shutil
 import tempfile
 import textwrap
+from contextlib import chdir
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
 from urllib.request import ProxyHandler, Request, build_opener
 
 import typer
+from safetensors.torch import save_file
+from typer.testing import CliRunner
 
 import rung
 from rung import records
@@ -26,6 +30,8 @@ from rung.task import Sources
 from rung.tasks import TASKS
 from tests.contract_fixtures import FIXTURES
 from tests.made import QUICK, sales
+from tests.made_images import class_folders, narrow_vgg
+from tests.made_texts import written
 
 LIST = Path(__file__).with_suffix(".txt")
 HEADER = """\
@@ -42,6 +48,21 @@ INTERNAL = {
     "serve()": {"wait"},
 }
 OPAQUE = {"run.tuning.trials", "run.tuning.space"}
+# The commands whose --json is no record that Python returns. A run is named after its fixture.
+PRINTING = {
+    "generate": ("language_model", "generative_rbm", "generative_vae --count 1"),
+    "stylize": ("a.png a.png --out b.png --size 64 --steps 1 --weights vgg.safetensors",),
+    "faces enroll": ("faces a.png --name Ana",),
+    "faces verify": ("faces Ana a.png",),
+    "faces identify": ("faces a.png",),
+    "faces people": ("faces",),
+    "faces forget": ("faces Ana",),
+    "vectors similar": ("vectors left1",),
+    "vectors analogy": ("vectors left1 right1 left2",),
+    "vectors evaluate": ("vectors analogies.txt",),
+    "vectors debias": ("vectors --pairs pairs.txt",),
+}
+NESTED = ("losses", "faces", "neighbors", "scores")
 
 
 def arguments(function):
@@ -173,10 +194,31 @@ def of_a_run(folder):
         yield "POST/predict predictions", reply["predictions"][0]
 
 
+def of_printed_json(folder):
+    folder.mkdir()
+    written(folder / "pairs.txt", ["left1 right1", "left2 right2"])
+    written(folder / "analogies.txt", ["left1 right1 left2 right2"])
+    save_file(narrow_vgg(), folder / "vgg.safetensors")
+    class_folders(folder / "shapes", count=3)
+    shutil.copy(min(folder.glob("shapes/*/*.png")), folder / "a.png")
+    for name in {line.split()[0] for own in PRINTING.values() for line in own}:
+        if (archive := LIST.parent / "stored" / "format-1" / f"{name}.tar.xz").exists():
+            shutil.unpack_archive(archive, folder / "kept", filter="data")
+            (folder / "kept" / "run").rename(folder / name)
+    for command, own in PRINTING.items():
+        for line in own:
+            with chdir(folder):
+                ended = CliRunner().invoke(app, f"{command} {line} --json", catch_exceptions=False)
+            yield (owner := f"$ rung {command} --json"), (printed := json.loads(ended.stdout))
+            for key in NESTED:
+                if inner := printed.get(key):
+                    yield f"{owner}, {key}", inner[0] if isinstance(inner, list) else inner
+
+
 def standing(folder, *more):
     parts = of_objects(), of_commands(typer.main.get_command(app)), of_settings()
-    found = {}
-    for part in (*parts, of_tables(), *more, of_a_run(folder)):
+    found, printed = {}, of_printed_json(folder / "printing")
+    for part in (*parts, of_tables(), *more, of_a_run(folder), printed):
         for owner, names in part:
             found[owner] = list(dict.fromkeys([*found.get(owner, ()), *names]))
     return found

@@ -18,24 +18,7 @@ from rung.nets.vision.pretrained import load_encoder
 from rung.nets.vision.style import load_features
 from rung.settings.style import Styling
 from rung.training.chance import seeded
-
-# The places of the convolutions in torchvision's `features`.
-PLACES = {
-    "vgg16": [0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28],
-    "vgg19": [0, 2, 5, 7, 10, 12, 14, 16, 19, 21, 23, 25, 28, 30, 32, 34],
-}
-
-
-def noise(*shape, seed=0):
-    return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
-
-
-def narrow_vgg(model="vgg16"):
-    weights = {"classifier.0.weight": torch.zeros(2, 2)}
-    for place in PLACES[model]:
-        weights[f"features.{place}.weight"] = noise(8, 8 if place else 3, 3, 3, seed=place) - 0.48
-        weights[f"features.{place}.bias"] = noise(8, seed=place) / 10
-    return weights
+from tests.made_images import VGG_PLACES, narrow_vgg, noise
 
 
 @pytest.fixture(autouse=True)
@@ -139,7 +122,7 @@ def test_vgg_gives_the_first_map_of_each_block(model, firsts):
     net, picture = load_features(None, "own.safetensors"), noise(1, 3, 32, 48)
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     x, wanted = (picture - mean) / std, []
-    for place in PLACES[model]:
+    for place in VGG_PLACES[model]:
         if place in firsts[1:]:
             x = functional.max_pool2d(x, 2)
         weight, bias = (weights[f"features.{place}.{part}"].float() for part in ("weight", "bias"))
