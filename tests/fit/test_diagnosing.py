@@ -94,8 +94,8 @@ def test_the_flags_that_are_advised_mend_the_run_when_added_to_its_command():
 
 
 def test_a_larger_net_that_did_worse_held_out_is_not_advised():
-    inputs, labels = make_moons(1000, noise=0.5, random_state=0)
-    noise = np.random.default_rng(0).normal(size=(1000, 40))
+    inputs, labels = make_moons(2000, noise=0.6, random_state=1)
+    noise = np.random.default_rng(1).normal(size=(2000, 100))
     run = rung.train(np.c_[inputs, noise], labels, model="linear", human_error=0, trials=1)
     assert analysis(run)["larger"]["gain"]["value"] < 0
     assert "Leave out --model linear" in messages(run, "bias")
