@@ -162,6 +162,19 @@ def test_codes_for_gaps_are_found_though_they_ruin_the_model():
     assert set(found.positions) == set(range(20)) and found.findings[0].severity == "problem"
 
 
+@pytest.mark.parametrize(("low", "high", "spread"), [(0, 1, 0), (10, 50, 1)])
+def test_a_label_of_the_other_tier_is_no_outlier_and_a_code_still_is(low, high, spread):
+    random = np.random.default_rng(0)
+    predicted = np.where(random.random((2000, 1)) < 0.4, high, low) * 1.0
+    values = np.where(random.random(predicted.shape) < 0.15, low + high - predicted, predicted)
+    values += spread * random.normal(size=values.shape)
+    found = find_label_errors(NUMBER, [Measured("dev", values, predicted)])
+    assert not found.findings
+    values[:20] = 999
+    found = find_label_errors(NUMBER, [Measured("dev", values, predicted)])
+    assert set(found.positions[:20]) == set(range(20)) and found.findings[0].severity == "problem"
+
+
 def test_amounts_that_are_mostly_zero_are_no_outliers():
     random = np.random.default_rng(0)
     chance = random.beta(1, 8, (8000, 1))

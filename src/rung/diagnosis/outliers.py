@@ -20,6 +20,8 @@ def number_noise(values: np.ndarray, predictions: np.ndarray) -> Noise:
     spread = np.abs(values - np.median(values))
     least = np.quantile(spread[spread > 0], 0.9) / 8 if spread.any() else np.inf
     far = sizes / np.maximum(usual, max(least, np.median(usual) / 2))
+    ordinary = _common(values, values[far <= 3], float(np.median(usual)))
+    far[ordinary] = np.minimum(far[ordinary], 3)
     beyond = {cut: np.sum(far > cut) for cut in (3, 6, 12, 24)}
     cuts = [c for c in (6, 12, 24) if beyond[c] >= max(0.6 * beyond[c // 2], 3)]
     cut = cuts[0] if cuts else 12
@@ -28,6 +30,13 @@ def number_noise(values: np.ndarray, predictions: np.ndarray) -> Noise:
     told = bool(cuts) and (_follows(values[kept], predictions[kept]) or _apart(spread, kept))
     share = wilson(float(np.sum(~kept)), len(far))
     return Noise(share, told, told, odds / (1 + odds), -far, predictions)
+
+
+def _common(values: np.ndarray, predicted_well: np.ndarray, reach: float) -> np.ndarray:
+    """The labels that many others rightly have. To miss one is to take one tier for another."""
+    known = np.sort(predicted_well)
+    near = np.searchsorted(known, values + reach, "right") - np.searchsorted(known, values - reach)
+    return near >= len(values) / 20
 
 
 def _apart(spread: np.ndarray, kept: np.ndarray) -> bool:
