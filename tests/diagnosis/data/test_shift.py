@@ -25,6 +25,21 @@ def test_shifted_columns_are_named():
     assert of_kind(checked(frame, Y, True, ROWS, by_time=True), "shift")[0].severity == "note"
 
 
+def test_the_test_set_is_blamed_only_where_it_differs_from_dev():
+    frame, y = honest(6000)
+    rows = dict(zip(("train", "dev", "test"), np.split(np.arange(6000), [3000, 3080]), strict=True))
+    later, test = np.arange(6000) >= 3000, np.arange(6000) >= 3080
+
+    def on_test(**columns):
+        found = of_kind(checked(frame.assign(**columns), y, True, rows), "shift")
+        return {one.severity for one in found if one.subject == "test"}
+
+    # Dev is too small to show the slighter shift, which it shares.
+    slight = frame["e"] + 0.4 * later
+    assert on_test(e=slight, d=frame["d"] + 3 * (later & ~test)) == {"note"}
+    assert on_test(e=frame["e"] + 2 * test, d=frame["d"] + 3 * later) == {"problem"}
+
+
 def test_size_is_the_total_variation_distance():
     old, new = np.random.default_rng(0).normal(size=(2, 20_000, 1))
     (column,) = drift(profile(pd.DataFrame(old)), pd.DataFrame(new + 1)).columns

@@ -15,7 +15,7 @@ from rung.diagnosis.data.imbalance import Balance, count_classes, find_imbalance
 from rung.diagnosis.data.leakage import Leak, find_leaks
 from rung.diagnosis.data.parts import Part, Setup
 from rung.diagnosis.data.profiles import Profile
-from rung.diagnosis.data.shift import Shift, find_shift, training_profile
+from rung.diagnosis.data.shift import Shift, differing, find_shift, training_profile
 from rung.records import Finding, Severity
 
 _CELLS = 300_000
@@ -75,7 +75,7 @@ def _check(parts: Sequence[Part], setup: Setup) -> DataChecks:
     shifts = [find_shift(stored, train, part, setup) for part in others if part.name != "train-dev"]
 
     findings += [finding for _, finding in (*leaks, *near)]
-    findings += [*duplicates, *find_imbalance(balances, setup), *_shift_findings(shifts)]
+    findings += [*duplicates, *find_imbalance(balances, setup), *_shift_findings(shifts, others)]
     findings.sort(
         key=lambda f: (
             get_args(Severity).index(f.severity),
@@ -128,16 +128,16 @@ def _near_copies(
     return [each for each in found if each]
 
 
-def _shift_findings(shifts: Sequence[Shift]) -> list[Finding]:
+def _shift_findings(shifts: Sequence[Shift], parts: Sequence[Part]) -> list[Finding]:
     """Test that differs from train just as dev does is as it should be, and only a note."""
     by_part = {shift.part: shift for shift in shifts}
     findings = [finding for shift in shifts if shift.part != "test" for finding in shift.findings]
     if test := by_part.get("test"):
-        dev = by_part.get("dev")
-        moved = {each.name for each in dev.columns if each.shifted} if dev else set()
-        alike = any(each.severity != "note" for each in findings) and moved.issuperset(
-            test.most_shifted
-        )
+        alike = any(each.severity != "note" for each in findings)
+        if alike and "dev" in by_part:
+            held = {part.name: part for part in parts}
+            moved = {each.name for each in by_part["dev"].columns if each.shifted}
+            alike = moved >= differing(held["dev"], held["test"]) & set(test.most_shifted)
         advice = "Dev differs from train too, and its finding says what to do."
         findings += [
             replace(finding, severity="note", advice=advice) if alike else finding

@@ -71,6 +71,11 @@ def find_shift(stored: Profile, train: Part, part: Part, setup: Setup) -> Shift:
     return Shift(part.name, columns[:_MOST_RECORDS], labels[:_MOST_RECORDS], auc, tuple(findings))
 
 
+def differing(one: Part, other: Part) -> set[str]:
+    columns = compare(profile(one.properties, _units(one)), other.properties, _units(other))
+    return {each.name for each in columns if each.shifted}
+
+
 def training_profile(train: Part) -> Profile:
     return profile(train.properties, _units(train))
 
