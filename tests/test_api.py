@@ -99,3 +99,5 @@ def test_the_ladder_marks_the_gap_that_the_findings_put_first():
     found = [Finding(kind, "warning", "", "") for kind in ("mismatch", "variance")]
     assert remarks(rungs, [variance, mismatch], found) == {variance: "", mismatch: "close first"}
     assert remarks(rungs, [variance, mismatch], found[::-1]) == {variance: "largest", mismatch: ""}
+    overfit = Gap("dev overfit", "dev", "test", 0.3, 0.2, 0.4)
+    assert remarks(rungs, [variance, overfit], found) == {variance: "close first", overfit: ""}

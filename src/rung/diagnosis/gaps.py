@@ -170,7 +170,8 @@ class Reading:
             return f"the dev examples differ from the training examples{most}."
         if gap.name == PRODUCTION:
             most = f", most in {listing(self.clues.shifted[:3])}" if self.clues.shifted else ""
-            return f"dev and test are not like what the model meets{most}."
+            verb = "may not be" if self.rungs[gap.lower].examples < TOO_FEW else "are not"
+            return f"dev and test {verb} like what the model meets{most}."
         later = ", or the later examples differ from the earlier" if self.is_drift(gap) else ""
         if gap.name == OVERFIT:
             other = later or ", or the test examples differ from dev's"
@@ -253,9 +254,8 @@ class Reading:
             most = ""
             if gap.name == MISMATCH and self.clues.shifted:
                 most = f"; they differ most in {listing(self.clues.shifted[:3])}"
-            largest = gap.value >= max(other.value for other in ranked)
-            first = "largest clear gap" if largest else "gap to close first"
-            text = f"The {first} is {gap.name} ({self.comparison(gap)}{most}): {self.remedy(gap)}."
+            seen = f"{self.comparison(gap)}{most}"
+            text = f"The gap to close first is {gap.name} ({seen}): {self.remedy(gap)}."
         elif undecided := list(filter(self.is_open, gaps)):
             text = self.cannot_tell(max(undecided, key=lambda gap: gap.value))
         elif gaps:

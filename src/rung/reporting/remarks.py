@@ -18,7 +18,6 @@ def remarks(
         largest = max(clear, key=lambda gap: gap.value)
         by_kind = {KINDS.get(gap.name): gap for gap in clear if gap.lower != "test"}
         first = next((by_kind[one.kind] for one in findings if one.kind in by_kind), largest)
-        first = largest if largest.lower == "test" else first
         said[first] = LARGEST if first == largest else FIRST
     return said
 
