@@ -70,8 +70,10 @@ def feedback(
     json: Json = False,
 ) -> None:
     """Show the rung production, drift and an A/B test from a server's log."""
+    from rung.reporting.figures import counted
+
     found = rung.feedback(log, *runs or (), out=out)
     show(found, str(found), json)
     if found.written:
-        say(f"Wrote {found.written:,} labelled examples to {out}.")
+        say(f"Wrote {counted(found.written, 'labelled example')} to {out}.")
     judge([finding for one in found.runs for finding in one.findings], strict)

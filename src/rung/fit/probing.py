@@ -1,6 +1,5 @@
 """The part of a diagnosis that trains: baselines, remedies, a larger net and a learning curve."""
 
-import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -25,6 +24,7 @@ from rung.jobs import Job, Trained, Workshop
 from rung.metrics import Metric
 from rung.records import Estimate
 from rung.settings import Recipe
+from rung.settings.parsing import spelled
 from rung.task import Answers, Plan, Rivalled, first_network
 
 _BATCH, _BATCH_OF_A_COSTLY_NET = 256, 32
@@ -37,7 +37,7 @@ def flags(changes: Mapping[str, Any]) -> str:
     """To add to the user's command. A flag wins over --set, so the model is given by its flag."""
 
     def flag(key: str, value: Any) -> str:
-        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        text = spelled(value)
         words = ("--model", text) if key == "model" else ("--set", f"{key}={text}")
         return shlex.join(words)
 

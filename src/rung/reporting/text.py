@@ -16,7 +16,7 @@ from rung.reporting.blocks import clipped
 from rung.reporting.lines import aligned, blocks, printable, wrapped
 from rung.reporting.remarks import MARKS, remarks
 from rung.search.tuning.record import Tuning
-from rung.search.tuning.space import spelled
+from rung.settings.parsing import spelled
 
 _BAR = 12
 _NAMES_SHOWN = 12

@@ -1,5 +1,6 @@
 """Settings from keywords, ``key=value`` pairs and TOML, with refusals in plain words."""
 
+import json
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -71,6 +72,15 @@ def assignments(pairs: Iterable[str]) -> dict[str, Any]:
     return {
         key.replace("-", "_"): _value(text) for key, text in split_pairs(pairs, "--set").items()
     }
+
+
+def spelled(value: Any) -> str:
+    """As ``--set`` takes it."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 def _value(text: str) -> Any:

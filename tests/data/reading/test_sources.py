@@ -279,6 +279,7 @@ def test_unusual_types(read, plain):
         ('{"a": 1}\n{"a": \n', "a.jsonl", {}, "Line 2 "),
         ('{"a": 1}\n3\n', "a.jsonl", {}, "Row 1 "),
         (np.zeros(3), "", {}, "shape"),
+        ({"a": 1}, "", {}, "in a list"),
         (Path("absent.csv"), "", {}, "no file absent.csv"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",

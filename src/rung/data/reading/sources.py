@@ -95,6 +95,8 @@ def _file_sheet(path: Path, reading: Reading, known: Known | None) -> Sheet:
 
 
 def _grid(source: Any, reading: Reading) -> pd.DataFrame:
+    if isinstance(source, dict):
+        raise RungError("Put a dict of one row in a list, or a dict of columns in a DataFrame.")
     array = np.asarray(source, object) if isinstance(source, list | tuple) else np.asarray(source)
     if array.ndim != 2 and not array.dtype.names:
         raise RungError(

@@ -1,6 +1,5 @@
 """The rounds of ``rung improve``, from a stored run to a new one."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -25,7 +24,7 @@ from rung.jobs import Workshop
 from rung.records import Chore, Estimate, Finding, Improvement, Step
 from rung.run import folder, places
 from rung.settings import Recipe, Settings
-from rung.settings.parsing import validated
+from rung.settings.parsing import spelled, validated
 from rung.settings.text import Decoding
 from rung.task import Sources
 
@@ -184,9 +183,6 @@ class Course:
 
 
 def _described(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
-    def spelled(value: Any) -> str:
-        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-
     def one(key: str) -> str:
         if key == "leave_out":
             return f"leave out {len(after[key]):,} suspected labels"

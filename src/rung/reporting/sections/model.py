@@ -1,6 +1,5 @@
 """The model: the health of its layers, the recipes tried, its shape, and what made it."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,6 +23,7 @@ from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.svg import colour, line_swatch, meter
 from rung.reporting.figures import PERCENT, Unit, brief, counted
 from rung.reporting.sections.learning import recipe_curves
+from rung.settings import parsing
 
 _DEEP = 6
 
@@ -80,14 +80,10 @@ def _depth(layers: Sequence[LayerHealth]) -> Plot:
 
 
 def spelled(value: Any) -> str:
-    """Much as ``--set`` takes it."""
-    if isinstance(value, float) and math.isfinite(value):
-        return f"{value:.12g}"
-    if isinstance(value, str):
-        return value
+    """As ``--set`` takes it, but for a list of names."""
     if value and isinstance(value, list) and all(isinstance(one, str) for one in value):
         return ", ".join(value)
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+    return parsing.spelled(value)
 
 
 def _assignments(settings: Mapping[str, Any]) -> str:

@@ -25,7 +25,8 @@ from rung.reporting.drawing.svg import marker_swatch
 from rung.reporting.figures import PERCENT, Unit
 from rung.reporting.text import objective_name, search_outcome
 from rung.search.tuning.record import Score, Tuning, ranked
-from rung.search.tuning.space import Choices, Dimension, spelled
+from rung.search.tuning.space import Choices, Dimension
+from rung.settings.parsing import spelled
 
 _DRAWN_SHARE, _MOST_DOTS, _MOST_LISTED = 0.85, 600, 30
 _SERIES = (("stopped early", "dot faint"), ("in full", "dot c0"), ("misses --require", "dot c3"))

@@ -4,7 +4,6 @@ Rates and penalties are drawn on a log scale, and a momentum β by the log of 1 
 averages about 1/(1 − β) steps (Ng, Improving Deep Neural Networks).
 """
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any, Literal, get_args
 
 from rung.errors import RungError, unknown
 from rung.settings import Recipe, Settings
-from rung.settings.parsing import validated
+from rung.settings.parsing import spelled, validated
 
 Scale = Literal["linear", "log", "momentum"]
 
@@ -106,13 +105,6 @@ class Choices:
 
 
 Dimension = Range | Choices
-
-
-def spelled(value: Any) -> str:
-    """As ``--set`` takes it."""
-    if isinstance(value, float):
-        return f"{value:.12g}"
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def usual_scale(name: str) -> Scale:

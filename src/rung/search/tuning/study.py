@@ -28,8 +28,9 @@ from rung.records import as_json
 from rung.search.tuning.design import Design
 from rung.search.tuning.halving import FIRST_WORKER
 from rung.search.tuning.record import Attempt
-from rung.search.tuning.space import Choices, Dimension, spelled
+from rung.search.tuning.space import Choices, Dimension
 from rung.search.tuning.storage import Address
+from rung.settings.parsing import spelled
 
 _KEY = "rung.1"
 _WAITS = 40
