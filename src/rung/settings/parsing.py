@@ -1,6 +1,7 @@
 """Settings from keywords, ``key=value`` pairs and TOML, with refusals in plain words."""
 
 import json
+import math
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -76,7 +77,7 @@ def assignments(pairs: Iterable[str]) -> dict[str, Any]:
 
 def spelled(value: Any) -> str:
     """As ``--set`` takes it."""
-    if isinstance(value, float):
+    if isinstance(value, float) and math.isfinite(value):
         return f"{value:.12g}"
     if isinstance(value, str):
         return value
