@@ -21,6 +21,7 @@ from time import perf_counter
 
 from benchmarks import commands
 from benchmarks.sources import CACHE, data_folder
+from rung.cores import usable_cores
 
 GCIDE = Path(os.environ.get("GCIDE", "/usr/share/dictd/gcide.dict.dz"))
 SPEEDS, SLACK, GLOVE_FLOOR = {"skipgram": 1.8, "cbow": 1.2}, 0.02, 0.35
@@ -49,7 +50,7 @@ def _train(library: str, model: str, source: str, out: str, settings: str) -> No
         from gensim.models import Word2Vec
 
         began = perf_counter()
-        trained = Word2Vec(corpus_file=source, sg=model == "skipgram", workers=os.cpu_count())
+        trained = Word2Vec(corpus_file=source, sg=model == "skipgram", workers=usable_cores())
         Path(out).mkdir()
         trained.wv.save_word2vec_format(f"{out}/vectors.txt")
     print(perf_counter() - began)

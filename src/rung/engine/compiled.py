@@ -12,10 +12,11 @@ from numba import config, from_dtype, njit, types
 from numba.core.caching import FunctionCache
 
 from rung import progress
+from rung.cores import usable_cores
 from rung.engine.kernels import passes
 from rung.engine.kernels.memory import HEAD, LAYER, NET, SPAN
 
-CORES: int = config.NUMBA_NUM_THREADS  # those that this process may use
+CORES: int = min(usable_cores(), config.NUMBA_NUM_THREADS)
 COMPILING = Lock()
 
 

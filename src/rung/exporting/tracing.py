@@ -24,6 +24,7 @@ _OTHER_SIZES: tuple[Callable[[Axis], int], ...] = (
     lambda axis: axis.traced - 1,
     lambda axis: axis.traced + 2 if axis == BATCH else 4 * axis.traced + 1,
 )
+_UNTRACED = "do_not_emit_stack_traces"  # PyTorch 2.11 has no such switch, and ignores it.
 _WAY_OUT = "The run still predicts and serves on PyTorch."
 
 
@@ -151,12 +152,12 @@ def _quiet() -> Iterator[None]:
     from. The check is what tells."""
     from torch.fx import config
 
-    level, untraced = logging.root.manager.disable, config.do_not_emit_stack_traces
+    level, untraced = logging.root.manager.disable, getattr(config, _UNTRACED, False)
     logging.disable(logging.ERROR)
-    config.do_not_emit_stack_traces = True
+    setattr(config, _UNTRACED, True)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(level)
-        config.do_not_emit_stack_traces = untraced
+        setattr(config, _UNTRACED, untraced)
