@@ -2,8 +2,9 @@
 
 import glob
 import os
+import stat
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rung.errors import RungError
@@ -23,21 +24,29 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that replaces ``path`` once the block has ended without a fault."""
+def atomic(path: Path, mode: int | None = None) -> Iterator[Path]:
+    """Yield a temporary path that replaces ``path`` once the block has ended without a fault.
+
+    With a ``mode``, nobody whom it shuts out can read the file at any moment.
+    """
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if mode is not None:
+                draft.touch(0o600)
             yield draft
             _sync(draft)
+            if mode is not None:
+                with suppress(OSError):  # Some file systems have no modes.
+                    draft.chmod(mode)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
 
 
-def write(path: Path, content: str | bytes) -> None:
-    with atomic(path) as draft:
+def write(path: Path, content: str | bytes, mode: int | None = None) -> None:
+    with atomic(path, mode) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
@@ -59,6 +68,10 @@ def write_together(folder: Path, contents: Mapping[str, bytes]) -> None:
 def drafts(path: Path) -> list[Path]:
     """What killed writers of ``path`` have left."""
     return list(path.parent.glob(f".{glob.escape(path.name)}.*.partial"))
+
+
+def mode_of(path: Path) -> int:
+    return stat.S_IMODE(path.stat().st_mode)
 
 
 def visible(folder: Path) -> list[Path]:

@@ -1,7 +1,6 @@
 """Writing a table of results, in the format that the file's suffix names."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -11,14 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from rung import files
+from rung.data.formulas import escape
 from rung.errors import RungError
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".txt")
-
-# A spreadsheet evaluates a cell that starts with one of these signs. A signed number, or signs
-# alone, can do no harm.
-FORMULA = re.compile(r"\s*[=+\-@]")
-HARMLESS = re.compile(r"\s*(?:[-+][$€£¥]?[\d.,' ]*(?:[eE][-+]?\d+)?%?|[-+]inf|[-+]+|=|@)\s*")
 
 
 def check_destination(path: Path, source: object = None, more: tuple[str, ...] = ()) -> None:
@@ -33,17 +28,21 @@ def check_destination(path: Path, source: object = None, more: tuple[str, ...] =
         raise RungError(f"{path} is the input. Give --out another file.")
 
 
-def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    with table_writer(Path(path)) as write:
+def write_table(frame: pd.DataFrame, path: str | Path, mode: int | None = None) -> None:
+    with table_writer(Path(path), mode) as write:
         write(frame)
 
 
 @contextmanager
-def table_writer(path: Path) -> Iterator[Callable[[pd.DataFrame], None]]:
+def table_writer(path: Path, mode: int | None = None) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Gives a function that adds rows. The file appears once all of them are written."""
     check_destination(path)
     kind = ParquetParts if path.suffix.lower() == ".parquet" else TextParts
-    with files.atomic(path) as draft, draft.open("wb") as file, closing(kind(file, path)) as parts:
+    with (
+        files.atomic(path, mode) as draft,
+        draft.open("wb") as file,
+        closing(kind(file, path)) as parts,
+    ):
         yield parts.add
 
 
@@ -128,8 +127,7 @@ def _inert(cell: object) -> object:
         return json.dumps(cell, ensure_ascii=False)
     if not isinstance(cell, str):
         return cell
-    text = cell.replace("\r\n", "\n").replace("\r", "\n")  # A bare return would go unquoted.
-    return f"'{text}" if FORMULA.match(text) and not HARMLESS.fullmatch(text) else text
+    return escape(cell.replace("\r\n", "\n").replace("\r", "\n"))  # A bare return goes unquoted.
 
 
 def _plain_lines(frame: pd.DataFrame, path: Path) -> str:

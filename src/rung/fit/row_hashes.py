@@ -1,0 +1,41 @@
+"""A hash of each example's input, by which a run knows those that it trained on.
+
+32 bits keep a run small, and among two million others an example is mistaken for one of them
+0.05% of the time. The label is left out, so that no outcome can be found by trying each.
+"""
+
+import numpy as np
+import pandas as pd
+
+from rung.fit.measuring import sample
+from rung.records import FITTED
+from rung.task import Examples, Task
+
+MAX_STORED = 2_000_000
+_CELLS_AT_ONCE = 2_000_000
+
+
+def stored_hashes(task: Task, examples: Examples, train: np.ndarray) -> np.ndarray:
+    """Those of the rows ``train``, or of a random sample of very many. They are sorted."""
+    return np.sort(row_hashes(task, examples, sample(train, MAX_STORED, 0)))
+
+
+def row_hashes(task: Task, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    """int32, with an entry for each of the ``rows``."""
+    step, hashes = max(_CELLS_AT_ONCE // max(len(task.roles()), 10), 1), []
+    for start in range(0, len(rows), step):
+        block = rows[start : start + step]
+        cells = _inputs(task, examples, block)
+        cells = pd.DataFrame(np.zeros(len(block))) if cells.columns.empty else cells
+        hashes.append(pd.util.hash_pandas_object(cells, index=False).to_numpy())
+    return (np.concatenate(hashes) >> 32).astype(np.uint32).view(np.int32)
+
+
+def _inputs(task: Task, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    """Texts stand for themselves, since different ones often share their few properties."""
+    if task.intake().kind == "text":
+        return pd.DataFrame({"text": [str(one.value) for one in task.shown(examples, rows)]})
+    table = task.properties(examples, rows)
+    table = table.drop(columns=table.attrs.get(FITTED, []), errors="ignore")
+    dates = table.select_dtypes("datetime").columns
+    return table.astype(dict.fromkeys(dates, "datetime64[s]"))
