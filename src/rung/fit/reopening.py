@@ -13,7 +13,7 @@ from rung.run import folder
 from rung.search.rounds import narrowed
 from rung.settings import Settings
 from rung.settings.parsing import validated
-from rung.task import Plan, Sources
+from rung.task import Plan, PriorRun, Sources
 from rung.training.devices import resolve_device
 from rung.values import unflattened
 
@@ -46,7 +46,7 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
             "Say where it is now, with --data."
         )
     settings = validated(manifest.settings | {"device": "auto"} | changes.given())
-    sources = located(sources, settings, manifest.data)
+    sources = replace(located(sources, settings, manifest.data), prior=prior_run(stored))
     prepared = prepare(sources, settings)
     if not prepared.is_that_of(stored, sources.module):
         raise RungError(
@@ -62,6 +62,10 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
     model, refitted = stored.model(prepared.task), stored.summary.refitted
     fitted = Fitted(measured, model, workshop.device, rows, raw, refitted)
     return Reopened(sources, prepared, plan, fitted)
+
+
+def prior_run(stored: folder.Stored) -> PriorRun:
+    return PriorRun(stored.state, stored.manifest.settings)
 
 
 def _other_versions(stored: folder.Stored) -> str:

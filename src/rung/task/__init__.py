@@ -6,7 +6,7 @@ its own, and ``optional`` lists what else it may offer.
 """
 
 from rung.task.answers import Answers, Structured, Thresholded, Writing
-from rung.task.examples import Examples, Handover, Raw, Sources
+from rung.task.examples import Examples, Handover, PriorRun, Raw, Sources
 from rung.task.looping import Ragged, Trainable, first_network, loop_parts, loop_trainer
 from rung.task.model import Ensemble, Member, Plan, Probing, State
 from rung.task.optional import (
@@ -45,6 +45,7 @@ __all__ = [
     "Handover",
     "Member",
     "Plan",
+    "PriorRun",
     "Probing",
     "Publishing",
     "Quick",

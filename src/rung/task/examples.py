@@ -10,16 +10,39 @@ from torch import nn
 
 from rung.data.splits import Split
 from rung.records import Finding
+from rung.settings import Settings
+from rung.task.model import State
+
+
+@dataclass(frozen=True, eq=False)
+class PriorRun:
+    """What a run has stored, for ``diagnose``, ``improve`` and ``--resume`` to read its data by.
+
+    A task takes its preprocessing and its pretrained weights from ``state``: not from today's
+    defaults, and never from a download. ``settings`` are those that the run was given.
+    """
+
+    state: State
+    settings: Mapping[str, Any]
+
+    def agrees(self, settings: Settings, *names: str) -> bool:
+        """Whether these settings are as the run had them. A round of ``improve`` changes some."""
+        given = settings.given()
+        return all(given.get(name) == self.settings.get(name) for name in names)
 
 
 @dataclass(frozen=True, eq=False)
 class Sources:
-    """What the user handed over: paths or objects in memory, and perhaps their own module."""
+    """What the user handed over: paths or objects in memory, and perhaps their own module.
+
+    ``prior`` is set where the data is read again for a run that has been trained on it.
+    """
 
     data: Any
     dev: Any = None
     test: Any = None
     module: nn.Module | None = None
+    prior: PriorRun | None = None
 
     def parts(self) -> list[tuple[int, Any]]:
         """Each source with its code in ``Raw.given``."""
@@ -33,7 +56,8 @@ class Raw:
     ``given`` is 0 for free, 1 for the user's dev and 2 for the user's test. ``digests`` is equal
     for identical inputs, or ``None`` where repeats mean nothing. ``content`` is the task's own.
     ``worth`` is the independent answers in one example: with many, fewer need be held out. A task
-    that makes its examples from other things splits those first, and gives the ``split``.
+    that makes its examples from other things splits those first, and gives the ``split``. ``prior``
+    is that of the sources, which the pipeline passes on to ``prepare``.
     """
 
     content: Any
@@ -47,6 +71,7 @@ class Raw:
     worth: float = 1.0
     notes: tuple[Finding, ...] = ()
     split: Split | None = None
+    prior: PriorRun | None = None
 
 
 class Handover(Exception):

@@ -89,7 +89,11 @@ Ensemble = tuple[Member, ...]
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A prepared task as JSON data, and any weights that all its networks share."""
+    """A prepared task as JSON data, and any weights that all its networks share.
+
+    ``initial`` are pretrained weights that training starts from, and that prediction does not need.
+    """
 
     data: Any
     tensors: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    initial: Mapping[str, torch.Tensor] = field(default_factory=dict)

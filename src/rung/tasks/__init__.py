@@ -1,5 +1,6 @@
 """The table of tasks. The first that recognises the data takes it."""
 
+from dataclasses import replace
 from typing import Any
 
 from rung.errors import unknown
@@ -68,7 +69,8 @@ def task_for(source: Any, settings: Settings) -> type[Task]:
 def read(sources: Sources, settings: Settings) -> tuple[type[Task], Raw]:
     kind = task_for(sources.data, settings)
     try:
-        return kind, kind.read(sources, settings)
+        raw = kind.read(sources, settings)
     except Handover as handover:
         kind = find_task(str(handover))
-    return kind, kind.read(sources, settings)
+        raw = kind.read(sources, settings)
+    return kind, replace(raw, prior=sources.prior)

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import shutil
 import statistics
 import tempfile
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rung import progress
+from rung.cores import usable_cores
 from rung.data.images.opening import FULL_SIZE, header, is_grey, open_image, upright_size
 from rung.data.media.listing import Listing
 from rung.data.memory import available_memory
@@ -141,7 +141,7 @@ def _fill(fill_rows: Callable[[range], dict[int, str]], count: int) -> dict[int,
     """Pillow lets go of the interpreter's lock while it decodes and resizes, so threads serve."""
     errors = {}
     chunks = [range(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK)]
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    pool = ThreadPoolExecutor(min(usable_cores(), 16))
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")

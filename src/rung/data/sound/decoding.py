@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rung import progress
+from rung.cores import usable_cores
 from rung.data.media.listing import Absent, Listing
 from rung.data.sound.medium import UNREAD, Recording, mixed_down
 from rung.data.trees import Member
@@ -137,7 +138,7 @@ def decode(found: Listing, rate: int, reading: Reading) -> Waves:
             return np.zeros(0, np.float32), rate
 
     clips = []
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(min(_THREADS, usable_cores())) as pool:
         try:
             for clip in pool.map(one, range(len(found))):
                 clips.append(clip)
