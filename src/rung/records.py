@@ -9,6 +9,7 @@ from pydantic_core import to_json
 Severity = Literal["problem", "warning", "note"]
 Label = bool | int | float | str
 IN_MEMORY = "data in memory"
+INFORMATION_LOSS = "information-loss"
 FITTED = "fitted"
 """In the ``attrs`` of examples' properties: those that a model made. Training examples get them
 from other folds, so they differ from new examples' with no shift in the data."""
@@ -35,6 +36,14 @@ class Finding:
     subject: str
     message: str
     advice: str = ""
+
+
+def information_loss(subject: str, message: str, advice: str) -> Finding:
+    """A note of what preprocessing removed, which the diagnosis raises if the model is poor.
+
+    ``message`` says how much was lost on this data, and ``advice`` how to keep it.
+    """
+    return Finding(INFORMATION_LOSS, "note", subject, message, advice)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _PROBLEMS = (
     "duplicates",
     "id-column",
     "constraint",
+    "information-loss",
     "label-errors",
     "production-gap",
     "mismatch",
@@ -46,7 +47,15 @@ def _ending(order: Sequence[str], *last: str) -> tuple[str, ...]:
 
 _ORDERS: dict[Severity, tuple[str, ...]] = {
     "problem": _PROBLEMS,
-    "warning": _ending(_PROBLEMS, "duplicates"),
+    "warning": _ending(
+        _PROBLEMS,
+        "information-loss",
+        "dev-overfit",
+        "variance small-dev",
+        "baseline-wins",
+        "miscalibration",
+        "duplicates",
+    ),
     "note": _ending(_PROBLEMS, "duplicates", "imbalance", "variance small-dev", "weak-slice"),
 }
 _TIERS = {

@@ -12,6 +12,7 @@ from rung.data.images.saving import SHOWN_SIDE, as_jpeg
 from rung.diagnosis.data import DataChecks
 from rung.diagnosis.deciding import Decided, decide, decide_threshold
 from rung.diagnosis.gaps import VARIANCE
+from rung.diagnosis.information_loss import grade_losses
 from rung.diagnosis.ladder import Ladder, Measured, advised, climb
 from rung.diagnosis.ranking import next_step, ranked
 from rung.diagnosis.record import Analysis
@@ -136,7 +137,7 @@ def diagnose(
     found = [*(one for part in parts if part for one in part.findings), *examples.notes]
     if isinstance(task, Rewording):
         found = [task.reworded(one, examples, prepared.split) for one in found]
-    findings = ranked(found)
+    findings = ranked(grade_losses(found, metric, ladder, analysis.baselines))
     analysis = replace(analysis, seconds=perf_counter() - began)
     advice = next_step(findings, ladder)
     return Diagnosed(
