@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from rung.fit.measuring import Fitted, sample
+from rung.fit.row_hashes import stored_hashes
 from rung.task import Examples, Task
 from rung.values import as_cells, flattened, unflattened
 
@@ -33,7 +34,8 @@ class Marks:
 
     ``source`` holds that source's code in ``Raw.given``, and its size. ``dev_stamps`` are those of
     the dev examples ``stamped``. ``train_stamps`` are a sample of the ``trained`` examples that
-    the shipped model learned from.
+    the shipped model learned from, and ``train_hashes`` the ``row_hashes`` of them all. A run of
+    the first release has none.
     """
 
     places: np.ndarray
@@ -46,6 +48,7 @@ class Marks:
     dev_stamps: np.ndarray
     trained: np.ndarray
     train_stamps: np.ndarray
+    train_hashes: np.ndarray | None = None
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
@@ -72,6 +75,7 @@ class Marks:
             dev_stamps=stamps_of(task, examples, dev[stamped]),
             trained=np.array([len(train)]),
             train_stamps=stamps_of(task, examples, sample(train, _MOST_STAMPS, 0)),
+            train_hashes=stored_hashes(task, examples, train),
         )
 
     @classmethod

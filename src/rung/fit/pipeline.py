@@ -116,7 +116,7 @@ def located(sources: Sources, settings: Settings, earlier: str | None) -> Source
         raise RungError("Give the data to train on.")
     dev = settings.dev if sources.dev is None else sources.dev
     test = settings.test if sources.test is None else sources.test
-    return Sources(data, dev, test, sources.module)
+    return replace(sources, data=data, dev=dev, test=test)
 
 
 def place(source: Any) -> str | None:

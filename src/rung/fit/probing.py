@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -77,10 +77,12 @@ class Prober:
         examples, split = prepared.examples, prepared.split
         held_out = split.folds[fold % len(split.folds)] if split.folds else split.dev
         train = np.setdiff1d(split.train, held_out) if split.folds else split.train
+        if prepared.copies is not None:
+            train = train[prepared.copies[train] > 0]
         strata = np.zeros(len(prepared.truth), int)
         if self.answers.heads:
             strata[train] = strata_of(prepared.truth[train], self.answers.heads)
-        trainer = partial(prepared.task.train, examples, self.workshop)
+        trainer = prepared.trainer(self.workshop)
         sides = examples.weights, examples.groups, strata, prepared.settings.seed
         return Bench(trainer, self._predict, self.metric, prepared.truth, train, held_out, *sides)
 

@@ -57,10 +57,39 @@ class Job(Frozen):
         None, "The error of a person on this job, as 0.04 for 4%."
     )
     refit: bool = about(False, "After the search, train again on train and dev together.")
+    final: bool | None = about(
+        None,
+        "After measuring, train again on every row, those of `test` too. Unset, a run that is "
+        "split by time does so on every row but those of `test`.",
+    )
     seed: Annotated[int, Field(ge=0, lt=2**63)] = about(0, "The same seed gives the same result.")
     device: str = about("auto", "auto, cpu, cuda, cuda:N or mps.")
     examples: bool = about(True, "Whether the report shows examples of your data.")
     tensorboard: bool = about(False, "Write TensorBoard event files into the run.")
+
+
+class Splitting(Frozen):
+    """The split"""
+
+    split: Literal["auto", "random", "group", "blocks", "time", "files"] = about(
+        "auto",
+        "How examples are held out. `auto` tests whether they are independent, and the run "
+        "stores what that came to. `random` makes no test, and follows only `group` and `time`.",
+    )
+    split_by: Names = about(
+        (),
+        "In place of `group` or `time`: inputs that together make a group, a block of "
+        "consecutive rows, or a time. Without any, `blocks` and `time` follow the rows' order.",
+    )
+    entities: Names = about(
+        (), "Id columns that stay on both sides of the split. New ids are scored apart."
+    )
+    dev_share: Annotated[float, Field(gt=0, lt=1)] | None = about(
+        None, "The share held out as dev, in place of folds. By default 0.2, and less of much data."
+    )
+    test_share: Annotated[float, Field(ge=0, lt=1)] | None = about(
+        None, "The share held out as test; 0 is none. By default 0.2, and less of much data."
+    )
 
 
 class Search(Frozen):
@@ -68,6 +97,11 @@ class Search(Frozen):
 
     budget: Annotated[Positive, BeforeValidator(_seconds)] | None = about(
         None, "Time to spend after reading, as 90s or 5m. The run stores the counts it came to."
+    )
+    compute: Positive | None = about(
+        None,
+        "The speed that the plan is sized for, as a multiple of two CPU cores. By default it "
+        "follows from the GPU or the cores, and the run stores it.",
     )
     work: Positive | None = about(
         None, "The size of a search of dense nets, in 10¹² multiply-adds. `budget` sets it."
@@ -111,6 +145,7 @@ class Settings(
     Reading,
     Rows,
     Search,
+    Splitting,
     Job,
 ):
     """Everything that a user can set. What was left unset is the task's or the search's choice."""
