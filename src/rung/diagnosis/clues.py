@@ -48,7 +48,7 @@ class Clues:
     temperature that calibration fitted, and the dev error of a baseline that clearly wins.
     ``giving`` says how the user gives a dev set. ``mismatch_remedy`` is for a cause that was seen.
     ``harmless_variance`` is the advice of a task that such a gap does no harm. Unless the task
-    ``has_answers`` that a person could give, it has no human level.
+    ``has_answers`` that a person could give, it has no human level. ``split`` is the run's setting.
     """
 
     bias_remedy: str = "train a larger net, as with --set 'hidden=[512,512,512]', or for longer"
@@ -58,6 +58,7 @@ class Clues:
     curve: Curve | None = None
     larger: Larger | None = None
     shifted: tuple[str, ...] = ()
+    split: str = "random"
     by_time: bool = False
     own_dev: bool = False
     searched: bool = False
