@@ -136,7 +136,8 @@ def way_on(case: Case, home: Path) -> str:
             return said[1]
         assert "is not a run" in str(error), error
         return f"{case.command} --out {case.run}"
-    return f"report {case.run}" if verb == "improve" else f"{verb} --resume --out {case.run}"
+    command = f"improve {EARLIER}" if verb == "improve" else verb
+    return f"{command} --resume --out {case.run}"
 
 
 def logged_scores(checkpoint: Path) -> list[dict[str, float]]:

@@ -1,5 +1,6 @@
 """The faults that a user can mend. Any other exception is a bug in rung."""
 
+import re
 import shlex
 import sys
 from collections.abc import Iterable
@@ -22,8 +23,23 @@ def unknown(what: str, name: str, known: Iterable[str]) -> RungError:
 
 def missing_extra(feature: str, extra: str) -> RungError:
     """This Python's own pip finds rung installed, however that was done, and adds what it lacks."""
-    command = shlex.join([sys.executable, "-m", "pip", "install", f"rung[{extra}]"])
+    command = " ".join(map(shell_quote, [sys.executable, "-m", "pip", "install", f"rung[{extra}]"]))
     return RungError(f"{feature} needs the extra {extra!r}. Run: {command}")
+
+
+def shell_quote(word: object, *, always: bool = False) -> str:
+    """One word of a suggested command, quoted for this system's shell if it must be, or ``always``.
+
+    cmd.exe keeps single quotes as text. Both it and PowerShell take double ones.
+    """
+    text = str(word)
+    if sys.platform != "win32":
+        quoted = shlex.quote(text)
+        return f"'{text}'" if always and quoted == text else quoted
+    if not always and re.fullmatch(r"[\w+=:./\\-]+", text):
+        return text
+    # A quote is doubled, and so are the backslashes before one.
+    return '"' + re.sub(r'(\\+)(?="|$)', r"\1\1", text).replace('"', '""') + '"'
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:

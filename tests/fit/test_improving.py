@@ -1,6 +1,8 @@
 """`improve` on planted faults, and the settings by which it chooses examples."""
 
+import shutil
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,14 +12,18 @@ from scipy import ndimage
 import rung
 from rung import RungError
 from rung.fit.improving.attempts import Attempt
+from rung.fit.improving.checkpoint import Checkpoint
 from rung.fit.improving.remedies import Remedies
 from rung.fit.improving.rounds import Course
 from rung.fit.preparing import prepare
 from rung.jobs import Workshop
+from rung.run.folder import WEIGHTS
+from rung.run.journal import Journal
 from rung.settings import Settings
 from rung.task import Sources
 from tests.made import QUICK, sales, saved, shop
 from tests.made_images import TINY_CNN, shapes
+from tests.run.killing import copied_before
 
 
 def error(run, name="test"):
@@ -140,6 +146,58 @@ def test_ctrl_c_stores_the_best_so_far_and_says_so(broken, on_progress):
     with on_progress(lambda _, done, total: done or signal.raise_signal(signal.SIGINT)):
         after = rung.improve(broken[1])
     assert (after.summary.improvement.interrupted, after.ladder) == (True, broken[1].ladder)
+
+
+@pytest.fixture(scope="module")
+def three_rounds(tmp_path_factory):
+    """A run, and its unbroken improvement, in which some rounds are kept and some are not."""
+    folder = tmp_path_factory.mktemp("rounds")
+    frame = sales(400)
+    frame.loc[::3, "sold"] = np.random.default_rng(0).choice(["Yes", "No"], len(frame[::3]))
+    settings = QUICK | {"init": "zeros", "human_error": 0.001}
+    first = rung.train(saved(frame, folder / "sales.csv"), "sold", out=folder / "run", **settings)
+    whole = rung.improve(first, rounds=3, out=folder / "whole")
+    assert [step.kept for step in steps(whole)] == [True, False, False]
+    return first, whole
+
+
+@pytest.mark.parametrize("mishap", ["kill", "Ctrl-C"])
+def test_stopped_rounds_go_on_to_the_unbroken_result(three_rounds, mishap, monkeypatch):
+    first, whole = three_rounds
+    jobs, write, save = [], Journal._write, Checkpoint.save
+
+    def stopping(self, *finished):
+        save(self, *finished)
+        if finished and len(self.state.finished) == 2:
+            if mishap == "kill":
+                shutil.copytree("out", "killed")
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Checkpoint, "save", stopping)
+    stopped = rung.improve(first, rounds=3, out="out")
+    out = "killed" if mishap == "kill" else "out"
+    with pytest.raises(RungError, match=rf"rung improve {first.path} --resume --out {out}"):
+        rung.train(sales(), "sold", out=out, resume=True)
+    with pytest.raises(RungError, match="another run"):
+        rung.improve(whole, out=out, resume=True)
+    monkeypatch.setattr(Journal, "_write", lambda *args: jobs.append(1) or write(*args))
+    resumed = rung.improve(first, out=out, resume=True)
+    assert len(jobs) == 1, "only the third round trains"
+    assert steps(resumed)[:2] == steps(stopped)
+    assert [replace(step, seconds=0) for step in steps(resumed)] == [
+        replace(step, seconds=0) for step in steps(whole)
+    ]
+    assert contents(resumed.path)[WEIGHTS] == contents(whole.path)[WEIGHTS]
+    assert resumed.summary.advice == whole.summary.advice
+    assert not (resumed.path / "checkpoint").exists()
+    assert steps(rung.improve(first, out=out, resume=True)) == steps(resumed)
+
+
+def test_the_same_call_goes_on_after_a_kill_within_a_round(broken, mended):
+    with copied_before("replace", "trial-1.safetensors", "out", "killed"):
+        rung.improve(broken[1], out="out")
+    again = rung.improve(broken[1], out="killed")
+    assert contents(again.path)[WEIGHTS] == contents(mended.path)[WEIGHTS]
 
 
 def test_another_model_or_moved_data_is_refused(broken, tmp_path):

@@ -9,6 +9,7 @@ from rung.api.runs import Run, destination
 from rung.api.verbs import gather, opened
 from rung.errors import RungError
 from rung.fit.improving import rounds as improving
+from rung.fit.improving.checkpoint import DEFAULT_ROUNDS
 from rung.run import folder
 from rung.settings.parsing import validated
 
@@ -17,8 +18,9 @@ def improve(
     run: Run | str | Path,
     *,
     out: str | Path | None = None,
-    rounds: int = 4,
+    rounds: int = DEFAULT_ROUNDS,
     budget: float | str | None = None,
+    resume: bool = False,
     data: Any = None,
     dev: Any = None,
     test: Any = None,
@@ -30,7 +32,8 @@ def improve(
     The result is a new run, whose ``summary.improvement`` lists the steps. ``data``, ``dev`` and
     ``test`` are needed only if they have moved or were in memory, and ``model`` for a loaded run of
     your own module. The settings ``human_error``, ``device`` and ``examples`` may be given,
-    and for sound ``noise_clips``, which are tried first.
+    and for sound ``noise_clips``, which are tried first. ``resume`` goes on with an improvement
+    of this run that was stopped: the one in ``out``, or else the newest.
     """
     if not isinstance(rounds, int) or rounds < 1:
         raise RungError(f"--rounds is a whole number from 1 up, so not {rounds!r}.")
@@ -39,7 +42,7 @@ def improve(
     sources, changes = gather(
         data, stored.manifest.settings.get("target"), dev, test, model, None, settings
     )
-    path = improving.improve(stored, sources, changes, destination(out), rounds, seconds)
+    path = improving.improve(stored, sources, changes, destination(out), rounds, seconds, resume)
     improved = Run(path, model)
     improved.report()
     return improved

@@ -23,6 +23,7 @@ def improve(
     data: Annotated[
         str | None, Option("--data", metavar="DATA", help="The training data, if it has moved.")
     ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with stopped rounds.")] = False,
     no_examples: NoExamples = False,
     strict: Strict = False,
     json: Json = False,
@@ -30,4 +31,4 @@ def improve(
     """Try remedies for a run's findings, and keep those that help."""
     settings |= {"examples": False} if no_examples else {}
     settings |= {"rounds": rounds, "data": data} | ({"budget": budget} if budget else {})
-    show_results(rung.improve(run, out=out, **settings), json, strict)
+    show_results(rung.improve(run, out=out, resume=resume, **settings), json, strict)

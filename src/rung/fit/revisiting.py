@@ -1,6 +1,7 @@
 """The costlier probes, on a stored run and the data that it was trained on."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,33 +9,63 @@ import pandas as pd
 
 from rung import files
 from rung.data.reading import level_key, read_table
-from rung.data.table import find_column
+from rung.data.writing import csv_text
 from rung.errors import RungError
 from rung.fit import results
 from rung.fit.checking import data_checks
 from rung.fit.diagnosing import diagnose
+from rung.fit.pipeline import place
 from rung.fit.reopening import reopened
 from rung.jobs import Workshop
-from rung.run import folder
+from rung.run import folder, sheets
+from rung.run.lock import locked
 from rung.settings import Reading, Settings
 from rung.task import Sources
 
 
 def revisit(stored: folder.Stored, sources: Sources, changes: Settings, tags: Any) -> None:
-    """Diagnose the run again, thoroughly, and store the result. The model stays as it is."""
-    run, before = reopened(stored, sources, changes), stored.summary
-    fitted, checks = run.fitted, data_checks(run.prepared)
-    sheet = None if tags is None else read_tags(tags, run.prepared.examples.ids[fitted.rows["dev"]])
-    found = diagnose(fitted, checks, run.plan, Workshop(fitted.device), thorough=True, tags=sheet)
-    after = results.summary(fitted, found, before.trials)
-    summary = replace(
-        before, ladder=after.ladder, gaps=after.gaps, findings=after.findings, advice=after.advice
-    )
-    files.write_together(stored.path, results.diagnosis_files(summary, found))
+    """Diagnose the run again, thoroughly, and store the result. The model stays as it is.
+
+    The run keeps ``tags``, and uses them with any that it was given before.
+    """
+    with locked(stored.path):
+        run, before = reopened(stored, sources, changes), stored.summary
+        fitted, checks = run.fitted, data_checks(run.prepared)
+        ids = run.prepared.examples.ids[fitted.rows["dev"]]
+        tagged = _all_tags(stored.path / sheets.TAGS, tags, ids)
+        sheet = None if tagged is None else pd.DataFrame({"tags": pd.Categorical(tagged)})
+        workshop = Workshop(fitted.device)
+        found = diagnose(fitted, checks, run.plan, workshop, thorough=True, tags=sheet)
+        after = results.summary(fitted, found, before.trials)
+        summary = replace(
+            before,
+            ladder=after.ladder,
+            gaps=after.gaps,
+            findings=after.findings,
+            advice=after.advice,
+        )
+        contents = results.diagnosis_files(summary, found)
+        if (
+            tagged is not None
+            and tags is not None
+            and place(tags) != place(stored.path / sheets.TAGS)
+        ):
+            kept = pd.DataFrame({"id": ids, "tags": tagged.to_numpy()}).dropna()
+            contents[sheets.TAGS] = csv_text(kept).encode()
+        files.write_together(stored.path, sheets.with_annotations(stored.path, contents))
 
 
-def read_tags(source: Any, ids: np.ndarray) -> pd.DataFrame:
-    """The column ``tags`` of a table such as errors.csv, for each of ``ids``."""
+def _all_tags(earlier: Path, source: Any, ids: np.ndarray) -> pd.Series | None:
+    """The tags of each of ``ids``: those in ``source`` if it lists the id, or else the earlier."""
+    tagged = None if source is None else read_tags(source, ids)
+    if earlier.exists():
+        before = read_tags(earlier, ids)
+        tagged = before if tagged is None else tagged.fillna(before)
+    return None if tagged is None else tagged.replace("", None)
+
+
+def read_tags(source: Any, ids: np.ndarray) -> pd.Series:
+    """The column ``tags`` of a table such as errors.csv, for each of ``ids`` that it lists."""
     table = read_table(source, Reading(), cells=["id", "tags"], optional=["split"])
     cells = pd.DataFrame({name: own.reset_index(drop=True) for name, own in table.cells.items()})
     if "split" in cells:
@@ -48,5 +79,4 @@ def read_tags(source: Any, ids: np.ndarray) -> pd.DataFrame:
             f"{strange.iloc[0]!r}. Tag the run's own errors.csv."
         )
     tagged = cells["tags"].fillna("").astype(str).groupby(keys).agg(";".join)
-    name = find_column("tags", table.header, table.source)
-    return pd.DataFrame({name: pd.Categorical(tagged.reindex(known).replace("", None))})
+    return tagged.reindex(known).astype(object)

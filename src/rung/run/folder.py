@@ -2,7 +2,6 @@
 
 import json
 import platform
-import shlex
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -20,10 +19,12 @@ from safetensors.torch import load
 from torch import Tensor
 
 from rung import files
-from rung.errors import RungError, listing
+from rung.errors import RungError, listing, shell_quote
 from rung.jobs import Status
 from rung.metrics import Decision
 from rung.records import Epoch, Summary, as_json
+from rung.run import sheets
+from rung.run.lock import in_use
 from rung.run.tensors import by_part, packed, rebuilt
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Member, Publishing, State, Task
@@ -34,10 +35,10 @@ MANIFEST, SUMMARY, WEIGHTS = "run.json", "summary.json", "weights.safetensors"
 SETTINGS, REPORT, CHECKPOINT = "settings.toml", "report.html", "checkpoint"
 PREDICTIONS, HISTORY = "predictions.parquet", "history.parquet"
 DIAGNOSIS, MEASURED = "diagnosis.json", "measured.safetensors"
-ERRORS, LABEL_ERRORS = "errors.csv", "label-errors.csv"
+ERRORS, LABEL_ERRORS = sheets.ERRORS, sheets.LABEL_ERRORS
 TUNING = "tuning.json"
-START, SEARCH = "start.json", "search.json"
-"""In the checkpoint: how a training began, and how ``rung tune`` did."""
+START, SEARCH, ROUNDS = "start.json", "search.json", "rounds.json"
+"""In the checkpoint: how ``rung train`` and ``rung tune`` began, and how far ``improve`` is."""
 SHARED = "task"
 
 Record = TypeVar("Record")
@@ -115,7 +116,7 @@ def write(
         **(task.files(model) if isinstance(task, Publishing) else {}),
         **results,
     }
-    files.write_together(path, contents)
+    files.write_together(path, sheets.with_annotations(path, contents))
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,19 +170,29 @@ class Stored:
 
 def begun_by(run: Path) -> str | None:
     """The command of an unfinished run, if it has come far enough to be resumed."""
-    markers = {"tune": SEARCH, "train": START}
+    markers = {"improve": ROUNDS, "tune": SEARCH, "train": START}
     return next((verb for verb, one in markers.items() if (run / CHECKPOINT / one).exists()), None)
 
 
 def resume_command(run: Path) -> str | None:
-    return (verb := begun_by(run)) and f"rung {verb} --resume --out {shlex.quote(str(run))}"
+    """The command that goes on with an unfinished run."""
+    if (verb := begun_by(run)) == "improve":
+        verb += f" {shell_quote(_json(run / CHECKPOINT / ROUNDS, FORMAT)['parent'])}"
+    return verb and f"rung {verb} --resume --out {shell_quote(run)}"
+
+
+def resume_advice(run: Path) -> str | None:
+    """What to do about an unfinished run: wait for it if it is alive, or else resume it."""
+    if in_use(run):
+        return "Another rung command is still writing it. Wait until that ends."
+    return (command := resume_command(run)) and f"Go on with: {command}"
 
 
 def read(path: str | Path) -> Stored:
     path = Path(path).expanduser()
     if not (path / MANIFEST).is_file():
-        if command := resume_command(path):
-            raise RungError(f"The run {path} has not finished. Go on with: {command}")
+        if advice := resume_advice(path):
+            raise RungError(f"The run {path} has not finished. {advice}")
         if inside := sorted(one.parent for one in path.glob(f"*/{MANIFEST}")):
             raise RungError(f"{path} is not a run, but holds some. Name one: {listing(inside)}.")
         raise RungError(f"{path} is not a run: it has no {MANIFEST}. Make one with rung train.")
@@ -230,6 +241,5 @@ def _bytes(path: Path) -> bytes:
 
 
 def _damaged(path: Path) -> RungError:
-    command = resume_command(path.parent)
-    way = f"Finish the run with: {command}" if command else "Copy the run again, or train again."
+    way = resume_advice(path.parent) or "Copy the run again, or train again."
     return RungError(f"{path} is damaged or incomplete. {way}")

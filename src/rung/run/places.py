@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -12,6 +13,8 @@ from rung import files
 from rung.errors import RungError
 from rung.run.folder import CHECKPOINT, MANIFEST, begun_by, resume_command
 from rung.run.journal import Journal
+from rung.run.lock import in_use, locked
+from rung.signals import sigterm_as_interrupt
 
 RUNS = Path("runs")
 LEAST_FREE_MB = 20
@@ -26,6 +29,7 @@ def latest_unfinished(data: Any, verb: str = "train") -> Path:
     pattern = re.compile(".*" if data is None else rf"{re.escape(stem(data))}(-\d+)?")
     found = [one for one in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(one.parent.name)]
     found = [one for one in found if begun_by(one.parent)]
+    found = [one for one in found if not in_use(one.parent)] or found
     if not (found := [one for one in found if begun_by(one.parent) == verb] or found):
         raise RungError(f"{RUNS}/ has no such unfinished run to resume. Name it with --out.")
     return max(found, key=lambda one: one.stat().st_mtime).parent
@@ -33,24 +37,28 @@ def latest_unfinished(data: Any, verb: str = "train") -> Path:
 
 @contextmanager
 def claimed(out: Path | None, data: Any, resume: bool, verb: str = "train") -> Iterator[Path]:
-    """An empty folder, or one to resume. If the block fails before writing, it is removed."""
-    try:
+    """Lock an empty folder, or one to resume. If the block fails before writing, it is removed.
+
+    Meanwhile SIGTERM stops the work as Ctrl-C does, and then ends the program.
+    """
+    with files.writing(out or RUNS):
         made = out is None or not out.exists()
-        path = _new_folder(stem(data)) if out is None else _checked(out, resume, verb)
-        free = shutil.disk_usage(path).free / 1e6
-    except OSError as error:
-        raise RungError(f"Cannot write to {out or RUNS}: {error.strerror}.") from error
+        path = _new_folder(stem(data)) if out is None else out
+        path.mkdir(parents=True, exist_ok=True)
     try:
-        if free < LEAST_FREE_MB:
-            raise RungError(
-                f"The disk of {path} is full, with {free:.1f} MB free. "
-                "Make room, or name another place with --out."
-            )
-        yield path
-    except files.Unwritten as error:
-        if command := resume_command(path):
-            raise RungError(f"{error} What had finished is kept. Go on with: {command}") from error
-        raise
+        with (
+            sigterm_as_interrupt(exit_status=128 + signal.SIGTERM),
+            locked(path, "Wait until it ends, or give another --out."),
+        ):
+            with files.writing(path):
+                _check(path, resume, verb)
+            try:
+                yield path
+            except files.Unwritten as error:
+                if command := resume_command(path):
+                    message = f"{error} What had finished is kept. Go on with: {command}"
+                    raise RungError(message) from error
+                raise
     finally:
         if made:
             with suppress(OSError):
@@ -67,13 +75,12 @@ def _new_folder(name: str) -> Path:
     return path
 
 
-def _checked(out: Path, resume: bool, verb: str) -> Path:
-    out.mkdir(parents=True, exist_ok=True)
+def _check(out: Path, resume: bool, verb: str) -> None:
     if begun := begun_by(out):
         if begun != verb:
             raise RungError(
-                f"{out} holds an unfinished run of rung {begun}. Go on with rung {begun} --resume, "
-                "or give another --out."
+                f"{out} holds an unfinished run of rung {begun}. Give another --out, "
+                f"or go on with: {resume_command(out)}"
             )
         if not resume:
             raise RungError(
@@ -85,7 +92,11 @@ def _checked(out: Path, resume: bool, verb: str) -> Path:
         Journal(out).sweep()
     elif not _unused(out):
         raise RungError(f"{out} holds other files. Give --out a new or empty folder.")
-    return out
+    if (free := shutil.disk_usage(out).free / 1e6) < LEAST_FREE_MB:
+        raise RungError(
+            f"The disk of {out} is full, with {free:.1f} MB free. "
+            "Make room, or name another place with --out."
+        )
 
 
 def _unused(out: Path) -> bool:

@@ -1,7 +1,8 @@
 """Figures and flags as the findings write them."""
 
-import shlex
 from collections.abc import Iterable
+
+from rung.errors import shell_quote
 
 
 def percent(share: float) -> str:
@@ -15,4 +16,4 @@ def percent(share: float) -> str:
 
 def flags(flag: str, names: Iterable[str]) -> str:
     """``--drop a --drop 'b c'``, ready for a shell."""
-    return " ".join(f"{flag}{'=' if name[:1] == '-' else ' '}{shlex.quote(name)}" for name in names)
+    return " ".join(f"{flag}{'=' if name[:1] == '-' else ' '}{shell_quote(name)}" for name in names)

@@ -1,6 +1,7 @@
 """A model trained and diagnosed with the test set hidden, and the comparison of two on dev."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from rung.metrics import Metric, paired_difference
 from rung.metrics.intervals import difference_of
 from rung.metrics.sample import Sample
 from rung.records import Estimate, Finding
+from rung.run.journal import Journal
 from rung.settings.parsing import validated
 from rung.task import Plan, Sources
 
@@ -50,10 +52,12 @@ class Attempt:
         folds: int,
         workshop: Workshop,
         unlike: Plan | None = None,
+        journal: Journal | None = None,
     ) -> Self:
         """``folds`` are named among the settings only where a remedy would otherwise move dev.
 
-        Settings that come to the recipes of ``unlike`` are refused.
+        Settings that come to the recipes of ``unlike`` are refused. Networks that have finished
+        are kept in ``journal``, and those that it has are not trained again.
         """
         whole = prepare(sources, validated(settings))
         if "folds" not in settings and len(whole.split.folds) != folds:
@@ -63,7 +67,10 @@ class Attempt:
         recipes = plan.candidates, plan.refinements
         if unlike and recipes == (unlike.candidates, unlike.refinements):
             raise RungError("It comes to the same recipes.")
-        fitted, searched = trained(prepared, plan, prepared.trainer(workshop), workshop)
+        trainer = prepared.trainer(replace(workshop, checkpoints=journal and journal.folder))
+        if journal:
+            trainer = partial(journal.train, prepared.task, trainer)
+        fitted, searched = trained(prepared, plan, trainer, workshop)
         return cls.of(whole, plan, fitted, searched, workshop)
 
     def decoded(self, sources: Sources, settings: dict[str, Any], workshop: Workshop) -> Self:

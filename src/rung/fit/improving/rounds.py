@@ -1,6 +1,6 @@
 """The rounds of ``rung improve``, from a stored run to a new one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,12 +8,13 @@ from threading import Event, Timer
 from time import perf_counter
 from typing import Any
 
-from rung import progress
+from rung import files, progress
 from rung.errors import RungError
 from rung.fit import results
 from rung.fit.checking import data_checks
 from rung.fit.diagnosing import Diagnosed, diagnose
 from rung.fit.improving.attempts import Attempt, paired_gain, rule
+from rung.fit.improving.checkpoint import Checkpoint, Round, State
 from rung.fit.improving.chores import chores, leak, without_rejected
 from rung.fit.improving.remedies import Change, Remedies
 from rung.fit.pipeline import place
@@ -23,6 +24,7 @@ from rung.fit.searching import Searched, stopping
 from rung.jobs import Workshop
 from rung.records import Chore, Estimate, Finding, Improvement, Step
 from rung.run import folder, places
+from rung.run.journal import Journal
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import spelled, validated
 from rung.settings.text import Decoding
@@ -38,44 +40,67 @@ def improve(
     out: Path | None,
     rounds: int,
     budget: float | None,
+    resume: bool = False,
 ) -> Path:
-    began = perf_counter()
+    """Try remedies on ``stored``, store the best model as a new run, and give its folder."""
     if stored.summary.interrupted:
-        resume = folder.resume_command(stored.path)
-        raise RungError(f"{stored.path} was stopped. First: {resume}")
+        raise RungError(f"{stored.path} was stopped. {folder.resume_advice(stored.path) or ''}")
     if out is not None and out.resolve().is_relative_to(stored.path.resolve()):
         raise RungError(f"improve leaves {stored.path} as it is. Give an --out outside it.")
-    with places.claimed(out, f"{stored.path.resolve().name}-improved", resume=False) as path:
-        offer = {key: value for key, value in changes.given().items() if key in _OFFERS}
-        first = reopened(stored, sources, validated(changes.given() | dict.fromkeys(offer)))
-        if offer:
-            prepare(first.sources, validated(_replayed(first) | offer))  # which may refuse it
-        workshop = Workshop(first.fitted.device)
-        searched = Searched(stored.summary.trials, stored.table(folder.HISTORY))
-        start = Attempt.of(first.prepared, first.plan, first.fitted, searched, workshop)
-        course = Course(first.sources, _replayed(first), start, workshop, offer)
-        seconds = budget and budget + began - perf_counter()
-        with stopping(workshop.stop), _deadline(workshop, seconds) as expired:
-            ended = course.run(rounds)
-        stopped = ended is None and not expired.is_set()
-        ended = ended or ("it was stopped" if stopped else "time ran out")
-        best = course.best
-        fitted = best.tested()
-        fitted = replace(
-            fitted, prepared=replace(fitted.prepared, settings=validated(course.settings))
-        )
-        found = diagnose(fitted, data_checks(best.whole), best.plan, Workshop(workshop.device))
-        left = (course.leak,) if course.leak else tuple(chores(best))
-        on_test = _on_test(first, start, found) if best is not start else None
-        record = Improvement(str(stored.path), tuple(course.steps), ended, left, *on_test or ())
-        record = replace(record, interrupted=stopped)
-        summary = results.summary(fitted, found, best.searched.trials)
-        summary = without_rejected(summary, course.rejected, left)
-        summary = replace(summary, improvement=record, seconds=perf_counter() - began)
-        contents = results.measurement_files(fitted, found, best.searched.history)
-        origin = place(first.sources.data), best.whole.fingerprint
-        results.store(path, origin, fitted, found, summary, contents)
+    name = f"{stored.path.resolve().name}-improved"
+    if resume and out is None:
+        out = places.latest_unfinished(name, "improve")
+    killed = out is not None and folder.begun_by(out) and not (out / folder.MANIFEST).exists()
+    with places.claimed(out, name, resume or bool(killed), "improve") as path:
+        if not folder.begun_by(path) and (path / folder.MANIFEST).exists():
+            if folder.read(path).summary.improvement is None:
+                raise RungError(f"{path} holds a run of another command. Give another --out.")
+            progress.say(f"The run {path} has already finished.")
+            return path
+        given = _applied(changes.given(), {"dev": place(sources.dev), "test": place(sources.test)})
+        parent = str(stored.path.resolve())
+        request = State(parent, stored.digest, place(sources.data), given, rounds, budget)
+        _improve_in(Checkpoint.open(path, request), stored, sources)
     return path
+
+
+def _improve_in(checkpoint: Checkpoint, stored: folder.Stored, sources: Sources) -> None:
+    request = checkpoint.state
+    sources = replace(sources, data=request.data) if sources.data is None else sources
+    offer = {key: value for key, value in request.settings.items() if key in _OFFERS}
+    first = reopened(stored, sources, validated(request.settings | dict.fromkeys(offer)))
+    if offer:
+        prepare(first.sources, validated(_replayed(first) | offer))  # which may refuse it
+    checkpoint.save()
+    workshop = Workshop(first.fitted.device)
+    searched = Searched(stored.summary.trials, stored.table(folder.HISTORY))
+    start = Attempt.of(first.prepared, first.plan, first.fitted, searched, workshop)
+    course = Course(first.sources, _replayed(first), start, workshop, offer, checkpoint)
+    course.restore(request.finished)
+    seconds = request.budget and request.budget - checkpoint.seconds
+    with stopping(workshop.stop), _deadline(workshop, seconds) as expired:
+        ended = course.run(request.rounds)
+    stopped = ended is None and not expired.is_set()
+    ended = ended or ("it was stopped" if stopped else "time ran out")
+    checkpoint.save()
+    best = course.best
+    fitted = best.tested()
+    fitted = replace(fitted, prepared=replace(fitted.prepared, settings=validated(course.settings)))
+    found = diagnose(fitted, data_checks(best.whole), best.plan, Workshop(workshop.device))
+    left = (course.leak,) if course.leak else tuple(chores(best))
+    on_test = _on_test(first, start, found) if best is not start else None
+    record = Improvement(str(stored.path), tuple(course.steps), ended, left, *on_test or ())
+    record = replace(record, interrupted=stopped)
+    summary = results.summary(fitted, found, best.searched.trials)
+    summary = without_rejected(summary, course.rejected, left)
+    summary = replace(summary, improvement=record, seconds=checkpoint.seconds)
+    contents = results.measurement_files(fitted, found, best.searched.history)
+    origin = place(first.sources.data), best.whole.fingerprint
+    results.store(checkpoint.run, origin, fitted, found, summary, contents)
+    if stopped:
+        progress.say(f"To try the other rounds: {folder.resume_command(checkpoint.run)}")
+    else:
+        Journal(checkpoint.run).close()
 
 
 def _replayed(first: Reopened) -> dict[str, Any]:
@@ -116,24 +141,37 @@ class Course:
     best: Attempt
     workshop: Workshop
     offer: Change = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None
     steps: list[Step] = field(default_factory=list)
+    tried: list[dict[str, Any]] = field(default_factory=list)
     rejected: list[Change] = field(default_factory=list)
     leak: Chore | None = None
 
+    def restore(self, finished: Sequence[Round]) -> None:
+        """Take up the rounds of a stopped run. The networks of those that were kept are read."""
+        if finished:
+            progress.say(f"Going on after round {len(finished)}.")
+        for past in finished:
+            self.tried += [self.settings, _applied(self.settings, past.change)]
+            self._record(past, self._attempt(past.change) if past.step.kept else None)
+
     def run(self, rounds: int) -> str | None:
         """Take up to ``rounds`` steps, and say why there were no more, unless it was a stop."""
-        if leaked := leak(self.best, self.sources, self.settings, self.workshop):
+        if not self.steps and (
+            leaked := leak(self.best, self.sources, self.settings, self.workshop)
+        ):
             self.leak = leaked
             return "a leak must be mended first"
-        tried, ideas = [self.settings], self._ideas(self.offer)
+        self.tried.append(self.settings)
+        ideas = self._ideas(None if any(step.kept for step in self.steps) else self.offer)
         while not self.workshop.stop.is_set():
-            if len(self.steps) == rounds:
+            if len(self.steps) >= rounds:
                 return f"the limit of --rounds {rounds} was reached"
             if (idea := next(ideas, None)) is None:
-                return "nothing was left to try"
+                return None if self.workshop.stop.is_set() else "nothing was left to try"
             finding, change = idea
-            if (settings := _applied(self.settings, change)) not in tried:
-                tried.append(settings)
+            if (settings := _applied(self.settings, change)) not in self.tried:
+                self.tried.append(settings)
                 if self._step(finding, change):
                     ideas = self._ideas()
         return None
@@ -156,12 +194,9 @@ class Course:
         words = _described(self.settings, settings)
         progress.say(f"Round {len(self.steps) + 1}, against {finding.kind}: {words}.")
         try:
-            if change.keys() <= Decoding.model_fields.keys() and not self.best.fitted.refitted:
-                attempt = self.best.decoded(self.sources, settings, self.workshop)
-            else:
-                unlike = self.best.plan if change.keys() <= Recipe.model_fields.keys() else None
-                folds = self.best.folds
-                attempt = Attempt.train(self.sources, settings, folds, self.workshop, unlike)
+            attempt = self._attempt(change)
+        except files.Unwritten:
+            raise
         except RungError as error:
             progress.say(f"That change does not suit this run. {error}")
             return False
@@ -174,12 +209,32 @@ class Course:
             return False
         ruling = rule(self.best, attempt, finding)
         progress.say(f"{'Kept' if ruling.kept else 'Taken back'}: {ruling.reason}.")
-        self.steps.append(Step(finding.kind, words, **vars(ruling), seconds=perf_counter() - began))
-        if ruling.kept:
-            self.best, self.settings = attempt, attempt.whole.settings.given()
+        step = Step(finding.kind, words, **vars(ruling), seconds=perf_counter() - began)
+        finished = Round(step, {key: settings.get(key) for key in change})
+        if self.checkpoint:
+            self.checkpoint.save(finished)
+            if not step.kept:
+                self.checkpoint.discard(settings)
+        self._record(finished, attempt if step.kept else None)
+        return step.kept
+
+    def _attempt(self, change: Change) -> Attempt:
+        """The best model so far, trained or decoded again with ``change``."""
+        settings = _applied(self.settings, change)
+        if change.keys() <= Decoding.model_fields.keys() and not self.best.fitted.refitted:
+            return self.best.decoded(self.sources, settings, self.workshop)
+        unlike = self.best.plan if change.keys() <= Recipe.model_fields.keys() else None
+        journal = self.checkpoint.journal(settings) if self.checkpoint else None
+        return Attempt.train(
+            self.sources, settings, self.best.folds, self.workshop, unlike, journal
+        )
+
+    def _record(self, finished: Round, kept: Attempt | None) -> None:
+        self.steps.append(finished.step)
+        if kept:
+            self.best, self.settings = kept, kept.whole.settings.given()
         else:
-            self.rejected.append(change)
-        return ruling.kept
+            self.rejected.append(finished.change)
 
 
 def _described(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:

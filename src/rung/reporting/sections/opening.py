@@ -1,12 +1,12 @@
 """The top of the page: the verdict, the ladder and the next step."""
 
 import math
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from rung.errors import shell_quote
 from rung.records import Estimate, Gap, Rung, Summary
 from rung.reporting.blocks import (
     Block,
@@ -79,7 +79,7 @@ def opening(document: Document) -> Opening:
     advice = prose(summary.advice)
     if summary.interrupted:
         verb = "tune" if document.tuning else "train"
-        command = f"rung {verb} --resume --out {shlex.quote(summary.run or 'RUN')}"
+        command = f"rung {verb} --resume --out {shell_quote(summary.run or 'RUN')}"
         advice = Markup("Go on from where it stopped: <code>{}</code>").format(command)
     return Opening(
         title or "Your model", about, *_verdict(summary), _tiles(document), _ladder(summary), advice
