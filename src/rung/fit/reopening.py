@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from rung.errors import RungError
+from rung.fit.final import measured_run
 from rung.fit.measuring import Fitted
 from rung.fit.pipeline import located
 from rung.fit.preparing import Prepared, prepare
@@ -31,6 +32,7 @@ class Reopened:
 
 
 def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reopened:
+    stored = measured_run(stored)
     manifest, path = stored.manifest, stored.path
     changed = {key for key, value in changes.given().items() if manifest.settings.get(key) != value}
     if other := changed - _FREE:

@@ -1,6 +1,6 @@
 """How boxes, masks, points and faces are read, and how a model's answers about them are cut."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -72,4 +72,12 @@ class Matching(Frozen):
     )
     detector: Folder | None = about(
         None, "For faces: a run of `detect` that crops each image first; `''` is none."
+    )
+
+
+class Resizing(Frozen):
+    """Images of other proportions"""
+
+    resize: Literal["stretch", "pad", "crop"] | None = about(
+        None, "How an image becomes a square. `crop` keeps only the middle; the others keep all."
     )

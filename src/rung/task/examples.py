@@ -1,6 +1,6 @@
 """The data on its way to a task: as handed over, as read, and ready for a network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from rung.data.file_groups import Files
 from rung.data.splits import Split
+from rung.data.table import Table
 from rung.records import Finding
 from rung.settings import Settings
 from rung.task.model import State
@@ -57,7 +59,8 @@ class Raw:
     for identical inputs, or ``None`` where repeats mean nothing. ``content`` is the task's own.
     ``worth`` is the independent answers in one example: with many, fewer need be held out. A task
     that makes its examples from other things splits those first, and gives the ``split``. ``prior``
-    is that of the sources, which the pipeline passes on to ``prepare``.
+    is that of the sources, which the pipeline passes on to ``prepare``. ``tables``, the names of
+    their ``targets``, and ``files`` are what the choice of the split looks at.
     """
 
     content: Any
@@ -72,6 +75,9 @@ class Raw:
     notes: tuple[Finding, ...] = ()
     split: Split | None = None
     prior: PriorRun | None = None
+    tables: Sequence[Table] = ()
+    targets: Sequence[str] = ()
+    files: Files | None = None
 
 
 class Handover(Exception):

@@ -12,6 +12,7 @@ import numpy as np
 
 from rung import files, progress
 from rung.data.images.opening import header
+from rung.data.outputs import check_replaceable
 from rung.data.trees import File, portable
 from rung.errors import RungError
 
@@ -59,14 +60,12 @@ def files_for(ids: Iterable[Any], folder: Path, suffix: str) -> list[Path]:
     return list(paths)
 
 
-def save_images(images: Iterable["Image"], paths: Sequence[Path]) -> None:
-    """As PNG or JPEG. They are named like the user's photos and masks, which they never replace."""
+def save_images(images: Iterable["Image"], paths: Sequence[Path], overwrite: bool = False) -> None:
+    """As PNG or JPEG, with a comment by which they are told from the user's photos and masks."""
     from PIL.PngImagePlugin import PngInfo
 
-    if other := next((path for path in paths if path.exists() and not is_signed(path)), None):
-        raise RungError(
-            f"{other} would be replaced, and rung did not make it. Give another folder."
-        )
+    if not overwrite:
+        check_replaceable(paths, is_signed, "an image")
     (text := PngInfo()).add_text("comment", _SIGNATURE)
     for done, (image, path) in enumerate(zip(images, paths, strict=True), 1):
         with files.atomic(path) as draft:

@@ -6,6 +6,7 @@ import numpy as np
 from torch import nn
 
 from rung import progress
+from rung.data.file_groups import Files
 from rung.data.images import IMAGES, Decoded, decode, survey
 from rung.data.table import Table
 from rung.nets.vision.transfer import Features
@@ -57,6 +58,7 @@ def read_album(sources: Sources, settings: Settings) -> Raw:
         content=Album(tables, names, whole.ids, decoded, start, sources.module),
         usable=raw.usable & kept,
         digests=decoded.digests,
+        files=Files(whole.ids, decoded.pixels),
         folds=dense.FOLDS if folded else 0,
         notes=tuple(dict.fromkeys((*notes, *raw.notes))),
     )

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.data.file_groups import Files
 from rung.data.images import IMAGES, Listing
 from rung.data.images.decoding import decode_whole
 from rung.data.scenes import Marks, Scenes, kind_of
@@ -140,7 +141,15 @@ def raw_of(found: Gathered, start: Start, form: Form, settings: Settings) -> Raw
     usable = found.kept.copy()
     usable[list(own.frames.decoded.errors)] = False
     digests = own.frames.decoded.digests
-    return Raw(content, usable, found.given, groups=found.groups, digests=digests, notes=own.notes)
+    return Raw(
+        content,
+        usable,
+        found.given,
+        groups=found.groups,
+        digests=digests,
+        notes=own.notes,
+        files=Files(found.whole.listing.ids, own.frames.decoded.pixels),
+    )
 
 
 def rarest(labels: Sequence[Sequence[Any]], given: np.ndarray) -> np.ndarray:
