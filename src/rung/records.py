@@ -1,6 +1,6 @@
 """Plain results that pass between the layers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import methodcaller
 from typing import Any, Literal
 
@@ -207,6 +207,8 @@ class Summary:
 
     ``shares`` names the scores that are shown as percentages. ``scores`` is keyed by rung, then
     by metric. ``confusion`` is that of the last rung. ``met`` is whether every ``--require`` is.
+    With ``final``, the shipped model was trained again on all rows after it had been measured.
+    ``thresholds`` has, by target, the probability or score above which the answer is positive.
     """
 
     task: str
@@ -230,5 +232,7 @@ class Summary:
     met: bool = True
     interrupted: bool = False
     refitted: bool = False
+    final: bool = False
     changes: tuple[str, ...] = ()
     improvement: Improvement | None = None
+    thresholds: dict[str, float] = field(default_factory=dict)

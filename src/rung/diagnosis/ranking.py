@@ -9,7 +9,7 @@ from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.training.causes import CONSEQUENCES
 from rung.records import Finding, Severity
 
-_GAPS = ("mismatch", "bias", "variance")
+_GAPS = ("mismatch", "drift", "new-groups", "bias", "variance")
 
 # Within each severity, each kind has a tier. Problems run from what spoils every figure, through
 # the training and the data, to what follows from them. Most healthy runs have some variance, a few
@@ -25,6 +25,7 @@ _PROBLEMS = (
     "production-gap",
     "mismatch",
     "shift",
+    "drift new-groups",
     "beam-search",
     "bias",
     "weak-slice",

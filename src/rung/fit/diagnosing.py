@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
+from rung.diagnosis.clues import Clues
 from rung.diagnosis.data import DataChecks
 from rung.diagnosis.deciding import Decided, decide, decide_threshold
 from rung.diagnosis.gaps import VARIANCE
@@ -20,6 +21,7 @@ from rung.diagnosis.requirements import Judged, judge, parse_requirements
 from rung.exhibits import Exhibition
 from rung.fit.advising import clues_of
 from rung.fit.measuring import Fitted, described
+from rung.fit.new_entities import new_entity_findings
 from rung.fit.probing import Prober
 from rung.fit.showing import boundary
 from rung.fit.tallying import Tally, tally
@@ -109,6 +111,7 @@ def diagnose(
         human_error=settings.human_error,
         seed=settings.seed,
         cross_validated=bool(prepared.split.folds),
+        clues=Clues(split=settings.split),
     )
     judged = _judged(fitted, answers, measured, decided)
     own = _exhibition(task, fitted, measured["dev"])
@@ -135,6 +138,7 @@ def diagnose(
         analysis = replace(analysis, baselines=baselines.advised(clues, seen))
     parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided, own)
     found = [*(one for part in parts if part for one in part.findings), *examples.notes]
+    found += new_entity_findings(fitted, answers, metric)
     if isinstance(task, Rewording):
         found = [task.reworded(one, examples, prepared.split) for one in found]
     findings = ranked(grade_losses(found, metric, ladder, analysis.baselines))

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from rung.data.formulas import unescape
 from rung.data.reading.cells import counted
 from rung.data.reading.layout import HEAD_ROWS, MOST_TITLES, find_layout
 from rung.data.reading.sheet import Chunk, Extent, Known, Sheet, check_width
@@ -108,7 +109,8 @@ class DelimitedSheet(Sheet):
                 rows.append(row)
                 starts.append(records.position)
         layout = find_layout(rows, str(path), reading.header, known)
-        super().__init__(str(path), layout.names, True, separator, layout.remarks)
+        names = unescape(pa.array(layout.names, pa.string())).to_pylist()
+        super().__init__(str(path), names, True, separator, layout.remarks)
         self.mark, self.lines_above = separator, starts[layout.start]
         if not self.encoding.startswith("utf") and not reading.encoding:
             self.remarks["encoding"] = (
@@ -129,7 +131,8 @@ class DelimitedSheet(Sheet):
         with open_text(self.path, self.encoding, self.reading) as stream:
             self.line = sum(1 for _ in islice(stream, self.lines_above))
             while block := _block(stream, size):
-                yield dict(enumerate(self._regular(block) or self._irregular(block, stream)))
+                columns = self._regular(block) or self._irregular(block, stream)
+                yield dict(enumerate(map(unescape, columns)))
         if self.blank:
             self.remarks["blank lines"] = f"Skipped {counted(self.blank, 'blank line')}."
         if self.short:
