@@ -40,6 +40,8 @@ TUNING = "tuning.json"
 START, SEARCH, ROUNDS = "start.json", "search.json", "rounds.json"
 """In the checkpoint: how ``rung train`` and ``rung tune`` began, and how far ``improve`` is."""
 SHARED = "task"
+_BEFORE_THEY_WERE_SETTINGS = {"split": "random"}
+"""What a run was made with if it stores neither a value nor a default for the setting."""
 
 Record = TypeVar("Record")
 
@@ -201,7 +203,8 @@ def read(path: str | Path) -> Stored:
         _validated(path / MANIFEST, data, Manifest),
         Settings().model_dump(mode="json"),
     )
-    former = {key: one for key, one in manifest.defaults.items() if today.get(key, one) != one}
+    defaults = _BEFORE_THEY_WERE_SETTINGS | manifest.defaults
+    former = {key: one for key, one in defaults.items() if today.get(key, one) != one}
     digest = sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
     return Stored(path, replace(manifest, settings=former | manifest.settings), digest)
 

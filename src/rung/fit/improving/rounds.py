@@ -13,6 +13,7 @@ from rung.errors import RungError
 from rung.fit import results
 from rung.fit.checking import data_checks
 from rung.fit.diagnosing import Diagnosed, diagnose
+from rung.fit.final import with_final_fit
 from rung.fit.improving.attempts import Attempt, paired_gain, rule
 from rung.fit.improving.checkpoint import Checkpoint, Round, State
 from rung.fit.improving.chores import chores, leak, without_rejected
@@ -91,6 +92,7 @@ def _improve_in(checkpoint: Checkpoint, stored: folder.Stored, sources: Sources)
     on_test = _on_test(first, start, found) if best is not start else None
     record = Improvement(str(stored.path), tuple(course.steps), ended, left, *on_test or ())
     record = replace(record, interrupted=stopped)
+    fitted = with_final_fit(fitted, best.searched, Workshop(workshop.device))
     summary = results.summary(fitted, found, best.searched.trials)
     summary = without_rejected(summary, course.rejected, left)
     summary = replace(summary, improvement=record, seconds=checkpoint.seconds)

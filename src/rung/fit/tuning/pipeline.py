@@ -99,7 +99,9 @@ def _started(
     path: Path, sources: Sources, settings: Settings, request: Request, earlier: _Start | None
 ) -> tuple[_Start, Address]:
     """What this call leaves out is as it was. A search that has ended stays so, unless changed."""
-    start = earlier or _Start(None, {}, {}, None, False, places.stem(sources.data))
+    if earlier:  # One that names no split began when every split was random.
+        earlier = replace(earlier, settings={"split": "random"} | earlier.settings)
+    start = earlier or _Start(None, {"split": "auto"}, {}, None, False, places.stem(sources.data))
     if start.secret and request.storage is None:
         raise RungError(f"The run keeps no password for {start.storage}. Give --storage again.")
     storage = request.storage or start.storage

@@ -25,7 +25,7 @@ _LEAST_IN_A_BUDGET = 10  # trainings at full length
 _DIAGNOSIS_SECONDS = 3.0
 _LABEL = "Tuning"
 _OWN_TO_A_WORKER = {"trials", "budget", "device", "tensorboard", "examples", "human_error", "refit"}
-_OWN_TO_A_WORKER |= {"dev", "test"}  # They are places. What they hold is in the fingerprint.
+_OWN_TO_A_WORKER |= {"dev", "test", "split"}  # What they come to is in the fingerprint.
 
 
 def designed(

@@ -31,6 +31,7 @@ _KINDS = {
     "mismatch": "data mismatch",
     "constraint": "missed requirement",
     "baseline-wins": "no clear lead over a baseline",
+    "new-groups": "new groups",
     "small-dev": "small dev set",
     "id-column": "id column",
     "learning-rate-high": "learning rate too high",
