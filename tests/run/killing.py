@@ -9,13 +9,13 @@ from unittest.mock import patch
 
 @contextmanager
 def copied_before(call, name, folder, copy):
-    """Copy `folder` when `os.replace` or `os.symlink` is first about to make the file `name`."""
+    """Copy `folder` when `os.replace` or `os.open` is first about to make the file `name`."""
     real = getattr(os, call)
 
-    def watching(source, target):
-        if Path(target).name == name and not Path(copy).exists():
-            shutil.copytree(folder, copy, symlinks=True)
-        return real(source, target)
+    def watching(*args, **keywords):
+        if Path(args[call == "replace"]).name == name and not Path(copy).exists():
+            shutil.copytree(folder, copy)
+        return real(*args, **keywords)
 
     with patch.object(os, call, watching):
         yield

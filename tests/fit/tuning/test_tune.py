@@ -44,7 +44,7 @@ def weights(run):
 def tuned(tmp_path_factory):
     place = tmp_path_factory.mktemp("tuned")
     data = saved(sales(), place / "sales.csv")
-    with copied_before("symlink", "study.journal.lock", place / "run", place / "killed"):
+    with copied_before("open", "study.journal.lock", place / "run", place / "killed"):
         return data, rung.tune(data, out=place / "run", **QUICK)
 
 
@@ -101,7 +101,7 @@ def test_ctrl_c_stores_the_best_so_far_and_resuming_ends_as_if_unbroken(tuned, o
         rung.tune(resume=True, seed=1)
     with (run.path / "study.journal").open("a") as journal:
         journal.write('{"op_code":4,"half a li')
-    (run.path / "study.journal.lock").symlink_to("study.journal")
+    (run.path / "study.journal.lock").touch()
     run = rung.tune(resume=True)
     assert (story(run), weights(run)) == (story(whole), weights(whole))
     assert len(study_of(run).trials) == 12

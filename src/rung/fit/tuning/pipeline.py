@@ -12,16 +12,17 @@ from rung.fit.pipeline import fit_in, located, place
 from rung.fit.preparing import prepare
 from rung.fit.searching import stopping
 from rung.fit.tuning import searching
+from rung.fit.tuning.baseline import Baseline, leaves_room, train_baseline
 from rung.fit.tuning.scoring import Scorer
 from rung.jobs import Workshop
 from rung.records import as_json
 from rung.run import folder, places
 from rung.run.journal import Journal
 from rung.search.tuning.design import reading_settings
-from rung.search.tuning.record import Tuning, ranked
+from rung.search.tuning.record import Attempt, Tuning, ranked
 from rung.search.tuning.space import Dimension, parse_space
 from rung.search.tuning.storage import SUFFIX, Address
-from rung.search.tuning.study import joined
+from rung.search.tuning.study import Study, joined
 from rung.search.tuning.verdict import verdict
 from rung.settings import Settings
 from rung.settings.parsing import validated
@@ -44,7 +45,7 @@ class Request:
 class _Start:
     """How a search began. Its storage has no password: ``secret`` says that it needs one.
 
-    Once the search is over, ``result`` has the winner's settings and the record.
+    Once the search is over, ``result`` has the settings of the final run, and the record.
     """
 
     data: str | None
@@ -55,6 +56,7 @@ class _Start:
     study: str
     worker: int | None = None
     result: tuple[dict[str, Any], Tuning] | None = None
+    baseline: Baseline | None = None
     format: int = folder.FORMAT
 
 
@@ -76,7 +78,8 @@ def tune(
             start = _searched(path, sources, start, address)
         assert start.result is not None
         winner, tuning = start.result
-        log = (marker.parent / LOG).read_bytes() if tuning.interrupted else b""
+        logged = tuning.interrupted and (marker.parent / LOG).exists()
+        log = (marker.parent / LOG).read_bytes() if logged else b""
         fit_in(path, sources, validated(winner), {folder.TUNING: as_json(tuning)})
         if tuning.interrupted:  # A finished run clears its checkpoint, and the search needs it.
             files.write(marker.parent / LOG, log)
@@ -134,36 +137,87 @@ def _plain(space: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
 
 
 def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> _Start:
+    """Search, beside the baseline if there is a budget, and settle what the final run trains."""
     given = validated(start.settings)
     own: tuple[Dimension, ...] = parse_space(start.space, given)
     workshop, opened = Workshop(resolve_device(given.device)), monotonic()
     prepared = prepare(sources, reading_settings(given, own))
     began, checkpoint = monotonic(), path / folder.CHECKPOINT
-    design = searching.designed(prepared, given, own, workshop)
-    identity = searching.identity(prepared, given, own, sources.module)
-    if address.private and not (checkpoint / folder.SEARCH).exists():
-        files.write(checkpoint / folder.SEARCH, as_json(start))  # It explains the study's file.
-    with joined(address, start.study, identity, design, checkpoint / LOG, start.worker) as study:
-        start, design = replace(start, worker=study.worker), study.design
-        files.write(checkpoint / folder.SEARCH, as_json(start))
-        ranges = ", ".join(f"{one.name} {one}" for one in design.dimensions)
-        progress.say(f"Task: {prepared.task.name}. Searching {ranges}.")
-        if known := sum(bool(one.scores) for one in study.trials):
-            progress.say(
-                f"The study {start.study!r} has {known:,} trial{'s' * (known > 1)} so far."
-            )
-        scorer = Scorer(prepared, design, workshop, given.ensemble or 1)
+    reading, marker = began - opened, checkpoint / folder.SEARCH
+    contested = bool(given.budget and not (own or given.trials) and address.private)
+    design = searching.designed(
+        prepared, given.changed(budget=None) if contested else given, own, workshop
+    )
+    scorer = Scorer(prepared, design, workshop, given.ensemble or 1)
+    if address.private and not marker.exists():
+        files.write(marker, as_json(start))  # It explains the study's file.
+    if start.baseline and start.baseline.score:
+        began -= start.baseline.score.seconds
+    elif contested and start.worker is None:
+        assert given.budget is not None
+        if not leaves_room(prepared, given.budget, design.quick, workshop):
+            if not given.require:
+                progress.say("The budget has no room for a search. It all goes to training.")
+                tuning = Tuning.without_trials(*scorer.objective, interrupted=False)
+                return _settled(path, start, given.given(), tuning)
+            scorer = replace(scorer, design=searching.designed(prepared, given, own, workshop))
         with stopping(workshop.stop):
-            interrupted = searching.search(study, scorer, given, began, began - opened)
-        trials = study.trials
-    if interrupted and not ranked(trials):
-        raise KeyboardInterrupt
+            baseline = train_baseline(sources, given, scorer, Journal(path))
+        start = replace(start, baseline=baseline)
+        files.write(marker, as_json(start))
+    trials: list[Attempt] = []
+    if not (interrupted := workshop.stop.is_set()):
+        identity = searching.identity(prepared, given, own, sources.module)
+        log = checkpoint / LOG
+        with joined(address, start.study, identity, scorer.design, log, start.worker) as study:
+            start, scorer = (
+                replace(start, worker=study.worker),
+                replace(scorer, design=study.design),
+            )
+            files.write(marker, as_json(start))
+            _announce(study, start.study, prepared.task.name)
+            with stopping(workshop.stop):
+                interrupted = searching.search(study, scorer, given, began, reading)
+            trials = study.trials
+    return _settled(path, start, *_best(trials, start.baseline, scorer, given, interrupted))
+
+
+def _announce(study: Study, name: str, task: str) -> None:
+    ranges = ", ".join(f"{one.name} {one}" for one in study.design.dimensions)
+    progress.say(f"Task: {task}. Searching {ranges}.")
+    if known := sum(bool(one.scores) for one in study.trials):
+        progress.say(f"The study {name!r} has {known:,} trial{'s' * (known > 1)} so far.")
+
+
+def _best(
+    trials: list[Attempt],
+    baseline: Baseline | None,
+    scorer: Scorer,
+    given: Settings,
+    interrupted: bool,
+) -> tuple[dict[str, Any], Tuning]:
+    """The settings of the search's winner, or the baseline's unless that has been beaten."""
+    if not (leaders := ranked(trials)):
+        if baseline:
+            return baseline.settings, Tuning.without_trials(*scorer.objective, interrupted)
+        if interrupted:
+            raise KeyboardInterrupt
+    design = scorer.design
     tuning = verdict(trials, design.dimensions, *scorer.objective, interrupted)
+    if baseline and baseline.score:
+        tuning = replace(tuning, baseline_error=baseline.score.error)
+        if baseline.score.merit <= leaders[0].best.merit:
+            progress.say("No trial has beaten rung train's model on dev, so that is stored.")
+            return baseline.settings, replace(tuning, shipped="baseline")
     progress.say("Stopping. Training the best so far." if interrupted else "Training the winner.")
-    winner = design.settings(tuning.winner, given, len(prepared.split.folds)).given()
-    _clear_other_winner(path, winner)
-    start = replace(start, result=(winner, tuning))
-    files.write(checkpoint / folder.SEARCH, as_json(start))
+    return design.settings(tuning.winner, given, len(scorer.prepared.split.folds)).given(), tuning
+
+
+def _settled(path: Path, start: _Start, settings: dict[str, Any], tuning: Tuning) -> _Start:
+    """Note the settings of the final run, so that a kill from here on searches no further."""
+    _clear_other_winner(path, settings)
+    start = replace(start, result=(settings, tuning))
+    files.write(path / folder.CHECKPOINT / folder.SEARCH, as_json(start))
     return start
 
 

@@ -15,10 +15,10 @@ from rung.jobs import Job, Trained, Workshop
 from rung.search.rounds import job_seed, loss_on
 from rung.search.tuning.design import Design
 from rung.settings import Recipe
-from rung.task import Member
+from rung.task import Ensemble, Member
 from rung.values import all_finite
 
-_DIVERGED = (math.inf, math.inf, math.inf)
+DIVERGED = (math.inf, math.inf, math.inf)
 _LATENCY_MARGIN = 1.25  # The final run is timed again, and must pass too.
 _LEAST_MISS, _UNDEFINED = 1e-9, 1e6
 
@@ -88,18 +88,23 @@ class Scorer:
         prepared, device = self.prepared, self.workshop.device
         task, examples = prepared.task, prepared.examples
         if any(one.status == "diverged" for one in trained):
-            return _DIVERGED
+            return DIVERGED
         each = [
             next(task.predict([one.network], examples, held, device))
             for one, held in zip(trained, self.folds, strict=True)
         ]
         order = np.argsort(rows := np.concatenate(self.folds))
-        rows, values = rows[order], np.concatenate(each)[order]
-        if not all_finite(values):
-            return _DIVERGED
-        loss = loss_on(task, examples, rows)(values)
         member = Member("trial", trained[0].job.recipe, 1 / self.copies, trained[0].network)
-        model = (member,) * self.copies
+        return self.score((member,) * self.copies, rows[order], np.concatenate(each)[order])
+
+    def score(
+        self, model: Ensemble, rows: np.ndarray, values: np.ndarray
+    ) -> tuple[float, float, float]:
+        """The error, the loss and the shortfall of a model's held-out predictions for ``rows``."""
+        prepared, device = self.prepared, self.workshop.device
+        if not all_finite(values):
+            return DIVERGED
+        loss = loss_on(prepared.task, prepared.examples, rows)(values)
         found = self._measured(
             Fitted(prepared, model, device, {"dev": rows}, {"dev": values}, False)
         )

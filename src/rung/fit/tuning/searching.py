@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from threading import Event, Timer
 from time import monotonic
 from typing import Any
@@ -18,10 +19,10 @@ from rung.search.tuning.halving import Tuner
 from rung.search.tuning.record import ranked
 from rung.search.tuning.space import Dimension
 from rung.search.tuning.study import Study
-from rung.settings import Settings
+from rung.settings import Recipe, Settings
 
 QUICK_TRIALS, LOOP_TRIALS = 150, 24
-_LEAST_IN_A_BUDGET = 10  # trainings at full length
+LEAST_IN_A_BUDGET = 10  # trainings at full length
 _DIAGNOSIS_SECONDS = 3.0
 _LABEL = "Tuning"
 _OWN_TO_A_WORKER = {"trials", "budget", "device", "tensorboard", "examples", "human_error", "refit"}
@@ -34,10 +35,14 @@ def designed(
     """Around the task's default plan, with shorter trainings if a budget has room for too few."""
     plans = [
         prepared.task.plan(prepared.examples, prepared.split, seconds, workshop)
-        for seconds in (None, *([given.budget / _LEAST_IN_A_BUDGET] if given.budget else ()))
+        for seconds in (None, *([given.budget / LEAST_IN_A_BUDGET] if given.budget else ()))
     ]
     designs = [design(prepared.task, plan, given, own) for plan in plans]
-    return min(designs, key=lambda one: one.base.get("epochs", 0))
+    shortest = min(designs, key=lambda one: one.base.get("epochs", 0))
+    if given.require or any(one.name == "epochs" for one in own):
+        return shortest  # Only the very networks that were scored are known to meet them.
+    shortened = Recipe(**designs[0].base).epochs / Recipe(**shortest.base).epochs
+    return replace(shortest, final_length=min(shortened, LEAST_IN_A_BUDGET / 2))
 
 
 def identity(
@@ -89,6 +94,7 @@ def search(study: Study, scorer: Scorer, given: Settings, began: float, reading:
             kept_back = reading + _DIAGNOSIS_SECONDS
             for leader in (leaders := ranked(known))[:1]:
                 each = leader.best.seconds / (1 if leader.best.can_win else leader.best.length)
+                each *= study.design.final_length
                 kept_back += each * scorer.copies / len(scorer.folds) * (1 + given.refit)
             if alarm:
                 alarm.cancel()

@@ -36,6 +36,8 @@ _WINNER = "dot large c1"
 def tuning(document: Document) -> list[Block]:
     if (found := document.tuning) is None:
         return []
+    if not found.trials:
+        return [Text(search_outcome(found))]
     rows = [[one.name, spelled(found.winner[one.name]), clipped(one)] for one in found.space]
     blocks: list[Block] = [Text(search_outcome(found))]
     blocks += table(("Setting", "Winner", "Searched"), rows, words=3, shown=20)

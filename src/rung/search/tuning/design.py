@@ -21,6 +21,7 @@ from rung.settings.recipe import Augmentation, Columns, Pictures, Transfer
 from rung.task import Plan, Scaled, Tabular, Task
 from rung.tasks.dense import on_engine
 from rung.tasks.families import family_of
+from rung.tasks.pacing import two_digits
 
 Values = dict[str, Any]
 
@@ -35,6 +36,7 @@ class Design:
     """Every trial is ``base`` with a value for each dimension. ``starts`` are the task's recipes.
 
     ``quick`` says that trials run on the engine. They are scored on the first ``folds`` folds.
+    Where a budget has shortened them, the winner is trained for ``final_length`` times its epochs.
     """
 
     base: Values
@@ -42,6 +44,7 @@ class Design:
     starts: tuple[Values, ...]
     folds: int
     quick: bool
+    final_length: float = 1.0
 
     def recipe(self, values: Mapping[str, Any]) -> Recipe:
         changes = {name: value for name, value in values.items() if name not in SHAPE}
@@ -61,6 +64,8 @@ class Design:
     def settings(self, values: Mapping[str, Any], given: Settings, folds: int) -> Settings:
         """Those under which an ordinary run trains just this recipe, on the same split."""
         recipe = self.recipe(values)
+        if self.final_length > 1:
+            recipe = recipe.changed(epochs=two_digits(self.final_length * recipe.epochs))
         pinned = recipe.model_fields_set - {"model"}
         if recipe.image_size and "epochs" in values:  # The task would add these to a longer run.
             pinned |= {"dropout", *Augmentation.model_fields}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rung.search.tuning.space import Dimension
@@ -79,7 +79,9 @@ class Tuning:
     ``error`` is the winner's, and ``met`` whether it met the requirements in the search.
     ``progress`` has the study's age and the leader's error at each change of the lead.
     ``importance`` shares out what a forest explains of the scores, which is ``explained`` of them.
-    ``workers`` is the most that searched at one time.
+    ``workers`` is the most that searched at one time. With a budget, ``baseline_error`` is that
+    of ``rung train``'s model, and ``shipped`` says which of the two the run holds. A budget with no
+    room for a search leaves no ``trials`` and an empty ``winner``.
     """
 
     objective: str
@@ -95,3 +97,13 @@ class Tuning:
     workers: int
     interrupted: bool
     trials: tuple[Attempt, ...]
+    baseline_error: float | None = None
+    shipped: Literal["winner", "baseline"] = "winner"
+
+    @classmethod
+    def without_trials(cls, objective: str, share: bool, interrupted: bool) -> "Tuning":
+        """The record of a run that holds the baseline, since nothing was searched."""
+        nothing = cls(
+            objective, share, (), {}, math.nan, True, (), {}, None, 0.0, 1, interrupted, ()
+        )
+        return replace(nothing, shipped="baseline")

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import optuna
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
-from optuna.storages.journal import JournalFileBackend, JournalFileSymlinkLock
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from rung.errors import RungError, missing_extra
@@ -80,7 +80,6 @@ class Address:
     def opened(self) -> BaseStorage:
         if parts := self._parts:
             return _database(parts)
-        # Optuna would wait for ever on a dead worker's lock that points to a relative path.
         path = Path(self.given).expanduser().resolve()
         if self.private:
             path.with_name(f"{path.name}.lock").unlink(missing_ok=True)
@@ -91,8 +90,11 @@ def _passwords(query: str) -> list[str]:
     return re.findall(r"(?i)(?:pass|pwd)\w*=([^&]*)", query)
 
 
-class _Mending(JournalFileSymlinkLock):
-    """Before each write, it cuts off the half line that a kill or a full disk has left."""
+class _Mending(JournalFileOpenLock):
+    """Before each write, it cuts off the half line that a kill or a full disk has left.
+
+    Optuna's other lock is a symbolic link, which needs a privilege on Windows.
+    """
 
     def __init__(self, journal: Path) -> None:
         super().__init__(str(journal))
