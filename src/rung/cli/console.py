@@ -70,10 +70,20 @@ class Bars(logging.Handler):
         super().close()
 
 
+def _set_encodings() -> None:
+    """Write UTF-8 to a file or a pipe, where Windows would use a code page that lacks most scripts.
+
+    A terminal keeps its own encoding, and gets an escape for a character that it cannot show.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    _set_encodings()
     handler = Bars() if sys.stderr.isatty() else Lines()
     level = logger.level
     logger.addHandler(handler)

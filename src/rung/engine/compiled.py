@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -34,10 +35,19 @@ class PackageCache(FunctionCache):
         digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
         return (*super()._index_key(signature, codegen), digest)
 
+    def holds(self, signature: Any, codegen: Any) -> bool:
+        return self._index_key(signature, codegen) in self._cache_file._load_index()
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # A full disk costs only the time to compile again.
+            super().save_overload(signature, compiled)
+
 
 def entry_point(function: Callable[..., Any]) -> Any:
+    """``function`` as a kernel. Where Numba has no folder to write, each process compiles it."""
     dispatcher = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
-    dispatcher._cache = PackageCache(function)
+    with suppress(RuntimeError):
+        dispatcher._cache = PackageCache(function)
     return dispatcher
 
 
@@ -47,8 +57,9 @@ def load_kernels() -> Kernels:
     descend, evaluate = entry_point(passes.descend), entry_point(passes.evaluate)
     rows = types.int64[::1]
     training = (*network, from_dtype(SPAN)[::1], rows, types.float64[::1], types.int64)
-    stored = descend._cache._cache_file._load_index()
-    if descend._cache._index_key(training, descend.targetctx.codegen()) not in stored:
+    if not isinstance(descend._cache, PackageCache):
+        progress.say("Compiling the engine. To keep it, set NUMBA_CACHE_DIR to a writable folder.")
+    elif not descend._cache.holds(training, descend.targetctx.codegen()):
         progress.say("Compiling the engine for this processor. This happens only once.")
     descend.compile(training)
     evaluate.compile((*network, rows, types.float32[:, ::1]))
