@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+OLDEST ?= .venv-oldest
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-oldest lint bench
 
 demo: .venv/base.stamp
 	$(BIN)/rung demo
 
 test: .venv/dev.stamp
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m $(PYTEST)
+
+test-oldest: $(OLDEST)/dev.stamp
+	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m $(PYTEST)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -27,4 +32,11 @@ $(BIN)/python:
 
 .venv/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
+	touch $@
+
+# Each lower bound of pyproject.toml becomes a pin, so bounds that contradict each other fail here.
+$(OLDEST)/dev.stamp: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	grep -oE '"[a-z][^" ]*>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' >$(OLDEST)/pins.txt
+	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/pins.txt --editable ".[dev]"
 	touch $@

@@ -203,7 +203,7 @@ def of_printed_json(folder):
     shutil.copy(min(folder.glob("shapes/*/*.png")), folder / "a.png")
     for name in {line.split()[0] for own in PRINTING.values() for line in own}:
         if (archive := LIST.parent / "stored" / "format-1" / f"{name}.tar.xz").exists():
-            shutil.unpack_archive(archive, folder / "kept", filter="data")
+            shutil.unpack_archive(archive, folder / "kept")
             (folder / "kept" / "run").rename(folder / name)
     for command, own in PRINTING.items():
         for line in own:

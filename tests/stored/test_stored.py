@@ -49,7 +49,7 @@ def test_every_fixture_has_a_run_of_the_current_format():
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda one: f"{one.parent.name}-{one.name}")
 def test_a_stored_run_opens_whole_and_answers_as_it_did(archive, tmp_path, caplog):
-    shutil.unpack_archive(archive, tmp_path, filter="data")
+    shutil.unpack_archive(archive, tmp_path)
     expected, summary = (
         json.loads((tmp_path / name).read_text(encoding="utf-8"))
         for name in ("expected.json", "run/summary.json")
@@ -71,7 +71,7 @@ def test_a_stored_run_opens_whole_and_answers_as_it_did(archive, tmp_path, caplo
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda one: f"{one.parent.name}-{one.name}")
 def test_a_stored_run_knows_its_data_again(archive):
     """`diagnose` and `improve` need that. So a fixture's data is as fixed as its archive."""
-    shutil.unpack_archive(archive, filter="data")
+    shutil.unpack_archive(archive)
     (make,) = (one for one in FIXTURES if archive.name == f"{one.__name__}.tar.xz")
     (data := Path("data")).mkdir()
     fixture, stored = make(data), read("run")
