@@ -22,5 +22,6 @@ RUN python -c "from rung import engine; engine.warm_up()"
 
 EXPOSE 8000
 HEALTHCHECK --start-period=2m CMD ["python", "-c", "from http.client import HTTPConnection as C; c = C('127.0.0.1', 8000, timeout=5); c.request('GET', '/health'); assert c.getresponse().status == 200"]
+# On this address the server starts only with RUNG_TOKEN set, or with --allow-anonymous.
 ENTRYPOINT ["rung", "serve", "--host", "0.0.0.0", "--port", "8000"]
 CMD ["/model"]

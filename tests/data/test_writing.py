@@ -29,8 +29,9 @@ def test_what_is_written_reads_back(tmp_path, name, load):
 
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
 def test_formulas_stay_text_and_the_rest_is_unchanged(dtype):
-    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1"]
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "-cmd|x!A0", "+a+b", "'=1"]
     ordinary = ["-3", "-1.5e-3", "-1,5", "+4", "<=50K", "-", "+", "--", "<script>", "a=b"]
+    ordinary += ["+ve", "-ve", "@user0", "-inf", "'tis"]
     frame = pd.DataFrame({"=head": pd.Series(formulas + ordinary, dtype=dtype), "n": -1})
     rows = list(csv.reader(io.StringIO(csv_text(frame))))
     assert [row[0] for row in rows] == ["'=head", *(f"'{cell}" for cell in formulas), *ordinary]

@@ -5,6 +5,7 @@ import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import httpx
 import numpy as np
@@ -155,20 +156,37 @@ def test_without_a_token_other_names_and_other_pages_are_refused(table):
 
 
 @pytest.mark.parametrize(
-    ("host", "token", "warned"),
-    [(None, "", False), ("localhost", "", False), ("0.0.0.0", "", True), ("0.0.0.0", "x", False)],
+    ("host", "token", "meant", "starts"),
+    [
+        (None, "", False, True),
+        ("localhost", "", False, True),
+        ("0.0.0.0", "", False, False),
+        ("0.0.0.0", " ", False, False),
+        ("0.0.0.0", "", True, True),
+        ("0.0.0.0", "x", False, True),
+    ],
 )
-def test_a_wider_address_without_a_token_gets_a_warning(
-    table, monkeypatch, caplog, host, token, warned
+def test_a_wider_address_needs_a_token_unless_it_is_meant_to_be_open(
+    table, monkeypatch, host, token, meant, starts
 ):
     asked, bind = [], serving.listening
     monkeypatch.setattr(
         serving, "listening", lambda to, port: asked.append(to) or bind("127.0.0.1", 0)
     )
     monkeypatch.setenv("RUNG_TOKEN", token)
-    with served(table, host=host):
-        assert asked == [host or "127.0.0.1"]
-    assert ("without a token" in caplog.text) == warned
+    if starts:
+        with served(table, host=host, allow_anonymous=meant):
+            assert asked == [host or "127.0.0.1"]
+    else:
+        with pytest.raises(rung.RungError, match=r"RUNG_TOKEN.*--allow-anonymous"):
+            rung.serve(table, host=host, port=0, wait=False)
+        assert not asked
+
+
+def test_one_predictions_id_says_nothing_of_anothers(client):
+    ids = [int(one["id"], 16) for one in client.predict(shoppers(200)[0])["predictions"]]
+    changed_bits = [(one ^ other).bit_count() for one, other in pairwise(ids)]
+    assert min(changed_bits) > 25, "of 128 random bits, about 64 differ"
 
 
 def test_a_call_that_cannot_be_served_is_refused(table, images, client):

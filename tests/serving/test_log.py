@@ -99,7 +99,12 @@ def test_feedback_is_checked_and_taken_whole_or_not_at_all(table, tmp_path):
     assert path.stat().st_mode & 0o077 == 0
     rung.feedback(path, out=tmp_path / "new.csv")
     assert list(pd.read_csv(tmp_path / "new.csv")["sold"]) == ["No", "Maybe"]
-    for out, words in (("new.csv", "there already"), ("new.zip", "end its name")):
+    assert (tmp_path / "new.csv").stat().st_mode == path.stat().st_mode
+    path.chmod(0o640)
+    assert rung.feedback(path, out=tmp_path / "new.csv").written == 2
+    assert (tmp_path / "new.csv").stat().st_mode == path.stat().st_mode
+    (tmp_path / "mine.csv").write_text("size,sold\n1,No\n")
+    for out, words in (("mine.csv", "rung did not make it"), ("new.zip", "end its name")):
         with pytest.raises(rung.RungError, match=words):
             rung.feedback(path, out=tmp_path / out)
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rung import files
 from rung.api.runs import Run
 from rung.api.verbs import opened
+from rung.data.outputs import Output
 from rung.diagnosis.contest import Pair, Verdict
 from rung.errors import RungError
 from rung.fit.comparing import pipeline
@@ -25,8 +25,8 @@ class Comparison:
 
     summary: Compared
 
-    def __init__(self, summary: Compared, examples: bool) -> None:
-        self.summary, self._examples = summary, examples
+    def __init__(self, summary: Compared, examples: bool, source: str = "") -> None:
+        self.summary, self._examples, self._source = summary, examples, source
 
     @property
     def verdict(self) -> Verdict:
@@ -44,19 +44,19 @@ class Comparison:
     def findings(self) -> tuple[Finding, ...]:
         return self.summary.findings
 
-    def report(self, out: str | Path, *, examples: bool = True) -> Path:
+    def report(self, out: str | Path, *, examples: bool = True, overwrite: bool = False) -> Path:
         """Write the HTML page."""
-        path, summary = _destination(out), self.summary
+        output, summary = _destination(out, overwrite), self.summary
         if not examples:
             summary = replace(summary, wins=tuple(replace(w, examples=()) for w in summary.wins))
-        files.write(path, comparison_page(summary, examples and self._examples, links=True))
-        return path
+        output.write(comparison_page(summary, examples and self._examples, True, self._source))
+        return output.path
 
     def __repr__(self) -> str:
         return comparison_text(self.summary)
 
     def _repr_html_(self) -> str:
-        return framed(comparison_page(self.summary, self._examples, links=False))
+        return framed(comparison_page(self.summary, self._examples, False, self._source))
 
 
 def compare(
@@ -65,6 +65,7 @@ def compare(
     metric: str | None = None,
     out: str | Path | None = None,
     examples: bool = True,
+    overwrite: bool = False,
     **reading: Any,
 ) -> Comparison:
     """Compare runs example by example: on their shared dev set, or on the labelled ``data``.
@@ -80,19 +81,21 @@ def compare(
     if len(runs) < 2:
         raise RungError("A comparison takes two runs or more: rung compare RUN RUN...")
     if out is not None:
-        _destination(out)
+        _destination(out, overwrite).check()
     field = entrants([(one._stored, one._module) for one in map(opened, runs)])
     examples = examples and all(one.settings.examples for one in field)
-    comparison = Comparison(pipeline.compare(field, data, metric, examples, reading), examples)
+    source = str(Path(data).expanduser()) if isinstance(data, str | Path) else ""
+    compared = pipeline.compare(field, data, metric, examples, reading)
+    comparison = Comparison(compared, examples, source)
     if out is not None:
-        comparison.report(out)
+        comparison.report(out, overwrite=overwrite)
     return comparison
 
 
-def _destination(out: str | Path) -> Path:
-    path = Path(out).expanduser()
+def _destination(out: str | Path, overwrite: bool) -> Output:
+    path = (output := Output.of(out, "a comparison", overwrite)).path
     if path.suffix.lower() not in (".html", ".htm"):
         raise RungError(f"Cannot write the comparison to {path}: end its name with .html.")
     if path.name == folder.REPORT and path.with_name(folder.MANIFEST).exists():
         raise RungError(f"{path} is a run's own report. Give the comparison another name.")
-    return path
+    return output

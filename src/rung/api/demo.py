@@ -5,6 +5,7 @@ from pathlib import Path
 from rung import files, progress
 from rung.api.runs import Run, destination
 from rung.api.verbs import train
+from rung.errors import RungError
 
 
 def demo(*, out: str | Path | None = None) -> Run:
@@ -17,6 +18,9 @@ def demo(*, out: str | Path | None = None) -> Run:
     table = load_digits(as_frame=True).frame.astype(int).rename(columns={"target": "digit"})
     place = destination(out)
     path = (place.resolve().parent if place else Path("runs")) / "demo-data" / "digits.csv"
-    files.write(path, table.to_csv(index=False))
+    content = table.to_csv(index=False).encode()
+    if path.is_file() and path.read_bytes() not in (b"", content):
+        raise RungError(f"{path} is not the demo's own file. Move it, or give another --out.")
+    files.write(path, content)
     progress.say(f"As if you had typed: rung train {path} --target digit")
     return train(path, "digit", out=out)

@@ -8,10 +8,10 @@ from typing import Any
 from torch import nn
 from torch.optim import Optimizer
 
-from rung import files
-from rung.api.results import Examination, Review
+from rung.api.results import REPORT, Examination, Review
 from rung.api.runs import Run, destination
 from rung.api.verbs import gather, opened
+from rung.data.outputs import Output
 from rung.data.writing import csv_text
 from rung.diagnosis.training import diagnose_model
 from rung.errors import RungError
@@ -35,6 +35,7 @@ def diagnose(
     model: nn.Module | None = None,
     tags: Any = None,
     out: str | Path | None = None,
+    overwrite: bool = False,
     **settings: Any,
 ) -> Examination | Run | Review:
     """Find what is wrong. The result has ``findings`` and a ``ladder``.
@@ -77,9 +78,8 @@ def diagnose(
         "a table of predictions",
         of_a_model | {"data": data, "dev": dev, "test": test, "model": model},
     )
-    return _of_table(
-        subject, target, [tags] if isinstance(tags, str) else tags or [], destination(out), settings
-    )
+    tags = [tags] if isinstance(tags, str) else tags or []
+    return _of_table(subject, target, tags, destination(out), overwrite, settings)
 
 
 def _refuse(what: str, arguments: dict[str, Any]) -> None:
@@ -107,15 +107,26 @@ def _of_run(
 
 
 def _of_table(
-    table: Any, target: Any, tags: Sequence[str], out: Path | None, settings: dict[str, Any]
+    table: Any,
+    target: Any,
+    tags: Sequence[str],
+    out: Path | None,
+    overwrite: bool,
+    settings: dict[str, Any],
 ) -> Review:
     valid = validated({"target": target, **settings})
     if out is not None and (out / folder.MANIFEST).exists():
         raise RungError(f"{out} holds a run. Give another --out.")
+    kinds = {folder.REPORT: REPORT, folder.LABEL_ERRORS: "a list of label errors"}
+    outputs = [Output(out / name, kind, overwrite) for name, kind in kinds.items()] if out else []
+    for output in outputs:
+        output.check()
     summary, analysis, suspects = review(table, valid, tags)
     summary = replace(summary, run="" if out is None else str(out))
-    found = Review(Document(summary, analysis, settings=valid.given()), suspects)
-    if out is not None:
-        found.report(out / folder.REPORT, examples=valid.examples)
-        files.write(out / folder.LABEL_ERRORS, csv_text(suspects))
+    source = str(Path(table).expanduser()) if isinstance(table, str | Path) else None
+    found = Review(Document(summary, analysis, settings=valid.given(), source=source), suspects)
+    if outputs:
+        page, label_errors = outputs
+        found.report(page.path, examples=valid.examples, overwrite=overwrite)
+        label_errors.write(csv_text(suspects))
     return found

@@ -12,6 +12,7 @@ from rung import progress
 from rung.api.runs import Run
 from rung.api.verbs import opened
 from rung.data import writing
+from rung.data.outputs import Output
 from rung.data.trees import is_image_name, portable
 from rung.errors import RungError, listing, unknown
 from rung.fit.applying import Shipped
@@ -89,10 +90,13 @@ class Faces:
         similarity, threshold = float(known @ self._one(photo)), self._threshold(1)
         return Verdict(similarity > threshold, round(similarity, 5), round(threshold, 5))
 
-    def identify(self, photos: Any, *, out: str | Path | None = None) -> pd.DataFrame:
+    def identify(
+        self, photos: Any, *, out: str | Path | None = None, overwrite: bool = False
+    ) -> pd.DataFrame:
         """A row for each face, whose ``prediction`` is an enrolled name or "unknown"."""
-        if out is not None:
-            writing.check_destination(Path(out), photos)
+        if output := Output.optional(out, "a file of identified faces", overwrite):
+            writing.check_destination(output.path, photos)
+            output.check()
         gallery = self._holding(None)
         names, seen = np.array(list(gallery.people), object), self._recogniser.see(photos, True)
         similarities = seen.vectors @ np.array([gallery.centre(name) for name in names]).T
@@ -112,8 +116,9 @@ class Faces:
             table = table.drop(index=list(seen.errors)).reindex(table.index)
             table["error"] = pd.Series(seen.errors)
         table.insert(0, "id", seen.ids)
-        if out is not None:
-            writing.write_table(table, out)
+        if output:
+            with output.replacing() as path:
+                writing.write_table(table, path)
         return table
 
     def _holding(self, name: str | None) -> Gallery:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rung import files
+from rung.data.outputs import Output
 from rung.diagnosis.training import Diagnosis
 from rung.errors import RungError
 from rung.fit.checking import Check
@@ -15,6 +15,8 @@ from rung.reporting.document import Document
 from rung.reporting.module_text import module_text
 from rung.reporting.page import frame, page
 from rung.reporting.text import check_text, evaluation_text, summary_text
+
+REPORT = "a report"
 
 
 class Results(ABC):
@@ -57,15 +59,15 @@ class Review(Results):
     def _document(self) -> Document:
         return self._given
 
-    def report(self, out: str | Path, *, examples: bool = True) -> Path:
-        return write_page(self._document, out, examples)
+    def report(self, out: str | Path, *, examples: bool = True, overwrite: bool = False) -> Path:
+        return write_page(self._document, out, examples, overwrite)
 
 
 class Examination(Diagnosis):
     """The diagnosis of a user's own module, which also shows itself as a page."""
 
-    def report(self, out: str | Path) -> Path:
-        return write_page(Document.of_model(self), out, examples=False)
+    def report(self, out: str | Path, *, overwrite: bool = False) -> Path:
+        return write_page(Document.of_model(self), out, examples=False, overwrite=overwrite)
 
     def __repr__(self) -> str:
         return module_text(self)
@@ -84,9 +86,9 @@ class Evaluated(Evaluation):
         return evaluation_text(self)
 
 
-def write_page(document: Document, out: str | Path, examples: bool) -> Path:
-    path = Path(out).expanduser()
+def write_page(document: Document, out: str | Path, examples: bool, overwrite: bool) -> Path:
+    path = (output := Output.of(out, REPORT, overwrite)).path
     if path.suffix.lower() not in (".html", ".htm"):
         raise RungError(f"Cannot write the report to {path}: end its name with .html.")
-    files.write(path, page(document, examples=examples))
+    output.write(page(document, examples=examples))
     return path

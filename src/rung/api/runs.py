@@ -9,15 +9,18 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from rung import progress
-from rung.api.results import Evaluated, Results, write_page
+from rung import files, progress
+from rung.api.results import REPORT, Evaluated, Results, write_page
 from rung.data import pairs
+from rung.data.outputs import Output
 from rung.errors import RungError, unknown
 from rung.exporting.record import Export
 from rung.fit import evaluating, exported
 from rung.fit.applying import Shipped
+from rung.fit.delivering import PREDICTIONS, SAMPLES
 from rung.records import Finding
 from rung.reporting.document import Document
+from rung.reporting.page import page
 from rung.run import folder
 from rung.search.tuning.record import Tuning
 from rung.serving.model import Model, load
@@ -26,7 +29,7 @@ from rung.settings.parsing import validated_as
 from rung.settings.text import Sampling
 from rung.task import Samples
 
-_OF_PREDICT = ("out", "keep", "coverage", "explain", "pictures")
+_OF_PREDICT = ("out", "keep", "coverage", "explain", "effects", "pictures", "overwrite")
 
 
 class Run(Results):
@@ -93,16 +96,18 @@ class Run(Results):
         coverage: float | None = None,
         explain: bool = False,
         pictures: str | Path | None = None,
+        overwrite: bool = False,
         **reading: Any,
     ) -> pd.DataFrame:
         """One row for each input, in order, and with a DataFrame's own index.
 
         ``coverage`` adds conformal sets or intervals, and ``explain`` the columns that moved each
         prediction most. ``pictures`` is a folder for the images with their answers drawn on.
+        ``overwrite`` lets ``out`` and ``pictures`` replace files that rung did not write.
         ``reading`` takes ``device``, and the settings of files, of translating and of boxes.
         """
         shipped = self._shipped(reading, *_OF_PREDICT)
-        places = destination(out), destination(pictures)
+        places = (Output.optional(one, PREDICTIONS, overwrite) for one in (out, pictures))
         table, notes = shipped.predict(data, _names(keep), coverage, explain, *places)
         _warn(notes)
         framed = isinstance(data, pd.DataFrame) and len(data) == len(table)
@@ -117,6 +122,7 @@ class Run(Results):
         coverage: float | None = None,
         explain: bool = False,
         pictures: str | Path | None = None,
+        overwrite: bool = False,
         **reading: Any,
     ) -> Iterator[pd.DataFrame]:
         """The rows of ``predict`` in parts, so that those of a large table need not fit in memory.
@@ -124,7 +130,7 @@ class Run(Results):
         ``out`` appears after the last part.
         """
         shipped = self._shipped(reading, *_OF_PREDICT)
-        places = destination(out), destination(pictures)
+        places = (Output.optional(one, PREDICTIONS, overwrite) for one in (out, pictures))
         notes: Sequence[Finding] = ()
         for table, so_far in shipped.parts(data, _names(keep), coverage, explain, *places):
             notes = so_far
@@ -142,6 +148,7 @@ class Run(Results):
         prompt: str = "",
         *,
         out: str | Path | None = None,
+        overwrite: bool = False,
         device: str | None = None,
         **sampling: Any,
     ) -> Samples:
@@ -152,16 +159,23 @@ class Run(Results):
         ``rbm`` or a ``dbn`` its Gibbs ``steps``.
         """
         options = validated_as(Sampling, {"prompt": prompt, **sampling})
-        return self._shipped({"device": device}).generate(options, destination(out))
+        output = Output.optional(out, SAMPLES, overwrite)
+        return self._shipped({"device": device}).generate(options, output)
 
-    def export(self, out: str | Path | None = None) -> Export:
+    def export(self, out: str | Path | None = None, *, overwrite: bool = False) -> Export:
         """Write the model as ONNX, into ``export/`` in the run unless ``out`` names a folder."""
-        return exported.export(self._plain, destination(out))
+        return exported.export(self._plain, destination(out), overwrite)
 
-    def report(self, out: str | Path | None = None, *, examples: bool = True) -> Path:
+    def report(
+        self, out: str | Path | None = None, *, examples: bool = True, overwrite: bool = False
+    ) -> Path:
         """Write the HTML page, into the run unless ``out`` names another file."""
         shown = examples and self._stored.manifest.settings.get("examples", True)
-        return write_page(self._document, destination(out) or self.path / folder.REPORT, shown)
+        own = self.path / folder.REPORT
+        if out is not None and Output.of(out, REPORT, overwrite).path.resolve() != own.resolve():
+            return write_page(self._document, out, shown, overwrite)
+        files.write(own, page(self._document, examples=shown))
+        return own
 
 
 def _names(keep: str | Sequence[str] | None) -> list[str]:

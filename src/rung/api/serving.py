@@ -5,9 +5,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rung import progress
+from rung import files, progress
 from rung.api.runs import Run
 from rung.api.verbs import opened
+from rung.data.outputs import Output
 from rung.errors import RungError, missing_extra, unknown
 from rung.reporting.production import production_text
 from rung.serving import labels
@@ -63,11 +64,13 @@ class Production:
         return production_text(self.runs, self.comparison, self.shares)
 
 
-def feedback(log: str | Path, *runs: Run | str | Path, out: str | Path | None = None) -> Production:
+def feedback(
+    log: str | Path, *runs: Run | str | Path, out: str | Path | None = None, overwrite: bool = False
+) -> Production:
     """Each run's ladder down to production, its drift and any A/B test, from a server's log.
 
     The runs are by default those that were last served. ``out`` names a table, to which every
-    labelled input is written as training data.
+    labelled input is written as training data, with the log's file mode.
     """
     path = Path(log).expanduser()
     with reading(path) as reader:
@@ -79,10 +82,9 @@ def feedback(log: str | Path, *runs: Run | str | Path, out: str | Path | None = 
         for model in models:
             reader.check_purpose(model.purpose)
         written = None
-        if out is not None:
-            written = labels.write_training_data(
-                models[0], reader.everything(), Path(out).expanduser()
-            )
+        if output := Output.optional(out, "a file of feedback", overwrite):
+            mode = files.mode_of(path)
+            written = labels.write_training_data(models[0], reader.everything(), output, mode)
         trial = trial_of(models, start.split) if start.split and len(models) == 2 else None
         judged = trial and models[0].labelling and models[0].labelling.independent
         return Production(

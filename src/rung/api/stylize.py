@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from rung.data.images.opening import FULL_SIZE, open_image
+from rung.data.outputs import Output
 from rung.errors import RungError, listing
 from rung.files import atomic
 from rung.fit.stylizing import paint, scaled
@@ -51,6 +52,7 @@ def stylize(
     max_pixels: int | None = None,
     seed: int | None = None,
     device: str | None = None,
+    overwrite: bool = False,
 ) -> Image.Image:
     """``content`` repainted in the manner of ``style``, and written to ``out`` if that is given.
 
@@ -73,18 +75,20 @@ def stylize(
     }
     options = validated_as(Styling, given)
     device = resolve_device(options.device)
-    path = None if out is None else _writable(Path(out).expanduser(), (content, style))
+    if output := Output.optional(out, "a painting", overwrite):
+        _check_writable(output.path, (content, style))
+        output.check()
     pictures = _opened(content, "content", options), _opened(style, "style", options)
     net = load_features(options.model, options.weights)
     painting = paint(net, *_sized(*pictures, options.size), options, device)
     picture = Image.fromarray((painting.pixels[0].permute(1, 2, 0) * 255).round().byte().numpy())
     if interrupted := painting.steps < options.steps:
         warn(f"Stopped after {painting.steps:,} of {options.steps:,} steps.")
-    if path is not None:
-        with atomic(path) as draft:
+    if output:
+        with output.replacing() as path, atomic(path) as draft:
             picture.save(draft, **FORMATS[path.suffix.lower()])
     picture.info["stylize"] = {
-        "out": None if path is None else str(path),
+        "out": str(output.path) if output else None,
         "width": picture.width,
         "height": picture.height,
         "model": net.name,
@@ -97,7 +101,7 @@ def stylize(
     return picture
 
 
-def _writable(out: Path, inputs: tuple[Given, ...]) -> Path:
+def _check_writable(out: Path, inputs: tuple[Given, ...]) -> None:
     """Refuse now what would otherwise fail, or do harm, once the work is done."""
     if out.suffix.lower() not in FORMATS:
         raise RungError(f"{out} names no format that rung writes. End --out in {listing(FORMATS)}.")
@@ -111,7 +115,6 @@ def _writable(out: Path, inputs: tuple[Given, ...]) -> Path:
         TemporaryFile(dir=next(one for one in out.absolute().parents if one.exists())).close()
     except OSError as error:
         raise RungError(f"Cannot write {out}: {error.strerror or error}.") from error
-    return out
 
 
 def _opened(given: Given, role: str, options: Styling) -> Image.Image:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from rung import files, progress
+from rung.data.outputs import Output
 from rung.data.reading.streams import COMPRESSIONS
 from rung.data.vectors.files import read_vectors, write_vectors
 from rung.data.vectors.questions import is_number, read_entries, read_questions
@@ -42,7 +43,7 @@ class WordVectors(Vectors):
         paths = [Path(test).expanduser() for test in tests]
         return [scored(self, read_questions(path, Reading()), path.name) for path in paths]
 
-    def save(self, path: File) -> None:
+    def save(self, path: File, *, overwrite: bool = False) -> None:
         """In word2vec's text format."""
         if (suffix := Path(path).suffix.lower()) in (*COMPRESSIONS, ".bin", ".zip"):
             raise RungError(
@@ -50,7 +51,8 @@ class WordVectors(Vectors):
             )
         if spaced := next((word for word in self.words if " " in word), None):
             raise RungError(f"The word {spaced!r} holds a space, which the format does not allow.")
-        with files.atomic(Path(path).expanduser()) as draft, draft.open("wb") as stream:
+        output = Output.of(Path(path), "a file of word vectors", overwrite)
+        with output.replacing(), files.atomic(output.path) as draft, draft.open("wb") as stream:
             write_vectors(stream, self.words, self.matrix)
 
     def debias(

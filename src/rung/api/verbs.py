@@ -61,11 +61,19 @@ def predict(
     coverage: float | None = None,
     explain: bool = False,
     pictures: str | Path | None = None,
+    overwrite: bool = False,
     **reading: Any,
 ) -> pd.DataFrame:
     """One result for each input, in order."""
     return opened(run).predict(
-        data, out=out, keep=keep, coverage=coverage, explain=explain, pictures=pictures, **reading
+        data,
+        out=out,
+        keep=keep,
+        coverage=coverage,
+        explain=explain,
+        pictures=pictures,
+        overwrite=overwrite,
+        **reading,
     )
 
 
@@ -79,21 +87,30 @@ def generate(
     prompt: str = "",
     *,
     out: str | Path | None = None,
+    overwrite: bool = False,
     device: str | None = None,
     **sampling: Any,
 ) -> Samples:
     """New texts, rows or images from a language model or a generative one."""
-    return opened(run).generate(prompt, out=out, device=device, **sampling)
+    return opened(run).generate(prompt, out=out, overwrite=overwrite, device=device, **sampling)
 
 
-def export(run: Run | str | Path, *, out: str | Path | None = None) -> Export:
+def export(
+    run: Run | str | Path, *, out: str | Path | None = None, overwrite: bool = False
+) -> Export:
     """Write the model as ONNX, with all that a program needs to use it without rung."""
-    return opened(run).export(out)
+    return opened(run).export(out, overwrite=overwrite)
 
 
-def report(run: Run | str | Path, *, out: str | Path | None = None, examples: bool = True) -> Path:
+def report(
+    run: Run | str | Path,
+    *,
+    out: str | Path | None = None,
+    examples: bool = True,
+    overwrite: bool = False,
+) -> Path:
     """Write the HTML page again."""
-    return opened(run).report(out, examples=examples)
+    return opened(run).report(out, examples=examples, overwrite=overwrite)
 
 
 def check(

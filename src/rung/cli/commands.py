@@ -20,7 +20,7 @@ from rung.cli.app import (
     show,
     show_results,
 )
-from rung.cli.flags import with_settings
+from rung.cli.flags import Overwrite, with_settings
 from rung.progress import say
 from rung.settings.reference import FLAGS
 
@@ -81,6 +81,7 @@ def predict(
         Path | None,
         Option(metavar="FOLDER", help="Draw each image's boxes, masks, points or reconstruction."),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Give one result for each input, in order."""
     from rung.data.writing import csv_text
@@ -92,6 +93,7 @@ def predict(
         coverage=coverage,
         explain=explain,
         pictures=pictures,
+        overwrite=overwrite,
         **settings,
     )
     rows = 0
@@ -155,13 +157,14 @@ def diagnose(
     out: Annotated[
         Path | None, Option(metavar="FOLDER", help="Where the report on a table is written.")
     ] = None,
+    overwrite: Overwrite = False,
     no_examples: NoExamples = False,
     strict: Strict = False,
     json: Json = False,
 ) -> None:
     """Probe a run thoroughly, or diagnose any model from its predictions."""
     settings |= {"examples": False} if no_examples else {}
-    found = rung.diagnose(subject, data=data, tags=tags, out=out, **settings)
+    found = rung.diagnose(subject, data=data, tags=tags, out=out, overwrite=overwrite, **settings)
     show_results(cast("Results", found), json, strict)
 
 
@@ -169,10 +172,11 @@ def diagnose(
 def report(
     run: RunFolder,
     out: Annotated[Path | None, Option(metavar="FILE", help="By default, in the run.")] = None,
+    overwrite: Overwrite = False,
     no_examples: NoExamples = False,
 ) -> None:
     """Write a run's HTML page again."""
-    print(rung.report(run, out=out, examples=not no_examples))
+    print(rung.report(run, out=out, examples=not no_examples, overwrite=overwrite))
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import rung
 from rung.cli.app import Json, NoExamples, app, show
-from rung.cli.flags import with_settings
+from rung.cli.flags import Overwrite, with_settings
 from rung.progress import say
 
 
@@ -25,13 +25,16 @@ def compare(
         str | None, Option(metavar="NAME", help="What decides. By default, the runs' own metric.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page.")] = None,
+    overwrite: Overwrite = False,
     no_examples: NoExamples = False,
     json: Json = False,
 ) -> None:
     """Say which run is better, by how much and where, or how many examples would tell."""
     metric = metric or settings.pop("metric", None)
     examples = settings.pop("examples", True) and not no_examples
-    found = rung.compare(*runs, data=data, metric=metric, out=out, examples=examples, **settings)
+    found = rung.compare(
+        *runs, data=data, metric=metric, out=out, examples=examples, overwrite=overwrite, **settings
+    )
     show(found.summary, repr(found), json)
     if out is not None:
         say(f"Wrote {out}.")

@@ -7,6 +7,7 @@ from typer import Option
 
 import rung
 from rung.cli.app import Json, RunFolder, app, show
+from rung.cli.flags import Overwrite
 
 
 @app.command()
@@ -15,8 +16,9 @@ def export(
     out: Annotated[
         Path | None, Option(metavar="FOLDER", help="By default, export/ in the run.")
     ] = None,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Write the model as ONNX, with all that a program needs to use it without rung."""
-    found = rung.export(run, out=out)
+    found = rung.export(run, out=out, overwrite=overwrite)
     show(found, repr(found), json)

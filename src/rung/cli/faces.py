@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import rung
 from rung.cli.app import Json, RunFolder, app, show
+from rung.cli.flags import Overwrite
 from rung.progress import say
 
 commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -78,6 +79,7 @@ def identify(
     run: RunFolder,
     photos: Photos,
     out: Annotated[Path | None, Option(metavar="FILE", help="By default, CSV is printed.")] = None,
+    overwrite: Overwrite = False,
     gallery: Gallery = None,
     detector: Detector = None,
     false_accepts: Rate = None,
@@ -90,7 +92,7 @@ def identify(
     known = rung.faces(
         run, gallery=gallery, detector=detector, false_accepts=false_accepts, device=device
     )
-    table = known.identify(_source(photos), out=out)
+    table = known.identify(_source(photos), out=out, overwrite=overwrite)
     if json:
         show(
             {"faces": table.astype(object).where(table.notna(), None).to_dict("records")}, "", json

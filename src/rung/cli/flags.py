@@ -15,6 +15,9 @@ Command = Callable[..., None]
 _SET = typer.Option(
     "--set", metavar="KEY=VALUE", help="Any setting. python -m rung.settings.reference lists them."
 )
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a file even if rung did not write it.")
+]
 
 
 def _parameter(name: str, annotation: Any) -> inspect.Parameter:

@@ -13,6 +13,7 @@ from rung.cli.app import (
     put,
     show,
 )
+from rung.cli.flags import Overwrite
 from rung.progress import say
 
 
@@ -41,21 +42,31 @@ def generate(
             "default, or into a folder.",
         ),
     ] = None,
+    overwrite: Overwrite = False,
     device: Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or mps.")] = None,
     json: Json = False,
 ) -> None:
     """Draw new text, rows or images from a language model or a generative one."""
     import numpy as np
 
+    from rung.data.outputs import Output
     from rung.data.writing import csv_text
-    from rung.fit.delivering import as_text, write_samples
+    from rung.fit.delivering import SAMPLES, as_text, write_samples
 
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "steps": steps}
     samples = rung.generate(
-        run, prompt, out=out, count=count, length=length, seed=seed, device=device, **sampling
+        run,
+        prompt,
+        out=out,
+        overwrite=overwrite,
+        count=count,
+        length=length,
+        seed=seed,
+        device=device,
+        **sampling,
     )
     if out is None and isinstance(samples, np.ndarray):
-        write_samples(samples, out := Path("samples.png"))
+        write_samples(samples, Output(out := Path("samples.png"), SAMPLES, overwrite))
     if out is not None:
         say(f"Wrote {len(samples):,} samples to {out}.")
     if isinstance(samples, np.ndarray):

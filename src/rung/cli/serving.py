@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import rung
 from rung.cli.app import Json, Strict, app, judge, show
-from rung.cli.flags import with_settings
+from rung.cli.flags import Overwrite, with_settings
 from rung.progress import say
 from rung.settings.serving import TOKEN, Serving
 
@@ -16,7 +16,7 @@ def _option(name: str, metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=f"{text} By default, {Serving.model_fields[name].default}.")
 
 
-@app.command(epilog=f"If {TOKEN} is set, callers must send it as a bearer token.")
+@app.command(epilog=f"Callers send {TOKEN} as a bearer token. Any --host but loopback needs one.")
 @with_settings(("device",))
 def serve(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Two make an A/B test.")],
@@ -34,6 +34,9 @@ def serve(
     allow_host: Annotated[
         list[str] | None, Option(metavar="NAME", help="A name that a proxy passes on.")
     ] = None,
+    allow_anonymous: Annotated[
+        bool, Option("--allow-anonymous", help=f"Listen beyond loopback without {TOKEN}.")
+    ] = False,
     max_body_mb: Annotated[float | None, _option("max_body_mb", "X", "A request's size.")] = None,
     max_inputs: Annotated[int | None, _option("max_inputs", "N", "A request's inputs.")] = None,
     max_pixels: Annotated[int | None, _option("max_pixels", "N", "A request's pixels.")] = None,
@@ -66,13 +69,14 @@ def feedback(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write the labelled inputs as training data.")
     ] = None,
+    overwrite: Overwrite = False,
     strict: Strict = False,
     json: Json = False,
 ) -> None:
     """Show the rung production, drift and an A/B test from a server's log."""
     from rung.reporting.figures import counted
 
-    found = rung.feedback(log, *runs or (), out=out)
+    found = rung.feedback(log, *runs or (), out=out, overwrite=overwrite)
     show(found, str(found), json)
     if found.written:
         say(f"Wrote {counted(found.written, 'labelled example')} to {out}.")

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import rung
 from rung.cli.app import INTERRUPTED, Json, app, show
+from rung.cli.flags import Overwrite
 from rung.settings.parsing import validated_as
 from rung.settings.style import LARGEST, SMALLEST, Styling
 
@@ -42,6 +43,7 @@ def stylize(
     max_pixels: Annotated[int, _flag("N", "Larger pictures are refused.")] = DEFAULT.max_pixels,
     seed: Annotated[int, _flag("N", "The same seed gives the same picture.")] = DEFAULT.seed,
     device: Annotated[str, _flag("NAME", "auto, cpu, cuda, cuda:N or mps.")] = DEFAULT.device,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Repaint a picture in the style of another."""
@@ -59,7 +61,7 @@ def stylize(
         "device": device,
     }
     validated_as(Styling, options)  # A slip is refused before the wait for torch.
-    summary = rung.stylize(content, style, out, **options).info["stylize"]
+    summary = rung.stylize(content, style, out, overwrite=overwrite, **options).info["stylize"]
     show(summary, f"Wrote {out} in {summary['seconds']:.0f} s.", json)
     if summary["interrupted"]:
         raise typer.Exit(INTERRUPTED)

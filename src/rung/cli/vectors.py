@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import rung
 from rung.cli.app import Json, app, show
+from rung.cli.flags import Overwrite
 from rung.progress import say
 
 commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -79,6 +80,7 @@ def debias(
     test: Annotated[list[Path] | None, _list("As for evaluate, before and after.")] = None,
     method: Annotated[str, Option(metavar="NAME", help="components or mean.")] = "components",
     out: Annotated[Path | None, _list("Where the new vectors are written.")] = None,
+    overwrite: Overwrite = False,
     encoding: Encoding = None,
     json: Json = False,
 ) -> None:
@@ -93,6 +95,6 @@ def debias(
         pairs, test=test or (), method=cast(Any, method), **lists
     )
     if out is not None:
-        found.vectors.save(out)
+        found.vectors.save(out, overwrite=overwrite)
         say(f"Wrote {len(found.vectors):,} vectors to {out}.")
     show(found.summary, debiasing_text(found.summary), json)

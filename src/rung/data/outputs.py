@@ -49,6 +49,10 @@ class Output:
             raise RungError(f"Give a path to write to, and not a {type(out).__name__}.")
         return cls(Path(out).expanduser(), kind, overwrite)
 
+    @classmethod
+    def optional(cls, out: str | Path | None, kind: str, overwrite: bool) -> Self | None:
+        return None if out is None else cls.of(out, kind, overwrite)
+
     def check(self) -> None:
         """Call this before long work, so that a refusal comes at once."""
         if not self.overwrite:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rung import files
+from rung.data.outputs import check_replaceable, sha256_of
 from rung.errors import RungError
 from rung.exporting.record import FORMAT, Description
 from rung.records import as_json
@@ -38,12 +39,22 @@ def check_place(path: Path) -> None:
     except OSError as error:
         raise RungError(f"Cannot write to {path}: {error.strerror}. Name a folder.") from error
     if taken and not _earlier_files(path):
-        raise RungError(f"{path} holds other files. Give --out a new or empty folder.")
+        raise RungError(
+            f"{path} holds other files. Give --out a new or empty folder, or add --overwrite."
+        )
+
+
+def check_unedited(path: Path, names: Iterable[str]) -> None:
+    """Refuse if writing ``names`` would replace or remove a file that no export left as it is."""
+    if not files.drafts(path / DESCRIPTION):  # Those of a killed export are not listed yet.
+        earlier = _earlier_files(path)
+        paths = (path / name for name in sorted({*names, *earlier}))
+        check_replaceable(paths, lambda one: earlier.get(one.name) == sha256_of(one), "an export")
 
 
 def write(path: Path, description: Description, contents: Mapping[str, bytes]) -> None:
     """The description comes last. Of an earlier export, only the files that it lists go."""
-    stale = _earlier_files(path) - contents.keys()
+    stale = _earlier_files(path).keys() - contents.keys()
     files.write_together(path, {DESCRIPTION: as_json(description), **contents})
     for one in path.iterdir():
         if one.name in stale:
@@ -51,11 +62,13 @@ def write(path: Path, description: Description, contents: Mapping[str, bytes]) -
                 one.unlink()
 
 
-def _earlier_files(path: Path) -> set[str]:
+def _earlier_files(path: Path) -> dict[str, str]:
+    """The SHA-256 of each, by its name."""
     try:
-        return set(read_record(path / DESCRIPTION, Description, FORMAT).files) - {DESCRIPTION}
+        listed = read_record(path / DESCRIPTION, Description, FORMAT).files
     except RungError:
-        return set()
+        return {}
+    return {name: digest for name, digest in listed.items() if name != DESCRIPTION}
 
 
 def read(path: Path, stored: Stored, names: Iterable[str]) -> list[bytes]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ import pandas as pd
 from torch import nn
 
 from rung import progress
+from rung.data.outputs import Output
 from rung.data.reading.parts import merged
 from rung.diagnosis.importance import explain
 from rung.errors import RungError
@@ -82,8 +82,8 @@ class Shipped:
         keep: Sequence[str],
         coverage: float | None,
         explained: bool,
-        out: Path | None = None,
-        pictures: Path | None = None,
+        out: Output | None = None,
+        pictures: Output | None = None,
     ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
         """All the ``parts`` as one table."""
         each = self.parts(source, keep, coverage, explained, out, pictures)
@@ -96,8 +96,8 @@ class Shipped:
         keep: Sequence[str],
         coverage: float | None,
         explained: bool,
-        out: Path | None = None,
-        pictures: Path | None = None,
+        out: Output | None = None,
+        pictures: Output | None = None,
     ) -> Iterator[tuple[pd.DataFrame, tuple[Finding, ...]]]:
         """A row for each input, in order and in parts, each with all the notes of reading so far.
 
@@ -140,7 +140,7 @@ class Shipped:
             table.insert(position, title, cells.reset_index(drop=True))
         return table
 
-    def generate(self, sampling: Sampling, out: Path | None) -> Samples:
+    def generate(self, sampling: Sampling, out: Output | None) -> Samples:
         if not isinstance(self.task, Generating):
             raise RungError(
                 f"Only a language model or a generative one draws samples, and this run's task is "

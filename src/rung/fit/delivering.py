@@ -1,21 +1,21 @@
 """Where predictions and samples go: a table, a format of the task's own field, and pictures."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rung import files
 from rung.data import writing
 from rung.data.images.saving import files_for, save_images, sheet
+from rung.data.outputs import Output
 from rung.errors import RungError
 from rung.task import Answers, Drawing, Examples, Samples, Task, Writing
 
+PREDICTIONS, SAMPLES = "a file of predictions", "a file of samples"
 _SHEET_SIDE = 1024
 
 
@@ -23,8 +23,8 @@ _SHEET_SIDE = 1024
 class Delivery:
     task: Task
     answers: Answers
-    out: Path | None
-    pictures: Path | None
+    out: Output | None
+    pictures: Output | None
 
     @property
     def _suffixes(self) -> tuple[str, ...]:
@@ -32,21 +32,24 @@ class Delivery:
 
     def check(self, source: Any) -> None:
         if self.out is not None:
-            writing.check_destination(self.out, source, self._suffixes)
+            writing.check_destination(self.out.path, source, self._suffixes)
+            self.out.check()
         if self.pictures is not None and not isinstance(self.task, Drawing):
             raise RungError(
                 "--pictures is for boxes, masks, points and reconstructed images. This run of the "
                 f"task {self.task.name} has none."
             )
-        if self.pictures is not None and self.pictures.is_file():
-            raise RungError(f"--pictures takes a folder, and {self.pictures} is a file.")
+        if self.pictures is not None and self.pictures.path.is_file():
+            raise RungError(f"--pictures takes a folder, and {self.pictures.path} is a file.")
 
     @contextmanager
     def opened(self) -> Iterator[Callable[[pd.DataFrame, Examples, np.ndarray, np.ndarray], None]]:
         """Gives a function to call with each part."""
         out = self.out
-        plain = out is not None and out.suffix.lower() not in self._suffixes
-        with writing.table_writer(out) if out and plain else nullcontext() as write:
+        if out is None or out.path.suffix.lower() in self._suffixes:
+            yield partial(self._deliver, None)
+            return
+        with out.replacing() as path, writing.table_writer(path) as write:
             yield partial(self._deliver, write)
 
     def _deliver(
@@ -65,25 +68,28 @@ class Delivery:
             answers.write(out, examples, rows, values)
         if self.pictures and isinstance(task, Drawing):
             drawn = (task.drawn(examples, *pair, None) for pair in zip(rows, values, strict=True))
-            save_images(drawn, files_for(examples.ids[rows], self.pictures, ".jpg"))
+            paths = files_for(examples.ids[rows], self.pictures.path, ".jpg")
+            save_images(drawn, paths, self.pictures.overwrite)
 
 
 def as_text(texts: list[str]) -> str:
     return ("\n\n" if any("\n" in one for one in texts) else "\n").join(texts) + "\n"
 
 
-def write_samples(samples: Samples, out: Path) -> None:
+def write_samples(samples: Samples, output: Output) -> None:
     """Rows as a table, and texts as they are. Images go on one sheet, or one by one in a folder."""
     from PIL import Image
 
+    out = output.path
     if isinstance(samples, pd.DataFrame):
-        writing.write_table(samples, out)
+        with output.replacing():
+            writing.write_table(samples, out)
     elif isinstance(samples, list):
-        files.write(out, as_text(samples))
+        output.write(as_text(samples))
     elif out.suffix.lower() == ".png":
-        save_images([sheet(samples, _SHEET_SIDE)], [out])
+        save_images([sheet(samples, _SHEET_SIDE)], [out], output.overwrite)
     elif out.is_dir() or not (out.suffix or out.exists()):
         names = (f"{number:0{len(str(len(samples) - 1))}}.png" for number in range(len(samples)))
-        save_images(map(Image.fromarray, samples), [out / name for name in names])
+        save_images(map(Image.fromarray, samples), [out / one for one in names], output.overwrite)
     else:
         raise RungError(f"Cannot write images to {out}: end its name with .png, or give a folder.")

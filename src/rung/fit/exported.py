@@ -21,7 +21,7 @@ def _portable(shipped: Shipped) -> Portable:
     return shipped.task.portable(shipped.model, shipped.stored.manifest.decision)
 
 
-def export(shipped: Shipped, out: Path | None) -> Export:
+def export(shipped: Shipped, out: Path | None, overwrite: bool = False) -> Export:
     """Nothing is written until every graph has passed its check."""
     stored, task = shipped.stored, shipped.task.name
     if not all(map(find_spec, _LIBRARIES)):
@@ -31,7 +31,7 @@ def export(shipped: Shipped, out: Path | None) -> Export:
             f"The training of {stored.path} diverged, so there is nothing worth exporting. "
             "Mend it with rung improve."
         )
-    if out is not None:
+    if out is not None and not overwrite:
         folder.check_place(out)
     portable, contents, graphs = _portable(shipped), dict[str, bytes](), []
     for graph in portable.graphs:
@@ -52,6 +52,8 @@ def export(shipped: Shipped, out: Path | None) -> Export:
         facts=dict(outside.facts),
         files=folder.hashes(contents),
     )
+    if out is not None and not overwrite:
+        folder.check_unedited(out, contents)
     folder.write(path := out or stored.path / folder.IN_A_RUN, description, contents)
     return Export(**vars(description), path=path)
 

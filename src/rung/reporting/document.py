@@ -15,7 +15,10 @@ from rung.search.tuning.record import Tuning
 
 @dataclass(frozen=True, eq=False)
 class Document:
-    """``history`` is history.parquet. A table of predictions has none, and no versions."""
+    """``history`` is history.parquet. A table of predictions has none, and no versions.
+
+    ``source`` is the absolute path of the data, which the page must not show.
+    """
 
     summary: Summary
     analysis: Analysis
@@ -23,6 +26,7 @@ class Document:
     settings: Mapping[str, Any] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     tuning: Tuning | None = None
+    source: str | None = None
 
     @classmethod
     def of(cls, stored: folder.Stored) -> Self:
@@ -35,6 +39,7 @@ class Document:
             stored.record(folder.TUNING, Tuning)
             if (stored.path / folder.TUNING).exists()
             else None,
+            stored.manifest.data,
         )
 
     @classmethod

@@ -15,6 +15,7 @@ from markupsafe import Markup
 from rung.diagnosis.record import Analysis
 from rung.reporting.blocks import Block, clipped, prose
 from rung.reporting.document import Document
+from rung.reporting.paths import paths_in, without_folders
 from rung.reporting.sections import (
     data,
     errors,
@@ -77,6 +78,7 @@ def _rendered(document: Document, examples: bool, links: bool) -> str:
     examples = examples and document.settings.get("examples", True)
     if not examples:
         document = replace(document, analysis=_without_examples(document.analysis))
+    document = _without_paths(document)
     sections = {title: own for title, make in SECTIONS.items() if (own := make(document))}
     return laid_out(opening.opening(document), sections, document.versions, examples, links)
 
@@ -92,6 +94,15 @@ def laid_out(
         top=top, sections=sections, versions=versions, examples=examples, links=links
     )
     return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def _without_paths(document: Document) -> Document:
+    summary, analysis = document.summary, document.analysis
+    paths = [summary.run, document.source or "", *paths_in(document.settings)]
+    if summary.improvement:
+        paths.append(summary.improvement.parent)
+    ids = (one.id for one in (*analysis.worst, *analysis.suspects))
+    return without_folders(document, paths, ids)
 
 
 def _without_examples(analysis: Analysis) -> Analysis:

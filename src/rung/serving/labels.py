@@ -1,15 +1,16 @@
 """Feedback on its way into the log, and out of it again: to be scored, or as training data."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rung import files
+from rung.data.outputs import Output, check_replaceable
 from rung.data.reading import level_key
 from rung.data.writing import write_table
 from rung.errors import RungError, listing
@@ -83,43 +84,51 @@ def scored(model: Model, labelled: Iterable[Labelled]) -> tuple[list[str], np.nd
     return [callers[row] for row in rows], truth[rows], predictions[rows]
 
 
-def write_training_data(model: Model, labelled: Iterable[Labelled], out: Path) -> int:
+def write_training_data(
+    model: Model, labelled: Iterable[Labelled], output: Output, mode: int
+) -> int:
     """A table that ``rung train`` reads, with any files in folders beside it. Gives the count."""
     labelling, rows, count = labelling_of(model), list[dict[str, Any]](), 0
+    out, save = output.path, partial(_saved, model, output, mode)
     suffixes = (".jsonl",) if model.kind.intake.kind == "tensor" else labelling.suffixes
     if out.suffix.lower() not in suffixes:
         raise RungError(f"Cannot write {out}: end its name with {listing(suffixes)}.")
-    if out.exists():
-        raise RungError(f"{out} is there already. Give --out a new file.")
+    output.check()
     for one in labelled:
         stem = blake2b(one.id.encode(), digest_size=8).hexdigest()
         own = labelling.rows(Case(one.input, one.value, one.label))
-        cells = {} if labelling.holds_input else _input_cells(model, one.input, stem, out.parent)
+        cells = {} if labelling.holds_input else _input_cells(model, one.input, stem, save)
         for row in own:
             taken = set(map(level_key, row))
-            row = {k: _saved(model, v, f"{k}s", stem, out.parent) for k, v in row.items()}
+            row = {k: save(v, f"{k}s", stem) for k, v in row.items()}
             rows.append({k: v for k, v in cells.items() if level_key(k) not in taken} | row)
         count += 1
     if not count:
         raise RungError("The log holds no feedback yet, so there is nothing to write.")
-    write_table(pd.DataFrame(rows, dtype=object), out)
+    with output.replacing():
+        write_table(pd.DataFrame(rows, dtype=object), out, mode)
     return count
 
 
-def _input_cells(model: Model, given: Any, stem: str, home: Path) -> dict[str, Any]:
+def _input_cells(
+    model: Model, given: Any, stem: str, save: Callable[[Any, str, str], Any]
+) -> dict[str, Any]:
     kind, settings = model.kind, model.shipped.settings
     if isinstance(kind, Files):
         column = settings.image_column or settings.audio_column or kind.intake.kind
-        return {column: _saved(model, given, kind.folder, stem, home)}
+        return {column: save(given, kind.folder, stem)}
     if isinstance(given, dict):
         return given
     first, *others = [column.name for column in kind.intake.columns] or ["input"]
     return {first: given} | dict.fromkeys(others, "")
 
 
-def _saved(model: Model, cell: Any, folder: str, stem: str, home: Path) -> Any:
+def _saved(model: Model, output: Output, mode: int, cell: Any, folder: str, stem: str) -> Any:
     """Bytes become a file, and the cell its path. Nothing that a caller sent is in its name."""
     if not (isinstance(cell, bytes) and isinstance(model.kind, Files)):
         return cell
-    files.write(home / (name := f"{folder}/{stem}{model.kind.suffix(cell)}"), cell)
+    path = output.path.parent / (name := f"{folder}/{stem}{model.kind.suffix(cell)}")
+    if not (output.overwrite or output.path.exists()):  # An earlier output's labels may change.
+        check_replaceable([path], lambda old: old.read_bytes() == cell, "a file of feedback")
+    files.write(path, cell, mode)
     return name

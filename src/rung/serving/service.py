@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from hashlib import blake2b
-from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,6 +26,11 @@ THREADS = "rung-serve"
 _SMALL_BODY, _LOGGED_AT_ONCE, _EVEN = 1 << 16, 2_000, 0.5
 
 Result = TypeVar("Result")
+
+
+def _new_id() -> str:
+    """Whoever knows a prediction's id can label it, so one id says nothing of another."""
+    return secrets.token_hex(16)
 
 
 def trial_of(models: Sequence[Model], split: float | None) -> Trial | None:
@@ -56,7 +60,6 @@ class Service:
             for one in models
         ]
         self._recent = [watching.Recent() for _ in models]
-        self._prefix, self._numbers = secrets.token_hex(8), count()
         self._writer = self._start_log(limits.log) if limits.log else None
         self._logged = self._writer and Batcher[log.Change, None](
             self._writer.write, _LOGGED_AT_ONCE, writing
@@ -77,22 +80,19 @@ class Service:
         self.on_batch(sum(len(ask.inputs) for ask in asks))
         return model.replies(asks)
 
-    def _name(self) -> str:
-        return f"{self._prefix}{next(self._numbers):012x}"
-
     async def predict(self, items: Any, key: str | None, size: int) -> dict[str, Any]:
         """``size`` is the bytes of the request. One without a ``key`` is a caller of its own."""
         if size <= _SMALL_BODY:
             inputs = self.kind.checked(items)
         else:
             inputs = await asyncio.to_thread(self.kind.checked, items)
-        caller = self._name() if key is None else blake2b(key.encode(), digest_size=12).hexdigest()
+        caller = _new_id() if key is None else blake2b(key.encode(), digest_size=12).hexdigest()
         arm = self.trial.arm(caller) if self.trial else 0
         model = self.models[arm]
         ask = model.ask(inputs)
         light = model.is_light(ask) and len(inputs) <= self.limits.max_batch and size <= _SMALL_BODY
         reply = await self._lanes[arm][light].submit(ask, len(inputs))
-        names = [None if value is None else self._name() for value in reply.values]
+        names = [None if value is None else _new_id() for value in reply.values]
         if self._logged:
             test, side = (self.trial.mark, ARMS[arm]) if self.trial else (None, None)
             each = zip(names, inputs, reply.outputs, reply.values, strict=True)

@@ -16,6 +16,7 @@ class Serving(Frozen):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     allow_host: Names = ()
+    allow_anonymous: bool = False
     log: Path | None = None
     split: Annotated[float, Field(gt=0, lt=1)] | None = None
     max_body_mb: Positive = 32

@@ -1,12 +1,12 @@
 """The output side of a task. ``tasks.targets.Targets`` is that of classes and numbers."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
+from rung.data.outputs import Output
 from rung.metrics import Decision, Metric
 from rung.records import Confusion, Head, Role
 from rung.task.examples import Examples
@@ -77,5 +77,5 @@ class Writing(Protocol):
         """Of the destinations. An empty one means a folder."""
 
     def write(
-        self, path: Path, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+        self, out: Output, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> None: ...

@@ -27,6 +27,7 @@ from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
 from rung.reporting.figures import brief
 from rung.reporting.page import laid_out
+from rung.reporting.paths import paths_in, without_folders
 from rung.reporting.sections.errors import card
 from rung.reporting.sections.opening import Opening, Tile
 from rung.reporting.sections.scores import estimate_cell
@@ -34,8 +35,11 @@ from rung.reporting.sections.scores import estimate_cell
 _MOST_TILES, _MOST_SIDE_BY_SIDE = 4, 4
 
 
-def comparison_page(compared: Compared, examples: bool, links: bool) -> str:
-    """``examples`` says whether any were asked for."""
+def comparison_page(compared: Compared, examples: bool, links: bool, source: str = "") -> str:
+    """``examples`` says whether any were asked for. ``source`` is the path of any new data."""
+    paths = [source, *(one.run for one in compared.runs), *paths_in(compared.settings)]
+    ids = (one.id for wins in compared.wins for one in wins.examples)
+    compared = without_folders(compared, paths, ids)
     sections: dict[str, list[Block]] = {
         "Caveats": [Findings(compared.findings)] if compared.findings else [],
         "Settings": _settings(compared),

@@ -48,6 +48,12 @@ class Server:
 
     def __init__(self, models: Sequence[Model], limits: Serving) -> None:
         token = os.environ.get(TOKEN, "").strip()
+        if not (token or is_loopback(limits.host) or limits.allow_anonymous):
+            raise RungError(
+                f"On {limits.host}, whoever can reach this machine could use the model and send "
+                f"feedback. Set {TOKEN} to a long random string, which callers then send. If the "
+                "server is meant to be open, or a proxy checks callers, add --allow-anonymous."
+            )
         with ExitStack() as held:
             # The port comes first, so that a server which cannot start leaves the log alone.
             listener = held.enter_context(listening(limits.host, limits.port))
@@ -64,11 +70,6 @@ class Server:
                 timeout_keep_alive=_IDLE_SECONDS,
                 timeout_graceful_shutdown=ceil(limits.grace),
             )
-            if not (token or is_loopback(limits.host)):
-                progress.warn(
-                    f"Listening on {limits.host} without a token: whoever can reach this machine "
-                    f"can use the model and send feedback. Set {TOKEN} to a long random string."
-                )
             host, self.port = listener.getsockname()[:2]
             self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
             self._server = uvicorn.Server(config)

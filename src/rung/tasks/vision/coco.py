@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rung import files
 from rung.data.images.saving import files_for
+from rung.data.outputs import Output
 from rung.data.scenes.coco import IMAGE_ID, SIGNED
 from rung.task import Examples
 
@@ -22,7 +22,7 @@ def sized(corners: Sequence[float]) -> Entry:
 
 
 def write_coco(
-    path: Path,
+    out: Output,
     examples: Examples,
     rows: np.ndarray,
     predictions: np.ndarray,
@@ -44,4 +44,4 @@ def write_coco(
         for number, (image, one) in enumerate(found, 1)
     ]
     document = {"images": images, "annotations": annotations, "categories": categories}
-    files.write(path, json.dumps({"info": SIGNED} | document))
+    out.write(json.dumps({"info": SIGNED} | document))

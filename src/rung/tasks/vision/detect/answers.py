@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from rung.data.outputs import Output
 from rung.errors import listing
 from rung.exhibits import Exhibit, Exhibition, Score, Scores
 from rung.metrics import Decision, Metric, detection, estimate, summed
@@ -119,7 +119,7 @@ class Boxes(Headless):
         return (Role("objects", "boxes", listing(self.classes, most=8)),)
 
     def write(
-        self, path: Path, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+        self, out: Output, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> None:
         numbers = dict(zip(self.classes, self.ids, strict=True))
         objects = (
@@ -132,7 +132,7 @@ class Boxes(Headless):
             for one in predictions
         )
         categories = [{"id": number, "name": name} for name, number in numbers.items()]
-        write_coco(path, examples, rows, predictions, categories, objects)
+        write_coco(out, examples, rows, predictions, categories, objects)
 
     def draw(self, pen: Pen, found: Any, true: Any | None) -> None:
         for box in true["boxes"] if true else ():

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rung.data.outputs import Output
 from rung.errors import listing
 from rung.exhibits import Exhibition, Score, Scores
 from rung.metrics import Metric, Sums, scores, summed
@@ -117,7 +117,7 @@ class Points(Headless):
         return (Role(f"{len(self.names)} points", "positions", f"nme is measured in {unit}"),)
 
     def write(
-        self, path: Path, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+        self, out: Output, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> None:
         categories: list[dict[str, Any]] = [
             {"id": n, "name": c} for n, c in enumerate(self.classes, 1)
@@ -135,7 +135,7 @@ class Points(Headless):
                 "num_keypoints": len(self.names),
             }
 
-        write_coco(path, examples, rows, predictions, categories, ([entry(p)] for p in predictions))
+        write_coco(out, examples, rows, predictions, categories, ([entry(p)] for p in predictions))
 
     def draw(self, pen: Pen, found: Any, true: Any | None) -> None:
         if self.classes:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from rung.data.images.saving import files_for, save_images
+from rung.data.outputs import Output
 from rung.data.scenes.masks import VOID, Legend, spelled
 from rung.errors import listing
 from rung.exhibits import Exhibition, Heatmap, Score, Scores
@@ -93,16 +93,16 @@ class Masks(Headless):
         return (Role("each pixel's class", "mask", detail),)
 
     def write(
-        self, path: Path, examples: Examples, rows: np.ndarray, predictions: np.ndarray
+        self, out: Output, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> None:
-        if path.suffix.lower() == ".json":
+        if out.path.suffix.lower() == ".json":
             categories = [{"id": n, "name": name} for n, name in enumerate(self.classes)]
             write_coco(
-                path, examples, rows, predictions, categories, map(self._objects, predictions)
+                out, examples, rows, predictions, categories, map(self._objects, predictions)
             )
         else:
             images = (self.legend.image(masks.unpacked(one["mask"])) for one in predictions)
-            save_images(images, files_for(examples.ids[rows], path, ".png"))
+            save_images(images, files_for(examples.ids[rows], out.path, ".png"), out.overwrite)
 
     def _objects(self, one: Any) -> Iterator[dict[str, Any]]:
         for place, inside in self._regions(one):
