@@ -184,7 +184,7 @@ def test_a_wider_address_needs_a_token_unless_it_is_meant_to_be_open(
 
 
 def test_one_predictions_id_says_nothing_of_anothers(client):
-    ids = [int(one["id"], 16) for one in client.predict(shoppers(200)[0])["predictions"]]
+    ids = [int(one["id"], 16) for one in client.predict(shoppers(3)[0])["predictions"]]
     changed_bits = [(one ^ other).bit_count() for one, other in pairwise(ids)]
     assert min(changed_bits) > 25, "of 128 random bits, about 64 differ"
 

@@ -26,6 +26,7 @@ from rung.search.tuning.record import Tuning
 from rung.serving.model import Model, load
 from rung.settings import Reading, Settings
 from rung.settings.parsing import validated_as
+from rung.settings.serving import Extras
 from rung.settings.text import Sampling
 from rung.task import Samples
 
@@ -76,13 +77,25 @@ class Run(Results):
     def _at_hand(self) -> Model:
         return self._served({})
 
-    def answer(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+    def answer(
+        self,
+        inputs: Sequence[Any],
+        *,
+        coverage: float | None = None,
+        explain: bool = False,
+        effects: bool = False,
+    ) -> list[dict[str, Any]]:
         """What the server would say to these rows, texts or files' bytes, with no DataFrame.
 
-        For a few rows of a table it is far quicker than ``predict``.
+        For a few rows of a table it is far quicker than ``predict``, whose keywords it shares.
         """
         model = self._at_hand
-        reply = model.reply(model.ask(model.kind.parsed(inputs)))
+        extras = None
+        if coverage is not None or explain or effects:
+            extras = validated_as(
+                Extras, {"coverage": coverage, "explain": explain, "effects": effects}
+            )
+        reply = model.reply(model.ask(model.kind.parsed(inputs), extras))
         for note in reply.notes:
             progress.warn(note)
         return reply.outputs
@@ -95,6 +108,7 @@ class Run(Results):
         keep: str | Sequence[str] = (),
         coverage: float | None = None,
         explain: bool = False,
+        effects: bool = False,
         pictures: str | Path | None = None,
         overwrite: bool = False,
         **reading: Any,
@@ -102,13 +116,16 @@ class Run(Results):
         """One row for each input, in order, and with a DataFrame's own index.
 
         ``coverage`` adds conformal sets or intervals, and ``explain`` the columns that moved each
-        prediction most. ``pictures`` is a folder for the images with their answers drawn on.
+        prediction most, with their values. ``effects`` does that, and adds every column's effect.
+        ``pictures`` is a folder for the images with their answers drawn on.
         ``overwrite`` lets ``out`` and ``pictures`` replace files that rung did not write.
         ``reading`` takes ``device``, and the settings of files, of translating and of boxes.
         """
         shipped = self._shipped(reading, *_OF_PREDICT)
-        places = (Output.optional(one, PREDICTIONS, overwrite) for one in (out, pictures))
-        table, notes = shipped.predict(data, _names(keep), coverage, explain, *places)
+        file, drawings = (Output.optional(one, PREDICTIONS, overwrite) for one in (out, pictures))
+        table, notes = shipped.predict(
+            data, _names(keep), coverage, explain, file, drawings, effects
+        )
         _warn(notes)
         framed = isinstance(data, pd.DataFrame) and len(data) == len(table)
         return table.set_axis(data.index) if framed else table
@@ -121,6 +138,7 @@ class Run(Results):
         keep: str | Sequence[str] = (),
         coverage: float | None = None,
         explain: bool = False,
+        effects: bool = False,
         pictures: str | Path | None = None,
         overwrite: bool = False,
         **reading: Any,
@@ -130,9 +148,11 @@ class Run(Results):
         ``out`` appears after the last part.
         """
         shipped = self._shipped(reading, *_OF_PREDICT)
-        places = (Output.optional(one, PREDICTIONS, overwrite) for one in (out, pictures))
+        file, drawings = (Output.optional(one, PREDICTIONS, overwrite) for one in (out, pictures))
         notes: Sequence[Finding] = ()
-        for table, so_far in shipped.parts(data, _names(keep), coverage, explain, *places):
+        for table, so_far in shipped.parts(
+            data, _names(keep), coverage, explain, file, drawings, effects
+        ):
             notes = so_far
             yield table
         _warn(notes)

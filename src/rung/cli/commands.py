@@ -77,6 +77,9 @@ def predict(
     explain: Annotated[
         bool, Option("--explain", help="Add the columns that moved each prediction most.")
     ] = False,
+    effects: Annotated[
+        bool, Option("--effects", help="As --explain, and add the effect of every column.")
+    ] = False,
     pictures: Annotated[
         Path | None,
         Option(metavar="FOLDER", help="Draw each image's boxes, masks, points or reconstruction."),
@@ -92,6 +95,7 @@ def predict(
         keep=keep or (),
         coverage=coverage,
         explain=explain,
+        effects=effects,
         pictures=pictures,
         overwrite=overwrite,
         **settings,

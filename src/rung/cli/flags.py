@@ -29,7 +29,7 @@ def _parameter(name: str, annotation: Any) -> inspect.Parameter:
 def _option(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
     repeated = get_origin(field.annotation) in (tuple, dict)
-    kind: Any = bool if field.annotation is bool else list[str] if repeated else str
+    kind: Any = bool if field.annotation in (bool, bool | None) else list[str] if repeated else str
     text = (field.description or "").removeprefix(f"{FLAGS[name]}: ").replace("`", "")
     text = text[0].upper() + text[1:] if text.startswith("a ") else text
     option = typer.Option(flag(name), help=text, metavar=FLAGS[name] or None)

@@ -39,6 +39,9 @@ def serve(
     ] = False,
     max_body_mb: Annotated[float | None, _option("max_body_mb", "X", "A request's size.")] = None,
     max_inputs: Annotated[int | None, _option("max_inputs", "N", "A request's inputs.")] = None,
+    max_explained: Annotated[
+        int | None, _option("max_explained", "N", "A request's inputs, if it asks for reasons.")
+    ] = None,
     max_pixels: Annotated[int | None, _option("max_pixels", "N", "A request's pixels.")] = None,
     max_seconds: Annotated[float | None, _option("max_seconds", "X", "A request's sound.")] = None,
     max_characters: Annotated[

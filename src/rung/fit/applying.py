@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain
+from functools import cached_property
+from itertools import chain, islice
+from operator import length_hint
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +14,10 @@ from torch import nn
 from rung import progress
 from rung.data.outputs import Output
 from rung.data.reading.parts import merged
-from rung.diagnosis.importance import explain
 from rung.errors import RungError
 from rung.fit.delivering import Delivery, write_samples
-from rung.fit.weighing import mixed_predictions
+from rung.fit.explaining import Explained, explain
+from rung.fit.ranges import OUT_OF_RANGE, Range, out_of_range, ranges_of
 from rung.records import Finding
 from rung.run.folder import Stored
 from rung.settings import Reading, Settings
@@ -76,6 +77,17 @@ class Shipped:
     def values(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return self.answers.calibrated(averaged(self.task, self.model, examples, rows, self.device))
 
+    @cached_property
+    def ranges(self) -> tuple[Range, ...]:
+        return ranges_of(self.stored, self.task)
+
+    def check_explainable(self) -> None:
+        if not isinstance(self.task, Tabular):
+            raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")
+
+    def explain(self, examples: Examples) -> Explained:
+        return explain(self.task, self.model, self.answers, examples, self.device)
+
     def predict(
         self,
         source: Any,
@@ -84,11 +96,15 @@ class Shipped:
         explained: bool,
         out: Output | None = None,
         pictures: Output | None = None,
+        effects: bool = False,
     ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
         """All the ``parts`` as one table."""
-        each = self.parts(source, keep, coverage, explained, out, pictures)
+        each = self.parts(source, keep, coverage, explained, out, pictures, effects)
         tables, notes = zip(*each, strict=True)
-        return pd.concat(tables, ignore_index=True) if tables[1:] else tables[0], notes[-1]
+        table = pd.concat(tables, ignore_index=True) if tables[1:] else tables[0]
+        if tables[1:] and self.ranges and table[OUT_OF_RANGE].isna().all():
+            del table[OUT_OF_RANGE]
+        return table, notes[-1]
 
     def parts(
         self,
@@ -98,47 +114,38 @@ class Shipped:
         explained: bool,
         out: Output | None = None,
         pictures: Output | None = None,
+        effects: bool = False,
     ) -> Iterator[tuple[pd.DataFrame, tuple[Finding, ...]]]:
         """A row for each input, in order and in parts, each with all the notes of reading so far.
 
-        ``out`` appears at the end.
+        ``out`` appears at the end. ``effects`` explains with every column's effect.
         """
-        task, notes = self.task, self.untrained()
-        if explained and not isinstance(task, Tabular):
-            raise RungError(f"--explain is for tables, and this run's task is {task.name}.")
+        task, notes, cells = self.task, self.untrained(), keep
+        if explained or effects:
+            self.check_explainable()
+            cells = list(dict.fromkeys([*keep, *(one.name for one in task.intake().columns)]))
         (delivery := Delivery(task, self.answers, out, pictures)).check(source)
         if isinstance(task, Streaming):
-            each = task.parts(source, keep)
+            each = task.parts(source, cells)
         else:
-            each = iter([task.examples(source, labelled=False, keep=keep)])
+            each = iter([task.examples(source, labelled=False, keep=cells)])
+        # All parts have the same columns, and the first cannot know what a later one holds.
+        always_marked = bool(self.ranges) and length_hint(each) != 1
         with delivery.opened() as deliver:
             for number, examples in enumerate(each):
                 rows = readable(examples)
                 values = self.values(examples, rows)
-                table = self._table(examples, rows, values, coverage, explained)
+                table = self.answers.frame(values, coverage)
+                if explained or effects:
+                    table = table.join(self.explain(examples).frame(examples.kept, effects))
+                marks, warnings = out_of_range(self.ranges, task, examples)
+                if marks or always_marked:
+                    names = {row: "|".join(own) for row, own in marks.items()}
+                    table[OUT_OF_RANGE] = pd.Series(names, dtype="string")
+                table = _with_inputs(table, examples, rows, keep)
                 deliver(table, examples, rows, values)
-                notes += examples.notes
+                notes += [*examples.notes, *warnings]
                 yield table, merged(notes) if number else tuple(notes)
-
-    def _table(
-        self,
-        examples: Examples,
-        rows: np.ndarray,
-        values: np.ndarray,
-        coverage: float | None,
-        explained: bool,
-    ) -> pd.DataFrame:
-        table = self.answers.frame(values, coverage)
-        if explained:
-            table = table.join(self._reasons(examples, rows))
-        if examples.errors:
-            table = table.set_axis(rows).convert_dtypes().reindex(range(len(examples.ids)))
-            table["error"] = pd.Series(examples.errors)
-        table.insert(0, "id", examples.ids)
-        for position, (name, cells) in enumerate(examples.kept.items(), start=1):
-            title = f"{name}.input" if name in table else name
-            table.insert(position, title, cells.reset_index(drop=True))
-        return table
 
     def generate(self, sampling: Sampling, out: Output | None) -> Samples:
         if not isinstance(self.task, Generating):
@@ -158,13 +165,19 @@ class Shipped:
         finding = Finding("diverged", "problem", "model", message, "Mend it with rung improve.")
         return [finding] * (self.model[0].status == "diverged")
 
-    def _reasons(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        assert isinstance(self.task, Tabular)
-        joined, donors = self.task.with_background(examples)
-        predict = partial(
-            mixed_predictions, self.task, self.model, self.answers, joined, self.device
-        )
-        return explain(self.answers.heads, rows, donors, self.task.columns, predict).frame()
+
+def _with_inputs(
+    table: pd.DataFrame, examples: Examples, rows: np.ndarray, keep: Sequence[str]
+) -> pd.DataFrame:
+    """The predictions for ``rows`` with a row for every input, its id and the columns ``keep``."""
+    if examples.errors:
+        table = table.set_axis(rows).convert_dtypes().reindex(range(len(examples.ids)))
+        table["error"] = pd.Series(examples.errors)
+    table.insert(0, "id", examples.ids)
+    for position, (name, cells) in enumerate(islice(examples.kept.items(), len(keep)), start=1):
+        title = f"{name}.input" if name in table else name
+        table.insert(position, title, cells.reset_index(drop=True))
+    return table
 
 
 def readable(examples: Examples) -> np.ndarray:

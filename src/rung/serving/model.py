@@ -12,14 +12,16 @@ from torch import nn
 from rung import progress
 from rung.data.plain import Plainness
 from rung.errors import RungError
-from rung.fit.applying import Shipped
+from rung.fit.applying import Shipped, readable
 from rung.fit.exported import on_onnx
+from rung.fit.ranges import OUT_OF_RANGE, are_within, out_of_range
 from rung.nets.own import OWN
 from rung.run.folder import Stored
 from rung.serving.kinds import kind_of
 from rung.serving.log import Purpose
-from rung.serving.outputs import Output, properties_of, speller
-from rung.task import Examples, Quick
+from rung.serving.outputs import Output, properties_of, speller, table_properties
+from rung.settings.serving import Extras
+from rung.task import Examples, Quick, Tabular
 from rung.tasks.feedback import Labelling, labelling_of
 from rung.tasks.targets import Targets
 
@@ -32,15 +34,19 @@ def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "
     if shipped.model[0].status == "diverged":
         progress.warn(f"The training of {stored.path} diverged, so its answers mean nothing.")
     exported = on_onnx(shipped) if shipped.device == "cpu" else None
-    return Model(exported, "onnxruntime") if exported else Model(shipped, "pytorch")
+    return Model(exported, "onnxruntime", shipped) if exported else Model(shipped, "pytorch")
 
 
 @dataclass(frozen=True, eq=False)
 class Ask:
-    """One request's inputs. Unless they are ``plain``, each bears on how the others are read."""
+    """One request's inputs. Unless they are ``plain``, each bears on how the others are read.
+
+    Inputs with ``extras``, or with a number far out of range, are never plain.
+    """
 
     inputs: Sequence[Any]
     plain: bool
+    extras: Extras | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +59,19 @@ class Reply:
 
 
 class Model:
-    """``mark`` names the run in a log. Another threshold or beam width makes another run."""
+    """``mark`` names the run in a log. Another threshold or beam width makes another run.
 
-    def __init__(self, shipped: Shipped, runtime: Runtime) -> None:
+    An export's ``original`` networks give the explanations, which are then those of ``predict``.
+    """
+
+    def __init__(self, shipped: Shipped, runtime: Runtime, original: Shipped | None = None) -> None:
+        self._original = original or shipped
         task, self.path, self.runtime = shipped.task, shipped.stored.path, runtime
         self.shipped, self.answers, self.kind = shipped, shipped.answers, kind_of(task.intake())
         self.mark = shipped.stored.digest[:16]
-        self._spelled = speller(self.answers)
+        self._spelled, self._ranges = speller(self.answers), shipped.ranges
         intake = self.kind.intake
-        self._is_plain = Plainness(intake.columns if intake.kind == "row" else ())
+        self.is_plain = Plainness(intake.columns if intake.kind == "row" else ())
         self._read_rows = task.row_reader() if isinstance(task, Quick) else None
         self._resident = task.resident(shipped.model) if isinstance(task, Quick) else None
         dense = isinstance(task, Quick) and shipped.model[0].recipe.model != OWN
@@ -85,10 +95,15 @@ class Model:
     def output_properties(self) -> dict[str, Any]:
         """Asking for them also warms the model up."""
         examples = self.examples([self.kind.blank()])
-        return properties_of(self.answers, self.shipped.values(examples, readable(examples)))
+        own = properties_of(self.answers, self.shipped.values(examples, readable(examples)))
+        tabular = isinstance(self.shipped.task, Tabular)
+        return own | (table_properties(len(self.answers.heads)) if tabular else {})
 
-    def ask(self, inputs: Sequence[Any]) -> Ask:
-        return Ask(inputs, self._is_plain(inputs))
+    def ask(self, inputs: Sequence[Any], extras: Extras | None = None) -> Ask:
+        if extras and extras.explained:
+            self.shipped.check_explainable()
+        plain = not extras and self.is_plain(inputs) and are_within(self._ranges, inputs)
+        return Ask(inputs, plain, extras)
 
     def is_light(self, ask: Ask) -> bool:
         """Whether it is answered sooner than it could be handed to another thread."""
@@ -120,11 +135,18 @@ class Model:
         if not len(rows := readable(examples)):
             raise RungError(next(iter(examples.errors.values())))
         values = self.shipped.values(examples, rows)
-        outputs, each = self._spelled(values), values.tolist()
+        extras = ask.extras or Extras()
+        outputs, each = self._spelled(values, extras.coverage), values.tolist()
+        if extras.explained:
+            reasons = self._original.explain(examples).records(ask.inputs, extras.effects)
+            outputs = [one | more for one, more in zip(outputs, reasons, strict=True)]
+        marks, warnings = out_of_range(self._ranges, self.shipped.task, examples)
+        for row, names in marks.items():
+            outputs[row][OUT_OF_RANGE] = names
         for row, error in sorted(examples.errors.items()):
             outputs.insert(row, {"error": error})
             each.insert(row, None)
-        return Reply(outputs, each, [note.message for note in examples.notes])
+        return Reply(outputs, each, [note.message for note in (*examples.notes, *warnings)])
 
     def _together(self, asks: Sequence[Ask]) -> dict[Ask, Reply]:
         """Nothing, where reading has something to say that cannot be traced to one input."""
@@ -138,14 +160,10 @@ class Model:
             values = self.answers.calibrated(self._resident(examples))
         else:
             values = self.shipped.values(examples, np.arange(len(inputs)))
-        outputs, each = self._spelled(values), values.tolist()
+        outputs, each = self._spelled(values, None), values.tolist()
         found, end = {}, 0
         for ask in asks:
             start, end = end, end + len(ask.inputs)
             own = dict.fromkeys(note for row, note in notes if start <= row < end)
             found[ask] = Reply(outputs[start:end], each[start:end], list(own))
         return found
-
-
-def readable(examples: Examples) -> np.ndarray:
-    return np.delete(np.arange(len(examples.ids)), list(examples.errors))

@@ -1,6 +1,7 @@
 """Predictions as JSON: the columns that ``predict`` writes, with probabilities by class."""
 
 from collections.abc import Callable
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ import pandas as pd
 
 from rung import metrics
 from rung.data.targets import Target
+from rung.fit.ranges import OUT_OF_RANGE
 from rung.task import Answers
 from rung.tasks.targets import Targets
 
 Output = dict[str, Any]
 _TYPES = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}
+_SET, _INTERVAL = {"set": "array"}, {"low": "number", "high": "number"}
 _CLASSES_SHOWN = 200
 
 
@@ -37,6 +40,15 @@ class _OneTarget:
     def probabilities(self, values: list[float]) -> dict[str, float]:
         return {label: values[place] for label, place in self.places}
 
+    def covered(self, covering: list[np.ndarray], row: int) -> Output:
+        """An interval, or the classes or labels that cannot be ruled out."""
+        target, own = self.target, [each[row] for each in covering[self.heads]]
+        if target.kind == "number":
+            low, high = np.clip(own[0], target.low, target.high).tolist()
+            return {"low": low, "high": high}
+        possible = [each[1] for each in own] if target.kind == "labels" else own[0]
+        return {"set": list(compress(target.classes, possible))}
+
     def schemas(self) -> tuple[dict[str, Any], dict[str, Any]]:
         target, classes = self.target, self.target.classes
         own: dict[str, Any] = {"type": "number" if target.kind == "number" else "string"}
@@ -48,7 +60,7 @@ class _OneTarget:
 
 
 class _OfTargets:
-    """Without pandas. With several targets, each of the two keys holds an object by target."""
+    """Without pandas. With several targets, each key holds an object by target."""
 
     def __init__(self, answers: Targets) -> None:
         self.answers, self.each, start = answers, dict[str, _OneTarget](), 0
@@ -60,9 +72,17 @@ class _OfTargets:
         self.classed = {name: one for name, one in self.each.items() if one.places}
         self.only = next(iter(self.each)) if len(self.each) == 1 else None
 
-    def __call__(self, predictions: np.ndarray) -> list[Output]:
-        chosen = metrics.chosen(self.answers.decision, self.answers.heads, predictions)
-        return list(map(self._output, chosen.tolist(), predictions.tolist()))
+    def __call__(self, predictions: np.ndarray, coverage: float | None) -> list[Output]:
+        decision, heads = self.answers.decision, self.answers.heads
+        chosen = metrics.chosen(decision, heads, predictions)
+        outputs = list(map(self._output, chosen.tolist(), predictions.tolist()))
+        if coverage is not None:
+            covering = metrics.covering(decision, heads, predictions, coverage)
+            for (row, output), (name, one) in product(enumerate(outputs), self.each.items()):
+                for key, part in one.covered(covering, row).items():
+                    by_target = output.get(key, {}) | {name: part}
+                    output[key] = by_target if self.only is None else part
+        return outputs
 
     def _output(self, chosen: list[float], values: list[float]) -> Output:
         output = {"prediction": {name: one.prediction(chosen) for name, one in self.each.items()}}
@@ -76,19 +96,22 @@ class _OfTargets:
         found = {"prediction": {name: one.schemas()[0] for name, one in self.each.items()}}
         if self.classed:
             found["probabilities"] = {name: one.schemas()[1] for name, one in self.classed.items()}
+        for name, one in self.each.items():
+            for key, kind in (_SET if one.places else _INTERVAL).items():
+                found.setdefault(key, {})[name] = {"type": kind, "description": "With coverage."}
         return {
             key: {"type": "object", "properties": own} if self.only is None else own[self.only]
             for key, own in found.items()
         }
 
 
-def speller(answers: Answers) -> Callable[[np.ndarray], list[Output]]:
-    """From calibrated predictions to an object for each."""
+def speller(answers: Answers) -> Callable[[np.ndarray, float | None], list[Output]]:
+    """From calibrated predictions, and any coverage, to an object for each."""
     if isinstance(answers, Targets):
         return _OfTargets(answers)
 
-    def spelled(predictions: np.ndarray) -> list[Output]:
-        frame = answers.frame(predictions)
+    def spelled(predictions: np.ndarray, coverage: float | None) -> list[Output]:
+        frame = answers.frame(predictions, coverage)
         return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
     return spelled
@@ -99,6 +122,20 @@ def properties_of(answers: Answers, sample: np.ndarray) -> dict[str, Any]:
     if isinstance(answers, Targets):
         return _OfTargets(answers).properties()
     return {str(name): _schema(cells) for name, cells in answers.frame(sample).items()}
+
+
+def table_properties(heads: int) -> dict[str, Any]:
+    """The JSON Schema of the keys that only a table's results may have."""
+    number = {"type": "number"}
+    reason = {"column": {"type": "string"}, "value": {}, "effect": number}
+    own: dict[str, Any] = {
+        "baseline": number,
+        "reasons": {"type": "array", "items": {"type": "object", "properties": reason}},
+        "effects": {"type": "object", "additionalProperties": number},
+    }
+    if heads > 1:
+        own = {key: {"type": "object", "additionalProperties": one} for key, one in own.items()}
+    return own | {OUT_OF_RANGE: {"type": "array", "items": {"type": "string"}}}
 
 
 def _schema(cells: pd.Series) -> dict[str, Any]:

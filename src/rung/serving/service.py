@@ -20,7 +20,7 @@ from rung.serving.kinds import kind_of
 from rung.serving.model import Ask, Model, Reply
 from rung.serving.refusals import Refusal, over_limit
 from rung.serving.trial import ARMS, Trial, Verdict
-from rung.settings.serving import Serving
+from rung.settings.serving import Extras, Serving
 
 THREADS = "rung-serve"
 _SMALL_BODY, _LOGGED_AT_ONCE, _EVEN = 1 << 16, 2_000, 0.5
@@ -80,16 +80,21 @@ class Service:
         self.on_batch(sum(len(ask.inputs) for ask in asks))
         return model.replies(asks)
 
-    async def predict(self, items: Any, key: str | None, size: int) -> dict[str, Any]:
+    async def predict(
+        self, items: Any, key: str | None, size: int, extras: Extras | None = None
+    ) -> dict[str, Any]:
         """``size`` is the bytes of the request. One without a ``key`` is a caller of its own."""
         if size <= _SMALL_BODY:
             inputs = self.kind.checked(items)
         else:
             inputs = await asyncio.to_thread(self.kind.checked, items)
+        if extras and extras.explained and len(inputs) > (most := self.limits.max_explained):
+            what = f"The request asks to explain {len(inputs):,} inputs"
+            raise over_limit(what, most, "inputs", "max_explained")
         caller = _new_id() if key is None else blake2b(key.encode(), digest_size=12).hexdigest()
         arm = self.trial.arm(caller) if self.trial else 0
         model = self.models[arm]
-        ask = model.ask(inputs)
+        ask = model.ask(inputs, extras)
         light = model.is_light(ask) and len(inputs) <= self.limits.max_batch and size <= _SMALL_BODY
         reply = await self._lanes[arm][light].submit(ask, len(inputs))
         names = [None if value is None else _new_id() for value in reply.values]

@@ -16,12 +16,13 @@ from rung.diagnosis.ladder import LEAST_GROUPS, Measured
 from rung.diagnosis.ranking import ranked
 from rung.diagnosis.record import Analysis
 from rung.errors import RungError
+from rung.fit.applying import readable
 from rung.fit.measuring import score
 from rung.records import Estimate, Finding, Gap, Rung
 from rung.run.folder import DIAGNOSIS, PREDICTIONS
 from rung.serving.labels import as_array, scored
 from rung.serving.log import Reader
-from rung.serving.model import Model, readable
+from rung.serving.model import Model
 
 WINDOW = 1_000
 _MOST_BYTES, _MOST_LABELS, _MOST_OUTPUTS = 64 << 20, 50_000, 20
@@ -102,7 +103,7 @@ def _of_inputs(model: Model, inputs: Sequence[Any]) -> Shift:
     try:
         examples = model.examples(inputs)
     except RungError:  # Cells that were each read alone may contradict each other.
-        examples = model.examples([one for one in inputs if model.ask([one]).plain])
+        examples = model.examples([one for one in inputs if model.is_plain([one])])
     checks = model.shipped.stored.record(DIAGNOSIS, Analysis).data
     assert checks is not None
     properties = model.shipped.task.properties(examples, readable(examples))

@@ -21,8 +21,23 @@ class Serving(Frozen):
     split: Annotated[float, Field(gt=0, lt=1)] | None = None
     max_body_mb: Positive = 32
     max_inputs: Count = 1_000
+    max_explained: Count = 100
     max_pixels: Count = 50_000_000
     max_seconds: Positive = 600
     max_characters: Count = 200_000
     max_batch: Count = 64
     grace: Amount = 30
+
+
+class Extras(Frozen):
+    """What a request may ask for beside its predictions, as the flags of ``predict`` do."""
+
+    coverage: float | None = Field(
+        None, gt=0, lt=1, description="Add sets or intervals that hold the truth this often."
+    )
+    explain: bool = Field(False, description="Add the columns that moved each prediction most.")
+    effects: bool = Field(False, description="As explain, and add the effect of every column.")
+
+    @property
+    def explained(self) -> bool:
+        return self.explain or self.effects

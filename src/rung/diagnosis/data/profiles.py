@@ -28,7 +28,10 @@ _SLOTS = _MOST_LEVELS + 2  # The last is for gaps.
 @dataclass(frozen=True)
 class ColumnProfile:
     """``counts`` has the examples below each of the ``edges``, or of each of the ``levels``; then
-    all the other values; then the gaps. Together they are worth ``effective`` independent ones."""
+    all the other values; then the gaps. Together they are worth ``effective`` independent ones.
+
+    ``extremes`` are the least and the greatest value of a column of numbers.
+    """
 
     name: str
     kind: Kind
@@ -37,6 +40,7 @@ class ColumnProfile:
     counts: tuple[int, ...]
     effective: float
     median: float | None
+    extremes: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -68,13 +72,22 @@ def profile(properties: pd.DataFrame, groups: np.ndarray | None = None) -> Profi
     levels = [_common_levels(grid, i) for i in range(len(grid.names))]
     slots = _slots(grid, edges, levels)
     counts, effective = _count(slots), _effective(slots, groups)
-    columns = []
+    columns, extremes = [], _extremes(plain)
     for i, (name, kind) in enumerate(zip(grid.names, grid.kinds, strict=True)):
         cuts = () if kind == "category" else tuple(edges[i][np.isfinite(edges[i])].tolist())
         used = (*counts[i, : len(cuts) + len(levels[i]) + 1].tolist(), int(counts[i, -1]))
         median = None if kind == "category" or np.isnan(medians[i]) else float(medians[i])
-        columns.append(ColumnProfile(name, kind, cuts, levels[i], used, effective[i], median))
+        ends = extremes.get(name)
+        columns.append(ColumnProfile(name, kind, cuts, levels[i], used, effective[i], median, ends))
     return Profile(tuple(columns))
+
+
+def _extremes(frame: pd.DataFrame) -> dict[str, tuple[float, float]]:
+    """Over all rows, which the counts only sample."""
+    numbers = frame.select_dtypes("number")
+    lows, highs = (ends.to_numpy(float, na_value=np.nan) for ends in (numbers.min(), numbers.max()))
+    each = zip(map(str, numbers.columns), lows.tolist(), highs.tolist(), strict=True)
+    return {name: (low, high) for name, low, high in each if -np.inf < low < high < np.inf}
 
 
 def compare(

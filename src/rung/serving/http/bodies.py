@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 from typing import Any
 
+from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -12,6 +13,7 @@ from starlette.responses import Response
 from rung.errors import RungError, listing
 from rung.serving.kinds import Files, Kind
 from rung.serving.refusals import Refusal, over_limit
+from rung.settings.serving import Extras
 
 KEY_HEADER = "X-Rung-Key"
 LONGEST_KEY = 500
@@ -50,21 +52,39 @@ def parsed(body: bytes) -> Any:
         raise RungError(f"The body is not JSON in UTF-8: {error}.") from None
 
 
-async def inputs_and_key(request: Request, body: bytes, kind: Kind) -> tuple[Any, str | None]:
-    """Whatever is no multipart upload is read as JSON, as curl's ``-d`` does not say so."""
+async def prediction_request(
+    request: Request, body: bytes, kind: Kind
+) -> tuple[Any, str | None, Extras | None]:
+    """The inputs, the caller's key, and what else is asked for.
+
+    Whatever is no multipart upload is read as JSON, as curl's ``-d`` does not say so.
+    """
     headers = request.headers
     if headers.get("content-type", "").lower().startswith("multipart/"):
         fields = await _uploaded(request, body, kind)
     elif not isinstance(fields := parsed(body), dict) or "inputs" not in fields:
         raise RungError(f"{_FORM}.")
+    extras = None
     if len(fields) > 1 and (others := fields.keys() - {"inputs", "key"}):
-        names = listing(sorted(name[:40] for name in others))
-        raise RungError(f'{_FORM}, with at most a "key" beside them. It also has {names}.')
+        if strange := others - Extras.model_fields.keys():
+            allowed = listing(["key", *Extras.model_fields])
+            names = listing(sorted(name[:40] for name in strange))
+            raise RungError(f"{_FORM}, with at most {allowed} beside them. It also has {names}.")
+        extras = _extras({name: fields[name] for name in others})
     if (key := fields.get("key", headers.get(KEY_HEADER))) is None:
-        return fields["inputs"], None
+        return fields["inputs"], None, extras
     if type(key) not in (str, int) or not 0 < len(str(key)) <= LONGEST_KEY:
         raise RungError(f"A key is a whole number, or a string of 1 to {LONGEST_KEY} characters.")
-    return fields["inputs"], str(key)
+    return fields["inputs"], str(key), extras
+
+
+def _extras(fields: dict[str, Any]) -> Extras | None:
+    try:
+        extras = Extras.model_validate({k: v for k, v in fields.items() if v is not None})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise RungError(f"The field {fault['loc'][0]}: {fault['msg']}.") from None
+    return None if extras == Extras() else extras
 
 
 async def _uploaded(request: Request, body: bytes, kind: Kind) -> dict[str, Any]:

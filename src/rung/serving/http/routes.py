@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from rung.serving.http import schema
-from rung.serving.http.bodies import as_response, inputs_and_key, parsed, read_body
+from rung.serving.http.bodies import as_response, parsed, prediction_request, read_body
 from rung.serving.http.gate import OPEN, Gate
 from rung.serving.http.gauges import Gauges
 from rung.serving.refusals import Refusal
@@ -67,8 +67,8 @@ def _add_answering(app: FastAPI, service: Service, gauges: Gauges) -> None:
         body = await read_body(request, most_mb)
         held += len(body)
         try:
-            inputs, key = await inputs_and_key(request, body, service.kind)
-            found = await service.predict(inputs, key, len(body))
+            inputs, key, extras = await prediction_request(request, body, service.kind)
+            found = await service.predict(inputs, key, len(body), extras)
         finally:
             held -= len(body)
         gauges.predictions(found.get("arm", ARMS[0])).inc(len(found["predictions"]))

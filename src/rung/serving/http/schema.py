@@ -6,6 +6,7 @@ from rung.serving.http.bodies import KEY_HEADER, LONGEST_KEY
 from rung.serving.kinds import Files
 from rung.serving.service import Service
 from rung.serving.trial import ARMS
+from rung.settings.serving import Extras
 
 _STRING = {"type": "string"}
 _KEY = "Names the caller, who then stays with one arm of an A/B test."
@@ -37,10 +38,11 @@ def of_predict(service: Service) -> dict[str, Any]:
         return {"type": "array", "items": schema, "maxItems": service.limits.max_inputs}
 
     key = {"type": ["string", "integer"], "maxLength": LONGEST_KEY, "description": _KEY}
-    content = _json(_object(["inputs"], inputs=listed(service.kind.schema()), key=key))
+    extras = Extras.model_json_schema()["properties"]
+    content = _json(_object(["inputs"], inputs=listed(service.kind.schema()), key=key, **extras))
     if isinstance(service.kind, Files):
         file = {"type": "string", "contentMediaType": service.kind.media_type}
-        upload = _object(["inputs"], inputs=listed(file), key=_STRING)
+        upload = _object(["inputs"], inputs=listed(file), key=_STRING, coverage=extras["coverage"])
         content["multipart/form-data"] = {"schema": upload}
     head = {"id": {"type": ["string", "null"]}, "error": _STRING}
     each = [

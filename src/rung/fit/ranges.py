@@ -1,0 +1,79 @@
+"""Numbers far outside the range that training had, such as square feet for square metres."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnosis.record import Analysis
+from rung.records import Finding
+from rung.run.folder import DIAGNOSIS, Stored
+from rung.task import Examples, Tabular, Task
+
+OUT_OF_RANGE = "out_of_range"
+MARGIN = 0.5  # Of the width of training's range, on each side of it.
+TOO_SMALL = 3  # Times smaller than the least of sizes that all lie well above zero.
+_WELL_ABOVE_ZERO = 0.01  # The least, as a share of the greatest.
+_ADVICE = "The model has seen nothing like that. Look for a change of units."
+
+
+@dataclass(frozen=True)
+class Range:
+    """Training's values lay from ``low`` to ``high``. Those past ``least`` or ``most`` are far."""
+
+    name: str
+    low: float
+    high: float
+    least: float
+    most: float
+
+    @classmethod
+    def of(cls, name: str, low: float, high: float) -> Self:
+        margin = MARGIN * (high - low)
+        least = low - margin
+        if low > _WELL_ABOVE_ZERO * high > 0:  # A smaller unit ends up near zero, and not below.
+            least = max(least, low / TOO_SMALL)
+        return cls(name, low, high, least, high + margin)
+
+
+def ranges_of(stored: Stored, task: Task) -> tuple[Range, ...]:
+    """Of a table's columns of numbers. Dates have none, since they always move on."""
+    if not (isinstance(task, Tabular) and (stored.path / DIAGNOSIS).exists()):
+        return ()
+    checks = stored.record(DIAGNOSIS, Analysis).data
+    numbers = {column.name for column in task.intake().columns if column.kind == "number"}
+    return tuple(
+        Range.of(column.name, *column.extremes)
+        for column in (checks.profile.columns if checks else ())
+        if column.extremes and column.name in numbers
+    )
+
+
+def are_within(ranges: Sequence[Range], rows: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether plain rows (``data.plain``) have no number that is far out."""
+    return all(
+        (cell := row[one.name]) is None or one.least <= float(cell) <= one.most
+        for row in rows
+        for one in ranges
+    )
+
+
+def out_of_range(
+    ranges: Sequence[Range], task: Task, examples: Examples
+) -> tuple[dict[int, list[str]], list[Finding]]:
+    """The columns that are far out in each row that has any, and a warning for each column."""
+    count, marks, notes = len(examples.ids), dict[int, list[str]](), []
+    table = task.properties(examples, np.arange(count)) if ranges else pd.DataFrame()
+    for one in ranges:
+        values = table[one.name].to_numpy(float, na_value=np.nan)
+        if len(far := np.flatnonzero((values < one.least) | (values > one.most))):
+            for row in far.tolist():
+                marks.setdefault(row, []).append(one.name)
+            message = (
+                f"Column {one.name!r} is far outside training's range of {one.low:.6g} to "
+                f"{one.high:.6g} in {len(far):,} of {count:,} rows, such as '{values[far[0]]:.6g}'."
+            )
+            notes.append(Finding("input", "warning", one.name, message, _ADVICE))
+    return marks, notes
