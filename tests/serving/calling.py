@@ -67,7 +67,7 @@ def as_frame(predictions):
     """In the columns that `predict` writes."""
 
     def flat(one):
-        one = {key: value for key, value in one.items() if key != "id"}
+        one = {key: value for key, value in one.items() if key not in ("id", "out_of_range")}
         shares = one.pop("probabilities", {})
         if not isinstance(one.get("prediction"), dict):
             return one | {f"probability_{name}": share for name, share in shares.items()}
@@ -83,7 +83,10 @@ def as_frame(predictions):
 
 
 def assert_same(predictions, expected):
-    expected = pd.DataFrame(records(expected.drop(columns="id")))
+    marks = records(expected.reindex(columns=["out_of_range"]))
+    found = ["|".join(one.get("out_of_range", ())) or None for one in predictions]
+    assert found == [one["out_of_range"] for one in marks]
+    expected = pd.DataFrame(records(expected.drop(columns=["id", "out_of_range"], errors="ignore")))
     pd.testing.assert_frame_equal(
         as_frame(predictions), expected, atol=1e-5, rtol=1e-5, check_dtype=False
     )

@@ -15,6 +15,8 @@ from rung.errors import listing
 from rung.metrics import Decision, Rule, calibrated
 from rung.records import Finding, Head
 
+_NAMED = 3
+
 
 @dataclass(frozen=True)
 class Decided:
@@ -52,7 +54,35 @@ def decide(
         seed=seed,
     )
     decision = fit_conformal(tuned.decision, heads, dev, seed)
-    return Decided(decision, scaled.heads, scaled.findings, tuned.message, tuned.nearest)
+    message = tuned.message or _moved_by_scaling(decision, heads, class_weighted)
+    return Decided(decision, scaled.heads, scaled.findings, message, tuned.nearest)
+
+
+def _moved_by_scaling(decision: Decision, heads: Sequence[Head], class_weighted: bool) -> str:
+    """Calibration moves a threshold with the probabilities, so that no choice of class changes."""
+    moved = {k: one for k, one in _by_head(decision, heads).items() if one != Rule().threshold}
+    if not moved:
+        return ""
+    each = [f"{name!r} is {threshold:.3g}" for name, threshold in moved.items()]
+    listed = ", of ".join(each[:_NAMED]) + (", and so on" if each[_NAMED:] else "")
+    if class_weighted:
+        return (
+            f"The threshold of {listed}, and not 0.5: class_weight still decides the answers, "
+            "while the probabilities are rescaled to be true chances."
+        )
+    return f"The threshold of {listed}, and not 0.5: it moved with the rescaled probabilities."
+
+
+def _by_head(decision: Decision, heads: Sequence[Head]) -> dict[str, float]:
+    binary = ((index, head) for index, head in enumerate(heads) if head.kind == "binary")
+    return {head.name: decision.rule(index).threshold for index, head in binary}
+
+
+def thresholds_of(answers: Any, decision: Decision) -> dict[str, float]:
+    """By target: that of each of two classes, or the one of boxes, faces or a trigger word."""
+    if answers.heads or not decision.rules:
+        return _by_head(decision, answers.heads)
+    return {answers.roles()[0].name: decision.rules[0].threshold}
 
 
 def decide_threshold(answers: Any, dev: Measured, requirements: Sequence[Requirement]) -> Decided:

@@ -81,7 +81,7 @@ def _parse(text: str) -> Requirement:
     if match is None or re.search("[<>]", match[1]) or not isfinite(float(match[3])):
         raise RungError(
             f"--require takes one metric, one of >=, <=, > and <, and a number, not {text!r}. Write"
-            " it in quotes, as --require 'recall>=0.9', and repeat the flag for each requirement."
+            ' it in quotes, as --require "recall>=0.9", and repeat the flag for each requirement.'
         )
     name, comparison, bound, percent = match.groups()
     return Requirement(name, comparison, float(bound) / (100 if percent else 1), bool(percent))
@@ -150,6 +150,37 @@ def judge(
             if there is not None and not held:
                 doubts.append(_slipped(each, metrics[each.name], here, there))
     return Judged(tuple(verdicts), (*missed, *doubts))
+
+
+def judge_new(requirements: Sequence[Requirement], find: Finder, on: Measured, seed: int) -> Judged:
+    """Judge a stored run on new examples, whose scores stand in each verdict's ``dev``.
+
+    Its latency and size were judged when it was trained.
+    """
+    metrics = {each.name: find(each.name) for each in requirements if each.name not in COSTS}
+    measured = (
+        scores(metrics, on.truth, on.predictions, on.weights, on.groups, seed) if metrics else {}
+    )
+    verdicts, findings = [], []
+    for each in (each for each in requirements if each.name in metrics):
+        score = measured.get(each.name)
+        met = score is not None and bool(each.holds(score.value))
+        verdicts.append(Verdict(str(each), met, score))
+        if not met:
+            findings.append(_missed_on_new(each, metrics[each.name], score))
+    return Judged(tuple(verdicts), tuple(findings))
+
+
+def _missed_on_new(requirement: Requirement, metric: Metric, score: Estimate | None) -> Finding:
+    name, more = requirement.name, "Evaluate on more examples."
+    if score is None:
+        message = f"These examples leave {name} undefined, so nothing shows '{requirement}'."
+        return Finding("constraint", "warning", name, message, more)
+    message = f"On these examples, {name} is {_shown(metric, score)}, which misses '{requirement}'."
+    if requirement.holds(score.low) or requirement.holds(score.high):
+        return Finding("constraint", "warning", name, f"{message} That may be their luck.", more)
+    advice = "Train again with such examples, and give some as --dev to set the threshold on."
+    return Finding("constraint", "problem", name, message, advice)
 
 
 def _shown(metric: Metric, score: Estimate) -> str:

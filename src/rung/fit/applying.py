@@ -81,6 +81,14 @@ class Shipped:
     def ranges(self) -> tuple[Range, ...]:
         return ranges_of(self.stored, self.task)
 
+    @property
+    def time_columns(self) -> tuple[str, ...] | None:
+        """Those that the run was split in time by, which may be none. Otherwise ``None``."""
+        settings = self.settings
+        if settings.time:
+            return (settings.time,)
+        return tuple(settings.split_by) if settings.split == "time" else None
+
     def check_explainable(self) -> None:
         if not isinstance(self.task, Tabular):
             raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")

@@ -1,22 +1,27 @@
 """A stored run's scores on new labelled data, where its errors lie, and how the data differs."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from rung.data.cache import cleared_on_failure
+from rung.diagnosis import production
 from rung.diagnosis.data import ColumnShift, drift
 from rung.diagnosis.gaps import TOO_FEW
+from rung.diagnosis.ladder import Measured
 from rung.diagnosis.ranking import ranked
 from rung.diagnosis.record import Analysis
+from rung.diagnosis.requirements import judge_new, parse_requirements
 from rung.diagnosis.weak_slices import Slice
 from rung.errors import RungError
-from rung.fit import marks
 from rung.fit.applying import Shipped, readable
-from rung.fit.familiarity import familiar
+from rung.fit.familiarity import train_overlap
 from rung.fit.measuring import all_metrics, described, measured_on, sample, score
 from rung.fit.tallying import slices
-from rung.records import Confusion, Estimate, Finding
+from rung.metrics import Metric
+from rung.metrics.wording import ends, level
+from rung.records import Confusion, Estimate, Finding, Summary
 from rung.run.folder import DIAGNOSIS
 
 _MOST_SLICED = 50_000
@@ -24,7 +29,10 @@ _MOST_SLICED = 50_000
 
 @dataclass(frozen=True)
 class Evaluation:
-    """All that ``rung evaluate --json`` prints. ``shares`` names the percentages."""
+    """All that ``rung evaluate --json`` prints. ``shares`` names the percentages.
+
+    ``met`` is whether every ``--require`` of the run holds on these examples.
+    """
 
     task: str
     run: str
@@ -36,6 +44,7 @@ class Evaluation:
     confusion: tuple[Confusion, ...]
     slices: tuple[Slice, ...]
     drift: tuple[ColumnShift, ...]
+    met: bool = True
 
 
 @cleared_on_failure()
@@ -61,9 +70,19 @@ def evaluate(shipped: Shipped, source: Any) -> Evaluation:
     table = slices(answers, metric, replace(part, properties=properties), (), seed)
     checks = stored.record(DIAGNOSIS, Analysis).data
     assert checks is not None
-    shift = drift(checks.profile, properties, part.groups)
-    seen = familiar(stored, str(stored.path), source, marks.stamps(properties, part.truth))
-    found = (shipped.untrained(), seen, _few(len(rows)), shift.findings, table.findings)
+    shift = drift(checks.profile, properties, part.groups, time_columns=shipped.time_columns)
+    seen = train_overlap(shipped, str(stored.path), source, examples, rows[some])
+    requirements = parse_requirements(shipped.settings.require)
+    judged = judge_new(requirements, partial(answers.metric, truth=on.truth), on, seed)
+    found = (
+        shipped.untrained(),
+        seen.findings,
+        _few(len(rows)),
+        judged.findings,
+        _worse(stored.summary, metric, on, seed),
+        shift.findings,
+        table.findings,
+    )
     return Evaluation(
         task=task.name,
         run=str(stored.path),
@@ -75,7 +94,25 @@ def evaluate(shipped: Shipped, source: Any) -> Evaluation:
         confusion=answers.confusion(on.truth, on.predictions, on.weights),
         slices=table.slices,
         drift=shift.columns,
+        met=judged.met,
     )
+
+
+def _worse(summary: Summary, metric: Metric, on: Measured, seed: int) -> list[Finding]:
+    """A finding if the error is clearly above the last one that the run measured."""
+    ladder = production.extended(
+        metric, summary.ladder, summary.gaps, replace(on, name="production"), (), seed
+    )
+    if not ladder.findings or len(on.truth) < TOO_FEW:
+        return []
+    before, now = ladder.rungs[-2:]
+    message = (
+        f"The error by {metric.name} is {level(metric, now.error)} "
+        f"{ends(metric, now.low, now.high)} on these examples, clearly more than the "
+        f"{level(metric, before.error)} on the run's {before.rung} set."
+    )
+    advice = "Train again with such examples, and give some as --dev."
+    return [replace(ladder.findings[0], subject="new", message=message, advice=advice)]
 
 
 def _few(examples: int) -> list[Finding]:

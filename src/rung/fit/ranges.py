@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from rung.diagnosis.record import Analysis
 from rung.records import Finding
@@ -17,6 +16,8 @@ MARGIN = 0.5  # Of the width of training's range, on each side of it.
 TOO_SMALL = 3  # Times smaller than the least of sizes that all lie well above zero.
 _WELL_ABOVE_ZERO = 0.01  # The least, as a share of the greatest.
 _ADVICE = "The model has seen nothing like that. Look for a change of units."
+
+Marked = tuple[dict[int, list[str]], list[Finding]]
 
 
 @dataclass(frozen=True)
@@ -51,29 +52,35 @@ def ranges_of(stored: Stored, task: Task) -> tuple[Range, ...]:
     )
 
 
-def are_within(ranges: Sequence[Range], rows: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether plain rows (``data.plain``) have no number that is far out."""
-    return all(
+def out_of_range(ranges: Sequence[Range], task: Task, examples: Examples) -> Marked:
+    """The columns that are far out in each row that has any, and a warning for each column."""
+    if not ranges:
+        return {}, []
+    table = task.properties(examples, np.arange(len(examples.ids)))
+    return _marked(ranges, table[[one.name for one in ranges]].to_numpy(float, na_value=np.nan))
+
+
+def plain_out_of_range(ranges: Sequence[Range], rows: Sequence[Mapping[str, Any]]) -> Marked:
+    """The same for a few plain rows (``data.plain``), in microseconds where none is far out."""
+    if all(
         (cell := row[one.name]) is None or one.least <= float(cell) <= one.most
         for row in rows
         for one in ranges
-    )
+    ):
+        return {}, []
+    return _marked(ranges, np.array([[row[one.name] for one in ranges] for row in rows], float))
 
 
-def out_of_range(
-    ranges: Sequence[Range], task: Task, examples: Examples
-) -> tuple[dict[int, list[str]], list[Finding]]:
-    """The columns that are far out in each row that has any, and a warning for each column."""
-    count, marks, notes = len(examples.ids), dict[int, list[str]](), []
-    table = task.properties(examples, np.arange(count)) if ranges else pd.DataFrame()
-    for one in ranges:
-        values = table[one.name].to_numpy(float, na_value=np.nan)
+def _marked(ranges: Sequence[Range], numbers: np.ndarray) -> Marked:
+    marks, notes = dict[int, list[str]](), []
+    for one, values in zip(ranges, numbers.T, strict=True):
         if len(far := np.flatnonzero((values < one.least) | (values > one.most))):
             for row in far.tolist():
                 marks.setdefault(row, []).append(one.name)
             message = (
                 f"Column {one.name!r} is far outside training's range of {one.low:.6g} to "
-                f"{one.high:.6g} in {len(far):,} of {count:,} rows, such as '{values[far[0]]:.6g}'."
+                f"{one.high:.6g} in {len(far):,} of {len(values):,} rows, as with "
+                f"'{values[far[0]]:.6g}'."
             )
             notes.append(Finding("input", "warning", one.name, message, _ADVICE))
     return marks, notes

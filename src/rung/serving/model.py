@@ -14,7 +14,7 @@ from rung.data.plain import Plainness
 from rung.errors import RungError
 from rung.fit.applying import Shipped, readable
 from rung.fit.exported import on_onnx
-from rung.fit.ranges import OUT_OF_RANGE, are_within, out_of_range
+from rung.fit.ranges import OUT_OF_RANGE, Marked, out_of_range, plain_out_of_range
 from rung.nets.own import OWN
 from rung.run.folder import Stored
 from rung.serving.kinds import kind_of
@@ -41,7 +41,7 @@ def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "
 class Ask:
     """One request's inputs. Unless they are ``plain``, each bears on how the others are read.
 
-    Inputs with ``extras``, or with a number far out of range, are never plain.
+    Those with ``extras`` never count as plain.
     """
 
     inputs: Sequence[Any]
@@ -71,7 +71,7 @@ class Model:
         self.mark = shipped.stored.digest[:16]
         self._spelled, self._ranges = speller(self.answers), shipped.ranges
         intake = self.kind.intake
-        self.is_plain = Plainness(intake.columns if intake.kind == "row" else ())
+        self._is_plain = Plainness(intake.columns if intake.kind == "row" else ())
         self._read_rows = task.row_reader() if isinstance(task, Quick) else None
         self._resident = task.resident(shipped.model) if isinstance(task, Quick) else None
         dense = isinstance(task, Quick) and shipped.model[0].recipe.model != OWN
@@ -102,7 +102,7 @@ class Model:
     def ask(self, inputs: Sequence[Any], extras: Extras | None = None) -> Ask:
         if extras and extras.explained:
             self.shipped.check_explainable()
-        plain = not extras and self.is_plain(inputs) and are_within(self._ranges, inputs)
+        plain = not extras and self._is_plain(inputs)
         return Ask(inputs, plain, extras)
 
     def is_light(self, ask: Ask) -> bool:
@@ -140,13 +140,11 @@ class Model:
         if extras.explained:
             reasons = self._original.explain(examples).records(ask.inputs, extras.effects)
             outputs = [one | more for one, more in zip(outputs, reasons, strict=True)]
-        marks, warnings = out_of_range(self._ranges, self.shipped.task, examples)
-        for row, names in marks.items():
-            outputs[row][OUT_OF_RANGE] = names
+        warnings = _mark(outputs, out_of_range(self._ranges, self.shipped.task, examples))
         for row, error in sorted(examples.errors.items()):
             outputs.insert(row, {"error": error})
             each.insert(row, None)
-        return Reply(outputs, each, [note.message for note in (*examples.notes, *warnings)])
+        return Reply(outputs, each, [note.message for note in examples.notes] + warnings)
 
     def _together(self, asks: Sequence[Ask]) -> dict[Ask, Reply]:
         """Nothing, where reading has something to say that cannot be traced to one input."""
@@ -165,5 +163,14 @@ class Model:
         for ask in asks:
             start, end = end, end + len(ask.inputs)
             own = dict.fromkeys(note for row, note in notes if start <= row < end)
-            found[ask] = Reply(outputs[start:end], each[start:end], list(own))
+            warnings = _mark(outputs[start:end], plain_out_of_range(self._ranges, ask.inputs))
+            found[ask] = Reply(outputs[start:end], each[start:end], [*own, *warnings])
         return found
+
+
+def _mark(outputs: Sequence[Output], marked: Marked) -> list[str]:
+    """Add to ``outputs`` the columns that are out of range, and give the warnings."""
+    marks, warnings = marked
+    for row, names in marks.items():
+        outputs[row][OUT_OF_RANGE] = names
+    return [one.message for one in warnings]

@@ -103,11 +103,12 @@ def _of_inputs(model: Model, inputs: Sequence[Any]) -> Shift:
     try:
         examples = model.examples(inputs)
     except RungError:  # Cells that were each read alone may contradict each other.
-        examples = model.examples([one for one in inputs if model.is_plain([one])])
+        examples = model.examples([one for one in inputs if model.ask([one]).plain])
     checks = model.shipped.stored.record(DIAGNOSIS, Analysis).data
     assert checks is not None
     properties = model.shipped.task.properties(examples, readable(examples))
-    return drift(checks.profile, properties.reset_index(drop=True))
+    properties = properties.reset_index(drop=True)
+    return drift(checks.profile, properties, time_columns=model.shipped.time_columns)
 
 
 def _of_outputs(model: Model, values: np.ndarray) -> tuple[ColumnShift, ...]:

@@ -1,7 +1,9 @@
 """How held-out or new examples differ from the training examples: in single columns, in their
 labels, or only as a whole (Rabanser et al., Failing loudly, 2019)."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,10 @@ LARGE = 0.3
 SEPARABLE = 0.6
 _NAMED = 3
 _MOST_RECORDS = 50
+_CALENDAR_NAME = re.compile(
+    r"([a-z]+ )?(?<!per )(year|yr|quarter|qtr|season|month|mnth|week|weekday|day|period)"
+    r"( ?(of ?(year|month|week)|number|num|no|index|id))?"
+)
 _ADVICE = {
     "dev": "If dev is what the model will meet, train on more examples like it. "
     "If not, look for a change of units, coding or source.",
@@ -49,12 +55,44 @@ class Shift:
 
 
 def drift(
-    stored: Profile, properties: pd.DataFrame, groups: np.ndarray | None = None, part: str = "new"
+    stored: Profile,
+    properties: pd.DataFrame,
+    groups: np.ndarray | None = None,
+    part: str = "new",
+    time_columns: Collection[str] | None = None,
 ) -> Shift:
-    """New data, or the named ``part``, against the profile of the training data."""
-    columns = compare(stored, properties, groups)
-    findings = _column_findings(part, columns, by_time=False)
+    """New data, or the named ``part``, against the profile of the training data.
+
+    ``time_columns`` are those of a split in time, if there was one. The calendar always moves on,
+    and takes the seasons with it. So where it has, no shift is a problem in itself.
+    """
+    columns, counters = compare(stored, properties, groups), _counted_on(stored, properties)
+    named = {*counters, *(time_columns or ())}
+    calendar = [each for each in columns if each.shifted and _is_calendar(each, named)]
+    others = tuple(replace(each, shifted=False) if each in calendar else each for each in columns)
+    findings = _column_findings(part, others, by_time=False)
+    if calendar or time_columns is not None:
+        findings = [replace(one, severity="warning") for one in findings]
+    if calendar:
+        message = f"The {part} examples are from another time: {_listed(calendar)}."
+        findings.append(Finding("shift", "note", calendar[0].name, message, "That is expected."))
     return Shift(part, columns[:_MOST_RECORDS], (), None, tuple(findings))
+
+
+def _is_calendar(column: ColumnShift, named: Collection[str]) -> bool:
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", column.name).lower().strip()
+    return column.kind == "date" or column.name in named or bool(_CALENDAR_NAME.fullmatch(words))
+
+
+def _counted_on(stored: Profile, properties: pd.DataFrame) -> list[str]:
+    """Whole numbers that take up about where training's ended, as the number of a period does."""
+    names = []
+    for column in stored.columns:
+        if column.extremes and column.name in properties:
+            (low, high), values = column.extremes, properties[column.name].dropna()
+            if values.dtype.kind in "fiu" and high <= values.min() <= high + (high - low) / 2:
+                names += [column.name] if (values % 1 == 0).all() else []
+    return names
 
 
 def find_shift(stored: Profile, train: Part, part: Part, setup: Setup) -> Shift:

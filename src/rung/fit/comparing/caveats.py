@@ -55,6 +55,9 @@ def _of_one(run: Entrant, on_dev: bool) -> Iterator[Finding]:
     if summary.refitted and on_dev:
         message = f"{name} was refitted on train and dev, so its figures here are its parent's."
         yield Finding("input", "warning", name, message, "To judge the refit itself, give --data.")
+    if summary.final and on_dev:
+        message = f"{name} was fitted again on all rows, so its figures here are from before that."
+        yield Finding("input", "note", name, message, "To judge the final fit, give --data.")
     if on_dev and run.settings.leave_out and "folds" in summary.split:
         message = (
             f"{name} leaves out examples and is cross-validated. If they came from out-of-fold "

@@ -1,9 +1,10 @@
 """The examples on which runs meet, with each run's predictions for them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from time import perf_counter
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,14 @@ class Contents:
         self.properties = pd.concat([self.properties, new.reset_index(drop=True)], axis=1)
         if properties.shape[1] > self.widest:
             self.show, self.widest = show, properties.shape[1]
+
+    def subset(self, kept: np.ndarray) -> Self:
+        show = self.show
+        return replace(
+            self,
+            properties=self.properties.iloc[kept].reset_index(drop=True),
+            show=None if show is None else lambda at: show(kept[at]),
+        )
 
 
 @dataclass(frozen=True, eq=False)

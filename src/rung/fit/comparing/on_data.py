@@ -1,21 +1,20 @@
 """Runs meet on new labelled data, which each reads and predicts in its own way."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rung.data import pairs
 from rung.diagnosis.ladder import Measured
 from rung.errors import RungError
-from rung.fit import marks
 from rung.fit.applying import Shipped
 from rung.fit.comparing.entrants import Entrant
 from rung.fit.comparing.meeting import Contents, Meeting, latency
 from rung.fit.comparing.terms import Terms
-from rung.fit.familiarity import familiar
+from rung.fit.familiarity import MIN_SHARE, Overlap, train_overlap
 from rung.fit.measuring import measured_on
 from rung.fit.pipeline import place
 from rung.records import IN_MEMORY, Finding
@@ -23,9 +22,9 @@ from rung.task import Examples
 
 
 def meet_on_data(terms: Sequence[Terms], data: Any, reading: dict[str, Any]) -> Meeting:
-    """The first run's readable examples with a label for a shared target are those compared."""
+    """On the readable examples with a label for a shared target that no run was trained on."""
     sides, contents, notes = list[Measured](), Contents(), list[Finding]()
-    rows = np.empty(0, np.intp)
+    rows, overlaps = np.empty(0, np.intp), dict[str, Overlap]()
     for own in terms:
         run = own.run
         shipped, examples = _read(run, data, reading)
@@ -43,11 +42,47 @@ def meet_on_data(terms: Sequence[Terms], data: Any, reading: dict[str, Any]) -> 
         # Timed first, since a task may keep part of its work on examples that it has predicted.
         contents.latencies[run.name] = latency(shipped, examples, rows)
         sides.append(measured_on("new", examples, rows, shipped.values(examples, rows)))
-        properties = _added(contents, shipped, examples, rows)
-        stamps = marks.stamps(properties, sides[-1].truth)
-        notes += [*familiar(run.stored, run.name, data, stamps), *examples.notes]
+        _add(contents, shipped, examples, rows)
+        overlaps[run.name] = train_overlap(shipped, run.name, data, examples, rows)
+        notes += examples.notes
     name = Path(path).name if (path := place(data)) else IN_MEMORY
-    return Meeting(name, sides, contents, list(dict.fromkeys(notes)))
+    return _unseen(Meeting(name, sides, contents, list(dict.fromkeys(notes))), overlaps)
+
+
+def _unseen(meeting: Meeting, overlaps: Mapping[str, Overlap]) -> Meeting:
+    """``meeting`` without the examples that any run was trained on."""
+    notes = list(meeting.findings)
+    for name, overlap in overlaps.items():
+        if overlap.share >= MIN_SHARE and not overlap.complete:
+            raise RungError(
+                f"{name} was trained on about {overlap.share:.0%} of these examples, and does not "
+                "record which. Give --data only examples that it has not seen."
+            )
+        notes += [one for one in overlap.findings if one.kind != "leakage" or not overlap.share]
+    trained = {name: one.trained for name, one in overlaps.items() if one.trained.any()}
+    if not trained:
+        return replace(meeting, findings=notes)
+    seen = np.any(list(trained.values()), axis=0)
+    counts = ", ".join(f"{name} on {own.sum():,}" for name, own in trained.items())
+    if seen.all():
+        raise RungError(
+            f"Every one of these {len(seen):,} examples was trained on ({counts}), so none can "
+            "tell which run is better. Give --data examples that no run has seen."
+        )
+    kept = np.flatnonzero(~seen)
+    message = (
+        f"Left out {seen.sum():,} of {len(seen):,} examples, since a run was trained on them "
+        f"({counts}). All figures are for the other {len(kept):,}."
+    )
+    notes.append(Finding("leakage", "note", meeting.name, message))
+    sides = [_subset(side, kept) for side in meeting.sides]
+    return Meeting(meeting.name, sides, meeting.contents.subset(kept), notes)
+
+
+def _subset(side: Measured, kept: np.ndarray) -> Measured:
+    arrays = (side.truth, side.predictions, side.weights, side.groups, side.ids)
+    truth, predictions, weights, groups, ids = (None if a is None else a[kept] for a in arrays)
+    return Measured(side.name, truth, predictions, weights, groups, ids)
 
 
 def _read(run: Entrant, data: Any, reading: dict[str, Any]) -> tuple[Shipped, Examples]:
@@ -60,9 +95,6 @@ def _read(run: Entrant, data: Any, reading: dict[str, Any]) -> tuple[Shipped, Ex
         raise RungError(f"For the run {run.name}: {error}") from error
 
 
-def _added(
-    contents: Contents, shipped: Shipped, examples: Examples, rows: np.ndarray
-) -> pd.DataFrame:
+def _add(contents: Contents, shipped: Shipped, examples: Examples, rows: np.ndarray) -> None:
     properties = shipped.task.properties(examples, rows)
     contents.add(properties, lambda at: shipped.task.shown(examples, rows[at]))
-    return properties
