@@ -107,8 +107,8 @@ def test_on_new_data_a_slice_shows_what_the_dropped_column_was_worth(full, blind
 def test_data_that_a_run_has_seen_is_recognised_in_any_form(full, blind):
     frame = table().sample(frac=1, random_state=0)
     found = rung.compare(full, blind, data=(frame.drop(columns="sold"), frame.sold))
-    assert [one.severity for one in found.findings] == ["warning"] * 2
-    assert "full was trained on about 60%" in said(found)
+    assert found.summary.examples == 240
+    assert "trained on them (full on 360, blind on 360)" in said(found)
     found = rung.compare(full, blind, data=table().loc[dev_of(full).index])
     assert "100% of these examples were in the dev set of full" in said(found)
 
@@ -132,7 +132,7 @@ def test_weights_count_and_a_refitted_run_stands_for_its_parent(run, full):
     expected = np.average(dev.label == dev.prediction, weights=table().w[dev.index])
     assert found.runs[0].scores["accuracy"].value == pytest.approx(expected)
     assert "the weights of weighted" in said(found) and "its parent's" in said(found)
-    assert "about 80%" in said(rung.compare(full, weighted, data=table()))
+    assert "weighted on 480" in said(rung.compare(full, weighted, data=table()))
 
 
 def test_runs_are_compared_on_the_targets_that_they_share(run, full, home):
@@ -226,7 +226,7 @@ def test_other_tasks_are_compared_through_the_protocol(make, tmp_path, monkeypat
     if case.task == "image":
         assert set(encoded) == {1}, "latency includes the encoder, for one image"
         assert parsed(Path("page.html").read_text()).all("img")
-    assert "a was trained on about" in said(rung.compare(a, b, data=case.data))
+    assert "a run was trained on them" in said(rung.compare(a, b, data=case.data))
 
 
 def test_dev_images_are_found_again_inside_a_folder_of_several_sets():

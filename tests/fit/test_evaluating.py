@@ -78,7 +78,7 @@ def days(start, count, seed, slope=2.0):
     dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(
         start + rng.integers(count, size=1200), "D"
     )
-    warmth = -np.cos(dates.dayofyear / 58) + rng.normal(0, 0.2, 1200)
+    warmth = -np.cos(dates.day_of_year / 58) + rng.normal(0, 0.2, 1200)
     spend = rng.normal(size=1200)
     calendar = {"date": dates, "SaleMonth": dates.month, "t": (dates - pd.Timestamp(0)).days}
     sold = slope * spend + rng.normal(size=1200)

@@ -155,6 +155,7 @@ def resident(answers: Targets, model: Ensemble) -> Callable[[Examples], np.ndarr
         features = examples.inputs.values
         outputs = forward(features.numbers, features.codes)
         each = answers.decode(torch.from_numpy(outputs.reshape(-1, outputs.shape[2])))
-        return (shares @ each.reshape(len(shares), -1)).reshape(len(examples.ids), -1)
+        # A matrix product would round equal rows differently, by their places in the batch.
+        return (shares[:, None, None] * each.reshape(len(shares), len(examples.ids), -1)).sum(0)
 
     return averaged
