@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rung.data.writing import csv_text, write_table
+from rung.data.writing import csv_text, table_writer, write_table
 from rung.errors import RungError
 
 FRAME = pd.DataFrame({"label": ["é", "a,b"], "p": [1e-20, np.nan], "n": [1, 2]})
@@ -37,6 +37,23 @@ def test_formulas_stay_text_and_the_rest_is_unchanged(dtype):
     assert [row[0] for row in rows] == ["'=head", *(f"'{cell}" for cell in formulas), *ordinary]
     assert rows[1][1] == "-1"
     assert frame["=head"].tolist() == formulas + ordinary
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".parquet", ".txt"])
+@pytest.mark.parametrize("before", [1, 2])
+def test_a_column_that_later_rows_bring_is_empty_for_the_earlier(tmp_path, suffix, before):
+    early = pd.DataFrame({"prediction": ['two\n"lines"', "a,b"], "p": [0.5, np.nan]})
+    late = early.assign(mark=pd.array([None, "x"], "string"))
+    whole, parts = tmp_path / f"whole{suffix}", tmp_path / f"parts{suffix}"
+    frames = [*[early] * before, late, late]
+    write_table(pd.concat(frames, ignore_index=True), whole)
+    with table_writer(parts) as write:
+        for frame in frames:
+            write(frame)
+    if suffix == ".parquet":
+        pd.testing.assert_frame_equal(pd.read_parquet(parts), pd.read_parquet(whole))
+    else:
+        assert parts.read_bytes() == whole.read_bytes()
 
 
 def test_parquet_takes_a_mixed_column_as_text(tmp_path):

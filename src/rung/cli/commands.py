@@ -21,7 +21,7 @@ from rung.cli.app import (
     show_results,
 )
 from rung.cli.flags import Overwrite, with_settings
-from rung.progress import say
+from rung.progress import say, warn
 from rung.settings.reference import FLAGS
 
 if TYPE_CHECKING:
@@ -100,11 +100,15 @@ def predict(
         overwrite=overwrite,
         **settings,
     )
-    rows = 0
+    rows, columns, unprinted = 0, None, set[str]()
     for table in parts:
         if out is None:
-            put(csv_text(table, header=not rows))
+            columns = table.columns if columns is None else columns
+            unprinted.update(table.columns.difference(columns))
+            put(csv_text(table.iloc[:, : len(columns)], header=not rows))
         rows += len(table)
+    for name in unprinted:
+        warn(f"Only later rows have {name}, so it is not printed. To get it, give --out FILE.")
     if out is not None:
         say(f"Wrote {rows:,} predictions to {out}.")
     if pictures is not None:

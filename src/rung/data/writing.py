@@ -1,9 +1,11 @@
 """Writing a table of results, in the format that the file's suffix names."""
 
 import json
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any
 
 import pandas as pd
@@ -35,15 +37,33 @@ def write_table(frame: pd.DataFrame, path: str | Path, mode: int | None = None) 
 
 @contextmanager
 def table_writer(path: Path, mode: int | None = None) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """Gives a function that adds rows. The file appears once all of them are written."""
+    """Gives a function that adds rows. The file appears once all of them are written.
+
+    Later rows may bring a further column of text at the end, which is empty for the earlier ones.
+    """
     check_destination(path)
     kind = ParquetParts if path.suffix.lower() == ".parquet" else TextParts
-    with (
-        files.atomic(path, mode) as draft,
-        draft.open("wb") as file,
-        closing(kind(file, path)) as parts,
-    ):
-        yield parts.add
+    with files.atomic(path, mode) as draft, draft.open("w+b") as file:
+        parts, width = kind(file, path), 0
+
+        def add(frame: pd.DataFrame) -> None:
+            nonlocal parts, width
+            if 0 < width < frame.shape[1]:
+                parts.close()
+                with TemporaryFile(dir=draft.parent) as earlier:
+                    file.seek(0)
+                    shutil.copyfileobj(file, earlier)
+                    earlier.seek(0)
+                    file.seek(0)
+                    file.truncate()
+                    (parts := kind(file, path)).add_widened(earlier, frame.columns[-1])
+            parts.add(frame)
+            width = frame.shape[1]
+
+        try:
+            yield add
+        finally:
+            parts.close()
 
 
 class TextParts:
@@ -59,6 +79,20 @@ class TextParts:
         else:
             text = csv_text(frame, "\t" if suffix == ".tsv" else ",", header=not self.file.tell())
         self.file.write(text.encode())
+
+    def add_widened(self, earlier: IO[bytes], name: str) -> None:
+        """Copy a file of this format, with an empty column ``name`` at the end."""
+        suffix = self.path.suffix.lower()
+        separator = {".csv": b",", ".tsv": b"\t"}.get(suffix, b"")
+        cell, quotes = name.encode() if separator else b"", 0
+        for line in earlier:
+            if suffix == ".jsonl":
+                self.file.write(line[:-2] + f", {json.dumps(name)}: null}}\n".encode())
+            elif separator and (quotes := quotes + line.count(b'"')) % 2:  # A cell goes on.
+                self.file.write(line)
+            else:
+                self.file.write(line[:-1] + separator + cell + b"\n")
+                cell = b""
 
     def close(self) -> None:
         self.file.flush()
@@ -83,6 +117,12 @@ class ParquetParts:
             self.writer = ParquetWriter(self.file, pa.schema(map(_roomy, self.first.schema)))
             self._write(self.first)
         self._write(table)
+
+    def add_widened(self, earlier: IO[bytes], name: str) -> None:
+        from pyarrow.parquet import ParquetFile
+
+        for batch in ParquetFile(earlier).iter_batches():
+            self.add(batch.to_pandas().assign(**{name: pd.Series(dtype="string")}))
 
     def _write(self, table: pa.Table) -> None:
         columns, schema = [], self.writer.schema

@@ -48,7 +48,7 @@ def check_unedited(path: Path, names: Iterable[str]) -> None:
     """Refuse if writing ``names`` would replace or remove a file that no export left as it is."""
     if not files.drafts(path / DESCRIPTION):  # Those of a killed export are not listed yet.
         earlier = _earlier_files(path)
-        paths = (path / name for name in sorted({*names, *earlier}))
+        paths = (one for one in path.glob("*") if one.name in {*names, *earlier})
         check_replaceable(paths, lambda one: earlier.get(one.name) == sha256_of(one), "an export")
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from operator import length_hint
 from typing import Any, Self
 
 import numpy as np
@@ -109,10 +108,7 @@ class Shipped:
         """All the ``parts`` as one table."""
         each = self.parts(source, keep, coverage, explained, out, pictures, effects)
         tables, notes = zip(*each, strict=True)
-        table = pd.concat(tables, ignore_index=True) if tables[1:] else tables[0]
-        if tables[1:] and self.ranges and table[OUT_OF_RANGE].isna().all():
-            del table[OUT_OF_RANGE]
-        return table, notes[-1]
+        return pd.concat(tables, ignore_index=True) if tables[1:] else tables[0], notes[-1]
 
     def parts(
         self,
@@ -126,7 +122,8 @@ class Shipped:
     ) -> Iterator[tuple[pd.DataFrame, tuple[Finding, ...]]]:
         """A row for each input, in order and in parts, each with all the notes of reading so far.
 
-        ``out`` appears at the end. ``effects`` explains with every column's effect.
+        ``out`` appears at the end. ``effects`` explains with every column's effect. The last
+        column is ``out_of_range`` from the first part on that has such a value.
         """
         task, notes, cells = self.task, self.untrained(), keep
         if explained or effects:
@@ -137,8 +134,7 @@ class Shipped:
             each = task.parts(source, cells)
         else:
             each = iter([task.examples(source, labelled=False, keep=cells)])
-        # All parts have the same columns, and the first cannot know what a later one holds.
-        always_marked = bool(self.ranges) and length_hint(each) != 1
+        marked = False
         with delivery.opened() as deliver:
             for number, examples in enumerate(each):
                 rows = readable(examples)
@@ -147,7 +143,7 @@ class Shipped:
                 if explained or effects:
                     table = table.join(self.explain(examples).frame(examples.kept, effects))
                 marks, warnings = out_of_range(self.ranges, task, examples)
-                if marks or always_marked:
+                if marked := marked or bool(marks):
                     names = {row: "|".join(own) for row, own in marks.items()}
                     table[OUT_OF_RANGE] = pd.Series(names, dtype="string")
                 table = _with_inputs(table, examples, rows, keep)
