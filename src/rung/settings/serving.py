@@ -33,10 +33,17 @@ class Extras(Frozen):
     """What a request may ask for beside its predictions, as the flags of ``predict`` do."""
 
     coverage: float | None = Field(
-        None, gt=0, lt=1, description="Add sets or intervals that hold the truth this often."
+        default=None,
+        gt=0,
+        lt=1,
+        description="Add sets or intervals that hold the truth this often.",
     )
-    explain: bool = Field(False, description="Add the columns that moved each prediction most.")
-    effects: bool = Field(False, description="As explain, and add the effect of every column.")
+    explain: bool = Field(
+        default=False, description="Add the columns that moved each prediction most."
+    )
+    effects: bool = Field(
+        default=False, description="As explain, and add the effect of every column."
+    )
 
     @property
     def explained(self) -> bool:
