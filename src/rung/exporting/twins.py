@@ -1,7 +1,6 @@
 """Layers that compute what rung's own do, in a form that suits ONNX: no loop over a sequence, no
 shape that depends on values, and few nodes. They are only ever traced."""
 
-import math
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
@@ -13,7 +12,6 @@ from rung.nets.dense import TableLayer
 from rung.nets.text.cells import Cell, OneGate
 from rung.nets.text.classifiers import Bag
 from rung.nets.text.embedding import PAD
-from rung.nets.vision.network import PyramidPool
 
 _GATE_ORDERS = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 3, 1, 2]}
 """ONNX's gates, by their places in torch."""
@@ -116,28 +114,10 @@ class PaddedBag(nn.Module):
         return self.head(self.table(ids).sum(1) / counts.sqrt() + self.bias)
 
 
-class SlicedPyramid(nn.Module):
-    """ONNX has no pooling whose cells differ in size."""
-
-    def __init__(self, pool: PyramidPool) -> None:
-        super().__init__()
-        self.grids = pool.GRIDS
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([_most(_most(x, 2, n), 3, n).flatten(1) for n in self.grids], 1)
-
-
-def _most(x: Tensor, axis: int, cells: int) -> Tensor:
-    size = x.shape[axis]
-    spans = ((n * size // cells, math.ceil((n + 1) * size / cells)) for n in range(cells))
-    return torch.cat([x.narrow(axis, a, b - a).amax(axis, keepdim=True) for a, b in spans], axis)
-
-
 _TWINS: dict[type, Callable[[Any], nn.Module]] = {
     Cell: FusedCell,
     TableLayer: FlatTableLayer,
     Bag: PaddedBag,
-    PyramidPool: SlicedPyramid,
 }
 
 

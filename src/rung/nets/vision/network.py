@@ -4,12 +4,12 @@ from collections import OrderedDict
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from rung.errors import RungError, listing, unknown
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.vision.architectures import ARCHITECTURES, Architecture
 from rung.nets.vision.blocks import Backbone, dropped, standardised
+from rung.nets.vision.pooling import GridMean, adaptive_pool
 from rung.nets.vision.pretrained import ENCODERS
 from rung.settings import Recipe
 
@@ -44,7 +44,7 @@ class PyramidPool(nn.Module):
     GRIDS = (1, 2, 4)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([F.adaptive_max_pool2d(x, grid).flatten(1) for grid in self.GRIDS], dim=1)
+        return torch.cat([adaptive_pool(x, n, n, torch.amax).flatten(1) for n in self.GRIDS], dim=1)
 
 
 def image_network(recipe: Recipe, channels: int, size: int, outputs: int) -> ImageNet:
@@ -101,5 +101,5 @@ def _head_pooling(
         side = backbone.eval()(torch.zeros(shape)).shape[-1]
     backbone.train()
     if own and side > LARGEST_GRID:
-        return nn.AdaptiveAvgPool2d(LARGEST_GRID), LARGEST_GRID**2
+        return GridMean(LARGEST_GRID), LARGEST_GRID**2
     return nn.Identity(), side**2

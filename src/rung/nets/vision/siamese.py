@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rung.nets.vision.blocks import dropped
+from rung.nets.vision.pooling import adaptive_pool
 from rung.nets.vision.trunks import Trunk
 from rung.settings import Recipe
 
@@ -37,7 +38,7 @@ class Siamese(nn.Module):
     def features(self, images: Tensor, guide: Tensor | None = None) -> Tensor:
         maps = self.trunk(images) if self.trunk else {}
         each = [maps[stride] for stride in self.strides] + ([] if guide is None else [guide])
-        bands = (F.adaptive_avg_pool2d(one.float(), (BANDS, 1)).flatten(1) for one in each)
+        bands = (adaptive_pool(one.float(), BANDS, 1, torch.mean).flatten(1) for one in each)
         return torch.cat([F.normalize(one) for one in bands], 1)
 
     def forward(self, images: Tensor, guide: Tensor | None = None) -> Tensor:
