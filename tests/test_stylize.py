@@ -229,7 +229,7 @@ def test_unfit_weights_are_refused(change, words):
 
 
 def test_a_failed_download_is_followed_by_advice_that_this_command_takes(monkeypatch):
-    def offline(*_):
+    def offline(*_, revision):
         raise ConnectionError
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", offline)

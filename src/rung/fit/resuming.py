@@ -5,15 +5,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load
+
+from rung import files
 from rung.errors import RungError
+from rung.records import as_json
+from rung.run.folder import CHECKPOINT
 from rung.run.journal import Start
+from rung.run.tensors import by_part, packed
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import validated
+from rung.task import PriorRun, State, Task
 
 _FREE = {"device", "tensorboard", "human_error", "refit", "trials", "ensemble", "finetune_epochs"}
 _FREE |= {"work", "require", "examples", "memory", *Recipe.model_fields}
 _FREE -= {"model", "pretrained", "frozen", "image_size"}
 _PLACES = ("dev", "test")
+_STATE, _DATA = "task.state", "rung.state.1"
 
 
 def differences(before: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
@@ -41,3 +50,23 @@ def resumed(run: Path, start: Start, settings: Settings) -> tuple[Settings, tupl
     )
     places = {key: value for key, value in settings.given().items() if key in _PLACES}
     return validated(start.settings | changed | places), (*start.changes, *record)
+
+
+def keep_state(run: Path, task: Task) -> None:
+    """Write what the task has learned, and its pretrained weights, for ``resumed_prior``."""
+    state = task.state()
+    parts = {"tensors": state.tensors, "initial": state.initial}
+    files.write(run / CHECKPOINT / _STATE, packed(parts, {_DATA: as_json(state.data).decode()}))
+
+
+def resumed_prior(run: Path, start: Start | None) -> PriorRun | None:
+    """What the run began with. The networks that it has finished fit that alone."""
+    if start is None or not (path := run / CHECKPOINT / _STATE).exists():
+        return None
+    try:
+        with safe_open(path, framework="pt") as file:
+            data = json.loads(file.metadata()[_DATA])
+        parts = by_part(load(path.read_bytes()))
+    except (OSError, KeyError, SafetensorError, ValueError) as error:
+        raise RungError(f"{path} is damaged. Start a new run with another --out.") from error
+    return PriorRun(State(data, parts.get("tensors", {}), parts.get("initial", {})), start.settings)

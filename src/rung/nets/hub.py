@@ -5,12 +5,13 @@ no code from a model's repository.
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from rung.errors import RungError, listing, missing_extra
 
@@ -73,6 +74,59 @@ class Blueprint:
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise RuntimeError(f"They lack {listing(missing)}")
         return dict(body.state_dict())
+
+
+class HubModule(nn.Module):
+    """A module around a model of transformers, ``body``, that also loads published names.
+
+    transformers renames its models' parameters between releases. Only the names of the published
+    checkpoints stay loadable, so a run stores those: see ``storable_state``.
+    """
+
+    body: Any
+    blueprint: Blueprint
+
+    def build(self, blueprint: Blueprint) -> None:
+        self.blueprint, self.body = blueprint, blueprint.built()
+        self.register_load_state_dict_pre_hook(_rename_on_load)
+
+
+def _rename_on_load(module: HubModule, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    prefix = f"{prefix}body."
+    stored = below(state, prefix)
+    if stored.keys() <= module.body.state_dict().keys():
+        return
+    with torch.random.fork_rng(devices=[]):
+        _replace_below(state, prefix, module.blueprint.renamed(stored))
+
+
+def storable_state(module: nn.Module) -> dict[str, Tensor]:
+    """The module's tensors, with those of transformers' models under their published names."""
+    state = {name: value for name, value in module.state_dict().items() if torch.is_tensor(value)}
+    for name, inner in module.named_modules():
+        if isinstance(inner, HubModule):
+            prefix = f"{name}.body.".lstrip(".")
+            _replace_below(state, prefix, _as_published(inner.body, below(state, prefix)))
+    return state
+
+
+def _as_published(body: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """What ``save_pretrained`` would write. Before version 5, that is the model's own names."""
+    from transformers import modeling_utils
+
+    revert = getattr(modeling_utils, "revert_weight_conversion", None)
+    return state if revert is None else dict(revert(body, state))
+
+
+def below(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors whose names start with ``prefix``, without it."""
+    return {k.removeprefix(prefix): value for k, value in tensors.items() if k.startswith(prefix)}
+
+
+def _replace_below(state: dict[str, Tensor], prefix: str, tensors: Mapping[str, Tensor]) -> None:
+    for name in below(state, prefix):
+        del state[prefix + name]
+    state.update({prefix + name: value for name, value in tensors.items()})
 
 
 @contextmanager

@@ -16,28 +16,52 @@ from rung.errors import RungError
 from rung.progress import say
 
 WEIGHTS = "model.safetensors"
+PINNED = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet34.a1_in1k": "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
+"""The commits of the models that rung chooses by itself, or knows by a short name."""
 
 
-@dataclass(frozen=True)
+def split_revision(name: str) -> tuple[str, str | None]:
+    """The parts of ``name@revision``. A file or a folder may have an @ in its own name."""
+    model, _, revision = name.partition("@")
+    return (model, revision) if revision and not Path(name).expanduser().exists() else (name, None)
+
+
+@dataclass
 class Source:
-    """``way_on`` says what to do with a FOLDER that was fetched by hand."""
+    """A model's files. A name on the Hub may end in ``@revision``: a commit, a tag or a branch.
+
+    ``way_on`` says what to do with a FOLDER that was fetched by hand. Without ``download``, the
+    Hub's files come from the local cache alone. ``commit`` is set by the first file that is found
+    there, so that all others are of the same commit.
+    """
 
     name: str
     way_on: str = "use --set pretrained=FOLDER, or choose a --model that trains from scratch"
+    download: bool = True
+    commit: str | None = None
 
     def find(self, filename: str) -> Path | None:
         """One of the model's files, or None if it has no such file."""
-        local = Path(self.name).expanduser()
+        path: Path | None
+        local, repository = Path(self.name).expanduser(), split_revision(self.name)[0]
         if local.is_file():
             path = local if filename == WEIGHTS else local.with_name(filename)
         elif local.is_dir():
             path = local / filename
         elif (
-            self.name.count("/") == 1
+            repository.count("/") == 1
             and self.name[0].isalnum()
             and not local.match("*.safetensors")
         ):
-            return self._download(filename)
+            if (path := self._from_hub(filename)) is not None:
+                self.commit = path.parent.name  # The cache has a folder for each commit.
+            return path
         else:
             raise RungError(
                 f"There is no file or folder {self.name}. Pretrained weights are a folder, a "
@@ -78,15 +102,23 @@ class Source:
                 ) from error
         return weights
 
-    def _download(self, filename: str) -> Path | None:
+    def _from_hub(self, filename: str) -> Path | None:
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+        repository, asked = split_revision(self.name)
+        revision = self.commit or asked or PINNED.get(repository)
+        command = f"hf download {repository}" + (f" --revision {revision}" if revision else "")
         try:
-            cached = try_to_load_from_cache(self.name, filename)
+            cached = try_to_load_from_cache(repository, filename, revision=revision)
             if cached is not None:  # the cache also remembers which files do not exist
                 return Path(cached) if isinstance(cached, str) else None
-            say(f"Downloading {filename} of {self.name}")
-            return Path(hf_hub_download(self.name, filename))
+            if self.download:
+                say(f"Downloading {filename} of {self.name}")
+                return Path(hf_hub_download(repository, filename, revision=revision))
+        except errors.RevisionNotFoundError as error:
+            raise RungError(
+                f"{repository} has no commit, tag or branch {revision!r} on the Hugging Face Hub."
+            ) from error
         except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
             raise RungError(
                 f"{self.name} is neither a folder here nor a model on the Hugging Face Hub that "
@@ -100,5 +132,9 @@ class Source:
             raise RungError(
                 f"Cannot download {filename} of {self.name} from the Hugging Face Hub, and it is "
                 f"not in the local cache ({type(error).__name__}). Fetch the model elsewhere with "
-                f"`hf download {self.name} --local-dir FOLDER` and {self.way_on}."
+                f"`{command} --local-dir FOLDER` and {self.way_on}."
             ) from error
+        raise RungError(
+            f"This needs {filename} of {self.name}, which is neither in the run nor in the local "
+            f"cache, and rung downloads nothing for a stored run. Fetch it with `{command}`."
+        )

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import sys
 
 import huggingface_hub
@@ -11,7 +12,8 @@ from safetensors.torch import save_file
 from torch import nn
 
 from rung.errors import RungError
-from rung.nets.source import Source
+from rung.nets.hub import below, storable_state
+from rung.nets.source import PINNED, Source
 from rung.nets.vision import ENCODERS, build_encoder, load_encoder
 from rung.nets.vision.hub import HubEncoder
 from rung.nets.vision.vit import VisionTransformer
@@ -248,7 +250,7 @@ def test_weights_that_do_not_serve_are_refused(resnet_folder, tmp_path):
 
 
 def mock_hub(monkeypatch, cache, error):
-    def download(*_):
+    def download(*_, revision):
         raise error
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache))
@@ -262,15 +264,57 @@ def test_with_no_network_the_error_says_how_to_go_on(tmp_path, monkeypatch, erro
         load_encoder("resnet18", True)
 
 
-def test_cached_weights_need_no_network(resnet_folder, tmp_path, monkeypatch):
-    repository = tmp_path / "models--timm--resnet18.a1_in1k"
+def cached(cache, commit, folder, *refs):
+    repository = cache / "models--timm--resnet18.a1_in1k"
     for part in ("refs", "snapshots"):
-        (repository / part).mkdir(parents=True)
-    (repository / "refs" / "main").write_text("0" * 40)
-    (repository / "snapshots" / ("0" * 40)).symlink_to(resnet_folder)
+        (repository / part).mkdir(parents=True, exist_ok=True)
+    for ref in refs:
+        (repository / "refs" / ref).write_text(commit)
+    (repository / "snapshots" / commit).symlink_to(folder)
+
+
+def test_the_pinned_revision_is_used_unless_another_is_named(resnet_folder, tmp_path, monkeypatch):
+    pinned, later = PINNED["timm/resnet18.a1_in1k"], "1" * 40
+    changed = shutil.copytree(resnet_folder, tmp_path / "changed@2")
+    weights = Source(str(changed)).weights()
+    save_file({name: 2 * value for name, value in weights.items()}, changed / "model.safetensors")
+    cached(tmp_path, pinned, resnet_folder)
+    cached(tmp_path, later, changed, "main")
     mock_hub(monkeypatch, tmp_path, errors.LocalEntryNotFoundError("offline"))
-    cached, local = load_encoder("resnet18", True), load_encoder("resnet18", str(resnet_folder))
-    assert torch.equal(cached.body.conv1.weight, local.body.conv1.weight)
+    first = Source(str(resnet_folder)).weights()["conv1.weight"]
+    for model, place, revision, factor in [
+        ("resnet18", True, pinned, 1),
+        ("timm/resnet18.a1_in1k", True, pinned, 1),
+        ("resnet18@main", True, later, 2),
+        (None, f"timm/resnet18.a1_in1k@{later}", later, 2),
+        (None, str(changed), None, 2),
+    ]:
+        encoder = load_encoder(model, place)
+        assert encoder.revision == revision
+        assert torch.equal(encoder.body.conv1.weight, factor * first)
+
+
+def test_every_short_name_is_pinned():
+    assert {*ENCODERS.values()} <= PINNED.keys()
+
+
+def test_without_downloads_the_error_says_what_to_fetch(tmp_path, monkeypatch):
+    mock_hub(monkeypatch, tmp_path, AssertionError("a download was tried"))
+    with pytest.raises(RungError, match=r"downloads nothing.*hf download a/b --revision v2`"):
+        load_encoder("a/b@v2", True, download=False)
+
+
+def test_a_vit_is_stored_under_its_published_names(transformers, tmp_path):
+    model = transformers.ViTModel(transformers.ViTConfig(**TINY_VIT), add_pooling_layer=False)
+    publish(model, tmp_path)
+    network = nn.Sequential(encoder := load_encoder(str(tmp_path), True))
+    stored = storable_state(network)
+    assert "0.body.encoder.layer.0.attention.attention.query.weight" in stored
+    assert below(stored, "0.body.").keys() == Source(str(tmp_path)).weights().keys()
+    for weights in (stored, network.state_dict()):
+        again = nn.Sequential(build_encoder(encoder.config)).eval()
+        again.load_state_dict(weights)
+        assert torch.equal(again(images(32)), encoder(images(32)))
 
 
 @needs_hub

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rung.errors import RungError
-from rung.nets.hub import Blueprint
+from rung.nets.hub import Blueprint, HubModule
 from rung.nets.source import Source
 from rung.nets.text.embedding import PAD
 from rung.nets.text.encoders import mean
@@ -24,21 +24,23 @@ _LAYER = re.compile(r"\.(\d+)\.")
 
 @dataclass(frozen=True)
 class Published:
-    """All of a model but its weights. ``tokenizer`` is the text of its ``tokenizer.json``."""
+    """All of a model but its weights. ``tokenizer`` is the text of its ``tokenizer.json``, and
+    ``revision`` its commit on the Hub."""
 
     name: str
     config: dict[str, Any]
     tokenizer: str
+    revision: str | None = None
 
     @classmethod
-    def of(cls, name: str) -> Self:
-        source = Source(name)
+    def of(cls, name: str, download: bool = True) -> Self:
+        source = Source(name, download=download)
         if not (config := source.json("config.json")):
             raise RungError(f"{name} has no config.json, so it is no model of transformers.")
         Blueprint.of(config, "input_ids")
         if (path := source.find("tokenizer.json")) is None:
             raise RungError(f"{name} has no tokenizer.json, the only tokenizer that rung reads.")
-        return cls(name, config, path.read_text("utf-8"))
+        return cls(name, config, path.read_text("utf-8"), source.commit)
 
     @property
     def longest(self) -> int:
@@ -72,20 +74,22 @@ class Published:
         return first, last
 
 
-class HubText(nn.Module):
+class HubText(HubModule):
     """From ``[n, tokens]`` to ``[n, tokens, width]``."""
 
     def __init__(self, published: Published) -> None:
         super().__init__()
-        self.name, self.blueprint = published.name, Blueprint.of(published.config, "input_ids")
+        self.name, self.revision = published.name, published.revision
         with torch.random.fork_rng(devices=[]):
-            self.body = self.blueprint.built()
+            self.build(Blueprint.of(published.config, "input_ids"))
         self.width: int = self.body.config.hidden_size
         self.padding: int = getattr(self.body.config, "pad_token_id", None) or 0
 
-    def loaded(self) -> Self:
+    def loaded(self, download: bool = True) -> Self:
+        """With its published weights."""
+        source = Source(self.name, download=download, commit=self.revision)
         try:
-            self.body.load_state_dict(self.blueprint.renamed(Source(self.name).weights()))
+            self.body.load_state_dict(self.blueprint.renamed(source.weights()))
         except RuntimeError as error:
             raise RungError(
                 f"The weights of {self.name} do not fit its config: {error}."

@@ -23,6 +23,7 @@ class Encoder(nn.Module):
     """From grey or colour images [n, 1 or 3, side, side], in 0 to 1, to features [n, width].
 
     ``config`` is plain JSON, from which ``build_encoder`` makes the same shapes again.
+    ``revision`` is the commit on the Hub that its weights came from.
     """
 
     mean: Tensor  # [3]
@@ -32,6 +33,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.config = config
         self.width = width
+        self.revision: str | None = None
         self.fixed_statistics = False
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN))
         self.register_buffer("std", torch.tensor(IMAGENET_STD))

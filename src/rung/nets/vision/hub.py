@@ -6,18 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rung.nets.hub import Blueprint
+from rung.nets.hub import Blueprint, HubModule
 from rung.nets.vision.encoder import Encoder, nearest_multiple, pooled_maps, pooled_tokens
 
 
-class HubEncoder(Encoder):
+class HubEncoder(Encoder, HubModule):
     """Tokens are pooled as in rung's ViT, or just averaged where there is no class token. Feature
     maps are pooled as in rung's ResNets."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config, 0)
-        blueprint = Blueprint.of(config["transformers"], "pixel_values")
-        self.body, settings = blueprint.built(), blueprint.settings
+        self.build(Blueprint.of(config["transformers"], "pixel_values"))
+        settings = self.blueprint.settings
         self.has_class_token = any(
             name.endswith(("cls_token", "class_embedding"))
             for name, _ in self.body.named_parameters()
@@ -57,8 +57,7 @@ class HubEncoder(Encoder):
         return self.only_size or nearest_multiple(size, self.step)
 
     def load(self, weights: dict[str, Tensor]) -> None:
-        blueprint = Blueprint.of(self.config["transformers"], "pixel_values")
-        self.body.load_state_dict(blueprint.renamed(weights))
+        self.body.load_state_dict(self.blueprint.renamed(weights))
 
 
 def hub_config(published: dict[str, Any]) -> dict[str, Any]:

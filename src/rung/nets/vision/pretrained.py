@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from rung.errors import RungError, listing, unknown
-from rung.nets.source import Source
+from rung.nets.source import Source, split_revision
 from rung.nets.vision.architectures import ARCHITECTURES
 from rung.nets.vision.encoder import Encoder, ResNetEncoder
 from rung.nets.vision.hub import HubEncoder, hub_config
@@ -27,6 +27,7 @@ _RESNETS = {name: row.hub for name, row in ARCHITECTURES.items() if row.hub}
 
 # The encoders that have a short name and need no extra, with their weights on the Hub.
 ENCODERS: dict[str, str] = {DEFAULT_ENCODER: "facebook/dinov2-small"} | _RESNETS
+_SHORT_NAMES = {hub: name for name, hub in ENCODERS.items()}
 
 
 def build_encoder(config: dict[str, Any]) -> Encoder:
@@ -38,21 +39,21 @@ def build_encoder(config: dict[str, Any]) -> Encoder:
     return kinds[kind](config)
 
 
-def load_encoder(model: str | None, pretrained: bool | str) -> Encoder:
+def load_encoder(model: str | None, pretrained: bool | str, download: bool = True) -> Encoder:
     """An encoder in evaluation mode.
 
     ``model`` is one of ``ENCODERS``, a Hub name or a folder. ``pretrained`` is true for that
     model's own weights, false for fresh ones, or else where other weights lie. With no ``model``,
-    it is the one that those weights describe, or the default.
+    it is the one that those weights describe, or the default. Any name may end in ``@revision``.
     """
     place = pretrained if isinstance(pretrained, str) and pretrained else None
     model = model or (None if place else DEFAULT_ENCODER)
-    model = next((name for name, hub in ENCODERS.items() if hub == model), model)
     if model is None:
-        described = source = Source(ENCODERS.get(str(place), str(place)))
+        described = source = Source(hub_name(str(place)), download=download)
     else:
-        described = Source(_home(model))
-        source = Source(ENCODERS.get(place, place)) if place else described
+        described = Source(_home(model), download=download)
+        source = Source(hub_name(place), download=download) if place else described
+        model = _SHORT_NAMES.get(split_revision(described.name)[0], model)
     config = _named_config(model) if model in ENCODERS else _published_config(described)
     weights = source.weights() if pretrained else None
     with torch.random.fork_rng(devices=[], enabled=weights is not None):
@@ -61,12 +62,19 @@ def load_encoder(model: str | None, pretrained: bool | str) -> Encoder:
             _load(encoder, weights, source, model)
     if model not in ENCODERS:
         _adopt_statistics(encoder, described)
+    encoder.revision = source.commit
     return encoder.eval()
 
 
+def hub_name(name: str) -> str:
+    """A short name in full, with any revision that it has. Other names stay as they are."""
+    model, revision = split_revision(name)
+    return f"{ENCODERS.get(model, model)}@{revision}" if revision else ENCODERS.get(name, name)
+
+
 def _home(model: str) -> str:
-    if model in ENCODERS:
-        return ENCODERS[model]
+    if split_revision(model)[0] in ENCODERS:
+        return hub_name(model)
     if model in ARCHITECTURES:
         raise RungError(
             f"rung loads no published weights for {model}. Train it from scratch with "

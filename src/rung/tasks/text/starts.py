@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import TypeAdapter
 from torch import nn
 
 from rung.data.text.tokens import Vocabulary
 from rung.data.vectors.files import read_vectors
 from rung.errors import RungError, unknown
+from rung.nets.hub import below
 from rung.nets.text.embedding import Embedding
-from rung.nets.text.hub import USUAL
+from rung.nets.text.hub import USUAL, HubText, Published
 from rung.records import Finding
 from rung.settings import Reading, Settings
+from rung.task import PriorRun
 from rung.tasks import scope
 
 MOST_BORROWED = 20_000
@@ -90,3 +93,22 @@ def encoder_name(settings: Settings, own: Sequence[str]) -> str | None:
         raise unknown("model", model, [*own, USUAL])
     scope.refuse(settings, _NOT_FOR_ENCODERS, "a pretrained encoder")
     return settings.pretrained if isinstance(settings.pretrained, str) else model or USUAL
+
+
+def load_text_encoder(
+    name: str, settings: Settings, prior: PriorRun | None, part: str
+) -> tuple[Published, HubText]:
+    """The encoder with its pretrained weights. A run that is reopened gives its own.
+
+    ``part`` is the entry of the task's state that holds ``published``.
+    """
+    if prior is None or not prior.agrees(settings, "model", "pretrained"):
+        published = Published.of(name, download=prior is None)
+        return published, HubText(published).loaded(download=prior is None)
+    state = prior.state
+    published = TypeAdapter(Published).validate_python(state.data[part]["published"])
+    encoder = HubText(published)
+    if weights := below(state.tensors, "encoder.") or state.initial:
+        encoder.load_state_dict(weights)
+        return published, encoder
+    return published, encoder.loaded(download=False)
