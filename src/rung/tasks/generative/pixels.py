@@ -102,7 +102,12 @@ class Pixels:
     def values(
         self, examples: Examples, rows: np.ndarray, varied: tuple[Recipe, torch.Generator] | None
     ) -> Tensor:
-        images = torch.from_numpy(examples.inputs.pixels[rows])
+        return self.values_of(torch.from_numpy(examples.inputs.pixels[rows]), varied)
+
+    def values_of(
+        self, images: Tensor, varied: tuple[Recipe, torch.Generator | None] | None
+    ) -> Tensor:
+        """The visible units of uint8 ``images``, on their device."""
         values = (augment(images, *varied) if varied else images / 255).flatten(1)
         return values.gt_(0.5) if self.binary else values
 
