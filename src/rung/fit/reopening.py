@@ -67,7 +67,9 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
 
 
 def prior_run(stored: folder.Stored) -> PriorRun:
-    return PriorRun(stored.state, stored.manifest.settings)
+    groups = stored.arrays(folder.MEASURED).get("marks", {}).get("file_groups")
+    groups_of_files = None if groups is None else groups.numpy()
+    return PriorRun(stored.state, stored.manifest.settings, groups_of_files)
 
 
 def _other_versions(stored: folder.Stored) -> str:

@@ -21,11 +21,13 @@ class PriorRun:
     """What a run has stored, for ``diagnose``, ``improve`` and ``--resume`` to read its data by.
 
     A task takes its preprocessing and its pretrained weights from ``state``: not from today's
-    defaults, and never from a download. ``settings`` are those that the run was given.
+    defaults, and never from a download. ``settings`` are those that the run was given, and
+    ``file_groups`` the groups of files that its split kept together.
     """
 
     state: State
     settings: Mapping[str, Any]
+    file_groups: np.ndarray | None = None
 
     def agrees(self, settings: Settings, *names: str) -> bool:
         """Whether these settings are as the run had them. A round of ``improve`` changes some."""
