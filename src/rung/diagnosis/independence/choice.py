@@ -1,0 +1,170 @@
+"""The split that a practitioner would choose, given what the folds show."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from rung.data.grouping import even_blocks
+from rung.diagnosis.independence.columns import Sample
+from rung.diagnosis.independence.entities import Grouping, hidden_entities, id_columns
+from rung.diagnosis.independence.folds import FoldTest, Ratio
+from rung.diagnosis.independence.times import Timeline, is_sorted_by_target, row_order, timelines
+from rung.errors import listing
+
+MIN_ROWS = 100
+_MAX_IDS, _MAX_HIDDEN, _MAX_TIMES = 2, 2, 2
+_MAX_CLASSES_IN_BLOCKS = 4  # With more, a block would take much of a class with it.
+_TIME_SHARE = 0.6  # A split in time is preferred if it shows this much of what groups show.
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The settings of a split, and the reason for it as a sentence."""
+
+    split: Literal["random", "group", "blocks", "time", "files"] = "random"
+    reason: str = ""
+    group: str | None = None
+    time: str | None = None
+    split_by: tuple[str, ...] = ()
+    entities: tuple[str, ...] = ()
+    ratio: float = 1.0
+
+    def settings(self) -> dict[str, Any]:
+        names = ("split", "group", "time", "split_by", "entities")
+        return {name: value for name in names if (value := getattr(self, name))}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.group, self.time, *self.split_by)))
+
+
+def choose_split(
+    sample: Sample, *, distinct: bool, allows: Callable[[Choice], bool] = lambda choice: True
+) -> Choice:
+    """``distinct`` is as in ``FoldTest``. ``allows`` may rule a choice out."""
+    if len(sample) < MIN_ROWS or not sample.columns:
+        return Choice()
+    with threadpool_limits(1):
+        return next(filter(allows, _choices(sample, FoldTest(sample, distinct))), Choice())
+
+
+def _choices(sample: Sample, test: FoldTest) -> Iterator[Choice]:
+    """From the best."""
+    ids = id_columns(sample)
+    lines = timelines(sample, ids)[:_MAX_TIMES]
+    if panel := _panel(sample, test, ids, lines):
+        yield panel
+    entities = [one for one in ids if one.is_entity()]
+    crossed = _crossed(sample, entities)
+    by_time = _first_clear(_by_time(line, test.forward(line.codes), crossed) for line in lines)
+    tried = () if crossed else entities[:_MAX_IDS]
+    by_id = _first_clear(_by_id(one, test.grouped(one.codes, by_id=True)) for one in tried)
+    if by_id or by_time:
+        yield from _in_order(by_time, by_id)
+    elif crossed:
+        reason = f"{listing(crossed)} are crossed ids, which stay on both sides."
+        yield Choice(reason=reason, entities=crossed)
+    else:
+        yield from _without_columns(sample, test, ids, dated=bool(lines))
+
+
+def _panel(
+    sample: Sample, test: FoldTest, ids: Sequence[Grouping], lines: Sequence[Timeline]
+) -> Choice | None:
+    """Entities on a shared calendar are split by time, unless each keeps one label throughout."""
+    for line in lines:
+        for one in ids:
+            if line.is_calendar_of(one) and not one.fixes(sample.target):
+                ratio = test.grouped(one.codes, by_id=True)
+                if not ratio.is_clear:
+                    return None
+                reason = (
+                    f"The same {len(one.sizes):,} values of {one.names[0]!r} recur through time, "
+                    f"and their rows are alike. {_evidence(ratio, 'new ones')}"
+                )
+                return _time_choice(line, reason, ratio, one.names)
+    return None
+
+
+def _crossed(sample: Sample, entities: Sequence[Grouping]) -> tuple[str, ...]:
+    """The likeliest id and those that cross it, unless the label belongs to one of them."""
+    if any(one.fixes(sample.target) for one in entities):
+        return ()
+    others = [one for one in entities[1:] if one.is_crossed_with(entities[0])]
+    others = [one for one in others if entities[0].is_crossed_with(one)]
+    return tuple(one.names[0] for one in (entities[0], *others[:3])) if others else ()
+
+
+def _without_columns(
+    sample: Sample, test: FoldTest, ids: Sequence[Grouping], *, dated: bool
+) -> Iterator[Choice]:
+    """No id or date explains the rows. What only repeats an ordinary category is no entity."""
+    hidden = [
+        one
+        for one in hidden_entities(sample)
+        if not any(len(one.sizes) <= len(own.sizes) and one.fixes(own.columns[0]) for own in ids)
+    ]
+    by_hidden = _first_clear(
+        _by_hidden(one, test.grouped(one.codes, by_id=one.is_identifiable))
+        for one in hidden[:_MAX_HIDDEN]
+    )
+    by_order = None
+    if not dated and (order := row_order(sample)):
+        by_order = _by_time(order, test.forward(order.codes), ())
+    few_classes = len(sample.target.counts) <= _MAX_CLASSES_IN_BLOCKS
+    if not by_hidden and few_classes and is_sorted_by_target(sample):
+        ratio = test.grouped(even_blocks(len(sample)))
+        reason = f"Neighbouring rows are alike. {_evidence(ratio, 'new blocks of rows')}"
+        by_hidden = Choice("blocks", reason, ratio=ratio.value) if ratio.is_large else None
+    yield from _in_order(by_order, by_hidden)
+
+
+def _in_order(by_time: Choice | None, by_group: Choice | None) -> list[Choice]:
+    choices = [one for one in (by_time, by_group) if one]
+    if by_time and by_group and by_time.ratio - 1 < _TIME_SHARE * (by_group.ratio - 1):
+        choices.reverse()
+    return choices
+
+
+def _first_clear(choices: Iterator[Choice | None]) -> Choice | None:
+    return next(filter(None, choices), None)
+
+
+def _evidence(ratio: Ratio, held_out: str) -> str:
+    return (
+        f"A small model's error on {held_out} is {ratio.value:.2f} times that on rows held out "
+        "at random."
+    )
+
+
+def _by_id(ids: Grouping, ratio: Ratio) -> Choice | None:
+    (name,) = ids.names
+    reason = f"Rows with the same {name!r} are alike. {_evidence(ratio, 'new ones')}"
+    return Choice("group", reason, group=name, ratio=ratio.value) if ratio.is_clear else None
+
+
+def _by_hidden(groups: Grouping, ratio: Ratio) -> Choice | None:
+    if not ratio.is_large:
+        return None
+    rows = "Consecutive rows" if groups.consecutive else "Rows"
+    reason = (
+        f"{rows} with the same {listing(groups.names, 4)} are alike, as those of one person or "
+        f"object would be. {_evidence(ratio, 'new groups')}"
+    )
+    split: Literal["blocks", "group"] = "blocks" if groups.consecutive else "group"
+    return Choice(split, reason, split_by=groups.names, ratio=ratio.value)
+
+
+def _by_time(line: Timeline, ratio: Ratio, entities: tuple[str, ...]) -> Choice | None:
+    reason = f"The data drifts. {_evidence(ratio, 'later rows')}"
+    return _time_choice(line, reason, ratio, entities) if ratio.is_clear else None
+
+
+def _time_choice(line: Timeline, reason: str, ratio: Ratio, entities: tuple[str, ...]) -> Choice:
+    """The setting ``time`` takes one column with no missing value."""
+    if len(line.columns) == 1 and not np.isnan(line.columns[0].values).any():
+        return Choice("time", reason, time=line.names[0], entities=entities, ratio=ratio.value)
+    return Choice("time", reason, split_by=line.names, entities=entities, ratio=ratio.value)

@@ -1,0 +1,194 @@
+"""A small model's error on grouped or forward folds, over its error on random folds.
+
+The model is a few extremely randomised trees (Geurts et al., 2006). Like a network they can learn
+a row's neighbours by heart, and they need no tuning. The two errors are paired, row by row.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnosis.independence.columns import Sample, SampledColumn
+
+CLEAR_RATIO, CLEAR_Z = 1.08, 3.0
+LARGE_RATIO, LARGE_Z = 1.25, 4.0
+_MAX_ROWS, _MAX_INPUTS, _FOLDS, _TREES = 4_500, 30, 3, 8
+_FORWARD = ((0.55, 0.7), (0.7, 0.85), (0.85, 1.0))
+_TIME_BLOCKS = 30
+_SHRINKAGES = (0.2, 1.0, 4.0, 16.0, np.inf)
+_NEGLIGIBLE = 0.005  # Of the target's variance. Two nearly perfect scores do not differ.
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Of the two root mean squared errors. ``z`` is their difference in standard errors."""
+
+    value: float = 1.0
+    z: float = 0.0
+
+    @property
+    def is_clear(self) -> bool:
+        return self.value >= CLEAR_RATIO and self.z >= CLEAR_Z
+
+    @property
+    def is_large(self) -> bool:
+        """The bar for groups that no column names. Any cluster of rows is a little harder when
+        it is held out whole, and that does not make it an entity."""
+        return self.value >= LARGE_RATIO and self.z >= LARGE_Z
+
+
+@dataclass(eq=False)
+class FoldTest:
+    """With ``distinct``, one row stands for its exact copies, as any split keeps those together."""
+
+    sample: Sample
+    distinct: bool
+    _random: dict[bytes, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        """Ranks, of the columns that tell most about the target."""
+        columns = [one for one in self.sample.columns if not _is_row_id(one)]
+        if len(columns) > _MAX_INPUTS:
+            columns = sorted(columns, key=self._relevance, reverse=True)[:_MAX_INPUTS]
+        ranks = [one.codes for one in columns] or [np.zeros(len(self.sample))]
+        return np.column_stack(ranks).astype(np.float32)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        if not self.distinct:
+            return np.arange(len(self.sample))
+        cells = pd.DataFrame({c.name: c.codes for c in self.sample.columns if not _is_row_id(c)})
+        return np.flatnonzero(~cells.duplicated())
+
+    def grouped(self, groups: np.ndarray, *, by_id: bool = False) -> Ratio:
+        """With ``by_id``, the model on random folds may also look up each group's mean error."""
+        rng = np.random.default_rng(0)
+        rows = self._whole_groups(groups, rng)
+        codes = pd.factorize(groups[rows])[0]
+        if len(rows) == 0 or codes.max() < _FOLDS:
+            return Ratio()
+        folds = rng.permutation(codes.max() + 1)[codes] % _FOLDS
+        residuals, random_folds = self._on_random_folds(rows)
+        random = _squares(residuals)
+        if by_id:
+            random = _less_group_means(residuals, random_folds, codes)
+        return _ratio(_squares(self._out_of_fold(rows, folds)), random, codes)
+
+    def forward(self, times: np.ndarray) -> Ratio:
+        """Each of the last three stretches of time is predicted from all that came before it."""
+        rows = self.rows
+        if len(rows) > _MAX_ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(rows, _MAX_ROWS, replace=False))
+        places = pd.Series(times[rows]).rank(pct=True).to_numpy()
+        residuals = np.full((len(rows), self.sample.outputs.shape[1]), np.nan)
+        for start, end in _FORWARD:
+            past, future = places <= start, (places > start) & (places <= end)
+            if past.any() and future.any():
+                residuals[future] = self._residuals(rows[past], rows[future])
+        later = ~np.isnan(residuals[:, 0])
+        if not later.any():
+            return Ratio()
+        order = np.argsort(np.argsort(places[later], kind="stable"))
+        blocks = order * _TIME_BLOCKS // len(order)
+        losses = _squares(self._regularised(rows[later], residuals[later]))
+        return _ratio(losses, _squares(self._on_random_folds(rows)[0])[later], blocks)
+
+    def _relevance(self, column: SampledColumn) -> float:
+        bins = column.codes * min(len(column.counts), 16) // len(column.counts)
+        return between_share(bins, self.sample.outputs)[0]
+
+    def _whole_groups(self, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Of many rows, those of some groups. Only where groups are large are they thinned too."""
+        rows = self.rows
+        if len(rows) <= _MAX_ROWS:
+            return rows
+        codes = pd.factorize(groups[rows])[0]
+        count = codes.max() + 1
+        kept = max(count * _MAX_ROWS / len(rows), 60)
+        rows = rows[rng.permutation(count)[codes] < kept]
+        return np.sort(rng.permutation(rows)[:_MAX_ROWS])
+
+    def _on_random_folds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if (key := rows.tobytes()) not in self._random:
+            folds = np.random.default_rng(1).permutation(len(rows)) % _FOLDS
+            self._random[key] = self._out_of_fold(rows, folds), folds
+        return self._random[key]
+
+    def _out_of_fold(self, rows: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        residuals = np.empty((len(rows), self.sample.outputs.shape[1]))
+        for fold in range(_FOLDS):
+            residuals[folds == fold] = self._residuals(rows[folds != fold], rows[folds == fold])
+        return self._regularised(rows, residuals)
+
+    def _regularised(self, rows: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """The residuals once the predictions are shrunk as far as helps, as tuning would do."""
+        outputs = self.sample.outputs[rows]
+        predictions = outputs - residuals
+        slope = np.sum(outputs * predictions) / max(np.sum(predictions**2), 1e-12)
+        return outputs - np.clip(slope, 0, 1) * predictions
+
+    def _residuals(self, train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        from sklearn.tree import ExtraTreeRegressor
+
+        inputs, outputs, asked = self.inputs[train], self.sample.outputs, self.inputs[held_out]
+        total = np.zeros((len(held_out), outputs.shape[1]))
+        for seed in range(_TREES):
+            tree = ExtraTreeRegressor(min_samples_split=5, max_features=0.7, random_state=seed)
+            tree.fit(inputs, outputs[train], check_input=False)
+            total += tree.predict(asked, check_input=False).reshape(total.shape)
+        return outputs[held_out] - total / _TREES
+
+
+def group_means(codes: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """[groups, outputs]. A code that does not occur has a mean of zero."""
+    return _sums(codes, outputs) / np.bincount(codes).clip(1)[:, None]
+
+
+def between_share(codes: np.ndarray, outputs: np.ndarray) -> tuple[float, float]:
+    """The share of the outputs' variance that lies between groups beyond chance, and its z score.
+
+    This is the intraclass correlation from a one-way analysis of variance.
+    """
+    rows, groups = len(codes), np.count_nonzero(np.bincount(codes))
+    total = float(outputs.var(axis=0, ddof=1).sum())
+    if not 1 < groups < rows or total <= 0:
+        return 0.0, 0.0
+    within = _squares(outputs - group_means(codes, outputs)[codes]).sum() / (rows - groups)
+    share = 1 - within / total
+    return share, share / np.sqrt(2 * (groups - 1) / ((rows - 1) * (rows - groups)))
+
+
+def _is_row_id(column: SampledColumn) -> bool:
+    return column.kind in ("id", "text") and len(column.counts) > 0.9 * len(column.values)
+
+
+def _sums(codes: np.ndarray, values: np.ndarray, size: int = 0) -> np.ndarray:
+    return np.column_stack([np.bincount(codes, column, size) for column in values.T])
+
+
+def _squares(residuals: np.ndarray) -> np.ndarray:
+    return (residuals**2).sum(axis=1)
+
+
+def _less_group_means(residuals: np.ndarray, folds: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The losses once each row is corrected by its group's shrunk mean residual in other folds."""
+    counted = np.column_stack([np.ones(len(codes)), residuals])
+    cells = codes * _FOLDS + folds
+    others = _sums(codes, counted)[codes] - _sums(cells, counted)[cells]
+    tries: Sequence[np.ndarray] = [
+        _squares(residuals - others[:, 1:] / (others[:, :1] + prior)) for prior in _SHRINKAGES
+    ]
+    return min(tries, key=np.sum)
+
+
+def _ratio(held_out: np.ndarray, random: np.ndarray, clusters: np.ndarray) -> Ratio:
+    """The z score is that of the clusters' log ratios, so that a few hard ones do not hide it."""
+    value = np.sqrt((held_out.mean() + _NEGLIGIBLE) / (random.mean() + _NEGLIGIBLE))
+    means = group_means(pd.factorize(clusters)[0], np.column_stack([held_out, random]))
+    logs = np.log(means + random.mean() + _NEGLIGIBLE) @ [1, -1]
+    error = logs.std() / np.sqrt(max(len(logs) - 1, 1))
+    return Ratio(float(value), float(logs.mean() / max(error, 1e-12)))
