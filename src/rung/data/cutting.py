@@ -94,6 +94,11 @@ class Cutter:
         return [rows[parts == part] for part in range(len(shares))]
 
     def fold(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+        if self.times is not None:
+            moments = _moments(self.times[rows], self._group_codes(rows))
+            count = min(count, moments.max() + 1)
+            parts = _cut(np.bincount(moments), np.full(count, 1 / count), 1)[moments]
+            return tuple(rows[parts == part] for part in range(count))
         units = self._units(rows)
         count = min(count, len(units.sizes))
         large = units.sizes > len(rows) / count

@@ -1,9 +1,32 @@
-"""Files that come from one photo, video, recording or speaker, found by their names and content."""
+"""Files that come from one photo, video, recording or speaker, found by their names and content.
 
-from collections.abc import Sequence
+Content is compared by a small descriptor, and only within a class: a copy has its original's label.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
+
+from rung.data.descriptors import describe
+from rung.data.grouping import classes_span_groups
+from rung.data.splits import merge_groups
+
+MIN_GROUPS = 5
+_EXPORTED_COPY = re.compile(r"\.rf\.[0-9a-f]{8,}$")
+_PART_OF_A_SOURCE = re.compile(
+    r"(?:[-_. ]+(?:aug|augmented|copy|[hv]?flip|flipped|rot|rotated|crop|frame|clip|seg|segment"
+    r"|chunk|slice|patch|tile)(?:[-_ ]?\d+)*| \(\d+\))+$",
+    re.IGNORECASE,
+)
+_SEPARATOR = re.compile(r"[-_. ]+")
+_MAX_COMPARED, _MIN_COMPARED, _NEIGHBOURS = 2_000, 6, 20
+_NEAR = 0.25  # Of the distance to a file's twentieth nearest neighbour.
+_MAX_COPIES = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,3 +35,134 @@ class Files:
 
     names: np.ndarray
     signals: np.ndarray | Sequence[np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Likeness:
+    """Which of the files ``rows`` are alike. ``classes`` has a code from zero for each of them,
+    and so has every grouping here. ``held_out`` are the files of the user's dev and test."""
+
+    files: Files
+    rows: np.ndarray
+    classes: np.ndarray
+    held_out: np.ndarray
+
+    @cached_property
+    def _neighbours(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each file's nearest other file, or -1, and a code shared by near duplicates."""
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import connected_components
+
+        vectors = describe(self.files.signals, self.rows)
+        nearest, codes = np.full(len(self.rows), -1), np.arange(len(self.rows))
+        members = np.argsort(self.classes, kind="stable")
+        for own in np.split(members, np.flatnonzero(np.diff(self.classes[members])) + 1):
+            for part in _compared_together(vectors, own):
+                squares = _squared_distances(vectors[part])
+                nearest[part] = part[squares.argmin(axis=1)]
+                place = min(_NEIGHBOURS, len(part) // 2)
+                usual = np.partition(squares, place, axis=1)[:, place]
+                links = csr_array(squares < _NEAR**2 * np.minimum(usual, usual[:, None]))
+                labels = connected_components(links, directed=False)[1]
+                # A long chain of similar files is the data's nature, and no set of copies.
+                copies = np.bincount(labels)[labels] <= min(_MAX_COPIES, len(part) / 3)
+                firsts = np.unique(labels, return_index=True)[1]
+                codes[part[copies]] = part[firsts[labels[copies]]]
+        return nearest, codes
+
+    def can_split(self, groups: np.ndarray, fewest: int = MIN_GROUPS) -> bool:
+        sizes = np.bincount(groups)
+        if not fewest <= np.count_nonzero(sizes) < len(groups) or sizes.max() > len(groups) / 2:
+            return False
+        return classes_span_groups(self.classes, groups)
+
+    def evidence(self, groups: np.ndarray) -> float:
+        """How many more files have their nearest neighbour in their own group than chance gives.
+
+        It is zero unless that holds for many of the files that could, and far beyond chance.
+        """
+        nearest = self._neighbours[0]
+        cells = pd.factorize(groups * (self.classes.max() + 1) + self.classes)[0]
+        mates = np.bincount(cells)[cells] - 1
+        chance = mates / (np.bincount(self.classes)[self.classes] - 1).clip(1)
+        asked = (nearest >= 0) & (mates > 0)
+        hits, expected = np.sum(asked & (groups[nearest] == groups)), chance[asked].sum()
+        clear = hits - expected >= max(0.3 * (asked.sum() - expected), 5 * np.sqrt(expected + 1))
+        return float(hits - expected) if clear else 0.0
+
+    def groups(self, *, by_content: bool = True) -> tuple[np.ndarray, list[str]]:
+        """The files to keep together, and what they are, in words.
+
+        With ``by_content``, any part of the names counts if the files that share it are alike.
+        """
+        stems = [posixpath.splitext(str(name))[0] for name in self.files.names]
+        groups, kinds = np.arange(len(self.rows)), []
+        sources = [_source(stem) for stem in stems]
+        named = self._usable(sources)
+        if named is not None and any(map(str.__ne__, sources, map(posixpath.basename, stems))):
+            groups = named
+            kinds.append("copies, frames or clips of one source, by their names")
+        parts = self._by_part_of_name(stems) if by_content else None
+        for codes, kind in (
+            (parts, "files that share a part of their names and are alike"),
+            (self._neighbours[1], "near duplicates"),
+        ):
+            if codes is not None:
+                merged = merge_groups(groups, codes)
+                if merged.max() < groups.max() and self.can_split(merged):
+                    groups = merged
+                    kinds.append(kind)
+        return groups, kinds
+
+    def _usable(self, keys: Sequence[str]) -> np.ndarray | None:
+        codes = pd.factorize(np.array(keys, dtype=object))[0]
+        groups = pd.factorize(codes[self.rows])[0]
+        return groups if self.can_split(groups) else None
+
+    def _by_part_of_name(self, stems: Sequence[str]) -> np.ndarray | None:
+        """The coarsest of those that explain the neighbours best. A part that the user's own dev
+        or test shares with training is one that the model is meant to meet again."""
+        found = []
+        for keys in _parts_of_names(stems):
+            known = {keys[row] for row in self.rows}
+            shared = sum(keys[row] in known for row in self.held_out) > len(self.held_out) / 2
+            if not shared and (groups := self._usable(keys)) is not None:
+                found.append((self.evidence(groups), groups))
+        best = max((evidence for evidence, _ in found), default=0.0)
+        close = (groups for evidence, groups in found if evidence > 0.95 * best)
+        return min(close, key=np.max, default=None)
+
+
+def _source(stem: str) -> str:
+    """The name of the file of which this one is a copy or a part."""
+    name = _EXPORTED_COPY.sub("", posixpath.basename(stem))
+    return _PART_OF_A_SOURCE.sub("", name)
+
+
+def _parts_of_names(stems: Sequence[str]) -> Iterator[list[str]]:
+    names = [posixpath.basename(stem) for stem in stems]
+    words = [_SEPARATOR.split(name) for name in names]
+    yield [posixpath.dirname(stem) for stem in stems]
+    yield [name.rstrip("0123456789") or name for name in names]
+    for count in (1, 2, 3):
+        yield ["_".join(own[:-count] or own) for own in words]
+    for place in range(4):
+        yield [own[min(place, len(own) - 1)] for own in words]
+
+
+def _compared_together(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Many files are halved along their widest coordinate, which seldom parts two close ones."""
+    if len(rows) > _MAX_COMPARED:
+        own = vectors[rows]
+        for half in np.array_split(rows[np.argsort(own[:, own.std(axis=0).argmax()])], 2):
+            yield from _compared_together(vectors, half)
+    elif len(rows) >= _MIN_COMPARED:
+        yield rows
+
+
+def _squared_distances(vectors: np.ndarray) -> np.ndarray:
+    centred = vectors.astype(np.float64) - vectors.mean(axis=0)
+    norms = (centred**2).sum(axis=1)
+    squares = (norms + norms[:, None] - 2 * centred @ centred.T).clip(1e-9)
+    np.fill_diagonal(squares, np.inf)
+    return squares

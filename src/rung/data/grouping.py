@@ -67,3 +67,10 @@ def run_codes(codes: np.ndarray) -> np.ndarray:
 
 def even_blocks(rows: int) -> np.ndarray:
     return np.arange(rows) * BLOCKS // rows
+
+
+def classes_span_groups(classes: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether nearly all rows are of a class that three groups or more have."""
+    width = classes.max() + 1
+    spread = np.bincount(np.unique(groups * width + classes) % width, minlength=width)
+    return bool(np.mean(spread[classes] >= 3) >= 0.8)

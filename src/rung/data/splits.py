@@ -1,7 +1,7 @@
 """Which examples train, which guide choices, and which are seen once at the end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 
 import numpy as np
@@ -14,6 +14,8 @@ FREE, DEV, TEST = 0, 1, 2
 """The values of ``given``: ours to split, the user's dev set, and the user's test set."""
 
 LEAST_DEV_TO_HALVE = 200
+MAX_HELD_OUT = 0.95
+_MIN_ROWS_FOR_TRAIN_DEV = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +46,15 @@ def make_split(
     folds: int = 0,
     tested: bool = True,
     worth: float = 1.0,
+    dev_share: float | None = None,
+    test_share: float | None = None,
 ) -> Split:
     """Split ``count`` examples. What the user's own sets hold never moves a free example.
 
     Where examples are too few for every part, the test set is empty and the folds are fewer.
-    Unless ``tested``, no test set is made. Each example counts as ``worth`` towards the shares.
+    Unless ``tested``, no test set is made. Each example counts as ``worth`` towards the usual
+    share, which dev and test have unless they are given their own. With ``times``, folds are
+    stretches of time.
     """
     given = np.full(count, FREE) if given is None else given
     free, dev, test = (np.flatnonzero(given == source) for source in (FREE, DEV, TEST))
@@ -58,10 +64,11 @@ def make_split(
         raise RungError(f"Cross-validation needs two folds or more, not {folds}. 0 turns it off.")
     cutter = Cutter(strata, groups, times, seed)
     share = held_out_share(round(worth * len(free)))
+    dev_share, test_share = dev_share or share, share if test_share is None else test_share
     method = [cutter.method(free)]
     train_dev = np.empty(0, dtype=np.intp)
     folded: tuple[np.ndarray, ...] = ()
-    needs_test = tested and len(test) == 0
+    needs_test = tested and len(test) == 0 and test_share > 0
 
     if len(dev):
         train, train_dev = cutter.hold_out(free, [share])
@@ -69,16 +76,22 @@ def make_split(
         if needs_test and len(dev) >= LEAST_DEV_TO_HALVE:
             dev, test = cutter.hold_out(dev, [0.5])
             method[-1] += " halved into dev and test" if len(test) else ""
-    elif folds and times is None:
+    elif folds:
         train = free
         if needs_test:
-            train, test = cutter.hold_out(free, [share], least_kept=2)
+            train, test = cutter.hold_out(free, [test_share], least_kept=2)
         dev, folded = train, cutter.fold(train, folds)
         if len(folded) < 2:
             raise cutter.refusal(free)
         method.append(f"{len(folded)} folds")
     else:
-        train, dev, *made = cutter.hold_out(free, [share, share] if needs_test else [share])
+        held = [dev_share, test_share] if needs_test else [dev_share]
+        if sum(held) > MAX_HELD_OUT:
+            raise RungError(
+                f"Dev and test would take {sum(held):.0%} of the examples, and may take "
+                f"{MAX_HELD_OUT:.0%} at most. Lower dev_share or test_share."
+            )
+        train, dev, *made = cutter.hold_out(free, held)
         if len(dev) == 0:
             raise cutter.refusal(free)
         test = made[0] if made else test
@@ -90,6 +103,30 @@ def make_split(
     elif needs_test and len(test) == 0:
         method.append("too little data for a test set")
     return Split(train, train_dev, dev, test, folded, ", ".join(method))
+
+
+def without_rows(split: Split, rows: np.ndarray) -> Split:
+    """``split`` with these rows in none of its parts."""
+    train, train_dev, dev, test, *folds = (
+        part[~np.isin(part, rows)]
+        for part in (split.train, split.train_dev, split.dev, split.test, *split.folds)
+    )
+    return Split(train, train_dev, dev, test, tuple(filter(len, folds)), split.method)
+
+
+def with_train_dev(split: Split, cutter: Cutter) -> Split:
+    """Some of the training rows, drawn by ``cutter``, become train-dev.
+
+    Beside a dev set of new groups or later rows, they show what a random split would have said.
+    """
+    if len(split.train_dev) or len(split.train) < _MIN_ROWS_FOR_TRAIN_DEV:
+        return split
+    _, rows = cutter.hold_out(split.train, [held_out_share(len(split.train)) / 2])
+    method = f"{split.method}, {len(rows):,} random training rows as train-dev"
+    rest = without_rows(split, rows)
+    if not len(rows) or len(rest.folds) < len(split.folds):
+        return split
+    return replace(rest, train_dev=rows, method=method)
 
 
 def strata_of(

@@ -15,13 +15,15 @@ from rung.metrics.wording import ends, level, round_up, span
 from rung.records import Epoch, Finding, Gap, Rung, Severity
 
 BIAS, VARIANCE, MISMATCH, OVERFIT = "avoidable bias", "variance", "data mismatch", "dev overfit"
-PRODUCTION = "production gap"
+PRODUCTION, DRIFT, NEW_GROUPS = "production gap", "drift", "new groups"
 KINDS = {
     BIAS: "bias",
     VARIANCE: "variance",
     MISMATCH: "mismatch",
     OVERFIT: "dev-overfit",
     PRODUCTION: "production-gap",
+    DRIFT: "drift",
+    NEW_GROUPS: "new-groups",
 }
 PROBE = "probe"  # the upper end of a gap that a larger net has shown
 TOO_FEW, _HANDFUL = 10, 5
@@ -101,6 +103,8 @@ class Reading:
         if 0 < self.rungs[gap.lower].examples < TOO_FEW:  # Their interval itself means little.
             return "note"
         large = gap.value >= self.bar(LARGE, gap.lower) and gap.low >= self.bar(MATTERS, gap.lower)
+        if gap.name in (DRIFT, NEW_GROUPS):  # The split has allowed for these, so the scores hold.
+            return "warning" if large else "note"
         if gap.name != VARIANCE:
             backed = gap.name == BIAS or (gap.name in (MISMATCH, PRODUCTION) and self.clues.shifted)
             proven = backed or gap.low >= self.bar(LARGE, gap.lower)
@@ -115,7 +119,8 @@ class Reading:
 
     def is_drift(self, gap: Gap) -> bool:
         """Whether the lower rung's examples are later than the upper's."""
-        return self.clues.by_time and gap.name in (VARIANCE, OVERFIT)
+        later = gap.lower != "train-dev" or self.clues.own_dev
+        return self.clues.by_time and later and gap.name in (VARIANCE, OVERFIT)
 
     def reaches_human(self, rung: str) -> bool:
         if (human := self.rungs.get("human")) is None:
@@ -168,6 +173,10 @@ class Reading:
         if gap.name == MISMATCH:
             most = f", most in {listing(self.clues.shifted[:3])}" if self.clues.shifted else ""
             return f"the dev examples differ from the training examples{most}."
+        if gap.name == DRIFT:
+            return "the data drifts, so a random split would have flattered the model."
+        if gap.name == NEW_GROUPS:
+            return "the model does better on groups that it has seen, as a random split would hide."
         if gap.name == PRODUCTION:
             most = f", most in {listing(self.clues.shifted[:3])}" if self.clues.shifted else ""
             verb = "may not be" if self.rungs[gap.lower].examples < TOO_FEW else "are not"
@@ -200,6 +209,16 @@ class Reading:
             check = "units, coding or source" if clues.shifted else "how the sets were labelled"
             usual = f"rule out a change in {check}, then train on more examples like dev's"
             return clues.mismatch_remedy or usual
+        if gap.name == DRIFT:
+            return (
+                "train again as new data comes in, and add inputs that move with the target, such "
+                "as its recent values"
+            )
+        if gap.name == NEW_GROUPS:
+            return (
+                "add examples from more groups, not more from each. If the model will only meet "
+                "known groups, use --split random"
+            )
         if gap.name == OVERFIT:
             if clues.by_time:
                 return "expect the error to grow as the model ages, and watch it with rung evaluate"
@@ -278,7 +297,8 @@ class Reading:
         smaller = min(reversed(measured), key=lambda rung: rung.examples)
         needed = round_up(smaller.examples * growth)
         short = " and ".join(rung.rung for rung in measured if rung.examples < needed)
-        name = f"a {gap.name}" if gap.name == PRODUCTION else gap.name
+        names = {PRODUCTION: f"a {PRODUCTION}", NEW_GROUPS: f"a gap on {NEW_GROUPS}"}
+        name = names.get(gap.name, gap.name)
         return (
             f"The data cannot tell whether there is {name} ({self.comparison(gap)}): a gap of "
             f"{span(self.metric, sought)} would take about {needed:,} examples in {short} to show."

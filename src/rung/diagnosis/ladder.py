@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from rung.diagnosis.clues import Clues
-from rung.diagnosis.gaps import BIAS, MISMATCH, OVERFIT, VARIANCE, Reading
+from rung.diagnosis.gaps import BIAS, DRIFT, MISMATCH, NEW_GROUPS, OVERFIT, VARIANCE, Reading
 from rung.errors import RungError
 from rung.metrics import Metric, difference, estimate, paired_difference
 from rung.metrics.intervals import Z
@@ -28,6 +28,8 @@ GAPS = {
     ("train-dev", "dev"): MISMATCH,
     ("dev", "test"): OVERFIT,
 }
+_HELD_OUT_GAPS = {"time": DRIFT, "group": NEW_GROUPS, "blocks": NEW_GROUPS}
+"""From train-dev to dev, by the setting ``split``, where dev is cut from the training data."""
 LEAST_GROUPS = 30
 POWER = 0.8416  # the normal quantile of 80%
 
@@ -100,7 +102,10 @@ def climb(
             )
         else:
             size = difference(estimate_of(rungs[lower]), estimate_of(rungs[upper]))
-        gaps.append(Gap(GAPS[upper, lower], upper, lower, size.value, size.low, size.high))
+        name = GAPS[upper, lower]
+        if name == MISMATCH and clues and not clues.own_dev:
+            name = _HELD_OUT_GAPS.get(clues.split, name)
+        gaps.append(Gap(name, upper, lower, size.value, size.low, size.high))
 
     few = _few_groups([each for each in sets.values() if each.name in rungs])
     sizes = dev_sizes(rungs["dev"]) if "dev" in rungs else ()

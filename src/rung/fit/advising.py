@@ -1,5 +1,8 @@
 """What a run knows of its task, its settings and its probes, by which advice becomes concrete."""
 
+from dataclasses import replace
+
+from rung.data.splits import DEV
 from rung.diagnosis.clues import Clues
 from rung.diagnosis.data import DataChecks
 from rung.diagnosis.record import Analysis
@@ -10,16 +13,27 @@ from rung.settings import Recipe
 from rung.task import Advising, Generating, Plan, Unrestrained
 
 
+def split_clues(fitted: Fitted) -> Clues:
+    """What the names of the gaps depend on."""
+    prepared, settings = fitted.prepared, fitted.prepared.settings
+    return Clues(
+        split=settings.split,
+        by_time=settings.time is not None or settings.split == "time",
+        own_dev="train-dev" in fitted.rows and bool((prepared.given == DEV).any()),
+    )
+
+
 def clues_of(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks) -> Clues:
     prepared, recipe, baselines = fitted.prepared, fitted.lead.recipe, analysis.baselines
-    task, settings, own_dev = prepared.task, prepared.settings, "train-dev" in fitted.rows
+    task, settings, of_split = prepared.task, prepared.settings, split_clues(fitted)
     fixed = settings.fixed().keys()
     restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
     winner = baselines.winner if baselines and baselines.metric == prepared.metric.name else None
     known = None
-    if isinstance(task, Advising) and own_dev:
+    if isinstance(task, Advising) and of_split.own_dev:
         known = task.against_mismatch(prepared.examples, prepared.split)
-    return Clues(
+    return replace(
+        of_split,
         bias_remedy=_against_bias(fitted, plan, analysis),
         variance_remedy=_against_variance(recipe, plan),
         harmless_variance=task.variance_advice() if isinstance(task, Unrestrained) else None,
@@ -27,8 +41,6 @@ def clues_of(fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks)
         curve=analysis.curve,
         larger=analysis.larger,
         shifted=checks.most_shifted,
-        by_time=settings.time is not None,
-        own_dev=own_dev,
         searched=len(plan.candidates) > 1 and restrainable,
         histories=tuple(one.history for one in fitted.model if not one.recipe.patience),
         temperature=max((one.temperature for one in analysis.calibration), default=1.0),

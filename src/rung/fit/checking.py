@@ -1,6 +1,6 @@
 """The data checks, on prepared examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def setup(prepared: Prepared) -> Setup:
         task.answers.heads,
         inputs=isinstance(task, Tabular),
         columns=task.columns if isinstance(task, Tabular) else (),
-        by_time=settings.time is not None,
+        by_time=settings.time is not None or settings.split == "time",
         metric=prepared.metric.name,
         class_weighted=settings.class_weight is not None,
         constrained=bool(settings.require),
@@ -73,13 +73,15 @@ def _rungs(prepared: Prepared) -> dict[str, np.ndarray]:
 
 def data_checks(prepared: Prepared) -> DataChecks:
     parts = [part(prepared, name, rows) for name, rows in _rungs(prepared).items()]
-    return check_data(parts, setup(prepared))
+    checks = check_data(parts, setup(prepared))
+    # The advice on an id column is to group by it, which the split has weighed for these.
+    weighed = {("id-column", name) for name in prepared.settings.entities}
+    findings = (one for one in checks.findings if (one.kind, one.subject) not in weighed)
+    return replace(checks, findings=tuple(findings))
 
 
 def check(prepared: Prepared) -> Check:
     task = prepared.task
     counts = {name: len(rows) for name, rows in _rungs(prepared).items()}
     findings = ranked([*data_checks(prepared).findings, *prepared.examples.notes])
-    return Check(
-        task.name, prepared.split.method, counts, task.answers.roles(), task.roles(), findings
-    )
+    return Check(task.name, prepared.method, counts, task.answers.roles(), task.roles(), findings)

@@ -17,15 +17,27 @@ PART = "marks"
 _MOST_STAMPS = 2_000
 
 
-def stamps(properties: pd.DataFrame, truth: np.ndarray) -> np.ndarray:
-    """A hash of each example's properties and label, by which it is known in another file."""
+def stamps_of(
+    task: Task, examples: Examples, rows: np.ndarray, like: np.ndarray | None = None
+) -> np.ndarray:
+    """A hash of each example's properties and label, by which it is known in another file.
+
+    Dates count in seconds. The first release hashed them in whichever unit pandas chose, so for
+    comparing with its stamps, ``like``, the unit that matches most of those is taken.
+    """
+    assert examples.truth is not None
+    properties, truth = task.properties(examples, rows), examples.truth[rows]
+    if like is None or properties.select_dtypes("datetime").columns.empty:
+        return stamps(properties, truth)
+    each = (stamps(properties, truth, unit) for unit in ("s", "ms", "us", "ns"))
+    return max(each, key=lambda own: np.count_nonzero(np.isin(own, like)))
+
+
+def stamps(properties: pd.DataFrame, truth: np.ndarray, unit: str = "s") -> np.ndarray:
+    dates = properties.select_dtypes("datetime").columns
+    properties = properties.astype(dict.fromkeys(dates, f"datetime64[{unit}]"))
     cells = pd.concat([properties.reset_index(drop=True), pd.DataFrame(as_cells(truth))], axis=1)
     return pd.util.hash_pandas_object(cells, index=False).to_numpy().view(np.int64).copy()
-
-
-def stamps_of(task: Task, examples: Examples, rows: np.ndarray) -> np.ndarray:
-    assert examples.truth is not None
-    return stamps(task.properties(examples, rows), examples.truth[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +47,7 @@ class Marks:
     ``source`` holds that source's code in ``Raw.given``, and its size. ``dev_stamps`` are those of
     the dev examples ``stamped``. ``train_stamps`` are a sample of the ``trained`` examples that
     the shipped model learned from, and ``train_hashes`` the ``row_hashes`` of them all. A run of
-    the first release has none.
+    the first release has none. ``file_groups`` are the files that the split kept together.
     """
 
     places: np.ndarray
@@ -49,6 +61,7 @@ class Marks:
     trained: np.ndarray
     train_stamps: np.ndarray
     train_hashes: np.ndarray | None = None
+    file_groups: np.ndarray | None = None
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
@@ -60,6 +73,8 @@ class Marks:
         train = np.flatnonzero(
             np.bincount(np.concatenate([split.train, prepared.adapting, *refit]))
         )
+        if final := fitted.final:
+            task, examples, train = final.task, final.examples, final.rows
         stamped = sample(np.arange(len(dev)), _MOST_STAMPS, 0)
         digests = None if prepared.digests is None else prepared.digests.view(np.int64)
         sides = (examples.weights, examples.groups, digests)
@@ -76,6 +91,7 @@ class Marks:
             trained=np.array([len(train)]),
             train_stamps=stamps_of(task, examples, sample(train, _MOST_STAMPS, 0)),
             train_hashes=stored_hashes(task, examples, train),
+            file_groups=prepared.dependence.file_groups,
         )
 
     @classmethod

@@ -16,8 +16,21 @@ _DESCRIBED_CELLS, _LEAST_DESCRIBED = 8_000_000, 2_000
 
 
 @dataclass(frozen=True, eq=False)
+class FinalModel:
+    """A model trained on the ``rows`` of all rungs, with the preprocessing that goes with it."""
+
+    task: Task
+    examples: Examples
+    model: Ensemble
+    rows: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
-    """A model and, for each rung, its ``rows`` and their uncalibrated predictions."""
+    """A model and, for each rung, its ``rows`` and their uncalibrated predictions.
+
+    It is the model that is shipped, unless there is a ``final`` one.
+    """
 
     prepared: Prepared
     model: Ensemble
@@ -25,6 +38,7 @@ class Fitted:
     rows: dict[str, np.ndarray]
     raw: dict[str, np.ndarray]
     refitted: bool
+    final: FinalModel | None = None
 
     @property
     def lead(self) -> Member:

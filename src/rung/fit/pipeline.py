@@ -13,19 +13,23 @@ from rung.errors import RungError
 from rung.fit import results
 from rung.fit.checking import data_checks
 from rung.fit.diagnosing import diagnose
+from rung.fit.final import with_final_fit
 from rung.fit.following import brief, follow, muster
 from rung.fit.preparing import Prepared, prepare
-from rung.fit.resuming import differences, resumed
+from rung.fit.resuming import differences, keep_state, resumed, resumed_prior
 from rung.fit.searching import stopping, trained
 from rung.jobs import Workshop
 from rung.run import folder, places
 from rung.run.journal import Journal, Start
 from rung.settings import Settings
+from rung.settings.parsing import validated
 from rung.task import Sources
 from rung.team import ALONE, Team, joined
 from rung.training.devices import resolve_device
+from rung.training.hardware import with_compute
 
 _DIAGNOSIS_SECONDS = 2.0
+_SHARE_BEFORE_A_FINAL_FIT = 0.5
 
 
 def fit(sources: Sources, settings: Settings, out: Path | None, resume: bool) -> Path:
@@ -58,8 +62,13 @@ def fit_in(
     began, journal = perf_counter(), Journal(path)
     start, changes = journal.started(), tuple[str, ...]()
     if start:
-        settings, changes = resumed(path, start, settings)
+        # A start that names no split is of a release that knew only the random one.
+        start = replace(start, settings={"split": "random"} | start.settings)
+        settings, changes = resumed(path, start, _unless_automatic(settings))
+    else:
+        settings = with_compute(settings)
     sources = located(sources, settings, start.data if start else None)
+    sources = replace(sources, prior=resumed_prior(path, start) or sources.prior)
     board = path / "tensorboard" if settings.tensorboard else None
     workshop = Workshop(resolve_device(settings.device), journal.folder, board, team=team)
     team.seat(workshop.device)
@@ -74,9 +83,14 @@ def fit_in(
     checking = perf_counter() - read
     _warn_early(checks)
     budget = None if start else _left(settings.budget, checking)
+    if budget and prepared.for_final_fit:
+        budget *= _SHARE_BEFORE_A_FINAL_FIT
     plan = prepared.task.plan(prepared.examples, prepared.split, budget, workshop)
-    settings = settings.changed(dev=place(sources.dev), test=place(sources.test), **plan.counts)
+    own_sets = {"dev": place(sources.dev), "test": place(sources.test)}
+    settings = prepared.settings.changed(**own_sets, **plan.counts)
     prepared, data = replace(prepared, settings=settings), place(sources.data)
+    if start is None:
+        keep_state(path, prepared.task)
     journal.start(Start(data, prepared.fingerprint, settings.given(), changes))
     with stopping(workshop.stop):
         trainer = partial(journal.train, prepared.task, prepared.trainer(workshop))
@@ -86,6 +100,7 @@ def fit_in(
         found = diagnose(fitted, checks, plan, Workshop(workshop.device, stop=workshop.stop))
         analysis = replace(found.analysis, seconds=found.analysis.seconds + checking)
         found = replace(found, analysis=analysis)
+        fitted = with_final_fit(fitted, searched, workshop, journal)
         summary = replace(
             results.summary(fitted, found, searched.trials),
             interrupted=workshop.stop.is_set(),
@@ -96,6 +111,11 @@ def fit_in(
         results.store(path, (data, prepared.fingerprint), fitted, found, summary, contents)
     if not summary.interrupted and fitted.lead.status != "diverged":
         journal.close()
+
+
+def _unless_automatic(settings: Settings) -> Settings:
+    """A run that has begun has resolved its split, with which ``auto`` does not conflict."""
+    return validated({k: v for k, v in settings.given().items() if (k, v) != ("split", "auto")})
 
 
 def _left(budget: float | None, spent: float) -> float | None:
@@ -125,7 +145,7 @@ def place(source: Any) -> str | None:
 
 def _already_finished(path: Path, sources: Sources, settings: Settings) -> Path:
     manifest = folder.read(path).manifest
-    changed = list(differences(manifest.settings, settings))
+    changed = list(differences(manifest.settings, _unless_automatic(settings)))
     if place(sources.data) not in (None, manifest.data):
         changed.append("data set")
     if changed:
@@ -141,3 +161,5 @@ def _announce(prepared: Prepared) -> None:
     task, split = prepared.task, prepared.split
     targets = ", ".join(f"{role.name} ({role.kind})" for role in task.answers.roles()[:5])
     progress.say(f"Task: {task.name}. Learning {targets} from {len(split.train):,} examples.")
+    if prepared.dependence.reason:
+        progress.say(f"Split: {prepared.method}")

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,12 @@ import numpy as np
 from torch.nn import Module
 
 from rung.data.cache import cleared_on_failure
-from rung.data.splits import DEV, FREE, TEST, Split, make_split, merge_groups
+from rung.data.splits import DEV, FREE, TEST, Split
 from rung.diagnosis.requirements import check_requirements, parse_requirements
 from rung.errors import RungError, listing
 from rung.fit import drawing
+from rung.fit.measured_model import measured_run
+from rung.fit.splitting import Dependence, divide, read_resolved
 from rung.jobs import Trainer, Workshop
 from rung.metrics import Metric
 from rung.nets.own import INERT, OWN
@@ -22,7 +24,6 @@ from rung.records import Finding, Head, as_json
 from rung.run.folder import Stored
 from rung.settings import Settings
 from rung.task import Examples, Raw, Sources, Task
-from rung.tasks import read
 from rung.tasks.errands import train_together
 from rung.values import alike, flattened
 
@@ -34,7 +35,8 @@ class Prepared:
     """``digests`` and ``given`` are as in ``Raw``. The examples' notes include those of reading.
 
     ``adapting`` are the rows taken from dev for fine-tuning. ``copies`` says how often each example
-    is drawn in an epoch, unless that is once for all.
+    is drawn in an epoch, unless that is once for all. ``settings`` have the split as resolved. The
+    examples as read are kept ``for_final_fit`` only if the run ends with one.
     """
 
     task: Task
@@ -46,6 +48,8 @@ class Prepared:
     given: np.ndarray
     adapting: np.ndarray
     copies: np.ndarray | None
+    dependence: Dependence = field(default_factory=Dependence)
+    for_final_fit: Raw | None = None
 
     def trainer(self, workshop: Workshop) -> Trainer:
         train = partial(train_together, self.task, self.examples, workshop)
@@ -59,6 +63,11 @@ class Prepared:
         return self.examples.truth
 
     @property
+    def method(self) -> str:
+        """How the examples were split, and why."""
+        return ". ".join(filter(None, (self.split.method, self.dependence.reason)))
+
+    @property
     def fingerprint(self) -> int:
         """Changes with the labels, the split, or what was learned from the training examples."""
         return self._fingerprint(_learned(self.task))
@@ -69,6 +78,7 @@ class Prepared:
         Another processor may round what is learned in another way, and a later release may spell
         it with more fields. So that part is restored by this release, and compared loosely.
         """
+        stored = measured_run(stored)
         if self._fingerprint(stored.manifest.state) != stored.manifest.fingerprint:
             return False
         then = type(self.task).restore(stored.state, self.settings, module)
@@ -89,10 +99,10 @@ def _learned(task: Task) -> Any:
 @cleared_on_failure()
 def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Prepared:
     requirements = parse_requirements(settings.require)
-    kind, raw = read(sources, settings)
-    groups = _groups(raw)
-    split = raw.split or _split(raw, groups, settings, tested)
-    split, adapting = drawing.set_aside(split, raw, groups, settings)
+    kind, raw, settings, dependence = read_resolved(sources, settings, tested=tested)
+    divided = divide(raw, settings, dependence, tested=tested)
+    raw, groups = divided.raw, divided.units
+    split, adapting = drawing.set_aside(divided.split, raw, groups, settings)
     task, examples = kind.prepare(raw, split.train, settings)
     shared = _shared_groups(raw, settings.group)
     notes = tuple(dict.fromkeys((*raw.notes, *examples.notes, *_inert(settings), *shared)))
@@ -106,10 +116,10 @@ def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Pre
             f"For {metric.name}, --human-error is a share from 0 to 1, so not {error:g}. "
             f"For {error:g}%, give {error / 100:g}."
         )
+    final = settings.split == "time" if settings.final is None else settings.final
     copies = drawing.copies(task, examples, split, raw.given, settings)
-    return Prepared(
-        task, examples, split, settings, metric, raw.digests, raw.given, adapting, copies
-    )
+    sides = raw.digests, raw.given, adapting, copies, divided.dependence
+    return Prepared(task, examples, split, settings, metric, *sides, raw if final else None)
 
 
 def _check_classes(heads: Sequence[Head], examples: int) -> None:
@@ -144,44 +154,3 @@ def _shared_groups(raw: Raw, column: str | None) -> Iterator[Finding]:
             advice = f"If the model will meet new ones, keep each {column!r} in one file."
             subject = "test" if code == TEST else column
             yield Finding("leakage", "warning", subject, message, advice)
-
-
-def _groups(raw: Raw) -> np.ndarray | None:
-    """The user's groups joined with identical examples, within each source on its own."""
-    if raw.digests is None:
-        return raw.groups
-    groups = np.empty(len(raw.given), np.int64)
-    for source in np.unique(raw.given):
-        rows = np.flatnonzero(raw.given == source)
-        own = np.unique(raw.digests[rows], return_index=True, return_inverse=True)
-        codes = own[1][own[2]] if raw.groups is None else merge_groups(raw.groups[rows], own[2])
-        groups[rows] = codes + source * len(groups)
-    return None if np.diff(np.sort(groups)).all() else groups
-
-
-def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool) -> Split:
-    usable = np.flatnonzero(raw.usable)
-    if settings.folds and (raw.times is not None or (raw.given == DEV).any()):
-        raise RungError("Cross-validation makes its own dev set: leave out folds, --dev or --time.")
-
-    def kept(values: np.ndarray | None) -> np.ndarray | None:
-        return None if values is None else values[usable]
-
-    # Copies of a row need no grouping in time: each belongs to its own moment.
-    split = make_split(
-        len(usable),
-        seed=settings.seed,
-        strata=kept(raw.strata),
-        groups=kept(groups if raw.times is None else raw.groups),
-        times=kept(raw.times),
-        given=raw.given[usable],
-        folds=raw.folds if settings.folds is None else settings.folds,
-        tested=tested,
-        worth=raw.worth,
-    )
-    method = split.method
-    if raw.groups is None:
-        method = method.replace("grouped", "identical examples together")
-    parts = (usable[part] for part in (split.train, split.train_dev, split.dev, split.test))
-    train, train_dev, dev, test = parts
-    return Split(train, train_dev, dev, test, tuple(usable[fold] for fold in split.folds), method)

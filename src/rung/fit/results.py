@@ -9,9 +9,11 @@ import pandas as pd
 import torch
 
 from rung.data.writing import csv_text
+from rung.diagnosis.deciding import thresholds_of
 from rung.diagnosis.ladder import Ladder, Measured
 from rung.fit import marks
 from rung.fit.diagnosing import Diagnosed
+from rung.fit.measured_model import measured_files
 from rung.fit.measuring import Fitted, adversarial_scores, all_metrics, score
 from rung.fit.showing import answered
 from rung.records import IN_MEMORY, Epoch, Finding, Summary, Trial, as_json
@@ -36,6 +38,13 @@ _UNMEASURED = Finding(
     "The model was refitted on train and dev, and there is no test set. So it has not been "
     "measured: all the figures are its parent's.",
     "Score it on new data with rung evaluate, or give --test.",
+)
+_NO_FINAL_FIT = Finding(
+    "input",
+    "warning",
+    "final",
+    "The final fit on all rows did not finish. The stored model is the one that was measured, "
+    "which has not trained on the held-out rows.",
 )
 
 
@@ -70,12 +79,9 @@ def summary(fitted: Fitted, found: Diagnosed, tried: tuple[Trial, ...]) -> Summa
     return replace(
         bare,
         task=task.name,
-        findings=(
-            *found.findings,
-            *[_REFIT if "test" in fitted.rows else _UNMEASURED] * fitted.refitted,
-        ),
+        findings=(*found.findings, *_of_refitting(fitted)),
         advice=found.advice,
-        split=prepared.split.method,
+        split=prepared.method,
         model=_described(fitted.model, len(tried)),
         shares=(*bare.shares, *shares),
         inputs=task.roles(),
@@ -83,7 +89,19 @@ def summary(fitted: Fitted, found: Diagnosed, tried: tuple[Trial, ...]) -> Summa
         layers=task.layers(fitted.lead.network),
         met=all(verdict.met for verdict in found.analysis.verdicts),
         refitted=fitted.refitted,
+        final=fitted.final is not None,
+        thresholds=thresholds_of(found.answers, found.decision),
     )
+
+
+def _of_refitting(fitted: Fitted) -> list[Finding]:
+    if fitted.final:
+        return []
+    if fitted.prepared.for_final_fit:
+        return [_NO_FINAL_FIT]
+    if fitted.refitted:
+        return [_REFIT if "test" in fitted.rows else _UNMEASURED]
+    return []
 
 
 def trials(outcome: Outcome, plan: Plan) -> tuple[Trial, ...]:
@@ -161,4 +179,8 @@ def store(
     data = Path(origin[0]).name if origin[0] else IN_MEMORY
     files = diagnosis_files(replace(summary, run=str(path), data=data), found) | dict(contents)
     task, settings = fitted.prepared.task, fitted.prepared.settings
-    folder.write(path, task, fitted.model, found.decision, settings, origin, files)
+    model = fitted.model
+    if fitted.final:
+        files |= measured_files(task, model)
+        task, model = fitted.final.task, fitted.final.model
+    folder.write(path, task, model, found.decision, settings, origin, files)

@@ -2,11 +2,12 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
+from torch import nn
 
 from rung import progress
 from rung.fit import results
@@ -15,16 +16,17 @@ from rung.fit.preparing import Prepared
 from rung.jobs import Trainer, Workshop
 from rung.records import Trial
 from rung.search.adapting import adapted
-from rung.search.rounds import Diverged, Search, refit
+from rung.search.rounds import Diverged, Search, refit, starts_of
 from rung.task import Plan
 
 
 @dataclass(frozen=True, eq=False)
 class Searched:
-    """What a run stores of its search."""
+    """What a run stores of its search. ``starts`` has the network that each member was built on."""
 
     trials: tuple[Trial, ...]
     history: pd.DataFrame
+    starts: Mapping[str, nn.Module | None] = field(default_factory=dict)
 
 
 def trained(
@@ -42,7 +44,8 @@ def trained(
     if workshop.stop.is_set():
         progress.say("Stopping. Measuring and storing the best model so far.")
     fitted = measure(prepared, outcome, model, plan.train_sample, workshop.device)
-    return fitted, Searched(results.trials(outcome, plan), results.history(outcome))
+    history = results.history(outcome)
+    return fitted, Searched(results.trials(outcome, plan), history, starts_of(outcome))
 
 
 @contextmanager

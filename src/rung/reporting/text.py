@@ -1,12 +1,12 @@
 """Results as plain text, for the terminal and for ``print``."""
 
-import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.weak_slices import Slice
+from rung.errors import shell_quote
 from rung.fit.checking import Check
 from rung.fit.evaluating import Evaluation
 from rung.fit.improving.remedies import treatable
@@ -22,6 +22,10 @@ _BAR = 12
 _NAMES_SHOWN = 12
 _SLICES_SHOWN = 3
 _OF_READING = ("input", "id-column")
+_BACKTEST = (
+    "This ladder is a backtest. The stored model was then trained again with the newest rows too."
+)
+_FINAL = "The stored model was then trained again on all rows, so no rung is its own."
 
 
 def ladder_lines(
@@ -135,16 +139,27 @@ def objective_name(found: Tuning) -> str:
 
 def search_outcome(found: Tuning) -> str:
     """What came of ``rung tune``."""
+    if not found.trials:
+        cause = "It was stopped first" if found.interrupted else "The budget had no room for one"
+        return (
+            f"No search. {cause}, so this is rung train's model. --trials N forces a search."
+        )
     text = f"{figures.counted(len(found.trials), 'trial')} in {found.seconds:,.0f} s"
     text += f" on {found.workers} workers" * (found.workers > 1)
     text += f", {sum(one.status == 'finished' for one in found.trials):,} of them at full length. "
     text += f"The winner's {objective_name(found)} is {figures.level(found.error, found.share)}."
-    return text + " No trial met every requirement, and it came nearest." * (not found.met)
+    text += " No trial met every requirement, and it came nearest." * (not found.met)
+    if found.baseline_error is not None:
+        text += f" rung train's model has {figures.level(found.baseline_error, found.share)}, so "
+        text += "that is stored." if found.shipped == "baseline" else "the winner is stored."
+    return text
 
 
 def _search_lines(found: Tuning | None) -> list[str]:
     if found is None:
         return []
+    if not found.trials:
+        return [wrapped("Search", search_outcome(found))]
     values = (f"{name}={spelled(value)}" for name, value in found.winner.items())
     most = [f"{name} {share:.0%}" for name, share in found.importance.items() if share >= 0.05]
     lines = [wrapped("Search", search_outcome(found)), wrapped("Winner", ", ".join(values))]
@@ -166,12 +181,15 @@ def summary_text(
         about += [wrapped("Resumed", change) for change in summary.changes]
     share = summary.metric in summary.shares
     ladder = ladder_lines(summary.metric, share, summary.ladder, summary.gaps, summary.findings)
+    if summary.final and ladder:
+        ladder += ["", wrapped("", _BACKTEST if "by time" in summary.split else _FINAL)]
     last, scores = list(summary.scores.items())[-1]
     usual: tuple[str, ...] = (summary.metric, "accuracy", "auc", "log_loss", "rmse", "mae", "r2")
     usual += ("recall", "false_alarms_per_hour") * ("false_alarms_per_hour" in scores)
     names = [name for name in scores if name in usual or name.startswith("adversarial_")]
     listed = ", ".join(f"{n} {figures.level(scores[n].value, n in summary.shares)}" for n in names)
     results = [wrapped(f"On {last}", listed)]
+    results += [wrapped("New ids", one.message) for one in summary.findings if _is_of_ids(one)]
     if analysis:
         results += [wrapped("Threshold", analysis.thresholds)] * bool(analysis.thresholds)
         results += [
@@ -192,24 +210,33 @@ def summary_text(
     )
 
 
+def _is_of_ids(finding: Finding) -> bool:
+    """Whether it is the score on a column's new ids, and not the ladder's gap down to dev."""
+    return finding.kind == "new-groups" and finding.subject != "dev"
+
+
 def _brief_findings(summary: Summary) -> list[str]:
     """Where a report has them, the notes are only named, unless they say what reading did."""
     if not summary.run:
         return finding_lines(summary.findings)
-    folded = [f for f in summary.findings if f.severity == "note" and f.kind not in _OF_READING]
+    findings = [one for one in summary.findings if not _is_of_ids(one)]
+    folded = [f for f in findings if f.severity == "note" and f.kind not in _OF_READING]
     kinds = ", ".join(dict.fromkeys(one.kind for one in folded))
-    lines = finding_lines([one for one in summary.findings if one not in folded])
+    lines = finding_lines([one for one in findings if one not in folded])
     return lines + [wrapped("note", f"The report has more, on: {kinds}.")] * bool(folded)
 
 
 def _ending(summary: Summary, tuning: Tuning | None) -> list[str]:
-    run = shlex.quote(summary.run)
+    run = shell_quote(summary.run)
     lines = [wrapped("Next", summary.advice)]
     leaks = any((one.kind, one.severity) == ("leakage", "problem") for one in summary.findings)
     own = summary.model and summary.data != IN_MEMORY and not (summary.improvement or leaks)
     if summary.interrupted or (tuning and tuning.interrupted):
         verb = "tune" if tuning else "train"
         lines = [wrapped("Next", f"It was stopped. Go on: rung {verb} --resume --out {run}")]
+    elif summary.improvement and summary.improvement.interrupted:
+        command = f"rung improve {shell_quote(summary.improvement.parent)} --resume --out {run}"
+        lines = [wrapped("Next", f"It was stopped. Go on: {command}")]
     elif own and any(map(treatable, summary.findings)):
         lines.append(f"  Or try    rung improve {run}")
     return lines + [f"  Report    {Path(summary.run, 'report.html')}"] * bool(summary.run)
@@ -225,5 +252,6 @@ def evaluation_text(evaluation: Evaluation) -> str:
 def check_text(check: Check) -> str:
     counts = ", ".join(f"{count:,} {name}" for name, count in check.examples.items())
     about = [wrapped("Task", check.task), *role_lines(check.targets, check.inputs)]
-    about += [wrapped("Split", f"{check.split}: {counts}")]
+    method, stop, reason = check.split.partition(". ")
+    about += [wrapped("Split", f"{method}: {counts}{stop}{reason}")]
     return blocks(about, finding_lines(check.findings) or ["  Nothing was found."])

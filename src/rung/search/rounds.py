@@ -1,9 +1,10 @@
 """A search in rounds: screen every recipe, finish the best on all folds, average, refine."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from torch import nn
 
 from rung import progress
 from rung.data.splits import Split
@@ -200,15 +201,33 @@ def refit(outcome: Outcome, trainer: Trainer) -> Ensemble | None:
     """The model's networks trained again on train and dev, or ``None`` if that did not finish."""
     split = outcome.split
     rows = np.unique(np.concatenate([split.train, split.train_dev, split.dev]))
-    parents = {one.job.name: one for trained, _ in outcome.trials.values() for one in trained}
+    return train_again(outcome.model, rows, starts_of(outcome), trainer, "refit")
+
+
+def starts_of(outcome: Outcome) -> dict[str, nn.Module | None]:
+    """The network, if any, that each job was built on."""
+    return {one.job.name: one.job.start for own, _ in outcome.trials.values() for one in own}
+
+
+def train_again(
+    model: Ensemble,
+    rows: np.ndarray,
+    starts: Mapping[str, nn.Module | None],
+    trainer: Trainer,
+    suffix: str,
+) -> Ensemble | None:
+    """Each member's recipe on ``rows``, or ``None`` if that did not finish.
+
+    With nothing held out to watch, one that stopped early trains up to its best epoch.
+    """
     jobs = []
-    for member in outcome.model:
-        parent, recipe = parents[member.name], member.recipe
-        if recipe.patience and parent.history:
-            best = min(parent.history, key=lambda point: point.dev_loss or 0.0)
+    for member in model:
+        recipe = member.recipe
+        if recipe.patience and member.history:
+            best = min(member.history, key=lambda point: point.dev_loss or 0.0)
             recipe = recipe.changed(patience=None, epochs=best.epoch)
-        name = f"{member.name}-refit"
-        jobs.append(replace(parent.job, name=name, recipe=recipe, rows=rows, watch=rows[:0]))
+        name, start = f"{member.name}-{suffix}", starts.get(member.name)
+        jobs.append(Job(name, recipe, member.seed, rows, rows[:0], start))
     done: dict[str, Trained] = {}
     for one in trainer(jobs):
         done[one.job.name] = one
@@ -217,5 +236,5 @@ def refit(outcome: Outcome, trainer: Trainer) -> Ensemble | None:
         return None
     return tuple(
         replace(member, recipe=job.recipe, network=done[job.name].network)
-        for member, job in zip(outcome.model, jobs, strict=True)
+        for member, job in zip(model, jobs, strict=True)
     )

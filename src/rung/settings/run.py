@@ -11,7 +11,7 @@ from rung.settings.reading import Reading
 from rung.settings.recipe import Amount, Count, Frozen, Name, Names, Positive, Recipe, about
 from rung.settings.sound import Hearing
 from rung.settings.text import Counting, Decoding, Tokens
-from rung.settings.vision import Anchoring, Masks, Matching, Points, Scenes, Suppression
+from rung.settings.vision import Anchoring, Masks, Matching, Points, Resizing, Scenes, Suppression
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -131,6 +131,7 @@ class Rows(Frozen):
 class Settings(
     Hearing,
     Visible,
+    Resizing,
     Matching,
     Points,
     Masks,

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from rung.data import column_names
-from rung.data.grouping import entity_codes, joint_codes, run_codes
+from rung.data.grouping import classes_span_groups, entity_codes, joint_codes, run_codes
 from rung.diagnosis.independence.columns import Sample, SampledColumn
 from rung.diagnosis.independence.folds import between_share, group_means
 
@@ -102,13 +102,6 @@ class Grouping:
             return True
         others = (one for one in self.sample.columns if len(one.counts) < len(self.sizes))
         return sum(map(self.fixes, others)) >= 2
-
-
-def classes_span_groups(classes: np.ndarray, groups: np.ndarray) -> bool:
-    """Whether nearly all rows are of a class that three groups or more have."""
-    width = classes.max() + 1
-    spread = np.bincount(np.unique(groups * width + classes) % width, minlength=width)
-    return bool(np.mean(spread[classes] >= 3) >= 0.8)
 
 
 def id_columns(sample: Sample) -> list[Grouping]:

@@ -1,0 +1,50 @@
+"""A few numbers for an image or a clip, which change little between copies of it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_SIDE, _FREQUENCIES, _IMAGES_AT_ONCE = 16, 8, 64
+_FRAME, _FRAMES, _STRETCHES, _BANDS = 512, 48, 4, 24
+
+
+def describe(signals: np.ndarray | Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """float32 [rows, about 100], of pixels [channels, height, width] or of sound samples."""
+    if np.ndim(signals[rows[0]]) == 1:
+        return np.stack([_of_sound(signals[row]) for row in rows]).astype(np.float32)
+    parts = np.array_split(rows, -(-len(rows) // _IMAGES_AT_ONCE))
+    return np.vstack([_of_images(np.stack([signals[row] for row in part])) for part in parts])
+
+
+def _of_images(pixels: np.ndarray) -> np.ndarray:
+    """The sizes of the lowest cosine frequencies, as in a perceptual hash.
+
+    A flip changes only their signs, and a quarter turn swaps their axes. Brightness and contrast
+    go with the constant term and the length.
+    """
+    from scipy.fft import dctn
+
+    small = _shrinking(pixels.shape[-2]) @ pixels @ _shrinking(pixels.shape[-1]).T
+    sizes = np.abs(dctn(small, axes=(2, 3), norm="ortho")[..., :_FREQUENCIES, :_FREQUENCIES])
+    down, across = np.triu_indices(_FREQUENCIES)
+    weighted = (sizes + sizes.swapaxes(2, 3))[..., down, across] * np.sqrt(down + across)
+    vectors = weighted.reshape(len(pixels), -1)
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1)).astype(np.float32)
+
+
+def _shrinking(length: int) -> np.ndarray:
+    """[16, length]: each row averages the pixels that it covers."""
+    edges = np.arange(_SIDE + 1)[:, None] * length / _SIDE
+    covered = np.diff(np.clip(edges - np.arange(length), 0, 1), axis=0)
+    return (covered * _SIDE / length).astype(np.float32)
+
+
+def _of_sound(samples: np.ndarray) -> np.ndarray:
+    """The log energy in some bands during each quarter of the clip, relative to its loudest."""
+    samples = np.pad(samples, (0, max(_FRAME - len(samples), 0)))
+    starts = np.linspace(0, len(samples) - _FRAME, _FRAMES).astype(int)
+    frames = samples[starts[:, None] + np.arange(_FRAME)] * np.hanning(_FRAME)
+    power = np.abs(np.fft.rfft(frames)) ** 2
+    edges = np.unique(np.geomspace(2, _FRAME // 2, _BANDS).astype(int))
+    bands = np.add.reduceat(power, edges, axis=1).reshape(_STRETCHES, -1, len(edges)).mean(axis=1)
+    return np.log(bands / max(bands.max(), 1e-20) + 1e-6).ravel()

@@ -1,0 +1,280 @@
+"""From examples as read to their split: by the settings, once ``auto`` has been resolved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from rung.data.cutting import Cutter
+from rung.data.grouping import entity_codes, even_blocks, joined_values, joint_codes, run_codes
+from rung.data.splits import (
+    DEV,
+    FREE,
+    TEST,
+    Split,
+    make_split,
+    merge_groups,
+    with_train_dev,
+    without_rows,
+)
+from rung.diagnosis.independence import Choice
+from rung.diagnosis.ladder import LEAST_GROUPS
+from rung.errors import RungError, listing
+from rung.fit.choosing import choose_for_files, choose_for_table, likeness_of
+from rung.settings import Settings
+from rung.task import Raw, Sources, Task
+from rung.tasks import read
+from rung.tasks.table import TableTask
+from rung.tasks.targets import fit_targets
+
+_NEW_ENTITIES, _MIN_ENTITIES = 0.15, 10
+_BLOCKS_A_PART = 40
+_UNDO = "--split random turns this off."
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """How the examples depend on each other, as far as the split has allowed for it.
+
+    ``reason`` says so in words. ``entities`` has, for each column of that setting, a code for each
+    example. ``withheld`` are dev's rows of the entities that a backtest has left out of every rung.
+    """
+
+    reason: str = ""
+    entities: Mapping[str, np.ndarray] = field(default_factory=dict)
+    withheld: np.ndarray = field(default_factory=lambda: np.empty(0, np.intp))
+    file_groups: np.ndarray | None = None
+
+
+def read_resolved(
+    sources: Sources, settings: Settings, *, tested: bool
+) -> tuple[type[Task], Raw, Settings, Dependence]:
+    """The data as read, and the settings with the split that it needs.
+
+    The test is also made for a split that is already resolved, only to give its reason again.
+    Where no score is reported, as unless ``tested``, ``auto`` is a random split.
+    """
+    _check(settings)
+    kind, raw = read(sources, settings)
+    automatic = settings.split == "auto"
+    if raw.split or settings.split == "random" or (automatic and not tested):
+        return kind, raw, settings.changed(split="random"), Dependence()
+    choice, file_groups = _choice(kind, raw, settings)
+    if automatic and settings.time:
+        settings = settings.changed(split="time")
+    elif automatic and settings.group:
+        settings = settings.changed(split="random" if file_groups is None else "files")
+    elif automatic:
+        settings = settings.changed(**choice.settings() | _given(settings, "entities"))
+        if choice.group or choice.time:
+            del raw
+            kind, raw = read(sources, settings)
+    resolved = (settings.split, settings.group, settings.time, settings.split_by)
+    agrees = choice.split == "files" or resolved == (
+        (choice.split, choice.group, choice.time, choice.split_by)
+    )
+    reason = f"{choice.reason} {_UNDO}" if choice.split != "random" else choice.reason
+    if raw.prior and raw.prior.file_groups is not None:
+        file_groups = raw.prior.file_groups
+    if file_groups is not None and len(file_groups) != len(raw.given):
+        file_groups = None  # Other data, as the run's fingerprint will show.
+    return kind, raw, settings, Dependence(reason if agrees else "", file_groups=file_groups)
+
+
+def _given(settings: Settings, name: str) -> dict[str, object]:
+    return {key: value for key, value in settings.given().items() if key == name}
+
+
+def _check(settings: Settings) -> None:
+    if settings.split == "auto" and settings.folds and settings.time:
+        raise RungError("Cross-validation makes its own dev set: leave out folds or --time.")
+    if settings.split_by and settings.split not in ("group", "blocks", "time"):
+        raise RungError("Say what split_by stands for, with --split group, blocks or time.")
+    if settings.split == "group" and not (settings.group or settings.split_by):
+        raise RungError("--split group needs the column of the groups: give it with --group.")
+    if settings.dev_share and settings.folds:
+        raise RungError("Cross-validation makes its own dev set: leave out folds or dev_share.")
+
+
+def _choice(kind: type[Task], raw: Raw, settings: Settings) -> tuple[Choice, np.ndarray | None]:
+    """What the data calls for, and the groups of its files if it has any."""
+    if likeness := likeness_of(raw):
+        by_column = choose_for_files(raw, likeness, settings)
+        own, kinds = likeness.groups(by_content=raw.groups is None and by_column is None)
+        groups = np.arange(len(raw.given)) + len(own)
+        groups[likeness.rows] = own
+        if not kinds:
+            return by_column or Choice(), None
+        alike = np.count_nonzero(np.bincount(own)[own] > 1)
+        reason = f"{alike:,} of {len(own):,} files are {'; or '.join(kinds)}."
+        return by_column or Choice("files", reason), groups
+    chosen_by_user = settings.split == "auto" and (settings.group or settings.time)
+    if kind is TableTask and not chosen_by_user:
+        return choose_for_table(raw, settings), None
+    return Choice(), None
+
+
+@dataclass(frozen=True, eq=False)
+class Divided:
+    """``raw`` has the groups of the split. ``units`` are what an interval resamples."""
+
+    raw: Raw
+    split: Split
+    units: np.ndarray | None
+    dependence: Dependence
+
+
+def divide(raw: Raw, settings: Settings, dependence: Dependence, *, tested: bool) -> Divided:
+    if raw.split:
+        if settings.dev_share or settings.test_share is not None:
+            raise RungError("This task sets its own shares: leave out dev_share and test_share.")
+        return Divided(raw, raw.split, _with_copies(raw, raw.groups), dependence)
+    raw = _with_order_and_groups(raw, settings, dependence.file_groups)
+    units = _with_copies(raw, raw.groups)
+    split = _split(raw, units, settings, tested)
+    entities = {name: entity_codes(_values(raw, name)) for name in settings.entities}
+    dependence = replace(dependence, entities=entities)
+    if settings.split == "time" and not (raw.given == DEV).any():
+        if len(entities) == 1 and settings.final is not False:
+            split, withheld = _without_some_entities(split, raw, entities, settings.seed)
+            dependence = replace(dependence, withheld=withheld)
+        if settings.final is not False:
+            split = _with_every_class(split, raw, settings)
+        if raw.groups is None:
+            units = _units_in_time(raw, split, entities)
+    if settings.split in ("group", "blocks", "time"):
+        copies = _with_copies(raw, dependence.file_groups)
+        split = with_train_dev(split, Cutter(raw.strata, copies, None, settings.seed))
+    return Divided(raw, split, units, dependence)
+
+
+def _values(raw: Raw, name: str) -> np.ndarray:
+    if not raw.tables:
+        raise RungError(f"This data has no columns, so the split cannot follow {name!r}.")
+    return joined_values(raw.tables, name)
+
+
+def _with_order_and_groups(raw: Raw, settings: Settings, file_groups: np.ndarray | None) -> Raw:
+    rows, groups, times = len(raw.given), raw.groups, raw.times
+    codes = joint_codes([_values(raw, n) for n in settings.split_by]) if settings.split_by else None
+    added = [file_groups]
+    if settings.split == "time" and times is None:
+        times = np.arange(rows, dtype=float) if codes is None else codes.astype(float)
+    elif settings.split == "blocks":
+        added.append(even_blocks(rows) if codes is None else run_codes(codes))
+    elif settings.split == "group":
+        added.append(codes)
+    for own in added:
+        if own is not None:
+            groups = own if groups is None else merge_groups(groups, own)
+    return replace(raw, groups=groups, times=times)
+
+
+def _with_copies(raw: Raw, groups: np.ndarray | None) -> np.ndarray | None:
+    """``groups`` joined with identical examples, within each source on its own."""
+    if raw.digests is None:
+        return groups
+    joined = np.empty(len(raw.given), np.int64)
+    for source in np.unique(raw.given):
+        rows = np.flatnonzero(raw.given == source)
+        own = np.unique(raw.digests[rows], return_index=True, return_inverse=True)
+        codes = own[1][own[2]] if groups is None else merge_groups(groups[rows], own[2])
+        joined[rows] = codes + source * len(joined)
+    return None if np.diff(np.sort(joined)).all() else joined
+
+
+def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool) -> Split:
+    usable, own_dev = np.flatnonzero(raw.usable), (raw.given == DEV).any()
+    if settings.folds and (own_dev or (raw.times is not None and settings.split != "time")):
+        raise RungError("Cross-validation makes its own dev set: leave out folds, --dev or --time.")
+    if own_dev and settings.dev_share:
+        raise RungError("The data has its own dev set, so leave out dev_share.")
+    if settings.test_share and (own_dev or (raw.given == TEST).any()):
+        raise RungError("The data has its own dev or test set, so leave out test_share.")
+
+    def kept(values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else values[usable]
+
+    usual_folds = raw.folds if raw.times is None and not settings.dev_share else 0
+    # Copies of a row need no grouping in time: each belongs to its own moment.
+    split = make_split(
+        len(usable),
+        seed=settings.seed,
+        strata=kept(raw.strata),
+        groups=kept(groups if raw.times is None else raw.groups),
+        times=kept(raw.times),
+        given=raw.given[usable],
+        folds=usual_folds if settings.folds is None else settings.folds,
+        tested=tested,
+        worth=raw.worth,
+        dev_share=settings.dev_share,
+        test_share=settings.test_share,
+    )
+    parts = (usable[part] for part in (split.train, split.train_dev, split.dev, split.test))
+    train, train_dev, dev, test = parts
+    folds = tuple(usable[fold] for fold in split.folds)
+    return Split(train, train_dev, dev, test, folds, _method(split.method, raw, settings))
+
+
+def _method(method: str, raw: Raw, settings: Settings) -> str:
+    """The method, with what it has split by."""
+    names = listing(settings.split_by, 4)
+    if raw.groups is None:
+        method = method.replace("grouped", "identical examples together")
+    elif settings.split == "group":
+        method = method.replace("grouped", f"grouped by {names or repr(settings.group)}")
+    elif settings.split == "blocks":
+        method = method.replace("grouped", "in blocks of rows")
+    if settings.split == "time" and not settings.time:
+        return method.replace("by time", f"by time ({names or 'the order of the rows'})")
+    return method.replace("by time", f"by time ({settings.time!r})") if settings.time else method
+
+
+def _without_some_entities(
+    split: Split, raw: Raw, entities: Mapping[str, np.ndarray], seed: int
+) -> tuple[Split, np.ndarray]:
+    """A backtest can spare some entities, to be scored as new ones: the final fit has them all."""
+    ((name, codes),) = entities.items()
+    present = np.unique(codes[split.dev])
+    if len(present) < _MIN_ENTITIES or split.folds:
+        return split, split.dev[:0]
+    count = round(_NEW_ENTITIES * len(present))
+    chosen = np.random.default_rng(seed).choice(present, count, replace=False)
+    rows = np.flatnonzero(np.isin(codes, chosen) & (raw.given == FREE))
+    rest = without_rows(split, rows)
+    if len(rest.train) < len(split.train) / 2:
+        return split, split.dev[:0]
+    method = f"{split.method}, {count:,} values of {name!r} held out as new"
+    return replace(rest, method=method), np.intersect1d(split.dev, rows)
+
+
+def _with_every_class(split: Split, raw: Raw, settings: Settings) -> Split:
+    """A class that first occurs late gives training its earliest row, so that the backtest has
+    the same outputs as the final fit. It still has next to nothing to learn that class from."""
+    if raw.strata is None or raw.times is None or not raw.tables:
+        return split
+    free = np.flatnonzero(raw.usable & (raw.given == FREE))
+    late = free[~np.isin(raw.strata[free], raw.strata[split.train])]
+    if not len(late) or split.folds:
+        return split
+    targets, _ = fit_targets(raw.tables[0], raw.targets, free, settings)
+    if all(head.kind == "regression" for head in targets.heads):
+        return split
+    late = late[np.argsort(raw.times[late], kind="stable")]
+    firsts = late[np.unique(raw.strata[late], return_index=True)[1]]
+    rest = without_rows(split, firsts)
+    return replace(rest, train=np.union1d(rest.train, firsts)) if len(rest.dev) else split
+
+
+def _units_in_time(raw: Raw, split: Split, entities: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Errors close in time are alike, so intervals resample stretches of it, or whole entities."""
+    assert raw.times is not None
+    if len(entities) == 1:
+        (codes,) = entities.values()
+        if len(np.unique(codes[split.dev])) >= LEAST_GROUPS:
+            return codes
+    free = np.flatnonzero(raw.given == FREE)
+    size = min(len(part) for part in (split.dev, split.test) if len(part)) // _BLOCKS_A_PART
+    units = np.arange(len(raw.given)) + len(free)
+    units[free[np.argsort(raw.times[free], kind="stable")]] = np.arange(len(free)) // max(size, 1)
+    return units
