@@ -109,7 +109,7 @@ def _choice(kind: type[Task], raw: Raw, settings: Settings) -> tuple[Choice, np.
         reason = f"{alike:,} of {len(own):,} files are {'; or '.join(kinds)}."
         return by_column or Choice("files", reason), groups
     chosen_by_user = settings.split == "auto" and (settings.group or settings.time)
-    if kind is TableTask and not chosen_by_user:
+    if kind is TableTask and raw.tables and not chosen_by_user:
         return choose_for_table(raw, settings), None
     return Choice(), None
 
