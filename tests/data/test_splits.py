@@ -108,7 +108,7 @@ def test_time_puts_the_oldest_and_the_undated_in_training():
     days = np.random.default_rng(0).permutation(100)
     times = np.datetime64("2024-01-01") + days
     times[days == 99] = np.datetime64("NaT", "D")
-    split = make_split(100, seed=0, times=times, folds=5)
+    split = make_split(100, seed=0, times=times)
     assert split.folds == () and split.method == "by time, 60/20/20"
     assert set(days[split.train]) == {*range(59), 99}
     assert set(days[split.test]) == set(range(79, 99))
@@ -217,3 +217,29 @@ def test_each_class_gets_its_share_of_each_part(sizes, seed):
     for part in (split.train, split.dev, split.test):
         found = np.bincount(strata[part], minlength=len(sizes))
         assert found == pytest.approx(np.multiply(sizes, len(part) / len(strata)), abs=3)
+
+
+def test_folds_in_time_are_stretches_of_it_before_the_test_set():
+    times = np.random.default_rng(0).permutation(100).astype(float)
+    split = make_split(100, seed=0, times=times, folds=4)
+    spans = [(times[part].min(), times[part].max()) for part in (*split.folds, split.test)]
+    assert spans == [(0, 19), (20, 39), (40, 59), (60, 79), (80, 99)]
+
+
+@pytest.mark.parametrize(
+    ("shares", "sizes"),
+    [
+        ({"dev_share": 0.1, "test_share": 0.3}, (600, 100, 300)),
+        ({"dev_share": 0.05}, (750, 50, 200)),
+        ({"test_share": 0}, (800, 200, 0)),
+    ],
+)
+def test_dev_and_test_take_the_shares_that_are_given(shares, sizes):
+    split = make_split(1000, seed=0, **shares)
+    assert (len(split.train), len(split.dev), len(split.test)) == sizes
+    assert "too little" not in split.method
+
+
+def test_shares_that_leave_no_training_set_are_refused():
+    with pytest.raises(RungError, match="dev_share or test_share"):
+        make_split(1000, seed=0, dev_share=0.5, test_share=0.5)
