@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data.reading import is_missing, level_key
-from rung.data.table import Column, Table, find_column
+from rung.data.table import Column, Table, find_column, type_flag
 from rung.errors import RungError, listing
 from rung.records import Finding, Label
 from rung.settings import Settings
@@ -17,6 +17,21 @@ from rung.settings import Settings
 _NUMBER_METRICS = ("rmse", "mae", "mape", "r2")
 _NUMBER_LOSSES = ("mse", "mae", "smooth_l1")
 _CLASS_NAMES = ("none", "na", "nil", "unknown", "missing", "undefined", "-", "--", ".", "inf")
+NA = "NA"
+_ANSWERS = (
+    "YES",
+    "NO",
+    "TRUE",
+    "FALSE",
+    "POS",
+    "NEG",
+    "PASS",
+    "FAIL",
+    "LOW",
+    "HIGH",
+    "GOOD",
+    "BAD",
+)
 _SEPARATORS = ";|,"
 _MOST_SCATTERED_CODES = 10
 _MOST_CONSECUTIVE_CODES = 100
@@ -38,9 +53,8 @@ def cells_of(table: Table, name: str) -> Cells:
     column = column_of(table, name)
     if column.type.kind == "labels":
         return Cells(column.values, column.levels)
-    gaps = column.values < 0 if column.values.dtype.kind == "i" else np.isnan(column.values)
     codes, levels = pd.factorize(table.cells[name])
-    gaps = gaps | np.array([_is_gap(one) for one in levels] + [True])[codes]
+    gaps = column.missing | np.array([_is_gap(one) for one in levels] + [True])[codes]
     return Cells(np.where(gaps, -1, codes), tuple(map(_plain, levels.tolist())))
 
 
@@ -74,7 +88,7 @@ def target_kind(table: Table, name: str, settings: Settings) -> str:
     if column.type.kind == "date":
         raise RungError(
             f"The target {name!r} in {table.source} holds dates. Predict a number made from them, "
-            f"or treat each date as a class with --type '{name}=category'."
+            f"or treat each date as a class with {type_flag(name, 'category')}."
         )
     if column.type.kind != "number":
         return "labels" if column.type.kind == "labels" else "category"
@@ -103,6 +117,18 @@ def _look_like_codes(values: np.ndarray, counts: np.ndarray) -> bool:
     )
 
 
+def without_na(counts: dict[Label, int]) -> dict[Label, int]:
+    """Without R's ``NA``, unless the other classes are codes like it, such as ``EU``."""
+    others = {label: count for label, count in counts.items() if label != NA}
+    if len(others) == len(counts) or 2 * sum(map(_is_abbreviation, others)) > len(others):
+        return counts
+    return dict(sorted(zip(_natural(list(others)), others.values(), strict=True)))
+
+
+def _is_abbreviation(label: Label) -> bool:
+    return bool(re.fullmatch("[A-Z]{2,5}", str(label))) and label not in _ANSWERS
+
+
 def count_classes(cells: Cells, rows: np.ndarray) -> dict[Label, int]:
     """The classes among ``rows`` in sorted order, each under its commonest spelling."""
     codes = cells.codes[rows]
@@ -121,6 +147,9 @@ def match_classes(
 ) -> tuple[np.ndarray, list[Finding]]:
     """Each row's class index: NaN for a gap, and ``len(classes)`` for a class not among them."""
     exact = {level_key(one): index for index, one in enumerate(classes)}
+    if NA in cells.levels and NA.lower() not in exact:
+        unlabelled = np.array([level == NA for level in cells.levels] + [True])[cells.codes]
+        cells = Cells(np.where(unlabelled, -1, cells.codes), cells.levels)
     loose = {_without_punctuation(key): index for key, index in exact.items()}
     if len(loose) < len(exact):
         loose = {}
@@ -192,8 +221,10 @@ def match_labels(
 ) -> tuple[np.ndarray, list[Finding]]:
     """``multi_hot`` for a target, with NaN where the cell is a mark such as ``n/a``."""
     listed = multi_hot(cells, labels, separator)
-    listed[np.array([*map(_is_gap, cells.levels), False])[cells.codes]] = np.nan
     known = set(map(level_key, labels))
+    if NA.lower() not in known:
+        cells = Cells(cells.codes, ["n/a" if level == NA else level for level in cells.levels])
+    listed[np.array([*map(_is_gap, cells.levels), False])[cells.codes]] = np.nan
     lists = _lists(cells, labels, separator)
     strange = [[one for one in own if level_key(one) not in known] for own in lists]
     if not (count := np.array([*map(bool, strange), False])[cells.codes].sum()):

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from rung.data import labels
-from rung.data.cache import MEMORY, Store, blocks, put, release, take
+from rung.data.cache import MEMORY, Store, blocks, copied, put, release, take
 from rung.data.reading import level_key
+from rung.data.reading.gathering import Levels
 from rung.data.table import Column, ColumnType, Table
 from rung.errors import listing
 from rung.records import Finding
@@ -18,7 +20,8 @@ from rung.records import Finding
 LARGEST = 1e4  # In scaled units. It keeps a wild cell from overflowing float32 sums.
 _FEW_LEVELS = 32  # Past this, levels seen once share one code.
 _MANY_LEVELS, _COMMON = 100, 50  # Past the first, so do levels with fewer examples than the second.
-_MOST_LABELS = 256
+MAX_LABELS = 256
+_WIDE = 1e5  # the ratio of a column's large and small values past which it also gets a logarithm
 _GAP = ""
 
 
@@ -27,6 +30,7 @@ class Features:
     numbers: np.ndarray  # float32 (rows, numbers), with no NaN
     codes: np.ndarray  # int32 (rows, categories); -1 is a category that training lacked
     categories: Mapping[str, pd.Categorical] | None = None  # as the user wrote them, to be shown
+    texts: Mapping[str, Sequence[Column]] | None = None  # each table's column, likewise
 
     @property
     def width(self) -> int:
@@ -63,6 +67,9 @@ class Field:
     one further code, which training's rare levels have taught. In a large category, those are
     also told apart by numbers, kept in ``rare``. ``spellings`` has each of ``levels`` as the
     training file writes it.
+
+    A column of codes has two fields in a row, a number and a category. A text has a field for
+    each of its scores, which names it in ``of``.
     """
 
     type: ColumnType
@@ -73,6 +80,19 @@ class Field:
     spellings: tuple[str, ...] = ()
     rare: RareLevels | None = None
     separator: str = ""  # between the labels of a list
+    of: str = ""
+
+    @property
+    def source(self) -> str:
+        """The name of the user's column."""
+        return self.of or self.type.name
+
+    def column(self, table: Table) -> Column:
+        """Its column of ``table``, in the reading that it takes."""
+        column = table.columns[self.type.name]
+        if self.codes and column.type.kind == "number":
+            return as_category(column, table.store)
+        return replace(column, type=self.type)
 
     @cached_property
     def known(self) -> frozenset[str]:
@@ -104,8 +124,9 @@ def fit_field(column: Column, rows: np.ndarray) -> Field | None:
     if column.type.kind == "labels":
         separator = labels.label_separator(column.levels)
         counts = labels.count_labels(labels.Cells(column.values, column.levels), rows)
-        levels = tuple(label for label, _ in counts.most_common(_MOST_LABELS))
-    parts = parts_of(Column(column.type, column.values[rows], column.levels), levels, separator)
+        levels = tuple(label for label, _ in counts.most_common(MAX_LABELS))
+    own = Column(column.type, column.values[rows], column.levels)
+    parts = parts_of(own, levels, separator, log=own.type.kind == "number" and _is_wide(own.values))
     scalers = tuple(filter(None, (_fit_scaler(name, values) for name, values in parts)))
     if all(scaler.part == "gap" for scaler in scalers):
         return None
@@ -113,12 +134,40 @@ def fit_field(column: Column, rows: np.ndarray) -> Field | None:
     return Field(column.type, scalers, levels, gaps=gaps, separator=separator)
 
 
-def _fit_category(column: Column, rows: np.ndarray) -> Field | None:
+def fit_presence(column: Column, rows: np.ndarray) -> Field:
+    """For a column with one value, which tells by whether it is there."""
+    if column.type.kind == "category":
+        return cast(Field, _fit_category(column, rows, least=1))
+    values, missing = column.values[rows], column.missing[rows]
+    value = Scaler("value", float(values[~missing][0]), 1.0, binned=False)
+    flag = Scaler("gap", float(missing.mean()), 1.0, binned=False)
+    return Field(column.type, (value, flag), gaps=int(missing.sum()))
+
+
+def as_category(column: Column, store: Store = MEMORY) -> Column:
+    """A column of numbers with each as a level."""
+    levels = Levels.of_numbers(copied(column.values))
+    kind = ColumnType(column.type.name, "category")
+    return Column(kind, store.held(levels.codes), levels.cells.to_pylist())
+
+
+def log_size(values: np.ndarray) -> np.ndarray:
+    """The logarithm of each absolute value, which zero lacks."""
+    return np.log10(np.where(values == 0, np.nan, np.abs(values)))
+
+
+def _is_wide(values: np.ndarray) -> bool:
+    """Whether scaling would clip the large values, or leave float32 no digits for the small."""
+    sizes = np.abs(values[np.nan_to_num(values) != 0])
+    return len(sizes) > 0 and np.divide(*np.quantile(sizes, [0.98, 0.02])) > _WIDE
+
+
+def _fit_category(column: Column, rows: np.ndarray, least: int = 2) -> Field | None:
     seen = np.bincount(column.values[rows] + 1, minlength=len(column.levels) + 1)
     keys = level_keys(column)
     counts = pd.Series(seen, index=keys).groupby(level=0).sum()
     counts = counts[counts > 0]
-    if len(counts.drop(_GAP, errors="ignore")) < 2:
+    if len(counts.drop(_GAP, errors="ignore")) < least:
         return None
     large = len(counts) > _MANY_LEVELS
     kept = counts[counts >= (_COMMON if large else 2 if len(counts) > _FEW_LEVELS else 1)]
@@ -131,7 +180,7 @@ def _fit_category(column: Column, rows: np.ndarray) -> Field | None:
 
 def level_keys(column: Column) -> list[str]:
     """The key of each code, from -1 on."""
-    return [_GAP, *map(level_key, column.levels)]
+    return [_GAP, *(level_key(level, column.type.cased) for level in column.levels)]
 
 
 def _fit_scaler(part: str, values: np.ndarray) -> Scaler | None:
@@ -145,7 +194,7 @@ def _fit_scaler(part: str, values: np.ndarray) -> Scaler | None:
 
 
 def parts_of(
-    column: Column, levels: tuple[str, ...], separator: str
+    column: Column, levels: tuple[str, ...], separator: str, log: bool = False
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The numbers that a column stands for, by name."""
     if column.type.kind == "labels":
@@ -155,6 +204,8 @@ def parts_of(
         return
     yield "value", column.values
     yield "gap", np.isnan(column.values).astype(np.float64)
+    if log:
+        yield "log", log_size(column.values)
     if column.type.kind == "date":
         gap = 0 * column.values
         moments = np.nan_to_num(column.values).astype("datetime64[s]")
@@ -172,7 +223,7 @@ def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
     whole = _blank(fields, rows, store)
     start = 0
     for table in tables:
-        columns = [table.columns[field.type.name] for field in fields]
+        columns = [field.column(table) for field in fields]
         numbers, codes = (array[start:][: table.rows] for array in (whole.numbers, whole.codes))
         start += table.rows
         if store is MEMORY:
@@ -185,7 +236,8 @@ def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
             put(codes[span], part.codes)
             release()
     categories = {f.type.name: _written(f, tables, store) for f in fields if f.codes}
-    return Features(whole.numbers, whole.codes, categories)
+    texts = {f.of: [table.columns[f.of] for table in tables] for f in fields if f.of}
+    return Features(whole.numbers, whole.codes, categories, texts)
 
 
 def _blank(fields: Sequence[Field], rows: int, store: Store) -> Features:
@@ -205,7 +257,8 @@ def _fill(
             for values in _rare_numbers(field, column):
                 next(number_columns)[:] = values
             continue
-        parts = dict(parts_of(column, field.levels, field.separator))
+        log = any(scaler.part == "log" for scaler in field.scalers)
+        parts = dict(parts_of(column, field.levels, field.separator, log))
         for scaler in field.scalers:
             scaled = (parts[scaler.part] - scaler.centre) / scaler.scale
             next(number_columns)[:] = np.nan_to_num(scaled.clip(-LARGEST, LARGEST))
@@ -216,7 +269,7 @@ def _written(field: Field, tables: Sequence[Table], store: Store) -> pd.Categori
     spelled = {_GAP: None} | {
         key: one for key, one in zip(field.levels, field.spellings, strict=True) if key
     }
-    columns = [table.columns[field.type.name] for table in tables]
+    columns = [field.column(table) for table in tables]
     names = [
         [
             spelled.setdefault(*pair)
@@ -259,9 +312,9 @@ def _matched(field: Field, column: Column) -> list[str]:
 def strangers(field: Field, table: Table) -> list[Finding]:
     """A word on the cells of a later file that the model has learned nothing about."""
     release()
-    name, column = field.type.name, table.columns[field.type.name]
+    name, column = field.type.name, field.column(table)
     where = f"Column {name!r} of {table.source}"
-    gaps = column.values < 0 if column.values.dtype.kind == "i" else np.isnan(column.values)
+    gaps = column.missing
     if table.rows and gaps.all() and not field.gaps and field.type.kind != "labels":
         message = f"{where} is empty, as it never was in training."
         return [Finding("input", "warning", name, message)]

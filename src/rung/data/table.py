@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rung.data.cache import MEMORY, Store, copied
-from rung.errors import unknown
+from rung.data.cache import MEMORY, Store, copied, take
+from rung.errors import shell_quote, unknown
 from rung.records import Finding
 from rung.settings import Kind
 
@@ -36,13 +36,21 @@ class Spellings(Sequence[str]):
 
 @dataclass(frozen=True)
 class ColumnType:
-    """How a column's cells are understood. A run stores it, and reads later files by it."""
+    """How a column's cells are understood. A run stores it, and reads later files by it.
+
+    ``missing`` has the numbers that stand for a missing value. In a ``cased`` category, letter
+    case tells levels apart. ``withheld`` says why a column is taken for an id, though its values
+    may recur.
+    """
 
     name: str
     kind: Kind
     decimal: Literal[".", ","] = "."
     day_first: bool | None = None
     unit: str = ""
+    missing: tuple[float, ...] = ()
+    cased: bool = False
+    withheld: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +64,16 @@ class Column:
     type: ColumnType
     values: np.ndarray
     levels: Sequence[str] = ()
+
+    @property
+    def missing(self) -> np.ndarray:
+        """Which rows have no value."""
+        return self.values < 0 if self.values.dtype.kind == "i" else np.isnan(self.values)
+
+    def cells(self, rows: np.ndarray) -> np.ndarray:
+        """The levels of these rows, with empty text for a missing value."""
+        part = Column(self.type, take(self.values, rows), self.levels).part(slice(None))
+        return np.array([*part.levels, ""], object)[part.values]
 
     def part(self, rows: slice) -> "Column":
         """These rows in memory, with just the levels that they have."""
@@ -95,6 +113,11 @@ class Table:
 def data_row(places: np.ndarray | None, row: int) -> str:
     """A row's number as a message gives it."""
     return f"{(row if places is None else places[row]) + 1:,}"
+
+
+def type_flag(name: str, kind: str) -> str:
+    """The flag that gives a column this type, as advice spells it."""
+    return "--type " + shell_quote(f"{name}={kind}", always=True)
 
 
 def _folded(name: str) -> str:

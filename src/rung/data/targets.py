@@ -7,7 +7,7 @@ import numpy as np
 
 from rung.data import labels
 from rung.data.reading import level_key
-from rung.data.table import Table, data_row
+from rung.data.table import Table, data_row, type_flag
 from rung.errors import RungError, listing
 from rung.records import Finding, Head, Label
 from rung.settings import Settings
@@ -65,6 +65,8 @@ def fit_target(
         if kind == "labels"
         else labels.count_classes(cells, rows)
     )
+    if settings.na_values == "auto":
+        counts = labels.without_na(counts)
     _check_classes(name, counts, table.source, settings)
     notes = []
     if rare := [one for one, count in counts.items() if count < _FEW_EXAMPLES]:
@@ -130,7 +132,7 @@ def _check_classes(name: str, counts: dict[Label, int], source: str, settings: S
         raise RungError(
             f"The target {name!r} in {source} has {len(counts):,} classes, such as "
             f"{listing(counts, 3)}; the limit is {settings.max_classes:,}. If they are numbers, "
-            f"pass --type '{name}=number'. If they are texts to write, pass --task translate. "
+            f"pass {type_flag(name, 'number')}. If they are texts to write, pass --task translate. "
             f"Or raise the limit: --set max_classes={len(counts)}"
         )
 

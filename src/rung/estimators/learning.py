@@ -67,6 +67,8 @@ def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
     """Where an output or all of the inputs never vary, the answer is the prior."""
     dense.check_settings(settings)
     scope.refuse_others(settings, "a table", (*scope.COLUMNS, *scope.LARGE))
+    if "na_values" not in settings.given():  # Arrays have NaN, and y must keep all of its rows.
+        settings = settings.changed(na_values=())
     names = tuple(name_columns(list(frame.columns)))
     kept = np.flatnonzero(outputs.weights * outputs.emphasis)
     if not len(kept):
@@ -91,6 +93,8 @@ def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
     kinds: dict[str, Kind] = {name: column.type.kind for name, column in table.columns.items()}
     kinds |= dict.fromkeys(targets, "category" if outputs.classes else "number")
     kinds[weight] = "number"
+    if settings.group and not table_columns.is_typed(settings.group, settings):
+        del kinds[find_column(settings.group, names, "X")]  # A type would make it an input.
     settings = settings.changed(task=TableTask.name, target=targets, weight=weight, type=kinds)
     frame = pd.concat([frame.iloc[rows].reset_index(drop=True), added], axis=1)
     return Learned(names, priors, notes, places, *_search(frame, settings))

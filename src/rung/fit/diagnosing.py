@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
-from rung.diagnosis.clues import Clues
 from rung.diagnosis.data import DataChecks
 from rung.diagnosis.deciding import Decided, decide, decide_threshold
 from rung.diagnosis.gaps import VARIANCE
@@ -19,7 +18,7 @@ from rung.diagnosis.ranking import next_step, ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.requirements import Judged, judge, parse_requirements
 from rung.exhibits import Exhibition
-from rung.fit.advising import clues_of
+from rung.fit.advising import clues_of, split_clues
 from rung.fit.measuring import Fitted, described
 from rung.fit.new_entities import new_entity_findings
 from rung.fit.probing import Prober
@@ -111,7 +110,7 @@ def diagnose(
         human_error=settings.human_error,
         seed=settings.seed,
         cross_validated=bool(prepared.split.folds),
-        clues=Clues(split=settings.split),
+        clues=split_clues(fitted),
     )
     judged = _judged(fitted, answers, measured, decided)
     own = _exhibition(task, fitted, measured["dev"])

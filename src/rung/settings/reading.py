@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from rung.settings.recipe import Count, Frozen, about
+from rung.settings.recipe import Count, Frozen, Names, about
 
 Kind = Literal["number", "category", "date", "text", "id", "labels"]
 
@@ -12,6 +12,11 @@ class Reading(Frozen):
 
     type: dict[str, Kind] = about(
         {}, "COL=KIND: a column's type, one of number, category, date, text, id or labels."
+    )
+    na_values: Literal["auto"] | Names | dict[str, Names] = about(
+        "auto",
+        "The cells that stand for a missing value: a list, or `{COL=[...]}`. `auto` finds codes "
+        "such as -999, and takes a bare `NA` in a target for a missing label.",
     )
     encoding: str | None = about(None, "A text file's encoding, such as cp1252 or gbk.")
     separator: str | None = about(None, "The character between a text table's cells.")

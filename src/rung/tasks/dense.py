@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import pairwise, repeat
+from itertools import chain, pairwise, repeat
 from time import perf_counter
 from typing import Any
 
@@ -28,6 +28,12 @@ from rung.training.board import Board
 
 FOLDS = 5
 MODELS = ("mlp", LINEAR)
+
+FROM_TEXT: tuple[dict[str, Any], ...] = (
+    {"model": LINEAR, "learning_rate": 0.002, "epochs": 4},
+    {"model": LINEAR, "learning_rate": 0.03, "epochs": 12},
+)
+"""Linear nets that start from a text's scores: one stays close to them, and one moves further."""
 
 _TERA = 1e12
 _ENSEMBLE = 8
@@ -80,9 +86,12 @@ def default_work(rows: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Planner:
+    """``extra`` has the settings of further recipes, to be tried after the first."""
+
     data: engine.DenseData
     settings: Settings
     split: Split
+    extra: Sequence[dict[str, Any]] = ()
 
     @property
     def rows(self) -> int:
@@ -159,6 +168,9 @@ class Planner:
             stream: Iterator[Recipe] = repeat(Recipe.model_validate(plain | fixed))
         else:
             stream = candidates(fixed, self.rows, self.settings.seed)
+            if not fixed.keys() & {"model", "hidden"}:
+                extra = (next(candidates(own | fixed, self.rows, 0)) for own in self.extra)
+                stream = chain([next(stream)], extra, stream)
         for recipe in stream:
             if recipe.model != OWN:
                 for name in ("dropout", "l1", "l2"):

@@ -18,9 +18,9 @@ from rung.data.memory import Capacity
 from rung.data.reading.parts import read_parts
 from rung.data.reading.read import Request
 from rung.data.repeats import row_digests
-from rung.data.schema import Features, Field, encode, strangers
+from rung.data.schema import Features, encode, strangers
 from rung.data.splits import Split
-from rung.data.table import ColumnType, Table
+from rung.data.table import Table
 from rung.errors import RungError
 from rung.graphs import Portable
 from rung.jobs import Job, Trained, Workshop
@@ -28,17 +28,17 @@ from rung.metrics import Decision
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
 from rung.nets.summary import summarise, summarise_dense
-from rung.records import FITTED, Layer, Role, Shown
+from rung.records import Layer, Role, Shown
 from rung.run import folder
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
+from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Rows, Sources, State, loop_trainer
 from rung.tasks import (
     dense,
     labelled,
     scope,
     table_columns,
     table_export,
-    table_levels,
+    table_fields,
     table_mixing,
     table_rows,
     table_views,
@@ -47,29 +47,17 @@ from rung.tasks.beliefs import Belief
 from rung.tasks.blend import blended
 from rung.tasks.errands import train_together
 from rung.tasks.labelled import new_examples
-from rung.tasks.table_text import TextScores, scored
+from rung.tasks.table_fields import Schema
+from rung.tasks.table_text import TextScores, start_from_scores
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
 from rung.training.objective import Supervised
 
 _PREDICTION_BATCH = 2048
+_SHAPING = ("target", "type", "drop", "na_values", "group", "time", "seed")
+"""The settings that a stored run's encoding depends on."""
 _MOST_ROWS_FOR_FOLDS = 60_000
 _MOST_ROWS_FOR_FOLDS_IN_THE_LOOP = 2_000
-
-
-@dataclass(frozen=True)
-class Schema:
-    """``others`` are the types of the targets, and of the group, weight and time columns.
-
-    The columns ``texts`` are among the fields by their scores.
-    """
-
-    answers: Targets
-    fields: tuple[Field, ...]
-    others: tuple[ColumnType, ...]
-    header: tuple[str, ...]
-    left_out: tuple[Role, ...]
-    texts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +90,9 @@ class TableTask:
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         dense.check_settings(settings)
-        tables = table_columns.read_parts(sources, settings)  # which may find it to be text
+        prior = TableTask._prior(sources.prior, settings)
+        stored = prior.schema.inputs if prior else ()
+        tables = table_columns.read_parts(sources, settings, stored)  # which may find it to be text
         scope.refuse_others(settings, "a table", (*scope.COLUMNS, *scope.LARGE, "pretrained"))
         given = np.repeat([code for code, _ in sources.parts()], [t.rows for t in tables])
         names = table_columns.target_names(tables[0], settings)
@@ -110,12 +100,9 @@ class TableTask:
         limit = (
             _MOST_ROWS_FOR_FOLDS if dense.on_engine(settings) else _MOST_ROWS_FOR_FOLDS_IN_THE_LOOP
         )
-        inputs = table_columns.input_names(tables[0], settings)
-        # A column with one value is not read from the later files.
-        inputs = [name for name in inputs if name in tables[-1].columns]
         return replace(
             raw,
-            digests=row_digests(tables, inputs),
+            digests=row_digests(tables, table_columns.compared_names(tables, settings)),
             folds=dense.FOLDS if tables[0].rows <= limit else 0,
         )
 
@@ -127,35 +114,35 @@ class TableTask:
         names = table_columns.target_names(main, settings)
         examples = Examples(None, ids)
         answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
-        groups = next(each for each in (raw.groups, raw.digests, ids) if each is not None)
-        scorers = tuple[TextScores, ...]()
-        if texts := table_columns.text_names(main, settings):
-            lessons = table_levels.lessons(
-                train, answers.heads, examples.inputs, groups, settings.seed
-            )
-            scorers, tables = scored(tables, texts, train, *lessons)
-        fields, left_out, notes = table_columns.fit_fields(tables[0], train, settings)
-        fields, features = table_levels.encoded(
-            fields, tables, train, answers.heads, examples.inputs, groups, settings.seed
-        )
+        prior = cls._prior(raw.prior, settings)
+        reusable = raw.prior and raw.prior.agrees(settings, *_SHAPING)
+        stored = (prior.schema, prior.scorers) if prior and reusable else None
+        encoding = table_fields.fit_encoding(raw, train, answers, examples.inputs, settings, stored)
+        schema, features, notes = encoding.schema, encoding.features, encoding.notes
         if belief := _belief(settings):
-            notes += (*belief.notes(fields, names),)
+            notes += (*belief.notes(schema.fields, names),)
         inputs = replace(examples.inputs, values=features)
         examples = replace(examples, inputs=inputs, notes=(*notes, *examples.notes))
-        others = table_columns.other_types(main, settings)
-        schema = Schema(
-            answers, fields, others, tuple(main.header), left_out, tuple(s.name for s in scorers)
-        )
-        background = table_mixing.background(fields, features, train, settings.seed)
+        background = table_mixing.background(schema.fields, features, train, settings.seed)
         sampled = any(table.places is not None for table in tables)
-        return cls(schema, settings, raw.content[1], background, scorers, belief, sampled), examples
+        module, scorers = raw.content[1], encoding.scorers
+        return cls(schema, settings, module, background, scorers, belief, sampled), examples
+
+    @classmethod
+    def _prior(cls, prior: PriorRun | None, settings: Settings) -> Self | None:
+        """The task of a stored run, unless this one handed its table over to another."""
+        if prior is None or "fields" not in prior.state.data:
+            return None
+        return cls.restore(prior.state, settings, None)
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
         background = Features(state.tensors["numbers"].numpy(), state.tensors["codes"].numpy())
         schema = TypeAdapter(Schema).validate_python(state.data)
-        scorers = (TextScores.restored(n, i, state.tensors) for i, n in enumerate(schema.texts))
-        return cls(schema, settings, module, background, tuple(scorers))
+        scorers = [TextScores.restored(n, i, state.tensors) for i, n in enumerate(schema.texts)]
+        texts = {name: scorer.name for scorer in scorers for name in scorer.names}
+        fields = tuple(replace(field, of=texts.get(field.type.name, "")) for field in schema.fields)
+        return cls(replace(schema, fields=fields), settings, module, background, tuple(scorers))
 
     def state(self) -> State:
         tensors = {
@@ -167,14 +154,13 @@ class TableTask:
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"), tensors)
 
     def intake(self) -> Intake:
-        scores = {name for scorer in self.scorers for name in scorer.names}
-        fields = [field for field in self.schema.fields if field.type.name not in scores]
-        texts = (ColumnType(name, "text") for name in self.schema.texts)
-        levels = {field.type.name: field.spellings for field in fields if field.codes}
-        return Intake("row", (*(field.type for field in fields), *texts), levels)
+        fields = self.schema.fields
+        codes = {field.type.name for field in fields if field.type.kind == "number"}
+        levels = {f.type.name: f.spellings for f in fields if f.codes and f.type.name not in codes}
+        return Intake("row", self.schema.inputs, levels)
 
     def roles(self) -> tuple[Role, ...]:
-        return (*map(table_columns.role, self.schema.fields), *self.schema.left_out)
+        return (*table_fields.roles(self.schema.fields), *self.schema.left_out)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         if not labelled:
@@ -202,7 +188,7 @@ class TableTask:
 
     def _encoded(self, table: Table, labelled: bool, keep: Sequence[str]) -> Examples:
         for scorer in self.scorers:
-            table = scorer.replacing(table)
+            table = scorer.added_to(table)
         kept = {name: table.cells[name] for name in keep}
         notes = tuple(note for field in self.schema.fields for note in strangers(field, table))
         features = encode(self.schema.fields, [table])
@@ -215,7 +201,8 @@ class TableTask:
         plain = Workshop(workshop.device, team=workshop.team)
         probe = partial(train_together, self, examples, plain)
         settings = self.belief.for_tables(self.settings) if self.belief else self.settings
-        plan = dense.Planner(self._dense(examples), settings, split).plan(seconds, probe)
+        extra = dense.FROM_TEXT if self.scorers and self.schema.text_model == "linear" else ()
+        plan = dense.Planner(self._dense(examples), settings, split, extra).plan(seconds, probe)
         # With this, a machine with other memory takes the same sample.
         rows = {"max_rows": Capacity.of(self.settings).rows} if self.sampled else {}
         return replace(plan, counts={**plan.counts, **rows})
@@ -234,9 +221,16 @@ class TableTask:
         if job.recipe.model == OWN:
             return self.network(job.recipe)
         network = engine.fresh_network(self._dense(examples), job)
+        if self._starts_from_text(job):
+            fields, heads = self.schema.fields, self.answers.heads
+            return start_from_scores(network, fields, heads, examples.inputs, job.rows)
         if self.belief is None or job.initial is not None:
             return network
         return self.belief.lent(network, self.schema.fields, examples.inputs.values, job.rows)
+
+    def _starts_from_text(self, job: Job) -> bool:
+        scored = bool(self.scorers) and self.schema.text_model == "linear"
+        return scored and not job.recipe.hidden and job.initial is None
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Supervised(network, self.answers.heads, recipe)
@@ -256,8 +250,12 @@ class TableTask:
         self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
     ) -> Iterator[Trained]:
         if dense.on_engine(self.settings):
-            if self.belief:
-                jobs = [replace(job, initial=self.begin(examples, job)) for job in jobs]
+            jobs = [
+                replace(job, initial=self.begin(examples, job))
+                if self.belief or self._starts_from_text(job)
+                else job
+                for job in jobs
+            ]
             return dense.engine_trainer(self._dense(examples), self.settings, workshop, jobs)
         return loop_trainer(self, examples, workshop, jobs)
 
@@ -277,11 +275,13 @@ class TableTask:
 
     def portable(self, model: Ensemble, decision: Decision) -> Portable:
         inputs, answers = table_export.inputs(self.layout), self.answers.decided(decision)
-        outside = table_export.outside(self.schema.fields, self.scorers)
+        outside = table_export.outside(self.schema, self.scorers, self.settings)
         return blended(model, answers, inputs, outside)
 
-    def row_reader(self) -> table_rows.RowReader:
-        return table_rows.RowReader(self.schema.fields, self.scorers)
+    def row_reader(self) -> Callable[[Rows], tuple[Examples, Sequence[tuple[int, str]]]]:
+        reader = table_rows.RowReader(self.schema.fields, self.scorers)
+        cleaner = table_fields.row_cleaner(self.schema, self.settings)
+        return reader if cleaner is None else lambda rows: reader(cleaner(rows))
 
     def resident(self, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
         return table_rows.resident(self.answers, model)
@@ -298,16 +298,14 @@ class TableTask:
         return summarise(network, (torch.zeros(2, self.layout.numbers), codes))
 
     def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        table = table_views.columns(self.schema.fields, examples.inputs.values, rows)
-        if self.scorers:
-            table.attrs[FITTED] = [name for scorer in self.scorers for name in scorer.names]
-        return table
+        return table_views.columns(self.schema.fields, examples.inputs.values, rows)
 
     def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return table_views.vectors(self.schema.fields, examples.inputs.values, rows)
 
     def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
-        return table_views.shown(self.properties(examples, rows))
+        texts = table_views.texts(examples.inputs.values, rows)
+        return table_views.shown(self.properties(examples, rows), texts)
 
     def inspected(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
@@ -317,7 +315,7 @@ class TableTask:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(field.type.name for field in self.schema.fields)
+        return tuple(dict.fromkeys(field.source for field in self.schema.fields))
 
     def mixed(
         self, examples: Examples, rows: np.ndarray, donors: np.ndarray, mask: np.ndarray

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,20 +11,17 @@ import numpy as np
 from rung import progress
 from rung.data.labels import column_of
 from rung.data.memory import Capacity
-from rung.data.reading import read_table
-from rung.data.schema import Field, fit_field
-from rung.data.table import ColumnType, Table, find_column
+from rung.data.reading import level_key, read_table
+from rung.data.reading.gathering import Levels
+from rung.data.reading.identifiers import personal_data
+from rung.data.schema import fit_field
+from rung.data.table import Column, ColumnType, Table, find_column
 from rung.errors import RungError, listing
-from rung.records import Finding, Role
 from rung.settings import Settings
 from rung.task import Handover, Sources
 from rung.tasks.labelled import side_columns
+from rung.tasks.table_evidence import is_marked
 
-_UNUSED = {
-    "id": ("id-column", "is a row number or an id"),
-    "text": ("input", "is free text in which no word recurs"),
-    "constant": ("input", "has one value only"),
-}
 _LEVEL_BYTES, _BYTES_A_LETTER, _CROWD = 400, 15, 300e6
 
 
@@ -43,15 +40,52 @@ def target_names(table: Table, settings: Settings) -> list[str]:
     return list(dict.fromkeys(_resolved(table, settings.target)))
 
 
+def is_typed(name: str, settings: Settings) -> bool:
+    """Whether ``--type`` names the column."""
+    return level_key(name) in map(level_key, settings.type)
+
+
 def candidates(table: Table, settings: Settings) -> list[str]:
-    taken = _resolved(table, [*settings.target, *settings.drop, settings.group, settings.weight])
+    """The columns with no other job. That of ``--group`` is among them if it has a ``--type``."""
+    group = None if settings.group and is_typed(settings.group, settings) else settings.group
+    taken = _resolved(table, [*settings.target, *settings.drop, group, settings.weight])
     return [name for name in table.columns if name not in taken]
+
+
+def personal_inputs(table: Table, settings: Settings) -> tuple[str, ...]:
+    """The inputs that identify people or groups, which ``--type`` has asked for."""
+    group = _resolved(table, [settings.group])
+    return tuple(
+        name
+        for name in input_names(table, settings)
+        if is_typed(name, settings)
+        and (name in group or personal_data(name, Levels.of_column(table.columns[name])))
+    )
+
+
+def as_stored(settings: Settings, types: Iterable[ColumnType]) -> Settings:
+    """The settings by which a run's training file is read again as it was."""
+    kinds = {column.name: column.kind for column in types if not is_typed(column.name, settings)}
+    return settings.changed(type=kinds | settings.type)
 
 
 def input_names(table: Table, settings: Settings) -> list[str]:
     """The columns that may be inputs, whatever the split."""
     columns = (table.columns[name] for name in candidates(table, settings))
     return [column.type.name for column in columns if column.type.kind not in ("id", "constant")]
+
+
+def compared_names(tables: Sequence[Table], settings: Settings) -> list[str]:
+    """The columns in which copies of a row agree."""
+    main, group = tables[0], _resolved(tables[0], [settings.group])
+    names = (name for name in input_names(main, settings) if name not in group)
+    if len(tables) == 1:
+        return list(names)
+    return [name for name in names if _varies(main.columns[name])]
+
+
+def _varies(column: Column) -> bool:
+    return column.type.kind == "text" or bool(fit_field(column, np.arange(len(column.values))))
 
 
 def text_names(table: Table, settings: Settings) -> list[str]:
@@ -84,34 +118,39 @@ def with_targets(table: Table, settings: Settings) -> Table:
     return replace(table, cells=cells, columns=columns)
 
 
-def read_parts(sources: Sources, settings: Settings) -> list[Table]:
-    """The training table, then the user's dev and test tables, typed as it is."""
+def read_parts(
+    sources: Sources, settings: Settings, stored: Sequence[ColumnType] = ()
+) -> list[Table]:
+    """The training table, then the user's dev and test tables, typed as it is.
+
+    ``stored`` has the inputs of a run that has been trained on them.
+    """
     wanted = [*settings.target, *side_columns(settings)]
     needed = {name.strip().casefold() for name in wanted}
     skip = [name for name in settings.drop if name.strip().casefold() not in needed]
     capacity = capacity_for(sources.data, settings)
-    main = read_table(sources.data, settings, cells=wanted, skip=skip, capacity=capacity)
+    reading = as_stored(settings, stored)
+    main = read_table(sources.data, reading, cells=wanted, skip=skip, capacity=capacity)
     if not settings.target:
         raise no_target(main)
     main = with_targets(main, settings)
     targets = target_names(main, settings)
     if clash := set(targets) & set(_resolved(main, [*settings.drop, settings.weight])):
         raise RungError(f"The target {listing(clash)} cannot also be dropped or be the weight.")
-    if not (settings.task or settings.model) and (texts := text_names(main, settings)):
-        every = np.arange(main.rows)
+    if not (settings.task or settings.model or stored) and (texts := text_names(main, settings)):
         rest = (main.columns[name] for name in input_names(main, settings) if name not in texts)
-        if not any(fit_field(column, every) for column in rest):
+        if not any(_varies(column) or is_marked(column.missing) for column in rest):
             raise Handover("text")
     if capacity:
         _warn_of_crowds(main, input_names(main, settings), capacity)
     if len(sources.parts()) == 1:
         return [main]
-    rows = np.arange(main.rows)
-    columns = (main.columns[name] for name in input_names(main, settings))
-    inputs = [
-        column.type for column in columns if column.type.kind == "text" or fit_field(column, rows)
-    ]
-    others = other_types(main, settings)
+    inputs, others = [], [*other_types(main, settings)]
+    for column in (main.columns[name] for name in input_names(main, settings)):
+        if _varies(column):
+            inputs.append(column.type)
+        elif is_marked(column.missing):
+            others.append(column.type)
     return [main] + [
         read_labelled(source, inputs, others, targets, main.header, settings)
         for _, source in sources.parts()[1:]
@@ -142,10 +181,12 @@ def read_labelled(
     header: Sequence[str],
     settings: Settings,
 ) -> Table:
-    """A later file with labels. It may lack the group, weight and time columns."""
+    """A later file with labels. It may lack those of ``others`` that are no targets."""
     stored = {kind.name: kind for kind in (*inputs, *others)}
     required = {kind.name.casefold() for kind in inputs}
     optional = [name for name in side_columns(settings) if name.strip().casefold() not in required]
+    named = set(map(level_key, [*targets, *side_columns(settings)]))
+    optional += [kind.name for kind in others if level_key(kind.name) not in named]
     capacity = capacity_for(source, settings)
     return read_table(
         source,
@@ -156,39 +197,3 @@ def read_labelled(
         header=header,
         capacity=capacity and capacity.held_out(),
     )
-
-
-def fit_fields(
-    table: Table, train: np.ndarray, settings: Settings
-) -> tuple[tuple[Field, ...], tuple[Role, ...], tuple[Finding, ...]]:
-    """The inputs, the columns left out, and a note for each reason to leave one out."""
-    fields: list[Field] = []
-    unused: dict[str, list[str]] = {}
-    for name in candidates(table, settings):
-        kind = table.columns[name].type.kind
-        if kind not in _UNUSED and (field := fit_field(table.columns[name], train)):
-            fields.append(field)
-        else:
-            unused.setdefault(kind if kind in _UNUSED else "constant", []).append(name)
-    notes = tuple(_left_out(reason, names, table) for reason, names in unused.items())
-    if not fields:
-        causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes)
-        raise RungError(f"{table.source} has no column to predict from. {causes}".strip())
-    roles = [Role(name, why, "left out") for why, names in unused.items() for name in names]
-    return tuple(fields), tuple(roles), notes
-
-
-def _left_out(reason: str, names: list[str], table: Table) -> Finding:
-    kind, cause = _UNUSED[reason]
-    message = f"Left out {listing(names, 8)}: {'each' if names[1:] else 'it'} {cause}."
-    digits = all(level.lstrip("-").isdecimal() for level in table.columns[names[0]].levels[:100])
-    other = "number" if reason == "id" and digits else "category"
-    advice = "" if reason == "constant" else f"To use it: --type '{names[0]}={other}'"
-    return Finding(kind, "note", names[0], message, advice)
-
-
-def role(field: Field) -> Role:
-    values = len(field.levels) + (len(field.rare.keys) if field.rare else 0)
-    details = [f"{values:,} values"] if values else []
-    details += [f"{field.gaps:,} gaps"] if field.gaps else []
-    return Role(field.type.name, field.type.kind, ", ".join(details))

@@ -6,9 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rung.data.reading.missing import given_values
 from rung.data.schema import LARGEST, Field
+from rung.errors import listing
 from rung.graphs import BATCH, Input, Outside, Shape
 from rung.nets.dense import Layout
+from rung.settings import Reading
+from rung.tasks.table_fields import Schema
 from rung.tasks.table_text import TextScores
 from rung.tasks.text import exports
 
@@ -30,7 +34,15 @@ _OF_KINDS = {
     "with Monday as 0, and `hour`, with its fraction.",
     "labels": "The part `has X` is 1 where the cell, cut at `separator`, lists X, and otherwise 0.",
 }
-_RARE = "An entry with `by_key` gives the number that is listed under the cell's key, or else 0."
+_LOG = "The part `log` is the logarithm to base 10 of the absolute value, and is unknown for 0."
+_MISSING = (
+    "A cell is a gap if `missing` lists it under its column, as a number or as text in lower case."
+)
+_CASED = "The keys of a column whose entry in `codes` is `cased` are not case-folded."
+_RARE = (
+    "An entry with `by_key` gives the number that is listed under the cell's key, or else 0. These "
+    "numbers come from the count and the mean target of the training rows with that key."
+)
 _CODES = (
     "The input `codes` has a column for each entry of `codes`: the place in `keys`, from 0, of the "
     "key of the cell in `column`. Any other key gets `other`."
@@ -52,17 +64,40 @@ def inputs(layout: Layout) -> tuple[Input, Input]:
     )
 
 
-def outside(fields: Sequence[Field], scorers: Sequence[TextScores]) -> Outside:
+def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> Outside:
+    fields = schema.fields
     numbers = [one for field in fields for one in _numbers(field)]
     codes = [
         {"column": f.type.name, "keys": f.levels, "other": len(f.levels) if f.pooled else -1}
+        | ({"cased": True} if f.type.cased else {})
         for f in fields
         if f.codes
     ]
     kinds = {field.type.kind for field in fields}
     steps = [VALUES, _NUMBERS] * bool(numbers) + [v for k, v in _OF_KINDS.items() if k in kinds]
     steps += [KEYS, _CODES] * bool(codes) + [_RARE] * any(field.rare for field in fields)
-    return _texts(scorers) + Outside(tuple(steps), facts={"numbers": numbers, "codes": codes})
+    if any(field.type.cased for field in fields):
+        steps.append(_CASED)
+    if any(scaler.part == "log" for field in fields for scaler in field.scalers):
+        steps.append(_LOG)
+    own = Outside(tuple(steps), facts={"numbers": numbers, "codes": codes})
+    return _personal(schema.personal) + _missing(schema, reading) + _texts(scorers) + own
+
+
+def _personal(names: Sequence[str]) -> Outside:
+    if not names:
+        return Outside()
+    step = (
+        f"Guard these files as you would the training data. They hold values of {listing(names)}, "
+        "which identify people or groups, and what the model learned of each one's outcome."
+    )
+    return Outside((step,), facts={"personal": list(names)})
+
+
+def _missing(schema: Schema, reading: Reading) -> Outside:
+    listed = {c.name: [*c.missing, *sorted(given_values(reading, c.name))] for c in schema.inputs}
+    listed = {name: values for name, values in listed.items() if values}
+    return Outside((_MISSING,), facts={"missing": listed}) if listed else Outside()
 
 
 def _numbers(field: Field) -> Iterator[dict[str, Any]]:
@@ -85,5 +120,6 @@ def _texts(scorers: Sequence[TextScores]) -> Outside:
         names = {part: f"text-{place}-{part}.npy" for part in arrays}
         entries.append({"column": one.name, "gives": one.names, **names})
         files |= {names[part]: array for part, array in arrays.items()}
+    longest = max((one.ngrams for one in scorers), key=lambda ngrams: ngrams.characters)
     own = Outside((_TEXTS,), facts={"texts": entries}, files=files)
-    return own + exports.of_ngrams(scorers[0].ngrams, "the entry's `hashes`")
+    return own + exports.of_ngrams(longest, "the entry's `hashes`")

@@ -6,7 +6,8 @@ that no row ever sees its own label.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -18,28 +19,59 @@ from rung.records import Head
 from rung.tasks.labelled import Supervision
 from rung.tasks.table_views import spans
 
-_FOLDS, _PRIOR, _WIDEST, _FURTHEST = 10, 5.0, 8, 5.0
+_FOLDS, _PRIOR, _FURTHEST = 10, 5.0, 5.0
+_MIN_MEANS, _MAX_MEANS, _MEAN_CELLS = 8, 32, 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """The labels of the sorted rows ``train``, from which inputs are described."""
+
+    train: np.ndarray
+    heads: Sequence[Head]
+    labels: Supervision
+    groups: np.ndarray
+    seed: int
+
+    @property
+    def outputs(self) -> int:
+        return sum(head.width for head in self.heads)
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        """Each row's fold. Equal ``groups`` fall into one."""
+        codes, distinct = pd.factorize(self.groups[self.train])
+        return np.random.default_rng(self.seed).permutation(len(distinct))[codes] % _FOLDS
+
+    def columns(self, most: int, some: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The targets of ``train[some]`` as standardised columns, with 0 for a missing label.
+
+        More than ``most`` outputs are projected on so many random directions.
+        """
+        rows, width, rng = self.train[some], self.outputs, np.random.default_rng(0)
+        targets, weights = self.labels.targets[rows], self.labels.weights[rows]
+        directions = rng.normal(size=(width, most)) if width > most else np.eye(width)
+        total = np.zeros((len(targets), directions.shape[1]))
+        owned = np.split(directions, np.cumsum([head.width for head in self.heads])[:-1])
+        for own, target, known in zip(owned, targets.T, weights.T > 0, strict=True):
+            if known.any():
+                part = own[target[known].astype(int)] if len(own) > 1 else target[known, None] * own
+                total[known] += part - part.mean(axis=0)
+        return (total / total.std(axis=0).clip(1e-9)).clip(-_FURTHEST, _FURTHEST)
 
 
 def encoded(
-    fields: Sequence[Field],
-    tables: Sequence[Table],
-    train: np.ndarray,
-    heads: Sequence[Head],
-    labels: Supervision,
-    groups: np.ndarray,
-    seed: int,
+    fields: Sequence[Field], tables: Sequence[Table], responses: Responses
 ) -> tuple[tuple[Field, ...], Features]:
-    """The finished fields, and all rows encoded. Equal ``groups`` fall into one fold.
-
-    ``train`` is sorted.
-    """
-    finished, held_out = list(fields), {}
-    if large := [place for place, field in enumerate(fields) if field.rare]:
-        response, folds = lessons(train, heads, labels, groups, seed)
-        for place in large:
-            column = tables[0].columns[fields[place].type.name]
-            finished[place], numbers = _described(fields[place], column, train, response, folds)
+    """The finished fields, and all rows encoded. A field that is finished keeps its width."""
+    finished, held_out, train = list(fields), {}, responses.train
+    affordable = int(np.clip(_MEAN_CELLS // len(train), _MIN_MEANS, _MAX_MEANS))
+    columns = lru_cache(1)(responses.columns)
+    for place, field in enumerate(fields):
+        if field.rare:
+            response = columns(len(field.scalers) - 1 if field.scalers else affordable)
+            column = field.column(tables[0])
+            finished[place], numbers = _described(field, column, train, response, responses.folds)
             held_out[place] = tables[0].store.held(numbers)
             release()
     features = encode(finished, tables)
@@ -51,32 +83,6 @@ def encoded(
             block[train[some] - span.start, own[place]] = copied(numbers[some])
         put(features.numbers[span], block)
     return tuple(finished), features
-
-
-def lessons(
-    train: np.ndarray, heads: Sequence[Head], labels: Supervision, groups: np.ndarray, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The targets of ``train`` as a few columns, and each row's fold."""
-    codes, distinct = pd.factorize(groups[train])
-    folds = np.random.default_rng(seed).permutation(len(distinct))[codes] % _FOLDS
-    return _responses(heads, labels.targets[train], labels.weights[train]), folds
-
-
-def _responses(heads: Sequence[Head], targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The targets as a few standardised columns, with 0 for a missing label.
-
-    Many classes or targets are projected on random directions.
-    """
-    widths = [len(head.classes) if head.kind == "multiclass" else 1 for head in heads]
-    width, rng = sum(widths), np.random.default_rng(0)
-    directions = rng.normal(size=(width, _WIDEST)) if width > _WIDEST else np.eye(width)
-    total = np.zeros((len(targets), directions.shape[1]))
-    owned = np.split(directions, np.cumsum(widths)[:-1])
-    for own, target, known in zip(owned, targets.T, weights.T > 0, strict=True):
-        if known.any():
-            part = own[target[known].astype(int)] if len(own) > 1 else target[known, None] * own
-            total[known] += part - part.mean(axis=0)
-    return (total / total.std(axis=0).clip(1e-9)).clip(-_FURTHEST, _FURTHEST)
 
 
 def _described(

@@ -1,6 +1,7 @@
 """Rows made of other rows' cells, by which a table's columns are weighed and explained."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -8,21 +9,30 @@ from rung.data.cache import release
 from rung.data.schema import Features, Field
 from rung.task import Examples
 from rung.tasks.labelled import Supervision
-from rung.tasks.table_views import spans
+from rung.tasks.table_views import owners, spans
 
-_BACKGROUND_ROWS = 64
+_BACKGROUND_ROWS, _POOL = 64, 32
 
 
 def background(
     fields: Sequence[Field], features: Features, train: np.ndarray, seed: int
 ) -> Features:
-    """Each column is sampled on its own, so that the run stores no whole row of the user's."""
+    """Each column is sampled on its own, so that the run stores no whole row of the user's.
+
+    The sample is at evenly spaced quantiles, which makes explanations steadier.
+    """
     rng = np.random.default_rng(seed)
     numbers, codes = [], []
-    for _, own_numbers, own_codes in spans(fields):
-        rows = rng.choice(train, _BACKGROUND_ROWS, replace=len(train) < _BACKGROUND_ROWS)
-        numbers.append(features.numbers[rows, own_numbers])
-        codes.append(features.codes[rows, own_codes])
+    for _, own in groupby(spans(fields), lambda placed: placed[0].source):
+        placed = list(own)
+        (_, first_numbers, first_codes), (_, last_numbers, last_codes) = placed[0], placed[-1]
+        pool = rng.choice(train, _POOL * _BACKGROUND_ROWS)
+        own_numbers = features.numbers[pool, first_numbers.start : last_numbers.stop]
+        own_codes = features.codes[pool, first_codes.start : last_codes.stop]
+        order = np.lexsort(np.hstack([own_numbers, own_codes]).T[::-1])
+        rows = rng.permutation(order[_POOL // 2 :: _POOL])
+        numbers.append(own_numbers[rows])
+        codes.append(own_codes[rows])
         release()
     return Features(np.hstack(numbers), np.hstack(codes))
 
@@ -34,6 +44,7 @@ def mixed(
     donors: np.ndarray,
     mask: np.ndarray,
 ) -> Features:
+    mask = mask[:, owners(fields)]
     of_numbers = np.repeat(mask, [len(field.scalers) for field in fields], axis=1)
     of_codes = mask[:, [field.codes > 0 for field in fields]]
     (numbers, codes), (other_numbers, other_codes) = features.of(rows), features.of(donors)

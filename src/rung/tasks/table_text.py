@@ -1,27 +1,47 @@
-"""A column of free text among others, turned into a few numbers that the dense net can use.
+"""A column of free text among others, turned into scores that the dense net can use.
 
-The numbers are ridge regressions of the targets on the text's n-grams. As for rare levels, a
-training row gets them from the folds that it is not in, so that no row sees its own label.
+The scores are the outputs of a linear model of the targets on the text's TF-IDF n-grams: a logit
+for each class, or the estimate of a number. As for rare levels, a training row gets them from the
+folds that it is not in, so that no row sees its own label. A linear net starts from those outputs,
+since it could not learn again from a few examples which score belongs to which class.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
+from rung.data.cache import take
+from rung.data.schema import Field, Scaler
 from rung.data.table import Column, ColumnType, Table
-from rung.data.text.ngrams import Ngrams, presence, rarity, weighted
+from rung.data.text.ngrams import Ngrams, characters_help, presence, rarity, weighted
+from rung.errors import shell_quote
+from rung.nets.bins import spread
+from rung.nets.dense import DenseNet
+from rung.records import Finding, Head, information_loss
+from rung.settings import Recipe
+from rung.tasks.labelled import Supervision
+from rung.tasks.table_views import spans
+from rung.training.losses import HeadLoss
 
-FOLDS, MOST_NGRAMS, MOST_ROWS, PENALTY = 5, 100_000, 100_000, 1.0
-_NGRAMS = Ngrams(words=2, characters=0)
+FOLDS, MAX_SCORES, MAX_BINNED = 5, 128, 8
+MAX_NGRAMS, MAX_WEIGHTS, MAX_ROWS, MAX_OUTPUT_CELLS = 100_000, 4_000_000, 100_000, 20_000_000
+_WORDS, _CHARACTERS, _CHARACTERS_FOR_MANY = 2, 6, 4  # the longest n-grams
+_PENALTY = {"multiclass": 0.05, "binary": 0.25, "regression": 2.0}  # times half the squared weights
+_STEPS = 30
+
+Solver = Callable[[sparse.csr_matrix, np.ndarray], np.ndarray]
+"""From the n-grams of some training rows, and their places, to weights ``[n-grams, scores]``."""
 
 
 @dataclass(frozen=True, eq=False)
 class TextScores:
-    """``weights`` is ``[n-grams, scores]``, the mean of the folds' regressions."""
+    """``weights`` is ``[n-grams, scores]``, the mean of the folds' models."""
 
     name: str
     ngrams: Ngrams
@@ -29,42 +49,17 @@ class TextScores:
     weights: np.ndarray
 
     @classmethod
-    def fitted(
-        cls, column: Column, train: np.ndarray, response: np.ndarray, folds: np.ndarray
-    ) -> tuple[Self, np.ndarray] | None:
-        """The scorer and the scores of ``train``, or None if no two texts share a word."""
-        from sklearn.linear_model import Ridge
-
-        texts = list(np.array([*column.levels, ""], object)[column.values[train]])
-        ngrams = _NGRAMS.fitted(texts[:: -(-len(texts) // MOST_ROWS)], MOST_NGRAMS)
-        folds = folds % FOLDS
-        if len(ngrams) == 1 or len(np.unique(folds)) < 2:
-            return None
-        counts = presence(ngrams.encode(texts), len(ngrams))
-        inputs, scores, each = weighted(counts, rarity(counts)), np.zeros(response.shape), []
-        # A new text is scored by n-grams that two others share. So must a training text be.
-        as_new = weighted(counts, rarity(counts) * (counts.getnnz(axis=0) > 2))
-        for fold in np.unique(folds):
-            others = np.flatnonzero(folds != fold)
-            others = others[:: -(-len(others) // MOST_ROWS)]
-            ridge = Ridge(PENALTY, fit_intercept=False, solver="sparse_cg", tol=1e-3)
-            each.append(
-                ridge.fit(inputs[others], response[others]).coef_.reshape(-1, len(ngrams)).T
-            )
-            scores[folds == fold] = as_new[folds == fold] @ each[-1]
-        weights = np.ascontiguousarray(np.mean(each, axis=0), np.float32)
-        return cls(column.type.name, ngrams, rarity(counts), weights), scores
-
-    @classmethod
     def restored(cls, name: str, place: int, tensors: Mapping[str, Tensor]) -> Self:
         hashes, rare, weights = (tensors[key].numpy() for key in _keys(place))
-        return cls(name, replace(_NGRAMS, hashes=hashes), rare, weights)
+        characters = int(tensors.get(f"text.{place}.characters", 0))
+        return cls(name, Ngrams(_WORDS, characters, hashes=hashes), rare, weights)
 
     def tensors(self, place: int) -> dict[str, Tensor]:
         arrays = self.ngrams.hashes, self.rarity, self.weights
-        return dict(zip(_keys(place), map(torch.from_numpy, arrays), strict=True))
+        tensors = dict(zip(_keys(place), map(torch.from_numpy, arrays), strict=True))
+        return tensors | {f"text.{place}.characters": torch.tensor([self.ngrams.characters])}
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         count = self.weights.shape[1]
         return [f"{self.name} (text score{f' {n + 1}' * (count > 1)})" for n in range(count)]
@@ -73,36 +68,210 @@ class TextScores:
         counts = presence(self.ngrams.encode([*column.levels, ""]), len(self.ngrams))
         return np.asarray(weighted(counts, self.rarity) @ self.weights, np.float64)[column.values]
 
-    def replacing(self, table: Table, scores: np.ndarray | None = None) -> Table:
-        """``table`` with the scores in the place of the text."""
+    def added_to(self, table: Table, scores: np.ndarray | None = None) -> Table:
+        """``table`` with a column for each score."""
         scores = self.scores(table.columns[self.name]) if scores is None else scores
         new = {
-            n: Column(ColumnType(n, "number"), v) for n, v in zip(self.names, scores.T, strict=True)
+            name: Column(ColumnType(name, "number"), table.store.held(values))
+            for name, values in zip(self.names, scores.T, strict=True)
         }
-        columns: dict[str, Column] = {}
-        for name, column in table.columns.items():
-            columns |= new if name == self.name else {name: column}
-        return replace(table, columns=columns)
+        return replace(table, columns={**table.columns, **new})
+
+    def fields(self, table: Table, train: np.ndarray) -> list[Field]:
+        """Many scores share one scale, on which together they weigh as much as one column."""
+        columns = [table.columns[name] for name in self.names]
+        rows, few = train[spread(len(train))], len(columns) <= MAX_BINNED
+        scores = np.array([take(column.values, rows) for column in columns])
+        scales = (
+            scores.std(axis=1) if few else np.full(len(columns), scores.var(axis=1).sum() ** 0.5)
+        )
+        return [
+            Field(
+                column.type,
+                (Scaler("value", float(centre), float(scale) or 1.0, few),),
+                of=self.name,
+            )
+            for column, centre, scale in zip(columns, scores.mean(axis=1), scales, strict=True)
+        ]
 
 
 def _keys(place: int) -> list[str]:
     return [f"text.{place}.{part}" for part in ("hashes", "rarity", "weights")]
 
 
-def scored(
-    tables: Sequence[Table],
-    names: Sequence[str],
+def _max_rows(outputs: int) -> int:
+    return min(MAX_ROWS, MAX_OUTPUT_CELLS // outputs)
+
+
+def fit_scores(
+    column: Column,
     train: np.ndarray,
-    response: np.ndarray,
     folds: np.ndarray,
-) -> tuple[tuple[TextScores, ...], list[Table]]:
-    """A scorer for each of the columns ``names`` that can have one, and the tables with them."""
-    scorers, (main, *others) = [], tables
-    for name in names:
-        if fitted := TextScores.fitted(main.columns[name], train, response, folds):
-            scorer, held_out = fitted
-            scores = scorer.scores(main.columns[name])
-            scores[train] = held_out
-            main, others = scorer.replacing(main, scores), [scorer.replacing(t) for t in others]
-            scorers.append(scorer)
-    return tuple(scorers), [main, *others]
+    outputs: int,
+    solve: Solver,
+    stored: TextScores | None = None,
+) -> tuple[TextScores, np.ndarray] | None:
+    """The scorer and the scores of all rows, or None if no two texts share an n-gram.
+
+    A ``stored`` scorer is kept, and only the scores of ``train`` are worked out again.
+    """
+    texts, most = list(column.cells(train)), _max_rows(outputs)
+    if stored is None:
+        characters = _CHARACTERS if outputs <= MAX_BINNED else _CHARACTERS_FOR_MANY
+        blank = Ngrams(_WORDS, characters if characters_help(texts) else 0)
+        room = min(MAX_NGRAMS, MAX_WEIGHTS // min(outputs, MAX_SCORES))
+        ngrams = blank.fitted(texts[:: -(-len(texts) // most)], room)
+    else:
+        ngrams = stored.ngrams
+    folds = folds % FOLDS
+    if len(ngrams) == 1 or len(np.unique(folds)) < 2:
+        return None
+    counts, each = presence(ngrams.encode(texts), len(ngrams)), {}
+    inputs = weighted(counts, rarity(counts))
+    for fold in np.unique(folds):
+        others = np.flatnonzero(folds != fold)
+        others = others[:: -(-len(others) // most)]
+        each[fold] = solve(inputs[others], others)
+    weights = np.ascontiguousarray(sum(each.values()) / len(each), np.float32)
+    scorer = stored or TextScores(column.type.name, ngrams, rarity(counts), weights)
+    # A new text is scored by n-grams that two others share. So must a training text be.
+    as_new = weighted(counts, rarity(counts) * (counts.getnnz(axis=0) > 2))
+    scores = scorer.scores(column)
+    for fold, own in each.items():
+        scores[train[folds == fold]] = as_new[folds == fold] @ own
+    return scorer, scores
+
+
+def _decoder(outputs: int) -> Tensor:
+    """``[scores, outputs]``. Very many outputs share the scores, each along a random direction."""
+    if outputs <= MAX_SCORES:
+        return torch.eye(outputs)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (MAX_SCORES, outputs))
+    return torch.from_numpy(signs / MAX_SCORES**0.5).float()
+
+
+def _constant_outputs(heads: Sequence[Head], targets: np.ndarray, weights: np.ndarray) -> Tensor:
+    """Those of the best constant: the classes' log shares, or 0 for a standardised number."""
+    parts = []
+    for head, target, weight in zip(heads, targets.T, weights.T, strict=True):
+        if head.kind == "regression":
+            parts.append(np.zeros(1))
+            continue
+        logs = np.log(np.bincount(target.astype(int), weight, len(head.classes)) + 1)
+        parts.append(np.diff(logs) if head.kind == "binary" else logs - logs.mean())
+    return torch.from_numpy(np.concatenate(parts)).float()
+
+
+class _SparseProduct(torch.autograd.Function):
+    """SciPy's product of a sparse matrix and a dense one, which is several times torch's speed."""
+
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, inputs: sparse.csr_matrix) -> Tensor:
+        ctx.inputs = inputs
+        return torch.from_numpy(inputs @ weights.detach().numpy())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return torch.from_numpy(ctx.inputs.T @ gradient.numpy()), None
+
+
+def _minimise(
+    start: Tensor,
+    outputs_of: Callable[[Tensor], Tensor],
+    penalty: float,
+    heads: Sequence[Head],
+    labels: Supervision,
+    rows: np.ndarray,
+) -> tuple[Tensor, Tensor]:
+    """By L-BFGS, the parameters whose outputs best fit ``rows`` when they are added to those of
+    the best constant; and those."""
+    targets, weights = labels.targets[rows], labels.weights[rows]
+    constant, loss = _constant_outputs(heads, targets, weights), HeadLoss(heads, Recipe())
+    parameters = start.requires_grad_()
+    optimiser = torch.optim.LBFGS(
+        [parameters], max_iter=_STEPS, history_size=5, line_search_fn="strong_wolfe"
+    )
+
+    def objective() -> Tensor:
+        optimiser.zero_grad()
+        outputs = outputs_of(parameters) + constant
+        total = loss(outputs, torch.from_numpy(targets), torch.from_numpy(weights)) * targets.size
+        total = total + penalty / 2 * parameters.square().sum()
+        total.backward()
+        return total
+
+    optimiser.step(objective)
+    return parameters.detach(), constant
+
+
+def linear_solver(heads: Sequence[Head], labels: Supervision, train: np.ndarray) -> Solver:
+    """Softmax, logistic and ridge regression, as each head needs."""
+    decoder = _decoder(sum(head.width for head in heads))
+    penalty = max(_PENALTY[head.kind] for head in heads)
+
+    def solve(inputs: sparse.csr_matrix, places: np.ndarray) -> np.ndarray:
+        def outputs_of(weights: Tensor) -> Tensor:
+            return _SparseProduct.apply(weights, inputs) @ decoder
+
+        start = torch.zeros(inputs.shape[1], len(decoder))
+        return _minimise(start, outputs_of, penalty, heads, labels, train[places])[0].numpy()
+
+    return solve
+
+
+def ridge_solver(response: np.ndarray) -> Solver:
+    """For stored runs whose scores are ridge regressions of ``response``."""
+    from sklearn.linear_model import Ridge
+
+    def solve(inputs: sparse.csr_matrix, places: np.ndarray) -> np.ndarray:
+        ridge = Ridge(1.0, fit_intercept=False, solver="sparse_cg", tol=1e-3)
+        return ridge.fit(inputs, response[places]).coef_.reshape(-1, inputs.shape[1]).T
+
+    return solve
+
+
+def start_from_scores(
+    network: DenseNet,
+    fields: Sequence[Field],
+    heads: Sequence[Head],
+    labels: Supervision,
+    rows: np.ndarray,
+) -> DenseNet:
+    """Make a net with no hidden layer predict by the texts alone, each with its best weight."""
+    rows, decoder = rows[spread(len(rows))], _decoder(network.outputs)
+    numbers = torch.from_numpy(take(labels.values.numbers, rows))
+    texts: dict[str, list[tuple[int, float]]] = {}
+    for field, own, _ in spans(fields):
+        if field.of:
+            texts.setdefault(field.of, []).append((own.start, field.scalers[0].scale))
+    maps = torch.zeros(len(texts), numbers.shape[1], network.outputs)
+    for own_map, scores in zip(maps, texts.values(), strict=True):
+        places, scales = zip(*scores, strict=True)
+        own_map[list(places)] = torch.tensor(scales)[:, None] * decoder
+    outputs = numbers @ maps  # [texts, rows, outputs]
+    shares, constant = _minimise(
+        torch.ones(len(texts)),
+        lambda own: torch.tensordot(own, outputs, 1),
+        1.0,
+        heads,
+        labels,
+        rows,
+    )
+    with torch.no_grad():
+        network.first.weight.zero_()
+        network.first.weight[: numbers.shape[1]] = torch.tensordot(shares, maps, 1)
+        network.first.bias.copy_(constant)
+    return network
+
+
+def losses(name: str, rows: int, outputs: int) -> list[Finding]:
+    """What the scores of a text in so many training rows leave out."""
+    advice = f"To model the text alone: --task text --set {shell_quote(f'text_column={name}')}"
+    messages = []
+    if outputs > MAX_SCORES:
+        messages.append(f"The text {name!r} gives {MAX_SCORES} scores for {outputs:,} outputs.")
+    if (most := _max_rows(outputs)) < rows * (FOLDS - 1) / FOLDS:
+        messages.append(
+            f"The scores of {name!r} were fitted on at most {most:,} of {rows:,} texts."
+        )
+    return [information_loss(name, message, advice) for message in messages]

@@ -1,6 +1,6 @@
 """A table's encoded rows turned back into something to look at, sort by or compare."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,10 +8,12 @@ import pandas as pd
 from rung.data.cache import release, take
 from rung.data.schema import Features, Field
 from rung.records import Shown
+from rung.tasks.text import views
 
 _WIDEST = 1000
 _LEVELS_AS_COLUMNS = 32
 _SHOWN_COLUMNS = 40
+_TEXT_SCALE = 0.25
 
 
 def spans(fields: Sequence[Field]) -> Iterator[tuple[Field, slice, slice]]:
@@ -23,14 +25,41 @@ def spans(fields: Sequence[Field]) -> Iterator[tuple[Field, slice, slice]]:
         number, code = number + numbers, code + codes
 
 
+def owners(fields: Sequence[Field]) -> np.ndarray:
+    """Each field's place among the user's columns."""
+    return pd.factorize(np.array([field.source for field in fields], object))[0]
+
+
+def texts(features: Features, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The cells of each column of free text."""
+    found = {}
+    for name, parts in (features.texts or {}).items():
+        found[name], start = np.empty(len(rows), object), 0
+        for part in parts:
+            own = (start <= rows) & (rows < start + len(part.values))
+            found[name][own] = part.cells(rows[own] - start)
+            start += len(part.values)
+    return found
+
+
 def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd.DataFrame:
-    """The input columns in their own units, to the precision that float32 has kept."""
+    """The input columns in their own units, to the precision that float32 has kept.
+
+    A text is given by its length, and a code by its number.
+    """
     assert features.categories is not None
     numbers = take(features.numbers, rows)
     table: dict[str, object] = {}
+    lengths = {
+        name: np.array([len(cell) or np.nan for cell in cells], float)
+        for name, cells in texts(features, rows).items()
+    }
     for field, own_numbers, _ in spans(fields):
         release()
-        name = field.type.name
+        if (name := field.source) in lengths:
+            table[f"{name} (length)"] = lengths[name]
+        if field.of or name in table:
+            continue
         if field.codes:
             table[name] = features.categories[name][rows].remove_unused_categories()
             continue
@@ -42,10 +71,20 @@ def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd
             table |= {f"{name} {part}": values for part, values in parts.items()}
             continue
         values = np.where(parts.get("gap", 0) > np.float64(0.5), np.nan, parts["value"])
+        if "log" in parts:  # which has kept the digits of the small values
+            values = _with_digits(values, field, numbers[:, own_numbers])
         table[name] = (
             pd.to_datetime(values.round(), unit="s") if field.type.kind == "date" else values
         )
     return pd.DataFrame(table)
+
+
+def _with_digits(values: np.ndarray, field: Field, scaled: np.ndarray) -> np.ndarray:
+    """``values`` with their sizes taken from the logarithm, which is exactly 0 for a zero."""
+    log, own = field.scalers[-1], scaled[:, -1].astype(np.float64)
+    sizes = 10 ** (own * log.scale + log.centre)
+    step = 10.0 ** (np.floor(np.log10(sizes)) - 4)
+    return np.where(own == 0, values, np.where(values < 0, -1, 1) * np.round(sizes / step) * step)
 
 
 def _unscaled(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
@@ -57,10 +96,16 @@ def _unscaled(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
 
 
 def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np.ndarray:
-    """Softly clipped numbers, and a column for each level or, of many levels, a random code."""
+    """Softly clipped numbers, and a column for each level or, of many levels, a random code.
+
+    A text is there by its n-grams, since training rows get their scores in another way than others.
+    """
     rng = np.random.default_rng(0)
     numbers, every_code = features.of(rows)
+    scored = np.repeat([bool(f.of) for f in fields], [len(f.scalers) for f in fields])
+    numbers = numbers[:, ~scored] if scored.any() else numbers
     parts = [numbers / np.sqrt(1 + (numbers / 3) ** 2)]
+    parts += [_TEXT_SCALE * views.vectors(list(own)) for own in texts(features, rows).values()]
     categories = (field for field in fields if field.codes)
     for field, codes in zip(categories, every_code.T, strict=True):
         count = field.codes
@@ -78,7 +123,11 @@ def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np
     return whole @ rng.standard_normal((whole.shape[1], _WIDEST), np.float32) / _WIDEST**0.5
 
 
-def shown(table: pd.DataFrame) -> list[Shown]:
+def shown(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> list[Shown]:
+    """Each of ``texts`` takes the place of its length."""
+    for name, cells in texts.items():
+        table = table.rename(columns={f"{name} (length)": name})
+        table[name] = [views.shortened(cell) for cell in cells]
     records = table.iloc[:, :_SHOWN_COLUMNS].to_dict("records")
     return [
         Shown("row", {str(name): spelled(cell) for name, cell in row.items()}) for row in records

@@ -299,7 +299,7 @@ def test_real_tables_agree_with_pandas(read):
     paths = sorted(Path(os.environ["RUNG_DATA"], "tables").glob("*.csv*"))
     assert paths
     for path in paths:
-        table = read(path)
+        table = read(path, settings={"na_values": []})
         frame = pd.read_csv(path, sep=";" if path.name.startswith(("bank", "wine")) else ",")
         assert (table.rows, table.header) == (len(frame), tuple(frame))
         for name in set(frame.select_dtypes("number")) - {"instant", "PassengerId"}:

@@ -48,12 +48,13 @@ def spell(cell: object) -> str:
     return str(cell)
 
 
-def level_key(cell: object) -> str:
+def level_key(cell: object, cased: bool = False) -> str:
     """What two spellings of one category share: ``1``, ``1.0`` and ``" 1"``; ``Yes`` and ``YES``.
 
     Leading zeros are kept, so the codes ``007`` and ``7`` differ. A gap has the empty key.
     """
-    key = unicodedata.normalize("NFKC", spell(cell)).casefold()
+    key = unicodedata.normalize("NFKC", spell(cell))
+    key = key if cased else key.casefold()
     return whole[1] if (whole := WHOLE.fullmatch(key)) else key
 
 
@@ -65,6 +66,8 @@ def is_missing(cell: object) -> bool:
 def pack(values: Sequence[object]) -> Cells:
     """Python values as an Arrow array if they have one plain type, and as they are otherwise."""
     types = set(map(type, values)) - {type(None)}
+    if not types:
+        return pa.nulls(len(values), pa.string())
     if types in ({str}, {int}, {float}, {bool}):
         try:
             return pa.array(values)

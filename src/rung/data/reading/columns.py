@@ -10,13 +10,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from rung.data.cache import MEMORY, Store, release
-from rung.data.reading.cells import MISSING, among, as_text, counted
+from rung.data.reading.cells import MISSING, among, counted
 from rung.data.reading.dates import Dates, from_numbers, parse_dates
 from rung.data.reading.gathering import Levels
+from rung.data.reading.missing import as_codes, given_values, without_codes
 from rung.data.reading.numbers import FORM, PERCENT, Form, Mark, Numbers, parse_numbers
 from rung.data.reading.sheet import Sheet
 from rung.data.table import Column, ColumnType, Spellings, data_row
@@ -38,10 +38,8 @@ class Draft:
     def levels(self) -> Levels:
         if isinstance(self.content, Levels):
             return self.content
-        codes, distinct = pd.factorize(self.content.values)
-        cells = pa.array(distinct.astype(np.int64) if self.type.kind == "id" else distinct)
-        codes = self.store.held(codes.astype(np.int32))
-        return Levels(self.store.held_cells(as_text(cells)), codes)
+        levels = Levels.of_numbers(self.content.values)
+        return Levels(self.store.held_cells(levels.cells), self.store.held(levels.codes))
 
     @cached_property
     def dates(self) -> Dates:
@@ -149,7 +147,12 @@ class Typist:
         if draft.stored:
             self._check_unit(draft, unit, values)
             unit = draft.type.unit
-        return Column(replace(draft.type, decimal=mark, unit=unit), values)
+        column = Column(replace(draft.type, decimal=mark, unit=unit), values)
+        given = as_codes(given_values(self.reading, draft.type.name))
+        if codes := draft.type.missing or given:
+            column, notes = without_codes(column, codes, self.source)
+            self.notes += notes
+        return column
 
     def _check_unit(self, draft: Draft, unit: str, values: np.ndarray) -> None:
         """Against the training file's. A bare 45 where that had 45% may be 0.45 or 45."""

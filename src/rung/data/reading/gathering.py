@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from rung.data.cache import Store, put
 from rung.data.reading.cells import Cells, as_numpy, as_text
 from rung.data.reading.numbers import MOST_WORDS, Numbers, parse_numbers
+from rung.data.table import Column
 
 _LOOSE_PIECES, _LOOSE_BYTES = 32, 1 << 16  # of a column's distinct cells, before they are stored
 MOST_HASHED = 1 << 20
@@ -26,6 +27,19 @@ class Levels:
     cells: pa.Array
     codes: np.ndarray
     categorical: bool = False  # The source itself says so.
+
+    @classmethod
+    def of_numbers(cls, values: np.ndarray) -> "Levels":
+        codes, distinct = pd.factorize(values)
+        whole = np.all(distinct % 1 == 0) and np.all(np.abs(distinct) < 2**63)
+        cells = as_text(pa.array(distinct.astype(np.int64) if whole else distinct))
+        return cls(cells, codes.astype(np.int32))
+
+    @classmethod
+    def of_column(cls, column: Column) -> "Levels":
+        if column.values.dtype.kind == "f":
+            return cls.of_numbers(column.values)
+        return cls(pa.array(list(column.levels), pa.string()), column.values)
 
     @property
     def counts(self) -> np.ndarray:

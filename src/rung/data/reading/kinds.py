@@ -51,13 +51,13 @@ def holds_numbers(numbers: Numbers) -> bool:
 
 
 def might_hold_numbers(levels: Levels) -> bool:
-    numbers = parse_numbers(_sample(levels))
+    numbers = parse_numbers(sample_cells(levels))
     return not levels.categorical and 10 * numbers.parsed >= _strays(numbers)
 
 
 def number_kind(name: str, numbers: Numbers) -> Kind:
     """Whole numbers may be dates or keys."""
-    values, words = numbers.values, _words(name)
+    values, words = numbers.values, set(words_of(name))
     present = values[np.isfinite(values)]
     if not present.size or numbers.forms[Form.UNSURE_COMMA] or numbers.units:
         return "number"
@@ -76,7 +76,7 @@ def level_kind(name: str, levels: Levels) -> Kind:
     cells, rows = levels.cells, int(levels.counts.sum())
     if levels.categorical or not rows:
         return "category"
-    sample = _sample(levels)
+    sample = sample_cells(levels)
     dates, gaps = parse_dates(sample).valid.sum(), among(sample, MISSING).sum()
     strays = len(sample) - dates - gaps
     if dates and (strays <= 0.1 * dates or (strays == 1 and dates >= 4)):
@@ -114,7 +114,7 @@ def _are_codes(numbers: Numbers) -> bool:
     return len(f"{others.min():.0f}") == len(f"{others.max():.0f}")
 
 
-def _sample(levels: Levels) -> pa.Array:
+def sample_cells(levels: Levels) -> pa.Array:
     """Filled cells from all over the column."""
     codes = levels.codes[levels.codes >= 0]
     if len(codes) > SAMPLE:
@@ -122,12 +122,13 @@ def _sample(levels: Levels) -> pa.Array:
     return levels.cells.take(codes).cast(pa.string())
 
 
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+def words_of(name: str) -> list[str]:
+    """The words of a column's name, in lower case."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def _is_key(name: str) -> bool:
-    words = _words(name)
+    words = set(words_of(name))
     return name == "#" or bool(words & KEY_WORDS) or bool(words and words <= KEY_NAMES)
 
 
@@ -139,6 +140,6 @@ def _is_row_key(name: str, values: np.ndarray) -> bool:
     if not _is_key(name):
         years = values.min() >= 1500 and values.max() <= 2200
         dense = span == rows or (rows >= 100 and span <= 2 * rows)
-        if rows < FEW_ROWS or years or not dense or _words(name) & MEASURES:
+        if rows < FEW_ROWS or years or not dense or MEASURES.intersection(words_of(name)):
             return False
     return len(np.unique(values)) == rows

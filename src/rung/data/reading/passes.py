@@ -14,6 +14,7 @@ from rung.data.memory import Capacity
 from rung.data.reading import kinds
 from rung.data.reading.body import Body
 from rung.data.reading.gathering import CellGatherer, LevelGatherer, Levels, NumberGatherer, Spool
+from rung.data.reading.missing import blank_cells
 from rung.data.reading.numbers import Numbers
 from rung.data.reading.sheet import Chunk, Extent, Sheet
 from rung.data.reading.sources import FrameSheet
@@ -71,13 +72,16 @@ def _spread(rows: int, count: int) -> np.ndarray:
 class Pass:
     """One reading of the columns at the positions ``wanted``, whose kinds may be known.
 
-    Of the rows ``seen``, it has gathered ``rows``.
+    Of the rows ``seen``, it has gathered ``rows``. ``na_values`` has the cells that are missing
+    values in each column, and ``blanked`` counts them.
     """
 
     body: Body
     wanted: Mapping[int, Kind | None]
     untyped: Sequence[int] = ()
     selection: Selection = field(default_factory=Selection)
+    na_values: Mapping[int, frozenset[str]] = field(default_factory=dict)
+    blanked: int = 0
     rows: int = 0
     seen: int = 0
     typed: dict[int, NumberGatherer | LevelGatherer] = field(default_factory=dict)
@@ -130,9 +134,13 @@ class Pass:
             chunk = {at: chunk[at].take(picks) for at in self.positions}
         self.rows += count
         for position in self.wanted:
+            cells = chunk[position]
+            if missing := self.na_values.get(position):
+                cells, blanked = blank_cells(cells, missing)
+                self.blanked += blanked
             if position not in self.typed:
-                self.typed[position] = self._gatherer(kinds.starts_as_numbers(chunk[position]))
-            (gatherer := self.typed[position]).add(chunk[position])
+                self.typed[position] = self._gatherer(kinds.starts_as_numbers(cells))
+            (gatherer := self.typed[position]).add(cells)
             if isinstance(gatherer, LevelGatherer) and gatherer.size > self.selection.text:
                 raise self._too_much_text(position)
         for position, untyped in self.cells.items():

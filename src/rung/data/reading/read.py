@@ -14,18 +14,19 @@ import pyarrow as pa
 
 from rung.data.cache import MEMORY, Store, cleared_on_failure, release
 from rung.data.memory import Capacity
-from rung.data.reading import kinds
+from rung.data.reading import identifiers, kinds
 from rung.data.reading.body import Body
 from rung.data.reading.cells import counted, level_key
 from rung.data.reading.columns import Draft, Typist
 from rung.data.reading.gathering import Levels
+from rung.data.reading.missing import given_values, replace_codes
 from rung.data.reading.numbers import Form, Numbers
 from rung.data.reading.passes import Pass, Selection
 from rung.data.reading.sheet import UNNAMED, Known, Sheet
 from rung.data.reading.sources import ArraySheet, Source, open_sheet
-from rung.data.table import ColumnType, Table, find_column
+from rung.data.table import ColumnType, Table, find_column, type_flag
 from rung.errors import RungError, listing
-from rung.records import Finding
+from rung.records import Finding, information_loss
 from rung.settings import Kind, Reading
 
 Contents = dict[int, Numbers | Levels]
@@ -81,7 +82,8 @@ class Request:
         sheet = open_sheet(source, reading, known)
         untyped = {name: _position(name, sheet) for name in cells} | _present(optional, sheet)
         if stored is None:
-            return cls(Body(sheet, False), reading, _wanted(sheet, reading, skip), {}, untyped)
+            wanted = _wanted(sheet, reading, skip, set(untyped.values()))
+            return cls(Body(sheet, False), reading, wanted, {}, untyped)
         types = _stored_types(stored, optional, sheet)
         return cls(
             Body(sheet, True), reading, {p: t.kind for p, t in types.items()}, types, untyped
@@ -92,9 +94,9 @@ class Request:
         return self.body.sheet
 
     def gatherer(self, selection: Selection | None = None) -> Pass:
-        return Pass(
-            self.body, self.wanted, sorted(set(self.untyped.values())), selection or Selection()
-        )
+        untyped, names = sorted(set(self.untyped.values())), self.sheet.names
+        na_values = {at: given_values(self.reading, names[at]) for at in self.wanted}
+        return Pass(self.body, self.wanted, untyped, selection or Selection(), na_values)
 
     def stored_drafts(self, contents: Contents, store: Store = MEMORY) -> list[Draft]:
         return [Draft(kind, contents[at], True, store) for at, kind in self.types.items()]
@@ -142,13 +144,20 @@ class Request:
         while drafts:  # Each draft's memory is freed as soon as its column is made.
             column = typist.column(drafts.pop(0))
             columns[column.type.name] = column
+        notes = [*_sampled(gathered), *_blanked(gathered), *self.remarks(), *typist.notes]
+        if not later:
+            notes += _rare_keys(sheet, self.wanted)
+        if not later and self.reading.na_values == "auto":
+            essential = {sheet.names[at] for at in self.untyped.values()}
+            columns, guesses = replace_codes(columns, essential, sheet.source)
+            notes += guesses
         pa.default_memory_pool().release_unused()
         return Table(
             source=sheet.source,
             rows=gathered.rows,
             columns=columns,
             cells=self.cells(gathered, gathered.places),
-            notes=(*_sampled(gathered), *self.remarks(), *typist.notes),
+            notes=tuple(notes),
             header=tuple(name for at, name in enumerate(sheet.names) if at not in empty),
             places=gathered.places,
             store=store,
@@ -167,6 +176,24 @@ def _sampled(gathered: Pass) -> list[Finding]:
     return [Finding("input", "warning", source, message, advice)]
 
 
+def _blanked(gathered: Pass) -> list[Finding]:
+    if not gathered.blanked:
+        return []
+    source, cells = gathered.body.sheet.source, counted(gathered.blanked, "cell")
+    return [Finding("input", "note", source, f"{source}: {cells} in na_values counted as missing.")]
+
+
+def _rare_keys(sheet: Sheet, wanted: Mapping[int, Kind | None]) -> list[Finding]:
+    if not (unread := {at: count for at, count in sheet.rare.items() if at not in wanted}):
+        return []
+    names = [sheet.names[at] for at in unread]
+    message = (
+        f"{sheet.source} is very sparse, so {counted(len(names), 'key')} that at most "
+        f"{counted(max(unread.values()), 'row')} had went unread: {listing(names)}."
+    )
+    return [information_loss(names[0], message, f"To read one: {type_flag(names[0], 'category')}")]
+
+
 def _infer(first: Pass, contents: Contents) -> list[Draft]:
     sheet, given, store = first.body.sheet, first.wanted, first.selection.store
     mistaken: dict[int, Kind | None] = {}
@@ -182,11 +209,11 @@ def _infer(first: Pass, contents: Contents) -> list[Draft]:
                 found, values=store.held(found.values), tags=store.held(found.tags)
             )
     if mistaken:
-        second = Pass(first.body, mistaken, selection=first.selection)
+        second = Pass(first.body, mistaken, selection=first.selection, na_values=first.na_values)
         second.run(first.rows)
         contents |= second.contents()
 
-    drafts = []
+    drafts, annotations = [], identifiers.annotation_columns(sheet.names)
     for position, content in contents.items():
         name, kind = sheet.names[position], given[position]
         if not kind and isinstance(content, Numbers):
@@ -194,15 +221,22 @@ def _infer(first: Pass, contents: Contents) -> list[Draft]:
         elif not kind and isinstance(content, Levels):
             kind = kinds.level_kind(name, content)
         assert kind
-        drafts.append(Draft(ColumnType(name, kind), content, store=store))
+        withheld = ""
+        if not given[position]:
+            if name in annotations and position not in first.untyped:
+                withheld = identifiers.ANNOTATION
+            elif kind != "date" and (what := identifiers.personal_data(name, content)):
+                withheld = f"holds {what}, and a model would store what it learned of each person"
+        column = ColumnType(name, "id" if withheld else kind, withheld=withheld)
+        drafts.append(Draft(column, content, store=store))
         release()
     return drafts
 
 
 def _position(name: str, sheet: Sheet) -> int:
-    alike = [other for other in sheet.names if level_key(other) == level_key(name)]
-    if name not in sheet.names and len(alike) == 1:
-        name = alike[0]
+    if name not in sheet.names:
+        alike = [other for other in sheet.names if level_key(other) == level_key(name)]
+        name = alike[0] if len(alike) == 1 else name
     return sheet.names.index(find_column(name, sheet.names, sheet.source))
 
 
@@ -220,9 +254,14 @@ def _present(names: Sequence[str], sheet: Sheet) -> dict[str, int]:
     return found
 
 
-def _wanted(sheet: Sheet, reading: Reading, skip: Sequence[str]) -> dict[int, Kind | None]:
+def _wanted(
+    sheet: Sheet, reading: Reading, skip: Sequence[str], needed: set[int]
+) -> dict[int, Kind | None]:
+    for name in reading.na_values if isinstance(reading.na_values, dict) else ():
+        _position(name, sheet)
     given = {_position(name, sheet): kind for name, kind in reading.type.items()}
     skipped = {_position(name, sheet) for name in skip}
+    skipped |= sheet.rare.keys() - given.keys() - needed
     return {at: given.get(at) for at in range(len(sheet.names)) if at not in skipped}
 
 

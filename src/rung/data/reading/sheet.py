@@ -67,7 +67,8 @@ class Sheet:
     """``remarks`` says what was skipped or assumed, by cause.
 
     In a ``laid_out`` sheet a person may have put other things than data among the rows. One that
-    is given a ``cache`` is large for memory, and may use it to make its chunks.
+    is given a ``cache`` is large for memory, and may use it to make its chunks. ``rare`` counts the
+    cells of each column that is too sparse to be read unasked.
     """
 
     source: str
@@ -76,6 +77,7 @@ class Sheet:
     separator: str | None = None
     remarks: dict[str, str] = field(default_factory=dict)
     cache: Cache | None = None
+    rare: dict[int, int] = field(default_factory=dict)
 
     def extent(self) -> Extent:
         """Found without parsing the rows."""

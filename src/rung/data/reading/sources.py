@@ -4,7 +4,7 @@ import io
 import json
 import os
 import re
-import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -15,10 +15,11 @@ import pandas as pd
 import pyarrow as pa
 
 from rung.data.reading import row_groups
-from rung.data.reading.cells import Cells, pack, spell
+from rung.data.reading.cells import Cells, pack
 from rung.data.reading.delimited import DelimitedSheet
 from rung.data.reading.layout import HEAD_ROWS, find_layout
 from rung.data.reading.sheet import (
+    CHUNK_CELLS,
     Chunk,
     Extent,
     Known,
@@ -35,9 +36,8 @@ from rung.data.reading.streams import (
     open_bytes,
     open_text,
 )
-from rung.data.table import find_column
-from rung.data.trees import check_unpacked
-from rung.errors import RungError, listing, unknown
+from rung.data.reading.workbooks import read_worksheet
+from rung.errors import RungError, listing
 from rung.settings import Reading
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | np.ndarray | Sequence[Any]
@@ -46,6 +46,9 @@ DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".data", ".dat")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 JSON_LINES = (".jsonl", ".ndjson")
+MAX_DEPTH = 64
+_NESTED = frozenset({list, tuple, dict})
+_CELLS_A_VALUE = 200
 _OBJECTS = re.compile(rb"[^!-~]*\[[^!-~]*\{")  # past a byte-order mark, and UTF-16's zeros
 
 
@@ -150,19 +153,22 @@ class RecordSheet(Sheet):
     """Rows that are mappings. A key that a row lacks is a gap."""
 
     def __init__(self, records: Iterable[Any], source: str, known: Known | None) -> None:
-        keys: dict[Any, Any] = {}
+        keys: Counter[Any] = Counter()
         self.count = 0
         for record in records:
             if not isinstance(record, Mapping):
                 raise RungError(
                     f"Row {self.count:,} of {source} does not map column names to values."
                 )
-            keys.update(record)
+            keys.update(record.keys())
             self.count += 1
+            if not _NESTED.isdisjoint(map(type, record.values())) and _is_too_deep(record):
+                raise _too_deep(f"Data row {self.count:,} of {source}")
         self.records, self.keys = records, list(keys)
         if known and not self.count:
             self.keys = list(known.names)
-        super().__init__(source, name_columns(self.keys))
+        rare = _rare_columns(list(keys.values()), self.count)
+        super().__init__(source, name_columns(self.keys), rare=rare)
 
     def extent(self) -> Extent:
         return Extent(self.count)
@@ -171,6 +177,31 @@ class RecordSheet(Sheet):
         records = iter(self.records)
         while rows := list(islice(records, self.chunk_rows)):
             yield {at: pack([row.get(self.keys[at]) for row in rows]) for at in wanted}
+
+
+def _rare_columns(counts: Sequence[int], rows: int) -> dict[int, int]:
+    """The rarest columns, without which the table's size is in proportion to its filled cells."""
+    room = max(_CELLS_A_VALUE * sum(counts), CHUNK_CELLS) // max(rows, 1)
+    if len(counts) <= room:
+        return {}
+    bar = sorted(counts, reverse=True)[room]
+    return {at: count for at, count in enumerate(counts) if count <= bar}
+
+
+def _is_too_deep(record: Mapping[Any, Any]) -> bool:
+    level: list[Any] = [dict(record)]
+    for _ in range(MAX_DEPTH):
+        inner = (value.values() if type(value) is dict else value for value in level)
+        if not (level := [value for each in inner for value in each if type(value) in _NESTED]):
+            return False
+    return True
+
+
+def _too_deep(place: str) -> RungError:
+    return RungError(
+        f"{place} has lists or objects nested more than {MAX_DEPTH} deep, which is the limit. "
+        "Flatten that value, or remove it."
+    )
 
 
 class JsonRows:
@@ -190,7 +221,9 @@ class JsonRows:
     def _parse(self, text: str, line: int) -> Any:
         try:
             return json.loads(text)
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise _too_deep(f"Line {line:,} of {self.path}") from None
+        except ValueError as error:
             line += getattr(error, "lineno", 1) - 1
             raise RungError(
                 f"Line {line:,} of {self.path} is not JSON: {getattr(error, 'msg', error)}. "
@@ -238,7 +271,7 @@ class ParquetSheet(Sheet):
 
 class WorkbookSheet(Sheet):
     def __init__(self, path: Path, reading: Reading, known: Known | None) -> None:
-        name, rows, others = _worksheet(path, reading)
+        name, rows, others = read_worksheet(_seekable(path, reading), path, reading)
         check_width(len(rows[0]) if rows else 0, str(path), reading)
         layout = find_layout(rows[:HEAD_ROWS], str(path), reading.header, known)
         super().__init__(str(path), layout.names, laid_out=True, remarks=layout.remarks)
@@ -262,39 +295,6 @@ def _from_workbook(cell: object) -> object:
     if isinstance(cell, float) and cell.is_integer():
         return int(cell)
     return None if cell == "" else cell
-
-
-def _worksheet(path: Path, reading: Reading) -> tuple[str, list[list[Any]], list[str]]:
-    """The name and rows of the chosen sheet, or else of the first with a table, and the others."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    file = _seekable(path, reading)
-    try:
-        if zipfile.is_zipfile(file):
-            with zipfile.ZipFile(file) as archive:
-                size = sum(member.file_size for member in archive.infolist())
-            check_unpacked(size, path, reading.max_archive_mb)
-        if isinstance(file, io.BytesIO):
-            file.seek(0)
-        with CalamineWorkbook.from_object(file) as book:
-            shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-            names = [_sheet_name(reading.sheet, book.sheet_names, path)] if reading.sheet else shown
-            sheets = map(book.get_sheet_by_name, names)
-            sheet = next((s for s in sheets if s.height > 1 and s.width > 1), None)
-            sheet = sheet or max(map(book.get_sheet_by_name, names), key=lambda s: s.height)
-            rows = sheet.to_python()
-    except (CalamineError, OSError, zipfile.BadZipFile) as error:
-        raise RungError(f"Cannot read {path} as a workbook: {error}.") from error
-    while rows and not any(map(spell, rows[-1])):
-        rows.pop()
-    return sheet.name, rows, [name for name in shown if name != sheet.name]
-
-
-def _sheet_name(name: str, names: list[str], path: Path) -> str:
-    try:
-        return find_column(name, names, str(path))
-    except RungError:
-        raise unknown(f"sheet in {path} called", name, names) from None
 
 
 def _seekable(path: Path, reading: Reading) -> str | io.BytesIO:

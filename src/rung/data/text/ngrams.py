@@ -15,11 +15,11 @@ import pandas as pd
 from scipy import sparse
 
 from rung.data.text.sequences import Tokenised
-from rung.data.text.tokens import code_points, composed, words_of
+from rung.data.text.tokens import UNSPACED, code_points, composed, words_of
 
 SHORTEST_CHARACTERS = 3
 MULTIPLIER, SHIFT = np.uint64(0x9E3779B97F4A7C15), 29
-_CHUNK_CHARACTERS = 500_000
+_CHUNK_CHARACTERS, _LONG_TEXT = 500_000, 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +85,13 @@ class Ngrams:
             found += _windows(units, [len(line) for line in lines], shortest, self.characters)
         owners, hashes = map(np.concatenate, zip(*found, strict=True))
         return owners, hashes.view(np.int64)
+
+
+def characters_help(texts: Sequence[str]) -> bool:
+    """Runs of characters help short texts. Where characters are words, they add nothing."""
+    sample = "".join(some := texts[:: max(len(texts) // 1_000, 1)])
+    short = len(sample) <= _LONG_TEXT * len(some)
+    return short and len(UNSPACED.findall(sample)) <= len(sample) / 3
 
 
 def presence(bags: Tokenised, size: int) -> sparse.csr_matrix:

@@ -4,11 +4,10 @@ A measurement repeats its values by chance, and an id never does. Among whole nu
 independently, ties are about half as common as pairs that differ by one.
 """
 
-import re
 
 import numpy as np
 
-from rung.data.reading.kinds import KEY_WORDS, MEASURES
+from rung.data.reading.kinds import KEY_WORDS, MEASURES, words_of
 from rung.diagnosis.data.dependence import LEAST_ROWS, Target, sorted_rows, unexplained
 from rung.diagnosis.data.grid import Grid
 from rung.diagnosis.data.parts import Setup
@@ -49,15 +48,11 @@ def _whole(grid: Grid) -> np.ndarray:
     return numbers & (whole.mean(axis=0) >= 0.9) & (whole | np.isnan(values)).all(axis=0)
 
 
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-
-
 def _key_evidence(name: str, values: np.ndarray, ids: np.ndarray, by_time: bool) -> str:
     known = ~np.isnan(values)
     steps = np.diff(np.sort(values[known]))
     ties, rows = int(np.sum(steps == 0)), int(known.sum())
-    words, seen = _words(name), f"{rows - ties:,} different whole numbers in {rows:,} rows"
+    words, seen = set(words_of(name)), f"{rows - ties:,} different whole numbers in {rows:,} rows"
     if words & KEY_WORDS and rows - ties >= max(LEAST_ROWS, rows / 20):
         return f"is named like an id and has {seen}"
     if ties > 0.02 * rows or words & MEASURES or by_time:

@@ -32,6 +32,9 @@ MOST_SUSPECTS = 4
 MOST_HEADS = 32
 _CELLS = 30_000_000
 _MOST_LEAKS = 5
+# Of a partial leak: the share of its rows in one class, their share of that class, that class's
+# share of all rows, and the chance of so many in it.
+_PURE, _LEAST_COVERED, _MOST_USUAL, _BY_CHANCE = 0.99, 0.05, 0.7, 1e-8
 _ROWS_FOR_WEAK_SUSPECTS = 300  # With fewer, a tie to the other columns may not show.
 
 
@@ -71,6 +74,8 @@ def find_leaks(grid: Grid, truth: np.ndarray, setup: Setup) -> list[tuple[Leak, 
             # A class's number plus noise blurs neighbouring classes, but keeps their order.
             numbered = Target.of(Head(head.name, "regression"), target.values)
             leaks = list(_Case.of(grid, known, own, numbered, named, setup).single_columns())
+        if not leaks and head.kind != "regression":
+            leaks = list(case.partial())
         found += leaks
         if len(found) >= _MOST_LEAKS:
             break
@@ -174,6 +179,38 @@ class _Case:
             first = self.only(np.r_[shaped, np.delete(np.arange(len(self.alone)), shaped)])
             if (others := rest.together()) < 0.9:
                 yield first.column_finding(1, others, True, "warning")
+
+    def partial(self) -> Iterator[tuple[Leak, Finding]]:
+        """A column that is filled in only after one outcome, though not after each, as the date on
+        which an account was closed. It explains little of the target, but its rows are certain."""
+        truth, head = self.target.values.astype(int), self.target.head
+        totals, filled = np.bincount(truth), ~np.isnan(self.grid.values)
+        for column in np.flatnonzero(~filled.all(axis=0) & filled.any(axis=0)).tolist():
+            counts = np.bincount(truth[filled[:, column]], minlength=len(totals))
+            label, rows = int(counts.argmax()), int(counts.sum())
+            usual = totals[label] / len(truth)
+            if (
+                label >= len(head.classes)
+                or counts[label] < _PURE * rows
+                or counts[label] < _LEAST_COVERED * totals[label]
+                or usual > _MOST_USUAL
+                or usual ** counts[label] > _BY_CHANCE
+            ):
+                continue
+            name, rest = self.grid.names[column], self.without([column])
+            (source,) = self.setup.sources([name])
+            others = rest.together() if len(rest.alone) else 1.0
+            if others <= STRONG / 2:  # The other columns are nearly as certain of every row.
+                return
+            message = (
+                f"{counts[label]:,} of the {rows:,} rows that have a value in {source!r} have "
+                f"{head.classes[label]!r} in {head.name!r}, against {percent(usual)} of all rows. "
+                "So it is with a column that is filled in after the outcome."
+            )
+            severity: Severity = "problem" if self.grid.kinds[column] == "date" else "warning"
+            leak = Leak(head.name, (name,), "", 1 - float(self.alone[column]), 1 - float(others))
+            yield leak, Finding("leakage", severity, source, message, _advice([source]))
+            return
 
     def shows_in_gaps(self, column: int) -> bool:
         gaps = np.isnan(self.grid.values[:, [column]])

@@ -16,13 +16,13 @@ from rung.data.reading import read_table
 from rung.data.repeats import row_digests
 from rung.data.schema import Features, Field, encode, fit_field
 from rung.data.slots import Slots, fit_slots, spelled
-from rung.data.table import ColumnType, Table, find_column
+from rung.data.table import ColumnType, Table, find_column, type_flag
 from rung.errors import RungError, listing
 from rung.nets.generative.units import Choices
 from rung.records import Finding, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Raw, Sources
-from rung.tasks import labelled, table_views
+from rung.tasks import labelled, table_columns, table_views
 from rung.tasks.generative.labels import labels_of
 
 _UNDRAWN = {"id": "an id", "text": "free text"}
@@ -51,7 +51,10 @@ class Rows:
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         sides = [*settings.target, *labelled.side_columns(settings)]
-        main = read_table(sources.data, settings, cells=sides, optional=sorted(LABEL_COLUMNS))
+        slots = sources.prior.state.data.get("slots", ()) if sources.prior else ()
+        drawn = [ColumnType(one["type"]["name"], one["type"]["kind"]) for one in slots]
+        reading = table_columns.as_stored(settings, drawn)
+        main = read_table(sources.data, reading, cells=sides, optional=sorted(LABEL_COLUMNS))
         label = next(iter((*settings.target, *sorted(LABEL_COLUMNS & main.cells.keys()))), None)
         apart = filter(None, (label, *sides, *settings.drop))
         taken = {find_column(name, main.header, main.source) for name in apart}
@@ -197,7 +200,9 @@ def _later(
 
 def _left_out(role: Role) -> Finding:
     message = f"Left out {role.name!r}: it is {_UNDRAWN.get(role.kind, 'empty')}."
-    advice = f"To draw from its values: --type '{role.name}=category'" * (role.kind in _UNDRAWN)
+    advice = f"To draw from its values: {type_flag(role.name, 'category')}" * (
+        role.kind in _UNDRAWN
+    )
     return Finding(
         "id-column" if role.kind == "id" else "input", "note", role.name, message, advice
     )

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from rung.data.splits import Split
-from rung.data.text.ngrams import Ngrams, presence
+from rung.data.text.ngrams import Ngrams, characters_help, presence
 from rung.data.text.sequences import Tokenised
-from rung.data.text.tokens import UNSPACED
 from rung.nets.text.classifiers import Bag
 from rung.records import Head
 from rung.settings import Recipe, Settings
@@ -23,7 +22,7 @@ BAG = "bag"
 MOST_NGRAMS = 500_000
 MOST_VOTES = 4_000_000
 """N-grams times outputs. With more outputs than that leaves room for, embeddings are narrower."""
-_LONG_TEXT, _MOST_OUTPUTS_FOR_VOTES, _BAG_STEPS = 500, 40, 120
+_MOST_OUTPUTS_FOR_VOTES, _BAG_STEPS = 40, 120
 _STRENGTHS, _TRIALS = (1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0), 3
 _OVERHEAD = 2
 """Counting a network's n-grams and scoring it take about as long as so many epochs."""
@@ -45,15 +44,9 @@ class BagForm:
 
     @classmethod
     def fitted(cls, texts: Sequence[str], outputs: int, settings: Settings) -> tuple[Self, Ngrams]:
-        """Runs of characters help short texts. Where characters are words, they add nothing."""
         scope.refuse(settings, _NOT_FOR_BAGS, "the model bag")
-        sample = "".join(some := texts[:: max(len(texts) // 1_000, 1)])
-        plain = (
-            len(sample) > _LONG_TEXT * len(some) or len(UNSPACED.findall(sample)) > len(sample) / 3
-        )
-        characters = (
-            (0 if plain else 6) if settings.character_ngrams is None else settings.character_ngrams
-        )
+        if (characters := settings.character_ngrams) is None:
+            characters = 6 if characters_help(texts) else 0
         form = cls(settings.word_ngrams, characters, settings.lowercase is not False)
         most = min(MOST_NGRAMS, MOST_VOTES // min(outputs, _MOST_OUTPUTS_FOR_VOTES))
         return form, form.ngrams().fitted(texts, settings.vocabulary or most)

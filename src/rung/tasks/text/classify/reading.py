@@ -86,7 +86,9 @@ def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Lay
         kinds = dict.fromkeys(targets, "category") if framed.name else {}
         settings = settings.changed(target=targets, type=kinds | settings.type, text_column=TEXT)
     wanted = [*settings.target, *side_columns(settings)]
-    table = read_table(main, settings, cells=wanted)
+    stored = sources.prior.state.data["layout"]["place"]["columns"] if sources.prior else ()
+    reading = table_columns.as_stored(settings, [ColumnType(name, "text") for name in stored])
+    table = read_table(main, reading, cells=wanted)
     if not settings.target:
         raise table_columns.no_target(table)
     columns, left_out = _text_columns(table, settings)

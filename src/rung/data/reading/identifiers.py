@@ -1,0 +1,86 @@
+"""Columns that are no inputs unless the user asks: those that identify people, and the records
+that a labelling tool keeps of its own work.
+
+A model learns a number for each value of an input, so a run would hold each person's outcome.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from rung.data.reading import kinds
+from rung.data.reading.cells import as_numpy
+from rung.data.reading.gathering import Levels
+from rung.data.reading.numbers import Numbers
+
+ANNOTATION = "is a labelling tool's record, which new examples will not have"
+_LABEL_STUDIO = frozenset({"annotation_id", "annotator", "lead_time"})
+_LABEL_STUDIO_OPTIONAL = frozenset({"id", "created_at", "updated_at", "agreement"})
+
+_EMAIL = r"(?:[^<>@]{0,60}<)?(?:mailto:)?[^\s<>@]+@[^\s<>@]+\.[^\s<>@,;]{2,}>?"
+_STREET = (
+    "street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|pl|terrace"
+    "|close|crescent|highway|hwy|parkway|pkwy"
+)
+_BY_CELLS = {
+    "email addresses": rf"(?:{_EMAIL}[,;]? ?)+",
+    "phone numbers": r"\+\d{1,3}[ .(-]+\d{1,4}[ .)-]+\d[\d .-]{3,}\d"
+    r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[.-]\d{4}(?: ?x\d+)?|0\d{2,4}[ /]\d{3,4} ?\d{3,4}",
+    "social security numbers": r"\d{3}-\d\d-\d{4}",
+    "network addresses": r"[12]?\d\d(?:\.[12]?\d?\d){3}"
+    r"|(?:[\da-f]{2}[:-]){5}[\da-f]{2}|(?:[\da-f]{1,4}:){2}(?:[\da-f]{0,4}:){1,5}[\da-f]{1,4}",
+    "street addresses": rf"\d{{1,6}}[a-z]?,? (?:\S+ ){{1,4}}(?:{_STREET})\b[^!?]{{0,60}}"
+    r"|(?:\S+ )?\S*(?:stra(?:ß|ss)e|str\.|weg|gasse|straat) \d{1,4}[^!?]{0,60}"
+    r"|\d{1,4},? (?:rue|avenue|boulevard) [^!?]{1,60}",
+}
+_PERSON = (
+    "first|last|full|given|family|middle|maiden|sur|fore|user|customer|client|patient|employee"
+    "|student|member|passenger|contact|person"
+)
+# The words of a column's name, joined by spaces, and what its cells must then look like.
+_BY_NAME = {
+    "phone numbers": (
+        r"(?:.* )?(?:(?:tele|cell|mobile)?phone|tel|mobile|cell|fax|msisdn)(?: ?number| no| nr)?",
+        r"\+?(?:[ .()/-]*\d){7,15}(?: ?x\d+)?",
+    ),
+    "personal numbers": (
+        r"(?:.* )?(?:ssn|iban|passport|social security|national id|nhs|mrn|credit card)"
+        r"(?: number| no| nr)?|(?:.* )?card (?:number|no)",
+        r"[a-z]{0,3}(?:[ a-z-]*\d){6,}[a-z]?",
+    ),
+    "addresses": (r"(?:.* )?(?:address|addr|adresse)(?: line)?", r".*\d.*"),
+    "people's names": (rf"(?:.* )?(?:{_PERSON}) ?name", r".*[^\d.].*"),
+}
+_VERSIONS = re.compile("version|build|release|firmware")  # 10.2.0.1 is no address there
+_MIN_SHARE = 0.3  # of the cells
+_MIN_VALUES = 20  # for a column that is known by its name
+
+
+def annotation_columns(header: Sequence[str]) -> frozenset[str]:
+    """Those that Label Studio adds to an export."""
+    return _LABEL_STUDIO | _LABEL_STUDIO_OPTIONAL if set(header) >= _LABEL_STUDIO else frozenset()
+
+
+def personal_data(name: str, content: Numbers | Levels) -> str | None:
+    """What the column holds, such as "email addresses", if that identifies people."""
+    words = " ".join(kinds.words_of(name))
+    shapes = {
+        what: cells for what, (title, cells) in _BY_NAME.items() if re.fullmatch(title, words)
+    }
+    if isinstance(content, Numbers):
+        if not shapes:
+            return None
+        content = Levels.of_numbers(content.values)
+    if len(content.cells) < _MIN_VALUES:
+        shapes = {}
+    if not len(sample := kinds.sample_cells(content)[:100]):
+        return None
+    coded = pc.any(pc.match_substring_regex(sample, r"@| \d|\d[^\d.]|\d\.\d+\.")).as_py()
+    by_cells = _BY_CELLS if coded and not _VERSIONS.search(words) else {}
+    for what, shape in (*by_cells.items(), *shapes.items()):
+        found = pc.match_substring_regex(sample, f"(?is)^(?:{shape})$")
+        if np.mean(as_numpy(found)) >= _MIN_SHARE:
+            return what
+    return None
