@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import re
 import sys
 
 from rung.cli import (  # noqa: F401 (add commands)
@@ -21,6 +22,16 @@ from rung.cli.console import showing_progress
 from rung.errors import RungError
 from rung.signals import sigterm_as_interrupt
 
+_NO_MEMORY = re.compile(
+    r"out of memory|not enough memory|can(no|')t allocate memory|failed to allocate|bad.alloc"
+    r"|can't start new thread",
+    re.IGNORECASE,
+)
+_LESS_MEMORY = (
+    "For a table, say how much may be used with --set memory=SIZE, or --drop large columns. "
+    "Otherwise give less data, or a smaller batch_size or image_size."
+)
+
 
 def main() -> None:
     # Python would otherwise spend a second at exit looking for garbage among torch's modules.
@@ -31,7 +42,13 @@ def main() -> None:
     except RungError as error:
         print(f"rung: {error}", file=sys.stderr)
         sys.exit(2)
-    except MemoryError:
-        way = "Give less data, or a smaller batch_size or image_size"
-        print(f"rung: Ran out of memory. {way}.", file=sys.stderr)
+    except Exception as error:
+        if not _is_failed_allocation(error):
+            raise
+        print(f"rung: Ran out of memory. {_LESS_MEMORY}", file=sys.stderr)
         sys.exit(2)
+
+
+def _is_failed_allocation(error: Exception) -> bool:
+    """PyTorch, ONNX Runtime, the system and its threads each report one in their own way."""
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))

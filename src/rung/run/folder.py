@@ -2,6 +2,7 @@
 
 import json
 import platform
+import sys
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -22,13 +23,13 @@ from rung import files
 from rung.errors import RungError, listing, shell_quote
 from rung.jobs import Status
 from rung.metrics import Decision
+from rung.nets.hub import storable_state
 from rung.records import Epoch, Summary, as_json
 from rung.run import sheets
 from rung.run.lock import in_use
 from rung.run.tensors import by_part, packed, rebuilt
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Member, Publishing, State, Task
-from rung.training.weights import tensors_of
 
 FORMAT = 1
 MANIFEST, SUMMARY, WEIGHTS = "run.json", "summary.json", "weights.safetensors"
@@ -37,10 +38,14 @@ PREDICTIONS, HISTORY = "predictions.parquet", "history.parquet"
 DIAGNOSIS, MEASURED = "diagnosis.json", "measured.safetensors"
 ERRORS, LABEL_ERRORS = sheets.ERRORS, sheets.LABEL_ERRORS
 TUNING = "tuning.json"
+INITIAL = "initial.safetensors"
+"""Pretrained weights that training changed. Only `diagnose` and `improve` read them."""
 START, SEARCH, ROUNDS = "start.json", "search.json", "rounds.json"
 """In the checkpoint: how ``rung train`` and ``rung tune`` began, and how far ``improve`` is."""
+TASK_STATE = "task.state"
+"""In the checkpoint, from just before its start: the preprocessing and any pretrained weights."""
 SHARED = "task"
-_BEFORE_THEY_WERE_SETTINGS = {"split": "random"}
+BEFORE_THEY_WERE_SETTINGS = {"split": "random", "na_values": []}
 """What a run was made with if it stores neither a value nor a default for the setting."""
 
 Record = TypeVar("Record")
@@ -92,9 +97,11 @@ def write(
     results: Mapping[str, bytes],
 ) -> None:
     state = task.state()
-    networks = {member.name: tensors_of(member.network) for member in model}
+    networks = {member.name: storable_state(member.network) for member in model}
     weights = packed({SHARED: state.tensors, **networks})
     versions = {name: version(name) for name in ("rung", "torch", "numpy", "numba", "pandas")}
+    if "transformers" in sys.modules:
+        versions["transformers"] = version("transformers")
     manifest = Manifest(
         FORMAT,
         task.name,
@@ -114,6 +121,7 @@ def write(
     contents = {
         MANIFEST: as_json(manifest),
         WEIGHTS: weights,
+        **({INITIAL: packed({SHARED: state.initial})} if state.initial else {}),
         SETTINGS: tomli_w.dumps(replay).encode(),
         **(task.files(model) if isinstance(task, Publishing) else {}),
         **results,
@@ -203,7 +211,7 @@ def read(path: str | Path) -> Stored:
         _validated(path / MANIFEST, data, Manifest),
         Settings().model_dump(mode="json"),
     )
-    defaults = _BEFORE_THEY_WERE_SETTINGS | manifest.defaults
+    defaults = BEFORE_THEY_WERE_SETTINGS | manifest.defaults
     former = {key: one for key, one in defaults.items() if today.get(key, one) != one}
     digest = sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
     return Stored(path, replace(manifest, settings=former | manifest.settings), digest)

@@ -11,7 +11,7 @@ from typing import Any
 
 from rung import files
 from rung.errors import RungError
-from rung.run.folder import CHECKPOINT, MANIFEST, begun_by, resume_command
+from rung.run.folder import CHECKPOINT, MANIFEST, TASK_STATE, begun_by, resume_command
 from rung.run.journal import Journal
 from rung.run.lock import in_use, locked
 from rung.signals import sigterm_as_interrupt
@@ -101,7 +101,8 @@ def _check(out: Path, resume: bool, verb: str) -> None:
 
 def _unused(out: Path) -> bool:
     """It is empty, or holds only what a run left that was killed before it could be resumed."""
+    early = {out / CHECKPOINT / TASK_STATE}
     return bool(files.drafts(out / MANIFEST)) or all(
-        one.name == CHECKPOINT and one.is_dir() and not files.visible(one)
+        one.name == CHECKPOINT and one.is_dir() and set(files.visible(one)) <= early
         for one in files.visible(out)
     )

@@ -15,6 +15,7 @@ import numpy as np
 from rung import progress
 from rung.fit.pipeline import place
 from rung.fit.preparing import Prepared, prepare
+from rung.fit.resuming import keep_state, resumed_prior
 from rung.fit.tuning.scoring import DIVERGED, Scorer
 from rung.fit.tuning.searching import LEAST_IN_A_BUDGET
 from rung.jobs import Workshop
@@ -62,11 +63,14 @@ def train_baseline(sources: Sources, given: Settings, scorer: Scorer, journal: J
     settings = (
         validated(earlier.settings) if earlier else given.changed(budget=seconds, folds=folds)
     )
-    prepared = prepare(sources, settings)
+    prior = resumed_prior(journal.run, earlier)
+    prepared = prepare(replace(sources, prior=prior), settings)
     task, examples, split = prepared.task, prepared.examples, prepared.split
     workshop = replace(scorer.workshop, checkpoints=journal.folder)
     plan = task.plan(examples, split, None if earlier else seconds, workshop)
     values = prepared.settings.changed(**plan.counts).given()
+    if earlier is None:
+        keep_state(journal.run, task)
     journal.start(Start(place(sources.data), prepared.fingerprint, values))
     progress.say("Training as rung train does, with half of the budget. The search must beat that.")
     trainer = partial(journal.train, task, prepared.trainer(workshop))

@@ -28,6 +28,7 @@ from rung.settings import Settings
 from rung.settings.parsing import validated
 from rung.task import Sources
 from rung.training.devices import resolve_device
+from rung.training.hardware import with_compute
 
 STUDY, LOG = f"study{SUFFIX}", "trials.jsonl"
 
@@ -102,9 +103,12 @@ def _started(
     path: Path, sources: Sources, settings: Settings, request: Request, earlier: _Start | None
 ) -> tuple[_Start, Address]:
     """What this call leaves out is as it was. A search that has ended stays so, unless changed."""
-    if earlier:  # One that names no split began when every split was random.
-        earlier = replace(earlier, settings={"split": "random"} | earlier.settings)
-    start = earlier or _Start(None, {"split": "auto"}, {}, None, False, places.stem(sources.data))
+    former, defaults = folder.BEFORE_THEY_WERE_SETTINGS, Settings().model_dump(mode="json")
+    if earlier:
+        unnamed = {key: value for key, value in former.items() if key in defaults}
+        earlier = replace(earlier, settings=unnamed | earlier.settings)
+    named = {key: defaults[key] for key in former if key in defaults}  # to tell it from those
+    start = earlier or _Start(None, named, {}, None, False, places.stem(sources.data))
     if start.secret and request.storage is None:
         raise RungError(f"The run keeps no password for {start.storage}. Give --storage again.")
     storage = request.storage or start.storage
@@ -113,6 +117,8 @@ def _started(
         raise RungError("--study names a study among those of --storage. Give that too.")
     data_places = {"dev": place(sources.dev), "test": place(sources.test)}
     values = start.settings | settings.given() | {k: v for k, v in data_places.items() if v}
+    if not earlier:
+        values = with_compute(validated(values)).given()
     now = replace(
         start,
         data=place(sources.data) or start.data,

@@ -26,7 +26,8 @@ LEAST_IN_A_BUDGET = 10  # trainings at full length
 _DIAGNOSIS_SECONDS = 3.0
 _LABEL = "Tuning"
 _OWN_TO_A_WORKER = {"trials", "budget", "device", "tensorboard", "examples", "human_error", "refit"}
-_OWN_TO_A_WORKER |= {"dev", "test", "split"}  # What they come to is in the fingerprint.
+_OWN_TO_A_WORKER |= {"dev", "test", "split", "na_values"}  # The fingerprint has what they come to.
+_OWN_TO_A_WORKER |= {"compute"}  # It sizes the design, which all take from the first worker.
 
 
 def designed(

@@ -143,6 +143,8 @@ def _ladder(summary: Summary) -> Tracks | None:
     hint = "An error is the distance from a perfect score. Every range is a 95% interval."
     if summary.refitted:
         hint += " The model was refitted on train and dev, so only the test rung is its own."
+    if summary.final:
+        hint += " These are the errors of a backtest: the shipped model then trained on all rows."
     return Tracks(f"The ladder: error by {clipped(summary.metric)}", tracks, strip.axis(), hint)
 
 
