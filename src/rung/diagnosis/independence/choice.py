@@ -17,7 +17,9 @@ from rung.errors import listing
 MIN_ROWS = 100
 _MAX_IDS, _MAX_HIDDEN, _MAX_TIMES = 2, 2, 2
 _MAX_CLASSES_IN_BLOCKS = 4  # With more, a block would take much of a class with it.
-_TIME_SHARE = 0.6  # A split in time is preferred if it shows this much of what groups show.
+_TIME_SHARE, _ORDER_SHARE = 0.6, 1.5
+"""A time wins over groups if it shows this share of their gap. The mere order of the rows must show
+more than they do, since it also holds out whole blocks."""
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,19 @@ def _choices(sample: Sample, test: FoldTest) -> Iterator[Choice]:
     lines = timelines(sample, ids)[:_MAX_TIMES]
     if panel := _panel(sample, test, ids, lines):
         yield panel
-    entities = [one for one in ids if one.is_entity()]
+    hidden = hidden_entities(sample)
+    entities = [one for one in ids if one.is_entity() and not any(map(one.only_describes, hidden))]
     crossed = _crossed(sample, entities)
     by_time = _first_clear(_by_time(line, test.forward(line.codes), crossed) for line in lines)
     tried = () if crossed else entities[:_MAX_IDS]
     by_id = _first_clear(_by_id(one, test.grouped(one.codes, by_id=True)) for one in tried)
     if by_id or by_time:
-        yield from _in_order(by_time, by_id)
+        yield from _in_order(by_time, by_id, _TIME_SHARE)
     elif crossed:
         reason = f"{listing(crossed)} are crossed ids, which stay on both sides."
         yield Choice(reason=reason, entities=crossed)
     else:
-        yield from _without_columns(sample, test, ids, dated=bool(lines))
+        yield from _without_columns(sample, test, ids, hidden, dated=bool(lines))
 
 
 def _panel(
@@ -99,12 +102,17 @@ def _crossed(sample: Sample, entities: Sequence[Grouping]) -> tuple[str, ...]:
 
 
 def _without_columns(
-    sample: Sample, test: FoldTest, ids: Sequence[Grouping], *, dated: bool
+    sample: Sample,
+    test: FoldTest,
+    ids: Sequence[Grouping],
+    hidden: Sequence[Grouping],
+    *,
+    dated: bool,
 ) -> Iterator[Choice]:
     """No id or date explains the rows. What only repeats an ordinary category is no entity."""
     hidden = [
         one
-        for one in hidden_entities(sample)
+        for one in hidden
         if not any(len(one.sizes) <= len(own.sizes) and one.fixes(own.columns[0]) for own in ids)
     ]
     by_hidden = _first_clear(
@@ -119,12 +127,12 @@ def _without_columns(
         ratio = test.grouped(even_blocks(len(sample)))
         reason = f"Neighbouring rows are alike. {_evidence(ratio, 'new blocks of rows')}"
         by_hidden = Choice("blocks", reason, ratio=ratio.value) if ratio.is_large else None
-    yield from _in_order(by_order, by_hidden)
+    yield from _in_order(by_order, by_hidden, _ORDER_SHARE)
 
 
-def _in_order(by_time: Choice | None, by_group: Choice | None) -> list[Choice]:
+def _in_order(by_time: Choice | None, by_group: Choice | None, share: float) -> list[Choice]:
     choices = [one for one in (by_time, by_group) if one]
-    if by_time and by_group and by_time.ratio - 1 < _TIME_SHARE * (by_group.ratio - 1):
+    if by_time and by_group and by_time.ratio - 1 < share * (by_group.ratio - 1):
         choices.reverse()
     return choices
 

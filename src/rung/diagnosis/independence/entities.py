@@ -8,6 +8,7 @@ import numpy as np
 
 from rung.data import column_names
 from rung.data.grouping import classes_span_groups, entity_codes, joint_codes, run_codes
+from rung.data.reading.kinds import MEASURES
 from rung.diagnosis.independence.columns import Sample, SampledColumn
 from rung.diagnosis.independence.folds import between_share, group_means
 
@@ -85,6 +86,13 @@ class Grouping:
         outputs = self.sample.outputs
         return self.matters(outputs - group_means(other.codes, outputs)[other.codes])
 
+    def only_describes(self, hidden: "Grouping") -> bool:
+        """Whether its column is one of several that finer entities have, as people have an age."""
+        (column,) = self.columns
+        if column_names.names_id(column.words) or not hidden.is_identifiable:
+            return False
+        return len(hidden.sizes) >= 1.5 * len(self.sizes) and hidden.fixes(column)
+
     def is_entity(self) -> bool:
         """Whether new data would bring new values of its column, unlike an ordinary category's.
 
@@ -117,6 +125,8 @@ def _likelihood(ids: Grouping) -> tuple[bool, bool, int]:
 
 def _may_be_code(column: SampledColumn) -> bool:
     if column.words & column_names.TIME and not column_names.names_id(column.words):
+        return False
+    if column.words and column.words <= MEASURES:
         return False
     coded = column.is_integer or column.kind in ("category", "id", "text")
     return coded and len(column.counts) >= MIN_NAMED_ENTITIES

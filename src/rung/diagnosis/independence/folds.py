@@ -17,7 +17,7 @@ CLEAR_RATIO, CLEAR_Z = 1.08, 3.0
 LARGE_RATIO, LARGE_Z = 1.25, 4.0
 _MAX_ROWS, _MAX_INPUTS, _FOLDS, _TREES = 4_500, 30, 3, 8
 _FORWARD = ((0.55, 0.7), (0.7, 0.85), (0.85, 1.0))
-_TIME_BLOCKS = 30
+_TIME_BLOCKS, _MOVES_WITH_TIME = 30, 0.9
 _SHRINKAGES = (0.2, 1.0, 4.0, 16.0, np.inf)
 _NEGLIGIBLE = 0.005  # Of the target's variance. Two nearly perfect scores do not differ.
 
@@ -84,18 +84,23 @@ class FoldTest:
         if len(rows) > _MAX_ROWS:
             rows = np.sort(np.random.default_rng(0).choice(rows, _MAX_ROWS, replace=False))
         places = pd.Series(times[rows]).rank(pct=True).to_numpy()
-        residuals = np.full((len(rows), self.sample.outputs.shape[1]), np.nan)
-        for start, end in _FORWARD:
-            past, future = places <= start, (places > start) & (places <= end)
-            if past.any() and future.any():
-                residuals[future] = self._residuals(rows[past], rows[future])
-        later = ~np.isnan(residuals[:, 0])
-        if not later.any():
+        later = places > _FORWARD[0][0]
+        if later.all() or not later.any():
             return Ratio()
+        # Trees answer beyond their range of time from its last few rows, which is noisy even
+        # where nothing drifts. So they are also tried without the inputs that move with time.
+        moving = np.abs(_correlations(self.inputs[rows], places)) >= _MOVES_WITH_TIME
+        tries = [self.inputs, np.where(moving, 0, self.inputs)] if moving.any() else [self.inputs]
+        losses = min((self._forward_losses(inputs, rows, places) for inputs in tries), key=np.sum)
         order = np.argsort(np.argsort(places[later], kind="stable"))
         blocks = order * _TIME_BLOCKS // len(order)
-        losses = _squares(self._regularised(rows[later], residuals[later]))
         return _ratio(losses, _squares(self._on_random_folds(rows)[0])[later], blocks)
+
+    def _forward_losses(
+        self, inputs: np.ndarray, rows: np.ndarray, places: np.ndarray
+    ) -> np.ndarray:
+        folds = [(places <= start, (places > start) & (places <= end)) for start, end in _FORWARD]
+        return _squares(self._residuals(inputs, rows, folds))[places > _FORWARD[0][0]]
 
     def _relevance(self, column: SampledColumn) -> float:
         bins = column.codes * min(len(column.counts), 16) // len(column.counts)
@@ -119,28 +124,41 @@ class FoldTest:
         return self._random[key]
 
     def _out_of_fold(self, rows: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        residuals = np.empty((len(rows), self.sample.outputs.shape[1]))
-        for fold in range(_FOLDS):
-            residuals[folds == fold] = self._residuals(rows[folds != fold], rows[folds == fold])
-        return self._regularised(rows, residuals)
+        masks = [(folds != fold, folds == fold) for fold in range(_FOLDS)]
+        return self._residuals(self.inputs, rows, masks)
 
-    def _regularised(self, rows: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """The residuals once the predictions are shrunk as far as helps, as tuning would do."""
-        outputs = self.sample.outputs[rows]
-        predictions = outputs - residuals
-        slope = np.sum(outputs * predictions) / max(np.sum(predictions**2), 1e-12)
-        return outputs - np.clip(slope, 0, 1) * predictions
+    def _residuals(
+        self, inputs: np.ndarray, rows: np.ndarray, folds: Sequence[tuple[np.ndarray, np.ndarray]]
+    ) -> np.ndarray:
+        """Of ``rows``, given each fold's masks of training and held-out rows.
 
-    def _residuals(self, train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-        from sklearn.tree import ExtraTreeRegressor
+        The predictions are shrunk towards the training mean as far as helps, as tuning would do.
+        """
+        inputs, outputs = inputs[rows], self.sample.outputs[rows]
+        actual, predicted = np.zeros((2, *outputs.shape))
+        for train, held_out in folds:
+            if held_out.any():
+                centred = outputs - outputs[train].mean(axis=0)
+                actual[held_out] = centred[held_out]
+                predicted[held_out] = _predict(inputs[train], centred[train], inputs[held_out])
+        slope = np.sum(actual * predicted) / max(np.sum(predicted**2), 1e-12)
+        return actual - np.clip(slope, 0, 1) * predicted
 
-        inputs, outputs, asked = self.inputs[train], self.sample.outputs, self.inputs[held_out]
-        total = np.zeros((len(held_out), outputs.shape[1]))
-        for seed in range(_TREES):
-            tree = ExtraTreeRegressor(min_samples_split=5, max_features=0.7, random_state=seed)
-            tree.fit(inputs, outputs[train], check_input=False)
-            total += tree.predict(asked, check_input=False).reshape(total.shape)
-        return outputs[held_out] - total / _TREES
+
+def _predict(inputs: np.ndarray, outputs: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    from sklearn.tree import ExtraTreeRegressor
+
+    total = np.zeros((len(asked), outputs.shape[1]))
+    for seed in range(_TREES):
+        tree = ExtraTreeRegressor(min_samples_split=5, max_features=0.7, random_state=seed)
+        tree.fit(inputs, outputs, check_input=False)
+        total += tree.predict(asked, check_input=False).reshape(total.shape)
+    return total / _TREES
+
+
+def _correlations(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    columns, values = columns - columns.mean(axis=0), values - values.mean()
+    return values @ columns / (np.linalg.norm(columns, axis=0) * np.linalg.norm(values)).clip(1e-9)
 
 
 def group_means(codes: np.ndarray, outputs: np.ndarray) -> np.ndarray:

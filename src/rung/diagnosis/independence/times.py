@@ -88,12 +88,19 @@ def row_order(sample: Sample) -> Timeline | None:
         for one in sample.columns
         if one.kind not in ("id", "date", "text")
         and not one.words & column_names.TIME
-        and not column_names.names_id(one.words)
-        and not (_counts_periods(one) and not one.words & (MEASURES | column_names.NOT_TIME))
+        and not _is_counter(one)
     )
     if is_sorted_by_target(sample) or any(one.is_sorted for one in sorters):
         return None
     return Timeline(sample)
+
+
+def _is_counter(column: SampledColumn) -> bool:
+    """A running number, such as that of an order or of a period."""
+    if column_names.names_id(column.words):
+        return len(column.counts) >= len(column.values) / 20
+    others = MEASURES | column_names.NOT_TIME | column_names.ORDINARY
+    return _counts_periods(column) and not column.words & others
 
 
 def is_sorted_by_target(sample: Sample) -> bool:
