@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -60,7 +61,10 @@ def _choices(sample: Sample, test: FoldTest) -> Iterator[Choice]:
     if panel := _panel(sample, test, ids, lines):
         yield panel
     hidden = hidden_entities(sample)
-    entities = [one for one in ids if one.is_entity() and not any(map(one.only_describes, hidden))]
+    entities = [one for one in ids if one.is_entity()]
+    described = [own for own in hidden if any(one.only_describes(own) for one in entities)]
+    if _by_first_hidden(test, described):
+        entities = [one for one in entities if not any(map(one.only_describes, described))]
     crossed = _crossed(sample, entities)
     by_time = _first_clear(_by_time(line, test.forward(line.codes), crossed) for line in lines)
     tried = () if crossed else entities[:_MAX_IDS]
@@ -115,10 +119,7 @@ def _without_columns(
         for one in hidden
         if not any(len(one.sizes) <= len(own.sizes) and one.fixes(own.columns[0]) for own in ids)
     ]
-    by_hidden = _first_clear(
-        _by_hidden(one, test.grouped(one.codes, by_id=one.is_identifiable))
-        for one in hidden[:_MAX_HIDDEN]
-    )
+    by_hidden = _by_first_hidden(test, hidden)
     by_order = None
     if not dated and (order := row_order(sample)):
         by_order = _by_time(order, test.forward(order.codes), ())
@@ -152,6 +153,11 @@ def _by_id(ids: Grouping, ratio: Ratio) -> Choice | None:
     (name,) = ids.names
     reason = f"Rows with the same {name!r} are alike. {_evidence(ratio, 'new ones')}"
     return Choice("group", reason, group=name, ratio=ratio.value) if ratio.is_clear else None
+
+
+def _by_first_hidden(test: FoldTest, hidden: Sequence[Grouping]) -> Choice | None:
+    ratios = ((one, test.grouped(one.codes, by_id=one.is_identifiable)) for one in hidden)
+    return _first_clear(_by_hidden(*pair) for pair in islice(ratios, _MAX_HIDDEN))
 
 
 def _by_hidden(groups: Grouping, ratio: Ratio) -> Choice | None:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from rung.diagnosis.independence.columns import Sample, SampledColumn
 
-CLEAR_RATIO, CLEAR_Z = 1.08, 3.0
+CLEAR_RATIO, CLEAR_Z = 1.1, 3.0
 LARGE_RATIO, LARGE_Z = 1.25, 4.0
 _MAX_ROWS, _MAX_INPUTS, _FOLDS, _TREES = 4_500, 30, 3, 8
 _FORWARD = ((0.55, 0.7), (0.7, 0.85), (0.85, 1.0))
