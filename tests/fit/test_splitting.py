@@ -149,3 +149,13 @@ def test_probes_train_on_the_rows_that_the_model_drew(settings, monkeypatch):
     drawn = prepared.split.train.repeat(prepared.copies[prepared.split.train])
     assert not np.array_equal(drawn, prepared.split.train)
     assert [job.rows.tolist() for job in jobs] == [drawn.tolist()]
+
+
+@pytest.mark.parametrize("settings", [{}, {"group": "customer"}])
+def test_rows_that_are_alike_by_chance_do_not_link_the_groups(settings):
+    rng, who = np.random.default_rng(0), np.repeat(np.arange(100), 20)
+    count, price = rng.integers(40, size=2000), rng.integers(300, size=2000) / 10
+    frame = pd.DataFrame({"customer": who, "count": count, "price": price, "back": who % 3 == 0})
+    prepared = prepare(Sources(frame), Settings(target=["back"], **settings))
+    assert len(prepared.split.folds) == 5 and len(np.unique(prepared.examples.groups)) == 100
+    assert bool(len(prepared.split.train_dev)) == (not settings)

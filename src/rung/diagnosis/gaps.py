@@ -173,6 +173,8 @@ class Reading:
         if gap.name == MISMATCH:
             most = f", most in {listing(self.clues.shifted[:3])}" if self.clues.shifted else ""
             return f"the dev examples differ from the training examples{most}."
+        if gap.name == DRIFT and gap.lower == "test":
+            return "the data drifts, and the error grows as the model ages."
         if gap.name == DRIFT:
             return "the data drifts, so a random split would have flattered the model."
         if gap.name == NEW_GROUPS:

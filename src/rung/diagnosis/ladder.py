@@ -28,8 +28,13 @@ GAPS = {
     ("train-dev", "dev"): MISMATCH,
     ("dev", "test"): OVERFIT,
 }
-_HELD_OUT_GAPS = {"time": DRIFT, "group": NEW_GROUPS, "blocks": NEW_GROUPS}
-"""From train-dev to dev, by the setting ``split``, where dev is cut from the training data."""
+_GAPS_OF_A_SPLIT = {
+    ("time", MISMATCH): DRIFT,
+    ("time", OVERFIT): DRIFT,
+    ("group", MISMATCH): NEW_GROUPS,
+    ("blocks", MISMATCH): NEW_GROUPS,
+}
+"""What a gap is instead, by the setting ``split``, where dev is cut from the training data."""
 LEAST_GROUPS = 30
 POWER = 0.8416  # the normal quantile of 80%
 
@@ -103,8 +108,8 @@ def climb(
         else:
             size = difference(estimate_of(rungs[lower]), estimate_of(rungs[upper]))
         name = GAPS[upper, lower]
-        if name == MISMATCH and clues and not clues.own_dev:
-            name = _HELD_OUT_GAPS.get(clues.split, name)
+        if clues and not clues.own_dev:
+            name = _GAPS_OF_A_SPLIT.get((clues.split, name), name)
         gaps.append(Gap(name, upper, lower, size.value, size.low, size.high))
 
     few = _few_groups([each for each in sets.values() if each.name in rungs])

@@ -63,16 +63,15 @@ def read_resolved(
     if automatic and settings.time:
         settings = settings.changed(split="time")
     elif automatic and settings.group:
-        settings = settings.changed(split="random" if file_groups is None else "files")
+        settings = settings.changed(split="group", train_dev=bool(settings.train_dev))
     elif automatic:
         settings = settings.changed(**choice.settings() | _given(settings, "entities"))
         if choice.group or choice.time:
             del raw
             kind, raw = read(sources, settings)
     resolved = (settings.split, settings.group, settings.time, settings.split_by)
-    agrees = choice.split == "files" or resolved == (
-        (choice.split, choice.group, choice.time, choice.split_by)
-    )
+    agrees = resolved == (choice.split, choice.group, choice.time, choice.split_by)
+    agrees = agrees and settings.train_dev is not False
     reason = f"{choice.reason} {_UNDO}" if choice.split != "random" else choice.reason
     if raw.prior and raw.prior.file_groups is not None:
         file_groups = raw.prior.file_groups
@@ -131,6 +130,8 @@ def divide(raw: Raw, settings: Settings, dependence: Dependence, *, tested: bool
         return Divided(raw, raw.split, _with_copies(raw, raw.groups), dependence)
     raw = _with_order_and_groups(raw, settings, dependence.file_groups)
     units = _with_copies(raw, raw.groups)
+    if settings.split in ("group", "blocks") and _chains(raw.groups, units):
+        raw, units = replace(raw, digests=None), raw.groups
     split = _split(raw, units, settings, tested)
     entities = {name: entity_codes(_values(raw, name)) for name in settings.entities}
     dependence = replace(dependence, entities=entities)
@@ -142,7 +143,7 @@ def divide(raw: Raw, settings: Settings, dependence: Dependence, *, tested: bool
             split = _with_every_class(split, raw, settings)
         if raw.groups is None:
             units = _units_in_time(raw, split, entities)
-    if settings.split in ("group", "blocks", "time"):
+    if settings.split in ("group", "blocks", "time") and settings.train_dev is not False:
         copies = _with_copies(raw, dependence.file_groups)
         split = with_train_dev(split, Cutter(raw.strata, copies, None, settings.seed))
     return Divided(raw, split, units, dependence)
@@ -181,6 +182,14 @@ def _with_copies(raw: Raw, groups: np.ndarray | None) -> np.ndarray | None:
         codes = own[1][own[2]] if groups is None else merge_groups(groups[rows], own[2])
         joined[rows] = codes + source * len(joined)
     return None if np.diff(np.sort(joined)).all() else joined
+
+
+def _chains(groups: np.ndarray | None, joined: np.ndarray | None) -> bool:
+    """Whether rows that are alike by chance have linked many groups into one."""
+    if groups is None or joined is None:
+        return False
+    before, after = (np.unique(each, return_counts=True)[1].max() for each in (groups, joined))
+    return bool(after > max(3 * before, len(groups) / 20))
 
 
 def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool) -> Split:

@@ -84,6 +84,11 @@ class Splitting(Frozen):
     entities: Names = about(
         (), "Id columns that stay on both sides of the split. New ids are scored apart."
     )
+    train_dev: bool | None = about(
+        None,
+        "Beside a split by group or time, hold out random rows as train-dev. Unset, that is done "
+        "unless you give `group`.",
+    )
     dev_share: Annotated[float, Field(gt=0, lt=1)] | None = about(
         None, "The share held out as dev, in place of folds. By default 0.2, and less of much data."
     )

@@ -114,8 +114,11 @@ def _exact_copies(
 def _near_copies(
     train: Part, others: Sequence[Part], setup: Setup, *, leaky: bool
 ) -> list[tuple[Overlap, Finding]]:
-    """A leak gives all neighbours the same label, which would pass for copying within train."""
-    if (reference := neighbours.Reference.of(train, setup.seed)) is None:
+    """A leak gives all neighbours the same label, which would pass for copying within train.
+
+    In a split by time, a row that is much like an earlier one is what the model will meet.
+    """
+    if setup.by_time or (reference := neighbours.Reference.of(train, setup.seed)) is None:
         return []
     own = reference.within()
     nearest = {part.name: reference.against(part) for part in others if part.name != "train-dev"}

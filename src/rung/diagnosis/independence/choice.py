@@ -90,7 +90,7 @@ def _panel(
                     return None
                 reason = (
                     f"The same {len(one.sizes):,} values of {one.names[0]!r} recur through time, "
-                    f"and their rows are alike. {_evidence(ratio, 'new ones')}"
+                    f"so the model will meet them again later. {_evidence(ratio, 'new ones')}"
                 )
                 return _time_choice(line, reason, ratio, one.names)
     return None
