@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("tests.serving.calling", "tests.serving.contract")
+pytest.register_assert_rewrite("tests.training.capturing")
 
 if "RUNG_DATA" in os.environ:
     os.environ["RUNG_DATA"] = str(Path(os.environ["RUNG_DATA"]).resolve())

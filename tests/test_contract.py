@@ -1,6 +1,6 @@
 """What every task must do. A task joins with a fixture in `contract_fixtures.py`.
 
-`RUNG_TEST_DEVICE=cuda` runs it on a GPU, where the order of sums varies and so no bits repeat.
+`RUNG_TEST_DEVICE=cuda` runs it on a GPU, to the same tolerances.
 """
 
 import shutil
@@ -9,8 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from safetensors.torch import load
 
 import rung
 from rung.fit.applying import Shipped
@@ -27,8 +25,10 @@ from tests.contract_fixtures import FIXTURES
 from tests.exporting.alike import assert_alike_on_onnx
 from tests.made import DEVICE
 from tests.serving import contract as serving
+from tests.training import capturing
 
-CLOSE = dict.fromkeys(("atol", "rtol"), 1e-5 if DEVICE == "cpu" else 1e-2)
+CLOSE = dict.fromkeys(("atol", "rtol"), 1e-5)
+"""The rounding of float32, whose sums another batch may add up in another order."""
 
 
 class Killed(BaseException):
@@ -69,11 +69,8 @@ def weights(run):
 
 
 def assert_repeats(again, run):
-    if DEVICE == "cpu":
-        assert weights(again) == weights(run)
-        assert again.ladder == run.ladder
-    else:
-        torch.testing.assert_close(load(weights(again)), load(weights(run)), **CLOSE)
+    assert weights(again) == weights(run)
+    assert again.ladder == run.ladder
 
 
 def test_every_task_has_a_fixture(tmp_path_factory):
@@ -99,11 +96,19 @@ def test_overfits_one_batch(fixture, prepared):
     assert task.answers.losses(prepared.truth[rows], values).mean() < 0.05
 
 
+def test_a_step_can_be_captured_as_a_cuda_graph(prepared, monkeypatch):
+    capturing.check_capturable(prepared, monkeypatch)
+
+
+@pytest.mark.skipif(not DEVICE.startswith("cuda"), reason="needs RUNG_TEST_DEVICE=cuda")
+def test_replayed_steps_equal_eager_ones(prepared):
+    capturing.check_replays(prepared)
+
+
 def test_the_same_seed_gives_the_same_result(fixture, run, tmp_path):
     again = train(fixture, tmp_path / "again")
     assert_repeats(again, run)
-    if DEVICE == "cpu":
-        assert replace(again.summary, run="", seconds=0) == replace(run.summary, run="", seconds=0)
+    assert replace(again.summary, run="", seconds=0) == replace(run.summary, run="", seconds=0)
     assert weights(train(fixture, tmp_path / "other", seed=1)) != weights(run)
 
 

@@ -21,9 +21,9 @@ from rung.errors import RungError
 from rung.jobs import Workshop
 from rung.nets.dense import Layout
 from rung.records import Head
-from rung.settings import Settings
+from rung.settings import Recipe, Settings
 from rung.settings.recipe import Activation, Schedule
-from rung.tasks import dense
+from rung.tasks.engines import in_stacks, quicker_engine
 from tests.engine.test_descent import (
     CASES,
     ENCODED,
@@ -282,15 +282,26 @@ def test_a_step_never_touches_the_host(table, job, activation):
     assert {one.device.type for one in tensors if torch.is_tensor(one)} == {"meta"}
 
 
-def test_only_a_request_for_cuda_chooses_it():
+def test_a_request_for_cuda_chooses_it_unless_the_recipe_says_otherwise():
     asked = {one: Settings(device=one) for one in ("auto", "cpu", "cuda", "cuda:1")}
-    assert [name for name, one in asked.items() if dense.in_stacks(one)] == ["cuda", "cuda:1"]
+    assert [name for name, one in asked.items() if in_stacks(one, Recipe())] == ["cuda", "cuda:1"]
+    assert in_stacks(asked["auto"], Recipe(engine="stacked"))
+    assert not in_stacks(asked["cuda"], Recipe(engine="compiled"))
+
+
+def test_stacks_are_quicker_only_for_many_or_wide_networks_of_one_shape(table):
+    def choice(recipes, cores):
+        return quicker_engine(table(), recipes, 20_000, 1, cores, compute=32)
+
+    alike = [Recipe(hidden=(128, 128), epochs=30, learning_rate=0.01)] * 256
+    varied = [one.changed(hidden=(64 + 16 * n,)) for n, one in enumerate(alike[:12])]
+    assert choice(alike, 16) == choice([alike[0].changed(hidden=(2048, 2048))], 16) == "stacked"
+    assert choice(varied, 2) == choice(alike[:4], 16) == "compiled"
 
 
 def test_a_whole_run_on_it_learns(monkeypatch):
-    monkeypatch.setattr(dense, "in_stacks", lambda settings: True)
     monkeypatch.delattr(engine, "train_jobs")
-    quick = {"trials": 2, "hidden": [16], "epochs": 8, "learning_rate": 0.02}
+    quick = {"trials": 2, "hidden": [16], "epochs": 8, "learning_rate": 0.02, "engine": "stacked"}
     run = rung.train(sales(300), target="sold", device=DEVICE, **quick)
     new = sales(200, seed=1)
     assert (run.predict(new)["prediction"] == new["sold"]).mean() > 0.9

@@ -66,6 +66,7 @@ class TableLayer(nn.Module):
 
     edges: Tensor  # [binned, bins + 1]
     centres: Tensor  # [binned, bins]
+    columns: Tensor  # [binned], the same as `binned`, but on the device
 
     def __init__(
         self, layout: Layout, width: int, recipe: Recipe, generator: torch.Generator | None
@@ -81,6 +82,7 @@ class TableLayer(nn.Module):
         self.scale = nn.Parameter(torch.ones(columns)) if recipe.input_scale else None
         self.register_buffer("edges", torch.zeros(len(self.binned), recipe.bins + 1))
         self.register_buffer("centres", torch.zeros(len(self.binned), recipe.bins))
+        self.register_buffer("columns", torch.tensor(self.binned, dtype=torch.long), False)
         fan_in = dense + sum(min(levels, LEVELS_IN_FAN) for levels in layout.levels)
         draw_weights(self.weight, recipe.init, fan_in, width, generator)
 
@@ -109,7 +111,7 @@ class TableLayer(nn.Module):
         group = max(PIECES_AT_ONCE // self.bins, 1)
         for first in range(0, len(self.binned), group):
             some = slice(first, first + group)
-            columns = self.binned[some]
+            columns = self.columns[some]
             risen = (numbers[:, columns, None] - self.edges[some, :-1]) * slopes[some]
             pieces = risen.clamp(0, 1) - self.centres[some]  # [n, columns, bins]
             if self.scale is not None:

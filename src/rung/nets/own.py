@@ -21,6 +21,9 @@ class OwnNet(nn.Module):
     For one target, it may give ``(n,)`` in place of ``(n, 1)``, and two logits for two classes.
     """
 
+    capturable = False
+    """Its Python may do something else at each step, which a CUDA graph would not repeat."""
+
     def __init__(
         self, module: nn.Module | None, heads: tuple[Head, ...], levels: tuple[int, ...] = ()
     ) -> None:
@@ -42,6 +45,8 @@ class OwnNet(nn.Module):
             inputs = torch.cat([inputs, *one_hot], dim=1)
         try:
             outputs = self.module(inputs)
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, IndexError) as error:
             raise RungError(
                 f"Your module failed on inputs of shape {tuple(inputs.shape)}: {error}"

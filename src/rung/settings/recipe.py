@@ -102,6 +102,11 @@ class Descent(Frozen):
     precision: Literal["auto", "float32", "mixed"] = about(
         "auto", "`auto` uses mixed precision in the loop where the hardware gains from it."
     )
+    engine: Literal["auto", "compiled", "stacked"] = about(
+        "auto",
+        "What trains small dense nets: compiled kernels on the CPU, or stacks on the device. "
+        "`auto` takes the quicker, or stacks with `--device cuda`.",
+    )
 
 
 class Regularisation(Frozen):

@@ -128,6 +128,8 @@ class DatasetTask:
         if seconds is None:
             network = self.network(recipe)
             operations = sum(layer.operations for layer in self.layers(network))
+            # One core fetches the items, however fast the machine is.
+            operations /= pacing.compute(self.settings)
             epochs = pacing.WORK / (rows * (operations + pacing.ITEM_WORK))
         else:
             seconds /= pacing.networks_of(self.settings, split)

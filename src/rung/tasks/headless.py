@@ -13,6 +13,7 @@ from torch import nn
 from rung.errors import RungError, unknown
 from rung.metrics import Decision, Metric
 from rung.records import Confusion, Head
+from rung.training.kernels import float32_kernels
 from rung.training.memory import reuse_freed_memory
 
 
@@ -20,7 +21,7 @@ from rung.training.memory import reuse_freed_memory
 def predicting(network: nn.Module, device: str) -> Iterator[None]:
     reuse_freed_memory()
     network.eval().to(device)
-    with torch.no_grad():
+    with torch.no_grad(), float32_kernels(device):
         yield
     network.cpu()
 

@@ -21,6 +21,7 @@ from rung.tasks.headless import predicting
 from rung.tasks.targets import Targets, fit_targets
 from rung.training.batches import Batch, ordered_batches
 from rung.training.objective import fgsm
+from rung.training.transfer import to_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +32,12 @@ class Supervision:
     targets: np.ndarray
     weights: np.ndarray
 
-    def batch(self, inputs: tuple[Tensor, ...], rows: np.ndarray, device: str) -> Batch:
-        targets, weights = (torch.from_numpy(a[rows]) for a in (self.targets, self.weights))
-        return Batch(tuple(x.to(device) for x in inputs), targets.to(device), weights.to(device))
+    def batch(self, inputs: tuple[Any, ...], rows: np.ndarray, device: str) -> Batch:
+        return to_device(self.host_batch(inputs, rows), device)
+
+    def host_batch(self, inputs: tuple[Any, ...], rows: np.ndarray) -> Batch:
+        """A batch that is yet to go through ``to_device``, and may have deferred inputs."""
+        return Batch(inputs, *(torch.from_numpy(a[rows]) for a in (self.targets, self.weights)))
 
 
 class Labelled(Trainable, Protocol):
@@ -69,7 +73,17 @@ def raw_examples(
     times = (
         None if settings.time is None else times_of(tables, settings.time, usable & (given == 0))
     )
-    return Raw(content, usable, given, strata, groups(tables, settings), times, notes=tuple(notes))
+    return Raw(
+        content,
+        usable,
+        given,
+        strata,
+        groups(tables, settings),
+        times,
+        notes=tuple(notes),
+        tables=tables,
+        targets=names,
+    )
 
 
 def unlabelled(table: Table, usable: np.ndarray) -> list[Finding]:
@@ -184,7 +198,7 @@ def _batches(
     task: Labelled, examples: Examples, rows: np.ndarray, device: str, size: int
 ) -> Iterator[Batch]:
     def load(rows: np.ndarray, generator: torch.Generator) -> Batch:
-        return task.batch(examples, None, device, rows, generator)
+        return to_device(task.batch(examples, None, device, rows, generator), device)
 
     return iter(ordered_batches(rows, size, load))
 

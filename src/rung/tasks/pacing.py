@@ -1,6 +1,7 @@
 """How long a network trains in the general loop: by the data's size, or by a budget.
 
 Work is counted in the multiply-adds of forward passes, so a default plan never reads the clock.
+The setting ``compute`` multiplies what a run may do.
 """
 
 import math
@@ -36,6 +37,9 @@ SPARE_SHARE = 0.08
 """Of a budget: for the loss curves, checkpoints and the error of the timing."""
 
 
+_MIN_COMPUTE_FOR_LARGE_BATCHES, _MAX_BATCH_GROWTH, _MIN_STEPS_OF_LARGE_BATCHES = 8, 4, 2000
+_MAX_SPARE_TRIALS = 3
+
 _RATE_FACTOR = {"sgd": 30.0, "momentum": 5.0, "rmsprop": 0.5}
 
 
@@ -64,9 +68,36 @@ def own_defaults(rows: int) -> dict[str, Any]:
     return {"model": OWN, "batch_size": batch_size(rows, 64), "weight_decay": 0.01}
 
 
+def compute(settings: Settings) -> float:
+    """The machine's speed in units of two cores. A run that stores none was planned for two."""
+    return settings.compute or 1.0
+
+
 def budget_share(settings: Settings) -> float:
-    """The budget as a multiple of a default run, for choices made before anything is timed."""
-    return (settings.budget or NOMINAL_BUDGET) / NOMINAL_BUDGET
+    """This run's work as a multiple of a default one on two cores, before anything is timed."""
+    return compute(settings) * (settings.budget or NOMINAL_BUDGET) / NOMINAL_BUDGET
+
+
+def with_larger_batches(recipe: Recipe, items: float, settings: Settings) -> Recipe:
+    """A GPU takes little longer for a larger batch, so it grows while enough steps remain.
+
+    An epoch has ``items`` places in batches. Adam's rate grows as the root of the batch size
+    (Malladi et al., 2022), and the others stay. A budget has timed the batch size as it is.
+    """
+    chosen = settings.budget or {"batch_size", "learning_rate"} & settings.fixed().keys()
+    if chosen or compute(settings) < _MIN_COMPUTE_FOR_LARGE_BATCHES or not recipe.learning_rate:
+        return recipe
+    spare = recipe.epochs * items / recipe.batch_size / _MIN_STEPS_OF_LARGE_BATCHES
+    growth = 2 ** int(math.log2(np.clip(spare, 1, _MAX_BATCH_GROWTH)))
+    rate = recipe.learning_rate * (growth**0.5 if recipe.optimizer in ("adam", "adamw") else 1)
+    return recipe.changed(batch_size=growth * recipe.batch_size, learning_rate=two_digits(rate))
+
+
+def with_spare_trials(settings: Settings, paid: float, epochs: float) -> Settings:
+    """Where a faster machine pays for more epochs than one network can use, it tries several."""
+    chosen = settings.budget or settings.trials or settings.ensemble or "epochs" in settings.fixed()
+    trials = int(min(paid / epochs, compute(settings), _MAX_SPARE_TRIALS))
+    return settings if chosen or trials < 2 else settings.changed(trials=trials)
 
 
 def within_limits(epochs: float, rows: int, batch: int, timed: bool) -> float:

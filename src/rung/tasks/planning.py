@@ -73,7 +73,7 @@ def plan(
     reuse_freed_memory()
     settings: Settings = task.settings
     fixed, networks = settings.fixed(), pacing.networks_of(settings, split)
-    work = WORK * (pacing.budget_share(settings) / networks if settings.budget else course.work)
+    work = WORK * pacing.budget_share(settings) * (1 / networks if settings.budget else course.work)
 
     def recipe(shape: Shape, epochs: float) -> Recipe:
         epochs = fixed.get("epochs", epochs)
@@ -107,8 +107,11 @@ def plan(
         )
         counts["epochs"] = epochs = pacing.rounded(min(epochs, most))
     else:
-        epochs = pacing.rounded(float(np.clip(epochs, min(least, most), most)))
-    made = pacing.loop_plan(recipe(shape, epochs), settings, split, counts)
+        paid_epochs, epochs = epochs, pacing.rounded(float(np.clip(epochs, min(least, most), most)))
+        if task.answers.heads:  # The answers of other tasks cannot be averaged.
+            settings = pacing.with_spare_trials(settings, paid_epochs, epochs)
+    chosen = pacing.with_larger_batches(recipe(shape, epochs), course.items, settings)
+    made = pacing.loop_plan(chosen, settings, split, counts)
     ensemble = made.ensemble if task.answers.heads else 1
     items = course.items / pacing.rows_of(split)
     probing = Probing(steadier=_steadier, step_work=STEP_WORK)

@@ -19,12 +19,24 @@ class Average:
         self.mass = 0.0  # 1 − dᵗ
         self.live: dict[str, Tensor] = _moving(module) if decay else {}
         self.means = {name: value.clone() for name, value in self.live.items()}
+        first = next(iter(self.live.values()), None)
+        # A CUDA graph reads the share from memory, since it would keep a number for good.
+        self.share = torch.ones((), device=first.device if first is not None else None)
 
-    def update(self) -> None:
+    def advance(self) -> None:
+        """Set the share that the next ``update`` gives to the weights."""
         if self.live:
             self.mass = self.decay * self.mass + (1 - self.decay)
-            share = (1 - self.decay) / self.mass
-            torch._foreach_lerp_(list(self.means.values()), list(self.live.values()), share)
+            self.share.fill_((1 - self.decay) / self.mass)
+
+    def update(self) -> None:
+        means, live = list(self.means.values()), list(self.live.values())
+        if live and self.share.is_cuda:
+            moves = torch._foreach_sub(live, means)
+            torch._foreach_mul_(moves, self.share)
+            torch._foreach_add_(means, moves)
+        elif live:
+            torch._foreach_lerp_(means, live, float(self.share))
 
     def restore(self, means: dict[str, Tensor], mass: float) -> None:
         """Go on from a saved average. Without one, the average starts at the next update."""
@@ -36,14 +48,15 @@ class Average:
     @contextmanager
     def applied(self) -> Iterator[None]:
         """The module holds the averaged weights during the block, and its own again after it."""
-        own = {name: value.clone() for name, value in self.live.items()} if self.mass else {}
-        for name in own:
-            self.live[name].copy_(self.means[name])
+        if not self.mass or not (live := list(self.live.values())):
+            yield
+            return
+        own = [value.clone() for value in live]
+        torch._foreach_copy_(live, list(self.means.values()))
         try:
             yield
         finally:
-            for name, value in own.items():
-                self.live[name].copy_(value)
+            torch._foreach_copy_(live, own)
 
 
 def _moving(module: nn.Module) -> dict[str, Tensor]:

@@ -14,7 +14,8 @@ from rung.training.chance import derive
 _EXACT = 24
 
 Load = Callable[[np.ndarray, torch.Generator], Any]
-"""A task's way from rows to a batch on the device. It draws its augmentation from the generator."""
+"""A task's way from rows to a batch, which ``to_device`` then finishes. It draws its augmentation
+from the generator."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,11 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.targets)
+
+
+def size_of(batch: Any) -> int:
+    """The examples or tokens that a batch's loss is a mean over."""
+    return len(batch[0] if isinstance(batch, tuple) else batch)
 
 
 class Batches(Protocol):
@@ -57,7 +63,7 @@ WHOLE = Part(0, 1)
 
 
 class Divisible(Batches, Protocol):
-    """Batches that several processes can share. A task's batches must be such."""
+    """Batches that can be cut up, among processes or to fit memory. A task's must be such."""
 
     def parts(self, step: int, /) -> int:
         """The most parts into which this step's batch may be cut."""

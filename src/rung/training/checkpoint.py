@@ -34,6 +34,7 @@ class Header:
     average_mass: float
     scaler: dict[str, int | float]
     ledger: Ledger
+    micro_batches: int = 1
 
 
 HEADER = TypeAdapter(Header)
@@ -66,6 +67,7 @@ class Checkpoint:
         learner.average.restore(self.parts["average"], header.average_mass)
         if header.scaler:
             learner.scaler.load_state_dict(header.scaler)
+        learner.micro_batches = header.micro_batches
         learner.step = header.step * learner.total_steps // header.total_steps
         before = (header.total_steps, header.steps_per_epoch)
         if before != (learner.total_steps, learner.steps_per_epoch):
@@ -91,6 +93,7 @@ def write(path: Path, job: Job, learner: Learner, ledger: Ledger, best: dict[str
         learner.average.mass,
         learner.scaler.state_dict(),
         ledger,
+        learner.micro_batches,
     )
     parts = {
         "weights": tensors_of(learner.objective),

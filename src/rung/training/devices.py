@@ -54,6 +54,11 @@ def autocast(module: nn.Module, precision: str, device: str) -> torch.autocast:
     return torch.autocast(torch.device(device).type, dtype if mixed else None, enabled=mixed)
 
 
+def inference_batch_factor(device: str) -> int:
+    """How many of a CPU's batches, which fit its cache, the device predicts at once."""
+    return 8 if device.startswith("cuda") else 1
+
+
 def synchronize(device: str) -> None:
     """Wait for the work that is queued on ``device``."""
     if device != "cpu":

@@ -2,27 +2,35 @@
 
 It sees an objective, which is a module from a batch to named losses, and batches. Early stopping,
 checkpoints, the rate finder and timing are ``for`` loops over it.
+
+On CUDA a whole update is replayed as a graph, if the objective has ``capturable = True`` and none
+of its modules says otherwise. That is a promise that its Python does the same at every step.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rung import progress
 from rung.errors import RungError
 from rung.settings import Recipe
 from rung.team import ALONE, Team
 from rung.training.average import Average
-from rung.training.batches import Batches
+from rung.training.batches import Batches, Divisible, Part, size_of
 from rung.training.chance import derive, seeded
 from rung.training.devices import autocast, compute_type
+from rung.training.graphs import GraphCache
+from rung.training.kernels import is_nondeterministic, training_kernels
 from rung.training.optimisers import Optimiser
 from rung.training.schedules import rate_factor
 from rung.training.sharing import Sharing
+from rung.training.transfer import to_device
 from rung.training.weights import evaluating
 
 
@@ -40,7 +48,10 @@ class Update:
 
 
 class Learner:
-    """Everything that training changes: the objective, the optimiser, the average and the step."""
+    """Everything that training changes: the objective, the optimiser, the average and the step.
+
+    Each batch goes through the network in so many ``micro_batches``: one, until memory runs out.
+    """
 
     def __init__(
         self,
@@ -53,17 +64,26 @@ class Learner:
     ) -> None:
         self.objective, self.batches, self.recipe = objective, batches, recipe
         self.seed, self.device, self.team = seed, device, team
-        self.step = 0
+        self.step, self.micro_batches = 0, 1
         self.steps_per_epoch = batches.steps_per_epoch / recipe.accumulate
         self.total_steps = max(1, math.ceil(recipe.epochs * self.steps_per_epoch - 1e-9))
         materialise(objective, batches, seed, device)
         self.autocast = autocast(objective, recipe.precision, device)
         # Small gradients vanish in float16 unless the loss is scaled up first.
-        narrow = compute_type(objective, recipe.precision, device) == torch.float16
-        self.scaler = torch.amp.GradScaler(torch.device(device).type, enabled=narrow)
-        self.optimiser = Optimiser(objective, recipe, self.scaler)
+        dtype = compute_type(objective, recipe.precision, device)
+        self.scaler = torch.amp.GradScaler(
+            torch.device(device).type, enabled=dtype == torch.float16
+        )
+        self.optimiser = Optimiser(objective, recipe, self.scaler, dtype)
         self.sharing = Sharing(team, objective, batches, device) if team.size > 1 else None
         self.average = Average(objective, recipe.ema)
+        capturable = getattr(objective, "capturable", False) and all(
+            getattr(module, "capturable", True) for module in objective.modules()
+        )
+        self.deterministic = capturable and not self.sharing
+        self.graphs = GraphCache(device, self.deterministic and self.optimiser.capturable)
+        self.dev_graphs = GraphCache(device, capturable)
+        self.loss_names: tuple[str, ...] = ()
 
     def scheduled_rate(self, step: int) -> float:
         if self.recipe.learning_rate is None:
@@ -77,7 +97,7 @@ def materialise(objective: nn.Module, batches: Batches, seed: int, device: str) 
     objective.to(device)
     if any(map(nn.parameter.is_lazy, objective.parameters())):
         with seeded(derive(seed, "lazy"), device), evaluating(objective), torch.no_grad():
-            objective(batches(0))
+            objective(to_device(batches(0), device))
 
 
 def descend(learner: Learner, rates: Iterable[float] | None = None) -> Iterator[Update]:
@@ -88,33 +108,101 @@ def descend(learner: Learner, rates: Iterable[float] | None = None) -> Iterator[
     if rates is None:
         rates = map(learner.scheduled_rate, range(learner.step, learner.total_steps))
     learner.objective.train()
-    learner.optimiser.clear()
     for rate in rates:
-        with seeded(derive(learner.seed, "step", learner.step) + learner.team.rank, learner.device):
-            loss, losses = _backpropagate(learner)
-        learner.optimiser.step(rate)
-        learner.average.update()
+        learner.optimiser.set_rate(rate)
+        learner.average.advance()
+        total, *parts = _update_or_retry(learner).unbind()
         learner.step += 1
-        yield Update(learner.step, rate, loss, losses)
+        yield Update(learner.step, rate, total, dict(zip(learner.loss_names, parts, strict=True)))
+
+
+def _update_or_retry(learner: Learner) -> Tensor:
+    """One update, tried again in smaller parts or with other kernels where that is the cure."""
+    seed = derive(learner.seed, "step", learner.step) + learner.team.rank
+    while True:
+        try:
+            with seeded(seed, learner.device):
+                return _update(learner)
+        except torch.OutOfMemoryError:
+            _halve_batches(learner)
+        except (RuntimeError, RungError) as error:
+            if not (learner.deterministic and is_nondeterministic(error)):
+                raise
+            learner.deterministic = False
+
+
+def _halve_batches(learner: Learner) -> None:
+    """A step that fills a GPU keeps it busy without a graph, whose memory is better released."""
+    parts = getattr(learner.batches, "parts", lambda step: 1)
+    if learner.sharing or learner.micro_batches >= parts(learner.step * learner.recipe.accumulate):
+        raise _no_room(learner) from None
+    learner.graphs.disable()
+    learner.dev_graphs.disable()
+    learner.micro_batches *= 2
+    progress.say(
+        f"The device {learner.device} ran out of memory. Each batch now goes through in "
+        f"{learner.micro_batches} parts, whose gradients are accumulated."
+    )
+
+
+def _no_room(learner: Learner) -> RungError:
+    return RungError(
+        f"The device {learner.device} has too little free memory to train this network. "
+        "Choose a smaller model, input or batch_size, or give --device cpu."
+    )
+
+
+def _update(learner: Learner) -> Tensor:
+    count = learner.recipe.accumulate
+    indices = range(learner.step * count, (learner.step + 1) * count)
+    if not learner.graphs.enabled or learner.micro_batches > 1:
+        return _apply(learner, _weighted_batches(learner, indices))
+    batches = [(learner.batches(index), 1 / count) for index in indices]
+    return learner.graphs.run(partial(_apply, learner), batches)
+
+
+def _weighted_batches(learner: Learner, indices: range) -> Iterator[tuple[Any, float]]:
+    """What this process trains on in one update, each with the factor of its loss."""
+    for index in indices:
+        if sharing := learner.sharing:
+            batch, factor = sharing.part(index)
+            with sharing.exchanging(index == indices[-1]):
+                yield batch, factor / len(indices)
+        elif learner.micro_batches == 1:
+            yield learner.batches(index), 1 / len(indices)
+        else:
+            batches = cast(Divisible, learner.batches)
+            count = min(batches.parts(index), learner.micro_batches)
+            parts = [batches(index, Part(place, count)) for place in range(count)]
+            total = max(sum(map(size_of, parts)), 1)
+            yield from ((part, size_of(part) / total / len(indices)) for part in parts)
+
+
+def _apply(learner: Learner, batches: Iterable[tuple[Any, float]]) -> Tensor:
+    """All of an update that a graph captures. Return the mean loss, followed by its parts."""
+    learner.optimiser.clear()
+    with training_kernels(learner.device, learner.deterministic):
+        means = _backpropagate(learner, batches)
+        try:
+            learner.optimiser.step()
+            learner.average.update()
+        except torch.OutOfMemoryError as error:  # Some weights may have changed: no second try.
+            raise _no_room(learner) from error
+    learner.loss_names = tuple(means)
+    return torch.stack([_total(means), *means.values()])
 
 
 @torch.enable_grad()
-def _backpropagate(learner: Learner) -> tuple[Tensor, dict[str, Tensor]]:
-    """Gather the mean gradient of this update's batches. Return their mean loss, and its parts."""
-    count, sharing = learner.recipe.accumulate, learner.sharing
+def _backpropagate(learner: Learner, batches: Iterable[tuple[Any, float]]) -> dict[str, Tensor]:
+    """Gather the mean gradient of the batches. Return the parts of their mean loss."""
+    sharing = learner.sharing
+    objective = sharing.model if sharing else learner.objective
     means: dict[str, Tensor] = {}
-    indices = range(learner.step * count, (learner.step + 1) * count)
-    for index in indices:
-        if sharing:
-            batch, factor = sharing.part(index)
-            with sharing.exchanging(index == indices[-1]):
-                losses = _add_gradient(learner, sharing.model, batch, factor / count)
-        else:
-            losses = _add_gradient(learner, learner.objective, learner.batches(index), 1 / count)
+    for batch, factor in batches:
+        losses = _add_gradient(learner, objective, to_device(batch, learner.device), factor)
         for name, loss in losses.items():
             means[name] = means[name] + loss.detach() if name in means else loss.detach()
-    means = sharing.averaged(means) if sharing else means
-    return _total(means), means
+    return sharing.averaged(means) if sharing else means
 
 
 def _add_gradient(
@@ -133,6 +221,11 @@ def mean_loss(learner: Learner, batches: Iterable[Any]) -> float | None:
 
     A batch counts in proportion to its ``len``, where it has one.
     """
+
+    def loss_of(batch: Any) -> Tensor:
+        with training_kernels(learner.device, deterministic=False), learner.autocast:
+            return _total(learner.objective(batch))
+
     losses, sizes = [], []
     with (
         learner.average.applied(),
@@ -141,8 +234,7 @@ def mean_loss(learner: Learner, batches: Iterable[Any]) -> float | None:
         torch.no_grad(),
     ):
         for batch in batches:
-            with learner.autocast:
-                losses.append(_total(learner.objective(batch)))
+            losses.append(learner.dev_graphs.run(loss_of, batch))
             sizes.append(len(batch) if isinstance(batch, Sized) else 1)
     if not losses:
         return None

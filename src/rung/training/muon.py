@@ -2,7 +2,7 @@
 
 All directions of a matrix then learn at one pace (Jordan et al., 2024). The step is scaled to the
 size of Adam's, so both share a rate (Liu et al., 2025), and AdamW updates all other parameters.
-PyTorch's own Muon multiplies in bfloat16, which most CPUs only emulate.
+PyTorch's own Muon goes matrix by matrix, and always in bfloat16, which most CPUs only emulate.
 """
 
 from collections import defaultdict
@@ -42,33 +42,53 @@ def hidden_matrices(module: nn.Module) -> set[nn.Parameter]:
 
 
 class Muon(torch.optim.AdamW):
+    """Matrices of one shape, or of its transpose, are made orthogonal in one batch."""
+
     def __init__(
-        self, groups: Sequence[dict[str, Any]], matrices: set[nn.Parameter], **adam: Any
+        self,
+        groups: Sequence[dict[str, Any]],
+        matrices: set[nn.Parameter],
+        bfloat16: bool = False,
+        **adam: Any,
     ) -> None:
         super().__init__(groups, **adam)
-        self.matrices = matrices
+        self.matrices, self.bfloat16 = matrices, bfloat16
         self._step_supports_amp_scaling = False  # The scaler must unscale before it calls step.
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            by_shape = defaultdict(list)
-            for parameter in group["params"]:
-                if parameter in self.matrices and parameter.grad is not None:
-                    by_shape[parameter.shape].append(parameter)
-            for alike in by_shape.values():
-                steps = orthogonalised(torch.stack([self._pushed(one) for one in alike]))
-                size = group["lr"] * _ADAM_STEP * max(steps.shape[1:]) ** 0.5
-                for parameter, step in zip(alike, steps, strict=True):
-                    parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                    parameter.sub_(step.reshape_as(parameter), alpha=size)
+            matrices = [p for p in group["params"] if p in self.matrices and p.grad is not None]
+            if matrices:
+                steps = self._orthogonal_steps(self._nesterov(matrices), group["lr"])
+                torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+                torch._foreach_sub_(matrices, steps)
         super().step()
 
-    def _pushed(self, parameter: nn.Parameter) -> Tensor:
-        """Nesterov's momentum, as a matrix. It takes the gradient, so that AdamW passes it by."""
-        gradient, parameter.grad = parameter.grad, None
-        assert gradient is not None
-        if "momentum_buffer" not in (state := self.state[parameter]):
-            state["momentum_buffer"] = torch.zeros_like(parameter)
-        velocity = state["momentum_buffer"].lerp_(gradient, 1 - _MOMENTUM)
-        return gradient.lerp_(velocity, _MOMENTUM).flatten(1)
+    def _nesterov(self, parameters: list[Any]) -> list[Tensor]:
+        """Nesterov's momentum. It takes the gradients, so that AdamW passes the parameters by."""
+        gradients = [parameter.grad for parameter in parameters]
+        for parameter in parameters:
+            parameter.grad = None
+            if "momentum_buffer" not in (state := self.state[parameter]):
+                state["momentum_buffer"] = torch.zeros_like(parameter)
+        velocities = [self.state[parameter]["momentum_buffer"] for parameter in parameters]
+        torch._foreach_lerp_(velocities, gradients, 1 - _MOMENTUM)
+        torch._foreach_lerp_(gradients, velocities, _MOMENTUM)
+        return gradients
+
+    def _orthogonal_steps(self, momenta: list[Tensor], rate: Tensor | float) -> list[Tensor]:
+        """Each has its momentum's shape and is contiguous, so that one kernel applies them all."""
+        by_shape: dict[tuple[int, int], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        matrices = [momentum.flatten(1) for momentum in momenta]
+        for place, (rows, columns) in enumerate(matrix.shape for matrix in matrices):
+            by_shape[min(rows, columns), max(rows, columns)][rows > columns].append(place)
+        steps = list(momenta)
+        for (_, long), (wide, tall) in by_shape.items():
+            batch = torch.stack([matrices[n] for n in wide] + [matrices[n].T for n in tall])
+            found = orthogonalised(batch.bfloat16() if self.bfloat16 else batch).to(batch.dtype)
+            found *= rate * (_ADAM_STEP * long**0.5)
+            results = *found[: len(wide)], *found[len(wide) :].mT.contiguous()
+            for place, step in zip(wide + tall, results, strict=True):
+                steps[place] = step.reshape_as(momenta[place])
+        return steps

@@ -24,6 +24,8 @@ Labels = list[tuple[Tensor, Tensor]]
 class Supervised(nn.Module):
     """From a batch to named losses: regularised in train mode, and plain in eval mode."""
 
+    capturable = True
+
     def __init__(self, network: nn.Module, heads: Sequence[Head], recipe: Recipe) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
@@ -70,7 +72,7 @@ class Supervised(nn.Module):
                 for name, weight in named_weights(self.network).items()
             }
             return torch.func.functional_call(self.network, noisy, inputs)
-        except RungError:
+        except (RungError, torch.OutOfMemoryError):
             raise
         except (RuntimeError, ValueError) as error:
             shapes = " and ".join(f"{x.dtype} {list(x.shape)}" for x in inputs)
@@ -80,7 +82,9 @@ class Supervised(nn.Module):
         """Blend each example with a partner. An integer takes the partner's value by chance."""
         rows, device, alpha = len(batch), batch.targets.device, self.recipe.mixup
         partners = torch.randperm(rows, device=device)
-        shares = torch.distributions.Beta(alpha, alpha).sample((rows, 1)).to(device)
+        # MPS has no kernel for these draws.
+        both = torch.full((), alpha, device="cpu" if device.type == "mps" else device)
+        shares = torch.distributions.Beta(both, both, False).sample((rows, 1)).to(device)
         inputs = []
         for own in batch.inputs:
             share = shares.reshape(rows, *[1] * (own.ndim - 1))

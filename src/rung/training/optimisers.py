@@ -17,9 +17,15 @@ from rung.training.weights import named_weights, weight_layers
 
 
 class Optimiser:
-    """Updates the trainable parameters of a module, which is already on its device."""
+    """Updates the trainable parameters of a module, which is already on its device.
 
-    def __init__(self, module: nn.Module, recipe: Recipe, scaler: torch.amp.GradScaler) -> None:
+    ``dtype`` is the type in which the module multiplies. On CUDA the rate is a tensor, which a
+    graph reads anew at each replay.
+    """
+
+    def __init__(
+        self, module: nn.Module, recipe: Recipe, scaler: torch.amp.GradScaler, dtype: torch.dtype
+    ) -> None:
         self.recipe, self.scaler = recipe, scaler
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         if not self.parameters:
@@ -28,18 +34,33 @@ class Optimiser:
         self.l1 = _penalties(module, "l1", recipe.l1)
         self.l2 = _penalties(module, "l2", recipe.l2)
         self.sparse = [layer for layer in module.modules() if getattr(layer, "sparse", 0) is True]
-        self.rule = _rule(recipe, module, list(self.parameters.values()), self.weights)
+        parameters = list(self.parameters.values())
+        self.rule = _rule(recipe, module, parameters, self.weights, dtype)
+        self.rate: Any = (
+            parameters[0].new_zeros((), dtype=torch.float32) if _cuda(parameters) else 0.0
+        )
+        # Steps before the capture are meant to be eager, so PyTorch's warning of them is not due.
+        self.rule._warned_capturable_if_run_uncaptured = True
+
+    @property
+    def capturable(self) -> bool:
+        """Unless a fused kernel skips a step of overflowed gradients, the host has to decide."""
+        skips_itself = getattr(self.rule, "_step_supports_amp_scaling", False)
+        return skips_itself or not self.scaler.is_enabled()
+
+    def set_rate(self, rate: float) -> None:
+        self.rate = self.rate.fill_(rate) if torch.is_tensor(self.rate) else rate
+        for group in self.rule.param_groups:
+            group["lr"] = self.rate
 
     def clear(self) -> None:
         for parameter in self.parameters.values():
             parameter.grad = None
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
+    def step(self) -> None:
         """Apply the gradients that have gathered, and clear them."""
         recipe = self.recipe
-        for group in self.rule.param_groups:
-            group["lr"] = rate
         for parameter in (p for layer in self.sparse for p in layer.parameters()):
             if parameter.grad is not None:
                 parameter.grad = parameter.grad.to_dense()
@@ -55,7 +76,7 @@ class Optimiser:
             nn.utils.clip_grad_norm_(self.parameters.values(), recipe.clip_norm)
         decays_itself = isinstance(self.rule, torch.optim.AdamW)
         if recipe.weight_decay and not decays_itself and (used := _used(self.weights)):
-            torch._foreach_mul_(used, 1 - rate * recipe.weight_decay)
+            torch._foreach_mul_(used, 1 - self.rate * recipe.weight_decay)
         self.scaler.step(self.rule)
         self.scaler.update()
         self.clear()
@@ -74,15 +95,24 @@ class Optimiser:
             if (parameter := self.parameters.get(name)) is None:
                 continue
             if slot == "step":
-                kept = value.to(parameter.device if self.rule.defaults.get("fused") else "cpu")
+                on_device = parameter.is_cuda or self.rule.defaults.get("fused")
+                kept = value.to(parameter.device if on_device else "cpu")
             else:
                 # A fused kernel walks raw memory, so a moment needs its parameter's strides.
                 kept = torch.empty_like(parameter).copy_(value)
             self.rule.state[parameter][slot] = kept
 
 
+def _cuda(parameters: list[nn.Parameter]) -> bool:
+    return parameters[0].is_cuda
+
+
 def _rule(
-    recipe: Recipe, module: nn.Module, parameters: list[nn.Parameter], weights: list[nn.Parameter]
+    recipe: Recipe,
+    module: nn.Module,
+    parameters: list[nn.Parameter],
+    weights: list[nn.Parameter],
+    dtype: torch.dtype,
 ) -> torch.optim.Optimizer:
     # Fused kernels serve real numbers that lie in memory without gaps.
     fused = all(
@@ -100,7 +130,11 @@ def _rule(
             return rule
         case "rmsprop":
             return torch.optim.RMSprop(
-                parameters, alpha=recipe.beta2, eps=recipe.epsilon, foreach=True
+                parameters,
+                alpha=recipe.beta2,
+                eps=recipe.epsilon,
+                foreach=True,
+                capturable=_cuda(parameters),
             )
         case "adam" | "adamw" | "muon":
             decayed = set(weights if recipe.weight_decay else ())
@@ -110,13 +144,15 @@ def _rule(
             ]
             adam: Any = torch.optim.AdamW
             if recipe.optimizer == "muon":
-                adam = partial(Muon, matrices=hidden_matrices(module))
+                narrow = _cuda(parameters) and dtype == torch.bfloat16
+                adam = partial(Muon, matrices=hidden_matrices(module), bfloat16=narrow)
             return adam(
                 [group for group in groups if group["params"]],
                 betas=(float(recipe.momentum), float(recipe.beta2)),
                 eps=recipe.epsilon,
                 weight_decay=recipe.weight_decay,
                 fused=fused,
+                capturable=_cuda(parameters),
             )
 
 

@@ -13,13 +13,15 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from torch import Tensor, nn, stack
+import torch
+from torch import Tensor, nn
 
 from rung import progress
 from rung.jobs import Job, Status, Trained, Workshop
 from rung.training import checkpoint
 from rung.training.batches import Batches
 from rung.training.board import Board
+from rung.training.devices import synchronize
 from rung.training.finder import find_rate
 from rung.training.ledger import Ledger
 from rung.training.loop import Learner, descend, materialise, mean_loss
@@ -141,7 +143,7 @@ class _Run:
     def _read(self) -> None:
         """Fetch the latest losses from the device, all at once."""
         if self.unread:
-            for loss in stack(self.unread).tolist():
+            for loss in torch.stack(self.unread).tolist():
                 self.ledger.enter(loss)
             self.unread.clear()
 
@@ -163,16 +165,18 @@ class _Run:
         self.board.add(point, ledger.updates)
         if point is ledger.best:
             with learner.average.applied():
-                self.best = snapshot(learner.objective)
+                self.best = snapshot(learner.objective, wait=False)
 
     def _save(self) -> None:
         """A job that has diverged keeps its last sound checkpoint, to resume at a lower rate."""
         self._read()
+        synchronize(self.learner.device)  # for the copy of the best weights
         if self.path and not self.ledger.diverged and self._finite():
             checkpoint.write(self.path, self.job, self.learner, self.ledger, self.best)
 
     def _finite(self) -> bool:
-        return all(p.isfinite().all() for p in self.learner.optimiser.parameters.values())
+        parameters = self.learner.optimiser.parameters.values()
+        return bool(torch.stack([p.isfinite().all() for p in parameters]).all())
 
     def _report(self, done: int) -> None:
         progress.advance(f"job:{self.job.name}", done, self.learner.total_steps)

@@ -12,7 +12,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from rung.team import Team
-from rung.training.batches import Batches, Divisible, Part
+from rung.training.batches import Batches, Divisible, Part, size_of
 
 
 class _Whole(nn.Module):
@@ -43,7 +43,7 @@ class Sharing:
         """
         rank, count = self.team.rank, min(self.batches.parts(index), self.team.size)
         batch = self.batches(index, Part(rank % count, count))
-        size = len(batch[0] if isinstance(batch, tuple) else batch) if rank < count else 0
+        size = size_of(batch) if rank < count else 0
         (total,) = self.team.summed(size)
         return batch, self.team.size * size / max(total, 1)
 

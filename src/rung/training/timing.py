@@ -14,6 +14,8 @@ from rung.training.loop import Learner, descend
 
 WARM_UP_SECONDS = 0.15
 TIMED_SECONDS = 0.5
+_STEPS_TO_CAPTURE = 64
+"""By then the usual shapes of batch have their CUDA graphs."""
 
 
 def seconds_per_step(
@@ -28,6 +30,8 @@ def seconds_per_step(
     learner = Learner(deepcopy(objective), batches, recipe, 0, device, team)
     updates = descend(learner, repeat(1e-8))
     next(updates)  # Compiles kernels and allocates the optimiser's state.
+    while learner.graphs.enabled and learner.step < _STEPS_TO_CAPTURE:
+        next(updates)
     for seconds in (WARM_UP_SECONDS * span / TIMED_SECONDS, span):
         first, start = learner.step, perf_counter()
         while learner.step == first or not team.halts(None, perf_counter() - start >= seconds):

@@ -49,9 +49,15 @@ def _groups(module: nn.Module) -> Iterator[list[nn.Parameter]]:
             yield from _groups(child)
 
 
-def snapshot(module: nn.Module) -> dict[str, Tensor]:
-    """A copy of the parameters and buffers, on the CPU."""
-    return {name: value.to("cpu", copy=True) for name, value in tensors_of(module).items()}
+def snapshot(module: nn.Module, wait: bool = True) -> dict[str, Tensor]:
+    """A copy of the parameters and buffers, on the CPU.
+
+    Without ``wait``, a GPU copies them in its own time: read a value from it before using these.
+    """
+    return {
+        name: value.to("cpu", copy=True, non_blocking=value.is_cuda and not wait)
+        for name, value in tensors_of(module).items()
+    }
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:

@@ -55,8 +55,8 @@ def test_speed_scales_the_length_and_the_pitch():
 
 def test_masks_are_whole_bands_and_moments_within_their_share():
     recipe, lengths = Recipe(time_mask=0.3, frequency_mask=0.25), np.full(50, 60)
-    rng = np.random.default_rng(0)
-    hidden = augment.masked(torch.zeros(50, 40, 90), lengths, recipe, rng) == SILENCE
+    masks = augment.draw_masks(lengths, 40, 90, recipe, np.random.default_rng(0))
+    hidden = augment.masked(torch.zeros(50, 40, 90), *masks) == SILENCE
     bands, moments = hidden.all(2), hidden.all(1)
     assert torch.equal(hidden, bands[:, :, None] | moments[:, None])
     assert 5 < bands.sum(1).max() <= 10

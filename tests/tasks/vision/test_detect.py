@@ -21,7 +21,7 @@ from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks.vision import start
 from rung.tasks.vision.detect.answers import Boxes
-from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assigned
+from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assign_anchors
 from tests import made_scenes as made
 
 QUICK = made.TINY | {"epochs": 25, "learning_rate": 0.01, "device": "cpu"}
@@ -138,9 +138,12 @@ def test_each_box_takes_its_best_anchor_and_nothing_is_learned_in_a_crowd():
         0, 1
     )
     boxes = torch.tensor([[1.0, 1, 4, 4], [10, 14, 44, 42]])
-    owners = assigned(
-        anchors, Objects(boxes, torch.tensor([0, 1]), torch.tensor([[48.0, 48, 64, 64]]))
+    crowd, padding = [48.0, 48, 64, 64], [0.0] * 4
+    every, kinds = (
+        torch.cat([boxes, torch.tensor([crowd, padding])])[None],
+        torch.tensor([[1, 1, 2, 0]]),
     )
+    (owners,) = assign_anchors(anchors[None], Objects(every, 0 * kinds, kinds == 1, kinds == 2))
     fits = iou(boxes[:, None], anchors)
     assert owners[fits.argmax(1)].tolist() == [0, 1]
     assert fits[1, owners == 1].min() > 0.4 and (owners == 1).sum() > 1

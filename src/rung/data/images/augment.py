@@ -1,7 +1,7 @@
 """Random changes to a whole batch of images, on the device where it lies.
 
 Each image gets its own warp, then its own blur, light, colour and noise. Chance comes only from the
-given CPU generator, so a batch is a function of that generator's seed.
+given generator of that device, or from its global one if none is given.
 """
 
 import torch
@@ -15,19 +15,19 @@ __all__ = ["Warp", "augment", "degraded", "draw_warp", "recolour"]
 LUMA = (0.299, 0.587, 0.114)
 
 
-def augment(images: Tensor, recipe: Augmentation, generator: torch.Generator) -> Tensor:
+def augment(images: Tensor, recipe: Augmentation, generator: torch.Generator | None) -> Tensor:
     """Floats in 0 to 1 from [n, c, h, w], uint8 or in 0 to 1. The input is left as it was."""
     moves = (recipe.flip, recipe.flip_vertical, recipe.shift)
     if any((*moves, recipe.rotate, recipe.scale, recipe.stretch, recipe.crop)):
-        images = draw_warp(len(images), recipe, generator).images(images)
+        images = draw_warp(len(images), recipe, generator, images.device).images(images)
     return degraded(as_unit(images), recipe, generator)
 
 
-def degraded(images: Tensor, recipe: Augmentation, generator: torch.Generator) -> Tensor:
+def degraded(images: Tensor, recipe: Augmentation, generator: torch.Generator | None) -> Tensor:
     """Blurred and recoloured."""
     if recipe.blur:
-        deviations = recipe.blur * torch.rand(len(images), generator=generator)
-        images = blurred(images, deviations.to(images.device))
+        draws = torch.rand(len(images), generator=generator, device=images.device)
+        images = blurred(images, recipe.blur * draws)
     return recolour(images, recipe, generator)
 
 
@@ -42,7 +42,7 @@ def blurred(images: Tensor, deviations: Tensor) -> Tensor:
     return (mixing(images.shape[2]) @ images @ mixing(images.shape[3]).mT).clamp_(0, 1)
 
 
-def recolour(images: Tensor, recipe: Augmentation, generator: torch.Generator) -> Tensor:
+def recolour(images: Tensor, recipe: Augmentation, generator: torch.Generator | None) -> Tensor:
     """The changes that move nothing: colour, contrast, brightness and noise, in that order."""
     count, channels = images.shape[:2]
     coloured = recipe.color and channels == 3
@@ -50,8 +50,8 @@ def recolour(images: Tensor, recipe: Augmentation, generator: torch.Generator) -
         return images
 
     def uniform(low: float, high: float, each: int = 1) -> Tensor:
-        draws = torch.rand(count, each, 1, 1, generator=generator)
-        return (low + (high - low) * draws).to(images.device)
+        draws = torch.rand(count, each, 1, 1, generator=generator, device=images.device)
+        return low + (high - low) * draws
 
     if coloured:
         least, most = 1 - recipe.color, 1 + recipe.color
@@ -62,10 +62,7 @@ def recolour(images: Tensor, recipe: Augmentation, generator: torch.Generator) -
     if recipe.brightness:
         images = images * uniform(1 - recipe.brightness, 1 + recipe.brightness)
     if recipe.noise:
-        # A device makes its own noise far faster than it could be sent, from a seed drawn here.
-        seed = int(torch.randint(2**62, (), generator=generator))
-        source = torch.Generator(images.device).manual_seed(seed)
-        noise = torch.randn(images.shape, generator=source, device=images.device)
+        noise = torch.randn(images.shape, generator=generator, device=images.device)
         images = images.addcmul(noise, uniform(0, recipe.noise))
     return images.clamp_(0, 1)
 

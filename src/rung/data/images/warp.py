@@ -2,11 +2,11 @@
 
 Positions are (x, y) in pixels from the top left corner, so the first pixel's centre is (½, ½).
 About the image's centre, a point p goes to R·Z·p + t: R rotates, the diagonal Z zooms, stretches
-and flips, and t shifts.
+and flips, and t shifts. Nothing is copied from the host, so a CUDA graph can capture a warp.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -20,10 +20,11 @@ from rung.settings.recipe import Augmentation
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """``draws`` [n, 10] are uniform in 0 to 1, on the CPU; ``recipe`` gives them their ranges."""
+    """``draws`` [n, 10] are uniform in 0 to 1, on any device. ``recipe`` has the ranges."""
 
     recipe: Augmentation
     draws: Tensor
+    _affines: dict[Size, tuple[Tensor, Tensor]] = field(default_factory=dict, repr=False)
 
     @property
     def flipped(self) -> Tensor:
@@ -38,14 +39,13 @@ class Warp:
 
     def images(self, images: Tensor) -> Tensor:
         """Warp [n, c, h, w] into floats in 0 to 1. What comes from outside the frame is black."""
-        if self.exact and images.is_cpu:
+        if self.exact:
             return as_unit(self._move(images.float() if images.is_floating_point() else images, 0))
-        grid, mode = self._grid(images), "nearest" if self.exact else "bilinear"
-        return F.grid_sample(as_unit(images), grid, mode, align_corners=False).clamp_(0, 1)
+        return F.grid_sample(as_unit(images), self._grid(images), align_corners=False).clamp_(0, 1)
 
     def masks(self, masks: Tensor, void: int) -> Tensor:
         """Warp class numbers [n, h, w] by nearest neighbour, with ``void`` outside the frame."""
-        if self.exact and masks.is_cpu:
+        if self.exact:
             return self._move(masks[:, None], void)[:, 0]
         planes = masks[:, None].float() - void
         moved = F.grid_sample(planes, self._grid(masks), mode="nearest", align_corners=False)
@@ -58,8 +58,8 @@ class Warp:
 
     def points(self, points: Tensor, size: Size) -> Tensor:
         """Where points [n, k, 2] of images of ``size`` go, which may be outside the frame."""
-        linear, offset = (each.to(points.device) for each in self._affine(size))
-        centre = offset.new_tensor(size[::-1]) / 2
+        linear, offset = self._affine(size)
+        centre = _width_and_height(size, points.device) / 2
         return (points.float() - centre) @ linear.mT + offset[:, None] + centre
 
     def boxes(self, boxes: Tensor, size: Size) -> Tensor:
@@ -68,14 +68,16 @@ class Warp:
         They are clipped to the frame, so one that has left it has no area.
         """
         count, each, _ = boxes.shape
-        corners = boxes[..., [0, 1, 2, 1, 0, 3, 2, 3]].reshape(count, each * 4, 2)
-        corners = self.points(corners, size).reshape(count, each, 4, 2)
-        hull = torch.cat([corners.amin(2), corners.amax(2)], dim=-1)
-        return hull.clamp(min=0).minimum(hull.new_tensor(size[::-1] * 2))
+        left, top, right, bottom = boxes.unbind(2)
+        corners = torch.stack([left, top, right, top, left, bottom, right, bottom], 2)
+        corners = self.points(corners.view(count, each * 4, 2), size).reshape(count, each, 4, 2)
+        corners = corners.clamp(min=0).minimum(_width_and_height(size, boxes.device))
+        return torch.cat([corners.amin(2), corners.amax(2)], dim=-1)
 
     def growth(self, size: Size) -> Tensor:
         """[n]: the factor by which areas grow."""
-        return self._affine(size)[0].det().abs()
+        a, b, c, d = self._affine(size)[0].flatten(1).unbind(1)
+        return (a * d - b * c).abs()
 
     def _flips(self, axis: int) -> Tensor:
         return self.draws[:, axis] < (self.recipe.flip, self.recipe.flip_vertical)[axis]
@@ -87,6 +89,11 @@ class Warp:
 
     def _affine(self, size: Size) -> tuple[Tensor, Tensor]:
         """R·Z [n, 2, 2] and t [n, 2]."""
+        if (size := (size[0], size[1])) not in self._affines:
+            self._affines[size] = self._compute_affine(size)
+        return self._affines[size]
+
+    def _compute_affine(self, size: Size) -> tuple[Tensor, Tensor]:
         recipe, (height, width) = self.recipe, size
         turn, scale, stretch = (2 * self.draws[:, 4:7] - 1).unbind(1)
         kept = (1 - recipe.crop * self.draws[:, 7]).sqrt()  # The crop's share of each side.
@@ -96,7 +103,8 @@ class Warp:
         angle = math.radians(recipe.rotate) * turn
         rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1)
         linear = rotation.view(-1, 2, 2) * (zoom * signs)[:, None]
-        window = (self.draws[:, 8:] - 0.5) * (1 - kept)[:, None] * torch.tensor([width, height])
+        sides = _width_and_height(size, self.draws.device)
+        window = (self.draws[:, 8:] - 0.5) * (1 - kept)[:, None] * sides
         shift = torch.stack([self._shifts(0, width)[0], self._shifts(1, height)[0]], 1)
         return linear, shift - (linear @ window[..., None])[..., 0]
 
@@ -104,9 +112,11 @@ class Warp:
         """[n, h, w, 2]: where each pixel comes from, with the frame running from −1 to 1."""
         height, width = size or like.shape[-2:]
         linear, offset = self._affine((height, width))
-        back = torch.linalg.inv(linear)
-        back = torch.cat([back, -back @ offset[..., None]], 2) / torch.tensor([[width], [height]])
-        across, down, start = (2 * back).to(like.device).unbind(2)
+        # The columns of R·Z are orthogonal, so its inverse is its transpose with scaled rows.
+        back = linear.mT / linear.square().sum(1)[..., None]
+        back = torch.cat([back, -back @ offset[..., None]], 2)
+        sides = _width_and_height((height, width), like.device)
+        across, down, start = (2 * back / sides[:, None]).unbind(2)
         y, x = (
             (torch.arange(n, device=like.device) - (n - 1) / 2) * (side / n)
             for n, side in zip(like.shape[-2:], (height, width), strict=True)
@@ -116,7 +126,24 @@ class Warp:
         return (rows + (across[..., None] * x)[:, :, None]).permute(0, 2, 3, 1)
 
     def _move(self, planes: Tensor, fill: int) -> Tensor:
-        """Flip and shift [n, c, h, w] on the CPU, where NumPy copies windows faster than torch."""
+        """Flip and shift [n, c, h, w]."""
+        return (self._copy_windows if planes.is_cpu else self._gather)(planes, fill)
+
+    def _gather(self, planes: Tensor, fill: int) -> Tensor:
+        for axis, side in enumerate(planes.shape[:1:-1]):
+            shifts, most = self._shifts(axis, side)
+            if not (most or (self.recipe.flip, self.recipe.flip_vertical)[axis]):
+                continue
+            sources = torch.arange(side, device=planes.device) - shifts[:, None]
+            sources = torch.where(self._flips(axis)[:, None], side - 1 - sources, sources)
+            sources = sources[:, None, :, None] if axis else sources[:, None, None]
+            inside = sources.clamp(0, side - 1)
+            planes = planes.gather(3 - axis, inside.expand_as(planes))
+            planes = planes.masked_fill_(inside != sources, fill)
+        return planes
+
+    def _copy_windows(self, planes: Tensor, fill: int) -> Tensor:
+        """On the CPU, NumPy copies windows faster than torch gathers."""
         count, channels, height, width = planes.shape
         (right, across), (down, along) = self._shifts(0, width), self._shifts(1, height)
         values = planes.numpy(force=True)
@@ -132,8 +159,20 @@ class Warp:
         return torch.from_numpy(windows[np.arange(count), :, top, left])
 
 
-def draw_warp(count: int, recipe: Augmentation, generator: torch.Generator) -> Warp:
-    return Warp(recipe, torch.rand(count, 10, generator=generator))
+def _width_and_height(size: Size, device: torch.device) -> Tensor:
+    sides = torch.full((2,), float(size[1]), device=device)
+    sides[1:].fill_(size[0])
+    return sides
+
+
+def draw_warp(
+    count: int,
+    recipe: Augmentation,
+    generator: torch.Generator | None,
+    device: torch.device | str = "cpu",
+) -> Warp:
+    """With no ``generator``, the draws come from the device's global one."""
+    return Warp(recipe, torch.rand(count, 10, generator=generator, device=device))
 
 
 def as_unit(images: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ Ko et al., 2015, for speed; Park et al., 2019, "SpecAugment", for the masks.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,9 @@ from torch import Tensor
 from rung.data.sound.spectrograms import SILENCE
 from rung.settings import Recipe
 
-_MASKS, _RIPPLES, _NOISE_SPEED = 2, 3, 0.3
+NOISE_SPEED = 0.3
+"""The logarithm of the most that noise is sped up or slowed down by."""
+_MASKS, _RIPPLES = 2, 3
 _COLOURS, _MADE_LENGTH = (0.0, 0.5, 1.0, 1.5, 2.0), 1 << 17
 
 
@@ -27,6 +30,12 @@ def sped(samples: np.ndarray, factor: float) -> np.ndarray:
         return samples
     places = np.arange(0, len(samples) - 1, factor)
     return np.interp(places, np.arange(len(samples)), samples).astype(np.float32)
+
+
+def sped_length(length: Any, factor: Any) -> Any:
+    """The length of ``sped``, for numbers or arrays."""
+    changed = np.ceil((length - 1) / factor).astype(np.int64)
+    return np.where((factor == 1) | (length < 2), length, changed)
 
 
 def looped(samples: np.ndarray, start: int, length: int) -> np.ndarray:
@@ -54,7 +63,7 @@ def any_of(clips: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
 
 def stretch_of(noise: Sequence[np.ndarray], length: int, rng: np.random.Generator) -> np.ndarray:
     """Of any of the clips, at any speed, so that few of them go further."""
-    clip, factor = any_of(noise, rng), np.exp(_NOISE_SPEED * rng.uniform(-1, 1))
+    clip, factor = any_of(noise, rng), np.exp(NOISE_SPEED * rng.uniform(-1, 1))
     piece = looped(clip, int(rng.integers(len(clip))), round(length * factor) + 3)
     return sped(piece, factor)[:length]
 
@@ -73,18 +82,26 @@ def varied(
     return mixed(samples, stretch_of(noise or made_noise(), len(samples), rng), snr)
 
 
-def masked(levels: Tensor, lengths: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> Tensor:
-    """``levels`` [n, mels, frames] are in decibels, and each is masked within its length."""
-    count, mels, frames = levels.shape
+def draw_masks(
+    lengths: np.ndarray, mels: int, frames: int, recipe: Recipe, rng: np.random.Generator
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The arguments of ``masked``. Each spectrogram's moments are masked within its length."""
+    count, gains = len(lengths), None
     if recipe.equalizer:
         ripples = np.cos(np.pi * np.outer(np.arange(1, _RIPPLES + 1), np.linspace(0, 1, mels)))
-        gains = rng.uniform(-1, 1, (count, _RIPPLES)) @ ripples * recipe.equalizer / _RIPPLES
-        filtered = levels + torch.from_numpy(gains[..., None]).float()
-        levels = filtered.clamp(min=SILENCE).where(levels > SILENCE, SILENCE)
+        drawn = rng.uniform(-1, 1, (count, _RIPPLES)) @ ripples * recipe.equalizer / _RIPPLES
+        gains = torch.from_numpy(drawn).float()
     bands = _spans(np.full(count, mels), mels, recipe.frequency_mask, _MASKS, rng)
     # Two masks a second, so that none hides a whole word of a long clip.
     moments = _spans(lengths, frames, recipe.time_mask, _MASKS * max(frames // 100, 1), rng)
-    return levels.masked_fill(torch.from_numpy(bands[:, :, None] | moments[:, None]), SILENCE)
+    return torch.from_numpy(bands), torch.from_numpy(moments), gains
+
+
+def masked(levels: Tensor, bands: Tensor, moments: Tensor, gains: Tensor | None) -> Tensor:
+    """``levels`` [n, mels, frames] in decibels, equalized and with bands and moments silenced."""
+    if gains is not None:
+        levels = (levels + gains[..., None]).clamp(min=SILENCE).where(levels > SILENCE, SILENCE)
+    return levels.masked_fill(bands[:, :, None] | moments[:, None], SILENCE)
 
 
 def _spans(

@@ -46,18 +46,31 @@ class Mel:
         bank = torch.from_numpy(mel_bank(self.rate, self.size, self.mels))
         return window / window.square().sum().sqrt(), bank.T.contiguous()
 
+    @cached_property
+    def _moved_parts(self) -> dict[torch.device, tuple[Tensor, ...]]:
+        return {}
+
+    def _parts_on(self, device: torch.device) -> tuple[Tensor, ...]:
+        if device not in self._moved_parts:
+            self._moved_parts[device] = tuple(part.to(device) for part in self.parts)
+        return self._moved_parts[device]
+
     def frames(self, samples: int) -> int:
         return -(-samples // self.hop)
 
-    def __call__(self, samples: np.ndarray) -> Tensor:
+    def __call__(self, samples: np.ndarray | Tensor) -> Tensor:
         """From [..., samples] to [..., mels, frames]. White noise has its own power in every band.
 
         Frame i ends at the sample (i + 1) · hop.
         """
         frames, hop, past = self.frames(samples.shape[-1]), self.hop, self.size - self.hop
-        waves = torch.from_numpy(np.asarray(samples, np.float32))
+        waves = (
+            samples
+            if isinstance(samples, Tensor)
+            else torch.from_numpy(np.asarray(samples, np.float32))
+        )
         waves = torch.nn.functional.pad(waves, (past, frames * hop - samples.shape[-1]))
-        (window, bank), step, parts = self.parts, _FRAMES_AT_ONCE * hop, []
+        (window, bank), step, parts = self._parts_on(waves.device), _FRAMES_AT_ONCE * hop, []
         for start in range(0, frames * hop, step):
             some = waves[..., start : start + step + past]
             bins = torch.stft(some, self.size, hop, len(window), window, False, return_complex=True)

@@ -119,7 +119,7 @@ class Stack:
         self.keys.copy_(torch.from_numpy(np.stack(keys, 1)))
 
     def _take_step(self) -> None:
-        """This is what a GPU captures: ``Graph`` says what it may not do."""
+        """This is what a GPU captures: ``training.graphs`` says what it may not do."""
         table, dealer = self.table, self.dealer
         in_epoch, in_window = self.clock % self.per_epoch, self.clock % WINDOW
         rows, shares, cells = (

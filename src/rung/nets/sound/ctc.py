@@ -1,4 +1,4 @@
-"""From each frame's log probabilities to the likeliest text (Graves et al., 2006).
+"""Connectionist temporal classification (Graves et al., 2006): its loss, and the likeliest text.
 
 A path gives a token or the blank at each frame. Its text is the path with repeats merged and then
 blanks removed, and a text's probability is the sum over all of its paths.
@@ -11,9 +11,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 BLANK = 0
 NEGLIGIBLE = math.log(1e-4)
+_IMPOSSIBLE = -1e30
 
 Text = tuple[int, ...]
 
@@ -21,6 +25,52 @@ Text = tuple[int, ...]
 def frames_needed(tokens: Sequence[int] | np.ndarray) -> int:
     """One for each token, and one for the blank between two that are equal."""
     return len(tokens) + sum(a == b for a, b in pairwise(tokens))
+
+
+def ctc_loss(logs: Tensor, frames: Tensor, tokens: Tensor, counts: Tensor) -> Tensor:
+    """[n]: minus the log probability of each text, or 0 where its clip is too short for it.
+
+    ``logs`` is [n, frames, vocabulary] and ``tokens`` [n, k], both padded. PyTorch's own reads the
+    lengths on the host and adds in no fixed order, so a CUDA graph needs this one.
+    """
+    states = F.pad(F.pad(tokens[..., None], (1, 0)).flatten(1), (0, 1))  # a blank around each token
+    with torch.no_grad(), torch.autocast(logs.device.type, enabled=False):
+        totals, shares = _forward_backward(logs, frames, states, 2 * counts + 1)
+        uses = shares @ (states[..., None] == torch.arange(logs.shape[2], device=logs.device)).to(
+            logs.dtype
+        )
+    expected = (uses * logs).sum((1, 2))  # It has the gradient of the log probability.
+    return -(totals + (expected - expected.detach())).where(totals > _IMPOSSIBLE / 2, 0)
+
+
+def _forward_backward(
+    logs: Tensor, frames: Tensor, states: Tensor, sizes: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each text's log probability, and the chance of each state at each frame [n, frames, states].
+
+    The backward pass is a forward pass on the reversed clip and text, so both run as one batch.
+    """
+    (count, length, _), width = logs.shape, states.shape[1]
+    times, places = (torch.arange(n, device=logs.device) for n in (length, width))
+    earlier, before = frames[:, None] - 1 - times, sizes[:, None] - 1 - places
+    inside = (earlier >= 0)[..., None] & (before >= 0)[:, None]
+    earlier, before = earlier.clamp(min=0), before.clamp(min=0)
+
+    def reverse(table: Tensor) -> Tensor:
+        return table.take_along_dim(earlier[..., None], 1).take_along_dim(before[:, None], 2)
+
+    own = logs.take_along_dim(states[:, None], 2)
+    emitted, both = torch.cat([own, reverse(own)]), torch.cat([states, states.gather(1, before)])
+    # A path may skip the blank between two tokens that differ.
+    skips = torch.where(both != F.pad(both, (2, 0))[:, :-2], 0.0, _IMPOSSIBLE)
+    sums = emitted.new_full((length, 2 * count, 2 + width), _IMPOSSIBLE)
+    sums[0, :, 2:4] = emitted[:, 0, :2]
+    for last, now, own_now in zip(sums, sums[1:, :, 2:], emitted.unbind(1)[1:], strict=False):
+        near = torch.logaddexp(last[:, 2:], last[:, 1:-1])
+        torch.add(torch.logaddexp(near, last[:, :-2] + skips), own_now, out=now)
+    forward, backward = sums[:, :, 2:].transpose(0, 1).chunk(2)
+    through = (forward + reverse(backward) - own).where(inside, _IMPOSSIBLE)
+    return through[:, 0].logsumexp(1), through.softmax(2) * inside
 
 
 def greedy(logs: np.ndarray) -> Text:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rung.nets.text.embedding import END, PAD, START, UNKNOWN
+from rung.nets.text.embedding import END, PAD, START
 from rung.settings.text import Decoding
 
 Step = Callable[[Tensor, list[Tensor], list[Tensor]], tuple[Tensor, list[Tensor]]]
@@ -21,9 +21,6 @@ class Output:
     tokens: list[int]
     log_probability: float
 
-    def rank(self, decoding: Decoding) -> float:
-        return normalised(self.log_probability, len(self.tokens) + 1, decoding)
-
 
 def normalised(log_probability: float, length: int, decoding: Decoding) -> float:
     return float(log_probability / length**decoding.length_penalty)
@@ -36,10 +33,11 @@ def search(
     """For each source, the best output of at most ``limits`` tokens before its end.
 
     An output that has ended keeps its place in the beam while it is among the likeliest. A source
-    is done once its whole beam has ended, so its result owes nothing to the others.
+    is done once its whole beam has ended, so its result owes nothing to the others. The beams stay
+    on the device, and the host reads only which sources go on.
     """
     width, count, device = decoding.beam_width, len(limits), limits.device
-    best = [Output([], -math.inf) for _ in range(count)]
+    best = _Best(count, int(limits.max()) + 1 if count else 0, device)
     sources = torch.arange(count, device=device)
     totals = torch.zeros(count, 1, device=device)
     written = torch.full((count, 1, 1), START, device=device)
@@ -47,29 +45,51 @@ def search(
         count, kept, length = written.shape
         following, changing = step(written[:, :, -1].flatten(), fixed, changing)
         following = following.float().view(count, kept, -1)
-        following[:, :, [PAD, UNKNOWN, START]] = -math.inf
-        following[limits < length, :, END + 1 :] = -math.inf
         ended = _has_ended(written, totals)
-        following[ended] = -math.inf
-        following[:, :, PAD] = following[:, :, PAD].masked_fill(ended, 0.0)
+        following[:, :, END + 1 :].masked_fill_((limits < length)[:, None, None], -math.inf)
+        following.masked_fill_(ended[..., None], -math.inf)
+        following[:, :, :END] = -math.inf  # no padding, unknown or start token is written
+        following[:, :, PAD].masked_fill_(ended, 0.0)
 
         options = (totals[:, :, None] + following).flatten(1)
         totals, chosen = options.topk(min(width, options.shape[1]), dim=1)
         parents, tokens = chosen // following.shape[2], chosen % following.shape[2]
         rows = torch.arange(count, device=device)[:, None]
         written = torch.cat([written[rows, parents], tokens[:, :, None]], dim=2)
-        for row, place in ((tokens == END) & totals.isfinite()).nonzero().tolist():
-            output = Output(written[row, place, 1:-1].tolist(), float(totals[row, place]))
-            if output.rank(decoding) > best[source := int(sources[row])].rank(decoding):
-                best[source] = output
+        best.offer(sources, written, totals, decoding)
 
-        going = ~_has_ended(written, totals).all(1)
+        (going,) = (~_has_ended(written, totals).all(1)).nonzero(as_tuple=True)
         origins = (rows * kept + parents)[going].flatten()
         changing = [part.index_select(0, origins) for part in changing]
-        if len(origins) != count * kept or not going.all():
+        if len(origins) != count * kept or len(going) < count:
             fixed = [part.index_select(0, origins) for part in fixed]
         sources, limits, totals, written = (x[going] for x in (sources, limits, totals, written))
-    return best
+    return best.outputs()
+
+
+class _Best:
+    """For each source, the best of the outputs that have ended so far."""
+
+    def __init__(self, count: int, longest: int, device: torch.device) -> None:
+        self.ranks = torch.full((count,), -math.inf, device=device)
+        self.totals = self.ranks.clone()
+        self.tokens = torch.full((count, longest), END, device=device)
+
+    def offer(self, sources: Tensor, written: Tensor, totals: Tensor, decoding: Decoding) -> None:
+        """The beams ``written`` [sources, width, tokens] begin with the start token."""
+        length = written.shape[2] - 1
+        ending = (written[:, :, -1] == END) & totals.isfinite()
+        total, place = totals.where(ending, -math.inf).max(1)
+        rank = total / length**decoding.length_penalty
+        better = rank > self.ranks[sources]
+        tokens = written.take_along_dim(place[:, None, None], 1)[:, 0, 1:]
+        self.ranks[sources] = rank.where(better, self.ranks[sources])
+        self.totals[sources] = total.where(better, self.totals[sources])
+        self.tokens[sources, :length] = tokens.where(better[:, None], self.tokens[sources, :length])
+
+    def outputs(self) -> list[Output]:
+        each = zip(self.tokens.tolist(), self.totals.tolist(), strict=True)
+        return [Output(tokens[: tokens.index(END)], total) for tokens, total in each]
 
 
 def _has_ended(written: Tensor, totals: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rung.errors import RungError
 from rung.nets.dense import per_layer
@@ -44,10 +45,18 @@ class Bag(nn.Module):
         if self.training and self.unknown:
             present &= torch.rand(ids.shape, device=ids.device) >= self.unknown
             counts = counts * (1 - self.unknown) ** 2
+        sums = (self.sum_present if ids.is_cpu else self.sum_padded)(ids, present)
+        return self.head(sums / counts.sqrt() + self.bias)
+
+    def sum_present(self, ids: Tensor, present: Tensor) -> Tensor:
         owners, found = present.nonzero(as_tuple=True)[0], ids[present]
         each = self.table.weight.index_select(0, found) * self.scale.index_select(0, found)
-        sums = each.new_zeros(len(ids), each.shape[1]).index_add(0, owners, each)
-        return self.head(sums / counts.sqrt() + self.bias)
+        return each.new_zeros(len(ids), each.shape[1]).index_add(0, owners, each)
+
+    def sum_padded(self, ids: Tensor, present: Tensor) -> Tensor:
+        """The same in shapes that a CUDA graph can capture. It scales the whole table."""
+        table = self.table.weight * self.scale
+        return functional.embedding_bag(ids * present, table, mode="sum", padding_idx=PAD)
 
 
 class Classifier(nn.Module):

@@ -40,10 +40,12 @@ class Words(nn.Module):
         return self.encoder(self.dropout(torch.cat(parts, dim=2)), mask)
 
     def _spelled(self, spelling: nn.Module, characters: Tensor, mask: Tensor) -> Tensor:
-        """An export reads the padding too, so that no shape depends on ``mask``."""
-        every = torch.compiler.is_exporting()
+        """An export or a GPU reads the padding too, so that no shape depends on ``mask``."""
+        every = torch.compiler.is_exporting() or not mask.is_cpu
         letters = characters.flatten(0, 1) if every else characters[mask]
-        spelled = spelling(self.characters(letters), letters != PAD)
+        # Even a word of padding has a first letter, so that its maximum is finite.
+        first = torch.arange(letters.shape[1], device=letters.device) == 0
+        spelled = spelling(self.characters(letters), (letters != PAD) | first)
         shape = (*mask.shape, spelled.shape[1])
         if every:
             return torch.where(mask[..., None], spelled.reshape(shape), 0.0)

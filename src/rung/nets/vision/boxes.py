@@ -63,6 +63,22 @@ def suppressed(boxes: Tensor, scores: Tensor, classes: Tensor, overlap: float, m
     return order[kept]
 
 
+def batched_nms(boxes: Tensor, overlap: float, most: int) -> tuple[Tensor, Tensor]:
+    """Non-maximum suppression of boxes [n, k, 4] of one class, sorted best first, on their device.
+
+    Gives places [n, most], and how many of them are each image's kept boxes.
+    """
+    alone = torch.eye(boxes.shape[1], dtype=torch.bool, device=boxes.device)
+    spares = ~((iou(boxes[:, :, None], boxes[:, None]) > overlap) | alone)
+    left, kept, found = torch.ones_like(spares[:, 0], dtype=torch.uint8), [], []
+    for _ in range(most):
+        any_left, best = left.max(1, keepdim=True)  # the first of equals
+        left = left * spares.gather(1, best[..., None].expand(-1, 1, boxes.shape[1]))[:, 0]
+        kept.append(best)
+        found.append(any_left)
+    return torch.cat(kept, 1), torch.cat(found, 1).sum(1)
+
+
 def clustered(sizes: np.ndarray, count: int) -> np.ndarray:
     """At most ``count`` widths and heights, by k-means under 1 − IoU (Redmon and Farhadi, 2017).
 

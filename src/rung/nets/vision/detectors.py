@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from rung.nets.parts import activation
 from rung.nets.vision.blocks import unit
-from rung.nets.vision.boxes import around, moved, suppressed
+from rung.nets.vision.boxes import around, batched_nms, moved
 from rung.nets.vision.trunks import Expanding, Trunk, centres, output
 from rung.settings import Recipe
 
@@ -105,23 +105,39 @@ class FasterRcnn(nn.Module):
 @torch.no_grad()
 def proposals(guesses: Guesses) -> Tensor:
     """[n, regions, 4]: the best that differ from each other. Too few are repeated."""
-    best = guesses.objects.topk(min(CANDIDATES, guesses.objects.shape[1]))
-    regions = []
-    for boxes, scores, places in zip(guesses.boxes, *best, strict=True):
-        kept = places[suppressed(boxes[places], scores, 0 * places, PROPOSAL_OVERLAP, PROPOSALS)]
-        regions.append(boxes[kept[torch.arange(PROPOSALS) % len(kept)]])
-    return torch.stack(regions)
+    places = guesses.objects.topk(min(CANDIDATES, guesses.objects.shape[1])).indices
+    boxes = guesses.boxes.take_along_dim(places[..., None], 1)
+    kept, counts = batched_nms(boxes, PROPOSAL_OVERLAP, PROPOSALS)
+    again = torch.arange(PROPOSALS, device=boxes.device) % counts[:, None]
+    return boxes.take_along_dim(kept.gather(1, again)[..., None], 1)
 
 
 def pool_regions(features: Tensor, regions: Tensor, stride: int, side: int) -> Tensor:
     """[n, regions, channels, side, side]: the features at the centre of each bin of each region."""
     steps = (torch.arange(side, device=regions.device) + 0.5) / side
-    extent = stride * regions.new_tensor(features.shape[:1:-1])
-    places = torch.lerp(regions[..., None, :2], regions[..., None, 2:], steps[:, None])
-    x, y = (2 * places / extent - 1).unbind(-1)
+    x, y = (
+        torch.lerp(regions[..., None, :2], regions[..., None, 2:], steps[:, None]) / stride
+    ).unbind(-1)
+    repeatable = features.requires_grad and not features.is_cpu
+    return (sample_by_products if repeatable else sample_by_grid)(features.float(), x, y)
+
+
+def sample_by_grid(features: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Bilinear samples at each pair of ``x`` and ``y`` [n, regions, side], which count cells."""
+    x, y = 2 * x / features.shape[3] - 1, 2 * y / features.shape[2] - 1
     grid = torch.stack(torch.broadcast_tensors(x[..., None, :], y[..., None]), -1)
-    pooled = F.grid_sample(features.float(), grid.flatten(1, 2), align_corners=False)
-    return pooled.unflatten(2, (regions.shape[1], side)).transpose(1, 2)
+    pooled = F.grid_sample(features, grid.flatten(1, 2), align_corners=False)
+    return pooled.unflatten(2, x.shape[1:]).transpose(1, 2)
+
+
+def sample_by_products(features: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """The same as two matrix products, whose gradients a GPU adds in a fixed order."""
+    down, across = (
+        (1 - (places[..., None] - 0.5 - torch.arange(cells, device=x.device)).abs()).clamp(min=0)
+        for places, cells in zip((y, x), features.shape[2:], strict=True)
+    )
+    rows = torch.einsum("nryh,nchw->nrycw", down, features)
+    return torch.einsum("nrycw,nrxw->nrcyx", rows, across)
 
 
 class WindowNet(nn.Sequential):
@@ -163,8 +179,8 @@ class OverFeat(nn.Module):
             )
             padded = F.pad(resized, [margin] * 4).contiguous(memory_format=torch.channels_last)
             outputs.append(self.window(padded).flatten(2).mT)
-            pitch = images.new_tensor([size[0] / columns, size[1] / rows])
-            anchors.append(
-                around(centres(rows, columns, 1, images.device) * pitch, pitch.new_tensor(shape))
-            )
+            x, y = centres(rows, columns, 1, images.device).unbind(1)
+            x, y = x * (size[0] / columns), y * (size[1] / rows)
+            across, down = shape[0] / 2, shape[1] / 2
+            anchors.append(torch.stack([x - across, y - down, x + across, y + down], 1))
         return Guesses.of(torch.cat(anchors), torch.cat(outputs, 1))

@@ -102,7 +102,7 @@ class Trunk(nn.Module):
         last = maps[max(maps)]
         if self.guide is None:
             return maps | {max(maps): self.dropout(last)}
-        hints = F.interpolate(self.guide(self.dropout(guide)), last.shape[2:], mode="bilinear")
+        hints = bilinear(self.guide(self.dropout(guide)), last.shape[2:])
         return maps | {max(maps): torch.cat([last, hints], 1)}
 
 
@@ -140,6 +140,24 @@ def _convolutions(recipe: Recipe, inputs: int, width: int, kernels: Sequence[int
     return nn.Sequential(
         *(unit(recipe, width if place else inputs, width, k) for place, k in enumerate(kernels))
     )
+
+
+def bilinear(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """``maps`` [n, c, h, w] resized to ``size``."""
+    if maps.requires_grad and not maps.is_cpu:
+        return bilinear_by_products(maps, size)
+    return F.interpolate(maps, size, mode="bilinear")
+
+
+def bilinear_by_products(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """As a matrix for each side, since a GPU adds ``interpolate``'s gradients in no fixed order."""
+    if tuple(size) == maps.shape[2:]:
+        return maps
+    down, across = (
+        F.interpolate(torch.eye(before, device=maps.device)[None], after, mode="linear")[0]
+        for before, after in zip(maps.shape[2:], size, strict=True)
+    )
+    return (down.T @ (maps @ across)).to(maps.dtype)
 
 
 def centres(rows: int, columns: int, stride: float, device: torch.device) -> Tensor:

@@ -1,9 +1,8 @@
 """U-Net: a class for every pixel."""
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from rung.nets.vision.trunks import Expanding, Trunk, output
+from rung.nets.vision.trunks import Expanding, Trunk, bilinear, output
 from rung.settings import Recipe
 
 _GAIN = 4.0
@@ -23,4 +22,4 @@ class UNet(nn.Module):
         logits = self.head(self.up(self.trunk(images, guide))).float()
         # With a few classes innermost, a softmax over them is several times slower.
         logits = _GAIN * logits.contiguous()
-        return F.interpolate(logits, images.shape[2:], mode="bilinear")
+        return bilinear(logits, images.shape[2:])

@@ -21,7 +21,7 @@ class Seen:
     """``values[n, width]``, after the share ``done`` of training."""
 
     values: Tensor
-    done: float = 1.0
+    done: Tensor | float = 1.0
 
     def __len__(self) -> int:
         return len(self.values)
@@ -34,12 +34,14 @@ class Course(ShuffledBatches):
 
     def __call__(self, step: int, part: Part = WHOLE) -> Seen:
         done = step / (self.epochs * self.steps_per_epoch)
-        return replace(super().__call__(step, part), done=done)
+        return replace(super().__call__(step, part), done=torch.tensor(done))
 
 
 class Bound(nn.Module):
     """The negative variational bound. In training its divergence is annealed (Bowman et al., 2016),
     so that the decoder learns to use the code before the prior can silence it."""
+
+    capturable = True
 
     def __init__(self, network: Vae, recipe: Recipe) -> None:
         super().__init__()
@@ -49,7 +51,7 @@ class Bound(nn.Module):
         values, units, recipe = batch.values, self.network.units, self.recipe
         noise = torch.randn(1, len(values), recipe.latent, device=values.device)
         miss, divergence = self.network.terms(values, noise)
-        risen = min(batch.done / recipe.anneal, 1) if recipe.anneal else 1
+        risen = torch.as_tensor(batch.done / recipe.anneal).clamp(max=1) if recipe.anneal else 1
         weight = recipe.kl_weight * risen if self.training else 1
         return {
             "reconstruction": (miss - units.floor(values)).mean() / units.sites,
@@ -64,6 +66,7 @@ class Contrastive(nn.Module):
     of how good the machine is, so the loss takes its value from the negative pseudo-likelihood.
     """
 
+    capturable = True
     chains: Tensor  # [chains, hidden]
 
     def __init__(self, network: Rbm | Dbn, recipe: Recipe, layer: int = 0) -> None:
@@ -85,7 +88,9 @@ class Contrastive(nn.Module):
             loss = self._estimate(values) if self.training else self._exact(values)
         if not self.training:
             return {"loss": loss}
-        contrast = self.contrast(coin(values) if values.frac().any() else values)
+        # A coin leaves 0 and 1 as they are. A CPU can look for grey values, and save the draws.
+        grey = not values.is_cpu or values.frac().any()
+        contrast = self.contrast(coin(values) if grey else values)
         return {"loss": loss + (contrast - contrast.detach())}
 
     def contrast(self, visible: Tensor) -> Tensor:

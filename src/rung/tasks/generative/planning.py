@@ -41,7 +41,7 @@ def plan(
     with torch.random.fork_rng(devices=[]):
         weights = sum(one.numel() for one in models.network(units, recipe).parameters())
     if "epochs" not in fixed and seconds is None:
-        recipe = recipe.changed(epochs=_epochs_of(recipe, weights, rows))
+        recipe = recipe.changed(epochs=_epochs_of(recipe, weights / pacing.compute(settings), rows))
     elif "epochs" not in fixed and seconds is not None:
         jobs = pacing.networks_of(settings, split) * (len(recipe.hidden) if model == DBN else 1)
         epochs = pacing.affordable_epochs(

@@ -57,6 +57,7 @@ from rung.tasks.headless import predicting
 from rung.training.batches import Batches, ordered_batches
 from rung.training.chance import seeded
 from rung.training.memory import reuse_freed_memory
+from rung.training.transfer import defer, device_generator, take_rows
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -162,7 +163,7 @@ class GenerativeTask:
         generator: torch.Generator,
     ) -> Seen:
         varied = (recipe, generator) if recipe else None
-        return Seen(self.medium.values(examples, rows, varied).to(device))
+        return Seen(self.medium.values(examples, rows, varied))
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         load = partial(self.batch, examples, job.recipe, device)
@@ -295,6 +296,18 @@ class OnPixels(GenerativeTask):
     """Images can also be drawn."""
 
     medium: Pixels
+
+    def batch(
+        self,
+        examples: Examples,
+        recipe: Recipe | None,
+        device: str,
+        rows: np.ndarray,
+        generator: torch.Generator,
+    ) -> Seen:
+        varied = (recipe, device_generator(generator, device)) if recipe else None
+        images = take_rows(examples.inputs.pixels, rows, device, keep=recipe is not None)
+        return Seen(defer(device, partial(self.medium.values_of, varied=varied), images))
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
         """As the model sees it, and then its reconstruction, where the prediction holds that."""

@@ -10,6 +10,7 @@ from rung import progress
 from rung.data.images import Decoded
 from rung.nets.vision.transfer import Features
 from rung.training.devices import autocast
+from rung.training.kernels import float32_kernels
 from rung.training.memory import reuse_freed_memory
 
 _AT_ONCE = {"cpu": 8}
@@ -43,17 +44,22 @@ class Pictures:
 
 
 def encode(network: Features, pixels: np.ndarray, precision: str, device: str) -> np.ndarray:
-    """Every batch is filled up to one size, so that no image's rounding depends on the others."""
+    """Every batch is filled up to one size, so that no image's rounding depends on the others.
+
+    A GPU is quick enough in float32, and then its features agree with those of a CPU.
+    """
+    if precision == "auto" and device.startswith("cuda"):
+        precision = "float32"
     reuse_freed_memory()
     size = _AT_ONCE.get(device, _AT_ONCE_ELSEWHERE)
     encoded = np.empty((len(pixels), network.encoder.width), np.float32)
-    batch = torch.zeros(size, *pixels.shape[1:])
+    batch = torch.zeros(size, *pixels.shape[1:], device=device)
     network.eval().to(device)
-    with torch.no_grad(), autocast(network, precision, device):
+    with torch.no_grad(), float32_kernels(device), autocast(network, precision, device):
         for start in range(0, len(pixels), size):
             some = torch.from_numpy(pixels[start : start + size])
-            batch[: len(some)] = some / 255
-            encoded[start : start + size] = network(batch.to(device))[: len(some)].cpu().numpy()
+            batch[: len(some)] = some.to(device) / 255
+            encoded[start : start + size] = network(batch)[: len(some)].cpu().numpy()
             progress.advance("Computing features", start + len(some), len(pixels))
     network.cpu()
     return encoded

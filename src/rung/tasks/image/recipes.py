@@ -126,18 +126,24 @@ class Planner:
 
         def epochs_of(place: int) -> float:
             if seconds is None or not timed:
-                return pacing.WORK / (self.rows * max(costs[place], 1))
+                return (
+                    pacing.WORK * pacing.compute(self.settings) / (self.rows * max(costs[place], 1))
+                )
             return self.pace(recipes[place], seconds - (perf_counter() - began))
 
         place, epochs = 0, epochs_of(0)
         while place + 1 < len(stacks) and self._grows(epochs * costs[place] / costs[place + 1]):
             place, epochs = place + 1, epochs_of(place + 1)
-        epochs = pacing.within_limits(epochs, self.rows, recipes[place].batch_size, timed)
-        recipe = self._scratch(stacks[place], epochs)
+        paid, batch = epochs, recipes[place].batch_size
+        epochs = pacing.within_limits(paid, self.rows, batch, timed)
+        settings = pacing.with_spare_trials(self.settings, paid, epochs)
+        recipe = pacing.with_larger_batches(
+            self._scratch(stacks[place], epochs), self.rows, settings
+        )
         counts: dict[str, Any] = {"epochs": epochs} if timed else {}
         if timed and stacks[place]:
             counts["channels"] = recipe.channels
-        return pacing.loop_plan(recipe, self.settings, self.split, counts)
+        return pacing.loop_plan(recipe, settings, self.split, counts)
 
     def _grows(self, epochs: float) -> bool:
         """Few examples need more passes before a larger network repays them."""
@@ -146,7 +152,8 @@ class Planner:
     def _tuning(self, epochs: float) -> Recipe:
         values: dict[str, Any] = {"model": self.start.model, "image_size": self.start.size}
         values |= {"learning_rate": 1e-4, "batch_size": pacing.batch_size(self.rows, 16)}
-        return tuning_recipe(values | self._augmentation(epochs), self.settings, epochs)
+        recipe = tuning_recipe(values | self._augmentation(epochs), self.settings, epochs)
+        return pacing.with_larger_batches(recipe, self.rows, self.settings)
 
     def _transfer(self, seconds: float | None) -> Plan:
         settings, counts = self.settings, dict[str, Any]()
@@ -167,7 +174,8 @@ class Planner:
         if "epochs" in fixed and unfrozen(self.settings):
             return float(fixed["epochs"])
         if seconds is None:
-            paid = round(TUNING_WORK / (self.images * self.operations(recipe)))
+            work = TUNING_WORK * pacing.compute(self.settings)
+            paid = round(work / (self.images * self.operations(recipe)))
             return float(np.clip(paid, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS))
         jobs = pacing.networks_of(self.settings, self.split) if unfrozen(self.settings) else 1
         epochs = self.pace(recipe, 0.9 * seconds / jobs)

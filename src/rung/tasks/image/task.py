@@ -42,9 +42,10 @@ from rung.tasks.image.start import Start, fresh_encoder
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
-from rung.training.devices import resolve_device
+from rung.training.devices import inference_batch_factor, resolve_device
 from rung.training.memory import reuse_freed_memory
 from rung.training.objective import Supervised
+from rung.training.transfer import defer, device_generator, take_rows
 
 _PIXELS_AT_ONCE = 200_000
 
@@ -176,9 +177,13 @@ class ImageTask:
         rows: np.ndarray,
         generator: torch.Generator,
     ) -> Batch:
-        images = torch.from_numpy(_pictures(examples).pixels[rows]).to(device)
-        images = augment(images, recipe, generator) if recipe else images / 255
-        return examples.inputs.batch((images,), rows, device)
+        own_generator = device_generator(generator, device)
+
+        def build(images: torch.Tensor) -> torch.Tensor:
+            return augment(images, recipe, own_generator) if recipe else images / 255
+
+        pixels = take_rows(_pictures(examples).pixels, rows, device, keep=recipe is not None)
+        return examples.inputs.host_batch((defer(device, build, pixels),), rows)
 
     def train(
         self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
@@ -202,7 +207,7 @@ class ImageTask:
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
         reuse_freed_memory()
-        size = max(_PIXELS_AT_ONCE // self.form.size**2, 8)
+        size = max(_PIXELS_AT_ONCE // self.form.size**2, 8) * inference_batch_factor(device)
         encoder, precision = self.networks.features, self.settings.precision
         if encoder is not None and any(isinstance(one, DenseNet) for one in networks):
             pictures = _pictures(examples)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from pydantic import TypeAdapter
-from torch import Tensor, nn
+from torch import nn
 
 from rung.data.intake import Intake
 from rung.data.media.listing import Listing
@@ -27,7 +27,8 @@ from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, State, loop_trainer
 from rung.tasks import listed, pacing
 from rung.tasks.sound import noise
-from rung.tasks.sound.clips import Clips
+from rung.tasks.sound.clips import Clips, Spectrograms
+from rung.tasks.sound.on_device import ClipStore, VariedClips
 from rung.tasks.sound.reading import reading_notes
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.memory import reuse_freed_memory
@@ -131,14 +132,23 @@ class OnSound(ABC, Generic[S]):
         return listed.list_unlabelled(SOUND, source, keep, self.settings)
 
     def heard(
-        self, clips: Clips, rows: np.ndarray, recipe: Recipe | None, rng: np.random.Generator
-    ) -> list[Tensor]:
-        """Spectrograms, with what ``recipe`` does to the samples."""
+        self,
+        clips: Clips,
+        rows: np.ndarray,
+        recipe: Recipe | None,
+        device: str,
+        rng: np.random.Generator,
+    ) -> Spectrograms | VariedClips:
+        """Spectrograms, with what ``recipe`` does to the samples. A GPU makes them in bulk."""
+        if recipe is not None and device != "cpu":
+            noises = self.noise or augment.made_noise()
+            if device not in clips.stores:
+                clips.stores[device] = ClipStore([*clips.samples, *noises], device)
+            return VariedClips(clips.stores[device], len(noises), clips.mel, rows, recipe, rng)
         if recipe is None or not augment.moves_samples(recipe):
-            return [clips.levels(row) for row in rows]
-        return clips.mel.each(
-            [augment.varied(clips.samples[n], recipe, self.noise, rng) for n in rows]
-        )
+            return Spectrograms([clips.levels(row) for row in rows])
+        varied = [augment.varied(clips.samples[n], recipe, self.noise, rng) for n in rows]
+        return Spectrograms(clips.mel.each(varied))
 
     def begin(self, examples: Examples, job: Job) -> nn.Module:
         return self.network(job.recipe)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rung.data.file_groups import Files
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.look import holds
 from rung.data.sound import augment
@@ -34,6 +35,7 @@ from rung.tasks.sound.reading import TRANSCRIPTS, Heard, check_settings
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
 from rung.training.objective import Supervised
+from rung.training.transfer import defer
 
 MODELS = ("cnn",)
 _SHAPES = ((64, 64, 64), (96, 96, 96), (128, 128, 128), (192,) * 4, (256,) * 4)
@@ -76,7 +78,11 @@ class AudioTask(OnSound[Schema]):
         raw = labelled.raw_examples((heard, names), tables, names, heard.given, settings)
         notes = tuple(dict.fromkeys((*heard.notes, *raw.notes)))
         return replace(
-            raw, usable=raw.usable & heard.kept, digests=heard.waves.digests, notes=notes
+            raw,
+            usable=raw.usable & heard.kept,
+            digests=heard.waves.digests,
+            notes=notes,
+            files=Files(heard.whole.ids, heard.waves.samples),
         )
 
     @classmethod
@@ -139,15 +145,17 @@ class AudioTask(OnSound[Schema]):
     ) -> Batch:
         """A short clip lies about the middle. Of a long one, any part is as likely."""
         rng, window = generator_of(generator), self.schema.window
-        each = self.heard(self.clips(examples), rows, recipe, rng)
-        spare = window - np.array([one.shape[1] for one in each])
+        heard = self.heard(self.clips(examples), rows, recipe, device, rng)
+        spare = window - heard.frames
         reach = np.maximum(recipe.time_shift / HOP_SECONDS, -spare / 2) if recipe else 0
         reach = np.minimum(reach, np.abs(spare) / 2 + np.minimum(window - spare, window) / 10)
         starts = np.floor(spare / 2 + reach * rng.uniform(-1, 1, len(rows))).astype(int)
-        levels = stacked(each, starts.tolist(), window)
+        levels = heard.stacked(starts, window)
         if recipe:
-            levels = augment.masked(levels, np.full(len(rows), window), recipe, rng)
-        return examples.inputs.batch((levels,), rows, device)
+            lengths, mels = np.full(len(rows), window), self.schema.mel.mels
+            masks = augment.draw_masks(lengths, mels, window, recipe, rng)
+            levels = defer(device, augment.masked, levels, *masks)
+        return examples.inputs.host_batch((levels,), rows)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str

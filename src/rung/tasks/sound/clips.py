@@ -15,6 +15,7 @@ from rung.data.sound.medium import Recording
 from rung.data.sound.spectrograms import SILENCE, Mel
 from rung.nets.sound.hearing import relative
 from rung.records import Shown
+from rung.tasks.sound.on_device import ClipStore
 
 ABOVE_NOISE = "peak over noise, dB"
 _OUTLINE, _GRAIN, _PICTURE, _PLAYED_SECONDS = (20, 12), (40, 12), (300, 120), 15
@@ -25,12 +26,16 @@ _SHADES = np.array([(10, 8, 30), (90, 25, 120), (215, 75, 70), (252, 240, 160)])
 
 @dataclass(eq=False)
 class Clips:
-    """``columns`` are what else is known of each. Spectrograms are kept unless ``kept`` is None."""
+    """``columns`` are what else is known of each. Spectrograms are kept unless ``kept`` is None.
+
+    ``stores`` has them on each GPU that has trained on them.
+    """
 
     samples: Sequence[np.ndarray]
     mel: Mel
     columns: pd.DataFrame
     kept: dict[int, Tensor] | None = field(default_factory=dict, repr=False)
+    stores: dict[str, ClipStore] = field(default_factory=dict, repr=False)
 
     def levels(self, row: int) -> Tensor:
         if self.kept is None:
@@ -80,6 +85,20 @@ class Clips:
         for x in np.multiply(marks, picture.width * rate / len(samples)):
             ImageDraw.Draw(picture).line((x, 0, x, picture.height), "white")
         return Shown("sound", as_jpeg(picture), as_mp3(Recording(samples, rate)))
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrograms:
+    """Those of a batch's clips, on the host."""
+
+    each: Sequence[Tensor]
+
+    @property
+    def frames(self) -> np.ndarray:
+        return np.array([levels.shape[1] for levels in self.each])
+
+    def stacked(self, starts: np.ndarray, frames: int) -> Tensor:
+        return stacked(self.each, starts.tolist(), frames)
 
 
 def stacked(each: Sequence[Tensor], starts: Sequence[int], frames: int) -> Tensor:

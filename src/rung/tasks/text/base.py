@@ -1,7 +1,7 @@
 """What every task on text does alike."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,6 +24,7 @@ from rung.tasks.text import views
 from rung.tasks.text.starts import Borrowed
 from rung.training.batches import Batches, BucketedBatches, by_length
 from rung.training.memory import reuse_freed_memory
+from rung.training.padding import pad_to_buckets
 
 TOKENS_AT_ONCE = 4096
 _NOT_FOR_TOKENS = ("mixup", "input_noise", "adversarial", "work")
@@ -92,25 +93,33 @@ class OnText(ABC):
     ) -> Any:
         return self.load(examples, device, self.units(examples, rows))
 
+    def loader(self, examples: Examples, device: str) -> Callable[[np.ndarray], Any]:
+        """From units to a batch for the loop. For CUDA graphs it has one of a few shapes."""
+        load, longest = partial(self.load, examples, "cpu"), int(self.lengths(examples).max())
+        if device == "cpu":
+            return load
+        return lambda units: pad_to_buckets(load(units), longest)
+
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
+        load = self.loader(examples, device)
         return BucketedBatches(
             self.units(examples, job.rows),
             job.recipe.batch_size,
             job.seed,
-            lambda units, generator: self.load(examples, device, units),
+            lambda units, generator: load(units),
             self.lengths(examples),
             self.even,
         )
 
-    def grouped(self, examples: Examples, units: np.ndarray) -> Iterator[np.ndarray]:
+    def grouped(self, examples: Examples, units: np.ndarray, device: str) -> Iterator[np.ndarray]:
         """Positions in ``units``, in batches of like length."""
-        return by_length(self.lengths(examples)[:, units].max(axis=0), TOKENS_AT_ONCE)
+        most = TOKENS_AT_ONCE * (1 if device == "cpu" else 2)
+        return by_length(self.lengths(examples)[:, units].max(axis=0), most)
 
     def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
         units = self.units(examples, rows)
-        return map(
-            partial(self.load, examples, device), (units[p] for p in self.grouped(examples, units))
-        )
+        groups = self.grouped(examples, units, device)
+        return map(self.loader(examples, device), (units[places] for places in groups))
 
     def train(
         self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]

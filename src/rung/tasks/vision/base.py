@@ -32,10 +32,11 @@ from rung.tasks import listed, pacing
 from rung.tasks.headless import predicting
 from rung.tasks.image import imitation, looks
 from rung.tasks.vision import reading
-from rung.tasks.vision.frames import Frames, Scene
+from rung.tasks.vision.frames import Frames, Scene, channels_first
 from rung.tasks.vision.start import Form, Start, stored_guide
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.memory import reuse_freed_memory
+from rung.training.transfer import defer, device_generator, take_rows, to_device
 from rung.values import structured
 
 WORK = 2.5 * pacing.WORK
@@ -105,7 +106,12 @@ class OnImages(ABC, Generic[S]):
         """With their truth, and their ``targets`` in the frame."""
 
     @abstractmethod
-    def targets(self, frames: Frames, rows: np.ndarray, warp: Warp | None, device: str) -> Any: ...
+    def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> Any:
+        """Those of ``rows``, as part of a batch on the host. ``keep`` is as for ``take_rows``."""
+
+    def targets(self, labels: Any, warp: Warp | None) -> Any:
+        """On the device: ``labels`` as the objective takes them, moved as their images were."""
+        return labels
 
     @abstractmethod
     def answer(self, outputs: Any, place: int, frames: Frames, row: int) -> dict[str, Any]:
@@ -159,7 +165,9 @@ class OnImages(ABC, Generic[S]):
                 cost = rows * sum(one.operations for one in self.layers(self.network(recipe)))
             least = _LEAST_STEPS * (recipe.batch_size or rows) / rows
             most = values.get("epochs", max(_MOST_EPOCHS, least))
-            recipe = recipe.changed(epochs=pacing.rounded(min(max(WORK / cost, least, 1), most)))
+            paid = WORK * pacing.compute(settings) / cost
+            recipe = recipe.changed(epochs=pacing.rounded(min(max(paid, least, 1), most)))
+            recipe = pacing.with_larger_batches(recipe, rows, settings)
         elif "epochs" not in fixed and seconds is not None:
             self._keep_guides(examples, workshop.device)
             left = max(seconds - (perf_counter() - began), seconds / 4)
@@ -187,7 +195,8 @@ class OnImages(ABC, Generic[S]):
         pixels = torch.from_numpy(frames.pixels[rows]).to(device) / 255
         if self.guide is None:
             return (pixels,)
-        return pixels, frames.guided(rows.tolist(), self.guide, self.form.grid, device)
+        maps = frames.guide_maps(rows, self.guide, self.form.grid, device, keep=False)
+        return pixels, channels_first(to_device(maps, device))
 
     def batch(
         self,
@@ -197,12 +206,24 @@ class OnImages(ABC, Generic[S]):
         rows: np.ndarray,
         generator: torch.Generator,
     ) -> Scene:
-        (pixels, *guides), warp = self.inputs(examples.inputs, rows, device), None
-        if recipe:
-            warp = draw_warp(len(rows), recipe, generator)
-            pixels = degraded(warp.images(pixels), recipe, generator)
-            guides = [warp.maps(one, self.form.frame) for one in guides]
-        return Scene((pixels, *guides), self.targets(examples.inputs, rows, warp, device))
+        frames, keep = examples.inputs, recipe is not None
+        own_generator = device_generator(generator, device)
+
+        def build(pixels: Tensor, guides: list[Tensor], labels: Any) -> Scene:
+            pixels, guides, warp = pixels / 255, [channels_first(one) for one in guides], None
+            if recipe:
+                warp = draw_warp(len(pixels), recipe, own_generator, pixels.device)
+                pixels = degraded(warp.images(pixels), recipe, own_generator)
+                guides = [warp.maps(one, self.form.frame) for one in guides]
+            return Scene((pixels, *guides), self.targets(labels, warp))
+
+        guides = (
+            [frames.guide_maps(rows, self.guide, self.form.grid, device, keep)]
+            if self.guide
+            else []
+        )
+        pixels = take_rows(frames.pixels, rows, device, keep)
+        return defer(device, build, pixels, guides, self.labels(frames, rows, device, keep))
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         load = partial(self.batch, examples, job.recipe, device)

@@ -13,7 +13,9 @@ from rung import progress
 from rung.data.images import Decoded, Listing
 from rung.data.images.decoding import Size, allocate, placed
 from rung.nets.vision.vit import VisionTransformer
+from rung.training.kernels import float32_kernels
 from rung.training.memory import reuse_freed_memory
+from rung.training.transfer import Deferred, take_rows
 
 
 @dataclass(eq=False)
@@ -49,15 +51,13 @@ class Frames:
         pairs = points.reshape(-1, 2).astype(float)
         return ((pairs - (left, top)) * self.size(row) / size).reshape(points.shape)
 
-    def guided(
-        self, rows: Sequence[int], guide: VisionTransformer, grid: Size, device: str
-    ) -> Tensor:
-        maps = (
-            self.guides[rows]
-            if self.guides is not None
-            else self._encoded(rows, guide, grid, device)
-        )
-        return torch.from_numpy(maps).to(device).permute(0, 3, 1, 2).float()
+    def guide_maps(
+        self, rows: np.ndarray, guide: VisionTransformer, grid: Size, device: str, keep: bool
+    ) -> Tensor | Deferred:
+        """float16 [n, rows, columns, width], as ``take_rows`` gives them."""
+        if self.guides is not None:
+            return take_rows(self.guides, rows, device, keep)
+        return torch.from_numpy(self._encoded(rows.tolist(), guide, grid, device))
 
     def keep_guides(self, guide: VisionTransformer, grid: Size, device: str) -> None:
         if self.guides is None:
@@ -75,13 +75,17 @@ class Frames:
         reuse_freed_memory()
         maps = allocate((len(rows), *grid, guide.config["width"]), np.float16)
         guide.eval().to(device)
-        with torch.no_grad():
+        with torch.no_grad(), float32_kernels(device):
             for place, row in enumerate(rows):
                 image = torch.from_numpy(self.pixels[row][None]).to(device) / 255
                 maps[place] = guide.feature_map(image, grid)[0].permute(1, 2, 0).numpy(force=True)
                 if shown:
                     progress.advance("Computing features", place + 1, len(rows))
         return maps
+
+
+def channels_first(maps: Tensor) -> Tensor:
+    return maps.permute(0, 3, 1, 2).float()
 
 
 @dataclass(frozen=True, eq=False)

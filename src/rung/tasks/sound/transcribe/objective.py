@@ -1,6 +1,7 @@
 """CTC's loss, on a batch of clips with their transcripts."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,18 +11,20 @@ from rung.nets.sound import ctc
 
 @dataclass(frozen=True, eq=False)
 class Utterances:
-    """A batch. ``tokens`` has all transcripts end to end. Its length is theirs, as its loss is."""
+    """A batch. A clip has ``counts`` of its ``tokens`` [n, k]. The length is their sum."""
 
-    inputs: tuple[Tensor, Tensor]
+    inputs: tuple[Any, Tensor]
     tokens: Tensor
     counts: Tensor
 
     def __len__(self) -> int:
-        return max(len(self.tokens), 1)
+        return max(int(self.counts.sum()), 1)
 
 
 class Aligning(nn.Module):
     """CTC's loss for each token. A clip that a change of speed has made too short has none."""
+
+    capturable = True
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -29,7 +32,9 @@ class Aligning(nn.Module):
 
     def forward(self, batch: Utterances) -> dict[str, Tensor]:
         logs, frames = self.network(*batch.inputs)
-        logs = logs.cpu() if logs.is_mps else logs  # which has no CTC
-        tokens, sizes = batch.tokens.to(logs.device), (frames.cpu(), batch.counts.cpu())
-        total = F.ctc_loss(logs.transpose(0, 1), tokens, *sizes, ctc.BLANK, "sum", True)
-        return {"loss": total.to(frames.device) / len(batch)}
+        if logs.is_cpu:
+            sizes = frames, batch.counts
+            each = F.ctc_loss(logs.transpose(0, 1), batch.tokens, *sizes, ctc.BLANK, "none", True)
+        else:
+            each = ctc.ctc_loss(logs, frames, batch.tokens, batch.counts)
+        return {"loss": each.where(batch.counts > 0, 0).sum() / batch.counts.sum().clamp(min=1)}

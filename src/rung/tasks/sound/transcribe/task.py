@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rung import progress
+from rung.data.file_groups import Files
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.listing import Listing
 from rung.data.sound import augment
@@ -34,12 +35,14 @@ from rung.tasks import labelled, listed, pacing, planning, scope
 from rung.tasks.headless import predicting
 from rung.tasks.labelled import groups, unlabelled
 from rung.tasks.sound.base import OnSound, generator_of
-from rung.tasks.sound.clips import Clips, stacked
+from rung.tasks.sound.clips import Clips
 from rung.tasks.sound.reading import NEEDS_CLASSES, TRANSCRIPTS, Heard, check_settings
 from rung.tasks.sound.transcribe import export, transcripts
 from rung.tasks.sound.transcribe.objective import Aligning, Utterances
 from rung.tasks.sound.transcribe.transcripts import Transcripts
 from rung.training.batches import Batches, BucketedBatches
+from rung.training.padding import bucket
+from rung.training.transfer import defer, to_device
 from rung.values import structured
 
 _TAKEN = ("tokens", "vocabulary", "lowercase", "bidirectional", "truncate", "beam_width")
@@ -111,6 +114,9 @@ class TranscribeTask(OnSound[Schema]):
             digests=heard.waves.digests,
             worth=max(float(np.mean([len(text.split()) for text in each[0]])), 1.0),
             notes=(*heard.notes, *notes),
+            tables=tables,
+            targets=[name],
+            files=Files(heard.whole.ids, heard.waves.samples),
         )
 
     @classmethod
@@ -200,15 +206,23 @@ class TranscribeTask(OnSound[Schema]):
         generator: torch.Generator,
     ) -> Utterances:
         speech, rng = examples.inputs, generator_of(generator)
-        each = self.heard(speech.clips, rows, recipe, rng)
+        count = len(rows)
+        rounded = bucket if device != "cpu" else lambda size, smallest=1: size
+        rows = np.resize(rows, rounded(count, 1))  # The clips that fill a bucket have no tokens.
+        heard = self.heard(speech.clips, rows, recipe, device, rng)
         shift = round(recipe.time_shift / HOP_SECONDS) if recipe else 0
         starts = _MARGIN + rng.integers(shift + 1, size=len(rows))
-        lengths = starts + [one.shape[1] for one in each] + _MARGIN
-        levels = stacked(each, starts.tolist(), lengths.max())
-        levels = augment.masked(levels, lengths, recipe, rng) if recipe else levels
-        tokens = speech.tokens.taken(rows)
-        inputs = levels.to(device), torch.from_numpy(lengths).to(device)
-        return Utterances(inputs, torch.from_numpy(tokens.ids).long(), torch.tensor(tokens.lengths))
+        lengths = starts + heard.frames + _MARGIN
+        levels = heard.stacked(starts, frames := rounded(int(lengths.max())))
+        if recipe:
+            masks = augment.draw_masks(lengths, self.schema.mel.mels, frames, recipe, rng)
+            levels = defer(device, augment.masked, levels, *masks)
+        tokens, counts = speech.tokens.padded(rows), speech.tokens.lengths[rows]
+        tokens = np.pad(tokens, ((0, 0), (0, rounded(tokens.shape[1]) - tokens.shape[1])))
+        counts[count:] = 0
+        return Utterances(
+            (levels, torch.from_numpy(lengths)), *map(torch.from_numpy, (tokens, counts))
+        )
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         speech, load = examples.inputs, partial(self.batch, examples, job.recipe, device)
@@ -236,9 +250,10 @@ class TranscribeTask(OnSound[Schema]):
             found = []
             with predicting(network, device):
                 for row in rows:
-                    batch = self.batch(examples, None, device, np.array([row]), torch.Generator())
-                    logs = network(*batch.inputs)[0][0].cpu().nan_to_num(-_WORST_LOSS)
-                    found.append(self._answer(logs, batch.tokens))
+                    batch = self.batch(examples, None, "cpu", np.array([row]), torch.Generator())
+                    logs = network(*to_device(batch.inputs, device))[0][0].cpu()
+                    true = batch.tokens[0, : batch.counts[0]]
+                    found.append(self._answer(logs.nan_to_num(-_WORST_LOSS), true))
                     progress.advance("Transcribing", len(found), len(rows))
             yield structured(found)
 

@@ -13,6 +13,7 @@ from rung.data.sound import augment
 from rung.data.sound.spectrograms import Mel
 from rung.settings import Recipe
 from rung.tasks.sound.clips import stacked
+from rung.training.transfer import Deferred, defer
 
 _ONES, _UNSURE = (0.0, 0.25), (-0.15, 0.5)
 """In seconds from a word's end: where the label is 1, and around that where there is none."""
@@ -22,7 +23,7 @@ _ONES, _UNSURE = (0.0, 0.25), (-0.15, 0.5)
 class Marked:
     """A batch. ``since`` is each frame's seconds from the nearest end of the word."""
 
-    inputs: tuple[Tensor]
+    inputs: tuple[Any]
     since: Tensor
 
     def __len__(self) -> int:
@@ -30,6 +31,8 @@ class Marked:
 
 
 class Spotting(nn.Module):
+    capturable = True
+
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
@@ -46,19 +49,24 @@ class Spotting(nn.Module):
 def marked(
     mel: Mel,
     length: int,
-    sounds: Sequence[np.ndarray],
+    sounds: Sequence[np.ndarray] | Deferred,
     truth: Any,
     recipe: Recipe | None,
     device: str,
     rng: np.random.Generator,
 ) -> Marked:
     """``length`` samples of each sound."""
-    count, frames = len(sounds), mel.frames(length)
-    levels = stacked(mel.each(sounds), [0] * count, frames)
+    count, frames = len(truth), mel.frames(length)
+    levels: Tensor | Deferred
+    if isinstance(sounds, Deferred):
+        levels = Deferred(mel, (sounds,))
+    else:
+        levels = stacked(mel.each(sounds), [0] * count, frames)
     if recipe:
-        levels = augment.masked(levels, np.full(count, frames), recipe, rng)
+        masks = augment.draw_masks(np.full(count, frames), mel.mels, frames, recipe, rng)
+        levels = defer(device, augment.masked, levels, *masks)
     moments, since = np.arange(1, frames + 1) * mel.hop / mel.rate, np.empty((count, frames))
     for own, one in zip(since, truth, strict=True):
         apart = moments[:, None] - np.append(one["times"], -1e3)
         own[:] = apart[np.arange(frames), np.abs(apart).argmin(axis=1)]
-    return Marked((levels.to(device),), torch.from_numpy(since).float().to(device))
+    return Marked((levels,), torch.from_numpy(since).float())

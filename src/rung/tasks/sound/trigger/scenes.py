@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,25 @@ _WORD_SHARE, _CUT_SHARE, _LONGEST_OTHER, _MEAN_GAP = 0.3, 0.1, 3.0, 0.3
 
 @dataclass(frozen=True, eq=False)
 class Spoken:
-    samples: np.ndarray
+    """A word: ``size`` samples of ``clip`` from its sample ``first``, played at ``speed``."""
+
+    clip: np.ndarray
     is_trigger: bool
+    first: int = 0
+    size: int | None = None
+    speed: float = 1.0
+
+    @property
+    def stretch(self) -> np.ndarray:
+        return self.clip[self.first :][: self.size]
+
+    @property
+    def samples(self) -> np.ndarray:
+        return augment.sped(self.stretch, self.speed)
+
+    @cached_property
+    def length(self) -> int:
+        return int(augment.sped_length(len(self.stretch), self.speed))
 
 
 def trimmed(samples: np.ndarray, mel: Mel) -> np.ndarray:
@@ -66,7 +84,7 @@ class Scene:
 
     def truth(self, rate: int) -> dict[str, Any]:
         placed = zip(self.words, self.starts.tolist(), strict=True)
-        ends = [round((at + len(one.samples)) / rate, 2) for one, at in placed if one.is_trigger]
+        ends = [round((at + one.length) / rate, 2) for one, at in placed if one.is_trigger]
         return {"times": ends, "seconds": self.length / rate}
 
     def samples(self) -> np.ndarray:
@@ -76,15 +94,27 @@ class Scene:
             sound = augment.stretch_of(self.backgrounds, self.length, rng)
             sound /= max(augment.power(sound), 1e-12) ** 0.5
         for word, start in zip(self.words, self.starts, strict=True):
-            wanted = 10 ** (rng.uniform(min(self.snr), max(self.snr)) / 10)
-            gain = np.float32((wanted / max(augment.power(word.samples), 1e-12)) ** 0.5)
-            sound[start : start + len(word.samples)] += gain * word.samples
+            samples = word.samples
+            sound[start : start + len(samples)] += np.float32(self.gain(samples, rng)) * samples
         peak = max(float(np.abs(sound).max()), 1e-6)
-        return sound * np.float32(10 ** rng.uniform(-1.3, 0) / peak)
+        return sound * np.float32(draw_peak(rng) / peak)
+
+    def gain(self, samples: np.ndarray, rng: np.random.Generator) -> float:
+        """The factor that gives a word a random ratio to a background of unit power."""
+        wanted = 10 ** (rng.uniform(min(self.snr), max(self.snr)) / 10)
+        return (wanted / max(augment.power(samples), 1e-12)) ** 0.5
+
+
+def samples_of(sound: Scene | Spoken) -> np.ndarray:
+    return sound.samples() if isinstance(sound, Scene) else sound.samples
+
+
+def draw_peak(rng: np.random.Generator) -> float:
+    return 10 ** rng.uniform(-1.3, 0)
 
 
 def room(word: Spoken, rate: int) -> int:
-    return len(word.samples) + round((_REST if word.is_trigger else _GAP) * rate)
+    return word.length + round((_REST if word.is_trigger else _GAP) * rate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +143,9 @@ class Supply:
         draw = rng.random()
         own = bool(self.triggers) and (draw < _WORD_SHARE + _CUT_SHARE or not self.others)
         samples = augment.any_of(self.triggers if own else self.others, rng)
-        whole = own and draw < _WORD_SHARE
+        whole, first, size = own and draw < _WORD_SHARE, 0, len(samples)
         if not whole:
             size = min(len(samples), round(_LONGEST_OTHER * self.rate))
             size = max(round(len(samples) * rng.uniform(0.2, 0.4)), 1) if own else size
-            start = rng.integers(len(samples) - size + 1)
-            samples = samples[start : start + size]
-        return Spoken(augment.sped(samples, 1 + recipe.speed * rng.uniform(-1, 1)), whole)
+            first = int(rng.integers(len(samples) - size + 1))
+        return Spoken(samples, whole, first, size, 1 + recipe.speed * rng.uniform(-1, 1))

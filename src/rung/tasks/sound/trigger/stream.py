@@ -9,6 +9,7 @@ from torch import nn
 
 from rung.data.sound.spectrograms import Mel
 from rung.nets.sound.networks import Spotter
+from rung.training.kernels import float32_kernels
 
 FAINTEST = 0.01
 """The least score that is worth telling."""
@@ -46,7 +47,7 @@ class Stream:
         frames = len(self.samples) // hop
         if self.first + math.ceil(frames / self.network.stride) == self.scored:
             return np.zeros(0)
-        with torch.no_grad():
+        with torch.no_grad(), float32_kernels(self.device):
             levels = self.mel(self.samples[: frames * hop]).to(self.device)
             logits = self.network(levels[None])[0, self.scored - self.first :].cpu().numpy()
         self.scored += len(logits)

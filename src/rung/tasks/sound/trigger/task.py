@@ -35,8 +35,9 @@ from rung.tasks.sound.clips import Clips
 from rung.tasks.sound.reading import NEEDS_CLASSES, Heard, check_settings
 from rung.tasks.sound.trigger import export, findings, reading, sources
 from rung.tasks.sound.trigger.answers import Alarms
+from rung.tasks.sound.trigger.mixer import SceneMixer
 from rung.tasks.sound.trigger.objective import Marked, Spotting, marked
-from rung.tasks.sound.trigger.scenes import Scene, Supply
+from rung.tasks.sound.trigger.scenes import Scene, Spoken, Supply, samples_of
 from rung.tasks.sound.trigger.stream import Stream
 from rung.training.batches import Batches, ShuffledBatches
 from rung.values import structured
@@ -168,29 +169,33 @@ class TriggerTask(OnSound[Schema]):
         words = [w for row in job.rows if isinstance(sounds[row], Scene) for w in sounds[row].words]
         triggers, others = ([w.samples for w in words if w.is_trigger == is_it] for is_it in (1, 0))
         supply = Supply(triggers, others, self.noise, self.schema.length, self.schema.mel.rate)
-        load = partial(self._fresh, examples, supply, job.recipe, device)
+        recordings = [sounds[row] for row in job.rows if not isinstance(sounds[row], Scene)]
+        mixer = None if device == "cpu" else SceneMixer(supply, recordings, device)
+        load = partial(self._fresh, examples, supply, mixer, job.recipe, device)
         return ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
 
     def _fresh(
         self,
         examples: Examples,
         supply: Supply,
+        mixer: SceneMixer | None,
         recipe: Recipe,
         device: str,
         rows: np.ndarray,
         generator: torch.Generator,
     ) -> Marked:
         assert examples.truth is not None
-        rng, rate, sounds, truth = generator_of(generator), supply.rate, [], []
+        rng, rate, truth = generator_of(generator), supply.rate, []
+        drawn: list[Scene | Spoken] = []
         for row in rows:
             if isinstance(sound := examples.inputs.samples.sounds[row], Scene):
-                scene = supply.scene(recipe, rng)
-                sounds.append(scene.samples())
+                drawn.append(scene := supply.scene(recipe, rng))
                 truth.append(scene.truth(rate))
             else:
-                start = rng.integers(max(len(sound) - supply.length, 0) + 1)
-                sounds.append(sound[start : start + supply.length])
+                start = int(rng.integers(max(len(sound) - supply.length, 0) + 1))
+                drawn.append(Spoken(sound, False, start, supply.length))
                 truth.append({"times": np.subtract(examples.truth[row]["times"], start / rate)})
+        sounds = mixer.mixed(drawn, rng) if mixer else [samples_of(one) for one in drawn]
         return marked(self.schema.mel, supply.length, sounds, truth, recipe, device, rng)
 
     def inspected(

@@ -26,7 +26,7 @@ from rung.tasks.heads import heads_plan, tuning_recipe
 from rung.tasks.text import views
 from rung.tasks.text.base import TOKENS_AT_ONCE
 from rung.training.batches import by_length
-from rung.training.devices import resolve_device
+from rung.training.devices import inference_batch_factor, resolve_device
 
 MAX_TOKENS = 256
 TUNING_STEPS, LEAST_EPOCHS, MOST_EPOCHS = 500, 2, 6
@@ -50,7 +50,9 @@ class HubForm:
 def features_of(pooled: Pooled, tokens: Tokenised, rows: np.ndarray, device: str) -> np.ndarray:
     found, done = np.empty((len(rows), pooled.encoder.width), np.float32), 0
     with predicting(pooled, device):
-        for places in by_length(tokens.lengths[rows], TOKENS_AT_ONCE // 2):
+        for places in by_length(
+            tokens.lengths[rows], TOKENS_AT_ONCE // 2 * inference_batch_factor(device)
+        ):
             ids = torch.from_numpy(tokens.padded(rows[places])).to(device)
             found[places] = pooled(ids).numpy(force=True)
             progress.advance("Reading texts", done := done + len(places), len(rows))
@@ -89,7 +91,9 @@ def transfer_plan(
     rows, fixed, counts = pacing.rows_of(split), settings.fixed(), dict[str, Any]()
     batch, unfrozen = pacing.batch_size(rows, 32), fixed.get("frozen") is False
     values = {"model": name, "learning_rate": 6e-5, "batch_size": batch}
-    tuning = partial(tuning_recipe, values, settings)
+
+    def tuning(epochs: float) -> Recipe:
+        return pacing.with_larger_batches(tuning_recipe(values, settings, epochs), rows, settings)
 
     epochs = settings.finetune_epochs or (fixed.get("epochs") if unfrozen else None)
     if epochs is None and (unfrozen or tunes(settings)):

@@ -45,7 +45,7 @@ from rung.tasks.text.classify.sequence import ON_TOKENS, TokenForm, token_course
 from rung.tasks.text.reading import is_folder, is_text_pair, new_texts
 from rung.tasks.text.starts import Borrowed, borrowed, encoder_name, names_encoder
 from rung.training.batches import Batch, by_length
-from rung.training.devices import resolve_device
+from rung.training.devices import inference_batch_factor, resolve_device
 from rung.training.objective import Supervised
 
 MODELS = (BAG, *ON_TOKENS)
@@ -256,9 +256,9 @@ class TextTask(OnText):
     def lengths(self, examples: Examples) -> np.ndarray:
         return examples.inputs.values.tokens.lengths[None]
 
-    def grouped(self, examples: Examples, units: np.ndarray) -> Iterator[np.ndarray]:
+    def grouped(self, examples: Examples, units: np.ndarray, device: str) -> Iterator[np.ndarray]:
         most = TOKENS_AT_ONCE if self.ngrams is None else _NGRAMS_AT_ONCE
-        return by_length(self.lengths(examples)[0, units], most)
+        return by_length(self.lengths(examples)[0, units], most * inference_batch_factor(device))
 
     def load(self, examples: Examples, device: str, units: np.ndarray) -> Batch:
         ids = torch.from_numpy(examples.inputs.values.tokens.padded(units))
@@ -295,7 +295,7 @@ class TextTask(OnText):
                 if isinstance(network, DenseNet):
                     outputs = network(features.to(device))
                 else:
-                    for places in self.grouped(examples, rows):
+                    for places in self.grouped(examples, rows, device):
                         batch = self.load(examples, device, rows[places])
                         outputs[places] = network(*batch.inputs).cpu()
             yield self.answers.decode(outputs)

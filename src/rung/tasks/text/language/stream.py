@@ -1,6 +1,6 @@
 """All tokens in a row, and the windows that are cut from them to train and to score."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log
 from typing import Self
@@ -99,7 +99,9 @@ class Windows(ShuffledBatches):
         def load(firsts: np.ndarray, generator: object) -> TokenBatch:
             tokens = ids[(firsts[:, None] + np.arange(self.width + 1)) % len(ids)]
             wanted = np.ones((len(firsts), self.width), bool)
-            return TokenBatch.of((tokens[:, :-1],), tokens[:, 1:], wanted, device)
+            inputs, targets = tokens[:, :-1].copy(), tokens[:, 1:].copy()
+            batch = TokenBatch.of((inputs,), targets, wanted, "cpu")
+            return replace(batch, bucketed=device != "cpu")
 
         super().__init__(np.arange(0, len(ids), self.width), job.recipe.batch_size, job.seed, load)
 

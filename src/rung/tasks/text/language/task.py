@@ -190,11 +190,12 @@ class LanguageTask(OnText):
             return Windows(stream, job, device)
         # Sorted by length, a batch would teach that its items all end at one place.
         alike = np.ceil(np.log2(np.maximum(stream.lengths, 16))).astype(np.int64)
+        load = self.loader(examples, device)
         return BucketedBatches(
             self.units(examples, job.rows),
             job.recipe.batch_size,
             job.seed,
-            lambda pieces, generator: stream.windows(pieces, device),
+            lambda pieces, generator: load(pieces),
             alike,
             even=False,
         )
@@ -207,7 +208,7 @@ class LanguageTask(OnText):
         for network in networks:
             totals = stream.spelling.copy()
             with predicting(network, device):
-                for chosen in (pieces[places] for places in self.grouped(examples, pieces)):
+                for chosen in (pieces[places] for places in self.grouped(examples, pieces, device)):
                     found = log_probabilities(network, stream.windows(chosen, device))
                     np.add.at(totals, stream.pieces.owners[chosen], found)
             yield predictions_of(totals[rows], (stream.ends - stream.starts)[rows])

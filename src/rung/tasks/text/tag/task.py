@@ -233,7 +233,7 @@ class TagTask(OnText):
         for network in cast(Sequence[Tagger], networks):
             chosen, totals = np.zeros(len(encoded.tags), np.int64), np.zeros(len(encoded.cuts))
             with predicting(network, device):
-                for some in (units[places] for places in self.grouped(examples, units)):
+                for some in (units[places] for places in self.grouped(examples, units, device)):
                     batch = self.load(examples, device, some)
                     scores = network(*batch.inputs)
                     places, inside = spanned(pieces.starts[some], pieces.ends[some])

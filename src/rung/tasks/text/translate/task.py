@@ -45,6 +45,7 @@ from rung.tasks.text.translate.pairs import (
 )
 from rung.tasks.text.translate.recipes import course_of, vocabulary_of
 from rung.training.batches import by_length
+from rung.training.devices import inference_batch_factor
 from rung.training.sequences import NextToken, TokenBatch, log_probabilities
 from rung.values import structured
 
@@ -189,7 +190,9 @@ class TranslateTask(OnText):
         for network in networks:
             with predicting(network, device):
                 found = self._written(cast(Translator, network), examples.inputs, rows, device)
-                for places in self.grouped(examples, rows) if examples.truth is not None else ():
+                for places in (
+                    self.grouped(examples, rows, device) if examples.truth is not None else ()
+                ):
                     totals = log_probabilities(network, self.load(examples, device, rows[places]))
                     losses = -totals / examples.inputs.targets.lengths[rows[places]]
                     for place, loss in zip(places, losses, strict=True):
@@ -202,7 +205,8 @@ class TranslateTask(OnText):
         schema, lengths = self.schema, encoded.sources.lengths[rows]
         limits = np.minimum(np.ceil(schema.growth * lengths) + 5, schema.longest).astype(np.int64)
         found, done = np.empty(len(rows), object), 0
-        for places in by_length(lengths, max(TOKENS_AT_ONCE // self.settings.beam_width, 1)):
+        tokens = TOKENS_AT_ONCE * inference_batch_factor(device) // self.settings.beam_width
+        for places in by_length(lengths, max(tokens, 1)):
             source, most = (
                 torch.from_numpy(x).to(device)
                 for x in (encoded.sources.padded(rows[places]), limits[places])

@@ -1,11 +1,12 @@
 """Which anchors answer for which box, and the loss that follows.
 
 The chance of an object is trained towards the IoU that its box achieves, so that the best-placed
-box survives suppression (Li et al., 2020, "Generalized Focal Loss").
+box survives suppression (Li et al., 2020, "Generalized Focal Loss"). No shape depends on
+the boxes' values, so that a CUDA graph can capture the loss.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -18,70 +19,88 @@ from rung.tasks.vision.frames import Scene
 
 BACKGROUND, IGNORED = -1, -2
 _ANCHORS_A_BOX, _OF_THE_BEST, _REGION_OVERLAP, _BOX_WEIGHT = 9, 0.6, 0.5, 2.0
+_PAIRS_AT_ONCE = {"cpu": 1 << 18}
+_PAIRS_AT_ONCE_ELSEWHERE = 1 << 25
+"""Of a box and an anchor: few enough for a CPU's cache, or for a GPU's memory."""
 
 
 @dataclass(frozen=True, eq=False)
 class Objects:
-    """One image's boxes and classes. Nothing is learned inside the boxes ``unsure``."""
+    """The boxes [n, k, 4] and classes [n, k] of a batch.
+
+    Those that are ``sure`` are objects. Nothing is learned inside the ``unsure`` ones. The rest are
+    padding.
+    """
 
     boxes: Tensor
     classes: Tensor
+    sure: Tensor
     unsure: Tensor
 
 
-def assigned(anchors: Tensor, objects: Objects, regions: bool = False) -> Tensor:
-    """For each anchor, its box's place, or ``BACKGROUND`` or ``IGNORED``.
+def assign_anchors(anchors: Tensor, objects: Objects, regions: bool = False) -> Tensor:
+    """For each of the anchors [n, a, 4], its box's place, or ``BACKGROUND`` or ``IGNORED``.
 
     A box takes its few best anchors by IoU, so a small one counts as much as a large one. Proposed
     ``regions`` go to any box that they overlap by half.
     """
-    owners = torch.full((len(anchors),), BACKGROUND, device=anchors.device)
-    if len(objects.unsure):
-        owners[shared(anchors[:, None], objects.unsure).amax(1) > area(anchors) / 2] = IGNORED
-    if not len(objects.boxes):
-        return owners
-    fits = iou(objects.boxes[:, None], anchors)
+    pairs = _PAIRS_AT_ONCE.get(anchors.device.type, _PAIRS_AT_ONCE_ELSEWHERE)
+    images = max(pairs // (anchors.shape[1] * objects.boxes.shape[1]), 1)
+    parts = (x.split(images) for x in (anchors, objects.boxes, objects.sure, objects.unsure))
+    with torch.autocast(anchors.device.type, enabled=False):
+        return torch.cat(list(map(partial(_assign, regions=regions), *parts)))
+
+
+def _assign(anchors: Tensor, boxes: Tensor, sure: Tensor, unsure: Tensor, regions: bool) -> Tensor:
+    anchors, boxes = anchors[:, None], boxes[:, :, None]  # so that pairs are [n, k, a]
+    both, sizes = shared(boxes, anchors), area(anchors)
+    ignored = (both * unsure[..., None]).amax(1) > sizes[:, 0] / 2
+    fits = both / (area(boxes) + sizes - both + 1e-9)
     if regions:
-        fits = fits * (fits >= _REGION_OVERLAP)
+        best, places = (fits * (fits >= _REGION_OVERLAP) * sure[..., None]).max(1)
     else:
         # Anchors inside a box all have one IoU, and the nearest to its middle should win.
-        apart = torch.cdist(middle(objects.boxes), middle(anchors))
-        fits = (fits + 1e-3) / (1 + apart / (4 * area(objects.boxes).sqrt()[:, None]))
-        best, places = fits.topk(min(_ANCHORS_A_BOX, len(anchors)))
-        best = best * (best >= _OF_THE_BEST * best[:, :1])
-        best[:, 0] += 1  # Where boxes crowd, each keeps its best anchor.
-        fits = torch.zeros_like(fits).scatter_(1, places, best)
-    best, places = fits.max(0)
-    return torch.where(best > 0, places, owners)
+        apart = torch.hypot(*(middle(boxes)[..., i] - middle(anchors)[..., i] for i in (0, 1)))
+        fits = (fits + 1e-3) / (1 + apart / (4 * area(boxes).sqrt().clamp(min=1e-6)))
+        top, chosen = fits.topk(min(_ANCHORS_A_BOX, fits.shape[2]))
+        top = top * (top >= _OF_THE_BEST * top[..., :1])
+        top[..., 0] += 1  # Where boxes crowd, each keeps its best anchor.
+        best, places = torch.zeros_like(fits).scatter_(2, chosen, top * sure[..., None]).max(1)
+    return torch.where(best > 0, places, torch.where(ignored, IGNORED, BACKGROUND))
 
 
 def detection_losses(
-    guesses: Guesses, truth: Sequence[Objects], smoothing: float, regions: bool = False
+    guesses: Guesses, truth: Objects, smoothing: float, regions: bool = False
 ) -> dict[str, Tensor]:
-    anchors = guesses.anchors.expand(len(truth), -1, -1)
-    with torch.autocast(anchors.device.type, enabled=False):
-        owners = [assigned(own, one, regions) for own, one in zip(anchors, truth, strict=True)]
-    pairs = list(zip(owners, truth, strict=True))
-    boxes = torch.cat([one.boxes[own[own >= 0]] for own, one in pairs])
-    classes = torch.cat([one.classes[own[own >= 0]] for own, one in pairs])
-    taken, count = torch.stack(owners) >= 0, max(len(boxes), 1)
-    found, wanted = guesses.boxes[taken], torch.zeros_like(guesses.objects)
-    wanted[taken] = iou(found.detach(), boxes)
+    owners = assign_anchors(guesses.anchors.expand(len(truth.boxes), -1, -1), truth, regions)
+    taken, places = owners >= 0, owners.clamp(min=0)
+    count, boxes = taken.sum().clamp(min=1), truth.boxes.take_along_dim(places[..., None], 1)
+    wanted = iou(guesses.boxes.detach(), boxes) * taken
     surprise = F.binary_cross_entropy_with_logits(guesses.objects, wanted, reduction="none")
-    focus = (guesses.objects.sigmoid() - wanted).square() * (torch.stack(owners) != IGNORED)
+    focus = (guesses.objects.sigmoid() - wanted).square() * (owners != IGNORED)
     losses = {
         "objects": (focus * surprise).sum() / count,
-        "boxes": _BOX_WEIGHT * (1 - generalised_iou(found, boxes)).sum() / count,
+        "boxes": _BOX_WEIGHT * ((1 - generalised_iou(guesses.boxes, boxes)) * taken).sum() / count,
     }
     if guesses.classes.shape[2]:
-        named = F.cross_entropy(
-            guesses.classes[taken], classes, reduction="sum", label_smoothing=smoothing
-        )
-        losses["classes"] = named / count
+        logits, classes = guesses.classes.flatten(0, 1), truth.classes.gather(1, places).flatten()
+        named = F.cross_entropy(logits, classes, reduction="none", label_smoothing=smoothing)
+        losses["classes"] = (named * taken.flatten()).sum() / count
     return losses
 
 
+def _with_true_boxes(regions: Tensor, truth: Objects) -> Tensor:
+    """The true boxes stand in for the worst proposals, which are all poor at the start."""
+    order = truth.sure.byte().argsort(dim=1, descending=True, stable=True)
+    order = order[:, : regions.shape[1] // 4].flip(1)
+    boxes, sure = truth.boxes.take_along_dim(order[..., None], 1), truth.sure.gather(1, order)
+    kept = regions.shape[1] - order.shape[1]
+    return torch.cat([regions[:, :kept], boxes.where(sure[..., None], regions[:, kept:])], 1)
+
+
 class Detecting(nn.Module):
+    capturable = True
+
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
@@ -92,11 +111,7 @@ class Detecting(nn.Module):
             return detection_losses(network(*batch.inputs), batch.targets, smoothing)
         features = network.proposer.features(*batch.inputs)
         first = network.proposer.guessed(features)
-        regions = proposals(first)
-        for own, objects in zip(regions, batch.targets, strict=True):
-            # The true boxes stand in for the worst proposals, which are all poor at the start.
-            count = min(len(objects.boxes), len(own) // 4)
-            own[len(own) - count :] = objects.boxes[:count]
+        regions = _with_true_boxes(proposals(first), batch.targets)
         proposing = detection_losses(first, batch.targets, 0.0)
         judging = detection_losses(
             network.judged(features, regions), batch.targets, smoothing, True

@@ -29,6 +29,7 @@ from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.detect.objective import Detecting, Objects
 from rung.tasks.vision.frames import Frames
 from rung.tasks.vision.start import RESNET, Form, Start, choose_start, frame_of, model_of
+from rung.training.padding import bucket
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -160,29 +161,24 @@ class DetectTask(OnImages[Schema]):
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Detecting(network, recipe)
 
-    def targets(self, frames: Frames, rows: np.ndarray, warp: Warp | None, device: str) -> Any:
+    def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> torch.Tensor:
+        """[n, boxes, 5]: corners and class, padded with empty boxes."""
+        count = max(1, *(len(frames.targets[row]) for row in rows))
+        padded = np.zeros((len(rows), bucket(count) if device != "cpu" else count, 5), np.float32)
+        for boxes, row in zip(padded, rows, strict=True):
+            boxes[: len(frames.targets[row])] = frames.targets[row]
+        return torch.from_numpy(padded)
+
+    def targets(self, labels: torch.Tensor, warp: Warp | None) -> Objects:
         """A box of which little is left in the frame is neither an object nor background."""
-        own = [torch.from_numpy(frames.targets[row]) for row in rows]
-        padded = nn.utils.rnn.pad_sequence(own, batch_first=True)
-        boxes = padded[..., :4]
+        boxes, classes = labels[..., :4], labels[..., 4].long()
         whole = geometry.area(boxes)
         if warp:
-            boxes, whole = (
-                warp.boxes(boxes, self.form.frame),
-                whole * warp.growth(self.form.frame)[:, None],
-            )
+            boxes = warp.boxes(boxes, self.form.frame)
+            whole = whole * warp.growth(self.form.frame)[:, None]
         seen = geometry.area(boxes)
-        sure = (padded[..., 4] >= 0) & (seen > _LEAST_SEEN * whole)
-        each = zip(
-            boxes.to(device),
-            padded[..., 4].long().to(device),
-            sure,
-            (seen > 0) & ~sure,
-            strict=True,
-        )
-        return [
-            Objects(one[kept], classes[kept], one[unsure]) for one, classes, kept, unsure in each
-        ]
+        sure = (classes >= 0) & (seen > _LEAST_SEEN * whole)
+        return Objects(boxes, classes.clamp(min=0), sure, (seen > 0) & ~sure)
 
     def answer(self, outputs: Guesses, place: int, frames: Frames, row: int) -> dict[str, Any]:
         settings, size = self.settings, frames.size(row)

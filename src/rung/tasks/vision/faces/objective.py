@@ -48,15 +48,16 @@ def triplet_loss(vectors: Tensor, persons: Tensor, margin: float, mining: str) -
         farthest, nearest = (distances * positive).amax(1), (distances + 8 * same).amin(1)
         losses, picked = farthest - nearest + margin, positive.any(1) & ~same.all(1)
     else:
-        anchors, partners = positive.nonzero(as_tuple=True)
-        losses = distances[anchors, partners, None] - distances[anchors] + margin
-        picked = ~same[anchors] & (losses > 0)
+        losses = distances[:, :, None] - distances[:, None] + margin  # [anchor, positive, negative]
+        picked = positive[:, :, None] & ~same[:, None] & (losses > 0)
         if mining == "semi-hard":
             picked &= losses < margin
     return (losses.relu() * picked).sum() / picked.sum().clamp(min=1)
 
 
 class Triplets(nn.Module):
+    capturable = True
+
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.network, self.recipe, self.chance = network, recipe, recipe.margin
@@ -70,6 +71,8 @@ class SameOrDifferent(nn.Module):
     """A logistic unit on the squared differences of two vectors. Their weights are shared, since
     the layer before can scale each. So the unit only sets a distance, and is not shipped."""
 
+    capturable = True
+
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.network, self.chance = network, math.log(2)
@@ -77,12 +80,12 @@ class SameOrDifferent(nn.Module):
 
     def forward(self, batch: Scene) -> dict[str, Tensor]:
         vectors = self.network(*batch.inputs)
-        first, second = torch.triu_indices(len(vectors), len(vectors), 1, device=vectors.device)
-        distances = (vectors[:, None] - vectors).square().sum(2)[first, second]
-        same = batch.targets[first] == batch.targets[second]
+        distances = (vectors[:, None] - vectors).square().sum(2)
+        same = batch.targets[:, None] == batch.targets
+        pairs = torch.ones_like(same).triu(1)
         logits = self.unit[0].exp() * (self.unit[1] - distances)
         losses = F.binary_cross_entropy_with_logits(logits, same.float(), reduction="none")
         return {
             name: (losses * kind).sum() / (2 * kind.sum().clamp(min=1))
-            for name, kind in (("same", same), ("different", ~same))
+            for name, kind in (("same", same & pairs), ("different", ~same & pairs))
         }

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from rung import progress
 from rung.data.images import IMAGES, Listing
-from rung.data.images.augment import Warp, degraded, draw_warp
+from rung.data.images.augment import degraded, draw_warp
 from rung.data.images.decoding import survey_whole
 from rung.data.scenes import Scenes
 from rung.data.splits import Split
@@ -202,8 +202,8 @@ class FacesTask(OnImages[Schema]):
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return (Triplets if recipe.model == TRIPLET else SameOrDifferent)(network, recipe)
 
-    def targets(self, frames: Frames, rows: np.ndarray, warp: Warp | None, device: str) -> Tensor:
-        return torch.from_numpy(frames.targets[rows]).to(device)
+    def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> Tensor:
+        return torch.from_numpy(frames.targets[rows])
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         load = partial(self.batch, examples, job.recipe, device)

@@ -13,6 +13,8 @@ _POINT_WEIGHT = 20.0
 class Locating(nn.Module):
     """The distance to each visible point, and a pull of its votes towards the cells near it."""
 
+    capturable = True
+
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe

@@ -147,17 +147,20 @@ class KeypointsTask(OnImages[Schema]):
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Locating(network, recipe)
 
-    def targets(self, frames: Frames, rows: np.ndarray, warp: Warp | None, device: str) -> Any:
+    def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> Any:
+        """Each image's points, those of its mirror image, its span and its class."""
         points, spans, classes = (torch.from_numpy(one[rows]) for one in frames.targets)
+        mirrored = points[:, [*self.schema.mirror]] if self.schema.mirror else points
+        return points, mirrored, spans, classes
+
+    def targets(self, labels: Any, warp: Warp | None) -> Any:
+        points, mirrored, spans, classes = labels
         if warp and self.answers.classes:
             points = warp.boxes(points.reshape(-1, 1, 4), self.form.frame).reshape(-1, 2, 2)
         elif warp:
+            points = torch.where(warp.flipped[:, None, None], mirrored, points)
             points = warp.points(points, self.form.frame)
-            if self.schema.mirror:
-                points = torch.where(
-                    warp.flipped[:, None, None], points[:, [*self.schema.mirror]], points
-                )
-        return points.to(device), spans.to(device), classes.to(device)
+        return points, spans, classes
 
     def answer(self, outputs: Located, place: int, frames: Frames, row: int) -> dict[str, Any]:
         (width, height), classes = frames.size(row), self.answers.classes

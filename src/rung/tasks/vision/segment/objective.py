@@ -1,5 +1,6 @@
 """The loss of a network that gives each pixel a class."""
 
+import torch
 from torch import Tensor, nn
 
 from rung.data.scenes.masks import VOID
@@ -10,8 +11,27 @@ _RARITY = 0.3
 """A pixel weighs as its class's count to this negative power."""
 
 
+def tally_by_index(logs: Tensor, true: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each pixel's log probability of its class; each class's pixels, and their summed chances."""
+    own = logs.gather(1, true[:, None])[:, 0]
+    sizes, both = (
+        logs.new_zeros(logs.shape[1]).index_add(0, true.flatten(), values.flatten())
+        for values in (weights, own.exp() * weights)
+    )
+    return own, sizes, both
+
+
+def tally_by_mask(logs: Tensor, true: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The same without scattering, which a GPU does slowly or in no fixed order."""
+    is_class = true[:, None] == torch.arange(logs.shape[1], device=logs.device)[:, None, None]
+    own, counted = logs.where(is_class, 0).sum(1), is_class * weights[:, None]
+    return own, counted.sum((0, 2, 3)), (counted * own.exp()[:, None]).sum((0, 2, 3))
+
+
 class Segmenting(nn.Module):
     """Cross-entropy, and a soft Dice over the batch's classes, by which rare ones count too."""
+
+    capturable = True
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
@@ -20,13 +40,9 @@ class Segmenting(nn.Module):
     def forward(self, batch: Scene) -> dict[str, Tensor]:
         logs, weights = self.network(*batch.inputs).log_softmax(1), (batch.targets != VOID).float()
         true = batch.targets.long() * (batch.targets != VOID)
-        own = logs.gather(1, true[:, None])[:, 0]
+        own, sizes, both = (tally_by_index if logs.is_cpu else tally_by_mask)(logs, true, weights)
         smoothing = self.recipe.label_smoothing * self.training
         surprise = -own.lerp(logs.mean(1), smoothing) if smoothing else -own
-        sizes, both = (
-            logs.new_zeros(logs.shape[1]).index_add(0, true.flatten(), one.flatten())
-            for one in (weights, own.exp() * weights)
-        )
         dice = 2 * both / (sizes + (logs.exp() * weights[:, None]).sum((0, 2, 3))).clamp(min=1)
         rare = (sizes + 1) ** -_RARITY
         weights = weights * rare[true] * sizes.sum() / (rare * sizes).sum().clamp(min=1e-9)

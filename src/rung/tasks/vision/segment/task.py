@@ -32,6 +32,7 @@ from rung.tasks.vision.segment import labels
 from rung.tasks.vision.segment.answers import Masks
 from rung.tasks.vision.segment.objective import Segmenting
 from rung.tasks.vision.start import Form, choose_start, frame_of, model_of
+from rung.training.transfer import take_rows
 from rung.values import structured
 
 if TYPE_CHECKING:
@@ -160,9 +161,11 @@ class SegmentTask(OnImages[Schema]):
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Segmenting(network, recipe)
 
-    def targets(self, frames: Frames, rows: np.ndarray, warp: Warp | None, device: str) -> Tensor:
-        masks = torch.from_numpy(frames.targets[rows]).to(device)
-        return warp.masks(masks, VOID) if warp else masks
+    def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> Any:
+        return take_rows(frames.targets, rows, device, keep)
+
+    def targets(self, labels: Tensor, warp: Warp | None) -> Tensor:
+        return warp.masks(labels, VOID) if warp else labels
 
     def answer(self, outputs: Tensor, place: int, frames: Frames, row: int) -> dict[str, Any]:
         """The logits are resized, a few classes at a time, so that edges stay smooth."""

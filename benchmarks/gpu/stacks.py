@@ -1,19 +1,13 @@
-"""The stacked engine beside a plain PyTorch loop and torch.func.vmap, and the contract on CUDA.
+"""The stacked engine beside a plain PyTorch loop and torch.func.vmap.
 
 A trial is 16 → 64 → 64 → 26 with ReLU and Adam in float32, on 16,384 rows in batches of 64. Each
 has its own rate, weights and order of rows. rung's time includes building the networks, copying the
 table, capturing the graph and the history. The peers' times are their steps alone.
 """
 
-import argparse
-import json
-import os
-import subprocess
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -21,16 +15,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.engine import CLASSES, INPUTS, examples
+from benchmarks.floors import Figure
 from rung import engine
-from rung.errors import RungError
 from rung.jobs import Job, Workshop
 from rung.nets.dense import Layout
 from rung.records import Head
 from rung.settings import Recipe
-from rung.training.devices import resolve_device, synchronize
+from rung.training.devices import synchronize
 
-WIDTH, BATCH, FLOOR, GOAL = 64, 64, 30, 200
-SUITES = ("tests/test_contract.py", "tests/engine/test_stacked.py")
+WIDTH, BATCH, FLOOR = 64, 64, 700
 
 
 @dataclass(frozen=True)
@@ -118,41 +111,10 @@ def vmapped(contest: Contest) -> float:
     return contest.best(epoch) / contest.trials
 
 
-def suites_pass(device: str) -> bool:
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *SUITES]
-    environment = os.environ | {"RUNG_TEST_DEVICE": device}
-    return not subprocess.run(command, cwd=Path(__file__).parents[1], env=environment).returncode
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda", help="cuda, cuda:N, or cpu to try the code")
-    parser.add_argument("--small", action="store_true", help="a few short trials, and no suite")
-    parser.add_argument("--json", action="store_true", help="end with the ratios as one line")
-    options = parser.parse_args()
-    try:
-        device = resolve_device(options.device)
-    except RungError as error:
-        parser.error(str(error))
-    contest = Contest(device, 8, 1024, 4, 1) if options.small else Contest(device)
-    on_gpu = device.startswith("cuda")
-    hardware = torch.cuda.get_device_name(device) if on_gpu else device
-    print(f"{contest.trials} trials on {hardware}, with PyTorch {torch.__version__}")
-    times = {"rung": stacked(contest), "plain": plain(contest), "vmap": vmapped(contest)}
-    for name, seconds in times.items():
-        print(f"{name:6} {1000 * seconds:9.3f} ms for one epoch of one trial")
-    ratios = {name: round(times[name] / times["rung"], 2) for name in ("plain", "vmap")}
-    print(f"{ratios['plain']:g}× the plain loop, and {ratios['vmap']:g}× vmap.")
-    if on_gpu and not options.small:
-        for name, bar in (("floor", FLOOR), ("goal", GOAL)):
-            print(f"{name} {bar}× the plain loop: {'met' if ratios['plain'] >= bar else 'MISSED'}")
-    sys.stdout.flush()
-    passed = options.small or suites_pass(device)
-    if options.json:
-        print(json.dumps(ratios))
-    if not passed:
-        raise SystemExit(f"The tests fail on {device}.")
-
-
-if __name__ == "__main__":
-    main()
+def figures(device: str, small: bool) -> Iterator[Figure]:
+    contest = Contest(device, 8, 1024, 4, 1) if small else Contest(device)
+    began, own = time.perf_counter(), stacked(contest)
+    seconds, name = time.perf_counter() - began, f"{contest.trials} dense trials"
+    yield Figure(f"{name}, ms for one epoch of one", 1000 * own, seconds)
+    yield Figure(f"{name}, times a plain loop's speed", plain(contest) / own, seconds, FLOOR)
+    yield Figure(f"{name}, times vmap's speed", vmapped(contest) / own, seconds)

@@ -1,0 +1,1 @@
+"""rung on a GPU."""

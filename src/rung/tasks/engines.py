@@ -1,0 +1,52 @@
+"""Which engine trains a search of dense nets: the compiled one on the cores, or stacks on a GPU.
+
+The times are estimates from the jobs' shapes, so the choice never depends on a clock.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from rung import engine
+from rung.engine.stacked.trainer import stacks_of
+from rung.engine.work import row_cost, steps_of
+from rung.jobs import Job
+from rung.settings import Recipe, Settings
+
+_CORE_SPEED, _GPU_SPEED_PER_COMPUTE = 5e10, 8e10
+"""In the engine's multiply-adds a second."""
+_GPU_START, _STACK_START, _STACK_STEP, _STACK_EPOCH = 1.0, 0.05, 2.5e-4, 3e-3
+"""In seconds, however small the networks are."""
+
+
+def in_stacks(settings: Settings, recipe: Recipe) -> bool:
+    """Unless the recipe or a plan has chosen, only a request for CUDA takes the stacked engine."""
+    if recipe.engine == "auto":
+        return settings.device.startswith("cuda")
+    return recipe.engine == "stacked"
+
+
+def quicker_engine(
+    data: engine.DenseData,
+    recipes: Sequence[Recipe],
+    rows: int,
+    folds: int,
+    cores: int,
+    compute: float,
+) -> Literal["compiled", "stacked"]:
+    """For ``recipes`` on ``folds`` sets of ``rows`` rows, and a GPU of so much ``compute``."""
+    shape, some = (data.layout, data.outputs), np.arange(rows)
+    jobs = [Job("", recipe, 0, some, some[:0]) for recipe in recipes for _ in range(folds)]
+    costs = [engine.cost(*shape, job.recipe, rows) for job in jobs]
+    compiled = max(sum(costs) / cores, max(costs)) / _CORE_SPEED
+    stacked = _GPU_START
+    for members in stacks_of(data, jobs):
+        longest = members[-1].recipe
+        work = len(members) * longest.epochs * rows * row_cost(*shape, longest)
+        # Networks are built, and their bins cut, on one core.
+        setup = engine.cost(*shape, longest.changed(epochs=1e-9), rows) * len(members)
+        stacked += _STACK_START + _STACK_STEP * steps_of(longest, rows)[1]
+        stacked += _STACK_EPOCH * longest.epochs + setup / _CORE_SPEED
+        stacked += work / (_GPU_SPEED_PER_COMPUTE * compute)
+    return "stacked" if stacked < compiled else "compiled"

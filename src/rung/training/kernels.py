@@ -1,0 +1,66 @@
+"""Which of CUDA's kernels run: repeatable ones in training, and true float32 in prediction.
+
+PyTorch's switches are global, so each holds only within its block. Neither block uses cuDNN's
+attention, which plans anew for each shape, and so is five times slower on batches of sentences.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from threading import RLock
+from typing import Any
+
+import torch
+from torch.backends import cuda, cudnn
+
+_switches = RLock()
+
+
+@contextmanager
+def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+def _switched(stack: ExitStack) -> None:
+    """What both blocks share. Threads take turns, as they would on the GPU."""
+    stack.enter_context(_switches)
+    stack.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
+    cuda.enable_cudnn_sdp(False)
+    stack.enter_context(_set(cudnn, "benchmark", False))
+    stack.enter_context(_set(cudnn, "deterministic", True))
+
+
+@contextmanager
+def training_kernels(device: str, deterministic: bool) -> Iterator[None]:
+    """If ``deterministic``, an operation that adds in no fixed order raises a RuntimeError."""
+    with ExitStack() as stack:
+        if device.startswith("cuda"):
+            _switched(stack)
+            if deterministic:
+                mode = torch.get_deterministic_debug_mode()
+                stack.callback(torch.set_deterministic_debug_mode, mode)
+                torch.set_deterministic_debug_mode("error")
+                stack.enter_context(
+                    _set(torch.utils.deterministic, "fill_uninitialized_memory", False)
+                )
+        yield
+
+
+def is_nondeterministic(error: Exception) -> bool:
+    """Whether ``error`` is the refusal of ``training_kernels``."""
+    return "does not have a deterministic implementation" in str(error)
+
+
+@contextmanager
+def float32_kernels(device: str) -> Iterator[None]:
+    """Without TensorFloat-32, whose 10 bits would make a prediction depend on its batch."""
+    with ExitStack() as stack:
+        if device.startswith("cuda"):
+            _switched(stack)
+            for backend in (cuda.matmul, cudnn.conv, cudnn.rnn):  # type: ignore[attr-defined]
+                stack.enter_context(_set(backend, "fp32_precision", "ieee"))
+        yield
