@@ -101,5 +101,5 @@ def test_a_threshold_that_class_weights_move_is_shown_and_stored():
     (threshold,) = json.loads((run.path / "summary.json").read_bytes())["thresholds"].values()
     found = run.predict("rare.csv")
     assert threshold < 0.3
-    assert (found["prediction"] == (found["probability_True"] > threshold)).all()
+    assert ((found["prediction"] == "True") == (found["probability_True"] > threshold)).all()
     assert f"'rare' is {threshold:.3g}" in repr(run)

@@ -91,6 +91,17 @@ def test_a_stored_run_still_explains():
     assert found.size and found.filter(like="reason").isin(list(inputs[0])).all(axis=None)
 
 
+def test_a_text_is_one_reason_and_a_missing_code_is_not_out_of_range():
+    frame = houses(400).drop(columns="price")
+    words = np.where(frame["sold"] == "Yes", "a lovely bright home", "a damp and dark flat")
+    frame["remark"] = [f"{text} seen on visit {n} by us" for n, text in enumerate(words)]
+    run = rung.train(frame, "sold", na_values=["-999"], drop="size", **QUICK)
+    new = frame[:20].assign(area=-999)
+    found = run.predict(new, explain=True)
+    assert set(found["reason_1"]) == {"remark"} and found["value_1"].tolist() == list(new["remark"])
+    assert "out_of_range" not in found and "out_of_range" not in run.answer(records(new))[0]
+
+
 def test_values_in_another_unit_are_marked(prices, caplog):
     new = houses(300, 1)[INPUTS]
     assert "out_of_range" not in prices.predict(new)

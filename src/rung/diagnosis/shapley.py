@@ -21,7 +21,7 @@ from rung.records import Head
 
 MAX_ROUNDS = 24
 MAX_STEPS = 300  # Of a row's rounds times the columns, so that a wide table gets fewer rounds.
-CLEAR_LEAD = 0.75  # In units of the bound on the lead's standard error.
+CLEAR_LEAD = 1.0  # In units of the bound on the lead's standard error.
 
 
 @dataclass(frozen=True, eq=False)

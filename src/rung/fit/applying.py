@@ -78,7 +78,7 @@ class Shipped:
 
     @cached_property
     def ranges(self) -> tuple[Range, ...]:
-        return ranges_of(self.stored, self.task)
+        return ranges_of(self.stored, self.task, self.settings)
 
     @property
     def time_columns(self) -> tuple[str, ...] | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rung import progress
-from rung.errors import RungError, missing_extra
+from rung.errors import RungError, listing, missing_extra
 from rung.exporting import folder, tracing
 from rung.exporting.readme import readme
 from rung.exporting.record import FORMAT, Description, Export
@@ -39,6 +39,11 @@ def export(shipped: Shipped, out: Path | None, overwrite: bool = False) -> Expor
         contents[tracing.file_of(graph)], checked = tracing.exported(graph)
         graphs.append(checked)
     outside = portable.outside
+    if personal := outside.facts.get("personal"):
+        progress.warn(
+            f"The export holds values of {listing(personal)}, which identify people or groups, and "
+            "what the model learned of each one's outcome. Guard it as you would the training data."
+        )
     files = {**outside.files, folder.README: readme(task, graphs, outside)}
     contents |= {name: folder.encoded(name, content) for name, content in files.items()}
     description = Description(

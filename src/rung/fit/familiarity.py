@@ -45,7 +45,8 @@ def train_overlap(
     stored, task = shipped.stored, shipped.task
     share, chosen, trained, complete = None, None, np.zeros(len(rows), bool), True
     if tensors := stored.arrays(folder.MEASURED).get(marks.PART):
-        own, stamps = marks.Marks.restored(tensors), marks.stamps_of(task, examples, rows)
+        own = marks.Marks.restored(tensors)
+        stamps = marks.stamps_of(task, examples, rows, like=np.r_[own.train_stamps, own.dev_stamps])
         new, known = stamps, own.train_stamps
         if own.train_hashes is not None:
             new, known = row_hashes(task, examples, rows), own.train_hashes

@@ -6,9 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from rung.data.reading.missing import as_codes, given_values
 from rung.diagnosis.record import Analysis
 from rung.records import Finding
 from rung.run.folder import DIAGNOSIS, Stored
+from rung.settings import Reading
 from rung.task import Examples, Tabular, Task
 
 OUT_OF_RANGE = "out_of_range"
@@ -22,31 +24,39 @@ Marked = tuple[dict[int, list[str]], list[Finding]]
 
 @dataclass(frozen=True)
 class Range:
-    """Training's values lay from ``low`` to ``high``. Those past ``least`` or ``most`` are far."""
+    """Training's values lay from ``low`` to ``high``. Those past ``least`` or ``most`` are far.
+
+    The codes ``missing`` are no values.
+    """
 
     name: str
     low: float
     high: float
     least: float
     most: float
+    missing: tuple[float, ...]
 
     @classmethod
-    def of(cls, name: str, low: float, high: float) -> Self:
+    def of(cls, name: str, low: float, high: float, missing: tuple[float, ...]) -> Self:
         margin = MARGIN * (high - low)
         least = low - margin
         if low > _WELL_ABOVE_ZERO * high > 0:  # A smaller unit ends up near zero, and not below.
             least = max(least, low / TOO_SMALL)
-        return cls(name, low, high, least, high + margin)
+        return cls(name, low, high, least, high + margin, missing)
 
 
-def ranges_of(stored: Stored, task: Task) -> tuple[Range, ...]:
+def ranges_of(stored: Stored, task: Task, reading: Reading) -> tuple[Range, ...]:
     """Of a table's columns of numbers. Dates have none, since they always move on."""
     if not (isinstance(task, Tabular) and (stored.path / DIAGNOSIS).exists()):
         return ()
     checks = stored.record(DIAGNOSIS, Analysis).data
-    numbers = {column.name for column in task.intake().columns if column.kind == "number"}
+    numbers = {
+        column.name: (*column.missing, *as_codes(given_values(reading, column.name)))
+        for column in task.intake().columns
+        if column.kind == "number"
+    }
     return tuple(
-        Range.of(column.name, *column.extremes)
+        Range.of(column.name, *column.extremes, numbers[column.name])
         for column in (checks.profile.columns if checks else ())
         if column.extremes and column.name in numbers
     )
@@ -74,7 +84,8 @@ def plain_out_of_range(ranges: Sequence[Range], rows: Sequence[Mapping[str, Any]
 def _marked(ranges: Sequence[Range], numbers: np.ndarray) -> Marked:
     marks, notes = dict[int, list[str]](), []
     for one, values in zip(ranges, numbers.T, strict=True):
-        if len(far := np.flatnonzero((values < one.least) | (values > one.most))):
+        outside = (values < one.least) | (values > one.most)
+        if len(far := np.flatnonzero(outside & ~np.isin(values, one.missing))):
             for row in far.tolist():
                 marks.setdefault(row, []).append(one.name)
             message = (

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from rung.fit.measuring import sample
-from rung.records import FITTED
 from rung.task import Examples, Task
 
 MAX_STORED = 2_000_000
@@ -24,18 +23,17 @@ def row_hashes(task: Task, examples: Examples, rows: np.ndarray) -> np.ndarray:
     """int32, with an entry for each of the ``rows``."""
     step, hashes = max(_CELLS_AT_ONCE // max(len(task.roles()), 10), 1), []
     for start in range(0, len(rows), step):
-        block = rows[start : start + step]
-        cells = _inputs(task, examples, block)
-        cells = pd.DataFrame(np.zeros(len(block))) if cells.columns.empty else cells
+        cells = _inputs(task, examples, rows[start : start + step])
         hashes.append(pd.util.hash_pandas_object(cells, index=False).to_numpy())
     return (np.concatenate(hashes) >> 32).astype(np.uint32).view(np.int32)
 
 
 def _inputs(task: Task, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
     """Texts stand for themselves, since different ones often share their few properties."""
-    if task.intake().kind == "text":
-        return pd.DataFrame({"text": [str(one.value) for one in task.shown(examples, rows)]})
-    table = task.properties(examples, rows)
-    table = table.drop(columns=table.attrs.get(FITTED, []), errors="ignore")
-    dates = table.select_dtypes("datetime").columns
-    return table.astype(dict.fromkeys(dates, "datetime64[s]"))
+    intake, table = task.intake(), pd.DataFrame(index=range(len(rows)))
+    if intake.kind != "text":
+        table = task.properties(examples, rows)
+        table = table.astype(dict.fromkeys(table.select_dtypes("datetime"), "datetime64[s]"))
+    if intake.kind == "text" or any(column.kind == "text" for column in intake.columns):
+        table = table.assign(as_shown=[str(one.value) for one in task.shown(examples, rows)])
+    return table.assign(constant=0)  # Examples may have no properties at all.

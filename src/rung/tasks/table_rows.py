@@ -12,7 +12,7 @@ import torch
 
 from rung.data.plain import seconds_of
 from rung.data.reading.cells import level_key, spell
-from rung.data.schema import LARGEST, Features, Field, parts_of
+from rung.data.schema import LARGEST, Features, Field, log_size, parts_of
 from rung.data.table import Column, ColumnType
 from rung.engine.resident import Resident
 from rung.nets.dense import DenseNet
@@ -41,7 +41,7 @@ class _Category:
         self.ready = {cell: self.found(cell) for cell in field.spellings}
 
     def found(self, cell: Any) -> tuple[int, int, str]:
-        field, key, note = self.field, level_key(cell), ""
+        field, key, note = self.field, level_key(cell, self.field.type.cased), ""
         key = key if key in field.known else field.aliases.get(key, key)
         if not key:
             note = "" if field.gaps else _gap_note(self.name)
@@ -79,7 +79,9 @@ class RowReader:
         numbers = [pair for pair in numbers if pair[0].type.name not in self.scores]
         self.names = [field.type.name for field, _ in numbers]
         self.never_empty = np.array([not field.gaps for field, _ in numbers], bool)
-        self.values, self.gaps = (_places(numbers, part) for part in ("value", "gap"))
+        self.values, self.gaps, self.logs = (
+            _places(numbers, part) for part in ("value", "gap", "log")
+        )
 
     def __call__(self, rows: Rows) -> tuple[Examples, list[tuple[int, str]]]:
         raw, notes = np.empty((len(rows), len(self.centres))), list[tuple[int, str]]()
@@ -88,6 +90,8 @@ class RowReader:
         raw[:, self.values[0]] = cells.take(self.values[1], axis=1)
         if self.gaps.size:
             raw[:, self.gaps[0]] = empty.take(self.gaps[1], axis=1)
+        if self.logs.size:
+            raw[:, self.logs[0]] = log_size(cells.take(self.logs[1], axis=1))
         if empty.any():
             strange = np.argwhere(empty & self.never_empty).tolist()
             notes += [(row, _gap_note(self.names[column])) for row, column in strange]

@@ -13,7 +13,6 @@ import pandas as pd
 
 from rung.diagnosis.data.grid import Grid, Kind, affordable_rows
 from rung.diagnosis.data.wording import percent
-from rung.records import FITTED
 
 LEVEL = 0.001  # The chance that any column of unshifted data is called shifted.
 MATTERS = 0.1
@@ -63,8 +62,7 @@ class ColumnShift:
 
 def profile(properties: pd.DataFrame, groups: np.ndarray | None = None) -> Profile:
     """Examples of one of the ``groups`` count for less, as far as they are alike."""
-    plain = properties.drop(columns=properties.attrs.get(FITTED, []), errors="ignore")
-    grid, groups = _sampled(plain, groups)
+    grid, groups = _sampled(properties, groups)
     if not len(grid):
         return Profile(())
     ordered = np.sort(grid.values, axis=0)
@@ -72,7 +70,7 @@ def profile(properties: pd.DataFrame, groups: np.ndarray | None = None) -> Profi
     levels = [_common_levels(grid, i) for i in range(len(grid.names))]
     slots = _slots(grid, edges, levels)
     counts, effective = _count(slots), _effective(slots, groups)
-    columns, extremes = [], _extremes(plain)
+    columns, extremes = [], _extremes(properties)
     for i, (name, kind) in enumerate(zip(grid.names, grid.kinds, strict=True)):
         cuts = () if kind == "category" else tuple(edges[i][np.isfinite(edges[i])].tolist())
         used = (*counts[i, : len(cuts) + len(levels[i]) + 1].tolist(), int(counts[i, -1]))

@@ -186,5 +186,6 @@ def _read_again(dev: Dev) -> tuple[Examples, np.ndarray] | str:
 def _holds(dev: Dev, examples: Examples, rows: np.ndarray) -> bool:
     if rows.max() >= len(examples.ids):
         return False
-    stamps = marks.stamps_of(dev.run.task, examples, rows[dev.marks.stamped])
-    return np.array_equal(stamps, dev.marks.dev_stamps)
+    own = dev.marks
+    stamps = marks.stamps_of(dev.run.task, examples, rows[own.stamped], like=own.dev_stamps)
+    return np.array_equal(stamps, own.dev_stamps)
