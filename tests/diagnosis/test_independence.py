@@ -180,3 +180,8 @@ def test_the_share_between_groups_agrees_with_the_analysis_of_variance():
     f = f_oneway(*frame.y.to_numpy().reshape(30, 5)).statistic
     adjusted = 1 - 149 / (29 * f + 120)
     assert between_share(person, frame[["y"]].to_numpy())[0] == pytest.approx(adjusted)
+
+
+def test_the_only_input_is_never_made_the_group():
+    frame, person = visits()
+    assert "group" not in chosen(shuffled(frame[["y"]].assign(customer=[f"c{n}" for n in person])))

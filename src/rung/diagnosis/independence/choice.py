@@ -67,7 +67,9 @@ def _choices(sample: Sample, test: FoldTest) -> Iterator[Choice]:
         entities = [one for one in entities if not any(map(one.only_describes, described))]
     crossed = _crossed(sample, entities)
     by_time = _first_clear(_by_time(line, test.forward(line.codes), crossed) for line in lines)
-    tried = () if crossed else entities[:_MAX_IDS]
+    # An id by which the rows are grouped is no input, so it takes another column to learn from.
+    inputs = {one for one in sample.columns if one.kind != "id"}
+    tried = () if crossed else [one for one in entities if inputs - set(one.columns)][:_MAX_IDS]
     by_id = _first_clear(_by_id(one, test.grouped(one.codes, by_id=True)) for one in tried)
     if by_id or by_time:
         yield from _in_order(by_time, by_id, _TIME_SHARE)

@@ -100,7 +100,8 @@ class Grouping:
         stretch of the file to itself.
         """
         (column,) = self.columns
-        if self.is_individual or self.fixes(self.sample.target):
+        has_label = self.fixes(self.sample.target) and 2 * len(self.sizes) >= self.usual_size
+        if self.is_individual or has_label:
             return True
         if column.words & column_names.ORDINARY:
             return False
