@@ -6,6 +6,7 @@ import numpy as np
 
 _SIDE, _FREQUENCIES, _IMAGES_AT_ONCE = 16, 8, 64
 _FRAME, _FRAMES, _STRETCHES, _BANDS = 512, 48, 4, 24
+_SILENT = 0.02  # Of the peak.
 
 
 def describe(signals: np.ndarray | Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
@@ -40,7 +41,13 @@ def _shrinking(length: int) -> np.ndarray:
 
 
 def _of_sound(samples: np.ndarray) -> np.ndarray:
-    """The log energy in some bands during each quarter of the clip, relative to its loudest."""
+    """The log energy in some bands during each quarter of the sound, relative to its loudest.
+
+    Silence at either end is cut, or all short sounds in long clips would be alike.
+    """
+    sizes = np.abs(samples)
+    if len(audible := np.flatnonzero(sizes > _SILENT * sizes.max(initial=0))):
+        samples = samples[audible[0] : audible[-1] + 1]
     samples = np.pad(samples, (0, max(_FRAME - len(samples), 0)))
     starts = np.linspace(0, len(samples) - _FRAME, _FRAMES).astype(int)
     frames = samples[starts[:, None] + np.arange(_FRAME)] * np.hanning(_FRAME)

@@ -72,7 +72,7 @@ class Likeness:
 
     def can_split(self, groups: np.ndarray, fewest: int = MIN_GROUPS) -> bool:
         sizes = np.bincount(groups)
-        if not fewest <= np.count_nonzero(sizes) < len(groups) or sizes.max() > len(groups) / 2:
+        if not fewest <= np.count_nonzero(sizes) < len(groups) or sizes.max() > len(groups) / 3:
             return False
         return classes_span_groups(self.classes, groups)
 

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from rung.errors import shell_quote
 from rung.records import Epoch, Estimate
+
+_WIDE = shell_quote("hidden=[512,512,512]")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Clues:
     ``has_answers`` that a person could give, it has no human level. ``split`` is the run's setting.
     """
 
-    bias_remedy: str = "train a larger net, as with --set 'hidden=[512,512,512]', or for longer"
+    bias_remedy: str = f"train a larger net, as with --set {_WIDE}, or for longer"
     variance_remedy: str = "regularise more, as with --set dropout=0.3"
     harmless_variance: str | None = None
     mismatch_remedy: str | None = None

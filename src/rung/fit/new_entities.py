@@ -24,7 +24,7 @@ def new_entity_findings(fitted: Fitted, answers: Answers, metric: Metric) -> lis
         rows, raw = dev[new], fitted.raw["dev"][new]
         if len(withheld):
             rows, raw = withheld, fitted.predict(examples, withheld)
-        if min(len(rows), np.count_nonzero(~new)) < _MIN_EXAMPLES:
+        if min(len(rows), int(np.sum(~new))) < _MIN_EXAMPLES:
             continue
         sides = ((rows, raw), (dev[~new], fitted.raw["dev"][~new]))
         measured = (measured_on("dev", examples, r, answers.calibrated(v)) for r, v in sides)

@@ -1,6 +1,5 @@
 """The part of a diagnosis that trains: baselines, remedies, a larger net and a learning curve."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +17,7 @@ from rung.diagnosis.probes import Bench, try_larger
 from rung.diagnosis.training import TrainingHealth, examine_run
 from rung.diagnosis.training.run import unexamined
 from rung.engine.work import steps_of
+from rung.errors import shell_quote
 from rung.fit import checking
 from rung.fit.measuring import Fitted, sample
 from rung.jobs import Job, Trained, Workshop
@@ -39,7 +39,7 @@ def flags(changes: Mapping[str, Any]) -> str:
     def flag(key: str, value: Any) -> str:
         text = spelled(value)
         words = ("--model", text) if key == "model" else ("--set", f"{key}={text}")
-        return shlex.join(words)
+        return " ".join(map(shell_quote, words))
 
     return " ".join(flag(key, value) for key, value in changes.items())
 

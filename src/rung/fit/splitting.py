@@ -29,6 +29,7 @@ from rung.tasks.targets import fit_targets
 
 _NEW_ENTITIES, _MIN_ENTITIES = 0.15, 10
 _BLOCKS_A_PART = 40
+_KEPT_APART = 0.9
 _UNDO = "--split random turns this off."
 
 
@@ -102,7 +103,7 @@ def _choice(kind: type[Task], raw: Raw, settings: Settings) -> tuple[Choice, np.
         own, kinds = likeness.groups(by_content=raw.groups is None and by_column is None)
         groups = np.arange(len(raw.given)) + len(own)
         groups[likeness.rows] = own
-        if not kinds:
+        if not kinds or _joins_many(own, raw, likeness.rows, by_column):
             return by_column or Choice(), None
         alike = np.count_nonzero(np.bincount(own)[own] > 1)
         reason = f"{alike:,} of {len(own):,} files are {'; or '.join(kinds)}."
@@ -111,6 +112,15 @@ def _choice(kind: type[Task], raw: Raw, settings: Settings) -> tuple[Choice, np.
     if kind is TableTask and raw.tables and not chosen_by_user:
         return choose_for_table(raw, settings), None
     return Choice(), None
+
+
+def _joins_many(files: np.ndarray, raw: Raw, rows: np.ndarray, by_column: Choice | None) -> bool:
+    """Whether these groups of files would merge many of the groups that a column gives."""
+    known = _values(raw, by_column.group) if by_column and by_column.group else raw.groups
+    if known is None:
+        return False
+    codes = entity_codes(known[rows])
+    return bool(merge_groups(codes, files).max() + 1 < _KEPT_APART * (codes.max() + 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -139,9 +139,7 @@ def search_outcome(found: Tuning) -> str:
     """What came of ``rung tune``."""
     if not found.trials:
         cause = "It was stopped first" if found.interrupted else "The budget had no room for one"
-        return (
-            f"No search. {cause}, so this is rung train's model. --trials N forces a search."
-        )
+        return f"No search. {cause}, so this is rung train's model. --trials N forces a search."
     text = f"{figures.counted(len(found.trials), 'trial')} in {found.seconds:,.0f} s"
     text += f" on {found.workers} workers" * (found.workers > 1)
     text += f", {sum(one.status == 'finished' for one in found.trials):,} of them at full length. "

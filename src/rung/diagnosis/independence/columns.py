@@ -135,7 +135,7 @@ def _bounded(table: Table, names: Sequence[str], rows: np.ndarray) -> np.ndarray
 
 def _outputs(labels: np.ndarray, heads: Sequence[Head]) -> np.ndarray:
     """Ranks of numbers and indicators of classes. Many are projected on random directions."""
-    parts = []
+    parts: list[np.ndarray] = []
     for head, values in zip(heads, labels.T, strict=False):
         known = ~np.isnan(values)
         if known.any():
