@@ -116,8 +116,22 @@ def test_adversarial_training_skips_the_frozen_heads(encoder):
 def test_photos_transfer_and_small_images_do_not(side, settings, transfers, encoder, monkeypatch):
     tiny = start.load_encoder(None, encoder["pretrained"])
     monkeypatch.setattr(start, "load_encoder", lambda *_: tiny)
-    chosen = start.choose_start(start.Survey(side, False), 100, Settings(image_size=32, **settings))
+    chosen = start.choose_start(
+        start.Survey(side, side, False), start.Tones(), 100, Settings(image_size=32, **settings)
+    )
     assert (chosen.encoder is not None) == transfers
+
+
+@pytest.mark.parametrize(
+    ("compute", "count", "model"),
+    [(1, 100, "dinov2-small"), (16, 1000, "dinov2-base"), (16, 5000, "dinov2-small")],
+)
+def test_a_fast_machine_takes_the_larger_encoder(compute, count, model, encoder, monkeypatch):
+    tiny, asked = start.load_encoder(None, encoder["pretrained"]), []
+    monkeypatch.setattr(start, "load_encoder", lambda name, *_: asked.append(name) or tiny)
+    settings = Settings(image_size=32, compute=compute)
+    chosen = start.choose_start(start.Survey(128, 128, False), start.Tones(), count, settings)
+    assert asked == [chosen.model] == [model]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,10 @@ def is_table_pair(source: Any) -> bool:
         inputs[0]
     ) == len(source[1][0]):
         return False  # sentences with a tag for each word
-    return (inputs.ndim if hasattr(inputs, "ndim") else np.asarray(inputs, object).ndim) == 2
+    try:
+        return (inputs.ndim if hasattr(inputs, "ndim") else np.asarray(inputs, object).ndim) == 2
+    except ValueError:  # Images of one height and several widths make no array.
+        return False
 
 
 def _are_words(row: Any) -> bool:

@@ -67,9 +67,10 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
 
 
 def prior_run(stored: folder.Stored) -> PriorRun:
+    initial = stored.arrays(folder.INITIAL) if (stored.path / folder.INITIAL).is_file() else {}
+    state = replace(stored.state, initial=initial.get(folder.SHARED, {}))
     groups = stored.arrays(folder.MEASURED).get("marks", {}).get("file_groups")
-    groups_of_files = None if groups is None else groups.numpy()
-    return PriorRun(stored.state, stored.manifest.settings, groups_of_files)
+    return PriorRun(state, stored.manifest.settings, None if groups is None else groups.numpy())
 
 
 def _other_versions(stored: folder.Stored) -> str:

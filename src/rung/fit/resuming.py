@@ -11,7 +11,7 @@ from safetensors.torch import load
 from rung import files
 from rung.errors import RungError
 from rung.records import as_json
-from rung.run.folder import CHECKPOINT
+from rung.run.folder import CHECKPOINT, TASK_STATE
 from rung.run.journal import Start
 from rung.run.tensors import by_part, packed
 from rung.settings import Recipe, Settings
@@ -22,7 +22,7 @@ _FREE = {"device", "tensorboard", "human_error", "refit", "trials", "ensemble", 
 _FREE |= {"work", "require", "examples", "memory", *Recipe.model_fields}
 _FREE -= {"model", "pretrained", "frozen", "image_size"}
 _PLACES = ("dev", "test")
-_STATE, _DATA = "task.state", "rung.state.1"
+_DATA = "rung.state.1"
 
 
 def differences(before: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
@@ -56,12 +56,12 @@ def keep_state(run: Path, task: Task) -> None:
     """Write what the task has learned, and its pretrained weights, for ``resumed_prior``."""
     state = task.state()
     parts = {"tensors": state.tensors, "initial": state.initial}
-    files.write(run / CHECKPOINT / _STATE, packed(parts, {_DATA: as_json(state.data).decode()}))
+    files.write(run / CHECKPOINT / TASK_STATE, packed(parts, {_DATA: as_json(state.data).decode()}))
 
 
 def resumed_prior(run: Path, start: Start | None) -> PriorRun | None:
     """What the run began with. The networks that it has finished fit that alone."""
-    if start is None or not (path := run / CHECKPOINT / _STATE).exists():
+    if start is None or not (path := run / CHECKPOINT / TASK_STATE).exists():
         return None
     try:
         with safe_open(path, framework="pt") as file:

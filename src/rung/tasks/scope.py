@@ -24,7 +24,7 @@ from rung.settings.text import Counting, Decoding, Tokens
 COLUMNS = (*Columns.model_fields,)
 LARGE = (*Large.model_fields,)
 TRANSFER = (*Transfer.model_fields, "finetune_epochs")
-IMAGES = (*Pictures.model_fields, *Augmentation.model_fields)
+IMAGES = (*Pictures.model_fields, *Augmentation.model_fields, *vision.Resizing.model_fields)
 TEXT = (*Tokens.model_fields, *Sequences.model_fields)
 DECODING = (*Decoding.model_fields,)
 VECTORS = (*Contexts.model_fields, *Counting.model_fields)

@@ -37,7 +37,7 @@ def test_idx_files_plain_or_packed(tree):
     assert found.part.tolist() == [0, 0, 0, 2, 2]
     assert found.ids.tolist() == list("01234")
     assert found.table.cells["label"].tolist() == [10, 2, 0, 2, 10]
-    assert survey(found) == Survey(8, grey=True)
+    assert survey(found) == Survey(8, 8, grey=True)
     assert np.array_equal(pixels(source, channels=1)[:, 0], GREY)
 
 

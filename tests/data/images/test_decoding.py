@@ -24,8 +24,8 @@ def saved(image, kind="PNG", **options):
     return buffer.getvalue()
 
 
-def decoded(pictures, size, channels=3, reading=READING):
-    return decode(list_images(pictures, reading, labelled=False), size, channels, reading)
+def decoded(pictures, size, channels=3, reading=READING, resize="stretch"):
+    return decode(list_images(pictures, reading, labelled=False), size, channels, reading, resize)
 
 
 def distance(image, expected):
@@ -62,7 +62,7 @@ def test_colour_formats(mode, kind, tolerance):
 )
 def test_grey_is_scaled_by_its_depth(content):
     assert distance(open_image(content), GREY) == 0
-    assert survey(list_images([content], READING)) == Survey(24, grey=True)
+    assert survey(list_images([content], READING)) == Survey(24, 32, grey=True)
 
 
 def test_transparency_is_laid_over_white():
@@ -91,10 +91,17 @@ def test_exif_is_turned_upright_once(kind, orientation, stored):
     assert distance(open_image(Image.open(io.BytesIO(content))), COLOUR) < 3
 
 
-def test_the_centre_is_kept():
-    wide, tall = decoded([COLOUR, COLOUR.transpose(1, 0, 2)], 24).pixels
+def test_a_crop_keeps_the_centre():
+    wide, tall = decoded([COLOUR, COLOUR.transpose(1, 0, 2)], 24, resize="crop").pixels
     assert np.array_equal(wide, COLOUR[:, 4:28].transpose(2, 0, 1))
     assert np.array_equal(tall, wide.transpose(0, 2, 1))
+
+
+def test_stretching_and_padding_keep_the_whole_image():
+    (padded,), (stretched,) = (decoded([COLOUR], 32, resize=x).pixels for x in ("pad", "stretch"))
+    assert np.array_equal(padded[:, 4:28], COLOUR.transpose(2, 0, 1))
+    assert not padded[:, :4].any() and not padded[:, 28:].any()
+    assert np.array_equal(stretched[0], np.tile(8 * np.arange(32), (32, 1)))
 
 
 def test_shrinking_does_not_alias():
@@ -140,10 +147,16 @@ def test_identical_pixels_have_one_digest():
 
 def test_the_survey_takes_the_median_and_one_colour_image_decides():
     greys = [Image.new("L", size) for size in ((10, 99), (50, 20), (400, 300))]
-    assert survey(list_images([*greys, b"junk"], READING)) == Survey(20, grey=True)
+    assert survey(list_images([*greys, b"junk"], READING)) == Survey(20, 99, grey=True, mixed=True)
     assert not survey(list_images([*greys, COLOUR], READING)).grey
     with pytest.raises(RungError, match="No image"):
         survey(list_images([b"junk"], READING))
+
+
+def test_a_colour_image_outside_the_sample_decides_too():
+    for row in range(0, 1000, 250):
+        images = [Image.new("RGB" if n == row else "L", (2, 2)) for n in range(1000)]
+        assert not survey(list_images(images, READING)).grey
 
 
 def test_many_images_land_in_order_with_progress(caplog):

@@ -185,7 +185,10 @@ def test_other_objects_are_refused(source):
 @pytest.mark.skipif("RUNG_DATA" not in os.environ, reason="RUNG_DATA is not set")
 @pytest.mark.parametrize(
     ("name", "classes", "each", "look"),
-    [("flower-photos", 5, 200, Survey(128, False)), ("orl-faces", 40, 10, Survey(92, True))],
+    [
+        ("flower-photos", 5, 200, Survey(128, 177, False, mixed=True)),
+        ("orl-faces", 40, 10, Survey(92, 112, True)),
+    ],
 )
 def test_real_archives(name, classes, each, look):
     found = list_images(Path(os.environ["RUNG_DATA"], "vision", f"{name}.zip"), READING)

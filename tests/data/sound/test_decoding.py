@@ -5,8 +5,9 @@ import pytest
 import soundfile
 
 from rung.data.media.layouts import list_files
-from rung.data.sound.decoding import Resampler, decode, read_clip, usual_rate
+from rung.data.sound.decoding import Resampler, decode, read_clip
 from rung.data.sound.medium import SOUND, mixed_down
+from rung.data.sound.surveying import SoundSurvey
 from rung.errors import RungError
 from rung.settings import Settings
 from tests.made_sounds import recorded
@@ -65,7 +66,7 @@ def test_a_bad_file_keeps_its_place_and_is_named(tmp_path):
     (tmp_path / "d.m4a").write_bytes(bytes(100))
     recorded(tmp_path / "e.wav", tone(48000), 48000)
     found = list_files(SOUND, tmp_path, Settings(), labelled=False)
-    waves = decode(found, usual_rate(found), Settings())
+    waves = decode(found, SoundSurvey(found).rate(speech=True), Settings())
     assert [len(one) for one in waves.samples] == [8000, 0, 0, 0, 8000]
     assert "b.wav holds no sound" in waves.errors[1]
     assert "c.wav" in waves.errors[2]

@@ -5,9 +5,10 @@ Importing this package imports neither torch nor Pillow. Augmentation is in ``im
 
 from functools import partial
 
-from rung.data.images.decoding import Decoded, Survey, decode, survey
+from rung.data.images.decoding import Decoded, decode
 from rung.data.images.medium import IMAGES
 from rung.data.images.opening import open_image
+from rung.data.images.surveying import Survey, survey
 from rung.data.media.layouts import list_files
 from rung.data.media.listing import Listing
 from rung.data.media.look import holds

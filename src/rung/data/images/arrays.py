@@ -23,7 +23,7 @@ IDX_IMAGES = re.compile(r"images([-._]idx)[34]([-._]ubyte)?(\.gz)?$", re.IGNOREC
 
 
 def as_images(array: np.ndarray, source: str) -> np.ndarray:
-    """uint8 [n, h, w, c], from [n, h, w], [n, h, w, c] or [n, c, h, w]."""
+    """uint8 or uint16 [n, h, w, c], from [n, h, w], [n, h, w, c] or [n, c, h, w]."""
     if array.ndim == 3:
         array = array[..., None]
     elif array.ndim == 4 and array.shape[3] > 4 and array.shape[1] <= 4:
@@ -35,7 +35,11 @@ def as_images(array: np.ndarray, source: str) -> np.ndarray:
         )
     if not array.size:
         raise RungError(f"{source} holds no images: its shape is {list(array.shape)}.")
-    return as_bytes(array, source)
+    return array if _is_uint16(array) else as_bytes(array, source)
+
+
+def _is_uint16(values: np.ndarray) -> bool:
+    return values.dtype.kind == "u" and values.itemsize == 2
 
 
 def as_bytes(values: np.ndarray, source: str) -> np.ndarray:
@@ -43,7 +47,7 @@ def as_bytes(values: np.ndarray, source: str) -> np.ndarray:
     kind = values.dtype.kind
     if values.dtype == np.uint8:
         return values
-    if kind == "u" and values.itemsize == 2:
+    if _is_uint16(values):
         return np.rint(values / np.float32(257)).astype(np.uint8)
     if kind not in "biuf":
         raise RungError(f"{source} holds values of type {values.dtype}; pixels must be numbers.")

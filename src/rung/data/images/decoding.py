@@ -3,20 +3,20 @@
 import hashlib
 import math
 import shutil
-import statistics
 import tempfile
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from rung import progress
 from rung.cores import usable_cores
-from rung.data.images.opening import FULL_SIZE, header, is_grey, open_image, upright_size
+from rung.data.images.opening import FULL_SIZE, open_image
+from rung.data.images.tones import Tones
 from rung.data.media.listing import Listing
 from rung.data.memory import available_memory
 from rung.errors import RungError
@@ -27,19 +27,12 @@ if TYPE_CHECKING:
 
 Size = tuple[int, int]
 """Height and width."""
+Resize = Literal["stretch", "pad", "crop"]
+"""To a square: all of the image, distorted or on black, or its middle."""
 _Fit = Callable[["Image"], "Image"]
 
-SURVEYED = 200
 CHUNK = 32
 MEMORY_SHARE = 0.4
-
-
-@dataclass(frozen=True)
-class Survey:
-    """The median short side of the images, and whether they are all grey."""
-
-    side: int
-    grey: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,63 +40,40 @@ class Decoded:
     """uint8 ``pixels`` [n, channels, height, width], and a uint64 hash of each row.
 
     ``sizes`` [n, 2] are the original widths and heights. A row that could not be read is black,
-    has no size, and ``errors`` has a sentence that names it.
+    has no size, and ``errors`` has a sentence that names it. ``tones`` are those that were used.
     """
 
     pixels: np.ndarray
     errors: dict[int, str]
     digests: np.ndarray
     sizes: np.ndarray
+    tones: Tones | None = None
 
 
-def survey(listing: Listing) -> Survey:
-    sizes, grey = _sampled(listing)
-    return Survey(statistics.median_low(map(min, sizes)), grey)
-
-
-def survey_whole(listing: Listing) -> tuple[Size, bool]:
-    """The median size, squarer where shapes are mixed, and whether the images are all grey."""
-    sizes, grey = _sampled(listing)
-    shape = np.quantile(sizes / np.max(sizes, axis=1, keepdims=True), 0.75, axis=0)
-    width, height = np.ceil(shape / shape.max() * statistics.median_low(map(max, sizes)) - 1e-6)
-    return (int(height), int(width)), grey
-
-
-def _sampled(listing: Listing) -> tuple[list[tuple[int, int]], bool]:
-    """The widths and heights in the headers of a fixed sample, and whether it is all grey."""
-    if isinstance(listing.items, np.ndarray):
-        _, height, width, channels = listing.items.shape
-        return [(width, height)], channels < 3
-    sizes, greys, errors = [], [], []
-    limit = Reading().max_pixels
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")
-        for row in np.random.default_rng(0).permutation(len(listing)):
-            try:
-                with header(listing.items[row], _name(listing, row), limit) as image:
-                    sizes.append(upright_size(image))
-                    greys.append(is_grey(image))
-            except RungError as error:
-                errors.append(error)
-            if len(sizes) == SURVEYED:
-                break
-    if not sizes:
-        cause = errors[0] if errors else "It lists none."
-        raise RungError(f"No image in {listing.table.source} can be read. {cause}")
-    return sizes, all(greys)
-
-
-def decode(listing: Listing, size: int, channels: int, reading: Reading) -> Decoded:
-    """Resize each image's short side to ``size`` and keep the centre, in 1 or 3 channels."""
+def decode(
+    listing: Listing,
+    size: int,
+    channels: int,
+    reading: Reading,
+    resize: Resize = "stretch",
+    tones: Tones | None = None,
+) -> Decoded:
+    """Bring each image to a square of ``size``, in 1 or 3 channels."""
     from PIL.Image import Resampling
 
-    def cropped(image: "Image") -> "Image":
-        return image.resize((size, size), Resampling.BICUBIC, _centre(*image.size, size))
+    if resize == "pad":
+        return decode_whole(listing, (size, size), channels, reading, tones)
 
-    return _decode(listing, (channels, size, size), cropped, reading)
+    def squared(image: "Image") -> "Image":
+        box = _centre(*image.size, size) if resize == "crop" else None
+        return image.resize((size, size), Resampling.BICUBIC, box)
+
+    return _decode(listing, (channels, size, size), squared, reading, tones)
 
 
-def decode_whole(listing: Listing, frame: Size, channels: int, reading: Reading) -> Decoded:
+def decode_whole(
+    listing: Listing, frame: Size, channels: int, reading: Reading, tones: Tones | None = None
+) -> Decoded:
     """Put all of each image on black, where ``placed`` says."""
     from PIL import Image as images
 
@@ -113,7 +83,7 @@ def decode_whole(listing: Listing, frame: Size, channels: int, reading: Reading)
         whole.paste(image.resize((width, height), images.Resampling.BICUBIC), (left, top))
         return whole
 
-    return _decode(listing, (channels, *frame), framed, reading)
+    return _decode(listing, (channels, *frame), framed, reading, tones)
 
 
 def placed(size: tuple[float, float], frame: Size) -> tuple[int, int, int, int]:
@@ -123,18 +93,25 @@ def placed(size: tuple[float, float], frame: Size) -> tuple[int, int, int, int]:
     return (frame[1] - width) // 2, (frame[0] - height) // 2, width, height
 
 
-def _decode(listing: Listing, shape: tuple[int, int, int], fit: _Fit, reading: Reading) -> Decoded:
+def _decode(
+    listing: Listing, shape: tuple[int, int, int], fit: _Fit, reading: Reading, tones: Tones | None
+) -> Decoded:
     pictures, (channels, height, width) = listing.items, shape
     pixels = allocate((len(listing), *shape))
     sizes = np.full((len(listing), 2), np.nan, np.float32)
     errors: dict[int, str] = {}
     ready = {(height, width, channels), (height, width, 1)}
-    if isinstance(pictures, np.ndarray) and pictures.shape[1:] in ready:
+    if (
+        isinstance(pictures, np.ndarray)
+        and pictures.dtype == np.uint8
+        and pictures.shape[1:] in ready
+    ):
         pixels[:], sizes[:] = pictures.transpose(0, 3, 1, 2), (width, height)
     else:
-        errors = _fill(partial(_fill_rows, pixels, sizes, listing, fit, reading), len(listing))
+        fill_rows = partial(_fill_rows, pixels, sizes, listing, fit, reading, tones)
+        errors = _fill(fill_rows, len(listing))
     hashes = bytearray().join(hashlib.blake2b(row, digest_size=8).digest() for row in pixels)
-    return Decoded(pixels, errors, np.frombuffer(hashes, "<u8"), sizes)
+    return Decoded(pixels, errors, np.frombuffer(hashes, "<u8"), sizes, tones)
 
 
 def _fill(fill_rows: Callable[[range], dict[int, str]], count: int) -> dict[int, str]:
@@ -160,13 +137,15 @@ def _fill_rows(
     listing: Listing,
     fit: _Fit,
     reading: Reading,
+    tones: Tones | None,
     rows: range,
 ) -> dict[int, str]:
     channels, size = pixels.shape[1], max(pixels.shape[2:])
     errors = {}
     for row in rows:
+        picture, name = listing.items[row], name_of(listing, row)
         try:
-            image = open_image(listing.items[row], reading, side=size, name=_name(listing, row))
+            image = open_image(picture, reading, side=size, name=name, tones=tones)
         except RungError as error:
             errors[row] = str(error)
             continue
@@ -185,7 +164,7 @@ def _centre(width: int, height: int, size: int) -> tuple[float, float, float, fl
     return left, top, left + side, top + side
 
 
-def _name(listing: Listing, row: int) -> str:
+def name_of(listing: Listing, row: int) -> str:
     name = str(listing.ids[row])
     return f"Image {name}" if name.isdigit() else name
 

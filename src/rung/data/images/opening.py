@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import io
 import os
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from rung.data.images.arrays import as_bytes
 from rung.data.images.medium import Picture
+from rung.data.images.tones import Tones
 from rung.data.media.listing import Absent
 from rung.data.trees import Member
 from rung.errors import RungError
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
 FORMATS = ("JPEG", "PNG", "WEBP", "PPM", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000")
 BITS_PER_SAMPLE, ORIENTATION = 258, 274
 FULL_SIZE = "full size"
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?|[RGBA]);16([BLN])")
+"""Pillow's raw modes for colour in 16 bits, with their byte order."""
 
 
 def open_image(
@@ -33,17 +38,18 @@ def open_image(
     *,
     side: int | None = None,
     name: str | None = None,
+    tones: Tones | None = None,
 ) -> Image:
-    """The picture upright, over white, and in eight bits: mode ``L`` if grey, or else ``RGB``.
+    """The picture upright, opaque, and in eight bits: mode ``L`` if grey, or else ``RGB``.
 
     Given the ``side`` at which it will be used, a large JPEG is decoded at a fraction of its size,
     though at no less than twice that side, so that rounding moves its far edges by under half a
     final pixel. ``info[FULL_SIZE]`` is its upright width and height before that. Errors call the
-    picture ``name``.
+    picture ``name``. Without ``tones``, deep pixels go by their type, and the background is white.
     """
     from PIL import ImageOps
 
-    limit = (reading or Reading()).max_pixels
+    limit, tones = (reading or Reading()).max_pixels, tones or Tones()
     name = name or (
         str(picture) if isinstance(picture, str | os.PathLike | Member) else "The image"
     )
@@ -54,7 +60,9 @@ def open_image(
         if side and image is not picture:
             image.draft(None, (2 * side, 2 * side))
         bits = getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (16,))[0]
-        upright = _plain(ImageOps.exif_transpose(image), bits, name)
+        deep = deep_pixels(picture, image, name, limit) if tones.window else None
+        upright = ImageOps.exif_transpose(image) if deep is None else _image(tones.to_bytes(deep))
+        upright = _plain(upright, bits, name, tones.background)
         upright.info[FULL_SIZE] = full if upright.size == image.size else full[::-1]
         return upright
 
@@ -75,7 +83,7 @@ def header(picture: Picture | str, name: str, limit: int) -> Iterator[Image]:
             if isinstance(picture, Image.Image):
                 yield picture
             elif isinstance(picture, np.ndarray):
-                yield Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
+                yield _image(as_bytes(picture, name))
             else:
                 file = io.BytesIO(picture) if isinstance(picture, bytes) else picture
                 yield files.enter_context(Image.open(file, formats=_formats()))
@@ -90,6 +98,49 @@ def header(picture: Picture | str, name: str, limit: int) -> Iterator[Image]:
         raise RungError(f"{name} cannot be read: {cause}.") from error
 
 
+def _image(values: np.ndarray) -> Image:
+    from PIL import Image
+
+    return Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)
+
+
+def deep_pixels(picture: Picture | str, image: Image, name: str, limit: int) -> np.ndarray | None:
+    """Upright [height, width, channels], if the picture has more than 8 bits. ``image`` is its
+    header.
+
+    Of colour in 16 bits Pillow keeps only the high bytes. Told that the byte order is the other
+    one, it gives the low bytes.
+    """
+    from PIL import ImageOps
+
+    if isinstance(picture, np.ndarray):
+        return None if picture.dtype == np.uint8 else np.atleast_3d(picture)
+    if image.mode == "F" or image.mode.startswith("I"):
+        return np.atleast_3d(np.asarray(ImageOps.exif_transpose(image)))
+    tiles = getattr(image, "tile", None)
+    if (
+        image is picture
+        or not tiles
+        or not all(_DEEP_COLOUR.fullmatch(_raw_mode(t)) for t in tiles)
+    ):
+        return None
+    with header(picture, name, limit) as again:
+        cast(Any, again).tile = [_byte_swapped(tile) for tile in tiles]
+        high, low = (np.asarray(ImageOps.exif_transpose(one)) for one in (image, again))
+    return high.astype(np.uint16) << 8 | low
+
+
+def _raw_mode(tile: Any) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+
+
+def _byte_swapped(tile: Any) -> Any:
+    mode = _raw_mode(tile)
+    little = mode[-1] == "L" or (mode[-1] == "N" and sys.byteorder == "little")
+    mode = mode[:-1] + ("B" if little else "L")
+    return tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)
+
+
 def upright_size(image: Image) -> tuple[int, int]:
     """Of a header. Only JPEG's orientation is asked for: other formats decode all to tell it."""
     sideways = image.format in ("JPEG", "MPO") and image.getexif().get(ORIENTATION) in (5, 6, 7, 8)
@@ -102,7 +153,7 @@ def is_grey(image: Image) -> bool:
     return image.mode != "P" and Image.getmodebase(image.mode) == "L"
 
 
-def _plain(image: Image, bits: int, name: str) -> Image:
+def _plain(image: Image, bits: int, name: str, background: int) -> Image:
     from PIL import Image
 
     if image.mode == "F":
@@ -114,7 +165,8 @@ def _plain(image: Image, bits: int, name: str) -> Image:
         return Image.fromarray(np.rint(values * np.float32(255 / top)).astype(np.uint8))
     mode = "L" if is_grey(image) else "RGB"
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        behind = Image.new("RGBA", image.size, (background,) * 3)
+        image = Image.alpha_composite(behind, image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
 
 

@@ -5,10 +5,9 @@ import hashlib
 import io
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,8 @@ from rung.data.trees import Member
 from rung.errors import RungError
 from rung.settings import Reading
 
-HIGHEST_USUAL_RATE = 16_000
-_SURVEYED, _BLOCK, _THREADS = 200, 1 << 20, 4
+SPEECH_RATE, _FULL_RATE = 16_000, 44_100
+_BLOCK, _THREADS = 1 << 20, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ class Waves:
 
 
 @contextmanager
-def _opened(item: Any, name: str) -> Iterator[Any]:
+def open_sound(item: Any, name: str) -> Iterator[Any]:
     import soundfile
 
     if isinstance(item, Absent):
@@ -60,12 +59,12 @@ def _opened(item: Any, name: str) -> Iterator[Any]:
 
 def duration(item: Any, name: str) -> float:
     """A file's seconds, from its header."""
-    with _opened(item, name) as file:
+    with open_sound(item, name) as file:
         return file.frames / file.samplerate
 
 
 def suffix_of(content: bytes) -> str:
-    with _opened(content, "the clip") as file:
+    with open_sound(content, "the clip") as file:
         return {"FLAC": ".flac", "OGG": ".ogg", "MP3": ".mp3", "AIFF": ".aiff"}.get(
             file.format, ".wav"
         )
@@ -101,7 +100,7 @@ def read_clip(item: Any, name: str, rate: int, reading: Reading) -> tuple[np.nda
         check(len(item.samples), item.rate)
         samples, own = resampled(item, rate), item.rate
     else:
-        with _opened(item, name) as file:
+        with open_sound(item, name) as file:
             check(file.frames, own := file.samplerate)
             resampler, parts = Resampler(own, rate), []
             while len(block := file.read(_BLOCK, "float32", always_2d=True)):
@@ -110,18 +109,6 @@ def read_clip(item: Any, name: str, rate: int, reading: Reading) -> tuple[np.nda
     if not len(samples):
         raise RungError(f"{name} holds no sound.")
     return samples, own
-
-
-def usual_rate(found: Listing) -> int:
-    """The median rate of the files. Above 16 kHz, speech holds little more."""
-    rates = []
-    for item in found.items[:: len(found) // _SURVEYED + 1]:
-        if isinstance(item, Recording):
-            rates.append(item.rate)
-            continue
-        with suppress(RungError), _opened(item, "") as file:
-            rates.append(file.samplerate)
-    return int(np.clip(median_low(rates or [HIGHEST_USUAL_RATE]), 2_000, HIGHEST_USUAL_RATE))
 
 
 def decode(found: Listing, rate: int, reading: Reading) -> Waves:
@@ -155,7 +142,8 @@ def as_mp3(recording: Recording) -> str:
     """In base64, and brought to one loudness."""
     import soundfile
 
-    samples = resampled(recording, HIGHEST_USUAL_RATE)
+    rate = SPEECH_RATE if recording.rate <= SPEECH_RATE else _FULL_RATE
+    samples = resampled(recording, rate)
     samples = 0.8 * samples / max(float(np.abs(samples).max(initial=0)), 1e-3)
-    soundfile.write(file := io.BytesIO(), samples, HIGHEST_USUAL_RATE, format="MP3")
+    soundfile.write(file := io.BytesIO(), samples, rate, format="MP3")
     return base64.b64encode(file.getvalue()).decode()

@@ -107,6 +107,13 @@ class HubText(HubModule):
         return self
 
     def forward(self, ids: Tensor) -> Tensor:
+        if self.training and not ids.is_cpu:
+            # transformers drops a mask without padding, except in a CUDA graph. With a column of
+            # padding, eager and replayed steps run the same kernels.
+            return self._encode(nn.functional.pad(ids, (0, 1), value=PAD))[:, :-1]
+        return self._encode(ids)
+
+    def _encode(self, ids: Tensor) -> Tensor:
         mask = ids != PAD
         mask[:, 0] = True
         numbers = torch.where(ids != PAD, ids - 1, self.padding)

@@ -12,7 +12,7 @@ from rung.nets.vision.encoder import Encoder, ResNetEncoder
 from rung.nets.vision.hub import HubEncoder, hub_config
 from rung.nets.vision.vit import VisionTransformer, dinov2_config
 
-DEFAULT_ENCODER = "dinov2-small"
+DEFAULT_ENCODER, LARGER_ENCODER = "dinov2-small", "dinov2-base"
 _DINOV2_SMALL = {
     "kind": "vit",
     "width": 384,
@@ -23,10 +23,14 @@ _DINOV2_SMALL = {
     "grid": 37,
     "epsilon": 1e-6,
 }
+_DINOV2 = {
+    DEFAULT_ENCODER: _DINOV2_SMALL,
+    LARGER_ENCODER: _DINOV2_SMALL | {"width": 768, "heads": 12, "hidden": 3072},
+}
 _RESNETS = {name: row.hub for name, row in ARCHITECTURES.items() if row.hub}
 
 # The encoders that have a short name and need no extra, with their weights on the Hub.
-ENCODERS: dict[str, str] = {DEFAULT_ENCODER: "facebook/dinov2-small"} | _RESNETS
+ENCODERS: dict[str, str] = {name: f"facebook/{name}" for name in _DINOV2} | _RESNETS
 _SHORT_NAMES = {hub: name for name, hub in ENCODERS.items()}
 
 
@@ -86,7 +90,7 @@ def _home(model: str) -> str:
 
 
 def _named_config(model: str) -> dict[str, Any]:
-    return {"kind": "resnet", "model": model} if model in _RESNETS else dict(_DINOV2_SMALL)
+    return {"kind": "resnet", "model": model} if model in _RESNETS else dict(_DINOV2[model])
 
 
 def _published_config(source: Source) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from rung.nets.generative.model import Generative, Judged
 from rung.nets.generative.vae import Vae
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
-from rung.tasks.image.exports import cropped
+from rung.tasks.image.exports import squared
 from rung.tasks.table_export import KEYS, VALUES
 
 _PRODUCTS_AT_ONCE = 1 << 24
@@ -73,7 +73,7 @@ def _reading(medium: Pixels | Rows) -> Outside:
         return Outside((VALUES, KEYS, _SLOTS), (_OF_ROWS,), facts)
     step = "Flatten them into a row of `values`"
     step += ", with 1 for those above 0.5 and 0 for the rest." if medium.binary else "."
-    return cropped(medium.channels, medium.size) + Outside((step,), (_OF_PIXELS,))
+    return squared(medium) + Outside((step,), (_OF_PIXELS,))
 
 
 def _column(slots: Slots) -> dict[str, Any]:

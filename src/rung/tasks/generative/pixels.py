@@ -7,19 +7,22 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
-from rung.data.images import IMAGES, Listing, decode, survey
+from rung.data.images import IMAGES, Listing, survey
 from rung.data.images.augment import augment
+from rung.data.images.surveying import fit_tones
 from rung.data.intake import Intake
 from rung.errors import RungError
 from rung.nets.generative.units import Bits
 from rung.records import Role, Shown
 from rung.settings import Recipe, Settings
-from rung.task import Examples, Raw, Sources
+from rung.task import Examples, PriorRun, Raw, Sources
 from rung.tasks import labelled, listed
 from rung.tasks.generative.labels import labels_of
 from rung.tasks.image import looks
+from rung.tasks.image.form import Squares, choose_resize
 
 _SIDES = {1: 48, 3: 32}
 """By channels. Dense layers learn little more from larger images."""
@@ -27,11 +30,9 @@ _MOST_VALUES = 3 * 128 * 128
 
 
 @dataclass(frozen=True)
-class Pixels:
+class Pixels(Squares):
     """``label`` is the column of labels, if there is one. The inputs are ``Decoded``."""
 
-    size: int
-    channels: int
     binary: bool
     label: str | None
     kind: Literal["images"] = "images"
@@ -41,20 +42,18 @@ class Pixels:
         main, label = _training(sources.data, settings)
         listings = [main, *(_later(part, label, settings) for _, part in sources.parts()[1:])]
         given, kept, notes = listed.given_parts(sources, listings)
-        seen, whole = survey(main), listed.joined(listings)
-        channels = 1 if seen.grey else 3
-        size = settings.image_size or max(min(seen.side, _SIDES[channels]), 4)
-        if channels * size**2 > _MOST_VALUES:
-            most = int((_MOST_VALUES / channels) ** 0.5)
-            raise RungError(f"These models are dense, so image_size is at most {most}, not {size}.")
-        decoded = decode(whole, size, channels, settings)
+        medium, whole = (
+            Pixels._chosen(main, label, settings, sources.prior),
+            listed.joined(listings),
+        )
+        decoded = medium.decode(whole, settings)
         kept[list(decoded.errors)] = False
         notes += [note for found in listings for note in found.notes]
         notes += listed.unreadable(decoded.errors, whole, labelled=True)
         tables, time = [found.table for found in listings], settings.time
         examples = Examples(decoded, whole.ids, labels_of(tables, label), errors=decoded.errors)
         return Raw(
-            (Pixels(size, channels, settings.binarize, label), examples),
+            (medium, examples),
             kept,
             given,
             groups=labelled.groups(tables, settings),
@@ -62,6 +61,21 @@ class Pixels:
             digests=decoded.digests,
             notes=tuple(notes),
         )
+
+    @classmethod
+    def _chosen(
+        cls, main: Listing, label: str | None, settings: Settings, prior: PriorRun | None
+    ) -> Self:
+        if prior and prior.agrees(settings, "image_size", "resize", "binarize"):
+            return TypeAdapter(cls).validate_python(prior.state.data)
+        seen = survey(main)
+        channels = 1 if seen.grey else 3
+        size = settings.image_size or max(min(seen.long_side, _SIDES[channels]), 4)
+        if channels * size**2 > _MOST_VALUES:
+            most = int((_MOST_VALUES / channels) ** 0.5)
+            raise RungError(f"These models are dense, so image_size is at most {most}, not {size}.")
+        resize, tones = choose_resize(seen, settings), fit_tones(main, settings)
+        return cls(size, channels, settings.binarize, label, resize=resize, tones=tones)
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
@@ -74,7 +88,7 @@ class Pixels:
             listed.check_one_set(found := _later(source, self.label, settings))
         else:
             found = listed.list_unlabelled(IMAGES, source, keep, settings)
-        decoded, table = decode(found, self.size, self.channels, settings), found.table
+        decoded, table = self.decode(found, settings), found.table
         return Examples(
             decoded,
             found.ids,

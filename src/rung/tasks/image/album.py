@@ -7,7 +7,8 @@ from torch import nn
 
 from rung import progress
 from rung.data.file_groups import Files
-from rung.data.images import IMAGES, Decoded, decode, survey
+from rung.data.images import IMAGES, Decoded, survey
+from rung.data.images.surveying import fit_tones
 from rung.data.table import Table
 from rung.nets.vision.transfer import Features
 from rung.settings import Settings
@@ -46,11 +47,13 @@ def read_album(sources: Sources, settings: Settings) -> Raw:
     given, kept, notes = listed.given_parts(sources, listings)
     tables, whole = [found.table for found in listings], listed.joined(listings)
     raw = labelled.raw_examples(None, tables, names, given, settings)
-    start = choose_start(survey(main), len(whole), settings)
-    decoded = decode(whole, start.size, start.channels, settings)
+    tones = fit_tones(main, settings)
+    start = choose_start(survey(main), tones, len(whole), settings, sources.prior)
+    decoded = start.form.decode(whole, settings)
     kept[list(decoded.errors)] = False
     notes += [note for found in listings for note in found.notes]
     notes += listed.unreadable(decoded.errors, whole, labelled=True)
+    notes += start.form.losses(main, decoded, settings)
     frozen = start.encoder is not None and not recipes.tunes(start, len(whole), settings)
     folded = frozen and dense.on_engine(settings) and len(whole) <= _MOST_IMAGES_FOR_FOLDS
     return replace(

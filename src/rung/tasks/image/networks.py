@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,21 +17,12 @@ from rung.nets.vision import ImageNet, image_network
 from rung.nets.vision.transfer import Features, Mirrored
 from rung.records import Head
 from rung.settings import Recipe
+from rung.tasks.image.form import Form
 
 FIXED_SHARE = 0.6
 """Of an encoder's blocks. The early ones are general, and leaving them saves their gradients."""
 
 _PIXELS_SAMPLED = 1_000_000
-
-
-@dataclass(frozen=True)
-class Form:
-    """How images reach the network. ``encoder`` is the config of a pretrained one."""
-
-    model: str
-    size: int
-    channels: int
-    encoder: dict[str, Any] | None
 
 
 @dataclass(frozen=True, eq=False)

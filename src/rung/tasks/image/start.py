@@ -1,22 +1,27 @@
 """Where a run on images starts: pretrained features, fresh weights, or an earlier run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from rung.data.images import Survey
+from rung.data.images.tones import Tones
 from rung.errors import RungError, listing
+from rung.nets.hub import below
 from rung.nets.own import OWN
 from rung.nets.vision import ARCHITECTURES, ENCODERS, Encoder, build_encoder, load_encoder
-from rung.nets.vision.pretrained import DEFAULT_ENCODER
+from rung.nets.vision.pretrained import DEFAULT_ENCODER, LARGER_ENCODER
 from rung.run import folder
 from rung.settings import Settings
 from rung.settings.recipe import Augmentation, Network
+from rung.task import PriorRun
 from rung.tasks.beliefs import DENSE, Belief
+from rung.tasks.image.form import Form, choose_resize
 from rung.tasks.pacing import budget_share
 
 SMALL_SIDE = 48
@@ -29,8 +34,10 @@ MOST_ENLARGEMENT = 2
 FEATURE_WORK = 6.5e12
 """Multiply-adds for the features of all images in a default run: about a minute on two cores."""
 
+_LARGER_FROM_COMPUTE, _IMAGES_PER_COMPUTE = 16, 120
 _STACK = ("channels", "kernel", "stride", "padding", "pooling", "head_pooling", "compound")
 _ENCODER, _TUNED_ENCODER = "encoder.", "features.encoder."
+_FORM = TypeAdapter(Form)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,31 +47,75 @@ class Start:
     ``spent`` is the seconds that the frozen features took out of a budget.
     """
 
-    model: str
-    size: int
-    channels: int
+    form: Form
     encoder: Encoder | None = None
     shape: Mapping[str, Any] = field(default_factory=dict)
     weights: Mapping[str, Tensor] = field(default_factory=dict)
     spent: float = 0.0
 
+    @property
+    def model(self) -> str:
+        return self.form.model
 
-def choose_start(seen: Survey, count: int, settings: Settings) -> Start:
-    """Decide from the settings, and from a look at ``count`` images."""
-    place, model = settings.pretrained, settings.model
-    if isinstance(place, str) and (Path(place).expanduser() / folder.MANIFEST).is_file():
-        start = _earlier(folder.read(place), settings)
-    elif _transfers(seen, settings):
-        encoder = load_encoder(model, place or True)
-        size = settings.image_size or _affordable_side(encoder, seen, count, settings)
-        name = model or (place if isinstance(place, str) else DEFAULT_ENCODER)
-        start = Start(name, encoder.fit_size(size), 1 if seen.grey else 3, encoder)
+    @property
+    def size(self) -> int:
+        return self.form.size
+
+
+def choose_start(
+    seen: Survey, tones: Tones, count: int, settings: Settings, prior: PriorRun | None = None
+) -> Start:
+    """Decide from the settings, and from a look at ``count`` images.
+
+    A run that is reopened keeps what it has stored, bar what the settings now change.
+    """
+    place, stored = settings.pretrained, prior and _FORM.validate_python(prior.state.data["form"])
+    same_model = prior and prior.agrees(settings, "model", "pretrained", *_STACK)
+    if prior and stored and same_model and (stored.encoder or not is_run(place)):
+        start = _with_weights(stored, below(prior.state.tensors, _ENCODER), settings)
+    elif is_run(place):
+        start = _earlier(folder.read(str(place)), settings)
     else:
-        model = model or "cnn"
-        size = settings.image_size or _scratch_side(model, seen, settings)
-        start = Start(model, size, 1 if seen.grey else 3)
+        start = _fresh(seen, count, settings, download=prior is None)
+    resize = choose_resize(seen, settings)
+    if stored:
+        resize, tones = settings.resize or stored.resize, stored.tones
     _check_settings(start, settings)
-    return start
+    return replace(start, form=replace(start.form, resize=resize, tones=tones))
+
+
+def is_run(place: object) -> bool:
+    return isinstance(place, str) and (Path(place).expanduser() / folder.MANIFEST).is_file()
+
+
+def _fresh(seen: Survey, count: int, settings: Settings, download: bool) -> Start:
+    place, model, channels = settings.pretrained, settings.model, 1 if seen.grey else 3
+    if not _transfers(seen, settings):
+        size = settings.image_size or _scratch_side(model or "cnn", seen, settings)
+        return Start(Form(size, channels, model or "cnn", None))
+    if model is None and not isinstance(place, str):
+        model = _default_encoder(count, settings)
+    encoder = load_encoder(model, place or True, download)
+    size = encoder.fit_size(settings.image_size or _affordable_side(encoder, seen, count, settings))
+    form = Form(size, channels, model or str(place), encoder.config, encoder.revision)
+    return Start(form, encoder)
+
+
+def _default_encoder(count: int, settings: Settings) -> str:
+    """The larger one on a machine that can also fine-tune it for three epochs."""
+    compute = settings.compute or 1
+    affordable = compute >= _LARGER_FROM_COMPUTE and count <= _IMAGES_PER_COMPUTE * compute
+    return LARGER_ENCODER if affordable else DEFAULT_ENCODER
+
+
+def _with_weights(form: Form, weights: Mapping[str, Tensor], settings: Settings) -> Start:
+    """A stored form with the weights of its encoder, if it has one."""
+    size = settings.image_size or form.size
+    if form.encoder is None:
+        return Start(replace(form, size=size))
+    encoder = fresh_encoder(form.encoder)
+    encoder.load_state_dict(weights)
+    return Start(replace(form, size=encoder.fit_size(size)), encoder)
 
 
 def _transfers(seen: Survey, settings: Settings) -> bool:
@@ -84,16 +135,16 @@ def _transfers(seen: Survey, settings: Settings) -> bool:
 
 def _affordable_side(encoder: Encoder, seen: Survey, count: int, settings: Settings) -> int:
     each = FEATURE_WORK * budget_share(settings) / count / (1 + settings.test_flips)
-    useful = (side for side in TRANSFER_SIDES if side <= MOST_ENLARGEMENT * seen.side)
+    useful = (side for side in TRANSFER_SIDES if side <= MOST_ENLARGEMENT * seen.long_side)
     fitting = (side for side in useful if encoder.operations(side) <= each)
     return next(fitting, TRANSFER_SIDES[-1])
 
 
 def _scratch_side(model: str, seen: Survey, settings: Settings) -> int:
     if model not in ARCHITECTURES:
-        return max(min(seen.side, OWN_SIDE), 4)
+        return max(min(seen.long_side, OWN_SIDE), 4)
     row = ARCHITECTURES[model]
-    return max(row.scaled(min(seen.side, SCRATCH_SIDE), settings), row.smallest)
+    return max(row.scaled(min(seen.long_side, SCRATCH_SIDE), settings), row.smallest)
 
 
 def _earlier(stored: folder.Stored, settings: Settings) -> Start:
@@ -102,35 +153,30 @@ def _earlier(stored: folder.Stored, settings: Settings) -> Start:
     if manifest.task == "generative":
         belief = Belief.of(stored, "images", settings)
         size, channels = belief.state["size"], belief.state["channels"]
-        return Start(DENSE, size, channels, shape=belief.shape, weights=belief.for_images())
+        return Start(Form(size, channels, DENSE, None), None, belief.shape, belief.for_images())
     if manifest.task != "image":
         raise RungError(f"The run {stored.path} learned from a {manifest.task}, not from images.")
-    form = manifest.state["form"]
-    if (settings.model or form["model"]) != form["model"]:
+    form = _FORM.validate_python(manifest.state["form"])
+    if (settings.model or form.model) != form.model:
         raise RungError(
-            f"The run {stored.path} holds the model {form['model']}, not {settings.model}. "
+            f"The run {stored.path} holds the model {form.model}, not {settings.model}. "
             "Leave out --model."
         )
     member = max(manifest.members, key=lambda one: one.weight)
-    weights, size = stored.tensors[member.name], settings.image_size or form["size"]
-    if form["encoder"] is None:
-        shape = member.recipe.model_dump(mode="json", include={*Network.model_fields, *_STACK})
-        bare = {name.removeprefix("network."): value for name, value in weights.items()}
-        return Start(form["model"], size, form["channels"], shape=shape, weights=bare)
-    own = _below(weights, _TUNED_ENCODER) or _below(stored.state.tensors, _ENCODER)
-    encoder = fresh_encoder(form["encoder"])
-    encoder.load_state_dict(own)
-    return Start(form["model"], encoder.fit_size(size), form["channels"], encoder)
+    weights = stored.tensors[member.name]
+    encoder = below(weights, _TUNED_ENCODER) or below(stored.state.tensors, _ENCODER)
+    start = _with_weights(form, encoder, settings)
+    if start.encoder is not None:
+        return start
+    shape = member.recipe.model_dump(mode="json", include={*Network.model_fields, *_STACK})
+    bare = {name.removeprefix("network."): value for name, value in weights.items()}
+    return replace(start, shape=shape, weights=bare)
 
 
 def fresh_encoder(config: dict[str, Any]) -> Encoder:
     """For stored weights to be loaded into. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
         return build_encoder(config).eval()
-
-
-def _below(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    return {k.removeprefix(prefix): value for k, value in tensors.items() if k.startswith(prefix)}
 
 
 def _check_settings(start: Start, settings: Settings) -> None:

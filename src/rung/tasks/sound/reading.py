@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 
 from rung.data.media.listing import Listing
-from rung.data.sound.decoding import Waves, decode, usual_rate
+from rung.data.sound.decoding import Waves, decode
 from rung.data.sound.spectrograms import Mel
+from rung.data.sound.surveying import SoundSurvey, mels_at
 from rung.errors import RungError, unknown
 from rung.records import Finding
 from rung.settings import Settings
-from rung.task import Sources
+from rung.task import PriorRun, Sources
 from rung.tasks import listed, scope
 from rung.tasks.sound.clips import Clips
 
@@ -39,26 +40,41 @@ class Heard:
     listings: Sequence[Listing]
     whole: Listing
     waves: Waves
+    mel: Mel
     given: np.ndarray
     kept: np.ndarray
     notes: tuple[Finding, ...]
 
     @classmethod
-    def of(cls, sources: Sources, listings: Sequence[Listing], settings: Settings) -> Self:
+    def of(
+        cls, sources: Sources, listings: Sequence[Listing], settings: Settings, speech: bool = True
+    ) -> Self:
+        """Unless the clips are ``speech``, all the frequencies that they hold are kept."""
         given, kept, notes = listed.given_parts(sources, listings)
         whole = listed.joined(listings)
-        waves = decode(whole, settings.sample_rate or usual_rate(listings[0]), settings)
+        survey = SoundSurvey(listings[0])
+        mel = _choose_mel(survey, speech, settings, sources.prior)
+        waves = decode(whole, mel.rate, settings)
         kept[list(waves.errors)] = False
         if not kept[given == 0].any():
             raise RungError(f"No training clip can be read. {next(iter(waves.errors.values()))}")
         notes += [note for found in listings for note in found.notes]
-        return cls(
-            listings, whole, waves, given, kept, (*notes, *reading_notes(whole, waves, True))
-        )
+        notes += [*reading_notes(whole, waves, True), *survey.losses(mel.rate)]
+        return cls(listings, whole, waves, mel, given, kept, tuple(notes))
 
     def clips(self, mel: Mel, taken: Sequence[str]) -> Clips:
         columns = listed.other_columns([one.table for one in self.listings], taken)
         return Clips(self.waves.samples, mel, columns)
+
+
+def _choose_mel(
+    survey: SoundSurvey, speech: bool, settings: Settings, prior: PriorRun | None
+) -> Mel:
+    if prior and prior.agrees(settings, "sample_rate", "mels"):
+        return Mel(**prior.state.data["mel"])
+    rate = settings.sample_rate or survey.rate(speech)
+    fixed = speech or "mels" in settings.given()
+    return Mel(rate, settings.mels if fixed else mels_at(rate, settings.mels))
 
 
 def reading_notes(found: Listing, waves: Waves, labelled: bool) -> list[Finding]:

@@ -7,14 +7,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from rung.graphs import Graph, Outside, Portable, Runner, calling
-from rung.tasks.image.exports import fitted, pixels
+from rung.tasks.image.exports import PADDING, fitted, pixels
 from rung.tasks.vision.base import OnImages
 
-_FRAMING = (
-    "Resize the whole image to the largest size that fits in `width` × `height`, keeping its "
-    "proportions, and lay it in the middle of a black frame of that size. Round its size to the "
-    "nearest pixel, and its left and top margins down."
-)
 INTO_IMAGE = "To get from the frame to the image, take off the margins, and undo the resizing."
 
 
@@ -50,7 +45,7 @@ def graph_of(
 def joined(
     task: OnImages[Any], graphs: Sequence[Graph], wired: Callable[..., nn.Module], own: Outside
 ) -> Portable:
-    outside = fitted(_FRAMING, task.form.channels, *task.form.frame) + own
+    outside = fitted(PADDING, task.form.channels, *task.form.frame, task.form.tones) + own
     return Portable(tuple(graphs), wired, outside, absorbed=("guide",))
 
 

@@ -16,6 +16,8 @@ import pandas as pd
 from rung.data.file_groups import Files
 from rung.data.images import IMAGES, Listing
 from rung.data.images.decoding import decode_whole
+from rung.data.images.losses import information_losses
+from rung.data.images.surveying import fit_tones
 from rung.data.scenes import Marks, Scenes, kind_of
 from rung.data.scenes.layout import Layout
 from rung.data.scenes.mask_folders import mask_files
@@ -25,11 +27,11 @@ from rung.data.trees import is_tree, portable
 from rung.errors import RungError
 from rung.records import Finding
 from rung.settings import Settings
-from rung.task import Examples, Raw, Sources
+from rung.task import Examples, PriorRun, Raw, Sources
 from rung.tasks import listed
 from rung.tasks.vision.checks import check_start
 from rung.tasks.vision.frames import Frames
-from rung.tasks.vision.start import Form, Start
+from rung.tasks.vision.start import Form, Start, stored_form
 from rung.values import structured
 
 _EXPORTED_COPY = re.compile(r"(.+)\.rf\.[0-9a-f]{8,}\.\w+")
@@ -44,6 +46,7 @@ class Gathered:
     given: np.ndarray
     kept: np.ndarray
     groups: np.ndarray | None
+    prior: PriorRun | None
 
     @property
     def training(self) -> Listing:
@@ -76,7 +79,7 @@ def gathered(
         )
     if (groups := groups_of(listings, settings)) is None and settings.group_pattern:
         raise RungError(f"group_pattern matches no two names alike, such as {joined.ids[0]}.")
-    return Gathered(main, whole, given, kept, groups)
+    return Gathered(main, whole, given, kept, groups, sources.prior)
 
 
 def groups_of(listings: Sequence[Listing], settings: Settings) -> np.ndarray | None:
@@ -112,7 +115,7 @@ class Opened:
 
 def opened(scenes: Scenes, form: Form, settings: Settings) -> Opened:
     found = scenes.listing
-    decoded = decode_whole(found, form.frame, form.channels, settings)
+    decoded = decode_whole(found, form.frame, form.channels, settings, form.tones)
     marks, notes = upright(found, scenes.marks, decoded.sizes)
     notes += listed.unreadable(decoded.errors, found, labelled=True)
     return Opened(Frames(found, decoded), marks, (*found.notes, *notes))
@@ -120,7 +123,7 @@ def opened(scenes: Scenes, form: Form, settings: Settings) -> Opened:
 
 def unmarked(found: Listing, form: Form, settings: Settings) -> Examples:
     """Images to predict."""
-    decoded = decode_whole(found, form.frame, form.channels, settings)
+    decoded = decode_whole(found, form.frame, form.channels, settings, form.tones)
     notes = (*found.notes, *listed.unreadable(decoded.errors, found, labelled=False))
     return Examples(Frames(found, decoded), found.ids, errors=decoded.errors, notes=notes)
 
@@ -136,18 +139,25 @@ class Content:
 
 
 def raw_of(found: Gathered, start: Start, form: Form, settings: Settings) -> Raw:
+    """``form`` is today's choice, which gives way to that of a run that is reopened."""
     check_start(start, settings)
+    stored = stored_form(found.prior, settings)
+    if stored and found.prior and found.prior.agrees(settings, "image_size"):
+        form = stored
+    else:
+        form = replace(form, tones=stored.tones if stored else fit_tones(found.training, settings))
     content = Content(found.whole, own := opened(found.whole, form, settings), start, form)
     usable = found.kept.copy()
     usable[list(own.frames.decoded.errors)] = False
     digests = own.frames.decoded.digests
+    losses = information_losses(found.training, own.frames.decoded, form.tones, settings)
     return Raw(
         content,
         usable,
         found.given,
         groups=found.groups,
         digests=digests,
-        notes=own.notes,
+        notes=(*own.notes, *losses),
         files=Files(found.whole.listing.ids, own.frames.decoded.pixels),
     )
 

@@ -35,7 +35,8 @@ def picture(
     frames: Frames = examples.inputs
     width, height = frames.size(row)
     zoom = side / max(width, height) if side else 1.0
-    image = open_image(frames.listing.items[row], reading, side=side).convert("RGB")
+    tones = frames.decoded.tones
+    image = open_image(frames.listing.items[row], reading, side=side, tones=tones).convert("RGB")
     return image.resize((max(round(zoom * width), 1), max(round(zoom * height), 1))), zoom
 
 

@@ -6,17 +6,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
+import torch
+from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from rung.data.images.decoding import Size
+from rung.data.images.tones import Tones
 from rung.errors import RungError, listing, unknown
+from rung.nets.hub import below
+from rung.nets.source import split_revision
 from rung.nets.vision import DEFAULT_ENCODER, ENCODERS, load_encoder
 from rung.nets.vision.encoder import ResNetEncoder
+from rung.nets.vision.pretrained import hub_name
 from rung.nets.vision.trunks import PLAIN, STAGED, Trunk, contracting, staged
 from rung.nets.vision.vit import VisionTransformer
 from rung.run import folder
 from rung.settings import Recipe, Settings
-from rung.tasks.image.start import FEATURE_WORK, SMALL_SIDE, fresh_encoder
+from rung.task import PriorRun
+from rung.tasks.image.start import FEATURE_WORK, SMALL_SIDE, fresh_encoder, is_run
 from rung.tasks.pacing import budget_share
 
 RESNET = "resnet18"
@@ -25,13 +32,14 @@ GUIDE_STRIDE, LEAST_PATCHES, MOST_PATCHES = 8, 64, 1024
 _FIXED_STRIDE = 4
 """A pretrained net's first stages are general, and leaving them saves a third of a step."""
 _REACH = 160
-_BODY = "body."
+_BODY, _EARLIER = "body.", "earlier."
 
 
 @dataclass(frozen=True)
 class Form:
     """How images reach the network. ``guide`` is the config of a frozen vision Transformer, which
-    reads each image once, as ``grid`` patches. ``coarsest`` is the last stride of a backbone."""
+    reads each image once, as ``grid`` patches. ``coarsest`` is the last stride of a backbone, and
+    ``revision`` the commit on the Hub that its weights came from."""
 
     frame: Size
     channels: int
@@ -40,6 +48,8 @@ class Form:
     guide: dict[str, Any] | None = None
     grid: Size = (0, 0)
     coarsest: int = 32
+    tones: Tones = field(default_factory=Tones)
+    revision: str | None = None
 
     def seeing(self, extent: float) -> "Form":
         """For objects of so many pixels. A backbone's last stage holds most of its weights, and is
@@ -81,10 +91,11 @@ class Start:
     guide: VisionTransformer | None = None
     body: Mapping[str, Tensor] = field(default_factory=dict)
     earlier: Mapping[str, Tensor] = field(default_factory=dict)
+    revision: str | None = None
 
     def form(self, frame: Size, grey: bool, count: int, settings: Settings) -> Form:
         form = Form(frame, 1 if grey else 3, self.backbone, bool(self.guide or self.body))
-        form = form.seeing(max(frame))
+        form = replace(form.seeing(max(frame)), revision=self.revision)
         if self.guide is None:
             return form
         wanted = frame[0] * frame[1] / GUIDE_STRIDE**2
@@ -92,6 +103,16 @@ class Start:
         zoom = math.sqrt(min(1, max(min(paid, MOST_PATCHES), LEAST_PATCHES) / wanted))
         rows, columns = (max(round(zoom * side / GUIDE_STRIDE), 1) for side in frame)
         return replace(form, guide=self.guide.config, grid=(rows, columns))
+
+    def initial(self, form: Form) -> dict[str, Tensor]:
+        """The weights that a run stores, so that it can be trained again without their source."""
+        body = dict(self.body)
+        if body:
+            with torch.device("meta"):
+                used = staged(RESNET if self.guide else self.backbone, form.coarsest).state_dict()
+            body = {name: body[name] for name in used if name in body}
+        parts = {_BODY: body, _EARLIER: self.earlier}
+        return {part + name: value for part, own in parts.items() for name, value in own.items()}
 
     def load_into(self, network: nn.Module) -> None:
         """Of an earlier run's weights, only those that still have their shape."""
@@ -109,24 +130,65 @@ def _patch_work(config: dict[str, Any]) -> float:
     return config["depth"] * config["width"] * (4 * config["width"] + 2 * config["hidden"] + 1000)
 
 
+def is_backbone(name: str | None) -> bool:
+    return name is not None and split_revision(name)[0] in BACKBONES
+
+
 def model_of(settings: Settings, models: Sequence[str]) -> str:
     """``--model`` may name the backbone, for the first of ``models``."""
     if settings.model is not None and settings.model in models:
         return settings.model
-    if settings.model is None or (settings.model in BACKBONES and not settings.backbone):
+    if settings.model is None or (is_backbone(settings.model) and not settings.backbone):
         return models[0]
     raise unknown("model", settings.model, models)
 
 
-def choose_start(task: str, settings: Settings, side: int, usual: str, depth: float = 1.0) -> Start:
+def stored_form(prior: PriorRun | None, settings: Settings) -> Form | None:
+    """That of a run that is reopened, unless the settings now ask for another backbone."""
+    if prior is None or not prior.agrees(settings, "model", "backbone", "pretrained"):
+        return None
+    form = TypeAdapter(Form).validate_python(prior.state.data["form"])
+    return form if form.pretrained or prior.agrees(settings, "channels") else None
+
+
+def choose_start(
+    task: str,
+    settings: Settings,
+    side: int,
+    usual: str,
+    depth: float = 1.0,
+    prior: PriorRun | None = None,
+) -> Start:
     """``usual`` is the task's backbone for images as large as photos: theirs are ``side`` pixels.
 
-    A vision Transformer keeps the share ``depth`` of its blocks.
+    A vision Transformer keeps the share ``depth`` of its blocks. A run that is reopened starts from
+    the weights that it has stored. If it lacks some, they come from the local disk.
     """
-    name = settings.backbone or (settings.model if settings.model in BACKBONES else None)
+    if prior and (form := stored_form(prior, settings)):
+        initial, guide = prior.state.initial, None
+        if form.guide:
+            guide = stored_guide(form.guide, prior.state.tensors)
+        if initial or not (is_run(settings.pretrained) or (form.pretrained and not guide)):
+            body, earlier = below(initial, _BODY), below(initial, _EARLIER)
+            return Start(form.backbone, guide, body, earlier, form.revision)
+    return _fresh(task, settings, side, usual, depth, download=prior is None)
+
+
+def with_resnet(start: Start, prior: PriorRun | None) -> Start:
+    """A guide with a pretrained ResNet beside it."""
+    if start.body:
+        return start
+    encoder = cast(ResNetEncoder, load_encoder(RESNET, True, download=prior is None))
+    return replace(start, body=encoder.body.state_dict())
+
+
+def _fresh(
+    task: str, settings: Settings, side: int, usual: str, depth: float, download: bool
+) -> Start:
+    name = settings.backbone or (settings.model if is_backbone(settings.model) else None)
     place = settings.given().get("pretrained")
-    if isinstance(place, str) and (Path(place).expanduser() / folder.MANIFEST).is_file():
-        return _earlier(folder.read(place), task, name)
+    if is_run(place):
+        return _earlier(folder.read(str(place)), task, name)
     if name is None and not isinstance(place, str):
         wanted = (
             place if place is not None else side > SMALL_SIDE and "channels" not in settings.given()
@@ -140,14 +202,17 @@ def choose_start(task: str, settings: Settings, side: int, usual: str, depth: fl
         return Start(name)
     if name == PLAIN:
         raise RungError("The backbone plain has no published weights. Leave out `pretrained`.")
-    if name is not None and name not in BACKBONES and "/" not in name and not Path(name).exists():
+    if name and name not in BACKBONES and "/" not in hub_name(name) and not Path(name).exists():
         raise unknown("backbone", name, BACKBONES)
-    encoder = load_encoder(name, place or True)
+    encoder = load_encoder(name, place or True, download)
     if isinstance(encoder, ResNetEncoder):
-        return Start(encoder.config["model"], body=encoder.body.state_dict())
+        return Start(
+            encoder.config["model"], body=encoder.body.state_dict(), revision=encoder.revision
+        )
     if not isinstance(encoder, VisionTransformer):
         raise RungError(f"{name or place} gives no map of features. Choose a ResNet or a DINOv2.")
-    return Start(name or str(place), encoder.shortened(math.ceil(depth * encoder.config["depth"])))
+    guide = encoder.shortened(math.ceil(depth * encoder.config["depth"]))
+    return Start(name or str(place), guide, revision=encoder.revision)
 
 
 def _earlier(stored: folder.Stored, task: str, name: str | None) -> Start:

@@ -45,7 +45,7 @@ def cropped(found: Listing, settings: Settings, every: bool = False) -> tuple[Li
     for row, name in enumerate(found.ids):
         sure = seen[row]["boxes"][: answers.sure(seen[row])] if row in seen else []
         sure = sorted(sure) if every else sorted(sure, key=lambda box: areas(box)[0])[-1:]
-        image = open_image(found.items[row], settings) if sure else None
+        image = open_image(found.items[row], settings, tones=task.form.tones) if sure else None
         for box in sure or [None]:
             if image is None:
                 crop: Any = Absent(

@@ -1,0 +1,83 @@
+"""What decoding has left out of the images, measured, for the diagnosis to name."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rung.data.images.decoding import Decoded
+from rung.data.images.surveying import sample
+from rung.data.images.tones import Tones, colours
+from rung.data.media.listing import Listing
+from rung.records import Finding, information_loss
+from rung.settings import Reading
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_MAX_SHRINKING, _MAX_CROPPED, _MAX_CLIPPED, _MAX_MERGED = 2.0, 0.05, 0.0001, 4
+_MEASURED = 50
+
+
+def information_losses(
+    listing: Listing, decoded: Decoded, tones: Tones, reading: Reading, cropped: bool = False
+) -> list[Finding]:
+    sizes = decoded.sizes[np.isfinite(decoded.sizes[:, 0])].astype(float)
+    if not len(sizes):
+        return []
+    return [
+        *_of_resizing(sizes, decoded.pixels.shape[2:], cropped),
+        *_of_depth(listing, tones, reading),
+        *_of_frames(listing),
+    ]
+
+
+def _of_resizing(sizes: np.ndarray, frame: tuple[int, ...], cropped: bool) -> Iterator[Finding]:
+    """``sizes`` are the images' own widths and heights."""
+    short, long = sizes.min(axis=1), sizes.max(axis=1)
+    if cropped and (share := 1 - np.mean(short / long)) > _MAX_CROPPED:
+        message = f"Cropping the images to a square cuts off {share:.0%} of them."
+        yield information_loss("image crop", message, "To keep all of each: --set resize=pad")
+    side = max(frame)
+    if (factor := np.median(short if cropped else long) / side) >= _MAX_SHRINKING:
+        width, height = sizes[np.argsort(long)[len(long) // 2]]
+        message = (
+            f"Images of about {width:,.0f} × {height:,.0f} pixels are shrunk to {frame[1]} × "
+            f"{frame[0]}, so details under {factor:.0f} pixels wide are lost."
+        )
+        advice = f"If fine detail matters, use --set image_size={min(2 * side, 2048)} or more."
+        yield information_loss("image size", message, advice)
+
+
+def _of_depth(listing: Listing, tones: Tones, reading: Reading) -> Iterator[Finding]:
+    if tones.window is None:
+        return
+    low, high = tones.window
+
+    def measure(_: "Image", deep: Callable[[], np.ndarray | None]) -> tuple[float, float]:
+        """The share of values outside the window, and the distinct values for each byte."""
+        if (pixels := deep()) is None or not len(values := colours(pixels)):
+            return 0.0, 1.0
+        levels = np.unique(values)
+        kept = np.unique(tones.to_bytes(levels[:, None, None]))
+        return float(np.mean((values < low) | (values > high))), len(levels) / len(kept)
+
+    clipped, merged = np.mean(sample(listing, measure, reading, _MEASURED), axis=0)
+    if clipped > _MAX_CLIPPED or merged >= _MAX_MERGED:
+        message = (
+            f"Pixel values from {low:,.6g} to {high:,.6g} become 256 levels, each of which stands "
+            f"for about {merged:.0f} of an image's own, and {clipped:.2%} of them lie outside."
+        )
+        advice = "If a narrow range of values matters, save the images with just that range."
+        yield information_loss("image depth", message, advice)
+
+
+def _of_frames(listing: Listing) -> Iterator[Finding]:
+    def has_frames(image: "Image", _: object) -> bool:
+        """A camera's JPEG may hold a preview as a second frame."""
+        return image.format != "MPO" and bool(getattr(image, "is_animated", False))
+
+    if (share := np.mean(sample(listing, has_frames, most=_MEASURED))) > 0:
+        message = f"About {share:.0%} of the images have several frames. Only the first is read."
+        advice = "If later frames matter, save each as an image, or lay them side by side in one."
+        yield information_loss("image frames", message, advice)
