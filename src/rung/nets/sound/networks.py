@@ -20,17 +20,30 @@ def _heard(levels: Tensor) -> Tensor:
 
 
 class ClipNet(nn.Module):
-    """Gives [n, outputs] for clips of any length, from each feature's mean and most over time."""
+    """Gives [n, outputs] for clips of any length, from each feature's mean and most over time.
 
-    def __init__(self, mels: int, outputs: int, recipe: Recipe) -> None:
+    ``loudness`` has the mean and the deviation of the clips' peaks, if those are an input too.
+    """
+
+    def __init__(
+        self, mels: int, outputs: int, recipe: Recipe, loudness: tuple[float, float] | None = None
+    ) -> None:
         super().__init__()
         self.front = Front(mels, recipe.hidden[0], 2, recipe, causal=False)
         self.course = Course(recipe.hidden, recipe, causal=False)
         self.head = nn.Linear(2 * recipe.hidden[-1], outputs)
         nn.init.normal_(self.head.weight, std=0.01)
+        self.loudness = loudness
+        if loudness is not None:
+            self.of_loudness = nn.Linear(1, recipe.hidden[0])
 
     def forward(self, levels: Tensor) -> Tensor:
-        x = self.course(self.front(_heard(levels)))[:, :, 0]
+        x = self.front(_heard(levels))
+        if self.loudness is not None:
+            mean, deviation = self.loudness
+            peaks = (levels.amax((1, 2))[:, None] - mean) / deviation
+            x = x + self.of_loudness(peaks)[:, :, None, None]
+        x = self.course(x)[:, :, 0]
         return self.head(torch.cat([x.mean(2), x.amax(2)], 1))
 
 

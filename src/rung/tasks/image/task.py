@@ -15,7 +15,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
-from rung.data.images import IMAGES, decode, holds_images
+from rung.data.images import IMAGES, holds_images
 from rung.data.images.augment import augment
 from rung.data.intake import Intake
 from rung.data.media.look import outnumbers
@@ -26,6 +26,7 @@ from rung.jobs import Job, Trained, Workshop
 from rung.metrics import Decision
 from rung.nets.bins import spread
 from rung.nets.dense import DenseNet
+from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.vision.transfer import Features
 from rung.records import Layer, Role, Shown
@@ -36,7 +37,8 @@ from rung.tasks.blend import blended
 from rung.tasks.heads import Heads, with_its_head
 from rung.tasks.image import exports, imitation, looks, recipes
 from rung.tasks.image.album import Album, features_of, read_album
-from rung.tasks.image.networks import Form, Networks
+from rung.tasks.image.form import Form
+from rung.tasks.image.networks import Networks
 from rung.tasks.image.pictures import Pictures
 from rung.tasks.image.start import Start, fresh_encoder
 from rung.tasks.labelled import new_examples
@@ -94,9 +96,7 @@ class ImageTask:
         if features:
             encoded = features_of(features, album, settings)
             pictures.encoded = features.standardise(encoded, train)
-        config = start.encoder.config if start.encoder else None
-        form = Form(start.model, start.size, start.channels, config)
-        networks = Networks(form, answers.heads, features, album.module)
+        networks = Networks(start.form, answers.heads, features, album.module)
         start = replace(start, spent=perf_counter() - began)
         return cls(answers, networks, settings, start), examples
 
@@ -112,7 +112,7 @@ class ImageTask:
     def state(self) -> State:
         data = TypeAdapter(Schema).dump_python(Schema(self.answers, self.form), mode="json")
         features = self.networks.features
-        return State(data, features.state_dict() if features else {})
+        return State(data, storable_state(features) if features else {})
 
     def intake(self) -> Intake:
         return Intake("image")
@@ -131,7 +131,7 @@ class ImageTask:
             listed.check_one_set(found)
         else:
             found = listed.list_unlabelled(IMAGES, source, keep, self.settings)
-        decoded = decode(found, self.form.size, self.form.channels, self.settings)
+        decoded = self.form.decode(found, self.settings)
         examples = Examples(
             Pictures(decoded, listed.other_columns([found.table], [*names, *self.settings.drop])),
             found.ids,
@@ -222,7 +222,7 @@ class ImageTask:
 
     def portable(self, model: Ensemble, decision: Decision) -> Portable:
         channels, size, answers = self.form.channels, self.form.size, self.answers.decided(decision)
-        inputs, outside = [exports.pixels(channels, size, size)], exports.cropped(channels, size)
+        inputs, outside = [exports.pixels(channels, size, size)], exports.squared(self.form)
         return blended(model, answers, inputs, outside, self.networks.features)
 
     def attacked(

@@ -31,6 +31,7 @@ from rung.tasks.labelled import new_examples
 from rung.tasks.sound import exports
 from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.clips import Clips, stacked
+from rung.tasks.sound.preprocessing import Preprocessing
 from rung.tasks.sound.reading import TRANSCRIPTS, Heard, check_settings
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
@@ -39,16 +40,17 @@ from rung.training.transfer import defer
 
 MODELS = ("cnn",)
 _SHAPES = ((64, 64, 64), (96, 96, 96), (128, 128, 128), (192,) * 4, (256,) * 4)
-_LONGEST_WINDOW, _LEAST_FRAMES, _FRAMES_AT_ONCE = 5.0, 16, 6000
+_FRAMES_AT_ONCE = 6000
 
 
 @dataclass(frozen=True)
 class Schema:
-    """Training sees ``window`` frames of a clip. A shorter clip is padded with silence."""
+    """``window`` and ``loudness`` are as in ``Preprocessing``. Silence pads a short clip."""
 
     mel: Mel
     answers: Targets
     window: int
+    loudness: tuple[float, float] | None = None
 
 
 class AudioTask(OnSound[Schema]):
@@ -73,7 +75,7 @@ class AudioTask(OnSound[Schema]):
         check_settings(settings, "classes or numbers", MODELS, ())
         typed = listed.typed_like(main.table, names, settings)
         later = (listed.list_labelled(SOUND, one, names, typed) for _, one in sources.parts()[1:])
-        heard = Heard.of(sources, [main, *later], settings)
+        heard = Heard.of(sources, [main, *later], settings, speech=False)
         tables = [found.table for found in heard.listings]
         raw = labelled.raw_examples((heard, names), tables, names, heard.given, settings)
         notes = tuple(dict.fromkeys((*heard.notes, *raw.notes)))
@@ -88,14 +90,16 @@ class AudioTask(OnSound[Schema]):
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         heard, names = raw.content
-        mel, tables = Mel(heard.waves.rate, settings.mels), [one.table for one in heard.listings]
+        mel, tables = heard.mel, [one.table for one in heard.listings]
         clips = heard.clips(mel, [*names, *settings.drop])
         examples = Examples(clips, heard.whole.ids, errors=heard.waves.errors)
         answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
-        usual = np.quantile([len(clips.samples[row]) for row in train], 0.95) / mel.rate
-        seconds = settings.clip_seconds or min(usual, _LONGEST_WINDOW)
-        window = max(4 * math.ceil(seconds / HOP_SECONDS / 4), _LEAST_FRAMES)
-        return cls(Schema(mel, answers, window), settings).with_noise(examples, train)
+        fitted = Preprocessing.fit(clips, answers.heads, examples.truth, train, settings, raw.prior)
+        losses = fitted.losses(clips, answers.heads, examples.truth, train)
+        examples = replace(examples, notes=(*examples.notes, *losses))
+        return cls(Schema(mel, answers, fitted.window, fitted.loudness), settings).with_noise(
+            examples, train
+        )
 
     def clips(self, examples: Examples) -> Clips:
         return examples.inputs.values
@@ -130,7 +134,7 @@ class AudioTask(OnSound[Schema]):
         return planning.plan(self, course, examples, split, seconds, workshop)
 
     def network(self, recipe: Recipe) -> nn.Module:
-        return ClipNet(self.schema.mel.mels, self.answers.outputs, recipe)
+        return ClipNet(self.schema.mel.mels, self.answers.outputs, recipe, self.schema.loudness)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Supervised(network, self.answers.heads, recipe)

@@ -126,7 +126,8 @@ class OnImages(ABC, Generic[S]):
 
     def state(self) -> State:
         data = TypeAdapter[Any](self.SCHEMA).dump_python(self.schema, mode="json")
-        return State(data, self.guide.state_dict() if self.guide else {})
+        initial = self.start.initial(self.form) if self.start else {}
+        return State(data, self.guide.state_dict() if self.guide else {}, initial)
 
     def intake(self) -> Intake:
         return Intake("image")

@@ -23,13 +23,14 @@ from rung.graphs import Portable
 from rung.jobs import Job, Trained, Workshop
 from rung.metrics import Decision
 from rung.nets.dense import DenseNet
+from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.text.classifiers import Bag
-from rung.nets.text.hub import HubText, Pooled, Published
+from rung.nets.text.hub import HubText, Pooled
 from rung.nets.transfer import Transferred
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
+from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Sources, State
 from rung.tasks import dense, labelled, pacing, scope
 from rung.tasks.blend import blended
 from rung.tasks.headless import predicting
@@ -43,7 +44,13 @@ from rung.tasks.text.classify.bag import BAG, BagForm, bag_plan, scale_by_counts
 from rung.tasks.text.classify.pretrained import HubForm
 from rung.tasks.text.classify.sequence import ON_TOKENS, TokenForm, token_course
 from rung.tasks.text.reading import is_folder, is_text_pair, new_texts
-from rung.tasks.text.starts import Borrowed, borrowed, encoder_name, names_encoder
+from rung.tasks.text.starts import (
+    Borrowed,
+    borrowed,
+    encoder_name,
+    load_text_encoder,
+    names_encoder,
+)
 from rung.training.batches import Batch, by_length
 from rung.training.devices import inference_batch_factor, resolve_device
 from rung.training.objective import Supervised
@@ -127,7 +134,7 @@ class TextTask(OnText):
         answers, examples = labelled.prepare_examples(
             [part.table for part in parts], layout.targets, train, examples, typed
         )
-        task = cls._fitted(answers, layout, list(texts[train]), settings)
+        task = cls._fitted(answers, layout, list(texts[train]), settings, raw.prior)
         encoded, notes = task._encoded(texts)
         if task.pooled is not None:
             features = pretrained.all_features(task.pooled, encoded.tokens, settings)
@@ -141,13 +148,18 @@ class TextTask(OnText):
 
     @classmethod
     def _fitted(
-        cls, answers: Targets, layout: reading.Layout, texts: list[str], settings: Settings
+        cls,
+        answers: Targets,
+        layout: reading.Layout,
+        texts: list[str],
+        settings: Settings,
+        prior: PriorRun | None,
     ) -> Self:
         if name := encoder_name(settings, MODELS):
-            published = Published.of(name)
+            published, encoder = load_text_encoder(name, settings, prior, "form")
             longest = min(settings.max_tokens or pretrained.MAX_TOKENS, published.longest)
             schema = Schema(answers, layout, HubForm(published, longest))
-            return cls(schema, settings, pooled=Pooled(HubText(published).loaded()))
+            return cls(schema, settings, pooled=Pooled(encoder))
         if settings.model in (None, BAG):
             bag, ngrams = BagForm.fitted(texts, answers.outputs, settings)
             return cls(Schema(answers, layout, bag), settings, ngrams)
@@ -171,7 +183,7 @@ class TextTask(OnText):
         data = TypeAdapter(Schema).dump_python(self.schema, mode="json")
         if self.ngrams is not None:
             return State(data, {"hashes": torch.from_numpy(self.ngrams.hashes)})
-        return State(data, self.pooled.state_dict() if self.pooled else {})
+        return State(data, storable_state(self.pooled) if self.pooled else {})
 
     def intake(self) -> Intake:
         return Intake.of_texts(self.schema.layout.place.columns)

@@ -22,9 +22,10 @@ from rung.exhibits import Exhibition
 from rung.graphs import Portable
 from rung.jobs import Job, Workshop
 from rung.metrics import Decision
+from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
-from rung.nets.text.hub import FirstPieces, HubText, Published
+from rung.nets.text.hub import FirstPieces, HubText
 from rung.nets.text.tagger import Tagger, Words
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
@@ -35,7 +36,7 @@ from rung.tasks.parts import given_in, places_in
 from rung.tasks.text import rivals, views
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.reading import Found, Place, new_texts
-from rung.tasks.text.starts import Borrowed, borrowed, encoder_name
+from rung.tasks.text.starts import Borrowed, borrowed, encoder_name, load_text_encoder
 from rung.tasks.text.tag import export, recipes
 from rung.tasks.text.tag.answers import Tags, tags_of
 from rung.tasks.text.tag.inputs import Encoded, Spelling, Subwords
@@ -61,11 +62,14 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class TagTask(OnText):
+    """``encoder`` has the pretrained weights, and is known only while training."""
+
     name: ClassVar[str] = "tag"
 
     schema: Schema
     settings: Settings
     start: Borrowed | None = None
+    encoder: HubText | None = None
 
     @property
     def answers(self) -> Tags:
@@ -111,8 +115,9 @@ class TagTask(OnText):
         words = [word for row in train for word in sentences[row].words]
         answers = tags_of([tag for row in train for tag in sentences[row].tags or ()], settings)
         reader: Spelling | Subwords
+        start = encoder = None
         if name := encoder_name(settings, ENCODERS):
-            published, start = Published.of(name), None
+            published, encoder = load_text_encoder(name, settings, raw.prior, "reader")
             reader = Subwords(published, min(settings.max_tokens or 256, published.longest))
         else:
             reader = Spelling.fitted(words, settings)
@@ -120,7 +125,7 @@ class TagTask(OnText):
             reader = replace(reader, words=vocabulary)
         marked = commonest(Counter(w.lower() for w in words if w[1:] and not w.isalnum()), 2_000, 2)
         schema = Schema(answers, columns, reader, marked, max(round(len(words) / len(train)), 1))
-        task = cls(schema, settings, start)
+        task = cls(schema, settings, start, encoder)
         examples = task._tagged(sentences)
         ids = places_in(map(len, parts))
         notes = (*examples.notes, *(start.notes if start else ()))
@@ -131,7 +136,8 @@ class TagTask(OnText):
         return cls(TypeAdapter(Schema).validate_python(state.data), settings)
 
     def state(self) -> State:
-        return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
+        data = TypeAdapter(Schema).dump_python(self.schema, mode="json")
+        return State(data, initial=storable_state(self.encoder) if self.encoder else {})
 
     def roles(self) -> tuple[Role, ...]:
         column = f"with the tags of column {self.schema.columns.tag}"
@@ -204,8 +210,8 @@ class TagTask(OnText):
 
     def begin(self, examples: Examples, job: Job) -> nn.Module:
         network = cast(Tagger, self.network(job.recipe))
-        if isinstance(network.reader, FirstPieces):
-            network.reader.encoder.loaded()
+        if isinstance(network.reader, FirstPieces) and self.encoder:
+            network.reader.encoder.load_state_dict(self.encoder.state_dict())
         elif isinstance(network.reader, Words):
             table = network.reader.embedding
             counts = examples.inputs.passages(job.rows, len(table.weight))

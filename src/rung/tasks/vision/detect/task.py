@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from rung.data.images.augment import Warp
-from rung.data.images.decoding import survey_whole
+from rung.data.images.surveying import survey_whole
 from rung.data.scenes import Scenes, kind_of, read_boxes
 from rung.data.scenes.record import Box
 from rung.exhibits import Exhibition
@@ -85,7 +85,7 @@ class DetectTask(OnImages[Schema]):
         start = (
             Start(PLAIN)
             if model == OVERFEAT
-            else choose_start("detect", settings, min(size), RESNET)
+            else choose_start("detect", settings, min(size), RESNET, prior=sources.prior)
         )
         own = [one for one, code in zip(found.whole.marks, found.given, strict=True) if not code]
         frame = frame_of(size, labels.side_for(own, size), settings)

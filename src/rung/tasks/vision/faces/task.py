@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from rung import progress
 from rung.data.images import IMAGES, Listing
 from rung.data.images.augment import degraded, draw_warp
-from rung.data.images.decoding import survey_whole
+from rung.data.images.surveying import survey_whole
 from rung.data.scenes import Scenes
 from rung.data.splits import Split
 from rung.exhibits import Exhibition
@@ -36,7 +36,15 @@ from rung.tasks.vision.faces.answers import Embeddings
 from rung.tasks.vision.faces.cropping import cropped
 from rung.tasks.vision.faces.objective import PersonBatches, SameOrDifferent, Triplets
 from rung.tasks.vision.frames import Frames, Scene
-from rung.tasks.vision.start import BACKBONES, RESNET, Form, choose_start, frame_of, model_of
+from rung.tasks.vision.start import (
+    RESNET,
+    Form,
+    choose_start,
+    frame_of,
+    is_backbone,
+    model_of,
+    with_resnet,
+)
 from rung.training.batches import Batches
 from rung.values import structured
 
@@ -87,10 +95,12 @@ class FacesTask(OnImages[Schema]):
 
         found = reading.gathered(sources, settings, scenes)
         size, grey = survey_whole(found.training)
-        start = choose_start("faces", settings, min(size), DEFAULT_ENCODER, _GUIDE_DEPTH)
+        start = choose_start(
+            "faces", settings, min(size), DEFAULT_ENCODER, _GUIDE_DEPTH, prior=sources.prior
+        )
         place = isinstance(settings.pretrained, str)
-        if start.guide and not (settings.backbone or settings.model in BACKBONES or place):
-            start = replace(start, body=choose_start("faces", Settings(), _SIDE, RESNET).body)
+        if start.guide and not (settings.backbone or is_backbone(settings.model) or place):
+            start = with_resnet(start, sources.prior)
         side = _SIDE if start.guide or start.body else min(max(size), _SIDE // 2)
         frame = frame_of(size, side, settings)
         small = round(_GUIDE_ZOOM * frame[0]), round(_GUIDE_ZOOM * frame[1])
@@ -228,7 +238,13 @@ class FacesTask(OnImages[Schema]):
 
     def answer(self, outputs: Tensor, place: int, frames: Frames, row: int) -> dict[str, Any]:
         return {
-            "embedding": outputs[place].nan_to_num().double().numpy(force=True).round(5).tolist()
+            "embedding": outputs[place]
+            .nan_to_num()
+            .cpu()
+            .double()
+            .numpy(force=True)
+            .round(5)
+            .tolist()
         }
 
     def portable(self, model: Ensemble, decision: Decision) -> Portable:

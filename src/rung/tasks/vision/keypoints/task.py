@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from rung.data.images.augment import Warp
-from rung.data.images.decoding import survey_whole
+from rung.data.images.surveying import survey_whole
 from rung.data.scenes import Scenes, kind_of
 from rung.data.scenes.record import counted
 from rung.errors import RungError
@@ -72,7 +72,7 @@ class KeypointsTask(OnImages[Schema]):
             lambda source, main: labels.scenes_of(source, settings, main.names if main else None),
         )
         size, grey = survey_whole(found.training)
-        start = choose_start("keypoints", settings, min(size), RESNET)
+        start = choose_start("keypoints", settings, min(size), RESNET, prior=sources.prior)
         frame = frame_of(size, min(round(_MOST_ENLARGEMENT * max(size)), _SIDE), settings)
         raw = reading.raw_of(
             found, start, start.form(frame, grey, len(found.given), settings), settings

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rung.data.images.augment import Warp
-from rung.data.images.decoding import allocate, survey_whole
+from rung.data.images.decoding import allocate
+from rung.data.images.surveying import survey_whole
 from rung.data.scenes import Scenes, kind_of, read_masks
 from rung.data.scenes.masks import MOST_CLASSES, VOID, Legend, check_binary, spelled, unified
 from rung.errors import RungError, listing
@@ -71,7 +72,7 @@ class SegmentTask(OnImages[Schema]):
         scope.refuse(settings, ("hidden",), model_of(settings, MODELS))
         found = reading.gathered(sources, settings, lambda source, _: read_masks(source, settings))
         size, grey = survey_whole(found.training)
-        start = choose_start("segment", settings, min(size), DEFAULT_ENCODER)
+        start = choose_start("segment", settings, min(size), DEFAULT_ENCODER, prior=sources.prior)
         enlarged = max(size) * (_MOST_ENLARGEMENT if start.guide or start.body else 1)
         form = start.form(
             frame_of(size, min(round(enlarged), _SIDE), settings), grey, len(found.given), settings
