@@ -8,7 +8,8 @@ import shutil
 import subprocess
 from contextlib import contextmanager
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+# Chrome comes first: on Ubuntu, AppArmor grants a sandbox to it and not to a loose Chromium.
+_NAMES = ("google-chrome", "google-chrome-stable", "chromium", "chromium-browser")
 _FLAGS = (
     "--headless",
     "--remote-debugging-pipe",

@@ -162,6 +162,17 @@ def test_a_stopped_kernel_goes_on_to_the_same_vectors(model, lot, on_progress, m
     assert run.ladder == whole.ladder
 
 
+def test_a_stop_while_glove_counts_its_pairs_again_skips_no_step(on_progress, monkeypatch):
+    monkeypatch.setattr(kernels, "LOT", 10)
+    whole = rung.train(topics(), model="glove", **QUICK)
+    stopped(on_progress, model="glove")
+    first = ("Counting pairs", 1)
+    with on_progress(lambda *bar: bar[:2] == first and signal.raise_signal(signal.SIGINT)):
+        assert rung.train(topics(), out="stopped", resume=True).summary.interrupted
+    run, _ = resumed(on_progress, model="glove")
+    assert (run.path / "vectors.txt").read_bytes() == (whole.path / "vectors.txt").read_bytes()
+
+
 def test_a_stopped_kernel_of_another_width_says_that_it_begins_again(on_progress, caplog):
     stopped(on_progress)
     run, epoch = resumed(on_progress, embedding=8)

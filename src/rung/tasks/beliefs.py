@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from rung.data.schema import Features, Field
 from rung.data.slots import Levels, Slots
 from rung.data.table import Column
-from rung.errors import RungError, listing
+from rung.errors import RungError, listing, shell_quote
 from rung.nets.bins import spread
 from rung.nets.dense import DenseNet, TableLayer
 from rung.records import Finding
@@ -107,7 +107,8 @@ class Belief:
                 f"The run {self.place} learned from the target {name!r}. If it saw these dev and "
                 "test rows, their scores may be too good."
             )
-            advice = f"Train it again with --target '{name}', which it then leaves out."
+            word = shell_quote(name, always=True)
+            advice = f"Train it again with --target {word}, which it then leaves out."
             found.append(Finding("leakage", "warning", name, message, advice))
         return found
 

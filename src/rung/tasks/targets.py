@@ -13,7 +13,7 @@ from rung import metrics as scoring
 from rung.data.reading import level_key
 from rung.data.table import Table
 from rung.data.targets import Target, fit_target
-from rung.errors import RungError, listing, unknown
+from rung.errors import RungError, listing, shell_quote, unknown
 from rung.records import Confusion, Finding, Head, Role
 from rung.settings import Settings
 
@@ -235,7 +235,8 @@ def _joined(target: Target, chosen: np.ndarray) -> list[str]:
 
 def _role(target: Target) -> Role:
     if target.kind == "number":
-        return Role(target.name, "regression", f"for classes: --type '{target.name}=category'")
+        word = shell_quote(f"{target.name}=category", always=True)
+        return Role(target.name, "regression", f"for classes: --type {word}")
     if target.kind == "labels":
         return Role(target.name, "multi-label", listing(target.classes))
     if len(target.classes) == 2:
@@ -243,5 +244,6 @@ def _role(target: Target) -> Role:
     else:
         kind, detail = f"{len(target.classes):,} classes", listing(target.classes)
     if not isinstance(target.classes[0], str | bool):
-        detail += f"; for regression: --type '{target.name}=number'"
+        word = shell_quote(f"{target.name}=number", always=True)
+        detail += f"; for regression: --type {word}"
     return Role(target.name, kind, detail)

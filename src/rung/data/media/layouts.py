@@ -19,7 +19,7 @@ from rung.data.media.paths import list_table
 from rung.data.reading.sources import is_table_name
 from rung.data.table import Table, find_column
 from rung.data.trees import File, Folder, Tree, files_of, is_paper, is_tree, open_tree, printable
-from rung.errors import RungError, listing
+from rung.errors import RungError, listing, shell_quote
 from rung.records import Finding
 from rung.settings import Reading
 
@@ -71,7 +71,7 @@ class _Lister:
         return (
             f"Put each class in a folder of its own, as in cats/1{suffix} and dogs/2{suffix}, or "
             "give a table of paths and labels. If the names hold the labels, as in "
-            f"cat_1{suffix}, use --set 'name_pattern={{label}}_{{take}}'."
+            f"cat_1{suffix}, use --set {shell_quote('name_pattern={label}_{take}')}."
         )
 
     def path(self, path: Path) -> Listing:

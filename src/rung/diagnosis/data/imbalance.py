@@ -6,6 +6,7 @@ import numpy as np
 
 from rung.diagnosis.data.parts import Setup
 from rung.diagnosis.data.wording import percent
+from rung.errors import shell_quote
 from rung.metrics.catalogue import RARE
 from rung.records import Finding, Label, Severity
 
@@ -75,7 +76,8 @@ def _advice(binary: bool, rarest: int, setup: Setup) -> str:
     if setup.metric in ("", "accuracy"):
         step = f"Judge the model with --metric {'auc' if binary else 'balanced_accuracy'}."
     elif binary and len(setup.heads) == 1 and not setup.constrained:
-        step = "To catch more of the rare class, move the threshold with --require 'recall>=0.8'."
+        floor = shell_quote("recall>=0.8")
+        step = f"To catch more of the rare class, move the threshold with --require {floor}."
     else:
         step = "Read the recall of each class in the report."
     if not setup.class_weighted:

@@ -4,7 +4,7 @@ from itertools import groupby, pairwise
 
 from torch import nn
 
-from rung.errors import RungError
+from rung.errors import RungError, shell_quote
 from rung.nets.vision.blocks import Backbone, dropped, halvings, pooling, unit
 from rung.settings import Recipe
 
@@ -97,7 +97,8 @@ def cnn(recipe: Recipe, channels: int, size: int) -> Backbone:
     of the work. A mean is taken after them, since before them it would only blur the kernel.
     """
     if not recipe.channels:
-        raise RungError("`cnn` needs at least one convolution. Use --set 'channels=[24, 48, 64]'.")
+        example = shell_quote("channels=[24, 48, 64]")
+        raise RungError(f"`cnn` needs at least one convolution. Use --set {example}.")
     padding = 0 if recipe.padding == "valid" else None
     net = Backbone()
     side = size

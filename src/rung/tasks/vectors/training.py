@@ -85,7 +85,7 @@ class Course:
         """A job that has diverged keeps its last sound checkpoint, to resume at a lower rate."""
         epoch, stop = len(mark.history), self.workshop.stop
         end = math.ceil(len(steps) * min(self.job.recipe.epochs - epoch, 1))
-        while mark.done < end:
+        while stop.is_set() or mark.done < end:  # A stop leaves GloVe with too few steps to judge.
             if stop.is_set():
                 self._save(mark)
                 return "interrupted"
