@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from rung.api.results import Results
 
 READING = ("encoding", "detector", "device")
-TRAINING = ("refit", "require", "human_error", "budget", "device")
+TRAINING = ("refit", "final", "require", "human_error", "budget", "device")
 OF_PREDICTIONS = ("target", "drop", "type", "encoding", "group", "weight", "positive", "metric")
 DIAGNOSING = (*OF_PREDICTIONS, "require", "human_error", "dev", "test", "device")
 
