@@ -10,9 +10,6 @@ Severity = Literal["problem", "warning", "note"]
 Label = bool | int | float | str
 IN_MEMORY = "data in memory"
 INFORMATION_LOSS = "information-loss"
-FITTED = "fitted"
-"""In the ``attrs`` of examples' properties: those that a model made. Training examples get them
-from other folds, so they differ from new examples' with no shift in the data."""
 
 
 def as_json(record: Any, *, ascii_only: bool = False) -> bytes:

@@ -11,8 +11,9 @@ ACCURACY = Metric("accuracy", None, None, 1.0, higher_is_better=True, share=True
 LOSS = information_loss("texts", "Half of the words were cut.", "Raise max_tokens.")
 
 
-def graded(error, constant, *others, human=0.0):
+def graded(error, constant, *others, human=0.0, train_dev=1.0):
     rungs = Rung("human", human, human, human, 0), Rung("dev", error, error, error, 100)
+    rungs += (Rung("train-dev", train_dev, train_dev, train_dev, 100),)
     ladder, baselines = Ladder(rungs, (), (), "Nothing."), None
     if constant:
         model, majority = (Estimate(value, value, value) for value in (error, constant))
@@ -37,6 +38,10 @@ def test_a_loss_is_as_grave_as_the_model_is_poor(error, constant, human, severit
     finding, step = graded(error, constant, human=human)
     assert finding.severity == severity
     assert ("max_tokens" in step) == (severity != "note")
+
+
+def test_a_model_that_is_good_on_train_dev_has_lost_nothing():
+    assert graded(0.45, 0.5, train_dev=0.05)[0].severity == "note"
 
 
 def test_where_nothing_was_learned_the_loss_comes_before_variance_and_labels():

@@ -38,8 +38,13 @@ class Folder:
 def ngrams(text, facts, hashes):
     words = regex.findall(facts["pattern"], unicodedata.normalize("NFC", text).lower(), regex.V1)
     units = [int.from_bytes(blake2b(w.encode(), digest_size=8).digest(), "little") for w in words]
+    shouted = regex.findall(r"\p{Lu}{2,}", unicodedata.normalize("NFC", text))
+    shouted = [
+        blake2b(w.encode(), digest_size=8).digest() for w in shouted and [*shouted, "ALL CAPITALS"]
+    ]
     letters, most = [*map(ord, f" {' '.join(words)} ")], facts["character_ngrams"]
     kinds = (units, range(1, facts["word_ngrams"] + 1)), (letters, range(3, most + 1))
+    kinds += (([int.from_bytes(one, "little") for one in shouted], [1]),)
     found = set()
     for run in (s[i : i + n] for s, sizes in kinds for n in sizes for i in range(len(s) - n + 1)):
         h = 1

@@ -179,7 +179,9 @@ def test_a_category_of_100000_values():
     rng = np.random.default_rng(0)
     codes = np.r_[np.arange(100_000), np.arange(100_000), rng.integers(0, 100_000, 200_000)]
     frame = pd.DataFrame({"user": [f"u{code}" for code in codes], "sold": codes % 2 == 0})
-    run = rung.train(frame.assign(x=rng.normal(size=len(frame))), "sold", trials=1, epochs=1)
+    run = rung.train(
+        frame.assign(x=rng.normal(size=len(frame))), "sold", trials=1, epochs=1, split="random"
+    )
     assert accuracy(run) > 0.98
 
 
@@ -193,7 +195,7 @@ def shops(rows, levels, classes):
 @pytest.mark.parametrize("classes", [2, 5, 12])
 def test_rare_levels_teach_their_mean_and_are_predicted_as_measured(classes):
     frame, labels, _ = shops(4000, 400, classes)
-    run = train(frame.assign(sold=[f"c{one}" for one in labels]))
+    run = train(frame.assign(sold=[f"c{one}" for one in labels]), split="random")
     assert accuracy(run) > 0.95
     tested = measured(run, "test")
     again = run.predict(frame.iloc[tested["id"].astype(int)])

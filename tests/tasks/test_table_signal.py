@@ -8,6 +8,7 @@ import pytest
 
 import rung
 from rung.fit.preparing import prepare
+from rung.jobs import Workshop
 from rung.settings import Settings
 from rung.task import Sources
 from tests.made import QUICK
@@ -174,3 +175,25 @@ def test_no_identifier_reaches_a_run_or_an_export_unless_asked_for(rng, caplog, 
     run = rung.train(frame, "y", type={"who": "category"}, **QUICK | settings)
     assert rung.export(run).facts["personal"] == ["who"]
     assert b"patient" in files_of(run) and "identify people" in caplog.text
+
+
+def test_capitals_in_a_text_are_read(rng):
+    frame = tickets(rng, 300, 2).assign(y=rng.random(600) < 0.5)
+    frame["text"] = frame["text"].where(~frame["y"], frame["text"].str.upper())
+    assert rung.train(frame, "y", **QUICK).scores["test"]["accuracy"].value > 0.9
+
+
+def test_the_answers_for_many_classes_are_few_enough_for_the_memory(rng):
+    def planned(**settings):
+        prepared = prepare(Sources(frame), Settings(target="y", split="random", **settings))
+        return prepared.split, prepared.task.plan(
+            prepared.examples, prepared.split, None, Workshop()
+        )
+
+    frame = pd.DataFrame(
+        {"x": rng.normal(size=15_000), "y": [f"k{n % 1500}" for n in range(15_000)]}
+    )
+    split, plan = planned(memory="2GiB")
+    assert not split.folds and plan.train_sample * 1500 <= 3_000_000
+    with pytest.raises(rung.RungError, match=r"1,500 outputs each.*dev_share.*memory=2GB"):
+        planned(memory="1GB")

@@ -65,7 +65,7 @@ def test_any_script_trains_and_cuts_are_counted(settings):
     run = rung.train(texts, ["bad", "good"] * 100, **QUICK, **settings)
     assert list(run.predict(["米饭好吃😋", "外卖难喝🤢", ""])["prediction"])[:2] == ["good", "bad"]
     assert "1 of 200 texts are empty" in messages(run, "input")
-    assert ("were cut" in messages(run, "input")) == bool(settings)
+    assert ("were cut" in messages(run, "information-loss")) == bool(settings)
 
 
 def test_free_text_among_other_columns_is_used(tmp_path):

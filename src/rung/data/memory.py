@@ -13,6 +13,8 @@ OWN_GROUPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 RESERVE = 750_000_000  # bytes for the libraries, and for work on one block of rows
 ROW_BYTES = 250  # for a row's label, its place in the split, and work on one column
 CELL_BYTES = 16  # for a typed cell and its features, where both are in memory
+ANSWER_BYTES = 100  # for one probability of a scored row, and its copies in the diagnosis
+_FEW_OUTPUTS = 20
 LEAST_ROWS, LEAST_HELD_OUT = 1_000_000, 250_000  # Fewer are never sampled unasked.
 _PART_CELLS, _LEAST_PART = 8_000_000, 100
 
@@ -60,6 +62,16 @@ def available_memory() -> int:
     import psutil
 
     return min(psutil.virtual_memory().available, memory_limit())
+
+
+def memory_for_answers(settings: Large, rows: int, width: int) -> int:
+    """The bytes that it takes to score rows of so many outputs, or 0 if there is room for them.
+
+    The limit on rows already allows for a few outputs.
+    """
+    answers = rows * (width - _FEW_OUTPUTS) * ANSWER_BYTES
+    limit = size_in_bytes(settings.memory or "") or memory_limit()
+    return RESERVE + answers if answers > max(limit - RESERVE, limit // 8) else 0
 
 
 @dataclass(frozen=True)

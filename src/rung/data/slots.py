@@ -78,7 +78,8 @@ class Ranges:
         values = np.where(steps, rounded, values)
         if self.type.kind == "date":
             moments = pd.Series(pd.to_datetime(values.round(), unit="s"))
-            return moments.dt.strftime("%Y-%m-%d" + " %H:%M:%S" * (finest < 86400)).astype("str")
+            days = moments.dt.strftime("%Y-%m-%d" + " %H:%M:%S" * (finest < 86400))
+            return days.astype("str").where(moments.notna())
         whole = finest >= 1 and max(map(abs, self.edges)) < 2**53
         return pd.Series(values, dtype="Int64" if whole else float)
 
@@ -162,4 +163,4 @@ def spelled(cells: pd.Series, kind: ColumnType) -> pd.Series:
         digits = np.format_float_positional(float(value) * 100**percent, 10, trim="-")
         return digits.replace(".", kind.decimal) + unit
 
-    return cells.astype(float).map(text, na_action="ignore").astype("str")
+    return cells.astype(float).map(text, na_action="ignore").astype("str").where(cells.notna())

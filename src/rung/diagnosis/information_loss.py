@@ -4,6 +4,7 @@ A reader reports each loss as a note, by ``records.information_loss``. Whether t
 the signal cannot be seen from what is left, so the model's own quality decides how grave it is.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,6 +23,8 @@ def grade_losses(
     """``findings``, in which each loss is as grave as the model is poor."""
     grave = {(one.kind, one.subject in CONSTANTS) for one in findings if one.severity == "problem"}
     severity: Severity
+    if _is_good_on_train_dev(ladder):
+        return list(findings)
     if ("baseline-wins", True) in grave:
         severity = "problem"
     elif ("bias", False) in grave or _is_poor(metric, ladder, baselines):
@@ -35,6 +38,12 @@ def grade_losses(
         else one
         for one in findings
     ]
+
+
+def _is_good_on_train_dev(ladder: Ladder) -> bool:
+    """Then the signal has come through, and dev is poor because it differs from training."""
+    errors = {rung.rung: rung.error for rung in ladder.rungs}
+    return errors.get("train-dev", math.inf) <= POOR * errors.get("dev", 0.0)
 
 
 def _is_poor(metric: Metric, ladder: Ladder, baselines: Baselines | None) -> bool:

@@ -24,7 +24,10 @@ from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Probing
 from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, larger, steadier
+from rung.tasks.engines import in_stacks, quicker_engine
 from rung.training.board import Board
+from rung.training.devices import resolve_device
+from rung.training.hardware import compute_of
 
 FOLDS = 5
 MODELS = ("mlp", LINEAR)
@@ -35,12 +38,16 @@ FROM_TEXT: tuple[dict[str, Any], ...] = (
 )
 """Linear nets that start from a text's scores: one stays close to them, and one moves further."""
 
+MOST_FOLDED_ANSWERS = 5_000_000
+"""Rows times outputs. Folds hold each trial's predictions for every row."""
+
 _TERA = 1e12
 _ENSEMBLE = 8
 _LEAST_TRIALS, _MOST_TRIALS, _MOST_TRIALS_IN_THE_LOOP = 5, 100, 3
 _ROWS_TO_COMPARE = 1500  # Held-out rows on which to screen recipes.
 _SCREENING_SHARE = 0.45
 _FIRST_LAYER_WEIGHTS, _ALL_WEIGHTS = 2e6, 5e7
+_SCREENED_ANSWERS, _TRAIN_ANSWERS, _LEAST_TRAIN_SAMPLE = 2e7, 3_000_000, 1_000
 _LOOP_STEP, _LOOP_ALLOWANCE = 1e8, 1.5  # PyTorch's overhead for a step, and the extra work it gets.
 _PROBING_SHARE, _LEAST_PROBING = 0.2, 0.06 * _TERA
 _PROBE = 0.02 * _TERA
@@ -59,17 +66,13 @@ def on_engine(settings: Settings) -> bool:
     return settings.model != OWN and engine.supports(recipe)
 
 
-def in_stacks(settings: Settings) -> bool:
-    """Only on request: a search of many shapes gives stacks too small to keep a GPU busy."""
-    return settings.device.startswith("cuda")
-
-
 def engine_trainer(
     data: engine.DenseData, settings: Settings, workshop: Workshop, jobs: Sequence[Job]
 ) -> Iterator[Trained]:
     if not workshop.team.leads:
         return
-    train = engine.train_stacks if in_stacks(settings) else engine.train_jobs
+    stacked = any(in_stacks(settings, job.recipe) for job in jobs)
+    train = engine.train_stacks if stacked else engine.train_jobs
     for trained in train(data, jobs, workshop):
         job = trained.job
         with closing(Board(workshop.tensorboard and workshop.tensorboard / job.name)) as board:
@@ -107,14 +110,21 @@ class Planner:
     def plan(self, seconds: float | None, trainer: Trainer) -> Plan:
         settings, folds = self.settings, len(self.split.folds) or 1
         fast = on_engine(settings)
-        counts = {}
+        counts: dict[str, Any] = {}
         if (work := settings.work) is None:
             work = default_work(self.rows) * (1 if fast else _LOOP_ALLOWANCE)
             if seconds is not None:
                 work = counts["work"] = self._affordable(seconds, trainer)
+            elif fast and (settings.compute or 1) > 1 and not settings.trials:
+                # The compiled engine runs on the cores, however fast a GPU beside them is.
+                work = counts["work"] = _rounded_down(
+                    work * min(settings.compute or 1, compute_of("cpu"))
+                )
         screening = min(folds, math.ceil(_ROWS_TO_COMPARE * folds / len(self.split.dev)))
         least = settings.trials or (_LEAST_TRIALS if fast and settings.model != OWN else 1)
         most = settings.trials or (_MOST_TRIALS if fast else _MOST_TRIALS_IN_THE_LOOP)
+        answers = len(self.split.dev) * screening / folds * self.data.outputs
+        most = settings.trials or min(most, max(int(_SCREENED_ANSWERS / answers), 2))
         purse = work * _TERA * (_SCREENING_SHARE if screening < folds else 1) / screening
         limited = settings.work is not None or seconds is not None
         ceiling = purse / (least if limited else min(least, _LEAST_TRIALS))
@@ -128,12 +138,22 @@ class Planner:
             if len(chosen) == most or (chosen and full and not settings.trials):
                 break
             chosen.append(recipe)
+        if (
+            fast
+            and settings.device == "auto"
+            and chosen[0].engine == "auto"
+            and resolve_device("auto") == "cuda"
+        ):
+            speed = compute_of("cuda")
+            counts["engine"] = quicker_engine(self.data, chosen, self.rows, screening, CORES, speed)
+            chosen = [recipe.changed(engine=counts["engine"]) for recipe in chosen]
         costs = tuple(map(self.cost, chosen))
         allowance = work * _TERA - screening * sum(costs)
         if settings.trials and not limited:
             allowance = work * _TERA * (1 - _SCREENING_SHARE)
         ensemble = settings.ensemble or _ENSEMBLE
         spare = max(_PROBING_SHARE * (work * _TERA - allowance), _LEAST_PROBING)
+        sample = max(_TRAIN_ANSWERS // self.data.outputs, _LEAST_TRAIN_SAMPLE)
         return Plan(
             tuple(chosen),
             costs,
@@ -141,6 +161,7 @@ class Planner:
             screening,
             allowance,
             counts=counts,
+            train_sample=min(Plan.train_sample, sample),
             probing=Probing(spare if fast else 0.0, self.cost, larger, steadier),
             curbs=self._curbs(work) if fast else (),
         )
@@ -192,8 +213,8 @@ class Planner:
 
     def _affordable(self, seconds: float, trainer: Trainer) -> float:
         """The work that fits into ``seconds``, by the time that a few short jobs take."""
-        at_once = CORES if on_engine(self.settings) and not in_stacks(self.settings) else 1
         recipe = next(self._recipes(math.inf))
+        at_once = CORES if on_engine(self.settings) and not in_stacks(self.settings, recipe) else 1
         share = _PROBE / at_once / self.cost(recipe)
         recipe = recipe.changed(epochs=recipe.epochs * share, patience=None)
         if recipe.learning_rate is None:

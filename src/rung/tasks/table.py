@@ -1,5 +1,6 @@
 """Tables: dense nets on scaled numbers and category codes, searched on the engine."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -14,7 +15,7 @@ from torch import nn
 from rung import engine
 from rung.data.cache import blocks
 from rung.data.intake import Intake
-from rung.data.memory import Capacity
+from rung.data.memory import Capacity, memory_for_answers
 from rung.data.reading.parts import read_parts
 from rung.data.reading.read import Request
 from rung.data.repeats import row_digests
@@ -49,7 +50,7 @@ from rung.tasks.errands import train_together
 from rung.tasks.labelled import new_examples
 from rung.tasks.table_fields import Schema
 from rung.tasks.table_text import TextScores, start_from_scores
-from rung.tasks.targets import Targets
+from rung.tasks.targets import Targets, fit_targets
 from rung.training.batches import Batch
 from rung.training.objective import Supervised
 
@@ -100,6 +101,9 @@ class TableTask:
         limit = (
             _MOST_ROWS_FOR_FOLDS if dense.on_engine(settings) else _MOST_ROWS_FOR_FOLDS_IN_THE_LOOP
         )
+        if tables[0].rows <= limit and (not prior or prior.schema.version > 1):
+            provisional, _ = fit_targets(tables[0], names, np.flatnonzero(given == 0), settings)
+            limit = min(limit, dense.MOST_FOLDED_ANSWERS // _answer_width(provisional))
         return replace(
             raw,
             digests=row_digests(tables, table_columns.compared_names(tables, settings)),
@@ -169,6 +173,7 @@ class TableTask:
         table = table_columns.read_labelled(
             source, self.intake().columns, schema.others, targets, schema.header, self.settings
         )
+        self._check_room(table.rows, "--set max_rows=N, to score a sample")
         return self._encoded(table, True, keep)
 
     def parts(self, source: Any, keep: Sequence[str]) -> Iterator[Examples]:
@@ -201,11 +206,27 @@ class TableTask:
         plain = Workshop(workshop.device, team=workshop.team)
         probe = partial(train_together, self, examples, plain)
         settings = self.belief.for_tables(self.settings) if self.belief else self.settings
-        extra = dense.FROM_TEXT if self.scorers and self.schema.text_model == "linear" else ()
+        extra = dense.FROM_TEXT if self._has_logits else ()
         plan = dense.Planner(self._dense(examples), settings, split, extra).plan(seconds, probe)
+        held_out = sum(map(len, (split.train_dev, split.dev, split.test)))
+        scored = held_out + (
+            len(split.train) if split.folds else min(len(split.train), plan.train_sample)
+        )
+        self._check_room(scored, "--set dev_share=S --set test_share=S, to hold out fewer rows")
         # With this, a machine with other memory takes the same sample.
         rows = {"max_rows": Capacity.of(self.settings).rows} if self.sampled else {}
         return replace(plan, counts={**plan.counts, **rows})
+
+    def _check_room(self, rows: int, remedy: str) -> None:
+        """Refuse to score so many rows, if their predictions would not fit in memory."""
+        width = _answer_width(self.answers)
+        if need := memory_for_answers(self.settings, rows, width):
+            size = f"{math.ceil(need / 1e9)}GB"
+            raise RungError(
+                f"Scoring {rows:,} rows with {width:,} outputs each takes up to {size} of memory, "
+                f"which is more than may be used. Give {remedy}; or merge rare classes; or, if "
+                f"the machine has that much, give --set memory={size}."
+            )
 
     def _dense(self, examples: Examples) -> engine.DenseData:
         data = examples.inputs
@@ -228,9 +249,13 @@ class TableTask:
             return network
         return self.belief.lent(network, self.schema.fields, examples.inputs.values, job.rows)
 
+    @property
+    def _has_logits(self) -> bool:
+        """Whether there are texts whose scores are on the scale of the network's outputs."""
+        return bool(self.scorers) and self.schema.version > 1
+
     def _starts_from_text(self, job: Job) -> bool:
-        scored = bool(self.scorers) and self.schema.text_model == "linear"
-        return scored and not job.recipe.hidden and job.initial is None
+        return self._has_logits and not job.recipe.hidden and job.initial is None
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return Supervised(network, self.answers.heads, recipe)
@@ -328,6 +353,11 @@ class TableTask:
     def with_background(self, examples: Examples) -> tuple[Examples, np.ndarray]:
         joined = table_mixing.unlabelled(examples.inputs.values, self.background)
         return joined, joined.ids[len(examples.ids) :]
+
+
+def _answer_width(answers: Targets) -> int:
+    """The numbers in one row's prediction."""
+    return sum(len(head.classes) or 1 for head in answers.heads)
 
 
 def _belief(settings: Settings) -> Belief | None:

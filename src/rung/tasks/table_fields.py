@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from rung.tasks.table_evidence import Evidence
 from rung.tasks.table_text import TextScores
 from rung.tasks.targets import Targets
 
+VERSION = 2
 _UNUSED = {
     "id": ("id-column", "is a row number or an id"),
     "text": ("input", "is free text in which no word recurs"),
@@ -33,8 +34,9 @@ _UNUSED = {
 class Schema:
     """``others`` are the types of the targets, and of the group, weight and time columns.
 
-    The columns ``texts`` are among the fields by their scores, which come from a ``text_model``.
-    ``personal`` names the inputs that identify people.
+    The columns ``texts`` are among the fields by their scores. ``personal`` names the inputs that
+    identify people. In ``version`` 1, a text's scores were ridge regressions, and the number of
+    outputs played no part in the choice of folds.
     """
 
     answers: Targets
@@ -43,7 +45,7 @@ class Schema:
     header: tuple[str, ...]
     left_out: tuple[Role, ...]
     texts: tuple[str, ...] = ()
-    text_model: Literal["ridge", "linear"] = "ridge"
+    version: int = 1
     personal: tuple[str, ...] = ()
 
     @property
@@ -92,7 +94,7 @@ def fit_encoding(
             tuple(tables[0].header),
             left_out,
             tuple(scorer.name for scorer in scorers),
-            "linear",
+            VERSION,
             table_columns.personal_inputs(tables[0], settings),
         )
     notes = _left_out(schema.left_out, tables[0])
@@ -104,7 +106,7 @@ def fit_encoding(
     for field in fields:
         notes += _losses(field, tables[0], train, answers.outputs)
     for scorer in scorers:
-        notes += table_text.losses(scorer.name, len(train), answers.outputs)
+        notes += table_text.losses(scorer, len(train), answers.outputs)
     return Encoding(replace(schema, answers=answers, fields=fields), scorers, features, (*notes,))
 
 
@@ -131,7 +133,7 @@ def _score_texts(
     known = {scorer.name: scorer for scorer in stored[1]} if stored else {}
     scorers, train, heads = [], responses.train, responses.heads
     for name in known if stored else table_columns.text_names(tables[0], settings):
-        if stored and stored[0].text_model == "ridge":
+        if stored and stored[0].version == 1:
             solve = table_text.ridge_solver(responses.columns(known[name].weights.shape[1]))
         else:
             solve = table_text.linear_solver(heads, responses.labels, train)

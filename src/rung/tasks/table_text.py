@@ -30,7 +30,7 @@ from rung.tasks.table_views import spans
 from rung.training.losses import HeadLoss
 
 FOLDS, MAX_SCORES, MAX_BINNED = 5, 128, 8
-MAX_NGRAMS, MAX_WEIGHTS, MAX_ROWS, MAX_OUTPUT_CELLS = 100_000, 4_000_000, 100_000, 20_000_000
+MAX_NGRAMS, MAX_WEIGHTS, MAX_ROWS, MAX_OUTPUT_CELLS = 300_000, 4_000_000, 100_000, 20_000_000
 _WORDS, _CHARACTERS, _CHARACTERS_FOR_MANY = 2, 6, 4  # the longest n-grams
 _PENALTY = {"multiclass": 0.05, "binary": 0.25, "regression": 2.0}  # times half the squared weights
 _STEPS = 30
@@ -51,13 +51,15 @@ class TextScores:
     @classmethod
     def restored(cls, name: str, place: int, tensors: Mapping[str, Tensor]) -> Self:
         hashes, rare, weights = (tensors[key].numpy() for key in _keys(place))
-        characters = int(tensors.get(f"text.{place}.characters", 0))
-        return cls(name, Ngrams(_WORDS, characters, hashes=hashes), rare, weights)
+        characters, capitals = tensors.get(f"text.{place}.ngrams", torch.zeros(2)).tolist()
+        ngrams = Ngrams(_WORDS, int(characters), hashes=hashes, capitals=bool(capitals))
+        return cls(name, ngrams, rare, weights)
 
     def tensors(self, place: int) -> dict[str, Tensor]:
         arrays = self.ngrams.hashes, self.rarity, self.weights
         tensors = dict(zip(_keys(place), map(torch.from_numpy, arrays), strict=True))
-        return tensors | {f"text.{place}.characters": torch.tensor([self.ngrams.characters])}
+        kinds = torch.tensor([self.ngrams.characters, int(self.ngrams.capitals)])
+        return tensors | {f"text.{place}.ngrams": kinds}
 
     @cached_property
     def names(self) -> list[str]:
@@ -103,6 +105,10 @@ def _max_rows(outputs: int) -> int:
     return min(MAX_ROWS, MAX_OUTPUT_CELLS // outputs)
 
 
+def _max_ngrams(outputs: int) -> int:
+    return min(MAX_NGRAMS, MAX_WEIGHTS // min(outputs, MAX_SCORES))
+
+
 def fit_scores(
     column: Column,
     train: np.ndarray,
@@ -118,9 +124,8 @@ def fit_scores(
     texts, most = list(column.cells(train)), _max_rows(outputs)
     if stored is None:
         characters = _CHARACTERS if outputs <= MAX_BINNED else _CHARACTERS_FOR_MANY
-        blank = Ngrams(_WORDS, characters if characters_help(texts) else 0)
-        room = min(MAX_NGRAMS, MAX_WEIGHTS // min(outputs, MAX_SCORES))
-        ngrams = blank.fitted(texts[:: -(-len(texts) // most)], room)
+        blank = Ngrams(_WORDS, characters if characters_help(texts) else 0, capitals=True)
+        ngrams = blank.fitted(texts[:: -(-len(texts) // most)], _max_ngrams(outputs))
     else:
         ngrams = stored.ngrams
     folds = folds % FOLDS
@@ -264,12 +269,17 @@ def start_from_scores(
     return network
 
 
-def losses(name: str, rows: int, outputs: int) -> list[Finding]:
+def losses(scorer: TextScores, rows: int, outputs: int) -> list[Finding]:
     """What the scores of a text in so many training rows leave out."""
+    name = scorer.name
     advice = f"To model the text alone: --task text --set {shell_quote(f'text_column={name}')}"
     messages = []
     if outputs > MAX_SCORES:
         messages.append(f"The text {name!r} gives {MAX_SCORES} scores for {outputs:,} outputs.")
+    if len(scorer.ngrams.hashes) == _max_ngrams(outputs):
+        messages.append(
+            f"Only the {_max_ngrams(outputs):,} commonest n-grams of {name!r} are read."
+        )
     if (most := _max_rows(outputs)) < rows * (FOLDS - 1) / FOLDS:
         messages.append(
             f"The scores of {name!r} were fitted on at most {most:,} of {rows:,} texts."

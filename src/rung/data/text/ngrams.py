@@ -12,12 +12,14 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import regex
 from scipy import sparse
 
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import UNSPACED, code_points, composed, words_of
 
 SHORTEST_CHARACTERS = 3
+CAPITALS, SHOUTED = regex.compile(r"\p{Lu}{2,}"), "ALL CAPITALS"
 MULTIPLIER, SHIFT = np.uint64(0x9E3779B97F4A7C15), 29
 _CHUNK_CHARACTERS, _LONG_TEXT = 500_000, 500
 
@@ -25,12 +27,14 @@ _CHUNK_CHARACTERS, _LONG_TEXT = 500_000, 500
 @dataclass(frozen=True, eq=False)
 class Ngrams:
     """``words`` and ``characters`` are the longest n-grams. ``hashes`` is sorted, and its entry i
-    has the number i + 1, as 0 is padding."""
+    has the number i + 1, as 0 is padding. With ``capitals``, what lower case would hide has
+    n-grams of its own: each run of capitals, and ``SHOUTED`` for any of them."""
 
     words: int
     characters: int
     lowercase: bool = True
     hashes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    capitals: bool = False
 
     def __len__(self) -> int:
         return len(self.hashes) + 1
@@ -71,13 +75,10 @@ class Ngrams:
     def _hashed(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Every n-gram's text and hash."""
         cut = [words_of(composed(text.lower() if self.lowercase else text)) for text in texts]
-        codes, distinct = pd.factorize(np.array(list(chain.from_iterable(cut)), object))
-        digests = b"".join(
-            blake2b(word.encode(errors="surrogatepass"), digest_size=8).digest()
-            for word in distinct
-        )
-        units = np.frombuffer(digests, "<u8")[codes]
-        found = list(_windows(units, [len(words) for words in cut], 1, self.words))
+        found = list(_word_windows(cut, self.words))
+        if self.capitals:
+            runs = (CAPITALS.findall(composed(text)) for text in texts)
+            found += _word_windows([own and [*own, SHOUTED] for own in runs], 1)
         if self.characters:
             lines = [f" {' '.join(words)} " for words in cut]
             units = code_points("".join(lines)).astype(np.uint64)
@@ -118,6 +119,16 @@ def _chunks(texts: Sequence[str]) -> Iterator[Sequence[str]]:
     ends = np.cumsum([len(text) + 1 for text in texts]) // _CHUNK_CHARACTERS
     cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1), len(texts)]
     return (texts[start:end] for start, end in pairwise(cuts) if end > start)
+
+
+def _word_windows(
+    texts: Sequence[Sequence[str]], longest: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    codes, distinct = pd.factorize(np.array(list(chain.from_iterable(texts)), object))
+    digests = b"".join(
+        blake2b(word.encode(errors="surrogatepass"), digest_size=8).digest() for word in distinct
+    )
+    return _windows(np.frombuffer(digests, "<u8")[codes], list(map(len, texts)), 1, longest)
 
 
 def _windows(

@@ -4,7 +4,6 @@ A measurement repeats its values by chance, and an id never does. Among whole nu
 independently, ties are about half as common as pairs that differ by one.
 """
 
-
 import numpy as np
 
 from rung.data.reading.kinds import KEY_WORDS, MEASURES, words_of

@@ -1,6 +1,6 @@
 """How a program without rung turns text into the numbers that a graph reads, and back."""
 
-from rung.data.text.ngrams import MULTIPLIER, SHIFT, SHORTEST_CHARACTERS, Ngrams
+from rung.data.text.ngrams import CAPITALS, MULTIPLIER, SHIFT, SHORTEST_CHARACTERS, SHOUTED, Ngrams
 from rung.data.text.tokens import SPECIALS, WORD, Vocabulary
 from rung.graphs import BATCH, Axis, Input, Outside, tokens
 from rung.nets.text.hub import Published
@@ -81,6 +81,11 @@ def of_ngrams(ngrams: Ngrams, hashes: str) -> Outside:
             "Join the words with spaces, and put one at each end. In that, every run of "
             f"{min(SHORTEST_CHARACTERS, most)} to {most} characters is an n-gram too. A "
             "character's unit is its code point."
+        )
+    if ngrams.capitals:
+        steps.append(
+            f"Each match of `{CAPITALS.pattern}` in the text before it is put in lower case is an "
+            f"n-gram of one word too. If there is any, so is the one word `{SHOUTED}`."
         )
     steps.append(
         f"An n-gram's hash starts as h = 1. For each unit, h = (h + unit) × {int(MULTIPLIER):#x} "

@@ -1,6 +1,7 @@
 """Texts as something to look at, sort by or compare."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import regex
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import UNKNOWN, words_of
-from rung.records import Finding, Severity, Shown
+from rung.records import Finding, Severity, Shown, information_loss
 
 _WIDTH, _READ, _SHOWN = 256, 2_000, 400
 _SHARES = {
@@ -78,7 +79,16 @@ def cuts(lengths: np.ndarray, most: int, noun: str = "texts") -> list[Finding]:
         return []
     message = (
         f"{count:,} of {len(lengths):,} {noun} were cut after {most:,} tokens. "
+        f"That left out {np.sum((lengths - most).clip(0)) / lengths.sum():.0%} of all tokens. "
         f"The longest has {lengths.max():,}."
     )
-    many, advice = count > 0.2 * len(lengths), "To train on more: --set max_tokens=N"
-    return [Finding("input", "warning" if many else "note", noun, message, advice)]
+    loss = information_loss(noun, message, "To train on more: --set max_tokens=N")
+    return [replace(loss, severity="warning") if count > 0.2 * len(lengths) else loss]
+
+
+def unknown_tokens(tokens: Tokenised) -> list[Finding]:
+    """A note if much of the texts is tokens that the vocabulary lacks."""
+    if (share := np.count_nonzero(tokens.ids == UNKNOWN) / max(len(tokens.ids), 1)) < 0.1:
+        return []
+    message = f"{share:.0%} of the texts' tokens are not in the vocabulary, and all read as one."
+    return [information_loss("tokens", message, "To read every word: --set tokens=subwords")]

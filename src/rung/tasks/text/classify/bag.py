@@ -41,18 +41,22 @@ class BagForm:
     lowercase: bool
     typical: int = 1
     kind: Literal["bag"] = "bag"
+    capitals: bool = False
 
     @classmethod
-    def fitted(cls, texts: Sequence[str], outputs: int, settings: Settings) -> tuple[Self, Ngrams]:
+    def fitted(
+        cls, texts: Sequence[str], outputs: int, settings: Settings, capitals: bool = False
+    ) -> tuple[Self, Ngrams]:
         scope.refuse(settings, _NOT_FOR_BAGS, "the model bag")
         if (characters := settings.character_ngrams) is None:
             characters = 6 if characters_help(texts) else 0
         form = cls(settings.word_ngrams, characters, settings.lowercase is not False)
+        form = replace(form, capitals=capitals and settings.lowercase is None)
         most = min(MOST_NGRAMS, MOST_VOTES // min(outputs, _MOST_OUTPUTS_FOR_VOTES))
         return form, form.ngrams().fitted(texts, settings.vocabulary or most)
 
     def ngrams(self, hashes: Tensor | None = None) -> Ngrams:
-        blank = Ngrams(self.words, self.characters, self.lowercase)
+        blank = Ngrams(self.words, self.characters, self.lowercase, capitals=self.capitals)
         return blank if hashes is None else replace(blank, hashes=hashes.numpy())
 
     def describe(self, ngrams: Ngrams) -> str:

@@ -12,7 +12,7 @@ from rung.data.table import ColumnType, Table, find_column
 from rung.data.text.documents import ID, LABEL, TEXT, read_documents
 from rung.data.text.files import as_path
 from rung.errors import RungError, listing
-from rung.records import Finding
+from rung.records import Finding, information_loss
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import table_columns
@@ -23,12 +23,16 @@ from rung.tasks.text.reading import Place, is_folder, is_text_pair, joined_cells
 
 @dataclass(frozen=True)
 class Layout:
-    """``others`` are the types of the targets, and of the group, weight and time columns."""
+    """``others`` are the types of the targets, and of the group, weight and time columns.
+
+    ``capitals`` is whether a bag notes the words in capitals, before it puts all in lower case.
+    """
 
     place: Place
     targets: tuple[str, ...]
     others: tuple[ColumnType, ...]
     left_out: tuple[str, ...] = ()
+    capitals: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +90,9 @@ def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Lay
         kinds = dict.fromkeys(targets, "category") if framed.name else {}
         settings = settings.changed(target=targets, type=kinds | settings.type, text_column=TEXT)
     wanted = [*settings.target, *side_columns(settings)]
-    stored = sources.prior.state.data["layout"]["place"]["columns"] if sources.prior else ()
-    reading = table_columns.as_stored(settings, [ColumnType(name, "text") for name in stored])
+    stored = sources.prior.state.data["layout"] if sources.prior else None
+    texts = [ColumnType(name, "text") for name in stored["place"]["columns"]] if stored else []
+    reading = table_columns.as_stored(settings, texts)
     table = read_table(main, reading, cells=wanted)
     if not settings.target:
         raise table_columns.no_target(table)
@@ -100,6 +105,7 @@ def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Lay
         tuple(table_columns.target_names(table, settings)),
         table_columns.other_types(table, settings),
         left_out if main is sources.data else (),
+        stored.get("capitals", False) if stored else True,
     )
     parts, named = [framed.finished(table, columns, 0)], dict(sources.parts())
     for code in (1, 2):
@@ -154,4 +160,4 @@ def unread(table: Table, layout: Layout) -> list[Finding]:
     if not (names := [name for name, kind in kinds.items() if kind not in ("id", "constant")]):
         return []
     message = f"Left out {listing(names, 8)}: this task reads only {listing(layout.place.columns)}."
-    return [Finding("input", "note", names[0], message, "To use all columns: --task table")]
+    return [information_loss(names[0], message, "To use all columns: --task table")]

@@ -41,7 +41,7 @@ class TokenForm:
 
     def encode(self, texts: Sequence[str]) -> tuple[Tokenised, list[Finding]]:
         tokens = self.vocabulary.encode(texts)
-        notes = views.cuts(tokens.lengths, self.longest)
+        notes = views.cuts(tokens.lengths, self.longest) + views.unknown_tokens(tokens)
         return tokens.cut(self.longest).framed(first=START), notes
 
     def network(self, outputs: int, recipe: Recipe) -> nn.Module:
