@@ -33,4 +33,4 @@ def _clips(examples: Examples, rows: np.ndarray) -> int:
     """Scenes that hold one clip share its array."""
     sounds = (examples.inputs.samples.sounds[row] for row in rows)
     words = (word for one in sounds if isinstance(one, Scene) for word in one.words)
-    return len({id(word.samples) for word in words if word.is_trigger})
+    return len({id(word.clip) for word in words if word.is_trigger})

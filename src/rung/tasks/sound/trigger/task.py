@@ -43,7 +43,17 @@ from rung.training.batches import Batches, ShuffledBatches
 from rung.values import structured
 
 MODELS = ("cnn",)
-_UNUSED = (*NEEDS_CLASSES, "time", "folds", "label_smoothing", "time_shift", "refit")
+_UNUSED = (
+    *NEEDS_CLASSES,
+    "time",
+    "folds",
+    "label_smoothing",
+    "time_shift",
+    "refit",
+    "final",
+    "split_by",
+    "entities",
+)
 _SHAPES = ((48,) * 5, (64,) * 5, (96,) * 5, (128,) * 5)
 
 

@@ -161,7 +161,7 @@ class TextTask(OnText):
             schema = Schema(answers, layout, HubForm(published, longest))
             return cls(schema, settings, pooled=Pooled(encoder))
         if settings.model in (None, BAG):
-            bag, ngrams = BagForm.fitted(texts, answers.outputs, settings)
+            bag, ngrams = BagForm.fitted(texts, answers.outputs, settings, layout.capitals)
             return cls(Schema(answers, layout, bag), settings, ngrams)
         form = TokenForm.fitted(texts, settings)
         vocabulary, start = borrowed(form.vocabulary, settings, widen=True)

@@ -12,7 +12,7 @@ from rung.data.images.augment import Warp
 from rung.data.images.surveying import survey_whole
 from rung.data.scenes import Scenes, kind_of
 from rung.data.scenes.record import counted
-from rung.errors import RungError
+from rung.errors import RungError, shell_quote
 from rung.exhibits import Exhibition
 from rung.graphs import Outside, Portable
 from rung.metrics import Decision
@@ -104,7 +104,7 @@ class KeypointsTask(OnImages[Schema]):
         if settings.flip and schema.mirror is None:
             raise RungError(
                 "A flip makes a left point a right one, and the pairs are not known. Give them, "
-                "as --set 'mirror_pairs=[[0, 1], [3, 4]]', or leave out flip."
+                f"as --set {shell_quote('mirror_pairs=[[0, 1], [3, 4]]')}, or leave out flip."
             )
         task = cls(schema, settings, content.start.guide, content.start)
         return task, task.marked(content.opened)
