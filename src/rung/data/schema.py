@@ -68,8 +68,8 @@ class Field:
     also told apart by numbers, kept in ``rare``. ``spellings`` has each of ``levels`` as the
     training file writes it.
 
-    A column of codes has two fields in a row, a number and a category. A text has a field for
-    each of its scores, which names it in ``of``.
+    A column of codes has two fields in a row, a number and its ``twin``, a category. A text has a
+    field for each of its scores, which names it in ``of``.
     """
 
     type: ColumnType
@@ -81,6 +81,7 @@ class Field:
     rare: RareLevels | None = None
     separator: str = ""  # between the labels of a list
     of: str = ""
+    twin: bool = False
 
     @property
     def source(self) -> str:
@@ -90,7 +91,7 @@ class Field:
     def column(self, table: Table) -> Column:
         """Its column of ``table``, in the reading that it takes."""
         column = table.columns[self.type.name]
-        if self.codes and column.type.kind == "number":
+        if self.twin:
             return as_category(column, table.store)
         return replace(column, type=self.type)
 
@@ -311,6 +312,8 @@ def _matched(field: Field, column: Column) -> list[str]:
 
 def strangers(field: Field, table: Table) -> list[Finding]:
     """A word on the cells of a later file that the model has learned nothing about."""
+    if field.twin:  # A new value still tells by its size.
+        return []
     release()
     name, column = field.type.name, field.column(table)
     where = f"Column {name!r} of {table.source}"

@@ -159,8 +159,7 @@ class TableTask:
 
     def intake(self) -> Intake:
         fields = self.schema.fields
-        codes = {field.type.name for field in fields if field.type.kind == "number"}
-        levels = {f.type.name: f.spellings for f in fields if f.codes and f.type.name not in codes}
+        levels = {f.type.name: f.spellings for f in fields if f.codes and not f.twin}
         return Intake("row", self.schema.inputs, levels)
 
     def roles(self) -> tuple[Role, ...]:

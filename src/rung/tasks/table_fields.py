@@ -184,7 +184,8 @@ def _column_fields(
         tells = kind != "labels" and evidence.tells_by_presence(column)
         return [fit_presence(column, train)] if tells else []
     if kind == "number" and not typed and evidence.are_codes(column):
-        return [field, *filter(None, [fit_field(as_category(column), train)])]
+        codes = fit_field(as_category(column), train)
+        return [field, replace(codes, twin=True)] if codes else [field]
     return [field]
 
 
@@ -209,8 +210,7 @@ def _left_out(roles: Sequence[Role], table: Table) -> list[Finding]:
 
 
 def _codes_note(fields: Sequence[Field]) -> list[Finding]:
-    numbers = {field.type.name for field in fields if field.type.kind == "number"}
-    if not (names := [f.type.name for f in fields if f.codes and f.type.name in numbers]):
+    if not (names := [field.type.name for field in fields if field.twin]):
         return []
     message = (
         f"Read {listing(names, 8)} both as numbers and as categories: the target differs between "
@@ -244,7 +244,7 @@ def _losses(field: Field, table: Table, train: np.ndarray, outputs: int) -> list
 def row_cleaner(schema: Schema, settings: Settings) -> Callable[[Rows], Rows] | None:
     """What makes plain rows as the table reader would, if they need anything: missing values in
     the place of their codes, and one spelling for each number that is also a category."""
-    coded = {field.type.name for field in schema.fields if field.codes}
+    coded = {field.type.name for field in schema.fields if field.twin}
     words = {c.name: given_values(settings, c.name) for c in schema.inputs}
     numbers = {
         column.name: {*column.missing, *map(float, np.float32(column.missing))}

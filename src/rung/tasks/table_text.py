@@ -34,6 +34,7 @@ MAX_NGRAMS, MAX_WEIGHTS, MAX_ROWS, MAX_OUTPUT_CELLS = 300_000, 4_000_000, 100_00
 _WORDS, _CHARACTERS, _CHARACTERS_FOR_MANY = 2, 6, 4  # the longest n-grams
 _PENALTY = {"multiclass": 0.05, "binary": 0.25, "regression": 2.0}  # times half the squared weights
 _STEPS = 30
+_SHOUTED_WEIGHT = 6  # That one n-gram must count as a word does with all its runs of characters.
 
 Solver = Callable[[sparse.csr_matrix, np.ndarray], np.ndarray]
 """From the n-grams of some training rows, and their places, to weights ``[n-grams, scores]``."""
@@ -132,15 +133,17 @@ def fit_scores(
     if len(ngrams) == 1 or len(np.unique(folds)) < 2:
         return None
     counts, each = presence(ngrams.encode(texts), len(ngrams)), {}
-    inputs = weighted(counts, rarity(counts))
+    idf = rarity(counts)
+    idf[ngrams.shouted] *= _SHOUTED_WEIGHT
+    inputs = weighted(counts, idf)
     for fold in np.unique(folds):
         others = np.flatnonzero(folds != fold)
         others = others[:: -(-len(others) // most)]
         each[fold] = solve(inputs[others], others)
     weights = np.ascontiguousarray(sum(each.values()) / len(each), np.float32)
-    scorer = stored or TextScores(column.type.name, ngrams, rarity(counts), weights)
+    scorer = stored or TextScores(column.type.name, ngrams, idf, weights)
     # A new text is scored by n-grams that two others share. So must a training text be.
-    as_new = weighted(counts, rarity(counts) * (counts.getnnz(axis=0) > 2))
+    as_new = weighted(counts, idf * (counts.getnnz(axis=0) > 2))
     scores = scorer.scores(column)
     for fold, own in each.items():
         scores[train[folds == fold]] = as_new[folds == fold] @ own

@@ -51,6 +51,12 @@ class Ngrams:
         """Building its hash table takes longer than encoding a few texts."""
         return pd.Index(self.hashes)
 
+    @property
+    def shouted(self) -> np.ndarray:
+        """The number of the n-gram ``SHOUTED``, if it is known."""
+        ((_, hashes),) = _word_windows([[SHOUTED]], 1)
+        return np.flatnonzero(self.hashes == hashes.view(np.int64)[0]) + 1
+
     def encode(self, texts: Sequence[str]) -> Tokenised:
         """Each text's known n-grams, once each."""
         parts = []
