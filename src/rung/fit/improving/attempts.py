@@ -67,7 +67,9 @@ class Attempt:
         recipes = plan.candidates, plan.refinements
         if unlike and recipes == (unlike.candidates, unlike.refinements):
             raise RungError("It comes to the same recipes.")
-        trainer = prepared.trainer(replace(workshop, checkpoints=journal and journal.folder))
+        trainer = prepared.trainer(
+            replace(workshop, checkpoints=journal.folder if journal else None)
+        )
         if journal:
             trainer = partial(journal.train, prepared.task, trainer)
         fitted, searched = trained(prepared, plan, trainer, workshop)
