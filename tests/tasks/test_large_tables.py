@@ -110,7 +110,7 @@ def test_streaming_begins_by_itself_and_copies_no_whole_table(monkeypatch, tmp_p
     prepared(saved(sales(), tmp_path / "imports.csv"))
     tracemalloc.start()
     try:
-        ready = prepared(path)
+        ready = prepared(path, split="random")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -120,7 +120,7 @@ class Evidence:
 
 def is_marked(missing: np.ndarray) -> bool:
     """Whether enough rows have a value, and enough lack one, for the difference to tell."""
-    return _MIN_MARKED <= np.count_nonzero(missing) <= len(missing) - _MIN_MARKED
+    return _MIN_MARKED <= int(missing.sum()) <= len(missing) - _MIN_MARKED
 
 
 def _means(levels: np.ndarray, response: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

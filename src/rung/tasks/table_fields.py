@@ -9,7 +9,7 @@ import numpy as np
 from rung.data.cache import take
 from rung.data.labels import Cells, count_labels
 from rung.data.reading.cells import spell
-from rung.data.reading.missing import given_values
+from rung.data.reading.missing import given_values, with_roundings
 from rung.data.schema import MAX_LABELS, Features, Field, as_category, fit_field, fit_presence
 from rung.data.table import Column, ColumnType, Table, type_flag
 from rung.errors import RungError, listing
@@ -247,7 +247,7 @@ def row_cleaner(schema: Schema, settings: Settings) -> Callable[[Rows], Rows] | 
     coded = {field.type.name for field in schema.fields if field.twin}
     words = {c.name: given_values(settings, c.name) for c in schema.inputs}
     numbers = {
-        column.name: {*column.missing, *map(float, np.float32(column.missing))}
+        column.name: with_roundings(column.missing)
         for column in schema.inputs
         if column.kind == "number" and (column.missing or column.name in coded)
     }

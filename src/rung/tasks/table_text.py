@@ -179,7 +179,7 @@ class _SparseProduct(torch.autograd.Function):
         return torch.from_numpy(inputs @ weights.detach().numpy())
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return torch.from_numpy(ctx.inputs.T @ gradient.numpy()), None
 
 

@@ -44,6 +44,11 @@ def as_codes(values: Set[str]) -> tuple[float, ...]:
     return tuple(sorted(filter(math.isfinite, codes)))
 
 
+def with_roundings(codes: Sequence[float]) -> list[float]:
+    """Each code as it is, and as it is after it has been a float32."""
+    return [*codes, *np.array(codes, np.float32).tolist()]
+
+
 def blank_cells(cells: Cells, values: frozenset[str]) -> tuple[Cells, int]:
     """``cells`` with each of ``values`` made missing, and how many that was."""
     if isinstance(cells, pa.Array) and pa.types.is_floating(cells.type):
@@ -60,7 +65,7 @@ def without_codes(
     column: Column, codes: Sequence[float], source: str, advice: str = ""
 ) -> tuple[Column, list[Finding]]:
     """The column, whose values are overwritten, with ``codes`` as missing values."""
-    found = np.isin(column.values, codes) | np.isin(column.values, np.float32(codes))
+    found = np.isin(column.values, with_roundings(codes))
     column = replace(column, type=replace(column.type, missing=tuple(codes)))
     if not found.any():
         return column, []
@@ -80,9 +85,9 @@ def replace_codes(
     of another column too.
     """
     suspects = {
-        name: codes
+        name: found
         for name, column in columns.items()
-        if column.type.kind == "number" and (codes := _suspects(column.values))
+        if column.type.kind == "number" and (found := _suspects(column.values))
     }
     of_inputs = {code for name in suspects.keys() - essential for code in suspects[name]}
     result, notes = dict(columns), list[Finding]()
