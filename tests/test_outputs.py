@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from typer.main import get_command
 
 import rung
 from rung.api.vectors import WordVectors
+from rung.cli import app
 from rung.data.writing import csv_text
 from tests.made import QUICK, sales, saved
 from tests.made_images import TINY_CNN, class_folders
@@ -64,6 +66,28 @@ def test_only_an_empty_file_or_rungs_own_is_replaced(name, run, generator, tmp_p
     write(overwrite=True)
     assert out.read_bytes() != b"mine"
     write()
+
+
+def test_each_command_that_replaces_files_has_the_flag():
+    """The other commands with ``--out`` make a run, and never write over one."""
+    commands = get_command(app).commands
+    for name in ("faces", "vectors"):
+        commands |= {f"{name} {key}": one for key, one in commands[name].commands.items()}
+    flags = {name: {one.name for one in command.params} for name, command in commands.items()}
+    without = {name for name, own in flags.items() if "out" in own and "overwrite" not in own}
+    assert without == {"train", "tune", "improve", "demo"}
+
+
+def test_pictures_replace_a_photo_only_on_request(tmp_path):
+    photos = class_folders(tmp_path / "photos")
+    run = rung.train(tmp_path / "photos", model="rbm", epochs=1)
+    before = photos[0].read_bytes()
+    with pytest.raises(rung.RungError, match=REFUSAL):
+        run.generate(count=2, out=photos[0])
+    assert photos[0].read_bytes() == before
+    run.generate(count=2, out=photos[0], overwrite=True)
+    assert photos[0].read_bytes() != before
+    run.generate(count=2, out=photos[0])
 
 
 def test_an_output_of_another_kind_is_kept(run, generator):

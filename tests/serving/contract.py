@@ -87,10 +87,10 @@ def check_answers(fixture, run):
         assert_same(predictions, expected)
         described = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["responses"]
         schema = described["200"]["content"]["application/json"]["schema"]
-        assert {*schema["properties"]["predictions"]["items"]["properties"]} == {
-            *predictions[0],
-            "error",
-        }
+        on_request = {"set", "low", "high", "baseline", "reasons", "effects"}
+        keys = {*schema["properties"]["predictions"]["items"]["properties"]}
+        assert keys - {*predictions[0], *on_request, "out_of_range"} == {"error"}
+        assert keys >= {*predictions[0]}
         assert client.predict([]) == {"predictions": []}
         for bad in (None, 7, [[], [1]], {"no such column": {}}):
             assert client.post("/predict", json={"inputs": [bad]}).status_code == 422
