@@ -50,7 +50,7 @@ class _Category:
                 f"Column {self.name!r} holds {spell(cell)[:_SHOWN]!r}, which the model has not "
                 "learned, and which tells it nothing."
             )
-        return self.codes.get(key, self.other), self.places.get(key, -1), note
+        return self.codes.get(key, self.other), self.places.get(key, -1), "" if field.twin else note
 
 
 def _gap_note(name: str) -> str:
