@@ -166,7 +166,7 @@ def test_flat_grey_and_thin_pictures_serve(content, style, shape):
 def test_the_command_writes_the_format_that_is_named(call, name, kind):
     code, out, _ = call(f"--out new/{name} --steps 2 --layer-weights 1,2,0,0,0 --json")
     assert (code, json.loads(out)["steps"]) == (0, 2)
-    assert [path.name for path in Path("new").iterdir()] == [name]
+    assert {path.name for path in Path("new").iterdir()} == {name, f".{name}.rung"}
     with Image.open(f"new/{name}") as picture:
         assert (picture.format, picture.size) == (kind, (64, 43))
 
