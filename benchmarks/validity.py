@@ -19,6 +19,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import sklearn.tree  # noqa: F401  Every run imports it, and the test would be the first to.
 
 import rung
 from benchmarks.sources import data_folder
@@ -138,6 +139,7 @@ def holds(folder: Path, only: list[str]) -> bool:
         score = run.evaluate(kept_back).scores[metric].value
         error = 1 - score if metric in run.summary.shares else score
         drifts = any(one.kind == "drift" for one in run.findings)
+        drifts = drifts or "The data drifts" in run.summary.split
         passed += error <= MAX_RATIO * test.high or drifts
         costs.append(cost)
         print(

@@ -185,3 +185,14 @@ def test_the_share_between_groups_agrees_with_the_analysis_of_variance():
 def test_the_only_input_is_never_made_the_group():
     frame, person = visits()
     assert "group" not in chosen(shuffled(frame[["y"]].assign(customer=[f"c{n}" for n in person])))
+
+
+def test_rows_that_are_alike_at_close_times_are_split_by_time_with_no_lasting_drift():
+    frame, day = visits(300, 8)
+    frame["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D")
+    assert chosen(shuffled(frame)) == {"split": "time", "time": "date"}
+
+
+def test_five_years_make_a_calendar():
+    frame = panel(100, 5)
+    assert chosen(frame.assign(w=frame.w + 2020))["time"] == "w"

@@ -112,7 +112,8 @@ def climb(
             name = _GAPS_OF_A_SPLIT.get((clues.split, name), name)
         gaps.append(Gap(name, upper, lower, size.value, size.low, size.high))
 
-    few = _few_groups([each for each in sets.values() if each.name in rungs])
+    units = "periods or groups" if clues and clues.split == "time" else "groups"
+    few = _few_groups([each for each in sets.values() if each.name in rungs], units)
     sizes = dev_sizes(rungs["dev"]) if "dev" in rungs else ()
     bare = Ladder(tuple(rungs.values()), tuple(gaps), tuple(few), "", dev_sizes=sizes)
     return advised(bare, metric, clues or Clues())
@@ -174,7 +175,7 @@ def estimate_of(rung: Rung) -> Estimate:
     return Estimate(rung.error, rung.low, rung.high)
 
 
-def _few_groups(measured: Sequence[Measured]) -> list[Finding]:
+def _few_groups(measured: Sequence[Measured], units: str) -> list[Finding]:
     few = {
         each.name: count
         for each in measured
@@ -184,6 +185,6 @@ def _few_groups(measured: Sequence[Measured]) -> list[Finding]:
     if not few:
         return []
     counts = ", ".join(f"{count} in {name}" for name, count in few.items())
-    message = f"With so few groups ({counts}), the intervals are too narrow."
-    advice = f"Gather examples from more groups: each set needs at least {LEAST_GROUPS}."
+    message = f"With so few {units} ({counts}), the intervals are too narrow."
+    advice = f"Gather examples from more {units}: each set needs at least {LEAST_GROUPS}."
     return [Finding("small-dev", "warning", "groups", message, advice)]

@@ -28,7 +28,7 @@ from rung.tasks.table import TableTask
 from rung.tasks.targets import fit_targets
 
 _NEW_ENTITIES, _MIN_ENTITIES = 0.15, 10
-_BLOCKS_A_PART = 40
+_BLOCKS_A_PART, _MIN_PERIODS = 40, 15
 _KEPT_APART = 0.9
 _UNDO = "--split random turns this off."
 
@@ -215,6 +215,11 @@ def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool
         return None if values is None else values[usable]
 
     usual_folds = raw.folds if raw.times is None and not settings.dev_share else 0
+    worth = raw.worth
+    if settings.split == "time" and raw.times is not None and not own_dev:
+        # However many rows a period has, a few periods say little about the next ones.
+        times = raw.times[raw.usable & (raw.given == FREE)]
+        worth *= len(np.unique(times)) / max(len(times), 1)
     # Copies of a row need no grouping in time: each belongs to its own moment.
     split = make_split(
         len(usable),
@@ -225,7 +230,7 @@ def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool
         given=raw.given[usable],
         folds=usual_folds if settings.folds is None else settings.folds,
         tested=tested,
-        worth=raw.worth,
+        worth=worth,
         dev_share=settings.dev_share,
         test_share=settings.test_share,
     )
@@ -286,14 +291,20 @@ def _with_every_class(split: Split, raw: Raw, settings: Settings) -> Split:
 
 
 def _units_in_time(raw: Raw, split: Split, entities: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Errors close in time are alike, so intervals resample stretches of it, or whole entities."""
+    """What intervals resample. Errors that are close in time are alike, so stretches of whole
+    periods. With too few periods for that, entities, or else parts of a period."""
     assert raw.times is not None
-    if len(entities) == 1:
-        (codes,) = entities.values()
-        if len(np.unique(codes[split.dev])) >= LEAST_GROUPS:
-            return codes
     free = np.flatnonzero(raw.given == FREE)
-    size = min(len(part) for part in (split.dev, split.test) if len(part)) // _BLOCKS_A_PART
+    held_out = [part for part in (split.dev, split.test) if len(part) and not raw.given[part[0]]]
+    periods = min(len(np.unique(raw.times[part])) for part in held_out)
+    if periods >= _MIN_PERIODS:
+        places, size = np.unique(raw.times[free], return_inverse=True)[1], periods
+    else:
+        for codes in entities.values():
+            if len(np.unique(codes[split.dev])) >= LEAST_GROUPS:
+                return codes
+        places = np.argsort(np.argsort(raw.times[free], kind="stable"))
+        size = min(map(len, held_out))
     units = np.arange(len(raw.given)) + len(free)
-    units[free[np.argsort(raw.times[free], kind="stable")]] = np.arange(len(free)) // max(size, 1)
+    units[free] = places // max(size // _BLOCKS_A_PART, 1)
     return units

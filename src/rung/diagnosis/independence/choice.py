@@ -66,7 +66,7 @@ def _choices(sample: Sample, test: FoldTest) -> Iterator[Choice]:
     if _by_first_hidden(test, described):
         entities = [one for one in entities if not any(map(one.only_describes, described))]
     crossed = _crossed(sample, entities)
-    by_time = _first_clear(_by_time(line, test.forward(line.codes), crossed) for line in lines)
+    by_time = _first_clear(_by_time(line, test, crossed) for line in lines)
     # An id by which the rows are grouped is no input, so it takes another column to learn from.
     inputs = {one for one in sample.columns if one.kind != "id"}
     tried = () if crossed else [one for one in entities if inputs - set(one.columns)][:_MAX_IDS]
@@ -90,9 +90,11 @@ def _panel(
                 ratio = test.grouped(one.codes, by_id=True)
                 if not ratio.is_clear:
                     return None
+                later = test.forward(line.codes)
+                evidence = _drift(later) if later.is_clear else _evidence(ratio, "new ones")
                 reason = (
                     f"The same {len(one.sizes):,} values of {one.names[0]!r} recur through time, "
-                    f"so the model will meet them again later. {_evidence(ratio, 'new ones')}"
+                    f"so the model will meet them again later. {evidence}"
                 )
                 return _time_choice(line, reason, ratio, one.names)
     return None
@@ -124,7 +126,7 @@ def _without_columns(
     by_hidden = _by_first_hidden(test, hidden)
     by_order = None
     if not dated and (order := row_order(sample)):
-        by_order = _by_time(order, test.forward(order.codes), ())
+        by_order = _by_time(order, test, ())
     few_classes = len(sample.target.counts) <= _MAX_CLASSES_IN_BLOCKS
     if not by_hidden and few_classes and is_sorted_by_target(sample):
         ratio = test.grouped(even_blocks(len(sample)))
@@ -174,9 +176,18 @@ def _by_hidden(groups: Grouping, ratio: Ratio) -> Choice | None:
     return Choice(split, reason, split_by=groups.names, ratio=ratio.value)
 
 
-def _by_time(line: Timeline, ratio: Ratio, entities: tuple[str, ...]) -> Choice | None:
-    reason = f"The data drifts. {_evidence(ratio, 'later rows')}"
-    return _time_choice(line, reason, ratio, entities) if ratio.is_clear else None
+def _by_time(line: Timeline, test: FoldTest, entities: tuple[str, ...]) -> Choice | None:
+    """Even with no lasting drift, a random split lets a model fill in between close times."""
+    if (ratio := test.forward(line.codes)).is_clear:
+        return _time_choice(line, _drift(ratio), ratio, entities)
+    if line.columns and (ratio := test.grouped(line.stretches())).is_clear:
+        reason = f"Rows close in time are alike. {_evidence(ratio, 'new stretches of time')}"
+        return _time_choice(line, reason, ratio, entities)
+    return None
+
+
+def _drift(ratio: Ratio) -> str:
+    return f"The data drifts. {_evidence(ratio, 'later rows')}"
 
 
 def _time_choice(line: Timeline, reason: str, ratio: Ratio, entities: tuple[str, ...]) -> Choice:

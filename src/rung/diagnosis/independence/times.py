@@ -13,7 +13,8 @@ from rung.data.reading.kinds import MEASURES
 from rung.diagnosis.independence.columns import Sample, SampledColumn
 from rung.diagnosis.independence.entities import Grouping
 
-MIN_PERIODS = 8
+MIN_PERIODS, MIN_DATES = 8, 5
+_STRETCHES = 100
 _PARTS = (("year", "yr"), ("quarter",), ("month", "mnth"), ("week", "wk"), ("day",))
 
 
@@ -44,6 +45,10 @@ class Timeline:
         first = self.columns[0]
         years = np.nanmin(first.values) >= 1800 and np.nanmax(first.values) <= 2200
         return first.kind == "date" or bool(years)
+
+    def stretches(self) -> np.ndarray:
+        """A code for each of up to a hundred stretches of time, which keep a period whole."""
+        return self.codes * min(_STRETCHES, self.periods) // self.periods
 
     def is_calendar_of(self, ids: Grouping) -> bool:
         """Whether most entities have rows in most periods, up to the latest."""
@@ -78,7 +83,7 @@ def timelines(sample: Sample, ids: list[Grouping]) -> list[Timeline]:
             panels = (one for one in ids if one.columns != (column,) and line.is_calendar_of(one))
             if any(named or line.rises_within(one) for one in panels):
                 found.append(line)
-    return [one for one in found if one.periods >= MIN_PERIODS]
+    return [one for one in found if one.periods >= (MIN_DATES if one.is_dated else MIN_PERIODS)]
 
 
 def row_order(sample: Sample) -> Timeline | None:
@@ -116,7 +121,7 @@ def is_sorted_by_target(sample: Sample) -> bool:
 def _may_be_time(column: SampledColumn) -> bool:
     if not column.is_ordered or column.words & column_names.NOT_TIME:
         return False
-    return np.isnan(column.values).mean() <= 0.05 and len(column.counts) >= MIN_PERIODS
+    return np.isnan(column.values).mean() <= 0.05 and len(column.counts) >= MIN_DATES
 
 
 def _names_period(column: SampledColumn) -> bool:
@@ -127,7 +132,7 @@ def _names_period(column: SampledColumn) -> bool:
 
 def _counts_periods(column: SampledColumn) -> bool:
     """Whole numbers, mostly one step apart."""
-    if not column.is_integer or len(column.counts) < MIN_PERIODS:
+    if not column.is_integer or len(column.counts) < MIN_DATES:
         return False
     steps = np.diff(np.unique(column.values[~np.isnan(column.values)]))
     return bool(np.mean(steps == steps.min()) >= 0.8)
