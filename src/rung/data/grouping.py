@@ -47,6 +47,8 @@ def joint_codes(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Each row's rank by the first column, then the second, and so on. A missing value is first."""
     codes = np.zeros(len(columns[0]), np.int64)
     for values in columns:
+        if codes.max(initial=0) == len(codes) - 1:  # Every row has its own rank already.
+            break
         own, levels = pd.factorize(values, sort=True)
         codes = pd.factorize(codes * (len(levels) + 1) + own + 1, sort=True)[0]
     return codes

@@ -21,7 +21,7 @@ from rung.settings.parsing import spelled
 _BAR = 12
 _NAMES_SHOWN = 12
 _SLICES_SHOWN = 3
-_OF_READING = ("input", "id-column")
+_OF_READING = ("input", "id-column", "information-loss")
 _BACKTEST = "This is a backtest. The stored model was then trained on the newest rows too."
 _FINAL = "The stored model was then trained again on all rows, so no rung is its own."
 

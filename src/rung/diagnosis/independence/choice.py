@@ -180,7 +180,7 @@ def _by_time(line: Timeline, test: FoldTest, entities: tuple[str, ...]) -> Choic
     """Even with no lasting drift, a random split lets a model fill in between close times."""
     if (ratio := test.forward(line.codes)).is_clear:
         return _time_choice(line, _drift(ratio), ratio, entities)
-    if line.columns and (ratio := test.grouped(line.stretches())).is_clear:
+    if line.columns and (ratio := test.grouped(line.stretches(), by_id=True)).is_clear:
         reason = f"Rows close in time are alike. {_evidence(ratio, 'new stretches of time')}"
         return _time_choice(line, reason, ratio, entities)
     return None

@@ -14,7 +14,7 @@ from rung.data.table import Table
 from rung.diagnosis.data.dependence import Target
 from rung.records import Head
 
-_MAX_CELLS, _MIN_ROWS, _MAX_ROWS = 4_000_000, 5_000, 200_000
+_MAX_CELLS, _MIN_ROWS, _MAX_ROWS = 2_000_000, 5_000, 200_000
 _MAX_COLUMNS, _MAX_HEADS, _MAX_OUTPUTS = 300, 16, 6
 _STRETCHES = 50
 _MANY_VALUES = 200
@@ -35,7 +35,7 @@ class SampledColumn:
     @cached_property
     def codes(self) -> np.ndarray:
         """From zero, in the order of the values. Missing values share the last."""
-        return pd.factorize(self.values, sort=True, use_na_sentinel=False)[0]
+        return pd.factorize(self.values, sort=True, use_na_sentinel=False)[0].astype(np.int32)
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -92,7 +92,8 @@ def sample_table(
     target: str,
 ) -> Sample:
     """Of the columns ``names`` in ``rows``. ``truth`` has an entry for each row of the table."""
-    names = names[:_MAX_COLUMNS]
+    kept = set(sorted(names, key=lambda name: not _is_telling(table, name))[:_MAX_COLUMNS])
+    names = [name for name in names if name in kept]
     rows = _bounded(table, names, rows)
     columns = (_column(table, name, rows) for name in names)
     kind = "number" if heads[0].kind == "regression" else "category"
@@ -102,6 +103,13 @@ def sample_table(
         SampledColumn(target, kind, labels[:, 0].astype(np.float64)),
         _outputs(labels, heads),
     )
+
+
+def _is_telling(table: Table, name: str) -> bool:
+    """Whether a column of a wide table is more likely than a plain number to be an id or a time."""
+    words = column_names.words_of(name)
+    named = column_names.names_id(words) or bool(words & column_names.TIME)
+    return named or table.columns[name].type.kind != "number"
 
 
 def _column(table: Table, name: str, rows: np.ndarray) -> SampledColumn:

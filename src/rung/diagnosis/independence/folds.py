@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from rung.data.grouping import joint_codes
 from rung.diagnosis.independence.columns import Sample, SampledColumn
 
 CLEAR_RATIO, CLEAR_Z = 1.1, 3.0
@@ -61,8 +62,9 @@ class FoldTest:
     def rows(self) -> np.ndarray:
         if not self.distinct:
             return np.arange(len(self.sample))
-        cells = pd.DataFrame({c.name: c.codes for c in self.sample.columns if not _is_row_id(c)})
-        return np.flatnonzero(~cells.duplicated())
+        cells = [one.codes for one in self.sample.columns if not _is_row_id(one)]
+        codes = joint_codes(cells) if cells else np.arange(len(self.sample))
+        return np.sort(np.unique(codes, return_index=True)[1])
 
     def grouped(self, groups: np.ndarray, *, by_id: bool = False) -> Ratio:
         """With ``by_id``, the model on random folds may also look up each group's mean error."""
