@@ -233,4 +233,6 @@ def other_columns(tables: Sequence[Table], taken: Sequence[str]) -> pd.DataFrame
 def _values(column: Column) -> np.ndarray | pd.DatetimeIndex:
     if column.type.kind == "category":
         return np.array([*column.levels, None], dtype=object)[column.values]
-    return pd.to_datetime(column.values, unit="s") if column.type.kind == "date" else column.values
+    if column.type.kind == "date":
+        return pd.DatetimeIndex(column.values.round().astype("datetime64[s]"))
+    return column.values

@@ -14,7 +14,7 @@ from rung.diagnosis.independence.columns import Sample, SampledColumn
 from rung.diagnosis.independence.entities import Grouping
 
 MIN_PERIODS, MIN_DATES = 8, 5
-_STRETCHES = 100
+_ROWS_A_STRETCH = 8
 _PARTS = (("year", "yr"), ("quarter",), ("month", "mnth"), ("week", "wk"), ("day",))
 
 
@@ -47,8 +47,9 @@ class Timeline:
         return first.kind == "date" or bool(years)
 
     def stretches(self) -> np.ndarray:
-        """A code for each of up to a hundred stretches of time, which keep a period whole."""
-        return self.codes * min(_STRETCHES, self.periods) // self.periods
+        """A code for each short stretch of time: a period, or a few if they have few rows."""
+        count = min(len(self.codes) // _ROWS_A_STRETCH, self.periods)
+        return self.codes * count // self.periods
 
     def is_calendar_of(self, ids: Grouping) -> bool:
         """Whether most entities have rows in most periods, up to the latest."""
