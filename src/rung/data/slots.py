@@ -77,7 +77,7 @@ class Ranges:
         rounded = (np.round(values / np.where(steps, steps, 1)) * steps).round(8) + 0.0
         values = np.where(steps, rounded, values)
         if self.type.kind == "date":
-            moments = pd.Series(pd.to_datetime(values.round(), unit="s"))
+            moments = pd.Series(pd.DatetimeIndex(values.round().astype("datetime64[s]")))
             days = moments.dt.strftime("%Y-%m-%d" + " %H:%M:%S" * (finest < 86400))
             return days.astype("str").where(moments.notna())
         whole = finest >= 1 and max(map(abs, self.edges)) < 2**53

@@ -74,7 +74,9 @@ def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd
         if "log" in parts:  # which has kept the digits of the small values
             values = _with_digits(values, field, numbers[:, own_numbers])
         table[name] = (
-            pd.to_datetime(values.round(), unit="s") if field.type.kind == "date" else values
+            pd.DatetimeIndex(values.round().astype("datetime64[s]"))
+            if field.type.kind == "date"
+            else values
         )
     return pd.DataFrame(table)
 
