@@ -106,7 +106,7 @@ def measure(name: str, rows: int, folder: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
-    parser.add_argument("--rows", type=int, default=200, help="explained in each table")
+    parser.add_argument("--rows", type=int, default=100, help="explained in each table")
     options = parser.parse_args()
     print("table       columns first reason worst error  rung ms  shap ms speed-up")
     with tempfile.TemporaryDirectory() as folder:
