@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks.diagnosis.worlds import worlds
 from rung.metrics import (
     Sums,
     difference,
@@ -18,6 +19,7 @@ from rung.metrics import (
 )
 from rung.metrics.ranking import Ranking
 from rung.metrics.sample import MOST_BLOCKS
+from rung.metrics.translation import translation_metrics
 from rung.records import Estimate, Head
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -150,6 +152,39 @@ def test_intervals_cover_the_true_score(heads, groups, size, weighted):
         found = scores(metrics, truth, predictions, weights, group, seed)
         covered.append([found[name].low <= true[name] <= found[name].high for name in metrics])
     assert np.mean(covered, axis=0) == pytest.approx(0.94, abs=0.051)
+
+
+@pytest.mark.parametrize("count", [1, 20])
+@pytest.mark.parametrize("miss", [0, 3])
+def test_no_interval_has_zero_width(count, miss):
+    values, labels = np.arange(1.0, count + 1)[:, None], np.arange(count) % 2
+    texts = ["a b c d e"] * count
+    for metrics, truth, predictions in [
+        (metrics_for(NUMBER), values, values + miss),
+        (metrics_for(BINARY), labels[:, None], np.eye(2)[(labels + miss) % 2]),
+        (translation_metrics(), texts, [{"text": text[miss:]} for text in texts]),
+    ]:
+        for name, found in scores(metrics, truth, predictions).items():
+            assert found.low < found.high, name
+            gap = paired_difference(metrics[name], truth, predictions, predictions)
+            assert gap.low < 0 < gap.high, name
+
+
+@pytest.mark.parametrize(
+    ("world", "name"),
+    [("a rare class", "log_loss"), ("prices", "rmse"), ("detect", "map50"), ("detect", "map")],
+)
+def test_a_good_models_interval_covers_on_twenty_examples(world, name):
+    (world,) = (one for one in worlds(0.8) if one.name == world)
+    rng, metric = np.random.default_rng(0), world.metrics[name]
+    truth, predictions = world.draw(rng, min(world.population // 2, 20_000))
+    true, samples = metric.score(truth, predictions), np.arange(2000).reshape(100, 20)
+    found = [estimate(metric, truth[rows], predictions[rows]) for rows in samples]
+    assert np.mean([one.low <= true <= one.high for one in found]) >= 0.9
+
+
+def test_an_interval_near_an_end_takes_poissons_bound():
+    assert estimate(ACCURACY, *right_and_wrong(19, 20)).high == pytest.approx(1 + np.log(0.95) / 20)
 
 
 def test_a_paired_difference_agrees_with_the_paired_t_test():

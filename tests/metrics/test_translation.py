@@ -70,7 +70,7 @@ def test_accuracy_wants_the_same_words_however_spaced():
     assert score("accuracy", ["a b"] * 4, [" a  b", "a B", "ab", ""]) == 0.25
 
 
-def test_no_wrong_word_in_a_hundred_still_leaves_a_rate_open():
+def test_no_wrong_word_in_25_sentences_still_leaves_a_rate_open():
     truth, written = ["one two three four"] * 25, [{"text": "one two three four"}] * 25
     found = estimate(translation_metrics()["wer"], truth, written)
-    assert (found.value, found.low, found.high) == pytest.approx((0, 0, 1.96**2 / 100), abs=1e-4)
+    assert (found.value, found.low, found.high) == pytest.approx((0, 0, 1.96**2 / 25), abs=1e-4)

@@ -69,6 +69,7 @@ def contest(
 ) -> tuple[tuple[Pair, ...], Verdict]:
     """``evidence`` is what the metric collects of each model. ``twins`` predict exactly alike."""
     count, pairs = comb(len(evidence), 2), []
+    errors = {n: metric.error(metric.value(one, sample.weights)) for n, one in evidence.items()}
     for a, b in combinations(evidence, 2):
         if (a, b) in twins:
             pairs.append(Pair(a, b, Estimate(0.0, 0.0, 0.0), None, True, None))
@@ -78,8 +79,9 @@ def contest(
             better = b if (gap.value > 0) == metric.higher_is_better else a
             pairs.append(Pair(a, b, gap, better, False, None))
         else:
-            pairs.append(Pair(a, b, gap, None, False, _need(gap, sample, count)))
-    errors = {n: metric.error(metric.value(one, sample.weights)) for n, one in evidence.items()}
+            saturated = metric.proportion is None and max(errors[a], errors[b]) < 1e-12
+            need = None if saturated else _need(gap, sample, count)
+            pairs.append(Pair(a, b, gap, None, False, need))
     return tuple(pairs), _verdict(metric, min(errors, key=errors.__getitem__), pairs)
 
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,8 @@ RARE = 0.15
 MOST_LISTED_HEADS = 20
 F_BETA = re.compile(r"f([0-9]{1,6}(?:\.[0-9]+)?)")
 BINARY_PROPORTIONS = ("precision", "recall", "specificity", "fpr")
+_FAILURES = {"log_loss": 3.0, "auc": 0.3, "average_precision": 0.5}
+"""A mistaken example's class was given one chance in twenty, and it loses a part of its rank."""
 
 Gather = Callable[..., Statistics]
 
@@ -185,9 +188,20 @@ def _mean_over_heads(
         head = chosen[0]
         return classes.hits_and_trials(plain, *evidence.pairs[head], evidence.thresholds[head])
 
-    def support(evidence: Evidence) -> np.ndarray:
-        masks = [classes.scarce(evidence.pairs[i][0], len(heads[i].classes)) for i in chosen]
-        return np.logical_or.reduce(masks)
+    def support(evidence: Evidence, weights: np.ndarray) -> np.ndarray:
+        each = [
+            classes.support(evidence.pairs[i][0], len(heads[i].classes), weights) for i in chosen
+        ]
+        return np.sum(each, axis=0)
+
+    def unit(evidence: Evidence) -> float:
+        return float(np.mean([numbers.scale(evidence.pairs[head][0]) for head in chosen]))
+
+    def optimism(evidence: Evidence, sample: Sample) -> float:
+        if plain == "rmse":
+            return value(evidence, sample.weights) * numbers.unseen_outlier(sample.effective_size)
+        each: list[Any] = [evidence.statistics(definition.gather, head) for head in chosen]
+        return float(defined_mean(np.array([one.optimism(sample.weights) for one in each])))
 
     first = heads[chosen[0]]
     is_proportion = len(chosen) == 1 and (
@@ -203,4 +217,7 @@ def _mean_over_heads(
         redraw=redraw,
         proportion=proportion if is_proportion else None,
         support=support if definition.share and first.kind != "regression" else None,
+        failure=_FAILURES.get(plain),
+        unit=unit if plain in ("rmse", "mae") else None,
+        optimism=optimism if plain in ("rmse", "average_precision") else None,
     )

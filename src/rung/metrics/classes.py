@@ -140,11 +140,14 @@ def hits_and_trials(
     return hits & trials & labelled, trials & labelled
 
 
-def scarce(truth: np.ndarray, classes: int) -> np.ndarray:
-    """The examples that limit what a score can show: the rarer of two classes, or else all."""
-    if classes == 2 and (truth == 0).any() and (truth == 1).any():
-        return min(truth == 0, truth == 1, key=np.count_nonzero)
-    return ~np.isnan(truth)
+def support(truth: np.ndarray, classes: int, weights: np.ndarray) -> np.ndarray:
+    """How much each example counts in a mean over classes. Of two, the rarer limits a score."""
+    actual, labelled = labels_of(truth)
+    totals = np.bincount(actual, weights * labelled, classes + 1)
+    shares = ratio(np.ones(1), totals, 0.0)
+    if classes == 2 and totals[:2].all():
+        shares[np.arange(len(totals)) != totals[:2].argmin()] = 0
+    return shares[actual] * labelled
 
 
 def confusion_matrix(

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from rung.metrics.metric import Metric, Sums, defined_mean, ratio
+from rung.metrics.metric import Metric, Sums, class_shares, defined_mean, ratio
 from rung.metrics.sample import Sample
 from rung.metrics.sequences import share
 
@@ -101,6 +101,14 @@ class Curve:
         best = np.maximum.accumulate(ratio(hits, tries, 0.0)[::-1])[::-1]
         return float(np.append(best, 0.0)[np.searchsorted(hits / wanted, _RECALLS)].mean())
 
+    def unbiased(self, weights: np.ndarray, column: int) -> float:
+        """The mean over true boxes of the precision above each, which does not count the box."""
+        own, fates = weights[self.images], self.fates[:, column]
+        hits, tries = own * (fates == HIT), own * (fates != IGNORED)
+        usual = float(ratio(hits.sum(), tries.sum(), 0.0))
+        precision = ratio(np.cumsum(hits) - hits, np.cumsum(tries) - tries, usual)
+        return float(ratio(hits @ precision, weights[self.owners].sum()))
+
     def influence(self, weights: np.ndarray, column: int) -> np.ndarray:
         """The derivative of the uninterpolated precision by each image's weight."""
         wanted, own = weights[self.owners].sum(), weights[self.images]
@@ -124,15 +132,21 @@ class Curves:
         each = [c.precision(weights, k) for c in self.by_class.values() for k in columns]
         return float(defined_mean(np.array(each)))
 
+    def optimism(self, sample: Sample, columns: Sequence[int] = (0,)) -> float:
+        """On few boxes, a curve has lucky peaks, and each hit counts in its own precision."""
+        weights = sample.weights
+        each = [c.unbiased(weights, k) for c in self.by_class.values() for k in columns]
+        return self.mean(weights, columns) - float(defined_mean(np.array(each)))
+
     def influence(self, weights: np.ndarray, columns: Sequence[int] = (0,)) -> np.ndarray:
         present = [one for one in self.by_class.values() if weights[one.owners].sum()]
         each = [one.influence(weights, column) for one in present for column in columns]
         return sum(each, np.zeros(self.count)) / max(len(each), 1)
 
-    def holding(self) -> np.ndarray:
-        """The mask of the images with a true box."""
-        owners = [one.owners for one in self.by_class.values()]
-        return np.isin(np.arange(self.count), np.concatenate([[], *owners]))
+    def support(self, weights: np.ndarray) -> np.ndarray:
+        """How much each image counts in a mean over classes."""
+        boxes = [np.bincount(one.owners, minlength=self.count) for one in self.by_class.values()]
+        return class_shares(np.reshape(boxes, (len(boxes), self.count)).T, weights)
 
 
 def curves_of(truth: Any, predictions: Any, matched: Sequence[Matched]) -> Curves:
@@ -175,7 +189,8 @@ def mean_precision(
         return nudged(curves.mean(sample.weights, columns), influence, sample)
 
     value = partial(Curves.mean, columns=columns)
-    return Metric(name, gather, value, 1.0, True, True, redraw, support=Curves.holding)
+    metric = Metric(name, gather, value, 1.0, True, True, redraw, support=Curves.support)
+    return replace(metric, optimism=partial(Curves.optimism, columns=columns))
 
 
 def counts_at(curves: Curves, threshold: float) -> Sums:
@@ -207,7 +222,9 @@ def detection_metrics(threshold: float) -> dict[str, Metric]:
         return counts_at(collect(truth, predictions, OVERLAPS[:1]), threshold)
 
     found = [mean_precision("map50"), mean_precision("map", columns=range(len(OVERLAPS)))]
-    found += [share(name, counted, partial(_macro, name)) for name in ("f1", "precision", "recall")]
+    for name in ("f1", "precision", "recall"):
+        metric = share(name, counted, partial(_macro, name))
+        found.append(replace(metric, support=lambda s, w: class_shares(s.amounts[:, 1::3], w)))
     return {one.name: one for one in found}
 
 

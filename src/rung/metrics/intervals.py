@@ -3,10 +3,15 @@
 A score between 0 and 1 gets Wilson's interval on its effective sample size: the number of
 independent trials that would give the same variance (Korn and Graubard, 1998). Unlike a bootstrap,
 that has a width at zero errors. Any other score gets the percentiles of a bootstrap over groups,
-which for a rate of events are at least as wide as Poisson's.
+and at least Poisson's interval on the number of events that would give the same variance.
+
+A small sample often lacks the rare examples that fail outright, and then both its error and its
+variance are too low. So the variance counts a part of one such example too, and the arm towards
+larger errors grows with their skewness.
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from math import hypot, isfinite, nan, sqrt
 from statistics import NormalDist
 from typing import Any
@@ -19,6 +24,9 @@ from rung.records import Estimate
 
 Z = 1.959963984540054
 UNDEFINED = Estimate(nan, nan, nan)
+_UNSEEN_FAILURES, _HALVED_BY = 0.6, 2
+"""The failures that a sample is taken to lack, and how many seen ones make that half as many."""
+_FEW_EVENTS = 4
 
 
 def estimate(
@@ -79,12 +87,21 @@ def difference_of(metric: Metric, a: Any, b: Any, sample: Sample) -> Estimate:
     draws = sign * (draws_of(metric, a, sample) - draws_of(metric, b, sample))
     gap = _percentiles(value, draws, sample)
     if metric.proportion is None:
-        return gap
+        return gap if gap.low < gap.high else _of_agreement(metric, a, value, sample)
     # A handful of disagreements proves less than their bootstrap suggests. Allowing for the
     # variance of one more mends that (Agresti and Min, 2005).
     slack = Z / max(kish(sample.weights * metric.proportion(a)[1]), 1)
     low, high = value - hypot(value - gap.low, slack), value + hypot(gap.high - value, slack)
     return Estimate(value, max(low, -1.0), min(high, 1.0))
+
+
+def _of_agreement(metric: Metric, evidence: Any, gap: float, sample: Sample) -> Estimate:
+    """A gap that is the same in every draw may still differ on one more example."""
+    own = interval_of(metric, evidence, metric.value(evidence, sample.weights), sample)
+    slack = max(own.high - own.value, own.value - own.low)
+    if own.value - own.low > 0 and own.high - own.value > 0:
+        slack /= sqrt(sample.group_count)  # From the spread of a mean to one example's part in it.
+    return Estimate(gap, gap - slack, gap + slack)
 
 
 def difference(a: Estimate, b: Estimate) -> Estimate:
@@ -98,19 +115,85 @@ def difference(a: Estimate, b: Estimate) -> Estimate:
 
 
 def interval_of(metric: Metric, evidence: Any, value: float, sample: Sample) -> Estimate:
+    plain = _of_sampling(metric, evidence, value, sample)
+    if metric.optimism is None or not (bias := metric.optimism(evidence, sample)) > 0:
+        return plain
+    if metric.higher_is_better:
+        return replace(plain, low=max(plain.low - bias, 0.0))
+    return replace(plain, high=plain.high + bias)
+
+
+def _of_sampling(metric: Metric, evidence: Any, value: float, sample: Sample) -> Estimate:
     if metric.proportion is not None:
-        return wilson(value, _effective_trials(value, *metric.proportion(evidence), sample))
+        return _of_share(value, _effective_trials(value, *metric.proportion(evidence), sample))
     draws = draws_of(metric, evidence, sample)
-    if metric.exposure is not None:
-        drawn = _percentiles(value, draws, sample)
-        least = poisson(value, float(metric.exposure(evidence) @ sample.weights))
-        return Estimate(value, min(drawn.low, least.low), max(drawn.high, least.high))
+    draws = np.append(draws[np.isfinite(draws)], value)
+    variance = float(draws.var()) * _widening(sample.block_count) ** 2
     if metric.support is None:
-        return _percentiles(value, draws, sample)
-    variance = np.nanvar(np.append(draws, value)) * _widening(sample.block_count) ** 2
-    if variance > 1e-24 and 0 < value < 1:
-        return wilson(value, value * (1 - value) / variance)
-    return wilson(value, kish(sample.by_group(metric.support(evidence))))
+        return _of_unbounded(metric, evidence, draws, variance, sample)
+    examples = kish(sample.by_group(metric.support(evidence, sample.weights)))
+    if not (0 < value < 1 and examples):
+        return _of_share(value, examples)
+    size = metric.failure or 1.0
+    dispersion = variance * examples / (value * (1 - value) * size)
+    dispersion = _with_unseen(dispersion, examples * min(value, 1 - value) / size)
+    return _of_share(value, examples / (dispersion * size))
+
+
+def _with_unseen(dispersion: float, failures: float) -> float:
+    """A ``dispersion``, drawn up towards one where the errors come to few whole ``failures``.
+
+    It is the variance over that which examples would give if each were wholly right or wrong.
+    """
+    unseen = _UNSEEN_FAILURES / (1 + failures / _HALVED_BY)
+    return max(dispersion, (failures * dispersion + unseen) / (failures + unseen))
+
+
+def _of_share(share: float, trials: float) -> Estimate:
+    """Wilson's interval falls short of an end that few trials are away from, so Poisson's bound
+    serves there (Brown, Cai and DasGupta, 2001)."""
+    from scipy.special import gammaincinv
+
+    def nearest(part: float) -> float:
+        events = part * trials
+        few = 0 < events < min(_FEW_EVENTS, trials / 2)
+        return float(gammaincinv(events, 0.05)) / trials if few else 1.0
+
+    usual = wilson(share, trials)
+    low, high = min(usual.low, nearest(share)), max(usual.high, 1 - nearest(1 - share))
+    return Estimate(usual.value, low, high)
+
+
+def _of_unbounded(
+    metric: Metric, evidence: Any, draws: np.ndarray, variance: float, sample: Sample
+) -> Estimate:
+    """The last of ``draws`` is the score itself."""
+    value, sign = float(draws[-1]), -1 if metric.higher_is_better else 1
+    errors = sign * (draws - metric.perfect)
+    error, examples = float(errors[-1]), sample.effective_size
+    bounds = [_percentiles(error, errors, sample)]
+    if metric.exposure is not None:
+        bounds.append(poisson(error, float(metric.exposure(evidence) @ sample.weights)))
+    spread, skewness = float(errors.std()), 0.0
+    if varies := spread > 1e-9 * abs(error):
+        skewness = float(np.mean(((errors - errors.mean()) / spread) ** 3))
+    if error > 0 and metric.failure:
+        failures = examples * error / metric.failure
+        dispersion = _with_unseen(variance * examples / error / metric.failure, failures)
+        bounds.append(poisson(error, examples / metric.failure / dispersion))
+    elif error > 0 and varies:
+        bounds.append(poisson(error, error / variance))
+    elif not varies and (metric.failure or metric.exposure is None):
+        # Nothing shows how errors vary, so each is taken for one event of its own size.
+        size = abs(error) or metric.failure or (metric.unit(evidence) if metric.unit else 1.0)
+        events = poisson(abs(error), examples / size)
+        bounds.append(
+            Estimate(error, *(x + error - events.value for x in (events.low, events.high)))
+        )
+    low = min(one.low for one in bounds)
+    high = max(one.high for one in bounds) + max(skewness, 0) * spread
+    ends = sorted(metric.perfect + sign * end for end in (low, high))
+    return Estimate(value, min(ends[0], value), max(ends[1], value))
 
 
 def _effective_trials(share: float, hits: np.ndarray, trials: np.ndarray, sample: Sample) -> float:

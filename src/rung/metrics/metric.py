@@ -23,9 +23,14 @@ class Metric:
     ``share`` says to show the score as a percentage. The other functions are optional, and each
     takes the evidence. ``redraw`` gives the score in all of a sample's draws, faster than
     ``value`` would one by one. ``proportion`` gives each example's hits and trials, where the
-    score is the ratio of their sums. ``support`` marks a score as bound by 0 and 1, and gives the
-    mask of the examples that a score of 0 or 1 rests on. ``exposure`` marks a rate of events, and
-    gives the time, or the words, over which each example was watched.
+    score is the ratio of their sums. ``support`` marks a score as bound by 0 and 1. It also takes
+    the weights, and gives how much each example counts in the score. ``exposure`` marks a rate of
+    events, and gives the time, or the words, over which each example was watched.
+
+    ``failure`` is the usual error of an example that the model gets wholly wrong. With ``support``
+    it is 1 unless given. ``unit`` gives the scale of an error that is in the target's units.
+    ``optimism`` takes the evidence and the sample, and gives how much too good a score may be on
+    so few examples.
     """
 
     name: str
@@ -36,8 +41,11 @@ class Metric:
     share: bool = False
     redraw: Callable[[Any, Sample], np.ndarray] | None = None
     proportion: Callable[[Any], tuple[np.ndarray, np.ndarray]] | None = None
-    support: Callable[[Any], np.ndarray] | None = None
+    support: Callable[[Any, np.ndarray], np.ndarray] | None = None
     exposure: Callable[[Any], np.ndarray] | None = None
+    failure: float | None = None
+    unit: Callable[[Any], float] | None = None
+    optimism: Callable[[Any, Sample], float] | None = None
 
     def score(self, truth: Any, predictions: Any, weights: np.ndarray | None = None) -> float:
         """The score alone, with no interval."""
@@ -110,3 +118,11 @@ def ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np.
 def defined_mean(values: np.ndarray) -> np.ndarray:
     """The mean along the last axis of what is not NaN."""
     return ratio(np.nansum(values, axis=-1), np.sum(~np.isnan(values), axis=-1))
+
+
+def class_shares(counts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """How much each example counts in a mean over classes, from ``counts`` [examples, classes].
+
+    One that holds a rare class counts for more.
+    """
+    return counts @ ratio(np.ones(1), weights @ counts, 0.0)

@@ -5,6 +5,7 @@ import numpy as np
 from rung.metrics.metric import Sums, ratio
 
 WEIGHT, SQUARED, ABSOLUTE, RELATIVE, ZEROS, TRUTH, TRUTH_SQUARED = range(7)
+_OUTLIER = 3.5
 
 
 def collect_errors(truth: np.ndarray, predictions: np.ndarray) -> Sums:
@@ -34,3 +35,17 @@ def r2(totals: np.ndarray) -> np.ndarray:
     spread = totals[..., TRUTH_SQUARED] - ratio(totals[..., TRUTH] ** 2, totals[..., WEIGHT])
     varies = spread > 1e-12 * totals[..., TRUTH_SQUARED]
     return 1 - ratio(totals[..., SQUARED], np.where(varies, spread, 0.0))
+
+
+def scale(truth: np.ndarray) -> float:
+    """The size of a miss by a model that knows nothing."""
+    known = truth[~np.isnan(truth)]
+    return float(known.std() or np.abs(known).max() or 1.0) if len(known) else 1.0
+
+
+def unseen_outlier(examples: float) -> float:
+    """The share by which RMSE would grow with one more miss, of ``_OUTLIER`` times its size.
+
+    Errors that grow with the amount have a long tail, which a small sample often lacks.
+    """
+    return float(np.sqrt(1 + _OUTLIER**2 / examples) - 1)

@@ -5,7 +5,7 @@ as the product of its images' weights. A pair of one person weighs as their geom
 the bootstrap draws a person as a whole.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,6 +16,8 @@ from rung.metrics.ranking import Ranking
 
 MOST_PAIRS = 30_000
 """Of each kind. Beyond that, a fixed sample stands for them."""
+_PAIRS_OF_A_FAILURE = 0.1
+"""The share of strangers that a person who is hard to tell is usually taken for."""
 
 
 def embeddings(predictions: Any) -> np.ndarray:
@@ -96,14 +98,16 @@ def collect(truth: Any, predictions: Any) -> Pairs:
 def pair_metrics(threshold: float) -> dict[str, Metric]:
     """``recall`` and ``fpr`` are the shares accepted of one person's pairs and of strangers'."""
 
-    def everyone(pairs: Pairs) -> np.ndarray:
+    def everyone(pairs: Pairs, _: np.ndarray) -> np.ndarray:
         return np.ones(pairs.count, bool)
 
     def accepted(name: str, same: bool) -> Metric:
         def value(pairs: Pairs, weights: np.ndarray) -> float:
             return pairs.accepted(weights, same, threshold)
 
-        return Metric(name, collect, value, float(same), same, True, support=everyone)
+        metric = Metric(name, collect, value, float(same), same, True, support=everyone)
+        return metric if same else replace(metric, failure=_PAIRS_OF_A_FAILURE)
 
     auc = Metric("auc", collect, Pairs.auc, 1.0, True, True, support=everyone)
+    auc = replace(auc, failure=_PAIRS_OF_A_FAILURE)
     return {"auc": auc, "recall": accepted("recall", True), "fpr": accepted("fpr", False)}

@@ -56,6 +56,18 @@ class Ranking:
         influence = np.column_stack([np.concatenate(on_area), np.concatenate(on_mean)])
         return np.clip([area, mean], 0, 1), influence
 
+    def optimism(self, weights: np.ndarray) -> float:
+        """What average precision gains because each positive counts in its own precision."""
+        negatives, positives = np.bincount(self.cells, weights, 2 * self.size).reshape(2, -1)
+        if not positives.any():
+            return np.nan
+        found, tried = positives.cumsum(), (positives + negatives).cumsum()
+        own = weights[self.positive] @ weights[self.positive] / positives.sum()
+        precision = ratio(found, tried, 0.0)
+        mean = float(positives @ precision / positives.sum())
+        others = ratio((found - own).clip(min=0), (tried - own).round(9), mean)
+        return mean - float(positives @ others / positives.sum())
+
     @property
     def cells(self) -> np.ndarray:
         return self.levels + self.size * self.positive
@@ -71,6 +83,10 @@ class Rankings:
     def total(self, weights: np.ndarray) -> np.ndarray:
         weights = weights * self.labelled
         return defined_mean(np.column_stack([each.tables(weights)[0] for each in self.rankings]))
+
+    def optimism(self, weights: np.ndarray) -> float:
+        each = [one.optimism(weights * self.labelled) for one in self.rankings]
+        return float(defined_mean(np.array(each)))
 
     def redraw(self, sample: Sample) -> np.ndarray:
         weights = sample.weights * self.labelled

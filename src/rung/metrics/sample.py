@@ -56,6 +56,12 @@ class Sample:
         return min(self.group_count, MOST_BLOCKS)
 
     @cached_property
+    def effective_size(self) -> float:
+        """The number of equal groups that would be as precise as these."""
+        sizes = self.by_group(np.ones(len(self.weights)))
+        return float(sizes.sum() ** 2 / (sizes @ sizes)) if sizes.any() else 0.0
+
+    @cached_property
     def blocks(self) -> np.ndarray:
         """Each example's block."""
         places = np.random.default_rng([self.seed, 0]).permutation(self.group_count)

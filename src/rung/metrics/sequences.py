@@ -24,7 +24,7 @@ def collector(count: Counter, size: int) -> Callable[[Any, Any], Sums]:
 def share(name: str, collect: Callable[[Any, Any], Sums], formula: Formula) -> Metric:
     """A score from 0 to 1, whose interval has a width even at either end."""
     metric = summed(name, collect, formula, perfect=1.0, higher_is_better=True, share=True)
-    return replace(metric, support=lambda sums: sums.amounts.any(axis=1))
+    return replace(metric, support=lambda sums, _: sums.amounts.any(axis=1))
 
 
 def quotient(sums: np.ndarray) -> np.ndarray:

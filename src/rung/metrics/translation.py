@@ -74,10 +74,11 @@ def translation_metrics() -> dict[str, Metric]:
         )
         for name, cased in (("bleu", True), ("bleu_uncased", False))
     ]
+    found = [replace(bleu, failure=100.0) for bleu in found]
     for name, by_words in (("wer", True), ("cer", False)):
         collect = collector(partial(_edit_counts, by_words=by_words), 2)
         rate = summed(name, collect, quotient, perfect=0.0, higher_is_better=False, share=True)
-        found.append(replace(rate, exposure=lambda sums: sums.amounts[:, 1]))
+        found.append(replace(rate, exposure=lambda sums: sums.amounts[:, 1], failure=1.0))
     exact = collector(lambda true, one: (true.split() == one["text"].split(), 1), 2)
     return {metric.name: metric for metric in (*found, share("accuracy", exact, quotient))}
 

@@ -45,7 +45,7 @@ def trigger_metrics(threshold: float) -> dict[str, Metric]:
 
     def bounded(name: str, formula: Formula, rests_on: list[int]) -> Metric:
         metric = share(name, collect, formula)
-        return replace(metric, support=lambda sums: sums.amounts[:, rests_on].any(axis=1))
+        return replace(metric, support=lambda sums, _: sums.amounts[:, rests_on].any(axis=1))
 
     def false(sums: np.ndarray) -> np.ndarray:
         return ratio(sums[..., 2] - sums[..., 0], sums[..., 3])
