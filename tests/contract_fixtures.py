@@ -148,7 +148,7 @@ def language_model(folder):
         count=len(lines),
         some=lambda rows: [lines[row] for row in rows],
         settings={"epochs": 3, "hidden": [32]},
-        overfit={"epochs": 200, "learning_rate": 0.02} | UNREGULARISED,
+        overfit={"epochs": 300, "learning_rate": 0.01} | UNREGULARISED,
         refused=[
             (written(folder / "empty.txt", "\n"), "empty.txt"),
             (folder / "noise.txt", "noise"),

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from rung.errors import RungError
-from rung.training.batches import ShuffledBatches, ordered_batches
+from rung.training.batches import CachedBatches, ShuffledBatches, ordered_batches
 
 
 def listed(rows, generator):
@@ -51,3 +51,19 @@ def test_ordered_batches_keep_the_order():
 def test_no_rows_are_refused():
     with pytest.raises(RungError, match="no examples"):
         ShuffledBatches(np.arange(0), 4, 0, listed)
+
+
+@pytest.mark.parametrize(("size", "loads"), [(4, 1), (10_000_000, 3)])
+def test_small_dev_batches_are_loaded_once_and_cannot_be_spoiled(size, loads):
+    calls = []
+
+    def load():
+        calls.append(None)
+        yield (torch.ones(size),)
+
+    cached = CachedBatches(load)
+    for _ in range(3):
+        ((ones,),) = cached()
+        assert ones.sum() == size
+        ones.zero_()
+    assert len(calls) == loads

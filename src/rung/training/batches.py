@@ -1,6 +1,6 @@
 """A batch is a pure function of the seed and the step, so there is no loader state to save."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -10,8 +10,10 @@ from torch import Tensor
 
 from rung.errors import RungError
 from rung.training.chance import derive
+from rung.training.transfer import flatten, map_tensors
 
 _EXACT = 24
+_MAX_CACHED_BYTES = 32 << 20
 
 Load = Callable[[np.ndarray, torch.Generator], Any]
 """A task's way from rows to a batch, which ``to_device`` then finishes. It draws its augmentation
@@ -152,6 +154,29 @@ def by_length(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
         size = max(int(np.sum(ahead * np.arange(1, len(ahead) + 1) <= most_tokens)), 1)
         yield order[start : start + size]
         start += size
+
+
+class CachedBatches:
+    """The same batches at every call, which are loaded only once if they are small enough to keep.
+
+    Each call gets copies, since a network may change its input in place.
+    """
+
+    def __init__(self, batches: Callable[[], Iterable[Any]]) -> None:
+        self.batches = batches
+        self.kept: list[Any] | None = None
+
+    def __call__(self) -> Iterator[Any]:
+        if self.kept is not None:
+            yield from (map_tensors(torch.clone, batch) for batch in self.kept)
+            return
+        kept, size = [], 0
+        for batch in self.batches():
+            flatten(batch, tensors := list[Tensor]())
+            if (size := size + sum(tensor.nbytes for tensor in tensors)) <= _MAX_CACHED_BYTES:
+                kept.append(map_tensors(torch.clone, batch))
+            yield batch
+        self.kept = kept if size <= _MAX_CACHED_BYTES else None
 
 
 def ordered_batches(rows: np.ndarray, batch_size: int, load: Load) -> Iterator[Any]:

@@ -37,6 +37,13 @@ def pad_to_buckets(batch: B, longest: int) -> B:
     return TokenBatch(tuple(inputs), targets, wanted, bucketed=True)
 
 
+def padded_spans(ids: Tensor, starts: Tensor, lengths: Tensor, width: int) -> Tensor:
+    """int64 [n, width], on the device: spans of the flat ``ids``, padded with zeros."""
+    steps = torch.arange(width, device=ids.device)
+    inside = steps < lengths[:, None]
+    return ids[(starts[:, None] + steps) * inside].long() * inside
+
+
 def _pad(tokens: Tensor, rows: int, longest: int) -> Tensor:
     values = tokens.numpy()
     sizes = (max(min(bucket(size), longest), size) for size in values.shape[1:])

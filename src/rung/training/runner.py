@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from rung import progress
 from rung.jobs import Job, Status, Trained, Workshop
 from rung.training import checkpoint
-from rung.training.batches import Batches
+from rung.training.batches import Batches, CachedBatches
 from rung.training.board import Board
 from rung.training.devices import synchronize
 from rung.training.finder import find_rate
@@ -71,7 +71,7 @@ def run_job(
         ledger = saved.restore_progress(learner) if saved else Ledger()
         best = saved.parts["best"] if saved else snapshot(objective)
         del saved
-        run = _Run(job, learner, ledger, best, watched, workshop, board, path)
+        run = _Run(job, learner, ledger, best, CachedBatches(watched), workshop, board, path)
         status = team.told(run.complete())
     return Trained(job, network.cpu().eval(), tuple(ledger.history), status)
 

@@ -24,7 +24,8 @@ _resident: dict[tuple[int, str], Tensor | None] = {}
 class Deferred:
     """The value of ``build(*arguments)``, once the arguments are on the device.
 
-    In every step of a job, ``build`` must launch the same kernels for arguments of the same shapes.
+    In every step of a job, ``build`` must launch the same kernels for arguments of the same shapes,
+    and the same values where they are not tensors.
     """
 
     build: Callable[..., Any]
@@ -95,8 +96,8 @@ def fits_on_device(size: int, device: str) -> bool:
     return size <= _MAX_RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
 
 
-def take_rows(array: np.ndarray, rows: np.ndarray, device: str, keep: bool) -> Tensor | Deferred:
-    """``array[rows]`` as part of a batch, gathered on the device if the array is there.
+def resident(array: np.ndarray, device: str, keep: bool) -> Tensor | None:
+    """The copy of ``array`` on the device, if there is one.
 
     With ``keep``, as in training, an array that fits is copied there for as long as it lives. It
     must not change afterwards.
@@ -106,6 +107,11 @@ def take_rows(array: np.ndarray, rows: np.ndarray, device: str, keep: bool) -> T
         fits = fits_on_device(array.nbytes, device)
         _resident[key] = torch.tensor(array, device=device) if fits else None
         weakref.finalize(array, _resident.pop, key)
-    if (resident := _resident.get(key)) is None:
+    return _resident.get(key)
+
+
+def take_rows(array: np.ndarray, rows: np.ndarray, device: str, keep: bool) -> Tensor | Deferred:
+    """``array[rows]`` as part of a batch, gathered on the device if the array is ``resident``."""
+    if (copy := resident(array, device, keep)) is None:
         return torch.from_numpy(array[rows])
-    return Deferred(partial(resident.index_select, 0), (torch.tensor(rows, dtype=torch.long),))
+    return Deferred(partial(copy.index_select, 0), (torch.tensor(rows, dtype=torch.long),))

@@ -47,7 +47,7 @@ def autoencoder(folder):
 
 def belief_net(folder):
     settings = {"model": "dbn", "hidden": [12, 8], "binarize": True}
-    return _of_images(folder, settings, {"epochs": 500, "learning_rate": 0.03, "persistent": False})
+    return _of_images(folder, settings, {"epochs": 500, "learning_rate": 0.06, "persistent": False})
 
 
 def machine(folder):

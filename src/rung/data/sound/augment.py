@@ -5,7 +5,6 @@ Ko et al., 2015, for speed; Park et al., 2019, "SpecAugment", for the masks.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -30,12 +29,6 @@ def sped(samples: np.ndarray, factor: float) -> np.ndarray:
         return samples
     places = np.arange(0, len(samples) - 1, factor)
     return np.interp(places, np.arange(len(samples)), samples).astype(np.float32)
-
-
-def sped_length(length: Any, factor: Any) -> Any:
-    """The length of ``sped``, for numbers or arrays."""
-    changed = np.ceil((length - 1) / factor).astype(np.int64)
-    return np.where((factor == 1) | (length < 2), length, changed)
 
 
 def looped(samples: np.ndarray, start: int, length: int) -> np.ndarray:

@@ -59,6 +59,14 @@ class Cell(nn.Module):
         return torch.cat(outputs, 1) if outputs[1:] else outputs[0], state
 
     def _run(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        if (
+            x.is_cuda
+            and torch.get_autocast_dtype("cuda") == torch.bfloat16
+            and torch.is_autocast_enabled("cuda")
+        ):
+            # Autocast would give cuDNN float16, in which unscaled gradients vanish.
+            with torch.autocast("cuda", enabled=False):
+                return self._run(x.float(), state)
         state = state[None].to(x.dtype)
         if not self.paired:
             output, state = self.unit(x, state.contiguous())
@@ -71,7 +79,22 @@ def reversed_within(x: Tensor, mask: Tensor) -> Tensor:
     """Each sequence backwards, with its padding still after it."""
     places = torch.arange(x.shape[1], device=x.device)
     order = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
+    if x.requires_grad and not x.is_cpu:
+        return _Reversal.apply(x, order[..., None].expand_as(x))
     return x[torch.arange(x.shape[0], device=x.device)[:, None], order]
+
+
+class _Reversal(torch.autograd.Function):
+    """A reversal undoes itself, so its gradient is one gather. A GPU would sort the indices."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, order: Tensor) -> Tensor:
+        context.save_for_backward(order)
+        return x.gather(1, order)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient.gather(1, *context.saved_tensors), None
 
 
 @cache

@@ -27,7 +27,8 @@ def input_dropout(recipe: Recipe) -> Dropout:
 
 
 def largest(x: Tensor, mask: Tensor) -> Tensor:
-    return x.masked_fill(~mask[..., None], -math.inf).max(1).values
+    x = x.masked_fill(~mask[..., None], -math.inf)
+    return x.max(1).values if x.is_cpu else x.amax(1)  # whose gradient needs no scatter
 
 
 def mean(x: Tensor, mask: Tensor) -> Tensor:

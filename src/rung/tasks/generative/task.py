@@ -56,6 +56,7 @@ from rung.tasks.generative.stacking import stacked
 from rung.tasks.headless import predicting
 from rung.training.batches import Batches, ordered_batches
 from rung.training.chance import seeded
+from rung.training.kernels import training_kernels
 from rung.training.memory import reuse_freed_memory
 from rung.training.transfer import defer, device_generator, take_rows
 
@@ -214,7 +215,7 @@ class GenerativeTask:
     ) -> Iterator[np.ndarray]:
         scored = examples.truth is not None
         for network in cast(Sequence[Generative], networks):
-            with predicting(network, device):
+            with predicting(network, device), training_kernels(device, deterministic=True):
                 each = [
                     self._judged(network, self.medium.values(examples, some, None), scored, device)
                     for some in np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE))

@@ -9,7 +9,7 @@ import torch
 from rung import progress
 from rung.data.images import Decoded
 from rung.nets.vision.transfer import Features
-from rung.training.devices import autocast
+from rung.training.devices import autocast, compute_type
 from rung.training.kernels import float32_kernels
 from rung.training.memory import reuse_freed_memory
 
@@ -43,13 +43,15 @@ class Pictures:
         return self.features(network, precision, device)[rows]
 
 
-def encode(network: Features, pixels: np.ndarray, precision: str, device: str) -> np.ndarray:
-    """Every batch is filled up to one size, so that no image's rounding depends on the others.
+def in_float32(network: Features, precision: str, device: str) -> bool:
+    """Whether ``encode`` works in float32. A GPU does unless asked for mixed precision."""
+    on_gpu = precision == "auto" and device.startswith("cuda")
+    return on_gpu or compute_type(network, precision, device) == torch.float32
 
-    A GPU is quick enough in float32, and then its features agree with those of a CPU.
-    """
-    if precision == "auto" and device.startswith("cuda"):
-        precision = "float32"
+
+def encode(network: Features, pixels: np.ndarray, precision: str, device: str) -> np.ndarray:
+    """Every batch is filled up to one size, so that no image's rounding depends on the others."""
+    precision = "float32" if in_float32(network, precision, device) else precision
     reuse_freed_memory()
     size = _AT_ONCE.get(device, _AT_ONCE_ELSEWHERE)
     encoded = np.empty((len(pixels), network.encoder.width), np.float32)

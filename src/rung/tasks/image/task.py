@@ -39,7 +39,7 @@ from rung.tasks.image import exports, imitation, looks, recipes
 from rung.tasks.image.album import Album, features_of, read_album
 from rung.tasks.image.form import Form
 from rung.tasks.image.networks import Networks
-from rung.tasks.image.pictures import Pictures
+from rung.tasks.image.pictures import Pictures, in_float32
 from rung.tasks.image.start import Start, fresh_encoder
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
@@ -54,8 +54,11 @@ _PIXELS_AT_ONCE = 200_000
 
 @dataclass(frozen=True)
 class Schema:
+    """Heads that learned from ``float32_features`` get such on every machine."""
+
     answers: Targets
     form: Form
+    float32_features: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +71,15 @@ class ImageTask:
     networks: Networks
     settings: Settings
     start: Start | None = None
+    float32_features: bool = False
 
     @property
     def form(self) -> Form:
         return self.networks.form
+
+    @property
+    def _feature_precision(self) -> str:
+        return "float32" if self.float32_features else self.settings.precision
 
     @staticmethod
     def recognises(source: Any, settings: Settings) -> bool:
@@ -98,7 +106,9 @@ class ImageTask:
             pictures.encoded = features.standardise(encoded, train)
         networks = Networks(start.form, answers.heads, features, album.module)
         start = replace(start, spent=perf_counter() - began)
-        return cls(answers, networks, settings, start), examples
+        device = resolve_device(settings.device)
+        exact = features is not None and in_float32(features, settings.precision, device)
+        return cls(answers, networks, settings, start, exact), examples
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
@@ -107,10 +117,11 @@ class ImageTask:
             features = Features(fresh_encoder(schema.form.encoder), settings.test_flips)
             features.load_state_dict(state.tensors)
         networks = Networks(schema.form, schema.answers.heads, features, module)
-        return cls(schema.answers, networks, settings)
+        return cls(schema.answers, networks, settings, None, schema.float32_features)
 
     def state(self) -> State:
-        data = TypeAdapter(Schema).dump_python(Schema(self.answers, self.form), mode="json")
+        schema = Schema(self.answers, self.form, self.float32_features)
+        data = TypeAdapter(Schema).dump_python(schema, mode="json")
         features = self.networks.features
         return State(data, storable_state(features) if features else {})
 
@@ -198,7 +209,7 @@ class ImageTask:
 
     def _features(self, examples: Examples, device: str) -> np.ndarray:
         assert self.networks.features is not None
-        return _pictures(examples).features(self.networks.features, self.settings.precision, device)
+        return _pictures(examples).features(self.networks.features, self._feature_precision, device)
 
     def _heads(self, examples: Examples, device: str) -> Heads:
         return Heads(examples, self._features(examples, device), self.answers.heads, self.settings)
@@ -208,7 +219,7 @@ class ImageTask:
     ) -> Iterator[np.ndarray]:
         reuse_freed_memory()
         size = max(_PIXELS_AT_ONCE // self.form.size**2, 8) * inference_batch_factor(device)
-        encoder, precision = self.networks.features, self.settings.precision
+        encoder, precision = self.networks.features, self._feature_precision
         if encoder is not None and any(isinstance(one, DenseNet) for one in networks):
             pictures = _pictures(examples)
             features = torch.from_numpy(pictures.features_of(rows, encoder, precision, device))

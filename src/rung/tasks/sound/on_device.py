@@ -62,7 +62,8 @@ class ClipStore:
         sizes = np.maximum(self.lengths[clip], 1)
         places = np.stack([start, length, offsets[clip], sizes, first * scale, speed * scale], -1)
         return Segments(
-            torch.from_numpy(places.round().astype(np.int64)), torch.tensor(gain).float()
+            torch.from_numpy(places.round().astype(np.int64)),
+            torch.from_numpy(gain.astype(np.float32)),
         )
 
     def noise_plan(
@@ -101,7 +102,10 @@ class VariedClips:
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        return augment.sped_length(self.store.lengths[self.rows], self.speeds)
+        """As ``augment.sped`` gives them."""
+        own = self.store.lengths[self.rows]
+        changed = np.ceil((own - 1) / self.speeds).astype(np.int64)
+        return np.where((self.speeds == 1) | (own < 2), own, changed)
 
     @property
     def frames(self) -> np.ndarray:

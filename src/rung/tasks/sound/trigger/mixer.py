@@ -36,7 +36,9 @@ class SceneMixer:
                 voices[place, 0] = self._plan(sound, 0, 1.0)
                 continue
             for slot, (word, start) in enumerate(zip(sound.words, sound.starts, strict=True)):
-                voices[place, slot] = self._plan(word, start, sound.gain(word.stretch, rng))
+                samples = word.stretch
+                gain = sound.gain(float(samples @ samples) / max(len(samples), 1), rng)
+                voices[place, slot] = self._plan(word, start, gain)
             peaks[place] = draw_peak(rng)
             if sound.backgrounds:
                 clip = augment.any_of(sound.backgrounds, rng)

@@ -1,5 +1,6 @@
 """Long clips made from short ones: words laid over a background, with the times of the trigger."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,7 +40,8 @@ class Spoken:
 
     @cached_property
     def length(self) -> int:
-        return int(augment.sped_length(len(self.stretch), self.speed))
+        size = len(self.stretch)
+        return size if self.speed == 1 or size < 2 else math.ceil((size - 1) / self.speed)
 
 
 def trimmed(samples: np.ndarray, mel: Mel) -> np.ndarray:
@@ -95,14 +97,16 @@ class Scene:
             sound /= max(augment.power(sound), 1e-12) ** 0.5
         for word, start in zip(self.words, self.starts, strict=True):
             samples = word.samples
-            sound[start : start + len(samples)] += np.float32(self.gain(samples, rng)) * samples
+            sound[start : start + len(samples)] += (
+                np.float32(self.gain(augment.power(samples), rng)) * samples
+            )
         peak = max(float(np.abs(sound).max()), 1e-6)
         return sound * np.float32(draw_peak(rng) / peak)
 
-    def gain(self, samples: np.ndarray, rng: np.random.Generator) -> float:
-        """The factor that gives a word a random ratio to a background of unit power."""
+    def gain(self, power: float, rng: np.random.Generator) -> float:
+        """The factor that gives a word of this power a random ratio to a background of power 1."""
         wanted = 10 ** (rng.uniform(min(self.snr), max(self.snr)) / 10)
-        return (wanted / max(augment.power(samples), 1e-12)) ** 0.5
+        return (wanted / max(power, 1e-12)) ** 0.5
 
 
 def samples_of(sound: Scene | Spoken) -> np.ndarray:

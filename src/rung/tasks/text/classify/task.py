@@ -1,6 +1,6 @@
 """The task. Its form says how texts are read, and so which networks it can have."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
@@ -54,6 +54,8 @@ from rung.tasks.text.starts import (
 from rung.training.batches import Batch, by_length
 from rung.training.devices import inference_batch_factor, resolve_device
 from rung.training.objective import Supervised
+from rung.training.padding import bucket, padded_spans
+from rung.training.transfer import Deferred, resident
 
 MODELS = (BAG, *ON_TOKENS)
 _MOST_TEXTS_FOR_FOLDS = 20_000
@@ -275,6 +277,22 @@ class TextTask(OnText):
     def load(self, examples: Examples, device: str, units: np.ndarray) -> Batch:
         ids = torch.from_numpy(examples.inputs.values.tokens.padded(units))
         return examples.inputs.batch((ids,), units, device)
+
+    def loader(self, examples: Examples, device: str) -> Callable[[np.ndarray], Batch]:
+        """Tokens that fit on a GPU are gathered there. A bag's padding costs it next to nothing."""
+        tokens: Tokenised = examples.inputs.values.tokens
+        if not len(tokens.ids) or (ids := resident(tokens.ids, device, keep=True)) is None:
+            return super().loader(examples, device)
+        longest = int(tokens.lengths.max())
+        shortest = 0 if self.ngrams is None else int(np.quantile(tokens.lengths, 0.99))
+
+        def load(units: np.ndarray) -> Batch:
+            starts, lengths = tokens.starts[units], tokens.lengths[units]
+            width = min(bucket(max(int(lengths.max()), shortest)), longest)
+            spans = torch.from_numpy(starts), torch.from_numpy(lengths), width
+            return examples.inputs.host_batch((Deferred(partial(padded_spans, ids), spans),), units)
+
+        return load
 
     def train(
         self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]

@@ -243,7 +243,7 @@ class FacesTask(OnImages[Schema]):
             .cpu()
             .double()
             .numpy(force=True)
-            .round(5)
+            .round(6)
             .tolist()
         }
 
