@@ -69,6 +69,31 @@ def test_the_table_is_ranked_and_in_the_users_spelling():
     assert (table["suggested"] == letters[true[found.positions]]).mean() > 0.98
 
 
+def test_scores_on_small_sets_are_calibrated_and_do_not_tie():
+    """Half of the sets are clean. The classes overlap, as they do for a model of few photos."""
+    scores, wrong, on_clean_sets = [], [], []
+    for seed in range(60):
+        share = [0, 0, 0.05, 0.15][seed % 4]
+        dev, true, _ = drawn(uniform(5, share), 1.5 + seed % 3, 160, seed)
+        found = find_label_errors(head_of(5), [dev])
+        assert found.table["score"].lt(1).all()
+        assert found.table["score"].duplicated().sum() <= 1
+        scores += found.table["score"].tolist()
+        wrong += (dev.truth[:, 0] != true)[found.positions].tolist()
+        on_clean_sets += [] if share else [len(found.table)]
+    assert len(scores) > 200 and -0.15 < np.mean(scores) - np.mean(wrong) < 0.05
+    assert np.mean(on_clean_sets) < 0.5
+
+
+def test_outliers_are_ranked_by_their_size():
+    random = np.random.default_rng(0)
+    predicted = random.uniform(10, 100, (100, 1))
+    values = predicted + random.normal(size=predicted.shape)
+    values[:5, 0] += [500, 900, 2000, 5000, 9000]
+    found = find_label_errors(NUMBER, [Measured("dev", values, predicted)])
+    assert found.positions.tolist() == [4, 3, 2, 1, 0] and found.table["score"].is_unique
+
+
 def test_a_systematic_pair_is_named():
     noise = np.eye(6)
     noise[2, [2, 4]] = 0.7, 0.3

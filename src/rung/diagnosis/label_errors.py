@@ -141,7 +141,8 @@ def _summary(split: str, head: Head, noise: Noise, errors: np.ndarray) -> LabelN
     pattern: Pattern = "possible" if noise.possible else "unclear"
     if noise.told:
         pattern = "systematic" if pairs else "random" if head.classes else "outliers"
-    error_share = float(noise.scores @ errors / errors.sum()) if errors.any() else 0.0
+    wrong = noise.scores if head.classes else noise.scores > SUSPECT
+    error_share = float(wrong @ errors / errors.sum()) if errors.any() else 0.0
     suspects = int(np.sum(noise.scores > SUSPECT))
     figures = len(errors), suspects, noise.share, error_share
     return LabelNoise(split, head.name, *figures, pattern, pairs, noise.probable)

@@ -3,7 +3,8 @@
 Classes that overlap give fewer surprises the surer the model is. Wrong labels do not care how sure
 it is, so they leave a floor under the rate of surprises. The floor is the rate in a prefix
 of the ranking (Garg et al., Mixture Proportion Estimation and PU Learning, 2021), and Bayes' rule
-then gives each label's chance of being wrong: the floor over the rate at its plausibility.
+then gives each label's chance of being wrong: the floor over the rate at its plausibility. A few
+dozen surprises show no floor reliably, so there the chances come from ``label_posterior``.
 """
 
 from dataclasses import dataclass, replace
@@ -11,19 +12,22 @@ from math import isqrt, log, sqrt
 
 import numpy as np
 
+from rung.diagnosis.label_posterior import wrong_label_chances
 from rung.metrics.intervals import Z
 from rung.records import Estimate
 
 PREFIXES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 MOST_CELLS = 1_000_000
 MOST_PAIRS = 12
+SURPRISES_FOR_A_FLOOR = 200
+"""With so many, the floor and the model of ``label_posterior`` count alike in the scores."""
 FLAT = 1.35
 KINK = 0.25
 LEAST_CLARITY = 0.3
 CLEAR = 0.38
 CLEAR_PAIR = 0.6
 BEYOND_DOUBT = 0.75
-LEAST_PAIR_RATE = 0.08
+LEAST_PAIR_RATE, LEAST_FLIPPED = 0.08, 5
 LEVEL = 0.7
 HIGH_FLOOR, CLEAR_IF_HIGH = 0.1, 0.55
 LEAST_SUREST, MOST_PROBABLE = 0.08, 0.26
@@ -99,10 +103,13 @@ def class_noise(
     logs = np.sort(_log(probabilities[rows]), axis=1)
     cells = Cells(np.sort(logs[:, :-1] - logs[:, -1:], axis=None), count / len(rows))
     surprising = own < 0
-    floor = cells.floor(own[surprising], _clustering(groups, surprising))
+    floor = cells.floor(own[surprising], clustering := _clustering(groups, surprising))
     share = _scaled(floor.rate, classes - 1)
     clarity = _clarity(labels[rows], probabilities[rows], share.low)
     scores = cells.scores(own, floor.rate.value, 1 - share.value) * (clarity >= LEAST_CLARITY)
+    trust = 1 - 1 / (1 + (surprising.sum() / clustering / SURPRISES_FOR_A_FLOOR) ** 2)
+    chances = wrong_label_chances(labels, _log(probabilities), clustering, seed)
+    scores = trust * scores + (1 - trust) * chances
     even = floor.flat and (classes > 2 or _both_ways(labels, probabilities, share))
     high = share.low >= HIGH_FLOOR and clarity >= CLEAR_IF_HIGH
     told = even and (floor.told(clarity, CLEAR) or high)
@@ -164,7 +171,10 @@ class Cells:
         rates = _rising(found, cells).clip(floor, ceiling)
         centres = np.array([np.median(bins[index]) for index in kept])
         rate = np.exp(np.interp(own, centres, np.log(rates)))
-        return np.where(own < 0, floor * (ceiling - rate) / (ceiling - floor) / rate, 0.0)
+        chances = floor * (ceiling - rate) / (ceiling - floor) / rate
+        # The floor is known only to its standard error, and the more plausible labels lie above it.
+        doubt = np.searchsorted(hits, own, side="right") / len(hits) / sqrt(len(hits) + 4)
+        return np.where(own < 0, chances * (1 - doubt), 0.0)
 
 
 def _both_ways(labels: np.ndarray, probabilities: np.ndarray, share: Estimate) -> bool:
@@ -215,6 +225,9 @@ def _with_flips(
         lowest = wilson(floor.rate.value * anchors, anchors, z=2 * sqrt(log(classes))).low
         least = max(LEAST_PAIR_RATE, 2 * chance)
         plain = clear and classes > 2 and floor.flat and floor.surest >= least
+        # A rate of a half or more shows a model that leans the wrong way, and no floor.
+        if floor.rate.value >= 0.5 or floor.rate.value * np.sum(lean < 0) < LEAST_FLIPPED:
+            continue
         if not plain and min(lowest, floor.rate.low) < least:
             continue
         clarity = _pair_clarity(marked, lean, (floor.rate.low + floor.rate.value) / 2, back.low)
