@@ -10,6 +10,7 @@ from rung.fit.choosing import choose_for_table
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import read
+from tests.made import real
 
 
 def chosen(frame, test=None):
@@ -196,3 +197,8 @@ def test_rows_that_are_alike_at_close_times_are_split_by_time_with_no_lasting_dr
 def test_five_years_make_a_calendar():
     frame = panel(100, 5)
     assert chosen(frame.assign(w=frame.w + 2020))["time"] == "w"
+
+
+def test_a_bank_s_calls_are_in_order_of_time_though_they_have_no_date():
+    frame = pd.read_csv(real("tables/bank-additional-full.csv.gz"), sep=";")
+    assert chosen(frame.drop(columns="duration")) == {"split": "time"}

@@ -96,7 +96,13 @@ class FoldTest:
         losses = min((self._forward_losses(inputs, rows, places) for inputs in tries), key=np.sum)
         order = np.argsort(np.argsort(places[later], kind="stable"))
         blocks = order * _TIME_BLOCKS // len(order)
-        return _ratio(losses, _squares(self._on_random_folds(rows)[0])[later], blocks)
+        random = _squares(self._on_random_folds(rows)[0])
+        paired = _ratio(losses, random[later], blocks)
+        # A random split reports the average row, and the later rows may be harder on any folds.
+        overall = _ratio(losses, np.full(len(losses), random.mean()), blocks).value
+        return (
+            Ratio(overall, paired.z) if not paired.is_clear and overall >= LARGE_RATIO else paired
+        )
 
     def _forward_losses(
         self, inputs: np.ndarray, rows: np.ndarray, places: np.ndarray
