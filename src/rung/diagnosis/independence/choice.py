@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from rung.data.grouping import even_blocks
 from rung.diagnosis.independence.columns import Sample
 from rung.diagnosis.independence.entities import Grouping, hidden_entities, id_columns
-from rung.diagnosis.independence.folds import FoldTest, Ratio
+from rung.diagnosis.independence.folds import LARGE_RATIO, FoldTest, Ratio
 from rung.diagnosis.independence.times import Timeline, is_sorted_by_target, row_order, timelines
 from rung.errors import listing
 
@@ -178,7 +178,8 @@ def _by_hidden(groups: Grouping, ratio: Ratio) -> Choice | None:
 
 def _by_time(line: Timeline, test: FoldTest, entities: tuple[str, ...]) -> Choice | None:
     """Even with no lasting drift, a random split lets a model fill in between close times."""
-    if (ratio := test.forward(line.codes)).is_clear:
+    ratio = test.forward(line.codes)
+    if ratio.is_clear and (line.columns or ratio.value >= LARGE_RATIO):
         return _time_choice(line, _drift(ratio), ratio, entities)
     if line.columns and (ratio := test.grouped(line.stretches(), by_id=True)).is_clear:
         reason = f"Rows close in time are alike. {_evidence(ratio, 'new stretches of time')}"

@@ -100,9 +100,7 @@ class FoldTest:
         paired = _ratio(losses, random[later], blocks)
         # A random split reports the average row, and the later rows may be harder on any folds.
         overall = _ratio(losses, np.full(len(losses), random.mean()), blocks).value
-        return (
-            Ratio(overall, paired.z) if not paired.is_clear and overall >= LARGE_RATIO else paired
-        )
+        return Ratio(overall, paired.z) if paired.value < LARGE_RATIO <= overall else paired
 
     def _forward_losses(
         self, inputs: np.ndarray, rows: np.ndarray, places: np.ndarray
