@@ -73,6 +73,12 @@ def test_a_comparison_is_judged_on_unseen_rows_alone(monkeypatch):
         rung.compare(old, rung.train(second, "price", **QUICK), data=second)
 
 
+def test_a_final_fit_is_not_called_the_same_as_the_model_that_was_measured():
+    plain, final = (rung.train(sales(), "sold", final=one, **QUICK) for one in (False, True))
+    assert "before the final fit" in rung.compare(plain, final).verdict.message
+    assert rung.compare(plain, final, data=sales(200, 1)).verdict.kind != "same"
+
+
 def days(start, count, seed, slope=2.0):
     rng = np.random.default_rng(seed)
     dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(

@@ -30,7 +30,8 @@ _ADVICE = {
     "with such examples, and give some as --dev.",
 }
 _BY_TIME = (
-    "Some shift is expected with --time, and the scores allow for it. Train again as data comes in."
+    "Some shift is expected in a split by time, and the scores allow for it. Train again as data "
+    "comes in."
 )
 
 

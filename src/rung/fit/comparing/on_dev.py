@@ -100,7 +100,7 @@ def _difference(a: Dev, b: Dev) -> str:
     if not np.array_equal(a.marks.places, b.marks.places):
         ours, theirs = _splitting(a.run), _splitting(b.run)
         if keys := [key for key in ours if key in theirs and ours[key] != theirs[key]]:
-            return f"they differ in {' and '.join(keys)}"
+            return f"they differ in {' and '.join(keys)}, of the settings that decide the split"
     places = np.intersect1d(a.marks.places, b.marks.places)
     here, there = a.positions(places), b.positions(places)
     inputs = [[(role.name, role.kind) for role in one.run.stored.summary.inputs] for one in (a, b)]

@@ -1,7 +1,7 @@
 """One comparison, from stored runs to its record."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from math import comb, isfinite
@@ -105,6 +105,9 @@ def compare(
     twins = [(a.name, b.name) for a, b in combinations(sides, 2) if a.is_twin(b)]
     evidence = {side.name: side.evidence[metric] for side in sides}
     pairs, verdict = contest(sides[0].metrics[metric], evidence, sample, twins)
+    if data is None and verdict.kind == "same" and any(run.stored.summary.final for run in runs):
+        later = "That is before the final fit: to compare the shipped models, give --data."
+        verdict = replace(verdict, message=f"{verdict.message} {later}")
     findings = [*notes, *chosen, *meeting.findings, *caveats(runs, meeting, sample, data is None)]
     return Compared(
         task=runs[0].task.name,
