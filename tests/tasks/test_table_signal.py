@@ -51,6 +51,14 @@ def test_one_value_and_letter_case_are_kept_only_where_they_tell(rng):
     assert (found["gene"], found["answer"]) == ("category: 3 values", "category: 2 values")
 
 
+@pytest.mark.parametrize(("days", "yearly"), [(300, False), (800, True)])
+def test_the_day_of_the_year_is_an_input_once_it_has_come_round_again(rng, days, yearly):
+    frame = pd.DataFrame({"on": pd.date_range("2021-03-01", periods=days), "y": rng.random(days)})
+    (field,) = prepare(Sources(frame), Settings(target="y", split="random")).task.schema.fields
+    parts = {scaler.part for scaler in field.scalers}
+    assert "weekday" in parts and ("day of year" in parts) == yearly
+
+
 def every_reading(rng):
     store, size = rng.integers(1, 130, ROWS), 10 ** rng.uniform(-14, 0, ROWS)
     gene, paid = rng.choice(["AA", "Aa", "aa"], ROWS), rng.random(ROWS) < 0.4
@@ -131,6 +139,9 @@ PEOPLE = {
     "home": "{} Acacia Avenue, Springfield",
     "wohnort": "Lindenstraße {}",
     "client": "192.0.2.{}",
+    "reach_me": "+447700900{:03}",
+    "ligne": "06 12 34 56 {:02}",
+    "Téléphone": "612 345 6{:02}",
     "LastName": "Mc{:x}son",
 }
 THINGS = {
@@ -144,9 +155,26 @@ THINGS = {
 def test_columns_that_identify_people_are_no_inputs_and_others_are(rng):
     who = rng.integers(100, size=300)
     columns = {name: [form.format(n) for n in who] for name, form in (PEOPLE | THINGS).items()}
+    columns["branch"] = [f"{n % 7 + 1} High Street" for n in who]
+    columns["item"] = [f"{n} TB Hard Drive" if n % 2 else f"Cable {n}" for n in who]
     columns["address"] = rng.choice(["urban", "rural"], 300)
     found = roles(pd.DataFrame(columns | {"y": rng.normal(size=300)}))
     assert {name for name, role in found.items() if role == "id: left out"} == set(PEOPLE)
+
+
+def test_names_and_a_few_addresses_among_other_cells_identify_people_too(rng):
+    names = [f"{a} {b}son" for a in ("Al", "Bea", "Cy", "Di") for b in "ABCDEFGH"]
+    mail = [f"p{n % 40}@example.org" if n % 5 == 0 else "none given" for n in range(300)]
+    columns = {"name": rng.choice(names, 300), "contact": mail}
+    found = roles(pd.DataFrame(columns | {"x": rng.random(300), "y": rng.random(300)}))
+    assert found["name"] == found["contact"] == "id: left out"
+
+
+def test_another_name_of_the_group_is_no_input_and_a_shared_category_is(rng):
+    who = rng.integers(100, size=400)
+    columns = {"who": who, "login": [f"u{n}w" for n in who], "town": [f"t{n % 12}" for n in who]}
+    found = roles(pd.DataFrame(columns | {"y": rng.random(400)}), group="who", split="auto")
+    assert found == {"town": "category: 12 values", "login": "group id: left out"}
 
 
 def files_of(run):

@@ -22,6 +22,11 @@ _FEW_LEVELS = 32  # Past this, levels seen once share one code.
 _MANY_LEVELS, _COMMON = 100, 50  # Past the first, so do levels with fewer examples than the second.
 MAX_LABELS = 256
 _WIDE = 1e5  # the ratio of a column's large and small values past which it also gets a logarithm
+_DAY = 86_400
+# Until it has come round again, a part of a date is a copy of the moment, which would take a share
+# of the trend and fall back at the end of its cycle.
+_CYCLES = {"day of year": 365 * _DAY, "day of month": 31 * _DAY, "weekday": 7 * _DAY, "hour": _DAY}
+_MIN_CYCLES = 1.5
 _GAP = ""
 
 
@@ -128,6 +133,8 @@ def fit_field(column: Column, rows: np.ndarray) -> Field | None:
         levels = tuple(label for label, _ in counts.most_common(MAX_LABELS))
     own = Column(column.type, column.values[rows], column.levels)
     parts = parts_of(own, levels, separator, log=own.type.kind == "number" and _is_wide(own.values))
+    span = np.fmax.reduce(own.values) - np.fmin.reduce(own.values) if len(rows) else 0
+    parts = (part for part in parts if not span < _MIN_CYCLES * _CYCLES.get(part[0], 0))
     scalers = tuple(filter(None, (_fit_scaler(name, values) for name, values in parts)))
     if all(scaler.part == "gap" for scaler in scalers):
         return None

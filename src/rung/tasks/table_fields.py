@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rung.data.cache import take
 from rung.data.labels import Cells, count_labels
@@ -23,8 +24,13 @@ from rung.tasks.table_text import TextScores
 from rung.tasks.targets import Targets
 
 VERSION = 2
+_MIN_GROUP_NAMES, _OWN_SHARE = 10, 0.9
 _UNUSED = {
     "id": ("id-column", "is a row number or an id"),
+    "group id": (
+        "id-column",
+        "has values that each belong to one group of the split, as an id does",
+    ),
     "text": ("input", "is free text in which no word recurs"),
     "constant": ("input", "has one value only"),
 }
@@ -86,7 +92,7 @@ def fit_encoding(
         schema, fields = stored[0], stored[0].fields
     else:
         evidence = Evidence.of(responses, raw.times)
-        fields, left_out = _fit_fields(tables, train, scorers, evidence, settings)
+        fields, left_out = _fit_fields(tables, train, raw.groups, scorers, evidence, settings)
         schema = Schema(
             answers,
             fields,
@@ -151,6 +157,7 @@ def _score_texts(
 def _fit_fields(
     tables: Sequence[Table],
     train: np.ndarray,
+    groups: np.ndarray | None,
     scorers: Sequence[TextScores],
     evidence: Evidence,
     settings: Settings,
@@ -162,15 +169,29 @@ def _fit_fields(
         column, own = main.columns[name], list[Field]()
         if name not in main.header:  # a text's score
             continue
+        typed = table_columns.is_typed(name, settings)
+        if groups is not None and not typed and _names_groups(column, train, groups):
+            left_out.append(Role(name, "group id", "left out"))
+            continue
         if name in texts:
             own = texts[name].fields(main, train)
         elif column.type.kind not in _UNUSED and all(name in table.columns for table in tables):
-            own = _column_fields(column, train, evidence, table_columns.is_typed(name, settings))
+            own = _column_fields(column, train, evidence, typed)
         fields += own
         if not own:
             reason = column.type.kind if column.type.kind in _UNUSED else "constant"
             left_out.append(Role(name, reason, "left out"))
     return tuple(fields), tuple(left_out)
+
+
+def _names_groups(column: Column, train: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether nearly every level of a category lies within one group, as a login does within a
+    patient. New groups have none of its levels, and a model would store each group's outcome."""
+    if column.type.kind != "category" or len(column.levels) < _MIN_GROUP_NAMES:
+        return False
+    pairs = pd.DataFrame({"level": take(column.values, train), "group": groups[train]})
+    pairs = pairs[pairs["level"] >= 0].drop_duplicates()
+    return bool(len(pairs) and np.mean(~pairs["level"].duplicated(keep=False)) >= _OWN_SHARE)
 
 
 def _column_fields(

@@ -37,11 +37,12 @@ def test_a_code_apart_from_the_measurements_is_missing(read, notes, code, values
     [
         with_code(-200, VALUES * 3 - 230),
         with_code(99, VALUES / 2),
+        with_code(99, np.tile([5, 12, 25], 20)),
         with_code(999, np.tile([9, 19, 49], 20)),
         with_code(-100, np.tile([0, 100, 200], 20)),
         with_code(-200, count=1),
     ],
-    ids=["a loss", "an age", "a price", "a step", "one outlier"],
+    ids=["a loss", "an age", "a dear item", "a price", "a step", "one outlier"],
 )
 def test_a_measurement_that_looks_like_a_code_stays(read, values):
     np.testing.assert_equal(read(pd.DataFrame({"x": values})).columns["x"].values, values)

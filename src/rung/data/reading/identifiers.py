@@ -5,9 +5,11 @@ A model learns a number for each value of an input, so a run would hold each per
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from rung.data.reading import kinds
@@ -26,12 +28,14 @@ _STREET = (
 )
 _BY_CELLS = {
     "email addresses": rf"(?:{_EMAIL}[,;]? ?)+",
-    "phone numbers": r"\+\d{1,3}[ .(-]+\d{1,4}[ .)-]+\d[\d .-]{3,}\d"
+    "phone numbers": rf"{kinds.E164}|0\d(?:[ .]\d\d){{4}}"
+    r"|\+\d{1,3}[ .(-]+\d{1,4}[ .)-]+\d[\d .-]{3,}\d"
     r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[.-]\d{4}(?: ?x\d+)?|0\d{2,4}[ /]\d{3,4} ?\d{3,4}",
     "social security numbers": r"\d{3}-\d\d-\d{4}",
     "network addresses": r"[12]?\d\d(?:\.[12]?\d?\d){3}"
     r"|(?:[\da-f]{2}[:-]){5}[\da-f]{2}|(?:[\da-f]{1,4}:){2}(?:[\da-f]{0,4}:){1,5}[\da-f]{1,4}",
-    "street addresses": rf"\d{{1,6}}[a-z]?,? (?:\S+ ){{1,4}}(?:{_STREET})\b[^!?]{{0,60}}"
+    "street addresses": rf"\d{{1,6}}[a-z]?,? (?:\S+ ){{1,4}}(?:{_STREET})\.?"
+    r"(?:(?:,| (?-i:[A-Z#\d]))[^!?]{0,60})?"
     r"|(?:\S+ )?\S*(?:stra(?:ß|ss)e|str\.|weg|gasse|straat) \d{1,4}[^!?]{0,60}"
     r"|\d{1,4},? (?:rue|avenue|boulevard) [^!?]{1,60}",
 }
@@ -42,7 +46,8 @@ _PERSON = (
 # The words of a column's name, joined by spaces, and what its cells must then look like.
 _BY_NAME = {
     "phone numbers": (
-        r"(?:.* )?(?:(?:tele|cell|mobile)?phone|tel|mobile|cell|fax|msisdn)(?: ?number| no| nr)?",
+        r"(?:.* )?(?:(?:tele|cell|mobile)?phone|tel|telefono?|whatsapp|"
+        r"mobile|cell|fax|msisdn)(?: ?number| no| nr)?",
         r"\+?(?:[ .()/-]*\d){7,15}(?: ?x\d+)?",
     ),
     "personal numbers": (
@@ -52,10 +57,12 @@ _BY_NAME = {
     ),
     "addresses": (r"(?:.* )?(?:address|addr|adresse)(?: line)?", r".*\d.*"),
     "people's names": (rf"(?:.* )?(?:{_PERSON}) ?name", r".*[^\d.].*"),
+    "names": ("name|nom|nombre|nome", r"(?-i:\p{Lu})[\pL'.,-]*(?: [\pL'.,()\"-]+){1,5}"),
 }
 _VERSIONS = re.compile("version|build|release|firmware")  # 10.2.0.1 is no address there
-_MIN_SHARE = 0.3  # of the cells
-_MIN_VALUES = 20  # for a column that is known by its name
+_MIN_SHARE = 0.3  # of the distinct cells
+_LIKE_PROSE, _PROSE_SHARE = ("street addresses", "names"), 0.8  # "2 TB hard drive" is no address
+_FEW_VALUES, _FEW_ROWS = 15, 20
 
 
 def annotation_columns(header: Sequence[str]) -> frozenset[str]:
@@ -65,7 +72,8 @@ def annotation_columns(header: Sequence[str]) -> frozenset[str]:
 
 def personal_data(name: str, content: Numbers | Levels) -> str | None:
     """What the column holds, such as "email addresses", if that identifies people."""
-    words = " ".join(kinds.words_of(name))
+    words = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))
+    words = " ".join(kinds.words_of(words))
     shapes = {
         what: cells for what, (title, cells) in _BY_NAME.items() if re.fullmatch(title, words)
     }
@@ -73,14 +81,18 @@ def personal_data(name: str, content: Numbers | Levels) -> str | None:
         if not shapes:
             return None
         content = Levels.of_numbers(content.values)
-    if len(content.cells) < _MIN_VALUES:
+    distinct = len(content.cells)
+    if not distinct or (distinct < _FEW_VALUES and content.counts.min() > _FEW_ROWS):
+        return None  # such as a firm's branches, or its mailboxes
+    if distinct < _FEW_VALUES:
         shapes = {}
-    if not len(sample := kinds.sample_cells(content)[:100]):
-        return None
-    coded = pc.any(pc.match_substring_regex(sample, r"@| \d|\d[^\d.]|\d\.\d+\.")).as_py()
+    # Of the distinct cells, since "none given" may fill most of the rows.
+    places = np.linspace(0, len(content.cells) - 1, min(len(content.cells), 100)).astype(int)
+    sample = content.cells.take(places).cast(pa.string())
+    coded = pc.any(pc.match_substring_regex(sample, r"@|[ +]\d|\d[^\d.]|\d\.\d+\.")).as_py()
     by_cells = _BY_CELLS if coded and not _VERSIONS.search(words) else {}
     for what, shape in (*by_cells.items(), *shapes.items()):
         found = pc.match_substring_regex(sample, f"(?is)^(?:{shape})$")
-        if np.mean(as_numpy(found)) >= _MIN_SHARE:
+        if np.mean(as_numpy(found)) >= (_PROSE_SHARE if what in _LIKE_PROSE else _MIN_SHARE):
             return what
     return None

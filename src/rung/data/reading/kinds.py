@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rung.data.reading.cells import MISSING, Cells, among, as_numpy
+from rung.data.reading.cells import MISSING, Cells, among, as_numpy, as_text
 from rung.data.reading.dates import from_digits, parse_dates
 from rung.data.reading.gathering import Levels
 from rung.data.reading.numbers import Form, Numbers, is_numeric, parse_numbers
@@ -16,6 +16,7 @@ SAMPLE = 500
 FEW_ROWS = 20  # Below this, values are often distinct by chance.
 MANY_SENTENCES = 30  # Fewer may be the choices of a form.
 _WORD_ENDS = r"[ \p{Han}\p{Hiragana}]"  # Chinese and Japanese have no spaces.
+E164 = r"\+[1-9]\d{8,14}"  # a phone number with its country's code
 KEY_WORDS = frozenset({"id", "uuid", "guid", "key", "rowid", "userid", "idx", "unnamed"})
 KEY_NAMES = frozenset({"index", "row", "no", "nr", "number", "serial", "sno", "rownames"})
 DATE_WORDS = frozenset({"date", "datum", "fecha", "timestamp", "datetime"})
@@ -32,7 +33,18 @@ def starts_as_numbers(cells: Cells) -> bool:
     if isinstance(cells, pa.DictionaryArray):
         return False
     numbers = parse_numbers(cells[:SAMPLE])
-    return numbers.parsed >= _strays(numbers) and not _are_codes(numbers)
+    return (
+        numbers.parsed >= _strays(numbers)
+        and not _are_codes(numbers)
+        and not _are_phone_numbers(cells[:SAMPLE])
+    )
+
+
+def _are_phone_numbers(cells: Cells) -> bool:
+    """Read as numbers, they would lose the plus sign that shows them for what they are."""
+    text = as_text(cells)
+    phones = as_numpy(pc.match_substring_regex(text, f"^{E164}$")).sum()
+    return bool(phones and 2 * phones > np.sum(~among(text, MISSING)))
 
 
 def holds_numbers(numbers: Numbers) -> bool:
@@ -51,8 +63,9 @@ def holds_numbers(numbers: Numbers) -> bool:
 
 
 def might_hold_numbers(levels: Levels) -> bool:
-    numbers = parse_numbers(sample_cells(levels))
-    return not levels.categorical and 10 * numbers.parsed >= _strays(numbers)
+    numbers = parse_numbers(sample := _sample(levels))
+    numeric = not levels.categorical and 10 * numbers.parsed >= _strays(numbers)
+    return numeric and not _are_phone_numbers(sample)
 
 
 def number_kind(name: str, numbers: Numbers) -> Kind:
@@ -76,7 +89,7 @@ def level_kind(name: str, levels: Levels) -> Kind:
     cells, rows = levels.cells, int(levels.counts.sum())
     if levels.categorical or not rows:
         return "category"
-    sample = sample_cells(levels)
+    sample = _sample(levels)
     dates, gaps = parse_dates(sample).valid.sum(), among(sample, MISSING).sum()
     strays = len(sample) - dates - gaps
     if dates and (strays <= 0.1 * dates or (strays == 1 and dates >= 4)):
@@ -114,7 +127,7 @@ def _are_codes(numbers: Numbers) -> bool:
     return len(f"{others.min():.0f}") == len(f"{others.max():.0f}")
 
 
-def sample_cells(levels: Levels) -> pa.Array:
+def _sample(levels: Levels) -> pa.Array:
     """Filled cells from all over the column."""
     codes = levels.codes[levels.codes >= 0]
     if len(codes) > SAMPLE:

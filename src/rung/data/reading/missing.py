@@ -22,7 +22,7 @@ from rung.settings import Reading
 _NINES = re.compile(r"-9+|-?99+(\.9+)?")
 _ROUND = re.compile(r"-[1-9]00+")
 _MIN_REPEATS, _MIN_MEASUREMENTS = 3, 10
-_FAR, _VERY_FAR = 3, 10  # times the range of the other values
+_FAR = 10  # times the range of the other values, for a positive code
 
 
 def given_values(reading: Reading, column: str) -> frozenset[str]:
@@ -132,9 +132,8 @@ def _suspects(values: np.ndarray) -> dict[float, bool]:
     for place in (*range(low), *range(high, len(distinct))):
         code, count = float(distinct[place]), counts[place]
         nines = bool(_NINES.fullmatch(f"{code:.10g}"))
-        if code > 0:  # Among prices such as 19 and 49, one of 199 is a price.
-            apart = code - rest[-1] >= _FAR * span and np.mean(rest % 10 >= 9) < 0.5
-            sure = code - rest[-1] >= _VERY_FAR * span
+        if code > 0:  # Among prices such as 19 and 49, one of 999 is a price.
+            apart = sure = code - rest[-1] >= _FAR * span and np.mean(rest % 10 >= 9) < 0.5
         else:
             apart = rest[0] >= 0 or rest[0] - code >= span
             apart &= nines or len(rest) >= _MIN_MEASUREMENTS

@@ -28,6 +28,7 @@ EXACT = 0.005  # This and the next three are shares of the target left unexplain
 CLOSE = 0.03
 STRONG = 0.25
 SUSPECT = 0.6
+_NEARLY_ALL = 0.15
 MOST_SUSPECTS = 4
 MOST_HEADS = 32
 _CELLS = 30_000_000
@@ -147,8 +148,9 @@ class _Case:
                 continue
             others = rest.together()
             severity = "problem" if recoded else _grade(left, others, echo)
-            if severity == "problem" and left > EXACT and not rest.is_tangled():
-                severity = "warning"
+            if severity and left > EXACT and not rest.is_tangled():
+                # Among unrelated columns, the strongest cause looks just like a noisy copy.
+                severity = "warning" if left <= _NEARLY_ALL else None
             if severity and not len(rest.alone):
                 severity = "warning" if recoded else None
             if severity:
