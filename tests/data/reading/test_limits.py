@@ -7,7 +7,7 @@ from rung import RungError
 from rung.data.reading.sources import MAX_DEPTH
 
 
-@pytest.mark.parametrize("stray", ["Z1048576", "XFD1048576", "XFD400"])
+@pytest.mark.parametrize("stray", ["Z1048576", "XFD1048576", "XFD400", "XFD53"])
 def test_a_stray_cell_far_out_in_a_workbook_leaves_the_table_small(read, plain, tmp_path, stray):
     book = openpyxl.Workbook()
     for row in [("a", "y"), *((n / 2, "ab"[n % 2]) for n in range(50))]:

@@ -21,7 +21,7 @@ from rung.settings import Reading
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
 _REFERENCE = re.compile(rb'(<(?:\w+:)?(?:c|row)\b[^<>]*?\br=")([A-Z]{0,3})(\d+)"')
-_FEW_CELLS = 1_000_000
+_FEW_CELLS, _FEW_COLUMNS = 1_000_000, 256
 _CELLS_A_BYTE = 2  # of a sheet's XML, in which a filled cell takes about 30 bytes
 _MAX_STEP = 3  # from one used row or column to the next, once they have been moved
 
@@ -69,7 +69,8 @@ def _compact_workbook(archive: zipfile.ZipFile, path: Path) -> io.BytesIO | None
             most = max(_CELLS_A_BYTE * member.file_size, _FEW_CELLS)
             with archive.open(member) as stream:
                 stated = _DIMENSION.search(stream.read(4096))
-            if stated and _column_number(stated[1]) * int(stated[2]) <= most:
+            width, height = (_column_number(stated[1]), int(stated[2])) if stated else (most, most)
+            if width <= _FEW_COLUMNS and width * height <= most:
                 continue
             if sheet := _compact_sheet(archive.read(member), most, path):
                 compact[member.filename] = sheet
@@ -84,13 +85,15 @@ def _compact_workbook(archive: zipfile.ZipFile, path: Path) -> io.BytesIO | None
 
 
 def _compact_sheet(xml: bytes, most: int, path: Path) -> bytes | None:
-    """Without long runs of empty rows and columns, if it spans more than ``most`` cells."""
+    """Without long runs of empty rows and columns, if it spans over ``most`` cells or has many
+    empty columns."""
     letters, digits = set(), set()
     for found in _REFERENCE.finditer(xml):
         letters.add(found[2])
         digits.add(found[3])
     columns, rows = {*map(_column_number, letters)} - {0}, {*map(int, digits)}
-    if max(columns, default=0) * max(rows, default=0) <= most:
+    width, height = max(columns, default=0), max(rows, default=0)
+    if width <= len(columns) + _FEW_COLUMNS and width * height <= most:
         return None
     if len(columns) * len(rows) > 10 * most:
         raise RungError(
