@@ -55,6 +55,16 @@ def spoken_digits(folder: Path) -> pd.DataFrame:
     return pd.DataFrame({"path": map(str, paths), "label": [path.name[0] for path in paths]})
 
 
+def image_encoder(folder: Path) -> str:
+    """DINOv2-small with random weights."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    if not (home := folder / "dinov2").exists():
+        config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+        Dinov2Model(config).save_pretrained(home)
+    return str(home)
+
+
 def text_encoder(folder: Path) -> str:
     """A BERT of all-MiniLM-L6-v2's size with random weights, and a vocabulary of the reviews."""
     from tokenizers.implementations import BertWordPieceTokenizer

@@ -49,6 +49,9 @@ def _vision(archive: str, **settings: object) -> Callable[[Path], data.Case]:
 
 CASES: dict[str, Callable[[Path], data.Case]] = {
     "image": _vision("flower-photos"),
+    "image-encoder": lambda folder: _vision("flower-photos", pretrained=data.image_encoder(folder))(
+        folder
+    ),
     "detect": _vision("bccd-voc"),
     "segment": _vision("camvid", ignore=11),
     "keypoints": _vision("face-keypoints", group_pattern="(.*)_"),
@@ -117,6 +120,8 @@ def translation(folder: Path, device: str) -> Iterator[Figure]:
     commands.rung("train", source, *flags, "--device", device, "--out", folder / "multi30k")
     seconds = perf_counter() - began
     found = list(tested(rung.load(folder / "multi30k"))["prediction"])
-    bleu = corpus_bleu(found, [data.lines("multi30k/test_2016_flickr.en.gz")], lowercase=True)
-    yield Figure("multi30k German to English, lower-cased BLEU", bleu.score, seconds, BLEU)
+    references = [data.lines("multi30k/test_2016_flickr.en.gz")]
+    for name, lowercase in (("cased", False), ("lower-cased", True)):
+        bleu = corpus_bleu(found, references, lowercase=lowercase).score
+        yield Figure(f"multi30k German to English, {name} BLEU", bleu, seconds, BLEU)
     yield Figure("multi30k, seconds of the whole command", seconds, seconds, BLEU_SECONDS, True)

@@ -285,7 +285,8 @@ def test_a_step_never_touches_the_host(table, job, activation):
 def test_a_request_for_cuda_chooses_it_unless_the_recipe_says_otherwise():
     asked = {one: Settings(device=one) for one in ("auto", "cpu", "cuda", "cuda:1")}
     assert [name for name, one in asked.items() if in_stacks(one, Recipe())] == ["cuda", "cuda:1"]
-    assert in_stacks(asked["auto"], Recipe(engine="stacked"))
+    assert in_stacks(asked["cpu"], Recipe(engine="stacked"))
+    assert in_stacks(asked["auto"], Recipe(engine="stacked")) == torch.cuda.is_available()
     assert not in_stacks(asked["cuda"], Recipe(engine="compiled"))
 
 

@@ -61,20 +61,31 @@ def test_a_gpu_buys_images_a_larger_network_larger_batches_and_more_passes():
     assert sum(after.channels) > sum(before.channels)
     assert after.batch_size > before.batch_size
     assert len(large.candidates) > len(small.candidates)
+    stored = {"compute": 32, "split": "random", **large.counts}
+    assert plan_of(data, **stored).candidates == large.candidates
+    longer = plan_of(data, **stored, epochs=3 * after.epochs).candidates
+    assert longer == tuple(one.changed(epochs=3 * after.epochs) for one in large.candidates)
 
 
 @pytest.mark.parametrize(
     ("given", "items", "expected"),
     [
-        ({"compute": 32}, 10**6, (256, 0.002)),
-        ({"compute": 32}, 30_000, (128, 0.0014)),
-        ({"compute": 32}, 20_000, (64, 0.001)),
-        ({"compute": 4}, 10**6, (64, 0.001)),
-        ({"compute": 32, "batch_size": 64}, 10**6, (64, 0.001)),
-        ({"compute": 32, "budget": 60}, 10**6, (64, 0.001)),
+        ({"compute": 32}, 10**6, {"batch_size": 256}),
+        ({"compute": 32}, 30_000, {"batch_size": 128}),
+        ({"compute": 32}, 20_000, {"batch_size": 64}),
+        ({"compute": 32, "budget": 60}, 10**6, {"batch_size": 64}),
+        ({"compute": 32, "batch_size": 64}, 10**6, {}),
+        ({"compute": 4}, 10**6, {}),
     ],
 )
 def test_batches_grow_while_enough_steps_remain_and_nobody_chose_them(given, items, expected):
     recipe = Recipe(batch_size=64, learning_rate=0.001, epochs=10)
-    grown = pacing.with_larger_batches(recipe, items, Settings(**given))
-    assert (grown.batch_size, grown.learning_rate) == expected
+    assert pacing.hardware_counts(recipe, items, Settings(**given)) == expected
+
+
+def test_a_plan_for_a_faster_machine_is_announced(caplog, monkeypatch):
+    monkeypatch.setattr(hardware, "usable_cores", lambda: 2)
+    hardware.with_compute(Settings(device="cpu", compute=1))
+    assert not caplog.text
+    hardware.with_compute(Settings(device="cpu", compute=32))
+    assert "32 times as fast" in caplog.text and "--set compute=1" in caplog.text

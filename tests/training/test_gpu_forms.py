@@ -24,7 +24,12 @@ TEXT = [
     fixtures.language_model,
     fixtures.translate,
 ]
-SCENES = [fixtures.detect_in_two_stages, fixtures.segment_through_an_encoder, fixtures.keypoints]
+SCENES = [
+    fixtures.detect_in_two_stages,
+    fixtures.segment_through_an_encoder,
+    fixtures.faces,
+    fixtures.keypoints,
+]
 
 
 def loss_and_gradients(objective, batches):

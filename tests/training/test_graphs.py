@@ -52,13 +52,13 @@ def test_updates_are_those_of_the_cpu(optimizer):
     torch.testing.assert_close(*means, rtol=0, atol=1e-4, check_device=False)
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+@pytest.mark.parametrize("optimizer", ["adamw", "muon", "rmsprop"])
 def test_float16_with_loss_scaling_replays_or_runs_eagerly(optimizer, monkeypatch):
     for module in (devices, loop):
         monkeypatch.setattr(module, "compute_type", lambda *_: torch.float16)
     settings = recipe(optimizer=optimizer, clip_norm=0.5)
     replayed, eager = trained(settings), trained(settings, captured=False)
-    assert bool(replayed.graphs.captured) == (optimizer == "adamw")
+    assert bool(replayed.graphs.captured) == (optimizer != "rmsprop")
     assert_same_weights(replayed.objective, eager.objective)
 
 

@@ -55,3 +55,17 @@ def test_the_operations_of_a_step_do_not_grow_with_the_matrices_of_one_shape():
         return len(step.calls)
 
     assert operations(2) == operations(20) < 40
+
+
+def test_a_step_whose_scaled_gradients_overflow_changes_no_weight():
+    layer, scaler = nn.Linear(16, 16), torch.amp.GradScaler("cpu")
+    rule = Muon([{"params": list(layer.parameters())}], {layer.weight}, lr=0.1, fused=True)
+    for factor, changes in ((torch.inf, False), (1.0, True)):
+        before = deepcopy(layer)
+        rule.zero_grad()
+        scaler.scale(factor * layer(torch.ones(2, 16)).sum()).backward()
+        scaler.unscale_(rule)
+        scaler.step(rule)
+        scaler.update()
+        for new, old in zip(layer.parameters(), before.parameters(), strict=True):
+            assert new.isfinite().all() and torch.equal(new, old) != changes

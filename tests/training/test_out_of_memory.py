@@ -10,10 +10,10 @@ from tests.training.toy import Toy, assert_same_weights, dense, recipe
 
 
 def holding(most):
-    """A dense network for which memory runs out on a training batch of over `most` examples."""
+    """A dense network for which memory runs out on a batch of over `most` examples."""
 
     def check(module, inputs):
-        if module.training and len(inputs[0]) > most:
+        if len(inputs[0]) > most:
             raise torch.OutOfMemoryError("CUDA out of memory.")
 
     def build():
@@ -29,6 +29,7 @@ def test_the_batch_is_halved_until_it_fits_and_trains_as_the_whole_would(caplog)
         expected, found = whole.run().history, cut.run().history
     assert_same_weights(cut.network, whole.network, 1e-5)
     assert [one.train_loss for one in found] == pytest.approx([one.train_loss for one in expected])
+    assert [one.dev_loss for one in found] == pytest.approx([one.dev_loss for one in expected])
     assert "in 2 parts" in caplog.text and "in 4 parts" in caplog.text
     assert "in 8 parts" not in caplog.text
 

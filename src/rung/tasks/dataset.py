@@ -129,8 +129,8 @@ class DatasetTask:
             network = self.network(recipe)
             operations = sum(layer.operations for layer in self.layers(network))
             # One core fetches the items, however fast the machine is.
-            operations /= pacing.compute(self.settings)
-            epochs = pacing.WORK / (rows * (operations + pacing.ITEM_WORK))
+            item_work = operations / pacing.compute(self.settings) + pacing.ITEM_WORK
+            epochs = pacing.WORK / (rows * item_work)
         else:
             seconds /= pacing.networks_of(self.settings, split)
             epochs = pacing.affordable_epochs(self, examples, split, workshop, recipe, seconds)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+import torch
 
 from rung import engine
 from rung.engine.stacked.trainer import stacks_of
@@ -21,10 +22,13 @@ _GPU_START, _STACK_START, _STACK_STEP, _STACK_EPOCH = 1.0, 0.05, 2.5e-4, 3e-3
 
 
 def in_stacks(settings: Settings, recipe: Recipe) -> bool:
-    """Unless the recipe or a plan has chosen, only a request for CUDA takes the stacked engine."""
+    """Unless the recipe or a plan has chosen, only a request for CUDA takes the stacked engine.
+
+    A plan's choice of it lapses where ``--device auto`` finds no GPU.
+    """
     if recipe.engine == "auto":
         return settings.device.startswith("cuda")
-    return recipe.engine == "stacked"
+    return recipe.engine == "stacked" and (settings.device != "auto" or torch.cuda.is_available())
 
 
 def quicker_engine(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,7 +22,7 @@ from rung.tasks.headless import predicting
 from rung.tasks.targets import Targets, fit_targets
 from rung.training.batches import Batch, ordered_batches
 from rung.training.objective import fgsm
-from rung.training.transfer import to_device
+from rung.training.transfer import in_parts, to_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,6 +208,10 @@ def _stacked(answers: Targets, outputs: list[Tensor]) -> np.ndarray:
     return answers.decode(torch.cat(outputs) if outputs else torch.empty(0, answers.outputs))
 
 
+def _outputs(network: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    return network(*inputs).cpu()
+
+
 def predict_each(
     task: Labelled,
     networks: Sequence[nn.Module],
@@ -218,7 +223,8 @@ def predict_each(
     for network in networks:
         with predicting(network, device):
             batches = _batches(task, examples, rows, device, batch_size)
-            outputs = [network(*batch.inputs).cpu() for batch in batches]
+            forward = partial(_outputs, network)
+            outputs = [part for batch in batches for part in in_parts(forward, batch.inputs)]
         yield _stacked(task.answers, outputs)
 
 

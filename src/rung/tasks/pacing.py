@@ -78,26 +78,23 @@ def budget_share(settings: Settings) -> float:
     return compute(settings) * (settings.budget or NOMINAL_BUDGET) / NOMINAL_BUDGET
 
 
-def with_larger_batches(recipe: Recipe, items: float, settings: Settings) -> Recipe:
-    """A GPU takes little longer for a larger batch, so it grows while enough steps remain.
+def hardware_counts(
+    recipe: Recipe, items: float, settings: Settings, paid_epochs: float = 0.0
+) -> dict[str, Any]:
+    """The batch size and the trials that a faster machine buys, for the run to store.
 
-    An epoch has ``items`` places in batches. Adam's rate grows as the root of the batch size
-    (Malladi et al., 2022), and the others stay. A budget has timed the batch size as it is.
+    A GPU takes little longer for a larger batch, so that grows while enough steps remain. An epoch
+    has ``items`` places in batches. Where ``paid_epochs`` are more than one network can use,
+    several are tried. A budget has timed one network as it is.
     """
-    chosen = settings.budget or {"batch_size", "learning_rate"} & settings.fixed().keys()
-    if chosen or compute(settings) < _MIN_COMPUTE_FOR_LARGE_BATCHES or not recipe.learning_rate:
-        return recipe
-    spare = recipe.epochs * items / recipe.batch_size / _MIN_STEPS_OF_LARGE_BATCHES
-    growth = 2 ** int(math.log2(np.clip(spare, 1, _MAX_BATCH_GROWTH)))
-    rate = recipe.learning_rate * (growth**0.5 if recipe.optimizer in ("adam", "adamw") else 1)
-    return recipe.changed(batch_size=growth * recipe.batch_size, learning_rate=two_digits(rate))
-
-
-def with_spare_trials(settings: Settings, paid: float, epochs: float) -> Settings:
-    """Where a faster machine pays for more epochs than one network can use, it tries several."""
-    chosen = settings.budget or settings.trials or settings.ensemble or "epochs" in settings.fixed()
-    trials = int(min(paid / epochs, compute(settings), _MAX_SPARE_TRIALS))
-    return settings if chosen or trials < 2 else settings.changed(trials=trials)
+    counts, fixed = {}, settings.fixed()
+    if compute(settings) >= _MIN_COMPUTE_FOR_LARGE_BATCHES and "batch_size" not in fixed:
+        spare = recipe.epochs * items / recipe.batch_size / _MIN_STEPS_OF_LARGE_BATCHES
+        growth = 1 if settings.budget else np.clip(spare, 1, _MAX_BATCH_GROWTH)
+        counts["batch_size"] = recipe.batch_size * 2 ** int(math.log2(growth))
+    trials = int(min(paid_epochs / recipe.epochs, compute(settings), _MAX_SPARE_TRIALS))
+    chosen = settings.budget or settings.trials or settings.ensemble or "epochs" in fixed
+    return counts | ({"trials": trials} if trials > 1 and not chosen else {})
 
 
 def within_limits(epochs: float, rows: int, batch: int, timed: bool) -> float:
@@ -152,6 +149,9 @@ def _recipes_of(settings: Settings) -> int:
 def loop_plan(recipe: Recipe, settings: Settings, split: Split, counts: dict[str, Any]) -> Plan:
     """``ensemble`` alone repeats the recipe from other seeds. ``trials`` also varies it."""
     rng = np.random.default_rng(settings.seed)
+    if bought := {key: counts[key] for key in ("batch_size", "trials") if key in counts}:
+        settings = settings.changed(**bought)
+        recipe = recipe.changed(batch_size=counts.get("batch_size", recipe.batch_size))
 
     def varied() -> Recipe:
         rate, decay, smooth = rng.uniform(-1, 1, 3)

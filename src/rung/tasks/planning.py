@@ -97,6 +97,7 @@ def plan(
             break
         shape, epochs = other, affordable
     counts: dict[str, Any] = {"hidden": shape} if seconds is not None and larger else {}
+    paid_epochs = epochs
     steps = max(course.items / (recipe(shape, 1).batch_size or course.items), 1)
     least = _LEAST_STEPS / steps
     most = min(max(course.most_epochs, least), pacing.MOST_EPOCHS_IN_A_BUDGET)
@@ -107,10 +108,12 @@ def plan(
         )
         counts["epochs"] = epochs = pacing.rounded(min(epochs, most))
     else:
-        paid_epochs, epochs = epochs, pacing.rounded(float(np.clip(epochs, min(least, most), most)))
-        if task.answers.heads:  # The answers of other tasks cannot be averaged.
-            settings = pacing.with_spare_trials(settings, paid_epochs, epochs)
-    chosen = pacing.with_larger_batches(recipe(shape, epochs), course.items, settings)
+        epochs = pacing.rounded(float(np.clip(epochs, min(least, most), most)))
+    chosen = recipe(shape, epochs)
+    # Only classes and numbers can be averaged, and so gain much from further trials.
+    counts |= pacing.hardware_counts(
+        chosen, course.items, settings, paid_epochs * bool(task.answers.heads)
+    )
     made = pacing.loop_plan(chosen, settings, split, counts)
     ensemble = made.ensemble if task.answers.heads else 1
     items = course.items / pacing.rows_of(split)

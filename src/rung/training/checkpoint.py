@@ -35,6 +35,7 @@ class Header:
     scaler: dict[str, int | float]
     ledger: Ledger
     micro_batches: int = 1
+    deterministic: bool = True
 
 
 HEADER = TypeAdapter(Header)
@@ -68,6 +69,7 @@ class Checkpoint:
         if header.scaler:
             learner.scaler.load_state_dict(header.scaler)
         learner.micro_batches = header.micro_batches
+        learner.deterministic &= header.deterministic
         learner.step = header.step * learner.total_steps // header.total_steps
         before = (header.total_steps, header.steps_per_epoch)
         if before != (learner.total_steps, learner.steps_per_epoch):
@@ -94,6 +96,7 @@ def write(path: Path, job: Job, learner: Learner, ledger: Ledger, best: dict[str
         learner.scaler.state_dict(),
         ledger,
         learner.micro_batches,
+        learner.deterministic,
     )
     parts = {
         "weights": tensors_of(learner.objective),

@@ -131,8 +131,9 @@ class GraphCache:
         if shape not in self.captured and shape in self.seen and len(self.captured) < MAX_GRAPHS:
             self._capture(function, batch, shape)
         if (captured := self.captured.get(shape)) is None:
+            output = self._warm_up(function, batch)
             self.seen.add(shape)
-            return self._warm_up(function, batch)
+            return output
         for static, tensor in zip(captured.inputs, tensors, strict=True):
             static.copy_(tensor.pin_memory() if tensor.is_cpu else tensor, non_blocking=True)
         captured.graph.replay()

@@ -8,6 +8,7 @@ import math
 
 import torch
 
+from rung import progress
 from rung.cores import usable_cores
 from rung.settings import Settings
 from rung.training.devices import resolve_device
@@ -28,8 +29,19 @@ def compute_of(device: str) -> float:
 def with_compute(settings: Settings) -> Settings:
     """The settings of a new run, with ``compute`` resolved so that the run stores it."""
     if settings.compute is not None:
+        warn_if_slower(settings)
         return settings
     return settings.changed(compute=compute_of(resolve_device(settings.device)))
+
+
+def warn_if_slower(settings: Settings) -> None:
+    """Say so if the plan was sized for a faster machine, as a stored run's may be."""
+    own = compute_of(resolve_device(settings.device))
+    if (factor := (settings.compute or 1) / own) > 1:
+        progress.warn(
+            f"This plan is sized for a machine {factor:g} times as fast as this one, and may take "
+            f"that much longer. For this machine's plan, train with --set compute={own:g}."
+        )
 
 
 def _power_of_two(value: float, low: int, high: int) -> float:

@@ -5,7 +5,7 @@ attention, which plans anew for each shape, and so is five times slower on batch
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from threading import RLock
 from typing import Any
 
@@ -61,6 +61,17 @@ def float32_kernels(device: str) -> Iterator[None]:
     with ExitStack() as stack:
         if device.startswith("cuda"):
             _switched(stack)
-            for backend in (cuda.matmul, cudnn.conv, cudnn.rnn):  # type: ignore[attr-defined]
-                stack.enter_context(_set(backend, "fp32_precision", "ieee"))
+            backends: Any = cuda.matmul, cudnn.conv, cudnn.rnn  # type: ignore[attr-defined]
+            for backend in backends:
+                stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            # PyTorch has older switches too, and refuses to read those where the two disagree.
+            with suppress(RuntimeError):
+                stack.enter_context(_set(cudnn, "allow_tf32", False))
+            with suppress(RuntimeError):
+                stack.callback(
+                    torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+                )
+                torch.set_float32_matmul_precision("highest")
+            for backend in backends:
+                backend.fp32_precision = "ieee"
         yield

@@ -30,7 +30,7 @@ from rung.training.kernels import is_nondeterministic, training_kernels
 from rung.training.optimisers import Optimiser
 from rung.training.schedules import rate_factor
 from rung.training.sharing import Sharing
-from rung.training.transfer import to_device
+from rung.training.transfer import flatten, in_parts, to_device
 from rung.training.weights import evaluating
 
 
@@ -158,6 +158,8 @@ def _update(learner: Learner) -> Tensor:
     if not learner.graphs.enabled or learner.micro_batches > 1:
         return _apply(learner, _weighted_batches(learner, indices))
     batches = [(learner.batches(index), 1 / count) for index in indices]
+    if count > 1 and len({flatten(batch, []) for batch in batches}) > 1:
+        return _apply(learner, batches)  # Such a sequence of shapes would seldom come again.
     return learner.graphs.run(partial(_apply, learner), batches)
 
 
@@ -226,18 +228,19 @@ def mean_loss(learner: Learner, batches: Iterable[Any]) -> float | None:
         with training_kernels(learner.device, deterministic=False), learner.autocast:
             return _total(learner.objective(batch))
 
-    losses, sizes = [], []
+    def weighted_loss(batch: Any) -> tuple[Tensor, int]:
+        return learner.dev_graphs.run(loss_of, batch), len(batch) if isinstance(batch, Sized) else 1
+
     with (
         learner.average.applied(),
         evaluating(learner.objective),
         seeded(derive(learner.seed, "watch"), learner.device),
         torch.no_grad(),
     ):
-        for batch in batches:
-            losses.append(learner.dev_graphs.run(loss_of, batch))
-            sizes.append(len(batch) if isinstance(batch, Sized) else 1)
-    if not losses:
+        found = [part for batch in batches for part in in_parts(weighted_loss, batch)]
+    if not found:
         return None
+    losses, sizes = zip(*found, strict=True)
     return float(np.average(torch.stack(losses).tolist(), weights=sizes))
 
 

@@ -42,7 +42,10 @@ def hidden_matrices(module: nn.Module) -> set[nn.Parameter]:
 
 
 class Muon(torch.optim.AdamW):
-    """Matrices of one shape, or of its transpose, are made orthogonal in one batch."""
+    """Matrices of one shape, or of its transpose, are made orthogonal in one batch.
+
+    With a ``GradScaler``, the gradients must be unscaled before the step.
+    """
 
     def __init__(
         self,
@@ -53,15 +56,18 @@ class Muon(torch.optim.AdamW):
     ) -> None:
         super().__init__(groups, **adam)
         self.matrices, self.bfloat16 = matrices, bfloat16
-        self._step_supports_amp_scaling = False  # The scaler must unscale before it calls step.
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        overflowed = getattr(self, "found_inf", None)  # The scaler leaves a fused rule to skip.
         for group in self.param_groups:
+            rate = group["lr"] if overflowed is None else group["lr"] * (overflowed == 0)
             matrices = [p for p in group["params"] if p in self.matrices and p.grad is not None]
             if matrices:
-                steps = self._orthogonal_steps(self._nesterov(matrices), group["lr"])
-                torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+                for matrix in matrices if overflowed is not None else ():
+                    matrix.grad.masked_fill_(overflowed != 0, 0)
+                steps = self._orthogonal_steps(self._nesterov(matrices), rate)
+                torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
                 torch._foreach_sub_(matrices, steps)
         super().step()
 

@@ -64,7 +64,7 @@ class Optimiser:
         for parameter in (p for layer in self.sparse for p in layer.parameters()):
             if parameter.grad is not None:
                 parameter.grad = parameter.grad.to_dense()
-        if self.l1 or self.l2 or recipe.clip_norm:
+        if self.l1 or self.l2 or recipe.clip_norm or recipe.optimizer == "muon":
             self.scaler.unscale_(self.rule)
         for strength, layer in self.l1:
             if used := _used(layer):

@@ -9,7 +9,8 @@ import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from torch import Tensor
 _MAX_RESIDENT_SHARE = 0.25
 """Of a GPU's free memory, for one array of examples."""
 _resident: dict[tuple[int, str], Tensor | None] = {}
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +90,21 @@ def flatten(batch: Any, tensors: list[Tensor]) -> Hashable:
     if type(batch) in (tuple, list):
         return tuple(flatten(part, tensors) for part in batch)
     return batch
+
+
+def in_parts(function: Callable[[Any], T], batch: Any) -> list[T]:
+    """``function`` of the batch, or of its halves, and so on, where the device's memory runs out.
+
+    Every tensor of the batch must have a row for each example.
+    """
+    flatten(batch, tensors := list[Tensor]())
+    try:
+        return [function(batch)]
+    except torch.OutOfMemoryError:
+        if not tensors or (middle := len(tensors[0]) // 2) < 1:
+            raise
+    halves = (map_tensors(itemgetter(rows), batch) for rows in (slice(middle), slice(middle, None)))
+    return [result for half in halves for result in in_parts(function, half)]
 
 
 def fits_on_device(size: int, device: str) -> bool:

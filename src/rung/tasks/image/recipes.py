@@ -136,14 +136,12 @@ class Planner:
             place, epochs = place + 1, epochs_of(place + 1)
         paid, batch = epochs, recipes[place].batch_size
         epochs = pacing.within_limits(paid, self.rows, batch, timed)
-        settings = pacing.with_spare_trials(self.settings, paid, epochs)
-        recipe = pacing.with_larger_batches(
-            self._scratch(stacks[place], epochs), self.rows, settings
-        )
+        recipe = self._scratch(stacks[place], epochs)
         counts: dict[str, Any] = {"epochs": epochs} if timed else {}
         if timed and stacks[place]:
             counts["channels"] = recipe.channels
-        return pacing.loop_plan(recipe, settings, self.split, counts)
+        counts |= pacing.hardware_counts(recipe, self.rows, self.settings, paid)
+        return pacing.loop_plan(recipe, self.settings, self.split, counts)
 
     def _grows(self, epochs: float) -> bool:
         """Few examples need more passes before a larger network repays them."""
@@ -152,8 +150,7 @@ class Planner:
     def _tuning(self, epochs: float) -> Recipe:
         values: dict[str, Any] = {"model": self.start.model, "image_size": self.start.size}
         values |= {"learning_rate": 1e-4, "batch_size": pacing.batch_size(self.rows, 16)}
-        recipe = tuning_recipe(values | self._augmentation(epochs), self.settings, epochs)
-        return pacing.with_larger_batches(recipe, self.rows, self.settings)
+        return tuning_recipe(values | self._augmentation(epochs), self.settings, epochs)
 
     def _transfer(self, seconds: float | None) -> Plan:
         settings, counts = self.settings, dict[str, Any]()

@@ -45,26 +45,29 @@ class ClipStore:
 
     def mixed(self, voices: np.ndarray, noise: np.ndarray, length: int) -> Deferred:
         """``mix`` of the plans ``voices`` [n, k, 6] and ``noise`` [n, 6]."""
-        plans, offsets = (voices, noise[:, None]), self.offsets
-        if (resident := self.resident) is not None:
-            segments = tuple(self._segments(plan, offsets) for plan in plans)
-            return Deferred(partial(mix, resident, length=length), segments)
-        used = np.unique(np.append(voices[..., 0], noise[:, 0])).astype(int)
-        offsets, lengths = np.zeros_like(offsets), self.lengths[used]
-        offsets[used] = np.cumsum(lengths) - lengths
-        source = _joined([self.clips[n] for n in used], bucket(int(lengths.sum()) + 1), "cpu")
-        segments = tuple(self._segments(plan, offsets) for plan in plans)
-        return Deferred(partial(mix, length=length), (source, *segments))
+        plans = voices, noise[:, None]
+        if self.resident is not None:
+            segments = (_segments(plan, self.offsets, self.lengths) for plan in plans)
+            return Deferred(partial(mix, self.resident), (*segments, length))
+        pieces = [np.zeros(1, np.float32)]
+        own = [self._cut_out(plan, pieces) for plan in plans]
+        sizes = np.array([len(piece) for piece in pieces])
+        source = _joined(pieces, bucket(int(sizes.sum())), "cpu")
+        segments = (_segments(plan, np.cumsum(sizes) - sizes, sizes) for plan in own)
+        return Deferred(mix, (source, *segments, length))
 
-    def _segments(self, plan: np.ndarray, offsets: np.ndarray) -> Segments:
-        clip, first, speed, start, length, gain = np.moveaxis(plan, -1, 0)
-        clip, scale = clip.astype(int), 1 << FRACTION_BITS
-        sizes = np.maximum(self.lengths[clip], 1)
-        places = np.stack([start, length, offsets[clip], sizes, first * scale, speed * scale], -1)
-        return Segments(
-            torch.from_numpy(places.round().astype(np.int64)),
-            torch.from_numpy(gain.astype(np.float32)),
-        )
+    def _cut_out(self, plan: np.ndarray, pieces: list[np.ndarray]) -> np.ndarray:
+        """Append to ``pieces`` the samples that each segment reads. Return the plan on those."""
+        plan = plan.copy()
+        for row in plan.reshape(-1, 6):
+            number, first, speed, _, length, gain = row
+            row[:2] = 0
+            if length and gain:
+                clip, start, size = self.clips[int(number)], int(first), int(length * speed) + 3
+                piece = clip[start : start + size]
+                row[:2] = len(pieces), first - start
+                pieces.append(piece if len(piece) == size else augment.looped(clip, start, size))
+        return plan
 
     def noise_plan(
         self,
@@ -77,6 +80,14 @@ class ClipStore:
         """A stretch of each of ``clips``, from anywhere and at any speed, as in ``stretch_of``."""
         speeds = np.exp(augment.NOISE_SPEED * rng.uniform(-1, 1, len(clips)))
         return plan_of(clips, rng.integers(self.lengths[clips]), speeds, start, length, level)
+
+
+def _segments(plan: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> Segments:
+    clip, first, speed, start, length, gain = np.moveaxis(plan, -1, 0)
+    clip, scale = clip.astype(int), 1 << FRACTION_BITS
+    sizes = np.maximum(lengths[clip], 1)
+    places = np.stack([start, length, offsets[clip], sizes, first * scale, speed * scale], -1)
+    return Segments(*map(torch.from_numpy, (places.round().astype(np.int64), gain.astype("f4"))))
 
 
 def _joined(clips: Sequence[np.ndarray], size: int, device: str) -> Tensor:
@@ -127,9 +138,9 @@ class VariedClips:
         clips = len(store.clips) - 1 - rng.integers(self.noises, size=count)
         noise = store.noise_plan(clips, begins, lengths, levels, rng)
 
-        def build(sounds: Tensor, ends: Tensor) -> Tensor:
+        def build(sounds: Tensor, ends: Tensor, frames: int) -> Tensor:
             over = torch.arange(frames, device=ends.device) >= ends[:, None]
             return mel(sounds)[:, :, lead:].masked_fill(over[:, None], SILENCE)
 
         sounds = store.mixed(voices[:, None], noise, total)
-        return Deferred(build, (sounds, torch.from_numpy(starts + self.frames)))
+        return Deferred(build, (sounds, torch.from_numpy(starts + self.frames), frames))

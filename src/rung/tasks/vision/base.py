@@ -168,7 +168,6 @@ class OnImages(ABC, Generic[S]):
             most = values.get("epochs", max(_MOST_EPOCHS, least))
             paid = WORK * pacing.compute(settings) / cost
             recipe = recipe.changed(epochs=pacing.rounded(min(max(paid, least, 1), most)))
-            recipe = pacing.with_larger_batches(recipe, rows, settings)
         elif "epochs" not in fixed and seconds is not None:
             self._keep_guides(examples, workshop.device)
             left = max(seconds - (perf_counter() - began), seconds / 4)
@@ -177,6 +176,7 @@ class OnImages(ABC, Generic[S]):
             most = values.get("epochs", pacing.MOST_EPOCHS_IN_A_BUDGET)
             counts = {"epochs": pacing.rounded(min(epochs, most))}
             recipe = recipe.changed(**counts)
+        counts |= pacing.hardware_counts(recipe, rows, settings)
         plan = pacing.loop_plan(recipe, settings, split, counts)
         return replace(
             plan, ensemble=1, probing=Probing(steadier=self.more_augmentation, step_work=_STEP_WORK)

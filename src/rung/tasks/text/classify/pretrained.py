@@ -91,9 +91,7 @@ def transfer_plan(
     rows, fixed, counts = pacing.rows_of(split), settings.fixed(), dict[str, Any]()
     batch, unfrozen = pacing.batch_size(rows, 32), fixed.get("frozen") is False
     values = {"model": name, "learning_rate": 6e-5, "batch_size": batch}
-
-    def tuning(epochs: float) -> Recipe:
-        return pacing.with_larger_batches(tuning_recipe(values, settings, epochs), rows, settings)
+    tuning = partial(tuning_recipe, values, settings)
 
     epochs = settings.finetune_epochs or (fixed.get("epochs") if unfrozen else None)
     if epochs is None and (unfrozen or tunes(settings)):

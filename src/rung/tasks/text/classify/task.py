@@ -279,12 +279,12 @@ class TextTask(OnText):
         return examples.inputs.batch((ids,), units, device)
 
     def loader(self, examples: Examples, device: str) -> Callable[[np.ndarray], Batch]:
-        """Tokens that fit on a GPU are gathered there. A bag's padding costs it next to nothing."""
+        """Tokens that fit on a GPU are gathered there. Most of a bag's batches share one width."""
         tokens: Tokenised = examples.inputs.values.tokens
         if not len(tokens.ids) or (ids := resident(tokens.ids, device, keep=True)) is None:
             return super().loader(examples, device)
         longest = int(tokens.lengths.max())
-        shortest = 0 if self.ngrams is None else int(np.quantile(tokens.lengths, 0.99))
+        shortest = 0 if self.ngrams is None else int(3 * np.median(tokens.lengths))
 
         def load(units: np.ndarray) -> Batch:
             starts, lengths = tokens.starts[units], tokens.lengths[units]

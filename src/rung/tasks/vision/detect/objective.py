@@ -1,8 +1,8 @@
 """Which anchors answer for which box, and the loss that follows.
 
 The chance of an object is trained towards the IoU that its box achieves, so that the best-placed
-box survives suppression (Li et al., 2020, "Generalized Focal Loss"). No shape depends on
-the boxes' values, so that a CUDA graph can capture the loss.
+box survives suppression (Li et al., 2020, "Generalized Focal Loss"). On a GPU no shape
+depends on the boxes' values, so that a CUDA graph can capture the loss.
 """
 
 from dataclasses import dataclass
@@ -19,9 +19,8 @@ from rung.tasks.vision.frames import Scene
 
 BACKGROUND, IGNORED = -1, -2
 _ANCHORS_A_BOX, _OF_THE_BEST, _REGION_OVERLAP, _BOX_WEIGHT = 9, 0.6, 0.5, 2.0
-_PAIRS_AT_ONCE = {"cpu": 1 << 18}
-_PAIRS_AT_ONCE_ELSEWHERE = 1 << 25
-"""Of a box and an anchor: few enough for a CPU's cache, or for a GPU's memory."""
+_PAIRS_AT_ONCE = 1 << 25
+"""Of a box and an anchor, on a GPU."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +43,20 @@ def assign_anchors(anchors: Tensor, objects: Objects, regions: bool = False) -> 
     A box takes its few best anchors by IoU, so a small one counts as much as a large one. Proposed
     ``regions`` go to any box that they overlap by half.
     """
-    pairs = _PAIRS_AT_ONCE.get(anchors.device.type, _PAIRS_AT_ONCE_ELSEWHERE)
-    images = max(pairs // (anchors.shape[1] * objects.boxes.shape[1]), 1)
+    images = (
+        1
+        if anchors.is_cpu
+        else max(_PAIRS_AT_ONCE // anchors.shape[1] // objects.boxes.shape[1], 1)
+    )
     parts = (x.split(images) for x in (anchors, objects.boxes, objects.sure, objects.unsure))
     with torch.autocast(anchors.device.type, enabled=False):
         return torch.cat(list(map(partial(_assign, regions=regions), *parts)))
 
 
 def _assign(anchors: Tensor, boxes: Tensor, sure: Tensor, unsure: Tensor, regions: bool) -> Tensor:
+    if boxes.is_cpu:  # An image need not pay for the padding that a more crowded one caused.
+        used = int(((sure | unsure) * torch.arange(boxes.shape[1])).max()) + 1
+        boxes, sure, unsure = boxes[:, :used], sure[:, :used], unsure[:, :used]
     anchors, boxes = anchors[:, None], boxes[:, :, None]  # so that pairs are [n, k, a]
     both, sizes = shared(boxes, anchors), area(anchors)
     ignored = (both * unsure[..., None]).amax(1) > sizes[:, 0] / 2
@@ -78,14 +83,18 @@ def detection_losses(
     wanted = iou(guesses.boxes.detach(), boxes) * taken
     surprise = F.binary_cross_entropy_with_logits(guesses.objects, wanted, reduction="none")
     focus = (guesses.objects.sigmoid() - wanted).square() * (owners != IGNORED)
+    # A GPU scores every anchor, and lets only those that are taken count.
+    found, boxes, logits, classes, counts = (
+        x[taken] if taken.is_cpu else x.flatten(0, 1)
+        for x in (guesses.boxes, boxes, guesses.classes, truth.classes.gather(1, places), taken)
+    )
     losses = {
         "objects": (focus * surprise).sum() / count,
-        "boxes": _BOX_WEIGHT * ((1 - generalised_iou(guesses.boxes, boxes)) * taken).sum() / count,
+        "boxes": _BOX_WEIGHT * ((1 - generalised_iou(found, boxes)) * counts).sum() / count,
     }
-    if guesses.classes.shape[2]:
-        logits, classes = guesses.classes.flatten(0, 1), truth.classes.gather(1, places).flatten()
+    if logits.shape[1]:
         named = F.cross_entropy(logits, classes, reduction="none", label_smoothing=smoothing)
-        losses["classes"] = (named * taken.flatten()).sum() / count
+        losses["classes"] = (named * counts).sum() / count
     return losses
 
 

@@ -17,6 +17,8 @@ from rung.training.batches import Load, ShuffledBatches
 
 PHOTOS_TOGETHER = 4
 _SHARPNESS = 10.0
+_MAX_STATIC_BATCH = 256
+"""Up to this size a GPU scores all n³ triplets, in shapes that a CUDA graph can capture."""
 
 
 class PersonBatches(ShuffledBatches):
@@ -48,8 +50,13 @@ def triplet_loss(vectors: Tensor, persons: Tensor, margin: float, mining: str) -
         farthest, nearest = (distances * positive).amax(1), (distances + 8 * same).amin(1)
         losses, picked = farthest - nearest + margin, positive.any(1) & ~same.all(1)
     else:
-        losses = distances[:, :, None] - distances[:, None] + margin  # [anchor, positive, negative]
-        picked = positive[:, :, None] & ~same[:, None] & (losses > 0)
+        if distances.is_cpu or len(same) > _MAX_STATIC_BATCH:
+            anchors, partners = positive.nonzero(as_tuple=True)
+            losses = distances[anchors, partners, None] - distances[anchors] + margin
+            picked = ~same[anchors] & (losses > 0)
+        else:
+            losses = distances[:, :, None] - distances[:, None] + margin
+            picked = positive[:, :, None] & ~same[:, None] & (losses > 0)
         if mining == "semi-hard":
             picked &= losses < margin
     return (losses.relu() * picked).sum() / picked.sum().clamp(min=1)
