@@ -1,5 +1,6 @@
 """What decoding has left out of the images, measured, for the diagnosis to name."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -43,7 +44,7 @@ def _of_resizing(sizes: np.ndarray, frame: tuple[int, ...], cropped: bool) -> It
         width, height = sizes[np.argsort(long)[len(long) // 2]]
         message = (
             f"Images of about {width:,.0f} × {height:,.0f} pixels are shrunk to {frame[1]} × "
-            f"{frame[0]}, so details under {factor:.0f} pixels wide are lost."
+            f"{frame[0]}, so details under {math.ceil(factor)} pixels wide are lost."
         )
         advice = f"If fine detail matters, use --set image_size={min(2 * side, 2048)} or more."
         yield information_loss("image size", message, advice)

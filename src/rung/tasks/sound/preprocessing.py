@@ -27,8 +27,8 @@ _MIN_HEARD, _MIN_HIDDEN = 0.8, 0.9
 @dataclass(frozen=True)
 class Preprocessing:
     """Training sees ``window`` frames of a clip. Levels are taken relative to the clip's peak, so
-    that a microphone's gain plays no part. Where the labels depend on the peak, it is an input
-    too, and ``loudness`` has its mean and deviation in decibels."""
+    that a microphone's gain plays no part. Where the labels depend on the peak more than on any
+    band beside it, it is an input too, and ``loudness`` has its mean and deviation in decibels."""
 
     window: int
     loudness: tuple[float, float] | None = None
@@ -50,8 +50,10 @@ class Preprocessing:
         seconds = settings.clip_seconds or min(usual, MAX_WINDOW_SECONDS)
         window = max(4 * math.ceil(seconds / HOP_SECONDS / 4), MIN_FRAMES)
         rows = train[spread(len(train), _MEASURED)]
-        peaks = np.array([float(clips.levels(row).max()) for row in rows])
-        if _explained(peaks, truth[rows], heads) < _MIN_EXPLAINED:
+        bands = _highest_levels(clips, rows)
+        peaks = bands.max(axis=1)
+        of_timbre = max(_explained(band - peaks, truth[rows], heads) for band in bands.T)
+        if _explained(peaks, truth[rows], heads) < max(_MIN_EXPLAINED, of_timbre):
             return cls(window)
         return cls(window, (round(float(peaks.mean()), 1), round(float(peaks.std()), 1)))
 
@@ -68,7 +70,7 @@ class Preprocessing:
             )
             advice = "Cut the clips around those sounds, or raise --set clip_seconds, up to 60."
             yield information_loss("clip length", message, advice)
-        bands = np.array([clips.levels(row).amax(1).numpy() for row in rows])
+        bands = _highest_levels(clips, rows)
         peaks = bands.max(axis=1, keepdims=True)
         below_floor = bands < np.maximum(peaks, FAINTEST_PEAK) - RANGE
         hidden = below_floor.mean(axis=0) >= _MIN_HIDDEN
@@ -84,6 +86,11 @@ class Preprocessing:
             )
             advice = "Filter the loud frequencies out of the clips."
             yield information_loss("faint sound", message, advice)
+
+
+def _highest_levels(clips: Clips, rows: np.ndarray) -> np.ndarray:
+    """[clips, bands], in decibels."""
+    return np.array([clips.levels(row).amax(1).numpy() for row in rows])
 
 
 def _explained(levels: np.ndarray, truth: np.ndarray, heads: Sequence[Head]) -> float:

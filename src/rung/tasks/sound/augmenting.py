@@ -1,0 +1,47 @@
+"""The default augmentations that these clips' labels survive."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from rung.data.sound import augment
+from rung.nets.sound.hearing import relative
+from rung.records import Head
+from rung.settings import Recipe
+from rung.tasks.safe_augmentation import sample_of, unsafe_augmentations
+from rung.tasks.sound.clips import Clips
+
+_TRIED = ("speed", "equalizer")
+_MAX_CLIPS, _MAX_SECONDS = 400, 3
+
+
+def safe_values(
+    values: Mapping[str, Any],
+    clips: Clips,
+    heads: Sequence[Head],
+    truth: np.ndarray | None,
+    train: np.ndarray,
+) -> dict[str, Any]:
+    """A recipe's ``values``, without a change of pitch or of timbre that would change a class."""
+    assert truth is not None
+    classes = truth[:, [bool(head.classes) for head in heads]]
+    rows, mel = sample_of(train, _MAX_CLIPS), clips.mel
+    starts = [clips.samples[row][: _MAX_SECONDS * mel.rate] for row in rows]
+
+    def features(changes: dict[str, float]) -> np.ndarray:
+        """Each band's mean and highest level."""
+        recipe, rng = Recipe.model_validate(changes), np.random.default_rng(0)
+        described = []
+        for samples in starts:
+            levels = mel(augment.varied(samples, recipe, (), rng))[None]
+            frames = levels.shape[2]
+            masks = augment.draw_masks(np.array([frames]), mel.mels, frames, recipe, rng)
+            levels = augment.masked(levels, *masks)[0]
+            heard = relative(levels, levels.max())
+            described.append(torch.cat([heard.mean(1), heard.amax(1)]))
+        return torch.stack(described).numpy()
+
+    unsafe = unsafe_augmentations({name: values[name] for name in _TRIED}, features, classes[rows])
+    return {**values, **dict.fromkeys(unsafe, 0.0)}
