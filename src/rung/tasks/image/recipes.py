@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
@@ -54,7 +55,10 @@ def unfrozen(settings: Settings) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Planner:
-    """``operations`` gives a network's multiply-adds, and ``pace`` the epochs in some seconds."""
+    """``operations`` gives a network's multiply-adds, and ``pace`` the epochs in some seconds.
+
+    ``safe`` keeps those of some augmentations that would not change the labels.
+    """
 
     start: Start
     settings: Settings
@@ -63,6 +67,7 @@ class Planner:
     heads: tuple[Head, ...]
     operations: Callable[[Recipe], float]
     pace: Callable[[Recipe, float], float]
+    safe: Callable[[dict[str, float]], dict[str, float]]
 
     @property
     def rows(self) -> int:
@@ -91,9 +96,11 @@ class Planner:
         """A mirror image may be another letter, and any change may alter a number to be read."""
         if not self._classes or (epochs < EPOCHS_TO_AUGMENT and self.start.encoder is None):
             return {}
-        if self.start.size <= SMALL_SIDE:
-            return {"shift": SHIFT}
-        return {"flip": 0.5, "crop": 0.4, "brightness": 0.2, "contrast": 0.2}
+        return {"shift": SHIFT} if self.start.size <= SMALL_SIDE else self._of_photos
+
+    @cached_property
+    def _of_photos(self) -> dict[str, float]:
+        return self.safe({"flip": 0.5, "crop": 0.4, "brightness": 0.2, "contrast": 0.2})
 
     def _scratch(self, stack: tuple[int, ...] | None, epochs: float) -> Recipe:
         start, fixed = self.start, self.settings.fixed()

@@ -37,6 +37,7 @@ from rung.tasks.blend import blended
 from rung.tasks.heads import Heads, with_its_head
 from rung.tasks.image import exports, imitation, looks, recipes
 from rung.tasks.image.album import Album, features_of, read_album
+from rung.tasks.image.augmenting import safe_amounts
 from rung.tasks.image.form import Form
 from rung.tasks.image.networks import Networks
 from rung.tasks.image.pictures import Pictures, in_float32
@@ -167,7 +168,10 @@ class ImageTask:
 
         pace = partial(pacing.affordable_epochs, self, examples, split, workshop)
         images, heads = len(examples.ids), self.answers.heads
-        planner = recipes.Planner(self.start, self.settings, split, images, heads, operations, pace)
+        safe = partial(safe_amounts, _pictures(examples).pixels, examples.truth, split.train)
+        planner = recipes.Planner(
+            self.start, self.settings, split, images, heads, operations, pace, safe
+        )
         return planner.plan(seconds and max(seconds - self.start.spent, 0))
 
     def network(self, recipe: Recipe) -> nn.Module:

@@ -29,6 +29,7 @@ from rung.tasks.blend import blended
 from rung.tasks.headless import predicting
 from rung.tasks.labelled import new_examples
 from rung.tasks.sound import exports
+from rung.tasks.sound.augmenting import safe_values
 from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.clips import Clips, stacked
 from rung.tasks.sound.preprocessing import Preprocessing
@@ -117,10 +118,11 @@ class AudioTask(OnSound[Schema]):
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
     ) -> Plan:
-        rows = pacing.rows_of(split)
+        rows, clips = pacing.rows_of(split), self.clips(examples)
+        usual = safe_values(self.usual(), clips, self.answers.heads, examples.truth, split.train)
 
         def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
-            return self.usual() | {
+            return usual | {
                 "model": MODELS[0],
                 "channels": (shape[0] // 4, shape[0] // 2, shape[0] // 2),
                 "batch_size": pacing.batch_size(rows // 2, 64),

@@ -32,6 +32,7 @@ from rung.tasks import listed, pacing
 from rung.tasks.headless import predicting
 from rung.tasks.image import imitation, looks
 from rung.tasks.vision import reading
+from rung.tasks.vision.augmenting import may_flip
 from rung.tasks.vision.frames import Frames, Scene, channels_first
 from rung.tasks.vision.start import Form, Start, stored_guide
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
@@ -117,6 +118,10 @@ class OnImages(ABC, Generic[S]):
     def answer(self, outputs: Any, place: int, frames: Frames, row: int) -> dict[str, Any]:
         """The prediction for the image ``row``, which has this ``place`` in ``outputs``."""
 
+    def objects(self, frames: Frames, row: int) -> np.ndarray:
+        """[objects, 5]: the corners and the class of all that a mirror might give another class."""
+        return np.zeros((0, 5))
+
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
         schema: Any = TypeAdapter(cls.SCHEMA).validate_python(state.data)
@@ -155,6 +160,10 @@ class OnImages(ABC, Generic[S]):
         reuse_freed_memory()
         began, settings, rows = perf_counter(), self.settings, len(split.train)
         values = self.USUAL | {"batch_size": min(_BATCH, rows)} | self.values()
+        if values.get("flip") and not may_flip(
+            examples.inputs.pixels, split.train, partial(self.objects, examples.inputs)
+        ):
+            values["flip"] = 0.0
         # The winner of ``tune`` is read anew with its recipe, and must get the same backbone.
         values["pretrained"] = self.form.pretrained
         if not self.form.takes_widths:

@@ -141,6 +141,9 @@ class DetectTask(OnImages[Schema]):
         frames.columns = pd.DataFrame({"objects": counts, "object size": sides})
         return opened.examples(truth, labels.doubts(truth, self.answers.classes))
 
+    def objects(self, frames: Frames, row: int) -> np.ndarray:
+        return frames.targets[row]
+
     def values(self) -> dict[str, Any]:
         model = self.schema.model
         values = {"model": model, "flip": 0.5, "scale": 0.25, "shift": 0.1}

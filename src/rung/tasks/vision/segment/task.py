@@ -27,6 +27,7 @@ from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import scope
 from rung.tasks.listed import unreadable
 from rung.tasks.vision import checks, drawing, exports, reading, showing
+from rung.tasks.vision.augmenting import boxes_of_mask
 from rung.tasks.vision.base import OnImages
 from rung.tasks.vision.frames import Frames
 from rung.tasks.vision.segment import labels
@@ -143,6 +144,9 @@ class SegmentTask(OnImages[Schema]):
         return replace(
             examples, errors={**examples.errors, **faults}, notes=(*examples.notes, *notes)
         )
+
+    def objects(self, frames: Frames, row: int) -> np.ndarray:
+        return boxes_of_mask(frames.targets[row], len(self.answers.classes))
 
     def values(self) -> dict[str, Any]:
         values = {
