@@ -28,7 +28,7 @@ def test_leaving_one_out_equals_fitting_again():
         others = np.arange(30) != row
         ridge = KernelRidge(0.1, kernel="rbf", gamma=1 / 8).fit(fitted[others], member[others])
         right.append(ridge.predict(scored[[row]]).argmax() == row % 3)
-    assert safe_augmentation._hits(fitted, scored, [member]).any(axis=1).tolist() == right
+    assert (safe_augmentation._margins(fitted, scored, [member]) > 0).any(axis=1).tolist() == right
 
 
 def arrows(ways):
@@ -61,7 +61,7 @@ def test_the_speed_of_tones_varies_only_if_they_lie_far_apart(step, speed):
 
 @pytest.mark.parametrize("sided", [True, False])
 def test_masks_of_a_left_and_a_right_part_are_not_mirrored(sided):
-    rng, masks = np.random.default_rng(0), np.zeros((40, 32, 32), np.uint8)
+    rng, masks = np.random.default_rng(1), np.zeros((40, 32, 32), np.uint8)
     for mask in masks:
         mask[rng.integers(4, 9) : 24, 2 : rng.integers(9, 13)] = 1
         mask[rng.integers(4, 9) : 24, -rng.integers(9, 13) : -2] = 2

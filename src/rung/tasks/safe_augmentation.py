@@ -12,7 +12,7 @@ import numpy as np
 from rung.nets.bins import spread
 
 MAX_EXAMPLES = 800
-_PENALTY = 0.1
+_PENALTY, _MIN_MARGIN_LEFT = 0.1, 1 / 3
 _MIN_RECALL, _MIN_FALL, _MIN_Z = 0.85, 0.3, 2.5
 
 
@@ -38,32 +38,35 @@ def unsafe_augmentations(
     members = [own for own in members if own.shape[1] > 1]
     if not members:
         return set()
-    before, is_member = _hits(plain, plain, members), np.hstack(members)
+    before, is_member = _margins(plain, plain, members), np.hstack(members)
     sizes = is_member.sum(axis=0)
-    if not (known := before.sum(axis=0) >= _MIN_RECALL * sizes).any():
+    if not (known := (before > 0).sum(axis=0) >= _MIN_RECALL * sizes).any():
         return set()
 
     def spoils(name: str) -> bool:
-        after = _hits((features({name: amounts[name]}) - centre) / scale, plain, members)
-        lost, gained = (before & ~after).sum(axis=0), (after & ~before).sum(axis=0)
+        after = _margins((features({name: amounts[name]}) - centre) / scale, plain, members)
+        # Of two classes that have been merged, chance leaves one a little ahead.
+        lost = ((before > 0) & (after < _MIN_MARGIN_LEFT * before)).sum(axis=0)
+        gained = ((before <= 0) & (after > 0)).sum(axis=0)
         clear = lost - gained >= np.maximum(_MIN_FALL * sizes, _MIN_Z * np.sqrt(lost + gained))
         return bool((known & clear).any())
 
     return set(filter(spoils, amounts))
 
 
-def _hits(fitted: np.ndarray, scored: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
-    """[examples, all targets' classes]: where ``scored`` is rightly given its class by a fit to all
-    the other rows of ``fitted``."""
+def _margins(fitted: np.ndarray, scored: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
+    """[examples, all targets' classes]: how far each of ``scored`` has its own class ahead, by a
+    fit to all the other rows of ``fitted``. It is zero for the other classes."""
     inverse = np.linalg.inv(_kernel(fitted, fitted) + _PENALTY * np.eye(len(fitted)))
     across = _kernel(scored, fitted)
     own = np.einsum("ij,ji->i", across, inverse) / inverse.diagonal()
-    hits = []
+    margins = []
     for member in members:
         weights = inverse @ member
         scores = across @ weights - own[:, None] * weights
-        hits.append(member & (scores == scores.max(axis=1, keepdims=True)))
-    return np.hstack(hits)
+        rival = np.where(member, -np.inf, scores).max(axis=1, keepdims=True)
+        margins.append(member * (scores - rival))
+    return np.hstack(margins)
 
 
 def _kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
