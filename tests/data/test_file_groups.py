@@ -71,8 +71,17 @@ def sources_on_both_sides(prepared, source_of):
         (lambda s, c, tag: f"{s}-x-{tag}.png", moving),
         (lambda s, c, tag: f"take{s}/{tag}.png", moving),
         (lambda s, c, tag: f"{tag}.png", augmented),
+        (lambda s, c, tag: f"{tag}.png", lambda pixels, c, rng: pixels[:, c : c + 28]),
     ],
-    ids=["Roboflow", "suffixes", "frames", "a part of the name", "folders", "near duplicates"],
+    ids=[
+        "Roboflow",
+        "suffixes",
+        "frames",
+        "a part of the name",
+        "folders",
+        "near duplicates",
+        "a pan",
+    ],
 )
 def test_images_of_one_source_stay_on_one_side(name, change):
     data, source_of = album(name, change)
@@ -88,10 +97,11 @@ def test_images_of_one_source_stay_on_one_side(name, change):
     "name",
     [
         lambda s, c, tag: f"{s}_{c}.png",
-        lambda s, c, tag: f"img ({4 * s + c}).png",
+        lambda s, c, tag: f"{tag}_frame_{'7' * 60}x.png",
+        lambda s, c, tag: f"img{s} ({c}).png",
         lambda s, c, tag: f"{'ab'[s % 2]}_frame_{4 * s + c}.png",
     ],
-    ids=["a shared part", "renamed in bulk", "one source a class"],
+    ids=["a shared part", "a long number", "numbered by a browser", "one source a class"],
 )
 def test_names_alone_do_not_group_unrelated_images(name):
     data, _ = album(name, unrelated)
@@ -101,7 +111,7 @@ def test_names_alone_do_not_group_unrelated_images(name):
 def test_a_reopened_run_takes_its_groups_from_what_it_stored(monkeypatch):
     data, source_of = album(lambda s, c, tag: f"{tag}.png", augmented)
     run = rung.train(data, epochs=1, trials=1, **PLAIN)
-    monkeypatch.setattr("rung.data.file_groups._NEAR", 0.0)
+    monkeypatch.setattr("rung.data.file_groups._first_linked", lambda links: np.arange(len(links)))
     again = reopened(folder.read(run.path), Sources(None), Settings())
     assert sources_on_both_sides(again.prepared, source_of) == 0
 

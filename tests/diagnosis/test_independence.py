@@ -202,3 +202,19 @@ def test_five_years_make_a_calendar():
 def test_a_bank_s_calls_are_in_order_of_time_though_they_have_no_date():
     frame = pd.read_csv(real("tables/bank-additional-full.csv.gz"), sep=";")
     assert chosen(frame.drop(columns="duration")) == {"split": "time"}
+
+
+def test_a_few_entities_that_each_have_one_label_are_found_but_a_lookup_is_not_one():
+    frame, unit = visits(15, 60)
+    frame = frame.assign(q7=[f"m{code}" for code in unit], y=unit % 2 == 0)
+    assert chosen(shuffled(frame)) == {"split": "random"}
+    assert chosen(shuffled(frame.rename(columns={"q7": "pid"})))["group"] == "pid"
+    assert chosen(shuffled(frame.assign(a=frame.a + effects(15)[unit])))["group"] == "q7"
+
+
+def test_a_date_that_says_how_old_something_is_has_no_order_unless_the_file_follows_it():
+    frame, period = drifting()
+    frame["hire_date"] = pd.Timestamp("1990-01-01") + pd.to_timedelta(period * 90, "D")
+    assert chosen(shuffled(frame)) == {"split": "random"}
+    assert chosen(frame) == {"split": "time", "time": "hire_date"}
+    assert chosen(frame.rename(columns={"hire_date": "birth_date"})) == {"split": "random"}

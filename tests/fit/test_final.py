@@ -47,7 +47,9 @@ def test_a_backtest_is_scored_on_the_future_and_the_shipped_model_knows_the_newe
     predicted = rung.load(run.path).predict(newest)["prediction"].to_numpy()
     assert np.abs(predicted - newest.units).max() < 15
 
-    assert rung.diagnose(run.path).scores == run.scores
+    again = rung.diagnose(run.path)
+    assert again.scores == run.scores and "did not finish" not in messages(again)
+    assert "'week'" not in messages(run, "shift")
     assert np.array_equal(rung.load(run.path).predict(newest)["prediction"], predicted)
     improved = rung.improve(run.path, rounds=1)
     assert improved.summary.final and improved.summary.split == run.summary.split

@@ -13,7 +13,7 @@ SUBJECTS = _words("patient subject subj participant volunteer animal mouse rat s
 """Those who take part in a study. Their days and weeks count from their own start."""
 INDIVIDUALS = SUBJECTS | _words(
     "customer client user userid person individual student child childid employee driver author "
-    "writer household account session video recording"
+    "writer household account session video recording machine device sensor pid uid"
 )
 ORDINARY = _words(
     "category type class kind brand make model color colour city town state country county region "
@@ -25,6 +25,11 @@ PERIODS = DATE_WORDS | _words("week wk period epoch unixtime ts")
 """A number so named is a point in time, in whatever order the rows are."""
 TIME = PERIODS | _words("time t step year yr quarter month mnth day days hour hr minute season")
 NOT_TIME = _words("age birth born dob birthday birthdate built build visit trial cycle expiry")
+STARTS = _words(
+    "hire hired join joined registration registered signup manufactured manufacture founded "
+    "release released since opened enrolled"
+)
+"""Such a date says how old something is, unless the file is a log that is sorted by it."""
 
 
 def words_of(name: str) -> frozenset[str]:

@@ -16,16 +16,16 @@ from rung.data.descriptors import describe
 from rung.data.grouping import classes_span_groups
 from rung.data.splits import merge_groups
 
-MIN_GROUPS = 5
+MIN_GROUPS, _MIN_CLUSTERS = 5, 20
 _EXPORTED_COPY = re.compile(r"\.rf\.[0-9a-f]{8,}$")
 _PART_OF_A_SOURCE = re.compile(
     r"(?:[-_. ]+(?:aug|augmented|copy|[hv]?flip|flipped|rot|rotated|crop|frame|clip|seg|segment"
-    r"|chunk|slice|patch|tile)(?:[-_ ]?\d+)*| \(\d+\))+$",
+    r"|chunk|slice|patch|tile)\d*(?:[-_ ]\d+| \(\d+\))*)+$",
     re.IGNORECASE,
 )
 _SEPARATOR = re.compile(r"[-_. ]+")
 _MAX_COMPARED, _MIN_COMPARED, _NEIGHBOURS = 2_000, 6, 20
-_NEAR = 0.25  # Of the distance to a file's twentieth nearest neighbour.
+_NEAR, _SIMILAR = 0.25, 0.6  # Of the distance to a file's twentieth nearest neighbour.
 _MAX_COPIES = 50
 
 
@@ -50,11 +50,9 @@ class Likeness:
     @cached_property
     def _neighbours(self) -> tuple[np.ndarray, np.ndarray]:
         """Each file's nearest other file, or -1, and a code shared by near duplicates."""
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import connected_components
-
         vectors = describe(self.files.signals, self.rows)
-        nearest, codes = np.full(len(self.rows), -1), np.arange(len(self.rows))
+        nearest = np.full(len(self.rows), -1)
+        near, similar = np.tile(np.arange(len(self.rows)), (2, 1))
         members = np.argsort(self.classes, kind="stable")
         for own in np.split(members, np.flatnonzero(np.diff(self.classes[members])) + 1):
             for part in _compared_together(vectors, own):
@@ -62,13 +60,12 @@ class Likeness:
                 nearest[part] = part[squares.argmin(axis=1)]
                 place = min(_NEIGHBOURS, len(part) // 2)
                 usual = np.partition(squares, place, axis=1)[:, place]
-                links = csr_array(squares < _NEAR**2 * np.minimum(usual, usual[:, None]))
-                labels = connected_components(links, directed=False)[1]
-                # A long chain of similar files is the data's nature, and no set of copies.
-                copies = np.bincount(labels)[labels] <= min(_MAX_COPIES, len(part) / 3)
-                firsts = np.unique(labels, return_index=True)[1]
-                codes[part[copies]] = part[firsts[labels[copies]]]
-        return nearest, codes
+                ratios = np.sqrt(squares / np.minimum(usual, usual[:, None]))
+                near[part] = part[_first_linked(ratios < _NEAR)]
+                similar[part] = part[_first_linked(ratios < _SIMILAR)]
+        # A few similar files are chance. Where most have one, they are frames or bursts.
+        usual_case = np.mean(np.bincount(similar)[similar] > 1) >= 0.5
+        return nearest, merge_groups(near, similar) if usual_case else near
 
     def can_split(self, groups: np.ndarray, fewest: int = MIN_GROUPS) -> bool:
         sizes = np.bincount(groups)
@@ -103,13 +100,14 @@ class Likeness:
             groups = named
             kinds.append("copies, frames or clips of one source, by their names")
         parts = self._by_part_of_name(stems) if by_content else None
-        for codes, kind in (
-            (parts, "files that share a part of their names and are alike"),
-            (self._neighbours[1], "near duplicates"),
+        # With no name to back them, a few large clusters are more likely the data's nature.
+        for codes, fewest, kind in (
+            (parts, MIN_GROUPS, "files that share a part of their names and are alike"),
+            (self._neighbours[1], min(_MIN_CLUSTERS, len(groups) // 2), "near duplicates"),
         ):
             if codes is not None:
                 merged = merge_groups(groups, codes)
-                if merged.max() < groups.max() and self.can_split(merged):
+                if merged.max() < groups.max() and self.can_split(merged, fewest):
                     groups = merged
                     kinds.append(kind)
         return groups, kinds
@@ -158,6 +156,20 @@ def _compared_together(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.nda
             yield from _compared_together(vectors, half)
     elif len(rows) >= _MIN_COMPARED:
         yield rows
+
+
+def _first_linked(links: np.ndarray) -> np.ndarray:
+    """For each file, the first of those that it is linked with, through any others.
+
+    A long chain of similar files is the data's nature and no set of copies, so each stays alone.
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    labels = connected_components(csr_array(links), directed=False)[1]
+    firsts = np.unique(labels, return_index=True)[1][labels]
+    copies = np.bincount(labels)[labels] <= min(_MAX_COPIES, len(links) / 3)
+    return np.where(copies, firsts, np.arange(len(links)))
 
 
 def _squared_distances(vectors: np.ndarray) -> np.ndarray:

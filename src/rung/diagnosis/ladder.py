@@ -185,6 +185,6 @@ def _few_groups(measured: Sequence[Measured], units: str) -> list[Finding]:
     if not few:
         return []
     counts = ", ".join(f"{count} in {name}" for name, count in few.items())
-    message = f"With so few {units} ({counts}), the intervals are too narrow."
+    message = f"With so few {units} ({counts}), the intervals are unreliable."
     advice = f"Gather examples from more {units}: each set needs at least {LEAST_GROUPS}."
     return [Finding("small-dev", "warning", "groups", message, advice)]

@@ -39,6 +39,7 @@ def setup(prepared: Prepared) -> Setup:
         class_weighted=settings.class_weight is not None,
         constrained=bool(settings.require),
         fixed=(*fixed, *["class_weight"] * (settings.class_weight is not None)),
+        times=(settings.time,) if settings.time else settings.split_by,
         seed=settings.seed,
     )
 

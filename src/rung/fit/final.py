@@ -32,8 +32,10 @@ def with_final_fit(
     The user's own test set is trained on only if ``final`` was asked for.
     """
     prepared, raw = fitted.prepared, fitted.prepared.for_final_fit
-    if raw is None or workshop.stop.is_set() or fitted.lead.status == "diverged":
+    if raw is None:
         return fitted
+    if workshop.stop.is_set() or fitted.lead.status == "diverged":
+        return replace(fitted, final_failed=True)
     rows = np.flatnonzero(raw.usable & ((raw.given != TEST) | bool(prepared.settings.final)))
     if prepared.copies is not None:
         rows = rows[np.isin(rows, _left_out(prepared), invert=True)]
@@ -47,7 +49,7 @@ def with_final_fit(
         trainer = partial(journal.train, again.task, trainer)
     if model := train_again(fitted.model, rows, searched.starts, trainer, "final"):
         return replace(fitted, final=FinalModel(again.task, again.examples, model, rows))
-    return fitted
+    return replace(fitted, final_failed=True)
 
 
 def _left_out(prepared: Prepared) -> np.ndarray:

@@ -39,6 +39,7 @@ class Fitted:
     raw: dict[str, np.ndarray]
     refitted: bool
     final: FinalModel | None = None
+    final_failed: bool = False
 
     @property
     def lead(self) -> Member:

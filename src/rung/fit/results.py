@@ -97,7 +97,7 @@ def summary(fitted: Fitted, found: Diagnosed, tried: tuple[Trial, ...]) -> Summa
 def _of_refitting(fitted: Fitted) -> list[Finding]:
     if fitted.final:
         return []
-    if fitted.prepared.for_final_fit:
+    if fitted.final_failed:
         return [_NO_FINAL_FIT]
     if fitted.refitted:
         return [_REFIT if "test" in fitted.rows else _UNMEASURED]

@@ -73,6 +73,7 @@ def _check(parts: Sequence[Part], setup: Setup) -> DataChecks:
     balances = count_classes(everyone.truth if everyone else train.truth, setup)
     stored = training_profile(train)
     shifts = [find_shift(stored, train, part, setup) for part in others if part.name != "train-dev"]
+    shifts = [_apart_from_time(shift, setup) for shift in shifts]
 
     findings += [finding for _, finding in (*leaks, *near)]
     findings += [*duplicates, *find_imbalance(balances, setup), *_shift_findings(shifts, others)]
@@ -129,6 +130,14 @@ def _near_copies(
         if part.name in nearest
     ]
     return [each for each in found if each]
+
+
+def _apart_from_time(shift: Shift, setup: Setup) -> Shift:
+    """That a split by time has other times in dev and test is no finding."""
+    moved = {each.name for each in shift.columns if each.shifted}
+    if setup.by_time and moved and moved <= set(setup.times):
+        return replace(shift, findings=shift.findings[1:])  # The first is that of the columns.
+    return shift
 
 
 def _shift_findings(shifts: Sequence[Shift], parts: Sequence[Part]) -> list[Finding]:

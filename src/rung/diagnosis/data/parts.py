@@ -62,8 +62,9 @@ class Setup:
     """What the checks must know of the run.
 
     ``inputs`` says that the properties are the model's inputs, as a table's columns are, and not
-    mere descriptions. ``by_time`` says that the split is by ``--time``. ``metric`` is the name of
-    the ladder's metric. ``class_weighted`` and ``constrained`` say that ``class_weight`` and
+    mere descriptions. ``by_time`` says that the split is by time, that of the columns ``times``.
+    ``metric`` is the name of the ladder's metric.
+    ``class_weighted`` and ``constrained`` say that ``class_weight`` and
     ``require`` are set. ``columns`` are the user's own names of the inputs, and ``fixed`` the
     network's settings that they gave.
     """
@@ -76,6 +77,7 @@ class Setup:
     constrained: bool = False
     columns: tuple[str, ...] = ()
     fixed: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()
     seed: int = 0
 
     def sources(self, properties: Iterable[str]) -> list[str]:

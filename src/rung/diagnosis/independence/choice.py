@@ -180,7 +180,8 @@ def _by_time(line: Timeline, test: FoldTest, entities: tuple[str, ...]) -> Choic
     """Even with no lasting drift, a random split lets a model fill in between close times."""
     ratio = test.forward(line.codes)
     if ratio.is_clear and (line.columns or ratio.value >= LARGE_RATIO):
-        return _time_choice(line, _drift(ratio), ratio, entities)
+        doubt = "" if line.columns else " That takes the file to be in order of time."
+        return _time_choice(line, _drift(ratio) + doubt, ratio, entities)
     if line.columns and (ratio := test.grouped(line.stretches(), by_id=True)).is_clear:
         reason = f"Rows close in time are alike. {_evidence(ratio, 'new stretches of time')}"
         return _time_choice(line, reason, ratio, entities)

@@ -14,7 +14,7 @@ from rung.diagnosis.independence.folds import between_share, group_means
 
 MIN_ENTITIES, MIN_NAMED_ENTITIES = 20, 6
 _MIN_SHARE, _MIN_Z = 0.01, 4.0
-_CONSTANT = 0.95
+_CONSTANT, _ALIKE_INPUTS = 0.95, 0.2
 _MAX_PAIRS, _SEEDS, _MAX_TOGETHER = 5_000, 3, 8
 
 
@@ -54,6 +54,24 @@ class Grouping:
     def is_individual(self) -> bool:
         return len(self.columns) == 1 and column_names.names_individual(self.columns[0].words)
 
+    @cached_property
+    def has_label(self) -> bool:
+        """Whether each group has one label, and that is more than a lookup in a small category:
+        the groups are many, named as ids, or alike in the other inputs too."""
+        if self.sample.target in self.columns or not self.fixes(self.sample.target):
+            return False
+        words = self.columns[0].words
+        named = column_names.names_id(words) and not words & column_names.ORDINARY
+        if named or 2 * len(self.sizes) >= self.usual_size:
+            return True
+        # Within a class, since an input that predicts the label differs between groups anyway.
+        others = [one.codes for one in self.sample.columns if one not in self.columns]
+        if not others or self.sample.target.is_ordered:
+            return False
+        ranks, classes = np.column_stack(others[:30]).astype(float), self.sample.target.codes
+        ranks -= group_means(classes, ranks)[classes]
+        return between_share(self.codes, ranks / ranks.std(axis=0).clip(1e-9))[0] >= _ALIKE_INPUTS
+
     @property
     def is_identifiable(self) -> bool:
         """Whether a model could tell the groups apart by their columns, as by an id."""
@@ -63,7 +81,8 @@ class Grouping:
 
     def can_split(self) -> bool:
         """Whether groups recur, are many and even enough, and leave every class on both sides."""
-        rows, fewest = len(self.codes), MIN_NAMED_ENTITIES if self.is_individual else MIN_ENTITIES
+        few = self.is_individual or (len(self.columns) == 1 and self.has_label)
+        rows, fewest = len(self.codes), MIN_NAMED_ENTITIES if few else MIN_ENTITIES
         recurring = self.sizes[self.sizes > 1].sum() / rows
         if recurring < 0.25 or rows / self.usual_size < 0.75 * fewest or len(self.sizes) < fewest:
             return False
@@ -100,8 +119,7 @@ class Grouping:
         stretch of the file to itself.
         """
         (column,) = self.columns
-        has_label = self.fixes(self.sample.target) and 2 * len(self.sizes) >= self.usual_size
-        if self.is_individual or has_label:
+        if self.is_individual or self.has_label:
             return True
         if column.words & column_names.ORDINARY:
             return False

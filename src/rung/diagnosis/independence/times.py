@@ -92,9 +92,10 @@ def row_order(sample: Sample) -> Timeline | None:
     sorters = (
         one
         for one in sample.columns
-        if one.kind not in ("id", "date", "text")
-        and not one.words & column_names.TIME
-        and not _is_counter(one)
+        if one.words & column_names.NOT_TIME
+        or not (
+            one.kind in ("id", "date", "text") or one.words & column_names.TIME or _is_counter(one)
+        )
     )
     if is_sorted_by_target(sample) or any(one.is_sorted for one in sorters):
         return None
@@ -121,6 +122,8 @@ def is_sorted_by_target(sample: Sample) -> bool:
 
 def _may_be_time(column: SampledColumn) -> bool:
     if not column.is_ordered or column.words & column_names.NOT_TIME:
+        return False
+    if column.words & column_names.STARTS and not column.is_sorted:
         return False
     return np.isnan(column.values).mean() <= 0.05 and len(column.counts) >= MIN_DATES
 
