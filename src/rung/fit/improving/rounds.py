@@ -30,6 +30,7 @@ from rung.settings import Recipe, Settings
 from rung.settings.parsing import spelled, validated
 from rung.settings.text import Decoding
 from rung.task import Sources
+from rung.training.hardware import warn_if_slower
 
 _OFFERS = ("noise_clips",)
 
@@ -72,6 +73,7 @@ def _improve_in(checkpoint: Checkpoint, stored: folder.Stored, sources: Sources)
     first = reopened(stored, sources, validated(request.settings | dict.fromkeys(offer)))
     if offer:
         prepare(first.sources, validated(_replayed(first) | offer))  # which may refuse it
+    warn_if_slower(first.prepared.settings)
     checkpoint.save()
     workshop = Workshop(first.fitted.device)
     searched = Searched(stored.summary.trials, stored.table(folder.HISTORY))
