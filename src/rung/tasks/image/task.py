@@ -102,13 +102,16 @@ class ImageTask:
             album.tables, album.names, train, examples, settings
         )
         features = Features(start.encoder, settings.test_flips) if start.encoder else None
+        exact = False
         if features:
-            encoded = features_of(features, album, settings)
+            exact = in_float32(features, settings.precision, resolve_device(settings.device))
+            if raw.prior:
+                exact = raw.prior.state.data.get("float32_features", False)
+            own = settings.changed(precision="float32") if exact else settings
+            encoded = features_of(features, album, own)
             pictures.encoded = features.standardise(encoded, train)
         networks = Networks(start.form, answers.heads, features, album.module)
         start = replace(start, spent=perf_counter() - began)
-        device = resolve_device(settings.device)
-        exact = features is not None and in_float32(features, settings.precision, device)
         return cls(answers, networks, settings, start, exact), examples
 
     @classmethod
