@@ -85,6 +85,17 @@ def test_scores_on_small_sets_are_calibrated_and_do_not_tie():
     assert np.mean(on_clean_sets) < 0.5
 
 
+def test_scores_rank_across_small_splits():
+    whole, _, _ = drawn(uniform(3, 0.15), 4.0, 100)
+    parts = [
+        Measured(name, whole.truth[rows], whole.predictions[rows], ids=rows)
+        for name, rows in (("dev", np.arange(75)), ("test", np.arange(75, 100)))
+    ]
+    together, apart = (find_label_errors(head_of(3), on).table for on in ([whole], parts))
+    assert set(apart["split"]) == {"dev", "test"}
+    assert apart[["id", "score"]].equals(together[["id", "score"]])
+
+
 def test_outliers_are_ranked_by_their_size():
     random = np.random.default_rng(0)
     predicted = random.uniform(10, 100, (100, 1))

@@ -5,8 +5,8 @@ since dev can then no longer tell models apart (Ng, Machine Learning Yearning, 2
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from rung.records import Estimate, Finding, Head, Label, Severity
 
 FILE = "label-errors.csv"
 COLUMNS = ("split", "id", "label", "suggested", "score")
-LEAST_EXAMPLES = 30
+LEAST_EXAMPLES, MOST_POOLED = 30, 1_000
 SUSPECT = 0.5
 
 Pattern = Literal["random", "systematic", "outliers", "possible", "unclear"]
@@ -81,29 +81,80 @@ class LabelErrors:
     findings: tuple[Finding, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class _Labels:
+    """One target on the ``rows`` of a split that have a known label and a prediction."""
+
+    split: Measured
+    head: Head
+    rows: np.ndarray
+    truth: np.ndarray
+    predictions: np.ndarray
+
+    @classmethod
+    def of(cls, split: Measured, head: Head, index: int, columns: slice) -> Self:
+        truth, predictions = split.truth[:, index], split.predictions[:, columns]
+        usable = (truth < (len(head.classes) or np.inf)) & np.isfinite(predictions).all(axis=1)
+        rows = np.flatnonzero(usable)
+        return cls(split, head, rows, truth[rows], predictions[rows])
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return None if self.split.groups is None else self.split.groups[self.rows]
+
+    def noise(self, seed: int) -> Noise:
+        if self.head.classes:
+            return class_noise(self.truth.astype(np.intp), self.predictions, self.groups, seed)
+        return number_noise(self.truth, self.predictions[:, 0])
+
+    def errors(self) -> np.ndarray:
+        weights = 1.0 if self.split.weights is None else self.split.weights[self.rows]
+        if self.head.classes:
+            return weights * (self.predictions.argmax(axis=1) != self.truth)
+        return weights * (self.truth - self.predictions[:, 0]) ** 2
+
+
+def _pooled(splits: Sequence[_Labels], seed: int) -> dict[_Labels, Noise]:
+    """Each split's part of the noise of all of them, if they are of classes and small."""
+    ends = np.cumsum([0, *(len(own.rows) for own in splits)])
+    if not (splits[1:] and splits[0].head.classes and LEAST_EXAMPLES <= ends[-1] <= MOST_POOLED):
+        return {}
+    groups = [own.groups for own in splits if own.groups is not None]
+    whole = class_noise(
+        np.concatenate([own.truth for own in splits]).astype(np.intp),
+        np.concatenate([own.predictions for own in splits]),
+        np.concatenate(groups) if len(groups) == len(splits) else None,
+        seed,
+    )
+    return {
+        own: replace(
+            whole,
+            scores=whole.scores[start:end],
+            plausibility=whole.plausibility[start:end],
+            suggested=whole.suggested[start:end],
+        )
+        for own, start, end in zip(splits, ends, ends[1:], strict=False)
+    }
+
+
 def find_label_errors(
     heads: Sequence[Head], held_out: Sequence[Measured], *, seed: int = 0
 ) -> LabelErrors:
-    """Each split is judged alone. Test labels are listed, and take no part in the finding."""
-    parts, noises = [], []
-    for split in held_out:
-        for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
-            truth, predictions = split.truth[:, index], split.predictions[:, columns]
-            usable = (truth < (len(head.classes) or np.inf)) & np.isfinite(predictions).all(axis=1)
-            if len(rows := np.flatnonzero(usable)) < LEAST_EXAMPLES:
-                continue
-            truth, predictions = truth[rows], predictions[rows]
-            if head.classes:
-                groups = None if split.groups is None else split.groups[rows]
-                noise = class_noise(truth.astype(np.intp), predictions, groups, seed)
-                errors = predictions.argmax(axis=1) != truth
-            else:
-                noise = number_noise(truth, predictions[:, 0])
-                errors = (truth - predictions[:, 0]) ** 2
-            weights = 1.0 if split.weights is None else split.weights[rows]
-            noises.append(_summary(split.name, head, noise, errors * weights))
-            parts.append(_suspects(split, head, rows, truth, noise))
+    """Each split is judged alone. Test labels are listed, and take no part in the finding.
 
+    Only the list's scores rest on all splits together, where those are small, so that they rank
+    across the file.
+    """
+    parts, noises = [], []
+    for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
+        splits = [_Labels.of(split, head, index, columns) for split in held_out]
+        judged = {own: own.noise(seed) for own in splits if len(own.rows) >= LEAST_EXAMPLES}
+        noises += [_summary(own.split.name, head, judged[own], own.errors()) for own in judged]
+        listed = _pooled(splits, seed) or judged
+        parts += [_suspects(own.split, head, own.rows, own.truth, listed[own]) for own in listed]
+
+    order = [split.name for split in held_out]
+    noises.sort(key=lambda noise: order.index(noise.split))
     names = [*COLUMNS, *["target"] * (len(heads) > 1)]
     findings = _findings([each for each in noises if each.split != "test"])
     if not (parts := [part for part in parts if len(part)]):
