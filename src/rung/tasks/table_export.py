@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from rung.data.reading.gathering import Levels
+from rung.data.reading.identifiers import personal_data
 from rung.data.reading.missing import given_values
 from rung.data.schema import LARGEST, Field
+from rung.data.table import Column
 from rung.errors import listing
 from rung.graphs import BATCH, Input, Outside, Shape
 from rung.nets.dense import Layout
@@ -81,11 +85,21 @@ def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> 
     if any(scaler.part == "log" for field in fields for scaler in field.scalers):
         steps.append(_LOG)
     own = Outside(tuple(steps), facts={"numbers": numbers, "codes": codes})
-    return _personal(schema.personal) + _missing(schema, reading) + _texts(scorers) + own
+    return _personal(schema) + _missing(schema, reading) + _texts(scorers) + own
 
 
-def _personal(names: Sequence[str]) -> Outside:
-    if not names:
+def _identifies(field: Field) -> bool:
+    cells = [*filter(None, field.spellings), *(field.rare.keys if field.rare else ())]
+    column = Column(field.type, np.arange(len(cells), dtype=np.int32), cells)
+    return bool(field.codes and personal_data(field.type.name, Levels.of_column(column)))
+
+
+def _personal(schema: Schema) -> Outside:
+    """A schema of version 1 does not say which inputs identify people, but its levels do."""
+    found = [
+        field.type.name for field in schema.fields if schema.version == 1 and _identifies(field)
+    ]
+    if not (names := [*schema.personal, *found]):
         return Outside()
     step = (
         f"Guard these files as you would the training data. They hold values of {listing(names)}, "
