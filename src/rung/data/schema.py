@@ -106,12 +106,10 @@ class Field:
 
     @cached_property
     def aliases(self) -> dict[str, str]:
-        """What a spreadsheet makes of the known keys: lost leading zeros or apostrophes, and
-        1 for TRUE."""
+        """What a spreadsheet makes of the known keys: lost leading zeros, and 1 for TRUE."""
         if self.known - {_GAP} in ({"true", "false"}, {"1", "0"}):
             return {"1": "true", "0": "false", "true": "1", "false": "0"}
         bare = {key: key.lstrip("0") or "0" for key in self.known if key.isdecimal()}
-        bare |= {key: key[1:] for key in self.known if key.startswith("'") and key[1:]}
         claims = Counter(bare.values())
         return {short: key for key, short in bare.items() if claims[short] == 1}
 

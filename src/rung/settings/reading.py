@@ -23,6 +23,9 @@ class Reading(Frozen):
     header: bool | None = about(None, "Whether the table has a header row.")
     decimal: Literal[".", ","] | None = about(None, "The decimal mark, where `1,234` is unclear.")
     day_first: bool | None = about(None, "Whether `01/02/2024` is the first of February.")
+    unescape: bool = about(
+        True, "In CSV, take off the apostrophe that keeps a spreadsheet from evaluating `=1+1`."
+    )
     sheet: str | None = about(None, "The sheet of a workbook.")
     image_column: str | None = about(None, "The column of a table that names its image files.")
     audio_column: str | None = about(None, "The column of a table that names its sound files.")

@@ -361,3 +361,8 @@ def test_a_sample_is_of_rows_however_many_lines_they_take(read, notes, most, tak
 
 def test_a_name_is_found_in_either_spelling_of_its_accents():
     assert find_column("Città", ["citta\u0300", "citta"], "the file") == "citta\u0300"
+
+
+@pytest.mark.parametrize(("unescape", "cell"), [(True, "=x"), (False, "'=x")])
+def test_a_formula_s_apostrophe_is_taken_off_unless_that_is_turned_off(read, plain, unescape, cell):
+    assert plain(read("a,b\n'=x,1\ny,2\n", settings={"unescape": unescape}))["a"] == [cell, "y"]

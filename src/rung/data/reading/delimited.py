@@ -109,13 +109,16 @@ class DelimitedSheet(Sheet):
                 rows.append(row)
                 starts.append(records.position)
         layout = find_layout(rows, str(path), reading.header, known)
-        names = unescape(pa.array(layout.names, pa.string())).to_pylist()
-        super().__init__(str(path), names, True, separator, layout.remarks)
+        (names,) = self._unescaped([pa.array(layout.names, pa.string())])
+        super().__init__(str(path), names.to_pylist(), True, separator, layout.remarks)
         self.mark, self.lines_above = separator, starts[layout.start]
         if not self.encoding.startswith("utf") and not reading.encoding:
             self.remarks["encoding"] = (
                 f"Read the text as {self.encoding}. If letters look wrong, use --encoding."
             )
+
+    def _unescaped(self, columns: Sequence[pa.Array]) -> Sequence[pa.Array]:
+        return list(map(unescape, columns)) if self.reading.unescape else columns
 
     def extent(self) -> Extent:
         lines, size, last = 0, 0, "\n"
@@ -132,7 +135,7 @@ class DelimitedSheet(Sheet):
             self.line = sum(1 for _ in islice(stream, self.lines_above))
             while block := _block(stream, size):
                 columns = self._regular(block) or self._irregular(block, stream)
-                yield dict(enumerate(map(unescape, columns)))
+                yield dict(enumerate(self._unescaped(columns)))
         if self.blank:
             self.remarks["blank lines"] = f"Skipped {counted(self.blank, 'blank line')}."
         if self.short:
