@@ -45,7 +45,7 @@ START, SEARCH, ROUNDS = "start.json", "search.json", "rounds.json"
 TASK_STATE = "task.state"
 """In the checkpoint, from just before its start: the preprocessing and any pretrained weights."""
 SHARED = "task"
-BEFORE_THEY_WERE_SETTINGS = {"split": "random", "na_values": []}
+BEFORE_THEY_WERE_SETTINGS = {"split": "random", "na_values": [], "unescape": False}
 """What a run was made with if it stores neither a value nor a default for the setting."""
 
 Record = TypeVar("Record")

@@ -13,6 +13,7 @@ from rung.engine.compiled import CORES
 from rung.fit.preparing import Prepared
 from rung.fit.tuning.scoring import Scorer
 from rung.jobs import Workshop
+from rung.run.folder import BEFORE_THEY_WERE_SETTINGS
 from rung.search.tuning.design import Design, design
 from rung.search.tuning.draws import round_size
 from rung.search.tuning.halving import Tuner
@@ -26,7 +27,7 @@ LEAST_IN_A_BUDGET = 10  # trainings at full length
 _DIAGNOSIS_SECONDS = 3.0
 _LABEL = "Tuning"
 _OWN_TO_A_WORKER = {"trials", "budget", "device", "tensorboard", "examples", "human_error", "refit"}
-_OWN_TO_A_WORKER |= {"dev", "test", "split", "na_values"}  # The fingerprint has what they come to.
+_OWN_TO_A_WORKER |= {"dev", "test", *BEFORE_THEY_WERE_SETTINGS}  # The fingerprint has their effect.
 _OWN_TO_A_WORKER |= {"compute"}  # It sizes the design, which all take from the first worker.
 
 
