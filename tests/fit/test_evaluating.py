@@ -22,6 +22,7 @@ def test_the_runs_requirements_are_judged_on_the_new_examples():
     assert run.evaluate(new).met and not severities(run.evaluate(new), "constraint")
     missed = run.evaluate(new.assign(size=new["size"] - 0.6))
     assert missed.scores["recall"].high < 0.9 and not missed.met
+    assert missed.required == {"recall>=0.9": False}
     assert severities(missed, "constraint") == severities(missed, "production-gap") == ["problem"]
     assert severities(run.evaluate(new[new["sold"] == "No"]), "constraint") == ["warning"]
 
@@ -77,6 +78,19 @@ def test_a_final_fit_is_not_called_the_same_as_the_model_that_was_measured():
     plain, final = (rung.train(sales(), "sold", final=one, **QUICK) for one in (False, True))
     assert "before the final fit" in rung.compare(plain, final).verdict.message
     assert rung.compare(plain, final, data=sales(200, 1)).verdict.kind != "same"
+
+
+def test_new_rows_of_known_groups_are_suspected_by_their_scores():
+    def orders(customers, seed):
+        noise = np.random.default_rng(seed).normal(size=len(customers))
+        traits = np.random.default_rng(0).normal(size=(400, 7))[customers]
+        frame = pd.DataFrame(traits[:, 1:]).add_prefix("trait ")
+        return frame.assign(customer=customers, amount=noise, returned=traits[:, 0] > 0)
+
+    known, others = np.arange(150).repeat(8), np.arange(150, 400).repeat(2)
+    run = rung.train(orders(known, 1), "returned", group="customer", **QUICK | {"hidden": [128]})
+    assert severities(run.evaluate(orders(known, 2)), "leakage") == ["warning"]
+    assert not severities(run.evaluate(orders(others, 3)), "leakage")
 
 
 def days(start, count, seed, slope=2.0):

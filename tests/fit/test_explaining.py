@@ -80,6 +80,9 @@ def test_several_targets_each_get_their_own(both):
     (row,) = records(both.predict(new, explain=True, coverage=0.9))
     assert found["low"] == {"price": pytest.approx(row["price.low"])}
     assert "|".join(found["set"]["sold"]) == row["sold.set"]
+    assert found["explained"] == {"sold": row["sold.explained"]} and "price.explained" not in row
+    total = row["sold.baseline"] + sum(one["effect"] for one in found["reasons"]["sold"])
+    assert total == pytest.approx(row[f"sold.probability_{row['sold.explained']}"])
     for target in ("price", "sold"):
         assert found["reasons"][target][0]["column"] == row[f"{target}.reason_1"]
 

@@ -87,7 +87,7 @@ def check_answers(fixture, run):
         assert_same(predictions, expected)
         described = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["responses"]
         schema = described["200"]["content"]["application/json"]["schema"]
-        on_request = {"set", "low", "high", "baseline", "reasons", "effects"}
+        on_request = {"set", "low", "high", "explained", "baseline", "reasons", "effects"}
         keys = {*schema["properties"]["predictions"]["items"]["properties"]}
         assert keys - {*predictions[0], *on_request, "out_of_range"} == {"error"}
         assert keys >= {*predictions[0]}

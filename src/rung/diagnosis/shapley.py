@@ -30,11 +30,12 @@ class Explanations:
 
     That is a number, the positive class's probability, or of many classes, the predicted one's.
     ``baselines`` is [rows, heads]: its mean on the background. ``effects`` has a further axis,
-    the columns.
+    the columns. ``classes`` is [rows, heads]: the place of the explained class among its head's.
     """
 
     baselines: np.ndarray
     effects: np.ndarray
+    classes: np.ndarray
 
 
 def shapley_values(
@@ -46,14 +47,15 @@ def shapley_values(
 ) -> Explanations:
     """Of ``rows``, which have ``width`` columns, against the rows ``background``."""
     baselines, effects = np.zeros((len(rows), len(heads))), np.zeros((len(rows), len(heads), width))
+    outputs = np.zeros((len(rows), len(heads)), np.intp)
     walker = _Walker(heads, background, width, predict_mixed)
     block = max(walker.call_rows // (2 * len(background) * width), 1)
     for start in range(0, len(rows), block):
         span = slice(start, start + block)
-        baselines[span], effects[span] = walker.explain(rows[span])
+        baselines[span], effects[span], outputs[span] = walker.explain(rows[span])
         if len(rows) > block:
             progress.advance("Explaining", min(start + block, len(rows)), len(rows))
-    return Explanations(baselines, effects)
+    return Explanations(baselines, effects, outputs - [own.start for own in head_columns(heads)])
 
 
 class _Walker:
@@ -74,7 +76,7 @@ class _Walker:
     def _whole(self, rows: np.ndarray) -> np.ndarray:
         return self.predict(rows, rows, np.zeros((len(rows), self.width), bool))
 
-    def explain(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def explain(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         predictions = self._whole(rows)
         outputs = _explained_outputs(self.heads, predictions)
         ends = np.take_along_axis(predictions, outputs, axis=1)
@@ -89,7 +91,7 @@ class _Walker:
             unsettled = unsettled[_too_close(sums[unsettled], squares[unsettled]).any(axis=1)]
             if not len(unsettled):
                 break
-        return self.starts.mean(axis=0)[outputs], sums / rounds
+        return self.starts.mean(axis=0)[outputs], sums / rounds, outputs
 
     def _moves(
         self, rows: np.ndarray, outputs: np.ndarray, ends: np.ndarray, turns: np.ndarray

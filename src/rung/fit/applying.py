@@ -88,6 +88,12 @@ class Shipped:
             return (settings.time,)
         return tuple(settings.split_by) if settings.split == "time" else None
 
+    @property
+    def split_by_group(self) -> bool:
+        settings = self.settings
+        grouped = bool(settings.group) or settings.split in ("group", "blocks")
+        return grouped and self.time_columns is None
+
     def check_explainable(self) -> None:
         if not isinstance(self.task, Tabular):
             raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")

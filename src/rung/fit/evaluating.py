@@ -8,8 +8,9 @@ from typing import Any
 from rung.data.cache import cleared_on_failure
 from rung.diagnosis import production
 from rung.diagnosis.data import ColumnShift, drift
+from rung.diagnosis.deciding import thresholds_of
 from rung.diagnosis.gaps import TOO_FEW
-from rung.diagnosis.ladder import Measured
+from rung.diagnosis.ladder import Measured, estimate_of, rung_of
 from rung.diagnosis.ranking import ranked
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.requirements import judge_new, parse_requirements
@@ -19,19 +20,20 @@ from rung.fit.applying import Shipped, readable
 from rung.fit.familiarity import train_overlap
 from rung.fit.measuring import all_metrics, described, measured_on, sample, score
 from rung.fit.tallying import slices
-from rung.metrics import Metric
+from rung.metrics import Metric, difference
 from rung.metrics.wording import ends, level
 from rung.records import Confusion, Estimate, Finding, Summary
 from rung.run.folder import DIAGNOSIS
 
-_MOST_SLICED = 50_000
+_MOST_SLICED, _MOSTLY = 50_000, 0.5
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """All that ``rung evaluate --json`` prints. ``shares`` names the percentages.
 
-    ``met`` is whether every ``--require`` of the run holds on these examples.
+    ``met`` is whether every ``--require`` of the run holds on these examples, and ``required``
+    says so for each. ``thresholds`` are the run's.
     """
 
     task: str
@@ -44,7 +46,9 @@ class Evaluation:
     confusion: tuple[Confusion, ...]
     slices: tuple[Slice, ...]
     drift: tuple[ColumnShift, ...]
-    met: bool = True
+    met: bool
+    required: dict[str, bool]
+    thresholds: dict[str, float]
 
 
 @cleared_on_failure()
@@ -76,11 +80,12 @@ def evaluate(shipped: Shipped, source: Any) -> Evaluation:
     judged = judge_new(requirements, partial(answers.metric, truth=on.truth), on, seed)
     found = (
         shipped.untrained(),
-        seen.findings,
+        seen.findings or _known_groups(shipped, metric, on),
         _few(len(rows)),
         judged.findings,
         _worse(stored.summary, metric, on, seed),
-        shift.findings,
+        # After a final fit, the newest training rows are later than those of the profile.
+        [one for one in shift.findings if seen.share < _MOSTLY or one.severity != "note"],
         table.findings,
     )
     return Evaluation(
@@ -95,6 +100,8 @@ def evaluate(shipped: Shipped, source: Any) -> Evaluation:
         slices=table.slices,
         drift=shift.columns,
         met=judged.met,
+        required={one.requirement: one.met for one in judged.verdicts},
+        thresholds=thresholds_of(answers, stored.manifest.decision),
     )
 
 
@@ -113,6 +120,22 @@ def _worse(summary: Summary, metric: Metric, on: Measured, seed: int) -> list[Fi
     )
     advice = "Train again with such examples, and give some as --dev."
     return [replace(ladder.findings[0], subject="new", message=message, advice=advice)]
+
+
+def _known_groups(shipped: Shipped, metric: Metric, on: Measured) -> list[Finding]:
+    """A run stores no ids of groups, so known ones show only in an error that is too good."""
+    held_out = [one for one in shipped.stored.summary.ladder if one.rung in ("dev", "test")]
+    if not (shipped.split_by_group and held_out):
+        return []
+    now, before = rung_of(metric, on, shipped.settings.seed), held_out[-1]
+    if now is None or difference(estimate_of(now), estimate_of(before)).high >= 0:
+        return []
+    message = (
+        f"The error by {metric.name} is {level(metric, now.error)} here, clearly less than the "
+        f"{level(metric, before.error)} that the run measured on new groups. These examples are "
+        "probably of groups that it was trained on, and the scores hold only for those."
+    )
+    return [Finding("leakage", "warning", "new", message, "To judge it on new groups, give those.")]
 
 
 def _few(examples: int) -> list[Finding]:

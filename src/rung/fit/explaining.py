@@ -11,6 +11,7 @@ import pandas as pd
 from rung.data.reading.cells import spell
 from rung.diagnosis.shapley import Explanations, shapley_values
 from rung.fit.weighing import mixed_predictions
+from rung.records import Head
 from rung.task import Answers, Ensemble, Examples, Tabular, Task
 
 REASONS = 3
@@ -20,7 +21,7 @@ _NOTHING = np.array(None)
 
 @dataclass(frozen=True, eq=False)
 class Explained:
-    heads: tuple[str, ...]
+    heads: tuple[Head, ...]
     columns: tuple[str, ...]
     shapley: Explanations
 
@@ -29,17 +30,24 @@ class Explained:
         for index, head in enumerate(self.heads):
             effects = self.shapley.effects[:, index]
             order = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :REASONS]
-            yield head, self.shapley.baselines[:, index], effects, order
+            yield head.name, self.shapley.baselines[:, index], effects, order
+
+    def _classes(self) -> dict[str, list[Any]]:
+        """By head, the class whose probability is explained in each row."""
+        places = zip(self.heads, self.shapley.classes.T.tolist(), strict=True)
+        return {h.name: [h.classes[at] for at in own] for h, own in places if h.classes}
 
     def frame(self, cells: Mapping[str, pd.Series], all_effects: bool) -> pd.DataFrame:
         """The columns that ``predict`` adds. What moved nothing is not a reason.
 
         ``cells`` are the input's own, by column.
         """
-        table: dict[str, np.ndarray] = {}
-        names = np.array(self.columns, dtype=object)
+        table: dict[str, Any] = {}
+        names, classes = np.array(self.columns, dtype=object), self._classes()
         for head, baselines, effects, order in self._by_head():
             prefix = f"{head}." if self.heads[1:] else ""
+            if head in classes:
+                table[f"{prefix}explained"] = classes[head]
             table[f"{prefix}baseline"] = baselines
             for rank, column in enumerate(order.T, start=1):
                 effect = effects[np.arange(len(column)), column]
@@ -55,14 +63,17 @@ class Explained:
     def records(self, rows: Sequence[Mapping[str, Any]], all_effects: bool) -> list[dict[str, Any]]:
         """The keys that the server adds for each of ``rows``, by head if there are several."""
         records: list[dict[str, Any]] = [{} for _ in rows]
+        classes = self._classes()
         for head, baselines, effects, order in self._by_head():
             each = zip(records, rows, baselines.tolist(), effects.tolist(), order, strict=True)
-            for record, row, baseline, own, largest in each:
+            for place, (record, row, baseline, own, largest) in enumerate(each):
                 reasons = [
                     {"column": name, "value": row.get(name), "effect": own[at]}
                     for at, name in ((at, self.columns[at]) for at in largest if own[at])
                 ]
                 parts = {"baseline": baseline, "reasons": reasons}
+                if head in classes:
+                    parts["explained"] = classes[head][place]
                 if all_effects:
                     parts["effects"] = dict(zip(self.columns, own, strict=True))
                 for key, part in parts.items():
@@ -88,4 +99,4 @@ def explain(
     predict = partial(mixed_predictions, task, model, answers, joined, device)
     rows, columns = np.arange(len(examples.ids)), task.columns
     shapley = shapley_values(answers.heads, rows, background, len(columns), predict)
-    return Explained(tuple(head.name for head in answers.heads), columns, shapley)
+    return Explained(answers.heads, columns, shapley)

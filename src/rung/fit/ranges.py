@@ -17,7 +17,7 @@ OUT_OF_RANGE = "out_of_range"
 MARGIN = 0.5  # Of the width of training's range, on each side of it.
 TOO_SMALL = 3  # Times smaller than the least of sizes that all lie well above zero.
 _WELL_ABOVE_ZERO = 0.01  # The least, as a share of the greatest.
-_ADVICE = "The model has seen nothing like that. Look for a change of units."
+_ADVICE = "The model has seen nothing like that. Look for a change of units, or a new code."
 
 Marked = tuple[dict[int, list[str]], list[Finding]]
 

@@ -129,6 +129,7 @@ def table_properties(heads: int) -> dict[str, Any]:
     number = {"type": "number"}
     reason = {"column": {"type": "string"}, "value": {}, "effect": number}
     own: dict[str, Any] = {
+        "explained": {"description": "The class whose probability is explained."},
         "baseline": number,
         "reasons": {"type": "array", "items": {"type": "object", "properties": reason}},
         "effects": {"type": "object", "additionalProperties": number},

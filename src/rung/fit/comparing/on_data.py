@@ -20,6 +20,15 @@ from rung.fit.pipeline import place
 from rung.records import IN_MEMORY, Finding
 from rung.task import Examples
 
+_GROUPS = Finding(
+    "input",
+    "note",
+    "groups",
+    "A run was split by group, and stores no ids by which to know its groups again. New examples "
+    "of groups that it was trained on count here, and favour it.",
+    "To judge the runs on new groups, give only those.",
+)
+
 
 def meet_on_data(terms: Sequence[Terms], data: Any, reading: dict[str, Any]) -> Meeting:
     """On the readable examples with a label for a shared target that no run was trained on."""
@@ -44,7 +53,7 @@ def meet_on_data(terms: Sequence[Terms], data: Any, reading: dict[str, Any]) -> 
         sides.append(measured_on("new", examples, rows, shipped.values(examples, rows)))
         _add(contents, shipped, examples, rows)
         overlaps[run.name] = train_overlap(shipped, run.name, data, examples, rows)
-        notes += examples.notes
+        notes += [*examples.notes, *([_GROUPS] if shipped.split_by_group else [])]
     name = Path(path).name if (path := place(data)) else IN_MEMORY
     return _unseen(Meeting(name, sides, contents, list(dict.fromkeys(notes))), overlaps)
 
