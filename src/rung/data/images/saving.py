@@ -1,6 +1,7 @@
 """Pictures for the report, and a folder with a picture or a mask for each input."""
 
 import base64
+import hashlib
 import io
 import math
 import posixpath
@@ -61,24 +62,54 @@ def files_for(ids: Iterable[Any], folder: Path, suffix: str) -> list[Path]:
 
 
 def save_images(images: Iterable["Image"], paths: Sequence[Path], overwrite: bool = False) -> None:
-    """As PNG or JPEG, with a comment by which they are told from the user's photos and masks."""
-    from PIL.PngImagePlugin import PngInfo
-
+    """As PNG or JPEG. A comment with a hash of the pixels tells them from the user's photos and
+    masks, and from those that the user has corrected since."""
     if not overwrite:
-        check_replaceable(paths, is_signed, "an image")
-    (text := PngInfo()).add_text("comment", _SIGNATURE)
+        check_replaceable(paths, _is_unedited, "an image")
     for done, (image, path) in enumerate(zip(images, paths, strict=True), 1):
-        with files.atomic(path) as draft:
-            if path.suffix.lower() == ".png":
-                image.save(draft, "PNG", pnginfo=text)
-            else:
-                image.save(draft, "JPEG", quality=90, subsampling=0, comment=_SIGNATURE)
+        lossless = path.suffix.lower() == ".png"
+        if lossless:
+            comment = _comment(image)
+        else:
+            with header(_encoded(image, lossless, ""), str(path), 1) as rounded:
+                comment = _comment(rounded)
+        files.write(path, _encoded(image, lossless, comment))
         progress.advance("Writing images", done, len(paths))
 
 
+def _encoded(image: "Image", lossless: bool, comment: str) -> bytes:
+    from PIL.PngImagePlugin import PngInfo
+
+    file = io.BytesIO()
+    if lossless:
+        (text := PngInfo()).add_text("comment", comment)
+        image.save(file, "PNG", pnginfo=text)
+    else:
+        image.save(file, "JPEG", quality=90, subsampling=0, comment=comment)
+    return file.getvalue()
+
+
+def _comment(image: "Image") -> str:
+    return f"{_SIGNATURE}, with pixels of the SHA-256 {hashlib.sha256(image.tobytes()).hexdigest()}"
+
+
+def _comment_in(image: "Image") -> str:
+    comment = image.info.get("comment", "")
+    return comment.decode("latin-1") if isinstance(comment, bytes) else str(comment)
+
+
 def is_signed(file: File) -> bool:
+    """Whether rung made this image, edited since or not."""
     try:
         with header(file, str(file), 1) as image:
-            return image.info.get("comment") in (_SIGNATURE, _SIGNATURE.encode())
+            return _comment_in(image).startswith(_SIGNATURE)
+    except RungError:
+        return False
+
+
+def _is_unedited(path: Path) -> bool:
+    try:
+        with header(path, str(path), 1) as image:
+            return is_signed(path) and _comment_in(image) == _comment(image)
     except RungError:
         return False
