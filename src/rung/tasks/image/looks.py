@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rung.data.images.augment import LUMA
+from rung.data.images.decoding import placed
 from rung.data.images.saving import as_jpeg
 from rung.records import Shown
 
@@ -29,10 +30,26 @@ def chunks(pixels: np.ndarray, rows: np.ndarray) -> Iterator[Tensor]:
 
 
 def measured(pixels: np.ndarray, sizes: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
-    """Light, focus and colour at the decoded size, and the original shape."""
-    frame = pd.concat(map(_measured, chunks(pixels, rows)), ignore_index=True)
+    """Light, focus and colour at the decoded size, and the original shape. Padding is left out."""
+    boxes, parts = pd.Series([_content(pixels[row], sizes[row]) for row in rows], dtype=object), []
+    for (left, top, across, down), places in boxes.groupby(boxes).indices.items():
+        inner = pixels[:, :, top : top + down, left : left + across]
+        parts.append(pd.concat(map(_measured, chunks(inner, rows[places]))).set_axis(places))
+    frame = pd.concat(parts or map(_measured, chunks(pixels, rows))).sort_index()
     width, height = sizes[rows].T.astype(np.float64)
     return frame.assign(width=width, height=height, aspect=width / height)
+
+
+def _content(image: np.ndarray, size: np.ndarray) -> tuple[int, int, int, int]:
+    """The left, top, width and height of what is not padding."""
+    rows, columns = image.shape[1:]
+    whole = 0, 0, columns, rows
+    if np.isnan(size[0]) or (box := placed(tuple(size), (rows, columns))) == whole:
+        return whole
+    left, top, width, height = box
+    inner = image[:, top : top + height, left : left + width]
+    padded = min(width, height) > 2 and np.count_nonzero(inner) == np.count_nonzero(image)
+    return box if padded else whole
 
 
 def _measured(images: Tensor) -> pd.DataFrame:
