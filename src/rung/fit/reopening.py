@@ -9,12 +9,13 @@ from rung.fit.final import measured_run
 from rung.fit.measuring import Fitted
 from rung.fit.pipeline import located
 from rung.fit.preparing import Prepared, prepare
+from rung.fit.resuming import prior_run
 from rung.jobs import Workshop
 from rung.run import folder
 from rung.search.rounds import narrowed
 from rung.settings import Settings
 from rung.settings.parsing import validated
-from rung.task import Plan, PriorRun, Sources
+from rung.task import Plan, Sources
 from rung.training.devices import resolve_device
 from rung.values import unflattened
 
@@ -64,13 +65,6 @@ def reopened(stored: folder.Stored, sources: Sources, changes: Settings) -> Reop
     model, refitted = stored.model(prepared.task), stored.summary.refitted
     fitted = Fitted(measured, model, workshop.device, rows, raw, refitted)
     return Reopened(sources, prepared, plan, fitted)
-
-
-def prior_run(stored: folder.Stored) -> PriorRun:
-    initial = stored.arrays(folder.INITIAL) if (stored.path / folder.INITIAL).is_file() else {}
-    state = replace(stored.state, initial=initial.get(folder.SHARED, {}))
-    groups = stored.arrays(folder.MEASURED).get("marks", {}).get("file_groups")
-    return PriorRun(state, stored.manifest.settings, None if groups is None else groups.numpy())
 
 
 def _other_versions(stored: folder.Stored) -> str:

@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load
+from torch.nn import Module
 
 from rung import files
 from rung.errors import RungError
+from rung.fit.preparing import Prepared
 from rung.records import as_json
+from rung.run import folder
 from rung.run.folder import CHECKPOINT, TASK_STATE
 from rung.run.journal import Start
 from rung.run.tensors import by_part, packed
@@ -61,8 +65,11 @@ def keep_state(run: Path, task: Task) -> None:
 
 def resumed_prior(run: Path, start: Start | None) -> PriorRun | None:
     """What the run began with. The networks that it has finished fit that alone."""
-    if start is None or not (path := run / CHECKPOINT / TASK_STATE).exists():
+    if start is None:
         return None
+    if not (path := run / CHECKPOINT / TASK_STATE).exists():
+        stopped = (run / folder.MANIFEST).exists()
+        return replace(prior_run(folder.read(run)), settings=start.settings) if stopped else None
     try:
         with safe_open(path, framework="pt") as file:
             data = json.loads(file.metadata()[_DATA])
@@ -70,3 +77,30 @@ def resumed_prior(run: Path, start: Start | None) -> PriorRun | None:
     except (OSError, KeyError, SafetensorError, ValueError) as error:
         raise RungError(f"{path} is damaged. Start a new run with another --out.") from error
     return PriorRun(State(data, parts.get("tensors", {}), parts.get("initial", {})), start.settings)
+
+
+def prior_run(stored: folder.Stored) -> PriorRun:
+    initial = stored.arrays(folder.INITIAL) if (stored.path / folder.INITIAL).is_file() else {}
+    state = replace(stored.state, initial=initial.get(folder.SHARED, {}))
+    groups = stored.arrays(folder.MEASURED).get("marks", {}).get("file_groups")
+    return PriorRun(state, stored.manifest.settings, None if groups is None else groups.numpy())
+
+
+def check_same_data(run: Path, start: Start, prepared: Prepared, module: Module | None) -> None:
+    """Refuse to go on with other data, or with data that is now encoded in another way.
+
+    A checkpoint without the task's state is of the first release. If that run was stopped, it has
+    stored its state with its results. If it was killed, nothing says how it encoded the data.
+    """
+    if start.fingerprint == prepared.fingerprint:
+        return
+    if not (run / CHECKPOINT / TASK_STATE).exists():
+        if not (run / folder.MANIFEST).exists():
+            raise RungError(
+                f"An earlier release of rung began {run}, and this one reads its data in another "
+                "way, or else the data has changed. Finish it with that release, or give another "
+                "--out."
+            )
+        if prepared.is_that_of(folder.read(run), module):
+            return
+    raise RungError(f"The data has changed since {run} began. Give another --out.")
