@@ -11,6 +11,7 @@ import rung
 from rung import RungError
 from rung.fit.applying import Shipped
 from rung.run import folder
+from rung.run.journal import Journal
 from tests.made import QUICK, sales, saved
 from tests.run.killing import copied_before
 
@@ -143,6 +144,16 @@ def test_a_change_on_resuming_is_used_and_recorded(stopped):
     assert 0 < rates.count(0.00123) <= 4
     with pytest.raises(RungError, match="has finished"):
         rung.train(out=resumed.path, resume=True, learning_rate=0.5)
+
+
+def test_a_run_begun_before_a_setting_existed_goes_on_as_it_began(stopped):
+    path = stopped.path / "checkpoint" / "start.json"
+    assert "na_values" not in Journal(stopped.path).started().settings
+    start = json.loads(path.read_text())
+    del start["known"]
+    path.write_text(json.dumps(start))
+    settings = folder.read(rung.train(resume=True).path).manifest.settings
+    assert (settings["na_values"], settings["unescape"]) == ([], False)
 
 
 def test_resuming_on_changed_data_is_refused(stopped):

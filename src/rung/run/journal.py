@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from rung import files
 from rung.jobs import Job, Status, Trained, Trainer
 from rung.records import Epoch, as_json
-from rung.run.folder import CHECKPOINT, FORMAT, START, read_record
+from rung.run.folder import BEFORE_THEY_WERE_SETTINGS, CHECKPOINT, FORMAT, START, read_record
 from rung.run.tensors import by_part, packed, rebuilt
 from rung.settings import Recipe
 from rung.task import Task
@@ -23,13 +23,17 @@ _KEY, _CLOSED = "rung.job.1", f".{CHECKPOINT}"
 
 @dataclass(frozen=True)
 class Start:
-    """``settings`` include the counts that a budget came to. ``changes`` were made on resuming."""
+    """``settings`` include the counts that a budget came to. ``changes`` were made on resuming.
+
+    ``known`` names the later settings that the release which began the run already had.
+    """
 
     data: str | None
     fingerprint: int
     settings: dict[str, Any]
     changes: tuple[str, ...] = ()
     format: int = FORMAT
+    known: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,11 +57,15 @@ class Journal:
         return self.run / CHECKPOINT
 
     def started(self) -> Start | None:
-        path = self.folder / START
-        return read_record(path, Start) if path.exists() else None
+        if not (path := self.folder / START).exists():
+            return None
+        start = read_record(path, Start)
+        former = {k: v for k, v in BEFORE_THEY_WERE_SETTINGS.items() if k not in start.known}
+        return replace(start, settings=former | start.settings)
 
     def start(self, start: Start) -> None:
-        files.write(self.folder / START, as_json(start))
+        known = tuple(BEFORE_THEY_WERE_SETTINGS)
+        files.write(self.folder / START, as_json(replace(start, known=known)))
 
     def close(self) -> None:
         """Renamed first, so that a kill cannot leave a part of the journal to resume from."""
