@@ -16,7 +16,7 @@ from rung.fit.diagnosing import diagnose
 from rung.fit.final import with_final_fit
 from rung.fit.following import brief, follow, muster
 from rung.fit.preparing import Prepared, prepare
-from rung.fit.resuming import differences, keep_state, resumed, resumed_prior
+from rung.fit.resuming import check_same_data, differences, keep_state, resumed, resumed_prior
 from rung.fit.searching import stopping, trained
 from rung.jobs import Workshop
 from rung.run import folder, places
@@ -76,8 +76,8 @@ def fit_in(
     prepared = prepare(sources, settings)
     _announce(prepared)
     muster(team, prepared, workshop.device)
-    if start and start.fingerprint != prepared.fingerprint:
-        raise RungError(f"The data has changed since {path} began. Give another --out.")
+    if start:
+        check_same_data(path, start, prepared, sources.module)
     read = perf_counter()
     checks = data_checks(prepared)
     checking = perf_counter() - read
@@ -89,8 +89,7 @@ def fit_in(
     own_sets = {"dev": place(sources.dev), "test": place(sources.test)}
     settings = prepared.settings.changed(**own_sets, **plan.counts)
     prepared, data = replace(prepared, settings=settings), place(sources.data)
-    if start is None:
-        keep_state(path, prepared.task)
+    keep_state(path, prepared.task)
     journal.start(Start(data, prepared.fingerprint, settings.given(), changes))
     with stopping(workshop.stop):
         trainer = partial(journal.train, prepared.task, prepared.trainer(workshop))

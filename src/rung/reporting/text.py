@@ -242,7 +242,11 @@ def evaluation_text(evaluation: Evaluation) -> str:
     title = f"  Scores on {figures.counted(evaluation.examples, 'example')}, with 95% intervals"
     scores = _score_lines(evaluation.scores, evaluation.shares)
     errors = _error_lines("Errors", evaluation.slices, evaluation.metric in evaluation.shares)
-    return blocks([title], scores, errors, finding_lines(evaluation.findings))
+    moved = [f"{name}: {one:.3g}" for name, one in evaluation.thresholds.items() if one != 0.5]
+    decided = [wrapped("Threshold", ", ".join(moved))] if moved else []
+    for name, met in evaluation.required.items():
+        decided.append(wrapped("Required", f"{name}: {'met' if met else 'missed'}"))
+    return blocks([title], scores, decided, errors, finding_lines(evaluation.findings))
 
 
 def check_text(check: Check) -> str:
