@@ -54,6 +54,19 @@ def autocast(module: nn.Module, precision: str, device: str) -> torch.autocast:
     return torch.autocast(torch.device(device).type, dtype if mixed else None, enabled=mixed)
 
 
+def loss_scaler(module: nn.Module, dtype: torch.dtype, device: str) -> torch.amp.GradScaler:
+    """Small gradients vanish in float16 unless the loss is scaled up first.
+
+    Autocast gives cuDNN's recurrent layers float16 even where all else has bfloat16. Their scale
+    starts low, so that a short job skips no steps while it settles.
+    """
+    kind = torch.device(device).type
+    recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+    if kind == "cuda" and dtype == torch.bfloat16 and recurrent:
+        return torch.amp.GradScaler(kind, init_scale=2.0**10)
+    return torch.amp.GradScaler(kind, enabled=dtype == torch.float16)
+
+
 def inference_batch_factor(device: str) -> int:
     """How many of a CPU's batches, which fit its cache, the device predicts at once."""
     return 8 if device.startswith("cuda") else 1

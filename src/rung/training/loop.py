@@ -24,7 +24,7 @@ from rung.team import ALONE, Team
 from rung.training.average import Average
 from rung.training.batches import Batches, Divisible, Part, size_of
 from rung.training.chance import derive, seeded
-from rung.training.devices import autocast, compute_type
+from rung.training.devices import autocast, compute_type, loss_scaler
 from rung.training.graphs import GraphCache
 from rung.training.kernels import is_nondeterministic, training_kernels
 from rung.training.optimisers import Optimiser
@@ -69,11 +69,8 @@ class Learner:
         self.total_steps = max(1, math.ceil(recipe.epochs * self.steps_per_epoch - 1e-9))
         materialise(objective, batches, seed, device)
         self.autocast = autocast(objective, recipe.precision, device)
-        # Small gradients vanish in float16 unless the loss is scaled up first.
         dtype = compute_type(objective, recipe.precision, device)
-        self.scaler = torch.amp.GradScaler(
-            torch.device(device).type, enabled=dtype == torch.float16
-        )
+        self.scaler = loss_scaler(objective, dtype, device)
         self.optimiser = Optimiser(objective, recipe, self.scaler, dtype)
         self.sharing = Sharing(team, objective, batches, device) if team.size > 1 else None
         self.average = Average(objective, recipe.ema)

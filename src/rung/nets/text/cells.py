@@ -1,9 +1,6 @@
 """Recurrent networks: the plain cell, the one-gate unit, GRU (Cho et al., 2014) and LSTM
 (Hochreiter and Schmidhuber, 1997), stacked and in one or both directions."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
 from typing import Any
 
 import torch
@@ -59,14 +56,6 @@ class Cell(nn.Module):
         return torch.cat(outputs, 1) if outputs[1:] else outputs[0], state
 
     def _run(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        if (
-            x.is_cuda
-            and torch.get_autocast_dtype("cuda") == torch.bfloat16
-            and torch.is_autocast_enabled("cuda")
-        ):
-            # Autocast would give cuDNN float16, in which unscaled gradients vanish.
-            with torch.autocast("cuda", enabled=False):
-                return self._run(x.float(), state)
         state = state[None].to(x.dtype)
         if not self.paired:
             output, state = self.unit(x, state.contiguous())
@@ -97,30 +86,6 @@ class _Reversal(torch.autograd.Function):
         return gradient.gather(1, *context.saved_tensors), None
 
 
-@cache
-def _second_stream(index: int) -> torch.cuda.Stream:
-    return torch.cuda.Stream(index)
-
-
-@contextmanager
-def _forked(x: Tensor) -> Iterator[AbstractContextManager[Any]]:
-    """A context whose kernels, and their gradients', a GPU runs beside the others of this block.
-
-    A recurrent layer is a long chain of small kernels, so two take no longer than one. The work in
-    the context must keep no tensor from outside it for its gradient, other than weights: that
-    tensor's memory could be reused while the second stream still reads it.
-    """
-    if not (x.is_cuda and x.requires_grad):
-        yield nullcontext()
-        return
-    main, second = torch.cuda.current_stream(x.device), _second_stream(x.device.index)
-    second.wait_stream(main)
-    try:
-        yield torch.cuda.stream(second)
-    finally:
-        main.wait_stream(second)
-
-
 class Recurrent(nn.Module):
     """A layer of ``kind`` for each of the recipe's ``hidden``, with dropout after each."""
 
@@ -143,15 +108,11 @@ class Recurrent(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         for layer, dropout in enumerate(self.dropouts):
-            if not self.backwards:
-                x = dropout(self.forwards[layer](x)[0])
-                continue
-            with _forked(x) as second_stream:
-                with second_stream:
-                    behind, _ = self.backwards[layer](reversed_within(x, mask))
-                    behind = reversed_within(behind, mask)
-                ahead, _ = self.forwards[layer](x)
-            x = dropout(torch.cat([ahead, behind], dim=2))
+            outputs = [self.forwards[layer](x)[0]]
+            if self.backwards:
+                behind, _ = self.backwards[layer](reversed_within(x, mask))
+                outputs.append(reversed_within(behind, mask))
+            x = dropout(torch.cat(outputs, dim=2))
         return x
 
     def empty_states(self, like: Tensor) -> list[Tensor]:
