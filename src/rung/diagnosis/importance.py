@@ -24,6 +24,7 @@ Example i is ``rows[i]``, with the columns marked in ``mask[i]`` taken from ``do
 
 CALL_ROWS = 100_000
 CALL_CELLS = 20_000_000
+MAX_ANSWERS = 10_000_000  # Rows times outputs, of which several copies are in memory at once.
 LEAST_ROWS = 30
 MOST_SHUFFLES = 5
 DRAWS = 200

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rung import progress
-from rung.diagnosis.importance import PredictMixed, call_size
+from rung.diagnosis.importance import MAX_ANSWERS, PredictMixed, call_size
 from rung.metrics import head_columns
 from rung.records import Head
 
@@ -67,7 +67,7 @@ class _Walker:
         self.heads, self.width, self.predict = heads, width, predict
         self.donors = np.tile(background, 2)
         self.starts = np.tile(self._whole(background), (2, 1))  # [walks, outputs]
-        self.call_rows = call_size(max(width, self.starts.shape[1]))
+        self.call_rows = min(call_size(width), max(MAX_ANSWERS // self.starts.shape[1], 1))
         rounds = min(max(MAX_STEPS // width, 1), MAX_ROUNDS) if width > 2 else 1
         orders = np.tile(np.arange(width), (rounds, len(background), 1))
         forward = np.random.default_rng(0).permuted(orders, axis=-1)

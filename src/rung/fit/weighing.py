@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from rung.diagnosis.importance import Importance, permutation_importance
+from rung.diagnosis.importance import LEAST_ROWS, MAX_ANSWERS, Importance, permutation_importance
 from rung.diagnosis.ladder import Measured
 from rung.fit.probing import Prober
 from rung.task import (
@@ -48,7 +48,10 @@ def importance(prober: Prober) -> tuple[Importance, ...]:
     model = tuple(replace(member, weight=member.weight / total) for member in unseen)
     predict = partial(mixed_predictions, task, model, prober.answers, examples, fitted.device)
     on = Measured("dev", fitted.prepared.truth[rows], None, *prober.bench.sides(rows))
-    most = _IMPORTANCE_ROWS * (10 if prober.thorough else 1)
+    room = MAX_ANSWERS // prober.fitted.raw["dev"].shape[1]
+    if room < LEAST_ROWS * (len(task.columns) + 1):
+        return ()
+    most = min(_IMPORTANCE_ROWS * (10 if prober.thorough else 1), room)
     return permutation_importance(
         prober.metric, on, rows, task.columns, predict, most_rows=most, seed=prober.bench.seed
     )
