@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import rung
-from rung.data.descriptors import describe
+from rung.data.descriptors import confirm, describe
 from rung.fit.preparing import prepare
 from rung.fit.reopening import reopened
 from rung.run import folder
@@ -148,3 +148,10 @@ def test_a_descriptor_ignores_flips_turns_and_gain():
     wave = rng.normal(size=4000)
     loud, quiet, empty = describe([wave, wave / 10, wave[:0]], np.arange(3))
     assert np.allclose(loud, quiet, atol=1e-4) and np.isfinite(empty).all()
+
+
+def test_one_shape_in_two_places_is_no_copy():
+    pixels = np.zeros((3, 1, 32, 32), np.uint8)
+    pixels[0, :, 2:12, 4:12] = pixels[1, :, 2:12, 20:28] = pixels[2, :, 8:18, 10:18] = 200
+    links = confirm(pixels, np.arange(3), ~np.eye(3, dtype=bool))
+    assert np.argwhere(links).tolist() == [[0, 1], [1, 0]]  # The second is the first one's mirror.

@@ -1,11 +1,13 @@
 """A few numbers for an image or a clip, which change little between copies of it."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
 _SIDE, _FREQUENCIES, _IMAGES_AT_ONCE = 16, 8, 64
 _FRAME, _FRAMES, _STRETCHES, _BANDS = 512, 48, 4, 24
+_CORRELATED = 0.97
 _SILENT = 0.02  # Of the peak.
 
 
@@ -25,12 +27,37 @@ def _of_images(pixels: np.ndarray) -> np.ndarray:
     """
     from scipy.fft import dctn
 
-    small = _shrinking(pixels.shape[-2]) @ pixels @ _shrinking(pixels.shape[-1]).T
+    small = _thumbnails(pixels)
     sizes = np.abs(dctn(small, axes=(2, 3), norm="ortho")[..., :_FREQUENCIES, :_FREQUENCIES])
     down, across = np.triu_indices(_FREQUENCIES)
     weighted = (sizes + sizes.swapaxes(2, 3))[..., down, across] * np.sqrt(down + across)
     vectors = weighted.reshape(len(pixels), -1)
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1)).astype(np.float32)
+
+
+def confirm(
+    signals: np.ndarray | Sequence[np.ndarray], rows: np.ndarray, links: np.ndarray
+) -> np.ndarray:
+    """The ``links`` [rows, rows] between images whose pixels agree after some flip or turn.
+
+    Close descriptors do not prove that: one shape in two places has much the same frequencies.
+    """
+    linked = np.flatnonzero(links.any(axis=1))
+    if not len(linked) or np.ndim(signals[rows[0]]) == 1:
+        return links
+    small = np.stack([_thumbnails(signals[row]) for row in rows[linked]])
+    small -= small.mean(axis=(2, 3), keepdims=True)
+    small /= np.sqrt((small**2).sum(axis=(1, 2, 3), keepdims=True)).clip(1)
+    flat, agree = small.reshape(len(small), -1), np.zeros((len(small), len(small)), bool)
+    for side, turns in product((small, small[..., ::-1]), range(4)):
+        agree |= flat @ np.rot90(side, turns, axes=(2, 3)).reshape(flat.shape).T >= _CORRELATED
+    confirmed = np.zeros_like(links)
+    confirmed[np.ix_(linked, linked)] = agree
+    return links & confirmed
+
+
+def _thumbnails(pixels: np.ndarray) -> np.ndarray:
+    return _shrinking(pixels.shape[-2]) @ pixels @ _shrinking(pixels.shape[-1]).T
 
 
 def _shrinking(length: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from rung.data.descriptors import describe
+from rung.data.descriptors import confirm, describe
 from rung.data.grouping import classes_span_groups
 from rung.data.splits import merge_groups
 
@@ -61,7 +61,8 @@ class Likeness:
                 place = min(_NEIGHBOURS, len(part) // 2)
                 usual = np.partition(squares, place, axis=1)[:, place]
                 ratios = np.sqrt(squares / np.minimum(usual, usual[:, None]))
-                near[part] = part[_first_linked(ratios < _NEAR)]
+                copies = confirm(self.files.signals, self.rows[part], ratios < _NEAR)
+                near[part] = part[_first_linked(copies)]
                 similar[part] = part[_first_linked(ratios < _SIMILAR)]
         # A few similar files are chance. Where most have one, they are frames or bursts.
         usual_case = np.mean(np.bincount(similar)[similar] > 1) >= 0.5
