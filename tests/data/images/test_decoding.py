@@ -153,6 +153,11 @@ def test_the_survey_takes_the_median_and_one_colour_image_decides():
         survey(list_images([b"junk"], READING))
 
 
+def test_photos_of_both_orientations_are_not_of_mixed_shapes():
+    photos = [Image.new("L", size) for size in ((40, 30), (30, 45), (64, 36))]
+    assert not survey(list_images(photos, READING)).mixed
+
+
 def test_a_colour_image_outside_the_sample_decides_too():
     for row in range(0, 1000, 250):
         images = [Image.new("RGB" if n == row else "L", (2, 2)) for n in range(1000)]

@@ -186,7 +186,7 @@ def test_other_objects_are_refused(source):
 @pytest.mark.parametrize(
     ("name", "classes", "each", "look"),
     [
-        ("flower-photos", 5, 200, Survey(128, 177, False, mixed=True)),
+        ("flower-photos", 5, 200, Survey(128, 177, False)),
         ("orl-faces", 40, 10, Survey(92, 112, True)),
     ],
 )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SURVEYED = 200
 _SAME_PROPORTIONS = 1.1
+_CAMERA_FORMATS, _FROM_CAMERAS = np.array([1, 5 / 4, 4 / 3, 3 / 2, 16 / 9]), 0.6
 
 T = TypeVar("T")
 Measure = Callable[["Image", Callable[[], np.ndarray | None]], T]
@@ -29,7 +30,7 @@ Measure = Callable[["Image", Callable[[], np.ndarray | None]], T]
 @dataclass(frozen=True)
 class Survey:
     """The median short and long side of the images, whether they are all grey, and whether they
-    differ in their proportions."""
+    differ in their proportions for another reason than a camera's format."""
 
     side: int
     long_side: int
@@ -39,9 +40,12 @@ class Survey:
 
 def survey(listing: Listing) -> Survey:
     sizes, grey = _sizes(listing)
-    low, high = np.quantile([width / height for width, height in sizes], [0.05, 0.95])
+    aspects = np.array([width / height for width, height in sizes])
+    low, high = np.quantile(aspects, [0.05, 0.95])
+    apart = np.abs(np.abs(np.log(aspects))[:, None] - np.log(_CAMERA_FORMATS)).min(axis=1)
+    mixed = high > _SAME_PROPORTIONS * low and np.mean(apart < 0.02) < _FROM_CAMERAS
     short, long = (statistics.median_low(map(pick, sizes)) for pick in (min, max))
-    return Survey(short, long, grey, bool(high > _SAME_PROPORTIONS * low))
+    return Survey(short, long, grey, bool(mixed))
 
 
 def survey_whole(listing: Listing) -> tuple[Size, bool]:

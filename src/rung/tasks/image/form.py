@@ -37,6 +37,6 @@ class Form(Squares):
 
 
 def choose_resize(seen: Survey, settings: Settings) -> Resize:
-    """Stretching wastes no pixels, and distorts images of one shape alike. Among images of many
-    shapes it would hide what is tall and what is wide, so those are padded."""
+    """Stretching wastes no pixels, and a camera's format says nothing of its subject. Objects that
+    were cut out have their own proportions, which stretching would hide, so those are padded."""
     return settings.resize or ("pad" if seen.mixed else "stretch")
