@@ -1,6 +1,7 @@
 """The Python verbs, called as people do call them."""
 
 import pickle
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -37,10 +38,11 @@ def test_scores_on_the_training_data_come_with_a_warning(run, data):
     assert not messages(run.evaluate(sales(seed=1)), "leakage")
 
 
-def test_one_example_gives_no_interval_of_no_width(run):
+def test_one_example_gives_a_wide_interval(run):
     text = repr(run.evaluate(sales(1, seed=1)))
     assert "on 1 example," in text and "small-dev" in text
-    assert "(" not in next(line for line in text.splitlines() if "log_loss" in line)
+    low, high = re.search(r"log_loss .*\((\S+) to (\S+)\)", text).groups()
+    assert float(high) - float(low) > 1
 
 
 def test_a_run_that_has_answered_can_go_to_another_process(run):

@@ -173,6 +173,8 @@ def _findings(
         undo = "Train again with the default settings."
     if constant and constant.lead.high >= 0 and constant.error.value > 0:
         sure = constant.lead.low > -MATTERS.at(metric, constant.error.value)
+        # Unlike a share of hits, such a score equals a constant's only if the model acts as one.
+        sure |= metric.proportion is None and constant.lead.value == 0
         severity = "problem" if best or sure else "warning"
         message = (
             f"The model is {'no' if best or sure else 'not clearly'} better than always giving "

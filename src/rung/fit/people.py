@@ -149,7 +149,7 @@ class Recogniser:
 
     def enrolled(self, gallery: Gallery, names: Sequence[str], vectors: np.ndarray) -> Gallery:
         people = {name: list(own) for name, own in gallery.people.items()}
-        for name, vector in zip(names, vectors.round(5).tolist(), strict=True):
+        for name, vector in zip(names, vectors.round(6).tolist(), strict=True):
             if vector not in people.setdefault(name, []):
                 people[name].append(vector)
         return replace(gallery, people=people)
