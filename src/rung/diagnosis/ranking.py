@@ -51,8 +51,6 @@ _ORDERS: dict[Severity, tuple[str, ...]] = {
     "warning": _ending(
         _PROBLEMS,
         "information-loss",
-        "dev-overfit",
-        "variance small-dev",
         "baseline-wins",
         "miscalibration",
         "duplicates",
