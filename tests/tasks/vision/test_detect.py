@@ -24,7 +24,7 @@ from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assign_anchors
 from tests import made_scenes as made
 
-QUICK = made.TINY | {"epochs": 25, "learning_rate": 0.01, "device": "cpu"}
+QUICK = made.TINY | {"epochs": 25, "learning_rate": 0.01, "device": "cpu", "split": "random"}
 
 
 @pytest.fixture(scope="module")
