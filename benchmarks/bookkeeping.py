@@ -13,15 +13,15 @@ from uuid import uuid4
 
 from benchmarks.sources import TABLES
 from rung.engine.compiled import warm_up
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.fit.tuning.scoring import Scorer
-from rung.fit.tuning.searching import QUICK_TRIALS, designed
-from rung.jobs import Workshop
+from rung.fit.tuning.searching import QUICK_TRIALS, design_study
+from rung.jobs import TrainContext
 from rung.search.tuning.draws import round_size
 from rung.search.tuning.halving import Tuner
 from rung.search.tuning.record import Attempt
 from rung.search.tuning.storage import Address
-from rung.search.tuning.study import joined
+from rung.search.tuning.study import join_study
 from rung.settings import Settings
 from rung.task import Sources
 
@@ -45,8 +45,8 @@ def main() -> None:
     table = next(one for one in TABLES if one.name == "phoneme")
     settings, book = Settings(target=table.target), Memory()
     prepared = prepare(Sources(table.split()[0]), settings)
-    design = designed(prepared, settings, (), Workshop())
-    scorer, size = Scorer(prepared, design, Workshop()), round_size(design, QUICK_TRIALS, 1)
+    design = design_study(prepared, settings, (), TrainContext())
+    scorer, size = Scorer(prepared, design, TrainContext()), round_size(design, QUICK_TRIALS, 1)
     warm_up()
     began = process_time()
     trainings = len(list(Tuner(design, book, scorer, 0, 0, size).search(QUICK_TRIALS)))
@@ -55,7 +55,7 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         places = {"journal": Address(f"{scratch}/study.journal", private=True)}
         for name, address in (places | ({"database": Address(storage)} if storage else {})).items():
-            with joined(address, uuid4().hex, {}, design, Path(scratch, name)) as study:
+            with join_study(address, uuid4().hex, {}, design, Path(scratch, name)) as study:
                 began, own = process_time(), thread_time()
                 for entry in book.entries:
                     study.put(*entry)

@@ -15,7 +15,7 @@ from statistics import median
 
 import numpy as np
 
-from rung.diagnosis.contest import Pair, Verdict, contest
+from rung.diagnosis.significance import ComparisonVerdict, PairedTest, significance_tests
 from rung.metrics import Metric, find_metric
 from rung.metrics.sample import Sample
 from rung.records import Head
@@ -78,13 +78,13 @@ def draw(
 
 def trials(
     name: str, design: Design, noises: list[float], repeats: int, rng: np.random.Generator
-) -> list[tuple[tuple[Pair, ...], Verdict]]:
+) -> list[tuple[tuple[PairedTest, ...], ComparisonVerdict]]:
     """The models are named by their place, from ``0``."""
     metric, found = metric_of(name), []
     for _ in range(repeats):
         truth, each = draw(name, design, noises, rng)
         evidence = {str(i): metric.collect(truth, own) for i, own in enumerate(each)}
-        found.append(contest(metric, evidence, design.sample))
+        found.append(significance_tests(metric, evidence, design.sample))
         design.sample.redrawn.clear()
     return found
 

@@ -40,7 +40,7 @@ def engine_epoch(width: int) -> float:
     """Seconds an epoch of a trial, through the public door, with each job's set-up included."""
     from rung import engine
     from rung.engine.compiled import CORES
-    from rung.jobs import Job, Workshop
+    from rung.jobs import Job, TrainContext
     from rung.nets.dense import Layout
     from rung.records import Head
     from rung.settings import Recipe
@@ -52,7 +52,11 @@ def engine_epoch(width: int) -> float:
     recipe = Recipe(hidden=(width, width), batch_size=width, epochs=EPOCHS[width])
     recipe = recipe.changed(optimizer="adam", learning_rate=RATE, schedule="constant")
     jobs = [Job(str(n), recipe, n, np.arange(ROWS), np.arange(0)) for n in range(2 * CORES)]
-    return best(lambda: list(engine.train_jobs(data, jobs, Workshop()))) / len(jobs) / recipe.epochs
+    return (
+        best(lambda: list(engine.train_jobs(data, jobs, TrainContext())))
+        / len(jobs)
+        / recipe.epochs
+    )
 
 
 def torch_epoch(width: int) -> float:

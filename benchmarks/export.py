@@ -18,8 +18,8 @@ from sklearn.datasets import load_digits
 
 import rung
 from benchmarks.sources import TABLES, data_folder
-from rung.fit.applying import Shipped
 from rung.fit.exported import on_onnx
+from rung.fit.inference import Predictor
 from rung.run import folder
 
 BATCH = 256
@@ -57,7 +57,7 @@ def measured(case: Case, out: Path, repeats: int) -> str:
     began, export = perf_counter(), run.export()
     cells = [name, f"{perf_counter() - began:.1f} s"]
     cells.append(f"{max(graph.difference for graph in export.graphs):.0e}")
-    plain = Shipped.of(folder.read(out), None, {"device": "cpu"})
+    plain = Predictor.of(folder.read(out), None, {"device": "cpu"})
     quick = on_onnx(plain)
     assert quick is not None
     for count in (1, BATCH):

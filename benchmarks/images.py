@@ -30,7 +30,7 @@ from benchmarks import image_peers
 from benchmarks.sources import data_folder, fifth_rows
 
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
-TARGET, MOST_EPOCHS = 0.925, 8
+TARGET, MAX_EPOCHS = 0.925, 8
 SUBSAMPLE = 2500
 DISTURBED = 0.1
 
@@ -87,7 +87,7 @@ def race(options: argparse.Namespace) -> Rows:
     sides = {"rung": _rung} | {name: image_peers.PEERS[name] for name in options.peers}
     times = {}
     for side, train in sides.items():
-        for epochs in range(options.least_epochs, MOST_EPOCHS + 1):
+        for epochs in range(options.least_epochs, MAX_EPOCHS + 1):
             result = measure(f"{side}, {epochs} epochs", partial(train, FASHION, epochs=epochs))
             yield result
             if result.accuracy >= TARGET:
@@ -173,7 +173,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="rung on images, against its floors.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--peers", nargs="*", choices=image_peers.PEERS, default=image_peers.PEERS)
-    parser.add_argument("--least-epochs", type=int, choices=range(1, MOST_EPOCHS + 1), default=2)
+    parser.add_argument("--least-epochs", type=int, choices=range(1, MAX_EPOCHS + 1), default=2)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--json", action="store_true")

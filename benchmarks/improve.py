@@ -27,9 +27,9 @@ from benchmarks.diagnosis.case import cached
 from benchmarks.diagnosis.pools import Call, Pool, pool
 from benchmarks.sources import CACHE
 from rung.api.verbs import gather
-from rung.fit.reopening import reopened
-from rung.fit.searching import trained
-from rung.jobs import Workshop
+from rung.fit.run_data import load_with_data
+from rung.fit.search import run_search
+from rung.jobs import TrainContext
 from rung.metrics import paired_difference
 from rung.records import Estimate
 from rung.run import folder
@@ -97,13 +97,13 @@ def _over_random(improved: rung.Run, sound: rung.Run, call: Call, count: int) ->
         sources, _ = gather(
             data, stored.manifest.settings.get("target"), None, test, None, None, {}
         )
-        return reopened(stored, sources, Settings())
+        return load_with_data(stored, sources, Settings())
 
     ours, base = again(improved).fitted, again(sound)
-    prepared, rng, workshop = base.prepared, np.random.default_rng(0), Workshop()
+    prepared, rng, train_context = base.prepared, np.random.default_rng(0), TrainContext()
     recipes = tuple(_drawn(base.fitted.lead.recipe, call.train.images, rng) for _ in range(count))
     plan = replace(base.plan, candidates=recipes, costs=(1.0,) * count, allowance=max(count, 12))
-    theirs, _ = trained(prepared, plan, prepared.trainer(workshop), workshop)
+    theirs, _ = run_search(prepared, plan, prepared.trainer(train_context), train_context)
     truth = prepared.truth[theirs.rows["test"]]
     return paired_difference(prepared.metric, truth, theirs.raw["test"], ours.raw["test"])
 

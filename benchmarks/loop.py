@@ -16,12 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rung.jobs import Job, Workshop
+from rung.jobs import Job, TrainContext
 from rung.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch, ShuffledBatches
 from rung.training.devices import autocast
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
 from rung.training.runner import run_job
 
 FLOOR = 0.05
@@ -61,10 +61,10 @@ def _rung(images: Tensor, labels: Tensor) -> None:
 
     network = _network()
     job = Job("loop", RECIPE, 0, np.arange(len(images)), np.arange(0))
-    objective = Supervised(network, [Head("label", "multiclass", tuple(range(10)))], RECIPE)
+    objective = SupervisedLoss(network, [Head("label", "multiclass", tuple(range(10)))], RECIPE)
     batches = ShuffledBatches(job.rows, RECIPE.batch_size, job.seed, load)
     with tempfile.TemporaryDirectory() as folder:
-        run_job(job, network, objective, batches, list, Workshop(checkpoints=Path(folder)))
+        run_job(job, network, objective, batches, list, TrainContext(checkpoints=Path(folder)))
 
 
 def overhead(repeats: int = 12) -> float:

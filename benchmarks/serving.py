@@ -25,7 +25,7 @@ from benchmarks.sources import TABLES
 from rung.metrics.sequential import anytime
 
 ADULT = TABLES[0]
-_ROWS, _MOST_BYTES = 2_000, 20_000
+_ROWS, _MAX_BYTES = 2_000, 20_000
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _malformed(row: dict[str, Any], rng: np.random.Generator) -> bytes:
         whole[: rng.integers(len(whole))],
         rng.bytes(int(rng.integers(1, 200))),
         b"[" * 1_000,
-        whole + b" " * _MOST_BYTES,
+        whole + b" " * _MAX_BYTES,
         whole.replace(b'"inputs"', b'"\\ud800"'),
         [row],
         {"inputs": row},
@@ -163,7 +163,7 @@ def endurance(bench: Bench) -> Iterator[Figure]:
             memory.append(psutil.Process(running.pid).memory_info().rss / 1e6)
 
     with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
-        flags = ("--log", Path(scratch, "log.db"), "--max-body-mb", _MOST_BYTES / 1e6)
+        flags = ("--log", Path(scratch, "log.db"), "--max-body-mb", _MAX_BYTES / 1e6)
         with bench.served(*flags) as running:
             began = perf_counter()
             load.drive(running.port, requests(), heard)

@@ -22,7 +22,7 @@ from benchmarks.floors import Bench, Figure
 
 RATE, TEST_TAKES = 8000, range(5)
 WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
-TRIGGER, MOST_FALSE_ALARMS, IN_TIME = 7, 10, (-0.5, 1.0)
+TRIGGER, MAX_FALSE_ALARMS, IN_TIME = 7, 10, (-0.5, 1.0)
 UNSEEN_NOISE = ("chainsaw", "fire", "sea")
 """No recording of these kinds is given to rung."""
 
@@ -165,7 +165,7 @@ def trigger(bench: Bench) -> Iterator[Figure]:
     recall, false = _curve(run, hour, ends)
     yield Figure(f"Trigger, {len(ends)} times in an hour: recall", recall[-1], seconds)
     yield Figure("  false alarms", false[-1], seconds)
-    for most, floor in ((MOST_FALSE_ALARMS, 0.9), (1, None)):
+    for most, floor in ((MAX_FALSE_ALARMS, 0.9), (1, None)):
         yield Figure(f"  recall at {most} false alarm(s)", recall[false <= most][-1], 0, floor)
 
 

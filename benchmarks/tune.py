@@ -24,13 +24,13 @@ from benchmarks import tune_peer
 from benchmarks.sources import TABLES
 from benchmarks.tune_peer import SECONDS, SPACE
 from rung.engine.compiled import warm_up
-from rung.fit.preparing import Prepared
+from rung.fit.preparation import Prepared
 from rung.fit.tuning.scoring import Scorer
-from rung.fit.tuning.searching import designed, tuner_for
-from rung.jobs import Workshop
+from rung.fit.tuning.searching import design_study, tuner_for
+from rung.jobs import TrainContext
 from rung.search.tuning.space import parse_space
 from rung.search.tuning.storage import Address
-from rung.search.tuning.study import joined
+from rung.search.tuning.study import join_study
 
 NAMES = ("phoneme", "california", "letter")
 SEEDS, MOST = 3, 60.0
@@ -57,15 +57,15 @@ class Row:
 def course(prepared: Prepared, seed: int) -> Iterator[tuple[float, float]]:
     """After each training of a search without end: the CPU seconds, and the best dev loss."""
     warm_up()
-    began, best, workshop = process_time(), math.inf, Workshop()
+    began, best, train_context = process_time(), math.inf, TrainContext()
     given = prepared.settings.changed(seed=seed)
-    design = designed(prepared, given, parse_space(SPACE, given), workshop)
+    design = design_study(prepared, given, parse_space(SPACE, given), train_context)
     assert {one.name for one in design.dimensions} == SPACE.keys()
     # The split stays that of the peer. The seed moves the draws and the weights.
-    scorer = Scorer(Prepared(**vars(prepared) | {"settings": given}), design, workshop)
+    scorer = Scorer(Prepared(**vars(prepared) | {"settings": given}), design, train_context)
     with TemporaryDirectory() as scratch:
         address = Address(f"{scratch}/study.journal", private=True)
-        with joined(address, "benchmark", {}, design, Path(scratch, "log")) as study:
+        with join_study(address, "benchmark", {}, design, Path(scratch, "log")) as study:
             tuner, trials = tuner_for(study, scorer, given.changed(budget=SECONDS))
             for trial in tuner.search(trials):
                 if (score := trial.scores[-1]).can_win:

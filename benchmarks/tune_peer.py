@@ -22,7 +22,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.sources import CACHE, PublicTable
-from rung.fit.preparing import Prepared, prepare
+from rung.fit.preparation import Prepared, prepare
 from rung.nets.bins import mean_encoding, quantile_edges
 from rung.settings import Settings
 from rung.task import Sources

@@ -24,7 +24,7 @@ import sklearn.tree  # noqa: F401  Every run imports it, and the test would be t
 import rung
 from benchmarks.sources import data_folder
 from rung.fit import splitting
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
 
@@ -115,7 +115,7 @@ def timed_test() -> Iterator[list[float]]:
 
     with (
         mock.patch.object(splitting, "read", timed_read),
-        mock.patch("rung.fit.preparing.read_resolved", timed_choice),
+        mock.patch("rung.fit.preparation.read_resolved", timed_choice),
     ):
         yield seconds
 

@@ -21,7 +21,7 @@ from rung.api.results import Examination, Review
 from rung.cli import app
 from rung.diagnosis.ranking import KINDS
 from rung.diagnosis.requirements import COSTS
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.metrics.catalogue import DEFINITIONS
 from rung.metrics.translation import translation_metrics
 from rung.serving.http.server import Server
@@ -42,7 +42,7 @@ OF_A_TASK = "metrics of "
 RESULTS = {"run": rung.Run, "diagnose(table)": Review, "diagnose(model)": Examination}
 RESULTS |= {"serve()": Server, "Classifier()": rung.Classifier, "Regressor()": rung.Regressor}
 SHARED = (records.Finding, records.Estimate, records.Rung, records.Gap, records.Role)
-SHARED += (records.Confusion, records.Shown)
+SHARED += (records.Confusion, records.Preview)
 INTERNAL = {
     "vectors()": {"units", "folded", "find", "place", "nearest"},
     "serve()": {"wait"},

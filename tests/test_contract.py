@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.fit.applying import Shipped
-from rung.fit.preparing import prepare
-from rung.jobs import Job, Workshop
+from rung.fit.inference import Predictor
+from rung.fit.preparation import prepare
+from rung.jobs import Job, TrainContext
 from rung.nets.own import OWN
 from rung.run import folder
 from rung.settings import Settings
@@ -87,11 +87,11 @@ def test_reads_its_fixture(fixture, run):
 
 
 def test_overfits_one_batch(fixture, prepared):
-    task, examples, workshop = prepared.task, prepared.examples, Workshop(DEVICE)
-    recipe = task.plan(examples, prepared.split, None, workshop).candidates[0]
+    task, examples, train_context = prepared.task, prepared.examples, TrainContext(DEVICE)
+    recipe = task.plan(examples, prepared.split, None, train_context).candidates[0]
     rows = np.random.default_rng(0).permutation(prepared.split.train)[:16]
     job = Job("one-batch", recipe.changed(batch_size=16, **fixture.overfit), 0, rows, rows[:0])
-    (trained,) = task.train(examples, workshop, [job])
+    (trained,) = task.train(examples, train_context, [job])
     (values,) = task.predict([trained.network], examples, rows, DEVICE)
     assert task.answers.losses(prepared.truth[rows], values).mean() < 0.05
 
@@ -175,7 +175,7 @@ def test_an_export_predicts_what_pytorch_does(fixture, run, tmp_path):
     found = rung.load(tmp_path / "copy", model=fixture.module).export()
     assert all(str(graph.inputs[0].shape[0]) == "batch" for graph in found.graphs)
     assert found.before and found.after
-    shipped = Shipped.of(folder.read(tmp_path / "copy"), fixture.module, {"device": "cpu"})
+    shipped = Predictor.of(folder.read(tmp_path / "copy"), fixture.module, {"device": "cpu"})
     assert_alike_on_onnx(shipped, fixture.some([5, 0, 11, 3, 8]), fixture.some([7]))
 
 
@@ -189,8 +189,8 @@ def test_empty_or_malformed_input_is_refused_by_name(fixture, tmp_path):
 
 def test_examples_can_be_described_and_shown(prepared):
     task, rows = prepared.task, prepared.split.train[[4, 2, 7]]
-    assert len(task.properties(prepared.examples, rows)) == 3
-    assert len(task.shown(prepared.examples, rows)) == 3
-    vectors = task.vectors(prepared.examples, rows)
+    assert len(task.metadata(prepared.examples, rows)) == 3
+    assert len(task.preview(prepared.examples, rows)) == 3
+    vectors = task.embed(prepared.examples, rows)
     assert len(vectors) == 3
-    np.testing.assert_allclose(task.vectors(prepared.examples, rows[1:2]), vectors[1:2], atol=1e-5)
+    np.testing.assert_allclose(task.embed(prepared.examples, rows[1:2]), vectors[1:2], atol=1e-5)

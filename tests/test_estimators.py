@@ -115,9 +115,9 @@ def test_a_weighted_linear_model_is_weighted_least_squares():
 def test_every_row_is_trained_on(folds, monkeypatch):
     jobs, train = {}, learning.TableTask.train
 
-    def recorded(task, examples, workshop, given):
+    def recorded(task, examples, train_context, given):
         jobs.update((job.name, job.rows) for job in given)
-        return train(task, examples, workshop, given)
+        return train(task, examples, train_context, given)
 
     monkeypatch.setattr(learning.TableTask, "train", recorded)
     regressor(settings={"folds": folds}).fit(*mixed_frame(100, 0))

@@ -12,7 +12,7 @@ from typer.main import get_command
 import rung
 from rung.api.vectors import WordVectors
 from rung.cli import app
-from rung.data.writing import csv_text
+from rung.data.writers import csv_text
 from tests.made import QUICK, sales, saved
 from tests.made_images import TINY_CNN, class_folders
 

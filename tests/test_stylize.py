@@ -13,11 +13,11 @@ from torch.nn import functional
 
 import rung
 from rung.cli import main
-from rung.fit import stylizing
+from rung.fit import style_transfer
 from rung.nets.vision.pretrained import load_encoder
 from rung.nets.vision.style import load_features
 from rung.settings.style import Styling
-from rung.training.chance import seeded
+from rung.training.rng import seeded
 from tests.made_images import VGG_PLACES, narrow_vgg, noise
 
 
@@ -56,13 +56,13 @@ def test_gram_matrix_and_total_variation_match_loops():
     for c, y, x in product(range(3), range(4), range(5)):
         variation += (maps[0, c, y, x] - maps[0, c, min(y + 1, 3), x]) ** 2 / 60
         variation += (maps[0, c, y, x] - maps[0, c, y, min(x + 1, 4)]) ** 2 / 60
-    torch.testing.assert_close(stylizing.gram(maps), gram)
-    torch.testing.assert_close(stylizing.total_variation(maps), variation)
+    torch.testing.assert_close(style_transfer.gram(maps), gram)
+    torch.testing.assert_close(style_transfer.total_variation(maps), variation)
 
 
 def test_style_distance_ignores_places_and_is_relative():
     maps = noise(1, 6, 5, 7)
-    distance = stylizing.StyleDistance(stylizing.gram(maps))
+    distance = style_transfer.StyleDistance(style_transfer.gram(maps))
     assert distance(maps.flip(2, 3)) == pytest.approx(0, abs=1e-5)
     assert distance(2 * maps) == pytest.approx(2**2 - 1, rel=1e-4)
 
@@ -72,8 +72,10 @@ def test_style_loss_looks_at_the_style_and_content_loss_at_the_content():
     content, style = noise(1, 3, 64, 64) / 4, noise(1, 3, 64, 64, seed=1)
 
     def losses(start, **options):
-        canvas = stylizing.Canvas(start, style)
-        return stylizing.Likeness(net, canvas, content, style, Styling(**options))((5, 3))
+        canvas = style_transfer.Canvas(start, style)
+        return style_transfer.StyleTransferLoss(net, canvas, content, style, Styling(**options))(
+            (5, 3)
+        )
 
     assert losses(content)["content"] == 0 < losses(style)["content"]
     assert losses(style)["style"] < losses(content)["style"] / 5
@@ -87,7 +89,7 @@ def test_style_loss_looks_at_the_style_and_content_loss_at_the_content():
 
 def test_recolouring_gives_the_styles_mean_and_covariance():
     style = 0.3 + 0.2 * noise(1, 3, 9, 9, seed=1) + 0.2 * noise(1, 1, 9, 9, seed=2)
-    got = stylizing.recoloured(noise(1, 3, 8, 12), style).reshape(3, -1).numpy()
+    got = style_transfer.match_colours(noise(1, 3, 8, 12), style).reshape(3, -1).numpy()
     wanted = style.reshape(3, -1).numpy()
     np.testing.assert_allclose(got.mean(1), wanted.mean(1), atol=1e-5)
     np.testing.assert_allclose(np.cov(got, bias=True), np.cov(wanted, bias=True), atol=1e-5)
@@ -95,7 +97,7 @@ def test_recolouring_gives_the_styles_mean_and_covariance():
 
 @pytest.mark.parametrize(("size", "steps"), [(64, 1), (64, 2), (384, 480), (2048, 7), (2048, 99)])
 def test_levels_spend_every_step_and_end_at_full_size(size, steps):
-    scales, counts = zip(*stylizing.levels(size, steps), strict=True)
+    scales, counts = zip(*style_transfer.levels(size, steps), strict=True)
     assert (sum(counts), scales[-1]) == (steps, 1)
     assert min(counts) >= 1
 

@@ -16,22 +16,22 @@ from torch import nn
 from benchmarks.diagnosis.case import cached
 from benchmarks.sources import TABLES, data_folder
 from rung.data.splits import strata_of
-from rung.diagnosis.curve import learning_curve
-from rung.diagnosis.probes import Bench
-from rung.fit.preparing import Prepared, prepare
-from rung.jobs import Workshop
+from rung.diagnosis.learning_curves import learning_curve
+from rung.diagnosis.probes import ProbeContext
+from rung.fit.preparation import Prepared, prepare
+from rung.jobs import TrainContext
 from rung.metrics import estimate
 from rung.records import Estimate
 from rung.search.rounds import Outcome, Search
 from rung.settings import Recipe, Settings
-from rung.task import Sources, averaged
+from rung.task import Sources, predict_ensemble
 from rung.tasks.dense import default_work
 
 TUNED_ON = ("adult", "letter", "california", "wine")
 REPORTED_ON = ("yeast", "bank", "phoneme", "bike")
 SIZES, SEEDS = (250, 600, 1500), 3
 EFFORTS = {1: "rung train", 3: "rung diagnose"}
-LEAST_UNSEEN, MOST_UNSEEN = 900, 6000
+MIN_UNSEEN, MAX_UNSEEN = 900, 6000
 WORK_SHARE = 0.15  # of a default search
 
 
@@ -63,7 +63,7 @@ class Trained:
     @property
     def test(self) -> Estimate:
         task, examples, rows = self.prepared.task, self.prepared.examples, self.outcome.split.test
-        return self.error(rows, averaged(task, self.outcome.model, examples, rows, "cpu"))
+        return self.error(rows, predict_ensemble(task, self.outcome.model, examples, rows, "cpu"))
 
 
 def load(name: str) -> tuple[pd.DataFrame, dict[str, object]]:
@@ -81,22 +81,24 @@ def load(name: str) -> tuple[pd.DataFrame, dict[str, object]]:
 
 def train(frame: pd.DataFrame, unseen: pd.DataFrame, job: dict[str, object], seed: int) -> Trained:
     settings = Settings(**job, seed=seed, work=WORK_SHARE * default_work(len(frame)))
-    prepared, workshop = prepare(Sources(frame, test=unseen), settings), Workshop()
+    prepared, train_context = prepare(Sources(frame, test=unseen), settings), TrainContext()
     task, examples, split = prepared.task, prepared.examples, prepared.split
-    plan = task.plan(examples, split, None, workshop)
-    trainer = partial(task.train, examples, workshop)
-    return Trained(prepared, Search(task, examples, split, plan, trainer, workshop, seed).run())
+    plan = task.plan(examples, split, None, train_context)
+    trainer = partial(task.train, examples, train_context)
+    return Trained(
+        prepared, Search(task, examples, split, plan, trainer, train_context, seed).run()
+    )
 
 
-def probing(run: Trained) -> tuple[list[Bench], list[nn.Module], Recipe]:
+def probing(run: Trained) -> tuple[list[ProbeContext], list[nn.Module], Recipe]:
     """A bench for each fold, with the networks and the recipe of the model's weightiest trial."""
     prepared, outcome = run.prepared, run.outcome
     task, examples, split = prepared.task, prepared.examples, outcome.split
     recipe = max(outcome.model, key=lambda member: member.weight).recipe
     networks = [member.network for member in outcome.model if member.recipe == recipe]
     benches = [
-        Bench(
-            partial(task.train, examples, Workshop()),
+        ProbeContext(
+            partial(task.train, examples, TrainContext()),
             lambda network, rows: next(task.predict([network], examples, rows, "cpu")),
             prepared.metric,
             prepared.truth,
@@ -113,7 +115,7 @@ def probing(run: Trained) -> tuple[list[Bench], list[nn.Module], Recipe]:
 
 def _case(whole: pd.DataFrame, job: dict[str, object], size: int, seed: int) -> list[Forecast]:
     frame = whole.sample(frac=1, random_state=size + seed).reset_index(drop=True)
-    unseen = frame[2 * size :][:MOST_UNSEEN]
+    unseen = frame[2 * size :][:MAX_UNSEEN]
     half, full = (train(frame[:rows], unseen, job, seed) for rows in (size, 2 * size))
     (benches, networks, recipe), now, actual = probing(half), half.dev, full.test.value
     curves = (learning_curve(benches, recipe, now, networks=networks, effort=e) for e in EFFORTS)
@@ -128,7 +130,7 @@ def figures(tuning: bool, folder: Path) -> dict[str, dict[str, float]]:
     found: list[Forecast] = []
     for name in TUNED_ON if tuning else REPORTED_ON:
         whole, job = load(name)
-        sizes = [size for size in SIZES if len(whole) >= 2 * size + LEAST_UNSEEN]
+        sizes = [size for size in SIZES if len(whole) >= 2 * size + MIN_UNSEEN]
         for size, seed in product(sizes, range(SEEDS)):
             compute = partial(_case, whole, job, size, seed)
             found += cached(folder, f"{name} {size} {seed}", list[Forecast], compute)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rung.metrics import Metric, metrics_for
-from rung.metrics.masks import mask_metrics, packed
+from rung.metrics.masks import mask_metrics, pack_mask
 from rung.metrics.pairs import pair_metrics
 from rung.metrics.sequences import likelihood_metrics
 from rung.metrics.translation import translation_metrics
@@ -21,7 +21,7 @@ from rung.records import Head
 from rung.tasks.text.tag.answers import Tags
 from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.keypoints.answers import Points
-from rung.values import structured
+from rung.values import object_array
 
 Rng = np.random.Generator
 Drawn = tuple[np.ndarray, np.ndarray]
@@ -64,7 +64,7 @@ def _each(example: Callable[[float, Rng], Any], skill: float, rng: Rng, count: i
     usual = 0.25 - 0.22 * skill
     rates = np.where(rng.random(count) < usual / 6, 0.8, rng.beta(1, 1 / usual - 1, count))
     truth, predictions = zip(*(example(rate, rng) for rate in rates), strict=True)
-    return structured(truth), structured(predictions)
+    return object_array(truth), object_array(predictions)
 
 
 def _boxes(rate: float, rng: Rng) -> tuple[Any, Any]:
@@ -88,7 +88,7 @@ def _mask(rate: float, rng: Rng) -> tuple[Any, Any]:
     true = rng.choice(4, (16, 16), p=areas / areas.sum())
     missed = rng.random(true.shape) < np.minimum(rate * rng.gamma(2, (0.3, 0.5, 0.7, 1)), 1)[true]
     found = np.where(missed, rng.choice(4, true.shape, p=(0.6, 0.3, 0.07, 0.03)), true)
-    return {"mask": packed(true.astype(np.uint8))}, {"mask": packed(found.astype(np.uint8))}
+    return {"mask": pack_mask(true.astype(np.uint8))}, {"mask": pack_mask(found.astype(np.uint8))}
 
 
 def _points(rate: float, rng: Rng) -> tuple[Any, Any]:
@@ -128,7 +128,7 @@ def faces(skill: float, rng: Rng, count: int) -> Drawn:
     spread = spread * rng.lognormal(0, 0.25, (count, 1))
     vectors = rng.normal(size=(count, 32))[people] + spread * rng.normal(size=(count, 32))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    return people.astype(str), structured({"embedding": one} for one in vectors)
+    return people.astype(str), object_array({"embedding": one} for one in vectors)
 
 
 def labelled(skill: float) -> Iterator[World]:

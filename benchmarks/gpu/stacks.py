@@ -17,7 +17,7 @@ from torch.nn import functional
 from benchmarks.engine import CLASSES, INPUTS, examples
 from benchmarks.floors import Figure
 from rung import engine
-from rung.jobs import Job, Workshop
+from rung.jobs import Job, TrainContext
 from rung.nets.dense import Layout
 from rung.records import Head
 from rung.settings import Recipe
@@ -72,7 +72,7 @@ def stacked(contest: Contest) -> float:
     ]
 
     def work() -> None:
-        for one in engine.train_stacks(data, jobs, Workshop(contest.device)):
+        for one in engine.train_stacks(data, jobs, TrainContext(contest.device)):
             if one.status != "finished" or one.history[-1].train_loss >= one.history[0].train_loss:
                 raise SystemExit(f"Trial {one.job.name} did not learn.")
 

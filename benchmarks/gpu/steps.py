@@ -19,8 +19,8 @@ from torch.nn import functional
 
 from benchmarks.floors import Figure
 from benchmarks.gpu import data
-from rung.fit.preparing import Prepared, prepare
-from rung.jobs import Job, Workshop
+from rung.fit.preparation import Prepared, prepare
+from rung.jobs import Job, TrainContext
 from rung.settings import Recipe, Settings
 from rung.task import Sources, loop_parts
 from rung.training.batches import Batch
@@ -117,14 +117,14 @@ def job_of(contest: Contest, folder: Path, device: str, epochs: float) -> tuple[
     settings = Settings(**given, **contest.settings, epochs=epochs, device=device)
     prepared = prepare(Sources(source, settings.dev, settings.test), settings)
     recipe = prepared.task.plan(
-        prepared.examples, prepared.split, None, Workshop(device)
+        prepared.examples, prepared.split, None, TrainContext(device)
     ).candidates[0]
     return prepared, Job("timed", recipe, 0, prepared.split.train, prepared.split.dev)
 
 
 def own_step(prepared: Prepared, job: Job, device: str) -> float:
     began = perf_counter()
-    (trained,) = prepared.task.train(prepared.examples, Workshop(device), [job])
+    (trained,) = prepared.task.train(prepared.examples, TrainContext(device), [job])
     seconds = perf_counter() - began
     if trained.status != "finished":
         raise SystemExit(f"The job {trained.status}.")

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rung.graphs import BATCH, Axis, Input
+from rung.graphs import BATCH, Axis, GraphInput
 from rung.nets.dense import per_layer
 from rung.nets.parts import activation, initialise
 from rung.settings import Recipe
-from rung.tasks.notated import Notated
+from rung.tasks.custom_input import CustomInput
 
-MOST_NODES = 200
-NODES = Axis("nodes", most=MOST_NODES)
+MAX_NODES = 200
+NODES = Axis("nodes", most=MAX_NODES)
 EIGENVALUES = 16
 
 
@@ -44,11 +44,11 @@ class MessagePassing(nn.Module):
         return self.head(torch.cat([state.sum(1) / count, count.log()], 1))
 
 
-class GraphTask(Notated):
+class GraphTask(CustomInput):
     name = "graph"
     defaults = {"hidden": (32, 32, 32), "learning_rate": 0.01, "weight_decay": 0.01}  # noqa: RUF012
     idle = ("norm",)
-    input = Input("links", (BATCH, NODES, NODES), lambda shape: torch.rand(shape).round())
+    input = GraphInput("links", (BATCH, NODES, NODES), lambda shape: torch.rand(shape).round())
     encoding = "Number the nodes. `links` is 1 for each edge, both ways, and on the diagonal."
 
     @staticmethod
@@ -57,8 +57,8 @@ class GraphTask(Notated):
         if not edges or any(len(edge) > 2 or "" in edge for edge in edges):
             raise ValueError("a graph is a list of edges and lone nodes, as in 'a-b b-c d'")
         names = dict.fromkeys(name for edge in edges for name in edge)
-        if len(names) > MOST_NODES:
-            raise ValueError(f"it has {len(names):,} nodes, and the most is {MOST_NODES}")
+        if len(names) > MAX_NODES:
+            raise ValueError(f"it has {len(names):,} nodes, and the most is {MAX_NODES}")
         places = {name: place for place, name in enumerate(names)}
         links = np.eye(len(names))
         for edge in edges:

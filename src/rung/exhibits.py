@@ -105,6 +105,6 @@ Exhibit = Listing | Scores | Heatmap | Map | Scatter | Passages | Album
 
 
 @dataclass(frozen=True)
-class Exhibition:
+class TaskFigures:
     exhibits: tuple[Exhibit, ...] = ()
     findings: tuple[Finding, ...] = ()

@@ -27,7 +27,7 @@ BATCH = Axis("batch", 3)
 
 
 @dataclass(frozen=True, eq=False)
-class Input:
+class GraphInput:
     """``draw`` makes up a valid input of a given shape, with torch's global generator."""
 
     name: str
@@ -46,13 +46,13 @@ class Graph:
 
     name: str
     network: nn.Module
-    inputs: tuple[Input, ...]
+    inputs: tuple[GraphInput, ...]
     outputs: tuple[str, ...]
     call: Callable[..., Any] = _forward
 
 
 @dataclass(frozen=True, eq=False)
-class Outside:
+class Processing:
     """The steps that a program takes before and after the graphs, and what they need.
 
     A step names its ``facts`` and ``files`` in backticks, and holds none of the user's text. A file
@@ -64,8 +64,8 @@ class Outside:
     facts: Mapping[str, Any] = field(default_factory=dict)
     files: Mapping[str, Any] = field(default_factory=dict)
 
-    def __add__(self, other: "Outside") -> "Outside":
-        return Outside(
+    def __add__(self, other: "Processing") -> "Processing":
+        return Processing(
             self.before + other.before,
             self.after + other.after,
             {**self.facts, **other.facts},
@@ -74,7 +74,7 @@ class Outside:
 
 
 @dataclass(frozen=True, eq=False)
-class Portable:
+class ExportSpec:
     """``wired`` takes a ``Runner`` for each graph, and gives the one network that the task's
     ``predict`` then gets in place of the whole model.
 
@@ -83,24 +83,24 @@ class Portable:
 
     graphs: tuple[Graph, ...]
     wired: Callable[..., nn.Module]
-    outside: Outside
+    outside: Processing
     absorbed: tuple[str, ...] = ()
 
 
-def rewired(network: nn.Module, **parts: Any) -> Any:
+def with_runners(network: nn.Module, **parts: Any) -> Any:
     """A network that shares all with ``network`` but for these methods and attributes."""
     other = copy(network)
     vars(other).update(parts)
     return other
 
 
-def calling(function: Callable[..., Any]) -> nn.Module:
+def as_module(function: Callable[..., Any]) -> nn.Module:
     """A network with no layers."""
-    return rewired(nn.Module(), forward=function)
+    return with_runners(nn.Module(), forward=function)
 
 
 def first_output(run: Runner) -> nn.Module:
-    return calling(lambda *inputs: run(*inputs)[0])
+    return as_module(lambda *inputs: run(*inputs)[0])
 
 
 def present(shape: Shape) -> Tensor:

@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 from torch import nn
 
+from rung.distributed import SINGLE_PROCESS, ProcessGroup
 from rung.records import Epoch
 from rung.settings import Recipe
-from rung.team import ALONE, Team
 
 Status = Literal["finished", "diverged", "interrupted"]
 
@@ -38,7 +38,7 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
+class TrainResult:
     """A job's network, on the CPU and in eval mode, with its history."""
 
     job: Job
@@ -48,22 +48,22 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class TrainContext:
     """Where jobs run. Once ``stop`` is set, running jobs yield what they have; none starts.
 
-    The whole ``team`` goes through each job of the loop. Other jobs are its leader's alone.
+    All of ``process_group`` goes through each job of the loop. Rank 0 trains other jobs alone.
     """
 
     device: str = "cpu"
     checkpoints: Path | None = None
     tensorboard: Path | None = None
     stop: Event = field(default_factory=Event)
-    team: Team = ALONE
+    process_group: ProcessGroup = SINGLE_PROCESS
 
-    def halts(self, done: bool = False) -> bool:
+    def should_stop(self, done: bool = False) -> bool:
         """Whether to stop. All of the team must ask, and all get the same answer."""
-        return self.team.halts(self.stop, done)
+        return self.process_group.should_stop(self.stop, done)
 
 
-Trainer = Callable[[Sequence[Job]], Iterator[Trained]]
+Trainer = Callable[[Sequence[Job]], Iterator[TrainResult]]
 """Yields each job's result as it ends, in any order."""

@@ -116,7 +116,7 @@ class Role:
 
 
 @dataclass(frozen=True)
-class Shown:
+class Preview:
     """An example for a person to look at: a row's cells, a text, or a JPEG or PNG in base64.
 
     A ``scene`` is an image with its label and the model's answer drawn on it. A ``sound`` has its
@@ -175,7 +175,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Chore:
+class ManualAction:
     """Something that only a person can do about a finding of this ``kind``."""
 
     kind: str
@@ -192,7 +192,7 @@ class Improvement:
     parent: str
     steps: tuple[Step, ...]
     ended: str
-    chores: tuple[Chore, ...]
+    chores: tuple[ManualAction, ...]
     test_before: float | None = None
     test_gain: Estimate | None = None
     interrupted: bool = False

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 
-def structured(items: Iterable[Any]) -> np.ndarray:
+def object_array(items: Iterable[Any]) -> np.ndarray:
     return np.fromiter(items, object)
 
 
@@ -29,7 +29,7 @@ def all_finite(predictions: np.ndarray) -> bool:
     return all(map(math.isfinite, figures))
 
 
-def blended(shares: Sequence[float], each: Iterable[np.ndarray]) -> np.ndarray:
+def weighted_mean(shares: Sequence[float], each: Iterable[np.ndarray]) -> np.ndarray:
     """The weighted mean of several networks' predictions. The shares add up to one."""
     if len(shares) == 1:
         (only,) = each
@@ -37,15 +37,15 @@ def blended(shares: Sequence[float], each: Iterable[np.ndarray]) -> np.ndarray:
     return reduce(np.add, (share * one for share, one in zip(shares, each, strict=True)))
 
 
-def flattened(values: np.ndarray) -> np.ndarray:
+def flatten_values(values: np.ndarray) -> np.ndarray:
     """An array that can be stored as a tensor: structured values become the bytes of their JSON."""
     if not is_structured(values):
         return values
     return np.frombuffer(json.dumps(values.tolist()).encode(), np.uint8).copy()
 
 
-def unflattened(stored: np.ndarray) -> np.ndarray:
-    return structured(json.loads(stored.tobytes())) if stored.dtype == np.uint8 else stored
+def unflatten_values(stored: np.ndarray) -> np.ndarray:
+    return object_array(json.loads(stored.tobytes())) if stored.dtype == np.uint8 else stored
 
 
 def alike(one: Any, other: Any) -> bool:
@@ -61,4 +61,4 @@ def alike(one: Any, other: Any) -> bool:
 
 def as_cells(truth: np.ndarray) -> np.ndarray:
     """``[examples, columns]``, in which two rows are equal just where the labels are."""
-    return structured(map(json.dumps, truth))[:, None] if is_structured(truth) else truth
+    return object_array(map(json.dumps, truth))[:, None] if is_structured(truth) else truth

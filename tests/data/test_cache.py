@@ -9,9 +9,9 @@ import pytest
 
 from rung import RungError
 from rung.data import cache, memory
-from rung.data.cache import Cache, copied, is_cached, put, release, take
+from rung.data.cache import Cache, copy_to_cache, is_cached, put, release, take
 from rung.settings.large import Large
-from rung.settings.parsing import validated
+from rung.settings.parsing import validate_settings
 
 
 @pytest.mark.parametrize("by_file", [True, False])
@@ -29,8 +29,8 @@ def test_a_cached_array_acts_like_one_in_memory(by_file, monkeypatch, tmp_path):
     for count in (0, 1, 20, 80_000):
         rows = rng.integers(len(plain), size=count)
         assert np.array_equal(take(held, rows), plain[rows])
-    assert np.array_equal(copied(held[10:300]), plain[10:300])
-    assert np.array_equal(copied(held[:, 3]), plain[:, 3])
+    assert np.array_equal(copy_to_cache(held[10:300]), plain[10:300])
+    assert np.array_equal(copy_to_cache(held[:, 3]), plain[:, 3])
     assert np.array_equal(held, plain) and before.tolist() == [0, 1, 2]
 
 
@@ -92,4 +92,4 @@ def test_memory_is_stated_with_a_unit():
     assert {one: memory.Capacity.of(Large(memory=one)).memory for one in sizes} == sizes
     for wrong in (2, "2", "much", "0GB"):
         with pytest.raises(RungError, match="such as 500MB"):
-            validated({"memory": wrong})
+            validate_settings({"memory": wrong})

@@ -8,8 +8,8 @@ from PIL import Image
 
 import rung
 from rung.data.descriptors import confirm, describe
-from rung.fit.preparing import prepare
-from rung.fit.reopening import reopened
+from rung.fit.preparation import prepare
+from rung.fit.run_data import load_with_data
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
@@ -112,7 +112,7 @@ def test_a_reopened_run_takes_its_groups_from_what_it_stored(monkeypatch):
     data, source_of = album(lambda s, c, tag: f"{tag}.png", augmented)
     run = rung.train(data, epochs=1, trials=1, **PLAIN)
     monkeypatch.setattr("rung.data.file_groups._first_linked", lambda links: np.arange(len(links)))
-    again = reopened(folder.read(run.path), Sources(None), Settings())
+    again = load_with_data(folder.read(run.path), Sources(None), Settings())
     assert sources_on_both_sides(again.prepared, source_of) == 0
 
 

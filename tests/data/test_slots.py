@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from rung.data.reading import read_table
-from rung.data.slots import MOST_LEVELS, fit_slots, spelled
+from rung.data.slots import MAX_LEVELS, fit_slots, format_slot
 from rung.settings import Reading
 
 RNG = np.random.default_rng(0)
@@ -16,7 +16,7 @@ def column(cells, kind=None):
 
 def redrawn(own, ranges=10):
     slots = fit_slots(own, np.arange(len(own.values)), ranges)
-    return slots, spelled(slots.cells(slots.of(own), RNG.random(len(own.values))), slots.type)
+    return slots, format_slot(slots.cells(slots.of(own), RNG.random(len(own.values))), slots.type)
 
 
 def test_numbers_keep_their_spike_their_gaps_their_decimals_and_their_quantiles():
@@ -42,9 +42,9 @@ def test_what_training_never_had_gets_the_last_slot():
 
 
 def test_rare_values_share_a_slot_and_are_drawn_from_it():
-    cells = [f"common {n}" for n in range(MOST_LEVELS)] * 3 + [f"rare {n}" for n in range(50)]
+    cells = [f"common {n}" for n in range(MAX_LEVELS)] * 3 + [f"rare {n}" for n in range(50)]
     slots, drawn = redrawn(column(cells, "category"))
-    assert slots.count == MOST_LEVELS + 2
+    assert slots.count == MAX_LEVELS + 2
     assert drawn[:-50].tolist() == cells[:-50]
     assert 20 < drawn[-50:].nunique() <= len(set(drawn[-50:]) & set(cells[-50:]))
 

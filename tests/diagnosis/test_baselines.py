@@ -6,9 +6,9 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import root_mean_squared_error
 
+from rung.diagnosis.baseline_models import BOOSTING, LINEAR
 from rung.diagnosis.baselines import Round, compare_baselines
-from rung.diagnosis.cheap_models import BOOSTING, LINEAR
-from rung.diagnosis.data import Setup
+from rung.diagnosis.data import CheckSetup
 from rung.metrics import find_metric
 from rung.records import Head
 from tests.diagnosis.data.making import head_of, honest, parts_of
@@ -22,7 +22,7 @@ NOISE = np.random.default_rng(1).normal(size=(1500, 1))
 def compared(y, metric, predictions, frame=FRAME, inputs=True):
     head, truth = head_of(y, metric in ("rmse", "mae"))
     train, dev = parts_of(frame, truth, ROWS)
-    setup = Setup((head,), inputs=inputs)
+    setup = CheckSetup((head,), inputs=inputs)
     return compare_baselines(find_metric(metric, [head]), Round(train, dev, predictions), setup)
 
 
@@ -53,7 +53,7 @@ def test_a_linear_model_beats_a_noisy_net():
 
 def test_further_folds_are_drawn_on_only_while_the_contest_is_open():
     head, truth = head_of(Y, True)
-    metric, setup = find_metric("rmse", [head]), Setup((head,), inputs=False)
+    metric, setup = find_metric("rmse", [head]), CheckSetup((head,), inputs=False)
 
     def examples_used(blur):
         guess = BEST + blur * NOISE[1000:]
@@ -76,7 +76,7 @@ def test_boosting_reads_categories_by_name():
     dev = replace(dev, properties=dev.properties.assign(plan=plan))
     guess = np.eye(2)[(y[1000:] ^ (NOISE[1000:, 0] > 1)).astype(int)]
     metric = find_metric("accuracy", [head])
-    result = compare_baselines(metric, Round(train, dev, guess), Setup((head,), inputs=True))
+    result = compare_baselines(metric, Round(train, dev, guess), CheckSetup((head,), inputs=True))
     assert [(f.subject, f.severity) for f in result.findings] == [(BOOSTING, "problem")]
     assert result.baselines[-1].error.value < 0.02
 
@@ -107,7 +107,7 @@ def test_several_heads_with_gaps_weights_and_an_unseen_class():
     train = replace(train, weights=np.arange(1000.0) % 3)
     guess = np.hstack([BEST, np.full((500, 4), 0.25), np.full((500, 2), 0.5)])
     metric = find_metric("c.log_loss", heads)
-    result = compare_baselines(metric, Round(train, dev, guess), Setup(heads, inputs=True))
+    result = compare_baselines(metric, Round(train, dev, guess), CheckSetup(heads, inputs=True))
     constant, linear, boosting = (each.error.value for each in result.baselines)
     assert linear < boosting < constant < np.log(4)
 

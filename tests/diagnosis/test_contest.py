@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from rung.diagnosis.contest import contest
 from rung.diagnosis.disagreements import columns_of, wins, won_slices
 from rung.diagnosis.example_errors import ExampleErrors
+from rung.diagnosis.significance import significance_tests
 from rung.metrics import find_metric
 from rung.metrics.sample import Sample
 from rung.records import Head
@@ -18,7 +18,7 @@ def judged(misses, weights=None, groups=None, twins=()):
     """The models `a`, `b` and so on, each with these misses of a number."""
     truth = np.zeros((len(misses[0]), 1))
     evidence = {n: MAE.collect(truth, one[:, None]) for n, one in zip("abcd", misses, strict=False)}
-    return contest(MAE, evidence, Sample.of(len(truth), weights, groups, 0), twins)
+    return significance_tests(MAE, evidence, Sample.of(len(truth), weights, groups, 0), twins)
 
 
 def misses(*levels, count=500, seed=0):
@@ -84,7 +84,7 @@ def test_two_perfect_rankings_call_for_another_metric():
         )
         for name, sure in (("a", 0.9), ("b", 0.2))
     }
-    _, verdict = contest(AUC, evidence, Sample.of(40, None, None, 0))
+    _, verdict = significance_tests(AUC, evidence, Sample.of(40, None, None, 0))
     assert (verdict.kind, verdict.need) == ("cannot tell", None)
     assert "--metric" in verdict.message
 

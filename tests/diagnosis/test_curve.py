@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from rung.diagnosis.curve import learning_curve, nested_subsets
-from rung.diagnosis.probes import Bench, try_larger
-from rung.jobs import Trained
+from rung.diagnosis.learning_curves import learning_curve, nested_subsets
+from rung.diagnosis.probes import ProbeContext, try_larger
+from rung.jobs import TrainResult
 from rung.metrics import find_metric
 from rung.records import Estimate, Head
 from rung.settings import Recipe
@@ -30,10 +30,10 @@ def bench_of(law, jobs=None, status="finished"):
     def trainer(given):
         if jobs is not None:
             jobs.extend(given)
-        return (Trained(job, law(len(job.rows)), (), status) for job in reversed(given))
+        return (TrainResult(job, law(len(job.rows)), (), status) for job in reversed(given))
 
     train, held_out = np.split(np.arange(8000), 2)
-    return Bench(trainer, erring, ACCURACY, np.ones((8000, 1)), train, held_out)
+    return ProbeContext(trainer, erring, ACCURACY, np.ones((8000, 1)), train, held_out)
 
 
 def near(error):

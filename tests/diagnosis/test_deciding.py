@@ -11,11 +11,11 @@ from sklearn.metrics import f1_score
 
 from rung.diagnosis.calibration import calibrate
 from rung.diagnosis.conformal import fit_conformal
-from rung.diagnosis.deciding import decide, decide_threshold
+from rung.diagnosis.decisions import decide, decide_threshold
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.requirements import parse_requirements
 from rung.diagnosis.thresholds import tune_thresholds
-from rung.metrics import Decision, calibrated, chosen, covering, find_metric
+from rung.metrics import Decision, apply_calibration, chosen, covering, find_metric
 from rung.records import Head
 from rung.tasks.sound.trigger.answers import Alarms
 
@@ -66,7 +66,7 @@ def test_shifted_odds_are_mended_as_by_logistic_regression_and_no_choice_changes
     found = calibrate(BINARY, dev, class_weighted=True)
     logit = np.diff(np.log(dev.predictions))
     oracle = LogisticRegression(tol=1e-8).fit(logit, dev.truth[:, 0], np.full(len(logit), 1e9))
-    shipped = calibrated(found.decision, BINARY, dev.predictions)
+    shipped = apply_calibration(found.decision, BINARY, dev.predictions)
     np.testing.assert_allclose(shipped, oracle.predict_proba(logit), atol=2e-3)
     assert np.array_equal(
         chosen(found.decision, BINARY, shipped), chosen(Decision(), BINARY, dev.predictions)
@@ -204,7 +204,7 @@ def test_a_dev_set_with_no_error_leaves_the_doubt_of_the_rule_of_succession(head
     labels = np.arange(count) % classes
     stated = softmax(2.0 * np.eye(classes)[labels], axis=1)
     decision = calibrate(heads, Measured("dev", labels[:, None].astype(float), stated)).decision
-    doubt = 1 - calibrated(decision, heads, stated).max(axis=1)
+    doubt = 1 - apply_calibration(decision, heads, stated).max(axis=1)
     assert doubt == pytest.approx(1 / (count + 2), rel=0.1)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from rung.diagnosis.independence import columns
 from rung.diagnosis.independence.folds import between_share
-from rung.fit.choosing import choose_for_table
+from rung.fit.split_choice import choose_for_table
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import read

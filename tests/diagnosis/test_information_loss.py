@@ -3,7 +3,7 @@ import pytest
 from rung.diagnosis.baselines import Baseline, Baselines
 from rung.diagnosis.information_loss import grade_losses
 from rung.diagnosis.ladder import Ladder
-from rung.diagnosis.ranking import next_step, ranked
+from rung.diagnosis.ranking import next_step, rank_findings
 from rung.metrics import Metric
 from rung.records import Estimate, Finding, Rung, information_loss
 
@@ -20,7 +20,7 @@ def graded(error, constant, *others, human=0.0, train_dev=1.0):
         baselines = Baselines(
             "accuracy", 100, model, (Baseline("majority", 9, majority, model),), ()
         )
-    findings = ranked(grade_losses([*others, LOSS], ACCURACY, ladder, baselines))
+    findings = rank_findings(grade_losses([*others, LOSS], ACCURACY, ladder, baselines))
     return findings[0], next_step(findings, ladder)
 
 

@@ -9,7 +9,7 @@ from sklearn.isotonic import isotonic_regression
 
 from rung.diagnosis.label_errors import find_label_errors
 from rung.diagnosis.ladder import Measured
-from rung.diagnosis.noise import _rising
+from rung.diagnosis.noise import _isotonic
 from rung.records import Head
 
 NUMBER = [Head("price", "regression")]
@@ -231,4 +231,4 @@ def test_rising_rates_are_an_isotonic_regression():
     cells = random.integers(20, 200, 25)
     hits = random.binomial(cells, np.linspace(0.1, 0.4, 25))
     expected = isotonic_regression(hits / cells, sample_weight=cells)
-    assert _rising(hits.cumsum(), cells.cumsum()) == pytest.approx(expected)
+    assert _isotonic(hits.cumsum(), cells.cumsum()) == pytest.approx(expected)

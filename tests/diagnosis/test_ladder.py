@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rung.diagnosis.clues import Clues, Curve, Larger
-from rung.diagnosis.ladder import Measured, advised, climb, examples_to_see
+from rung.diagnosis.advice_context import AdviceContext, LargerNetProbe, LearningCurve
+from rung.diagnosis.ladder import Measured, add_advice, compute_ladder, examples_to_see
 from rung.errors import RungError
 from rung.metrics import find_metric, paired_difference
 from rung.records import Epoch, Estimate, Head, Rung
@@ -26,7 +26,9 @@ def erring(name, error, count=5000):
 
 def ladder_of(measured, human=None, metric="accuracy", heads=HEADS, cross_validated=False):
     metric = find_metric(metric, heads)
-    return climb(metric, measured, human_error=human, seed=0, cross_validated=cross_validated)
+    return compute_ladder(
+        metric, measured, human_error=human, seed=0, cross_validated=cross_validated
+    )
 
 
 def verdicts(ladder):
@@ -67,7 +69,7 @@ def test_variance_counts_only_down_to_the_human_level():
 def test_a_narrowly_shown_gap_is_a_problem_only_if_the_inputs_bear_it_out():
     ladder = ladder_of([erring("train-dev", 0.01, 250), erring("dev", 0.055, 250)])
     assert verdicts(ladder) == [("mismatch", "warning")]
-    shifted = advised(ladder, find_metric("accuracy", HEADS), Clues(shifted=("plan",)))
+    shifted = add_advice(ladder, find_metric("accuracy", HEADS), AdviceContext(shifted=("plan",)))
     assert verdicts(shifted) == [("mismatch", "problem")]
 
 
@@ -144,9 +146,9 @@ def test_a_human_error_given_as_a_percentage_is_refused():
         ladder_of([erring("train", 0.1)], human=4)
 
 
-def read(errors, names=("train", "dev"), **clues):
+def read(errors, names=("train", "dev"), **advice_context):
     ladder = ladder_of(list(map(erring, names, errors)))
-    return advised(ladder, find_metric("accuracy", HEADS), Clues(**clues))
+    return add_advice(ladder, find_metric("accuracy", HEADS), AdviceContext(**advice_context))
 
 
 def test_test_changes_no_advice_and_its_finding_comes_last():
@@ -161,7 +163,7 @@ def test_test_changes_no_advice_and_its_finding_comes_last():
 
 
 @pytest.mark.parametrize(
-    ("clues", "severity"),
+    ("advice_context", "severity"),
     [
         ({}, "note"),
         ({"histories": ((Epoch(1, 1, 0.3, 1), Epoch(2, 0, 0.31, 1)),)}, "note"),
@@ -170,13 +172,15 @@ def test_test_changes_no_advice_and_its_finding_comes_last():
         ({"baseline_error": 0.15}, "warning"),
     ],
 )
-def test_variance_after_a_search_warns_only_with_a_sign_of_harm(clues, severity):
-    assert verdicts(read((0, 0.2), searched=True, **clues)) == [("variance", severity)]
+def test_variance_after_a_search_warns_only_with_a_sign_of_harm(advice_context, severity):
+    assert verdicts(read((0, 0.2), searched=True, **advice_context)) == [("variance", severity)]
 
 
 @pytest.mark.parametrize(("gain", "step"), [(0.04, "add training examples"), (0.002, "drop more")])
 def test_the_forecast_decides_between_more_data_and_regularising(gain, step):
-    curve = Curve((), 0.2, Estimate(0.2 - gain, 0, 1), Estimate(gain, 0, 1), "twice gives x")
+    curve = LearningCurve(
+        (), 0.2, Estimate(0.2 - gain, 0, 1), Estimate(gain, 0, 1), "twice gives x"
+    )
     advice = read((0, 0.2), searched=True, curve=curve, variance_remedy="drop more").advice
     assert f"): {step}" in advice
     assert "twice gives x" in advice
@@ -185,8 +189,8 @@ def test_the_forecast_decides_between_more_data_and_regularising(gain, step):
 @pytest.mark.parametrize(
     ("larger", "expected"),
     [
-        (Larger(0.1, 0.12, Estimate(0.18, 0.16, 0.2)), [("bias", "problem")]),
-        (Larger(0.0, 0.3, Estimate(0, -0.02, 0.02)), []),
+        (LargerNetProbe(0.1, 0.12, Estimate(0.18, 0.16, 0.2)), [("bias", "problem")]),
+        (LargerNetProbe(0.0, 0.3, Estimate(0, -0.02, 0.02)), []),
     ],
 )
 def test_a_larger_net_shows_bias_only_if_it_is_better_on_held_out_examples(larger, expected):

@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 from rung.diagnosis.ladder import Ladder
-from rung.diagnosis.ranking import next_step, ranked
+from rung.diagnosis.ranking import next_step, rank_findings
 from rung.records import Finding
 
 
@@ -44,12 +44,12 @@ def spelled(found):
     ],
 )
 def test_the_cause_leads(given, expected):
-    assert {spelled(ranked(order)) for order in permutations(findings(given))} == {expected}
+    assert {spelled(rank_findings(order)) for order in permutations(findings(given))} == {expected}
 
 
 def test_gaps_keep_the_order_of_the_ladder():
     for order in permutations(findings("bias:problem variance:problem mismatch:problem")):
-        assert ranked(order) == order
+        assert rank_findings(order) == order
 
 
 def test_the_next_step_is_the_ladders_only_for_its_own_gaps_and_never_tests():

@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
-from rung.diagnosis.conditions import binned, tag_masks
+from rung.diagnosis.conditions import bin_column, tag_masks
 from rung.diagnosis.example_errors import ExampleErrors, example_errors
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.slices import error_table
@@ -211,9 +211,11 @@ def test_errors_follow_the_metrics_threshold():
 
 
 def test_descriptions_of_dates_and_large_numbers():
-    dates = binned("joined", pd.Series(pd.to_datetime(["2020-01-01", "2021-06-01", "2022-01-01"])))
+    dates = bin_column(
+        "joined", pd.Series(pd.to_datetime(["2020-01-01", "2021-06-01", "2022-01-01"]))
+    )
     assert "joined is 2021-06-01 or later" in map(dates.describe, range(len(dates.members)))
-    assert binned("pay", pd.Series([250_000.0, 1e6])).describe(0) == "pay is 250,000"
+    assert bin_column("pay", pd.Series([250_000.0, 1e6])).describe(0) == "pay is 250,000"
 
 
 @pytest.mark.parametrize("rate", [0, 0.5, 1])

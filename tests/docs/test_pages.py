@@ -11,7 +11,7 @@ from typer.main import get_command
 import rung
 from rung.cli import app
 from rung.settings import Settings
-from rung.settings.parsing import assignments, validated
+from rung.settings.parsing import assignments, validate_settings
 from rung.tasks import TASKS
 from tests.docs import pages
 
@@ -37,7 +37,7 @@ def check_line(line):
         parsed = command.make_context("rung", list(rest)).params
         for one in command.params:
             if "--set" in one.opts:
-                validated(assignments(parsed[one.name] or ()))
+                validate_settings(assignments(parsed[one.name] or ()))
 
 
 def check_mention(words):
@@ -169,6 +169,6 @@ def test_each_method_names_real_settings_and_modules():
                 case [name] if name.startswith("rung."):
                     check_python(name)
                 case _ if "=" in one:
-                    validated(assignments([one]))
+                    validate_settings(assignments([one]))
                 case _:
                     assert one in Settings.model_fields

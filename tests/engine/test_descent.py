@@ -12,7 +12,7 @@ from rung.engine import fresh_network, train_jobs
 from rung.engine.descent import Descent
 from rung.engine.kernels.encoding import LAZY_LEVELS
 from rung.engine.kernels.memory import CHUNK, OPTIMISERS
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.nets.dense import Layout, per_layer
 from rung.records import Head
 from rung.settings.recipe import Activation, Init, Schedule
@@ -223,7 +223,7 @@ def test_a_whole_job_and_its_history_follow_torch(table, job, schedule):
     task = job(data, watched=15, schedule=schedule, batch_size=0, **settings)
     twin = fresh_network(data, task).double()
     optimiser = torch_optimiser(twin)
-    (trained,) = train_jobs(data, [task], Workshop())
+    (trained,) = train_jobs(data, [task], TrainContext())
     assert [point.epoch for point in trained.history] == list(range(1, 9))
     for step, point in enumerate(trained.history):
         rate = 0.01 * rate_factor(task.recipe, step, 8, 1)

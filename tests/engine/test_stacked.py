@@ -12,13 +12,13 @@ from torch.utils._pytree import tree_leaves
 
 import rung
 from rung import engine
-from rung.engine.course import Course
+from rung.engine.job_progress import JobProgress
 from rung.engine.stacked import descent, trainer
 from rung.engine.stacked.descent import Stack
-from rung.engine.stacked.encoding import ONE_HOT_LEVELS, Table
+from rung.engine.stacked.encoding import ONE_HOT_LEVELS, DeviceTable
 from rung.engine.stacked.parameters import publish
 from rung.errors import RungError
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.nets.dense import Layout
 from rung.records import Head
 from rung.settings import Recipe, Settings
@@ -47,7 +47,9 @@ def stack_of(data, jobs, device=DEVICE):
     networks, generator = [engine.fresh_network(data, job) for job in jobs], torch.Generator()
     for parameter in (p for network in networks for p in network.parameters() if p.ndim == 1):
         parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
-    stack = Stack(Table(data, device), jobs, networks, [Course(data, job) for job in jobs])
+    stack = Stack(
+        DeviceTable(data, device), jobs, networks, [JobProgress(data, job) for job in jobs]
+    )
     return stack, [copy.deepcopy(network).double() for network in networks]
 
 
@@ -57,7 +59,7 @@ def published(stack, member, twin):
 
 
 def train(data, *jobs):
-    return {done.job.name: done for done in engine.train_stacks(data, jobs, Workshop(DEVICE))}
+    return {done.job.name: done for done in engine.train_stacks(data, jobs, TrainContext(DEVICE))}
 
 
 def assert_alike(one, other, tolerance=3e-5):
@@ -177,7 +179,7 @@ def test_whole_jobs_and_their_histories_match_the_compiled_engine(table, job, mo
     stacked = train(data, *jobs)
     assert len(stacked) == len(jobs)
     assert stacked["patient-4"].history[-1].epoch < 100
-    for compiled in engine.train_jobs(data, jobs, Workshop()):
+    for compiled in engine.train_jobs(data, jobs, TrainContext()):
         assert_alike(stacked[compiled.job.name], compiled, 1e-4)
 
 
@@ -205,14 +207,14 @@ def test_a_stack_that_would_not_fit_is_split(table, job, monkeypatch):
 
 
 def test_stop_interrupts_the_stack_in_flight_and_starts_no_other(table, job, on_progress):
-    data, workshop = table(), Workshop(DEVICE)
+    data, train_context = table(), TrainContext(DEVICE)
     jobs = [
         job(data, "a", epochs=1e9),
         job(data, "b", epochs=1e9),
         job(data, hidden=(), epochs=2e9),
     ]
-    with on_progress(lambda *_: workshop.stop.set()):
-        done = list(engine.train_stacks(data, jobs, workshop))
+    with on_progress(lambda *_: train_context.stop.set()):
+        done = list(engine.train_stacks(data, jobs, train_context))
     assert {one.job.name: one.status for one in done} == dict.fromkeys("ab", "interrupted")
 
 

@@ -9,13 +9,13 @@ import torch
 
 from rung import engine
 from rung.errors import RungError
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.nets.dense import Layout
 from rung.settings import Recipe
 
 
 def train(data, *jobs):
-    return {done.job.name: done for done in engine.train_jobs(data, jobs, Workshop())}
+    return {done.job.name: done for done in engine.train_jobs(data, jobs, TrainContext())}
 
 
 def test_a_job_gives_the_same_bits_beside_one_that_diverges(table, job):
@@ -39,10 +39,10 @@ def test_a_network_that_goes_on_follows_its_new_jobs_recipe(table, job):
     data = table(200)
     first = train(data, job(data, batch_size=200, epochs=1))["job"].network
     later = replace(job(data, batch_size=8, epochs=2, weight_decay=0.5), initial=first)
-    (compiled,) = engine.train_jobs(data, [later], Workshop())
+    (compiled,) = engine.train_jobs(data, [later], TrainContext())
     twin = deepcopy(first)
     twin.recipe = later.recipe
-    (expected,) = engine.train_jobs(data, [replace(later, initial=twin)], Workshop())
+    (expected,) = engine.train_jobs(data, [replace(later, initial=twin)], TrainContext())
     torch.testing.assert_close(compiled.network.state_dict(), expected.network.state_dict())
     assert first.recipe.batch_size == 200
 
@@ -58,22 +58,22 @@ def test_patience_stops_early_and_keeps_the_best_weights(table, job):
 
 
 def test_stop_interrupts_the_jobs_in_flight(table, job, caplog):
-    data, workshop = table(), Workshop()
+    data, train_context = table(), TrainContext()
     handler = logging.Handler()
-    handler.emit = lambda record: hasattr(record, "bar") and workshop.stop.set()
+    handler.emit = lambda record: hasattr(record, "bar") and train_context.stop.set()
     caplog.set_level(logging.DEBUG, "rung")
     logging.getLogger("rung").addHandler(handler)
     try:
-        (done,) = engine.train_jobs(data, [job(data, epochs=1e9)], workshop)
+        (done,) = engine.train_jobs(data, [job(data, epochs=1e9)], train_context)
     finally:
         logging.getLogger("rung").removeHandler(handler)
     assert done.status == "interrupted"
-    assert not list(engine.train_jobs(data, [job(data)], workshop))
+    assert not list(engine.train_jobs(data, [job(data)], train_context))
 
 
 def test_closing_the_generator_ends_the_workers(table, job):
     data = table()
-    results = engine.train_jobs(data, [job(data, str(n)) for n in range(50)], Workshop())
+    results = engine.train_jobs(data, [job(data, str(n)) for n in range(50)], TrainContext())
     next(results)
     results.close()
     assert not [thread for thread in threading.enumerate() if "rung-engine" in thread.name]

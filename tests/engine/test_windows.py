@@ -7,7 +7,7 @@ import torch
 from rung import engine
 from rung.data.cache import Cache
 from rung.engine import windows
-from rung.jobs import Job, Workshop
+from rung.jobs import Job, TrainContext
 from rung.nets.dense import Layout
 from rung.records import Head
 from rung.settings import Recipe
@@ -44,7 +44,7 @@ def test_windows_learn_as_well_as_a_whole_shuffle_and_alike_from_a_cache(monkeyp
     def trained(*features):
         heads = (Head("y", "binary", (0, 1)),)
         data = engine.DenseData(*features, y, np.ones(y.shape), Layout(4, (3,)), heads)
-        (one,) = engine.train_jobs(data, [job], Workshop())
+        (one,) = engine.train_jobs(data, [job], TrainContext())
         return one
 
     whole = trained(x, codes)

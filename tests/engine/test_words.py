@@ -12,7 +12,7 @@ from rung.engine.words.scanning import BREAK, Scanner
 from rung.nets.text.words import Embeddings
 from rung.settings import Recipe
 from rung.tasks.vectors.kernels import counted_pairs
-from rung.tasks.vectors.lessons import Teacher, huffman_paths
+from rung.tasks.vectors.negative_sampling import NegativeSampler, huffman_paths
 from rung.tasks.vectors.scoring import scorer
 
 WORDS, WIDTH = 12, 21
@@ -26,7 +26,7 @@ def drawn(model, output="negative"):
     network = Embeddings(WORDS, WIDTH, recipe)
     for table in network.parameters():
         torch.nn.init.normal_(table, 0, 0.7)
-    return network, Teacher.of(COUNTS, recipe)
+    return network, NegativeSampler.of(COUNTS, recipe)
 
 
 def laid_out(table):
@@ -39,14 +39,14 @@ def laid_out(table):
 @pytest.mark.parametrize("model", ["skipgram", "cbow"])
 @pytest.mark.parametrize(("centre", "context"), [(5, 5), (0, 1), (14, 1)])
 def test_a_step_of_word2vec_is_that_of_autograd(model, output, centre, context):
-    network, teacher = drawn(model, output)
-    lesson = teacher.lesson(TEXT, np.random.default_rng(1))
-    lesson = replace(lesson, reach=np.uint8(3) * (np.arange(len(TEXT)) == centre))
-    loss = network(*teacher.questions(lesson))[0].sum()
+    network, sampler = drawn(model, output)
+    sampled = sampler.sampled(TEXT, np.random.default_rng(1))
+    sampled = replace(sampled, reach=np.uint8(3) * (np.arange(len(TEXT)) == centre))
+    loss = network(*sampler.questions(sampled))[0].sum()
     loss.backward()
     inputs, outputs = laid_out(network.inputs), laid_out(network.outputs)
     cbow = model == "cbow"
-    found, count = word2vec.descend(inputs, outputs, lesson, teacher.paths, cbow, (0.1, 0.1))
+    found, count = word2vec.train_batch(inputs, outputs, sampled, sampler.paths, cbow, (0.1, 0.1))
     assert (found, count) == (pytest.approx(loss.item(), rel=1e-4), 1 if cbow else context)
     for after, table, rate in [
         (inputs, network.inputs, 0.1 * (context if cbow else 1)),
@@ -58,12 +58,12 @@ def test_a_step_of_word2vec_is_that_of_autograd(model, output, centre, context):
 
 @pytest.mark.parametrize("model", ["skipgram", "cbow", "glove"])
 def test_the_kernel_scores_as_the_module_does(model):
-    network, teacher = drawn(model)
+    network, sampler = drawn(model)
     network.slope.fill_(0.6)
     network.offsets.normal_()
-    lesson = teacher.examination(TEXT)
-    losses, counts = network(*teacher.questions(lesson))
-    total, count = scorer(network, teacher)(lesson)
+    sampled = sampler.examination(TEXT)
+    losses, counts = network(*sampler.questions(sampled))
+    total, count = scorer(network, sampler)(sampled)
     assert (total, count) == (pytest.approx(losses.sum().item(), rel=1e-4), counts.sum())
 
 
@@ -79,7 +79,7 @@ def test_a_step_of_glove_is_that_of_autograd(count):
     inputs, outputs = laid_out(network.inputs), laid_out(network.outputs)
     sides = np.ones((WORDS, 2, 3), np.float32)
     sides[..., 0] = biases.detach()
-    found = glove.descend(inputs, outputs, sides, np.array([(2, 5, count)], glove.PAIR), 0.05)
+    found = glove.train_pairs(inputs, outputs, sides, np.array([(2, 5, count)], glove.PAIR), 0.05)
     assert found == pytest.approx(loss.item(), rel=1e-4)
     pairs = (inputs, network.inputs), (outputs, network.outputs), (sides[..., 0], biases)
     for after, table in pairs:
@@ -96,11 +96,11 @@ def test_hierarchical_softmax_sums_to_one_on_a_shortest_code():
 
 
 def test_negatives_and_subsampling_follow_word2vec():
-    teacher, rng = Teacher(COUNTS, "skipgram", 5, 5, 0.01), np.random.default_rng(0)
-    lesson = teacher.lesson(np.zeros(100_000, np.int32), rng)
+    sampler, rng = NegativeSampler(COUNTS, "skipgram", 5, 5, 0.01), np.random.default_rng(0)
+    sampled = sampler.sampled(np.zeros(100_000, np.int32), rng)
     ratio = COUNTS[0] / COUNTS.sum() / 0.01
-    assert len(lesson.words) / 100_000 == pytest.approx((ratio**0.5 + 1) / ratio, abs=0.01)
-    shares = np.bincount(lesson.noise.ravel()) / lesson.noise.size
+    assert len(sampled.words) / 100_000 == pytest.approx((ratio**0.5 + 1) / ratio, abs=0.01)
+    shares = np.bincount(sampled.noise.ravel()) / sampled.noise.size
     np.testing.assert_allclose(shares, COUNTS**0.75 / (COUNTS**0.75).sum(), atol=0.005)
 
 
@@ -113,8 +113,8 @@ def test_pairs_are_counted_exactly_within_any_memory(megabytes, monkeypatch):
         for gap in (1, 2, 3):
             for a, b in zip(line, line[gap:], strict=False):
                 expected[min(a, b), max(a, b)] += (2 if a == b else 1) / gap
-    sizes, table = [], glove.Table
-    monkeypatch.setattr(glove, "Table", lambda n, *rest: sizes.append(n) or table(n, *rest))
+    sizes, table = [], glove.PairCounts
+    monkeypatch.setattr(glove, "PairCounts", lambda n, *rest: sizes.append(n) or table(n, *rest))
     spool = counted_pairs(lambda: iter([words]), 3, 3 * len(words), megabytes)
     found = spool.read(0, spool.size).tolist()
     assert len(found) == len(expected)

@@ -10,8 +10,8 @@ import rung
 from rung.exporting import tracing
 from rung.exporting.sessions import Session
 from rung.fit import exported
-from rung.fit.applying import Shipped
 from rung.fit.exported import on_onnx
+from rung.fit.inference import Predictor
 from rung.run import folder
 from tests.cli.conftest import call  # noqa: F401 (a fixture)
 from tests.made import QUICK, sales
@@ -30,12 +30,12 @@ def original(tmp_path_factory):
 @pytest.fixture
 def run(original, tmp_path, monkeypatch):
     """A moved copy. It has been traced once, which will do."""
-    monkeypatch.setattr(tracing, "exported", lambda graph: original[1])
+    monkeypatch.setattr(tracing, "trace_to_onnx", lambda graph: original[1])
     return shutil.copytree(original[0], tmp_path / "run")
 
 
 def shipped(run):
-    return Shipped.of(folder.read(run), None, {})
+    return Predictor.of(folder.read(run), None, {})
 
 
 def contents(path):
@@ -152,7 +152,7 @@ def test_a_failed_export_leaves_the_earlier_one(run, monkeypatch):
         raise rung.RungError("differs")
 
     before = contents(run / "export")
-    monkeypatch.setattr(tracing, "exported", failing)
+    monkeypatch.setattr(tracing, "trace_to_onnx", failing)
     with pytest.raises(rung.RungError, match="differs"):
         rung.export(run)
     assert contents(run / "export") == before

@@ -6,18 +6,18 @@ from torch import nn
 
 import rung
 from rung.exporting import sessions, tracing
-from rung.graphs import BATCH, Axis, Graph, Input
+from rung.graphs import BATCH, Axis, Graph, GraphInput
 
 
 @pytest.fixture(scope="module")
 def graph():
-    inputs = Input("x", (BATCH, Axis("length", most=9), 2)), Input("nothing", (BATCH, 0))
+    inputs = GraphInput("x", (BATCH, Axis("length", most=9), 2)), GraphInput("nothing", (BATCH, 0))
     return Graph("model", nn.Linear(2, 1), inputs, ("y",), lambda net, x, _: net(x).mean(1))
 
 
 @pytest.fixture(scope="module")
 def exported(graph):
-    return tracing.exported(graph)
+    return tracing.trace_to_onnx(graph)
 
 
 def test_axes_are_named_and_an_input_without_columns_is_left_out(exported):
@@ -43,12 +43,12 @@ def test_a_formula_has_no_idle_brackets():
 )
 def test_the_check_catches_what_holds_only_at_the_traced_size(graph, exported, wrong):
     with pytest.raises(rung.RungError, match=r"'y' of model.onnx on inputs .* differs"):
-        tracing.checked(replace(graph, call=wrong), exported[0])
+        tracing.check_against_pytorch(replace(graph, call=wrong), exported[0])
 
 
 def test_a_module_that_branches_on_values_is_refused_and_chance_is_left_alone(graph):
     branching = replace(graph, call=lambda net, x, _: net(x) if x.sum() > 0 else -net(x))
     before = torch.get_rng_state()
     with pytest.raises(rung.RungError, match=r"cannot turn the network into model.onnx.*branch"):
-        tracing.exported(branching)
+        tracing.trace_to_onnx(branching)
     assert torch.equal(torch.get_rng_state(), before)

@@ -6,7 +6,7 @@ from torch import nn
 from rung.exporting import tracing
 from rung.exporting.sessions import Session
 from rung.exporting.twins import with_twins
-from rung.graphs import BATCH, Axis, Graph, Input
+from rung.graphs import BATCH, Axis, Graph, GraphInput
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.text.cells import CELLS, Cell
 from rung.nets.text.classifiers import Bag
@@ -60,6 +60,6 @@ def test_every_cell_and_rotary_positions_run_on_onnx_at_any_length():
             outputs.append(cell(x, cell(x)[1])[0])
         return torch.cat(outputs, 2)
 
-    graph = Graph("model", network, (Input("x", (BATCH, Axis("length"), 4)),), ("y",), call)
-    session, x = Session(graph, tracing.exported(graph)[0]), torch.randn(2, 60, 4)
+    graph = Graph("model", network, (GraphInput("x", (BATCH, Axis("length"), 4)),), ("y",), call)
+    session, x = Session(graph, tracing.trace_to_onnx(graph)[0]), torch.randn(2, 60, 4)
     assert_close(session(x)[0], call(network, x))

@@ -8,7 +8,7 @@ import pytest
 
 import rung
 from rung.fit import row_hashes
-from rung.fit.familiarity import _share_among
+from rung.fit.overlap import _share_among
 from tests.made import QUICK, sales, saved, shop
 
 

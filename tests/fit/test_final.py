@@ -23,9 +23,9 @@ def stores(count=30, weeks=40):
 def final_rows(monkeypatch):
     rows, train = set(), TableTask.train
 
-    def recorded(task, examples, workshop, jobs):
+    def recorded(task, examples, train_context, jobs):
         rows.update(row for job in jobs if job.name.endswith("-final") for row in job.rows.tolist())
-        return train(task, examples, workshop, jobs)
+        return train(task, examples, train_context, jobs)
 
     monkeypatch.setattr(TableTask, "train", recorded)
     return rows

@@ -11,12 +11,12 @@ from scipy import ndimage
 
 import rung
 from rung import RungError
-from rung.fit.improving.attempts import Attempt
-from rung.fit.improving.checkpoint import Checkpoint
-from rung.fit.improving.remedies import Remedies
-from rung.fit.improving.rounds import Course
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.improvement.attempts import Attempt
+from rung.fit.improvement.checkpoint import Checkpoint
+from rung.fit.improvement.remedies import Remedies
+from rung.fit.improvement.rounds import ImprovementLoop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.run.folder import WEIGHTS
 from rung.run.journal import Journal
 from rung.settings import Settings
@@ -219,7 +219,7 @@ def blobs(rows, seed):
 @pytest.mark.parametrize("folds", [0, 4])
 def test_suspected_training_labels_are_left_out(folds, monkeypatch):
     # Dev's own labels are as noisy, so whether it confirms the round is a matter of the seed.
-    monkeypatch.setattr("rung.fit.improving.attempts._decision", lambda *args: (True, "kept"))
+    monkeypatch.setattr("rung.fit.improvement.attempts._decision", lambda *args: (True, "kept"))
     frame, classes, rng = blobs(1500, 0)
     wrong = rng.random(1500) < 0.2
     frame["kind"] = (classes + wrong * rng.integers(1, 3, 1500)) % 3
@@ -255,7 +255,7 @@ def test_images_imitate_the_way_in_which_dev_differs(name):
     }[name]
     dev = spoil(shapes(90, seed=1)[0].astype(float)).clip(0, 255).astype(np.uint8), labels
     made = prepare(Sources((images, labels), dev), Settings(**TINY_CNN))
-    found = made.task.imitation(made.examples, made.split.train, made.split.dev)
+    found = made.task.match_augmentation(made.examples, made.split.train, made.split.dev)
     assert found.keys() & {"noise", "blur"} <= {name} <= found.keys()
 
 
@@ -313,15 +313,17 @@ def test_a_choice_of_examples_that_cannot_be_made_is_refused(settings, cause):
 )
 def test_a_curbed_search_is_handed_back_and_a_full_one_doubled(given, change):
     sources, settings = Sources(sales(200)), {"target": "sold", "epochs": 2, "folds": 0} | given
-    attempt = Attempt.train(sources, settings, 0, workshop := Workshop())
-    assert change in list(Remedies(attempt, sources, workshop).variance())
+    attempt = Attempt.train(sources, settings, 0, train_context := TrainContext())
+    assert change in list(Remedies(attempt, sources, train_context).variance())
 
 
 def test_a_change_that_comes_to_the_same_recipes_takes_no_round(monkeypatch):
     """Left to itself, the task takes ReLU too."""
     settings = QUICK | {"target": "sold", "epochs": 2, "human_error": 0, "activation": "relu"}
-    sources, workshop = Sources(sales(200)), Workshop()
-    course = Course(sources, settings, Attempt.train(sources, settings, 0, workshop), workshop)
+    sources, train_context = Sources(sales(200)), TrainContext()
+    course = ImprovementLoop(
+        sources, settings, Attempt.train(sources, settings, 0, train_context), train_context
+    )
     monkeypatch.setattr(Remedies, "of", lambda *_: [{"activation": None}, {"epochs": 3}])
     course.run(1)
     assert [step.change.partition("=")[0] for step in course.steps] == ["epochs"]

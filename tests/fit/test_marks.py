@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rung.fit.marks import stamps, stamps_of
+from rung.fit.fingerprint import example_hashes, hashes_of
 from rung.task import Examples
 
 UNITS = ["s", "ms", "us", "ns"]
@@ -21,7 +21,7 @@ def properties(unit):
 
 @pytest.mark.parametrize("unit", UNITS)
 def test_stamps_are_the_same_in_every_unit_of_time_and_every_release(unit):
-    assert stamps(properties(unit), TRUTH).tolist() == [
+    assert example_hashes(properties(unit), TRUTH).tolist() == [
         6621893246126298131,
         539443654022554057,
         -4228933719977824516,
@@ -34,4 +34,4 @@ def test_the_stamps_of_the_first_release_are_recognised_whatever_unit_it_hashed(
     stored = pd.util.hash_pandas_object(cells, index=False).to_numpy().view(np.int64)
     task = SimpleNamespace(properties=lambda examples, rows: properties("us"))
     rows = np.arange(3)
-    assert np.array_equal(stamps_of(task, Examples(None, rows, TRUTH), rows, like=stored), stored)
+    assert np.array_equal(hashes_of(task, Examples(None, rows, TRUTH), rows, like=stored), stored)

@@ -11,14 +11,14 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rung
-from rung.fit.preparing import prepare
-from rung.fit.reopening import reopened
+from rung.fit.preparation import prepare
+from rung.fit.run_data import load_with_data
 from rung.jobs import Job
 from rung.nets.vision import load_encoder
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks.image import start
+from rung.tasks.image import backbone
 from tests import contract_fixtures as fixtures
 from tests.made_images import shapes, tiny_encoder
 from tests.run.killing import copied_before
@@ -60,7 +60,7 @@ def test_a_run_predicts_and_trains_alike_once_its_encoder_is_gone(make, encoder,
     def first_weights(prepared, recipe):
         torch.manual_seed(0)
         job = Job("probe", recipe, 0, prepared.split.train, prepared.split.dev)
-        return prepared.task.begin(prepared.examples, job).state_dict()
+        return prepared.task.init_model(prepared.examples, job).state_dict()
 
     fixture = make(tmp_path)
     settings = fixture.settings | {"epochs": 1, "precision": "float32"}
@@ -68,7 +68,7 @@ def test_a_run_predicts_and_trains_alike_once_its_encoder_is_gone(make, encoder,
     recipe = stored.manifest.members[0].recipe
     before = first_weights(prepare(Sources(fixture.data), Settings(**settings)), recipe)
     shutil.rmtree(tmp_path / encoder)
-    again = reopened(stored, Sources(fixture.data), Settings())
+    again = load_with_data(stored, Sources(fixture.data), Settings())
     torch.testing.assert_close(first_weights(again.prepared, recipe), before, rtol=0, atol=0)
     fitted = again.fitted
     found = fitted.predict(again.prepared.examples, fitted.rows["train"])
@@ -78,10 +78,10 @@ def test_a_run_predicts_and_trains_alike_once_its_encoder_is_gone(make, encoder,
 
 def test_diagnose_and_improve_ignore_new_weights_and_new_defaults(monkeypatch):
     encoder = tiny_encoder(Path("encoder"))
-    monkeypatch.setattr(start, "TRANSFER_SIDES", (12,))
+    monkeypatch.setattr(backbone, "TRANSFER_SIDES", (12,))
     run = rung.train(shapes(), pretrained=encoder, trials=1, finetune_epochs=0)
     spoil(encoder)
-    monkeypatch.setattr(start, "TRANSFER_SIDES", (16,))
+    monkeypatch.setattr(backbone, "TRANSFER_SIDES", (16,))
     assert rung.diagnose(run.path, data=shapes()).scores == run.scores
     improved = rung.improve(run, data=shapes(), rounds=1)
     answers = improved.predict(shapes()[0]).iloc[:, 1]

@@ -9,10 +9,10 @@ import pytest
 import rung
 from rung.diagnosis.independence import Choice
 from rung.fit import pipeline
-from rung.fit.preparing import prepare
-from rung.fit.probing import Prober
-from rung.fit.reopening import reopened
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.fit.probes import Prober
+from rung.fit.run_data import load_with_data
+from rung.jobs import TrainContext
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
@@ -71,7 +71,7 @@ def test_the_stored_settings_give_the_same_split_without_a_choice(drop, monkeypa
     path = saved(patients(), "patients.csv")
     run = rung.train(path, "ill", drop=drop, **QUICK)
     monkeypatch.setattr("rung.fit.splitting.choose_for_table", lambda *_: Choice())
-    again = reopened(folder.read(run.path), Sources(None), Settings())
+    again = load_with_data(folder.read(run.path), Sources(None), Settings())
     assert again.prepared.settings.split in ("group", "blocks")
     assert len(again.prepared.split.train_dev)
 
@@ -140,12 +140,12 @@ def test_settings_that_contradict_each_other_are_refused(settings, words):
 def test_probes_train_on_the_rows_that_the_model_drew(settings, monkeypatch):
     frame, dev = sales(), sales(200, 1).query("size > 0")
     run = rung.train(frame, "sold", dev=dev, **settings, **QUICK)
-    again = reopened(folder.read(run.path), Sources(frame, dev), Settings())
+    again = load_with_data(folder.read(run.path), Sources(frame, dev), Settings())
     prepared, jobs, train = again.prepared, [], TableTask.train
     monkeypatch.setattr(TableTask, "train", lambda *a: jobs.extend(a[-1]) or train(*a))
     answers = prepared.task.answers
     dev = again.fitted.measured(answers)["dev"]
-    Prober(again.fitted, answers, prepared.metric, dev, again.plan, Workshop(), True).larger()
+    Prober(again.fitted, answers, prepared.metric, dev, again.plan, TrainContext(), True).larger()
     drawn = prepared.split.train.repeat(prepared.copies[prepared.split.train])
     assert not np.array_equal(drawn, prepared.split.train)
     assert [job.rows.tolist() for job in jobs] == [drawn.tolist()]

@@ -13,7 +13,7 @@ from rung.errors import RungError
 from rung.metrics import (
     Decision,
     Rule,
-    calibrated,
+    apply_calibration,
     chosen,
     confusion_matrix,
     covering,
@@ -33,13 +33,13 @@ PREDICTIONS = np.hstack(
 
 
 def test_the_neutral_decision_changes_nothing():
-    assert np.array_equal(calibrated(Decision(), HEADS, PREDICTIONS), PREDICTIONS)
+    assert np.array_equal(apply_calibration(Decision(), HEADS, PREDICTIONS), PREDICTIONS)
     expected = np.column_stack([LOGITS[:, 0] > 0, LOGITS[:, 1], LOGITS[:, 2:].argmax(axis=1)])
     assert np.array_equal(chosen(Decision(), HEADS, PREDICTIONS), expected)
 
 
 def test_a_temperature_divides_the_logits_and_a_shift_moves_them():
-    found = calibrated(Decision((Rule(2, -1), Rule(), Rule(0.5))), HEADS, PREDICTIONS)
+    found = apply_calibration(Decision((Rule(2, -1), Rule(), Rule(0.5))), HEADS, PREDICTIONS)
     np.testing.assert_allclose(found[:, 1], expit(LOGITS[:, 0] / 2 - 1))
     np.testing.assert_allclose(found[:, 3:], softmax(2 * LOGITS[:, 2:], axis=1))
     assert np.isfinite(Rule(0.2).calibrated(np.eye(2, dtype=np.float32))).all()

@@ -8,7 +8,7 @@ from pycocotools.cocoeval import COCOeval
 from rung.metrics import detection, estimate
 from rung.metrics.detection_errors import KINDS, costs, mistakes_at
 from rung.metrics.sample import Sample
-from rung.values import structured
+from rung.values import object_array
 from tests.seeded import seeded
 
 METRICS = detection.detection_metrics(0.5)
@@ -39,7 +39,7 @@ def random_set(seed, images=25):
                 "scores": scores.tolist(),
             }
         )
-    return structured(truth), structured(found)
+    return object_array(truth), object_array(found)
 
 
 def by_pycocotools(truth, found):
@@ -75,8 +75,8 @@ def test_both_figures_and_each_size_agree_with_pycocotools(seed):
 
 def test_only_a_hundred_boxes_of_a_class_count_as_in_pycocotools():
     boxes = [[10.0 * n, 0, 10.0 * n + 8, 8] for n in range(130)]
-    truth = structured([{"boxes": boxes, "labels": ["a"] * 110 + ["b"] * 20}])
-    found = structured([truth[0] | {"scores": np.linspace(1, 0.1, 130).tolist()}])
+    truth = object_array([{"boxes": boxes, "labels": ["a"] * 110 + ["b"] * 20}])
+    found = object_array([truth[0] | {"scores": np.linspace(1, 0.1, 130).tolist()}])
     assert METRICS["map50"].score(truth, found) == pytest.approx(by_pycocotools(truth, found)[1])
 
 
@@ -84,7 +84,7 @@ def test_only_a_hundred_boxes_of_a_class_count_as_in_pycocotools():
 def test_whole_weights_equal_repeating_the_images(name):
     truth, found = random_set(7)
     untied = np.random.default_rng(0)
-    found = structured(
+    found = object_array(
         one | {"scores": sorted(untied.random(len(one["scores"])))[::-1]} for one in found
     )
     counts = untied.integers(0, 4, len(truth))
@@ -103,18 +103,20 @@ def test_the_draws_spread_as_a_true_bootstrap_does():
 
 
 def test_a_perfect_score_has_an_interval_with_a_width():
-    truth = structured([{"boxes": [[0, 0, 9, 9]], "labels": ["a"]}] * 20)
-    found = estimate(METRICS["map50"], truth, structured(one | {"scores": [0.9]} for one in truth))
+    truth = object_array([{"boxes": [[0, 0, 9, 9]], "labels": ["a"]}] * 20)
+    found = estimate(
+        METRICS["map50"], truth, object_array(one | {"scores": [0.9]} for one in truth)
+    )
     assert 0.7 < found.low < found.value == 1
 
 
 def test_a_difficult_object_is_neither_needed_nor_held_against_the_model():
-    truth = structured(
+    truth = object_array(
         [{"boxes": [[0, 0, 9, 9], [20, 0, 29, 9]], "labels": ["a"] * 2, "difficult": [1]}]
     )
     for boxes in ([[0, 0, 9, 9]], [[20, 0, 29, 9], [0, 0, 9, 9]]):
         found = [{"boxes": boxes, "labels": ["a"] * len(boxes), "scores": [0.9, 0.8][: len(boxes)]}]
-        assert METRICS["map50"].score(truth, structured(found)) == 1
+        assert METRICS["map50"].score(truth, object_array(found)) == 1
 
 
 TRUE = {"boxes": [[0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]], "labels": list("aab")}
@@ -131,7 +133,7 @@ FLAWED = {
 def test_a_lone_mistake_bears_the_whole_loss(kind):
     boxes, labels = FLAWED[kind]
     one = {"boxes": boxes, "labels": list(labels), "scores": [0.9, 0.8, 0.7, 0.6][: len(boxes)]}
-    truth, found = structured([TRUE]), structured([one])
+    truth, found = object_array([TRUE]), object_array([one])
     lost = 1 - METRICS["map50"].score(truth, found)
     assert lost > 0.05
     expected = dict.fromkeys(KINDS, 0) | {kind: lost}
@@ -161,5 +163,7 @@ def test_any_boxes_score_as_in_pycocotools(images):
 
     truth = [listed(true, crowds=[1] * (crowd and len(true) > 1)) for true, _, crowd in images]
     found = [listed(own, scores=[0.9, 0.5, 0.5, 0.1][: len(own)]) for _, own, _ in images]
-    own = [METRICS[name].score(structured(truth), structured(found)) for name in ("map", "map50")]
+    own = [
+        METRICS[name].score(object_array(truth), object_array(found)) for name in ("map", "map50")
+    ]
     assert own == pytest.approx(by_pycocotools(truth, found)[:2], abs=1e-12)

@@ -18,7 +18,7 @@ from rung.metrics import (
     summed,
 )
 from rung.metrics.ranking import Ranking
-from rung.metrics.sample import MOST_BLOCKS
+from rung.metrics.sample import MAX_BLOCKS
 from rung.metrics.translation import translation_metrics
 from rung.records import Estimate, Head
 
@@ -132,7 +132,7 @@ def test_blocks_keep_the_standard_error_of_a_summed_metric():
         perfect=0,
         higher_is_better=False,
     )
-    values = np.sort(np.random.default_rng(0).exponential(size=20 * MOST_BLOCKS))
+    values = np.sort(np.random.default_rng(0).exponential(size=20 * MAX_BLOCKS))
     found = estimate(mean, values, values)
     assert found.value == pytest.approx(values.mean())
     assert width(found) == pytest.approx(2 * 1.96 * stats.sem(values), rel=0.1)

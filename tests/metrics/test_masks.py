@@ -20,7 +20,7 @@ def test_scores_agree_with_scikit_learn_and_skip_void():
         "dice": f1_score(a, b, average="macro"),
     }
     expected["accuracy"] = accuracy_score(a, b)
-    values = [[{"mask": masks.packed(one)} for one in each] for each in (true, found)]
+    values = [[{"mask": masks.pack_mask(one)} for one in each] for each in (true, found)]
     assert {n: m.score(*values) for n, m in masks.mask_metrics(5).items()} == pytest.approx(
         expected
     )

@@ -25,7 +25,7 @@ def test_scores_are_those_of_all_pairs():
 
 def test_a_sample_of_pairs_stands_for_many(monkeypatch):
     names, found, same, similarity = people(400, 20)
-    monkeypatch.setattr(pairs, "MOST_PAIRS", 3000)
+    monkeypatch.setattr(pairs, "MAX_PAIRS", 3000)
     drawn = pairs.collect(names, found)
     assert len({*zip(drawn.first, drawn.second, strict=True)}) == 6000 == 2 * drawn.same.sum()
     assert drawn.auc(np.ones(400)) == pytest.approx(roc_auc_score(same, similarity), abs=0.02)

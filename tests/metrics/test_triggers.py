@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from rung.metrics import estimate, triggers
-from rung.values import structured
+from rung.values import object_array
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -18,8 +18,8 @@ def test_hits_are_a_largest_matching(seed):
 
 
 def test_a_second_alarm_for_one_word_is_false():
-    truth = structured([{"times": [10, 20], "seconds": 900}, {"times": [], "seconds": 900}])
-    found = structured(
+    truth = object_array([{"times": [10, 20], "seconds": 900}, {"times": [], "seconds": 900}])
+    found = object_array(
         [{"times": [10.1, 10.9, 20.1], "scores": [0.9, 0.8, 0.3]}, {"times": [5], "scores": [0.5]}]
     )
     scores = {name: one.score(truth, found) for name, one in triggers.trigger_metrics(0.5).items()}
@@ -28,8 +28,8 @@ def test_a_second_alarm_for_one_word_is_false():
 
 
 def test_no_false_alarm_in_half_an_hour_still_leaves_a_rate_open():
-    truth = structured([{"times": [], "seconds": 18}] * 100)
-    found = structured([{"times": [], "scores": []}] * 100)
+    truth = object_array([{"times": [], "seconds": 18}] * 100)
+    found = object_array([{"times": [], "scores": []}] * 100)
     rate = estimate(triggers.trigger_metrics(0.5)["false_alarms_per_hour"], truth, found)
     assert (rate.value, rate.low) == (0, 0)
     assert stats.poisson.cdf(0, 0.5 * rate.high) == pytest.approx(0.025, abs=0.005)

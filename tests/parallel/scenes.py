@@ -12,16 +12,16 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from rung.distributed import join_process_group
 from rung.errors import RungError
-from rung.fit.following import follow
 from rung.fit.pipeline import fit_in
-from rung.fit.preparing import prepare
-from rung.jobs import Job, Workshop
+from rung.fit.preparation import prepare
+from rung.fit.workers import worker_loop
+from rung.jobs import Job, TrainContext
 from rung.nets.own import OWN
 from rung.settings import Settings
 from rung.settings.recipe import Augmentation
 from rung.task import Sources
-from rung.team import joined
 from rung.training import runner
 from tests import contract_fixtures, made_sounds
 from tests.made import sales, saved
@@ -59,7 +59,7 @@ def outcome(trained):
     return {"weights": weights, "history": history, "status": trained.status, "rate": rate}
 
 
-def of_a_task(team, make):
+def of_a_task(process_group, make):
     """A short job with no noise in it: together and, on the last rank, alone."""
     (folder := Path(make.__name__)).mkdir()
     fixture = make(folder)
@@ -67,70 +67,81 @@ def of_a_task(team, make):
     settings = Settings(**fixture.settings, **model, device="cpu")
     prepared = prepare(Sources(fixture.data, module=fixture.module), settings)
     task, examples, rows = prepared.task, prepared.examples, prepared.split.train[:19]
-    calm = task.plan(examples, prepared.split, None, Workshop()).candidates[0].changed(**CALM)
+    calm = task.plan(examples, prepared.split, None, TrainContext()).candidates[0].changed(**CALM)
     if make is bengio:
         calm = calm.changed(batch_size=0, epochs=3)
     jobs = [Job("short", calm, 0, rows, rows[:0])]
-    found = {"together": outcome(*task.train(examples, Workshop(team=team), jobs))}
-    if not team.leads:
-        found["alone"] = outcome(*task.train(examples, Workshop(), jobs))
+    found = {
+        "together": outcome(*task.train(examples, TrainContext(process_group=process_group), jobs))
+    }
+    if not process_group.is_leader:
+        found["alone"] = outcome(*task.train(examples, TrainContext(), jobs))
     return found
 
 
-def stopped_and_resumed(team):
+def stopped_and_resumed(process_group):
     """With batch norm and dropout. A follower alone hears the stop. The leader alone has files."""
-    folder = Path("checkpoints") if team.leads else None
-    found = {"unbroken": outcome(Toy(recipe(), awkward).run(Workshop(team=team)))}
-    toy, workshop, calls = Toy(recipe(), awkward), Workshop(checkpoints=folder, team=team), []
+    folder = Path("checkpoints") if process_group.is_leader else None
+    found = {
+        "unbroken": outcome(Toy(recipe(), awkward).run(TrainContext(process_group=process_group)))
+    }
+    toy, train_context, calls = (
+        Toy(recipe(), awkward),
+        TrainContext(checkpoints=folder, process_group=process_group),
+        [],
+    )
 
     def count(*_):
         calls.append(None)
-        if len(calls) == 6 and not team.leads:
-            workshop.stop.set()
+        if len(calls) == 6 and not process_group.is_leader:
+            train_context.stop.set()
 
     toy.network.register_forward_hook(count)
-    found["stopped"] = outcome(toy.run(workshop)) | {"heard": workshop.stop.is_set()}
-    again = Workshop(checkpoints=folder, team=team)
+    found["stopped"] = outcome(toy.run(train_context)) | {"heard": train_context.stop.is_set()}
+    again = TrainContext(checkpoints=folder, process_group=process_group)
     return found | {"resumed": outcome(Toy(recipe(), awkward).run(again))}
 
 
-def whole_run(team, name, data, **settings):
+def whole_run(process_group, name, data, **settings):
     """The leader's error, if there is one."""
-    if not team.leads:
-        return follow(team, Sources(data))
+    if not process_group.is_leader:
+        return worker_loop(process_group, Sources(data))
     try:
         Path(name).mkdir()
-        fit_in(Path(name), Sources(data), Settings(**settings), team=team)
+        fit_in(Path(name), Sources(data), Settings(**settings), process_group=process_group)
     except RungError as error:
         return str(error)
     finally:
-        team.told(None)
+        process_group.broadcast(None)
 
 
-def unsendable(team):
+def unsendable(process_group):
     class Local(nn.Linear):
         pass
 
-    if team.leads:
+    if process_group.is_leader:
         try:
-            with team.sending(Local(1, 1)):
+            with process_group.sending(Local(1, 1)):
                 pass
         except RungError as error:
             return str(error)
     return None
 
 
-def everything(team):
-    found = {name: outcome(make().run(Workshop(team=team))) for name, make in TOYS.items()}
-    found |= stopped_and_resumed(team) | {"unsendable": unsendable(team)}
-    found |= {make.__name__: of_a_task(team, make) for make in LOOP_FIXTURES}
+def everything(process_group):
+    found = {
+        name: outcome(make().run(TrainContext(process_group=process_group)))
+        for name, make in TOYS.items()
+    }
+    found |= stopped_and_resumed(process_group) | {"unsendable": unsendable(process_group)}
+    found |= {make.__name__: of_a_task(process_group, make) for make in LOOP_FIXTURES}
     frame, brief = sales(120), IN_THE_LOOP | {"epochs": 1}
-    if team.leads:
+    if process_group.is_leader:
         saved(frame, Path("only-here.csv"))
     images = contract_fixtures.images_fine_tuned(Path())
     timed = {"channels": [4], "hidden": [8], "learning_rate": 0.01, "budget": 0.1}
     runs = {
-        "other data": (sales(120, seed=team.rank), brief),
+        "other data": (sales(120, seed=process_group.rank), brief),
         "missing data": ("only-here.csv", brief),
         "bad target": (frame, brief | {"target": "absent"}),
         "on the engine": (frame, {"target": "sold", "trials": 2, "epochs": 2, "hidden": [8]}),
@@ -138,32 +149,32 @@ def everything(team):
         "on a budget": (images.data, timed),
     }
     for name, (data, settings) in runs.items():
-        found[name] = whole_run(team, name, data, **settings | {"device": "cpu"})
+        found[name] = whole_run(process_group, name, data, **settings | {"device": "cpu"})
     return found
 
 
 def doomed():
     """The command line, where rank 1 is killed in mid-training and every step has a checkpoint."""
     from rung.cli import main
-    from rung.training.sharing import Sharing
+    from rung.training.data_parallel import DataParallel
 
-    part, runner.CHECKPOINT_SECONDS = Sharing.part, 0
+    part, runner.CHECKPOINT_SECONDS = DataParallel.part, 0
 
     def fatal(sharing, index):
-        if sharing.team.rank == 1 and index == 9:
+        if sharing.process_group.rank == 1 and index == 9:
             os.kill(os.getpid(), signal.SIGKILL)
         return part(sharing, index)
 
-    Sharing.part = fatal
+    DataParallel.part = fatal
     main()
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         doomed()
-    with joined() as own:
+    with join_process_group() as own:
         (home := Path(f"rank-{own.rank}")).mkdir()
         os.chdir(home)
         torch.save(everything(own), "found.pt")
-        if not own.leads:
+        if not own.is_leader:
             own.listen()

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import rung
 from rung.cli import main
-from rung.team import Team, fresh_prefix
+from rung.distributed import ProcessGroup, fresh_prefix
 from rung.training import checkpoint
 from tests.made import sales, saved
 from tests.parallel.launching import torchrun
@@ -137,16 +137,16 @@ def test_other_commands_refuse_torchrun(monkeypatch, capsys):
 
 
 def test_each_process_takes_a_gpu_of_its_own(monkeypatch):
-    taken, team = [], Team(rank=5, size=8)
+    taken, process_group = [], ProcessGroup(rank=5, size=8)
     monkeypatch.setattr(torch.cuda, "set_device", taken.append)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    team.seat("cuda")
+    process_group.set_device("cuda")
     assert taken == [1]
     for device in ("cuda:0", "mps"):
         with pytest.raises(rung.RungError, match="cannot share"):
-            team.seat(device)
+            process_group.set_device(device)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     with pytest.raises(rung.RungError, match="--nproc-per-node 4"):
-        team.seat("cuda")
+        process_group.set_device("cuda")

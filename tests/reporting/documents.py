@@ -8,9 +8,9 @@ from math import inf, nan
 import pandas as pd
 from PIL import Image
 
+from rung.diagnosis.advice_context import CurvePoint, LargerNetProbe, LearningCurve
 from rung.diagnosis.baselines import Baseline, Baselines
 from rung.diagnosis.calibration import Bin, Calibration, Reliability
-from rung.diagnosis.clues import Curve, Larger, Point
 from rung.diagnosis.data import DataChecks, Shift
 from rung.diagnosis.data.copies import Overlap
 from rung.diagnosis.data.imbalance import Balance
@@ -20,12 +20,23 @@ from rung.diagnosis.importance import Importance
 from rung.diagnosis.label_errors import LabelNoise, Mislabelled
 from rung.diagnosis.ladder import DevSize
 from rung.diagnosis.record import Analysis, Boundary, Example
-from rung.diagnosis.requirements import Verdict
+from rung.diagnosis.requirements import RequirementVerdict
 from rung.diagnosis.slices import ErrorTable
 from rung.diagnosis.training.health import LayerHealth, TrainingHealth
 from rung.diagnosis.views import Operating, Residuals, Tradeoff, Views
 from rung.diagnosis.weak_slices import Slice
-from rung.records import Confusion, Estimate, Finding, Gap, Layer, Role, Rung, Shown, Summary, Trial
+from rung.records import (
+    Confusion,
+    Estimate,
+    Finding,
+    Gap,
+    Layer,
+    Preview,
+    Role,
+    Rung,
+    Summary,
+    Trial,
+)
 from rung.reporting.document import Document
 
 SECRET = "secret-cell"
@@ -108,13 +119,17 @@ def _analysis():
     tradeoff = Tradeoff("churn", "leaves", *curve, 0.82, 0.6, 0.17, Operating(0.3, 0.1, 0.6, 0.55))
     misses = ((10.0, 20.0, 40.0), (-3.0, 1.0, 5.0), (-4.0, 0.0, 4.0), (0.6, 0.3))
     grid = ((0.0, 0.0, 1.0), (0.0, 1.0, 1.0))
-    points = tuple(Point(n, e, e - 0.01, e + 0.01) for n, e in ((5_000, 0.16), (20_000, 0.125)))
-    row = Shown("row", {"plan": SECRET, "minutes": "7", **{f"x{i}": "" for i in range(8)}})
+    points = tuple(
+        CurvePoint(n, e, e - 0.01, e + 0.01) for n, e in ((5_000, 0.16), (20_000, 0.125))
+    )
+    row = Preview("row", {"plan": SECRET, "minutes": "7", **{f"x{i}": "" for i in range(8)}})
     flip = Mislabelled("leaves", "stays", about(0.2))
     return Analysis(
         dev_sizes=(DevSize(0.01, 7_500),),
-        curve=Curve(points, 0.118, about(0.1, 0.015), about(0.018), "twice would give 10.0%"),
-        larger=Larger(0.02, 0.11, about(0.008)),
+        curve=LearningCurve(
+            points, 0.118, about(0.1, 0.015), about(0.018), "twice would give 10.0%"
+        ),
+        larger=LargerNetProbe(0.02, 0.11, about(0.008)),
         baselines=Baselines(
             "accuracy",
             3000,
@@ -129,8 +144,8 @@ def _analysis():
         calibration=(Calibration("churn", 1.8, 0.0, reliability, reliability),),
         thresholds="The threshold of 'churn' is 0.3.",
         verdicts=(
-            Verdict("recall>=0.6", True, about(0.61), about(0.58), False),
-            Verdict("latency_ms<5", False, about(7.5, 0)),
+            RequirementVerdict("recall>=0.6", True, about(0.61), about(0.58), False),
+            RequirementVerdict("latency_ms<5", False, about(7.5, 0)),
         ),
         errors=ErrorTable("dev", "accuracy", 3000, 0.118, True, 500, (weak,), (), ()),
         noise=(LabelNoise("dev", "churn", 3000, 40, about(0.03), 0.2, "systematic", (flip,)),),
@@ -156,11 +171,11 @@ def _analysis():
         ),
         worst=(
             Example("dev", "17", "stays", "leaves", 0.97, row),
-            Example("dev", "18", "stays", "leaves", None, Shown("text", f"A {SECRET} text")),
+            Example("dev", "18", "stays", "leaves", None, Preview("text", f"A {SECRET} text")),
         ),
         suspects=(
             Example("dev", "17", "stays", "leaves", 0.97, row),
-            Example("dev", "calls/1.png", "leaves", "stays", 0.9, Shown("image", _picture())),
+            Example("dev", "calls/1.png", "leaves", "stays", 0.9, Preview("image", _picture())),
         ),
     )
 

@@ -118,13 +118,16 @@ def test_awkward_results_give_a_sound_page(name):
 
 
 def test_the_users_text_stays_text():
-    plain, attacked = drawn(documents.renamed("x" * len(ATTACK))), drawn(documents.renamed(ATTACK))
+    plain, predict_adversarial = (
+        drawn(documents.renamed("x" * len(ATTACK))),
+        drawn(documents.renamed(ATTACK)),
+    )
 
     def shape(tree):
         return [(one.tag, *one.attributes) for one in tree.walk() if one.tag not in ("wbr", "code")]
 
-    assert shape(attacked) == shape(plain)
-    assert f"'minutes{ATTACK}' has moved" in attacked.one("#findings").text
+    assert shape(predict_adversarial) == shape(plain)
+    assert f"'minutes{ATTACK}' has moved" in predict_adversarial.one("#findings").text
 
 
 def test_nothing_runs_and_nothing_is_fetched():

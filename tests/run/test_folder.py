@@ -9,7 +9,7 @@ import pytest
 
 import rung
 from rung import RungError
-from rung.fit.applying import Shipped
+from rung.fit.inference import Predictor
 from rung.run import folder
 from rung.run.journal import Journal
 from tests.made import QUICK, sales, saved
@@ -115,7 +115,7 @@ def test_a_stored_run_keeps_the_defaults_that_it_was_made_with(run):
     manifest = json.loads(Path("older/run.json").read_text())
     width = manifest["defaults"]["beam_width"] = manifest["defaults"]["beam_width"] + 3
     Path("older/run.json").write_text(json.dumps(manifest))
-    assert Shipped.of(folder.read("older"), None, {}).settings.beam_width == width
+    assert Predictor.of(folder.read("older"), None, {}).settings.beam_width == width
     assert folder.read(run.path).manifest.settings == manifest["settings"]
 
 

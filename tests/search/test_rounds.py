@@ -4,8 +4,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.search.rounds import Search
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Sources
@@ -18,18 +18,18 @@ WILD = GOOD.changed(learning_rate=1e30, optimizer="sgd")
 
 def search(plan, stop_after=None):
     prepared = prepare(Sources(sales()), Settings(target="sold"))
-    workshop, seen = Workshop(), []
-    train = partial(prepared.task.train, prepared.examples, workshop)
+    train_context, seen = TrainContext(), []
+    train = partial(prepared.task.train, prepared.examples, train_context)
 
     def trainer(jobs):
         for job in jobs:
             if len(seen) == stop_after:
-                workshop.stop.set()
+                train_context.stop.set()
             seen.append(job)
             yield from train([job])
 
     parts = prepared.task, prepared.examples, prepared.split
-    return Search(*parts, plan, trainer, workshop, 0).run(), seen, prepared.split
+    return Search(*parts, plan, trainer, train_context, 0).run(), seen, prepared.split
 
 
 def test_only_the_best_go_on_and_no_job_sees_held_out_rows():

@@ -77,11 +77,11 @@ def test_a_broken_image_does_not_fail_its_batch_mates(images, pictures):
 def test_a_crash_inside_the_network_fails_only_the_request_that_causes_it(
     images, pictures, monkeypatch
 ):
-    from rung.fit.applying import Shipped
+    from rung.fit.inference import Predictor
 
     expected, usual, blank = (
         images.predict(pictures[:2]),
-        Shipped.values,
+        Predictor.values,
         images._at_hand.kind.blank(),
     )
 
@@ -90,7 +90,7 @@ def test_a_crash_inside_the_network_fails_only_the_request_that_causes_it(
             raise FloatingPointError
         return usual(self, examples, rows)
 
-    monkeypatch.setattr(Shipped, "values", values)
+    monkeypatch.setattr(Predictor, "values", values)
     found, _ = at_once(images, [[pictures[0].read_bytes()], [blank], [pictures[1].read_bytes()]])
     assert isinstance(found[1], FloatingPointError)
     assert_same(found[0]["predictions"] + found[2]["predictions"], expected)

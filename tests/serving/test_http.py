@@ -14,7 +14,7 @@ from fastapi.openapi.models import OpenAPI
 from prometheus_client.parser import text_string_to_metric_families
 
 import rung
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.serving import kinds
 from rung.serving.http import server as serving
 from rung.serving.model import Model
@@ -231,7 +231,7 @@ def test_images_come_as_base64_data_urls_or_uploads_and_never_by_name(images, pi
 
 def test_sound_and_text_have_limits_too(tmp_path):
     limits = Serving(max_seconds=3, max_characters=10)
-    sound, text = (kinds.kind_of(Intake(kind), limits) for kind in ("sound", "text"))
+    sound, text = (kinds.kind_of(InputSpec(kind), limits) for kind in ("sound", "text"))
     clip = made_sounds.recorded(tmp_path / "a.flac", np.zeros(2 * made_sounds.RATE)).read_bytes()
     assert sound.checked([encoded(clip)]) == [clip] and text.checked(["12345"] * 2)
     with pytest.raises(rung.RungError, match=r"4\.0 s.*--max-seconds"):

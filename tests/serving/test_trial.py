@@ -5,7 +5,7 @@ import pytest
 
 import rung
 from rung.metrics.sequential import anytime
-from rung.serving.trial import Trial
+from rung.serving.ab_test import AbTest
 from tests.serving.calling import served, shoppers
 
 DRAWS = {
@@ -45,7 +45,7 @@ def test_the_intervals_hold_a_true_gap_at_every_look_and_end_by_showing_it():
 
 def test_a_caller_keeps_an_arm_and_a_larger_split_only_adds_to_b(table, poor_table):
     def of_b(split):
-        trial = Trial([table._served({}), poor_table._served({})], split)
+        trial = AbTest([table._served({}), poor_table._served({})], split)
         return {key for key in range(5_000) if trial.arm(str(key))}
 
     tenth, half = of_b(0.1), of_b(0.5)

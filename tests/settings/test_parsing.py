@@ -4,7 +4,13 @@ import pytest
 
 from rung.errors import RungError
 from rung.settings import Settings
-from rung.settings.parsing import assignments, laid_over, read_config, split_pairs, validated
+from rung.settings.parsing import (
+    assignments,
+    merge_settings,
+    read_config,
+    split_pairs,
+    validate_settings,
+)
 from rung.settings.reference import page
 
 
@@ -17,7 +23,7 @@ def test_values_are_toml_or_else_text():
 
 @pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("1.5m", 90), ("2h", 7200), (7, 7)])
 def test_budgets(text, seconds):
-    assert validated({"budget": text}).budget == seconds
+    assert validate_settings({"budget": text}).budget == seconds
 
 
 @pytest.mark.parametrize(
@@ -32,7 +38,7 @@ def test_budgets(text, seconds):
 )
 def test_refusals(values, words):
     with pytest.raises(RungError, match=words):
-        validated(values)
+        validate_settings(values)
 
 
 def test_toml_as_windows_saves_it(tmp_path):
@@ -50,7 +56,7 @@ def test_the_reference_page_is_current_and_complete():
 
 
 def test_flags_add_to_a_files_lists_and_a_budget_replaces_its_work():
-    file = validated({"drop": "a", "type": {"x": "id"}, "work": 2, "seed": 1, "trials": 3})
-    flags = validated({"drop": "b", "type": {"y": "date"}, "budget": 5, "seed": 0})
+    file = validate_settings({"drop": "a", "type": {"x": "id"}, "work": 2, "seed": 1, "trials": 3})
+    flags = validate_settings({"drop": "b", "type": {"y": "date"}, "budget": 5, "seed": 0})
     both = {"drop": ["a", "b"], "type": {"x": "id", "y": "date"}}
-    assert laid_over(file, flags).given() == both | {"budget": 5, "seed": 0, "trials": 3}
+    assert merge_settings(file, flags).given() == both | {"budget": 5, "seed": 0, "trials": 3}

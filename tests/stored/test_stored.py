@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rung
-from rung.fit.reopening import reopened
+from rung.fit.run_data import load_with_data
 from rung.run.folder import FORMAT, read
 from rung.settings import Settings
 from rung.task import Sources
@@ -75,7 +75,7 @@ def test_a_stored_run_knows_its_data_again(archive):
     (make,) = (one for one in FIXTURES if archive.name == f"{one.__name__}.tar.xz")
     (data := Path("data")).mkdir()
     fixture, stored = make(data), read("run")
-    again = reopened(stored, Sources(fixture.data, module=fixture.module), Settings())
+    again = load_with_data(stored, Sources(fixture.data, module=fixture.module), Settings())
     assert again.fitted.rows.keys() == stored.summary.scores.keys()
 
 

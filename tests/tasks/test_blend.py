@@ -6,7 +6,7 @@ from rung.data.targets import Target
 from rung.metrics.decision import Decision, Rule
 from rung.settings import Recipe
 from rung.task import Member
-from rung.tasks.blend import Blend
+from rung.tasks.ensemble_export import EnsembleModule
 from rung.tasks.targets import Targets
 
 
@@ -25,7 +25,7 @@ def test_one_network_gives_the_calibrated_mean_even_of_members_that_are_very_sur
         model = tuple(Member("", Recipe(), share, nn.Linear(3, 7)) for share in (0.5, 0.3, 0.2))
         inputs = torch.randn(40, 3) * torch.logspace(-1, 2.3, 40)[:, None]
     mean = sum(one.weight * answers.decode(one.network(inputs)) for one in model)
-    outputs, predictions = Blend(model, answers, None)(inputs)
+    outputs, predictions = EnsembleModule(model, answers, None)(inputs)
     np.testing.assert_allclose(answers.decode(outputs), mean, rtol=0, atol=1e-5)
     without_absent_labels = np.delete(answers.calibrated(mean), [3, 5], axis=1)
     np.testing.assert_allclose(predictions, without_absent_labels, rtol=0, atol=1e-5)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.settings import Settings
 from rung.task import Sources
 from tests.made import sales
@@ -10,7 +10,7 @@ from tests.made import sales
 
 def plan(rows=400, seconds=None, **settings):
     prepared = prepare(Sources(sales(rows)), Settings(target="sold", **settings))
-    return prepared.task.plan(prepared.examples, prepared.split, seconds, Workshop())
+    return prepared.task.plan(prepared.examples, prepared.split, seconds, TrainContext())
 
 
 def test_the_search_leaves_alone_what_the_user_set():

@@ -11,12 +11,12 @@ import torch
 from PIL import Image, ImageFilter
 
 import rung
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.nets.vision import ARCHITECTURES
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks import errands
+from rung.tasks import all_ranks
 from tests.made_images import NAMES, TINY_CNN, class_folders, shapes, small_module
 
 
@@ -25,7 +25,7 @@ def prepared(data, dev=None, test=None, **settings):
 
 
 def plan(ready, seconds=None):
-    return ready.task.plan(ready.examples, ready.split, seconds, Workshop())
+    return ready.task.plan(ready.examples, ready.split, seconds, TrainContext())
 
 
 def notes(ready):
@@ -124,7 +124,7 @@ def test_groups_weights_and_other_columns_come_from_the_table(table):
     train, test = (set(table["camera"][rows]) for rows in (ready.split.train, ready.split.test))
     assert test and not train & test
     assert ready.examples.weights.tolist() == table["trust"].tolist()
-    found = ready.task.properties(ready.examples, np.array([7, 2]))
+    found = ready.task.metadata(ready.examples, np.array([7, 2]))
     assert found["camera"].tolist() == ["camera 1", "camera 0"]
     assert "kind" not in found
 
@@ -167,7 +167,7 @@ def test_a_larger_budget_buys_epochs_and_then_a_larger_net(monkeypatch):
     def timing(objective, *_):
         return 1e-8 * sum(p.numel() for p in objective.parameters())
 
-    monkeypatch.setattr(errands, "seconds_per_step", timing)
+    monkeypatch.setattr(all_ranks, "seconds_per_step", timing)
     data = shapes(300)
     short, longer, long = (plan(prepared(data), seconds) for seconds in (1, 2, 1e5))
     first, second, third = (made.candidates[0] for made in (short, longer, long))
@@ -189,9 +189,9 @@ def test_only_classes_are_shifted_or_smoothed():
     images, names = shapes()
     classes, numbers = (plan(prepared((images, y))) for y in (names, np.linspace(0, 1, len(names))))
     (first,), (second,) = classes.candidates, numbers.candidates
-    assert first.label_smoothing and 0 < first.shift < classes.probing.steadier(first)["shift"]
+    assert first.label_smoothing and 0 < first.shift < classes.probing.regularise(first)["shift"]
     assert not (second.label_smoothing or second.shift)
-    assert "shift" not in numbers.probing.steadier(second)
+    assert "shift" not in numbers.probing.regularise(second)
 
 
 def test_an_ensemble_with_flips_predicts_mirror_images_alike():
@@ -229,12 +229,12 @@ def test_properties_vectors_and_pictures_describe_the_images():
     pictures = [photo, blurred, grey, white, other] + [other.rotate(a) for a in range(5, 40, 5)]
     ready = prepared((pictures, ["a", "b"] * 6), pretrained=False, image_size=160)
     task, examples, rows = ready.task, ready.examples, np.arange(5)
-    found = task.properties(examples, rows)
+    found = task.metadata(examples, rows)
     assert found.loc[3].tolist() == pytest.approx([1, 0, 0, 0, 160, 320, 0.5], abs=1e-5)
     assert found["sharpness"][1] < found["sharpness"][0] / 3
     assert found["colourfulness"][2] == 0 < found["colourfulness"][0]
-    vectors = task.vectors(examples, rows)
+    vectors = task.embed(examples, rows)
     distances = np.linalg.norm(vectors - vectors[0], axis=1)
     assert distances[1] < distances[4] / 5
-    shown = Image.open(io.BytesIO(base64.b64decode(task.shown(examples, rows)[0].value)))
+    shown = Image.open(io.BytesIO(base64.b64decode(task.preview(examples, rows)[0].value)))
     assert (shown.format, shown.size) == ("JPEG", (128, 128))

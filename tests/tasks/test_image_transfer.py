@@ -9,13 +9,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rung
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks import errands
-from rung.tasks.image import pictures, start
+from rung.tasks import all_ranks
+from rung.tasks.image import backbone, dataset
 from tests.made_images import shapes, tiny_encoder
 
 
@@ -33,7 +33,7 @@ def tuned(encoder, tmp_path_factory):
 
 def planned(seconds=None, **settings):
     ready = prepare(Sources(shapes()), Settings(**settings))
-    return ready.task.plan(ready.examples, ready.split, seconds, Workshop()), ready.split
+    return ready.task.plan(ready.examples, ready.split, seconds, TrainContext()), ready.split
 
 
 def test_frozen_heads_share_one_stored_encoder_and_need_no_download(encoder, tmp_path):
@@ -69,8 +69,8 @@ def test_a_fine_tuned_run_lends_its_encoder_to_the_next(tuned):
     run = rung.train(shapes(seed=1), pretrained=str(tuned.path), frozen=True, trials=1)
     before, after = folder.read(tuned.path), folder.read(run.path)
     name = "encoder.layers.1.fc1.weight"
-    lent = before.tensors[before.manifest.members[0].name][f"features.{name}"]
-    assert torch.equal(after.tensors["task"][name], lent)
+    with_embeddings = before.tensors[before.manifest.members[0].name][f"features.{name}"]
+    assert torch.equal(after.tensors["task"][name], with_embeddings)
 
 
 def test_flips_make_frozen_features_blind_to_mirroring(encoder):
@@ -80,7 +80,7 @@ def test_flips_make_frozen_features_blind_to_mirroring(encoder):
 
 
 def test_a_budget_comes_to_counts_that_replay(encoder, monkeypatch):
-    monkeypatch.setattr(errands, "seconds_per_step", lambda *_: 1.0)
+    monkeypatch.setattr(all_ranks, "seconds_per_step", lambda *_: 1.0)
     (timed, split), (short, _) = (planned(s, budget=s, **encoder) for s in (90, 30))
     assert timed.refinements[0].epochs > short.refinements[0].epochs
     again, same = planned(**encoder | timed.counts)
@@ -114,10 +114,13 @@ def test_adversarial_training_skips_the_frozen_heads(encoder):
     ],
 )
 def test_photos_transfer_and_small_images_do_not(side, settings, transfers, encoder, monkeypatch):
-    tiny = start.load_encoder(None, encoder["pretrained"])
-    monkeypatch.setattr(start, "load_encoder", lambda *_: tiny)
-    chosen = start.choose_start(
-        start.Survey(side, side, False), start.Tones(), 100, Settings(image_size=32, **settings)
+    tiny = backbone.load_encoder(None, encoder["pretrained"])
+    monkeypatch.setattr(backbone, "load_encoder", lambda *_: tiny)
+    chosen = backbone.choose_image_backbone(
+        backbone.ImageStats(side, side, False),
+        backbone.Tones(),
+        100,
+        Settings(image_size=32, **settings),
     )
     assert (chosen.encoder is not None) == transfers
 
@@ -127,10 +130,12 @@ def test_photos_transfer_and_small_images_do_not(side, settings, transfers, enco
     [(1, 100, "dinov2-small"), (16, 1000, "dinov2-base"), (16, 5000, "dinov2-small")],
 )
 def test_a_fast_machine_takes_the_larger_encoder(compute, count, model, encoder, monkeypatch):
-    tiny, asked = start.load_encoder(None, encoder["pretrained"]), []
-    monkeypatch.setattr(start, "load_encoder", lambda name, *_: asked.append(name) or tiny)
+    tiny, asked = backbone.load_encoder(None, encoder["pretrained"]), []
+    monkeypatch.setattr(backbone, "load_encoder", lambda name, *_: asked.append(name) or tiny)
     settings = Settings(image_size=32, compute=compute)
-    chosen = start.choose_start(start.Survey(128, 128, False), start.Tones(), count, settings)
+    chosen = backbone.choose_image_backbone(
+        backbone.ImageStats(128, 128, False), backbone.Tones(), count, settings
+    )
     assert asked == [chosen.model] == [model]
 
 
@@ -148,8 +153,8 @@ def test_a_setting_without_effect_is_refused(encoder, settings, words):
 
 
 def test_a_required_latency_includes_the_encoder(encoder, monkeypatch):
-    sizes, encode = [], pictures.encode
-    monkeypatch.setattr(pictures, "encode", lambda *a: sizes.append(len(a[1])) or encode(*a))
+    sizes, encode = [], dataset.encode
+    monkeypatch.setattr(dataset, "encode", lambda *a: sizes.append(len(a[1])) or encode(*a))
     rung.train(shapes(), **encoder, frozen=True, trials=1, require="latency_ms<1000")
     assert set(sizes) == {1}
 

@@ -9,7 +9,7 @@ import soundfile
 from PIL import Image
 
 import rung
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
 from tests.made_images import TINY_CNN, shapes

@@ -18,9 +18,9 @@ import rung
 from rung import RungError, cli
 from rung.data import cache, memory
 from rung.data.reading import delimited, passes, row_groups, sheet
-from rung.fit import measuring
-from rung.fit.preparing import prepare
-from rung.settings.parsing import validated
+from rung.fit import measurement
+from rung.fit.preparation import prepare
+from rung.settings.parsing import validate_settings
 from rung.task import Sources
 from tests.made import QUICK, messages, sales, saved
 
@@ -69,7 +69,7 @@ def written(frame, path):
 
 def prepared(path, dev=None, **settings):
     settings = {"target": "sold", "folds": 0} | settings
-    return prepare(Sources(path, dev), validated(settings))
+    return prepare(Sources(path, dev), validate_settings(settings))
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet", "t.jsonl"])
@@ -83,7 +83,7 @@ def test_a_streamed_table_has_the_features_of_the_whole_one(name, tmp_path):
     assert whole.fingerprint == streamed.fingerprint
     assert whole.examples.notes == streamed.examples.notes
     rows = np.arange(2500)
-    seen, expected = (p.task.properties(p.examples, rows) for p in (streamed, whole))
+    seen, expected = (p.task.metadata(p.examples, rows) for p in (streamed, whole))
     pd.testing.assert_frame_equal(seen, expected)
     assert set(seen["code"]) == set("12ABCD") and set(seen["length"]) == {1.25, 2.5, 3.5, 7}
     assert (seen["day"].dt.month == 1).all()
@@ -121,7 +121,7 @@ def test_streaming_begins_by_itself_and_copies_no_whole_table(monkeypatch, tmp_p
 def test_a_sample_keeps_the_ids_of_the_file_and_is_taken_again(size, tmp_path, monkeypatch):
     frame = sales(4000).sort_values("sold", ignore_index=True)
     path = saved(frame, tmp_path / "t.csv")
-    monkeypatch.setattr(memory, "LEAST_ROWS", 1000)
+    monkeypatch.setattr(memory, "MIN_ROWS", 1000)
     monkeypatch.setattr(memory, "memory_limit", lambda: 100_000_000)
     run = rung.train(path, "sold", memory=size, **BRIEF)
     assert "took 1,000 of its 4,000 rows" in messages(run, "input")
@@ -129,7 +129,7 @@ def test_a_sample_keeps_the_ids_of_the_file_and_is_taken_again(size, tmp_path, m
     assert len(found) == found.id.nunique() == 1000 and found.id.max() > 3990
     assert found.label.tolist() == frame.sold[found.id].tolist()
     assert len(run.predict(path, memory=TINY)) == 4000
-    monkeypatch.setattr(memory, "LEAST_ROWS", 10_000)
+    monkeypatch.setattr(memory, "MIN_ROWS", 10_000)
     assert rung.diagnose(run.path).ladder == run.ladder
 
 
@@ -140,8 +140,8 @@ def test_a_fault_in_a_sample_is_named_by_its_row_in_the_file():
 
 
 def test_slices_are_found_in_a_part_of_a_large_dev_set(monkeypatch):
-    monkeypatch.setattr(measuring, "_DESCRIBED_CELLS", 0)
-    monkeypatch.setattr(measuring, "_LEAST_DESCRIBED", 700)
+    monkeypatch.setattr(measurement, "_DESCRIBED_CELLS", 0)
+    monkeypatch.setattr(measurement, "_MIN_DESCRIBED", 700)
     dev = sales(3000, 1)
     dev.loc[dev.colour == "blue", "sold"] = dev.sold.map({"Yes": "No", "No": "Yes"})
     run = rung.train(sales(), "sold", dev=dev, **QUICK)

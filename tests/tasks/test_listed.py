@@ -4,7 +4,7 @@ import pytest
 
 from rung.data.images import IMAGES
 from rung.settings import Settings
-from rung.tasks.listed import list_labelled
+from rung.tasks.file_dataset import list_labelled
 from tests.made_images import class_folders
 
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import rung
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.run import folder
 from rung.settings import Recipe, Settings
 from rung.task import Sources
-from rung.tasks import pacing
+from rung.tasks import budgets
 from rung.training import hardware
 from tests.made import QUICK, sales
 
@@ -39,7 +39,7 @@ def test_a_run_stores_its_compute(monkeypatch):
 
 def plan_of(data, **settings):
     prepared = prepare(Sources(data), Settings(device="cpu", **settings))
-    return prepared.task.plan(prepared.examples, prepared.split, None, Workshop())
+    return prepared.task.plan(prepared.examples, prepared.split, None, TrainContext())
 
 
 def test_many_cores_buy_a_table_more_trials_and_the_stored_work_repeats_them(monkeypatch):
@@ -80,7 +80,7 @@ def test_a_gpu_buys_images_a_larger_network_larger_batches_and_more_passes():
 )
 def test_batches_grow_while_enough_steps_remain_and_nobody_chose_them(given, items, expected):
     recipe = Recipe(batch_size=64, learning_rate=0.001, epochs=10)
-    assert pacing.hardware_counts(recipe, items, Settings(**given)) == expected
+    assert budgets.hardware_counts(recipe, items, Settings(**given)) == expected
 
 
 def test_a_plan_for_a_faster_machine_is_announced(caplog, monkeypatch):

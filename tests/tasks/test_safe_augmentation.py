@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageDraw
 from sklearn.kernel_ridge import KernelRidge
 
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import safe_augmentation
@@ -17,7 +17,7 @@ COUNT = 120
 
 def recipe_for(data, **settings):
     ready = prepare(Sources(data), Settings(split="random", **settings))
-    return ready.task.plan(ready.examples, ready.split, None, Workshop()).candidates[0]
+    return ready.task.plan(ready.examples, ready.split, None, TrainContext()).candidates[0]
 
 
 def test_leaving_one_out_equals_fitting_again():

@@ -13,7 +13,7 @@ import rung
 from rung.nets.text.encoders import ENCODERS
 from rung.settings.text import Decoding
 from rung.tasks.text.translate.exhibits import beam_finding
-from rung.values import structured
+from rung.values import object_array
 from tests.made import messages
 from tests.made_texts import DIGITS, THINGS, conll, spelled_numbers, tagged, written
 
@@ -110,8 +110,8 @@ def test_aligned_files_are_scored_as_sacrebleu_does(tmp_path):
 )
 def test_the_search_is_blamed_where_the_model_prefers_the_reference(loss, severity, advice):
     output = {"text": "no", "log_probability": -4.0, "tokens": 4, "loss": loss}
-    truth, lengths = structured(["yes"] * 50), np.full(50, 3)
-    (found,) = beam_finding(truth, structured([output] * 50), lengths, Decoding())
+    truth, lengths = object_array(["yes"] * 50), np.full(50, 3)
+    (found,) = beam_finding(truth, object_array([output] * 50), lengths, Decoding())
     assert (found.kind, found.severity, advice in found.advice) == ("beam-search", severity, True)
 
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.settings import Settings
 from rung.task import Sources
 from tests.made import QUICK
@@ -215,7 +215,7 @@ def test_the_answers_for_many_classes_are_few_enough_for_the_memory(rng):
     def planned(**settings):
         prepared = prepare(Sources(frame), Settings(target="y", split="random", **settings))
         return prepared.split, prepared.task.plan(
-            prepared.examples, prepared.split, None, Workshop()
+            prepared.examples, prepared.split, None, TrainContext()
         )
 
     frame = pd.DataFrame(

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks.text.classify.bag import bag_plan

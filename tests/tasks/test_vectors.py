@@ -6,14 +6,14 @@ import pytest
 from gensim.models import KeyedVectors
 
 import rung
-from rung.fit.improving.attempts import Attempt
-from rung.fit.improving.remedies import Remedies
-from rung.jobs import Workshop
+from rung.fit.improvement.attempts import Attempt
+from rung.fit.improvement.remedies import Remedies
+from rung.jobs import TrainContext
 from rung.nets.text.embedding import Embedding
 from rung.task import Sources
 from rung.tasks.vectors import kernels, training
-from rung.tasks.vectors.answers import Guesses
-from rung.values import structured
+from rung.tasks.vectors.answers import VectorTarget
+from rung.values import object_array
 from tests.made_texts import BAD, DIGITS, GOOD, THINGS, reviews, topics, written
 
 QUICK = {"task": "vectors", "embedding": 16, "epochs": 5, "threads": 1, "subsample": 0}
@@ -101,9 +101,9 @@ def test_losses_of_different_things_are_not_compared(run):
 def test_tune_finds_a_rate_and_its_scores_are_the_metric():
     tuned = rung.tune(topics(), trials=3, **QUICK)
     assert {one.word for one in rung.vectors(tuned).similar("zero", count=5)} <= set(DIGITS)
-    predictions = structured([{"total": 6.0, "count": 3}, {"total": 0.0, "count": 0}])
-    assert Guesses().losses(predictions, predictions).mean() == 2
-    assert list(Guesses().errors(predictions, predictions)[0]) == [2, 2]
+    predictions = object_array([{"total": 6.0, "count": 3}, {"total": 0.0, "count": 0}])
+    assert VectorTarget().losses(predictions, predictions).mean() == 2
+    assert list(VectorTarget().errors(predictions, predictions)[0]) == [2, 2]
 
 
 @pytest.mark.parametrize(("model", "rate"), [("skipgram", 0.9), ("cbow", 5), ("glove", 50)])
@@ -182,7 +182,7 @@ def test_a_stopped_kernel_of_another_width_says_that_it_begins_again(on_progress
 
 @pytest.mark.parametrize("model", ["skipgram", "glove"])
 def test_a_budget_buys_the_epochs_that_the_timing_allows(model, monkeypatch):
-    monkeypatch.setattr(training.Course, "timed", lambda course: (200.0, 100.0))
+    monkeypatch.setattr(training.KernelTrainer, "timed", lambda course: (200.0, 100.0))
     run = rung.train(topics(), task="vectors", model=model, embedding=8, budget=1000)
     assert run._plain.model[0].recipe.epochs == pytest.approx(0.9 * 1000 / 300, abs=0.1)
 
@@ -191,11 +191,13 @@ def test_a_gap_to_dev_is_only_a_note_and_improve_does_not_restrain_the_vectors()
     rng = np.random.default_rng(0)
     by_chance = [" ".join(f"w{one}" for one in rng.integers(200, size=8)) for _ in range(300)]
     settings = QUICK | {"embedding": 64, "epochs": 60, "min_count": 1}
-    attempt = Attempt.train(sources := Sources(by_chance), settings, 0, workshop := Workshop())
+    attempt = Attempt.train(
+        sources := Sources(by_chance), settings, 0, train_context := TrainContext()
+    )
     (gap,) = (one for one in attempt.found.findings if one.kind == "variance")
     assert gap.severity == "note" and gap.advice.startswith("Add text.")
     assert "--human-error" not in attempt.found.advice
-    assert list(Remedies(attempt, sources, workshop).of(gap)) == []
+    assert list(Remedies(attempt, sources, train_context).of(gap)) == []
 
 
 def test_a_licence_beside_the_corpus_is_no_part_of_it(run, tmp_path):

@@ -8,12 +8,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from rung.jobs import Job, Workshop
+from rung.jobs import Job, TrainContext
 from rung.nets.own import OWN
 from rung.task import loop_parts
 from rung.tasks.sound import on_device
 from rung.training import transfer
-from rung.training.loop import Learner, descend
+from rung.training.loop import Learner, train_steps
 from rung.training.transfer import flatten, to_device
 from rung.training.weights import snapshot
 from tests.made import DEVICE
@@ -56,7 +56,7 @@ class Operations(TorchDispatchMode):
 def loop_job(prepared):
     """A job of the run that goes through the loop with one of rung's own networks."""
     task, split = prepared.task, prepared.split
-    plan = task.plan(prepared.examples, split, None, Workshop(DEVICE))
+    plan = task.plan(prepared.examples, split, None, TrainContext(DEVICE))
     recipe = (*plan.candidates, *plan.refinements)[-1]
     if recipe.frozen or recipe.model in (OWN, "skipgram"):
         pytest.skip("not one of rung's networks in the loop")
@@ -92,7 +92,7 @@ def check_replays(prepared):
         learner = Learner(objective, batches, job.recipe.changed(ema=0.9), 0, DEVICE)
         if not captured:
             learner.graphs.disable()
-        losses = torch.stack([update.loss for update in islice(descend(learner), STEPS)])
+        losses = torch.stack([update.loss for update in islice(train_steps(learner), STEPS)])
         assert bool(learner.graphs.captured) == captured
         assert learner.deterministic
         results.append((losses, snapshot(objective), learner.average.means))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rung.errors import RungError
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.training import checkpoint, runner
 from tests.training.toy import Toy, assert_same_weights, awkward, dense, recipe
 
@@ -30,7 +30,7 @@ toy.run(Workshop(checkpoints=Path(sys.argv[1])))
 
 
 def assert_resumes_exactly(settings, folder):
-    resumed = Toy(settings, awkward).run(Workshop(checkpoints=folder))
+    resumed = Toy(settings, awkward).run(TrainContext(checkpoints=folder))
     unbroken = Toy(settings, awkward).run()
     assert (resumed.status, resumed.history) == ("finished", unbroken.history)
     assert_same_weights(resumed.network, unbroken.network)
@@ -71,11 +71,13 @@ def test_killed_and_resumed_equals_unbroken(tmp_path):
 
 
 def test_the_rate_found_survives_a_resume_with_the_same_optimiser(tmp_path, monkeypatch):
-    settings, workshop = recipe(learning_rate=None), Workshop(checkpoints=tmp_path)
+    settings, train_context = recipe(learning_rate=None), TrainContext(checkpoints=tmp_path)
     rate = Toy(settings).stop_after(5, tmp_path).job.recipe.learning_rate
     monkeypatch.setattr(runner, "find_rate", lambda *_: 0.123)
     assert Toy(settings).stop_after(2, tmp_path).job.recipe.learning_rate == rate != 0.123
-    assert Toy(settings.changed(optimizer="sgd")).run(workshop).job.recipe.learning_rate == 0.123
+    assert (
+        Toy(settings.changed(optimizer="sgd")).run(train_context).job.recipe.learning_rate == 0.123
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,7 @@ def test_a_changed_recipe_goes_on_from_the_same_share(changes, updates, last_epo
     first = Toy(settings, awkward).stop_after(8, tmp_path)
     toy, modes = Toy(settings.changed(**changes), lambda: awkward(dropout=0)), []
     toy.network.register_forward_hook(lambda module, *_: modes.append(module.training))
-    history = toy.run(Workshop(checkpoints=tmp_path)).history
+    history = toy.run(TrainContext(checkpoints=tmp_path)).history
     assert sum(modes) == updates
     assert history[:1] == first.history
     assert [point.epoch for point in history] == list(range(1, last_epoch + 1))
@@ -109,7 +111,7 @@ def test_another_network_or_other_examples_are_refused(tmp_path):
         (Toy(recipe(), rows=100), "another seed or on other examples"),
     ]:
         with pytest.raises(RungError, match=message):
-            toy.run(Workshop(checkpoints=tmp_path))
+            toy.run(TrainContext(checkpoints=tmp_path))
 
 
 def test_a_file_that_is_cut_short_or_foreign_is_refused(tmp_path):
@@ -118,4 +120,4 @@ def test_a_file_that_is_cut_short_or_foreign_is_refused(tmp_path):
     for spoil in (lambda: path.write_bytes(path.read_bytes()[:-9]), lambda: torch.save({}, path)):
         spoil()
         with pytest.raises(RungError, match=r"toy\.checkpoint: it is damaged"):
-            Toy(recipe()).run(Workshop(checkpoints=tmp_path))
+            Toy(recipe()).run(TrainContext(checkpoints=tmp_path))

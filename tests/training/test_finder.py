@@ -3,7 +3,7 @@ from copy import deepcopy
 import pytest
 from torch import nn
 
-from rung.training.finder import find_rate
+from rung.training.rate_finder import find_rate
 from tests.training.toy import Toy, assert_same_weights, recipe
 
 

@@ -6,11 +6,11 @@ import torch
 from torch.nn import functional as F
 
 from rung.data.images.warp import draw_warp
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.nets.sound.ctc import ctc_loss
-from rung.nets.vision.boxes import batched_nms, suppressed
+from rung.nets.vision.boxes import batched_nms, nms
 from rung.settings import Recipe, Settings
-from rung.task import Sources, first_network
+from rung.task import Sources, initial_network
 from rung.training import transfer
 from rung.training.padding import bucket
 from rung.training.transfer import to_device
@@ -45,11 +45,13 @@ def test_a_padded_batch_has_the_same_loss_and_gradients(make, tmp_path, monkeypa
     fixture = make(tmp_path)
     prepared = prepare(Sources(fixture.data), Settings(**fixture.settings, device="cpu"))
     task, examples, job = prepared.task, prepared.examples, loop_job(prepared)
-    objective = task.objective(first_network(task, examples, job), job.recipe).eval()
+    objective = task.objective(initial_network(task, examples, job), job.recipe).eval()
     torch.manual_seed(0)
     for parameter in objective.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
-    plain, padded = (list(task.watched(examples, job.rows[:7], one)) for one in ("cpu", AS_IF_GPU))
+    plain, padded = (
+        list(task.dev_batches(examples, job.rows[:7], one)) for one in ("cpu", AS_IF_GPU)
+    )
     expected = loss_and_gradients(objective, plain)
     take_gpu_branches(monkeypatch)
     torch.testing.assert_close(
@@ -85,7 +87,7 @@ def test_batched_suppression_keeps_what_suppression_of_each_image_does():
     corners = torch.rand(4, 60, 2) * torch.tensor([5.0, 20, 50, 500])[:, None, None]
     boxes = torch.cat([corners, corners + 10 + 10 * torch.rand(4, 60, 2)], 2)
     for own, places, count in zip(boxes, *batched_nms(boxes, 0.4, 25), strict=True):
-        expected = suppressed(own, -torch.arange(60.0), torch.zeros(60), 0.4, 25)
+        expected = nms(own, -torch.arange(60.0), torch.zeros(60), 0.4, 25)
         assert places[:count].tolist() == expected.tolist()
 
 

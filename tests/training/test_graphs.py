@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.training import devices, loop
-from rung.training.loop import Learner, descend
+from rung.training.loop import Learner, train_steps
 from tests.made import DEVICE
 from tests.training.toy import Toy, assert_same_weights, awkward, recipe
 
@@ -20,7 +20,7 @@ def trained(settings, build=awkward, captured=True):
     learner = Learner(toy.objective, toy.batches, settings, 0, DEVICE)
     if not captured:
         learner.graphs.disable()
-    list(descend(learner))
+    list(train_steps(learner))
     return learner
 
 
@@ -45,7 +45,7 @@ def test_replays_equal_eager_steps(optimizer, changes):
 def test_updates_are_those_of_the_cpu(optimizer):
     settings = recipe(optimizer=optimizer, weight_decay=0.5, clip_norm=0.5, ema=0.8, epsilon=1e-3)
     toy = Toy(settings, rows=140)
-    list(descend(on_cpu := toy.learner()))
+    list(train_steps(on_cpu := toy.learner()))
     on_gpu = trained(settings, toy.build)
     assert_same_weights(on_gpu.objective.cpu(), toy.objective, 1e-4)
     means = on_gpu.average.means, on_cpu.average.means
@@ -113,4 +113,4 @@ def test_a_batch_too_large_for_the_gpu_goes_through_in_parts():
 
     learner = trained(recipe(), build)
     assert learner.micro_batches == 4
-    assert Toy(recipe(), build, watch=0).run(Workshop(DEVICE)).status == "finished"
+    assert Toy(recipe(), build, watch=0).run(TrainContext(DEVICE)).status == "finished"

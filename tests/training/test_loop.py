@@ -9,14 +9,14 @@ from torch import nn
 from rung.errors import RungError
 from rung.training import devices, loop
 from rung.training.batches import ShuffledBatches
-from rung.training.loop import Learner, descend, mean_loss
+from rung.training.loop import Learner, mean_loss, train_steps
 from rung.training.weights import named_weights, snapshot, weight_layers
 from tests.training.toy import Toy, assert_same_weights, awkward, dense, recipe
 
 
 def trained(settings, build=dense, seed=0):
     toy = Toy(settings, build, seed=seed)
-    list(descend(toy.learner()))
+    list(train_steps(toy.learner()))
     return toy.network
 
 
@@ -65,7 +65,7 @@ def test_updates_match_the_textbook(optimizer, changes):
 
 def test_accumulated_batches_equal_one_large_batch():
     small, large = Toy(recipe(batch_size=16, accumulate=4)), Toy(recipe(batch_size=64))
-    losses = [[update.loss for update in descend(toy.learner())] for toy in (small, large)]
+    losses = [[update.loss for update in train_steps(toy.learner())] for toy in (small, large)]
     torch.testing.assert_close(*losses)
     assert_same_weights(small.network, large.network, 1e-5)
 
@@ -75,14 +75,14 @@ def test_accumulated_batches_equal_one_large_batch():
     [({"epochs": 2.5}, 10), ({"epochs": 0.01}, 1), ({"batch_size": 0}, 4), ({"accumulate": 3}, 6)],
 )
 def test_the_count_of_updates(changes, count):
-    updates = descend(Toy(recipe(**changes)).learner())
+    updates = train_steps(Toy(recipe(**changes)).learner())
     assert [update.step for update in updates] == list(range(1, count + 1))
 
 
 def test_the_average_is_the_bias_corrected_mean_of_weights_and_statistics():
     toy = Toy(recipe(ema=0.8), awkward)
     learner = toy.learner()
-    states = [snapshot(toy.network) for _ in descend(learner)]
+    states = [snapshot(toy.network) for _ in train_steps(learner)]
     shares = [0.2 * 0.8 ** (15 - i) / (1 - 0.8**16) for i in range(16)]
     with learner.average.applied():
         for name, value in toy.network.state_dict().items():
@@ -99,7 +99,7 @@ def test_randomness_comes_from_the_seed_and_leaves_the_callers_alone():
     toy = Toy(settings, awkward)
     learner = toy.learner()
     for _ in range(4):
-        for _ in islice(descend(learner), 4):
+        for _ in islice(train_steps(learner), 4):
             torch.rand(3)
         state = torch.get_rng_state()
         mean_loss(learner, toy.watched())
@@ -137,7 +137,7 @@ def test_weights_exclude_scales_and_may_be_grouped_by_their_module():
 def test_precision_sets_the_type_of_products_but_not_of_weights(precision, dtype):
     toy, seen = Toy(recipe(precision=precision, epochs=25)), set()
     toy.network.register_forward_hook(lambda _, inputs, outputs: seen.add(outputs.dtype))
-    first, *_, last = descend(toy.learner())
+    first, *_, last = train_steps(toy.learner())
     assert seen == {dtype}
     assert toy.network[1].weight.dtype == last.loss.dtype == torch.float32
     assert last.loss < first.loss / 2
@@ -167,6 +167,6 @@ def test_any_objective_serves_even_with_sparse_and_idle_parameters(optimizer):
     objective = Pull()
     batches = ShuffledBatches(np.arange(2), 0, 0, lambda rows, _: torch.from_numpy(rows))
     settings = recipe(optimizer=optimizer, epochs=150, learning_rate=0.1, l2=1e-6)
-    *_, last = descend(Learner(objective, batches, settings, 0))
+    *_, last = train_steps(Learner(objective, batches, settings, 0))
     assert last.losses == pytest.approx({"left": 1, "right": 1}, abs=0.01)
     assert objective.idle.eq(1).all()

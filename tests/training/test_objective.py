@@ -9,8 +9,8 @@ from rung.errors import RungError
 from rung.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch
-from rung.training.chance import seeded
-from rung.training.objective import Supervised, fgsm
+from rung.training.objective import SupervisedLoss, fgsm
+from rung.training.rng import seeded
 from tests.training.toy import CLASSES, FLAG, NUMBER, Toy, assert_same_weights, awkward, recipe
 
 
@@ -59,7 +59,7 @@ def test_several_heads_match_the_formulas(loss, smoothing):
                 value = -truth @ (z - np.log(np.exp(z).sum()))
             expected += weight.item() * value / (9 * 6)
     settings = Recipe(loss=loss, smooth_l1_beta=0.5, label_smoothing=smoothing)
-    found = Supervised(Spy(), heads, settings)(Batch((outputs,), targets, weights))
+    found = SupervisedLoss(Spy(), heads, settings)(Batch((outputs,), targets, weights))
     assert found["loss"].item() == pytest.approx(expected, rel=1e-5)
 
 
@@ -74,7 +74,7 @@ def test_mixup_blends_inputs_and_labels_alike():
     labels = torch.arange(200)
     head, spy = Head("row", "multiclass", tuple(range(200))), Spy()
     batch = labelled((torch.eye(200), labels[:, None].expand(200, 500)), labels)
-    loss = Supervised(spy, [head], Recipe(mixup=1))(batch)["loss"]
+    loss = SupervisedLoss(spy, [head], Recipe(mixup=1))(batch)["loss"]
     blend, codes = spy.seen
     assert loss.item() == pytest.approx(nn.functional.cross_entropy(blend, blend).item())
     assert blend.diagonal().std() == pytest.approx(12**-0.5, abs=0.04)  # Beta(1, 1) is uniform
@@ -83,14 +83,17 @@ def test_mixup_blends_inputs_and_labels_alike():
 
 
 def test_mixup_blends_numbers_and_ignores_missing_ones():
-    values, objective = torch.randn(64, 1), Supervised(Spy(), [NUMBER], Recipe(mixup=1, loss="mae"))
+    values, objective = (
+        torch.randn(64, 1),
+        SupervisedLoss(Spy(), [NUMBER], Recipe(mixup=1, loss="mae")),
+    )
     assert objective(labelled((values,), values))["loss"] < 1e-6
     known = (torch.rand(64, 1) > 0.5).float()
     assert objective(Batch((torch.full((64, 1), 5.0),), 5 * known, known))["loss"] < 1e-6
 
 
 def test_input_noise_has_the_given_deviation():
-    objective = Supervised(Spy(), [NUMBER], Recipe(input_noise=0.3))
+    objective = SupervisedLoss(Spy(), [NUMBER], Recipe(input_noise=0.3))
     zeros = torch.zeros(5000, 1)
     assert objective(labelled((zeros,), zeros))["loss"] == pytest.approx(0.3**2, rel=0.1)
     assert not zeros.any()
@@ -99,7 +102,7 @@ def test_input_noise_has_the_given_deviation():
 def test_weight_noise_touches_weights_for_one_pass_only():
     layer = nn.Linear(2000, 1)
     nn.init.zeros_(layer.weight), nn.init.zeros_(layer.bias)
-    objective = Supervised(layer, [NUMBER], Recipe(weight_noise=0.3))
+    objective = SupervisedLoss(layer, [NUMBER], Recipe(weight_noise=0.3))
     loss = objective(labelled((torch.eye(2000),), [0] * 2000))["loss"]
     loss.backward()
     assert loss.item() == pytest.approx(0.3**2, rel=0.1)
@@ -113,7 +116,7 @@ def test_fgsm_on_a_linear_model_has_its_closed_form():
     with torch.inference_mode():
         moved = fgsm(layer, [FLAG], labelled((inputs.clone(),), labels), 0.1)
     torch.testing.assert_close(moved.inputs[0], expected)
-    losses = Supervised(layer, [FLAG], Recipe(adversarial=0.1))(labelled((inputs,), labels))
+    losses = SupervisedLoss(layer, [FLAG], Recipe(adversarial=0.1))(labelled((inputs,), labels))
     for name, seen in {"loss": inputs, "adversarial": expected}.items():
         oracle = nn.functional.binary_cross_entropy_with_logits(layer(seen), labels.float())
         torch.testing.assert_close(losses[name], oracle / 2)
@@ -131,12 +134,12 @@ def test_fgsm_keeps_pixels_in_range_and_the_network_as_it_was():
 
 
 def test_adversarial_training_lowers_the_loss_under_attack():
-    def attacked(epsilon):
+    def predict_adversarial(epsilon):
         toy = Toy(recipe(adversarial=epsilon, epochs=15), rows=256)
         toy.run()
         return toy.objective.eval()(fgsm(toy.network, [CLASSES], toy.load(toy.job.watch), 0.2))
 
-    assert attacked(0.2)["loss"] < 0.8 * attacked(0)["loss"]
+    assert predict_adversarial(0.2)["loss"] < 0.8 * predict_adversarial(0)["loss"]
 
 
 @pytest.mark.parametrize(
@@ -150,11 +153,13 @@ def test_adversarial_training_lowers_the_loss_under_attack():
 )
 def test_a_network_or_loss_that_does_not_fit_is_refused(network, settings, message):
     with pytest.raises(RungError, match=message):
-        Supervised(network, [CLASSES], Recipe(**settings))(labelled((torch.ones(6, 4),), [0] * 6))
+        SupervisedLoss(network, [CLASSES], Recipe(**settings))(
+            labelled((torch.ones(6, 4),), [0] * 6)
+        )
 
 
 @pytest.mark.parametrize("setting", ["adversarial", "input_noise"])
 def test_integer_inputs_cannot_be_nudged(setting):
-    objective = Supervised(nn.Embedding(2, 3), [CLASSES], Recipe(**{setting: 0.1}))
+    objective = SupervisedLoss(nn.Embedding(2, 3), [CLASSES], Recipe(**{setting: 0.1}))
     with pytest.raises(RungError, match=f"--set {setting}=0"):
         objective(labelled((torch.tensor([0, 1]),), [0, 1]))

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from rung.errors import RungError
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from tests.training.toy import Toy, assert_same_weights, dense, recipe
 
 
@@ -41,7 +41,7 @@ def test_a_resumed_job_keeps_its_parts_where_there_is_room_again(tmp_path):
     unbroken, resumed = with_dropout(holding(16)), with_dropout(dense)
     unbroken.run()
     assert with_dropout(holding(16)).stop_after(9, tmp_path).status == "interrupted"
-    resumed.run(Workshop(checkpoints=tmp_path))
+    resumed.run(TrainContext(checkpoints=tmp_path))
     assert_same_weights(resumed.network, unbroken.network)
 
 

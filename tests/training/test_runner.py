@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from rung.errors import RungError
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.training import timing
-from rung.training.loop import descend
+from rung.training.loop import train_steps
 from tests.training.toy import Toy, assert_same_weights, awkward, recipe
 
 
@@ -22,7 +22,7 @@ def test_a_job_ships_the_averaged_weights_that_its_curves_describe():
     assert torch.equal(torch.get_rng_state(), state)
     assert trained.status == "finished" and not trained.network.training
     learner = twin.learner()
-    losses = np.reshape([update.loss.item() for update in descend(learner)], (4, 4))
+    losses = np.reshape([update.loss.item() for update in train_steps(learner)], (4, 4))
     with learner.average.applied():
         assert_same_weights(trained.network, twin.network)
     assert [point.epoch for point in trained.history] == [1, 2, 3, 4]
@@ -50,7 +50,7 @@ def test_patience_stops_early_and_keeps_the_best_weights():
 @pytest.mark.parametrize(("optimizer", "rate"), [("sgd", 1e20), ("adam", 1e4)])
 def test_divergence_ends_the_job_with_sound_weights(optimizer, rate, tmp_path):
     toy = Toy(recipe(optimizer=optimizer, learning_rate=rate, epochs=1e9, warmup=0))
-    trained = toy.run(Workshop(checkpoints=tmp_path))
+    trained = toy.run(TrainContext(checkpoints=tmp_path))
     assert trained.status == "diverged" and len(trained.history) < 5
     assert all(parameter.isfinite().all() for parameter in trained.network.parameters())
     assert not list(tmp_path.iterdir())
@@ -65,10 +65,10 @@ def test_a_stop_keeps_the_best_weights_so_far():
 
 @pytest.mark.parametrize("rate", [None, 0.01])
 def test_a_stop_before_the_start_trains_nothing(rate):
-    toy, workshop = Toy(recipe(learning_rate=rate)), Workshop()
+    toy, train_context = Toy(recipe(learning_rate=rate)), TrainContext()
     before = deepcopy(toy.network)
-    workshop.stop.set()
-    assert toy.run(workshop).status == "interrupted"
+    train_context.stop.set()
+    assert toy.run(train_context).status == "interrupted"
     assert_same_weights(toy.network, before)
 
 
@@ -88,7 +88,7 @@ def test_the_bar_opens_and_closes(caplog):
 
 def test_tensorboard_reads_the_curves(tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
-    history = Toy(recipe()).run(Workshop(tensorboard=tmp_path)).history
+    history = Toy(recipe()).run(TrainContext(tensorboard=tmp_path)).history
     scalars = events.EventAccumulator(str(tmp_path / "toy")).Reload().Scalars("loss/dev")
     assert [event.step for event in scalars] == [4, 8, 12, 16]
     assert [event.value for event in scalars] == pytest.approx([p.dev_loss for p in history])
@@ -97,7 +97,7 @@ def test_tensorboard_reads_the_curves(tmp_path):
 def test_without_tensorboard_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch.utils.tensorboard", None)
     with pytest.raises(RungError, match=r"pip install 'rung\[tensorboard\]'"):
-        Toy(recipe()).run(Workshop(tensorboard=tmp_path))
+        Toy(recipe()).run(TrainContext(tensorboard=tmp_path))
 
 
 def test_timing_counts_batches_after_the_warm_up_on_a_copy(monkeypatch):

@@ -6,7 +6,7 @@ from torch import nn
 from rung.nets.text.language import LanguageModel
 from rung.nets.text.tagger import Tagger
 from rung.training.batches import BucketedBatches, by_length
-from rung.training.sequences import NextToken, Tagging, TokenBatch, log_probabilities
+from rung.training.sequences import NextTokenLoss, TaggingLoss, TokenBatch, log_probabilities
 from tests.nets.text.tiny import TOKENS, recipe, shaken
 
 IDS, TARGETS = np.random.default_rng(0).integers(4, TOKENS, size=(2, 3, 5))
@@ -27,10 +27,10 @@ def test_the_loss_is_a_mean_over_wanted_tokens_and_is_smoothed_only_in_training(
     torch.manual_seed(0)
     given = recipe("gru", dropout=0.0, label_smoothing=0.2)
     if kind == "next token":
-        objective = NextToken(shaken(LanguageModel(TOKENS, given, 5)), given)
+        objective = NextTokenLoss(shaken(LanguageModel(TOKENS, given, 5)), given)
     else:
         free = torch.ones(TOKENS + 1, TOKENS, dtype=torch.bool) if kind != "tags" else None
-        objective = Tagging(Tagger(nn.Embedding(TOKENS, 4), 4, TOKENS, free), given)
+        objective = TaggingLoss(Tagger(nn.Embedding(TOKENS, 4), 4, TOKENS, free), given)
         shaken(objective.network.head)
     own, even = log_chances(objective.network)
     expected = -(0.8 * own + 0.2 * even if training else own)[WANTED].mean()

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from rung.jobs import Job, Workshop
+from rung.jobs import Job, TrainContext
 from rung.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch, ShuffledBatches, ordered_batches
-from rung.training.chance import seeded
 from rung.training.loop import Learner
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
+from rung.training.rng import seeded
 from rung.training.runner import run_job
 
 CLASSES = Head("class", "multiclass", ("a", "b", "c"))
@@ -56,7 +56,7 @@ class Toy:
         self.labels = scores.argmax(1)
         everything = np.arange(len(self.images))
         self.job = Job("toy", self.recipe, self.seed, *np.split(everything, [self.rows]))
-        self.objective = Supervised(self.network, [CLASSES], self.recipe)
+        self.objective = SupervisedLoss(self.network, [CLASSES], self.recipe)
         self.batches = ShuffledBatches(self.job.rows, self.recipe.batch_size, self.seed, self.load)
 
     def load(self, rows, _=None):
@@ -73,22 +73,24 @@ class Toy:
     def learner(self):
         return Learner(self.objective, self.batches, self.recipe, self.seed)
 
-    def run(self, workshop=None):
-        workshop = workshop or Workshop()
-        return run_job(self.job, self.network, self.objective, self.batches, self.watched, workshop)
+    def run(self, train_context=None):
+        train_context = train_context or TrainContext()
+        return run_job(
+            self.job, self.network, self.objective, self.batches, self.watched, train_context
+        )
 
     def stop_after(self, count, folder=None, in_training=True):
         """Run, and ask to stop during the given forward pass in training or in measuring."""
-        workshop, calls = Workshop(checkpoints=folder), []
+        train_context, calls = TrainContext(checkpoints=folder), []
 
         def count_call(module, *_):
             if module is self.network and module.training == in_training:
                 calls.append(None)
             if len(calls) == count:
-                workshop.stop.set()
+                train_context.stop.set()
 
         self.network.register_forward_hook(count_call)
-        return self.run(workshop)
+        return self.run(train_context)
 
 
 def recipe(**changes):

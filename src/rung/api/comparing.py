@@ -8,11 +8,11 @@ from typing import Any
 from rung.api.runs import Run
 from rung.api.verbs import opened
 from rung.data.outputs import Output
-from rung.diagnosis.contest import Pair, Verdict
+from rung.diagnosis.significance import ComparisonVerdict, PairedTest
 from rung.errors import RungError
-from rung.fit.comparing import pipeline
-from rung.fit.comparing.entrants import entrants
-from rung.fit.comparing.record import Compared, Standing
+from rung.fit.comparison import pipeline
+from rung.fit.comparison.compared_runs import load_compared_runs
+from rung.fit.comparison.record import Compared, RunScore
 from rung.records import Finding
 from rung.reporting.comparison.page import comparison_page
 from rung.reporting.comparison.text import comparison_text
@@ -29,15 +29,15 @@ class Comparison:
         self.summary, self._examples, self._source = summary, examples, source
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> ComparisonVerdict:
         return self.summary.verdict
 
     @property
-    def runs(self) -> tuple[Standing, ...]:
+    def runs(self) -> tuple[RunScore, ...]:
         return self.summary.runs
 
     @property
-    def pairs(self) -> tuple[Pair, ...]:
+    def pairs(self) -> tuple[PairedTest, ...]:
         return self.summary.pairs
 
     @property
@@ -82,7 +82,7 @@ def compare(
         raise RungError("A comparison takes two runs or more: rung compare RUN RUN...")
     if out is not None:
         _destination(out, overwrite).check()
-    field = entrants([(one._stored, one._module) for one in map(opened, runs)])
+    field = load_compared_runs([(one._stored, one._module) for one in map(opened, runs)])
     examples = examples and all(one.settings.examples for one in field)
     source = str(Path(data).expanduser()) if isinstance(data, str | Path) else ""
     compared = pipeline.compare(field, data, metric, examples, reading)

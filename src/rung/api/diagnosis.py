@@ -12,14 +12,14 @@ from rung.api.results import REPORT, Examination, Review
 from rung.api.runs import Run, destination
 from rung.api.verbs import gather, opened
 from rung.data.outputs import Output
-from rung.data.writing import csv_text
+from rung.data.writers import csv_text
 from rung.diagnosis.training import diagnose_model
 from rung.errors import RungError
-from rung.fit.foreign import review
-from rung.fit.revisiting import revisit
+from rung.fit.prediction_diagnosis import diagnose_predictions
+from rung.fit.run_diagnosis import diagnose_run
 from rung.reporting.document import Document
 from rung.run import folder
-from rung.settings.parsing import validated
+from rung.settings.parsing import validate_settings
 
 
 def diagnose(
@@ -51,7 +51,7 @@ def diagnose(
     """
     named = {"target": target, "data": data, "test": test, "model": model, "tags": tags, "out": out}
     if isinstance(subject, nn.Module):
-        valid = validated(settings)
+        valid = validate_settings(settings)
         others = {
             key: value for key, value in settings.items() if key not in ("human_error", "seed")
         }
@@ -100,7 +100,7 @@ def _of_run(
     sources, changes = gather(
         data, stored.manifest.settings.get("target"), dev, test, model, None, settings
     )
-    revisit(stored, sources, changes, tags)
+    diagnose_run(stored, sources, changes, tags)
     again = Run(run.path, model)
     again.report(examples=changes.examples)
     return again
@@ -114,14 +114,14 @@ def _of_table(
     overwrite: bool,
     settings: dict[str, Any],
 ) -> Review:
-    valid = validated({"target": target, **settings})
+    valid = validate_settings({"target": target, **settings})
     if out is not None and (out / folder.MANIFEST).exists():
         raise RungError(f"{out} holds a run. Give another --out.")
     kinds = {folder.REPORT: REPORT, folder.LABEL_ERRORS: "a list of label errors"}
     outputs = [Output(out / name, kind, overwrite) for name, kind in kinds.items()] if out else []
     for output in outputs:
         output.check()
-    summary, analysis, suspects = review(table, valid, tags)
+    summary, analysis, suspects = diagnose_predictions(table, valid, tags)
     summary = replace(summary, run="" if out is None else str(out))
     source = str(Path(table).expanduser()) if isinstance(table, str | Path) else None
     found = Review(Document(summary, analysis, settings=valid.given(), source=source), suspects)

@@ -11,14 +11,14 @@ import pandas as pd
 from rung import progress
 from rung.api.runs import Run
 from rung.api.verbs import opened
-from rung.data import writing
+from rung.data import writers
 from rung.data.outputs import Output
-from rung.data.trees import is_image_name, portable
+from rung.data.trees import is_image_name, portable_name
 from rung.errors import RungError, listing, unknown
-from rung.fit.applying import Shipped
-from rung.fit.people import GALLERY, Gallery, Recogniser, Seen
+from rung.fit.face_gallery import GALLERY, EmbeddedPhotos, Gallery, Recogniser
+from rung.fit.inference import Predictor
 from rung.run import folder
-from rung.settings.parsing import validated
+from rung.settings.parsing import validate_settings
 
 UNKNOWN = "unknown"
 
@@ -66,7 +66,7 @@ class Faces:
         self._recogniser.enrolled(gallery, names, vectors).write(self.path)
         return self.people
 
-    def _check_alike(self, name: str, seen: Seen) -> None:
+    def _check_alike(self, name: str, seen: EmbeddedPhotos) -> None:
         nearest = np.sort(seen.vectors @ seen.vectors.T, axis=1)[:, (len(seen.ids) - 1) // 2]
         if len(odd := seen.ids[nearest <= self._recogniser.threshold(self._false_accepts)[0]]):
             progress.warn(
@@ -95,7 +95,7 @@ class Faces:
     ) -> pd.DataFrame:
         """A row for each face, whose ``prediction`` is an enrolled name or "unknown"."""
         if output := Output.optional(out, "a file of identified faces", overwrite):
-            writing.check_destination(output.path, photos)
+            writers.check_destination(output.path, photos)
             output.check()
         gallery = self._holding(None)
         names, seen = np.array(list(gallery.people), object), self._recogniser.see(photos, True)
@@ -118,7 +118,7 @@ class Faces:
         table.insert(0, "id", seen.ids)
         if output:
             with output.replacing() as path:
-                writing.write_table(table, path)
+                writers.write_table(table, path)
         return table
 
     def _holding(self, name: str | None) -> Gallery:
@@ -144,10 +144,10 @@ class Faces:
         return f"<{len(self.people):,} people in {self.path}>"
 
 
-def _named(seen: Seen, source: Any) -> list[str]:
+def _named(seen: EmbeddedPhotos, source: Any) -> list[str]:
     if seen.names:
         return list(seen.names)
-    paths = [Path(portable(str(one))) for one in seen.ids]
+    paths = [Path(portable_name(str(one))) for one in seen.ids]
     if not all(is_image_name(path.name) for path in paths):
         raise RungError("Images that are no files need a name to be enrolled under.")
     homes = {path.parent for path in paths}
@@ -173,10 +173,10 @@ def faces(
     ``detector`` is a run of ``detect`` that finds the faces first. ``false_accepts`` is the share
     of strangers that may be accepted, by default the run's.
     """
-    validated({"false_accepts": false_accepts})
+    validate_settings({"false_accepts": false_accepts})
     path = opened(run).path
     changes = {"detector": detector, "device": device}
-    shipped = Shipped.of(
+    shipped = Predictor.of(
         folder.read(path), None, {k: v for k, v in changes.items() if v is not None}
     )
     home = path / GALLERY if gallery is None else Path(gallery).expanduser()

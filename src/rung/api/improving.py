@@ -8,10 +8,10 @@ from torch import nn
 from rung.api.runs import Run, destination
 from rung.api.verbs import gather, opened
 from rung.errors import RungError
-from rung.fit.improving import rounds as improving
-from rung.fit.improving.checkpoint import DEFAULT_ROUNDS
+from rung.fit.improvement import rounds as improving
+from rung.fit.improvement.checkpoint import DEFAULT_ROUNDS
 from rung.run import folder
-from rung.settings.parsing import validated
+from rung.settings.parsing import validate_settings
 
 
 def improve(
@@ -37,7 +37,7 @@ def improve(
     """
     if not isinstance(rounds, int) or rounds < 1:
         raise RungError(f"--rounds is a whole number from 1 up, so not {rounds!r}.")
-    seconds, first = validated({"budget": budget}).budget, opened(run)
+    seconds, first = validate_settings({"budget": budget}).budget, opened(run)
     stored, model = folder.read(first.path), first._module if model is None else model
     sources, changes = gather(
         data, stored.manifest.settings.get("target"), dev, test, model, None, settings

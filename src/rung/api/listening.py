@@ -10,9 +10,9 @@ import numpy as np
 from rung.api.runs import Run
 from rung.api.verbs import opened
 from rung.data.sound.decoding import Resampler
-from rung.data.sound.medium import mixed_down
+from rung.data.sound.medium import to_mono
 from rung.errors import RungError
-from rung.fit.applying import Shipped
+from rung.fit.inference import Predictor
 from rung.run import folder
 from rung.tasks.sound.trigger import TriggerTask
 from rung.tasks.sound.trigger.stream import Stream
@@ -35,7 +35,7 @@ class Listener:
 
     def hear(self, samples: Any) -> list[Alarm]:
         """Take the next samples, as ``[samples]`` or ``[samples, channels]``, of any length."""
-        return self._alarms(mixed_down(samples, "A chunk"), last=False)
+        return self._alarms(to_mono(samples, "A chunk"), last=False)
 
     def end(self) -> list[Alarm]:
         """The alarms that were still waiting for what comes next."""
@@ -53,7 +53,7 @@ def listen(run: Run | str | Path, rate: int, *, device: str = "cpu") -> Listener
     """Spot a run's trigger word in sound of ``rate`` samples a second, as it arrives."""
     if not isinstance(rate, Integral) or rate < 1000:
         raise RungError(f"The rate is the samples in a second, such as 16000, so not {rate!r}.")
-    shipped = Shipped.of(folder.read(opened(run).path), None, {"device": device})
+    shipped = Predictor.of(folder.read(opened(run).path), None, {"device": device})
     if not isinstance(task := shipped.task, TriggerTask):
         raise RungError(f"{shipped.stored.path} is a run of {task.name}, and not of trigger.")
     network = shipped.model[0].network.eval().to(shipped.device)

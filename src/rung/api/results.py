@@ -8,8 +8,8 @@ import pandas as pd
 from rung.data.outputs import Output
 from rung.diagnosis.training import Diagnosis
 from rung.errors import RungError
-from rung.fit.checking import Check
-from rung.fit.evaluating import Evaluation
+from rung.fit.checks import Check
+from rung.fit.evaluation import Evaluation
 from rung.records import Estimate, Finding, Rung, Summary
 from rung.reporting.document import Document
 from rung.reporting.module_text import module_text

@@ -15,9 +15,9 @@ from rung.data import pairs
 from rung.data.outputs import Output
 from rung.errors import RungError, unknown
 from rung.exporting.record import Export
-from rung.fit import evaluating, exported
-from rung.fit.applying import Shipped
-from rung.fit.delivering import PREDICTIONS, SAMPLES
+from rung.fit import evaluation, exported
+from rung.fit.inference import Predictor
+from rung.fit.writers import PREDICTIONS, SAMPLES
 from rung.records import Finding
 from rung.reporting.document import Document
 from rung.reporting.page import page
@@ -25,7 +25,7 @@ from rung.run import folder
 from rung.search.tuning.record import Tuning
 from rung.serving.model import Model, load
 from rung.settings import Reading, Settings
-from rung.settings.parsing import validated_as
+from rung.settings.parsing import validate_as
 from rung.settings.serving import Extras
 from rung.settings.text import Sampling
 from rung.task import Samples
@@ -59,15 +59,15 @@ class Run(Results):
         return Document.of(self._stored)
 
     @cached_property
-    def _plain(self) -> Shipped:
-        return Shipped.of(self._stored, self._module, {})
+    def _plain(self) -> Predictor:
+        return Predictor.of(self._stored, self._module, {})
 
-    def _shipped(self, reading: dict[str, Any], *arguments: str) -> Shipped:
+    def _shipped(self, reading: dict[str, Any], *arguments: str) -> Predictor:
         """``arguments`` are the caller's own, for which a strange keyword may be a slip."""
         for key in reading.keys() - Settings.model_fields.keys():
             raise unknown("argument", key, [*arguments, "device", *Reading.model_fields])
         if given := {key: one for key, one in reading.items() if one is not None}:
-            return Shipped.of(self._stored, self._module, given)
+            return Predictor.of(self._stored, self._module, given)
         return self._plain
 
     def _served(self, changes: dict[str, Any]) -> Model:
@@ -92,7 +92,7 @@ class Run(Results):
         model = self._at_hand
         extras = None
         if coverage is not None or explain or effects:
-            extras = validated_as(
+            extras = validate_as(
                 Extras, {"coverage": coverage, "explain": explain, "effects": effects}
             )
         reply = model.reply(model.ask(model.kind.parsed(inputs), extras))
@@ -161,7 +161,7 @@ class Run(Results):
         """Scores on new labelled data, which may be a pair ``(X, y)``."""
         if pairs.is_table_pair(data):
             data, _ = pairs.joined(data, [target.name for target in self.summary.targets])
-        return Evaluated(**vars(evaluating.evaluate(self._shipped(reading), data)))
+        return Evaluated(**vars(evaluation.evaluate(self._shipped(reading), data)))
 
     def generate(
         self,
@@ -178,7 +178,7 @@ class Run(Results):
         in tokens, ``temperature``, ``top_k`` and ``top_p``. A ``vae`` takes ``temperature``, and an
         ``rbm`` or a ``dbn`` its Gibbs ``steps``.
         """
-        options = validated_as(Sampling, {"prompt": prompt, **sampling})
+        options = validate_as(Sampling, {"prompt": prompt, **sampling})
         output = Output.optional(out, SAMPLES, overwrite)
         return self._shipped({"device": device}).generate(options, output)
 

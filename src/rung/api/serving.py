@@ -12,12 +12,12 @@ from rung.data.outputs import Output
 from rung.errors import RungError, missing_extra, unknown
 from rung.reporting.production import production_text
 from rung.serving import labels
+from rung.serving.ab_test import AbVerdict
 from rung.serving.log import reading
-from rung.serving.service import trial_of
-from rung.serving.trial import Verdict
-from rung.serving.watching import Standing, standing_of
+from rung.serving.monitoring import ProductionReport, production_report
+from rung.serving.service import ab_test_of
 from rung.settings import Settings
-from rung.settings.parsing import validated_as
+from rung.settings.parsing import validate_as
 from rung.settings.serving import Serving
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def serve(*runs: Run | str | Path, wait: bool = True, **settings: Any) -> "Serve
 
     for key in settings.keys() - {*Serving.model_fields, *Settings.model_fields}:
         raise unknown("setting", key, [*Serving.model_fields, *Settings.model_fields])
-    limits = validated_as(Serving, {k: v for k, v in settings.items() if k in Serving.model_fields})
+    limits = validate_as(Serving, {k: v for k, v in settings.items() if k in Serving.model_fields})
     limits = limits.changed(log=limits.log and limits.log.expanduser().absolute())
     changes = {k: v for k, v in settings.items() if k not in Serving.model_fields}
     models = [opened(run)._served(changes | {"max_pixels": limits.max_pixels}) for run in runs]
@@ -55,8 +55,8 @@ class Production:
     """What a log shows. ``written`` counts the examples that became training data."""
 
     log: str
-    runs: tuple[Standing, ...]
-    comparison: Verdict | None
+    runs: tuple[ProductionReport, ...]
+    comparison: AbVerdict | None
     written: int | None
     shares: tuple[str, ...]
 
@@ -85,11 +85,11 @@ def feedback(
         if output := Output.optional(out, "a file of feedback", overwrite):
             mode = files.mode_of(path)
             written = labels.write_training_data(models[0], reader.everything(), output, mode)
-        trial = trial_of(models, start.split) if start.split and len(models) == 2 else None
+        trial = ab_test_of(models, start.split) if start.split and len(models) == 2 else None
         judged = trial and models[0].labelling and models[0].labelling.independent
         return Production(
             str(path),
-            tuple(standing_of(model, reader) for model in models),
+            tuple(production_report(model, reader) for model in models),
             trial.verdict(reader) if trial and judged else None,
             written,
             tuple(dict.fromkeys(s for one in models for s in one.shipped.stored.summary.shares)),

@@ -17,11 +17,11 @@ from rung.data.images.opening import FULL_SIZE, open_image
 from rung.data.outputs import Output
 from rung.errors import RungError, listing
 from rung.files import atomic
-from rung.fit.stylizing import paint, scaled
+from rung.fit.style_transfer import paint, scale_shape
 from rung.nets.vision.style import load_features
 from rung.progress import say, warn
 from rung.settings import Reading
-from rung.settings.parsing import validated_as
+from rung.settings.parsing import validate_as
 from rung.settings.style import Styling
 from rung.training.devices import resolve_device
 
@@ -73,7 +73,7 @@ def stylize(
         "seed": seed,
         "device": device,
     }
-    options = validated_as(Styling, given)
+    options = validate_as(Styling, given)
     device = resolve_device(options.device)
     if output := Output.optional(out, "a painting", overwrite):
         _check_writable(output.path, (content, style))
@@ -134,9 +134,9 @@ def _opened(given: Given, role: str, options: Styling) -> Image.Image:
 def _sized(content: Image.Image, style: Image.Image, size: int) -> tuple[Tensor, Tensor]:
     """The style gets the content's area, so that its strokes keep their share of the picture."""
     full = content.info[FULL_SIZE]
-    width, height = scaled(full, size / max(full))
+    width, height = scale_shape(full, size / max(full))
     scale = math.sqrt(width * height / (style.width * style.height))
-    shape = scaled(style.size, min(scale, 4 * size / max(style.size)))
+    shape = scale_shape(style.size, min(scale, 4 * size / max(style.size)))
     say(f"Painting {width} × {height} pixels.")
     return _pixels(content, (width, height)), _pixels(style, shape)
 

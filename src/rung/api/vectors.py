@@ -15,10 +15,10 @@ from rung.data.vectors.files import read_vectors, write_vectors
 from rung.data.vectors.questions import is_number, read_entries, read_questions
 from rung.errors import RungError, unknown
 from rung.settings import Reading
-from rung.settings.parsing import validated_as
+from rung.settings.parsing import validate_as
 from rung.words import debiasing
 from rung.words.debiasing import Change, Debiasing
-from rung.words.scoring import WordScore, scored
+from rung.words.scoring import WordScore, score_vectors
 from rung.words.vectors import Vectors
 
 File = str | os.PathLike[str]
@@ -41,7 +41,7 @@ class WordVectors(Vectors):
         """One result for each file of analogies or of scored pairs. Where the vectors know too
         few of a file's words, its ``score`` is None."""
         paths = [Path(test).expanduser() for test in tests]
-        return [scored(self, read_questions(path, Reading()), path.name) for path in paths]
+        return [score_vectors(self, read_questions(path, Reading()), path.name) for path in paths]
 
     def save(self, path: File, *, overwrite: bool = False) -> None:
         """In word2vec's text format."""
@@ -90,8 +90,8 @@ class WordVectors(Vectors):
 
         axis, share = debiasing.bias_axis(self.units, defining, method)
         matrix = self.units.copy()
-        matrix[chosen] = debiasing.neutralised(self.units[chosen], axis.astype(np.float32))
-        places, moved = debiasing.equalised(self.units, paired, axis)
+        matrix[chosen] = debiasing.neutralise(self.units[chosen], axis.astype(np.float32))
+        places, moved = debiasing.equalise(self.units, paired, axis)
         matrix[places] = moved
         after = WordVectors(self.words, matrix)
 
@@ -146,5 +146,5 @@ def _changes(before: Sequence[WordScore], after: Sequence[WordScore]) -> Iterato
 def vectors(source: Any, **reading: Any) -> WordVectors:
     """Open a run of word vectors, or a word2vec (text or binary) or GloVe file."""
     path = Path(getattr(source, "path", source)).expanduser()
-    stored = read_vectors(path, validated_as(Reading, reading))
+    stored = read_vectors(path, validate_as(Reading, reading))
     return WordVectors(stored.words, stored.matrix)

@@ -13,12 +13,12 @@ from rung.api.runs import Run, destination
 from rung.data import pairs
 from rung.errors import RungError
 from rung.exporting.record import Export
-from rung.fit import checking
-from rung.fit.pipeline import fit, located
-from rung.fit.preparing import prepare
+from rung.fit import checks
+from rung.fit.pipeline import fit, resolve_sources
+from rung.fit.preparation import prepare
 from rung.nets.own import OWN
 from rung.settings import Settings
-from rung.settings.parsing import laid_over, read_config, validated
+from rung.settings.parsing import merge_settings, read_config, validate_settings
 from rung.task import Samples, Sources
 
 
@@ -127,7 +127,7 @@ def check(
 ) -> Checked:
     """The findings about the data alone, with no training. The arguments are as for ``train``."""
     sources, valid = gather(data, target, dev, test, model, config, settings)
-    return Checked(**vars(checking.check(prepare(located(sources, valid, None), valid))))
+    return Checked(**vars(checks.check(prepare(resolve_sources(sources, valid, None), valid))))
 
 
 def opened(run: Run | str | Path) -> Run:
@@ -147,7 +147,7 @@ def gather(
     if _are_labels(target, data):
         data, target = (data, target), None
     if pairs.is_table_pair(data):
-        data, target = pairs.joined(data, validated({"target": target}).target)
+        data, target = pairs.joined(data, validate_settings({"target": target}).target)
         dev, test = (
             pairs.joined(part, target)[0] if pairs.is_table_pair(part) else part
             for part in (dev, test)
@@ -159,10 +159,10 @@ def gather(
     named |= {
         key: os.fspath(part) for key, part in (("dev", dev), ("test", test)) if _is_path(part)
     }
-    settings = validated(named)
+    settings = validate_settings(named)
     if config:
         stored = config if isinstance(config, dict) else read_config(config)
-        settings = laid_over(validated(stored), settings)
+        settings = merge_settings(validate_settings(stored), settings)
     return Sources(data, dev, test, module), settings
 
 

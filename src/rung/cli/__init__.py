@@ -18,7 +18,7 @@ from rung.cli import (  # noqa: F401 (add commands)
     vectors,
 )
 from rung.cli.app import app
-from rung.cli.console import showing_progress
+from rung.cli.console import show_progress
 from rung.errors import RungError
 from rung.signals import sigterm_as_interrupt
 
@@ -37,7 +37,7 @@ def main() -> None:
     # Python would otherwise spend a second at exit looking for garbage among torch's modules.
     atexit.register(gc.freeze)
     try:
-        with sigterm_as_interrupt(), showing_progress():
+        with sigterm_as_interrupt(), show_progress():
             app(prog_name="rung")
     except RungError as error:
         print(f"rung: {error}", file=sys.stderr)

@@ -87,7 +87,7 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Give one result for each input, in order."""
-    from rung.data.writing import csv_text
+    from rung.data.writers import csv_text
 
     parts = rung.load(run).predict_parts(
         data,

@@ -82,7 +82,7 @@ def _set_encodings() -> None:
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
+def show_progress() -> Iterator[None]:
     _set_encodings()
     handler = Bars() if sys.stderr.isatty() else Lines()
     level = logger.level

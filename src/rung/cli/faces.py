@@ -87,7 +87,7 @@ def identify(
     json: Json = False,
 ) -> None:
     """Name the enrolled person in each photo, or answer "unknown"."""
-    from rung.data.writing import csv_text
+    from rung.data.writers import csv_text
 
     known = rung.faces(
         run, gallery=gallery, detector=detector, false_accepts=false_accepts, device=device

@@ -50,8 +50,8 @@ def generate(
     import numpy as np
 
     from rung.data.outputs import Output
-    from rung.data.writing import csv_text
-    from rung.fit.delivering import SAMPLES, as_text, write_samples
+    from rung.data.writers import csv_text
+    from rung.fit.writers import SAMPLES, as_text, write_samples
 
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "steps": steps}
     samples = rung.generate(

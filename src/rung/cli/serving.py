@@ -77,10 +77,10 @@ def feedback(
     json: Json = False,
 ) -> None:
     """Show the rung production, drift and an A/B test from a server's log."""
-    from rung.reporting.figures import counted
+    from rung.reporting.figures import format_count
 
     found = rung.feedback(log, *runs or (), out=out, overwrite=overwrite)
     show(found, str(found), json)
     if found.written:
-        say(f"Wrote {counted(found.written, 'labelled example')} to {out}.")
+        say(f"Wrote {format_count(found.written, 'labelled example')} to {out}.")
     judge([finding for one in found.runs for finding in one.findings], strict)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import rung
 from rung.cli.app import INTERRUPTED, Json, app, show
 from rung.cli.flags import Overwrite
-from rung.settings.parsing import validated_as
+from rung.settings.parsing import validate_as
 from rung.settings.style import LARGEST, SMALLEST, Styling
 
 DEFAULT = Styling()
@@ -60,7 +60,7 @@ def stylize(
         "seed": seed,
         "device": device,
     }
-    validated_as(Styling, options)  # A slip is refused before the wait for torch.
+    validate_as(Styling, options)  # A slip is refused before the wait for torch.
     summary = rung.stylize(content, style, out, overwrite=overwrite, **options).info["stylize"]
     show(summary, f"Wrote {out} in {summary['seconds']:.0f} s.", json)
     if summary["interrupted"]:

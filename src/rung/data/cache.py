@@ -27,7 +27,7 @@ from rung import progress
 from rung.errors import RungError
 
 BLOCK_CELLS = 8_000_000
-_ALIGNMENT, _LEAST_FILE = 64, 1 << 20
+_ALIGNMENT, _MIN_FILE = 64, 1 << 20
 _GAP, _PIECE = 1 << 15, 1 << 22  # Rows this near are read together, up to so many bytes at once.
 _ON_DISK = "/var/tmp"
 _BY_FILE = hasattr(os, "preadv")
@@ -84,7 +84,7 @@ class Cache(Store):
         if not (size := math.prod(shape) * np.dtype(dtype).itemsize):
             return np.empty(shape, dtype)
         if self.slab is None or self.used + size > len(self.slab):
-            alike = size * max(max(self.total // 8, _LEAST_FILE) // size, 1)
+            alike = size * max(max(self.total // 8, _MIN_FILE) // size, 1)
             self.slab, self.used = self._slab(alike + alike // 1024), 0
             self.total += alike
         start, self.used = self.used, self.used + size + -size % _ALIGNMENT
@@ -209,7 +209,7 @@ def put(target: np.ndarray, values: np.ndarray) -> None:
         ) from error
 
 
-def copied(array: np.ndarray) -> np.ndarray:
+def copy_to_cache(array: np.ndarray) -> np.ndarray:
     """``array.copy()``."""
     if (slab := _by_file(array)) is None:
         return array.copy()
@@ -231,7 +231,7 @@ def take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
     for low, high in pairwise([0, *cuts.tolist(), len(rows)]):
         first, last = ordered[low], ordered[high - 1]
-        taken[order[low:high]] = copied(array[first : last + 1])[ordered[low:high] - first]
+        taken[order[low:high]] = copy_to_cache(array[first : last + 1])[ordered[low:high] - first]
     return taken
 
 

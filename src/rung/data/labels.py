@@ -33,8 +33,8 @@ _ANSWERS = (
     "BAD",
 )
 _SEPARATORS = ";|,"
-_MOST_SCATTERED_CODES = 10
-_MOST_CONSECUTIVE_CODES = 100
+_MAX_SCATTERED_CODES = 10
+_MAX_CONSECUTIVE_CODES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +112,8 @@ def _look_like_codes(values: np.ndarray, counts: np.ndarray) -> bool:
         return False
     counting = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     even = counts.min() >= 10 and counts.max() <= 1.5 * counts.min()
-    return len(values) <= _MOST_SCATTERED_CODES or bool(
-        counting and even and len(values) <= _MOST_CONSECUTIVE_CODES
+    return len(values) <= _MAX_SCATTERED_CODES or bool(
+        counting and even and len(values) <= _MAX_CONSECUTIVE_CODES
     )
 
 

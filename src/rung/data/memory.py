@@ -15,8 +15,8 @@ ROW_BYTES = 250  # for a row's label, its place in the split, and work on one co
 CELL_BYTES = 16  # for a typed cell and its features, where both are in memory
 ANSWER_BYTES = 100  # for one probability of a scored row, and its copies in the diagnosis
 _FEW_OUTPUTS = 20
-LEAST_ROWS, LEAST_HELD_OUT = 1_000_000, 250_000  # Fewer are never sampled unasked.
-_PART_CELLS, _LEAST_PART = 8_000_000, 100
+MIN_ROWS, MIN_HELD_OUT = 1_000_000, 250_000  # Fewer are never sampled unasked.
+_PART_CELLS, _MIN_PART = 8_000_000, 100
 
 
 def _group_limits() -> Iterator[int]:
@@ -87,12 +87,12 @@ class Capacity:
     def of(cls, settings: Large) -> Self:
         stated = size_in_bytes(settings.memory or "")
         rows = ((stated or memory_limit()) - RESERVE) // ROW_BYTES
-        rows = settings.max_rows or max(rows - rows % 100_000, LEAST_ROWS)
+        rows = settings.max_rows or max(rows - rows % 100_000, MIN_ROWS)
         return cls(stated or available_memory(), rows)
 
     def held_out(self) -> Self:
         """A row that is scored costs more than one that is trained on."""
-        return replace(self, rows=min(self.rows, max(self.rows // 4, LEAST_HELD_OUT)))
+        return replace(self, rows=min(self.rows, max(self.rows // 4, MIN_HELD_OUT)))
 
     @property
     def room(self) -> int:
@@ -105,4 +105,4 @@ class Capacity:
     def part_rows(self, columns: int) -> int:
         """The rows to predict at a time."""
         cells = min(self.room // (8 * CELL_BYTES), _PART_CELLS)
-        return max(cells // (columns + ROW_BYTES // CELL_BYTES), _LEAST_PART)
+        return max(cells // (columns + ROW_BYTES // CELL_BYTES), _MIN_PART)

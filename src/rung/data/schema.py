@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data import labels
-from rung.data.cache import MEMORY, Store, blocks, copied, put, release, take
+from rung.data.cache import MEMORY, Store, blocks, copy_to_cache, put, release, take
 from rung.data.reading import level_key
 from rung.data.reading.gathering import Levels
 from rung.data.table import Column, ColumnType, Table
@@ -152,7 +152,7 @@ def fit_presence(column: Column, rows: np.ndarray) -> Field:
 
 def as_category(column: Column, store: Store = MEMORY) -> Column:
     """A column of numbers with each as a level."""
-    levels = Levels.of_numbers(copied(column.values))
+    levels = Levels.of_numbers(copy_to_cache(column.values))
     kind = ColumnType(column.type.name, "category")
     return Column(kind, store.held(levels.codes), levels.cells.to_pylist())
 
@@ -315,7 +315,7 @@ def _matched(field: Field, column: Column) -> list[str]:
     return [key if key in known else field.aliases.get(key, key) for key in keys]
 
 
-def strangers(field: Field, table: Table) -> list[Finding]:
+def unseen_values(field: Field, table: Table) -> list[Finding]:
     """A word on the cells of a later file that the model has learned nothing about."""
     if field.twin:  # A new value still tells by its size.
         return []

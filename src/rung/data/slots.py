@@ -14,13 +14,13 @@ import pandas as pd
 from rung.data.schema import Field, category_codes, level_keys
 from rung.data.table import Column, ColumnType
 
-MOST_LEVELS = 100
-_LEAST_IN_A_RANGE, _KNOTS, _POOLED = 10, 17, 500
+MAX_LEVELS = 100
+_MIN_IN_A_RANGE, _KNOTS, _POOLED = 10, 17, 500
 _STEPS = {"number": tuple(10.0**power for power in range(6, -9, -1)), "date": (86400.0, 60.0, 1.0)}
 
 
 @dataclass(frozen=True)
-class Levels:
+class CategorySlots:
     """``spellings`` are the training file's, with ``''`` for a gap. The rarest values share one
     further slot, and ``pool`` is a sample of them."""
 
@@ -48,7 +48,7 @@ class Levels:
 
 
 @dataclass(frozen=True)
-class Ranges:
+class RangeSlots:
     """``knots`` has evenly spaced quantiles of each range, which lies between two ``edges``.
 
     A range's training values are multiples of its step, unless that is 0. Gaps have the next slot.
@@ -90,7 +90,7 @@ class Ranges:
         return spans + ["missing"] * self.gaps
 
 
-Slots = Levels | Ranges
+Slots = CategorySlots | RangeSlots
 
 
 def _brief(cell: Any) -> str:
@@ -109,7 +109,7 @@ def fit_slots(column: Column, rows: np.ndarray, ranges: int) -> Slots | None:
     low, high = known[0] - known.std(), known[-1] + known.std()
     low = max(low, 0) if known[0] >= 0 else low
     knots = (np.quantile(one, np.linspace(0, 1, _KNOTS), method="inverted_cdf") for one in parts)
-    return Ranges(
+    return RangeSlots(
         column.type,
         tuple(map(float, (low, *between, high))),
         tuple(tuple(one.tolist()) for one in knots),
@@ -133,12 +133,12 @@ def _cuts(values: np.ndarray, ranges: int) -> np.ndarray:
     if len(counts) <= ranges:
         return starts[1:]
     rest = np.where(common, 0, counts)
-    size = max(rest.sum() / max(ranges - common.sum(), 1), _LEAST_IN_A_RANGE)
+    size = max(rest.sum() / max(ranges - common.sum(), 1), _MIN_IN_A_RANGE)
     bands = (rest.cumsum() - rest / 2) // size
     return starts[1:][common[1:] | common[:-1] | (np.diff(bands) > 0)]
 
 
-def _fit_levels(column: Column, rows: np.ndarray) -> Levels:
+def _fit_levels(column: Column, rows: np.ndarray) -> CategorySlots:
     codes = column.values[rows] + 1
     keys, spellings = (np.array(one, object) for one in (level_keys(column), ("", *column.levels)))
     seen = pd.DataFrame({"key": keys, "spelling": spellings})
@@ -146,13 +146,13 @@ def _fit_levels(column: Column, rows: np.ndarray) -> Levels:
     seen = seen[seen["count"] > 0].sort_values("count", ascending=False, kind="stable")
     levels = seen.groupby("key", sort=False).agg({"spelling": "first", "count": "sum"})
     levels = levels.sort_values("count", ascending=False, kind="stable")
-    kept, rare = levels.iloc[:MOST_LEVELS], levels.iloc[MOST_LEVELS:]
+    kept, rare = levels.iloc[:MAX_LEVELS], levels.iloc[MAX_LEVELS:]
     pool = rare["spelling"].repeat(rare["count"])
     pool = pool.iloc[np.linspace(0, len(pool) - 1, min(len(pool), _POOLED)).astype(int)]
-    return Levels(column.type, tuple(kept.index), tuple(kept["spelling"]), tuple(pool))
+    return CategorySlots(column.type, tuple(kept.index), tuple(kept["spelling"]), tuple(pool))
 
 
-def spelled(cells: pd.Series, kind: ColumnType) -> pd.Series:
+def format_slot(cells: pd.Series, kind: ColumnType) -> pd.Series:
     """Numbers as text with the training file's unit and decimal comma, where it had either."""
     if kind.kind != "number" or not (kind.unit or kind.decimal == ","):
         return cells

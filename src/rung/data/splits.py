@@ -6,14 +6,14 @@ from math import log
 
 import numpy as np
 
-from rung.data.cutting import Cutter, codes_of
+from rung.data.splitter import Splitter, codes_of
 from rung.errors import RungError
 from rung.records import Head
 
 FREE, DEV, TEST = 0, 1, 2
 """The values of ``given``: ours to split, the user's dev set, and the user's test set."""
 
-LEAST_DEV_TO_HALVE = 200
+MIN_DEV_TO_HALVE = 200
 MAX_HELD_OUT = 0.95
 _MIN_ROWS_FOR_TRAIN_DEV = 50
 
@@ -62,7 +62,7 @@ def make_split(
         raise RungError("There are no examples to train on. Give a file with labelled examples.")
     if folds < 0 or folds == 1:
         raise RungError(f"Cross-validation needs two folds or more, not {folds}. 0 turns it off.")
-    cutter = Cutter(strata, groups, times, seed)
+    cutter = Splitter(strata, groups, times, seed)
     share = held_out_share(round(worth * len(free)))
     dev_share, test_share = dev_share or share, share if test_share is None else test_share
     method = [cutter.method(free)]
@@ -73,7 +73,7 @@ def make_split(
     if len(dev):
         train, train_dev = cutter.hold_out(free, [share])
         method.append("your dev set")
-        if needs_test and len(dev) >= LEAST_DEV_TO_HALVE:
+        if needs_test and len(dev) >= MIN_DEV_TO_HALVE:
             dev, test = cutter.hold_out(dev, [0.5])
             method[-1] += " halved into dev and test" if len(test) else ""
     elif folds:
@@ -114,7 +114,7 @@ def without_rows(split: Split, rows: np.ndarray) -> Split:
     return Split(train, train_dev, dev, test, tuple(filter(len, folds)), split.method)
 
 
-def with_train_dev(split: Split, cutter: Cutter) -> Split:
+def with_train_dev(split: Split, cutter: Splitter) -> Split:
     """Some of the training rows, drawn by ``cutter``, become train-dev.
 
     Beside a dev set of new groups or later rows, they show what a random split would have said.

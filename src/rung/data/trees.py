@@ -43,7 +43,7 @@ def printable(path: object) -> str:
     return os.fsencode(str(path)).decode(errors="backslashreplace")
 
 
-def portable(path: str) -> str:
+def portable_name(path: str) -> str:
     """One spelling for a path from any system: forward slashes and composed accents."""
     return posixpath.normpath(unicodedata.normalize("NFC", path).replace("\\", "/"))
 
@@ -119,7 +119,7 @@ class Archive:
     members: dict[str, Member]
 
     def find(self, name: str) -> File | None:
-        return self.members.get(portable(name))
+        return self.members.get(portable_name(name))
 
     def walk(self) -> Iterator[tuple[str, File]]:
         return iter(self.members.items())
@@ -163,7 +163,7 @@ def open_archive(path: Path, reading: Reading) -> Archive:
     members = {}
     for entry in entries:
         name = _name_of(entry, path, reading) if entries[1:] else entry.filename
-        name = portable(name).lstrip("/")
+        name = portable_name(name).lstrip("/")
         if not entry.filename.endswith(("/", "\\")) and not any(map(is_junk, name.split("/"))):
             members[name] = Member(archive, entry)
     return Archive(path, members)

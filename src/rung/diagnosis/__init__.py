@@ -1,5 +1,5 @@
 """What is wrong with a model, as findings with their evidence."""
 
-from rung.diagnosis.ladder import Ladder, Measured, climb
+from rung.diagnosis.ladder import Ladder, Measured, compute_ladder
 
-__all__ = ["Ladder", "Measured", "climb"]
+__all__ = ["Ladder", "Measured", "compute_ladder"]

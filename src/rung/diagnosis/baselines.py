@@ -7,9 +7,9 @@ from math import isfinite
 
 import numpy as np
 
-from rung.diagnosis.cheap_models import BOOSTING, CONSTANTS, LINEAR, Guesses, guesses
-from rung.diagnosis.clues import Clues
-from rung.diagnosis.data.parts import Part, Setup
+from rung.diagnosis.advice_context import AdviceContext
+from rung.diagnosis.baseline_models import BOOSTING, CONSTANTS, LINEAR, Guesses, fit_baselines
+from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.gaps import LARGE, MATTERS
 from rung.errors import listing
 from rung.metrics import Metric, estimate, paired_difference
@@ -22,7 +22,7 @@ _ADVICE = {
 }
 _ONE_SIDED = ("precision", "recall", "specificity", "fpr")
 _ENOUGH_EXAMPLES = 1_200
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,16 @@ class Baselines:
         named = {finding.subject for finding in self.findings} - {*CONSTANTS}
         return next((each for each in self.baselines if each.name in named), None)
 
-    def advised(self, clues: Clues, train_error: float | None) -> "Baselines":
+    def advised(self, advice_context: AdviceContext, train_error: float | None) -> "Baselines":
         """A network that loses to a linear model even on train needs no restraint."""
         if (winner := self.winner) is None:
             return self
         underfits = train_error is not None and train_error >= winner.error.value
-        step = clues.bias_remedy if underfits else f"add examples, or {clues.variance_remedy}"
+        step = (
+            advice_context.bias_remedy
+            if underfits
+            else f"add examples, or {advice_context.variance_remedy}"
+        )
         step = f"{step[0].upper()}{step[1:]}."
         findings = (
             replace(f, advice=f.advice.replace(_ADVICE[LINEAR], step)) for f in self.findings
@@ -74,24 +78,26 @@ class Round:
     ``rivals`` holds those of the task's own baselines, which then stand in for the linear model.
     """
 
-    train: Part
-    dev: Part
+    train: DataPart
+    dev: DataPart
     predictions: np.ndarray
     rivals: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def compare_baselines(
-    metric: Metric, first: Round, setup: Setup, more: Iterable[Round] = ()
+    metric: Metric, first: Round, setup: CheckSetup, more: Iterable[Round] = ()
 ) -> Baselines:
     """``more`` brings further folds, which are drawn on only while a baseline may be winning."""
     train, dev, predictions = first.train, first.dev, first.predictions
-    rounds: list[tuple[Part, np.ndarray, Guesses]] = []
+    rounds: list[tuple[DataPart, np.ndarray, Guesses]] = []
     result = Baselines(metric.name, len(dev), None, (), ())
     if not (len(train) and len(dev) and isfinite(metric.score(dev.truth, predictions))):
         return result
     for one in chain([first], more):
         linear = not one.rivals
-        answers = guesses(metric, one.train, one.dev, setup, linear=linear) if setup.heads else {}
+        answers = (
+            fit_baselines(metric, one.train, one.dev, setup, linear=linear) if setup.heads else {}
+        )
         answers |= {name: (len(one.train), values) for name, values in one.rivals.items()}
         rounds.append((one.dev, one.predictions, answers))
         result = _compared(metric, rounds, setup)
@@ -101,7 +107,7 @@ def compare_baselines(
 
 
 def _compared(
-    metric: Metric, rounds: Sequence[tuple[Part, np.ndarray, Guesses]], setup: Setup
+    metric: Metric, rounds: Sequence[tuple[DataPart, np.ndarray, Guesses]], setup: CheckSetup
 ) -> Baselines:
     seed = setup.seed
     parts, own, answers = zip(*rounds, strict=True)
@@ -168,8 +174,8 @@ def _findings(
         )
 
     severity: Severity
-    undo = f"Train again without setting {listing(fixed, _MOST_NAMED)}." if fixed else ""
-    if len(fixed) > _MOST_NAMED:
+    undo = f"Train again without setting {listing(fixed, _MAX_NAMED)}." if fixed else ""
+    if len(fixed) > _MAX_NAMED:
         undo = "Train again with the default settings."
     if constant and constant.lead.high >= 0 and constant.error.value > 0:
         sure = constant.lead.low > -MATTERS.at(metric, constant.error.value)

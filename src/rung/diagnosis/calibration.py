@@ -20,11 +20,11 @@ from rung.metrics.sample import Sample
 from rung.records import Finding, Head
 
 EDGES = np.array([0.01, 0.03, *np.arange(1, 10) / 10, 0.97, 0.99])
-LEAST_IN_BIN = 20
+MIN_IN_BIN = 20
 FALSE_ALARM = 0.002
 LARGE_ERROR, LARGE_RATIO = 0.05, 1.5
-LEAST_GAIN, LEAST_NATS, LEAST_T = 0.01, 5.0, 2.0
-COLDEST, HOTTEST, MOST_CELLS = 0.2, 50.0, 300_000
+MIN_GAIN, MIN_NATS, MIN_T = 0.01, 5.0, 2.0
+COLDEST, HOTTEST, MAX_CELLS = 0.2, 50.0, 300_000
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def calibrate(
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
         truth, own = dev.truth[:, index], dev.predictions[:, columns]
         rows = (truth < len(head.classes)) & (whole.weights > 0) & np.isfinite(own).all(axis=1)
-        if len(head.classes) < 2 or rows.sum() < LEAST_IN_BIN:
+        if len(head.classes) < 2 or rows.sum() < MIN_IN_BIN:
             continue
         labels, own = truth[rows].astype(int), own[rows]
         sample = Sample(whole.weights[rows], whole.groups[rows], whole.group_count, 0)
@@ -142,7 +142,7 @@ def _bins(stated: np.ndarray) -> np.ndarray:
     for count in np.bincount(places):
         joined.append(current)
         held, left = held + count, left - count
-        if min(held, left) >= LEAST_IN_BIN:
+        if min(held, left) >= MIN_IN_BIN:
             current, held = current + 1, 0
     return np.array(joined)[places]
 
@@ -156,7 +156,7 @@ def _chi_squared_tail(statistic: float, freedom: int) -> float:
 def _scaling(labels: np.ndarray, probabilities: np.ndarray, sample: Sample) -> Rule:
     """The simplest of no scaling, a temperature, and a temperature with a shift, that dev backs."""
     binary = probabilities.shape[1] == 2
-    step = -(-probabilities.size // MOST_CELLS)
+    step = -(-probabilities.size // MAX_CELLS)
     rows = np.random.default_rng(0).permutation(len(labels))[::step] if step > 1 else slice(None)
     sample = Sample(sample.weights[rows], sample.groups[rows], sample.group_count, 0)
     labels, logits = labels[rows], logits_of(probabilities[rows]).T  # [classes, examples]
@@ -228,8 +228,8 @@ def _clearly_lower(new: np.ndarray, old: np.ndarray, sample: Sample) -> bool:
     total = sample.weights.sum()
     gain = (old - new) @ sample.weights / total
     error = np.linalg.norm(sample.by_group(old - new - gain)) / total
-    least = LEAST_GAIN * (old @ sample.weights) / total
-    return bool(gain > max(least, LEAST_NATS / kish(sample.weights), LEAST_T * error))
+    least = MIN_GAIN * (old @ sample.weights) / total
+    return bool(gain > max(least, MIN_NATS / kish(sample.weights), MIN_T * error))
 
 
 def _is_off(head: Head, found: Reliability, tests: int) -> bool:

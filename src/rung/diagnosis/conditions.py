@@ -10,9 +10,9 @@ import pandas as pd
 from rung.data.reading import level_key
 
 FINE = (0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975)
-MOST_LEVELS = 200
-MOST_LEVELS_IN_PAIRS = 20
-MOST_TAGS = 50
+MAX_LEVELS = 200
+MAX_LEVELS_IN_PAIRS = 20
+MAX_TAGS = 50
 LONGEST_NAME = 60
 
 
@@ -48,7 +48,7 @@ class Binned:
         if first == self.members.shape[1] - 1:
             return f"{self.name} is missing"
         if self.levels:
-            return f"{self.name} is {shortened(self.levels[first])}"
+            return f"{self.name} is {shorten(self.levels[first])}"
         low, high = _spelled(self.bounds[first][0]), _spelled(self.bounds[last][1])
         if low == high:
             return f"{self.name} is {low}"
@@ -61,7 +61,7 @@ class Binned:
         return f"{self.name} is {low} to {high}"
 
 
-def binned(name: str, column: pd.Series) -> Binned:
+def bin_column(name: str, column: pd.Series) -> Binned:
     if column.dtype.kind == "M":
         moments = column.dt.tz_localize(None).to_numpy("datetime64[s]")
         return _ranges(name, moments, np.isnat(moments))
@@ -101,12 +101,12 @@ def _levels(name: str, column: pd.Series) -> Binned:
     """The commonest levels, one by one. The rest share a bin that no condition names."""
     codes, levels = pd.factorize(column)
     counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
-    common = np.argsort(-counts, kind="stable")[:MOST_LEVELS]
+    common = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
     size = len(common)
     places = np.full(len(levels) + 1, size)
     places[common], places[-1] = np.arange(size), size + 1
     members = np.delete(np.eye(size + 2, dtype=bool), size, axis=0)
-    coarse = np.append(np.arange(size) < MOST_LEVELS_IN_PAIRS, True)
+    coarse = np.append(np.arange(size) < MAX_LEVELS_IN_PAIRS, True)
     return Binned(name, places[codes], members, coarse, levels=tuple(map(str, levels[common])))
 
 
@@ -120,7 +120,7 @@ def tag_masks(column: pd.Series) -> dict[str, np.ndarray]:
         text = _spelled(cell, "") if isinstance(cell, float) else str(cell)
         for tag in filter(None, map(_tidied, re.split(r"[;,|\n\t]", text))):
             holders.setdefault(spellings.setdefault(level_key(tag), tag), set()).add(index)
-    common = sorted(holders, key=lambda tag: -counts[list(holders[tag])].sum())[:MOST_TAGS]
+    common = sorted(holders, key=lambda tag: -counts[list(holders[tag])].sum())[:MAX_TAGS]
     return {tag: np.isin(codes, list(holders[tag])) for tag in common}
 
 
@@ -128,7 +128,7 @@ def _tidied(tag: str) -> str:
     return " ".join(tag.split()).strip(" []'\"").removesuffix(".")
 
 
-def shortened(text: object) -> str:
+def shorten(text: object) -> str:
     """Quoted, and cut to a length that fits a table."""
     whole = str(text)
     return repr(whole if len(whole) <= LONGEST_NAME else f"{whole[:LONGEST_NAME]}…")

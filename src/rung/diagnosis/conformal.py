@@ -15,7 +15,7 @@ from rung.metrics.decision import Conformal
 from rung.records import Head
 
 STEP = 1.03  # between the stored ranks, counted from the top: a miss rate is kept to 3% of itself
-SPREAD_SHARE, SPREAD_BIN, MOST_SPREAD_BINS = 1 / 3, 100, 8
+SPREAD_SHARE, SPREAD_BIN, MAX_SPREAD_BINS = 1 / 3, 100, 8
 
 
 def fit_conformal(decision: Decision, heads: Sequence[Head], dev: Measured, seed: int) -> Decision:
@@ -44,7 +44,7 @@ def _for_numbers(truth: np.ndarray, values: np.ndarray, seed: int) -> Conformal:
     """With examples to spare, some learn how misses vary with the prediction; the rest rank."""
     misses, shape = np.abs(truth - values), Conformal()
     spare = int(SPREAD_SHARE * len(truth))
-    if (bins := min(spare // SPREAD_BIN, MOST_SPREAD_BINS)) >= 2 and misses.any():
+    if (bins := min(spare // SPREAD_BIN, MAX_SPREAD_BINS)) >= 2 and misses.any():
         learning, ranking = np.split(np.random.default_rng(seed).permutation(len(truth)), [spare])
         parts = np.array_split(learning[np.argsort(values[learning], kind="stable")], bins)
         knots, first = np.unique([np.median(values[part]) for part in parts], return_index=True)

@@ -13,10 +13,10 @@ from math import log
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.conditions import Binned, binned
+from rung.diagnosis.conditions import Binned, bin_column
 from rung.diagnosis.example_errors import ExampleErrors
 from rung.diagnosis.slice_search import Losses, search
-from rung.diagnosis.slices import MOST_CELLS, MOST_COLUMNS, MOST_EXAMPLES
+from rung.diagnosis.slices import MAX_CELLS, MAX_COLUMNS, MAX_EXAMPLES
 from rung.metrics.sample import Sample
 
 
@@ -39,10 +39,10 @@ class Columns:
 
 
 def columns_of(properties: pd.DataFrame, seed: int) -> Columns:
-    names = list(properties.columns)[:MOST_COLUMNS]
-    most = min(max(MOST_CELLS // max(len(names), 1), 5_000), MOST_EXAMPLES)
+    names = list(properties.columns)[:MAX_COLUMNS]
+    most = min(max(MAX_CELLS // max(len(names), 1), 5_000), MAX_EXAMPLES)
     rows = np.sort(np.random.default_rng(seed).permutation(len(properties))[:most])
-    return Columns(rows, [binned(str(name), properties[name].iloc[rows]) for name in names])
+    return Columns(rows, [bin_column(str(name), properties[name].iloc[rows]) for name in names])
 
 
 def wins(own: ExampleErrors, rival: ExampleErrors) -> np.ndarray:

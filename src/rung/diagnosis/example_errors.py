@@ -80,7 +80,9 @@ def _of_numbers(truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray,
     return misses, expected, misses
 
 
-def corrected(heads: Sequence[Head], truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+def with_corrections(
+    heads: Sequence[Head], truth: np.ndarray, predictions: np.ndarray
+) -> np.ndarray:
     """The predictions of a model that is right wherever it can be, and sure of it."""
     perfect = predictions.copy()
     for labels, head, columns in zip(truth.T, heads, head_columns(heads), strict=True):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from rung.diagnosis.clues import Clues
+from rung.diagnosis.advice_context import AdviceContext
 from rung.errors import listing
 from rung.metrics import Metric
 from rung.metrics.wording import ends, level, round_up, span
@@ -31,7 +31,7 @@ REBOUND, OVERCONFIDENT = 0.25, 2.5
 
 
 @dataclass(frozen=True)
-class Size:
+class GapSize:
     """A bar for a gap: a part of the error below it and, for percentages, so many points too."""
 
     part: float
@@ -41,23 +41,23 @@ class Size:
         return max(self.part * error, self.points / 100 if metric.share else 0.0)
 
 
-MATTERS = Size(part=0.1, points=0.5)
-LARGE = Size(part=0.25, points=2)
-GLARING = Size(part=0.5, points=5)
-STARVED = Size(part=0.15, points=3)
-WIDE = Size(part=0.2, points=4)
-WORTH_DATA = Size(part=0.05, points=0.1)
+MATTERS = GapSize(part=0.1, points=0.5)
+LARGE = GapSize(part=0.25, points=2)
+GLARING = GapSize(part=0.5, points=5)
+STARVED = GapSize(part=0.15, points=3)
+WIDE = GapSize(part=0.2, points=4)
+WORTH_DATA = GapSize(part=0.05, points=0.1)
 
 
 @dataclass(frozen=True)
-class Reading:
+class GapAnalysis:
     """Judges the gaps between these rungs, and puts them into words."""
 
     metric: Metric
     rungs: dict[str, Rung]
-    clues: Clues
+    advice_context: AdviceContext
 
-    def bar(self, size: Size, rung: str) -> float:
+    def bar(self, size: GapSize, rung: str) -> float:
         return size.at(self.metric, self.rungs[rung].error)
 
     def is_real(self, gap: Gap) -> bool:
@@ -75,7 +75,7 @@ class Reading:
         """The real gaps measured without test, from the largest. Mere notes come last."""
         real = [gap for gap in gaps if gap.lower != "test" and self.is_real(gap)]
         too_small = False  # If a larger net does better held out, restraint is no remedy.
-        if (larger := self.clues.larger) and "dev" in self.rungs:
+        if (larger := self.advice_context.larger) and "dev" in self.rungs:
             probed = Gap(BIAS, PROBE, "dev", larger.gain.value, larger.gain.low, larger.gain.high)
             too_small = self.is_real(probed) and self.fits_better()
             if too_small and all(gap.name != BIAS for gap in real):
@@ -87,12 +87,12 @@ class Reading:
         unknown, so it follows a problem, and a mismatch that the inputs bear out."""
         severity, human = get_args(Severity).index(self.severity(gap)), self.rungs.get("human")
         if human is None:
-            return severity, -gap.value * (gap.name != VARIANCE or not self.clues.shifted)
+            return severity, -gap.value * (gap.name != VARIANCE or not self.advice_context.shifted)
         most = self.rungs[gap.lower].error - human.error if gap.name == VARIANCE else gap.value
         return severity // 2, -min(gap.value, most)
 
     def fits_better(self) -> bool:
-        larger, train = self.clues.larger, self.rungs.get("train")
+        larger, train = self.advice_context.larger, self.rungs.get("train")
         return larger is not None and train is not None and larger.train_error < train.error
 
     def severity(self, gap: Gap) -> Severity:
@@ -106,21 +106,23 @@ class Reading:
         if gap.name in (DRIFT, NEW_GROUPS):  # The split has allowed for these, so the scores hold.
             return "warning" if large else "note"
         if gap.name != VARIANCE:
-            backed = gap.name == BIAS or (gap.name in (MISMATCH, PRODUCTION) and self.clues.shifted)
+            backed = gap.name == BIAS or (
+                gap.name in (MISMATCH, PRODUCTION) and self.advice_context.shifted
+            )
             proven = backed or gap.low >= self.bar(LARGE, gap.lower)
             return "problem" if large and proven and not self.is_drift(gap) else "warning"
-        if not large or self.reaches_human(gap.lower) or self.clues.harmless_variance:
+        if not large or self.reaches_human(gap.lower) or self.advice_context.harmless_variance:
             return "note"
-        glaring = not self.clues.searched and gap.low >= self.bar(GLARING, gap.lower)
-        curve = self.clues.curve
+        glaring = not self.advice_context.searched and gap.low >= self.bar(GLARING, gap.lower)
+        curve = self.advice_context.curve
         starved = curve and curve.gain.value >= STARVED.at(self.metric, curve.now)
         harmed = glaring or starved or "human" in self.rungs or self.overfitting()
         return "warning" if harmed else "note"
 
     def is_drift(self, gap: Gap) -> bool:
         """Whether the lower rung's examples are later than the upper's."""
-        later = gap.lower != "train-dev" or self.clues.own_dev
-        return self.clues.by_time and later and gap.name in (VARIANCE, OVERFIT)
+        later = gap.lower != "train-dev" or self.advice_context.own_dev
+        return self.advice_context.by_time and later and gap.name in (VARIANCE, OVERFIT)
 
     def reaches_human(self, rung: str) -> bool:
         if (human := self.rungs.get("human")) is None:
@@ -129,13 +131,14 @@ class Reading:
 
     def overfitting(self) -> str:
         """A sign, beyond the gap itself, that fitting the training examples has done harm."""
-        clues = self.clues
-        if (rise := min(map(_rebound, clues.histories), default=0)) >= REBOUND:
+        advice_context = self.advice_context
+        if (rise := min(map(_rebound, advice_context.histories), default=0)) >= REBOUND:
             return f" The dev loss ended {rise:.0%} above its lowest point."
-        if clues.temperature >= OVERCONFIDENT:
-            return f" Its logits are {clues.temperature:.1f} times too large for dev."
-        if clues.baseline_error is not None:
-            return f" A simple baseline beats it, with {level(self.metric, clues.baseline_error)}."
+        if advice_context.temperature >= OVERCONFIDENT:
+            return f" Its logits are {advice_context.temperature:.1f} times too large for dev."
+        if advice_context.baseline_error is not None:
+            error = level(self.metric, advice_context.baseline_error)
+            return f" A simple baseline beats it, with {error}."
         return ""
 
     def findings(self, gaps: Sequence[Gap], others: Sequence[Finding]) -> list[Finding]:
@@ -149,7 +152,7 @@ class Reading:
         if any(finding.severity == "problem" for finding in found):
             found[0] = replace(found[0], severity="problem")
         small = [*self.wide_dev(), *others]
-        found = [*small, *found] if self.clues.own_dev else [*found, *small]
+        found = [*small, *found] if self.advice_context.own_dev else [*found, *small]
         found.sort(key=lambda finding: get_args(Severity).index(finding.severity))
         return found + [self.finding(g, g) for g in gaps if g.lower == "test" and self.is_real(g)]
 
@@ -161,7 +164,11 @@ class Reading:
         advice = f"{_capitalised(self.remedy(gap))}."
         if gap != largest:
             advice = f"Close the {largest.name} gap first, then look at this one again."
-        subject = self.clues.shifted[0] if gap.name == MISMATCH and self.clues.shifted else None
+        subject = (
+            self.advice_context.shifted[0]
+            if gap.name == MISMATCH and self.advice_context.shifted
+            else None
+        )
         subject = subject or ("train" if gap.name == BIAS else gap.lower)
         return Finding(KINDS[gap.name], self.severity(gap), subject, _capitalised(message), advice)
 
@@ -171,7 +178,11 @@ class Reading:
         if gap.name == BIAS:
             return f"the model does not fit even its training examples.{self.probed(gap)}"
         if gap.name == MISMATCH:
-            most = f", most in {listing(self.clues.shifted[:3])}" if self.clues.shifted else ""
+            most = (
+                f", most in {listing(self.advice_context.shifted[:3])}"
+                if self.advice_context.shifted
+                else ""
+            )
             return f"the dev examples differ from the training examples{most}."
         if gap.name == DRIFT and gap.lower == "test":
             return "the data drifts, and the error grows as the model ages."
@@ -180,7 +191,11 @@ class Reading:
         if gap.name == NEW_GROUPS:
             return "the model does better on groups that it has seen, as a random split would hide."
         if gap.name == PRODUCTION:
-            most = f", most in {listing(self.clues.shifted[:3])}" if self.clues.shifted else ""
+            most = (
+                f", most in {listing(self.advice_context.shifted[:3])}"
+                if self.advice_context.shifted
+                else ""
+            )
             verb = "may not be" if self.rungs[gap.lower].examples < TOO_FEW else "are not"
             return f"dev and test {verb} like what the model meets{most}."
         later = ", or the later examples differ from the earlier" if self.is_drift(gap) else ""
@@ -191,7 +206,7 @@ class Reading:
         return f"the model does better on examples that it has seen{later}.{sign}"
 
     def probed(self, gap: Gap) -> str:
-        if (larger := self.clues.larger) is None or "train" not in self.rungs:
+        if (larger := self.advice_context.larger) is None or "train" not in self.rungs:
             return ""
         own, theirs = (
             level(self.metric, e) for e in (self.rungs["train"].error, larger.train_error)
@@ -202,15 +217,19 @@ class Reading:
         return f" A larger net, trained for longer, has {theirs} on train and {held_out} held out."
 
     def remedy(self, gap: Gap) -> str:
-        clues = self.clues
+        advice_context = self.advice_context
         if gap.name == BIAS:
-            if clues.larger and not self.fits_better():
+            if advice_context.larger and not self.fits_better():
                 return "give the model more of what a person sees, as a larger net fits no better"
-            return clues.bias_remedy
+            return advice_context.bias_remedy
         if gap.name == MISMATCH:
-            check = "units, coding or source" if clues.shifted else "how the sets were labelled"
+            check = (
+                "units, coding or source"
+                if advice_context.shifted
+                else "how the sets were labelled"
+            )
             usual = f"rule out a change in {check}, then train on more examples like dev's"
-            return clues.mismatch_remedy or usual
+            return advice_context.mismatch_remedy or usual
         if gap.name == DRIFT:
             return (
                 "train again as new data comes in, and add inputs that move with the target, such "
@@ -222,48 +241,49 @@ class Reading:
                 "known groups, use --split random"
             )
         if gap.name == OVERFIT:
-            if clues.by_time:
+            if advice_context.by_time:
                 return "expect the error to grow as the model ages, and watch it with rung evaluate"
-            return f"give a larger dev set{clues.giving}, from the same source as test"
+            return f"give a larger dev set{advice_context.giving}, from the same source as test"
         if gap.name == PRODUCTION:
             return (
                 "check that feedback comes for right answers as often as for wrong ones. If so, "
                 "write it out with rung feedback --out, and train again with it as --dev"
             )
-        return clues.harmless_variance or self.against_variance(gap)
+        return advice_context.harmless_variance or self.against_variance(gap)
 
     def against_variance(self, gap: Gap) -> str:
         """Regularising comes first where the model overfits, and last where a search has tried."""
-        clues, curve = self.clues, self.clues.curve
-        more = "add newer training examples" if clues.by_time else "add training examples"
+        advice_context, curve = self.advice_context, self.advice_context.curve
+        more = "add newer training examples" if advice_context.by_time else "add training examples"
         if curve is None:
             both = (
-                (clues.variance_remedy, more)
+                (advice_context.variance_remedy, more)
                 if self.overfitting()
-                else (more, clues.variance_remedy)
+                else (more, advice_context.variance_remedy)
             )
             return ", or ".join(both)
         now = f" on dev, which now has {level(self.metric, curve.now)}"
         forecast = curve.message + now * (gap.lower != "dev")
-        if self.severity(gap) == "warning" and (self.overfitting() or not clues.searched):
-            return f"{clues.variance_remedy}. {_capitalised(forecast)}"
+        if self.severity(gap) == "warning" and (self.overfitting() or not advice_context.searched):
+            return f"{advice_context.variance_remedy}. {_capitalised(forecast)}"
         if curve.gain.value >= WORTH_DATA.at(self.metric, curve.now):
             return f"{more}, since {forecast}"
-        return f"{clues.variance_remedy}. More examples promise little: {forecast}"
+        return f"{advice_context.variance_remedy}. More examples promise little: {forecast}"
 
     def wide_dev(self) -> list[Finding]:
         if (dev := self.rungs.get("dev")) is None:
             return []
         arm, bar = (dev.high - dev.low) / 2, self.bar(WIDE, "dev")
         if not arm > bar > 0 or dev.examples < _HANDFUL:
-            return _too_few(dev.examples, self.clues.giving)
+            return _too_few(dev.examples, self.advice_context.giving)
         low, high = (level(self.metric, end) for end in (dev.low, dev.high))
         message = (
             f"With {dev.examples:,} in the dev set, its error could be anywhere from "
             f"{low} to {high}, so choices made on it are noisy."
         )
         needed = round_up(4 * dev.examples)
-        advice = f"About {needed:,} dev examples, given{self.clues.giving}, would halve that range."
+        giving = self.advice_context.giving
+        advice = f"About {needed:,} dev examples, given{giving}, would halve that range."
         return [Finding("small-dev", "warning", "dev", message, advice)]
 
     def advice(self, gaps: Sequence[Gap]) -> str:
@@ -273,8 +293,8 @@ class Reading:
         if ranked := self.ranked(gaps):
             gap = ranked[0]
             most = ""
-            if gap.name == MISMATCH and self.clues.shifted:
-                most = f"; they differ most in {listing(self.clues.shifted[:3])}"
+            if gap.name == MISMATCH and self.advice_context.shifted:
+                most = f"; they differ most in {listing(self.advice_context.shifted[:3])}"
             seen = f"{self.comparison(gap)}{most}"
             text = f"The gap to close first is {gap.name} ({seen}): {self.remedy(gap)}."
         elif undecided := list(filter(self.is_open, gaps)):
@@ -285,9 +305,13 @@ class Reading:
             lacking = " and ".join(name for name in ("train", "dev") if name not in self.rungs)
             why = ", since test takes no part" * ("test" in self.rungs)
             text = f"No gap can be read without a score on {lacking}{why}."
-        if self.clues.curve and not ranked:
-            text += f" {_capitalised(self.clues.curve.message)}."
-        if "human" not in self.rungs and self.clues.has_answers and self.clues.larger is None:
+        if self.advice_context.curve and not ranked:
+            text += f" {_capitalised(self.advice_context.curve.message)}."
+        if (
+            "human" not in self.rungs
+            and self.advice_context.has_answers
+            and self.advice_context.larger is None
+        ):
             text += " A human level, given with --human-error, would show the avoidable bias."
         return text
 
@@ -307,7 +331,7 @@ class Reading:
         )
 
     def comparison(self, gap: Gap) -> str:
-        if gap.upper == PROBE and (larger := self.clues.larger):
+        if gap.upper == PROBE and (larger := self.advice_context.larger):
             own = level(self.metric, larger.held_out_error + gap.value)
             theirs = level(self.metric, larger.held_out_error)
             return f"a held-out error of {own} against {theirs} for a larger net trained for longer"

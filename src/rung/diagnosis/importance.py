@@ -25,8 +25,8 @@ Example i is ``rows[i]``, with the columns marked in ``mask[i]`` taken from ``do
 CALL_ROWS = 100_000
 CALL_CELLS = 20_000_000
 MAX_ANSWERS = 10_000_000  # Rows times outputs, of which several copies are in memory at once.
-LEAST_ROWS = 30
-MOST_SHUFFLES = 5
+MIN_ROWS = 30
+MAX_SHUFFLES = 5
 DRAWS = 200
 
 
@@ -55,10 +55,10 @@ def permutation_importance(
     """
     if len(rows) < 2:
         return ()
-    each = max(most_rows // (len(columns) + 1), LEAST_ROWS)
+    each = max(most_rows // (len(columns) + 1), MIN_ROWS)
     chosen = np.random.default_rng(seed).permutation(len(rows))[:each]
     units = Sample.of(len(chosen), None, None if on.groups is None else on.groups[chosen], seed)
-    shuffles = min(each // len(chosen), len(chosen) // LEAST_ROWS, MOST_SHUFFLES)
+    shuffles = min(each // len(chosen), len(chosen) // MIN_ROWS, MAX_SHUFFLES)
     picks, donors, circles = _circles(units, 1 if on.groups is not None else max(shuffles, 1))
     picks, donors = chosen[picks], chosen[donors]
     sample = Sample.of(len(picks), None if on.weights is None else on.weights[picks], circles, seed)

@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rung.diagnosis.baseline_models import CONSTANTS
 from rung.diagnosis.baselines import Baselines
-from rung.diagnosis.cheap_models import CONSTANTS
 from rung.diagnosis.ladder import Ladder
 from rung.metrics import Metric
 from rung.records import INFORMATION_LOSS, Finding, Severity

@@ -19,7 +19,7 @@ from rung.records import Estimate, Finding, Head, Label, Severity
 
 FILE = "label-errors.csv"
 COLUMNS = ("split", "id", "label", "suggested", "score")
-LEAST_EXAMPLES, MOST_POOLED = 30, 1_000
+MIN_EXAMPLES, MAX_POOLED = 30, 1_000
 SUSPECT = 0.5
 
 Pattern = Literal["random", "systematic", "outliers", "possible", "unclear"]
@@ -117,7 +117,7 @@ class _Labels:
 def _pooled(splits: Sequence[_Labels], seed: int) -> dict[_Labels, Noise]:
     """Each split's part of the noise of all of them, if they are of classes and small."""
     ends = np.cumsum([0, *(len(own.rows) for own in splits)])
-    if not (splits[1:] and splits[0].head.classes and LEAST_EXAMPLES <= ends[-1] <= MOST_POOLED):
+    if not (splits[1:] and splits[0].head.classes and MIN_EXAMPLES <= ends[-1] <= MAX_POOLED):
         return {}
     groups = [own.groups for own in splits if own.groups is not None]
     whole = class_noise(
@@ -148,7 +148,7 @@ def find_label_errors(
     parts, noises = [], []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
         splits = [_Labels.of(split, head, index, columns) for split in held_out]
-        judged = {own: own.noise(seed) for own in splits if len(own.rows) >= LEAST_EXAMPLES}
+        judged = {own: own.noise(seed) for own in splits if len(own.rows) >= MIN_EXAMPLES}
         noises += [_summary(own.split.name, head, judged[own], own.errors()) for own in judged]
         listed = _pooled(splits, seed) or judged
         parts += [_suspects(own.split, head, own.rows, own.truth, listed[own]) for own in listed]

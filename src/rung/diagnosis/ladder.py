@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.clues import Clues
-from rung.diagnosis.gaps import BIAS, DRIFT, MISMATCH, NEW_GROUPS, OVERFIT, VARIANCE, Reading
+from rung.diagnosis.advice_context import AdviceContext
+from rung.diagnosis.gaps import BIAS, DRIFT, MISMATCH, NEW_GROUPS, OVERFIT, VARIANCE, GapAnalysis
 from rung.errors import RungError
 from rung.metrics import Metric, difference, estimate, paired_difference
 from rung.metrics.intervals import Z
@@ -35,7 +35,7 @@ _GAPS_OF_A_SPLIT = {
     ("blocks", MISMATCH): NEW_GROUPS,
 }
 """What a gap is instead, by the setting ``split``, where dev is cut from the training data."""
-LEAST_GROUPS = 30
+MIN_GROUPS = 30
 POWER = 0.8416  # the normal quantile of 80%
 
 
@@ -80,14 +80,14 @@ class Ladder:
     dev_sizes: tuple[DevSize, ...] = ()
 
 
-def climb(
+def compute_ladder(
     metric: Metric,
     measured: Sequence[Measured],
     *,
     human_error: float | None,
     seed: int,
     cross_validated: bool,
-    clues: Clues | None = None,
+    advice_context: AdviceContext | None = None,
 ) -> Ladder:
     """Measure each rung and gap. If ``cross_validated``, train and dev are the same examples."""
     sets = {each.name: each for each in sorted(measured, key=lambda m: RUNGS.index(m.name))}
@@ -108,20 +108,20 @@ def climb(
         else:
             size = difference(estimate_of(rungs[lower]), estimate_of(rungs[upper]))
         name = GAPS[upper, lower]
-        if clues and not clues.own_dev:
-            name = _GAPS_OF_A_SPLIT.get((clues.split, name), name)
+        if advice_context and not advice_context.own_dev:
+            name = _GAPS_OF_A_SPLIT.get((advice_context.split, name), name)
         gaps.append(Gap(name, upper, lower, size.value, size.low, size.high))
 
-    units = "periods or groups" if clues and clues.split == "time" else "groups"
+    units = "periods or groups" if advice_context and advice_context.split == "time" else "groups"
     few = _few_groups([each for each in sets.values() if each.name in rungs], units)
     sizes = dev_sizes(rungs["dev"]) if "dev" in rungs else ()
     bare = Ladder(tuple(rungs.values()), tuple(gaps), tuple(few), "", dev_sizes=sizes)
-    return advised(bare, metric, clues or Clues())
+    return add_advice(bare, metric, advice_context or AdviceContext())
 
 
-def advised(ladder: Ladder, metric: Metric, clues: Clues) -> Ladder:
-    """The same rungs and gaps, read again in the light of ``clues``. Nothing is measured."""
-    reading = Reading(metric, {rung.rung: rung for rung in ladder.rungs}, clues)
+def add_advice(ladder: Ladder, metric: Metric, advice_context: AdviceContext) -> Ladder:
+    """The same rungs and gaps, with advice from ``advice_context``. Nothing is measured."""
+    reading = GapAnalysis(metric, {rung.rung: rung for rung in ladder.rungs}, advice_context)
     few = [one for one in ladder.findings if (one.kind, one.subject) == ("small-dev", "groups")]
     return replace(
         ladder,
@@ -180,11 +180,11 @@ def _few_groups(measured: Sequence[Measured], units: str) -> list[Finding]:
         each.name: count
         for each in measured
         if each.groups is not None
-        and (count := len(np.unique(each.groups))) < min(LEAST_GROUPS, len(each.groups))
+        and (count := len(np.unique(each.groups))) < min(MIN_GROUPS, len(each.groups))
     }
     if not few:
         return []
     counts = ", ".join(f"{count} in {name}" for name, count in few.items())
     message = f"With so few {units} ({counts}), the intervals are unreliable."
-    advice = f"Gather examples from more {units}: each set needs at least {LEAST_GROUPS}."
+    advice = f"Gather examples from more {units}: each set needs at least {MIN_GROUPS}."
     return [Finding("small-dev", "warning", "groups", message, advice)]

@@ -17,24 +17,24 @@ from rung.metrics.intervals import Z
 from rung.records import Estimate
 
 PREFIXES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
-MOST_CELLS = 1_000_000
-MOST_PAIRS = 12
+MAX_CELLS = 1_000_000
+MAX_PAIRS = 12
 SURPRISES_FOR_A_FLOOR = 200
 """With so many, the floor and the model of ``label_posterior`` count alike in the scores."""
 FLAT = 1.35
 KINK = 0.25
-LEAST_CLARITY = 0.3
+MIN_CLARITY = 0.3
 CLEAR = 0.38
 CLEAR_PAIR = 0.6
 BEYOND_DOUBT = 0.75
-LEAST_PAIR_RATE, LEAST_FLIPPED = 0.08, 5
+MIN_PAIR_RATE, MIN_FLIPPED = 0.08, 5
 LEVEL = 0.7
 HIGH_FLOOR, CLEAR_IF_HIGH = 0.1, 0.55
-LEAST_SUREST, MOST_PROBABLE = 0.08, 0.26
+MIN_SUREST, MAX_PROBABLE = 0.08, 0.26
 
 
 @dataclass(frozen=True)
-class Floor:
+class NoiseFloor:
     """The rate of surprises where they are least expected.
 
     It is ``flat`` if it has stopped falling in the least plausible half, and ``kinked`` if the
@@ -48,7 +48,7 @@ class Floor:
     kinked: bool
     surest: float = 0.0
 
-    def told(self, clarity: float, least: float) -> bool:
+    def is_significant(self, clarity: float, least: float) -> bool:
         """Whether this is a floor, and no mere stretch of a slow decline.
 
         Give the clarity at the low end of the rate, since too high a rate flatters it.
@@ -99,26 +99,26 @@ def class_noise(
     rivals = others.argmax(axis=1)
     own = _log(probabilities[everyone, labels]) - _log(others[everyone, rivals])
 
-    rows = np.random.default_rng(seed).permutation(count)[: max(MOST_CELLS // classes, 1)]
+    rows = np.random.default_rng(seed).permutation(count)[: max(MAX_CELLS // classes, 1)]
     logs = np.sort(_log(probabilities[rows]), axis=1)
     cells = Cells(np.sort(logs[:, :-1] - logs[:, -1:], axis=None), count / len(rows))
     surprising = own < 0
     floor = cells.floor(own[surprising], clustering := _clustering(groups, surprising))
     share = _scaled(floor.rate, classes - 1)
     clarity = _clarity(labels[rows], probabilities[rows], share.low)
-    scores = cells.scores(own, floor.rate.value, 1 - share.value) * (clarity >= LEAST_CLARITY)
+    scores = cells.scores(own, floor.rate.value, 1 - share.value) * (clarity >= MIN_CLARITY)
     trust = 1 - 1 / (1 + (surprising.sum() / clustering / SURPRISES_FOR_A_FLOOR) ** 2)
     chances = wrong_label_chances(labels, _log(probabilities), clustering, seed)
     scores = trust * scores + (1 - trust) * chances
     even = floor.flat and (classes > 2 or _both_ways(labels, probabilities, share))
     high = share.low >= HIGH_FLOOR and clarity >= CLEAR_IF_HIGH
-    told = even and (floor.told(clarity, CLEAR) or high)
+    told = even and (floor.is_significant(clarity, CLEAR) or high)
     # Between two classes, a floor near one half is no different from classes that barely differ.
-    probable = even and clarity >= LEAST_CLARITY and share.value <= MOST_PROBABLE
-    probable &= floor.surest * (classes - 1) >= LEAST_SUREST
+    probable = even and clarity >= MIN_CLARITY and share.value <= MAX_PROBABLE
+    probable &= floor.surest * (classes - 1) >= MIN_SUREST
     possible = probable or (floor.flat and clarity >= CLEAR)
     noise = Noise(share, told, possible, scores, own, rivals, probable=probable)
-    if classes > 2 and clarity < LEAST_CLARITY:
+    if classes > 2 and clarity < MIN_CLARITY:
         return noise
     return _with_flips(noise, labels, probabilities, groups, clear=clarity >= BEYOND_DOUBT)
 
@@ -139,7 +139,7 @@ class Cells:
         cells = np.searchsorted(self.plausibility, edges, side="right") * self.scale
         return np.searchsorted(np.sort(hits), edges, side="right"), cells
 
-    def floor(self, hits: np.ndarray, clustering: float) -> Floor:
+    def floor(self, hits: np.ndarray, clustering: float) -> NoiseFloor:
         """The rate in the longest prefix that no shorter one clearly undercuts."""
         places = (np.array(PREFIXES) * (len(self.plausibility) - 1)).astype(int)
         found, cells = (each / clustering for each in self.within(self.plausibility[places], hits))
@@ -151,14 +151,14 @@ class Cells:
         rate = wilson(found[best], cells[best])
         quarter, half, whole = cells[-3:]
         if half < 1.5 * quarter or whole <= half:  # Ties, as in rounded probabilities, hide a fall.
-            return Floor(rate, flat=False, kinked=False)
+            return NoiseFloor(rate, flat=False, kinked=False)
         first, (second, rest) = rates[-3], np.diff(found[-3:]) / np.diff(cells[-3:])
         doubt = sqrt(2 * rates[-2] * (1 - rates[-2]) / quarter)
         flat = second <= FLAT * rate.value + doubt
         fall = max(second - first, 0) + 1.5 * doubt
         kinked = fall <= KINK * (rest - first) and first >= LEVEL * rate.value
         surest = wilson(found[-3], quarter).low if second <= FLAT * first else 0.0
-        return Floor(rate, bool(flat), bool(kinked), surest)
+        return NoiseFloor(rate, bool(flat), bool(kinked), surest)
 
     def scores(self, own: np.ndarray, floor: float, ceiling: float) -> np.ndarray:
         """Each label's chance of being wrong, if the rate of hits runs from floor to ceiling."""
@@ -168,7 +168,7 @@ class Cells:
         bins = np.array_split(hits, min(isqrt(len(hits)) // 2 + 1, 40))
         edges, kept = np.unique([*(each[-1] for each in bins[:-1]), 0.0], return_index=True)
         found, cells = self.within(edges, hits)
-        rates = _rising(found, cells).clip(floor, ceiling)
+        rates = _isotonic(found, cells).clip(floor, ceiling)
         centres = np.array([np.median(bins[index]) for index in kept])
         rate = np.exp(np.interp(own, centres, np.log(rates)))
         chances = floor * (ceiling - rate) / (ceiling - floor) / rate
@@ -210,7 +210,7 @@ def _with_flips(
     )
     chance = noise.share.value / (classes - 1)
     scores, flips = noise.scores, []
-    for pair in pairs[np.argsort(-counts, kind="stable")[:MOST_PAIRS]]:
+    for pair in pairs[np.argsort(-counts, kind="stable")[:MAX_PAIRS]]:
         true, given = divmod(int(pair), classes)
         rows = np.flatnonzero(np.isin(predicted, (true, given)) & np.isin(labels, (true, given)))
         lean = _log(probabilities[rows, given]) - _log(probabilities[rows, true])
@@ -223,15 +223,15 @@ def _with_flips(
         # One pair in many stands out by luck, so the bar rises with the number of pairs.
         anchors = np.sum(lean < 0) / 2
         lowest = wilson(floor.rate.value * anchors, anchors, z=2 * sqrt(log(classes))).low
-        least = max(LEAST_PAIR_RATE, 2 * chance)
+        least = max(MIN_PAIR_RATE, 2 * chance)
         plain = clear and classes > 2 and floor.flat and floor.surest >= least
         # A rate of a half or more shows a model that leans the wrong way, and no floor.
-        if floor.rate.value >= 0.5 or floor.rate.value * np.sum(lean < 0) < LEAST_FLIPPED:
+        if floor.rate.value >= 0.5 or floor.rate.value * np.sum(lean < 0) < MIN_FLIPPED:
             continue
         if not plain and min(lowest, floor.rate.low) < least:
             continue
         clarity = _pair_clarity(marked, lean, (floor.rate.low + floor.rate.value) / 2, back.low)
-        if not (plain or floor.told(clarity, CLEAR_PAIR)):
+        if not (plain or floor.is_significant(clarity, CLEAR_PAIR)):
             continue
         flips.append(Flip(true, given, floor.rate, floor.rate.value * np.sum(lean < 0)))
         own = cells.scores(np.where(marked, lean, 0.0), floor.rate.value, 1 - back.value)
@@ -272,7 +272,7 @@ def _pair_clarity(marked: np.ndarray, lean: np.ndarray, forth: float, back: floa
     return float((explained - len(bins) * mean * (1 - mean) / len(marked)) / possible)
 
 
-def _rising(hits: np.ndarray, cells: np.ndarray) -> np.ndarray:
+def _isotonic(hits: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """Isotonic rates from cumulative counts, by the min-max formula."""
     hits, cells = np.append(0, hits), np.append(0, cells)
     spans = (hits[1:] - hits[:-1, None]) / np.maximum(cells[1:] - cells[:-1, None], 1)

@@ -9,18 +9,18 @@ import numpy as np
 from torch import nn
 
 from rung import progress
-from rung.diagnosis.clues import Larger
+from rung.diagnosis.advice_context import LargerNetProbe
 from rung.jobs import Job, Trainer
 from rung.metrics import Metric, paired_difference
 from rung.metrics.sample import Sample
 from rung.settings import Recipe
 
-MOST_SCORED = 10_000
+MAX_SCORED = 10_000
 STREAM = 15  # with the path after it, keeps the probes' seeds apart from the search's
 
 
 @dataclass(frozen=True, eq=False)
-class Bench:
+class ProbeContext:
     """What a probe trains and scores with.
 
     ``train`` and ``held_out`` are rows with no group in common, and hold no test example. The
@@ -47,8 +47,8 @@ class Bench:
         return Sample.of(len(rows), *self.sides(rows), self.seed)
 
     def thinned(self, rows: np.ndarray) -> np.ndarray:
-        """At most ``MOST_SCORED`` positions in ``rows``."""
-        return np.sort(np.random.default_rng(self.seed).permutation(len(rows))[:MOST_SCORED])
+        """At most ``MAX_SCORED`` positions in ``rows``."""
+        return np.sort(np.random.default_rng(self.seed).permutation(len(rows))[:MAX_SCORED])
 
     def job(self, name: str, recipe: Recipe, rows: np.ndarray, *path: int) -> Job:
         """Only early stopping needs the held-out rows to be watched."""
@@ -66,7 +66,7 @@ class Bench:
         return found
 
 
-def try_larger(bench: Bench, recipe: Recipe, shipped: Any) -> Larger | None:
+def try_larger(bench: ProbeContext, recipe: Recipe, shipped: Any) -> LargerNetProbe | None:
     """Train ``recipe``, a larger net for longer, and compare it with the shipped model.
 
     ``shipped`` has that model's predictions for ``bench.held_out``. The result is ``None`` if the
@@ -87,4 +87,4 @@ def try_larger(bench: Bench, recipe: Recipe, shipped: Any) -> Larger | None:
     train = metric.score(bench.truth[seen], bench.predict(network, seen), bench.sides(seen)[0])
     if not (isfinite(gain.value) and isfinite(train)):
         return None
-    return Larger(metric.error(train), held_out, gain)
+    return LargerNetProbe(metric.error(train), held_out, gain)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from rung.diagnosis.clues import Clues
-from rung.diagnosis.gaps import PRODUCTION, Reading
+from rung.diagnosis.advice_context import AdviceContext
+from rung.diagnosis.gaps import PRODUCTION, GapAnalysis
 from rung.diagnosis.ladder import Ladder, Measured, estimate_of, rung_of
 from rung.metrics import Metric, difference
 from rung.records import Gap, Rung
 
 
-def extended(
+def with_production_rung(
     metric: Metric,
     rungs: Sequence[Rung],
     gaps: Sequence[Gap],
@@ -27,7 +27,9 @@ def extended(
         return Ladder((*rungs, *filter(None, [last])), tuple(gaps), (), advice)
     size = difference(estimate_of(last), estimate_of(rungs[-1]))
     gap = Gap(PRODUCTION, rungs[-1].rung, last.rung, size.value, size.low, size.high)
-    reading = Reading(metric, {one.rung: one for one in (*rungs, last)}, Clues(shifted=shifted))
+    reading = GapAnalysis(
+        metric, {one.rung: one for one in (*rungs, last)}, AdviceContext(shifted=shifted)
+    )
     findings = (reading.finding(gap, gap),) if reading.is_real(gap) else ()
     if findings:
         advice = findings[0].advice

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from rung.diagnosis.cheap_models import CONSTANTS
+from rung.diagnosis.baseline_models import CONSTANTS
 from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.training.causes import CONSEQUENCES
 from rung.records import Finding, Severity
@@ -80,7 +80,7 @@ def _place(finding: Finding) -> tuple[int, int, bool]:
     return severity, _TIERS[finding.severity, finding.kind], finding.subject == "test"
 
 
-def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+def rank_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """What a graver finding would bring about anyway becomes a note that points to it.
 
     The ladder's gaps keep the order in which they are given, wherever their severity is the same.

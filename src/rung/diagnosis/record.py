@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
+from rung.diagnosis.advice_context import LargerNetProbe, LearningCurve
 from rung.diagnosis.baselines import Baselines
 from rung.diagnosis.calibration import Calibration
-from rung.diagnosis.clues import Curve, Larger
 from rung.diagnosis.data import DataChecks
 from rung.diagnosis.importance import Importance
 from rung.diagnosis.label_errors import LabelNoise
 from rung.diagnosis.ladder import DevSize
-from rung.diagnosis.requirements import Verdict
+from rung.diagnosis.requirements import RequirementVerdict
 from rung.diagnosis.slices import ErrorTable
 from rung.diagnosis.training.health import TrainingHealth
 from rung.diagnosis.views import Views
 from rung.exhibits import Exhibit
-from rung.records import Shown
+from rung.records import Preview
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Example:
     label: str
     prediction: str
     confidence: float | None
-    shown: Shown
+    shown: Preview
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ class Analysis:
     """
 
     dev_sizes: tuple[DevSize, ...] = ()
-    curve: Curve | None = None
-    larger: Larger | None = None
+    curve: LearningCurve | None = None
+    larger: LargerNetProbe | None = None
     baselines: Baselines | None = None
     data: DataChecks | None = None
     calibration: tuple[Calibration, ...] = ()
     thresholds: str = ""
-    verdicts: tuple[Verdict, ...] = ()
+    verdicts: tuple[RequirementVerdict, ...] = ()
     errors: ErrorTable | None = None
     noise: tuple[LabelNoise, ...] = ()
     importance: tuple[Importance, ...] = ()

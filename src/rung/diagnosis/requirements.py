@@ -51,7 +51,7 @@ class Requirement:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class RequirementVerdict:
     """``met`` is judged on dev, or on the measured cost, which stands in ``dev``."""
 
     requirement: str
@@ -62,8 +62,8 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Judged:
-    verdicts: tuple[Verdict, ...]
+class RequirementResults:
+    verdicts: tuple[RequirementVerdict, ...]
     findings: tuple[Finding, ...]
 
     @property
@@ -122,7 +122,7 @@ def judge(
     *,
     nearest: Mapping[str, float] | None = None,
     seed: int = 0,
-) -> Judged:
+) -> RequirementResults:
     """Judge the shipped predictions. ``costs`` has each of ``COSTS`` that is required.
 
     ``nearest`` comes from the tuning of the threshold.
@@ -140,7 +140,7 @@ def judge(
         here, there = on_dev.get(each.name), on_test.get(each.name)
         met = here is not None and bool(each.holds(here.value))
         held = None if there is None else bool(each.holds(there.value))
-        verdicts.append(Verdict(str(each), met, here, there, held))
+        verdicts.append(RequirementVerdict(str(each), met, here, there, held))
         if each.name in COSTS:
             missed += [] if met else [_too_costly(each, costs[each.name])]
         elif here is None or not met:
@@ -149,10 +149,12 @@ def judge(
             doubts += _unshown(each, metrics[each.name], dev)
             if there is not None and not held:
                 doubts.append(_slipped(each, metrics[each.name], here, there))
-    return Judged(tuple(verdicts), (*missed, *doubts))
+    return RequirementResults(tuple(verdicts), (*missed, *doubts))
 
 
-def judge_new(requirements: Sequence[Requirement], find: Finder, on: Measured, seed: int) -> Judged:
+def judge_new(
+    requirements: Sequence[Requirement], find: Finder, on: Measured, seed: int
+) -> RequirementResults:
     """Judge a stored run on new examples, whose scores stand in each verdict's ``dev``.
 
     Its latency and size were judged when it was trained.
@@ -165,10 +167,10 @@ def judge_new(requirements: Sequence[Requirement], find: Finder, on: Measured, s
     for each in (each for each in requirements if each.name in metrics):
         score = measured.get(each.name)
         met = score is not None and bool(each.holds(score.value))
-        verdicts.append(Verdict(str(each), met, score))
+        verdicts.append(RequirementVerdict(str(each), met, score))
         if not met:
             findings.append(_missed_on_new(each, metrics[each.name], score))
-    return Judged(tuple(verdicts), tuple(findings))
+    return RequirementResults(tuple(verdicts), tuple(findings))
 
 
 def _missed_on_new(requirement: Requirement, metric: Metric, score: Estimate | None) -> Finding:

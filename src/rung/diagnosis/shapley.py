@@ -131,6 +131,6 @@ def _too_close(sums: np.ndarray, squares: np.ndarray) -> np.ndarray:
     """
     sizes = np.abs(sums)
     first = sizes.argmax(axis=-1)[..., None]
-    leads = np.take_along_axis(sizes, first, -1) - sizes
+    is_leader = np.take_along_axis(sizes, first, -1) - sizes
     errors = np.sqrt(np.take_along_axis(squares, first, -1) + squares)
-    return np.any((leads < CLEAR_LEAD * errors) & (np.arange(sums.shape[-1]) != first), axis=-1)
+    return np.any((is_leader < CLEAR_LEAD * errors) & (np.arange(sums.shape[-1]) != first), axis=-1)

@@ -19,12 +19,12 @@ from rung.metrics.metric import ratio
 from rung.metrics.sample import Sample
 
 ALPHA = 0.05 / 4  # Shared by classes, confused pairs, columns and pairs of columns.
-LEAST_EXAMPLES = 10
+MIN_EXAMPLES = 10
 LARGEST_SHARE = 0.6
-LEAST_RATIO = 1.25
-MOST_PAIRED_COLUMNS = 15
-MOST_CANDIDATES = 100
-MOST_SLICES = 10
+MIN_RATIO = 1.25
+MAX_PAIRED_COLUMNS = 15
+MAX_CANDIDATES = 100
+MAX_SLICES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,7 @@ def search(
         # Columns are paired for their strength, so the bar allows for every pair that could be.
         coarse = np.array([column.coarse.sum() for column in columns])
         bar = bar_for(int(coarse.sum() ** 2 - coarse @ coarse) // 2)
-        strongest = np.sort(np.argsort(-np.array(strength), kind="stable")[:MOST_PAIRED_COLUMNS])
+        strongest = np.sort(np.argsort(-np.array(strength), kind="stable")[:MAX_PAIRED_COLUMNS])
         for a, b in combinations(strongest, 2):
             candidates += _best_pair(losses, columns[a], columns[b], bar)
             tried += int(coarse[a] * coarse[b])
@@ -130,9 +130,9 @@ def _screened(losses: Losses, sums: np.ndarray) -> np.ndarray:
     weight, _, error = losses.totals
     rest = ratio(error - sums[2], weight - sums[0], np.inf)
     worthy = (
-        (ratio(sums[0] ** 2, sums[1], 0.0) > LEAST_EXAMPLES - 0.5)
+        (ratio(sums[0] ** 2, sums[1], 0.0) > MIN_EXAMPLES - 0.5)
         & (sums[0] <= LARGEST_SHARE * weight)
-        & (ratio(sums[2], sums[0], 0.0) >= LEAST_RATIO * rest)
+        & (ratio(sums[2], sums[0], 0.0) >= MIN_RATIO * rest)
     )
     return np.where(worthy, losses.evidence(sums), 0.0)
 
@@ -165,7 +165,7 @@ def _distinct(losses: Losses, candidates: list[Candidate]) -> list[Candidate]:
     ranked = sorted(candidates, key=lambda c: (c.bar - c.evidence) / 1.1 ** len(c.parts))
     strata = np.zeros(len(losses.values), np.intp)
     usual, kept, masks = None, [], list[np.ndarray]()
-    for candidate in ranked[:MOST_CANDIDATES]:
+    for candidate in ranked[:MAX_CANDIDATES]:
         mask = candidate.mask()
         if any(np.count_nonzero(mask & old) > np.count_nonzero(mask | old) / 2 for old in masks):
             continue
@@ -173,7 +173,7 @@ def _distinct(losses: Losses, candidates: list[Candidate]) -> list[Candidate]:
             continue
         kept.append(candidate)
         masks.append(mask)
-        if len(kept) == MOST_SLICES:
+        if len(kept) == MAX_SLICES:
             break
         strata = 2 * strata + mask
         sums = losses.histogram(strata, 0)

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from rung.data.table import find_column
-from rung.diagnosis.conditions import binned, shortened, tag_masks
-from rung.diagnosis.example_errors import ExampleErrors, corrected, scored_heads
+from rung.diagnosis.conditions import bin_column, shorten, tag_masks
+from rung.diagnosis.example_errors import ExampleErrors, scored_heads, with_corrections
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.slice_search import Candidate, Losses, bar_for, search
 from rung.diagnosis.weak_slices import Kind, Slice, is_blind, weak_slices
@@ -24,10 +24,10 @@ from rung.metrics.metric import ratio
 from rung.metrics.sample import Sample
 from rung.records import Estimate, Finding, Head
 
-MOST_EXAMPLES = 100_000
-MOST_CELLS = 2_000_000
-MOST_COLUMNS = 500
-MOST_CLASSES = 5
+MAX_EXAMPLES = 100_000
+MAX_CELLS = 2_000_000
+MAX_COLUMNS = 500
+MAX_CLASSES = 5
 WORST = 24
 
 _SHARE = Metric(
@@ -71,15 +71,15 @@ def error_table(
     """``tags`` names columns of the properties. Without ``heads``, classes make no slices."""
     properties = pd.DataFrame() if on.properties is None else on.properties.rename(columns=str)
     tags = [find_column(name, properties.columns, f"the {on.name} examples") for name in tags]
-    names = [name for name in properties.columns if name not in tags][:MOST_COLUMNS]
+    names = [name for name in properties.columns if name not in tags][:MAX_COLUMNS]
     width = max(len(names), on.predictions.shape[1] if heads else 1, 1)
-    rows = _usable(on, errors, min(max(MOST_CELLS // width, 5_000), MOST_EXAMPLES), seed)
+    rows = _usable(on, errors, min(max(MAX_CELLS // width, 5_000), MAX_EXAMPLES), seed)
     if not (len(rows) and errors.errors[rows].any()):
         return ErrorTable(on.name, metric.name, len(rows), 0.0, errors.share, 0, (), (), ())
 
-    tally = Tally(metric, on, errors, tuple(heads), rows, seed)
+    tally = TagCounts(metric, on, errors, tuple(heads), rows, seed)
     own = rows if on.described is None else np.searchsorted(on.described, rows)
-    found, tried = search(tally.losses, [binned(n, properties[n].iloc[own]) for n in names])
+    found, tried = search(tally.losses, [bin_column(n, properties[n].iloc[own]) for n in names])
     slices = list(_of_heads(tally)) if heads else []
     for each in found:
         if heads and _is_a_confusion(tally, each.mask()):
@@ -92,9 +92,7 @@ def error_table(
     tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[own]).items()]
     for name, tag, mask in tagged:
         significant = tally.losses.confirmed(mask) > bar_for(len(tagged))
-        slices.append(
-            tally.slice("tag", f"{name} has {shortened(tag)}", (name,), mask, significant)
-        )
+        slices.append(tally.slice("tag", f"{name} has {shorten(tag)}", (name,), mask, significant))
 
     slices.sort(key=lambda each: -each.error_share)
     classes = max(len(heads[i].classes) for i in scored_heads(heads, metric)) if heads else 0
@@ -127,7 +125,7 @@ def _worst(errors: ExampleErrors) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class TagCounts:
     """Measures slices of the examples ``rows``. A mask has an entry for each of those."""
 
     metric: Metric
@@ -156,7 +154,7 @@ class Tally:
     def answers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The truth, the predictions, and perfect predictions. Only with heads."""
         truth, predictions = self.on.truth[self.rows], self.on.predictions[self.rows]
-        return truth, predictions, corrected(self.heads, truth, predictions)
+        return truth, predictions, with_corrections(self.heads, truth, predictions)
 
     @cached_property
     def whole_error(self) -> float:
@@ -242,7 +240,7 @@ class Tally:
         return ratio(*sums, 0.0)[tenths]
 
 
-def _blind_core(tally: Tally, found: Candidate) -> Candidate | None:
+def _blind_core(tally: TagCounts, found: Candidate) -> Candidate | None:
     """The widest part of a slice in which the predictions do not follow the truth.
 
     A middle range or a pair of columns may just trace the boundary between classes, so has none.
@@ -258,7 +256,7 @@ def _blind_core(tally: Tally, found: Candidate) -> Candidate | None:
     return None
 
 
-def _is_a_confusion(tally: Tally, mask: np.ndarray) -> bool:
+def _is_a_confusion(tally: TagCounts, mask: np.ndarray) -> bool:
     """Whether a slice's errors are mostly one confused pair of many classes, and much of it."""
     if [head.kind for head in tally.heads] != ["multiclass"]:
         return False
@@ -269,12 +267,12 @@ def _is_a_confusion(tally: Tally, mask: np.ndarray) -> bool:
     return bool(np.any((inside >= 0.7 * inside.sum()) & (inside >= whole / 4)))
 
 
-def _of_heads(tally: Tally) -> Iterator[Slice]:
+def _of_heads(tally: TagCounts) -> Iterator[Slice]:
     """Classes and their confusions, or ranges of a numeric target."""
     truth, predictions, _ = tally.answers
     chosen, losses = scored_heads(tally.heads, tally.metric), tally.losses
     if not tally.heads[chosen[0]].classes:
-        numbers = [binned(tally.heads[i].name, pd.Series(truth[:, i])) for i in chosen[:20]]
+        numbers = [bin_column(tally.heads[i].name, pd.Series(truth[:, i])) for i in chosen[:20]]
         for each in search(losses, numbers, pairs=False)[0][:3]:
             yield tally.slice(
                 "target", each.describe(), (each.parts[0][0].name,), each.mask(), True
@@ -288,7 +286,7 @@ def _of_heads(tally: Tally) -> Iterator[Slice]:
         for code, share in enumerate(_by_class(truth[:, index], losses.amounts[2]))
         if share > 0 and not (chosen[1:] and tally.heads[index].kind == "binary" and code == 0)
     ]
-    for _, index, code in sorted(classes, key=lambda each: -each[0])[:MOST_CLASSES]:
+    for _, index, code in sorted(classes, key=lambda each: -each[0])[:MAX_CLASSES]:
         head, mask = tally.heads[index], truth[:, index] == code
         significant = losses.confirmed(mask) > bar_for(len(classes))
         text = f"{head.name} is {_class_name(head, code)}"
@@ -299,12 +297,12 @@ def _of_heads(tally: Tally) -> Iterator[Slice]:
 
 
 def _confusions(
-    tally: Tally, head: Head, actual: np.ndarray, predicted: np.ndarray
+    tally: TagCounts, head: Head, actual: np.ndarray, predicted: np.ndarray
 ) -> Iterator[Slice]:
     """A class against the other classes, by how often each is wrongly given one label."""
     size = len(head.classes)
     cells = np.bincount(actual * size + predicted, tally.sample.weights * (actual != predicted))
-    for cell in np.argsort(-cells, kind="stable")[: min(MOST_CLASSES, np.count_nonzero(cells))]:
+    for cell in np.argsort(-cells, kind="stable")[: min(MAX_CLASSES, np.count_nonzero(cells))]:
         true, given = divmod(int(cell), size)
         mask, errors = actual == true, ((predicted == given) & (actual != given)).astype(float)
         if np.sum(errors[mask]) < 2:
@@ -323,4 +321,4 @@ def _by_class(labels: np.ndarray, amounts: np.ndarray) -> np.ndarray:
 
 
 def _class_name(head: Head, code: int) -> str:
-    return shortened(head.classes[code]) if code < len(head.classes) else "an unknown class"
+    return shorten(head.classes[code]) if code < len(head.classes) else "an unknown class"

@@ -27,7 +27,7 @@ PULLS = {"recall": -1, "precision": 1, "specificity": 1, "fpr": 1}
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TunedThresholds:
     """``nearest`` has, for each requirement that a threshold moves, the best score on dev that
     the other requirements leave. ``message`` says what moved and why, or is empty.
     """
@@ -78,7 +78,7 @@ def _sweep(truth: np.ndarray, chances: np.ndarray, sample: Sample, cuts: np.ndar
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class SweepTable:
     """A metric's score and variance on each of its heads at each cut: [heads, cuts]."""
 
     heads: list[int]
@@ -105,7 +105,7 @@ def tune_thresholds(
     *,
     metric_was_given: bool,
     seed: int,
-) -> Tuned:
+) -> TunedThresholds:
     """``decision`` with thresholds tuned on the calibrated predictions of ``dev``.
 
     The heads of a mean over several share one threshold. A head that is named gets its own.
@@ -114,13 +114,15 @@ def tune_thresholds(
     optimised = bool(_movable(metric, heads)) and (metric_was_given or bool(bound))
     names = list(dict.fromkeys([metric] * optimised + [each.name for each in bound]))
     if not (names and len(dev.truth) and np.isfinite(dev.predictions).all()):
-        return Tuned(decision, {}, "")
+        return TunedThresholds(decision, {}, "")
     rules = [decision.rule(index) for index in range(len(heads))]
     start = np.array([rule.threshold for rule in rules])
     blocks = sorted({_movable(name, heads) for name in names}, key=lambda one: (len(one), one))
     cuts = _cuts(heads, dev, sorted(set().union(*blocks)), start)
     sample = Sample.of(len(dev.truth), dev.weights, dev.groups, seed)
-    search = Search(heads, dev, sample, cuts, _tables(names, heads, dev, sample, cuts), bound)
+    search = ThresholdSearch(
+        heads, dev, sample, cuts, _tables(names, heads, dev, sample, cuts), bound
+    )
     places, nearest, pinned = np.searchsorted(cuts, start), dict[str, float](), set[int]()
     aimed = _movable(metric, heads) if optimised else ()
     for block in blocks:
@@ -138,7 +140,9 @@ def tune_thresholds(
             replace(rule, threshold=float(cuts[at])) for rule, at in zip(rules, places, strict=True)
         )
     )
-    return Tuned(tuned, nearest, _message(heads, dev, [metric, *names], start, cuts[places]))
+    return TunedThresholds(
+        tuned, nearest, _message(heads, dev, [metric, *names], start, cuts[places])
+    )
 
 
 def _movable(name: str, heads: Sequence[Head]) -> tuple[int, ...]:
@@ -175,7 +179,7 @@ def _cuts(heads: Sequence[Head], dev: Measured, moved: list[int], start: np.ndar
 
 def _tables(
     names: Sequence[str], heads: Sequence[Head], dev: Measured, sample: Sample, cuts: np.ndarray
-) -> dict[str, Table]:
+) -> dict[str, SweepTable]:
     columns, sweeps, tables = head_columns(heads), {}, {}
     for name in names:
         _, definition, own = resolve(name, heads)
@@ -189,19 +193,19 @@ def _tables(
             if index not in sweeps:
                 sweeps[index] = _sweep(truth, answers[:, 1], sample, cuts)
             rows.append(sweeps[index].scores(definition.formula))
-        tables[name] = Table(own, *np.stack(rows, axis=1))
+        tables[name] = SweepTable(own, *np.stack(rows, axis=1))
     return tables
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class ThresholdSearch:
     """Moves one block of heads at a time. ``places`` gives each head's place among the cuts."""
 
     heads: Sequence[Head]
     dev: Measured
     sample: Sample
     cuts: np.ndarray
-    tables: dict[str, Table]
+    tables: dict[str, SweepTable]
     requirements: Sequence[Requirement]
 
     def scored(

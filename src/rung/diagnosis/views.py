@@ -11,7 +11,7 @@ from rung.metrics.classes import EVEN, choose
 from rung.metrics.ranking import Ranking
 from rung.records import Head
 
-MOST_HEADS, MOST_CLASSES = 12, 6
+MAX_HEADS, MAX_CLASSES = 12, 6
 CURVE_POINTS, SCATTER_POINTS, EXTREMES, BARS, TAIL = 120, 600, 20, 40, 0.005
 
 Numbers = tuple[float, ...]
@@ -75,7 +75,7 @@ def views(heads: Sequence[Head], on: Measured, thresholds: Sequence[float] = ())
     """Of the first heads and, where a head has many classes, of those with the lowest AUC."""
     tradeoffs, residuals = [], []
     weights = np.ones(len(on.truth)) if on.weights is None else on.weights.astype(np.float64)
-    for index, columns in enumerate(head_columns(heads)[:MOST_HEADS]):
+    for index, columns in enumerate(head_columns(heads)[:MAX_HEADS]):
         head, truth, own = heads[index], on.truth[:, index], on.predictions[:, columns]
         rows = ~np.isnan(truth) & (weights > 0) & np.isfinite(own).all(axis=1)
         if head.classes:
@@ -96,7 +96,7 @@ def _tradeoffs(
         if 0 < np.count_nonzero(truth == label) < len(truth)
     }
     choices, found = choose(chances, threshold), []
-    for label in sorted(areas, key=lambda label: areas[label][0])[:MOST_CLASSES]:
+    for label in sorted(areas, key=lambda label: areas[label][0])[:MAX_CLASSES]:
         hits, alarms, called = (
             weights * (truth == label),
             weights * (truth != label),

@@ -1,8 +1,8 @@
 """Many dense nets at once, with backpropagation derived by hand: compiled, or stacked for a GPU."""
 
 from rung.engine.compiled import warm_up
-from rung.engine.course import supports
 from rung.engine.data import DenseData
+from rung.engine.job_progress import supports
 from rung.engine.prediction import predict
 from rung.engine.stacked.trainer import train_stacks
 from rung.engine.trainer import fresh_network, train_jobs

@@ -12,13 +12,13 @@ import torch
 from rung import progress
 from rung.data.cache import BLOCK_CELLS, blocks, take
 from rung.engine.compiled import CORES, warm_up
-from rung.engine.course import Course, check
 from rung.engine.data import DenseData
+from rung.engine.job_progress import JobProgress, check
 from rung.engine.kernels.memory import CHUNK
 from rung.engine.windows import descent_for, is_large
 from rung.engine.work import cost, row_cost, step_cost
-from rung.jobs import Job, Status, Trained, Workshop
-from rung.nets.bins import MOST_ROWS, spread
+from rung.jobs import Job, Status, TrainContext, TrainResult
+from rung.nets.bins import MAX_ROWS, evenly_spaced
 from rung.nets.dense import DenseNet
 
 SLICE = 4e9  # work between two looks at the stop signal: about a tenth of a second
@@ -33,8 +33,8 @@ def fresh_network(data: DenseData, job: Job) -> DenseNet:
     generator = torch.Generator().manual_seed(job.seed)
     network = DenseNet(data.layout, data.outputs, job.recipe, generator)
     if network.first.binned:
-        most = min(BLOCK_CELLS // data.layout.numbers, MOST_ROWS) if is_large(data) else MOST_ROWS
-        sample = job.rows[spread(len(job.rows), most)]
+        most = min(BLOCK_CELLS // data.layout.numbers, MAX_ROWS) if is_large(data) else MAX_ROWS
+        sample = job.rows[evenly_spaced(len(job.rows), most)]
         network.fit_bins(take(data.numbers, sample), data.targets[sample], data.weights[sample])
     spans = blocks(len(job.rows), 8 * len(data.layout.levels))
     network.fit_levels(take(data.codes, job.rows[span]) for span in spans)
@@ -45,7 +45,7 @@ class Trial:
     """One job in training: slices of work between the points of its history."""
 
     def __init__(self, data: DenseData, job: Job, stops: Sequence[Event]) -> None:
-        self.job, self.stops, self.course = job, stops, Course(data, job)
+        self.job, self.stops, self.course = job, stops, JobProgress(data, job)
         seed = int(np.random.default_rng(job.seed).integers(2**63))
         self.descent = descent_for(fresh_network(data, job), data, job.rows, seed)
         shape, batch = (data.layout, data.outputs, job.recipe), self.descent.batch_size
@@ -74,7 +74,7 @@ class Trial:
             descent.publish()
         return "finished"
 
-    def run(self) -> Trained:
+    def run(self) -> TrainResult:
         descent, course = self.descent, self.course
         status: Status = "finished"
         while status == "finished" and not course.is_over(descent.step):
@@ -86,20 +86,22 @@ class Trial:
                 descent.publish()
         if self.chunks < course.steps:
             progress.advance(f"job:{self.job.name}", course.steps, course.steps)
-        return Trained(self.job, descent.network.eval(), tuple(course.history), status)
+        return TrainResult(self.job, descent.network.eval(), tuple(course.history), status)
 
 
-def train_jobs(data: DenseData, jobs: Sequence[Job], workshop: Workshop) -> Iterator[Trained]:
+def train_jobs(
+    data: DenseData, jobs: Sequence[Job], train_context: TrainContext
+) -> Iterator[TrainResult]:
     """Yield each job as it ends. The longest start first, so that the cores finish together."""
     for job in jobs:
         check(job)
     warm_up()
-    stops = (workshop.stop, closed := Event())
+    stops = (train_context.stop, closed := Event())
 
     def work(job: Job) -> float:
         return cost(data.layout, data.outputs, job.recipe, len(job.rows))
 
-    def run(job: Job) -> Trained | None:
+    def run(job: Job) -> TrainResult | None:
         return None if any(stop.is_set() for stop in stops) else Trial(data, job, stops).run()
 
     with ThreadPoolExecutor(CORES, thread_name_prefix="rung-engine") as pool:

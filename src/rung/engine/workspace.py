@@ -15,13 +15,13 @@ TERMS_AT_ONCE = 8  # few enough for the rows that they pick from to stay in the 
 LINE = 16  # floats in a cache line
 
 
-def padded(count: int, multiple: int = LANES) -> int:
+def padded_width(count: int, multiple: int = LANES) -> int:
     return -(-count // multiple) * multiple
 
 
 def stride_of(units: int) -> int:
     """Rows that are a large power of two apart would all compete for a few sets of the cache."""
-    width = padded(units)
+    width = padded_width(units)
     return width + LINE * (width % 128 == 0)
 
 
@@ -77,10 +77,10 @@ class Workspace:
         for field, tensor in real.items():
             self.link(field, np.array(array_of(tensor), np.float32, order="C"))
         for field in ("inputs", "scaled_inputs"):
-            self.link(field, aligned(padded(layout.numbers) * ACROSS))
+            self.link(field, aligned(padded_width(layout.numbers) * ACROSS))
         for field in ("picks", "shares", "scaled_shares"):
             self.link(field, aligned((2 * len(first.binned) + len(layout.levels)) * ACROSS))
-        self.link("logits", aligned(padded(self.network.outputs) * ACROSS))
+        self.link("logits", aligned(padded_width(self.network.outputs) * ACROSS))
 
     def lay_out_layers(self) -> int:
         """Place the weights, then the biases, then the scales. Return how many floats they take."""
@@ -93,13 +93,19 @@ class Workspace:
         size = 0
         for layer, count in zip(layers, rows, strict=True):
             units = int(layer["units"])
-            layer["width"], layer["stride"], layer["weight"] = padded(units), stride_of(units), size
-            size += padded(count) * stride_of(units)
+            layer["width"], layer["stride"], layer["weight"] = (
+                padded_width(units),
+                stride_of(units),
+                size,
+            )
+            size += padded_width(count) * stride_of(units)
             for field in ("output", "delta", "slope"):
                 layer[field] = self.address(aligned(CHUNK * stride_of(units)))
-            layer["keep"] = self.address((np.arange(padded(units)) < units).astype(np.float32))
+            layer["keep"] = self.address(
+                (np.arange(padded_width(units)) < units).astype(np.float32)
+            )
         *layers["bias"], self.net["scale"] = accumulate(layers["width"], initial=size)
-        return int(self.net["scale"]) + padded(layout.numbers + len(layout.levels))
+        return int(self.net["scale"]) + padded_width(layout.numbers + len(layout.levels))
 
     def matrix(self, index: int, rows: int) -> np.ndarray:
         layer = self.layers[index]

@@ -12,7 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from rung.errors import RungError
 from rung.settings import Settings
-from rung.settings.parsing import validated
+from rung.settings.parsing import validate_settings
 
 _ELSEWHERE = {
     "seed": "Give random_state.",
@@ -36,7 +36,7 @@ def settings_of(parameters: Mapping[str, Any]) -> Settings:
         if key in named:
             raise RungError(f"{key} is given twice: as a parameter and in settings. Remove one.")
     seed = state if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1)
-    return validated(named | rest | {"seed": seed})
+    return validate_settings(named | rest | {"seed": seed})
 
 
 def _plain(value: Any) -> Any:

@@ -12,14 +12,14 @@ from rung.data.schema import fit_field
 from rung.data.table import Table, find_column
 from rung.errors import RungError, listing
 from rung.estimators.rows import canonical
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.metrics import head_columns
 from rung.records import Finding
 from rung.search.rounds import Search, refit
 from rung.settings import Kind, Settings
-from rung.task import Ensemble, Sources, averaged
-from rung.tasks import dense, scope, table_columns
+from rung.task import Ensemble, Sources, predict_ensemble
+from rung.tasks import dense, settings_checks, table_columns
 from rung.tasks.table import TableTask
 from rung.training.devices import resolve_device
 
@@ -55,7 +55,7 @@ class Learned:
             return results, ()
         examples = task.examples(frame.set_axis(self.names, axis=1), labelled=False)
         device = resolve_device(task.settings.device)
-        values = averaged(task, self.model, examples, np.arange(len(frame)), device)
+        values = predict_ensemble(task, self.model, examples, np.arange(len(frame)), device)
         heads = task.answers.heads
         for place, head, columns in zip(self.places, heads, head_columns(heads), strict=True):
             results[place][:] = 0
@@ -66,7 +66,9 @@ class Learned:
 def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
     """Where an output or all of the inputs never vary, the answer is the prior."""
     dense.check_settings(settings)
-    scope.refuse_others(settings, "a table", (*scope.COLUMNS, *scope.LARGE))
+    settings_checks.refuse_others(
+        settings, "a table", (*settings_checks.COLUMNS, *settings_checks.LARGE)
+    )
     if "na_values" not in settings.given():  # Arrays have NaN, and y must keep all of its rows.
         settings = settings.changed(na_values=())
     names = tuple(name_columns(list(frame.columns)))
@@ -145,8 +147,8 @@ def _search(frame: pd.DataFrame, settings: Settings) -> tuple[TableTask, Ensembl
         settings = settings.changed(refit=not split.folds)
     assert isinstance(prepared.task, TableTask)
     task = replace(prepared.task, settings=settings)
-    workshop = Workshop(resolve_device(settings.device))
-    plan = task.plan(examples, split, settings.budget, workshop)
-    trainer = prepared.trainer(workshop)
-    outcome = Search(task, examples, split, plan, trainer, workshop, settings.seed).run()
+    train_context = TrainContext(resolve_device(settings.device))
+    plan = task.plan(examples, split, settings.budget, train_context)
+    trainer = prepared.trainer(train_context)
+    outcome = Search(task, examples, split, plan, trainer, train_context, settings.seed).run()
     return task, (settings.refit and refit(outcome, trainer)) or outcome.model

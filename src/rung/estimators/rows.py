@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rung.data.repeats import row_digests
+from rung.data.duplicates import row_digests
 from rung.data.table import Column, Table
 
-_MOST_COPIES, _MOST_ROWS = 32, 50_000
+_MAX_COPIES, _MAX_ROWS = 32, 50_000
 
 
 def canonical(
@@ -30,7 +30,7 @@ def canonical(
     _, starts = np.unique(hashes[order], return_index=True)
     rows, weights = order[starts], np.add.reduceat(weights[order], starts)
 
-    room = min(_MOST_COPIES * len(rows), _MOST_ROWS)
+    room = min(_MAX_COPIES * len(rows), _MAX_ROWS)
     copies = np.maximum(weights * min(room / weights.sum(), 1), 1).astype(np.intp)
     repeated = rows.repeat(copies)
     if len(repeated) > len(rows) and row_digests([_taken(table, repeated)], inputs) is None:

@@ -4,12 +4,12 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from rung.exporting.record import Checked
-from rung.graphs import Outside
+from rung.graphs import Processing
 
 _WIDTH = 100
 
 
-def readme(task: str, graphs: Sequence[Checked], outside: Outside) -> str:
+def readme(task: str, graphs: Sequence[Checked], outside: Processing) -> str:
     opening = (
         "Any ONNX runtime runs the graphs. Your program takes the steps before and after them. A "
         "name in those steps is a file in this folder, an input or output of a graph, or a key of "

@@ -13,12 +13,12 @@ from rung.exporting.record import Checked
 from rung.exporting.sessions import Session
 from rung.exporting.twins import with_twins
 from rung.graphs import BATCH, Axis, Graph
-from rung.training.chance import seeded
+from rung.training.rng import seeded
 
 OPSET = 18
 TOLERANCE = 1e-3
 """A wrong graph is off by far more. Rounding is some hundred times less."""
-_MOST_BYTES = 2_000_000_000  # of one protobuf message
+_MAX_BYTES = 2_000_000_000  # of one protobuf message
 _OTHER_SIZES: tuple[Callable[[Axis], int], ...] = (
     lambda axis: axis.least,
     lambda axis: axis.traced - 1,
@@ -32,20 +32,20 @@ def file_of(graph: Graph) -> str:
     return f"{graph.name}.onnx"
 
 
-def exported(graph: Graph) -> tuple[bytes, Checked]:
+def trace_to_onnx(graph: Graph) -> tuple[bytes, Checked]:
     graph.network.eval()
-    if (size := sum(one.nbytes for one in graph.network.parameters())) > _MOST_BYTES:
+    if (size := sum(one.nbytes for one in graph.network.parameters())) > _MAX_BYTES:
         raise RungError(
             f"The weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. {_WAY_OUT}"
         )
     with seeded(0, "cpu"), torch.no_grad():
         with _blamed(f"PyTorch cannot turn the network into {file_of(graph)}"), _quiet():
             content = _traced(graph)
-        return content, checked(graph, content)
+        return content, check_against_pytorch(graph, content)
 
 
 @torch.no_grad()
-def checked(graph: Graph, content: bytes) -> Checked:
+def check_against_pytorch(graph: Graph, content: bytes) -> Checked:
     with _blamed(f"ONNX Runtime cannot load {file_of(graph)}"):
         session = Session(graph, content)
     worst = 0.0

@@ -11,17 +11,17 @@ from rung.exporting import folder, tracing
 from rung.exporting.readme import readme
 from rung.exporting.record import FORMAT, Description, Export
 from rung.exporting.sessions import Session
-from rung.fit.applying import Shipped
-from rung.graphs import Portable
+from rung.fit.inference import Predictor
+from rung.graphs import ExportSpec
 
 _EXTRA, _LIBRARIES = "export", ("onnx", "onnxscript", "onnxruntime")
 
 
-def _portable(shipped: Shipped) -> Portable:
-    return shipped.task.portable(shipped.model, shipped.stored.manifest.decision)
+def _portable(shipped: Predictor) -> ExportSpec:
+    return shipped.task.export_spec(shipped.model, shipped.stored.manifest.decision)
 
 
-def export(shipped: Shipped, out: Path | None, overwrite: bool = False) -> Export:
+def export(shipped: Predictor, out: Path | None, overwrite: bool = False) -> Export:
     """Nothing is written until every graph has passed its check."""
     stored, task = shipped.stored, shipped.task.name
     if not all(map(find_spec, _LIBRARIES)):
@@ -33,12 +33,12 @@ def export(shipped: Shipped, out: Path | None, overwrite: bool = False) -> Expor
         )
     if out is not None and not overwrite:
         folder.check_place(out)
-    portable, contents, graphs = _portable(shipped), dict[str, bytes](), []
-    for graph in portable.graphs:
+    export_spec, contents, graphs = _portable(shipped), dict[str, bytes](), []
+    for graph in export_spec.graphs:
         progress.say(f"Tracing and checking {tracing.file_of(graph)}.")
-        contents[tracing.file_of(graph)], checked = tracing.exported(graph)
+        contents[tracing.file_of(graph)], checked = tracing.trace_to_onnx(graph)
         graphs.append(checked)
-    outside = portable.outside
+    outside = export_spec.outside
     if personal := outside.facts.get("personal"):
         progress.warn(
             f"The export holds values of {listing(personal)}, which identify people or groups, and "
@@ -63,7 +63,7 @@ def export(shipped: Shipped, out: Path | None, overwrite: bool = False) -> Expor
     return Export(**vars(description), path=path)
 
 
-def on_onnx(shipped: Shipped) -> Shipped | None:
+def on_onnx(shipped: Predictor) -> Predictor | None:
     """The same run with its networks on ONNX Runtime and the CPU, if it holds a current export.
 
     An export that cannot be used gets a warning. ``shipped`` is left as it is. PyTorch still does
@@ -75,15 +75,15 @@ def on_onnx(shipped: Shipped) -> Shipped | None:
     if not find_spec("onnxruntime"):
         progress.warn(f"Using PyTorch. {missing_extra('Running an export', _EXTRA)}")
         return None
-    portable = _portable(shipped)
+    export_spec = _portable(shipped)
     try:
-        contents = folder.read(path, shipped.stored, map(tracing.file_of, portable.graphs))
-        sessions = [Session(*pair) for pair in zip(portable.graphs, contents, strict=True)]
+        contents = folder.read(path, shipped.stored, map(tracing.file_of, export_spec.graphs))
+        sessions = [Session(*pair) for pair in zip(export_spec.graphs, contents, strict=True)]
     except Exception as error:  # ONNX Runtime's errors have no narrower base.
         progress.warn(f"Using PyTorch. {error} To renew it: rung export {shipped.stored.path}")
         return None
     task: Any = shipped.task
-    if portable.absorbed:
-        task = replace(task, **dict.fromkeys(portable.absorbed))
-    member = replace(shipped.model[0], weight=1.0, network=portable.wired(*sessions))
-    return Shipped(shipped.stored, shipped.settings.changed(device="cpu"), task, (member,))
+    if export_spec.absorbed:
+        task = replace(task, **dict.fromkeys(export_spec.absorbed))
+    member = replace(shipped.model[0], weight=1.0, network=export_spec.wired(*sessions))
+    return Predictor(shipped.stored, shipped.settings.changed(device="cpu"), task, (member,))

@@ -10,22 +10,25 @@ import numpy as np
 
 from rung import progress
 from rung.data.splits import FREE, TEST
+from rung.distributed import SINGLE_PROCESS
 from rung.fit.measured_model import measured_run
-from rung.fit.measuring import FinalModel, Fitted
-from rung.fit.preparing import Prepared
-from rung.fit.searching import Searched
-from rung.jobs import Workshop
+from rung.fit.measurement import FinalModel, Fitted
+from rung.fit.preparation import Prepared
+from rung.fit.search import SearchRecord
+from rung.jobs import TrainContext
 from rung.run.journal import Journal
 from rung.search.rounds import train_again
 from rung.task import Raw
 from rung.tasks.table import TableTask
-from rung.team import ALONE
 
 __all__ = ["measured_run", "with_final_fit"]
 
 
 def with_final_fit(
-    fitted: Fitted, searched: Searched, workshop: Workshop, journal: Journal | None = None
+    fitted: Fitted,
+    searched: SearchRecord,
+    train_context: TrainContext,
+    journal: Journal | None = None,
 ) -> Fitted:
     """``fitted`` with its ``final`` model, if the run is to have one and it finishes.
 
@@ -34,7 +37,7 @@ def with_final_fit(
     prepared, raw = fitted.prepared, fitted.prepared.for_final_fit
     if raw is None:
         return fitted
-    if workshop.stop.is_set() or fitted.lead.status == "diverged":
+    if train_context.stop.is_set() or fitted.lead.status == "diverged":
         return replace(fitted, final_failed=True)
     rows = np.flatnonzero(raw.usable & ((raw.given != TEST) | bool(prepared.settings.final)))
     if prepared.copies is not None:
@@ -43,8 +46,8 @@ def with_final_fit(
     # The weights of reweight are for rows before dev, and those of leave_out are now in ``rows``.
     again = replace(_preprocessed_again(prepared, raw), copies=None)
     if again.task is not prepared.task:  # torchrun's other ranks have only the first encoding.
-        workshop = replace(workshop, team=ALONE)
-    trainer = again.trainer(workshop)
+        train_context = replace(train_context, process_group=SINGLE_PROCESS)
+    trainer = again.trainer(train_context)
     if journal:
         trainer = partial(journal.train, again.task, trainer)
     if model := train_again(fitted.model, rows, searched.starts, trainer, "final"):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rung.records import as_json
 from rung.run import folder
-from rung.run.tensors import packed
+from rung.run.tensors import pack_tensors
 from rung.task import Ensemble, Task
 from rung.training.weights import tensors_of
 
@@ -39,7 +39,7 @@ def measured_files(task: Task, model: Ensemble) -> dict[str, bytes]:
     members = (folder.MemberEntry(*(getattr(one, name) for name in names)) for one in model)
     return {
         RECORD: as_json(_Record(tuple(members), state.data)),
-        WEIGHTS: packed({folder.SHARED: state.tensors, **networks}),
+        WEIGHTS: pack_tensors({folder.SHARED: state.tensors, **networks}),
     }
 
 

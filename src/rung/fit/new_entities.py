@@ -5,7 +5,7 @@ import numpy as np
 from rung.data.splits import Split
 from rung.diagnosis.gaps import KINDS, NEW_GROUPS
 from rung.diagnosis.ladder import rung_of
-from rung.fit.measuring import Fitted, measured_on
+from rung.fit.measurement import Fitted, measured_on
 from rung.metrics import Metric
 from rung.metrics.wording import ends, level
 from rung.records import Finding

@@ -9,22 +9,22 @@ from typing import Any
 
 from rung import progress
 from rung.diagnosis.data import DataChecks
+from rung.distributed import SINGLE_PROCESS, ProcessGroup, join_process_group
 from rung.errors import RungError
 from rung.fit import results
-from rung.fit.checking import data_checks
-from rung.fit.diagnosing import diagnose
+from rung.fit.checks import data_checks
+from rung.fit.diagnosis import diagnose
 from rung.fit.final import with_final_fit
-from rung.fit.following import brief, follow, muster
-from rung.fit.preparing import Prepared, prepare
-from rung.fit.resuming import check_same_data, differences, keep_state, resumed, resumed_prior
-from rung.fit.searching import stopping, trained
-from rung.jobs import Workshop
+from rung.fit.preparation import Prepared, prepare
+from rung.fit.resume import check_same_data, differences, keep_state, resume_settings, resumed_prior
+from rung.fit.search import run_search, stop_on_interrupt
+from rung.fit.workers import broadcast_config, check_ranks, worker_loop
+from rung.jobs import TrainContext
 from rung.run import folder, places
 from rung.run.journal import Journal, Start
 from rung.settings import Settings
-from rung.settings.parsing import validated
+from rung.settings.parsing import validate_settings
 from rung.task import Sources
-from rung.team import ALONE, Team, joined
 from rung.training.devices import resolve_device
 from rung.training.hardware import with_compute
 
@@ -34,20 +34,26 @@ _SHARE_BEFORE_A_FINAL_FIT = 0.5
 
 def fit(sources: Sources, settings: Settings, out: Path | None, resume: bool) -> Path:
     """Train, diagnose and store a run, and give its folder. torchrun's other ranks end here."""
-    with joined() as team:
-        if team.leads:
-            return _lead(team, sources, settings, out, resume)
-        follow(team, sources)
+    with join_process_group() as process_group:
+        if process_group.is_leader:
+            return _lead(process_group, sources, settings, out, resume)
+        worker_loop(process_group, sources)
     raise SystemExit
 
 
-def _lead(team: Team, sources: Sources, settings: Settings, out: Path | None, resume: bool) -> Path:
+def _lead(
+    process_group: ProcessGroup,
+    sources: Sources,
+    settings: Settings,
+    out: Path | None,
+    resume: bool,
+) -> Path:
     if resume and out is None:
         out = places.latest_unfinished(sources.data)
-    with places.claimed(out, sources.data, resume) as path:
+    with places.claim_folder(out, sources.data, resume) as path:
         if Journal(path).started() is None and (path / folder.MANIFEST).exists():
             return _already_finished(path, sources, settings)
-        fit_in(path, sources, settings, team=team)
+        fit_in(path, sources, settings, process_group=process_group)
     return path
 
 
@@ -56,7 +62,7 @@ def fit_in(
     sources: Sources,
     settings: Settings,
     extras: Mapping[str, bytes] = {},
-    team: Team = ALONE,
+    process_group: ProcessGroup = SINGLE_PROCESS,
 ) -> None:
     """The same, in a folder that has been claimed. ``extras`` are further files of the run."""
     began, journal = perf_counter(), Journal(path)
@@ -64,18 +70,22 @@ def fit_in(
     if start:
         # A start that names no split is of a release that knew only the random one.
         start = replace(start, settings={"split": "random"} | start.settings)
-        settings, changes = resumed(path, start, _unless_automatic(settings))
+        settings, changes = resume_settings(path, start, _unless_automatic(settings))
     else:
         settings = with_compute(settings)
-    sources = located(sources, settings, start.data if start else None)
+    sources = resolve_sources(sources, settings, start.data if start else None)
     sources = replace(sources, prior=resumed_prior(path, start) or sources.prior)
     board = path / "tensorboard" if settings.tensorboard else None
-    workshop = Workshop(resolve_device(settings.device), journal.folder, board, team=team)
-    team.seat(workshop.device)
-    brief(team, settings, [place(one) for one in (sources.data, sources.dev, sources.test)])
+    train_context = TrainContext(
+        resolve_device(settings.device), journal.folder, board, process_group=process_group
+    )
+    process_group.set_device(train_context.device)
+    broadcast_config(
+        process_group, settings, [place(one) for one in (sources.data, sources.dev, sources.test)]
+    )
     prepared = prepare(sources, settings)
     _announce(prepared)
-    muster(team, prepared, workshop.device)
+    check_ranks(process_group, prepared, train_context.device)
     if start:
         check_same_data(path, start, prepared, sources.module)
     read = perf_counter()
@@ -85,24 +95,26 @@ def fit_in(
     budget = None if start else _left(settings.budget, checking)
     if budget and prepared.for_final_fit:
         budget *= _SHARE_BEFORE_A_FINAL_FIT
-    plan = prepared.task.plan(prepared.examples, prepared.split, budget, workshop)
+    plan = prepared.task.plan(prepared.examples, prepared.split, budget, train_context)
     own_sets = {"dev": place(sources.dev), "test": place(sources.test)}
     settings = prepared.settings.changed(**own_sets, **plan.counts)
     prepared, data = replace(prepared, settings=settings), place(sources.data)
     keep_state(path, prepared.task)
     journal.start(Start(data, prepared.fingerprint, settings.given(), changes))
-    with stopping(workshop.stop):
-        trainer = partial(journal.train, prepared.task, prepared.trainer(workshop))
-        fitted, searched = trained(prepared, plan, trainer, workshop)
+    with stop_on_interrupt(train_context.stop):
+        trainer = partial(journal.train, prepared.task, prepared.trainer(train_context))
+        fitted, searched = run_search(prepared, plan, trainer, train_context)
         if journal.reused:
             progress.say(f"Kept {len(journal.reused)} networks that had finished before.")
-        found = diagnose(fitted, checks, plan, Workshop(workshop.device, stop=workshop.stop))
+        found = diagnose(
+            fitted, checks, plan, TrainContext(train_context.device, stop=train_context.stop)
+        )
         analysis = replace(found.analysis, seconds=found.analysis.seconds + checking)
         found = replace(found, analysis=analysis)
-        fitted = with_final_fit(fitted, searched, workshop, journal)
+        fitted = with_final_fit(fitted, searched, train_context, journal)
         summary = replace(
             results.summary(fitted, found, searched.trials),
-            interrupted=workshop.stop.is_set(),
+            interrupted=train_context.stop.is_set(),
             changes=changes,
             seconds=perf_counter() - began,
         )
@@ -114,7 +126,9 @@ def fit_in(
 
 def _unless_automatic(settings: Settings) -> Settings:
     """A run that has begun has resolved its split, with which ``auto`` does not conflict."""
-    return validated({k: v for k, v in settings.given().items() if (k, v) != ("split", "auto")})
+    return validate_settings(
+        {k: v for k, v in settings.given().items() if (k, v) != ("split", "auto")}
+    )
 
 
 def _left(budget: float | None, spent: float) -> float | None:
@@ -128,7 +142,7 @@ def _warn_early(checks: DataChecks) -> None:
             progress.say(f"A problem in the data ({one.kind}): {one.message} {one.advice}")
 
 
-def located(sources: Sources, settings: Settings, earlier: str | None) -> Sources:
+def resolve_sources(sources: Sources, settings: Settings, earlier: str | None) -> Sources:
     """``sources``, with what it lacks taken from the settings and from an earlier start."""
     data = earlier if sources.data is None else sources.data
     if data is None:

@@ -52,7 +52,7 @@ def ranges_of(stored: Stored, task: Task, reading: Reading) -> tuple[Range, ...]
     checks = stored.record(DIAGNOSIS, Analysis).data
     numbers = {
         column.name: (*column.missing, *as_codes(given_values(reading, column.name)))
-        for column in task.intake().columns
+        for column in task.input_spec().columns
         if column.kind == "number"
     }
     return tuple(
@@ -66,7 +66,7 @@ def out_of_range(ranges: Sequence[Range], task: Task, examples: Examples) -> Mar
     """The columns that are far out in each row that has any, and a warning for each column."""
     if not ranges:
         return {}, []
-    table = task.properties(examples, np.arange(len(examples.ids)))
+    table = task.metadata(examples, np.arange(len(examples.ids)))
     return _marked(ranges, table[[one.name for one in ranges]].to_numpy(float, na_value=np.nan))
 
 

@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 import torch
 
-from rung.data.writing import csv_text
-from rung.diagnosis.deciding import thresholds_of
+from rung.data.writers import csv_text
+from rung.diagnosis.decisions import thresholds_of
 from rung.diagnosis.ladder import Ladder, Measured
-from rung.fit import marks
-from rung.fit.diagnosing import Diagnosed
+from rung.fit import fingerprint
+from rung.fit.diagnosis import Diagnosed
 from rung.fit.measured_model import measured_files
-from rung.fit.measuring import Fitted, adversarial_scores, all_metrics, score
-from rung.fit.showing import answered
+from rung.fit.measurement import Fitted, adversarial_scores, all_metrics, score
+from rung.fit.report_examples import answered
 from rung.records import IN_MEMORY, Epoch, Finding, Summary, Trial, as_json
 from rung.run import folder
-from rung.run.tensors import packed
+from rung.run.tensors import pack_tensors
 from rung.search.rounds import Outcome, trial_of
 from rung.settings import Recipe
 from rung.task import Answers, Ensemble, Plan
-from rung.values import flattened
+from rung.values import flatten_values
 
 _REFIT = Finding(
     "input",
@@ -73,9 +73,11 @@ def summary(fitted: Fitted, found: Diagnosed, tried: tuple[Trial, ...]) -> Summa
     prepared, task = fitted.prepared, fitted.prepared.task
     metric, seed = prepared.metric.name, prepared.settings.seed
     bare = bare_summary(found.answers, metric, found.measured, found.ladder, seed)
-    attacked = adversarial_scores(fitted, found.answers, found.measured)
-    bare.scores[list(bare.scores)[-1]].update(attacked)
-    shares = [name for name in attacked if name.removeprefix("adversarial_") in bare.shares]
+    predict_adversarial = adversarial_scores(fitted, found.answers, found.measured)
+    bare.scores[list(bare.scores)[-1]].update(predict_adversarial)
+    shares = [
+        name for name in predict_adversarial if name.removeprefix("adversarial_") in bare.shares
+    ]
     return replace(
         bare,
         task=task.name,
@@ -155,14 +157,16 @@ def measurement_files(fitted: Fitted, found: Diagnosed, curves: pd.DataFrame) ->
     raw = {
         name: {
             "rows": torch.from_numpy(rows),
-            "values": torch.from_numpy(flattened(fitted.raw[name])),
+            "values": torch.from_numpy(flatten_values(fitted.raw[name])),
         }
         for name, rows in fitted.rows.items()
     }
     return {
         folder.PREDICTIONS: folder.as_parquet(pd.concat(parts, ignore_index=True)),
         folder.HISTORY: folder.as_parquet(curves),
-        folder.MEASURED: packed(raw | {marks.PART: marks.Marks.of(fitted).tensors()}),
+        folder.MEASURED: pack_tensors(
+            raw | {fingerprint.PART: fingerprint.SplitFingerprint.of(fitted).tensors()}
+        ),
         folder.ERRORS: csv_text(found.tally.errors).encode(),
     }
 

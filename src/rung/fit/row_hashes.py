@@ -7,7 +7,7 @@
 import numpy as np
 import pandas as pd
 
-from rung.fit.measuring import sample
+from rung.fit.measurement import sample
 from rung.task import Examples, Task
 
 MAX_STORED = 2_000_000
@@ -30,10 +30,10 @@ def row_hashes(task: Task, examples: Examples, rows: np.ndarray) -> np.ndarray:
 
 def _inputs(task: Task, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
     """Texts stand for themselves, since different ones often share their few properties."""
-    intake, table = task.intake(), pd.DataFrame(index=range(len(rows)))
-    if intake.kind != "text":
-        table = task.properties(examples, rows)
+    input_spec, table = task.input_spec(), pd.DataFrame(index=range(len(rows)))
+    if input_spec.kind != "text":
+        table = task.metadata(examples, rows)
         table = table.astype(dict.fromkeys(table.select_dtypes("datetime"), "datetime64[s]"))
-    if intake.kind == "text" or any(column.kind == "text" for column in intake.columns):
-        table = table.assign(as_shown=[str(one.value) for one in task.shown(examples, rows)])
+    if input_spec.kind == "text" or any(column.kind == "text" for column in input_spec.columns):
+        table = table.assign(as_shown=[str(one.value) for one in task.preview(examples, rows)])
     return table.assign(constant=0)  # Examples may have no properties at all.

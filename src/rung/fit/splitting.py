@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rung.data.cutting import Cutter
 from rung.data.grouping import entity_codes, even_blocks, joined_values, joint_codes, run_codes
 from rung.data.splits import (
     DEV,
@@ -17,10 +16,11 @@ from rung.data.splits import (
     with_train_dev,
     without_rows,
 )
+from rung.data.splitter import Splitter
 from rung.diagnosis.independence import Choice
-from rung.diagnosis.ladder import LEAST_GROUPS
+from rung.diagnosis.ladder import MIN_GROUPS
 from rung.errors import RungError, listing
-from rung.fit.choosing import choose_for_files, choose_for_table, likeness_of
+from rung.fit.split_choice import choose_for_files, choose_for_table, likeness_of
 from rung.settings import Settings
 from rung.task import Raw, Sources, Task
 from rung.tasks import read
@@ -155,7 +155,7 @@ def divide(raw: Raw, settings: Settings, dependence: Dependence, *, tested: bool
             units = _units_in_time(raw, split, entities)
     if settings.split in ("group", "blocks", "time") and settings.train_dev is not False:
         copies = _with_copies(raw, dependence.file_groups)
-        split = with_train_dev(split, Cutter(raw.strata, copies, None, settings.seed))
+        split = with_train_dev(split, Splitter(raw.strata, copies, None, settings.seed))
     return Divided(raw, split, units, dependence)
 
 
@@ -301,7 +301,7 @@ def _units_in_time(raw: Raw, split: Split, entities: Mapping[str, np.ndarray]) -
         places, size = np.unique(raw.times[free], return_inverse=True)[1], periods
     else:
         for codes in entities.values():
-            if len(np.unique(codes[split.dev])) >= LEAST_GROUPS:
+            if len(np.unique(codes[split.dev])) >= MIN_GROUPS:
                 return codes
         places = np.argsort(np.argsort(raw.times[free], kind="stable"))
         size = min(map(len, held_out))

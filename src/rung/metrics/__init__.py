@@ -2,7 +2,7 @@
 
 from rung.metrics.catalogue import default_metric, find_metric, head_columns, metrics_for
 from rung.metrics.classes import confusion_matrix
-from rung.metrics.decision import Decision, Rule, calibrated, chosen, covering
+from rung.metrics.decision import Decision, Rule, apply_calibration, chosen, covering
 from rung.metrics.intervals import difference, estimate, paired_difference, scores
 from rung.metrics.metric import Metric, Sums, summed
 
@@ -11,7 +11,7 @@ __all__ = [
     "Metric",
     "Rule",
     "Sums",
-    "calibrated",
+    "apply_calibration",
     "chosen",
     "confusion_matrix",
     "covering",

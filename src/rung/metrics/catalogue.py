@@ -20,7 +20,7 @@ from rung.metrics.sample import Sample, Statistics
 from rung.records import Head
 
 RARE = 0.15
-MOST_LISTED_HEADS = 20
+MAX_LISTED_HEADS = 20
 F_BETA = re.compile(r"f([0-9]{1,6}(?:\.[0-9]+)?)")
 BINARY_PROPORTIONS = ("precision", "recall", "specificity", "fpr")
 _FAILURES = {"log_loss": 3.0, "auc": 0.3, "average_precision": 0.5}
@@ -114,7 +114,7 @@ class Collector:
 def metrics_for(heads: Sequence[Head], thresholds: Sequence[float] = ()) -> dict[str, Metric]:
     """Every metric that applies. Each of several heads has its own too, unless they are many."""
     names = [name for name, each in DEFINITIONS.items() if any(map(each.fits, heads))]
-    if 1 < len(heads) <= MOST_LISTED_HEADS:
+    if 1 < len(heads) <= MAX_LISTED_HEADS:
         names += [
             f"{head.name}.{name}"
             for head in heads

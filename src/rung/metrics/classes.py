@@ -13,7 +13,7 @@ import numpy as np
 
 from rung.metrics.metric import Sums, defined_mean, ratio
 
-LEAST_PROBABILITY = np.finfo(np.float64).eps
+MIN_PROBABILITY = np.finfo(np.float64).eps
 EVEN = 0.5
 
 
@@ -70,7 +70,7 @@ def collect_surprise(truth: np.ndarray, probabilities: np.ndarray) -> Sums:
     chance = np.where(
         actual > last, 0.0, probabilities[np.arange(len(actual)), actual.clip(0, last)]
     )
-    surprise = -np.log(chance.astype(np.float64).clip(LEAST_PROBABILITY, 1))
+    surprise = -np.log(chance.astype(np.float64).clip(MIN_PROBABILITY, 1))
     return Sums.of(np.column_stack([labelled, labelled * surprise]))
 
 

@@ -16,7 +16,7 @@ from rung.metrics.catalogue import head_columns
 from rung.metrics.classes import EVEN, choose
 from rung.records import Head
 
-LEAST_PROBABILITY = 1e-300
+MIN_PROBABILITY = 1e-300
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,12 @@ class Decision:
 
 
 def logits_of(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(probabilities.astype(np.float64), LEAST_PROBABILITY))
+    return np.log(np.maximum(probabilities.astype(np.float64), MIN_PROBABILITY))
 
 
-def calibrated(decision: Decision, heads: Sequence[Head], predictions: np.ndarray) -> np.ndarray:
+def apply_calibration(
+    decision: Decision, heads: Sequence[Head], predictions: np.ndarray
+) -> np.ndarray:
     """Raw predictions as they are shipped, in the same columns."""
     columns = enumerate(head_columns(heads))
     return np.hstack([decision.rule(i).calibrated(predictions[:, own]) for i, own in columns])

@@ -20,7 +20,7 @@ from rung.metrics.sequences import share
 OVERLAPS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 SIZES = {"small": (0.0, 32.0**2), "medium": (32.0**2, 96.0**2), "large": (96.0**2, np.inf)}
 ANY_SIZE = (0.0, np.inf)
-MOST_OF_A_CLASS = 100
+MAX_OF_A_CLASS = 100
 HIT, FALSE, IGNORED = 1, 0, -1
 _RECALLS = np.linspace(0, 1, 101)
 
@@ -63,7 +63,7 @@ def match(truth: Any, found: Any, levels: Sequence[float], size: Range = ANY_SIZ
     wanted[[*crowds, *truth.get("difficult", ())]] = False
     alike = np.array(labels, object)[:, None] == np.array(truth["labels"], object)
     seen: Counter[str] = Counter()
-    spare = np.array([seen.update([one]) or seen[one] > MOST_OF_A_CLASS for one in labels], bool)
+    spare = np.array([seen.update([one]) or seen[one] > MAX_OF_A_CLASS for one in labels], bool)
     near = alike & (ious >= min(levels)) & ~spare[:, None]
     pairs = [(d, not wanted[g], -ious[d, g], -g) for d, g in np.argwhere(near).tolist()]
     pairs.sort()

@@ -16,14 +16,14 @@ from rung.metrics.sequences import share
 _REMEMBERED = 4096
 
 
-def packed(classes: np.ndarray) -> str:
+def pack_mask(classes: np.ndarray) -> str:
     from PIL import Image
 
     Image.fromarray(classes).save(file := io.BytesIO(), "PNG", compress_level=3)
     return base64.b64encode(file.getvalue()).decode()
 
 
-def unpacked(mask: str) -> np.ndarray:
+def unpack_mask(mask: str) -> np.ndarray:
     from PIL.PngImagePlugin import PngImageFile
 
     return np.asarray(PngImageFile(io.BytesIO(base64.b64decode(mask))))
@@ -32,7 +32,7 @@ def unpacked(mask: str) -> np.ndarray:
 @lru_cache(_REMEMBERED)  # A diagnosis scores the same images many times.
 def confusion(true: str, found: str, classes: int) -> np.ndarray:
     """Pixels [true, found]. A true number beyond the classes is void."""
-    pairs = np.minimum(unpacked(true), classes).astype(np.uint16) * classes + unpacked(found)
+    pairs = np.minimum(unpack_mask(true), classes).astype(np.uint16) * classes + unpack_mask(found)
     return np.bincount(pairs.ravel(), minlength=classes**2)[: classes**2].reshape(classes, classes)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from rung.metrics.metric import Metric, ratio
 from rung.metrics.ranking import Ranking
 
-MOST_PAIRS = 30_000
+MAX_PAIRS = 30_000
 """Of each kind. Beyond that, a fixed sample stands for them."""
 _PAIRS_OF_A_FAILURE = 0.1
 """The share of strangers that a person who is hard to tell is usually taken for."""
@@ -86,7 +86,7 @@ def _drawn(starts: np.ndarray, ends: np.ndarray, rng: np.random.Generator) -> np
     """[2, pairs]: each i with every j from ``starts[i]`` up to ``ends[i]``, or a sample of them."""
     totals = np.cumsum(ends - starts)
     count = int(totals[-1]) if len(totals) else 0
-    picks = np.arange(count) if count <= MOST_PAIRS else rng.choice(count, MOST_PAIRS, False)
+    picks = np.arange(count) if count <= MAX_PAIRS else rng.choice(count, MAX_PAIRS, False)
     first = np.searchsorted(totals, picks, side="right")
     return np.stack([first, ends[first] - (totals[first] - picks)])
 

@@ -12,7 +12,7 @@ from typing import Protocol, Self
 import numpy as np
 
 DRAWS = 1_000
-MOST_BLOCKS = 2_000
+MAX_BLOCKS = 2_000
 
 
 class Statistics(Protocol):
@@ -53,7 +53,7 @@ class Sample:
 
     @property
     def block_count(self) -> int:
-        return min(self.group_count, MOST_BLOCKS)
+        return min(self.group_count, MAX_BLOCKS)
 
     @cached_property
     def effective_size(self) -> float:

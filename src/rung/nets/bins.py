@@ -7,20 +7,20 @@ edge, and a piece of no width encodes nothing.
 
 import numpy as np
 
-MOST_ROWS = 16384
+MAX_ROWS = 16384
 TREE_CANDIDATES = 255
 TREE_RESPONSES = 4
 SMALLEST_LEAF = 8
 
 
-def spread(rows: int, most: int = MOST_ROWS) -> np.ndarray:
+def evenly_spaced(rows: int, most: int = MAX_ROWS) -> np.ndarray:
     """The positions of at most ``most`` of ``rows`` rows: always the same ones, in order."""
     if rows <= most:
         return np.arange(rows)
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False, shuffle=False))
 
 
-def padded(edges: np.ndarray, bins: int) -> np.ndarray:
+def pad_edges(edges: np.ndarray, bins: int) -> np.ndarray:
     return edges[np.minimum(np.arange(bins + 1), len(edges) - 1)]
 
 
@@ -28,13 +28,13 @@ def quantile_edges(column: np.ndarray, bins: int) -> np.ndarray:
     """Quantiles in which a common value, such as zero, counts for no more than one piece."""
     values, counts = np.unique(column, return_counts=True)
     if len(values) <= bins + 1:
-        return padded(values, bins)
+        return pad_edges(values, bins)
     commonest = np.sort(counts)[::-1][:bins]
     rest = len(column) - np.cumsum(commonest) + commonest
     piece = np.min(rest / np.arange(bins, 0, -1))
     mass = np.cumsum(np.minimum(counts, piece))
     inner = np.searchsorted(mass, np.arange(1, bins) * mass[-1] / bins)
-    return padded(values[np.unique(np.r_[0, inner, len(values) - 1])], bins)
+    return pad_edges(values[np.unique(np.r_[0, inner, len(values) - 1])], bins)
 
 
 def responses(targets: np.ndarray, weights: np.ndarray, outputs: int) -> np.ndarray:
@@ -86,7 +86,7 @@ def tree_edges(
         right -= right[:, each, best, None] * (split & ~above)
         leaf = np.where(above, best[:, None], leaf)
     chosen = [values[np.r_[starts, -1]] for values, starts in zip(candidates, leaf, strict=True)]
-    return np.array([padded(np.unique(values), bins) for values in chosen])
+    return np.array([pad_edges(np.unique(values), bins) for values in chosen])
 
 
 def mean_encoding(column: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -166,7 +166,7 @@ class DenseNet(nn.Module):
         first, bins = self.first, self.recipe.bins
         if not first.binned or not len(numbers):
             return
-        rows = cutting.spread(len(numbers))
+        rows = cutting.evenly_spaced(len(numbers))
         columns = np.ascontiguousarray(np.asarray(numbers)[rows].T[first.binned], np.float32)
         if self.recipe.binning == "tree":
             targets, weights = np.asarray(targets)[rows], np.asarray(weights)[rows]

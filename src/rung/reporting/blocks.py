@@ -13,7 +13,7 @@ from markupsafe import Markup
 from rung.diagnosis.record import Example
 from rung.records import Finding
 
-MOST_ROWS = 300
+MAX_ROWS = 300
 _ACROSS_PAPER = 100  # characters
 
 # A flag's value is quoted, an assignment, a number, or a word that ends the clause.
@@ -212,9 +212,9 @@ def table(
 
     if len(rows) <= shown + 2:
         return [part(0, len(rows))] if rows else []
-    rest: list[Block] = [part(shown, MOST_ROWS)]
-    if len(rows) > MOST_ROWS:
-        rest.append(hint(f"The last {len(rows) - MOST_ROWS:,} are in the run's JSON files only."))
+    rest: list[Block] = [part(shown, MAX_ROWS)]
+    if len(rows) > MAX_ROWS:
+        rest.append(hint(f"The last {len(rows) - MAX_ROWS:,} are in the run's JSON files only."))
     return [part(0, shown), Fold(f"{len(rows) - shown:,} more", rest)]
 
 

@@ -30,17 +30,17 @@ def level(value: float, share: bool, like: float | None = None) -> str:
     return number(value, share, like) + "%" * share
 
 
-def bracketed(low: float, high: float, share: bool, like: float) -> str:
+def format_interval(low: float, high: float, share: bool, like: float) -> str:
     """An interval, or nothing for a figure that has none."""
     return f"({number(low, share, like)} to {number(high, share, like)})" if low < high else ""
 
 
 def with_interval(estimate: Estimate, share: bool) -> str:
-    interval = bracketed(estimate.low, estimate.high, share, estimate.value)
+    interval = format_interval(estimate.low, estimate.high, share, estimate.value)
     return f"{level(estimate.value, share)} {interval}".rstrip()
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
+def format_count(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 

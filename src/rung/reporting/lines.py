@@ -10,7 +10,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " for c in text)
 
 
-def wrapped(label: str, text: str, indent: int = 12) -> str:
+def wrap(label: str, text: str, indent: int = 12) -> str:
     width = min(max(shutil.get_terminal_size((100, 24)).columns, 60), 110)
     return textwrap.fill(
         printable(text),
@@ -22,7 +22,7 @@ def wrapped(label: str, text: str, indent: int = 12) -> str:
     )
 
 
-def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+def align_columns(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  "

@@ -1,7 +1,7 @@
 """The diagnosis of a user's own module, as plain text."""
 
 from rung.diagnosis.training import Diagnosis, LayerHealth
-from rung.reporting.lines import aligned, blocks, wrapped
+from rung.reporting.lines import align_columns, blocks, wrap
 from rung.reporting.text import finding_lines, ladder_lines
 
 _NO_LADDER = "  There is no ladder, since the loss shows neither classes nor a distance."
@@ -25,7 +25,7 @@ def _losses(found: Diagnosis) -> list[str]:
         "after training on one batch": found.one_batch_loss,
     }
     known = [f"{value:.3g} {name}" for name, value in named.items() if value is not None]
-    return [wrapped("Loss", ", ".join(known))] if known else []
+    return [wrap("Loss", ", ".join(known))] if known else []
 
 
 def _layers(layers: tuple[LayerHealth, ...]) -> list[str]:
@@ -35,4 +35,4 @@ def _layers(layers: tuple[LayerHealth, ...]) -> list[str]:
         cells = ["" if size is None else f"{size:.2g}" for size in sizes]
         cells += ["" if one is None else f"{one:.0%}" for one in (layer.dead, layer.saturated)]
         rows.append([layer.name, *cells])
-    return aligned(rows, "<>>>>>>") if layers else []
+    return align_columns(rows, "<>>>>>>") if layers else []

@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
 
-from rung.records import Shown
+from rung.records import Preview
 
 Record = TypeVar("Record")
 
@@ -56,7 +56,7 @@ def _mapped(value: Any, change: Callable[[str], str]) -> Any:
         return type(value)(_mapped(one, change) for one in value)
     if isinstance(value, dict):
         return {_mapped(key, change): _mapped(one, change) for key, one in value.items()}
-    if is_dataclass(value) and not isinstance(value, Shown):
+    if is_dataclass(value) and not isinstance(value, Preview):
         value = copy(value)
         for field in fields(value):
             object.__setattr__(value, field.name, _mapped(getattr(value, field.name), change))

@@ -7,16 +7,16 @@ from pathlib import Path
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.weak_slices import Slice
 from rung.errors import shell_quote
-from rung.fit.checking import Check
-from rung.fit.evaluating import Evaluation
-from rung.fit.improving.remedies import treatable
+from rung.fit.checks import Check
+from rung.fit.evaluation import Evaluation
+from rung.fit.improvement.remedies import treatable
 from rung.records import IN_MEMORY, Estimate, Finding, Gap, Role, Rung, Summary
 from rung.reporting import figures
 from rung.reporting.blocks import clipped
-from rung.reporting.lines import aligned, blocks, printable, wrapped
+from rung.reporting.lines import align_columns, blocks, printable, wrap
 from rung.reporting.remarks import MARKS, remarks
 from rung.search.tuning.record import Tuning
-from rung.settings.parsing import spelled
+from rung.settings.parsing import format_setting
 
 _BAR = 12
 _NAMES_SHOWN = 12
@@ -40,7 +40,7 @@ def ladder_lines(
     tallest = max((gap.value for gap in gaps), default=0.0)
     rows = []
     for rung in rungs:
-        interval = figures.bracketed(rung.low, rung.high, share, like)
+        interval = figures.format_interval(rung.low, rung.high, share, like)
         row = [rung.rung, figures.level(rung.error, share, like), interval, "", "", "", ""]
         if gap := into.get(rung.rung):
             row[3] = "█" * round(_BAR * max(gap.value, 0) / max(tallest, like / 2, 1e-300))
@@ -48,7 +48,7 @@ def ladder_lines(
             if said[gap] in MARKS:
                 row[6] = f"← {said[gap]}" * (len(gaps) > 1)
         rows.append(row)
-    return [f"  Error by {metric}, with 95% intervals", "", *aligned(rows, "<><<<><")]
+    return [f"  Error by {metric}, with 95% intervals", "", *align_columns(rows, "<><<<><")]
 
 
 def _columns(roles: Sequence[Role]) -> list[str]:
@@ -67,20 +67,18 @@ def role_lines(targets: Sequence[Role], inputs: Sequence[Role]) -> list[str]:
     each = [f"{role.name}: {role.kind} ({role.detail})" for role in targets]
     lines = each if len(each) <= 3 else _columns(targets)
     labelled = [("Target", lines), ("Inputs", _columns(inputs))]
-    return [
-        wrapped("" if i else label, line) for label, own in labelled for i, line in enumerate(own)
-    ]
+    return [wrap("" if i else label, line) for label, own in labelled for i, line in enumerate(own)]
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
     return [
-        wrapped(one.severity, f"{one.kind}: {one.message} {one.advice}".strip()) for one in findings
+        wrap(one.severity, f"{one.kind}: {one.message} {one.advice}".strip()) for one in findings
     ]
 
 
 def _score_lines(scores: Mapping[str, Estimate], shares: Sequence[str]) -> list[str]:
     rows = [(name, figures.with_interval(one, name in shares)) for name, one in scores.items()]
-    return aligned(rows, "<<")
+    return align_columns(rows, "<<")
 
 
 def _error_lines(title: str, slices: Sequence[Slice], share: bool) -> list[str]:
@@ -97,7 +95,7 @@ def _error_lines(title: str, slices: Sequence[Slice], share: bool) -> list[str]:
         for one in (*tags, *chosen)
     ]
     head = (title, "examples", "of the errors", "to gain")
-    return aligned([head, *rows], "<>>>") if rows else []
+    return align_columns([head, *rows], "<>>>") if rows else []
 
 
 def outcome(summary: Summary) -> str:
@@ -105,7 +103,7 @@ def outcome(summary: Summary) -> str:
     record, share = summary.improvement, summary.metric in summary.shares
     assert record is not None
     kept = sum(step.kept for step in record.steps)
-    text = f"Kept {kept} of {figures.counted(len(record.steps), 'change')} to {record.parent}."
+    text = f"Kept {kept} of {figures.format_count(len(record.steps), 'change')} to {record.parent}."
     if not kept:
         text = f"The model is still that of {record.parent}."
     text += f" It ended since {record.ended}."
@@ -126,9 +124,9 @@ def _step_lines(summary: Summary) -> list[str]:
         result = "kept" if step.kept else f"taken back: {step.reason}"
         rows += [(step.finding, first, *errors, result), *(("", one, "", "", "") for one in rest)]
     head = ("Finding", "Change", "dev before", "after", "")
-    lines = [*aligned([head, *rows], "<<>><"), ""] if rows else []
-    lines.append(wrapped("Result", outcome(summary)))
-    return lines + [wrapped("For you", f"{one.kind}: {one.message}") for one in record.chores]
+    lines = [*align_columns([head, *rows], "<<>><"), ""] if rows else []
+    lines.append(wrap("Result", outcome(summary)))
+    return lines + [wrap("For you", f"{one.kind}: {one.message}") for one in record.chores]
 
 
 def objective_name(found: Tuning) -> str:
@@ -140,7 +138,7 @@ def search_outcome(found: Tuning) -> str:
     if not found.trials:
         cause = "It was stopped first" if found.interrupted else "The budget had no room for one"
         return f"No search. {cause}, so this is rung train's model. --trials N forces a search."
-    text = f"{figures.counted(len(found.trials), 'trial')} in {found.seconds:,.0f} s"
+    text = f"{figures.format_count(len(found.trials), 'trial')} in {found.seconds:,.0f} s"
     text += f" on {found.workers} workers" * (found.workers > 1)
     text += f", {sum(one.status == 'finished' for one in found.trials):,} of them at full length. "
     text += f"The winner's {objective_name(found)} is {figures.level(found.error, found.share)}."
@@ -155,41 +153,41 @@ def _search_lines(found: Tuning | None) -> list[str]:
     if found is None:
         return []
     if not found.trials:
-        return [wrapped("Search", search_outcome(found))]
-    values = (f"{name}={spelled(value)}" for name, value in found.winner.items())
+        return [wrap("Search", search_outcome(found))]
+    values = (f"{name}={format_setting(value)}" for name, value in found.winner.items())
     most = [f"{name} {share:.0%}" for name, share in found.importance.items() if share >= 0.05]
-    lines = [wrapped("Search", search_outcome(found)), wrapped("Winner", ", ".join(values))]
-    return lines + [wrapped("Mattered", ", ".join(most))] * bool(most)
+    lines = [wrap("Search", search_outcome(found)), wrap("Winner", ", ".join(values))]
+    return lines + [wrap("Mattered", ", ".join(most))] * bool(most)
 
 
 def summary_text(
     summary: Summary, analysis: Analysis | None = None, tuning: Tuning | None = None
 ) -> str:
     about = [
-        wrapped(
+        wrap(
             "Data", f"{summary.data}, as the task {summary.task}" if summary.model else summary.data
         )
     ]
     about += role_lines(summary.targets, summary.inputs)
     if summary.model:
-        about += [wrapped("Split", summary.split)]
-        about += [wrapped("Model", f"{summary.model}, in {summary.seconds:.0f} s")]
-        about += [wrapped("Resumed", change) for change in summary.changes]
+        about += [wrap("Split", summary.split)]
+        about += [wrap("Model", f"{summary.model}, in {summary.seconds:.0f} s")]
+        about += [wrap("Resumed", change) for change in summary.changes]
     share = summary.metric in summary.shares
     ladder = ladder_lines(summary.metric, share, summary.ladder, summary.gaps, summary.findings)
     if summary.final and ladder:
-        ladder += ["", wrapped("", _BACKTEST if "by time" in summary.split else _FINAL)]
+        ladder += ["", wrap("", _BACKTEST if "by time" in summary.split else _FINAL)]
     last, scores = list(summary.scores.items())[-1]
     usual: tuple[str, ...] = (summary.metric, "accuracy", "auc", "log_loss", "rmse", "mae", "r2")
     usual += ("recall", "false_alarms_per_hour") * ("false_alarms_per_hour" in scores)
     names = [name for name in scores if name in usual or name.startswith("adversarial_")]
     listed = ", ".join(f"{n} {figures.level(scores[n].value, n in summary.shares)}" for n in names)
-    results = [wrapped(f"On {last}", listed)]
-    results += [wrapped("New ids", one.message) for one in summary.findings if _is_of_ids(one)]
+    results = [wrap(f"On {last}", listed)]
+    results += [wrap("New ids", one.message) for one in summary.findings if _is_of_ids(one)]
     if analysis:
-        results += [wrapped("Threshold", analysis.thresholds)] * bool(analysis.thresholds)
+        results += [wrap("Threshold", analysis.thresholds)] * bool(analysis.thresholds)
         results += [
-            wrapped("Required", f"{one.requirement}: {'met' if one.met else 'missed'}")
+            wrap("Required", f"{one.requirement}: {'met' if one.met else 'missed'}")
             for one in analysis.verdicts
         ]
     table = analysis and analysis.errors
@@ -219,39 +217,41 @@ def _brief_findings(summary: Summary) -> list[str]:
     folded = [f for f in findings if f.severity == "note" and f.kind not in _OF_READING]
     kinds = ", ".join(dict.fromkeys(one.kind for one in folded))
     lines = finding_lines([one for one in findings if one not in folded])
-    return lines + [wrapped("note", f"The report has more, on: {kinds}.")] * bool(folded)
+    return lines + [wrap("note", f"The report has more, on: {kinds}.")] * bool(folded)
 
 
 def _ending(summary: Summary, tuning: Tuning | None) -> list[str]:
     run = shell_quote(summary.run)
-    lines = [wrapped("Next", summary.advice)]
+    lines = [wrap("Next", summary.advice)]
     leaks = any((one.kind, one.severity) == ("leakage", "problem") for one in summary.findings)
     own = summary.model and summary.data != IN_MEMORY and not (summary.improvement or leaks)
     if summary.interrupted or (tuning and tuning.interrupted):
         verb = "tune" if tuning else "train"
-        lines = [wrapped("Next", f"It was stopped. Go on: rung {verb} --resume --out {run}")]
+        lines = [wrap("Next", f"It was stopped. Go on: rung {verb} --resume --out {run}")]
     elif summary.improvement and summary.improvement.interrupted:
         command = f"rung improve {shell_quote(summary.improvement.parent)} --resume --out {run}"
-        lines = [wrapped("Next", f"It was stopped. Go on: {command}")]
+        lines = [wrap("Next", f"It was stopped. Go on: {command}")]
     elif own and any(map(treatable, summary.findings)):
         lines.append(f"  Or try    rung improve {run}")
     return lines + [f"  Report    {Path(summary.run, 'report.html')}"] * bool(summary.run)
 
 
 def evaluation_text(evaluation: Evaluation) -> str:
-    title = f"  Scores on {figures.counted(evaluation.examples, 'example')}, with 95% intervals"
+    title = (
+        f"  Scores on {figures.format_count(evaluation.examples, 'example')}, with 95% intervals"
+    )
     scores = _score_lines(evaluation.scores, evaluation.shares)
     errors = _error_lines("Errors", evaluation.slices, evaluation.metric in evaluation.shares)
     moved = [f"{name}: {one:.3g}" for name, one in evaluation.thresholds.items() if one != 0.5]
-    decided = [wrapped("Threshold", ", ".join(moved))] if moved else []
+    decided = [wrap("Threshold", ", ".join(moved))] if moved else []
     for name, met in evaluation.required.items():
-        decided.append(wrapped("Required", f"{name}: {'met' if met else 'missed'}"))
+        decided.append(wrap("Required", f"{name}: {'met' if met else 'missed'}"))
     return blocks([title], scores, decided, errors, finding_lines(evaluation.findings))
 
 
 def check_text(check: Check) -> str:
     counts = ", ".join(f"{count:,} {name}" for name, count in check.examples.items())
-    about = [wrapped("Task", check.task), *role_lines(check.targets, check.inputs)]
+    about = [wrap("Task", check.task), *role_lines(check.targets, check.inputs)]
     method, stop, reason = check.split.partition(". ")
-    about += [wrapped("Split", f"{method}: {counts}{stop}{reason}")]
+    about += [wrap("Split", f"{method}: {counts}{stop}{reason}")]
     return blocks(about, finding_lines(check.findings) or ["  Nothing was found."])

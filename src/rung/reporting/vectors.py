@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rung.errors import listing
 from rung.records import Estimate
 from rung.reporting import figures
-from rung.reporting.lines import aligned, wrapped
+from rung.reporting.lines import align_columns, wrap
 from rung.words.debiasing import Debiasing
 from rung.words.scoring import WordScore
 from rung.words.vectors import Neighbour
@@ -17,7 +17,7 @@ _HIDDEN = (
 
 
 def neighbours_text(found: Sequence[Neighbour]) -> str:
-    return "\n".join(aligned([(one.word, f"{one.similarity:.3f}") for one in found], "<>"))
+    return "\n".join(align_columns([(one.word, f"{one.similarity:.3f}") for one in found], "<>"))
 
 
 def _plain(value: Estimate) -> str:
@@ -36,23 +36,23 @@ def scores_text(scores: Sequence[WordScore]) -> str:
         return indent + one.name, "" if indent else one.metric, score, coverage
 
     rows = [r for one in scores for r in (row(one), *(row(part, "  ") for part in one.sections))]
-    return "\n".join(aligned(rows, "<<<<"))
+    return "\n".join(align_columns(rows, "<<<<"))
 
 
 def debiasing_text(summary: Debiasing) -> str:
     lines = [
-        wrapped(
+        wrap(
             "Axis",
             f"from {summary.pairs:,} pair(s), with {summary.axis_share:.0%} of their differences",
         ),
-        wrapped(
+        wrap(
             "Changed",
             f"{summary.neutralized:,} word(s) neutralised, {summary.equalized:,} pair(s) equalised",
         ),
     ]
     for place, (name, words) in enumerate(summary.skipped.items()):
         text = f"of --{name}, for want of a vector: {listing(words, 3)}"
-        lines.append(wrapped("" if place else "Skipped", text))
+        lines.append(wrap("" if place else "Skipped", text))
     bias, recovered = summary.direct_bias, summary.recovered
     rows = [("", "before", "after")]
     rows.append(
@@ -62,7 +62,7 @@ def debiasing_text(summary: Debiasing) -> str:
         was, now = (figures.with_interval(one, True) for one in (recovered.before, recovered.after))
         rows.append((recovered.name, was, now))
     rows += [(one.name, _plain(one.before), _plain(one.after)) for one in summary.scores]
-    lines += ["", *aligned(rows, "<<<")]
+    lines += ["", *align_columns(rows, "<<<")]
     if recovered and recovered.after.low > 0.5:
-        lines += ["", wrapped("note", _HIDDEN)]
+        lines += ["", wrap("note", _HIDDEN)]
     return "\n".join(lines)

@@ -27,7 +27,7 @@ from rung.nets.hub import storable_state
 from rung.records import Epoch, Summary, as_json
 from rung.run import sheets
 from rung.run.lock import in_use
-from rung.run.tensors import by_part, packed, rebuilt
+from rung.run.tensors import by_part, pack_tensors, rebuild_network
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Member, Publishing, State, Task
 
@@ -98,7 +98,7 @@ def write(
 ) -> None:
     state = task.state()
     networks = {member.name: storable_state(member.network) for member in model}
-    weights = packed({SHARED: state.tensors, **networks})
+    weights = pack_tensors({SHARED: state.tensors, **networks})
     versions = {name: version(name) for name in ("rung", "torch", "numpy", "numba", "pandas")}
     if "transformers" in sys.modules:
         versions["transformers"] = version("transformers")
@@ -121,7 +121,7 @@ def write(
     contents = {
         MANIFEST: as_json(manifest),
         WEIGHTS: weights,
-        **({INITIAL: packed({SHARED: state.initial})} if state.initial else {}),
+        **({INITIAL: pack_tensors({SHARED: state.initial})} if state.initial else {}),
         SETTINGS: tomli_w.dumps(replay).encode(),
         **(task.files(model) if isinstance(task, Publishing) else {}),
         **results,
@@ -158,7 +158,10 @@ class Stored:
 
     def model(self, task: Task) -> Ensemble:
         return tuple(
-            Member(**vars(one), network=rebuilt(task, one.recipe, self.tensors.get(one.name, {})))
+            Member(
+                **vars(one),
+                network=rebuild_network(task, one.recipe, self.tensors.get(one.name, {})),
+            )
             for one in self.manifest.members
         )
 

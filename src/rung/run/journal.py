@@ -10,10 +10,10 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 
 from rung import files
-from rung.jobs import Job, Status, Trained, Trainer
+from rung.jobs import Job, Status, Trainer, TrainResult
 from rung.records import Epoch, as_json
 from rung.run.folder import BEFORE_THEY_WERE_SETTINGS, CHECKPOINT, FORMAT, START, read_record
-from rung.run.tensors import by_part, packed, rebuilt
+from rung.run.tensors import by_part, pack_tensors, rebuild_network
 from rung.settings import Recipe
 from rung.task import Task
 from rung.training.weights import tensors_of
@@ -80,7 +80,7 @@ class Journal:
         for draft in self.run.glob(".*.partial"):
             draft.unlink()
 
-    def train(self, task: Task, trainer: Trainer, jobs: Sequence[Job]) -> Iterator[Trained]:
+    def train(self, task: Task, trainer: Trainer, jobs: Sequence[Job]) -> Iterator[TrainResult]:
         """``trainer``, except that a job which has finished before is not trained again."""
         asked = {}
         for job in jobs:
@@ -94,16 +94,16 @@ class Journal:
                 self._write(asked[trained.job.name].recipe, trained)
             yield trained
 
-    def _write(self, asked: Recipe, trained: Trained) -> None:
+    def _write(self, asked: Recipe, trained: TrainResult) -> None:
         job = trained.job
         entry = _Entry(asked, job.recipe, trained.history, trained.status)
         header = {_KEY: _ENTRY.dump_json(entry).decode()}
-        content = packed({"network": tensors_of(trained.network)}, header)
+        content = pack_tensors({"network": tensors_of(trained.network)}, header)
         files.write(self.folder / f"{job.name}.safetensors", content)
         if trained.status == "finished":
             (self.folder / f"{job.name}.checkpoint").unlink(missing_ok=True)
 
-    def _read(self, task: Task, job: Job) -> Trained | None:
+    def _read(self, task: Task, job: Job) -> TrainResult | None:
         """A job that diverged is tried again once its recipe has changed."""
         try:
             with safe_open(self.folder / f"{job.name}.safetensors", framework="pt") as file:
@@ -113,5 +113,5 @@ class Journal:
             return None
         if entry.status == "diverged" and entry.asked.model_dump() != job.recipe.model_dump():
             return None
-        network = rebuilt(task, entry.used, by_part(flat).get("network", {}))
-        return Trained(replace(job, recipe=entry.used), network, entry.history, entry.status)
+        network = rebuild_network(task, entry.used, by_part(flat).get("network", {}))
+        return TrainResult(replace(job, recipe=entry.used), network, entry.history, entry.status)

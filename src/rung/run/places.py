@@ -17,7 +17,7 @@ from rung.run.lock import in_use, locked
 from rung.signals import sigterm_as_interrupt
 
 RUNS = Path("runs")
-LEAST_FREE_MB = 20
+MIN_FREE_MB = 20
 
 
 def stem(data: Any) -> str:
@@ -36,7 +36,7 @@ def latest_unfinished(data: Any, verb: str = "train") -> Path:
 
 
 @contextmanager
-def claimed(out: Path | None, data: Any, resume: bool, verb: str = "train") -> Iterator[Path]:
+def claim_folder(out: Path | None, data: Any, resume: bool, verb: str = "train") -> Iterator[Path]:
     """Lock an empty folder, or one to resume. If the block fails before writing, it is removed.
 
     Meanwhile SIGTERM stops the work as Ctrl-C does, and then ends the program.
@@ -92,7 +92,7 @@ def _check(out: Path, resume: bool, verb: str) -> None:
         Journal(out).sweep()
     elif not _unused(out):
         raise RungError(f"{out} holds other files. Give --out a new or empty folder.")
-    if (free := shutil.disk_usage(out).free / 1e6) < LEAST_FREE_MB:
+    if (free := shutil.disk_usage(out).free / 1e6) < MIN_FREE_MB:
         raise RungError(
             f"The disk of {out} is full, with {free:.1f} MB free. "
             "Make room, or name another place with --out."

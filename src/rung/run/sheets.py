@@ -9,7 +9,7 @@ import pandas as pd
 
 from rung import files, progress
 from rung.data.reading import level_key, read_table
-from rung.data.writing import csv_text
+from rung.data.writers import csv_text
 from rung.errors import RungError
 from rung.settings import Reading
 

@@ -12,7 +12,7 @@ from rung.task import Task
 from rung.training.weights import storable
 
 
-def packed(
+def pack_tensors(
     parts: Mapping[str, Mapping[str, Tensor]], header: dict[str, str] | None = None
 ) -> bytes:
     return save(storable(parts), header)
@@ -26,7 +26,7 @@ def by_part(flat: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
     return parts
 
 
-def rebuilt(task: Task, recipe: Recipe, weights: Mapping[str, Tensor]) -> nn.Module:
+def rebuild_network(task: Task, recipe: Recipe, weights: Mapping[str, Tensor]) -> nn.Module:
     """The recipe's network with these weights. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
         network = task.network(recipe)

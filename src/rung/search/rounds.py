@@ -9,10 +9,10 @@ from torch import nn
 from rung import progress
 from rung.data.splits import Split
 from rung.errors import RungError
-from rung.jobs import Job, Trained, Trainer, Workshop
+from rung.jobs import Job, TrainContext, Trainer, TrainResult
 from rung.search.selection import Loss, select, shortlist
-from rung.task import Ensemble, Examples, Member, Plan, Task, first_network
-from rung.values import all_finite, blended
+from rung.task import Ensemble, Examples, Member, Plan, Task, initial_network
+from rung.values import all_finite, weighted_mean
 
 
 class Diverged(RungError):
@@ -30,7 +30,7 @@ class Outcome:
     model: Ensemble
     dev: np.ndarray
     split: Split
-    trials: dict[str, tuple[list[Trained], float | None]]
+    trials: dict[str, tuple[list[TrainResult], float | None]]
 
 
 def job_seed(seed: int, *path: int) -> int:
@@ -56,9 +56,9 @@ class Search:
     split: Split
     plan: Plan
     trainer: Trainer
-    workshop: Workshop
+    train_context: TrainContext
     seed: int
-    trained: dict[tuple[int, int], Trained] = field(default_factory=dict)  # by (trial, fold)
+    trained: dict[tuple[int, int], TrainResult] = field(default_factory=dict)  # by (trial, fold)
     predicted: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
 
     @property
@@ -80,10 +80,10 @@ class Search:
     def untrained(self) -> Outcome:
         """Once every network has diverged: the first one at its initial weights, to diagnose."""
         failed = self.trained[0, 0]
-        network = first_network(self.task, self.examples, failed.job).eval()
+        network = initial_network(self.task, self.examples, failed.job).eval()
         self.trained[0, 0] = replace(failed, network=network, status="diverged")
         (values,) = self.task.predict(
-            [network], self.examples, self.held_out[0], self.workshop.device
+            [network], self.examples, self.held_out[0], self.train_context.device
         )
         self.predicted[0, 0] = values
         return self._outcome({0: 1.0}, [0])
@@ -105,7 +105,7 @@ class Search:
         for _, _, job in jobs:
             result = self.trained.get(places[job.name])
             if result and result.status != "diverged":
-                device = self.workshop.device
+                device = self.train_context.device
                 (values,) = self.task.predict([result.network], self.examples, job.watch, device)
                 if all_finite(values):
                     self.predicted[places[job.name]] = values
@@ -134,7 +134,7 @@ class Search:
     def _fullest_fold(self) -> int:
         if self.predicted:
             return int(np.bincount([fold for _, fold in self.predicted]).argmax())
-        if self.workshop.stop.is_set():
+        if self.train_context.stop.is_set():
             raise KeyboardInterrupt
         lowest = min(one.job.recipe.learning_rate or 1 for one in self.trained.values())
         raise Diverged(
@@ -144,7 +144,7 @@ class Search:
 
     def _average(self, shares: dict[int, float], folds: Sequence[int]) -> np.ndarray:
         complete = self._complete(folds)
-        return blended(list(shares.values()), (complete[trial] for trial in shares))
+        return weighted_mean(list(shares.values()), (complete[trial] for trial in shares))
 
     def _refined(self, shares: dict[int, float], folds: Sequence[int]) -> dict[int, float]:
         loss, first = self._loss(folds), len(self.plan.candidates)
@@ -171,18 +171,18 @@ class Search:
         split = narrowed(self.split, rows[order])
         return Outcome(members, self._average(shares, folds)[order], split, self._trials(folds))
 
-    def _trials(self, folds: Sequence[int]) -> dict[str, tuple[list[Trained], float | None]]:
+    def _trials(self, folds: Sequence[int]) -> dict[str, tuple[list[TrainResult], float | None]]:
         """Losses are on the screening folds, where every trial can be compared."""
         shared = folds[: self.plan.screening]
         complete, loss = self._complete(shared), self._loss(shared)
-        trials: dict[str, tuple[list[Trained], float | None]] = {}
+        trials: dict[str, tuple[list[TrainResult], float | None]] = {}
         for (trial, _), one in sorted(self.trained.items()):
             score = loss(complete[trial]) if trial in complete else None
             trials.setdefault(trial_of(one.job.name), ([], score))[0].append(one)
         return trials
 
 
-def _member(one: Trained, weight: float, fold: int) -> Member:
+def _member(one: TrainResult, weight: float, fold: int) -> Member:
     job = one.job
     return Member(
         job.name, job.recipe, weight, one.network, job.seed, fold, one.history, one.status
@@ -228,7 +228,7 @@ def train_again(
             recipe = recipe.changed(patience=None, epochs=best.epoch)
         name, start = f"{member.name}-{suffix}", starts.get(member.name)
         jobs.append(Job(name, recipe, member.seed, rows, rows[:0], start))
-    done: dict[str, Trained] = {}
+    done: dict[str, TrainResult] = {}
     for one in trainer(jobs):
         done[one.job.name] = one
         progress.advance("Refitting", len(done), len(jobs))

@@ -12,14 +12,14 @@ import pandas as pd
 from rung import files
 from rung.data.outputs import Output, check_replaceable
 from rung.data.reading import level_key
-from rung.data.writing import write_table
+from rung.data.writers import write_table
 from rung.errors import RungError, listing
 from rung.serving.kinds import Files
 from rung.serving.log import Change, Labelled, Reader, corrected
 from rung.serving.model import Model
 from rung.serving.refusals import Refusal
 from rung.tasks.feedback import Case, Labelling
-from rung.values import structured
+from rung.values import object_array
 
 _FORM = 'Feedback is {"id": ..., "label": ...}, with the id of a prediction, or a list of those.'
 _LONGEST_ID = 64
@@ -64,7 +64,7 @@ def _parts(entry: Any) -> tuple[str, Any, bool]:
 def as_array(model: Model, values: Sequence[Any]) -> np.ndarray:
     """Truths or predictions from the log, as the model's metrics take them."""
     plain = model.answers.heads or (values and isinstance(values[0], list))
-    return np.array(values, np.float64) if plain else structured(values)
+    return np.array(values, np.float64) if plain else object_array(values)
 
 
 def scored(model: Model, labelled: Iterable[Labelled]) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -90,7 +90,7 @@ def write_training_data(
     """A table that ``rung train`` reads, with any files in folders beside it. Gives the count."""
     labelling, rows, count = labelling_of(model), list[dict[str, Any]](), 0
     out, save = output.path, partial(_saved, model, output, mode)
-    suffixes = (".jsonl",) if model.kind.intake.kind == "tensor" else labelling.suffixes
+    suffixes = (".jsonl",) if model.kind.input_spec.kind == "tensor" else labelling.suffixes
     if out.suffix.lower() not in suffixes:
         raise RungError(f"Cannot write {out}: end its name with {listing(suffixes)}.")
     output.check()
@@ -115,11 +115,11 @@ def _input_cells(
 ) -> dict[str, Any]:
     kind, settings = model.kind, model.shipped.settings
     if isinstance(kind, Files):
-        column = settings.image_column or settings.audio_column or kind.intake.kind
+        column = settings.image_column or settings.audio_column or kind.input_spec.kind
         return {column: save(given, kind.folder, stem)}
     if isinstance(given, dict):
         return given
-    first, *others = [column.name for column in kind.intake.columns] or ["input"]
+    first, *others = [column.name for column in kind.input_spec.columns] or ["input"]
     return {first: given} | dict.fromkeys(others, "")
 
 

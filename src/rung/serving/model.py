@@ -12,8 +12,8 @@ from torch import nn
 from rung import progress
 from rung.data.plain import Plainness
 from rung.errors import RungError
-from rung.fit.applying import Shipped, readable
 from rung.fit.exported import on_onnx
+from rung.fit.inference import Predictor, readable
 from rung.fit.ranges import OUT_OF_RANGE, Marked, out_of_range, plain_out_of_range
 from rung.nets.own import OWN
 from rung.run.folder import Stored
@@ -21,7 +21,7 @@ from rung.serving.kinds import kind_of
 from rung.serving.log import Purpose
 from rung.serving.outputs import Output, properties_of, speller, table_properties
 from rung.settings.serving import Extras
-from rung.task import Examples, Quick, Tabular
+from rung.task import Examples, FastPredictor, Tabular
 from rung.tasks.feedback import Labelling, labelling_of
 from rung.tasks.targets import Targets
 
@@ -30,7 +30,7 @@ Runtime = Literal["onnxruntime", "pytorch"]
 
 def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "Model":
     """The one place where a run is loaded to be served."""
-    shipped = Shipped.of(stored, module, changes)
+    shipped = Predictor.of(stored, module, changes)
     if shipped.model[0].status == "diverged":
         progress.warn(f"The training of {stored.path} diverged, so its answers mean nothing.")
     exported = on_onnx(shipped) if shipped.device == "cpu" else None
@@ -38,7 +38,7 @@ def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "
 
 
 @dataclass(frozen=True, eq=False)
-class Ask:
+class PredictionRequest:
     """One request's inputs. Unless they are ``plain``, each bears on how the others are read.
 
     Those with ``extras`` never count as plain.
@@ -64,17 +64,19 @@ class Model:
     An export's ``original`` networks give the explanations, which are then those of ``predict``.
     """
 
-    def __init__(self, shipped: Shipped, runtime: Runtime, original: Shipped | None = None) -> None:
+    def __init__(
+        self, shipped: Predictor, runtime: Runtime, original: Predictor | None = None
+    ) -> None:
         self._original = original or shipped
         task, self.path, self.runtime = shipped.task, shipped.stored.path, runtime
-        self.shipped, self.answers, self.kind = shipped, shipped.answers, kind_of(task.intake())
+        self.shipped, self.answers, self.kind = shipped, shipped.answers, kind_of(task.input_spec())
         self.mark = shipped.stored.digest[:16]
         self._spelled, self._ranges = speller(self.answers), shipped.ranges
-        intake = self.kind.intake
-        self._is_plain = Plainness(intake.columns if intake.kind == "row" else ())
-        self._read_rows = task.row_reader() if isinstance(task, Quick) else None
-        self._resident = task.resident(shipped.model) if isinstance(task, Quick) else None
-        dense = isinstance(task, Quick) and shipped.model[0].recipe.model != OWN
+        input_spec = self.kind.input_spec
+        self._is_plain = Plainness(input_spec.columns if input_spec.kind == "row" else ())
+        self._read_rows = task.row_reader() if isinstance(task, FastPredictor) else None
+        self._resident = task.resident(shipped.model) if isinstance(task, FastPredictor) else None
+        dense = isinstance(task, FastPredictor) and shipped.model[0].recipe.model != OWN
         self._light = bool(self._resident) or (dense and runtime == "onnxruntime")
 
     def __str__(self) -> str:
@@ -85,7 +87,7 @@ class Model:
     def purpose(self) -> Purpose:
         targets = self.answers.targets if isinstance(self.answers, Targets) else ()
         kinds = {one.name: one.kind for one in targets}
-        return Purpose(self.shipped.task.name, self.kind.intake.kind, dict(kinds))
+        return Purpose(self.shipped.task.name, self.kind.input_spec.kind, dict(kinds))
 
     @cached_property
     def labelling(self) -> Labelling | None:
@@ -99,34 +101,34 @@ class Model:
         tabular = isinstance(self.shipped.task, Tabular)
         return own | (table_properties(len(self.answers.heads)) if tabular else {})
 
-    def ask(self, inputs: Sequence[Any], extras: Extras | None = None) -> Ask:
+    def ask(self, inputs: Sequence[Any], extras: Extras | None = None) -> PredictionRequest:
         if extras and extras.explained:
             self.shipped.check_explainable()
         plain = not extras and self._is_plain(inputs)
-        return Ask(inputs, plain, extras)
+        return PredictionRequest(inputs, plain, extras)
 
-    def is_light(self, ask: Ask) -> bool:
+    def is_light(self, ask: PredictionRequest) -> bool:
         """Whether it is answered sooner than it could be handed to another thread."""
         return ask.plain and self._light
 
     def examples(self, inputs: Sequence[Any]) -> Examples:
         return self.shipped.task.examples(self.kind.source(inputs), labelled=False)
 
-    def replies(self, asks: Sequence[Ask]) -> list[Reply | Exception]:
+    def replies(self, asks: Sequence[PredictionRequest]) -> list[Reply | Exception]:
         """If anything goes amiss with the asks together, each is tried alone."""
-        found: dict[Ask, Reply] = {}
+        found: dict[PredictionRequest, Reply] = {}
         if len(plain := [ask for ask in asks if ask.plain and ask.inputs]) > 1:
             with suppress(Exception):
                 found = self._together(plain)
         return [found.get(ask) or self._attempt(ask) for ask in asks]
 
-    def _attempt(self, ask: Ask) -> Reply | Exception:
+    def _attempt(self, ask: PredictionRequest) -> Reply | Exception:
         try:
             return self.reply(ask)
         except Exception as error:
             return error
 
-    def reply(self, ask: Ask) -> Reply:
+    def reply(self, ask: PredictionRequest) -> Reply:
         if not ask.inputs:
             return Reply([], [], [])
         if ask.plain and self._read_rows:
@@ -146,7 +148,7 @@ class Model:
             each.insert(row, None)
         return Reply(outputs, each, [note.message for note in examples.notes] + warnings)
 
-    def _together(self, asks: Sequence[Ask]) -> dict[Ask, Reply]:
+    def _together(self, asks: Sequence[PredictionRequest]) -> dict[PredictionRequest, Reply]:
         """Nothing, where reading has something to say that cannot be traced to one input."""
         inputs = [one for ask in asks for one in ask.inputs]
         examples, notes = (

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rung.errors import RungError
-from rung.serving import labels, log, watching
+from rung.serving import labels, log, monitoring
+from rung.serving.ab_test import ARMS, AbTest, AbVerdict
 from rung.serving.batching import Batcher
 from rung.serving.kinds import kind_of
-from rung.serving.model import Ask, Model, Reply
+from rung.serving.model import Model, PredictionRequest, Reply
 from rung.serving.refusals import Refusal, over_limit
-from rung.serving.trial import ARMS, Trial, Verdict
 from rung.settings.serving import Extras, Serving
 
 THREADS = "rung-serve"
@@ -33,33 +33,35 @@ def _new_id() -> str:
     return secrets.token_hex(16)
 
 
-def trial_of(models: Sequence[Model], split: float | None) -> Trial | None:
+def ab_test_of(models: Sequence[Model], split: float | None) -> AbTest | None:
     if len(models) not in (1, 2):
         raise RungError(f"Give one run, or two for an A/B test, and not {len(models)}.")
     if split is not None and len(models) == 1:
         raise RungError(
             "--split is the share of a second run. Give two: rung serve A B --split 0.1"
         )
-    return Trial(models, split or _EVEN) if len(models) == 2 else None
+    return AbTest(models, split or _EVEN) if len(models) == 2 else None
 
 
 class Service:
     """``on_batch`` hears how many inputs each batch had."""
 
     def __init__(self, models: Sequence[Model], limits: Serving) -> None:
-        self.models, self.limits, self.trial = models, limits, trial_of(models, limits.split)
-        self.kind = kind_of(self.trial.intake if self.trial else models[0].kind.intake, limits)
+        self.models, self.limits, self.trial = models, limits, ab_test_of(models, limits.split)
+        self.kind = kind_of(
+            self.trial.input_spec if self.trial else models[0].kind.input_spec, limits
+        )
         self.on_batch: Callable[[int], None] = lambda size: None
         self._threads = [ThreadPoolExecutor(1, THREADS) for _ in range(3)]
         predicting, writing, self._reporting = self._threads
         self._lanes = [
             [
-                Batcher[Ask, Reply](partial(self._work, one), limits.max_batch, on)
+                Batcher[PredictionRequest, Reply](partial(self._work, one), limits.max_batch, on)
                 for on in (predicting, None)
             ]
             for one in models
         ]
-        self._recent = [watching.Recent() for _ in models]
+        self._recent = [monitoring.Recent() for _ in models]
         self._writer = self._start_log(limits.log) if limits.log else None
         self._logged = self._writer and Batcher[log.Change, None](
             self._writer.write, _LOGGED_AT_ONCE, writing
@@ -76,7 +78,7 @@ class Service:
         if self._writer:
             self._writer.close()
 
-    def _work(self, model: Model, asks: Sequence[Ask]) -> list[Reply | Exception]:
+    def _work(self, model: Model, asks: Sequence[PredictionRequest]) -> list[Reply | Exception]:
         self.on_batch(sum(len(ask.inputs) for ask in asks))
         return model.replies(asks)
 
@@ -149,22 +151,22 @@ class Service:
             raise RungError(f"The arm is {' or '.join(arms)}.")
         return arms.index(arm)
 
-    async def drift(self, arm: str, last: int) -> watching.Drift:
+    async def drift(self, arm: str, last: int) -> monitoring.Drift:
         model = self.models[place := self.place_of(arm)]
         if self.limits.log is None:
             newest = self._recent[place].newest_first()
-            return await self._report(partial(watching.drift_of, model, newest, last))
+            return await self._report(partial(monitoring.drift_of, model, newest, last))
 
-        def read(reader: log.Reader) -> watching.Drift:
-            return watching.drift_of(model, reader.recent(model.mark), last)
+        def read(reader: log.Reader) -> monitoring.Drift:
+            return monitoring.drift_of(model, reader.recent(model.mark), last)
 
         return await self._report(self._from_log("Drift", read))
 
-    async def standing(self, arm: str) -> watching.Standing:
-        read = partial(watching.standing_of, self.models[self.place_of(arm)])
+    async def standing(self, arm: str) -> monitoring.ProductionReport:
+        read = partial(monitoring.production_report, self.models[self.place_of(arm)])
         return await self._report(self._from_log("The rung production", read))
 
-    async def verdict(self) -> Verdict:
+    async def verdict(self) -> AbVerdict:
         if self.trial is None:
             raise Refusal(409, "No A/B test is under way. Start one: rung serve A B --split 0.1")
         return await self._report(self._from_log("A comparison", self.trial.verdict))

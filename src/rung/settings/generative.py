@@ -9,7 +9,7 @@ from rung.settings.recipe import Frozen, about
 MODELS = VAE, RBM, DBN = "vae", "rbm", "dbn"
 
 
-class Visible(Frozen):
+class GenerativeSettings(Frozen):
     """What a generative model sees"""
 
     binarize: bool = about(False, "Read each pixel as on or off, by whether it is over half.")

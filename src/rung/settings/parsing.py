@@ -21,11 +21,11 @@ def check_keys(keys: Iterable[str], kind: type[BaseModel] = Settings) -> None:
             raise unknown("setting", key, kind.model_fields)
 
 
-def validated(values: Mapping[str, Any]) -> Settings:
-    return validated_as(Settings, values)
+def validate_settings(values: Mapping[str, Any]) -> Settings:
+    return validate_as(Settings, values)
 
 
-def validated_as(kind: type[Model], values: Mapping[str, Any]) -> Model:
+def validate_as(kind: type[Model], values: Mapping[str, Any]) -> Model:
     """``None`` stands for a setting that is left unset."""
     check_keys(values, kind)
     try:
@@ -46,7 +46,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
         raise RungError(f"{path} is not TOML in UTF-8: {error}.") from None
 
 
-def laid_over(file: Settings, flags: Settings) -> Settings:
+def merge_settings(file: Settings, flags: Settings) -> Settings:
     """Flags win, add to the file's lists of columns and requirements, and replan by a budget."""
     below, above = file.given(), flags.given()
     if "budget" in above:
@@ -55,7 +55,7 @@ def laid_over(file: Settings, flags: Settings) -> Settings:
         above[key] = list(dict.fromkeys([*below[key], *above[key]]))
     if "type" in below.keys() & above.keys():
         above["type"] = below["type"] | above["type"]
-    return validated(below | above)
+    return validate_settings(below | above)
 
 
 def split_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:
@@ -75,7 +75,7 @@ def assignments(pairs: Iterable[str]) -> dict[str, Any]:
     }
 
 
-def spelled(value: Any) -> str:
+def format_setting(value: Any) -> str:
     """As ``--set`` takes it."""
     if isinstance(value, float) and math.isfinite(value):
         return f"{value:.12g}"

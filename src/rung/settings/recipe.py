@@ -66,7 +66,7 @@ class Network(Frozen):
     norm_groups: Count = about(8, "The most groups that group norm may use.")
 
 
-class Descent(Frozen):
+class Optimisation(Frozen):
     """Optimisation"""
 
     loss: Loss = about(
@@ -157,7 +157,7 @@ class Transfer(Frozen):
     frozen: bool = about(False, "Train only dense heads on the pretrained features.")
 
 
-class Pictures(Frozen):
+class ImageNetworks(Frozen):
     """Image networks"""
 
     image_size: Annotated[int, Field(ge=4, le=2048)] | None = about(
@@ -263,7 +263,7 @@ class Contexts(Frozen):
     )
 
 
-class Chains(Frozen):
+class GibbsSampling(Frozen):
     """Boltzmann machines"""
 
     persistent: bool = about(
@@ -285,17 +285,17 @@ class Latents(Frozen):
 
 class Recipe(
     Latents,
-    Chains,
+    GibbsSampling,
     Contexts,
     Sequences,
     Triplets,
     SoundAugmentation,
     Augmentation,
-    Pictures,
+    ImageNetworks,
     Transfer,
     Columns,
     Regularisation,
-    Descent,
+    Optimisation,
     Network,
 ):
     """Everything that decides one network, given its examples and a seed."""

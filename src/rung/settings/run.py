@@ -5,13 +5,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rung.settings.generative import Visible
+from rung.settings.generative import GenerativeSettings
 from rung.settings.large import Large
 from rung.settings.reading import Reading
 from rung.settings.recipe import Amount, Count, Frozen, Name, Names, Positive, Recipe, about
-from rung.settings.sound import Hearing
+from rung.settings.sound import SoundSettings
 from rung.settings.text import Counting, Decoding, Tokens
-from rung.settings.vision import Anchoring, Masks, Matching, Points, Resizing, Scenes, Suppression
+from rung.settings.vision import (
+    AnchorSettings,
+    FaceSettings,
+    KeypointSettings,
+    MaskSettings,
+    NmsSettings,
+    Resizing,
+    SceneSettings,
+)
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -30,7 +38,7 @@ def _no_percent(value: Any) -> Any:
     return value
 
 
-class Job(Frozen):
+class JobSettings(Frozen):
     """The job"""
 
     target: Names = about(
@@ -97,7 +105,7 @@ class Splitting(Frozen):
     )
 
 
-class Search(Frozen):
+class SearchSettings(Frozen):
     """The search"""
 
     budget: Annotated[Positive, BeforeValidator(_seconds)] | None = about(
@@ -121,7 +129,7 @@ class Search(Frozen):
     )
 
 
-class Rows(Frozen):
+class SamplingSettings(Frozen):
     """Which examples train"""
 
     leave_out: Names = about(
@@ -134,25 +142,25 @@ class Rows(Frozen):
 
 
 class Settings(
-    Hearing,
-    Visible,
+    SoundSettings,
+    GenerativeSettings,
     Resizing,
-    Matching,
-    Points,
-    Masks,
-    Suppression,
-    Anchoring,
-    Scenes,
+    FaceSettings,
+    KeypointSettings,
+    MaskSettings,
+    NmsSettings,
+    AnchorSettings,
+    SceneSettings,
     Counting,
     Decoding,
     Tokens,
     Recipe,
     Large,
     Reading,
-    Rows,
-    Search,
+    SamplingSettings,
+    SearchSettings,
     Splitting,
-    Job,
+    JobSettings,
 ):
     """Everything that a user can set. What was left unset is the task's or the search's choice."""
 

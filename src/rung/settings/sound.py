@@ -8,7 +8,7 @@ from rung.settings.places import Folder
 from rung.settings.recipe import Frozen, about
 
 
-class Hearing(Frozen):
+class SoundSettings(Frozen):
     """Sound"""
 
     sample_rate: Annotated[int, Field(ge=2_000, le=384_000)] | None = about(

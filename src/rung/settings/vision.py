@@ -17,7 +17,7 @@ def _as_values(value: Any) -> Any:
     return value
 
 
-class Scenes(Frozen):
+class SceneSettings(Frozen):
     """Detection, segmentation, keypoints and faces"""
 
     backbone: str | None = about(
@@ -28,7 +28,7 @@ class Scenes(Frozen):
     )
 
 
-class Anchoring(Frozen):
+class AnchorSettings(Frozen):
     """Training a detector"""
 
     anchors: Annotated[int, Field(ge=1, le=16)] | None = about(
@@ -36,7 +36,7 @@ class Anchoring(Frozen):
     )
 
 
-class Suppression(Frozen):
+class NmsSettings(Frozen):
     """A detector's boxes"""
 
     nms_iou: Probability = about(0.5, "Of two boxes of a class that overlap more, one is dropped.")
@@ -44,7 +44,7 @@ class Suppression(Frozen):
     max_boxes: Count = about(300, "The most boxes for one image.")
 
 
-class Masks(Frozen):
+class MaskSettings(Frozen):
     """Masks"""
 
     ignore: Annotated[Names, BeforeValidator(_as_values)] = about(
@@ -53,7 +53,7 @@ class Masks(Frozen):
     class_names: Names = about((), "The classes' names, in the order of their values in the masks.")
 
 
-class Points(Frozen):
+class KeypointSettings(Frozen):
     """Keypoints"""
 
     mirror_pairs: tuple[tuple[Place, Place], ...] | None = about(
@@ -64,7 +64,7 @@ class Points(Frozen):
     )
 
 
-class Matching(Frozen):
+class FaceSettings(Frozen):
     """Matching faces"""
 
     false_accepts: Annotated[float, Field(gt=0, lt=1)] = about(

@@ -26,7 +26,7 @@ def _more_decay(recipe: Recipe) -> dict[str, Any]:
 class Probing:
     """The networks that a default diagnosis may train: as many as ``spare`` pays the price of.
 
-    ``larger`` and ``steadier`` give the changes of a recipe that work against bias and variance.
+    ``larger`` and ``regularise`` give the changes of a recipe that work against bias and variance.
     Unless it ``inspects``, the diagnosis looks into no network. Even the
     smallest step costs ``step_work`` multiply-adds.
     """
@@ -34,7 +34,7 @@ class Probing:
     spare: float = 0.0
     price: Callable[[Recipe], float] = lambda recipe: 1.0
     larger: Callable[[Recipe], dict[str, Any]] = _longer
-    steadier: Callable[[Recipe], dict[str, Any]] = _more_decay
+    regularise: Callable[[Recipe], dict[str, Any]] = _more_decay
     inspects: bool = True
     step_work: float = 4e7
 
@@ -47,7 +47,7 @@ class Plan:
     folds, as many as ``allowance`` pays for at ``costs`` a network. Last, each refinement starts
     from the best network so far, and replaces the ensemble if dev confirms it. ``counts`` holds
     the settings that a budget came to: with them the same plan is made without the clock.
-    ``curbs`` names the settings that hold the search well below the task's default. An example
+    ``limited_by`` names the settings that hold the search well below the task's default. An example
     fills ``items`` places in a batch.
     """
 
@@ -60,7 +60,7 @@ class Plan:
     counts: Mapping[str, Any] = field(default_factory=dict)
     train_sample: int = 50_000
     probing: Probing = field(default_factory=Probing)
-    curbs: tuple[str, ...] = ()
+    limited_by: tuple[str, ...] = ()
     items: float = 1.0
 
     def items_in(self, rows: np.ndarray) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data.splits import Split
-from rung.exhibits import Exhibition
+from rung.exhibits import TaskFigures
 from rung.metrics import Decision
 from rung.records import Finding
 from rung.settings import Recipe
@@ -40,7 +40,7 @@ Rows: TypeAlias = Sequence[Mapping[str, Any]]
 
 
 @runtime_checkable
-class Quick(Protocol):
+class FastPredictor(Protocol):
     """A task on rows that answers a few of them without the cost of reading a table."""
 
     def row_reader(self) -> Callable[[Rows], tuple[Examples, Sequence[tuple[int, str]]]]:
@@ -64,7 +64,9 @@ class Augmenting(Protocol):
 
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]: ...
 
-    def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
+    def match_augmentation(
+        self, examples: Examples, train: np.ndarray, dev: np.ndarray
+    ) -> dict[str, Any]:
         """Those that make the examples ``train`` look more like ``dev``."""
 
 
@@ -77,7 +79,7 @@ class Advising(Protocol):
 
 
 @runtime_checkable
-class Unrestrained(Protocol):
+class CanOverfit(Protocol):
     """A task with one model, which is none the worse for a gap between train and dev."""
 
     def variance_advice(self) -> str:
@@ -99,22 +101,22 @@ class Caching(Protocol):
 
 
 @runtime_checkable
-class Rivalled(Protocol):
+class HasBaselines(Protocol):
     """A task that knows the cheap models of its own field."""
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         """By name, the predictions for ``rows`` of models that learn from ``train``."""
 
 
 @runtime_checkable
-class Exhibiting(Protocol):
+class HasFigures(Protocol):
     """A task with figures or findings of its own."""
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
+    ) -> TaskFigures:
         """Of the dev examples ``rows``, for which the model has made ``predictions``."""
 
 
@@ -145,7 +147,7 @@ class Generating(Protocol):
 
 
 @runtime_checkable
-class Scaled(Protocol):
+class HasComparabilityKey(Protocol):
     """A task whose scores compare only between runs that agree in all of ``scale``."""
 
     @property

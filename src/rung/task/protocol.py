@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
-from rung.graphs import Portable
-from rung.jobs import Job, Trained, Workshop
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
-from rung.records import Layer, Role, Shown
+from rung.records import Layer, Preview, Role
 from rung.settings import Recipe, Settings
 from rung.task.answers import Answers
 from rung.task.examples import Examples, Raw, Sources
 from rung.task.model import Ensemble, Plan, State
-from rung.values import blended
+from rung.values import weighted_mean
 
 
 class Task(Protocol):
@@ -52,19 +52,19 @@ class Task(Protocol):
     # Training
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         """``seconds`` is what is left of the budget. Without one, the clock plays no part."""
 
     def network(self, recipe: Recipe) -> nn.Module:
         """A network of the recipe's shape, for stored weights to be loaded into."""
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         """The job's network before its first step. It may draw from torch's global generator."""
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         """With its first two arguments bound, this is the task's trainer."""
 
     def predict(
@@ -74,7 +74,7 @@ class Task(Protocol):
 
     # Diagnosis
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         """The model's predictions for ``rows`` after an FGSM step against the model itself."""
@@ -82,16 +82,16 @@ class Task(Protocol):
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         """The network's summary, as ``nets.summary.summarise`` gives it."""
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         """What a person would sort these examples by: floats, dates and categoricals, with gaps."""
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         """float32 ``[rows, at most about 1,000]``, of about unit scale, in which near is alike."""
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
         """The examples as the report shows them."""
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         """An objective around ``network``, and ``rows`` as one plain batch for it, on the CPU."""
@@ -108,16 +108,16 @@ class Task(Protocol):
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         """New data, read as the training data was."""
 
-    def intake(self) -> Intake:
+    def input_spec(self) -> InputSpec:
         """The kind of value that the server hands ``examples`` a list of."""
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         """The graphs that export writes, and how ``predict`` runs on them."""
 
 
-def averaged(
+def predict_ensemble(
     task: Task, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
 ) -> np.ndarray:
     """The shipped model's predictions. Scores and ``predict`` both come from here."""
     each = task.predict([member.network for member in model], examples, rows, device)
-    return blended([member.weight for member in model], each)
+    return weighted_mean([member.weight for member in model], each)

@@ -6,7 +6,7 @@ from typing import Any
 from rung.errors import unknown
 from rung.settings import Settings
 from rung.task import Handover, Raw, Sources, Task
-from rung.tasks import scope
+from rung.tasks import settings_checks
 from rung.tasks.dataset import DatasetTask
 from rung.tasks.generative import GenerativeTask
 from rung.tasks.image import ImageTask
@@ -45,10 +45,10 @@ _IN_ORDER: tuple[type[Task], ...] = (
 TASKS = {task.name: task for task in _IN_ORDER}
 
 AT_PREDICTION: dict[str, tuple[str, ...]] = {
-    TableTask.name: scope.LARGE,
-    TranslateTask.name: scope.DECODING,
+    TableTask.name: settings_checks.LARGE,
+    TranslateTask.name: settings_checks.DECODING,
     TranscribeTask.name: ("beam_width",),
-    DetectTask.name: scope.SUPPRESSION,
+    DetectTask.name: settings_checks.SUPPRESSION,
     FacesTask.name: ("detector",),
 }
 """The settings of its own that a task's trained run may still be given."""

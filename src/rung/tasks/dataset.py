@@ -12,34 +12,34 @@ from pydantic import TypeAdapter
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.errors import RungError
-from rung.graphs import BATCH, Input, Outside, Portable
-from rung.jobs import Job, Trained, Workshop
+from rung.graphs import BATCH, ExportSpec, GraphInput, Processing
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
 from rung.nets.own import OwnNet
 from rung.nets.summary import summarise
-from rung.records import Finding, Layer, Role, Shown
+from rung.records import Finding, Layer, Preview, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import labelled, pacing, scope
-from rung.tasks.blend import blended
+from rung.tasks import budgets, labelled, settings_checks
 from rung.tasks.dataset_items import Items, Kind, checked, is_random, kind_of, scan
-from rung.tasks.image import looks
+from rung.tasks.ensemble_export import ensemble_export_spec
+from rung.tasks.image import image_stats
 from rung.tasks.labelled import new_examples
 from rung.tasks.loose_labels import label_frame, typed_labels
 from rung.tasks.parts import given_in, places_in
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
 from rung.training.memory import reuse_freed_memory
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
 
 _NAMES = ("the dataset", "the dev dataset", "the test dataset")
 _AT_ONCE = 128
 _SHOWN_VALUES = 12
-_UNUSED = (*scope.SPECIAL, "work", "target", "group", "weight", "time", "drop")
+_UNUSED = (*settings_checks.SPECIAL, "work", "target", "group", "weight", "time", "drop")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class DatasetTask:
     def read(sources: Sources, settings: Settings) -> Raw:
         if sources.module is None:
             raise RungError("A Dataset needs your own module: rung.train(dataset, model=module)")
-        scope.refuse(settings, _UNUSED, "your own Dataset")
+        settings_checks.refuse(settings, _UNUSED, "your own Dataset")
         parts = [(_NAMES[code], checked(source, _NAMES[code])) for code, source in sources.parts()]
         items = Items(parts, kind_of(parts[0][1], parts[0][0]))
         targets, digests = zip(*(scan(data, name, items.kind) for name, data in parts), strict=True)
@@ -99,8 +99,8 @@ class DatasetTask:
     def state(self) -> State:
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
 
-    def intake(self) -> Intake:
-        return Intake("tensor", shape=self.schema.kind.shape, whole=self.schema.kind.whole)
+    def input_spec(self) -> InputSpec:
+        return InputSpec("tensor", shape=self.schema.kind.shape, whole=self.schema.kind.whole)
 
     def roles(self) -> tuple[Role, ...]:
         return (Role("input", "tensor", str(self.schema.kind)),)
@@ -119,33 +119,35 @@ class DatasetTask:
         return new_examples(self.answers, table, examples, labelled, self.settings)
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         fixed, rows = self.settings.fixed(), len(split.train)
-        recipe = Recipe(**(pacing.own_defaults(rows) | fixed))
+        recipe = Recipe(**(budgets.own_defaults(rows) | fixed))
         if "epochs" in fixed:
-            return pacing.loop_plan(recipe, self.settings, split, {})
+            return budgets.loop_plan(recipe, self.settings, split, {})
         if seconds is None:
             network = self.network(recipe)
             operations = sum(layer.operations for layer in self.layers(network))
             # One core fetches the items, however fast the machine is.
-            item_work = operations / pacing.compute(self.settings) + pacing.ITEM_WORK
-            epochs = pacing.WORK / (rows * item_work)
+            item_work = operations / budgets.compute(self.settings) + budgets.ITEM_WORK
+            epochs = budgets.WORK / (rows * item_work)
         else:
-            seconds /= pacing.networks_of(self.settings, split)
-            epochs = pacing.affordable_epochs(self, examples, split, workshop, recipe, seconds)
-        epochs = pacing.within_limits(epochs, rows, recipe.batch_size, seconds is not None)
+            seconds /= budgets.networks_of(self.settings, split)
+            epochs = budgets.affordable_epochs(
+                self, examples, split, train_context, recipe, seconds
+            )
+        epochs = budgets.within_limits(epochs, rows, recipe.batch_size, seconds is not None)
         counts = {} if seconds is None else {"epochs": epochs}
-        return pacing.loop_plan(recipe.changed(epochs=epochs), self.settings, split, counts)
+        return budgets.loop_plan(recipe.changed(epochs=epochs), self.settings, split, counts)
 
     def network(self, recipe: Recipe) -> nn.Module:
         return OwnNet(self.module, self.answers.heads)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         return self.network(job.recipe)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Supervised(network, self.answers.heads, recipe)
+        return SupervisedLoss(network, self.answers.heads, recipe)
 
     def batch(
         self,
@@ -159,24 +161,24 @@ class DatasetTask:
         return examples.inputs.batch((_items(examples).inputs(rows, seed),), rows, device)
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         reuse_freed_memory()
-        return loop_trainer(self, examples, workshop, pacing.lightly_watched(jobs))
+        return loop_trainer(self, examples, train_context, budgets.subsample_dev(jobs))
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
         return labelled.predict_each(self, networks, examples, rows, device, _AT_ONCE)
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         kind = self.schema.kind
         draw = partial(torch.randint, 2) if kind.whole else torch.rand
-        inputs = [Input("inputs", (BATCH, *kind.shape), draw)]
-        outside = Outside(("Make each input as your Dataset does, and stack them.",))
-        return blended(model, self.answers.decided(decision), inputs, outside)
+        inputs = [GraphInput("inputs", (BATCH, *kind.shape), draw)]
+        outside = Processing(("Make each input as your Dataset does, and stack them.",))
+        return ensemble_export_spec(model, self.answers.decided(decision), inputs, outside)
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         return labelled.predict_attacked(self, model, examples, rows, device)
@@ -189,13 +191,13 @@ class DatasetTask:
             inputs = _items(examples).inputs(rows[start : start + _AT_ONCE])
             yield inputs.float().reshape(len(inputs), np.prod(inputs.shape[1:], dtype=int)).numpy()
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         moments = [np.stack([x.mean(1), x.std(1)], 1) for x in self._flat(examples, rows)]
         return pd.DataFrame(
             np.concatenate(moments), columns=["input mean", "input spread"], dtype=float
         )
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         """Tokens have no distance, so each counts only as the same or another."""
         flat = self._flat(examples, rows)
         parts = (
@@ -203,12 +205,12 @@ class DatasetTask:
             if self.schema.kind.whole
             else flat
         )
-        return np.concatenate([looks.narrowed(x) for x in parts])
+        return np.concatenate([image_stats.random_projection(x) for x in parts])
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
-        return [Shown("text", _spelled(row)) for x in self._flat(examples, rows) for row in x]
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+        return [Preview("text", _spelled(row)) for x in self._flat(examples, rows) for row in x]
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         batch = self.batch(examples, None, "cpu", rows, torch.Generator())

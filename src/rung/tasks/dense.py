@@ -18,16 +18,16 @@ from rung.data.splits import Split
 from rung.engine.compiled import CORES
 from rung.engine.work import steps_of
 from rung.errors import RungError, unknown
-from rung.jobs import Job, Trained, Trainer, Workshop
+from rung.jobs import Job, TrainContext, Trainer, TrainResult
 from rung.nets.dense import per_layer
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Probing
-from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, larger, steadier
+from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, enlarge, regularise
 from rung.tasks.engines import in_stacks, quicker_engine
-from rung.training.board import Board
 from rung.training.devices import resolve_device
 from rung.training.hardware import compute_of
+from rung.training.tensorboard import TensorBoardWriter
 
 FOLDS = 5
 MODELS = ("mlp", LINEAR)
@@ -38,18 +38,18 @@ FROM_TEXT: tuple[dict[str, Any], ...] = (
 )
 """Linear nets that start from a text's scores: one stays close to them, and one moves further."""
 
-MOST_FOLDED_ANSWERS = 5_000_000
+MAX_FOLDED_ANSWERS = 5_000_000
 """Rows times outputs. Folds hold each trial's predictions for every row."""
 
 _TERA = 1e12
 _ENSEMBLE = 8
-_LEAST_TRIALS, _MOST_TRIALS, _MOST_TRIALS_IN_THE_LOOP = 5, 100, 3
+_MIN_TRIALS, _MAX_TRIALS, _MAX_TRIALS_IN_THE_LOOP = 5, 100, 3
 _ROWS_TO_COMPARE = 1500  # Held-out rows on which to screen recipes.
 _SCREENING_SHARE = 0.45
 _FIRST_LAYER_WEIGHTS, _ALL_WEIGHTS = 2e6, 5e7
-_SCREENED_ANSWERS, _TRAIN_ANSWERS, _LEAST_TRAIN_SAMPLE = 2e7, 3_000_000, 1_000
+_SCREENED_ANSWERS, _TRAIN_ANSWERS, _MIN_TRAIN_SAMPLE = 2e7, 3_000_000, 1_000
 _LOOP_STEP, _LOOP_ALLOWANCE = 1e8, 1.5  # PyTorch's overhead for a step, and the extra work it gets.
-_PROBING_SHARE, _LEAST_PROBING = 0.2, 0.06 * _TERA
+_PROBING_SHARE, _MIN_PROBING = 0.2, 0.06 * _TERA
 _PROBE = 0.02 * _TERA
 _PLANNED_SHARE = 0.65  # Of a budget. The rest is for probes, idle cores and the timing's error.
 
@@ -67,15 +67,17 @@ def on_engine(settings: Settings) -> bool:
 
 
 def engine_trainer(
-    data: engine.DenseData, settings: Settings, workshop: Workshop, jobs: Sequence[Job]
-) -> Iterator[Trained]:
-    if not workshop.team.leads:
+    data: engine.DenseData, settings: Settings, train_context: TrainContext, jobs: Sequence[Job]
+) -> Iterator[TrainResult]:
+    if not train_context.process_group.is_leader:
         return
     stacked = any(in_stacks(settings, job.recipe) for job in jobs)
     train = engine.train_stacks if stacked else engine.train_jobs
-    for trained in train(data, jobs, workshop):
+    for trained in train(data, jobs, train_context):
         job = trained.job
-        with closing(Board(workshop.tensorboard and workshop.tensorboard / job.name)) as board:
+        with closing(
+            TensorBoardWriter(train_context.tensorboard and train_context.tensorboard / job.name)
+        ) as board:
             per_epoch, _ = steps_of(job.recipe, len(job.rows))
             for point in trained.history:
                 board.add(point, round(point.epoch * per_epoch))
@@ -88,7 +90,7 @@ def default_work(rows: int) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Planner:
+class DensePlanner:
     """``extra`` has the settings of further recipes, to be tried after the first."""
 
     data: engine.DenseData
@@ -121,20 +123,20 @@ class Planner:
                     work * min(settings.compute or 1, compute_of("cpu"))
                 )
         screening = min(folds, math.ceil(_ROWS_TO_COMPARE * folds / len(self.split.dev)))
-        least = settings.trials or (_LEAST_TRIALS if fast and settings.model != OWN else 1)
-        most = settings.trials or (_MOST_TRIALS if fast else _MOST_TRIALS_IN_THE_LOOP)
+        least = settings.trials or (_MIN_TRIALS if fast and settings.model != OWN else 1)
+        most = settings.trials or (_MAX_TRIALS if fast else _MAX_TRIALS_IN_THE_LOOP)
         answers = len(self.split.dev) * screening / folds * self.data.outputs
         most = settings.trials or min(most, max(int(_SCREENED_ANSWERS / answers), 2))
-        purse = work * _TERA * (_SCREENING_SHARE if screening < folds else 1) / screening
+        work_budget = work * _TERA * (_SCREENING_SHARE if screening < folds else 1) / screening
         limited = settings.work is not None or seconds is not None
-        ceiling = purse / (least if limited else min(least, _LEAST_TRIALS))
+        ceiling = work_budget / (least if limited else min(least, _MIN_TRIALS))
         if screening < folds:
             ceiling = min(ceiling, work * _TERA * (1 - _SCREENING_SHARE) / (folds - screening))
         chosen: list[Recipe] = []
         spent = weights = 0.0
         for recipe in self._recipes(ceiling):
             spent, weights = spent + self.cost(recipe), weights + screening * self._weights(recipe)
-            full = spent > purse or weights > _ALL_WEIGHTS or recipe in chosen
+            full = spent > work_budget or weights > _ALL_WEIGHTS or recipe in chosen
             if len(chosen) == most or (chosen and full and not settings.trials):
                 break
             chosen.append(recipe)
@@ -152,8 +154,8 @@ class Planner:
         if settings.trials and not limited:
             allowance = work * _TERA * (1 - _SCREENING_SHARE)
         ensemble = settings.ensemble or _ENSEMBLE
-        spare = max(_PROBING_SHARE * (work * _TERA - allowance), _LEAST_PROBING)
-        sample = max(_TRAIN_ANSWERS // self.data.outputs, _LEAST_TRAIN_SAMPLE)
+        spare = max(_PROBING_SHARE * (work * _TERA - allowance), _MIN_PROBING)
+        sample = max(_TRAIN_ANSWERS // self.data.outputs, _MIN_TRAIN_SAMPLE)
         return Plan(
             tuple(chosen),
             costs,
@@ -162,14 +164,14 @@ class Planner:
             allowance,
             counts=counts,
             train_sample=min(Plan.train_sample, sample),
-            probing=Probing(spare if fast else 0.0, self.cost, larger, steadier),
-            curbs=self._curbs(work) if fast else (),
+            probing=Probing(spare if fast else 0.0, self.cost, enlarge, regularise),
+            limited_by=self._limited_by(work) if fast else (),
         )
 
-    def _curbs(self, work: float) -> tuple[str, ...]:
+    def _limited_by(self, work: float) -> tuple[str, ...]:
         if work < default_work(self.rows) / 2:
             return ("work", "trials")
-        return ("trials",) if (self.settings.trials or math.inf) < _LEAST_TRIALS else ()
+        return ("trials",) if (self.settings.trials or math.inf) < _MIN_TRIALS else ()
 
     def _fixed(self) -> dict[str, Any]:
         fixed = self.settings.fixed()

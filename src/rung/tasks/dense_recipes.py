@@ -94,7 +94,7 @@ def candidates(fixed: Mapping[str, Any], rows: int, seed: int) -> Iterator[Recip
         yield Recipe.model_validate(values | dict(fixed))
 
 
-def larger(recipe: Recipe) -> dict[str, Any]:
+def enlarge(recipe: Recipe) -> dict[str, Any]:
     if recipe.model == OWN:
         return {"epochs": math.ceil(3 * recipe.epochs)}
     width = max(min(2 * max(recipe.hidden, default=0), 1024), *recipe.hidden, 128)
@@ -107,7 +107,7 @@ def larger(recipe: Recipe) -> dict[str, Any]:
     return changes | {"epochs": math.ceil(1.5 * recipe.epochs)}
 
 
-def steadier(recipe: Recipe) -> dict[str, Any]:
+def regularise(recipe: Recipe) -> dict[str, Any]:
     decay = {"weight_decay": float(f"{max(3 * recipe.weight_decay, 0.3):.2g}")}
     if not recipe.hidden or recipe.model == OWN:
         return decay

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rung.nets.own import OWN
-from rung.nets.text.translators import TRANSLATORS
+from rung.nets.text.seq2seq import TRANSLATORS
 from rung.settings import Recipe, generative
 from rung.settings.recipe import Network
 from rung.tasks.generative import models

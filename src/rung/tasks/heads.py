@@ -11,16 +11,16 @@ from torch import nn
 
 from rung import engine
 from rung.data.splits import Split
-from rung.jobs import Job, Trained, Workshop
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.nets.dense import DenseNet, Layout
 from rung.records import Head
 from rung.settings import Recipe, Settings
 from rung.settings.recipe import Network
 from rung.task import Examples, Plan, loop_trainer
-from rung.tasks import pacing
+from rung.tasks import budgets
 from rung.tasks.dense import engine_trainer
 from rung.training.batches import Batch
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
 
 HEADS, HEAD_ENSEMBLE, HEAD_STEPS = 8, 4, 600
 _HEADS = (
@@ -43,19 +43,19 @@ class Heads:
     def layout(self) -> Layout:
         return Layout(self.features.shape[1])
 
-    def train(self, workshop: Workshop, jobs: Sequence[Job]) -> Iterator[Trained]:
+    def train(self, train_context: TrainContext, jobs: Sequence[Job]) -> Iterator[TrainResult]:
         if not all(engine.supports(job.recipe) for job in jobs):
-            return loop_trainer(self, self.examples, workshop, jobs)
+            return loop_trainer(self, self.examples, train_context, jobs)
         codes, labels = np.empty((len(self.features), 0), np.int32), self.examples.inputs
         arrays = self.features, codes, labels.targets, labels.weights
         data = engine.DenseData(*arrays, self.layout, self.heads)
-        return engine_trainer(data, self.settings, workshop, jobs)
+        return engine_trainer(data, self.settings, train_context, jobs)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         return DenseNet(self.layout, sum(head.width for head in self.heads), job.recipe)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Supervised(network, self.heads, recipe)
+        return SupervisedLoss(network, self.heads, recipe)
 
     def batch(
         self,
@@ -76,12 +76,12 @@ def heads_plan(
     counts: dict[str, Any],
 ) -> Plan:
     """Several heads with the values ``common``, and then ``tuning`` from the best of them."""
-    rng, rows = np.random.default_rng(settings.seed), pacing.rows_of(split)
-    batch = pacing.batch_size(rows, 64)
+    rng, rows = np.random.default_rng(settings.seed), budgets.rows_of(split)
+    batch = budgets.batch_size(rows, 64)
     epochs = int(np.clip(HEAD_STEPS * batch / rows, 5, 100))
     common = common | {"frozen": True, "batch_size": batch, "init": "small", "epochs": epochs}
     points = islice(chain(_HEADS, (_drawn_head(rng) for _ in count())), settings.trials or HEADS)
-    heads = tuple(pacing.recipe_of(common | point, settings.fixed()) for point in points)
+    heads = tuple(budgets.recipe_of(common | point, settings.fixed()) for point in points)
     return Plan(
         heads,
         (1.0,) * len(heads),
@@ -89,21 +89,23 @@ def heads_plan(
         screening=len(split.folds) or 1,
         refinements=(tuning,) if tuning else (),
         counts=counts,
-        train_sample=pacing.train_sample(split) if tuning else Plan.train_sample,
+        train_sample=budgets.train_sample(split) if tuning else Plan.train_sample,
     )
 
 
 def tuning_recipe(values: dict[str, Any], settings: Settings, epochs: float) -> Recipe:
     """Fine-tuning with ``values``. Its head is that of the best frozen network, or else linear."""
-    return pacing.recipe_of(_TUNING | values, settings.fixed()).changed(frozen=False, epochs=epochs)
+    return budgets.recipe_of(_TUNING | values, settings.fixed()).changed(
+        frozen=False, epochs=epochs
+    )
 
 
 def _drawn_head(rng: np.random.Generator) -> dict[str, Any]:
     hidden = ((), (128,), (256,))[rng.integers(3)]
     return {
         "hidden": hidden,
-        "learning_rate": pacing.two_digits(10 ** rng.uniform(-3.5, -2.5)),
-        "weight_decay": pacing.two_digits(10 ** rng.uniform(-1, 1.3)),
+        "learning_rate": budgets.two_digits(10 ** rng.uniform(-3.5, -2.5)),
+        "weight_decay": budgets.two_digits(10 ** rng.uniform(-1, 1.3)),
         "dropout": float(rng.choice((0.2, 0.5))) if hidden else 0.0,
     }
 

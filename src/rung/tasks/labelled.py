@@ -18,7 +18,7 @@ from rung.errors import RungError
 from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Trainable
-from rung.tasks.headless import predicting
+from rung.tasks.structured_target import inference_on
 from rung.tasks.targets import Targets, fit_targets
 from rung.training.batches import Batch, ordered_batches
 from rung.training.objective import fgsm
@@ -221,7 +221,7 @@ def predict_each(
     batch_size: int,
 ) -> Iterator[np.ndarray]:
     for network in networks:
-        with predicting(network, device):
+        with inference_on(network, device):
             batches = _batches(task, examples, rows, device, batch_size)
             forward = partial(_outputs, network)
             outputs = [part for batch in batches for part in in_parts(forward, batch.inputs)]

@@ -13,13 +13,13 @@ import torch
 
 from rung.data.splits import Split
 from rung.errors import RungError
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Plan, Probing
-from rung.tasks import pacing
+from rung.tasks import budgets
 from rung.training.memory import reuse_freed_memory
 
-WORK = 0.4 * pacing.WORK
+WORK = 0.4 * budgets.WORK
 """What two minutes pay for: small matrices run slower than convolutions do."""
 STEP_WORK = 4e8
 """The overhead of one step, which is about 10 ms."""
@@ -30,13 +30,13 @@ COMMON: dict[str, Any] = {
     "beta2": 0.98,
     "weight_decay": 0.05,
 }
-_ADAM_SHARE, _MOST_DROPOUT, _LEAST_STEPS = 0.4, 0.5, 300
+_ADAM_SHARE, _MAX_DROPOUT, _MIN_STEPS = 0.4, 0.5, 300
 
 Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Course:
+class SizeSchedule:
     """How a task trains.
 
     Of ``shapes``, from the smallest up, the largest is taken that the work pays ``enough`` epochs
@@ -52,28 +52,30 @@ class Course:
     most_epochs: float
     most_weights: float = math.inf
     work: float = 1.0
-    scoring_share: float = pacing.SCORING_SHARE
+    scoring_share: float = budgets.SCORING_SHARE
 
 
 def recipe_of(values: dict[str, Any], settings: Settings) -> Recipe:
     values, fixed = COMMON | values, settings.fixed()
     if values["optimizer"] == "muon" != fixed.get("optimizer", "muon"):
         values["learning_rate"] *= _ADAM_SHARE
-    return pacing.recipe_of(values, fixed)
+    return budgets.recipe_of(values, fixed)
 
 
 def plan(
     task: Any,
-    course: Course,
+    course: SizeSchedule,
     examples: Examples,
     split: Split,
     seconds: float | None,
-    workshop: Workshop,
+    train_context: TrainContext,
 ) -> Plan:
     reuse_freed_memory()
     settings: Settings = task.settings
-    fixed, networks = settings.fixed(), pacing.networks_of(settings, split)
-    work = WORK * pacing.budget_share(settings) * (1 / networks if settings.budget else course.work)
+    fixed, networks = settings.fixed(), budgets.networks_of(settings, split)
+    work = (
+        WORK * budgets.budget_share(settings) * (1 / networks if settings.budget else course.work)
+    )
 
     def recipe(shape: Shape, epochs: float) -> Recipe:
         epochs = fixed.get("epochs", epochs)
@@ -99,30 +101,30 @@ def plan(
     counts: dict[str, Any] = {"hidden": shape} if seconds is not None and larger else {}
     paid_epochs = epochs
     steps = max(course.items / (recipe(shape, 1).batch_size or course.items), 1)
-    least = _LEAST_STEPS / steps
-    most = min(max(course.most_epochs, least), pacing.MOST_EPOCHS_IN_A_BUDGET)
+    least = _MIN_STEPS / steps
+    most = min(max(course.most_epochs, least), budgets.MAX_EPOCHS_IN_A_BUDGET)
     if seconds is not None and "epochs" not in fixed:
         timed, each = recipe(shape, min(epochs, most)), seconds / networks
-        epochs = pacing.affordable_epochs(
-            task, examples, split, workshop, timed, each, course.scoring_share
+        epochs = budgets.affordable_epochs(
+            task, examples, split, train_context, timed, each, course.scoring_share
         )
-        counts["epochs"] = epochs = pacing.rounded(min(epochs, most))
+        counts["epochs"] = epochs = budgets.round_epochs(min(epochs, most))
     else:
-        epochs = pacing.rounded(float(np.clip(epochs, min(least, most), most)))
+        epochs = budgets.round_epochs(float(np.clip(epochs, min(least, most), most)))
     chosen = recipe(shape, epochs)
     # Only classes and numbers can be averaged, and so gain much from further trials.
-    counts |= pacing.hardware_counts(
+    counts |= budgets.hardware_counts(
         chosen, course.items, settings, paid_epochs * bool(task.answers.heads)
     )
-    made = pacing.loop_plan(chosen, settings, split, counts)
+    made = budgets.loop_plan(chosen, settings, split, counts)
     ensemble = made.ensemble if task.answers.heads else 1
-    items = course.items / pacing.rows_of(split)
-    probing = Probing(steadier=_steadier, step_work=STEP_WORK)
+    items = course.items / budgets.rows_of(split)
+    probing = Probing(regularise=_regularise, step_work=STEP_WORK)
     return replace(made, ensemble=ensemble, probing=probing, items=items)
 
 
-def _steadier(recipe: Recipe) -> dict[str, Any]:
-    changes = Probing().steadier(recipe)
-    if not isinstance(recipe.dropout, tuple) and recipe.dropout < _MOST_DROPOUT:
-        changes["dropout"] = pacing.two_digits(recipe.dropout + 0.1)
+def _regularise(recipe: Recipe) -> dict[str, Any]:
+    changes = Probing().regularise(recipe)
+    if not isinstance(recipe.dropout, tuple) and recipe.dropout < _MAX_DROPOUT:
+        changes["dropout"] = budgets.two_digits(recipe.dropout + 0.1)
     return changes

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rung.nets.bins import spread
+from rung.nets.bins import evenly_spaced
 
 MAX_EXAMPLES = 800
 _PENALTY, _MIN_MARGIN_LEFT = 0.1, 1 / 3
@@ -17,7 +17,7 @@ _MIN_RECALL, _MIN_FALL, _MIN_Z = 0.85, 0.3, 2.5
 
 
 def sample_of(rows: np.ndarray, most: int = MAX_EXAMPLES) -> np.ndarray:
-    return rows[spread(len(rows), most)]
+    return rows[evenly_spaced(len(rows), most)]
 
 
 def unsafe_augmentations(

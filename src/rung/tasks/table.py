@@ -14,29 +14,29 @@ from torch import nn
 
 from rung import engine
 from rung.data.cache import blocks
-from rung.data.intake import Intake
+from rung.data.duplicates import row_digests
+from rung.data.input_spec import InputSpec
 from rung.data.memory import Capacity, memory_for_answers
 from rung.data.reading.parts import read_parts
 from rung.data.reading.read import Request
-from rung.data.repeats import row_digests
-from rung.data.schema import Features, encode, strangers
+from rung.data.schema import Features, encode, unseen_values
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.errors import RungError
-from rung.graphs import Portable
-from rung.jobs import Job, Trained, Workshop
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
 from rung.nets.summary import summarise, summarise_dense
-from rung.records import Layer, Role, Shown
+from rung.records import Layer, Preview, Role
 from rung.run import folder
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Rows, Sources, State, loop_trainer
 from rung.tasks import (
     dense,
     labelled,
-    scope,
+    settings_checks,
     table_columns,
     table_export,
     table_fields,
@@ -44,21 +44,21 @@ from rung.tasks import (
     table_rows,
     table_views,
 )
-from rung.tasks.beliefs import Belief
-from rung.tasks.blend import blended
-from rung.tasks.errands import train_together
+from rung.tasks.all_ranks import train_on_all_ranks
+from rung.tasks.dbn_init import DbnInit
+from rung.tasks.ensemble_export import ensemble_export_spec
 from rung.tasks.labelled import new_examples
 from rung.tasks.table_fields import Schema
 from rung.tasks.table_text import TextScores, start_from_scores
 from rung.tasks.targets import Targets, fit_targets
 from rung.training.batches import Batch
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
 
 _PREDICTION_BATCH = 2048
 _SHAPING = ("target", "type", "drop", "na_values", "group", "time", "seed")
 """The settings that a stored run's encoding depends on."""
-_MOST_ROWS_FOR_FOLDS = 60_000
-_MOST_ROWS_FOR_FOLDS_IN_THE_LOOP = 2_000
+_MAX_ROWS_FOR_FOLDS = 60_000
+_MAX_ROWS_FOR_FOLDS_IN_THE_LOOP = 2_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class TableTask:
     module: nn.Module | None
     background: Features
     scorers: tuple[TextScores, ...] = ()
-    belief: Belief | None = None  # known only while training
+    belief: DbnInit | None = None  # known only while training
     sampled: bool = False  # likewise: whether any file had more rows than were read
 
     @property
@@ -94,16 +94,18 @@ class TableTask:
         prior = TableTask._prior(sources.prior, settings)
         stored = prior.schema.inputs if prior else ()
         tables = table_columns.read_parts(sources, settings, stored)  # which may find it to be text
-        scope.refuse_others(settings, "a table", (*scope.COLUMNS, *scope.LARGE, "pretrained"))
+        settings_checks.refuse_others(
+            settings, "a table", (*settings_checks.COLUMNS, *settings_checks.LARGE, "pretrained")
+        )
         given = np.repeat([code for code, _ in sources.parts()], [t.rows for t in tables])
         names = table_columns.target_names(tables[0], settings)
         raw = labelled.raw_examples((tables, sources.module), tables, names, given, settings)
         limit = (
-            _MOST_ROWS_FOR_FOLDS if dense.on_engine(settings) else _MOST_ROWS_FOR_FOLDS_IN_THE_LOOP
+            _MAX_ROWS_FOR_FOLDS if dense.on_engine(settings) else _MAX_ROWS_FOR_FOLDS_IN_THE_LOOP
         )
         if tables[0].rows <= limit and (not prior or prior.schema.version > 1):
             provisional, _ = fit_targets(tables[0], names, np.flatnonzero(given == 0), settings)
-            limit = min(limit, dense.MOST_FOLDED_ANSWERS // _answer_width(provisional))
+            limit = min(limit, dense.MAX_FOLDED_ANSWERS // _answer_width(provisional))
         return replace(
             raw,
             digests=row_digests(tables, table_columns.compared_names(tables, settings)),
@@ -157,10 +159,10 @@ class TableTask:
             tensors |= scorer.tensors(place)
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"), tensors)
 
-    def intake(self) -> Intake:
+    def input_spec(self) -> InputSpec:
         fields = self.schema.fields
         levels = {f.type.name: f.spellings for f in fields if f.codes and not f.twin}
-        return Intake("row", self.schema.inputs, levels)
+        return InputSpec("row", self.schema.inputs, levels)
 
     def roles(self) -> tuple[Role, ...]:
         return (*table_fields.roles(self.schema.fields), *self.schema.left_out)
@@ -170,7 +172,7 @@ class TableTask:
             return self._encoded(self._request(source, keep).read(), False, keep)
         schema, targets = self.schema, [target.name for target in self.answers.targets]
         table = table_columns.read_labelled(
-            source, self.intake().columns, schema.others, targets, schema.header, self.settings
+            source, self.input_spec().columns, schema.others, targets, schema.header, self.settings
         )
         self._check_room(table.rows, "--set max_rows=N, to score a sample")
         return self._encoded(table, True, keep)
@@ -187,26 +189,28 @@ class TableTask:
     def _request(self, source: Any, keep: Sequence[str]) -> Request:
         targets = [target.name for target in self.answers.targets]
         return Request.of(
-            source, self.settings, self.intake().columns, keep, targets, self.schema.header
+            source, self.settings, self.input_spec().columns, keep, targets, self.schema.header
         )
 
     def _encoded(self, table: Table, labelled: bool, keep: Sequence[str]) -> Examples:
         for scorer in self.scorers:
             table = scorer.added_to(table)
         kept = {name: table.cells[name] for name in keep}
-        notes = tuple(note for field in self.schema.fields for note in strangers(field, table))
+        notes = tuple(note for field in self.schema.fields for note in unseen_values(field, table))
         features = encode(self.schema.fields, [table])
         examples = Examples(features, table.ids, kept=kept, notes=notes)
         return new_examples(self.answers, table, examples, labelled, self.settings)
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
-        plain = Workshop(workshop.device, team=workshop.team)
-        probe = partial(train_together, self, examples, plain)
+        plain = TrainContext(train_context.device, process_group=train_context.process_group)
+        probe = partial(train_on_all_ranks, self, examples, plain)
         settings = self.belief.for_tables(self.settings) if self.belief else self.settings
         extra = dense.FROM_TEXT if self._has_logits else ()
-        plan = dense.Planner(self._dense(examples), settings, split, extra).plan(seconds, probe)
+        plan = dense.DensePlanner(self._dense(examples), settings, split, extra).plan(
+            seconds, probe
+        )
         held_out = sum(map(len, (split.train_dev, split.dev, split.test)))
         scored = held_out + (
             len(split.train) if split.folds else min(len(split.train), plan.train_sample)
@@ -237,7 +241,7 @@ class TableTask:
             return OwnNet(self.module, self.answers.heads, self.layout.levels)
         return DenseNet(self.layout, self.answers.outputs, recipe)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         if job.recipe.model == OWN:
             return self.network(job.recipe)
         network = engine.fresh_network(self._dense(examples), job)
@@ -246,7 +250,9 @@ class TableTask:
             return start_from_scores(network, fields, heads, examples.inputs, job.rows)
         if self.belief is None or job.initial is not None:
             return network
-        return self.belief.lent(network, self.schema.fields, examples.inputs.values, job.rows)
+        return self.belief.with_embeddings(
+            network, self.schema.fields, examples.inputs.values, job.rows
+        )
 
     @property
     def _has_logits(self) -> bool:
@@ -257,7 +263,7 @@ class TableTask:
         return self._has_logits and not job.recipe.hidden and job.initial is None
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Supervised(network, self.answers.heads, recipe)
+        return SupervisedLoss(network, self.answers.heads, recipe)
 
     def batch(
         self,
@@ -271,17 +277,17 @@ class TableTask:
         return examples.inputs.batch(inputs, rows, device)
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         if dense.on_engine(self.settings):
             jobs = [
-                replace(job, initial=self.begin(examples, job))
+                replace(job, initial=self.init_model(examples, job))
                 if self.belief or self._starts_from_text(job)
                 else job
                 for job in jobs
             ]
-            return dense.engine_trainer(self._dense(examples), self.settings, workshop, jobs)
-        return loop_trainer(self, examples, workshop, jobs)
+            return dense.engine_trainer(self._dense(examples), self.settings, train_context, jobs)
+        return loop_trainer(self, examples, train_context, jobs)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
@@ -297,10 +303,10 @@ class TableTask:
         )
         return (self.answers.decode(torch.from_numpy(each)) for each in outputs)
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         inputs, answers = table_export.inputs(self.layout), self.answers.decided(decision)
         outside = table_export.outside(self.schema, self.scorers, self.settings)
-        return blended(model, answers, inputs, outside)
+        return ensemble_export_spec(model, answers, inputs, outside)
 
     def row_reader(self) -> Callable[[Rows], tuple[Examples, Sequence[tuple[int, str]]]]:
         reader = table_rows.RowReader(self.schema.fields, self.scorers)
@@ -310,7 +316,7 @@ class TableTask:
     def resident(self, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
         return table_rows.resident(self.answers, model)
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         return labelled.predict_attacked(self, model, examples, rows, device)
@@ -321,17 +327,17 @@ class TableTask:
         codes = torch.zeros(2, len(self.layout.levels), dtype=torch.int32)
         return summarise(network, (torch.zeros(2, self.layout.numbers), codes))
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         return table_views.columns(self.schema.fields, examples.inputs.values, rows)
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return table_views.vectors(self.schema.fields, examples.inputs.values, rows)
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
         texts = table_views.texts(examples.inputs.values, rows)
-        return table_views.shown(self.properties(examples, rows), texts)
+        return table_views.shown(self.metadata(examples, rows), texts)
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Batch]:
         batch = self.batch(examples, None, "cpu", rows, torch.Generator())
@@ -359,8 +365,8 @@ def _answer_width(answers: Targets) -> int:
     return sum(len(head.classes) or 1 for head in answers.heads)
 
 
-def _belief(settings: Settings) -> Belief | None:
+def _belief(settings: Settings) -> DbnInit | None:
     if settings.pretrained is True:
         raise RungError("For a table, pretrained names a run of --model dbn to start from.")
     place = settings.pretrained
-    return Belief.of(folder.read(place), "table", settings) if place else None
+    return DbnInit.of(folder.read(place), "table", settings) if place else None

@@ -15,7 +15,7 @@ from scipy.special import chdtrc
 from rung.data.cache import take
 from rung.data.schema import level_keys
 from rung.data.table import Column
-from rung.nets.bins import spread
+from rung.nets.bins import evenly_spaced
 from rung.tasks.table_levels import Responses
 
 MAX_ROWS, _RESPONSES = 50_000, 8
@@ -38,7 +38,7 @@ class Evidence:
 
     @classmethod
     def of(cls, responses: Responses, times: np.ndarray | None) -> Self:
-        some = spread(len(responses.train), MAX_ROWS)
+        some = evenly_spaced(len(responses.train), MAX_ROWS)
         rows, response = responses.train[some], responses.columns(_RESPONSES, some)
         groups = pd.factorize(responses.groups[rows])[0]
         return cls(rows, response, groups, None if times is None else times[rows])

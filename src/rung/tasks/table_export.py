@@ -13,7 +13,7 @@ from rung.data.reading.missing import given_values
 from rung.data.schema import LARGEST, Field
 from rung.data.table import Column
 from rung.errors import listing
-from rung.graphs import BATCH, Input, Outside, Shape
+from rung.graphs import BATCH, GraphInput, Processing, Shape
 from rung.nets.dense import Layout
 from rung.settings import Reading
 from rung.tasks.table_fields import Schema
@@ -58,17 +58,17 @@ _TEXTS = (
 )
 
 
-def inputs(layout: Layout) -> tuple[Input, Input]:
+def inputs(layout: Layout) -> tuple[GraphInput, GraphInput]:
     def codes(shape: Shape) -> Tensor:
         return (torch.rand(shape) * (torch.tensor(layout.levels) + 1)).int() - 1
 
     return (
-        Input("numbers", (BATCH, layout.numbers)),
-        Input("codes", (BATCH, len(layout.levels)), codes),
+        GraphInput("numbers", (BATCH, layout.numbers)),
+        GraphInput("codes", (BATCH, len(layout.levels)), codes),
     )
 
 
-def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> Outside:
+def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> Processing:
     fields = schema.fields
     numbers = [one for field in fields for one in _numbers(field)]
     codes = [
@@ -84,7 +84,7 @@ def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> 
         steps.append(_CASED)
     if any(scaler.part == "log" for field in fields for scaler in field.scalers):
         steps.append(_LOG)
-    own = Outside(tuple(steps), facts={"numbers": numbers, "codes": codes})
+    own = Processing(tuple(steps), facts={"numbers": numbers, "codes": codes})
     return _personal(schema) + _missing(schema, reading) + _texts(scorers) + own
 
 
@@ -94,24 +94,24 @@ def _identifies(field: Field) -> bool:
     return bool(field.codes and personal_data(field.type.name, Levels.of_column(column)))
 
 
-def _personal(schema: Schema) -> Outside:
+def _personal(schema: Schema) -> Processing:
     """A schema of version 1 does not say which inputs identify people, but its levels do."""
     found = [
         field.type.name for field in schema.fields if schema.version == 1 and _identifies(field)
     ]
     if not (names := [*schema.personal, *found]):
-        return Outside()
+        return Processing()
     step = (
         f"Guard these files as you would the training data. They hold values of {listing(names)}, "
         "which identify people or groups, and what the model learned of each one's outcome."
     )
-    return Outside((step,), facts={"personal": list(names)})
+    return Processing((step,), facts={"personal": list(names)})
 
 
-def _missing(schema: Schema, reading: Reading) -> Outside:
+def _missing(schema: Schema, reading: Reading) -> Processing:
     listed = {c.name: [*c.missing, *sorted(given_values(reading, c.name))] for c in schema.inputs}
     listed = {name: values for name, values in listed.items() if values}
-    return Outside((_MISSING,), facts={"missing": listed}) if listed else Outside()
+    return Processing((_MISSING,), facts={"missing": listed}) if listed else Processing()
 
 
 def _numbers(field: Field) -> Iterator[dict[str, Any]]:
@@ -125,9 +125,9 @@ def _numbers(field: Field) -> Iterator[dict[str, Any]]:
         yield column | {"part": one.part, "centre": one.centre, "scale": one.scale}
 
 
-def _texts(scorers: Sequence[TextScores]) -> Outside:
+def _texts(scorers: Sequence[TextScores]) -> Processing:
     if not scorers:
-        return Outside()
+        return Processing()
     entries, files = [], dict[str, Any]()
     for place, one in enumerate(scorers):
         arrays = {"hashes": one.ngrams.hashes, "rarity": one.rarity, "weights": one.weights}
@@ -135,5 +135,5 @@ def _texts(scorers: Sequence[TextScores]) -> Outside:
         entries.append({"column": one.name, "gives": one.names, **names})
         files |= {names[part]: array for part, array in arrays.items()}
     longest = max((one.ngrams for one in scorers), key=lambda ngrams: ngrams.characters)
-    own = Outside((_TEXTS,), facts={"texts": entries}, files=files)
+    own = Processing((_TEXTS,), facts={"texts": entries}, files=files)
     return own + exports.of_ngrams(longest, "the entry's `hashes`")

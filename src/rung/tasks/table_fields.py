@@ -9,7 +9,7 @@ import pandas as pd
 
 from rung.data.cache import take
 from rung.data.labels import Cells, count_labels
-from rung.data.reading.cells import spell
+from rung.data.reading.cells import format_cell
 from rung.data.reading.missing import given_values, with_roundings
 from rung.data.schema import MAX_LABELS, Features, Field, as_category, fit_field, fit_presence
 from rung.data.table import Column, ColumnType, Table, type_flag
@@ -276,7 +276,7 @@ def row_cleaner(schema: Schema, settings: Settings) -> Callable[[Rows], Rows] | 
         return None
 
     def cleaned(name: str, cell: Any) -> Any:
-        if cell is None or spell(cell).lower() in words[name]:
+        if cell is None or format_cell(cell).lower() in words[name]:
             return None
         if name in numbers:
             return None if float(cell) in numbers[name] else float(cell)

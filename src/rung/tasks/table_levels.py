@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from rung.data.cache import blocks, copied, put, release
+from rung.data.cache import blocks, copy_to_cache, put, release
 from rung.data.schema import Features, Field, RareLevels, Scaler, encode, level_keys
 from rung.data.table import Column, Table
 from rung.records import Head
@@ -78,9 +78,9 @@ def encoded(
     own = [numbers for _, numbers, _ in spans(finished)]
     for span in blocks(tables[0].rows, features.width) if held_out else ():
         some = slice(*np.searchsorted(train, [span.start, span.stop]))
-        block = copied(features.numbers[span])
+        block = copy_to_cache(features.numbers[span])
         for place, numbers in held_out.items():
-            block[train[some] - span.start, own[place]] = copied(numbers[some])
+            block[train[some] - span.start, own[place]] = copy_to_cache(numbers[some])
         put(features.numbers[span], block)
     return tuple(finished), features
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from rung.data.plain import seconds_of
-from rung.data.reading.cells import level_key, spell
+from rung.data.reading.cells import format_cell, level_key
 from rung.data.schema import LARGEST, Features, Field, log_size, parts_of
 from rung.data.table import Column, ColumnType
 from rung.engine.resident import Resident
@@ -47,7 +47,8 @@ class _Category:
             note = "" if field.gaps else _gap_note(self.name)
         elif key not in field.known:
             note = (
-                f"Column {self.name!r} holds {spell(cell)[:_SHOWN]!r}, which the model has not "
+                f"Column {self.name!r} holds {format_cell(cell)[:_SHOWN]!r}, which the model has "
+                "not "
                 "learned, and which tells it nothing."
             )
         return self.codes.get(key, self.other), self.places.get(key, -1), "" if field.twin else note
@@ -58,7 +59,7 @@ def _gap_note(name: str) -> str:
 
 
 def _spelled(kind: ColumnType, rows: Rows) -> Column:
-    levels = tuple(unicodedata.normalize("NFC", spell(row[kind.name])) for row in rows)
+    levels = tuple(unicodedata.normalize("NFC", format_cell(row[kind.name])) for row in rows)
     return Column(kind, np.arange(len(rows), dtype=np.int32), levels)
 
 

@@ -21,7 +21,7 @@ from rung.data.schema import Field, Scaler
 from rung.data.table import Column, ColumnType, Table
 from rung.data.text.ngrams import Ngrams, characters_help, presence, rarity, weighted
 from rung.errors import shell_quote
-from rung.nets.bins import spread
+from rung.nets.bins import evenly_spaced
 from rung.nets.dense import DenseNet
 from rung.records import Finding, Head, information_loss
 from rung.settings import Recipe
@@ -83,7 +83,7 @@ class TextScores:
     def fields(self, table: Table, train: np.ndarray) -> list[Field]:
         """Many scores share one scale, on which together they weigh as much as one column."""
         columns = [table.columns[name] for name in self.names]
-        rows, few = train[spread(len(train))], len(columns) <= MAX_BINNED
+        rows, few = train[evenly_spaced(len(train))], len(columns) <= MAX_BINNED
         scores = np.array([take(column.values, rows) for column in columns])
         scales = (
             scores.std(axis=1) if few else np.full(len(columns), scores.var(axis=1).sum() ** 0.5)
@@ -246,7 +246,7 @@ def start_from_scores(
     rows: np.ndarray,
 ) -> DenseNet:
     """Make a net with no hidden layer predict by the texts alone, each with its best weight."""
-    rows, decoder = rows[spread(len(rows))], _decoder(network.outputs)
+    rows, decoder = rows[evenly_spaced(len(rows))], _decoder(network.outputs)
     numbers = torch.from_numpy(take(labels.values.numbers, rows))
     texts: dict[str, list[tuple[int, float]]] = {}
     for field, own, _ in spans(fields):

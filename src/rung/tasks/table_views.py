@@ -7,7 +7,7 @@ import pandas as pd
 
 from rung.data.cache import release, take
 from rung.data.schema import Features, Field
-from rung.records import Shown
+from rung.records import Preview
 from rung.tasks.text import views
 
 _WIDEST = 1000
@@ -125,18 +125,19 @@ def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np
     return whole @ rng.standard_normal((whole.shape[1], _WIDEST), np.float32) / _WIDEST**0.5
 
 
-def shown(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> list[Shown]:
+def shown(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> list[Preview]:
     """Each of ``texts`` takes the place of its length."""
     for name, cells in texts.items():
         table = table.rename(columns={f"{name} (length)": name})
         table[name] = [views.shortened(cell) for cell in cells]
     records = table.iloc[:, :_SHOWN_COLUMNS].to_dict("records")
     return [
-        Shown("row", {str(name): spelled(cell) for name, cell in row.items()}) for row in records
+        Preview("row", {str(name): format_value(cell) for name, cell in row.items()})
+        for row in records
     ]
 
 
-def spelled(cell: object) -> str:
+def format_value(cell: object) -> str:
     if pd.isna(cell):
         return ""
     return f"{cell:.7g}" if isinstance(cell, float) else str(cell).removesuffix(" 00:00:00")

@@ -18,7 +18,7 @@ from rung.records import Confusion, Finding, Head, Role
 from rung.settings import Settings
 
 _SMALLEST_PROBABILITY = 1e-7
-_MOST_CLASSES_IN_A_MATRIX = 100
+_MAX_CLASSES_IN_A_MATRIX = 100
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Targets:
         return replace(self, decision=decision)
 
     def calibrated(self, predictions: np.ndarray) -> np.ndarray:
-        return scoring.calibrated(self.decision, self.heads, predictions)
+        return scoring.apply_calibration(self.decision, self.heads, predictions)
 
     def metrics(self) -> dict[str, scoring.Metric]:
         return scoring.metrics_for(self.heads, self.decision.thresholds)
@@ -118,7 +118,7 @@ class Targets:
         weights = np.ones(len(truth)) if weights is None else weights
         found = []
         for index, _, head, columns in self._each():
-            if size := len(head.classes) * (len(head.classes) <= _MOST_CLASSES_IN_A_MATRIX):
+            if size := len(head.classes) * (len(head.classes) <= _MAX_CLASSES_IN_A_MATRIX):
                 own, threshold = predictions[:, columns], self.decision.rule(index).threshold
                 counts = scoring.confusion_matrix(truth[:, index], own, weights, threshold)
                 rows = tuple(map(tuple, counts[:size, :size].tolist()))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rung.errors import RungError
-from rung.training.chance import derive
+from rung.training.rng import derive_seed
 from rung.training.transfer import flatten, map_tensors
 
 _EXACT = 24
@@ -91,7 +91,7 @@ class ShuffledBatches:
         self._epoch, self._dealt = -1, [rows]
 
     def __call__(self, step: int, part: Part = WHOLE) -> Any:
-        seed = derive(self.seed, "load", step) + part.place
+        seed = derive_seed(self.seed, "load", step) + part.place
         return self.load(part.of(self._rows_at(step)), torch.Generator().manual_seed(seed))
 
     def parts(self, step: int) -> int:
@@ -100,7 +100,7 @@ class ShuffledBatches:
     def _rows_at(self, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
-            shuffler = np.random.default_rng(derive(self.seed, "order", epoch))
+            shuffler = np.random.default_rng(derive_seed(self.seed, "order", epoch))
             self._epoch, self._dealt = epoch, self.deal(shuffler)
         return self._dealt[index]
 

@@ -14,7 +14,7 @@ from rung import files
 from rung.errors import RungError
 from rung.jobs import Job
 from rung.settings import Recipe
-from rung.training.ledger import Ledger
+from rung.training.history import LossHistory
 from rung.training.loop import Learner
 from rung.training.weights import storable, tensors_of
 
@@ -33,7 +33,7 @@ class Header:
     steps_per_epoch: float
     average_mass: float
     scaler: dict[str, int | float]
-    ledger: Ledger
+    ledger: LossHistory
     micro_batches: int = 1
     deterministic: bool = True
 
@@ -60,7 +60,7 @@ class Checkpoint:
                 )
         objective.load_state_dict(self.parts["weights"], strict=False)
 
-    def restore_progress(self, learner: Learner) -> Ledger:
+    def restore_progress(self, learner: Learner) -> LossHistory:
         """Put the learner at the same share of its schedule, and return the job's ledger."""
         header, ledger = self.header, self.header.ledger
         if same_rule(header.recipe, learner.recipe):
@@ -85,7 +85,9 @@ def same_rule(before: Recipe, after: Recipe) -> bool:
     return len(names) == 1 or names == {"adam", "adamw"}
 
 
-def write(path: Path, job: Job, learner: Learner, ledger: Ledger, best: dict[str, Tensor]) -> None:
+def write(
+    path: Path, job: Job, learner: Learner, ledger: LossHistory, best: dict[str, Tensor]
+) -> None:
     header = Header(
         _fingerprint(job),
         learner.recipe,

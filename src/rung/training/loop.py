@@ -18,18 +18,18 @@ import torch
 from torch import Tensor, nn
 
 from rung import progress
+from rung.distributed import SINGLE_PROCESS, ProcessGroup
 from rung.errors import RungError
 from rung.settings import Recipe
-from rung.team import ALONE, Team
-from rung.training.average import Average
 from rung.training.batches import Batches, Divisible, Part, size_of
-from rung.training.chance import derive, seeded
+from rung.training.data_parallel import DataParallel
 from rung.training.devices import autocast, compute_type, loss_scaler
+from rung.training.ema import WeightEma
 from rung.training.graphs import GraphCache
 from rung.training.kernels import is_nondeterministic, training_kernels
 from rung.training.optimisers import Optimiser
+from rung.training.rng import derive_seed, seeded
 from rung.training.schedules import rate_factor
-from rung.training.sharing import Sharing
 from rung.training.transfer import flatten, in_parts, to_device
 from rung.training.weights import evaluating
 
@@ -60,10 +60,10 @@ class Learner:
         recipe: Recipe,
         seed: int,
         device: str = "cpu",
-        team: Team = ALONE,
+        process_group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         self.objective, self.batches, self.recipe = objective, batches, recipe
-        self.seed, self.device, self.team = seed, device, team
+        self.seed, self.device, self.process_group = seed, device, process_group
         self.step, self.micro_batches = 0, 1
         self.steps_per_epoch = batches.steps_per_epoch / recipe.accumulate
         self.total_steps = max(1, math.ceil(recipe.epochs * self.steps_per_epoch - 1e-9))
@@ -72,8 +72,12 @@ class Learner:
         dtype = compute_type(objective, recipe.precision, device)
         self.scaler = loss_scaler(objective, dtype, device)
         self.optimiser = Optimiser(objective, recipe, self.scaler, dtype)
-        self.sharing = Sharing(team, objective, batches, device) if team.size > 1 else None
-        self.average = Average(objective, recipe.ema)
+        self.sharing = (
+            DataParallel(process_group, objective, batches, device)
+            if process_group.size > 1
+            else None
+        )
+        self.average = WeightEma(objective, recipe.ema)
         capturable = getattr(objective, "capturable", False) and all(
             getattr(module, "capturable", True) for module in objective.modules()
         )
@@ -93,11 +97,11 @@ def materialise(objective: nn.Module, batches: Batches, seed: int, device: str) 
     """Move the objective to the device, and give its lazy layers their shapes and weights."""
     objective.to(device)
     if any(map(nn.parameter.is_lazy, objective.parameters())):
-        with seeded(derive(seed, "lazy"), device), evaluating(objective), torch.no_grad():
+        with seeded(derive_seed(seed, "lazy"), device), evaluating(objective), torch.no_grad():
             objective(to_device(batches(0), device))
 
 
-def descend(learner: Learner, rates: Iterable[float] | None = None) -> Iterator[Update]:
+def train_steps(learner: Learner, rates: Iterable[float] | None = None) -> Iterator[Update]:
     """Train from the learner's step to the end of its schedule, or once for each of ``rates``.
 
     The caller may stop after any update, and a later call goes on as if it had not.
@@ -115,7 +119,7 @@ def descend(learner: Learner, rates: Iterable[float] | None = None) -> Iterator[
 
 def _update_or_retry(learner: Learner) -> Tensor:
     """One update, tried again in smaller parts or with other kernels where that is the cure."""
-    seed = derive(learner.seed, "step", learner.step) + learner.team.rank
+    seed = derive_seed(learner.seed, "step", learner.step) + learner.process_group.rank
     while True:
         try:
             with seeded(seed, learner.device):
@@ -231,7 +235,7 @@ def mean_loss(learner: Learner, batches: Iterable[Any]) -> float | None:
     with (
         learner.average.applied(),
         evaluating(learner.objective),
-        seeded(derive(learner.seed, "watch"), learner.device),
+        seeded(derive_seed(learner.seed, "watch"), learner.device),
         torch.no_grad(),
     ):
         found = [part for batch in batches for part in in_parts(weighted_loss, batch)]

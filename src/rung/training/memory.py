@@ -9,7 +9,7 @@ import platform
 from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_KEPT_BLOCK, _MOST_KEPT = 32 << 20, 512 << 20
+_LARGEST_KEPT_BLOCK, _MAX_KEPT = 32 << 20, 512 << 20
 
 
 @cache
@@ -18,4 +18,4 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         library = ctypes.CDLL(None)
         library.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK)
-        library.mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT)
+        library.mallopt(_M_TRIM_THRESHOLD, _MAX_KEPT)

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 _QUINTIC = (3.4445, -4.7750, 2.0315)
-_ITERATIONS, _LEAST_SIDE, _MOST_OBLONG = 5, 16, 8
+_ITERATIONS, _MIN_SIDE, _MAX_OBLONG = 5, 16, 8
 _MOMENTUM, _ADAM_STEP = 0.95, 0.2
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def newton_schulz(matrices: Tensor) -> Tensor:
     """``[n, rows, columns]`` with every singular value brought near 1, by Newton-Schulz steps."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
@@ -36,7 +36,7 @@ def hidden_matrices(module: nn.Module) -> set[nn.Parameter]:
     for parameter in module.parameters():
         if parameter.ndim >= 2 and parameter not in tables:
             short, long = sorted((len(parameter), parameter[0].numel()))
-            if short >= _LEAST_SIDE and long <= _MOST_OBLONG * short:
+            if short >= _MIN_SIDE and long <= _MAX_OBLONG * short:
                 found.add(parameter)
     return found
 
@@ -92,7 +92,7 @@ class Muon(torch.optim.AdamW):
         steps = list(momenta)
         for (_, long), (wide, tall) in by_shape.items():
             batch = torch.stack([matrices[n] for n in wide] + [matrices[n].T for n in tall])
-            found = orthogonalised(batch.bfloat16() if self.bfloat16 else batch).to(batch.dtype)
+            found = newton_schulz(batch.bfloat16() if self.bfloat16 else batch).to(batch.dtype)
             found *= rate * (_ADAM_STEP * long**0.5)
             results = *found[: len(wide)], *found[len(wide) :].mT.contiguous()
             for place, step in zip(wide + tall, results, strict=True):

@@ -21,7 +21,7 @@ Labels = list[tuple[Tensor, Tensor]]
 """Pairs of targets and weights, whose losses add up. Mixup has two; anything else has one."""
 
 
-class Supervised(nn.Module):
+class SupervisedLoss(nn.Module):
     """From a batch to named losses: regularised in train mode, and plain in eval mode."""
 
     capturable = True
@@ -125,7 +125,7 @@ def fgsm(network: nn.Module, heads: Sequence[Head], batch: Batch, epsilon: float
     An image with pixels in 0 to 1 stays in that range. The network is left as it was.
     """
     with torch.inference_mode(False):
-        objective = Supervised(network, heads, Recipe())
+        objective = SupervisedLoss(network, heads, Recipe())
         objective.loss.to(batch.targets.device)
         inputs = tuple(values.clone() for values in batch.inputs)
         labels = [(batch.targets.clone(), batch.weights.clone())]

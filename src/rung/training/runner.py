@@ -17,14 +17,14 @@ import torch
 from torch import Tensor, nn
 
 from rung import progress
-from rung.jobs import Job, Status, Trained, Workshop
+from rung.jobs import Job, Status, TrainContext, TrainResult
 from rung.training import checkpoint
 from rung.training.batches import Batches, CachedBatches
-from rung.training.board import Board
 from rung.training.devices import synchronize
-from rung.training.finder import find_rate
-from rung.training.ledger import Ledger
-from rung.training.loop import Learner, descend, materialise, mean_loss
+from rung.training.history import LossHistory
+from rung.training.loop import Learner, materialise, mean_loss, train_steps
+from rung.training.rate_finder import find_rate
+from rung.training.tensorboard import TensorBoardWriter
 from rung.training.weights import snapshot
 
 CHECKPOINT_SECONDS = 15.0
@@ -41,17 +41,17 @@ def run_job(
     objective: nn.Module,
     batches: Batches,
     watched: Callable[[], Iterable[Any]],
-    workshop: Workshop,
-) -> Trained:
+    train_context: TrainContext,
+) -> TrainResult:
     """Train ``network``, a part of ``objective``, in place. Resume if the job has a checkpoint.
 
     ``watched`` gives the batches of ``job.watch``. The checkpoint stays for the caller to delete.
     """
-    path = workshop.checkpoints and workshop.checkpoints / f"{job.name}.checkpoint"
-    device, team = workshop.device, workshop.team
-    saved = team.told(checkpoint.read(path, job) if path and path.exists() else None)
-    folder = workshop.tensorboard and workshop.tensorboard / job.name
-    with closing(Board(folder, saved.header.ledger.updates if saved else 0)) as board:
+    path = train_context.checkpoints and train_context.checkpoints / f"{job.name}.checkpoint"
+    device, process_group = train_context.device, train_context.process_group
+    saved = process_group.broadcast(checkpoint.read(path, job) if path and path.exists() else None)
+    folder = train_context.tensorboard and train_context.tensorboard / job.name
+    with closing(TensorBoardWriter(folder, saved.header.ledger.updates if saved else 0)) as board:
         materialise(objective, batches, job.seed, device)
         if saved:
             saved.restore_weights(objective)
@@ -60,20 +60,26 @@ def run_job(
                 rate = saved.header.recipe.learning_rate
             else:
                 rate = find_rate(
-                    objective, batches, job.recipe, job.seed, device, workshop.stop, team
+                    objective,
+                    batches,
+                    job.recipe,
+                    job.seed,
+                    device,
+                    train_context.stop,
+                    process_group,
                 )
-                if workshop.halts():
+                if train_context.should_stop():
                     history = tuple(saved.header.ledger.history) if saved else ()
-                    return Trained(job, network.cpu().eval(), history, "interrupted")
+                    return TrainResult(job, network.cpu().eval(), history, "interrupted")
                 progress.say(f"The rate finder chose a learning rate of {rate:g}.")
             job = replace(job, recipe=job.recipe.changed(learning_rate=rate))
-        learner = Learner(objective, batches, job.recipe, job.seed, device, team)
-        ledger = saved.restore_progress(learner) if saved else Ledger()
+        learner = Learner(objective, batches, job.recipe, job.seed, device, process_group)
+        ledger = saved.restore_progress(learner) if saved else LossHistory()
         best = saved.parts["best"] if saved else snapshot(objective)
         del saved
-        run = _Run(job, learner, ledger, best, CachedBatches(watched), workshop, board, path)
-        status = team.told(run.complete())
-    return Trained(job, network.cpu().eval(), tuple(ledger.history), status)
+        run = _Run(job, learner, ledger, best, CachedBatches(watched), train_context, board, path)
+        status = process_group.broadcast(run.complete())
+    return TrainResult(job, network.cpu().eval(), tuple(ledger.history), status)
 
 
 def points_per_epoch(job: Job) -> int:
@@ -89,11 +95,11 @@ class _Run:
 
     job: Job
     learner: Learner
-    ledger: Ledger
+    ledger: LossHistory
     best: dict[str, Tensor]
     watched: Callable[[], Iterable[Any]]
-    workshop: Workshop
-    board: Board
+    train_context: TrainContext
+    board: TensorBoardWriter
     path: Path | None
     unread: list[Tensor] = field(default_factory=list)
 
@@ -120,14 +126,16 @@ class _Run:
     def _train(self) -> None:
         learner, ledger = self.learner, self.ledger
         spacing = learner.steps_per_epoch / points_per_epoch(self.job)
-        updates = descend(learner)
+        updates = train_steps(learner)
         reported, saved = -math.inf, monotonic()
         while True:
             passed = int(learner.step / spacing + 1e-9) > int(ledger.measured / spacing + 1e-9)
             due = passed or ledger.measured < learner.step == learner.total_steps
-            if due and learner.team.leads:
+            if due and learner.process_group.is_leader:
                 self._measure()
-            if self.workshop.halts(ledger.diverged or ledger.stalled(self.job.recipe.patience)):
+            if self.train_context.should_stop(
+                ledger.diverged or ledger.stalled(self.job.recipe.patience)
+            ):
                 return
             if (now := monotonic()) - reported >= REPORT_SECONDS:
                 self._read()
@@ -149,7 +157,7 @@ class _Run:
 
     def _measure(self) -> None:
         """Add a point to the curves. If told to stop meanwhile, leave the point to the resume."""
-        learner, ledger, stop = self.learner, self.ledger, self.workshop.stop
+        learner, ledger, stop = self.learner, self.ledger, self.train_context.stop
         self._read()
         if ledger.diverged or not ledger.loss_count:
             return

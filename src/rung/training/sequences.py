@@ -37,7 +37,7 @@ class TokenBatch:
         return int(self.wanted.sum())
 
 
-class NextToken(nn.Module):
+class NextTokenLoss(nn.Module):
     """The mean cross-entropy of the wanted tokens, which alone the network is asked to score."""
 
     capturable = True
@@ -67,7 +67,7 @@ def log_probabilities(network: nn.Module, batch: TokenBatch) -> np.ndarray:
     return -np.bincount(rows, each.numpy(force=True), len(batch.targets))
 
 
-class Tagging(nn.Module):
+class TaggingLoss(nn.Module):
     """Minus the log probability of the sentences' tags, for each word."""
 
     capturable = True

@@ -16,7 +16,7 @@ from rung.records import Estimate
 from rung.words.vectors import unit
 
 Method = Literal["components", "mean"]
-MOST_LEANING, NEIGHBOURS = 500, 11
+MAX_LEANING, NEIGHBOURS = 500, 11
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ def bias_axis(units: np.ndarray, pairs: np.ndarray, method: Method) -> tuple[np.
     return axis, float(np.sum((differences @ axis) ** 2) / np.sum(differences**2))
 
 
-def neutralised(units: np.ndarray, axis: np.ndarray) -> np.ndarray:
+def neutralise(units: np.ndarray, axis: np.ndarray) -> np.ndarray:
     return unit(units - np.outer(units @ axis, axis))
 
 
-def equalised(
+def equalise(
     units: np.ndarray, pairs: np.ndarray, axis: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The words of ``pairs``, and vectors for them that differ only in their side of the axis.
@@ -93,7 +93,7 @@ def direct_bias(units: np.ndarray, axis: np.ndarray) -> Estimate:
 def most_leaning(units: np.ndarray, words: np.ndarray, axis: np.ndarray) -> np.ndarray:
     """Of ``words``, as many from one end of the axis as from the other, in two halves."""
     order = words[np.argsort(units[words] @ axis, kind="stable")]
-    half = min(MOST_LEANING, len(words) // 4)
+    half = min(MAX_LEANING, len(words) // 4)
     return np.concatenate([order[:half], order[len(order) - half :]])
 
 

@@ -16,7 +16,7 @@ from rung.metrics.sequences import collector, quotient, share
 from rung.records import Estimate
 from rung.words.vectors import Vectors
 
-MOST_WORDS, DRAWS, LEAST_PAIRS = 300_000, 2_000, 4
+MAX_WORDS, DRAWS, MIN_PAIRS = 300_000, 2_000, 4
 _ACCURACY = share("accuracy", collector(lambda truth, right: (right, 1), 2), quotient)
 
 
@@ -33,16 +33,16 @@ class WordScore:
     sections: tuple["WordScore", ...] = ()
 
 
-def scored(vectors: Vectors, test: Analogies | Similarities, name: str) -> WordScore:
-    if len(vectors) > MOST_WORDS:
-        vectors = Vectors(vectors.words[:MOST_WORDS], vectors.matrix[:MOST_WORDS])
+def score_vectors(vectors: Vectors, test: Analogies | Similarities, name: str) -> WordScore:
+    if len(vectors) > MAX_WORDS:
+        vectors = Vectors(vectors.words[:MAX_WORDS], vectors.matrix[:MAX_WORDS])
     if isinstance(test, Analogies):
         return _analogies(vectors, test, name)
     places = _places(vectors, [[a, b] for a, b, _ in test.pairs])
     known = places.min(axis=1) >= 0
     cosines = np.einsum("nd,nd->n", *vectors.units[places[known].T])
     judged = np.array([score for _, _, score in test.pairs])[known]
-    score = _spearman(cosines, judged) if len(judged) >= LEAST_PAIRS and np.ptp(judged) else None
+    score = _spearman(cosines, judged) if len(judged) >= MIN_PAIRS and np.ptp(judged) else None
     return WordScore(name, "spearman", score, int(known.sum()), len(known))
 
 

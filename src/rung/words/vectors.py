@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rung.data.text.tokens import composed
-from rung.data.vectors.files import Stored
+from rung.data.text.tokens import normalise_unicode
+from rung.data.vectors.files import VectorFile
 from rung.errors import RungError
 
 _SUGGESTED_FROM = 50_000
@@ -26,7 +26,7 @@ def unit(matrix: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Vectors(Stored):
+class Vectors(VectorFile):
     def __repr__(self) -> str:
         return f"<{len(self):,} word vectors of {self.matrix.shape[1]} numbers>"
 
@@ -50,7 +50,7 @@ class Vectors(Stored):
 
     def find(self, word: str) -> int | None:
         """The place of the word as it is spelled, or else in any case."""
-        word = composed(word.strip())
+        word = normalise_unicode(word.strip())
         return self.places[word] if word in self.places else self.folded.get(word.upper())
 
     def place(self, word: str) -> int:

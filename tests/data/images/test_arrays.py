@@ -4,7 +4,7 @@ import struct
 import numpy as np
 import pytest
 
-from rung.data.images import Survey, decode, list_images, survey
+from rung.data.images import ImageStats, decode, list_images, sample_image_stats
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -37,7 +37,7 @@ def test_idx_files_plain_or_packed(tree):
     assert found.part.tolist() == [0, 0, 0, 2, 2]
     assert found.ids.tolist() == list("01234")
     assert found.table.cells["label"].tolist() == [10, 2, 0, 2, 10]
-    assert survey(found) == Survey(8, 8, grey=True)
+    assert sample_image_stats(found) == ImageStats(8, 8, grey=True)
     assert np.array_equal(pixels(source, channels=1)[:, 0], GREY)
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from scipy import ndimage
 
-from rung.data.images.augment import augment, blurred, draw_warp
+from rung.data.images.augment import augment, draw_warp, gaussian_blur
 from rung.settings import Recipe
 from rung.settings.recipe import Augmentation
 
@@ -195,7 +195,7 @@ def test_a_gpu_gives_the_same_batch(fields):
 def test_blur_is_scipys_gaussian_away_from_the_edges():
     images, deviations = torch.rand(3, 2, 24, 30, generator=seeded()), torch.tensor([0, 0.7, 1.5])
     for image, found, deviation in zip(
-        images, blurred(images, deviations), deviations, strict=True
+        images, gaussian_blur(images, deviations), deviations, strict=True
     ):
         expected = ndimage.gaussian_filter(image, (0, float(deviation), float(deviation)))
         assert torch.allclose(

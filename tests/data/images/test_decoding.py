@@ -7,7 +7,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rung.data.images import Survey, decode, decoding, list_images, open_image, survey
+from rung.data.images import (
+    ImageStats,
+    decode,
+    decoding,
+    list_images,
+    open_image,
+    sample_image_stats,
+)
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -62,7 +69,7 @@ def test_colour_formats(mode, kind, tolerance):
 )
 def test_grey_is_scaled_by_its_depth(content):
     assert distance(open_image(content), GREY) == 0
-    assert survey(list_images([content], READING)) == Survey(24, 32, grey=True)
+    assert sample_image_stats(list_images([content], READING)) == ImageStats(24, 32, grey=True)
 
 
 def test_transparency_is_laid_over_white():
@@ -147,21 +154,23 @@ def test_identical_pixels_have_one_digest():
 
 def test_the_survey_takes_the_median_and_one_colour_image_decides():
     greys = [Image.new("L", size) for size in ((10, 99), (50, 20), (400, 300))]
-    assert survey(list_images([*greys, b"junk"], READING)) == Survey(20, 99, grey=True, mixed=True)
-    assert not survey(list_images([*greys, COLOUR], READING)).grey
+    assert sample_image_stats(list_images([*greys, b"junk"], READING)) == ImageStats(
+        20, 99, grey=True, mixed=True
+    )
+    assert not sample_image_stats(list_images([*greys, COLOUR], READING)).grey
     with pytest.raises(RungError, match="No image"):
-        survey(list_images([b"junk"], READING))
+        sample_image_stats(list_images([b"junk"], READING))
 
 
 def test_photos_of_both_orientations_are_not_of_mixed_shapes():
     photos = [Image.new("L", size) for size in ((40, 30), (30, 45), (64, 36))]
-    assert not survey(list_images(photos, READING)).mixed
+    assert not sample_image_stats(list_images(photos, READING)).mixed
 
 
 def test_a_colour_image_outside_the_sample_decides_too():
     for row in range(0, 1000, 250):
         images = [Image.new("RGB" if n == row else "L", (2, 2)) for n in range(1000)]
-        assert not survey(list_images(images, READING)).grey
+        assert not sample_image_stats(list_images(images, READING)).grey
 
 
 def test_many_images_land_in_order_with_progress(caplog):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rung.data.images import Survey, decode, list_images, survey
+from rung.data.images import ImageStats, decode, list_images, sample_image_stats
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -186,12 +186,12 @@ def test_other_objects_are_refused(source):
 @pytest.mark.parametrize(
     ("name", "classes", "each", "look"),
     [
-        ("flower-photos", 5, 200, Survey(128, 177, False)),
-        ("orl-faces", 40, 10, Survey(92, 112, True)),
+        ("flower-photos", 5, 200, ImageStats(128, 177, False)),
+        ("orl-faces", 40, 10, ImageStats(92, 112, True)),
     ],
 )
 def test_real_archives(name, classes, each, look):
     found = list_images(Path(os.environ["RUNG_DATA"], "vision", f"{name}.zip"), READING)
     assert np.bincount(found.table.columns["label"].values).tolist() == [each] * classes
-    assert survey(found) == look
+    assert sample_image_stats(found) == look
     assert not found.notes and not decode(found, 16, 3, READING).errors

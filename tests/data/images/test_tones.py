@@ -9,7 +9,7 @@ from PIL import Image
 
 from rung.data.images import decode, list_images, open_image
 from rung.data.images.losses import information_losses
-from rung.data.images.surveying import fit_tones
+from rung.data.images.statistics import fit_tones
 from rung.data.images.tones import Tones
 from rung.settings import Reading
 from tests.data.images.test_decoding import COLOUR, GREY, saved

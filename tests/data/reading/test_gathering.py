@@ -9,7 +9,7 @@ def test_sorting_many_distinct_cells_gives_what_hashing_does(monkeypatch):
     words = np.random.default_rng(0).choice(["b", "é", "e\u0301", "", "a", "B"], 300)
     frame = pd.DataFrame({"word": words, "size": np.arange(300) / 7})
     hashed = read_table(frame, Reading()).columns["word"]
-    monkeypatch.setattr(gathering, "MOST_HASHED", 0)
+    monkeypatch.setattr(gathering, "MAX_HASHED", 0)
     column = read_table(frame, Reading()).columns["word"]
     assert column.levels == hashed.levels and len(column.levels) == 4
     assert np.array_equal(column.values, hashed.values)

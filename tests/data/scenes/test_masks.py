@@ -9,9 +9,9 @@ from PIL import Image, ImageFilter
 
 from rung.data.images.saving import save_images
 from rung.data.scenes import kind_of, read_masks
-from rung.data.scenes.layout import Layout
+from rung.data.scenes.layout import FolderLayout
 from rung.data.scenes.mask_folders import mask_files
-from rung.data.scenes.masks import VOID, Legend, census, read_values
+from rung.data.scenes.masks import VOID, Legend, count_mask_values, read_values
 from rung.errors import RungError
 from rung.settings import Settings
 from tests import made_scenes as made
@@ -26,7 +26,7 @@ def read(source, ignore=()):
     found = read_masks(source, Settings())
     pairs = zip(found.marks, found.listing.items, strict=True)
     each = [read_values(one.mask, picture, (48, 32), Settings()) for one, picture in pairs]
-    total = sum((census(values) for values, _ in each), Counter())
+    total = sum((count_mask_values(values) for values, _ in each), Counter())
     legend, _ = Legend.fitted(total, each[0][1], ignore, "masks")
     return np.stack([legend.classes(values)[0] for values, _ in each]), legend
 
@@ -161,7 +161,7 @@ def test_instance_masks_and_drawings_are_no_photos_but_predicted_masks_can_be_la
     for folder in ("SegmentationClass", "drawn"):
         paths = [tmp_path / f"{folder}/{number:03}.png" for number in range(6)]
         save_images(map(Image.fromarray, DRAWN), paths)
-    others = mask_files(Layout.of(tmp_path, Settings()))
+    others = mask_files(FolderLayout.of(tmp_path, Settings()))
     assert {*map(str, tmp_path.glob("*/*"))} - others == {*map(str, tmp_path.glob("JPEGImages/*"))}
     np.testing.assert_array_equal(read(tmp_path)[0], DRAWN)
     assert not read_masks(tmp_path, Settings()).listing.notes

@@ -6,8 +6,8 @@ import soundfile
 
 from rung.data.media.layouts import list_files
 from rung.data.sound.decoding import Resampler, decode, read_clip
-from rung.data.sound.medium import SOUND, mixed_down
-from rung.data.sound.surveying import SoundSurvey
+from rung.data.sound.medium import SOUND, to_mono
+from rung.data.sound.statistics import SoundSurvey
 from rung.errors import RungError
 from rung.settings import Settings
 from tests.made_sounds import recorded
@@ -48,8 +48,8 @@ def test_arrays_are_scaled_by_their_depth_with_channels_on_either_axis():
         np.stack([wave, wave]),
         np.stack([wave, wave], 1),
     ):
-        np.testing.assert_allclose(mixed_down(given, "x"), wave, atol=0.005)
-    assert np.isfinite(mixed_down([np.nan, np.inf, 0.1], "x")).all()
+        np.testing.assert_allclose(to_mono(given, "x"), wave, atol=0.005)
+    assert np.isfinite(to_mono([np.nan, np.inf, 0.1], "x")).all()
 
 
 def test_resampling_does_not_depend_on_the_chunks():

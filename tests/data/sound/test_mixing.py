@@ -8,10 +8,10 @@ from rung.data.sound import augment
 from rung.data.sound.spectrograms import SILENCE, Mel
 from rung.settings import Recipe
 from rung.tasks.sound import on_device
-from rung.tasks.sound.clips import stacked
+from rung.tasks.sound.clips import stack_spectrograms
 from rung.tasks.sound.on_device import ClipStore, VariedClips, plan_of
 from rung.tasks.sound.trigger.mixer import SceneMixer
-from rung.tasks.sound.trigger.scenes import Spoken, Supply
+from rung.tasks.sound.trigger.scenes import SceneSampler, Word
 from rung.training.transfer import to_device
 
 MEL = Mel(8000, 20)
@@ -46,14 +46,15 @@ def test_spectrograms_are_those_of_each_clip_cut_to_the_window(speed):
         np.array([2, 0, 1, 3, 2]),
         np.array([-40, 3, 10, 15, 50]),
     )
-    store = ClipStore([*clips, *augment.made_noise()], "cpu")
+    store = ClipStore([*clips, *augment.synthetic_noise()], "cpu")
     varied = VariedClips(store, 5, MEL, rows, Recipe(speed=speed), np.random.default_rng(0))
     each = [
-        MEL(augment.sped(clips[row], own)) for row, own in zip(rows, varied.speeds, strict=True)
+        MEL(augment.change_speed(clips[row], own))
+        for row, own in zip(rows, varied.speeds, strict=True)
     ]
     found, expected = (
         to_device(varied.stacked(starts, 32), "cpu"),
-        stacked(each, starts.tolist(), 32),
+        stack_spectrograms(each, starts.tolist(), 32),
     )
     assert varied.frames.tolist() == [one.shape[1] for one in each]
     assert (found[expected == SILENCE] < -80).all()
@@ -61,7 +62,7 @@ def test_spectrograms_are_those_of_each_clip_cut_to_the_window(speed):
 
 
 def test_noise_is_mixed_in_at_its_share_and_ratio():
-    store, rows = ClipStore([*tones(2000), augment.made_noise()[0]], "cpu"), np.zeros(300, int)
+    store, rows = ClipStore([*tones(2000), augment.synthetic_noise()[0]], "cpu"), np.zeros(300, int)
 
     def waves(**noise):
         varied = VariedClips(store, 1, MEL, rows, Recipe(**noise), np.random.default_rng(0))
@@ -75,8 +76,11 @@ def test_noise_is_mixed_in_at_its_share_and_ratio():
 
 def test_scenes_have_their_words_where_the_host_lays_them():
     trigger, other, recording, background = tones(2000, 3000, 50_000, 700)
-    supply, rng = Supply([trigger], [other], [background], 40_000, 8000), np.random.default_rng(0)
-    mixer, cut = SceneMixer(supply, [recording], "cpu"), Spoken(recording, False, 123, 40_000)
+    supply, rng = (
+        SceneSampler([trigger], [other], [background], 40_000, 8000),
+        np.random.default_rng(0),
+    )
+    mixer, cut = SceneMixer(supply, [recording], "cpu"), Word(recording, False, 123, 40_000)
     quiet = [supply.scene(Recipe(speed=0.2, snr=(10, 10)), rng) for _ in range(3)]
     *found, real = to_device(mixer.mixed([*quiet, cut], rng), "cpu").numpy()
     np.testing.assert_allclose(real, recording[123:40_123], atol=1e-6)

@@ -41,14 +41,14 @@ def test_silence_is_finite_and_long_clips_are_cut_without_a_seam(monkeypatch):
 def test_noise_is_mixed_in_within_the_range_of_ratios(noise):
     rng, wave = np.random.default_rng(0), np.sin(np.arange(2000, dtype=np.float32))
     recipe = Recipe(noise_share=1, snr=(3, 9))
-    added = [augment.varied(wave, recipe, noise, rng) - wave for _ in range(200)]
+    added = [augment.augment_waveform(wave, recipe, noise, rng) - wave for _ in range(200)]
     ratios = 10 * np.log10(np.mean(wave**2) / np.mean(np.square(added), axis=1))
     assert 2.99 < ratios.min() < 3.3
     assert 8.7 < ratios.max() < 9.01
 
 
 def test_speed_scales_the_length_and_the_pitch():
-    fast = augment.sped(np.sin(2 * np.pi * 400 * np.arange(10000) / 8000), 1.25)
+    fast = augment.change_speed(np.sin(2 * np.pi * 400 * np.arange(10000) / 8000), 1.25)
     assert len(fast) == 8000
     assert np.abs(np.fft.rfft(fast)).argmax() == 500
 
@@ -56,7 +56,7 @@ def test_speed_scales_the_length_and_the_pitch():
 def test_masks_are_whole_bands_and_moments_within_their_share():
     recipe, lengths = Recipe(time_mask=0.3, frequency_mask=0.25), np.full(50, 60)
     masks = augment.draw_masks(lengths, 40, 90, recipe, np.random.default_rng(0))
-    hidden = augment.masked(torch.zeros(50, 40, 90), *masks) == SILENCE
+    hidden = augment.spec_augment(torch.zeros(50, 40, 90), *masks) == SILENCE
     bands, moments = hidden.all(2), hidden.all(1)
     assert torch.equal(hidden, bands[:, :, None] | moments[:, None])
     assert 5 < bands.sum(1).max() <= 10

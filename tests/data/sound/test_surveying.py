@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 from rung.data.media.layouts import list_files
-from rung.data.sound import surveying
+from rung.data.sound import statistics
 from rung.data.sound.medium import SOUND
 from rung.settings import Settings
 
@@ -19,7 +19,7 @@ def surveyed(clips, rate):
     for file, clip in zip(files, clips, strict=True):
         soundfile.write(file, clip, rate, format="WAV")
     contents = [file.getvalue() for file in files]
-    return surveying.SoundSurvey(list_files(SOUND, contents, Settings(), labelled=False))
+    return statistics.SoundSurvey(list_files(SOUND, contents, Settings(), labelled=False))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_the_rate_keeps_a_faint_tone_in_one_clip(pitch, own, chosen):
 
 
 def test_a_rate_that_is_lowered_for_memory_has_its_loss_measured(monkeypatch):
-    monkeypatch.setattr(surveying, "_MAX_SAMPLES", 10_000)
+    monkeypatch.setattr(statistics, "_MAX_SAMPLES", 10_000)
     survey = surveyed([tone(200, 44_100), tone(200, 44_100) + tone(10_000, 44_100)], 44_100)
     (loss,) = survey.losses(survey.rate(speech=False))
     assert "16,000 Hz removes 50% of the energy of 50% of the clips" in loss.message
@@ -55,4 +55,4 @@ def test_channels_that_cancel_are_named(right, named):
 
 
 def test_a_higher_rate_gets_more_mel_bands():
-    assert [surveying.mels_at(rate, 40) for rate in (8_000, 16_000, 44_100)] == [40, 40, 56]
+    assert [statistics.mels_at(rate, 40) for rate in (8_000, 16_000, 44_100)] == [40, 40, 56]

@@ -25,7 +25,7 @@ def test_only_line_ends_end_lines(encoding):
 
 @pytest.mark.parametrize(("text", "message"), [("a long\0 text", "zero"), ("a" * 99, "a part")])
 def test_binary_and_huge_files_are_refused(text, message, monkeypatch):
-    monkeypatch.setattr(files, "MOST_BYTES", 50)
+    monkeypatch.setattr(files, "MAX_BYTES", 50)
     with pytest.raises(RungError, match=message):
         files.read_text(written(Path("a.txt"), text), Reading())
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rung.data.text import tokens
-from rung.data.text.sequences import Pieces, Tokenised, spanned
+from rung.data.text.sequences import Pieces, Tokenised, span_indices
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, words_of
 from rung.nets.text import embedding
 
@@ -104,5 +104,5 @@ def test_long_examples_are_cut_into_even_pieces_that_cover_them():
     assert pieces.owners.tolist() == [0, 2, 2, 2]
     assert sorted(pieces.lengths) == [3, 3, 4, 4]
     assert pieces.belonging(np.array([2, 1, 0])).tolist() == [1, 2, 3, 0]
-    places, inside = spanned(pieces.starts, pieces.ends)
+    places, inside = span_indices(pieces.starts, pieces.ends)
     assert places[inside].tolist() == list(range(14))

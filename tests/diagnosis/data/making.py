@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.data import Part, Setup, check_data
+from rung.diagnosis.data import CheckSetup, DataPart, check_data
 from rung.records import Head
 
 
@@ -46,7 +46,7 @@ def parts_of(frame, truth, rows, groups=None, vectors=None):
     frame = typed(frame)
     vectors = vectors_of(frame) if vectors is None else vectors
     return [
-        Part(
+        DataPart(
             name,
             at,
             truth[at],
@@ -70,7 +70,7 @@ def random_split(frame, seed=0):
 def checked(frame, y, numeric=False, rows=None, groups=None, seed=0, **setup):
     head, truth = head_of(y, numeric)
     parts = parts_of(frame, truth, rows or random_split(frame, seed), groups)
-    return check_data(parts, Setup((head,), inputs=True, seed=seed, **setup))
+    return check_data(parts, CheckSetup((head,), inputs=True, seed=seed, **setup))
 
 
 def of_kind(checks, kind):

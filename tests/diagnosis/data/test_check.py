@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from pydantic import TypeAdapter
 
-from rung.diagnosis.data import DataChecks, Setup, check_data
+from rung.diagnosis.data import CheckSetup, DataChecks, check_data
 from tests.diagnosis.data.making import (
     checked,
     head_of,
@@ -40,7 +40,7 @@ def test_test_examples_touch_only_their_own_findings():
     head, truth = head_of(Y > 5.5, False)
     train, dev, test = parts_of(FRAME, truth, random_split(FRAME))
     odd = replace(train, name="test", truth=1 - train.truth)
-    setup = Setup((head,), inputs=True)
+    setup = CheckSetup((head,), inputs=True)
     results = [check_data([train, dev, *more], setup).findings for more in ([], [test], [odd])]
     assert {f.kind for f in results[2] if f.subject == "test"} == {"duplicates", "shift"}
     assert results[0]
@@ -106,7 +106,7 @@ def test_odd_data_raises_nothing(rows, labels, columns):
         replace(part, properties=frame.iloc[part.ids, columns], digests=None)
         for part in parts_of(frame[["plain"]], truth, split, np.arange(count) % 2)
     ]
-    checks = check_data(parts, Setup((head,), inputs=True))
+    checks = check_data(parts, CheckSetup((head,), inputs=True))
     json.dumps(asdict(checks), allow_nan=False)
     assert not checks.leaks
 
@@ -120,4 +120,6 @@ def test_rare_values_that_share_a_code_show_an_id_and_no_shift(levels, kinds):
     vectors = vectors_of(typed(frame.assign(town=pooled)))
     head, truth = head_of(y, True)
     parts = parts_of(frame.assign(town=town), truth, rows, vectors=vectors)
-    assert [one.kind for one in check_data(parts, Setup((head,), inputs=True)).findings] == kinds
+    assert [
+        one.kind for one in check_data(parts, CheckSetup((head,), inputs=True)).findings
+    ] == kinds

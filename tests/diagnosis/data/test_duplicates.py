@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 
-from rung.diagnosis.data import Census, Setup, check_data
+from rung.diagnosis.data import Census, CheckSetup, check_data
 from rung.diagnosis.data.neighbours import Reference
 from tests.diagnosis.data.making import checked, head_of, honest, of_kind, parts_of
 
@@ -38,7 +38,7 @@ def test_the_census_counts_copies_that_the_sample_lacks():
     whole, dev = parts_of(frame, truth, ROWS)
     (sample,) = parts_of(frame, truth, {"train": np.arange(300)})
     sample = replace(sample, census=Census(whole.ids, whole.truth, whole.digests))
-    assert check_data([sample, dev], Setup((head,), inputs=True)).overlaps[0].count == 40
+    assert check_data([sample, dev], CheckSetup((head,), inputs=True)).overlaps[0].count == 40
 
 
 def test_dev_given_again_as_test():

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import chatterjeexi
 from sklearn import datasets
 
-from rung.diagnosis.data import Setup, check_data
+from rung.diagnosis.data import CheckSetup, check_data
 from rung.diagnosis.data.dependence import Target, sorted_rows, unexplained
 from rung.records import Head
 from tests.diagnosis.data.making import checked, honest, of_kind, parts_of
@@ -89,9 +89,9 @@ def test_each_head_is_checked_on_its_own_labelled_rows():
     truth = np.column_stack([Y, np.where(OTHER > 0, NOISE > 0, np.nan)])
     heads = Head("y", "regression"), Head("z", "binary", (0, 1))
     parts = parts_of(FRAME.assign(leak=1.0 * (NOISE > 0)), truth, TRAIN)
-    (leak,) = check_data(parts, Setup(heads, inputs=True)).leaks
+    (leak,) = check_data(parts, CheckSetup(heads, inputs=True)).leaks
     assert (leak.target, leak.columns) == ("z", ("leak",))
-    assert not check_data(parts, Setup(heads, inputs=False)).leaks
+    assert not check_data(parts, CheckSetup(heads, inputs=False)).leaks
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "diabetes"])

@@ -8,8 +8,8 @@ from torch.nn import functional
 import rung
 from benchmarks.diagnosis.zoo import Applied
 from rung.diagnosis.training import probes
-from rung.diagnosis.training.calling import paired
 from rung.diagnosis.training.eval_mode import eval_mode_faults
+from rung.diagnosis.training.model_caller import pair_with_loss
 
 
 class Rows(nn.Module):
@@ -28,7 +28,7 @@ def net(middle):
 
 
 def faults(model, batch):
-    objective, _ = paired(model, nn.CrossEntropyLoss(), batch)
+    objective, _ = pair_with_loss(model, nn.CrossEntropyLoss(), batch)
     return [(one.kind, one.severity) for one in eval_mode_faults(objective, batch)]
 
 
@@ -71,6 +71,6 @@ def test_a_model_that_needs_its_batch_sorted_is_left_alone():
 
 
 def test_the_diagnosis_of_a_model_reports_it(digits, monkeypatch):
-    monkeypatch.setattr(probes, "MOST_STEPS", 10)
+    monkeypatch.setattr(probes, "MAX_STEPS", 10)
     found = rung.diagnose(net(Rows(False)), loss=nn.CrossEntropyLoss(), train=digits)
     assert "batch_first=True" in repr(found)

@@ -31,7 +31,7 @@ def problems(diagnosis):
 
 @pytest.fixture
 def brief(monkeypatch):
-    monkeypatch.setattr(probes, "MOST_STEPS", 10)
+    monkeypatch.setattr(probes, "MAX_STEPS", 10)
 
 
 @pytest.mark.parametrize(

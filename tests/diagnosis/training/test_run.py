@@ -8,14 +8,14 @@ import torch
 from torch import nn
 
 from rung.diagnosis.training import examine_run
-from rung.diagnosis.training.survey import survey
+from rung.diagnosis.training.layer_stats import collect_layer_stats
 from rung.diagnosis.training.suspects import Evidence, suspects
-from rung.jobs import Job, Workshop
+from rung.jobs import Job, TrainContext
 from rung.nets.dense import DenseNet, Layout
 from rung.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch, ShuffledBatches
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
 from rung.training.runner import run_job
 
 HEADS = [Head("digit", "multiclass", tuple(range(10)))]
@@ -27,19 +27,19 @@ def examined(digits, retrains=True, **changes):
         return Batch((digits[0][rows],), digits[1][rows, None].float(), torch.ones(len(rows), 1))
 
     def begin(recipe):
-        return Supervised(DenseNet(Layout(64), 10, recipe, torch.Generator()), HEADS, recipe)
+        return SupervisedLoss(DenseNet(Layout(64), 10, recipe, torch.Generator()), HEADS, recipe)
 
     def train(recipe):
         job, objective = Job("job", recipe, 0, np.arange(512), np.arange(512, 640)), begin(recipe)
         batches = ShuffledBatches(job.rows, recipe.batch_size, 0, load)
         return run_job(
-            job, objective.network, objective, batches, lambda: [load(job.watch)], Workshop()
+            job, objective.network, objective, batches, lambda: [load(job.watch)], TrainContext()
         )
 
     recipe = HEALTHY.changed(**changes)
     trained = train(recipe)
     return examine_run(
-        Supervised(trained.network, HEADS, recipe),
+        SupervisedLoss(trained.network, HEADS, recipe),
         load(np.arange(256)),
         recipe,
         trained.history,
@@ -82,7 +82,7 @@ def test_the_cause_comes_first_with_its_setting(changes, kind, setting, retrains
 
 def test_a_users_module_that_ends_in_softmax(digits):
     recipe = HEALTHY.changed(model="own")
-    objective = Supervised(nn.Sequential(nn.Linear(64, 10), nn.Softmax(1)), HEADS, recipe)
+    objective = SupervisedLoss(nn.Sequential(nn.Linear(64, 10), nn.Softmax(1)), HEADS, recipe)
     batch = Batch((digits[0],), digits[1][:, None].float(), torch.ones(640, 1))
     health = examine_run(objective, batch, recipe, (), "finished", fresh=objective, steps=200)
     assert [finding.kind for finding in health.findings] == ["loss-mismatch"]
@@ -91,12 +91,12 @@ def test_a_users_module_that_ends_in_softmax(digits):
 @pytest.mark.parametrize(("left", "severity"), [(0.3, "note"), (0.75, "warning"), (1, "problem")])
 def test_dead_units_alone_are_as_grave_as_the_loss_that_is_left(digits, left, severity):
     network = DenseNet(Layout(64), 10, HEALTHY, torch.Generator())
-    objective = Supervised(network, HEADS, HEALTHY)
+    objective = SupervisedLoss(network, HEADS, HEALTHY)
     batch = Batch((digits[0][:256],), digits[1][:256, None].float(), torch.ones(256, 1))
-    before = survey(objective, [batch])
+    before = collect_layer_stats(objective, [batch])
     with torch.no_grad():
         next(one for one in network.rest if isinstance(one, nn.Linear)).bias[2:] = -100
-    after = survey(objective, [batch])
+    after = collect_layer_stats(objective, [batch])
     (one,) = suspects(Evidence(HEALTHY, (), False, 2000, before, after, after.loss / left))
     assert (one.finding.kind, one.finding.severity) == ("dead-units", severity)
 
@@ -107,7 +107,9 @@ def test_dead_units_alone_are_as_grave_as_the_loss_that_is_left(digits, left, se
 )
 def test_the_usual_recipe_of_a_frozen_head_is_no_suspect(digits, frozen, decay, kinds):
     recipe = HEALTHY.changed(hidden=(), frozen=frozen, learning_rate=0.001, weight_decay=decay)
-    objective = Supervised(DenseNet(Layout(64), 10, recipe, torch.Generator()), HEADS, recipe)
-    seen = survey(objective, [Batch((digits[0],), digits[1][:, None].float(), torch.ones(640, 1))])
+    objective = SupervisedLoss(DenseNet(Layout(64), 10, recipe, torch.Generator()), HEADS, recipe)
+    seen = collect_layer_stats(
+        objective, [Batch((digits[0],), digits[1][:, None].float(), torch.ones(640, 1))]
+    )
     found = suspects(Evidence(recipe, (), False, 600, seen, seen, seen.loss / 0.3))
     assert [one.finding.kind for one in found] == kinds

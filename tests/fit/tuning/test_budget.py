@@ -10,7 +10,7 @@ import pytest
 import rung
 from rung.fit.tuning import pipeline, searching
 from rung.run.journal import Journal
-from rung.tasks.dense import Planner
+from rung.tasks.dense import DensePlanner
 from tests.made import sales, saved
 
 RATE = {"learning_rate": {"low": 0.001, "high": 0.01}}
@@ -19,7 +19,7 @@ RATE = {"learning_rate": {"low": 0.001, "high": 0.01}}
 @pytest.fixture(autouse=True)
 def steady_machine(monkeypatch):
     """It does 1e9 multiply-adds in a thousand seconds, and a search ends after six trials."""
-    monkeypatch.setattr(Planner, "_affordable", lambda self, seconds, trainer: seconds * 1e-6)
+    monkeypatch.setattr(DensePlanner, "_affordable", lambda self, seconds, trainer: seconds * 1e-6)
     monkeypatch.setattr("rung.fit.pipeline._left", lambda budget, spent: budget)
     tuner_for = searching.tuner_for
     monkeypatch.setattr(searching, "tuner_for", lambda *args: (tuner_for(*args)[0], 6))
@@ -43,7 +43,7 @@ def test_a_budget_with_no_room_for_a_search_gives_the_model_of_train():
 
 
 def test_a_search_that_loses_ships_the_baseline_without_training_it_again(roomy, monkeypatch):
-    designed, write, written = searching.designed, Journal._write, []
+    designed, write, written = searching.design_study, Journal._write, []
 
     def hopeless(*args):
         design = designed(*args)
@@ -59,7 +59,7 @@ def test_a_search_that_loses_ships_the_baseline_without_training_it_again(roomy,
 
     data = saved(sales(), Path("sales.csv"))
     trained = rung.train(data, "sold", budget=1000)
-    monkeypatch.setattr(searching, "designed", hopeless)
+    monkeypatch.setattr(searching, "design_study", hopeless)
     monkeypatch.setattr(Journal, "_write", writing)
     tuned = rung.tune(data, "sold", budget=2000, out="run")
     assert len(written) == len(set(written))
@@ -69,7 +69,7 @@ def test_a_search_that_loses_ships_the_baseline_without_training_it_again(roomy,
 
 
 def test_a_search_that_wins_ships_its_winner(roomy, monkeypatch):
-    monkeypatch.setattr(Planner, "_affordable", lambda *args: 1e-7)
+    monkeypatch.setattr(DensePlanner, "_affordable", lambda *args: 1e-7)
     run = rung.tune(sales(), "sold", folds=0, budget=1000)
     assert (run.tuning.shipped, len(run.summary.trials)) == ("winner", 1)
     assert run.tuning.error < run.tuning.baseline_error

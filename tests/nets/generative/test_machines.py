@@ -10,11 +10,13 @@ from sklearn.neural_network import BernoulliRBM
 from rung.nets.generative import pseudo
 from rung.nets.generative.dbn import Dbn
 from rung.nets.generative.rbm import Rbm
-from rung.nets.generative.units import Bits, Choices, surprise
+from rung.nets.generative.units import BernoulliUnits, SoftmaxUnits, cross_entropy
 from rung.settings import Recipe
-from rung.tasks.generative.objective import Contrastive, Seen
+from rung.tasks.generative.objective import ContrastiveDivergence, VisibleBatch
 
-KINDS = pytest.mark.parametrize("units", [Bits(5), Choices([2, 3, 4])], ids=["bits", "choices"])
+KINDS = pytest.mark.parametrize(
+    "units", [BernoulliUnits(5), SoftmaxUnits([2, 3, 4])], ids=["bits", "choices"]
+)
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +27,7 @@ def seeded():
 
 
 def states(units):
-    if isinstance(units, Bits):
+    if isinstance(units, BernoulliUnits):
         return torch.tensor([*product([0.0, 1.0], repeat=units.width)])
     return torch.stack([torch.cat(one) for one in product(*map(torch.eye, (2, 3, 4)))])
 
@@ -39,7 +41,7 @@ def scrambled(network, size=1.0):
 
 def joint(machine):
     """Minus the energy of every pair of states, `[visible, hidden]`."""
-    v, h = states(machine.units), states(Bits(machine.hidden.out_features))
+    v, h = states(machine.units), states(BernoulliUnits(machine.hidden.out_features))
     pairs = (v - machine.centre) @ machine.hidden.weight.T @ h.T
     return pairs + (v @ machine.bias)[:, None] + h @ machine.hidden.bias
 
@@ -59,7 +61,10 @@ def gradients(loss, machine):
 def test_contrastive_divergence_gives_the_likelihood_gradient(units, chains):
     machine, seen = scrambled(Rbm(units, 3, "small")), [0, 3, 3, 17]
     exact = gradients(-log_p(machine)[seen].mean(), machine)
-    objective, batch = Contrastive(machine, Recipe(**chains)), Seen(states(units)[seen * 5000])
+    objective, batch = (
+        ContrastiveDivergence(machine, Recipe(**chains)),
+        VisibleBatch(states(units)[seen * 5000]),
+    )
     for _ in range(25 * objective.recipe.persistent):
         objective(batch)
     assert exact.abs().max() > 0.3
@@ -69,12 +74,14 @@ def test_contrastive_divergence_gives_the_likelihood_gradient(units, chains):
 
 
 def test_one_plain_step_has_the_gradient_of_its_own_transition():
-    machine, v = scrambled(Rbm(Bits(5), 3, "small"), 1.5), states(Bits(5))
+    machine, v = scrambled(Rbm(BernoulliUnits(5), 3, "small"), 1.5), states(BernoulliUnits(5))
     table = joint(machine)
     moved = (table.softmax(1) @ table.softmax(0).T)[9].detach()
     free = -table.logsumexp(1)
     expected = gradients(free[9] - moved @ free, machine)
-    loss = Contrastive(machine, Recipe(persistent=False))(Seen(v[[9] * 20_000]))["loss"]
+    loss = ContrastiveDivergence(machine, Recipe(persistent=False))(VisibleBatch(v[[9] * 20_000]))[
+        "loss"
+    ]
     torch.testing.assert_close(gradients(loss, machine), expected, atol=0.015, rtol=0)
     assert (expected - gradients(-log_p(machine)[9], machine)).abs().max() > 0.05
 
@@ -84,7 +91,7 @@ def test_one_plain_step_has_the_gradient_of_its_own_transition():
 def test_pseudo_likelihood_is_that_of_the_listed_distribution(units, hidden):
     machine, v = scrambled(Rbm(units, hidden, "small"), 2.0), states(units)
     logs, expected = log_p(machine).detach(), torch.zeros(len(v))
-    groups = torch.arange(5) if isinstance(units, Bits) else units.groups
+    groups = torch.arange(5) if isinstance(units, BernoulliUnits) else units.groups
     for site in range(units.sites):
         alike = (v[:, None] == v)[..., groups != site].all(-1)
         expected += logs.where(alike, -torch.inf).logsumexp(1) - logs
@@ -93,7 +100,7 @@ def test_pseudo_likelihood_is_that_of_the_listed_distribution(units, hidden):
 
 
 def test_it_agrees_with_scikit_learn_and_with_the_estimate_in_training():
-    machine = Rbm(Bits(30), 10, "he")
+    machine = Rbm(BernoulliUnits(30), 10, "he")
     machine.start(v := (torch.rand(16, 30) < 0.3).float())
     peer = BernoulliRBM(random_state=0).fit(v.numpy())
     peer.components_, peer.intercept_visible_ = (
@@ -105,8 +112,8 @@ def test_it_agrees_with_scikit_learn_and_with_the_estimate_in_training():
         loss, features, _ = machine.judged(v)
         bits = torch.arange(30).expand(16, -1)
         some = pseudo.of_some_bits(machine.hidden.weight, v, machine.up(v), bits)
-        objective = Contrastive(machine, Recipe())
-        shown = np.mean([objective(Seen(v.roll(i, 0)))["loss"] for i in range(800)])
+        objective = ContrastiveDivergence(machine, Recipe())
+        shown = np.mean([objective(VisibleBatch(v.roll(i, 0)))["loss"] for i in range(800)])
         torch.testing.assert_close(machine.bias + some, machine.conditionals(v, machine.up(v)))
     np.testing.assert_allclose(features, peer.transform(v.numpy()), atol=1e-6)
     assert loss.mean() == pytest.approx(-peer.score_samples(v.repeat(3000, 1).numpy()).mean(), 0.02)
@@ -127,7 +134,7 @@ def test_annealing_finds_the_partition_function_and_draws_from_the_machine(units
 
 @KINDS
 def test_a_belief_net_bounds_its_likelihood_and_draws_from_it(units):
-    net, v, h = scrambled(Dbn(units, (3, 4), "small")), states(units), states(Bits(3))
+    net, v, h = scrambled(Dbn(units, (3, 4), "small")), states(units), states(BernoulliUnits(3))
     first, top = net.machines
     with torch.no_grad():
         net.log_partition.copy_(joint(top).logsumexp((0, 1)))
@@ -145,16 +152,16 @@ def test_a_belief_net_bounds_its_likelihood_and_draws_from_it(units):
 
 
 def test_units_agree_with_torchs_distributions():
-    logits, units = 30 * torch.randn(6, 9), Choices([2, 3, 4])
+    logits, units = 30 * torch.randn(6, 9), SoftmaxUnits([2, 3, 4])
     values, parts = states(units)[::4], logits.split([2, 3, 4], 1)
     each = zip(parts, values.split([2, 3, 4], 1), strict=True)
     expected = sum(torch.distributions.OneHotCategorical(logits=a).log_prob(b) for a, b in each)
-    torch.testing.assert_close(surprise(units, logits, values), -expected)
+    torch.testing.assert_close(cross_entropy(units, logits, values), -expected)
     assert torch.equal(units.likeliest(logits), torch.stack([one.argmax(1) for one in parts], 1))
     grey = torch.rand(6, 9)
     coins = [
         torch.distributions.Bernoulli(**{k: v})
         for k, v in (("probs", grey), ("logits", logits / 9))
     ]
-    found = surprise(Bits(9), logits / 9, grey) - Bits(9).floor(grey)
+    found = cross_entropy(BernoulliUnits(9), logits / 9, grey) - BernoulliUnits(9).floor(grey)
     torch.testing.assert_close(found, torch.distributions.kl_divergence(*coins).sum(1))

@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch.distributions import Bernoulli, Normal, kl_divergence
 
-from rung.nets.generative.units import Bits
+from rung.nets.generative.units import BernoulliUnits
 from rung.nets.generative.vae import Vae
 from rung.settings import Recipe
-from rung.tasks.generative.objective import Bound, Seen
+from rung.tasks.generative.objective import Elbo, VisibleBatch
 
 RECIPE = Recipe(hidden=[8], latent=1, anneal=0.5, kl_weight=2)
 
@@ -14,7 +14,7 @@ RECIPE = Recipe(hidden=[8], latent=1, anneal=0.5, kl_weight=2)
 def made():
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)
-        net, values = Vae(Bits(12), RECIPE).eval(), (torch.rand(400, 12) < 0.4).float()
+        net, values = Vae(BernoulliUnits(12), RECIPE).eval(), (torch.rand(400, 12) < 0.4).float()
         net.start(values)
         yield net, values
 
@@ -37,9 +37,10 @@ def test_the_bound_is_its_integral_and_lies_below_the_likelihood(made):
 
 def test_the_divergence_is_annealed_in_training_alone(made):
     net, values = made
-    objective = Bound(net, RECIPE)
-    plain = objective.eval()(Seen(values, 0.0))["divergence"]
+    objective = Elbo(net, RECIPE)
+    plain = objective.eval()(VisibleBatch(values, 0.0))["divergence"]
     weights = [
-        objective.train()(Seen(values, done))["divergence"] / plain for done in (0, 0.25, 0.9)
+        objective.train()(VisibleBatch(values, done))["divergence"] / plain
+        for done in (0, 0.25, 0.9)
     ]
     assert weights == pytest.approx([0, 1, 2])

@@ -3,9 +3,9 @@ from itertools import product
 import pytest
 import torch
 
-from rung.nets.text.beam import search
+from rung.nets.text.beam import beam_search
 from rung.nets.text.embedding import END, START
-from rung.nets.text.translators import translator_of
+from rung.nets.text.seq2seq import translator_of
 from rung.settings.text import Decoding
 from tests.nets.text.tiny import TOKENS, recipe, sequences, shaken
 
@@ -45,7 +45,9 @@ def network(request):
 
 
 def searched(network, source, limits, **options):
-    return search(network.step, *network.begin(source), torch.tensor(limits), Decoding(**options))
+    return beam_search(
+        network.step, *network.begin(source), torch.tensor(limits), Decoding(**options)
+    )
 
 
 def every_output(network, source, limit):
@@ -100,7 +102,7 @@ def test_width_finds_the_likelier_output_and_normalising_the_longer(width, penal
         [[0.1, 0.5, 0.4, 0], [0.4, 0, 0, 0.6], [0.9, 0, 0, 0.1], [1, 0, 0, 0]]
     )
     decoding = Decoding(beam_width=width, length_penalty=penalty)
-    (output,) = search(
+    (output,) = beam_search(
         lambda last, *_: (table[last].log(), []), [], [], torch.tensor([5]), decoding
     )
     assert output.tokens == tokens

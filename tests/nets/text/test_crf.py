@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rung.data.text.schemes import as_iob2, may_follow
-from rung.nets.text.crf import Chain
+from rung.nets.text.crf import CRF
 from tests.nets.text.tiny import assert_close, shaken
 
 TAGS = ["O", "B-A", "I-A", "B-B", "I-B"]
@@ -18,7 +18,7 @@ def is_valid(path):
 
 @pytest.mark.parametrize("length", [1, 2, 4])
 def test_probabilities_gradients_and_the_best_path_equal_brute_force(length):
-    chain, scores = shaken(Chain(ALLOWED)), torch.randn(4, 5, requires_grad=True)
+    chain, scores = shaken(CRF(ALLOWED)), torch.randn(4, 5, requires_grad=True)
     paths = list(filter(is_valid, product(range(5), repeat=length)))
     steps = chain.steps.view(6, 5)
     totals = [
@@ -35,7 +35,7 @@ def test_probabilities_gradients_and_the_best_path_equal_brute_force(length):
 
 
 def test_only_valid_sequences_come_out_whatever_their_batch_mates():
-    chain, scores = shaken(Chain(ALLOWED)), 30 * torch.randn(60, 7, 5)
+    chain, scores = shaken(CRF(ALLOWED)), 30 * torch.randn(60, 7, 5)
     scores[:, :, 2::2] += 60
     lengths = torch.randint(1, 8, (60,))
     mask = torch.arange(7) < lengths[:, None]

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from transformers import BertModel
 
 from rung.errors import RungError
-from rung.nets.text.hub import FirstPieces, HubText, Pooled, Published
+from rung.nets.text.hub import FirstPieces, HubText, MeanPooledEncoder, PretrainedConfig
 from tests.made_texts import tiny_bert
 
 TEXTS = ["the tea and the bus were superb", "dull"]
@@ -37,14 +37,14 @@ def batch(published):
 
 
 def test_pooled_features_are_the_mean_of_each_texts_own_states(folder, expected):
-    published = Published.of(folder)
-    found = Pooled(HubText(published).loaded()).eval()(batch(published))
+    published = PretrainedConfig.of(folder)
+    found = MeanPooledEncoder(HubText(published).loaded()).eval()(batch(published))
     means = torch.stack([states.mean(0) for states in expected])
     torch.testing.assert_close(found, means, atol=1e-4, rtol=0)
 
 
 def test_a_word_has_the_state_of_its_first_piece(folder, expected):
-    published, firsts = Published.of(folder), torch.tensor([[1, 5], [1, 1]])
+    published, firsts = PretrainedConfig.of(folder), torch.tensor([[1, 5], [1, 1]])
     found = FirstPieces(HubText(published).loaded()).eval()(batch(published), firsts)
     wanted = torch.stack([states[own] for states, own in zip(expected, firsts, strict=True)])
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
@@ -56,13 +56,13 @@ def test_a_special_token_in_a_users_text_is_text(folder, tmp_path):
     cutter.add_special_tokens(["[SEP]"])
     cutter.enable_truncation(2)
     cutter.save(str(copy / "tokenizer.json"))
-    published = Published.of(str(copy))
+    published = PretrainedConfig.of(str(copy))
     (ids,) = published.encode(["tea [SEP] bus"])
     assert (published.frame[1] in ids, len(ids) > 3) == (False, True)
 
 
 def test_only_the_later_half_of_the_layers_is_trained(folder):
-    encoder = HubText(Published.of(folder)).fix_early_layers()
+    encoder = HubText(PretrainedConfig.of(folder)).fix_early_layers()
     for name, parameter in encoder.body.named_parameters():
         assert parameter.requires_grad == name.startswith("encoder.layer.1."), name
 
@@ -90,7 +90,7 @@ def test_a_faulty_folder_is_refused_by_its_fault(folder, tmp_path, name, spoil, 
     spoil(copy / name)
 
     def use():
-        published = Published.of(str(copy))
+        published = PretrainedConfig.of(str(copy))
         HubText(published).loaded()(batch(published))
 
     with pytest.raises(RungError, match=words):

@@ -7,8 +7,8 @@ from torch import nn
 from rung.nets.text.cells import CELLS, Cell, Recurrent
 from rung.nets.text.dropout import Dropout
 from rung.nets.text.language import LanguageModel
+from rung.nets.text.seq2seq import TRANSLATORS, translator_of
 from rung.nets.text.transformer import Attention, Transformer, sinusoids
-from rung.nets.text.translators import TRANSLATORS, translator_of
 from tests.nets.text.tiny import POSITIONS, TOKENS, assert_close, recipe, sequences, shaken
 
 

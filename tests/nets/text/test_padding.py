@@ -4,8 +4,8 @@ from torch.nn.functional import pad
 
 from rung.nets.text.cells import CELLS
 from rung.nets.text.classifiers import Bag, Classifier
-from rung.nets.text.tagger import Tagger, Words
-from rung.nets.text.translators import TRANSLATORS, translator_of
+from rung.nets.text.seq2seq import TRANSLATORS, translator_of
+from rung.nets.text.tagger import Tagger, WordEncoder
 from tests.nets.text.tiny import POSITIONS, TOKENS, assert_close, recipe, sequences, shaken
 
 ENCODERS = [
@@ -33,7 +33,7 @@ def test_padding_never_changes_a_class_score(model, changes):
 
 @pytest.mark.parametrize(("model", "changes"), [*ENCODERS, ("gru", {"character_width": 0})])
 def test_padding_never_changes_a_tag_score(model, changes):
-    reader = Words(TOKENS, TOKENS, recipe(model, **{"character_width": 4} | changes), 9)
+    reader = WordEncoder(TOKENS, TOKENS, recipe(model, **{"character_width": 4} | changes), 9)
     network = shaken(Tagger(reader, reader.width, 3, None))
     rows, words = sequences(3, 7, 1)
     letters = torch.randint(4, TOKENS, (3, 7, 4))

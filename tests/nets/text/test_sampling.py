@@ -5,7 +5,7 @@ import torch
 from rung.nets.text import sampling
 from rung.nets.text.embedding import END
 from rung.nets.text.language import LanguageModel
-from rung.nets.text.sampling import chances, drawn
+from rung.nets.text.sampling import sample_tokens, sampling_probabilities
 from rung.settings.text import Sampling
 from tests.nets.text.tiny import TOKENS, assert_close, recipe, sequences, shaken
 
@@ -16,7 +16,7 @@ def model(kind, context=8):
 
 def draw(network, prompts, length, may_end=False, seed=0, **options):
     generator = torch.Generator().manual_seed(seed)
-    return drawn(network, prompts, length, may_end, Sampling(**options), generator)
+    return sample_tokens(network, prompts, length, may_end, Sampling(**options), generator)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def draw(network, prompts, length, may_end=False, seed=0, **options):
     ],
 )
 def test_temperature_then_top_k_then_top_p_shape_the_chances(options, odds):
-    found = chances(torch.tensor([[2.0, 4, 1, 3]]).log(), Sampling(**options))
+    found = sampling_probabilities(torch.tensor([[2.0, 4, 1, 3]]).log(), Sampling(**options))
     assert found[0].tolist() == pytest.approx(np.divide(odds, sum(odds)), abs=1e-6)
 
 
@@ -53,9 +53,9 @@ def test_rows_that_end_early_leave_the_others_their_own_state(kind, monkeypatch)
 
     def recorded(scores, options):
         steps.append(scores)
-        return chances(scores, options)
+        return sampling_probabilities(scores, options)
 
-    monkeypatch.setattr(sampling, "chances", recorded)
+    monkeypatch.setattr(sampling, "sampling_probabilities", recorded)
     written = draw(network, prompts, 6, may_end=True, temperature=100)
     assert len(set(map(len, written))) > 2
     for step, scores in enumerate(steps):

@@ -6,7 +6,7 @@ from pycocotools import mask as coco
 from rung.nets.vision import boxes
 from rung.nets.vision.detectors import OverFeat, WindowNet, Yolo, pool_regions
 from rung.nets.vision.landmarks import Landmarks
-from rung.nets.vision.trunks import STAGED, Trunk, contracting, staged
+from rung.nets.vision.trunks import STAGED, Trunk, truncated_backbone, unet_encoder
 from rung.nets.vision.unet import UNet
 from rung.settings import Recipe
 
@@ -40,7 +40,7 @@ def test_generalised_iou_by_hand():
 def test_suppression_keeps_a_box_just_if_no_better_kept_one_of_its_class_covers_it(seed):
     a, rng = random_boxes(80, seed), np.random.default_rng(seed)
     scores, classes, overlap = rng.random(80), rng.integers(0, 3, 80), coco_iou(a)
-    kept = boxes.suppressed(a, torch.tensor(scores), torch.tensor(classes), 0.3, 80).tolist()
+    kept = boxes.nms(a, torch.tensor(scores), torch.tensor(classes), 0.3, 80).tolist()
     assert 3 < len(kept) < 80 and list(scores[kept]) == sorted(scores[kept], reverse=True)
     for box in range(80):
         rivals = [k for k in kept if classes[k] == classes[box] and scores[k] > scores[box]]
@@ -52,8 +52,8 @@ def test_anchors_find_the_shapes_even_a_rare_small_one():
     sizes = shapes.repeat([12, 300, 40], axis=0) * np.random.default_rng(0).uniform(
         0.9, 1.1, (352, 2)
     )
-    np.testing.assert_allclose(boxes.clustered(sizes, 3), shapes, rtol=0.05)
-    np.testing.assert_allclose(boxes.clustered(np.full((9, 2), 5.0), 4), [[5, 5]])
+    np.testing.assert_allclose(boxes.kmeans_anchors(sizes, 3), shapes, rtol=0.05)
+    np.testing.assert_allclose(boxes.kmeans_anchors(np.full((9, 2), 5.0), 4), [[5, 5]])
 
 
 def test_the_window_net_on_an_image_equals_sliding_it():
@@ -76,23 +76,23 @@ def test_pooling_a_ramp_gives_the_centres_of_the_bins():
 
 
 def test_anchors_tile_the_image():
-    trunk, images = Trunk(contracting(RECIPE, True), RECIPE), torch.rand(2, 1, 24, 40)
+    trunk, images = Trunk(unet_encoder(RECIPE, True), RECIPE), torch.rand(2, 1, 24, 40)
     for net in (Yolo(trunk, [(6, 9), (12, 12)], 8, 3, RECIPE), OverFeat([(24, 24)], 3, RECIPE)):
         guesses = net(images)
-        centres = {(x, y) for x, y in boxes.middle(guesses.anchors).tolist()}
+        centres = {(x, y) for x, y in boxes.box_centres(guesses.anchors).tolist()}
         assert centres == {(x, y) for x in range(4, 40, 8) for y in range(4, 24, 8)}
         assert guesses.classes.shape == (2, len(guesses.anchors), 3)
 
 
 @pytest.mark.parametrize("name", ["plain", *(n for n in STAGED if n not in ("resnet34", "vgg16"))])
 def test_a_u_net_takes_any_size_on_any_backbone(name):
-    body = contracting(RECIPE, False) if name == "plain" else staged(name, 16)
+    body = unet_encoder(RECIPE, False) if name == "plain" else truncated_backbone(name, 16)
     net = UNet(Trunk(body, RECIPE), 3, RECIPE).eval()
     assert net(torch.rand(1, 3, 37, 50)).shape == (1, 3, 37, 50)
     assert any(isinstance(layer, torch.nn.ConvTranspose2d) for layer in net.modules())
 
 
 def test_points_start_in_the_middle():
-    net = Landmarks(Trunk(contracting(RECIPE, True), RECIPE), 5, 0, RECIPE)
+    net = Landmarks(Trunk(unet_encoder(RECIPE, True), RECIPE), 5, 0, RECIPE)
     points = net(torch.rand(2, 3, 24, 40)).points
     torch.testing.assert_close(points, torch.tensor([20.0, 12]).expand(2, 5, 2), atol=1, rtol=0)

@@ -8,7 +8,7 @@ import pytest
 
 from rung.search.tuning.design import Design
 from rung.search.tuning.halving import Tuner
-from rung.search.tuning.record import Attempt, Score, ranked
+from rung.search.tuning.record import Attempt, Score, rank_trials
 from rung.search.tuning.space import Choices, Range
 from rung.search.tuning.verdict import verdict
 
@@ -87,7 +87,7 @@ def test_it_beats_plain_random_search_at_the_same_cost():
     ours, plain = [], []
     for seed in range(5):
         book, rng = searched(60, seed=seed), np.random.default_rng(seed)
-        ours.append(ranked(book.trials)[0].best.error)
+        ours.append(rank_trials(book.trials)[0].best.error)
         count = round(sum(recipe.epochs for recipe in book.trained) / 27)
         draws = ({one.name: one.at(rng.random()) for one in SPACE} for _ in range(count))
         plain.append(min(bowl(DESIGN.recipe(values)) for values in draws))
@@ -117,7 +117,7 @@ def test_a_short_training_wins_only_where_epochs_are_searched():
     def overfits(recipe):
         return bowl(recipe) + recipe.epochs
 
-    assert ranked(searched(9, loss=overfits).trials)[0].best.epochs == 27
+    assert rank_trials(searched(9, loss=overfits).trials)[0].best.epochs == 27
     space = (*SPACE, Range("epochs", 5, 50, "log"))
     design = Design({}, space, (START | {"epochs": 27},), 1, True)
     found = verdict(searched(9, design=design, loss=overfits).trials, space, "loss", False, False)

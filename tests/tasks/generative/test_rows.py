@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.fit.preparing import prepare
-from rung.jobs import Job, Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import Job, TrainContext
 from rung.settings import Settings
 from rung.task import Sources
 from tests.made import messages, saved
@@ -54,7 +54,7 @@ def test_the_rival_is_the_product_of_the_columns_shares():
     frame = pets(200)[["Kind", "sound"]]
     prepared = prepare(Sources(frame), Settings(task="generative"))
     train, dev = prepared.split.train, prepared.split.dev
-    found = prepared.task.rivals(prepared.examples, train, dev)["independent columns"]
+    found = prepared.task.baselines(prepared.examples, train, dev)["independent columns"]
     shares = frame["Kind"][train].value_counts(normalize=True)
     np.testing.assert_allclose(found[:, 0], -2 * np.log(frame["Kind"][dev].map(shares)), atol=0.03)
 
@@ -87,8 +87,8 @@ def test_a_belief_net_starts_a_classifier_with_its_own_features(runs):
     settings = Settings(target="heavy", pretrained=str(net.path), trials=1, folds=0)
     prepared = prepare(Sources(frame), settings)
     task, examples, rows = prepared.task, prepared.examples, prepared.split.train
-    (recipe,) = task.plan(examples, prepared.split, None, Workshop()).candidates
-    network = task.begin(examples, Job("start", recipe, 0, rows, rows[:0])).eval()
+    (recipe,) = task.plan(examples, prepared.split, None, TrainContext()).candidates
+    network = task.init_model(examples, Job("start", recipe, 0, rows, rows[:0])).eval()
     inputs = task.batch(examples, None, "cpu", rows, None).inputs
     found = network.rest[:-1](network.first(*inputs)).numpy(force=True)
     expected = np.array([*net.predict(frame)["features"][rows]])

@@ -11,7 +11,7 @@ import soundfile
 import soxr
 
 import rung
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
 from tests import made_scenes, made_sounds

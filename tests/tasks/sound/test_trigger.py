@@ -6,12 +6,12 @@ import torch
 
 import rung
 from rung.data.sound.spectrograms import Mel
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.nets.sound.networks import Spotter
 from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Sources
-from rung.tasks.sound.trigger.scenes import trimmed
+from rung.tasks.sound.trigger.scenes import trim_silence
 from rung.tasks.sound.trigger.stream import Stream
 from tests import made_sounds
 from tests.made_sounds import RATE, TINY
@@ -124,7 +124,7 @@ def test_a_word_is_cut_out_of_the_rooms_noise(snr):
     rng = np.random.default_rng(0)
     wave = made_sounds.word("up", rng)
     clip = np.pad(wave, RATE) + rng.normal(0, wave.std() * 10 ** (-snr / 20), 2 * RATE + len(wave))
-    assert len(trimmed(clip, Mel(RATE, 16))) == pytest.approx(len(wave), abs=0.04 * RATE)
+    assert len(trim_silence(clip, Mel(RATE, 16))) == pytest.approx(len(wave), abs=0.04 * RATE)
 
 
 def test_a_dev_set_that_never_says_the_word_is_refused(folder, recording, tmp_path):

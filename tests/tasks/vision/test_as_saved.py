@@ -8,7 +8,7 @@ from PIL import Image
 import rung
 from rung.data.images import list_images
 from rung.data.scenes import kind_of, read_boxes
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
 from tests import made_scenes as made

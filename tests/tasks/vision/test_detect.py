@@ -11,15 +11,15 @@ from pycocotools.cocoeval import COCOeval
 from sklearn.metrics import f1_score
 
 import rung
-from rung.fit.preparing import prepare
-from rung.jobs import Workshop
+from rung.fit.preparation import prepare
+from rung.jobs import TrainContext
 from rung.metrics.detection import overlaps
 from rung.nets.vision import load_encoder
-from rung.nets.vision.boxes import around, iou
+from rung.nets.vision.boxes import boxes_around, iou
 from rung.nets.vision.trunks import centres
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks.vision import start
+from rung.tasks.vision import backbone
 from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assign_anchors
 from tests import made_scenes as made
@@ -117,11 +117,11 @@ def test_a_run_starts_from_an_earlier_one(run, folder):
 def test_a_recipe_given_back_as_settings_keeps_its_pretrained_backbone(tmp_path, monkeypatch):
     """That is how `tune` trains its winner."""
     resnet = load_encoder("resnet18", pretrained=False)
-    monkeypatch.setattr(start, "load_encoder", lambda *_: resnet)
+    monkeypatch.setattr(backbone, "load_encoder", lambda *_: resnet)
     larger = ((pixels.repeat(2, 0).repeat(2, 1), boxes) for pixels, boxes in made.scenes(12))
     sources = Sources(made.yolo(tmp_path, larger))
     first = prepare(sources, Settings(epochs=1))
-    (recipe,) = first.task.plan(first.examples, first.split, None, Workshop("cpu")).candidates
+    (recipe,) = first.task.plan(first.examples, first.split, None, TrainContext("cpu")).candidates
     again = prepare(sources, Settings(**recipe.model_dump(exclude_unset=True)))
     assert again.task.form == first.task.form and again.task.form.backbone == "resnet18"
 
@@ -134,9 +134,9 @@ def test_overfeat_learns(folder):
 
 
 def test_each_box_takes_its_best_anchor_and_nothing_is_learned_in_a_crowd():
-    anchors = around(centres(8, 8, 8, "cpu")[:, None], torch.tensor([[8.0, 8], [30, 30]])).flatten(
-        0, 1
-    )
+    anchors = boxes_around(
+        centres(8, 8, 8, "cpu")[:, None], torch.tensor([[8.0, 8], [30, 30]])
+    ).flatten(0, 1)
     boxes = torch.tensor([[1.0, 1, 4, 4], [10, 14, 44, 42]])
     crowd, padding = [48.0, 48, 64, 64], [0.0] * 4
     every, kinds = (

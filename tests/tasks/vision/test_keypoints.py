@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import rung
-from rung.fit.preparing import prepare
+from rung.fit.preparation import prepare
 from rung.settings import Recipe, Settings
 from rung.task import Sources
 from rung.tasks.vision.keypoints import scheme

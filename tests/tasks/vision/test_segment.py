@@ -8,8 +8,8 @@ from sklearn.metrics import jaccard_score
 import rung
 from rung.data.images.warp import draw_warp
 from rung.settings import Recipe
-from rung.tasks.vision.frames import Scene
-from rung.tasks.vision.segment.objective import Segmenting
+from rung.tasks.vision.frames import SceneBatch
+from rung.tasks.vision.segment.objective import SegmentationLoss
 from tests import made_scenes as made
 
 VALUES = np.array([10, 20, 30], np.uint8)
@@ -59,7 +59,7 @@ def test_a_broken_mask_is_named_and_left_out(run, tmp_path):
 def test_void_pixels_have_no_gradient():
     logits = torch.randn(2, 3, 4, 4, requires_grad=True)
     masks = torch.tensor([0, 1, 2, 255], dtype=torch.uint8).expand(2, 4, 4)
-    losses = Segmenting(torch.nn.Identity(), Recipe())(Scene((logits,), masks))
+    losses = SegmentationLoss(torch.nn.Identity(), Recipe())(SceneBatch((logits,), masks))
     sum(losses.values()).backward()
     assert not logits.grad[..., 3].any() and logits.grad[..., :3].all()
     expected = torch.nn.functional.cross_entropy(logits, masks.long(), ignore_index=255)

@@ -5,10 +5,10 @@ Importing this package imports neither torch nor Pillow. Augmentation is in ``im
 
 from functools import partial
 
-from rung.data.images.decoding import Decoded, decode
+from rung.data.images.decoding import DecodedImages, decode
 from rung.data.images.medium import IMAGES
 from rung.data.images.opening import open_image
-from rung.data.images.surveying import Survey, survey
+from rung.data.images.statistics import ImageStats, sample_image_stats
 from rung.data.media.layouts import list_files
 from rung.data.media.listing import Listing
 from rung.data.media.look import holds
@@ -17,12 +17,12 @@ list_images, holds_images = partial(list_files, IMAGES), partial(holds, IMAGES)
 
 __all__ = [
     "IMAGES",
-    "Decoded",
+    "DecodedImages",
+    "ImageStats",
     "Listing",
-    "Survey",
     "decode",
     "holds_images",
     "list_images",
     "open_image",
-    "survey",
+    "sample_image_stats",
 ]

@@ -10,7 +10,7 @@ from torch import Tensor
 from rung.data.images.warp import Warp, as_unit, draw_warp
 from rung.settings.recipe import Augmentation
 
-__all__ = ["Warp", "augment", "degraded", "draw_warp", "recolour"]
+__all__ = ["Warp", "augment", "blur_and_recolour", "draw_warp", "recolour"]
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -20,18 +20,20 @@ def augment(images: Tensor, recipe: Augmentation, generator: torch.Generator | N
     moves = (recipe.flip, recipe.flip_vertical, recipe.shift)
     if any((*moves, recipe.rotate, recipe.scale, recipe.stretch, recipe.crop)):
         images = draw_warp(len(images), recipe, generator, images.device).images(images)
-    return degraded(as_unit(images), recipe, generator)
+    return blur_and_recolour(as_unit(images), recipe, generator)
 
 
-def degraded(images: Tensor, recipe: Augmentation, generator: torch.Generator | None) -> Tensor:
+def blur_and_recolour(
+    images: Tensor, recipe: Augmentation, generator: torch.Generator | None
+) -> Tensor:
     """Blurred and recoloured."""
     if recipe.blur:
         draws = torch.rand(len(images), generator=generator, device=images.device)
-        images = blurred(images, recipe.blur * draws)
+        images = gaussian_blur(images, recipe.blur * draws)
     return recolour(images, recipe, generator)
 
 
-def blurred(images: Tensor, deviations: Tensor) -> Tensor:
+def gaussian_blur(images: Tensor, deviations: Tensor) -> Tensor:
     """Each image by its own Gaussian, as a matrix for each side whose rows add up to one."""
 
     def mixing(side: int) -> Tensor:

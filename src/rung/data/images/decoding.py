@@ -36,7 +36,7 @@ MEMORY_SHARE = 0.4
 
 
 @dataclass(frozen=True, eq=False)
-class Decoded:
+class DecodedImages:
     """uint8 ``pixels`` [n, channels, height, width], and a uint64 hash of each row.
 
     ``sizes`` [n, 2] are the original widths and heights. A row that could not be read is black,
@@ -57,7 +57,7 @@ def decode(
     reading: Reading,
     resize: Resize = "stretch",
     tones: Tones | None = None,
-) -> Decoded:
+) -> DecodedImages:
     """Bring each image to a square of ``size``, in 1 or 3 channels."""
     from PIL.Image import Resampling
 
@@ -73,12 +73,12 @@ def decode(
 
 def decode_whole(
     listing: Listing, frame: Size, channels: int, reading: Reading, tones: Tones | None = None
-) -> Decoded:
+) -> DecodedImages:
     """Put all of each image on black, where ``placed`` says."""
     from PIL import Image as images
 
     def framed(image: "Image") -> "Image":
-        left, top, width, height = placed(image.info[FULL_SIZE], frame)
+        left, top, width, height = letterbox_position(image.info[FULL_SIZE], frame)
         whole = images.new(image.mode, frame[::-1])
         whole.paste(image.resize((width, height), images.Resampling.BICUBIC), (left, top))
         return whole
@@ -86,7 +86,7 @@ def decode_whole(
     return _decode(listing, (channels, *frame), framed, reading, tones)
 
 
-def placed(size: tuple[float, float], frame: Size) -> tuple[int, int, int, int]:
+def letterbox_position(size: tuple[float, float], frame: Size) -> tuple[int, int, int, int]:
     """The left, top, width and height in ``frame`` of an image of this width and height."""
     zoom = min(frame[1] / float(size[0]), frame[0] / float(size[1]))
     width, height = (max(round(float(side) * zoom), 1) for side in size)
@@ -95,7 +95,7 @@ def placed(size: tuple[float, float], frame: Size) -> tuple[int, int, int, int]:
 
 def _decode(
     listing: Listing, shape: tuple[int, int, int], fit: _Fit, reading: Reading, tones: Tones | None
-) -> Decoded:
+) -> DecodedImages:
     pictures, (channels, height, width) = listing.items, shape
     pixels = allocate((len(listing), *shape))
     sizes = np.full((len(listing), 2), np.nan, np.float32)
@@ -111,7 +111,7 @@ def _decode(
         fill_rows = partial(_fill_rows, pixels, sizes, listing, fit, reading, tones)
         errors = _fill(fill_rows, len(listing))
     hashes = bytearray().join(hashlib.blake2b(row, digest_size=8).digest() for row in pixels)
-    return Decoded(pixels, errors, np.frombuffer(hashes, "<u8"), sizes, tones)
+    return DecodedImages(pixels, errors, np.frombuffer(hashes, "<u8"), sizes, tones)
 
 
 def _fill(fill_rows: Callable[[range], dict[int, str]], count: int) -> dict[int, str]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rung.data.images.decoding import Decoded
-from rung.data.images.surveying import sample
+from rung.data.images.decoding import DecodedImages
+from rung.data.images.statistics import sample
 from rung.data.images.tones import Tones, colours
 from rung.data.media.listing import Listing
 from rung.records import Finding, information_loss
@@ -21,7 +21,7 @@ _MEASURED = 50
 
 
 def information_losses(
-    listing: Listing, decoded: Decoded, tones: Tones, reading: Reading, cropped: bool = False
+    listing: Listing, decoded: DecodedImages, tones: Tones, reading: Reading, cropped: bool = False
 ) -> list[Finding]:
     sizes = decoded.sizes[np.isfinite(decoded.sizes[:, 0])].astype(float)
     if not len(sizes):

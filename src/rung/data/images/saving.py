@@ -14,7 +14,7 @@ import numpy as np
 from rung import files, progress
 from rung.data.images.opening import header
 from rung.data.outputs import check_replaceable
-from rung.data.trees import File, portable
+from rung.data.trees import File, portable_name
 from rung.errors import RungError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def as_jpeg(image: "Image") -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def sheet(images: np.ndarray, side: int) -> "Image":
+def contact_sheet(images: np.ndarray, side: int) -> "Image":
     """uint8 [n, height, width] or [n, height, width, 3] in a grid with an even count of columns,
     enlarged by whole pixels while it stays within ``side``."""
     from PIL import Image
@@ -50,7 +50,7 @@ def sheet(images: np.ndarray, side: int) -> "Image":
 
 def files_for(ids: Iterable[Any], folder: Path, suffix: str) -> list[Path]:
     """Each input's own name, below as many of its folders as the inputs do not share."""
-    names = [portable(str(one)).replace(":", "").split("/") for one in ids]
+    names = [portable_name(str(one)).replace(":", "").split("/") for one in ids]
     folders = [[step for step in steps[:-1] if step not in ("", ".", "..")] for steps in names]
     shared, paths = len(posixpath.commonprefix(folders)), dict[Path, None]()
     for own, steps in zip(folders, names, strict=True):

@@ -24,7 +24,7 @@ from rung.records import Finding
 from rung.settings import Reading
 
 LABEL_COLUMNS = {"label", "labels", "class", "target", "category"}
-MOST_TABLES = 20
+MAX_TABLES = 20
 
 
 def list_files(
@@ -151,7 +151,7 @@ def _choose_table(
 ) -> str | None:
     """The table that labels a folder's files. Class folders yield only to a column of labels."""
     tables = sorted((n for n in files if is_table_name(n)), key=lambda name: name.count("/"))
-    heads = {name: head(files[name], reading) for name in tables[:MOST_TABLES]}
+    heads = {name: head(files[name], reading) for name in tables[:MAX_TABLES]}
     of_paths = [name for name, rows in heads.items() if names_files(medium, rows)]
     if classes.count > 1 and {name.strip().casefold() for name in cells} <= {LABEL}:
         headers = {cell.strip().casefold() for name in of_paths for cell in heads[name][0]}

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import PureWindowsPath
 
 from rung.data.media.medium import Medium
-from rung.data.trees import File, Folder, Tree, portable
+from rung.data.trees import File, Folder, Tree, portable_name
 from rung.errors import RungError, listing
 
 SAMPLED = 200
@@ -60,7 +60,7 @@ class Home:
 
         Only an absolute path, which another machine wrote, may begin otherwise.
         """
-        steps = portable(cell).casefold().split("/")
+        steps = portable_name(cell).casefold().split("/")
         foreign = cell.startswith("/") or PureWindowsPath(cell).is_absolute()
         shared = {}
         # Where every folder has a 1.jpg, those in a folder of the same name are all that can win.

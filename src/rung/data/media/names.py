@@ -16,7 +16,7 @@ from rung.records import Finding
 from rung.settings import Reading
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
-_MOST_FIELDS = 8
+_MAX_FIELDS = 8
 
 
 def list_by_names(
@@ -29,9 +29,9 @@ def list_by_names(
     """``name_pattern`` matches the end of each path, without its suffix."""
     pattern = str(reading.name_pattern)
     pieces = _FIELD.split(pattern)
-    if not 0 < len(set(columns := pieces[1::2])) == len(columns) <= _MOST_FIELDS:
+    if not 0 < len(set(columns := pieces[1::2])) == len(columns) <= _MAX_FIELDS:
         raise RungError(
-            f"name_pattern takes 1 to {_MOST_FIELDS} different names in braces, as in "
+            f"name_pattern takes 1 to {_MAX_FIELDS} different names in braces, as in "
             f"'{{label}}_{{speaker}}_{{take}}', and not {pattern!r}."
         )
     form = re.compile("(?:^|/)" + "([^/]+?)".join(map(re.escape, pieces[::2])) + "$")

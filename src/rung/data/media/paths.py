@@ -16,7 +16,7 @@ from rung.data.media.locating import Home
 from rung.data.media.medium import Medium
 from rung.data.reading import level_key, read_table
 from rung.data.table import Column, Table, find_column
-from rung.data.trees import File, Member, portable
+from rung.data.trees import File, Member, portable_name
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Reading
@@ -69,7 +69,7 @@ def read_cells(
         return read_table(source, reading, cells=cells, optional=optional)
     # The table reader takes files, so it gets a copy; its messages still name the original.
     with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "table" + "".join(Path(portable(source.entry.filename)).suffixes))
+        copy = Path(folder, "table" + "".join(Path(portable_name(source.entry.filename)).suffixes))
         copy.write_bytes(source.read_bytes())
 
         def renamed(text: str) -> str:
@@ -128,7 +128,7 @@ def given_split(
             values = _levels(column)
             if named := _named_parts([[level_key(cell).strip(punctuation)] for cell in values]):
                 return _filled(named), name, _notes(table, f"its column {name!r}", named, values)
-    folders = [posixpath.dirname(portable(name)).casefold().split("/") for name in ids]
+    folders = [posixpath.dirname(portable_name(name)).casefold().split("/") for name in ids]
     if named := _named_parts(folders):
         return _filled(named), None, _notes(table, "the folders in its paths", named, ids)
     return None, None, []

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rung.data.reading.cells import Cells, as_numpy, as_text, counted, is_missing, pack
+from rung.data.reading.cells import Cells, as_numpy, as_text, count_cells, is_missing, pack
 from rung.data.reading.numbers import Numbers, parse_numbers
 from rung.data.reading.sheet import UNNAMED, Chunk, Sheet
 from rung.errors import listing
@@ -55,9 +55,9 @@ class Body:
             yield self._without_tail(last)
         if blanks:
             done = "Kept" if self.predicting else "Skipped"
-            self.sheet.remarks["blank"] = f"{done} {counted(blanks, 'row')} of empty cells."
+            self.sheet.remarks["blank"] = f"{done} {count_cells(blanks, 'row')} of empty cells."
         if headers:
-            self.sheet.remarks["again"] = f"Skipped {counted(headers, 'repeat')} of the header."
+            self.sheet.remarks["again"] = f"Skipped {count_cells(headers, 'repeat')} of the header."
 
     def _without_tail(self, chunk: Chunk) -> Chunk:
         end = len(chunk[0])
@@ -68,7 +68,7 @@ class Body:
             end -= 1
         if notes:
             self.sheet.remarks["footnotes"] = (
-                f"Skipped {counted(len(notes), 'row')} below the table: {listing(notes[::-1])}."
+                f"Skipped {count_cells(len(notes), 'row')} below the table: {listing(notes[::-1])}."
             )
         labels = [at for at, cell in enumerate(tail[-1]) if TOTAL.fullmatch(cell)]
         if labels and not any(row[labels[0]] == tail[-1][labels[0]] for row in tail[:-1]):

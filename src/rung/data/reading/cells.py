@@ -28,16 +28,16 @@ MISSING = frozenset(
 WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d*))(?:\.0+|,00?)")
 
 
-def spell(cell: object) -> str:
+def format_cell(cell: object) -> str:
     """A cell of any type as text without outer spaces. A gap is the empty string."""
     if isinstance(cell, str):
         return (cell if cell.isascii() else cell.encode(errors="replace").decode()).strip(SPACES)
     if isinstance(cell, list | tuple | np.ndarray):
-        return "|".join(map(spell, cell))
+        return "|".join(map(format_cell, cell))
     if isinstance(cell, set | frozenset):
-        return "|".join(sorted(map(spell, cell)))
+        return "|".join(sorted(map(format_cell, cell)))
     if isinstance(cell, bytes):
-        return spell(cell.decode(errors="backslashreplace"))
+        return format_cell(cell.decode(errors="backslashreplace"))
     if pd.isna(cell) is True:
         return ""
     if isinstance(cell, float | np.floating | Decimal) and float(cell).is_integer():
@@ -53,14 +53,14 @@ def level_key(cell: object, cased: bool = False) -> str:
 
     Leading zeros are kept, so the codes ``007`` and ``7`` differ. A gap has the empty key.
     """
-    key = unicodedata.normalize("NFKC", spell(cell))
+    key = unicodedata.normalize("NFKC", format_cell(cell))
     key = key if cased else key.casefold()
     return whole[1] if (whole := WHOLE.fullmatch(key)) else key
 
 
 def is_missing(cell: object) -> bool:
     """Whether the cell would be a gap in a column of numbers."""
-    return spell(cell).lower() in MISSING
+    return format_cell(cell).lower() in MISSING
 
 
 def pack(values: Sequence[object]) -> Cells:
@@ -79,7 +79,7 @@ def pack(values: Sequence[object]) -> Cells:
 def as_text(cells: Cells) -> pa.Array:
     """``spell`` for a stretch of a column."""
     if isinstance(cells, np.ndarray):
-        return pa.array(map(spell, cells), pa.string(), size=len(cells))
+        return pa.array(map(format_cell, cells), pa.string(), size=len(cells))
     kind = cells.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_integer(kind):
         text = cells.cast(pa.string())
@@ -110,5 +110,5 @@ def among(text: pa.Array, words: frozenset[str]) -> np.ndarray:
     return as_numpy(pc.is_in(pc.utf8_lower(text), pa.array(words, pa.string())))
 
 
-def counted(count: int, noun: str) -> str:
+def count_cells(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from rung.data.cache import MEMORY, Store, release
-from rung.data.reading.cells import MISSING, among, counted
+from rung.data.reading.cells import MISSING, among, count_cells
 from rung.data.reading.dates import Dates, from_numbers, parse_dates
 from rung.data.reading.gathering import Levels
 from rung.data.reading.missing import as_codes, given_values, without_codes
-from rung.data.reading.numbers import FORM, PERCENT, Form, Mark, Numbers, parse_numbers
+from rung.data.reading.numbers import FORM, PERCENT, Mark, NumberFormat, Numbers, parse_numbers
 from rung.data.reading.sheet import Sheet
 from rung.data.table import Column, ColumnType, Spellings, data_row
 from rung.errors import RungError, listing
@@ -48,7 +48,7 @@ class Draft:
 
 
 @dataclass(frozen=True)
-class Choice:
+class TypeChoice:
     """A column's decimal mark, or whether its day comes first.
 
     It is ``shown`` by the column's own cells, and ``needed`` if some can be read both ways.
@@ -59,7 +59,7 @@ class Choice:
     needed: bool
 
 
-class Typist:
+class TypeInference:
     """``places`` has each row's place in the file, where the rows are only some of it. ``shown``
     has what columns have shown in other rows. ``choices`` omits those that rest on nothing."""
 
@@ -75,7 +75,7 @@ class Typist:
         self.sheet, self.reading, self.places = sheet, reading, places
         self.source, self.shown = source or sheet.source, dict(shown)
         self.notes: list[Finding] = []
-        self.choices: dict[str, Choice] = {}
+        self.choices: dict[str, TypeChoice] = {}
         for draft in drafts:
             own: Any = draft.dates.order if draft.type.kind == "date" else None
             if own is None and isinstance(draft.content, Numbers):
@@ -101,7 +101,7 @@ class Typist:
         levels = tuple(cells.to_pylist()) if draft.store is MEMORY else Spellings(cells)
         return Column(draft.type, draft.levels.codes, levels)
 
-    def _chose(self, draft: Draft, choice: Choice, told: bool) -> None:
+    def _chose(self, draft: Draft, choice: TypeChoice, told: bool) -> None:
         if choice.shown or choice.needed or told:
             self.choices[draft.type.name] = choice
 
@@ -120,27 +120,32 @@ class Typist:
             raise RungError(
                 f"Column {name!r} of {self.source} holds no {kind}s, but {examples}. {step}"
             )
-        message = f"{counted(count, 'cell')} held no {kind}, and counted as missing: {examples}."
+        message = (
+            f"{count_cells(count, 'cell')} held no {kind}, and counted as missing: {examples}."
+        )
         self._note(draft, message, "warning", step)
 
     def _numbers(self, draft: Draft, numbers: Numbers) -> Column:
         shown, forms = self.shown.get(draft.type.name), numbers.forms
         mark = shown or self._outside_mark(draft, numbers)
-        unsure = bool(forms[Form.UNSURE_POINT] or forms[Form.UNSURE_COMMA])
-        self._chose(draft, Choice(mark, bool(shown), unsure), bool(self.mark))
-        if strays := forms[Form.WORD] + numbers.unlike_units:
+        unsure = bool(forms[NumberFormat.UNSURE_POINT] or forms[NumberFormat.UNSURE_COMMA])
+        self._chose(draft, TypeChoice(mark, bool(shown), unsure), bool(self.mark))
+        if strays := forms[NumberFormat.WORD] + numbers.unlike_units:
             units = [f"… {unit}" for unit in sorted(numbers.units) if numbers.unlike_units]
-            read = numbers.parsed + forms[Form.TRUTH] - numbers.unlike_units
+            read = numbers.parsed + forms[NumberFormat.TRUTH] - numbers.unlike_units
             self._unreadable(draft, strays, [*numbers.words, *units], read)
-        if forms[Form.MARKER]:
-            cells = counted(forms[Form.MARKER], "cell")
+        if forms[NumberFormat.MARKER]:
+            cells = count_cells(forms[NumberFormat.MARKER], "cell")
             self._note(draft, f"{cells} such as 'n/a' or 'inf' counted as missing.")
-        if forms[Form.POINT] and forms[Form.COMMA]:
-            points, commas = counted(forms[Form.POINT], "cell"), forms[Form.COMMA]
+        if forms[NumberFormat.POINT] and forms[NumberFormat.COMMA]:
+            points, commas = (
+                count_cells(forms[NumberFormat.POINT], "cell"),
+                forms[NumberFormat.COMMA],
+            )
             message = f"read a decimal point in {points} and a decimal comma in {commas:,}."
             self._note(draft, message, "warning")
         if percentages := numbers.flagged(PERCENT):
-            self._note(draft, f"read {counted(percentages, 'percentage')} as fractions of 1.")
+            self._note(draft, f"read {count_cells(percentages, 'percentage')} as fractions of 1.")
         if numbers.unit:
             self._note(draft, f"read the numbers without their unit, {numbers.unit!r}.")
         unit, values = numbers.unit or "%" * bool(percentages), numbers.finish(mark)
@@ -172,11 +177,16 @@ class Typist:
 
     def _outside_mark(self, draft: Draft, numbers: Numbers) -> Mark:
         """The decimal mark of a column that does not show its own."""
-        points, commas = numbers.forms[Form.UNSURE_POINT], numbers.forms[Form.UNSURE_COMMA]
+        points, commas = (
+            numbers.forms[NumberFormat.UNSURE_POINT],
+            numbers.forms[NumberFormat.UNSURE_COMMA],
+        )
         if not points and not commas:
             return self.mark or draft.type.decimal
         forms = numbers.tags & FORM
-        row = int(np.argmax(forms == (Form.UNSURE_COMMA if commas else Form.UNSURE_POINT)))
+        row = int(
+            np.argmax(forms == (NumberFormat.UNSURE_COMMA if commas else NumberFormat.UNSURE_POINT))
+        )
         value = numbers.values[row]
         cell = f"{value:.3f}".replace(".", "," if commas else ".")
         separator = self.sheet.separator
@@ -189,7 +199,7 @@ class Typist:
             mark = "."
         if not mark and not points and commas >= 3:
             # Three decimals or none at all, never one or two: these commas group thousands.
-            whole = np.abs(numbers.values[forms == Form.PLAIN])
+            whole = np.abs(numbers.values[forms == NumberFormat.PLAIN])
             mark = "." if whole.size and 0 < whole.max() < 1000 else None
         if not mark:
             raise RungError(
@@ -221,7 +231,7 @@ class Typist:
             )
         seconds, counts = dates.finish(order), levels.counts
         unsure = bool(dates.unsure.any())
-        self._chose(draft, Choice(order, own is not None, unsure), self.order is not None)
+        self._chose(draft, TypeChoice(order, own is not None, unsure), self.order is not None)
         if own is None and self.reading.day_first is None and unsure:
             like = "training file" if self.order is None else "file's other dates"
             self._note(draft, f"read the {'day' if order else 'month'} first, as in the {like}.")
@@ -232,14 +242,14 @@ class Typist:
         seconds[rest] = from_numbers(numbers.finish(numbers.mark or "."))
         if numbered := int(counts[rest & ~np.isnan(seconds)].sum()):
             step = "" if draft.stored else f"To keep them, use --type {draft.type.name}=number."
-            self._note(draft, f"read {counted(numbered, 'number')} as dates.", step=step)
+            self._note(draft, f"read {count_cells(numbered, 'number')} as dates.", step=step)
         markers = among(levels.cells, MISSING)
         if (strays := np.isnan(seconds) & ~markers).any():
             shown = levels.cells.filter(strays)[:20].to_pylist()
             read = int(np.isfinite(seconds).sum())
             self._unreadable(draft, int(counts[strays].sum()), shown, read)
         if markers.any():
-            cells = counted(int(counts[markers].sum()), "cell")
+            cells = count_cells(int(counts[markers].sum()), "cell")
             self._note(draft, f"{cells} such as 'n/a' counted as missing.")
         values = draft.store.held(levels.spread(seconds, np.nan))
         return Column(replace(draft.type, day_first=order), values)

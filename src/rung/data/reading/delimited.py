@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rung.data.formulas import unescape
-from rung.data.reading.cells import counted
-from rung.data.reading.layout import HEAD_ROWS, MOST_TITLES, find_layout
+from rung.data.reading.cells import count_cells
+from rung.data.reading.layout import HEAD_ROWS, MAX_TITLES, find_layout
 from rung.data.reading.sheet import Chunk, Extent, Known, Sheet, check_width
 from rung.data.reading.streams import find_encoding, open_text
 from rung.errors import RungError
@@ -28,7 +28,7 @@ from rung.settings import Reading
 SEPARATORS = ("\t", ";", "|", ",")  # In a tie the comma loses, as cells often hold commas.
 BLOCK = 1 << 22
 LONGEST_CELL = 1 << 24
-_HEAD_CHARACTERS, _LEAST_HEAD = 1 << 23, 5
+_HEAD_CHARACTERS, _MIN_HEAD = 1 << 23, 5
 DECLARED = re.compile(r'"?sep=(.)"?\n')
 COMMA_NUMBER = re.compile(r"\s*-?\d[\d.]*(?:,\d+)?\s*")
 
@@ -137,10 +137,10 @@ class DelimitedSheet(Sheet):
                 columns = self._regular(block) or self._irregular(block, stream)
                 yield dict(enumerate(self._unescaped(columns)))
         if self.blank:
-            self.remarks["blank lines"] = f"Skipped {counted(self.blank, 'blank line')}."
+            self.remarks["blank lines"] = f"Skipped {count_cells(self.blank, 'blank line')}."
         if self.short:
             self.remarks["short"] = (
-                f"Filled up {counted(len(self.short), 'short row')} with gaps, "
+                f"Filled up {count_cells(len(self.short), 'short row')} with gaps, "
                 f"the first on line {self.short[0]:,}."
             )
 
@@ -201,7 +201,8 @@ class DelimitedSheet(Sheet):
     def _too_long(self, line: int, row: list[str]) -> RungError:
         return RungError(
             f"Line {line:,} of {self.source} has {len(row):,} cells, but the table has "
-            f"{counted(len(self.names), 'column')}: {self.mark.join(row)[:80]!r}. Put quotes round "
+            f"{count_cells(len(self.names), 'column')}: {self.mark.join(row)[:80]!r}. Put quotes "
+            "round "
             f"any cell that holds {self.mark!r}, or name the separator with --set separator=CHAR."
         )
 
@@ -211,7 +212,7 @@ def _head(stream: IO[str]) -> list[str]:
     lines, size = [], 0
     for line in islice(stream, HEAD_ROWS):
         lines.append(line)
-        if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) >= _LEAST_HEAD:
+        if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) >= _MIN_HEAD:
             break
     return lines
 
@@ -269,7 +270,7 @@ def _known_separator(splits: dict[str, list[list[str]]], known: Known) -> str | 
                     return separator
         alone = all(COMMA_NUMBER.fullmatch(row[0]) for row in splits["\0"])
         return "\0" if alone and len(known.names) == 1 else None
-    found = {mark: known.find_header(rows[:MOST_TITLES])[1] for mark, rows in splits.items()}
+    found = {mark: known.find_header(rows[:MAX_TITLES])[1] for mark, rows in splits.items()}
     best = max(found, key=found.__getitem__)
     return best if found[best] > 1 or found["\0"] else None
 

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from rung.data.cache import Store, put
 from rung.data.reading.cells import Cells, as_numpy, as_text
-from rung.data.reading.numbers import MOST_WORDS, Numbers, parse_numbers
+from rung.data.reading.numbers import MAX_WORDS, Numbers, parse_numbers
 from rung.data.table import Column
 
 _LOOSE_PIECES, _LOOSE_BYTES = 32, 1 << 16  # of a column's distinct cells, before they are stored
-MOST_HASHED = 1 << 20
+MAX_HASHED = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +85,9 @@ class NumberGatherer:
         numbers = parse_numbers(cells)
         self.values.add(numbers.values)
         self.tags.add(numbers.tags)
-        if len(self.words) < MOST_WORDS:
+        if len(self.words) < MAX_WORDS:
             self.words.update(dict.fromkeys(numbers.words))
-        if len(self.units) < MOST_WORDS:
+        if len(self.units) < MAX_WORDS:
             self.units |= numbers.units
 
     def result(self) -> Numbers:
@@ -129,7 +129,7 @@ def _factorised(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 
     Hashing is quicker, but Arrow's table takes up to 150 bytes a cell, and sorting a fifth of that.
     """
-    if len(cells) <= MOST_HASHED:
+    if len(cells) <= MAX_HASHED:
         merged = cells.dictionary_encode().chunks
         return np.concatenate([as_numpy(one.indices) for one in merged]), merged[-1].dictionary
     places = pd.factorize(as_numpy(pc.rank(cells, tiebreaker="dense")))[0].astype(np.int32)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from rung.data.reading.cells import MISSING, Cells, among, as_numpy, as_text
 from rung.data.reading.dates import from_digits, parse_dates
 from rung.data.reading.gathering import Levels
-from rung.data.reading.numbers import Form, Numbers, is_numeric, parse_numbers
+from rung.data.reading.numbers import NumberFormat, Numbers, is_numeric, parse_numbers
 from rung.settings import Kind
 
 SAMPLE = 500
@@ -51,7 +51,7 @@ def holds_numbers(numbers: Numbers) -> bool:
     """Numbers with a few stray words do. Codes such as 007, and 1, 2, 3+, are categories."""
     strays, parsed = _strays(numbers), numbers.parsed - numbers.unlike_units
     if not parsed:
-        return not strays and not numbers.forms[Form.MARKER]
+        return not strays and not numbers.forms[NumberFormat.MARKER]
     if _are_codes(numbers):
         return False
     share = strays / (strays + parsed)
@@ -72,7 +72,7 @@ def number_kind(name: str, numbers: Numbers) -> Kind:
     """Whole numbers may be dates or keys."""
     values, words = numbers.values, set(words_of(name))
     present = values[np.isfinite(values)]
-    if not present.size or numbers.forms[Form.UNSURE_COMMA] or numbers.units:
+    if not present.size or numbers.forms[NumberFormat.UNSURE_COMMA] or numbers.units:
         return "number"
     low, high = present.min(), present.max()
     if words & DATE_WORDS and (20_000 < low <= high < 60_000 or 5e8 < low <= high < 4e12):
@@ -111,17 +111,21 @@ def level_kind(name: str, levels: Levels) -> Kind:
 
 
 def _strays(numbers: Numbers) -> int:
-    return numbers.forms[Form.WORD] + numbers.forms[Form.TRUTH] + numbers.unlike_units
+    return (
+        numbers.forms[NumberFormat.WORD] + numbers.forms[NumberFormat.TRUTH] + numbers.unlike_units
+    )
 
 
 def _are_codes(numbers: Numbers) -> bool:
     """Whole numbers that are too long to measure anything, or padded with zeros to one length."""
-    padded, long, plain = (numbers.forms[form] for form in (Form.PADDED, Form.LONG, Form.PLAIN))
+    padded, long, plain = (
+        numbers.forms[form] for form in (NumberFormat.PADDED, NumberFormat.LONG, NumberFormat.PLAIN)
+    )
     if padded + long + plain < numbers.parsed:
         return False
     if not padded:
         return long > 9 * plain
-    others = numbers.values[numbers.tags == Form.PLAIN]
+    others = numbers.values[numbers.tags == NumberFormat.PLAIN]
     if 50 * padded > numbers.parsed or not others.size:
         return True
     return len(f"{others.min():.0f}") == len(f"{others.max():.0f}")

@@ -13,14 +13,14 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from rung.data.reading.cells import MISSING, among, counted, spell
+from rung.data.reading.cells import MISSING, among, count_cells, format_cell
 from rung.data.reading.dates import parse_dates
-from rung.data.reading.numbers import FORM, UNIT, Form, parse_numbers
+from rung.data.reading.numbers import FORM, UNIT, NumberFormat, parse_numbers
 from rung.data.reading.sheet import Known, check_unnamed_width, name_columns, number_columns
 from rung.errors import RungError, listing
 
 HEAD_ROWS = 100
-MOST_TITLES = 40
+MAX_TITLES = 40
 RULE = re.compile(r":?[-=]{3,}:?")
 UNITS = re.compile(
     r"[(\[].{0,20}[)\]]|[-%#°$€£¥]|°?[cfk]|[kmcµn]?(?:g|m|l|s|w|wh|pa|hz|v|j)[23²³]?(?:/\w{1,4})?"
@@ -31,24 +31,24 @@ UNITS = re.compile(
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     names: list[str]
     start: int  # The index of the first row of data.
     remarks: dict[str, str]
 
 
-class Head:
+class TableHead:
     """The top rows as a grid, with masks of the cells that are filled, figures and words."""
 
     def __init__(self, rows: Sequence[Sequence[object]]) -> None:
         self.lengths = [len(row) for row in rows]
         width = max(self.lengths)
-        self.rows = [[*map(spell, row), *[""] * (width - len(row))] for row in rows]
+        self.rows = [[*map(format_cell, row), *[""] * (width - len(row))] for row in rows]
         text = pa.array([cell for row in self.rows for cell in row], pa.string())
         numbers, shape = parse_numbers(text), (len(rows), width)
         self.values = numbers.values.clip(-1e15, 1e15).reshape(shape)
-        self.filled = (numbers.tags != Form.BLANK).reshape(shape)
-        figure = numbers.tags & FORM >= Form.PLAIN
+        self.filled = (numbers.tags != NumberFormat.BLANK).reshape(shape)
+        figure = numbers.tags & FORM >= NumberFormat.PLAIN
         figure[~figure] = parse_dates(text.filter(~figure)).valid
         self.figure = figure.reshape(shape)
         self.measured = (numbers.tags & UNIT > 0).reshape(shape)
@@ -107,7 +107,7 @@ class Head:
         return not certain and self.word[row, columns].sum() >= 2
 
     def is_title(self, row: int) -> bool:
-        cover, below = self.cover[row], self.below(row)[:MOST_TITLES]
+        cover, below = self.cover[row], self.below(row)[:MAX_TITLES]
         if not cover or self.rows[row][0].startswith("```"):
             return True
         if not below.size or self.used < 2:
@@ -156,15 +156,15 @@ class Head:
 
 def find_layout(
     rows: Sequence[Sequence[object]], source: str, header: bool | None, known: Known | None
-) -> Layout:
+) -> TableLayout:
     """``header`` is the user's word on whether there is one."""
-    if not any(spell(cell) for row in rows for cell in row):
+    if not any(format_cell(cell) for row in rows for cell in row):
         raise RungError(f"{source} is empty.")
-    head = Head(rows)
+    head = TableHead(rows)
     top, has_header = _top(head, header, known)
     remarks = {}
     if titles := [next(filter(None, row)) for row in head.rows[:top] if any(row)]:
-        count = counted(len(titles), "row")
+        count = count_cells(len(titles), "row")
         remarks["titles"] = f"Skipped {count} above the table: {listing(t[:40] for t in titles)}."
     if not has_header:
         check_unnamed_width(np.flatnonzero(head.filled[top:].any(axis=0))[-1] + 1, source, known)
@@ -174,7 +174,7 @@ def find_layout(
                 "Found no header, so the columns are numbered from 0. "
                 "If the first row does name them, add --set header=true."
             )
-        return Layout(names, top, remarks)
+        return TableLayout(names, top, remarks)
 
     cells = head.rows[top][: head.lengths[top]]
     if _has_row_names(head, len(cells)):
@@ -188,14 +188,14 @@ def find_layout(
         units = listing(filter(None, head.rows[start]))
         remarks["units"] = f"Skipped 1 row of units below the header: {units}."
         start += 1
-    return Layout(names, start, remarks)
+    return TableLayout(names, start, remarks)
 
 
-def _top(head: Head, header: bool | None, known: Known | None) -> tuple[int, bool]:
+def _top(head: TableHead, header: bool | None, known: Known | None) -> tuple[int, bool]:
     """The first row of the table, and whether it is a header."""
-    candidates = range(min(len(head.rows), MOST_TITLES))
+    candidates = range(min(len(head.rows), MAX_TITLES))
     if known and not known.numbered:
-        best, matches = known.find_header(head.rows[:MOST_TITLES])
+        best, matches = known.find_header(head.rows[:MAX_TITLES])
         if matches:
             return best, True
     if known and known.numbered:  # Any row as wide as the table is data, whatever it holds.
@@ -208,7 +208,7 @@ def _top(head: Head, header: bool | None, known: Known | None) -> tuple[int, boo
     return top, head.is_header(top) if header is None else header
 
 
-def _has_row_names(head: Head, named: int) -> bool:
+def _has_row_names(head: TableHead, named: int) -> bool:
     """R writes a name before each row, and no header cell above them."""
     if {head.lengths[row] for row in head.body} != {named + 1}:
         return False

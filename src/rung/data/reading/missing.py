@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from rung.data.cache import put, release
-from rung.data.reading.cells import Cells, among, as_numpy, as_text, counted, level_key
+from rung.data.reading.cells import Cells, among, as_numpy, as_text, count_cells, level_key
 from rung.data.table import Column
 from rung.records import Finding
 from rung.settings import Reading
@@ -70,7 +70,7 @@ def without_codes(
     if not found.any():
         return column, []
     put(column.values, np.where(found, np.nan, column.values))
-    name, cells = column.type.name, counted(int(found.sum()), "cell")
+    name, cells = column.type.name, count_cells(int(found.sum()), "cell")
     message = f"Column {name!r} of {source}: {cells} of {_listed(codes)} counted as missing."
     return column, [Finding("input", "note", name, message, advice)]
 

@@ -21,7 +21,7 @@ from rung.data.reading.cells import MISSING, Cells, among, as_numpy, as_text
 Mark = Literal[".", ","]
 
 
-class Form(IntEnum):
+class NumberFormat(IntEnum):
     BLANK = 0
     MARKER = 1  # n/a
     WORD = 2
@@ -48,7 +48,7 @@ DRESSED = (
 BARE = r"^[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?$"
 ORDINALS = frozenset({"st", "nd", "rd", "th", "am", "pm", "e"})
 MAGNITUDES = frozenset({"k", "m", "b", "bn", "mn", "mio", "thousand", "million", "billion"})
-MOST_WORDS = 50
+MAX_WORDS = 50
 
 
 def _grouped(group: str, mark: str) -> str:
@@ -58,11 +58,11 @@ def _grouped(group: str, mark: str) -> str:
 
 
 SPELLINGS = (  # The first that fits decides.
-    (Form.PLAIN, r"^(?:\d+|\d{1,3}(?:[' ]\d{3})+)$"),
-    (Form.UNSURE_POINT, r"^[1-9]\d{0,2}\.\d{3}$"),
-    (Form.UNSURE_COMMA, r"^[1-9]\d{0,2},\d{3}$"),
-    (Form.POINT, _grouped("[,' ]", r"\.")),
-    (Form.COMMA, _grouped("[.' ]", ",")),
+    (NumberFormat.PLAIN, r"^(?:\d+|\d{1,3}(?:[' ]\d{3})+)$"),
+    (NumberFormat.UNSURE_POINT, r"^[1-9]\d{0,2}\.\d{3}$"),
+    (NumberFormat.UNSURE_COMMA, r"^[1-9]\d{0,2},\d{3}$"),
+    (NumberFormat.POINT, _grouped("[,' ]", r"\.")),
+    (NumberFormat.COMMA, _grouped("[.' ]", ",")),
 )
 
 
@@ -76,16 +76,16 @@ class Numbers:
     units: frozenset[str] = frozenset()
 
     @cached_property
-    def forms(self) -> Counter[Form]:
-        counts = np.bincount(self.tags & FORM, minlength=len(Form))
-        return Counter({form: int(counts[form]) for form in Form})
+    def forms(self) -> Counter[NumberFormat]:
+        counts = np.bincount(self.tags & FORM, minlength=len(NumberFormat))
+        return Counter({form: int(counts[form]) for form in NumberFormat})
 
     def flagged(self, flag: int) -> int:
         return int(np.count_nonzero(self.tags & flag))
 
     @property
     def parsed(self) -> int:
-        return sum(count for form, count in self.forms.items() if form >= Form.PLAIN)
+        return sum(count for form, count in self.forms.items() if form >= NumberFormat.PLAIN)
 
     @property
     def unit(self) -> str | None:
@@ -102,13 +102,13 @@ class Numbers:
     @property
     def mark(self) -> Mark | None:
         """The decimal mark that the column itself shows."""
-        points, commas = self.forms[Form.POINT], self.forms[Form.COMMA]
+        points, commas = self.forms[NumberFormat.POINT], self.forms[NumberFormat.COMMA]
         return None if points == commas else "." if points > commas else ","
 
     def finish(self, mark: Mark) -> np.ndarray:
         """The final values. They take the place of ``values``, so call this once."""
         values = self.values
-        grouped = Form.UNSURE_COMMA if mark == "." else Form.UNSURE_POINT
+        grouped = NumberFormat.UNSURE_COMMA if mark == "." else NumberFormat.UNSURE_POINT
         if self.forms[grouped]:
             rows = self.tags & FORM == grouped
             values[rows] = np.round(values[rows] * 1000)
@@ -129,21 +129,21 @@ def parse_numbers(cells: Cells) -> Numbers:
     numbers = _from_text(as_text(cells))
     if isinstance(cells, np.ndarray):  # A float among words has no spelling to interpret.
         floats = np.array([isinstance(cell, float | np.floating | Decimal) for cell in cells], bool)
-        numbers.tags[floats & np.isfinite(numbers.values)] = Form.PLAIN
+        numbers.tags[floats & np.isfinite(numbers.values)] = NumberFormat.PLAIN
     return numbers
 
 
 def _native(cells: pa.Array) -> Numbers:
     values = np.array(as_numpy(cells.cast(pa.float64(), safe=False)))
-    tags = np.where(np.isnan(values), Form.BLANK, Form.PLAIN).astype(np.uint8)
+    tags = np.where(np.isnan(values), NumberFormat.BLANK, NumberFormat.PLAIN).astype(np.uint8)
     if pa.types.is_integer(cells.type):
-        tags[np.abs(values) >= 1e15] = Form.LONG
+        tags[np.abs(values) >= 1e15] = NumberFormat.LONG
     return _finite(values, tags)
 
 
 def _finite(values: np.ndarray, tags: np.ndarray) -> Numbers:
-    endless = ~np.isfinite(values) & (tags != Form.BLANK)
-    values[endless], tags[endless] = np.nan, Form.MARKER
+    endless = ~np.isfinite(values) & (tags != NumberFormat.BLANK)
+    values[endless], tags[endless] = np.nan, NumberFormat.MARKER
     return Numbers(values, tags)
 
 
@@ -181,20 +181,22 @@ def _bare(written: pa.Array) -> Numbers:
     values = np.array(as_numpy(text.cast(pa.float64())))
     size, length = np.abs(values), as_numpy(pc.binary_length(text))
     point = as_numpy(pc.find_substring(text, "."))
-    tags = np.where(point < 0, np.uint8(Form.PLAIN), np.uint8(Form.POINT))
+    tags = np.where(point < 0, np.uint8(NumberFormat.PLAIN), np.uint8(NumberFormat.POINT))
     unsure = (point > 0) & (length - point == 4) & (size >= 1) & (size < 1000)
     if unsure.any():
         powers = pc.match_substring(pc.ascii_lower(text.filter(unsure)), "e")
-        tags[unsure] = np.where(as_numpy(powers), Form.POINT, Form.UNSURE_POINT)
+        tags[unsure] = np.where(as_numpy(powers), NumberFormat.POINT, NumberFormat.UNSURE_POINT)
     if text is not written:
         commas = as_numpy(pc.match_substring(written, ","))
-        tags[commas] = np.where(tags[commas] == Form.POINT, Form.COMMA, Form.UNSURE_COMMA)
+        tags[commas] = np.where(
+            tags[commas] == NumberFormat.POINT, NumberFormat.COMMA, NumberFormat.UNSURE_COMMA
+        )
     if (point < 0).any():
         padded = as_numpy(pc.starts_with(text, "0")) & (length > 1)
         if padded.any() or length.max() > 15:
             digits = as_numpy(pc.ascii_is_decimal(text))
-            tags[digits & (length > 15)] = Form.LONG
-            tags[digits & padded] = Form.PADDED
+            tags[digits & (length > 15)] = NumberFormat.LONG
+            tags[digits & padded] = NumberFormat.PADDED
     return _finite(values, tags)
 
 
@@ -218,26 +220,26 @@ def _dressed(text: pa.Array) -> Numbers:
         sound &= negative | among(signs, frozenset({"", "+"}))
 
     fits = [sound & as_numpy(pc.match_substring_regex(digits, shape)) for _, shape in SPELLINGS]
-    tags = np.select(fits, [form for form, _ in SPELLINGS], Form.WORD).astype(np.uint8)
-    parsed = tags != Form.WORD
-    comma = (tags == Form.COMMA) | (tags == Form.UNSURE_COMMA)
+    tags = np.select(fits, [form for form, _ in SPELLINGS], NumberFormat.WORD).astype(np.uint8)
+    parsed = tags != NumberFormat.WORD
+    comma = (tags == NumberFormat.COMMA) | (tags == NumberFormat.UNSURE_COMMA)
     swapped = pc.replace_substring(pc.replace_substring(digits, ".", ""), ",", ".")
     clean = pc.if_else(comma, swapped, pc.replace_substring(digits, ",", ""))
     clean = pc.replace_substring(pc.replace_substring(clean, " ", ""), "'", "")
     values = np.full(len(text), np.nan)
     values[parsed] = pc.binary_join_element_wise(clean, power, "").filter(parsed).cast(pa.float64())
     values[negative] *= -1
-    _finite(values, np.where(parsed, tags, Form.BLANK))
+    _finite(values, np.where(parsed, tags, NumberFormat.BLANK))
 
     percent = parsed & as_numpy(pc.equal(unit, "%"))
     measured = parsed & ~percent & as_numpy(pc.not_equal(unit, ""))
     tags[percent] |= PERCENT
     tags[measured] |= UNIT
     if not parsed.all():
-        tags[among(tidy, MISSING)] = Form.MARKER
+        tags[among(tidy, MISSING)] = NumberFormat.MARKER
         for word, value in (("false", 0), ("true", 1)):
             truth = among(tidy, frozenset({word}))
-            values[truth], tags[truth] = value, Form.TRUTH
-    words = text.filter(tags == Form.WORD)[:MOST_WORDS].to_pylist()
-    units = pc.unique(unit.filter(measured))[:MOST_WORDS].to_pylist()
+            values[truth], tags[truth] = value, NumberFormat.TRUTH
+    words = text.filter(tags == NumberFormat.WORD)[:MAX_WORDS].to_pylist()
+    units = pc.unique(unit.filter(measured))[:MAX_WORDS].to_pylist()
     return Numbers(values, tags, tuple(words), frozenset(units))

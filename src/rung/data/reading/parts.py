@@ -15,9 +15,9 @@ import numpy as np
 from rung import progress
 from rung.data.cache import Cache
 from rung.data.memory import Capacity
-from rung.data.reading.cells import counted
-from rung.data.reading.columns import Choice, Typist
-from rung.data.reading.numbers import Form, Numbers
+from rung.data.reading.cells import count_cells
+from rung.data.reading.columns import TypeChoice, TypeInference
+from rung.data.reading.numbers import NumberFormat, Numbers
 from rung.data.reading.passes import Pass
 from rung.data.reading.read import Request
 from rung.data.table import Table
@@ -66,7 +66,7 @@ class Earlier:
 
     request: Request
     rows: int = 0
-    choices: dict[str, Choice] = field(default_factory=dict)
+    choices: dict[str, TypeChoice] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     sums: dict[str, float] = field(default_factory=dict)
 
@@ -76,7 +76,7 @@ class Earlier:
         source = f"{request.sheet.source} (data rows {first + 1:,} to {self.rows:,})"
         places, drafts = np.arange(first, self.rows), request.stored_drafts(part.contents())
         shown = {name: one.value for name, one in self.choices.items() if one.shown}
-        typist = Typist(request.sheet, request.reading, drafts, places, source, shown)
+        typist = TypeInference(request.sheet, request.reading, drafts, places, source, shown)
         columns = {draft.type.name: typist.column(draft) for draft in drafts}
         notes = [n for pair in typist.choices.items() for n in self._agreed(*pair, source)]
         for draft in drafts:
@@ -87,7 +87,7 @@ class Earlier:
 
     def with_sums(self, numbers: dict[int, Numbers]) -> dict[int, Numbers]:
         """The last part's columns, with the sum of all earlier parts as two more rows."""
-        types, plain = self.request.types, np.full(2, Form.PLAIN, np.uint8)
+        types, plain = self.request.types, np.full(2, NumberFormat.PLAIN, np.uint8)
         return {
             at: Numbers(
                 np.append(own.values, [self.sums.get(types[at].name, 0.0), 0.0]),
@@ -104,11 +104,11 @@ class Earlier:
                 f"{self.units[name]!r}. Convert it."
             )
 
-    def _agreed(self, name: str, now: Choice, source: str) -> list[Finding]:
+    def _agreed(self, name: str, now: TypeChoice, source: str) -> list[Finding]:
         before = self.choices.get(name, now)
         if before.value == now.value:
             shown, needed = before.shown or now.shown, before.needed or now.needed
-            self.choices[name] = Choice(now.value, shown, needed)
+            self.choices[name] = TypeChoice(now.value, shown, needed)
             return []
         (words, setting), (others, _) = _WORDS[now.value], _WORDS[before.value]
         message = f"Column {name!r} of {source} has {words}, and the rows above were read with"
@@ -128,7 +128,7 @@ def merged(notes: Iterable[Finding]) -> tuple[Finding, ...]:
         firsts.setdefault(key, note)
         counts[key] += 1
     return tuple(
-        replace(note, message=f"{note.message} Likewise in {counted(more, 'later part')}.")
+        replace(note, message=f"{note.message} Likewise in {count_cells(more, 'later part')}.")
         if (more := counts[key] - 1)
         else note
         for key, note in firsts.items()

@@ -23,7 +23,7 @@ from rung.settings import Kind
 
 MANY_LEVELS = 50_000  # Merging more leaves Arrow holding much memory that it no longer needs.
 MUCH_TEXT = 100_000_000  # bytes in one column
-_LEAST_CELL_BYTES = 8  # in a cache: a category's code as it is read, and as it is encoded
+_MIN_CELL_BYTES = 8  # in a cache: a category's code as it is read, and as it is encoded
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Selection:
         if capacity.holds(taken := min(rows, capacity.rows), width):
             return cls(MEMORY, rows, sample)
         cache = sheet.cache or Cache(sheet.source)
-        cache.expect(taken * columns * _LEAST_CELL_BYTES)
+        cache.expect(taken * columns * _MIN_CELL_BYTES)
         if sheet.cache is None:
             progress.say(
                 f"{sheet.source} is large for {capacity.memory / 1e9:,.3g} GB of memory, "

@@ -16,11 +16,11 @@ from rung.data.cache import MEMORY, Store, cleared_on_failure, release
 from rung.data.memory import Capacity
 from rung.data.reading import identifiers, kinds
 from rung.data.reading.body import Body
-from rung.data.reading.cells import counted, level_key
-from rung.data.reading.columns import Draft, Typist
+from rung.data.reading.cells import count_cells, level_key
+from rung.data.reading.columns import Draft, TypeInference
 from rung.data.reading.gathering import Levels
 from rung.data.reading.missing import given_values, replace_codes
-from rung.data.reading.numbers import Form, Numbers
+from rung.data.reading.numbers import NumberFormat, Numbers
 from rung.data.reading.passes import Pass, Selection
 from rung.data.reading.sheet import UNNAMED, Known, Sheet
 from rung.data.reading.sources import ArraySheet, Source, open_sheet
@@ -139,7 +139,7 @@ class Request:
             drafts = _infer(gathered, {p: c for p, c in contents.items() if p not in empty})
         del contents
 
-        typist = Typist(sheet, self.reading, drafts, gathered.places)
+        typist = TypeInference(sheet, self.reading, drafts, gathered.places)
         columns = {}
         while drafts:  # Each draft's memory is freed as soon as its column is made.
             column = typist.column(drafts.pop(0))
@@ -179,7 +179,7 @@ def _sampled(gathered: Pass) -> list[Finding]:
 def _blanked(gathered: Pass) -> list[Finding]:
     if not gathered.blanked:
         return []
-    source, cells = gathered.body.sheet.source, counted(gathered.blanked, "cell")
+    source, cells = gathered.body.sheet.source, count_cells(gathered.blanked, "cell")
     return [Finding("input", "note", source, f"{source}: {cells} in na_values counted as missing.")]
 
 
@@ -188,8 +188,8 @@ def _rare_keys(sheet: Sheet, wanted: Mapping[int, Kind | None]) -> list[Finding]
         return []
     names = [sheet.names[at] for at in unread]
     message = (
-        f"{sheet.source} is very sparse, so {counted(len(names), 'key')} that at most "
-        f"{counted(max(unread.values()), 'row')} had went unread: {listing(names)}."
+        f"{sheet.source} is very sparse, so {count_cells(len(names), 'key')} that at most "
+        f"{count_cells(max(unread.values()), 'row')} had went unread: {listing(names)}."
     )
     return [information_loss(names[0], message, f"To read one: {type_flag(names[0], 'category')}")]
 
@@ -276,7 +276,8 @@ def _stored_types(
         spare = [name for at, name in enumerate(sheet.names) if at not in taken]
         others = f" Its other columns are {listing(spare, most=10)}." if spare else ""
         raise RungError(
-            f"{sheet.source} lacks {counted(len(missing), 'column')} that the model was trained "
+            f"{sheet.source} lacks {count_cells(len(missing), 'column')} that the model was "
+            "trained "
             f"with: {listing(missing, most=10)}.{others}"
         )
     return {found[column.name]: column for column in stored if column.name in found}
@@ -292,8 +293,10 @@ def _empty_margins(
         for at, content in contents.items()
         if sheet.names[at].startswith(UNNAMED) or (sheet.laid_out and sheet.names[at] == str(last))
         if at not in keep
-        if isinstance(content, Numbers) and content.forms[Form.BLANK] == len(content.values)
+        if isinstance(content, Numbers) and content.forms[NumberFormat.BLANK] == len(content.values)
     }
     if empty:
-        sheet.remarks["margins"] = f"Skipped {counted(len(empty), 'empty column')} with no name."
+        sheet.remarks["margins"] = (
+            f"Skipped {count_cells(len(empty), 'empty column')} with no name."
+        )
     return empty

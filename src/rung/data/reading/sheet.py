@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from rung.data.cache import Cache
-from rung.data.reading.cells import Cells, level_key, spell
+from rung.data.reading.cells import Cells, format_cell, level_key
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -94,7 +94,7 @@ class Sheet:
 
 def name_columns(header: Sequence[object]) -> list[str]:
     """Distinct names. Empty and repeated ones become what pandas would call them."""
-    given = [spell(cell) or f"{UNNAMED}{position}" for position, cell in enumerate(header)]
+    given = [format_cell(cell) or f"{UNNAMED}{position}" for position, cell in enumerate(header)]
     reserved = set(given)
     names: dict[str, None] = {}
     for name in given:

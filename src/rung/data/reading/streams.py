@@ -114,7 +114,7 @@ def open_text(path: Path, encoding: str, reading: Reading) -> Iterator[IO[str]]:
         yield text
 
 
-def decoded(data: bytes, path: object, reading: Reading) -> str:
+def decode_text(data: bytes, path: object, reading: Reading) -> str:
     """A whole file's bytes as ``open_text`` would give them."""
     encoding = _encoding_of(data[:SAMPLE_BYTES], path, reading)
     with _as_text(io.BytesIO(data), path, encoding) as text:

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rung.data.reading.cells import spell
+from rung.data.reading.cells import format_cell
 from rung.data.table import find_column
 from rung.data.trees import check_unpacked
 from rung.errors import RungError, unknown
@@ -49,7 +49,7 @@ def read_worksheet(
             rows = sheet.to_python()
     except (CalamineError, OSError, zipfile.BadZipFile, zlib.error) as error:
         raise RungError(f"Cannot read {path} as a workbook: {error}.") from error
-    while rows and not any(map(spell, rows[-1])):
+    while rows and not any(map(format_cell, rows[-1])):
         rows.pop()
     return sheet.name, rows, [name for name in shown if name != sheet.name]
 

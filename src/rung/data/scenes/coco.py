@@ -12,15 +12,15 @@ from rung.data.class_folders import TRAIN, part_named
 from rung.data.images import IMAGES
 from rung.data.media.listing import Absent
 from rung.data.media.locating import Home
-from rung.data.reading.cells import spell
-from rung.data.scenes.layout import Layout, part_of
+from rung.data.reading.cells import format_cell
+from rung.data.scenes.layout import FolderLayout, part_of
 from rung.data.scenes.record import (
+    Annotations,
     Box,
     Entry,
-    Marks,
     Point,
     Scenes,
-    counted,
+    count_note,
     numbers,
     scenes_of,
     stated_size,
@@ -33,18 +33,18 @@ from rung.records import Finding
 
 IMAGE_ID = "image_id"
 SIGNED = {"description": "Predictions of rung"}
-MOST_FILES = 20
+MAX_FILES = 20
 """A folder with more JSON files has one for each image, which is another format."""
 
 Documents = dict[str, dict[str, Any]]
 
 
-def coco_documents(layout: Layout, names: Sequence[str] | None = None) -> Documents:
+def coco_documents(layout: FolderLayout, names: Sequence[str] | None = None) -> Documents:
     """Those of the JSON files that are COCO's. One that was asked for by name must be, and only
     so are rung's own predictions taken for labels."""
     found = {}
     files = layout.ending(".json") if names is None else names
-    for name in files if len(files) <= MOST_FILES else ():
+    for name in files if len(files) <= MAX_FILES else ():
         file = layout.everything[name]
         text = read_text(file, layout.reading)
         if names is None and not ('"images"' in text or '"annotations"' in text):
@@ -66,7 +66,7 @@ def has_points(document: dict[str, Any]) -> bool:
     return any(isinstance(one, dict) and one.get("keypoints") for one in document["annotations"])
 
 
-def read_coco(layout: Layout, documents: Documents, points: bool) -> Scenes:
+def read_coco(layout: FolderLayout, documents: Documents, points: bool) -> Scenes:
     fitting = {name: one for name, one in documents.items() if has_points(one) == points}
     entries, notes = list[Entry](), list[Finding]()
     names: dict[str, int] = {}
@@ -95,14 +95,14 @@ def read_coco(layout: Layout, documents: Documents, points: bool) -> Scenes:
 
 
 def _read(
-    layout: Layout, name: str, document: dict[str, Any], points: bool
+    layout: FolderLayout, name: str, document: dict[str, Any], points: bool
 ) -> tuple[list[Entry], dict[str, int], list[Finding]]:
     place, images = str(layout.everything[name]), document["images"]
-    labels = {spell(one["id"]): spell(one["name"]) for one in document["categories"]}
+    labels = {format_cell(one["id"]): format_cell(one["name"]) for one in document["categories"]}
     by_image: dict[str, list[Any]] = defaultdict(list)
     for one in document["annotations"]:
-        by_image[spell(one["image_id"])].append(one)
-    keys = [spell(one["id"]) for one in images]
+        by_image[format_cell(one["image_id"])].append(one)
+    keys = [format_cell(one["id"]) for one in images]
     if len(set(keys)) < len(keys):
         raise RungError(f"{place} gives one id to several images, so their marks are mixed up.")
     part = part_named(posixpath.basename(name))
@@ -116,17 +116,19 @@ def _read(
         if points:
             objects = [found for one in by_image[key] if any(found := _points(one, place))]
             crowded += [cell] * (len(objects) > 1)
-            marks = Marks(points=max(objects, key=_extent, default=()), stated=size)
+            marks = Annotations(points=max(objects, key=_extent, default=()), stated=size)
         else:
-            marks = Marks(tuple(_box(one, labels, place) for one in by_image[key]), stated=size)
+            marks = Annotations(
+                tuple(_box(one, labels, place) for one in by_image[key]), stated=size
+            )
         picture = file or Absent(f"{cell}, which {place} lists, does not exist.")
         own = part if part is not None else part_of(cell)
         entries.append(Entry(printable(file or cell), picture, own or TRAIN, marks))
     lost = [key for key in by_image.keys() - set(keys) for _ in by_image[key]]
-    notes = counted(place, sorted(lost), "annotations are for ids that no image has", "warning")
+    notes = count_note(place, sorted(lost), "annotations are for ids that no image has", "warning")
     advice = "To learn from them all, crop each object into an image of its own."
     what = "images have several objects, of which only the largest is used"
-    notes += counted(place, crowded, what, "warning", advice)
+    notes += count_note(place, crowded, what, "warning", advice)
     if points:
         named = next(
             (one["keypoints"] for one in document["categories"] if one.get("keypoints")), ()
@@ -138,13 +140,15 @@ def _read(
     return entries, ids, notes
 
 
-def _located(layout: Layout, name: str, cells: list[str], part: int | None) -> list[File | None]:
+def _located(
+    layout: FolderLayout, name: str, cells: list[str], part: int | None
+) -> list[File | None]:
     """Beside the file, or else in a folder of its split, as ``val2017`` beside ``annotations``."""
     folder = posixpath.dirname(name)
     of_part = {
         posixpath.dirname(n) for n in layout.images if part is not None and part_of(n) == part
     }
-    homes = [folder, *sorted(of_part)[:MOST_FILES], posixpath.join(folder, "images")]
+    homes = [folder, *sorted(of_part)[:MAX_FILES], posixpath.join(folder, "images")]
     tries = ([layout.tree.find(posixpath.join(home, cell)) for cell in cells] for home in homes)
     files = max(tries, key=lambda found: sum(map(bool, found)))
     if not any(files):
@@ -161,7 +165,7 @@ def _box(annotation: Any, labels: dict[str, str], place: str) -> Box:
     place = f"Annotation {annotation.get('id', '')} in {place}"
     if len(values := numbers(annotation["bbox"], f"The bbox of a{place[1:]}")) != 4:
         raise RungError(f"{place} should have a bbox of x, y, width and height.")
-    if (key := spell(annotation["category_id"])) not in labels:
+    if (key := format_cell(annotation["category_id"])) not in labels:
         raise RungError(f"{place} has the category {key}, which is not among {listing(labels)}.")
     if not labels[key]:
         raise RungError(f"{place} has the category {key}, which has no name.")

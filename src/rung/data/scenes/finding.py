@@ -15,7 +15,7 @@ from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.look import head, names_files
 from rung.data.reading.sources import is_table, is_table_name
 from rung.data.scenes import coco, columns, tables
-from rung.data.scenes.layout import MARK_WORDS, Layout, listed_stems, stem_of
+from rung.data.scenes.layout import MARK_WORDS, FolderLayout, listed_stems, stem_of
 from rung.data.scenes.mask_folders import holds_masks, read_mask_folders
 from rung.data.scenes.record import Scenes
 from rung.data.scenes.spelling import one_spelling
@@ -32,7 +32,7 @@ from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Settings
 
-_MOST_TABLES, _HEAD_BYTES = 20, 1 << 16
+_MAX_TABLES, _HEAD_BYTES = 20, 1 << 16
 _COCO_KEY = re.compile(rb'"(file_name|image_id|supercategory)"\s*:')
 _BOX_LAYOUTS = (
     "rung reads Pascal VOC's XML, COCO JSON, YOLO's text files, and a table with the columns "
@@ -44,7 +44,7 @@ _BOX_LAYOUTS = (
 class _Source:
     """``chosen`` is the one file of ``layout`` that the user gave. A frame has no layout."""
 
-    layout: Layout | None
+    layout: FolderLayout | None
     chosen: str | None
     frame: pd.DataFrame | None = None
 
@@ -61,19 +61,19 @@ class _Source:
         if not path.exists():
             raise RungError(f"{path} does not exist.")
         if is_tree(path):
-            return cls(Layout.of(path, settings), None)
+            return cls(FolderLayout.of(path, settings), None)
         if root := _voc_root(path):
-            layout, wanted = Layout.of(root, settings), set(listed_stems(path, settings))
+            layout, wanted = FolderLayout.of(root, settings), set(listed_stems(path, settings))
             files = {n: file for n, file in layout.files.items() if stem_of(n) in wanted}
             return cls(replace(layout, source=str(path), files=files), None)
         if path.suffix.lower() in (".yaml", ".yml") and (root := stated_root(path, settings)):
-            layout = Layout.of(root, settings)
+            layout = FolderLayout.of(root, settings)
             files = layout.files | {path.name: path}
             return cls(replace(layout, source=str(path), files=files), path.name)
         apart = re.fullmatch(MARK_WORDS, path.absolute().parent.name.casefold())
         root = Path(os.path.normpath(path.parent / "..")) if apart else path.parent
         name = path.absolute().relative_to(Path(os.path.abspath(root))).as_posix()  # noqa: PTH100
-        layout = Layout.of(root, settings)
+        layout = FolderLayout.of(root, settings)
         return cls(replace(layout, source=str(path), files=layout.files | {name: path}), name)
 
     @property
@@ -92,7 +92,7 @@ class _Source:
             return [] if self.is_coco or self.is_yaml else [self.chosen]
         names = [name for name in self.layout.files if is_table_name(name)]
         names = [name for name in names if not name.lower().endswith(".txt")]
-        heads = {name: head(self.layout.files[name], settings) for name in names[:_MOST_TABLES]}
+        heads = {name: head(self.layout.files[name], settings) for name in names[:_MAX_TABLES]}
         return [name for name, rows in heads.items() if _table_kind(rows, settings) == kind]
 
     def documents(self) -> coco.Documents:
@@ -143,7 +143,7 @@ def kind_of(source: Any, settings: Settings) -> str | None:
         return None
     if not is_tree(path := Path(source)):
         return _file_kind(path, settings) if path.is_file() else None
-    layout = Layout.of(path, settings)
+    layout = FolderLayout.of(path, settings)
     if not layout.images:
         return None
     found = _Source(layout, None)
@@ -163,7 +163,7 @@ def kind_of(source: Any, settings: Settings) -> str | None:
     return None
 
 
-def _refuse_near_misses(layout: Layout) -> None:
+def _refuse_near_misses(layout: FolderLayout) -> None:
     """Images in one folder have no classes, so these files were meant as their labels."""
     if len({posixpath.dirname(name) for name in layout.images}) > 1:
         return
@@ -192,7 +192,7 @@ def _file_kind(path: Path, settings: Settings) -> str | None:
         return None
     if not re.search(rb'"(images|annotations|categories)"\s*:\s*\[', start):
         return None
-    layout = Layout(str(path), Folder(path.parent), {path.name: path}, {}, settings)
+    layout = FolderLayout(str(path), Folder(path.parent), {path.name: path}, {}, settings)
     (document,) = coco.coco_documents(layout, [path.name]).values()
     return "points" if coco.has_points(document) else "boxes"
 

@@ -19,7 +19,7 @@ from rung.data.trees import (
     files_of,
     is_image_name,
     open_tree,
-    portable,
+    portable_name,
     printable,
 )
 from rung.errors import RungError, listing
@@ -49,7 +49,7 @@ def kin_of(name: str) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class FolderLayout:
     """``files`` are by their paths in ``tree``. ``beside`` are annotations from outside it."""
 
     source: str
@@ -167,7 +167,7 @@ class Layout:
 
 
 def listed_stems(file: File, reading: Reading) -> list[str]:
-    names = (portable(line.strip()) for line in read_lines(file, reading) if line.strip())
+    names = (portable_name(line.strip()) for line in read_lines(file, reading) if line.strip())
     return [stem_of(n) if is_image_name(n) else posixpath.basename(n).casefold() for n in names]
 
 

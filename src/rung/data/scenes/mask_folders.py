@@ -6,8 +6,8 @@ import re
 import numpy as np
 
 from rung.data.images.opening import open_image
-from rung.data.scenes.layout import MARK_WORDS, Layout, kin_of, stem_of
-from rung.data.scenes.record import Entry, Marks, Scenes, counted, scenes_of
+from rung.data.scenes.layout import MARK_WORDS, FolderLayout, kin_of, stem_of
+from rung.data.scenes.record import Annotations, Entry, Scenes, count_note, scenes_of
 from rung.data.trees import is_image_name
 from rung.errors import RungError
 
@@ -25,7 +25,9 @@ def _is_instances(name: str) -> bool:
     return "segmentationobject" in name.casefold()
 
 
-def _paired(layout: Layout, sure: bool = False) -> tuple[list[str], list[str], dict[str, str]]:
+def _paired(
+    layout: FolderLayout, sure: bool = False
+) -> tuple[list[str], list[str], dict[str, str]]:
     """The photos, the masks, and which belongs to which."""
     files = [name for name in layout.everything if is_image_name(name)]
     files = [name for name in files if not _is_instances(name)]
@@ -39,7 +41,7 @@ def _paired(layout: Layout, sure: bool = False) -> tuple[list[str], list[str], d
     return photos, masks, layout.partners(photos, masks, _key, sure)
 
 
-def holds_masks(layout: Layout) -> bool:
+def holds_masks(layout: FolderLayout) -> bool:
     """Class folders called ``mask`` and ``none`` hold photos, where few pixels equal the next.
     ``images`` and ``masks`` are no classes, however rough the masks are."""
     _, masks, paired = _paired(layout)
@@ -58,7 +60,7 @@ def holds_masks(layout: Layout) -> bool:
     return bool(flat) and (twins or float(np.median(flat)) > _FLAT)
 
 
-def read_mask_folders(layout: Layout) -> Scenes:
+def read_mask_folders(layout: FolderLayout) -> Scenes:
     photos, masks, paired = _paired(layout, sure=True)
     if not paired:
         raise RungError(
@@ -71,18 +73,18 @@ def read_mask_folders(layout: Layout) -> Scenes:
             layout.id_of(name),
             layout.files[name],
             part,
-            Marks(mask=layout.everything[paired[name]]),
+            Annotations(mask=layout.everything[paired[name]]),
         )
         for name, part in parts.items()
     ]
     bare = [name for name in photos if name not in paired]
-    notes += counted(layout.source, bare, "images have no mask, and are left out", "warning")
+    notes += count_note(layout.source, bare, "images have no mask, and are left out", "warning")
     lone = sorted(set(masks) - {*paired.values(), *layout.beside})
-    notes += counted(layout.source, lone, "masks have no image of their name", "warning")
+    notes += count_note(layout.source, lone, "masks have no image of their name", "warning")
     return scenes_of(layout.source, entries, notes)
 
 
-def mask_files(layout: Layout) -> set[str]:
+def mask_files(layout: FolderLayout) -> set[str]:
     """The images that are no photos to predict for: masks, and what rung has drawn."""
     masks = _paired(layout)[1] * holds_masks(layout)
     instances = [name for name in layout.images if _is_instances(name)]

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 VOID, COLOUR = 255, 1 << 24
-MOST_CLASSES = 254
+MAX_CLASSES = 254
 _GREYS, _MIDDLE, _SOFT_EDGE = 0x010101, 128, 0.1
-_MOST_CRISP_VALUES, _OTHER_SHAPE = 16, 0.03
+_MAX_CRISP_VALUES, _OTHER_SHAPE = 16, 0.03
 
 
-def spelled(value: int) -> str:
+def format_mask_value(value: int) -> str:
     return f"#{value - COLOUR:06x}" if value >= COLOUR else str(value)
 
 
@@ -87,7 +87,7 @@ def _palette(mask: "Image") -> dict[int, int]:
     return dict(enumerate(_packed(colours).tolist()))
 
 
-def census(values: np.ndarray) -> Counter[int]:
+def count_mask_values(values: np.ndarray) -> Counter[int]:
     """Counted by runs, which are far fewer than pixels."""
     flat = values.ravel()
     starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
@@ -96,7 +96,7 @@ def census(values: np.ndarray) -> Counter[int]:
     return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
 
 
-def unified(
+def unify_palettes(
     counts: Sequence[Counter[int]], palettes: Sequence[dict[int, int]]
 ) -> tuple[list[Counter[int]], dict[int, int], bool]:
     """Each mask's counts, the palette that they share, and whether they are counted by colour.
@@ -126,7 +126,7 @@ def check_binary(counts: Sequence[Counter[int]], source: str) -> None:
 
 
 def _looked_up(values: np.ndarray, table: dict[int, int]) -> np.ndarray:
-    found = np.array(sorted(census(values)))
+    found = np.array(sorted(count_mask_values(values)))
     return np.array([table.get(one, one) for one in found.tolist()])[np.searchsorted(found, values)]
 
 
@@ -154,7 +154,7 @@ class Legend:
         values = sorted(counts.keys() - void)
         edges = sum(count for value, count in counts.items() if 32 <= value < 224)
         grey = max(values, default=COLOUR) < 256 and not palette
-        soft = grey and len(values) > _MOST_CRISP_VALUES and edges < _SOFT_EDGE * counts.total()
+        soft = grey and len(values) > _MAX_CRISP_VALUES and edges < _SOFT_EDGE * counts.total()
         if soft := soft and sum(value >= 224 for value in values) > 2:
             message = "The masks are black and white with soft edges, so they are cut at mid-grey."
             values, notes = [0, 255], [*notes, ("note", message)]
@@ -164,12 +164,13 @@ class Legend:
         if len(values) < 2:
             raise RungError(
                 f"The training masks of {source} hold only "
-                f"{listing(map(spelled, values)) or 'void'}, so there is nothing to tell apart."
+                f"{listing(map(format_mask_value, values)) or 'void'}, so there is nothing to "
+                "tell apart."
             )
-        if len(values) > MOST_CLASSES:
+        if len(values) > MAX_CLASSES:
             raise RungError(
                 f"The masks of {source} hold {len(values):,} distinct values, and the most classes "
-                f"are {MOST_CLASSES}. JPEG and smooth resizing add values: export them as PNG."
+                f"are {MAX_CLASSES}. JPEG and smooth resizing add values: export them as PNG."
             )
         colours = tuple(palette.get(index, 0) for index in range(values[-1] + 1)) if palette else ()
         legend = cls(tuple(values), tuple(sorted(void)), soft, colours)

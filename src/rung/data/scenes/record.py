@@ -33,7 +33,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Marks:
+class Annotations:
     """``stated`` is the width and height that the annotation gives its image, if it gives any."""
 
     boxes: tuple[Box, ...] = ()
@@ -48,7 +48,7 @@ class Entry:
     id: str
     picture: Picture
     part: int
-    marks: Marks
+    marks: Annotations
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Scenes:
     there."""
 
     listing: Listing
-    marks: tuple[Marks, ...]
+    marks: tuple[Annotations, ...]
     names: tuple[str, ...] = ()
     ids: tuple[int, ...] = ()
 
@@ -85,7 +85,7 @@ def scenes_of(
     return Scenes(found, tuple(one.marks for one in entries), tuple(names), tuple(ids))
 
 
-def counted(
+def count_note(
     source: str, names: Sequence[object], what: str, severity: Severity = "note", advice: str = ""
 ) -> list[Finding]:
     """A finding such as "3 images have no mask: 'a', 'b', 'c'.", or none."""

@@ -15,14 +15,14 @@ from rung.data.media.listing import Listing
 from rung.data.media.locating import Home
 from rung.data.media.paths import list_table, read_cells
 from rung.data.scenes import columns
-from rung.data.scenes.layout import MARK_WORDS, Layout, part_of
+from rung.data.scenes.layout import MARK_WORDS, FolderLayout, part_of
 from rung.data.scenes.record import (
     RELATIVE,
+    Annotations,
     Box,
     Entry,
-    Marks,
     Scenes,
-    counted,
+    count_note,
     numbers,
     scenes_of,
     stated_size,
@@ -34,12 +34,12 @@ from rung.records import Finding
 from rung.settings import Settings
 
 OBJECT = "object"
-_MOST_RELATIVE = 1.5
+_MAX_RELATIVE = 1.5
 _HIDDEN = r"(?i)\s*(0[.,]?0*|-1|false|no)\s*"
 
 
 def read_tables(
-    kind: str, layout: Layout | None, tables: Sequence[Any], settings: Settings
+    kind: str, layout: FolderLayout | None, tables: Sequence[Any], settings: Settings
 ) -> Scenes:
     """``tables`` are names in ``layout`` or, with no layout, a DataFrame."""
     read = {"boxes": _boxes, "points": _points, "masks": _masks}[kind]
@@ -67,7 +67,7 @@ def read_tables(
 class _Sheet:
     """One table, with the file of each row."""
 
-    def __init__(self, layout: Layout | None, table: Any, settings: Settings) -> None:
+    def __init__(self, layout: FolderLayout | None, table: Any, settings: Settings) -> None:
         self.settings, self.notes, self.part = settings, list[Finding](), TRAIN
         self.home = Home(IMAGES, Folder(Path.cwd()))
         self.file = layout.everything[table] if layout else table
@@ -107,7 +107,7 @@ class _Sheet:
         return columns.named(self.header, pattern)
 
     def sizes(self, taken: Sequence[str], values: np.ndarray) -> Sequence[Any]:
-        if np.nanmax(np.abs(values), initial=0) <= _MOST_RELATIVE:
+        if np.nanmax(np.abs(values), initial=0) <= _MAX_RELATIVE:
             return [RELATIVE] * len(values)
         free = [name for name in self.header if name not in taken]
         names = [columns.named(free, pattern) for pattern in (columns.WIDTHS, columns.HEIGHTS)]
@@ -118,7 +118,7 @@ class _Sheet:
         return [None] * len(values) if np.mean(own) > 0.5 else [stated_size(*s) for s in sizes]
 
 
-_Read = tuple[list[int], list[Marks], tuple[str, ...]]
+_Read = tuple[list[int], list[Annotations], tuple[str, ...]]
 
 
 def _boxes(sheet: _Sheet) -> _Read:
@@ -154,7 +154,11 @@ def _boxes(sheet: _Sheet) -> _Read:
             lacks = "a class" if not text else "a side"
             raise RungError(f"The box in data row {row + 1:,} of {sheet.source} lacks {lacks}.")
         own.append(Box(re.sub(r"^(\d+)\.0$", r"\1", text), tuple(corners.tolist())))
-    return list(boxes), [Marks(tuple(own), stated=sizes[row]) for row, own in boxes.items()], ()
+    return (
+        list(boxes),
+        [Annotations(tuple(own), stated=sizes[row]) for row, own in boxes.items()],
+        (),
+    )
 
 
 def _names_files(table: Table, name: str) -> bool:
@@ -194,7 +198,7 @@ def _points(sheet: _Sheet) -> _Read:
         if name:
             hidden[:, place] |= cells[name].astype(str).str.fullmatch(_HIDDEN)
     marks = [
-        Marks(
+        Annotations(
             points=tuple(
                 None if gone else (x, y) for (x, y), gone in zip(own, unseen, strict=True)
             ),
@@ -222,6 +226,8 @@ def _masks(sheet: _Sheet) -> _Read:
     found = sheet.listed([column], others[0])
     files = sheet.home.locate(found.table.cells[column].fillna("").astype(str).str.strip().tolist())
     bare = [name for name, file in zip(found.ids, files, strict=True) if file is None]
-    sheet.notes += counted(sheet.source, bare, "images have no mask, and are left out", "warning")
+    sheet.notes += count_note(
+        sheet.source, bare, "images have no mask, and are left out", "warning"
+    )
     rows = [row for row, file in enumerate(files) if file is not None]
-    return rows, [Marks(mask=files[row]) for row in rows], ()
+    return rows, [Annotations(mask=files[row]) for row in rows], ()

@@ -9,7 +9,7 @@ import numpy as np
 from rung.data.images.medium import Picture
 from rung.data.images.opening import ORIENTATION, header
 from rung.data.media.listing import Listing
-from rung.data.scenes.record import RELATIVE, Box, Marks, counted
+from rung.data.scenes.record import RELATIVE, Annotations, Box, count_note
 from rung.records import Finding
 from rung.settings import Reading
 
@@ -34,7 +34,9 @@ def sideways(picture: Picture, stated: Sequence[float], size: Sequence[float]) -
     return orientation if orientation in (5, 6, 7, 8) else 1
 
 
-def _moved(points: np.ndarray, marks: Marks, size: np.ndarray, orientation: int) -> np.ndarray:
+def _moved(
+    points: np.ndarray, marks: Annotations, size: np.ndarray, orientation: int
+) -> np.ndarray:
     """``points`` are [..., 2]."""
     if orientation == 1:
         return points * size / marks.stated if marks.stated else points
@@ -43,14 +45,14 @@ def _moved(points: np.ndarray, marks: Marks, size: np.ndarray, orientation: int)
 
 
 def upright(
-    found: Listing, marks: Sequence[Marks], sizes: np.ndarray
-) -> tuple[list[Marks], list[Finding]]:
+    found: Listing, marks: Sequence[Annotations], sizes: np.ndarray
+) -> tuple[list[Annotations], list[Finding]]:
     """``sizes`` are those of the decoded images. One that could not be read keeps no marks."""
     events: dict[str, list[str]] = defaultdict(list)
     settled = []
     for name, picture, one, size in zip(found.ids, found.items, marks, sizes, strict=True):
         if np.isnan(size).any():
-            settled.append(Marks())
+            settled.append(Annotations())
             continue
         size, turn = size.astype(float), 1
         if one.stated not in (None, RELATIVE, tuple(size)) and (one.boxes or one.points):
@@ -77,5 +79,5 @@ def upright(
     notes = []
     for event, (what, severity) in _NOTES.items():
         grave = severity == "warning" or (event == "empty" and many)
-        notes += counted(found.table.source, events[event], what, "warning" if grave else "note")
+        notes += count_note(found.table.source, events[event], what, "warning" if grave else "note")
     return settled, notes

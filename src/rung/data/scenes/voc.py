@@ -2,13 +2,13 @@
 
 from xml.etree import ElementTree
 
-from rung.data.scenes.layout import Layout
+from rung.data.scenes.layout import FolderLayout
 from rung.data.scenes.record import (
+    Annotations,
     Box,
     Entry,
-    Marks,
     Scenes,
-    counted,
+    count_note,
     numbers,
     scenes_of,
     stated_size,
@@ -22,13 +22,13 @@ BACKGROUND = "images have no annotation file, and count as background"
 IF_UNLABELLED = "If they hold objects that were never labelled, take them out."
 
 
-def holds_voc(layout: Layout) -> bool:
+def holds_voc(layout: FolderLayout) -> bool:
     paired = layout.partners(layout.photos, layout.ending(".xml"), sure=False)
     files = (layout.everything[name] for name in list(paired.values())[:5])
     return any("<annotation" in read_text(file, layout.reading) for file in files)
 
 
-def read_voc(layout: Layout) -> Scenes:
+def read_voc(layout: FolderLayout) -> Scenes:
     parts, notes = layout.parts(layout.photos, "main")
     files = layout.ending(".xml")
     paired = layout.partners(layout.photos, files)
@@ -37,20 +37,22 @@ def read_voc(layout: Layout) -> Scenes:
             layout.id_of(name),
             layout.files[name],
             part,
-            _marks(layout.everything[paired[name]], layout.reading) if name in paired else Marks(),
+            _marks(layout.everything[paired[name]], layout.reading)
+            if name in paired
+            else Annotations(),
         )
         for name, part in parts.items()
     ]
     bare = [name for name in parts if name not in paired]
-    notes += counted(layout.source, bare, BACKGROUND, "warning", IF_UNLABELLED)
+    notes += count_note(layout.source, bare, BACKGROUND, "warning", IF_UNLABELLED)
     lone = sorted(set(files) - {*paired.values(), *layout.beside})
-    notes += counted(layout.source, lone, "XML files have no image of their name", "warning")
+    notes += count_note(layout.source, lone, "XML files have no image of their name", "warning")
     return scenes_of(layout.source, entries, notes)
 
 
-def _marks(file: File, reading: Reading) -> Marks:
+def _marks(file: File, reading: Reading) -> Annotations:
     if not (text := read_text(file, reading).strip()):
-        return Marks()
+        return Annotations()
     try:
         root = ElementTree.fromstring(text)
     except ElementTree.ParseError as error:
@@ -65,4 +67,4 @@ def _marks(file: File, reading: Reading) -> Marks:
         difficult = (one.findtext("difficult") or "").strip().casefold() in ("1", "true")
         boxes.append(Box(label, (left, top, right, bottom), difficult=difficult))
     size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
-    return Marks(tuple(boxes), stated=size)
+    return Annotations(tuple(boxes), stated=size)

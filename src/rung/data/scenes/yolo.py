@@ -8,37 +8,46 @@ from pathlib import Path
 from typing import Any
 
 from rung.data.class_folders import PARTS, TRAIN
-from rung.data.scenes.layout import Layout, listed_stems, part_of, stem_of
-from rung.data.scenes.record import RELATIVE, Box, Entry, Marks, Scenes, counted, numbers, scenes_of
+from rung.data.scenes.layout import FolderLayout, listed_stems, part_of, stem_of
+from rung.data.scenes.record import (
+    RELATIVE,
+    Annotations,
+    Box,
+    Entry,
+    Scenes,
+    count_note,
+    numbers,
+    scenes_of,
+)
 from rung.data.scenes.voc import BACKGROUND, IF_UNLABELLED
 from rung.data.text.files import read_lines, read_text
-from rung.data.trees import File, Folder, portable
+from rung.data.trees import File, Folder, portable_name
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Reading
 
 _ROW = re.compile(r"\s*\d+(?:\.0*)?(?:[ \t]+[-+.,\deE]+){4}")
 _NAMES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels")
-_MOST_OUTSIDE = 1.5
+_MAX_OUTSIDE = 1.5
 
 
-def _first_labels(layout: Layout) -> str | None:
+def _first_labels(layout: FolderLayout) -> str | None:
     """The first text of an image's name that is not empty. ``None`` if no image has a file."""
     paired = layout.partners(layout.images, layout.ending(".txt"), sure=False)
     texts = (read_text(layout.everything[name], layout.reading) for name in paired.values())
     return next(filter(str.strip, texts), "") if paired else None
 
 
-def holds_yolo(layout: Layout) -> bool:
+def holds_yolo(layout: FolderLayout) -> bool:
     return bool(_ROW.match(_first_labels(layout) or ""))
 
 
-def holds_backgrounds(layout: Layout) -> bool:
+def holds_backgrounds(layout: FolderLayout) -> bool:
     """Whether images have label files, and all of those are empty."""
     return _first_labels(layout) == ""
 
 
-def stray_labels(layout: Layout) -> str | None:
+def stray_labels(layout: FolderLayout) -> str | None:
     """The first text file in a folder ``labels``, if it has YOLO's rows."""
     name = next((n for n in layout.ending(".txt") if "labels" in n.casefold().split("/")), None)
     return name if name and _ROW.match(read_text(layout.everything[name], layout.reading)) else None
@@ -49,11 +58,11 @@ def stated_root(file: Path, reading: Reading) -> Path | None:
     config = _yaml(file, reading)
     if not isinstance(place := config.get("path"), str) or not isinstance(config.get("train"), str):
         return None
-    root = file.parent / Path(portable(place)).expanduser()
-    return root if os.path.exists(root / portable(config["train"])) else None  # noqa: PTH110
+    root = file.parent / Path(portable_name(place)).expanduser()
+    return root if os.path.exists(root / portable_name(config["train"])) else None  # noqa: PTH110
 
 
-def read_yolo(layout: Layout, known: Sequence[str], chosen: str | None = None) -> Scenes:
+def read_yolo(layout: FolderLayout, known: Sequence[str], chosen: str | None = None) -> Scenes:
     """``known`` are the names by number, for labels that bring none. ``chosen`` is the YAML."""
     home, config = _config(layout, chosen)
     names = _names(layout, config, home) or dict(enumerate(known))
@@ -61,23 +70,25 @@ def read_yolo(layout: Layout, known: Sequence[str], chosen: str | None = None) -
     paired = layout.partners(layout.images, layout.ending(".txt"))
     for part in set(parts.values()) - {TRAIN, *(parts.get(name) for name in paired)}:
         bare = [name for name in parts if parts[name] == part]
-        notes += counted(layout.source, bare, "images of a set with no labels at all are left out")
+        notes += count_note(
+            layout.source, bare, "images of a set with no labels at all are left out"
+        )
         parts = {name: own for name, own in parts.items() if own != part}
     entries = []
     for name, part in parts.items():
         file = layout.everything[paired[name]] if name in paired else None
         boxes = tuple(_boxes(file, names, "kpt_shape" in config, layout.reading)) if file else ()
-        marks = Marks(boxes, stated=RELATIVE)
+        marks = Annotations(boxes, stated=RELATIVE)
         entries.append(Entry(layout.id_of(name), layout.files[name], part, marks))
     bare = [name for name in parts if name not in paired]
-    notes += counted(layout.source, bare, BACKGROUND, "warning", IF_UNLABELLED)
+    notes += count_note(layout.source, bare, BACKGROUND, "warning", IF_UNLABELLED)
     if not names:
         labels = {int(box.label) for one in entries for box in one.marks.boxes}
         names = {number: str(number) for number in sorted(labels)}
     return scenes_of(layout.source, entries, notes, names.values(), names)
 
 
-def _above(layout: Layout, names: Sequence[str]) -> Iterator[File]:
+def _above(layout: FolderLayout, names: Sequence[str]) -> Iterator[File]:
     """Files of these names in the source, or above a folder such as ``valid/images``."""
     inside = [name for name in layout.everything if posixpath.basename(name).casefold() in names]
     yield from (layout.everything[name] for name in sorted(inside, key=len))
@@ -86,7 +97,7 @@ def _above(layout: Layout, names: Sequence[str]) -> Iterator[File]:
         yield from (one / name for one in folders for name in names if (one / name).is_file())
 
 
-def _config(layout: Layout, chosen: str | None) -> tuple[str | None, dict[str, Any]]:
+def _config(layout: FolderLayout, chosen: str | None) -> tuple[str | None, dict[str, Any]]:
     """The YAML's name, if it lies in the source, and what it holds."""
     files = [chosen] if chosen else sorted(layout.ending(".yaml", ".yml"), key=len)
     configs = {name: _yaml(layout.everything[name], layout.reading) for name in files}
@@ -111,7 +122,7 @@ def _yaml(file: File, reading: Reading) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def _names(layout: Layout, config: dict[str, Any], home: str | None) -> dict[int, str]:
+def _names(layout: FolderLayout, config: dict[str, Any], home: str | None) -> dict[int, str]:
     names = config.get("names")
     if not names and (file := next(_above(layout, _NAMES), None)):
         names = [line for line in read_lines(file, layout.reading) if line.strip()]
@@ -125,7 +136,7 @@ def _names(layout: Layout, config: dict[str, Any], home: str | None) -> dict[int
 
 
 def _parts(
-    layout: Layout, config: dict[str, Any], home: str | None
+    layout: FolderLayout, config: dict[str, Any], home: str | None
 ) -> tuple[dict[str, int], list[Finding]]:
     parts: dict[str, int] = {}
     notes = []
@@ -137,7 +148,7 @@ def _parts(
                 return {name: part_of(name) or TRAIN for name in layout.images}, []
             if again := [name for name in found if parts.get(name, PARTS[key]) != PARTS[key]]:
                 what = f"images of `{key}` in {home} are in an earlier set too, and stay there"
-                notes += counted(layout.source, again, what, "warning")
+                notes += count_note(layout.source, again, what, "warning")
             elif not found:
                 message = f"There are no images at {place!r}, the `{key}` of {home}."
                 notes.append(Finding("input", "warning", layout.source, message))
@@ -145,13 +156,13 @@ def _parts(
     if not parts:
         return {name: part_of(name) or TRAIN for name in layout.images}, []
     left = [name for name in layout.images if name not in parts]
-    notes += counted(layout.source, left, f"images are in no set of {home}, and are left out")
+    notes += count_note(layout.source, left, f"images are in no set of {home}, and are left out")
     return {name: parts[name] for name in layout.images if name in parts}, notes
 
 
-def _images_at(layout: Layout, place: str, folder: str) -> list[str]:
+def _images_at(layout: FolderLayout, place: str, folder: str) -> list[str]:
     """Exports write paths from another folder or machine, so the longest end that exists counts."""
-    steps = [step for step in portable(place).split("/") if step not in ("", ".", "..")]
+    steps = [step for step in portable_name(place).split("/") if step not in ("", ".", "..")]
     for start in range(len(steps)):
         name = posixpath.join(folder, *steps[start:])
         if name in layout.files and Path(name).suffix == ".txt":
@@ -178,11 +189,11 @@ def _boxes(file: File, names: dict[int, str], posed: bool, reading: Reading) -> 
             raise RungError(
                 f"{place} has the class {kind:g}, but the classes' numbers are {listing(names)}."
             )
-        if not posed and len(values) >= 6 and len(values) % 2 == 0 and max(values) <= _MOST_OUTSIDE:
+        if not posed and len(values) >= 6 and len(values) % 2 == 0 and max(values) <= _MAX_OUTSIDE:
             corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
         else:
             x, y, width, height = values[:4]
-            if max(values[:4]) > _MOST_OUTSIDE:
+            if max(values[:4]) > _MAX_OUTSIDE:
                 raise RungError(
                     f"{place} seems to be in pixels. YOLO's numbers are shares of the image's "
                     "width and height, from 0 to 1."

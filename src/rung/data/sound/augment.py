@@ -23,7 +23,7 @@ def power(samples: np.ndarray) -> float:
     return float(np.square(samples, dtype=np.float64).sum()) / max(len(samples), 1)
 
 
-def sped(samples: np.ndarray, factor: float) -> np.ndarray:
+def change_speed(samples: np.ndarray, factor: float) -> np.ndarray:
     """Played so many times as fast."""
     if factor == 1 or len(samples) < 2:
         return samples
@@ -31,18 +31,18 @@ def sped(samples: np.ndarray, factor: float) -> np.ndarray:
     return np.interp(places, np.arange(len(samples)), samples).astype(np.float32)
 
 
-def looped(samples: np.ndarray, start: int, length: int) -> np.ndarray:
+def loop_samples(samples: np.ndarray, start: int, length: int) -> np.ndarray:
     return samples.take(np.arange(start, start + length), mode="wrap")
 
 
-def mixed(samples: np.ndarray, noise: np.ndarray, snr: float) -> np.ndarray:
+def add_noise(samples: np.ndarray, noise: np.ndarray, snr: float) -> np.ndarray:
     """``noise``, of the same length, goes in so many decibels below ``samples``."""
     gain = (power(samples) / max(power(noise), 1e-12) / 10 ** (snr / 10)) ** 0.5
     return samples + np.float32(gain) * noise
 
 
 @lru_cache(1)
-def made_noise() -> tuple[np.ndarray, ...]:
+def synthetic_noise() -> tuple[np.ndarray, ...]:
     """From white to brown."""
     spectrum = np.fft.rfft(np.random.default_rng(0).standard_normal(_MADE_LENGTH))
     pitches = np.linspace(0, 1, len(spectrum)).clip(min=0.01)
@@ -50,29 +50,33 @@ def made_noise() -> tuple[np.ndarray, ...]:
     return tuple((wave / wave.std()).astype(np.float32) for wave in waves)
 
 
-def any_of(clips: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+def random_clip(clips: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
     return clips[int(rng.integers(len(clips)))]
 
 
-def stretch_of(noise: Sequence[np.ndarray], length: int, rng: np.random.Generator) -> np.ndarray:
+def random_noise_segment(
+    noise: Sequence[np.ndarray], length: int, rng: np.random.Generator
+) -> np.ndarray:
     """Of any of the clips, at any speed, so that few of them go further."""
-    clip, factor = any_of(noise, rng), np.exp(NOISE_SPEED * rng.uniform(-1, 1))
-    piece = looped(clip, int(rng.integers(len(clip))), round(length * factor) + 3)
-    return sped(piece, factor)[:length]
+    clip, factor = random_clip(noise, rng), np.exp(NOISE_SPEED * rng.uniform(-1, 1))
+    piece = loop_samples(clip, int(rng.integers(len(clip))), round(length * factor) + 3)
+    return change_speed(piece, factor)[:length]
 
 
 def moves_samples(recipe: Recipe) -> bool:
     return bool(recipe.speed or recipe.noise_share)
 
 
-def varied(
+def augment_waveform(
     samples: np.ndarray, recipe: Recipe, noise: Sequence[np.ndarray], rng: np.random.Generator
 ) -> np.ndarray:
-    samples = sped(samples, 1 + recipe.speed * rng.uniform(-1, 1))
+    samples = change_speed(samples, 1 + recipe.speed * rng.uniform(-1, 1))
     if rng.random() >= recipe.noise_share:
         return samples
     snr = rng.uniform(min(recipe.snr), max(recipe.snr))
-    return mixed(samples, stretch_of(noise or made_noise(), len(samples), rng), snr)
+    return add_noise(
+        samples, random_noise_segment(noise or synthetic_noise(), len(samples), rng), snr
+    )
 
 
 def draw_masks(
@@ -90,7 +94,7 @@ def draw_masks(
     return torch.from_numpy(bands), torch.from_numpy(moments), gains
 
 
-def masked(levels: Tensor, bands: Tensor, moments: Tensor, gains: Tensor | None) -> Tensor:
+def spec_augment(levels: Tensor, bands: Tensor, moments: Tensor, gains: Tensor | None) -> Tensor:
     """``levels`` [n, mels, frames] in decibels, equalized and with bands and moments silenced."""
     if gains is not None:
         levels = (levels + gains[..., None]).clamp(min=SILENCE).where(levels > SILENCE, SILENCE)

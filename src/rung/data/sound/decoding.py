@@ -15,7 +15,7 @@ import numpy as np
 from rung import progress
 from rung.cores import usable_cores
 from rung.data.media.listing import Absent, Listing
-from rung.data.sound.medium import UNREAD, Recording, mixed_down
+from rung.data.sound.medium import UNREAD, Recording, to_mono
 from rung.data.trees import Member
 from rung.errors import RungError
 from rung.settings import Reading
@@ -82,7 +82,7 @@ class Resampler:
         return self._stream.resample_chunk(samples, last) if self._stream else samples
 
 
-def resampled(recording: Recording, rate: int) -> np.ndarray:
+def resample(recording: Recording, rate: int) -> np.ndarray:
     return Resampler(recording.rate, rate)(recording.samples, last=True)
 
 
@@ -98,13 +98,13 @@ def read_clip(item: Any, name: str, rate: int, reading: Reading) -> tuple[np.nda
 
     if isinstance(item, Recording):
         check(len(item.samples), item.rate)
-        samples, own = resampled(item, rate), item.rate
+        samples, own = resample(item, rate), item.rate
     else:
         with open_sound(item, name) as file:
             check(file.frames, own := file.samplerate)
             resampler, parts = Resampler(own, rate), []
             while len(block := file.read(_BLOCK, "float32", always_2d=True)):
-                parts.append(resampler(mixed_down(block.mean(axis=1), name)))
+                parts.append(resampler(to_mono(block.mean(axis=1), name)))
             samples = np.concatenate([*parts, resampler(np.zeros(0, np.float32), last=True)])
     if not len(samples):
         raise RungError(f"{name} holds no sound.")
@@ -143,7 +143,7 @@ def as_mp3(recording: Recording) -> str:
     import soundfile
 
     rate = SPEECH_RATE if recording.rate <= SPEECH_RATE else _FULL_RATE
-    samples = resampled(recording, rate)
+    samples = resample(recording, rate)
     samples = 0.8 * samples / max(float(np.abs(samples).max(initial=0)), 1e-3)
     soundfile.write(file := io.BytesIO(), samples, rate, format="MP3")
     return base64.b64encode(file.getvalue()).decode()

@@ -13,7 +13,7 @@ from rung.errors import RungError
 
 UNREAD = (".m4a", ".aac", ".wma", ".amr", ".3gp")
 """Listed like the others, so that each is named with the way to convert it."""
-_MOST_CHANNELS = 32
+_MAX_CHANNELS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +24,10 @@ class Recording:
     rate: int
 
 
-def mixed_down(samples: Any, name: str) -> np.ndarray:
+def to_mono(samples: Any, name: str) -> np.ndarray:
     """From floats in ±1 or from PCM's integers, with the channels along either axis."""
     values = np.asarray(samples)
-    if values.ndim == 2 and 0 < len(values) <= _MOST_CHANNELS < values.shape[1]:
+    if values.ndim == 2 and 0 < len(values) <= _MAX_CHANNELS < values.shape[1]:
         values = values.T
     if values.dtype.kind not in "fiu" or values.ndim not in (1, 2):
         raise RungError(f"{name} should be an array of samples, with one channel or several.")
@@ -67,7 +67,7 @@ class Sound(Medium):
             return item
         if not self.is_in_memory(item) or item[1] < 1:
             raise RungError(f"Item {row} of the list is neither a path nor a pair (samples, rate).")
-        return Recording(mixed_down(item[0], f"Clip {row}"), int(item[1]))
+        return Recording(to_mono(item[0], f"Clip {row}"), int(item[1]))
 
 
 SOUND = Sound()

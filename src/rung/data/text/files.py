@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rung.data.reading.streams import decoded, find_encoding, open_bytes, open_text
-from rung.data.text.tokens import composed
+from rung.data.reading.streams import decode_text, find_encoding, open_bytes, open_text
+from rung.data.text.tokens import normalise_unicode
 from rung.data.trees import File, Member, files_of, open_tree, size_of
 from rung.errors import RungError
 from rung.settings import Reading
 
-MOST_BYTES = 1_000_000_000
+MAX_BYTES = 1_000_000_000
 _BLOCK, _HEAD_CHARACTERS = 1 << 20, 1 << 16
 _TOO_LONG = re.compile(r"[^/\\]{256}|.{4096}")
 
@@ -27,13 +27,13 @@ def as_path(source: Any) -> Path | None:
 def read_text(file: File, reading: Reading) -> str:
     _check_size(file, size_of(file))
     data = file.read_bytes() if isinstance(file, Member) else _unpacked(file, reading)
-    text = decoded(data, file, reading)
+    text = decode_text(data, file, reading)
     if "\0" in text:
         raise RungError(
             f"{file} does not look like text: it holds zero bytes. "
             "If it is text, name its encoding with --encoding."
         )
-    return composed(text.removeprefix("\ufeff").removesuffix("\x1a"))
+    return normalise_unicode(text.removeprefix("\ufeff").removesuffix("\x1a"))
 
 
 def _unpacked(path: Path, reading: Reading) -> bytes:
@@ -47,9 +47,9 @@ def _unpacked(path: Path, reading: Reading) -> bytes:
 
 
 def _check_size(file: File, size: int) -> None:
-    if size > MOST_BYTES:
+    if size > MAX_BYTES:
         raise RungError(
-            f"{file} holds more than {MOST_BYTES // 10**6:,} MB of text, the most that is read "
+            f"{file} holds more than {MAX_BYTES // 10**6:,} MB of text, the most that is read "
             "into memory. Give a part of it."
         )
 

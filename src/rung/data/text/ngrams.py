@@ -16,7 +16,7 @@ import regex
 from scipy import sparse
 
 from rung.data.text.sequences import Tokenised
-from rung.data.text.tokens import UNSPACED, code_points, composed, words_of
+from rung.data.text.tokens import UNSPACED, code_points, normalise_unicode, words_of
 
 SHORTEST_CHARACTERS = 3
 CAPITALS, SHOUTED = regex.compile(r"\p{Lu}{2,}"), "ALL CAPITALS"
@@ -80,10 +80,12 @@ class Ngrams:
 
     def _hashed(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Every n-gram's text and hash."""
-        cut = [words_of(composed(text.lower() if self.lowercase else text)) for text in texts]
+        cut = [
+            words_of(normalise_unicode(text.lower() if self.lowercase else text)) for text in texts
+        ]
         found = list(_word_windows(cut, self.words))
         if self.capitals:
-            runs = (CAPITALS.findall(composed(text)) for text in texts)
+            runs = (CAPITALS.findall(normalise_unicode(text)) for text in texts)
             found += _word_windows([own and [*own, SHOUTED] for own in runs], 1)
         if self.characters:
             lines = [f" {' '.join(words)} " for words in cut]

@@ -78,7 +78,7 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
 
 
-def spanned(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def span_indices(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """``[spans, longest]``: the places in each span, padded with its first, and which are its."""
     places = starts[:, None] + np.arange((ends - starts).max(initial=1))
     inside = places < ends[:, None]

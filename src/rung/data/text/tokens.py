@@ -35,7 +35,7 @@ _SPACED_WORD = regex.compile(rf" ?(?:{_WORD})|\s", regex.V1)
 UNSPACED = regex.compile(_UNSPACED)
 
 
-def composed(text: str) -> str:
+def normalise_unicode(text: str) -> str:
     """One spelling for accents, whichever system saved them."""
     return unicodedata.normalize("NFC", text)
 
@@ -49,7 +49,7 @@ def code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
-def commonest(counts: Counter[str], most: int, least: int) -> tuple[str, ...]:
+def most_common(counts: Counter[str], most: int, least: int) -> tuple[str, ...]:
     """Up to ``most`` tokens that occur ``least`` times or more, the commonest first."""
     kept = sorted((-count, token) for token, count in counts.items() if count >= least)
     return tuple(token for _, token in kept[:most])
@@ -72,13 +72,13 @@ class Vocabulary:
             tokens, merges = _learn_subwords(prepared, most)
             return replace(self, tokens=tokens, merges=merges)
         counts = Counter(chain.from_iterable(map(self._pieces, prepared)))
-        return replace(self, tokens=commonest(counts, most, least))
+        return replace(self, tokens=most_common(counts, most, least))
 
     def __len__(self) -> int:
         return len(SPECIALS) + len(self.tokens)
 
     def prepared(self, text: str) -> str:
-        text = composed(text).lower() if self.lowercase else composed(text)
+        text = normalise_unicode(text).lower() if self.lowercase else normalise_unicode(text)
         if self.unit == "subwords":
             text = text.encode(errors="replace").decode()  # Half a surrogate pair has no bytes.
             if self.spacing == "dropped":

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rung.data.reading.streams import find_encoding, open_bytes, open_text
-from rung.data.text.tokens import composed
+from rung.data.text.tokens import normalise_unicode
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -27,7 +27,7 @@ Keep = Callable[[int, str], bool]
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class VectorFile:
     """Distinct words, as a rule the commonest first, and a float32 row for each."""
 
     words: tuple[str, ...]
@@ -38,7 +38,7 @@ class Stored:
         return {word: place for place, word in enumerate(self.words)}
 
 
-def read_vectors(path: Path, reading: Reading, keep: Keep = lambda place, word: True) -> Stored:
+def read_vectors(path: Path, reading: Reading, keep: Keep = lambda place, word: True) -> VectorFile:
     """From a file, or from a run of word vectors. Of a repeated word, the first vector counts."""
     if path.is_dir():
         if not (path / NAME_IN_A_RUN).is_file():
@@ -54,10 +54,10 @@ def read_vectors(path: Path, reading: Reading, keep: Keep = lambda place, word: 
     for word, vector in (_binary if is_binary else _text)(path, reading, keep):
         if not np.isfinite(vector).all():
             raise RungError(f"The vector of {word!r} in {path} holds something that is no number.")
-        found.setdefault(composed(word), vector)
+        found.setdefault(normalise_unicode(word), vector)
     if not found:
         raise RungError(f"{path} holds no word vectors.")
-    return Stored(tuple(found), np.stack(list(found.values())))
+    return VectorFile(tuple(found), np.stack(list(found.values())))
 
 
 def _text(path: Path, reading: Reading, keep: Keep) -> Iterator[tuple[str, np.ndarray]]:

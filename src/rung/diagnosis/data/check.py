@@ -13,7 +13,7 @@ from rung.diagnosis.data.grid import Grid, affordable_rows
 from rung.diagnosis.data.ids import find_ids
 from rung.diagnosis.data.imbalance import Balance, count_classes, find_imbalance
 from rung.diagnosis.data.leakage import Leak, find_leaks
-from rung.diagnosis.data.parts import Part, Setup
+from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.data.profiles import Profile
 from rung.diagnosis.data.shift import Shift, differing, find_shift, training_profile
 from rung.records import Finding, Severity
@@ -42,7 +42,7 @@ class DataChecks:
         return next((shift.most_shifted for shift in self.shifts if shift.part == "dev"), ())
 
 
-def check_data(parts: Sequence[Part], setup: Setup) -> DataChecks:
+def check_data(parts: Sequence[DataPart], setup: CheckSetup) -> DataChecks:
     """One of ``parts`` is train. Under cross-validation it holds all the folds, with no dev."""
     if not setup.heads:
         parts = [part.unlabelled() for part in parts]
@@ -50,7 +50,7 @@ def check_data(parts: Sequence[Part], setup: Setup) -> DataChecks:
         return _check(parts, setup)
 
 
-def _check(parts: Sequence[Part], setup: Setup) -> DataChecks:
+def _check(parts: Sequence[DataPart], setup: CheckSetup) -> DataChecks:
     train = next(part for part in parts if part.name == "train")
     others = [part for part in parts if part is not train and len(part)]
     everyone = train.everyone()
@@ -95,7 +95,7 @@ def _check(parts: Sequence[Part], setup: Setup) -> DataChecks:
 
 
 def _exact_copies(
-    train: Part, others: Sequence[Part], coarse: bool
+    train: DataPart, others: Sequence[DataPart], coarse: bool
 ) -> tuple[list[Overlap], list[Finding]]:
     if (everyone := train.everyone()) is None or not len(train):
         return [], []
@@ -113,7 +113,7 @@ def _exact_copies(
 
 
 def _near_copies(
-    train: Part, others: Sequence[Part], setup: Setup, *, leaky: bool
+    train: DataPart, others: Sequence[DataPart], setup: CheckSetup, *, leaky: bool
 ) -> list[tuple[Overlap, Finding]]:
     """A leak gives all neighbours the same label, which would pass for copying within train.
 
@@ -123,16 +123,18 @@ def _near_copies(
         return []
     own = reference.within()
     nearest = {part.name: reference.against(part) for part in others if part.name != "train-dev"}
-    found = [None if leaky else neighbours.copied_within(train, own, nearest.get("dev"), setup)]
+    found = [
+        None if leaky else neighbours.near_duplicates_within(train, own, nearest.get("dev"), setup)
+    ]
     found += [
-        neighbours.copied_across(part, nearest[part.name], train, own)
+        neighbours.near_duplicates_across(part, nearest[part.name], train, own)
         for part in others
         if part.name in nearest
     ]
     return [each for each in found if each]
 
 
-def _apart_from_time(shift: Shift, setup: Setup) -> Shift:
+def _apart_from_time(shift: Shift, setup: CheckSetup) -> Shift:
     """That a split by time has other times in dev and test is no finding."""
     moved = {each.name for each in shift.columns if each.shifted}
     if setup.by_time and moved and moved <= set(setup.times):
@@ -140,7 +142,7 @@ def _apart_from_time(shift: Shift, setup: Setup) -> Shift:
     return shift
 
 
-def _shift_findings(shifts: Sequence[Shift], parts: Sequence[Part]) -> list[Finding]:
+def _shift_findings(shifts: Sequence[Shift], parts: Sequence[DataPart]) -> list[Finding]:
     """Test that differs from train just as dev does is as it should be, and only a note."""
     by_part = {shift.part: shift for shift in shifts}
     findings = [finding for shift in shifts if shift.part != "test" for finding in shift.findings]

@@ -13,10 +13,10 @@ import numpy as np
 from rung.diagnosis.data.grid import Grid, ranks
 from rung.records import Head
 
-LEAST_ROWS = 30
-LEAST_UNUSUAL = 8  # Rows outside the commonest class or value.
-_MOST_COLUMNS = 30
-_MOST_CLASSES = 30
+MIN_ROWS = 30
+MIN_UNUSUAL = 8  # Rows outside the commonest class or value.
+_MAX_COLUMNS = 30
+_MAX_CLASSES = 30
 _FOREST_ROWS = 2_000
 _PARTIAL_ROWS = 3_000
 
@@ -43,18 +43,18 @@ class Target:
 
     def can_be_judged(self) -> bool:
         """With fewer examples, some column would match the target by chance."""
-        if len(self.values) < LEAST_ROWS:
+        if len(self.values) < MIN_ROWS:
             return False
         counts = np.unique(self.values, return_counts=True)[1]
         repeated = self.numeric or 2 * len(counts) <= len(self.values)
-        return bool(repeated and len(self.values) - counts.max() >= LEAST_UNUSUAL)
+        return bool(repeated and len(self.values) - counts.max() >= MIN_UNUSUAL)
 
     def matrix(self) -> np.ndarray:
         """The ranks as one column, or an indicator for each of the commonest classes."""
         if self.numeric:
             return self.scores[:, None].astype(np.float64)
         classes, counts = np.unique(self.scores, return_counts=True)
-        return (self.scores[:, None] == classes[np.argsort(-counts)[:_MOST_CLASSES]]).astype(float)
+        return (self.scores[:, None] == classes[np.argsort(-counts)[:_MAX_CLASSES]]).astype(float)
 
 
 def sorted_rows(values: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ def unexplained_together(grid: Grid, target: Target, seed: int) -> float:
 
     if not grid.names:
         return 1.0
-    inputs = grid.values[:_FOREST_ROWS, :_MOST_COLUMNS]
+    inputs = grid.values[:_FOREST_ROWS, :_MAX_COLUMNS]
     inputs = np.where(np.isnan(inputs), -1, ranks(inputs))
     outputs = target.rows(slice(_FOREST_ROWS)).matrix()
     if (variance := outputs.var(axis=0).sum()) == 0:
@@ -114,9 +114,9 @@ def tied_to_others(column: Grid, others: Grid, target: Target) -> bool:
     rows = slice(_PARTIAL_ROWS)
     target = target.rows(rows)
     given = _basis(target)
-    width = min(_MOST_COLUMNS, len(given) // 10)
+    width = min(_MAX_COLUMNS, len(given) // 10)
     inputs = _linear_terms(others.rows(rows).columns(range(min(width, len(others.names)))), 3)
-    own = _linear_terms(column.rows(rows), _MOST_CLASSES)
+    own = _linear_terms(column.rows(rows), _MAX_CLASSES)
     bends = ranks(others.values[rows][:, np.flatnonzero(~others.categorical)[: width // 2]]) ** 2
     inputs = np.hstack([inputs[:, : 2 * width], bends])
     own, inputs = (_residual(given, each) for each in (own, inputs))

@@ -20,7 +20,7 @@ _PAIR_CELLS = 300_000
 _PAIR_COLUMNS = 24
 _LINEAR_COLUMNS = 120
 _ROWS = 2_000
-_MOST_TERMS = 8
+_MAX_TERMS = 8
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _sparse_fit(
         return None
     scaled, goal = filled / np.where(scale > 0, scale, 1), (wanted - wanted.mean()) / wanted.std()
     needed = _eliminate(scaled[:, kept], goal)
-    if needed is None or not 2 <= len(kept := kept[needed]) <= _MOST_TERMS:
+    if needed is None or not 2 <= len(kept := kept[needed]) <= _MAX_TERMS:
         return None
     rows = known[:, kept].all(axis=1)
     if rows.sum() < 5 * len(kept):

@@ -7,22 +7,22 @@ independently, ties are about half as common as pairs that differ by one.
 import numpy as np
 
 from rung.data.reading.kinds import KEY_WORDS, MEASURES, words_of
-from rung.diagnosis.data.dependence import LEAST_ROWS, Target, sorted_rows, unexplained
+from rung.diagnosis.data.dependence import MIN_ROWS, Target, sorted_rows, unexplained
 from rung.diagnosis.data.grid import Grid
-from rung.diagnosis.data.parts import Setup
+from rung.diagnosis.data.parts import CheckSetup
 from rung.diagnosis.data.wording import flags, percent
 from rung.records import Finding, Severity
 
-_MOST_FINDINGS = 5
-_MOST_HEADS = 8
+_MAX_FINDINGS = 5
+_MAX_HEADS = 8
 
 
 def find_ids(
-    grid: Grid, ids: np.ndarray, truth: np.ndarray, setup: Setup, total: int
+    grid: Grid, ids: np.ndarray, truth: np.ndarray, setup: CheckSetup, total: int
 ) -> list[Finding]:
     """The rows are a random sample of ``total``, and ``ids`` their places in the file."""
     findings: list[Finding] = []
-    if len(grid) < LEAST_ROWS or len(grid.names) < 2:
+    if len(grid) < MIN_ROWS or len(grid.names) < 2:
         return findings
     for column in np.flatnonzero(grid.categorical | _whole(grid)):
         name, values = grid.names[column], grid.values[:, column]
@@ -33,7 +33,7 @@ def find_ids(
         else:
             finding = None
         findings += [finding] if finding else []
-        if len(findings) == _MOST_FINDINGS:
+        if len(findings) == _MAX_FINDINGS:
             break
     return findings
 
@@ -52,7 +52,7 @@ def _key_evidence(name: str, values: np.ndarray, ids: np.ndarray, by_time: bool)
     steps = np.diff(np.sort(values[known]))
     ties, rows = int(np.sum(steps == 0)), int(known.sum())
     words, seen = set(words_of(name)), f"{rows - ties:,} different whole numbers in {rows:,} rows"
-    if words & KEY_WORDS and rows - ties >= max(LEAST_ROWS, rows / 20):
+    if words & KEY_WORDS and rows - ties >= max(MIN_ROWS, rows / 20):
         return f"is named like an id and has {seen}"
     if ties > 0.02 * rows or words & MEASURES or by_time:
         return ""
@@ -66,10 +66,10 @@ def _key_evidence(name: str, values: np.ndarray, ids: np.ndarray, by_time: bool)
 
 
 def _numbered(
-    name: str, evidence: str, values: np.ndarray, truth: np.ndarray, setup: Setup
+    name: str, evidence: str, values: np.ndarray, truth: np.ndarray, setup: CheckSetup
 ) -> Finding:
     explained, subject = 0.0, ""
-    for head, labels in zip(setup.heads[:_MOST_HEADS], truth.T, strict=False):
+    for head, labels in zip(setup.heads[:_MAX_HEADS], truth.T, strict=False):
         known = ~np.isnan(labels)
         if (target := Target.of(head, labels[known])).can_be_judged():
             share = 1 - float(unexplained(sorted_rows(values[known, None]), target)[0])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rung.diagnosis.data.parts import Setup
+from rung.diagnosis.data.parts import CheckSetup
 from rung.diagnosis.data.wording import percent
 from rung.errors import shell_quote
 from rung.metrics.catalogue import RARE
@@ -24,7 +24,7 @@ class Balance:
     counts: tuple[int, ...]
 
 
-def count_classes(truth: np.ndarray, setup: Setup) -> tuple[Balance, ...]:
+def count_classes(truth: np.ndarray, setup: CheckSetup) -> tuple[Balance, ...]:
     return tuple(
         Balance(head.name, head.classes, tuple(map(int, _counts(labels, len(head.classes)))))
         for head, labels in zip(setup.heads, truth.T, strict=True)
@@ -45,7 +45,7 @@ def _is_uneven(balance: Balance) -> bool:
     return _ratio(balance) > ((1 - RARE) / RARE if len(balance.classes) == 2 else UNEVEN)
 
 
-def find_imbalance(balances: tuple[Balance, ...], setup: Setup) -> list[Finding]:
+def find_imbalance(balances: tuple[Balance, ...], setup: CheckSetup) -> list[Finding]:
     """One finding, on the most uneven target."""
     if not (uneven := list(filter(_is_uneven, balances))):
         return []
@@ -72,7 +72,7 @@ def find_imbalance(balances: tuple[Balance, ...], setup: Setup) -> list[Finding]
     return [Finding("imbalance", severity, worst.target, message, advice)]
 
 
-def _advice(binary: bool, rarest: int, setup: Setup) -> str:
+def _advice(binary: bool, rarest: int, setup: CheckSetup) -> str:
     if setup.metric in ("", "accuracy"):
         step = f"Judge the model with --metric {'auc' if binary else 'balanced_accuracy'}."
     elif binary and len(setup.heads) == 1 and not setup.constrained:

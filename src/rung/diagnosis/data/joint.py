@@ -11,24 +11,24 @@ import numpy as np
 import pandas as pd
 
 from rung.diagnosis.data.grid import Grid, projected, ranks
-from rung.diagnosis.data.parts import Part, Setup
+from rung.diagnosis.data.parts import CheckSetup, DataPart
 
 _ROWS = 1_500
 _WIDTH = 96
 _CROSSED = 12
-_LEAST_ROWS = 15
-_MOST_COLUMNS = 100
-_LEAST_RARE_LEVELS = 10
+_MIN_ROWS = 15
+_MAX_COLUMNS = 100
+_MIN_RARE_LEVELS = 10
 
 
-def separation(train: Part, other: Part, setup: Setup) -> tuple[float, float] | None:
+def separation(train: DataPart, other: DataPart, setup: CheckSetup) -> tuple[float, float] | None:
     """The AUC of telling ``other`` from ``train``, and its standard errors above one half."""
     points, halves, units = [], [], []
     for part, rows in zip((train, other), _matched((train, other), setup), strict=True):
         groups = rows if part.groups is None else part.groups[rows]
         codes = pd.factorize(groups, use_na_sentinel=False)[0]
         half = codes % 2 == 0
-        if min(half.sum(), (~half).sum()) < _LEAST_ROWS or not part.vectors.shape[1]:
+        if min(half.sum(), (~half).sum()) < _MIN_ROWS or not part.vectors.shape[1]:
             return None
         points.append(projected(part.vectors[rows], _WIDTH, setup.seed))
         halves.append(half)
@@ -44,7 +44,7 @@ def separation(train: Part, other: Part, setup: Setup) -> tuple[float, float] | 
     return float(auc), float(auc - 0.5) / sqrt((2 / units[0] + 2 / units[1]) / 12)
 
 
-def _matched(parts: tuple[Part, Part], setup: Setup) -> list[np.ndarray]:
+def _matched(parts: tuple[DataPart, DataPart], setup: CheckSetup) -> list[np.ndarray]:
     """Rows of each part, with as many rare levels in one as in the other.
 
     Levels that train has at most once may share one code in the vectors. Held-out examples have
@@ -55,7 +55,7 @@ def _matched(parts: tuple[Part, Part], setup: Setup) -> list[np.ndarray]:
     counts = [pd.Series(np.zeros(len(rows), int)) for rows in samples]
     for name, column in parts[0].properties.select_dtypes("category").items():
         seen = column.value_counts()
-        if (seen == 1).sum() < _LEAST_RARE_LEVELS:
+        if (seen == 1).sum() < _MIN_RARE_LEVELS:
             continue
         for part, rows, count in zip(parts, samples, counts, strict=True):
             cells = part.properties[name].iloc[rows]
@@ -86,12 +86,12 @@ def _discriminant(features: np.ndarray, wanted: np.ndarray, new: np.ndarray) -> 
     return new @ np.linalg.solve(gram, centred.T @ (wanted - wanted.mean()))
 
 
-def changed_pair(train: Part, other: Part) -> tuple[str, str, float, float] | None:
+def changed_pair(train: DataPart, other: DataPart) -> tuple[str, str, float, float] | None:
     """The two columns whose rank correlation differs most, if clearly, and both its values."""
     matrices, noise = [], 0.0
     for part in (train, other):
         step = max(len(part) // _ROWS, 1)
-        grid = Grid.of(part.properties.iloc[::step, :_MOST_COLUMNS])
+        grid = Grid.of(part.properties.iloc[::step, :_MAX_COLUMNS])
         grid = grid.columns(np.flatnonzero(~grid.categorical))
         placed = ranks(grid.values)
         placed = placed / (np.linalg.norm(placed, axis=0) + 1e-12)

@@ -19,7 +19,7 @@ from rung.diagnosis.data.dependence import (
 )
 from rung.diagnosis.data.formulas import best_formula
 from rung.diagnosis.data.grid import Grid
-from rung.diagnosis.data.parts import Setup
+from rung.diagnosis.data.parts import CheckSetup
 from rung.diagnosis.data.wording import flags, percent
 from rung.errors import listing
 from rung.records import Finding, Head, Severity
@@ -29,13 +29,13 @@ CLOSE = 0.03
 STRONG = 0.25
 SUSPECT = 0.6
 _NEARLY_ALL = 0.15
-MOST_SUSPECTS = 4
-MOST_HEADS = 32
+MAX_SUSPECTS = 4
+MAX_HEADS = 32
 _CELLS = 30_000_000
-_MOST_LEAKS = 5
+_MAX_LEAKS = 5
 # Of a partial leak: the share of its rows in one class, their share of that class, that class's
 # share of all rows, and the chance of so many in it.
-_PURE, _LEAST_COVERED, _MOST_USUAL, _BY_CHANCE = 0.99, 0.05, 0.7, 1e-8
+_PURE, _MIN_COVERED, _MAX_USUAL, _BY_CHANCE = 0.99, 0.05, 0.7, 1e-8
 _ROWS_FOR_WEAK_SUSPECTS = 300  # With fewer, a tie to the other columns may not show.
 
 
@@ -51,7 +51,7 @@ class Leak:
     others: float
 
 
-def find_leaks(grid: Grid, truth: np.ndarray, setup: Setup) -> list[tuple[Leak, Finding]]:
+def find_leaks(grid: Grid, truth: np.ndarray, setup: CheckSetup) -> list[tuple[Leak, Finding]]:
     """The rows must be in random order. Each column is reported once, for its first target."""
     found: list[tuple[Leak, Finding]] = []
     if not grid.names:
@@ -68,7 +68,7 @@ def find_leaks(grid: Grid, truth: np.ndarray, setup: Setup) -> list[tuple[Leak, 
             own = (np.cumsum(known) - 1)[orders[known[orders]].reshape(len(orders), -1)]
         named = {name for leak, _ in found for name in leak.columns}
         case = _Case.of(grid, known, own, target, named, setup)
-        if not len(case.alone) or (index >= MOST_HEADS and case.alone[0] > SUSPECT):
+        if not len(case.alone) or (index >= MAX_HEADS and case.alone[0] > SUSPECT):
             continue
         leaks = list(case.leaks())
         if not leaks and head.kind == "multiclass":
@@ -78,7 +78,7 @@ def find_leaks(grid: Grid, truth: np.ndarray, setup: Setup) -> list[tuple[Leak, 
         if not leaks and head.kind != "regression":
             leaks = list(case.partial())
         found += leaks
-        if len(found) >= _MOST_LEAKS:
+        if len(found) >= _MAX_LEAKS:
             break
     return found
 
@@ -90,7 +90,7 @@ class _Case:
     grid: Grid
     alone: np.ndarray
     target: Target
-    setup: Setup
+    setup: CheckSetup
 
     @classmethod
     def of(
@@ -100,7 +100,7 @@ class _Case:
         orders: np.ndarray,
         target: Target,
         skipped: set[str],
-        setup: Setup,
+        setup: CheckSetup,
     ) -> "_Case":
         alone = unexplained(orders, target)
         best = [i for i in np.argsort(alone, kind="stable")[:200] if grid.names[i] not in skipped]
@@ -129,7 +129,7 @@ class _Case:
 
     def single_columns(self) -> Iterator[tuple[Leak, Finding]]:
         """Two leaks would hide each other, so the best few columns are also tried as a set."""
-        for count in range(min(MOST_SUSPECTS, len(self.alone)), 0, -1):
+        for count in range(min(MAX_SUSPECTS, len(self.alone)), 0, -1):
             left = float(self.alone[count - 1])
             rest = self.without(range(count))
             following = rest.alone[0] if len(rest.alone) else 1.0
@@ -194,8 +194,8 @@ class _Case:
             if (
                 label >= len(head.classes)
                 or counts[label] < _PURE * rows
-                or counts[label] < _LEAST_COVERED * totals[label]
-                or usual > _MOST_USUAL
+                or counts[label] < _MIN_COVERED * totals[label]
+                or usual > _MAX_USUAL
                 or usual ** counts[label] > _BY_CHANCE
             ):
                 continue
@@ -259,7 +259,7 @@ class _Case:
     def formula(self) -> tuple[Leak, Finding] | None:
         if self.is_recoding(0):
             return None
-        effort = 1 / min(len(self.setup.heads), MOST_HEADS)
+        effort = 1 / min(len(self.setup.heads), MAX_HEADS)
         formula = best_formula(self.grid, self.target, effort)
         if formula is None:
             return None

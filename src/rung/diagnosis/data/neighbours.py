@@ -14,7 +14,7 @@ import pandas as pd
 
 from rung.diagnosis.data.copies import Overlap, id_pairs
 from rung.diagnosis.data.grid import projected
-from rung.diagnosis.data.parts import Part, Setup
+from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.data.wording import percent
 from rung.records import Finding, Head, Severity
 
@@ -23,7 +23,7 @@ _BLOCKS = 32
 _WIDTH = 64
 _QUERIES = 1_000
 _CHUNK = 64
-_LEAST_ROWS = 3 * _BLOCKS
+_MIN_ROWS = 3 * _BLOCKS
 _RESOLUTION = 0.01  # Distances below this are lost in float32.
 
 
@@ -46,19 +46,19 @@ class Nearest:
 class Reference:
     """The distinct training examples, in random order."""
 
-    train: Part
+    train: DataPart
     rows: np.ndarray
     points: np.ndarray
     seed: int
 
     @classmethod
-    def of(cls, train: Part, seed: int) -> Self | None:
+    def of(cls, train: DataPart, seed: int) -> Self | None:
         rows = train.distinct(np.random.default_rng(seed))
         points = projected(train.vectors, _WIDTH, seed)[rows]
         if train.digests is None and points.size:
             fresh = ~pd.Index(_keys(points)).duplicated()
             rows, points = rows[fresh], points[fresh]
-        if len(rows) < _LEAST_ROWS or not points.size:
+        if len(rows) < _MIN_ROWS or not points.size:
             return None
         return cls(train, rows, points, seed)
 
@@ -68,7 +68,7 @@ class Reference:
         codes = pd.factorize(groups)[0].astype(np.int32)
         return self._search(self.rows[:_QUERIES], self.points[:_QUERIES], codes)
 
-    def against(self, part: Part) -> Nearest:
+    def against(self, part: DataPart) -> Nearest:
         """A part's examples against train. Exact copies are another check's."""
         rows = part.distinct(np.random.default_rng(self.seed))
         exact = part.digests is not None and self.train.digests is not None
@@ -122,7 +122,9 @@ def _keys(points: np.ndarray) -> np.ndarray:
     return np.sum(points * np.random.default_rng(0).normal(size=points.shape[1]), axis=1)
 
 
-def _overlap(part: Part, found: Nearest, near: np.ndarray, usual: float, train: Part) -> Overlap:
+def _overlap(
+    part: DataPart, found: Nearest, near: np.ndarray, usual: float, train: DataPart
+) -> Overlap:
     closest = np.flatnonzero(near)[np.argsort(found.ratios[near], kind="stable")]
     if part is train:  # Two copies find each other: name the pair once.
         lower = np.minimum(found.rows, found.twins)[closest]
@@ -131,8 +133,8 @@ def _overlap(part: Part, found: Nearest, near: np.ndarray, usual: float, train: 
     return Overlap(part.name, False, int(near.sum()), len(near), usual, pairs)
 
 
-def copied_across(
-    part: Part, found: Nearest, train: Part, own: Nearest
+def near_duplicates_across(
+    part: DataPart, found: Nearest, train: DataPart, own: Nearest
 ) -> tuple[Overlap, Finding] | None:
     """A part that has more near copies in train than train has in itself."""
     if not len(found.rows):
@@ -161,8 +163,8 @@ def copied_across(
     return overlap, Finding("duplicates", severity, name, message, advice)
 
 
-def copied_within(
-    train: Part, own: Nearest, held_out: Nearest | None, setup: Setup
+def near_duplicates_within(
+    train: DataPart, own: Nearest, held_out: Nearest | None, setup: CheckSetup
 ) -> tuple[Overlap, Finding] | None:
     """Near copies all through the data, which the split has spread over both sides.
 

@@ -19,7 +19,7 @@ class Census:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class DataPart:
     """The examples of one rung (train, train-dev, dev or test), or a random sample of them.
 
     Each array has one entry an example. ``truth`` is float[examples, heads]. ``digests`` is equal
@@ -39,7 +39,7 @@ class Part:
     def __len__(self) -> int:
         return len(self.truth)
 
-    def unlabelled(self) -> "Part":
+    def unlabelled(self) -> "DataPart":
         """Labels that are not classes or numbers play no part in the checks."""
         census = self.census and replace(self.census, truth=np.empty((len(self.census.ids), 0)))
         return replace(self, truth=np.empty((len(self), 0)), census=census)
@@ -58,7 +58,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Setup:
+class CheckSetup:
     """What the checks must know of the run.
 
     ``inputs`` says that the properties are the model's inputs, as a table's columns are, and not

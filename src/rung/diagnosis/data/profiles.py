@@ -18,10 +18,10 @@ LEVEL = 0.001  # The chance that any column of unshifted data is called shifted.
 MATTERS = 0.1
 _BELOW = (0.02, 0.1, 0.2, 0.3, 0.4, 0.5)
 _ABOVE = (0.5, 0.6, 0.7, 0.8, 0.9, 0.98)
-_MOST_LEVELS = 30
-_LEAST_COUNT = 5
+_MAX_LEVELS = 30
+_MIN_COUNT = 5
 _CELLS = 400_000
-_SLOTS = _MOST_LEVELS + 2  # The last is for gaps.
+_SLOTS = _MAX_LEVELS + 2  # The last is for gaps.
 
 
 @dataclass(frozen=True)
@@ -149,8 +149,8 @@ def _common_levels(grid: Grid, column: int) -> tuple[str, ...]:
     values = grid.values[:, column]
     counts = np.bincount(values[~np.isnan(values)].astype(int))
     # Of many levels, those on top are there partly by luck, and would seem to fall in new data.
-    least = _LEAST_COUNT * (1 if np.count_nonzero(counts) <= _MOST_LEVELS else 4)
-    common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+    least = _MIN_COUNT * (1 if np.count_nonzero(counts) <= _MAX_LEVELS else 4)
+    common = np.argsort(-counts, kind="stable")[:_MAX_LEVELS]
     return tuple(dict.fromkeys(map(str, levels[common[counts[common] >= least]])))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rung.diagnosis.data.joint import changed_pair, separation
-from rung.diagnosis.data.parts import Part, Setup
+from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.data.profiles import ColumnShift, Profile, compare, profile
 from rung.diagnosis.data.wording import percent
 from rung.records import Finding, Head, Severity
@@ -17,7 +17,7 @@ from rung.records import Finding, Head, Severity
 LARGE = 0.3
 SEPARABLE = 0.6
 _NAMED = 3
-_MOST_RECORDS = 50
+_MAX_RECORDS = 50
 _CALENDAR_NAME = re.compile(
     r"([a-z]+ )?(?<!per )(year|yr|quarter|qtr|season|month|mnth|week|weekday|day|period)"
     r"( ?(of ?(year|month|week)|number|num|no|index|id))?"
@@ -77,7 +77,7 @@ def drift(
     if calendar:
         message = f"The {part} examples are from another time: {_listed(calendar)}."
         findings.append(Finding("shift", "note", calendar[0].name, message, "That is expected."))
-    return Shift(part, columns[:_MOST_RECORDS], (), None, tuple(findings))
+    return Shift(part, columns[:_MAX_RECORDS], (), None, tuple(findings))
 
 
 def _is_calendar(column: ColumnShift, named: Collection[str]) -> bool:
@@ -96,7 +96,7 @@ def _counted_on(stored: Profile, properties: pd.DataFrame) -> list[str]:
     return names
 
 
-def find_shift(stored: Profile, train: Part, part: Part, setup: Setup) -> Shift:
+def find_shift(stored: Profile, train: DataPart, part: DataPart, setup: CheckSetup) -> Shift:
     columns = compare(stored, part.properties, _units(part))
     known = profile(_labels(train.truth, setup.heads), _units(train))
     labels = compare(known, _labels(part.truth, setup.heads), _units(part))
@@ -107,19 +107,19 @@ def find_shift(stored: Profile, train: Part, part: Part, setup: Setup) -> Shift:
         auc, errors = told
         if auc >= SEPARABLE and errors >= 3.1:
             findings.append(_joint_finding(train, part, auc, setup))
-    return Shift(part.name, columns[:_MOST_RECORDS], labels[:_MOST_RECORDS], auc, tuple(findings))
+    return Shift(part.name, columns[:_MAX_RECORDS], labels[:_MAX_RECORDS], auc, tuple(findings))
 
 
-def differing(one: Part, other: Part) -> set[str]:
+def differing(one: DataPart, other: DataPart) -> set[str]:
     columns = compare(profile(one.properties, _units(one)), other.properties, _units(other))
     return {each.name for each in columns if each.shifted}
 
 
-def training_profile(train: Part) -> Profile:
+def training_profile(train: DataPart) -> Profile:
     return profile(train.properties, _units(train))
 
 
-def _units(part: Part) -> np.ndarray | None:
+def _units(part: DataPart) -> np.ndarray | None:
     """What moves together in a split: a group, or else a set of copies."""
     return part.digests if part.groups is None else part.groups
 
@@ -170,7 +170,7 @@ def _label_findings(part: str, labels: tuple[ColumnShift, ...], by_time: bool) -
     return [_finding(part, shifted[0].name, "warning", message, by_time=by_time)]
 
 
-def _joint_finding(train: Part, part: Part, auc: float, setup: Setup) -> Finding:
+def _joint_finding(train: DataPart, part: DataPart, auc: float, setup: CheckSetup) -> Finding:
     message = (
         f"No single property differs clearly, but a classifier tells {part.name} examples from "
         f"training examples with an AUC of {auc:.2f}, where 0.5 is chance."

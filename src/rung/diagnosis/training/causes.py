@@ -31,7 +31,7 @@ def _explains(cause: Finding, effect: Finding) -> bool:
     return grave and effect.kind in CONSEQUENCES.get(cause.kind, ())
 
 
-def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+def rank_causes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Sorted by severity and then by depth. What another explains is dropped, or a note."""
     depth = {kind: place for place, kind in enumerate(CONSEQUENCES)}
     kept: list[Finding] = []

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from rung.errors import RungError
-from rung.training.chance import seeded
+from rung.training.rng import seeded
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def network_of(objective: nn.Module) -> nn.Module:
     return getattr(objective, "network", objective)
 
 
-def copied(module: nn.Module, companion: Any = None) -> tuple[Any, Any]:
+def copy_module(module: nn.Module, companion: Any = None) -> tuple[Any, Any]:
     """Copy both at once, so that an optimiser's copy holds the parameters of the module's."""
     memo: dict[int, Any] = {
         id(value): value.detach().clone()  # such as a stored activation, which deepcopy refuses

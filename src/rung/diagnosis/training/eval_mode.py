@@ -10,19 +10,19 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as trees
 
-from rung.diagnosis.training.calling import Paired, main_output
-from rung.diagnosis.training.copies import copied, device_of
-from rung.diagnosis.training.feeding import size_of, tensors_in
+from rung.diagnosis.training.copies import copy_module, device_of
+from rung.diagnosis.training.model_caller import Paired, main_output
+from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.records import Finding
-from rung.training.chance import seeded
+from rung.training.rng import seeded
 
 CLEAR = 0.01  # of the outputs' spread, far above what rounding moves them by
-_LEAST_SPREAD = 0.01  # of their size
+_MIN_SPREAD = 0.01  # of their size
 
 
 @torch.no_grad()
 def eval_mode_faults(objective: Paired, batch: Any) -> list[Finding]:
-    shipped = copied(objective)[0].eval()
+    shipped = copy_module(objective)[0].eval()
     first = _output(shipped, batch)
     # A model that keeps a state between calls would seem to have both faults.
     if _moved(first, _output(shipped, batch)) > CLEAR:
@@ -44,7 +44,7 @@ def _moved(first: Tensor, other: Tensor, rows: slice = slice(None)) -> float:
     """The largest change in ``rows``, over the outputs' spread from one example to another."""
     if other.shape != first.shape or not first.ndim or not first.numel():
         return 0.0
-    spread = float(max(first.std(0, correction=0).mean(), _LEAST_SPREAD * first.abs().mean()))
+    spread = float(max(first.std(0, correction=0).mean(), _MIN_SPREAD * first.abs().mean()))
     return float((other[rows] - first[rows]).abs().max()) / spread if spread > 0 else 0.0
 
 

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as trees
 
-from rung.diagnosis.training.calling import checked_module, paired
 from rung.diagnosis.training.copies import (
-    copied,
+    copy_module,
     device_of,
     gradients_of,
     isolated,
@@ -25,9 +24,10 @@ from rung.diagnosis.training.copies import (
     total_loss,
     trainable,
 )
-from rung.diagnosis.training.feeding import take
+from rung.diagnosis.training.model_caller import checked_module, pair_with_loss
+from rung.diagnosis.training.sample_batches import take
 from rung.errors import RungError, unknown
-from rung.training.chance import seeded
+from rung.training.rng import seeded
 
 Grade = Literal["correct", "close", "suspect", "wrong"]
 Method = Literal["projection", "element"]
@@ -113,7 +113,7 @@ def gradcheck(
         raise RungError("There is no gradient to check: no parameter has requires_grad set.")
     with isolated(seed, device_of(model)):
         (batch,) = take(data, "data", device_of(model), most=1)
-        objective, _ = paired(model, loss, batch)
+        objective, _ = pair_with_loss(model, loss, batch)
         count = directions or (4 if method == "projection" else 200)
         return Differences(objective, batch, penalty).check(method, count)
 
@@ -154,7 +154,7 @@ class Differences:
     """A float64 copy of an objective on one batch, nudged off any kink that it sat on exactly."""
 
     def __init__(self, objective: nn.Module, batch: Any, penalty: Penalty | None = None) -> None:
-        self.objective = copied(objective)[0].double()
+        self.objective = copy_module(objective)[0].double()
         self.batch, self.penalty = trees.tree_map(_widened, batch), penalty
         self.parameters = trainable(network_of(self.objective))
         for parameter in self.parameters.values():

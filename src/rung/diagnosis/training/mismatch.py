@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rung.diagnosis.training.calling import Paired, main_output
-from rung.diagnosis.training.feeding import tensors_in
-from rung.diagnosis.training.terms import Term, term_of
+from rung.diagnosis.training.model_caller import Paired, main_output
+from rung.diagnosis.training.sample_batches import tensors_in
+from rung.diagnosis.training.terms import LossTerm, term_of
 from rung.records import Finding
 
 RANGES = {
@@ -129,7 +129,7 @@ def _is_square(objective: Paired, output: Any, rest: tuple[Any, ...]) -> bool:
     return abs(far - 4 * near) < 0.01 * far
 
 
-def _for_logits(term: Term, last: str | None) -> list[Finding]:
+def _for_logits(term: LossTerm, last: str | None) -> list[Finding]:
     if term.family == "logits" and term.input.shape[1] == 1:
         return _found(
             "cross_entropy takes a softmax over 1 output, so the loss is always 0.",
@@ -149,7 +149,7 @@ def _for_logits(term: Term, last: str | None) -> list[Finding]:
     )
 
 
-def _for_log_probabilities(term: Term, last: str | None, output: Tensor) -> list[Finding]:
+def _for_log_probabilities(term: LossTerm, last: str | None, output: Tensor) -> list[Finding]:
     sums = term.input.detach().float().exp().sum(1)
     # A focal loss hands nll_loss something of its own making, and is right to.
     unchanged = torch.allclose(term.input.abs().sum().to(output), output.abs().sum(), rtol=1e-4)
@@ -162,7 +162,9 @@ def _for_log_probabilities(term: Term, last: str | None, output: Tensor) -> list
     )
 
 
-def _for_numbers(term: Term, last: str | None, targets: Tensor, distance: bool) -> list[Finding]:
+def _for_numbers(
+    term: LossTerm, last: str | None, targets: Tensor, distance: bool
+) -> list[Finding]:
     if last is None:
         return []
     low, high = RANGES[last]

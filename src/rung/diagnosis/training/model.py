@@ -7,17 +7,17 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from rung.diagnosis.ladder import Ladder, Measured, climb
+from rung.diagnosis.ladder import Ladder, Measured, compute_ladder
 from rung.diagnosis.training import scales
-from rung.diagnosis.training.calling import Paired, checked_module, paired
-from rung.diagnosis.training.causes import ranked
-from rung.diagnosis.training.copies import copied, device_of, isolated
+from rung.diagnosis.training.causes import rank_causes
+from rung.diagnosis.training.copies import copy_module, device_of, isolated
 from rung.diagnosis.training.eval_mode import eval_mode_faults
-from rung.diagnosis.training.exam import begin
-from rung.diagnosis.training.feeding import size_of, steps_per_epoch, take
 from rung.diagnosis.training.health import Diagnosis, finite
+from rung.diagnosis.training.model_caller import Paired, checked_module, pair_with_loss
+from rung.diagnosis.training.model_checks import start_checks
 from rung.diagnosis.training.probes import one_batch_loss
-from rung.diagnosis.training.terms import measured
+from rung.diagnosis.training.sample_batches import size_of, steps_per_epoch, take
+from rung.diagnosis.training.terms import measure_terms
 from rung.errors import RungError
 from rung.metrics import Metric
 from rung.records import Finding
@@ -48,9 +48,9 @@ def diagnose_model(
         if dev is not None:
             sets["dev"] = take(dev, "dev", device)
         batches = _for_training(sets["train"])
-        objective, optimizer = paired(model, loss, batches[0], optimizer)
+        objective, optimizer = pair_with_loss(model, loss, batches[0], optimizer)
         metric, ladder = _ladder(model, objective, sets, human_error, seed)
-        exam = begin(objective, optimizer, batches, steps_per_epoch(train, batches))
+        exam = start_checks(objective, optimizer, batches, steps_per_epoch(train, batches))
         updates = exam.updates()
         findings = exam.findings()
         sound = not any(finding.severity == "problem" for finding in findings)
@@ -63,7 +63,7 @@ def diagnose_model(
             findings += eval_mode_faults(objective, batches[0])
         findings += gaps + _guessed_output(objective)
     return Diagnosis(
-        ranked(findings),
+        rank_causes(findings),
         ladder.rungs,
         exam.seen.layers(updates),
         metric,
@@ -95,7 +95,7 @@ def _ladder(
     human_error: float | None,
     seed: int,
 ) -> tuple[str | None, Ladder]:
-    shipped, _ = copied(objective)
+    shipped, _ = copy_module(objective)
     kept = dict(getattr(model, "_orig_mod", model).named_buffers())
     for name, buffer in shipped.network.named_buffers():  # trying the calls has moved them
         if name in kept and not nn.parameter.is_lazy(kept[name]):
@@ -104,7 +104,7 @@ def _ladder(
     found: list[tuple[Metric, Measured]] = []
     for name, batches in sets.items():
         try:
-            found += filter(None, [measured(shipped, name, batches)])
+            found += filter(None, [measure_terms(shipped, name, batches)])
         except (RuntimeError, ValueError, TypeError, IndexError) as error:
             raise RungError(
                 f"The model or the loss fails on a later batch of {name}: {error}. "
@@ -114,5 +114,7 @@ def _ladder(
         return None, Ladder((), (), (), "")
     metric = found[0][0]
     rungs = [each for own, each in found if own.name == metric.name]
-    ladder = climb(metric, rungs, human_error=human_error, seed=seed, cross_validated=False)
+    ladder = compute_ladder(
+        metric, rungs, human_error=human_error, seed=seed, cross_validated=False
+    )
     return metric.name, ladder

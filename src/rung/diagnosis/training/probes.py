@@ -10,19 +10,19 @@ from torch import nn
 from torch.optim import Optimizer
 
 from rung.diagnosis.training.copies import (
-    copied,
+    copy_module,
     device_of,
     network_of,
     redraw,
     total_loss,
     trainable,
 )
+from rung.diagnosis.training.layer_stats import collect_layer_stats, update_ratios
 from rung.diagnosis.training.signals import Scale, most_dead
-from rung.diagnosis.training.survey import survey, update_ratios
-from rung.training.chance import seeded
+from rung.training.rng import seeded
 
 WORK = 1.5e9  # forward multiply-adds that one probe may take
-FEWEST_STEPS, MOST_STEPS = 25, 100
+FEWEST_STEPS, MAX_STEPS = 25, 100
 USUAL_RATE = 1e-3
 
 
@@ -37,7 +37,7 @@ class Outcome:
 
 
 def planned_steps(operations: float) -> int:
-    return int(min(max(WORK / max(operations, 1), FEWEST_STEPS), MOST_STEPS))
+    return int(min(max(WORK / max(operations, 1), FEWEST_STEPS), MAX_STEPS))
 
 
 def peak_rate(group: dict[str, Any]) -> float:
@@ -83,14 +83,14 @@ class Probe:
 
     def restarted(self) -> Self:
         """The same probe from default initial weights, with an optimiser that remembers nothing."""
-        objective, optimizer = copied(self.objective, self.optimizer)
+        objective, optimizer = copy_module(self.objective, self.optimizer)
         redraw(network_of(objective))
         if optimizer is not None and not isinstance(optimizer, torch.optim.Adagrad):
             optimizer.state.clear()
         return replace(self, objective=objective, optimizer=optimizer, outcomes={})
 
     def standardised(self, scale: Scale) -> Self:
-        objective, optimizer = copied(self.objective, self.optimizer)
+        objective, optimizer = copy_module(self.objective, self.optimizer)
         layers = dict(network_of(objective).named_modules())
         layer = layers.get(scale.layer, network_of(objective))
         layer.register_forward_pre_hook(scale.standardise)
@@ -112,7 +112,7 @@ class Probe:
         return update_ratios(network_of(self.objective), steps)
 
     def _copies(self, factor: float) -> tuple[nn.Module, Optimizer]:
-        objective, optimizer = copied(self.objective, self.optimizer)
+        objective, optimizer = copy_module(self.objective, self.optimizer)
         optimizer = optimizer or torch.optim.Adam(trainable(objective).values(), USUAL_RATE)
         for group in optimizer.param_groups:
             group["lr"] = factor * peak_rate(group)
@@ -126,7 +126,7 @@ class Probe:
                 if not math.isfinite(loss):
                     return Outcome(start, math.inf, math.inf, 0.0)
                 peak = max(peak, loss)
-            seen = survey(objective, self.watched)
+            seen = collect_layer_stats(objective, self.watched)
         except (RuntimeError, ValueError):
             # Some losses, and the check of a rate against float32, refuse what has overflowed.
             if all(bool(p.detach().abs().max() < 1e6) for p in objective.parameters()):

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from rung.diagnosis.training import signals, wiring
-from rung.diagnosis.training.causes import FLOW, ranked
+from rung.diagnosis.training.causes import FLOW, rank_causes
 from rung.diagnosis.training.copies import (
-    copied,
+    copy_module,
     graph_of,
     isolated,
     network_of,
@@ -19,18 +19,18 @@ from rung.diagnosis.training.copies import (
     total_loss,
 )
 from rung.diagnosis.training.health import TrainingHealth, finite
+from rung.diagnosis.training.layer_stats import LayerStats, collect_layer_stats, update_ratios
 from rung.diagnosis.training.mismatch import last_function
 from rung.diagnosis.training.probes import one_batch_loss, planned_steps
 from rung.diagnosis.training.rates import lost_share
-from rung.diagnosis.training.survey import Survey, survey, update_ratios
 from rung.diagnosis.training.suspects import Evidence, Suspect, suspects
-from rung.jobs import Status, Trained
+from rung.jobs import Status, TrainResult
 from rung.nets.own import OWN
 from rung.records import Epoch, Finding, Severity
 from rung.settings import Recipe
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
 
-Retrain = Callable[[Recipe], Trained | None]
+Retrain = Callable[[Recipe], TrainResult | None]
 """Trains the same job by another recipe. ``None`` says that it could not."""
 
 LOST_PROBLEM, LOST_WARNING, LOST_NOTE = 0.15, 0.05, 0.005
@@ -56,9 +56,9 @@ def examine_run(
     ``longest`` is the most epochs that the search has tried.
     """
     with isolated(0):
-        objective, fresh = copied(objective)[0].eval(), copied(fresh)[0].eval()
+        objective, fresh = copy_module(objective)[0].eval(), copy_module(fresh)[0].eval()
         steady(network_of(fresh))
-        after, before = survey(objective, [batch]), survey(fresh, [batch])
+        after, before = collect_layer_stats(objective, [batch]), collect_layer_stats(fresh, [batch])
         chance = _chance_loss(objective, batch)
         diverged = status == "diverged" or not math.isfinite(after.loss)
         level = chance or before.loss or 1.0
@@ -75,7 +75,7 @@ def examine_run(
         findings.append(_divergence(evidence))
     layers = after.layers(_updates(network_of(objective), after, evidence))
     losses = finite(before.loss), chance, finite(by_heart)
-    return TrainingHealth(layers, ranked(findings), *losses, remedies)
+    return TrainingHealth(layers, rank_causes(findings), *losses, remedies)
 
 
 def unexamined(recipe: Recipe, status: Status) -> TrainingHealth:
@@ -92,7 +92,7 @@ def unexamined(recipe: Recipe, status: Status) -> TrainingHealth:
 
 def _chance_loss(objective: nn.Module, batch: Any) -> float | None:
     """The loss of each head's best constant on this batch, or the objective's own ``chance``."""
-    if not isinstance(objective, Supervised):
+    if not isinstance(objective, SupervisedLoss):
         return getattr(objective, "chance", None)
     loss, targets, weights = objective.loss, batch.targets, batch.weights
     constant = torch.zeros(loss.width)
@@ -117,7 +117,7 @@ def _built_in_faults(fresh: nn.Module, batch: Any, evidence: Evidence) -> list[F
         findings += wiring.wrong_gradient(fresh, before, batch)
     if (scale := signals.odd_scale(before)) and scale.extreme:
         findings.append(scale.finding("warning"))
-    if isinstance(fresh, Supervised):
+    if isinstance(fresh, SupervisedLoss):
         last = last_function(fresh.network(*batch.inputs))
         if last and not (last == "LogSoftmax" and fresh.loss.kinds == {"multiclass"}):
             message = (
@@ -196,7 +196,7 @@ def _divergence(evidence: Evidence) -> Finding:
     return Finding("diverged", "problem", "loss", message, "Train with --set clip_norm=1.")
 
 
-def _updates(network: nn.Module, seen: Survey, evidence: Evidence) -> dict[str, float]:
+def _updates(network: nn.Module, seen: LayerStats, evidence: Evidence) -> dict[str, float]:
     """A step at the peak rate. Under Adam and RMSprop, a weight moves by at most about the rate."""
     if not (rate := evidence.rate):
         return {}

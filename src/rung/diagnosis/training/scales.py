@@ -6,19 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rung.diagnosis.training.calling import Paired
-from rung.diagnosis.training.feeding import size_of, tensors_in
+from rung.diagnosis.training.model_caller import Paired
+from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.diagnosis.training.terms import term_of
 from rung.records import Finding, Severity
 
-LEAST_EXAMPLES, MOST_VALUES = 30, 200_000
+MIN_EXAMPLES, MAX_VALUES = 30, 200_000
 OTHER_SPREAD, OTHER_MEAN = 1.8, 1.0  # a ratio, and a distance in spreads
 LARGE_TARGET, HUGE_TARGET = 50, 1000
 
 
 def other_scale(train: Sequence[Any], dev: Sequence[Any], harmful: bool) -> list[Finding]:
     """Only a gross difference counts, since augmentation makes a small one on purpose."""
-    if min(sum(map(size_of, batches)) for batches in (train, dev)) < LEAST_EXAMPLES:
+    if min(sum(map(size_of, batches)) for batches in (train, dev)) < MIN_EXAMPLES:
         return []
     for ours, theirs in zip(_inputs(train), _inputs(dev), strict=False):
         (mean, spread), (other_mean, other_spread) = _level(ours), _level(theirs)
@@ -38,7 +38,7 @@ def other_scale(train: Sequence[Any], dev: Sequence[Any], harmful: bool) -> list
 def _inputs(batches: Sequence[Any]) -> list[Tensor]:
     """A sample of the values of each input that holds real numbers."""
     each = [tensors_in(batch)[:-1] or tensors_in(batch) for batch in batches]
-    share, found = max(MOST_VALUES // len(batches), 1), []
+    share, found = max(MAX_VALUES // len(batches), 1), []
     for parts in zip(*each, strict=False):
         if parts[0].is_floating_point() and not parts[0].is_sparse:
             flat = (part.flatten() for part in parts if part.numel())

@@ -11,8 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rung.diagnosis.training.copies import copied, gradients_of, network_of, total_loss, trainable
-from rung.diagnosis.training.survey import CONVOLUTIONS, Flow, Survey, unit_axis
+from rung.diagnosis.training.copies import (
+    copy_module,
+    gradients_of,
+    network_of,
+    total_loss,
+    trainable,
+)
+from rung.diagnosis.training.layer_stats import CONVOLUTIONS, Flow, LayerStats, unit_axis
 from rung.errors import listing
 from rung.records import Finding, Severity
 
@@ -24,7 +30,7 @@ GROWTH, FAR_ABOVE_CHANCE, EXPLODING = 5.0, 3.0, 1e3
 LARGE_INPUT, HUGE_INPUT, TINY_INPUT = 8.0, 30.0, 0.02
 
 
-def dead_units(seen: Survey) -> list[Finding]:
+def dead_units(seen: LayerStats) -> list[Finding]:
     """Depth silences units in any ReLU net, but in the first layer few should be off."""
     judged: list[tuple[bool, float, Flow]] = []
     for flow in seen.flows:
@@ -47,12 +53,12 @@ def dead_units(seen: Survey) -> list[Finding]:
     return [Finding("dead-units", "problem" if grave else "warning", flow.name, message, advice)]
 
 
-def most_dead(seen: Survey) -> float:
+def most_dead(seen: LayerStats) -> float:
     wide = (f for f in seen.flows if f.alive is not None and len(f.alive) >= FEWEST_UNITS)
     return max((flow.dead or 0.0 for flow in wide), default=0.0)
 
 
-def saturated_units(seen: Survey) -> list[Finding]:
+def saturated_units(seen: LayerStats) -> list[Finding]:
     shares = [(flow.saturated, flow) for flow in seen.flows if flow.hidden and flow.saturated]
     share, flow = max(shares, key=lambda pair: pair[0], default=(0.0, None))
     if flow is None or share < SATURATED_WARNING:
@@ -66,7 +72,7 @@ def saturated_units(seen: Survey) -> list[Finding]:
     return [Finding("saturated-units", severity, flow.name, message, advice)]
 
 
-def _ends(seen: Survey) -> tuple[Flow, Flow, float] | None:
+def _ends(seen: LayerStats) -> tuple[Flow, Flow, float] | None:
     """The first and last layers that learn, and the ratio of their weights' gradients."""
     learning = [flow for flow in seen.weighted if flow.weight_gradient]
     if len(learning) < 3:
@@ -75,7 +81,7 @@ def _ends(seen: Survey) -> tuple[Flow, Flow, float] | None:
     return first, last, (first.weight_gradient or 0.0) / (last.weight_gradient or 1.0)
 
 
-def vanishing_gradients(seen: Survey) -> list[Finding]:
+def vanishing_gradients(seen: LayerStats) -> list[Finding]:
     if (ends := _ends(seen)) is None:
         return []
     first, last, ratio = ends
@@ -97,7 +103,7 @@ def vanishing_gradients(seen: Survey) -> list[Finding]:
     return [Finding("vanishing-gradients", severity, first.name, message, advice)]
 
 
-def exploding_gradients(seen: Survey, chance: float | None) -> list[Finding]:
+def exploding_gradients(seen: LayerStats, chance: float | None) -> list[Finding]:
     """Either the forward pass grows until the loss is far above chance, or the backward does."""
     if not (flows := seen.weighted):
         return []
@@ -142,7 +148,7 @@ def symmetric_init(objective: nn.Module, batches: Sequence[Any]) -> list[Finding
     matrices = sum(p.ndim >= 2 for p in network_of(objective).parameters())
     if matrices < 2 or not (equal := [name for name, w in weights.items() if _copies(w)]):
         return []
-    twin, _ = copied(objective)
+    twin, _ = copy_module(objective)
     parameters, moved = trainable(network_of(twin)), set()
     for step in range(6):
         loss = total_loss(twin, batches[step % len(batches)])
@@ -197,7 +203,7 @@ class Scale:
         )
 
 
-def odd_scale(seen: Survey) -> Scale | None:
+def odd_scale(seen: LayerStats) -> Scale | None:
     """Measured where the data meets weights, so that scaling inside the model counts."""
     for flow in seen.weighted:
         if not flow.inputs:

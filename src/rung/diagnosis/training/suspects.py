@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rung.diagnosis.training import signals
-from rung.diagnosis.training.survey import Survey
+from rung.diagnosis.training.layer_stats import LayerStats
 from rung.nets.own import OWN
 from rung.records import Epoch, Finding, Severity
 from rung.settings import Recipe
@@ -38,8 +38,8 @@ class Evidence:
     history: Sequence[Epoch]
     diverged: bool
     steps: int
-    before: Survey
-    after: Survey
+    before: LayerStats
+    after: LayerStats
     chance: float
     longest: float = 0.0
 

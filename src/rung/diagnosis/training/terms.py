@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from rung.diagnosis.ladder import Measured
-from rung.diagnosis.training.calling import Paired, main_output
-from rung.diagnosis.training.feeding import size_of, tensors_in
+from rung.diagnosis.training.model_caller import Paired, main_output
+from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.metrics import Metric, find_metric
 from rung.records import Head
 
@@ -35,7 +35,7 @@ OVER_CLASSES = ("logits", "log-probabilities")
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class LossTerm:
     """``family`` is what the loss takes its ``input`` to be. ``function`` is empty if unknown."""
 
     function: str
@@ -61,25 +61,25 @@ class _Listener(TorchFunctionMode):
     def __init__(self, constant: Tensor | None = None) -> None:
         super().__init__()
         self.constant = constant
-        self.term: Term | None = None
+        self.term: LossTerm | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in FAMILIES and self.term is None and len(args) > 1:
             ignored = kwargs.get("ignore_index", -100)
-            self.term = Term(name, FAMILIES[name], args[0], args[1], ignored)
+            self.term = LossTerm(name, FAMILIES[name], args[0], args[1], ignored)
             if self.constant is not None:
                 args = (_filled(self.constant, self.term), *args[1:])
         return func(*args, **kwargs)
 
 
-def _filled(constant: Tensor, term: Term) -> Tensor:
+def _filled(constant: Tensor, term: LossTerm) -> Tensor:
     if term.family in OVER_CLASSES:
         constant = constant.reshape(-1, *[1] * (term.input.ndim - 2))
     return constant.to(term.input).expand_as(term.input)
 
 
-def term_of(objective: Paired, output: Any, rest: tuple[Any, ...]) -> Term | None:
+def term_of(objective: Paired, output: Any, rest: tuple[Any, ...]) -> LossTerm | None:
     with _Listener() as listener:
         objective.score(output, rest)
     term = listener.term or _guessed(objective, output, rest)
@@ -88,17 +88,17 @@ def term_of(objective: Paired, output: Any, rest: tuple[Any, ...]) -> Term | Non
     return term if term.input.numel() == term.target.numel() else None
 
 
-def _guessed(objective: Paired, output: Any, rest: tuple[Any, ...]) -> Term | None:
+def _guessed(objective: Paired, output: Any, rest: tuple[Any, ...]) -> LossTerm | None:
     if not (tensors_in(output) and tensors_in(rest)):
         return None
     answers, target = main_output(output), tensors_in(rest)[0]
     if answers.numel() == target.numel():
         if not isinstance(output, Tensor) or _rests_at_target(objective, output, rest):
-            return Term("", "number", answers, target)
+            return LossTerm("", "number", answers, target)
         shares = target.ndim == 2 and bool(((target.sum(1) - 1).abs() < 1e-3).all())
-        return Term("", "logits", answers, target) if shares else None
+        return LossTerm("", "logits", answers, target) if shares else None
     if not target.is_floating_point() and answers.shape[:-1] == target.shape and target.ndim:
-        return Term("", "logits", answers.movedim(-1, 1), target)
+        return LossTerm("", "logits", answers.movedim(-1, 1), target)
     return None
 
 
@@ -133,7 +133,7 @@ def chance_loss(objective: Paired, batches: Sequence[Any]) -> float | None:
     return mean if 0 < mean < math.inf else None
 
 
-def _best_constant(terms: Sequence[Term]) -> Tensor:
+def _best_constant(terms: Sequence[LossTerm]) -> Tensor:
     first = terms[0]
     if first.family in OVER_CLASSES:
         labels = torch.cat([term.rows()[1] for term in terms])
@@ -148,7 +148,7 @@ def _best_constant(terms: Sequence[Term]) -> Tensor:
 
 
 @torch.no_grad()
-def measured(
+def measure_terms(
     objective: Paired, name: str, batches: Sequence[Any]
 ) -> tuple[Metric, Measured] | None:
     """The answers as one column. The positions of one example form a group."""
@@ -181,7 +181,7 @@ def measured(
     return metric, Measured(name, np.ones((len(hits), 1)), said, groups=grouped)
 
 
-def _answer(term: Term, values: Tensor) -> Tensor:
+def _answer(term: LossTerm, values: Tensor) -> Tensor:
     if term.family in OVER_CLASSES:
         return values.argmax(1)
     return values[:, 0].sigmoid() if term.family == "logit" else values[:, 0]

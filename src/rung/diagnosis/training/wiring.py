@@ -10,10 +10,10 @@ from torch.autograd.function import BackwardCFunction
 
 from rung.diagnosis.training.copies import graph_of, network_of, total_loss, trainable
 from rung.diagnosis.training.gradients import Differences
-from rung.diagnosis.training.survey import Survey
+from rung.diagnosis.training.layer_stats import LayerStats
 from rung.errors import RungError, listing
 from rung.records import Finding, Severity
-from rung.training.chance import seeded
+from rung.training.rng import seeded
 
 
 def _frozen(severity: Severity, names: Sequence[str], message: str, advice: str = "") -> Finding:
@@ -21,7 +21,7 @@ def _frozen(severity: Severity, names: Sequence[str], message: str, advice: str 
 
 
 def frozen_parameters(
-    objective: nn.Module, optimizer: torch.optim.Optimizer | None, seen: Survey, batch: Any
+    objective: nn.Module, optimizer: torch.optim.Optimizer | None, seen: LayerStats, batch: Any
 ) -> list[Finding]:
     parameters = trainable(network_of(objective))
     if not parameters:
@@ -92,7 +92,7 @@ def _unregistered(objective: nn.Module, batch: Any, held: set[int]) -> list[Find
     return [_frozen("problem", lost, message, "Keep layers in nn.ModuleList or nn.ModuleDict.")]
 
 
-def _switched_off(objective: nn.Module, seen: Survey) -> list[Finding]:
+def _switched_off(objective: nn.Module, seen: LayerStats) -> list[Finding]:
     """A frozen backbone is a choice. A frozen last layer seldom is."""
     named = dict(network_of(objective).named_parameters())
     if not (frozen := [name for name, p in named.items() if not p.requires_grad]):
@@ -113,7 +113,7 @@ def custom_nodes(graph: set[Any]) -> list[str]:
     return sorted({type(node).__name__ for node in graph if isinstance(node, BackwardCFunction)})
 
 
-def wrong_gradient(objective: nn.Module, seen: Survey, batch: Any) -> list[Finding]:
+def wrong_gradient(objective: nn.Module, seen: LayerStats, batch: Any) -> list[Finding]:
     """All the parameters at once, and one by one only if that fails."""
     if not seen.gradients:
         return []

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rung.engine.course import Course
-from rung.engine.stacked.chance import PRIME, Chance
-from rung.engine.stacked.encoding import FirstLayer, Table
-from rung.engine.stacked.graph import Graph
+from rung.engine.job_progress import JobProgress
+from rung.engine.stacked.encoding import DeviceTable, FirstLayer
+from rung.engine.stacked.graph import StepGraph
 from rung.engine.stacked.losses import Losses
-from rung.engine.stacked.optimiser import Optimiser, coefficients
+from rung.engine.stacked.optimiser import StackedOptimiser, coefficients
 from rung.engine.stacked.parameters import Parameters, per_member
 from rung.engine.stacked.passes import Nets
+from rung.engine.stacked.rng import PRIME, CounterRng
 from rung.jobs import Job
 from rung.nets.dense import DenseNet, per_layer
 
@@ -26,25 +26,23 @@ WINDOW = 512  # steps
 SCORED_AT_ONCE = 512  # rows
 
 
-def filled_up(
-    rows: Sequence[np.ndarray], width: int, device: torch.device
-) -> tuple[Tensor, Tensor]:
+def pad_rows(rows: Sequence[np.ndarray], width: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Each member's rows, repeated up to ``[k, width]``, and which of them are not mere filling."""
     places = np.stack([np.resize(own, width) for own in rows])
     real = np.arange(width) < np.array([len(own) for own in rows])[:, None]
     return torch.tensor(places, dtype=torch.long, device=device), torch.tensor(real, device=device)
 
 
-class Dealer:
+class RowSampler:
     """Each member's own rows in its own order. All members have as many steps in an epoch."""
 
-    def __init__(self, jobs: Sequence[Job], per_epoch: int, table: Table) -> None:
+    def __init__(self, jobs: Sequence[Job], per_epoch: int, table: DeviceTable) -> None:
         most, device = max(len(job.rows) for job in jobs), table.device
         self.batch_size = min(jobs[0].recipe.batch_size or most, most)
         self.shape = (len(jobs), per_epoch, self.batch_size)
         width = per_epoch * self.batch_size
-        self.rows, self.real = filled_up([job.rows for job in jobs], width, device)
-        self.chance = Chance(width, 1, 0, device)
+        self.rows, self.real = pad_rows([job.rows for job in jobs], width, device)
+        self.chance = CounterRng(width, 1, 0, device)
         self.order = torch.zeros(self.shape, dtype=torch.long, device=device)
         real = self.real.view(self.shape)
         self.counts = real.sum(2) * float(len(table.heads))  # [k, steps]: the cells of each batch
@@ -64,7 +62,7 @@ class Dropout:
         shares = layers.repeat(self.widths, 1)[:, None]  # [k, 1, units]
         self.bounds = torch.tensor(shares * PRIME, dtype=torch.long, device=device)
         self.boosts = torch.tensor(1 / (1 - shares), dtype=torch.float32, device=device)
-        self.chance = Chance(rows, sum(self.widths), 1, device)
+        self.chance = CounterRng(rows, sum(self.widths), 1, device)
 
     def masks(self, keys: Tensor) -> Sequence[Tensor]:
         return ((self.chance(keys) >= self.bounds) * self.boosts).split(self.widths, 2)
@@ -75,19 +73,19 @@ class Stack:
 
     def __init__(
         self,
-        table: Table,
+        table: DeviceTable,
         jobs: Sequence[Job],
         networks: Sequence[DenseNet],
-        courses: Sequence[Course],
+        courses: Sequence[JobProgress],
     ) -> None:
         self.table, self.jobs, self.courses, device = table, jobs, courses, table.device
         recipes, parameters = [job.recipe for job in jobs], Parameters.of(networks, device)
         self.nets = Nets(FirstLayer(table, networks), parameters, recipes[0])
         self.gradient = replace(parameters, flat=torch.zeros_like(parameters.flat))
-        self.optimiser = Optimiser(parameters, recipes)
+        self.optimiser = StackedOptimiser(parameters, recipes)
         self.losses = Losses(table.heads, recipes[0], device)
         self.per_epoch = courses[0].per_epoch
-        self.dealer = Dealer(jobs, self.per_epoch, table)
+        self.dealer = RowSampler(jobs, self.per_epoch, table)
         drops = any(any(per_layer(one, "dropout")) for one in recipes)
         self.dropout = Dropout(jobs, self.dealer.batch_size, device) if drops else None
         smoothing = [one.label_smoothing for one in recipes]
@@ -96,7 +94,7 @@ class Stack:
         self.keys = torch.zeros(WINDOW, len(jobs), dtype=torch.long, device=device)
         self.sums = torch.zeros(2, len(jobs), dtype=torch.float64, device=device)  # loss; cells
         self.step, self.clock = 0, torch.zeros(1, dtype=torch.long, device=device)
-        self.graph = Graph(device)
+        self.graph = StepGraph(device)
 
     def advance(self, until: int) -> None:
         """Queue the steps up to ``until``."""
@@ -151,7 +149,7 @@ class Stack:
         totals, table = self.sums.new_zeros(len(members)), self.table
         if width := max(map(len, rows), default=0):
             nets = self.nets.of_some(self._places(members))
-            places, real = filled_up(rows, width, table.device)
+            places, real = pad_rows(rows, width, table.device)
             for start in range(0, width, SCORED_AT_ONCE):
                 some = slice(start, start + SCORED_AT_ONCE)
                 own = places[:, some]

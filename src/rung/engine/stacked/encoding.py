@@ -20,7 +20,7 @@ from rung.nets.dense import DenseNet
 ONE_HOT_LEVELS = 2048  # of all columns together
 
 
-class Table:
+class DeviceTable:
     """``DenseData`` on a device. An unknown category has level 0, and is not ``known``."""
 
     def __init__(self, data: DenseData, device: str) -> None:
@@ -46,7 +46,7 @@ class Encoded:
 
 
 class FirstLayer:
-    def __init__(self, table: Table, networks: Sequence[DenseNet]) -> None:
+    def __init__(self, table: DeviceTable, networks: Sequence[DenseNet]) -> None:
         self.table, first, device = table, networks[0].first, table.device
         self.soft_clip, self.bins = first.soft_clip, first.bins
         self.binned = torch.tensor(first.binned, dtype=torch.long, device=device)

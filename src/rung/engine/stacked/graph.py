@@ -7,7 +7,7 @@ import torch
 from rung.training.graphs import capture, on_side_stream
 
 
-class Graph:
+class StepGraph:
     """Runs one step again and again, on a tensor's ``device``.
 
     The step is not kept here, so that no cycle of references keeps the graph's memory.

@@ -28,7 +28,7 @@ def coefficients(recipe: Recipe, steps: np.ndarray, rates: np.ndarray) -> np.nda
     return np.column_stack([size, epsilon, 1 - rates * recipe.weight_decay])
 
 
-class Optimiser:
+class StackedOptimiser:
     """Whatever no member asks for is left out of the step."""
 
     def __init__(self, parameters: Parameters, recipes: Sequence[Recipe]) -> None:

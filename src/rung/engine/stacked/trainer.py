@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from rung import progress
-from rung.engine.course import Course, check
 from rung.engine.data import DenseData
+from rung.engine.job_progress import JobProgress, check
 from rung.engine.stacked.descent import SCORED_AT_ONCE, Stack
-from rung.engine.stacked.encoding import ONE_HOT_LEVELS, Table
+from rung.engine.stacked.encoding import ONE_HOT_LEVELS, DeviceTable
 from rung.engine.stacked.optimiser import rule_of
 from rung.engine.stacked.parameters import publish
 from rung.engine.trainer import fresh_network
 from rung.engine.work import steps_of
 from rung.errors import RungError
-from rung.jobs import Job, Status, Trained, Workshop
+from rung.jobs import Job, Status, TrainContext, TrainResult
 from rung.nets.parts import activation_parameter
 
 FLOATS = 2**29  # about as many as one stack may take, on any device, so that stacks repeat
@@ -58,8 +58,8 @@ def stacks_of(data: DenseData, jobs: Sequence[Job]) -> Iterator[list[Job]]:
 class Trials:
     """The jobs of one stack. ``due`` has the next point of each member that is still training."""
 
-    def __init__(self, data: DenseData, table: Table, jobs: Sequence[Job]) -> None:
-        self.jobs, self.courses = jobs, [Course(data, job) for job in jobs]
+    def __init__(self, data: DenseData, table: DeviceTable, jobs: Sequence[Job]) -> None:
+        self.jobs, self.courses = jobs, [JobProgress(data, job) for job in jobs]
         self.networks = [fresh_network(data, job) for job in jobs]
         self.stack = Stack(table, jobs, self.networks, self.courses)
         self.due = {member: course.next_point(0) for member, course in enumerate(self.courses)}
@@ -68,7 +68,7 @@ class Trials:
         for course, total in zip(self.courses, totals, strict=True):
             course.begin(total)
 
-    def run(self, stop: Event) -> Iterator[Trained]:
+    def run(self, stop: Event) -> Iterator[TrainResult]:
         stack, label = self.stack, f"job:{self.jobs[0].name}"
         steps = max(course.steps for course in self.courses)
         stride = min(SLICE, math.ceil(SLICE_ROWS / (len(self.jobs) * stack.dealer.batch_size)))
@@ -105,29 +105,31 @@ class Trials:
             self.best |= zip(improved, map(torch.clone, stack.values(improved)), strict=True)
         return ended
 
-    def _ended(self, statuses: dict[int, Status]) -> Iterator[Trained]:
+    def _ended(self, statuses: dict[int, Status]) -> Iterator[TrainResult]:
         """These members keep their places in the stack, where nobody looks at them again."""
         for member, values in zip(statuses, self.stack.values(list(statuses)), strict=True):
             del self.due[member]
             publish(self.best.pop(member, values), network := self.networks[member])
             status = statuses[member] if values.isfinite().all() else "diverged"
             history = tuple(self.courses[member].history)
-            yield Trained(self.jobs[member], network.eval(), history, status)
+            yield TrainResult(self.jobs[member], network.eval(), history, status)
 
 
-def train_stacks(data: DenseData, jobs: Sequence[Job], workshop: Workshop) -> Iterator[Trained]:
+def train_stacks(
+    data: DenseData, jobs: Sequence[Job], train_context: TrainContext
+) -> Iterator[TrainResult]:
     """Yield each job as it ends, from the workshop's device."""
     for job in jobs:
         check(job)
         data.positions(job.rows)
     try:
-        table = Table(data, workshop.device)
+        table = DeviceTable(data, train_context.device)
         for alike in stacks_of(data, jobs):
-            if workshop.stop.is_set():
+            if train_context.stop.is_set():
                 return
-            yield from Trials(data, table, alike).run(workshop.stop)
+            yield from Trials(data, table, alike).run(train_context.stop)
     except torch.OutOfMemoryError as error:
         raise RungError(
-            f"The device {workshop.device} has no room for this table and its networks. "
+            f"The device {train_context.device} has no room for this table and its networks. "
             "Set a smaller batch_size, or give --device cpu."
         ) from error

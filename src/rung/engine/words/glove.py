@@ -20,7 +20,7 @@ STEEPEST = 2.0
 """A larger error pulls no harder. At the start the commonest pairs are off by 10 or more."""
 
 
-class Table:
+class PairCounts:
     """The counts of those pairs whose hash leaves ``share`` when divided by ``shares``."""
 
     def __init__(self, slots: int, share: int, shares: int) -> None:
@@ -62,7 +62,7 @@ def _count(
 
 
 @entry_point
-def descend(
+def train_pairs(
     inputs: np.ndarray, outputs: np.ndarray, sides: np.ndarray, pairs: np.ndarray, rate: float
 ) -> float:
     """Step on both orders of each pair, and return the sum of weight × error² ÷ 2.

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import regex
 
-from rung.data.text.tokens import UNSPACED, code_points, composed
+from rung.data.text.tokens import UNSPACED, code_points, normalise_unicode
 from rung.engine.compiled import entry_point
 
 BREAK = -1
@@ -111,7 +111,7 @@ class Scanner:
         yield self._numbered(rest + "\n")
 
     def _numbered(self, text: str) -> np.ndarray:
-        text = text if text.isascii() else composed(text)
+        text = text if text.isascii() else normalise_unicode(text)
         text = text.lower() if self.lowercase else text
         if 0.8 * len(self.hashes) < (needed := len(self.words) + len(text) + 1):
             old = self.hashes, self.numbers

@@ -29,7 +29,7 @@ from rung.engine.kernels.simd import (
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class SampledBatch:
     """A stretch of text. ``words`` has -1 at the ends of lines, which no window crosses.
 
     Word i's context is ``reach[i]`` words to each side, and row i of ``noise`` has its negatives.
@@ -40,10 +40,10 @@ class Lesson:
     noise: np.ndarray
 
 
-def descend(
+def train_batch(
     inputs: np.ndarray,
     outputs: np.ndarray,
-    lesson: Lesson,
+    sampled: SampledBatch,
     paths: np.ndarray,
     cbow: bool,
     rates: tuple[float, float],
@@ -54,14 +54,14 @@ def descend(
     Row w of ``paths`` has the outputs that decide word w: n + 1 for an output n that should say
     yes, -(n + 1) for one that should say no, and then zeros.
     """
-    contexts = 2 * int(lesson.reach.max(initial=1))
-    targets = paths.shape[1] + lesson.noise.shape[1]
+    contexts = 2 * int(sampled.reach.max(initial=1))
+    targets = paths.shape[1] + sampled.noise.shape[1]
     return _descend(
         inputs,
         outputs,
-        lesson.words,
-        lesson.reach,
-        lesson.noise,
+        sampled.words,
+        sampled.reach,
+        sampled.noise,
         paths,
         cbow,
         *rates,

@@ -14,16 +14,16 @@ import numpy as np
 
 from rung import progress
 from rung.fit.pipeline import place
-from rung.fit.preparing import Prepared, prepare
-from rung.fit.resuming import keep_state, resumed_prior
+from rung.fit.preparation import Prepared, prepare
+from rung.fit.resume import keep_state, resumed_prior
 from rung.fit.tuning.scoring import DIVERGED, Scorer
-from rung.fit.tuning.searching import LEAST_IN_A_BUDGET
-from rung.jobs import Workshop
+from rung.fit.tuning.searching import MIN_IN_A_BUDGET
+from rung.jobs import TrainContext
 from rung.run.journal import Journal, Start
 from rung.search.rounds import Diverged, Search
 from rung.search.tuning.record import Score
 from rung.settings import Settings
-from rung.settings.parsing import validated
+from rung.settings.parsing import validate_settings
 from rung.task import Plan, Sources
 
 SHARE = 0.5
@@ -37,15 +37,17 @@ class Baseline:
     score: Score | None = None
 
 
-def leaves_room(prepared: Prepared, budget: float, quick: bool, workshop: Workshop) -> bool:
+def leaves_room(
+    prepared: Prepared, budget: float, quick: bool, train_context: TrainContext
+) -> bool:
     """Whether ``budget`` pays for a default training and for a search at full length beside it.
 
     On the engine (``quick``) a default run is itself many trainings, so twice its time is enough.
     """
     plan = partial(prepared.task.plan, prepared.examples, prepared.split)
-    default = plan(None, workshop)
-    share = SHARE if quick and not default.refinements else 1 / LEAST_IN_A_BUDGET
-    return _epochs(plan(share * budget, workshop)) >= _epochs(default)
+    default = plan(None, train_context)
+    share = SHARE if quick and not default.refinements else 1 / MIN_IN_A_BUDGET
+    return _epochs(plan(share * budget, train_context)) >= _epochs(default)
 
 
 def _epochs(plan: Plan) -> float:
@@ -61,25 +63,27 @@ def train_baseline(sources: Sources, given: Settings, scorer: Scorer, journal: J
     began, seconds, earlier = monotonic(), SHARE * given.budget, journal.started()
     folds = len(scorer.prepared.split.folds)
     settings = (
-        validated(earlier.settings) if earlier else given.changed(budget=seconds, folds=folds)
+        validate_settings(earlier.settings)
+        if earlier
+        else given.changed(budget=seconds, folds=folds)
     )
     prior = resumed_prior(journal.run, earlier)
     prepared = prepare(replace(sources, prior=prior), settings)
     task, examples, split = prepared.task, prepared.examples, prepared.split
-    workshop = replace(scorer.workshop, checkpoints=journal.folder)
-    plan = task.plan(examples, split, None if earlier else seconds, workshop)
+    train_context = replace(scorer.train_context, checkpoints=journal.folder)
+    plan = task.plan(examples, split, None if earlier else seconds, train_context)
     values = prepared.settings.changed(**plan.counts).given()
     if earlier is None:
         keep_state(journal.run, task)
     journal.start(Start(place(sources.data), prepared.fingerprint, values))
     progress.say("Training as rung train does, with half of the budget. The search must beat that.")
-    trainer = partial(journal.train, task, prepared.trainer(workshop))
+    trainer = partial(journal.train, task, prepared.trainer(train_context))
     try:
-        outcome = Search(task, examples, split, plan, trainer, workshop, settings.seed).run()
+        outcome = Search(task, examples, split, plan, trainer, train_context, settings.seed).run()
     except Diverged:
         figures = DIVERGED
     else:
-        if workshop.stop.is_set():
+        if train_context.stop.is_set():
             return Baseline(values)
         shared = np.isin(outcome.split.dev, np.concatenate(scorer.folds))
         rows, predictions = outcome.split.dev[shared], outcome.dev[shared]

@@ -8,24 +8,24 @@ from typing import Any
 
 from rung import files, progress
 from rung.errors import RungError
-from rung.fit.pipeline import fit_in, located, place
-from rung.fit.preparing import prepare
-from rung.fit.searching import stopping
+from rung.fit.pipeline import fit_in, place, resolve_sources
+from rung.fit.preparation import prepare
+from rung.fit.search import stop_on_interrupt
 from rung.fit.tuning import searching
 from rung.fit.tuning.baseline import Baseline, leaves_room, train_baseline
 from rung.fit.tuning.scoring import Scorer
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.records import as_json
 from rung.run import folder, places
 from rung.run.journal import Journal
 from rung.search.tuning.design import reading_settings
-from rung.search.tuning.record import Attempt, Tuning, ranked
+from rung.search.tuning.record import Attempt, Tuning, rank_trials
 from rung.search.tuning.space import Dimension, parse_space
 from rung.search.tuning.storage import SUFFIX, Address
-from rung.search.tuning.study import Study, joined
+from rung.search.tuning.study import Study, join_study
 from rung.search.tuning.verdict import verdict
 from rung.settings import Settings
-from rung.settings.parsing import validated
+from rung.settings.parsing import validate_settings
 from rung.task import Sources
 from rung.training.devices import resolve_device
 from rung.training.hardware import with_compute
@@ -67,21 +67,21 @@ def tune(
     """Search, then train, diagnose and store the winner, and give the run's folder."""
     if resume and out is None:
         out = places.latest_unfinished(sources.data, "tune")
-    with places.claimed(out, sources.data, resume, "tune") as path:
+    with places.claim_folder(out, sources.data, resume, "tune") as path:
         marker = path / folder.CHECKPOINT / folder.SEARCH
         earlier = folder.read_record(marker, _Start) if marker.exists() else None
         if earlier is None and (path / folder.MANIFEST).exists():
             return _already_finished(path, settings, request)
         start, address = _started(path, sources, settings, request, earlier)
-        given = validated(start.settings)
-        sources = located(sources, given, start.data)
+        given = validate_settings(start.settings)
+        sources = resolve_sources(sources, given, start.data)
         if start.result is None:
             start = _searched(path, sources, start, address)
         assert start.result is not None
         winner, tuning = start.result
         logged = tuning.interrupted and (marker.parent / LOG).exists()
         log = (marker.parent / LOG).read_bytes() if logged else b""
-        fit_in(path, sources, validated(winner), {folder.TUNING: as_json(tuning)})
+        fit_in(path, sources, validate_settings(winner), {folder.TUNING: as_json(tuning)})
         if tuning.interrupted:  # A finished run clears its checkpoint, and the search needs it.
             files.write(marker.parent / LOG, log)
             files.write(marker, as_json(start))
@@ -118,12 +118,14 @@ def _started(
     data_places = {"dev": place(sources.dev), "test": place(sources.test)}
     values = start.settings | settings.given() | {k: v for k, v in data_places.items() if v}
     if not earlier:
-        values = with_compute(validated(values)).given()
+        values = with_compute(validate_settings(values)).given()
     now = replace(
         start,
         data=place(sources.data) or start.data,
         settings=values,
-        space=start.space if request.space is None else _plain(request.space, validated(values)),
+        space=start.space
+        if request.space is None
+        else _plain(request.space, validate_settings(values)),
         storage=None if address.private else str(address),
         secret=address.secret,
         study=request.study or start.study,
@@ -144,45 +146,47 @@ def _plain(space: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
 
 def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> _Start:
     """Search, beside the baseline if there is a budget, and settle what the final run trains."""
-    given = validated(start.settings)
+    given = validate_settings(start.settings)
     own: tuple[Dimension, ...] = parse_space(start.space, given)
-    workshop, opened = Workshop(resolve_device(given.device)), monotonic()
+    train_context, opened = TrainContext(resolve_device(given.device)), monotonic()
     prepared = prepare(sources, reading_settings(given, own))
     began, checkpoint = monotonic(), path / folder.CHECKPOINT
     reading, marker = began - opened, checkpoint / folder.SEARCH
     contested = bool(given.budget and not (own or given.trials) and address.private)
-    design = searching.designed(
-        prepared, given.changed(budget=None) if contested else given, own, workshop
+    design = searching.design_study(
+        prepared, given.changed(budget=None) if contested else given, own, train_context
     )
-    scorer = Scorer(prepared, design, workshop, given.ensemble or 1)
+    scorer = Scorer(prepared, design, train_context, given.ensemble or 1)
     if address.private and not marker.exists():
         files.write(marker, as_json(start))  # It explains the study's file.
     if start.baseline and start.baseline.score:
         began -= start.baseline.score.seconds
     elif contested and start.worker is None:
         assert given.budget is not None
-        if not leaves_room(prepared, given.budget, design.quick, workshop):
+        if not leaves_room(prepared, given.budget, design.quick, train_context):
             if not given.require:
                 progress.say("The budget has no room for a search. It all goes to training.")
                 tuning = Tuning.without_trials(*scorer.objective, interrupted=False)
                 return _settled(path, start, given.given(), tuning)
-            scorer = replace(scorer, design=searching.designed(prepared, given, own, workshop))
-        with stopping(workshop.stop):
+            scorer = replace(
+                scorer, design=searching.design_study(prepared, given, own, train_context)
+            )
+        with stop_on_interrupt(train_context.stop):
             baseline = train_baseline(sources, given, scorer, Journal(path))
         start = replace(start, baseline=baseline)
         files.write(marker, as_json(start))
     trials: list[Attempt] = []
-    if not (interrupted := workshop.stop.is_set()):
+    if not (interrupted := train_context.stop.is_set()):
         identity = searching.identity(prepared, given, own, sources.module)
         log = checkpoint / LOG
-        with joined(address, start.study, identity, scorer.design, log, start.worker) as study:
+        with join_study(address, start.study, identity, scorer.design, log, start.worker) as study:
             start, scorer = (
                 replace(start, worker=study.worker),
                 replace(scorer, design=study.design),
             )
             files.write(marker, as_json(start))
             _announce(study, start.study, prepared.task.name)
-            with stopping(workshop.stop):
+            with stop_on_interrupt(train_context.stop):
                 interrupted = searching.search(study, scorer, given, began, reading)
             trials = study.trials
     return _settled(path, start, *_best(trials, start.baseline, scorer, given, interrupted))
@@ -203,7 +207,7 @@ def _best(
     interrupted: bool,
 ) -> tuple[dict[str, Any], Tuning]:
     """The settings of the search's winner, or the baseline's unless that has been beaten."""
-    if not (leaders := ranked(trials)):
+    if not (leaders := rank_trials(trials)):
         if baseline:
             return baseline.settings, Tuning.without_trials(*scorer.objective, interrupted)
         if interrupted:

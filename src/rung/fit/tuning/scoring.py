@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from rung.diagnosis.requirements import COSTS, Requirement, parse_requirements
-from rung.fit.diagnosing import decide_on_dev, latency_ms, size_mb
-from rung.fit.measuring import Fitted
-from rung.fit.preparing import Prepared
-from rung.jobs import Job, Trained, Workshop
+from rung.fit.diagnosis import decide_on_dev, latency_ms, size_mb
+from rung.fit.measurement import Fitted
+from rung.fit.preparation import Prepared
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.search.rounds import job_seed, loss_on
 from rung.search.tuning.design import Design
 from rung.settings import Recipe
@@ -20,7 +20,7 @@ from rung.values import all_finite
 
 DIVERGED = (math.inf, math.inf, math.inf)
 _LATENCY_MARGIN = 1.25  # The final run is timed again, and must pass too.
-_LEAST_MISS, _UNDEFINED = 1e-9, 1e6
+_MIN_MISS, _UNDEFINED = 1e-9, 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Scorer:
 
     prepared: Prepared
     design: Design
-    workshop: Workshop
+    train_context: TrainContext
     ensemble: int = 1
 
     @cached_property
@@ -72,10 +72,12 @@ class Scorer:
                 train = rows[fold] if rows else split.train
                 watch = held if recipe.patience else held[:0]
                 jobs.append(Job(name, recipe, job_seed(seed, 0, fold), train, watch))
-        results: Iterable[Trained] = self.prepared.trainer(self.workshop)(jobs) if jobs else ()
+        results: Iterable[TrainResult] = (
+            self.prepared.trainer(self.train_context)(jobs) if jobs else ()
+        )
         if self.design.quick and any(one.name == "latency_ms" for one in self.requirements):
             results = list(results)  # Nothing is timed while the engine runs.
-        done: dict[int, dict[int, Trained]] = {}
+        done: dict[int, dict[int, TrainResult]] = {}
         for one in results:
             if one.status != "interrupted":
                 index, fold = places[one.job.name]
@@ -83,9 +85,9 @@ class Scorer:
                 if len(done[index]) == len(self.folds):
                     yield index, self._score([one for _, one in sorted(done.pop(index).items())])
 
-    def _score(self, trained: Sequence[Trained]) -> tuple[float, float, float]:
+    def _score(self, trained: Sequence[TrainResult]) -> tuple[float, float, float]:
         """The error, the loss and the shortfall of one recipe's networks."""
-        prepared, device = self.prepared, self.workshop.device
+        prepared, device = self.prepared, self.train_context.device
         task, examples = prepared.task, prepared.examples
         if any(one.status == "diverged" for one in trained):
             return DIVERGED
@@ -101,7 +103,7 @@ class Scorer:
         self, model: Ensemble, rows: np.ndarray, values: np.ndarray
     ) -> tuple[float, float, float]:
         """The error, the loss and the shortfall of a model's held-out predictions for ``rows``."""
-        prepared, device = self.prepared, self.workshop.device
+        prepared, device = self.prepared, self.train_context.device
         if not all_finite(values):
             return DIVERGED
         loss = loss_on(prepared.task, prepared.examples, rows)(values)
@@ -138,4 +140,4 @@ def _shortfall(requirement: Requirement, value: float) -> float:
         return _UNDEFINED
     if requirement.holds(value):
         return 0.0
-    return max(abs(value - requirement.bound) / (abs(requirement.bound) or 1), _LEAST_MISS)
+    return max(abs(value - requirement.bound) / (abs(requirement.bound) or 1), _MIN_MISS)

@@ -10,20 +10,20 @@ from typing import Any
 
 from rung import progress
 from rung.engine.compiled import CORES
-from rung.fit.preparing import Prepared
+from rung.fit.preparation import Prepared
 from rung.fit.tuning.scoring import Scorer
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.run.folder import BEFORE_THEY_WERE_SETTINGS
 from rung.search.tuning.design import Design, design
 from rung.search.tuning.draws import round_size
 from rung.search.tuning.halving import Tuner
-from rung.search.tuning.record import ranked
+from rung.search.tuning.record import rank_trials
 from rung.search.tuning.space import Dimension
 from rung.search.tuning.study import Study
 from rung.settings import Recipe, Settings
 
 QUICK_TRIALS, LOOP_TRIALS = 150, 24
-LEAST_IN_A_BUDGET = 10  # trainings at full length
+MIN_IN_A_BUDGET = 10  # trainings at full length
 _DIAGNOSIS_SECONDS = 3.0
 _LABEL = "Tuning"
 _OWN_TO_A_WORKER = {"trials", "budget", "device", "tensorboard", "examples", "human_error", "refit"}
@@ -31,20 +31,20 @@ _OWN_TO_A_WORKER |= {"dev", "test", *BEFORE_THEY_WERE_SETTINGS}  # The fingerpri
 _OWN_TO_A_WORKER |= {"compute"}  # It sizes the design, which all take from the first worker.
 
 
-def designed(
-    prepared: Prepared, given: Settings, own: Sequence[Dimension], workshop: Workshop
+def design_study(
+    prepared: Prepared, given: Settings, own: Sequence[Dimension], train_context: TrainContext
 ) -> Design:
     """Around the task's default plan, with shorter trainings if a budget has room for too few."""
     plans = [
-        prepared.task.plan(prepared.examples, prepared.split, seconds, workshop)
-        for seconds in (None, *([given.budget / LEAST_IN_A_BUDGET] if given.budget else ()))
+        prepared.task.plan(prepared.examples, prepared.split, seconds, train_context)
+        for seconds in (None, *([given.budget / MIN_IN_A_BUDGET] if given.budget else ()))
     ]
     designs = [design(prepared.task, plan, given, own) for plan in plans]
     shortest = min(designs, key=lambda one: one.base.get("epochs", 0))
     if given.require or any(one.name == "epochs" for one in own):
         return shortest  # Only the very networks that were scored are known to meet them.
     shortened = Recipe(**designs[0].base).epochs / Recipe(**shortest.base).epochs
-    return replace(shortest, final_length=min(shortened, LEAST_IN_A_BUDGET / 2))
+    return replace(shortest, final_length=min(shortened, MIN_IN_A_BUDGET / 2))
 
 
 def identity(
@@ -78,7 +78,7 @@ def search(study: Study, scorer: Scorer, given: Settings, began: float, reading:
     tuner, trials = tuner_for(study, scorer, given)
     clocks = [score.clock for one in tuner.own for score in one.scores] or [0.0]
     began -= max(clocks) - min(clocks)
-    stop, expired = scorer.workshop.stop, Event()
+    stop, expired = scorer.train_context.stop, Event()
     alarm: Timer | None = None
 
     def expire() -> None:
@@ -94,7 +94,7 @@ def search(study: Study, scorer: Scorer, given: Settings, began: float, reading:
         if given.budget and known:
             share = max(share, (spent := monotonic() - began) / given.budget)
             kept_back = reading + _DIAGNOSIS_SECONDS
-            for leader in (leaders := ranked(known))[:1]:
+            for leader in (leaders := rank_trials(known))[:1]:
                 each = leader.best.seconds / (1 if leader.best.can_win else leader.best.length)
                 each *= study.design.final_length
                 kept_back += each * scorer.copies / len(scorer.folds) * (1 + given.refit)

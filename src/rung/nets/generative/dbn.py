@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rung.nets.generative.model import Generative, Judged, own_noise
 from rung.nets.generative.rbm import Rbm
-from rung.nets.generative.units import Bits, Units, coin, surprise
+from rung.nets.generative.units import BernoulliUnits, Units, bernoulli, cross_entropy
 from rung.settings.recipe import Init
 
 _PAIRS_OF_DRAWS = 2
@@ -25,7 +25,7 @@ class Dbn(Generative):
 
     def __init__(self, units: Units, widths: Sequence[int], init: Init) -> None:
         super().__init__()
-        below = [units, *map(Bits, widths[:-1])]
+        below = [units, *map(BernoulliUnits, widths[:-1])]
         self.units = units
         self.layers = nn.ModuleList(Rbm(*pair, init) for pair in zip(below, widths, strict=True))
         self.register_buffer("log_partition", torch.zeros(()))
@@ -62,8 +62,8 @@ class Dbn(Generative):
         for machine, own in zip(lower, noise.split(widths, 1), strict=True):
             chances = (up := machine.up(values)).sigmoid()
             hidden = (own < chances).float()
-            entropy = surprise(Bits(up.shape[1]), up, chances)
-            total = total + surprise(machine.units, machine.down(hidden), values) - entropy
+            entropy = cross_entropy(BernoulliUnits(up.shape[1]), up, chances)
+            total = total + cross_entropy(machine.units, machine.down(hidden), values) - entropy
             values = hidden
         return total + top.free_energy(values, top.up(values))
 
@@ -83,7 +83,7 @@ class Dbn(Generative):
         *lower, top = self.machines
         logits = top.imagined(count, steps, temperature)
         for machine in reversed(lower):
-            logits = machine.down(coin(logits.sigmoid()))
+            logits = machine.down(bernoulli(logits.sigmoid()))
         return logits
 
     def filters(self) -> Tensor:

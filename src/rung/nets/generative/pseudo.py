@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rung.nets.generative.units import Choices
+from rung.nets.generative.units import SoftmaxUnits
 
 _TOGETHER, _LARGEST_WEIGHT = 4, 20.0  # so that a product of so many exp(w) fits in float32
 _VALUES_AT_ONCE = 1 << 19
@@ -53,7 +53,7 @@ def of_some_bits(weight: Tensor, visible: Tensor, up: Tensor, bits: Tensor) -> T
     return (F.softplus(off + own) - F.softplus(off)).sum(-1)
 
 
-def of_choices(weight: Tensor, visible: Tensor, up: Tensor, units: Choices) -> Tensor:
+def of_choices(weight: Tensor, visible: Tensor, up: Tensor, units: SoftmaxUnits) -> Tensor:
     """For each unit, the free energy that is saved with it in place of its group's chosen one."""
     rows, size = weight.T.contiguous(), max(_VALUES_AT_ONCE // weight.numel(), 1)
     chosen = units.likeliest(visible) + units.firsts

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from rung.nets.dense import Linear
 from rung.nets.generative import pseudo
 from rung.nets.generative.model import Generative, Judged
-from rung.nets.generative.units import Bits, Units, coin, surprise
+from rung.nets.generative.units import BernoulliUnits, Units, bernoulli, cross_entropy
 from rung.nets.parts import initialise
 from rung.settings.recipe import Init
 
@@ -63,13 +63,13 @@ class Rbm(Generative):
 
     def conditionals(self, visible: Tensor, up: Tensor) -> Tensor:
         """The logits of each site, given all the others."""
-        if isinstance(self.units, Bits):
+        if isinstance(self.units, BernoulliUnits):
             return self.bias + pseudo.of_bits(self.hidden.weight, visible, up)
         return self.bias + pseudo.of_choices(self.hidden.weight, visible, up, self.units)
 
     def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
         up = self.up(values)
-        loss = surprise(self.units, self.conditionals(values, up), values)
+        loss = cross_entropy(self.units, self.conditionals(values, up), values)
         return Judged(loss, hidden := up.sigmoid(), self.down(hidden))
 
     @torch.no_grad()
@@ -82,14 +82,14 @@ class Rbm(Generative):
             up = self.up(visible := self.units.drawn(logits))
             weights += (heat - before) * (visible @ (self.bias - plain))
             weights += (F.softplus(heat * up) - F.softplus(before * up)).sum(-1)
-            logits = plain.lerp(self.down(coin((heat * up).sigmoid())), heat)
+            logits = plain.lerp(self.down(bernoulli((heat * up).sigmoid())), heat)
         start = self.units.log_normaliser(plain[None])[0] + self.hidden.out_features * math.log(2)
         return start + weights.logsumexp(0) - math.log(chains)
 
     def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:
-        logits = self.down(coin(self.starts[torch.randint(_STARTS, (count,))]))
+        logits = self.down(bernoulli(self.starts[torch.randint(_STARTS, (count,))]))
         for _ in range(steps or STEPS):
-            logits = self.down(coin(self(self.units.drawn(logits))))
+            logits = self.down(bernoulli(self(self.units.drawn(logits))))
         return logits
 
     def filters(self) -> Tensor:

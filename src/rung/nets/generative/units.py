@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-class Bits(nn.Module):
+class BernoulliUnits(nn.Module):
     """A value between 0 and 1 is the chance of a 1."""
 
     def __init__(self, width: int) -> None:
@@ -31,14 +31,14 @@ class Bits(nn.Module):
         return F.softplus(logits).sum(-1)
 
     def drawn(self, logits: Tensor) -> Tensor:
-        return coin(logits.sigmoid())
+        return bernoulli(logits.sigmoid())
 
     def floor(self, values: Tensor) -> Tensor:
         """The least cross-entropy that any model has on ``values``: 0 unless some are grey."""
         return (torch.special.entr(values) + torch.special.entr(1 - values)).sum(-1)
 
 
-class Choices(nn.Module):
+class SoftmaxUnits(nn.Module):
     """Softmax units (Salakhutdinov, Mnih and Hinton, 2007), in groups of the sizes ``sizes``."""
 
     groups: Tensor  # [width]
@@ -104,15 +104,15 @@ class Choices(nn.Module):
         return values.new_zeros(len(values))
 
 
-Units = Bits | Choices
+Units = BernoulliUnits | SoftmaxUnits
 
 
-def coin(chances: Tensor) -> Tensor:
+def bernoulli(chances: Tensor) -> Tensor:
     """As ``torch.bernoulli``, but quicker, and with no error where training has diverged."""
     return torch.rand_like(chances).lt_(chances)
 
 
-def surprise(units: Units, logits: Tensor, values: Tensor) -> Tensor:
+def cross_entropy(units: Units, logits: Tensor, values: Tensor) -> Tensor:
     """The cross-entropy of each example, in nats."""
     logits = logits.float()
     return units.log_normaliser(logits) - (logits * values).sum(-1)

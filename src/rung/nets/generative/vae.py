@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.generative.model import Generative, Judged, own_noise
-from rung.nets.generative.units import Units, surprise
+from rung.nets.generative.units import Units, cross_entropy
 from rung.settings import Recipe
 
 _PAIRS_OF_DRAWS, _WIDEST_LOG_VARIANCE, _STRIDE = 2, 20.0, 2.0
@@ -48,7 +48,9 @@ class Vae(Generative):
         its divergence from the prior. Their sum is the negative bound."""
         mean, log_variance = self.posterior(values)
         codes = mean + noise * (log_variance / 2).exp()
-        misses = torch.stack([surprise(self.units, self.decoded(own), values) for own in codes])
+        misses = torch.stack(
+            [cross_entropy(self.units, self.decoded(own), values) for own in codes]
+        )
         return misses.mean(0), (mean.square() + log_variance.expm1() - log_variance).sum(1) / 2
 
     def noise(self, values: Tensor) -> tuple[Tensor, ...]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rung.nets.sound.hearing import Course, Front, relative
+from rung.nets.sound.layers import TCN, ConvStem, relative_loudness
 from rung.nets.text.cells import Recurrent
 from rung.settings import Recipe
 
@@ -16,7 +16,7 @@ _PRIOR = 0.02
 
 
 def _heard(levels: Tensor) -> Tensor:
-    return relative(levels, levels.amax((1, 2), keepdim=True))
+    return relative_loudness(levels, levels.amax((1, 2), keepdim=True))
 
 
 class ClipNet(nn.Module):
@@ -29,8 +29,8 @@ class ClipNet(nn.Module):
         self, mels: int, outputs: int, recipe: Recipe, loudness: tuple[float, float] | None = None
     ) -> None:
         super().__init__()
-        self.front = Front(mels, recipe.hidden[0], 2, recipe, causal=False)
-        self.course = Course(recipe.hidden, recipe, causal=False)
+        self.front = ConvStem(mels, recipe.hidden[0], 2, recipe, causal=False)
+        self.course = TCN(recipe.hidden, recipe, causal=False)
         self.head = nn.Linear(2 * recipe.hidden[-1], outputs)
         nn.init.normal_(self.head.weight, std=0.01)
         self.loudness = loudness
@@ -52,7 +52,7 @@ class Transcriber(nn.Module):
 
     def __init__(self, mels: int, tokens: int, halvings: int, recipe: Recipe) -> None:
         super().__init__()
-        self.front = Front(mels, recipe.hidden[0], halvings, recipe, causal=False)
+        self.front = ConvStem(mels, recipe.hidden[0], halvings, recipe, causal=False)
         self.recurrent = Recurrent(
             str(recipe.model), recipe.hidden[0], recipe, recipe.bidirectional
         )
@@ -71,8 +71,8 @@ class Spotter(nn.Module):
 
     def __init__(self, mels: int, recipe: Recipe) -> None:
         super().__init__()
-        self.front = Front(mels, recipe.hidden[0], 2, recipe, causal=True)
-        self.course = Course(recipe.hidden, recipe, causal=True)
+        self.front = ConvStem(mels, recipe.hidden[0], 2, recipe, causal=True)
+        self.course = TCN(recipe.hidden, recipe, causal=True)
         self.head = nn.Linear(recipe.hidden[-1], 1)
         nn.init.normal_(self.head.weight, std=0.01)
         nn.init.constant_(self.head.bias, math.log(_PRIOR))
@@ -83,5 +83,5 @@ class Spotter(nn.Module):
         loudest = F.pad(levels.amax(1, keepdim=True), (_MEMORY, 0), value=-math.inf)
         # Tracing max_pool1d would fix the number of frames.
         peaks = F.max_pool2d(loudest[:, None], (1, _MEMORY + 1), 1)[:, 0]
-        x = self.front(relative(levels, peaks))
+        x = self.front(relative_loudness(levels, peaks))
         return self.head(self.course(x)[:, :, 0].transpose(1, 2))[..., 0].float()

@@ -15,21 +15,21 @@ Step = Callable[[Tensor, list[Tensor], list[Tensor]], tuple[Tensor, list[Tensor]
 
 
 @dataclass(frozen=True)
-class Output:
+class Hypothesis:
     """``tokens`` lacks the ending token. The probability and the length count it."""
 
     tokens: list[int]
     log_probability: float
 
 
-def normalised(log_probability: float, length: int, decoding: Decoding) -> float:
+def length_normalised(log_probability: float, length: int, decoding: Decoding) -> float:
     return float(log_probability / length**decoding.length_penalty)
 
 
 @torch.no_grad()
-def search(
+def beam_search(
     step: Step, fixed: list[Tensor], changing: list[Tensor], limits: Tensor, decoding: Decoding
-) -> list[Output]:
+) -> list[Hypothesis]:
     """For each source, the best output of at most ``limits`` tokens before its end.
 
     An output that has ended keeps its place in the beam while it is among the likeliest. A source
@@ -87,9 +87,9 @@ class _Best:
         self.totals[sources] = total.where(better, self.totals[sources])
         self.tokens[sources, :length] = tokens.where(better[:, None], self.tokens[sources, :length])
 
-    def outputs(self) -> list[Output]:
+    def outputs(self) -> list[Hypothesis]:
         each = zip(self.tokens.tolist(), self.totals.tolist(), strict=True)
-        return [Output(tokens[: tokens.index(END)], total) for tokens, total in each]
+        return [Hypothesis(tokens[: tokens.index(END)], total) for tokens, total in each]
 
 
 def _has_ended(written: Tensor, totals: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from rung.nets.dense import per_layer
 from rung.nets.parts import activation, initialise
 from rung.nets.text.cells import Recurrent
 from rung.nets.text.embedding import PAD, embedding_of
-from rung.nets.text.encoders import Convolutions, encoder_of, input_dropout, largest, mean
+from rung.nets.text.encoders import TextCNN, encoder_of, input_dropout, masked_max, masked_mean
 from rung.settings import Recipe
 
 
@@ -71,7 +71,7 @@ class Classifier(nn.Module):
         if recipe.model != "textcnn":
             encoder: nn.Module = encoder_of(str(recipe.model), inputs, recipe, longest)
         elif len(recipe.hidden) == 1:
-            encoder = Convolutions(inputs, recipe.hidden[0], recipe.kernels, recipe)
+            encoder = TextCNN(inputs, recipe.hidden[0], recipe.kernels, recipe)
         else:
             raise RungError("textcnn has one layer of filters, such as --set hidden=[100].")
         self.encoder = encoder
@@ -82,7 +82,7 @@ class Classifier(nn.Module):
     def forward(self, ids: Tensor) -> Tensor:
         mask = ids != PAD
         features = self.encoder(self.dropout(self.embedding(ids)), mask)
-        if isinstance(self.encoder, Convolutions):
+        if isinstance(self.encoder, TextCNN):
             return self.head(self.dropout(features))
-        pool = largest if isinstance(self.encoder, Recurrent) else mean
+        pool = masked_max if isinstance(self.encoder, Recurrent) else masked_mean
         return self.head(pool(features, mask))

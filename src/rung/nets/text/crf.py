@@ -6,7 +6,7 @@ from torch import Tensor, nn
 _FORBIDDEN = -1e4
 
 
-class Chain(nn.Module):
+class CRF(nn.Module):
     """A sequence's score is the sum of its tags' own scores and of those of its steps.
 
     ``allowed[i, j]`` says whether tag j may follow tag i, and its last row which tags may come

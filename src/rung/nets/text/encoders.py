@@ -26,16 +26,16 @@ def input_dropout(recipe: Recipe) -> Dropout:
     return Dropout(next(iter(per_layer(recipe, "dropout")), 0.0))
 
 
-def largest(x: Tensor, mask: Tensor) -> Tensor:
+def masked_max(x: Tensor, mask: Tensor) -> Tensor:
     x = x.masked_fill(~mask[..., None], -math.inf)
     return x.max(1).values if x.is_cpu else x.amax(1)  # whose gradient needs no scatter
 
 
-def mean(x: Tensor, mask: Tensor) -> Tensor:
+def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
     return (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
-class Convolutions(nn.Module):
+class TextCNN(nn.Module):
     """The strongest match of each filter anywhere in a sequence (Kim, 2014)."""
 
     def __init__(self, inputs: int, filters: int, spans: tuple[int, ...], recipe: Recipe) -> None:
@@ -49,5 +49,5 @@ class Convolutions(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = (x * mask[..., None]).mT
-        found = [largest(layer(x).mT[:, : mask.shape[1]], mask) for layer in self.layers]
+        found = [masked_max(layer(x).mT[:, : mask.shape[1]], mask) for layer in self.layers]
         return self.activation(torch.cat(found, dim=1))

@@ -13,7 +13,7 @@ from rung.errors import RungError
 from rung.nets.hub import Blueprint, HubModule
 from rung.nets.source import Source
 from rung.nets.text.embedding import PAD
-from rung.nets.text.encoders import mean
+from rung.nets.text.encoders import masked_mean
 from rung.nets.transfer import Standardised
 
 USUAL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -23,7 +23,7 @@ _LAYER = re.compile(r"\.(\d+)\.")
 
 
 @dataclass(frozen=True)
-class Published:
+class PretrainedConfig:
     """All of a model but its weights. ``tokenizer`` is the text of its ``tokenizer.json``, and
     ``revision`` its commit on the Hub."""
 
@@ -77,7 +77,7 @@ class Published:
 class HubText(HubModule):
     """From ``[n, tokens]`` to ``[n, tokens, width]``."""
 
-    def __init__(self, published: Published) -> None:
+    def __init__(self, published: PretrainedConfig) -> None:
         super().__init__()
         self.name, self.revision = published.name, published.revision
         with torch.random.fork_rng(devices=[]):
@@ -120,7 +120,7 @@ class HubText(HubModule):
         return self.body(input_ids=numbers, attention_mask=mask.long()).last_hidden_state
 
 
-class Pooled(Standardised):
+class MeanPooledEncoder(Standardised):
     """A text's features: the mean over its tokens."""
 
     def __init__(self, encoder: HubText) -> None:
@@ -130,7 +130,7 @@ class Pooled(Standardised):
     def forward(self, ids: Tensor) -> Tensor:
         mask = ids != PAD
         mask[:, 0] = True
-        return self.scaled(mean(self.encoder(ids), mask))
+        return self.scaled(masked_mean(self.encoder(ids), mask))
 
 
 class FirstPieces(nn.Module):

@@ -10,7 +10,7 @@ from rung.nets.text.language import LanguageModel
 from rung.settings.text import Sampling
 
 
-def chances(scores: Tensor, sampling: Sampling) -> Tensor:
+def sampling_probabilities(scores: Tensor, sampling: Sampling) -> Tensor:
     """Each token's probability after temperature, then top-k, then top-p."""
     ranked, order = scores.double().sort(dim=1, descending=True, stable=True)
     ranked[:, 1 if sampling.temperature == 0 else sampling.top_k or ranked.shape[1] :] = -math.inf
@@ -21,7 +21,7 @@ def chances(scores: Tensor, sampling: Sampling) -> Tensor:
 
 
 @torch.no_grad()
-def drawn(
+def sample_tokens(
     network: LanguageModel,
     prompts: Tensor,
     length: int,
@@ -40,7 +40,9 @@ def drawn(
     for _ in range(length):
         scores, state = network.following(unread, state)
         scores[:, banned] = -math.inf
-        tokens = torch.multinomial(chances(scores.cpu(), sampling), 1, generator=generator)
+        tokens = torch.multinomial(
+            sampling_probabilities(scores.cpu(), sampling), 1, generator=generator
+        )
         on = tokens[:, 0] != END
         going, unread = going[on], tokens[on].to(prompts.device)
         if not len(going):

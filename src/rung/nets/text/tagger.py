@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rung.nets.text.crf import Chain
+from rung.nets.text.crf import CRF
 from rung.nets.text.embedding import PAD, Embedding, embedding_of
-from rung.nets.text.encoders import Convolutions, encoder_of, input_dropout
+from rung.nets.text.encoders import TextCNN, encoder_of, input_dropout
 from rung.settings import Recipe
 
 SHAPES = 32
@@ -16,7 +16,7 @@ MISS_MARGIN = 2.0
 Without it, names that training lacks are missed far more often than false ones are found."""
 
 
-class Words(nn.Module):
+class WordEncoder(nn.Module):
     """Reads words ``[n, words]``, the codes of their shapes, and their characters."""
 
     def __init__(self, words: int, characters: int, recipe: Recipe, longest: int) -> None:
@@ -27,7 +27,7 @@ class Words(nn.Module):
         self.spelling = None
         if recipe.character_width:
             self.characters = Embedding(characters, _CHARACTER)
-            self.spelling = Convolutions(_CHARACTER, recipe.character_width, (3,), recipe)
+            self.spelling = TextCNN(_CHARACTER, recipe.character_width, (3,), recipe)
         self.dropout = input_dropout(recipe)
         self.encoder = encoder_of(str(recipe.model), inputs, recipe, longest)
         self.width = self.encoder.width
@@ -58,7 +58,7 @@ class Tagger(nn.Module):
     def __init__(self, reader: nn.Module, width: int, tags: int, allowed: Tensor | None) -> None:
         super().__init__()
         self.reader, self.head = reader, nn.Linear(width, tags)
-        self.chain = None if allowed is None else Chain(allowed)
+        self.chain = None if allowed is None else CRF(allowed)
         nn.init.normal_(self.head.weight, 0.0, 0.01)
         nn.init.zeros_(self.head.bias)
 

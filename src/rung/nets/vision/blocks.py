@@ -47,7 +47,7 @@ class Backbone(nn.Module):
         return maps
 
 
-def unit(
+def conv_block(
     recipe: Recipe,
     inputs: int,
     outputs: int,
@@ -113,7 +113,7 @@ def pooling(recipe: Recipe, step: int = 2, *, padded: bool = True) -> nn.Module:
     return nn.MaxPool2d(2, ceil_mode=padded)
 
 
-def dropped(recipe: Recipe) -> float:
+def dropout_rate(recipe: Recipe) -> float:
     """The share dropped outside the head's hidden layers: of a list for those, the largest."""
     return max(recipe.dropout, default=0.0) if isinstance(recipe.dropout, tuple) else recipe.dropout
 
@@ -133,7 +133,7 @@ def five_steps(size: int) -> list[int]:
     return [1 if place in skipped else 2 for place in range(5)]
 
 
-def standardised(images: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+def standardise(images: Tensor, mean: Tensor, std: Tensor) -> Tensor:
     """Images centred and scaled by channel, in the memory order that convolves fastest.
 
     The activations inherit that order, so the weights can stay contiguous, as safetensors needs.

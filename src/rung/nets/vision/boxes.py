@@ -4,18 +4,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_TINY, _MOST_GROWTH = 1e-9, 4.0
+_TINY, _MAX_GROWTH = 1e-9, 4.0
 
 
 def area(boxes: Tensor) -> Tensor:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
-def middle(boxes: Tensor) -> Tensor:
+def box_centres(boxes: Tensor) -> Tensor:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
-def shared(a: Tensor, b: Tensor) -> Tensor:
+def intersection(a: Tensor, b: Tensor) -> Tensor:
     """The area in both. Like the other functions of two boxes, it broadcasts."""
     across = torch.minimum(a[..., 2], b[..., 2]) - torch.maximum(a[..., 0], b[..., 0])
     down = torch.minimum(a[..., 3], b[..., 3]) - torch.maximum(a[..., 1], b[..., 1])
@@ -23,30 +23,30 @@ def shared(a: Tensor, b: Tensor) -> Tensor:
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
-    both = shared(a, b)
+    both = intersection(a, b)
     return both / (area(a) + area(b) - both + _TINY)
 
 
 def generalised_iou(a: Tensor, b: Tensor) -> Tensor:
     """It still falls as two boxes that do not touch move apart (Rezatofighi et al., 2019)."""
-    both = shared(a, b)
+    both = intersection(a, b)
     either = area(a) + area(b) - both + _TINY
     ends = torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])
     return both / either - 1 + either / (area(torch.cat(ends, -1)) + _TINY)
 
 
-def around(points: Tensor, sizes: Tensor) -> Tensor:
+def boxes_around(points: Tensor, sizes: Tensor) -> Tensor:
     return torch.cat([points - sizes / 2, points + sizes / 2], -1)
 
 
-def moved(boxes: Tensor, steps: Tensor) -> Tensor:
+def decode_boxes(boxes: Tensor, steps: Tensor) -> Tensor:
     """``steps`` shift each box by shares of its size, and grow its sides by their exponentials."""
     sizes = boxes[..., 2:] - boxes[..., :2]
-    growth = steps[..., 2:].clamp(-_MOST_GROWTH, _MOST_GROWTH).exp()
-    return around(middle(boxes) + sizes * steps[..., :2] / 2, sizes * growth)
+    growth = steps[..., 2:].clamp(-_MAX_GROWTH, _MAX_GROWTH).exp()
+    return boxes_around(box_centres(boxes) + sizes * steps[..., :2] / 2, sizes * growth)
 
 
-def suppressed(boxes: Tensor, scores: Tensor, classes: Tensor, overlap: float, most: int) -> Tensor:
+def nms(boxes: Tensor, scores: Tensor, classes: Tensor, overlap: float, most: int) -> Tensor:
     """Non-maximum suppression: the places of the boxes that no better one of their class, itself
     kept, overlaps by more than ``overlap``. The best comes first."""
     order = scores.argsort(descending=True, stable=True)
@@ -79,7 +79,7 @@ def batched_nms(boxes: Tensor, overlap: float, most: int) -> tuple[Tensor, Tenso
     return torch.cat(kept, 1), torch.cat(found, 1).sum(1)
 
 
-def clustered(sizes: np.ndarray, count: int) -> np.ndarray:
+def kmeans_anchors(sizes: np.ndarray, count: int) -> np.ndarray:
     """At most ``count`` widths and heights, by k-means under 1 − IoU (Redmon and Farhadi, 2017).
 
     They start evenly spread in scale, so that a rare small class gets an anchor of its own.

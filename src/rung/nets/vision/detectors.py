@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rung.nets.parts import activation
-from rung.nets.vision.blocks import unit
-from rung.nets.vision.boxes import around, batched_nms, moved
-from rung.nets.vision.trunks import Expanding, Trunk, centres, output
+from rung.nets.vision.blocks import conv_block
+from rung.nets.vision.boxes import batched_nms, boxes_around, decode_boxes
+from rung.nets.vision.trunks import Trunk, UNetDecoder, centres, output
 from rung.settings import Recipe
 
 Shapes = Sequence[tuple[float, float]]
@@ -26,7 +26,7 @@ _PRIOR = 0.01
 CANDIDATES, PROPOSALS, PROPOSAL_OVERLAP, _POOLED = 600, 128, 0.7, 5
 
 
-class Guesses(NamedTuple):
+class Detections(NamedTuple):
     """A class's score is the chance of an object times the chance of that class."""
 
     anchors: Tensor  # [n or none, boxes, 4], from which each box was moved
@@ -35,10 +35,10 @@ class Guesses(NamedTuple):
     classes: Tensor  # [n, boxes, classes], as logits
 
     @classmethod
-    def of(cls, anchors: Tensor, outputs: Tensor) -> "Guesses":
+    def of(cls, anchors: Tensor, outputs: Tensor) -> "Detections":
         outputs = outputs.float()
         objects = outputs[..., 4] + math.log(_PRIOR)
-        return cls(anchors, moved(anchors, outputs[..., :4]), objects, outputs[..., 5:])
+        return cls(anchors, decode_boxes(anchors, outputs[..., :4]), objects, outputs[..., 5:])
 
     @property
     def scores(self) -> Tensor:
@@ -60,22 +60,22 @@ class Yolo(nn.Module):
         self, trunk: Trunk, shapes: Shapes, stride: int, classes: int, recipe: Recipe
     ) -> None:
         super().__init__()
-        self.trunk, self.up = trunk, Expanding(trunk.widths, stride, recipe)
+        self.trunk, self.up = trunk, UNetDecoder(trunk.widths, stride, recipe)
         self.register_buffer("shapes", torch.tensor(shapes), persistent=False)
-        self.mix = unit(recipe, self.up.width, self.up.width, 3)
+        self.mix = conv_block(recipe, self.up.width, self.up.width, 3)
         self.head = output(self.up.width, len(shapes) * _outputs(classes))
 
-    def forward(self, images: Tensor, guide: Tensor | None = None) -> Guesses:
+    def forward(self, images: Tensor, guide: Tensor | None = None) -> Detections:
         return self.guessed(self.features(images, guide))
 
     def features(self, images: Tensor, guide: Tensor | None = None) -> Tensor:
         return self.up(self.trunk(images, guide))
 
-    def guessed(self, features: Tensor) -> Guesses:
+    def guessed(self, features: Tensor) -> Detections:
         outputs = self.head(self.mix(features)).permute(0, 2, 3, 1)
         cells = centres(outputs.shape[1], outputs.shape[2], self.up.stride, outputs.device)
-        anchors = around(cells[:, None], self.shapes).flatten(0, 1)
-        return Guesses.of(anchors, outputs.reshape(outputs.shape[0], anchors.shape[0], -1))
+        anchors = boxes_around(cells[:, None], self.shapes).flatten(0, 1)
+        return Detections.of(anchors, outputs.reshape(outputs.shape[0], anchors.shape[0], -1))
 
 
 class FasterRcnn(nn.Module):
@@ -92,18 +92,18 @@ class FasterRcnn(nn.Module):
             width = size
         self.head = output(width, _outputs(classes))
 
-    def forward(self, images: Tensor, guide: Tensor | None = None) -> Guesses:
+    def forward(self, images: Tensor, guide: Tensor | None = None) -> Detections:
         features = self.proposer.features(images, guide)
         return self.judged(features, proposals(self.proposer.guessed(features)))
 
-    def judged(self, features: Tensor, regions: Tensor) -> Guesses:
+    def judged(self, features: Tensor, regions: Tensor) -> Detections:
         pooled = pool_regions(features, regions, self.proposer.up.stride, _POOLED)
         outputs = self.head(self.judge(pooled.flatten(0, 1).flatten(1))[..., None, None])
-        return Guesses.of(regions, outputs.reshape(*regions.shape[:2], outputs.shape[1]))
+        return Detections.of(regions, outputs.reshape(*regions.shape[:2], outputs.shape[1]))
 
 
 @torch.no_grad()
-def proposals(guesses: Guesses) -> Tensor:
+def proposals(guesses: Detections) -> Tensor:
     """[n, regions, 4]: the best that differ from each other. Too few are repeated."""
     places = guesses.objects.topk(min(CANDIDATES, guesses.objects.shape[1])).indices
     boxes = guesses.boxes.take_along_dim(places[..., None], 1)
@@ -150,10 +150,10 @@ class WindowNet(nn.Sequential):
         super().__init__()
         inputs = 3
         for width in (16, 32, 64):
-            self.append(unit(recipe, inputs, width, 3, padding=0, pool=nn.MaxPool2d(2)))
+            self.append(conv_block(recipe, inputs, width, 3, padding=0, pool=nn.MaxPool2d(2)))
             inputs = width
         for place, width in enumerate(recipe.hidden or (128,)):
-            self.append(unit(recipe, inputs, width, 1 if place else 4, padding=0))
+            self.append(conv_block(recipe, inputs, width, 1 if place else 4, padding=0))
             inputs = width
         self.append(output(inputs, outputs))
 
@@ -161,18 +161,18 @@ class WindowNet(nn.Sequential):
 class OverFeat(nn.Module):
     """For each shape, the image is resized so that an object of that shape fits the window."""
 
-    _OBJECT, _MOST_ZOOM = 24, 2.0
+    _OBJECT, _MAX_ZOOM = 24, 2.0
 
     def __init__(self, shapes: Shapes, classes: int, recipe: Recipe) -> None:
         super().__init__()
         self.shapes, self.window = shapes, WindowNet(_outputs(classes), recipe)
 
-    def forward(self, images: Tensor, guide: Tensor | None = None) -> Guesses:
+    def forward(self, images: Tensor, guide: Tensor | None = None) -> Detections:
         step, margin = WindowNet.STEP, (WindowNet.SIDE - WindowNet.STEP) // 2
         images, size = 4 * (images.expand(-1, 3, -1, -1) - 0.5), images.shape[:1:-1]
         anchors, outputs = [], []
         for shape in self.shapes:
-            zooms = (min(self._OBJECT / side, self._MOST_ZOOM) for side in shape)
+            zooms = (min(self._OBJECT / side, self._MAX_ZOOM) for side in shape)
             columns, rows = (math.ceil(z * n / step) for z, n in zip(zooms, size, strict=True))
             resized = F.interpolate(
                 images, (step * rows, step * columns), mode="bilinear", antialias=True
@@ -183,4 +183,4 @@ class OverFeat(nn.Module):
             x, y = x * (size[0] / columns), y * (size[1] / rows)
             across, down = shape[0] / 2, shape[1] / 2
             anchors.append(torch.stack([x - across, y - down, x + across, y + down], 1))
-        return Guesses.of(torch.cat(anchors), torch.cat(outputs, 1))
+        return Detections.of(torch.cat(anchors), torch.cat(outputs, 1))

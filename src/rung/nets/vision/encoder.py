@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rung.nets.summary import summarise
 from rung.nets.vision.architectures import ARCHITECTURES
-from rung.nets.vision.blocks import standardised
+from rung.nets.vision.blocks import standardise
 from rung.settings import Recipe
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -39,7 +39,7 @@ class Encoder(nn.Module):
         self.register_buffer("std", torch.tensor(IMAGENET_STD))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.features(standardised(images.expand(-1, 3, -1, -1), self.mean, self.std))
+        return self.features(standardise(images.expand(-1, 3, -1, -1), self.mean, self.std))
 
     def features(self, pixels: Tensor) -> Tensor:
         """The features of standardised colour images, in float32 even under mixed precision."""

@@ -7,7 +7,7 @@ and local response normalisation are left out.
 import torch
 from torch import Tensor, nn
 
-from rung.nets.vision.blocks import Backbone, five_steps, pooling, unit
+from rung.nets.vision.blocks import Backbone, conv_block, five_steps, pooling
 from rung.settings import Recipe
 
 # Channels of the 1×1, the 3×3's bottleneck, the 3×3, the 5×5's bottleneck, the 5×5 and the pool.
@@ -29,14 +29,14 @@ class Inception(nn.Module):
         super().__init__()
         one, before_three, three, before_five, five, pooled = widths
         self.outputs = one + three + five + pooled
-        self.one = unit(recipe, inputs, one, 1)
+        self.one = conv_block(recipe, inputs, one, 1)
         self.three = nn.Sequential(
-            unit(recipe, inputs, before_three, 1), unit(recipe, before_three, three, 3)
+            conv_block(recipe, inputs, before_three, 1), conv_block(recipe, before_three, three, 3)
         )
         self.five = nn.Sequential(
-            unit(recipe, inputs, before_five, 1), unit(recipe, before_five, five, 5)
+            conv_block(recipe, inputs, before_five, 1), conv_block(recipe, before_five, five, 5)
         )
-        self.pooled = nn.Sequential(nn.MaxPool2d(3, 1, 1), unit(recipe, inputs, pooled, 1))
+        self.pooled = nn.Sequential(nn.MaxPool2d(3, 1, 1), conv_block(recipe, inputs, pooled, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([branch(x) for branch in self.children()], dim=1)
@@ -45,8 +45,10 @@ class Inception(nn.Module):
 def inception(recipe: Recipe, channels: int, size: int) -> Backbone:
     first, second, *steps = five_steps(size)
     net = Backbone()
-    net.add_stage("stage1", unit(recipe, channels, 64, 7, first), 64, first)
-    stem = nn.Sequential(pooling(recipe, second), unit(recipe, 64, 64, 1), unit(recipe, 64, 192, 3))
+    net.add_stage("stage1", conv_block(recipe, channels, 64, 7, first), 64, first)
+    stem = nn.Sequential(
+        pooling(recipe, second), conv_block(recipe, 64, 64, 1), conv_block(recipe, 64, 192, 3)
+    )
     net.add_stage("stage2", stem, 192, second)
     channels = 192
     for number, (step, blocks) in enumerate(zip(steps, STAGES, strict=True), 3):

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rung.nets.vision.trunks import Expanding, Trunk, centres, output
+from rung.nets.vision.trunks import Trunk, UNetDecoder, centres, output
 from rung.settings import Recipe
 
 _STRIDE = 4
 
 
-class Located(NamedTuple):
+class KeypointOutputs(NamedTuple):
     points: Tensor  # [n, points, 2], in pixels
     votes: Tensor  # [n, points, cells], as log probabilities
     cells: Tensor  # [cells, 2], their centres
@@ -24,11 +24,11 @@ class Located(NamedTuple):
 class Landmarks(nn.Module):
     def __init__(self, trunk: Trunk, points: int, classes: int, recipe: Recipe) -> None:
         super().__init__()
-        self.trunk, self.up = trunk, Expanding(trunk.widths, _STRIDE, recipe)
+        self.trunk, self.up = trunk, UNetDecoder(trunk.widths, _STRIDE, recipe)
         self.head = output(self.up.width, 3 * points)
         self.classes = output(trunk.widths[max(trunk.widths)], classes) if classes else None
 
-    def forward(self, images: Tensor, guide: Tensor | None = None) -> Located:
+    def forward(self, images: Tensor, guide: Tensor | None = None) -> KeypointOutputs:
         maps = self.trunk(images, guide)
         found = self.head(self.up(maps)).float()
         cells = centres(found.shape[2], found.shape[3], self.up.stride, found.device)
@@ -41,4 +41,4 @@ class Landmarks(nn.Module):
         classes = found.new_zeros(found.shape[0], 0)
         if self.classes is not None:
             classes = self.classes(maps[max(maps)].mean((2, 3), keepdim=True)).flatten(1).float()
-        return Located(points, votes, cells, classes)
+        return KeypointOutputs(points, votes, cells, classes)

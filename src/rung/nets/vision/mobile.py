@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from rung.nets.parts import activation, initialise
-from rung.nets.vision.blocks import Backbone, damp, five_steps, unit
+from rung.nets.vision.blocks import Backbone, conv_block, damp, five_steps
 from rung.settings import Recipe
 
 # For each resolution, its runs of blocks as (expansion, kernel, channels, repeats).
@@ -65,11 +65,11 @@ class InvertedResidual(nn.Module):
         self.shortcut = stride == 1 and inputs == outputs
         self.branch = nn.Sequential()
         if expansion > 1:
-            self.branch.append(unit(recipe, inputs, wide, 1, capped=True))
-        self.branch.append(unit(recipe, wide, wide, kernel, stride, groups=wide, capped=True))
+            self.branch.append(conv_block(recipe, inputs, wide, 1, capped=True))
+        self.branch.append(conv_block(recipe, wide, wide, kernel, stride, groups=wide, capped=True))
         if excite:
             self.branch.append(SqueezeExcite(recipe, wide, inputs // 4))
-        projection = unit(recipe, wide, outputs, 1, linear=True)
+        projection = conv_block(recipe, wide, outputs, 1, linear=True)
         if self.shortcut:
             damp(projection)
         self.branch.append(projection)
@@ -85,11 +85,13 @@ def mobilenet_v1(recipe: Recipe, channels: int, size: int) -> Backbone:
     for number, ((width, depth), step) in enumerate(zip(stages, five_steps(size), strict=True), 1):
         stage, stride = nn.Sequential(), step
         if number == 1:
-            stage.append(unit(recipe, channels, 32, 3, stride, capped=True))
+            stage.append(conv_block(recipe, channels, 32, 3, stride, capped=True))
             channels, stride = 32, 1
         for _ in range(depth):
-            stage.append(unit(recipe, channels, channels, 3, stride, groups=channels, capped=True))
-            stage.append(unit(recipe, channels, width, 1, capped=True))
+            stage.append(
+                conv_block(recipe, channels, channels, 3, stride, groups=channels, capped=True)
+            )
+            stage.append(conv_block(recipe, channels, width, 1, capped=True))
             channels, stride = width, 1
         net.add_stage(f"stage{number}", stage, width, step)
     return net
@@ -112,7 +114,7 @@ def _inverted(
     for number, (runs, step) in enumerate(zip(plan, five_steps(size), strict=True), 1):
         stage, stride = nn.Sequential(), step
         if number == 1:
-            stage.append(unit(recipe, channels, _widened(32, phi), 3, stride, capped=True))
+            stage.append(conv_block(recipe, channels, _widened(32, phi), 3, stride, capped=True))
             channels, stride = _widened(32, phi), 1
         for expansion, kernel, base, repeats in runs:
             width = _widened(base, phi)
@@ -122,7 +124,7 @@ def _inverted(
                 )
                 channels, stride = width, 1
         if number == len(plan):
-            stage.append(unit(recipe, channels, _widened(1280, phi), 1, capped=True))
+            stage.append(conv_block(recipe, channels, _widened(1280, phi), 1, capped=True))
             channels = _widened(1280, phi)
         net.add_stage(f"stage{number}", stage, channels, step)
     return net

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rung.errors import RungError, listing, unknown
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.vision.architectures import ARCHITECTURES, Architecture
-from rung.nets.vision.blocks import Backbone, dropped, standardised
+from rung.nets.vision.blocks import Backbone, dropout_rate, standardise
 from rung.nets.vision.pooling import GridMean, adaptive_pool
 from rung.nets.vision.pretrained import ENCODERS
 from rung.settings import Recipe
@@ -32,7 +32,7 @@ class ImageNet(nn.Module):
         self.head = head
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.backbone(standardised(images, self.mean, self.std)))
+        return self.head(self.backbone(standardise(images, self.mean, self.std)))
 
 
 class PyramidPool(nn.Module):
@@ -64,8 +64,8 @@ def image_network(recipe: Recipe, channels: int, size: int, outputs: int) -> Ima
     pool, cells = _head_pooling(recipe, architecture, backbone, (1, channels, size, size))
     head = OrderedDict[str, nn.Module](pool=pool, flatten=nn.Flatten())
     if not recipe.hidden:
-        if dropped(recipe) and not architecture.inner_dropout:
-            head["dropout"] = nn.Dropout(dropped(recipe))
+        if dropout_rate(recipe) and not architecture.inner_dropout:
+            head["dropout"] = nn.Dropout(dropout_rate(recipe))
         recipe = recipe.changed(dropout=0.0)
     width = backbone.stages[-1].channels * cells
     # Penalties listed by layer are for the whole network, and the rest is for a table's columns.

@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 from torch import nn
 
 from rung.errors import RungError, shell_quote
-from rung.nets.vision.blocks import Backbone, dropped, halvings, pooling, unit
+from rung.nets.vision.blocks import Backbone, conv_block, dropout_rate, halvings, pooling
 from rung.settings import Recipe
 
 
@@ -16,9 +16,9 @@ def lenet5(recipe: Recipe, channels: int, size: int) -> Backbone:
     than the paper's 32 pixels are padded, as its digits were.
     """
     net = Backbone()
-    first = unit(recipe, channels, 6, 5, padding=2 if size < 32 else 0)
+    first = conv_block(recipe, channels, 6, 5, padding=2 if size < 32 else 0)
     net.add_stage("stage1", nn.Sequential(first, pooling(recipe)), 6, 2)
-    second = unit(recipe, 6, 16, 5, padding=0)
+    second = conv_block(recipe, 6, 16, 5, padding=0)
     net.add_stage("stage2", nn.Sequential(second, pooling(recipe)), 16, 2)
     return net
 
@@ -31,15 +31,15 @@ def alexnet(recipe: Recipe, channels: int, size: int) -> Backbone:
     stride = _first_stride(size)
     kernel = {1: 5, 2: 7, 4: 11}[stride]
     stages = (
-        (96, 2 * stride, [unit(recipe, channels, 96, kernel, stride, padding=2)]),
-        (256, 2, [unit(recipe, 96, 256, 5, groups=2)]),
+        (96, 2 * stride, [conv_block(recipe, channels, 96, kernel, stride, padding=2)]),
+        (256, 2, [conv_block(recipe, 96, 256, 5, groups=2)]),
         (
             256,
             2,
             [
-                unit(recipe, 256, 384, 3),
-                unit(recipe, 384, 384, 3, groups=2),
-                unit(recipe, 384, 256, 3, groups=2),
+                conv_block(recipe, 256, 384, 3),
+                conv_block(recipe, 384, 384, 3, groups=2),
+                conv_block(recipe, 384, 256, 3, groups=2),
             ],
         ),
     )
@@ -54,7 +54,9 @@ def vgg16(recipe: Recipe, channels: int, size: int) -> Backbone:
     """Simonyan and Zisserman, 2015, "Very Deep Convolutional Networks", configuration D."""
     net = Backbone()
     for number, (width, depth) in enumerate(((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)), 1):
-        units = [unit(recipe, inputs, width, 3) for inputs in [channels] + [width] * (depth - 1)]
+        units = [
+            conv_block(recipe, inputs, width, 3) for inputs in [channels] + [width] * (depth - 1)
+        ]
         step = 2 if number <= halvings(size) else 1
         net.add_stage(f"stage{number}", nn.Sequential(*units, pooling(recipe, step)), width, step)
         channels = width
@@ -72,10 +74,10 @@ def nin(recipe: Recipe, channels: int, size: int) -> Backbone:
     net = Backbone()
     stride = _first_stride(size)
     for number, (kernel, widths) in enumerate(stages, 1):
-        stage = nn.Sequential(unit(recipe, channels, widths[0], kernel, stride))
-        stage.extend(unit(recipe, *pair, 1) for pair in pairwise(widths))
+        stage = nn.Sequential(conv_block(recipe, channels, widths[0], kernel, stride))
+        stage.extend(conv_block(recipe, *pair, 1) for pair in pairwise(widths))
         if number < len(stages):
-            stage.extend([pooling(recipe), nn.Dropout(dropped(recipe))])
+            stage.extend([pooling(recipe), nn.Dropout(dropout_rate(recipe))])
             stride *= 2
         net.add_stage(f"stage{number}", stage, widths[-1], stride)
         channels, stride = widths[-1], 1
@@ -110,7 +112,7 @@ def cnn(recipe: Recipe, channels: int, size: int) -> Backbone:
             pool = pooling(recipe) if place == depth and halvings(side) else None
             early = None if recipe.pooling == "mean" else pool
             shape = (channels, width, recipe.kernel, recipe.stride)
-            stage.append(unit(recipe, *shape, padding=padding, pool=early))
+            stage.append(conv_block(recipe, *shape, padding=padding, pool=early))
             channels = width
         if pool is not None:
             side = (side + 1) // 2

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from torch import Tensor, nn
 
 from rung.nets.parts import activation
-from rung.nets.vision.blocks import Backbone, damp, five_steps, pooling, unit
+from rung.nets.vision.blocks import Backbone, conv_block, damp, five_steps, pooling
 from rung.settings import Recipe
 
 
@@ -23,14 +23,14 @@ class Residual(nn.Module):
         if bottleneck:
             narrow = outputs // 4
             units = [
-                unit(recipe, inputs, narrow, 1),
-                unit(recipe, narrow, narrow, 3, stride),
-                unit(recipe, narrow, outputs, 1, linear=True),
+                conv_block(recipe, inputs, narrow, 1),
+                conv_block(recipe, narrow, narrow, 3, stride),
+                conv_block(recipe, narrow, outputs, 1, linear=True),
             ]
         else:
             units = [
-                unit(recipe, inputs, outputs, 3, stride),
-                unit(recipe, outputs, outputs, 3, linear=True),
+                conv_block(recipe, inputs, outputs, 3, stride),
+                conv_block(recipe, outputs, outputs, 3, linear=True),
             ]
         damp(units[-1])
         self.branch = []
@@ -39,7 +39,7 @@ class Residual(nn.Module):
                 self.add_module(name, layer)
                 self.branch.append(name)
         reshapes = stride > 1 or inputs != outputs
-        shortcut = unit(recipe, inputs, outputs, 1, stride, linear=True) if reshapes else ()
+        shortcut = conv_block(recipe, inputs, outputs, 1, stride, linear=True) if reshapes else ()
         self.downsample = nn.Sequential(*shortcut)
         self.act = activation(recipe)
 
@@ -55,7 +55,7 @@ def resnet(
 ) -> Backbone:
     first, *steps = five_steps(size)
     net = Backbone()
-    *stem, last = _timm_names(unit(recipe, channels, 64, 7, first), 1)
+    *stem, last = _timm_names(conv_block(recipe, channels, 64, 7, first), 1)
     for name, layer in stem:
         net.add_module(name, layer)
     net.add_stage(*last, 64, first)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rung.nets.vision.blocks import dropped
+from rung.nets.vision.blocks import dropout_rate
 from rung.nets.vision.pooling import adaptive_pool
 from rung.nets.vision.trunks import Trunk
 from rung.settings import Recipe
@@ -32,7 +32,7 @@ class Siamese(nn.Module):
         width = sum(self.parts)
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("balance", torch.ones(width))
-        self.dropout = nn.Dropout(dropped(recipe))
+        self.dropout = nn.Dropout(dropout_rate(recipe))
         self.project = nn.Linear(width, WIDTH)
 
     def features(self, images: Tensor, guide: Tensor | None = None) -> Tensor:

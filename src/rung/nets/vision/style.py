@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rung.errors import RungError, listing, unknown
 from rung.nets.source import Source
-from rung.nets.vision.blocks import standardised
+from rung.nets.vision.blocks import standardise
 from rung.nets.vision.encoder import IMAGENET_MEAN, IMAGENET_STD
 from rung.nets.vision.pretrained import ENCODERS, load_encoder
 
@@ -16,7 +16,7 @@ VGGS = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}  # convolutions in e
 MODELS = (*RESNETS, *VGGS)
 
 
-class Features(nn.Module):
+class StyleFeatures(nn.Module):
     """From a picture [1, 3, height, width], in 0 to 1, to a map for each layer, the finest first.
 
     The last layer has a stride of 16, and the one before it, at 8, stands for the content.
@@ -38,13 +38,13 @@ class Features(nn.Module):
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, picture: Tensor, depth: int | None = None) -> list[Tensor]:
-        maps = [standardised(picture, self.mean, self.std)]
+        maps = [standardise(picture, self.mean, self.std)]
         for layer in list(self.layers.values())[:depth]:
             maps.append(layer(maps[-1]))
         return maps[1:]
 
 
-def load_features(model: str | None, weights: str | None) -> Features:
+def load_features(model: str | None, weights: str | None) -> StyleFeatures:
     """With ``weights`` and no ``model``, the names of the weights say which net they are for."""
     if model is not None and model not in MODELS:
         raise unknown("model for style transfer", model, MODELS)
@@ -79,7 +79,7 @@ def _recognised(tensors: dict[str, Tensor]) -> str | None:
     return None
 
 
-def _resnet(model: str, tensors: dict[str, Tensor], place: str) -> Features:
+def _resnet(model: str, tensors: dict[str, Tensor], place: str) -> StyleFeatures:
     """The last stage is left out: it knows classes rather than strokes."""
     with torch.random.fork_rng(devices=[]):
         encoder = load_encoder(model, pretrained=False)
@@ -99,7 +99,7 @@ def _resnet(model: str, tensors: dict[str, Tensor], place: str) -> Features:
         "layer2": part["layer2"],
         "layer3": part["layer3"],
     }
-    return Features(model, layers)
+    return StyleFeatures(model, layers)
 
 
 def _fold_norms(net: nn.Module) -> None:
@@ -111,7 +111,7 @@ def _fold_norms(net: nn.Module) -> None:
                 module.add_module(second, nn.Identity())
 
 
-def _vgg(model: str, tensors: dict[str, Tensor], place: str) -> Features:
+def _vgg(model: str, tensors: dict[str, Tensor], place: str) -> StyleFeatures:
     """Cut after the first convolution of each block, where Gatys et al. measure style."""
     layers: dict[str, nn.Module] = {}
     layer, channels = nn.Sequential(), 3
@@ -130,7 +130,7 @@ def _vgg(model: str, tensors: dict[str, Tensor], place: str) -> Features:
             if name == block[0]:
                 layers[f"relu{number}_1"], layer = layer, nn.Sequential()
         layer.append(nn.MaxPool2d(2))
-    return Features(model, layers)
+    return StyleFeatures(model, layers)
 
 
 def _vgg_names(depths: tuple[int, ...]) -> list[list[str]]:

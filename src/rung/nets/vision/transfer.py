@@ -6,7 +6,7 @@ from rung.nets.transfer import Standardised
 from rung.nets.vision.encoder import Encoder
 
 
-class Features(Standardised):
+class ImageFeatures(Standardised):
     """From images to an encoder's features, centred and scaled.
 
     If ``mirrored``, they are in eval mode the mean over the image and its mirror image.
@@ -23,7 +23,7 @@ class Features(Standardised):
         return self.scaled(features)
 
 
-class Mirrored(nn.Module):
+class FlipAveraged(nn.Module):
     """In eval mode, the mean of a network's outputs for the image and its mirror image."""
 
     def __init__(self, network: nn.Module) -> None:

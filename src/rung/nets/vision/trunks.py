@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rung.nets.vision.architectures import ARCHITECTURES
-from rung.nets.vision.blocks import Backbone, dropped, pooling, standardised, unit
+from rung.nets.vision.blocks import Backbone, conv_block, dropout_rate, pooling, standardise
 from rung.nets.vision.encoder import IMAGENET_MEAN, IMAGENET_STD
 from rung.settings import Recipe
 
@@ -35,20 +35,20 @@ _WIDTHS = {1: 16, 2: 24, 4: 48, 8: 96, 16: 128, 32: 192}
 _GUIDE_WIDTH = 128
 
 
-def contracting(recipe: Recipe, halved: bool) -> Backbone:
+def unet_encoder(recipe: Recipe, halved: bool) -> Backbone:
     """Two convolutions for each of ``channels``, with pooling between. If ``halved``, the first
     convolution strides, and no map has the image's own size."""
     body, inputs = Backbone(), 3
     for place, width in enumerate(recipe.channels):
         stride = 2 if halved and not place else 1
-        layers = (unit(recipe, inputs, width, 3, stride), unit(recipe, width, width, 3))
+        layers = (conv_block(recipe, inputs, width, 3, stride), conv_block(recipe, width, width, 3))
         stage = nn.Sequential(*[pooling(recipe)] * bool(place), *layers)
         body.add_stage(f"down{place + 1}", stage, width, 2 if place else stride)
         inputs = width
     return body
 
 
-def staged(name: str, most_stride: int) -> Backbone:
+def truncated_backbone(name: str, most_stride: int) -> Backbone:
     """An architecture, up to its last map of at most that stride."""
     row = ARCHITECTURES[name]
     body = row.backbone(Recipe(**row.defaults), 3, 224)
@@ -72,8 +72,8 @@ class Trunk(nn.Module):
         super().__init__()
         self.body, self.steady = body, list[str]()
         self.widths = {stage.stride: stage.channels for stage in body.stages}
-        self.dropout = nn.Dropout2d(dropped(recipe))
-        self.guide = unit(recipe, guide, _GUIDE_WIDTH, 1) if guide else None
+        self.dropout = nn.Dropout2d(dropout_rate(recipe))
+        self.guide = conv_block(recipe, guide, _GUIDE_WIDTH, 1) if guide else None
         self.widths[max(self.widths)] += _GUIDE_WIDTH * bool(guide)
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN))
         self.register_buffer("std", torch.tensor(IMAGENET_STD))
@@ -96,7 +96,7 @@ class Trunk(nn.Module):
         return self
 
     def forward(self, images: Tensor, guide: Tensor | None = None) -> Maps:
-        pixels = standardised(images.expand(-1, 3, -1, -1), self.mean, self.std)
+        pixels = standardise(images.expand(-1, 3, -1, -1), self.mean, self.std)
         strides = (stage.stride for stage in self.body.stages)
         maps = dict(zip(strides, self.body.forward_stages(pixels), strict=True))
         last = maps[max(maps)]
@@ -106,7 +106,7 @@ class Trunk(nn.Module):
         return maps | {max(maps): torch.cat([last, hints], 1)}
 
 
-class Expanding(nn.Module):
+class UNetDecoder(nn.Module):
     """Each step doubles the map by a transposed convolution, and joins the trunk's of that size.
 
     It ends at the stride nearest to ``finest`` that the trunk has. A step has ``depth``
@@ -138,7 +138,10 @@ class Expanding(nn.Module):
 
 def _convolutions(recipe: Recipe, inputs: int, width: int, kernels: Sequence[int]) -> nn.Module:
     return nn.Sequential(
-        *(unit(recipe, width if place else inputs, width, k) for place, k in enumerate(kernels))
+        *(
+            conv_block(recipe, width if place else inputs, width, k)
+            for place, k in enumerate(kernels)
+        )
     )
 
 

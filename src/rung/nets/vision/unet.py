@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from rung.nets.vision.trunks import Expanding, Trunk, bilinear, output
+from rung.nets.vision.trunks import Trunk, UNetDecoder, bilinear, output
 from rung.settings import Recipe
 
 _GAIN = 4.0
@@ -15,7 +15,7 @@ class UNet(nn.Module):
     def __init__(self, trunk: Trunk, classes: int, recipe: Recipe) -> None:
         super().__init__()
         self.trunk = trunk
-        self.up = Expanding(trunk.widths, 1, recipe, 2 if 1 in trunk.widths else 1, classes)
+        self.up = UNetDecoder(trunk.widths, 1, recipe, 2 if 1 in trunk.widths else 1, classes)
         self.head = output(self.up.width, classes)
 
     def forward(self, images: Tensor, guide: Tensor | None = None) -> Tensor:

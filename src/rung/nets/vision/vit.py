@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rung.nets.vision.blocks import standardised
+from rung.nets.vision.blocks import standardise
 from rung.nets.vision.encoder import Encoder, nearest_multiple, pooled_tokens
 
 _HAS_BOTH = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
@@ -97,7 +97,7 @@ class VisionTransformer(Encoder):
         """[n, width, *grid], from images in 0 to 1 that are resized to so many patches."""
         size = (grid[0] * self.patch, grid[1] * self.patch)
         images = F.interpolate(images, size, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)
-        tokens = self._tokens(standardised(images, self.mean, self.std))
+        tokens = self._tokens(standardise(images, self.mean, self.std))
         return tokens[:, 1:].mT.unflatten(2, grid)
 
     def shortened(self, depth: int) -> Self:

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from rung.diagnosis.contest import Pair
 from rung.diagnosis.record import Example
-from rung.fit.comparing.record import Compared, Wins
+from rung.diagnosis.significance import PairedTest
+from rung.fit.comparison.record import Compared, Wins
 from rung.records import Estimate
 from rung.reporting.blocks import (
     Block,
@@ -32,7 +32,7 @@ from rung.reporting.sections.errors import card
 from rung.reporting.sections.opening import Opening, Tile
 from rung.reporting.sections.scores import estimate_cell
 
-_MOST_TILES, _MOST_SIDE_BY_SIDE = 4, 4
+_MAX_TILES, _MAX_SIDE_BY_SIDE = 4, 4
 
 
 def comparison_page(compared: Compared, examples: bool, links: bool, source: str = "") -> str:
@@ -55,7 +55,7 @@ def comparison_page(compared: Compared, examples: bool, links: bool, source: str
 def _opening(compared: Compared) -> Opening:
     names = [clipped(one.name, 40) for one in compared.runs]
     unit, tiles = words.unit_of(compared, compared.metric), []
-    for name, one in zip(names[:_MOST_TILES], compared.runs, strict=False):
+    for name, one in zip(names[:_MAX_TILES], compared.runs, strict=False):
         score = one.scores[compared.metric]
         title = f"{clipped(compared.metric, 40)} of {name}"
         tiles.append(Tile(title, unit.level(score.value), unit.ends(score.low, score.high)))
@@ -84,7 +84,7 @@ def _pairs(compared: Compared) -> Tracks:
     )
 
 
-def _track(compared: Compared, strip: Strip, pair: Pair) -> Track:
+def _track(compared: Compared, strip: Strip, pair: PairedTest) -> Track:
     name = f"{clipped(pair.second, 40)} − {clipped(pair.first, 40)}"
     figure = _change(compared, compared.metric, pair.difference)
     look = "clear" if pair.better else "faint"
@@ -104,8 +104,8 @@ def _across(
 ) -> list[Block]:
     """A column for each run, in as many tables as it takes to fit on paper."""
     names, blocks = list(columns), []
-    for start in range(0, len(names), _MOST_SIDE_BY_SIDE):
-        some = names[start : start + _MOST_SIDE_BY_SIDE]
+    for start in range(0, len(names), _MAX_SIDE_BY_SIDE):
+        some = names[start : start + _MAX_SIDE_BY_SIDE]
         body = list(zip(rows, *(columns[name] for name in some), strict=True))
         head = [title, *(clipped(name, 40) for name in some)]
         blocks += table(head, body, words=len(head) if text and not some[2:] else 1)

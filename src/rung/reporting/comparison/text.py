@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from rung.fit.comparing.record import Compared
+from rung.fit.comparison.record import Compared
 from rung.reporting.blocks import clipped
 from rung.reporting.comparison import words
 from rung.reporting.figures import brief
-from rung.reporting.lines import aligned, blocks, printable, wrapped
+from rung.reporting.lines import align_columns, blocks, printable, wrap
 from rung.reporting.text import finding_lines
 
 _IDS_SHOWN, _SLICES_SHOWN = 4, 8
 
 
 def comparison_text(compared: Compared) -> str:
-    ending = [wrapped("Verdict", compared.verdict.message)]
-    ending += [wrapped("Next", compared.advice)] * bool(compared.advice)
+    ending = [wrap("Verdict", compared.verdict.message)]
+    ending += [wrap("Next", compared.advice)] * bool(compared.advice)
     slices = words.slice_rows(compared)[:_SLICES_SHOWN]
     return blocks(
         _settings(compared),
@@ -28,7 +28,7 @@ def comparison_text(compared: Compared) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    return aligned([[printable(clipped(cell, 48)) for cell in row] for row in rows], sides)
+    return align_columns([[printable(clipped(cell, 48)) for cell in row] for row in rows], sides)
 
 
 def _settings(compared: Compared) -> list[str]:
@@ -70,5 +70,5 @@ def _wins(compared: Compared) -> list[str]:
     lines = []
     for wins in compared.wins if any(one.count for one in compared.wins) else ():
         ids = ", ".join(clipped(one.id, 40) for one in wins.examples[:_IDS_SHOWN])
-        lines.append(wrapped("", words.won(compared, wins) + f", such as {ids}" * bool(ids), 2))
+        lines.append(wrap("", words.won(compared, wins) + f", such as {ids}" * bool(ids), 2))
     return lines

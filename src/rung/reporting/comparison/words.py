@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from rung.diagnosis.contest import Pair
-from rung.fit.comparing.record import Compared, Wins
+from rung.diagnosis.significance import PairedTest
+from rung.fit.comparison.record import Compared, Wins
 from rung.reporting.blocks import clipped, listed
-from rung.reporting.figures import Unit, brief, counted
-from rung.reporting.sections.model import spelled
+from rung.reporting.figures import Unit, brief, format_count
+from rung.reporting.sections.model import format_recipe
 
 
 def unit_of(compared: Compared, metric: str) -> Unit:
@@ -21,8 +21,8 @@ def gap_unit(compared: Compared, metric: str, low: float, high: float) -> Unit:
 
 def examples_of(compared: Compared) -> str:
     if compared.on == "dev":
-        return counted(compared.examples, "dev example")
-    return f"{counted(compared.examples, 'example')} of {clipped(compared.on, 48)}"
+        return format_count(compared.examples, "dev example")
+    return f"{format_count(compared.examples, 'example')} of {clipped(compared.on, 48)}"
 
 
 def intervals(compared: Compared) -> str:
@@ -31,7 +31,7 @@ def intervals(compared: Compared) -> str:
     return "95% interval"
 
 
-def outcome(pair: Pair) -> str:
+def outcome(pair: PairedTest) -> str:
     if pair.better:
         return f"{clipped(pair.better, 40)} is better"
     return "the same predictions" if pair.same else "within noise"
@@ -42,7 +42,7 @@ def setting(value: Any) -> str:
         return "unset"
     if isinstance(value, list) and all(isinstance(one, str) for one in value):
         return listed(value, 5) or "none"
-    return spelled(value)
+    return format_recipe(value)
 
 
 def size(megabytes: float) -> str:
@@ -55,7 +55,7 @@ def latency(milliseconds: float | None) -> str:
 
 def won(compared: Compared, wins: Wins) -> str:
     run, rival = clipped(wins.run, 40), clipped(wins.rival, 40)
-    count = counted(wins.count, "example")
+    count = format_count(wins.count, "example")
     if compared.mistakes:
         return f"{run} is right where {rival} is wrong on {count}"
     return f"{run} is closer than {rival} on {count}"

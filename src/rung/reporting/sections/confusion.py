@@ -6,14 +6,14 @@ from rung.records import Confusion
 from rung.reporting.blocks import Matrix, clipped
 from rung.reporting.figures import PERCENT, brief
 
-MOST_CLASSES = 30
+MAX_CLASSES = 30
 _SHADES = 5
 
 
 def matrix(confusion: Confusion, rung: str, named: bool) -> Matrix:
     counts, size = confusion.counts, len(confusion.classes)
     mixed = [sum(row) + sum(r[i] for r in counts) - 2 * row[i] for i, row in enumerate(counts)]
-    kept = sorted(sorted(range(size), key=lambda i: -mixed[i])[:MOST_CLASSES])
+    kept = sorted(sorted(range(size), key=lambda i: -mixed[i])[:MAX_CLASSES])
     names = {i: clipped(confusion.classes[i], 24) for i in kept}
 
     def cell(i: int, j: int) -> tuple[str, str, str]:
@@ -27,8 +27,8 @@ def matrix(confusion: Confusion, rung: str, named: bool) -> Matrix:
         return brief(count), f"{'right' if i == j else 'wrong'} s{shade}", words
 
     words = "The deeper the shade, the larger the share of its row."
-    if size > MOST_CLASSES:
-        words += f" Of {size} classes, these are the {MOST_CLASSES} most often confused."
+    if size > MAX_CLASSES:
+        words += f" Of {size} classes, these are the {MAX_CLASSES} most often confused."
     title = f"Confusion on {rung}" + f": {clipped(confusion.target, 40)}" * named
     classes = list(names.values())
     return Matrix(title, classes, classes, [[cell(i, j) for j in kept] for i in kept], words)

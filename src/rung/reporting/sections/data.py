@@ -24,7 +24,7 @@ from rung.reporting.document import Document
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
 from rung.reporting.drawing.svg import meter
-from rung.reporting.figures import AREA, PERCENT, counted
+from rung.reporting.figures import AREA, PERCENT, format_count
 
 _CLASSES_SHOWN, _NAMES_SHOWN = 10, 100
 
@@ -126,7 +126,7 @@ def _alike(roles: Sequence[Role], use: str) -> list[list[Cell]]:
     return [
         [
             Cell(listed(own, _NAMES_SHOWN), badge=use),
-            Cell(kind, counted(len(own), "column") if own[1:] else ""),
+            Cell(kind, format_count(len(own), "column") if own[1:] else ""),
             Cell(prose(clipped(detail, 300))),
         ]
         for (kind, detail), own in names.items()

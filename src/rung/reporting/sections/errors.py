@@ -22,7 +22,7 @@ from rung.reporting.document import Document
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
 from rung.reporting.drawing.svg import meter
-from rung.reporting.figures import PERCENT, Unit, counted
+from rung.reporting.figures import PERCENT, Unit, format_count
 from rung.reporting.sections.opening import error_unit
 from rung.reporting.sections.scores import estimate_cell
 
@@ -55,7 +55,7 @@ def slices(document: Document) -> list[Block]:
     error = "Error" if found.share else "Mean miss"
     head = ("Group", "Examples", error, "Of the rest", "Share of errors", "To gain")
     words = (
-        f"Groups of the {counted(found.examples, f'{found.split} example')}, whose "
+        f"Groups of the {format_count(found.examples, f'{found.split} example')}, whose "
         f"{error.lower()} is {unit.level(found.error)} in all. Groups overlap. “To gain” is the "
         f"most that a group could improve {clipped(found.metric)}{', in points' * gain.share}."
     )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.clues import Curve, Larger
+from rung.diagnosis.advice_context import LargerNetProbe, LearningCurve
 from rung.records import Summary
 from rung.reporting.blocks import (
     Block,
@@ -25,10 +25,10 @@ from rung.reporting.drawing.plane import Plane
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
 from rung.reporting.drawing.svg import line_swatch, marker_swatch
-from rung.reporting.figures import Unit, brief, counted
+from rung.reporting.figures import Unit, brief, format_count
 from rung.reporting.sections.opening import error_unit
 
-_MOST_POINTS, _MOST_FOLDS, _MOST_RECIPES = 200, 10, 40
+_MAX_POINTS, _MAX_FOLDS, _MAX_RECIPES = 200, 10, 40
 _LOSSES = {"train_loss": ("train", "c0 d1"), "dev_loss": ("dev", "c1")}
 
 
@@ -48,7 +48,7 @@ def training(document: Document) -> list[Block]:
     return [*figures(plots), *notes]
 
 
-def _larger(net: Larger, unit: Unit) -> Text:
+def _larger(net: LargerNetProbe, unit: Unit) -> Text:
     seen, unseen, gain = unit.level(net.train_error), unit.level(net.held_out_error), net.gain
     ends = unit.ends(gain.low, gain.high)
     return Text(
@@ -60,12 +60,12 @@ def _larger(net: Larger, unit: Unit) -> Text:
 
 def _points(job: pd.DataFrame, column: str) -> list[tuple[float, float]]:
     values = job[["epoch", column]].to_numpy(dtype=float, na_value=np.nan)
-    kept = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).round().astype(int))
+    kept = np.unique(np.linspace(0, len(values) - 1, _MAX_POINTS).round().astype(int))
     return [(epoch, value) for epoch, value in values[kept].tolist()]
 
 
 def _losses(name: str, history: pd.DataFrame, searched: bool) -> Plot:
-    jobs = [job for _, job in history.groupby("job", sort=False)][:_MOST_FOLDS]
+    jobs = [job for _, job in history.groupby("job", sort=False)][:_MAX_FOLDS]
     lines = [(column, _points(job, column)) for column in _LOSSES for job in jobs]
     plane = Plane(
         Scale.linear([0, history["epoch"].max()], margin=0.02),
@@ -93,7 +93,7 @@ def recipe_curves(summary: Summary, history: pd.DataFrame) -> list[Plot]:
     shipped = {trial.name for trial in summary.trials if trial.weight > 0}
     firsts = history[history["job"].isin(history.drop_duplicates("trial")["job"])]
     jobs = sorted(firsts.groupby("trial", sort=False), key=lambda job: job[0] in shipped)
-    lines = [(name in shipped, _points(job, "dev_loss")) for name, job in jobs[-_MOST_RECIPES:]]
+    lines = [(name in shipped, _points(job, "dev_loss")) for name, job in jobs[-_MAX_RECIPES:]]
     good = [loss for used, points in lines for _, loss in points if used and math.isfinite(loss)]
     if not good:
         return []
@@ -108,7 +108,7 @@ def recipe_curves(summary: Summary, history: pd.DataFrame) -> list[Plot]:
     return [plane.plot("Dev loss of each recipe", axes, marks, keys)]
 
 
-def _learning_curve(curve: Curve, unit: Unit) -> Plot:
+def _learning_curve(curve: LearningCurve, unit: Unit) -> Plot:
     most, twice = curve.points[-1].examples, curve.twice
     sizes = [*(point.examples for point in curve.points), 2 * most]
     ticks = tuple((size, f"{size:,}" if size < 1e4 else f"{size / 1e3:,.0f}k") for size in sizes)
@@ -156,7 +156,7 @@ def baselines(document: Document) -> list[Block]:
         tracks.append(
             Track(name, strip.interval(f"{name.text}: {figure.text}", error, look), figure)
         )
-    title = f"Error by {clipped(found.metric)} on {counted(found.examples, 'dev example')}"
+    title = f"Error by {clipped(found.metric)} on {format_count(found.examples, 'dev example')}"
     words = (
         "Better and worse rest on a paired comparison, so they can be clear even where the "
         "intervals overlap."

@@ -21,7 +21,7 @@ from rung.reporting.document import Document
 from rung.reporting.drawing.plane import Plane
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.svg import colour, line_swatch, meter
-from rung.reporting.figures import PERCENT, Unit, brief, counted
+from rung.reporting.figures import PERCENT, Unit, brief, format_count
 from rung.reporting.sections.learning import recipe_curves
 from rung.settings import parsing
 
@@ -79,15 +79,15 @@ def _depth(layers: Sequence[LayerHealth]) -> Plot:
     return plane.plot("Signals by depth", axes, marks, keys)
 
 
-def spelled(value: Any) -> str:
+def format_recipe(value: Any) -> str:
     """As ``--set`` takes it, but for a list of names."""
     if value and isinstance(value, list) and all(isinstance(one, str) for one in value):
         return ", ".join(value)
-    return parsing.spelled(value)
+    return parsing.format_setting(value)
 
 
 def _assignments(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={clipped(spelled(value))}" for key, value in settings.items())
+    return ", ".join(f"{key}={clipped(format_recipe(value))}" for key, value in settings.items())
 
 
 def trials(document: Document) -> list[Block]:
@@ -139,15 +139,15 @@ def layers(document: Document) -> list[Block]:
         ]
         for one in found
     ]
-    words = f"One network has {counted(sum(one.parameters for one in found), 'parameter')}."
+    words = f"One network has {format_count(sum(one.parameters for one in found), 'parameter')}."
     if work := sum(one.operations for one in found):
-        words = f"{words[:-1]}, and takes {counted(work, 'multiply-add')} for each example."
+        words = f"{words[:-1]}, and takes {format_count(work, 'multiply-add')} for each example."
     head = ("Layer", "Kind", "Output", "Parameters", "Multiply-adds")
-    return [Text(words), Fold(counted(len(rows), "layer"), table(head, rows, 2, shown=100))]
+    return [Text(words), Fold(format_count(len(rows), "layer"), table(head, rows, 2, shown=100))]
 
 
 def settings(document: Document) -> list[Block]:
-    rows = [[key, clipped(spelled(value), 300)] for key, value in document.settings.items()]
+    rows = [[key, clipped(format_recipe(value), 300)] for key, value in document.settings.items()]
     blocks = table(("Setting", "Value"), rows, words=2, shown=30)
     blocks += [hint("Everything else was left to rung.")] * bool(rows)
     return blocks + [Text(f"On resuming: {change}") for change in document.summary.changes]

@@ -22,7 +22,7 @@ from rung.reporting.blocks import (
 from rung.reporting.document import Document
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
-from rung.reporting.figures import Unit, brief, counted
+from rung.reporting.figures import Unit, brief, format_count
 from rung.reporting.remarks import MARKS, remarks
 
 _FINDINGS_SHOWN = 8
@@ -93,7 +93,7 @@ def _verdict(summary: Summary) -> tuple[str, str]:
     for severity, start in (("problem", ""), ("warning", "No problem, but ")):
         if kinds := [kind_name(one.kind) for one in summary.findings if one.severity == severity]:
             names = listed(list(dict.fromkeys(kinds)), 3)
-            return severity, f"{start}{counted(len(kinds), severity)}: {names}"
+            return severity, f"{start}{format_count(len(kinds), severity)}: {names}"
     return "good", "No problem found"
 
 
@@ -138,7 +138,7 @@ def _ladder(summary: Summary) -> Tracks | None:
         level, interval = unit.level(rung.error), unit.ends(rung.low, rung.high)
         words = f"{rung.rung}: an error of {level}" + f" ({interval})" * bool(interval)
         drawn = strip.interval(words, Estimate(rung.error, rung.low, rung.high), "ink")
-        source = counted(rung.examples, "example") if rung.examples else "as you gave it"
+        source = format_count(rung.examples, "example") if rung.examples else "as you gave it"
         tracks.append(Track(Cell(rung.rung, source), drawn, Cell(level, interval), "rung"))
     hint = "An error is the distance from a perfect score. Every range is a 95% interval."
     if summary.refitted:

@@ -6,13 +6,13 @@ from itertools import groupby, pairwise
 
 from rung.diagnosis.calibration import Calibration
 from rung.diagnosis.record import Boundary
-from rung.diagnosis.views import MOST_CLASSES, Residuals, Tradeoff
+from rung.diagnosis.views import MAX_CLASSES, Residuals, Tradeoff
 from rung.reporting.blocks import Block, Figures, Key, Matrix, Plot, clipped, figures
 from rung.reporting.document import Document
 from rung.reporting.drawing.plane import Plane
 from rung.reporting.drawing.scales import SHARES, Scale, drawable
 from rung.reporting.drawing.svg import DISTINCT, colour, line_swatch, marker_swatch
-from rung.reporting.figures import AREA, PERCENT, brief, counted
+from rung.reporting.figures import AREA, PERCENT, brief, format_count
 from rung.reporting.sections.confusion import matrix
 
 _SQUARE = Plane(SHARES, SHARES)
@@ -50,7 +50,7 @@ def _grouped(tradeoffs: Sequence[Tradeoff]) -> list[list[Tradeoff]]:
     """A target's classes share a chart, and so do targets of two classes."""
     targets = [list(own) for _, own in groupby(tradeoffs, lambda one: one.target)]
     alone = [own[0] for own in targets if not own[1:]]
-    joined = [alone[i : i + MOST_CLASSES] for i in range(0, len(alone), MOST_CLASSES)]
+    joined = [alone[i : i + MAX_CLASSES] for i in range(0, len(alone), MAX_CLASSES)]
     return [own for own in targets if own[1:]] + joined
 
 
@@ -77,7 +77,7 @@ def _tradeoffs(each: Sequence[Tradeoff], rung: str, named: bool) -> list[Plot]:
         pr.insert(0, _SQUARE.line([(0, first.prevalence), (1, first.prevalence)], "grey thin d1"))
         chance += f" The grey line is chance, {PERCENT.level(first.prevalence)}."
     elif not mixed:
-        dot = f"Each class against the rest: at most {MOST_CLASSES}, those of lowest AUC. {dot}"
+        dot = f"Each class against the rest: at most {MAX_CLASSES}, those of lowest AUC. {dot}"
     titles = [
         _titled(f"{title} on {rung}", first.target, named and not mixed)
         for title in ("ROC", "Precision and recall")
@@ -121,7 +121,8 @@ def _residuals(found: Residuals, rung: str, named: bool) -> list[Plot]:
         words = "Above the line, the model predicts too little."
         if len(found.predicted) < found.examples:
             words += (
-                f" These are {len(found.predicted):,} of {counted(found.examples, 'example')}: "
+                f" These are {len(found.predicted):,} of "
+                f"{format_count(found.examples, 'example')}: "
                 "a random sample, and the largest misses."
             )
         title = _titled(f"Residuals on {rung}", found.target, named)

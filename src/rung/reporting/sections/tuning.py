@@ -24,11 +24,11 @@ from rung.reporting.drawing.strip import Strip
 from rung.reporting.drawing.svg import marker_swatch
 from rung.reporting.figures import PERCENT, Unit
 from rung.reporting.text import objective_name, search_outcome
-from rung.search.tuning.record import Score, Tuning, ranked
+from rung.search.tuning.record import Score, Tuning, rank_trials
 from rung.search.tuning.space import Choices, Dimension
-from rung.settings.parsing import spelled
+from rung.settings.parsing import format_setting
 
-_DRAWN_SHARE, _MOST_DOTS, _MOST_LISTED = 0.85, 600, 30
+_DRAWN_SHARE, _MAX_DOTS, _MAX_LISTED = 0.85, 600, 30
 _SERIES = (("stopped early", "dot faint"), ("in full", "dot c0"), ("misses --require", "dot c3"))
 _WINNER = "dot large c1"
 
@@ -38,7 +38,7 @@ def tuning(document: Document) -> list[Block]:
         return []
     if not found.trials:
         return [Text(search_outcome(found))]
-    rows = [[one.name, spelled(found.winner[one.name]), clipped(one)] for one in found.space]
+    rows = [[one.name, format_setting(found.winner[one.name]), clipped(one)] for one in found.space]
     blocks: list[Block] = [Text(search_outcome(found))]
     blocks += table(("Setting", "Winner", "Searched"), rows, words=3, shown=20)
     blocks += figures([_course(found), *([_importance(found)] if found.importance else [])])
@@ -81,7 +81,9 @@ def _importance(found: Tuning) -> Tracks:
 def _axis(one: Dimension) -> tuple[Scale, Callable[[Any], float], str]:
     """The scale on which the setting was drawn, a value's place on it, and its title."""
     if isinstance(one, Choices):
-        ticks = tuple((one.place(value), clipped(spelled(value), 14)) for value in one.values)
+        ticks = tuple(
+            (one.place(value), clipped(format_setting(value), 14)) for value in one.values
+        )
         return Scale(0.0, 1.0, ticks), one.place, one.name
     if one.scale == "momentum":
         return Scale.logarithmic((1 - one.high, 1 - one.low)), lambda b: 1 - b, f"1 − {one.name}"
@@ -91,7 +93,7 @@ def _axis(one: Dimension) -> tuple[Scale, Callable[[Any], float], str]:
 
 
 def _against(found: Tuning, one: Dimension) -> Plot:
-    tried = ranked(found.trials)[:_MOST_DOTS]
+    tried = rank_trials(found.trials)[:_MAX_DOTS]
     errors = sorted(trial.best.error for trial in tried)
     shown = (errors[0], errors[round(_DRAWN_SHARE * (len(errors) - 1))], found.error)
     scale, place, title = _axis(one)
@@ -118,13 +120,15 @@ def _leaders(found: Tuning) -> list[Block]:
         [
             Cell(
                 trial.stage,
-                ", ".join(f"{k}={spelled(v)}" for k, v in trial.values_at(trial.best).items()),
+                ", ".join(
+                    f"{k}={format_setting(v)}" for k, v in trial.values_at(trial.best).items()
+                ),
                 "misses --require" if trial.best.shortfall else "",
             ),
             Cell(unit.level(trial.best.error)),
             Cell(f"{trial.best.epochs:g}"),
         ]
-        for trial in ranked(found.trials)[:_MOST_LISTED]
+        for trial in rank_trials(found.trials)[:_MAX_LISTED]
     ]
     name = objective_name(found)
     return table(("The best trials, by stage", name[0].upper() + name[1:], "Epochs"), rows, shown=3)

@@ -16,19 +16,19 @@ from rung.search.tuning.space import (
     usual_scale,
 )
 from rung.settings import Recipe, Settings
-from rung.settings.parsing import validated
-from rung.settings.recipe import Augmentation, Columns, Pictures, Transfer
-from rung.task import Plan, Scaled, Tabular, Task
+from rung.settings.parsing import validate_settings
+from rung.settings.recipe import Augmentation, Columns, ImageNetworks, Transfer
+from rung.task import HasComparabilityKey, Plan, Tabular, Task
+from rung.tasks.budgets import two_digits
 from rung.tasks.dense import on_engine
 from rung.tasks.families import family_of
-from rung.tasks.pacing import two_digits
 
 Values = dict[str, Any]
 
 _UNKNOWN_RATE, _RATE_FACTOR = 0.003, {"sgd": 30.0, "momentum": 5.0}
 _WITH_MOMENTUM = ("momentum", "adam", "adamw", "muon")
 _SOME_DECAY = Range("weight_decay", 1e-4, 0.3, "log")
-_OF_IMAGES = (*Transfer.model_fields, *Pictures.model_fields, *Augmentation.model_fields)
+_OF_IMAGES = (*Transfer.model_fields, *ImageNetworks.model_fields, *Augmentation.model_fields)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Design:
             pinned |= {"label_smoothing"}
         kept = {k: v for k, v in given.given().items() if k not in ("budget", "finetune_epochs")}
         counts = {"trials": given.ensemble or 1, "folds": folds}
-        return validated(kept | recipe.model_dump(mode="json", include=pinned) | counts)
+        return validate_settings(kept | recipe.model_dump(mode="json", include=pinned) | counts)
 
 
 def reading_settings(given: Settings, own: Sequence[Dimension]) -> Settings:
@@ -86,7 +86,7 @@ def reading_settings(given: Settings, own: Sequence[Dimension]) -> Settings:
             )
             if (one.name in _OF_IMAGES and value) or not engine.supports(recipe):
                 values[one.name] = value
-    return validated(values)
+    return validate_settings(values)
 
 
 def design(task: Task, plan: Plan, given: Settings, own: Sequence[Dimension]) -> Design:
@@ -103,7 +103,7 @@ def design(task: Task, plan: Plan, given: Settings, own: Sequence[Dimension]) ->
     dense = base.frozen or (table and base.model != OWN)
     _check(own, base, dense, table)
     for one in own:
-        if isinstance(task, Scaled) and one.name in task.scale:
+        if isinstance(task, HasComparabilityKey) and one.name in task.scale:
             raise RungError(
                 f"The loss changes its meaning with {one.name}, so that cannot be searched."
             )

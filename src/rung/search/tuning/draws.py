@@ -12,7 +12,7 @@ from itertools import islice
 import numpy as np
 
 from rung.search.tuning.design import Design, Values
-from rung.search.tuning.record import Attempt, ranked
+from rung.search.tuning.record import Attempt, rank_trials
 from rung.search.tuning.space import Choices, Dimension
 
 THINNING = 3
@@ -68,11 +68,11 @@ def lengths_of(stage: Stage, count: int) -> tuple[float, ...]:
     return tuple(THINNING ** float(-level) for level in reversed(range(rungs)))
 
 
-def drawn(
+def draw_recipe(
     design: Design, stage: Stage, known: Sequence[Attempt], count: int, rng: np.random.Generator
 ) -> list[Values]:
     """Up to ``count`` points that no trial has tried. A small space may have none left."""
-    leaders = [_centre(one, stage) for one in ranked(known)[: len(_LEADERS)]]
+    leaders = [_centre(one, stage) for one in rank_trials(known)[: len(_LEADERS)]]
     if stage.name == OWN_RECIPES:
         stream = iter(design.starts)
     elif stage.name == FINE and leaders:

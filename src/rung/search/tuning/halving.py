@@ -14,7 +14,7 @@ from typing import Protocol
 import numpy as np
 
 from rung.search.tuning.design import Design
-from rung.search.tuning.draws import THINNING, drawn, lengths_of, stage_of
+from rung.search.tuning.draws import THINNING, draw_recipe, lengths_of, stage_of
 from rung.search.tuning.record import Attempt, Score
 from rung.settings import Recipe
 
@@ -84,10 +84,10 @@ class Tuner:
         if count <= 0:
             return []
         rng = np.random.default_rng([self.seed, self.worker, number])
-        points = drawn(self.design, stage, known, count, rng)
+        points = draw_recipe(self.design, stage, known, count, rng)
         if not points:
             stage = stage_of(self.design, 100)
-            points = drawn(self.design, stage, known, count, rng)
+            points = draw_recipe(self.design, stage, known, count, rng)
         lengths = lengths_of(stage, len(points))
         made = [
             Attempt(self.worker, number, index, stage.name, lengths, values)

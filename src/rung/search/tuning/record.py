@@ -66,7 +66,7 @@ class Attempt:
         return self.values | ({"epochs": score.epochs} if shortened else {})
 
 
-def ranked(trials: Iterable[Attempt]) -> list[Attempt]:
+def rank_trials(trials: Iterable[Attempt]) -> list[Attempt]:
     """Those with a finite loss, the best first."""
     sound = (one for one in trials if one.scores and one.best.loss < math.inf)
     return sorted(sound, key=lambda one: (one.best.standing, one.key))

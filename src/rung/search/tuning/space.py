@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 
 from rung.errors import RungError, unknown
 from rung.settings import Recipe, Settings
-from rung.settings.parsing import spelled, validated
+from rung.settings.parsing import format_setting, validate_settings
 
 Scale = Literal["linear", "log", "momentum"]
 
@@ -101,7 +101,7 @@ class Choices:
         return list(self.values)
 
     def __str__(self) -> str:
-        return " or ".join(map(spelled, self.values))
+        return " or ".join(map(format_setting, self.values))
 
 
 Dimension = Range | Choices
@@ -157,7 +157,7 @@ def _checked(name: str, value: Any) -> Any:
     if value is None:
         raise RungError(f"In the space, {name} cannot be None.")
     try:
-        return validated({name: value}).given()[name]
+        return validate_settings({name: value}).given()[name]
     except RungError as error:
         raise RungError(str(error).replace("The setting", "In the space,", 1)) from None
 

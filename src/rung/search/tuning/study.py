@@ -30,7 +30,7 @@ from rung.search.tuning.halving import FIRST_WORKER
 from rung.search.tuning.record import Attempt
 from rung.search.tuning.space import Choices, Dimension
 from rung.search.tuning.storage import Address
-from rung.settings.parsing import spelled
+from rung.settings.parsing import format_setting
 
 _KEY = "rung.1"
 _WAITS = 40
@@ -118,8 +118,10 @@ def _frozen(trial: Attempt, space: tuple[Dimension, ...]) -> FrozenTrial:
     params, kinds = dict(trial.values), dict[str, distributions.BaseDistribution]()
     for one in space:
         if isinstance(one, Choices):
-            params[one.name] = spelled(params[one.name])
-            kinds[one.name] = distributions.CategoricalDistribution([*map(spelled, one.values)])
+            params[one.name] = format_setting(params[one.name])
+            kinds[one.name] = distributions.CategoricalDistribution(
+                [*map(format_setting, one.values)]
+            )
         elif one.whole:
             ends = int(one.low), int(one.high)
             kinds[one.name] = distributions.IntDistribution(*ends, log=one.scale == "log")
@@ -137,7 +139,7 @@ def _frozen(trial: Attempt, space: tuple[Dimension, ...]) -> FrozenTrial:
 
 
 @contextmanager
-def joined(
+def join_study(
     address: Address,
     name: str,
     identity: Mapping[str, Any],

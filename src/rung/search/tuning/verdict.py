@@ -8,12 +8,12 @@ from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestRegressor
 
 from rung.errors import RungError
-from rung.search.tuning.record import Attempt, Score, Tuning, ranked
+from rung.search.tuning.record import Attempt, Score, Tuning, rank_trials
 from rung.search.tuning.space import Dimension
 
-_LEAST_TRIALS, _MOST_SCORES, _TREES, _SHUFFLES = 12, 2000, 60, 5
+_MIN_TRIALS, _MAX_SCORES, _TREES, _SHUFFLES = 12, 2000, 60, 5
 _ROUNDING = 0.002  # of a score's two times
-_LEAST_RISE = 0.05  # of the variance: with less, it is the length that the forest has learned
+_MIN_RISE = 0.05  # of the variance: with less, it is the length that the forest has learned
 
 
 def verdict(
@@ -24,7 +24,7 @@ def verdict(
     interrupted: bool,
 ) -> Tuning:
     tried = sorted((one for one in trials if one.scores), key=lambda one: one.scores[0].clock)
-    if not (leaders := ranked(tried)):
+    if not (leaders := rank_trials(tried)):
         raise RungError(
             f"Training diverged in each of {len(tried)} trials. Give the space a lower range of "
             "learning_rate, or --set clip_norm=1."
@@ -76,7 +76,7 @@ def importance(
     setting's share is the rise in its error when that setting is shuffled (Breiman, 2001). Both
     figures come from trials that the forest did not learn from.
     """
-    if len(trials) < _LEAST_TRIALS:
+    if len(trials) < _MIN_TRIALS:
         return {}, None
     rng = np.random.default_rng(0)
     trials = sorted(trials, key=lambda one: one.key)
@@ -88,7 +88,7 @@ def importance(
         ),
         strict=True,
     )
-    kept = rng.permutation(len(rows))[:_MOST_SCORES]
+    kept = rng.permutation(len(rows))[:_MAX_SCORES]
     inputs, ranks = np.array(rows)[kept], rankdata(np.array(errors)[kept])
     parts = (rng.permutation(len(trials)) % 4)[np.array(owners)[kept]]
     missed = np.zeros(len(space) + 1)  # with each setting shuffled, and last with none
@@ -104,7 +104,7 @@ def importance(
     rises = np.maximum(missed[:-1] - missed[-1], 0)
     spread = len(ranks) * ranks.var()
     explained = 1 - missed[-1] / spread if spread else 0.0
-    if explained <= 0 or rises.sum() < _LEAST_RISE * spread:
+    if explained <= 0 or rises.sum() < _MIN_RISE * spread:
         return {}, None
     order = np.argsort(-rises, kind="stable")
     shares = {space[i].name: round(float(rises[i] / rises.sum()), 4) for i in order}

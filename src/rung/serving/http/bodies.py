@@ -45,7 +45,7 @@ async def read_body(request: Request, most_mb: float) -> bytes:
     raise over_limit("The body is too large", most_mb, "MB", "max_body_mb")
 
 
-def parsed(body: bytes) -> Any:
+def parse_body(body: bytes) -> Any:
     try:
         return from_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
@@ -62,7 +62,7 @@ async def prediction_request(
     headers = request.headers
     if headers.get("content-type", "").lower().startswith("multipart/"):
         fields = await _uploaded(request, body, kind)
-    elif not isinstance(fields := parsed(body), dict) or "inputs" not in fields:
+    elif not isinstance(fields := parse_body(body), dict) or "inputs" not in fields:
         raise RungError(f"{_FORM}.")
     extras = None
     if len(fields) > 1 and (others := fields.keys() - {"inputs", "key"}):

@@ -12,16 +12,16 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from rung.serving.ab_test import ARMS, AbVerdict
 from rung.serving.http import schema
-from rung.serving.http.bodies import as_response, parsed, prediction_request, read_body
-from rung.serving.http.gate import OPEN, Gate
+from rung.serving.http.bodies import as_response, parse_body, prediction_request, read_body
 from rung.serving.http.gauges import Gauges
+from rung.serving.http.middleware import OPEN, Middleware
+from rung.serving.monitoring import WINDOW, Drift, ProductionReport
 from rung.serving.refusals import Refusal
 from rung.serving.service import Service
-from rung.serving.trial import ARMS, Verdict
-from rung.serving.watching import WINDOW, Drift, Standing
 
-_FULL_BODIES_HELD, _LONGEST_WINDOW, _LEAST_HELD = 16, 100_000, 64e6
+_FULL_BODIES_HELD, _LONGEST_WINDOW, _MIN_HELD = 16, 100_000, 64e6
 
 Arm = Annotated[str, Query(description="In an A/B test, A or B.")]
 
@@ -45,7 +45,7 @@ def application(service: Service, token: str) -> FastAPI:
     if token:
         schema.secured(app.openapi(), OPEN)
     routes = {getattr(route, "path", "") for route in app.routes}
-    app.add_middleware(Gate, routes=routes, limits=service.limits, token=token, gauges=gauges)
+    app.add_middleware(Middleware, routes=routes, limits=service.limits, token=token, gauges=gauges)
     return app
 
 
@@ -56,7 +56,7 @@ def _bad_query(request: Request, error: Any) -> Response:
 
 def _add_answering(app: FastAPI, service: Service, gauges: Gauges) -> None:
     most_mb, held = service.limits.max_body_mb, 0
-    room = max(_FULL_BODIES_HELD * most_mb * 1e6, _LEAST_HELD)
+    room = max(_FULL_BODIES_HELD * most_mb * 1e6, _MIN_HELD)
 
     @app.post("/predict", openapi_extra=schema.of_predict(service))
     async def predict(request: Request) -> Response:
@@ -77,7 +77,7 @@ def _add_answering(app: FastAPI, service: Service, gauges: Gauges) -> None:
     @app.post("/feedback", openapi_extra=schema.of_feedback(service))
     async def feedback(request: Request) -> Response:
         """Store the true label of a prediction, or of several."""
-        stored = await service.feedback(parsed(await read_body(request, most_mb)))
+        stored = await service.feedback(parse_body(await read_body(request, most_mb)))
         gauges.labels.inc(stored)
         return as_response({"stored": stored})
 
@@ -105,12 +105,12 @@ def _add_reports(app: FastAPI, service: Service, gauges: Gauges) -> None:
         """How the last inputs and outputs differ from training's."""
         return as_response(await service.drift(arm, last))
 
-    @app.get("/ladder", response_model=Standing)
+    @app.get("/ladder", response_model=ProductionReport)
     async def ladder(arm: Arm = "A") -> Response:
         """The run's ladder, down to the rung production."""
         return as_response(await service.standing(arm))
 
-    @app.get("/comparison", response_model=Verdict)
+    @app.get("/comparison", response_model=AbVerdict)
     async def comparison() -> Response:
         """What the feedback says of A and B. It may be asked for any number of times."""
         return as_response(await service.verdict())

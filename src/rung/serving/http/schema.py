@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from rung.serving.ab_test import ARMS
 from rung.serving.http.bodies import KEY_HEADER, LONGEST_KEY
 from rung.serving.kinds import Files
 from rung.serving.service import Service
-from rung.serving.trial import ARMS
 from rung.settings.serving import Extras
 
 _STRING = {"type": "string"}

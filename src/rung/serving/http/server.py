@@ -15,7 +15,7 @@ import uvicorn
 
 from rung import progress
 from rung.errors import RungError
-from rung.serving.http.gate import is_loopback
+from rung.serving.http.middleware import is_loopback
 from rung.serving.http.routes import application
 from rung.serving.model import Model
 from rung.serving.service import THREADS, Service

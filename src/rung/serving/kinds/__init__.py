@@ -5,7 +5,7 @@ What leaves here is a list of rows, texts, arrays or bytes. A task reads no such
 
 from collections.abc import Callable
 
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.serving.kinds.base import Kind
 from rung.serving.kinds.files import Files, Images, Sounds
 from rung.serving.kinds.values import Rows, Tensors, Texts
@@ -13,7 +13,7 @@ from rung.settings.serving import Serving
 
 __all__ = ["Files", "Kind", "kind_of"]
 
-_KINDS: dict[str, Callable[[Intake, Serving], Kind]] = {
+_KINDS: dict[str, Callable[[InputSpec, Serving], Kind]] = {
     "row": Rows,
     "text": Texts,
     "tensor": Tensors,
@@ -22,5 +22,5 @@ _KINDS: dict[str, Callable[[Intake, Serving], Kind]] = {
 }
 
 
-def kind_of(intake: Intake, limits: Serving | None = None) -> Kind:
-    return _KINDS[intake.kind](intake, limits or Serving())
+def kind_of(input_spec: InputSpec, limits: Serving | None = None) -> Kind:
+    return _KINDS[input_spec.kind](input_spec, limits or Serving())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.errors import RungError
 from rung.serving.refusals import json_name, over_limit
 from rung.settings.serving import Serving
@@ -13,7 +13,7 @@ from rung.settings.serving import Serving
 
 @dataclass(frozen=True)
 class Kind(ABC):
-    intake: Intake
+    input_spec: InputSpec
     limits: Serving = field(default_factory=Serving)
 
     def parsed(self, items: Any) -> list[Any]:

@@ -37,7 +37,8 @@ class Files(Kind):
             with suppress(ValueError):
                 return base64.b64decode("".join(text.split()), validate=True)
         raise RungError(
-            f"Input {place} is not a file in base64. Send the {self.intake.kind} itself, that way "
+            f"Input {place} is not a file in base64. Send the {self.input_spec.kind} itself, "
+            "that way "
             "or as a multipart upload: the server opens no path and no URL."
         )
 
@@ -46,7 +47,7 @@ class Files(Kind):
 
     def schema(self) -> dict[str, Any]:
         encoded = {"contentEncoding": "base64", "contentMediaType": self.media_type}
-        return {"title": self.intake.kind, "type": "string", **encoded}
+        return {"title": self.input_spec.kind, "type": "string", **encoded}
 
 
 class Images(Files):

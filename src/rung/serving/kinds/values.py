@@ -21,7 +21,7 @@ class Rows(Kind):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.intake.columns)
+        return tuple(column.name for column in self.input_spec.columns)
 
     @cached_property
     def _wanted(self) -> frozenset[str]:
@@ -29,7 +29,7 @@ class Rows(Kind):
 
     @cached_property
     def _of_text(self) -> list[str]:
-        return [one.name for one in self.intake.columns if one.kind in ("text", "labels")]
+        return [one.name for one in self.input_spec.columns if one.kind in ("text", "labels")]
 
     def _each(self, items: Sequence[Any]) -> list[Any]:
         rows, lacking = [], Counter[str]()
@@ -76,11 +76,11 @@ class Rows(Kind):
 
     def schema(self) -> dict[str, Any]:
         columns = {}
-        for column in self.intake.columns:
+        for column in self.input_spec.columns:
             types = ["number", "string"] if column.kind in ("number", "date") else ["string"]
             types += {"category": ["number", "boolean"], "labels": ["array"]}.get(column.kind, [])
             columns[column.name] = {"type": [*types, "null"], "description": column.kind}
-            if levels := [one for one in self.intake.levels.get(column.name, ()) if one]:
+            if levels := [one for one in self.input_spec.levels.get(column.name, ()) if one]:
                 columns[column.name]["examples"] = levels[:_LEVELS_SHOWN]
         return {"title": "row", "type": "object", "properties": columns, "required": self.names}
 
@@ -111,7 +111,7 @@ class Texts(Kind):
     def _text(self, item: Any, place: int) -> str:
         if isinstance(item, str):
             return item
-        names = [column.name for column in self.intake.columns]
+        names = [column.name for column in self.input_spec.columns]
         if names and isinstance(item, dict):
             cells = [item.get(name, 0) for name in names]
             if all(cell is None or isinstance(cell, str) for cell in cells):
@@ -120,7 +120,7 @@ class Texts(Kind):
         raise RungError(f"Input {place} is {json_name(item)}. A text is a string{other}.")
 
     def schema(self) -> dict[str, Any]:
-        if not (names := [column.name for column in self.intake.columns]):
+        if not (names := [column.name for column in self.input_spec.columns]):
             return {"title": "text", "type": "string"}
         columns = {name: {"type": ["string", "null"]} for name in names}
         row = {"type": "object", "properties": columns, "required": names}
@@ -132,7 +132,7 @@ class Texts(Kind):
 
 class Tensors(Kind):
     def _each(self, items: Sequence[Any]) -> list[Any]:
-        shape, whole = self.intake.shape, self.intake.whole
+        shape, whole = self.input_spec.shape, self.input_spec.whole
         for place, item in enumerate(items):
             try:
                 array = np.array(item)
@@ -148,13 +148,13 @@ class Tensors(Kind):
         """Their shape is fixed."""
 
     def source(self, inputs: Sequence[Any]) -> list[Any]:
-        return [np.array(one, np.int64 if self.intake.whole else np.float32) for one in inputs]
+        return [np.array(one, np.int64 if self.input_spec.whole else np.float32) for one in inputs]
 
     def schema(self) -> dict[str, Any]:
-        schema: dict[str, Any] = {"type": "integer" if self.intake.whole else "number"}
-        for size in reversed(self.intake.shape):
+        schema: dict[str, Any] = {"type": "integer" if self.input_spec.whole else "number"}
+        for size in reversed(self.input_spec.shape):
             schema = {"type": "array", "items": schema, "minItems": size, "maxItems": size}
         return schema | {"title": "tensor"}
 
     def blank(self) -> Any:
-        return np.zeros(self.intake.shape, int).tolist()
+        return np.zeros(self.input_spec.shape, int).tolist()

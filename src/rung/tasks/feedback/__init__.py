@@ -5,7 +5,7 @@ from rung.task import Task
 from rung.tasks.feedback.base import Case, Labelling
 from rung.tasks.feedback.marks import OfBoxes, OfMasks, OfNames, OfOneBox, OfPoints
 from rung.tasks.feedback.values import OfTags, OfTargets, OfTexts, OfTimes
-from rung.tasks.sound.transcribe.transcripts import Transcripts, spoken
+from rung.tasks.sound.transcribe.transcripts import Transcripts, normalise_transcripts
 from rung.tasks.sound.trigger.answers import Alarms
 from rung.tasks.targets import Targets
 from rung.tasks.text.reading import as_texts
@@ -26,7 +26,7 @@ def labelling_of(task: Task, settings: Settings) -> Labelling | None:
         case Targets():
             return OfTargets(answers.targets)
         case Transcripts():
-            return OfTexts(answers.name, lambda text: spoken([text], settings)[0])
+            return OfTexts(answers.name, lambda text: normalise_transcripts([text], settings)[0])
         case Outputs():
             cased = str.lower if settings.lowercase else str
             return OfTexts(answers.name, lambda text: cased(as_texts([text])[0].strip()))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, StrictStr
 from typing_extensions import TypedDict
 
-from rung.data.scenes.masks import read_values, spelled
+from rung.data.scenes.masks import format_mask_value, read_values
 from rung.errors import RungError, listing
 from rung.settings import Reading
 from rung.tasks.feedback.base import Case, Labelling, Number, Word, matched
@@ -15,13 +15,13 @@ from rung.tasks.vision.keypoints.answers import Points
 from rung.tasks.vision.segment.answers import Masks
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
-_MOST_BOXES = 2_000
+_MAX_BOXES = 2_000
 
 Box = tuple[Number, Number, Number, Number]
 
 
 class Boxes(TypedDict):
-    boxes: Annotated[list[Box], Field(max_length=_MOST_BOXES)]
+    boxes: Annotated[list[Box], Field(max_length=_MAX_BOXES)]
     labels: list[Word]
 
 
@@ -122,7 +122,8 @@ class OfMasks(Labelling):
         classes, others = self.answers.legend.classes(values)
         if others and not new:
             raise RungError(
-                f"The mask holds {listing(map(spelled, sorted(others)))}, which no training mask "
+                f"The mask holds {listing(map(format_mask_value, sorted(others)))}, which no "
+                "training mask "
                 'does. If they are new classes, say so with "new": true.'
             )
         return self.answers.value(classes)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.data.slots import Slots, spelled
+from rung.data.slots import Slots, format_slot
 from rung.metrics import Metric, Sums, summed
 from rung.metrics.sequences import quotient
 from rung.records import Role
-from rung.tasks.headless import Headless
+from rung.tasks.structured_target import StructuredTarget
 
 LOSS, MISS, WIDTH, HEAD = range(4)
 _DECIMALS = 4
@@ -36,7 +36,7 @@ def _mean(name: str, column: int, sign: int) -> Metric:
 
 
 @dataclass(frozen=True)
-class Likelihoods(Headless):
+class Likelihoods(StructuredTarget):
     """``score`` names the model's stand-in for log p. An example has ``sites`` pixels or cells."""
 
     score: str
@@ -66,7 +66,7 @@ class Likelihoods(Headless):
         chosen = reconstructions_of(predictions).astype(int)
         for place, one in enumerate(self.slots):
             cells = one.cells(chosen[:, place], np.full(len(chosen), 0.5))
-            found[f"{one.type.name}.reconstruction"] = spelled(cells, one.type)
+            found[f"{one.type.name}.reconstruction"] = format_slot(cells, one.type)
         return found | {"features": pd.Series(features.tolist(), dtype=object)}
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:

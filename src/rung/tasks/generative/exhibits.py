@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rung.data.images.saving import as_jpeg, sheet
+from rung.data.images.saving import as_jpeg, contact_sheet
 from rung.exhibits import Album, Exhibit, Listing, Scatter
-from rung.nets.bins import spread
+from rung.nets.bins import evenly_spaced
 from rung.nets.generative.model import Generative
 from rung.nets.generative.vae import Vae
 from rung.records import Finding
@@ -17,11 +17,11 @@ from rung.tasks.generative.answers import LOSS, features_of
 from rung.tasks.generative.labels import grouped
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
-from rung.tasks.table_views import spelled
+from rung.tasks.table_views import format_value
 
 SAMPLES = 64
 _SHEET_SIDE, _ROWS, _COLUMNS, _FILTERS, _STRONGEST, _POINTS = 512, 8, 10, 8, 4, 800
-_LEAST_VARIANCE = {"latent": 0.01, "hidden": 1e-4}
+_MIN_VARIANCE = {"latent": 0.01, "hidden": 1e-4}
 
 
 def _strongest(network: Generative, count: int) -> tuple[Tensor, Tensor]:
@@ -34,7 +34,7 @@ def of_images(
     pixels: Pixels, network: Generative, samples: np.ndarray, dev: Tensor
 ) -> list[Exhibit]:
     def picture(images: np.ndarray) -> str:
-        return as_jpeg(sheet(images, _SHEET_SIDE))
+        return as_jpeg(contact_sheet(images, _SHEET_SIDE))
 
     dev = dev[: SAMPLES // 2]
     pairs = torch.stack([dev, network.judged(dev).logits.sigmoid()], 1).flatten(0, 1)
@@ -52,7 +52,7 @@ def of_images(
 
 def of_rows(rows: Rows, network: Generative, samples: pd.DataFrame) -> list[Exhibit]:
     shown = samples.iloc[:_ROWS, :_COLUMNS].astype(object)
-    cells = tuple(tuple(map(spelled, row)) for row in shown.itertuples(index=False))
+    cells = tuple(tuple(map(format_value, row)) for row in shown.itertuples(index=False))
     hint = f"The first {_COLUMNS} columns. " * (samples.shape[1] > _COLUMNS)
     hint += "More with rung generate."
     drawn = Listing("Samples", tuple(shown), cells, shown.shape[1], hint, private=True)
@@ -74,7 +74,7 @@ def _filters(rows: Rows, network: Generative) -> Iterator[tuple[str, str, str]]:
 
 
 def latent_map(labels: np.ndarray, predictions: np.ndarray) -> list[Exhibit]:
-    some = spread(len(labels), _POINTS)
+    some = evenly_spaced(len(labels), _POINTS)
     features = features_of(predictions[some]).astype(float)
     left, sizes, _ = np.linalg.svd(features - features.mean(axis=0), full_matrices=False)
     plane = np.pad((left * sizes)[:, :2], ((0, 0), (0, 1))).round(3)
@@ -100,7 +100,7 @@ def anomalies(predictions: np.ndarray) -> list[Exhibit]:
 def collapsed(network: Generative, predictions: np.ndarray) -> tuple[Finding, ...]:
     """Features that are the same for all of dev (Burda et al., 2016, "active units")."""
     kind, features = "latent" if isinstance(network, Vae) else "hidden", features_of(predictions)
-    active = int((features.var(axis=0) > _LEAST_VARIANCE[kind]).sum())
+    active = int((features.var(axis=0) > _MIN_VARIANCE[kind]).sum())
     # An autoencoder leaves unused whatever coordinates it can spare.
     if len(features) < 10 or active > (0 if kind == "latent" else features.shape[1] // 4):
         return ()

@@ -5,8 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rung.data.slots import Levels, Slots
-from rung.graphs import BATCH, Graph, Input, Outside, Portable, Runner, Shape, rewired
+from rung.data.slots import CategorySlots, Slots
+from rung.graphs import (
+    BATCH,
+    ExportSpec,
+    Graph,
+    GraphInput,
+    Processing,
+    Runner,
+    Shape,
+    with_runners,
+)
 from rung.nets.generative.model import Generative, Judged
 from rung.nets.generative.vae import Vae
 from rung.tasks.generative.pixels import Pixels
@@ -38,20 +47,20 @@ _DECODER = "For new examples, run `decoder.onnx` on standard normal `codes`, and
 _CHAINS = "New examples take Gibbs chains, which only `rung generate` runs."
 
 
-def portable(network: Generative, medium: Pixels | Rows) -> Portable:
+def export_spec(network: Generative, medium: Pixels | Rows) -> ExportSpec:
     units, is_vae = network.units, isinstance(network, Vae)
 
     def values(shape: Shape) -> Tensor:
         return units.drawn(torch.zeros(shape))
 
     noise = [
-        Input("noise", (one.shape[0], BATCH, one.shape[2]), torch.rand)
+        GraphInput("noise", (one.shape[0], BATCH, one.shape[2]), torch.rand)
         for one in network.noise(torch.zeros(1, units.width))
     ]
-    inputs = (Input("values", (BATCH, units.width), values), *noise)
+    inputs = (GraphInput("values", (BATCH, units.width), values), *noise)
     graphs = [Graph("model", network, inputs, Judged._fields, type(network).judged_with)]
     if isinstance(network, Vae):
-        codes = Input("codes", (BATCH, network.latent))
+        codes = GraphInput("codes", (BATCH, network.latent))
         graphs.append(Graph("decoder", network, (codes,), ("logits",), Vae.decoded))
     size = max(_PRODUCTS_AT_ONCE // sum(one.numel() for one in network.parameters()), 1)
 
@@ -60,22 +69,22 @@ def portable(network: Generative, medium: Pixels | Rows) -> Portable:
             each = [run(some, *network.noise(some)) for some in values.split(size)]
             return Judged(*map(torch.cat, zip(*each, strict=True)))
 
-        return rewired(network, judged=judged)
+        return with_runners(network, judged=judged)
 
     drawing = (_NOISE.format("standard normal" if is_vae else "uniform"),) * len(noise)
-    own = Outside(drawing, (_DECODER if is_vae else _CHAINS,))
-    return Portable(tuple(graphs), wired, _reading(medium) + own)
+    own = Processing(drawing, (_DECODER if is_vae else _CHAINS,))
+    return ExportSpec(tuple(graphs), wired, _reading(medium) + own)
 
 
-def _reading(medium: Pixels | Rows) -> Outside:
+def _reading(medium: Pixels | Rows) -> Processing:
     if isinstance(medium, Rows):
         facts = {"columns": [*map(_column, medium.slots)]}
-        return Outside((VALUES, KEYS, _SLOTS), (_OF_ROWS,), facts)
+        return Processing((VALUES, KEYS, _SLOTS), (_OF_ROWS,), facts)
     step = "Flatten them into a row of `values`"
     step += ", with 1 for those above 0.5 and 0 for the rest." if medium.binary else "."
-    return squared(medium) + Outside((step,), (_OF_PIXELS,))
+    return squared(medium) + Processing((step,), (_OF_PIXELS,))
 
 
 def _column(slots: Slots) -> dict[str, Any]:
-    own = {"keys": slots.keys} if isinstance(slots, Levels) else {"edges": slots.edges}
+    own = {"keys": slots.keys} if isinstance(slots, CategorySlots) else {"edges": slots.edges}
     return {"column": slots.type.name, "count": slots.count, **own}

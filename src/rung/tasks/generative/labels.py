@@ -6,28 +6,28 @@ import numpy as np
 import pandas as pd
 
 from rung.data.table import Table
-from rung.tasks.table_views import spelled
-from rung.values import structured
+from rung.tasks.table_views import format_value
+from rung.values import object_array
 
-_MOST_COLOURS, _BANDS = 12, 5
+_MAX_COLOURS, _BANDS = 12, 5
 
 
 def labels_of(tables: Sequence[Table], name: str | None) -> np.ndarray:
     """As text, which is empty where there is none."""
     each = (
-        map(spelled, table.cells[name]) if name and name in table.cells else [""] * table.rows
+        map(format_value, table.cells[name]) if name and name in table.cells else [""] * table.rows
         for table in tables
     )
-    return structured(label.strip() for own in each for label in own)
+    return object_array(label.strip() for own in each for label in own)
 
 
 def grouped(labels: np.ndarray) -> pd.Categorical:
     """Few enough to tell apart by colour: bands of numbers, or the commonest classes."""
     names = pd.Series(labels).replace("", "no label")
     numbers = pd.to_numeric(pd.Series(labels), errors="coerce")
-    if numbers.nunique() > _MOST_COLOURS and np.isfinite(numbers).mean() > 0.5:
+    if numbers.nunique() > _MAX_COLOURS and np.isfinite(numbers).mean() > 0.5:
         bands = pd.qcut(numbers.where(np.isfinite(numbers)), _BANDS, duplicates="drop")
         spans = [f"{one.left:g} to {one.right:g}" for one in bands.cat.categories]
         return pd.Categorical(bands.cat.rename_categories(spans))
-    common = names.value_counts().index[:_MOST_COLOURS]
+    common = names.value_counts().index[:_MAX_COLOURS]
     return pd.Categorical(names.where(names.isin(common), "others"))

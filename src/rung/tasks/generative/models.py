@@ -6,16 +6,20 @@ from rung.errors import RungError, unknown
 from rung.nets.generative.dbn import Dbn
 from rung.nets.generative.model import Generative
 from rung.nets.generative.rbm import Rbm
-from rung.nets.generative.units import Bits, Units
+from rung.nets.generative.units import BernoulliUnits, Units
 from rung.nets.generative.vae import Vae
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, MODELS, RBM, VAE
-from rung.settings.recipe import Chains, Latents, Pictures
-from rung.tasks import pacing, scope
+from rung.settings.recipe import GibbsSampling, ImageNetworks, Latents
+from rung.tasks import budgets, settings_checks
 
 _OF_TARGETS = ("smooth_l1_beta", "label_smoothing", "mixup", "adversarial", "positive")
 _UNUSED = (*_OF_TARGETS, "class_weight", "weight", "input_noise", "weight_noise", "work", "folds")
-_OF_OTHER_NETS = (*scope.COLUMNS, *scope.TRANSFER, *Pictures.model_fields.keys() - {"image_size"})
+_OF_OTHER_NETS = (
+    *settings_checks.COLUMNS,
+    *settings_checks.TRANSFER,
+    *ImageNetworks.model_fields.keys() - {"image_size"},
+)
 _OF_LAYERS = ("activation", "activation_parameter", "norm", "norm_position", "norm_groups")
 
 
@@ -25,7 +29,11 @@ def model_of(settings: Settings) -> str:
 
 def idle(model: str) -> set[str]:
     """The settings of a recipe that have no effect on ``model``."""
-    own = Chains.model_fields if model == VAE else (*Latents.model_fields, *_OF_LAYERS, "dropout")
+    own = (
+        GibbsSampling.model_fields
+        if model == VAE
+        else (*Latents.model_fields, *_OF_LAYERS, "dropout")
+    )
     return {*own, *_UNUSED, *_OF_OTHER_NETS, "loss"}
 
 
@@ -33,14 +41,16 @@ def check(settings: Settings, images: bool) -> None:
     if (model := model_of(settings)) not in MODELS:
         raise unknown("generative model", model, MODELS)
     what, given = f"the model {model}", settings.given()
-    own = (*scope.GENERATIVE, *_OF_OTHER_NETS, *scope.IMAGES * images)
-    scope.refuse_others(settings, "images" if images else "a table", own)
-    scope.refuse(settings, sorted(idle(model)), what)
-    scope.refuse(settings, ["ranges" if images else "binarize"], "images" if images else "a table")
+    own = (*settings_checks.GENERATIVE, *_OF_OTHER_NETS, *settings_checks.IMAGES * images)
+    settings_checks.refuse_others(settings, "images" if images else "a table", own)
+    settings_checks.refuse(settings, sorted(idle(model)), what)
+    settings_checks.refuse(
+        settings, ["ranges" if images else "binarize"], "images" if images else "a table"
+    )
     if "persistent" in given and model == VAE:
         raise RungError(f"The setting persistent has no effect on {what}. Leave it out.")
     if not settings.persistent:
-        scope.refuse(settings, ["chains"], "chains that start at each batch")
+        settings_checks.refuse(settings, ["chains"], "chains that start at each batch")
     if (settings.ensemble or 1) > 1:
         raise RungError("The features of several models cannot be averaged. Leave out ensemble.")
     if settings.target[1:]:
@@ -67,8 +77,8 @@ def network(units: Units, recipe: Recipe) -> Generative:
 
 def values(model: str, units: Units, rows: int) -> dict[str, Any]:
     """The recipe, but for its length."""
-    wide = isinstance(units, Bits)
-    common = {"model": model, "batch_size": pacing.batch_size(rows, 128), "precision": "float32"}
+    wide = isinstance(units, BernoulliUnits)
+    common = {"model": model, "batch_size": budgets.batch_size(rows, 128), "precision": "float32"}
     if model == VAE:
         shape: dict[str, Any] = {
             "hidden": (512, 256) if wide else (128, 128),

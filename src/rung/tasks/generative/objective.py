@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rung.nets.generative import pseudo
 from rung.nets.generative.dbn import Dbn
 from rung.nets.generative.rbm import Rbm
-from rung.nets.generative.units import Bits, coin, surprise
+from rung.nets.generative.units import BernoulliUnits, bernoulli, cross_entropy
 from rung.nets.generative.vae import Vae
 from rung.settings import Recipe
 from rung.training.batches import WHOLE, Part, ShuffledBatches
@@ -17,7 +17,7 @@ _TRIED, _PRODUCTS_TRIED = 8, 1 << 17  # so many bits of so many examples; or row
 
 
 @dataclass(frozen=True, eq=False)
-class Seen:
+class VisibleBatch:
     """``values[n, width]``, after the share ``done`` of training."""
 
     values: Tensor
@@ -27,17 +27,17 @@ class Seen:
         return len(self.values)
 
 
-class Course(ShuffledBatches):
+class AnnealedBatches(ShuffledBatches):
     """Batches that know how far training has come, so that annealing needs no state."""
 
     epochs: float
 
-    def __call__(self, step: int, part: Part = WHOLE) -> Seen:
+    def __call__(self, step: int, part: Part = WHOLE) -> VisibleBatch:
         done = step / (self.epochs * self.steps_per_epoch)
         return replace(super().__call__(step, part), done=torch.tensor(done))
 
 
-class Bound(nn.Module):
+class Elbo(nn.Module):
     """The negative variational bound. In training its divergence is annealed (Bowman et al., 2016),
     so that the decoder learns to use the code before the prior can silence it."""
 
@@ -47,7 +47,7 @@ class Bound(nn.Module):
         super().__init__()
         self.network, self.recipe = network, recipe
 
-    def forward(self, batch: Seen) -> dict[str, Tensor]:
+    def forward(self, batch: VisibleBatch) -> dict[str, Tensor]:
         values, units, recipe = batch.values, self.network.units, self.recipe
         noise = torch.randn(1, len(values), recipe.latent, device=values.device)
         miss, divergence = self.network.terms(values, noise)
@@ -59,7 +59,7 @@ class Bound(nn.Module):
         }
 
 
-class Contrastive(nn.Module):
+class ContrastiveDivergence(nn.Module):
     """Contrastive divergence (Hinton, 2002), plain or persistent (Tieleman, 2008), for one layer.
 
     Its gradient is that of the data's free energy less the chains'. That difference says nothing
@@ -80,7 +80,7 @@ class Contrastive(nn.Module):
     def machine(self) -> Rbm:
         return self.stack[-1]
 
-    def forward(self, batch: Seen) -> dict[str, Tensor]:
+    def forward(self, batch: VisibleBatch) -> dict[str, Tensor]:
         values = batch.values
         with torch.no_grad():
             for lower in self.stack[:-1]:
@@ -90,20 +90,20 @@ class Contrastive(nn.Module):
             return {"loss": loss}
         # A coin leaves 0 and 1 as they are. A CPU can look for grey values, and save the draws.
         grey = not values.is_cpu or values.frac().any()
-        contrast = self.contrast(coin(values) if grey else values)
+        contrast = self.contrast(bernoulli(values) if grey else values)
         return {"loss": loss + (contrast - contrast.detach())}
 
     def contrast(self, visible: Tensor) -> Tensor:
         machine, recipe = self.machine, self.recipe
         up = machine.up(visible)
         with torch.no_grad():
-            hidden = self.chains if recipe.persistent else coin(up.sigmoid())
+            hidden = self.chains if recipe.persistent else bernoulli(up.sigmoid())
             dreamt = machine.units.drawn(machine.down(hidden))
             for _ in range(recipe.gibbs_steps - 1):
-                dreamt = machine.units.drawn(machine.down(coin(machine(dreamt))))
+                dreamt = machine.units.drawn(machine.down(bernoulli(machine(dreamt))))
         dreamt_up = machine.up(dreamt)
         if recipe.persistent:
-            self.chains.copy_(coin(dreamt_up.detach().sigmoid()))
+            self.chains.copy_(bernoulli(dreamt_up.detach().sigmoid()))
         return (
             machine.free_energy(visible, up).mean() - machine.free_energy(dreamt, dreamt_up).mean()
         )
@@ -113,15 +113,17 @@ class Contrastive(nn.Module):
             self.machine.units,
             self.machine.conditionals(values, self.machine.up(values)),
         )
-        return (surprise(units, logits, values) - units.floor(values)).mean() / units.sites
+        return (cross_entropy(units, logits, values) - units.floor(values)).mean() / units.sites
 
     def _estimate(self, values: Tensor) -> Tensor:
         """Without bias, and for a small part of a step's work."""
         machine, weight = self.machine, self.machine.hidden.weight
-        if not isinstance(machine.units, Bits):
+        if not isinstance(machine.units, BernoulliUnits):
             return self._exact(values[: max(_PRODUCTS_TRIED // weight.numel(), 1)])
         values = values[:_TRIED]
         bits = torch.randint(values.shape[1], (len(values), _TRIED), device=values.device)
         logits = machine.bias[bits] + pseudo.of_some_bits(weight, values, machine.up(values), bits)
         tried = values.gather(1, bits)
-        return (surprise(machine.units, logits, tried) - machine.units.floor(tried)).mean() / _TRIED
+        return (
+            cross_entropy(machine.units, logits, tried) - machine.units.floor(tried)
+        ).mean() / _TRIED

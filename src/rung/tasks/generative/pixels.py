@@ -10,23 +10,23 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from rung.data.images import IMAGES, Listing, survey
+from rung.data.images import IMAGES, Listing, sample_image_stats
 from rung.data.images.augment import augment
-from rung.data.images.surveying import fit_tones
-from rung.data.intake import Intake
+from rung.data.images.statistics import fit_tones
+from rung.data.input_spec import InputSpec
 from rung.errors import RungError
-from rung.nets.generative.units import Bits
-from rung.records import Role, Shown
+from rung.nets.generative.units import BernoulliUnits
+from rung.records import Preview, Role
 from rung.settings import Recipe, Settings
 from rung.task import Examples, PriorRun, Raw, Sources
-from rung.tasks import labelled, listed
+from rung.tasks import file_dataset, labelled
 from rung.tasks.generative.labels import labels_of
-from rung.tasks.image import looks
-from rung.tasks.image.form import Squares, choose_resize
+from rung.tasks.image import image_stats
+from rung.tasks.image.input_config import Squares, choose_resize
 
 _SIDES = {1: 48, 3: 32}
 """By channels. Dense layers learn little more from larger images."""
-_MOST_VALUES = 3 * 128 * 128
+_MAX_VALUES = 3 * 128 * 128
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,15 @@ class Pixels(Squares):
     def read(sources: Sources, settings: Settings) -> Raw:
         main, label = _training(sources.data, settings)
         listings = [main, *(_later(part, label, settings) for _, part in sources.parts()[1:])]
-        given, kept, notes = listed.given_parts(sources, listings)
+        given, kept, notes = file_dataset.given_parts(sources, listings)
         medium, whole = (
             Pixels._chosen(main, label, settings, sources.prior),
-            listed.joined(listings),
+            file_dataset.joined(listings),
         )
         decoded = medium.decode(whole, settings)
         kept[list(decoded.errors)] = False
         notes += [note for found in listings for note in found.notes]
-        notes += listed.unreadable(decoded.errors, whole, labelled=True)
+        notes += file_dataset.unreadable(decoded.errors, whole, labelled=True)
         tables, time = [found.table for found in listings], settings.time
         examples = Examples(decoded, whole.ids, labels_of(tables, label), errors=decoded.errors)
         return Raw(
@@ -68,11 +68,11 @@ class Pixels(Squares):
     ) -> Self:
         if prior and prior.agrees(settings, "image_size", "resize", "binarize"):
             return TypeAdapter(cls).validate_python(prior.state.data)
-        seen = survey(main)
+        seen = sample_image_stats(main)
         channels = 1 if seen.grey else 3
         size = settings.image_size or max(min(seen.long_side, _SIDES[channels]), 4)
-        if channels * size**2 > _MOST_VALUES:
-            most = int((_MOST_VALUES / channels) ** 0.5)
+        if channels * size**2 > _MAX_VALUES:
+            most = int((_MAX_VALUES / channels) ** 0.5)
             raise RungError(f"These models are dense, so image_size is at most {most}, not {size}.")
         resize, tones = choose_resize(seen, settings), fit_tones(main, settings)
         return cls(size, channels, settings.binarize, label, resize=resize, tones=tones)
@@ -85,9 +85,9 @@ class Pixels(Squares):
         self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
     ) -> Examples:
         if scored:
-            listed.check_one_set(found := _later(source, self.label, settings))
+            file_dataset.check_one_set(found := _later(source, self.label, settings))
         else:
-            found = listed.list_unlabelled(IMAGES, source, keep, settings)
+            found = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
         decoded, table = self.decode(found, settings), found.table
         return Examples(
             decoded,
@@ -96,14 +96,14 @@ class Pixels(Squares):
             groups=labelled.groups([table], settings),
             kept={name: table.cells[name] for name in keep},
             errors=decoded.errors,
-            notes=(*found.notes, *listed.unreadable(decoded.errors, found, scored)),
+            notes=(*found.notes, *file_dataset.unreadable(decoded.errors, found, scored)),
         )
 
-    def units(self) -> Bits:
-        return Bits(self.channels * self.size**2)
+    def units(self) -> BernoulliUnits:
+        return BernoulliUnits(self.channels * self.size**2)
 
-    def intake(self) -> Intake:
-        return Intake("image")
+    def input_spec(self) -> InputSpec:
+        return InputSpec("image")
 
     def roles(self) -> tuple[Role, ...]:
         name = f"{self.size} × {self.size} {'grey' if self.channels == 1 else 'colour'} pixels"
@@ -139,24 +139,24 @@ class Pixels(Squares):
         """Each pixel's chance, which looks better than a toss of its coin."""
         return self.images(logits.sigmoid().numpy())
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        return looks.measured(examples.inputs.pixels, examples.inputs.sizes, rows)
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        return image_stats.image_statistics(examples.inputs.pixels, examples.inputs.sizes, rows)
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        return looks.thumbnails(examples.inputs.pixels, rows)
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return image_stats.thumbnails(examples.inputs.pixels, rows)
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
-        return [looks.jpeg(examples.inputs.pixels[row]) for row in rows]
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+        return [image_stats.jpeg(examples.inputs.pixels[row]) for row in rows]
 
 
 def _training(source: Any, settings: Settings) -> tuple[Listing, str | None]:
     """With the labels and the split that a classifier would find, if it would find any."""
     try:
-        found, names = listed.list_training(IMAGES, source, settings)
+        found, names = file_dataset.list_training(IMAGES, source, settings)
     except RungError:
         if settings.target:
             raise
-        return listed.list_unlabelled(
+        return file_dataset.list_unlabelled(
             IMAGES, source, labelled.side_columns(settings), settings
         ), None
     return found, names[0]
@@ -166,7 +166,7 @@ def _later(source: Any, label: str | None, settings: Settings) -> Listing:
     """It need not have the labels."""
     for names in ([label], []) if label else ([],):
         try:
-            return listed.list_labelled(IMAGES, source, names, settings.changed(type={}))
+            return file_dataset.list_labelled(IMAGES, source, names, settings.changed(type={}))
         except RungError:
             continue
-    return listed.list_unlabelled(IMAGES, source, (), settings)
+    return file_dataset.list_unlabelled(IMAGES, source, (), settings)

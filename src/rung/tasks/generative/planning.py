@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rung.data.splits import Split
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.nets.generative.units import Units
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, VAE
@@ -17,13 +17,13 @@ from rung.task import (
     Probing,
     Trainable,
 )
-from rung.tasks import pacing
+from rung.tasks import budgets
 from rung.tasks.generative import models
 
-_WORK, _STEP_WORK = 0.4 * pacing.WORK, 4e7
+_WORK, _STEP_WORK = 0.4 * budgets.WORK, 4e7
 """The size of a default run, and what a step costs beside its products."""
-_MOST_EPOCHS, _EPOCHS_TO_OVERFIT, _SCORING_SHARE = 300, 20, 3.0
-_LEAST_STEPS, _USUAL_EPOCHS = 3000, 40
+_MAX_EPOCHS, _EPOCHS_TO_OVERFIT, _SCORING_SHARE = 300, 20, 3.0
+_MIN_STEPS, _USUAL_EPOCHS = 3000, 40
 
 
 def plan(
@@ -33,25 +33,27 @@ def plan(
     examples: Examples,
     split: Split,
     seconds: float | None,
-    workshop: Workshop,
+    train_context: TrainContext,
 ) -> Plan:
     model, rows, counts = models.model_of(settings), len(split.train), {}
     fixed = settings.fixed()
-    recipe = pacing.recipe_of(models.values(model, units, rows), fixed)
+    recipe = budgets.recipe_of(models.values(model, units, rows), fixed)
     with torch.random.fork_rng(devices=[]):
         weights = sum(one.numel() for one in models.network(units, recipe).parameters())
     if "epochs" not in fixed and seconds is None:
-        recipe = recipe.changed(epochs=_epochs_of(recipe, weights / pacing.compute(settings), rows))
-    elif "epochs" not in fixed and seconds is not None:
-        jobs = pacing.networks_of(settings, split) * (len(recipe.hidden) if model == DBN else 1)
-        epochs = pacing.affordable_epochs(
-            task, examples, split, workshop, recipe, seconds / jobs, _SCORING_SHARE
+        recipe = recipe.changed(
+            epochs=_epochs_of(recipe, weights / budgets.compute(settings), rows)
         )
-        counts = {"epochs": pacing.rounded(min(epochs, _MOST_EPOCHS))}
+    elif "epochs" not in fixed and seconds is not None:
+        jobs = budgets.networks_of(settings, split) * (len(recipe.hidden) if model == DBN else 1)
+        epochs = budgets.affordable_epochs(
+            task, examples, split, train_context, recipe, seconds / jobs, _SCORING_SHARE
+        )
+        counts = {"epochs": budgets.round_epochs(min(epochs, _MAX_EPOCHS))}
         recipe = recipe.changed(**counts)
     if "patience" not in fixed and recipe.epochs >= _EPOCHS_TO_OVERFIT:
         recipe = recipe.changed(patience=round(recipe.epochs / 2))
-    plan = pacing.loop_plan(recipe, settings.changed(label_smoothing=0), split, counts)
+    plan = budgets.loop_plan(recipe, settings.changed(label_smoothing=0), split, counts)
     # A machine's loss is not what it descends on, so the usual symptoms say nothing of it.
     probing = Probing(larger=_larger, inspects=model == VAE)
     return replace(plan, ensemble=1, probing=probing)
@@ -61,10 +63,10 @@ def _epochs_of(recipe: Recipe, operations: float, rows: int) -> float:
     """What a default run pays for. Few examples get more passes, and so enough steps."""
     batch = min(recipe.batch_size or rows, rows)
     paid = _WORK / (rows * operations + _STEP_WORK * rows / batch)
-    wanted = np.clip(_LEAST_STEPS * batch / rows, _USUAL_EPOCHS, _MOST_EPOCHS)
-    return pacing.rounded(max(min(paid, wanted), 1))
+    wanted = np.clip(_MIN_STEPS * batch / rows, _USUAL_EPOCHS, _MAX_EPOCHS)
+    return budgets.round_epochs(max(min(paid, wanted), 1))
 
 
 def _larger(recipe: Recipe) -> dict[str, Any]:
     hidden = [min(2 * width, 4096) for width in recipe.hidden] or [128]
-    return {"hidden": hidden, "epochs": pacing.rounded(1.5 * recipe.epochs)}
+    return {"hidden": hidden, "epochs": budgets.round_epochs(1.5 * recipe.epochs)}

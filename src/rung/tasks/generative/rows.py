@@ -10,23 +10,23 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rung.data.intake import Intake
+from rung.data.duplicates import row_digests
+from rung.data.input_spec import InputSpec
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.reading import read_table
-from rung.data.repeats import row_digests
 from rung.data.schema import Features, Field, encode, fit_field
-from rung.data.slots import Slots, fit_slots, spelled
+from rung.data.slots import Slots, fit_slots, format_slot
 from rung.data.table import ColumnType, Table, find_column, type_flag
 from rung.errors import RungError, listing
-from rung.nets.generative.units import Choices
-from rung.records import Finding, Role, Shown
+from rung.nets.generative.units import SoftmaxUnits
+from rung.records import Finding, Preview, Role
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Raw, Sources
 from rung.tasks import labelled, table_columns, table_views
 from rung.tasks.generative.labels import labels_of
 
 _UNDRAWN = {"id": "an id", "text": "free text"}
-_LEAST_RANGES, _MOST_RANGES, _MOST_SLOTS = 4, 24, 50_000
+_MIN_RANGES, _MAX_RANGES, _MAX_SLOTS = 4, 24, 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class Rows:
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         tables, types, label = raw.content
         main: Table = tables[0]
-        ranges = settings.ranges or int(np.clip(len(train) ** (1 / 3), _LEAST_RANGES, _MOST_RANGES))
+        ranges = settings.ranges or int(np.clip(len(train) ** (1 / 3), _MIN_RANGES, _MAX_RANGES))
         columns = (main.columns[one.name] for one in types if one.kind not in _UNDRAWN)
         slots = tuple(filter(None, (fit_slots(column, train, ranges) for column in columns)))
         fields = tuple(filter(None, (fit_field(main.columns[s.type.name], train) for s in slots)))
@@ -92,10 +92,10 @@ class Rows:
         if not fields:
             causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes[:3])
             raise RungError(f"{main.source} has no column that varies. {causes}".strip())
-        if (count := sum(one.count for one in slots)) > _MOST_SLOTS:
+        if (count := sum(one.count for one in slots)) > _MAX_SLOTS:
             raise RungError(
                 f"The columns of {main.source} have {count:,} values and ranges, and the limit is "
-                f"{_MOST_SLOTS:,}. Leave some out with --drop, or lower --set ranges."
+                f"{_MAX_SLOTS:,}. Leave some out with --drop, or lower --set ranges."
             )
         rows = cls(slots, fields, tuple(main.header), label, left_out)
         ids = np.concatenate([np.arange(table.rows) for table in tables])
@@ -131,16 +131,16 @@ class Rows:
         )
         return [Finding("input", "note", names[0], message)] if names else []
 
-    def units(self) -> Choices:
-        return Choices([one.count for one in self.slots])
+    def units(self) -> SoftmaxUnits:
+        return SoftmaxUnits([one.count for one in self.slots])
 
     @cached_property
-    def _units(self) -> Choices:
+    def _units(self) -> SoftmaxUnits:
         return self.units()
 
-    def intake(self) -> Intake:
+    def input_spec(self) -> InputSpec:
         levels = {one.type.name: one.spellings for one in self.fields if one.codes}
-        return Intake("row", tuple(one.type for one in self.slots), levels)
+        return InputSpec("row", tuple(one.type for one in self.slots), levels)
 
     def roles(self) -> tuple[Role, ...]:
         drawn = (Role(s.type.name, s.type.kind, f"{s.count - 1:,} slots") for s in self.slots)
@@ -167,19 +167,19 @@ class Rows:
         places = torch.rand(picked.shape, dtype=torch.float64).numpy()
         return pd.DataFrame(
             {
-                one.type.name: spelled(one.cells(own.clip(max=one.count - 2), within), one.type)
+                one.type.name: format_slot(one.cells(own.clip(max=one.count - 2), within), one.type)
                 for one, own, within in zip(self.slots, picked, places, strict=True)
             }
         )
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         return table_views.columns(self.fields, examples.inputs.features, rows)
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return table_views.vectors(self.fields, examples.inputs.features, rows)
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
-        return table_views.shown(self.properties(examples, rows))
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+        return table_views.shown(self.metadata(examples, rows))
 
 
 def _later(

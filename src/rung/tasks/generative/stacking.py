@@ -6,34 +6,34 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rung.jobs import Job, Status, Trained, Workshop
+from rung.jobs import Job, Status, TrainContext, TrainResult
 from rung.nets.generative.dbn import Dbn
 from rung.records import Epoch
-from rung.tasks.generative.objective import Contrastive, Seen
+from rung.tasks.generative.objective import ContrastiveDivergence, VisibleBatch
 from rung.training.batches import Batches
-from rung.training.chance import derive, seeded
+from rung.training.rng import derive_seed, seeded
 from rung.training.runner import run_job
 
-_CHAINS, _STEPS_A_UNIT, _LEAST_STEPS, _MOST_STEPS = 64, 20, 200, 10_000
+_CHAINS, _STEPS_A_UNIT, _MIN_STEPS, _MAX_STEPS = 64, 20, 200, 10_000
 
 
-def stacked(
+def train_layerwise(
     job: Job,
     network: Dbn,
     sample: Tensor,
     batches: Callable[[Job], Batches],
-    watched: Callable[[], Iterable[Seen]],
-    workshop: Workshop,
-) -> Trained:
+    watched: Callable[[], Iterable[VisibleBatch]],
+    train_context: TrainContext,
+) -> TrainResult:
     """A finished layer keeps its checkpoint, so a resumed job goes straight through it."""
     histories: list[Sequence[Epoch]] = []
     status: Status = "finished"
     for layer in range(len(network.layers)):
         own = replace(
-            job, name=f"{job.name}-layer-{layer + 1}", seed=derive(job.seed, "layer", layer)
+            job, name=f"{job.name}-layer-{layer + 1}", seed=derive_seed(job.seed, "layer", layer)
         )
-        objective = Contrastive(network, job.recipe, layer)
-        trained = run_job(own, network, objective, batches(own), watched, workshop)
+        objective = ContrastiveDivergence(network, job.recipe, layer)
+        trained = run_job(own, network, objective, batches(own), watched, train_context)
         histories.append(trained.history)
         if job.initial is None:
             with seeded(own.seed):
@@ -41,10 +41,10 @@ def stacked(
         if (status := trained.status) != "finished":
             break
     top = network.machines[-1]
-    steps = min(max(_STEPS_A_UNIT * top.units.width, _LEAST_STEPS), _MOST_STEPS)
-    with seeded(derive(job.seed, "partition")), torch.no_grad():
+    steps = min(max(_STEPS_A_UNIT * top.units.width, _MIN_STEPS), _MAX_STEPS)
+    with seeded(derive_seed(job.seed, "partition")), torch.no_grad():
         network.log_partition.copy_(top.log_partition(_CHAINS, steps))
-    return Trained(job, network, _averaged([one for one in histories if one]), status)
+    return TrainResult(job, network, _averaged([one for one in histories if one]), status)
 
 
 def _averaged(histories: Sequence[Sequence[Epoch]]) -> tuple[Epoch, ...]:

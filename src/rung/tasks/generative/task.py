@@ -16,48 +16,44 @@ from torch.nn import functional as F
 
 from rung import progress
 from rung.data.images import IMAGES, holds_images
-from rung.data.images.saving import sheet
-from rung.data.intake import Intake
+from rung.data.images.saving import contact_sheet
+from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.trees import is_tree
 from rung.errors import RungError
-from rung.exhibits import Exhibition
-from rung.graphs import Portable
-from rung.jobs import Job, Trained, Workshop
+from rung.exhibits import TaskFigures
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
-from rung.nets.bins import spread
+from rung.nets.bins import evenly_spaced
 from rung.nets.generative.dbn import Dbn
 from rung.nets.generative.model import Generative
 from rung.nets.generative.rbm import Rbm
-from rung.nets.generative.units import surprise
+from rung.nets.generative.units import cross_entropy
 from rung.nets.generative.vae import Vae
 from rung.nets.summary import summarise
-from rung.records import Layer, Role, Shown
+from rung.records import Layer, Preview, Role
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, MODELS, RBM, VAE
 from rung.settings.text import Sampling
-from rung.task import (
-    Ensemble,
-    Examples,
-    Plan,
-    Raw,
-    Sources,
-    State,
-    first_network,
-    loop_trainer,
-)
-from rung.tasks import listed
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, initial_network, loop_trainer
+from rung.tasks import file_dataset
 from rung.tasks.generative import exhibits, export, models, planning
 from rung.tasks.generative.answers import HEAD, Likelihoods, reconstructions_of
-from rung.tasks.generative.objective import Bound, Contrastive, Course, Seen
+from rung.tasks.generative.objective import (
+    AnnealedBatches,
+    ContrastiveDivergence,
+    Elbo,
+    VisibleBatch,
+)
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
-from rung.tasks.generative.stacking import stacked
-from rung.tasks.headless import predicting
+from rung.tasks.generative.stacking import train_layerwise
+from rung.tasks.structured_target import inference_on
 from rung.training.batches import Batches, ordered_batches
-from rung.training.chance import seeded
 from rung.training.kernels import training_kernels
 from rung.training.memory import reuse_freed_memory
+from rung.training.rng import seeded
 from rung.training.transfer import defer, device_generator, take_rows
 
 if TYPE_CHECKING:
@@ -97,7 +93,7 @@ class GenerativeTask:
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        images = listed.is_pair(IMAGES, sources.data, settings) or holds_images(
+        images = file_dataset.is_pair(IMAGES, sources.data, settings) or holds_images(
             sources.data, settings
         )
         images |= isinstance(sources.data, str | os.PathLike) and is_tree(Path(sources.data))
@@ -123,8 +119,8 @@ class GenerativeTask:
     def state(self) -> State:
         return State(_MEDIUM.dump_python(self.medium, mode="json"))
 
-    def intake(self) -> Intake:
-        return self.medium.intake()
+    def input_spec(self) -> InputSpec:
+        return self.medium.input_spec()
 
     def roles(self) -> tuple[Role, ...]:
         return self.medium.roles()
@@ -133,27 +129,27 @@ class GenerativeTask:
         return self.medium.examples(source, labelled, keep, self.settings)
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         units = self.medium.units()
-        return planning.plan(self, units, self.settings, examples, split, seconds, workshop)
+        return planning.plan(self, units, self.settings, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> Generative:
         return models.network(self.medium.units(), recipe)
 
     def _sample(self, examples: Examples, rows: np.ndarray) -> Tensor:
         most = _VALUES_SAMPLED // self.medium.units().width
-        return self.medium.values(examples, rows[spread(len(rows), most)], None)
+        return self.medium.values(examples, rows[evenly_spaced(len(rows), most)], None)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         network = self.network(job.recipe)
         network.start(self._sample(examples, job.rows))
         return network
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         if isinstance(network, Vae):
-            return Bound(network, recipe)
-        return Contrastive(cast(Rbm | Dbn, network), recipe)
+            return Elbo(network, recipe)
+        return ContrastiveDivergence(cast(Rbm | Dbn, network), recipe)
 
     def batch(
         self,
@@ -162,41 +158,43 @@ class GenerativeTask:
         device: str,
         rows: np.ndarray,
         generator: torch.Generator,
-    ) -> Seen:
+    ) -> VisibleBatch:
         varied = (recipe, generator) if recipe else None
-        return Seen(self.medium.values(examples, rows, varied))
+        return VisibleBatch(self.medium.values(examples, rows, varied))
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         load = partial(self.batch, examples, job.recipe, device)
-        course = Course(job.rows, job.recipe.batch_size, job.seed, load)
+        course = AnnealedBatches(job.rows, job.recipe.batch_size, job.seed, load)
         course.epochs = job.recipe.epochs
         return course
 
-    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Seen]:
-        some = rows[spread(len(rows), _WATCHED)]
+    def dev_batches(
+        self, examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[VisibleBatch]:
+        some = rows[evenly_spaced(len(rows), _WATCHED)]
         return ordered_batches(some, _AT_ONCE, partial(self.batch, examples, None, device))
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         reuse_freed_memory()
-        for trained in self._trained(examples, workshop, jobs):
+        for trained in self._trained(examples, train_context, jobs):
             network = cast(Generative, trained.network)
             network.remember(self._sample(examples, trained.job.rows))
             yield trained
 
     def _trained(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         for job in jobs:
             if self.model != DBN:
-                yield from loop_trainer(self, examples, workshop, [job])
-            elif not workshop.halts():
-                network = cast(Dbn, first_network(self, examples, job))
-                batches = partial(self.batches, examples, device=workshop.device)
-                watched = partial(self.watched, examples, job.watch, workshop.device)
+                yield from loop_trainer(self, examples, train_context, [job])
+            elif not train_context.should_stop():
+                network = cast(Dbn, initial_network(self, examples, job))
+                batches = partial(self.batches, examples, device=train_context.device)
+                watched = partial(self.dev_batches, examples, job.watch, train_context.device)
                 sample = self._sample(examples, job.rows)
-                yield stacked(job, network, sample, batches, watched, workshop)
+                yield train_layerwise(job, network, sample, batches, watched, train_context)
 
     def _judged(self, network: Generative, values: Tensor, scored: bool, device: str) -> Tensor:
         """Every batch is filled up to one size, so that no rounding depends on the others."""
@@ -204,7 +202,8 @@ class GenerativeTask:
         values = torch.cat([values, values[:1].expand(_AT_ONCE - count, -1)]).to(device)
         loss, features, logits = network.judged(values)
         head = (
-            torch.stack([loss, surprise(units, logits, values)], 1) - units.floor(values)[:, None]
+            torch.stack([loss, cross_entropy(units, logits, values)], 1)
+            - units.floor(values)[:, None]
         )
         head = F.pad(head.clamp(min=0), (0, 1), value=features.shape[1])
         parts = head.cpu(), features.cpu(), self.medium.kept(logits.cpu(), scored)
@@ -215,7 +214,7 @@ class GenerativeTask:
     ) -> Iterator[np.ndarray]:
         scored = examples.truth is not None
         for network in cast(Sequence[Generative], networks):
-            with predicting(network, device), training_kernels(device, deterministic=True):
+            with inference_on(network, device), training_kernels(device, deterministic=True):
                 each = [
                     self._judged(network, self.medium.values(examples, some, None), scored, device)
                     for some in np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE))
@@ -224,10 +223,10 @@ class GenerativeTask:
             blank = np.zeros((0, HEAD + len(self.answers.slots)), np.float32)
             yield torch.cat(each).numpy() if each else blank
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
-        return export.portable(cast(Generative, model[0].network), self.medium)
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
+        return export.export_spec(cast(Generative, model[0].network), self.medium)
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         raise RungError("A generative model has no target to be turned away from.")
@@ -235,28 +234,30 @@ class GenerativeTask:
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         return summarise(network, (torch.zeros(1, self.medium.units().width),))
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        return self.medium.properties(examples, rows)
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        return self.medium.metadata(examples, rows)
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        return self.medium.vectors(examples, rows)
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return self.medium.embed(examples, rows)
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
-        return self.medium.shown(examples, rows)
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+        return self.medium.preview(examples, rows)
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
-        return self.objective(network, recipe), Seen(self.medium.values(examples, rows, None))
+        return self.objective(network, recipe), VisibleBatch(
+            self.medium.values(examples, rows, None)
+        )
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Each site on its own, whose likelihood is also its pseudo-likelihood and its bound."""
         units = self.medium.units()
         logits = units.logits_of(units.usual(self._sample(examples, train)))[None]
         seen = (self.medium.values(examples, some, None) for some in np.array_split(rows, 16))
-        losses = torch.cat([surprise(units, logits, one) - units.floor(one) for one in seen])
+        losses = torch.cat([cross_entropy(units, logits, one) - units.floor(one) for one in seen])
         name = f"independent {'pixels' if isinstance(self.medium, Pixels) else 'columns'}"
         return {name: np.outer(losses, [1, 1, 0])}
 
@@ -265,7 +266,7 @@ class GenerativeTask:
         sampling.allow(("count", "seed", own), f"the model {self.model}")
         network, parts = cast(Generative, model[0].network), []
         count = sampling.count or _COUNTS[self.medium.kind]
-        with seeded(sampling.seed, device), predicting(network, device):
+        with seeded(sampling.seed, device), inference_on(network, device):
             for done in range(0, count, _DRAWN_AT_ONCE):
                 some = min(count - done, _DRAWN_AT_ONCE)
                 imagined = network.imagined(some, sampling.steps, sampling.temperature).cpu()
@@ -275,22 +276,24 @@ class GenerativeTask:
             return np.concatenate(parts)
         return pd.concat(parts, ignore_index=True)
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
+    ) -> TaskFigures:
         assert examples.truth is not None
         network, medium = cast(Generative, model[0].network), self.medium
         sampling = Sampling(count=exhibits.SAMPLES, seed=self.settings.seed)
         samples = self.generate(model, sampling, "cpu")
-        with predicting(network, "cpu"):
+        with inference_on(network, "cpu"):
             if isinstance(medium, Pixels):
-                dev = medium.values(examples, rows[spread(len(rows), exhibits.SAMPLES // 2)], None)
+                dev = medium.values(
+                    examples, rows[evenly_spaced(len(rows), exhibits.SAMPLES // 2)], None
+                )
                 own = exhibits.of_images(medium, network, samples, dev)
             else:
                 own = exhibits.of_rows(medium, network, samples)
         own += exhibits.latent_map(examples.truth[rows], predictions)
         own += exhibits.anomalies(predictions)
-        return Exhibition(tuple(own), exhibits.collapsed(network, predictions))
+        return TaskFigures(tuple(own), exhibits.collapsed(network, predictions))
 
 
 class OnPixels(GenerativeTask):
@@ -305,13 +308,13 @@ class OnPixels(GenerativeTask):
         device: str,
         rows: np.ndarray,
         generator: torch.Generator,
-    ) -> Seen:
+    ) -> VisibleBatch:
         varied = (recipe, device_generator(generator, device)) if recipe else None
         images = take_rows(examples.inputs.pixels, rows, device, keep=recipe is not None)
-        return Seen(defer(device, partial(self.medium.values_of, varied=varied), images))
+        return VisibleBatch(defer(device, partial(self.medium.values_of, varied=varied), images))
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
         """As the model sees it, and then its reconstruction, where the prediction holds that."""
         seen = self.medium.values(examples, np.array([row]), None).numpy()
         both = self.medium.images(np.append(seen, reconstructions_of(prediction[None])))
-        return sheet(both, side or 2 * _DRAWN_SIDE)
+        return contact_sheet(both, side or 2 * _DRAWN_SIDE)

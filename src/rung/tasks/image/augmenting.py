@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from rung.data.images.augment import augment
 from rung.settings.recipe import Augmentation
-from rung.tasks.image.looks import chunks
+from rung.tasks.image.image_stats import chunks
 from rung.tasks.safe_augmentation import sample_of, unsafe_augmentations
 
 SIDE = 48

@@ -3,12 +3,12 @@
 import torch
 
 from rung.data.images.tones import WHITE, Tones
-from rung.graphs import BATCH, Input, Outside
-from rung.tasks.image.form import Squares
+from rung.graphs import BATCH, GraphInput, Processing
+from rung.tasks.image.input_config import Squares
 
 
-def pixels(channels: int, height: int, width: int) -> Input:
-    return Input("images", (BATCH, channels, height, width), torch.rand)
+def pixels(channels: int, height: int, width: int) -> GraphInput:
+    return GraphInput("images", (BATCH, channels, height, width), torch.rand)
 
 
 PADDING = (
@@ -27,7 +27,7 @@ _WINDOW = (
 )
 
 
-def fitted(step: str, channels: int, height: int, width: int, tones: Tones) -> Outside:
+def fitted(step: str, channels: int, height: int, width: int, tones: Tones) -> Processing:
     """``step`` brings an image to the network's size."""
     colours = "RGB" if channels == 3 else "grey (0.299 R + 0.587 G + 0.114 B)"
     behind = "white" if tones.background == WHITE else f"a grey of {tones.background}"
@@ -36,11 +36,11 @@ def fitted(step: str, channels: int, height: int, width: int, tones: Tones) -> O
         f"{step} rung uses Pillow's bicubic filter, which smooths as it shrinks.",
         f"Take the pixels in {colours}, with channels first, and divide them by 255.",
     )
-    outside = Outside(steps, facts={"channels": channels, "height": height, "width": width})
+    outside = Processing(steps, facts={"channels": channels, "height": height, "width": width})
     if tones.window is None:
         return outside
-    return Outside((_WINDOW,), facts={"window": list(tones.window)}) + outside
+    return Processing((_WINDOW,), facts={"window": list(tones.window)}) + outside
 
 
-def squared(form: Squares) -> Outside:
+def squared(form: Squares) -> Processing:
     return fitted(_RESIZING[form.resize], form.channels, form.size, form.size, form.tones)

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from rung.jobs import Job
-from rung.nets.bins import spread
+from rung.nets.bins import evenly_spaced
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
 from rung.nets.transfer import Transferred
 from rung.nets.vision import ImageNet, image_network
-from rung.nets.vision.transfer import Features, Mirrored
+from rung.nets.vision.transfer import FlipAveraged, ImageFeatures
 from rung.records import Head
 from rung.settings import Recipe
-from rung.tasks.image.form import Form
+from rung.tasks.image.input_config import ImageInputConfig
 
 FIXED_SHARE = 0.6
 """Of an encoder's blocks. The early ones are general, and leaving them saves their gradients."""
@@ -27,9 +27,9 @@ _PIXELS_SAMPLED = 1_000_000
 
 @dataclass(frozen=True, eq=False)
 class Networks:
-    form: Form
+    form: ImageInputConfig
     heads: tuple[Head, ...]
-    features: Features | None
+    features: ImageFeatures | None
     module: nn.Module | None
 
     def build(self, recipe: Recipe) -> nn.Module:
@@ -41,7 +41,7 @@ class Networks:
                 if self.form.model == OWN
                 else image_network(recipe, self.form.channels, self.form.size, outputs)
             )
-            return Mirrored(network) if recipe.test_flips else network
+            return FlipAveraged(network) if recipe.test_flips else network
         layout = Layout(self.features.encoder.width)
         if recipe.frozen:
             return DenseNet(layout, outputs, recipe)
@@ -53,9 +53,11 @@ class Networks:
     def begin(self, job: Job, pixels: np.ndarray, earlier: Mapping[str, Tensor]) -> nn.Module:
         """``earlier`` are another run's weights, of which those that fit are taken."""
         network = self.build(job.recipe)
-        inner = network.network if isinstance(network, Mirrored) else network
+        inner = network.network if isinstance(network, FlipAveraged) else network
         if isinstance(inner, ImageNet):
-            rows = job.rows[spread(len(job.rows), max(_PIXELS_SAMPLED // self.form.size**2, 32))]
+            rows = job.rows[
+                evenly_spaced(len(job.rows), max(_PIXELS_SAMPLED // self.form.size**2, 32))
+            ]
             std, mean = torch.std_mean(torch.from_numpy(pixels[rows]) / 255, (0, 2, 3))
             inner.mean.copy_(mean)
             inner.std.copy_(std.clamp(min=0.01))

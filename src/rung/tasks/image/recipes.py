@@ -16,9 +16,9 @@ from rung.records import Head
 from rung.settings import Recipe, Settings
 from rung.settings.recipe import Augmentation
 from rung.task import Plan, Probing
-from rung.tasks import pacing
+from rung.tasks import budgets
 from rung.tasks.heads import heads_plan, tuning_recipe
-from rung.tasks.image.start import SMALL_SIDE, Start
+from rung.tasks.image.backbone import SMALL_SIDE, ImageBackbone
 
 STACKS = ((24, 64), (32, 64, 64, 128), (32, 96, 96, 192, 192))
 """The channels of ``cnn``, from the quickest to the most accurate."""
@@ -26,15 +26,15 @@ EPOCHS_TO_GROW = 10
 """A larger stack is taken once the work pays for this many epochs of it."""
 EPOCHS_TO_AUGMENT, EPOCHS_TO_DROP = 6, 20
 """With fewer passes a network has no time to overfit, and these regularisers only slow it."""
-SHIFT, MOST_SHIFT, SMOOTHING = 0.05, 0.15, 0.1
+SHIFT, MAX_SHIFT, SMOOTHING = 0.05, 0.15, 0.1
 
-TUNING_WORK, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS = 8e12, 3, 10
+TUNING_WORK, MIN_TUNING_EPOCHS, MAX_TUNING_EPOCHS = 8e12, 3, 10
 """A default run fine-tunes where that much work pays for the least epochs."""
-LEAST_IMAGES_TO_TUNE = 1000
+MIN_IMAGES_TO_TUNE = 1000
 """With fewer, one dev set cannot confirm a gain, and cross-validated heads use the data better."""
 
 
-def tunes(start: Start, count: int, settings: Settings) -> bool:
+def tunes(start: ImageBackbone, count: int, settings: Settings) -> bool:
     """Whether a run on ``count`` images may fine-tune, and so needs one dev set and not folds."""
     if start.encoder is None or settings.frozen:
         return False
@@ -42,10 +42,10 @@ def tunes(start: Start, count: int, settings: Settings) -> bool:
         return unfrozen(settings) or bool(settings.finetune_epochs)
     if any(settings.given().get(name) for name in Augmentation.model_fields):
         return True
-    if count < LEAST_IMAGES_TO_TUNE and not settings.budget:
+    if count < MIN_IMAGES_TO_TUNE and not settings.budget:
         return False
-    work = TUNING_WORK * pacing.budget_share(settings)
-    return LEAST_TUNING_EPOCHS * count * start.encoder.operations(start.size) <= work
+    work = TUNING_WORK * budgets.budget_share(settings)
+    return MIN_TUNING_EPOCHS * count * start.encoder.operations(start.size) <= work
 
 
 def unfrozen(settings: Settings) -> bool:
@@ -54,13 +54,13 @@ def unfrozen(settings: Settings) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Planner:
+class ImagePlanner:
     """``operations`` gives a network's multiply-adds, and ``pace`` the epochs in some seconds.
 
     ``safe`` keeps those of some augmentations that would not change the labels.
     """
 
-    start: Start
+    start: ImageBackbone
     settings: Settings
     split: Split
     images: int
@@ -71,25 +71,25 @@ class Planner:
 
     @property
     def rows(self) -> int:
-        return pacing.rows_of(self.split)
+        return budgets.rows_of(self.split)
 
     def plan(self, seconds: float | None) -> Plan:
         if self.start.encoder is None:
-            each = seconds and seconds / pacing.networks_of(self.settings, self.split)
+            each = seconds and seconds / budgets.networks_of(self.settings, self.split)
             plan = self._from_scratch(each)
         else:
             plan = self._transfer(seconds)
-        return replace(plan, probing=Probing(steadier=self._steadier))
+        return replace(plan, probing=Probing(regularise=self._regularise))
 
     @property
     def _classes(self) -> bool:
         return all(head.classes for head in self.heads)
 
-    def _steadier(self, recipe: Recipe) -> dict[str, Any]:
+    def _regularise(self, recipe: Recipe) -> dict[str, Any]:
         """More decay, and wider shifts where the pixels are trained on and the labels allow."""
-        changes = Probing().steadier(recipe)
-        if self._classes and not recipe.frozen and recipe.shift < MOST_SHIFT:
-            changes["shift"] = pacing.two_digits(recipe.shift + SHIFT)
+        changes = Probing().regularise(recipe)
+        if self._classes and not recipe.frozen and recipe.shift < MAX_SHIFT:
+            changes["shift"] = budgets.two_digits(recipe.shift + SHIFT)
         return changes
 
     def _augmentation(self, epochs: float) -> dict[str, float]:
@@ -108,9 +108,9 @@ class Planner:
         common = {"model": start.model, "image_size": start.size, "epochs": epochs}
         common |= self._augmentation(epochs)
         if start.model == OWN:
-            return Recipe(**(pacing.own_defaults(self.rows) | common | fixed))
+            return Recipe(**(budgets.own_defaults(self.rows) | common | fixed))
         values = ARCHITECTURES[start.model].defaults | common | dict(start.shape)
-        values["batch_size"] = pacing.batch_size(self.rows, values["batch_size"])
+        values["batch_size"] = budgets.batch_size(self.rows, values["batch_size"])
         if stack:
             values["channels"] = _reaching(stack, start.size)
         if start.model == "cnn" and epochs >= EPOCHS_TO_DROP:
@@ -119,7 +119,7 @@ class Planner:
             values["label_smoothing"] = SMOOTHING
         if start.weights:
             values["learning_rate"] /= 3
-        return pacing.recipe_of(values, fixed)
+        return budgets.recipe_of(values, fixed)
 
     def _from_scratch(self, seconds: float | None) -> Plan:
         fixed, began = self.settings.fixed(), perf_counter()
@@ -134,7 +134,9 @@ class Planner:
         def epochs_of(place: int) -> float:
             if seconds is None or not timed:
                 return (
-                    pacing.WORK * pacing.compute(self.settings) / (self.rows * max(costs[place], 1))
+                    budgets.WORK
+                    * budgets.compute(self.settings)
+                    / (self.rows * max(costs[place], 1))
                 )
             return self.pace(recipes[place], seconds - (perf_counter() - began))
 
@@ -142,13 +144,13 @@ class Planner:
         while place + 1 < len(stacks) and self._grows(epochs * costs[place] / costs[place + 1]):
             place, epochs = place + 1, epochs_of(place + 1)
         paid, batch = epochs, recipes[place].batch_size
-        epochs = pacing.within_limits(paid, self.rows, batch, timed)
+        epochs = budgets.within_limits(paid, self.rows, batch, timed)
         recipe = self._scratch(stacks[place], epochs)
         counts: dict[str, Any] = {"epochs": epochs} if timed else {}
         if timed and stacks[place]:
             counts["channels"] = recipe.channels
-        counts |= pacing.hardware_counts(recipe, self.rows, self.settings, paid)
-        return pacing.loop_plan(recipe, self.settings, self.split, counts)
+        counts |= budgets.hardware_counts(recipe, self.rows, self.settings, paid)
+        return budgets.loop_plan(recipe, self.settings, self.split, counts)
 
     def _grows(self, epochs: float) -> bool:
         """Few examples need more passes before a larger network repays them."""
@@ -156,7 +158,7 @@ class Planner:
 
     def _tuning(self, epochs: float) -> Recipe:
         values: dict[str, Any] = {"model": self.start.model, "image_size": self.start.size}
-        values |= {"learning_rate": 1e-4, "batch_size": pacing.batch_size(self.rows, 16)}
+        values |= {"learning_rate": 1e-4, "batch_size": budgets.batch_size(self.rows, 16)}
         return tuning_recipe(values | self._augmentation(epochs), self.settings, epochs)
 
     def _transfer(self, seconds: float | None) -> Plan:
@@ -168,7 +170,7 @@ class Planner:
             counts = {"image_size": self.start.size, "folds": len(self.split.folds)}
             counts |= {} if settings.frozen else {"finetune_epochs": epochs or 0}
         if unfrozen(settings):
-            return pacing.loop_plan(self._tuning(epochs or 1), settings, self.split, counts)
+            return budgets.loop_plan(self._tuning(epochs or 1), settings, self.split, counts)
         common = {"model": self.start.model, "image_size": self.start.size}
         tuning = self._tuning(epochs) if epochs else None
         return heads_plan(common, tuning, settings, self.split, counts)
@@ -178,12 +180,12 @@ class Planner:
         if "epochs" in fixed and unfrozen(self.settings):
             return float(fixed["epochs"])
         if seconds is None:
-            work = TUNING_WORK * pacing.compute(self.settings)
+            work = TUNING_WORK * budgets.compute(self.settings)
             paid = round(work / (self.images * self.operations(recipe)))
-            return float(np.clip(paid, LEAST_TUNING_EPOCHS, MOST_TUNING_EPOCHS))
-        jobs = pacing.networks_of(self.settings, self.split) if unfrozen(self.settings) else 1
+            return float(np.clip(paid, MIN_TUNING_EPOCHS, MAX_TUNING_EPOCHS))
+        jobs = budgets.networks_of(self.settings, self.split) if unfrozen(self.settings) else 1
         epochs = self.pace(recipe, 0.9 * seconds / jobs)
-        return pacing.rounded(min(epochs, 3 * MOST_TUNING_EPOCHS))
+        return budgets.round_epochs(min(epochs, 3 * MAX_TUNING_EPOCHS))
 
 
 def _reaching(stack: tuple[int, ...], size: int) -> tuple[int, ...]:

@@ -17,37 +17,37 @@ from torch import nn
 
 from rung.data.images import IMAGES, holds_images
 from rung.data.images.augment import augment
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.data.media.look import outnumbers
 from rung.data.sound.medium import SOUND
 from rung.data.splits import Split
-from rung.graphs import Portable
-from rung.jobs import Job, Trained, Workshop
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
-from rung.nets.bins import spread
+from rung.nets.bins import evenly_spaced
 from rung.nets.dense import DenseNet
 from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
-from rung.nets.vision.transfer import Features
-from rung.records import Layer, Role, Shown
+from rung.nets.vision.transfer import ImageFeatures
+from rung.records import Layer, Preview, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import labelled, listed, pacing
-from rung.tasks.blend import blended
+from rung.tasks import budgets, file_dataset, labelled
+from rung.tasks.ensemble_export import ensemble_export_spec
 from rung.tasks.heads import Heads, with_its_head
-from rung.tasks.image import exports, imitation, looks, recipes
-from rung.tasks.image.album import Album, features_of, read_album
+from rung.tasks.image import augmentation, exports, image_stats, recipes
 from rung.tasks.image.augmenting import safe_amounts
-from rung.tasks.image.form import Form
+from rung.tasks.image.backbone import ImageBackbone, fresh_encoder
+from rung.tasks.image.dataset import ImageDataset, in_float32
+from rung.tasks.image.image_files import ImageFiles, features_of, read_image_files
+from rung.tasks.image.input_config import ImageInputConfig
 from rung.tasks.image.networks import Networks
-from rung.tasks.image.pictures import Pictures, in_float32
-from rung.tasks.image.start import Start, fresh_encoder
 from rung.tasks.labelled import new_examples
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
 from rung.training.devices import inference_batch_factor, resolve_device
 from rung.training.memory import reuse_freed_memory
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
 from rung.training.transfer import defer, device_generator, take_rows
 
 _PIXELS_AT_ONCE = 200_000
@@ -58,7 +58,7 @@ class Schema:
     """Heads that learned from ``float32_features`` get such on every machine."""
 
     answers: Targets
-    form: Form
+    form: ImageInputConfig
     float32_features: bool = False
 
 
@@ -71,11 +71,11 @@ class ImageTask:
     answers: Targets
     networks: Networks
     settings: Settings
-    start: Start | None = None
+    start: ImageBackbone | None = None
     float32_features: bool = False
 
     @property
-    def form(self) -> Form:
+    def form(self) -> ImageInputConfig:
         return self.networks.form
 
     @property
@@ -84,24 +84,24 @@ class ImageTask:
 
     @staticmethod
     def recognises(source: Any, settings: Settings) -> bool:
-        held = listed.is_pair(IMAGES, source, settings) or holds_images(source, settings)
+        held = file_dataset.is_pair(IMAGES, source, settings) or holds_images(source, settings)
         return held and not outnumbers(SOUND, IMAGES, source, settings)
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        return read_album(sources, settings)
+        return read_image_files(sources, settings)
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
-        album: Album = raw.content
+        album: ImageFiles = raw.content
         start, began = album.start, perf_counter()
-        columns = listed.other_columns(album.tables, [*album.names, *settings.drop])
-        pictures = Pictures(album.decoded, columns)
+        columns = file_dataset.other_columns(album.tables, [*album.names, *settings.drop])
+        pictures = ImageDataset(album.decoded, columns)
         examples = Examples(pictures, album.ids, errors=album.decoded.errors)
         answers, examples = labelled.prepare_examples(
             album.tables, album.names, train, examples, settings
         )
-        features = Features(start.encoder, settings.test_flips) if start.encoder else None
+        features = ImageFeatures(start.encoder, settings.test_flips) if start.encoder else None
         exact = False
         if features:
             exact = in_float32(features, settings.precision, resolve_device(settings.device))
@@ -118,7 +118,7 @@ class ImageTask:
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
         schema, features = TypeAdapter(Schema).validate_python(state.data), None
         if schema.form.encoder:
-            features = Features(fresh_encoder(schema.form.encoder), settings.test_flips)
+            features = ImageFeatures(fresh_encoder(schema.form.encoder), settings.test_flips)
             features.load_state_dict(state.tensors)
         networks = Networks(schema.form, schema.answers.heads, features, module)
         return cls(schema.answers, networks, settings, None, schema.float32_features)
@@ -129,8 +129,8 @@ class ImageTask:
         features = self.networks.features
         return State(data, storable_state(features) if features else {})
 
-    def intake(self) -> Intake:
-        return Intake("image")
+    def input_spec(self) -> InputSpec:
+        return InputSpec("image")
 
     def roles(self) -> tuple[Role, ...]:
         form = self.form
@@ -141,25 +141,27 @@ class ImageTask:
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         names = [target.name for target in self.answers.targets]
         if labelled:
-            settings = listed.typed_as(self.answers.targets, self.settings)
-            found = listed.list_labelled(IMAGES, source, names, settings)
-            listed.check_one_set(found)
+            settings = file_dataset.typed_as(self.answers.targets, self.settings)
+            found = file_dataset.list_labelled(IMAGES, source, names, settings)
+            file_dataset.check_one_set(found)
         else:
-            found = listed.list_unlabelled(IMAGES, source, keep, self.settings)
+            found = file_dataset.list_unlabelled(IMAGES, source, keep, self.settings)
         decoded = self.form.decode(found, self.settings)
         examples = Examples(
-            Pictures(decoded, listed.other_columns([found.table], [*names, *self.settings.drop])),
+            ImageDataset(
+                decoded, file_dataset.other_columns([found.table], [*names, *self.settings.drop])
+            ),
             found.ids,
             kept={name: found.table.cells[name] for name in keep},
             errors=decoded.errors,
-            notes=(*found.notes, *listed.unreadable(decoded.errors, found, labelled)),
+            notes=(*found.notes, *file_dataset.unreadable(decoded.errors, found, labelled)),
         )
         return new_examples(
             self.answers, replace(found.table, notes=()), examples, labelled, self.settings
         )
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         assert self.start is not None
         reuse_freed_memory()
@@ -169,10 +171,10 @@ class ImageTask:
                 network = self.network(recipe.changed(test_flips=False))
             return sum(layer.operations for layer in self.layers(network))
 
-        pace = partial(pacing.affordable_epochs, self, examples, split, workshop)
+        pace = partial(budgets.affordable_epochs, self, examples, split, train_context)
         images, heads = len(examples.ids), self.answers.heads
         safe = partial(safe_amounts, _pictures(examples).pixels, examples.truth, split.train)
-        planner = recipes.Planner(
+        planner = recipes.ImagePlanner(
             self.start, self.settings, split, images, heads, operations, pace, safe
         )
         return planner.plan(seconds and max(seconds - self.start.spent, 0))
@@ -180,12 +182,12 @@ class ImageTask:
     def network(self, recipe: Recipe) -> nn.Module:
         return self.networks.build(recipe)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         earlier = self.start.weights if self.start else {}
         return self.networks.begin(job, _pictures(examples).pixels, earlier)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Supervised(network, self.answers.heads, recipe)
+        return SupervisedLoss(network, self.answers.heads, recipe)
 
     def batch(
         self,
@@ -204,15 +206,13 @@ class ImageTask:
         return examples.inputs.host_batch((defer(device, build, pixels),), rows)
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         reuse_freed_memory()
         if heads := [job for job in jobs if job.recipe.frozen]:
-            yield from self._heads(examples, workshop.device).train(workshop, heads)
-        whole = pacing.lightly_watched(
-            [with_its_head(job) for job in jobs if not job.recipe.frozen]
-        )
-        yield from loop_trainer(self, examples, workshop, whole)
+            yield from self._heads(examples, train_context.device).train(train_context, heads)
+        whole = budgets.subsample_dev([with_its_head(job) for job in jobs if not job.recipe.frozen])
+        yield from loop_trainer(self, examples, train_context, whole)
 
     def _features(self, examples: Examples, device: str) -> np.ndarray:
         assert self.networks.features is not None
@@ -238,12 +238,12 @@ class ImageTask:
             else:
                 yield from labelled.predict_each(self, [network], examples, rows, device, size)
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         channels, size, answers = self.form.channels, self.form.size, self.answers.decided(decision)
         inputs, outside = [exports.pixels(channels, size, size)], exports.squared(self.form)
-        return blended(model, answers, inputs, outside, self.networks.features)
+        return ensemble_export_spec(model, answers, inputs, outside, self.networks.features)
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         """The attack is on the pixels, also where only heads were trained."""
@@ -254,36 +254,42 @@ class ImageTask:
         images = torch.zeros(2, self.form.channels, self.form.size, self.form.size)
         return summarise(self.networks.whole(network), (images,))
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         pictures = _pictures(examples)
-        own = looks.measured(pictures.pixels, pictures.decoded.sizes, rows)
+        own = image_stats.image_statistics(pictures.pixels, pictures.decoded.sizes, rows)
         columns = pictures.columns.iloc[rows].reset_index(drop=True)
         own = own.rename(columns={name: f"{name} in pixels" for name in columns})
         return pd.concat([own, columns], axis=1)
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         if self.networks.features is None:
-            return looks.thumbnails(_pictures(examples).pixels, rows)
-        return looks.narrowed(self._features(examples, resolve_device(self.settings.device))[rows])
+            return image_stats.thumbnails(_pictures(examples).pixels, rows)
+        return image_stats.random_projection(
+            self._features(examples, resolve_device(self.settings.device))[rows]
+        )
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
-        return [looks.jpeg(_pictures(examples).pixels[row]) for row in rows]
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+        return [image_stats.jpeg(_pictures(examples).pixels[row]) for row in rows]
 
     def uncached(self, examples: Examples) -> Examples:
         return labelled.with_values(examples, replace(_pictures(examples), encoded=None))
 
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
-        return imitation.stronger(recipe)
+        return augmentation.stronger_augmentation(recipe)
 
-    def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
+    def match_augmentation(
+        self, examples: Examples, train: np.ndarray, dev: np.ndarray
+    ) -> dict[str, Any]:
         pictures = _pictures(examples)
         before, after = (
-            looks.measured(pictures.pixels, pictures.decoded.sizes, rows[spread(len(rows), 2000)])
+            image_stats.image_statistics(
+                pictures.pixels, pictures.decoded.sizes, rows[evenly_spaced(len(rows), 2000)]
+            )
             for rows in (train, dev)
         )
-        return imitation.imitation(before, after, self.form.size)
+        return augmentation.match_augmentation(before, after, self.form.size)
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         source = self._heads(examples, "cpu") if isinstance(network, DenseNet) else self
@@ -291,5 +297,5 @@ class ImageTask:
         return self.objective(network, recipe), batch
 
 
-def _pictures(examples: Examples) -> Pictures:
+def _pictures(examples: Examples) -> ImageDataset:
     return examples.inputs.values

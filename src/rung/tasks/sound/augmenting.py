@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rung.data.sound import augment
-from rung.nets.sound.hearing import relative
+from rung.nets.sound.layers import relative_loudness
 from rung.records import Head
 from rung.settings import Recipe
 from rung.tasks.safe_augmentation import sample_of, unsafe_augmentations
@@ -35,11 +35,11 @@ def safe_values(
         recipe, rng = Recipe.model_validate(changes), np.random.default_rng(0)
         described = []
         for samples in starts:
-            levels = mel(augment.varied(samples, recipe, (), rng))[None]
+            levels = mel(augment.augment_waveform(samples, recipe, (), rng))[None]
             frames = levels.shape[2]
             masks = augment.draw_masks(np.array([frames]), mel.mels, frames, recipe, rng)
-            levels = augment.masked(levels, *masks)[0]
-            heard = relative(levels, levels.max())
+            levels = augment.spec_augment(levels, *masks)[0]
+            heard = relative_loudness(levels, levels.max())
             described.append(torch.cat([heard.mean(1), heard.amax(1)]))
         return torch.stack(described).numpy()
 

@@ -12,7 +12,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.data.media.listing import Listing
 from rung.data.sound import augment
 from rung.data.sound.decoding import decode
@@ -20,12 +20,12 @@ from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split
 from rung.errors import RungError
-from rung.jobs import Job, Trained, Workshop
-from rung.nets.bins import spread
-from rung.records import Role, Shown
+from rung.jobs import Job, TrainContext, TrainResult
+from rung.nets.bins import evenly_spaced
+from rung.records import Preview, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, State, loop_trainer
-from rung.tasks import listed, pacing
+from rung.tasks import budgets, file_dataset
 from rung.tasks.sound import noise
 from rung.tasks.sound.clips import Clips, Spectrograms
 from rung.tasks.sound.on_device import ClipStore, VariedClips
@@ -33,7 +33,7 @@ from rung.tasks.sound.reading import reading_notes
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.memory import reuse_freed_memory
 
-_WATCHED_BATCH, _LEAST_WATCHED, _COMPARED = 32, 64, 1000
+_WATCHED_BATCH, _MIN_WATCHED, _COMPARED = 32, 64, 1000
 _STRONGEST = {"speed": 0.3, "time_mask": 0.4, "frequency_mask": 0.4, "equalizer": 30.0}
 
 
@@ -87,8 +87,8 @@ class OnSound(ABC, Generic[S]):
     def state(self) -> State:
         return State(TypeAdapter[Any](self.SCHEMA).dump_python(self.schema, mode="json"))
 
-    def intake(self) -> Intake:
-        return Intake("sound")
+    def input_spec(self) -> InputSpec:
+        return InputSpec("sound")
 
     def roles(self) -> tuple[Role, ...]:
         mel = self.schema.mel
@@ -119,7 +119,7 @@ class OnSound(ABC, Generic[S]):
     ) -> Examples:
         """A later source, whose ``inputs`` are its ``Clips``."""
         waves = decode(found, self.schema.mel.rate, self.settings)
-        columns = listed.other_columns([found.table], [*taken, *self.settings.drop])
+        columns = file_dataset.other_columns([found.table], [*taken, *self.settings.drop])
         return Examples(
             Clips(waves.samples, self.schema.mel, columns),
             found.ids,
@@ -129,7 +129,7 @@ class OnSound(ABC, Generic[S]):
         )
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
-        return listed.list_unlabelled(SOUND, source, keep, self.settings)
+        return file_dataset.list_unlabelled(SOUND, source, keep, self.settings)
 
     def heard(
         self,
@@ -141,49 +141,51 @@ class OnSound(ABC, Generic[S]):
     ) -> Spectrograms | VariedClips:
         """Spectrograms, with what ``recipe`` does to the samples. A GPU makes them in bulk."""
         if recipe is not None and device != "cpu":
-            noises = self.noise or augment.made_noise()
+            noises = self.noise or augment.synthetic_noise()
             if device not in clips.stores:
                 clips.stores[device] = ClipStore([*clips.samples, *noises], device)
             return VariedClips(clips.stores[device], len(noises), clips.mel, rows, recipe, rng)
         if recipe is None or not augment.moves_samples(recipe):
             return Spectrograms([clips.levels(row) for row in rows])
-        varied = [augment.varied(clips.samples[n], recipe, self.noise, rng) for n in rows]
+        varied = [augment.augment_waveform(clips.samples[n], recipe, self.noise, rng) for n in rows]
         return Spectrograms(clips.mel.each(varied))
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         return self.network(job.recipe)
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         load = partial(self.batch, examples, job.recipe, device)
         return ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
 
-    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
+    def dev_batches(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
         return ordered_batches(rows, _WATCHED_BATCH, partial(self.batch, examples, None, device))
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         reuse_freed_memory()
-        return loop_trainer(self, examples, workshop, pacing.lightly_watched(jobs, _LEAST_WATCHED))
+        return loop_trainer(
+            self, examples, train_context, budgets.subsample_dev(jobs, _MIN_WATCHED)
+        )
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         raise RungError("Only classes and numbers have an adversarial score.")
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         batch = self.batch(examples, None, "cpu", rows, torch.Generator())
         return self.objective(network, recipe), batch
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         return self.clips(examples).properties(rows)
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return self.clips(examples).sketches(rows)
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
         return [self.clips(examples).shown(row) for row in rows]
 
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
@@ -192,12 +194,14 @@ class OnSound(ABC, Generic[S]):
             for name, most in _STRONGEST.items()
         }
 
-    def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
-        sides = (rows[spread(len(rows), _COMPARED)] for rows in (train, dev))
-        return noise.imitation(*(self.properties(examples, rows) for rows in sides))
+    def match_augmentation(
+        self, examples: Examples, train: np.ndarray, dev: np.ndarray
+    ) -> dict[str, Any]:
+        sides = (rows[evenly_spaced(len(rows), _COMPARED)] for rows in (train, dev))
+        return noise.match_noise(*(self.metadata(examples, rows) for rows in sides))
 
     def against_mismatch(self, examples: Examples, split: Split) -> str | None:
-        if not self.imitation(examples, split.train, split.dev):
+        if not self.match_augmentation(examples, split.train, split.dev):
             return None
         if self.noise:
             return "add more noise clips, from the places where dev was recorded"

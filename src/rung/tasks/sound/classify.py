@@ -16,27 +16,27 @@ from rung.data.sound import augment
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import HOP_SECONDS, Mel
 from rung.data.splits import Split
-from rung.graphs import Outside, Portable
-from rung.jobs import Workshop
+from rung.graphs import ExportSpec, Processing
+from rung.jobs import TrainContext
 from rung.metrics import Decision
 from rung.nets.sound.networks import ClipNet
 from rung.nets.summary import summarise
 from rung.records import Layer
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Handover, Plan, Raw, Sources
-from rung.tasks import labelled, listed, pacing, planning
-from rung.tasks.blend import blended
-from rung.tasks.headless import predicting
+from rung.tasks import budgets, file_dataset, labelled, planning
+from rung.tasks.ensemble_export import ensemble_export_spec
 from rung.tasks.labelled import new_examples
 from rung.tasks.sound import exports
 from rung.tasks.sound.augmenting import safe_values
 from rung.tasks.sound.base import OnSound, generator_of
-from rung.tasks.sound.clips import Clips, stacked
+from rung.tasks.sound.clips import Clips, stack_spectrograms
 from rung.tasks.sound.preprocessing import Preprocessing
-from rung.tasks.sound.reading import TRANSCRIPTS, Heard, check_settings
+from rung.tasks.sound.reading import TRANSCRIPTS, AudioDataset, check_settings
+from rung.tasks.structured_target import inference_on
 from rung.tasks.targets import Targets
 from rung.training.batches import Batch
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
 from rung.training.transfer import defer
 
 MODELS = ("cnn",)
@@ -64,19 +64,21 @@ class AudioTask(OnSound[Schema]):
 
     @staticmethod
     def recognises(source: Any, settings: Settings) -> bool:
-        return listed.is_pair(SOUND, source, settings) or holds(SOUND, source, settings)
+        return file_dataset.is_pair(SOUND, source, settings) or holds(SOUND, source, settings)
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         usual = (LABEL_COLUMNS, TRANSCRIPTS)
-        main, names = listed.list_training(SOUND, sources.data, settings, usual)
+        main, names = file_dataset.list_training(SOUND, sources.data, settings, usual)
         written = main.table.columns[names[0]].type.kind == "text"
         if not (settings.task or names[1:]) and (written or names[0].casefold() in TRANSCRIPTS):
             raise Handover("transcribe")
         check_settings(settings, "classes or numbers", MODELS, ())
-        typed = listed.typed_like(main.table, names, settings)
-        later = (listed.list_labelled(SOUND, one, names, typed) for _, one in sources.parts()[1:])
-        heard = Heard.of(sources, [main, *later], settings, speech=False)
+        typed = file_dataset.typed_like(main.table, names, settings)
+        later = (
+            file_dataset.list_labelled(SOUND, one, names, typed) for _, one in sources.parts()[1:]
+        )
+        heard = AudioDataset.of(sources, [main, *later], settings, speech=False)
         tables = [found.table for found in heard.listings]
         raw = labelled.raw_examples((heard, names), tables, names, heard.given, settings)
         notes = tuple(dict.fromkeys((*heard.notes, *raw.notes)))
@@ -108,38 +110,40 @@ class AudioTask(OnSound[Schema]):
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         names = [target.name for target in self.answers.targets]
         if labelled:
-            settings = listed.typed_as(self.answers.targets, self.settings)
-            listed.check_one_set(found := listed.list_labelled(SOUND, source, names, settings))
+            settings = file_dataset.typed_as(self.answers.targets, self.settings)
+            file_dataset.check_one_set(
+                found := file_dataset.list_labelled(SOUND, source, names, settings)
+            )
         else:
             found = self.unlabelled(source, keep)
         examples, table = self.decoded(found, names, keep, labelled), replace(found.table, notes=())
         return new_examples(self.answers, table, examples, labelled, self.settings)
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
-        rows, clips = pacing.rows_of(split), self.clips(examples)
+        rows, clips = budgets.rows_of(split), self.clips(examples)
         usual = safe_values(self.usual(), clips, self.answers.heads, examples.truth, split.train)
 
         def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
             return usual | {
                 "model": MODELS[0],
                 "channels": (shape[0] // 4, shape[0] // 2, shape[0] // 2),
-                "batch_size": pacing.batch_size(rows // 2, 64),
+                "batch_size": budgets.batch_size(rows // 2, 64),
                 "learning_rate": 0.005,
                 "dropout": 0.1,
                 "label_smoothing": 0.1 * any(one.width > 2 for one in self.answers.heads),
                 "time_shift": 0.1,
             }
 
-        course = planning.Course(_SHAPES, values, rows, 60, 80, 2000 * rows, scoring_share=2)
-        return planning.plan(self, course, examples, split, seconds, workshop)
+        course = planning.SizeSchedule(_SHAPES, values, rows, 60, 80, 2000 * rows, scoring_share=2)
+        return planning.plan(self, course, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         return ClipNet(self.schema.mel.mels, self.answers.outputs, recipe, self.schema.loudness)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Supervised(network, self.answers.heads, recipe)
+        return SupervisedLoss(network, self.answers.heads, recipe)
 
     def batch(
         self,
@@ -160,7 +164,7 @@ class AudioTask(OnSound[Schema]):
         if recipe:
             lengths, mels = np.full(len(rows), window), self.schema.mel.mels
             masks = augment.draw_masks(lengths, mels, window, recipe, rng)
-            levels = defer(device, augment.masked, levels, *masks)
+            levels = defer(device, augment.spec_augment, levels, *masks)
         return examples.inputs.host_batch((levels,), rows)
 
     def predict(
@@ -168,7 +172,7 @@ class AudioTask(OnSound[Schema]):
     ) -> Iterator[np.ndarray]:
         clips = self.clips(examples)
         for network in networks:
-            with predicting(network, device):
+            with inference_on(network, device):
                 found = [self._whole(network, clips.levels(row), device) for row in rows]
             yield np.vstack([self.answers.decode(torch.empty(0, self.answers.outputs)), *found])
 
@@ -176,11 +180,11 @@ class AudioTask(OnSound[Schema]):
         """A clip is heard in one piece, or else minute by minute. Predictions are averaged over
         those as over an ensemble, so it is all one which mean is taken first."""
         frames = max(levels.shape[1], self.schema.window)
-        levels = stacked([levels], [(frames - levels.shape[1]) // 2], frames).to(device)
+        levels = stack_spectrograms([levels], [(frames - levels.shape[1]) // 2], frames).to(device)
         pieces = levels.tensor_split(math.ceil(frames / _FRAMES_AT_ONCE), dim=2)
         return self.answers.decode(torch.cat([network(piece) for piece in pieces])).mean(0)
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         step = (
             "Pad a clip of fewer than `least_frames` with `silence` at both ends, the odd frame "
             "last. rung cuts one of more than `most_frames` into even pieces, and takes the mean "
@@ -188,10 +192,10 @@ class AudioTask(OnSound[Schema]):
         )
         facts = {"least_frames": self.schema.window, "most_frames": _FRAMES_AT_ONCE}
         mel, answers = self.schema.mel, self.answers.decided(decision)
-        outside = exports.hearing(mel) + Outside((step,), facts=facts)
-        return blended(model, answers, [exports.levels(mel)], outside)
+        outside = exports.hearing(mel) + Processing((step,), facts=facts)
+        return ensemble_export_spec(model, answers, [exports.levels(mel)], outside)
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         """The attack is on the spectrogram, in decibels."""

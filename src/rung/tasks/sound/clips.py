@@ -13,8 +13,8 @@ from rung.data.images.saving import as_jpeg
 from rung.data.sound.decoding import as_mp3
 from rung.data.sound.medium import Recording
 from rung.data.sound.spectrograms import SILENCE, Mel
-from rung.nets.sound.hearing import relative
-from rung.records import Shown
+from rung.nets.sound.layers import relative_loudness
+from rung.records import Preview
 from rung.tasks.sound.on_device import ClipStore
 
 ABOVE_NOISE = "peak over noise, dB"
@@ -66,25 +66,25 @@ class Clips:
         """
         outlines, fine = torch.zeros(len(rows), *_OUTLINE), torch.zeros(len(rows), *_GRAIN)
         for place, row in enumerate(rows):
-            heard = relative(levels := self.levels(row), levels.max())[None]
+            heard = relative_loudness(levels := self.levels(row), levels.max())[None]
             outlines[place] = F.adaptive_avg_pool2d(heard, _OUTLINE)[0]
             fine[place] = F.adaptive_avg_pool2d(heard, _GRAIN)[0]
         grains = fine.diff(dim=1).diff(dim=2).flatten(1)
         grains /= grains.square().mean(1, keepdim=True).sqrt().clamp(min=1e-3)
         return torch.cat([2 * outlines.flatten(1), _GRAIN_WEIGHT * grains], 1).numpy()
 
-    def shown(self, row: int, marks: Sequence[float] = ()) -> Shown:
+    def shown(self, row: int, marks: Sequence[float] = ()) -> Preview:
         """Its first seconds. A white line stands at each of the times ``marks``."""
         from PIL import Image, ImageDraw
 
         rate = self.mel.rate
         samples = self.samples[row][: _PLAYED_SECONDS * rate]
-        heat = relative(levels := self.mel(samples), levels.max()).flip(0).numpy()
+        heat = relative_loudness(levels := self.mel(samples), levels.max()).flip(0).numpy()
         colours = np.stack([np.interp(heat, range(len(_SHADES)), one) for one in _SHADES.T], -1)
         picture = Image.fromarray(colours.astype(np.uint8)).resize(_PICTURE)
         for x in np.multiply(marks, picture.width * rate / len(samples)):
             ImageDraw.Draw(picture).line((x, 0, x, picture.height), "white")
-        return Shown("sound", as_jpeg(picture), as_mp3(Recording(samples, rate)))
+        return Preview("sound", as_jpeg(picture), as_mp3(Recording(samples, rate)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,10 +98,10 @@ class Spectrograms:
         return np.array([levels.shape[1] for levels in self.each])
 
     def stacked(self, starts: np.ndarray, frames: int) -> Tensor:
-        return stacked(self.each, starts.tolist(), frames)
+        return stack_spectrograms(self.each, starts.tolist(), frames)
 
 
-def stacked(each: Sequence[Tensor], starts: Sequence[int], frames: int) -> Tensor:
+def stack_spectrograms(each: Sequence[Tensor], starts: Sequence[int], frames: int) -> Tensor:
     """[n, mels, frames], with each spectrogram from its start. What sticks out is cut off."""
     levels = torch.full((len(each), len(each[0]), frames), SILENCE)
     for own, one, start in zip(levels, each, starts, strict=True):

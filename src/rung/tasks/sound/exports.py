@@ -3,7 +3,7 @@
 import torch
 
 from rung.data.sound.spectrograms import SILENCE, Mel
-from rung.graphs import BATCH, Axis, Input, Outside
+from rung.graphs import BATCH, Axis, GraphInput, Processing
 
 _STEPS = (
     "Take the channels' mean, as floats from -1 to 1, and resample it to `rate`. rung uses soxr.",
@@ -15,16 +15,16 @@ _STEPS = (
 )
 
 
-def levels(mel: Mel) -> Input:
+def levels(mel: Mel) -> GraphInput:
     shape = (BATCH, mel.mels, Axis("frames", 43))
-    return Input("levels", shape, lambda shape: -70 * torch.rand(shape))
+    return GraphInput("levels", shape, lambda shape: -70 * torch.rand(shape))
 
 
-def hearing(mel: Mel) -> Outside:
+def hearing(mel: Mel) -> Processing:
     window, bank = mel.parts
     before = (mel.size - len(window)) // 2
     window = torch.nn.functional.pad(window, (before, mel.size - len(window) - before))
-    return Outside(
+    return Processing(
         _STEPS,
         facts={"rate": mel.rate, "size": mel.size, "hop": mel.hop, "silence": SILENCE},
         files={"window.npy": window.numpy(), "mel_bank.npy": bank.T.contiguous().numpy()},

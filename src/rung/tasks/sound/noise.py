@@ -13,7 +13,7 @@ from rung.data.sound.medium import SOUND
 from rung.errors import RungError
 from rung.records import Finding
 from rung.settings import Settings
-from rung.tasks import listed
+from rung.tasks import file_dataset
 from rung.tasks.sound.clips import ABOVE_NOISE
 
 USUAL_SHARE = 0.8
@@ -40,7 +40,7 @@ class Noise:
         if not clips:
             cause = next(iter(waves.errors.values()), "They are silent.")
             raise RungError(f"No noise clip in {settings.noise_clips} can be used. {cause}")
-        return cls(clips, tuple(listed.unreadable(waves.errors, found, labelled=True)))
+        return cls(clips, tuple(file_dataset.unreadable(waves.errors, found, labelled=True)))
 
 
 def overuse(clips: tuple[np.ndarray, ...], rate: int, mixed_seconds: float) -> list[Finding]:
@@ -58,7 +58,7 @@ def overuse(clips: tuple[np.ndarray, ...], rate: int, mixed_seconds: float) -> l
     return [Finding("input", "warning", "noise", message, advice)]
 
 
-def imitation(train: pd.DataFrame, dev: pd.DataFrame) -> dict[str, Any]:
+def match_noise(train: pd.DataFrame, dev: pd.DataFrame) -> dict[str, Any]:
     """From the two sets' properties: noise about as loud as dev's, if that has more."""
     if not dev[ABOVE_NOISE].median() < train[ABOVE_NOISE].median() - _NOTICED:
         return {}

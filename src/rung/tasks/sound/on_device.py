@@ -66,7 +66,9 @@ class ClipStore:
                 clip, start, size = self.clips[int(number)], int(first), int(length * speed) + 3
                 piece = clip[start : start + size]
                 row[:2] = len(pieces), first - start
-                pieces.append(piece if len(piece) == size else augment.looped(clip, start, size))
+                pieces.append(
+                    piece if len(piece) == size else augment.loop_samples(clip, start, size)
+                )
         return plan
 
     def noise_plan(

@@ -10,8 +10,8 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from rung.data.sound.spectrograms import HOP_SECONDS
-from rung.nets.bins import spread
-from rung.nets.sound.hearing import FAINTEST_PEAK, RANGE
+from rung.nets.bins import evenly_spaced
+from rung.nets.sound.layers import FAINTEST_PEAK, RANGE
 from rung.records import Finding, Head, information_loss
 from rung.settings import Settings
 from rung.task import PriorRun
@@ -49,7 +49,7 @@ class Preprocessing:
         usual = np.quantile([len(clips.samples[row]) for row in train], 0.95) / clips.mel.rate
         seconds = settings.clip_seconds or min(usual, MAX_WINDOW_SECONDS)
         window = max(4 * math.ceil(seconds / HOP_SECONDS / 4), MIN_FRAMES)
-        rows = train[spread(len(train), _MEASURED)]
+        rows = train[evenly_spaced(len(train), _MEASURED)]
         bands = _highest_levels(clips, rows)
         peaks = bands.max(axis=1)
         of_timbre = max(_explained(band - peaks, truth[rows], heads) for band in bands.T)
@@ -61,7 +61,7 @@ class Preprocessing:
         self, clips: Clips, heads: Sequence[Head], truth: np.ndarray | None, train: np.ndarray
     ) -> Iterator[Finding]:
         assert truth is not None
-        rows = train[spread(len(train), _MEASURED)]
+        rows = train[evenly_spaced(len(train), _MEASURED)]
         frames = np.array([clips.mel.frames(len(clips.samples[row])) for row in rows])
         if (heard := np.minimum(self.window / frames, 1).mean()) < _MIN_HEARD:
             message = (

@@ -9,12 +9,12 @@ import numpy as np
 from rung.data.media.listing import Listing
 from rung.data.sound.decoding import Waves, decode
 from rung.data.sound.spectrograms import Mel
-from rung.data.sound.surveying import SoundSurvey, mels_at
+from rung.data.sound.statistics import SoundSurvey, mels_at
 from rung.errors import RungError, unknown
 from rung.records import Finding
 from rung.settings import Settings
 from rung.task import PriorRun, Sources
-from rung.tasks import listed, scope
+from rung.tasks import file_dataset, settings_checks
 from rung.tasks.sound.clips import Clips
 
 TRANSCRIPTS = {"transcript", "transcription", "sentence", "text"}
@@ -25,8 +25,10 @@ _INAUDIBLE = 1e-4
 def check_settings(
     settings: Settings, what: str, models: Sequence[str], own: Sequence[str]
 ) -> None:
-    scope.refuse_others(settings, f"sound for {what}", (*scope.SOUND, "channels", *own))
-    scope.refuse(settings, ("work",), what)
+    settings_checks.refuse_others(
+        settings, f"sound for {what}", (*settings_checks.SOUND, "channels", *own)
+    )
+    settings_checks.refuse(settings, ("work",), what)
     if settings.model is not None and settings.model not in models:
         raise unknown("model", settings.model, models)
     if not settings.channels:
@@ -34,7 +36,7 @@ def check_settings(
 
 
 @dataclass(frozen=True, eq=False)
-class Heard:
+class AudioDataset:
     """All sources, listed and decoded. ``kept`` leaves out what is replaced or unreadable."""
 
     listings: Sequence[Listing]
@@ -50,8 +52,8 @@ class Heard:
         cls, sources: Sources, listings: Sequence[Listing], settings: Settings, speech: bool = True
     ) -> Self:
         """Unless the clips are ``speech``, all the frequencies that they hold are kept."""
-        given, kept, notes = listed.given_parts(sources, listings)
-        whole = listed.joined(listings)
+        given, kept, notes = file_dataset.given_parts(sources, listings)
+        whole = file_dataset.joined(listings)
         survey = SoundSurvey(listings[0])
         mel = _choose_mel(survey, speech, settings, sources.prior)
         waves = decode(whole, mel.rate, settings)
@@ -63,7 +65,7 @@ class Heard:
         return cls(listings, whole, waves, mel, given, kept, tuple(notes))
 
     def clips(self, mel: Mel, taken: Sequence[str]) -> Clips:
-        columns = listed.other_columns([one.table for one in self.listings], taken)
+        columns = file_dataset.other_columns([one.table for one in self.listings], taken)
         return Clips(self.waves.samples, mel, columns)
 
 
@@ -78,7 +80,7 @@ def _choose_mel(
 
 
 def reading_notes(found: Listing, waves: Waves, labelled: bool) -> list[Finding]:
-    notes, source = listed.unreadable(waves.errors, found, labelled), found.table.source
+    notes, source = file_dataset.unreadable(waves.errors, found, labelled), found.table.source
     if lower := int(np.sum(waves.own_rates < 0.75 * waves.rate)):
         message = (
             f"{lower:,} of {len(found):,} clips have a lower sample rate than the model's "

@@ -11,17 +11,17 @@ import pandas as pd
 import torch
 from torch import nn
 
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.errors import RungError, unknown
-from rung.jobs import Job, Trained, Workshop
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.nets.own import OWN
-from rung.records import Shown
+from rung.records import Preview
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, loop_trainer
-from rung.tasks import pacing, planning, scope
+from rung.tasks import budgets, planning, settings_checks
 from rung.tasks.text import views
-from rung.tasks.text.starts import Borrowed
+from rung.tasks.text.pretrained_weights import PretrainedEmbeddings
 from rung.training.batches import Batches, BucketedBatches, by_length
 from rung.training.memory import reuse_freed_memory
 from rung.training.padding import pad_to_buckets
@@ -38,7 +38,7 @@ class OnText(ABC):
     even = True
     """Whether batches are alike in tokens, as a loss for each token needs, or else in examples."""
 
-    start: Borrowed | None
+    start: PretrainedEmbeddings | None
 
     @abstractmethod
     def load(self, examples: Examples, device: str, units: np.ndarray) -> Any: ...
@@ -49,8 +49,8 @@ class OnText(ABC):
     @abstractmethod
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module: ...
 
-    def intake(self) -> Intake:
-        return Intake("text")
+    def input_spec(self) -> InputSpec:
+        return InputSpec("text")
 
     def texts(self, examples: Examples) -> np.ndarray:
         return examples.inputs.texts
@@ -62,26 +62,26 @@ class OnText(ABC):
     def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return rows
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
-        return self.lent(self.network(job.recipe))
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
+        return self.with_embeddings(self.network(job.recipe))
 
-    def lent(self, network: nn.Module) -> nn.Module:
+    def with_embeddings(self, network: nn.Module) -> nn.Module:
         """With any stored word vectors that the run starts from."""
-        return self.start.lend(network) if self.start else network
+        return self.start.load_into(network) if self.start else network
 
     def planned(
         self,
-        course: planning.Course,
+        course: planning.SizeSchedule,
         examples: Examples,
         split: Split,
         seconds: float | None,
-        workshop: Workshop,
+        train_context: TrainContext,
     ) -> Plan:
         """Stored word vectors settle the width of the embeddings."""
         if self.start:
             own, stored = course.values, self.start.values
             course = replace(course, values=lambda shape, epochs: own(shape, epochs) | stored)
-        return planning.plan(self, course, examples, split, seconds, workshop)
+        return planning.plan(self, course, examples, split, seconds, train_context)
 
     def batch(
         self,
@@ -116,32 +116,32 @@ class OnText(ABC):
         most = TOKENS_AT_ONCE * (1 if device == "cpu" else 2)
         return by_length(self.lengths(examples)[:, units].max(axis=0), most)
 
-    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
+    def dev_batches(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
         units = self.units(examples, rows)
         groups = self.grouped(examples, units, device)
         return map(self.loader(examples, device), (units[places] for places in groups))
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         reuse_freed_memory()
-        return loop_trainer(self, examples, workshop, pacing.lightly_watched(jobs))
+        return loop_trainer(self, examples, train_context, budgets.subsample_dev(jobs))
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         raise RungError("Tokens cannot be moved a little, so text has no adversarial score.")
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         return views.properties(list(self.texts(examples)[rows]))
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return views.vectors(list(self.texts(examples)[rows]))
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
         return views.shown(list(self.texts(examples)[rows]))
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         batch = self.batch(examples, None, "cpu", rows, torch.Generator())
@@ -150,7 +150,7 @@ class OnText(ABC):
 
 def check_tokens(settings: Settings, what: str) -> None:
     """Refuse what no network on tokens can do."""
-    scope.refuse(settings, _NOT_FOR_TOKENS, what)
+    settings_checks.refuse(settings, _NOT_FOR_TOKENS, what)
     if settings.norm != "none":
         raise RungError(f"The setting norm has no effect on {what}. Leave it out.")
     if settings.model == OWN:
@@ -162,9 +162,11 @@ def check_tokens(settings: Settings, what: str) -> None:
 
 def check_sequences(settings: Settings, what: str, own: Sequence[str]) -> None:
     """The same for a task that answers with sequences, and takes the special settings ``own``."""
-    scope.refuse_others(settings, what, (*scope.TEXT, *own))
+    settings_checks.refuse_others(settings, what, (*settings_checks.TEXT, *own))
     check_tokens(settings, what)
-    scope.refuse(settings, (*_NOT_FOR_SEQUENCES, *_ONLY_FOR_BAGS, "kernels", "folds"), what)
+    settings_checks.refuse(
+        settings, (*_NOT_FOR_SEQUENCES, *_ONLY_FOR_BAGS, "kernels", "folds"), what
+    )
     if settings.loss not in ("auto", "cross_entropy"):
         raise RungError(f"The loss for {what} is cross-entropy, so it cannot be {settings.loss}.")
     if (settings.ensemble or 1) > 1:

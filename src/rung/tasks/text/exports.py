@@ -2,38 +2,38 @@
 
 from rung.data.text.ngrams import CAPITALS, MULTIPLIER, SHIFT, SHORTEST_CHARACTERS, SHOUTED, Ngrams
 from rung.data.text.tokens import SPECIALS, WORD, Vocabulary
-from rung.graphs import BATCH, Axis, Input, Outside, tokens
-from rung.nets.text.hub import Published
+from rung.graphs import BATCH, Axis, GraphInput, Processing, tokens
+from rung.nets.text.hub import PretrainedConfig
 
 _MATCHES = "the matches of `{}`, a pattern for Python's package regex with its flag V1"
 _PADDING = "Pad the rows of a batch with 0 at their ends."
 
 
-def token_input(name: str, count: int, longest: int | None, least: int = 1) -> Input:
-    return Input(name, (BATCH, Axis("length", 7, least, longest)), tokens(count))
+def token_input(name: str, count: int, longest: int | None, least: int = 1) -> GraphInput:
+    return GraphInput(name, (BATCH, Axis("length", 7, least, longest)), tokens(count))
 
 
-def hub_input(published: Published, longest: int, least: int = 1) -> Input:
+def hub_input(published: PretrainedConfig, longest: int, least: int = 1) -> GraphInput:
     return token_input("tokens", published.config.get("vocab_size", 1) + 1, longest, least)
 
 
-def framed(step: str) -> Outside:
-    return Outside((f"{step} {_PADDING}",))
+def framed(step: str) -> Processing:
+    return Processing((f"{step} {_PADDING}",))
 
 
 def _normal(lowercase: bool) -> str:
     return "Normalise the text to Unicode's NFC" + ", in lower case" * lowercase
 
 
-def listed(vocabulary: Vocabulary, name: str) -> Outside:
+def listed(vocabulary: Vocabulary, name: str) -> Processing:
     """``<name>.json`` has each token at the place of its number."""
     files: dict[str, object] = {f"{name}.json": [*SPECIALS, *vocabulary.tokens]}
     if vocabulary.unit == "subwords":
         files[f"{name}-tokenizer.json"] = vocabulary.tokenizer
-    return Outside(files=files)
+    return Processing(files=files)
 
 
-def reading(vocabulary: Vocabulary, name: str) -> Outside:
+def reading(vocabulary: Vocabulary, name: str) -> Processing:
     unit, first = vocabulary.unit, f"{_normal(vocabulary.lowercase)}."
     if unit == "subwords" and vocabulary.spacing == "dropped":
         first += " Cut it at white space, and join the pieces with a space in front of each."
@@ -47,29 +47,29 @@ def reading(vocabulary: Vocabulary, name: str) -> Outside:
         f"tokenizers, and add {len(SPECIALS)} to each number.",
     }[unit]
     facts = {"pattern": vocabulary.pattern.pattern} if unit == "words" else {}
-    return Outside((first, second), facts=facts) + listed(vocabulary, name)
+    return Processing((first, second), facts=facts) + listed(vocabulary, name)
 
 
-def writing(vocabulary: Vocabulary, name: str) -> Outside:
+def writing(vocabulary: Vocabulary, name: str) -> Processing:
     gap = "spaces" if (vocabulary.unit, vocabulary.spacing) == ("words", "dropped") else "nothing"
     step = f"Look the others up in `{name}.json`, and join them with {gap} between."
     if vocabulary.unit == "subwords":
         step = f"Take {len(SPECIALS)} off the others, and decode them with `{name}-tokenizer.json`."
     step = f"To get text, leave out the numbers below {len(SPECIALS)}. {step}"
-    return Outside(after=(step,)) + listed(vocabulary, name)
+    return Processing(after=(step,)) + listed(vocabulary, name)
 
 
-def of_published(published: Published) -> Outside:
+def of_published(published: PretrainedConfig) -> Processing:
     step = (
         "To encode, use `tokenizer.json` with Hugging Face's tokenizers: with no padding, "
         "truncation or added special tokens, and with `encode_special_tokens` on. Add 1 to each "
         "number. To frame a sequence, put `first` before it and `last` after it, unless null."
     )
     facts = dict(zip(("first", "last"), published.frame, strict=True))
-    return Outside((step,), facts=facts, files={"tokenizer.json": published.tokenizer})
+    return Processing((step,), facts=facts, files={"tokenizer.json": published.tokenizer})
 
 
-def of_ngrams(ngrams: Ngrams, hashes: str) -> Outside:
+def of_ngrams(ngrams: Ngrams, hashes: str) -> Processing:
     """``hashes`` says where the known ones are listed."""
     steps = [
         f"{_normal(ngrams.lowercase)}. Its words are {_MATCHES.format('pattern')}.",
@@ -93,4 +93,4 @@ def of_ngrams(ngrams: Ngrams, hashes: str) -> Outside:
         f"{hashes}: its number is its place plus 1. Leave out unknown n-grams and repeats."
     )
     facts = {"pattern": WORD.pattern, "word_ngrams": ngrams.words, "character_ngrams": most}
-    return Outside(tuple(steps), facts=facts)
+    return Processing(tuple(steps), facts=facts)

@@ -15,12 +15,12 @@ from rung.data.reading.streams import format_suffix
 from rung.data.table import ColumnType, Table
 from rung.data.text import documents
 from rung.data.text.files import as_path, files_in, first_lines, read_lines
-from rung.data.text.tokens import composed
+from rung.data.text.tokens import normalise_unicode
 from rung.data.trees import is_tree
 from rung.errors import RungError
 from rung.records import Finding
 from rung.settings import Settings
-from rung.values import structured
+from rung.values import object_array
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,14 @@ def is_text_pair(source: Any) -> bool:
 def as_texts(cells: Any) -> np.ndarray:
     """A gap is an empty text, and line ends and accents have one spelling."""
     texts = ("" if pd.isna(cell) is True else str(cell) for cell in cells)
-    return structured(composed(text.replace("\r\n", "\n").replace("\r", "\n")) for text in texts)
+    return object_array(
+        normalise_unicode(text.replace("\r\n", "\n").replace("\r", "\n")) for text in texts
+    )
 
 
 def joined_cells(columns: Sequence[pd.Series]) -> np.ndarray:
     rows = zip(*map(as_texts, columns), strict=True)
-    return structured("\n".join(cell.strip() for cell in row) for row in rows)
+    return object_array("\n".join(cell.strip() for cell in row) for row in rows)
 
 
 def is_folder(path: Path | None, settings: Settings) -> bool:

@@ -10,7 +10,7 @@ import regex
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import UNKNOWN, words_of
-from rung.records import Finding, Severity, Shown, information_loss
+from rung.records import Finding, Preview, Severity, information_loss
 
 _WIDTH, _READ, _SHOWN = 256, 2_000, 400
 _SHARES = {
@@ -42,8 +42,8 @@ def shortened(text: str, most: int = _SHOWN) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def shown(texts: Sequence[str]) -> list[Shown]:
-    return [Shown("text", shortened(text)) for text in texts]
+def shown(texts: Sequence[str]) -> list[Preview]:
+    return [Preview("text", shortened(text)) for text in texts]
 
 
 def digests(texts: Sequence[str]) -> np.ndarray | None:
@@ -57,7 +57,7 @@ def unless_few(hashes: np.ndarray) -> np.ndarray | None:
     return None if 5 * len(pd.unique(hashes)) < len(hashes) else hashes
 
 
-def strangers(tokens: Tokenised, framing: int = 0) -> np.ndarray:
+def mostly_unknown(tokens: Tokenised, framing: int = 0) -> np.ndarray:
     """Which texts are mostly tokens that the vocabulary lacks. Each has so many of ``framing``."""
     unknown = np.bincount(tokens.owners, tokens.ids == UNKNOWN, len(tokens.lengths))
     return 2 * unknown > tokens.lengths - framing

@@ -12,13 +12,13 @@ from rung.metrics import Metric
 from rung.metrics.metric import ratio, summed
 from rung.metrics.sequences import collector, quotient
 from rung.records import Role
-from rung.tasks.headless import Headless
+from rung.tasks.structured_target import StructuredTarget
 
 DECIMALS = 5
 
 
 @dataclass(frozen=True)
-class Guesses(Headless):
+class VectorTarget(StructuredTarget):
     """The truth is a passage's length. A prediction has the ``total`` loss of its ``count``
     guesses, and its known ``words`` with their mean ``vector``."""
 

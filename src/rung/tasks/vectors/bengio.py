@@ -8,7 +8,7 @@ from torch import Tensor
 from rung.engine.words.scanning import BREAK
 from rung.jobs import Job
 from rung.tasks.vectors.corpus import UNKNOWN, Passages
-from rung.tasks.vectors.lessons import Teacher
+from rung.tasks.vectors.negative_sampling import NegativeSampler
 from rung.training.batches import WHOLE, Part
 
 STRETCH = 32
@@ -17,8 +17,8 @@ STRETCH = 32
 class Stretches:
     """A batch is about ``batch_size`` words, in short stretches from random places."""
 
-    def __init__(self, passages: Passages, teacher: Teacher, job: Job, device: str) -> None:
-        self.passages, self.teacher, self.job, self.device = passages, teacher, job, device
+    def __init__(self, passages: Passages, sampler: NegativeSampler, job: Job, device: str) -> None:
+        self.passages, self.sampler, self.job, self.device = passages, sampler, job, device
         self.counts = -(-passages.lengths[job.rows] // STRETCH)
         total = int(passages.lengths[job.rows].sum())
         self.steps_per_epoch = math.ceil(total / (job.recipe.batch_size or total))
@@ -37,10 +37,10 @@ class Stretches:
             place = np.searchsorted(ends, drawn, side="right")
             first, last = passages.spans[self.job.rows[place]].tolist()
             start = first + STRETCH * int(drawn - ends[place] + self.counts[place])
-            before = max(start - 2 * self.teacher.window, first)
+            before = max(start - 2 * self.sampler.window, first)
             ids = passages.corpus.ids.read(before, min(start + STRETCH, last))
             stretches.append(np.append(passages.numbers[ids], np.int32(BREAK)))
             asked.append(np.arange(before, before + len(ids) + 1) >= start)
         words, wanted = np.concatenate(stretches), np.concatenate(asked)
-        questions = self.teacher.questions(self.teacher.lesson(words[words != UNKNOWN], rng))
+        questions = self.sampler.questions(self.sampler.sampled(words[words != UNKNOWN], rng))
         return tuple(part.of(one[wanted[words >= 0]]).to(self.device) for one in questions)

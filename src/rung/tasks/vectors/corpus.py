@@ -21,7 +21,7 @@ from rung.settings import Settings
 from rung.tasks.text.reading import as_texts, is_folder, is_text_list
 from rung.tasks.text.views import unless_few
 
-MOST_PASSAGES, LEAST_REACH = 4_000, 100
+MAX_PASSAGES, MIN_REACH = 4_000, 100
 UNKNOWN = -2
 _CHARACTERS_AT_ONCE, _SAID_EVERY = 1 << 17, 50_000_000
 _NO_CORPUS = (".csv", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".pdf", ".docx")
@@ -77,9 +77,9 @@ class Corpus:
         start = self.ids.size
         for chunks in _texts(source, self.settings):
             self._add(chunks)
-        size, spans = (self.ids.size - start) // MOST_PASSAGES, []
+        size, spans = (self.ids.size - start) // MAX_PASSAGES, []
         while start < self.ids.size:
-            ids = self.ids.read(start, start + size + max(size // 2, LEAST_REACH))
+            ids = self.ids.read(start, start + size + max(size // 2, MIN_REACH))
             ends = np.flatnonzero(ids[size:] == BREAK)
             length = size + int(ends[0]) + 1 if len(ends) else len(ids)
             if ids[:length].max() >= 0:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rung.data.text.tokens import UNSPACED
-from rung.graphs import BATCH, Graph, Input, Outside, Portable, rewired
+from rung.graphs import BATCH, ExportSpec, Graph, GraphInput, Processing, with_runners
 from rung.settings import Settings
 
 _LETTERS = rf"[\p{{L}}\p{{N}}\p{{M}}_--{UNSPACED.pattern}]+"
@@ -25,13 +25,13 @@ def _looked_up(network: nn.Module, words: Tensor) -> Tensor:
     return network.looked_up(words)  # type: ignore[operator]
 
 
-def portable(network: nn.Module, words: tuple[str, ...], settings: Settings) -> Portable:
-    numbers = Input("words", (BATCH,), partial(torch.randint, len(words)))
+def export_spec(network: nn.Module, words: tuple[str, ...], settings: Settings) -> ExportSpec:
+    numbers = GraphInput("words", (BATCH,), partial(torch.randint, len(words)))
     lower = settings.lowercase is not False
     steps = ("Normalise the text to Unicode's NFC" + ", in lower case" * lower + ".", _NUMBERING)
     facts = {"pattern": _PATTERNS[settings.word_breaks]}
-    return Portable(
+    return ExportSpec(
         (Graph("model", network, (numbers,), ("vectors",), _looked_up),),
-        lambda run: rewired(network, looked_up=lambda words: run(words)[0]),
-        Outside(steps, (_MEAN,), facts, {"words.json": words}),
+        lambda run: with_runners(network, looked_up=lambda words: run(words)[0]),
+        Processing(steps, (_MEAN,), facts, {"words.json": words}),
     )

@@ -15,7 +15,7 @@ from rung.engine.words import glove, word2vec
 from rung.jobs import Job
 from rung.nets.text.words import Embeddings
 from rung.tasks.vectors.corpus import Passages, Spool
-from rung.tasks.vectors.lessons import Teacher
+from rung.tasks.vectors.negative_sampling import NegativeSampler
 
 LOT, LAST_RATE_SHARE = 50_000, 0.004
 _WORDS_TO_CALIBRATE = 3_000
@@ -27,11 +27,13 @@ Step = Callable[[], tuple[float, int]]
 class Word2vec:
     """``worst_loss`` is several times what untrained vectors lose on one prediction."""
 
-    def __init__(self, job: Job, network: Embeddings, passages: Passages, teacher: Teacher) -> None:
-        self.job, self.passages, self.teacher = job, passages, teacher
+    def __init__(
+        self, job: Job, network: Embeddings, passages: Passages, sampler: NegativeSampler
+    ) -> None:
+        self.job, self.passages, self.sampler = job, passages, sampler
         self.tables = _shared(network.inputs), _shared(network.outputs)
         self.sums = np.empty(0, np.float32)
-        self.worst_loss = 3 * math.log(2) * (teacher.paths.shape[1] + teacher.negatives)
+        self.worst_loss = 3 * math.log(2) * (sampler.paths.shape[1] + sampler.negatives)
 
     def rate(self, epoch: float) -> float:
         recipe = self.job.recipe
@@ -39,14 +41,14 @@ class Word2vec:
         return recipe.learning_rate * max(1 - epoch / recipe.epochs, LAST_RATE_SHARE)
 
     def steps(self, epoch: int) -> list[Step]:
-        job, teacher = self.job, self.teacher
+        job, sampler = self.job, self.sampler
         lots = self.passages.in_lots(_rng(job, 0, epoch).permutation(job.rows), LOT)
-        paths, cbow = teacher.paths, job.recipe.model == "cbow"
+        paths, cbow = sampler.paths, job.recipe.model == "cbow"
 
         def step(place: int) -> tuple[float, int]:
-            lesson = teacher.lesson(self.passages.known(lots[place]), _rng(job, 1, epoch, place))
+            sampled = sampler.sampled(self.passages.known(lots[place]), _rng(job, 1, epoch, place))
             first, last = (self.rate(epoch + at / len(lots)) for at in (place, place + 1))
-            return word2vec.descend(*self.tables, lesson, paths, cbow, (first, last))
+            return word2vec.train_batch(*self.tables, sampled, paths, cbow, (first, last))
 
         return [partial(step, place) for place in range(len(lots))]
 
@@ -64,11 +66,11 @@ class Glove:
         job: Job,
         network: Embeddings,
         passages: Passages,
-        teacher: Teacher,
+        sampler: NegativeSampler,
         counts_mb: float,
         stop: Event,
     ) -> None:
-        self.job, self.network, self.passages, self.teacher = job, network, passages, teacher
+        self.job, self.network, self.passages, self.sampler = job, network, passages, sampler
         self.tables = _shared(network.inputs), _shared(network.outputs)
         self.sums = np.tile(np.array([0, 1, 1], np.float32), (len(network.inputs), 2, 1))
         lots = passages.in_lots(job.rows, LOT)
@@ -77,10 +79,10 @@ class Glove:
             for place, lot in enumerate(lots):
                 progress.advance("Counting pairs", place + 1, len(lots))
                 if not stop.is_set():
-                    yield teacher.thinned(passages.known(lot), _rng(job, 2, place))
+                    yield sampler.thinned(passages.known(lot), _rng(job, 2, place))
 
-        most = int(passages.lengths[job.rows].sum()) * teacher.window
-        self.pairs = counted_pairs(stretches, teacher.window, most, counts_mb)
+        most = int(passages.lengths[job.rows].sum()) * sampler.window
+        self.pairs = counted_pairs(stretches, sampler.window, most, counts_mb)
 
     def rate(self, epoch: float) -> float:
         """AdaGrad lowers it by itself."""
@@ -90,7 +92,7 @@ class Glove:
     def steps(self, epoch: int) -> list[Step]:
         def step(start: int) -> tuple[float, int]:
             some = self.pairs.read(start, min(start + LOT, self.pairs.size))
-            return glove.descend(*self.tables, self.sums, some, self.rate(epoch)), 2 * len(some)
+            return glove.train_pairs(*self.tables, self.sums, some, self.rate(epoch)), 2 * len(some)
 
         starts = _rng(self.job, 3, epoch).permutation(np.arange(0, max(self.pairs.size, 1), LOT))
         return [partial(step, int(start)) for start in starts]
@@ -99,14 +101,14 @@ class Glove:
         """Fit log odds to the products on some training text, to give them a held-out loss."""
         from sklearn.linear_model import LogisticRegression
 
-        job, network, teacher = self.job, self.network, self.teacher
+        job, network, sampler = self.job, self.network, self.sampler
         rows = self.passages.in_lots(_rng(job, 4).permutation(job.rows), _WORDS_TO_CALIBRATE)[0]
         words = self.passages.known(rows)[: 2 * _WORDS_TO_CALIBRATE]
-        contexts, targets, signs = teacher.questions(teacher.lesson(words, _rng(job, 5)))
+        contexts, targets, signs = sampler.questions(sampler.sampled(words, _rng(job, 5)))
         with torch.no_grad(), threadpool_limits(1):
             products, present = network.products(contexts, targets)
             asked = present[..., None] & (signs != 0)[:, None]
-            priors = torch.from_numpy(teacher.priors).float()
+            priors = torch.from_numpy(sampler.priors).float()
             *columns, labels = (
                 x.expand_as(products)[asked].numpy()
                 for x in (products, priors[targets][:, None], signs[:, None])
@@ -139,7 +141,7 @@ def counted_pairs(
     pairs, waiting, finest = Spool(glove.PAIR), [(0, 1)], 1
     while waiting:
         share, shares = waiting.pop()
-        table = glove.Table(slots, share, shares)
+        table = glove.PairCounts(slots, share, shares)
         if shares >= finest and all(table.add(words, window) for words in stretches()):
             for start in range(0, slots, LOT):
                 cells = table.cells[start : start + LOT]

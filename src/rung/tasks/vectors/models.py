@@ -6,13 +6,13 @@ import numpy as np
 
 from rung.errors import RungError
 from rung.settings import Recipe, Settings
-from rung.tasks import pacing, scope
+from rung.tasks import budgets, settings_checks
 from rung.tasks.text.base import check_model
 from rung.tasks.vectors.training import KERNELS
 
 WIDTH = 100
 MODELS = (*KERNELS, "bengio")
-_LEAST_READ, _MOST_EPOCHS = 5_000_000, 40
+_MIN_READ, _MAX_EPOCHS = 5_000_000, 40
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "skipgram": {"learning_rate": 0.025, "epochs": 5},
     "cbow": {"learning_rate": 0.05, "epochs": 5},
@@ -42,9 +42,9 @@ def values(model: str, words: int) -> dict[str, Any]:
         **_DEFAULTS[model],
     }
     if model == "bengio":
-        epochs = pacing.rounded(float(np.clip(2e6 / words, 1, 5)))
-        return found | {"batch_size": pacing.batch_size(words // 8, 1024), "epochs": epochs}
-    return found | {"epochs": int(np.clip(_LEAST_READ // words, found["epochs"], _MOST_EPOCHS))}
+        epochs = budgets.round_epochs(float(np.clip(2e6 / words, 1, 5)))
+        return found | {"batch_size": budgets.batch_size(words // 8, 1024), "epochs": epochs}
+    return found | {"epochs": int(np.clip(_MIN_READ // words, found["epochs"], _MAX_EPOCHS))}
 
 
 def narrower(recipe: Recipe) -> dict[str, Any]:
@@ -52,8 +52,8 @@ def narrower(recipe: Recipe) -> dict[str, Any]:
 
 
 def check(settings: Settings) -> None:
-    scope.refuse_others(
-        settings, "a corpus", (*scope.VECTORS, "embedding", "vocabulary", "lowercase")
+    settings_checks.refuse_others(
+        settings, "a corpus", (*settings_checks.VECTORS, "embedding", "vocabulary", "lowercase")
     )
     check_model(settings.model, MODELS)
     model = settings.model or KERNELS[0]
@@ -62,6 +62,6 @@ def check(settings: Settings) -> None:
         unused.remove("batch_size")
     unused += [] if model == "glove" else ["counts_mb"]
     unused += ["threads"] if model == "bengio" else []
-    scope.refuse(settings, (*_NO_USE, *unused), f"the model {model}")
+    settings_checks.refuse(settings, (*_NO_USE, *unused), f"the model {model}")
     if max(settings.trials or 1, settings.ensemble or 1) > 1:
         raise RungError("Word vectors come from one model. To try several, use rung tune.")

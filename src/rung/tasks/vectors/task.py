@@ -13,19 +13,19 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.text.files import as_path
 from rung.data.vectors.files import NAME_IN_A_RUN, write_vectors
 from rung.engine.compiled import CORES
 from rung.engine.words.scanning import BREAK
 from rung.errors import RungError
-from rung.exhibits import Exhibition
-from rung.graphs import Portable
-from rung.jobs import Job, Trained, Workshop
+from rung.exhibits import TaskFigures
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
 from rung.nets.text.words import Bengio, Embeddings, MeanLoss
-from rung.records import Layer, Role, Shown
+from rung.records import Layer, Preview, Role
 from rung.settings import Recipe, Settings
 from rung.task import (
     Ensemble,
@@ -35,25 +35,25 @@ from rung.task import (
     Raw,
     Sources,
     State,
-    first_network,
+    initial_network,
     loop_trainer,
 )
-from rung.tasks import pacing
-from rung.tasks.headless import predicting
+from rung.tasks import budgets
 from rung.tasks.parts import given_in, places_in
+from rung.tasks.structured_target import inference_on
 from rung.tasks.text.base import check_model
 from rung.tasks.text.reading import Place, new_texts
-from rung.tasks.vectors import export, findings, looks, models
-from rung.tasks.vectors.answers import DECIMALS, Guesses, meaning
+from rung.tasks.vectors import export, findings, models, views
+from rung.tasks.vectors.answers import DECIMALS, VectorTarget, meaning
 from rung.tasks.vectors.bengio import Stretches
 from rung.tasks.vectors.corpus import UNKNOWN, Corpus, Passages
 from rung.tasks.vectors.kernels import LOT
-from rung.tasks.vectors.lessons import MOST_SCORED, Teacher
 from rung.tasks.vectors.models import MODELS, WIDTH
+from rung.tasks.vectors.negative_sampling import MAX_SCORED, NegativeSampler
 from rung.tasks.vectors.scoring import scores_of
-from rung.tasks.vectors.training import KERNELS, Course
+from rung.tasks.vectors.training import KERNELS, KernelTrainer
 from rung.training.batches import Batches
-from rung.values import structured
+from rung.values import object_array
 from rung.words.exhibits import exhibits_of
 from rung.words.vectors import Vectors
 
@@ -73,11 +73,11 @@ class VectorsTask:
 
     schema: Schema
     settings: Settings
-    _teachers: dict[Any, Teacher] = field(default_factory=dict)
+    _teachers: dict[Any, NegativeSampler] = field(default_factory=dict)
 
     @property
-    def answers(self) -> Guesses:
-        return Guesses()
+    def answers(self) -> VectorTarget:
+        return VectorTarget()
 
     @staticmethod
     def recognises(source: Any, settings: Settings) -> bool:
@@ -127,7 +127,7 @@ class VectorsTask:
             [*(place(word, UNKNOWN) for word in corpus.scanner.words), BREAK], np.int32
         )
         passages = Passages(corpus, spans, numbers)
-        return Examples(passages, ids, structured(passages.lengths.tolist()))
+        return Examples(passages, ids, object_array(passages.lengths.tolist()))
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
@@ -136,8 +136,8 @@ class VectorsTask:
     def state(self) -> State:
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
 
-    def intake(self) -> Intake:
-        return Intake("text")
+    def input_spec(self) -> InputSpec:
+        return InputSpec("text")
 
     def roles(self) -> tuple[Role, ...]:
         share = f"they make up {self.schema.covered:.1%} of the corpus"
@@ -149,14 +149,14 @@ class VectorsTask:
             spans = corpus.add_passages(source)
             examples = self._examples(corpus, spans, np.arange(len(spans)))
             examples.inputs.check_pairs(examples.ids, str(as_path(source) or "the text"))
-            known = self.properties(examples, examples.ids)[looks.KNOWN].mean()
+            known = self.metadata(examples, examples.ids)[views.KNOWN].mean()
             return replace(examples, notes=findings.uncovered(known, self.schema.covered))
         found = new_texts(source, Place(), self.settings, keep)
         inputs = self._examples(corpus, corpus.add_lines(found.texts), found.ids).inputs
         return Examples(inputs, found.ids, kept=found.kept, notes=found.notes)
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         model, fixed = self.settings.model or KERNELS[0], self.settings.fixed()
         words = int(examples.inputs.lengths[split.train].sum())
@@ -164,27 +164,32 @@ class VectorsTask:
         recipe, counts = Recipe.model_validate(values | fixed), {}
         if seconds is not None and "epochs" not in fixed:
             epochs = self._affordable(
-                examples, split, recipe, seconds / (1 + self.settings.refit), workshop
+                examples, split, recipe, seconds / (1 + self.settings.refit), train_context
             )
-            counts = {"epochs": pacing.rounded(min(epochs, 10 * recipe.epochs))}
+            counts = {"epochs": budgets.round_epochs(min(epochs, 10 * recipe.epochs))}
         return Plan(
             (recipe.changed(**counts),),
             (1.0,),
             counts=counts,
             train_sample=max(len(split.dev), 20),
-            probing=Probing(steadier=models.narrower, inspects=False),
+            probing=Probing(regularise=models.narrower, inspects=False),
             items=words / len(split.train),
         )
 
     def _affordable(
-        self, examples: Examples, split: Split, recipe: Recipe, seconds: float, workshop: Workshop
+        self,
+        examples: Examples,
+        split: Split,
+        recipe: Recipe,
+        seconds: float,
+        train_context: TrainContext,
     ) -> float:
         if recipe.model == "bengio":
-            return pacing.affordable_epochs(self, examples, split, workshop, recipe, seconds)
+            return budgets.affordable_epochs(self, examples, split, train_context, recipe, seconds)
         rows = examples.inputs.in_lots(split.train, 4 * LOT * CORES)[0]
         for some in (rows[:1], rows):  # The first loads the kernels.
             began, job = perf_counter(), Job("timing", recipe, 0, some, split.dev)
-            course = self._course(examples, job, Workshop())
+            course = self._course(examples, job, TrainContext())
             counting, (steps, measuring) = perf_counter() - began, course.timed()
         times = len(split.train) / len(rows)
         return (0.9 * seconds - times * counting) / (times * steps + measuring)
@@ -194,7 +199,7 @@ class VectorsTask:
         size, width = len(self.schema.words), recipe.embedding or WIDTH
         return (Bengio if recipe.model == "bengio" else Embeddings)(size, width, recipe)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         return self.network(job.recipe)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
@@ -209,9 +214,9 @@ class VectorsTask:
         """The user's settings, which alone decide what is predicted."""
         return Recipe.model_validate({"model": KERNELS[0]} | self.settings.fixed())
 
-    def _teacher(self, recipe: Recipe) -> Teacher:
+    def _sampler(self, recipe: Recipe) -> NegativeSampler:
         key = recipe.model, recipe.window, recipe.output, recipe.negatives, recipe.subsample
-        return self._teachers.setdefault(key, Teacher.of(self._counts, recipe))
+        return self._teachers.setdefault(key, NegativeSampler.of(self._counts, recipe))
 
     def batch(
         self,
@@ -221,34 +226,34 @@ class VectorsTask:
         rows: np.ndarray,
         generator: torch.Generator,
     ) -> tuple[Tensor, ...]:
-        teacher = self._teacher(recipe or self._asked)
+        sampler = self._sampler(recipe or self._asked)
         each = [
-            teacher.questions(teacher.examination(examples.inputs.known([row]))) for row in rows
+            sampler.questions(sampler.examination(examples.inputs.known([row]))) for row in rows
         ]
         return tuple(torch.cat(parts).to(device) for parts in zip(*each, strict=True))
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
-        return Stretches(examples.inputs, self._teacher(job.recipe), job, device)
+        return Stretches(examples.inputs, self._sampler(job.recipe), job, device)
 
-    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
-        lots = examples.inputs.in_lots(rows, MOST_SCORED) if len(rows) else []
+    def dev_batches(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
+        lots = examples.inputs.in_lots(rows, MAX_SCORED) if len(rows) else []
         return (self.batch(examples, None, device, lot, torch.Generator()) for lot in lots)
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         for job in jobs:
             if job.recipe.model == "bengio":
-                yield from loop_trainer(self, examples, workshop, [job])
-            elif workshop.team.leads and not workshop.stop.is_set():
-                yield self._course(examples, job, workshop).run()
+                yield from loop_trainer(self, examples, train_context, [job])
+            elif train_context.process_group.is_leader and not train_context.stop.is_set():
+                yield self._course(examples, job, train_context).run()
 
-    def _course(self, examples: Examples, job: Job, workshop: Workshop) -> Course:
-        network, teacher = (
-            cast(Embeddings, first_network(self, examples, job)),
-            self._teacher(job.recipe),
+    def _course(self, examples: Examples, job: Job, train_context: TrainContext) -> KernelTrainer:
+        network, sampler = (
+            cast(Embeddings, initial_network(self, examples, job)),
+            self._sampler(job.recipe),
         )
-        return Course(job, network, examples.inputs, teacher, self.settings, workshop)
+        return KernelTrainer(job, network, examples.inputs, sampler, self.settings, train_context)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
@@ -257,17 +262,17 @@ class VectorsTask:
         for network in networks:
             found = [meaning(network, passages.known([row])) for row in rows]
             if examples.truth is not None:
-                with predicting(network, device):
-                    teacher = self._teacher(cast(Embeddings, network).recipe)
-                    scores = scores_of(network, teacher, passages, rows, device)
+                with inference_on(network, device):
+                    sampler = self._sampler(cast(Embeddings, network).recipe)
+                    scores = scores_of(network, sampler, passages, rows, device)
                 for one, (total, count) in zip(found, scores, strict=True):
                     one |= {"total": total, "count": count}
-            yield structured(found)
+            yield object_array(found)
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
-        return export.portable(model[0].network, self.schema.words, self.settings)
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
+        return export.export_spec(model[0].network, self.schema.words, self.settings)
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         raise RungError("Words cannot be moved a little, so they have no adversarial score.")
@@ -278,34 +283,34 @@ class VectorsTask:
             Layer(n, "Matrix", tuple(p.shape), p.numel(), 0) for n, p in tables if p.ndim > 1
         )
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        return looks.properties(examples.inputs, rows)
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+        return views.properties(examples.inputs, rows)
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        return looks.vectors(examples.inputs, rows)
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return views.vectors(examples.inputs, rows)
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
-        return looks.shown(examples.inputs, rows)
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+        return views.shown(examples.inputs, rows)
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         return MeanLoss(network), self.batch(examples, recipe, "cpu", rows[:4], torch.Generator())
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
-        teacher = self._teacher(self._asked)
+        sampler = self._sampler(self._asked)
         each = (
-            teacher.prior_loss(teacher.examination(examples.inputs.known([row]))) for row in rows
+            sampler.prior_loss(sampler.examination(examples.inputs.known([row]))) for row in rows
         )
-        return {"word-frequency": structured({"total": total, "count": n} for total, n in each)}
+        return {"word-frequency": object_array({"total": total, "count": n} for total, n in each)}
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
+    ) -> TaskFigures:
         vectors = Vectors(self.schema.words, _matrix(model[0].network))
-        return Exhibition(exhibits_of(vectors), findings.collapsed(vectors, model[0].recipe))
+        return TaskFigures(exhibits_of(vectors), findings.collapsed(vectors, model[0].recipe))
 
     def variance_advice(self) -> str:
         """Fewer epochs would lower the dev loss, and give worse vectors."""

@@ -9,51 +9,53 @@ from time import monotonic, perf_counter
 
 from rung import progress
 from rung.engine.compiled import CORES
-from rung.jobs import Job, Status, Trained, Workshop
+from rung.jobs import Job, Status, TrainContext, TrainResult
 from rung.nets.text.words import Embeddings
 from rung.records import Epoch
 from rung.settings import Settings
-from rung.tasks.vectors import bookmark
-from rung.tasks.vectors.bookmark import Bookmark
+from rung.tasks.vectors import checkpoint
+from rung.tasks.vectors.checkpoint import Bookmark
 from rung.tasks.vectors.corpus import Passages
 from rung.tasks.vectors.kernels import Glove, Step, Word2vec
-from rung.tasks.vectors.lessons import Teacher
+from rung.tasks.vectors.negative_sampling import NegativeSampler
 from rung.tasks.vectors.scoring import scores_of
 from rung.training import runner
-from rung.training.board import Board
+from rung.training.tensorboard import TensorBoardWriter
 
 KERNELS = ("skipgram", "cbow", "glove")
 _STEPS_AHEAD = 3
 
 
-class Course:
+class KernelTrainer:
     def __init__(
         self,
         job: Job,
         network: Embeddings,
         passages: Passages,
-        teacher: Teacher,
+        sampler: NegativeSampler,
         settings: Settings,
-        workshop: Workshop,
+        train_context: TrainContext,
     ) -> None:
-        self.job, self.network, self.passages, self.teacher = job, network, passages, teacher
-        self.workshop, self.threads = workshop, settings.threads or CORES
-        self.path = workshop.checkpoints and workshop.checkpoints / f"{job.name}.checkpoint"
+        self.job, self.network, self.passages, self.sampler = job, network, passages, sampler
+        self.train_context, self.threads = train_context, settings.threads or CORES
+        self.path = (
+            train_context.checkpoints and train_context.checkpoints / f"{job.name}.checkpoint"
+        )
         self.saved = monotonic()
         self.kernel = (
-            Glove(job, network, passages, teacher, settings.counts_mb, workshop.stop)
+            Glove(job, network, passages, sampler, settings.counts_mb, train_context.stop)
             if job.recipe.model == "glove"
-            else Word2vec(job, network, passages, teacher)
+            else Word2vec(job, network, passages, sampler)
         )
 
-    def run(self) -> Trained:
+    def run(self) -> TrainResult:
         """Go on from the job's checkpoint, if it has one. That stays for the caller to delete."""
-        job, network, folder = self.job, self.network, self.workshop.tensorboard
+        job, network, folder = self.job, self.network, self.train_context.tensorboard
         mark = Bookmark()
         if self.path:
-            mark = bookmark.restore(self.path, job, network, self.kernel.sums)
+            mark = checkpoint.restore(self.path, job, network, self.kernel.sums)
         status: Status = "finished"
-        with closing(Board(folder and folder / job.name, len(mark.history))) as board:
+        with closing(TensorBoardWriter(folder and folder / job.name, len(mark.history))) as board:
             while status == "finished" and (epoch := len(mark.history)) < job.recipe.epochs:
                 steps = self.kernel.steps(epoch)
                 status = self._epoch(steps, mark)
@@ -65,7 +67,7 @@ class Course:
         self._report(job.recipe.epochs)
         for table in (network.inputs, network.outputs):
             table.data = table.data.contiguous()
-        return Trained(job, network.eval(), tuple(mark.history), status)
+        return TrainResult(job, network.eval(), tuple(mark.history), status)
 
     def timed(self) -> tuple[float, float]:
         """The seconds of an epoch's steps, and those of measuring it."""
@@ -77,13 +79,13 @@ class Course:
 
     def held_out(self) -> float | None:
         self.kernel.calibrate()
-        scores = scores_of(self.network, self.teacher, self.passages, self.job.watch)
+        scores = scores_of(self.network, self.sampler, self.passages, self.job.watch)
         count = sum(count for _, count in scores)
         return sum(total for total, _ in scores) / count if count else None
 
     def _epoch(self, steps: Sequence[Step], mark: Bookmark) -> Status:
         """A job that has diverged keeps its last sound checkpoint, to resume at a lower rate."""
-        epoch, stop = len(mark.history), self.workshop.stop
+        epoch, stop = len(mark.history), self.train_context.stop
         end = math.ceil(len(steps) * min(self.job.recipe.epochs - epoch, 1))
         while stop.is_set() or mark.done < end:  # A stop leaves GloVe with too few steps to judge.
             if stop.is_set():
@@ -119,11 +121,11 @@ class Course:
         return bool(self.path) and monotonic() - self.saved >= runner.CHECKPOINT_SECONDS
 
     def _pauses(self) -> bool:
-        return self.workshop.stop.is_set() or self._is_due()
+        return self.train_context.stop.is_set() or self._is_due()
 
     def _save(self, mark: Bookmark) -> None:
         if self.path:
-            bookmark.save(self.path, self.job, mark, self.network, self.kernel.sums)
+            checkpoint.save(self.path, self.job, mark, self.network, self.kernel.sums)
         self.saved = monotonic()
 
     def _report(self, epochs: float) -> None:

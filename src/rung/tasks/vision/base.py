@@ -15,44 +15,44 @@ from torch import Tensor, nn
 
 from rung import progress
 from rung.data.images import Listing
-from rung.data.images.augment import Warp, degraded, draw_warp
-from rung.data.intake import Intake
+from rung.data.images.augment import Warp, blur_and_recolour, draw_warp
+from rung.data.input_spec import InputSpec
 from rung.data.scenes import Scenes
 from rung.data.splits import Split
 from rung.errors import RungError
-from rung.jobs import Job, Trained, Workshop
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
-from rung.nets.bins import spread
+from rung.nets.bins import evenly_spaced
 from rung.nets.summary import summarise
 from rung.nets.vision.vit import VisionTransformer
-from rung.records import Layer, Role, Shown
+from rung.records import Layer, Preview, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Probing, State, loop_trainer
-from rung.tasks import listed, pacing
-from rung.tasks.headless import predicting
-from rung.tasks.image import imitation, looks
+from rung.tasks import budgets, file_dataset
+from rung.tasks.image import augmentation, image_stats
+from rung.tasks.structured_target import inference_on
 from rung.tasks.vision import reading
 from rung.tasks.vision.augmenting import may_flip
-from rung.tasks.vision.frames import Frames, Scene, channels_first
-from rung.tasks.vision.start import Form, Start, stored_guide
+from rung.tasks.vision.backbone import FrameConfig, SceneBackbone, stored_guide
+from rung.tasks.vision.frames import Frames, SceneBatch, channels_first
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
 from rung.training.memory import reuse_freed_memory
 from rung.training.transfer import defer, device_generator, take_rows, to_device
-from rung.values import structured
+from rung.values import object_array
 
-WORK = 2.5 * pacing.WORK
+WORK = 2.5 * budgets.WORK
 """The size of a default run: three to seven minutes on two cores."""
 _STEP_WORK = 1e9
 """What a step costs beside its convolutions, in multiply-adds."""
-_BATCH, _AT_ONCE_ON_A_GPU, _LEAST_WATCHED = 8, 16, 16
-_LEAST_STEPS, _MOST_EPOCHS = 300, 60
+_BATCH, _AT_ONCE_ON_A_GPU, _MIN_WATCHED = 8, 16, 16
+_MIN_STEPS, _MAX_EPOCHS = 300, 60
 
 
 class Schema(Protocol):
     """A dataclass of plain data: all that a task has learned before its networks."""
 
     @property
-    def form(self) -> Form: ...
+    def form(self) -> FrameConfig: ...
 
     @property
     def answers(self) -> Any: ...
@@ -82,10 +82,10 @@ class OnImages(ABC, Generic[S]):
     schema: S
     settings: Settings
     guide: VisionTransformer | None = None
-    start: Start | None = None
+    start: SceneBackbone | None = None
 
     @property
-    def form(self) -> Form:
+    def form(self) -> FrameConfig:
         return self.schema.form
 
     @abstractmethod
@@ -134,8 +134,8 @@ class OnImages(ABC, Generic[S]):
         initial = self.start.initial(self.form) if self.start else {}
         return State(data, self.guide.state_dict() if self.guide else {}, initial)
 
-    def intake(self) -> Intake:
-        return Intake("image")
+    def input_spec(self) -> InputSpec:
+        return InputSpec("image")
 
     def roles(self) -> tuple[Role, ...]:
         (height, width), colour = self.form.frame, "grey" if self.form.channels == 1 else "colour"
@@ -143,7 +143,7 @@ class OnImages(ABC, Generic[S]):
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         if labelled:
-            listed.check_one_set((scenes := self.scenes(source)).listing)
+            file_dataset.check_one_set((scenes := self.scenes(source)).listing)
             examples = self.marked(reading.opened(scenes, self.form, self.settings))
             return replace(examples, groups=reading.groups_of([scenes.listing], self.settings))
         found = self.unlabelled(source, keep)
@@ -155,7 +155,7 @@ class OnImages(ABC, Generic[S]):
         return reading.images_alone(source, keep, self.settings, self.scenes)
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         reuse_freed_memory()
         began, settings, rows = perf_counter(), self.settings, len(split.train)
@@ -169,29 +169,31 @@ class OnImages(ABC, Generic[S]):
         if not self.form.takes_widths:
             del values["channels"]
         fixed = settings.fixed() | {"model": values["model"]}
-        recipe, counts = pacing.recipe_of(values, fixed), {}
+        recipe, counts = budgets.recipe_of(values, fixed), {}
         if "epochs" not in fixed and seconds is None:
             with torch.random.fork_rng(devices=[]):
                 cost = rows * sum(one.operations for one in self.layers(self.network(recipe)))
-            least = _LEAST_STEPS * (recipe.batch_size or rows) / rows
-            most = values.get("epochs", max(_MOST_EPOCHS, least))
-            paid = WORK * pacing.compute(settings) / cost
-            recipe = recipe.changed(epochs=pacing.rounded(min(max(paid, least, 1), most)))
+            least = _MIN_STEPS * (recipe.batch_size or rows) / rows
+            most = values.get("epochs", max(_MAX_EPOCHS, least))
+            paid = WORK * budgets.compute(settings) / cost
+            recipe = recipe.changed(epochs=budgets.round_epochs(min(max(paid, least, 1), most)))
         elif "epochs" not in fixed and seconds is not None:
-            self._keep_guides(examples, workshop.device)
+            self._keep_guides(examples, train_context.device)
             left = max(seconds - (perf_counter() - began), seconds / 4)
-            each = left / pacing.networks_of(settings, split)
-            epochs = pacing.affordable_epochs(self, examples, split, workshop, recipe, each)
-            most = values.get("epochs", pacing.MOST_EPOCHS_IN_A_BUDGET)
-            counts = {"epochs": pacing.rounded(min(epochs, most))}
+            each = left / budgets.networks_of(settings, split)
+            epochs = budgets.affordable_epochs(self, examples, split, train_context, recipe, each)
+            most = values.get("epochs", budgets.MAX_EPOCHS_IN_A_BUDGET)
+            counts = {"epochs": budgets.round_epochs(min(epochs, most))}
             recipe = recipe.changed(**counts)
-        counts |= pacing.hardware_counts(recipe, rows, settings)
-        plan = pacing.loop_plan(recipe, settings, split, counts)
+        counts |= budgets.hardware_counts(recipe, rows, settings)
+        plan = budgets.loop_plan(recipe, settings, split, counts)
         return replace(
-            plan, ensemble=1, probing=Probing(steadier=self.more_augmentation, step_work=_STEP_WORK)
+            plan,
+            ensemble=1,
+            probing=Probing(regularise=self.more_augmentation, step_work=_STEP_WORK),
         )
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         network = self.network(job.recipe)
         if self.start is not None:
             self.start.load_into(network)
@@ -215,17 +217,17 @@ class OnImages(ABC, Generic[S]):
         device: str,
         rows: np.ndarray,
         generator: torch.Generator,
-    ) -> Scene:
+    ) -> SceneBatch:
         frames, keep = examples.inputs, recipe is not None
         own_generator = device_generator(generator, device)
 
-        def build(pixels: Tensor, guides: list[Tensor], labels: Any) -> Scene:
+        def build(pixels: Tensor, guides: list[Tensor], labels: Any) -> SceneBatch:
             pixels, guides, warp = pixels / 255, [channels_first(one) for one in guides], None
             if recipe:
                 warp = draw_warp(len(pixels), recipe, own_generator, pixels.device)
-                pixels = degraded(warp.images(pixels), recipe, own_generator)
+                pixels = blur_and_recolour(warp.images(pixels), recipe, own_generator)
                 guides = [warp.maps(one, self.form.frame) for one in guides]
-            return Scene((pixels, *guides), self.targets(labels, warp))
+            return SceneBatch((pixels, *guides), self.targets(labels, warp))
 
         guides = (
             [frames.guide_maps(rows, self.guide, self.form.grid, device, keep)]
@@ -239,18 +241,20 @@ class OnImages(ABC, Generic[S]):
         load = partial(self.batch, examples, job.recipe, device)
         return ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
 
-    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Scene]:
+    def dev_batches(
+        self, examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[SceneBatch]:
         return ordered_batches(rows, _BATCH, partial(self.batch, examples, None, device))
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         reuse_freed_memory()
-        self._keep_guides(examples, workshop.device)
-        return loop_trainer(self, examples, workshop, self.watching(jobs))
+        self._keep_guides(examples, train_context.device)
+        return loop_trainer(self, examples, train_context, self.watching(jobs))
 
     def watching(self, jobs: Sequence[Job]) -> Sequence[Job]:
-        return pacing.lightly_watched(jobs, _LEAST_WATCHED)
+        return budgets.subsample_dev(jobs, _MIN_WATCHED)
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
@@ -259,15 +263,15 @@ class OnImages(ABC, Generic[S]):
         frames, size = examples.inputs, 1 if device == "cpu" else _AT_ONCE_ON_A_GPU
         for network in networks:
             found = []
-            with predicting(network, device):
+            with inference_on(network, device):
                 for start in range(0, len(rows), size):
                     some = rows[start : start + size]
                     outputs = network(*self.inputs(frames, some, device))
                     found += [self.answer(outputs, n, frames, row) for n, row in enumerate(some)]
                     progress.advance("Looking at images", len(found), len(rows))
-            yield structured(found)
+            yield object_array(found)
 
-    def attacked(
+    def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         raise RungError("Only classes and numbers have an adversarial score.")
@@ -278,18 +282,18 @@ class OnImages(ABC, Generic[S]):
             inputs.append(torch.zeros(1, self.form.guide["width"], *self.form.grid))
         return summarise(network, tuple(inputs))
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         frames: Frames = examples.inputs
-        own = looks.measured(frames.pixels, frames.decoded.sizes, rows)
+        own = image_stats.image_statistics(frames.pixels, frames.decoded.sizes, rows)
         return own.assign(
             **{name: cells.to_numpy()[rows] for name, cells in frames.columns.items()}
         )
 
-    def vectors(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        return looks.thumbnails(examples.inputs.pixels, rows)
+    def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return image_stats.thumbnails(examples.inputs.pixels, rows)
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
-        return [looks.jpeg(examples.inputs.pixels[row]) for row in rows]
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+        return [image_stats.jpeg(examples.inputs.pixels[row]) for row in rows]
 
     def decided(self, decision: Decision) -> Self:
         schema: Any = self.schema
@@ -299,18 +303,20 @@ class OnImages(ABC, Generic[S]):
         return replace(examples, inputs=replace(examples.inputs, guides=None))
 
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
-        return imitation.stronger(recipe)
+        return augmentation.stronger_augmentation(recipe)
 
-    def imitation(self, examples: Examples, train: np.ndarray, dev: np.ndarray) -> dict[str, Any]:
+    def match_augmentation(
+        self, examples: Examples, train: np.ndarray, dev: np.ndarray
+    ) -> dict[str, Any]:
         before, after = (
-            self.properties(examples, rows[spread(len(rows), 2000)]) for rows in (train, dev)
+            self.metadata(examples, rows[evenly_spaced(len(rows), 2000)]) for rows in (train, dev)
         )
-        return imitation.imitation(before, after, min(self.form.frame))
+        return augmentation.match_augmentation(before, after, min(self.form.frame))
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         batch = self.batch(
-            examples, None, "cpu", rows[spread(len(rows), _BATCH)], torch.Generator()
+            examples, None, "cpu", rows[evenly_spaced(len(rows), _BATCH)], torch.Generator()
         )
         return self.objective(network, recipe), batch

@@ -6,8 +6,8 @@ from rung.errors import RungError
 from rung.nets.vision.trunks import PLAIN
 from rung.settings import Settings
 from rung.settings.recipe import Augmentation
-from rung.tasks import scope
-from rung.tasks.vision.start import Start
+from rung.tasks import settings_checks
+from rung.tasks.vision.backbone import SceneBackbone
 
 _TAKEN = ("image_size", "channels", "pooling", "pretrained", "frozen", *Augmentation.model_fields)
 _UNUSED = ("weight", "time", "class_weight", "positive", "folds", "drop", "type", "work")
@@ -16,8 +16,8 @@ _OF_CNNS = ("kernel", "stride", "padding", "head_pooling", "compound", "test_fli
 
 
 def check_settings(settings: Settings, what: str, own: Sequence[str]) -> None:
-    scope.refuse(settings, (*_UNUSED, *_REGULARISERS, *_OF_CNNS), what)
-    scope.refuse_others(settings, f"for {what}", (*_TAKEN, *scope.SCENES, *own))
+    settings_checks.refuse(settings, (*_UNUSED, *_REGULARISERS, *_OF_CNNS), what)
+    settings_checks.refuse_others(settings, f"for {what}", (*_TAKEN, *settings_checks.SCENES, *own))
     if settings.loss != "auto":
         raise RungError(f"The loss for {what} is its own, so it cannot be {settings.loss}.")
     if (settings.ensemble or 1) > 1:
@@ -26,8 +26,8 @@ def check_settings(settings: Settings, what: str, own: Sequence[str]) -> None:
         raise RungError("A backbone needs a stage, such as --set channels=[16, 32, 64].")
 
 
-def check_start(start: Start, settings: Settings) -> None:
+def check_start(start: SceneBackbone, settings: Settings) -> None:
     if start.backbone != PLAIN and not start.guide:
-        scope.refuse(settings, ("channels", "pooling"), f"the backbone {start.backbone}")
+        settings_checks.refuse(settings, ("channels", "pooling"), f"the backbone {start.backbone}")
     if not (start.body or start.guide):
-        scope.refuse(settings, ("frozen",), "a backbone that starts from scratch")
+        settings_checks.refuse(settings, ("frozen",), "a backbone that starts from scratch")

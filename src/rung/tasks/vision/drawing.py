@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rung.data.trees import portable
+from rung.data.trees import portable_name
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -77,7 +77,7 @@ def titled(noun: str, name: str) -> str:
 
 
 def name_of(path: Any) -> str:
-    return posixpath.basename(portable(str(path)))
+    return posixpath.basename(portable_name(str(path)))
 
 
 def beside(first: "Image", second: "Image", below: bool = False) -> "Image":

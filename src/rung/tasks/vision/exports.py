@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rung.graphs import Graph, Outside, Portable, Runner, calling
+from rung.graphs import ExportSpec, Graph, Processing, Runner, as_module
 from rung.tasks.image.exports import PADDING, fitted, pixels
 from rung.tasks.vision.base import OnImages
 
@@ -43,15 +43,15 @@ def graph_of(
 
 
 def joined(
-    task: OnImages[Any], graphs: Sequence[Graph], wired: Callable[..., nn.Module], own: Outside
-) -> Portable:
+    task: OnImages[Any], graphs: Sequence[Graph], wired: Callable[..., nn.Module], own: Processing
+) -> ExportSpec:
     outside = fitted(PADDING, task.form.channels, *task.form.frame, task.form.tones) + own
-    return Portable(tuple(graphs), wired, outside, absorbed=("guide",))
+    return ExportSpec(tuple(graphs), wired, outside, absorbed=("guide",))
 
 
-def portable(
-    task: OnImages[Any], network: nn.Module, outputs: str | Sequence[str], own: Outside
-) -> Portable:
+def export_spec(
+    task: OnImages[Any], network: nn.Module, outputs: str | Sequence[str], own: Processing
+) -> ExportSpec:
     """``outputs`` is a name for the network's one tensor, or those of its fields that are read."""
     alone = isinstance(outputs, str)
     names = [outputs] if isinstance(outputs, str) else outputs
@@ -61,7 +61,7 @@ def portable(
         return found if alone else [getattr(found, name) for name in names]
 
     def wired(run: Runner) -> nn.Module:
-        return calling(lambda images: run(images)[0] if alone else named(names, run(images)))
+        return as_module(lambda images: run(images)[0] if alone else named(names, run(images)))
 
     return joined(task, [graph_of(task, network, names, call)], wired, own)
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from rung import progress
-from rung.data.images import Decoded, Listing
-from rung.data.images.decoding import Size, allocate, placed
+from rung.data.images import DecodedImages, Listing
+from rung.data.images.decoding import Size, allocate, letterbox_position
 from rung.nets.vision.vit import VisionTransformer
 from rung.training.kernels import float32_kernels
 from rung.training.memory import reuse_freed_memory
@@ -23,7 +23,7 @@ class Frames:
     """``targets`` are the task's own, in the frame. ``guides`` is kept once training needs it."""
 
     listing: Listing
-    decoded: Decoded
+    decoded: DecodedImages
     targets: Any = None
     columns: pd.DataFrame = field(default_factory=pd.DataFrame)
     guides: np.ndarray | None = field(default=None, repr=False)
@@ -38,7 +38,7 @@ class Frames:
         return int(width), int(height)
 
     def place(self, row: int) -> tuple[int, int, int, int]:
-        return placed(self.size(row), (self.pixels.shape[2], self.pixels.shape[3]))
+        return letterbox_position(self.size(row), (self.pixels.shape[2], self.pixels.shape[3]))
 
     def into_frame(self, row: int, points: Any) -> np.ndarray:
         """Anything whose last axis is x and y by turns."""
@@ -89,7 +89,7 @@ def channels_first(maps: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class SceneBatch:
     """A batch. ``inputs`` are the images and any guide."""
 
     inputs: tuple[Tensor, ...]

@@ -17,22 +17,22 @@ from rung.data.file_groups import Files
 from rung.data.images import IMAGES, Listing
 from rung.data.images.decoding import decode_whole
 from rung.data.images.losses import information_losses
-from rung.data.images.surveying import fit_tones
-from rung.data.scenes import Marks, Scenes, kind_of
-from rung.data.scenes.layout import Layout
+from rung.data.images.statistics import fit_tones
+from rung.data.scenes import Annotations, Scenes, kind_of
+from rung.data.scenes.layout import FolderLayout
 from rung.data.scenes.mask_folders import mask_files
 from rung.data.scenes.upright import upright
 from rung.data.table import Table
-from rung.data.trees import is_tree, portable
+from rung.data.trees import is_tree, portable_name
 from rung.errors import RungError
 from rung.records import Finding
 from rung.settings import Settings
 from rung.task import Examples, PriorRun, Raw, Sources
-from rung.tasks import listed
+from rung.tasks import file_dataset
+from rung.tasks.vision.backbone import FrameConfig, SceneBackbone, stored_form
 from rung.tasks.vision.checks import check_start
 from rung.tasks.vision.frames import Frames
-from rung.tasks.vision.start import Form, Start, stored_form
-from rung.values import structured
+from rung.values import object_array
 
 _EXPORTED_COPY = re.compile(r"(.+)\.rf\.[0-9a-f]{8,}\.\w+")
 
@@ -68,9 +68,9 @@ def gathered(
     if len(set(main.listing.part)) == 1:  # A lone file of any split's name is all there is.
         listings[0] = replace(main.listing, part=0 * main.listing.part)
         main = replace(main, listing=listings[0])
-    given, kept, notes = listed.given_parts(sources, listings)
+    given, kept, notes = file_dataset.given_parts(sources, listings)
     notes += [note for one in listings for note in one.notes]
-    joined = replace(listed.joined(listings), notes=tuple(notes))
+    joined = replace(file_dataset.joined(listings), notes=tuple(notes))
     whole = replace(main, listing=joined, marks=tuple(chain(*(one.marks for one in parts))))
     if settings.group and settings.group not in main.listing.table.cells:
         raise RungError(
@@ -93,7 +93,9 @@ def groups_of(listings: Sequence[Listing], settings: Settings) -> np.ndarray | N
         if settings.group and settings.group in found.table.cells:
             keys += [None if pd.isna(c) else str(c) for c in found.table.cells[settings.group]]
         else:
-            matches = (pattern.search(posixpath.basename(portable(name))) for name in found.ids)
+            matches = (
+                pattern.search(posixpath.basename(portable_name(name))) for name in found.ids
+            )
             keys += [match and (match.groups() or match[0]) for match in matches]
     codes = pd.factorize(pd.Series([key or row for row, key in enumerate(keys)], dtype=object))[0]
     return codes if codes.max() + 1 < len(codes) else None
@@ -104,27 +106,27 @@ class Opened:
     """Images in their frames, with marks in their own upright pixels."""
 
     frames: Frames
-    marks: list[Marks]
+    marks: list[Annotations]
     notes: tuple[Finding, ...]
 
     def examples(self, truth: Sequence[Any], notes: Iterable[Finding] = ()) -> Examples:
         ids, errors = self.frames.listing.ids, self.frames.decoded.errors
         every = (*self.notes, *notes)
-        return Examples(self.frames, ids, structured(truth), errors=errors, notes=every)
+        return Examples(self.frames, ids, object_array(truth), errors=errors, notes=every)
 
 
-def opened(scenes: Scenes, form: Form, settings: Settings) -> Opened:
+def opened(scenes: Scenes, form: FrameConfig, settings: Settings) -> Opened:
     found = scenes.listing
     decoded = decode_whole(found, form.frame, form.channels, settings, form.tones)
     marks, notes = upright(found, scenes.marks, decoded.sizes)
-    notes += listed.unreadable(decoded.errors, found, labelled=True)
+    notes += file_dataset.unreadable(decoded.errors, found, labelled=True)
     return Opened(Frames(found, decoded), marks, (*found.notes, *notes))
 
 
-def unmarked(found: Listing, form: Form, settings: Settings) -> Examples:
+def unmarked(found: Listing, form: FrameConfig, settings: Settings) -> Examples:
     """Images to predict."""
     decoded = decode_whole(found, form.frame, form.channels, settings, form.tones)
-    notes = (*found.notes, *listed.unreadable(decoded.errors, found, labelled=False))
+    notes = (*found.notes, *file_dataset.unreadable(decoded.errors, found, labelled=False))
     return Examples(Frames(found, decoded), found.ids, errors=decoded.errors, notes=notes)
 
 
@@ -134,11 +136,11 @@ class Content:
 
     scenes: Scenes
     opened: Opened
-    start: Start
-    form: Form
+    start: SceneBackbone
+    form: FrameConfig
 
 
-def raw_of(found: Gathered, start: Start, form: Form, settings: Settings) -> Raw:
+def raw_of(found: Gathered, start: SceneBackbone, form: FrameConfig, settings: Settings) -> Raw:
     """``form`` is today's choice, which gives way to that of a run that is reopened."""
     check_start(start, settings)
     stored = stored_form(found.prior, settings)
@@ -178,9 +180,9 @@ def images_alone(
     kind = kind_of(source, settings.changed(task=None, target=()))
     is_folder = isinstance(source, str | os.PathLike) and is_tree(Path(source).expanduser())
     if kind is None:
-        return listed.list_unlabelled(IMAGES, source, keep, settings)
+        return file_dataset.list_unlabelled(IMAGES, source, keep, settings)
     if keep:
-        found = listed.list_unlabelled(IMAGES, source, keep, settings)
+        found = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
         firsts = np.flatnonzero(~pd.Series(found.ids).duplicated())
         cells = {name: found.table.cells[name].iloc[firsts].reset_index(drop=True) for name in keep}
         table = Table(found.table.source, len(firsts), {}, cells)
@@ -188,7 +190,7 @@ def images_alone(
         return replace(found, ids=found.ids[firsts], items=items, table=table)
     if not is_folder:
         return replace(read(source).listing, notes=())
-    found = listed.list_unlabelled(IMAGES, source, keep, settings)
-    masks = mask_files(Layout.of(Path(source).expanduser(), settings))
+    found = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
+    masks = mask_files(FolderLayout.of(Path(source).expanduser(), settings))
     rows = [row for row, picture in enumerate(found.items) if str(picture) not in masks]
     return replace(found, ids=found.ids[rows], items=[found.items[row] for row in rows], notes=())

@@ -8,7 +8,7 @@ import numpy as np
 
 from rung.data.images import open_image
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
-from rung.exhibits import Album, Exhibition
+from rung.exhibits import Album, TaskFigures
 from rung.settings import Reading
 from rung.task import Drawing, Examples
 from rung.tasks.vision.drawing import Colour, Pen, name_of
@@ -25,7 +25,7 @@ class Analysed(Protocol):
 
     def analysis(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
-    ) -> Exhibition: ...
+    ) -> TaskFigures: ...
 
 
 def picture(
@@ -40,7 +40,7 @@ def picture(
     return image.resize((max(round(zoom * width), 1), max(round(zoom * height), 1))), zoom
 
 
-def penned(
+def draw_annotations(
     draw: Callable[[Pen, Any, Any], None],
     examples: Examples,
     row: int,
@@ -54,7 +54,7 @@ def penned(
     return image
 
 
-def exhibition(
+def task_figures(
     task: Drawing,
     answers: Analysed,
     examples: Examples,
@@ -62,7 +62,7 @@ def exhibition(
     predictions: np.ndarray,
     hint: str,
     keys: tuple[tuple[str, Colour], ...] = (),
-) -> Exhibition:
+) -> TaskFigures:
     """The answers' own analysis, and an album. Its images are evenly spread from the best to the
     worst, so that they neither flatter nor alarm."""
     assert examples.truth is not None

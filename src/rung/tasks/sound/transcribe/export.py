@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from rung.data.sound.spectrograms import Mel
 from rung.data.text.tokens import Vocabulary
-from rung.graphs import Graph, Outside, Portable, calling
+from rung.graphs import ExportSpec, Graph, Processing, as_module
 from rung.tasks.sound import exports
 from rung.tasks.text.exports import writing
 
@@ -24,12 +24,12 @@ def _whole(network: nn.Module, levels: Tensor) -> Tensor:
     return network(levels, torch.full((levels.shape[0],), levels.shape[2], dtype=torch.long))[0]
 
 
-def portable(
+def export_spec(
     network: nn.Module, mel: Mel, vocabulary: Vocabulary, margin: int, beam_width: int
-) -> Portable:
-    own = Outside((_MARGIN,), (_SEARCH,), {"margin": margin, "beam_width": beam_width})
-    return Portable(
+) -> ExportSpec:
+    own = Processing((_MARGIN,), (_SEARCH,), {"margin": margin, "beam_width": beam_width})
+    return ExportSpec(
         (Graph("model", network, (exports.levels(mel),), ("log_probabilities",), _whole),),
-        lambda run: calling(lambda levels, lengths: run(levels)),
+        lambda run: as_module(lambda levels, lengths: run(levels)),
         exports.hearing(mel) + own + writing(vocabulary, "vocabulary"),
     )

@@ -21,7 +21,7 @@ class Utterances:
         return max(int(self.counts.sum()), 1)
 
 
-class Aligning(nn.Module):
+class CtcLoss(nn.Module):
     """CTC's loss for each token. A clip that a change of speed has made too short has none."""
 
     capturable = True

@@ -21,8 +21,8 @@ from rung.data.splits import Split
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import Vocabulary
 from rung.errors import RungError, listing
-from rung.graphs import Portable
-from rung.jobs import Job, Workshop
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext
 from rung.metrics import Decision
 from rung.nets.sound import ctc
 from rung.nets.sound.networks import Transcriber
@@ -31,19 +31,19 @@ from rung.nets.text.cells import CELLS
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources
-from rung.tasks import labelled, listed, pacing, planning, scope
-from rung.tasks.headless import predicting
+from rung.tasks import budgets, file_dataset, labelled, planning, settings_checks
 from rung.tasks.labelled import groups, unlabelled
 from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.clips import Clips
-from rung.tasks.sound.reading import NEEDS_CLASSES, TRANSCRIPTS, Heard, check_settings
+from rung.tasks.sound.reading import NEEDS_CLASSES, TRANSCRIPTS, AudioDataset, check_settings
 from rung.tasks.sound.transcribe import export, transcripts
-from rung.tasks.sound.transcribe.objective import Aligning, Utterances
+from rung.tasks.sound.transcribe.objective import CtcLoss, Utterances
 from rung.tasks.sound.transcribe.transcripts import Transcripts
+from rung.tasks.structured_target import inference_on
 from rung.training.batches import Batches, BucketedBatches
 from rung.training.padding import bucket
 from rung.training.transfer import defer, to_device
-from rung.values import structured
+from rung.values import object_array
 
 _TAKEN = ("tokens", "vocabulary", "lowercase", "bidirectional", "truncate", "beam_width")
 _SHAPES = ((64,), (96,), (96, 96), (128, 128), (192, 192), (256,) * 3, (384,) * 4)
@@ -93,17 +93,19 @@ class TranscribeTask(OnSound[Schema]):
     def read(sources: Sources, settings: Settings) -> Raw:
         check_settings(settings, "transcripts", CELLS, _TAKEN)
         unused = (*NEEDS_CLASSES, "time", "positive", "folds", "clip_seconds", "label_smoothing")
-        scope.refuse(settings, unused, "transcripts")
+        settings_checks.refuse(settings, unused, "transcripts")
         if settings.loss != "auto" or (settings.ensemble or 1) > 1:
             raise RungError("A transcriber is one network with CTC: leave out loss and ensemble.")
         usual = (TRANSCRIPTS, LABEL_COLUMNS)
-        main, (name, *others) = listed.list_training(SOUND, sources.data, settings, usual)
+        main, (name, *others) = file_dataset.list_training(SOUND, sources.data, settings, usual)
         if others:
             raise RungError("A transcriber has one target: the column of transcripts.")
         later = (_listed(one, name, settings) for _, one in sources.parts()[1:])
-        heard = Heard.of(sources, [main, *later], settings)
+        heard = AudioDataset.of(sources, [main, *later], settings)
         tables = [found.table for found in heard.listings]
-        each = [transcripts.spoken(list(table.cells[name]), settings) for table in tables]
+        each = [
+            transcripts.normalise_transcripts(list(table.cells[name]), settings) for table in tables
+        ]
         notes = [n for t, own in zip(tables, each, strict=True) for n in unlabelled(t, own != "")]
         texts = np.concatenate(each)
         return Raw(
@@ -122,7 +124,7 @@ class TranscribeTask(OnSound[Schema]):
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         heard, name, texts = raw.content
-        answers, vocabulary = transcripts.fitted(name, list(texts[train]), settings)
+        answers, vocabulary = transcripts.fit_transcripts(name, list(texts[train]), settings)
         mel, ids = Mel(heard.waves.rate, settings.mels), heard.whole.ids
         clips = heard.clips(mel, [name, *settings.drop])
         speech = Speech(clips, vocabulary.encode(list(texts)), raw.usable.copy())
@@ -161,10 +163,13 @@ class TranscribeTask(OnSound[Schema]):
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         name, settings = self.answers.name, self.settings
         found = _listed(source, name, settings) if labelled else self.unlabelled(source, keep)
-        examples, texts = self.decoded(found, [name], keep, labelled), structured([""] * len(found))
+        examples, texts = (
+            self.decoded(found, [name], keep, labelled),
+            object_array([""] * len(found)),
+        )
         if labelled:
-            listed.check_one_set(found)
-            texts = transcripts.spoken(list(found.table.cells[name]), settings)
+            file_dataset.check_one_set(found)
+            texts = transcripts.normalise_transcripts(list(found.table.cells[name]), settings)
             notes = (*examples.notes, *unlabelled(found.table, texts != ""))
             own = groups([found.table], settings)
             examples = replace(examples, truth=texts, groups=own, notes=notes)
@@ -172,7 +177,7 @@ class TranscribeTask(OnSound[Schema]):
         return replace(examples, inputs=Speech(examples.inputs, tokens, texts != ""))
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         rows, typical = len(split.train), self.schema.typical
 
@@ -181,21 +186,21 @@ class TranscribeTask(OnSound[Schema]):
             return self.usual() | {
                 "model": "lstm",
                 "channels": (16, 32, 32) if shape[0] < 192 else (32, 64, 64),
-                "batch_size": pacing.batch_size(rows // 4, largest),
+                "batch_size": budgets.batch_size(rows // 4, largest),
                 "learning_rate": 0.005,
                 "dropout": 0.1,
                 "time_shift": 0.1,
             }
 
-        course = planning.Course(_SHAPES, values, rows, 15, 60, 50 * rows * typical, 2.5, 2)
-        return planning.plan(self, course, examples, split, seconds, workshop)
+        course = planning.SizeSchedule(_SHAPES, values, rows, 15, 60, 50 * rows * typical, 2.5, 2)
+        return planning.plan(self, course, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         schema = self.schema
         return Transcriber(schema.mel.mels, len(schema.vocabulary), schema.halvings, recipe)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Aligning(network)
+        return CtcLoss(network)
 
     def batch(
         self,
@@ -216,7 +221,7 @@ class TranscribeTask(OnSound[Schema]):
         levels = heard.stacked(starts, frames := rounded(int(lengths.max())))
         if recipe:
             masks = augment.draw_masks(lengths, self.schema.mel.mels, frames, recipe, rng)
-            levels = defer(device, augment.masked, levels, *masks)
+            levels = defer(device, augment.spec_augment, levels, *masks)
         tokens, counts = speech.tokens.padded(rows), speech.tokens.lengths[rows]
         tokens = np.pad(tokens, ((0, 0), (0, rounded(tokens.shape[1]) - tokens.shape[1])))
         counts[count:] = 0
@@ -231,16 +236,16 @@ class TranscribeTask(OnSound[Schema]):
             rows, job.recipe.batch_size, job.seed, load, speech.frames[None], True
         )
 
-    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
+    def dev_batches(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Any]:
         rows = rows[examples.inputs.fit[rows]]
         order = np.argsort(examples.inputs.frames[rows], kind="stable")
-        return super().watched(examples, rows[order], device)
+        return super().dev_batches(examples, rows[order], device)
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         fit = rows[examples.inputs.fit[rows]]
-        return super().inspected(network, recipe, examples, (fit if len(fit) else rows)[:32])
+        return super().sample_batch(network, recipe, examples, (fit if len(fit) else rows)[:32])
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
@@ -248,14 +253,14 @@ class TranscribeTask(OnSound[Schema]):
         """One clip at a time, so that no answer depends on another's padding."""
         for network in networks:
             found = []
-            with predicting(network, device):
+            with inference_on(network, device):
                 for row in rows:
                     batch = self.batch(examples, None, "cpu", np.array([row]), torch.Generator())
                     logs = network(*to_device(batch.inputs, device))[0][0].cpu()
                     true = batch.tokens[0, : batch.counts[0]]
                     found.append(self._answer(logs.nan_to_num(-_WORST_LOSS), true))
                     progress.advance("Transcribing", len(found), len(rows))
-            yield structured(found)
+            yield object_array(found)
 
     def _answer(self, logs: Tensor, true: Tensor) -> dict[str, Any]:
         width = self.settings.beam_width
@@ -266,9 +271,9 @@ class TranscribeTask(OnSound[Schema]):
             answer["loss"] = min(-_log_probability(logs, true) / len(true), _WORST_LOSS)
         return answer
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         schema, width = self.schema, self.settings.beam_width
-        return export.portable(model[0].network, schema.mel, schema.vocabulary, _MARGIN, width)
+        return export.export_spec(model[0].network, schema.mel, schema.vocabulary, _MARGIN, width)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         frames = self.schema.typical
@@ -287,4 +292,4 @@ def _log_probability(logs: Tensor, tokens: Tensor) -> float:
 
 
 def _listed(source: Any, name: str, settings: Settings) -> Listing:
-    return listed.list_labelled(SOUND, source, [name], settings)
+    return file_dataset.list_labelled(SOUND, source, [name], settings)

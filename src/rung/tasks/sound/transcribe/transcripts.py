@@ -10,15 +10,15 @@ import pandas as pd
 import regex
 
 from rung.data.text.corpus import is_spaced
-from rung.data.text.tokens import Vocabulary, composed
+from rung.data.text.tokens import Vocabulary, normalise_unicode
 from rung.metrics import Metric
 from rung.records import Role
 from rung.settings import Settings
 from rung.tasks.text.translate.answers import Outputs
-from rung.values import structured
+from rung.values import object_array
 
 _UNSPOKEN = regex.compile(r"(?<!\w)'|'(?!\w)|[^\P{P}'%&@#]")
-_FEW_WORDS, _LEAST_USES = 300, 20
+_FEW_WORDS, _MIN_USES = 300, 20
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,21 @@ class Transcripts(Outputs):
         return (Role(self.name, "transcript", "aligned with the sound by CTC"),)
 
 
-def spoken(cells: Sequence[Any], settings: Settings) -> np.ndarray:
+def normalise_transcripts(cells: Sequence[Any], settings: Settings) -> np.ndarray:
     """Capitals and punctuation cannot be heard, so by default they are not learned or scored."""
-    texts = ("" if pd.isna(cell) else composed(str(cell)) for cell in cells)
+    texts = ("" if pd.isna(cell) else normalise_unicode(str(cell)) for cell in cells)
     if settings.lowercase is not False:
         texts = (_UNSPOKEN.sub(" ", text.lower().replace("’", "'")) for text in texts)
-    return structured(" ".join(text.split()) for text in texts)
+    return object_array(" ".join(text.split()) for text in texts)
 
 
-def fitted(name: str, texts: list[str], settings: Settings) -> tuple[Transcripts, Vocabulary]:
+def fit_transcripts(
+    name: str, texts: list[str], settings: Settings
+) -> tuple[Transcripts, Vocabulary]:
     """Words if a few make up everything, and otherwise characters."""
     words = Counter(word for text in texts for word in text.split())
     spaced = is_spaced(texts) or all(text.isascii() for text in texts)
-    few = spaced and len(words) <= min(_FEW_WORDS, words.total() / _LEAST_USES)
+    few = spaced and len(words) <= min(_FEW_WORDS, words.total() / _MIN_USES)
     unit = settings.tokens or ("words" if few else "characters")
     most = settings.vocabulary or (500 if unit == "subwords" else 20_000)
     vocabulary = Vocabulary(unit, spacing="added").fitted(texts, most)

@@ -9,15 +9,15 @@ import pandas as pd
 
 from rung.metrics import Decision, Metric, triggers
 from rung.records import Role
-from rung.tasks.headless import Headless
 from rung.tasks.sound.trigger.sources import is_word
+from rung.tasks.structured_target import StructuredTarget
 
 _THRESHOLDS = (1 / (1 + np.exp(-np.arange(-16, 37) / 4))).round(5)
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 
 
 @dataclass(frozen=True)
-class Alarms(Headless):
+class Alarms(StructuredTarget):
     word: str
     threshold: float = 0.5
 
@@ -77,5 +77,5 @@ class Alarms(Headless):
 
 
 def _spelled(times: Sequence[float]) -> str:
-    named, more = ", ".join(f"{one:.2f} s" for one in times[:_MOST_NAMED]), len(times) - _MOST_NAMED
+    named, more = ", ".join(f"{one:.2f} s" for one in times[:_MAX_NAMED]), len(times) - _MAX_NAMED
     return (named or "never") + f" and {more:,} more" * (more > 0)

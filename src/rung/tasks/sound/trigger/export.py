@@ -3,7 +3,7 @@
 from torch import nn
 
 from rung.data.sound.spectrograms import Mel
-from rung.graphs import Graph, Outside, Portable, Runner, first_output, rewired
+from rung.graphs import ExportSpec, Graph, Processing, Runner, first_output, with_runners
 from rung.tasks.sound import exports
 from rung.tasks.sound.trigger.stream import Stream
 
@@ -17,16 +17,16 @@ _STEPS = (
 )
 
 
-def portable(network: nn.Module, mel: Mel, threshold: float) -> Portable:
+def export_spec(network: nn.Module, mel: Mel, threshold: float) -> ExportSpec:
     stream = Stream(network, mel, "cpu")
     view = {"stride": stream.network.stride, "reach": stream.network.reach}
 
     def wired(run: Runner) -> nn.Module:
-        return rewired(first_output(run), **view)
+        return with_runners(first_output(run), **view)
 
     facts = view | {"since": stream.since, "ahead": stream.ahead, "threshold": threshold}
-    return Portable(
+    return ExportSpec(
         (Graph("model", network, (exports.levels(mel),), ("logits",)),),
         wired,
-        exports.hearing(mel) + Outside(after=_STEPS, facts=facts),
+        exports.hearing(mel) + Processing(after=_STEPS, facts=facts),
     )

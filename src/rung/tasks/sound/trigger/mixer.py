@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rung.data.sound import augment
 from rung.tasks.sound.on_device import ClipStore
-from rung.tasks.sound.trigger.scenes import Scene, Spoken, Supply, draw_peak
+from rung.tasks.sound.trigger.scenes import Scene, SceneSampler, Word, draw_peak
 from rung.training.padding import bucket
 from rung.training.transfer import Deferred
 
@@ -16,23 +16,23 @@ from rung.training.transfer import Deferred
 class SceneMixer:
     """Holds the words, backgrounds and real ``recordings`` of one job on the device."""
 
-    def __init__(self, supply: Supply, recordings: Sequence[np.ndarray], device: str) -> None:
+    def __init__(self, supply: SceneSampler, recordings: Sequence[np.ndarray], device: str) -> None:
         words = *supply.triggers, *supply.others
         clips = {
             id(clip): clip
-            for clip in (*words, *supply.backgrounds, *augment.made_noise(), *recordings)
+            for clip in (*words, *supply.backgrounds, *augment.synthetic_noise(), *recordings)
         }
         self.numbers = {key: number for number, key in enumerate(clips)}
         self.store, self.length = ClipStore(list(clips.values()), device), supply.length
 
-    def mixed(self, sounds: Sequence[Scene | Spoken], rng: np.random.Generator) -> Deferred:
+    def mixed(self, sounds: Sequence[Scene | Word], rng: np.random.Generator) -> Deferred:
         """[n, samples]. A stretch of a real recording stays as it is."""
         most = max(len(sound.words) if isinstance(sound, Scene) else 1 for sound in sounds)
         voices = np.zeros((len(sounds), bucket(most), 6))
         voices[..., 3] = self.length  # Padding starts after the end.
         backgrounds, levels, peaks = np.zeros((3, len(sounds)))
         for place, sound in enumerate(sounds):
-            if isinstance(sound, Spoken):
+            if isinstance(sound, Word):
                 voices[place, 0] = self._plan(sound, 0, 1.0)
                 continue
             for slot, (word, start) in enumerate(zip(sound.words, sound.starts, strict=True)):
@@ -41,13 +41,13 @@ class SceneMixer:
                 voices[place, slot] = self._plan(word, start, gain)
             peaks[place] = draw_peak(rng)
             if sound.backgrounds:
-                clip = augment.any_of(sound.backgrounds, rng)
+                clip = augment.random_clip(sound.backgrounds, rng)
                 backgrounds[place], levels[place] = self.numbers[id(clip)], 1
         noise = self.store.noise_plan(backgrounds.astype(int), 0, self.length, levels, rng)
         mixed = self.store.mixed(voices, noise, self.length)
         return Deferred(_at_peaks, (mixed, torch.from_numpy(peaks[:, None]).float()))
 
-    def _plan(self, word: Spoken, start: int, gain: float) -> tuple[float, ...]:
+    def _plan(self, word: Word, start: int, gain: float) -> tuple[float, ...]:
         """A row of ``plan_of``."""
         return self.numbers[id(word.clip)], word.first, word.speed, start, word.length, gain
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from rung.data.sound import augment
 from rung.data.sound.spectrograms import Mel
 from rung.settings import Recipe
-from rung.tasks.sound.clips import stacked
+from rung.tasks.sound.clips import stack_spectrograms
 from rung.training.transfer import Deferred, defer
 
 _ONES, _UNSURE = (0.0, 0.25), (-0.15, 0.5)
@@ -20,7 +20,7 @@ _ONES, _UNSURE = (0.0, 0.25), (-0.15, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
-class Marked:
+class TriggerBatch:
     """A batch. ``since`` is each frame's seconds from the nearest end of the word."""
 
     inputs: tuple[Any]
@@ -30,14 +30,14 @@ class Marked:
         return len(self.since)
 
 
-class Spotting(nn.Module):
+class TriggerLoss(nn.Module):
     capturable = True
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, batch: Marked) -> dict[str, Tensor]:
+    def forward(self, batch: TriggerBatch) -> dict[str, Tensor]:
         logits = self.network(*batch.inputs)
         since = batch.since[:, :: self.network.stride]
         ones = (since >= _ONES[0]) & (since <= _ONES[1])
@@ -46,7 +46,7 @@ class Spotting(nn.Module):
         return {"loss": (each * known).sum() / known.sum().clamp(min=1)}
 
 
-def marked(
+def trigger_batch(
     mel: Mel,
     length: int,
     sounds: Sequence[np.ndarray] | Deferred,
@@ -54,19 +54,19 @@ def marked(
     recipe: Recipe | None,
     device: str,
     rng: np.random.Generator,
-) -> Marked:
+) -> TriggerBatch:
     """``length`` samples of each sound."""
     count, frames = len(truth), mel.frames(length)
     levels: Tensor | Deferred
     if isinstance(sounds, Deferred):
         levels = Deferred(mel, (sounds,))
     else:
-        levels = stacked(mel.each(sounds), [0] * count, frames)
+        levels = stack_spectrograms(mel.each(sounds), [0] * count, frames)
     if recipe:
         masks = augment.draw_masks(np.full(count, frames), mel.mels, frames, recipe, rng)
-        levels = defer(device, augment.masked, levels, *masks)
+        levels = defer(device, augment.spec_augment, levels, *masks)
     moments, since = np.arange(1, frames + 1) * mel.hop / mel.rate, np.empty((count, frames))
     for own, one in zip(since, truth, strict=True):
         apart = moments[:, None] - np.append(one["times"], -1e3)
         own[:] = apart[np.arange(frames), np.abs(apart).argmin(axis=1)]
-    return Marked((levels,), torch.from_numpy(since).float())
+    return TriggerBatch((levels,), torch.from_numpy(since).float())

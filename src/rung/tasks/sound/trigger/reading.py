@@ -17,13 +17,13 @@ from rung.task import Examples, Raw
 from rung.tasks import labelled
 from rung.tasks.sound.clips import Clips
 from rung.tasks.sound.noise import Noise
-from rung.tasks.sound.reading import Heard
+from rung.tasks.sound.reading import AudioDataset
 from rung.tasks.sound.trigger import sources
 from rung.tasks.sound.trigger.scenes import Scene
 from rung.tasks.sound.trigger.sources import BACKGROUND, OTHER, RECORDING, TRIGGER, Made, Stock
-from rung.values import structured
+from rung.values import object_array
 
-CLIP_SECONDS, LEAST_CLIP_SECONDS, _LEAST_TRIGGERS = 10.0, 4.0, 5
+CLIP_SECONDS, MIN_CLIP_SECONDS, _MIN_TRIGGERS = 10.0, 4.0, 5
 _PARTS = ("train", "train-dev", "dev", "test")
 LAYOUT = (
     "A trigger takes three folders of clips: positive with the word, negative with other words, "
@@ -50,7 +50,7 @@ class Rendered(Sequence[np.ndarray]):
 
 
 def stock_of(
-    heard: Heard, target: str, word: str, mel: Mel, settings: Settings
+    heard: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
 ) -> tuple[Stock, list[Finding]]:
     roles = np.concatenate([sources.roles_of(one, target, word) for one in heard.listings])
     roles[~heard.kept], samples, recordings = -1, heard.waves.samples, {}
@@ -81,22 +81,22 @@ def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[n
 
 
 def examples_of(made: Sequence[Made], mel: Mel) -> Examples:
-    truth = structured(one.truth for one in made)
+    truth = object_array(one.truth for one in made)
     columns = pd.DataFrame(index=range(len(made)))
     clips = Clips(Rendered([one.sound for one in made]), mel, columns, kept=None)
     groups = pd.factorize(pd.Series([one.group for one in made]))[0]
     return Examples(clips, np.array([one.name for one in made]), truth, groups=groups)
 
 
-def raw_of(heard: Heard, target: str, word: str, noise: Noise, settings: Settings) -> Raw:
+def raw_of(heard: AudioDataset, target: str, word: str, noise: Noise, settings: Settings) -> Raw:
     """``noise`` joins training's backgrounds alone, so that it changes nothing that is scored."""
     mel, source, given = Mel(heard.waves.rate, settings.mels), heard.whole.table.source, heard.given
     stock, notes = stock_of(heard, target, word, mel, settings)
     free = stock.roles[given == 0]
-    if np.sum(free == TRIGGER) < _LEAST_TRIGGERS or not np.any(free == OTHER):
+    if np.sum(free == TRIGGER) < _MIN_TRIGGERS or not np.any(free == OTHER):
         raise RungError(
             f"{source} has {np.sum(free == TRIGGER):,} clips of {word} and "
-            f"{np.sum(free == OTHER):,} of other words, and it takes {_LEAST_TRIGGERS} and 1. "
+            f"{np.sum(free == OTHER):,} of other words, and it takes {_MIN_TRIGGERS} and 1. "
             + LAYOUT
         )
     parts, method = _parts(stock, heard, settings)
@@ -131,7 +131,9 @@ def raw_of(heard: Heard, target: str, word: str, noise: Noise, settings: Setting
     )
 
 
-def _parts(stock: Stock, heard: Heard, settings: Settings) -> tuple[dict[str, np.ndarray], str]:
+def _parts(
+    stock: Stock, heard: AudioDataset, settings: Settings
+) -> tuple[dict[str, np.ndarray], str]:
     rows = np.flatnonzero(np.isin(stock.roles, (TRIGGER, OTHER, RECORDING)))
     copies = np.unique(heard.waves.digests[rows], return_inverse=True)[1]
     groups = copies if stock.groups is None else merge_groups(stock.groups[rows], copies)
@@ -154,7 +156,9 @@ def _parts(stock: Stock, heard: Heard, settings: Settings) -> tuple[dict[str, np
     return parts, split.method
 
 
-def later_examples(heard: Heard, target: str, word: str, mel: Mel, settings: Settings) -> Examples:
+def later_examples(
+    heard: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
+) -> Examples:
     stock, notes = stock_of(heard, target, word, mel, settings)
     rows, source = np.arange(len(stock.roles)), heard.whole.table.source
     backgrounds = backgrounds_of(stock, True, source) if len(stock.words(rows)) else []

@@ -21,7 +21,7 @@ _WORD_SHARE, _CUT_SHARE, _LONGEST_OTHER, _MEAN_GAP = 0.3, 0.1, 3.0, 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class Spoken:
+class Word:
     """A word: ``size`` samples of ``clip`` from its sample ``first``, played at ``speed``."""
 
     clip: np.ndarray
@@ -36,7 +36,7 @@ class Spoken:
 
     @property
     def samples(self) -> np.ndarray:
-        return augment.sped(self.stretch, self.speed)
+        return augment.change_speed(self.stretch, self.speed)
 
     @cached_property
     def length(self) -> int:
@@ -44,7 +44,7 @@ class Spoken:
         return size if self.speed == 1 or size < 2 else math.ceil((size - 1) / self.speed)
 
 
-def trimmed(samples: np.ndarray, mel: Mel) -> np.ndarray:
+def trim_silence(samples: np.ndarray, mel: Mel) -> np.ndarray:
     """Without the silence or the steady noise around it, so that its end is the word's."""
     hop = mel.hop
     powers = np.add.reduceat(np.square(samples, dtype=float), np.arange(0, len(samples), hop))
@@ -60,7 +60,7 @@ def trimmed(samples: np.ndarray, mel: Mel) -> np.ndarray:
 class Scene:
     """``words`` in a row, each from its start, over a background. ``seed`` decides the rest."""
 
-    words: Sequence[Spoken]
+    words: Sequence[Word]
     starts: np.ndarray
     length: int
     backgrounds: Sequence[np.ndarray]
@@ -70,7 +70,7 @@ class Scene:
     @classmethod
     def of(
         cls,
-        words: Sequence[Spoken],
+        words: Sequence[Word],
         backgrounds: Sequence[np.ndarray],
         length: int,
         rate: int,
@@ -93,7 +93,7 @@ class Scene:
         """Each word has its own ratio to the background, and the whole has any loudness."""
         rng, sound = np.random.default_rng(self.seed), np.zeros(self.length, np.float32)
         if self.backgrounds:
-            sound = augment.stretch_of(self.backgrounds, self.length, rng)
+            sound = augment.random_noise_segment(self.backgrounds, self.length, rng)
             sound /= max(augment.power(sound), 1e-12) ** 0.5
         for word, start in zip(self.words, self.starts, strict=True):
             samples = word.samples
@@ -109,7 +109,7 @@ class Scene:
         return (wanted / max(power, 1e-12)) ** 0.5
 
 
-def samples_of(sound: Scene | Spoken) -> np.ndarray:
+def samples_of(sound: Scene | Word) -> np.ndarray:
     return sound.samples() if isinstance(sound, Scene) else sound.samples
 
 
@@ -117,12 +117,12 @@ def draw_peak(rng: np.random.Generator) -> float:
     return 10 ** rng.uniform(-1.3, 0)
 
 
-def room(word: Spoken, rate: int) -> int:
+def room(word: Word, rate: int) -> int:
     return word.length + round((_REST if word.is_trigger else _GAP) * rate)
 
 
 @dataclass(frozen=True, eq=False)
-class Supply:
+class SceneSampler:
     """The source clips from which every training step makes new scenes."""
 
     triggers: Sequence[np.ndarray]
@@ -133,23 +133,23 @@ class Supply:
 
     def scene(self, recipe: Recipe, rng: np.random.Generator) -> Scene:
         """Some are without noise, and some have made-up noise, which no net can learn by heart."""
-        words, left = list[Spoken](), float(self.length)
+        words, left = list[Word](), float(self.length)
         while (left := left - rng.exponential(_MEAN_GAP * self.rate)) > 0:
             word = self._word(recipe, rng)
             if (left := left - room(word, self.rate)) > 0:
                 words.append(word)
-        own = self.backgrounds if rng.random() < 0.75 else augment.made_noise()
+        own = self.backgrounds if rng.random() < 0.75 else augment.synthetic_noise()
         backgrounds = own if rng.random() < recipe.noise_share else ()
         return Scene.of(words, backgrounds, self.length, self.rate, recipe.snr, rng)
 
-    def _word(self, recipe: Recipe, rng: np.random.Generator) -> Spoken:
+    def _word(self, recipe: Recipe, rng: np.random.Generator) -> Word:
         """Now and then, half of the trigger stands for another word."""
         draw = rng.random()
         own = bool(self.triggers) and (draw < _WORD_SHARE + _CUT_SHARE or not self.others)
-        samples = augment.any_of(self.triggers if own else self.others, rng)
+        samples = augment.random_clip(self.triggers if own else self.others, rng)
         whole, first, size = own and draw < _WORD_SHARE, 0, len(samples)
         if not whole:
             size = min(len(samples), round(_LONGEST_OTHER * self.rate))
             size = max(round(len(samples) * rng.uniform(0.2, 0.4)), 1) if own else size
             first = int(rng.integers(len(samples) - size + 1))
-        return Spoken(samples, whole, first, size, 1 + recipe.speed * rng.uniform(-1, 1))
+        return Word(samples, whole, first, size, 1 + recipe.speed * rng.uniform(-1, 1))

@@ -15,8 +15,8 @@ from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.errors import RungError, listing, unknown
 from rung.settings import Settings
-from rung.tasks import listed
-from rung.tasks.sound.trigger.scenes import HELD_OUT_SNR, Scene, Spoken, room, trimmed
+from rung.tasks import file_dataset
+from rung.tasks.sound.trigger.scenes import HELD_OUT_SNR, Scene, Word, room, trim_silence
 
 TRIGGER, OTHER, BACKGROUND, RECORDING = range(4)
 TIMES = "times"
@@ -24,7 +24,7 @@ LONGEST_WORD = 3.0
 _WORD_NAMES = re.compile(r"positives?|activates?|triggers?|(wake|hot|key)?[ _-]?words?|wake")
 _BACKGROUND_NAMES = re.compile(r"_?(backgrounds?([ _-]?noises?)?|noises?)_?")
 _TIME = r"\d+(?:\.\d*)?"
-_FILLED, _WANTED_SECONDS, _MOST_ROUNDS, _LEAST_FILES_A_PART = 0.5, 1800, 6, 2
+_FILLED, _WANTED_SECONDS, _MAX_ROUNDS, _MIN_FILES_A_PART = 0.5, 1800, 6, 2
 
 
 def is_word(label: str) -> bool:
@@ -55,10 +55,10 @@ def word_of(found: Listing, target: str, settings: Settings) -> str:
 
 def list_later(source: Any, target: str, settings: Settings) -> Listing:
     """Clips labelled as training's are, or recordings with a column ``times``."""
-    if not listed.is_pair(SOUND, source, settings):
+    if not file_dataset.is_pair(SOUND, source, settings):
         header = list_files(SOUND, source, settings.changed(type={})).table.header
         target = TIMES if TIMES in (name.strip().casefold() for name in header) else target
-    return listed.list_labelled(SOUND, source, [target], settings)
+    return file_dataset.list_labelled(SOUND, source, [target], settings)
 
 
 def roles_of(found: Listing, target: str, word: str) -> np.ndarray:
@@ -96,7 +96,7 @@ def dealt(
     """Whole files to each part, where there are enough. Otherwise each is cut in time."""
     shares = np.maximum(np.divide(shares, sum(shares)), 0.15).tolist()
     cuts = np.cumsum(shares)[:-1] / sum(shares)
-    if len(backgrounds) >= _LEAST_FILES_A_PART * len(shares):
+    if len(backgrounds) >= _MIN_FILES_A_PART * len(shares):
         parts = np.split(
             rng.permutation(len(backgrounds)), np.round(cuts * len(backgrounds)).astype(int)
         )
@@ -135,7 +135,7 @@ class Stock:
         """Silent words, and triggers that are too long to be one, lose their role."""
         samples, roles = list(self.samples), self.roles.copy()
         for row in self.words(np.arange(len(roles))):
-            samples[row] = trimmed(samples[row], self.mel)
+            samples[row] = trim_silence(samples[row], self.mel)
             long = roles[row] == TRIGGER and len(samples[row]) > LONGEST_WORD * self.mel.rate
             roles[row] = -1 if long or not samples[row].any() else roles[row]
         return replace(self, samples=samples, roles=roles)
@@ -150,7 +150,7 @@ class Stock:
         """Every word lies in one bundle. A held-out bundle is laid in several ways."""
         rate, bundles = self.mel.rate, list(self._bundles(rng.permutation(self.words(rows))))
         wanted = round(_WANTED_SECONDS * rate / self.length / max(len(bundles), 1))
-        rounds = 1 if part == "train" else int(np.clip(wanted, 1, _MOST_ROUNDS))
+        rounds = 1 if part == "train" else int(np.clip(wanted, 1, _MAX_ROUNDS))
         made: list[Made] = []
         for bundle in bundles * rounds:
             words = [self._spoken(row) for row in rng.permutation(bundle)]
@@ -165,8 +165,8 @@ class Stock:
     def _group(self, row: int) -> int:
         return int(row if self.groups is None else self.groups[row])
 
-    def _spoken(self, row: int) -> Spoken:
-        return Spoken(self.samples[row], bool(self.roles[row] == TRIGGER))
+    def _spoken(self, row: int) -> Word:
+        return Word(self.samples[row], bool(self.roles[row] == TRIGGER))
 
     def _bundles(self, rows: np.ndarray) -> Iterator[list[int]]:
         if self.groups is not None:

@@ -19,28 +19,28 @@ from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split
 from rung.errors import RungError
-from rung.graphs import Portable
-from rung.jobs import Job, Workshop
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext
 from rung.metrics import Decision
 from rung.nets.sound.networks import Spotter
 from rung.nets.summary import summarise
-from rung.records import Finding, Layer, Shown
+from rung.records import Finding, Layer, Preview
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources
-from rung.tasks import listed, pacing, planning, scope
-from rung.tasks.headless import predicting
+from rung.tasks import budgets, file_dataset, planning, settings_checks
 from rung.tasks.sound import noise
 from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.clips import Clips
-from rung.tasks.sound.reading import NEEDS_CLASSES, Heard, check_settings
+from rung.tasks.sound.reading import NEEDS_CLASSES, AudioDataset, check_settings
 from rung.tasks.sound.trigger import export, findings, reading, sources
 from rung.tasks.sound.trigger.answers import Alarms
 from rung.tasks.sound.trigger.mixer import SceneMixer
-from rung.tasks.sound.trigger.objective import Marked, Spotting, marked
-from rung.tasks.sound.trigger.scenes import Scene, Spoken, Supply, samples_of
+from rung.tasks.sound.trigger.objective import TriggerBatch, TriggerLoss, trigger_batch
+from rung.tasks.sound.trigger.scenes import Scene, SceneSampler, Word, samples_of
 from rung.tasks.sound.trigger.stream import Stream
+from rung.tasks.structured_target import inference_on
 from rung.training.batches import Batches, ShuffledBatches
-from rung.values import structured
+from rung.values import object_array
 
 MODELS = ("cnn",)
 _UNUSED = (
@@ -93,23 +93,23 @@ class TriggerTask(OnSound[Schema]):
     @staticmethod
     def read(given: Sources, settings: Settings) -> Raw:
         check_settings(settings, "a trigger", MODELS, ())
-        scope.refuse(settings, _UNUSED, "a trigger")
+        settings_checks.refuse(settings, _UNUSED, "a trigger")
         if settings.loss != "auto" or (settings.ensemble or 1) > 1:
             raise RungError(
                 "A trigger is one network with its own loss: leave out loss and ensemble."
             )
         if settings.norm not in ("none", "batch"):
             raise RungError(f"With norm={settings.norm} a network hears the future. Use batch.")
-        if (settings.clip_seconds or reading.CLIP_SECONDS) < reading.LEAST_CLIP_SECONDS:
+        if (settings.clip_seconds or reading.CLIP_SECONDS) < reading.MIN_CLIP_SECONDS:
             raise RungError(
-                f"A trigger needs clip_seconds of {reading.LEAST_CLIP_SECONDS:g} or more."
+                f"A trigger needs clip_seconds of {reading.MIN_CLIP_SECONDS:g} or more."
             )
-        main, (target, *_) = listed.list_training(SOUND, given.data, settings)
+        main, (target, *_) = file_dataset.list_training(SOUND, given.data, settings)
         if target.casefold() == sources.TIMES:
             raise RungError(f"Recordings with times serve as --dev or --test. {reading.LAYOUT}")
         word = sources.word_of(main, target, settings)
         later = (sources.list_later(one, target, settings) for _, one in given.parts()[1:])
-        heard = Heard.of(given, [main, *later], settings)
+        heard = AudioDataset.of(given, [main, *later], settings)
         found = noise.Noise.read(settings, heard.waves.rate)
         raw = reading.raw_of(heard, target, word, found, settings)
         return replace(raw, content=(*raw.content, target, word))
@@ -129,12 +129,12 @@ class TriggerTask(OnSound[Schema]):
         if not labelled:
             return self.decoded(self.unlabelled(source, keep), (), keep, labelled)
         schema, settings = self.schema, self.settings.changed(sample_rate=self.schema.mel.rate)
-        listed.check_one_set(found := sources.list_later(source, schema.target, settings))
-        heard = Heard.of(Sources(source), [replace(found, part=0 * found.part)], settings)
+        file_dataset.check_one_set(found := sources.list_later(source, schema.target, settings))
+        heard = AudioDataset.of(Sources(source), [replace(found, part=0 * found.part)], settings)
         return reading.later_examples(heard, schema.target, self.answers.word, schema.mel, settings)
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         rows = len(split.train)
 
@@ -142,7 +142,7 @@ class TriggerTask(OnSound[Schema]):
             return self.usual() | {
                 "model": MODELS[0],
                 "channels": (shape[0] // 4, shape[0] // 2, shape[0] // 2),
-                "batch_size": pacing.batch_size(rows // 4, 16) // 2,
+                "batch_size": budgets.batch_size(rows // 4, 16) // 2,
                 "learning_rate": 0.005,
                 "dropout": 0.1,
                 "noise_share": 0.9,
@@ -150,14 +150,14 @@ class TriggerTask(OnSound[Schema]):
                 "time_mask": 0.1,
             }
 
-        course = planning.Course(_SHAPES, values, rows, 80, 150, scoring_share=1.5)
-        return planning.plan(self, course, examples, split, seconds, workshop)
+        course = planning.SizeSchedule(_SHAPES, values, rows, 80, 150, scoring_share=1.5)
+        return planning.plan(self, course, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         return Spotter(self.schema.mel.mels, recipe)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Spotting(network)
+        return TriggerLoss(network)
 
     def batch(
         self,
@@ -166,19 +166,21 @@ class TriggerTask(OnSound[Schema]):
         device: str,
         rows: np.ndarray,
         generator: torch.Generator,
-    ) -> Marked:
+    ) -> TriggerBatch:
         """The examples as they are scored, cut to the length of a scene. Training has its own."""
         assert examples.truth is not None
         mel, length, rng = self.schema.mel, self.schema.length, generator_of(generator)
         sounds = [examples.inputs.samples[row][:length] for row in rows]
-        return marked(mel, length, sounds, examples.truth[rows], None, device, rng)
+        return trigger_batch(mel, length, sounds, examples.truth[rows], None, device, rng)
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         """Each step lays the words of the job's scenes anew. Real recordings stay as they are."""
         sounds = examples.inputs.samples.sounds
         words = [w for row in job.rows if isinstance(sounds[row], Scene) for w in sounds[row].words]
         triggers, others = ([w.samples for w in words if w.is_trigger == is_it] for is_it in (1, 0))
-        supply = Supply(triggers, others, self.noise, self.schema.length, self.schema.mel.rate)
+        supply = SceneSampler(
+            triggers, others, self.noise, self.schema.length, self.schema.mel.rate
+        )
         recordings = [sounds[row] for row in job.rows if not isinstance(sounds[row], Scene)]
         mixer = None if device == "cpu" else SceneMixer(supply, recordings, device)
         load = partial(self._fresh, examples, supply, mixer, job.recipe, device)
@@ -187,28 +189,28 @@ class TriggerTask(OnSound[Schema]):
     def _fresh(
         self,
         examples: Examples,
-        supply: Supply,
+        supply: SceneSampler,
         mixer: SceneMixer | None,
         recipe: Recipe,
         device: str,
         rows: np.ndarray,
         generator: torch.Generator,
-    ) -> Marked:
+    ) -> TriggerBatch:
         assert examples.truth is not None
         rng, rate, truth = generator_of(generator), supply.rate, []
-        drawn: list[Scene | Spoken] = []
+        drawn: list[Scene | Word] = []
         for row in rows:
             if isinstance(sound := examples.inputs.samples.sounds[row], Scene):
                 drawn.append(scene := supply.scene(recipe, rng))
                 truth.append(scene.truth(rate))
             else:
                 start = int(rng.integers(max(len(sound) - supply.length, 0) + 1))
-                drawn.append(Spoken(sound, False, start, supply.length))
+                drawn.append(Word(sound, False, start, supply.length))
                 truth.append({"times": np.subtract(examples.truth[row]["times"], start / rate)})
         sounds = mixer.mixed(drawn, rng) if mixer else [samples_of(one) for one in drawn]
-        return marked(self.schema.mel, supply.length, sounds, truth, recipe, device, rng)
+        return trigger_batch(self.schema.mel, supply.length, sounds, truth, recipe, device, rng)
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         """Scenes as in training, which has more triggers, so that the two losses compare."""
@@ -220,17 +222,17 @@ class TriggerTask(OnSound[Schema]):
     ) -> Iterator[np.ndarray]:
         for network in networks:
             found = []
-            with predicting(network, device):
+            with inference_on(network, device):
                 for row in rows:
                     stream = Stream(network, self.schema.mel, device)
                     peaks = stream.hear(examples.inputs.samples[row], last=True)
                     found.append({"times": [t for t, _ in peaks], "scores": [s for _, s in peaks]})
                     progress.advance("Listening", len(found), len(rows))
-            yield structured(found)
+            yield object_array(found)
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         threshold = self.answers.decided(decision).threshold
-        return export.portable(model[0].network, self.schema.mel, threshold)
+        return export.export_spec(model[0].network, self.schema.mel, threshold)
 
     def reworded(self, finding: Finding, examples: Examples, split: Split) -> Finding:
         grouped = self.settings.group is not None
@@ -240,10 +242,10 @@ class TriggerTask(OnSound[Schema]):
         mel = self.schema.mel
         return summarise(network, (torch.zeros(1, mel.mels, mel.frames(self.schema.length)),))
 
-    def properties(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
+    def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         """A scene's length is rung's own choice, so a recording of another is no shift."""
-        return super().properties(examples, rows).drop(columns="seconds")
+        return super().metadata(examples, rows).drop(columns="seconds")
 
-    def shown(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
         truth = examples.truth
         return [examples.inputs.shown(n, () if truth is None else truth[n]["times"]) for n in rows]

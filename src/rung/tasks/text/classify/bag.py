@@ -16,13 +16,13 @@ from rung.nets.text.classifiers import Bag
 from rung.records import Head
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Probing
-from rung.tasks import pacing, scope
+from rung.tasks import budgets, settings_checks
 
 BAG = "bag"
-MOST_NGRAMS = 500_000
-MOST_VOTES = 4_000_000
+MAX_NGRAMS = 500_000
+MAX_VOTES = 4_000_000
 """N-grams times outputs. With more outputs than that leaves room for, embeddings are narrower."""
-_MOST_OUTPUTS_FOR_VOTES, _BAG_STEPS = 40, 120
+_MAX_OUTPUTS_FOR_VOTES, _BAG_STEPS = 40, 120
 _STRENGTHS, _TRIALS = (1.0, 0.25, 4.0, 0.06, 16.0, 0.015, 0.5, 2.0), 3
 _OVERHEAD = 2
 """Counting a network's n-grams and scoring it take about as long as so many epochs."""
@@ -47,12 +47,12 @@ class BagForm:
     def fitted(
         cls, texts: Sequence[str], outputs: int, settings: Settings, capitals: bool = False
     ) -> tuple[Self, Ngrams]:
-        scope.refuse(settings, _NOT_FOR_BAGS, "the model bag")
+        settings_checks.refuse(settings, _NOT_FOR_BAGS, "the model bag")
         if (characters := settings.character_ngrams) is None:
             characters = 6 if characters_help(texts) else 0
         form = cls(settings.word_ngrams, characters, settings.lowercase is not False)
         form = replace(form, capitals=capitals and settings.lowercase is None)
-        most = min(MOST_NGRAMS, MOST_VOTES // min(outputs, _MOST_OUTPUTS_FOR_VOTES))
+        most = min(MAX_NGRAMS, MAX_VOTES // min(outputs, _MAX_OUTPUTS_FOR_VOTES))
         return form, form.ngrams().fitted(texts, settings.vocabulary or most)
 
     def ngrams(self, hashes: Tensor | None = None) -> Ngrams:
@@ -75,21 +75,21 @@ def bag_plan(
 
     ``pace`` gives the epochs of a recipe in some seconds.
     """
-    rows = pacing.rows_of(split)
-    batch = pacing.batch_size(rows, 256 if rows < 50_000 else 1024)
+    rows = budgets.rows_of(split)
+    batch = budgets.batch_size(rows, 256 if rows < 50_000 else 1024)
     values: dict[str, Any] = {"model": BAG, "hidden": (), "batch_size": batch, "weight_decay": 0.0}
     values |= {
         "learning_rate": 0.15,
         "epochs": int(np.clip(math.ceil(_BAG_STEPS * batch / rows), 4, 30)),
     }
-    votes = outputs <= _MOST_OUTPUTS_FOR_VOTES and not (
+    votes = outputs <= _MAX_OUTPUTS_FOR_VOTES and not (
         settings.embedding or settings.fixed().get("hidden")
     )
     if not votes:
         values |= {"embedding": 32, "learning_rate": 0.02, "init": "lecun"}
     fixed, folds, ensemble = settings.fixed(), len(split.folds) or 1, settings.ensemble or 1
-    penalties = ({"l2": pacing.two_digits(one / (3 * rows))} for one in _STRENGTHS)
-    recipes = [*dict.fromkeys(pacing.recipe_of(values | one, fixed) for one in penalties)]
+    penalties = ({"l2": budgets.two_digits(one / (3 * rows))} for one in _STRENGTHS)
+    recipes = [*dict.fromkeys(budgets.recipe_of(values | one, fixed) for one in penalties)]
     screening, trials, counts = min(folds, 2), settings.trials or _TRIALS, dict[str, Any]()
     if seconds is not None:
         paid, each = pace(recipes[0], seconds), recipes[0].epochs + _OVERHEAD
@@ -99,7 +99,7 @@ def bag_plan(
             counts["trials"] = trials
         epochs = paid / (min(trials, len(recipes)) * screening + later) - _OVERHEAD
         if epochs < recipes[0].epochs and "epochs" not in fixed:
-            counts["epochs"] = pacing.rounded(max(epochs, 1))
+            counts["epochs"] = budgets.round_epochs(max(epochs, 1))
             recipes = [recipe.changed(epochs=counts["epochs"]) for recipe in recipes]
     candidates = tuple(recipes[:trials])
     return Plan(
@@ -109,7 +109,7 @@ def bag_plan(
         screening=screening,
         allowance=ensemble * folds,
         counts=counts,
-        probing=Probing(spare=2, larger=_less_penalty, steadier=_more_penalty),
+        probing=Probing(spare=2, larger=_less_penalty, regularise=_more_penalty),
     )
 
 
@@ -118,14 +118,14 @@ def _less_penalty(recipe: Recipe) -> dict[str, Any]:
     return (
         changes
         if isinstance(recipe.l2, tuple)
-        else changes | {"l2": pacing.two_digits(recipe.l2 / 4)}
+        else changes | {"l2": budgets.two_digits(recipe.l2 / 4)}
     )
 
 
 def _more_penalty(recipe: Recipe) -> dict[str, Any]:
     if isinstance(recipe.l2, tuple) or not recipe.l2:
-        return Probing().steadier(recipe)
-    return {"l2": pacing.two_digits(3 * recipe.l2)}
+        return Probing().regularise(recipe)
+    return {"l2": budgets.two_digits(3 * recipe.l2)}
 
 
 def scale_by_counts(

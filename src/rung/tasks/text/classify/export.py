@@ -2,7 +2,7 @@
 
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.tokens import START
-from rung.graphs import Input, Outside
+from rung.graphs import GraphInput, Processing
 from rung.tasks.text import exports
 from rung.tasks.text.classify.bag import BagForm
 from rung.tasks.text.classify.pretrained import HubForm
@@ -13,20 +13,20 @@ _JOINING = "The text is the cells of the `columns`, joined by line breaks, if th
 
 def reading(
     form: BagForm | TokenForm | HubForm, ngrams: Ngrams | None, columns: tuple[str, ...]
-) -> tuple[Input, Outside]:
-    outside = Outside((_JOINING,) * (len(columns) > 1), facts={"columns": columns})
+) -> tuple[GraphInput, Processing]:
+    outside = Processing((_JOINING,) * (len(columns) > 1), facts={"columns": columns})
     if isinstance(form, TokenForm):
         outside += exports.reading(form.vocabulary, "vocabulary")
         outside += exports.framed(f"`tokens` is {START}, and then the first `longest` numbers.")
         tokens = exports.token_input("tokens", len(form.vocabulary), form.longest + 1)
-        return tokens, outside + Outside(facts={"longest": form.longest})
+        return tokens, outside + Processing(facts={"longest": form.longest})
     if isinstance(form, HubForm):
         outside += exports.of_published(form.published)
         outside += exports.framed("`tokens` is the text's first `longest` numbers, framed.")
         tokens = exports.hub_input(form.published, form.longest)
-        return tokens, outside + Outside(facts={"longest": form.longest - 2})
+        return tokens, outside + Processing(facts={"longest": form.longest - 2})
     assert ngrams is not None
     outside += exports.of_ngrams(ngrams, "`hashes.npy`")
     outside += exports.framed("`ngrams` is those numbers in any order, or a single 0.")
     bags = exports.token_input("ngrams", len(ngrams), None)
-    return bags, outside + Outside(files={"hashes.npy": ngrams.hashes})
+    return bags, outside + Processing(files={"hashes.npy": ngrams.hashes})

@@ -14,27 +14,27 @@ from rung import progress
 from rung.data.splits import Split
 from rung.data.text.sequences import Tokenised
 from rung.nets.dense import DenseNet, Layout
-from rung.nets.text.hub import Pooled, Published
+from rung.nets.text.hub import MeanPooledEncoder, PretrainedConfig
 from rung.nets.transfer import Transferred
 from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Plan
-from rung.tasks import pacing
-from rung.tasks.features import remembered
-from rung.tasks.headless import predicting
+from rung.tasks import budgets
+from rung.tasks.feature_cache import cached_features
 from rung.tasks.heads import heads_plan, tuning_recipe
+from rung.tasks.structured_target import inference_on
 from rung.tasks.text import views
 from rung.tasks.text.base import TOKENS_AT_ONCE
 from rung.training.batches import by_length
 from rung.training.devices import inference_batch_factor, resolve_device
 
 MAX_TOKENS = 256
-TUNING_STEPS, LEAST_EPOCHS, MOST_EPOCHS = 500, 2, 6
+TUNING_STEPS, MIN_EPOCHS, MAX_EPOCHS = 500, 2, 6
 
 
 @dataclass(frozen=True)
 class HubForm:
-    published: Published
+    published: PretrainedConfig
     longest: int
     typical: int = 1
     kind: Literal["hub"] = "hub"
@@ -47,9 +47,11 @@ class HubForm:
         return tokens.cut(room).framed(*self.published.frame), views.cuts(tokens.lengths, room)
 
 
-def features_of(pooled: Pooled, tokens: Tokenised, rows: np.ndarray, device: str) -> np.ndarray:
+def features_of(
+    pooled: MeanPooledEncoder, tokens: Tokenised, rows: np.ndarray, device: str
+) -> np.ndarray:
     found, done = np.empty((len(rows), pooled.encoder.width), np.float32), 0
-    with predicting(pooled, device):
+    with inference_on(pooled, device):
         for places in by_length(
             tokens.lengths[rows], TOKENS_AT_ONCE // 2 * inference_batch_factor(device)
         ):
@@ -59,14 +61,14 @@ def features_of(pooled: Pooled, tokens: Tokenised, rows: np.ndarray, device: str
     return found
 
 
-def all_features(pooled: Pooled, tokens: Tokenised, settings: Settings) -> np.ndarray:
+def all_features(pooled: MeanPooledEncoder, tokens: Tokenised, settings: Settings) -> np.ndarray:
     device = resolve_device(settings.device)
     compute = partial(features_of, pooled, tokens, np.arange(len(tokens.lengths)), device)
     how = pooled.encoder.blueprint.settings.to_json_string(), device
-    return remembered(compute, pooled, [tokens.ids, tokens.starts], how)
+    return cached_features(compute, pooled, [tokens.ids, tokens.starts], how)
 
 
-def network_on(pooled: Pooled, outputs: int, recipe: Recipe) -> nn.Module:
+def network_on(pooled: MeanPooledEncoder, outputs: int, recipe: Recipe) -> nn.Module:
     """A frozen recipe's network takes features. Any other takes tokens."""
     layout = Layout(pooled.encoder.width)
     if recipe.frozen:
@@ -88,19 +90,19 @@ def transfer_plan(
     pace: Callable[[Recipe, float], float],
 ) -> Plan:
     """``pace`` gives the epochs of a recipe in some seconds."""
-    rows, fixed, counts = pacing.rows_of(split), settings.fixed(), dict[str, Any]()
-    batch, unfrozen = pacing.batch_size(rows, 32), fixed.get("frozen") is False
+    rows, fixed, counts = budgets.rows_of(split), settings.fixed(), dict[str, Any]()
+    batch, unfrozen = budgets.batch_size(rows, 32), fixed.get("frozen") is False
     values = {"model": name, "learning_rate": 6e-5, "batch_size": batch}
     tuning = partial(tuning_recipe, values, settings)
 
     epochs = settings.finetune_epochs or (fixed.get("epochs") if unfrozen else None)
     if epochs is None and (unfrozen or tunes(settings)):
-        epochs = float(np.clip(round(TUNING_STEPS * batch / rows), LEAST_EPOCHS, MOST_EPOCHS))
+        epochs = float(np.clip(round(TUNING_STEPS * batch / rows), MIN_EPOCHS, MAX_EPOCHS))
         if seconds is not None:
-            jobs = pacing.networks_of(settings, split) if unfrozen else 1
-            epochs = pacing.rounded(min(pace(tuning(1), 0.9 * seconds / jobs), 2 * epochs))
+            jobs = budgets.networks_of(settings, split) if unfrozen else 1
+            epochs = budgets.round_epochs(min(pace(tuning(1), 0.9 * seconds / jobs), 2 * epochs))
             counts["finetune_epochs"] = epochs
     if unfrozen:
-        return pacing.loop_plan(tuning(epochs or 1), settings, split, counts)
+        return budgets.loop_plan(tuning(epochs or 1), settings, split, counts)
     refinement = tuning(epochs) if epochs and tunes(settings) else None
     return heads_plan({"model": name}, refinement, settings, split, counts)

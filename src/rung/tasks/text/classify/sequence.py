@@ -13,11 +13,11 @@ from rung.nets.text.classifiers import Classifier
 from rung.nets.text.encoders import ENCODERS
 from rung.records import Finding
 from rung.settings import Recipe, Settings
-from rung.tasks import pacing, planning, scope
+from rung.tasks import budgets, planning, settings_checks
 from rung.tasks.text import views
 
 ON_TOKENS = ("textcnn", *ENCODERS)
-MAX_TOKENS, MOST_WORDS = 512, 30_000
+MAX_TOKENS, MAX_WORDS = 512, 30_000
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,11 @@ class TokenForm:
 
     @classmethod
     def fitted(cls, texts: Sequence[str], settings: Settings) -> Self:
-        scope.refuse(settings, ("word_ngrams", "character_ngrams"), f"the model {settings.model}")
+        settings_checks.refuse(
+            settings, ("word_ngrams", "character_ngrams"), f"the model {settings.model}"
+        )
         unit = settings.tokens or "words"
-        most = settings.vocabulary or (4_000 if unit == "subwords" else MOST_WORDS)
+        most = settings.vocabulary or (4_000 if unit == "subwords" else MAX_WORDS)
         blank = Vocabulary(unit, settings.lowercase is not False)
         least = 1 if settings.embeddings or len(texts) < 200 else 2
         return cls(blank.fitted(texts, most, least), settings.max_tokens or MAX_TOKENS)
@@ -50,12 +52,12 @@ class TokenForm:
         return Classifier(len(self.vocabulary), outputs, recipe, self.longest + 1)
 
 
-def token_course(model: str, rows: int) -> planning.Course:
+def token_size_schedule(model: str, rows: int) -> planning.SizeSchedule:
     def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
         return {
             "model": model,
             "embedding": 64,
-            "batch_size": pacing.batch_size(rows, 64),
+            "batch_size": budgets.batch_size(rows, 64),
             "learning_rate": 0.004 if model in ("rnn", "transformer") else 0.015,
             "weight_decay": 0.3,
             "dropout": 0.1 if model == "transformer" else 0.4,
@@ -63,4 +65,4 @@ def token_course(model: str, rows: int) -> planning.Course:
         }
 
     shapes = ((64, 64), (128, 128)) if model == "transformer" else ((64,), (128,))
-    return planning.Course(shapes, values, rows, 4, 4, most_weights=100 * rows)
+    return planning.SizeSchedule(shapes, values, rows, 4, 4, most_weights=100 * rows)

@@ -11,7 +11,7 @@ import torch
 from pydantic import Field, TypeAdapter
 from torch import nn
 
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.data.text.documents import holds_texts
@@ -19,46 +19,46 @@ from rung.data.text.files import as_path
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.sequences import Tokenised
 from rung.errors import RungError
-from rung.graphs import Portable
-from rung.jobs import Job, Trained, Workshop
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
 from rung.nets.dense import DenseNet
 from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.text.classifiers import Bag
-from rung.nets.text.hub import HubText, Pooled
+from rung.nets.text.hub import HubText, MeanPooledEncoder
 from rung.nets.transfer import Transferred
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Sources, State
-from rung.tasks import dense, labelled, pacing, scope
-from rung.tasks.blend import blended
-from rung.tasks.headless import predicting
+from rung.tasks import budgets, dense, labelled, settings_checks
+from rung.tasks.ensemble_export import ensemble_export_spec
 from rung.tasks.heads import Heads, with_its_head
 from rung.tasks.labelled import new_examples
+from rung.tasks.structured_target import inference_on
 from rung.tasks.targets import Targets
-from rung.tasks.text import rivals, views
+from rung.tasks.text import text_baselines, views
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_tokens
 from rung.tasks.text.classify import export, pretrained, reading
 from rung.tasks.text.classify.bag import BAG, BagForm, bag_plan, scale_by_counts
 from rung.tasks.text.classify.pretrained import HubForm
-from rung.tasks.text.classify.sequence import ON_TOKENS, TokenForm, token_course
-from rung.tasks.text.reading import is_folder, is_text_pair, new_texts
-from rung.tasks.text.starts import (
-    Borrowed,
-    borrowed,
+from rung.tasks.text.classify.sequence import ON_TOKENS, TokenForm, token_size_schedule
+from rung.tasks.text.pretrained_weights import (
+    PretrainedEmbeddings,
     encoder_name,
+    load_embeddings,
     load_text_encoder,
     names_encoder,
 )
+from rung.tasks.text.reading import is_folder, is_text_pair, new_texts
 from rung.training.batches import Batch, by_length
 from rung.training.devices import inference_batch_factor, resolve_device
-from rung.training.objective import Supervised
+from rung.training.objective import SupervisedLoss
 from rung.training.padding import bucket, padded_spans
 from rung.training.transfer import Deferred, resident
 
 MODELS = (BAG, *ON_TOKENS)
-_MOST_TEXTS_FOR_FOLDS = 20_000
+_MAX_TEXTS_FOR_FOLDS = 20_000
 _NGRAMS_AT_ONCE = 200_000
 
 Form = Annotated[BagForm | TokenForm | HubForm, Field(discriminator="kind")]
@@ -90,8 +90,8 @@ class TextTask(OnText):
     schema: Schema
     settings: Settings
     ngrams: Ngrams | None = None
-    pooled: Pooled | None = None
-    start: Borrowed | None = None
+    pooled: MeanPooledEncoder | None = None
+    start: PretrainedEmbeddings | None = None
     spent: float = 0.0
 
     @property
@@ -109,9 +109,13 @@ class TextTask(OnText):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        scope.refuse_others(settings, "text", (*scope.TEXT, *scope.TRANSFER))
+        settings_checks.refuse_others(
+            settings, "text", (*settings_checks.TEXT, *settings_checks.TRANSFER)
+        )
         check_tokens(settings, "text")
-        scope.refuse(settings, ("target_tokens", "character_width"), "a model of whole texts")
+        settings_checks.refuse(
+            settings, ("target_tokens", "character_width"), "a model of whole texts"
+        )
         name = encoder_name(settings, MODELS)
         parts, layout, typed = reading.read_training(sources, settings)
         given = np.repeat([part.given for part in parts], [len(part.ids) for part in parts])
@@ -124,7 +128,7 @@ class TextTask(OnText):
         return replace(
             raw,
             digests=views.digests(texts),
-            folds=dense.FOLDS if quick and len(parts[0].ids) <= _MOST_TEXTS_FOR_FOLDS else 0,
+            folds=dense.FOLDS if quick and len(parts[0].ids) <= _MAX_TEXTS_FOR_FOLDS else 0,
             notes=(*raw.notes, *reading.unread(parts[0].table, layout)),
         )
 
@@ -161,12 +165,12 @@ class TextTask(OnText):
             published, encoder = load_text_encoder(name, settings, prior, "form")
             longest = min(settings.max_tokens or pretrained.MAX_TOKENS, published.longest)
             schema = Schema(answers, layout, HubForm(published, longest))
-            return cls(schema, settings, pooled=Pooled(encoder))
+            return cls(schema, settings, pooled=MeanPooledEncoder(encoder))
         if settings.model in (None, BAG):
             bag, ngrams = BagForm.fitted(texts, answers.outputs, settings, layout.capitals)
             return cls(Schema(answers, layout, bag), settings, ngrams)
         form = TokenForm.fitted(texts, settings)
-        vocabulary, start = borrowed(form.vocabulary, settings, widen=True)
+        vocabulary, start = load_embeddings(form.vocabulary, settings, widen=True)
         schema = Schema(answers, layout, replace(form, vocabulary=vocabulary))
         return cls(schema, settings, start=start)
 
@@ -177,7 +181,7 @@ class TextTask(OnText):
             return cls(schema, settings, schema.form.ngrams(state.tensors["hashes"]))
         if isinstance(schema.form, TokenForm):
             return cls(schema, settings)
-        pooled = Pooled(HubText(schema.form.published))
+        pooled = MeanPooledEncoder(HubText(schema.form.published))
         pooled.load_state_dict(state.tensors)
         return cls(schema, settings, pooled=pooled)
 
@@ -187,8 +191,8 @@ class TextTask(OnText):
             return State(data, {"hashes": torch.from_numpy(self.ngrams.hashes)})
         return State(data, storable_state(self.pooled) if self.pooled else {})
 
-    def intake(self) -> Intake:
-        return Intake.of_texts(self.schema.layout.place.columns)
+    def input_spec(self) -> InputSpec:
+        return InputSpec.of_texts(self.schema.layout.place.columns)
 
     def roles(self) -> tuple[Role, ...]:
         form, layout = self.schema.form, self.schema.layout
@@ -224,22 +228,22 @@ class TextTask(OnText):
             filled = np.array([bool(text.strip()) for text in texts], bool)
             notes += views.unknown((encoded.tokens.lengths == 0) & filled)
         elif isinstance(self.schema.form, TokenForm):
-            notes += views.unknown(views.strangers(encoded.tokens, framing=1))
+            notes += views.unknown(views.mostly_unknown(encoded.tokens, framing=1))
         examples = replace(examples, inputs=encoded, notes=tuple(notes))
         return new_examples(self.answers, table, examples, labelled, self.settings)
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         form, settings = self.schema.form, self.settings
         seconds = seconds and max(seconds - self.spent, 1e-3)
-        pace = partial(pacing.affordable_epochs, self, examples, split, workshop)
+        pace = partial(budgets.affordable_epochs, self, examples, split, train_context)
         if isinstance(form, BagForm):
             return bag_plan(self.answers.outputs, settings, split, seconds, pace)
         if isinstance(form, HubForm):
             return pretrained.transfer_plan(form.published.name, settings, split, seconds, pace)
-        course = token_course(str(settings.model), pacing.rows_of(split))
-        return self.planned(course, examples, split, seconds, workshop)
+        course = token_size_schedule(str(settings.model), budgets.rows_of(split))
+        return self.planned(course, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         if self.pooled is not None:
@@ -250,7 +254,7 @@ class TextTask(OnText):
             raise RungError(f"The model {recipe.model} cannot read this run's bags of n-grams.")
         return Bag(len(self._bag), self.answers.outputs, recipe)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         network, labels = self.network(job.recipe), examples.inputs
         if isinstance(network, Bag):
             bags, rows = labels.values.tokens.taken(job.rows), job.rows
@@ -259,10 +263,10 @@ class TextTask(OnText):
             )
         if isinstance(network, Transferred) and job.start is not None:
             network.head.load_state_dict(job.start.state_dict())
-        return self.lent(network)
+        return self.with_embeddings(network)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Supervised(network, self.answers.heads, recipe)
+        return SupervisedLoss(network, self.answers.heads, recipe)
 
     def texts(self, examples: Examples) -> np.ndarray:
         return examples.inputs.values.texts
@@ -295,12 +299,12 @@ class TextTask(OnText):
         return load
 
     def train(
-        self, examples: Examples, workshop: Workshop, jobs: Sequence[Job]
-    ) -> Iterator[Trained]:
+        self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
+    ) -> Iterator[TrainResult]:
         if heads := [job for job in jobs if job.recipe.frozen]:
-            yield from self._heads(examples).train(workshop, heads)
+            yield from self._heads(examples).train(train_context, heads)
         whole = [with_its_head(job) for job in jobs if not job.recipe.frozen]
-        yield from super().train(examples, workshop, whole)
+        yield from super().train(examples, train_context, whole)
 
     def _heads(self, examples: Examples) -> Heads:
         every, device = np.arange(len(examples.ids)), resolve_device(self.settings.device)
@@ -321,7 +325,7 @@ class TextTask(OnText):
             features = torch.from_numpy(self._features(examples, rows, device))
         for network in networks:
             outputs = torch.empty(len(rows), self.answers.outputs)
-            with predicting(network, device):
+            with inference_on(network, device):
                 if isinstance(network, DenseNet):
                     outputs = network(features.to(device))
                 else:
@@ -330,10 +334,12 @@ class TextTask(OnText):
                         outputs[places] = network(*batch.inputs).cpu()
             yield self.answers.decode(outputs)
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         columns = self.schema.layout.place.columns
         tokens, outside = export.reading(self.schema.form, self.ngrams, columns)
-        return blended(model, self.answers.decided(decision), [tokens], outside, self.pooled)
+        return ensemble_export_spec(
+            model, self.answers.decided(decision), [tokens], outside, self.pooled
+        )
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         if self.pooled is not None and isinstance(network, DenseNet):
@@ -344,16 +350,18 @@ class TextTask(OnText):
     def uncached(self, examples: Examples) -> Examples:
         return labelled.with_values(examples, replace(examples.inputs.values, features=None))
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
         source = self._heads(examples) if isinstance(network, DenseNet) else self
         batch = source.batch(examples, None, "cpu", rows, torch.Generator())
         return self.objective(network, recipe), batch
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         assert examples.truth is not None
         known, new = (list(self.texts(examples)[part]) for part in (train, rows))
-        return {"TF-IDF": rivals.linear(known, examples.truth[train], self.answers.heads, new)}
+        return {
+            "TF-IDF": text_baselines.linear(known, examples.truth[train], self.answers.heads, new)
+        }

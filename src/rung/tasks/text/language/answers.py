@@ -9,12 +9,12 @@ import pandas as pd
 from rung.metrics import Metric
 from rung.metrics.sequences import likelihood_metrics
 from rung.records import Role
-from rung.tasks.headless import Headless
-from rung.values import structured
+from rung.tasks.structured_target import StructuredTarget
+from rung.values import object_array
 
 
 @dataclass(frozen=True)
-class Likelihoods(Headless):
+class Likelihoods(StructuredTarget):
     """A text's truth is the number of its characters. An item's end counts as one."""
 
     def metrics(self) -> dict[str, Metric]:
@@ -41,9 +41,9 @@ class Likelihoods(Headless):
 
 
 def truth_of(texts: np.ndarray, running: bool) -> np.ndarray:
-    return structured(len(text) + (not running) for text in texts)
+    return object_array(len(text) + (not running) for text in texts)
 
 
 def predictions_of(totals: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     pairs = zip(totals.tolist(), tokens.tolist(), strict=True)
-    return structured({"log_probability": total, "tokens": count} for total, count in pairs)
+    return object_array({"log_probability": total, "tokens": count} for total, count in pairs)

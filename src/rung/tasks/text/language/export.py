@@ -3,7 +3,7 @@
 from torch import nn
 
 from rung.data.text.tokens import END, Vocabulary
-from rung.graphs import Graph, Outside, Portable, rewired
+from rung.graphs import ExportSpec, Graph, Processing, with_runners
 from rung.tasks.text import exports
 from rung.tasks.text.language.stream import SCORED_SHARE, opening
 
@@ -20,17 +20,21 @@ _DRAWING = (
 )
 
 
-def portable(network: nn.Module, vocabulary: Vocabulary, context: int, running: bool) -> Portable:
+def export_spec(
+    network: nn.Module, vocabulary: Vocabulary, context: int, running: bool
+) -> ExportSpec:
     steps = (
         _SCORING.format(ending="" if running else f" and a last {END}"),
         *[_SPELLING] * (vocabulary.unit == "words"),
         _DRAWING.format(lowest=END + running, stop="" if running else f", and stop at {END}"),
     )
-    own = Outside(after=steps, facts={"opening": opening(vocabulary, running), "context": context})
+    own = Processing(
+        after=steps, facts={"opening": opening(vocabulary, running), "context": context}
+    )
     reading = exports.reading(vocabulary, "vocabulary") + exports.framed(_FRAMING)
     tokens = exports.token_input("tokens", len(vocabulary), context)
-    return Portable(
+    return ExportSpec(
         (Graph("model", network, (tokens,), ("scores",)),),
-        lambda run: rewired(network, forward=lambda ids, wanted: run(ids)[0][wanted]),
+        lambda run: with_runners(network, forward=lambda ids, wanted: run(ids)[0][wanted]),
         reading + own + exports.writing(vocabulary, "vocabulary"),
     )

@@ -13,7 +13,7 @@ from rung.data.trees import is_tree
 from rung.errors import RungError
 from rung.settings import Settings
 from rung.tasks.text.reading import Place, has_columns, is_text_list, joined_cells, new_texts
-from rung.values import structured
+from rung.values import object_array
 
 NEIGHBOURS = 8
 """Passages that count as one group in intervals, since they share a subject."""
@@ -39,7 +39,7 @@ def read_items(
         )
     if not texts:
         raise RungError(f"{path or 'The data'} holds no {'tunes' if kind == 'tunes' else 'text'}.")
-    return structured(texts), kind, place or Place()
+    return object_array(texts), kind, place or Place()
 
 
 def _place(source: Any, settings: Settings) -> Place:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rung.settings.text import Unit
-from rung.tasks import pacing, planning
+from rung.tasks import budgets, planning
 
 USUAL = "lstm"
 """For the work of some minutes, it learns more than a Transformer does."""
@@ -23,7 +23,9 @@ _TRANSFORMERS = (
 _RECURRENT = ((64,), (128,), (256,), (384,), (512,), (512, 512), (1024, 1024))
 
 
-def course_of(model: str | None, unit: Unit, tokens: int, typical: int) -> planning.Course:
+def size_schedule(
+    model: str | None, unit: Unit, tokens: int, typical: int
+) -> planning.SizeSchedule:
     """For so many training ``tokens``, of which ``typical`` fill a window."""
     model, windows = model or USUAL, max(tokens // typical, 1)
 
@@ -34,11 +36,11 @@ def course_of(model: str | None, unit: Unit, tokens: int, typical: int) -> plann
         return {
             "model": model,
             "embedding": None if model == "transformer" else narrow,
-            "batch_size": pacing.batch_size(windows, 2 ** max(round(np.log2(batch)), 2)),
-            "learning_rate": pacing.two_digits(rate),
+            "batch_size": budgets.batch_size(windows, 2 ** max(round(np.log2(batch)), 2)),
+            "learning_rate": budgets.two_digits(rate),
             "weight_decay": 0.1,
             "dropout": 0.0 if epochs < 4 else 0.1 if epochs < 15 else 0.2,
         }
 
     shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-    return planning.Course(shapes, values, windows, 1.5, 20, 1.5 * tokens, scoring_share=0.8)
+    return planning.SizeSchedule(shapes, values, windows, 1.5, 20, 1.5 * tokens, scoring_share=0.8)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from rung.data.text.sequences import Pieces, ranges, spanned
+from rung.data.text.sequences import Pieces, ranges, span_indices
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary
 from rung.jobs import Job
 from rung.training.batches import ShuffledBatches
@@ -80,7 +80,7 @@ class Stream:
         return (self.pieces.ends - 1 - self.firsts)[None]
 
     def windows(self, pieces: np.ndarray, device: str) -> TokenBatch:
-        places, inside = spanned(self.firsts[pieces], self.pieces.ends[pieces] - 1)
+        places, inside = span_indices(self.firsts[pieces], self.pieces.ends[pieces] - 1)
         wanted = inside & (places + 1 >= self.pieces.starts[pieces, None])
         inputs, targets = (
             np.where(inside, self.ids[places + n], PAD).astype(np.int64) for n in (0, 1)

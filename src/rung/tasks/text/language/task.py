@@ -15,9 +15,9 @@ from rung.data.text import abc, corpus
 from rung.data.text.files import as_path, files_in
 from rung.data.text.tokens import END, Vocabulary
 from rung.data.trees import is_tree
-from rung.exhibits import Exhibition, Passages
-from rung.graphs import Portable
-from rung.jobs import Job, Workshop
+from rung.exhibits import Passages, TaskFigures
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext
 from rung.metrics import Decision
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
@@ -26,22 +26,22 @@ from rung.records import Layer, Role
 from rung.settings import Recipe, Settings
 from rung.settings.text import Sampling
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import scope
-from rung.tasks.headless import predicting
+from rung.tasks import settings_checks
 from rung.tasks.parts import given_in, places_in
-from rung.tasks.text import rivals, views
+from rung.tasks.structured_target import inference_on
+from rung.tasks.text import text_baselines, views
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.language import export
 from rung.tasks.text.language.answers import Likelihoods, predictions_of, truth_of
 from rung.tasks.text.language.items import neighbours, read_items
-from rung.tasks.text.language.recipes import course_of
+from rung.tasks.text.language.recipes import size_schedule
 from rung.tasks.text.language.stream import Stream, Windows
 from rung.tasks.text.language.writing import Writer
+from rung.tasks.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
 from rung.tasks.text.reading import Place, has_columns, is_text_list, new_texts
-from rung.tasks.text.starts import Borrowed, borrowed
 from rung.training.batches import Batches, BucketedBatches
-from rung.training.sequences import NextToken, TokenBatch, log_probabilities
-from rung.values import structured
+from rung.training.sequences import NextTokenLoss, TokenBatch, log_probabilities
+from rung.values import object_array
 
 CONTEXTS = {"running": 128, "lines": 128, "tunes": 256}
 _WHAT = "language models"
@@ -66,7 +66,7 @@ class LanguageTask(OnText):
 
     schema: Schema
     settings: Settings
-    start: Borrowed | None = None
+    start: PretrainedEmbeddings | None = None
 
     @property
     def answers(self) -> Likelihoods:
@@ -88,7 +88,7 @@ class LanguageTask(OnText):
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         check_sequences(settings, _WHAT, ())
-        scope.refuse(settings, _UNUSED, _WHAT)
+        settings_checks.refuse(settings, _UNUSED, _WHAT)
         check_model(settings.model, ENCODERS)
         main, kind, place = read_items(sources.data, settings.items, None, settings)
         parts = [
@@ -115,7 +115,7 @@ class LanguageTask(OnText):
         blank = Vocabulary(unit, bool(settings.lowercase), "kept")
         learned = [*texts[train], "\n\n"] if running else list(texts[train])
         vocabulary = blank.fitted(learned, settings.vocabulary or most, 1 + (unit == "words"))
-        vocabulary, start = borrowed(vocabulary, settings, widen=False)
+        vocabulary, start = load_embeddings(vocabulary, settings, widen=False)
         context = settings.max_tokens or CONTEXTS[kind]
         ids = places_in(map(len, parts))
         stream = Stream.of(texts, (ids > 0) & running, vocabulary, running, context)
@@ -150,7 +150,7 @@ class LanguageTask(OnText):
         else:
             found, kind = new_texts(source, schema.place, settings, keep), "lines"
         if schema.kind == "tunes":
-            found = replace(found, texts=structured(map(abc.bare, found.texts)))
+            found = replace(found, texts=object_array(map(abc.bare, found.texts)))
         places = np.arange(len(found.ids))
         follows = (places > 0) & (kind == "running")
         stream = Stream.of(found.texts, follows, schema.vocabulary, self.running, schema.context)
@@ -164,19 +164,19 @@ class LanguageTask(OnText):
         )
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         schema, stream = self.schema, examples.inputs
         tokens = int((stream.ends - stream.starts)[split.train].sum())
-        course = course_of(self.settings.model, schema.vocabulary.unit, tokens, schema.typical)
-        return self.planned(course, examples, split, seconds, workshop)
+        course = size_schedule(self.settings.model, schema.vocabulary.unit, tokens, schema.typical)
+        return self.planned(course, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         check_model(recipe.model, ENCODERS)
         return LanguageModel(len(self.schema.vocabulary), recipe, self.schema.context)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return NextToken(network, recipe)
+        return NextTokenLoss(network, recipe)
 
     def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return examples.inputs.pieces.belonging(rows)
@@ -207,26 +207,26 @@ class LanguageTask(OnText):
         pieces = self.units(examples, np.unique(rows))
         for network in networks:
             totals = stream.spelling.copy()
-            with predicting(network, device):
+            with inference_on(network, device):
                 for chosen in (pieces[places] for places in self.grouped(examples, pieces, device)):
                     found = log_probabilities(network, stream.windows(chosen, device))
                     np.add.at(totals, stream.pieces.owners[chosen], found)
             yield predictions_of(totals[rows], (stream.ends - stream.starts)[rows])
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         schema = self.schema
-        return export.portable(model[0].network, schema.vocabulary, schema.context, self.running)
+        return export.export_spec(model[0].network, schema.vocabulary, schema.context, self.running)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         return summarise(network, (torch.full((1, self.schema.typical), END),))
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         stream, prepared = examples.inputs, self.schema.vocabulary.prepared
         known, new = ([prepared(text) for text in stream.texts[part]] for part in (train, rows))
-        totals = rivals.character_ngram(known, new, not self.running)
-        name = f"character {rivals.ORDER}-gram"
+        totals = text_baselines.character_ngram(known, new, not self.running)
+        name = f"character {text_baselines.ORDER}-gram"
         return {name: predictions_of(totals, (stream.ends - stream.starts)[rows])}
 
     def _writer(self, model: Ensemble, device: str) -> Writer:
@@ -237,9 +237,9 @@ class LanguageTask(OnText):
         sampling.allow(Sampling.model_fields.keys() - {"steps"}, _WHAT)
         return self._writer(model, device).texts(sampling)
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
+    ) -> TaskFigures:
         kind, seed = self.schema.kind, self.settings.seed
         count = {"running": 2, "lines": 30, "tunes": 10}[kind]
         length = 300 if self.running else min(2 * self.schema.longest, 1_000)
@@ -253,4 +253,4 @@ class LanguageTask(OnText):
         if kind == "tunes":
             whole = sum(ended for _, ended in found)
             hint = f"Of {count} tunes drawn, {whole} have a key, their parts and an end. {hint}"
-        return Exhibition((Passages("Written by the model", tuple(texts[:3]), hint),))
+        return TaskFigures((Passages("Written by the model", tuple(texts[:3]), hint),))

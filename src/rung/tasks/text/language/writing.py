@@ -11,9 +11,9 @@ from rung.data.text import abc
 from rung.data.text.corpus import Items
 from rung.data.text.tokens import Vocabulary
 from rung.nets.text.language import LanguageModel
-from rung.nets.text.sampling import drawn
+from rung.nets.text.sampling import sample_tokens
 from rung.settings.text import Sampling
-from rung.tasks.headless import predicting
+from rung.tasks.structured_target import inference_on
 from rung.tasks.text.language.stream import opening
 
 COUNTS = {"running": 1, "lines": 10, "tunes": 1}
@@ -58,10 +58,10 @@ class Writer:
         prompt = sampling.prompt.rstrip("" if self.vocabulary.unit == "characters" else " ")
         start = [opening(self.vocabulary, running), *self.vocabulary.encode([prompt])[0].tolist()]
         network, written = cast(LanguageModel, self.network), []
-        with predicting(network, self.device):
+        with inference_on(network, self.device):
             for done in range(0, count, _AT_ONCE):
                 prompts = torch.tensor([start] * min(count - done, _AT_ONCE), device=self.device)
-                written += drawn(network, prompts, length, not running, sampling, generator)
+                written += sample_tokens(network, prompts, length, not running, sampling, generator)
         texts = [prompt + self.vocabulary.decode(tokens) for tokens in written]
         return [
             (text, len(tokens) < length and (self.kind != "tunes" or abc.is_whole(text)))

@@ -15,13 +15,13 @@ from rung.metrics import Metric, estimate
 from rung.metrics.sequences import collector, quotient, set_metrics, share
 from rung.records import Role
 from rung.settings import Settings
-from rung.tasks.headless import Headless
+from rung.tasks.structured_target import StructuredTarget
 
-_MOST_SHOWN = 20
+_MAX_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Tags(Headless):
+class Tags(StructuredTarget):
     """Truth and predictions both hold ``words`` and ``tags``. A prediction adds its ``text`` and
     each word's ``offsets`` in it."""
 
@@ -79,7 +79,7 @@ class Tags(Headless):
         units = _spans if self.entities else _each_word
         counts = Counter(label for one in truth for _, _, label in units(one))
         scores = []
-        for label, count in counts.most_common(_MOST_SHOWN):
+        for label, count in counts.most_common(_MAX_SHOWN):
 
             def own(one: Any, label: str = label) -> list[tuple[int, int, str]]:
                 return [span for span in units(one) if span[2] == label]

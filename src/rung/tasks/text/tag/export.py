@@ -4,11 +4,11 @@ from functools import partial
 
 import torch
 
-from rung.graphs import BATCH, Axis, Graph, Input, Outside, Portable, rewired, tokens
+from rung.graphs import BATCH, Axis, ExportSpec, Graph, GraphInput, Processing, tokens, with_runners
 from rung.nets.text.tagger import SHAPES, Tagger
 from rung.tasks.text import exports
 from rung.tasks.text.tag.answers import Tags
-from rung.tasks.text.tag.inputs import EDGE, MOST_PIECES_IN_A_WORD, Spelling, Subwords
+from rung.tasks.text.tag.inputs import EDGE, MAX_PIECES_IN_A_WORD, Spelling, Subwords
 
 _WORDS = (
     "Cut the text into words as the training data was cut. A sentence that is too long for the "
@@ -22,7 +22,7 @@ _SPELLING = (
     "characters alone. It holds 2, then each one's place in `characters.json` or else 1, then 3.",
 )
 _FIRSTS = (
-    f"Encode each word on its own, with a space in front, and keep up to {MOST_PIECES_IN_A_WORD} "
+    f"Encode each word on its own, with a space in front, and keep up to {MAX_PIECES_IN_A_WORD} "
     "tokens. `tokens` is all of those in a row, framed, and `firsts` is the place in it of each "
     "word's first token."
 )
@@ -34,39 +34,41 @@ _VITERBI = (
 )
 
 
-def portable(network: Tagger, reader: Spelling | Subwords, answers: Tags) -> Portable:
+def export_spec(network: Tagger, reader: Spelling | Subwords, answers: Tags) -> ExportSpec:
     inputs, reading = _spelled(reader) if isinstance(reader, Spelling) else _in_pieces(reader)
-    choosing = Outside(after=(_LARGEST,))
+    choosing = Processing(after=(_LARGEST,))
     if network.chain is not None:
         opening, transitions = (part.tolist() for part in network.chain.transitions())
         facts = {"opening": opening, "transitions": transitions}
-        choosing = Outside(after=(_VITERBI,), facts=facts)
-    return Portable(
+        choosing = Processing(after=(_VITERBI,), facts=facts)
+    return ExportSpec(
         (Graph("model", network, inputs, ("scores",)),),
-        lambda run: rewired(network, forward=lambda *given: run(*given)[0]),
-        Outside((_WORDS,), facts={"tags": answers.tags}) + reading + choosing,
+        lambda run: with_runners(network, forward=lambda *given: run(*given)[0]),
+        Processing((_WORDS,), facts={"tags": answers.tags}) + reading + choosing,
     )
 
 
-def _spelled(reader: Spelling) -> tuple[tuple[Input, ...], Outside]:
+def _spelled(reader: Spelling) -> tuple[tuple[GraphInput, ...], Processing]:
     words = exports.token_input("words", len(reader.words), reader.longest)
     inputs = (
         words,
-        Input("shapes", words.shape, partial(torch.randint, SHAPES)),
-        Input("characters", (*words.shape, Axis("letters", 5)), tokens(len(reader.characters))),
+        GraphInput("shapes", words.shape, partial(torch.randint, SHAPES)),
+        GraphInput(
+            "characters", (*words.shape, Axis("letters", 5)), tokens(len(reader.characters))
+        ),
     )
     numbering = exports.framed(
         "`words` has each word's place in `words.json`, or else 1. Look it up in Unicode's NFC"
         + (", in lower case." if reader.words.lowercase else ".")
     )
     lists = exports.listed(reader.words, "words") + exports.listed(reader.characters, "characters")
-    return inputs, numbering + Outside(_SPELLING) + lists
+    return inputs, numbering + Processing(_SPELLING) + lists
 
 
-def _in_pieces(reader: Subwords) -> tuple[tuple[Input, ...], Outside]:
+def _in_pieces(reader: Subwords) -> tuple[tuple[GraphInput, ...], Processing]:
     least = min(3, reader.longest)
     inputs = (
         exports.hub_input(reader.published, reader.longest, least),
-        Input("firsts", (BATCH, Axis("words", 5)), partial(torch.randint, least)),
+        GraphInput("firsts", (BATCH, Axis("words", 5)), partial(torch.randint, least)),
     )
     return inputs, exports.of_published(reader.published) + exports.framed(_FIRSTS)

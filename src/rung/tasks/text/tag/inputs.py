@@ -9,17 +9,17 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
-from rung.data.text.sequences import Pieces, Tokenised, ranges, spanned
-from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, commonest
-from rung.nets.text.hub import Published
+from rung.data.text.sequences import Pieces, Tokenised, ranges, span_indices
+from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, most_common
+from rung.nets.text.hub import PretrainedConfig
 from rung.settings import Settings
 from rung.tasks.text.tag.sentences import Cut
-from rung.values import structured
+from rung.values import object_array
 
-MAX_WORDS, MOST_WORDS = 256, 50_000
+MAX_WORDS, MAX_VOCABULARY = 256, 50_000
 EDGE = 7
 """The characters that are read at each end of a long word."""
-MOST_PIECES_IN_A_WORD = 8
+MAX_PIECES_IN_A_WORD = 8
 _PASSAGE = 25
 
 
@@ -45,7 +45,7 @@ class Encoded:
 
     @cached_property
     def texts(self) -> np.ndarray:
-        return structured(cut.text for cut in self.cuts)
+        return object_array(cut.text for cut in self.cuts)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -76,7 +76,7 @@ class Spelling:
     def fitted(cls, words: Sequence[str], settings: Settings) -> Self:
         blank = Vocabulary("words", settings.lowercase is not False)
         counts = Counter(map(blank.prepared, words))
-        known = replace(blank, tokens=commonest(counts, settings.vocabulary or MOST_WORDS, 1))
+        known = replace(blank, tokens=most_common(counts, settings.vocabulary or MAX_VOCABULARY, 1))
         letters = Vocabulary("characters").fitted(words, 5_000, 2)
         return cls(known, letters, settings.max_tokens or MAX_WORDS)
 
@@ -96,7 +96,7 @@ class Spelling:
     ) -> tuple[np.ndarray, ...]:
         assert lexicon.numbers is not None
         assert lexicon.shapes is not None
-        places, inside = spanned(starts, ends)
+        places, inside = span_indices(starts, ends)
         codes = lexicon.codes[places]
         letters = lexicon.spelled.padded(codes.ravel()).reshape(*codes.shape, -1)
         words, shapes = (np.where(inside, x[codes], PAD) for x in (lexicon.numbers, lexicon.shapes))
@@ -105,7 +105,7 @@ class Spelling:
 
 @dataclass(frozen=True)
 class Subwords:
-    published: Published
+    published: PretrainedConfig
     longest: int
     kind: Literal["subwords"] = "subwords"
 
@@ -116,7 +116,7 @@ class Subwords:
         codes, distinct = pd.factorize(np.array(words, object))
         cut = self.published.encode([f" {word}" for word in distinct])
         room = max(self.longest - 2, 1)
-        widest = min(MOST_PIECES_IN_A_WORD, room)
+        widest = min(MAX_PIECES_IN_A_WORD, room)
         blank = self.published.encode([" ."])[0] or [UNKNOWN]
         spelled = Tokenised.of((tokens or blank)[:widest] for tokens in cut)
         before = np.concatenate([[0], np.cumsum(spelled.lengths[codes])])
@@ -134,6 +134,6 @@ class Subwords:
         bounds = np.concatenate([[0], np.cumsum(ends - starts)])
         first, last = self.published.frame
         ids = Tokenised(words.ids, words.starts[bounds]).framed(first, last)
-        places, _ = spanned(bounds[:-1], bounds[1:])
+        places, _ = span_indices(bounds[:-1], bounds[1:])
         firsts = words.starts[places] - words.starts[bounds[:-1], None] + (first is not None)
         return ids.padded(np.arange(len(starts))), firsts

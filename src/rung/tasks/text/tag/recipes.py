@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from rung.tasks import pacing, planning
+from rung.tasks import budgets, planning
 
 USUAL = "lstm"
 _TRANSFORMERS = ((64, 64), (128, 128), (128,) * 3)
 _RECURRENT = ((64,), (64, 64), (96, 96), (128, 128), (192, 192), (256, 256))
 
 
-def from_scratch(model: str | None, rows: int, typical: int, entities: bool) -> planning.Course:
+def from_scratch(
+    model: str | None, rows: int, typical: int, entities: bool
+) -> planning.SizeSchedule:
     """For so many sentences of ``typical`` words."""
     model = model or USUAL
 
@@ -17,7 +19,7 @@ def from_scratch(model: str | None, rows: int, typical: int, entities: bool) -> 
         return {
             "model": model,
             "embedding": 64,
-            "batch_size": pacing.batch_size(rows, 64),
+            "batch_size": budgets.batch_size(rows, 64),
             "character_width": 64 if shape[0] < 128 else 128,
             "learning_rate": 0.005 if model in ("rnn", "transformer") else 0.012,
             "weight_decay": 0.15,
@@ -27,10 +29,10 @@ def from_scratch(model: str | None, rows: int, typical: int, entities: bool) -> 
 
     shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
     most = 8 if entities else 15  # Names are soon known by heart.
-    return planning.Course(shapes, values, rows, 8, most, 10 * rows * typical)
+    return planning.SizeSchedule(shapes, values, rows, 8, most, 10 * rows * typical)
 
 
-def fine_tuning(encoder: str, rows: int) -> planning.Course:
+def fine_tuning(encoder: str, rows: int) -> planning.SizeSchedule:
     values = {"model": encoder, "optimizer": "adamw", "warmup": 0.1, "learning_rate": 2e-4}
-    values |= {"batch_size": pacing.batch_size(rows, 32)}
-    return planning.Course(((),), lambda shape, epochs: values, rows, 3, 5, work=4)
+    values |= {"batch_size": budgets.batch_size(rows, 32)}
+    return planning.SizeSchedule(((),), lambda shape, epochs: values, rows, 3, 5, work=4)

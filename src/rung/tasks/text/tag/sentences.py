@@ -11,7 +11,7 @@ import regex
 from rung.data.text.conll import Columns, Sentence, read_sentences
 from rung.data.text.files import as_path
 from rung.data.text.schemes import as_iob2, marks_entities
-from rung.data.text.tokens import UNSPACED, WORD, composed
+from rung.data.text.tokens import UNSPACED, WORD, normalise_unicode
 from rung.errors import RungError
 from rung.settings import Settings
 
@@ -21,7 +21,7 @@ _WHOLE = (
 )
 _TOKEN = regex.compile(rf"{_WHOLE}|{WORD.pattern}", regex.V1)
 _CLITIC = regex.compile(r"(?<=\w)(?:n['’]t|['’]\p{L}{1,2})$", regex.IGNORECASE)
-_LEAST_DOCUMENTS = 30
+_MIN_DOCUMENTS = 30
 
 Offsets = list[tuple[int, int]]
 
@@ -88,7 +88,9 @@ def _listed(source: Any) -> list[Sentence]:
         )
     entities = marks_entities(tag for _, tags in pairs for tag in tags)
     return [
-        Sentence([composed(str(word)) for word in words], as_iob2(tags) if entities else tags)
+        Sentence(
+            [normalise_unicode(str(word)) for word in words], as_iob2(tags) if entities else tags
+        )
         for words, tags in pairs
     ]
 
@@ -98,7 +100,7 @@ def documents(parts: Sequence[Sequence[Sentence]]) -> np.ndarray | None:
     groups: list[np.ndarray] = []
     for part in parts:
         own = np.unique([one.document for one in part], return_inverse=True)[1]
-        own = own if own.max() + 1 >= _LEAST_DOCUMENTS else np.arange(len(part))
+        own = own if own.max() + 1 >= _MIN_DOCUMENTS else np.arange(len(part))
         groups.append(own + sum(map(len, groups)))
     whole = np.concatenate(groups)
     return None if len(np.unique(whole)) == len(whole) else whole

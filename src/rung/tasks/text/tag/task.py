@@ -15,34 +15,39 @@ from rung.data.splits import Split
 from rung.data.text.conll import SUFFIXES, Columns, Sentence, looks_tagged, read_sentences
 from rung.data.text.files import as_path
 from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities, may_follow
-from rung.data.text.sequences import spanned
-from rung.data.text.tokens import commonest
+from rung.data.text.sequences import span_indices
+from rung.data.text.tokens import most_common
 from rung.errors import listing
-from rung.exhibits import Exhibition
-from rung.graphs import Portable
-from rung.jobs import Job, Workshop
+from rung.exhibits import TaskFigures
+from rung.graphs import ExportSpec
+from rung.jobs import Job, TrainContext
 from rung.metrics import Decision
 from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
 from rung.nets.text.hub import FirstPieces, HubText
-from rung.nets.text.tagger import Tagger, Words
+from rung.nets.text.tagger import Tagger, WordEncoder
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import scope
-from rung.tasks.headless import predicting
+from rung.tasks import settings_checks
 from rung.tasks.parts import given_in, places_in
-from rung.tasks.text import rivals, views
+from rung.tasks.structured_target import inference_on
+from rung.tasks.text import text_baselines, views
 from rung.tasks.text.base import OnText, check_model, check_sequences
+from rung.tasks.text.pretrained_weights import (
+    PretrainedEmbeddings,
+    encoder_name,
+    load_embeddings,
+    load_text_encoder,
+)
 from rung.tasks.text.reading import Found, Place, new_texts
-from rung.tasks.text.starts import Borrowed, borrowed, encoder_name, load_text_encoder
 from rung.tasks.text.tag import export, recipes
 from rung.tasks.text.tag.answers import Tags, tags_of
 from rung.tasks.text.tag.inputs import Encoded, Spelling, Subwords
 from rung.tasks.text.tag.sentences import Cut, documents, read_tagged
-from rung.training.sequences import Tagging, TokenBatch
-from rung.values import structured
+from rung.training.sequences import TaggingLoss, TokenBatch
+from rung.values import object_array
 
 _WHAT = "taggers"
 _UNUSED = ("group", "drop", "tokens", "target_tokens", "frozen", "finetune_epochs")
@@ -68,7 +73,7 @@ class TagTask(OnText):
 
     schema: Schema
     settings: Settings
-    start: Borrowed | None = None
+    start: PretrainedEmbeddings | None = None
     encoder: HubText | None = None
 
     @property
@@ -88,8 +93,8 @@ class TagTask(OnText):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        check_sequences(settings, _WHAT, scope.TRANSFER)
-        scope.refuse(settings, _UNUSED, _WHAT)
+        check_sequences(settings, _WHAT, settings_checks.TRANSFER)
+        settings_checks.refuse(settings, _UNUSED, _WHAT)
         encoder_name(settings, ENCODERS)
         main, columns = read_tagged(sources.data, settings, None)
         parts = [main, *(read_tagged(s, settings, columns)[0] for _, s in sources.parts()[1:])]
@@ -121,9 +126,11 @@ class TagTask(OnText):
             reader = Subwords(published, min(settings.max_tokens or 256, published.longest))
         else:
             reader = Spelling.fitted(words, settings)
-            vocabulary, start = borrowed(reader.words, settings, widen=True)
+            vocabulary, start = load_embeddings(reader.words, settings, widen=True)
             reader = replace(reader, words=vocabulary)
-        marked = commonest(Counter(w.lower() for w in words if w[1:] and not w.isalnum()), 2_000, 2)
+        marked = most_common(
+            Counter(w.lower() for w in words if w[1:] and not w.isalnum()), 2_000, 2
+        )
         schema = Schema(answers, columns, reader, marked, max(round(len(words) / len(train)), 1))
         task = cls(schema, settings, start, encoder)
         examples = task._tagged(sentences)
@@ -166,7 +173,7 @@ class TagTask(OnText):
     def _tagged(self, sentences: Sequence[Sentence]) -> Examples:
         tags = [tag for one in sentences for tag in one.tags or ()]
         encoded = self._encoded([Cut.joined(one.words) for one in sentences], tags)
-        truth = structured({"words": one.words, "tags": one.tags} for one in sentences)
+        truth = object_array({"words": one.words, "tags": one.tags} for one in sentences)
         notes = []
         if new := sorted(set(tags) - set(self.answers.tags)):
             message = f"Training has no word tagged {listing(new)}, so those are always wrong."
@@ -185,7 +192,7 @@ class TagTask(OnText):
         return Encoded(cuts, starts, lexicon, pieces, found)
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         schema, rows = self.schema, len(split.train)
         course = (
@@ -195,7 +202,7 @@ class TagTask(OnText):
                 self.settings.model, rows, schema.typical, self.answers.entities
             )
         )
-        return self.planned(course, examples, split, seconds, workshop)
+        return self.planned(course, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         reader, tags, allowed = self.schema.reader, self.answers.tags, None
@@ -205,21 +212,21 @@ class TagTask(OnText):
             encoder = HubText(reader.published).fix_early_layers()
             return Tagger(FirstPieces(encoder), encoder.width, len(tags), allowed)
         check_model(recipe.model, ENCODERS)
-        words = Words(len(reader.words), len(reader.characters), recipe, reader.longest)
+        words = WordEncoder(len(reader.words), len(reader.characters), recipe, reader.longest)
         return Tagger(words, words.width, len(tags), allowed)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
         network = cast(Tagger, self.network(job.recipe))
         if isinstance(network.reader, FirstPieces) and self.encoder:
             network.reader.encoder.load_state_dict(self.encoder.state_dict())
-        elif isinstance(network.reader, Words):
+        elif isinstance(network.reader, WordEncoder):
             table = network.reader.embedding
             counts = examples.inputs.passages(job.rows, len(table.weight))
             table.doubt_rare(torch.from_numpy(counts))
-        return self.lent(network)
+        return self.with_embeddings(network)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Tagging(network, recipe)
+        return TaggingLoss(network, recipe)
 
     def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return examples.inputs.pieces.belonging(rows)
@@ -227,7 +234,7 @@ class TagTask(OnText):
     def load(self, examples: Examples, device: str, units: np.ndarray) -> TokenBatch:
         encoded: Encoded = examples.inputs
         starts, ends = encoded.pieces.starts[units], encoded.pieces.ends[units]
-        places, inside = spanned(starts, ends)
+        places, inside = span_indices(starts, ends)
         inputs = self.schema.reader.inputs(encoded.lexicon, starts, ends)
         return TokenBatch.of(inputs, encoded.tags[places], inside, device)
 
@@ -238,17 +245,17 @@ class TagTask(OnText):
         pieces, units = encoded.pieces, self.units(examples, np.unique(rows))
         for network in cast(Sequence[Tagger], networks):
             chosen, totals = np.zeros(len(encoded.tags), np.int64), np.zeros(len(encoded.cuts))
-            with predicting(network, device):
+            with inference_on(network, device):
                 for some in (units[places] for places in self.grouped(examples, units, device)):
                     batch = self.load(examples, device, some)
                     scores = network(*batch.inputs)
-                    places, inside = spanned(pieces.starts[some], pieces.ends[some])
+                    places, inside = span_indices(pieces.starts[some], pieces.ends[some])
                     best = network.best(scores, batch.wanted).numpy(force=True)
                     chosen[places[inside]] = best[inside]
                     found = network.log_probability(scores, batch.targets, batch.wanted)
                     np.add.at(totals, pieces.owners[some], found.numpy(force=True))
             labelled = examples.truth is not None
-            yield structured(self._prediction(encoded, r, chosen, totals, labelled) for r in rows)
+            yield object_array(self._prediction(encoded, r, chosen, totals, labelled) for r in rows)
 
     def _prediction(
         self, encoded: Encoded, row: int, chosen: np.ndarray, totals: np.ndarray, labelled: bool
@@ -259,30 +266,30 @@ class TagTask(OnText):
         found["tags"] = [self.answers.tags[number] for number in numbers]
         return found | {"loss": float(-totals[row] / len(numbers))} if labelled else found
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
-        return export.portable(cast(Tagger, model[0].network), self.schema.reader, self.answers)
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
+        return export.export_spec(cast(Tagger, model[0].network), self.schema.reader, self.answers)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         encoded = self._encoded([Cut.joined(["sentence"] * self.schema.typical)], [])
         batch = self.load(Examples(encoded, np.arange(1)), "cpu", np.arange(1))
         return summarise(network, batch.inputs)
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         assert examples.truth is not None
         known = ((one["words"], one["tags"]) for one in examples.truth[train])
-        found = rivals.commonest_tags(known, (one["words"] for one in examples.truth[rows]))
+        found = text_baselines.commonest_tags(known, (one["words"] for one in examples.truth[rows]))
         counts = Counter(tag for one in examples.truth[train] for tag in one["tags"])
         ((usual, _),) = counts.most_common(1)
         return {
-            "majority": structured({"tags": [usual] * len(tags)} for tags in found),
-            "commonest-tag": structured({"tags": tags} for tags in found),
+            "majority": object_array({"tags": [usual] * len(tags)} for tags in found),
+            "commonest-tag": object_array({"tags": tags} for tags in found),
         }
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
+    ) -> TaskFigures:
         assert examples.truth is not None
         groups = None if examples.groups is None else examples.groups[rows]
-        return Exhibition(tuple(self.answers.exhibits(examples.truth[rows], predictions, groups)))
+        return TaskFigures(tuple(self.answers.exhibits(examples.truth[rows], predictions, groups)))

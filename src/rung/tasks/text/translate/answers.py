@@ -11,13 +11,13 @@ from rung.data.text.tokens import UNSPACED
 from rung.metrics import Metric
 from rung.metrics.translation import edits, translation_metrics
 from rung.records import Role
-from rung.tasks.headless import Headless
+from rung.tasks.structured_target import StructuredTarget
 
-_LEAST_WORDS, _LEAST_DISTINCT = 6, 200
+_MIN_WORDS, _MIN_DISTINCT = 6, 200
 
 
 @dataclass(frozen=True)
-class Outputs(Headless):
+class Outputs(StructuredTarget):
     name: str
     usual: str
 
@@ -26,7 +26,7 @@ class Outputs(Headless):
         """BLEU for sentences. For others, the edits of words, or of characters in single words."""
         sample = texts[:: max(len(texts) // 2_000, 1)]
         words = [word for text in sample for word in UNSPACED.sub(r" \g<0> ", text).split()]
-        if len(words) >= _LEAST_WORDS * len(sample) and len(set(words)) >= _LEAST_DISTINCT:
+        if len(words) >= _MIN_WORDS * len(sample) and len(set(words)) >= _MIN_DISTINCT:
             return cls(name, "bleu")
         return cls(name, "wer" if is_spaced(texts) else "cer")
 

@@ -11,9 +11,9 @@ from rung.data.text.tokens import END, START, Vocabulary
 from rung.exhibits import Heatmap, Score, Scores
 from rung.metrics import Metric, estimate
 from rung.metrics.intervals import wilson
-from rung.nets.bins import spread
-from rung.nets.text.beam import normalised
-from rung.nets.text.translators import Translator
+from rung.nets.bins import evenly_spaced
+from rung.nets.text.beam import length_normalised
+from rung.nets.text.seq2seq import Translator
 from rung.records import Finding
 from rung.settings.text import Decoding
 
@@ -47,7 +47,7 @@ def attention(
 ) -> list[Heatmap]:
     sizes = np.maximum(inputs.lengths, [one["tokens"] for one in predictions])
     fitting, maps = np.flatnonzero(sizes <= LONGEST_MAP), list[Heatmap]()
-    for row in fitting[spread(len(fitting), MAPS)]:
+    for row in fitting[evenly_spaced(len(fitting), MAPS)]:
         read = inputs[row].tolist()
         written = target.encode([predictions[row]["text"]])[0].tolist()[
             : predictions[row]["tokens"] - 1
@@ -73,8 +73,8 @@ def beam_finding(
 ) -> tuple[Finding, ...]:
     """Where the model ranks the reference above its output, the search failed to find it."""
     lost = [
-        normalised(-one["loss"] * length, length, decoding)
-        > normalised(one["log_probability"], one["tokens"], decoding) + 1e-5
+        length_normalised(-one["loss"] * length, length, decoding)
+        > length_normalised(one["log_probability"], one["tokens"], decoding) + 1e-5
         for true, one, length in zip(truth, predictions, lengths, strict=True)
         if true.split() != one["text"].split()
     ]

@@ -7,8 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from rung.data.text.tokens import END, START, Vocabulary
-from rung.graphs import BATCH, Axis, Graph, Input, Outside, Portable, Runner, present, rewired
-from rung.nets.text.translators import Tensors, Translator
+from rung.graphs import (
+    BATCH,
+    Axis,
+    ExportSpec,
+    Graph,
+    GraphInput,
+    Processing,
+    Runner,
+    present,
+    with_runners,
+)
+from rung.nets.text.seq2seq import Tensors, Translator
 from rung.settings.text import Decoding
 from rung.tasks.text import exports
 
@@ -26,13 +36,13 @@ _SEARCH = (
 )
 
 
-def portable(
+def export_spec(
     network: Translator,
     vocabularies: tuple[Vocabulary, Vocabulary],
     longest: int,
     growth: float,
     decoding: Decoding,
-) -> Portable:
+) -> ExportSpec:
     read, written = vocabularies
     source = exports.token_input("source", len(read), longest + 1)
     memory, state = _state(network, source.shape[1], Axis("written", 5, 0, longest))
@@ -55,28 +65,28 @@ def portable(
             following, *changed = decoder(tokens, *fixed, *changing)
             return following, changed
 
-        return rewired(network, begin=begun, step=stepped)
+        return with_runners(network, begin=begun, step=stepped)
 
-    token = Input("token", (BATCH,), partial(torch.randint, len(written)))
+    token = GraphInput("token", (BATCH,), partial(torch.randint, len(written)))
     after = ("log_probabilities", *(f"next_{one.name}" for one in state))
     graphs = (
         Graph("encoder", network, (source,), tuple(one.name for one in memory + state), begin),
         Graph("decoder", network, (token, *memory, *state), after, step),
     )
     facts = {"longest": longest, "growth": growth, "beam_width": decoding.beam_width}
-    search = Outside(after=_SEARCH, facts=facts | {"length_penalty": decoding.length_penalty})
+    search = Processing(after=_SEARCH, facts=facts | {"length_penalty": decoding.length_penalty})
     outside = exports.reading(read, "source") + exports.framed(_FRAMING) + search
-    return Portable(graphs, wired, outside + exports.writing(written, "target"))
+    return ExportSpec(graphs, wired, outside + exports.writing(written, "target"))
 
 
 @torch.no_grad()
-def _state(network: Translator, length: int | Axis, written: Axis) -> list[list[Input]]:
+def _state(network: Translator, length: int | Axis, written: Axis) -> list[list[GraphInput]]:
     """Two sources show which axes follow a source's length. One that starts empty grows."""
 
-    def described(name: str, one: Tensor, other: Tensor) -> Input:
+    def described(name: str, one: Tensor, other: Tensor) -> GraphInput:
         sizes = zip(one.shape[1:], other.shape[1:], strict=True)
         shape = (BATCH, *(length if a != b else a or written for a, b in sizes))
-        return Input(name, shape, torch.randn if one.is_floating_point() else present)
+        return GraphInput(name, shape, torch.randn if one.is_floating_point() else present)
 
     shorter, longer = (network.eval().begin(torch.full((1, size), END)) for size in (1, 2))
     return [

@@ -9,7 +9,7 @@ from rung.data.text.corpus import is_spaced
 from rung.data.text.tokens import Vocabulary, words_of
 from rung.settings import Settings
 from rung.settings.text import Unit
-from rung.tasks import pacing, planning
+from rung.tasks import budgets, planning
 
 USUAL = "transformer"
 _FEW_WORDS, _SHORT = 300, 40
@@ -39,21 +39,23 @@ def vocabulary_of(texts: list[str], unit: Unit | None, settings: Settings) -> Vo
     return blank.fitted(texts, settings.vocabulary or most, least)
 
 
-def course_of(model: str | None, rows: int, typical: int) -> planning.Course:
+def size_schedule(model: str | None, rows: int, typical: int) -> planning.SizeSchedule:
     """For so many pairs, whose outputs have ``typical`` tokens."""
     model, largest = model or USUAL, int(np.clip(3072 / typical, 16, 128))
-    batch = min(pacing.batch_size(rows // 4, 256), pacing.batch_size(8 * largest, 256))
+    batch = min(budgets.batch_size(rows // 4, 256), budgets.batch_size(8 * largest, 256))
 
     def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
         rate = 0.004 if model.startswith("rnn") else 0.012 * min(128 / shape[0], 1)
         return {
             "model": model,
             "batch_size": batch,
-            "learning_rate": pacing.two_digits(rate),
+            "learning_rate": budgets.two_digits(rate),
             "weight_decay": 0.1,
             "dropout": 0.0 if epochs < 5 else 0.1 if epochs < 20 else 0.2,
             "label_smoothing": 0.1,
         }
 
     shapes = _TRANSFORMERS if model == "transformer" else _RECURRENT
-    return planning.Course(shapes, values, rows, 6, 30, 15 * rows * typical, 2, scoring_share=1.5)
+    return planning.SizeSchedule(
+        shapes, values, rows, 6, 30, 15 * rows * typical, 2, scoring_share=1.5
+    )

@@ -11,28 +11,28 @@ from pydantic import TypeAdapter
 from torch import nn
 
 from rung import progress
-from rung.data.intake import Intake
+from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import END, PAD, START, Vocabulary, words_of
-from rung.exhibits import Exhibition
-from rung.graphs import Portable
-from rung.jobs import Workshop
+from rung.exhibits import TaskFigures
+from rung.graphs import ExportSpec
+from rung.jobs import TrainContext
 from rung.metrics import Decision
 from rung.nets.summary import summarise
-from rung.nets.text.beam import search
-from rung.nets.text.translators import TRANSLATORS, Translator, translator_of
+from rung.nets.text.beam import beam_search
+from rung.nets.text.seq2seq import TRANSLATORS, Translator, translator_of
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import labelled, scope
-from rung.tasks.headless import predicting
+from rung.tasks import labelled, settings_checks
 from rung.tasks.parts import given_in, places_in
-from rung.tasks.text import rivals, views
+from rung.tasks.structured_target import inference_on
+from rung.tasks.text import text_baselines, views
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_model, check_sequences
+from rung.tasks.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
 from rung.tasks.text.reading import new_texts
-from rung.tasks.text.starts import Borrowed, borrowed
 from rung.tasks.text.translate import exhibits, export
 from rung.tasks.text.translate.answers import Outputs
 from rung.tasks.text.translate.pairs import (
@@ -43,11 +43,11 @@ from rung.tasks.text.translate.pairs import (
     read_training,
     target_file,
 )
-from rung.tasks.text.translate.recipes import course_of, vocabulary_of
+from rung.tasks.text.translate.recipes import size_schedule, vocabulary_of
 from rung.training.batches import by_length
 from rung.training.devices import inference_batch_factor
-from rung.training.sequences import NextToken, TokenBatch, log_probabilities
-from rung.values import structured
+from rung.training.sequences import NextTokenLoss, TokenBatch, log_probabilities
+from rung.values import object_array
 
 MAX_TOKENS = 256
 
@@ -84,7 +84,7 @@ class TranslateTask(OnText):
 
     schema: Schema
     settings: Settings
-    start: Borrowed | None = None
+    start: PretrainedEmbeddings | None = None
 
     @property
     def answers(self) -> Outputs:
@@ -96,8 +96,8 @@ class TranslateTask(OnText):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        check_sequences(settings, "translations", scope.DECODING)
-        scope.refuse(settings, ["character_width"], "translations")
+        check_sequences(settings, "translations", settings_checks.DECODING)
+        settings_checks.refuse(settings, ["character_width"], "translations")
         check_model(settings.model, TRANSLATORS)
         main, origin = read_training(sources.data, settings)
         parts = [main, *(read_labelled(part, origin, settings) for _, part in sources.parts()[1:])]
@@ -120,7 +120,7 @@ class TranslateTask(OnText):
         truth = _references(np.concatenate([part.targets for part in parts]), settings)
         unit = settings.tokens or ("words" if settings.embeddings else None)
         source = vocabulary_of(list(texts[train]), unit, settings)
-        source, start = borrowed(source, settings, widen=False)
+        source, start = load_embeddings(source, settings, widen=False)
         target = vocabulary_of(
             list(truth[train]), settings.target_tokens or settings.tokens, settings
         )
@@ -142,8 +142,8 @@ class TranslateTask(OnText):
     def state(self) -> State:
         return State(TypeAdapter(Schema).dump_python(self.schema, mode="json"))
 
-    def intake(self) -> Intake:
-        return Intake.of_texts(self.schema.origin.place.columns)
+    def input_spec(self) -> InputSpec:
+        return InputSpec.of_texts(self.schema.origin.place.columns)
 
     def roles(self) -> tuple[Role, ...]:
         schema = self.schema
@@ -154,7 +154,7 @@ class TranslateTask(OnText):
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         if not labelled:
             found = new_texts(source, self.schema.origin.place, self.settings, keep)
-            encoded, notes = _encoded(self.schema, found.texts, structured([""] * len(found.ids)))
+            encoded, notes = _encoded(self.schema, found.texts, object_array([""] * len(found.ids)))
             return Examples(encoded, found.ids, kept=found.kept, notes=(*found.notes, *notes))
         pairs = read_labelled(source, self.schema.origin, self.settings)
         encoded, notes = _encoded(self.schema, pairs.sources, pairs.targets)
@@ -163,10 +163,10 @@ class TranslateTask(OnText):
         return Examples(encoded, ids, truth, groups=groups, notes=(*pairs.notes, *notes))
 
     def plan(
-        self, examples: Examples, split: Split, seconds: float | None, workshop: Workshop
+        self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
-        course = course_of(self.settings.model, len(split.train), self.schema.typical[1])
-        return self.planned(course, examples, split, seconds, workshop)
+        course = size_schedule(self.settings.model, len(split.train), self.schema.typical[1])
+        return self.planned(course, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         check_model(recipe.model, TRANSLATORS)
@@ -174,7 +174,7 @@ class TranslateTask(OnText):
         return translator_of(len(schema.source), len(schema.target), recipe, schema.longest + 1)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return NextToken(network, recipe)
+        return NextTokenLoss(network, recipe)
 
     def load(self, examples: Examples, device: str, units: np.ndarray) -> TokenBatch:
         sources, targets = (
@@ -188,7 +188,7 @@ class TranslateTask(OnText):
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
         for network in networks:
-            with predicting(network, device):
+            with inference_on(network, device):
                 found = self._written(cast(Translator, network), examples.inputs, rows, device)
                 for places in (
                     self.grouped(examples, rows, device) if examples.truth is not None else ()
@@ -211,7 +211,7 @@ class TranslateTask(OnText):
                 torch.from_numpy(x).to(device)
                 for x in (encoded.sources.padded(rows[places]), limits[places])
             )
-            outputs = search(network.step, *network.begin(source), most, self.settings)
+            outputs = beam_search(network.step, *network.begin(source), most, self.settings)
             found[places] = [
                 {
                     "text": schema.target.decode(one.tokens).strip(),
@@ -223,30 +223,34 @@ class TranslateTask(OnText):
             progress.advance("Translating", done := done + len(places), len(rows))
         return found
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         schema, network = self.schema, cast(Translator, model[0].network)
         vocabularies = schema.source, schema.target
-        return export.portable(network, vocabularies, schema.longest, schema.growth, self.settings)
+        return export.export_spec(
+            network, vocabularies, schema.longest, schema.growth, self.settings
+        )
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         return summarise(network, tuple(torch.full((1, n), END) for n in self.schema.typical))
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         assert examples.truth is not None
         texts = self.texts(examples)
-        nearest = examples.truth[train[rivals.nearest(list(texts[train]), list(texts[rows]))]]
-        return {"nearest-example": structured({"text": text} for text in nearest)}
+        nearest = examples.truth[
+            train[text_baselines.nearest(list(texts[train]), list(texts[rows]))]
+        ]
+        return {"nearest-example": object_array({"text": text} for text in nearest)}
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
+    ) -> TaskFigures:
         assert examples.truth is not None
         schema, encoded, truth = self.schema, examples.inputs, examples.truth[rows]
         network, sources = cast(Translator, model[0].network), encoded.sources.taken(rows)
         metric = self.answers.metric(self.settings.metric, truth)
-        return Exhibition(
+        return TaskFigures(
             (
                 *exhibits.by_length(
                     metric, truth, predictions, sources.lengths - 1, schema.source.unit
@@ -259,12 +263,12 @@ class TranslateTask(OnText):
 
 def _references(texts: np.ndarray, settings: Settings) -> np.ndarray:
     """A model that cannot write capitals is not scored on them."""
-    return structured(text.lower() for text in texts) if settings.lowercase else texts
+    return object_array(text.lower() for text in texts) if settings.lowercase else texts
 
 
 def _groups(parts: Sequence[Pairs], settings: Settings) -> np.ndarray | None:
     if parts[0].table is None:
-        scope.refuse(settings, ["group"], "pairs that come in no table")
+        settings_checks.refuse(settings, ["group"], "pairs that come in no table")
     tables = [part.table or Table(part.name, len(part.sources), {}) for part in parts]
     return labelled.groups(tables, settings)
 
@@ -274,6 +278,6 @@ def _encoded(
 ) -> tuple[Encoded, list[Finding]]:
     sides = schema.source.encode(list(texts)), schema.target.encode(list(references))
     notes = views.cuts(sides[0].lengths, schema.longest, "inputs")
-    notes += views.unknown(views.strangers(sides[0]), "inputs")
+    notes += views.unknown(views.mostly_unknown(sides[0]), "inputs")
     notes += views.cuts(sides[1].lengths, schema.longest, "outputs")
     return Encoded(texts, *(side.cut(schema.longest).framed(last=END) for side in sides)), notes

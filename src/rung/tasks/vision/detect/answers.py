@@ -11,18 +11,18 @@ import pandas as pd
 
 from rung.data.outputs import Output
 from rung.errors import listing
-from rung.exhibits import Exhibit, Exhibition, Score, Scores
+from rung.exhibits import Exhibit, Score, Scores, TaskFigures
 from rung.metrics import Decision, Metric, detection, estimate, summed
 from rung.metrics.detection_errors import KINDS, costs, mistakes_at
 from rung.metrics.sequences import collector, quotient
 from rung.records import Estimate, Finding, Role
 from rung.task import Examples
-from rung.tasks.headless import Headless
+from rung.tasks.structured_target import StructuredTarget
 from rung.tasks.vision.coco import sized, write_coco
 from rung.tasks.vision.drawing import WHITE, Pen, colour_of
 
 _THRESHOLDS = np.append([0.01, 0.02, 0.03], np.arange(2, 39) / 40)
-_MOST_SHOWN, _MOST_NAMED, _NOTICED = 20, 12, 0.02
+_MAX_SHOWN, _MAX_NAMED, _NOTICED = 20, 12, 0.02
 _HALF = detection.OVERLAPS[:1]
 _ADVICE = {
     "missed": "If those objects are small, raise --set image_size. Otherwise label more like them.",
@@ -36,7 +36,7 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Boxes(Headless):
+class Boxes(StructuredTarget):
     """``ids`` are the classes' numbers in COCO JSON. A box that reaches ``threshold`` is *sure*."""
 
     classes: tuple[str, ...]
@@ -143,17 +143,17 @@ class Boxes(Headless):
         ):
             # Among many boxes in a small picture, each class is named once.
             words = f"{label} {score:.2f}" * (
-                not true or sure <= _MOST_NAMED // 2 or label not in named
+                not true or sure <= _MAX_NAMED // 2 or label not in named
             )
             pen.box(box, colour_of(self.classes.index(label)), words)
             named.add(label)
 
     def analysis(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
-    ) -> Exhibition:
+    ) -> TaskFigures:
         curves = detection.collect(truth, predictions, _HALF)
         if not curves.by_class:
-            return Exhibition()
+            return TaskFigures()
 
         def scored(name: str, own: detection.Curves) -> Score:
             metric = detection.mean_precision(name, lambda *_: own)
@@ -164,7 +164,7 @@ class Boxes(Headless):
 
         names = sorted(curves.by_class, key=lambda name: -len(curves.by_class[name].owners))
         classes = tuple(
-            scored(name, detection.of_class(curves, name)) for name in names[:_MOST_SHOWN]
+            scored(name, detection.of_class(curves, name)) for name in names[:_MAX_SHOWN]
         )
         gather = partial(detection.collect, truth, predictions, _HALF)
         by_size = {name: gather(size) for name, size in detection.SIZES.items()}
@@ -188,7 +188,7 @@ class Boxes(Headless):
                 "Small is under 32 × 32 pixels of the original image, and large is over 96 × 96.",
             ),
         ]
-        return Exhibition(tuple(exhibits), tuple(_costliest(lost)))
+        return TaskFigures(tuple(exhibits), tuple(_costliest(lost)))
 
 
 def _costliest(lost: dict[str, Estimate]) -> Iterator[Finding]:

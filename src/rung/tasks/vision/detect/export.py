@@ -8,7 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rung.graphs import BATCH, Axis, Graph, Input, Outside, Portable, Runner, Shape, calling
+from rung.graphs import (
+    BATCH,
+    Axis,
+    ExportSpec,
+    Graph,
+    GraphInput,
+    Processing,
+    Runner,
+    Shape,
+    as_module,
+)
 from rung.nets.vision import detectors
 from rung.nets.vision.detectors import FasterRcnn
 from rung.tasks.vision import exports
@@ -30,12 +40,14 @@ _STEPS = (
 )
 
 
-def portable(task: OnImages[Any], network: nn.Module, answers: Boxes, candidates: int) -> Portable:
+def export_spec(
+    task: OnImages[Any], network: nn.Module, answers: Boxes, candidates: int
+) -> ExportSpec:
     facts = {name: getattr(task.settings, name) for name in ("min_score", "nms_iou", "max_boxes")}
     facts |= {"candidates": candidates, "classes": answers.classes, "threshold": answers.threshold}
-    own = Outside(after=_STEPS, facts=facts)
+    own = Processing(after=_STEPS, facts=facts)
     if not isinstance(network, FasterRcnn):
-        return exports.portable(task, network, _FOUND, own)
+        return exports.export_spec(task, network, _FOUND, own)
     proposer = exports.graph_of(task, network, _PROPOSED, _proposed, "proposer")
     with torch.no_grad():
         image = torch.zeros(1, task.form.channels, *task.form.frame)
@@ -45,11 +57,11 @@ def portable(task: OnImages[Any], network: nn.Module, answers: Boxes, candidates
         return (min(task.form.frame) * torch.rand(shape)).sort().values
 
     inputs = (
-        Input("features", (BATCH, *features.shape[1:])),
-        Input("regions", (BATCH, Axis("count"), 4), regions),
+        GraphInput("features", (BATCH, *features.shape[1:])),
+        GraphInput("regions", (BATCH, Axis("count"), 4), regions),
     )
     graphs = proposer, Graph("judge", network, inputs, _FOUND, _judged)
-    return exports.joined(task, graphs, _in_stages, Outside(after=(_STAGES,)) + own)
+    return exports.joined(task, graphs, _in_stages, Processing(after=(_STAGES,)) + own)
 
 
 def _proposed(network: FasterRcnn, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -67,4 +79,4 @@ def _in_stages(proposer: Runner, judge: Runner) -> nn.Module:
         first = exports.named(_PROPOSED, proposer(images))
         return exports.named(_FOUND, judge(first.features, detectors.proposals(first)))
 
-    return calling(found)
+    return as_module(found)

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from rung.data.images.decoding import Size
-from rung.data.scenes import Marks, Scenes
+from rung.data.scenes import Annotations, Scenes
 from rung.errors import RungError, listing
-from rung.metrics.detection import MOST_OF_A_CLASS, areas
+from rung.metrics.detection import MAX_OF_A_CLASS, areas
 from rung.records import Finding
 from rung.settings import Settings
 from rung.tasks.vision.detect.answers import Boxes
 
-_LEAST_SIDE, _MOST_SIDE, _SMALL_OBJECT, _MOST_ENLARGEMENT = 256, 640, 16, 1.25
+_MIN_SIDE, _MAX_SIDE, _SMALL_OBJECT, _MAX_ENLARGEMENT = 256, 640, 16, 1.25
 
 
-def truth_of(marks: Marks) -> dict[str, Any]:
+def truth_of(marks: Annotations) -> dict[str, Any]:
     boxes = marks.boxes
     return {
         "boxes": [list(box.corners) for box in boxes],
@@ -27,7 +27,7 @@ def truth_of(marks: Marks) -> dict[str, Any]:
     }
 
 
-def side_for(marks: Sequence[Marks], size: Size) -> int:
+def side_for(marks: Sequence[Annotations], size: Size) -> int:
     """The least at which a usual object of the smallest class spans a couple of cells."""
     shares = defaultdict(list)
     for one in marks:
@@ -36,8 +36,8 @@ def side_for(marks: Sequence[Marks], size: Size) -> int:
             share = abs(areas(box.corners)[0]) / (width * height)
             shares[box.label].append((share * min(size) / max(size)) ** 0.5)
     least = min((np.median(own) for own in shares.values()), default=1.0)
-    wanted = np.clip(_SMALL_OBJECT / max(least, 1e-6), _LEAST_SIDE, _MOST_SIDE)
-    return min(32 * round(wanted / 32), round(_MOST_ENLARGEMENT * max(size)))
+    wanted = np.clip(_SMALL_OBJECT / max(least, 1e-6), _MIN_SIDE, _MAX_SIDE)
+    return min(32 * round(wanted / 32), round(_MAX_ENLARGEMENT * max(size)))
 
 
 def answers_for(labels: set[str], scenes: Scenes, settings: Settings) -> Boxes:
@@ -68,9 +68,9 @@ def doubts(truth: Sequence[Any], classes: Sequence[str]) -> Iterator[Finding]:
         message = f"No training image holds {listing(new)}, so those are always missed."
         yield Finding("input", "warning", "classes", message, "Label more images with them.")
     most = (max(Counter(one["labels"]).values(), default=0) for one in truth)
-    if full := sum(count > MOST_OF_A_CLASS for count in most):
+    if full := sum(count > MAX_OF_A_CLASS for count in most):
         message = (
-            f"{full:,} image(s) hold over {MOST_OF_A_CLASS} objects of one class. As in COCO, "
+            f"{full:,} image(s) hold over {MAX_OF_A_CLASS} objects of one class. As in COCO, "
             "only so many boxes count, so their scores are too low."
         )
         yield Finding("input", "warning", "objects", message, "Cut them into tiles.")

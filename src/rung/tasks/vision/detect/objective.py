@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rung.nets.vision.boxes import area, generalised_iou, iou, middle, shared
-from rung.nets.vision.detectors import FasterRcnn, Guesses, proposals
+from rung.nets.vision.boxes import area, box_centres, generalised_iou, intersection, iou
+from rung.nets.vision.detectors import Detections, FasterRcnn, proposals
 from rung.settings import Recipe
-from rung.tasks.vision.frames import Scene
+from rung.tasks.vision.frames import SceneBatch
 
 BACKGROUND, IGNORED = -1, -2
 _ANCHORS_A_BOX, _OF_THE_BEST, _REGION_OVERLAP, _BOX_WEIGHT = 9, 0.6, 0.5, 2.0
@@ -58,14 +58,16 @@ def _assign(anchors: Tensor, boxes: Tensor, sure: Tensor, unsure: Tensor, region
         used = int(((sure | unsure) * torch.arange(boxes.shape[1])).max()) + 1
         boxes, sure, unsure = boxes[:, :used], sure[:, :used], unsure[:, :used]
     anchors, boxes = anchors[:, None], boxes[:, :, None]  # so that pairs are [n, k, a]
-    both, sizes = shared(boxes, anchors), area(anchors)
+    both, sizes = intersection(boxes, anchors), area(anchors)
     ignored = (both * unsure[..., None]).amax(1) > sizes[:, 0] / 2
     fits = both / (area(boxes) + sizes - both + 1e-9)
     if regions:
         best, places = (fits * (fits >= _REGION_OVERLAP) * sure[..., None]).max(1)
     else:
         # Anchors inside a box all have one IoU, and the nearest to its middle should win.
-        apart = torch.hypot(*(middle(boxes)[..., i] - middle(anchors)[..., i] for i in (0, 1)))
+        apart = torch.hypot(
+            *(box_centres(boxes)[..., i] - box_centres(anchors)[..., i] for i in (0, 1))
+        )
         fits = (fits + 1e-3) / (1 + apart / (4 * area(boxes).sqrt().clamp(min=1e-6)))
         top, chosen = fits.topk(min(_ANCHORS_A_BOX, fits.shape[2]))
         top = top * (top >= _OF_THE_BEST * top[..., :1])
@@ -75,7 +77,7 @@ def _assign(anchors: Tensor, boxes: Tensor, sure: Tensor, unsure: Tensor, region
 
 
 def detection_losses(
-    guesses: Guesses, truth: Objects, smoothing: float, regions: bool = False
+    guesses: Detections, truth: Objects, smoothing: float, regions: bool = False
 ) -> dict[str, Tensor]:
     owners = assign_anchors(guesses.anchors.expand(len(truth.boxes), -1, -1), truth, regions)
     taken, places = owners >= 0, owners.clamp(min=0)
@@ -107,14 +109,14 @@ def _with_true_boxes(regions: Tensor, truth: Objects) -> Tensor:
     return torch.cat([regions[:, :kept], boxes.where(sure[..., None], regions[:, kept:])], 1)
 
 
-class Detecting(nn.Module):
+class DetectionLoss(nn.Module):
     capturable = True
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
 
-    def forward(self, batch: Scene) -> dict[str, Tensor]:
+    def forward(self, batch: SceneBatch) -> dict[str, Tensor]:
         network, smoothing = self.network, self.recipe.label_smoothing * self.training
         if not isinstance(network, FasterRcnn):
             return detection_losses(network(*batch.inputs), batch.targets, smoothing)

@@ -9,26 +9,33 @@ import torch
 from torch import nn
 
 from rung.data.images.augment import Warp
-from rung.data.images.surveying import survey_whole
+from rung.data.images.statistics import typical_size
 from rung.data.scenes import Scenes, kind_of, read_boxes
 from rung.data.scenes.record import Box
-from rung.exhibits import Exhibition
-from rung.graphs import Portable
+from rung.exhibits import TaskFigures
+from rung.graphs import ExportSpec
 from rung.metrics import Decision
 from rung.metrics.detection import areas
 from rung.nets.vision import boxes as geometry
-from rung.nets.vision.detectors import FasterRcnn, Guesses, OverFeat, Yolo
+from rung.nets.vision.detectors import Detections, FasterRcnn, OverFeat, Yolo
 from rung.nets.vision.trunks import PLAIN
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
-from rung.tasks import scope
+from rung.tasks import settings_checks
 from rung.tasks.vision import checks, reading, showing
+from rung.tasks.vision.backbone import (
+    RESNET,
+    FrameConfig,
+    SceneBackbone,
+    choose_scene_backbone,
+    frame_of,
+    model_of,
+)
 from rung.tasks.vision.base import OnImages
 from rung.tasks.vision.detect import export, labels
 from rung.tasks.vision.detect.answers import Boxes
-from rung.tasks.vision.detect.objective import Detecting, Objects
+from rung.tasks.vision.detect.objective import DetectionLoss, Objects
 from rung.tasks.vision.frames import Frames
-from rung.tasks.vision.start import RESNET, Form, Start, choose_start, frame_of, model_of
 from rung.training.padding import bucket
 
 if TYPE_CHECKING:
@@ -36,7 +43,7 @@ if TYPE_CHECKING:
 
 MODELS = YOLO, FASTER_RCNN, OVERFEAT = "yolo", "faster-rcnn", "overfeat"
 _ANCHORS = {YOLO: 5, FASTER_RCNN: 5, OVERFEAT: 3}
-_CANDIDATES, _LEAST_SEEN, _CLUSTERED = 1500, 0.3, 20_000
+_CANDIDATES, _MIN_SEEN, _CLUSTERED = 1500, 0.3, 20_000
 _LEGEND = "Thin white boxes are the labels, and coloured ones are the model's."
 
 
@@ -45,7 +52,7 @@ class Schema:
     """``shapes`` are the anchors', in the frame. ``numbered`` names the classes as YOLO's files
     number them."""
 
-    form: Form
+    form: FrameConfig
     answers: Boxes
     model: str
     shapes: tuple[tuple[float, float], ...]
@@ -67,7 +74,7 @@ class DetectTask(OnImages[Schema]):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        checks.check_settings(settings, "detection", scope.BOXES)
+        checks.check_settings(settings, "detection", settings_checks.BOXES)
         model = model_of(settings, MODELS)
 
         def boxes(source: Any, main: Scenes | None) -> Scenes:
@@ -77,15 +84,17 @@ class DetectTask(OnImages[Schema]):
             return read_boxes(source, settings, main.names, sorted(classes))
 
         found = reading.gathered(sources, settings, boxes)
-        size, grey = survey_whole(found.training)
+        size, grey = typical_size(found.training)
         if model == OVERFEAT:
-            scope.refuse(settings, ("backbone", "pretrained", "channels", "dropout"), "overfeat")
+            settings_checks.refuse(
+                settings, ("backbone", "pretrained", "channels", "dropout"), "overfeat"
+            )
         if model == YOLO:
-            scope.refuse(settings, ("hidden",), "yolo")
+            settings_checks.refuse(settings, ("hidden",), "yolo")
         start = (
-            Start(PLAIN)
+            SceneBackbone(PLAIN)
             if model == OVERFEAT
-            else choose_start("detect", settings, min(size), RESNET, prior=sources.prior)
+            else choose_scene_backbone("detect", settings, min(size), RESNET, prior=sources.prior)
         )
         own = [one for one, code in zip(found.whole.marks, found.given, strict=True) if not code]
         frame = frame_of(size, labels.side_for(own, size), settings)
@@ -106,7 +115,9 @@ class DetectTask(OnImages[Schema]):
         corners = np.array([frames.into_frame(row, box.corners) for row, box in some])
         model = model_of(settings, MODELS)
         sizes = corners[:, 2:] - corners[:, :2]
-        shapes = geometry.clustered(sizes.clip(min=1), settings.anchors or _ANCHORS[model]).round(2)
+        shapes = geometry.kmeans_anchors(
+            sizes.clip(min=1), settings.anchors or _ANCHORS[model]
+        ).round(2)
         least = shapes.min()
         stride = 4 if least < 10 else 8 if least < 48 else 16
         anchors = tuple((width, height) for width, height in shapes.tolist())
@@ -162,7 +173,7 @@ class DetectTask(OnImages[Schema]):
         return kind(self.form.trunk(recipe), schema.shapes, schema.stride, classes, recipe)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Detecting(network, recipe)
+        return DetectionLoss(network, recipe)
 
     def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> torch.Tensor:
         """[n, boxes, 5]: corners and class, padded with empty boxes."""
@@ -180,10 +191,10 @@ class DetectTask(OnImages[Schema]):
             boxes = warp.boxes(boxes, self.form.frame)
             whole = whole * warp.growth(self.form.frame)[:, None]
         seen = geometry.area(boxes)
-        sure = (classes >= 0) & (seen > _LEAST_SEEN * whole)
+        sure = (classes >= 0) & (seen > _MIN_SEEN * whole)
         return Objects(boxes, classes.clamp(min=0), sure, (seen > 0) & ~sure)
 
-    def answer(self, outputs: Guesses, place: int, frames: Frames, row: int) -> dict[str, Any]:
+    def answer(self, outputs: Detections, place: int, frames: Frames, row: int) -> dict[str, Any]:
         settings, size = self.settings, frames.size(row)
         scores = outputs.scores[place]
         best, places = (
@@ -197,9 +208,7 @@ class DetectTask(OnImages[Schema]):
         boxes = torch.from_numpy(corners.clip(0, size * 2).round(2))
         fit = (best >= settings.min_score) & (best > 0) & (geometry.area(boxes) > 0)
         boxes, best, classes = boxes[fit], best[fit], classes[fit]
-        kept = geometry.suppressed(
-            boxes.float(), best, classes, settings.nms_iou, settings.max_boxes
-        )
+        kept = geometry.nms(boxes.float(), best, classes, settings.nms_iou, settings.max_boxes)
         return {
             "width": size[0],
             "height": size[1],
@@ -208,14 +217,18 @@ class DetectTask(OnImages[Schema]):
             "scores": best[kept].double().numpy().round(6).tolist(),
         }
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         candidates = max(_CANDIDATES, self.settings.max_boxes)
-        return export.portable(self, model[0].network, self.answers.decided(decision), candidates)
+        return export.export_spec(
+            self, model[0].network, self.answers.decided(decision), candidates
+        )
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
-        return showing.penned(self.answers.draw, examples, row, prediction, side, self.settings)
+        return showing.draw_annotations(
+            self.answers.draw, examples, row, prediction, side, self.settings
+        )
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
-        return showing.exhibition(self, self.answers, examples, rows, predictions, _LEGEND)
+    ) -> TaskFigures:
+        return showing.task_figures(self, self.answers, examples, rows, predictions, _LEGEND)

@@ -9,11 +9,11 @@ import pandas as pd
 
 from rung.metrics import Decision, Metric, pairs
 from rung.records import Role
-from rung.tasks.headless import Headless
+from rung.tasks.structured_target import StructuredTarget
 
 
 @dataclass(frozen=True)
-class Embeddings(Headless):
+class Embeddings(StructuredTarget):
     """Two images are of one person if the cosine of their embeddings exceeds ``threshold``."""
 
     false_accepts: float

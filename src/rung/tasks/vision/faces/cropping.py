@@ -13,8 +13,8 @@ from rung.errors import RungError
 from rung.metrics.detection import areas
 from rung.run import folder
 from rung.settings import Settings
-from rung.settings.parsing import validated
-from rung.task import averaged
+from rung.settings.parsing import validate_settings
+from rung.task import predict_ensemble
 from rung.tasks.vision import reading
 from rung.tasks.vision.detect import DetectTask
 from rung.training.devices import resolve_device
@@ -22,7 +22,9 @@ from rung.training.devices import resolve_device
 _LARGEST_CROP = 320
 
 
-def cropped(found: Listing, settings: Settings, every: bool = False) -> tuple[Listing, list[Any]]:
+def crop_faces(
+    found: Listing, settings: Settings, every: bool = False
+) -> tuple[Listing, list[Any]]:
     """The largest object of each photo, or ``every`` one in a row of its own, and their boxes.
 
     A photo with none keeps its row, and says so.
@@ -32,14 +34,18 @@ def cropped(found: Listing, settings: Settings, every: bool = False) -> tuple[Li
         raise RungError(
             f"--detector takes a run of detect, and {stored.path} is of {stored.manifest.task}."
         )
-    own = validated(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
+    own = validate_settings(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
     task = DetectTask.restore(stored.state, own, None)
     answers = task.answers.decided(stored.manifest.decision)
     examples = reading.unmarked(found, task.form, own)
     readable = np.delete(np.arange(len(found)), list(examples.errors))
     device = resolve_device(settings.device)
     seen = dict(
-        zip(readable, averaged(task, stored.model(task), examples, readable, device), strict=True)
+        zip(
+            readable,
+            predict_ensemble(task, stored.model(task), examples, readable, device),
+            strict=True,
+        )
     )
     rows, pictures, boxes = list[int](), list[Picture](), list[Any]()
     for row, name in enumerate(found.ids):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rung.data.images.saving import as_jpeg
-from rung.exhibits import Album, Exhibition
+from rung.exhibits import Album, TaskFigures
 from rung.metrics import pairs
 from rung.settings import Reading
 from rung.task import Examples
@@ -18,7 +18,7 @@ def worst_pairs(
     predictions: np.ndarray,
     threshold: float,
     reading: Reading,
-) -> Exhibition:
+) -> TaskFigures:
     assert examples.truth is not None
     names = examples.truth[rows]
     found = pairs.collect(names, predictions)
@@ -41,4 +41,4 @@ def worst_pairs(
         album("The least alike dev pairs of one person", True),
         album("The most alike dev strangers", False),
     )
-    return Exhibition(tuple(one for one in albums if one.pictures))
+    return TaskFigures(tuple(one for one in albums if one.pictures))

@@ -9,38 +9,38 @@ import pandas as pd
 
 from rung.data.images import IMAGES
 from rung.data.reading import level_key
-from rung.data.scenes import Marks, Scenes
+from rung.data.scenes import Annotations, Scenes
 from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Settings
-from rung.tasks import labelled, listed
-from rung.tasks.vision.faces.cropping import cropped
+from rung.tasks import file_dataset, labelled
+from rung.tasks.vision.faces.cropping import crop_faces
 
-_LEAST_PERSONS = 10
+_MIN_PERSONS = 10
 
 
 def scenes_of(source: Any, settings: Settings, target: str | None) -> Scenes:
     """People are the folders, or a table's column: ``target``, in a later source."""
     if target is None:
-        found, (target, *others) = listed.list_training(IMAGES, source, settings)
+        found, (target, *others) = file_dataset.list_training(IMAGES, source, settings)
         if others:
             raise RungError("Faces have one target: the column that names the person.")
     else:
-        found = listed.list_labelled(IMAGES, source, [target], settings)
+        found = file_dataset.list_labelled(IMAGES, source, [target], settings)
     written = ("" if pd.isna(cell) else str(cell).strip() for cell in found.table.cells[target])
     spellings: dict[str, str] = {}
     names = [spellings.setdefault(level_key(name), name) for name in written]
     nameless = labelled.unlabelled(found.table, np.array(names, object) != "")
     found = replace(found, notes=(*found.notes, *nameless))
-    marks = tuple(Marks(label=name) for name in names)
-    return Scenes(cropped(found, settings)[0] if settings.detector else found, marks, (target,))
+    marks = tuple(Annotations(label=name) for name in names)
+    return Scenes(crop_faces(found, settings)[0] if settings.detector else found, marks, (target,))
 
 
 def check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, source: str) -> None:
     counts = pd.Series(names[usable & (given == 0)]).value_counts()
-    if (several := int((counts > 1).sum())) < _LEAST_PERSONS:
+    if (several := int((counts > 1).sum())) < _MIN_PERSONS:
         raise RungError(
-            f"{source} has {several} people with two photos or more, and it takes {_LEAST_PERSONS} "
+            f"{source} has {several} people with two photos or more, and it takes {_MIN_PERSONS} "
             "to learn from some and be scored on others. Put each in a folder of their own. To "
             "tell a few known people apart, use --task image."
         )

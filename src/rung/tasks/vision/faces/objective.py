@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rung.settings import Recipe
-from rung.tasks.vision.frames import Scene
+from rung.tasks.vision.frames import SceneBatch
 from rung.training.batches import Load, ShuffledBatches
 
 PHOTOS_TOGETHER = 4
@@ -62,19 +62,19 @@ def triplet_loss(vectors: Tensor, persons: Tensor, margin: float, mining: str) -
     return (losses.relu() * picked).sum() / picked.sum().clamp(min=1)
 
 
-class Triplets(nn.Module):
+class TripletLoss(nn.Module):
     capturable = True
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
         super().__init__()
         self.network, self.recipe, self.chance = network, recipe, recipe.margin
 
-    def forward(self, batch: Scene) -> dict[str, Tensor]:
+    def forward(self, batch: SceneBatch) -> dict[str, Tensor]:
         vectors, recipe = self.network(*batch.inputs), self.recipe
         return {"triplets": triplet_loss(vectors, batch.targets, recipe.margin, recipe.mining)}
 
 
-class SameOrDifferent(nn.Module):
+class PairLoss(nn.Module):
     """A logistic unit on the squared differences of two vectors. Their weights are shared, since
     the layer before can scale each. So the unit only sets a distance, and is not shipped."""
 
@@ -85,7 +85,7 @@ class SameOrDifferent(nn.Module):
         self.network, self.chance = network, math.log(2)
         self.unit = nn.Parameter(torch.tensor([math.log(_SHARPNESS), 1.2]))
 
-    def forward(self, batch: Scene) -> dict[str, Tensor]:
+    def forward(self, batch: SceneBatch) -> dict[str, Tensor]:
         vectors = self.network(*batch.inputs)
         distances = (vectors[:, None] - vectors).square().sum(2)
         same = batch.targets[:, None] == batch.targets

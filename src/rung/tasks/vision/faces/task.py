@@ -13,40 +13,40 @@ from torch import Tensor, nn
 
 from rung import progress
 from rung.data.images import IMAGES, Listing
-from rung.data.images.augment import degraded, draw_warp
-from rung.data.images.surveying import survey_whole
+from rung.data.images.augment import blur_and_recolour, draw_warp
+from rung.data.images.statistics import typical_size
 from rung.data.scenes import Scenes
 from rung.data.splits import Split
-from rung.exhibits import Exhibition
-from rung.graphs import Outside, Portable
+from rung.exhibits import TaskFigures
+from rung.graphs import ExportSpec, Processing
 from rung.jobs import Job
 from rung.metrics import Decision
-from rung.nets.bins import spread
+from rung.nets.bins import evenly_spaced
 from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.siamese import Siamese
 from rung.records import Finding, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
-from rung.tasks import listed, scope
-from rung.tasks.image import looks
+from rung.tasks import file_dataset, settings_checks
+from rung.tasks.image import image_stats
 from rung.tasks.vision import checks, exports, reading
-from rung.tasks.vision.base import OnImages
-from rung.tasks.vision.faces import exhibits, labels
-from rung.tasks.vision.faces.answers import Embeddings
-from rung.tasks.vision.faces.cropping import cropped
-from rung.tasks.vision.faces.objective import PersonBatches, SameOrDifferent, Triplets
-from rung.tasks.vision.frames import Frames, Scene
-from rung.tasks.vision.start import (
+from rung.tasks.vision.backbone import (
     RESNET,
-    Form,
-    choose_start,
+    FrameConfig,
+    choose_scene_backbone,
     frame_of,
     is_backbone,
     model_of,
     with_resnet,
 )
+from rung.tasks.vision.base import OnImages
+from rung.tasks.vision.faces import exhibits, labels
+from rung.tasks.vision.faces.answers import Embeddings
+from rung.tasks.vision.faces.cropping import crop_faces
+from rung.tasks.vision.faces.objective import PairLoss, PersonBatches, TripletLoss
+from rung.tasks.vision.frames import Frames, SceneBatch
 from rung.training.batches import Batches
-from rung.values import structured
+from rung.values import object_array
 
 MODELS = TRIPLET, SAME_OR_DIFFERENT = "triplet", "same-or-different"
 _SIDE, _GUIDE_ZOOM, _GUIDE_DEPTH = 128, 0.75, 0.75
@@ -62,7 +62,7 @@ class Schema:
     ResNet beside its guide: they err on different photos, and only the ResNet is fine-tuned.
     ``people`` are those of training."""
 
-    form: Form
+    form: FrameConfig
     answers: Embeddings
     target: str
     paired: bool
@@ -83,19 +83,19 @@ class FacesTask(OnImages[Schema]):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        checks.check_settings(settings, "faces", scope.FACES)
-        scope.refuse(
+        checks.check_settings(settings, "faces", settings_checks.FACES)
+        settings_checks.refuse(
             settings, ("hidden", "group", "group_pattern"), "faces, which are split by person"
         )
         if model_of(settings, MODELS) == SAME_OR_DIFFERENT:
-            scope.refuse(settings, ("margin", "mining"), SAME_OR_DIFFERENT)
+            settings_checks.refuse(settings, ("margin", "mining"), SAME_OR_DIFFERENT)
 
         def scenes(source: Any, main: Scenes | None) -> Scenes:
             return labels.scenes_of(source, settings, main.names[0] if main else None)
 
         found = reading.gathered(sources, settings, scenes)
-        size, grey = survey_whole(found.training)
-        start = choose_start(
+        size, grey = typical_size(found.training)
+        start = choose_scene_backbone(
             "faces", settings, min(size), DEFAULT_ENCODER, _GUIDE_DEPTH, prior=sources.prior
         )
         place = isinstance(settings.pretrained, str)
@@ -142,8 +142,8 @@ class FacesTask(OnImages[Schema]):
         return replace(found, groups=found.inputs.targets, notes=(*found.notes, *seen))
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
-        found = listed.list_unlabelled(IMAGES, source, keep, self.settings)
-        return cropped(found, self.settings)[0] if self.settings.detector else found
+        found = file_dataset.list_unlabelled(IMAGES, source, keep, self.settings)
+        return crop_faces(found, self.settings)[0] if self.settings.detector else found
 
     def marked(self, opened: reading.Opened) -> Examples:
         names = [one.label for one in opened.marks]
@@ -165,8 +165,8 @@ class FacesTask(OnImages[Schema]):
         beside = replace(self.form, backbone=RESNET, guide=None)
         return Siamese(beside.trunk(recipe) if self.schema.paired else None, guide["width"], recipe)
 
-    def begin(self, examples: Examples, job: Job) -> nn.Module:
-        network = cast(Siamese, super().begin(examples, job))
+    def init_model(self, examples: Examples, job: Job) -> nn.Module:
+        network = cast(Siamese, super().init_model(examples, job))
         if not self.form.pretrained or (self.start and self.start.earlier):
             return network
         if network.trunk:
@@ -189,7 +189,7 @@ class FacesTask(OnImages[Schema]):
         """Of training photos and of varied copies, with their persons."""
         own = np.unique(job.rows)
         rows = own[np.argsort(frames.targets[own], kind="stable")][:_STARTING_PHOTOS]
-        again = np.tile(rows, 2)[spread(2 * len(rows), _VARIED_PHOTOS)]
+        again = np.tile(rows, 2)[evenly_spaced(2 * len(rows), _VARIED_PHOTOS)]
         each = (self.inputs(frames, some, "cpu") for some in _chunks(rows))
         varied = (self._varied(frames, some) for some in _chunks(again))
         features, total = list[Tensor](), len(rows) + len(again)
@@ -204,13 +204,13 @@ class FacesTask(OnImages[Schema]):
         network learns how the guide itself responds to that."""
         pixels, generator = torch.from_numpy(frames.pixels[rows]) / 255, torch.default_generator
         moved = draw_warp(len(rows), _NUISANCE, generator).images(pixels)
-        pixels = degraded(moved, _NUISANCE, generator)
+        pixels = blur_and_recolour(moved, _NUISANCE, generator)
         if self.guide is None:
             return (pixels,)
         return pixels, self.guide.cpu().feature_map(pixels, self.form.grid)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return (Triplets if recipe.model == TRIPLET else SameOrDifferent)(network, recipe)
+        return (TripletLoss if recipe.model == TRIPLET else PairLoss)(network, recipe)
 
     def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> Tensor:
         return torch.from_numpy(frames.targets[rows])
@@ -224,17 +224,19 @@ class FacesTask(OnImages[Schema]):
     def watching(self, jobs: Sequence[Job]) -> Sequence[Job]:
         return jobs
 
-    def watched(self, examples: Examples, rows: np.ndarray, device: str) -> Iterator[Scene]:
+    def dev_batches(
+        self, examples: Examples, rows: np.ndarray, device: str
+    ) -> Iterator[SceneBatch]:
         """A few batches dealt as in training, since photos drawn at random hold no pairs."""
         if len(rows):
             load = partial(self.batch, examples, None, device)
             batches = PersonBatches(rows, _BATCH, 0, load, examples.inputs.targets)
             yield from map(batches, range(min(batches.steps_per_epoch, _WATCHED // _BATCH)))
 
-    def inspected(
+    def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
     ) -> tuple[nn.Module, Any]:
-        return self.objective(network, recipe), next(self.watched(examples, rows, "cpu"))
+        return self.objective(network, recipe), next(self.dev_batches(examples, rows, "cpu"))
 
     def answer(self, outputs: Tensor, place: int, frames: Frames, row: int) -> dict[str, Any]:
         return {
@@ -247,21 +249,25 @@ class FacesTask(OnImages[Schema]):
             .tolist()
         }
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         before = "Crop the photo to the face, as those of training were. No graph here finds one."
         after = "Two faces are one person's if the dot product of `embeddings` exceeds `threshold`."
-        own = Outside(after=(after,), facts={"threshold": self.answers.decided(decision).threshold})
-        found = exports.portable(self, model[0].network, "embeddings", own)
-        return replace(found, outside=Outside((before,)) + found.outside)
+        own = Processing(
+            after=(after,), facts={"threshold": self.answers.decided(decision).threshold}
+        )
+        found = exports.export_spec(self, model[0].network, "embeddings", own)
+        return replace(found, outside=Processing((before,)) + found.outside)
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         pixels = examples.inputs.pixels
-        usual = looks.thumbnails(pixels, train[spread(len(train), _STARTING_PHOTOS)]).mean(axis=0)
-        vectors = looks.thumbnails(pixels, rows) - usual
+        usual = image_stats.thumbnails(
+            pixels, train[evenly_spaced(len(train), _STARTING_PHOTOS)]
+        ).mean(axis=0)
+        vectors = image_stats.thumbnails(pixels, rows) - usual
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-9)
-        return {"pixels": structured({"embedding": one} for one in vectors.tolist())}
+        return {"pixels": object_array({"embedding": one} for one in vectors.tolist())}
 
     def reworded(self, finding: Finding, examples: Examples, split: Split) -> Finding:
         if (finding.kind, finding.subject) != ("small-dev", "groups"):
@@ -271,9 +277,9 @@ class FacesTask(OnImages[Schema]):
         )
         return replace(finding, message=message, advice=advice)
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
+    ) -> TaskFigures:
         threshold = self.answers.threshold
         return exhibits.worst_pairs(examples, rows, predictions, threshold, self.settings)
 

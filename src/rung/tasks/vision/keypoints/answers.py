@@ -9,19 +9,19 @@ import pandas as pd
 
 from rung.data.outputs import Output
 from rung.errors import listing
-from rung.exhibits import Exhibition, Score, Scores
+from rung.exhibits import Score, Scores, TaskFigures
 from rung.metrics import Metric, Sums, scores, summed
 from rung.metrics.detection import overlaps
 from rung.metrics.metric import ratio
 from rung.metrics.sequences import collector, quotient, share
 from rung.records import Role
 from rung.task import Examples
-from rung.tasks.headless import Headless
+from rung.tasks.structured_target import StructuredTarget
 from rung.tasks.vision.coco import sized, write_coco
 from rung.tasks.vision.drawing import WHITE, Pen, colour_of, titled
 
 CORNERS = ("top left", "bottom right")
-_MOST_SHOWN, _NEAR = 10, 0.1
+_MAX_SHOWN, _NEAR = 10, 0.1
 
 
 def as_array(points: Any) -> np.ndarray:
@@ -33,7 +33,7 @@ def hull(points: np.ndarray) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Points(Headless):
+class Points(StructuredTarget):
     """Truth and predictions hold ``points``, of which a hidden one is ``None``.
 
     Misses are measured in the distance between the points ``unit``. With ``classes``, the points
@@ -144,12 +144,12 @@ class Points(Headless):
             pen.box(_box(found), colour_of(self.classes.index(found["label"])), found["label"])
             return
         for place, point in enumerate(found["points"]):
-            colour = colour_of(place if len(self.names) <= _MOST_SHOWN else 8)
+            colour = colour_of(place if len(self.names) <= _MAX_SHOWN else 8)
             pen.point(point, colour, true["points"][place] if true else None)
 
     def analysis(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
-    ) -> Exhibition:
+    ) -> TaskFigures:
         misses, nme = self.misses(truth, predictions), self.metrics()["nme"]
         seen = np.isfinite(misses)
         sums = (
@@ -158,13 +158,13 @@ class Points(Headless):
         )
         each = {str(n): replace(nme, collect=lambda *_, own=own: own) for n, own in enumerate(sums)}
         found = scores(each, truth, predictions, groups=groups)
-        worst = sorted(found, key=lambda n: -found[n].value)[:_MOST_SHOWN]
+        worst = sorted(found, key=lambda n: -found[n].value)[:_MAX_SHOWN]
         rows = tuple(
             Score(titled("point", self.names[n]), f"{seen[:, n].sum():,} in dev", found[str(n)])
             for n in map(int, worst)
         )
         title = "Dev error of the points that are missed by most"
-        return Exhibition((Scores(title, rows, False),) * bool(rows))
+        return TaskFigures((Scores(title, rows, False),) * bool(rows))
 
 
 def _box(one: Any) -> list[float]:

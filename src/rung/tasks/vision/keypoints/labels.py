@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from rung.data.scenes import Marks, Scenes, kind_of, read_boxes, read_points
+from rung.data.scenes import Annotations, Scenes, kind_of, read_boxes, read_points
 from rung.errors import RungError, listing
 from rung.settings import Settings
 
@@ -45,7 +45,7 @@ def scenes_of(source: Any, settings: Settings, known: tuple[str, ...] | None) ->
     return replace(found, marks=tuple(marks), names=known)
 
 
-def truth_of(marks: Marks, count: int) -> dict[str, Any]:
+def truth_of(marks: Annotations, count: int) -> dict[str, Any]:
     width, height = marks.stated or (0, 0)
     points: list[Any] = [point and list(point) for point in marks.points] or [None] * count
     label = ""

@@ -3,14 +3,14 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rung.nets.vision.landmarks import Located
+from rung.nets.vision.landmarks import KeypointOutputs
 from rung.settings import Recipe
-from rung.tasks.vision.frames import Scene
+from rung.tasks.vision.frames import SceneBatch
 
 _POINT_WEIGHT = 20.0
 
 
-class Locating(nn.Module):
+class KeypointLoss(nn.Module):
     """The distance to each visible point, and a pull of its votes towards the cells near it."""
 
     capturable = True
@@ -19,8 +19,8 @@ class Locating(nn.Module):
         super().__init__()
         self.network, self.recipe = network, recipe
 
-    def forward(self, batch: Scene) -> dict[str, Tensor]:
-        found: Located = self.network(*batch.inputs)
+    def forward(self, batch: SceneBatch) -> dict[str, Tensor]:
+        found: KeypointOutputs = self.network(*batch.inputs)
         points, spans, classes = batch.targets
         seen, true = points.isfinite().all(2), points.nan_to_num()
         misses = ((found.points - true).square().sum(2) + 1e-4).sqrt() / spans[:, None]

@@ -17,7 +17,7 @@ FACE_PAIRS = (
 """Of the 68 points of Multi-PIE and 300-W (Sagonas et al., 2013)."""
 _SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
 _OTHER = {"left": "right", "right": "left", "l": "r", "r": "l"}
-_MOST_LOPSIDED = 0.15
+_MAX_LOPSIDED = 0.15
 
 
 def swaps(pairs: Sequence[tuple[int, int]], count: int) -> tuple[int, ...]:
@@ -34,7 +34,7 @@ def is_face(points: np.ndarray) -> bool:
         return False
     shape = (whole - whole.mean(axis=1, keepdims=True)).mean(axis=0)
     mirrored = shape[[*swaps(FACE_PAIRS, _FACE_POINTS)]] * (-1, 1)
-    return bool(np.linalg.norm(shape - mirrored) < 2 * _MOST_LOPSIDED * np.linalg.norm(shape))
+    return bool(np.linalg.norm(shape - mirrored) < 2 * _MAX_LOPSIDED * np.linalg.norm(shape))
 
 
 def mirror(names: Sequence[str], face: bool, settings: Settings) -> tuple[int, ...] | None:

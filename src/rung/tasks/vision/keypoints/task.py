@@ -9,38 +9,44 @@ import torch
 from torch import nn
 
 from rung.data.images.augment import Warp
-from rung.data.images.surveying import survey_whole
+from rung.data.images.statistics import typical_size
 from rung.data.scenes import Scenes, kind_of
-from rung.data.scenes.record import counted
+from rung.data.scenes.record import count_note
 from rung.errors import RungError, shell_quote
-from rung.exhibits import Exhibition
-from rung.graphs import Outside, Portable
+from rung.exhibits import TaskFigures
+from rung.graphs import ExportSpec, Processing
 from rung.metrics import Decision
-from rung.nets.vision.landmarks import Landmarks, Located
+from rung.nets.vision.landmarks import KeypointOutputs, Landmarks
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
-from rung.tasks import scope
+from rung.tasks import settings_checks
 from rung.tasks.vision import checks, exports, reading, showing
+from rung.tasks.vision.backbone import (
+    RESNET,
+    FrameConfig,
+    choose_scene_backbone,
+    frame_of,
+    model_of,
+)
 from rung.tasks.vision.base import OnImages
 from rung.tasks.vision.frames import Frames
 from rung.tasks.vision.keypoints import labels, scheme
 from rung.tasks.vision.keypoints.answers import CORNERS, Points, as_array, hull
-from rung.tasks.vision.keypoints.objective import Locating
-from rung.tasks.vision.start import RESNET, Form, choose_start, frame_of, model_of
-from rung.values import structured
+from rung.tasks.vision.keypoints.objective import KeypointLoss
+from rung.values import object_array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 MODELS = ("landmarks",)
-_SIDE, _MOST_ENLARGEMENT = 192, 1.15
+_SIDE, _MAX_ENLARGEMENT = 192, 1.15
 
 
 @dataclass(frozen=True)
 class Schema:
     """``mirror`` has the point that each becomes in a mirror image, if that is known."""
 
-    form: Form
+    form: FrameConfig
     answers: Points
     mirror: tuple[int, ...] | None
     numbered: tuple[str, ...] = ()
@@ -64,22 +70,22 @@ class KeypointsTask(OnImages[Schema]):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        checks.check_settings(settings, "keypoints", scope.POINTS)
-        scope.refuse(settings, ("hidden", "flip_vertical"), model_of(settings, MODELS))
+        checks.check_settings(settings, "keypoints", settings_checks.POINTS)
+        settings_checks.refuse(settings, ("hidden", "flip_vertical"), model_of(settings, MODELS))
         found = reading.gathered(
             sources,
             settings,
             lambda source, main: labels.scenes_of(source, settings, main.names if main else None),
         )
-        size, grey = survey_whole(found.training)
-        start = choose_start("keypoints", settings, min(size), RESNET, prior=sources.prior)
-        frame = frame_of(size, min(round(_MOST_ENLARGEMENT * max(size)), _SIDE), settings)
+        size, grey = typical_size(found.training)
+        start = choose_scene_backbone("keypoints", settings, min(size), RESNET, prior=sources.prior)
+        frame = frame_of(size, min(round(_MAX_ENLARGEMENT * max(size)), _SIDE), settings)
         raw = reading.raw_of(
             found, start, start.form(frame, grey, len(found.given), settings), settings
         )
         marks, ids = raw.content.opened.marks, found.whole.listing.ids
         bare = np.array([not (one.boxes or any(one.points)) for one in marks]) & raw.usable
-        notes = counted(
+        notes = count_note(
             found.whole.listing.table.source,
             list(ids[bare]),
             "images have no point to learn from, and are left out",
@@ -92,14 +98,16 @@ class KeypointsTask(OnImages[Schema]):
         content: reading.Content = raw.content
         marks, names = [content.opened.marks[row] for row in train], content.scenes.names
         if classes := tuple(sorted({box.label for one in marks for box in one.boxes})):
-            scope.refuse(settings, scope.POINTS, "the corners of a box")
+            settings_checks.refuse(settings, settings_checks.POINTS, "the corners of a box")
             schema = Schema(content.form, Points(CORNERS, None, classes), (0, 1), names)
         else:
             face = scheme.is_face(np.stack([as_array(one.points) for one in marks]))
             answers = Points(names, scheme.unit(len(names), face, settings))
             schema = Schema(content.form, answers, scheme.mirror(names, face, settings))
         if content.form.guide and not classes:  # A left eye's features stay a left eye's.
-            scope.refuse(settings, ("flip",), f"keypoints through {content.form.backbone}")
+            settings_checks.refuse(
+                settings, ("flip",), f"keypoints through {content.form.backbone}"
+            )
             schema = replace(schema, mirror=None)
         if settings.flip and schema.mirror is None:
             raise RungError(
@@ -120,7 +128,7 @@ class KeypointsTask(OnImages[Schema]):
         truth = [labels.truth_of(one, len(answers.names)) for one in opened.marks]
         points = np.full((len(truth), len(answers.names), 2), np.nan, np.float32)
         spans, sizes = np.ones(len(truth), np.float32), np.full(len(truth), np.nan)
-        for row in np.flatnonzero(answers.labelled(structured(truth))).tolist():
+        for row in np.flatnonzero(answers.labelled(object_array(truth))).tolist():
             points[row] = frames.into_frame(row, as_array(truth[row]["points"]))
             left, top, right, bottom = hull(points[row])
             sizes[row] = np.hypot(right - left, bottom - top) / np.hypot(*frames.place(row)[2:])
@@ -145,7 +153,7 @@ class KeypointsTask(OnImages[Schema]):
         )
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Locating(network, recipe)
+        return KeypointLoss(network, recipe)
 
     def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> Any:
         """Each image's points, those of its mirror image, its span and its class."""
@@ -162,7 +170,9 @@ class KeypointsTask(OnImages[Schema]):
             points = warp.points(points, self.form.frame)
         return points, spans, classes
 
-    def answer(self, outputs: Located, place: int, frames: Frames, row: int) -> dict[str, Any]:
+    def answer(
+        self, outputs: KeypointOutputs, place: int, frames: Frames, row: int
+    ) -> dict[str, Any]:
         (width, height), classes = frames.size(row), self.answers.classes
         points = frames.into_image(row, outputs.points[place].nan_to_num().numpy(force=True))
         points = points.clip(0, (width, height)) if classes else points
@@ -174,17 +184,17 @@ class KeypointsTask(OnImages[Schema]):
             "label": label,
         }
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         names, classes = self.answers.names, self.answers.classes
         steps = (
             f"`points` has an x and a y in the frame for each of `names`. {exports.INTO_IMAGE}",
             "The object is the entry of `labels` with the largest of `classes`.",
         )
         count = 2 if classes[1:] else 1
-        own = Outside(after=steps[:count], facts={"names": names, "labels": classes})
-        return exports.portable(self, model[0].network, ("points", "classes")[:count], own)
+        own = Processing(after=steps[:count], facts={"names": names, "labels": classes})
+        return exports.export_spec(self, model[0].network, ("points", "classes")[:count], own)
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         """The mean shape, stretched to each image."""
@@ -197,17 +207,19 @@ class KeypointsTask(OnImages[Schema]):
         label = pd.Series([one["label"] for one in known]).mode()[0]
         sizes = ((one["width"], one["height"]) for one in examples.truth[rows])
         return {
-            "mean": structured(
+            "mean": object_array(
                 {"points": (shape * size).tolist(), "label": label} for size in sizes
             )
         }
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
-        return showing.penned(self.answers.draw, examples, row, prediction, side, self.settings)
+        return showing.draw_annotations(
+            self.answers.draw, examples, row, prediction, side, self.settings
+        )
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
+    ) -> TaskFigures:
         hint = "A white line runs from each of the model's points to its label."
         hint = "The thin white box is the label." if self.answers.classes else hint
-        return showing.exhibition(self, self.answers, examples, rows, predictions, hint)
+        return showing.task_figures(self, self.answers, examples, rows, predictions, hint)

@@ -10,26 +10,26 @@ import pandas as pd
 
 from rung.data.images.saving import files_for, save_images
 from rung.data.outputs import Output
-from rung.data.scenes.masks import VOID, Legend, spelled
+from rung.data.scenes.masks import VOID, Legend, format_mask_value
 from rung.errors import listing
-from rung.exhibits import Exhibition, Heatmap, Score, Scores
+from rung.exhibits import Heatmap, Score, Scores, TaskFigures
 from rung.metrics import Metric, masks, scores
 from rung.metrics.metric import ratio
 from rung.metrics.sequences import share
 from rung.records import Role
 from rung.task import Examples
-from rung.tasks.headless import Headless
+from rung.tasks.structured_target import StructuredTarget
 from rung.tasks.vision.coco import sized, write_coco
 from rung.tasks.vision.drawing import BLACK, Colour, colour_of, titled
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_MOST_SHOWN, _MOST_NAMED, _TINT = 20, 3, 0.55
+_MAX_SHOWN, _MAX_NAMED, _TINT = 20, 3, 0.55
 
 
 @dataclass(frozen=True)
-class Masks(Headless):
+class Masks(StructuredTarget):
     """Truth and predictions hold a ``mask`` of the image's own size, and classes' ``shares``."""
 
     classes: tuple[str, ...]
@@ -42,7 +42,12 @@ class Masks(Headless):
     def value(self, classes: np.ndarray) -> dict[str, Any]:
         counts = np.bincount(classes.ravel(), minlength=VOID + 1)[: len(self.classes)]
         (height, width), shares = classes.shape, (counts / classes.size).round(6).tolist()
-        return {"width": width, "height": height, "mask": masks.packed(classes), "shares": shares}
+        return {
+            "width": width,
+            "height": height,
+            "mask": masks.pack_mask(classes),
+            "shares": shares,
+        }
 
     def metrics(self) -> dict[str, Metric]:
         return masks.mask_metrics(len(self.classes))
@@ -60,12 +65,12 @@ class Masks(Headless):
         return self.losses(truth, predictions), True
 
     def _named(self, one: Any) -> str:
-        order = np.argsort(one["shares"], kind="stable")[::-1][:_MOST_NAMED]
+        order = np.argsort(one["shares"], kind="stable")[::-1][:_MAX_NAMED]
         each = ((titled("class", self.classes[n]), one["shares"][n]) for n in order)
         return ", ".join(f"{name}: {part:.0%}" for name, part in each if part)
 
     def _regions(self, one: Any) -> Iterator[tuple[int, np.ndarray]]:
-        mask = masks.unpacked(one["mask"])
+        mask = masks.unpack_mask(one["mask"])
         return ((int(place), mask == place) for place in np.unique(mask))
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
@@ -88,7 +93,7 @@ class Masks(Headless):
 
     def roles(self) -> tuple[Role, ...]:
         detail = listing(self.classes, most=12)
-        if self.classes == tuple(map(spelled, self.legend.values)):
+        if self.classes == tuple(map(format_mask_value, self.legend.values)):
             detail += "; the setting class_names names them"
         return (Role("each pixel's class", "mask", detail),)
 
@@ -101,7 +106,7 @@ class Masks(Headless):
                 out, examples, rows, predictions, categories, map(self._objects, predictions)
             )
         else:
-            images = (self.legend.image(masks.unpacked(one["mask"])) for one in predictions)
+            images = (self.legend.image(masks.unpack_mask(one["mask"])) for one in predictions)
             save_images(images, files_for(examples.ids[rows], out.path, ".png"), out.overwrite)
 
     def _objects(self, one: Any) -> Iterator[dict[str, Any]]:
@@ -120,7 +125,9 @@ class Masks(Headless):
     def tinted(self, image: "Image", mask: str) -> "Image":
         from PIL import Image
 
-        small = Image.fromarray(masks.unpacked(mask)).resize(image.size, Image.Resampling.NEAREST)
+        small = Image.fromarray(masks.unpack_mask(mask)).resize(
+            image.size, Image.Resampling.NEAREST
+        )
         table = np.zeros((VOID + 1, 4), np.uint8)
         table[VOID] = (*BLACK, 255)
         for place, colour in enumerate(self.colours()):
@@ -130,13 +137,13 @@ class Masks(Headless):
 
     def analysis(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
-    ) -> Exhibition:
+    ) -> TaskFigures:
         count = len(self.classes)
         pairs = zip(truth, predictions, strict=True)
         each_image = (masks.confusion(a["mask"], b["mask"], count) for a, b in pairs)
         pixels = sum(each_image, np.zeros((count, count)))
         true = pixels.sum(axis=1)
-        shown = [n for n in np.argsort(-true, kind="stable")[:_MOST_SHOWN] if true[n]]
+        shown = [n for n in np.argsort(-true, kind="stable")[:_MAX_SHOWN] if true[n]]
         collect = partial(masks.pixel_counts, count)
         each = [share(str(n), collect, lambda s, n=n: masks.class_ious(s)[..., n]) for n in shown]  # type: ignore[misc]
         found = scores(each, truth, predictions, groups=groups)
@@ -149,4 +156,4 @@ class Masks(Headless):
         values = tuple(map(tuple, (pixels[shown][:, shown] / true[shown, None]).tolist()))
         title = "Where each class's dev pixels go, in per cent"
         confusion = Heatmap(title, names, names, values, ("label", "model"), private=False)
-        return Exhibition((Scores("Dev IoU of each class", rows, True), confusion))
+        return TaskFigures((Scores("Dev IoU of each class", rows, True), confusion))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rung import progress
-from rung.data.scenes.masks import census, read_values
+from rung.data.scenes.masks import count_mask_values, read_values
 from rung.errors import RungError
 from rung.settings import Settings
 from rung.tasks.vision import reading
@@ -36,6 +36,6 @@ def counted(
     counts, faults = [Counter[int]() for _ in opened.marks], dict[int, str]()
     palettes = [dict[int, int]() for _ in opened.marks]
     for row, values, palette in each_mask(opened, settings, faults):
-        counts[row] = census(values)
+        counts[row] = count_mask_values(values)
         palettes[row] = {index: palette[index] for index in counts[row] if index in palette}
     return counts, palettes, faults

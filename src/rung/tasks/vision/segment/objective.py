@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from rung.data.scenes.masks import VOID
 from rung.settings import Recipe
-from rung.tasks.vision.frames import Scene
+from rung.tasks.vision.frames import SceneBatch
 
 _RARITY = 0.3
 """A pixel weighs as its class's count to this negative power."""
@@ -28,7 +28,7 @@ def tally_by_mask(logs: Tensor, true: Tensor, weights: Tensor) -> tuple[Tensor, 
     return own, counted.sum((0, 2, 3)), (counted * own.exp()[:, None]).sum((0, 2, 3))
 
 
-class Segmenting(nn.Module):
+class SegmentationLoss(nn.Module):
     """Cross-entropy, and a soft Dice over the batch's classes, by which rare ones count too."""
 
     capturable = True
@@ -37,7 +37,7 @@ class Segmenting(nn.Module):
         super().__init__()
         self.network, self.recipe = network, recipe
 
-    def forward(self, batch: Scene) -> dict[str, Tensor]:
+    def forward(self, batch: SceneBatch) -> dict[str, Tensor]:
         logs, weights = self.network(*batch.inputs).log_softmax(1), (batch.targets != VOID).float()
         true = batch.targets.long() * (batch.targets != VOID)
         own, sizes, both = (tally_by_index if logs.is_cpu else tally_by_mask)(logs, true, weights)

@@ -11,43 +11,50 @@ from torch.nn import functional as F
 
 from rung.data.images.augment import Warp
 from rung.data.images.decoding import allocate
-from rung.data.images.surveying import survey_whole
+from rung.data.images.statistics import typical_size
 from rung.data.scenes import Scenes, kind_of, read_masks
-from rung.data.scenes.masks import MOST_CLASSES, VOID, Legend, check_binary, spelled, unified
+from rung.data.scenes.masks import (
+    MAX_CLASSES,
+    VOID,
+    Legend,
+    check_binary,
+    format_mask_value,
+    unify_palettes,
+)
 from rung.errors import RungError, listing
-from rung.exhibits import Exhibition
-from rung.graphs import Outside, Portable
+from rung.exhibits import TaskFigures
+from rung.graphs import ExportSpec, Processing
 from rung.metrics import Decision
-from rung.metrics.masks import packed
+from rung.metrics.masks import pack_mask
 from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.unet import UNet
 from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
-from rung.tasks import scope
-from rung.tasks.listed import unreadable
+from rung.tasks import settings_checks
+from rung.tasks.file_dataset import unreadable
 from rung.tasks.vision import checks, drawing, exports, reading, showing
 from rung.tasks.vision.augmenting import boxes_of_mask
+from rung.tasks.vision.backbone import FrameConfig, choose_scene_backbone, frame_of, model_of
 from rung.tasks.vision.base import OnImages
 from rung.tasks.vision.frames import Frames
 from rung.tasks.vision.segment import labels
 from rung.tasks.vision.segment.answers import Masks
-from rung.tasks.vision.segment.objective import Segmenting
-from rung.tasks.vision.start import Form, choose_start, frame_of, model_of
+from rung.tasks.vision.segment.objective import SegmentationLoss
 from rung.training.transfer import take_rows
-from rung.values import structured
+from rung.values import object_array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 MODELS = ("unet",)
-_SIDE, _MOST_ENLARGEMENT, _WORTH = 256, 1.5, 20.0
+_SIDE, _MAX_ENLARGEMENT, _WORTH = 256, 1.5, 20.0
 _LOGITS_AT_ONCE = 1 << 24
 
 
 @dataclass(frozen=True)
 class Schema:
-    form: Form
+    form: FrameConfig
     answers: Masks
 
 
@@ -61,7 +68,7 @@ class SegmentTask(OnImages[Schema]):
 
     @property
     def scale(self) -> dict[str, Any]:
-        return {"classes": [*map(spelled, self.answers.legend.values)]}
+        return {"classes": [*map(format_mask_value, self.answers.legend.values)]}
 
     @staticmethod
     def recognises(source: Any, settings: Settings) -> bool:
@@ -69,25 +76,27 @@ class SegmentTask(OnImages[Schema]):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        checks.check_settings(settings, "segmentation", scope.MASKS)
-        scope.refuse(settings, ("hidden",), model_of(settings, MODELS))
+        checks.check_settings(settings, "segmentation", settings_checks.MASKS)
+        settings_checks.refuse(settings, ("hidden",), model_of(settings, MODELS))
         found = reading.gathered(sources, settings, lambda source, _: read_masks(source, settings))
-        size, grey = survey_whole(found.training)
-        start = choose_start("segment", settings, min(size), DEFAULT_ENCODER, prior=sources.prior)
-        enlarged = max(size) * (_MOST_ENLARGEMENT if start.guide or start.body else 1)
+        size, grey = typical_size(found.training)
+        start = choose_scene_backbone(
+            "segment", settings, min(size), DEFAULT_ENCODER, prior=sources.prior
+        )
+        enlarged = max(size) * (_MAX_ENLARGEMENT if start.guide or start.body else 1)
         form = start.form(
             frame_of(size, min(round(enlarged), _SIDE), settings), grey, len(found.given), settings
         )
         raw = reading.raw_of(found, start, form, settings)
         counts, palettes, faults = labels.counted(raw.content.opened, settings)
-        counts, *spelling = unified(counts, palettes)
+        counts, *spelling = unify_palettes(counts, palettes)
         if not settings.ignore:
             check_binary(counts, found.training.table.source)
         raw.usable[list(faults)] = False
         if not raw.usable[raw.given == 0].any() and faults:
             raise RungError(f"No mask can be used. {next(iter(faults.values()))}")
         # Too many values would fail the split before the legend could name the cause.
-        few = len(set().union(*counts)) <= MOST_CLASSES
+        few = len(set().union(*counts)) <= MAX_CLASSES
         strata = reading.rarest([list(one) for one in counts], raw.given) if few else None
         return replace(raw, content=(raw.content, counts, *spelling), strata=strata, worth=_WORTH)
 
@@ -101,11 +110,12 @@ class SegmentTask(OnImages[Schema]):
             total, palette, settings.ignore, content.scenes.listing.table.source
         )
         legend = replace(legend, by_colour=by_colour)
-        names = settings.class_names or tuple(map(spelled, legend.values))
+        names = settings.class_names or tuple(map(format_mask_value, legend.values))
         if len(set(names)) != len(legend.values) or len(names) != len(legend.values):
             raise RungError(
                 f"class_names has {len(set(names))} different names, and the training masks hold "
-                f"{len(legend.values)} classes: {listing(map(spelled, legend.values), most=30)}. "
+                f"{len(legend.values)} classes: "
+                f"{listing(map(format_mask_value, legend.values), most=30)}. "
                 "Leave a void value out with --ignore."
             )
         task = cls(
@@ -137,7 +147,8 @@ class SegmentTask(OnImages[Schema]):
         notes = unreadable(faults, frames.listing, labelled=True)
         if unknown:
             message = (
-                f"Masks outside training hold {listing(map(spelled, sorted(unknown)))}, which no "
+                "Masks outside training hold "
+                f"{listing(map(format_mask_value, sorted(unknown)))}, which no "
                 "training mask does. Those pixels are not scored."
             )
             notes.append(Finding("input", "warning", source, message))
@@ -164,7 +175,7 @@ class SegmentTask(OnImages[Schema]):
         return UNet(self.form.trunk(recipe, fine=True), len(self.answers.classes), recipe)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
-        return Segmenting(network, recipe)
+        return SegmentationLoss(network, recipe)
 
     def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> Any:
         return take_rows(frames.targets, rows, device, keep)
@@ -185,22 +196,22 @@ class SegmentTask(OnImages[Schema]):
             best = torch.maximum(best, most)
         return self.answers.value(classes.numpy(force=True))
 
-    def portable(self, model: Ensemble, decision: Decision) -> Portable:
+    def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         step = (
             "Cut the margins off `logits`, and resize the rest bilinearly to the image's own size. "
             "A pixel's class is the entry of `classes` with the largest logit."
         )
-        own = Outside(after=(step,), facts={"classes": self.answers.classes})
-        return exports.portable(self, model[0].network, "logits", own)
+        own = Processing(after=(step,), facts={"classes": self.answers.classes})
+        return exports.export_spec(self, model[0].network, "logits", own)
 
-    def rivals(
+    def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         assert examples.truth is not None
         usual = np.sum([one["shares"] for one in examples.truth[train]], axis=0).argmax()
         sizes = [(one["height"], one["width"]) for one in examples.truth[rows]]
-        plain = {size: {"mask": packed(np.full(size, usual, np.uint8))} for size in set(sizes)}
-        return {"majority": structured(plain[size] for size in sizes)}
+        plain = {size: {"mask": pack_mask(np.full(size, usual, np.uint8))} for size in set(sizes)}
+        return {"majority": object_array(plain[size] for size in sizes)}
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
         image, _ = showing.picture(examples, row, side, self.settings)
@@ -210,10 +221,10 @@ class SegmentTask(OnImages[Schema]):
         true = self.answers.tinted(image, examples.truth[row]["mask"])
         return drawing.beside(true, found, below=image.width >= image.height)
 
-    def exhibition(
+    def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
-    ) -> Exhibition:
+    ) -> TaskFigures:
         hint = "In each pair the label comes first, with void in black, and then the model's mask."
         each = zip(self.answers.classes, self.answers.colours(), strict=True)
         keys = tuple((name, colour) for name, colour in each if colour)
-        return showing.exhibition(self, self.answers, examples, rows, predictions, hint, keys)
+        return showing.task_figures(self, self.answers, examples, rows, predictions, hint, keys)

@@ -1,0 +1,23 @@
+"""What one input of a model is, for a caller who hands over values and no files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rung.data.table import ColumnType
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """A row has ``columns``, and so has a text that came from a table. ``levels`` are the known
+    values of a row's categories. A tensor has a ``shape``, and may hold ``whole`` numbers."""
+
+    kind: Literal["row", "text", "image", "sound", "tensor"]
+    columns: tuple[ColumnType, ...] = ()
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    shape: tuple[int, ...] = ()
+    whole: bool = False
+
+    @classmethod
+    def of_texts(cls, names: tuple[str, ...]) -> "InputSpec":
+        return cls("text", tuple(ColumnType(name, "text") for name in names))

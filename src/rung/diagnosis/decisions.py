@@ -1,0 +1,118 @@
+"""All that is fitted on dev after training, in order: calibration, thresholds, conformal scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rung.diagnosis.calibration import Calibration, calibrate
+from rung.diagnosis.conformal import fit_conformal
+from rung.diagnosis.ladder import Measured
+from rung.diagnosis.requirements import COSTS, Requirement
+from rung.diagnosis.thresholds import tune_thresholds
+from rung.errors import listing
+from rung.metrics import Decision, Rule, apply_calibration
+from rung.records import Finding, Head
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Decided:
+    """``message`` says how thresholds moved, or is empty. ``nearest`` is for ``judge``."""
+
+    decision: Decision
+    calibration: tuple[Calibration, ...]
+    findings: tuple[Finding, ...]
+    message: str
+    nearest: dict[str, float]
+
+
+def decide(
+    heads: Sequence[Head],
+    dev: Measured,
+    metric: str,
+    requirements: Sequence[Requirement] = (),
+    *,
+    metric_was_given: bool = False,
+    class_weighted: bool = False,
+    seed: int = 0,
+) -> Decided:
+    """The decision to ship, from the model's raw predictions on ``dev``."""
+    if not heads:
+        return Decided(Decision(), (), (), "", {})
+    scaled = calibrate(heads, dev, class_weighted=class_weighted)
+    dev = replace(dev, predictions=apply_calibration(scaled.decision, heads, dev.predictions))
+    tuned = tune_thresholds(
+        scaled.decision,
+        heads,
+        dev,
+        metric,
+        requirements,
+        metric_was_given=metric_was_given,
+        seed=seed,
+    )
+    decision = fit_conformal(tuned.decision, heads, dev, seed)
+    message = tuned.message or _moved_by_scaling(decision, heads, class_weighted)
+    return Decided(decision, scaled.heads, scaled.findings, message, tuned.nearest)
+
+
+def _moved_by_scaling(decision: Decision, heads: Sequence[Head], class_weighted: bool) -> str:
+    """Calibration moves a threshold with the probabilities, so that no choice of class changes."""
+    moved = {k: one for k, one in _by_head(decision, heads).items() if one != Rule().threshold}
+    if not moved:
+        return ""
+    each = [f"{name!r} is {threshold:.3g}" for name, threshold in moved.items()]
+    listed = ", of ".join(each[:_NAMED]) + (", and so on" if each[_NAMED:] else "")
+    if class_weighted:
+        return (
+            f"The threshold of {listed}, and not 0.5: class_weight still decides the answers, "
+            "while the probabilities are rescaled to be true chances."
+        )
+    return f"The threshold of {listed}, and not 0.5: it moved with the rescaled probabilities."
+
+
+def _by_head(decision: Decision, heads: Sequence[Head]) -> dict[str, float]:
+    binary = ((index, head) for index, head in enumerate(heads) if head.kind == "binary")
+    return {head.name: decision.rule(index).threshold for index, head in binary}
+
+
+def thresholds_of(answers: Any, decision: Decision) -> dict[str, float]:
+    """By target: that of each of two classes, or the one of boxes, faces or a trigger word."""
+    if answers.heads or not decision.rules:
+        return _by_head(decision, answers.heads)
+    return {answers.roles()[0].name: decision.rules[0].threshold}
+
+
+def decide_threshold(answers: Any, dev: Measured, requirements: Sequence[Requirement]) -> Decided:
+    """The best threshold that meets the requirements or, if none does, that comes nearest.
+
+    The ``answers`` have no heads, and are ``Thresholded``.
+    """
+    wanted = [one for one in requirements if one.name not in COSTS]
+
+    def shortfall(decision: Decision) -> float:
+        known, total = answers.decided(decision).metrics(), 0.0
+        for one in wanted:
+            value = known[one.name].score(dev.truth, dev.predictions, dev.weights)
+            total += 0 if one.holds(value) else np.nan_to_num(abs(value - one.bound), nan=1) + 1e-9
+        return total
+
+    shortfalls = {}
+    for threshold in answers.thresholds(dev.truth, dev.predictions):
+        decision = Decision((Rule(threshold=threshold),))
+        shortfalls[decision] = shortfall(decision)
+        if not shortfalls[decision]:
+            break
+    best = min(shortfalls, key=shortfalls.__getitem__)
+    chosen, findings = answers.decided(best), []
+    recall = chosen.metrics().get("recall") if wanted and not shortfalls[best] else None
+    if recall and recall.score(dev.truth, dev.predictions, dev.weights) == 0:
+        message = (
+            f"{listing(wanted)} holds only at a threshold where recall on dev is 0, so the model "
+            "finds nothing."
+        )
+        advice = "Loosen the requirement, or close the ladder's largest gap."
+        findings.append(Finding("constraint", "problem", "recall", message, advice))
+    return Decided(best, (), tuple(findings), chosen.described(dev.truth, dev.predictions), {})

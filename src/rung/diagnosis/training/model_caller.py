@@ -1,0 +1,199 @@
+"""A user's model and loss as one objective. How they fit a batch is found by trying."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as trees
+
+from rung.diagnosis.training.copies import copy_module, steady
+from rung.diagnosis.training.sample_batches import tensors_in
+from rung.errors import RungError
+
+TARGET_KEYS = ("labels", "label", "targets", "target", "y")
+Parts = tuple[tuple[Any, ...], dict[str, Any], tuple[Any, ...]]
+"""The model's positional and named arguments, and the loss's arguments after the output."""
+
+
+def main_output(output: Any) -> Tensor:
+    if isinstance(output, Mapping) and "logits" in output:
+        return output["logits"]
+    return output.logits if hasattr(output, "logits") else tensors_in(output)[0]
+
+
+def _readings(batch: Any) -> Iterator[Parts]:
+    """The ways to divide a batch between the model and the loss, the most usual first."""
+    if isinstance(batch, dict):
+        key = next((key for key in TARGET_KEYS if key in batch), list(batch)[-1])
+        inputs = {name: value for name, value in batch.items() if name != key}
+        values, target = tuple(v for v in inputs.values() if tensors_in(v)), (batch[key],)
+        yield from [((), inputs, target), (values, {}, target), ((inputs,), {}, target)]
+        yield from [((batch,), {}, target), (values[:1], {}, target), ((batch,), {}, (batch,))]
+    elif isinstance(batch, tuple | list) and len(batch) > 1:
+        for cut in range(len(batch) - 1, 0, -1):
+            yield tuple(batch[:cut]), {}, tuple(batch[cut:])
+        first, target = batch[0], (batch[1],)
+        if isinstance(first, Mapping):
+            yield (), dict(first), target
+        if isinstance(first, tuple | list):
+            yield tuple(first), {}, target
+        yield from [((first,), {}, target), ((batch[:-1],), {}, (batch[-1],))]
+        yield (first, *batch[2:]), {}, target
+    else:
+        alone = batch[0] if isinstance(batch, tuple | list) else batch
+        yield from [((alone,), {}, (alone,)), ((alone,), {}, ())]
+
+
+def _steps_as_rows(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+    logits = main_output(output)
+    if logits.shape[:-1] != target.shape:
+        raise ValueError("not one row of outputs for each target")
+    return logits.flatten(0, -2), target.flatten()
+
+
+def _whole(output: Any, *rest: Any) -> tuple[Any, ...]:
+    return output, *rest
+
+
+def _main(output: Any, *rest: Any) -> tuple[Any, ...]:
+    return main_output(output), *rest
+
+
+def _float_targets(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+    return main_output(output), target.to(main_output(output))
+
+
+def _reshaped(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+    return _float_targets(output, target.reshape_as(main_output(output)))
+
+
+def _squashed(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+    return _reshaped(main_output(output).sigmoid(), target)
+
+
+ADAPTERS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "as given": _whole,
+    "main output": _main,
+    "steps as rows": _steps_as_rows,
+    "float targets": _float_targets,
+    "reshaped": _reshaped,
+    "squashed": _squashed,
+}
+"""What a training loop may do between the model and the loss. The last two mend a fault."""
+
+
+class _Substitution(TorchFunctionMode):
+    """A loss that reaches for the user's parameters, as a penalty does, gets the copy's."""
+
+    def __init__(self, twins: dict[int, Tensor]) -> None:
+        super().__init__()
+        self.twins = twins
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(id(arg) in self.twins or isinstance(arg, list | tuple) for arg in args):
+            args = trees.tree_map_only(Tensor, lambda t: self.twins.get(id(t), t), args)
+        return func(*args, **(kwargs or {}))
+
+
+@dataclass(frozen=True)
+class ModelCaller:
+    reading: int = 0
+    adapter: str = "as given"
+    refusal: str = ""  # what the loss said to the output as given
+    output: int | None = None  # which of several unnamed tensors the loss takes
+
+
+class Paired(nn.Module):
+    """From a user's batch to ``{"loss": ...}``."""
+
+    def __init__(self, network: nn.Module, loss: Callable[..., Any]) -> None:
+        super().__init__()
+        self.network, self.loss, self.calling = network, loss, ModelCaller()
+        self.originals = [id(parameter) for parameter in network.parameters()]
+        self.held = list(network.parameters())
+
+    def answer(self, batch: Any) -> tuple[Any, tuple[Any, ...]]:
+        """The model's output, and the loss's other arguments. The model may work in place."""
+        args, named, rest = list(_readings(batch))[self.calling.reading]
+        args = tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
+        output, chosen = self.network(*args, **named), self.calling.output
+        return (output if chosen is None else tensors_in(output)[chosen]), rest
+
+    def score(self, output: Any, rest: tuple[Any, ...]) -> Tensor:
+        with _Substitution(dict(zip(self.originals, self.held, strict=True))):
+            loss = self.loss(*ADAPTERS[self.calling.adapter](output, *rest))
+        return loss.mean() if isinstance(loss, Tensor) else main_output(loss).mean()
+
+    def forward(self, batch: Any) -> dict[str, Tensor]:
+        return {"loss": self.score(*self.answer(batch))}
+
+
+def pair_with_loss(
+    model: nn.Module, loss: Any, batch: Any, companion: Any = None
+) -> tuple[Paired, Any]:
+    """A steady copy of the model with its loss, and the copy of ``companion`` that goes with it."""
+    if not callable(loss) or isinstance(loss, type):
+        raise RungError(
+            f"loss must take the output and the targets, as nn.CrossEntropyLoss() does, "
+            f"but it is {loss!r}."
+        )
+    objective, companion = copy_module(Paired(getattr(model, "_orig_mod", model), loss), companion)
+    steady(objective.network)
+    _find_calling(objective, batch)
+    return objective, companion
+
+
+def checked_module(model: Any) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise RungError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
+    if next(model.parameters(), None) is None:
+        raise RungError(
+            "The model has no parameters. If its layers are in a list, use nn.ModuleList."
+        )
+    return model
+
+
+def _find_calling(objective: Paired, batch: Any) -> None:
+    """The user's code may raise anything at a call that does not suit it."""
+    model_error: Exception | None = None
+    loss_error: Exception | None = None
+    for reading, _ in enumerate(_readings(batch)):
+        objective.calling = ModelCaller(reading)
+        try:
+            output, rest = objective.answer(batch)
+        except Exception as error:
+            model_error = model_error or error
+            continue
+        for adapter in ADAPTERS:
+            objective.calling = ModelCaller(reading, adapter, str(loss_error or ""))
+            losses = {}
+            for place, candidate in _candidates(output, adapter).items():
+                try:
+                    losses[place] = float(objective.score(candidate, rest).detach())
+                except Exception as error:
+                    loss_error = loss_error or error
+            if losses:
+                objective.calling = replace(
+                    objective.calling, output=min(losses, key=losses.__getitem__)
+                )
+                return
+    shapes = ", ".join(f"{str(t.dtype)[6:]}{list(t.shape)}" for t in tensors_in(batch))
+    culprit, cause = ("loss", loss_error) if loss_error else ("model", model_error)
+    said = f"{type(cause).__name__}: {str(cause).rstrip('.')}"
+    step = (
+        "rung calls loss(model(inputs), targets), so give batches as (inputs, targets), and put "
+        "any step between the model and the loss into the loss."
+    )
+    if culprit == "loss" and "out of bounds" in said:
+        step = "Number the classes from 0, and give the model an output for each."
+    raise RungError(f"The {culprit} fails on a batch of {shapes}: {said}. {step}") from cause
+
+
+def _candidates(output: Any, adapter: str) -> dict[int | None, Any]:
+    """Of unnamed outputs, as in ``(features, logits)``, the one with the least loss is taken."""
+    named = hasattr(output, "logits") or (isinstance(output, Mapping) and "logits" in output)
+    if adapter == "as given" or named or len(tensors := tensors_in(output)) < 2:
+        return {None: output}
+    return dict(enumerate(tensors))

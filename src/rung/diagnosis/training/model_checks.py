@@ -1,0 +1,221 @@
+"""The experiments on a copy of a user's model, each run only if the earlier leave it a point."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from rung.diagnosis.ladder import Ladder
+from rung.diagnosis.training import rates, scales, signals, wiring
+from rung.diagnosis.training.copies import copy_module
+from rung.diagnosis.training.layer_stats import LayerStats, collect_layer_stats
+from rung.diagnosis.training.mismatch import mismatches
+from rung.diagnosis.training.model_caller import Paired
+from rung.diagnosis.training.probes import Probe, mean_loss, planned_steps
+from rung.diagnosis.training.sample_batches import size_of, tensors_in
+from rung.diagnosis.training.terms import chance_loss
+from rung.errors import RungError, listing
+from rung.records import Finding
+
+WATCHED_EXAMPLES, WATCHED_BATCHES = 256, 64
+UNTRAINED, FITTED = 0.9, 0.5  # shares of the loss by chance
+STILL_TO_GAIN, STUCK = 0.15, 0.95
+
+
+def start_checks(
+    objective: Paired, optimizer: Optimizer | None, batches: list[Any], epoch: int
+) -> "ModelChecks":
+    sizes = accumulate(map(size_of, batches[:WATCHED_BATCHES]))
+    watched = batches[: 1 + sum(size < WATCHED_EXAMPLES for size in sizes)]
+    seen = collect_layer_stats(objective, watched)
+    probe = Probe(objective, optimizer, batches, watched, planned_steps(seen.operations))
+    return ModelChecks(objective, probe, seen, chance_loss(objective, watched), epoch)
+
+
+_LADDER_ADVICE = {
+    "bias": "Train a larger network, or for longer.",
+    "variance": "Add training examples, or regularise more, as with dropout or weight decay.",
+    "small-dev": "Give a larger dev set: four times the examples halve that range.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ModelChecks:
+    objective: Paired
+    probe: Probe
+    seen: LayerStats
+    chance: float | None
+    steps_per_epoch: int
+
+    @property
+    def level(self) -> float:
+        """The loss of knowing nothing."""
+        return self.chance or (self.seen.loss if math.isfinite(self.seen.loss) else 1.0)
+
+    @property
+    def stepped(self) -> bool:
+        """Whether the weights may be the work of training, for better or for worse."""
+        return self.seen.loss < UNTRAINED * self.level
+
+    def updates(self) -> dict[str, float]:
+        if self.probe.optimizer is None or not self.seen.gradients:
+            return {}
+        try:
+            return self.probe.updates()
+        except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise RungError(
+                f"A copy of the optimiser cannot take a step: {error}. "
+                "Leave optimizer out to run the other checks."
+            ) from error
+
+    def findings(self) -> list[Finding]:
+        objective, seen, watched = self.objective, self.seen, self.probe.watched
+        if broken := _broken_data(objective, self.probe.batches):
+            return broken
+        if not math.isfinite(seen.loss):
+            return self.overflowed()
+        findings = [
+            *mismatches(objective, watched),
+            *wiring.frozen_parameters(objective, self.probe.optimizer, seen, watched[0]),
+            *wiring.wrong_gradient(objective, seen, watched[0]),
+            *signals.symmetric_init(objective, watched),
+        ]
+        flow = self.flow()
+        if any(finding.severity == "problem" for finding in findings):
+            return findings + flow + self.scale(race=False)
+        findings += self.scale(race=True)
+        targets = scales.large_targets(objective, watched[0])
+        if targets and self.probe.at(1.0).end > UNTRAINED * self.level:
+            findings.append(targets)
+        if not any(finding.severity == "problem" for finding in findings):
+            findings += self.rate(flow)
+        return findings + self.weighed(flow)
+
+    def overflowed(self) -> list[Finding]:
+        named = self.objective.network.named_parameters()
+        bad = [name for name, parameter in named if not parameter.isfinite().all()]
+        where = f", and there are NaN or infinite weights in {listing(bad)}" if bad else ""
+        advice = (
+            "Train again from smaller weights or at a tenth of the rate, or clip the gradient."
+            if bad
+            else "Look for a logarithm of zero, a division by zero or an overflow."
+        )
+        message = f"The loss is {self.seen.loss}{where}."
+        findings = [Finding("diverged", "problem", "loss", message, advice)]
+        fresh = self.probe.restarted()
+        seen = collect_layer_stats(fresh.objective, fresh.watched)
+        if not math.isfinite(seen.loss):
+            return findings + mismatches(self.objective, fresh.watched)
+        assert isinstance(fresh.objective, Paired)
+        exam = replace(self, objective=fresh.objective, probe=fresh, seen=seen)
+        causes = [f for f in exam.findings() if f.severity == "problem" and f.kind != "diverged"]
+        return (
+            findings + causes + ([] if bad else signals.exploding_gradients(self.seen, self.chance))
+        )
+
+    def flow(self) -> list[Finding]:
+        """A model that fits its data has shown that its signals get through."""
+        seen = self.seen
+        units = signals.dead_units(seen) + signals.saturated_units(seen)
+        if self.chance and seen.loss < FITTED * self.chance:
+            return [replace(f, severity="warning") for f in units if f.severity == "problem"]
+        return [
+            *units,
+            *signals.vanishing_gradients(seen),
+            *signals.exploding_gradients(seen, self.chance),
+        ]
+
+    def weighed(self, flow: list[Finding]) -> list[Finding]:
+        """A doubtful symptom is a problem if training gets nowhere near what it should."""
+        if not flow or self.probe.at(1.0).end < max(UNTRAINED * self.level, self.seen.loss / 2):
+            return flow
+        rest = f" In {self.probe.steps} steps of training, a copy gets no better than chance."
+        return [replace(f, severity="problem", message=f.message + rest) for f in flow]
+
+    def scale(self, race: bool) -> list[Finding]:
+        if (scale := signals.odd_scale(self.seen)) is None:
+            return []
+        if not race:
+            return [scale.finding("warning")] if scale.extreme else []
+        probe = self.probe.restarted()
+        own, scaled = probe.at(1.0), probe.standardised(scale).at(1.0)
+        lost = rates.lost_share(own.end, scaled.end, self.level)
+        evidence = (
+            f"From new weights, {probe.steps} steps take the loss from {own.start:.3g} to "
+            f"{own.end:.3g}, and with standardised inputs from {scaled.start:.3g} to "
+            f"{scaled.end:.3g}."
+        )
+        if scale.extreme:
+            harmful = lost > 0.03 or own.start > 2 * scaled.start
+            return [scale.finding("problem" if harmful else "warning", evidence)]
+        if lost >= rates.LOST_PROBLEM:
+            return [scale.finding("problem" if lost >= 0.9 else "warning", evidence)]
+        return []
+
+    def rate(self, flow: list[Finding]) -> list[Finding]:
+        """A high rate is judged from new weights: any trained model gains from a lower one."""
+        probe, optimizer = self.probe, self.probe.optimizer
+        if optimizer is None or isinstance(optimizer, torch.optim.LBFGS):
+            return []
+        fitted = self.seen.loss < FITTED * self.level
+        holds = fitted and probe.at(1.0).end < self.seen.loss + rates.LOST_WARNING * self.level
+        start = probe.restarted() if self.stepped or flow or optimizer.state else probe
+        high = [] if holds and not flow else rates.too_high(start, self.level)
+        if holds:
+            high = [replace(f, severity="warning") for f in high if f.kind != "diverged"]
+        if high or any(finding.severity == "problem" for finding in flow):
+            return high
+        return [] if fitted else rates.too_low(probe, self.level, self.steps_per_epoch)
+
+    def gaps(self, ladder: Ladder, by_heart: float | None, sound: bool) -> list[Finding]:
+        """The ladder's findings, unless more training is all that they call for."""
+        findings = [replace(f, advice=_LADDER_ADVICE.get(f.kind, "")) for f in ladder.findings]
+        if not sound or self.seen.loss < STILL_TO_GAIN * self.level:
+            return findings
+        loss, reached = self.seen.loss, self.probe.at(1.0).end
+        against = f", against {self.chance:.3g} by chance" if self.chance else ""
+        message = (
+            f"The loss is {loss:.3g}{against}, and {self.probe.steps} more steps take a copy to "
+            f"{reached:.3g}."
+        )
+        trained = self.probe.optimizer is not None and bool(self.probe.optimizer.state)
+        if trained and self.chance and min(loss, reached) > STUCK * self.chance:
+            message = f"Training has not beaten a constant answer. {message}"
+            advice = "Check the strength of any penalty, and that each input meets its own target."
+            findings.append(Finding("bias", "warning", "train", message, advice))
+        elif not self.stepped and reached < loss:
+            advice = "Train the model, then diagnose it again: the ladder is of these weights."
+            findings = [replace(f, severity="warning") for f in findings if f.kind == "bias"]
+            findings.append(Finding("undertrained", "note", "epochs", message, advice))
+        elif loss - reached > STILL_TO_GAIN * self.level:
+            findings.append(Finding("undertrained", "warning", "epochs", message, "Train longer."))
+        if (
+            by_heart is not None
+            and self.chance
+            and min(by_heart, reached) > 0.95 * max(self.chance, loss)
+        ):
+            message = (
+                f"The model cannot learn even one batch: {self.probe.steps} steps on it leave a "
+                f"loss of {by_heart:.3g}{against}."
+            )
+            advice = "Check that the inputs reach the output, and that they belong to the targets."
+            findings.insert(0, Finding("bias", "warning", "train", message, advice))
+        return findings
+
+
+def _broken_data(objective: Paired, batches: Sequence[Any]) -> list[Finding]:
+    """A NaN is a fault only if it gets through: some losses mask their missing targets."""
+    counts = [sum(int((~t.isfinite()).sum()) for t in tensors_in(batch)) for batch in batches]
+    spoiled = [batch for batch, count in zip(batches, counts, strict=True) if count]
+    if not spoiled or math.isfinite(mean_loss(copy_module(objective)[0], spoiled[:4])):
+        return []
+    place = "targets" if not tensors_in(spoiled[0])[-1].isfinite().all() else "inputs"
+    message = (
+        f"The {place} hold {sum(counts):,} NaN or infinite values, in {len(spoiled):,} of "
+        f"{len(batches):,} batches. One such batch makes the loss NaN, and then every weight."
+    )
+    return [Finding("diverged", "problem", place, message, "Fill in or drop those values.")]

@@ -1,0 +1,85 @@
+"""What a job goes through on either engine: its rates, the points of its history, and its end."""
+
+import math
+
+import numpy as np
+
+from rung.engine.data import DenseData
+from rung.engine.work import steps_of
+from rung.errors import RungError
+from rung.jobs import Job
+from rung.nets.bins import evenly_spaced
+from rung.records import Epoch
+from rung.settings import Recipe
+from rung.training.history import BLOW_UP
+from rung.training.schedules import rate_factor
+
+POINTS = 12
+WATCHED, WATCHED_WITH_PATIENCE = 2048, 16384
+SAMPLED = 128
+
+
+def supports(recipe: Recipe) -> bool:
+    """Whether the engine has all that ``recipe`` asks for. If not, the general loop does."""
+    extras = (recipe.ema, recipe.mixup, recipe.input_noise, recipe.weight_noise, recipe.adversarial)
+    plain = recipe.norm == "none" and recipe.accumulate == 1 and not any(extras)
+    return plain and recipe.learning_rate is not None and recipe.optimizer != "muon"
+
+
+def check(job: Job) -> None:
+    if not supports(job.recipe):
+        raise ValueError(f"The job {job.name!r} needs the general loop.")
+    if not len(job.rows):
+        raise RungError(f"The job {job.name!r} has no rows to train on.")
+
+
+class JobProgress:
+    """The dev loss is measured on ``watch``, and the loss before training on ``sample``.
+
+    A *total* is Σ weight·loss over those rows, in eval mode and without smoothing.
+    """
+
+    def __init__(self, data: DenseData, job: Job) -> None:
+        self.recipe, self.heads = job.recipe, len(data.heads)
+        self.per_epoch, self.steps = steps_of(job.recipe, len(job.rows))
+        most = WATCHED_WITH_PATIENCE if job.recipe.patience else WATCHED
+        self.watch = data.positions(job.watch)[evenly_spaced(len(job.watch), most)]
+        self.watch_weight = float(data.weights[self.watch].sum(dtype=float))
+        self.sample = data.positions(job.rows[evenly_spaced(len(job.rows), SAMPLED)])
+        self.history: list[Epoch] = []
+        self.ceiling, self.best, self.waited = math.inf, math.inf, 0
+
+    def begin(self, total: float) -> None:
+        self.ceiling = BLOW_UP * max(total / (len(self.sample) * self.heads), 1.0)
+
+    def next_point(self, step: int) -> int:
+        """The first step after ``step`` at which the history gets a point."""
+        if self.recipe.patience:
+            return min((step // self.per_epoch + 1) * self.per_epoch, self.steps)
+        return -(-self.steps * (step * POINTS // self.steps + 1) // POINTS)
+
+    def rates(self, steps: np.ndarray) -> np.ndarray:
+        recipe = self.recipe
+        return recipe.learning_rate * rate_factor(recipe, steps, self.steps, self.per_epoch)
+
+    def record(self, step: int, train_loss: float, dev_total: float) -> bool:
+        """Add a point. Return whether a job that keeps its best weights has new ones."""
+        dev_loss = dev_total / self.watch_weight if self.watch_weight > 0 else None
+        rate = float(self.rates(np.array([step - 1]))[0])
+        self.history.append(Epoch(step / self.per_epoch, train_loss, dev_loss, rate))
+        if not self.recipe.patience or dev_loss is None:
+            return False
+        improved = dev_loss < self.best
+        self.best, self.waited = (dev_loss, 0) if improved else (self.best, self.waited + 1)
+        return improved
+
+    def is_over(self, step: int) -> bool:
+        return step >= self.steps or self.waited >= (self.recipe.patience or math.inf)
+
+    @property
+    def has_best(self) -> bool:
+        return self.best < math.inf
+
+    @property
+    def blown_up(self) -> bool:
+        return self.history[-1].train_loss > self.ceiling

@@ -1,0 +1,95 @@
+"""What a reader should know before acting on a verdict, and what to do about it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rung.diagnosis.ladder import MIN_GROUPS
+from rung.diagnosis.significance import ComparisonVerdict
+from rung.errors import listing
+from rung.fit.comparison.compared_runs import ComparedRun
+from rung.fit.comparison.paired_predictions import PairedPredictions
+from rung.fit.comparison.record import RunScore
+from rung.metrics.sample import Sample
+from rung.records import Finding
+
+_CLEARLY_CHEAPER = 2.0
+
+
+def caveats(
+    runs: Sequence[ComparedRun], meeting: PairedPredictions, sample: Sample, on_dev: bool
+) -> Iterator[Finding]:
+    for run in runs:
+        yield from _of_one(run, on_dev)
+    if len({run.stored.path.resolve() for run in runs}) < len(runs):
+        yield Finding("input", "note", "runs", "The same run is named more than once.")
+    if sample.group_count < MIN_GROUPS:
+        unit = ("example" if meeting.groups is None else "group") + "s" * (sample.group_count > 1)
+        message = f"With only {sample.group_count} {unit}, the intervals may be too narrow."
+        yield Finding("small-dev", "warning", meeting.name, message, "Give more, with --data.")
+    if (weights := meeting.weights) is not None:
+        alike = [
+            run.name
+            for run, side in zip(runs, meeting.sides, strict=True)
+            if side.weights is not None and np.array_equal(side.weights, weights)
+        ]
+        if len(alike) < len(runs):
+            message = f"The runs weigh examples differently. All get the weights of {alike[0]}."
+            yield Finding("input", "note", "weight", message)
+    if unloaded := [run.name for run in runs if not run.can_predict]:
+        message = f"The latency of {listing(unloaded)} needs your own module, which no run stores."
+        advice = "In Python, compare rung.load(RUN, model=your_module)."
+        yield Finding("input", "note", "model", message, advice)
+    if on_dev:
+        tried = [run.choices for run in runs]
+        message = "Each run made its choices on dev, which flatters it a little."
+        if len(set(tried)) > 1:
+            counts = ", ".join(f"{run.name} {n:,}" for run, n in zip(runs, tried, strict=True))
+            message += f" That favours one that tried more recipes: {counts}."
+        advice = "Confirm a narrow lead on fresh examples, with --data."
+        yield Finding("dev-overfit", "note", "dev", message, advice)
+
+
+def _of_one(run: ComparedRun, on_dev: bool) -> Iterator[Finding]:
+    summary, name = run.stored.summary, run.name
+    if summary.refitted and on_dev:
+        message = f"{name} was refitted on train and dev, so its figures here are its parent's."
+        yield Finding("input", "warning", name, message, "To judge the refit itself, give --data.")
+    if summary.final and on_dev:
+        message = f"{name} was fitted again on all rows, so its figures here are from before that."
+        yield Finding("input", "note", name, message, "To judge the final fit, give --data.")
+    if on_dev and run.settings.leave_out and "folds" in summary.split:
+        message = (
+            f"{name} leaves out examples and is cross-validated. If they came from out-of-fold "
+            "predictions, as those of label-errors.csv do, its dev figures are too good."
+        )
+        yield Finding("dev-overfit", "warning", name, message, "Compare with --data.")
+    if summary.interrupted:
+        yield Finding("input", "warning", name, f"{name} was stopped before it had finished.")
+    if not summary.met:
+        message = f"{name} missed a requirement that it was trained with."
+        yield Finding("constraint", "warning", name, message, "Its report says which.")
+    if leaks := [f for f in summary.findings if (f.kind, f.severity) == ("leakage", "problem")]:
+        message = f"{name} may owe its score to a leak, in {listing(f.subject for f in leaks)}."
+        yield Finding("leakage", "warning", name, message, "Its report has the evidence.")
+
+
+def advice(verdict: ComparisonVerdict, standings: Sequence[RunScore]) -> str:
+    """Among runs that the examples cannot tell apart, the cheaper is the better."""
+    level = [one for one in standings if one.name not in verdict.behind]
+    if verdict.best or len(level) < 2:
+        return ""
+    is_leader = []
+    for word, costs in (
+        ("smaller", [one.size_mb for one in level]),
+        ("faster", [one.latency_ms or 0.0 for one in level]),
+    ):
+        least, following = sorted(costs)[:2]
+        if least > 0 and following >= _CLEARLY_CHEAPER * least:
+            is_leader.append(
+                (level[costs.index(least)].name, f"{following / least:,.1f} times {word}")
+            )
+    if len(is_leader) == 2 and is_leader[0][0] == is_leader[1][0]:
+        is_leader = [(is_leader[0][0], f"{is_leader[0][1]} and {is_leader[1][1]}")]
+    text = ", and ".join(f"{name} is {lead}" for name, lead in is_leader)
+    return f"To choose now, go by cost: {text}." if is_leader else ""

@@ -1,0 +1,108 @@
+"""The runs of a comparison: their names, their models, and the settings in which they differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import nn
+
+from rung.errors import RungError, listing
+from rung.fit.inference import Predictor
+from rung.nets.own import OWN
+from rung.run.folder import TUNING, Stored
+from rung.search.tuning.record import Tuning
+from rung.settings import Recipe, Settings
+from rung.settings.parsing import validate_settings
+from rung.task import Answers, HasComparabilityKey, Task
+from rung.tasks import find_task
+
+
+@dataclass(frozen=True, eq=False)
+class ComparedRun:
+    name: str
+    stored: Stored
+    module: nn.Module | None
+
+    @cached_property
+    def settings(self) -> Settings:
+        return validate_settings(self.stored.manifest.settings | {"device": "auto"})
+
+    @cached_property
+    def task(self) -> Task:
+        """It reads files as the training data was read, and needs no module to do so."""
+        kind = find_task(self.stored.manifest.task)
+        return kind.restore(self.stored.state, self.settings, self.module)
+
+    @cached_property
+    def answers(self) -> Answers:
+        return self.task.answers.decided(self.stored.manifest.decision)
+
+    @cached_property
+    def tuning(self) -> Tuning | None:
+        return self.stored.record(TUNING, Tuning) if (self.stored.path / TUNING).exists() else None
+
+    @property
+    def choices(self) -> int:
+        """The recipes and remedies that were tried on dev."""
+        summary = self.stored.summary
+        steps = len(summary.improvement.steps) if summary.improvement else 0
+        return len(self.tuning.trials if self.tuning else summary.trials) + steps
+
+    @property
+    def seconds(self) -> float:
+        return self.stored.summary.seconds + (self.tuning.seconds if self.tuning else 0.0)
+
+    @property
+    def can_predict(self) -> bool:
+        return self.module is not None or self.settings.model != OWN
+
+    def shipped(self, device: str) -> Predictor:
+        settings = self.settings.changed(device=device)
+        return Predictor(self.stored, settings, self.task, self.stored.model(self.task))
+
+    @property
+    def size_mb(self) -> float:
+        parts = self.stored.tensors.values()
+        return sum(tensor.nbytes for part in parts for tensor in part.values()) / 1e6
+
+
+def load_compared_runs(runs: Sequence[tuple[Stored, nn.Module | None]]) -> list[ComparedRun]:
+    """Each is named by as much of its path's end as tells it from the others."""
+    paths = [stored.path.resolve().parts for stored, _ in runs]
+    found: dict[str, ComparedRun] = {}
+    for parts, (stored, module) in zip(paths, runs, strict=True):
+        depth = 1
+        while any(other != parts and other[-depth:] == parts[-depth:] for other in paths):
+            depth += 1
+        name = stem = "/".join(parts[-depth:])
+        for number in range(2, len(runs) + 2):
+            if name in found:
+                name = f"{stem} ({number})"
+        found[name] = ComparedRun(name, stored, module)
+    return list(found.values())
+
+
+def check_scales(runs: Sequence[ComparedRun]) -> None:
+    scales = [one.task.scale for one in runs if isinstance(one.task, HasComparabilityKey)]
+    if differing := {key for one in scales for key in one if one[key] != scales[0].get(key)}:
+        way = "Train them alike in that, on the same data and with the same seed."
+        if "vocabulary" in scales[0]:
+            way = "Score each on the same questions, with rung vectors evaluate."
+        raise RungError(
+            f"These runs differ in {listing(sorted(differing))}, so their losses measure different "
+            f"things. {way}"
+        )
+
+
+def differing_settings(runs: Sequence[ComparedRun]) -> dict[str, tuple[Any, ...]]:
+    """``None`` is a setting left to rung. For part of a recipe that is not its default value,
+    since the search chooses it."""
+    each = []
+    for one in runs:
+        given = one.stored.manifest.settings
+        values = validate_settings(given).model_dump(mode="json")
+        values |= {key: given.get(key) for key in Recipe.model_fields}
+        each.append({"data": one.stored.manifest.data or "in memory", **values})
+    columns = {key: tuple(own[key] for own in each) for key in each[0]}
+    return {key: own for key, own in columns.items() if any(one != own[0] for one in own)}

@@ -1,0 +1,209 @@
+"""The whole diagnosis of a fitted model: decide, measure, tally, probe, and rank what was found."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+
+from rung.data.images.saving import SHOWN_SIDE, as_jpeg
+from rung.diagnosis.data import DataChecks
+from rung.diagnosis.decisions import Decided, decide, decide_threshold
+from rung.diagnosis.gaps import VARIANCE
+from rung.diagnosis.information_loss import grade_losses
+from rung.diagnosis.ladder import Ladder, Measured, add_advice, compute_ladder
+from rung.diagnosis.ranking import next_step, rank_findings
+from rung.diagnosis.record import Analysis
+from rung.diagnosis.requirements import RequirementResults, judge, parse_requirements
+from rung.exhibits import TaskFigures
+from rung.fit.advice import advice_context_of, split_advice_context
+from rung.fit.column_importance import importance
+from rung.fit.error_analysis import ErrorAnalysis, analyse_errors
+from rung.fit.measurement import Fitted, described
+from rung.fit.new_entities import new_entity_findings
+from rung.fit.probes import Prober
+from rung.fit.report_examples import decision_boundary
+from rung.jobs import TrainContext
+from rung.metrics import Decision
+from rung.records import Estimate, Finding, Preview
+from rung.task import Answers, Caching, Drawing, HasFigures, Plan, Rewording, Task, Thresholded
+from rung.task import decided as decided_task
+from rung.training.weights import tensors_of
+
+_TIMINGS = 15
+_SMALL_VARIANCE = 0.25  # As a share of the error. Below it, a larger net is worth a try.
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosed:
+    """``answers`` and ``measured`` are as shipped: calibrated, and at the tuned thresholds."""
+
+    answers: Answers
+    decision: Decision
+    measured: dict[str, Measured]
+    ladder: Ladder
+    findings: tuple[Finding, ...]
+    advice: str
+    analysis: Analysis
+    tally: ErrorAnalysis
+
+
+def diagnose(
+    fitted: Fitted,
+    checks: DataChecks,
+    plan: Plan,
+    train_context: TrainContext,
+    *,
+    thorough: bool = False,
+    tags: pd.DataFrame | None = None,
+) -> Diagnosed:
+    """``tags`` has a row for each dev example. Once ``workshop.stop`` is set, nothing is probed."""
+    began, prepared = perf_counter(), fitted.prepared
+    task, examples, settings = prepared.task, prepared.examples, prepared.settings
+    decided = decide_on_dev(fitted)
+    answers = task.answers.decided(decided.decision)
+    metric, measured = (
+        answers.metric(prepared.metric.name, prepared.truth),
+        fitted.measured(answers),
+    )
+    some = described(task, len(fitted.rows["dev"]), settings.seed)
+    properties = task.metadata(examples, fitted.rows["dev"][some]).reset_index(drop=True)
+    tagged = properties
+    if tags is not None:
+        tagged = properties.assign(**tags.iloc[some].reset_index(drop=True))
+    measured["dev"] = replace(measured["dev"], properties=tagged, described=some)
+
+    task = decided_task(task, decided.decision)
+
+    def show(name: str, positions: np.ndarray) -> list[Preview]:
+        rows = fitted.rows[name][positions]
+        if isinstance(task, Drawing):
+            each = zip(rows, measured[name].predictions[positions], strict=True)
+            return [
+                Preview("scene", as_jpeg(task.drawn(examples, *pair, SHOWN_SIDE))) for pair in each
+            ]
+        return task.preview(examples, rows) if len(rows) else []
+
+    tallied = analyse_errors(
+        answers,
+        decided.decision,
+        metric,
+        measured,
+        show=show if settings.examples else None,
+        tags=[] if tags is None else list(tags.columns),
+        seed=settings.seed,
+    )
+    ladder = compute_ladder(
+        metric,
+        list(measured.values()),
+        human_error=settings.human_error,
+        seed=settings.seed,
+        cross_validated=bool(prepared.split.folds),
+        advice_context=split_advice_context(fitted),
+    )
+    judged = _judged(fitted, answers, measured, decided)
+    own = _exhibition(task, fitted, measured["dev"])
+    analysis = replace(
+        tallied.analysis,
+        exhibits=own.exhibits,
+        dev_sizes=ladder.dev_sizes,
+        data=checks,
+        calibration=decided.calibration,
+        thresholds=decided.message,
+        verdicts=judged.verdicts,
+        boundary=decision_boundary(
+            fitted, answers, decided.decision, replace(measured["dev"], properties=properties)
+        ),
+    )
+    if not train_context.stop.is_set():
+        prober = Prober(fitted, answers, metric, measured["dev"], plan, train_context, thorough)
+        analysis = _probed(analysis, prober, ladder)
+    advice_context = advice_context_of(fitted, plan, analysis, checks)
+    ladder = add_advice(ladder, metric, advice_context)
+    if baselines := analysis.baselines:
+        train = (one.error for one in ladder.rungs if one.rung == "train")
+        seen = next(train, None) if baselines.metric == metric.name else None
+        analysis = replace(analysis, baselines=baselines.advised(advice_context, seen))
+    parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided, own)
+    found = [*(one for part in parts if part for one in part.findings), *examples.notes]
+    found += new_entity_findings(fitted, answers, metric)
+    if isinstance(task, Rewording):
+        found = [task.reworded(one, examples, prepared.split) for one in found]
+    findings = rank_findings(grade_losses(found, metric, ladder, analysis.baselines))
+    analysis = replace(analysis, seconds=perf_counter() - began)
+    advice = next_step(findings, ladder)
+    return Diagnosed(
+        answers, decided.decision, measured, ladder, findings, advice, analysis, tallied
+    )
+
+
+def _exhibition(task: Task, fitted: Fitted, dev: Measured) -> TaskFigures:
+    examples = fitted.prepared.examples
+    if not isinstance(task, HasFigures) or fitted.lead.status == "diverged":
+        return TaskFigures()
+    found = task.task_figures(fitted.model, examples, fitted.rows["dev"], dev.predictions)
+    shown = fitted.prepared.settings.examples
+    return replace(found, exhibits=tuple(one for one in found.exhibits if shown or not one.private))
+
+
+def decide_on_dev(fitted: Fitted) -> Decided:
+    settings, answers = fitted.prepared.settings, fitted.prepared.task.answers
+    if isinstance(answers, Thresholded):
+        dev = fitted.measured(answers)["dev"]
+        return decide_threshold(answers, dev, parse_requirements(settings.require))
+    return decide(
+        answers.heads,
+        fitted.measured(answers)["dev"],
+        fitted.prepared.metric.name,
+        parse_requirements(settings.require),
+        metric_was_given=settings.metric is not None,
+        class_weighted=settings.class_weight is not None,
+        seed=settings.seed,
+    )
+
+
+def _judged(
+    fitted: Fitted, answers: Answers, measured: dict[str, Measured], decided: Decided
+) -> RequirementResults:
+    prepared = fitted.prepared
+    requirements = parse_requirements(prepared.settings.require)
+    probes = {"latency_ms": latency_ms, "size_mb": size_mb}
+    costs = {one.name: probes[one.name](fitted) for one in requirements if one.name in probes}
+    find, seed = partial(answers.metric, truth=prepared.truth), prepared.settings.seed
+    dev, test = measured["dev"], measured.get("test")
+    return judge(requirements, find, dev, test, costs, nearest=decided.nearest, seed=seed)
+
+
+def latency_ms(fitted: Fitted) -> float:
+    """The median time to predict one example that has been read."""
+    task, examples, seconds = fitted.prepared.task, fitted.prepared.examples, []
+    if isinstance(task, Caching):
+        examples = task.uncached(examples)
+    for row in np.resize(fitted.rows["dev"], _TIMINGS):
+        began = perf_counter()
+        fitted.predict(examples, np.array([row]))
+        seconds.append(perf_counter() - began)
+    return 1000 * median(seconds)
+
+
+def size_mb(fitted: Fitted) -> float:
+    parts = [fitted.prepared.task.state().tensors, *(tensors_of(m.network) for m in fitted.model)]
+    return sum(tensor.nbytes for part in parts for tensor in part.values()) / 1e6
+
+
+def _probed(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
+    """The probes in the order in which they deserve what can be spent."""
+    health, baselines = prober.health(), prober.baselines()
+    analysis = replace(analysis, health=health, baselines=baselines, importance=importance(prober))
+    dev = next((rung for rung in ladder.rungs if rung.rung == "dev"), None)
+    if dev is None or any(one.severity == "problem" for one in health.findings):
+        return analysis
+    variance = sum(gap.value for gap in ladder.gaps if gap.name == VARIANCE)
+    fixed = prober.fitted.prepared.settings.fixed().keys() & {"model", "hidden", "channels"}
+    doubted = baselines.findings or (fixed and variance < _SMALL_VARIANCE * dev.error)
+    larger = prober.larger() if prober.thorough or doubted else None
+    return replace(
+        analysis, larger=larger, curve=prober.curve(Estimate(dev.error, dev.low, dev.high))
+    )

@@ -1,0 +1,102 @@
+"""The part of a diagnosis that needs only predictions, and so serves anyone's model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from rung.diagnosis.example_errors import ExampleErrors, example_errors
+from rung.diagnosis.label_errors import find_label_errors
+from rung.diagnosis.ladder import Measured
+from rung.diagnosis.record import Analysis
+from rung.diagnosis.slices import ErrorTable, error_table
+from rung.diagnosis.views import views
+from rung.fit.report_examples import GALLERY, Show, answered, gallery
+from rung.metrics import Decision, Metric
+from rung.records import Finding
+from rung.task import Answers, Structured
+
+LISTED_ERRORS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorAnalysis:
+    """``errors`` is errors.csv, and ``label_errors`` is label-errors.csv."""
+
+    analysis: Analysis
+    findings: tuple[Finding, ...]
+    errors: pd.DataFrame
+    label_errors: pd.DataFrame
+
+
+def _each(answers: Answers, metric: Metric, on: Measured) -> ExampleErrors:
+    if answers.heads:
+        return example_errors(answers.heads, metric, on.truth, on.predictions)
+    return structured_errors(answers, on.truth, on.predictions)
+
+
+def structured_errors(
+    answers: Answers, truth: np.ndarray, predictions: np.ndarray
+) -> ExampleErrors:
+    assert isinstance(answers, Structured)
+    errors, share = answers.errors(truth, predictions)
+    badness = errors * answers.losses(truth, predictions)
+    return ExampleErrors(errors, badness=badness, share=share)
+
+
+def slices(
+    answers: Answers, metric: Metric, on: Measured, tags: Sequence[str], seed: int
+) -> ErrorTable:
+    return error_table(
+        metric, on, _each(answers, metric, on), heads=answers.heads, tags=tags, seed=seed
+    )
+
+
+def _error_sheet(
+    answers: Answers, metric: Metric, on: Measured, show: Show | None, seed: int
+) -> pd.DataFrame:
+    """A random sample of the mistakes, or the largest misses of numbers, for a person to tag."""
+    each = _each(answers, metric, on)
+    wrong = np.random.default_rng(seed).permutation(np.flatnonzero(each.errors > 0))
+    if not each.share:
+        wrong = wrong[np.argsort(-each.errors[wrong], kind="stable")]
+    sheet = answered(answers, on, wrong[:LISTED_ERRORS])
+    shown = show(on.name, wrong[:LISTED_ERRORS]) if show and _shows_text(show, on) else []
+    if shown:
+        sheet.insert(2, "text", [one.value for one in shown], allow_duplicates=True)
+    return sheet.loc[:, ~sheet.columns.str.contains(r"(?:^|\.)probability_")].assign(tags="")
+
+
+def _shows_text(show: Show, on: Measured) -> bool:
+    return [one.kind for one in show(on.name, np.arange(1))] == ["text"]
+
+
+def analyse_errors(
+    answers: Answers,
+    decision: Decision,
+    metric: Metric,
+    measured: Mapping[str, Measured],
+    *,
+    show: Show | None,
+    tags: Sequence[str] = (),
+    probabilities: bool = True,
+    seed: int = 0,
+) -> ErrorAnalysis:
+    """Errors are tallied on dev or, if there is none, on the last rung."""
+    on = measured.get("dev") or list(measured.values())[-1]
+    table = slices(answers, metric, on, tags, seed)
+    held_out = [each for name, each in measured.items() if name != "train" and probabilities]
+    labels = find_label_errors(answers.heads, held_out, seed=seed)
+    analysis = Analysis(errors=table, noise=labels.noise)
+    if probabilities:
+        analysis = replace(analysis, views=views(answers.heads, on, decision.thresholds))
+    if show:
+        suspects = labels.positions[(labels.table["split"] == on.name).to_numpy()]
+        analysis = replace(
+            analysis,
+            worst=gallery(answers, on, table.worst, show),
+            suspects=gallery(answers, on, list(dict.fromkeys(suspects[: 4 * GALLERY])), show),
+        )
+    sheet = _error_sheet(answers, metric, on, show, seed)
+    return ErrorAnalysis(analysis, (*table.findings, *labels.findings), sheet, labels.table)

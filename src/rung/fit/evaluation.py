@@ -1,0 +1,143 @@
+"""A stored run's scores on new labelled data, where its errors lie, and how the data differs."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from rung.data.cache import cleared_on_failure
+from rung.diagnosis import production
+from rung.diagnosis.data import ColumnShift, drift
+from rung.diagnosis.decisions import thresholds_of
+from rung.diagnosis.gaps import TOO_FEW
+from rung.diagnosis.ladder import Measured, estimate_of, rung_of
+from rung.diagnosis.ranking import rank_findings
+from rung.diagnosis.record import Analysis
+from rung.diagnosis.requirements import judge_new, parse_requirements
+from rung.diagnosis.weak_slices import Slice
+from rung.errors import RungError
+from rung.fit.error_analysis import slices
+from rung.fit.inference import Predictor, readable
+from rung.fit.measurement import all_metrics, described, measured_on, sample, score
+from rung.fit.overlap import train_overlap
+from rung.metrics import Metric, difference
+from rung.metrics.wording import ends, level
+from rung.records import Confusion, Estimate, Finding, Summary
+from rung.run.folder import DIAGNOSIS
+
+_MAX_SLICED, _MOSTLY = 50_000, 0.5
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """All that ``rung evaluate --json`` prints. ``shares`` names the percentages.
+
+    ``met`` is whether every ``--require`` of the run holds on these examples, and ``required``
+    says so for each. ``thresholds`` are the run's.
+    """
+
+    task: str
+    run: str
+    metric: str
+    examples: int
+    scores: dict[str, Estimate]
+    shares: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    confusion: tuple[Confusion, ...]
+    slices: tuple[Slice, ...]
+    drift: tuple[ColumnShift, ...]
+    met: bool
+    required: dict[str, bool]
+    thresholds: dict[str, float]
+
+
+@cleared_on_failure()
+def evaluate(shipped: Predictor, source: Any) -> Evaluation:
+    task, answers, stored, seed = (
+        shipped.task,
+        shipped.answers,
+        shipped.stored,
+        shipped.settings.seed,
+    )
+    examples = task.examples(source, labelled=True)
+    assert examples.truth is not None
+    rows = readable(examples)
+    rows = rows[answers.labelled(examples.truth[rows])]
+    if not len(rows):
+        causes = " ".join(note.message for note in rank_findings(examples.notes)[:2])
+        raise RungError(f"No example has a label that can be scored. {causes}".strip())
+    on = measured_on("new", examples, rows, shipped.values(examples, rows))
+    metric = answers.metric(stored.summary.metric, on.truth)
+    some = sample(described(task, len(rows), seed), _MAX_SLICED, seed)
+    properties = task.metadata(examples, rows[some]).reset_index(drop=True)
+    part = measured_on("new", examples, rows[some], on.predictions[some])
+    table = slices(answers, metric, replace(part, properties=properties), (), seed)
+    checks = stored.record(DIAGNOSIS, Analysis).data
+    assert checks is not None
+    shift = drift(checks.profile, properties, part.groups, time_columns=shipped.time_columns)
+    seen = train_overlap(shipped, str(stored.path), source, examples, rows[some])
+    requirements = parse_requirements(shipped.settings.require)
+    judged = judge_new(requirements, partial(answers.metric, truth=on.truth), on, seed)
+    found = (
+        shipped.untrained(),
+        seen.findings or _known_groups(shipped, metric, on),
+        _few(len(rows)),
+        judged.findings,
+        _worse(stored.summary, metric, on, seed),
+        # After a final fit, the newest training rows are later than those of the profile.
+        [one for one in shift.findings if seen.share < _MOSTLY or one.severity != "note"],
+        table.findings,
+    )
+    return Evaluation(
+        task=task.name,
+        run=str(stored.path),
+        metric=metric.name,
+        examples=len(rows),
+        scores=score(answers, metric.name, on, seed),
+        shares=tuple(name for name, one in all_metrics(answers, metric.name).items() if one.share),
+        findings=rank_findings(chain(*found, examples.notes)),
+        confusion=answers.confusion(on.truth, on.predictions, on.weights),
+        slices=table.slices,
+        drift=shift.columns,
+        met=judged.met,
+        required={one.requirement: one.met for one in judged.verdicts},
+        thresholds=thresholds_of(answers, stored.manifest.decision),
+    )
+
+
+def _worse(summary: Summary, metric: Metric, on: Measured, seed: int) -> list[Finding]:
+    """A finding if the error is clearly above the last one that the run measured."""
+    ladder = production.with_production_rung(
+        metric, summary.ladder, summary.gaps, replace(on, name="production"), (), seed
+    )
+    if not ladder.findings or len(on.truth) < TOO_FEW:
+        return []
+    before, now = ladder.rungs[-2:]
+    message = (
+        f"The error by {metric.name} is {level(metric, now.error)} "
+        f"{ends(metric, now.low, now.high)} on these examples, clearly more than the "
+        f"{level(metric, before.error)} on the run's {before.rung} set."
+    )
+    advice = "Train again with such examples, and give some as --dev."
+    return [replace(ladder.findings[0], subject="new", message=message, advice=advice)]
+
+
+def _known_groups(shipped: Predictor, metric: Metric, on: Measured) -> list[Finding]:
+    """A run stores no ids of groups, so known ones show only in an error that is too good."""
+    held_out = [one for one in shipped.stored.summary.ladder if one.rung in ("dev", "test")]
+    if not (shipped.split_by_group and held_out):
+        return []
+    now, before = rung_of(metric, on, shipped.settings.seed), held_out[-1]
+    if now is None or difference(estimate_of(now), estimate_of(before)).high >= 0:
+        return []
+    message = (
+        f"The error by {metric.name} is {level(metric, now.error)} here, clearly less than the "
+        f"{level(metric, before.error)} that the run measured on new groups. These examples are "
+        "probably of groups that it was trained on, and the scores hold only for those."
+    )
+    return [Finding("leakage", "warning", "new", message, "To judge it on new groups, give those.")]
+
+
+def _few(examples: int) -> list[Finding]:
+    message = f"With fewer than {TOO_FEW} examples, the scores and their intervals say little."
+    return [Finding("small-dev", "warning", "new", message, "Give more.")] * (examples < TOO_FEW)

@@ -1,0 +1,155 @@
+"""Enrolled people, and who a photo shows. A gallery holds embeddings, and no photo."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter, ValidationError
+
+from rung import files
+from rung.data.images import list_images
+from rung.data.table import Table
+from rung.errors import RungError
+from rung.fit.inference import Predictor
+from rung.metrics import pairs
+from rung.nets.vision.siamese import WIDTH
+from rung.run import folder
+from rung.tasks.vision import reading
+from rung.tasks.vision.faces import FacesTask
+from rung.tasks.vision.faces.cropping import crop_faces
+
+GALLERY, FORMAT = "gallery.json", 1
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """``model`` is a hash of the weights: another model's embeddings mean nothing to this one."""
+
+    format: int
+    model: str
+    people: dict[str, list[list[float]]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path, model: str) -> Self:
+        if not path.exists():
+            return cls(FORMAT, model)
+        try:
+            found = TypeAdapter(cls).validate_json(path.read_bytes())
+        except (OSError, ValidationError) as error:
+            raise RungError(
+                f"{path} is not a gallery of rung's. Give another --gallery."
+            ) from error
+        if found.format > FORMAT:
+            raise RungError(f"{path} was written by a later rung. Upgrade to read it.")
+        if found.model != model:
+            raise RungError(
+                f"The people in {path} were enrolled with another model. Enrol them again, into "
+                "another --gallery."
+            )
+        if any(not own or {*map(len, own)} != {WIDTH} for own in found.people.values()):
+            raise RungError(f"{path} is damaged: each person needs embeddings of {WIDTH} numbers.")
+        return found
+
+    def write(self, path: Path) -> None:
+        with files.atomic(path) as draft:
+            draft.touch(0o600)  # Embeddings identify people.
+            draft.write_text(json.dumps(vars(self)), "ascii")
+
+    def centre(self, name: str) -> np.ndarray:
+        mean = np.mean(self.people[name], axis=0)
+        return mean / max(float(np.linalg.norm(mean)), 1e-12)
+
+
+@dataclass(frozen=True, eq=False)
+class EmbeddedPhotos:
+    """A row for each face. One with an error has a vector of zeros. Tables may give names."""
+
+    ids: np.ndarray
+    vectors: np.ndarray
+    errors: dict[int, str]
+    boxes: Sequence[Any]
+    names: Sequence[str] = ()
+
+    def whole(self) -> np.ndarray:
+        if self.errors:
+            raise RungError(next(iter(self.errors.values())))
+        return self.vectors
+
+
+def _names_in(table: Table, target: str) -> list[str]:
+    columns = {name.strip().casefold(): one for name, one in table.columns.items() if table.header}
+    wanted = (target.casefold(), "name", "person", "label", "identity")
+    if (column := next((columns[name] for name in wanted if name in columns), None)) is None:
+        return []
+    if not column.levels:
+        return ["" if np.isnan(one) else f"{one:.15g}" for one in column.values]
+    return np.array([*column.levels, ""], object)[column.values].tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Recogniser:
+    shipped: Predictor
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shipped.task, FacesTask):
+            raise RungError(
+                f"{self.shipped.stored.path} is a run of the task {self.shipped.task.name}. "
+                "Train one with --task faces."
+            )
+
+    @cached_property
+    def model(self) -> str:
+        weights = self.shipped.model[0].network.state_dict()
+        parts = (weights[name].contiguous().numpy().tobytes() for name in sorted(weights))
+        return hashlib.blake2b(b"".join(parts), digest_size=16).hexdigest()
+
+    def see(self, source: Any, every: bool = False) -> EmbeddedPhotos:
+        """With a detector, the largest face of each photo, or ``every`` one."""
+        task, settings = cast(FacesTask, self.shipped.task), self.shipped.settings
+        found, boxes = list_images(source, settings, labelled=False), list[Any]()
+        names = () if every else _names_in(found.table, task.schema.target)
+        if settings.detector:
+            found, boxes = crop_faces(found, settings, every)
+        examples = reading.unmarked(found, task.form, settings)
+        rows = np.delete(np.arange(len(found)), list(examples.errors))
+        vectors = np.zeros((len(found), WIDTH))
+        vectors[rows] = pairs.embeddings(self.shipped.values(examples, rows)).reshape(-1, WIDTH)
+        return EmbeddedPhotos(found.ids, vectors, dict(examples.errors), boxes, names)
+
+    @cached_property
+    def _dev(self) -> pairs.Pairs:
+        table = pd.read_parquet(self.shipped.stored.path / folder.PREDICTIONS).query(
+            "split == 'dev'"
+        )
+        return pairs.Pairs.of(list(table["label"]), np.array(list(table["embedding"]), np.float32))
+
+    def threshold(self, false_accepts: float | None, people: int = 1) -> tuple[float, str]:
+        """At which a stranger is taken for any of ``people`` so seldom, and any doubt about that.
+
+        Each of them is one more chance to be mistaken, so the rate is divided among them.
+        """
+        own = self.shipped.stored.manifest.decision.rule(0).threshold
+        rate = false_accepts or self.shipped.settings.false_accepts
+        found = self._dev.threshold(rate / people)
+        if false_accepts is None:  # A --require may have moved the run's own.
+            found = own if people == 1 else max(own, found)
+        strangers = int(np.sum(~self._dev.same))
+        doubt = (
+            f"Dev has {strangers:,} pairs of strangers, too few to vouch for {rate:g} false "
+            f"accepts{f' among {people:,} people' * (people > 1)}. The threshold is that of the "
+            "most alike pair, and more strangers may pass."
+        )
+        return found, doubt * (strangers * rate / people < 1)
+
+    def enrolled(self, gallery: Gallery, names: Sequence[str], vectors: np.ndarray) -> Gallery:
+        people = {name: list(own) for name, own in gallery.people.items()}
+        for name, vector in zip(names, vectors.round(6).tolist(), strict=True):
+            if vector not in people.setdefault(name, []):
+                people[name].append(vector)
+        return replace(gallery, people=people)

@@ -1,0 +1,196 @@
+"""A stored run put to work on new data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from rung import progress
+from rung.data.outputs import Output
+from rung.data.reading.parts import merged
+from rung.errors import RungError
+from rung.fit.explanations import Explained, explain
+from rung.fit.ranges import OUT_OF_RANGE, Range, out_of_range, ranges_of
+from rung.fit.writers import PredictionWriter, write_samples
+from rung.records import Finding
+from rung.run.folder import Stored
+from rung.settings import Reading, Settings
+from rung.settings.parsing import validate_settings
+from rung.settings.text import Sampling
+from rung.task import (
+    Answers,
+    Ensemble,
+    Examples,
+    Generating,
+    Samples,
+    Streaming,
+    Tabular,
+    Task,
+    decided,
+    predict_ensemble,
+)
+from rung.tasks import AT_PREDICTION, find_task, settings_checks
+from rung.training.devices import resolve_device
+
+# These describe one file, not the job, so a later file does not inherit them.
+_OF_ONE_FILE = {"encoding", "separator", "header", "sheet", "decimal", "day_first", "device"}
+_OF_ONE_FILE |= {*settings_checks.LARGE}
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A run's task and networks, ready to predict."""
+
+    stored: Stored
+    settings: Settings
+    task: Task
+    model: Ensemble
+
+    @classmethod
+    def of(cls, stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> Self:
+        """``changes`` say how to read the new files, on which device to run and how to search."""
+        validate_settings(changes)
+        of_some, name = {*chain(*AT_PREDICTION.values())}, stored.manifest.task
+        if other := changes.keys() - {"device", *Reading.model_fields, *of_some}:
+            raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
+        foreign = sorted(of_some.difference(AT_PREDICTION.get(name, ())))
+        settings_checks.refuse(validate_settings(changes), foreign, f"a run of {name}")
+        kept = {k: v for k, v in stored.manifest.settings.items() if k not in _OF_ONE_FILE}
+        settings = validate_settings(kept | changes)
+        task = find_task(stored.manifest.task).restore(stored.state, settings, module)
+        return cls(stored, settings, decided(task, stored.manifest.decision), stored.model(task))
+
+    @cached_property
+    def answers(self) -> Answers:
+        return self.task.answers.decided(self.stored.manifest.decision)
+
+    @cached_property
+    def device(self) -> str:
+        return resolve_device(self.settings.device)
+
+    def values(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        return self.answers.calibrated(
+            predict_ensemble(self.task, self.model, examples, rows, self.device)
+        )
+
+    @cached_property
+    def ranges(self) -> tuple[Range, ...]:
+        return ranges_of(self.stored, self.task, self.settings)
+
+    @property
+    def time_columns(self) -> tuple[str, ...] | None:
+        """Those that the run was split in time by, which may be none. Otherwise ``None``."""
+        settings = self.settings
+        if settings.time:
+            return (settings.time,)
+        return tuple(settings.split_by) if settings.split == "time" else None
+
+    @property
+    def split_by_group(self) -> bool:
+        settings = self.settings
+        grouped = bool(settings.group) or settings.split in ("group", "blocks")
+        return grouped and self.time_columns is None
+
+    def check_explainable(self) -> None:
+        if not isinstance(self.task, Tabular):
+            raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")
+
+    def explain(self, examples: Examples) -> Explained:
+        return explain(self.task, self.model, self.answers, examples, self.device)
+
+    def predict(
+        self,
+        source: Any,
+        keep: Sequence[str],
+        coverage: float | None,
+        explained: bool,
+        out: Output | None = None,
+        pictures: Output | None = None,
+        effects: bool = False,
+    ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
+        """All the ``parts`` as one table."""
+        each = self.parts(source, keep, coverage, explained, out, pictures, effects)
+        tables, notes = zip(*each, strict=True)
+        return pd.concat(tables, ignore_index=True) if tables[1:] else tables[0], notes[-1]
+
+    def parts(
+        self,
+        source: Any,
+        keep: Sequence[str],
+        coverage: float | None,
+        explained: bool,
+        out: Output | None = None,
+        pictures: Output | None = None,
+        effects: bool = False,
+    ) -> Iterator[tuple[pd.DataFrame, tuple[Finding, ...]]]:
+        """A row for each input, in order and in parts, each with all the notes of reading so far.
+
+        ``out`` appears at the end. ``effects`` explains with every column's effect. The last
+        column is ``out_of_range`` from the first part on that has such a value.
+        """
+        task, notes, cells = self.task, self.untrained(), keep
+        if explained or effects:
+            self.check_explainable()
+            cells = list(dict.fromkeys([*keep, *(one.name for one in task.input_spec().columns)]))
+        (delivery := PredictionWriter(task, self.answers, out, pictures)).check(source)
+        if isinstance(task, Streaming):
+            each = task.parts(source, cells)
+        else:
+            each = iter([task.examples(source, labelled=False, keep=cells)])
+        marked = False
+        with delivery.opened() as deliver:
+            for number, examples in enumerate(each):
+                rows = readable(examples)
+                values = self.values(examples, rows)
+                table = self.answers.frame(values, coverage)
+                if explained or effects:
+                    table = table.join(self.explain(examples).frame(examples.kept, effects))
+                marks, warnings = out_of_range(self.ranges, task, examples)
+                if marked := marked or bool(marks):
+                    names = {row: "|".join(own) for row, own in marks.items()}
+                    table[OUT_OF_RANGE] = pd.Series(names, dtype="string")
+                table = _with_inputs(table, examples, rows, keep)
+                deliver(table, examples, rows, values)
+                notes += [*examples.notes, *warnings]
+                yield table, merged(notes) if number else tuple(notes)
+
+    def generate(self, sampling: Sampling, out: Output | None) -> Samples:
+        if not isinstance(self.task, Generating):
+            raise RungError(
+                f"Only a language model or a generative one draws samples, and this run's task is "
+                f"{self.task.name}. Use rung predict."
+            )
+        samples = self.task.generate(self.model, sampling, self.device)
+        for finding in self.untrained():
+            progress.warn(f"{finding.message} {finding.advice}")
+        if out is not None:
+            write_samples(samples, out)
+        return samples
+
+    def untrained(self) -> list[Finding]:
+        message = f"The training of {self.stored.path} diverged, so its answers mean nothing."
+        finding = Finding("diverged", "problem", "model", message, "Mend it with rung improve.")
+        return [finding] * (self.model[0].status == "diverged")
+
+
+def _with_inputs(
+    table: pd.DataFrame, examples: Examples, rows: np.ndarray, keep: Sequence[str]
+) -> pd.DataFrame:
+    """The predictions for ``rows`` with a row for every input, its id and the columns ``keep``."""
+    if examples.errors:
+        table = table.set_axis(rows).convert_dtypes().reindex(range(len(examples.ids)))
+        table["error"] = pd.Series(examples.errors)
+    table.insert(0, "id", examples.ids)
+    for position, (name, cells) in enumerate(islice(examples.kept.items(), len(keep)), start=1):
+        title = f"{name}.input" if name in table else name
+        table.insert(position, title, cells.reset_index(drop=True))
+    return table
+
+
+def readable(examples: Examples) -> np.ndarray:
+    return np.delete(np.arange(len(examples.ids)), list(examples.errors))

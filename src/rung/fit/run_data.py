@@ -1,0 +1,76 @@
+"""A stored run joined again with the data that it was trained on."""
+
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from rung.errors import RungError
+from rung.fit.final import measured_run
+from rung.fit.measurement import Fitted
+from rung.fit.pipeline import resolve_sources
+from rung.fit.preparation import Prepared, prepare
+from rung.fit.resume import prior_run
+from rung.jobs import TrainContext
+from rung.run import folder
+from rung.search.rounds import narrowed
+from rung.settings import Settings
+from rung.settings.parsing import validate_settings
+from rung.task import Plan, Sources
+from rung.training.devices import resolve_device
+from rung.values import unflatten_values
+
+_FREE = {"target", "dev", "test", "human_error", "device", "examples", "memory"}
+
+
+@dataclass(frozen=True, eq=False)
+class RunWithData:
+    """``prepared`` has the split as planned. That of ``fitted`` is narrower if training stopped."""
+
+    sources: Sources
+    prepared: Prepared
+    plan: Plan
+    fitted: Fitted
+
+
+def load_with_data(stored: folder.Stored, sources: Sources, changes: Settings) -> RunWithData:
+    stored = measured_run(stored)
+    manifest, path = stored.manifest, stored.path
+    changed = {key for key, value in changes.given().items() if manifest.settings.get(key) != value}
+    if other := changed - _FREE:
+        raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
+    if sources.data is None and manifest.data is None:
+        raise RungError(
+            f"{path} was trained on data in memory. "
+            "Give that data again: data= in Python, or --data."
+        )
+    if sources.data is None and manifest.data and not Path(manifest.data).exists():
+        raise RungError(
+            f"{path} was trained on {manifest.data}, which is no longer there. "
+            "Say where it is now, with --data."
+        )
+    settings = validate_settings(manifest.settings | {"device": "auto"} | changes.given())
+    sources = replace(resolve_sources(sources, settings, manifest.data), prior=prior_run(stored))
+    prepared = prepare(sources, settings)
+    if not prepared.is_that_of(stored, sources.module):
+        raise RungError(
+            f"This is not the data that {path} was trained on. "
+            f"Name those files with --data, --dev and --test.{_other_versions(stored)}"
+        )
+    arrays = stored.arrays(folder.MEASURED)
+    rows = {name: arrays[name]["rows"].numpy() for name in stored.summary.scores}
+    raw = {name: unflatten_values(arrays[name]["values"].numpy()) for name in rows}
+    train_context = TrainContext(resolve_device(settings.device))
+    plan = prepared.task.plan(prepared.examples, prepared.split, None, train_context)
+    measured = replace(prepared, split=narrowed(prepared.split, rows["dev"]))
+    model, refitted = stored.model(prepared.task), stored.summary.refitted
+    fitted = Fitted(measured, model, train_context.device, rows, raw, refitted)
+    return RunWithData(sources, prepared, plan, fitted)
+
+
+def _other_versions(stored: folder.Stored) -> str:
+    then = stored.manifest.versions
+    other = [f"{n} {then.get(n)}" for n in ("rung", "numpy", "pandas") if then.get(n) != version(n)]
+    return bool(other) * (
+        f" Or else it is, but the run was made with {' and '.join(other)}, which may have read or "
+        f"split it in another way: train again with --config {stored.path / folder.SETTINGS}."
+    )

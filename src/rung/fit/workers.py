@@ -1,0 +1,81 @@
+"""A run under torchrun, as the followers see it: read the same data, then do the leader's errands.
+
+Each of the leader's two functions here answers one message that ``follow`` waits for.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rung import progress
+from rung.distributed import ProcessGroup
+from rung.errors import RungError
+from rung.fit.preparation import Prepared, prepare
+from rung.fit.search import stop_on_interrupt
+from rung.jobs import TrainContext
+from rung.settings import Settings
+from rung.task import Sources
+from rung.training.devices import resolve_device
+
+
+@dataclass(frozen=True)
+class RankReport:
+    """What a process has read and where it will compute, or why it cannot."""
+
+    name: str
+    fingerprint: int = 0
+    device: str = ""
+    fault: str | None = None
+
+
+def broadcast_config(
+    process_group: ProcessGroup, settings: Settings, places: Sequence[str | None]
+) -> None:
+    """``places`` are the paths of the data, dev and test, for a follower that was given none."""
+    process_group.broadcast((settings, places))
+
+
+def check_ranks(process_group: ProcessGroup, prepared: Prepared, device: str) -> None:
+    """Wait until every follower has read the leader's data."""
+    if process_group.size == 1:
+        return
+    process_group.broadcast(True)
+    own, *others = process_group.gather(
+        RankReport(process_group.name, prepared.fingerprint, device)
+    )
+    for other in others:
+        if other.fault:
+            raise RungError(f"{other.name}: {other.fault}")
+        if other.fingerprint != own.fingerprint:
+            raise RungError(
+                f"{other.name} has read other data than process 0. "
+                "Give every machine the same files, and the same version of rung."
+            )
+        if other.device != own.device:
+            raise RungError(
+                f"{other.name} would train on {other.device}, and process 0 on {own.device}. "
+                "Give --device cpu, or use only machines with GPUs."
+            )
+    progress.say(f"{process_group.size} processes share each batch of the general loop.")
+
+
+def worker_loop(process_group: ProcessGroup, sources: Sources) -> None:
+    """Return when the leader has no more to say, whether it has stored the run or refused it."""
+    progress.logger.disabled = True
+    if (briefing := process_group.listen()) is None:
+        return
+    settings, places = briefing
+    given = (sources.data, sources.dev, sources.test)
+    data, dev, test = (p if own is None else own for own, p in zip(given, places, strict=True))
+    try:
+        process_group.set_device(device := resolve_device(settings.device))
+        prepared = prepare(Sources(data, dev, test, sources.module), settings)
+        report = RankReport(process_group.name, prepared.fingerprint, device)
+    except RungError as error:
+        report = RankReport(process_group.name, fault=str(error))
+    if process_group.listen() is None:
+        return
+    process_group.gather(report)
+    train_context = TrainContext(report.device, process_group=process_group)
+    with stop_on_interrupt(train_context.stop):
+        while call := process_group.listen():
+            call(prepared.task, prepared.examples, train_context)

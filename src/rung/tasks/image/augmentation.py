@@ -1,0 +1,37 @@
+"""Augmentation that makes training images look like dev's, or that holds off overfitting."""
+
+from typing import Any
+
+import pandas as pd
+
+from rung.settings import Recipe
+
+_NOTICED = 0.1  # The least change in a median, as a share.
+_LAPLACIAN_VARIANCE = 20  # That of unit noise, after the filter that measures sharpness.
+
+
+def match_augmentation(train: pd.DataFrame, dev: pd.DataFrame, side: int) -> dict[str, Any]:
+    """From the two sets' properties. An image draws up to each amount, so these overshoot."""
+    names = ["brightness", "contrast", "sharpness"]
+    before, after = train[names].median().clip(lower=1e-3), dev[names].median()
+    ratio, changes = after / before, {}
+    for name in ("brightness", "contrast"):
+        if abs(ratio[name] - 1) > _NOTICED:
+            changes[name] = min(1.5 * abs(ratio[name] - 1), 0.9)
+    expected = before["sharpness"] * min(ratio["contrast"], 1)
+    if after["sharpness"] > (1 + _NOTICED) * expected:
+        changes["noise"] = (
+            2 * ((after["sharpness"] ** 2 - expected**2) / _LAPLACIAN_VARIANCE) ** 0.5
+        )
+    elif after["sharpness"] < (1 - _NOTICED) * expected:
+        changes["blur"] = min((expected / max(after["sharpness"], 1e-3)) ** 0.5, side / 8)
+    return {name: float(f"{amount:.2g}") for name, amount in changes.items()}
+
+
+def stronger_augmentation(recipe: Recipe) -> dict[str, Any]:
+    least = {"shift": 0.08, "scale": 0.1, "rotate": 8.0, "brightness": 0.15}
+    most = {"shift": 0.3, "scale": 0.5, "rotate": 45.0, "brightness": 0.6}
+    return {
+        name: round(min(max(1.5 * getattr(recipe, name), amount), most[name]), 3)
+        for name, amount in least.items()
+    }

@@ -1,0 +1,82 @@
+"""The training sources as one album of decoded images, and its frozen features."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import nn
+
+from rung import progress
+from rung.data.file_groups import Files
+from rung.data.images import IMAGES, DecodedImages, sample_image_stats
+from rung.data.images.statistics import fit_tones
+from rung.data.table import Table
+from rung.nets.vision.transfer import ImageFeatures
+from rung.settings import Settings
+from rung.task import Raw, Sources
+from rung.tasks import dense, file_dataset, labelled, settings_checks
+from rung.tasks.feature_cache import cached_features
+from rung.tasks.image import recipes
+from rung.tasks.image.backbone import ImageBackbone, choose_image_backbone
+from rung.tasks.image.dataset import encode
+from rung.training.devices import resolve_device
+
+_MAX_IMAGES_FOR_FOLDS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFiles:
+    """All sources as read."""
+
+    tables: list[Table]
+    names: list[str]
+    ids: np.ndarray
+    decoded: DecodedImages
+    start: ImageBackbone
+    module: nn.Module | None
+
+
+def read_image_files(sources: Sources, settings: Settings) -> Raw:
+    settings_checks.refuse_others(
+        settings, "images", (*settings_checks.IMAGES, *settings_checks.TRANSFER)
+    )
+    settings_checks.refuse(settings, ["work"], "images")
+    main, names = file_dataset.list_training(IMAGES, sources.data, settings)
+    typed = file_dataset.typed_like(main.table, names, settings)
+    listings = [
+        main,
+        *(file_dataset.list_labelled(IMAGES, s, names, typed) for _, s in sources.parts()[1:]),
+    ]
+    given, kept, notes = file_dataset.given_parts(sources, listings)
+    tables, whole = [found.table for found in listings], file_dataset.joined(listings)
+    raw = labelled.raw_examples(None, tables, names, given, settings)
+    tones = fit_tones(main, settings)
+    start = choose_image_backbone(
+        sample_image_stats(main), tones, len(whole), settings, sources.prior
+    )
+    decoded = start.form.decode(whole, settings)
+    kept[list(decoded.errors)] = False
+    notes += [note for found in listings for note in found.notes]
+    notes += file_dataset.unreadable(decoded.errors, whole, labelled=True)
+    notes += start.form.losses(main, decoded, settings)
+    frozen = start.encoder is not None and not recipes.tunes(start, len(whole), settings)
+    folded = frozen and dense.on_engine(settings) and len(whole) <= _MAX_IMAGES_FOR_FOLDS
+    return replace(
+        raw,
+        content=ImageFiles(tables, names, whole.ids, decoded, start, sources.module),
+        usable=raw.usable & kept,
+        digests=decoded.digests,
+        files=Files(whole.ids, decoded.pixels),
+        folds=dense.FOLDS if folded else 0,
+        notes=tuple(dict.fromkeys((*notes, *raw.notes))),
+    )
+
+
+def features_of(features: ImageFeatures, album: ImageFiles, settings: Settings) -> np.ndarray:
+    start, decoded, device = album.start, album.decoded, resolve_device(settings.device)
+
+    def compute() -> np.ndarray:
+        progress.say(f"Reading images of {start.size} pixels through {start.model}.")
+        return encode(features, decoded.pixels, settings.precision, device)
+
+    how = features.encoder.config, features.mirrored, settings.precision, device
+    return cached_features(compute, features, [decoded.digests], (*how, decoded.pixels.shape))

@@ -1,0 +1,120 @@
+"""What a network on text may start from: stored word vectors, or an encoder from the Hub."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+from torch import nn
+
+from rung.data.text.tokens import Vocabulary
+from rung.data.vectors.files import read_vectors
+from rung.errors import RungError, unknown
+from rung.nets.hub import below
+from rung.nets.text.embedding import Embedding
+from rung.nets.text.hub import USUAL, HubText, PretrainedConfig
+from rung.records import Finding
+from rung.settings import Reading, Settings
+from rung.task import PriorRun
+from rung.tasks import settings_checks
+
+MAX_BORROWED = 20_000
+"""The file's commonest words join the vocabulary, so that new texts may use them."""
+_NOT_FOR_ENCODERS = (*(name for name in settings_checks.TEXT if name != "max_tokens"),)
+
+
+@dataclass(frozen=True, eq=False)
+class PretrainedEmbeddings:
+    """The stored vectors of the tokens ``ids``."""
+
+    ids: np.ndarray
+    vectors: np.ndarray
+    notes: tuple[Finding, ...] = ()
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {"embedding": self.vectors.shape[1]}
+
+    def load_into(self, network: nn.Module) -> nn.Module:
+        """To the network's first table of embeddings."""
+        table = next(module for module in network.modules() if isinstance(module, Embedding))
+        table.start_from(torch.from_numpy(self.ids), torch.from_numpy(self.vectors))
+        return network
+
+
+def load_embeddings(
+    vocabulary: Vocabulary, settings: Settings, *, widen: bool
+) -> tuple[Vocabulary, PretrainedEmbeddings | None]:
+    """The vectors that ``embeddings`` names. If ``widen``, the vocabulary takes in more words."""
+    if settings.embeddings is None:
+        settings_checks.refuse(
+            settings, ["freeze_embeddings"], "a network without --set embeddings=FILE"
+        )
+        return vocabulary, None
+    if vocabulary.unit != "words":
+        raise RungError(f"Stored vectors are for words, and not for tokens={vocabulary.unit}.")
+    wanted = {token.strip().lower() for token in vocabulary.tokens}
+    path = Path(settings.embeddings).expanduser()
+    stored = read_vectors(
+        path,
+        Reading(max_archive_mb=settings.max_archive_mb),
+        lambda place, word: place < MAX_BORROWED or word.lower() in wanted,
+    )
+    if (width := stored.matrix.shape[1]) != (settings.embedding or width):
+        raise RungError(f"The vectors of {path} are {width} wide, so embedding cannot be another.")
+    places = {word.lower(): place for word, place in reversed(stored.places.items())}
+    known = sum(token.strip().lower() in places for token in vocabulary.tokens)
+    message = f"{path} has vectors for {known:,} of the {len(vocabulary.tokens):,} training words."
+    note = Finding("input", "note" if 2 * known > len(wanted) else "warning", "embeddings", message)
+    if widen:
+        more = map(vocabulary.prepared, stored.words[:MAX_BORROWED])
+        tokens = tuple(dict.fromkeys((*vocabulary.tokens, *more)))
+        vocabulary = replace(vocabulary, tokens=tokens[: settings.vocabulary])
+    found = {
+        number: stored.places.get(token.strip(), places.get(token.strip().lower(), -1))
+        for token, number in vocabulary.numbers.items()
+    }
+    ids = np.array([number for number, place in found.items() if place >= 0], np.int64)
+    return vocabulary, PretrainedEmbeddings(
+        ids, stored.matrix[[found[number] for number in ids]], (note,)
+    )
+
+
+def names_encoder(model: str | None) -> bool:
+    return model is not None and ("/" in model or Path(model).expanduser().is_dir())
+
+
+def encoder_name(settings: Settings, own: Sequence[str]) -> str | None:
+    """The pretrained encoder that is asked for, or None for one of the task's ``own`` models."""
+    model = settings.model
+    if model in own or (model is None and not settings.pretrained):
+        settings_checks.refuse(
+            settings, settings_checks.TRANSFER, "a text model that is trained from scratch"
+        )
+        return None
+    if model is not None and not names_encoder(model):
+        raise unknown("model", model, [*own, USUAL])
+    settings_checks.refuse(settings, _NOT_FOR_ENCODERS, "a pretrained encoder")
+    return settings.pretrained if isinstance(settings.pretrained, str) else model or USUAL
+
+
+def load_text_encoder(
+    name: str, settings: Settings, prior: PriorRun | None, part: str
+) -> tuple[PretrainedConfig, HubText]:
+    """The encoder with its pretrained weights. A run that is reopened gives its own.
+
+    ``part`` is the entry of the task's state that holds ``published``.
+    """
+    if prior is None or not prior.agrees(settings, "model", "pretrained"):
+        published = PretrainedConfig.of(name, download=prior is None)
+        return published, HubText(published).loaded(download=prior is None)
+    state = prior.state
+    published = TypeAdapter(PretrainedConfig).validate_python(state.data[part]["published"])
+    encoder = HubText(published)
+    if weights := below(state.tensors, "encoder.") or state.initial:
+        encoder.load_state_dict(weights)
+        return published, encoder
+    return published, encoder.loaded(download=False)

@@ -1,0 +1,66 @@
+"""One batch among several processes, through DistributedDataParallel (Li et al., 2020).
+
+Each rank loads a part of the batch that a single process would have. Its loss counts in proportion
+to the part's size, so that the mean gradient is the whole batch's even where the parts are uneven.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, cast
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from rung.distributed import ProcessGroup
+from rung.training.batches import Batches, Divisible, Part, size_of
+
+
+class _Whole(nn.Module):
+    """Some objectives leave parameters out of a step, and DDP warns if asked to look for those in
+    vain. So it always finds ``idle``."""
+
+    def __init__(self, objective: nn.Module, device: str) -> None:
+        super().__init__()
+        self.objective, self.idle = objective, nn.Parameter(torch.zeros(1, device=device))
+
+    def forward(self, batch: Any) -> dict[str, Tensor]:
+        return self.objective(batch)
+
+
+class DataParallel:
+    """Gives every rank the leader's weights at once, and its buffers before each update."""
+
+    def __init__(
+        self, process_group: ProcessGroup, objective: nn.Module, batches: Batches, device: str
+    ) -> None:
+        self.process_group, self.batches, self.group = (
+            process_group,
+            cast(Divisible, batches),
+            process_group.gradient_group(device),
+        )
+        self.model = DistributedDataParallel(
+            _Whole(objective, device), process_group=self.group, find_unused_parameters=True
+        )
+
+    def part(self, index: int) -> tuple[Any, float]:
+        """This rank's part of a batch, and the factor of its loss, which is 1 for an even share.
+
+        Where there are fewer parts than ranks, the others repeat one that then counts for nothing.
+        """
+        rank, count = (
+            self.process_group.rank,
+            min(self.batches.parts(index), self.process_group.size),
+        )
+        batch = self.batches(index, Part(rank % count, count))
+        size = size_of(batch) if rank < count else 0
+        (total,) = self.process_group.all_reduce(size)
+        return batch, self.process_group.size * size / max(total, 1)
+
+    def exchanging(self, now: bool) -> AbstractContextManager[None]:
+        """Around a forward and backward pass. Unless ``now``, its gradients wait."""
+        return nullcontext() if now else self.model.no_sync()
+
+    def averaged(self, losses: dict[str, Tensor]) -> dict[str, Tensor]:
+        values = torch.stack([loss.float() for loss in losses.values()]) / self.process_group.size
+        distributed.all_reduce(values, group=self.group)
+        return dict(zip(losses, values, strict=True))
