@@ -4,13 +4,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 PYTEST := pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 OLDEST ?= .venv-oldest
 
-.PHONY: demo test test-oldest lint bench
+.PHONY: demo test test-all test-oldest lint bench
 
 demo: .venv/base.stamp
 	$(BIN)/rung demo
 
 test: .venv/dev.stamp
-	OMP_NUM_THREADS=1 $(BIN)/python -m $(PYTEST)
+	OMP_NUM_THREADS=1 $(BIN)/python -m $(PYTEST) -m "not slow"
+
+test-all: test
+	OMP_NUM_THREADS=1 $(BIN)/python -m $(PYTEST) -m slow
 
 test-oldest: $(OLDEST)/dev.stamp
 	OMP_NUM_THREADS=1 $(OLDEST)/bin/python -m $(PYTEST)

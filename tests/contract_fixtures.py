@@ -21,6 +21,8 @@ class Fixture:
     """`some(indices)` is those examples of `data` as new input.
 
     `overfit` holds the recipe settings under which one network learns 16 examples by heart.
+    With those and a quarter of the epochs, or with `generalise` laid over them, a network must
+    have at most `held_out_share` of an untrained one's error on held-out examples.
     `refused` pairs an empty or malformed source with words that its error must hold.
     `synthesised` says that the examples are made from the files, and are not the files themselves.
     """
@@ -34,6 +36,8 @@ class Fixture:
     refused: list[tuple[Any, str]]
     module: Any = field(default=None)
     synthesised: bool = False
+    generalise: dict[str, Any] = field(default_factory=dict)
+    held_out_share: float = 0.5
 
 
 def table(folder, **settings):
@@ -276,7 +280,9 @@ def generative_dbn(folder):
 
 
 def generative_rbm(folder):
-    return Fixture(**generative.machine(folder))
+    """Most of each row is noise, which no model can predict."""
+    gentle = {"epochs": 40, "learning_rate": 0.02, "weight_decay": 1.0}
+    return Fixture(**generative.machine(folder), generalise=gentle, held_out_share=0.9)
 
 
 FIXTURES = [table, table_in_the_loop]

@@ -96,6 +96,24 @@ def test_overfits_one_batch(fixture, prepared):
     assert task.answers.losses(prepared.truth[rows], values).mean() < 0.05
 
 
+def test_generalises_to_held_out_examples(fixture, prepared):
+    task, examples, split = prepared.task, prepared.examples, prepared.split
+    recipe = task.plan(examples, split, None, TrainContext(DEVICE)).candidates[0]
+    recipe = recipe.changed(batch_size=16, **fixture.overfit)
+    rows = split.test if len(split.test) else split.dev
+    metric = task.answers.metric(None, prepared.truth[rows])
+
+    def error(**changes):
+        job = Job("held-out", recipe.changed(**changes), 0, split.train, rows[:0])
+        (trained,) = task.train(examples, TrainContext(DEVICE), [job])
+        (values,) = task.predict([trained.network], examples, rows, DEVICE)
+        return metric.error(metric.score(prepared.truth[rows], values))
+
+    untrained = error(epochs=0.01, learning_rate=1e-9)
+    trained = error(**{"epochs": recipe.epochs / 4} | fixture.generalise)
+    assert trained <= fixture.held_out_share * untrained + 0.02
+
+
 def test_a_step_can_be_captured_as_a_cuda_graph(prepared, monkeypatch):
     capturing.check_capturable(prepared, monkeypatch)
 
