@@ -1,11 +1,10 @@
-"""Planning a search of dense nets from the data's size, and sending its jobs to a trainer.
+"""Planning a hyperparameter search of dense nets from the data's size or from a budget.
 
 Work is counted in the engine's multiply-adds. The clock enters only to turn a budget into work.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, pairwise, repeat
 from time import perf_counter
@@ -18,16 +17,16 @@ from rung.data.splits import Split
 from rung.engine.compiled import CORES
 from rung.engine.work import steps_of
 from rung.errors import RungError, unknown
-from rung.jobs import Job, TrainContext, Trainer, TrainResult
+from rung.jobs import Job, Trainer
 from rung.nets.dense import per_layer
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Probing
 from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, enlarge, regularise
+from rung.tasks.engines import engine_trainer as engine_trainer
 from rung.tasks.engines import in_stacks, quicker_engine
 from rung.training.devices import resolve_device
 from rung.training.hardware import compute_of
-from rung.training.tensorboard import TensorBoardWriter
 
 FOLDS = 5
 MODELS = ("mlp", LINEAR)
@@ -64,24 +63,6 @@ def check_settings(settings: Settings) -> None:
 def on_engine(settings: Settings) -> bool:
     recipe = Recipe.model_validate({"learning_rate": 1.0} | settings.fixed())
     return settings.model != OWN and engine.supports(recipe)
-
-
-def engine_trainer(
-    data: engine.DenseData, settings: Settings, train_context: TrainContext, jobs: Sequence[Job]
-) -> Iterator[TrainResult]:
-    if not train_context.process_group.is_leader:
-        return
-    stacked = any(in_stacks(settings, job.recipe) for job in jobs)
-    train = engine.train_stacks if stacked else engine.train_jobs
-    for trained in train(data, jobs, train_context):
-        job = trained.job
-        with closing(
-            TensorBoardWriter(train_context.tensorboard and train_context.tensorboard / job.name)
-        ) as board:
-            per_epoch, _ = steps_of(job.recipe, len(job.rows))
-            for point in trained.history:
-                board.add(point, round(point.epoch * per_epoch))
-        yield trained
 
 
 def default_work(rows: int) -> float:

@@ -1,9 +1,10 @@
-"""Which engine trains a search of dense nets: the compiled one on the cores, or stacks on a GPU.
+"""Sending jobs of dense nets to an engine: the compiled one on the cores, or stacks on a GPU.
 
 The times are estimates from the jobs' shapes, so the choice never depends on a clock.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import Literal
 
 import numpy as np
@@ -12,13 +13,32 @@ import torch
 from rung import engine
 from rung.engine.stacked.trainer import stacks_of
 from rung.engine.work import row_cost, steps_of
-from rung.jobs import Job
+from rung.jobs import Job, TrainContext, TrainResult
 from rung.settings import Recipe, Settings
+from rung.training.tensorboard import TensorBoardWriter
 
 _CORE_SPEED, _GPU_SPEED_PER_COMPUTE = 5e10, 8e10
 """In the engine's multiply-adds a second."""
 _GPU_START, _STACK_START, _STACK_STEP, _STACK_EPOCH = 1.0, 0.05, 2.5e-4, 3e-3
 """In seconds, however small the networks are."""
+
+
+def engine_trainer(
+    data: engine.DenseData, settings: Settings, train_context: TrainContext, jobs: Sequence[Job]
+) -> Iterator[TrainResult]:
+    if not train_context.process_group.is_leader:
+        return
+    stacked = any(in_stacks(settings, job.recipe) for job in jobs)
+    train = engine.train_stacks if stacked else engine.train_jobs
+    for trained in train(data, jobs, train_context):
+        job = trained.job
+        with closing(
+            TensorBoardWriter(train_context.tensorboard and train_context.tensorboard / job.name)
+        ) as board:
+            per_epoch, _ = steps_of(job.recipe, len(job.rows))
+            for point in trained.history:
+                board.add(point, round(point.epoch * per_epoch))
+        yield trained
 
 
 def in_stacks(settings: Settings, recipe: Recipe) -> bool:

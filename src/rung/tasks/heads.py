@@ -18,7 +18,7 @@ from rung.settings import Recipe, Settings
 from rung.settings.recipe import Network
 from rung.task import Examples, Plan, loop_trainer
 from rung.tasks import budgets
-from rung.tasks.dense import engine_trainer
+from rung.tasks.engines import engine_trainer
 from rung.training.batches import Batch
 from rung.training.objective import SupervisedLoss
 
