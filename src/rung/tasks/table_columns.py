@@ -118,13 +118,8 @@ def with_targets(table: Table, settings: Settings) -> Table:
     return replace(table, cells=cells, columns=columns)
 
 
-def read_parts(
-    sources: Sources, settings: Settings, stored: Sequence[ColumnType] = ()
-) -> list[Table]:
-    """The training table, then the user's dev and test tables, typed as it is.
-
-    ``stored`` has the inputs of a run that has been trained on them.
-    """
+def read_training(sources: Sources, settings: Settings, stored: Sequence[ColumnType] = ()) -> Table:
+    """Read the training table. ``stored`` has the inputs of a run that has been trained on it."""
     wanted = [*settings.target, *side_columns(settings)]
     needed = {name.strip().casefold() for name in wanted}
     skip = [name for name in settings.drop if name.strip().casefold() not in needed]
@@ -137,11 +132,29 @@ def read_parts(
     targets = target_names(main, settings)
     if clash := set(targets) & set(_resolved(main, [*settings.drop, settings.weight])):
         raise RungError(f"The target {listing(clash)} cannot also be dropped or be the weight.")
-    if not (settings.task or settings.model or stored) and (texts := text_names(main, settings)):
-        rest = (main.columns[name] for name in input_names(main, settings) if name not in texts)
-        if not any(_varies(column) or is_marked(column.missing) for column in rest):
-            raise Handover("text")
-    if capacity:
+    return main
+
+
+def has_only_text(table: Table, settings: Settings) -> bool:
+    """Whether the table has text among its inputs, and no other input that tells anything."""
+    texts = text_names(table, settings)
+    rest = (table.columns[name] for name in input_names(table, settings) if name not in texts)
+    return bool(texts) and not any(_varies(column) or is_marked(column.missing) for column in rest)
+
+
+def read_parts(
+    sources: Sources, settings: Settings, stored: Sequence[ColumnType] = ()
+) -> list[Table]:
+    main = read_training(sources, settings, stored)
+    if not (settings.task or settings.model or stored) and has_only_text(main, settings):
+        raise Handover("text")
+    return with_held_out(main, sources, settings)
+
+
+def with_held_out(main: Table, sources: Sources, settings: Settings) -> list[Table]:
+    """The training table ``main``, then the user's dev and test tables, typed as it is."""
+    targets = target_names(main, settings)
+    if capacity := capacity_for(sources.data, settings):
         _warn_of_crowds(main, input_names(main, settings), capacity)
     if len(sources.parts()) == 1:
         return [main]
