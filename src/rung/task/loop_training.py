@@ -78,7 +78,7 @@ def loop_trainer(
         if train_context.should_stop():
             return
         network, objective, batches = loop_parts(task, examples, job, train_context.device)
-        watched = partial(ordered_batches, job.watch, _EVALUATION_BATCH, plain)
+        dev_batches = partial(ordered_batches, job.watch, _EVALUATION_BATCH, plain)
         if isinstance(task, Ragged):
-            watched = partial(task.dev_batches, examples, job.watch, train_context.device)
-        yield run_job(job, network, objective, batches, watched, train_context)
+            dev_batches = partial(task.dev_batches, examples, job.watch, train_context.device)
+        yield run_job(job, network, objective, batches, dev_batches, train_context)

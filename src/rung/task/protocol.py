@@ -31,10 +31,6 @@ class Task(Protocol):
     # Reading
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        """Whether this task takes the data when none is named. It should read little of it."""
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         """The user's files as they are. Nothing is fitted yet, since there is no split."""
 
@@ -119,5 +115,5 @@ def predict_ensemble(
     task: Task, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
 ) -> np.ndarray:
     """The shipped model's predictions. Scores and ``predict`` both come from here."""
-    each = task.predict([member.network for member in model], examples, rows, device)
-    return weighted_mean([member.weight for member in model], each)
+    predictions = task.predict([member.network for member in model], examples, rows, device)
+    return weighted_mean([member.weight for member in model], predictions)

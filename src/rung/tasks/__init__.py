@@ -1,15 +1,16 @@
-"""The table of tasks. The first that recognises the data takes it."""
+"""The table of tasks, by the names that ``--task`` takes. Without one, ``infer`` chooses."""
 
 from dataclasses import replace
 from typing import Any
 
 from rung.errors import unknown
 from rung.settings import Settings
-from rung.task import Handover, Raw, Sources, Task
+from rung.task import Raw, Sources, Task
 from rung.tasks import settings_checks
 from rung.tasks.dataset import DatasetTask
 from rung.tasks.generative import GenerativeTask
 from rung.tasks.image import ImageTask
+from rung.tasks.infer import infer_and_read, infer_task
 from rung.tasks.sound.classify import AudioTask
 from rung.tasks.sound.transcribe import TranscribeTask
 from rung.tasks.sound.trigger import TriggerTask
@@ -24,7 +25,7 @@ from rung.tasks.vision.faces import FacesTask
 from rung.tasks.vision.keypoints import KeypointsTask
 from rung.tasks.vision.segment import SegmentTask
 
-_IN_ORDER: tuple[type[Task], ...] = (
+_CLASSES: tuple[type[Task], ...] = (
     DatasetTask,
     GenerativeTask,
     VectorsTask,
@@ -42,7 +43,7 @@ _IN_ORDER: tuple[type[Task], ...] = (
     TextTask,
     TableTask,
 )
-TASKS = {task.name: task for task in _IN_ORDER}
+TASKS = {task.name: task for task in _CLASSES}
 
 AT_PREDICTION: dict[str, tuple[str, ...]] = {
     TableTask.name: settings_checks.LARGE,
@@ -55,22 +56,22 @@ AT_PREDICTION: dict[str, tuple[str, ...]] = {
 
 
 def find_task(name: str) -> type[Task]:
+    """The task of this name."""
     if name not in TASKS:
         raise unknown("task", name, TASKS)
     return TASKS[name]
 
 
 def task_for(source: Any, settings: Settings) -> type[Task]:
-    if settings.task:
-        return find_task(settings.task)
-    return next(task for task in TASKS.values() if task.recognises(source, settings))
+    """The task that the settings name, or else the one that a look at the source suggests."""
+    return find_task(settings.task) if settings.task else infer_task(source, settings)
 
 
 def read(sources: Sources, settings: Settings) -> tuple[type[Task], Raw]:
-    kind = task_for(sources.data, settings)
-    try:
-        raw = kind.read(sources, settings)
-    except Handover as handover:
-        kind = find_task(str(handover))
-        raw = kind.read(sources, settings)
-    return kind, replace(raw, prior=sources.prior)
+    """Read the data with the task that the settings name, or else with the one that it suits."""
+    if settings.task:
+        task = find_task(settings.task)
+        raw = task.read(sources, settings)
+    else:
+        task, raw = infer_and_read(sources, settings)
+    return task, replace(raw, prior=sources.prior)

@@ -96,11 +96,6 @@ class CustomInput(ABC):
     def answers(self) -> Targets:
         return self.schema.answers
 
-    @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        """A notation looks like any text, so it takes ``--task``."""
-        return False
-
     @classmethod
     def read(cls, sources: Sources, settings: Settings) -> Raw:
         settings_checks.refuse_others(settings, f"for the task {cls.name}", ())
@@ -111,7 +106,7 @@ class CustomInput(ABC):
         given = np.repeat([part.given for part in parts], [len(part.ids) for part in parts])
         tables = [part.table for part in parts]
         raw = labelled.raw_examples((parts, layout, typed), tables, layout.targets, given, typed)
-        return replace(raw, digests=views.digests([one for part in parts for one in part.texts]))
+        return replace(raw, digests=views.digests([text for part in parts for text in part.texts]))
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
@@ -154,9 +149,9 @@ class CustomInput(ABC):
             part = read_labelled(source, self.schema.layout, self.settings)
             table, texts, examples = part.table, part.texts, Examples(None, part.ids)
         else:
-            found = new_texts(source, self.schema.layout.place, self.settings, keep)
-            table, texts = Table("", len(found.ids), {}, notes=found.notes), found.texts
-            examples = Examples(None, found.ids, kept=found.kept)
+            loaded = new_texts(source, self.schema.layout.place, self.settings, keep)
+            table, texts = Table("", len(loaded.ids), {}, notes=loaded.notes), loaded.texts
+            examples = Examples(None, loaded.ids, kept=loaded.kept)
         encoded = Encoded(texts, list(self._arrays(texts, examples.ids, "")))
         examples = replace(examples, inputs=encoded)
         return new_examples(self.answers, table, examples, labelled, self.settings)
@@ -174,8 +169,10 @@ class CustomInput(ABC):
                 operations = sum(layer.operations for layer in self.layers(self.network(recipe)))
             epochs = budgets.WORK / (rows * (operations + budgets.ITEM_WORK))
         else:
-            each = seconds / budgets.networks_of(settings, split)
-            epochs = budgets.affordable_epochs(self, examples, split, train_context, recipe, each)
+            seconds_per_network = seconds / budgets.networks_of(settings, split)
+            epochs = budgets.affordable_epochs(
+                self, examples, split, train_context, recipe, seconds_per_network
+            )
         epochs = budgets.within_limits(epochs, rows, recipe.batch_size, seconds is not None)
         counts = {} if seconds is None else {"epochs": epochs}
         return budgets.loop_plan(recipe.changed(epochs=epochs), settings, split, counts)
@@ -195,9 +192,11 @@ class CustomInput(ABC):
         generator: torch.Generator,
     ) -> Batch:
         arrays = _arrays_of(examples, rows)
-        padded = np.zeros((len(rows), *np.max([one.shape for one in arrays], axis=0)), np.float32)
-        for place, one in zip(padded, arrays, strict=True):
-            place[tuple(map(slice, one.shape))] = one
+        padded = np.zeros(
+            (len(rows), *np.max([array.shape for array in arrays], axis=0)), np.float32
+        )
+        for place, array in zip(padded, arrays, strict=True):
+            place[tuple(map(slice, array.shape))] = array
         return examples.inputs.batch((torch.from_numpy(padded),), rows, device)
 
     def train(

@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 from pydantic import TypeAdapter
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
 
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
@@ -61,10 +60,6 @@ class DatasetTask:
         return self.schema.answers
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        return isinstance(source, Dataset | DataLoader)
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         if sources.module is None:
             raise RungError("A Dataset needs your own module: rung.train(dataset, model=module)")
@@ -75,8 +70,8 @@ class DatasetTask:
         frame = label_frame(targets[0], stem="target")
         names, settings = list(frame), _inferred(frame, settings)
         tables = [
-            typed_labels(label_frame(each, names), name, names, settings)
-            for each, (name, _) in zip(targets, parts, strict=True)
+            typed_labels(label_frame(labels, names), name, names, settings)
+            for labels, (name, _) in zip(targets, parts, strict=True)
         ]
         given = given_in(sources, (table.rows for table in tables))
         content = items, tables, settings, sources.module
@@ -239,8 +234,8 @@ def _inferred(frame: pd.DataFrame, settings: Settings) -> Settings:
     }
     settings = settings.changed(type=kinds | settings.type)
     if any(binary[name] and settings.type[str(name)] == "category" for name in binary):
-        one = str(frame.loc[:, [*binary.values()]].iloc[:, 0].max())
-        return settings.changed(positive=settings.positive or one)
+        positive = str(frame.loc[:, [*binary.values()]].iloc[:, 0].max())
+        return settings.changed(positive=settings.positive or positive)
     return settings
 
 

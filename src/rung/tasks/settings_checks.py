@@ -57,9 +57,9 @@ _HOMES = {
 SPECIAL = tuple(name for names in _HOMES.values() for name in names)
 
 
-def refuse_others(settings: Settings, data: str, own: Iterable[str]) -> None:
+def refuse_others(settings: Settings, data: str, allowed: Iterable[str]) -> None:
     """``data`` names what this task reads, and ``own`` the special settings that it takes."""
-    given = settings.given().keys() - set(own)
+    given = settings.given().keys() - set(allowed)
     for home, names in _HOMES.items():
         if name := next((name for name in names if name in given), None):
             raise RungError(f"The setting {name} is for {home}, and this data is {data}.")

@@ -35,6 +35,7 @@ from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Rows, Sources, State, loop_trainer
 from rung.tasks import (
     dense,
+    engines,
     labelled,
     settings_checks,
     table_columns,
@@ -84,16 +85,14 @@ class TableTask:
         return Layout(len(scalers), levels, tuple(i for i, s in enumerate(scalers) if s.binned))
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        """Whatever no other task claims is read as a table, or refused by the reader."""
-        return True
-
-    @staticmethod
-    def read(sources: Sources, settings: Settings) -> Raw:
+    def read(sources: Sources, settings: Settings, main: Table | None = None) -> Raw:
+        """Read the tables. ``main`` is the training table, if that has been read already."""
         dense.check_settings(settings)
         prior = TableTask._prior(sources.prior, settings)
-        stored = prior.schema.inputs if prior else ()
-        tables = table_columns.read_parts(sources, settings, stored)  # which may find it to be text
+        if main is None:
+            stored = prior.schema.inputs if prior else ()
+            main = table_columns.read_training(sources, settings, stored)
+        tables = table_columns.with_held_out(main, sources, settings)
         settings_checks.refuse_others(
             settings, "a table", (*settings_checks.COLUMNS, *settings_checks.LARGE, "pretrained")
         )
@@ -136,10 +135,8 @@ class TableTask:
 
     @classmethod
     def _prior(cls, prior: PriorRun | None, settings: Settings) -> Self | None:
-        """The task of a stored run, unless this one handed its table over to another."""
-        if prior is None or "fields" not in prior.state.data:
-            return None
-        return cls.restore(prior.state, settings, None)
+        """The task of a stored run, if that was a run of this task."""
+        return cls.restore(prior.state, settings, None) if prior and is_table_run(prior) else None
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
@@ -286,7 +283,7 @@ class TableTask:
                 else job
                 for job in jobs
             ]
-            return dense.engine_trainer(self._dense(examples), self.settings, train_context, jobs)
+            return engines.engine_trainer(self._dense(examples), self.settings, train_context, jobs)
         return loop_trainer(self, examples, train_context, jobs)
 
     def predict(
@@ -301,7 +298,7 @@ class TableTask:
             np.vstack([engine.predict(cast(DenseNet, net), *block(at)) for at in range(len(spans))])
             for net in networks
         )
-        return (self.answers.decode(torch.from_numpy(each)) for each in outputs)
+        return (self.answers.decode(torch.from_numpy(logits)) for logits in outputs)
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         inputs, answers = table_export.inputs(self.layout), self.answers.decided(decision)
@@ -358,6 +355,11 @@ class TableTask:
     def with_background(self, examples: Examples) -> tuple[Examples, np.ndarray]:
         joined = table_mixing.unlabelled(examples.inputs.values, self.background)
         return joined, joined.ids[len(examples.ids) :]
+
+
+def is_table_run(prior: PriorRun | None) -> bool:
+    """Whether a stored run is of this task. One on a table of texts is not."""
+    return prior is not None and "fields" in prior.state.data
 
 
 def _answer_width(answers: Targets) -> int:

@@ -44,14 +44,6 @@ def holds(medium: Medium, source: Any, reading: Reading) -> bool:
     )
 
 
-def outnumbers(medium: Medium, other: Medium, source: Any, reading: Reading) -> bool:
-    """Whether a folder has more files of ``medium``, as one of clips with a cover picture has."""
-    if not isinstance(source, str | os.PathLike) or not is_tree(path := Path(source).expanduser()):
-        return False
-    names = (name for name, _ in open_tree(path, reading).walk())
-    return sum(medium.names(name) - other.names(name) for name in names) > 0
-
-
 def names_files(medium: Medium, rows: Iterable[list[str]]) -> bool:
     """Whether a good share of the rows name a file. The others may be titles or gaps."""
     hits = [any(map(medium.is_path, row)) for row in rows]
@@ -67,7 +59,9 @@ def head(file: File, reading: Reading) -> list[list[str]]:
                 from pyarrow.parquet import ParquetFile
 
                 table = ParquetFile(raw, buffer_size=HEAD_BYTES, pre_buffer=False)
-                names = [one.name for one in table.schema_arrow if not is_numeric(one.type)]
+                names = [
+                    column.name for column in table.schema_arrow if not is_numeric(column.type)
+                ]
                 rows = _rows_of(next(table.iter_batches(HEAD_ROWS, columns=names)).to_pandas())
                 return [table.schema_arrow.names, *rows]
             if suffix in WORKBOOKS:

@@ -34,7 +34,7 @@ from rung.nets.generative.vae import Vae
 from rung.nets.summary import summarise
 from rung.records import Layer, Preview, Role
 from rung.settings import Recipe, Settings
-from rung.settings.generative import DBN, MODELS, RBM, VAE
+from rung.settings.generative import DBN, RBM, VAE
 from rung.settings.text import Sampling
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, initial_network, loop_trainer
 from rung.tasks import file_dataset
@@ -88,10 +88,6 @@ class GenerativeTask:
         return {"metric": self.answers.score} | self.medium.scale
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        return settings.model in MODELS
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         images = file_dataset.is_pair(IMAGES, sources.data, settings) or holds_images(
             sources.data, settings
@@ -104,8 +100,8 @@ class GenerativeTask:
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
-        kind, own = raw.content
-        medium, examples = kind.prepare(own, train, settings)
+        kind, medium_raw = raw.content
+        medium, examples = kind.prepare(medium_raw, train, settings)
         return cls._of(medium, settings), examples
 
     @classmethod
@@ -164,15 +160,15 @@ class GenerativeTask:
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         load = partial(self.batch, examples, job.recipe, device)
-        course = AnnealedBatches(job.rows, job.recipe.batch_size, job.seed, load)
-        course.epochs = job.recipe.epochs
-        return course
+        batches = AnnealedBatches(job.rows, job.recipe.batch_size, job.seed, load)
+        batches.epochs = job.recipe.epochs
+        return batches
 
     def dev_batches(
         self, examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[VisibleBatch]:
-        some = rows[evenly_spaced(len(rows), _WATCHED)]
-        return ordered_batches(some, _AT_ONCE, partial(self.batch, examples, None, device))
+        subsample = rows[evenly_spaced(len(rows), _WATCHED)]
+        return ordered_batches(subsample, _AT_ONCE, partial(self.batch, examples, None, device))
 
     def train(
         self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
@@ -192,9 +188,9 @@ class GenerativeTask:
             elif not train_context.should_stop():
                 network = cast(Dbn, initial_network(self, examples, job))
                 batches = partial(self.batches, examples, device=train_context.device)
-                watched = partial(self.dev_batches, examples, job.watch, train_context.device)
+                dev_batches = partial(self.dev_batches, examples, job.watch, train_context.device)
                 sample = self._sample(examples, job.rows)
-                yield train_layerwise(job, network, sample, batches, watched, train_context)
+                yield train_layerwise(job, network, sample, batches, dev_batches, train_context)
 
     def _judged(self, network: Generative, values: Tensor, scored: bool, device: str) -> Tensor:
         """Every batch is filled up to one size, so that no rounding depends on the others."""
@@ -215,13 +211,15 @@ class GenerativeTask:
         scored = examples.truth is not None
         for network in cast(Sequence[Generative], networks):
             with inference_on(network, device), training_kernels(device, deterministic=True):
-                each = [
-                    self._judged(network, self.medium.values(examples, some, None), scored, device)
-                    for some in np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE))
-                    if len(some)
+                batches = [
+                    self._judged(
+                        network, self.medium.values(examples, batch_rows, None), scored, device
+                    )
+                    for batch_rows in np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE))
+                    if len(batch_rows)
                 ]
             blank = np.zeros((0, HEAD + len(self.answers.slots)), np.float32)
-            yield torch.cat(each).numpy() if each else blank
+            yield torch.cat(batches).numpy() if batches else blank
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         return export.export_spec(cast(Generative, model[0].network), self.medium)
@@ -256,22 +254,27 @@ class GenerativeTask:
         """Each site on its own, whose likelihood is also its pseudo-likelihood and its bound."""
         units = self.medium.units()
         logits = units.logits_of(units.usual(self._sample(examples, train)))[None]
-        seen = (self.medium.values(examples, some, None) for some in np.array_split(rows, 16))
-        losses = torch.cat([cross_entropy(units, logits, one) - units.floor(one) for one in seen])
+        seen = (
+            self.medium.values(examples, batch_rows, None)
+            for batch_rows in np.array_split(rows, 16)
+        )
+        losses = torch.cat(
+            [cross_entropy(units, logits, values) - units.floor(values) for values in seen]
+        )
         name = f"independent {'pixels' if isinstance(self.medium, Pixels) else 'columns'}"
         return {name: np.outer(losses, [1, 1, 0])}
 
     def generate(self, model: Ensemble, sampling: Sampling, device: str) -> Any:
-        own = "temperature" if self.model == VAE else "steps"
-        sampling.allow(("count", "seed", own), f"the model {self.model}")
+        option = "temperature" if self.model == VAE else "steps"
+        sampling.allow(("count", "seed", option), f"the model {self.model}")
         network, parts = cast(Generative, model[0].network), []
         count = sampling.count or _COUNTS[self.medium.kind]
         with seeded(sampling.seed, device), inference_on(network, device):
             for done in range(0, count, _DRAWN_AT_ONCE):
-                some = min(count - done, _DRAWN_AT_ONCE)
-                imagined = network.imagined(some, sampling.steps, sampling.temperature).cpu()
+                batch_size = min(count - done, _DRAWN_AT_ONCE)
+                imagined = network.imagined(batch_size, sampling.steps, sampling.temperature).cpu()
                 parts.append(self.medium.samples(imagined))
-                progress.advance("Drawing samples", done + some, count)
+                progress.advance("Drawing samples", done + batch_size, count)
         if isinstance(self.medium, Pixels):
             return np.concatenate(parts)
         return pd.concat(parts, ignore_index=True)
@@ -288,12 +291,12 @@ class GenerativeTask:
                 dev = medium.values(
                     examples, rows[evenly_spaced(len(rows), exhibits.SAMPLES // 2)], None
                 )
-                own = exhibits.of_images(medium, network, samples, dev)
+                figures = exhibits.of_images(medium, network, samples, dev)
             else:
-                own = exhibits.of_rows(medium, network, samples)
-        own += exhibits.latent_map(examples.truth[rows], predictions)
-        own += exhibits.anomalies(predictions)
-        return TaskFigures(tuple(own), exhibits.collapsed(network, predictions))
+                figures = exhibits.of_rows(medium, network, samples)
+        figures += exhibits.latent_map(examples.truth[rows], predictions)
+        figures += exhibits.anomalies(predictions)
+        return TaskFigures(tuple(figures), exhibits.collapsed(network, predictions))
 
 
 class OnPixels(GenerativeTask):

@@ -15,11 +15,9 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
-from rung.data.images import IMAGES, holds_images
+from rung.data.images import IMAGES
 from rung.data.images.augment import augment
 from rung.data.input_spec import InputSpec
-from rung.data.media.look import outnumbers
-from rung.data.sound.medium import SOUND
 from rung.data.splits import Split
 from rung.graphs import ExportSpec
 from rung.jobs import Job, TrainContext, TrainResult
@@ -83,36 +81,33 @@ class ImageTask:
         return "float32" if self.float32_features else self.settings.precision
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        held = file_dataset.is_pair(IMAGES, source, settings) or holds_images(source, settings)
-        return held and not outnumbers(SOUND, IMAGES, source, settings)
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         return read_image_files(sources, settings)
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
-        album: ImageFiles = raw.content
-        start, began = album.start, perf_counter()
-        columns = file_dataset.other_columns(album.tables, [*album.names, *settings.drop])
-        pictures = ImageDataset(album.decoded, columns)
-        examples = Examples(pictures, album.ids, errors=album.decoded.errors)
+        files: ImageFiles = raw.content
+        backbone, began = files.start, perf_counter()
+        columns = file_dataset.other_columns(files.tables, [*files.names, *settings.drop])
+        dataset = ImageDataset(files.decoded, columns)
+        examples = Examples(dataset, files.ids, errors=files.decoded.errors)
         answers, examples = labelled.prepare_examples(
-            album.tables, album.names, train, examples, settings
+            files.tables, files.names, train, examples, settings
         )
-        features = ImageFeatures(start.encoder, settings.test_flips) if start.encoder else None
+        features = (
+            ImageFeatures(backbone.encoder, settings.test_flips) if backbone.encoder else None
+        )
         exact = False
         if features:
             exact = in_float32(features, settings.precision, resolve_device(settings.device))
             if raw.prior:
                 exact = raw.prior.state.data.get("float32_features", False)
-            own = settings.changed(precision="float32") if exact else settings
-            encoded = features_of(features, album, own)
-            pictures.encoded = features.standardise(encoded, train)
-        networks = Networks(start.form, answers.heads, features, album.module)
-        start = replace(start, spent=perf_counter() - began)
-        return cls(answers, networks, settings, start, exact), examples
+            encoder_settings = settings.changed(precision="float32") if exact else settings
+            encoded = features_of(features, files, encoder_settings)
+            dataset.encoded = features.standardise(encoded, train)
+        networks = Networks(backbone.form, answers.heads, features, files.module)
+        backbone = replace(backbone, spent=perf_counter() - began)
+        return cls(answers, networks, settings, backbone, exact), examples
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
@@ -142,22 +137,22 @@ class ImageTask:
         names = [target.name for target in self.answers.targets]
         if labelled:
             settings = file_dataset.typed_as(self.answers.targets, self.settings)
-            found = file_dataset.list_labelled(IMAGES, source, names, settings)
-            file_dataset.check_one_set(found)
+            listing = file_dataset.list_labelled(IMAGES, source, names, settings)
+            file_dataset.check_one_set(listing)
         else:
-            found = file_dataset.list_unlabelled(IMAGES, source, keep, self.settings)
-        decoded = self.form.decode(found, self.settings)
+            listing = file_dataset.list_unlabelled(IMAGES, source, keep, self.settings)
+        decoded = self.form.decode(listing, self.settings)
         examples = Examples(
             ImageDataset(
-                decoded, file_dataset.other_columns([found.table], [*names, *self.settings.drop])
+                decoded, file_dataset.other_columns([listing.table], [*names, *self.settings.drop])
             ),
-            found.ids,
-            kept={name: found.table.cells[name] for name in keep},
+            listing.ids,
+            kept={name: listing.table.cells[name] for name in keep},
             errors=decoded.errors,
-            notes=(*found.notes, *file_dataset.unreadable(decoded.errors, found, labelled)),
+            notes=(*listing.notes, *file_dataset.unreadable(decoded.errors, listing, labelled)),
         )
         return new_examples(
-            self.answers, replace(found.table, notes=()), examples, labelled, self.settings
+            self.answers, replace(listing.table, notes=()), examples, labelled, self.settings
         )
 
     def plan(
@@ -227,9 +222,9 @@ class ImageTask:
         reuse_freed_memory()
         size = max(_PIXELS_AT_ONCE // self.form.size**2, 8) * inference_batch_factor(device)
         encoder, precision = self.networks.features, self._feature_precision
-        if encoder is not None and any(isinstance(one, DenseNet) for one in networks):
-            pictures = _pictures(examples)
-            features = torch.from_numpy(pictures.features_of(rows, encoder, precision, device))
+        if encoder is not None and any(isinstance(network, DenseNet) for network in networks):
+            dataset = _pictures(examples)
+            features = torch.from_numpy(dataset.features_of(rows, encoder, precision, device))
         for network in networks:
             if isinstance(network, DenseNet):
                 with torch.no_grad():
@@ -247,7 +242,9 @@ class ImageTask:
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
     ) -> np.ndarray:
         """The attack is on the pixels, also where only heads were trained."""
-        whole = tuple(replace(one, network=self.networks.whole(one.network)) for one in model)
+        whole = tuple(
+            replace(member, network=self.networks.whole(member.network)) for member in model
+        )
         return labelled.predict_attacked(self, whole, examples, rows, device)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
@@ -255,11 +252,11 @@ class ImageTask:
         return summarise(self.networks.whole(network), (images,))
 
     def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        pictures = _pictures(examples)
-        own = image_stats.image_statistics(pictures.pixels, pictures.decoded.sizes, rows)
-        columns = pictures.columns.iloc[rows].reset_index(drop=True)
-        own = own.rename(columns={name: f"{name} in pixels" for name in columns})
-        return pd.concat([own, columns], axis=1)
+        dataset = _pictures(examples)
+        statistics = image_stats.image_statistics(dataset.pixels, dataset.decoded.sizes, rows)
+        columns = dataset.columns.iloc[rows].reset_index(drop=True)
+        statistics = statistics.rename(columns={name: f"{name} in pixels" for name in columns})
+        return pd.concat([statistics, columns], axis=1)
 
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         if self.networks.features is None:
@@ -280,10 +277,10 @@ class ImageTask:
     def match_augmentation(
         self, examples: Examples, train: np.ndarray, dev: np.ndarray
     ) -> dict[str, Any]:
-        pictures = _pictures(examples)
+        dataset = _pictures(examples)
         before, after = (
             image_stats.image_statistics(
-                pictures.pixels, pictures.decoded.sizes, rows[evenly_spaced(len(rows), 2000)]
+                dataset.pixels, dataset.decoded.sizes, rows[evenly_spaced(len(rows), 2000)]
             )
             for rows in (train, dev)
         )

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rung.data.file_groups import Files
 from rung.data.media.layouts import LABEL_COLUMNS
-from rung.data.media.look import holds
+from rung.data.media.listing import Listing
 from rung.data.sound import augment
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import HOP_SECONDS, Mel
@@ -23,7 +23,7 @@ from rung.nets.sound.networks import ClipNet
 from rung.nets.summary import summarise
 from rung.records import Layer
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Handover, Plan, Raw, Sources
+from rung.task import Ensemble, Examples, Plan, Raw, Sources
 from rung.tasks import budgets, file_dataset, labelled, planning
 from rung.tasks.ensemble_export import ensemble_export_spec
 from rung.tasks.labelled import new_examples
@@ -63,39 +63,40 @@ class AudioTask(OnSound[Schema]):
         return self.schema.answers
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        return file_dataset.is_pair(SOUND, source, settings) or holds(SOUND, source, settings)
+    def list_training(source: Any, settings: Settings) -> tuple[Listing, list[str]]:
+        """List the training clips, decoding none, and name their targets."""
+        return file_dataset.list_training(SOUND, source, settings, (LABEL_COLUMNS, TRANSCRIPTS))
 
-    @staticmethod
-    def read(sources: Sources, settings: Settings) -> Raw:
-        usual = (LABEL_COLUMNS, TRANSCRIPTS)
-        main, names = file_dataset.list_training(SOUND, sources.data, settings, usual)
-        written = main.table.columns[names[0]].type.kind == "text"
-        if not (settings.task or names[1:]) and (written or names[0].casefold() in TRANSCRIPTS):
-            raise Handover("transcribe")
+    @classmethod
+    def read(
+        cls, sources: Sources, settings: Settings, listed: tuple[Listing, list[str]] | None = None
+    ) -> Raw:
+        """Read the clips. ``listed`` is the result of ``list_training``, if that has been run."""
+        main, names = listed or cls.list_training(sources.data, settings)
         check_settings(settings, "classes or numbers", MODELS, ())
         typed = file_dataset.typed_like(main.table, names, settings)
         later = (
-            file_dataset.list_labelled(SOUND, one, names, typed) for _, one in sources.parts()[1:]
+            file_dataset.list_labelled(SOUND, source, names, typed)
+            for _, source in sources.parts()[1:]
         )
-        heard = AudioDataset.of(sources, [main, *later], settings, speech=False)
-        tables = [found.table for found in heard.listings]
-        raw = labelled.raw_examples((heard, names), tables, names, heard.given, settings)
-        notes = tuple(dict.fromkeys((*heard.notes, *raw.notes)))
+        dataset = AudioDataset.of(sources, [main, *later], settings, speech=False)
+        tables = [listing.table for listing in dataset.listings]
+        raw = labelled.raw_examples((dataset, names), tables, names, dataset.given, settings)
+        notes = tuple(dict.fromkeys((*dataset.notes, *raw.notes)))
         return replace(
             raw,
-            usable=raw.usable & heard.kept,
-            digests=heard.waves.digests,
+            usable=raw.usable & dataset.kept,
+            digests=dataset.waves.digests,
             notes=notes,
-            files=Files(heard.whole.ids, heard.waves.samples),
+            files=Files(dataset.whole.ids, dataset.waves.samples),
         )
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
-        heard, names = raw.content
-        mel, tables = heard.mel, [one.table for one in heard.listings]
-        clips = heard.clips(mel, [*names, *settings.drop])
-        examples = Examples(clips, heard.whole.ids, errors=heard.waves.errors)
+        dataset, names = raw.content
+        mel, tables = dataset.mel, [listing.table for listing in dataset.listings]
+        clips = dataset.clips(mel, [*names, *settings.drop])
+        examples = Examples(clips, dataset.whole.ids, errors=dataset.waves.errors)
         answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
         fitted = Preprocessing.fit(clips, answers.heads, examples.truth, train, settings, raw.prior)
         losses = fitted.losses(clips, answers.heads, examples.truth, train)
@@ -112,11 +113,14 @@ class AudioTask(OnSound[Schema]):
         if labelled:
             settings = file_dataset.typed_as(self.answers.targets, self.settings)
             file_dataset.check_one_set(
-                found := file_dataset.list_labelled(SOUND, source, names, settings)
+                listing := file_dataset.list_labelled(SOUND, source, names, settings)
             )
         else:
-            found = self.unlabelled(source, keep)
-        examples, table = self.decoded(found, names, keep, labelled), replace(found.table, notes=())
+            listing = self.unlabelled(source, keep)
+        examples, table = (
+            self.decoded(listing, names, keep, labelled),
+            replace(listing.table, notes=()),
+        )
         return new_examples(self.answers, table, examples, labelled, self.settings)
 
     def plan(
@@ -132,12 +136,14 @@ class AudioTask(OnSound[Schema]):
                 "batch_size": budgets.batch_size(rows // 2, 64),
                 "learning_rate": 0.005,
                 "dropout": 0.1,
-                "label_smoothing": 0.1 * any(one.width > 2 for one in self.answers.heads),
+                "label_smoothing": 0.1 * any(head.width > 2 for head in self.answers.heads),
                 "time_shift": 0.1,
             }
 
-        course = planning.SizeSchedule(_SHAPES, values, rows, 60, 80, 2000 * rows, scoring_share=2)
-        return planning.plan(self, course, examples, split, seconds, train_context)
+        schedule = planning.SizeSchedule(
+            _SHAPES, values, rows, 60, 80, 2000 * rows, scoring_share=2
+        )
+        return planning.plan(self, schedule, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         return ClipNet(self.schema.mel.mels, self.answers.outputs, recipe, self.schema.loudness)
@@ -155,12 +161,12 @@ class AudioTask(OnSound[Schema]):
     ) -> Batch:
         """A short clip lies about the middle. Of a long one, any part is as likely."""
         rng, window = generator_of(generator), self.schema.window
-        heard = self.heard(self.clips(examples), rows, recipe, device, rng)
-        spare = window - heard.frames
+        spectrograms = self.heard(self.clips(examples), rows, recipe, device, rng)
+        spare = window - spectrograms.frames
         reach = np.maximum(recipe.time_shift / HOP_SECONDS, -spare / 2) if recipe else 0
         reach = np.minimum(reach, np.abs(spare) / 2 + np.minimum(window - spare, window) / 10)
         starts = np.floor(spare / 2 + reach * rng.uniform(-1, 1, len(rows))).astype(int)
-        levels = heard.stacked(starts, window)
+        levels = spectrograms.stacked(starts, window)
         if recipe:
             lengths, mels = np.full(len(rows), window), self.schema.mel.mels
             masks = augment.draw_masks(lengths, mels, window, recipe, rng)
@@ -173,8 +179,10 @@ class AudioTask(OnSound[Schema]):
         clips = self.clips(examples)
         for network in networks:
             with inference_on(network, device):
-                found = [self._whole(network, clips.levels(row), device) for row in rows]
-            yield np.vstack([self.answers.decode(torch.empty(0, self.answers.outputs)), *found])
+                predictions = [self._whole(network, clips.levels(row), device) for row in rows]
+            yield np.vstack(
+                [self.answers.decode(torch.empty(0, self.answers.outputs)), *predictions]
+            )
 
     def _whole(self, network: nn.Module, levels: Tensor, device: str) -> np.ndarray:
         """A clip is heard in one piece, or else minute by minute. Predictions are averaged over

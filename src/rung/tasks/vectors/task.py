@@ -80,10 +80,6 @@ class VectorsTask:
         return VectorTarget()
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        return settings.model in MODELS
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         models.check(settings)
         corpus = Corpus(settings)
@@ -151,9 +147,9 @@ class VectorsTask:
             examples.inputs.check_pairs(examples.ids, str(as_path(source) or "the text"))
             known = self.metadata(examples, examples.ids)[views.KNOWN].mean()
             return replace(examples, notes=findings.uncovered(known, self.schema.covered))
-        found = new_texts(source, Place(), self.settings, keep)
-        inputs = self._examples(corpus, corpus.add_lines(found.texts), found.ids).inputs
-        return Examples(inputs, found.ids, kept=found.kept, notes=found.notes)
+        loaded = new_texts(source, Place(), self.settings, keep)
+        inputs = self._examples(corpus, corpus.add_lines(loaded.texts), loaded.ids).inputs
+        return Examples(inputs, loaded.ids, kept=loaded.kept, notes=loaded.notes)
 
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
@@ -187,10 +183,10 @@ class VectorsTask:
         if recipe.model == "bengio":
             return budgets.affordable_epochs(self, examples, split, train_context, recipe, seconds)
         rows = examples.inputs.in_lots(split.train, 4 * LOT * CORES)[0]
-        for some in (rows[:1], rows):  # The first loads the kernels.
-            began, job = perf_counter(), Job("timing", recipe, 0, some, split.dev)
-            course = self._course(examples, job, TrainContext())
-            counting, (steps, measuring) = perf_counter() - began, course.timed()
+        for timed_rows in (rows[:1], rows):  # The first loads the kernels.
+            began, job = perf_counter(), Job("timing", recipe, 0, timed_rows, split.dev)
+            trainer = self._course(examples, job, TrainContext())
+            counting, (steps, measuring) = perf_counter() - began, trainer.timed()
         times = len(split.train) / len(rows)
         return (0.9 * seconds - times * counting) / (times * steps + measuring)
 
@@ -227,10 +223,10 @@ class VectorsTask:
         generator: torch.Generator,
     ) -> tuple[Tensor, ...]:
         sampler = self._sampler(recipe or self._asked)
-        each = [
+        per_row = [
             sampler.questions(sampler.examination(examples.inputs.known([row]))) for row in rows
         ]
-        return tuple(torch.cat(parts).to(device) for parts in zip(*each, strict=True))
+        return tuple(torch.cat(parts).to(device) for parts in zip(*per_row, strict=True))
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches:
         return Stretches(examples.inputs, self._sampler(job.recipe), job, device)
@@ -260,14 +256,14 @@ class VectorsTask:
     ) -> Iterator[np.ndarray]:
         passages: Passages = examples.inputs
         for network in networks:
-            found = [meaning(network, passages.known([row])) for row in rows]
+            predictions = [meaning(network, passages.known([row])) for row in rows]
             if examples.truth is not None:
                 with inference_on(network, device):
                     sampler = self._sampler(cast(Embeddings, network).recipe)
                     scores = scores_of(network, sampler, passages, rows, device)
-                for one, (total, count) in zip(found, scores, strict=True):
-                    one |= {"total": total, "count": count}
-            yield object_array(found)
+                for prediction, (total, count) in zip(predictions, scores, strict=True):
+                    prediction |= {"total": total, "count": count}
+            yield object_array(predictions)
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         return export.export_spec(model[0].network, self.schema.words, self.settings)
@@ -301,10 +297,10 @@ class VectorsTask:
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         sampler = self._sampler(self._asked)
-        each = (
+        losses = (
             sampler.prior_loss(sampler.examination(examples.inputs.known([row]))) for row in rows
         )
-        return {"word-frequency": object_array({"total": total, "count": n} for total, n in each)}
+        return {"word-frequency": object_array({"total": total, "count": n} for total, n in losses)}
 
     def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray

@@ -73,7 +73,7 @@ class Speech:
 
     @cached_property
     def frames(self) -> np.ndarray:
-        return np.array([self.clips.mel.frames(len(one)) for one in self.clips.samples])
+        return np.array([self.clips.mel.frames(len(samples)) for samples in self.clips.samples])
 
 
 class TranscribeTask(OnSound[Schema]):
@@ -83,11 +83,6 @@ class TranscribeTask(OnSound[Schema]):
     @property
     def answers(self) -> Transcripts:
         return self.schema.answers
-
-    @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        """``audio`` hands over once it has seen the target."""
-        return False
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
@@ -100,33 +95,37 @@ class TranscribeTask(OnSound[Schema]):
         main, (name, *others) = file_dataset.list_training(SOUND, sources.data, settings, usual)
         if others:
             raise RungError("A transcriber has one target: the column of transcripts.")
-        later = (_listed(one, name, settings) for _, one in sources.parts()[1:])
-        heard = AudioDataset.of(sources, [main, *later], settings)
-        tables = [found.table for found in heard.listings]
-        each = [
+        later = (_listed(source, name, settings) for _, source in sources.parts()[1:])
+        dataset = AudioDataset.of(sources, [main, *later], settings)
+        tables = [files.table for files in dataset.listings]
+        texts_by_source = [
             transcripts.normalise_transcripts(list(table.cells[name]), settings) for table in tables
         ]
-        notes = [n for t, own in zip(tables, each, strict=True) for n in unlabelled(t, own != "")]
-        texts = np.concatenate(each)
+        notes = [
+            n
+            for t, written in zip(tables, texts_by_source, strict=True)
+            for n in unlabelled(t, written != "")
+        ]
+        texts = np.concatenate(texts_by_source)
         return Raw(
-            (heard, name, texts),
-            heard.kept & (texts != ""),
-            heard.given,
+            (dataset, name, texts),
+            dataset.kept & (texts != ""),
+            dataset.given,
             groups=labelled.groups(tables, settings),
-            digests=heard.waves.digests,
-            worth=max(float(np.mean([len(text.split()) for text in each[0]])), 1.0),
-            notes=(*heard.notes, *notes),
+            digests=dataset.waves.digests,
+            worth=max(float(np.mean([len(text.split()) for text in texts_by_source[0]])), 1.0),
+            notes=(*dataset.notes, *notes),
             tables=tables,
             targets=[name],
-            files=Files(heard.whole.ids, heard.waves.samples),
+            files=Files(dataset.whole.ids, dataset.waves.samples),
         )
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
-        heard, name, texts = raw.content
+        dataset, name, texts = raw.content
         answers, vocabulary = transcripts.fit_transcripts(name, list(texts[train]), settings)
-        mel, ids = Mel(heard.waves.rate, settings.mels), heard.whole.ids
-        clips = heard.clips(mel, [name, *settings.drop])
+        mel, ids = Mel(dataset.waves.rate, settings.mels), dataset.whole.ids
+        clips = dataset.clips(mel, [name, *settings.drop])
         speech = Speech(clips, vocabulary.encode(list(texts)), raw.usable.copy())
         needed = np.array([ctc.frames_needed(speech.tokens[row]) for row in range(len(texts))])
         frames = speech.frames + 2 * _MARGIN
@@ -148,7 +147,7 @@ class TranscribeTask(OnSound[Schema]):
             raise RungError(f"No clip can be trained on. {notes[0].message} {notes[0].advice}")
         typical = round(frames[train[speech.fit[train]]].mean())
         task = cls(Schema(mel, answers, vocabulary, halvings, typical), settings)
-        examples = Examples(speech, ids, texts, errors=heard.waves.errors, notes=tuple(notes))
+        examples = Examples(speech, ids, texts, errors=dataset.waves.errors, notes=tuple(notes))
         return task.with_noise(examples, train)
 
     def roles(self) -> tuple[Role, ...]:
@@ -162,17 +161,17 @@ class TranscribeTask(OnSound[Schema]):
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         name, settings = self.answers.name, self.settings
-        found = _listed(source, name, settings) if labelled else self.unlabelled(source, keep)
+        files = _listed(source, name, settings) if labelled else self.unlabelled(source, keep)
         examples, texts = (
-            self.decoded(found, [name], keep, labelled),
-            object_array([""] * len(found)),
+            self.decoded(files, [name], keep, labelled),
+            object_array([""] * len(files)),
         )
         if labelled:
-            file_dataset.check_one_set(found)
-            texts = transcripts.normalise_transcripts(list(found.table.cells[name]), settings)
-            notes = (*examples.notes, *unlabelled(found.table, texts != ""))
-            own = groups([found.table], settings)
-            examples = replace(examples, truth=texts, groups=own, notes=notes)
+            file_dataset.check_one_set(files)
+            texts = transcripts.normalise_transcripts(list(files.table.cells[name]), settings)
+            notes = (*examples.notes, *unlabelled(files.table, texts != ""))
+            group_codes = groups([files.table], settings)
+            examples = replace(examples, truth=texts, groups=group_codes, notes=notes)
         tokens = self.schema.vocabulary.encode(list(texts))
         return replace(examples, inputs=Speech(examples.inputs, tokens, texts != ""))
 
@@ -192,8 +191,8 @@ class TranscribeTask(OnSound[Schema]):
                 "time_shift": 0.1,
             }
 
-        course = planning.SizeSchedule(_SHAPES, values, rows, 15, 60, 50 * rows * typical, 2.5, 2)
-        return planning.plan(self, course, examples, split, seconds, train_context)
+        schedule = planning.SizeSchedule(_SHAPES, values, rows, 15, 60, 50 * rows * typical, 2.5, 2)
+        return planning.plan(self, schedule, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         schema = self.schema
@@ -214,11 +213,11 @@ class TranscribeTask(OnSound[Schema]):
         count = len(rows)
         rounded = bucket if device != "cpu" else lambda size, smallest=1: size
         rows = np.resize(rows, rounded(count, 1))  # The clips that fill a bucket have no tokens.
-        heard = self.heard(speech.clips, rows, recipe, device, rng)
+        spectrograms = self.heard(speech.clips, rows, recipe, device, rng)
         shift = round(recipe.time_shift / HOP_SECONDS) if recipe else 0
         starts = _MARGIN + rng.integers(shift + 1, size=len(rows))
-        lengths = starts + heard.frames + _MARGIN
-        levels = heard.stacked(starts, frames := rounded(int(lengths.max())))
+        lengths = starts + spectrograms.frames + _MARGIN
+        levels = spectrograms.stacked(starts, frames := rounded(int(lengths.max())))
         if recipe:
             masks = augment.draw_masks(lengths, self.schema.mel.mels, frames, recipe, rng)
             levels = defer(device, augment.spec_augment, levels, *masks)
@@ -252,15 +251,15 @@ class TranscribeTask(OnSound[Schema]):
     ) -> Iterator[np.ndarray]:
         """One clip at a time, so that no answer depends on another's padding."""
         for network in networks:
-            found = []
+            predictions = []
             with inference_on(network, device):
                 for row in rows:
                     batch = self.batch(examples, None, "cpu", np.array([row]), torch.Generator())
                     logs = network(*to_device(batch.inputs, device))[0][0].cpu()
                     true = batch.tokens[0, : batch.counts[0]]
-                    found.append(self._answer(logs.nan_to_num(-_WORST_LOSS), true))
-                    progress.advance("Transcribing", len(found), len(rows))
-            yield object_array(found)
+                    predictions.append(self._answer(logs.nan_to_num(-_WORST_LOSS), true))
+                    progress.advance("Transcribing", len(predictions), len(rows))
+            yield object_array(predictions)
 
     def _answer(self, logs: Tensor, true: Tensor) -> dict[str, Any]:
         width = self.settings.beam_width

@@ -1,7 +1,6 @@
 """The task: an example is a long clip, with the times at which the word ends."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -12,9 +11,6 @@ import torch
 from torch import nn
 
 from rung import progress
-from rung.data.media.layouts import list_files
-from rung.data.media.listing import LABEL
-from rung.data.media.look import holds
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split
@@ -76,21 +72,6 @@ class TriggerTask(OnSound[Schema]):
         return self.schema.answers
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        """By a folder of background beside one of the word."""
-        if settings.target or not holds(SOUND, source, settings):
-            return False
-        with suppress(RungError):
-            if (
-                not (found := list_files(SOUND, source, settings)).table.header
-                and found.table.cells
-            ):
-                labels = set(sources.labels_of(found, LABEL))
-                named = settings.positive is not None or any(map(sources.is_word, labels))
-                return named and len(labels) > 2 and any(map(sources.is_background, labels))
-        return False
-
-    @staticmethod
     def read(given: Sources, settings: Settings) -> Raw:
         check_settings(settings, "a trigger", MODELS, ())
         settings_checks.refuse(settings, _UNUSED, "a trigger")
@@ -108,10 +89,10 @@ class TriggerTask(OnSound[Schema]):
         if target.casefold() == sources.TIMES:
             raise RungError(f"Recordings with times serve as --dev or --test. {reading.LAYOUT}")
         word = sources.word_of(main, target, settings)
-        later = (sources.list_later(one, target, settings) for _, one in given.parts()[1:])
-        heard = AudioDataset.of(given, [main, *later], settings)
-        found = noise.Noise.read(settings, heard.waves.rate)
-        raw = reading.raw_of(heard, target, word, found, settings)
+        later = (sources.list_later(source, target, settings) for _, source in given.parts()[1:])
+        dataset = AudioDataset.of(given, [main, *later], settings)
+        backgrounds = noise.Noise.read(settings, dataset.waves.rate)
+        raw = reading.raw_of(dataset, target, word, backgrounds, settings)
         return replace(raw, content=(*raw.content, target, word))
 
     @classmethod
@@ -129,9 +110,13 @@ class TriggerTask(OnSound[Schema]):
         if not labelled:
             return self.decoded(self.unlabelled(source, keep), (), keep, labelled)
         schema, settings = self.schema, self.settings.changed(sample_rate=self.schema.mel.rate)
-        file_dataset.check_one_set(found := sources.list_later(source, schema.target, settings))
-        heard = AudioDataset.of(Sources(source), [replace(found, part=0 * found.part)], settings)
-        return reading.later_examples(heard, schema.target, self.answers.word, schema.mel, settings)
+        file_dataset.check_one_set(listing := sources.list_later(source, schema.target, settings))
+        dataset = AudioDataset.of(
+            Sources(source), [replace(listing, part=0 * listing.part)], settings
+        )
+        return reading.later_examples(
+            dataset, schema.target, self.answers.word, schema.mel, settings
+        )
 
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
@@ -150,8 +135,8 @@ class TriggerTask(OnSound[Schema]):
                 "time_mask": 0.1,
             }
 
-        course = planning.SizeSchedule(_SHAPES, values, rows, 80, 150, scoring_share=1.5)
-        return planning.plan(self, course, examples, split, seconds, train_context)
+        schedule = planning.SizeSchedule(_SHAPES, values, rows, 80, 150, scoring_share=1.5)
+        return planning.plan(self, schedule, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         return Spotter(self.schema.mel.mels, recipe)
@@ -178,18 +163,18 @@ class TriggerTask(OnSound[Schema]):
         sounds = examples.inputs.samples.sounds
         words = [w for row in job.rows if isinstance(sounds[row], Scene) for w in sounds[row].words]
         triggers, others = ([w.samples for w in words if w.is_trigger == is_it] for is_it in (1, 0))
-        supply = SceneSampler(
+        sampler = SceneSampler(
             triggers, others, self.noise, self.schema.length, self.schema.mel.rate
         )
         recordings = [sounds[row] for row in job.rows if not isinstance(sounds[row], Scene)]
-        mixer = None if device == "cpu" else SceneMixer(supply, recordings, device)
-        load = partial(self._fresh, examples, supply, mixer, job.recipe, device)
+        mixer = None if device == "cpu" else SceneMixer(sampler, recordings, device)
+        load = partial(self._fresh, examples, sampler, mixer, job.recipe, device)
         return ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
 
     def _fresh(
         self,
         examples: Examples,
-        supply: SceneSampler,
+        sampler: SceneSampler,
         mixer: SceneMixer | None,
         recipe: Recipe,
         device: str,
@@ -197,18 +182,18 @@ class TriggerTask(OnSound[Schema]):
         generator: torch.Generator,
     ) -> TriggerBatch:
         assert examples.truth is not None
-        rng, rate, truth = generator_of(generator), supply.rate, []
+        rng, rate, truth = generator_of(generator), sampler.rate, []
         drawn: list[Scene | Word] = []
         for row in rows:
             if isinstance(sound := examples.inputs.samples.sounds[row], Scene):
-                drawn.append(scene := supply.scene(recipe, rng))
+                drawn.append(scene := sampler.scene(recipe, rng))
                 truth.append(scene.truth(rate))
             else:
-                start = int(rng.integers(max(len(sound) - supply.length, 0) + 1))
-                drawn.append(Word(sound, False, start, supply.length))
+                start = int(rng.integers(max(len(sound) - sampler.length, 0) + 1))
+                drawn.append(Word(sound, False, start, sampler.length))
                 truth.append({"times": np.subtract(examples.truth[row]["times"], start / rate)})
-        sounds = mixer.mixed(drawn, rng) if mixer else [samples_of(one) for one in drawn]
-        return trigger_batch(self.schema.mel, supply.length, sounds, truth, recipe, device, rng)
+        sounds = mixer.mixed(drawn, rng) if mixer else [samples_of(clip) for clip in drawn]
+        return trigger_batch(self.schema.mel, sampler.length, sounds, truth, recipe, device, rng)
 
     def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
@@ -221,14 +206,16 @@ class TriggerTask(OnSound[Schema]):
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
         for network in networks:
-            found = []
+            predictions = []
             with inference_on(network, device):
                 for row in rows:
                     stream = Stream(network, self.schema.mel, device)
                     peaks = stream.hear(examples.inputs.samples[row], last=True)
-                    found.append({"times": [t for t, _ in peaks], "scores": [s for _, s in peaks]})
-                    progress.advance("Listening", len(found), len(rows))
-            yield object_array(found)
+                    predictions.append(
+                        {"times": [t for t, _ in peaks], "scores": [s for _, s in peaks]}
+                    )
+                    progress.advance("Listening", len(predictions), len(rows))
+            yield object_array(predictions)
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         threshold = self.answers.decided(decision).threshold

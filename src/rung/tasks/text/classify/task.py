@@ -14,8 +14,6 @@ from torch import nn
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.table import Table
-from rung.data.text.documents import holds_texts
-from rung.data.text.files import as_path
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.sequences import Tokenised
 from rung.errors import RungError
@@ -48,9 +46,8 @@ from rung.tasks.text.pretrained_weights import (
     encoder_name,
     load_embeddings,
     load_text_encoder,
-    names_encoder,
 )
-from rung.tasks.text.reading import is_folder, is_text_pair, new_texts
+from rung.tasks.text.reading import new_texts
 from rung.training.batches import Batch, by_length
 from rung.training.devices import inference_batch_factor, resolve_device
 from rung.training.objective import SupervisedLoss
@@ -97,15 +94,6 @@ class TextTask(OnText):
     @property
     def answers(self) -> Targets:
         return self.schema.answers
-
-    @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        """A table is also handed over by the table task, if text is all that it has."""
-        path = as_path(source)
-        if path is not None and is_folder(path, settings):
-            return holds_texts(path, settings)
-        asked = settings.model in MODELS or names_encoder(settings.model) or settings.text_column
-        return is_text_pair(source) or bool(asked)
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
@@ -220,9 +208,9 @@ class TextTask(OnText):
             part = reading.read_labelled(source, self.schema.layout, self.settings)
             table, texts, examples = part.table, part.texts, Examples(None, part.ids)
         else:
-            found = new_texts(source, self.schema.layout.place, self.settings, keep)
-            table, texts = Table("", len(found.ids), {}, notes=found.notes), found.texts
-            examples = Examples(None, found.ids, kept=found.kept)
+            loaded = new_texts(source, self.schema.layout.place, self.settings, keep)
+            table, texts = Table("", len(loaded.ids), {}, notes=loaded.notes), loaded.texts
+            examples = Examples(None, loaded.ids, kept=loaded.kept)
         encoded, notes = self._encoded(texts)
         if self.ngrams is not None:
             filled = np.array([bool(text.strip()) for text in texts], bool)
@@ -242,8 +230,8 @@ class TextTask(OnText):
             return bag_plan(self.answers.outputs, settings, split, seconds, pace)
         if isinstance(form, HubForm):
             return pretrained.transfer_plan(form.published.name, settings, split, seconds, pace)
-        course = token_size_schedule(str(settings.model), budgets.rows_of(split))
-        return self.planned(course, examples, split, seconds, train_context)
+        schedule = token_size_schedule(str(settings.model), budgets.rows_of(split))
+        return self.planned(schedule, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         if self.pooled is not None:

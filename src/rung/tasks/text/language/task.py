@@ -9,12 +9,10 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
-from rung.data.reading.streams import format_suffix
 from rung.data.splits import Split
 from rung.data.text import abc, corpus
-from rung.data.text.files import as_path, files_in
+from rung.data.text.files import as_path
 from rung.data.text.tokens import END, Vocabulary
-from rung.data.trees import is_tree
 from rung.exhibits import Passages, TaskFigures
 from rung.graphs import ExportSpec
 from rung.jobs import Job, TrainContext
@@ -38,7 +36,7 @@ from rung.tasks.text.language.recipes import size_schedule
 from rung.tasks.text.language.stream import Stream, Windows
 from rung.tasks.text.language.writing import Writer
 from rung.tasks.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
-from rung.tasks.text.reading import Place, has_columns, is_text_list, new_texts
+from rung.tasks.text.reading import Place, new_texts
 from rung.training.batches import Batches, BucketedBatches
 from rung.training.sequences import NextTokenLoss, TokenBatch, log_probabilities
 from rung.values import object_array
@@ -75,15 +73,6 @@ class LanguageTask(OnText):
     @property
     def running(self) -> bool:
         return self.schema.kind == "running"
-
-    @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        if settings.target or (path := as_path(source)) is None:
-            return not settings.target and isinstance(source, list) and is_text_list(source)
-        if is_tree(path) and path.exists():
-            return any(name.lower().endswith(".abc") for name in files_in(path, settings))
-        is_text = path.is_file() and format_suffix(path) in corpus.SUFFIXES
-        return is_text and not has_columns(path, settings)
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
@@ -146,21 +135,21 @@ class LanguageTask(OnText):
         kind = schema.kind if labelled or schema.kind == "tunes" else settings.items or "lines"
         if labelled or (kind != "lines" and as_path(source)):
             texts, kind, _ = read_items(source, kind, schema.place, settings)
-            found = new_texts(list(texts), schema.place, settings, keep)
+            loaded = new_texts(list(texts), schema.place, settings, keep)
         else:
-            found, kind = new_texts(source, schema.place, settings, keep), "lines"
+            loaded, kind = new_texts(source, schema.place, settings, keep), "lines"
         if schema.kind == "tunes":
-            found = replace(found, texts=object_array(map(abc.bare, found.texts)))
-        places = np.arange(len(found.ids))
+            loaded = replace(loaded, texts=object_array(map(abc.bare, loaded.texts)))
+        places = np.arange(len(loaded.ids))
         follows = (places > 0) & (kind == "running")
-        stream = Stream.of(found.texts, follows, schema.vocabulary, self.running, schema.context)
+        stream = Stream.of(loaded.texts, follows, schema.vocabulary, self.running, schema.context)
         return Examples(
             stream,
-            found.ids,
-            truth_of(found.texts, self.running) if labelled else None,
+            loaded.ids,
+            truth_of(loaded.texts, self.running) if labelled else None,
             groups=neighbours(len(places), places) if kind == "running" else None,
-            kept=found.kept,
-            notes=found.notes,
+            kept=loaded.kept,
+            notes=loaded.notes,
         )
 
     def plan(
@@ -168,8 +157,10 @@ class LanguageTask(OnText):
     ) -> Plan:
         schema, stream = self.schema, examples.inputs
         tokens = int((stream.ends - stream.starts)[split.train].sum())
-        course = size_schedule(self.settings.model, schema.vocabulary.unit, tokens, schema.typical)
-        return self.planned(course, examples, split, seconds, train_context)
+        schedule = size_schedule(
+            self.settings.model, schema.vocabulary.unit, tokens, schema.typical
+        )
+        return self.planned(schedule, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         check_model(recipe.model, ENCODERS)
@@ -209,8 +200,8 @@ class LanguageTask(OnText):
             totals = stream.spelling.copy()
             with inference_on(network, device):
                 for chosen in (pieces[places] for places in self.grouped(examples, pieces, device)):
-                    found = log_probabilities(network, stream.windows(chosen, device))
-                    np.add.at(totals, stream.pieces.owners[chosen], found)
+                    piece_totals = log_probabilities(network, stream.windows(chosen, device))
+                    np.add.at(totals, stream.pieces.owners[chosen], piece_totals)
             yield predictions_of(totals[rows], (stream.ends - stream.starts)[rows])
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
@@ -244,13 +235,13 @@ class LanguageTask(OnText):
         count = {"running": 2, "lines": 30, "tunes": 10}[kind]
         length = 300 if self.running else min(2 * self.schema.longest, 1_000)
         generator = torch.Generator().manual_seed(seed)
-        found = self._writer(model, "cpu").drawn(count, Sampling(length=length), generator)
-        texts, hint = [text for text, _ in found], "More with rung generate."
+        samples = self._writer(model, "cpu").drawn(count, Sampling(length=length), generator)
+        texts, hint = [text for text, _ in samples], "More with rung generate."
         if kind == "lines":
             copies = len(set(texts).intersection(self.texts(examples)))
             hint = f"Your data already has {copies or 'none'} of these {count}. {hint}"
             texts = ["\n".join(texts[start : start + 10]) for start in range(0, count, 10)]
         if kind == "tunes":
-            whole = sum(ended for _, ended in found)
+            whole = sum(ended for _, ended in samples)
             hint = f"Of {count} tunes drawn, {whole} have a key, their parts and an end. {hint}"
         return TaskFigures((Passages("Written by the model", tuple(texts[:3]), hint),))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
@@ -51,7 +52,7 @@ from rung.values import object_array
 
 _WHAT = "taggers"
 _UNUSED = ("group", "drop", "tokens", "target_tokens", "frozen", "finetune_epochs")
-_MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data")
+_MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data", ".train", ".annotated", ".ner")
 
 
 @dataclass(frozen=True)
@@ -81,17 +82,6 @@ class TagTask(OnText):
         return self.schema.answers
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        path = as_path(source)
-        if path is None or not path.is_file() or path.suffix.lower() == ".zip":
-            return False
-        if (suffix := format_suffix(path)) in SUFFIXES:
-            return True
-        unnamed = all(map(str.isdecimal, settings.target))
-        foreign = suffix not in _MAY_BE_TAGGED and suffix[1:] not in ("train", "annotated", "ner")
-        return unnamed and not foreign and looks_tagged(path, settings)
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         check_sequences(settings, _WHAT, settings_checks.TRANSFER)
         settings_checks.refuse(settings, _UNUSED, _WHAT)
@@ -99,11 +89,11 @@ class TagTask(OnText):
         main, columns = read_tagged(sources.data, settings, None)
         parts = [main, *(read_tagged(s, settings, columns)[0] for _, s in sources.parts()[1:])]
         given = given_in(sources, map(len, parts))
-        tags = [tag for one in main for tag in one.tags or ()]
+        tags = [tag for sentence in main for tag in sentence.tags or ()]
         answers = sum(tag[0] == "B" for tag in tags) if marks_entities(tags) else len(tags)
         groups = documents(parts)
         # Phrases such as "Thanks ." recur, and would chain all documents into one group.
-        texts = [" ".join(one.words) for part in parts for one in part]
+        texts = [" ".join(sentence.words) for part in parts for sentence in part]
         return Raw(
             (parts, columns),
             np.ones(len(given), bool),
@@ -116,7 +106,7 @@ class TagTask(OnText):
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         parts, columns = cast(tuple[list[list[Sentence]], Columns], raw.content)
-        sentences = [one for part in parts for one in part]
+        sentences = [sentence for part in parts for sentence in part]
         words = [word for row in train for word in sentences[row].words]
         answers = tags_of([tag for row in train for tag in sentences[row].tags or ()], settings)
         reader: Spelling | Subwords
@@ -156,24 +146,28 @@ class TagTask(OnText):
             sentences, _ = read_tagged(source, settings, columns)
             return replace(self._tagged(sentences), groups=documents([sentences]))
         listed = source[0] if isinstance(source, tuple) and len(source) == 2 else source
-        if path is not None and self.recognises(path, settings.changed(target=())):
+        if path is not None and is_tagged_file(path, settings.changed(target=())):
             sentences = read_sentences(path, settings, None, columns)[0]
-            known = [tag in self.answers.tags for one in sentences for tag in one.tags or ()]
+            known = [
+                tag in self.answers.tags for sentence in sentences for tag in sentence.tags or ()
+            ]
             if format_suffix(path) in SUFFIXES or 2 * sum(known) > len(known):
-                listed = [one.words for one in sentences]
+                listed = [sentence.words for sentence in sentences]
         if isinstance(listed, list) and listed and isinstance(listed[0], list | tuple):
             cuts = [Cut.joined([*map(str, words)]) for words in listed]
-            found: Found = new_texts([cut.text for cut in cuts], Place(), settings, keep)
+            loaded: Found = new_texts([cut.text for cut in cuts], Place(), settings, keep)
         else:
-            found = new_texts(source, Place(), settings, keep, verbatim=True)
+            loaded = new_texts(source, Place(), settings, keep, verbatim=True)
             marked = set(self.schema.marked)
-            cuts = [Cut.raw(text, marked) for text in found.texts]
-        return Examples(self._encoded(cuts, []), found.ids, kept=found.kept, notes=found.notes)
+            cuts = [Cut.raw(text, marked) for text in loaded.texts]
+        return Examples(self._encoded(cuts, []), loaded.ids, kept=loaded.kept, notes=loaded.notes)
 
     def _tagged(self, sentences: Sequence[Sentence]) -> Examples:
-        tags = [tag for one in sentences for tag in one.tags or ()]
-        encoded = self._encoded([Cut.joined(one.words) for one in sentences], tags)
-        truth = object_array({"words": one.words, "tags": one.tags} for one in sentences)
+        tags = [tag for sentence in sentences for tag in sentence.tags or ()]
+        encoded = self._encoded([Cut.joined(sentence.words) for sentence in sentences], tags)
+        truth = object_array(
+            {"words": sentence.words, "tags": sentence.tags} for sentence in sentences
+        )
         notes = []
         if new := sorted(set(tags) - set(self.answers.tags)):
             message = f"Training has no word tagged {listing(new)}, so those are always wrong."
@@ -188,21 +182,21 @@ class TagTask(OnText):
             known = [tag if tag in numbers else OUTSIDE for tag in known]
             for start, end in zip(pieces.starts, pieces.ends, strict=True) if tags else ():
                 known[start:end] = as_iob2(known[start:end])
-        found = np.array([numbers.get(tag, 0) for tag in known] or [0] * starts[-1], np.int64)
-        return Encoded(cuts, starts, lexicon, pieces, found)
+        tag_ids = np.array([numbers.get(tag, 0) for tag in known] or [0] * starts[-1], np.int64)
+        return Encoded(cuts, starts, lexicon, pieces, tag_ids)
 
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
         schema, rows = self.schema, len(split.train)
-        course = (
+        schedule = (
             recipes.fine_tuning(schema.reader.published.name, rows)
             if isinstance(schema.reader, Subwords)
             else recipes.from_scratch(
                 self.settings.model, rows, schema.typical, self.answers.entities
             )
         )
-        return self.planned(course, examples, split, seconds, train_context)
+        return self.planned(schedule, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         reader, tags, allowed = self.schema.reader, self.answers.tags, None
@@ -246,14 +240,20 @@ class TagTask(OnText):
         for network in cast(Sequence[Tagger], networks):
             chosen, totals = np.zeros(len(encoded.tags), np.int64), np.zeros(len(encoded.cuts))
             with inference_on(network, device):
-                for some in (units[places] for places in self.grouped(examples, units, device)):
-                    batch = self.load(examples, device, some)
+                for batch_units in (
+                    units[places] for places in self.grouped(examples, units, device)
+                ):
+                    batch = self.load(examples, device, batch_units)
                     scores = network(*batch.inputs)
-                    places, inside = span_indices(pieces.starts[some], pieces.ends[some])
+                    places, inside = span_indices(
+                        pieces.starts[batch_units], pieces.ends[batch_units]
+                    )
                     best = network.best(scores, batch.wanted).numpy(force=True)
                     chosen[places[inside]] = best[inside]
-                    found = network.log_probability(scores, batch.targets, batch.wanted)
-                    np.add.at(totals, pieces.owners[some], found.numpy(force=True))
+                    log_probabilities = network.log_probability(scores, batch.targets, batch.wanted)
+                    np.add.at(
+                        totals, pieces.owners[batch_units], log_probabilities.numpy(force=True)
+                    )
             labelled = examples.truth is not None
             yield object_array(self._prediction(encoded, r, chosen, totals, labelled) for r in rows)
 
@@ -261,10 +261,10 @@ class TagTask(OnText):
         self, encoded: Encoded, row: int, chosen: np.ndarray, totals: np.ndarray, labelled: bool
     ) -> dict[str, Any]:
         cut, numbers = encoded.cuts[row], chosen[encoded.starts[row] : encoded.starts[row + 1]]
-        found: dict[str, Any] = {"text": cut.text, "words": cut.words}
-        found["offsets"] = [list(pair) for pair in cut.offsets]
-        found["tags"] = [self.answers.tags[number] for number in numbers]
-        return found | {"loss": float(-totals[row] / len(numbers))} if labelled else found
+        prediction: dict[str, Any] = {"text": cut.text, "words": cut.words}
+        prediction["offsets"] = [list(pair) for pair in cut.offsets]
+        prediction["tags"] = [self.answers.tags[number] for number in numbers]
+        return prediction | {"loss": float(-totals[row] / len(numbers))} if labelled else prediction
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         return export.export_spec(cast(Tagger, model[0].network), self.schema.reader, self.answers)
@@ -278,13 +278,15 @@ class TagTask(OnText):
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         assert examples.truth is not None
-        known = ((one["words"], one["tags"]) for one in examples.truth[train])
-        found = text_baselines.commonest_tags(known, (one["words"] for one in examples.truth[rows]))
-        counts = Counter(tag for one in examples.truth[train] for tag in one["tags"])
+        known = ((sentence["words"], sentence["tags"]) for sentence in examples.truth[train])
+        commonest = text_baselines.commonest_tags(
+            known, (sentence["words"] for sentence in examples.truth[rows])
+        )
+        counts = Counter(tag for sentence in examples.truth[train] for tag in sentence["tags"])
         ((usual, _),) = counts.most_common(1)
         return {
-            "majority": object_array({"tags": [usual] * len(tags)} for tags in found),
-            "commonest-tag": object_array({"tags": tags} for tags in found),
+            "majority": object_array({"tags": [usual] * len(tags)} for tags in commonest),
+            "commonest-tag": object_array({"tags": tags} for tags in commonest),
         }
 
     def task_figures(
@@ -293,3 +295,13 @@ class TagTask(OnText):
         assert examples.truth is not None
         groups = None if examples.groups is None else examples.groups[rows]
         return TaskFigures(tuple(self.answers.exhibits(examples.truth[rows], predictions, groups)))
+
+
+def is_tagged_file(path: Path | None, settings: Settings) -> bool:
+    """Whether a file has a word and its tags on each line (CoNLL), by its suffix or its start."""
+    if path is None or not path.is_file() or path.suffix.lower() == ".zip":
+        return False
+    if (suffix := format_suffix(path)) in SUFFIXES:
+        return True
+    unnamed = all(map(str.isdecimal, settings.target))
+    return unnamed and suffix in _MAY_BE_TAGGED and looks_tagged(path, settings)

@@ -38,10 +38,8 @@ from rung.tasks.text.translate.answers import Outputs
 from rung.tasks.text.translate.pairs import (
     Origin,
     Pairs,
-    names_a_twin,
     read_labelled,
     read_training,
-    target_file,
 )
 from rung.tasks.text.translate.recipes import size_schedule, vocabulary_of
 from rung.training.batches import by_length
@@ -89,10 +87,6 @@ class TranslateTask(OnText):
     @property
     def answers(self) -> Outputs:
         return self.schema.answers
-
-    @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        return target_file(source, settings) is not None or names_a_twin(source, settings)
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
@@ -153,9 +147,11 @@ class TranslateTask(OnText):
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         if not labelled:
-            found = new_texts(source, self.schema.origin.place, self.settings, keep)
-            encoded, notes = _encoded(self.schema, found.texts, object_array([""] * len(found.ids)))
-            return Examples(encoded, found.ids, kept=found.kept, notes=(*found.notes, *notes))
+            loaded = new_texts(source, self.schema.origin.place, self.settings, keep)
+            encoded, notes = _encoded(
+                self.schema, loaded.texts, object_array([""] * len(loaded.ids))
+            )
+            return Examples(encoded, loaded.ids, kept=loaded.kept, notes=(*loaded.notes, *notes))
         pairs = read_labelled(source, self.schema.origin, self.settings)
         encoded, notes = _encoded(self.schema, pairs.sources, pairs.targets)
         truth = _references(np.where(pairs.usable, pairs.targets, ""), self.settings)
@@ -165,8 +161,8 @@ class TranslateTask(OnText):
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
-        course = size_schedule(self.settings.model, len(split.train), self.schema.typical[1])
-        return self.planned(course, examples, split, seconds, train_context)
+        schedule = size_schedule(self.settings.model, len(split.train), self.schema.typical[1])
+        return self.planned(schedule, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         check_model(recipe.model, TRANSLATORS)
@@ -189,22 +185,24 @@ class TranslateTask(OnText):
     ) -> Iterator[np.ndarray]:
         for network in networks:
             with inference_on(network, device):
-                found = self._written(cast(Translator, network), examples.inputs, rows, device)
+                predictions = self._written(
+                    cast(Translator, network), examples.inputs, rows, device
+                )
                 for places in (
                     self.grouped(examples, rows, device) if examples.truth is not None else ()
                 ):
                     totals = log_probabilities(network, self.load(examples, device, rows[places]))
                     losses = -totals / examples.inputs.targets.lengths[rows[places]]
                     for place, loss in zip(places, losses, strict=True):
-                        found[place]["loss"] = float(loss)
-            yield found
+                        predictions[place]["loss"] = float(loss)
+            yield predictions
 
     def _written(
         self, network: Translator, encoded: Encoded, rows: np.ndarray, device: str
     ) -> np.ndarray:
         schema, lengths = self.schema, encoded.sources.lengths[rows]
         limits = np.minimum(np.ceil(schema.growth * lengths) + 5, schema.longest).astype(np.int64)
-        found, done = np.empty(len(rows), object), 0
+        predictions, done = np.empty(len(rows), object), 0
         tokens = TOKENS_AT_ONCE * inference_batch_factor(device) // self.settings.beam_width
         for places in by_length(lengths, max(tokens, 1)):
             source, most = (
@@ -212,16 +210,16 @@ class TranslateTask(OnText):
                 for x in (encoded.sources.padded(rows[places]), limits[places])
             )
             outputs = beam_search(network.step, *network.begin(source), most, self.settings)
-            found[places] = [
+            predictions[places] = [
                 {
-                    "text": schema.target.decode(one.tokens).strip(),
-                    "log_probability": one.log_probability,
-                    "tokens": len(one.tokens) + 1,
+                    "text": schema.target.decode(hypothesis.tokens).strip(),
+                    "log_probability": hypothesis.log_probability,
+                    "tokens": len(hypothesis.tokens) + 1,
                 }
-                for one in outputs
+                for hypothesis in outputs
             ]
             progress.advance("Translating", done := done + len(places), len(rows))
-        return found
+        return predictions
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         schema, network = self.schema, cast(Translator, model[0].network)

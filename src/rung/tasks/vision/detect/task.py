@@ -10,7 +10,7 @@ from torch import nn
 
 from rung.data.images.augment import Warp
 from rung.data.images.statistics import typical_size
-from rung.data.scenes import Scenes, kind_of, read_boxes
+from rung.data.scenes import Scenes, read_boxes
 from rung.data.scenes.record import Box
 from rung.exhibits import TaskFigures
 from rung.graphs import ExportSpec
@@ -69,10 +69,6 @@ class DetectTask(OnImages[Schema]):
         return self.schema.answers
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        return settings.model in MODELS or kind_of(source, settings) == "boxes"
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         checks.check_settings(settings, "detection", settings_checks.BOXES)
         model = model_of(settings, MODELS)
@@ -80,39 +76,45 @@ class DetectTask(OnImages[Schema]):
         def boxes(source: Any, main: Scenes | None) -> Scenes:
             if main is None:
                 return read_boxes(source, settings)
-            classes = {box.label for marks in main.marks for box in marks.boxes}
+            classes = {box.label for annotation in main.marks for box in annotation.boxes}
             return read_boxes(source, settings, main.names, sorted(classes))
 
-        found = reading.gathered(sources, settings, boxes)
-        size, grey = typical_size(found.training)
+        dataset = reading.gathered(sources, settings, boxes)
+        size, grey = typical_size(dataset.training)
         if model == OVERFEAT:
             settings_checks.refuse(
                 settings, ("backbone", "pretrained", "channels", "dropout"), "overfeat"
             )
         if model == YOLO:
             settings_checks.refuse(settings, ("hidden",), "yolo")
-        start = (
+        backbone = (
             SceneBackbone(PLAIN)
             if model == OVERFEAT
             else choose_scene_backbone("detect", settings, min(size), RESNET, prior=sources.prior)
         )
-        own = [one for one, code in zip(found.whole.marks, found.given, strict=True) if not code]
-        frame = frame_of(size, labels.side_for(own, size), settings)
+        training = [
+            annotation
+            for annotation, code in zip(dataset.whole.marks, dataset.given, strict=True)
+            if not code
+        ]
+        frame = frame_of(size, labels.side_for(training, size), settings)
         raw = reading.raw_of(
-            found, start, start.form(frame, grey, len(found.given), settings), settings
+            dataset, backbone, backbone.form(frame, grey, len(dataset.given), settings), settings
         )
-        classes = [[box.label for box in one.boxes] for one in raw.content.opened.marks]
-        worth = np.mean([len(one.boxes) for one in own]) ** 0.5
+        classes = [
+            [box.label for box in annotation.boxes] for annotation in raw.content.opened.marks
+        ]
+        worth = np.mean([len(annotation.boxes) for annotation in training]) ** 0.5
         return replace(raw, strata=reading.rarest(classes, raw.given), worth=max(worth, 1.0))
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         content: reading.Content = raw.content
-        frames, marks, scenes = content.opened.frames, content.opened.marks, content.scenes
-        boxes = [(row, box) for row in train for box in marks[row].boxes if not box.crowd]
+        frames, annotations, scenes = content.opened.frames, content.opened.marks, content.scenes
+        boxes = [(row, box) for row in train for box in annotations[row].boxes if not box.crowd]
         answers = labels.answers_for({box.label for _, box in boxes}, scenes, settings)
-        some = boxes[:: len(boxes) // _CLUSTERED + 1]
-        corners = np.array([frames.into_frame(row, box.corners) for row, box in some])
+        subsample = boxes[:: len(boxes) // _CLUSTERED + 1]
+        corners = np.array([frames.into_frame(row, box.corners) for row, box in subsample])
         model = model_of(settings, MODELS)
         sizes = corners[:, 2:] - corners[:, :2]
         shapes = geometry.kmeans_anchors(
@@ -136,7 +138,7 @@ class DetectTask(OnImages[Schema]):
         return read_boxes(source, self.settings, self.schema.numbered, self.answers.classes)
 
     def marked(self, opened: reading.Opened) -> Examples:
-        frames, truth = opened.frames, [labels.truth_of(one) for one in opened.marks]
+        frames, truth = opened.frames, [labels.truth_of(annotation) for annotation in opened.marks]
         numbers = {name: place for place, name in enumerate(self.answers.classes)}
 
         def target(row: int, box: Box) -> tuple[float, ...]:
@@ -144,11 +146,13 @@ class DetectTask(OnImages[Schema]):
             return *frames.into_frame(row, box.corners), number
 
         frames.targets = [
-            np.array([target(row, box) for box in one.boxes], np.float32).reshape(-1, 5)
-            for row, one in enumerate(opened.marks)
+            np.array([target(row, box) for box in annotation.boxes], np.float32).reshape(-1, 5)
+            for row, annotation in enumerate(opened.marks)
         ]
-        sides = [np.median(areas(one["boxes"])) ** 0.5 if one["boxes"] else np.nan for one in truth]
-        counts = [float(len(one["boxes"])) for one in truth]
+        sides = [
+            np.median(areas(scene["boxes"])) ** 0.5 if scene["boxes"] else np.nan for scene in truth
+        ]
+        counts = [float(len(scene["boxes"])) for scene in truth]
         frames.columns = pd.DataFrame({"objects": counts, "object size": sides})
         return opened.examples(truth, labels.doubts(truth, self.answers.classes))
 

@@ -78,10 +78,6 @@ class FacesTask(OnImages[Schema]):
         return self.schema.answers
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        return settings.model in MODELS
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         checks.check_settings(settings, "faces", settings_checks.FACES)
         settings_checks.refuse(
@@ -93,37 +89,39 @@ class FacesTask(OnImages[Schema]):
         def scenes(source: Any, main: Scenes | None) -> Scenes:
             return labels.scenes_of(source, settings, main.names[0] if main else None)
 
-        found = reading.gathered(sources, settings, scenes)
-        size, grey = typical_size(found.training)
-        start = choose_scene_backbone(
+        dataset = reading.gathered(sources, settings, scenes)
+        size, grey = typical_size(dataset.training)
+        backbone = choose_scene_backbone(
             "faces", settings, min(size), DEFAULT_ENCODER, _GUIDE_DEPTH, prior=sources.prior
         )
         place = isinstance(settings.pretrained, str)
-        if start.guide and not (settings.backbone or is_backbone(settings.model) or place):
-            start = with_resnet(start, sources.prior)
-        side = _SIDE if start.guide or start.body else min(max(size), _SIDE // 2)
+        if backbone.guide and not (settings.backbone or is_backbone(settings.model) or place):
+            backbone = with_resnet(backbone, sources.prior)
+        side = _SIDE if backbone.guide or backbone.body else min(max(size), _SIDE // 2)
         frame = frame_of(size, side, settings)
         small = round(_GUIDE_ZOOM * frame[0]), round(_GUIDE_ZOOM * frame[1])
-        form = replace(start.form(small, grey, len(found.given), settings), frame=frame)
+        form = replace(backbone.form(small, grey, len(dataset.given), settings), frame=frame)
         # The last stage of a net from ImageNet says "a person", whoever it is.
-        raw = reading.raw_of(found, start, replace(form, coarsest=16), settings)
-        names = np.array([one.label for one in found.whole.marks], object)
+        raw = reading.raw_of(dataset, backbone, replace(form, coarsest=16), settings)
+        names = np.array([annotation.label for annotation in dataset.whole.marks], object)
         usable, persons = raw.usable & (names != ""), pd.factorize(names)[0]
-        labels.check_people(names, usable, raw.given, found.whole.listing.table.source)
-        own, dev, test = (names[usable & (raw.given == code)] for code in range(3))
-        notes = (*raw.notes, *labels.seen_before(own, dev, "dev"))
-        notes += labels.seen_before(own, test, "test")
+        labels.check_people(names, usable, raw.given, dataset.whole.listing.table.source)
+        train, dev, test = (names[usable & (raw.given == code)] for code in range(3))
+        notes = (*raw.notes, *labels.seen_before(train, dev, "dev"))
+        notes += labels.seen_before(train, test, "test")
         several = np.bincount(persons, usable)[persons] > 1
         return replace(raw, usable=usable, groups=persons, strata=several.astype(int), notes=notes)
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         content: reading.Content = raw.content
-        start, answers = content.start, Embeddings(settings.false_accepts)
-        paired = bool(start.guide and (start.body or any("trunk." in k for k in start.earlier)))
+        backbone, answers = content.start, Embeddings(settings.false_accepts)
+        paired = bool(
+            backbone.guide and (backbone.body or any("trunk." in k for k in backbone.earlier))
+        )
         people = tuple(sorted({content.scenes.marks[row].label for row in train}))
         schema = Schema(content.form, answers, content.scenes.names[0], paired, people)
-        task = cls(schema, settings, start.guide, start)
+        task = cls(schema, settings, backbone.guide, backbone)
         return task, task.marked(content.opened)
 
     def roles(self) -> tuple[Role, ...]:
@@ -135,18 +133,18 @@ class FacesTask(OnImages[Schema]):
         return labels.scenes_of(source, self.settings, self.schema.target)
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
-        found = super().examples(source, labelled=labelled, keep=keep)
-        if found.truth is None:
-            return found
-        seen = labels.seen_before(self.schema.people, found.truth, "new")
-        return replace(found, groups=found.inputs.targets, notes=(*found.notes, *seen))
+        examples = super().examples(source, labelled=labelled, keep=keep)
+        if examples.truth is None:
+            return examples
+        seen = labels.seen_before(self.schema.people, examples.truth, "new")
+        return replace(examples, groups=examples.inputs.targets, notes=(*examples.notes, *seen))
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
-        found = file_dataset.list_unlabelled(IMAGES, source, keep, self.settings)
-        return crop_faces(found, self.settings)[0] if self.settings.detector else found
+        listing = file_dataset.list_unlabelled(IMAGES, source, keep, self.settings)
+        return crop_faces(listing, self.settings)[0] if self.settings.detector else listing
 
     def marked(self, opened: reading.Opened) -> Examples:
-        names = [one.label for one in opened.marks]
+        names = [annotation.label for annotation in opened.marks]
         opened.frames.targets = pd.factorize(pd.Series(names))[0]
         return opened.examples(names)
 
@@ -175,8 +173,8 @@ class FacesTask(OnImages[Schema]):
             self._measured.clear()
             measured = self._features(network, examples.inputs, job)
             self._measured[key] = *measured, torch.get_rng_state()
-        features, persons, chance = self._measured[key]
-        torch.set_rng_state(chance)
+        features, persons, rng_state = self._measured[key]
+        torch.set_rng_state(rng_state)
         network.start_from(features, persons)
         return network.train()
 
@@ -187,14 +185,14 @@ class FacesTask(OnImages[Schema]):
 
     def _features(self, network: Siamese, frames: Frames, job: Job) -> tuple[Tensor, Tensor]:
         """Of training photos and of varied copies, with their persons."""
-        own = np.unique(job.rows)
-        rows = own[np.argsort(frames.targets[own], kind="stable")][:_STARTING_PHOTOS]
+        distinct = np.unique(job.rows)
+        rows = distinct[np.argsort(frames.targets[distinct], kind="stable")][:_STARTING_PHOTOS]
         again = np.tile(rows, 2)[evenly_spaced(2 * len(rows), _VARIED_PHOTOS)]
-        each = (self.inputs(frames, some, "cpu") for some in _chunks(rows))
-        varied = (self._varied(frames, some) for some in _chunks(again))
+        plain = (self.inputs(frames, chunk, "cpu") for chunk in _chunks(rows))
+        varied = (self._varied(frames, chunk) for chunk in _chunks(again))
         features, total = list[Tensor](), len(rows) + len(again)
         with torch.no_grad():
-            for inputs in chain(each, varied):
+            for inputs in chain(plain, varied):
                 features.append(network.eval().features(*inputs))
                 progress.advance("Measuring how photos vary", sum(map(len, features)), total)
         return torch.cat(features), torch.from_numpy(frames.targets[np.concatenate([rows, again])])
@@ -252,11 +250,11 @@ class FacesTask(OnImages[Schema]):
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         before = "Crop the photo to the face, as those of training were. No graph here finds one."
         after = "Two faces are one person's if the dot product of `embeddings` exceeds `threshold`."
-        own = Processing(
+        processing = Processing(
             after=(after,), facts={"threshold": self.answers.decided(decision).threshold}
         )
-        found = exports.export_spec(self, model[0].network, "embeddings", own)
-        return replace(found, outside=Processing((before,)) + found.outside)
+        spec = exports.export_spec(self, model[0].network, "embeddings", processing)
+        return replace(spec, outside=Processing((before,)) + spec.outside)
 
     def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
@@ -267,13 +265,13 @@ class FacesTask(OnImages[Schema]):
         ).mean(axis=0)
         vectors = image_stats.thumbnails(pixels, rows) - usual
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-9)
-        return {"pixels": object_array({"embedding": one} for one in vectors.tolist())}
+        return {"pixels": object_array({"embedding": vector} for vector in vectors.tolist())}
 
     def reworded(self, finding: Finding, examples: Examples, split: Split) -> Finding:
         if (finding.kind, finding.subject) != ("small-dev", "groups"):
             return finding
         message, advice = (
-            one.replace("groups", "people") for one in (finding.message, finding.advice)
+            text.replace("groups", "people") for text in (finding.message, finding.advice)
         )
         return replace(finding, message=message, advice=advice)
 

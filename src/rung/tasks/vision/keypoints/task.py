@@ -10,7 +10,7 @@ from torch import nn
 
 from rung.data.images.augment import Warp
 from rung.data.images.statistics import typical_size
-from rung.data.scenes import Scenes, kind_of
+from rung.data.scenes import Scenes
 from rung.data.scenes.record import count_note
 from rung.errors import RungError, shell_quote
 from rung.exhibits import TaskFigures
@@ -65,43 +65,52 @@ class KeypointsTask(OnImages[Schema]):
         return {"points": self.answers.names, "nme_points": self.answers.unit}
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        return settings.model in MODELS or kind_of(source, settings) == "points"
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         checks.check_settings(settings, "keypoints", settings_checks.POINTS)
         settings_checks.refuse(settings, ("hidden", "flip_vertical"), model_of(settings, MODELS))
-        found = reading.gathered(
+        dataset = reading.gathered(
             sources,
             settings,
             lambda source, main: labels.scenes_of(source, settings, main.names if main else None),
         )
-        size, grey = typical_size(found.training)
-        start = choose_scene_backbone("keypoints", settings, min(size), RESNET, prior=sources.prior)
+        size, grey = typical_size(dataset.training)
+        backbone = choose_scene_backbone(
+            "keypoints", settings, min(size), RESNET, prior=sources.prior
+        )
         frame = frame_of(size, min(round(_MAX_ENLARGEMENT * max(size)), _SIDE), settings)
         raw = reading.raw_of(
-            found, start, start.form(frame, grey, len(found.given), settings), settings
+            dataset, backbone, backbone.form(frame, grey, len(dataset.given), settings), settings
         )
-        marks, ids = raw.content.opened.marks, found.whole.listing.ids
-        bare = np.array([not (one.boxes or any(one.points)) for one in marks]) & raw.usable
+        annotations, ids = raw.content.opened.marks, dataset.whole.listing.ids
+        bare = (
+            np.array(
+                [not (annotation.boxes or any(annotation.points)) for annotation in annotations]
+            )
+            & raw.usable
+        )
         notes = count_note(
-            found.whole.listing.table.source,
+            dataset.whole.listing.table.source,
             list(ids[bare]),
             "images have no point to learn from, and are left out",
         )
-        strata = reading.rarest([[box.label for box in one.boxes] for one in marks], raw.given)
+        strata = reading.rarest(
+            [[box.label for box in annotation.boxes] for annotation in annotations], raw.given
+        )
         return replace(raw, usable=raw.usable & ~bare, strata=strata, notes=(*raw.notes, *notes))
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
         content: reading.Content = raw.content
-        marks, names = [content.opened.marks[row] for row in train], content.scenes.names
-        if classes := tuple(sorted({box.label for one in marks for box in one.boxes})):
+        annotations, names = [content.opened.marks[row] for row in train], content.scenes.names
+        if classes := tuple(
+            sorted({box.label for annotation in annotations for box in annotation.boxes})
+        ):
             settings_checks.refuse(settings, settings_checks.POINTS, "the corners of a box")
             schema = Schema(content.form, Points(CORNERS, None, classes), (0, 1), names)
         else:
-            face = scheme.is_face(np.stack([as_array(one.points) for one in marks]))
+            face = scheme.is_face(
+                np.stack([as_array(annotation.points) for annotation in annotations])
+            )
             answers = Points(names, scheme.unit(len(names), face, settings))
             schema = Schema(content.form, answers, scheme.mirror(names, face, settings))
         if content.form.guide and not classes:  # A left eye's features stay a left eye's.
@@ -118,14 +127,17 @@ class KeypointsTask(OnImages[Schema]):
         return task, task.marked(content.opened)
 
     def scenes(self, source: Any) -> Scenes:
-        found = labels.scenes_of(source, self.settings, self.schema.numbered or self.answers.names)
-        if any(one.points if self.answers.classes else one.boxes for one in found.marks):
+        scenes = labels.scenes_of(source, self.settings, self.schema.numbered or self.answers.names)
+        if any(
+            annotation.points if self.answers.classes else annotation.boxes
+            for annotation in scenes.marks
+        ):
             raise RungError(f"This run gives {self.answers.roles()[0].name}, unlike {source}.")
-        return found
+        return scenes
 
     def marked(self, opened: reading.Opened) -> Examples:
         frames, answers = opened.frames, self.answers
-        truth = [labels.truth_of(one, len(answers.names)) for one in opened.marks]
+        truth = [labels.truth_of(annotation, len(answers.names)) for annotation in opened.marks]
         points = np.full((len(truth), len(answers.names), 2), np.nan, np.float32)
         spans, sizes = np.ones(len(truth), np.float32), np.full(len(truth), np.nan)
         for row in np.flatnonzero(answers.labelled(object_array(truth))).tolist():
@@ -134,7 +146,11 @@ class KeypointsTask(OnImages[Schema]):
             sizes[row] = np.hypot(right - left, bottom - top) / np.hypot(*frames.place(row)[2:])
             spans[row] = max(np.hypot(right - left, bottom - top), max(self.form.frame) / 4)
         numbers = {name: place for place, name in enumerate(answers.classes)}
-        frames.targets = points, spans, np.array([numbers.get(one["label"], -1) for one in truth])
+        frames.targets = (
+            points,
+            spans,
+            np.array([numbers.get(scene["label"], -1) for scene in truth]),
+        )
         frames.columns = pd.DataFrame({"object size": sizes})
         return opened.examples(truth)
 
@@ -157,7 +173,7 @@ class KeypointsTask(OnImages[Schema]):
 
     def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> Any:
         """Each image's points, those of its mirror image, its span and its class."""
-        points, spans, classes = (torch.from_numpy(one[rows]) for one in frames.targets)
+        points, spans, classes = (torch.from_numpy(array[rows]) for array in frames.targets)
         mirrored = points[:, [*self.schema.mirror]] if self.schema.mirror else points
         return points, mirrored, spans, classes
 
@@ -191,8 +207,10 @@ class KeypointsTask(OnImages[Schema]):
             "The object is the entry of `labels` with the largest of `classes`.",
         )
         count = 2 if classes[1:] else 1
-        own = Processing(after=steps[:count], facts={"names": names, "labels": classes})
-        return exports.export_spec(self, model[0].network, ("points", "classes")[:count], own)
+        processing = Processing(after=steps[:count], facts={"names": names, "labels": classes})
+        return exports.export_spec(
+            self, model[0].network, ("points", "classes")[:count], processing
+        )
 
     def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
@@ -201,11 +219,11 @@ class KeypointsTask(OnImages[Schema]):
         assert examples.truth is not None
         known = examples.truth[train]
         shares = np.stack(
-            [as_array(one["points"]) / (one["width"], one["height"]) for one in known]
+            [as_array(scene["points"]) / (scene["width"], scene["height"]) for scene in known]
         )
         shape = np.ma.masked_invalid(shares).mean(axis=0).filled(0.5)
-        label = pd.Series([one["label"] for one in known]).mode()[0]
-        sizes = ((one["width"], one["height"]) for one in examples.truth[rows])
+        label = pd.Series([scene["label"] for scene in known]).mode()[0]
+        sizes = ((scene["width"], scene["height"]) for scene in examples.truth[rows])
         return {
             "mean": object_array(
                 {"points": (shape * size).tolist(), "label": label} for size in sizes

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from rung.data.images.augment import Warp
 from rung.data.images.decoding import allocate
 from rung.data.images.statistics import typical_size
-from rung.data.scenes import Scenes, kind_of, read_masks
+from rung.data.scenes import Scenes, read_masks
 from rung.data.scenes.masks import (
     MAX_CLASSES,
     VOID,
@@ -71,33 +71,38 @@ class SegmentTask(OnImages[Schema]):
         return {"classes": [*map(format_mask_value, self.answers.legend.values)]}
 
     @staticmethod
-    def recognises(source: Any, settings: Settings) -> bool:
-        return settings.model in MODELS or kind_of(source, settings) == "masks"
-
-    @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         checks.check_settings(settings, "segmentation", settings_checks.MASKS)
         settings_checks.refuse(settings, ("hidden",), model_of(settings, MODELS))
-        found = reading.gathered(sources, settings, lambda source, _: read_masks(source, settings))
-        size, grey = typical_size(found.training)
-        start = choose_scene_backbone(
+        dataset = reading.gathered(
+            sources, settings, lambda source, _: read_masks(source, settings)
+        )
+        size, grey = typical_size(dataset.training)
+        backbone = choose_scene_backbone(
             "segment", settings, min(size), DEFAULT_ENCODER, prior=sources.prior
         )
-        enlarged = max(size) * (_MAX_ENLARGEMENT if start.guide or start.body else 1)
-        form = start.form(
-            frame_of(size, min(round(enlarged), _SIDE), settings), grey, len(found.given), settings
+        enlarged = max(size) * (_MAX_ENLARGEMENT if backbone.guide or backbone.body else 1)
+        form = backbone.form(
+            frame_of(size, min(round(enlarged), _SIDE), settings),
+            grey,
+            len(dataset.given),
+            settings,
         )
-        raw = reading.raw_of(found, start, form, settings)
+        raw = reading.raw_of(dataset, backbone, form, settings)
         counts, palettes, faults = labels.counted(raw.content.opened, settings)
         counts, *spelling = unify_palettes(counts, palettes)
         if not settings.ignore:
-            check_binary(counts, found.training.table.source)
+            check_binary(counts, dataset.training.table.source)
         raw.usable[list(faults)] = False
         if not raw.usable[raw.given == 0].any() and faults:
             raise RungError(f"No mask can be used. {next(iter(faults.values()))}")
         # Too many values would fail the split before the legend could name the cause.
         few = len(set().union(*counts)) <= MAX_CLASSES
-        strata = reading.rarest([list(one) for one in counts], raw.given) if few else None
+        strata = (
+            reading.rarest([list(mask_counts) for mask_counts in counts], raw.given)
+            if few
+            else None
+        )
         return replace(raw, content=(raw.content, counts, *spelling), strata=strata, worth=_WORTH)
 
     @classmethod
@@ -190,8 +195,8 @@ class SegmentTask(OnImages[Schema]):
         best, classes = logits.new_full(size, -torch.inf), logits.new_zeros(size, dtype=torch.uint8)
         step = max(_LOGITS_AT_ONCE // best.numel(), 1)
         for first in range(0, len(logits), step):
-            some = F.interpolate(logits[None, first : first + step], size, mode="bilinear")[0]
-            most, places = some.max(0)
+            resized = F.interpolate(logits[None, first : first + step], size, mode="bilinear")[0]
+            most, places = resized.max(0)
             classes = torch.where(most > best, (first + places).byte(), classes)
             best = torch.maximum(best, most)
         return self.answers.value(classes.numpy(force=True))
@@ -201,30 +206,30 @@ class SegmentTask(OnImages[Schema]):
             "Cut the margins off `logits`, and resize the rest bilinearly to the image's own size. "
             "A pixel's class is the entry of `classes` with the largest logit."
         )
-        own = Processing(after=(step,), facts={"classes": self.answers.classes})
-        return exports.export_spec(self, model[0].network, "logits", own)
+        processing = Processing(after=(step,), facts={"classes": self.answers.classes})
+        return exports.export_spec(self, model[0].network, "logits", processing)
 
     def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
         assert examples.truth is not None
-        usual = np.sum([one["shares"] for one in examples.truth[train]], axis=0).argmax()
-        sizes = [(one["height"], one["width"]) for one in examples.truth[rows]]
+        usual = np.sum([scene["shares"] for scene in examples.truth[train]], axis=0).argmax()
+        sizes = [(scene["height"], scene["width"]) for scene in examples.truth[rows]]
         plain = {size: {"mask": pack_mask(np.full(size, usual, np.uint8))} for size in set(sizes)}
         return {"majority": object_array(plain[size] for size in sizes)}
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
         image, _ = showing.picture(examples, row, side, self.settings)
-        found = self.answers.tinted(image, prediction["mask"])
+        predicted = self.answers.tinted(image, prediction["mask"])
         if examples.truth is None:
-            return found
+            return predicted
         true = self.answers.tinted(image, examples.truth[row]["mask"])
-        return drawing.beside(true, found, below=image.width >= image.height)
+        return drawing.beside(true, predicted, below=image.width >= image.height)
 
     def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> TaskFigures:
         hint = "In each pair the label comes first, with void in black, and then the model's mask."
-        each = zip(self.answers.classes, self.answers.colours(), strict=True)
-        keys = tuple((name, colour) for name, colour in each if colour)
+        colours = zip(self.answers.classes, self.answers.colours(), strict=True)
+        keys = tuple((name, colour) for name, colour in colours if colour)
         return showing.task_figures(self, self.answers, examples, rows, predictions, hint, keys)

@@ -1,0 +1,158 @@
+"""Choosing the task from the data, when ``--task`` names none.
+
+``infer_task`` has the rules that a quick look can decide. ``infer_and_read`` adds the two that need
+the types of a whole table's columns.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import DataLoader, Dataset
+
+from rung.data.images import IMAGES
+from rung.data.media.layouts import list_files
+from rung.data.media.listing import LABEL
+from rung.data.media.look import holds
+from rung.data.reading.streams import format_suffix
+from rung.data.scenes import kind_of
+from rung.data.sound.medium import SOUND
+from rung.data.text import corpus
+from rung.data.text.documents import holds_texts
+from rung.data.text.files import as_path, files_in
+from rung.data.trees import is_tree, open_tree
+from rung.errors import RungError
+from rung.settings import Settings
+from rung.settings.generative import MODELS as GENERATIVE_MODELS
+from rung.task import Raw, Sources, Task
+from rung.tasks.dataset import DatasetTask
+from rung.tasks.file_dataset import is_pair
+from rung.tasks.generative import GenerativeTask
+from rung.tasks.image import ImageTask
+from rung.tasks.sound.classify import AudioTask
+from rung.tasks.sound.reading import TRANSCRIPTS
+from rung.tasks.sound.transcribe import TranscribeTask
+from rung.tasks.sound.trigger import TriggerTask
+from rung.tasks.sound.trigger.sources import is_background, is_word, labels_of
+from rung.tasks.table import TableTask, is_table_run
+from rung.tasks.table_columns import has_only_text, read_training
+from rung.tasks.text.classify.task import MODELS as TEXT_MODELS
+from rung.tasks.text.classify.task import TextTask
+from rung.tasks.text.language import LanguageTask
+from rung.tasks.text.pretrained_weights import names_encoder
+from rung.tasks.text.reading import has_columns, is_folder, is_text_list, is_text_pair
+from rung.tasks.text.tag.task import TagTask, is_tagged_file
+from rung.tasks.text.translate import TranslateTask
+from rung.tasks.text.translate.pairs import names_a_twin, target_file
+from rung.tasks.vectors import VectorsTask
+from rung.tasks.vectors.models import MODELS as VECTOR_MODELS
+from rung.tasks.vision.detect.task import MODELS as DETECTION_MODELS
+from rung.tasks.vision.detect.task import DetectTask
+from rung.tasks.vision.faces.task import MODELS as FACE_MODELS
+from rung.tasks.vision.faces.task import FacesTask
+from rung.tasks.vision.keypoints.task import MODELS as KEYPOINT_MODELS
+from rung.tasks.vision.keypoints.task import KeypointsTask
+from rung.tasks.vision.segment.task import MODELS as SEGMENTATION_MODELS
+from rung.tasks.vision.segment.task import SegmentTask
+
+
+def infer_task(source: Any, settings: Settings) -> type[Task]:
+    """Choose the task by the source's type, file names and first rows. The first rule decides."""
+    model = settings.model
+    if isinstance(source, Dataset | DataLoader):
+        return DatasetTask
+
+    # Models that only one task has
+    if model in GENERATIVE_MODELS:
+        return GenerativeTask
+    if model in VECTOR_MODELS:
+        return VectorsTask
+    if model in FACE_MODELS:
+        return FacesTask
+
+    # Images
+    if model in DETECTION_MODELS or (annotations := kind_of(source, settings)) == "boxes":
+        return DetectTask
+    if model in KEYPOINT_MODELS or annotations == "points":
+        return KeypointsTask
+    if model in SEGMENTATION_MODELS or annotations == "masks":
+        return SegmentTask
+    has_images = is_pair(IMAGES, source, settings) or holds(IMAGES, source, settings)
+    if has_images and not _is_mostly_sound(source, settings):
+        return ImageTask
+
+    # Sound
+    if holds(SOUND, source, settings):
+        return TriggerTask if _has_trigger_folders(source, settings) else AudioTask
+    if is_pair(SOUND, source, settings):
+        return AudioTask
+
+    # Text
+    path = as_path(source)
+    if target_file(source, settings) or names_a_twin(source, settings):
+        return TranslateTask
+    if is_tagged_file(path, settings):
+        return TagTask
+    if not settings.target and _is_corpus(source, settings):
+        return LanguageTask
+    if path and is_folder(path, settings):
+        return TextTask if holds_texts(path, settings) else TableTask
+    if is_text_pair(source) or model in TEXT_MODELS or names_encoder(model) or settings.text_column:
+        return TextTask
+
+    return TableTask  # Its reader says what is wrong with anything else.
+
+
+def infer_and_read(sources: Sources, settings: Settings) -> tuple[type[Task], Raw]:
+    """Choose the task, and read the data with it.
+
+    A table whose only inputs are texts is for ``text``, and clips whose target is a text are for
+    ``transcribe``. Other tables and clips are passed on as read, so that none is read twice.
+    """
+    task = infer_task(sources.data, settings)
+    if task is TableTask and not (settings.model or is_table_run(sources.prior)):
+        table = read_training(sources, settings)
+        if not has_only_text(table, settings):
+            return task, TableTask.read(sources, settings, table)
+        del table  # It may be large, and texts have a reader of their own.
+        task = TextTask
+    elif task is AudioTask:
+        listing, (target, *others) = listed = AudioTask.list_training(sources.data, settings)
+        is_text = listing.table.columns[target].type.kind == "text"
+        if others or not (is_text or target.casefold() in TRANSCRIPTS):
+            return task, AudioTask.read(sources, settings, listed)
+        task = TranscribeTask
+    return task, task.read(sources, settings)
+
+
+def _is_mostly_sound(source: Any, settings: Settings) -> bool:
+    """Whether a folder has more clips than images, as one of clips with a cover picture has."""
+    if not isinstance(source, str | os.PathLike) or not is_tree(path := Path(source).expanduser()):
+        return False
+    names = (name for name, _ in open_tree(path, settings).walk())
+    return sum(SOUND.names(name) - IMAGES.names(name) for name in names) > 0
+
+
+def _has_trigger_folders(source: Any, settings: Settings) -> bool:
+    """Whether there are folders of a trigger word, of background noise and of other sounds."""
+    if settings.target:
+        return False
+    try:
+        listing = list_files(SOUND, source, settings)
+        if listing.table.header or not listing.table.cells:
+            return False
+        labels = set(labels_of(listing, LABEL))
+    except RungError:
+        return False
+    has_word = settings.positive is not None or any(map(is_word, labels))
+    return has_word and len(labels) > 2 and any(map(is_background, labels))
+
+
+def _is_corpus(source: Any, settings: Settings) -> bool:
+    """Whether it is a list of strings, a folder of ABC tunes, or a text file without columns."""
+    if (path := as_path(source)) is None:
+        return isinstance(source, list) and is_text_list(source)
+    if is_tree(path) and path.exists():
+        return any(name.lower().endswith(".abc") for name in files_in(path, settings))
+    is_text = path.is_file() and format_suffix(path) in corpus.SUFFIXES
+    return is_text and not has_columns(path, settings)
