@@ -108,7 +108,7 @@ def test_gradient_on_other_shapes_of_table(table, job, layout, heads):
 def test_dropouts_gradient_uses_the_same_mask(table, job):
     data = table()
     for stack, member, twin, gradient in one_step(data, job, dropout=(0.2, 0.5), activation="tanh"):
-        rows = stack.dealer.order[member, 0, : len(stack.jobs[member].rows)].cpu().numpy()
+        rows = stack.sampler.order[member, 0, : len(stack.jobs[member].rows)].cpu().numpy()
         for layer, masks in enumerate(stack.dropout.masks(stack.keys[0])):
             twin.rest[4 * layer + 2] = Mask(masks[member, : len(rows)].cpu().numpy())
         assert_autograd_agrees(gradient, twin, data, rows)
@@ -144,7 +144,7 @@ def test_members_with_their_own_values_and_rows_follow_torch_optim(table, job, o
     optimisers, orders = [torch_optimiser(twin) for twin in twins], set()
     for epoch in range(1, 4):
         stack.advance(3 * epoch)
-        dealt = stack.dealer.order.flatten(1).cpu().numpy()
+        dealt = stack.sampler.order.flatten(1).cpu().numpy()
         for task, twin, optimiser, order in zip(jobs, twins, optimisers, dealt, strict=True):
             order = order[: len(task.rows)]
             assert sorted(order) == list(task.rows)

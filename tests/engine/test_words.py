@@ -75,7 +75,7 @@ def test_a_step_of_glove_is_that_of_autograd(count):
     errors = products + biases[[2, 5], 0] + biases[[5, 2], 1] - math.log(count)
     weight = min((count / 10) ** 0.75, 1)
     loss = weight * errors.square().sum() / 2
-    (weight * torch.nn.HuberLoss("sum", glove.STEEPEST)(errors, torch.zeros(2))).backward()
+    (weight * torch.nn.HuberLoss("sum", glove.MAX_ERROR)(errors, torch.zeros(2))).backward()
     inputs, outputs = laid_out(network.inputs), laid_out(network.outputs)
     sides = np.ones((WORDS, 2, 3), np.float32)
     sides[..., 0] = biases.detach()

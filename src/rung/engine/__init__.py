@@ -1,4 +1,7 @@
-"""Many dense nets at once, with backpropagation derived by hand: compiled, or stacked for a GPU."""
+"""A fast trainer of many MLPs at once, with backpropagation derived by hand.
+
+On the CPU it is compiled by Numba, and on a GPU the networks are stacked.
+"""
 
 from rung.engine.compiled import warm_up
 from rung.engine.data import DenseData

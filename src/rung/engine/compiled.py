@@ -23,12 +23,17 @@ COMPILING = Lock()
 
 @dataclass(frozen=True)
 class Kernels:
+    """The compiled entry points: training steps, and the forward pass in eval mode."""
+
     descend: Callable[..., None]
     evaluate: Callable[..., None]
 
 
 class PackageCache(FunctionCache):
-    """Numba watches only a function's own file. These functions are built from a whole package."""
+    """A Numba cache that is invalidated by a change to any file of the kernels' package.
+
+    Numba's own watches only a function's own file.
+    """
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
         sources = sorted(Path(passes.__file__).parent.glob("*.py"))
@@ -44,7 +49,10 @@ class PackageCache(FunctionCache):
 
 
 def entry_point(function: Callable[..., Any]) -> Any:
-    """``function`` as a kernel. Where Numba has no folder to write, each process compiles it."""
+    """Wrap ``function`` as a cached kernel that Python can call.
+
+    Where Numba has no folder to write, each process compiles it.
+    """
     dispatcher = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
     with suppress(RuntimeError):
         dispatcher._cache = PackageCache(function)
@@ -53,6 +61,7 @@ def entry_point(function: Callable[..., Any]) -> Any:
 
 @cache
 def load_kernels() -> Kernels:
+    """Load the kernels from Numba's cache, or compile them."""
     network = (from_dtype(NET), from_dtype(LAYER)[::1], from_dtype(HEAD)[::1])
     descend, evaluate = entry_point(passes.descend), entry_point(passes.evaluate)
     rows = types.int64[::1]
@@ -69,6 +78,7 @@ def load_kernels() -> Kernels:
 
 
 def kernels() -> Kernels:
+    """The compiled kernels. Threads wait while one of them loads or compiles."""
     with COMPILING:
         return load_kernels()
 

@@ -10,8 +10,11 @@ from rung.nets.dense import Layout
 from rung.records import Head
 
 
-def checked(name: str, values: np.ndarray, kind: type, rows: int, columns: int) -> np.ndarray:
-    """``values`` in the one form that the kernels, which check nothing, can read."""
+def check_array(name: str, values: np.ndarray, kind: type, rows: int, columns: int) -> np.ndarray:
+    """Convert ``values`` to a contiguous array of ``kind``, and check its shape.
+
+    That is the one form that the kernels, which check nothing, can read.
+    """
     array: np.ndarray = np.ascontiguousarray(values, dtype=kind)
     if array.shape != (rows, columns):
         raise RungError(f"Expected {name} of shape {(rows, columns)}, but got {array.shape}.")
@@ -20,7 +23,10 @@ def checked(name: str, values: np.ndarray, kind: type, rows: int, columns: int) 
 
 @dataclass(eq=False)
 class DenseData:
-    """A target is a class index, 0 or 1, or a standardised number. A missing one has weight 0."""
+    """An encoded table: its features, targets and sample weights.
+
+    A target is a class index, 0 or 1, or a standardised number. A missing one has weight 0.
+    """
 
     numbers: np.ndarray  # float32 [n, numbers]
     codes: np.ndarray  # int32 [n, categories]
@@ -31,10 +37,10 @@ class DenseData:
 
     def __post_init__(self) -> None:
         rows, heads = len(self.numbers), len(self.heads)
-        self.numbers = checked("numbers", self.numbers, np.float32, rows, self.layout.numbers)
-        self.codes = checked("codes", self.codes, np.int32, rows, len(self.layout.levels))
-        self.targets = checked("targets", self.targets, np.float32, rows, heads)
-        self.weights = checked("weights", self.weights, np.float32, rows, heads)
+        self.numbers = check_array("numbers", self.numbers, np.float32, rows, self.layout.numbers)
+        self.codes = check_array("codes", self.codes, np.int32, rows, len(self.layout.levels))
+        self.targets = check_array("targets", self.targets, np.float32, rows, heads)
+        self.weights = check_array("weights", self.weights, np.float32, rows, heads)
 
     @property
     def outputs(self) -> int:
@@ -44,8 +50,8 @@ class DenseData:
     def row_bytes(self) -> int:
         return 4 * (self.numbers.shape[1] + self.codes.shape[1] + 2 * len(self.heads))
 
-    def taken(self, rows: np.ndarray) -> "DenseData":
-        """These rows, in memory."""
+    def take_rows(self, rows: np.ndarray) -> "DenseData":
+        """Copy these rows into memory."""
         features = take(self.numbers, rows), take(self.codes, rows)
         return DenseData(*features, self.targets[rows], self.weights[rows], self.layout, self.heads)
 

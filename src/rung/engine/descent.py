@@ -19,13 +19,17 @@ PAGE, STAGGER = 1024, 208  # floats; keeps a parameter and its moments in differ
 
 
 def loss_of(head: Head, recipe: Recipe) -> int:
+    """The kernels' code for the loss of ``head``."""
     if head.kind != "regression":
         return memory.LOSSES.index(head.kind)
     return memory.LOSSES.index(recipe.loss) if recipe.loss in memory.LOSSES else memory.MSE
 
 
 class Descent(Workspace):
-    """Trains a copy of ``network``'s parameters on ``data[rows]``, until ``publish``."""
+    """The training state of one network in the compiled engine.
+
+    It trains a copy of ``network``'s parameters on ``data[rows]``, until ``publish``.
+    """
 
     def __init__(self, network: DenseNet, data: DenseData, rows: np.ndarray, seed: int) -> None:
         super().__init__(network, data.numbers, data.codes)
@@ -46,6 +50,7 @@ class Descent(Workspace):
         self.allocate()
 
     def allocate(self) -> None:
+        """Allocate the gradient, the optimiser's moments and the scratch buffers."""
         for index, field in enumerate(("gradient", "mean", "square"), start=1):
             spare = aligned(len(self.parameters) + PAGE)
             apart = (self.parameters.ctypes.data - spare.ctypes.data) // 4
@@ -122,7 +127,7 @@ class Descent(Workspace):
                 self.decayed_to[rows] += missed
 
     def publish(self) -> None:
-        """Copy the parameters to the twin."""
+        """Copy the parameters back to the torch module."""
         self.settle()
-        for twin, own in self.pairs():
-            twin[...] = own
+        for in_torch, local in self.pairs():
+            in_torch[...] = local

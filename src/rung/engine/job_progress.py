@@ -1,4 +1,4 @@
-"""What a job goes through on either engine: its rates, the points of its history, and its end."""
+"""A job's learning rates, loss history, early stopping and divergence, on either engine."""
 
 import math
 
@@ -15,8 +15,8 @@ from rung.training.history import BLOW_UP
 from rung.training.schedules import rate_factor
 
 POINTS = 12
-WATCHED, WATCHED_WITH_PATIENCE = 2048, 16384
-SAMPLED = 128
+MAX_DEV_ROWS, MAX_DEV_ROWS_WITH_PATIENCE = 2048, 16384
+SAMPLE_ROWS = 128
 
 
 def supports(recipe: Recipe) -> bool:
@@ -27,6 +27,7 @@ def supports(recipe: Recipe) -> bool:
 
 
 def check(job: Job) -> None:
+    """Raise unless the engine can train ``job``."""
     if not supports(job.recipe):
         raise ValueError(f"The job {job.name!r} needs the general loop.")
     if not len(job.rows):
@@ -34,7 +35,9 @@ def check(job: Job) -> None:
 
 
 class JobProgress:
-    """The dev loss is measured on ``watch``, and the loss before training on ``sample``.
+    """Tracks one job's schedule, loss history and early stopping.
+
+    The dev loss is measured on ``dev_rows``, and the loss before training on ``sample``.
 
     A *total* is Σ weight·loss over those rows, in eval mode and without smoothing.
     """
@@ -42,14 +45,15 @@ class JobProgress:
     def __init__(self, data: DenseData, job: Job) -> None:
         self.recipe, self.heads = job.recipe, len(data.heads)
         self.per_epoch, self.steps = steps_of(job.recipe, len(job.rows))
-        most = WATCHED_WITH_PATIENCE if job.recipe.patience else WATCHED
-        self.watch = data.positions(job.watch)[evenly_spaced(len(job.watch), most)]
-        self.watch_weight = float(data.weights[self.watch].sum(dtype=float))
-        self.sample = data.positions(job.rows[evenly_spaced(len(job.rows), SAMPLED)])
+        most = MAX_DEV_ROWS_WITH_PATIENCE if job.recipe.patience else MAX_DEV_ROWS
+        self.dev_rows = data.positions(job.watch)[evenly_spaced(len(job.watch), most)]
+        self.dev_weight = float(data.weights[self.dev_rows].sum(dtype=float))
+        self.sample = data.positions(job.rows[evenly_spaced(len(job.rows), SAMPLE_ROWS)])
         self.history: list[Epoch] = []
         self.ceiling, self.best, self.waited = math.inf, math.inf, 0
 
     def begin(self, total: float) -> None:
+        """Set the loss that counts as divergence, from the total on ``sample`` before training."""
         self.ceiling = BLOW_UP * max(total / (len(self.sample) * self.heads), 1.0)
 
     def next_point(self, step: int) -> int:
@@ -59,12 +63,13 @@ class JobProgress:
         return -(-self.steps * (step * POINTS // self.steps + 1) // POINTS)
 
     def rates(self, steps: np.ndarray) -> np.ndarray:
+        """The learning rate at each of ``steps``."""
         recipe = self.recipe
         return recipe.learning_rate * rate_factor(recipe, steps, self.steps, self.per_epoch)
 
     def record(self, step: int, train_loss: float, dev_total: float) -> bool:
         """Add a point. Return whether a job that keeps its best weights has new ones."""
-        dev_loss = dev_total / self.watch_weight if self.watch_weight > 0 else None
+        dev_loss = dev_total / self.dev_weight if self.dev_weight > 0 else None
         rate = float(self.rates(np.array([step - 1]))[0])
         self.history.append(Epoch(step / self.per_epoch, train_loss, dev_loss, rate))
         if not self.recipe.patience or dev_loss is None:

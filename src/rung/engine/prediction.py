@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from rung.engine.compiled import CORES, kernels
-from rung.engine.data import checked
+from rung.engine.data import check_array
 from rung.engine.workspace import Workspace
 from rung.nets.dense import DenseNet
 
@@ -15,12 +15,15 @@ ROWS_IN_TORCH = 4096
 
 
 def predict(network: DenseNet, numbers: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
-    """``[n, outputs]`` in eval mode. A network with normalisation runs in torch instead."""
+    """The raw outputs ``[n, outputs]``, in eval mode.
+
+    A network with normalisation runs in torch instead.
+    """
     count, layout = len(numbers), network.layout
-    numbers = checked("numbers", numbers, np.float32, count, layout.numbers)
+    numbers = check_array("numbers", numbers, np.float32, count, layout.numbers)
     if codes is None:
         codes = np.full((count, len(layout.levels)), -1)
-    codes = checked("codes", codes, np.int32, count, len(layout.levels))
+    codes = check_array("codes", codes, np.int32, count, len(layout.levels))
     outputs = np.empty((count, network.outputs), np.float32)
     if network.recipe.norm != "none":
         with torch.inference_mode():

@@ -15,7 +15,10 @@ from rung.nets.dense import DenseNet
 
 
 class Resident:
-    """The networks share their inputs and their count of outputs, and have no normalisation."""
+    """A low-latency predictor for an ensemble of dense networks.
+
+    The networks share their inputs and their count of outputs, and have no normalisation.
+    """
 
     def __init__(self, networks: Sequence[DenseNet]) -> None:
         layout = networks[0].layout
@@ -26,11 +29,11 @@ class Resident:
         self.evaluate = kernels().evaluate
         self.spaces = [Workspace(network, self.numbers, self.codes) for network in networks]
         self.passes = [
-            (space.net, space.layers, space.heads, own)
-            for space, own in zip(self.spaces, self.outputs, strict=True)
+            (space.net, space.layers, space.heads, net_outputs)
+            for space, net_outputs in zip(self.spaces, self.outputs, strict=True)
         ]
-        for net, layers, heads, own in self.passes:
-            self.evaluate(net, layers, heads, self.rows[:0], own)
+        for net, layers, heads, net_outputs in self.passes:
+            self.evaluate(net, layers, heads, self.rows[:0], net_outputs)
             net["knots_made"] = True
 
     def __call__(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -39,10 +42,10 @@ class Resident:
         outputs = np.empty((networks, len(numbers), width), np.float32)
         for start in range(0, len(numbers), CHUNK):
             count = min(len(numbers) - start, CHUNK)
-            some, rows = slice(start, start + count), self.rows[:count]
+            chunk, rows = slice(start, start + count), self.rows[:count]
             with self.lock:
-                self.numbers[:count], self.codes[:count] = numbers[some], codes[some]
-                for net, layers, heads, own in self.passes:
-                    self.evaluate(net, layers, heads, rows, own)
-                outputs[:, some] = self.outputs[:, :count]
+                self.numbers[:count], self.codes[:count] = numbers[chunk], codes[chunk]
+                for net, layers, heads, net_outputs in self.passes:
+                    self.evaluate(net, layers, heads, rows, net_outputs)
+                outputs[:, chunk] = self.outputs[:, :count]
         return outputs

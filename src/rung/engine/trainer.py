@@ -1,4 +1,4 @@
-"""The engine behind the door of ``rung.jobs``: one job on each core, on threads without the GIL."""
+"""Training jobs on the compiled engine: one job on each core, on threads without the GIL."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -41,58 +41,62 @@ def fresh_network(data: DenseData, job: Job) -> DenseNet:
     return network
 
 
-class Trial:
-    """One job in training: slices of work between the points of its history."""
+class JobTrainer:
+    """Trains one job, in slices of work between the points of its history."""
 
     def __init__(self, data: DenseData, job: Job, stops: Sequence[Event]) -> None:
-        self.job, self.stops, self.course = job, stops, JobProgress(data, job)
+        self.job, self.stops, self.tracker = job, stops, JobProgress(data, job)
         seed = int(np.random.default_rng(job.seed).integers(2**63))
         self.descent = descent_for(fresh_network(data, job), data, job.rows, seed)
         shape, batch = (data.layout, data.outputs, job.recipe), self.descent.batch_size
         chunk = min(batch, CHUNK) * (row_cost(*shape) + step_cost(*shape) / batch)
         self.chunks = math.ceil(SLICE / chunk)
-        self.course.begin(self.descent.total_loss(self.course.sample))
+        self.tracker.begin(self.descent.total_loss(self.tracker.sample))
 
     def train_until(self, point: int) -> Status:
         """Train up to the step ``point``, and add it to the history."""
-        descent, course = self.descent, self.course
+        descent, tracker = self.descent, self.tracker
         while descent.step < point:
             if any(stop.is_set() for stop in self.stops):
                 return "interrupted"
-            rates = course.rates(np.arange(descent.step, min(point, descent.step + self.chunks)))
+            rates = tracker.rates(np.arange(descent.step, min(point, descent.step + self.chunks)))
             descent.advance(rates, self.chunks)
             if descent.diverged:
                 return "diverged"
-            if self.chunks < course.steps and descent.step < course.steps:
-                progress.advance(f"job:{self.job.name}", descent.step, course.steps)
+            if self.chunks < tracker.steps and descent.step < tracker.steps:
+                progress.advance(f"job:{self.job.name}", descent.step, tracker.steps)
         dev_total = 0.0
-        if course.watch_weight > 0:
+        if tracker.dev_weight > 0:
             descent.settle()
-            if not math.isfinite(dev_total := descent.total_loss(course.watch)):
+            if not math.isfinite(dev_total := descent.total_loss(tracker.dev_rows)):
                 return "diverged"
-        if course.record(point, descent.take_train_loss(), dev_total):
+        if tracker.record(point, descent.take_train_loss(), dev_total):
             descent.publish()
         return "finished"
 
     def run(self) -> TrainResult:
-        descent, course = self.descent, self.course
+        """Train until the job finishes, diverges or is stopped."""
+        descent, tracker = self.descent, self.tracker
         status: Status = "finished"
-        while status == "finished" and not course.is_over(descent.step):
-            status = self.train_until(course.next_point(descent.step))
-        if (status == "finished" and course.blown_up) or not np.isfinite(descent.parameters).all():
+        while status == "finished" and not tracker.is_over(descent.step):
+            status = self.train_until(tracker.next_point(descent.step))
+        if (status == "finished" and tracker.blown_up) or not np.isfinite(descent.parameters).all():
             status = "diverged"
-        if not course.has_best:
+        if not tracker.has_best:
             with np.errstate(all="ignore"):
                 descent.publish()
-        if self.chunks < course.steps:
-            progress.advance(f"job:{self.job.name}", course.steps, course.steps)
-        return TrainResult(self.job, descent.network.eval(), tuple(course.history), status)
+        if self.chunks < tracker.steps:
+            progress.advance(f"job:{self.job.name}", tracker.steps, tracker.steps)
+        return TrainResult(self.job, descent.network.eval(), tuple(tracker.history), status)
 
 
 def train_jobs(
     data: DenseData, jobs: Sequence[Job], train_context: TrainContext
 ) -> Iterator[TrainResult]:
-    """Yield each job as it ends. The longest start first, so that the cores finish together."""
+    """Train the jobs on the CPU, and yield each as it ends.
+
+    The longest start first, so that the cores finish together.
+    """
     for job in jobs:
         check(job)
     warm_up()
@@ -102,7 +106,7 @@ def train_jobs(
         return cost(data.layout, data.outputs, job.recipe, len(job.rows))
 
     def run(job: Job) -> TrainResult | None:
-        return None if any(stop.is_set() for stop in stops) else Trial(data, job, stops).run()
+        return None if any(stop.is_set() for stop in stops) else JobTrainer(data, job, stops).run()
 
     with ThreadPoolExecutor(CORES, thread_name_prefix="rung-engine") as pool:
         try:

@@ -1,4 +1,4 @@
-"""Training on a table so large that rows cannot be drawn from all over it, one at a time.
+"""Out-of-core training, on a table too large to draw rows from all over it, one at a time.
 
 An epoch takes short runs of neighbouring rows in a random order, copies some hundreds of runs into
 a window, and shuffles the rows within that (Xu et al., 2022, "In-database machine learning with
@@ -23,6 +23,7 @@ def is_large(data: DenseData) -> bool:
 
 
 def descent_for(network: DenseNet, data: DenseData, rows: np.ndarray, seed: int) -> Descent:
+    """The training state for ``network``: windowed if the table is large and a batch fits."""
     batch = network.recipe.batch_size or len(rows)
     windowed = is_large(data) and batch * data.row_bytes <= WINDOW
     return (WindowedDescent if windowed else Descent)(network, data, rows, seed)
@@ -47,6 +48,8 @@ def windows(
 
 
 class WindowedDescent(Descent):
+    """A ``Descent`` that holds one window of the table in memory at a time."""
+
     def __init__(self, network: DenseNet, data: DenseData, rows: np.ndarray, seed: int) -> None:
         super().__init__(network, data, rows, seed)
         self.order = rows  # It is not shuffled here, so jobs can share it.
@@ -54,23 +57,24 @@ class WindowedDescent(Descent):
         self.windows = windows(len(rows), most, run, self.batch_size, np.random.default_rng(seed))
         self.window, self.turn, self.last_step = data, np.empty(0, np.int64), 0
 
-    def look_at(self, data: DenseData) -> None:
+    def link_data(self, data: DenseData) -> None:
+        """Point the kernels at the arrays of ``data``."""
         for field in ("numbers", "codes", "targets", "weights"):
             self.net[field] = getattr(data, field).ctypes.data
 
     def advance(self, rates: np.ndarray, chunks: int) -> None:
         if self.step == self.last_step:
             self.window = self.data  # The last one's memory is free for the next.
-            self.window = self.data.taken(self.order[next(self.windows)])
+            self.window = self.data.take_rows(self.order[next(self.windows)])
             self.turn = np.arange(len(self.window.numbers), dtype=np.int64)
             self.last_step += -(-len(self.turn) // self.batch_size)
-        self.look_at(self.window)
+        self.link_data(self.window)
         network, rates = (self.net, self.layers, self.heads), rates[: self.last_step - self.step]
         self.kernels.descend(*network, self.spans, self.turn, rates, chunks)
 
     def total_loss(self, rows: np.ndarray) -> float:
         total = 0.0
         for span in blocks(len(rows), self.data.row_bytes // 4):
-            self.look_at(some := self.data.taken(rows[span]))
-            total += super().total_loss(np.arange(len(some.numbers), dtype=np.int64))
+            self.link_data(block := self.data.take_rows(rows[span]))
+            total += super().total_loss(np.arange(len(block.numbers), dtype=np.int64))
         return total

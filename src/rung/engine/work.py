@@ -18,6 +18,7 @@ JOB, JOB_PARAMETER, BINNED_CELL = 8e7, 420, {"quantile": 2600, "tree": 6700}
 
 
 def widths_of(outputs: int, recipe: Recipe) -> list[int]:
+    """Each layer's width, rounded up to whole vectors."""
     return [math.ceil(units / VECTOR) * VECTOR for units in (*recipe.hidden, outputs)]
 
 
@@ -28,7 +29,7 @@ def steps_of(recipe: Recipe, rows: int) -> tuple[int, int]:
 
 
 def row_cost(layout: Layout, outputs: int, recipe: Recipe) -> float:
-    """Of training on one row, with its share of a full batch's step left out."""
+    """The work of training on one row, with its share of a full batch's step left out."""
     widths = widths_of(outputs, recipe)
     products = 2 * layout.numbers * widths[0] + 3 * sum(a * b for a, b in pairwise(widths))
     unit = UNIT + DROPPED_UNIT * bool(recipe.dropout) + SMOOTH_UNIT * (recipe.activation != "relu")
@@ -40,6 +41,7 @@ def row_cost(layout: Layout, outputs: int, recipe: Recipe) -> float:
 
 
 def step_cost(layout: Layout, outputs: int, recipe: Recipe) -> float:
+    """The work of one update of the parameters."""
     widths, pieces = widths_of(outputs, recipe), len(layout.binned) * recipe.bins
     rows = layout.numbers + pieces + sum(n for n in layout.levels if n <= LAZY_LEVELS)
     parameters = rows * widths[0] + sum(a * b for a, b in pairwise(widths))

@@ -1,4 +1,4 @@
-"""The memory of one network in the engine, filled from its torch twin and copied back to it."""
+"""The memory of one network in the engine, filled from its torch module and copied back to it."""
 
 from itertools import accumulate
 
@@ -16,11 +16,15 @@ LINE = 16  # floats in a cache line
 
 
 def padded_width(count: int, multiple: int = LANES) -> int:
+    """``count`` rounded up to a whole ``multiple``."""
     return -(-count // multiple) * multiple
 
 
 def stride_of(units: int) -> int:
-    """Rows that are a large power of two apart would all compete for a few sets of the cache."""
+    """The floats from one row of a layer's matrices to the next.
+
+    Rows that are a large power of two apart would all compete for a few sets of the cache.
+    """
     width = padded_width(units)
     return width + LINE * (width % 128 == 0)
 
@@ -37,7 +41,7 @@ def array_of(tensor: Tensor) -> np.ndarray:
 
 
 class Workspace:
-    """Everything that the forward pass needs. ``Descent`` adds what training needs."""
+    """The parameters and buffers of one network's forward pass. ``Descent`` adds training's."""
 
     def __init__(self, network: DenseNet, numbers: np.ndarray, codes: np.ndarray) -> None:
         self.network = network
@@ -51,17 +55,20 @@ class Workspace:
         self.link("numbers", numbers)
         self.link("codes", codes)
         self.parameters[self.net["scale"] :][: numbers.shape[1] + codes.shape[1]] = 1
-        for twin, own in self.pairs():
-            own[...] = twin
+        for in_torch, local in self.pairs():
+            local[...] = in_torch
 
     def address(self, array: np.ndarray) -> int:
+        """The address of ``array``, which is kept alive from now on."""
         self.held.append(array)
         return array.ctypes.data
 
     def link(self, field: str, array: np.ndarray) -> None:
+        """Point a field of the network's record at ``array``."""
         self.net[field] = self.address(array)
 
     def describe_inputs(self) -> None:
+        """Fill in the first layer's sizes and constants, and allocate its buffers."""
         first, layout, recipe = self.network.first, self.network.layout, self.network.recipe
         net = self.net
         net["number_count"], net["category_count"] = layout.numbers, len(layout.levels)
@@ -93,11 +100,8 @@ class Workspace:
         size = 0
         for layer, count in zip(layers, rows, strict=True):
             units = int(layer["units"])
-            layer["width"], layer["stride"], layer["weight"] = (
-                padded_width(units),
-                stride_of(units),
-                size,
-            )
+            layer["width"], layer["stride"] = padded_width(units), stride_of(units)
+            layer["weight"] = size
             size += padded_width(count) * stride_of(units)
             for field in ("output", "delta", "slope"):
                 layer[field] = self.address(aligned(CHUNK * stride_of(units)))
@@ -108,12 +112,13 @@ class Workspace:
         return int(self.net["scale"]) + padded_width(layout.numbers + len(layout.levels))
 
     def matrix(self, index: int, rows: int) -> np.ndarray:
+        """A view of the first ``rows`` of a layer's weights, without the padding."""
         layer = self.layers[index]
         flat = self.parameters[layer["weight"] :][: rows * layer["stride"]]
         return flat.reshape(rows, layer["stride"])[:, : layer["units"]]
 
     def pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Views of each of the twin's parameters, and of the same one here."""
+        """Views of each of the torch module's parameters, and of the same one here."""
         first = self.network.first
         later = [module for module in self.network.rest if isinstance(module, nn.Linear)]
         weights = [array_of(first.weight), *(array_of(module.weight).T for module in later)]
@@ -121,7 +126,7 @@ class Workspace:
         biases = [first.bias, *(module.bias for module in later)]
         vectors = [*zip(biases, self.layers["bias"], strict=True), (first.scale, self.net["scale"])]
         return pairs + [
-            (array_of(twin), self.parameters[start:][: len(twin)])
-            for twin, start in vectors
-            if twin is not None
+            (array_of(tensor), self.parameters[start:][: len(tensor)])
+            for tensor, start in vectors
+            if tensor is not None
         ]

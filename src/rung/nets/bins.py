@@ -1,4 +1,4 @@
-"""Where to cut a column for its piecewise-linear encoding: at quantiles, or as a tree would.
+"""Binning a column for its piecewise-linear encoding: at quantiles, or as a tree would.
 
 Gorishniy, Rubachev and Babenko (2022), "On embeddings for numerical features in tabular deep
 learning". Edges are ``[columns, bins + 1]``. A column that needs fewer pieces repeats its last
@@ -21,6 +21,7 @@ def evenly_spaced(rows: int, most: int = MAX_ROWS) -> np.ndarray:
 
 
 def pad_edges(edges: np.ndarray, bins: int) -> np.ndarray:
+    """Repeat the last edge until there are ``bins + 1``."""
     return edges[np.minimum(np.arange(bins + 1), len(edges) - 1)]
 
 
@@ -74,16 +75,16 @@ def tree_edges(
         sums[:, index, 1:] = [np.bincount(cell, amount, cells).cumsum() for amount in amounts]
     left, right = sums.copy(), sums[:, :, -1:] - sums  # of each cut's two sides, within its leaf
     leaf = np.zeros(sums.shape[1:], dtype=int)  # the cut at which that leaf starts
-    each, cuts = np.arange(len(columns)), np.arange(cells + 1)
+    every, cuts = np.arange(len(columns)), np.arange(cells + 1)
     for _ in range(bins - 1):
         apart = ((left[2:] * right[1] - right[2:] * left[1]) ** 2).sum(0)
         gain = apart / np.maximum(left[1] * right[1] * (left[1] + right[1]), 1e-30)
         gain[np.minimum(left[0], right[0]) < SMALLEST_LEAF] = 0
         best = gain.argmax(1)
-        split = (leaf == leaf[each, best, None]) & (gain[each, best, None] > 0)
+        split = (leaf == leaf[every, best, None]) & (gain[every, best, None] > 0)
         above = split & (cuts >= best[:, None])
-        left -= left[:, each, best, None] * above
-        right -= right[:, each, best, None] * (split & ~above)
+        left -= left[:, every, best, None] * above
+        right -= right[:, every, best, None] * (split & ~above)
         leaf = np.where(above, best[:, None], leaf)
     chosen = [values[np.r_[starts, -1]] for values, starts in zip(candidates, leaf, strict=True)]
     return np.array([pad_edges(np.unique(values), bins) for values in chosen])

@@ -1,4 +1,4 @@
-"""A dense network on a table's numbers and categories: the torch twin of the engine.
+"""An MLP on a table's numbers and categories: the torch module that the engine also trains.
 
 The first layer is one matrix, with a row for each number, for each piece of a piecewise-linear
 encoding (Gorishniy et al., 2022) and for each level of a category. The soft clip and the learned
@@ -28,9 +28,9 @@ NARROWEST_PIECE = 1e-30
 class Layout:
     """A table's columns, as a network sees them.
 
-    ``numbers`` counts the float columns, which are centred, scaled and without gaps. ``levels``
-    has the size of each category column, whose codes start at 0; -1 is unknown and adds nothing.
-    ``binned`` has the positions of the float columns that get the piecewise-linear encoding.
+    ``numbers`` counts the float columns, which are centred and scaled, with no missing values.
+    ``levels`` has the size of each category column, whose codes start at 0; -1 is unknown and adds
+    nothing. ``binned`` has the positions of the float columns with a piecewise-linear encoding.
     """
 
     numbers: int
@@ -87,6 +87,7 @@ class TableLayer(nn.Module):
         draw_weights(self.weight, recipe.init, fan_in, width, generator)
 
     def slopes(self) -> Tensor:
+        """One over each piece's width, or zero for a piece of no width."""
         widths = self.edges[:, 1:] - self.edges[:, :-1]
         return (widths > 0) / widths.clamp(min=NARROWEST_PIECE)
 
@@ -106,14 +107,17 @@ class TableLayer(nn.Module):
         return total
 
     def add_pieces(self, total: Tensor, numbers: Tensor) -> Tensor:
-        """A few columns at a time, so that the whole encoding is never in memory."""
+        """Add the piecewise-linear encoding's part to ``total``.
+
+        It takes a few columns at a time, so that the whole encoding is never in memory.
+        """
         slopes = self.slopes()
         group = max(PIECES_AT_ONCE // self.bins, 1)
         for first in range(0, len(self.binned), group):
-            some = slice(first, first + group)
-            columns = self.columns[some]
-            risen = (numbers[:, columns, None] - self.edges[some, :-1]) * slopes[some]
-            pieces = risen.clamp(0, 1) - self.centres[some]  # [n, columns, bins]
+            span = slice(first, first + group)
+            columns = self.columns[span]
+            risen = (numbers[:, columns, None] - self.edges[span, :-1]) * slopes[span]
+            pieces = risen.clamp(0, 1) - self.centres[span]  # [n, columns, bins]
             if self.scale is not None:
                 pieces = pieces * self.scale[columns, None]
             start = self.layout.numbers + first * self.bins
@@ -122,6 +126,7 @@ class TableLayer(nn.Module):
         return total
 
     def add_levels(self, total: Tensor, codes: Tensor) -> Tensor:
+        """Add each category's embedding to ``total``. An unknown level adds nothing."""
         for column, levels in enumerate(self.layout.levels):
             if levels == 0:
                 continue
@@ -136,7 +141,9 @@ class TableLayer(nn.Module):
 
 
 class DenseNet(nn.Module):
-    """Its shape follows from the first three arguments, so a state dict loads into a fresh one.
+    """A multilayer perceptron (MLP) for tables.
+
+    Its shape follows from the first three arguments, so a state dict loads into a fresh one.
 
     Before training, call ``fit_bins`` and ``fit_levels`` with the training rows.
     """
@@ -188,8 +195,9 @@ class DenseNet(nn.Module):
         """
         counts = [np.zeros(levels, np.int64) for levels in self.layout.levels]
         for codes in blocks:
-            for column, own in enumerate(counts):
-                own += np.bincount(codes[:, column] + 1, minlength=len(own) + 1)[1 : len(own) + 1]
-        for start, own in zip(self.first.starts, counts, strict=True):
-            seen = torch.from_numpy(own[:, None])
-            self.first.weight.detach()[start:][: len(own)] *= (seen / (seen + RARE_LEVEL)) ** 2
+            for column, count in enumerate(counts):
+                stop = len(count) + 1
+                count += np.bincount(codes[:, column] + 1, minlength=stop)[1:stop]
+        for start, count in zip(self.first.starts, counts, strict=True):
+            seen = torch.from_numpy(count[:, None])
+            self.first.weight.detach()[start:][: len(count)] *= (seen / (seen + RARE_LEVEL)) ** 2

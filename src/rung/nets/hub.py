@@ -1,4 +1,4 @@
-"""Encoders that transformers knows.
+"""Pretrained encoders from Hugging Face's transformers.
 
 transformers is given a config and tensors, never a name or a path, so it opens no file and runs
 no code from a model's repository.
@@ -33,7 +33,10 @@ class Blueprint:
 
     @classmethod
     def of(cls, published: dict[str, Any], reads: str) -> Self:
-        """``reads`` is the name that transformers gives to the input that is wanted."""
+        """Find the class for a published config, or refuse a model that is no such encoder.
+
+        ``reads`` is the name that transformers gives to the input that is wanted.
+        """
         name = published.get("model_type")
         try:
             from transformers import CONFIG_MAPPING, MODEL_MAPPING
@@ -58,11 +61,12 @@ class Blueprint:
         settings = CONFIG_MAPPING[name].from_dict(entries)
         return cls(kind, settings, {"add_pooling_layer": False} if has_pooler else {})
 
-    def built(self) -> Any:
+    def build(self) -> Any:
+        """Build the model in float32, with fresh weights."""
         return self.kind(self.settings, **self.options).float()
 
-    def renamed(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Published weights under the names that the built model gives them."""
+    def rename_weights(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Give published weights the names that the built model has for them."""
         with _quiet():
             body, report = self.kind.from_pretrained(
                 None,
@@ -87,7 +91,7 @@ class HubModule(nn.Module):
     blueprint: Blueprint
 
     def build(self, blueprint: Blueprint) -> None:
-        self.blueprint, self.body = blueprint, blueprint.built()
+        self.blueprint, self.body = blueprint, blueprint.build()
         self.register_load_state_dict_pre_hook(_rename_on_load)
 
 
@@ -97,7 +101,7 @@ def _rename_on_load(module: HubModule, state: dict[str, Tensor], prefix: str, *_
     if stored.keys() <= module.body.state_dict().keys():
         return
     with torch.random.fork_rng(devices=[]):
-        _replace_below(state, prefix, module.blueprint.renamed(stored))
+        _replace_below(state, prefix, module.blueprint.rename_weights(stored))
 
 
 def storable_state(module: nn.Module) -> dict[str, Tensor]:

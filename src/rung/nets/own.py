@@ -16,7 +16,9 @@ INERT = ("hidden", "activation", "activation_parameter", "init", "norm", "dropou
 
 
 class OwnNet(nn.Module):
-    """A copy of ``module``. Category codes reach it one-hot, after the numbers.
+    """A wrapper around a copy of the user's ``module``, which checks its outputs.
+
+    Category codes reach it one-hot, after the numbers.
 
     For one target, it may give ``(n,)`` in place of ``(n, 1)``, and two logits for two classes.
     """

@@ -35,6 +35,7 @@ def activation_parameter(recipe: Recipe) -> float:
 
 
 def activation(recipe: Recipe) -> nn.Module:
+    """The recipe's activation function, as a module."""
     parameter = activation_parameter(recipe)
     match recipe.activation:
         case "relu":

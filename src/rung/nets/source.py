@@ -35,7 +35,9 @@ def split_revision(name: str) -> tuple[str, str | None]:
 
 @dataclass
 class Source:
-    """A model's files. A name on the Hub may end in ``@revision``: a commit, a tag or a branch.
+    """A pretrained model's files, on disk or on the Hub.
+
+    A name on the Hub may end in ``@revision``: a commit, a tag or a branch.
 
     ``way_on`` says what to do with a FOLDER that was fetched by hand. Without ``download``, the
     Hub's files come from the local cache alone. ``commit`` is set by the first file that is found
@@ -83,6 +85,7 @@ class Source:
         return content
 
     def weights(self) -> dict[str, Tensor]:
+        """Read the model's tensors, from one safetensors file or from its shards."""
         paths = [self.find(WEIGHTS)]
         if paths == [None]:
             shards = self.json(f"{WEIGHTS}.index.json").get("weight_map", {}).values()

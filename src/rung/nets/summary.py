@@ -52,7 +52,7 @@ def summarise(network: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Layer, ..
                 Layer(name, type(module).__name__, _shape(output), parameters, operations)
             )
 
-    with ExitStack() as hooks, _borrowed(network):
+    with ExitStack() as hooks, _temporary_eval(network):
         for name, module in network.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):  # which takes no hooks
                 hooks.enter_context(module.register_forward_pre_hook(begin))
@@ -66,7 +66,7 @@ def summarise(network: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Layer, ..
 
 
 def summarise_dense(network: DenseNet) -> tuple[Layer, ...]:
-    """The same from shapes alone. PyTorch's counter takes a second or two to import."""
+    """As ``summarise``, from shapes alone. PyTorch's counter takes a second or two to import."""
     first, layers = network.first, []
     inputs, width = network.layout.numbers + first.centres.numel(), len(first.bias)
     for name, module in [("first", first), *network.rest.named_modules(prefix="rest")]:
@@ -80,7 +80,7 @@ def summarise_dense(network: DenseNet) -> tuple[Layer, ...]:
 
 
 @contextmanager
-def _borrowed(network: nn.Module) -> Iterator[None]:
+def _temporary_eval(network: nn.Module) -> Iterator[None]:
     """Evaluation mode, after which the modes, the buffers and the random state are put back."""
     modes = [(module, module.training) for module in network.modules()]
     buffers = [

@@ -1,4 +1,4 @@
-"""A pretrained encoder's standardised features, and a head on them.
+"""Transfer learning: a pretrained encoder's standardised features, and a head on them.
 
 Fine-tuning starts from a trained head, so that early gradients do not spoil the features (Kumar
 et al., 2022, "Fine-Tuning can Distort Pretrained Features and Underperform Out-of-Distribution").
@@ -35,7 +35,7 @@ class Standardised(nn.Module):
 
 
 class Transferred(nn.Module):
-    """From inputs to outputs, through pretrained features and a dense head."""
+    """A transfer-learning model: pretrained features and a dense head."""
 
     def __init__(self, features: Standardised, head: nn.Module) -> None:
         super().__init__()

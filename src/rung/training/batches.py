@@ -1,4 +1,7 @@
-"""A batch is a pure function of the seed and the step, so there is no loader state to save."""
+"""Data loading: shuffled, length-bucketed and ordered mini-batches.
+
+A batch is a pure function of the seed and the step, so there is no loader state to save.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -22,7 +25,7 @@ from the generator."""
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Labelled examples.
+    """A mini-batch of labelled examples.
 
     ``targets`` is float[n, heads]: a class index, 0 or 1, or a standardised number. ``weights``
     has the same shape. Both are 0 where a label is missing.
@@ -37,12 +40,15 @@ class Batch:
 
 
 def size_of(batch: Any) -> int:
-    """The examples or tokens that a batch's loss is a mean over."""
+    """The number of examples or tokens that a batch's loss is a mean over."""
     return len(batch[0] if isinstance(batch, tuple) else batch)
 
 
 class Batches(Protocol):
-    """The batch for any 0-based step. What a batch holds is between the task and its objective."""
+    """A data loader, which gives the batch for any 0-based step.
+
+    What a batch holds is between the task and its objective.
+    """
 
     @property
     def steps_per_epoch(self) -> int: ...
@@ -74,7 +80,9 @@ class Divisible(Batches, Protocol):
 
 
 class ShuffledBatches:
-    """Every row once an epoch, in a new order each time. A ``batch_size`` of 0 means all rows.
+    """A loader of every row once an epoch, in a new order each time.
+
+    A ``batch_size`` of 0 means all rows.
 
     A last batch of one row joins the batch before it, since batch norm needs two.
     """
@@ -111,7 +119,7 @@ class ShuffledBatches:
 
 
 class BucketedBatches(ShuffledBatches):
-    """Sequences of like length share a batch, so that little of it is padding.
+    """A loader in which sequences of like length share a batch, so that little of it is padding.
 
     ``lengths`` is ``[sequences, examples]``, where the first sequence counts most. If ``even``,
     all batches hold about as many tokens, and ``batch_size`` examples only on average. A mean loss

@@ -1,4 +1,7 @@
-"""A job in flight as one safetensors file, with JSON in its header. Reading it executes no code."""
+"""Checkpoints: a job in training as one safetensors file, with JSON in its header.
+
+Reading it executes no code.
+"""
 
 import zlib
 from dataclasses import dataclass
@@ -24,7 +27,10 @@ AFRESH = "or start afresh without --resume"
 
 @dataclass(frozen=True)
 class Header:
-    """What a checkpoint holds besides tensors. ``recipe`` has the rate that was in use."""
+    """What a checkpoint holds besides tensors.
+
+    ``recipe`` has the rate that was in use, and ``ledger`` is the loss history.
+    """
 
     examples: int
     recipe: Recipe
@@ -43,26 +49,30 @@ HEADER = TypeAdapter(Header)
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """``parts`` holds the tensors of ``weights``, ``optimiser``, ``average`` and ``best``."""
+    """A checkpoint that has been read.
+
+    ``parts`` holds the tensors of ``weights``, ``optimiser``, ``average`` and ``best``.
+    """
 
     path: Path
     header: Header
     parts: dict[str, dict[str, Tensor]]
 
     def restore_weights(self, objective: nn.Module) -> None:
-        saved, own = _shapes(self.parts["weights"]), _shapes(tensors_of(objective))
-        for name in own | saved:
-            if own.get(name) != saved.get(name):
+        """Load the saved weights into ``objective``, or refuse if its shapes have changed."""
+        saved, current = _shapes(self.parts["weights"]), _shapes(tensors_of(objective))
+        for name in current | saved:
+            if current.get(name) != saved.get(name):
                 raise RungError(
                     f"Cannot resume from {self.path}: the network has changed. {name!r} was "
-                    f"{saved.get(name, 'absent')} and is now {own.get(name, 'absent')}. "
+                    f"{saved.get(name, 'absent')} and is now {current.get(name, 'absent')}. "
                     f"Put back the settings that shape the network, {AFRESH}."
                 )
         objective.load_state_dict(self.parts["weights"], strict=False)
 
     def restore_progress(self, learner: Learner) -> LossHistory:
-        """Put the learner at the same share of its schedule, and return the job's ledger."""
-        header, ledger = self.header, self.header.ledger
+        """Put the learner at the same share of its schedule, and return the job's loss history."""
+        header, losses = self.header, self.header.ledger
         if same_rule(header.recipe, learner.recipe):
             learner.optimiser.restore(self.parts["optimiser"])
         learner.average.restore(self.parts["average"], header.average_mass)
@@ -73,10 +83,10 @@ class Checkpoint:
         learner.step = header.step * learner.total_steps // header.total_steps
         before = (header.total_steps, header.steps_per_epoch)
         if before != (learner.total_steps, learner.steps_per_epoch):
-            trained = header.step / header.steps_per_epoch - ledger.skipped
-            ledger.skipped = learner.step / learner.steps_per_epoch - trained
-            ledger.measured = ledger.measured * learner.total_steps // header.total_steps
-        return ledger
+            trained = header.step / header.steps_per_epoch - losses.skipped
+            losses.skipped = learner.step / learner.steps_per_epoch - trained
+            losses.measured = losses.measured * learner.total_steps // header.total_steps
+        return losses
 
 
 def same_rule(before: Recipe, after: Recipe) -> bool:
@@ -86,8 +96,9 @@ def same_rule(before: Recipe, after: Recipe) -> bool:
 
 
 def write(
-    path: Path, job: Job, learner: Learner, ledger: LossHistory, best: dict[str, Tensor]
+    path: Path, job: Job, learner: Learner, losses: LossHistory, best: dict[str, Tensor]
 ) -> None:
+    """Save a checkpoint atomically. ``best`` has the best weights so far."""
     header = Header(
         _fingerprint(job),
         learner.recipe,
@@ -96,7 +107,7 @@ def write(
         learner.steps_per_epoch,
         learner.average.mass,
         learner.scaler.state_dict(),
-        ledger,
+        losses,
         learner.micro_batches,
         learner.deterministic,
     )
@@ -114,6 +125,7 @@ def write(
 
 
 def read(path: Path, job: Job) -> Checkpoint:
+    """Load the checkpoint of ``job``. Refuse one that is damaged, or is of other rows or seed."""
     parts = {part: dict[str, Tensor]() for part in ("weights", "optimiser", "average", "best")}
     try:
         with safe_open(path, framework="pt") as file:

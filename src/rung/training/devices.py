@@ -22,8 +22,8 @@ def resolve_device(name: str) -> str:
     if name == "cpu":
         return name
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = ["cuda"] * (gpus > 0) + [f"cuda:{index}" for index in range(gpus)]
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    present = ["cuda", *(f"cuda:{index}" for index in range(gpus))] if gpus else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     if name == "auto":
         return present[0]
     if name not in present:
@@ -42,7 +42,9 @@ def compute_type(module: nn.Module, precision: str, device: str) -> torch.dtype:
         # Older cards only emulate bfloat16.
         native = torch.cuda.get_device_capability(device)[0] >= 8
         return torch.bfloat16 if native else torch.float16
-    if precision == "mixed" or (device == "cpu" and _quick_bfloat16() and _gains(module)):
+    if precision == "mixed" or (
+        device == "cpu" and _quick_bfloat16() and _gains_from_bfloat16(module)
+    ):
         return torch.bfloat16
     return torch.float32
 
@@ -55,7 +57,9 @@ def autocast(module: nn.Module, precision: str, device: str) -> torch.autocast:
 
 
 def loss_scaler(module: nn.Module, dtype: torch.dtype, device: str) -> torch.amp.GradScaler:
-    """Small gradients vanish in float16 unless the loss is scaled up first.
+    """The gradient scaler for mixed precision.
+
+    Small gradients vanish in float16 unless the loss is scaled up first.
 
     Autocast gives cuDNN's recurrent layers float16 even where all else has bfloat16. Their scale
     starts low, so that a short job skips no steps while it settles.
@@ -85,7 +89,7 @@ def _quick_bfloat16() -> bool:
     return bool(cpu.get("amx_bf16" if intel else "avx512_bf16"))
 
 
-def _gains(module: nn.Module) -> bool:
+def _gains_from_bfloat16(module: nn.Module) -> bool:
     return any(
         isinstance(layer, CONVOLUTIONS)
         or (isinstance(layer, nn.Linear) and layer.in_features * layer.out_features >= LARGE_MATRIX)

@@ -1,4 +1,6 @@
-"""A moving average of the weights (Polyak and Juditsky 1992), with Adam's correction of bias.
+"""An exponential moving average (EMA) of the weights (Polyak and Juditsky 1992).
+
+It has Adam's correction of bias.
 
 After t updates it is Σ (1 − d)·d^(t − i)·wᵢ / (1 − dᵗ), so the initial weights have no share in
 it. Batch norm's running statistics are averaged too, and so describe the same stretch of training.
@@ -12,12 +14,15 @@ from torch import Tensor, nn
 
 
 class WeightEma:
-    """With a ``decay`` of zero it holds nothing and costs nothing."""
+    """The EMA of a module's trainable parameters and batch norm statistics.
+
+    With a ``decay`` of zero it holds nothing and costs nothing.
+    """
 
     def __init__(self, module: nn.Module, decay: float) -> None:
         self.decay = decay
         self.mass = 0.0  # 1 − dᵗ
-        self.live: dict[str, Tensor] = _moving(module) if decay else {}
+        self.live: dict[str, Tensor] = _tensors_to_average(module) if decay else {}
         self.means = {name: value.clone() for name, value in self.live.items()}
         first = next(iter(self.live.values()), None)
         # A CUDA graph reads the share from memory, since it would keep a number for good.
@@ -30,6 +35,7 @@ class WeightEma:
             self.share.fill_((1 - self.decay) / self.mass)
 
     def update(self) -> None:
+        """Move the average towards the current weights."""
         means, live = list(self.means.values()), list(self.live.values())
         if live and self.share.is_cuda:
             moves = torch._foreach_sub(live, means)
@@ -47,19 +53,19 @@ class WeightEma:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """The module holds the averaged weights during the block, and its own again after it."""
+        """Swap the averaged weights into the module for the block, and its own back after it."""
         if not self.mass or not (live := list(self.live.values())):
             yield
             return
-        own = [value.clone() for value in live]
+        backup = [value.clone() for value in live]
         torch._foreach_copy_(live, list(self.means.values()))
         try:
             yield
         finally:
-            torch._foreach_copy_(live, own)
+            torch._foreach_copy_(live, backup)
 
 
-def _moving(module: nn.Module) -> dict[str, Tensor]:
+def _tensors_to_average(module: nn.Module) -> dict[str, Tensor]:
     trained = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
     return trained | {
         name: buffer

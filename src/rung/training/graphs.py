@@ -27,7 +27,10 @@ T = TypeVar("T")
 
 @cache
 def _side_stream(index: int) -> torch.cuda.Stream:
-    """One for each GPU, since cuBLAS keeps a workspace for every stream that it has seen."""
+    """The stream on which a GPU's graphs are captured.
+
+    There is one for each GPU, since cuBLAS keeps a workspace for every stream that it has seen.
+    """
     return torch.cuda.Stream(index)
 
 
@@ -45,7 +48,7 @@ def on_side_stream(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def _guarding_capture() -> Iterator[None]:
+def _guard_capture() -> Iterator[None]:
     """A read from the device raises before CUDA sees it, and no other graph is collected.
 
     Either would invalidate the capture, from which PyTorch does not fully recover.
@@ -71,7 +74,7 @@ def capture(
     Each replay writes into the tensors that are returned with the graph.
     """
     graph = torch.cuda.CUDAGraph()
-    with on_side_stream(device), _guarding_capture():
+    with on_side_stream(device), _guard_capture():
         # A capture cannot release what the allocator has cached, so make room first.
         if torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[0] / 2:
             torch.cuda.empty_cache()
@@ -96,7 +99,10 @@ def _end_capture(graph: torch.cuda.CUDAGraph) -> None:
 
 @dataclass(frozen=True, eq=False)
 class _Captured:
-    """``batch`` holds the ``inputs``, and keeps alive whatever else its deferred parts read."""
+    """A CUDA graph, with its static inputs and output.
+
+    ``batch`` holds the ``inputs``, and keeps alive whatever else its deferred parts read.
+    """
 
     graph: torch.cuda.CUDAGraph
     batch: Any

@@ -36,11 +36,11 @@ def with_compute(settings: Settings) -> Settings:
 
 def warn_if_slower(settings: Settings) -> None:
     """Say so if the plan was sized for a faster machine, as a stored run's may be."""
-    own = compute_of(resolve_device(settings.device))
-    if (factor := (settings.compute or 1) / own) > 1:
+    here = compute_of(resolve_device(settings.device))
+    if (factor := (settings.compute or 1) / here) > 1:
         progress.warn(
             f"This plan is sized for a machine {factor:g} times as fast as this one, and may take "
-            f"that much longer. For this machine's plan, train with --set compute={own:g}."
+            f"that much longer. For this machine's plan, train with --set compute={here:g}."
         )
 
 

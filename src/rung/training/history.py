@@ -1,4 +1,4 @@
-"""A job's account of its losses: the curves, the best point so far, and whether it has diverged."""
+"""A job's loss history: the curves, the best point for early stopping, and divergence."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,7 +12,9 @@ BLOW_UP_STEPS = 10
 
 @dataclass
 class LossHistory:
-    """Losses are entered one by one, so it makes no difference when they are read off the device.
+    """A job's training and dev losses so far, which a checkpoint stores.
+
+    Losses are recorded one by one, so it makes no difference when they are read off the device.
 
     ``measured`` is the learner's step at the last point. ``skipped`` is the part of the schedule,
     in epochs, that was never trained because a resume changed the schedule's length.
@@ -29,7 +31,8 @@ class LossHistory:
     steps_above: int = 0
     diverged: bool = False
 
-    def enter(self, loss: float) -> None:
+    def record(self, loss: float) -> None:
+        """Record one update's loss, and check it for divergence."""
         if self.diverged or not math.isfinite(loss):
             self.diverged = True
             return
@@ -42,7 +45,7 @@ class LossHistory:
         self.loss_count += 1
 
     def close(self, epoch: float, dev_loss: float | None, rate: float) -> Epoch:
-        """Add a point to the curves, from the losses entered since the last one."""
+        """Add a point to the curves, from the losses recorded since the last one."""
         point = Epoch(epoch - self.skipped, self.loss_sum / self.loss_count, dev_loss, rate)
         self.history.append(point)
         self.loss_sum, self.loss_count = 0.0, 0
@@ -51,7 +54,7 @@ class LossHistory:
             self.best = point
         return point
 
-    def stalled(self, patience: int | None) -> bool:
+    def is_stalled(self, patience: int | None) -> bool:
         """Whether ``patience`` epochs have passed without a better dev loss."""
         if patience is None or self.best is None:
             return False

@@ -25,8 +25,8 @@ def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
         setattr(owner, name, before)
 
 
-def _switched(stack: ExitStack) -> None:
-    """What both blocks share. Threads take turns, as they would on the GPU."""
+def _set_shared_switches(stack: ExitStack) -> None:
+    """Set the switches that both blocks share. Threads take turns, as they would on the GPU."""
     stack.enter_context(_switches)
     stack.callback(cuda.enable_cudnn_sdp, cuda.cudnn_sdp_enabled())
     cuda.enable_cudnn_sdp(False)
@@ -36,10 +36,13 @@ def _switched(stack: ExitStack) -> None:
 
 @contextmanager
 def training_kernels(device: str, deterministic: bool) -> Iterator[None]:
-    """If ``deterministic``, an operation that adds in no fixed order raises a RuntimeError."""
+    """The context that chooses CUDA's kernels for training.
+
+    If ``deterministic``, an operation that adds in no fixed order raises a RuntimeError.
+    """
     with ExitStack() as stack:
         if device.startswith("cuda"):
-            _switched(stack)
+            _set_shared_switches(stack)
             if deterministic:
                 mode = torch.get_deterministic_debug_mode()
                 stack.callback(torch.set_deterministic_debug_mode, mode)
@@ -57,10 +60,13 @@ def is_nondeterministic(error: Exception) -> bool:
 
 @contextmanager
 def float32_kernels(device: str) -> Iterator[None]:
-    """Without TensorFloat-32, whose 10 bits would make a prediction depend on its batch."""
+    """The context for prediction in true float32.
+
+    It turns off TensorFloat-32, whose 10 bits would make a prediction depend on its batch.
+    """
     with ExitStack() as stack:
         if device.startswith("cuda"):
-            _switched(stack)
+            _set_shared_switches(stack)
             backends: Any = cuda.matmul, cudnn.conv, cudnn.rnn  # type: ignore[attr-defined]
             for backend in backends:
                 stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)

@@ -72,7 +72,7 @@ class Learner:
         dtype = compute_type(objective, recipe.precision, device)
         self.scaler = loss_scaler(objective, dtype, device)
         self.optimiser = Optimiser(objective, recipe, self.scaler, dtype)
-        self.sharing = (
+        self.parallel = (
             DataParallel(process_group, objective, batches, device)
             if process_group.size > 1
             else None
@@ -81,12 +81,13 @@ class Learner:
         capturable = getattr(objective, "capturable", False) and all(
             getattr(module, "capturable", True) for module in objective.modules()
         )
-        self.deterministic = capturable and not self.sharing
+        self.deterministic = capturable and not self.parallel
         self.graphs = GraphCache(device, self.deterministic and self.optimiser.capturable)
         self.dev_graphs = GraphCache(device, capturable)
         self.loss_names: tuple[str, ...] = ()
 
     def scheduled_rate(self, step: int) -> float:
+        """The learning rate at ``step``."""
         if self.recipe.learning_rate is None:
             raise RungError("The recipe has no learning_rate. Set one, or ask the rate finder.")
         factor = rate_factor(self.recipe, step, self.total_steps, self.steps_per_epoch)
@@ -133,9 +134,12 @@ def _update_or_retry(learner: Learner) -> Tensor:
 
 
 def _halve_batches(learner: Learner) -> None:
-    """A step that fills a GPU keeps it busy without a graph, whose memory is better released."""
+    """Double the micro-batches after running out of memory, or raise if they cannot shrink.
+
+    A step that fills a GPU keeps it busy without a graph, whose memory is better released.
+    """
     parts = getattr(learner.batches, "parts", lambda step: 1)
-    if learner.sharing or learner.micro_batches >= parts(learner.step * learner.recipe.accumulate):
+    if learner.parallel or learner.micro_batches >= parts(learner.step * learner.recipe.accumulate):
         raise _no_room(learner) from None
     learner.graphs.disable()
     learner.dev_graphs.disable()
@@ -167,9 +171,9 @@ def _update(learner: Learner) -> Tensor:
 def _weighted_batches(learner: Learner, indices: range) -> Iterator[tuple[Any, float]]:
     """What this process trains on in one update, each with the factor of its loss."""
     for index in indices:
-        if sharing := learner.sharing:
-            batch, factor = sharing.part(index)
-            with sharing.exchanging(index == indices[-1]):
+        if parallel := learner.parallel:
+            batch, factor = parallel.part(index)
+            with parallel.sync_gradients(index == indices[-1]):
                 yield batch, factor / len(indices)
         elif learner.micro_batches == 1:
             yield learner.batches(index), 1 / len(indices)
@@ -198,14 +202,14 @@ def _apply(learner: Learner, batches: Iterable[tuple[Any, float]]) -> Tensor:
 @torch.enable_grad()
 def _backpropagate(learner: Learner, batches: Iterable[tuple[Any, float]]) -> dict[str, Tensor]:
     """Gather the mean gradient of the batches. Return the parts of their mean loss."""
-    sharing = learner.sharing
-    objective = sharing.model if sharing else learner.objective
+    parallel = learner.parallel
+    objective = parallel.model if parallel else learner.objective
     means: dict[str, Tensor] = {}
     for batch, factor in batches:
         losses = _add_gradient(learner, objective, to_device(batch, learner.device), factor)
         for name, loss in losses.items():
             means[name] = means[name] + loss.detach() if name in means else loss.detach()
-    return sharing.averaged(means) if sharing else means
+    return parallel.average_losses(means) if parallel else means
 
 
 def _add_gradient(
@@ -220,7 +224,7 @@ def _add_gradient(
 
 
 def mean_loss(learner: Learner, batches: Iterable[Any]) -> float | None:
-    """The loss of the weights that would be shipped, in eval mode; None if there is no batch.
+    """The loss of the weights that would be kept, in eval mode; None if there is no batch.
 
     A batch counts in proportion to its ``len``, where it has one.
     """
@@ -238,10 +242,10 @@ def mean_loss(learner: Learner, batches: Iterable[Any]) -> float | None:
         seeded(derive_seed(learner.seed, "watch"), learner.device),
         torch.no_grad(),
     ):
-        found = [part for batch in batches for part in in_parts(weighted_loss, batch)]
-    if not found:
+        parts = [part for batch in batches for part in in_parts(weighted_loss, batch)]
+    if not parts:
         return None
-    losses, sizes = zip(*found, strict=True)
+    losses, sizes = zip(*parts, strict=True)
     return float(np.average(torch.stack(losses).tolist(), weights=sizes))
 
 

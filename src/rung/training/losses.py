@@ -24,7 +24,10 @@ SUITS = {
 
 
 class HeadLoss(nn.Module):
-    """All binary heads take one call, and so do all regression heads."""
+    """The weighted loss of all heads: cross-entropy, or a regression loss.
+
+    All binary heads take one call, and so do all regression heads.
+    """
 
     binary: Tensor
     regression: Tensor

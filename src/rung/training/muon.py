@@ -30,19 +30,24 @@ def newton_schulz(matrices: Tensor) -> Tensor:
 
 
 def hidden_matrices(module: nn.Module) -> set[nn.Parameter]:
-    """Not tables of embeddings, nor matrices so thin that they must be inputs or outputs."""
+    """The parameters that Muon orthogonalises.
+
+    They are neither tables of embeddings, nor matrices so thin that they must be inputs or outputs.
+    """
     tables = {m.weight for m in module.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)}
-    found = set()
+    matrices = set()
     for parameter in module.parameters():
         if parameter.ndim >= 2 and parameter not in tables:
             short, long = sorted((len(parameter), parameter[0].numel()))
             if short >= _MIN_SIDE and long <= _MAX_OBLONG * short:
-                found.add(parameter)
-    return found
+                matrices.add(parameter)
+    return matrices
 
 
 class Muon(torch.optim.AdamW):
-    """Matrices of one shape, or of its transpose, are made orthogonal in one batch.
+    """The Muon optimiser for ``matrices``, with AdamW for all other parameters.
+
+    Matrices of one shape, or of its transpose, are made orthogonal in one batch.
 
     With a ``GradScaler``, the gradients must be unscaled before the step.
     """
@@ -84,7 +89,10 @@ class Muon(torch.optim.AdamW):
         return gradients
 
     def _orthogonal_steps(self, momenta: list[Tensor], rate: Tensor | float) -> list[Tensor]:
-        """Each has its momentum's shape and is contiguous, so that one kernel applies them all."""
+        """Orthogonalise the momenta, and scale them to steps.
+
+        Each has its momentum's shape and is contiguous, so that one kernel applies them all.
+        """
         by_shape: dict[tuple[int, int], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
         matrices = [momentum.flatten(1) for momentum in momenta]
         for place, (rows, columns) in enumerate(matrix.shape for matrix in matrices):
@@ -92,9 +100,9 @@ class Muon(torch.optim.AdamW):
         steps = list(momenta)
         for (_, long), (wide, tall) in by_shape.items():
             batch = torch.stack([matrices[n] for n in wide] + [matrices[n].T for n in tall])
-            found = newton_schulz(batch.bfloat16() if self.bfloat16 else batch).to(batch.dtype)
-            found *= rate * (_ADAM_STEP * long**0.5)
-            results = *found[: len(wide)], *found[len(wide) :].mT.contiguous()
+            orthogonal = newton_schulz(batch.bfloat16() if self.bfloat16 else batch).to(batch.dtype)
+            orthogonal *= rate * (_ADAM_STEP * long**0.5)
+            results = *orthogonal[: len(wide)], *orthogonal[len(wide) :].mT.contiguous()
             for place, step in zip(wide + tall, results, strict=True):
                 steps[place] = step.reshape_as(momenta[place])
         return steps

@@ -22,7 +22,10 @@ Labels = list[tuple[Tensor, Tensor]]
 
 
 class SupervisedLoss(nn.Module):
-    """From a batch to named losses: regularised in train mode, and plain in eval mode."""
+    """The supervised objective, from a batch to named losses.
+
+    It is regularised in train mode, and plain in eval mode.
+    """
 
     capturable = True
 
@@ -37,13 +40,13 @@ class SupervisedLoss(nn.Module):
         if not self.training:
             return {"loss": self._loss(inputs, labels)}
         if recipe.mixup:
-            inputs, labels = self._mixed(batch)
+            inputs, labels = self._mixup(batch)
         if recipe.input_noise:
             first = _continuous(inputs, "input_noise")
             inputs = (first + recipe.input_noise * torch.randn_like(first), *inputs[1:])
         if not recipe.adversarial:
             return {"loss": self._loss(inputs, labels)}
-        perturbed = self._perturbed(inputs, labels, recipe.adversarial)
+        perturbed = self._perturb(inputs, labels, recipe.adversarial)
         return {
             "loss": self._loss(inputs, labels) / 2,
             "adversarial": self._loss(perturbed, labels) / 2,
@@ -52,10 +55,10 @@ class SupervisedLoss(nn.Module):
     def _loss(self, inputs: tuple[Tensor, ...], labels: Labels) -> Tensor:
         outputs = self._outputs(inputs)
         expected = [len(labels[0][0]), self.loss.width]
-        found = list(outputs.shape) if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
-        if found != expected:
+        actual = list(outputs.shape) if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
+        if actual != expected:
             raise RungError(
-                f"The network must return a tensor of shape {expected}, but it returned {found}. "
+                f"The network must return a tensor of shape {expected}, but it returned {actual}. "
                 "Give it one logit for each class, a single logit for a target of two classes, "
                 "and one value for a number."
             )
@@ -78,7 +81,7 @@ class SupervisedLoss(nn.Module):
             shapes = " and ".join(f"{x.dtype} {list(x.shape)}" for x in inputs)
             raise RungError(f"The network cannot take a batch of {shapes}: {error}") from error
 
-    def _mixed(self, batch: Batch) -> tuple[tuple[Tensor, ...], Labels]:
+    def _mixup(self, batch: Batch) -> tuple[tuple[Tensor, ...], Labels]:
         """Blend each example with a partner. An integer takes the partner's value by chance."""
         rows, device, alpha = len(batch), batch.targets.device, self.recipe.mixup
         partners = torch.randperm(rows, device=device)
@@ -86,13 +89,13 @@ class SupervisedLoss(nn.Module):
         both = torch.full((), alpha, device="cpu" if device.type == "mps" else device)
         shares = torch.distributions.Beta(both, both, False).sample((rows, 1)).to(device)
         inputs = []
-        for own in batch.inputs:
-            share = shares.reshape(rows, *[1] * (own.ndim - 1))
-            if own.is_floating_point():
-                inputs.append(torch.lerp(own, own[partners], share.to(own.dtype)))
+        for x in batch.inputs:
+            share = shares.reshape(rows, *[1] * (x.ndim - 1))
+            if x.is_floating_point():
+                inputs.append(torch.lerp(x, x[partners], share.to(x.dtype)))
             else:
-                swapped = torch.rand(own.shape, device=device) < share
-                inputs.append(torch.where(swapped, own[partners], own))
+                swapped = torch.rand(x.shape, device=device) < share
+                inputs.append(torch.where(swapped, x[partners], x))
         targets, weights = batch.targets.clone(), batch.weights * (1 - shares)
         their_targets, their_weights = batch.targets[partners], batch.weights[partners] * shares
         if "regression" in self.loss.kinds:
@@ -103,7 +106,7 @@ class SupervisedLoss(nn.Module):
             targets[:, columns] = their_targets[:, columns] = blend
         return tuple(inputs), [(targets, weights), (their_targets, their_weights)]
 
-    def _perturbed(
+    def _perturb(
         self, inputs: tuple[Tensor, ...], labels: Labels, epsilon: float
     ) -> tuple[Tensor, ...]:
         clean = _continuous(inputs, "adversarial").detach()
@@ -120,7 +123,7 @@ class SupervisedLoss(nn.Module):
 
 
 def fgsm(network: nn.Module, heads: Sequence[Head], batch: Batch, epsilon: float) -> Batch:
-    """Move each value of the first input by ``epsilon``, the way that raises the loss.
+    """FGSM: move each value of the first input by ``epsilon``, the way that raises the loss.
 
     An image with pixels in 0 to 1 stays in that range. The network is left as it was.
     """
@@ -129,7 +132,7 @@ def fgsm(network: nn.Module, heads: Sequence[Head], batch: Batch, epsilon: float
         objective.loss.to(batch.targets.device)
         inputs = tuple(values.clone() for values in batch.inputs)
         labels = [(batch.targets.clone(), batch.weights.clone())]
-        return replace(batch, inputs=objective._perturbed(inputs, labels, epsilon))
+        return replace(batch, inputs=objective._perturb(inputs, labels, epsilon))
 
 
 def _continuous(inputs: tuple[Tensor, ...], setting: str) -> Tensor:

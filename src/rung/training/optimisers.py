@@ -44,7 +44,10 @@ class Optimiser:
 
     @property
     def capturable(self) -> bool:
-        """Unless a fused kernel skips a step of overflowed gradients, the host has to decide."""
+        """Whether a step can be part of a CUDA graph.
+
+        Unless a fused kernel skips a step of overflowed gradients, the host has to decide.
+        """
         skips_itself = getattr(self.rule, "_step_supports_amp_scaling", False)
         return skips_itself or not self.scaler.is_enabled()
 
@@ -90,6 +93,7 @@ class Optimiser:
         }
 
     def restore(self, state: dict[str, Tensor]) -> None:
+        """Load what ``state`` gave. Parameters that no longer train are passed over."""
         for key, value in state.items():
             name, slot = key.rsplit("/", 1)
             if (parameter := self.parameters.get(name)) is None:

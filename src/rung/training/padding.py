@@ -22,7 +22,7 @@ def bucket(size: int, smallest: int = _SMALLEST_BUCKET) -> int:
 
 
 def pad_to_buckets(batch: B, longest: int) -> B:
-    """A batch of tokens on the host, padded with zeros to buckets of at most ``longest`` tokens.
+    """Pad a batch of tokens on the host with zeros, to buckets of at most ``longest`` tokens.
 
     Its loss stays the same. A loss for each token also lets the rows be filled up, with copies of
     the first row in which no token is wanted.

@@ -40,7 +40,9 @@ def find_rate(
     stop: Event | None = None,
     process_group: ProcessGroup = SINGLE_PROCESS,
 ) -> float:
-    """A tenth of the rate at which the smoothed loss has made nearly all of its fall.
+    """Find a learning rate by a range test on a copy of the objective.
+
+    It is a tenth of the rate at which the smoothed loss has made nearly all of its fall.
 
     A schedule that warms up bears more, and gets a third. Where the fall is lost in the noise
     between batches, the optimiser's customary rate stands in, kept well below the take-off.

@@ -1,7 +1,7 @@
 """One job through the loop: its curves, early stopping, checkpoints and Ctrl-C.
 
 The clock decides only when to save and to report. It has no effect on the weights or the history.
-In a team, the leader alone measures and saves, and all ranks agree on stopping before each update.
+Of the ranks, the leader alone measures and saves, and all agree on stopping before each update.
 """
 
 import math
@@ -40,18 +40,19 @@ def run_job(
     network: nn.Module,
     objective: nn.Module,
     batches: Batches,
-    watched: Callable[[], Iterable[Any]],
+    dev_batches: Callable[[], Iterable[Any]],
     train_context: TrainContext,
 ) -> TrainResult:
     """Train ``network``, a part of ``objective``, in place. Resume if the job has a checkpoint.
 
-    ``watched`` gives the batches of ``job.watch``. The checkpoint stays for the caller to delete.
+    ``dev_batches`` gives the batches of ``job.watch``. The caller deletes the checkpoint.
     """
     path = train_context.checkpoints and train_context.checkpoints / f"{job.name}.checkpoint"
     device, process_group = train_context.device, train_context.process_group
+    stop = train_context.stop
     saved = process_group.broadcast(checkpoint.read(path, job) if path and path.exists() else None)
     folder = train_context.tensorboard and train_context.tensorboard / job.name
-    with closing(TensorBoardWriter(folder, saved.header.ledger.updates if saved else 0)) as board:
+    with closing(TensorBoardWriter(folder, saved.header.ledger.updates if saved else 0)) as writer:
         materialise(objective, batches, job.seed, device)
         if saved:
             saved.restore_weights(objective)
@@ -60,13 +61,7 @@ def run_job(
                 rate = saved.header.recipe.learning_rate
             else:
                 rate = find_rate(
-                    objective,
-                    batches,
-                    job.recipe,
-                    job.seed,
-                    device,
-                    train_context.stop,
-                    process_group,
+                    objective, batches, job.recipe, job.seed, device, stop, process_group
                 )
                 if train_context.should_stop():
                     history = tuple(saved.header.ledger.history) if saved else ()
@@ -74,16 +69,20 @@ def run_job(
                 progress.say(f"The rate finder chose a learning rate of {rate:g}.")
             job = replace(job, recipe=job.recipe.changed(learning_rate=rate))
         learner = Learner(objective, batches, job.recipe, job.seed, device, process_group)
-        ledger = saved.restore_progress(learner) if saved else LossHistory()
+        losses = saved.restore_progress(learner) if saved else LossHistory()
         best = saved.parts["best"] if saved else snapshot(objective)
         del saved
-        run = _Run(job, learner, ledger, best, CachedBatches(watched), train_context, board, path)
+        cached = CachedBatches(dev_batches)
+        run = _Run(job, learner, losses, best, cached, train_context, writer, path)
         status = process_group.broadcast(run.complete())
-    return TrainResult(job, network.cpu().eval(), tuple(ledger.history), status)
+    return TrainResult(job, network.cpu().eval(), tuple(losses.history), status)
 
 
 def points_per_epoch(job: Job) -> int:
-    """One, or enough for ``POINTS`` in all, as far as measuring stays within its share."""
+    """How often in an epoch to measure the dev loss.
+
+    It is once, or enough for ``POINTS`` in all, as far as measuring stays within its share.
+    """
     wanted = math.ceil(POINTS / job.recipe.epochs)
     affordable = MEASURING_SHARE * len(job.rows) / (FORWARD_SHARE * max(len(job.watch), 1))
     return max(1, min(wanted, int(affordable) if len(job.watch) else wanted))
@@ -91,21 +90,24 @@ def points_per_epoch(job: Job) -> int:
 
 @dataclass
 class _Run:
-    """``best`` has the weights of the ledger's best point, and until then the initial ones."""
+    """One job in training.
+
+    ``best`` has the weights of the history's best point, and until then the initial ones.
+    """
 
     job: Job
     learner: Learner
-    ledger: LossHistory
+    losses: LossHistory
     best: dict[str, Tensor]
-    watched: Callable[[], Iterable[Any]]
+    dev_batches: Callable[[], Iterable[Any]]
     train_context: TrainContext
-    board: TensorBoardWriter
+    writer: TensorBoardWriter
     path: Path | None
     unread: list[Tensor] = field(default_factory=list)
 
     def complete(self) -> Status:
-        """Train to the end, and leave the weights to be shipped in the objective."""
-        learner, ledger = self.learner, self.ledger
+        """Train to the end, and leave the final weights in the objective."""
+        learner, losses = self.learner, self.losses
         try:
             self._train()
         finally:
@@ -113,28 +115,28 @@ class _Run:
         self._save()
         patience = self.job.recipe.patience
         status: Status = "finished"
-        if ledger.diverged:
+        if losses.diverged:
             status = "diverged"
-        elif ledger.measured < learner.total_steps and not ledger.stalled(patience):
+        elif losses.measured < learner.total_steps and not losses.is_stalled(patience):
             status = "interrupted"
-        if not (ledger.diverged or (ledger.best and (patience or status == "interrupted"))):
+        if not (losses.diverged or (losses.best and (patience or status == "interrupted"))):
             with learner.average.applied():
                 self.best = snapshot(learner.objective)
         learner.objective.load_state_dict(self.best, strict=False)
         return status
 
     def _train(self) -> None:
-        learner, ledger = self.learner, self.ledger
+        learner, losses = self.learner, self.losses
         spacing = learner.steps_per_epoch / points_per_epoch(self.job)
         updates = train_steps(learner)
         reported, saved = -math.inf, monotonic()
         while True:
-            passed = int(learner.step / spacing + 1e-9) > int(ledger.measured / spacing + 1e-9)
-            due = passed or ledger.measured < learner.step == learner.total_steps
+            passed = int(learner.step / spacing + 1e-9) > int(losses.measured / spacing + 1e-9)
+            due = passed or losses.measured < learner.step == learner.total_steps
             if due and learner.process_group.is_leader:
                 self._measure()
             if self.train_context.should_stop(
-                ledger.diverged or ledger.stalled(self.job.recipe.patience)
+                losses.diverged or losses.is_stalled(self.job.recipe.patience)
             ):
                 return
             if (now := monotonic()) - reported >= REPORT_SECONDS:
@@ -152,35 +154,38 @@ class _Run:
         """Fetch the latest losses from the device, all at once."""
         if self.unread:
             for loss in torch.stack(self.unread).tolist():
-                self.ledger.enter(loss)
+                self.losses.record(loss)
             self.unread.clear()
 
     def _measure(self) -> None:
         """Add a point to the curves. If told to stop meanwhile, leave the point to the resume."""
-        learner, ledger, stop = self.learner, self.ledger, self.train_context.stop
+        learner, losses, stop = self.learner, self.losses, self.train_context.stop
         self._read()
-        if ledger.diverged or not ledger.loss_count:
+        if losses.diverged or not losses.loss_count:
             return
-        dev_loss = mean_loss(learner, takewhile(lambda _: not stop.is_set(), self.watched()))
+        dev_loss = mean_loss(learner, takewhile(lambda _: not stop.is_set(), self.dev_batches()))
         if stop.is_set():
             return
         if not (self._finite() if dev_loss is None else math.isfinite(dev_loss)):
-            ledger.diverged = True
+            losses.diverged = True
             return
         epoch = learner.step / learner.steps_per_epoch
-        point = ledger.close(epoch, dev_loss, learner.scheduled_rate(learner.step - 1))
-        ledger.measured = learner.step
-        self.board.add(point, ledger.updates)
-        if point is ledger.best:
+        point = losses.close(epoch, dev_loss, learner.scheduled_rate(learner.step - 1))
+        losses.measured = learner.step
+        self.writer.add(point, losses.updates)
+        if point is losses.best:
             with learner.average.applied():
                 self.best = snapshot(learner.objective, wait=False)
 
     def _save(self) -> None:
-        """A job that has diverged keeps its last sound checkpoint, to resume at a lower rate."""
+        """Write a checkpoint.
+
+        A job that has diverged keeps its last sound checkpoint, to resume at a lower rate.
+        """
         self._read()
         synchronize(self.learner.device)  # for the copy of the best weights
-        if self.path and not self.ledger.diverged and self._finite():
-            checkpoint.write(self.path, self.job, self.learner, self.ledger, self.best)
+        if self.path and not self.losses.diverged and self._finite():
+            checkpoint.write(self.path, self.job, self.learner, self.losses, self.best)
 
     def _finite(self) -> bool:
         parameters = self.learner.optimiser.parameters.values()

@@ -1,4 +1,4 @@
-"""The learning rate as a pure function of the step, shared by the loop and the engine.
+"""Learning-rate schedules, as pure functions of the step, shared by the loop and the engine.
 
 Cosine decay follows Loshchilov and Hutter (2017), and the inverse square root after a linear
 warm-up follows Vaswani et al. (2017).

@@ -1,4 +1,4 @@
-"""Batches with an answer for each token, and their objectives."""
+"""Batches with a target for each token, and their losses."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,7 +16,9 @@ _IGNORED = -100
 
 @dataclass(frozen=True, eq=False)
 class TokenBatch:
-    """``wanted`` marks those of ``targets``, ``[n, tokens]``, that count. Its length is theirs.
+    """A batch with a target for each token.
+
+    ``wanted`` marks those of ``targets``, ``[n, tokens]``, that count. Its length is theirs.
 
     A batch that is ``bucketed`` is for a CUDA graph: no shape may depend on ``wanted``.
     """
@@ -60,11 +62,11 @@ class NextTokenLoss(nn.Module):
 
 
 def log_probabilities(network: nn.Module, batch: TokenBatch) -> np.ndarray:
-    """For each row, that of its wanted tokens."""
+    """The log probability of each row's wanted tokens."""
     scores = network(*batch.inputs, batch.wanted)
-    each = functional.cross_entropy(scores, batch.targets[batch.wanted], reduction="none")
+    losses = functional.cross_entropy(scores, batch.targets[batch.wanted], reduction="none")
     rows = batch.wanted.nonzero()[:, 0].numpy(force=True)
-    return -np.bincount(rows, each.numpy(force=True), len(batch.targets))
+    return -np.bincount(rows, losses.numpy(force=True), len(batch.targets))
 
 
 class TaggingLoss(nn.Module):
@@ -78,11 +80,9 @@ class TaggingLoss(nn.Module):
 
     def forward(self, batch: TokenBatch) -> dict[str, Tensor]:
         scores = self.network(*batch.inputs)
-        each, words = (
-            self.network.log_probability(scores, batch.targets, batch.wanted),
-            batch.wanted,
-        )
-        loss = -each.where(words.any(1), 0).sum() / words.sum()
+        words = batch.wanted
+        logs = self.network.log_probability(scores, batch.targets, words)
+        loss = -logs.where(words.any(1), 0).sum() / words.sum()
         if self.training and self.smoothing:
             even = -scores.log_softmax(2).mean(2).where(words, 0).sum() / words.sum()
             loss = (1 - self.smoothing) * loss + self.smoothing * even

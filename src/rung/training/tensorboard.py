@@ -8,7 +8,7 @@ from rung.records import Epoch
 
 
 class TensorBoardWriter:
-    """Writes under ``folder``, or does nothing where that is None.
+    """Writes loss curves for TensorBoard under ``folder``, or does nothing where that is None.
 
     TensorBoard hides the points after ``updates`` that a killed run left there.
     """

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Deferred:
-    """The value of ``build(*arguments)``, once the arguments are on the device.
+    """A postponed call of ``build(*arguments)``, made once the arguments are on the device.
 
     In every step of a job, ``build`` must launch the same kernels for arguments of the same shapes,
     and the same values where they are not tensors.
@@ -54,14 +54,17 @@ def to_device(batch: Any, device: str | torch.device) -> Any:
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory a GPU copies in its own time, so the host can load the next batch."""
+    """Copy a tensor to the device.
+
+    From pinned memory a GPU copies in its own time, so the host can load the next batch.
+    """
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], batch: Any, build: bool = False) -> Any:
-    """A batch like this one, of ``function``'s results."""
+    """Apply ``function`` to each tensor of a batch, and keep the batch's structure."""
     if isinstance(batch, Tensor):
         return function(batch)
     if type(batch) in (tuple, list):

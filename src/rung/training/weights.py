@@ -66,7 +66,10 @@ def tensors_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def storable(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """As ``part/name``. Safetensors takes neither shared memory nor channels-last strides."""
+    """Copy the tensors for safetensors, named ``part/name``.
+
+    Safetensors takes neither shared memory nor channels-last strides.
+    """
     return {
         f"{part}/{name}": value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for part, tensors in parts.items()

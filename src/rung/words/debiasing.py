@@ -21,6 +21,8 @@ MAX_LEANING, NEIGHBOURS = 500, 11
 
 @dataclass(frozen=True)
 class Change:
+    """A measure before and after debiasing."""
+
     name: str
     before: Estimate
     after: Estimate
@@ -28,8 +30,11 @@ class Change:
 
 @dataclass(frozen=True)
 class Debiasing:
-    """``axis_share`` is that of the pairs' differences. ``skipped`` has, by the name of each list,
-    its words that have no vector."""
+    """What debiasing did, and how it changed the bias and the scores.
+
+    ``axis_share`` is that of the pairs' differences. ``skipped`` has, by the name of each list, its
+    words that have no vector.
+    """
 
     pairs: int
     axis_share: float
@@ -58,6 +63,7 @@ def bias_axis(units: np.ndarray, pairs: np.ndarray, method: Method) -> tuple[np.
 
 
 def neutralise(units: np.ndarray, axis: np.ndarray) -> np.ndarray:
+    """Remove each vector's component along the axis, and normalise it again."""
     return unit(units - np.outer(units @ axis, axis))
 
 
@@ -71,14 +77,16 @@ def equalise(
     words, ends = np.unique(pairs, return_inverse=True)
     first, second = ends.reshape(-1, 2).T
     graph = coo_matrix((np.ones(len(first)), (first, second)), shape=(len(words),) * 2)
-    sets, found = connected_components(graph, directed=False)[1], units[words].astype(np.float64)
-    for one in np.unique(sets):
-        members = found[sets == one]
+    sets, vectors = connected_components(graph, directed=False)[1], units[words].astype(np.float64)
+    for label in np.unique(sets):
+        members = vectors[sets == label]
         centre = members.mean(0)
         shared = centre - (centre @ axis) * axis
         sides = np.where((members - centre) @ axis < 0, -1.0, 1.0)
-        found[sets == one] = shared + np.outer(sides * np.sqrt(max(1 - shared @ shared, 0)), axis)
-    return words, found
+        vectors[sets == label] = shared + np.outer(
+            sides * np.sqrt(max(1 - shared @ shared, 0)), axis
+        )
+    return words, vectors
 
 
 def direct_bias(units: np.ndarray, axis: np.ndarray) -> Estimate:

@@ -9,13 +9,16 @@ _LISTED, _NEIGHBOURS, _ON_THE_MAP, _COMMON = 12, 7, 6, 5_000
 
 
 def exhibits_of(vectors: Vectors) -> tuple[Exhibit, ...]:
-    """Words from common to middling, each with its neighbours among the commoner words."""
+    """The report's table of nearest neighbours, and its map of those words.
+
+    The words run from common to middling, each with its neighbours among the commoner words.
+    """
     common = Vectors(vectors.words[: 4 * _COMMON], vectors.matrix[: 4 * _COMMON])
     last = min(len(common), _COMMON) - 1
     places = np.unique(np.geomspace(max(last // 50, 1), last, _LISTED).astype(int))
     groups = {
         common.words[place]: [
-            one.word for one in common.similar(common.words[place], count=_NEIGHBOURS)
+            neighbour.word for neighbour in common.similar(common.words[place], count=_NEIGHBOURS)
         ]
         for place in places
     }
@@ -27,7 +30,7 @@ def exhibits_of(vectors: Vectors) -> tuple[Exhibit, ...]:
     )
     if len(words) < 4:
         return (listing,)
-    plane = _flattened(common.units[[common.places[word] for word in words]])
+    plane = _project_to_plane(common.units[[common.places[word] for word in words]])
     points = tuple(
         (x, y, word) for (x, y), word in zip(plane.round(3).tolist(), words, strict=True)
     )
@@ -35,8 +38,11 @@ def exhibits_of(vectors: Vectors) -> tuple[Exhibit, ...]:
     return listing, Map("A map of some words", points, hint)
 
 
-def _flattened(units: np.ndarray) -> np.ndarray:
-    """Stress majorisation from the principal plane. Near pairs weigh most."""
+def _project_to_plane(units: np.ndarray) -> np.ndarray:
+    """Project to two dimensions by stress majorisation (MDS), from the principal plane.
+
+    Near pairs weigh most.
+    """
     centred = units.astype(np.float64) - units.mean(0)
     wanted = np.maximum(np.linalg.norm(centred[:, None] - centred, axis=2), 1e-3) ** 2
     weights = (1 - np.eye(len(units))) / wanted**2

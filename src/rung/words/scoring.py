@@ -22,8 +22,11 @@ _ACCURACY = share("accuracy", collector(lambda truth, right: (right, 1), 2), quo
 
 @dataclass(frozen=True)
 class WordScore:
-    """``covered`` of the ``questions`` have only known words. With too few there is no
-    ``score``. Analogies have ``sections``."""
+    """The score of word vectors on one test of analogies or similarities.
+
+    ``covered`` of the ``questions`` have only known words. With too few there is no ``score``.
+    Analogies have ``sections``.
+    """
 
     name: str
     metric: str
@@ -34,6 +37,7 @@ class WordScore:
 
 
 def score_vectors(vectors: Vectors, test: Analogies | Similarities, name: str) -> WordScore:
+    """Score the vectors by accuracy on analogies, or by Spearman's ρ on similarities."""
     if len(vectors) > MAX_WORDS:
         vectors = Vectors(vectors.words[:MAX_WORDS], vectors.matrix[:MAX_WORDS])
     if isinstance(test, Analogies):
@@ -51,7 +55,7 @@ def _places(vectors: Vectors, rows: list[list[str]]) -> np.ndarray:
 
 
 def _spearman(first: np.ndarray, second: np.ndarray) -> Estimate:
-    """With the middle 95% of a bootstrap over pairs."""
+    """Spearman's ρ, with the middle 95% of a bootstrap over pairs."""
     draws = np.random.default_rng(0).integers(len(first), size=(DRAWS + 1, len(first)))
     draws[0] = np.arange(len(first))
     a, b = (rankdata(side[draws], axis=1) - (len(first) + 1) / 2 for side in (first, second))
@@ -69,8 +73,8 @@ def _analogies(vectors: Vectors, test: Analogies, name: str) -> WordScore:
     for start in range(0, known.sum(), step):
         rows = np.flatnonzero(known)[start : start + step]
         a, b, c = vectors.units[places[rows, :3].T]
-        cosines, each = (b - a + c) @ vectors.units.T, np.arange(len(rows))
-        cosines[each[:, None], places[rows, :3]] = -np.inf
+        cosines, index = (b - a + c) @ vectors.units.T, np.arange(len(rows))
+        cosines[index[:, None], places[rows, :3]] = -np.inf
         respelled = np.isin(first_spelling, places[rows, :3])
         for other in np.flatnonzero(respelled & (first_spelling != np.arange(len(vectors)))):
             cosines[(places[rows, :3] == first_spelling[other]).any(1), other] = -np.inf
@@ -87,5 +91,5 @@ def _analogies(vectors: Vectors, test: Analogies, name: str) -> WordScore:
 
     titles = [str(title) for title in pd.unique(sections[known]) if title]
     return part(
-        name, np.ones(len(known), bool), tuple(part(one, sections == one) for one in titles)
+        name, np.ones(len(known), bool), tuple(part(title, sections == title) for title in titles)
     )

@@ -16,17 +16,21 @@ _SUGGESTED_FROM = 50_000
 
 @dataclass(frozen=True)
 class Neighbour:
+    """A word, and its cosine similarity to a query."""
+
     word: str
     similarity: float
 
 
 def unit(matrix: np.ndarray) -> np.ndarray:
-    """Each row at length one. A row of zeros stays as it is."""
+    """Normalise each row to length one. A row of zeros stays as it is."""
     return matrix / np.maximum(np.linalg.norm(matrix, axis=-1, keepdims=True), 1e-30)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Vectors(VectorFile):
+    """Word vectors, with look-up, nearest neighbours and analogies."""
+
     def __repr__(self) -> str:
         return f"<{len(self):,} word vectors of {self.matrix.shape[1]} numbers>"
 
@@ -54,8 +58,9 @@ class Vectors(VectorFile):
         return self.places[word] if word in self.places else self.folded.get(word.upper())
 
     def place(self, word: str) -> int:
-        if (found := self.find(word)) is not None:
-            return found
+        """As ``find``, but an unknown word raises an error that suggests close ones."""
+        if (place := self.find(word)) is not None:
+            return place
         closest = get_close_matches(word.lower(), self.words[:_SUGGESTED_FROM], n=3, cutoff=0.75)
         hint = (
             f"Did you mean {' or '.join(map(repr, closest))}?"
@@ -73,17 +78,18 @@ class Vectors(VectorFile):
         added, taken = ([self.place(word) for word in words] for words in (plus, minus))
         cosines = self.units @ unit(self.units[added].sum(0) - self.units[taken].sum(0))
         asked = {self.words[place].upper() for place in (*added, *taken)}
-        found = []
+        neighbours = []
         for place in np.argsort(-cosines, kind="stable"):
             if self.words[place].upper() not in asked:
-                found.append(Neighbour(self.words[place], float(cosines[place])))
-            if len(found) == count:
+                neighbours.append(Neighbour(self.words[place], float(cosines[place])))
+            if len(neighbours) == count:
                 break
-        return found
+        return neighbours
 
     def similar(self, *words: str, count: int = 10) -> list[Neighbour]:
+        """The other words nearest to the sum of ``words``, by cosine similarity."""
         return self.nearest(words, (), count)
 
     def analogy(self, a: str, b: str, c: str, count: int = 10) -> list[Neighbour]:
-        """``a`` is to ``b`` as ``c`` is to what?"""
+        """The best answers to: ``a`` is to ``b`` as ``c`` is to what?"""
         return self.nearest([b, c], [a], count)

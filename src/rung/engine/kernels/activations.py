@@ -34,12 +34,14 @@ def exponential_parts(x: Vector) -> tuple[Vector, Vector]:
 
 @kernel
 def exp(x: Vector) -> Vector:
+    """eˣ in each lane, with x clamped to ±87."""
     power, rest = exponential_parts(x)
     return power + power * rest
 
 
 @kernel
 def value_and_slope(kind: int, parameter: float, z: Vector) -> tuple[Vector, Vector]:
+    """An activation other than ReLU at ``z``, and its derivative."""
     if kind == LEAKY_RELU:
         slope = if_less(0.0, z, 1.0, parameter)
         return z * slope, slope
@@ -107,6 +109,7 @@ def through_activation(net: Record, layer: Record, rows: int, first: int, last: 
 
 @kernel
 def add_bias_gradient(gradient: Pointer, layer: Record, rows: int) -> None:
+    """Add the sum of the layer's ``delta`` over the rows to the gradient of its bias."""
     delta, stride = floats(layer.delta), layer.stride
     for j in range(0, layer.width, LANES):
         total = load(gradient, layer.bias + j)

@@ -35,7 +35,10 @@ LAZY_LEVELS = 512  # in a column with more levels, a step updates only the rows 
 
 @kernel
 def make_knots(net: Record, layer: Record) -> None:
-    """Knot k is the sum of a column's first k rows, less the centres times all its rows."""
+    """Compute the knots from the weights.
+
+    Knot k is the sum of a column's first k rows, less the centres times all its rows.
+    """
     weight, bins, stride = floats(net.parameters), net.bins, layer.stride
     for column in range(net.binned_count):
         centres = ahead(floats(net.centres), column * bins)
@@ -53,7 +56,10 @@ def make_knots(net: Record, layer: Record) -> None:
 
 @kernel
 def through_knots(net: Record, layer: Record) -> None:
-    """Piece k's gradient is that of the knots above it, less its centre times that of them all."""
+    """Backpropagate from the knots to the pieces' weights.
+
+    Piece k's gradient is that of the knots above it, less its centre times that of them all.
+    """
     gradient, bins, stride = floats(net.gradient), net.bins, layer.stride
     for column in range(net.binned_count):
         centres, slopes = ahead(floats(net.centres), column * bins), floats(net.slopes)
@@ -73,6 +79,7 @@ def through_knots(net: Record, layer: Record) -> None:
 
 @kernel
 def gather_numbers(net: Record, chosen: Pointer, rows: int) -> None:
+    """Copy the ``chosen`` rows' numbers into the chunk's inputs, transposed."""
     numbers, inputs, count = floats(net.numbers), floats(net.inputs), net.number_count
     for row in range(rows):
         example = ahead(numbers, chosen[row] * count)
@@ -82,7 +89,10 @@ def gather_numbers(net: Record, chosen: Pointer, rows: int) -> None:
 
 @kernel
 def pick_knots(net: Record, rows: int) -> None:
-    """The sum of a thermometer encoding is the knot below a value, plus the way to the next."""
+    """List the two terms of each binned number.
+
+    The sum of a thermometer encoding is the knot below a value, plus the way to the next.
+    """
     bins, scale = net.bins, ahead(floats(net.parameters), net.scale)
     for index in range(net.binned_count):
         column, at = longs(net.binned)[index], 2 * index * ACROSS
@@ -109,6 +119,7 @@ def pick_knots(net: Record, rows: int) -> None:
 
 @kernel
 def pick_levels(net: Record, chosen: Pointer, rows: int) -> None:
+    """List the term of each category. An unknown level gets a share of zero."""
     codes, count = ints(net.codes), net.category_count
     for column in range(count):
         at = (2 * net.binned_count + column) * ACROSS
@@ -124,6 +135,7 @@ def pick_levels(net: Record, chosen: Pointer, rows: int) -> None:
 
 @kernel
 def clip_and_scale(net: Record, rows: int) -> None:
+    """Apply any soft clip, and each column's scale, to the chunk's numbers."""
     inputs, scaled, clip = floats(net.inputs), floats(net.scaled_inputs), net.soft_clip
     for column in range(net.number_count):
         scale = floats(net.parameters)[net.scale + column]

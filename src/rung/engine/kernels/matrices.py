@@ -97,7 +97,7 @@ def multiply(
 def transpose(
     target: tuple[Pointer, int], source: tuple[Pointer, int], rows: int, columns: int
 ) -> None:
-    """Of ``source``'s ``rows`` and ``columns``, both rounded up to whole vectors."""
+    """Transpose ``source``'s ``rows`` and ``columns``, both rounded up to whole vectors."""
     for i in range(0, rows, LANES):
         for j in range(0, columns, LANES):
             square = ahead(source[0], i * source[1] + j)

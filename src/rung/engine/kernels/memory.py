@@ -20,6 +20,7 @@ OPTIMISERS = {"sgd": SGD, "momentum": MOMENTUM, "rmsprop": RMSPROP, "adam": ADAM
 
 
 def record(whole: str, real: str = "") -> np.dtype:
+    """A structured dtype with the int64 fields ``whole`` and the float64 fields ``real``."""
     fields = [(name, "i8") for name in whole.split()] + [(name, "f8") for name in real.split()]
     return np.dtype(fields, align=True)
 

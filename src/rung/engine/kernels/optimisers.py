@@ -24,7 +24,10 @@ from rung.engine.kernels.simd import (
 
 @kernel
 def through_scales(net: Record, spans: np.ndarray) -> None:
-    """So far, a column's rows W hold the gradient G of s·W. Then ∂s = ⟨G, W⟩, and ∂W = s·G."""
+    """Backpropagate through the columns' learned scales.
+
+    So far, a column's rows W hold the gradient G of s·W. Then ∂s = ⟨G, W⟩, and ∂W = s·G.
+    """
     parameters, gradient = floats(net.parameters), floats(net.gradient)
     for index in range(net.span_count):
         span = spans[index]

@@ -37,6 +37,7 @@ YES, NO = np.True_, np.False_
 
 @kernel
 def encode(net: Record, chosen: Pointer, rows: int) -> None:
+    """Prepare the first layer's inputs and terms for the ``chosen`` rows."""
     encoding.gather_numbers(net, chosen, rows)
     encoding.pick_knots(net, rows)
     encoding.pick_levels(net, chosen, rows)
@@ -45,7 +46,7 @@ def encode(net: Record, chosen: Pointer, rows: int) -> None:
 
 @kernel
 def forward(net: Record, layers: np.ndarray, rows: int, training: bool) -> None:
-    """From an encoded chunk to the last layer's outputs, and their transpose in ``net.logits``."""
+    """Run an encoded chunk to the last layer's outputs, and transpose those to ``net.logits``."""
     parameters = floats(net.parameters)
     inputs = (floats(net.scaled_inputs), ONE, SIDEWAYS)
     for index in range(len(layers)):
@@ -65,7 +66,7 @@ def forward(net: Record, layers: np.ndarray, rows: int, training: bool) -> None:
 
 @kernel
 def backward(net: Record, layers: np.ndarray, rows: int) -> None:
-    """From the gradient of the logits, add to that of every parameter and knot."""
+    """Backpropagate from the logits, adding to the gradient of every parameter and knot."""
     gradient, last = floats(net.gradient), layers[len(layers) - 1]
     transpose((floats(last.delta), last.stride), (floats(net.logits), SIDEWAYS), last.width, rows)
     for index in range(len(layers) - 1, -1, -1):

@@ -36,21 +36,23 @@ def _prefetch(context: Any, pointer: Any, index: Any) -> Any:
 
 @kernel
 def fetch(matrix: Pointer, start: int, width: int) -> None:
-    """Ask for a row that is needed soon."""
+    """Prefetch a row that is needed soon."""
     for at in range(start, start + width, LINE):
         _prefetch(matrix, at)
 
 
 @kernel
-def dot(first: Pointer, one: int, second: Pointer, other: int, width: int) -> float:
+def dot(first: Pointer, first_at: int, second: Pointer, second_at: int, width: int) -> float:
+    """The dot product of two rows, each given by a matrix and an offset."""
     total = vector(0.0)
     for at in range(0, width, LANES):
-        total += load(first, one + at) * load(second, other + at)
+        total += load(first, first_at + at) * load(second, second_at + at)
     return lane_sum(total)
 
 
 @kernel
 def add(target: Pointer, to: int, factor: float, source: Pointer, start: int, width: int) -> None:
+    """Add ``factor`` times a row of ``source`` to a row of ``target`` (axpy)."""
     for at in range(0, width, LANES):
         store(target, to + at, load(target, to + at) + factor * load(source, start + at))
 

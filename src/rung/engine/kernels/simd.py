@@ -1,4 +1,4 @@
-"""Vectors of floats as a Numba type, so that a kernel reads as arithmetic and runs in registers.
+"""SIMD vectors as a Numba type, so that a kernel reads as arithmetic and runs in registers.
 
 A vector has ``LANES`` floats, as many as the processor's widest register. A longer one is an array
 of such registers: as one vector of, say, 24 floats, LLVM would break it into scalars.
@@ -33,6 +33,8 @@ kernel = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=Tru
 
 
 class VectorType(types.Type):
+    """The Numba type of a vector of ``lanes`` floats."""
+
     def __init__(self, lanes: int) -> None:
         self.registers = lanes // LANES
         super().__init__(f"float32x{lanes}")
@@ -40,6 +42,8 @@ class VectorType(types.Type):
 
 @register_model(VectorType)
 class VectorModel(models.PrimitiveModel):
+    """A vector's layout in LLVM: one register, or an array of them."""
+
     def __init__(self, manager: Any, kind: VectorType) -> None:
         several = ir.ArrayType(REGISTER, kind.registers)
         super().__init__(manager, kind, REGISTER if kind.registers == 1 else several)
@@ -49,23 +53,28 @@ VECTOR = VectorType(LANES)
 
 
 def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    """Emit a vector of the lanes of ``first`` and ``second`` that ``order`` lists."""
     return builder.shuffle_vector(first, second, ir.VectorType(INT, len(order))(list(order)))
 
 
 def splat(builder: Any, scalar: Any, lanes: int) -> Any:
-    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INT(0))
-    return shuffle(builder, one, one, [0] * lanes)
+    """Emit a vector with ``scalar`` in every lane."""
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INT(0))
+    return shuffle(builder, single, single, [0] * lanes)
 
 
-def apart(builder: Any, x: Any) -> list[Any]:
+def unpack(builder: Any, x: Any) -> list[Any]:
+    """The registers of a vector."""
     return [x] if x.type == REGISTER else cgutils.unpack_tuple(builder, x)
 
 
-def together(builder: Any, registers: Sequence[Any]) -> Any:
+def pack(builder: Any, registers: Sequence[Any]) -> Any:
+    """The vector of these registers."""
     return registers[0] if len(registers) == 1 else cgutils.pack_array(builder, registers)
 
 
 def widest(*kinds: Any) -> VectorType | None:
+    """The first vector type among ``kinds``, which is the type of an operation on them."""
     return next((kind for kind in kinds if isinstance(kind, VectorType)), None)
 
 
@@ -75,18 +84,21 @@ def lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
         def registers(value: Any, kind: Any) -> list[Any]:
             if isinstance(kind, VectorType):
-                return apart(builder, value)
+                return unpack(builder, value)
             scalar = context.cast(builder, value, kind, types.float32)
             return [splat(builder, scalar, LANES)] * signature.return_type.registers
 
-        each = zip(*map(registers, values, signature.args), strict=True)
-        return together(builder, [emit(builder, *operands) for operands in each])
+        by_register = zip(*map(registers, values, signature.args), strict=True)
+        return pack(builder, [emit(builder, *operands) for operands in by_register])
 
     return generate
 
 
 def define_arithmetic(name: str, instruction: str) -> None:
-    """A product followed by a sum contracts into one fused instruction."""
+    """Define the operator ``name`` on vectors as an LLVM instruction.
+
+    A product followed by a sum contracts into one fused instruction.
+    """
     generate = lowering(lambda b, x, y: getattr(b, instruction)(x, y, flags=["contract"]))
     for function in (getattr(operator, name), getattr(operator, f"i{name}")):
         type_callable(function)(lambda context: lambda x, y: widest(x, y))
@@ -102,10 +114,13 @@ define_arithmetic("truediv", "fdiv")
 
 
 def lane_by_lane(emit: Callable[[Any, Any], Any]) -> Any:
+    """An intrinsic of one vector, whose code ``emit`` generates."""
     return intrinsic(lambda context, x: (VECTOR(x), lowering(emit)))
 
 
 def llvm_function(name: str) -> Any:
+    """LLVM's function ``name`` as an intrinsic of one vector."""
+
     def emit(builder: Any, x: Any) -> Any:
         kind = ir.FunctionType(x.type, [x.type])
         function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
@@ -115,6 +130,7 @@ def llvm_function(name: str) -> Any:
 
 
 def emit_low_bits_as_exponent(builder: Any, x: Any) -> Any:
+    """Emit a shift of each float's lowest bits into its exponent."""
     bits = builder.bitcast(x, ir.VectorType(INT, LANES))
     return builder.bitcast(builder.shl(bits, splat(builder, INT(23), LANES)), x.type)
 
@@ -136,6 +152,8 @@ def if_less(context: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def lane_sum(context: Any, x: Any) -> Any:
+    """The sum of a vector's lanes."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
         total, half = values[0], LANES // 2
         while half:
@@ -163,6 +181,7 @@ def uniform(context: Any, counter: Any) -> Any:
 
 
 def vector_at(builder: Any, pointer: Any, index: Any, register: int = 0) -> Any:
+    """Emit a pointer to one register of the vector at ``pointer[index]``."""
     first = builder.gep(pointer, [builder.add(index, index.type(register * LANES))])
     return builder.bitcast(first, REGISTER.as_pointer())
 
@@ -172,7 +191,7 @@ def loader(lanes: int) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
         places = [vector_at(builder, values[0], values[1], n) for n in range(lanes // LANES)]
-        return together(builder, [builder.load(place, align=4) for place in places])
+        return pack(builder, [builder.load(place, align=4) for place in places])
 
     kind = VectorType(lanes)
     return intrinsic(lambda context, pointer, index: (kind(pointer, types.int64), generate))
@@ -183,8 +202,10 @@ load = loader(LANES)
 
 @intrinsic
 def store(context: Any, pointer: Any, index: Any, x: Any) -> Any:
+    """Write the vector ``x`` at ``pointer[index]``."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> None:
-        for n, register in enumerate(apart(builder, values[2])):
+        for n, register in enumerate(unpack(builder, values[2])):
             builder.store(register, vector_at(builder, values[0], values[1], n), align=4)
 
     return types.void(pointer, types.int64, x), generate
@@ -228,6 +249,7 @@ ints, longs = pointer_to(types.int32), pointer_to(types.int64)
 
 @intrinsic
 def ahead(context: Any, pointer: Any, count: Any) -> Any:
+    """The pointer that is ``count`` elements further on."""
     return pointer(pointer, types.int64), lambda _, builder, __, v: builder.gep(v[0], [v[1]])
 
 

@@ -38,7 +38,10 @@ class DeviceTable:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """``inputs`` meet the first rows of the weights. ``picks`` has places among the other rows."""
+    """A batch as the first layer reads it.
+
+    ``inputs`` meet the first rows of the weights. ``picks`` has places among the other rows.
+    """
 
     inputs: Tensor  # [k, rows, inputs]
     picks: Tensor | None = None  # [k, rows, categories]
@@ -46,12 +49,14 @@ class Encoded:
 
 
 class FirstLayer:
+    """The forward and backward passes of k networks' first layers."""
+
     def __init__(self, table: DeviceTable, networks: Sequence[DenseNet]) -> None:
         self.table, first, device = table, networks[0].first, table.device
         self.soft_clip, self.bins = first.soft_clip, first.bins
         self.binned = torch.tensor(first.binned, dtype=torch.long, device=device)
         cuts = [[n.first.edges[:, :-1], n.first.slopes(), n.first.centres] for n in networks]
-        self.cuts = torch.stack([torch.stack(one) for one in cuts]).to(device)
+        self.cuts = torch.stack([torch.stack(member_cuts) for member_cuts in cuts]).to(device)
         count, levels = table.layout.numbers, table.layout.levels
         categories = np.arange(len(levels)).repeat(levels)
         owners = [np.arange(count), np.repeat(first.binned, first.bins), count + categories]
@@ -61,13 +66,13 @@ class FirstLayer:
             membership = categories[:, None] == np.arange(len(levels))
             self.membership = torch.tensor(membership, dtype=torch.float32, device=device)
 
-    def of_some(self, members: Tensor) -> Self:
-        some = copy(self)
-        some.cuts = self.cuts[members]
-        return some
+    def select(self, members: Tensor) -> Self:
+        subset = copy(self)
+        subset.cuts = self.cuts[members]
+        return subset
 
     def encode(self, rows: Tensor) -> Encoded:
-        """``rows`` is ``[k, rows]``."""
+        """Encode each member's batch. ``rows`` is ``[k, rows]``."""
         table = self.table
         numbers = plain = table.numbers[rows]
         if self.soft_clip:
@@ -86,6 +91,7 @@ class FirstLayer:
         return Encoded(torch.cat(parts, 2) if len(parts) > 1 else plain)
 
     def forward(self, encoded: Encoded, parameters: Parameters) -> Tensor:
+        """The layer's sums ``[k, rows, width]``, before the activation."""
         weight, count = parameters.weights[0], encoded.inputs.shape[2]
         if parameters.scale is not None:
             weight = weight * parameters.scale.index_select(1, self.owners)[..., None]
@@ -102,15 +108,18 @@ class FirstLayer:
         total, count = gradient.weights[0], encoded.inputs.shape[2]
         torch.bmm(encoded.inputs.mT, delta, out=total[:, :count])
         if encoded.picks is not None and encoded.known is not None:
-            each = (delta[:, :, None] * encoded.known[..., None]).flatten(1, 2)
-            total[:, count:].zero_().scatter_add_(1, _across(encoded.picks, delta), each)
+            by_pick = (delta[:, :, None] * encoded.known[..., None]).flatten(1, 2)
+            total[:, count:].zero_().scatter_add_(1, _across(encoded.picks, delta), by_pick)
         if parameters.scale is not None and gradient.scale is not None:
             # So far a column's rows W hold the gradient G of s·W. Then ∂s = ⟨G, W⟩, and ∂W = s·G.
             self._sum_by_column((total * parameters.weights[0]).sum(2), gradient.scale)
             total.mul_(parameters.scale.index_select(1, self.owners)[..., None])
 
     def _sum_by_column(self, values: Tensor, out: Tensor) -> None:
-        """No two additions meet in one place, where a GPU would leave their order to chance."""
+        """Sum the values of the weights' rows by the column of the table that owns them.
+
+        No two additions meet in one place, where a GPU would leave their order to chance.
+        """
         count, binned = self.table.layout.numbers, len(self.binned)
         numbers, pieces, levels = values.split([count, binned * self.bins, self.level_count], 1)
         if binned:

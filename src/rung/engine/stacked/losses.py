@@ -19,6 +19,7 @@ Rule = Callable[[Tensor, Tensor, Smoothing], tuple[Tensor, Tensor]]
 def cross_entropy(
     classes: Tensor, z: Tensor, target: Tensor, smoothing: Smoothing
 ) -> tuple[Tensor, Tensor]:
+    """Softmax cross-entropy with label smoothing, and its gradient."""
     logs, labels = z.log_softmax(2), (target == classes).float()
     if smoothing is not None:
         labels = torch.addcmul(smoothing / len(classes), labels, 1 - smoothing)
@@ -26,11 +27,13 @@ def cross_entropy(
 
 
 def binary_cross_entropy(z: Tensor, target: Tensor, smoothing: Smoothing) -> tuple[Tensor, Tensor]:
+    """Binary cross-entropy on logits with label smoothing, and its gradient."""
     label = target if smoothing is None else torch.addcmul(smoothing / 2, target, 1 - smoothing)
     return functional.softplus(z) - z * label, z.sigmoid() - label
 
 
 def distance(recipe: Recipe, z: Tensor, target: Tensor, _: Smoothing) -> tuple[Tensor, Tensor]:
+    """The recipe's regression loss (MAE, smooth L1 or MSE), and its gradient."""
     error = z - target
     if recipe.loss == "mae":
         return error.abs(), error.sign()
@@ -41,7 +44,10 @@ def distance(recipe: Recipe, z: Tensor, target: Tensor, _: Smoothing) -> tuple[T
 
 
 class Losses:
-    """``groups`` has each rule with its columns among the targets, and among the outputs."""
+    """The loss of all heads, for each member.
+
+    ``groups`` has each rule with its columns among the targets, and among the outputs.
+    """
 
     def __init__(self, heads: Sequence[Head], recipe: Recipe, device: torch.device) -> None:
         whole = partial(torch.tensor, dtype=torch.long, device=device)
@@ -57,8 +63,10 @@ class Losses:
             "regression": partial(distance, recipe),
         }
         for kind, shared in rules.items():
-            if own := [index for index, head in enumerate(heads) if head.kind == kind]:
-                self.groups.append((shared, whole(own), whole([starts[index] for index in own])))
+            if columns := [index for index, head in enumerate(heads) if head.kind == kind]:
+                self.groups.append(
+                    (shared, whole(columns), whole([starts[index] for index in columns]))
+                )
 
     def __call__(
         self, outputs: Tensor, targets: Tensor, weights: Tensor, smoothing: Smoothing = None

@@ -16,6 +16,7 @@ from rung.settings import Recipe
 
 
 def rule_of(recipe: Recipe) -> str:
+    """The name of the recipe's update rule. Adam and AdamW are one rule here."""
     return "adam" if recipe.optimizer == "adamw" else recipe.optimizer
 
 
@@ -29,21 +30,27 @@ def coefficients(recipe: Recipe, steps: np.ndarray, rates: np.ndarray) -> np.nda
 
 
 class StackedOptimiser:
-    """Whatever no member asks for is left out of the step."""
+    """One optimiser for k networks, each with its own hyperparameters.
+
+    Whatever no member asks for is left out of the step.
+    """
 
     def __init__(self, parameters: Parameters, recipes: Sequence[Recipe]) -> None:
         self.parameters, self.rule, device = parameters, rule_of(recipes[0]), parameters.flat.device
         self.mean, self.square = (torch.zeros_like(parameters.flat) for _ in range(2))
-        self.beta1 = per_member((one.momentum for one in recipes), device)
-        self.rest1 = per_member((1 - one.momentum for one in recipes), device)
-        self.rest2 = per_member((1 - one.beta2 for one in recipes), device)
+        self.beta1 = per_member((recipe.momentum for recipe in recipes), device)
+        self.rest1 = per_member((1 - recipe.momentum for recipe in recipes), device)
+        self.rest2 = per_member((1 - recipe.beta2 for recipe in recipes), device)
         self.l1, self.l2 = (_penalties(recipes, name, device) for name in ("l1", "l2"))
-        self.decays = any(one.weight_decay for one in recipes)
-        self.clips = any(one.clip_norm for one in recipes)
-        self.clip_norm = per_member((one.clip_norm or math.inf for one in recipes), device)
+        self.decays = any(recipe.weight_decay for recipe in recipes)
+        self.clips = any(recipe.clip_norm for recipe in recipes)
+        self.clip_norm = per_member((recipe.clip_norm or math.inf for recipe in recipes), device)
 
     def step(self, gradient: Parameters, now: Tensor) -> None:
-        """``now`` has this step's ``coefficients`` as ``[k, 3]``. The gradient is used up."""
+        """Update all members' parameters.
+
+        ``now`` has this step's ``coefficients`` as ``[k, 3]``. The gradient is used up.
+        """
         weights, direction = self.parameters.weights, gradient.flat
         size, epsilon, shrink = now.split(1, 1)
         for layer, strength in self.l1.items():
@@ -68,5 +75,7 @@ class StackedOptimiser:
 
 def _penalties(recipes: Sequence[Recipe], setting: str, device: torch.device) -> dict[int, Tensor]:
     """Each member's λ as ``[k, 1, 1]``, for the layers where any has one."""
-    layers = enumerate(zip(*(per_layer(one, setting) for one in recipes), strict=True))
-    return {layer: per_member(each, device)[..., None] for layer, each in layers if any(each)}
+    layers = enumerate(zip(*(per_layer(recipe, setting) for recipe in recipes), strict=True))
+    return {
+        layer: per_member(lambdas, device)[..., None] for layer, lambdas in layers if any(lambdas)
+    }

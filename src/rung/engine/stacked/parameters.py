@@ -12,7 +12,7 @@ from rung.nets.dense import DenseNet
 
 
 def views_of(network: DenseNet) -> list[Tensor]:
-    """The twin's ``[in, out]`` weights, then its ``[1, out]`` biases, then any scales."""
+    """Views of a network's ``[in, out]`` weights, its ``[1, out]`` biases, then any scales."""
     first = network.first
     later = [module for module in network.rest if isinstance(module, nn.Linear)]
     weights = [first.weight.detach(), *(module.weight.detach().T for module in later)]
@@ -21,27 +21,30 @@ def views_of(network: DenseNet) -> list[Tensor]:
 
 
 def publish(values: Tensor, network: DenseNet) -> None:
-    """Copy one net's row of ``Parameters.flat`` to its twin."""
+    """Copy one net's row of ``Parameters.flat`` to its torch module."""
     views = views_of(network)
-    for view, own in zip(views, values.split([view.numel() for view in views]), strict=True):
-        view.copy_(own.view(view.shape))
+    for view, part in zip(views, values.split([view.numel() for view in views]), strict=True):
+        view.copy_(part.view(view.shape))
 
 
 def per_member(values: Iterable[float], device: torch.device | str) -> Tensor:
-    """``[k, 1]``"""
+    """One value for each member, as ``[k, 1]``."""
     return torch.tensor(list(values), dtype=torch.float32, device=device)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """Views of ``flat``, which may as well hold gradients. ``shapes`` are those of ``views_of``."""
+    """The weights, biases and scales of k networks, as views of ``flat``.
+
+    It may as well hold gradients. ``shapes`` are those of ``views_of``.
+    """
 
     flat: Tensor
     shapes: tuple[torch.Size, ...]
 
     @classmethod
     def of(cls, networks: Sequence[DenseNet], device: torch.device) -> Self:
-        rows = [torch.cat([view.flatten() for view in views_of(one)]) for one in networks]
+        rows = [torch.cat([view.flatten() for view in views_of(net)]) for net in networks]
         return cls(torch.stack(rows).to(device), tuple(v.shape for v in views_of(networks[0])))
 
     @cached_property

@@ -18,6 +18,7 @@ from rung.settings import Recipe
 
 
 def value_and_slope(recipe: Recipe, z: Tensor) -> tuple[Tensor, Tensor]:
+    """The recipe's activation at ``z``, and its derivative."""
     parameter = activation_parameter(recipe)
     match recipe.activation:
         case "relu":
@@ -51,19 +52,25 @@ class Tape:
 
 @dataclass(frozen=True, eq=False)
 class Nets:
-    """``recipe`` is any member's: only what they have in common is read from it."""
+    """k dense networks of one shape, with their forward and backward passes.
+
+    ``recipe`` is any member's: only what they have in common is read from it.
+    """
 
     first: FirstLayer
     parameters: Parameters
     recipe: Recipe
 
-    def of_some(self, members: Tensor) -> Self:
+    def select(self, members: Tensor) -> Self:
         """A copy of these members as they are now."""
         parameters = replace(self.parameters, flat=self.parameters.flat[members])
-        return replace(self, first=self.first.of_some(members), parameters=parameters)
+        return replace(self, first=self.first.select(members), parameters=parameters)
 
     def forward(self, rows: Tensor, masks: Sequence[Tensor] = ()) -> tuple[Tensor, Tape]:
-        """``[k, rows, outputs]``. Any ``masks`` multiply the hidden layers' outputs."""
+        """The outputs ``[k, rows, outputs]``, and the tape for ``backward``.
+
+        Any ``masks`` multiply the hidden layers' outputs.
+        """
         tape, parameters = Tape(self.first.encode(rows), [], []), self.parameters
         sums = self.first.forward(tape.encoded, parameters)
         for layer in range(1, parameters.layers):

@@ -13,7 +13,10 @@ PRIME = 2**31 - 1  # so that no product overflows int64
 
 
 class CounterRng:
-    """For ``[rows, columns]`` places. More rows would leave the draws of these as they are."""
+    """A counter-based random generator for ``[rows, columns]`` places.
+
+    More rows would leave the draws of these as they are.
+    """
 
     def __init__(self, rows: int, columns: int, purpose: int, device: torch.device) -> None:
         pairs = np.random.default_rng(purpose).integers(PRIME, size=(rows, columns, 2))

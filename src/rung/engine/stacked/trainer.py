@@ -1,4 +1,4 @@
-"""The stacked engine behind the door of ``rung.jobs``: jobs sorted by shape, stack after stack."""
+"""Training jobs on the stacked engine: they are grouped by shape, and run stack after stack."""
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -45,7 +45,10 @@ def floats_of(data: DenseData, job: Job) -> int:
 
 
 def stacks_of(data: DenseData, jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """A stack runs as long as its longest member, so jobs of like length go together."""
+    """Group the jobs into stacks of one shape that fit in memory.
+
+    A stack runs as long as its longest member, so jobs of like length go together.
+    """
     shapes: dict[Hashable, list[Job]] = {}
     for job in sorted(jobs, key=lambda job: job.recipe.epochs):
         shapes.setdefault(shape_of(job), []).append(job)
@@ -55,33 +58,37 @@ def stacks_of(data: DenseData, jobs: Sequence[Job]) -> Iterator[list[Job]]:
             yield alike[start : start + most]
 
 
-class Trials:
-    """The jobs of one stack. ``due`` has the next point of each member that is still training."""
+class StackTrainer:
+    """Trains the jobs of one stack.
+
+    ``due`` has the next point of each member that is still training.
+    """
 
     def __init__(self, data: DenseData, table: DeviceTable, jobs: Sequence[Job]) -> None:
-        self.jobs, self.courses = jobs, [JobProgress(data, job) for job in jobs]
+        self.jobs, self.trackers = jobs, [JobProgress(data, job) for job in jobs]
         self.networks = [fresh_network(data, job) for job in jobs]
-        self.stack = Stack(table, jobs, self.networks, self.courses)
-        self.due = {member: course.next_point(0) for member, course in enumerate(self.courses)}
+        self.stack = Stack(table, jobs, self.networks, self.trackers)
+        self.due = {member: tracker.next_point(0) for member, tracker in enumerate(self.trackers)}
         self.best: dict[int, Tensor] = {}
-        totals = self.stack.totals(list(self.due), [course.sample for course in self.courses])
-        for course, total in zip(self.courses, totals, strict=True):
-            course.begin(total)
+        totals = self.stack.totals(list(self.due), [tracker.sample for tracker in self.trackers])
+        for tracker, total in zip(self.trackers, totals, strict=True):
+            tracker.begin(total)
 
     def run(self, stop: Event) -> Iterator[TrainResult]:
+        """Yield each member's result as it ends. After ``stop``, the rest end as interrupted."""
         stack, label = self.stack, f"job:{self.jobs[0].name}"
-        steps = max(course.steps for course in self.courses)
-        stride = min(SLICE, math.ceil(SLICE_ROWS / (len(self.jobs) * stack.dealer.batch_size)))
+        steps = max(tracker.steps for tracker in self.trackers)
+        stride = min(SLICE, math.ceil(SLICE_ROWS / (len(self.jobs) * stack.sampler.batch_size)))
         while self.due and not stop.is_set():
             stack.advance(min(stack.step + stride, *self.due.values()))
-            yield from self._ended(self._look())
+            yield from self._finish(self._record_points())
             if stride < steps and self.due:
                 progress.advance(label, stack.step, steps)
         if stride < steps:
             progress.advance(label, steps, steps)
-        yield from self._ended(dict.fromkeys(self.due, "interrupted"))
+        yield from self._finish(dict.fromkeys(self.due, "interrupted"))
 
-    def _look(self) -> dict[int, Status]:
+    def _record_points(self) -> dict[int, Status]:
         """Add the points that are due. Return the members that have come to their end."""
         stack, step, losses = self.stack, self.stack.step, self.stack.train_losses()
         ended: dict[int, Status] = {m: "diverged" for m in self.due if not math.isfinite(losses[m])}
@@ -89,36 +96,39 @@ class Trials:
             members := [m for m, point in self.due.items() if point == step and m not in ended]
         ):
             return ended
-        totals, improved = stack.totals(members, [self.courses[m].watch for m in members]), []
+        totals, improved = stack.totals(members, [self.trackers[m].dev_rows for m in members]), []
         stack.restart(members)
         for member, total in zip(members, totals, strict=True):
-            course = self.courses[member]
+            tracker = self.trackers[member]
             if not math.isfinite(total):
                 ended[member] = "diverged"
                 continue
-            if course.record(step, losses[member], total):
+            if tracker.record(step, losses[member], total):
                 improved.append(member)
-            if course.is_over(step):
-                ended[member] = "diverged" if course.blown_up else "finished"
-            self.due[member] = course.next_point(step)
+            if tracker.is_over(step):
+                ended[member] = "diverged" if tracker.blown_up else "finished"
+            self.due[member] = tracker.next_point(step)
         if improved:
             self.best |= zip(improved, map(torch.clone, stack.values(improved)), strict=True)
         return ended
 
-    def _ended(self, statuses: dict[int, Status]) -> Iterator[TrainResult]:
-        """These members keep their places in the stack, where nobody looks at them again."""
+    def _finish(self, statuses: dict[int, Status]) -> Iterator[TrainResult]:
+        """Yield the results of these members.
+
+        They keep their places in the stack, but are not read again.
+        """
         for member, values in zip(statuses, self.stack.values(list(statuses)), strict=True):
             del self.due[member]
             publish(self.best.pop(member, values), network := self.networks[member])
             status = statuses[member] if values.isfinite().all() else "diverged"
-            history = tuple(self.courses[member].history)
+            history = tuple(self.trackers[member].history)
             yield TrainResult(self.jobs[member], network.eval(), history, status)
 
 
 def train_stacks(
     data: DenseData, jobs: Sequence[Job], train_context: TrainContext
 ) -> Iterator[TrainResult]:
-    """Yield each job as it ends, from the workshop's device."""
+    """Train the jobs in stacks on the context's device, and yield each as it ends."""
     for job in jobs:
         check(job)
         data.positions(job.rows)
@@ -127,7 +137,7 @@ def train_stacks(
         for alike in stacks_of(data, jobs):
             if train_context.stop.is_set():
                 return
-            yield from Trials(data, table, alike).run(train_context.stop)
+            yield from StackTrainer(data, table, alike).run(train_context.stop)
     except torch.OutOfMemoryError as error:
         raise RungError(
             f"The device {train_context.device} has no room for this table and its networks. "

@@ -14,14 +14,17 @@ from rung.engine.kernels.rows import dot, fetch
 from rung.engine.kernels.simd import LANES, floats, lane_sum, load, store, vector
 
 PAIR = np.dtype([("first", np.int32), ("second", np.int32), ("count", np.float32)])
-FULL_COUNT, POWER, FULLEST = 10.0, 0.75, 0.75
+FULL_COUNT, POWER, MAX_LOAD = 10.0, 0.75, 0.75
 """A pair's weight is (count ÷ FULL_COUNT) ^ POWER, and at most 1."""
-STEEPEST = 2.0
+MAX_ERROR = 2.0
 """A larger error pulls no harder. At the start the commonest pairs are off by 10 or more."""
 
 
 class PairCounts:
-    """The counts of those pairs whose hash leaves ``share`` when divided by ``shares``."""
+    """A hash table of co-occurrence counts, for one shard of the pairs.
+
+    It holds those whose hash leaves ``share`` when divided by ``shares``.
+    """
 
     def __init__(self, slots: int, share: int, shares: int) -> None:
         self.cells, self.share, self.shares, self.used = np.zeros(slots, PAIR), share, shares, 0
@@ -54,7 +57,7 @@ def _count(
                 slot = slot + 1 if slot + 1 < slots else 0
             if not cells[slot].count:
                 used += 1
-                if used > FULLEST * slots:
+                if used > MAX_LOAD * slots:
                     return -1
                 cells[slot].first, cells[slot].second = first, second
             cells[slot].count += (2 if first == second else 1) / (i - j)
@@ -84,19 +87,19 @@ def train_pairs(
             i, j = (pair.second, pair.first) if order else (pair.first, pair.second)
             error = dot(into, i * width, out, j * width, width) + sides[i, 0, 0] + sides[j, 1, 0]
             error -= target
-            slope = weight * min(max(error, -STEEPEST), STEEPEST)
+            slope = weight * min(max(error, -MAX_ERROR), MAX_ERROR)
             loss += weight * error * error / 2
-            own = np.float32(rate * slope / math.sqrt(sides[i, 0, 2]))
-            other = np.float32(rate * slope / math.sqrt(sides[j, 1, 2]))
-            own_squares, other_squares = vector(0.0), vector(0.0)
+            input_step = np.float32(rate * slope / math.sqrt(sides[i, 0, 2]))
+            output_step = np.float32(rate * slope / math.sqrt(sides[j, 1, 2]))
+            input_squares, output_squares = vector(0.0), vector(0.0)
             for at in range(0, width, LANES):
                 w, c = load(into, i * width + at), load(out, j * width + at)
-                store(into, i * width + at, w - own * c)
-                store(out, j * width + at, c - other * w)
-                own_squares += c * c
-                other_squares += w * w
-            sides[i, 0, 2] += slope * slope * lane_sum(own_squares) / width
-            sides[j, 1, 2] += slope * slope * lane_sum(other_squares) / width
+                store(into, i * width + at, w - input_step * c)
+                store(out, j * width + at, c - output_step * w)
+                input_squares += c * c
+                output_squares += w * w
+            sides[i, 0, 2] += slope * slope * lane_sum(input_squares) / width
+            sides[j, 1, 2] += slope * slope * lane_sum(output_squares) / width
             for word, side in ((i, 0), (j, 1)):
                 sides[word, side, 0] -= rate * slope / math.sqrt(sides[word, side, 1])
                 sides[word, side, 1] += slope * slope

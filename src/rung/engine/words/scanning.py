@@ -1,4 +1,4 @@
-"""From text to a number for each word, in one pass. A word is known by a 64-bit hash."""
+"""Tokenising text to a number for each word, in one pass. A word is known by a 64-bit hash."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -11,7 +11,7 @@ from rung.engine.compiled import entry_point
 
 BREAK = -1
 """The number of a line's end."""
-GAP, LETTER, ALONE, JOINER, NEWLINE = range(5)
+SEPARATOR, LETTER, ALONE, JOINER, NEWLINE = range(5)
 LONGEST_WORD = 1_000
 
 
@@ -75,7 +75,7 @@ def _scan(
 
 
 @entry_point
-def _move(
+def _rehash(
     old: np.ndarray, old_numbers: np.ndarray, hashes: np.ndarray, numbers: np.ndarray
 ) -> None:
     mask = len(hashes) - 1
@@ -107,17 +107,17 @@ class Scanner:
             cut = max(text.rfind(" "), text.rfind("\n"), text.rfind("\t")) + 1
             cut = cut if len(text) - cut < LONGEST_WORD else len(text)
             rest = text[cut:]
-            yield self._numbered(text[:cut])
-        yield self._numbered(rest + "\n")
+            yield self._encode(text[:cut])
+        yield self._encode(rest + "\n")
 
-    def _numbered(self, text: str) -> np.ndarray:
+    def _encode(self, text: str) -> np.ndarray:
         text = text if text.isascii() else normalise_unicode(text)
         text = text.lower() if self.lowercase else text
         if 0.8 * len(self.hashes) < (needed := len(self.words) + len(text) + 1):
             old = self.hashes, self.numbers
             size = 1 << int(needed / 0.8).bit_length()
             self.hashes, self.numbers = np.zeros(size, np.int64), np.zeros(size, np.int32)
-            _move(*old, self.hashes, self.numbers)
+            _rehash(*old, self.hashes, self.numbers)
         ids, spans = np.empty(len(text), np.int32), np.empty((len(text), 2), np.int32)
         count, new = _scan(
             code_points(text), self.kinds, self.hashes, self.numbers, len(self.words), ids, spans

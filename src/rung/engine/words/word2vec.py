@@ -30,7 +30,9 @@ from rung.engine.kernels.simd import (
 
 @dataclass(frozen=True, eq=False)
 class SampledBatch:
-    """A stretch of text. ``words`` has -1 at the ends of lines, which no window crosses.
+    """A stretch of text, with its sampled windows and negatives.
+
+    ``words`` has -1 at the ends of lines, which no window crosses.
 
     Word i's context is ``reach[i]`` words to each side, and row i of ``noise`` has its negatives.
     """
@@ -48,8 +50,9 @@ def train_batch(
     cbow: bool,
     rates: tuple[float, float],
 ) -> tuple[float, int]:
-    """Step at each word, at a rate that moves between ``rates``. Return the sum of the losses, and
-    the number of predictions.
+    """Take an SGD step at each word, at a rate that moves between ``rates``.
+
+    Return the sum of the losses, and the number of predictions.
 
     Row w of ``paths`` has the outputs that decide word w: n + 1 for an output n that should say
     yes, -(n + 1) for one that should say no, and then zeros.

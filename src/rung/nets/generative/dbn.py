@@ -10,7 +10,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from rung.nets.generative.model import Generative, Judged, own_noise
+from rung.nets.generative.model import Generative, Judged, per_example_noise
 from rung.nets.generative.rbm import Rbm
 from rung.nets.generative.units import BernoulliUnits, Units, bernoulli, cross_entropy
 from rung.settings.recipe import Init
@@ -19,7 +19,10 @@ _PAIRS_OF_DRAWS = 2
 
 
 class Dbn(Generative):
-    """``log_partition`` is that of the top machine, which training estimates last."""
+    """A deep belief net (DBN): a stack of restricted Boltzmann machines.
+
+    ``log_partition`` is that of the top machine, which training estimates last.
+    """
 
     log_partition: Tensor
 
@@ -36,7 +39,7 @@ class Dbn(Generative):
 
     @torch.no_grad()
     def start(self, values: Tensor, first: int = 0) -> None:
-        """The layers below ``first`` are left as they are."""
+        """Initialise the layers from ``values``. Those below ``first`` are left as they are."""
         for place, machine in enumerate(self.machines):
             if place >= first:
                 machine.start(values)
@@ -55,25 +58,28 @@ class Dbn(Generative):
         return values
 
     def negative_bound(self, values: Tensor, noise: Tensor) -> Tensor:
-        """By one draw, with uniform ``noise`` for every hidden unit below the top layer."""
+        """Minus the variational bound on each example's log probability, by one draw.
+
+        ``noise`` is uniform, for every hidden unit below the top layer.
+        """
         *lower, top = self.machines
         total = self.log_partition.expand(values.shape[0])
         widths = [machine.hidden.out_features for machine in lower]
-        for machine, own in zip(lower, noise.split(widths, 1), strict=True):
+        for machine, uniform in zip(lower, noise.split(widths, 1), strict=True):
             chances = (up := machine.up(values)).sigmoid()
-            hidden = (own < chances).float()
+            hidden = (uniform < chances).float()
             entropy = cross_entropy(BernoulliUnits(up.shape[1]), up, chances)
             total = total + cross_entropy(machine.units, machine.down(hidden), values) - entropy
             values = hidden
         return total + top.free_energy(values, top.up(values))
 
     def noise(self, values: Tensor) -> tuple[Tensor, ...]:
-        width = sum(one.units.width for one in self.machines[1:])
-        return (own_noise(values, _PAIRS_OF_DRAWS, width),)
+        width = sum(machine.units.width for machine in self.machines[1:])
+        return (per_example_noise(values, _PAIRS_OF_DRAWS, width),)
 
     def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
         first, *upper = self.machines
-        loss = torch.stack([self.negative_bound(values, own) for own in noise[0]]).mean(0)
+        loss = torch.stack([self.negative_bound(values, draw) for draw in noise[0]]).mean(0)
         hidden = features = self(values)
         for machine in reversed(upper):
             hidden = machine.down(hidden).sigmoid()

@@ -1,4 +1,4 @@
-"""What the three kinds of model have in common."""
+"""The interface of the generative models: RBM, DBN and VAE."""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -12,23 +12,27 @@ from rung.nets.generative.units import Units
 
 
 class Judged(NamedTuple):
+    """A generative model's loss, features and reconstruction for each example."""
+
     loss: Tensor  # [n]: the model's own stand-in for −log p, in nats
     features: Tensor  # [n, features]
     logits: Tensor  # [n, width]: of the reconstruction
 
 
 class Generative(nn.Module, ABC):
+    """A model that scores, encodes and samples examples."""
+
     units: Units
 
     @abstractmethod
     def start(self, values: Tensor) -> None:
-        """Begin as the model of independent sites that fits ``values``."""
+        """Initialise as the model of independent sites that fits ``values``."""
 
     def remember(self, values: Tensor) -> None:
         """After training, keep whatever sampling needs of the training examples ``values``."""
 
     def judged(self, values: Tensor) -> Judged:
-        """A function of each example alone."""
+        """Score, encode and reconstruct ``values``, as a function of each example alone."""
         return self.judged_with(values, *self.noise(values))
 
     def noise(self, values: Tensor) -> tuple[Tensor, ...]:
@@ -48,8 +52,8 @@ class Generative(nn.Module, ABC):
         """``[some, width]``: what each learned feature does to the visible units' logits."""
 
 
-def own_noise(values: Tensor, draws: int, width: int) -> Tensor:
-    """``[2 × draws, n, width]``, uniform and in mirrored pairs.
+def per_example_noise(values: Tensor, draws: int, width: int) -> Tensor:
+    """Uniform noise ``[2 × draws, n, width]`` for each example, in antithetic pairs.
 
     Each example seeds its own. So its score repeats in any batch, and over a set of examples the
     errors of sampling still cancel.

@@ -1,4 +1,4 @@
-"""What a machine's hidden units say of each site, given all the other sites (Besag, 1975).
+"""Pseudo-likelihood: what an RBM's hidden units say of each site, given the rest (Besag, 1975).
 
 ``weight`` is ``[hidden, width]``, and ``up`` the hidden logits ``[n, hidden]`` of ``visible``.
 """
@@ -14,7 +14,9 @@ _VALUES_AT_ONCE = 1 << 19
 
 
 def of_bits(weight: Tensor, visible: Tensor, up: Tensor) -> Tensor:
-    """Turning bit i on lowers the free energy by Σⱼ log(1 − pⱼ + pⱼ exp(wⱼᵢ)).
+    """The hidden units' part of each bit's conditional logit.
+
+    Turning bit i on lowers the free energy by Σⱼ log(1 − pⱼ + pⱼ exp(wⱼᵢ)).
 
     Multiplied out over four hidden units, the product inside is a sum of 16 terms, each a factor of
     the example times a factor of the bit. So it is a matrix product, with a quarter of the
@@ -24,8 +26,8 @@ def of_bits(weight: Tensor, visible: Tensor, up: Tensor) -> Tensor:
     both = F.pad(torch.cat([weight, -weight], 1), (0, 0, 0, spare))
     factors = both.clamp(-_LARGEST_WEIGHT, _LARGEST_WEIGHT).exp()
     up = F.pad(up, (0, spare)).T
-    examples = _multiplied_out((-up).sigmoid(), up.sigmoid())
-    bits = _multiplied_out(torch.ones_like(factors), factors)
+    examples = _expand_product((-up).sigmoid(), up.sigmoid())
+    bits = _expand_product(torch.ones_like(factors), factors)
     if torch.compiler.is_exporting():  # The loop spares memory, but would be written out in full.
         total = (examples.mT @ bits).log().sum(0)
     else:
@@ -37,7 +39,7 @@ def of_bits(weight: Tensor, visible: Tensor, up: Tensor) -> Tensor:
     return on.lerp(-off, visible)
 
 
-def _multiplied_out(first: Tensor, second: Tensor) -> Tensor:
+def _expand_product(first: Tensor, second: Tensor) -> Tensor:
     """From two ``[hidden, m]`` to the terms ``[hidden / 4, 16, m]`` of Π (first + second)."""
     pairs = torch.stack([first, second], 1).unflatten(0, (-1, _TOGETHER))
     terms, *others = pairs.unbind(1)
@@ -47,10 +49,10 @@ def _multiplied_out(first: Tensor, second: Tensor) -> Tensor:
 
 
 def of_some_bits(weight: Tensor, visible: Tensor, up: Tensor, bits: Tensor) -> Tensor:
-    """The same for ``bits[n, k]`` alone."""
-    own = weight.T[bits]
-    off = up[:, None] - visible.gather(1, bits)[..., None] * own
-    return (F.softplus(off + own) - F.softplus(off)).sum(-1)
+    """As ``of_bits``, for ``bits[n, k]`` alone."""
+    bit_weights = weight.T[bits]
+    off = up[:, None] - visible.gather(1, bits)[..., None] * bit_weights
+    return (F.softplus(off + bit_weights) - F.softplus(off)).sum(-1)
 
 
 def of_choices(weight: Tensor, visible: Tensor, up: Tensor, units: SoftmaxUnits) -> Tensor:
@@ -58,8 +60,8 @@ def of_choices(weight: Tensor, visible: Tensor, up: Tensor, units: SoftmaxUnits)
     rows, size = weight.T.contiguous(), max(_VALUES_AT_ONCE // weight.numel(), 1)
     chosen = units.likeliest(visible) + units.firsts
 
-    def saved(own: Tensor, places: Tensor) -> Tensor:
-        return F.softplus((own[:, None] - rows[places])[:, units.groups].add_(rows)).sum(-1)
+    def saved(logits: Tensor, places: Tensor) -> Tensor:
+        return F.softplus((logits[:, None] - rows[places])[:, units.groups].add_(rows)).sum(-1)
 
     if torch.compiler.is_exporting():  # A graph cannot cut up a batch of any size.
         return saved(up, chosen)

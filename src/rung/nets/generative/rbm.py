@@ -23,8 +23,12 @@ STEPS, _STARTS = 100, 500
 
 
 class Rbm(Generative):
-    """Gibbs chains seldom cross between modes, so training leaves the modes' weights to chance.
-    Samples therefore begin at ``starts``, the hidden units' chances for some training examples."""
+    """A restricted Boltzmann machine (RBM).
+
+    Gibbs chains seldom cross between modes, so training leaves the modes' weights to chance.
+    Samples therefore begin at ``starts``, the hidden units' probabilities for some training
+    examples.
+    """
 
     centre: Tensor
     starts: Tensor
@@ -74,8 +78,10 @@ class Rbm(Generative):
 
     @torch.no_grad()
     def log_partition(self, chains: int, steps: int) -> Tensor:
-        """An estimate of log Z, which errs on the low side. Its chains pass from independent sites,
-        at a heat of 0, to the machine, at 1."""
+        """Estimate log Z by annealed importance sampling, which errs on the low side.
+
+        Its chains pass from independent sites, at a heat of 0, to the machine, at 1.
+        """
         plain = self.units.logits_of(self.centre)
         logits, weights = plain.expand(chains, -1), plain.new_zeros(chains)
         for before, heat in pairwise(torch.linspace(0, 1, steps + 1).tolist()):

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 
 class BernoulliUnits(nn.Module):
-    """A value between 0 and 1 is the chance of a 1."""
+    """Binary visible units. A value between 0 and 1 is the probability of a 1."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -81,17 +81,17 @@ class SoftmaxUnits(nn.Module):
         return self._log_totals(logits).sum(-1)
 
     def likeliest(self, logits: Tensor) -> Tensor:
-        """``[n, sites]``: a place within each group, the last of equals."""
+        """The argmax ``[n, sites]`` within each group, the last of equals."""
         places = torch.arange(self.width, device=logits.device) - self.firsts[self.groups]
         return self._highest(places * (logits == self._highest(logits)[:, self.groups]))
 
     def picked(self, logits: Tensor) -> Tensor:
-        """The same at random: one number for each group, looked up in the running sum."""
+        """Sample a place within each group: one random number, looked up in the running sum."""
         running = F.pad(self.means(logits).cumsum(1), (1, 0))
         before, after = running[:, self.firsts], running[:, self.lasts + 1]
         points = before.lerp(after, torch.rand_like(before))
-        found = torch.searchsorted(running, points, right=True) - 1
-        return found.clamp(self.firsts, self.lasts) - self.firsts
+        places = torch.searchsorted(running, points, right=True) - 1
+        return places.clamp(self.firsts, self.lasts) - self.firsts
 
     def one_hot(self, places: Tensor) -> Tensor:
         blank = torch.zeros(len(places), self.width, device=places.device)

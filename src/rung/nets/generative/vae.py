@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from rung.nets.dense import DenseNet, Layout
-from rung.nets.generative.model import Generative, Judged, own_noise
+from rung.nets.generative.model import Generative, Judged, per_example_noise
 from rung.nets.generative.units import Units, cross_entropy
 from rung.settings import Recipe
 
-_PAIRS_OF_DRAWS, _WIDEST_LOG_VARIANCE, _STRIDE = 2, 20.0, 2.0
+_PAIRS_OF_DRAWS, _MAX_LOG_VARIANCE, _STRIDE = 2, 20.0, 2.0
 
 
 class Vae(Generative):
-    """The decoder has the encoder's widths in reverse."""
+    """A variational autoencoder (VAE), whose decoder has the encoder's widths in reverse."""
 
     centre: Tensor
 
@@ -34,27 +34,31 @@ class Vae(Generative):
     def posterior(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log variance of q(z | x)."""
         mean, log_variance = self.encoder(values - self.centre).float().chunk(2, 1)
-        return mean, log_variance.clamp(-_WIDEST_LOG_VARIANCE, _WIDEST_LOG_VARIANCE)
+        return mean, log_variance.clamp(-_MAX_LOG_VARIANCE, _MAX_LOG_VARIANCE)
 
     def decoded(self, codes: Tensor) -> Tensor:
         return self.decoder(codes).float() + self.units.logits_of(self.centre)
 
     def forward(self, values: Tensor) -> Tensor:
-        """There and back, so that a summary of the layers has them all."""
+        """Encode and decode, so that a summary of the layers has them all."""
         return self.decoded(self.posterior(values)[0])
 
     def terms(self, values: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Each example's cross-entropy under the standard normal ``noise[draws, n, latent]``, and
-        its divergence from the prior. Their sum is the negative bound."""
+        """Each example's reconstruction cross-entropy, and its KL divergence from the prior.
+
+        ``noise[draws, n, latent]`` is standard normal. The sum of the two is the negative ELBO.
+        """
         mean, log_variance = self.posterior(values)
         codes = mean + noise * (log_variance / 2).exp()
         misses = torch.stack(
-            [cross_entropy(self.units, self.decoded(own), values) for own in codes]
+            [cross_entropy(self.units, self.decoded(draw), values) for draw in codes]
         )
         return misses.mean(0), (mean.square() + log_variance.expm1() - log_variance).sum(1) / 2
 
     def noise(self, values: Tensor) -> tuple[Tensor, ...]:
-        return (2**0.5 * (2 * own_noise(values, _PAIRS_OF_DRAWS, self.latent) - 1).erfinv(),)
+        return (
+            2**0.5 * (2 * per_example_noise(values, _PAIRS_OF_DRAWS, self.latent) - 1).erfinv(),
+        )
 
     def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
         (miss, divergence), (mean, _) = self.terms(values, *noise), self.posterior(values)

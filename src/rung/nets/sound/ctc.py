@@ -1,4 +1,4 @@
-"""Connectionist temporal classification (Graves et al., 2006): its loss, and the likeliest text.
+"""CTC, connectionist temporal classification (Graves et al., 2006): its loss and its decoding.
 
 A path gives a token or the blank at each frame. Its text is the path with repeats merged and then
 blanks removed, and a text's probability is the sum over all of its paths.
@@ -23,12 +23,15 @@ Text = tuple[int, ...]
 
 
 def frames_needed(tokens: Sequence[int] | np.ndarray) -> int:
-    """One for each token, and one for the blank between two that are equal."""
+    """The fewest frames that can spell ``tokens``.
+
+    One for each token, and one for the blank between two that are equal.
+    """
     return len(tokens) + sum(a == b for a, b in pairwise(tokens))
 
 
 def ctc_loss(logs: Tensor, frames: Tensor, tokens: Tensor, counts: Tensor) -> Tensor:
-    """[n]: minus the log probability of each text, or 0 where its clip is too short for it.
+    """The CTC loss [n]: minus each text's log probability, or 0 where its clip is too short.
 
     ``logs`` is [n, frames, vocabulary] and ``tokens`` [n, k], both padded. PyTorch's own reads the
     lengths on the host and adds in no fixed order, so a CUDA graph needs this one.
@@ -46,7 +49,7 @@ def ctc_loss(logs: Tensor, frames: Tensor, tokens: Tensor, counts: Tensor) -> Te
 def _forward_backward(
     logs: Tensor, frames: Tensor, states: Tensor, sizes: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each text's log probability, and the chance of each state at each frame [n, frames, states].
+    """Each text's log probability, and each state's posterior at each frame [n, frames, states].
 
     The backward pass is a forward pass on the reversed clip and text, so both run as one batch.
     """
@@ -59,28 +62,31 @@ def _forward_backward(
     def reverse(table: Tensor) -> Tensor:
         return table.take_along_dim(earlier[..., None], 1).take_along_dim(before[:, None], 2)
 
-    own = logs.take_along_dim(states[:, None], 2)
-    emitted, both = torch.cat([own, reverse(own)]), torch.cat([states, states.gather(1, before)])
+    state_logs = logs.take_along_dim(states[:, None], 2)
+    emitted, both = (
+        torch.cat([state_logs, reverse(state_logs)]),
+        torch.cat([states, states.gather(1, before)]),
+    )
     # A path may skip the blank between two tokens that differ.
     skips = torch.where(both != F.pad(both, (2, 0))[:, :-2], 0.0, _IMPOSSIBLE)
     sums = emitted.new_full((length, 2 * count, 2 + width), _IMPOSSIBLE)
     sums[0, :, 2:4] = emitted[:, 0, :2]
-    for last, now, own_now in zip(sums, sums[1:, :, 2:], emitted.unbind(1)[1:], strict=False):
+    for last, now, emitted_now in zip(sums, sums[1:, :, 2:], emitted.unbind(1)[1:], strict=False):
         near = torch.logaddexp(last[:, 2:], last[:, 1:-1])
-        torch.add(torch.logaddexp(near, last[:, :-2] + skips), own_now, out=now)
+        torch.add(torch.logaddexp(near, last[:, :-2] + skips), emitted_now, out=now)
     forward, backward = sums[:, :, 2:].transpose(0, 1).chunk(2)
-    through = (forward + reverse(backward) - own).where(inside, _IMPOSSIBLE)
+    through = (forward + reverse(backward) - state_logs).where(inside, _IMPOSSIBLE)
     return through[:, 0].logsumexp(1), through.softmax(2) * inside
 
 
 def greedy(logs: np.ndarray) -> Text:
-    """The text of the likeliest path. ``logs`` is [frames, tokens]."""
+    """Greedy decoding: the text of the likeliest path. ``logs`` is [frames, tokens]."""
     path = logs.argmax(axis=1)
     return tuple(path[(path != BLANK) & (np.diff(path, prepend=BLANK) != 0)].tolist())
 
 
 def prefix_beam(logs: np.ndarray, width: int, floor: float = NEGLIGIBLE) -> Text:
-    """Keeps the ``width`` likeliest beginnings of a text (Hannun et al., 2014).
+    """Prefix beam search over the ``width`` likeliest beginnings (Hannun et al., 2014).
 
     Each has two probabilities: that its paths end in a blank, and in its last token. A token whose
     log probability at a frame is under ``floor`` begins nothing there. Beginnings are numbered, so
@@ -88,8 +94,8 @@ def prefix_beam(logs: np.ndarray, width: int, floor: float = NEGLIGIBLE) -> Text
     """
     parents, tokens, numbers = [0], [BLANK], dict[tuple[int, int], int]()
     beam = {0: [1.0, 0.0]}
-    for own, chances in zip(logs, np.exp(logs, dtype=float), strict=True):
-        likely = np.flatnonzero(own[1:] >= floor) + 1
+    for frame_logs, chances in zip(logs, np.exp(logs, dtype=float), strict=True):
+        likely = np.flatnonzero(frame_logs[1:] >= floor) + 1
         after: dict[int, list[float]] = defaultdict(lambda: [0.0, 0.0])
         for text, (blank, ended) in beam.items():
             after[text][0] += (blank + ended) * chances[BLANK]
@@ -102,8 +108,8 @@ def prefix_beam(logs: np.ndarray, width: int, floor: float = NEGLIGIBLE) -> Text
         kept = heapq.nlargest(width, after.items(), key=lambda item: sum(item[1]))
         most = sum(kept[0][1]) or 1.0  # Dividing by it keeps long products from underflow.
         beam = {text: [blank / most, ended / most] for text, (blank, ended) in kept}
-    best, found = next(iter(beam)), []
+    best, backwards = next(iter(beam)), []
     while best:
-        found.append(tokens[best])
+        backwards.append(tokens[best])
         best = parents[best]
-    return tuple(reversed(found))
+    return tuple(reversed(backwards))

@@ -1,5 +1,4 @@
-"""What the networks on sound share: a scale for loudness, convolutions over the spectrogram, and
-convolutions along time."""
+"""The layers that audio networks share: a loudness scale, a convolutional stem and a TCN."""
 
 from collections.abc import Sequence
 
@@ -18,12 +17,15 @@ _KERNEL = 3
 
 
 def relative_loudness(levels: Tensor, peak: Tensor) -> Tensor:
-    """0 for silence and 3 at the peak, whatever the loudness of the recording."""
+    """Scale decibels to 0 for silence and 3 at the peak, however loud the recording."""
     return (levels - peak.clamp(min=FAINTEST_PEAK) + RANGE).clamp(min=0) * (3 / RANGE)
 
 
 class ConvBlock(nn.Sequential):
-    """On [n, channels, bands, frames]. A ``causal`` one sees only the past."""
+    """A convolution, normalisation and activation on [n, channels, bands, frames].
+
+    A ``causal`` one sees only the past.
+    """
 
     def __init__(self, convolution: nn.Conv2d, recipe: Recipe, causal: bool) -> None:
         norm = normalisation(recipe, convolution.out_channels, spatial=True)
@@ -37,7 +39,9 @@ class ConvBlock(nn.Sequential):
 
 
 class ConvStem(nn.Module):
-    """Each convolution halves the bands, and the first ``halvings`` halve the frames as well.
+    """2D convolutions that downsample a spectrogram to a sequence of features.
+
+    Each convolution halves the bands, and the first ``halvings`` halve the frames as well.
 
     A voice of another pitch is much the same picture moved up or down, which they share weights
     across. The result is [n, width, 1, frames].
@@ -57,16 +61,20 @@ class ConvStem(nn.Module):
         self.layers = nn.Sequential(*layers)
         self.joined = ConvBlock(nn.Conv2d(inputs * mels, width, 1, bias=False), recipe, False)
 
-    def forward(self, heard: Tensor) -> Tensor:
-        x = self.layers(heard[:, None].contiguous(memory_format=torch.channels_last))
+    def forward(self, loudness: Tensor) -> Tensor:
+        x = self.layers(loudness[:, None].contiguous(memory_format=torch.channels_last))
         return self.joined(x.flatten(1, 2)[:, :, None])
 
     def frames(self, frames: Tensor) -> Tensor:
+        """The output's length for inputs of so many ``frames``."""
         return (frames + self.stride - 1) // self.stride
 
 
 class TCN(nn.Module):
-    """Residual convolutions along time, each of which reaches twice as far as the one before."""
+    """A temporal convolutional network.
+
+    Residual convolutions along time, each of which reaches twice as far as the one before.
+    """
 
     def __init__(self, widths: Sequence[int], recipe: Recipe, causal: bool) -> None:
         super().__init__()

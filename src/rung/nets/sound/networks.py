@@ -1,4 +1,4 @@
-"""A classifier of clips, an encoder for CTC, and a causal spotter of one word."""
+"""An audio classifier, a CTC speech recogniser, and a causal spotter of a trigger word."""
 
 import math
 
@@ -15,12 +15,14 @@ _MEMORY = 100
 _PRIOR = 0.02
 
 
-def _heard(levels: Tensor) -> Tensor:
+def _loudness(levels: Tensor) -> Tensor:
     return relative_loudness(levels, levels.amax((1, 2), keepdim=True))
 
 
 class ClipNet(nn.Module):
-    """Gives [n, outputs] for clips of any length, from each feature's mean and most over time.
+    """An audio classifier for clips of any length, which gives [n, outputs].
+
+    It pools each feature's mean and maximum over time.
 
     ``loudness`` has the mean and the deviation of the clips' peaks, if those are an input too.
     """
@@ -38,7 +40,7 @@ class ClipNet(nn.Module):
             self.of_loudness = nn.Linear(1, recipe.hidden[0])
 
     def forward(self, levels: Tensor) -> Tensor:
-        x = self.front(_heard(levels))
+        x = self.front(_loudness(levels))
         if self.loudness is not None:
             mean, deviation = self.loudness
             peaks = (levels.amax((1, 2))[:, None] - mean) / deviation
@@ -48,7 +50,10 @@ class ClipNet(nn.Module):
 
 
 class Transcriber(nn.Module):
-    """Gives log probabilities [n, frames, tokens], and how many of the frames are each clip's."""
+    """A speech recogniser for CTC: a convolutional stem and recurrent layers.
+
+    Gives log probabilities [n, frames, tokens], and how many of the frames are each clip's.
+    """
 
     def __init__(self, mels: int, tokens: int, halvings: int, recipe: Recipe) -> None:
         super().__init__()
@@ -60,14 +65,20 @@ class Transcriber(nn.Module):
         self.head = nn.Linear(self.recurrent.width, tokens)
 
     def forward(self, levels: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        x, frames = self.front(_heard(levels))[:, :, 0].transpose(1, 2), self.front.frames(lengths)
+        x, frames = (
+            self.front(_loudness(levels))[:, :, 0].transpose(1, 2),
+            self.front.frames(lengths),
+        )
         mask = torch.arange(x.shape[1], device=x.device) < frames[:, None]
         x = self.recurrent(x, mask) + self.skip(x)
         return self.head(x).float().log_softmax(2), frames
 
 
 class Spotter(nn.Module):
-    """Gives logits [n, steps]. Step i rests on frame i · ``stride`` and the ``reach`` before it."""
+    """A causal keyword spotter.
+
+    Gives logits [n, steps]. Step i rests on frame i · ``stride`` and the ``reach`` before it.
+    """
 
     def __init__(self, mels: int, recipe: Recipe) -> None:
         super().__init__()

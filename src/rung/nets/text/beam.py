@@ -16,13 +16,17 @@ Step = Callable[[Tensor, list[Tensor], list[Tensor]], tuple[Tensor, list[Tensor]
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """``tokens`` lacks the ending token. The probability and the length count it."""
+    """The output that beam search chose for one source.
+
+    ``tokens`` lacks the ending token. The probability and the length count it.
+    """
 
     tokens: list[int]
     log_probability: float
 
 
 def length_normalised(log_probability: float, length: int, decoding: Decoding) -> float:
+    """The score by which hypotheses are ranked: log probability over the length penalty."""
     return float(log_probability / length**decoding.length_penalty)
 
 
@@ -76,7 +80,10 @@ class _Best:
         self.tokens = torch.full((count, longest), END, device=device)
 
     def offer(self, sources: Tensor, written: Tensor, totals: Tensor, decoding: Decoding) -> None:
-        """The beams ``written`` [sources, width, tokens] begin with the start token."""
+        """Keep any output that has just ended and beats its source's best.
+
+        The beams ``written`` [sources, width, tokens] begin with the start token.
+        """
         length = written.shape[2] - 1
         ending = (written[:, :, -1] == END) & totals.isfinite()
         total, place = totals.where(ending, -math.inf).max(1)
@@ -88,8 +95,8 @@ class _Best:
         self.tokens[sources, :length] = tokens.where(better[:, None], self.tokens[sources, :length])
 
     def outputs(self) -> list[Hypothesis]:
-        each = zip(self.tokens.tolist(), self.totals.tolist(), strict=True)
-        return [Hypothesis(tokens[: tokens.index(END)], total) for tokens, total in each]
+        pairs = zip(self.tokens.tolist(), self.totals.tolist(), strict=True)
+        return [Hypothesis(tokens[: tokens.index(END)], total) for tokens, total in pairs]
 
 
 def _has_ended(written: Tensor, totals: Tensor) -> Tensor:

@@ -15,7 +15,10 @@ CELLS = ("rnn", "one-gate", "gru", "lstm")
 
 
 class OneGate(nn.Module):
-    """c ← Γ·tanh(W[c, x] + b) + (1 − Γ)·c, where the gate Γ is σ(U[c, x] + d)."""
+    """A recurrent cell with only an update gate.
+
+    c ← Γ·tanh(W[c, x] + b) + (1 − Γ)·c, where the gate Γ is σ(U[c, x] + d).
+    """
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -32,7 +35,9 @@ class OneGate(nn.Module):
 
 
 class Cell(nn.Module):
-    """One layer in one direction. Its state is ``[n, state_width]``, and begins with its output.
+    """One recurrent layer in one direction.
+
+    Its state is ``[n, state_width]``, and begins with its output.
 
     Gradients flow back through at most ``truncate`` steps.
     """
@@ -64,8 +69,8 @@ class Cell(nn.Module):
         return output, torch.cat(pair, dim=2)[0]
 
 
-def reversed_within(x: Tensor, mask: Tensor) -> Tensor:
-    """Each sequence backwards, with its padding still after it."""
+def reverse_sequences(x: Tensor, mask: Tensor) -> Tensor:
+    """Reverse each sequence, with its padding still after it."""
     places = torch.arange(x.shape[1], device=x.device)
     order = torch.where(mask, mask.sum(1, keepdim=True) - 1 - places, places)
     if x.requires_grad and not x.is_cpu:
@@ -74,7 +79,10 @@ def reversed_within(x: Tensor, mask: Tensor) -> Tensor:
 
 
 class _Reversal(torch.autograd.Function):
-    """A reversal undoes itself, so its gradient is one gather. A GPU would sort the indices."""
+    """Reverses sequences within their padding.
+
+    A reversal undoes itself, so its gradient is one gather. A GPU would sort the indices.
+    """
 
     @staticmethod
     def forward(context: Any, x: Tensor, order: Tensor) -> Tensor:
@@ -87,7 +95,7 @@ class _Reversal(torch.autograd.Function):
 
 
 class Recurrent(nn.Module):
-    """A layer of ``kind`` for each of the recipe's ``hidden``, with dropout after each."""
+    """A stacked RNN: a layer of ``kind`` for each of ``recipe.hidden``, each with dropout."""
 
     def __init__(self, kind: str, inputs: int, recipe: Recipe, both_ways: bool) -> None:
         super().__init__()
@@ -110,18 +118,18 @@ class Recurrent(nn.Module):
         for layer, dropout in enumerate(self.dropouts):
             outputs = [self.forwards[layer](x)[0]]
             if self.backwards:
-                behind, _ = self.backwards[layer](reversed_within(x, mask))
-                outputs.append(reversed_within(behind, mask))
+                behind, _ = self.backwards[layer](reverse_sequences(x, mask))
+                outputs.append(reverse_sequences(behind, mask))
             x = dropout(torch.cat(outputs, dim=2))
         return x
 
     def empty_states(self, like: Tensor) -> list[Tensor]:
-        """Those of the start, with a row for each of ``like``."""
+        """The initial states, with a row for each of ``like``."""
         cells: Any = self.forwards
         return [like.new_zeros(like.shape[0], cell.state_width) for cell in cells]
 
     def continued(self, x: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """Read on from ``states``, which may be empty at the start."""
+        """Run the forward cells on from ``states``, which may be empty at the start."""
         after = []
         for layer, (cell, dropout) in enumerate(zip(self.forwards, self.dropouts, strict=True)):
             x, state = cell(x, states[layer] if states else None)

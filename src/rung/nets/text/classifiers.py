@@ -1,4 +1,4 @@
-"""From a text's tokens or n-grams to a score for each class, or to numbers."""
+"""Text classifiers and regressors, from a text's tokens or n-grams."""
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,9 @@ from rung.settings import Recipe
 
 
 class Bag(nn.Module):
-    """The sum of the embeddings of a text's n-grams, divided by the root of their number.
+    """A bag-of-n-grams classifier.
+
+    The sum of the embeddings of a text's n-grams, divided by the root of their number.
 
     With neither hidden layers nor a width, an n-gram's embedding is its vote for each output.
     ``scale`` multiplies the embeddings. Set to naive Bayes's log-count ratios, it makes a penalty
@@ -49,9 +51,10 @@ class Bag(nn.Module):
         return self.head(sums / counts.sqrt() + self.bias)
 
     def sum_present(self, ids: Tensor, present: Tensor) -> Tensor:
-        owners, found = present.nonzero(as_tuple=True)[0], ids[present]
-        each = self.table.weight.index_select(0, found) * self.scale.index_select(0, found)
-        return each.new_zeros(len(ids), each.shape[1]).index_add(0, owners, each)
+        """Sum the scaled embeddings of each text's ``present`` n-grams."""
+        owners, ngrams = present.nonzero(as_tuple=True)[0], ids[present]
+        vectors = self.table.weight.index_select(0, ngrams) * self.scale.index_select(0, ngrams)
+        return vectors.new_zeros(len(ids), vectors.shape[1]).index_add(0, owners, vectors)
 
     def sum_padded(self, ids: Tensor, present: Tensor) -> Tensor:
         """The same in shapes that a CUDA graph can capture. It scales the whole table."""
@@ -60,8 +63,11 @@ class Bag(nn.Module):
 
 
 class Classifier(nn.Module):
-    """TextCNN, or an encoder whose outputs are pooled: by their maximum if it is recurrent
-    (Conneau et al., 2017), and otherwise by their mean."""
+    """A text classifier on sequences of tokens.
+
+    TextCNN, or an encoder whose outputs are pooled: by their maximum if it is recurrent (Conneau et
+    al., 2017), and otherwise by their mean.
+    """
 
     def __init__(self, tokens: int, outputs: int, recipe: Recipe, longest: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""A linear-chain conditional random field (Lafferty et al., 2001) over sequences of tags."""
+"""A linear-chain conditional random field, or CRF (Lafferty et al., 2001), over tag sequences."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,7 @@ _FORBIDDEN = -1e4
 
 
 class CRF(nn.Module):
-    """A sequence's score is the sum of its tags' own scores and of those of its steps.
+    """A CRF layer: a sequence scores the sum of its tags' own scores and of its transitions'.
 
     ``allowed[i, j]`` says whether tag j may follow tag i, and its last row which tags may come
     first. No other sequence has any probability.
@@ -27,21 +27,21 @@ class CRF(nn.Module):
         return steps[-1], steps[:-1]
 
     def log_probability(self, scores: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
-        """``[n]``, from scores ``[n, words, tags]``."""
+        """The log probability ``[n]`` of ``tags``, from scores ``[n, words, tags]``."""
         first, steps = self.transitions()
         scores = scores.to(steps.dtype)
-        own = scores.gather(2, tags[..., None])[..., 0]
+        emissions = scores.gather(2, tags[..., None])[..., 0]
         moves = torch.cat([first[tags[:, :1]], steps[tags[:, :-1], tags[:, 1:]]], dim=1)
-        each = scores.unbind(1)
-        totals = [first + each[0]]
-        for word in each[1:]:
+        by_word = scores.unbind(1)
+        totals = [first + by_word[0]]
+        for word in by_word[1:]:
             totals.append((totals[-1][:, :, None] + steps).logsumexp(1) + word)
         ends = torch.stack(totals, 1)[torch.arange(len(tags), device=tags.device), mask.sum(1) - 1]
-        return ((own + moves) * mask).sum(1) - ends.logsumexp(1)
+        return ((emissions + moves) * mask).sum(1) - ends.logsumexp(1)
 
     @torch.no_grad()
     def best(self, scores: Tensor, mask: Tensor) -> Tensor:
-        """``[n, words]``: the likeliest tags, by Viterbi's algorithm."""
+        """Viterbi decoding: the likeliest tags, ``[n, words]``."""
         first, steps = self.transitions()
         stay = torch.arange(len(first), device=scores.device)
         totals, sources = first + scores[:, 0], []

@@ -21,6 +21,8 @@ def _masks(share: float) -> Tensor:
 
 
 class Dropout(nn.Dropout):
+    """``nn.Dropout``, whose masks on the CPU are slices of one precomputed sequence."""
+
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and self.p and x.is_cpu and 2 * x.numel() <= _LENGTH):
             return super().forward(x)

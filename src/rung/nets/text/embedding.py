@@ -1,4 +1,4 @@
-"""From token numbers to vectors, and from vectors back to scores for tokens."""
+"""Token embeddings, and the tied output layer that scores tokens by them."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,9 @@ PAD, UNKNOWN, START, END = range(4)
 
 
 class Embedding(nn.Embedding):
-    """Vectors of about unit length, given out with entries of about unit size.
+    """A token embedding with token dropout.
+
+    Its vectors are of about unit length, and are given out with entries of about unit size.
 
     In training, the share ``unknown`` of the ordinary tokens is read as the unknown one, or
     each token by its own entry of ``chances``.
@@ -43,20 +45,29 @@ class Embedding(nn.Embedding):
 
     @torch.no_grad()
     def start_from(self, ids: Tensor, vectors: Tensor) -> None:
-        """The vectors keep their directions and their relative lengths."""
+        """Initialise the tokens ``ids`` from pretrained vectors.
+
+        The vectors keep their directions and their relative lengths.
+        """
         self.weight[ids] = vectors / vectors.square().sum(1).mean().sqrt().clamp(min=1e-12)
 
 
 def embedding_of(recipe: Recipe, tokens: int, *, main: bool = True) -> Embedding:
-    """``main`` marks the table of the inputs, which may start from stored vectors."""
+    """Build the recipe's embedding for so many ``tokens``.
+
+    ``main`` marks the table of the inputs, which may start from stored vectors.
+    """
     width = recipe.embedding or (recipe.hidden[0] if recipe.hidden else 128)
     table = Embedding(tokens, width, recipe.token_dropout)
     return table.requires_grad_(not (main and recipe.freeze_embeddings))
 
 
 class Readout(nn.Module):
-    """Scores each token by its own embedding, so one table serves both ways (Press and Wolf,
-    2017). It starts small: the first predictions are nearly even."""
+    """An output layer with tied weights (Press and Wolf, 2017).
+
+    It scores each token by its own embedding, so one table serves both ways. It starts small: the
+    first predictions are nearly even.
+    """
 
     def __init__(self, width: int, table: Embedding) -> None:
         super().__init__()

@@ -16,27 +16,33 @@ ENCODERS = (*CELLS, "transformer")
 
 
 def encoder_of(kind: str, inputs: int, recipe: Recipe, longest: int) -> Recurrent | Transformer:
+    """Build a Transformer or a recurrent encoder, as ``kind`` says."""
     if kind == "transformer":
         return Transformer(inputs, recipe, longest)
     return Recurrent(kind, inputs, recipe, recipe.bidirectional)
 
 
 def input_dropout(recipe: Recipe) -> Dropout:
-    """Embeddings are dropped as the first layer is."""
+    """Dropout for the embeddings, at the first layer's rate."""
     return Dropout(next(iter(per_layer(recipe, "dropout")), 0.0))
 
 
 def masked_max(x: Tensor, mask: Tensor) -> Tensor:
+    """Max pooling over the tokens that ``mask`` marks."""
     x = x.masked_fill(~mask[..., None], -math.inf)
     return x.max(1).values if x.is_cpu else x.amax(1)  # whose gradient needs no scatter
 
 
 def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
+    """Mean pooling over the tokens that ``mask`` marks."""
     return (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
 class TextCNN(nn.Module):
-    """The strongest match of each filter anywhere in a sequence (Kim, 2014)."""
+    """1D convolutions with max pooling over time (Kim, 2014).
+
+    It gives the strongest match of each filter anywhere in a sequence.
+    """
 
     def __init__(self, inputs: int, filters: int, spans: tuple[int, ...], recipe: Recipe) -> None:
         super().__init__()
@@ -49,5 +55,5 @@ class TextCNN(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = (x * mask[..., None]).mT
-        found = [masked_max(layer(x).mT[:, : mask.shape[1]], mask) for layer in self.layers]
-        return self.activation(torch.cat(found, dim=1))
+        maxima = [masked_max(layer(x).mT[:, : mask.shape[1]], mask) for layer in self.layers]
+        return self.activation(torch.cat(maxima, dim=1))

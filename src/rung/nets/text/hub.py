@@ -1,4 +1,4 @@
-"""Any text encoder that transformers knows. Its tokens are numbered from 1, as 0 is padding."""
+"""Pretrained text encoders from transformers. Tokens are numbered from 1, as 0 is padding."""
 
 import re
 from collections.abc import Sequence
@@ -17,15 +17,17 @@ from rung.nets.text.encoders import masked_mean
 from rung.nets.transfer import Standardised
 
 USUAL = "sentence-transformers/all-MiniLM-L6-v2"
-FIXED_SHARE = 0.5
+FROZEN_SHARE = 0.5
 """Of an encoder's layers. The early ones are general, and leaving them saves their gradients."""
 _LAYER = re.compile(r"\.(\d+)\.")
 
 
 @dataclass(frozen=True)
 class PretrainedConfig:
-    """All of a model but its weights. ``tokenizer`` is the text of its ``tokenizer.json``, and
-    ``revision`` its commit on the Hub."""
+    """A pretrained text model's config and tokenizer: all of it but its weights.
+
+    ``tokenizer`` is the text of its ``tokenizer.json``, and ``revision`` its commit on the Hub.
+    """
 
     name: str
     config: dict[str, Any]
@@ -34,6 +36,7 @@ class PretrainedConfig:
 
     @classmethod
     def of(cls, name: str, download: bool = True) -> Self:
+        """Read and check the config and the tokenizer of the model ``name``."""
         source = Source(name, download=download)
         if not (config := source.json("config.json")):
             raise RungError(f"{name} has no config.json, so it is no model of transformers.")
@@ -44,38 +47,39 @@ class PretrainedConfig:
 
     @property
     def longest(self) -> int:
-        """RoBERTa and its kin keep two positions for themselves."""
+        """The most tokens that it reads. RoBERTa and its kin keep two positions for themselves."""
         return int(self.config.get("max_position_embeddings", 512)) - 2
 
     @cached_property
-    def _cutter(self) -> Any:
+    def _tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
         try:
-            cutter = Tokenizer.from_str(self.tokenizer)
+            tokenizer = Tokenizer.from_str(self.tokenizer)
         except Exception as error:  # tokenizers raises nothing narrower
             raise RungError(f"Cannot read the tokenizer.json of {self.name}: {error}.") from error
-        cutter.no_padding()
-        cutter.no_truncation()
-        cutter.encode_special_tokens = True  # "[SEP]" in a user's text is text
-        return cutter
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True  # "[SEP]" in a user's text is text
+        return tokenizer
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        found = self._cutter.encode_batch_fast(list(texts), add_special_tokens=False)
-        return [[number + 1 for number in one.ids] for one in found]
+        """Tokenise the texts, without special tokens."""
+        encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [[number + 1 for number in encoding.ids] for encoding in encodings]
 
     @cached_property
     def frame(self) -> tuple[int | None, int | None]:
         """The tokens that go before and after a text, such as [CLS] and [SEP]."""
-        one = self._cutter.encode("a")
+        encoding = self._tokenizer.encode("a")
         first, last = (
-            one.ids[end] + 1 if one.special_tokens_mask[end] else None for end in (0, -1)
+            encoding.ids[end] + 1 if encoding.special_tokens_mask[end] else None for end in (0, -1)
         )
         return first, last
 
 
 class HubText(HubModule):
-    """From ``[n, tokens]`` to ``[n, tokens, width]``."""
+    """A text encoder of transformers, from ``[n, tokens]`` to ``[n, tokens, width]``."""
 
     def __init__(self, published: PretrainedConfig) -> None:
         super().__init__()
@@ -86,10 +90,10 @@ class HubText(HubModule):
         self.padding: int = getattr(self.body.config, "pad_token_id", None) or 0
 
     def loaded(self, download: bool = True) -> Self:
-        """With its published weights."""
+        """Load the published weights, and return this module."""
         source = Source(self.name, download=download, commit=self.revision)
         try:
-            self.body.load_state_dict(self.blueprint.renamed(source.weights()))
+            self.body.load_state_dict(self.blueprint.rename_weights(source.weights()))
         except RuntimeError as error:
             raise RungError(
                 f"The weights of {self.name} do not fit its config: {error}."
@@ -97,12 +101,15 @@ class HubText(HubModule):
         return self
 
     def fix_early_layers(self) -> Self:
-        """The embeddings stay as they are too: few words would move, and away from the rest."""
+        """Freeze the early layers for fine-tuning.
+
+        The embeddings stay as they are too: few words would move, and away from the rest.
+        """
         layers = {name: _LAYER.search(f".{name}") for name, _ in self.body.named_parameters()}
-        count = max((int(found[1]) + 1 for found in layers.values() if found), default=0)
+        count = max((int(match[1]) + 1 for match in layers.values() if match), default=0)
         for name, parameter in self.body.named_parameters():
-            found = layers[name]
-            early = int(found[1]) < int(FIXED_SHARE * count) if found else "embed" in name
+            match = layers[name]
+            early = int(match[1]) < int(FROZEN_SHARE * count) if match else "embed" in name
             parameter.requires_grad_(not early)
         return self
 

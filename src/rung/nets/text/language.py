@@ -10,7 +10,10 @@ from rung.settings import Recipe
 
 
 class LanguageModel(nn.Module):
-    """It is trained on, and reads, at most ``context`` tokens at once."""
+    """A causal language model, recurrent or a Transformer.
+
+    It is trained on, and reads, at most ``context`` tokens at once.
+    """
 
     def __init__(self, tokens: int, recipe: Recipe, context: int) -> None:
         super().__init__()
@@ -25,12 +28,15 @@ class LanguageModel(nn.Module):
         self.readout = Readout(self.body.width, self.embedding)
 
     def forward(self, ids: Tensor, wanted: Tensor | None = None) -> Tensor:
-        """``[n, tokens, vocabulary]``, or a row for each token that ``wanted`` marks."""
+        """Logits ``[n, tokens, vocabulary]``, or a row for each token that ``wanted`` marks."""
         hidden, _ = self.body.continued(self.dropout(self.embedding(ids)), [])
         return self.readout(hidden if wanted is None else hidden[wanted], self.embedding.weight)
 
     def following(self, ids: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """``[n, vocabulary]`` after reading on through ``ids``. The first state is empty."""
+        """The next token's logits ``[n, vocabulary]`` after ``ids``, and the new state.
+
+        The first state is empty.
+        """
         if not state and isinstance(self.body, Transformer):
             state = self.body.empty_caches(len(ids))
         hidden, state = self.body.continued(self.embedding(ids), state)

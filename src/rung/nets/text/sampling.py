@@ -1,4 +1,4 @@
-"""Drawing text from a language model, token by token. Top-p follows Holtzman et al. (2020)."""
+"""Sampling text from a language model, token by token. Top-p follows Holtzman et al. (2020)."""
 
 import math
 
@@ -29,7 +29,7 @@ def sample_tokens(
     sampling: Sampling,
     generator: torch.Generator,
 ) -> list[list[int]]:
-    """Up to ``length`` tokens after each row of ``prompts``, without the ending one.
+    """Sample up to ``length`` tokens after each row of ``prompts``, without the ending one.
 
     When the context is full, the network starts again from its newer half.
     """

@@ -1,5 +1,7 @@
-"""From one sequence to another: through one vector (Sutskever et al., 2014), with additive
-attention (Bahdanau et al., 2015), or by a Transformer.
+"""Sequence-to-sequence (seq2seq) models.
+
+They pass the source through one vector (Sutskever et al., 2014), use additive attention (Bahdanau
+et al., 2015), or are a Transformer.
 
 What a decoder knows is two lists of tensors, each with a row for each output that is being
 written. ``fixed`` comes from the source, and ``changing`` from the tokens so far.
@@ -24,6 +26,8 @@ Tensors = list[Tensor]
 
 
 class Translator(nn.Module, ABC):
+    """The base of the encoder-decoder models."""
+
     def __init__(self, sources: int, targets: int, recipe: Recipe) -> None:
         super().__init__()
         self.embedding = embedding_of(recipe, sources)
@@ -56,25 +60,28 @@ class Translator(nn.Module, ABC):
         """``[n, previous, source]``: where each output token looks, if it looks anywhere."""
         return None
 
-    def _shares(self, modules: list[Any], source: Tensor, previous: Tensor) -> Tensor:
-        found = []
+    def _mean_attention(self, modules: list[Any], source: Tensor, previous: Tensor) -> Tensor:
+        maps = []
         hooks = [
-            module.register_forward_pre_hook(lambda m, given: found.append(self._looks(m, given)))
+            module.register_forward_pre_hook(lambda m, given: maps.append(self._weights(m, given)))
             for module in modules
         ]
         self(source, previous)
         for hook in hooks:
             hook.remove()
-        return torch.stack(found).mean(0)
+        return torch.stack(maps).mean(0)
 
     @staticmethod
-    def _looks(module: Any, given: tuple[Tensor, ...]) -> Tensor:
+    def _weights(module: Any, given: tuple[Tensor, ...]) -> Tensor:
         queries, keys, _, mask, *_ = given
         return module.shares(queries, keys, mask)
 
 
 class RnnSeq2Seq(Translator):
-    """All that the decoder learns of the source is the encoder's last state."""
+    """A recurrent encoder-decoder without attention.
+
+    All that the decoder learns of the source is the encoder's last state.
+    """
 
     def __init__(self, sources: int, targets: int, recipe: Recipe) -> None:
         super().__init__(sources, targets, recipe)
@@ -97,7 +104,7 @@ class RnnSeq2Seq(Translator):
 
 
 class AdditiveAttention(nn.Module):
-    """A source position's share is the softmax of v·tanh(Ws + Uh)."""
+    """Bahdanau attention: a source position's weight is the softmax of v·tanh(Ws + Uh)."""
 
     def __init__(self, queries: int, values: int) -> None:
         super().__init__()
@@ -115,8 +122,11 @@ class AdditiveAttention(nn.Module):
 
 
 class AttentionSeq2Seq(Translator):
-    """A first recurrent layer asks where to look, and the others read what it finds. As no
-    context feeds that first layer, all steps of training run in fused kernels."""
+    """A recurrent encoder-decoder with additive attention.
+
+    A first recurrent layer asks where to look, and the others read what it finds. As no context
+    feeds that first layer, all steps of training run in fused kernels.
+    """
 
     def __init__(self, sources: int, targets: int, recipe: Recipe) -> None:
         super().__init__(sources, targets, recipe)
@@ -145,22 +155,25 @@ class AttentionSeq2Seq(Translator):
         return hidden, [asked, *states]
 
     def attention(self, source: Tensor, previous: Tensor) -> Tensor:
-        return self._shares([self.additive], source, previous)
+        return self._mean_attention([self.additive], source, previous)
 
 
 class TransformerSeq2Seq(Translator):
+    """A Transformer encoder-decoder."""
+
     def __init__(self, sources: int, targets: int, recipe: Recipe, longest: int) -> None:
         super().__init__(sources, targets, recipe)
         self.encoder = Transformer(self.embedding.embedding_dim, recipe, longest)
         self.decoder = Transformer(self.targets.embedding_dim, recipe, longest, has_source=True)
 
-    def _sources(self) -> list[Any]:
+    def _cross_attentions(self) -> list[Any]:
         return [block.source for block in self.decoder.blocks]
 
     def encode(self, source: Tensor) -> tuple[Tensors, Tensors]:
         mask = source != PAD
         outputs = self.encoder(self.dropout(self.embedding(source)), mask)
-        return [mask, *(part for one in self._sources() for part in one.entries(outputs))], []
+        layers = self._cross_attentions()
+        return [mask, *(part for layer in layers for part in layer.entries(outputs))], []
 
     def begin(self, source: Tensor) -> tuple[Tensors, Tensors]:
         return self.encode(source)[0], self.decoder.empty_caches(source.shape[0])
@@ -170,11 +183,12 @@ class TransformerSeq2Seq(Translator):
 
     def attention(self, source: Tensor, previous: Tensor) -> Tensor:
         """The mean over the heads of the upper half of the layers, which align best."""
-        sources = self._sources()
-        return self._shares(sources[len(sources) // 2 :], source, previous)
+        sources = self._cross_attentions()
+        return self._mean_attention(sources[len(sources) // 2 :], source, previous)
 
 
 def translator_of(sources: int, targets: int, recipe: Recipe, longest: int) -> Translator:
+    """Build the seq2seq model that ``recipe.model`` names."""
     if recipe.model == "transformer":
         return TransformerSeq2Seq(sources, targets, recipe, longest)
     return (RnnSeq2Seq if recipe.model in CELLS else AttentionSeq2Seq)(sources, targets, recipe)

@@ -1,4 +1,4 @@
-"""A tag for each word, from the word, its spelling and its sentence (Ma and Hovy, 2016)."""
+"""Sequence tagging from each word, its spelling and its sentence (Ma and Hovy, 2016)."""
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ Without it, names that training lacks are missed far more often than false ones 
 
 
 class WordEncoder(nn.Module):
-    """Reads words ``[n, words]``, the codes of their shapes, and their characters."""
+    """Encodes words ``[n, words]`` in context, with their shapes' codes and their characters."""
 
     def __init__(self, words: int, characters: int, recipe: Recipe, longest: int) -> None:
         super().__init__()
@@ -36,11 +36,14 @@ class WordEncoder(nn.Module):
         mask = words != PAD
         parts = [self.embedding(words), self.shapes(shapes)]
         if self.spelling is not None:
-            parts.append(self._spelled(self.spelling, characters, mask))
+            parts.append(self._encode_characters(self.spelling, characters, mask))
         return self.encoder(self.dropout(torch.cat(parts, dim=2)), mask)
 
-    def _spelled(self, spelling: nn.Module, characters: Tensor, mask: Tensor) -> Tensor:
-        """An export or a GPU reads the padding too, so that no shape depends on ``mask``."""
+    def _encode_characters(self, spelling: nn.Module, characters: Tensor, mask: Tensor) -> Tensor:
+        """Each word's features from a CNN over its characters.
+
+        An export or a GPU reads the padding too, so that no shape depends on ``mask``.
+        """
         every = torch.compiler.is_exporting() or not mask.is_cpu
         letters = characters.flatten(0, 1) if every else characters[mask]
         # Even a word of padding has a first letter, so that its maximum is finite.
@@ -53,7 +56,7 @@ class WordEncoder(nn.Module):
 
 
 class Tagger(nn.Module):
-    """Scores ``[n, words, tags]``. With ``allowed``, tags depend on each other through a chain."""
+    """A sequence tagger, with scores ``[n, words, tags]``. With ``allowed``, it has a CRF."""
 
     def __init__(self, reader: nn.Module, width: int, tags: int, allowed: Tensor | None) -> None:
         super().__init__()
@@ -66,6 +69,7 @@ class Tagger(nn.Module):
         return self.head(self.reader(*inputs))
 
     def log_probability(self, scores: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
+        """The log probability ``[n]`` of each sentence's ``tags``."""
         if self.chain is not None:
             if self.training:
                 outside = torch.arange(scores.shape[2], device=scores.device) == 0
@@ -74,4 +78,5 @@ class Tagger(nn.Module):
         return -(functional.cross_entropy(scores.mT, tags, reduction="none") * mask).sum(1)
 
     def best(self, scores: Tensor, mask: Tensor) -> Tensor:
+        """The likeliest tags, ``[n, words]``."""
         return scores.argmax(2) if self.chain is None else self.chain.best(scores, mask)

@@ -20,19 +20,21 @@ EXPANSION = 3
 
 
 def angles(start: int, count: int, width: int, device: torch.device) -> Tensor:
-    """``[count, width / 2]``: position ÷ 10000^(2i / width)."""
+    """The angles ``[count, width / 2]`` of a positional encoding: position ÷ 10000^(2i / width)."""
     rates = 10_000 ** (-torch.arange(0, width, 2, device=device) / width)
     return torch.arange(start, start + count, device=device)[:, None] * rates
 
 
 def sinusoids(start: int, count: int, width: int, device: torch.device) -> Tensor:
-    """Sines in the even columns and cosines in the odd ones."""
+    """The sinusoidal positional encoding: sines in the even columns and cosines in the odd ones."""
     turned = angles(start, count, width, device)
     return torch.stack([turned.sin(), turned.cos()], dim=2).flatten(1)
 
 
-def _rotated(x: Tensor, turns: Tensor | None) -> Tensor:
-    """``[n, tokens, heads, width]``, with each pair of columns turned as a complex number.
+def _rotate(x: Tensor, turns: Tensor | None) -> Tensor:
+    """Apply rotary positions (RoPE) to ``[n, tokens, heads, width]``.
+
+    Each pair of columns is turned as a complex number.
 
     ONNX has none of those, so in an export ``turns`` are the angles.
     """
@@ -47,6 +49,8 @@ def _rotated(x: Tensor, turns: Tensor | None) -> Tensor:
 
 
 class Attention(nn.Module):
+    """Multi-head scaled dot-product attention."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -55,7 +59,7 @@ class Attention(nn.Module):
         )
 
     def _split(self, x: Tensor, turns: Tensor | None = None) -> Tensor:
-        return _rotated(x.unflatten(2, (self.heads, -1)), turns).transpose(1, 2)
+        return _rotate(x.unflatten(2, (self.heads, -1)), turns).transpose(1, 2)
 
     def entries(self, x: Tensor, turns: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The keys and the values of ``x``."""
@@ -64,7 +68,10 @@ class Attention(nn.Module):
     def forward(
         self, x: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, turns: Tensor | None
     ) -> Tensor:
-        """``mask`` marks the keys that are no padding. Without one, no token sees a later one."""
+        """Attend from ``x`` to the keys and values.
+
+        ``mask`` marks the keys that are no padding. Without one, no token sees a later one.
+        """
         queries, earlier = self._split(self.query(x), turns), keys.shape[2] - x.shape[1]
         seen = None if mask is None else mask[:, None, None]
         if mask is None and earlier and x.shape[1] > 1:
@@ -81,7 +88,7 @@ class Attention(nn.Module):
 
 
 class Block(nn.Module):
-    """Attention to its own sequence, perhaps to a source, and a dense layer on each token."""
+    """A Transformer block: self-attention, any cross-attention, and a feed-forward layer."""
 
     def __init__(self, recipe: Recipe, heads: int, dropout: float, has_source: bool) -> None:
         super().__init__()
@@ -119,7 +126,7 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """A block for each of the recipe's ``hidden``, for up to ``longest`` tokens."""
+    """A Transformer with a block for each of ``recipe.hidden``, for up to ``longest`` tokens."""
 
     def __init__(self, inputs: int, recipe: Recipe, longest: int, has_source: bool = False) -> None:
         super().__init__()
@@ -141,7 +148,7 @@ class Transformer(nn.Module):
         )
         self.norm = nn.LayerNorm(self.width)
 
-    def _placed(self, x: Tensor, start: int) -> tuple[Tensor, Tensor | None]:
+    def _add_positions(self, x: Tensor, start: int) -> tuple[Tensor, Tensor | None]:
         x, count = self.entry(x), x.shape[1]
         if self.places is not None:
             places = torch.arange(start, start + count, device=x.device)
@@ -154,24 +161,25 @@ class Transformer(nn.Module):
         return x, torch.complex(turned.cos(), turned.sin())
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        """Every token sees all that ``mask`` marks."""
-        x, turns = self._placed(x, 0)
+        """Encode bidirectionally: every token sees all that ``mask`` marks."""
+        x, turns = self._add_positions(x, 0)
         for block in self.blocks:
             x, _ = block(x, mask, turns)
         return self.norm(x)
 
     def empty_caches(self, count: int) -> list[Tensor]:
+        """Each block's key-value cache for ``count`` sequences, before any token."""
         shape = (count, 2, self.heads, 0, self.width // self.heads)
         return [self.norm.weight.new_zeros(shape) for _ in self.blocks]
 
     def continued(
         self, x: Tensor, caches: list[Tensor], source: list[Tensor] | None = None
     ) -> tuple[Tensor, list[Tensor]]:
-        """Each token sees those before it. With no ``caches``, none are kept.
+        """Decode causally: each token sees those before it. With no ``caches``, none are kept.
 
         ``source`` is a mask, and then each block's keys and values.
         """
-        x, turns = self._placed(x, caches[0].shape[3] if caches else 0)
+        x, turns = self._add_positions(x, caches[0].shape[3] if caches else 0)
         after = []
         for layer, block in enumerate(self.blocks):
             seen = source and (source[1 + 2 * layer], source[2 + 2 * layer], source[0])

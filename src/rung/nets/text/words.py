@@ -1,4 +1,7 @@
-"""Models of words in their contexts. A context is ``[n, places]``, with -1 where it has no word."""
+"""Word embedding models: word2vec, GloVe and a neural language model.
+
+A context is ``[n, places]``, with -1 where it has no word.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -34,11 +37,11 @@ class Embeddings(nn.Module):
         return self.looked_up(slice(None))
 
     def looked_up(self, words: Tensor | slice) -> Tensor:
-        own = self.inputs[words]
-        return own + self.outputs[words] if self.model == "glove" else own
+        vectors = self.inputs[words]
+        return vectors + self.outputs[words] if self.model == "glove" else vectors
 
     def products(self, contexts: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """``[n, sources, targets]``, and which sources there are."""
+        """The dot products ``[n, sources, targets]``, and which sources there are."""
         present = contexts >= 0
         sources = self.inputs[contexts.clamp(min=0)] * present[..., None]
         if self.model == "cbow":
@@ -56,7 +59,9 @@ class Embeddings(nn.Module):
 
 
 class Bengio(nn.Module):
-    """The words before, side by side, through hidden layers to a softmax (Bengio et al., 2003).
+    """A feed-forward neural language model (Bengio et al., 2003).
+
+    The words before go, side by side, through hidden layers to a softmax.
 
     Rare words share one class, and then a narrower softmax of their own (Grave et al., 2017).
     """
@@ -90,6 +95,8 @@ class Bengio(nn.Module):
 
 
 class MeanLoss(nn.Module):
+    """The objective of a word model: its loss for each prediction."""
+
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network

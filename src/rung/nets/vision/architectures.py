@@ -14,6 +14,8 @@ from rung.settings import Recipe
 
 @dataclass(frozen=True)
 class Architecture:
+    """One architecture: how to build its backbone, and its default hyperparameters."""
+
     backbone: Callable[[Recipe, int, int], Backbone]  # from a recipe, channels and a side
     defaults: dict[str, Any]  # settings that give the published net, and train it from scratch
     size: int = 224  # the side in the paper

@@ -13,6 +13,8 @@ from rung.settings import Recipe
 
 @dataclass(frozen=True)
 class Stage:
+    """One of a backbone's feature maps."""
+
     name: str  # of the backbone's child that ends the stage
     channels: int
     stride: int  # pixels of the image from one cell of the feature map to the next

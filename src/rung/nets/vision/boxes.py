@@ -1,4 +1,7 @@
-"""The geometry of boxes, each of which is its left, top, right and bottom in pixels."""
+"""Bounding boxes: IoU, decoding, non-maximum suppression (NMS) and anchors.
+
+A box is its left, top, right and bottom in pixels.
+"""
 
 import numpy as np
 import torch
@@ -23,12 +26,16 @@ def intersection(a: Tensor, b: Tensor) -> Tensor:
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
+    """Intersection over union."""
     both = intersection(a, b)
     return both / (area(a) + area(b) - both + _TINY)
 
 
 def generalised_iou(a: Tensor, b: Tensor) -> Tensor:
-    """It still falls as two boxes that do not touch move apart (Rezatofighi et al., 2019)."""
+    """Generalised IoU (GIoU).
+
+    It still falls as two boxes that do not touch move apart (Rezatofighi et al., 2019).
+    """
     both = intersection(a, b)
     either = area(a) + area(b) - both + _TINY
     ends = torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])
@@ -36,19 +43,26 @@ def generalised_iou(a: Tensor, b: Tensor) -> Tensor:
 
 
 def boxes_around(points: Tensor, sizes: Tensor) -> Tensor:
+    """The boxes with these centres and sizes."""
     return torch.cat([points - sizes / 2, points + sizes / 2], -1)
 
 
 def decode_boxes(boxes: Tensor, steps: Tensor) -> Tensor:
-    """``steps`` shift each box by shares of its size, and grow its sides by their exponentials."""
+    """Apply predicted offsets to anchors.
+
+    ``steps`` shift each box by shares of its size, and grow its sides by their exponentials.
+    """
     sizes = boxes[..., 2:] - boxes[..., :2]
     growth = steps[..., 2:].clamp(-_MAX_GROWTH, _MAX_GROWTH).exp()
     return boxes_around(box_centres(boxes) + sizes * steps[..., :2] / 2, sizes * growth)
 
 
 def nms(boxes: Tensor, scores: Tensor, classes: Tensor, overlap: float, most: int) -> Tensor:
-    """Non-maximum suppression: the places of the boxes that no better one of their class, itself
-    kept, overlaps by more than ``overlap``. The best comes first."""
+    """Non-maximum suppression: the indices of the boxes to keep, the best first.
+
+    A box is kept unless a better one of its class, itself kept, overlaps it by more than
+    ``overlap``.
+    """
     order = scores.argsort(descending=True, stable=True)
     left, top, right, bottom = boxes[order].float().T.contiguous().numpy(force=True)
     kinds, sizes = classes[order].numpy(force=True), (right - left) * (bottom - top)
@@ -70,13 +84,13 @@ def batched_nms(boxes: Tensor, overlap: float, most: int) -> tuple[Tensor, Tenso
     """
     alone = torch.eye(boxes.shape[1], dtype=torch.bool, device=boxes.device)
     spares = ~((iou(boxes[:, :, None], boxes[:, None]) > overlap) | alone)
-    left, kept, found = torch.ones_like(spares[:, 0], dtype=torch.uint8), [], []
+    left, kept, valid = torch.ones_like(spares[:, 0], dtype=torch.uint8), [], []
     for _ in range(most):
         any_left, best = left.max(1, keepdim=True)  # the first of equals
         left = left * spares.gather(1, best[..., None].expand(-1, 1, boxes.shape[1]))[:, 0]
         kept.append(best)
-        found.append(any_left)
-    return torch.cat(kept, 1), torch.cat(found, 1).sum(1)
+        valid.append(any_left)
+    return torch.cat(kept, 1), torch.cat(valid, 1).sum(1)
 
 
 def kmeans_anchors(sizes: np.ndarray, count: int) -> np.ndarray:
@@ -86,8 +100,8 @@ def kmeans_anchors(sizes: np.ndarray, count: int) -> np.ndarray:
     """
     scales = np.log(sizes).sum(axis=1)
     low, high = np.quantile(scales, [0.02, 0.98])
-    marks = np.linspace(low, high, count)
-    anchors = sizes[np.abs(scales[:, None] - marks).argmin(axis=0)]
+    wanted_scales = np.linspace(low, high, count)
+    anchors = sizes[np.abs(scales[:, None] - wanted_scales).argmin(axis=0)]
     for _ in range(100):
         both = np.minimum(sizes[:, None], anchors).prod(axis=2)
         nearest = (both / (sizes.prod(axis=1)[:, None] + anchors.prod(axis=1) - both)).argmax(

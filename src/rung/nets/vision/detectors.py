@@ -1,4 +1,4 @@
-"""Detectors. Each scores a fixed set of anchors, and moves every one onto its object.
+"""Object detectors. Each scores a fixed set of anchors, and moves every one onto its object.
 
 Redmon and Farhadi, 2017, "YOLO9000"; Ren et al., 2015, "Faster R-CNN"; Sermanet et al., 2014,
 "OverFeat". Regions are pooled without rounding, as by He et al., 2017, "Mask R-CNN".
@@ -27,7 +27,10 @@ CANDIDATES, PROPOSALS, PROPOSAL_OVERLAP, _POOLED = 600, 128, 0.7, 5
 
 
 class Detections(NamedTuple):
-    """A class's score is the chance of an object times the chance of that class."""
+    """A detector's boxes and logits, before NMS.
+
+    A class's score is the probability of an object times the probability of that class.
+    """
 
     anchors: Tensor  # [n or none, boxes, 4], from which each box was moved
     boxes: Tensor  # [n, boxes, 4]
@@ -36,6 +39,7 @@ class Detections(NamedTuple):
 
     @classmethod
     def of(cls, anchors: Tensor, outputs: Tensor) -> "Detections":
+        """Decode a head's raw ``outputs`` for these anchors."""
         outputs = outputs.float()
         objects = outputs[..., 4] + math.log(_PRIOR)
         return cls(anchors, decode_boxes(anchors, outputs[..., :4]), objects, outputs[..., 5:])
@@ -52,7 +56,7 @@ def _outputs(classes: int) -> int:
 
 
 class Yolo(nn.Module):
-    """Every cell of one grid holds an anchor of each shape."""
+    """A one-stage detector (YOLO): every cell of one grid holds an anchor of each shape."""
 
     shapes: Tensor
 
@@ -72,6 +76,7 @@ class Yolo(nn.Module):
         return self.up(self.trunk(images, guide))
 
     def guessed(self, features: Tensor) -> Detections:
+        """Run the detection head on a feature map."""
         outputs = self.head(self.mix(features)).permute(0, 2, 3, 1)
         cells = centres(outputs.shape[1], outputs.shape[2], self.up.stride, outputs.device)
         anchors = boxes_around(cells[:, None], self.shapes).flatten(0, 1)
@@ -79,7 +84,10 @@ class Yolo(nn.Module):
 
 
 class FasterRcnn(nn.Module):
-    """A grid that knows no classes proposes regions, and a dense net judges each one's features."""
+    """A two-stage detector (Faster R-CNN).
+
+    A grid that knows no classes proposes regions, and a dense net classifies each one's features.
+    """
 
     def __init__(
         self, trunk: Trunk, shapes: Shapes, stride: int, classes: int, recipe: Recipe
@@ -97,23 +105,24 @@ class FasterRcnn(nn.Module):
         return self.judged(features, proposals(self.proposer.guessed(features)))
 
     def judged(self, features: Tensor, regions: Tensor) -> Detections:
+        """The second stage: classify and refine the ``regions``."""
         pooled = pool_regions(features, regions, self.proposer.up.stride, _POOLED)
         outputs = self.head(self.judge(pooled.flatten(0, 1).flatten(1))[..., None, None])
         return Detections.of(regions, outputs.reshape(*regions.shape[:2], outputs.shape[1]))
 
 
 @torch.no_grad()
-def proposals(guesses: Detections) -> Tensor:
-    """[n, regions, 4]: the best that differ from each other. Too few are repeated."""
-    places = guesses.objects.topk(min(CANDIDATES, guesses.objects.shape[1])).indices
-    boxes = guesses.boxes.take_along_dim(places[..., None], 1)
+def proposals(candidates: Detections) -> Tensor:
+    """Region proposals [n, regions, 4]: the best boxes after NMS. Too few are repeated."""
+    places = candidates.objects.topk(min(CANDIDATES, candidates.objects.shape[1])).indices
+    boxes = candidates.boxes.take_along_dim(places[..., None], 1)
     kept, counts = batched_nms(boxes, PROPOSAL_OVERLAP, PROPOSALS)
     again = torch.arange(PROPOSALS, device=boxes.device) % counts[:, None]
     return boxes.take_along_dim(kept.gather(1, again)[..., None], 1)
 
 
 def pool_regions(features: Tensor, regions: Tensor, stride: int, side: int) -> Tensor:
-    """[n, regions, channels, side, side]: the features at the centre of each bin of each region."""
+    """RoIAlign: the features [n, regions, channels, side, side] at the centre of each bin."""
     steps = (torch.arange(side, device=regions.device) + 0.5) / side
     x, y = (
         torch.lerp(regions[..., None, :2], regions[..., None, 2:], steps[:, None]) / stride
@@ -131,7 +140,7 @@ def sample_by_grid(features: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def sample_by_products(features: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """The same as two matrix products, whose gradients a GPU adds in a fixed order."""
+    """As ``sample_by_grid``, by two matrix products, whose gradients a GPU adds in fixed order."""
     down, across = (
         (1 - (places[..., None] - 0.5 - torch.arange(cells, device=x.device)).abs()).clamp(min=0)
         for places, cells in zip((y, x), features.shape[2:], strict=True)
@@ -159,7 +168,10 @@ class WindowNet(nn.Sequential):
 
 
 class OverFeat(nn.Module):
-    """For each shape, the image is resized so that an object of that shape fits the window."""
+    """A sliding-window detector (OverFeat).
+
+    For each shape, the image is resized so that an object of that shape fits the window.
+    """
 
     _OBJECT, _MAX_ZOOM = 24, 2.0
 

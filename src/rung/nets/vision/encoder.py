@@ -20,7 +20,9 @@ _BLOCK = re.compile(r".*?\.\d+(\.(layers|blocks)\.\d+)?(?=\.)")
 
 
 class Encoder(nn.Module):
-    """From grey or colour images [n, 1 or 3, side, side], in 0 to 1, to features [n, width].
+    """The base of pretrained image encoders.
+
+    It maps grey or colour images [n, 1 or 3, side, side], in 0 to 1, to features [n, width].
 
     ``config`` is plain JSON, from which ``build_encoder`` makes the same shapes again.
     ``revision`` is the commit on the Hub that its weights came from.
@@ -62,8 +64,10 @@ class Encoder(nn.Module):
         return [[p for _, p in run] for _, run in groupby(self.named_parameters(), block)]
 
     def freeze(self, share: float) -> None:
-        """Get ready for fine-tuning: the earliest ``share`` of the blocks stop learning, and
-        batch norm keeps the statistics that it has, which a few small batches would spoil."""
+        """Freeze the earliest ``share`` of the blocks for fine-tuning.
+
+        Batch norm keeps the statistics that it has, which a few small batches would spoil.
+        """
         blocks = self.blocks()
         for place, block in enumerate(blocks):
             for parameter in block:
@@ -87,8 +91,10 @@ class Encoder(nn.Module):
 
 
 class ResNetEncoder(Encoder):
-    """The mean of each channel in a ResNet's last two stages. The last alone is more particular
-    to ImageNet's classes, and transfers less well."""
+    """A ResNet whose features are the mean of each channel in its last two stages.
+
+    The last alone is more particular to ImageNet's classes, and transfers less well.
+    """
 
     def __init__(self, config: dict[str, Any]) -> None:
         architecture = ARCHITECTURES[config["model"]]
@@ -107,6 +113,7 @@ class ResNetEncoder(Encoder):
 
 
 def pooled_maps(maps: list[Tensor]) -> Tensor:
+    """Global average pooling of each feature map, concatenated."""
     return torch.cat([x.float().mean((2, 3)) for x in maps], dim=1)
 
 

@@ -11,8 +11,11 @@ from rung.nets.vision.encoder import Encoder, nearest_multiple, pooled_maps, poo
 
 
 class HubEncoder(Encoder, HubModule):
-    """Tokens are pooled as in rung's ViT, or just averaged where there is no class token. Feature
-    maps are pooled as in rung's ResNets."""
+    """An image encoder of transformers.
+
+    Tokens are pooled as in rung's ViT, or just averaged where there is no class token. Feature maps
+    are pooled as in rung's ResNets.
+    """
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config, 0)
@@ -57,7 +60,7 @@ class HubEncoder(Encoder, HubModule):
         return self.only_size or nearest_multiple(size, self.step)
 
     def load(self, weights: dict[str, Tensor]) -> None:
-        self.body.load_state_dict(self.blueprint.renamed(weights))
+        self.body.load_state_dict(self.blueprint.rename_weights(weights))
 
 
 def hub_config(published: dict[str, Any]) -> dict[str, Any]:

@@ -25,11 +25,13 @@ STAGES = (
 
 
 class Inception(nn.Module):
+    """An Inception block: 1×1, 3×3, 5×5 and pooling branches, concatenated."""
+
     def __init__(self, recipe: Recipe, inputs: int, widths: tuple[int, ...]) -> None:
         super().__init__()
-        one, before_three, three, before_five, five, pooled = widths
-        self.outputs = one + three + five + pooled
-        self.one = conv_block(recipe, inputs, one, 1)
+        pointwise, before_three, three, before_five, five, pooled = widths
+        self.outputs = pointwise + three + five + pooled
+        self.one = conv_block(recipe, inputs, pointwise, 1)
         self.three = nn.Sequential(
             conv_block(recipe, inputs, before_three, 1), conv_block(recipe, before_three, three, 3)
         )
@@ -43,6 +45,7 @@ class Inception(nn.Module):
 
 
 def inception(recipe: Recipe, channels: int, size: int) -> Backbone:
+    """Build GoogLeNet's backbone."""
     first, second, *steps = five_steps(size)
     net = Backbone()
     net.add_stage("stage1", conv_block(recipe, channels, 64, 7, first), 64, first)

@@ -1,4 +1,6 @@
-"""Points as the mean of a vote: each cell says how near a point it is, and which way that lies.
+"""Keypoint detection by soft argmax over a heatmap.
+
+Each cell votes: it says how near a point it is, and which way that lies.
 
 Sun et al., 2018, "Integral Human Pose Regression". The offsets let a point lie outside the image.
 """
@@ -15,6 +17,8 @@ _STRIDE = 4
 
 
 class KeypointOutputs(NamedTuple):
+    """The predicted keypoints, their heatmaps, and the logits of any classes."""
+
     points: Tensor  # [n, points, 2], in pixels
     votes: Tensor  # [n, points, cells], as log probabilities
     cells: Tensor  # [cells, 2], their centres
@@ -22,6 +26,8 @@ class KeypointOutputs(NamedTuple):
 
 
 class Landmarks(nn.Module):
+    """A keypoint network: a trunk, a U-Net decoder, and a heatmap and offsets for each point."""
+
     def __init__(self, trunk: Trunk, points: int, classes: int, recipe: Recipe) -> None:
         super().__init__()
         self.trunk, self.up = trunk, UNetDecoder(trunk.widths, _STRIDE, recipe)
@@ -30,15 +36,15 @@ class Landmarks(nn.Module):
 
     def forward(self, images: Tensor, guide: Tensor | None = None) -> KeypointOutputs:
         maps = self.trunk(images, guide)
-        found = self.head(self.up(maps)).float()
-        cells = centres(found.shape[2], found.shape[3], self.up.stride, found.device)
-        votes, across, down = found.flatten(2).chunk(3, dim=1)
+        outputs = self.head(self.up(maps)).float()
+        cells = centres(outputs.shape[2], outputs.shape[3], self.up.stride, outputs.device)
+        votes, across, down = outputs.flatten(2).chunk(3, dim=1)
         votes = votes.log_softmax(2)
-        with torch.autocast(found.device.type, enabled=False):  # Pixels need more than 8 bits.
+        with torch.autocast(outputs.device.type, enabled=False):  # Pixels need more than 8 bits.
             shares = votes.exp()
             offsets = torch.stack([(shares * across).sum(2), (shares * down).sum(2)], 2)
             points = shares @ cells + self.up.stride * offsets
-        classes = found.new_zeros(found.shape[0], 0)
+        classes = outputs.new_zeros(outputs.shape[0], 0)
         if self.classes is not None:
             classes = self.classes(maps[max(maps)].mean((2, 3), keepdim=True)).flatten(1).float()
         return KeypointOutputs(points, votes, cells, classes)

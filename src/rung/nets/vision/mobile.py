@@ -1,5 +1,8 @@
-"""Nets of depthwise separable convolutions, which filter each channel alone and then mix the
-channels with a 1×1 convolution, for about a ninth of the work."""
+"""MobileNet and EfficientNet: networks of depthwise separable convolutions.
+
+Those filter each channel alone and then mix the channels with a 1×1 convolution, for about a ninth
+of the work.
+"""
 
 import math
 from collections.abc import Sequence
@@ -48,7 +51,10 @@ class SqueezeExcite(nn.Module):
 
 
 class InvertedResidual(nn.Module):
-    """Widen, filter each channel, and narrow with no activation. The shortcut joins narrow ends."""
+    """An inverted residual block (MBConv).
+
+    Widen, filter each channel, and narrow with no activation. The shortcut joins narrow ends.
+    """
 
     def __init__(
         self,
@@ -114,23 +120,25 @@ def _inverted(
     for number, (runs, step) in enumerate(zip(plan, five_steps(size), strict=True), 1):
         stage, stride = nn.Sequential(), step
         if number == 1:
-            stage.append(conv_block(recipe, channels, _widened(32, phi), 3, stride, capped=True))
-            channels, stride = _widened(32, phi), 1
+            stage.append(
+                conv_block(recipe, channels, _scale_width(32, phi), 3, stride, capped=True)
+            )
+            channels, stride = _scale_width(32, phi), 1
         for expansion, kernel, base, repeats in runs:
-            width = _widened(base, phi)
+            width = _scale_width(base, phi)
             for _ in range(math.ceil(repeats * DEPTH**phi)):
                 stage.append(
                     InvertedResidual(recipe, channels, width, kernel, stride, expansion, excite)
                 )
                 channels, stride = width, 1
         if number == len(plan):
-            stage.append(conv_block(recipe, channels, _widened(1280, phi), 1, capped=True))
-            channels = _widened(1280, phi)
+            stage.append(conv_block(recipe, channels, _scale_width(1280, phi), 1, capped=True))
+            channels = _scale_width(1280, phi)
         net.add_stage(f"stage{number}", stage, channels, step)
     return net
 
 
-def _widened(channels: int, phi: float) -> int:
+def _scale_width(channels: int, phi: float) -> int:
     """``channels`` times β^φ, to the nearest multiple of 8 that is not a tenth too few."""
     exact = channels * WIDTH**phi
     rounded = int(exact + 4) // 8 * 8

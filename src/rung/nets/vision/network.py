@@ -19,7 +19,7 @@ LARGEST_GRID = 8
 
 
 class ImageNet(nn.Module):
-    """From images [n, channels, size, size], in 0 to 1, to outputs [n, outputs]."""
+    """A CNN from images [n, channels, size, size], in 0 to 1, to outputs [n, outputs]."""
 
     mean: Tensor  # [channels]
     std: Tensor  # [channels]
@@ -89,8 +89,8 @@ def _head_pooling(
     recipe: Recipe, architecture: Architecture, backbone: Backbone, shape: tuple[int, ...]
 ) -> tuple[nn.Module, int]:
     """The layer that pools the last map, and how many numbers it leaves of each channel."""
-    own = recipe.head_pooling == "auto"
-    kind = architecture.head_pooling if own else recipe.head_pooling
+    automatic = recipe.head_pooling == "auto"
+    kind = architecture.head_pooling if automatic else recipe.head_pooling
     if kind == "mean":
         return nn.AdaptiveAvgPool2d(1), 1
     if kind == "max":
@@ -100,6 +100,6 @@ def _head_pooling(
     with torch.no_grad():
         side = backbone.eval()(torch.zeros(shape)).shape[-1]
     backbone.train()
-    if own and side > LARGEST_GRID:
+    if automatic and side > LARGEST_GRID:
         return GridMean(LARGEST_GRID), LARGEST_GRID**2
     return nn.Identity(), side**2

@@ -10,7 +10,9 @@ from rung.settings import Recipe
 
 
 def lenet5(recipe: Recipe, channels: int, size: int) -> Backbone:
-    """LeCun et al., 1998, "Gradient-Based Learning Applied to Document Recognition".
+    """Build LeNet-5's backbone.
+
+    LeCun et al., 1998, "Gradient-Based Learning Applied to Document Recognition".
 
     Every map feeds every map of the next layer, and pooling has no weights. Images smaller
     than the paper's 32 pixels are padded, as its digits were.
@@ -24,7 +26,9 @@ def lenet5(recipe: Recipe, channels: int, size: int) -> Backbone:
 
 
 def alexnet(recipe: Recipe, channels: int, size: int) -> Backbone:
-    """Krizhevsky et al., 2012, "ImageNet Classification with Deep Convolutional Neural Networks".
+    """Build AlexNet's backbone.
+
+    Krizhevsky et al., 2012, "ImageNet Classification with Deep Convolutional Neural Networks".
 
     Three layers are split into the paper's two groups. Local response normalisation is left out.
     """
@@ -51,7 +55,10 @@ def alexnet(recipe: Recipe, channels: int, size: int) -> Backbone:
 
 
 def vgg16(recipe: Recipe, channels: int, size: int) -> Backbone:
-    """Simonyan and Zisserman, 2015, "Very Deep Convolutional Networks", configuration D."""
+    """Build VGG-16's backbone.
+
+    Simonyan and Zisserman, 2015, "Very Deep Convolutional Networks", configuration D.
+    """
     net = Backbone()
     for number, (width, depth) in enumerate(((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)), 1):
         units = [
@@ -64,8 +71,10 @@ def vgg16(recipe: Recipe, channels: int, size: int) -> Backbone:
 
 
 def nin(recipe: Recipe, channels: int, size: int) -> Backbone:
-    """Lin et al., 2014, "Network in Network", as for CIFAR-10: each convolution is followed by
-    1×1 convolutions, a small dense net that slides over the map.
+    """Build the backbone of Network in Network (NiN).
+
+    Lin et al., 2014, "Network in Network", as for CIFAR-10: each convolution is followed by 1×1
+    convolutions, a small dense net that slides over the map.
 
     The last of them, which has one channel for each class, commutes with the global mean and
     so is the head's linear layer.
@@ -85,15 +94,16 @@ def nin(recipe: Recipe, channels: int, size: int) -> Backbone:
 
 
 def mlp(recipe: Recipe, channels: int, size: int) -> Backbone:
-    """No convolution at all: the dense layers read the pixels."""
+    """Build a backbone with no convolution at all: the dense layers read the pixels."""
     net = Backbone()
     net.add_stage("pixels", nn.Identity(), channels, 1)
     return net
 
 
 def cnn(recipe: Recipe, channels: int, size: int) -> Backbone:
-    """One convolution for each of ``recipe.channels``. A run of equal counts is one stage, which
-    ends in pooling while the map is large enough.
+    """Build a plain CNN, with one convolution for each of ``recipe.channels``.
+
+    A run of equal counts is one stage, which ends in pooling while the map is large enough.
 
     A maximum is taken before the normalisation and the activation, which then have a quarter
     of the work. A mean is taken after them, since before them it would only blur the kernel.

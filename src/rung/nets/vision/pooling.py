@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 def adaptive_pool(x: Tensor, rows: int, columns: int, reduce: Callable[..., Tensor]) -> Tensor:
-    """[n, channels, rows, columns]. ``reduce`` is ``torch.mean`` or ``torch.amax``."""
+    """Pool to [n, channels, rows, columns] by ``reduce``: ``torch.mean`` or ``torch.amax``."""
     for axis, cells in ((2, rows), (3, columns)):
         size = x.shape[axis]
         spans = ((n * size // cells, ((n + 1) * size + cells - 1) // cells) for n in range(cells))

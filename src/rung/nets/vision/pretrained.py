@@ -1,4 +1,4 @@
-"""From a model's name, or a place that holds its weights, to an encoder."""
+"""Loading a pretrained image encoder by its name, or from a place that holds its weights."""
 
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ def build_encoder(config: dict[str, Any]) -> Encoder:
 
 
 def load_encoder(model: str | None, pretrained: bool | str, download: bool = True) -> Encoder:
-    """An encoder in evaluation mode.
+    """Load an image encoder, in evaluation mode.
 
     ``model`` is one of ``ENCODERS``, a Hub name or a folder. ``pretrained`` is true for that
     model's own weights, false for fresh ones, or else where other weights lie. With no ``model``,
@@ -55,7 +55,7 @@ def load_encoder(model: str | None, pretrained: bool | str, download: bool = Tru
     if model is None:
         described = source = Source(hub_name(str(place)), download=download)
     else:
-        described = Source(_home(model), download=download)
+        described = Source(_source_name(model), download=download)
         source = Source(hub_name(place), download=download) if place else described
         model = _SHORT_NAMES.get(split_revision(described.name)[0], model)
     config = _named_config(model) if model in ENCODERS else _published_config(described)
@@ -76,7 +76,7 @@ def hub_name(name: str) -> str:
     return f"{ENCODERS.get(model, model)}@{revision}" if revision else ENCODERS.get(name, name)
 
 
-def _home(model: str) -> str:
+def _source_name(model: str) -> str:
     if split_revision(model)[0] in ENCODERS:
         return hub_name(model)
     if model in ARCHITECTURES:

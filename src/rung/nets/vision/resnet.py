@@ -14,7 +14,10 @@ from rung.settings import Recipe
 
 
 class Residual(nn.Module):
-    """Two 3×3 convolutions, or a 3×3 between two 1×1s that narrow and widen the map fourfold."""
+    """A residual block, basic or bottleneck.
+
+    Two 3×3 convolutions, or a 3×3 between two 1×1s that narrow and widen the map fourfold.
+    """
 
     def __init__(
         self, recipe: Recipe, inputs: int, outputs: int, stride: int, bottleneck: bool
@@ -53,6 +56,7 @@ class Residual(nn.Module):
 def resnet(
     depths: tuple[int, ...], bottleneck: bool, recipe: Recipe, channels: int, size: int
 ) -> Backbone:
+    """Build a ResNet's backbone, with so many blocks in each of its four stages."""
     first, *steps = five_steps(size)
     net = Backbone()
     *stem, last = _timm_names(conv_block(recipe, channels, 64, 7, first), 1)

@@ -1,4 +1,4 @@
-"""One network for both images of a pair: from a picture to a unit vector.
+"""A Siamese network for both images of a pair: from a picture to an embedding of unit length.
 
 Features are averaged in horizontal bands, which keeps eyes apart from mouths while the head turns
 (Sun et al., 2018, "Beyond Part Models").
@@ -18,7 +18,10 @@ _MAIN, _SHRINKAGE = 64, 2.0
 
 
 class Siamese(nn.Module):
-    """With no ``trunk``, it reads the guide alone."""
+    """An embedding network for verification. With no ``trunk``, it reads the guide alone.
+
+    A guide is a frozen encoder's feature map of the image.
+    """
 
     centre: Tensor
     balance: Tensor
@@ -28,7 +31,7 @@ class Siamese(nn.Module):
         self.trunk = trunk
         self.strides = sorted(trunk.widths)[-1 if guide else -2 :] if trunk else []
         widths = [trunk.widths[stride] for stride in self.strides] if trunk else []
-        self.parts = [BANDS * one for one in (*widths, guide) if one]
+        self.parts = [BANDS * width for width in (*widths, guide) if width]
         width = sum(self.parts)
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("balance", torch.ones(width))
@@ -36,10 +39,11 @@ class Siamese(nn.Module):
         self.project = nn.Linear(width, WIDTH)
 
     def features(self, images: Tensor, guide: Tensor | None = None) -> Tensor:
+        """The band-pooled features, before the projection."""
         maps = self.trunk(images) if self.trunk else {}
-        each = [maps[stride] for stride in self.strides] + ([] if guide is None else [guide])
-        bands = (adaptive_pool(one.float(), BANDS, 1, torch.mean).flatten(1) for one in each)
-        return torch.cat([F.normalize(one) for one in bands], 1)
+        used = [maps[stride] for stride in self.strides] + ([] if guide is None else [guide])
+        bands = (adaptive_pool(x.float(), BANDS, 1, torch.mean).flatten(1) for x in used)
+        return torch.cat([F.normalize(band) for band in bands], 1)
 
     def forward(self, images: Tensor, guide: Tensor | None = None) -> Tensor:
         features = (self.features(images, guide) - self.centre) * self.balance
@@ -48,14 +52,17 @@ class Siamese(nn.Module):
 
     @torch.no_grad()
     def start_from(self, features: Tensor, persons: Tensor) -> None:
-        """Begin with the features' main directions, less those in which one person's photos vary
+        """Initialise the projection from the training features and their identities.
+
+        Begin with the features' main directions, less those in which one person's photos vary
         (Hatch et al., 2006, "Within-Class Covariance Normalization"). New people differ in other
-        ways too, so a random projection keeps the distances in all the remaining directions."""
+        ways too, so a random projection keeps the distances in all the remaining directions.
+        """
         self.centre.copy_(features.mean(0))
-        for own, part in zip(
+        for balance, part in zip(
             self.balance.split(self.parts), features.split(self.parts, 1), strict=True
         ):
-            own.fill_((part - part.mean(0)).norm().clamp(min=1e-6).reciprocal())
+            balance.fill_((part - part.mean(0)).norm().clamp(min=1e-6).reciprocal())
         x = F.normalize((features - self.centre) * self.balance)
         members = F.one_hot(persons.unique(return_inverse=True)[1]).float()
         within = x - members @ (members.T @ x / members.sum(0)[:, None])

@@ -17,7 +17,10 @@ MODELS = (*RESNETS, *VGGS)
 
 
 class StyleFeatures(nn.Module):
-    """From a picture [1, 3, height, width], in 0 to 1, to a map for each layer, the finest first.
+    """A frozen feature extractor for style transfer.
+
+    From a picture [1, 3, height, width], in 0 to 1, it gives a map for each layer, the finest
+    first.
 
     The last layer has a stride of 16, and the one before it, at 8, stands for the content.
     """
@@ -45,7 +48,10 @@ class StyleFeatures(nn.Module):
 
 
 def load_features(model: str | None, weights: str | None) -> StyleFeatures:
-    """With ``weights`` and no ``model``, the names of the weights say which net they are for."""
+    """Load the feature extractor for style transfer.
+
+    With ``weights`` and no ``model``, the names of the weights say which net they are for.
+    """
     if model is not None and model not in MODELS:
         raise unknown("model for style transfer", model, MODELS)
     if weights is None and model in VGGS:
@@ -55,18 +61,18 @@ def load_features(model: str | None, weights: str | None) -> StyleFeatures:
         )
     weights = weights or model or RESNETS[0]
     tensors = Source(ENCODERS.get(weights, weights), "give --weights FOLDER").weights()
-    found = _recognised(tensors)
-    if found is None:
+    detected = _identify_model(tensors)
+    if detected is None:
         raise RungError(
             f"The weights in {weights} are for none of {listing(MODELS)}, as torchvision and timm "
             "name them. A VGG with batch norm does not serve."
         )
-    if model not in (None, found):
-        raise RungError(f"The weights in {weights} are for {found}. Leave out --model {model}.")
-    return (_vgg if found in VGGS else _resnet)(found, tensors, weights)
+    if model not in (None, detected):
+        raise RungError(f"The weights in {weights} are for {detected}. Leave out --model {model}.")
+    return (_vgg if detected in VGGS else _resnet)(detected, tensors, weights)
 
 
-def _recognised(tensors: dict[str, Tensor]) -> str | None:
+def _identify_model(tensors: dict[str, Tensor]) -> str | None:
     if "layer1.0.conv3.weight" in tensors:
         return "resnet50"
     if "layer1.0.conv1.weight" in tensors:
@@ -103,7 +109,7 @@ def _resnet(model: str, tensors: dict[str, Tensor], place: str) -> StyleFeatures
 
 
 def _fold_norms(net: nn.Module) -> None:
-    """Move each batch norm into its convolution: quicker, and deaf to the loop's ``train()``."""
+    """Move each batch norm into its convolution: quicker, and unaffected by ``train()``."""
     for module in list(net.modules()):
         for (first, conv), (second, norm) in pairwise(list(module.named_children())):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):

@@ -1,4 +1,4 @@
-"""Networks around others: an encoder's standardised features, and test-time mirroring."""
+"""Wrappers of image networks: standardised features, and test-time augmentation by mirroring."""
 
 from torch import Tensor, nn
 

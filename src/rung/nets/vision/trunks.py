@@ -36,13 +36,15 @@ _GUIDE_WIDTH = 128
 
 
 def unet_encoder(recipe: Recipe, halved: bool) -> Backbone:
-    """Two convolutions for each of ``channels``, with pooling between. If ``halved``, the first
-    convolution strides, and no map has the image's own size."""
+    """Build a U-Net's encoder: two convolutions for each of ``channels``, with pooling between.
+
+    If ``halved``, the first convolution strides, and no map has the image's own size.
+    """
     body, inputs = Backbone(), 3
     for place, width in enumerate(recipe.channels):
         stride = 2 if halved and not place else 1
         layers = (conv_block(recipe, inputs, width, 3, stride), conv_block(recipe, width, width, 3))
-        stage = nn.Sequential(*[pooling(recipe)] * bool(place), *layers)
+        stage = nn.Sequential(*([pooling(recipe)] if place else []), *layers)
         body.add_stage(f"down{place + 1}", stage, width, 2 if place else stride)
         inputs = width
     return body
@@ -60,7 +62,9 @@ def truncated_backbone(name: str, most_stride: int) -> Backbone:
 
 
 class Trunk(nn.Module):
-    """A backbone's maps. A *guide* is a frozen encoder's map of the image, which joins the last.
+    """A backbone that gives its feature maps by stride.
+
+    A *guide* is a frozen encoder's map of the image, which joins the last.
 
     ``widths`` has the channels at each stride.
     """
@@ -79,7 +83,7 @@ class Trunk(nn.Module):
         self.register_buffer("std", torch.tensor(IMAGENET_STD))
 
     def fix(self, stride: int) -> None:
-        """The layers up to the map of this stride stop learning, and keep their statistics."""
+        """Freeze the layers up to the map of this stride, with their batch norm statistics."""
         names = [name for name, _ in self.body.named_children()]
         last = [stage.name for stage in self.body.stages if stage.stride <= stride][-1]
         self.steady = names[: names.index(last) + 1]
@@ -87,6 +91,7 @@ class Trunk(nn.Module):
             self.body.get_submodule(name).requires_grad_(False).eval()
 
     def keep_statistics(self) -> None:
+        """Freeze the batch norm statistics of the whole backbone."""
         self.steady = [name for name, _ in self.body.named_children()]
 
     def train(self, mode: bool = True) -> Self:
@@ -107,7 +112,9 @@ class Trunk(nn.Module):
 
 
 class UNetDecoder(nn.Module):
-    """Each step doubles the map by a transposed convolution, and joins the trunk's of that size.
+    """A U-Net's decoder, with skip connections.
+
+    Each step doubles the map by a transposed convolution, and joins the trunk's of that size.
 
     It ends at the stride nearest to ``finest`` that the trunk has. A step has ``depth``
     convolutions, of ``least`` channels or more.
@@ -118,14 +125,14 @@ class UNetDecoder(nn.Module):
     ) -> None:
         super().__init__()
         self.strides = sorted((s for s in widths if s >= min(finest, max(widths))), reverse=True)
-        own = {stride: max(_WIDTHS[min(stride, max(_WIDTHS))], least) for stride in self.strides}
+        ups = {stride: max(_WIDTHS[min(stride, max(_WIDTHS))], least) for stride in self.strides}
         top = self.strides[0]
-        self.stride, self.width = self.strides[-1], own[self.strides[-1]]
-        self.top = _convolutions(recipe, widths[top], own[top], (1, 3))
+        self.stride, self.width = self.strides[-1], ups[self.strides[-1]]
+        self.top = _convolutions(recipe, widths[top], ups[top], (1, 3))
         steps = list(pairwise(self.strides))
-        self.ups = nn.ModuleList(nn.ConvTranspose2d(own[a], own[b], 2, 2) for a, b in steps)
+        self.ups = nn.ModuleList(nn.ConvTranspose2d(ups[a], ups[b], 2, 2) for a, b in steps)
         self.merges = nn.ModuleList(
-            _convolutions(recipe, own[b] + widths[b], own[b], (3,) * depth) for _, b in steps
+            _convolutions(recipe, ups[b] + widths[b], ups[b], (3,) * depth) for _, b in steps
         )
 
     def forward(self, maps: Maps) -> Tensor:
@@ -170,7 +177,7 @@ def centres(rows: int, columns: int, stride: float, device: torch.device) -> Ten
 
 
 def output(inputs: int, outputs: int) -> nn.Conv2d:
-    """A last layer, which starts by saying next to nothing."""
+    """A 1×1 convolution as an output layer, whose outputs start near zero."""
     layer = nn.Conv2d(inputs, outputs, 1)
     nn.init.normal_(layer.weight, std=0.01)
     nn.init.zeros_(layer.get_parameter("bias"))

@@ -1,4 +1,4 @@
-"""U-Net: a class for every pixel."""
+"""U-Net for semantic segmentation: a class for every pixel."""
 
 from torch import Tensor, nn
 
@@ -10,7 +10,7 @@ _GAIN = 4.0
 
 
 class UNet(nn.Module):
-    """Gives logits [n, classes, height, width]."""
+    """A segmentation network, which gives logits [n, classes, height, width]."""
 
     def __init__(self, trunk: Trunk, classes: int, recipe: Recipe) -> None:
         super().__init__()

@@ -32,7 +32,7 @@ _RENAMED = (
 
 
 class TokenLinear(nn.Linear):
-    """For inference on several threads of a CPU it runs as a 1×1 convolution.
+    """A linear layer that runs as a 1×1 convolution, for inference on several threads of a CPU.
 
     PyTorch gives that to oneDNN, and a float32 product to MKL, which is slower on AMD's processors.
     """
@@ -45,12 +45,12 @@ class TokenLinear(nn.Linear):
         ):
             return super().forward(x)
         channels_last = x[:, :, None].permute(0, 3, 1, 2)
-        found = F.conv2d(channels_last, self.weight[:, :, None, None], self.bias)
-        return found.permute(0, 2, 3, 1)[:, :, 0]
+        outputs = F.conv2d(channels_last, self.weight[:, :, None, None], self.bias)
+        return outputs.permute(0, 2, 3, 1)[:, :, 0]
 
 
 class Block(nn.Module):
-    """Attention, then a dense net on each token. Each adds to the tokens, scaled by channel."""
+    """A ViT block: attention, then an MLP. Each adds to the tokens, scaled by channel."""
 
     def __init__(self, width: int, heads: int, hidden: int, epsilon: float) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class Block(nn.Module):
 
 
 class VisionTransformer(Encoder):
-    """The features are the class token beside the mean of the patch tokens."""
+    """A ViT encoder. The features are the class token beside the mean of the patch tokens."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         width, epsilon = config["width"], config["epsilon"]
@@ -94,7 +94,7 @@ class VisionTransformer(Encoder):
         return pooled_tokens(self._tokens(pixels))
 
     def feature_map(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
-        """[n, width, *grid], from images in 0 to 1 that are resized to so many patches."""
+        """The patch tokens [n, width, *grid] of images in 0 to 1, resized to so many patches."""
         size = (grid[0] * self.patch, grid[1] * self.patch)
         images = F.interpolate(images, size, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)
         tokens = self._tokens(standardise(images, self.mean, self.std))
