@@ -16,7 +16,7 @@ BUSY = recipe(ema=0.8, mixup=0.3, weight_noise=0.01, weight_decay=0.1, accumulat
 KILLED = """
 import os, signal, sys
 from pathlib import Path
-from rung.jobs import Workshop
+from rung.jobs import TrainContext
 from rung.training import runner
 from tests.training.test_checkpoint import BUSY, Toy, awkward
 
@@ -25,7 +25,7 @@ toy, calls = Toy(BUSY, awkward), iter(range(14, -1, -1))
 toy.network.register_forward_pre_hook(
     lambda *_: None if next(calls) else os.kill(os.getpid(), signal.SIGKILL)
 )
-toy.run(Workshop(checkpoints=Path(sys.argv[1])))
+toy.run(TrainContext(checkpoints=Path(sys.argv[1])))
 """
 
 

@@ -64,9 +64,7 @@ class Losses:
         }
         for kind, shared in rules.items():
             if columns := [index for index, head in enumerate(heads) if head.kind == kind]:
-                self.groups.append(
-                    (shared, whole(columns), whole([starts[index] for index in columns]))
-                )
+                self.groups.append((shared, whole(columns), whole([starts[i] for i in columns])))
 
     def __call__(
         self, outputs: Tensor, targets: Tensor, weights: Tensor, smoothing: Smoothing = None

@@ -76,6 +76,4 @@ class StackedOptimiser:
 def _penalties(recipes: Sequence[Recipe], setting: str, device: torch.device) -> dict[int, Tensor]:
     """Each member's λ as ``[k, 1, 1]``, for the layers where any has one."""
     layers = enumerate(zip(*(per_layer(recipe, setting) for recipe in recipes), strict=True))
-    return {
-        layer: per_member(lambdas, device)[..., None] for layer, lambdas in layers if any(lambdas)
-    }
+    return {layer: per_member(values, device)[..., None] for layer, values in layers if any(values)}

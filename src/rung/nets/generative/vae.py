@@ -56,9 +56,8 @@ class Vae(Generative):
         return misses.mean(0), (mean.square() + log_variance.expm1() - log_variance).sum(1) / 2
 
     def noise(self, values: Tensor) -> tuple[Tensor, ...]:
-        return (
-            2**0.5 * (2 * per_example_noise(values, _PAIRS_OF_DRAWS, self.latent) - 1).erfinv(),
-        )
+        uniform = per_example_noise(values, _PAIRS_OF_DRAWS, self.latent)
+        return (2**0.5 * (2 * uniform - 1).erfinv(),)
 
     def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
         (miss, divergence), (mean, _) = self.terms(values, *noise), self.posterior(values)

@@ -63,10 +63,8 @@ def _forward_backward(
         return table.take_along_dim(earlier[..., None], 1).take_along_dim(before[:, None], 2)
 
     state_logs = logs.take_along_dim(states[:, None], 2)
-    emitted, both = (
-        torch.cat([state_logs, reverse(state_logs)]),
-        torch.cat([states, states.gather(1, before)]),
-    )
+    emitted = torch.cat([state_logs, reverse(state_logs)])
+    both = torch.cat([states, states.gather(1, before)])
     # A path may skip the blank between two tokens that differ.
     skips = torch.where(both != F.pad(both, (2, 0))[:, :-2], 0.0, _IMPOSSIBLE)
     sums = emitted.new_full((length, 2 * count, 2 + width), _IMPOSSIBLE)

@@ -65,10 +65,8 @@ class Transcriber(nn.Module):
         self.head = nn.Linear(self.recurrent.width, tokens)
 
     def forward(self, levels: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        x, frames = (
-            self.front(_loudness(levels))[:, :, 0].transpose(1, 2),
-            self.front.frames(lengths),
-        )
+        x = self.front(_loudness(levels))[:, :, 0].transpose(1, 2)
+        frames = self.front.frames(lengths)
         mask = torch.arange(x.shape[1], device=x.device) < frames[:, None]
         x = self.recurrent(x, mask) + self.skip(x)
         return self.head(x).float().log_softmax(2), frames

@@ -120,25 +120,23 @@ def _inverted(
     for number, (runs, step) in enumerate(zip(plan, five_steps(size), strict=True), 1):
         stage, stride = nn.Sequential(), step
         if number == 1:
-            stage.append(
-                conv_block(recipe, channels, _scale_width(32, phi), 3, stride, capped=True)
-            )
-            channels, stride = _scale_width(32, phi), 1
+            stage.append(conv_block(recipe, channels, _widen(32, phi), 3, stride, capped=True))
+            channels, stride = _widen(32, phi), 1
         for expansion, kernel, base, repeats in runs:
-            width = _scale_width(base, phi)
+            width = _widen(base, phi)
             for _ in range(math.ceil(repeats * DEPTH**phi)):
                 stage.append(
                     InvertedResidual(recipe, channels, width, kernel, stride, expansion, excite)
                 )
                 channels, stride = width, 1
         if number == len(plan):
-            stage.append(conv_block(recipe, channels, _scale_width(1280, phi), 1, capped=True))
-            channels = _scale_width(1280, phi)
+            stage.append(conv_block(recipe, channels, _widen(1280, phi), 1, capped=True))
+            channels = _widen(1280, phi)
         net.add_stage(f"stage{number}", stage, channels, step)
     return net
 
 
-def _scale_width(channels: int, phi: float) -> int:
+def _widen(channels: int, phi: float) -> int:
     """``channels`` times β^φ, to the nearest multiple of 8 that is not a tenth too few."""
     exact = channels * WIDTH**phi
     rounded = int(exact + 4) // 8 * 8
