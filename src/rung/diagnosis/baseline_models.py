@@ -49,10 +49,10 @@ def fit_baselines(
     def fitted(
         make: Callable[[Head], Any], rows: np.ndarray, seen: np.ndarray, new: np.ndarray
     ) -> np.ndarray:
-        each = zip(heads, train.truth[rows].T, constants, strict=True)
+        per_head = zip(heads, train.truth[rows].T, constants, strict=True)
         fits = [
-            partial(_fit, make(head), head, seen, new, y, weights[rows], guess)
-            for head, y, guess in each
+            partial(_fit, make(head), head, seen, new, y, weights[rows], constant)
+            for head, y, constant in per_head
         ]
         # Steps this small gain little from threads, and on a busy machine mostly wait for them.
         # The limit comes after make(), since it reaches only the libraries already loaded.
@@ -60,7 +60,7 @@ def fit_baselines(
             return np.hstack([fit() for fit in fits])
 
     name = "majority" if heads[0].classes else "median" if median else "mean"
-    answers = {name: (len(train), np.hstack(constants))}
+    predictions = {name: (len(train), np.hstack(constants))}
     outputs = sum(head.width for head in heads)
     linear = linear and train.vectors.shape[1] > 0
     if linear and len(heads) <= _MAX_HEADS and outputs <= _MAX_OUTPUTS:
@@ -69,15 +69,15 @@ def fit_baselines(
         rows = order[: max(int(_LINEAR_WORK / cost), 1_000)]
         seen, new = (projected(v, width, setup.seed) for v in (train.vectors[rows], dev.vectors))
         centre = seen.mean(axis=0)
-        answers[LINEAR] = len(rows), fitted(_linear, rows, seen - centre, new - centre)
+        predictions[LINEAR] = len(rows), fitted(_linear, rows, seen - centre, new - centre)
     if setup.inputs and outputs <= _MAX_TREES_A_ROUND:
         width = min(max(train.properties.shape[1], 1), _TREE_COLUMNS)
         rows = order[: _TREE_CELLS // width // (1 if outputs < 5 else 3)]
         seen, new, categorical = _tree_inputs(train, rows, dev)
         make = partial(_boosting, min(_TREES // outputs, 80), categorical, len(rows), setup.seed)
         if seen.shape[1]:
-            answers[BOOSTING] = len(rows), fitted(make, rows, seen, new)
-    return answers
+            predictions[BOOSTING] = len(rows), fitted(make, rows, seen, new)
+    return predictions
 
 
 def _constant(head: Head, labels: np.ndarray, weights: np.ndarray, median: bool) -> np.ndarray:
@@ -166,6 +166,6 @@ def _tree_inputs(
         common = levels[codes.to_numpy(int)]
         for grid in (seen, new):
             places = np.append(common.get_indexer(grid.levels[i]), -1)
-            found = places[np.nan_to_num(grid.values[:, i], nan=-1).astype(int)]
-            grid.values[:, i] = np.where(found < 0, np.nan, found)
+            recoded = places[np.nan_to_num(grid.values[:, i], nan=-1).astype(int)]
+            grid.values[:, i] = np.where(recoded < 0, np.nan, recoded)
     return seen.values, new.values, seen.categorical

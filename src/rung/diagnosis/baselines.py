@@ -52,7 +52,7 @@ class Baselines:
     def winner(self) -> Baseline | None:
         """The baseline that has learned something and clearly beats the model, if one does."""
         named = {finding.subject for finding in self.findings} - {*CONSTANTS}
-        return next((each for each in self.baselines if each.name in named), None)
+        return next((baseline for baseline in self.baselines if baseline.name in named), None)
 
     def advised(self, advice_context: AdviceContext, train_error: float | None) -> "Baselines":
         """A network that loses to a linear model even on train needs no restraint."""
@@ -93,13 +93,13 @@ def compare_baselines(
     result = Baselines(metric.name, len(dev), None, (), ())
     if not (len(train) and len(dev) and isfinite(metric.score(dev.truth, predictions))):
         return result
-    for one in chain([first], more):
-        linear = not one.rivals
-        answers = (
-            fit_baselines(metric, one.train, one.dev, setup, linear=linear) if setup.heads else {}
+    for fold in chain([first], more):
+        linear = not fold.rivals
+        fitted = (
+            fit_baselines(metric, fold.train, fold.dev, setup, linear=linear) if setup.heads else {}
         )
-        answers |= {name: (len(one.train), values) for name, values in one.rivals.items()}
-        rounds.append((one.dev, one.predictions, answers))
+        fitted |= {name: (len(fold.train), values) for name, values in fold.rivals.items()}
+        rounds.append((fold.dev, fold.predictions, fitted))
         result = _compared(metric, rounds, setup)
         if not _undecided(metric, result):
             break
@@ -110,8 +110,8 @@ def _compared(
     metric: Metric, rounds: Sequence[tuple[DataPart, np.ndarray, Guesses]], setup: CheckSetup
 ) -> Baselines:
     seed = setup.seed
-    parts, own, answers = zip(*rounds, strict=True)
-    truth, predictions = np.concatenate([part.truth for part in parts]), np.concatenate(own)
+    parts, of_model, of_baselines = zip(*rounds, strict=True)
+    truth, predictions = np.concatenate([part.truth for part in parts]), np.concatenate(of_model)
     weights, groups = (
         None if sides[0] is None else np.concatenate(sides)
         for sides in zip(*((part.weights, part.groups) for part in parts), strict=True)
@@ -123,11 +123,13 @@ def _compared(
     if not isfinite((model := error(predictions)).value):
         return Baselines(metric.name, len(truth), None, (), ())
     baselines = []
-    for name in (name for name in answers[0] if all(name in each for each in answers)):
-        values = np.concatenate([each[name][1] for each in answers])
+    for name in (
+        name for name in of_baselines[0] if all(name in fitted for fitted in of_baselines)
+    ):
+        values = np.concatenate([fitted[name][1] for fitted in of_baselines])
         lead = paired_difference(metric, truth, predictions, values, weights, groups, seed)
         if isfinite(lead.value):
-            baselines.append(Baseline(name, answers[0][name][0], error(values), lead))
+            baselines.append(Baseline(name, of_baselines[0][name][0], error(values), lead))
     findings = _findings(metric, model, baselines, len(truth), setup.fixed)
     return Baselines(metric.name, len(truth), model, tuple(baselines), findings)
 
@@ -138,10 +140,10 @@ def _undecided(metric: Metric, result: Baselines) -> bool:
         return False
     bar = MATTERS.at(metric, result.model.value)
     return any(
-        each.lead.low < bar <= each.lead.high and each.lead.value >= bar / 2
-        if each.name not in CONSTANTS
-        else each.lead.value < -bar < 0 <= each.lead.high
-        for each in result.baselines
+        baseline.lead.low < bar <= baseline.lead.high and baseline.lead.value >= bar / 2
+        if baseline.name not in CONSTANTS
+        else baseline.lead.value < -bar < 0 <= baseline.lead.high
+        for baseline in result.baselines
     )
 
 
@@ -156,9 +158,13 @@ def _findings(
     if not baselines or metric.name.rpartition(".")[2] in _ONE_SIDED:
         return ()
     matters, large = (size.at(metric, model.value) for size in (MATTERS, LARGE))
-    constant = next((each for each in baselines if each.name in CONSTANTS), None)
-    winners = [each for each in baselines if each.lead.low > 0 and each.lead.value >= matters]
-    best = max(winners, key=lambda each: each.lead.value, default=None)
+    constant = next((baseline for baseline in baselines if baseline.name in CONSTANTS), None)
+    winners = [
+        baseline
+        for baseline in baselines
+        if baseline.lead.low > 0 and baseline.lead.value >= matters
+    ]
+    best = max(winners, key=lambda baseline: baseline.lead.value, default=None)
 
     by = " by AUC" if metric.name.rpartition(".")[2] == "auc" else ""
 

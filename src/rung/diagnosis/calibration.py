@@ -82,26 +82,34 @@ def calibrate(
     whole = Sample.of(len(dev.truth), dev.weights, dev.groups, 0)
     rules, checked = [Rule()] * len(heads), []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
-        truth, own = dev.truth[:, index], dev.predictions[:, columns]
-        rows = (truth < len(head.classes)) & (whole.weights > 0) & np.isfinite(own).all(axis=1)
+        truth, probabilities = dev.truth[:, index], dev.predictions[:, columns]
+        rows = (
+            (truth < len(head.classes))
+            & (whole.weights > 0)
+            & np.isfinite(probabilities).all(axis=1)
+        )
         if len(head.classes) < 2 or rows.sum() < MIN_IN_BIN:
             continue
-        labels, own = truth[rows].astype(int), own[rows]
+        labels, probabilities = truth[rows].astype(int), probabilities[rows]
         sample = Sample(whole.weights[rows], whole.groups[rows], whole.group_count, 0)
-        rules[index] = rule = _scaling(labels, own, sample)
-        before = reliability(labels, own, sample)
-        after = None if rule == Rule() else reliability(labels, rule.calibrated(own), sample)
+        rules[index] = rule = _scaling(labels, probabilities, sample)
+        before = reliability(labels, probabilities, sample)
+        after = (
+            None if rule == Rule() else reliability(labels, rule.calibrated(probabilities), sample)
+        )
         checked.append((head, Calibration(head.name, rule.temperature, rule.shift, before, after)))
-    off = [(head, one) for head, one in checked if _is_off(head, one.before, len(checked))]
+    off = [(head, result) for head, result in checked if _is_off(head, result.before, len(checked))]
     findings = []
     if off:
         head, worst = max(off, key=lambda pair: pair[1].before.error)
-        mended = worst.after is not None and not _is_off(head, worst.after, len(checked))
+        fixed = worst.after is not None and not _is_off(head, worst.after, len(checked))
         message = _evidence(head, worst.before, len(off) - 1)
         if class_weighted and head.kind == "binary":
             message += " Class weights in training shift a model's odds like this."
-        findings.append(_finding(worst, message, mended, applied, class_weighted))
-    return Calibrated(Decision(tuple(rules)), tuple(one for _, one in checked), tuple(findings))
+        findings.append(_finding(worst, message, fixed, applied, class_weighted))
+    return Calibrated(
+        Decision(tuple(rules)), tuple(result for _, result in checked), tuple(findings)
+    )
 
 
 def reliability(labels: np.ndarray, probabilities: np.ndarray, sample: Sample) -> Reliability:
@@ -201,13 +209,13 @@ def _losses(
 def _newton(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Minimise the convex log loss over the slopes of ``features`` [slopes, classes, examples]."""
     weights, slopes = weights / weights.sum(), np.eye(len(features))[0]
-    own = features[:, labels, np.arange(len(labels))] @ weights
+    observed = features[:, labels, np.arange(len(labels))] @ weights
     losses, chances = _losses(slopes, features, labels)
     for _ in range(30):
         expected = (features * chances).sum(axis=1)
         centred = (features - expected[:, None]).reshape(len(slopes), -1)
         hessian = (centred * (chances * weights).ravel()) @ centred.T
-        gradient = expected @ weights - own
+        gradient = expected @ weights - observed
         step = np.linalg.solve(hessian + 1e-9 * np.eye(len(slopes)), gradient)
         if step @ gradient < 1e-7 * (losses @ weights):
             break
@@ -232,41 +240,41 @@ def _clearly_lower(new: np.ndarray, old: np.ndarray, sample: Sample) -> bool:
     return bool(gain > max(least, MIN_NATS / kish(sample.weights), MIN_T * error))
 
 
-def _is_off(head: Head, found: Reliability, tests: int) -> bool:
+def _is_off(head: Head, diagram: Reliability, tests: int) -> bool:
     """A rare class can be off by a large factor in few points, so its rate is compared too."""
-    small, large = sorted((found.stated, found.observed))
+    small, large = sorted((diagram.stated, diagram.observed))
     rate_is_off = head.kind == "binary" and large > LARGE_RATIO * small
-    return found.p_value < FALSE_ALARM / tests and (found.error >= LARGE_ERROR or rate_is_off)
+    return diagram.p_value < FALSE_ALARM / tests and (diagram.error >= LARGE_ERROR or rate_is_off)
 
 
-def _evidence(head: Head, found: Reliability, others: int) -> str:
-    worst = max(found.bins, key=lambda one: one.examples * (one.stated - one.observed) ** 2)
+def _evidence(head: Head, diagram: Reliability, others: int) -> str:
+    worst = max(diagram.bins, key=lambda bin_: bin_.examples * (bin_.stated - bin_.observed) ** 2)
     subject = repr(head.classes[1]) if head.kind == "binary" else "its first choice"
     also = f" {others:,} more {'target is' if others == 1 else 'targets are'} off." * bool(others)
     return (
-        f"The model's probabilities for {head.name!r} are off by {100 * found.error:.1f} points on "
+        f"The model's probabilities for {head.name!r} are off by {100 * diagram.error:.1f} points on "
         f"dev: where it gives {subject} about {worst.stated:.1%}, that comes true "
         f"{worst.observed:.1%} of the time ({worst.examples:,} examples).{also}"
     )
 
 
 def _finding(
-    found: Calibration, message: str, mended: bool, applied: bool, class_weighted: bool
+    calibration: Calibration, message: str, fixed: bool, applied: bool, class_weighted: bool
 ) -> Finding:
-    if found.after is not None:
-        shift = f" and adding {found.shift:+.2f}" if found.shift else ""
-        scaling = f"ividing the logits by {found.temperature:.2f}{shift}"
-        message += f" D{scaling} leaves {100 * found.after.error:.1f} points."
-        if mended and applied:
+    if calibration.after is not None:
+        shift = f" and adding {calibration.shift:+.2f}" if calibration.shift else ""
+        scaling = f"ividing the logits by {calibration.temperature:.2f}{shift}"
+        message += f" D{scaling} leaves {100 * calibration.after.error:.1f} points."
+        if fixed and applied:
             advice = "Nothing to do: the run's probabilities are rescaled in this way."
-            return Finding("miscalibration", "note", found.target, message, advice)
+            return Finding("miscalibration", "note", calibration.target, message, advice)
         if not applied:
             advice = f"Rescale the probabilities by d{scaling}."
-            return Finding("miscalibration", "warning", found.target, message, advice)
+            return Finding("miscalibration", "warning", calibration.target, message, advice)
     if class_weighted:
         advice = "Train without class_weight, and ask for what you need with --require or --metric."
     elif applied:
         advice = "Do not read them as chances: rung predict --coverage 0.9 gives sets that hold."
     else:
         advice = "No temperature mends this: fit an isotonic regression on the dev probabilities."
-    return Finding("miscalibration", "warning", found.target, message, advice)
+    return Finding("miscalibration", "warning", calibration.target, message, advice)

@@ -71,9 +71,9 @@ def bin_column(name: str, column: pd.Series) -> Binned:
     return _levels(name, column)
 
 
-def _ranges(name: str, values: np.ndarray, gaps: np.ndarray) -> Binned:
+def _ranges(name: str, values: np.ndarray, missing: np.ndarray) -> Binned:
     """Every run of neighbouring quantile bins. A value that fills a bin gets one to itself."""
-    ordered = np.sort(values[~gaps])
+    ordered = np.sort(values[~missing])
     if not len(ordered):
         return Binned(
             name, np.zeros(len(values), np.intp), np.zeros((0, 1), bool), np.zeros(0, bool)
@@ -86,7 +86,7 @@ def _ranges(name: str, values: np.ndarray, gaps: np.ndarray) -> Binned:
         starts = np.unique([0, *left, *piles])
     ends = np.append(starts[1:], len(ordered))
     size = len(starts)
-    codes = np.where(gaps, size, np.searchsorted(ordered[starts], values, "right") - 1)
+    codes = np.where(missing, size, np.searchsorted(ordered[starts], values, "right") - 1)
 
     first, last = np.triu_indices(size)
     first, last = np.append(first, size), np.append(last, size)

@@ -23,12 +23,16 @@ def fit_conformal(decision: Decision, heads: Sequence[Head], dev: Measured, seed
     counted = np.ones(len(dev.truth), bool) if dev.weights is None else dev.weights > 0
     rules = []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
-        rule, truth, own = decision.rule(index), dev.truth[:, index], dev.predictions[:, columns]
-        rows = counted & ~np.isnan(truth) & np.isfinite(own).all(axis=1)
+        rule, truth, outputs = (
+            decision.rule(index),
+            dev.truth[:, index],
+            dev.predictions[:, columns],
+        )
+        rows = counted & ~np.isnan(truth) & np.isfinite(outputs).all(axis=1)
         if head.classes:
-            conformal = _for_classes(rule, truth[rows].astype(int), own[rows])
+            conformal = _for_classes(rule, truth[rows].astype(int), outputs[rows])
         else:
-            conformal = _for_numbers(truth[rows], own[rows, 0], seed)
+            conformal = _for_numbers(truth[rows], outputs[rows, 0], seed)
         rules.append(replace(rule, conformal=conformal))
     return Decision(tuple(rules))
 

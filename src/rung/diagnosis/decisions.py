@@ -60,11 +60,11 @@ def decide(
 
 def _moved_by_scaling(decision: Decision, heads: Sequence[Head], class_weighted: bool) -> str:
     """Calibration moves a threshold with the probabilities, so that no choice of class changes."""
-    moved = {k: one for k, one in _by_head(decision, heads).items() if one != Rule().threshold}
+    moved = {k: cut for k, cut in _by_head(decision, heads).items() if cut != Rule().threshold}
     if not moved:
         return ""
-    each = [f"{name!r} is {threshold:.3g}" for name, threshold in moved.items()]
-    listed = ", of ".join(each[:_NAMED]) + (", and so on" if each[_NAMED:] else "")
+    phrases = [f"{name!r} is {threshold:.3g}" for name, threshold in moved.items()]
+    listed = ", of ".join(phrases[:_NAMED]) + (", and so on" if phrases[_NAMED:] else "")
     if class_weighted:
         return (
             f"The threshold of {listed}, and not 0.5: class_weight still decides the answers, "
@@ -90,13 +90,17 @@ def decide_threshold(answers: Any, dev: Measured, requirements: Sequence[Require
 
     The ``answers`` have no heads, and are ``Thresholded``.
     """
-    wanted = [one for one in requirements if one.name not in COSTS]
+    wanted = [requirement for requirement in requirements if requirement.name not in COSTS]
 
     def shortfall(decision: Decision) -> float:
         known, total = answers.decided(decision).metrics(), 0.0
-        for one in wanted:
-            value = known[one.name].score(dev.truth, dev.predictions, dev.weights)
-            total += 0 if one.holds(value) else np.nan_to_num(abs(value - one.bound), nan=1) + 1e-9
+        for requirement in wanted:
+            value = known[requirement.name].score(dev.truth, dev.predictions, dev.weights)
+            total += (
+                0
+                if requirement.holds(value)
+                else np.nan_to_num(abs(value - requirement.bound), nan=1) + 1e-9
+            )
         return total
 
     shortfalls = {}

@@ -45,31 +45,33 @@ def columns_of(properties: pd.DataFrame, seed: int) -> Columns:
     return Columns(rows, [bin_column(str(name), properties[name].iloc[rows]) for name in names])
 
 
-def wins(own: ExampleErrors, rival: ExampleErrors) -> np.ndarray:
+def wins(model: ExampleErrors, rival: ExampleErrors) -> np.ndarray:
     """The positions at which ``own`` errs less, from the rival's worst mistake down."""
-    rows = np.flatnonzero(own.errors < rival.errors)
-    mine, theirs = (one.errors if one.badness is None else one.badness for one in (own, rival))
+    rows = np.flatnonzero(model.errors < rival.errors)
+    mine, theirs = (
+        side.errors if side.badness is None else side.badness for side in (model, rival)
+    )
     return rows[np.argsort(mine[rows] - theirs[rows], kind="stable")]
 
 
 def won_slices(
-    own: ExampleErrors, rival: ExampleErrors, columns: Columns, sample: Sample, pairs: int
+    model: ExampleErrors, rival: ExampleErrors, columns: Columns, sample: Sample, pairs: int
 ) -> tuple[WonSlice, ...]:
     """Where ``own`` is clearly better, allowing for the slices and the ``pairs`` that are tried."""
     rows = columns.rows
-    mine, theirs = own.errors[rows].astype(float), rival.errors[rows].astype(float)
+    mine, theirs = model.errors[rows].astype(float), rival.errors[rows].astype(float)
     counted = np.isfinite(mine) & np.isfinite(theirs)
     mine, theirs = np.where(counted, mine, 0.0), np.where(counted, theirs, 0.0)
     sample = Sample.of(len(rows), sample.weights[rows] * counted, sample.groups[rows], sample.seed)
     gains = theirs - mine
     if not (columns.binned and np.any(sample.weights * gains > 0)):
         return ()
-    found = []
+    slices = []
     for candidate in search(Losses.of(np.maximum(gains, 0), sample), columns.binned)[0]:
         mask = candidate.mask() & counted
         net = sample.by_group(gains * mask)
         if net.sum() > 0 and net.sum() ** 2 > 2 * (net @ net) * (candidate.bar + log(pairs)):
             weights = sample.weights * mask
-            errors = (float(np.average(each, weights=weights)) for each in (mine, theirs))
-            found.append(WonSlice(candidate.describe(), int(mask.sum()), *errors))
-    return tuple(found)
+            errors = (float(np.average(losses, weights=weights)) for losses in (mine, theirs))
+            slices.append(WonSlice(candidate.describe(), int(mask.sum()), *errors))
+    return tuple(slices)

@@ -40,9 +40,9 @@ def example_errors(
     Classes are chosen at the metric's own thresholds.
     """
     columns, chosen = head_columns(heads), scored_heads(heads, metric)
-    own = metric.collect.thresholds if isinstance(metric.collect, Collector) else ()
-    thresholds = own or (EVEN,) * len(heads)
-    each = [
+    tuned = metric.collect.thresholds if isinstance(metric.collect, Collector) else ()
+    thresholds = tuned or (EVEN,) * len(heads)
+    per_head = [
         _of_classes(truth[:, i], predictions[:, columns[i]], thresholds[i])
         if heads[i].classes
         else _of_numbers(truth[:, i], predictions[:, columns[i]])
@@ -51,7 +51,7 @@ def example_errors(
     labelled = ~np.isnan(truth[:, chosen])
     errors, expected, badness = (
         defined_mean(np.where(labelled, np.column_stack(parts), np.nan))
-        for parts in zip(*each, strict=True)
+        for parts in zip(*per_head, strict=True)
     )
     return ExampleErrors(errors, expected, badness, share=bool(heads[chosen[0]].classes))
 

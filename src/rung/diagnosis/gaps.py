@@ -148,13 +148,15 @@ class GapAnalysis:
         effect of what also makes the variance.
         """
         ranked = self.ranked(gaps)
-        found = [self.finding(gap, ranked[0]) for gap in ranked]
-        if any(finding.severity == "problem" for finding in found):
-            found[0] = replace(found[0], severity="problem")
+        findings = [self.finding(gap, ranked[0]) for gap in ranked]
+        if any(finding.severity == "problem" for finding in findings):
+            findings[0] = replace(findings[0], severity="problem")
         small = [*self.wide_dev(), *others]
-        found = [*small, *found] if self.advice_context.own_dev else [*found, *small]
-        found.sort(key=lambda finding: get_args(Severity).index(finding.severity))
-        return found + [self.finding(g, g) for g in gaps if g.lower == "test" and self.is_real(g)]
+        findings = [*small, *findings] if self.advice_context.own_dev else [*findings, *small]
+        findings.sort(key=lambda finding: get_args(Severity).index(finding.severity))
+        return findings + [
+            self.finding(g, g) for g in gaps if g.lower == "test" and self.is_real(g)
+        ]
 
     def finding(self, gap: Gap, largest: Gap) -> Finding:
         message = (
@@ -208,11 +210,11 @@ class GapAnalysis:
     def probed(self, gap: Gap) -> str:
         if (larger := self.advice_context.larger) is None or "train" not in self.rungs:
             return ""
-        own, theirs = (
+        ours, theirs = (
             level(self.metric, e) for e in (self.rungs["train"].error, larger.train_error)
         )
         if gap.upper == PROBE:
-            return f" On train it has {own}, and the larger net {theirs}."
+            return f" On train it has {ours}, and the larger net {theirs}."
         held_out = level(self.metric, larger.held_out_error)
         return f" A larger net, trained for longer, has {theirs} on train and {held_out} held out."
 
@@ -332,9 +334,11 @@ class GapAnalysis:
 
     def comparison(self, gap: Gap) -> str:
         if gap.upper == PROBE and (larger := self.advice_context.larger):
-            own = level(self.metric, larger.held_out_error + gap.value)
+            ours = level(self.metric, larger.held_out_error + gap.value)
             theirs = level(self.metric, larger.held_out_error)
-            return f"a held-out error of {own} against {theirs} for a larger net trained for longer"
+            return (
+                f"a held-out error of {ours} against {theirs} for a larger net trained for longer"
+            )
         lower, upper = (level(self.metric, self.rungs[n].error) for n in (gap.lower, gap.upper))
         where = "for a human" if gap.upper == "human" else f"on {gap.upper}"
         return f"an error of {lower} on {gap.lower} against {upper} {where}"

@@ -55,10 +55,10 @@ def permutation_importance(
     """
     if len(rows) < 2:
         return ()
-    each = max(most_rows // (len(columns) + 1), MIN_ROWS)
-    chosen = np.random.default_rng(seed).permutation(len(rows))[:each]
+    per_column = max(most_rows // (len(columns) + 1), MIN_ROWS)
+    chosen = np.random.default_rng(seed).permutation(len(rows))[:per_column]
     units = Sample.of(len(chosen), None, None if on.groups is None else on.groups[chosen], seed)
-    shuffles = min(each // len(chosen), len(chosen) // MIN_ROWS, MAX_SHUFFLES)
+    shuffles = min(per_column // len(chosen), len(chosen) // MIN_ROWS, MAX_SHUFFLES)
     picks, donors, circles = _circles(units, 1 if on.groups is not None else max(shuffles, 1))
     picks, donors = chosen[picks], chosen[donors]
     sample = Sample.of(len(picks), None if on.weights is None else on.weights[picks], circles, seed)
@@ -69,16 +69,16 @@ def permutation_importance(
     errors = []
     for start in range(0, len(masks), step):
         part = masks[start : start + step]
-        own, other = (np.tile(rows[index], len(part)) for index in (picks, donors))
-        mixed = predict_mixed(own, other, np.repeat(part, len(picks), axis=0))
+        base, other = (np.tile(rows[index], len(part)) for index in (picks, donors))
+        mixed = predict_mixed(base, other, np.repeat(part, len(picks), axis=0))
         errors += [_errors(metric, on.truth[picks], p, sample) for p in np.split(mixed, len(part))]
 
-    found = []
+    importances = []
     for column, increases in zip(columns, np.array(errors[1:]) - errors[0], strict=True):
         if isfinite(value := float(increases[0])):
             arm = Z * few * float(np.nanstd(increases))
-            found.append(Importance(column, Estimate(value, value - arm, value + arm)))
-    return tuple(sorted(found, key=lambda one: -one.increase.value))
+            importances.append(Importance(column, Estimate(value, value - arm, value + arm)))
+    return tuple(sorted(importances, key=lambda importance: -importance.increase.value))
 
 
 def _circles(units: Sample, shuffles: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

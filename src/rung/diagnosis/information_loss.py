@@ -21,7 +21,7 @@ def grade_losses(
     findings: Sequence[Finding], metric: Metric, ladder: Ladder, baselines: Baselines | None
 ) -> list[Finding]:
     """``findings``, in which each loss is as grave as the model is poor."""
-    grave = {(one.kind, one.subject in CONSTANTS) for one in findings if one.severity == "problem"}
+    grave = {(f.kind, f.subject in CONSTANTS) for f in findings if f.severity == "problem"}
     severity: Severity
     if _is_good_on_train_dev(ladder):
         return list(findings)
@@ -33,10 +33,10 @@ def grade_losses(
         return list(findings)
     cause = "The model is poor, and what was lost may hold the signal."
     return [
-        replace(one, severity=severity, message=f"{one.message} {cause}")
-        if one.kind == INFORMATION_LOSS
-        else one
-        for one in findings
+        replace(finding, severity=severity, message=f"{finding.message} {cause}")
+        if finding.kind == INFORMATION_LOSS
+        else finding
+        for finding in findings
     ]
 
 

@@ -116,24 +116,24 @@ class _Labels:
 
 def _pooled(splits: Sequence[_Labels], seed: int) -> dict[_Labels, Noise]:
     """Each split's part of the noise of all of them, if they are of classes and small."""
-    ends = np.cumsum([0, *(len(own.rows) for own in splits)])
+    ends = np.cumsum([0, *(len(labels.rows) for labels in splits)])
     if not (splits[1:] and splits[0].head.classes and MIN_EXAMPLES <= ends[-1] <= MAX_POOLED):
         return {}
-    groups = [own.groups for own in splits if own.groups is not None]
+    groups = [labels.groups for labels in splits if labels.groups is not None]
     whole = class_noise(
-        np.concatenate([own.truth for own in splits]).astype(np.intp),
-        np.concatenate([own.predictions for own in splits]),
+        np.concatenate([labels.truth for labels in splits]).astype(np.intp),
+        np.concatenate([labels.predictions for labels in splits]),
         np.concatenate(groups) if len(groups) == len(splits) else None,
         seed,
     )
     return {
-        own: replace(
+        labels: replace(
             whole,
             scores=whole.scores[start:end],
             plausibility=whole.plausibility[start:end],
             suggested=whole.suggested[start:end],
         )
-        for own, start, end in zip(splits, ends, ends[1:], strict=False)
+        for labels, start, end in zip(splits, ends, ends[1:], strict=False)
     }
 
 
@@ -148,15 +148,17 @@ def find_label_errors(
     parts, noises = [], []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
         splits = [_Labels.of(split, head, index, columns) for split in held_out]
-        judged = {own: own.noise(seed) for own in splits if len(own.rows) >= MIN_EXAMPLES}
-        noises += [_summary(own.split.name, head, judged[own], own.errors()) for own in judged]
+        judged = {part: part.noise(seed) for part in splits if len(part.rows) >= MIN_EXAMPLES}
+        noises += [_summary(part.split.name, head, judged[part], part.errors()) for part in judged]
         listed = _pooled(splits, seed) or judged
-        parts += [_suspects(own.split, head, own.rows, own.truth, listed[own]) for own in listed]
+        parts += [
+            _suspects(part.split, head, part.rows, part.truth, listed[part]) for part in listed
+        ]
 
     order = [split.name for split in held_out]
     noises.sort(key=lambda noise: order.index(noise.split))
     names = [*COLUMNS, *["target"] * (len(heads) > 1)]
-    findings = _findings([each for each in noises if each.split != "test"])
+    findings = _findings([noise for noise in noises if noise.split != "test"])
     if not (parts := [part for part in parts if len(part)]):
         return LabelErrors(pd.DataFrame(columns=names), np.zeros(0, int), tuple(noises), findings)
     table = pd.concat(parts).sort_values(["score", "plausibility"], ascending=[False, True])
@@ -208,7 +210,7 @@ def _severity(noise: LabelNoise) -> Severity | None:
 
 def _findings(noises: Sequence[LabelNoise]) -> tuple[Finding, ...]:
     """One finding, on the worst target and split. It counts the other targets."""
-    rated = [(severity, each) for each in noises if (severity := _severity(each))]
+    rated = [(severity, noise) for noise in noises if (severity := _severity(noise))]
     if not rated:
         return ()
     severity, worst = min(
@@ -222,7 +224,7 @@ def _findings(noises: Sequence[LabelNoise]) -> tuple[Finding, ...]:
         f"{worst.split} labels of {worst.target!r} {look} wrong, and they make up "
         f"{worst.error_share:.0%} of the {error} on {worst.split}. {_pattern(worst)}"
     )
-    if others := len({each.target for _, each in rated}) - 1:
+    if others := len({noise.target for _, noise in rated}) - 1:
         message += f" Labels also {look} wrong in {others:,} more target{'s' * (others > 1)}."
     training = (
         "Training tolerates random errors, so its labels can wait."

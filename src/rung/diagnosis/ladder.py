@@ -90,10 +90,10 @@ def compute_ladder(
     advice_context: AdviceContext | None = None,
 ) -> Ladder:
     """Measure each rung and gap. If ``cross_validated``, train and dev are the same examples."""
-    sets = {each.name: each for each in sorted(measured, key=lambda m: RUNGS.index(m.name))}
+    sets = {part.name: part for part in sorted(measured, key=lambda m: RUNGS.index(m.name))}
     rungs = {} if human_error is None else {"human": _human(metric, human_error)}
-    for name, each in sets.items():
-        if (rung := rung_of(metric, each, seed)) is not None:
+    for name, part in sets.items():
+        if (rung := rung_of(metric, part, seed)) is not None:
             rungs[name] = rung
 
     gaps = []
@@ -113,7 +113,7 @@ def compute_ladder(
         gaps.append(Gap(name, upper, lower, size.value, size.low, size.high))
 
     units = "periods or groups" if advice_context and advice_context.split == "time" else "groups"
-    few = _few_groups([each for each in sets.values() if each.name in rungs], units)
+    few = _few_groups([part for part in sets.values() if part.name in rungs], units)
     sizes = dev_sizes(rungs["dev"]) if "dev" in rungs else ()
     bare = Ladder(tuple(rungs.values()), tuple(gaps), tuple(few), "", dev_sizes=sizes)
     return add_advice(bare, metric, advice_context or AdviceContext())
@@ -121,13 +121,13 @@ def compute_ladder(
 
 def add_advice(ladder: Ladder, metric: Metric, advice_context: AdviceContext) -> Ladder:
     """The same rungs and gaps, with advice from ``advice_context``. Nothing is measured."""
-    reading = GapAnalysis(metric, {rung.rung: rung for rung in ladder.rungs}, advice_context)
-    few = [one for one in ladder.findings if (one.kind, one.subject) == ("small-dev", "groups")]
+    analysis = GapAnalysis(metric, {rung.rung: rung for rung in ladder.rungs}, advice_context)
+    few = [f for f in ladder.findings if (f.kind, f.subject) == ("small-dev", "groups")]
     return replace(
         ladder,
-        findings=tuple(reading.findings(ladder.gaps, few)),
-        advice=reading.advice(ladder.gaps),
-        ranked=tuple(gap.name for gap in reading.ranked(ladder.gaps)),
+        findings=tuple(analysis.findings(ladder.gaps, few)),
+        advice=analysis.advice(ladder.gaps),
+        ranked=tuple(gap.name for gap in analysis.ranked(ladder.gaps)),
     )
 
 
@@ -177,10 +177,10 @@ def estimate_of(rung: Rung) -> Estimate:
 
 def _few_groups(measured: Sequence[Measured], units: str) -> list[Finding]:
     few = {
-        each.name: count
-        for each in measured
-        if each.groups is not None
-        and (count := len(np.unique(each.groups))) < min(MIN_GROUPS, len(each.groups))
+        part.name: count
+        for part in measured
+        if part.groups is not None
+        and (count := len(np.unique(part.groups))) < min(MIN_GROUPS, len(part.groups))
     }
     if not few:
         return []

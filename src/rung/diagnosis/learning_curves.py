@@ -43,7 +43,7 @@ class Scored:
 
 
 def learning_curve(
-    benches: Sequence[ProbeContext],
+    contexts: Sequence[ProbeContext],
     recipe: Recipe,
     anchor: Estimate,
     *,
@@ -57,50 +57,52 @@ def learning_curve(
     already trained on each bench, which saves that job. The result is ``None`` where too few sizes
     can be trained and scored.
     """
-    turns = [(benches[turn % len(benches)], turn) for turn in range(effort)]
-    rounds = [(bench, _jobs(bench, recipe, turn)) for bench, turn in turns]
-    rounds = [(bench, jobs) for bench, jobs in rounds if len(jobs) > 1 and len(bench.held_out)]
+    turns = [(contexts[turn % len(contexts)], turn) for turn in range(effort)]
+    rounds = [(context, _jobs(context, recipe, turn)) for context, turn in turns]
+    rounds = [
+        (context, jobs) for context, jobs in rounds if len(jobs) > 1 and len(context.held_out)
+    ]
     given = {jobs[-1].name: net for (_, jobs), net in zip(rounds, networks, strict=False)}
     missing = [job for _, jobs in rounds for job in jobs if job.name not in given]
-    trained = given | (benches[0].networks("Learning curve", missing) if missing else {})
-    curves = [_scored(bench, jobs, trained) for bench, jobs in rounds]
+    trained = given | (contexts[0].networks("Learning curve", missing) if missing else {})
+    curves = [_scored(context, jobs, trained) for context, jobs in rounds]
     if not (curves := [c for c in curves if c and c[-1].examples >= 1.5 * c[0].examples]):
         return None
-    fall, doubt = mean_slope(curves, min(len(curves), len(benches)))
-    return forecast(benches[0].metric, _points(curves), anchor, fall, doubt)
+    fall, doubt = mean_slope(curves, min(len(curves), len(contexts)))
+    return forecast(contexts[0].metric, _points(curves), anchor, fall, doubt)
 
 
-def _jobs(bench: ProbeContext, recipe: Recipe, turn: int) -> list[Job]:
+def _jobs(context: ProbeContext, recipe: Recipe, turn: int) -> list[Job]:
     jobs = []
-    for place, rows in enumerate(nested_subsets(bench, SHARES, turn)):
-        epochs = recipe.epochs * (len(bench.train) / len(rows)) ** STRETCH
+    for place, rows in enumerate(nested_subsets(context, SHARES, turn)):
+        epochs = recipe.epochs * (len(context.train) / len(rows)) ** STRETCH
         name = f"probe-curve-{turn + 1}-{place + 1}"
-        jobs.append(bench.job(name, recipe.changed(epochs=epochs), rows, turn, place))
+        jobs.append(context.job(name, recipe.changed(epochs=epochs), rows, turn, place))
     return jobs
 
 
 def _scored(
-    bench: ProbeContext, jobs: Sequence[Job], trained: Mapping[str, nn.Module]
+    context: ProbeContext, jobs: Sequence[Job], trained: Mapping[str, nn.Module]
 ) -> list[Scored]:
-    metric, rows = bench.metric, bench.held_out[bench.thinned(bench.held_out)]
-    sample, found = bench.sample(rows), []
+    metric, rows = context.metric, context.held_out[context.thinned(context.held_out)]
+    sample, points = context.sample(rows), []
     for job in (job for job in jobs if job.name in trained):
-        evidence = metric.collect(bench.truth[rows], bench.predict(trained[job.name], rows))
+        evidence = metric.collect(context.truth[rows], context.predict(trained[job.name], rows))
         if isfinite(value := metric.value(evidence, sample.weights)):
             error = metric.error_estimate(interval_of(metric, evidence, value, sample))
             draws = np.abs(draws_of(metric, evidence, sample) - metric.perfect)
-            found.append(Scored(len(job.rows), error, draws))
-    return found
+            points.append(Scored(len(job.rows), error, draws))
+    return points
 
 
-def nested_subsets(bench: ProbeContext, shares: Sequence[float], repeat: int) -> list[np.ndarray]:
+def nested_subsets(context: ProbeContext, shares: Sequence[float], repeat: int) -> list[np.ndarray]:
     """Growing parts of the training rows: whole groups, with each stratum in proportion."""
-    rows, rng = bench.train, np.random.default_rng([bench.seed, repeat])
-    groups = np.arange(len(rows)) if bench.groups is None else bench.groups[rows]
+    rows, rng = context.train, np.random.default_rng([context.seed, repeat])
+    groups = np.arange(len(rows)) if context.groups is None else context.groups[rows]
     _, first, units, sizes = np.unique(
         groups, return_index=True, return_inverse=True, return_counts=True
     )
-    strata = np.zeros(len(first), int) if bench.strata is None else bench.strata[rows][first]
+    strata = np.zeros(len(first), int) if context.strata is None else context.strata[rows][first]
     _, strata, counts = np.unique(strata, return_inverse=True, return_counts=True)
     # Each stratum's groups are spread evenly, in a random order, over a line from 0 to 1.
     ranks = np.argsort(np.lexsort((rng.random(len(strata)), strata)))
@@ -111,23 +113,23 @@ def nested_subsets(bench: ProbeContext, shares: Sequence[float], repeat: int) ->
     return [rows[position <= last] for last in lasts if reach[last] >= MIN_EXAMPLES]
 
 
-def mean_slope(curves: Sequence[Sequence[Scored]], benches: int) -> tuple[float, float]:
+def mean_slope(curves: Sequence[Sequence[Scored]], folds: int) -> tuple[float, float]:
     """The fall of the log error for each doubling, and its standard error."""
     falls, of_examples, of_training = np.array([_slope(curve) for curve in curves]).T
-    variance = np.mean(of_examples**2) / benches + np.mean(of_training**2) / len(curves)
+    variance = np.mean(of_examples**2) / folds + np.mean(of_training**2) / len(curves)
     return float(falls.mean()), float(np.sqrt(variance))
 
 
 def _slope(curve: Sequence[Scored]) -> tuple[float, float, float]:
     """By least squares, with the luck of the held-out examples and that of training."""
-    doublings = np.log2([one.examples for one in curve])
+    doublings = np.log2([point.examples for point in curve])
     centred = doublings - doublings.mean()
     pull = -centred / (centred @ centred)
-    values = np.array([one.error.value for one in curve])
+    values = np.array([point.error.value for point in curve])
     # An error of zero has no logarithm, so a little of its interval stands in for it.
-    least = np.array([max(one.error.high / 8, 1e-300) for one in curve])
+    least = np.array([max(point.error.high / 8, 1e-300) for point in curve])
     fall = pull @ np.log(np.maximum(values, least))
-    falls = pull @ np.log(np.maximum([one.draws for one in curve], least[:, None]))
+    falls = pull @ np.log(np.maximum([point.draws for point in curve], least[:, None]))
     training = np.linalg.norm(pull * np.where(values < least, 1.0, TRAINING_LUCK))
     return float(fall), float(np.nanstd(np.append(falls, fall))), float(training)
 
@@ -156,7 +158,9 @@ def forecast(
 
 def _points(curves: Sequence[Sequence[Scored]]) -> tuple[CurvePoint, ...]:
     """The mean of the networks of about each size."""
-    table = np.array([(one.examples, *astuple(one.error)) for curve in curves for one in curve])
+    table = np.array(
+        [(point.examples, *astuple(point.error)) for curve in curves for point in curve]
+    )
     halvings = np.log2(table[:, 0].max() / table[:, 0]).round()
-    means = (table[halvings == one].mean(axis=0).tolist() for one in np.unique(halvings)[::-1])
+    means = (table[halvings == level].mean(axis=0).tolist() for level in np.unique(halvings)[::-1])
     return tuple(CurvePoint(round(size), error, low, high) for size, error, low, high in means)

@@ -48,12 +48,12 @@ class NoiseFloor:
     kinked: bool
     surest: float = 0.0
 
-    def is_significant(self, clarity: float, least: float) -> bool:
+    def is_significant(self, r2: float, least: float) -> bool:
         """Whether this is a floor, and no mere stretch of a slow decline.
 
         Give the clarity at the low end of the rate, since too high a rate flatters it.
         """
-        return self.flat and clarity >= (least if self.kinked else BEYOND_DOUBT)
+        return self.flat and r2 >= (least if self.kinked else BEYOND_DOUBT)
 
 
 @dataclass(frozen=True)
@@ -97,30 +97,30 @@ def class_noise(
     others = probabilities.copy()
     others[everyone, labels] = -1
     rivals = others.argmax(axis=1)
-    own = _log(probabilities[everyone, labels]) - _log(others[everyone, rivals])
+    plausibility = _log(probabilities[everyone, labels]) - _log(others[everyone, rivals])
 
     rows = np.random.default_rng(seed).permutation(count)[: max(MAX_CELLS // classes, 1)]
     logs = np.sort(_log(probabilities[rows]), axis=1)
     cells = Cells(np.sort(logs[:, :-1] - logs[:, -1:], axis=None), count / len(rows))
-    surprising = own < 0
-    floor = cells.floor(own[surprising], clustering := _clustering(groups, surprising))
+    surprising = plausibility < 0
+    floor = cells.floor(plausibility[surprising], clustering := _clustering(groups, surprising))
     share = _scaled(floor.rate, classes - 1)
-    clarity = _clarity(labels[rows], probabilities[rows], share.low)
-    scores = cells.scores(own, floor.rate.value, 1 - share.value) * (clarity >= MIN_CLARITY)
+    r2 = _clarity(labels[rows], probabilities[rows], share.low)
+    scores = cells.scores(plausibility, floor.rate.value, 1 - share.value) * (r2 >= MIN_CLARITY)
     trust = 1 - 1 / (1 + (surprising.sum() / clustering / SURPRISES_FOR_A_FLOOR) ** 2)
     chances = wrong_label_chances(labels, _log(probabilities), clustering, seed)
     scores = trust * scores + (1 - trust) * chances
     even = floor.flat and (classes > 2 or _both_ways(labels, probabilities, share))
-    high = share.low >= HIGH_FLOOR and clarity >= CLEAR_IF_HIGH
-    told = even and (floor.is_significant(clarity, CLEAR) or high)
+    high = share.low >= HIGH_FLOOR and r2 >= CLEAR_IF_HIGH
+    significant = even and (floor.is_significant(r2, CLEAR) or high)
     # Between two classes, a floor near one half is no different from classes that barely differ.
-    probable = even and clarity >= MIN_CLARITY and share.value <= MAX_PROBABLE
+    probable = even and r2 >= MIN_CLARITY and share.value <= MAX_PROBABLE
     probable &= floor.surest * (classes - 1) >= MIN_SUREST
-    possible = probable or (floor.flat and clarity >= CLEAR)
-    noise = Noise(share, told, possible, scores, own, rivals, probable=probable)
-    if classes > 2 and clarity < MIN_CLARITY:
+    possible = probable or (floor.flat and r2 >= CLEAR)
+    noise = Noise(share, significant, possible, scores, plausibility, rivals, probable=probable)
+    if classes > 2 and r2 < MIN_CLARITY:
         return noise
-    return _with_flips(noise, labels, probabilities, groups, clear=clarity >= BEYOND_DOUBT)
+    return _with_flips(noise, labels, probabilities, groups, clear=r2 >= BEYOND_DOUBT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,39 +142,41 @@ class Cells:
     def floor(self, hits: np.ndarray, clustering: float) -> NoiseFloor:
         """The rate in the longest prefix that no shorter one clearly undercuts."""
         places = (np.array(PREFIXES) * (len(self.plausibility) - 1)).astype(int)
-        found, cells = (each / clustering for each in self.within(self.plausibility[places], hits))
-        rates = found / cells
+        counts, cells = (
+            count / clustering for count in self.within(self.plausibility[places], hits)
+        )
+        rates = counts / cells
         ceilings = np.minimum.accumulate(
-            [wilson(h, c, z=2.5).high for h, c in zip(found, cells, strict=True)]
+            [wilson(h, c, z=2.5).high for h, c in zip(counts, cells, strict=True)]
         )
         best = np.flatnonzero(rates[:-1] <= ceilings[:-1])[-1]
-        rate = wilson(found[best], cells[best])
+        rate = wilson(counts[best], cells[best])
         quarter, half, whole = cells[-3:]
         if half < 1.5 * quarter or whole <= half:  # Ties, as in rounded probabilities, hide a fall.
             return NoiseFloor(rate, flat=False, kinked=False)
-        first, (second, rest) = rates[-3], np.diff(found[-3:]) / np.diff(cells[-3:])
+        first, (second, rest) = rates[-3], np.diff(counts[-3:]) / np.diff(cells[-3:])
         doubt = sqrt(2 * rates[-2] * (1 - rates[-2]) / quarter)
         flat = second <= FLAT * rate.value + doubt
         fall = max(second - first, 0) + 1.5 * doubt
         kinked = fall <= KINK * (rest - first) and first >= LEVEL * rate.value
-        surest = wilson(found[-3], quarter).low if second <= FLAT * first else 0.0
+        surest = wilson(counts[-3], quarter).low if second <= FLAT * first else 0.0
         return NoiseFloor(rate, bool(flat), bool(kinked), surest)
 
-    def scores(self, own: np.ndarray, floor: float, ceiling: float) -> np.ndarray:
+    def scores(self, plausibility: np.ndarray, floor: float, ceiling: float) -> np.ndarray:
         """Each label's chance of being wrong, if the rate of hits runs from floor to ceiling."""
-        hits = np.sort(own[own < 0])
+        hits = np.sort(plausibility[plausibility < 0])
         if not (len(hits) and 0 < floor < ceiling):
-            return np.zeros(len(own))
+            return np.zeros(len(plausibility))
         bins = np.array_split(hits, min(isqrt(len(hits)) // 2 + 1, 40))
-        edges, kept = np.unique([*(each[-1] for each in bins[:-1]), 0.0], return_index=True)
-        found, cells = self.within(edges, hits)
-        rates = _isotonic(found, cells).clip(floor, ceiling)
+        edges, kept = np.unique([*(part[-1] for part in bins[:-1]), 0.0], return_index=True)
+        counts, cells = self.within(edges, hits)
+        rates = _isotonic(counts, cells).clip(floor, ceiling)
         centres = np.array([np.median(bins[index]) for index in kept])
-        rate = np.exp(np.interp(own, centres, np.log(rates)))
+        rate = np.exp(np.interp(plausibility, centres, np.log(rates)))
         chances = floor * (ceiling - rate) / (ceiling - floor) / rate
         # The floor is known only to its standard error, and the more plausible labels lie above it.
-        doubt = np.searchsorted(hits, own, side="right") / len(hits) / sqrt(len(hits) + 4)
-        return np.where(own < 0, chances * (1 - doubt), 0.0)
+        doubt = np.searchsorted(hits, plausibility, side="right") / len(hits) / sqrt(len(hits) + 4)
+        return np.where(plausibility < 0, chances * (1 - doubt), 0.0)
 
 
 def _both_ways(labels: np.ndarray, probabilities: np.ndarray, share: Estimate) -> bool:
@@ -230,13 +232,13 @@ def _with_flips(
             continue
         if not plain and min(lowest, floor.rate.low) < least:
             continue
-        clarity = _pair_clarity(marked, lean, (floor.rate.low + floor.rate.value) / 2, back.low)
-        if not (plain or floor.is_significant(clarity, CLEAR_PAIR)):
+        r2 = _pair_clarity(marked, lean, (floor.rate.low + floor.rate.value) / 2, back.low)
+        if not (plain or floor.is_significant(r2, CLEAR_PAIR)):
             continue
         flips.append(Flip(true, given, floor.rate, floor.rate.value * np.sum(lean < 0)))
-        own = cells.scores(np.where(marked, lean, 0.0), floor.rate.value, 1 - back.value)
+        pair_scores = cells.scores(np.where(marked, lean, 0.0), floor.rate.value, 1 - back.value)
         scores = scores.copy()
-        scores[rows] = np.maximum(scores[rows], own)
+        scores[rows] = np.maximum(scores[rows], pair_scores)
     if not flips:
         return noise
     extra = sum(flip.examples * (1 - chance / flip.rate.value) for flip in flips)
@@ -268,7 +270,7 @@ def _pair_clarity(marked: np.ndarray, lean: np.ndarray, forth: float, back: floa
     if possible <= 0 or forth + back > 0.8:
         return 0.0
     bins = np.array_split(marked[np.argsort(lean, kind="stable")], min(10, len(marked)))
-    explained = sum(len(each) * (each.mean() - mean) ** 2 for each in bins) / len(marked)
+    explained = sum(len(part) * (part.mean() - mean) ** 2 for part in bins) / len(marked)
     return float((explained - len(bins) * mean * (1 - mean) / len(marked)) / possible)
 
 
@@ -290,7 +292,7 @@ def wilson(hits: float, trials: float, z: float = Z) -> Estimate:
 
 
 def _scaled(rate: Estimate, factor: float) -> Estimate:
-    return Estimate(*(min(factor * each, 1.0) for each in (rate.value, rate.low, rate.high)))
+    return Estimate(*(min(factor * value, 1.0) for value in (rate.value, rate.low, rate.high)))
 
 
 def _clustering(groups: np.ndarray | None, hits: np.ndarray) -> float:

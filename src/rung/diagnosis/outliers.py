@@ -26,9 +26,9 @@ def number_noise(values: np.ndarray, predictions: np.ndarray) -> Noise:
     cuts = [c for c in (6, 12, 24) if beyond[c] >= max(0.6 * beyond[c // 2], 3)]
     cut = cuts[0] if cuts else 12
     kept = far <= cut
-    told = bool(cuts) and (_follows(values[kept], predictions[kept]) or _apart(spread, kept))
+    significant = bool(cuts) and (_follows(values[kept], predictions[kept]) or _apart(spread, kept))
     share = wilson(float(np.sum(~kept)), len(far))
-    return Noise(share, told, told, far / (far + cut), -far, predictions)
+    return Noise(share, significant, significant, far / (far + cut), -far, predictions)
 
 
 def _common(values: np.ndarray, predicted_well: np.ndarray, reach: float) -> np.ndarray:

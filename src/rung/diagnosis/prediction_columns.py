@@ -47,11 +47,11 @@ def prefix_of(target: str) -> str:
 def _probability_columns(table: Table, target: str, prefix: str) -> dict[str, str]:
     """By class. Beside a target of numbers, ``probability_of_rain`` is just another column."""
     pattern = re.compile(f"{re.escape(prefix)}probability[_ ](.+)", re.IGNORECASE)
-    found = {match[1]: name for name in table.columns if (match := pattern.fullmatch(name))}
+    columns = {match[1]: name for name in table.columns if (match := pattern.fullmatch(name))}
     if table.columns[target].type.kind != "number" or not named(table, f"{prefix}prediction"):
-        return found
+        return columns
     classes = set(map(level_key, labels.cells_of(table, target).levels))
-    return found if classes & set(map(level_key, found)) or len(found) > 1 else {}
+    return columns if classes & set(map(level_key, columns)) or len(columns) > 1 else {}
 
 
 def read_answer(table: Table, name: str, *, several: bool, settings: Settings) -> Answer:
@@ -69,8 +69,8 @@ def read_answer(table: Table, name: str, *, several: bool, settings: Settings) -
     if name == predicted or name in chances.values():
         raise RungError(f"--target names the true labels, and {name!r} holds the predictions.")
     if predicted:
-        own = next(c for key, c in table.cells.items() if level_key(key) == level_key(predicted))
-        table = replace(table, cells={**table.cells, predicted: own})
+        cells = next(c for key, c in table.cells.items() if level_key(key) == level_key(predicted))
+        table = replace(table, cells={**table.cells, predicted: cells})
 
     reader = Reader(table, name, predicted, chances, settings)
     if reader.is_number():
@@ -168,11 +168,11 @@ class Reader:
             present = labels.multi_hot(cells, target.classes, target.separator)
         else:
             target = _extended(target, list(self.chances))
-            columns = {level_key(one): column for one, column in self.chances.items()}
-            self.require([one for one in target.classes if level_key(one) not in columns])
+            columns = {level_key(label): column for label, column in self.chances.items()}
+            self.require([label for label in target.classes if level_key(label) not in columns])
             everyone = np.ones(self.table.rows, bool)
             present = np.column_stack(
-                [self.probability(columns[level_key(one)], everyone) for one in target.classes]
+                [self.probability(columns[level_key(label)], everyone) for label in target.classes]
             )
         pairs = np.stack([1 - present, present], axis=2).reshape(len(present), -1)
         return self.answer(target, pairs.astype(np.float64), bool(self.chances))
@@ -204,7 +204,7 @@ class Reader:
 
     def with_classes(self, given: list[Label], place: str) -> Target:
         """The model may know classes that no row has, but not as many as it shares with them."""
-        cells, spellings = self.table.cells[self.name], {level_key(one): one for one in given}
+        cells, spellings = self.table.cells[self.name], {level_key(label): label for label in given}
         stopped = {
             cell: spellings[key[:-1]]
             for cell in cells.dropna().unique()
@@ -227,29 +227,29 @@ class Reader:
 
     def class_probabilities(self, target: Target) -> np.ndarray:
         """One class without a column gets what is left. More must have nothing left to get."""
-        columns = {level_key(one): column for one, column in self.chances.items()}
+        columns = {level_key(label): column for label, column in self.chances.items()}
         keys, needed = list(map(level_key, target.classes)), self.labelled
-        found = np.zeros((self.table.rows, len(keys)))
+        matrix = np.zeros((self.table.rows, len(keys)))
         for index, key in enumerate(keys):
             if key in columns:
-                found[:, index] = self.probability(columns[key], needed)
-        left, slack = 1 - found.sum(axis=1), min(ROUNDING * len(columns), 0.1)
+                matrix[:, index] = self.probability(columns[key], needed)
+        left, slack = 1 - matrix.sum(axis=1), min(ROUNDING * len(columns), 0.1)
         lacking = [index for index, key in enumerate(keys) if key not in columns]
         if len(lacking) == 1:
-            found[:, lacking[0]] = left.clip(0) * (left > slack if keys[2:] else 1)
+            matrix[:, lacking[0]] = left.clip(0) * (left > slack if keys[2:] else 1)
         elif np.any((left > slack) & needed):
             self.require([target.classes[index] for index in lacking])
-        totals = np.where(needed, found.sum(axis=1), 1.0)
+        totals = np.where(needed, matrix.sum(axis=1), 1.0)
         self.refuse(abs(totals - 1) > slack, "the probabilities do not add up to 1", "Normalise")
-        return found / totals[:, None]
+        return matrix / totals[:, None]
 
     def decisions(self, target: Target) -> np.ndarray:
         assert self.predicted
         cells = labels.cells_of(self.table, self.predicted)
         blank = (cells.codes < 0) & self.labelled
         self.refuse(blank, f"{self.predicted!r} is empty", "Fill in or remove")
-        places = {level_key(one): index for index, one in enumerate(target.classes)}
-        return np.array([*(places.get(level_key(one), -1) for one in cells.levels), -1])[
+        places = {level_key(label): index for index, label in enumerate(target.classes)}
+        return np.array([*(places.get(level_key(level), -1) for level in cells.levels), -1])[
             cells.codes
         ]
 
@@ -275,11 +275,9 @@ class Reader:
             stated = self.decisions(target)
             chance = np.where(stated < 0, -1, predictions[np.arange(len(stated)), stated])
             count = np.sum((chance < predictions.max(axis=1)) & self.labelled)
-            if count and (own := _threshold(stated[self.labelled], predictions[self.labelled])):
-                threshold = own
-                message = (
-                    f"{self.predicted!r} follows a threshold of about {own:.2g}, which is scored."
-                )
+            if count and (implied := _threshold(stated[self.labelled], predictions[self.labelled])):
+                threshold = implied
+                message = f"{self.predicted!r} follows a threshold of about {implied:.2g}, which is scored."
                 notes.append(Finding("input", "note", self.predicted, message))
             elif count:
                 message = (
@@ -308,11 +306,13 @@ def _threshold(stated: np.ndarray, probabilities: np.ndarray) -> float | None:
 def _extended(target: Target, given: list[Label]) -> Target:
     """``target`` with those of the ``given`` classes that it lacks, in the type of its own."""
     known = set(map(level_key, target.classes))
-    extra = [one for one in given if level_key(one) not in known]
+    extra = [label for label in given if level_key(label) not in known]
     if not extra:
         return target
-    if all(type(one) is int for one in target.classes) and all(
-        level_key(one).removeprefix("-").isdecimal() for one in extra
+    if all(type(label) is int for label in target.classes) and all(
+        level_key(label).removeprefix("-").isdecimal() for label in extra
     ):
-        return replace(target, classes=(*target.classes, *(int(level_key(one)) for one in extra)))
+        return replace(
+            target, classes=(*target.classes, *(int(level_key(label)) for label in extra))
+        )
     return replace(target, classes=tuple(map(str, (*target.classes, *extra))))

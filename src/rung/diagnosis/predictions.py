@@ -88,7 +88,7 @@ def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) 
     taken = {*names, *(name for answer in answers for name in answer.columns)}
     left_out = (*settings.drop, *filter(None, [settings.weight]))
     taken |= {find_column(name, table.header, table.source) for name in left_out}
-    taken |= {name for own in ("split", "id") if (name := named(table, own))}
+    taken |= {name for reserved in ("split", "id") if (name := named(table, reserved))}
 
     properties = _properties(table, taken, tags)
     weights, groups = labelled.row_weights([table], settings), labelled.groups([table], settings)
@@ -140,17 +140,19 @@ def _check_metric(answers: Sequence[Answer], table: Table, settings: Settings) -
 
 def _properties(table: Table, taken: set[str], tags: Sequence[str]) -> pd.DataFrame:
     tagged = {labels.column_of(table, name).type.name: table.cells[name] for name in tags}
-    found: dict[str, Any] = {}
+    properties: dict[str, Any] = {}
     for name, column in table.columns.items():
         if name in tagged:
-            found[name] = pd.Categorical(tagged[name].map(str, na_action="ignore"))
+            properties[name] = pd.Categorical(tagged[name].map(str, na_action="ignore"))
         elif name in taken or column.type.kind == "id":
             continue
         elif column.type.kind == "text":
-            found[f"length of {name}"] = np.array([*map(len, column.levels), np.nan])[column.values]
+            properties[f"length of {name}"] = np.array([*map(len, column.levels), np.nan])[
+                column.values
+            ]
         else:
-            found[name] = _property(column)
-    return pd.DataFrame(found, index=pd.RangeIndex(table.rows))
+            properties[name] = _property(column)
+    return pd.DataFrame(properties, index=pd.RangeIndex(table.rows))
 
 
 def _property(column: Column) -> Any:

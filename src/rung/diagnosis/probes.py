@@ -57,34 +57,40 @@ class ProbeContext:
 
     def networks(self, label: str, jobs: Sequence[Job]) -> dict[str, nn.Module]:
         """The networks of the jobs that finish, by name."""
-        found = {}
+        networks = {}
         for done, trained in enumerate(self.trainer(jobs)):
             progress.advance(label, done, len(jobs))
             if trained.status == "finished":
-                found[trained.job.name] = trained.network
+                networks[trained.job.name] = trained.network
         progress.advance(label, len(jobs), len(jobs))
-        return found
+        return networks
 
 
-def try_larger(bench: ProbeContext, recipe: Recipe, shipped: Any) -> LargerNetProbe | None:
+def try_larger(context: ProbeContext, recipe: Recipe, final: Any) -> LargerNetProbe | None:
     """Train ``recipe``, a larger net for longer, and compare it with the shipped model.
 
     ``shipped`` has that model's predictions for ``bench.held_out``. The result is ``None`` if the
     probe does not finish or cannot be scored.
     """
-    jobs = [bench.job("probe-larger", recipe, bench.train)]
-    if not len(bench.held_out) or not (found := bench.networks("Trying a larger net", jobs)):
+    jobs = [context.job("probe-larger", recipe, context.train)]
+    if not len(context.held_out) or not (networks := context.networks("Trying a larger net", jobs)):
         return None
-    (network,) = found.values()
-    metric, rows, seen = bench.metric, bench.held_out, bench.train[bench.thinned(bench.train)]
-    truth, own, (weights, groups) = (
-        bench.truth[rows],
-        bench.predict(network, rows),
-        bench.sides(rows),
+    (network,) = networks.values()
+    metric, rows, seen = (
+        context.metric,
+        context.held_out,
+        context.train[context.thinned(context.train)],
     )
-    gain = paired_difference(metric, truth, shipped, own, weights, groups, bench.seed)
-    held_out = metric.error(metric.score(truth, own, weights))
-    train = metric.score(bench.truth[seen], bench.predict(network, seen), bench.sides(seen)[0])
+    truth, predictions, (weights, groups) = (
+        context.truth[rows],
+        context.predict(network, rows),
+        context.sides(rows),
+    )
+    gain = paired_difference(metric, truth, final, predictions, weights, groups, context.seed)
+    held_out = metric.error(metric.score(truth, predictions, weights))
+    train = metric.score(
+        context.truth[seen], context.predict(network, seen), context.sides(seen)[0]
+    )
     if not (isfinite(gain.value) and isfinite(train)):
         return None
     return LargerNetProbe(metric.error(train), held_out, gain)

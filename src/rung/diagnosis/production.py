@@ -27,14 +27,14 @@ def with_production_rung(
         return Ladder((*rungs, *filter(None, [last])), tuple(gaps), (), advice)
     size = difference(estimate_of(last), estimate_of(rungs[-1]))
     gap = Gap(PRODUCTION, rungs[-1].rung, last.rung, size.value, size.low, size.high)
-    reading = GapAnalysis(
-        metric, {one.rung: one for one in (*rungs, last)}, AdviceContext(shifted=shifted)
+    analysis = GapAnalysis(
+        metric, {rung.rung: rung for rung in (*rungs, last)}, AdviceContext(shifted=shifted)
     )
-    findings = (reading.finding(gap, gap),) if reading.is_real(gap) else ()
+    findings = (analysis.finding(gap, gap),) if analysis.is_real(gap) else ()
     if findings:
         advice = findings[0].advice
-    elif reading.is_open(gap):
-        advice = reading.cannot_tell(gap)
+    elif analysis.is_open(gap):
+        advice = analysis.cannot_tell(gap)
     else:
         advice = f"Production is no worse than {gap.upper} by enough to matter."
     return Ladder((*rungs, last), (*gaps, gap), findings, advice)

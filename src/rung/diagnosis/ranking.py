@@ -85,12 +85,12 @@ def rank_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
     The ladder's gaps keep the order in which they are given, wherever their severity is the same.
     """
-    found = list(dict.fromkeys(findings))
-    found = [_raised(one, found) for one in found]
-    causes = sorted((one for one in found if one.subject != "test"), key=_place)
-    found = [_lowered(one, causes) for one in found]
-    gaps = iter(sorted((one for one in found if one.kind in _GAPS), key=lambda f: _place(f)[0]))
-    return tuple(next(gaps) if one.kind in _GAPS else one for one in sorted(found, key=_place))
+    graded = list(dict.fromkeys(findings))
+    graded = [_raised(finding, graded) for finding in graded]
+    causes = sorted((finding for finding in graded if finding.subject != "test"), key=_place)
+    graded = [_lowered(finding, causes) for finding in graded]
+    gaps = iter(sorted((f for f in graded if f.kind in _GAPS), key=lambda f: _place(f)[0]))
+    return tuple(next(gaps) if f.kind in _GAPS else f for f in sorted(graded, key=_place))
 
 
 def _explains(cause: Finding, effect: Finding, others: Sequence[Finding]) -> bool:
@@ -101,7 +101,7 @@ def _explains(cause: Finding, effect: Finding, others: Sequence[Finding]) -> boo
         return False
     if (cause.kind, effect.kind) == ("mismatch", "label-errors"):
         # Unless the inputs differ too, it is the labels that make the mismatch.
-        return any(_is_shift(one) and one.subject != effect.subject for one in others)
+        return any(_is_shift(other) and other.subject != effect.subject for other in others)
     if (cause.kind, effect.kind) == ("weak-slice", "label-errors"):
         return cause.severity == "problem" and effect.severity == "warning"
     return True
@@ -115,7 +115,7 @@ def _raised(finding: Finding, others: Sequence[Finding]) -> Finding:
     """A warning is a problem once its harm is one, as is a mismatch once its shift is."""
     if finding.severity != "warning" or finding.subject == "test":
         return finding
-    grave = [one for one in others if one.severity == "problem"]
+    grave = [other for other in others if other.severity == "problem"]
     harmful = any(
         _explains(finding, harm, others) and not any(_explains(c, harm, others) for c in grave)
         for harm in grave
@@ -136,8 +136,10 @@ def _lowered(finding: Finding, causes: Sequence[Finding]) -> Finding:
 
 def next_step(findings: Sequence[Finding], ladder: Ladder) -> str:
     """The advice of the first grave finding that was made without test, or else the ladder's."""
-    gaps = {one.message for one in ladder.findings if one.kind in _GAPS}
-    for one in findings:
-        if one.severity != "note" and one.subject != "test" and one.advice:
-            return ladder.advice if one.message in gaps else f"{one.message} {one.advice}"
+    gaps = {finding.message for finding in ladder.findings if finding.kind in _GAPS}
+    for finding in findings:
+        if finding.severity != "note" and finding.subject != "test" and finding.advice:
+            return (
+                ladder.advice if finding.message in gaps else f"{finding.message} {finding.advice}"
+            )
     return ladder.advice

@@ -89,13 +89,17 @@ def _parse(text: str) -> Requirement:
 
 def check_requirements(requirements: Sequence[Requirement], find: Finder) -> None:
     """Refuse, before training, what no model of these targets could meet or be judged by."""
-    for each in requirements:
-        metric = None if each.name in COSTS else _metric(each, find)
-        if each.percent and not (metric and (metric.share or metric.perfect == 1)):
-            raise RungError(f"--require '{each}': {each.name} is no percentage. Leave out the %.")
-        if metric and (metric.support or metric.proportion) and not 0 <= each.bound <= 1:
-            hint = f" For {each.bound:g}%, give {each.bound / 100:g}." * (2 <= each.bound <= 100)
-            raise RungError(f"--require '{each}': {each.name} is a share from 0 to 1.{hint}")
+    for wanted in requirements:
+        metric = None if wanted.name in COSTS else _metric(wanted, find)
+        if wanted.percent and not (metric and (metric.share or metric.perfect == 1)):
+            raise RungError(
+                f"--require '{wanted}': {wanted.name} is no percentage. Leave out the %."
+            )
+        if metric and (metric.support or metric.proportion) and not 0 <= wanted.bound <= 1:
+            hint = f" For {wanted.bound:g}%, give {wanted.bound / 100:g}." * (
+                2 <= wanted.bound <= 100
+            )
+            raise RungError(f"--require '{wanted}': {wanted.name} is a share from 0 to 1.{hint}")
     for floor in requirements:
         for ceiling in requirements:
             opposed = floor.name == ceiling.name and floor.sign > ceiling.sign
@@ -127,7 +131,7 @@ def judge(
 
     ``nearest`` comes from the tuning of the threshold.
     """
-    metrics = {each.name: find(each.name) for each in requirements if each.name not in COSTS}
+    metrics = {r.name: find(r.name) for r in requirements if r.name not in COSTS}
     on_dev, on_test = (
         scores(metrics, on.truth, on.predictions, on.weights, on.groups, seed)
         if metrics and on is not None and len(on.truth)
@@ -136,19 +140,19 @@ def judge(
     )
     on_dev |= {name: Estimate(cost, cost, cost) for name, cost in costs.items()}
     verdicts, missed, doubts = [], list[Finding](), list[Finding]()
-    for each in requirements:
-        here, there = on_dev.get(each.name), on_test.get(each.name)
-        met = here is not None and bool(each.holds(here.value))
-        held = None if there is None else bool(each.holds(there.value))
-        verdicts.append(RequirementVerdict(str(each), met, here, there, held))
-        if each.name in COSTS:
-            missed += [] if met else [_too_costly(each, costs[each.name])]
+    for wanted in requirements:
+        here, there = on_dev.get(wanted.name), on_test.get(wanted.name)
+        met = here is not None and bool(wanted.holds(here.value))
+        held = None if there is None else bool(wanted.holds(there.value))
+        verdicts.append(RequirementVerdict(str(wanted), met, here, there, held))
+        if wanted.name in COSTS:
+            missed += [] if met else [_too_costly(wanted, costs[wanted.name])]
         elif here is None or not met:
-            missed.append(_missed(each, metrics[each.name], here, nearest or {}))
+            missed.append(_missed(wanted, metrics[wanted.name], here, nearest or {}))
         else:
-            doubts += _unshown(each, metrics[each.name], dev)
+            doubts += _unshown(wanted, metrics[wanted.name], dev)
             if there is not None and not held:
-                doubts.append(_slipped(each, metrics[each.name], here, there))
+                doubts.append(_slipped(wanted, metrics[wanted.name], here, there))
     return RequirementResults(tuple(verdicts), (*missed, *doubts))
 
 
@@ -159,17 +163,17 @@ def judge_new(
 
     Its latency and size were judged when it was trained.
     """
-    metrics = {each.name: find(each.name) for each in requirements if each.name not in COSTS}
+    metrics = {r.name: find(r.name) for r in requirements if r.name not in COSTS}
     measured = (
         scores(metrics, on.truth, on.predictions, on.weights, on.groups, seed) if metrics else {}
     )
     verdicts, findings = [], []
-    for each in (each for each in requirements if each.name in metrics):
-        score = measured.get(each.name)
-        met = score is not None and bool(each.holds(score.value))
-        verdicts.append(RequirementVerdict(str(each), met, score))
+    for wanted in (wanted for wanted in requirements if wanted.name in metrics):
+        score = measured.get(wanted.name)
+        met = score is not None and bool(wanted.holds(score.value))
+        verdicts.append(RequirementVerdict(str(wanted), met, score))
         if not met:
-            findings.append(_missed_on_new(each, metrics[each.name], score))
+            findings.append(_missed_on_new(wanted, metrics[wanted.name], score))
     return RequirementResults(tuple(verdicts), tuple(findings))
 
 

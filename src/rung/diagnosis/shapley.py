@@ -55,7 +55,7 @@ def shapley_values(
         baselines[span], effects[span], outputs[span] = walker.explain(rows[span])
         if len(rows) > block:
             progress.advance("Explaining", min(start + block, len(rows)), len(rows))
-    return Explanations(baselines, effects, outputs - [own.start for own in head_columns(heads)])
+    return Explanations(baselines, effects, outputs - [span.start for span in head_columns(heads)])
 
 
 class _Walker:
@@ -115,10 +115,10 @@ class _Walker:
 def _explained_outputs(heads: Sequence[Head], predictions: np.ndarray) -> np.ndarray:
     """[rows, heads]: the column of ``predictions`` that is explained."""
     outputs = np.empty((len(predictions), len(heads)), np.intp)
-    for index, (head, own) in enumerate(zip(heads, head_columns(heads), strict=True)):
+    for index, (head, span) in enumerate(zip(heads, head_columns(heads), strict=True)):
         multiclass = head.kind == "multiclass"
         outputs[:, index] = (
-            own.start + predictions[:, own].argmax(1) if multiclass else own.stop - 1
+            span.start + predictions[:, span].argmax(1) if multiclass else span.stop - 1
         )
     return outputs
 

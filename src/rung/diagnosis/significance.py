@@ -69,7 +69,7 @@ def significance_tests(
 ) -> tuple[tuple[PairedTest, ...], ComparisonVerdict]:
     """``evidence`` is what the metric collects of each model. ``twins`` predict exactly alike."""
     count, pairs = comb(len(evidence), 2), []
-    errors = {n: metric.error(metric.value(one, sample.weights)) for n, one in evidence.items()}
+    errors = {n: metric.error(metric.value(seen, sample.weights)) for n, seen in evidence.items()}
     for a, b in combinations(evidence, 2):
         if (a, b) in twins:
             pairs.append(PairedTest(a, b, Estimate(0.0, 0.0, 0.0), None, True, None))
@@ -120,23 +120,23 @@ def _need(gap: Estimate, sample: Sample, pairs: int) -> RequiredSampleSize | Non
 
 
 def _verdict(metric: Metric, leader: str, pairs: Sequence[PairedTest]) -> ComparisonVerdict:
-    behind = tuple(dict.fromkeys(_other(one, one.better) for one in pairs if one.better))
-    own = [one for one in pairs if leader in (one.first, one.second)]
-    twins = [leader, *(_other(one, leader) for one in own if one.same)]
-    open_ = [one for one in own if not (one.better or one.same or _other(one, leader) in behind)]
+    behind = tuple(dict.fromkeys(_other(pair, pair.better) for pair in pairs if pair.better))
+    with_leader = [pair for pair in pairs if leader in (pair.first, pair.second)]
+    twins = [leader, *(_other(pair, leader) for pair in with_leader if pair.same)]
+    open_ = [p for p in with_leader if not (p.better or p.same or _other(p, leader) in behind)]
     also = f" {_names(behind)} {'are' if behind[1:] else 'is'} clearly behind." if behind else ""
-    if open_ := open_ or [one for one in own if not (one.better or one.same)]:
-        hardest = max(open_, key=lambda one: one.need.examples if one.need else 0)
-        message = _undecided(metric, leader, [_other(one, leader) for one in open_], hardest)
+    if open_ := open_ or [pair for pair in with_leader if not (pair.better or pair.same)]:
+        hardest = max(open_, key=lambda pair: pair.need.examples if pair.need else 0)
+        message = _undecided(metric, leader, [_other(pair, leader) for pair in open_], hardest)
         return ComparisonVerdict("cannot tell", None, leader, behind, hardest.need, message + also)
     if twins[1:]:
         message = f"{_names(twins)} make the same predictions.{also}"
         return ComparisonVerdict("same", None, leader, behind, None, message)
-    nearest = min(own, key=lambda one: abs(one.difference.value))
+    nearest = min(with_leader, key=lambda pair: abs(pair.difference.value))
     gap, rival = nearest.difference, _other(nearest, leader)
     lead = f"{span(metric, abs(gap.value))} {ends(metric, *sorted(map(abs, (gap.low, gap.high))))}"
     message = f"{leader} is better than {rival}, by {lead} in {metric.name}."
-    if own[1:]:
+    if with_leader[1:]:
         message = f"{leader} is the best. It beats the next, {rival}, by {lead} in {metric.name}."
     return ComparisonVerdict("better", leader, leader, behind, None, message)
 

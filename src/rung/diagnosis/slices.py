@@ -77,31 +77,35 @@ def error_table(
     if not (len(rows) and errors.errors[rows].any()):
         return ErrorTable(on.name, metric.name, len(rows), 0.0, errors.share, 0, (), (), ())
 
-    tally = TagCounts(metric, on, errors, tuple(heads), rows, seed)
-    own = rows if on.described is None else np.searchsorted(on.described, rows)
-    found, tried = search(tally.losses, [bin_column(n, properties[n].iloc[own]) for n in names])
-    slices = list(_of_heads(tally)) if heads else []
-    for each in found:
-        if heads and _is_a_confusion(tally, each.mask()):
+    slicer = TagCounts(metric, on, errors, tuple(heads), rows, seed)
+    places = rows if on.described is None else np.searchsorted(on.described, rows)
+    candidates, tried = search(
+        slicer.losses, [bin_column(n, properties[n].iloc[places]) for n in names]
+    )
+    slices = list(_of_heads(slicer)) if heads else []
+    for candidate in candidates:
+        if heads and _is_a_confusion(slicer, candidate.mask()):
             continue
-        columns = tuple(column.name for column, _ in each.parts)
+        columns = tuple(column.name for column, _ in candidate.parts)
         kind: Kind = "columns" if columns[1:] else "column"
-        core = _blind_core(tally, each)
-        one = tally.slice(kind, (core or each).describe(), columns, (core or each).mask(), True)
-        slices.append(replace(one, blind=core is not None))
-    tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[own]).items()]
+        core = _blind_core(slicer, candidate)
+        group = slicer.slice(
+            kind, (core or candidate).describe(), columns, (core or candidate).mask(), True
+        )
+        slices.append(replace(group, blind=core is not None))
+    tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[places]).items()]
     for name, tag, mask in tagged:
-        significant = tally.losses.confirmed(mask) > bar_for(len(tagged))
-        slices.append(tally.slice("tag", f"{name} has {shorten(tag)}", (name,), mask, significant))
+        significant = slicer.losses.confirmed(mask) > bar_for(len(tagged))
+        slices.append(slicer.slice("tag", f"{name} has {shorten(tag)}", (name,), mask, significant))
 
-    slices.sort(key=lambda each: -each.error_share)
+    slices.sort(key=lambda group: -group.error_share)
     classes = max(len(heads[i].classes) for i in scored_heads(heads, metric)) if heads else 0
     findings = weak_slices(slices, metric, on.name, share=errors.share, classes=classes)
     return ErrorTable(
         split=on.name,
         metric=metric.name,
         examples=len(rows),
-        error=float(np.average(tally.errors, weights=tally.sample.weights)),
+        error=float(np.average(slicer.errors, weights=slicer.sample.weights)),
         share=errors.share,
         tried=tried + len(tagged),
         slices=tuple(slices),
@@ -142,7 +146,7 @@ class TagCounts:
     @cached_property
     def sample(self) -> Sample:
         weights, groups = (
-            None if each is None else each[self.rows] for each in (self.on.weights, self.on.groups)
+            None if side is None else side[self.rows] for side in (self.on.weights, self.on.groups)
         )
         return Sample.of(len(self.rows), weights, groups, self.seed)
 
@@ -224,11 +228,11 @@ class TagCounts:
         if self.each.expected is None or not outside.any():
             return None
         foretold = self.each.expected[self.rows]
-        own, rest = inside @ foretold / inside.sum(), outside @ foretold / outside.sum()
+        within, rest = inside @ foretold / inside.sum(), outside @ foretold / outside.sum()
         if not rest > 0:
             return None
         seen = outside @ self.errors / outside.sum()
-        return float(max(own * seen / rest, inside @ self.usual / inside.sum()))
+        return float(max(within * seen / rest, inside @ self.usual / inside.sum()))
 
     @cached_property
     def usual(self) -> np.ndarray:
@@ -240,42 +244,46 @@ class TagCounts:
         return ratio(*sums, 0.0)[tenths]
 
 
-def _blind_core(tally: TagCounts, found: Candidate) -> Candidate | None:
+def _blind_core(slicer: TagCounts, candidate: Candidate) -> Candidate | None:
     """The widest part of a slice in which the predictions do not follow the truth.
 
     A middle range or a pair of columns may just trace the boundary between classes, so has none.
     """
-    if len(tally.heads) != 1 or len(found.parts) != 1:
+    if len(slicer.heads) != 1 or len(candidate.parts) != 1:
         return None
-    (column, condition), (truth, predictions, _) = found.parts[0], tally.answers
+    (column, condition), (truth, predictions, _) = candidate.parts[0], slicer.answers
     for core in column.cores(condition):
         mask = column.mask(core)
-        significant = core == condition or tally.losses.confirmed(mask) > found.bar
-        if significant and is_blind(tally.heads[0], truth, predictions, mask):
-            return replace(found, parts=((column, core),))
+        significant = core == condition or slicer.losses.confirmed(mask) > candidate.bar
+        if significant and is_blind(slicer.heads[0], truth, predictions, mask):
+            return replace(candidate, parts=((column, core),))
     return None
 
 
-def _is_a_confusion(tally: TagCounts, mask: np.ndarray) -> bool:
+def _is_a_confusion(slicer: TagCounts, mask: np.ndarray) -> bool:
     """Whether a slice's errors are mostly one confused pair of many classes, and much of it."""
-    if [head.kind for head in tally.heads] != ["multiclass"]:
+    if [head.kind for head in slicer.heads] != ["multiclass"]:
         return False
-    truth, predictions, _ = tally.answers
-    wrong = tally.errors > 0
+    truth, predictions, _ = slicer.answers
+    wrong = slicer.errors > 0
     cells = truth[wrong, 0] * predictions.shape[1] + predictions[wrong].argmax(axis=1)
-    inside, whole = _by_class(cells, mask[wrong]), _by_class(cells, tally.errors[wrong])
+    inside, whole = _by_class(cells, mask[wrong]), _by_class(cells, slicer.errors[wrong])
     return bool(np.any((inside >= 0.7 * inside.sum()) & (inside >= whole / 4)))
 
 
-def _of_heads(tally: TagCounts) -> Iterator[Slice]:
+def _of_heads(slicer: TagCounts) -> Iterator[Slice]:
     """Classes and their confusions, or ranges of a numeric target."""
-    truth, predictions, _ = tally.answers
-    chosen, losses = scored_heads(tally.heads, tally.metric), tally.losses
-    if not tally.heads[chosen[0]].classes:
-        numbers = [bin_column(tally.heads[i].name, pd.Series(truth[:, i])) for i in chosen[:20]]
-        for each in search(losses, numbers, pairs=False)[0][:3]:
-            yield tally.slice(
-                "target", each.describe(), (each.parts[0][0].name,), each.mask(), True
+    truth, predictions, _ = slicer.answers
+    chosen, losses = scored_heads(slicer.heads, slicer.metric), slicer.losses
+    if not slicer.heads[chosen[0]].classes:
+        numbers = [bin_column(slicer.heads[i].name, pd.Series(truth[:, i])) for i in chosen[:20]]
+        for candidate in search(losses, numbers, pairs=False)[0][:3]:
+            yield slicer.slice(
+                "target",
+                candidate.describe(),
+                (candidate.parts[0][0].name,),
+                candidate.mask(),
+                True,
             )
         return
 
@@ -284,35 +292,35 @@ def _of_heads(tally: TagCounts) -> Iterator[Slice]:
         (float(share), index, code)
         for index in chosen
         for code, share in enumerate(_by_class(truth[:, index], losses.amounts[2]))
-        if share > 0 and not (chosen[1:] and tally.heads[index].kind == "binary" and code == 0)
+        if share > 0 and not (chosen[1:] and slicer.heads[index].kind == "binary" and code == 0)
     ]
-    for _, index, code in sorted(classes, key=lambda each: -each[0])[:MAX_CLASSES]:
-        head, mask = tally.heads[index], truth[:, index] == code
+    for _, index, code in sorted(classes, key=lambda entry: -entry[0])[:MAX_CLASSES]:
+        head, mask = slicer.heads[index], truth[:, index] == code
         significant = losses.confirmed(mask) > bar_for(len(classes))
         text = f"{head.name} is {_class_name(head, code)}"
-        yield tally.slice("class", text, (head.name,), mask, significant)
-    if len(chosen) == 1 and (head := tally.heads[chosen[0]]).kind == "multiclass":
-        predicted = predictions[:, head_columns(tally.heads)[chosen[0]]].argmax(axis=1)
-        yield from _confusions(tally, head, truth[:, chosen[0]].astype(np.intp), predicted)
+        yield slicer.slice("class", text, (head.name,), mask, significant)
+    if len(chosen) == 1 and (head := slicer.heads[chosen[0]]).kind == "multiclass":
+        predicted = predictions[:, head_columns(slicer.heads)[chosen[0]]].argmax(axis=1)
+        yield from _confusions(slicer, head, truth[:, chosen[0]].astype(np.intp), predicted)
 
 
 def _confusions(
-    tally: TagCounts, head: Head, actual: np.ndarray, predicted: np.ndarray
+    slicer: TagCounts, head: Head, actual: np.ndarray, predicted: np.ndarray
 ) -> Iterator[Slice]:
     """A class against the other classes, by how often each is wrongly given one label."""
     size = len(head.classes)
-    cells = np.bincount(actual * size + predicted, tally.sample.weights * (actual != predicted))
+    cells = np.bincount(actual * size + predicted, slicer.sample.weights * (actual != predicted))
     for cell in np.argsort(-cells, kind="stable")[: min(MAX_CLASSES, np.count_nonzero(cells))]:
         true, given = divmod(int(cell), size)
         mask, errors = actual == true, ((predicted == given) & (actual != given)).astype(float)
         if np.sum(errors[mask]) < 2:
             continue
-        others = tally.sample.weights * (~mask & (actual != given))
-        rivals = replace(tally.sample, weights=tally.sample.weights * (actual != given))
+        others = slicer.sample.weights * (~mask & (actual != given))
+        rivals = replace(slicer.sample, weights=slicer.sample.weights * (actual != given))
         significant = Losses.of(errors, rivals).confirmed(mask) > bar_for(size * (size - 1))
         text = f"{_class_name(head, true)} taken for {_class_name(head, given)}"
-        found = tally.slice("confusion", text, (head.name,), mask, significant, errors)
-        yield replace(found, rest=float(others @ errors / others.sum()) if others.any() else None)
+        group = slicer.slice("confusion", text, (head.name,), mask, significant, errors)
+        yield replace(group, rest=float(others @ errors / others.sum()) if others.any() else None)
 
 
 def _by_class(labels: np.ndarray, amounts: np.ndarray) -> np.ndarray:

@@ -89,8 +89,8 @@ class SweepTable:
         """The mean score and its error as ``moved`` share each cut, and the rest keep places."""
         free = np.isin(self.heads, moved)[:, None]
         scores, variances = (
-            np.where(free, each, np.take_along_axis(each, places[self.heads, None], axis=1))
-            for each in (self.scores, self.variances)
+            np.where(free, table, np.take_along_axis(table, places[self.heads, None], axis=1))
+            for table in (self.scores, self.variances)
         )
         error = np.sqrt(np.nansum(variances, axis=0)) / np.isfinite(scores).sum(axis=0).clip(1)
         return defined_mean(scores.T), error + 1e-12
@@ -110,14 +110,16 @@ def tune_thresholds(
 
     The heads of a mean over several share one threshold. A head that is named gets its own.
     """
-    bound = [each for each in requirements if each.name not in COSTS and _movable(each.name, heads)]
+    bound = [r for r in requirements if r.name not in COSTS and _movable(r.name, heads)]
     optimised = bool(_movable(metric, heads)) and (metric_was_given or bool(bound))
-    names = list(dict.fromkeys([metric] * optimised + [each.name for each in bound]))
+    names = list(dict.fromkeys([metric] * optimised + [r.name for r in bound]))
     if not (names and len(dev.truth) and np.isfinite(dev.predictions).all()):
         return TunedThresholds(decision, {}, "")
     rules = [decision.rule(index) for index in range(len(heads))]
     start = np.array([rule.threshold for rule in rules])
-    blocks = sorted({_movable(name, heads) for name in names}, key=lambda one: (len(one), one))
+    blocks = sorted(
+        {_movable(name, heads) for name in names}, key=lambda block: (len(block), block)
+    )
     cuts = _cuts(heads, dev, sorted(set().union(*blocks)), start)
     sample = Sample.of(len(dev.truth), dev.weights, dev.groups, seed)
     search = ThresholdSearch(
@@ -126,10 +128,10 @@ def tune_thresholds(
     places, nearest, pinned = np.searchsorted(cuts, start), dict[str, float](), set[int]()
     aimed = _movable(metric, heads) if optimised else ()
     for block in blocks:
-        own = [each for each in bound if set(_movable(each.name, heads)) <= set(block)]
+        of_block = [r for r in bound if set(_movable(r.name, heads)) <= set(block)]
         moved = [index for index in block if index not in pinned] or list(block)
-        aim = set(moved) <= set(aimed) and _is_opposed(metric, moved, own, heads)
-        part = replace(search, requirements=own)
+        aim = set(moved) <= set(aimed) and _is_opposed(metric, moved, of_block, heads)
+        part = replace(search, requirements=of_block)
         places = part.best(moved, places, metric if aim else None)
         nearest |= part.nearest(moved, places)
         pinned |= set(block)
@@ -147,8 +149,8 @@ def tune_thresholds(
 
 def _movable(name: str, heads: Sequence[Head]) -> tuple[int, ...]:
     """The heads whose thresholds move this metric."""
-    _, definition, own = resolve(name, heads)
-    return tuple(i for i in own if definition.scores_choices and heads[i].kind == "binary")
+    _, definition, scored = resolve(name, heads)
+    return tuple(i for i in scored if definition.scores_choices and heads[i].kind == "binary")
 
 
 def _is_opposed(
@@ -182,9 +184,9 @@ def _tables(
 ) -> dict[str, SweepTable]:
     columns, sweeps, tables = head_columns(heads), {}, {}
     for name in names:
-        _, definition, own = resolve(name, heads)
+        _, definition, scored = resolve(name, heads)
         rows = []
-        for index in own:
+        for index in scored:
             truth, answers = dev.truth[:, index], dev.predictions[:, columns[index]]
             if heads[index].kind != "binary":
                 fixed = definition.formula(definition.gather(truth, answers).total(sample.weights))
@@ -193,7 +195,7 @@ def _tables(
             if index not in sweeps:
                 sweeps[index] = _sweep(truth, answers[:, 1], sample, cuts)
             rows.append(sweeps[index].scores(definition.formula))
-        tables[name] = SweepTable(own, *np.stack(rows, axis=1))
+        tables[name] = SweepTable(scored, *np.stack(rows, axis=1))
     return tables
 
 
@@ -213,15 +215,15 @@ class ThresholdSearch:
     ) -> list[tuple[Requirement, np.ndarray, np.ndarray]]:
         """The requirements that the block moves and dev defines, with scores and errors."""
         moved = [e for e in self.requirements if set(block) & set(self.tables[e.name].heads)]
-        found = [(each, *self.tables[each.name].moving(block, places)) for each in moved]
-        return [one for one in found if np.isfinite(one[1]).all()]
+        scored = [(r, *self.tables[r.name].moving(block, places)) for r in moved]
+        return [entry for entry in scored if np.isfinite(entry[1]).all()]
 
     def allowed(self, block: Sequence[int], places: np.ndarray) -> np.ndarray:
         """The cuts with the full margin, else the widest to be had, else the least shortfall."""
         if not (scored := self.scored(block, places)):
             return np.ones(len(self.cuts), bool)
-        met = np.all([each.holds(scores) for each, scores, _ in scored], axis=0)
-        room = np.array([each.sign * (scores - each.bound) for each, scores, _ in scored])
+        met = np.all([r.holds(scores) for r, scores, _ in scored], axis=0)
+        room = np.array([r.sign * (scores - r.bound) for r, scores, _ in scored])
         if not met.any():
             return room.min(axis=0) >= room.min(axis=0).max() - 1e-12
         margins = np.where(met, (room / [error for *_, error in scored]).min(axis=0), -np.inf)
@@ -243,26 +245,28 @@ class ThresholdSearch:
 
     def _stands(self, block: Sequence[int], places: np.ndarray) -> bool:
         """Whether the block's requirements hold by the full margin with no move at all."""
-        for each, *_ in self.scored(block, places):
-            score, error = (one[0] for one in self.tables[each.name].moving((), places))
-            if each.sign * (score - each.bound) < MARGIN * error:
+        for requirement, *_ in self.scored(block, places):
+            score, error = (array[0] for array in self.tables[requirement.name].moving((), places))
+            if requirement.sign * (score - requirement.bound) < MARGIN * error:
                 return False
         return True
 
     def _really_better(self, name: str, new: np.ndarray, old: np.ndarray) -> bool:
-        metrics = [find_metric(name, self.heads, self.cuts[each].tolist()) for each in (old, new)]
-        before, after = (each.collect(self.dev.truth, self.dev.predictions) for each in metrics)
+        metrics = [find_metric(name, self.heads, self.cuts[at].tolist()) for at in (old, new)]
+        before, after = (metric.collect(self.dev.truth, self.dev.predictions) for metric in metrics)
         gain = difference_of(metrics[0], before, after, self.sample)
         return gain.value > REAL_GAIN * (gain.high - gain.low) / (2 * Z)
 
     def nearest(self, block: Sequence[int], places: np.ndarray) -> dict[str, float]:
-        scored, found = self.scored(block, places), {}
-        for each, scores, _ in scored:
-            others = [other.holds(values) for other, values, _ in scored if other != each]
+        scored, reachable = self.scored(block, places), {}
+        for requirement, scores, _ in scored:
+            others = [other.holds(values) for other, values, _ in scored if other != requirement]
             left = np.all([np.ones(len(scores), bool), *others], axis=0)
             values = scores[left] if left.any() else scores[places[block[0]], None]
-            found[str(each)] = each.sign * float((each.sign * values).max())
-        return found
+            reachable[str(requirement)] = requirement.sign * float(
+                (requirement.sign * values).max()
+            )
+        return reachable
 
 
 def _message(
@@ -274,8 +278,8 @@ def _message(
     prefix = f"{heads[moved[0]].name}." if len(moved) == 1 < len(heads) else ""
     changes = []
     for name in dict.fromkeys([*names, f"{prefix}precision", f"{prefix}recall"]):
-        metrics = [find_metric(name, heads, each.tolist()) for each in (old, new)]
-        before, after = (each.score(dev.truth, dev.predictions, dev.weights) for each in metrics)
+        metrics = [find_metric(name, heads, cuts.tolist()) for cuts in (old, new)]
+        before, after = (m.score(dev.truth, dev.predictions, dev.weights) for m in metrics)
         if np.isfinite([before, after]).all():
             changes.append(f"{name} from {level(metrics[0], before)} to {level(metrics[0], after)}")
     low, high = new[moved].min(), new[moved].max()

@@ -76,13 +76,13 @@ def views(heads: Sequence[Head], on: Measured, thresholds: Sequence[float] = ())
     tradeoffs, residuals = [], []
     weights = np.ones(len(on.truth)) if on.weights is None else on.weights.astype(np.float64)
     for index, columns in enumerate(head_columns(heads)[:MAX_HEADS]):
-        head, truth, own = heads[index], on.truth[:, index], on.predictions[:, columns]
-        rows = ~np.isnan(truth) & (weights > 0) & np.isfinite(own).all(axis=1)
+        head, truth, outputs = heads[index], on.truth[:, index], on.predictions[:, columns]
+        rows = ~np.isnan(truth) & (weights > 0) & np.isfinite(outputs).all(axis=1)
         if head.classes:
             threshold = thresholds[index] if len(thresholds) else EVEN
-            tradeoffs += _tradeoffs(head, truth[rows], own[rows], weights[rows], threshold)
+            tradeoffs += _tradeoffs(head, truth[rows], outputs[rows], weights[rows], threshold)
         elif rows.any():
-            residuals.append(_residuals(head, truth[rows], own[rows, 0], weights[rows]))
+            residuals.append(_residuals(head, truth[rows], outputs[rows, 0], weights[rows]))
     return Views(on.name, tuple(tradeoffs), tuple(residuals))
 
 
@@ -95,7 +95,7 @@ def _tradeoffs(
         for label in ([1] if binary else range(len(head.classes)))
         if 0 < np.count_nonzero(truth == label) < len(truth)
     }
-    choices, found = choose(chances, threshold), []
+    choices, tradeoffs = choose(chances, threshold), []
     for label in sorted(areas, key=lambda label: areas[label][0])[:MAX_CLASSES]:
         hits, alarms, called = (
             weights * (truth == label),
@@ -111,16 +111,18 @@ def _tradeoffs(
         fpr, recall, precision = _traced(chances[:, label], hits, alarms)
         auc, mean = areas[label].tolist()
         name, share = str(head.classes[label]), float(hits.sum() / weights.sum())
-        found.append(Tradeoff(head.name, name, fpr, recall, precision, auc, mean, share, operating))
-    return found
+        tradeoffs.append(
+            Tradeoff(head.name, name, fpr, recall, precision, auc, mean, share, operating)
+        )
+    return tradeoffs
 
 
 def _traced(scores: np.ndarray, hits: np.ndarray, alarms: np.ndarray) -> list[Numbers]:
     """The false positive rate, recall and precision, at even steps along the ROC curve."""
     order = np.argsort(-scores)
     ends = np.append(np.diff(scores[order]) != 0, True)
-    found, false = hits[order].cumsum()[ends], alarms[order].cumsum()[ends]
-    fpr, recall, precision = false / false[-1], found / found[-1], found / (found + false)
+    true, false = hits[order].cumsum()[ends], alarms[order].cumsum()[ends]
+    fpr, recall, precision = false / false[-1], true / true[-1], true / (true + false)
     kept = np.unique(np.searchsorted(fpr + recall, np.linspace(0, 2, CURVE_POINTS)))
     starts = ((0.0, fpr), (0.0, recall), (precision[0], precision))
     return [tuple(np.append(first, rest[kept]).round(5).tolist()) for first, rest in starts]

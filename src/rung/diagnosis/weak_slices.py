@@ -80,7 +80,7 @@ def is_blind(head: Head, truth: np.ndarray, predictions: np.ndarray, mask: np.nd
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    first, second = (each - each.mean(axis=0) for each in (first, second))
+    first, second = (values - values.mean(axis=0) for values in (first, second))
     scale = float(np.linalg.norm(first) * np.linalg.norm(second))
     return float(np.sum(first * second)) / scale if scale else 0.0
 
@@ -89,7 +89,7 @@ def weak_slices(
     slices: Sequence[Slice], metric: Metric, split: str, *, share: bool, classes: int
 ) -> tuple[Finding, ...]:
     """One finding at most: of the slices that reach the highest bar, the one most in excess."""
-    rated = [(bar, each) for each in slices if (bar := _bar(each, share, classes))]
+    rated = [(bar, group) for group in slices if (bar := _bar(group, share, classes))]
     if not rated:
         return ()
     bar, worst = min(rated, key=lambda pair: (BARS.index(pair[0]), -_excess(pair[1])))
@@ -106,34 +106,34 @@ def weak_slices(
     return (Finding("weak-slice", bar.severity, subject, message, advice),)
 
 
-def _only_errors(each: Slice, share: bool) -> bool:
+def _only_errors(group: Slice, share: bool) -> bool:
     """Whether it is a tag that was given to errors alone, so that its error rate means nothing."""
-    return each.kind == "tag" and share and each.error.value == 1
+    return group.kind == "tag" and share and group.error.value == 1
 
 
-def _excess(each: Slice) -> float:
-    return each.error_share - each.size
+def _excess(group: Slice) -> float:
+    return group.error_share - group.size
 
 
-def _bar(each: Slice, share: bool, classes: int) -> Bar | None:
-    if not each.significant or each.rest is None or each.kind in ("confusion", "target"):
+def _bar(group: Slice, share: bool, classes: int) -> Bar | None:
+    if not group.significant or group.rest is None or group.kind in ("confusion", "target"):
         return None
     bars: Sequence[Bar] = BARS
-    if each.kind == "class":
+    if group.kind == "class":
         # A model does badly on a rare class by design: that is imbalance, and no weak slice.
-        if classes <= 2 or each.size < 0.5 / classes:
+        if classes <= 2 or group.size < 0.5 / classes:
             return None
         bars = BARS[1:]
-    elif _only_errors(each, share):
+    elif _only_errors(group, share):
         bars = BARS[2:]
-    low = each.error.low
-    wrong = each.examples * (each.error.value if share else 1)
+    low = group.error.low
+    wrong = group.examples * (group.error.value if share else 1)
     for bar in (bar for bar in bars if wrong >= bar.count):
-        surprising = each.expected is not None and low >= bar.surprise * each.expected
+        surprising = group.expected is not None and low >= bar.surprise * group.expected
         hopeless = share and low >= bar.mistakes * (1.15 if classes > 2 else 1)
-        heavy = each.error_share >= bar.error_share and low >= bar.times * each.rest
-        unjudged = each.expected is None and bar.severity == "note"
-        blind = each.blind and bar.severity != "problem" and each.error_share >= bar.error_share
+        heavy = group.error_share >= bar.error_share and low >= bar.times * group.rest
+        unjudged = group.expected is None and bar.severity == "note"
+        blind = group.blind and bar.severity != "problem" and group.error_share >= bar.error_share
         if blind or (heavy and (surprising or hopeless or unjudged)):
             return bar
     return None
@@ -145,28 +145,28 @@ def _number(value: float, share: bool, unit: str = "%") -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _message(each: Slice, severity: Severity, metric: Metric, split: str, share: bool) -> str:
-    error = each.error
+def _message(group: Slice, severity: Severity, metric: Metric, split: str, share: bool) -> str:
+    error = group.error
     text = (
-        f"Where {each.description} ({each.examples:,} examples, {each.size:.0%} of {split}), the "
+        f"Where {group.description} ({group.examples:,} examples, {group.size:.0%} of {split}), the "
         f"{'error' if share else 'mean error'} is {_number(error.value, share)} "
         f"({_number(error.low, share, '')} to {_number(error.high, share, '')}) against "
-        f"{_number(each.rest or 0.0, share)} elsewhere"
+        f"{_number(group.rest or 0.0, share)} elsewhere"
     )
-    if each.expected is not None and severity != "note" and error.low > 1.25 * each.expected:
+    if group.expected is not None and severity != "note" and error.low > 1.25 * group.expected:
         source = "the model's confidence foretells" if share else "like predictions miss by"
-        text += f", though {source} {_number(each.expected, share)}"
-    if each.blind:
+        text += f", though {source} {_number(group.expected, share)}"
+    if group.blind:
         text += ". The predictions there are no better than guesses"
-    text += f". That is {each.error_share:.0%} of the errors"
-    if each.gain is not None:
-        gain = _number(each.gain, metric.share, " points")
+    text += f". That is {group.error_share:.0%} of the errors"
+    if group.gain is not None:
+        gain = _number(group.gain, metric.share, " points")
         text += f", and fixing it could improve {metric.name} by {gain} at most"
     return f"{text}."
 
 
-def _advice(each: Slice, severity: Severity) -> str:
-    if each.kind == "class":
+def _advice(group: Slice, severity: Severity) -> str:
+    if group.kind == "class":
         return "Check this class's labels against the classes that it is taken for."
     if severity == "note":
         return "These may just be hard by nature, so look at a few before you act."

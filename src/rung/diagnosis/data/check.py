@@ -104,7 +104,7 @@ def _exact_copies(
         for part in others
         if (census := part.everyone()) is not None
     ]
-    findings = [copies.overlap_finding(each, len(everyone.ids), coarse) for each in overlaps]
+    findings = [copies.overlap_finding(overlap, len(everyone.ids), coarse) for overlap in overlaps]
     held = {part.name: census for part in others if (census := part.everyone())}
     if "dev" in held and "test" in held and not coarse:
         findings.append(copies.shared_finding(held["test"], held["dev"]))
@@ -121,22 +121,24 @@ def _near_copies(
     """
     if setup.by_time or (reference := neighbours.Reference.of(train, setup.seed)) is None:
         return []
-    own = reference.within()
+    within = reference.within()
     nearest = {part.name: reference.against(part) for part in others if part.name != "train-dev"}
-    found = [
-        None if leaky else neighbours.near_duplicates_within(train, own, nearest.get("dev"), setup)
+    results = [
+        None
+        if leaky
+        else neighbours.near_duplicates_within(train, within, nearest.get("dev"), setup)
     ]
-    found += [
-        neighbours.near_duplicates_across(part, nearest[part.name], train, own)
+    results += [
+        neighbours.near_duplicates_across(part, nearest[part.name], train, within)
         for part in others
         if part.name in nearest
     ]
-    return [each for each in found if each]
+    return [result for result in results if result]
 
 
 def _apart_from_time(shift: Shift, setup: CheckSetup) -> Shift:
     """That a split by time has other times in dev and test is no finding."""
-    moved = {each.name for each in shift.columns if each.shifted}
+    moved = {column.name for column in shift.columns if column.shifted}
     if setup.by_time and moved and moved <= set(setup.times):
         return replace(shift, findings=shift.findings[1:])  # The first is that of the columns.
     return shift
@@ -147,10 +149,10 @@ def _shift_findings(shifts: Sequence[Shift], parts: Sequence[DataPart]) -> list[
     by_part = {shift.part: shift for shift in shifts}
     findings = [finding for shift in shifts if shift.part != "test" for finding in shift.findings]
     if test := by_part.get("test"):
-        alike = any(each.severity != "note" for each in findings)
+        alike = any(finding.severity != "note" for finding in findings)
         if alike and "dev" in by_part:
             held = {part.name: part for part in parts}
-            moved = {each.name for each in by_part["dev"].columns if each.shifted}
+            moved = {column.name for column in by_part["dev"].columns if column.shifted}
             alike = moved >= differing(held["dev"], held["test"]) & set(test.most_shifted)
         advice = "Dev differs from train too, and its finding says what to do."
         findings += [

@@ -44,11 +44,11 @@ class Overlap:
         return (self.share - self.usual) / sqrt(variance) if variance else 0.0
 
     def instances(self) -> str:
-        return ", ".join(f"{own} and {other}" for own, other in self.pairs[:3])
+        return ", ".join(f"{first} and {other}" for first, other in self.pairs[:3])
 
 
-def id_pairs(own: np.ndarray, other: np.ndarray) -> tuple[tuple[str, str], ...]:
-    return tuple((str(a), str(b)) for a, b in zip(own[:SHOWN], other[:SHOWN], strict=True))
+def id_pairs(ids: np.ndarray, other: np.ndarray) -> tuple[tuple[str, str], ...]:
+    return tuple((str(a), str(b)) for a, b in zip(ids[:SHOWN], other[:SHOWN], strict=True))
 
 
 def is_coarse(grid: Grid, rows: int) -> bool:

@@ -116,15 +116,15 @@ def tied_to_others(column: Grid, others: Grid, target: Target) -> bool:
     given = _basis(target)
     width = min(_MAX_COLUMNS, len(given) // 10)
     inputs = _linear_terms(others.rows(rows).columns(range(min(width, len(others.names)))), 3)
-    own = _linear_terms(column.rows(rows), _MAX_CLASSES)
+    suspect = _linear_terms(column.rows(rows), _MAX_CLASSES)
     bends = ranks(others.values[rows][:, np.flatnonzero(~others.categorical)[: width // 2]]) ** 2
     inputs = np.hstack([inputs[:, : 2 * width], bends])
-    own, inputs = (_residual(given, each) for each in (own, inputs))
-    total, used = np.sum(own**2), inputs.shape[1]
+    suspect, inputs = (_residual(given, terms) for terms in (suspect, inputs))
+    total, used = np.sum(suspect**2), inputs.shape[1]
     freedom = len(given) - given.shape[1]
     if total < 1e-9 or used == 0 or freedom <= 2 * used:
         return False
-    share, chance = 1 - np.sum(_residual(inputs, own) ** 2) / total, used / freedom
+    share, chance = 1 - np.sum(_residual(inputs, suspect) ** 2) / total, used / freedom
     return bool(share - chance > max(0.02, 4 * np.sqrt(2 * used) / freedom))
 
 
@@ -141,14 +141,14 @@ def _linear_terms(grid: Grid, levels: int) -> np.ndarray:
     """Ranks and gap flags of numbers, and indicators of each category's commonest ``levels``."""
     terms = [np.empty((len(grid), 0))]
     for values, categorical in zip(grid.values.T, grid.categorical, strict=True):
-        gaps = np.isnan(values)
+        missing = np.isnan(values)
         if categorical:
-            codes = np.where(gaps, -1, values)
+            codes = np.where(missing, -1, values)
             seen, counts = np.unique(codes, return_counts=True)
             terms.append(codes[:, None] == seen[np.argsort(-counts)[: min(levels, len(seen) - 1)]])
         else:
             terms.append(ranks(values[:, None]))
-            terms += [gaps[:, None]] if gaps.any() else []
+            terms += [missing[:, None]] if missing.any() else []
     return np.hstack(terms)
 
 

@@ -37,9 +37,9 @@ def best_formula(grid: Grid, target: Target, effort: float) -> Formula | None:
     """The best formula of the grid's columns, which run from the most telling."""
     numbers = np.flatnonzero(~grid.categorical & (np.isnan(grid.values).mean(axis=0) < 0.5))
     with np.errstate(all="ignore"):
-        found = [*_linear(grid, numbers, target), *_pairs(grid, numbers, target, effort)]
+        formulas = [*_linear(grid, numbers, target), *_pairs(grid, numbers, target, effort)]
     return min(
-        found,
+        formulas,
         key=lambda f: (f.equal < 0.9, round(f.unexplained, 3), len(f.columns)),
         default=None,
     )

@@ -34,7 +34,7 @@ def separation(train: DataPart, other: DataPart, setup: CheckSetup) -> tuple[flo
         halves.append(half)
         units.append(len(codes) ** 2 / np.sum(np.bincount(codes) ** 2.0))
     features, half = _features(np.vstack(points).astype(np.float64)), np.concatenate(halves)
-    is_other = np.repeat([False, True], [len(each) for each in points])
+    is_other = np.repeat([False, True], [len(side) for side in points])
     auc = 0.0
     for fitted in (half, ~half):
         scores = _discriminant(features[fitted], is_other[fitted], features[~fitted])
@@ -60,11 +60,11 @@ def _matched(parts: tuple[DataPart, DataPart], setup: CheckSetup) -> list[np.nda
         for part, rows, count in zip(parts, samples, counts, strict=True):
             cells = part.properties[name].iloc[rows]
             count += (cells.notna() & ~cells.isin(seen.index[seen > 1])).to_numpy()
-    shares = pd.concat([each.value_counts(normalize=True) for each in counts], axis=1)
+    shares = pd.concat([count.value_counts(normalize=True) for count in counts], axis=1)
     least = shares.fillna(0).min(axis=1)
     return [
-        rows[(each.groupby(each).cumcount() < each.map(least) * len(rows)).to_numpy()]
-        for rows, each in zip(samples, counts, strict=True)
+        rows[(count.groupby(count).cumcount() < count.map(least) * len(rows)).to_numpy()]
+        for rows, count in zip(samples, counts, strict=True)
     ]
 
 

@@ -53,9 +53,9 @@ class Leak:
 
 def find_leaks(grid: Grid, truth: np.ndarray, setup: CheckSetup) -> list[tuple[Leak, Finding]]:
     """The rows must be in random order. Each column is reported once, for its first target."""
-    found: list[tuple[Leak, Finding]] = []
+    results: list[tuple[Leak, Finding]] = []
     if not grid.names:
-        return found
+        return results
     orders = sorted_rows(grid.values)
     heads = setup.heads[: max(_CELLS // max(orders.size, 1), 1)]
     for index, head in enumerate(heads):
@@ -63,24 +63,26 @@ def find_leaks(grid: Grid, truth: np.ndarray, setup: CheckSetup) -> list[tuple[L
         target = Target.of(head, truth[known, index])
         if not target.can_be_judged():
             continue
-        own = orders
+        known_orders = orders
         if not known.all():
-            own = (np.cumsum(known) - 1)[orders[known[orders]].reshape(len(orders), -1)]
-        named = {name for leak, _ in found for name in leak.columns}
-        case = _Case.of(grid, known, own, target, named, setup)
+            known_orders = (np.cumsum(known) - 1)[orders[known[orders]].reshape(len(orders), -1)]
+        named = {name for leak, _ in results for name in leak.columns}
+        case = _Case.of(grid, known, known_orders, target, named, setup)
         if not len(case.alone) or (index >= MAX_HEADS and case.alone[0] > SUSPECT):
             continue
         leaks = list(case.leaks())
         if not leaks and head.kind == "multiclass":
             # A class's number plus noise blurs neighbouring classes, but keeps their order.
             numbered = Target.of(Head(head.name, "regression"), target.values)
-            leaks = list(_Case.of(grid, known, own, numbered, named, setup).single_columns())
+            leaks = list(
+                _Case.of(grid, known, known_orders, numbered, named, setup).single_columns()
+            )
         if not leaks and head.kind != "regression":
             leaks = list(case.partial())
-        found += leaks
-        if len(found) >= _MAX_LEAKS:
+        results += leaks
+        if len(results) >= _MAX_LEAKS:
             break
-    return found
+    return results
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +114,7 @@ class _Case:
             yield formula
             taken = formula[0].columns
             rest = self.without([i for i, name in enumerate(self.grid.names) if name in taken])
-            yield from (each for each in rest.single_columns() if each[0].explained >= 1 - CLOSE)
+            yield from (pair for pair in rest.single_columns() if pair[0].explained >= 1 - CLOSE)
         else:
             yield from list(self.single_columns()) or self.mirror()
 
@@ -215,9 +217,9 @@ class _Case:
             return
 
     def shows_in_gaps(self, column: int) -> bool:
-        gaps = np.isnan(self.grid.values[:, [column]])
-        left = unexplained(sorted_rows(gaps), self.target)[0]
-        return bool(gaps.any() and left <= self.alone[column] + 0.05)
+        missing = np.isnan(self.grid.values[:, [column]])
+        left = unexplained(sorted_rows(missing), self.target)[0]
+        return bool(missing.any() and left <= self.alone[column] + 0.05)
 
     def is_recoding(self, column: int) -> bool:
         """Whether the column is the target under other names, or in other units."""

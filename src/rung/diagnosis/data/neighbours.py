@@ -76,11 +76,11 @@ class Reference:
             rows = rows[~pd.Index(part.digests[rows]).isin(self.train.digests)]
         rows = rows[:_QUERIES]
         points = projected(part.vectors[rows], _WIDTH, self.seed)
-        found = self._search(rows, points, None)
+        nearest = self._search(rows, points, None)
         if exact:
-            return found
-        kept = found.ratios > 1e-4
-        return Nearest(*(each[kept] for each in vars(found).values()))
+            return nearest
+        kept = nearest.ratios > 1e-4
+        return Nearest(*(array[kept] for array in vars(nearest).values()))
 
     def _search(self, rows: np.ndarray, queries: np.ndarray, groups: np.ndarray | None) -> Nearest:
         count, centre = len(self.points), self.points.mean(axis=0)
@@ -106,7 +106,7 @@ class Reference:
         if groups is not None:
             distances[groups[best] == groups[: len(queries), None]] = 1e30
         order = np.argsort(distances, axis=1)
-        best, distances = (np.take_along_axis(each, order, 1) for each in (best, distances))
+        best, distances = (np.take_along_axis(array, order, 1) for array in (best, distances))
         middle, far = distances[:, _BLOCKS // 2], distances[:, _BLOCKS * 7 // 8]
         usable = (middle > _RESOLUTION) & (middle < 1e30)
         ratios = np.where(usable, distances[:, 0] / np.maximum(middle, _RESOLUTION), 1)
@@ -123,34 +123,36 @@ def _keys(points: np.ndarray) -> np.ndarray:
 
 
 def _overlap(
-    part: DataPart, found: Nearest, near: np.ndarray, usual: float, train: DataPart
+    part: DataPart, nearest: Nearest, near: np.ndarray, usual: float, train: DataPart
 ) -> Overlap:
-    closest = np.flatnonzero(near)[np.argsort(found.ratios[near], kind="stable")]
+    closest = np.flatnonzero(near)[np.argsort(nearest.ratios[near], kind="stable")]
     if part is train:  # Two copies find each other: name the pair once.
-        lower = np.minimum(found.rows, found.twins)[closest]
+        lower = np.minimum(nearest.rows, nearest.twins)[closest]
         closest = closest[~pd.Index(lower).duplicated()]
-    pairs = id_pairs(part.ids[found.rows[closest]], train.ids[found.twins[closest]])
+    pairs = id_pairs(part.ids[nearest.rows[closest]], train.ids[nearest.twins[closest]])
     return Overlap(part.name, False, int(near.sum()), len(near), usual, pairs)
 
 
 def near_duplicates_across(
-    part: DataPart, found: Nearest, train: DataPart, own: Nearest
+    part: DataPart, nearest: Nearest, train: DataPart, within: Nearest
 ) -> tuple[Overlap, Finding] | None:
     """A part that has more near copies in train than train has in itself."""
-    if not len(found.rows):
+    if not len(nearest.rows):
         return None
     overlaps = [
-        _overlap(part, found, found.ratios < ratio, float(np.mean(own.ratios < ratio)), train)
+        _overlap(
+            part, nearest, nearest.ratios < ratio, float(np.mean(within.ratios < ratio)), train
+        )
         for ratio in RATIOS
     ]
     clear = [
-        each
-        for each in overlaps
-        if each.excess(len(own.rows)) >= 3.5 and each.count >= 4 and each.share >= 3 * each.usual
+        o
+        for o in overlaps
+        if o.excess(len(within.rows)) >= 3.5 and o.count >= 4 and o.share >= 3 * o.usual
     ]
     if not clear:
         return None
-    overlap = max(clear, key=lambda each: each.share - 3 * each.usual)
+    overlap = max(clear, key=lambda overlap: overlap.share - 3 * overlap.usual)
     name = part.name
     message = (
         f"{overlap.count:,} of {overlap.examples:,} {name} examples looked at "
@@ -164,14 +166,14 @@ def near_duplicates_across(
 
 
 def near_duplicates_within(
-    train: DataPart, own: Nearest, held_out: Nearest | None, setup: CheckSetup
+    train: DataPart, within: Nearest, held_out: Nearest | None, setup: CheckSetup
 ) -> tuple[Overlap, Finding] | None:
     """Near copies all through the data, which the split has spread over both sides.
 
     Rows that are alike by nature have labels no more alike than those of other neighbours.
     """
-    near = own.beyond_chance()
-    overlap = _overlap(train, own, near, float(near.mean()), train)
+    near = within.beyond_chance()
+    overlap = _overlap(train, within, near, float(near.mean()), train)
     if overlap.share < 0.06 or overlap.count < 12:
         return None
     if (
@@ -180,8 +182,8 @@ def near_duplicates_within(
     ):
         return None
     twins, others = (
-        _disagreement(train.truth, own.rows[near], each[near], setup.heads)
-        for each in (own.twins, own.ordinary)
+        _disagreement(train.truth, within.rows[near], partners[near], setup.heads)
+        for partners in (within.twins, within.ordinary)
     )
     if twins > others / 5 or (others * overlap.count < 5 and overlap.share < 0.15):
         return None

@@ -84,7 +84,7 @@ class CheckSetup:
         """The columns that these come from. A derived property starts with its column's name."""
 
         def source(name: str) -> str:
-            starts = (one for one in self.columns if f"{name} ".startswith(f"{one} "))
+            starts = (column for column in self.columns if f"{name} ".startswith(f"{column} "))
             return max(starts, key=len, default=name)
 
         return list(dict.fromkeys(map(source, properties)))

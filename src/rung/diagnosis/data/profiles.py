@@ -84,8 +84,8 @@ def _extremes(frame: pd.DataFrame) -> dict[str, tuple[float, float]]:
     """Over all rows, which the counts only sample."""
     numbers = frame.select_dtypes("number")
     lows, highs = (ends.to_numpy(float, na_value=np.nan) for ends in (numbers.min(), numbers.max()))
-    each = zip(map(str, numbers.columns), lows.tolist(), highs.tolist(), strict=True)
-    return {name: (low, high) for name, low, high in each if -np.inf < low < high < np.inf}
+    ranges = zip(map(str, numbers.columns), lows.tolist(), highs.tolist(), strict=True)
+    return {name: (low, high) for name, low, high in ranges if -np.inf < low < high < np.inf}
 
 
 def compare(
@@ -159,14 +159,15 @@ def _slots(grid: Grid, edges: np.ndarray, levels: list[tuple[str, ...]]) -> np.n
     slots = np.zeros(grid.values.shape, np.int8, order="F")
     for edge in edges.T:
         slots += grid.values > edge
-    for i, own in enumerate(grid.levels):
-        if own is not None and len(own):
+    for i, categories in enumerate(grid.levels):
+        if categories is not None and len(categories):
             seen, codes = np.unique(np.nan_to_num(grid.values[:, i]), return_inverse=True)
             places = {level: place for place, level in enumerate(levels[i])}
-            found = [
-                places.get(str(level), len(places)) for level in own[seen.astype(int)].tolist()
+            level_slots = [
+                places.get(str(level), len(places))
+                for level in categories[seen.astype(int)].tolist()
             ]
-            slots[:, i] = np.array(found)[codes]
+            slots[:, i] = np.array(level_slots)[codes]
     slots[np.isnan(grid.values)] = _SLOTS - 1
     return slots
 

@@ -52,7 +52,7 @@ class Shift:
     def most_shifted(self) -> tuple[str, ...]:
         """Up to three names, for "most in ... and ...". Dates come last: they always move on."""
         shifted = _leading(self.columns)
-        return tuple(each.name for each in shifted[:_NAMED] if each.size >= shifted[0].size / 2)
+        return tuple(shift.name for shift in shifted[:_NAMED] if shift.size >= shifted[0].size / 2)
 
 
 def drift(
@@ -69,11 +69,11 @@ def drift(
     """
     columns, counters = compare(stored, properties, groups), _counted_on(stored, properties)
     named = {*counters, *(time_columns or ())}
-    calendar = [each for each in columns if each.shifted and _is_calendar(each, named)]
-    others = tuple(replace(each, shifted=False) if each in calendar else each for each in columns)
+    calendar = [shift for shift in columns if shift.shifted and _is_calendar(shift, named)]
+    others = tuple(replace(c, shifted=False) if c in calendar else c for c in columns)
     findings = _column_findings(part, others, by_time=False)
     if calendar or time_columns is not None:
-        findings = [replace(one, severity="warning") for one in findings]
+        findings = [replace(finding, severity="warning") for finding in findings]
     if calendar:
         message = f"The {part} examples are from another time: {_listed(calendar)}."
         findings.append(Finding("shift", "note", calendar[0].name, message, "That is expected."))
@@ -103,16 +103,16 @@ def find_shift(stored: Profile, train: DataPart, part: DataPart, setup: CheckSet
     findings = _column_findings(part.name, columns, setup.by_time)
     findings += _label_findings(part.name, labels, setup.by_time)
     auc = None
-    if not findings and (told := separation(train, part, setup)):
-        auc, errors = told
+    if not findings and (separated := separation(train, part, setup)):
+        auc, errors = separated
         if auc >= SEPARABLE and errors >= 3.1:
             findings.append(_joint_finding(train, part, auc, setup))
     return Shift(part.name, columns[:_MAX_RECORDS], labels[:_MAX_RECORDS], auc, tuple(findings))
 
 
-def differing(one: DataPart, other: DataPart) -> set[str]:
-    columns = compare(profile(one.properties, _units(one)), other.properties, _units(other))
-    return {each.name for each in columns if each.shifted}
+def differing(part: DataPart, other: DataPart) -> set[str]:
+    columns = compare(profile(part.properties, _units(part)), other.properties, _units(other))
+    return {column.name for column in columns if column.shifted}
 
 
 def training_profile(train: DataPart) -> Profile:
@@ -134,11 +134,11 @@ def _labels(truth: np.ndarray, heads: tuple[Head, ...]) -> pd.DataFrame:
 
 
 def _leading(columns: tuple[ColumnShift, ...]) -> list[ColumnShift]:
-    return sorted((each for each in columns if each.shifted), key=lambda each: each.kind == "date")
+    return sorted((c for c in columns if c.shifted), key=lambda c: c.kind == "date")
 
 
 def _listed(shifted: list[ColumnShift]) -> str:
-    return "; ".join(f"{each.name!r} ({each.change})" for each in shifted[:_NAMED])
+    return "; ".join(f"{column.name!r} ({column.change})" for column in shifted[:_NAMED])
 
 
 def _finding(

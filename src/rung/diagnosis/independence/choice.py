@@ -61,16 +61,16 @@ def _choices(sample: Sample, test: FoldTest) -> Iterator[Choice]:
     if panel := _panel(sample, test, ids, lines):
         yield panel
     hidden = hidden_entities(sample)
-    entities = [one for one in ids if one.is_entity()]
-    described = [own for own in hidden if any(one.only_describes(own) for one in entities)]
+    entities = [key for key in ids if key.is_entity()]
+    described = [group for group in hidden if any(key.only_describes(group) for key in entities)]
     if _by_first_hidden(test, described):
-        entities = [one for one in entities if not any(map(one.only_describes, described))]
+        entities = [key for key in entities if not any(map(key.only_describes, described))]
     crossed = _crossed(sample, entities)
     by_time = _first_clear(_by_time(line, test, crossed) for line in lines)
     # An id by which the rows are grouped is no input, so it takes another column to learn from.
-    inputs = {one for one in sample.columns if one.kind != "id"}
-    tried = () if crossed else [one for one in entities if inputs - set(one.columns)][:_MAX_IDS]
-    by_id = _first_clear(_by_id(one, test.grouped(one.codes, by_id=True)) for one in tried)
+    inputs = {column for column in sample.columns if column.kind != "id"}
+    tried = () if crossed else [key for key in entities if inputs - set(key.columns)][:_MAX_IDS]
+    by_id = _first_clear(_by_id(key, test.grouped(key.codes, by_id=True)) for key in tried)
     if by_id or by_time:
         yield from _in_order(by_time, by_id, _TIME_SHARE)
     elif crossed:
@@ -85,28 +85,28 @@ def _panel(
 ) -> Choice | None:
     """Entities on a shared calendar are split by time, unless each keeps one label throughout."""
     for line in lines:
-        for one in ids:
-            if line.is_calendar_of(one) and not one.fixes(sample.target):
-                ratio = test.grouped(one.codes, by_id=True)
+        for key in ids:
+            if line.is_calendar_of(key) and not key.fixes(sample.target):
+                ratio = test.grouped(key.codes, by_id=True)
                 if not ratio.is_clear:
                     return None
                 later = test.forward(line.codes)
                 evidence = _drift(later) if later.is_clear else _evidence(ratio, "new ones")
                 reason = (
-                    f"The same {len(one.sizes):,} values of {one.names[0]!r} recur through time, "
+                    f"The same {len(key.sizes):,} values of {key.names[0]!r} recur through time, "
                     f"so the model will meet them again later. {evidence}"
                 )
-                return _time_choice(line, reason, ratio, one.names)
+                return _time_choice(line, reason, ratio, key.names)
     return None
 
 
 def _crossed(sample: Sample, entities: Sequence[Grouping]) -> tuple[str, ...]:
     """The likeliest id and those that cross it, unless the label belongs to one of them."""
-    if any(one.fixes(sample.target) for one in entities):
+    if any(key.fixes(sample.target) for key in entities):
         return ()
-    others = [one for one in entities[1:] if one.is_crossed_with(entities[0])]
-    others = [one for one in others if entities[0].is_crossed_with(one)]
-    return tuple(one.names[0] for one in (entities[0], *others[:3])) if others else ()
+    others = [key for key in entities[1:] if key.is_crossed_with(entities[0])]
+    others = [key for key in others if entities[0].is_crossed_with(key)]
+    return tuple(key.names[0] for key in (entities[0], *others[:3])) if others else ()
 
 
 def _without_columns(
@@ -119,9 +119,11 @@ def _without_columns(
 ) -> Iterator[Choice]:
     """No id or date explains the rows. What only repeats an ordinary category is no entity."""
     hidden = [
-        one
-        for one in hidden
-        if not any(len(one.sizes) <= len(own.sizes) and one.fixes(own.columns[0]) for own in ids)
+        group
+        for group in hidden
+        if not any(
+            len(group.sizes) <= len(key.sizes) and group.fixes(key.columns[0]) for key in ids
+        )
     ]
     by_hidden = _by_first_hidden(test, hidden)
     by_order = None
@@ -136,7 +138,7 @@ def _without_columns(
 
 
 def _in_order(by_time: Choice | None, by_group: Choice | None, share: float) -> list[Choice]:
-    choices = [one for one in (by_time, by_group) if one]
+    choices = [choice for choice in (by_time, by_group) if choice]
     if by_time and by_group and by_time.ratio - 1 < share * (by_group.ratio - 1):
         choices.reverse()
     return choices
@@ -160,7 +162,7 @@ def _by_id(ids: Grouping, ratio: Ratio) -> Choice | None:
 
 
 def _by_first_hidden(test: FoldTest, hidden: Sequence[Grouping]) -> Choice | None:
-    ratios = ((one, test.grouped(one.codes, by_id=one.is_identifiable)) for one in hidden)
+    ratios = ((group, test.grouped(group.codes, by_id=group.is_identifiable)) for group in hidden)
     return _first_clear(_by_hidden(*pair) for pair in islice(ratios, _MAX_HIDDEN))
 
 

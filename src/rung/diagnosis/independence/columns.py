@@ -135,7 +135,7 @@ def _bounded(table: Table, names: Sequence[str], rows: np.ndarray) -> np.ndarray
     ]
     if not ids:
         return stretches
-    likeliest = max(ids, key=lambda one: (column_names.names_id(one.words), len(one.counts)))
+    likeliest = max(ids, key=lambda key: (column_names.names_id(key.words), len(key.counts)))
     hashes = pd.util.hash_array(column_values(table.columns[likeliest.name], rows))
     chosen = rows[hashes % len(rows) < limit][: 2 * limit]
     return chosen if len(chosen) >= limit / 4 else stretches
@@ -147,10 +147,10 @@ def _outputs(labels: np.ndarray, heads: Sequence[Head]) -> np.ndarray:
     for head, values in zip(heads, labels.T, strict=False):
         known = ~np.isnan(values)
         if known.any():
-            own = Target.of(head, values[known]).matrix()
-            own = own[:, :1] if head.kind == "binary" else own
-            part = np.zeros((len(values), own.shape[1]), np.float32)
-            part[known] = own - own.mean(axis=0)
+            matrix = Target.of(head, values[known]).matrix()
+            matrix = matrix[:, :1] if head.kind == "binary" else matrix
+            part = np.zeros((len(values), matrix.shape[1]), np.float32)
+            part[known] = matrix - matrix.mean(axis=0)
             parts.append(part)
     outputs = np.hstack(parts or [np.zeros((len(labels), 1))])
     if outputs.shape[1] > _MAX_OUTPUTS:

@@ -65,7 +65,7 @@ class Grouping:
         if named or 2 * len(self.sizes) >= self.usual_size:
             return True
         # Within a class, since an input that predicts the label differs between groups anyway.
-        others = [one.codes for one in self.sample.columns if one not in self.columns]
+        others = [column.codes for column in self.sample.columns if column not in self.columns]
         if not others or self.sample.target.is_ordered:
             return False
         ranks, classes = np.column_stack(others[:30]).astype(float), self.sample.target.codes
@@ -77,7 +77,7 @@ class Grouping:
         """Whether a model could tell the groups apart by their columns, as by an id."""
         if self.sample.target in self.columns:
             return False
-        return joint_codes([one.values for one in self.columns]).max() >= 0.8 * self.codes.max()
+        return joint_codes([c.values for c in self.columns]).max() >= 0.8 * self.codes.max()
 
     def can_split(self) -> bool:
         """Whether groups recur, are many and even enough, and leave every class on both sides."""
@@ -127,14 +127,14 @@ class Grouping:
             return True
         if column.runs <= 1.1 * len(self.sizes) and len(self.sizes) >= 2 * MIN_ENTITIES:
             return True
-        others = (one for one in self.sample.columns if len(one.counts) < len(self.sizes))
+        others = (other for other in self.sample.columns if len(other.counts) < len(self.sizes))
         return sum(map(self.fixes, others)) >= 2
 
 
 def id_columns(sample: Sample) -> list[Grouping]:
     """The columns of recurring codes on which the target depends, from the likeliest id."""
-    found = (Grouping(sample, (column,)) for column in sample.columns if _may_be_code(column))
-    ids = [one for one in found if one.can_split() and one.matters() and _is_code(one)]
+    groupings = (Grouping(sample, (column,)) for column in sample.columns if _may_be_code(column))
+    ids = [key for key in groupings if key.can_split() and key.matters() and _is_code(key)]
     return sorted(ids, key=_likelihood, reverse=True)
 
 
@@ -165,10 +165,10 @@ def _is_code(ids: Grouping) -> bool:
 
 def hidden_entities(sample: Sample) -> list[Grouping]:
     """Entities with no id column: blocks of rows, or inputs that are constant together."""
-    columns = [one for one in sample.columns if one.chance_of_tie > 0]
-    found = [*_blocks(sample, columns), *_constant_together(sample, columns)]
-    distinct = {one.codes.tobytes(): one for one in reversed(found)}
-    return [one for one in reversed(distinct.values()) if one.can_split() and one.matters()]
+    columns = [column for column in sample.columns if column.chance_of_tie > 0]
+    groupings = [*_blocks(sample, columns), *_constant_together(sample, columns)]
+    distinct = {group.codes.tobytes(): group for group in reversed(groupings)}
+    return [group for group in reversed(distinct.values()) if group.can_split() and group.matters()]
 
 
 def _blocks(sample: Sample, columns: Sequence[SampledColumn]) -> Iterator[Grouping]:
@@ -177,15 +177,15 @@ def _blocks(sample: Sample, columns: Sequence[SampledColumn]) -> Iterator[Groupi
     def rate(column: SampledColumn) -> float:
         return (column.runs - 1) / (len(sample) - 1) / max(1 - column.chance_of_tie, 1e-9)
 
-    rates = {one: rate(one) for one in columns if one.runs >= MIN_ENTITIES / 2 and rate(one) < 0.6}
+    rates = {c: rate(c) for c in columns if c.runs >= MIN_ENTITIES / 2 and rate(c) < 0.6}
 
     def peers(column: SampledColumn) -> float:
         """The information in the columns that change at about this one's rate."""
-        alike = (one for one in rates if 0.8 <= rates[one] / rates[column] <= 1.25)
-        return -sum(np.log(one.chance_of_tie) for one in alike)
+        alike = (other for other in rates if 0.8 <= rates[other] / rates[column] <= 1.25)
+        return -sum(np.log(other.chance_of_tie) for other in alike)
 
     if rates:
-        usual = rates[max(rates, key=lambda one: (peers(one), one.runs))]
+        usual = rates[max(rates, key=lambda column: (peers(column), column.runs))]
         together = sorted((c for c in rates if rates[c] <= 1.25 * usual), key=lambda c: -c.runs)
         yield Grouping(sample, tuple(together[:_MAX_TOGETHER]), consecutive=True)
     if rate(sample.target) < 0.6:
@@ -194,8 +194,8 @@ def _blocks(sample: Sample, columns: Sequence[SampledColumn]) -> Iterator[Groupi
 
 def _constant_together(sample: Sample, columns: Sequence[SampledColumn]) -> Iterator[Grouping]:
     """From each of the finest recurring columns, add those that agree far more than by chance."""
-    recurring = [one for one in columns if np.mean(one.counts[one.codes] > 1) >= 0.8]
-    for seed in sorted(recurring, key=lambda one: one.chance_of_tie)[:_SEEDS]:
+    recurring = [column for column in columns if np.mean(column.counts[column.codes] > 1) >= 0.8]
+    for seed in sorted(recurring, key=lambda column: column.chance_of_tie)[:_SEEDS]:
         alone = Grouping(sample, (seed,))
         fractional = seed.kind == "number" and not seed.is_integer
         if fractional and alone.can_split() and _is_code(alone) and alone.is_entity():
@@ -206,22 +206,22 @@ def _constant_together(sample: Sample, columns: Sequence[SampledColumn]) -> Iter
             together.append(added)
         # What is not constant given the rest would cut an entity into parts.
         for column in together[:0:-1]:
-            rest = Grouping(sample, tuple(one for one in together if one is not column))
+            rest = Grouping(sample, tuple(other for other in together if other is not column))
             if _agreement(column, rest.pairs) < 0.2:
                 together.remove(column)
-        found = Grouping(sample, tuple(together))
-        by_chance = len(sample) * np.prod([one.chance_of_tie for one in together])
-        if 1 < len(together) < len(sample.columns) and found.usual_size - 1 >= 4 * by_chance:
-            yield found
+        grouping = Grouping(sample, tuple(together))
+        by_chance = len(sample) * np.prod([column.chance_of_tie for column in together])
+        if 1 < len(together) < len(sample.columns) and grouping.usual_size - 1 >= 4 * by_chance:
+            yield grouping
 
 
 def _best_partner(
     together: Sequence[SampledColumn], columns: Sequence[SampledColumn]
 ) -> SampledColumn | None:
     """The column that agrees most within these groups, unless adding it leaves rows alone."""
-    codes = joint_codes([one.values for one in together])
+    codes = joint_codes([column.values for column in together])
     pairs = _pairs(codes)
-    others = {one: _agreement(one, pairs) for one in columns if one not in together}
+    others = {column: _agreement(column, pairs) for column in columns if column not in together}
     for column in sorted(others, key=others.__getitem__, reverse=True)[:3]:
         if others[column] >= 0.05 and _recurring(joint_codes([codes, column.values])) >= (
             0.97 * _recurring(codes)

@@ -52,17 +52,17 @@ class FoldTest:
     @cached_property
     def inputs(self) -> np.ndarray:
         """Ranks, of the columns that tell most about the target."""
-        columns = [one for one in self.sample.columns if not _is_row_id(one)]
+        columns = [column for column in self.sample.columns if not _is_row_id(column)]
         if len(columns) > _MAX_INPUTS:
             columns = sorted(columns, key=self._relevance, reverse=True)[:_MAX_INPUTS]
-        ranks = [one.codes for one in columns] or [np.zeros(len(self.sample))]
+        ranks = [column.codes for column in columns] or [np.zeros(len(self.sample))]
         return np.column_stack(ranks).astype(np.float32)
 
     @cached_property
     def rows(self) -> np.ndarray:
         if not self.distinct:
             return np.arange(len(self.sample))
-        cells = [one.codes for one in self.sample.columns if not _is_row_id(one)]
+        cells = [column.codes for column in self.sample.columns if not _is_row_id(column)]
         codes = joint_codes(cells) if cells else np.arange(len(self.sample))
         return np.sort(np.unique(codes, return_index=True)[1])
 

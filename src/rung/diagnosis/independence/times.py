@@ -70,34 +70,32 @@ class Timeline:
 
 def timelines(sample: Sample, ids: list[Grouping]) -> list[Timeline]:
     """From the likeliest. A number is a time by its name, the file's order, or a panel's shape."""
-    usable = [one for one in sample.columns if _may_be_time(one)]
-    dates = [one for one in usable if one.kind == "date"]
-    dates.sort(key=lambda one: (not one.is_sorted, -len(one.counts)))
-    found = [Timeline(sample, (one,)) for one in dates] + list(_from_parts(sample))
-    numbers = [one for one in usable if one.kind == "number"]
-    for column in sorted(numbers, key=lambda one: not one.words & column_names.TIME):
+    usable = [column for column in sample.columns if _may_be_time(column)]
+    dates = [column for column in usable if column.kind == "date"]
+    dates.sort(key=lambda column: (not column.is_sorted, -len(column.counts)))
+    lines = [Timeline(sample, (column,)) for column in dates] + list(_from_parts(sample))
+    numbers = [column for column in usable if column.kind == "number"]
+    for column in sorted(numbers, key=lambda column: not column.words & column_names.TIME):
         line, named = Timeline(sample, (column,)), bool(column.words & column_names.TIME)
         counted = _counts_periods(column)
         if named and (column.is_sorted or (column.is_integer and _names_period(column))):
-            found.append(line)
+            lines.append(line)
         elif counted and (named or not column.words & MEASURES):
-            panels = (one for one in ids if one.columns != (column,) and line.is_calendar_of(one))
-            if any(named or line.rises_within(one) for one in panels):
-                found.append(line)
-    return [one for one in found if one.periods >= (MIN_DATES if one.is_dated else MIN_PERIODS)]
+            panels = (key for key in ids if key.columns != (column,) and line.is_calendar_of(key))
+            if any(named or line.rises_within(key) for key in panels):
+                lines.append(line)
+    return [t for t in lines if t.periods >= (MIN_DATES if t.is_dated else MIN_PERIODS)]
 
 
 def row_order(sample: Sample) -> Timeline | None:
     """Unless the file is sorted by its target, or by an input that is no time and no counter."""
     sorters = (
-        one
-        for one in sample.columns
-        if one.words & column_names.NOT_TIME
-        or not (
-            one.kind in ("id", "date", "text") or one.words & column_names.TIME or _is_counter(one)
-        )
+        c
+        for c in sample.columns
+        if c.words & column_names.NOT_TIME
+        or not (c.kind in ("id", "date", "text") or c.words & column_names.TIME or _is_counter(c))
     )
-    if is_sorted_by_target(sample) or any(one.is_sorted for one in sorters):
+    if is_sorted_by_target(sample) or any(column.is_sorted for column in sorters):
         return None
     return Timeline(sample)
 
@@ -144,7 +142,7 @@ def _counts_periods(column: SampledColumn) -> bool:
 
 def _from_parts(sample: Sample) -> Iterator[Timeline]:
     """A year with its month, week or day, each in a column of its own."""
-    numbers = {one.name.strip().casefold(): one for one in sample.columns if one.is_integer}
+    numbers = {c.name.strip().casefold(): c for c in sample.columns if c.is_integer}
     year, *rest = (next((numbers[n] for n in names if n in numbers), None) for names in _PARTS)
     if year is not None and any(rest):
         yield Timeline(sample, (year, *filter(None, rest)))

@@ -61,11 +61,11 @@ def copy_module(module: nn.Module, companion: Any = None) -> tuple[Any, Any]:
             f"rung works on a copy, but copy.deepcopy fails on this model: {error}. "
             "Remove the attribute that cannot be copied for the length of the call."
         ) from error
-    for own, theirs in zip(module.parameters(), twin.parameters(), strict=True):
+    for original, theirs in zip(module.parameters(), twin.parameters(), strict=True):
         if not theirs.is_leaf:  # TorchScript copies by cloning
             theirs.detach_().requires_grad_()
-        if not nn.parameter.is_lazy(own) and own.requires_grad:
-            for hook in (own._backward_hooks or {}).values():
+        if not nn.parameter.is_lazy(original) and original.requires_grad:
+            for hook in (original._backward_hooks or {}).values():
                 theirs.register_hook(hook)
     return twin, other
 
@@ -84,9 +84,9 @@ def steady(network: nn.Module) -> None:
 def redraw(network: nn.Module) -> None:
     """Give each layer that is being trained PyTorch's default initial weights."""
     for layer in network.modules():
-        own = list(layer.parameters(recurse=False))
+        parameters = list(layer.parameters(recurse=False))
         reset = getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None))
-        if reset and own and all(parameter.requires_grad for parameter in own):
+        if reset and parameters and all(parameter.requires_grad for parameter in parameters):
             reset()
 
 
@@ -103,8 +103,8 @@ def gradients_of(loss: Tensor, parameters: dict[str, nn.Parameter]) -> dict[str,
     """Dense gradients, for the parameters that get one. No other tensor's ``.grad`` is touched."""
     if not (parameters and loss.requires_grad):
         return {}
-    found = torch.autograd.grad(loss, list(parameters.values()), allow_unused=True)
-    pairs = zip(parameters, found, strict=True)
+    gradients = torch.autograd.grad(loss, list(parameters.values()), allow_unused=True)
+    pairs = zip(parameters, gradients, strict=True)
     return {name: gradient.to_dense() for name, gradient in pairs if gradient is not None}
 
 

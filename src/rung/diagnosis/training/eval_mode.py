@@ -22,22 +22,22 @@ _MIN_SPREAD = 0.01  # of their size
 
 @torch.no_grad()
 def eval_mode_faults(objective: Paired, batch: Any) -> list[Finding]:
-    shipped = copy_module(objective)[0].eval()
-    first = _output(shipped, batch)
+    model = copy_module(objective)[0].eval()
+    first = _output(model, batch)
     # A model that keeps a state between calls would seem to have both faults.
-    if _moved(first, _output(shipped, batch)) > CLEAR:
+    if _moved(first, _output(model, batch)) > CLEAR:
         return []
-    noise = _moved(first, _output(shipped, batch, seed=1))
+    noise = _moved(first, _output(model, batch, seed=1))
     try:
-        leak = _leak(shipped, batch)
+        leak = _leak(model, batch)
     except (AssertionError, IndexError, RuntimeError, ValueError):
         leak = 0.0  # It takes only batches of its own making, such as those sorted by length.
-    return [_random(noise)] * (noise > CLEAR) + [_mixing(leak, shipped)] * (leak > CLEAR)
+    return [_random(noise)] * (noise > CLEAR) + [_mixing(leak, model)] * (leak > CLEAR)
 
 
-def _output(shipped: Paired, batch: Any, seed: int = 0) -> Tensor:
-    with seeded(seed, device_of(shipped)):
-        return main_output(shipped.answer(batch)[0]).float()
+def _output(model: Paired, batch: Any, seed: int = 0) -> Tensor:
+    with seeded(seed, device_of(model)):
+        return main_output(model.answer(batch)[0]).float()
 
 
 def _moved(first: Tensor, other: Tensor, rows: slice = slice(None)) -> float:
@@ -48,19 +48,19 @@ def _moved(first: Tensor, other: Tensor, rows: slice = slice(None)) -> float:
     return float((other[rows] - first[rows]).abs().max()) / spread if spread > 0 else 0.0
 
 
-def _leak(shipped: Paired, batch: Any) -> float:
+def _leak(model: Paired, batch: Any) -> float:
     """0 where the first axis may be time or a graph's nodes, or the output compares examples."""
     count, tensors = size_of(batch), tensors_in(batch)
     per_step = tensors[-1].ndim > 1 and tensors[0].shape[:2] == tensors[-1].shape[:2]
-    if count < 5 or per_step or any(one.shape[:1] != (count,) for one in tensors):
+    if count < 5 or per_step or any(tensor.shape[:1] != (count,) for tensor in tensors):
         return 0.0
     # With one example fewer, an axis that is as long as the batch by chance shows itself.
-    batch, count = trees.tree_map_only(Tensor, lambda one: one[:-1], batch), count - 1
-    if (first := _output(shipped, batch)).shape[:1] != (count,) or first.shape[1:2] == (count,):
+    batch, count = trees.tree_map_only(Tensor, lambda t: t[:-1], batch), count - 1
+    if (first := _output(model, batch)).shape[:1] != (count,) or first.shape[1:2] == (count,):
         return 0.0
     ends = slice(None, count // 2), slice(-(count // 2), None)
     return max(
-        _moved(first, _output(shipped, _doubled(batch, kept, lost)), kept)
+        _moved(first, _output(model, _doubled(batch, kept, lost)), kept)
         for kept, lost in (ends, ends[::-1])
     )
 
@@ -88,8 +88,8 @@ def _mixing(leak: float, model: nn.Module) -> Finding:
         "In eval mode, an example's output depends on the others in its batch: it moves by up to "
         f"{leak:.0%} of the outputs' spread when half of them change."
     )
-    norms = (one for one in model.modules() if isinstance(one, nn.modules.batchnorm._BatchNorm))
-    if any(one.running_mean is None or one.training for one in norms):
+    norms = (m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+    if any(norm.running_mean is None or norm.training for norm in norms):
         advice = "Let batch norm use running statistics there, with track_running_stats=True."
         return Finding("leakage", "warning", "batch", message, advice)
     advice = (

@@ -74,19 +74,19 @@ class GradientCheck:
 
     @property
     def wrong(self) -> tuple[str, ...]:
-        return tuple(each.name for each in self.parameters if each.grade == "wrong")
+        return tuple(check.name for check in self.parameters if check.grade == "wrong")
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
-        width = max(len(each.name) for each in self.parameters)
+        width = max(len(check.name) for check in self.parameters)
         lines = [
             f"Gradients: {self.grade}. The largest error is {self.error:.1e}, in {self.worst}."
         ]
-        for each in self.parameters:
-            kinks = f"  ({each.kinks} left out at kinks)" if each.kinks else ""
-            lines.append(f"  {each.name:<{width}}  {each.error:.1e}  {each.grade}{kinks}")
+        for check in self.parameters:
+            kinks = f"  ({check.kinks} left out at kinks)" if check.kinks else ""
+            lines.append(f"  {check.name:<{width}}  {check.error:.1e}  {check.grade}{kinks}")
         return "\n".join(lines)
 
 
@@ -179,7 +179,7 @@ class Differences:
             self._compare(name, ({name: v} for v in self._directions(name, method, count)))
             for name in self.parameters
         )
-        worst = max(reversed(checks), key=lambda each: round(each.error, 12))
+        worst = max(reversed(checks), key=lambda check: round(check.error, 12))
         return GradientCheck(checks, worst.name, worst.error, worst.grade)
 
     def overall(self, count: int) -> ParameterCheck:
@@ -238,11 +238,11 @@ class Differences:
         return None if bend >= distance else (analytic, numeric, distance)
 
     def _compare(self, name: str, directions: Iterator[dict[str, Tensor]]) -> ParameterCheck:
-        found = [self._slopes(direction) for direction in directions]
-        smooth = [slopes for slopes in found if slopes is not None]
+        results = [self._slopes(direction) for direction in directions]
+        smooth = [slopes for slopes in results if slopes is not None]
         analytic, numeric, distance = (math.hypot(*(s[i] for s in smooth)) for i in range(3))
         error = distance / (analytic + numeric) if distance else 0.0
         error = error if math.isfinite(error + analytic) else 1.0
         grade = _grade(error) if smooth else "suspect"
-        kinks = len(found) - len(smooth)
+        kinks = len(results) - len(smooth)
         return ParameterCheck(name, error, grade, analytic, numeric, len(smooth), kinks)

@@ -140,8 +140,8 @@ class _Watcher(TorchFunctionMode):
         flow.squares += float(values.square().sum())
         if values.ndim and not isinstance(module, nn.Embedding | nn.EmbeddingBag):
             positions = values.numel() // max(values.shape[unit_axis(module, values)], 1)
-            own = sum(p.numel() for p in module.parameters(recurse=False))
-            flow.operations += positions * own + 30 * values.numel()
+            weights = sum(p.numel() for p in module.parameters(recurse=False))
+            flow.operations += positions * weights + 30 * values.numel()
         if isinstance(module, nn.RNN | nn.GRU) and module.mode != "RNN_RELU":
             self.activated(flow, "tanh", values.clamp(-1, 1).atanh())
         self.last = self.ran.setdefault(flow.name, flow)

@@ -50,25 +50,25 @@ def diagnose_model(
         batches = _for_training(sets["train"])
         objective, optimizer = pair_with_loss(model, loss, batches[0], optimizer)
         metric, ladder = _ladder(model, objective, sets, human_error, seed)
-        exam = start_checks(objective, optimizer, batches, steps_per_epoch(train, batches))
-        updates = exam.updates()
-        findings = exam.findings()
+        checks = start_checks(objective, optimizer, batches, steps_per_epoch(train, batches))
+        updates = checks.updates()
+        findings = checks.findings()
         sound = not any(finding.severity == "problem" for finding in findings)
-        by_heart = one_batch_loss(objective, batches[0], exam.probe.steps) if sound else None
-        gaps = exam.gaps(ladder, by_heart, sound)
+        by_heart = one_batch_loss(objective, batches[0], checks.probe.steps) if sound else None
+        gaps = checks.gaps(ladder, by_heart, sound)
         harmful = any(finding.kind == "variance" for finding in gaps)
         if dev is not None and (shifted := scales.other_scale(batches, sets["dev"], harmful)):
             gaps = [*shifted, *(finding for finding in gaps if finding.kind != "variance")]
-        if all(one.kind != "loss-mismatch" for one in findings):  # as is a softmax over axis 0
+        if all(f.kind != "loss-mismatch" for f in findings):  # as is a softmax over axis 0
             findings += eval_mode_faults(objective, batches[0])
         findings += gaps + _guessed_output(objective)
     return Diagnosis(
         rank_causes(findings),
         ladder.rungs,
-        exam.seen.layers(updates),
+        checks.seen.layers(updates),
         metric,
-        finite(exam.seen.loss),
-        exam.chance,
+        finite(checks.seen.loss),
+        checks.chance,
         finite(by_heart),
     )
 
@@ -95,25 +95,25 @@ def _ladder(
     human_error: float | None,
     seed: int,
 ) -> tuple[str | None, Ladder]:
-    shipped, _ = copy_module(objective)
+    as_given, _ = copy_module(objective)
     kept = dict(getattr(model, "_orig_mod", model).named_buffers())
-    for name, buffer in shipped.network.named_buffers():  # trying the calls has moved them
+    for name, buffer in as_given.network.named_buffers():  # trying the calls has moved them
         if name in kept and not nn.parameter.is_lazy(kept[name]):
             buffer.data = kept[name].detach().clone()
-    shipped.eval()
-    found: list[tuple[Metric, Measured]] = []
+    as_given.eval()
+    measured: list[tuple[Metric, Measured]] = []
     for name, batches in sets.items():
         try:
-            found += filter(None, [measure_terms(shipped, name, batches)])
+            measured += filter(None, [measure_terms(as_given, name, batches)])
         except (RuntimeError, ValueError, TypeError, IndexError) as error:
             raise RungError(
                 f"The model or the loss fails on a later batch of {name}: {error}. "
                 "Check that every batch has the form of train's first."
             ) from error
-    if not found:
+    if not measured:
         return None, Ladder((), (), (), "")
-    metric = found[0][0]
-    rungs = [each for own, each in found if own.name == metric.name]
+    metric = measured[0][0]
+    rungs = [part for its_metric, part in measured if its_metric.name == metric.name]
     ladder = compute_ladder(
         metric, rungs, human_error=human_error, seed=seed, cross_validated=False
     )

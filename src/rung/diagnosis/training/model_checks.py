@@ -111,8 +111,8 @@ class ModelChecks:
         if not math.isfinite(seen.loss):
             return findings + mismatches(self.objective, fresh.watched)
         assert isinstance(fresh.objective, Paired)
-        exam = replace(self, objective=fresh.objective, probe=fresh, seen=seen)
-        causes = [f for f in exam.findings() if f.severity == "problem" and f.kind != "diverged"]
+        checks = replace(self, objective=fresh.objective, probe=fresh, seen=seen)
+        causes = [f for f in checks.findings() if f.severity == "problem" and f.kind != "diverged"]
         return (
             findings + causes + ([] if bad else signals.exploding_gradients(self.seen, self.chance))
         )
@@ -142,15 +142,15 @@ class ModelChecks:
         if not race:
             return [scale.finding("warning")] if scale.extreme else []
         probe = self.probe.restarted()
-        own, scaled = probe.at(1.0), probe.standardised(scale).at(1.0)
-        lost = rates.lost_share(own.end, scaled.end, self.level)
+        raw, scaled = probe.at(1.0), probe.standardised(scale).at(1.0)
+        lost = rates.lost_share(raw.end, scaled.end, self.level)
         evidence = (
-            f"From new weights, {probe.steps} steps take the loss from {own.start:.3g} to "
-            f"{own.end:.3g}, and with standardised inputs from {scaled.start:.3g} to "
+            f"From new weights, {probe.steps} steps take the loss from {raw.start:.3g} to "
+            f"{raw.end:.3g}, and with standardised inputs from {scaled.start:.3g} to "
             f"{scaled.end:.3g}."
         )
         if scale.extreme:
-            harmful = lost > 0.03 or own.start > 2 * scaled.start
+            harmful = lost > 0.03 or raw.start > 2 * scaled.start
             return [scale.finding("problem" if harmful else "warning", evidence)]
         if lost >= rates.LOST_PROBLEM:
             return [scale.finding("problem" if lost >= 0.9 else "warning", evidence)]

@@ -107,7 +107,7 @@ class Probe:
         """Each layer's next step over its size."""
         objective, optimizer = self._copies(1.0)
         _step(objective, optimizer, self.batches[0])
-        before, after = (trainable(network_of(each)) for each in (self.objective, objective))
+        before, after = (trainable(network_of(side)) for side in (self.objective, objective))
         steps = {name: float((after[name] - p).detach().norm()) for name, p in before.items()}
         return update_ratios(network_of(self.objective), steps)
 

@@ -27,29 +27,29 @@ def _shown(loss: float) -> str:
 
 
 def too_high(probe: Probe, chance: float) -> list[Finding]:
-    own = probe.at(1.0)
-    if own.end < LOST_WARNING * chance and own.peak < SPIKE * max(own.start, chance):
+    now = probe.at(1.0)
+    if now.end < LOST_WARNING * chance and now.peak < SPIKE * max(now.start, chance):
         return []
     factor, best = _best_lower(probe, chance)
-    lost = lost_share(own.end, best.end, chance)
-    spiked = own.peak > SPIKE * max(best.peak, chance)
-    killed = own.dead > max(best.dead + 0.25, 0.5)
-    learns = best.end < (1 - WORTH_LEARNING) * chance or own.end > 2 * max(best.end, chance)
+    lost = lost_share(now.end, best.end, chance)
+    spiked = now.peak > SPIKE * max(best.peak, chance)
+    killed = now.dead > max(best.dead + 0.25, 0.5)
+    learns = best.end < (1 - WORTH_LEARNING) * chance or now.end > 2 * max(best.end, chance)
     if not learns or not (lost >= LOST_WARNING or (spiked and lost > 0)):
         return []
     message = (
-        f"After {probe.steps} steps at a rate of {probe.rate:g} the loss {_shown(own.end)}, "
+        f"After {probe.steps} steps at a rate of {probe.rate:g} the loss {_shown(now.end)}, "
         f"against {best.end:.3g} at {probe.rate * factor:g}."
     )
-    if spiked and math.isfinite(own.peak):
-        message += f" On the way it rises from {own.start:.3g} to {own.peak:.3g}."
+    if spiked and math.isfinite(now.peak):
+        message += f" On the way it rises from {now.start:.3g} to {now.peak:.3g}."
     if killed:
-        message += f" It leaves {own.dead:.0%} of one layer's units dead."
+        message += f" It leaves {now.dead:.0%} of one layer's units dead."
     grave = lost >= LOST_PROBLEM or ((spiked or killed) and lost >= LOST_WARNING / 2)
     severity: Severity = "problem" if grave else "warning"
     advice = f"Train from the start with lr={probe.rate * factor:g}."
     findings = [Finding("learning-rate-high", severity, "learning_rate", message, advice)]
-    if not math.isfinite(own.end):
+    if not math.isfinite(now.end):
         message = f"The loss of a copy overflows within {probe.steps} steps."
         findings.append(Finding("diverged", "problem", "loss", message, advice))
     return findings
@@ -77,17 +77,17 @@ def _smallness(probe: Probe) -> float:
 
 def too_low(probe: Probe, chance: float, steps_per_epoch: int) -> list[Finding]:
     """At small rates, progress goes by rate times steps: that gives the steps this rate needs."""
-    own = probe.at(1.0)
+    now = probe.at(1.0)
     if not probe.rate:
         message = "The learning rate is 0, so training changes nothing."
         return [Finding("learning-rate-low", "problem", "learning_rate", message, "Set lr=0.001.")]
     if (smallness := _smallness(probe)) <= 1:
         return []
-    if not math.isfinite(own.end) or own.end < 0.5 * min(own.start, chance):
+    if not math.isfinite(now.end) or now.end < 0.5 * min(now.start, chance):
         return []
-    gains, factor = {1.0: own.start - own.end}, 1.0
+    gains, factor = {1.0: now.start - now.end}, 1.0
     while probe.rate * (factor := factor * 10) < HIGHEST_RATE:
-        gains[factor] = own.start - probe.at(factor).end
+        gains[factor] = now.start - probe.at(factor).end
         if gains[factor] < max(gains.values()) - 0.05 * chance:
             break
     best = max(gains, key=lambda factor: gains[factor])
@@ -104,10 +104,10 @@ def too_low(probe: Probe, chance: float, steps_per_epoch: int) -> list[Finding]:
         return []
     chosen = min(factor for factor, gain in gains.items() if gain >= 0.7 * gains[best])
     message = (
-        f"{probe.steps} steps at a rate of {probe.rate:g} take the loss from {own.start:.4g} to "
-        f"{own.end:.4g}, against {probe.at(chosen).end:.3g} at {probe.rate * chosen:g}. Half the "
+        f"{probe.steps} steps at a rate of {probe.rate:g} take the loss from {now.start:.4g} to "
+        f"{now.end:.4g}, against {probe.at(chosen).end:.3g} at {probe.rate * chosen:g}. Half the "
         f"best gain would take about {float(f'{needed:.1g}'):,.0f} steps."
     )
-    severity: Severity = "problem" if smallness > 5 and own.start > 0.6 * chance else "warning"
+    severity: Severity = "problem" if smallness > 5 and now.start > 0.6 * chance else "warning"
     advice = f"Train with lr={probe.rate * chosen:g}."
     return [Finding("learning-rate-low", severity, "learning_rate", message, advice)]

@@ -165,12 +165,12 @@ def _trial(
     other = retrain(evidence.recipe.changed(**suspect.remedy))
     if other is None or other.status != "finished":
         return finding, None
-    own, mended = evidence.history, other.history
-    name = "training" if own[-1].dev_loss is None else "dev"
-    loss = min(_losses(own)) if evidence.recipe.patience else _losses(own)[-1]
-    better = min(_losses(mended))  # a remedy is not blamed for overfitting once it can fit
+    original, retrained = evidence.history, other.history
+    name = "training" if original[-1].dev_loss is None else "dev"
+    loss = min(_losses(original)) if evidence.recipe.patience else _losses(original)[-1]
+    better = min(_losses(retrained))  # a remedy is not blamed for overfitting once it can fit
     # A fault of training shows in the training loss. On a small dev set alone, luck would too.
-    fits = lost_share(own[-1].train_loss, mended[-1].train_loss, evidence.chance)
+    fits = lost_share(original[-1].train_loss, retrained[-1].train_loss, evidence.chance)
     lost = min(lost_share(loss, better, evidence.chance), 2 * fits)
     doubled = loss > 2 * better  # on easy data, a small share can be most of the error
     severity: Severity = "warning" if lost >= LOST_WARNING / (1 + 2 * doubled) else "note"

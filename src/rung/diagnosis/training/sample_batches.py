@@ -116,7 +116,7 @@ def _own(batch: Any, device: str | None) -> Any:
 @contextmanager
 def _generators_kept(source: Any) -> Iterator[None]:
     batcher = getattr(source, "batch_sampler", None)
-    holders = [source, batcher, *(getattr(each, "sampler", None) for each in (source, batcher))]
+    holders = [source, batcher, *(getattr(part, "sampler", None) for part in (source, batcher))]
     generators = [getattr(holder, "generator", None) for holder in holders]
     states = [(g, g.get_state()) for g in generators if isinstance(g, torch.Generator)]
     try:

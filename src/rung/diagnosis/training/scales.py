@@ -37,14 +37,14 @@ def other_scale(train: Sequence[Any], dev: Sequence[Any], harmful: bool) -> list
 
 def _inputs(batches: Sequence[Any]) -> list[Tensor]:
     """A sample of the values of each input that holds real numbers."""
-    each = [tensors_in(batch)[:-1] or tensors_in(batch) for batch in batches]
-    share, found = max(MAX_VALUES // len(batches), 1), []
-    for parts in zip(*each, strict=False):
+    per_batch = [tensors_in(batch)[:-1] or tensors_in(batch) for batch in batches]
+    share, samples = max(MAX_VALUES // len(batches), 1), []
+    for parts in zip(*per_batch, strict=False):
         if parts[0].is_floating_point() and not parts[0].is_sparse:
             flat = (part.flatten() for part in parts if part.numel())
             drawn = [v if len(v) <= share else v[torch.randint(len(v), (share,))] for v in flat]
-            found += [torch.cat(drawn).double()] if drawn else []
-    return found
+            samples += [torch.cat(drawn).double()] if drawn else []
+    return samples
 
 
 def _level(values: Tensor) -> tuple[float, float]:

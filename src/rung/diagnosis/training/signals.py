@@ -30,15 +30,15 @@ GROWTH, FAR_ABOVE_CHANCE, EXPLODING = 5.0, 3.0, 1e3
 LARGE_INPUT, HUGE_INPUT, TINY_INPUT = 8.0, 30.0, 0.02
 
 
-def dead_units(seen: LayerStats) -> list[Finding]:
+def dead_units(stats: LayerStats) -> list[Finding]:
     """Depth silences units in any ReLU net, but in the first layer few should be off."""
     judged: list[tuple[bool, float, Flow]] = []
-    for flow in seen.flows:
+    for flow in stats.flows:
         if flow.alive is None or (share := flow.dead) is None:
             continue
-        first = flow is seen.flows[0] and share >= DEAD_FIRST
+        first = flow is stats.flows[0] and share >= DEAD_FIRST
         if len(flow.alive) < FEWEST_UNITS:
-            if share == 1 and not seen.flows[0].gradient:
+            if share == 1 and not stats.flows[0].gradient:
                 judged.append((True, share, flow))
         elif share >= DEAD_WARNING or first:
             judged.append((share >= DEAD_PROBLEM or first, share, flow))
@@ -53,13 +53,13 @@ def dead_units(seen: LayerStats) -> list[Finding]:
     return [Finding("dead-units", "problem" if grave else "warning", flow.name, message, advice)]
 
 
-def most_dead(seen: LayerStats) -> float:
-    wide = (f for f in seen.flows if f.alive is not None and len(f.alive) >= FEWEST_UNITS)
+def most_dead(stats: LayerStats) -> float:
+    wide = (f for f in stats.flows if f.alive is not None and len(f.alive) >= FEWEST_UNITS)
     return max((flow.dead or 0.0 for flow in wide), default=0.0)
 
 
-def saturated_units(seen: LayerStats) -> list[Finding]:
-    shares = [(flow.saturated, flow) for flow in seen.flows if flow.hidden and flow.saturated]
+def saturated_units(stats: LayerStats) -> list[Finding]:
+    shares = [(flow.saturated, flow) for flow in stats.flows if flow.hidden and flow.saturated]
     share, flow = max(shares, key=lambda pair: pair[0], default=(0.0, None))
     if flow is None or share < SATURATED_WARNING:
         return []
@@ -72,17 +72,17 @@ def saturated_units(seen: LayerStats) -> list[Finding]:
     return [Finding("saturated-units", severity, flow.name, message, advice)]
 
 
-def _ends(seen: LayerStats) -> tuple[Flow, Flow, float] | None:
+def _ends(stats: LayerStats) -> tuple[Flow, Flow, float] | None:
     """The first and last layers that learn, and the ratio of their weights' gradients."""
-    learning = [flow for flow in seen.weighted if flow.weight_gradient]
+    learning = [flow for flow in stats.weighted if flow.weight_gradient]
     if len(learning) < 3:
         return None
     first, last = learning[0], learning[-1]
     return first, last, (first.weight_gradient or 0.0) / (last.weight_gradient or 1.0)
 
 
-def vanishing_gradients(seen: LayerStats) -> list[Finding]:
-    if (ends := _ends(seen)) is None:
+def vanishing_gradients(stats: LayerStats) -> list[Finding]:
+    if (ends := _ends(stats)) is None:
         return []
     first, last, ratio = ends
     # Small weights shrink all the weights' gradients alike, so the last bias counts too.
@@ -91,9 +91,9 @@ def vanishing_gradients(seen: LayerStats) -> list[Finding]:
         return []
     message = (
         f"The gradient of {first.name!r} is {ratio:.1e} of that of {last.name!r}, "
-        f"{len(seen.weighted) - 1} layers on, so the early layers barely learn."
+        f"{len(stats.weighted) - 1} layers on, so the early layers barely learn."
     )
-    squashed = any(flow.activation == "sigmoid" and flow.hidden for flow in seen.flows)
+    squashed = any(flow.activation == "sigmoid" and flow.hidden for flow in stats.flows)
     advice = (
         "Use nn.ReLU in place of the sigmoids, with nn.init.kaiming_normal_."
         if squashed
@@ -103,26 +103,26 @@ def vanishing_gradients(seen: LayerStats) -> list[Finding]:
     return [Finding("vanishing-gradients", severity, first.name, message, advice)]
 
 
-def exploding_gradients(seen: LayerStats, chance: float | None) -> list[Finding]:
+def exploding_gradients(stats: LayerStats, chance: float | None) -> list[Finding]:
     """Either the forward pass grows until the loss is far above chance, or the backward does."""
-    if not (flows := seen.weighted):
+    if not (flows := stats.weighted):
         return []
     advice = "Start from smaller weights, as with nn.init.kaiming_normal_, or add normalisation."
     given = max((float(x.double().square().mean().sqrt()) for x in flows[0].inputs), default=1.0)
     largest = max(flows, key=lambda flow: math.inf if math.isnan(flow.size) else flow.size)
-    growth, excess = flows[-1].size / max(given, 1.0), seen.loss / (chance or 1.0)
+    growth, excess = flows[-1].size / max(given, 1.0), stats.loss / (chance or 1.0)
     if not (growth < GROWTH or excess < FAR_ABOVE_CHANCE):
         against = f" against {chance:.3g} by chance" if chance else ""
-        norm = math.hypot(*(flow.gradient or 0.0 for flow in seen.flows))
+        norm = math.hypot(*(flow.gradient or 0.0 for flow in stats.flows))
         message = (
             f"Values grow from a size of {given:.2g} in the input to {largest.size:.2g} in "
-            f"{largest.name!r}. The loss is {seen.loss:.3g}{against}, and the gradient's norm is "
+            f"{largest.name!r}. The loss is {stats.loss:.3g}{against}, and the gradient's norm is "
             f"{norm:.2g}."
         )
         mild = growth < 4 * GROWTH or excess < 3 * FAR_ABOVE_CHANCE
         severity: Severity = "warning" if mild else "problem"
         return [Finding("exploding-gradients", severity, largest.name, message, advice)]
-    if (ends := _ends(seen)) and ends[2] > EXPLODING and given < LARGE_INPUT:
+    if (ends := _ends(stats)) and ends[2] > EXPLODING and given < LARGE_INPUT:
         first, last, ratio = ends
         message = f"The gradient of {first.name!r} is {ratio:.2g} times that of {last.name!r}."
         advice = "Add residual connections, or clip with nn.utils.clip_grad_norm_."
@@ -203,9 +203,9 @@ class Scale:
         )
 
 
-def odd_scale(seen: LayerStats) -> Scale | None:
+def odd_scale(stats: LayerStats) -> Scale | None:
     """Measured where the data meets weights, so that scaling inside the model counts."""
-    for flow in seen.weighted:
+    for flow in stats.weighted:
         if not flow.inputs:
             continue
         sample = flow.inputs[0]
@@ -222,6 +222,6 @@ def odd_scale(seen: LayerStats) -> Scale | None:
             shape[axis] = -1
             spread = rows.std(0, correction=0)
             spread = spread.where(spread > 0, spread.max().clamp(min=size))
-            mean, spread = (each.reshape(shape).to(sample) for each in (rows.mean(0), spread))
+            mean, spread = (stat.reshape(shape).to(sample) for stat in (rows.mean(0), spread))
             return Scale(flow.name, mean, spread, size)
     return None

@@ -21,7 +21,7 @@ def _frozen(severity: Severity, names: Sequence[str], message: str, advice: str 
 
 
 def frozen_parameters(
-    objective: nn.Module, optimizer: torch.optim.Optimizer | None, seen: LayerStats, batch: Any
+    objective: nn.Module, optimizer: torch.optim.Optimizer | None, stats: LayerStats, batch: Any
 ) -> list[Finding]:
     parameters = trainable(network_of(objective))
     if not parameters:
@@ -32,16 +32,16 @@ def frozen_parameters(
     stepped = {name for name, p in parameters.items() if optimizer is None or id(p) in held}
     findings = _unregistered(objective, batch, held)
 
-    cut = [name for name in parameters if name not in seen.gradients]
+    cut = [name for name in parameters if name not in stats.gradients]
     used = [name for name in cut if _matters(objective, name, batch)]
     if detached := [name for name in used if name in stepped]:
         message = (
             f"The loss depends on {listing(detached)}, but backpropagation reaches only "
-            f"{len(seen.gradients)} of the model's {len(parameters)} trainable tensors."
+            f"{len(stats.gradients)} of the model's {len(parameters)} trainable tensors."
         )
         advice = "Remove the .detach(), .data or torch.no_grad() that follows them in forward."
         findings.append(_frozen("problem", detached, message, advice))
-    if missing := [name for name in seen.gradients if name not in stepped]:
+    if missing := [name for name in stats.gradients if name not in stepped]:
         advice = "Build the optimiser from model.parameters(), once the model has all its layers."
         message = f"The optimiser holds none of the model's {len(parameters)} trainable tensors."
         if stepped:
@@ -54,7 +54,7 @@ def frozen_parameters(
     if unused := [name for name in cut if name not in used]:
         message = f"The loss does not depend on {listing(unused)}, so they never change."
         findings.append(_frozen("note", unused, message, "Check that forward should skip them."))
-    return findings + _switched_off(objective, seen)
+    return findings + _switched_off(objective, stats)
 
 
 @torch.no_grad()
@@ -92,13 +92,13 @@ def _unregistered(objective: nn.Module, batch: Any, held: set[int]) -> list[Find
     return [_frozen("problem", lost, message, "Keep layers in nn.ModuleList or nn.ModuleDict.")]
 
 
-def _switched_off(objective: nn.Module, seen: LayerStats) -> list[Finding]:
+def _switched_off(objective: nn.Module, stats: LayerStats) -> list[Finding]:
     """A frozen backbone is a choice. A frozen last layer seldom is."""
     named = dict(network_of(objective).named_parameters())
     if not (frozen := [name for name, p in named.items() if not p.requires_grad]):
         return []
     share = sum(named[name].numel() for name in frozen) / sum(p.numel() for p in named.values())
-    last = seen.weighted[-1].module.parameters(recurse=False) if seen.weighted else ()
+    last = stats.weighted[-1].module.parameters(recurse=False) if stats.weighted else ()
     head = any(not parameter.requires_grad for parameter in last)
     message = (
         f"requires_grad is off for {share:.0%} of the weights"
@@ -113,9 +113,9 @@ def custom_nodes(graph: set[Any]) -> list[str]:
     return sorted({type(node).__name__ for node in graph if isinstance(node, BackwardCFunction)})
 
 
-def wrong_gradient(objective: nn.Module, seen: LayerStats, batch: Any) -> list[Finding]:
+def wrong_gradient(objective: nn.Module, stats: LayerStats, batch: Any) -> list[Finding]:
     """All the parameters at once, and one by one only if that fails."""
-    if not seen.gradients:
+    if not stats.gradients:
         return []
     try:
         differences = Differences(objective, batch)
@@ -124,18 +124,18 @@ def wrong_gradient(objective: nn.Module, seen: LayerStats, batch: Any) -> list[F
     if differences.overall(2).error < 1e-5:
         return []
     checks = differences.check("projection", 2).parameters
-    wrong = [each for each in checks if each.grade == "wrong" and each.name in seen.gradients]
+    wrong = [c for c in checks if c.grade == "wrong" and c.name in stats.gradients]
     if not wrong:
         return []
-    order = {flow.name: place for place, flow in enumerate(seen.flows)}
-    last = max(wrong, key=lambda each: order[each.name.rpartition(".")[0] or "model"])
+    order = {flow.name: place for place, flow in enumerate(stats.flows)}
+    last = max(wrong, key=lambda check: order[check.name.rpartition(".")[0] or "model"])
     custom = custom_nodes(graph_of(total_loss(objective, batch)))
     message = (
         f"Backpropagation and two-sided differences disagree in {len(wrong)} of {len(checks)} "
         f"tensors. The last to run is {last.name!r}, with a relative error of {last.error:.2g} "
         "where a right gradient has under 1e-07."
     )
-    if all(each.numeric == 0 for each in wrong):
+    if all(check.numeric == 0 for check in wrong):
         message += " The loss is flat in them, as it is behind a straight-through estimator."
         return [Finding("wrong-gradient", "note", last.name, message)]
     suspect = listing(custom) if custom else "any hook or .detach() after that layer"
