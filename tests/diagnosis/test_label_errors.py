@@ -5,11 +5,10 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
-from sklearn.isotonic import isotonic_regression
 
 from rung.diagnosis.label_errors import find_label_errors
 from rung.diagnosis.ladder import Measured
-from rung.diagnosis.noise import _isotonic
+from rung.diagnosis.noise import Cells
 from rung.records import Head
 
 NUMBER = [Head("price", "regression")]
@@ -226,9 +225,10 @@ def test_degenerate_sets_give_an_empty_table(count):
         assert found.table.empty and "score" in found.table and not found.findings
 
 
-def test_rising_rates_are_an_isotonic_regression():
+def test_a_more_plausible_label_never_scores_higher():
+    """The raw rates of hits are noisy, and the sampled cells leave the first bins empty."""
     random = np.random.default_rng(0)
-    cells = random.integers(20, 200, 25)
-    hits = random.binomial(cells, np.linspace(0.1, 0.4, 25))
-    expected = isotonic_regression(hits / cells, sample_weight=cells)
-    assert _isotonic(hits.cumsum(), cells.cumsum()) == pytest.approx(expected)
+    plausibility = np.sort(-random.exponential(3, 400))
+    cells = Cells(np.sort(random.uniform(-5, 0, 3_000)))
+    scores = cells.scores(plausibility, floor=0.02, ceiling=0.9)
+    assert np.all(np.diff(scores) <= 1e-12) and 0 <= scores.min() < scores.max() <= 1

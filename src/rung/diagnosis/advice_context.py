@@ -1,4 +1,4 @@
-"""What the probes and the rest of a run know, by which the ladder's advice becomes concrete."""
+"""The evidence that makes the ladder's advice concrete: probes, shifted inputs and the split."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class LearningCurve:
-    """A learning curve, and the shipped model's dev error ``now`` and with ``twice`` the data.
+    """A learning curve, and the final model's dev error ``now`` and with ``twice`` the data.
 
     ``gain`` is ``now`` less ``twice``. Its interval is free of the luck that they share.
     """
@@ -34,7 +34,7 @@ class LearningCurve:
 
 @dataclass(frozen=True)
 class LargerNetProbe:
-    """A larger net's errors. ``gain`` is the shipped model's held-out error less this net's."""
+    """A larger net's errors. ``gain`` is the final model's held-out error less this net's."""
 
     train_error: float
     held_out_error: float
@@ -43,11 +43,12 @@ class LargerNetProbe:
 
 @dataclass(frozen=True)
 class AdviceContext:
-    """Everything is optional. A remedy is a clause that starts with a verb, in lower case.
+    """What a run knows beyond its errors, for the ladder's advice.
 
+    Every field is optional. A remedy is a clause that starts with a verb, in lower case.
     ``shifted`` names the inputs that differ most between train and dev. ``searched`` says that
-    recipes competed on dev, and were free to restrain the model. The last three are signs of
-    overfitting: the histories of the shipped networks that kept their last weights, the highest
+    recipes competed on dev, and were free to regularise the model. The last three are signs of
+    overfitting: the histories of the final networks that kept their last weights, the highest
     temperature that calibration fitted, and the dev error of a baseline that clearly wins.
     ``giving`` says how the user gives a dev set. ``mismatch_remedy`` is for a cause that was seen.
     ``harmless_variance`` is the advice of a task that such a gap does no harm. Unless the task

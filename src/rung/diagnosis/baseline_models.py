@@ -1,4 +1,4 @@
-"""Cheap models that a network ought to beat: a constant, a linear model and boosted trees.
+"""Baseline models that a network ought to beat: a constant, a linear model and gradient boosting.
 
 Their work is planned from the data's size. Cutting it short only weakens one, so a win is never an
 artefact of the budget.
@@ -30,13 +30,14 @@ _TREE_CELLS = 400_000
 _TREE_COLUMNS = 60
 _TREE_LEVELS = 64
 
-Guesses = dict[str, tuple[int, np.ndarray]]
+BaselinePredictions = dict[str, tuple[int, np.ndarray]]
 """By name, each model's number of training examples, and its predictions for dev."""
 
 
 def fit_baselines(
     metric: Metric, train: DataPart, dev: DataPart, setup: CheckSetup, *, linear: bool
-) -> Guesses:
+) -> BaselinePredictions:
+    """Fit on ``train`` each baseline that its size allows, and predict ``dev``."""
     heads = setup.heads
     order = np.random.default_rng(setup.seed).permutation(len(train))
     weights = np.ones(len(train)) if train.weights is None else train.weights.astype(np.float64)
@@ -46,7 +47,7 @@ def fit_baselines(
         for head, labels in zip(heads, train.truth.T, strict=True)
     ]
 
-    def fitted(
+    def fit_predict(
         make: Callable[[Head], Any], rows: np.ndarray, seen: np.ndarray, new: np.ndarray
     ) -> np.ndarray:
         per_head = zip(heads, train.truth[rows].T, constants, strict=True)
@@ -69,14 +70,14 @@ def fit_baselines(
         rows = order[: max(int(_LINEAR_WORK / cost), 1_000)]
         seen, new = (projected(v, width, setup.seed) for v in (train.vectors[rows], dev.vectors))
         centre = seen.mean(axis=0)
-        predictions[LINEAR] = len(rows), fitted(_linear, rows, seen - centre, new - centre)
+        predictions[LINEAR] = len(rows), fit_predict(_linear, rows, seen - centre, new - centre)
     if setup.inputs and outputs <= _MAX_TREES_A_ROUND:
         width = min(max(train.properties.shape[1], 1), _TREE_COLUMNS)
         rows = order[: _TREE_CELLS // width // (1 if outputs < 5 else 3)]
         seen, new, categorical = _tree_inputs(train, rows, dev)
         make = partial(_boosting, min(_TREES // outputs, 80), categorical, len(rows), setup.seed)
         if seen.shape[1]:
-            predictions[BOOSTING] = len(rows), fitted(make, rows, seen, new)
+            predictions[BOOSTING] = len(rows), fit_predict(make, rows, seen, new)
     return predictions
 
 

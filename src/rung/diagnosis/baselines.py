@@ -1,4 +1,4 @@
-"""Whether a cheap model beats the network. Both are scored on the same dev examples, in pairs."""
+"""Whether a baseline beats the network. Both are scored on the same dev examples, in pairs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,13 @@ from math import isfinite
 import numpy as np
 
 from rung.diagnosis.advice_context import AdviceContext
-from rung.diagnosis.baseline_models import BOOSTING, CONSTANTS, LINEAR, Guesses, fit_baselines
+from rung.diagnosis.baseline_models import (
+    BOOSTING,
+    CONSTANTS,
+    LINEAR,
+    BaselinePredictions,
+    fit_baselines,
+)
 from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.gaps import LARGE, MATTERS
 from rung.errors import listing
@@ -27,8 +33,9 @@ _MAX_NAMED = 8
 
 @dataclass(frozen=True)
 class Baseline:
-    """``error`` is its distance from a perfect score on dev, after learning from ``examples``.
+    """One baseline's result on dev.
 
+    ``error`` is its distance from a perfect score on dev, after learning from ``examples``.
     ``lead`` is the model's error less its own: above zero, the baseline is the better.
     """
 
@@ -40,7 +47,10 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Baselines:
-    """``model`` is the model's error on the same ``examples`` of dev, if the metric has one."""
+    """The comparison of a model with its baselines.
+
+    ``model`` is the model's error on the same ``examples`` of dev, if the metric has one.
+    """
 
     metric: str
     examples: int
@@ -55,7 +65,10 @@ class Baselines:
         return next((baseline for baseline in self.baselines if baseline.name in named), None)
 
     def advised(self, advice_context: AdviceContext, train_error: float | None) -> "Baselines":
-        """A network that loses to a linear model even on train needs no restraint."""
+        """The same comparison, with the run's own remedy in place of the generic advice.
+
+        A network that loses to a linear model even on train needs no regularisation.
+        """
         if (winner := self.winner) is None:
             return self
         underfits = train_error is not None and train_error >= winner.error.value
@@ -73,7 +86,7 @@ class Baselines:
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    """The model's ``predictions`` for ``dev``, on which it did not train.
+    """One fold: the model's ``predictions`` for ``dev``, which it did not train on.
 
     ``rivals`` holds those of the task's own baselines, which then stand in for the linear model.
     """
@@ -87,9 +100,12 @@ class Round:
 def compare_baselines(
     metric: Metric, first: Round, setup: CheckSetup, more: Iterable[Round] = ()
 ) -> Baselines:
-    """``more`` brings further folds, which are drawn on only while a baseline may be winning."""
+    """Fit the baselines, and compare each with the model by a paired bootstrap.
+
+    ``more`` brings further folds, which are drawn on only while a baseline may be winning.
+    """
     train, dev, predictions = first.train, first.dev, first.predictions
-    rounds: list[tuple[DataPart, np.ndarray, Guesses]] = []
+    rounds: list[tuple[DataPart, np.ndarray, BaselinePredictions]] = []
     result = Baselines(metric.name, len(dev), None, (), ())
     if not (len(train) and len(dev) and isfinite(metric.score(dev.truth, predictions))):
         return result
@@ -100,14 +116,16 @@ def compare_baselines(
         )
         fitted |= {name: (len(fold.train), values) for name, values in fold.rivals.items()}
         rounds.append((fold.dev, fold.predictions, fitted))
-        result = _compared(metric, rounds, setup)
-        if not _undecided(metric, result):
+        result = _compare(metric, rounds, setup)
+        if not _is_undecided(metric, result):
             break
     return result
 
 
-def _compared(
-    metric: Metric, rounds: Sequence[tuple[DataPart, np.ndarray, Guesses]], setup: CheckSetup
+def _compare(
+    metric: Metric,
+    rounds: Sequence[tuple[DataPart, np.ndarray, BaselinePredictions]],
+    setup: CheckSetup,
 ) -> Baselines:
     seed = setup.seed
     parts, of_model, of_baselines = zip(*rounds, strict=True)
@@ -134,7 +152,7 @@ def _compared(
     return Baselines(metric.name, len(truth), model, tuple(baselines), findings)
 
 
-def _undecided(metric: Metric, result: Baselines) -> bool:
+def _is_undecided(metric: Metric, result: Baselines) -> bool:
     """Whether a baseline that seems to win, or a constant that seems to lose, may not."""
     if result.model is None or result.examples >= _ENOUGH_EXAMPLES:
         return False
@@ -167,6 +185,7 @@ def _findings(
     best = max(winners, key=lambda baseline: baseline.lead.value, default=None)
 
     by = " by AUC" if metric.name.rpartition(".")[2] == "auc" else ""
+    plural = "" if examples == 1 else "s"
 
     def against(baseline: Baseline) -> str:
         lead = baseline.lead
@@ -174,9 +193,8 @@ def _findings(
             lead = Estimate(-lead.value, -lead.high, -lead.low)
         return (
             f"an error{by} of {level(metric, baseline.error.value)} against the model's "
-            f"{level(metric, model.value)} on {examples:,} dev example{'s' * (examples != 1)}, "
-            "a difference of "
-            f"{span(metric, lead.value)} {ends(metric, lead.low, lead.high)}"
+            f"{level(metric, model.value)} on {examples:,} dev example{plural}, "
+            f"a difference of {span(metric, lead.value)} {ends(metric, lead.low, lead.high)}"
         )
 
     severity: Severity

@@ -1,8 +1,8 @@
-"""Whether a probability of 80% comes true 80% of the time, and the scaling that makes it so.
+"""Probability calibration: reliability diagrams, calibration error and temperature scaling.
 
-The calibration error is the root mean square gap between stated and observed chances, less the
-part that sampling alone would give (Kumar, Liang and Ma, 2019). The remedy is a temperature (Guo
-and others, 2017) and, for two classes, a shift of the log odds as well (Platt, 1999).
+The calibration error is the root mean square gap between stated and observed chances, less the part
+that sampling alone would give (Kumar, Liang and Ma, 2019). The remedy is a temperature (Guo and
+others, 2017) and, for two classes, a shift of the log odds as well (Platt, 1999).
 """
 
 from collections.abc import Sequence
@@ -24,12 +24,15 @@ MIN_IN_BIN = 20
 FALSE_ALARM = 0.002
 LARGE_ERROR, LARGE_RATIO = 0.05, 1.5
 MIN_GAIN, MIN_NATS, MIN_T = 0.01, 5.0, 2.0
-COLDEST, HOTTEST, MAX_CELLS = 0.2, 50.0, 300_000
+MIN_TEMPERATURE, MAX_TEMPERATURE, MAX_CELLS = 0.2, 50.0, 300_000
 
 
 @dataclass(frozen=True)
 class Bin:
-    """The mean chance ``stated`` for some examples, and the share ``observed``, with interval."""
+    """One bin of a reliability diagram.
+
+    The mean chance ``stated`` for some examples, and the share ``observed``, with interval.
+    """
 
     stated: float
     observed: float
@@ -40,10 +43,11 @@ class Bin:
 
 @dataclass(frozen=True)
 class Reliability:
-    """Of the positive class's probability or, with more classes, of the most probable class's.
+    """A reliability diagram, with its calibration error.
 
-    ``stated`` and ``observed`` are the means over all bins. ``p_value`` is the chance of gaps this
-    large from a calibrated model.
+    It is of the positive class's probability or, with more classes, of the most probable class's.
+    ``stated`` and ``observed`` are the means over all bins. ``p_value`` is the chance of errors
+    this large from a calibrated model.
     """
 
     bins: tuple[Bin, ...]
@@ -55,7 +59,10 @@ class Reliability:
 
 @dataclass(frozen=True)
 class Calibration:
-    """One head on dev. ``after`` is ``None`` where its probabilities are left as they are."""
+    """One head's temperature and shift, and its reliability on dev before and after them.
+
+    ``after`` is ``None`` where its probabilities are left as they are.
+    """
 
     target: str
     temperature: float
@@ -66,6 +73,8 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Calibrated:
+    """The result of calibration: the scaling to apply, each head's record, and the findings."""
+
     decision: Decision
     heads: tuple[Calibration, ...]
     findings: tuple[Finding, ...]
@@ -92,17 +101,21 @@ def calibrate(
             continue
         labels, probabilities = truth[rows].astype(int), probabilities[rows]
         sample = Sample(whole.weights[rows], whole.groups[rows], whole.group_count, 0)
-        rules[index] = rule = _scaling(labels, probabilities, sample)
+        rules[index] = rule = _fit_scaling(labels, probabilities, sample)
         before = reliability(labels, probabilities, sample)
         after = (
             None if rule == Rule() else reliability(labels, rule.calibrated(probabilities), sample)
         )
         checked.append((head, Calibration(head.name, rule.temperature, rule.shift, before, after)))
-    off = [(head, result) for head, result in checked if _is_off(head, result.before, len(checked))]
+    off = [
+        (head, result)
+        for head, result in checked
+        if _is_miscalibrated(head, result.before, len(checked))
+    ]
     findings = []
     if off:
         head, worst = max(off, key=lambda pair: pair[1].before.error)
-        fixed = worst.after is not None and not _is_off(head, worst.after, len(checked))
+        fixed = worst.after is not None and not _is_miscalibrated(head, worst.after, len(checked))
         message = _evidence(head, worst.before, len(off) - 1)
         if class_weighted and head.kind == "binary":
             message += " Class weights in training shift a model's odds like this."
@@ -113,11 +126,12 @@ def calibrate(
 
 
 def reliability(labels: np.ndarray, probabilities: np.ndarray, sample: Sample) -> Reliability:
+    """Bin the predicted probabilities, and measure the calibration error and its p-value."""
     if probabilities.shape[1] == 2:
         stated, came_true = probabilities[:, 1], labels == 1
     else:
         stated, came_true = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
-    places = _bins(stated)
+    places = _assign_bins(stated)
     bins, squares, statistic = [], 0.0, 0.0
     for place in range(places.max() + 1):
         rows = places == place
@@ -143,7 +157,7 @@ def reliability(labels: np.ndarray, probabilities: np.ndarray, sample: Sample) -
     )
 
 
-def _bins(stated: np.ndarray) -> np.ndarray:
+def _assign_bins(stated: np.ndarray) -> np.ndarray:
     """Each example's bin. Neighbouring bins are joined until each has enough examples."""
     places = np.searchsorted(EDGES, stated)
     joined, current, held, left = [], 0, 0, len(stated)
@@ -161,7 +175,7 @@ def _chi_squared_tail(statistic: float, freedom: int) -> float:
     return NormalDist().cdf((1 - variance - (statistic / freedom) ** (1 / 3)) / sqrt(variance))
 
 
-def _scaling(labels: np.ndarray, probabilities: np.ndarray, sample: Sample) -> Rule:
+def _fit_scaling(labels: np.ndarray, probabilities: np.ndarray, sample: Sample) -> Rule:
     """The simplest of no scaling, a temperature, and a temperature with a shift, that dev backs."""
     binary = probabilities.shape[1] == 2
     step = -(-probabilities.size // MAX_CELLS)
@@ -222,7 +236,7 @@ def _newton(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np
         step /= max(np.abs(step).max(), 1)
         for shrink in 0.5 ** np.arange(8):
             moved = slopes - shrink * step
-            moved[0] = np.clip(moved[0], 1 / HOTTEST, 1 / COLDEST)
+            moved[0] = np.clip(moved[0], 1 / MAX_TEMPERATURE, 1 / MIN_TEMPERATURE)
             if (tried := _losses(moved, features, labels))[0] @ weights < losses @ weights:
                 slopes, (losses, chances) = moved, tried
                 break
@@ -240,7 +254,7 @@ def _clearly_lower(new: np.ndarray, old: np.ndarray, sample: Sample) -> bool:
     return bool(gain > max(least, MIN_NATS / kish(sample.weights), MIN_T * error))
 
 
-def _is_off(head: Head, diagram: Reliability, tests: int) -> bool:
+def _is_miscalibrated(head: Head, diagram: Reliability, tests: int) -> bool:
     """A rare class can be off by a large factor in few points, so its rate is compared too."""
     small, large = sorted((diagram.stated, diagram.observed))
     rate_is_off = head.kind == "binary" and large > LARGE_RATIO * small
@@ -250,31 +264,31 @@ def _is_off(head: Head, diagram: Reliability, tests: int) -> bool:
 def _evidence(head: Head, diagram: Reliability, others: int) -> str:
     worst = max(diagram.bins, key=lambda bin_: bin_.examples * (bin_.stated - bin_.observed) ** 2)
     subject = repr(head.classes[1]) if head.kind == "binary" else "its first choice"
-    also = f" {others:,} more {'target is' if others == 1 else 'targets are'} off." * bool(others)
+    also = f" {others:,} more {'target is' if others == 1 else 'targets are'} off."
     return (
-        f"The model's probabilities for {head.name!r} are off by {100 * diagram.error:.1f} points on "
-        f"dev: where it gives {subject} about {worst.stated:.1%}, that comes true "
-        f"{worst.observed:.1%} of the time ({worst.examples:,} examples).{also}"
+        f"The model's probabilities for {head.name!r} are off by {100 * diagram.error:.1f} points "
+        f"on dev: where it gives {subject} about {worst.stated:.1%}, that comes true "
+        f"{worst.observed:.1%} of the time ({worst.examples:,} examples).{also if others else ''}"
     )
 
 
 def _finding(
-    calibration: Calibration, message: str, fixed: bool, applied: bool, class_weighted: bool
+    result: Calibration, message: str, fixed: bool, applied: bool, class_weighted: bool
 ) -> Finding:
-    if calibration.after is not None:
-        shift = f" and adding {calibration.shift:+.2f}" if calibration.shift else ""
-        scaling = f"ividing the logits by {calibration.temperature:.2f}{shift}"
-        message += f" D{scaling} leaves {100 * calibration.after.error:.1f} points."
+    if result.after is not None:
+        shift = f" and adding {result.shift:+.2f}" if result.shift else ""
+        scaling = f"ividing the logits by {result.temperature:.2f}{shift}"
+        message += f" D{scaling} leaves {100 * result.after.error:.1f} points."
         if fixed and applied:
             advice = "Nothing to do: the run's probabilities are rescaled in this way."
-            return Finding("miscalibration", "note", calibration.target, message, advice)
+            return Finding("miscalibration", "note", result.target, message, advice)
         if not applied:
             advice = f"Rescale the probabilities by d{scaling}."
-            return Finding("miscalibration", "warning", calibration.target, message, advice)
+            return Finding("miscalibration", "warning", result.target, message, advice)
     if class_weighted:
         advice = "Train without class_weight, and ask for what you need with --require or --metric."
     elif applied:
         advice = "Do not read them as chances: rung predict --coverage 0.9 gives sets that hold."
     else:
         advice = "No temperature mends this: fit an isotonic regression on the dev probabilities."
-    return Finding("miscalibration", "warning", calibration.target, message, advice)
+    return Finding("miscalibration", "warning", result.target, message, advice)

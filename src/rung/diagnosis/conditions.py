@@ -13,16 +13,16 @@ FINE = (0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975)
 MAX_LEVELS = 200
 MAX_LEVELS_IN_PAIRS = 20
 MAX_TAGS = 50
-LONGEST_NAME = 60
+MAX_NAME_LENGTH = 60
 
 
 @dataclass(frozen=True, eq=False)
 class Binned:
     """A column as a bin for each example. Condition c holds for the bins ``members[c]``.
 
-    The last bin is the gaps. An ordered column has each other bin's ``bounds``, its least and
-    greatest value, and a column of categories their ``levels``. ``coarse`` marks the conditions
-    that are tried in pairs.
+    The last bin holds the missing values. An ordered column has each other bin's ``bounds``, its
+    least and greatest value, and a column of categories their ``levels``. ``coarse`` marks the
+    conditions that are tried in pairs.
     """
 
     name: str
@@ -36,7 +36,7 @@ class Binned:
         return self.members[condition][self.codes]
 
     def cores(self, condition: int) -> list[int]:
-        """This condition and those within it, from the widest, but for ranges in the middle."""
+        """This condition and those within it, from the widest, except ranges in the middle."""
         members, ordered = self.members, len(self.bounds)
         within = ~(members & ~members[condition]).any(axis=1)
         if ordered:
@@ -49,7 +49,7 @@ class Binned:
             return f"{self.name} is missing"
         if self.levels:
             return f"{self.name} is {shorten(self.levels[first])}"
-        low, high = _spelled(self.bounds[first][0]), _spelled(self.bounds[last][1])
+        low, high = _format_value(self.bounds[first][0]), _format_value(self.bounds[last][1])
         if low == high:
             return f"{self.name} is {low}"
         if first == 0 and last == len(self.bounds) - 1:
@@ -62,16 +62,17 @@ class Binned:
 
 
 def bin_column(name: str, column: pd.Series) -> Binned:
+    """Cut a column into bins: quantile ranges of numbers and dates, or the commonest levels."""
     if column.dtype.kind == "M":
         moments = column.dt.tz_localize(None).to_numpy("datetime64[s]")
-        return _ranges(name, moments, np.isnat(moments))
+        return _bin_ranges(name, moments, np.isnat(moments))
     if column.dtype.kind in "fiu":
         numbers = column.to_numpy(np.float64, na_value=np.nan)
-        return _ranges(name, numbers, ~np.isfinite(numbers))
-    return _levels(name, column)
+        return _bin_ranges(name, numbers, ~np.isfinite(numbers))
+    return _bin_levels(name, column)
 
 
-def _ranges(name: str, values: np.ndarray, missing: np.ndarray) -> Binned:
+def _bin_ranges(name: str, values: np.ndarray, missing: np.ndarray) -> Binned:
     """Every run of neighbouring quantile bins. A value that fills a bin gets one to itself."""
     ordered = np.sort(values[~missing])
     if not len(ordered):
@@ -97,7 +98,7 @@ def _ranges(name: str, values: np.ndarray, missing: np.ndarray) -> Binned:
     return Binned(name, codes, members, coarse, bounds)
 
 
-def _levels(name: str, column: pd.Series) -> Binned:
+def _bin_levels(name: str, column: pd.Series) -> Binned:
     """The commonest levels, one by one. The rest share a bin that no condition names."""
     codes, levels = pd.factorize(column)
     counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
@@ -117,28 +118,28 @@ def tag_masks(column: pd.Series) -> dict[str, np.ndarray]:
     spellings: dict[str, str] = {}
     holders: dict[str, set[int]] = {}
     for index, cell in enumerate(cells):
-        text = _spelled(cell, "") if isinstance(cell, float) else str(cell)
-        for tag in filter(None, map(_tidied, re.split(r"[;,|\n\t]", text))):
+        text = _format_value(cell, "") if isinstance(cell, float) else str(cell)
+        for tag in filter(None, map(_clean_tag, re.split(r"[;,|\n\t]", text))):
             holders.setdefault(spellings.setdefault(level_key(tag), tag), set()).add(index)
     common = sorted(holders, key=lambda tag: -counts[list(holders[tag])].sum())[:MAX_TAGS]
     return {tag: np.isin(codes, list(holders[tag])) for tag in common}
 
 
-def _tidied(tag: str) -> str:
+def _clean_tag(tag: str) -> str:
     return " ".join(tag.split()).strip(" []'\"").removesuffix(".")
 
 
 def shorten(text: object) -> str:
-    """Quoted, and cut to a length that fits a table."""
+    """``text`` in quotes, cut to a length that fits a table."""
     whole = str(text)
-    return repr(whole if len(whole) <= LONGEST_NAME else f"{whole[:LONGEST_NAME]}…")
+    return repr(whole if len(whole) <= MAX_NAME_LENGTH else f"{whole[:MAX_NAME_LENGTH]}…")
 
 
 def _is_date(value: Any) -> bool:
     return isinstance(value, np.datetime64)
 
 
-def _spelled(value: Any, thousands: str = ",") -> str:
+def _format_value(value: Any, thousands: str = ",") -> str:
     if _is_date(value):
         return str(value).removesuffix("T00:00:00").replace("T", " ")
     if 10_000 <= abs(value) < 1e15:

@@ -1,7 +1,7 @@
-"""Split conformal prediction: how strange the truth was on dev bounds how strange it will be.
+"""Split conformal prediction: sets and intervals from the nonconformity scores on dev.
 
-A new example's score falls at or below the k-th smallest of n dev scores with a chance of at
-least k / (n + 1), if they are exchangeable (Lei and others, 2018; Sadinle and others, 2019).
+A new example's score falls at or below the k-th smallest of n dev scores with a chance of at least
+k / (n + 1), if they are exchangeable (Lei and others, 2018; Sadinle and others, 2019).
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,10 @@ SPREAD_SHARE, SPREAD_BIN, MAX_SPREAD_BINS = 1 / 3, 100, 8
 
 
 def fit_conformal(decision: Decision, heads: Sequence[Head], dev: Measured, seed: int) -> Decision:
-    """``decision`` with what ``covering`` needs. The predictions of ``dev`` are calibrated."""
+    """Add to ``decision`` each head's quantiles of the nonconformity scores on dev.
+
+    The predictions of ``dev`` must be calibrated.
+    """
     counted = np.ones(len(dev.truth), bool) if dev.weights is None else dev.weights > 0
     rules = []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
@@ -30,21 +33,21 @@ def fit_conformal(decision: Decision, heads: Sequence[Head], dev: Measured, seed
         )
         rows = counted & ~np.isnan(truth) & np.isfinite(outputs).all(axis=1)
         if head.classes:
-            conformal = _for_classes(rule, truth[rows].astype(int), outputs[rows])
+            conformal = _fit_classes(rule, truth[rows].astype(int), outputs[rows])
         else:
-            conformal = _for_numbers(truth[rows], outputs[rows, 0], seed)
+            conformal = _fit_numbers(truth[rows], outputs[rows, 0], seed)
         rules.append(replace(rule, conformal=conformal))
     return Decision(tuple(rules))
 
 
-def _for_classes(rule: Rule, labels: np.ndarray, probabilities: np.ndarray) -> Conformal:
+def _fit_classes(rule: Rule, labels: np.ndarray, probabilities: np.ndarray) -> Conformal:
     """No set holds a class that the model does not know, so such examples count as misses."""
     known = labels < probabilities.shape[1]
     scores = rule.strangeness(probabilities)[known, labels[known]]
-    return _ranked(Conformal(), scores, len(labels))
+    return _with_quantiles(Conformal(), scores, len(labels))
 
 
-def _for_numbers(truth: np.ndarray, values: np.ndarray, seed: int) -> Conformal:
+def _fit_numbers(truth: np.ndarray, values: np.ndarray, seed: int) -> Conformal:
     """With examples to spare, some learn how misses vary with the prediction; the rest rank."""
     misses, shape = np.abs(truth - values), Conformal()
     spare = int(SPREAD_SHARE * len(truth))
@@ -55,10 +58,10 @@ def _for_numbers(truth: np.ndarray, values: np.ndarray, seed: int) -> Conformal:
         spreads = np.maximum([misses[part].mean() for part in parts], misses.mean() / 20)[first]
         shape = Conformal(knots=tuple(knots.tolist()), spreads=tuple(spreads.tolist()))
         misses, values = misses[ranking], values[ranking]
-    return _ranked(shape, misses / shape.spread(values), len(misses))
+    return _with_quantiles(shape, misses / shape.spread(values), len(misses))
 
 
-def _ranked(shape: Conformal, scores: np.ndarray, count: int) -> Conformal:
+def _with_quantiles(shape: Conformal, scores: np.ndarray, count: int) -> Conformal:
     if not len(scores):
         return shape
     from_top = np.unique(np.floor(STEP ** np.arange(np.log(len(scores)) / np.log(STEP) + 1)))

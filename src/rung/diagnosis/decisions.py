@@ -15,12 +15,15 @@ from rung.errors import listing
 from rung.metrics import Decision, Rule, apply_calibration
 from rung.records import Finding, Head
 
-_NAMED = 3
+_MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Decided:
-    """``message`` says how thresholds moved, or is empty. ``nearest`` is for ``judge``."""
+    """The decision rule that was fitted on dev, with its calibration and findings.
+
+    ``message`` says how thresholds moved, or is empty. ``nearest`` is for ``judge``.
+    """
 
     decision: Decision
     calibration: tuple[Calibration, ...]
@@ -39,7 +42,7 @@ def decide(
     class_weighted: bool = False,
     seed: int = 0,
 ) -> Decided:
-    """The decision to ship, from the model's raw predictions on ``dev``."""
+    """Fit calibration, thresholds and conformal scores to the raw predictions on ``dev``."""
     if not heads:
         return Decided(Decision(), (), (), "", {})
     scaled = calibrate(heads, dev, class_weighted=class_weighted)
@@ -54,17 +57,17 @@ def decide(
         seed=seed,
     )
     decision = fit_conformal(tuned.decision, heads, dev, seed)
-    message = tuned.message or _moved_by_scaling(decision, heads, class_weighted)
+    message = tuned.message or _scaling_message(decision, heads, class_weighted)
     return Decided(decision, scaled.heads, scaled.findings, message, tuned.nearest)
 
 
-def _moved_by_scaling(decision: Decision, heads: Sequence[Head], class_weighted: bool) -> str:
+def _scaling_message(decision: Decision, heads: Sequence[Head], class_weighted: bool) -> str:
     """Calibration moves a threshold with the probabilities, so that no choice of class changes."""
     moved = {k: cut for k, cut in _by_head(decision, heads).items() if cut != Rule().threshold}
     if not moved:
         return ""
     phrases = [f"{name!r} is {threshold:.3g}" for name, threshold in moved.items()]
-    listed = ", of ".join(phrases[:_NAMED]) + (", and so on" if phrases[_NAMED:] else "")
+    listed = ", of ".join(phrases[:_MAX_NAMED]) + (", and so on" if phrases[_MAX_NAMED:] else "")
     if class_weighted:
         return (
             f"The threshold of {listed}, and not 0.5: class_weight still decides the answers, "
@@ -79,7 +82,10 @@ def _by_head(decision: Decision, heads: Sequence[Head]) -> dict[str, float]:
 
 
 def thresholds_of(answers: Any, decision: Decision) -> dict[str, float]:
-    """By target: that of each of two classes, or the one of boxes, faces or a trigger word."""
+    """The decision thresholds, by target.
+
+    A binary target has one. So do boxes, faces and a trigger word.
+    """
     if answers.heads or not decision.rules:
         return _by_head(decision, answers.heads)
     return {answers.roles()[0].name: decision.rules[0].threshold}

@@ -22,7 +22,7 @@ from rung.metrics.sample import Sample
 
 @dataclass(frozen=True)
 class WonSlice:
-    """The mean error of an example in the slice: the winner's, and its rival's."""
+    """A slice in which one model is clearly better, with its mean error and its rival's."""
 
     description: str
     examples: int
@@ -39,6 +39,7 @@ class Columns:
 
 
 def columns_of(properties: pd.DataFrame, seed: int) -> Columns:
+    """Bin the properties of a bounded random sample of the examples."""
     names = list(properties.columns)[:MAX_COLUMNS]
     most = min(max(MAX_CELLS // max(len(names), 1), 5_000), MAX_EXAMPLES)
     rows = np.sort(np.random.default_rng(seed).permutation(len(properties))[:most])
@@ -46,7 +47,7 @@ def columns_of(properties: pd.DataFrame, seed: int) -> Columns:
 
 
 def wins(model: ExampleErrors, rival: ExampleErrors) -> np.ndarray:
-    """The positions at which ``own`` errs less, from the rival's worst mistake down."""
+    """The positions at which ``model`` errs less, from the rival's worst mistake down."""
     rows = np.flatnonzero(model.errors < rival.errors)
     mine, theirs = (
         side.errors if side.badness is None else side.badness for side in (model, rival)
@@ -57,7 +58,7 @@ def wins(model: ExampleErrors, rival: ExampleErrors) -> np.ndarray:
 def won_slices(
     model: ExampleErrors, rival: ExampleErrors, columns: Columns, sample: Sample, pairs: int
 ) -> tuple[WonSlice, ...]:
-    """Where ``own`` is clearly better, allowing for the slices and the ``pairs`` that are tried."""
+    """The slices where ``model`` is clearly better, allowing for the slices and ``pairs`` tried."""
     rows = columns.rows
     mine, theirs = model.errors[rows].astype(float), rival.errors[rows].astype(float)
     counted = np.isfinite(mine) & np.isfinite(theirs)

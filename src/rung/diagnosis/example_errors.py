@@ -14,7 +14,7 @@ from rung.records import Head
 
 @dataclass(frozen=True, eq=False)
 class ExampleErrors:
-    """One entry an example. ``errors`` is at least zero, or NaN for an example without a label.
+    """The error of each example. ``errors`` is at least zero, or NaN where there is no label.
 
     The rest is optional. ``expected`` is the error that the model's own output foretells.
     ``badness`` ranks the worst examples, where ``errors`` ties. ``share`` says that an error is a
@@ -35,7 +35,7 @@ def scored_heads(heads: Sequence[Head], metric: Metric) -> list[int]:
 def example_errors(
     heads: Sequence[Head], metric: Metric, truth: np.ndarray, predictions: np.ndarray
 ) -> ExampleErrors:
-    """The share of an example's classes that are wrong, or the mean size of its numbers' misses.
+    """Each example's error: the share of its classes that are wrong, or its mean absolute error.
 
     Classes are chosen at the metric's own thresholds.
     """

@@ -1,4 +1,4 @@
-"""Which of a table's columns matter to the whole model.
+"""Permutation importance: which of a table's columns matter to the whole model.
 
 Importance is the error that shuffling a column adds (Breiman, Random Forests, 2001).
 """
@@ -48,10 +48,11 @@ def permutation_importance(
     most_rows: int = 50_000,
     seed: int = 0,
 ) -> tuple[Importance, ...]:
-    """Most important first. ``rows`` names the examples of ``on`` to ``predict_mixed``.
+    """The error that shuffling each column adds, from the most important column down.
 
-    About ``most_rows`` are predicted in all: a sample of a large set, or a small one shuffled
-    several times. The interval allows for the examples and for the shuffles.
+    ``rows`` names the examples of ``on`` to ``predict_mixed``. About ``most_rows`` are predicted in
+    all: a sample of a large set, or a small one shuffled several times. The interval allows for the
+    examples and for the shuffles.
     """
     if len(rows) < 2:
         return ()
@@ -110,5 +111,5 @@ def _errors(metric: Metric, truth: Any, predictions: np.ndarray, sample: Sample)
 
 
 def call_size(columns: int) -> int:
-    """The rows of so many columns to predict at once."""
+    """How many rows of so many columns to predict at once."""
     return min(CALL_ROWS, CALL_CELLS // max(columns, 1))

@@ -20,7 +20,7 @@ POOR = 0.5  # the share of a constant's error, beyond the human level, that a po
 def grade_losses(
     findings: Sequence[Finding], metric: Metric, ladder: Ladder, baselines: Baselines | None
 ) -> list[Finding]:
-    """``findings``, in which each loss is as grave as the model is poor."""
+    """Raise the severity of each finding of information loss as far as the model is poor."""
     grave = {(f.kind, f.subject in CONSTANTS) for f in findings if f.severity == "problem"}
     severity: Severity
     if _is_good_on_train_dev(ladder):

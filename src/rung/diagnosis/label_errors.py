@@ -26,25 +26,39 @@ Pattern = Literal["random", "systematic", "outliers", "possible", "unclear"]
 
 
 @dataclass(frozen=True)
-class Bar:
-    """The least share of the labels, at the low end of its interval, and of the error."""
+class SeverityThreshold:
+    """What label noise must reach to have this severity.
+
+    The least share of the labels, at the low end of its interval, and of the error.
+    """
 
     severity: Severity
     labels: float
     error: float
 
 
-BARS: dict[Pattern, tuple[Bar, ...]] = {
-    "random": (Bar("problem", 0.06, 0.3), Bar("warning", 0.04, 0.2), Bar("note", 0.015, 0.2)),
-    "systematic": (Bar("problem", 0.01, 0.3), Bar("warning", 0.0, 0.0)),
-    "outliers": (Bar("problem", 0.005, 0.7), Bar("warning", 0.0, 0.5), Bar("note", 0.0, 0.2)),
-    "possible": (Bar("note", 0.08, 0.3),),
+THRESHOLDS: dict[Pattern, tuple[SeverityThreshold, ...]] = {
+    "random": (
+        SeverityThreshold("problem", 0.06, 0.3),
+        SeverityThreshold("warning", 0.04, 0.2),
+        SeverityThreshold("note", 0.015, 0.2),
+    ),
+    "systematic": (SeverityThreshold("problem", 0.01, 0.3), SeverityThreshold("warning", 0.0, 0.0)),
+    "outliers": (
+        SeverityThreshold("problem", 0.005, 0.7),
+        SeverityThreshold("warning", 0.0, 0.5),
+        SeverityThreshold("note", 0.0, 0.2),
+    ),
+    "possible": (SeverityThreshold("note", 0.08, 0.3),),
 }
 
 
 @dataclass(frozen=True)
 class Mislabelled:
-    """``rate`` of the examples of the class ``true`` carry the label ``given``."""
+    """A pair of classes with systematic label errors.
+
+    ``rate`` of the examples of the class ``true`` carry the label ``given``.
+    """
 
     true: Label
     given: Label
@@ -53,7 +67,7 @@ class Mislabelled:
 
 @dataclass(frozen=True)
 class LabelNoise:
-    """One target's labels on one split.
+    """The estimated label noise of one target on one split.
 
     ``share`` is the share of wrong labels, and ``error_share`` their part of the mistakes (of the
     squared error, for numbers). With the patterns ``possible`` and ``unclear`` both are upper
@@ -73,7 +87,10 @@ class LabelNoise:
 
 @dataclass(frozen=True, eq=False)
 class LabelErrors:
-    """``table`` is label-errors.csv. ``positions`` places each of its rows within its split."""
+    """The suspected label errors of all targets and splits.
+
+    ``table`` is label-errors.csv. ``positions`` places each of its rows within its split.
+    """
 
     table: pd.DataFrame
     positions: np.ndarray
@@ -114,7 +131,7 @@ class _Labels:
         return weights * (self.truth - self.predictions[:, 0]) ** 2
 
 
-def _pooled(splits: Sequence[_Labels], seed: int) -> dict[_Labels, Noise]:
+def _pooled_noise(splits: Sequence[_Labels], seed: int) -> dict[_Labels, Noise]:
     """Each split's part of the noise of all of them, if they are of classes and small."""
     ends = np.cumsum([0, *(len(labels.rows) for labels in splits)])
     if not (splits[1:] and splits[0].head.classes and MIN_EXAMPLES <= ends[-1] <= MAX_POOLED):
@@ -140,24 +157,25 @@ def _pooled(splits: Sequence[_Labels], seed: int) -> dict[_Labels, Noise]:
 def find_label_errors(
     heads: Sequence[Head], held_out: Sequence[Measured], *, seed: int = 0
 ) -> LabelErrors:
-    """Each split is judged alone. Test labels are listed, and take no part in the finding.
+    """List the labels that are probably wrong, and estimate their share.
 
-    Only the list's scores rest on all splits together, where those are small, so that they rank
-    across the file.
+    Each split is judged alone. Test labels are listed, and take no part in the finding. Only the
+    list's scores rest on all splits together, where those are small, so that they rank across the
+    file.
     """
     parts, noises = [], []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
         splits = [_Labels.of(split, head, index, columns) for split in held_out]
         judged = {part: part.noise(seed) for part in splits if len(part.rows) >= MIN_EXAMPLES}
         noises += [_summary(part.split.name, head, judged[part], part.errors()) for part in judged]
-        listed = _pooled(splits, seed) or judged
+        listed = _pooled_noise(splits, seed) or judged
         parts += [
             _suspects(part.split, head, part.rows, part.truth, listed[part]) for part in listed
         ]
 
     order = [split.name for split in held_out]
     noises.sort(key=lambda noise: order.index(noise.split))
-    names = [*COLUMNS, *["target"] * (len(heads) > 1)]
+    names = [*COLUMNS, "target"] if len(heads) > 1 else list(COLUMNS)
     findings = _findings([noise for noise in noises if noise.split != "test"])
     if not (parts := [part for part in parts if len(part)]):
         return LabelErrors(pd.DataFrame(columns=names), np.zeros(0, int), tuple(noises), findings)
@@ -192,7 +210,7 @@ def _summary(split: str, head: Head, noise: Noise, errors: np.ndarray) -> LabelN
     flips = sorted(noise.flips, key=lambda flip: -flip.examples)
     pairs = tuple(Mislabelled(head.classes[f.true], head.classes[f.given], f.rate) for f in flips)
     pattern: Pattern = "possible" if noise.possible else "unclear"
-    if noise.told:
+    if noise.significant:
         pattern = "systematic" if pairs else "random" if head.classes else "outliers"
     wrong = noise.scores if head.classes else noise.scores > SUSPECT
     error_share = float(wrong @ errors / errors.sum()) if errors.any() else 0.0
@@ -202,7 +220,7 @@ def _summary(split: str, head: Head, noise: Noise, errors: np.ndarray) -> LabelN
 
 
 def _severity(noise: LabelNoise) -> Severity | None:
-    for bar in BARS.get(noise.pattern, ()):
+    for bar in THRESHOLDS.get(noise.pattern, ()):
         if noise.share.low >= bar.labels and noise.error_share >= bar.error and noise.suspects:
             return "warning" if noise.probable and bar.severity == "note" else bar.severity
     return None
@@ -225,7 +243,9 @@ def _findings(noises: Sequence[LabelNoise]) -> tuple[Finding, ...]:
         f"{worst.error_share:.0%} of the {error} on {worst.split}. {_pattern(worst)}"
     )
     if others := len({noise.target for _, noise in rated}) - 1:
-        message += f" Labels also {look} wrong in {others:,} more target{'s' * (others > 1)}."
+        message += (
+            f" Labels also {look} wrong in {others:,} more target{'s' if others > 1 else ''}."
+        )
     training = (
         "Training tolerates random errors, so its labels can wait."
         if worst.pattern in ("random", "possible")

@@ -21,8 +21,11 @@ _MAX_CELLS, _MIN_EXAMPLES = 50_000, 200
 def wrong_label_chances(
     labels: np.ndarray, logs: np.ndarray, clustering: float, seed: int
 ) -> np.ndarray:
-    """``logs`` [examples, classes] are log probabilities. So many as ``clustering`` of the labels
-    count as one. A label that is the prediction has no chance."""
+    """The posterior probability that each label is wrong.
+
+    ``logs`` [examples, classes] are log probabilities. So many as ``clustering`` of the labels
+    count as one. A label that is the prediction has no chance.
+    """
     count, classes = logs.shape
     margins = logs.max(axis=1, keepdims=True) - logs
     chances = np.zeros(count)

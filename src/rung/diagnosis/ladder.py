@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from rung.diagnosis.advice_context import AdviceContext
+from rung.diagnosis.gap_advice import gap_findings, ladder_advice
 from rung.diagnosis.gaps import BIAS, DRIFT, MISMATCH, NEW_GROUPS, OVERFIT, VARIANCE, GapAnalysis
 from rung.errors import RungError
 from rung.metrics import Metric, difference, estimate, paired_difference
@@ -41,10 +42,10 @@ POWER = 0.8416  # the normal quantile of 80%
 
 @dataclass(frozen=True, eq=False)
 class Measured:
-    """The shipped model's predictions on one rung: train, train-dev, dev or test.
+    """The final model's predictions on one rung: train, train-dev, dev or test.
 
-    ``ids`` names each example to the user. ``properties`` has a row for each, by position, or
-    only for the sorted positions ``described``.
+    ``ids`` names each example to the user. ``properties`` has a row for each, by position, or only
+    for the sorted positions ``described``.
     """
 
     name: str
@@ -67,9 +68,10 @@ class DevSize:
 
 @dataclass(frozen=True)
 class Ladder:
-    """Rungs and gaps run from the top down, and findings from the most important.
+    """The errors on each rung, the gaps between them, and the findings and advice that follow.
 
-    ``ranked`` names the gaps that are findings made without test. ``advice`` is for the first.
+    Rungs and gaps run from the top down, and findings from the most important. ``ranked`` names the
+    gaps that are findings made without test. ``advice`` is for the first.
     """
 
     rungs: tuple[Rung, ...]
@@ -125,9 +127,9 @@ def add_advice(ladder: Ladder, metric: Metric, advice_context: AdviceContext) ->
     few = [f for f in ladder.findings if (f.kind, f.subject) == ("small-dev", "groups")]
     return replace(
         ladder,
-        findings=tuple(analysis.findings(ladder.gaps, few)),
-        advice=analysis.advice(ladder.gaps),
-        ranked=tuple(gap.name for gap in analysis.ranked(ladder.gaps)),
+        findings=tuple(gap_findings(analysis, ladder.gaps, few)),
+        advice=ladder_advice(analysis, ladder.gaps),
+        ranked=tuple(gap.name for gap in analysis.rank(ladder.gaps)),
     )
 
 
@@ -142,7 +144,7 @@ def examples_to_see(dev: Rung, gap: float) -> int:
 
 
 def dev_sizes(dev: Rung) -> tuple[DevSize, ...]:
-    """For four round differences, from half of the error down."""
+    """The dev sizes that would show four round differences, from half of the error down."""
     if not (half := (dev.error or dev.high) / 2) > 0 or dev.high <= dev.low:
         return ()
     top = floor(log10(half))
@@ -162,6 +164,7 @@ def _human(metric: Metric, error: float) -> Rung:
 
 
 def rung_of(metric: Metric, on: Measured, seed: int) -> Rung | None:
+    """The error on one set, with its interval. ``None`` if it is empty or the metric undefined."""
     if len(on.truth) == 0:
         return None
     score = estimate(metric, on.truth, on.predictions, on.weights, on.groups, seed)
@@ -172,6 +175,7 @@ def rung_of(metric: Metric, on: Measured, seed: int) -> Rung | None:
 
 
 def estimate_of(rung: Rung) -> Estimate:
+    """A rung's error and interval as an ``Estimate``."""
     return Estimate(rung.error, rung.low, rung.high)
 
 

@@ -34,8 +34,8 @@ MISS_FLOOR, MISS_PART = 0.025, 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
-    """A network's held-out error, and that error in each bootstrap draw of its bench."""
+class SubsetScore:
+    """The held-out error of a network trained on a subset, and its bootstrap draws."""
 
     examples: int
     error: Estimate
@@ -50,12 +50,13 @@ def learning_curve(
     networks: Sequence[nn.Module] = (),
     effort: int = 1,
 ) -> LearningCurve | None:
-    """The curve of ``recipe``, carried on from ``anchor``, the shipped model's dev error.
+    """Train ``recipe`` on nested subsets, and extrapolate the error to twice the data.
 
-    There is one bench, or one for each fold. ``effort`` is the number of curves to train and
-    average, on the benches in turn. ``networks`` has, if given, the network that ``recipe`` has
-    already trained on each bench, which saves that job. The result is ``None`` where too few sizes
-    can be trained and scored.
+    The curve is carried on from ``anchor``, the final model's dev error. There is one context, or
+    one for each fold. ``effort`` is the number of curves to train and average, on the contexts in
+    turn. ``networks`` has, if given, the network that ``recipe`` has already trained on each
+    context, which saves that job. The result is ``None`` where too few sizes can be trained and
+    scored.
     """
     turns = [(contexts[turn % len(contexts)], turn) for turn in range(effort)]
     rounds = [(context, _jobs(context, recipe, turn)) for context, turn in turns]
@@ -64,8 +65,8 @@ def learning_curve(
     ]
     given = {jobs[-1].name: net for (_, jobs), net in zip(rounds, networks, strict=False)}
     missing = [job for _, jobs in rounds for job in jobs if job.name not in given]
-    trained = given | (contexts[0].networks("Learning curve", missing) if missing else {})
-    curves = [_scored(context, jobs, trained) for context, jobs in rounds]
+    trained = given | (contexts[0].train_networks("Learning curve", missing) if missing else {})
+    curves = [_score_jobs(context, jobs, trained) for context, jobs in rounds]
     if not (curves := [c for c in curves if c and c[-1].examples >= 1.5 * c[0].examples]):
         return None
     fall, doubt = mean_slope(curves, min(len(curves), len(contexts)))
@@ -81,17 +82,17 @@ def _jobs(context: ProbeContext, recipe: Recipe, turn: int) -> list[Job]:
     return jobs
 
 
-def _scored(
+def _score_jobs(
     context: ProbeContext, jobs: Sequence[Job], trained: Mapping[str, nn.Module]
-) -> list[Scored]:
-    metric, rows = context.metric, context.held_out[context.thinned(context.held_out)]
+) -> list[SubsetScore]:
+    metric, rows = context.metric, context.held_out[context.subsample(context.held_out)]
     sample, points = context.sample(rows), []
     for job in (job for job in jobs if job.name in trained):
         evidence = metric.collect(context.truth[rows], context.predict(trained[job.name], rows))
         if isfinite(value := metric.value(evidence, sample.weights)):
             error = metric.error_estimate(interval_of(metric, evidence, value, sample))
             draws = np.abs(draws_of(metric, evidence, sample) - metric.perfect)
-            points.append(Scored(len(job.rows), error, draws))
+            points.append(SubsetScore(len(job.rows), error, draws))
     return points
 
 
@@ -113,14 +114,14 @@ def nested_subsets(context: ProbeContext, shares: Sequence[float], repeat: int) 
     return [rows[position <= last] for last in lasts if reach[last] >= MIN_EXAMPLES]
 
 
-def mean_slope(curves: Sequence[Sequence[Scored]], folds: int) -> tuple[float, float]:
+def mean_slope(curves: Sequence[Sequence[SubsetScore]], folds: int) -> tuple[float, float]:
     """The fall of the log error for each doubling, and its standard error."""
     falls, of_examples, of_training = np.array([_slope(curve) for curve in curves]).T
     variance = np.mean(of_examples**2) / folds + np.mean(of_training**2) / len(curves)
     return float(falls.mean()), float(np.sqrt(variance))
 
 
-def _slope(curve: Sequence[Scored]) -> tuple[float, float, float]:
+def _slope(curve: Sequence[SubsetScore]) -> tuple[float, float, float]:
     """By least squares, with the luck of the held-out examples and that of training."""
     doublings = np.log2([point.examples for point in curve])
     centred = doublings - doublings.mean()
@@ -137,7 +138,10 @@ def _slope(curve: Sequence[Scored]) -> tuple[float, float, float]:
 def forecast(
     metric: Metric, points: tuple[CurvePoint, ...], anchor: Estimate, fall: float, doubt: float
 ) -> LearningCurve:
-    """A doubtful slope is drawn towards a typical one, and more data is not expected to harm."""
+    """Extrapolate the error ``anchor`` to twice the data, given the slope and its standard error.
+
+    A doubtful slope is drawn towards a typical one, and more data is not expected to harm.
+    """
     trust = FALL_SPREAD**2 / (FALL_SPREAD**2 + doubt**2)
     fall = max(trust * fall + (1 - trust) * TYPICAL_FALL, 0)
     carried = float(np.interp(fall, [GENTLE, STEEP], [MIN_CARRIED, MAX_CARRIED]))
@@ -156,7 +160,7 @@ def forecast(
     return LearningCurve(points, now, twice, gain, message)
 
 
-def _points(curves: Sequence[Sequence[Scored]]) -> tuple[CurvePoint, ...]:
+def _points(curves: Sequence[Sequence[SubsetScore]]) -> tuple[CurvePoint, ...]:
     """The mean of the networks of about each size."""
     table = np.array(
         [(point.examples, *astuple(point.error)) for curve in curves for point in curve]

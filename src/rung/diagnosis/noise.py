@@ -1,10 +1,10 @@
-"""The rate of wrong labels, from how often a label lands where a model finds it least plausible.
+"""Label noise: the rate of wrong labels, from how often a model finds a label implausible.
 
 Classes that overlap give fewer surprises the surer the model is. Wrong labels do not care how sure
-it is, so they leave a floor under the rate of surprises. The floor is the rate in a prefix
-of the ranking (Garg et al., Mixture Proportion Estimation and PU Learning, 2021), and Bayes' rule
-then gives each label's chance of being wrong: the floor over the rate at its plausibility. A few
-dozen surprises show no floor reliably, so there the chances come from ``label_posterior``.
+it is, so they leave a floor under the rate of surprises. The floor is the rate in a prefix of the
+ranking (Garg et al., Mixture Proportion Estimation and PU Learning, 2021), and Bayes' rule then
+gives each label's chance of being wrong: the floor over the rate at its plausibility. A few dozen
+surprises show no floor reliably, so there the chances come from ``label_posterior``.
 """
 
 from dataclasses import dataclass, replace
@@ -23,13 +23,13 @@ SURPRISES_FOR_A_FLOOR = 200
 """With so many, the floor and the model of ``label_posterior`` count alike in the scores."""
 FLAT = 1.35
 KINK = 0.25
-MIN_CLARITY = 0.3
-CLEAR = 0.38
-CLEAR_PAIR = 0.6
-BEYOND_DOUBT = 0.75
+MIN_R2 = 0.3
+CLEAR_R2 = 0.38
+CLEAR_PAIR_R2 = 0.6
+CERTAIN_R2 = 0.75
 MIN_PAIR_RATE, MIN_FLIPPED = 0.08, 5
 LEVEL = 0.7
-HIGH_FLOOR, CLEAR_IF_HIGH = 0.1, 0.55
+HIGH_FLOOR, HIGH_FLOOR_R2 = 0.1, 0.55
 MIN_SUREST, MAX_PROBABLE = 0.08, 0.26
 
 
@@ -51,9 +51,9 @@ class NoiseFloor:
     def is_significant(self, r2: float, least: float) -> bool:
         """Whether this is a floor, and no mere stretch of a slow decline.
 
-        Give the clarity at the low end of the rate, since too high a rate flatters it.
+        Give the ``r2`` at the low end of the rate, since too high a rate flatters it.
         """
-        return self.flat and r2 >= (least if self.kinked else BEYOND_DOUBT)
+        return self.flat and r2 >= (least if self.kinked else CERTAIN_R2)
 
 
 @dataclass(frozen=True)
@@ -68,18 +68,18 @@ class Flip:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """One target's wrong labels.
+    """The estimate of one target's wrong labels.
 
-    They are ``told`` if the data shows that they are more than hard cases, and ``possible`` if it
-    looks so, but the examples are too few to be sure. They are ``probable`` if even the surest
-    predictions are often contradicted, which hard cases seldom bring about.
+    They are ``significant`` if the data shows that they are more than hard cases, and ``possible``
+    if it looks so, but the examples are too few to be sure. They are ``probable`` if even the
+    surest predictions are often contradicted, which hard cases seldom bring about.
 
-    ``scores`` is each label's chance of being wrong. Where scores tie, lower ``plausibility``
-    comes first. ``suggested`` is the likeliest other label.
+    ``scores`` is each label's chance of being wrong. Where scores tie, lower ``plausibility`` comes
+    first. ``suggested`` is the likeliest other label.
     """
 
     share: Estimate
-    told: bool
+    significant: bool
     possible: bool
     scores: np.ndarray
     plausibility: np.ndarray
@@ -91,7 +91,11 @@ class Noise:
 def class_noise(
     labels: np.ndarray, probabilities: np.ndarray, groups: np.ndarray | None, seed: int
 ) -> Noise:
-    """Labels changed at random, and on top of them, classes often given one other's label."""
+    """Estimate the label noise of a class target, and score each label.
+
+    The model is of labels changed at random and, on top of them, classes that are often given one
+    other class's label.
+    """
     count, classes = probabilities.shape
     everyone = np.arange(count)
     others = probabilities.copy()
@@ -104,23 +108,23 @@ def class_noise(
     cells = Cells(np.sort(logs[:, :-1] - logs[:, -1:], axis=None), count / len(rows))
     surprising = plausibility < 0
     floor = cells.floor(plausibility[surprising], clustering := _clustering(groups, surprising))
-    share = _scaled(floor.rate, classes - 1)
-    r2 = _clarity(labels[rows], probabilities[rows], share.low)
-    scores = cells.scores(plausibility, floor.rate.value, 1 - share.value) * (r2 >= MIN_CLARITY)
+    share = _scale_rate(floor.rate, classes - 1)
+    r2 = _r2(labels[rows], probabilities[rows], share.low)
+    scores = cells.scores(plausibility, floor.rate.value, 1 - share.value) * (r2 >= MIN_R2)
     trust = 1 - 1 / (1 + (surprising.sum() / clustering / SURPRISES_FOR_A_FLOOR) ** 2)
     chances = wrong_label_chances(labels, _log(probabilities), clustering, seed)
     scores = trust * scores + (1 - trust) * chances
     even = floor.flat and (classes > 2 or _both_ways(labels, probabilities, share))
-    high = share.low >= HIGH_FLOOR and r2 >= CLEAR_IF_HIGH
-    significant = even and (floor.is_significant(r2, CLEAR) or high)
+    high = share.low >= HIGH_FLOOR and r2 >= HIGH_FLOOR_R2
+    significant = even and (floor.is_significant(r2, CLEAR_R2) or high)
     # Between two classes, a floor near one half is no different from classes that barely differ.
-    probable = even and r2 >= MIN_CLARITY and share.value <= MAX_PROBABLE
+    probable = even and r2 >= MIN_R2 and share.value <= MAX_PROBABLE
     probable &= floor.surest * (classes - 1) >= MIN_SUREST
-    possible = probable or (floor.flat and r2 >= CLEAR)
+    possible = probable or (floor.flat and r2 >= CLEAR_R2)
     noise = Noise(share, significant, possible, scores, plausibility, rivals, probable=probable)
-    if classes > 2 and r2 < MIN_CLARITY:
+    if classes > 2 and r2 < MIN_R2:
         return noise
-    return _with_flips(noise, labels, probabilities, groups, clear=r2 >= BEYOND_DOUBT)
+    return _with_flips(noise, labels, probabilities, groups, clear=r2 >= CERTAIN_R2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +144,7 @@ class Cells:
         return np.searchsorted(np.sort(hits), edges, side="right"), cells
 
     def floor(self, hits: np.ndarray, clustering: float) -> NoiseFloor:
-        """The rate in the longest prefix that no shorter one clearly undercuts."""
+        """The noise floor: the rate in the longest prefix that no shorter one clearly undercuts."""
         places = (np.array(PREFIXES) * (len(self.plausibility) - 1)).astype(int)
         counts, cells = (
             count / clustering for count in self.within(self.plausibility[places], hits)
@@ -167,10 +171,13 @@ class Cells:
         hits = np.sort(plausibility[plausibility < 0])
         if not (len(hits) and 0 < floor < ceiling):
             return np.zeros(len(plausibility))
+        from sklearn.isotonic import isotonic_regression
+
         bins = np.array_split(hits, min(isqrt(len(hits)) // 2 + 1, 40))
         edges, kept = np.unique([*(part[-1] for part in bins[:-1]), 0.0], return_index=True)
-        counts, cells = self.within(edges, hits)
-        rates = _isotonic(counts, cells).clip(floor, ceiling)
+        counts, cells = np.diff(self.within(edges, hits), prepend=0)
+        cells = cells.clip(1e-9)  # A bin may have no cells, and its weight must be positive.
+        rates = isotonic_regression(counts / cells, sample_weight=cells, y_min=floor, y_max=ceiling)
         centres = np.array([np.median(bins[index]) for index in kept])
         rate = np.exp(np.interp(plausibility, centres, np.log(rates)))
         chances = floor * (ceiling - rate) / (ceiling - floor) / rate
@@ -232,8 +239,8 @@ def _with_flips(
             continue
         if not plain and min(lowest, floor.rate.low) < least:
             continue
-        r2 = _pair_clarity(marked, lean, (floor.rate.low + floor.rate.value) / 2, back.low)
-        if not (plain or floor.is_significant(r2, CLEAR_PAIR)):
+        r2 = _pair_r2(marked, lean, (floor.rate.low + floor.rate.value) / 2, back.low)
+        if not (plain or floor.is_significant(r2, CLEAR_PAIR_R2)):
             continue
         flips.append(Flip(true, given, floor.rate, floor.rate.value * np.sum(lean < 0)))
         pair_scores = cells.scores(np.where(marked, lean, 0.0), floor.rate.value, 1 - back.value)
@@ -244,10 +251,10 @@ def _with_flips(
     extra = sum(flip.examples * (1 - chance / flip.rate.value) for flip in flips)
     wrong = noise.share.value * len(labels) + extra
     spread = wilson(wrong / 2, len(labels) / 2)  # A floor rests on half of the examples at most.
-    return replace(noise, share=spread, told=True, scores=scores, flips=tuple(flips))
+    return replace(noise, share=spread, significant=True, scores=scores, flips=tuple(flips))
 
 
-def _clarity(labels: np.ndarray, probabilities: np.ndarray, share: float) -> float:
+def _r2(labels: np.ndarray, probabilities: np.ndarray, share: float) -> float:
     """The part of the true classes' variance that the model explains, if ``share`` are wrong.
 
     A model with little skill is surprised at much the same rate everywhere, which is no floor.
@@ -263,8 +270,8 @@ def _clarity(labels: np.ndarray, probabilities: np.ndarray, share: float) -> flo
     return float(covariance**2 / variance / possible)
 
 
-def _pair_clarity(marked: np.ndarray, lean: np.ndarray, forth: float, back: float) -> float:
-    """The same for two classes, whose labels are wrong at the rates ``forth`` and ``back``."""
+def _pair_r2(marked: np.ndarray, lean: np.ndarray, forth: float, back: float) -> float:
+    """``_r2`` for two classes, whose labels are wrong at the rates ``forth`` and ``back``."""
     mean = marked.mean()
     possible = (mean - forth) * (1 - back - mean)
     if possible <= 0 or forth + back > 0.8:
@@ -274,24 +281,15 @@ def _pair_clarity(marked: np.ndarray, lean: np.ndarray, forth: float, back: floa
     return float((explained - len(bins) * mean * (1 - mean) / len(marked)) / possible)
 
 
-def _isotonic(hits: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Isotonic rates from cumulative counts, by the min-max formula."""
-    hits, cells = np.append(0, hits), np.append(0, cells)
-    spans = (hits[1:] - hits[:-1, None]) / np.maximum(cells[1:] - cells[:-1, None], 1)
-    ordered = np.triu(np.ones(spans.shape, bool))
-    least = np.minimum.accumulate(np.where(ordered, spans, np.inf)[:, ::-1], axis=1)[:, ::-1]
-    return np.where(ordered, least, -np.inf).max(axis=0)
-
-
 def wilson(hits: float, trials: float, z: float = Z) -> Estimate:
-    """Wilson's interval."""
+    """Wilson's score interval for a proportion."""
     hits = min(hits, trials)
     centre = (hits + z**2 / 2) / (trials + z**2)
     arm = z * sqrt(hits * (1 - hits / trials) + z**2 / 4) / (trials + z**2)
     return Estimate(float(hits / trials), max(float(centre - arm), 0.0), float(centre + arm))
 
 
-def _scaled(rate: Estimate, factor: float) -> Estimate:
+def _scale_rate(rate: Estimate, factor: float) -> Estimate:
     return Estimate(*(min(factor * value, 1.0) for value in (rate.value, rate.low, rate.high)))
 
 

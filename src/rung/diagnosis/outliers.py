@@ -1,4 +1,4 @@
-"""Wrong labels among numbers: gross outliers, as from a wrong unit or a code for a gap."""
+"""Wrong numeric labels: gross outliers, as from a wrong unit or a code for a missing value."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from rung.diagnosis.noise import Noise, wilson
 
 
 def number_noise(values: np.ndarray, predictions: np.ndarray) -> Noise:
-    """Gross outliers: misses of many times the usual one, and more of them than a tail explains.
+    """Find gross outliers: residuals of many times the usual one, and more than a tail explains.
 
     An honest tail thins out: doubling a cut leaves half of the misses beyond it at most.
     """
@@ -26,7 +26,9 @@ def number_noise(values: np.ndarray, predictions: np.ndarray) -> Noise:
     cuts = [c for c in (6, 12, 24) if beyond[c] >= max(0.6 * beyond[c // 2], 3)]
     cut = cuts[0] if cuts else 12
     kept = far <= cut
-    significant = bool(cuts) and (_follows(values[kept], predictions[kept]) or _apart(spread, kept))
+    significant = bool(cuts) and (
+        _is_correlated(values[kept], predictions[kept]) or _are_far_apart(spread, kept)
+    )
     share = wilson(float(np.sum(~kept)), len(far))
     return Noise(share, significant, significant, far / (far + cut), -far, predictions)
 
@@ -38,12 +40,12 @@ def _common(values: np.ndarray, predicted_well: np.ndarray, reach: float) -> np.
     return near >= len(values) / 20
 
 
-def _apart(spread: np.ndarray, kept: np.ndarray) -> bool:
+def _are_far_apart(spread: np.ndarray, kept: np.ndarray) -> bool:
     """Whether the outliers lie so far from all other labels that it takes no model to see it."""
     return bool(np.median(spread[~kept]) > 5 * np.quantile(spread[kept], 0.99) > 0)
 
 
-def _follows(values: np.ndarray, predictions: np.ndarray) -> bool:
+def _is_correlated(values: np.ndarray, predictions: np.ndarray) -> bool:
     """Whether the model predicts the other labels well enough to judge these."""
     if len(values) < 3 or not (np.ptp(values) and np.ptp(predictions)):
         return False

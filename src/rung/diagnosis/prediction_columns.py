@@ -1,4 +1,4 @@
-"""One target's columns in a table of predictions: its kind, its classes and the model's answers."""
+"""One target's columns in a table of predictions: its kind, classes and predicted values."""
 
 import re
 from dataclasses import dataclass, replace
@@ -19,10 +19,11 @@ ROUNDING = 0.0051  # How far a probability written with two decimals may be from
 
 
 @dataclass(frozen=True, eq=False)
-class Answer:
-    """``predictions`` has the columns of the target's heads, made from the table's ``columns``.
+class TargetPredictions:
+    """One target, and the predictions of it that a table holds.
 
-    Of two classes, the table predicts the positive one above ``threshold``.
+    ``predictions`` has the columns of the target's heads, made from the table's ``columns``. Of two
+    classes, the table predicts the positive one above ``threshold``.
     """
 
     target: Target
@@ -33,7 +34,7 @@ class Answer:
     threshold: float = EVEN
 
 
-def named(table: Table, name: str) -> str | None:
+def column_named(table: Table, name: str) -> str | None:
     """The column called ``name``, whatever its case."""
     alike = (other for other in table.columns if level_key(other) == level_key(name))
     return name if name in table.columns else next(alike, None)
@@ -48,17 +49,22 @@ def _probability_columns(table: Table, target: str, prefix: str) -> dict[str, st
     """By class. Beside a target of numbers, ``probability_of_rain`` is just another column."""
     pattern = re.compile(f"{re.escape(prefix)}probability[_ ](.+)", re.IGNORECASE)
     columns = {match[1]: name for name in table.columns if (match := pattern.fullmatch(name))}
-    if table.columns[target].type.kind != "number" or not named(table, f"{prefix}prediction"):
+    if table.columns[target].type.kind != "number" or not column_named(
+        table, f"{prefix}prediction"
+    ):
         return columns
     classes = set(map(level_key, labels.cells_of(table, target).levels))
     return columns if classes & set(map(level_key, columns)) or len(columns) > 1 else {}
 
 
-def read_answer(table: Table, name: str, *, several: bool, settings: Settings) -> Answer:
-    """With ``several`` targets, the columns must have the target's name and a dot in front."""
-    for prefix in [prefix_of(name), *[""] * (not several)]:
+def read_target(table: Table, name: str, *, several: bool, settings: Settings) -> TargetPredictions:
+    """Read the target ``name`` and its predictions from a table.
+
+    With ``several`` targets, the columns must have the target's name and a dot in front.
+    """
+    for prefix in [prefix_of(name)] if several else [prefix_of(name), ""]:
         chances = _probability_columns(table, name, prefix)
-        if (predicted := named(table, f"{prefix}prediction")) or chances:
+        if (predicted := column_named(table, f"{prefix}prediction")) or chances:
             break
     else:
         raise RungError(
@@ -72,15 +78,18 @@ def read_answer(table: Table, name: str, *, several: bool, settings: Settings) -
         cells = next(c for key, c in table.cells.items() if level_key(key) == level_key(predicted))
         table = replace(table, cells={**table.cells, predicted: cells})
 
-    reader = Reader(table, name, predicted, chances, settings)
+    reader = TargetReader(table, name, predicted, chances, settings)
     if reader.is_number():
         return reader.numbers()
     return reader.label_lists() if reader.lists_labels() else reader.classes()
 
 
 @dataclass(frozen=True, eq=False)
-class Reader:
-    """``predicted`` is the column of predictions, and ``chances`` the column of each class."""
+class TargetReader:
+    """Reads one target's predictions as numbers, classes or lists of labels.
+
+    ``predicted`` is the column of predictions, and ``chances`` the column of each class.
+    """
 
     table: Table
     name: str
@@ -121,7 +130,7 @@ class Reader:
         return self.column(self.name).type.kind == "labels"
 
     def values(self, name: str, needed: np.ndarray) -> np.ndarray:
-        """A column of numbers, with one in each ``needed`` row. Other gaps become zero."""
+        """A column of numbers, with one in each ``needed`` row. Other blanks become zero."""
         column, values = self.column(name), self.column(name).values
         if values.dtype.kind == "i":
             values = pd.to_numeric(np.array([*column.levels, None]), errors="coerce")[values]
@@ -144,7 +153,7 @@ class Reader:
         self.refuse(outside, f"{name!r} is outside 0 to 1", remedy)
         return values.clip(0, 1)
 
-    def fitted(self, kind: str) -> Target:
+    def fit_as(self, kind: str) -> Target:
         """The target as training would read it, given its kind."""
         table, settings = self.table, self.settings
         if kind == "number":
@@ -155,19 +164,19 @@ class Reader:
             table = replace(table, columns={**table.columns, self.name: column})
         return fit_target(table, self.name, np.arange(table.rows), settings)[0]
 
-    def numbers(self) -> Answer:
+    def numbers(self) -> TargetPredictions:
         assert self.predicted
-        target, values = self.fitted("number"), self.values(self.predicted, self.labelled)
-        return Answer(target, values[:, None], self.columns, probabilities=True)
+        target, values = self.fit_as("number"), self.values(self.predicted, self.labelled)
+        return TargetPredictions(target, values[:, None], self.columns, probabilities=True)
 
-    def label_lists(self) -> Answer:
-        target = self.fitted("labels")
+    def label_lists(self) -> TargetPredictions:
+        target = self.fit_as("labels")
         if not self.chances:
             assert self.predicted
             cells = labels.cells_of(self.table, self.predicted)
             present = labels.multi_hot(cells, target.classes, target.separator)
         else:
-            target = _extended(target, list(self.chances))
+            target = _add_classes(target, list(self.chances))
             columns = {level_key(label): column for label, column in self.chances.items()}
             self.require([label for label in target.classes if level_key(label) not in columns])
             everyone = np.ones(self.table.rows, bool)
@@ -185,7 +194,7 @@ class Reader:
                 f"{listing(self.chances.values())}."
             )
 
-    def classes(self) -> Answer:
+    def classes(self) -> TargetPredictions:
         if self.chances:
             target = self.with_classes(list(self.chances), "the probability columns")
             probabilities = self.class_probabilities(target)
@@ -215,8 +224,8 @@ class Reader:
         if stopped:  # A full stop after a label makes no new class, here as in training.
             cells = cells.astype(object).map(lambda cell: stopped.get(cell, cell))
         table = replace(self.table, cells={**self.table.cells, self.name: cells})
-        target = replace(self, table=table).fitted("category")
-        extended = _extended(target, given)
+        target = replace(self, table=table).fit_as("category")
+        extended = _add_classes(target, given)
         strange = extended.classes[len(target.classes) :]
         if strange and 2 * len(strange) >= len(given):
             raise RungError(
@@ -262,7 +271,7 @@ class Reader:
         ):
             raise unknown("class", positive, map(str, target.classes))
 
-    def answer(self, target: Target, predictions: np.ndarray, real: bool) -> Answer:
+    def answer(self, target: Target, predictions: np.ndarray, real: bool) -> TargetPredictions:
         notes, threshold = [], EVEN
         if not real:
             message = (
@@ -275,9 +284,11 @@ class Reader:
             stated = self.decisions(target)
             chance = np.where(stated < 0, -1, predictions[np.arange(len(stated)), stated])
             count = np.sum((chance < predictions.max(axis=1)) & self.labelled)
-            if count and (implied := _threshold(stated[self.labelled], predictions[self.labelled])):
-                threshold = implied
-                message = f"{self.predicted!r} follows a threshold of about {implied:.2g}, which is scored."
+            if count and (cut := _threshold(stated[self.labelled], predictions[self.labelled])):
+                threshold = cut
+                message = (
+                    f"{self.predicted!r} follows a threshold of about {cut:.2g}, which is scored."
+                )
                 notes.append(Finding("input", "note", self.predicted, message))
             elif count:
                 message = (
@@ -291,7 +302,7 @@ class Reader:
             message = f"The model never gives {listing(unknown_classes)} any probability."
             advice = "Check that the labels are spelled as in the names of the probability columns."
             notes.append(Finding("input", "warning", self.name, message, advice))
-        return Answer(target, predictions, self.columns, real, tuple(notes), threshold)
+        return TargetPredictions(target, predictions, self.columns, real, tuple(notes), threshold)
 
 
 def _threshold(stated: np.ndarray, probabilities: np.ndarray) -> float | None:
@@ -303,7 +314,7 @@ def _threshold(stated: np.ndarray, probabilities: np.ndarray) -> float | None:
     return float(below + above) / 2 if below < above else None
 
 
-def _extended(target: Target, given: list[Label]) -> Target:
+def _add_classes(target: Target, given: list[Label]) -> Target:
     """``target`` with those of the ``given`` classes that it lacks, in the type of its own."""
     known = set(map(level_key, target.classes))
     extra = [label for label in given if level_key(label) not in known]

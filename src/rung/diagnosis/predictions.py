@@ -16,7 +16,12 @@ from rung.data import labels
 from rung.data.reading import level_key, read_table
 from rung.data.table import Column, Table, find_column
 from rung.diagnosis.ladder import RUNGS, Measured
-from rung.diagnosis.prediction_columns import Answer, named, prefix_of, read_answer
+from rung.diagnosis.prediction_columns import (
+    TargetPredictions,
+    column_named,
+    prefix_of,
+    read_target,
+)
 from rung.errors import RungError, listing
 from rung.metrics import Decision, Rule
 from rung.records import Finding
@@ -42,10 +47,11 @@ _UNSPLIT = Finding(
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """``measured`` runs from train to test, without the rungs that have no labelled row.
+    """A table of predictions, read and divided into rungs.
 
-    Without real ``probabilities`` the predicted class has 1 and the others 0, which says nothing
-    of ranking, calibration or label errors. Targets that are numbers need none.
+    ``measured`` runs from train to test, without the rungs that have no labelled row. Without real
+    ``probabilities`` the predicted class has 1 and the others 0, which says nothing of ranking,
+    calibration or label errors. Targets that are numbers need none.
     """
 
     targets: Targets
@@ -56,7 +62,10 @@ class Predictions:
 
 
 def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) -> Predictions:
-    """``settings`` names the targets, and any group, weight or dropped column."""
+    """Read a table of true labels and predictions.
+
+    ``settings`` names the targets, and any group, weight or dropped column.
+    """
     sides = labelled.side_columns(settings)
     untyped = [
         "split",
@@ -74,7 +83,7 @@ def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) 
     names = target_names(table, settings)
     splits = _splits(table)
     answers = [
-        read_answer(table, name, several=len(names) > 1, settings=settings) for name in names
+        read_target(table, name, several=len(names) > 1, settings=settings) for name in names
     ]
     _check_metric(answers, table, settings)
 
@@ -83,12 +92,12 @@ def read_predictions(source: Any, settings: Settings, tags: Sequence[str] = ()) 
     usable = targets.labelled(truth)
     notes += [note for answer in answers for note in answer.notes]
     notes += labelled.unlabelled(table, usable)
-    notes += [_UNSPLIT] * ("split" not in table.cells)
+    notes += [] if "split" in table.cells else [_UNSPLIT]
     predictions = np.hstack([answer.predictions for answer in answers])
     taken = {*names, *(name for answer in answers for name in answer.columns)}
     left_out = (*settings.drop, *filter(None, [settings.weight]))
     taken |= {find_column(name, table.header, table.source) for name in left_out}
-    taken |= {name for reserved in ("split", "id") if (name := named(table, reserved))}
+    taken |= {name for reserved in ("split", "id") if (name := column_named(table, reserved))}
 
     properties = _properties(table, taken, tags)
     weights, groups = labelled.row_weights([table], settings), labelled.groups([table], settings)
@@ -128,7 +137,7 @@ def _splits(table: Table) -> np.ndarray:
     return splits
 
 
-def _check_metric(answers: Sequence[Answer], table: Table, settings: Settings) -> None:
+def _check_metric(answers: Sequence[TargetPredictions], table: Table, settings: Settings) -> None:
     if (settings.metric or "").rpartition(".")[2] not in ("auc", "average_precision", "log_loss"):
         return
     if not any(answer.probabilities and answer.target.classes for answer in answers):

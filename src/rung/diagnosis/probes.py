@@ -1,4 +1,4 @@
-"""Advice backed by a trial: train another network, and score it as the shipped model is scored."""
+"""Probes: train another network to test a piece of advice, and score it like the final model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,10 +21,10 @@ STREAM = 15  # with the path after it, keeps the probes' seeds apart from the se
 
 @dataclass(frozen=True, eq=False)
 class ProbeContext:
-    """What a probe trains and scores with.
+    """The trainer, data and metric that a probe trains and scores with.
 
-    ``train`` and ``held_out`` are rows with no group in common, and hold no test example. The
-    other arrays have an entry for every example. ``predict`` takes a network and rows.
+    ``train`` and ``held_out`` are rows with no group in common, and hold no test example. The other
+    arrays have an entry for every example. ``predict`` takes a network and rows.
     """
 
     trainer: Trainer
@@ -46,16 +46,16 @@ class ProbeContext:
     def sample(self, rows: np.ndarray) -> Sample:
         return Sample.of(len(rows), *self.sides(rows), self.seed)
 
-    def thinned(self, rows: np.ndarray) -> np.ndarray:
+    def subsample(self, rows: np.ndarray) -> np.ndarray:
         """At most ``MAX_SCORED`` positions in ``rows``."""
         return np.sort(np.random.default_rng(self.seed).permutation(len(rows))[:MAX_SCORED])
 
     def job(self, name: str, recipe: Recipe, rows: np.ndarray, *path: int) -> Job:
-        """Only early stopping needs the held-out rows to be watched."""
+        """A job with a seed of its own. Only early stopping needs it to score the held-out rows."""
         seed = int(np.random.SeedSequence([self.seed, STREAM, *path]).generate_state(1)[0])
         return Job(name, recipe, seed, rows, self.held_out if recipe.patience else rows[:0])
 
-    def networks(self, label: str, jobs: Sequence[Job]) -> dict[str, nn.Module]:
+    def train_networks(self, label: str, jobs: Sequence[Job]) -> dict[str, nn.Module]:
         """The networks of the jobs that finish, by name."""
         networks = {}
         for done, trained in enumerate(self.trainer(jobs)):
@@ -67,19 +67,21 @@ class ProbeContext:
 
 
 def try_larger(context: ProbeContext, recipe: Recipe, final: Any) -> LargerNetProbe | None:
-    """Train ``recipe``, a larger net for longer, and compare it with the shipped model.
+    """Train ``recipe``, a larger net for longer, and compare it with the final model.
 
-    ``shipped`` has that model's predictions for ``bench.held_out``. The result is ``None`` if the
+    ``final`` has that model's predictions for ``context.held_out``. The result is ``None`` if the
     probe does not finish or cannot be scored.
     """
     jobs = [context.job("probe-larger", recipe, context.train)]
-    if not len(context.held_out) or not (networks := context.networks("Trying a larger net", jobs)):
+    if not len(context.held_out) or not (
+        networks := context.train_networks("Trying a larger net", jobs)
+    ):
         return None
     (network,) = networks.values()
     metric, rows, seen = (
         context.metric,
         context.held_out,
-        context.train[context.thinned(context.train)],
+        context.train[context.subsample(context.train)],
     )
     truth, predictions, (weights, groups) = (
         context.truth[rows],

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from rung.diagnosis.advice_context import AdviceContext
+from rung.diagnosis.gap_advice import gap_finding, inconclusive_advice
 from rung.diagnosis.gaps import PRODUCTION, GapAnalysis
 from rung.diagnosis.ladder import Ladder, Measured, estimate_of, rung_of
 from rung.metrics import Metric, difference
@@ -30,11 +31,11 @@ def with_production_rung(
     analysis = GapAnalysis(
         metric, {rung.rung: rung for rung in (*rungs, last)}, AdviceContext(shifted=shifted)
     )
-    findings = (analysis.finding(gap, gap),) if analysis.is_real(gap) else ()
+    findings = (gap_finding(analysis, gap, gap),) if analysis.is_real(gap) else ()
     if findings:
         advice = findings[0].advice
     elif analysis.is_open(gap):
-        advice = analysis.cannot_tell(gap)
+        advice = inconclusive_advice(analysis, gap)
     else:
         advice = f"Production is no worse than {gap.upper} by enough to matter."
     return Ladder((*rungs, last), (*gaps, gap), findings, advice)

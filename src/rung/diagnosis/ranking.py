@@ -13,7 +13,7 @@ _GAPS = ("mismatch", "drift", "new-groups", "bias", "variance")
 
 # Within each severity, each kind has a tier. Problems run from what spoils every figure, through
 # the training and the data, to what follows from them. Most healthy runs have some variance, a few
-# copies or a hard slice, so as warnings and notes these give way to what is rarer.
+# duplicates or a hard slice, so as warnings and notes these give way to what is rarer.
 _PROBLEMS = (
     "leakage",
     *CONSEQUENCES,
@@ -42,20 +42,20 @@ KINDS = tuple(kind for tier in _PROBLEMS for kind in tier.split())
 """Every kind of finding."""
 
 
-def _ending(order: Sequence[str], *last: str) -> tuple[str, ...]:
+def _move_to_end(order: Sequence[str], *last: str) -> tuple[str, ...]:
     return (*(tier for tier in order if tier not in last), *last)
 
 
 _ORDERS: dict[Severity, tuple[str, ...]] = {
     "problem": _PROBLEMS,
-    "warning": _ending(
+    "warning": _move_to_end(
         _PROBLEMS,
         "information-loss",
         "baseline-wins",
         "miscalibration",
         "duplicates",
     ),
-    "note": _ending(_PROBLEMS, "duplicates", "imbalance", "variance small-dev", "weak-slice"),
+    "note": _move_to_end(_PROBLEMS, "duplicates", "imbalance", "variance small-dev", "weak-slice"),
 }
 _TIERS = {
     (severity, kind): place
@@ -75,22 +75,23 @@ _EFFECTS = {
 _MEASURES_OF_HARM = ("baseline-wins", "bias")
 
 
-def _place(finding: Finding) -> tuple[int, int, bool]:
+def _sort_key(finding: Finding) -> tuple[int, int, bool]:
     severity = get_args(Severity).index(finding.severity)
     return severity, _TIERS[finding.severity, finding.kind], finding.subject == "test"
 
 
 def rank_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """What a graver finding would bring about anyway becomes a note that points to it.
+    """Sort findings by severity, and causes before their effects.
 
-    The ladder's gaps keep the order in which they are given, wherever their severity is the same.
+    What a more severe finding would bring about anyway becomes a note that points to it. The
+    ladder's gaps keep the order in which they are given, wherever their severity is the same.
     """
     graded = list(dict.fromkeys(findings))
-    graded = [_raised(finding, graded) for finding in graded]
-    causes = sorted((finding for finding in graded if finding.subject != "test"), key=_place)
-    graded = [_lowered(finding, causes) for finding in graded]
-    gaps = iter(sorted((f for f in graded if f.kind in _GAPS), key=lambda f: _place(f)[0]))
-    return tuple(next(gaps) if f.kind in _GAPS else f for f in sorted(graded, key=_place))
+    graded = [_escalate(finding, graded) for finding in graded]
+    causes = sorted((finding for finding in graded if finding.subject != "test"), key=_sort_key)
+    graded = [_demote(finding, causes) for finding in graded]
+    gaps = iter(sorted((f for f in graded if f.kind in _GAPS), key=lambda f: _sort_key(f)[0]))
+    return tuple(next(gaps) if f.kind in _GAPS else f for f in sorted(graded, key=_sort_key))
 
 
 def _explains(cause: Finding, effect: Finding, others: Sequence[Finding]) -> bool:
@@ -111,7 +112,7 @@ def _is_shift(finding: Finding) -> bool:
     return finding.kind == "shift" and finding.severity != "note" and finding.subject != "test"
 
 
-def _raised(finding: Finding, others: Sequence[Finding]) -> Finding:
+def _escalate(finding: Finding, others: Sequence[Finding]) -> Finding:
     """A warning is a problem once its harm is one, as is a mismatch once its shift is."""
     if finding.severity != "warning" or finding.subject == "test":
         return finding
@@ -125,9 +126,9 @@ def _raised(finding: Finding, others: Sequence[Finding]) -> Finding:
     return replace(finding, severity="problem") if harmful or shifted else finding
 
 
-def _lowered(finding: Finding, causes: Sequence[Finding]) -> Finding:
+def _demote(finding: Finding, causes: Sequence[Finding]) -> Finding:
     for cause in causes:
-        grave = _place(cause)[0] <= _place(finding)[0] and finding.severity != "note"
+        grave = _sort_key(cause)[0] <= _sort_key(finding)[0] and finding.severity != "note"
         if grave and _explains(cause, finding, causes):
             advice = f"Mend {cause.kind} first: it is the likely cause."
             return replace(finding, severity="note", advice=advice)

@@ -31,10 +31,10 @@ class Example:
 
 @dataclass(frozen=True)
 class Boundary:
-    """A model of two inputs, on an even grid: ``values[j][i]`` lies at ``xs[i]`` and ``ys[j]``.
+    """The decision boundary of a model of two inputs, on an even grid.
 
-    A value is the chosen one of ``classes`` or, with none, the predicted number. ``points`` are
-    dev examples, as x, y and truth.
+    ``values[j][i]`` lies at ``xs[i]`` and ``ys[j]``. A value is the chosen one of ``classes`` or,
+    with none, the predicted number. ``points`` are dev examples, as x, y and truth.
     """
 
     x: str
@@ -48,8 +48,9 @@ class Boundary:
 
 @dataclass(frozen=True)
 class Analysis:
-    """What was not measured is empty. ``worst``, ``suspects`` and points are the user's raw data.
+    """Everything that a diagnosis measured beside the ladder.
 
+    What was not measured is empty. ``worst``, ``suspects`` and points are the user's raw data.
     ``thresholds`` says how the decision threshold was tuned. ``seconds`` is the diagnosis's cost.
     """
 

@@ -30,6 +30,8 @@ Finder = Callable[[str], Metric]
 
 @dataclass(frozen=True)
 class Requirement:
+    """A bound on a metric or a cost, such as ``recall>=0.9``."""
+
     name: str
     comparison: str
     bound: float
@@ -52,7 +54,10 @@ class Requirement:
 
 @dataclass(frozen=True)
 class RequirementVerdict:
-    """``met`` is judged on dev, or on the measured cost, which stands in ``dev``."""
+    """Whether one requirement is met.
+
+    ``met`` is judged on dev, or on the measured cost, which stands in ``dev``.
+    """
 
     requirement: str
     met: bool
@@ -63,6 +68,8 @@ class RequirementVerdict:
 
 @dataclass(frozen=True)
 class RequirementResults:
+    """The verdict on each requirement, and the findings for those that are missed or in doubt."""
+
     verdicts: tuple[RequirementVerdict, ...]
     findings: tuple[Finding, ...]
 
@@ -72,7 +79,10 @@ class RequirementResults:
 
 
 def parse_requirements(texts: Iterable[str]) -> tuple[Requirement, ...]:
-    """Needs no data, so it can refuse a slip before any file is read."""
+    """Parse the texts of ``--require``, and drop duplicates.
+
+    Needs no data, so it can refuse a slip before any file is read.
+    """
     return tuple(dict.fromkeys(map(_parse, texts)))
 
 
@@ -96,9 +106,8 @@ def check_requirements(requirements: Sequence[Requirement], find: Finder) -> Non
                 f"--require '{wanted}': {wanted.name} is no percentage. Leave out the %."
             )
         if metric and (metric.support or metric.proportion) and not 0 <= wanted.bound <= 1:
-            hint = f" For {wanted.bound:g}%, give {wanted.bound / 100:g}." * (
-                2 <= wanted.bound <= 100
-            )
+            bound = wanted.bound
+            hint = f" For {bound:g}%, give {bound / 100:g}." if 2 <= bound <= 100 else ""
             raise RungError(f"--require '{wanted}': {wanted.name} is a share from 0 to 1.{hint}")
     for floor in requirements:
         for ceiling in requirements:
@@ -127,9 +136,10 @@ def judge(
     nearest: Mapping[str, float] | None = None,
     seed: int = 0,
 ) -> RequirementResults:
-    """Judge the shipped predictions. ``costs`` has each of ``COSTS`` that is required.
+    """Check each requirement against the final model's predictions on dev and test.
 
-    ``nearest`` comes from the tuning of the threshold.
+    ``costs`` has each of ``COSTS`` that is required. ``nearest`` comes from the tuning of the
+    threshold.
     """
     metrics = {r.name: find(r.name) for r in requirements if r.name not in COSTS}
     on_dev, on_test = (
@@ -146,13 +156,13 @@ def judge(
         held = None if there is None else bool(wanted.holds(there.value))
         verdicts.append(RequirementVerdict(str(wanted), met, here, there, held))
         if wanted.name in COSTS:
-            missed += [] if met else [_too_costly(wanted, costs[wanted.name])]
+            missed += [] if met else [_cost_finding(wanted, costs[wanted.name])]
         elif here is None or not met:
-            missed.append(_missed(wanted, metrics[wanted.name], here, nearest or {}))
+            missed.append(_miss_finding(wanted, metrics[wanted.name], here, nearest or {}))
         else:
-            doubts += _unshown(wanted, metrics[wanted.name], dev)
+            doubts += _short_dev_findings(wanted, metrics[wanted.name], dev)
             if there is not None and not held:
-                doubts.append(_slipped(wanted, metrics[wanted.name], here, there))
+                doubts.append(_test_miss_finding(wanted, metrics[wanted.name], here, there))
     return RequirementResults(tuple(verdicts), (*missed, *doubts))
 
 
@@ -173,33 +183,36 @@ def judge_new(
         met = score is not None and bool(wanted.holds(score.value))
         verdicts.append(RequirementVerdict(str(wanted), met, score))
         if not met:
-            findings.append(_missed_on_new(wanted, metrics[wanted.name], score))
+            findings.append(_miss_finding_on_new(wanted, metrics[wanted.name], score))
     return RequirementResults(tuple(verdicts), tuple(findings))
 
 
-def _missed_on_new(requirement: Requirement, metric: Metric, score: Estimate | None) -> Finding:
+def _miss_finding_on_new(
+    requirement: Requirement, metric: Metric, score: Estimate | None
+) -> Finding:
     name, more = requirement.name, "Evaluate on more examples."
     if score is None:
         message = f"These examples leave {name} undefined, so nothing shows '{requirement}'."
         return Finding("constraint", "warning", name, message, more)
-    message = f"On these examples, {name} is {_shown(metric, score)}, which misses '{requirement}'."
+    shown = _format_score(metric, score)
+    message = f"On these examples, {name} is {shown}, which misses '{requirement}'."
     if requirement.holds(score.low) or requirement.holds(score.high):
         return Finding("constraint", "warning", name, f"{message} That may be their luck.", more)
     advice = "Train again with such examples, and give some as --dev to set the threshold on."
     return Finding("constraint", "problem", name, message, advice)
 
 
-def _shown(metric: Metric, score: Estimate) -> str:
+def _format_score(metric: Metric, score: Estimate) -> str:
     return f"{level(metric, score.value)} {ends(metric, score.low, score.high)}"
 
 
-def _too_costly(requirement: Requirement, cost: float) -> Finding:
+def _cost_finding(requirement: Requirement, cost: float) -> Finding:
     message = f"{COSTS[requirement.name].format(cost)}, which misses '{requirement}'."
     advice = "Ship fewer and smaller nets, as with --set ensemble=1 --set folds=0."
     return Finding("constraint", "problem", requirement.name, message, advice)
 
 
-def _missed(
+def _miss_finding(
     requirement: Requirement, metric: Metric, score: Estimate | None, nearest: Mapping[str, float]
 ) -> Finding:
     name = requirement.name
@@ -207,7 +220,7 @@ def _missed(
         message = f"The dev examples leave {name} undefined, so nothing shows '{requirement}'."
         advice = "Give a --dev on which it is defined, or require another metric."
         return Finding("constraint", "problem", name, message, advice)
-    message = f"On dev, {name} is {_shown(metric, score)}, which misses '{requirement}'."
+    message = f"On dev, {name} is {_format_score(metric, score)}, which misses '{requirement}'."
     reach = nearest.get(str(requirement), score.value)
     advice = f"Settle for {level(metric, reach)}, or close the ladder's largest gap."
     if str(requirement) not in nearest:
@@ -226,7 +239,7 @@ def _missed(
     return Finding("constraint", "problem", name, message, advice)
 
 
-def _unshown(requirement: Requirement, metric: Metric, dev: Measured) -> list[Finding]:
+def _short_dev_findings(requirement: Requirement, metric: Metric, dev: Measured) -> list[Finding]:
     """A cap on a rate of events that dev could not show, even with no event at all."""
     if metric.exposure is None or requirement.sign > 0:
         return []
@@ -242,12 +255,14 @@ def _unshown(requirement: Requirement, metric: Metric, dev: Measured) -> list[Fi
     return [Finding("constraint", "warning", requirement.name, message, advice)]
 
 
-def _slipped(requirement: Requirement, metric: Metric, dev: Estimate, test: Estimate) -> Finding:
+def _test_miss_finding(
+    requirement: Requirement, metric: Metric, dev: Estimate, test: Estimate
+) -> Finding:
     by_luck = requirement.holds(test.low) or requirement.holds(test.high)
     message = (
-        f"'{requirement}' is met on dev, with {_shown(metric, dev)}, but not on test, with "
-        f"{_shown(metric, test)}. That is {'within' if by_luck else 'beyond'} the luck of the "
-        "test examples."
+        f"'{requirement}' is met on dev, with {_format_score(metric, dev)}, but not on test, with "
+        f"{_format_score(metric, test)}. That is {'within' if by_luck else 'beyond'} the luck of "
+        "the test examples."
     )
     advice = (
         "Check it on more examples with rung evaluate before you rely on it."

@@ -26,11 +26,12 @@ CLEAR_LEAD = 1.0  # In units of the bound on the lead's standard error.
 
 @dataclass(frozen=True, eq=False)
 class Explanations:
-    """For each row and head, ``baselines`` plus the sum of the ``effects`` is the explained output.
+    """The Shapley values of some rows.
 
+    For each row and head, ``baselines`` plus the sum of the ``effects`` is the explained output.
     That is a number, the positive class's probability, or of many classes, the predicted one's.
-    ``baselines`` is [rows, heads]: its mean on the background. ``effects`` has a further axis,
-    the columns. ``classes`` is [rows, heads]: the place of the explained class among its head's.
+    ``baselines`` is [rows, heads]: its mean on the background. ``effects`` has a further axis, the
+    columns. ``classes`` is [rows, heads]: the place of the explained class among its head's.
     """
 
     baselines: np.ndarray
@@ -45,7 +46,7 @@ def shapley_values(
     width: int,
     predict_mixed: PredictMixed,
 ) -> Explanations:
-    """Of ``rows``, which have ``width`` columns, against the rows ``background``."""
+    """Estimate the Shapley values of ``rows``, with ``width`` columns, against ``background``."""
     baselines, effects = np.zeros((len(rows), len(heads))), np.zeros((len(rows), len(heads), width))
     outputs = np.zeros((len(rows), len(heads)), np.intp)
     walker = _Walker(heads, background, width, predict_mixed)
@@ -59,7 +60,10 @@ def shapley_values(
 
 
 class _Walker:
-    """``turns`` is [rounds, 2 × background, columns]: the step at which each column comes in."""
+    """Samples permutations of the columns, from each background row to an explained row.
+
+    ``turns`` is [rounds, 2 × background, columns]: the step at which each column comes in.
+    """
 
     def __init__(
         self, heads: Sequence[Head], background: np.ndarray, width: int, predict: PredictMixed

@@ -1,7 +1,7 @@
-"""Which of several models is the best on the same examples, or how many more it takes to tell.
+"""Significance tests: which model is best on the same examples, or how many more it takes to tell.
 
-Every pair gets a paired bootstrap interval. With more than one pair the intervals are stretched
-by Bonferroni's rule, so that all hold together 95 times in 100 (Dunn, 1961).
+Every pair gets a paired bootstrap interval. With more than one pair the intervals are stretched by
+Bonferroni's rule, so that all hold together 95 times in 100 (Dunn, 1961).
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,10 @@ ALPHA = 0.05
 
 @dataclass(frozen=True)
 class RequiredSampleSize:
-    """With so many more ``examples``, a true ``difference`` is seen four times in five."""
+    """The result of a power analysis.
+
+    With so many more ``examples``, a true ``difference`` is seen four times in five.
+    """
 
     examples: int
     difference: float
@@ -32,10 +35,10 @@ class RequiredSampleSize:
 
 @dataclass(frozen=True)
 class PairedTest:
-    """``difference`` is the score of ``second`` less that of ``first``.
+    """The paired bootstrap test of two models.
 
-    ``better`` names one of them if the interval excludes zero. ``same`` says that all their
-    predictions are equal.
+    ``difference`` is the score of ``second`` less that of ``first``. ``better`` names one of them
+    if the interval excludes zero. ``same`` says that all their predictions are equal.
     """
 
     first: str
@@ -48,8 +51,9 @@ class PairedTest:
 
 @dataclass(frozen=True)
 class ComparisonVerdict:
-    """``leader`` has the best score, and is ``best`` only if it clearly beats every other run.
+    """The conclusion from all the paired tests.
 
+    ``leader`` has the best score, and is ``best`` only if it clearly beats every other run.
     ``behind`` names the runs that some other clearly beats.
     """
 
@@ -67,7 +71,10 @@ def significance_tests(
     sample: Sample,
     twins: Sequence[tuple[str, str]] = (),
 ) -> tuple[tuple[PairedTest, ...], ComparisonVerdict]:
-    """``evidence`` is what the metric collects of each model. ``twins`` predict exactly alike."""
+    """Test every pair of models, and say which is the best if one clearly is.
+
+    ``evidence`` is what the metric collects of each model. ``twins`` predict exactly alike.
+    """
     count, pairs = comb(len(evidence), 2), []
     errors = {n: metric.error(metric.value(seen, sample.weights)) for n, seen in evidence.items()}
     for a, b in combinations(evidence, 2):
@@ -80,7 +87,7 @@ def significance_tests(
             pairs.append(PairedTest(a, b, gap, better, False, None))
         else:
             saturated = metric.proportion is None and max(errors[a], errors[b]) < 1e-12
-            need = None if saturated else _need(gap, sample, count)
+            need = None if saturated else _required_sample_size(gap, sample, count)
             pairs.append(PairedTest(a, b, gap, None, False, need))
     return tuple(pairs), _verdict(metric, min(errors, key=errors.__getitem__), pairs)
 
@@ -92,7 +99,7 @@ def score_difference(metric: Metric, a: Any, b: Any, sample: Sample, pairs: int)
     its draws away from zero, so their own percentiles call equal models apart too often.
     """
     gap = difference_of(metric, *((a, b) if metric.higher_is_better else (b, a)), sample)
-    stretch = _critical(sample, pairs) / _critical(sample, 1)
+    stretch = _critical_value(sample, pairs) / _critical_value(sample, 1)
     arm = stretch * max(gap.high - gap.value, gap.value - gap.low)
     low, high = gap.value - arm, gap.value + arm
     if metric.support is not None and isfinite(gap.value):
@@ -100,17 +107,17 @@ def score_difference(metric: Metric, a: Any, b: Any, sample: Sample, pairs: int)
     return Estimate(gap.value, low, high)
 
 
-def _critical(sample: Sample, pairs: int) -> float:
+def _critical_value(sample: Sample, pairs: int) -> float:
     return float(stdtrit(max(sample.block_count - 1, 1), 1 - ALPHA / 2 / pairs))
 
 
-def _need(gap: Estimate, sample: Sample, pairs: int) -> RequiredSampleSize | None:
+def _required_sample_size(gap: Estimate, sample: Sample, pairs: int) -> RequiredSampleSize | None:
     """A standard error falls with the root of the examples, and must reach d / (z + 0.84).
 
     A comparison that cannot tell has often seen too small a difference. So d is the root mean
     square of the true differences that could have given it.
     """
-    arm, critical = (gap.high - gap.low) / 2, _critical(sample, pairs)
+    arm, critical = (gap.high - gap.low) / 2, _critical_value(sample, pairs)
     if not arm > 1e-12:
         return None
     assumed = hypot(gap.value, arm / critical)
@@ -127,7 +134,9 @@ def _verdict(metric: Metric, leader: str, pairs: Sequence[PairedTest]) -> Compar
     also = f" {_names(behind)} {'are' if behind[1:] else 'is'} clearly behind." if behind else ""
     if open_ := open_ or [pair for pair in with_leader if not (pair.better or pair.same)]:
         hardest = max(open_, key=lambda pair: pair.need.examples if pair.need else 0)
-        message = _undecided(metric, leader, [_other(pair, leader) for pair in open_], hardest)
+        message = _inconclusive_message(
+            metric, leader, [_other(pair, leader) for pair in open_], hardest
+        )
         return ComparisonVerdict("cannot tell", None, leader, behind, hardest.need, message + also)
     if twins[1:]:
         message = f"{_names(twins)} make the same predictions.{also}"
@@ -141,7 +150,9 @@ def _verdict(metric: Metric, leader: str, pairs: Sequence[PairedTest]) -> Compar
     return ComparisonVerdict("better", leader, leader, behind, None, message)
 
 
-def _undecided(metric: Metric, leader: str, rivals: Sequence[str], hardest: PairedTest) -> str:
+def _inconclusive_message(
+    metric: Metric, leader: str, rivals: Sequence[str], hardest: PairedTest
+) -> str:
     question = f"Cannot tell {leader} from {_names(rivals, 'or')} by {metric.name}"
     if hardest.need is None:
         return f"{question}: they score alike on all these examples. Try another --metric."

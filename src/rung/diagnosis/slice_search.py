@@ -20,7 +20,7 @@ from rung.metrics.sample import Sample
 
 ALPHA = 0.05 / 4  # Shared by classes, confused pairs, columns and pairs of columns.
 MIN_EXAMPLES = 10
-LARGEST_SHARE = 0.6
+MAX_SHARE = 0.6
 MIN_RATIO = 1.25
 MAX_PAIRED_COLUMNS = 15
 MAX_CANDIDATES = 100
@@ -29,7 +29,7 @@ MAX_SLICES = 10
 
 @dataclass(frozen=True, eq=False)
 class Losses:
-    """Errors on a scale from 0 to 1. The largest are capped, so that no outlier makes a slice."""
+    """Each example's error on a scale from 0 to 1, capped so that no outlier makes a slice."""
 
     values: np.ndarray
     sample: Sample
@@ -69,7 +69,7 @@ class Losses:
             np.where(error > usual, size * _divergence(error, usual) * scale, 0.0) / self.dispersion
         )
 
-    def confirmed(self, mask: np.ndarray, usual: np.ndarray | None = None) -> float:
+    def slice_evidence(self, mask: np.ndarray, usual: np.ndarray | None = None) -> float:
         """The evidence for one slice, given each example's ``usual`` error, and counting groups."""
         weights, rows = self.sample.weights, np.flatnonzero(mask)
         sums = self.amounts[:, rows].sum(axis=1)
@@ -84,7 +84,7 @@ class Losses:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A condition on each of one or two columns, with the bar that its evidence must pass."""
+    """A slice: a condition on each of one or two columns, and the ``bar`` for its evidence."""
 
     parts: tuple[tuple[Binned, int], ...]
     evidence: float
@@ -97,7 +97,8 @@ class Candidate:
         return " and ".join(column.describe(condition) for column, condition in self.parts)
 
 
-def bar_for(tried: int) -> float:
+def evidence_threshold(tried: int) -> float:
+    """The log likelihood ratio that a slice must pass when so many are ``tried``."""
     return log(max(tried, 1) / ALPHA)
 
 
@@ -110,14 +111,14 @@ def search(
     strength = []
     for column in columns:
         sums = losses.histogram(column.codes, column.members.shape[1]) @ column.members.T
-        evidence = _screened(losses, sums)
+        evidence = _screen(losses, sums)
         strength.append(evidence.max(initial=0))
-        candidates += _disjoint(column, evidence, bar_for(tried))
+        candidates += _disjoint(column, evidence, evidence_threshold(tried))
 
     if pairs:
         # Columns are paired for their strength, so the bar allows for every pair that could be.
         coarse = np.array([column.coarse.sum() for column in columns])
-        bar = bar_for(int(coarse.sum() ** 2 - coarse @ coarse) // 2)
+        bar = evidence_threshold(int(coarse.sum() ** 2 - coarse @ coarse) // 2)
         strongest = np.sort(np.argsort(-np.array(strength), kind="stable")[:MAX_PAIRED_COLUMNS])
         for a, b in combinations(strongest, 2):
             candidates += _best_pair(losses, columns[a], columns[b], bar)
@@ -125,13 +126,13 @@ def search(
     return _distinct(losses, candidates), tried
 
 
-def _screened(losses: Losses, sums: np.ndarray) -> np.ndarray:
+def _screen(losses: Losses, sums: np.ndarray) -> np.ndarray:
     """The evidence, or zero for a slice that is tiny, most of the data, or barely worse."""
     weight, _, error = losses.totals
     rest = ratio(error - sums[2], weight - sums[0], np.inf)
     worthy = (
         (ratio(sums[0] ** 2, sums[1], 0.0) > MIN_EXAMPLES - 0.5)
-        & (sums[0] <= LARGEST_SHARE * weight)
+        & (sums[0] <= MAX_SHARE * weight)
         & (ratio(sums[2], sums[0], 0.0) >= MIN_RATIO * rest)
     )
     return np.where(worthy, losses.evidence(sums), 0.0)
@@ -150,7 +151,7 @@ def _disjoint(column: Binned, evidence: np.ndarray, bar: float) -> Iterator[Cand
 def _best_pair(losses: Losses, a: Binned, b: Binned, bar: float) -> Iterator[Candidate]:
     height, width = a.members.shape[1], b.members.shape[1]
     table = losses.histogram(a.codes * width + b.codes, height * width).reshape(3, height, width)
-    evidence = _screened(losses, a.members[a.coarse] @ table @ b.members[b.coarse].T)
+    evidence = _screen(losses, a.members[a.coarse] @ table @ b.members[b.coarse].T)
     if evidence.max(initial=0) > bar:
         i, j = np.unravel_index(evidence.argmax(), evidence.shape)
         parts = (a, int(np.flatnonzero(a.coarse)[i])), (b, int(np.flatnonzero(b.coarse)[j]))
@@ -169,7 +170,7 @@ def _distinct(losses: Losses, candidates: list[Candidate]) -> list[Candidate]:
         mask = candidate.mask()
         if any(np.count_nonzero(mask & old) > np.count_nonzero(mask | old) / 2 for old in masks):
             continue
-        if losses.confirmed(mask, usual) <= candidate.bar:
+        if losses.slice_evidence(mask, usual) <= candidate.bar:
             continue
         kept.append(candidate)
         masks.append(mask)
@@ -182,6 +183,6 @@ def _distinct(losses: Losses, candidates: list[Candidate]) -> list[Candidate]:
 
 
 def _divergence(share: np.ndarray, usual: float) -> np.ndarray:
-    """Kullback and Leibler's, between two coins."""
+    """The Kullback-Leibler divergence between two Bernoulli distributions."""
     share, base = np.clip(share, 1e-12, 1 - 1e-12), min(max(usual, 1e-12), 1 - 1e-12)
     return share * np.log(share / base) + (1 - share) * np.log((1 - share) / (1 - base))

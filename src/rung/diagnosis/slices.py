@@ -1,6 +1,6 @@
-"""The error table: groups of errors, each with its share of them and the gain from fixing it.
+"""Error analysis: slices of the examples, their shares of the errors, and the gain from each fix.
 
-It is the tally that one otherwise makes by hand before choosing what to work on (Ng, Machine
+It is the table that one otherwise makes by hand before choosing what to work on (Ng, Machine
 Learning Yearning, 2018). Groups overlap, so their shares may add up to more than the whole.
 """
 
@@ -16,7 +16,7 @@ from rung.data.table import find_column
 from rung.diagnosis.conditions import bin_column, shorten, tag_masks
 from rung.diagnosis.example_errors import ExampleErrors, scored_heads, with_corrections
 from rung.diagnosis.ladder import Measured
-from rung.diagnosis.slice_search import Candidate, Losses, bar_for, search
+from rung.diagnosis.slice_search import Candidate, Losses, evidence_threshold, search
 from rung.diagnosis.weak_slices import Kind, Slice, is_blind, weak_slices
 from rung.metrics import Metric, estimate, head_columns
 from rung.metrics.intervals import Z
@@ -68,21 +68,24 @@ def error_table(
     tags: Sequence[str] = (),
     seed: int = 0,
 ) -> ErrorTable:
-    """``tags`` names columns of the properties. Without ``heads``, classes make no slices."""
+    """Group the errors on one split by class, confused pair, column and tag.
+
+    ``tags`` names columns of the properties. Without ``heads``, classes make no slices.
+    """
     properties = pd.DataFrame() if on.properties is None else on.properties.rename(columns=str)
     tags = [find_column(name, properties.columns, f"the {on.name} examples") for name in tags]
     names = [name for name in properties.columns if name not in tags][:MAX_COLUMNS]
     width = max(len(names), on.predictions.shape[1] if heads else 1, 1)
-    rows = _usable(on, errors, min(max(MAX_CELLS // width, 5_000), MAX_EXAMPLES), seed)
+    rows = _usable_rows(on, errors, min(max(MAX_CELLS // width, 5_000), MAX_EXAMPLES), seed)
     if not (len(rows) and errors.errors[rows].any()):
         return ErrorTable(on.name, metric.name, len(rows), 0.0, errors.share, 0, (), (), ())
 
-    slicer = TagCounts(metric, on, errors, tuple(heads), rows, seed)
+    slicer = Slicer(metric, on, errors, tuple(heads), rows, seed)
     places = rows if on.described is None else np.searchsorted(on.described, rows)
     candidates, tried = search(
         slicer.losses, [bin_column(n, properties[n].iloc[places]) for n in names]
     )
-    slices = list(_of_heads(slicer)) if heads else []
+    slices = list(_target_slices(slicer)) if heads else []
     for candidate in candidates:
         if heads and _is_a_confusion(slicer, candidate.mask()):
             continue
@@ -95,7 +98,7 @@ def error_table(
         slices.append(replace(group, blind=core is not None))
     tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[places]).items()]
     for name, tag, mask in tagged:
-        significant = slicer.losses.confirmed(mask) > bar_for(len(tagged))
+        significant = slicer.losses.slice_evidence(mask) > evidence_threshold(len(tagged))
         slices.append(slicer.slice("tag", f"{name} has {shorten(tag)}", (name,), mask, significant))
 
     slices.sort(key=lambda group: -group.error_share)
@@ -114,7 +117,7 @@ def error_table(
     )
 
 
-def _usable(on: Measured, errors: ExampleErrors, most: int, seed: int) -> np.ndarray:
+def _usable_rows(on: Measured, errors: ExampleErrors, most: int, seed: int) -> np.ndarray:
     counted = np.isfinite(errors.errors) & (True if on.weights is None else on.weights > 0)
     rows = np.flatnonzero(counted) if on.described is None else on.described[counted[on.described]]
     if len(rows) <= most:
@@ -129,19 +132,19 @@ def _worst(errors: ExampleErrors) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class TagCounts:
+class Slicer:
     """Measures slices of the examples ``rows``. A mask has an entry for each of those."""
 
     metric: Metric
     on: Measured
-    each: ExampleErrors
+    per_example: ExampleErrors
     heads: tuple[Head, ...]
     rows: np.ndarray
     seed: int
 
     @cached_property
     def errors(self) -> np.ndarray:
-        return self.each.errors[self.rows].astype(np.float64)
+        return self.per_example.errors[self.rows].astype(np.float64)
 
     @cached_property
     def sample(self) -> Sample:
@@ -162,7 +165,7 @@ class TagCounts:
 
     @cached_property
     def whole_error(self) -> float:
-        weights = np.zeros(len(self.each.errors))
+        weights = np.zeros(len(self.per_example.errors))
         weights[self.rows] = self.sample.weights
         score = (
             self.metric.score(*self.answers[:2], self.sample.weights)
@@ -180,7 +183,10 @@ class TagCounts:
         significant: bool,
         errors: np.ndarray | None = None,
     ) -> Slice:
-        """``errors`` narrows the errors that count to those of one kind."""
+        """Measure the slice ``mask``.
+
+        ``errors`` narrows the errors that count to those of one kind.
+        """
         errors, weights = self.errors if errors is None else errors, self.sample.weights
         inside, outside = weights * mask, weights * ~mask
         share = float(inside @ np.minimum(errors, self.errors) / (weights @ self.errors))
@@ -201,19 +207,27 @@ class TagCounts:
         )
 
     def mean(self, errors: np.ndarray, mask: np.ndarray) -> Estimate:
-        """Wilson's interval for mistakes; for sizes, a normal interval on the log of the mean."""
+        """The mean error within ``mask``, with its interval.
+
+        Wilson's interval for mistakes; for sizes, a normal interval on the log of the mean.
+        """
         weights, groups = self.sample.weights[mask], self.sample.groups[mask]
-        if self.each.share and np.isin(errors, (0, 1)).all():
+        if self.per_example.share and np.isin(errors, (0, 1)).all():
             return estimate(_SHARE, errors, errors, weights, groups)
         mean = float(np.average(errors, weights=weights))
         sample = Sample.of(len(errors), weights, groups, self.seed)
         spread = np.sum(sample.by_group(errors - mean) ** 2) / weights.sum() ** 2
         few = sample.group_count / max(sample.group_count - 3, 0.1)  # Student's t, and Bessel.
         arm = exp(min(Z * sqrt(spread * few) / mean, 10)) if mean else 1.0
-        return Estimate(mean, mean / arm, min(mean * arm, 1.0) if self.each.share else mean * arm)
+        return Estimate(
+            mean, mean / arm, min(mean * arm, 1.0) if self.per_example.share else mean * arm
+        )
 
     def gain(self, mask: np.ndarray, share: float) -> float | None:
-        """With heads, the score with the slice put right. Otherwise its share of the error."""
+        """The most that fixing a slice could improve the metric.
+
+        With heads, the score with the slice put right. Otherwise its share of the error.
+        """
         if self.heads:
             truth, predictions, perfect = self.answers
             fixed = np.where(mask[:, None], perfect, predictions)
@@ -223,11 +237,14 @@ class TagCounts:
         return max(gain, 0.0) if isfinite(gain := self.whole_error - left) else None
 
     def expected(self, inside: np.ndarray, outside: np.ndarray) -> float | None:
-        """What the model foretells, scaled to fit the rest; or the error of all predictions that
-        are as sure, if that is more, since a model may be too sure only where it is least so."""
-        if self.each.expected is None or not outside.any():
+        """The error that the model's confidence leads one to expect in a slice.
+
+        What the model foretells, scaled to fit the rest; or the error of all predictions that are
+        as sure, if that is more, since a model may be too sure only where it is least so.
+        """
+        if self.per_example.expected is None or not outside.any():
             return None
-        foretold = self.each.expected[self.rows]
+        foretold = self.per_example.expected[self.rows]
         within, rest = inside @ foretold / inside.sum(), outside @ foretold / outside.sum()
         if not rest > 0:
             return None
@@ -237,14 +254,14 @@ class TagCounts:
     @cached_property
     def usual(self) -> np.ndarray:
         """For each example, the mean error of the tenth that the model is as sure of."""
-        assert self.each.expected is not None
-        foretold, weights = self.each.expected[self.rows], self.sample.weights
+        assert self.per_example.expected is not None
+        foretold, weights = self.per_example.expected[self.rows], self.sample.weights
         tenths = np.searchsorted(np.quantile(foretold, np.arange(1, 10) / 10), foretold)
         sums = np.bincount(tenths, weights * self.errors), np.bincount(tenths, weights)
         return ratio(*sums, 0.0)[tenths]
 
 
-def _blind_core(slicer: TagCounts, candidate: Candidate) -> Candidate | None:
+def _blind_core(slicer: Slicer, candidate: Candidate) -> Candidate | None:
     """The widest part of a slice in which the predictions do not follow the truth.
 
     A middle range or a pair of columns may just trace the boundary between classes, so has none.
@@ -254,13 +271,13 @@ def _blind_core(slicer: TagCounts, candidate: Candidate) -> Candidate | None:
     (column, condition), (truth, predictions, _) = candidate.parts[0], slicer.answers
     for core in column.cores(condition):
         mask = column.mask(core)
-        significant = core == condition or slicer.losses.confirmed(mask) > candidate.bar
+        significant = core == condition or slicer.losses.slice_evidence(mask) > candidate.bar
         if significant and is_blind(slicer.heads[0], truth, predictions, mask):
             return replace(candidate, parts=((column, core),))
     return None
 
 
-def _is_a_confusion(slicer: TagCounts, mask: np.ndarray) -> bool:
+def _is_a_confusion(slicer: Slicer, mask: np.ndarray) -> bool:
     """Whether a slice's errors are mostly one confused pair of many classes, and much of it."""
     if [head.kind for head in slicer.heads] != ["multiclass"]:
         return False
@@ -271,7 +288,7 @@ def _is_a_confusion(slicer: TagCounts, mask: np.ndarray) -> bool:
     return bool(np.any((inside >= 0.7 * inside.sum()) & (inside >= whole / 4)))
 
 
-def _of_heads(slicer: TagCounts) -> Iterator[Slice]:
+def _target_slices(slicer: Slicer) -> Iterator[Slice]:
     """Classes and their confusions, or ranges of a numeric target."""
     truth, predictions, _ = slicer.answers
     chosen, losses = scored_heads(slicer.heads, slicer.metric), slicer.losses
@@ -296,7 +313,7 @@ def _of_heads(slicer: TagCounts) -> Iterator[Slice]:
     ]
     for _, index, code in sorted(classes, key=lambda entry: -entry[0])[:MAX_CLASSES]:
         head, mask = slicer.heads[index], truth[:, index] == code
-        significant = losses.confirmed(mask) > bar_for(len(classes))
+        significant = losses.slice_evidence(mask) > evidence_threshold(len(classes))
         text = f"{head.name} is {_class_name(head, code)}"
         yield slicer.slice("class", text, (head.name,), mask, significant)
     if len(chosen) == 1 and (head := slicer.heads[chosen[0]]).kind == "multiclass":
@@ -305,7 +322,7 @@ def _of_heads(slicer: TagCounts) -> Iterator[Slice]:
 
 
 def _confusions(
-    slicer: TagCounts, head: Head, actual: np.ndarray, predicted: np.ndarray
+    slicer: Slicer, head: Head, actual: np.ndarray, predicted: np.ndarray
 ) -> Iterator[Slice]:
     """A class against the other classes, by how often each is wrongly given one label."""
     size = len(head.classes)
@@ -317,7 +334,9 @@ def _confusions(
             continue
         others = slicer.sample.weights * (~mask & (actual != given))
         rivals = replace(slicer.sample, weights=slicer.sample.weights * (actual != given))
-        significant = Losses.of(errors, rivals).confirmed(mask) > bar_for(size * (size - 1))
+        significant = Losses.of(errors, rivals).slice_evidence(mask) > evidence_threshold(
+            size * (size - 1)
+        )
         text = f"{_class_name(head, true)} taken for {_class_name(head, given)}"
         group = slicer.slice("confusion", text, (head.name,), mask, significant, errors)
         yield replace(group, rest=float(others @ errors / others.sum()) if others.any() else None)

@@ -1,7 +1,7 @@
-"""Each binary head's threshold: the best on dev for one metric, of those that meet the rest.
+"""Decision thresholds: for each binary head, the best on dev of those that meet the requirements.
 
-Cumulative sums give the confusion matrix at every candidate at once. A requirement has to hold by
-a margin of its standard error, which the delta method takes from the matrix's four cells.
+Cumulative sums give the confusion matrix at every candidate at once. A requirement has to hold by a
+margin of its standard error, which the delta method takes from the matrix's four cells.
 """
 
 from collections.abc import Sequence
@@ -28,8 +28,10 @@ PULLS = {"recall": -1, "precision": 1, "specificity": 1, "fpr": 1}
 
 @dataclass(frozen=True)
 class TunedThresholds:
-    """``nearest`` has, for each requirement that a threshold moves, the best score on dev that
-    the other requirements leave. ``message`` says what moved and why, or is empty.
+    """The result of tuning the decision thresholds.
+
+    ``nearest`` has, for each requirement that a threshold moves, the best score on dev that the
+    other requirements leave. ``message`` says what moved and why, or is empty.
     """
 
     decision: Decision
@@ -39,7 +41,7 @@ class TunedThresholds:
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """A head's cells (TN, FP, FN, TP) at each cut [cuts, 4], and their variances."""
+    """A head's confusion matrix (TN, FP, FN, TP) at each cut, as [cuts, 4], and its variances."""
 
     cells: np.ndarray
     variances: np.ndarray
@@ -85,7 +87,9 @@ class SweepTable:
     scores: np.ndarray
     variances: np.ndarray
 
-    def moving(self, moved: Sequence[int], places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def scores_by_cut(
+        self, moved: Sequence[int], places: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The mean score and its error as ``moved`` share each cut, and the rest keep places."""
         free = np.isin(self.heads, moved)[:, None]
         scores, variances = (
@@ -110,15 +114,15 @@ def tune_thresholds(
 
     The heads of a mean over several share one threshold. A head that is named gets its own.
     """
-    bound = [r for r in requirements if r.name not in COSTS and _movable(r.name, heads)]
-    optimised = bool(_movable(metric, heads)) and (metric_was_given or bool(bound))
-    names = list(dict.fromkeys([metric] * optimised + [r.name for r in bound]))
+    bound = [r for r in requirements if r.name not in COSTS and _movable_heads(r.name, heads)]
+    optimised = bool(_movable_heads(metric, heads)) and (metric_was_given or bool(bound))
+    names = list(dict.fromkeys(([metric] if optimised else []) + [r.name for r in bound]))
     if not (names and len(dev.truth) and np.isfinite(dev.predictions).all()):
         return TunedThresholds(decision, {}, "")
     rules = [decision.rule(index) for index in range(len(heads))]
     start = np.array([rule.threshold for rule in rules])
     blocks = sorted(
-        {_movable(name, heads) for name in names}, key=lambda block: (len(block), block)
+        {_movable_heads(name, heads) for name in names}, key=lambda block: (len(block), block)
     )
     cuts = _cuts(heads, dev, sorted(set().union(*blocks)), start)
     sample = Sample.of(len(dev.truth), dev.weights, dev.groups, seed)
@@ -126,9 +130,9 @@ def tune_thresholds(
         heads, dev, sample, cuts, _tables(names, heads, dev, sample, cuts), bound
     )
     places, nearest, pinned = np.searchsorted(cuts, start), dict[str, float](), set[int]()
-    aimed = _movable(metric, heads) if optimised else ()
+    aimed = _movable_heads(metric, heads) if optimised else ()
     for block in blocks:
-        of_block = [r for r in bound if set(_movable(r.name, heads)) <= set(block)]
+        of_block = [r for r in bound if set(_movable_heads(r.name, heads)) <= set(block)]
         moved = [index for index in block if index not in pinned] or list(block)
         aim = set(moved) <= set(aimed) and _is_opposed(metric, moved, of_block, heads)
         part = replace(search, requirements=of_block)
@@ -147,7 +151,7 @@ def tune_thresholds(
     )
 
 
-def _movable(name: str, heads: Sequence[Head]) -> tuple[int, ...]:
+def _movable_heads(name: str, heads: Sequence[Head]) -> tuple[int, ...]:
     """The heads whose thresholds move this metric."""
     _, definition, scored = resolve(name, heads)
     return tuple(i for i in scored if definition.scores_choices and heads[i].kind == "binary")
@@ -158,7 +162,9 @@ def _is_opposed(
 ) -> bool:
     """Recall alone is best when everything is called positive, which nobody means."""
     pull = PULLS.get(resolve(metric, heads)[0])
-    held = [_movable(e.name, heads) for e in bound if PULLS.get(resolve(e.name, heads)[0]) != pull]
+    held = [
+        _movable_heads(e.name, heads) for e in bound if PULLS.get(resolve(e.name, heads)[0]) != pull
+    ]
     return pull is None or set(moved) <= set().union(*held)
 
 
@@ -201,7 +207,10 @@ def _tables(
 
 @dataclass(frozen=True, eq=False)
 class ThresholdSearch:
-    """Moves one block of heads at a time. ``places`` gives each head's place among the cuts."""
+    """The search for thresholds, which moves one block of heads at a time.
+
+    ``places`` gives each head's place among the cuts.
+    """
 
     heads: Sequence[Head]
     dev: Measured
@@ -210,17 +219,17 @@ class ThresholdSearch:
     tables: dict[str, SweepTable]
     requirements: Sequence[Requirement]
 
-    def scored(
+    def requirement_scores(
         self, block: Sequence[int], places: np.ndarray
     ) -> list[tuple[Requirement, np.ndarray, np.ndarray]]:
         """The requirements that the block moves and dev defines, with scores and errors."""
         moved = [e for e in self.requirements if set(block) & set(self.tables[e.name].heads)]
-        scored = [(r, *self.tables[r.name].moving(block, places)) for r in moved]
+        scored = [(r, *self.tables[r.name].scores_by_cut(block, places)) for r in moved]
         return [entry for entry in scored if np.isfinite(entry[1]).all()]
 
-    def allowed(self, block: Sequence[int], places: np.ndarray) -> np.ndarray:
+    def allowed_cuts(self, block: Sequence[int], places: np.ndarray) -> np.ndarray:
         """The cuts with the full margin, else the widest to be had, else the least shortfall."""
-        if not (scored := self.scored(block, places)):
+        if not (scored := self.requirement_scores(block, places)):
             return np.ones(len(self.cuts), bool)
         met = np.all([r.holds(scores) for r, scores, _ in scored], axis=0)
         room = np.array([r.sign * (scores - r.bound) for r, scores, _ in scored])
@@ -231,22 +240,24 @@ class ThresholdSearch:
 
     def best(self, block: Sequence[int], places: np.ndarray, aim: str | None) -> np.ndarray:
         """The allowed cut nearest to where the heads stand, unless another is really better."""
-        allowed = np.flatnonzero(self.allowed(block, places))
+        allowed = np.flatnonzero(self.allowed_cuts(block, places))
         inside, here = np.isin(np.arange(len(places)), block), np.median(places[list(block)])
         nearest = np.where(inside, allowed[np.abs(allowed - here).argmin()], places)
-        stands = self._stands(block, places)
+        stands = self._holds_already(block, places)
         if aim is None:
             return places if stands else nearest
-        scores = self.tables[aim].moving(block, places)[0]
+        scores = self.tables[aim].scores_by_cut(block, places)[0]
         scores = np.nan_to_num(scores if resolve(aim, self.heads)[1].higher_is_better else -scores)
         ties = allowed[scores[allowed] >= scores[allowed].max() - 1e-12]
         best = np.where(inside, ties[np.abs(ties - here).argmin()], places)
         return best if not stands or self._really_better(aim, best, places) else places
 
-    def _stands(self, block: Sequence[int], places: np.ndarray) -> bool:
+    def _holds_already(self, block: Sequence[int], places: np.ndarray) -> bool:
         """Whether the block's requirements hold by the full margin with no move at all."""
-        for requirement, *_ in self.scored(block, places):
-            score, error = (array[0] for array in self.tables[requirement.name].moving((), places))
+        for requirement, *_ in self.requirement_scores(block, places):
+            score, error = (
+                array[0] for array in self.tables[requirement.name].scores_by_cut((), places)
+            )
             if requirement.sign * (score - requirement.bound) < MARGIN * error:
                 return False
         return True
@@ -258,7 +269,7 @@ class ThresholdSearch:
         return gain.value > REAL_GAIN * (gain.high - gain.low) / (2 * Z)
 
     def nearest(self, block: Sequence[int], places: np.ndarray) -> dict[str, float]:
-        scored, reachable = self.scored(block, places), {}
+        scored, reachable = self.requirement_scores(block, places), {}
         for requirement, scores, _ in scored:
             others = [other.holds(values) for other, values, _ in scored if other != requirement]
             left = np.all([np.ones(len(scores), bool), *others], axis=0)
@@ -274,7 +285,7 @@ def _message(
 ) -> str:
     if not len(moved := np.flatnonzero(old != new)):
         return ""
-    names = [name for name in names if _movable(name, heads)]
+    names = [name for name in names if _movable_heads(name, heads)]
     prefix = f"{heads[moved[0]].name}." if len(moved) == 1 < len(heads) else ""
     changes = []
     for name in dict.fromkeys([*names, f"{prefix}precision", f"{prefix}recall"]):

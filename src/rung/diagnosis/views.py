@@ -1,4 +1,4 @@
-"""What the report draws of the predictions, thinned to a few hundred points."""
+"""ROC and precision-recall curves and residuals for the report, of a few hundred points each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ Numbers = tuple[float, ...]
 
 @dataclass(frozen=True)
 class Operating:
-    """Where the shipped choice lies. ``threshold`` is ``None`` among more than two classes."""
+    """The operating point of the final model.
+
+    ``threshold`` is ``None`` among more than two classes.
+    """
 
     threshold: float | None
     fpr: float
@@ -29,7 +32,7 @@ class Operating:
 
 @dataclass(frozen=True)
 class Tradeoff:
-    """One class against the rest, as the threshold falls.
+    """The ROC and precision-recall curves of one class against the rest.
 
     ROC is ``recall`` over ``fpr``, and PR is ``precision`` over ``recall``, where chance is
     ``prevalence``.
@@ -48,7 +51,7 @@ class Tradeoff:
 
 @dataclass(frozen=True)
 class Residuals:
-    """A residual is the truth less the prediction.
+    """The residuals of one numeric target: the truth less the prediction.
 
     The scatter is a random sample with the largest misses added. The histogram has the share
     ``shares[i]`` of all examples between ``edges[i]`` and ``edges[i + 1]``, and ``beyond`` outside.
@@ -66,13 +69,18 @@ class Residuals:
 
 @dataclass(frozen=True)
 class Views:
+    """The curves and residuals of one rung."""
+
     rung: str
     tradeoffs: tuple[Tradeoff, ...]
     residuals: tuple[Residuals, ...]
 
 
 def views(heads: Sequence[Head], on: Measured, thresholds: Sequence[float] = ()) -> Views:
-    """Of the first heads and, where a head has many classes, of those with the lowest AUC."""
+    """Compute the ROC and precision-recall curves, or the residuals, of each head.
+
+    It takes the first heads and, where a head has many classes, those with the lowest AUC.
+    """
     tradeoffs, residuals = [], []
     weights = np.ones(len(on.truth)) if on.weights is None else on.weights.astype(np.float64)
     for index, columns in enumerate(head_columns(heads)[:MAX_HEADS]):
@@ -108,7 +116,7 @@ def _tradeoffs(
             float(hits @ called / hits.sum()),
             float(hits @ called / (weights @ called)) if called.any() else None,
         )
-        fpr, recall, precision = _traced(chances[:, label], hits, alarms)
+        fpr, recall, precision = _curve_points(chances[:, label], hits, alarms)
         auc, mean = areas[label].tolist()
         name, share = str(head.classes[label]), float(hits.sum() / weights.sum())
         tradeoffs.append(
@@ -117,7 +125,7 @@ def _tradeoffs(
     return tradeoffs
 
 
-def _traced(scores: np.ndarray, hits: np.ndarray, alarms: np.ndarray) -> list[Numbers]:
+def _curve_points(scores: np.ndarray, hits: np.ndarray, alarms: np.ndarray) -> list[Numbers]:
     """The false positive rate, recall and precision, at even steps along the ROC curve."""
     order = np.argsort(-scores)
     ends = np.append(np.diff(scores[order]) != 0, True)

@@ -45,8 +45,8 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class Bar:
-    """What the low end of a slice's error must reach.
+class SeverityThreshold:
+    """What the low end of a slice's error must reach to have this severity.
 
     It is ``times`` the rest's, and either ``surprise`` times the expected or a share ``mistakes``.
     The slice must also hold ``count`` wrong examples.
@@ -60,10 +60,10 @@ class Bar:
     count: int
 
 
-BARS = (
-    Bar("problem", error_share=0.2, times=2.5, surprise=2.5, mistakes=0.6, count=15),
-    Bar("warning", error_share=0.1, times=2, surprise=1.75, mistakes=0.44, count=8),
-    Bar("note", error_share=0.15, times=1.75, surprise=1.4, mistakes=0, count=0),
+THRESHOLDS = (
+    SeverityThreshold("problem", error_share=0.2, times=2.5, surprise=2.5, mistakes=0.6, count=15),
+    SeverityThreshold("warning", error_share=0.1, times=2, surprise=1.75, mistakes=0.44, count=8),
+    SeverityThreshold("note", error_share=0.15, times=1.75, surprise=1.4, mistakes=0, count=0),
 )
 BLIND, VARIED = 0.2, 0.75  # of the correlation elsewhere, and of the spread of numbers there
 
@@ -88,11 +88,14 @@ def _correlation(first: np.ndarray, second: np.ndarray) -> float:
 def weak_slices(
     slices: Sequence[Slice], metric: Metric, split: str, *, share: bool, classes: int
 ) -> tuple[Finding, ...]:
-    """One finding at most: of the slices that reach the highest bar, the one most in excess."""
-    rated = [(bar, group) for group in slices if (bar := _bar(group, share, classes))]
+    """The finding on the weakest slice, if any is weak.
+
+    Of the slices that reach the highest threshold, that is the one with the most excess error.
+    """
+    rated = [(bar, group) for group in slices if (bar := _threshold_reached(group, share, classes))]
     if not rated:
         return ()
-    bar, worst = min(rated, key=lambda pair: (BARS.index(pair[0]), -_excess(pair[1])))
+    bar, worst = min(rated, key=lambda pair: (THRESHOLDS.index(pair[0]), -_excess(pair[1])))
     split = "all" if split == "new" else split
     message = _message(worst, bar.severity, metric, split, share)
     subject = " and ".join(worst.columns)
@@ -115,17 +118,17 @@ def _excess(group: Slice) -> float:
     return group.error_share - group.size
 
 
-def _bar(group: Slice, share: bool, classes: int) -> Bar | None:
+def _threshold_reached(group: Slice, share: bool, classes: int) -> SeverityThreshold | None:
     if not group.significant or group.rest is None or group.kind in ("confusion", "target"):
         return None
-    bars: Sequence[Bar] = BARS
+    bars: Sequence[SeverityThreshold] = THRESHOLDS
     if group.kind == "class":
         # A model does badly on a rare class by design: that is imbalance, and no weak slice.
         if classes <= 2 or group.size < 0.5 / classes:
             return None
-        bars = BARS[1:]
+        bars = THRESHOLDS[1:]
     elif _only_errors(group, share):
-        bars = BARS[2:]
+        bars = THRESHOLDS[2:]
     low = group.error.low
     wrong = group.examples * (group.error.value if share else 1)
     for bar in (bar for bar in bars if wrong >= bar.count):
@@ -145,22 +148,22 @@ def _number(value: float, share: bool, unit: str = "%") -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _message(group: Slice, severity: Severity, metric: Metric, split: str, share: bool) -> str:
-    error = group.error
+def _message(worst: Slice, severity: Severity, metric: Metric, split: str, share: bool) -> str:
+    error = worst.error
     text = (
-        f"Where {group.description} ({group.examples:,} examples, {group.size:.0%} of {split}), the "
-        f"{'error' if share else 'mean error'} is {_number(error.value, share)} "
+        f"Where {worst.description} ({worst.examples:,} examples, {worst.size:.0%} of {split}), "
+        f"the {'error' if share else 'mean error'} is {_number(error.value, share)} "
         f"({_number(error.low, share, '')} to {_number(error.high, share, '')}) against "
-        f"{_number(group.rest or 0.0, share)} elsewhere"
+        f"{_number(worst.rest or 0.0, share)} elsewhere"
     )
-    if group.expected is not None and severity != "note" and error.low > 1.25 * group.expected:
+    if worst.expected is not None and severity != "note" and error.low > 1.25 * worst.expected:
         source = "the model's confidence foretells" if share else "like predictions miss by"
-        text += f", though {source} {_number(group.expected, share)}"
-    if group.blind:
+        text += f", though {source} {_number(worst.expected, share)}"
+    if worst.blind:
         text += ". The predictions there are no better than guesses"
-    text += f". That is {group.error_share:.0%} of the errors"
-    if group.gain is not None:
-        gain = _number(group.gain, metric.share, " points")
+    text += f". That is {worst.error_share:.0%} of the errors"
+    if worst.gain is not None:
+        gain = _number(worst.gain, metric.share, " points")
         text += f", and fixing it could improve {metric.name} by {gain} at most"
     return f"{text}."
 

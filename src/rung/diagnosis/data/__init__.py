@@ -1,4 +1,4 @@
-"""What is wrong with the data, before any training: leaks, ids, copies, imbalance and shift."""
+"""Checks of the data before any training: leakage, ids, duplicates, imbalance and shift."""
 
 from rung.diagnosis.data.check import DataChecks, check_data
 from rung.diagnosis.data.parts import Census, CheckSetup, DataPart

@@ -15,7 +15,7 @@ from rung.diagnosis.data.imbalance import Balance, count_classes, find_imbalance
 from rung.diagnosis.data.leakage import Leak, find_leaks
 from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.data.profiles import Profile
-from rung.diagnosis.data.shift import Shift, differing, find_shift, training_profile
+from rung.diagnosis.data.shift import Shift, differing_columns, find_shift, training_profile
 from rung.records import Finding, Severity
 
 _CELLS = 300_000
@@ -24,7 +24,7 @@ _KINDS = ("leakage", "id-column", "duplicates", "shift", "imbalance")
 
 @dataclass(frozen=True)
 class DataChecks:
-    """The findings, from the most important, and the figures behind them.
+    """The findings of the data checks, from the most important, and the figures behind them.
 
     A finding made with test has the subject "test". No other depends on test in any way.
     """
@@ -43,7 +43,10 @@ class DataChecks:
 
 
 def check_data(parts: Sequence[DataPart], setup: CheckSetup) -> DataChecks:
-    """One of ``parts`` is train. Under cross-validation it holds all the folds, with no dev."""
+    """Check for id columns, leakage, duplicates, class imbalance and distribution shift.
+
+    One of ``parts`` is train. Under cross-validation it holds all the folds, with no dev.
+    """
     if not setup.heads:
         parts = [part.unlabelled() for part in parts]
     with threadpool_limits(1):  # On a busy machine, small products mostly wait for their threads.
@@ -68,8 +71,8 @@ def _check(parts: Sequence[DataPart], setup: CheckSetup) -> DataChecks:
         leaks = find_leaks(grid.columns(inputs), truth, setup)
         coarse = copies.is_coarse(grid, len(everyone.ids if everyone else train))
 
-    overlaps, duplicates = _exact_copies(train, others, coarse)
-    near = _near_copies(train, others, setup, leaky=bool(leaks))
+    overlaps, duplicates = _exact_duplicates(train, others, coarse)
+    near = _near_duplicates(train, others, setup, leaky=bool(leaks))
     balances = count_classes(everyone.truth if everyone else train.truth, setup)
     stored = training_profile(train)
     shifts = [find_shift(stored, train, part, setup) for part in others if part.name != "train-dev"]
@@ -94,7 +97,7 @@ def _check(parts: Sequence[DataPart], setup: CheckSetup) -> DataChecks:
     )
 
 
-def _exact_copies(
+def _exact_duplicates(
     train: DataPart, others: Sequence[DataPart], coarse: bool
 ) -> tuple[list[Overlap], list[Finding]]:
     if (everyone := train.everyone()) is None or not len(train):
@@ -112,10 +115,10 @@ def _exact_copies(
     return overlaps, [finding for finding in findings if finding]
 
 
-def _near_copies(
+def _near_duplicates(
     train: DataPart, others: Sequence[DataPart], setup: CheckSetup, *, leaky: bool
 ) -> list[tuple[Overlap, Finding]]:
-    """A leak gives all neighbours the same label, which would pass for copying within train.
+    """A leak gives all neighbours the same label, which would pass for duplicates in train.
 
     In a split by time, a row that is much like an earlier one is what the model will meet.
     """
@@ -153,7 +156,7 @@ def _shift_findings(shifts: Sequence[Shift], parts: Sequence[DataPart]) -> list[
         if alike and "dev" in by_part:
             held = {part.name: part for part in parts}
             moved = {column.name for column in by_part["dev"].columns if column.shifted}
-            alike = moved >= differing(held["dev"], held["test"]) & set(test.most_shifted)
+            alike = moved >= differing_columns(held["dev"], held["test"]) & set(test.most_shifted)
         advice = "Dev differs from train too, and its finding says what to do."
         findings += [
             replace(finding, severity="note", advice=advice) if alike else finding

@@ -1,6 +1,6 @@
-"""Exact copies: on both sides of a split, and with labels that disagree.
+"""Exact duplicates: on both sides of a split, and with conflicting labels.
 
-Coarse tables repeat rows by chance, so the share of held-out examples that have a copy in train is
+Coarse tables repeat rows by chance, so the share of held-out examples with a duplicate in train is
 set against the share of training examples that have one.
 """
 
@@ -21,9 +21,12 @@ COARSE = 1e-3
 
 @dataclass(frozen=True)
 class Overlap:
-    """Of ``examples`` looked at in ``part``, ``count`` have a copy in train: an ``exact`` one, or
-    a near one. ``usual`` is the share of train that has one within train. ``pairs`` holds some
-    ids, each with that of its copy."""
+    """The duplicates that one part has in train.
+
+    Of ``examples`` looked at in ``part``, ``count`` have a duplicate in train: an ``exact`` one, or
+    a near one. ``usual`` is the share of train that has one within train. ``pairs`` holds some ids,
+    each with that of its duplicate.
+    """
 
     part: str
     exact: bool
@@ -39,7 +42,7 @@ class Overlap:
     def excess(self, train_examples: int) -> float:
         """The share above the usual one, in standard errors."""
         pooled = (self.count + self.usual * train_examples) / (self.examples + train_examples)
-        # Copies within train come in pairs, which doubles the variance of their share.
+        # Duplicates within train come in pairs, which doubles the variance of their share.
         variance = pooled * (1 - pooled) * (1 / self.examples + 2 / train_examples)
         return (self.share - self.usual) / sqrt(variance) if variance else 0.0
 
@@ -48,6 +51,7 @@ class Overlap:
 
 
 def id_pairs(ids: np.ndarray, other: np.ndarray) -> tuple[tuple[str, str], ...]:
+    """The first few pairs of ids, as text."""
     return tuple((str(a), str(b)) for a, b in zip(ids[:SHOWN], other[:SHOWN], strict=True))
 
 
@@ -63,6 +67,7 @@ def is_coarse(grid: Grid, rows: int) -> bool:
 
 
 def exact_overlap(name: str, part: Census, train: Census) -> Overlap:
+    """Count the examples of ``part`` that have an exact duplicate in ``train``."""
     digests = pd.Index(train.digests)
     firsts = np.flatnonzero(~digests.duplicated())
     places = digests[firsts].get_indexer(part.digests)
@@ -73,6 +78,7 @@ def exact_overlap(name: str, part: Census, train: Census) -> Overlap:
 
 
 def overlap_finding(overlap: Overlap, train_examples: int, coarse: bool) -> Finding | None:
+    """The finding on a part's exact duplicates in train, if they are enough to matter."""
     extra = overlap.share - overlap.usual
     severity: Severity
     if overlap.excess(train_examples) >= 3.5 and extra >= 0.01 and overlap.count >= 3:
@@ -98,7 +104,7 @@ def overlap_finding(overlap: Overlap, train_examples: int, coarse: bool) -> Find
 
 
 def shared_finding(test: Census, dev: Census) -> Finding | None:
-    """Test examples that are in dev too, and so have had a part in every choice."""
+    """The finding on test examples that are in dev too, and so have had a part in every choice."""
     overlap = exact_overlap("test", test, dev)
     if overlap.share < overlap.usual + 0.1:
         return None
@@ -111,7 +117,7 @@ def shared_finding(test: Census, dev: Census) -> Finding | None:
 
 
 def conflict_finding(train: Census) -> Finding | None:
-    """Identical training inputs with different labels."""
+    """The finding on identical training inputs with different labels."""
     repeated = np.flatnonzero(pd.Index(train.digests).duplicated(keep=False))
     if not train.truth[repeated].size:
         return None

@@ -23,7 +23,7 @@ _PARTIAL_ROWS = 3_000
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """One head's labels, with no gaps. ``scores`` holds class indices, or a number's ranks."""
+    """One head's labels, none missing. ``scores`` holds class indices, or a number's ranks."""
 
     head: Head
     values: np.ndarray
@@ -42,7 +42,7 @@ class Target:
         return self.head.kind == "regression"
 
     def can_be_judged(self) -> bool:
-        """With fewer examples, some column would match the target by chance."""
+        """Whether there are enough examples, so that no column matches the target by chance."""
         if len(self.values) < MIN_ROWS:
             return False
         counts = np.unique(self.values, return_counts=True)[1]
@@ -58,7 +58,7 @@ class Target:
 
 
 def sorted_rows(values: np.ndarray) -> np.ndarray:
-    """int[columns, rows]: each column's order, with gaps last.
+    """int[columns, rows]: each column's order, with missing values last.
 
     The rows must be in random order, which ties then keep.
     """
@@ -66,7 +66,10 @@ def sorted_rows(values: np.ndarray) -> np.ndarray:
 
 
 def unexplained(orders: np.ndarray, target: Target) -> np.ndarray:
-    """For each of the ``orders``: how far neighbours' targets differ, over how far any two do."""
+    """The share of the target that each column leaves unexplained.
+
+    For each of the ``orders``: how far neighbours' targets differ, over how far any two do.
+    """
 
     def steps(scores: np.ndarray) -> np.ndarray:
         change = np.diff(scores, axis=-1)
@@ -138,7 +141,7 @@ def _basis(target: Target) -> np.ndarray:
 
 
 def _linear_terms(grid: Grid, levels: int) -> np.ndarray:
-    """Ranks and gap flags of numbers, and indicators of each category's commonest ``levels``."""
+    """Ranks and missing-value flags of numbers, and indicators of the commonest ``levels``."""
     terms = [np.empty((len(grid), 0))]
     for values, categorical in zip(grid.values.T, grid.categorical, strict=True):
         missing = np.isnan(values)

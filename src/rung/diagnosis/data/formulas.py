@@ -25,7 +25,10 @@ _MAX_TERMS = 8
 
 @dataclass(frozen=True)
 class Formula:
-    """``equal`` is the share of the rows in which the formula is the target, to rounding."""
+    """A formula of several columns, and how closely it gives the target.
+
+    ``equal`` is the share of the rows in which the formula is the target, to rounding.
+    """
 
     columns: tuple[int, ...]
     text: str
@@ -45,7 +48,7 @@ def best_formula(grid: Grid, target: Target, effort: float) -> Formula | None:
     )
 
 
-def _judged(
+def _score_formula(
     columns: np.ndarray, text: str, result: np.ndarray, grid: Grid, target: Target
 ) -> Iterator[Formula]:
     """The formula's record, from the rows that have all its columns."""
@@ -71,11 +74,11 @@ def _as_numbers(target: Target) -> np.ndarray:
 
 def _pairs(grid: Grid, numbers: np.ndarray, target: Target, effort: float) -> Iterator[Formula]:
     """Screen all pairs on a few rows, and judge the best on all."""
-    chosen = _promising(grid, numbers, target, max(int(_PAIR_COLUMNS * effort**0.5), 6))
+    chosen = _best_columns(grid, numbers, target, max(int(_PAIR_COLUMNS * effort**0.5), 6))
     first, second = (chosen[side] for side in np.triu_indices(len(chosen), 1))
     if not len(first):
         return
-    rows = _varied(target, int(np.clip(effort * _PAIR_CELLS / (4 * len(first)), 200, 1_000)))
+    rows = _varied_rows(target, int(np.clip(effort * _PAIR_CELLS / (4 * len(first)), 200, 1_000)))
     values, few = grid.values[rows], target.rows(rows)
     for sign, operation in _OPERATIONS.items():
         results = operation(values[:, first], values[:, second])
@@ -86,10 +89,10 @@ def _pairs(grid: Grid, numbers: np.ndarray, target: Target, effort: float) -> It
         for a, b in (pair, pair[::-1]) if sign in "−/" else (pair,):
             text = f"{grid.names[a]!r} {sign} {grid.names[b]!r}"
             result = operation(grid.values[:, a], grid.values[:, b])
-            yield from _judged(np.array([a, b]), text, result, grid, target)
+            yield from _score_formula(np.array([a, b]), text, result, grid, target)
 
 
-def _promising(grid: Grid, numbers: np.ndarray, target: Target, count: int) -> np.ndarray:
+def _best_columns(grid: Grid, numbers: np.ndarray, target: Target, count: int) -> np.ndarray:
     """The columns that tell most alone, and those that weigh most in a linear fit of ranks."""
     if len(numbers) <= count:
         return numbers
@@ -101,7 +104,7 @@ def _promising(grid: Grid, numbers: np.ndarray, target: Target, count: int) -> n
     return np.r_[heavy, numbers[~np.isin(numbers, heavy)]][:count]
 
 
-def _varied(target: Target, count: int) -> np.ndarray:
+def _varied_rows(target: Target, count: int) -> np.ndarray:
     """The first rows, with the commonest value held to about half so that rare ones show."""
     seen, counts = np.unique(target.values, return_counts=True)
     usual = target.values == seen[counts.argmax()]
@@ -115,7 +118,9 @@ def _linear(grid: Grid, numbers: np.ndarray, target: Target) -> Iterator[Formula
         kept, weights, constant = fit
         names = [grid.names[i] for i in columns[kept]]
         text = _sum_text(names, weights, constant if abs(constant) > 1e-4 * wanted.std() else 0)
-        yield from _judged(columns[kept], text, values[:, kept] @ weights + constant, grid, target)
+        yield from _score_formula(
+            columns[kept], text, values[:, kept] @ weights + constant, grid, target
+        )
     positive = np.flatnonzero((values > 0).mean(axis=0) > 0.8)
     if not target.numeric or (wanted > 0).mean() < 0.8:
         return
@@ -124,7 +129,9 @@ def _linear(grid: Grid, numbers: np.ndarray, target: Target) -> Iterator[Formula
         kept, powers, constant = fit
         columns = columns[positive[kept]]
         text = _product_text([grid.names[i] for i in columns], powers, float(np.exp(constant)))
-        yield from _judged(columns, text, np.exp(logs[:, kept] @ powers + constant), grid, target)
+        yield from _score_formula(
+            columns, text, np.exp(logs[:, kept] @ powers + constant), grid, target
+        )
 
 
 def _sparse_fit(

@@ -13,8 +13,11 @@ _KINDS: dict[str, Kind] = {"M": "date", "f": "number", "i": "number", "u": "numb
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """``values`` is float64[rows, columns]: a number, seconds since 1970, or a place in the
-    column's ``levels``. A gap is NaN."""
+    """A table's columns as one matrix of floats.
+
+    ``values`` is float64[rows, columns]: a number, seconds since 1970, or a place in the column's
+    ``levels``. A missing value is NaN.
+    """
 
     names: tuple[str, ...]
     kinds: tuple[Kind, ...]
@@ -64,16 +67,17 @@ def affordable_rows(columns: int, cells: int, least: int) -> int:
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
-    """Each column's mid-ranks, from -0.5 to 0.5, and 0 for a gap."""
+    """Each column's mid-ranks, from -0.5 to 0.5, and 0 for a missing value."""
     frame = pd.DataFrame(values)
     scaled = (frame.rank().to_numpy() - 0.5) / np.maximum(frame.count().to_numpy(), 1) - 0.5
     return np.nan_to_num(scaled).reshape(values.shape)
 
 
 def projected(vectors: np.ndarray, width: int, seed: int) -> np.ndarray:
-    """At most ``width`` coordinates with about the same distances (Johnson and Lindenstrauss).
+    """A random projection to at most ``width`` coordinates (Johnson and Lindenstrauss).
 
-    Wild values are clipped first. The same seed gives every part the same projection.
+    It keeps distances about the same. Wild values are clipped first. The same seed gives every part
+    the same projection.
     """
     vectors = np.asarray(vectors, np.float32).clip(-10, 10)
     vectors[np.isnan(vectors)] = 0

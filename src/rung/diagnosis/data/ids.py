@@ -20,16 +20,19 @@ _MAX_HEADS = 8
 def find_ids(
     grid: Grid, ids: np.ndarray, truth: np.ndarray, setup: CheckSetup, total: int
 ) -> list[Finding]:
-    """The rows are a random sample of ``total``, and ``ids`` their places in the file."""
+    """Find the input columns that look like ids.
+
+    The rows are a random sample of ``total``, and ``ids`` their places in the file.
+    """
     findings: list[Finding] = []
     if len(grid) < MIN_ROWS or len(grid.names) < 2:
         return findings
-    for column in np.flatnonzero(grid.categorical | _whole(grid)):
+    for column in np.flatnonzero(grid.categorical | _integer_columns(grid)):
         name, values = grid.names[column], grid.values[:, column]
         if grid.categorical[column]:
             finding = _rare_levels(name, values, total)
         elif evidence := _key_evidence(name, np.round(values), ids, setup.by_time):
-            finding = _numbered(name, evidence, values, truth, setup)
+            finding = _id_finding(name, evidence, values, truth, setup)
         else:
             finding = None
         findings += [finding] if finding else []
@@ -38,7 +41,7 @@ def find_ids(
     return findings
 
 
-def _whole(grid: Grid) -> np.ndarray:
+def _integer_columns(grid: Grid) -> np.ndarray:
     """Columns of whole numbers, allowing for a passage through float32."""
     values = grid.values
     slack = 1e-6 * (np.fmax.reduce(values) - np.fmin.reduce(values))
@@ -65,7 +68,7 @@ def _key_evidence(name: str, values: np.ndarray, ids: np.ndarray, by_time: bool)
     return ""
 
 
-def _numbered(
+def _id_finding(
     name: str, evidence: str, values: np.ndarray, truth: np.ndarray, setup: CheckSetup
 ) -> Finding:
     explained, subject = 0.0, ""

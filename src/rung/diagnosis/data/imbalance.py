@@ -1,4 +1,4 @@
-"""Classes so rare that accuracy hides how a model does on them."""
+"""Class imbalance: classes so rare that accuracy hides how a model does on them."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ FEW = 30
 
 @dataclass(frozen=True)
 class Balance:
-    """The training examples of each class of one target."""
+    """The number of training examples in each class of one target."""
 
     target: str
     classes: tuple[Label, ...]
@@ -25,6 +25,7 @@ class Balance:
 
 
 def count_classes(truth: np.ndarray, setup: CheckSetup) -> tuple[Balance, ...]:
+    """Count the examples of each class, for each class target."""
     return tuple(
         Balance(head.name, head.classes, tuple(map(int, _counts(labels, len(head.classes)))))
         for head, labels in zip(setup.heads, truth.T, strict=True)
@@ -46,7 +47,7 @@ def _is_uneven(balance: Balance) -> bool:
 
 
 def find_imbalance(balances: tuple[Balance, ...], setup: CheckSetup) -> list[Finding]:
-    """One finding, on the most uneven target."""
+    """Report class imbalance: one finding at most, on the most uneven target."""
     if not (uneven := list(filter(_is_uneven, balances))):
         return []
     worst = max(uneven, key=_ratio)

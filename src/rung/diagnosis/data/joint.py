@@ -21,10 +21,12 @@ _MAX_COLUMNS = 100
 _MIN_RARE_LEVELS = 10
 
 
-def separation(train: DataPart, other: DataPart, setup: CheckSetup) -> tuple[float, float] | None:
+def two_sample_test(
+    train: DataPart, other: DataPart, setup: CheckSetup
+) -> tuple[float, float] | None:
     """The AUC of telling ``other`` from ``train``, and its standard errors above one half."""
     points, halves, units = [], [], []
-    for part, rows in zip((train, other), _matched((train, other), setup), strict=True):
+    for part, rows in zip((train, other), _match_rows((train, other), setup), strict=True):
         groups = rows if part.groups is None else part.groups[rows]
         codes = pd.factorize(groups, use_na_sentinel=False)[0]
         half = codes % 2 == 0
@@ -44,7 +46,7 @@ def separation(train: DataPart, other: DataPart, setup: CheckSetup) -> tuple[flo
     return float(auc), float(auc - 0.5) / sqrt((2 / units[0] + 2 / units[1]) / 12)
 
 
-def _matched(parts: tuple[DataPart, DataPart], setup: CheckSetup) -> list[np.ndarray]:
+def _match_rows(parts: tuple[DataPart, DataPart], setup: CheckSetup) -> list[np.ndarray]:
     """Rows of each part, with as many rare levels in one as in the other.
 
     Levels that train has at most once may share one code in the vectors. Held-out examples have

@@ -1,8 +1,8 @@
-"""Columns that give the target away (Kaufman et al., Leakage in data mining, 2012).
+"""Target leakage: columns that give the target away (Kaufman et al., Leakage in data mining, 2012).
 
-Whether a value is known before the outcome is not in the data. But a leak leaves marks that an
-easy, honest table does not: it outruns all the other columns together, and once the target is
-known it has nothing more to do with them.
+Whether a value is known before the outcome is not in the data. But a leak leaves signs that an
+easy, honest table does not: it outruns all the other columns together, and once the target is known
+it has nothing more to do with them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -41,8 +41,11 @@ _ROWS_FOR_WEAK_SUSPECTS = 300  # With fewer, a tie to the other columns may not 
 
 @dataclass(frozen=True)
 class Leak:
-    """``explained`` is the share of the target's variance that ``columns`` explain, each alone or
-    through ``formula``. ``others`` is the share that all the other columns explain together."""
+    """Columns that leak one target.
+
+    ``explained`` is the share of the target's variance that ``columns`` explain, each alone or
+    through ``formula``. ``others`` is the share that all the other columns explain together.
+    """
 
     target: str
     columns: tuple[str, ...]
@@ -52,7 +55,10 @@ class Leak:
 
 
 def find_leaks(grid: Grid, truth: np.ndarray, setup: CheckSetup) -> list[tuple[Leak, Finding]]:
-    """The rows must be in random order. Each column is reported once, for its first target."""
+    """Find the columns, and formulas of columns, that leak a target.
+
+    The rows must be in random order. Each column is reported once, for its first target.
+    """
     results: list[tuple[Leak, Finding]] = []
     if not grid.names:
         return results
@@ -67,7 +73,7 @@ def find_leaks(grid: Grid, truth: np.ndarray, setup: CheckSetup) -> list[tuple[L
         if not known.all():
             known_orders = (np.cumsum(known) - 1)[orders[known[orders]].reshape(len(orders), -1)]
         named = {name for leak, _ in results for name in leak.columns}
-        case = _Case.of(grid, known, known_orders, target, named, setup)
+        case = _LeakSearch.of(grid, known, known_orders, target, named, setup)
         if not len(case.alone) or (index >= MAX_HEADS and case.alone[0] > SUSPECT):
             continue
         leaks = list(case.leaks())
@@ -75,10 +81,10 @@ def find_leaks(grid: Grid, truth: np.ndarray, setup: CheckSetup) -> list[tuple[L
             # A class's number plus noise blurs neighbouring classes, but keeps their order.
             numbered = Target.of(Head(head.name, "regression"), target.values)
             leaks = list(
-                _Case.of(grid, known, known_orders, numbered, named, setup).single_columns()
+                _LeakSearch.of(grid, known, known_orders, numbered, named, setup).single_columns()
             )
         if not leaks and head.kind != "regression":
-            leaks = list(case.partial())
+            leaks = list(case.partial_leaks())
         results += leaks
         if len(results) >= _MAX_LEAKS:
             break
@@ -86,8 +92,11 @@ def find_leaks(grid: Grid, truth: np.ndarray, setup: CheckSetup) -> list[tuple[L
 
 
 @dataclass(frozen=True, eq=False)
-class _Case:
-    """One target, and the columns in order of ``alone``: what each leaves unexplained."""
+class _LeakSearch:
+    """The search for columns that leak one target.
+
+    The columns are in order of ``alone``: what each leaves unexplained.
+    """
 
     grid: Grid
     alone: np.ndarray
@@ -103,34 +112,41 @@ class _Case:
         target: Target,
         skipped: set[str],
         setup: CheckSetup,
-    ) -> "_Case":
+    ) -> "_LeakSearch":
         alone = unexplained(orders, target)
         best = [i for i in np.argsort(alone, kind="stable")[:200] if grid.names[i] not in skipped]
         return cls(grid.columns(best).rows(rows), alone[best], target, setup)
 
     def leaks(self) -> Iterator[tuple[Leak, Finding]]:
-        """A formula comes first where it does far better than its best column."""
+        """The leaks through a formula or through single columns.
+
+        A formula comes first where it does far better than its best column.
+        """
         if formula := self.formula():
             yield formula
             taken = formula[0].columns
             rest = self.without([i for i, name in enumerate(self.grid.names) if name in taken])
             yield from (pair for pair in rest.single_columns() if pair[0].explained >= 1 - CLOSE)
         else:
-            yield from list(self.single_columns()) or self.mirror()
+            yield from list(self.single_columns()) or self.noisy_copies()
 
-    def without(self, columns: Sequence[int]) -> "_Case":
+    def without(self, columns: Sequence[int]) -> "_LeakSearch":
         return self.only(np.delete(np.arange(len(self.alone)), list(columns)))
 
-    def only(self, kept: np.ndarray) -> "_Case":
-        return _Case(self.grid.columns(kept), self.alone[kept], self.target, self.setup)
+    def only(self, kept: np.ndarray) -> "_LeakSearch":
+        return _LeakSearch(self.grid.columns(kept), self.alone[kept], self.target, self.setup)
 
     def together(self) -> float:
+        """The share of the target that all the columns together leave unexplained."""
         forest = unexplained_together(self.grid, self.target, self.setup.seed)
         # The best of many columns is partly luck, but not when it is this good.
         return min([forest, *(left for left in self.alone[:1] if left < SUSPECT)])
 
     def single_columns(self) -> Iterator[tuple[Leak, Finding]]:
-        """Two leaks would hide each other, so the best few columns are also tried as a set."""
+        """The columns that leak the target each by itself.
+
+        Two leaks would hide each other, so the best few columns are also tried as a set.
+        """
         for count in range(min(MAX_SUSPECTS, len(self.alone)), 0, -1):
             left = float(self.alone[count - 1])
             rest = self.without(range(count))
@@ -150,7 +166,7 @@ class _Case:
                 continue
             others = rest.together()
             severity = "problem" if recoded else _grade(left, others, echo)
-            if severity and left > EXACT and not rest.is_tangled():
+            if severity and left > EXACT and not rest.are_related():
                 # Among unrelated columns, the strongest cause looks just like a noisy copy.
                 severity = "warning" if left <= _NEARLY_ALL else None
             if severity and not len(rest.alone):
@@ -159,7 +175,7 @@ class _Case:
                 yield self.column_finding(count, others, echo, severity)
                 return
 
-    def is_tangled(self) -> bool:
+    def are_related(self) -> bool:
         """Whether these columns are related, given the target. If not, a suspect that is unrelated
         to them is just like them."""
         return any(
@@ -167,14 +183,17 @@ class _Case:
             for i in range(min(len(self.alone), 4))
         )
 
-    def mirror(self) -> Iterator[tuple[Leak, Finding]]:
-        """In an easy table a noisy copy outruns nothing. It still has the target's shape: as many
-        values, or gaps that follow it."""
+    def noisy_copies(self) -> Iterator[tuple[Leak, Finding]]:
+        """A column that is the target with noise added.
+
+        In an easy table a noisy copy outruns nothing. It still has the target's shape: as many
+        values, or missing values that follow it.
+        """
         classes = len(np.unique(self.target.values))
         shaped = [
             i
             for i in np.flatnonzero(self.alone[:50] <= 0.5).tolist()
-            if len(np.unique(self.grid.values[:, i])) == classes or self.shows_in_gaps(i)
+            if len(np.unique(self.grid.values[:, i])) == classes or self.shows_in_missing(i)
         ]
         if len(shaped) != 1 or len(self.alone) < 2 or len(self.grid) < 100:
             return
@@ -184,9 +203,12 @@ class _Case:
             if (others := rest.together()) < 0.9:
                 yield first.column_finding(1, others, True, "warning")
 
-    def partial(self) -> Iterator[tuple[Leak, Finding]]:
-        """A column that is filled in only after one outcome, though not after each, as the date on
-        which an account was closed. It explains little of the target, but its rows are certain."""
+    def partial_leaks(self) -> Iterator[tuple[Leak, Finding]]:
+        """A column that leaks one class.
+
+        A column that is filled in only after one outcome, though not after each, as the date on
+        which an account was closed. It explains little of the target, but its rows are certain.
+        """
         truth, head = self.target.values.astype(int), self.target.head
         totals, filled = np.bincount(truth), ~np.isnan(self.grid.values)
         for column in np.flatnonzero(~filled.all(axis=0) & filled.any(axis=0)).tolist():
@@ -216,7 +238,7 @@ class _Case:
             yield leak, Finding("leakage", severity, source, message, _advice([source]))
             return
 
-    def shows_in_gaps(self, column: int) -> bool:
+    def shows_in_missing(self, column: int) -> bool:
         missing = np.isnan(self.grid.values[:, [column]])
         left = unexplained(sorted_rows(missing), self.target)[0]
         return bool(missing.any() and left <= self.alone[column] + 0.05)
@@ -242,7 +264,7 @@ class _Case:
         values = self.grid.values[:, 0]
         if self.is_recoding(0):
             message += f" The values of {names[0]!r} match the target's one to one."
-        elif self.shows_in_gaps(0):
+        elif self.shows_in_missing(0):
             message += f" It is enough to know whether {names[0]!r} is empty."
         elif echo:
             message += (

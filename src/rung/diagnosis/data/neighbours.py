@@ -1,4 +1,4 @@
-"""Near copies: examples far closer to one training example than to its other neighbours.
+"""Near duplicates: examples far closer to one training example than to its other neighbours.
 
 Train is dealt into blocks, and each query takes its least distance in each. The median of these is
 the distance of an ordinary neighbour, and the least over the median is a ratio that does not depend
@@ -29,8 +29,11 @@ _RESOLUTION = 0.01  # Distances below this are lost in float32.
 
 @dataclass(frozen=True, eq=False)
 class Nearest:
-    """For the examples ``rows``: the nearest training example, an ordinary neighbour, the ratio of
-    their distances, and the chance of so small a ratio in smooth data."""
+    """The result of a nearest-neighbour search.
+
+    For the examples ``rows``: the nearest training example, an ordinary neighbour, the ratio of
+    their distances, and the chance of so small a ratio in smooth data.
+    """
 
     rows: np.ndarray
     twins: np.ndarray
@@ -44,7 +47,7 @@ class Nearest:
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """The distinct training examples, in random order."""
+    """The distinct training examples, in random order, among which neighbours are sought."""
 
     train: DataPart
     rows: np.ndarray
@@ -69,7 +72,7 @@ class Reference:
         return self._search(self.rows[:_QUERIES], self.points[:_QUERIES], codes)
 
     def against(self, part: DataPart) -> Nearest:
-        """A part's examples against train. Exact copies are another check's."""
+        """A part's examples against train. Exact duplicates are another check's."""
         rows = part.distinct(np.random.default_rng(self.seed))
         exact = part.digests is not None and self.train.digests is not None
         if part.digests is not None and exact:
@@ -126,7 +129,7 @@ def _overlap(
     part: DataPart, nearest: Nearest, near: np.ndarray, usual: float, train: DataPart
 ) -> Overlap:
     closest = np.flatnonzero(near)[np.argsort(nearest.ratios[near], kind="stable")]
-    if part is train:  # Two copies find each other: name the pair once.
+    if part is train:  # Two duplicates find each other: name the pair once.
         lower = np.minimum(nearest.rows, nearest.twins)[closest]
         closest = closest[~pd.Index(lower).duplicated()]
     pairs = id_pairs(part.ids[nearest.rows[closest]], train.ids[nearest.twins[closest]])
@@ -136,7 +139,7 @@ def _overlap(
 def near_duplicates_across(
     part: DataPart, nearest: Nearest, train: DataPart, within: Nearest
 ) -> tuple[Overlap, Finding] | None:
-    """A part that has more near copies in train than train has in itself."""
+    """The finding on a part that has more near duplicates in train than train has in itself."""
     if not len(nearest.rows):
         return None
     overlaps = [
@@ -168,7 +171,7 @@ def near_duplicates_across(
 def near_duplicates_within(
     train: DataPart, within: Nearest, held_out: Nearest | None, setup: CheckSetup
 ) -> tuple[Overlap, Finding] | None:
-    """Near copies all through the data, which the split has spread over both sides.
+    """The finding on near duplicates all through the data, which the split has put on both sides.
 
     Rows that are alike by nature have labels no more alike than those of other neighbours.
     """

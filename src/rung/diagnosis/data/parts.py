@@ -11,7 +11,7 @@ from rung.records import Head
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """Every example of a part, so that exact copies are counted in full."""
+    """Every example of a part, so that exact duplicates are counted in full."""
 
     ids: np.ndarray
     truth: np.ndarray
@@ -50,7 +50,7 @@ class DataPart:
         return Census(self.ids, self.truth, self.digests)
 
     def distinct(self, rng: np.random.Generator) -> np.ndarray:
-        """Positions in random order, with one example standing for each set of exact copies."""
+        """Positions in random order, with one example standing for each set of exact duplicates."""
         rows = rng.permutation(len(self))
         if self.digests is None:
             return rows

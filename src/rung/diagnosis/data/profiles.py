@@ -21,15 +21,16 @@ _ABOVE = (0.5, 0.6, 0.7, 0.8, 0.9, 0.98)
 _MAX_LEVELS = 30
 _MIN_COUNT = 5
 _CELLS = 400_000
-_SLOTS = _MAX_LEVELS + 2  # The last is for gaps.
+_SLOTS = _MAX_LEVELS + 2  # The last is for missing values.
 
 
 @dataclass(frozen=True)
 class ColumnProfile:
-    """``counts`` has the examples below each of the ``edges``, or of each of the ``levels``; then
-    all the other values; then the gaps. Together they are worth ``effective`` independent ones.
+    """The histogram of one column.
 
-    ``extremes`` are the least and the greatest value of a column of numbers.
+    ``counts`` has the examples below each of the ``edges``, or of each of the ``levels``; then all
+    the other values; then the missing values. Together they are worth ``effective`` independent
+    ones. ``extremes`` are the least and the greatest value of a column of numbers.
     """
 
     name: str
@@ -44,13 +45,18 @@ class ColumnProfile:
 
 @dataclass(frozen=True)
 class Profile:
+    """The histograms of a table's columns, against which new data is checked for drift."""
+
     columns: tuple[ColumnProfile, ...]
 
 
 @dataclass(frozen=True)
 class ColumnShift:
-    """``size`` is the distance, less what sampling alone gives. ``p_value`` is corrected for the
-    number of columns. ``change`` says in words what differs most, if the column is ``shifted``."""
+    """How far one column's distribution has shifted.
+
+    ``size`` is the distance, less what sampling alone gives. ``p_value`` is corrected for the
+    number of columns. ``change`` says in words what differs most, if the column is ``shifted``.
+    """
 
     name: str
     kind: Kind
@@ -61,15 +67,18 @@ class ColumnShift:
 
 
 def profile(properties: pd.DataFrame, groups: np.ndarray | None = None) -> Profile:
-    """Examples of one of the ``groups`` count for less, as far as they are alike."""
-    grid, groups = _sampled(properties, groups)
+    """Summarise each column as a histogram.
+
+    Examples of one of the ``groups`` count for less, as far as they are alike.
+    """
+    grid, groups = _sample_grid(properties, groups)
     if not len(grid):
         return Profile(())
     ordered = np.sort(grid.values, axis=0)
     edges, medians = _edges(ordered), _quantile(ordered, 0.5)
     levels = [_common_levels(grid, i) for i in range(len(grid.names))]
     slots = _slots(grid, edges, levels)
-    counts, effective = _count(slots), _effective(slots, groups)
+    counts, effective = _count(slots), _effective_sizes(slots, groups)
     columns, extremes = [], _extremes(properties)
     for i, (name, kind) in enumerate(zip(grid.names, grid.kinds, strict=True)):
         cuts = () if kind == "category" else tuple(edges[i][np.isfinite(edges[i])].tolist())
@@ -91,8 +100,8 @@ def _extremes(frame: pd.DataFrame) -> dict[str, tuple[float, float]]:
 def compare(
     stored: Profile, properties: pd.DataFrame, groups: np.ndarray | None = None
 ) -> tuple[ColumnShift, ...]:
-    """Each column that both have, from the most shifted."""
-    grid, groups = _sampled(properties, groups)
+    """Test each column that both have for a shift, and sort from the most shifted."""
+    grid, groups = _sample_grid(properties, groups)
     places = {key: i for i, key in enumerate(zip(grid.names, grid.kinds, strict=True))}
     columns = [column for column in stored.columns if (column.name, column.kind) in places]
     if not columns or not len(grid):
@@ -105,7 +114,7 @@ def compare(
         before[i, : len(column.counts) - 1], before[i, -1] = column.counts[:-1], column.counts[-1]
     slots = _slots(grid, edges, [column.levels for column in columns])
     before, after = before / before.sum(axis=1, keepdims=True), _count(slots) / len(grid)
-    sizes = np.array([[column.effective for column in columns], _effective(slots, groups)])
+    sizes = np.array([[column.effective for column in columns], _effective_sizes(slots, groups)])
     distances, p_values = _test(before, after, sizes[:, :, None], ~grid.categorical)
     shifts = []
     for i, column in enumerate(columns):
@@ -117,7 +126,7 @@ def compare(
     return tuple(sorted(shifts, key=lambda shift: (not shift.shifted, -shift.size)))
 
 
-def _sampled(frame: pd.DataFrame, groups: np.ndarray | None) -> tuple[Grid, np.ndarray | None]:
+def _sample_grid(frame: pd.DataFrame, groups: np.ndarray | None) -> tuple[Grid, np.ndarray | None]:
     most = affordable_rows(frame.shape[1], _CELLS, least=300)
     rows = np.random.default_rng(0).permutation(len(frame))[:most]
     return Grid.of(frame.iloc[rows]), None if groups is None else groups[rows]
@@ -178,7 +187,7 @@ def _count(slots: np.ndarray) -> np.ndarray:
     return np.bincount(flat, minlength=width * _SLOTS).reshape(width, _SLOTS)
 
 
-def _effective(slots: np.ndarray, groups: np.ndarray | None) -> list[float]:
+def _effective_sizes(slots: np.ndarray, groups: np.ndarray | None) -> list[float]:
     """The rows over Kish's design effect, from how alike a group's rows are in each column."""
     rows, width = slots.shape
     codes = np.arange(rows) if groups is None else pd.factorize(groups, use_na_sentinel=False)[0]
@@ -207,11 +216,13 @@ def _test(
 
     sparse = pooled * sizes.min(axis=0) < 2
 
-    def lumped(shares: np.ndarray) -> np.ndarray:
+    def pool_rare(shares: np.ndarray) -> np.ndarray:
         return np.column_stack([np.where(sparse, 0, shares), np.sum(shares * sparse, axis=1)])
 
-    both = lumped(pooled)
-    g = 2 * (sizes[0] * rel_entr(lumped(before), both) + sizes[1] * rel_entr(lumped(after), both))
+    both = pool_rare(pooled)
+    g = 2 * (
+        sizes[0] * rel_entr(pool_rare(before), both) + sizes[1] * rel_entr(pool_rare(after), both)
+    )
     spread = chdtrc(np.maximum(np.sum(both > 0, axis=1) - 1, 1), g.sum(axis=1).clip(0))
 
     scores = np.cumsum(pooled, axis=1) - pooled / 2 - 0.5
@@ -235,14 +246,14 @@ def _change(column: ColumnProfile, before: np.ndarray, after: np.ndarray, new: n
         return shares(name, slice(slot, slot + 1))
     below = np.cumsum(after - before)[: len(column.edges)]
     medians = column.median, float(np.nanmedian(new))
-    old, now = (_shown(value, column) for value in medians)
+    old, now = (_format_value(value, column) for value in medians)
     if old != now and np.ptp(np.searchsorted(column.edges, medians)) > 0:
         return f"median from {old} to {now}"
     cut = int(np.abs(below).argmax())
-    return shares(f"values above {_shown(column.edges[cut], column)}", slice(cut + 1, -1))
+    return shares(f"values above {_format_value(column.edges[cut], column)}", slice(cut + 1, -1))
 
 
-def _shown(value: float, column: ColumnProfile) -> str:
+def _format_value(value: float, column: ColumnProfile) -> str:
     if abs(value) < 1e-6 * max(map(abs, column.edges)):  # A zero that has been through float32.
         value = 0.0
     if column.kind == "date" and abs(value) < 6e10:

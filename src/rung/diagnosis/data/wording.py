@@ -6,7 +6,10 @@ from rung.errors import shell_quote
 
 
 def percent(share: float) -> str:
-    """A share that is not quite none or all is never rounded to either."""
+    """A share as a percentage.
+
+    A share that is not quite none or all is never rounded to either.
+    """
     if 0 < share < 0.001:
         return "under 0.1%"
     if 0.999 < share < 1:
@@ -15,5 +18,5 @@ def percent(share: float) -> str:
 
 
 def flags(flag: str, names: Iterable[str]) -> str:
-    """``--drop a --drop 'b c'``, ready for a shell."""
+    """A flag for each name, quoted for a shell: ``--drop a --drop 'b c'``."""
     return " ".join(f"{flag}{'=' if name[:1] == '-' else ' '}{shell_quote(name)}" for name in names)

@@ -1,4 +1,4 @@
-"""The split that a practitioner would choose, given what the folds show."""
+"""The choice of a random, group or time split, from what cross-validation shows."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -47,7 +47,10 @@ class Choice:
 def choose_split(
     sample: Sample, *, distinct: bool, allows: Callable[[Choice], bool] = lambda choice: True
 ) -> Choice:
-    """``distinct`` is as in ``FoldTest``. ``allows`` may rule a choice out."""
+    """Choose how to split a table: at random, by group, by blocks of rows or by time.
+
+    ``distinct`` is as in ``FoldTest``. ``allows`` may rule a choice out.
+    """
     if len(sample) < MIN_ROWS or not sample.columns:
         return Choice()
     with threadpool_limits(1):
@@ -65,7 +68,7 @@ def _choices(sample: Sample, test: FoldTest) -> Iterator[Choice]:
     described = [group for group in hidden if any(key.only_describes(group) for key in entities)]
     if _by_first_hidden(test, described):
         entities = [key for key in entities if not any(map(key.only_describes, described))]
-    crossed = _crossed(sample, entities)
+    crossed = _crossed_ids(sample, entities)
     by_time = _first_clear(_by_time(line, test, crossed) for line in lines)
     # An id by which the rows are grouped is no input, so it takes another column to learn from.
     inputs = {column for column in sample.columns if column.kind != "id"}
@@ -100,7 +103,7 @@ def _panel(
     return None
 
 
-def _crossed(sample: Sample, entities: Sequence[Grouping]) -> tuple[str, ...]:
+def _crossed_ids(sample: Sample, entities: Sequence[Grouping]) -> tuple[str, ...]:
     """The likeliest id and those that cross it, unless the label belongs to one of them."""
     if any(key.fixes(sample.target) for key in entities):
         return ()

@@ -22,7 +22,10 @@ _MANY_VALUES = 200
 
 @dataclass(frozen=True, eq=False)
 class SampledColumn:
-    """``values`` are numbers, seconds or the codes of levels. NaN is a missing value."""
+    """One column of the sample.
+
+    ``values`` are numbers, seconds or the codes of levels. NaN is a missing value.
+    """
 
     name: str
     kind: str
@@ -72,8 +75,11 @@ class SampledColumn:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """``columns`` are all but the targets. ``outputs`` [rows, few] is what the small model learns,
-    with a total variance of one. ``target`` is the first target."""
+    """The sampled rows of a table.
+
+    ``columns`` are all but the targets. ``outputs`` [rows, few] is what the small model learns,
+    with a total variance of one. ``target`` is the first target.
+    """
 
     columns: tuple[SampledColumn, ...]
     target: SampledColumn
@@ -91,10 +97,13 @@ def sample_table(
     heads: Sequence[Head],
     target: str,
 ) -> Sample:
-    """Of the columns ``names`` in ``rows``. ``truth`` has an entry for each row of the table."""
-    kept = set(sorted(names, key=lambda name: not _is_telling(table, name))[:_MAX_COLUMNS])
+    """Take a bounded sample of the columns ``names`` in ``rows``.
+
+    ``truth`` has an entry for each row of the table.
+    """
+    kept = set(sorted(names, key=lambda name: not _may_be_id_or_time(table, name))[:_MAX_COLUMNS])
     names = [name for name in names if name in kept]
-    rows = _bounded(table, names, rows)
+    rows = _sample_rows(table, names, rows)
     columns = (_column(table, name, rows) for name in names)
     kind = "number" if heads[0].kind == "regression" else "category"
     labels = truth[rows, : min(len(heads), _MAX_HEADS)]
@@ -105,7 +114,7 @@ def sample_table(
     )
 
 
-def _is_telling(table: Table, name: str) -> bool:
+def _may_be_id_or_time(table: Table, name: str) -> bool:
     """Whether a column of a wide table is more likely than a plain number to be an id or a time."""
     words = column_names.words_of(name)
     named = column_names.names_id(words) or bool(words & column_names.TIME)
@@ -118,7 +127,7 @@ def _column(table: Table, name: str, rows: np.ndarray) -> SampledColumn:
     return SampledColumn(name, column.type.kind, column_values(column, rows))
 
 
-def _bounded(table: Table, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
+def _sample_rows(table: Table, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
     """Of a long table, all rows of some values of its likeliest id, or else some stretches."""
     limit = int(np.clip(_MAX_CELLS // max(len(names), 1), _MIN_ROWS, _MAX_ROWS))
     if len(rows) <= limit:

@@ -20,7 +20,10 @@ _MAX_PAIRS, _SEEDS, _MAX_TOGETHER = 5_000, 3, 8
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """Rows with equal values in ``columns`` or, if ``consecutive``, each stretch of such rows."""
+    """A way to group the rows.
+
+    Rows with equal values in ``columns`` or, if ``consecutive``, each stretch of such rows.
+    """
 
     sample: Sample
     columns: tuple[SampledColumn, ...]
@@ -164,7 +167,7 @@ def _is_code(ids: Grouping) -> bool:
 
 
 def hidden_entities(sample: Sample) -> list[Grouping]:
-    """Entities with no id column: blocks of rows, or inputs that are constant together."""
+    """Find entities with no id column: blocks of rows, or inputs that are constant together."""
     columns = [column for column in sample.columns if column.chance_of_tie > 0]
     groupings = [*_blocks(sample, columns), *_constant_together(sample, columns)]
     distinct = {group.codes.tobytes(): group for group in reversed(groupings)}
@@ -223,14 +226,14 @@ def _best_partner(
     pairs = _pairs(codes)
     others = {column: _agreement(column, pairs) for column in columns if column not in together}
     for column in sorted(others, key=others.__getitem__, reverse=True)[:3]:
-        if others[column] >= 0.05 and _recurring(joint_codes([codes, column.values])) >= (
-            0.97 * _recurring(codes)
+        if others[column] >= 0.05 and _recurring_share(joint_codes([codes, column.values])) >= (
+            0.97 * _recurring_share(codes)
         ):
             return column
     return None
 
 
-def _recurring(codes: np.ndarray) -> float:
+def _recurring_share(codes: np.ndarray) -> float:
     return float(np.mean(np.bincount(codes)[codes] > 1))
 
 

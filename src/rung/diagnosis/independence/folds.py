@@ -25,7 +25,7 @@ _NEGLIGIBLE = 0.005  # Of the target's variance. Two nearly perfect scores do no
 
 @dataclass(frozen=True)
 class Ratio:
-    """Of the two root mean squared errors. ``z`` is their difference in standard errors."""
+    """The ratio of two root mean squared errors. ``z`` is their difference in standard errors."""
 
     value: float = 1.0
     z: float = 0.0
@@ -36,14 +36,20 @@ class Ratio:
 
     @property
     def is_large(self) -> bool:
-        """The bar for groups that no column names. Any cluster of rows is a little harder when
-        it is held out whole, and that does not make it an entity."""
+        """Whether it passes the higher threshold.
+
+        That is the one for groups that no column names. Any cluster of rows is a little harder when
+        it is held out whole, and that does not make it an entity.
+        """
         return self.value >= LARGE_RATIO and self.z >= LARGE_Z
 
 
 @dataclass(eq=False)
 class FoldTest:
-    """With ``distinct``, one row stands for its exact copies, as any split keeps those together."""
+    """Compares a small model's error on grouped or forward folds with that on random folds.
+
+    With ``distinct``, one row stands for its exact duplicates, as any split keeps those together.
+    """
 
     sample: Sample
     distinct: bool
@@ -67,7 +73,10 @@ class FoldTest:
         return np.sort(np.unique(codes, return_index=True)[1])
 
     def grouped(self, groups: np.ndarray, *, by_id: bool = False) -> Ratio:
-        """With ``by_id``, the model on random folds may also look up each group's mean error."""
+        """The error on folds of whole groups, over that on random folds.
+
+        With ``by_id``, the model on random folds may also look up each group's mean error.
+        """
         rng = np.random.default_rng(0)
         rows = self._whole_groups(groups, rng)
         codes = pd.factorize(groups[rows])[0]
@@ -81,7 +90,10 @@ class FoldTest:
         return _ratio(_squares(self._out_of_fold(rows, folds)), random, codes)
 
     def forward(self, times: np.ndarray) -> Ratio:
-        """Each of the last three stretches of time is predicted from all that came before it."""
+        """The error on later rows, over that on random folds.
+
+        Each of the last three stretches of time is predicted from all that came before it.
+        """
         rows = self.rows
         if len(rows) > _MAX_ROWS:
             rows = np.sort(np.random.default_rng(0).choice(rows, _MAX_ROWS, replace=False))
@@ -168,7 +180,7 @@ def _correlations(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def group_means(codes: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """[groups, outputs]. A code that does not occur has a mean of zero."""
+    """Each group's mean, as [groups, outputs]. A code that does not occur has a mean of zero."""
     return _sums(codes, outputs) / np.bincount(codes).clip(1)[:, None]
 
 

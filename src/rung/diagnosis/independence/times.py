@@ -20,7 +20,7 @@ _PARTS = (("year", "yr"), ("quarter",), ("month", "mnth"), ("week", "wk"), ("day
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """The order of ``columns``, such as a year and a month. With none, that of the rows."""
+    """An order in time: that of ``columns``, such as a year and a month, or else of the rows."""
 
     sample: Sample
     columns: tuple[SampledColumn, ...] = ()
@@ -69,7 +69,10 @@ class Timeline:
 
 
 def timelines(sample: Sample, ids: list[Grouping]) -> list[Timeline]:
-    """From the likeliest. A number is a time by its name, the file's order, or a panel's shape."""
+    """The orders in time that the columns give, from the likeliest.
+
+    A number is a time by its name, the file's order, or a panel's shape.
+    """
     usable = [column for column in sample.columns if _may_be_time(column)]
     dates = [column for column in usable if column.kind == "date"]
     dates.sort(key=lambda column: (not column.is_sorted, -len(column.counts)))
@@ -88,7 +91,10 @@ def timelines(sample: Sample, ids: list[Grouping]) -> list[Timeline]:
 
 
 def row_order(sample: Sample) -> Timeline | None:
-    """Unless the file is sorted by its target, or by an input that is no time and no counter."""
+    """The order of the rows as an order in time.
+
+    ``None`` if the file is sorted by its target, or by an input that is no time and no counter.
+    """
     sorters = (
         c
         for c in sample.columns
@@ -109,7 +115,10 @@ def _is_counter(column: SampledColumn) -> bool:
 
 
 def is_sorted_by_target(sample: Sample) -> bool:
-    """Also where only a part of the file is sorted by class, or sorted files were joined."""
+    """Whether the file is sorted by its target.
+
+    That includes a file of which only a part is sorted by class, and sorted files that were joined.
+    """
     target = sample.target
     if target.is_sorted or target.runs <= min(5 * len(target.counts), len(sample) / 5):
         return True

@@ -32,7 +32,10 @@ def _explains(cause: Finding, effect: Finding) -> bool:
 
 
 def rank_causes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Sorted by severity and then by depth. What another explains is dropped, or a note."""
+    """Sort findings by severity, and then from the deepest cause.
+
+    What another finding explains is dropped, or becomes a note.
+    """
     depth = {kind: place for place, kind in enumerate(CONSEQUENCES)}
     kept: list[Finding] = []
     for finding in sorted(findings, key=lambda finding: depth.get(finding.kind, len(depth))):

@@ -35,15 +35,20 @@ def isolated(seed: int, device: str = "cpu") -> Iterator[None]:
 
 
 def device_of(module: nn.Module) -> str:
+    """The device of a module's parameters."""
     return next((str(parameter.device) for parameter in module.parameters()), "cpu")
 
 
 def network_of(objective: nn.Module) -> nn.Module:
+    """The network inside an objective, or the module itself if it wraps none."""
     return getattr(objective, "network", objective)
 
 
 def copy_module(module: nn.Module, companion: Any = None) -> tuple[Any, Any]:
-    """Copy both at once, so that an optimiser's copy holds the parameters of the module's."""
+    """Deep-copy a module and its ``companion``, such as an optimiser.
+
+    Both are copied at once, so that the optimiser's copy holds the parameters of the module's.
+    """
     memo: dict[int, Any] = {
         id(value): value.detach().clone()  # such as a stored activation, which deepcopy refuses
         for layer in module.modules()
@@ -70,8 +75,8 @@ def copy_module(module: nn.Module, companion: Any = None) -> tuple[Any, Any]:
     return twin, other
 
 
-def steady(network: nn.Module) -> None:
-    """Train mode without dropout. Batch norm uses the batch's statistics, as in training."""
+def disable_dropout(network: nn.Module) -> None:
+    """Set train mode without dropout. Batch norm uses the batch's statistics, as in training."""
     network.train()
     for layer in network.modules():
         if isinstance(layer, nn.RNNBase | nn.MultiheadAttention):
@@ -81,7 +86,7 @@ def steady(network: nn.Module) -> None:
             layer.training = False
 
 
-def redraw(network: nn.Module) -> None:
+def reinitialise(network: nn.Module) -> None:
     """Give each layer that is being trained PyTorch's default initial weights."""
     for layer in network.modules():
         parameters = list(layer.parameters(recurse=False))
@@ -91,10 +96,12 @@ def redraw(network: nn.Module) -> None:
 
 
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
+    """The parameters that require a gradient, by name."""
     return {name: p for name, p in module.named_parameters() if p.requires_grad}
 
 
 def total_loss(objective: nn.Module, batch: Any) -> Tensor:
+    """The sum of an objective's named losses on a batch."""
     first, *others = objective(batch).values()
     return sum(others, first)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as trees
 
 from rung.diagnosis.training.copies import copy_module, device_of
-from rung.diagnosis.training.model_caller import Paired, main_output
+from rung.diagnosis.training.model_caller import ModelWithLoss, main_output
 from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.records import Finding
 from rung.training.rng import seeded
@@ -21,26 +21,28 @@ _MIN_SPREAD = 0.01  # of their size
 
 
 @torch.no_grad()
-def eval_mode_faults(objective: Paired, batch: Any) -> list[Finding]:
+def eval_mode_faults(objective: ModelWithLoss, batch: Any) -> list[Finding]:
+    """Find dropout that stays on in eval mode, and outputs that depend on the rest of the batch."""
     model = copy_module(objective)[0].eval()
     first = _output(model, batch)
     # A model that keeps a state between calls would seem to have both faults.
-    if _moved(first, _output(model, batch)) > CLEAR:
+    if _relative_change(first, _output(model, batch)) > CLEAR:
         return []
-    noise = _moved(first, _output(model, batch, seed=1))
+    noise = _relative_change(first, _output(model, batch, seed=1))
     try:
         leak = _leak(model, batch)
     except (AssertionError, IndexError, RuntimeError, ValueError):
         leak = 0.0  # It takes only batches of its own making, such as those sorted by length.
-    return [_random(noise)] * (noise > CLEAR) + [_mixing(leak, model)] * (leak > CLEAR)
+    findings = [_randomness_finding(noise)] if noise > CLEAR else []
+    return [*findings, _mixing_finding(leak, model)] if leak > CLEAR else findings
 
 
-def _output(model: Paired, batch: Any, seed: int = 0) -> Tensor:
+def _output(model: ModelWithLoss, batch: Any, seed: int = 0) -> Tensor:
     with seeded(seed, device_of(model)):
         return main_output(model.answer(batch)[0]).float()
 
 
-def _moved(first: Tensor, other: Tensor, rows: slice = slice(None)) -> float:
+def _relative_change(first: Tensor, other: Tensor, rows: slice = slice(None)) -> float:
     """The largest change in ``rows``, over the outputs' spread from one example to another."""
     if other.shape != first.shape or not first.ndim or not first.numel():
         return 0.0
@@ -48,8 +50,11 @@ def _moved(first: Tensor, other: Tensor, rows: slice = slice(None)) -> float:
     return float((other[rows] - first[rows]).abs().max()) / spread if spread > 0 else 0.0
 
 
-def _leak(model: Paired, batch: Any) -> float:
-    """0 where the first axis may be time or a graph's nodes, or the output compares examples."""
+def _leak(model: ModelWithLoss, batch: Any) -> float:
+    """How far an example's output moves when the other half of its batch changes.
+
+    It is 0 where the first axis may be time or a graph's nodes, or the output compares examples.
+    """
     count, tensors = size_of(batch), tensors_in(batch)
     per_step = tensors[-1].ndim > 1 and tensors[0].shape[:2] == tensors[-1].shape[:2]
     if count < 5 or per_step or any(tensor.shape[:1] != (count,) for tensor in tensors):
@@ -60,21 +65,21 @@ def _leak(model: Paired, batch: Any) -> float:
         return 0.0
     ends = slice(None, count // 2), slice(-(count // 2), None)
     return max(
-        _moved(first, _output(model, _doubled(batch, kept, lost)), kept)
+        _relative_change(first, _output(model, _repeat_half(batch, kept, lost)), kept)
         for kept, lost in (ends, ends[::-1])
     )
 
 
-def _doubled(batch: Any, kept: slice, lost: slice) -> Any:
-    def doubled(tensor: Tensor) -> Tensor:
+def _repeat_half(batch: Any, kept: slice, lost: slice) -> Any:
+    def repeat(tensor: Tensor) -> Tensor:
         twin = tensor.clone()
         twin[lost] = tensor[kept]
         return twin
 
-    return trees.tree_map_only(Tensor, doubled, batch)
+    return trees.tree_map_only(Tensor, repeat, batch)
 
 
-def _random(noise: float) -> Finding:
+def _randomness_finding(noise: float) -> Finding:
     message = (
         "The model still draws at random in eval mode, as in training: two calls on one batch "
         f"differ by up to {noise:.0%} of the outputs' spread."
@@ -83,7 +88,7 @@ def _random(noise: float) -> Finding:
     return Finding("mismatch", "warning", "eval mode", message, advice)
 
 
-def _mixing(leak: float, model: nn.Module) -> Finding:
+def _mixing_finding(leak: float, model: nn.Module) -> Finding:
     message = (
         "In eval mode, an example's output depends on the others in its batch: it moves by up to "
         f"{leak:.0%} of the outputs' spread when half of them change."

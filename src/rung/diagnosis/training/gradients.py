@@ -1,7 +1,7 @@
-"""Backpropagation against two-sided differences, (f(θ + hv) − f(θ − hv)) / 2h, in float64.
+"""Gradient checking: backpropagation against (f(θ + hv) − f(θ − hv)) / 2h, in float64.
 
-The error is ‖a − n‖ / (‖a‖ + ‖n‖) over a parameter's directions v. A kink between θ − hv and
-θ + hv spoils a difference, but only until h is small enough, while a wrong gradient stays wrong.
+The error is ‖a − n‖ / (‖a‖ + ‖n‖) over a parameter's directions v. A kink between θ − hv and θ + hv
+spoils a difference, but only until h is small enough, while a wrong gradient stays wrong.
 """
 
 import math
@@ -45,8 +45,9 @@ def _grade(error: float) -> Grade:
 
 @dataclass(frozen=True)
 class ParameterCheck:
-    """``analytic`` and ``numeric`` are the norms of the slopes in the ``checked`` directions.
+    """The gradient check of one parameter.
 
+    ``analytic`` and ``numeric`` are the norms of the slopes in the ``checked`` directions.
     ``kinks`` more directions were left out, because the loss has a corner or a jump there.
     """
 
@@ -61,7 +62,10 @@ class ParameterCheck:
 
 @dataclass(frozen=True, repr=False)
 class GradientCheck:
-    """``parameters`` are in the module's order. The rest describes the worst of them."""
+    """The result of a gradient check.
+
+    ``parameters`` are in the module's order. The rest describes the worst of them.
+    """
 
     parameters: tuple[ParameterCheck, ...]
     worst: str
@@ -115,7 +119,7 @@ def gradcheck(
         (batch,) = take(data, "data", device_of(model), most=1)
         objective, _ = pair_with_loss(model, loss, batch)
         count = directions or (4 if method == "projection" else 200)
-        return Differences(objective, batch, penalty).check(method, count)
+        return FiniteDifferences(objective, batch, penalty).check(method, count)
 
 
 class _Double(TorchFunctionMode):
@@ -129,11 +133,11 @@ class _Double(TorchFunctionMode):
             return args[0]
         if name.endswith("_"):
             return func(*args, **(kwargs or {}))
-        named = {key: _widened(value) for key, value in (kwargs or {}).items()}
-        return func(*map(_widened, args), **named)
+        named = {key: _to_double(value) for key, value in (kwargs or {}).items()}
+        return func(*map(_to_double, args), **named)
 
 
-def _widened(value: Any) -> Any:
+def _to_double(value: Any) -> Any:
     if isinstance(value, Tensor) and value.is_floating_point():
         return value.double()
     return torch.float64 if value is torch.float32 else value
@@ -150,12 +154,16 @@ def _in_double() -> Iterator[None]:
         torch.set_default_dtype(usual)
 
 
-class Differences:
-    """A float64 copy of an objective on one batch, nudged off any kink that it sat on exactly."""
+class FiniteDifferences:
+    """Compares an objective's gradients with central differences.
+
+    It holds a float64 copy of the objective on one batch, nudged off any kink that it sat on
+    exactly.
+    """
 
     def __init__(self, objective: nn.Module, batch: Any, penalty: Penalty | None = None) -> None:
         self.objective = copy_module(objective)[0].double()
-        self.batch, self.penalty = trees.tree_map(_widened, batch), penalty
+        self.batch, self.penalty = trees.tree_map(_to_double, batch), penalty
         self.parameters = trainable(network_of(self.objective))
         for parameter in self.parameters.values():
             size = float(parameter.detach().square().mean().sqrt()) or 0.1
@@ -210,7 +218,7 @@ class Differences:
             yield direction / direction.norm().clamp(min=1e-30)
 
     @torch.no_grad()
-    def _moved(self, direction: dict[str, Tensor], step: float) -> float:
+    def _loss_at(self, direction: dict[str, Tensor], step: float) -> float:
         kept = {name: self.parameters[name].clone() for name in direction}
         for name, part in direction.items():
             self.parameters[name].add_(part, alpha=step)
@@ -225,7 +233,7 @@ class Differences:
         analytic = sum(float((self.gradients[name] * direction[name]).sum()) for name in known)
         tries: list[tuple[float, float]] = []
         for step in STEPS:
-            above, below = self._moved(direction, step), self._moved(direction, -step)
+            above, below = self._loss_at(direction, step), self._loss_at(direction, -step)
             numeric, noise = (above - below) / (2 * step), ROUNDING * abs(self.centre) / step
             distance = max(abs(analytic - numeric) - noise, 0.0)
             if tries and abs(numeric - tries[-1][1]) <= noise + 1e-9 * abs(numeric):

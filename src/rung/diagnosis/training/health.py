@@ -8,12 +8,16 @@ from rung.records import Finding, Rung
 
 
 def finite(value: float | None) -> float | None:
+    """``value``, or ``None`` if it is NaN or infinite."""
     return value if value is not None and math.isfinite(value) else None
 
 
 @dataclass(frozen=True)
 class LayerHealth:
-    """A module with parameters of its own, and the activation function that follows it."""
+    """The statistics of one layer's activations and gradients.
+
+    A module with parameters of its own, and the activation function that follows it.
+    """
 
     name: str
     kind: str
@@ -28,10 +32,11 @@ class LayerHealth:
 
 @dataclass(frozen=True)
 class TrainingHealth:
-    """``chance_loss`` is that of the best constant answer.
+    """The layer statistics and findings on the training of one of rung's own networks.
 
-    ``one_batch_loss`` is what is left after training on one small batch alone. ``remedies`` has,
-    by kind of finding, the settings that did better in a trial.
+    ``chance_loss`` is that of the best constant answer. ``one_batch_loss`` is what is left after
+    training on one small batch alone. ``remedies`` has, by kind of finding, the settings that did
+    better in a trial.
     """
 
     layers: tuple[LayerHealth, ...]

@@ -1,4 +1,4 @@
-"""What flows through each layer of any module, forwards and backwards.
+"""Statistics of the activations and gradients in each layer of any module.
 
 Hooks see the modules that own parameters. A function mode sees the activation functions, so
 ``F.relu`` counts as much as ``nn.ReLU``. Each activation belongs to the layer that ran before it.
@@ -24,13 +24,16 @@ CONVOLUTIONS = nn.modules.conv._ConvNd
 
 
 def unit_axis(module: nn.Module, values: Tensor) -> int:
-    """Convolutions and their normalisations keep their units on axis 1, and the rest last."""
+    """The axis of ``values`` that runs over a layer's units.
+
+    Convolutions and their normalisations keep their units on axis 1, and the rest last.
+    """
     spatial = CONVOLUTIONS | nn.modules.batchnorm._NormBase | nn.GroupNorm
     return 1 if isinstance(module, spatial) and values.ndim > 2 else -1
 
 
 @dataclass(eq=False)
-class Flow:
+class LayerTotals:
     """One layer's running totals."""
 
     name: str
@@ -82,26 +85,31 @@ class Flow:
 
 @dataclass(frozen=True, eq=False)
 class LayerStats:
-    """``flows`` are in the order in which they ran. ``gradients`` are means over the batches."""
+    """The loss, activations and gradients of a network on some batches.
+
+    ``flows`` are in the order in which they ran. ``gradients`` are means over the batches.
+    """
 
     loss: float
-    flows: tuple[Flow, ...]
+    flows: tuple[LayerTotals, ...]
     gradients: dict[str, Tensor]
     operations: float  # roughly, the multiply-adds of one batch's forward pass
 
     @property
-    def weighted(self) -> list[Flow]:
+    def weighted(self) -> list[LayerTotals]:
         return [flow for flow in self.flows if flow.count and flow.has_weights]
 
     def layers(self, updates: Mapping[str, float]) -> tuple[LayerHealth, ...]:
         return tuple(flow.health(updates.get(flow.name)) for flow in self.flows)
 
 
-class _Watcher(TorchFunctionMode):
+class _ActivationRecorder(TorchFunctionMode):
+    """Adds each layer's outputs and activations to its totals, during a forward pass."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.ran: dict[str, Flow] = {}
-        self.last: Flow | None = None
+        self.ran: dict[str, LayerTotals] = {}
+        self.last: LayerTotals | None = None
         self.learned = False  # whether a frozen or a normalising layer has touched the data
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -109,10 +117,10 @@ class _Watcher(TorchFunctionMode):
         if name == "hardtanh" and (kwargs or {}).get("min_val", args[1:2]) in (0, (0,)):
             name = "relu6"
         if self.last and args and (name in OFF_BELOW or name in FLAT_BEYOND):
-            self.activated(self.last, name, args[0].detach())
+            self.record_activation(self.last, name, args[0].detach())
         return func(*args, **(kwargs or {}))
 
-    def activated(self, flow: Flow, name: str, values: Tensor) -> None:
+    def record_activation(self, flow: LayerTotals, name: str, values: Tensor) -> None:
         if flow.activation not in (None, name) or values.ndim < 2 or not values.numel():
             return
         flow.activation = name
@@ -124,7 +132,7 @@ class _Watcher(TorchFunctionMode):
         if flow.alive is None or flow.alive.shape == alive.shape:
             flow.alive = alive if flow.alive is None else flow.alive | alive
 
-    def passed(self, flow: Flow, module: nn.Module, args: Any, output: Any) -> None:
+    def record_output(self, flow: LayerTotals, module: nn.Module, args: Any, output: Any) -> None:
         if not (outputs := tensors_in(output)):
             return
         values = outputs[0].detach().double()
@@ -143,20 +151,23 @@ class _Watcher(TorchFunctionMode):
             weights = sum(p.numel() for p in module.parameters(recurse=False))
             flow.operations += positions * weights + 30 * values.numel()
         if isinstance(module, nn.RNN | nn.GRU) and module.mode != "RNN_RELU":
-            self.activated(flow, "tanh", values.clamp(-1, 1).atanh())
+            self.record_activation(flow, "tanh", values.clamp(-1, 1).atanh())
         self.last = self.ran.setdefault(flow.name, flow)
 
 
 def collect_layer_stats(objective: nn.Module, batches: Sequence[Any]) -> LayerStats:
-    """One pass forwards and backwards on each batch, in the objective's present mode."""
-    network, watcher = network_of(objective), _Watcher()
+    """Measure each layer's activations and gradients.
+
+    It takes one pass forwards and backwards on each batch, in the objective's present mode.
+    """
+    network, recorder = network_of(objective), _ActivationRecorder()
     flows = {
-        name: Flow(name or "model", module)
+        name: LayerTotals(name or "model", module)
         for name, module in network.named_modules()
         if next(module.parameters(recurse=False), None) is not None
     }
     hooks = [
-        flow.module.register_forward_hook(partial(watcher.passed, flow))
+        flow.module.register_forward_hook(partial(recorder.record_output, flow))
         for flow in flows.values()
         if not isinstance(flow.module, torch.jit.ScriptModule)
     ]
@@ -164,8 +175,8 @@ def collect_layer_stats(objective: nn.Module, batches: Sequence[Any]) -> LayerSt
     gradients: dict[str, Tensor] = {}
     try:
         for batch in batches:
-            watcher.last, watcher.learned = None, False
-            with watcher:
+            recorder.last, recorder.learned = None, False
+            with recorder:
                 loss = total_loss(objective, batch) / len(batches)
             mean += float(loss.detach())
             for name, gradient in gradients_of(loss, parameters).items():
@@ -178,7 +189,7 @@ def collect_layer_stats(objective: nn.Module, batches: Sequence[Any]) -> LayerSt
         flow.gradient = math.hypot(flow.gradient or 0.0, norm)
         if gradient.ndim >= 2:
             flow.weight_gradient = math.hypot(flow.weight_gradient or 0.0, norm)
-    ordered = (*watcher.ran.values(), *(flow for flow in flows.values() if not flow.count))
+    ordered = (*recorder.ran.values(), *(flow for flow in flows.values() if not flow.count))
     operations = sum(flow.operations for flow in ordered) / len(batches)
     return LayerStats(
         mean, ordered, gradients, operations + 10 * sum(map(torch.numel, parameters.values()))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rung.diagnosis.training.model_caller import Paired, main_output
+from rung.diagnosis.training.model_caller import ModelWithLoss, main_output
 from rung.diagnosis.training.sample_batches import tensors_in
 from rung.diagnosis.training.terms import LossTerm, term_of
 from rung.records import Finding
@@ -26,15 +26,16 @@ RESHAPES = (
 OUT_OF_REACH = 0.05
 
 
-def _found(message: str, advice: str) -> list[Finding]:
+def _mismatch(message: str, advice: str) -> list[Finding]:
     return [Finding("loss-mismatch", "problem", "loss", message, advice)]
 
 
-def mismatches(objective: Paired, batches: Sequence[Any]) -> list[Finding]:
+def mismatches(objective: ModelWithLoss, batches: Sequence[Any]) -> list[Finding]:
+    """Find outputs or targets that do not suit the loss, such as a softmax before cross-entropy."""
     answers = [objective.answer(batch) for batch in batches]
     output, rest = answers[0]
-    if objective.calling.adapter in ("reshaped", "squashed"):
-        return _refused(objective, main_output(output), rest[0])
+    if objective.caller.adapter in ("reshaped", "squashed"):
+        return _refusal_findings(objective, main_output(output), rest[0])
     terms = [term for answer in answers if (term := term_of(objective, *answer))]
     if not terms:
         return []
@@ -42,7 +43,7 @@ def mismatches(objective: Paired, batches: Sequence[Any]) -> list[Finding]:
     last = last_function(term.input)
     if last == "Softmax" and term.input.shape[1:] in ((), (1,)) and term.input.min() == 1:
         other = "Put a Sigmoid in place of" if term.family == "probability" else "Remove"
-        return _found("A softmax over 1 output is always 1.", f"{other} the last Softmax.")
+        return _mismatch("A softmax over 1 output is always 1.", f"{other} the last Softmax.")
     if term.family == "number":
         copies_input = any(term.target.shape == t.shape for t in tensors_in(batches[0])[:-1])
         own_input = len(tensors_in(batches[0])) == 1 or (copies_input and term.target.ndim > 1)
@@ -52,7 +53,7 @@ def mismatches(objective: Paired, batches: Sequence[Any]) -> list[Finding]:
     if term.family == "log-probabilities":
         return _for_log_probabilities(term, last, main_output(output))
     if term.family != "logits" and not (targets.min() >= 0 and targets.max() <= 1):
-        return _found(
+        return _mismatch(
             f"{term.function} needs targets from 0 to 1, but they run from {targets.min():g} to "
             f"{targets.max():g}.",
             "Code the two classes as 0 and 1.",
@@ -80,21 +81,21 @@ def _span(values: Tensor) -> str:
     return f"from {values.detach().min():.3g} to {values.detach().max():.3g}"
 
 
-def _refused(objective: Paired, output: Tensor, target: Tensor) -> list[Finding]:
-    said = objective.calling.refusal.rstrip(".")
-    if objective.calling.adapter == "squashed":
-        return _found(
+def _refusal_findings(objective: ModelWithLoss, output: Tensor, target: Tensor) -> list[Finding]:
+    said = objective.caller.refusal.rstrip(".")
+    if objective.caller.adapter == "squashed":
+        return _mismatch(
             f"The loss needs probabilities, but the outputs run {_span(output)}: {said}.",
             "Use nn.BCEWithLogitsLoss.",
         )
-    return _found(
+    return _mismatch(
         f"The loss refuses an output of shape {tuple(output.shape)} against targets of shape "
         f"{tuple(target.shape)}: {said}.",
         "Give them one shape, as with output.reshape(target.shape).",
     )
 
 
-def _broadcast(objective: Paired, output: Any, rest: tuple[Any, ...]) -> list[Finding]:
+def _broadcast(objective: ModelWithLoss, output: Any, rest: tuple[Any, ...]) -> list[Finding]:
     """Answer every example alike. A loss that pairs them up pulls each towards its own target."""
     if not (isinstance(output, Tensor) and rest and isinstance(target := rest[0], Tensor)):
         return []
@@ -111,7 +112,7 @@ def _broadcast(objective: Paired, output: Any, rest: tuple[Any, ...]) -> list[Fi
         return []
     if not float(pull.max() - pull.min()) < 1e-4 * typical:
         return []
-    return _found(
+    return _mismatch(
         f"An output of shape {tuple(term.input.shape)} meets targets of shape "
         f"{tuple(term.target.shape)}, so the loss compares each of {output.numel()} outputs with "
         "every target, and the model can only learn their mean.",
@@ -120,7 +121,7 @@ def _broadcast(objective: Paired, output: Any, rest: tuple[Any, ...]) -> list[Fi
 
 
 @torch.no_grad()
-def _is_square(objective: Paired, output: Any, rest: tuple[Any, ...]) -> bool:
+def _is_square(objective: ModelWithLoss, output: Any, rest: tuple[Any, ...]) -> bool:
     """Whether a loss that is written by hand grows fourfold when the miss doubles."""
     if not (isinstance(output, Tensor) and isinstance(rest[0], Tensor)):
         return False
@@ -131,7 +132,7 @@ def _is_square(objective: Paired, output: Any, rest: tuple[Any, ...]) -> bool:
 
 def _for_logits(term: LossTerm, last: str | None) -> list[Finding]:
     if term.family == "logits" and term.input.shape[1] == 1:
-        return _found(
+        return _mismatch(
             "cross_entropy takes a softmax over 1 output, so the loss is always 0.",
             "Use nn.BCEWithLogitsLoss, or one output for each class.",
         )
@@ -142,7 +143,7 @@ def _for_logits(term: LossTerm, last: str | None) -> list[Finding]:
         if last == "Relu"
         else "the model can never be sure of an answer, and its gradients are weak"
     )
-    return _found(
+    return _mismatch(
         f"{term.function} takes raw logits, but the model ends in {last} (its outputs run "
         f"{_span(term.input)}), so {effect}.",
         f"Remove the last {last} from the model.",
@@ -155,7 +156,7 @@ def _for_log_probabilities(term: LossTerm, last: str | None, output: Tensor) -> 
     unchanged = torch.allclose(term.input.abs().sum().to(output), output.abs().sum(), rtol=1e-4)
     if not (unchanged or last) or float((sums - 1).abs().max()) < 0.02:
         return []
-    return _found(
+    return _mismatch(
         "nll_loss takes log-probabilities, whose exponentials add up to 1 over the classes, but "
         f"these add up to values {_span(sums)}.",
         "End the model in log_softmax over the classes, or give raw logits to nn.CrossEntropyLoss.",
@@ -171,7 +172,7 @@ def _for_numbers(
     slack = 0.01 * float(targets.std())
     beyond = float(((targets < low - slack) | (targets > high + slack)).float().mean())
     if beyond >= OUT_OF_REACH:
-        return _found(
+        return _mismatch(
             f"The model ends in {last}, which cannot reach {beyond:.0%} of the targets: they run "
             f"{_span(targets)}.",
             f"Remove the last {last} from the model.",
@@ -179,7 +180,7 @@ def _for_numbers(
     classes = bool(((targets == 0) | (targets == 1)).all())
     if classes and distance and last in ("Sigmoid", "Softmax"):
         better = "nn.BCEWithLogitsLoss" if last == "Sigmoid" else "nn.CrossEntropyLoss"
-        return _found(
+        return _mismatch(
             f"The targets are all 0 or 1, but the loss is a distance behind a {last}. An answer "
             "that is 99% sure and wrong gets 1% of the gradient that cross-entropy would give it.",
             f"Remove the last {last}, and use {better}.",

@@ -13,7 +13,7 @@ from rung.diagnosis.training.causes import rank_causes
 from rung.diagnosis.training.copies import copy_module, device_of, isolated
 from rung.diagnosis.training.eval_mode import eval_mode_faults
 from rung.diagnosis.training.health import Diagnosis, finite
-from rung.diagnosis.training.model_caller import Paired, checked_module, pair_with_loss
+from rung.diagnosis.training.model_caller import ModelWithLoss, checked_module, pair_with_loss
 from rung.diagnosis.training.model_checks import start_checks
 from rung.diagnosis.training.probes import one_batch_loss
 from rung.diagnosis.training.sample_batches import size_of, steps_per_epoch, take
@@ -61,7 +61,7 @@ def diagnose_model(
             gaps = [*shifted, *(finding for finding in gaps if finding.kind != "variance")]
         if all(f.kind != "loss-mismatch" for f in findings):  # as is a softmax over axis 0
             findings += eval_mode_faults(objective, batches[0])
-        findings += gaps + _guessed_output(objective)
+        findings += gaps + _output_choice_note(objective)
     return Diagnosis(
         rank_causes(findings),
         ladder.rungs,
@@ -73,8 +73,8 @@ def diagnose_model(
     )
 
 
-def _guessed_output(objective: Paired) -> list[Finding]:
-    if (place := objective.calling.output) is None:
+def _output_choice_note(objective: ModelWithLoss) -> list[Finding]:
+    if (place := objective.caller.output) is None:
         return []
     message = (
         f"The model gives several tensors and the loss takes one. It got the one at [{place}]."
@@ -90,7 +90,7 @@ def _for_training(batches: list[Any]) -> list[Any]:
 
 def _ladder(
     model: nn.Module,
-    objective: Paired,
+    objective: ModelWithLoss,
     sets: dict[str, list[Any]],
     human_error: float | None,
     seed: int,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as trees
 
-from rung.diagnosis.training.copies import copy_module, steady
+from rung.diagnosis.training.copies import copy_module, disable_dropout
 from rung.diagnosis.training.sample_batches import tensors_in
 from rung.errors import RungError
 
@@ -18,12 +18,13 @@ Parts = tuple[tuple[Any, ...], dict[str, Any], tuple[Any, ...]]
 
 
 def main_output(output: Any) -> Tensor:
+    """The logits among a model's outputs, or else the first tensor."""
     if isinstance(output, Mapping) and "logits" in output:
         return output["logits"]
     return output.logits if hasattr(output, "logits") else tensors_in(output)[0]
 
 
-def _readings(batch: Any) -> Iterator[Parts]:
+def _batch_layouts(batch: Any) -> Iterator[Parts]:
     """The ways to divide a batch between the model and the loss, the most usual first."""
     if isinstance(batch, dict):
         key = next((key for key in TARGET_KEYS if key in batch), list(batch)[-1])
@@ -65,12 +66,12 @@ def _float_targets(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
     return main_output(output), target.to(main_output(output))
 
 
-def _reshaped(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+def _reshape_targets(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
     return _float_targets(output, target.reshape_as(main_output(output)))
 
 
-def _squashed(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
-    return _reshaped(main_output(output).sigmoid(), target)
+def _apply_sigmoid(output: Any, target: Tensor) -> tuple[Tensor, Tensor]:
+    return _reshape_targets(main_output(output).sigmoid(), target)
 
 
 ADAPTERS: dict[str, Callable[..., tuple[Any, ...]]] = {
@@ -78,10 +79,10 @@ ADAPTERS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "main output": _main,
     "steps as rows": _steps_as_rows,
     "float targets": _float_targets,
-    "reshaped": _reshaped,
-    "squashed": _squashed,
+    "reshaped": _reshape_targets,
+    "squashed": _apply_sigmoid,
 }
-"""What a training loop may do between the model and the loss. The last two mend a fault."""
+"""What a training loop may do between the model and the loss. The last two fix a fault."""
 
 
 class _Substitution(TorchFunctionMode):
@@ -99,31 +100,33 @@ class _Substitution(TorchFunctionMode):
 
 @dataclass(frozen=True)
 class ModelCaller:
-    reading: int = 0
+    """How a batch is passed to a user's model, and its output to the loss."""
+
+    layout: int = 0
     adapter: str = "as given"
     refusal: str = ""  # what the loss said to the output as given
     output: int | None = None  # which of several unnamed tensors the loss takes
 
 
-class Paired(nn.Module):
-    """From a user's batch to ``{"loss": ...}``."""
+class ModelWithLoss(nn.Module):
+    """A user's model and loss as an objective: from a batch to ``{"loss": ...}``."""
 
     def __init__(self, network: nn.Module, loss: Callable[..., Any]) -> None:
         super().__init__()
-        self.network, self.loss, self.calling = network, loss, ModelCaller()
+        self.network, self.loss, self.caller = network, loss, ModelCaller()
         self.originals = [id(parameter) for parameter in network.parameters()]
         self.held = list(network.parameters())
 
     def answer(self, batch: Any) -> tuple[Any, tuple[Any, ...]]:
         """The model's output, and the loss's other arguments. The model may work in place."""
-        args, named, rest = list(_readings(batch))[self.calling.reading]
+        args, named, rest = list(_batch_layouts(batch))[self.caller.layout]
         args = tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
-        output, chosen = self.network(*args, **named), self.calling.output
+        output, chosen = self.network(*args, **named), self.caller.output
         return (output if chosen is None else tensors_in(output)[chosen]), rest
 
     def score(self, output: Any, rest: tuple[Any, ...]) -> Tensor:
         with _Substitution(dict(zip(self.originals, self.held, strict=True))):
-            loss = self.loss(*ADAPTERS[self.calling.adapter](output, *rest))
+            loss = self.loss(*ADAPTERS[self.caller.adapter](output, *rest))
         return loss.mean() if isinstance(loss, Tensor) else main_output(loss).mean()
 
     def forward(self, batch: Any) -> dict[str, Tensor]:
@@ -132,20 +135,23 @@ class Paired(nn.Module):
 
 def pair_with_loss(
     model: nn.Module, loss: Any, batch: Any, companion: Any = None
-) -> tuple[Paired, Any]:
-    """A steady copy of the model with its loss, and the copy of ``companion`` that goes with it."""
+) -> tuple[ModelWithLoss, Any]:
+    """Copy the model with its loss, without dropout, and copy ``companion`` along with it."""
     if not callable(loss) or isinstance(loss, type):
         raise RungError(
             f"loss must take the output and the targets, as nn.CrossEntropyLoss() does, "
             f"but it is {loss!r}."
         )
-    objective, companion = copy_module(Paired(getattr(model, "_orig_mod", model), loss), companion)
-    steady(objective.network)
-    _find_calling(objective, batch)
+    objective, companion = copy_module(
+        ModelWithLoss(getattr(model, "_orig_mod", model), loss), companion
+    )
+    disable_dropout(objective.network)
+    _find_caller(objective, batch)
     return objective, companion
 
 
 def checked_module(model: Any) -> nn.Module:
+    """``model`` itself, or an error if it is not a module with parameters."""
     if not isinstance(model, nn.Module):
         raise RungError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
     if next(model.parameters(), None) is None:
@@ -155,19 +161,22 @@ def checked_module(model: Any) -> nn.Module:
     return model
 
 
-def _find_calling(objective: Paired, batch: Any) -> None:
-    """The user's code may raise anything at a call that does not suit it."""
+def _find_caller(objective: ModelWithLoss, batch: Any) -> None:
+    """Try each layout of the batch and each adapter, until the model and the loss accept one.
+
+    The user's code may raise anything at a call that does not suit it.
+    """
     model_error: Exception | None = None
     loss_error: Exception | None = None
-    for reading, _ in enumerate(_readings(batch)):
-        objective.calling = ModelCaller(reading)
+    for layout, _ in enumerate(_batch_layouts(batch)):
+        objective.caller = ModelCaller(layout)
         try:
             output, rest = objective.answer(batch)
         except Exception as error:
             model_error = model_error or error
             continue
         for adapter in ADAPTERS:
-            objective.calling = ModelCaller(reading, adapter, str(loss_error or ""))
+            objective.caller = ModelCaller(layout, adapter, str(loss_error or ""))
             losses = {}
             for place, candidate in _candidates(output, adapter).items():
                 try:
@@ -175,8 +184,8 @@ def _find_calling(objective: Paired, batch: Any) -> None:
                 except Exception as error:
                     loss_error = loss_error or error
             if losses:
-                objective.calling = replace(
-                    objective.calling, output=min(losses, key=losses.__getitem__)
+                objective.caller = replace(
+                    objective.caller, output=min(losses, key=losses.__getitem__)
                 )
                 return
     shapes = ", ".join(f"{str(t.dtype)[6:]}{list(t.shape)}" for t in tensors_in(batch))

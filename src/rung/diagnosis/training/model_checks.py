@@ -14,7 +14,7 @@ from rung.diagnosis.training import rates, scales, signals, wiring
 from rung.diagnosis.training.copies import copy_module
 from rung.diagnosis.training.layer_stats import LayerStats, collect_layer_stats
 from rung.diagnosis.training.mismatch import mismatches
-from rung.diagnosis.training.model_caller import Paired
+from rung.diagnosis.training.model_caller import ModelWithLoss
 from rung.diagnosis.training.probes import Probe, mean_loss, planned_steps
 from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.diagnosis.training.terms import chance_loss
@@ -27,8 +27,9 @@ STILL_TO_GAIN, STUCK = 0.15, 0.95
 
 
 def start_checks(
-    objective: Paired, optimizer: Optimizer | None, batches: list[Any], epoch: int
+    objective: ModelWithLoss, optimizer: Optimizer | None, batches: list[Any], epoch: int
 ) -> "ModelChecks":
+    """Collect the layer statistics of the first batches, and set up the checks."""
     sizes = accumulate(map(size_of, batches[:WATCHED_BATCHES]))
     watched = batches[: 1 + sum(size < WATCHED_EXAMPLES for size in sizes)]
     seen = collect_layer_stats(objective, watched)
@@ -45,7 +46,9 @@ _LADDER_ADVICE = {
 
 @dataclass(frozen=True, eq=False)
 class ModelChecks:
-    objective: Paired
+    """The checks of a user's model: its data, loss, gradients, input scale and learning rate."""
+
+    objective: ModelWithLoss
     probe: Probe
     seen: LayerStats
     chance: float | None
@@ -57,7 +60,7 @@ class ModelChecks:
         return self.chance or (self.seen.loss if math.isfinite(self.seen.loss) else 1.0)
 
     @property
-    def stepped(self) -> bool:
+    def looks_trained(self) -> bool:
         """Whether the weights may be the work of training, for better or for worse."""
         return self.seen.loss < UNTRAINED * self.level
 
@@ -74,10 +77,10 @@ class ModelChecks:
 
     def findings(self) -> list[Finding]:
         objective, seen, watched = self.objective, self.seen, self.probe.watched
-        if broken := _broken_data(objective, self.probe.batches):
+        if broken := _non_finite_data(objective, self.probe.batches):
             return broken
         if not math.isfinite(seen.loss):
-            return self.overflowed()
+            return self.overflow_findings()
         findings = [
             *mismatches(objective, watched),
             *wiring.frozen_parameters(objective, self.probe.optimizer, seen, watched[0]),
@@ -93,9 +96,9 @@ class ModelChecks:
             findings.append(targets)
         if not any(finding.severity == "problem" for finding in findings):
             findings += self.rate(flow)
-        return findings + self.weighed(flow)
+        return findings + self.grade_symptoms(flow)
 
-    def overflowed(self) -> list[Finding]:
+    def overflow_findings(self) -> list[Finding]:
         named = self.objective.network.named_parameters()
         bad = [name for name, parameter in named if not parameter.isfinite().all()]
         where = f", and there are NaN or infinite weights in {listing(bad)}" if bad else ""
@@ -106,11 +109,11 @@ class ModelChecks:
         )
         message = f"The loss is {self.seen.loss}{where}."
         findings = [Finding("diverged", "problem", "loss", message, advice)]
-        fresh = self.probe.restarted()
+        fresh = self.probe.restart()
         seen = collect_layer_stats(fresh.objective, fresh.watched)
         if not math.isfinite(seen.loss):
             return findings + mismatches(self.objective, fresh.watched)
-        assert isinstance(fresh.objective, Paired)
+        assert isinstance(fresh.objective, ModelWithLoss)
         checks = replace(self, objective=fresh.objective, probe=fresh, seen=seen)
         causes = [f for f in checks.findings() if f.severity == "problem" and f.kind != "diverged"]
         return (
@@ -118,7 +121,10 @@ class ModelChecks:
         )
 
     def flow(self) -> list[Finding]:
-        """A model that fits its data has shown that its signals get through."""
+        """The findings on dead or saturated units, and on vanishing or exploding gradients.
+
+        A model that fits its data has shown that its signals get through.
+        """
         seen = self.seen
         units = signals.dead_units(seen) + signals.saturated_units(seen)
         if self.chance and seen.loss < FITTED * self.chance:
@@ -129,7 +135,7 @@ class ModelChecks:
             *signals.exploding_gradients(seen, self.chance),
         ]
 
-    def weighed(self, flow: list[Finding]) -> list[Finding]:
+    def grade_symptoms(self, flow: list[Finding]) -> list[Finding]:
         """A doubtful symptom is a problem if training gets nowhere near what it should."""
         if not flow or self.probe.at(1.0).end < max(UNTRAINED * self.level, self.seen.loss / 2):
             return flow
@@ -141,8 +147,8 @@ class ModelChecks:
             return []
         if not race:
             return [scale.finding("warning")] if scale.extreme else []
-        probe = self.probe.restarted()
-        raw, scaled = probe.at(1.0), probe.standardised(scale).at(1.0)
+        probe = self.probe.restart()
+        raw, scaled = probe.at(1.0), probe.standardise_inputs(scale).at(1.0)
         lost = rates.lost_share(raw.end, scaled.end, self.level)
         evidence = (
             f"From new weights, {probe.steps} steps take the loss from {raw.start:.3g} to "
@@ -157,13 +163,16 @@ class ModelChecks:
         return []
 
     def rate(self, flow: list[Finding]) -> list[Finding]:
-        """A high rate is judged from new weights: any trained model gains from a lower one."""
+        """The findings on the learning rate.
+
+        A high rate is judged from new weights: any trained model gains from a lower one.
+        """
         probe, optimizer = self.probe, self.probe.optimizer
         if optimizer is None or isinstance(optimizer, torch.optim.LBFGS):
             return []
         fitted = self.seen.loss < FITTED * self.level
         holds = fitted and probe.at(1.0).end < self.seen.loss + rates.LOST_WARNING * self.level
-        start = probe.restarted() if self.stepped or flow or optimizer.state else probe
+        start = probe.restart() if self.looks_trained or flow or optimizer.state else probe
         high = [] if holds and not flow else rates.too_high(start, self.level)
         if holds:
             high = [replace(f, severity="warning") for f in high if f.kind != "diverged"]
@@ -187,7 +196,7 @@ class ModelChecks:
             message = f"Training has not beaten a constant answer. {message}"
             advice = "Check the strength of any penalty, and that each input meets its own target."
             findings.append(Finding("bias", "warning", "train", message, advice))
-        elif not self.stepped and reached < loss:
+        elif not self.looks_trained and reached < loss:
             advice = "Train the model, then diagnose it again: the ladder is of these weights."
             findings = [replace(f, severity="warning") for f in findings if f.kind == "bias"]
             findings.append(Finding("undertrained", "note", "epochs", message, advice))
@@ -207,7 +216,7 @@ class ModelChecks:
         return findings
 
 
-def _broken_data(objective: Paired, batches: Sequence[Any]) -> list[Finding]:
+def _non_finite_data(objective: ModelWithLoss, batches: Sequence[Any]) -> list[Finding]:
     """A NaN is a fault only if it gets through: some losses mask their missing targets."""
     counts = [sum(int((~t.isfinite()).sum()) for t in tensors_in(batch)) for batch in batches]
     spoiled = [batch for batch, count in zip(batches, counts, strict=True) if count]

@@ -13,7 +13,7 @@ from rung.diagnosis.training.copies import (
     copy_module,
     device_of,
     network_of,
-    redraw,
+    reinitialise,
     total_loss,
     trainable,
 )
@@ -22,13 +22,16 @@ from rung.diagnosis.training.signals import Scale, most_dead
 from rung.training.rng import seeded
 
 WORK = 1.5e9  # forward multiply-adds that one probe may take
-FEWEST_STEPS, MAX_STEPS = 25, 100
+MIN_STEPS, MAX_STEPS = 25, 100
 USUAL_RATE = 1e-3
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The loss on the watched batches before and after, and the highest on any batch between."""
+    """The result of a short training.
+
+    The loss on the watched batches before and after, and the highest on any batch between.
+    """
 
     start: float
     end: float
@@ -37,11 +40,15 @@ class Outcome:
 
 
 def planned_steps(operations: float) -> int:
-    return int(min(max(WORK / max(operations, 1), FEWEST_STEPS), MAX_STEPS))
+    """How many steps a probe can afford, given the multiply-adds of one forward pass."""
+    return int(min(max(WORK / max(operations, 1), MIN_STEPS), MAX_STEPS))
 
 
 def peak_rate(group: dict[str, Any]) -> float:
-    """A scheduler keeps the rate that the user chose, while ``lr`` may be warming up or spent."""
+    """The learning rate that the user chose for a parameter group.
+
+    A scheduler keeps the rate that the user chose, while ``lr`` may be warming up or spent.
+    """
     return float(group.get("max_lr", group.get("initial_lr", group["lr"])))
 
 
@@ -81,15 +88,15 @@ class Probe:
     def rate(self) -> float:
         return max(map(peak_rate, self.optimizer.param_groups)) if self.optimizer else USUAL_RATE
 
-    def restarted(self) -> Self:
+    def restart(self) -> Self:
         """The same probe from default initial weights, with an optimiser that remembers nothing."""
         objective, optimizer = copy_module(self.objective, self.optimizer)
-        redraw(network_of(objective))
+        reinitialise(network_of(objective))
         if optimizer is not None and not isinstance(optimizer, torch.optim.Adagrad):
             optimizer.state.clear()
         return replace(self, objective=objective, optimizer=optimizer, outcomes={})
 
-    def standardised(self, scale: Scale) -> Self:
+    def standardise_inputs(self, scale: Scale) -> Self:
         objective, optimizer = copy_module(self.objective, self.optimizer)
         layers = dict(network_of(objective).named_modules())
         layer = layers.get(scale.layer, network_of(objective))
@@ -138,11 +145,15 @@ class Probe:
 
 @torch.no_grad()
 def mean_loss(objective: nn.Module, batches: Sequence[Any]) -> float:
+    """The mean loss over ``batches``, without gradients."""
     return sum(float(total_loss(objective, batch)) for batch in batches) / len(batches)
 
 
 def one_batch_loss(objective: nn.Module, batch: Any, steps: int) -> float:
-    """A sound network learns one small batch by heart."""
+    """The loss that is left after overfitting one batch.
+
+    A sound network learns one small batch by heart.
+    """
     probe = Probe(objective, None, [batch], [batch], steps)
     quick = probe.at(10.0)
     return quick.end if quick.end < quick.start / 2 else min(quick.end, probe.at(1.0).end)

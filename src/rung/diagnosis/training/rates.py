@@ -1,4 +1,4 @@
-"""The learning rate, judged by racing it against rates ten, a hundred and more times away."""
+"""The learning rate, judged by short trainings at rates ten, a hundred and more times away."""
 
 import math
 
@@ -12,7 +12,7 @@ SPIKE = 3.0
 WORTH_LEARNING = 0.08
 SLOW_STEPS, SLOW_EPOCHS = 3000, 5
 CUSTOMARY_SGD, CUSTOMARY_ADAPTIVE = 0.01, 3e-4  # the least; slowness at such a rate is a plateau
-HIGHEST_RATE, LOWEST_RATE = 3.0, 3e-6
+MAX_RATE, MIN_RATE = 3.0, 3e-6
 
 
 def lost_share(loss: float, better: float, chance: float) -> float:
@@ -22,11 +22,12 @@ def lost_share(loss: float, better: float, chance: float) -> float:
     return (loss - better) / max(abs(chance - better), WORTH_LEARNING * abs(chance), 1e-30)
 
 
-def _shown(loss: float) -> str:
+def _format_loss(loss: float) -> str:
     return f"is {loss:.3g}" if math.isfinite(loss) else "overflows"
 
 
 def too_high(probe: Probe, chance: float) -> list[Finding]:
+    """Report a learning rate that is too high, if a lower one trains clearly better."""
     now = probe.at(1.0)
     if now.end < LOST_WARNING * chance and now.peak < SPIKE * max(now.start, chance):
         return []
@@ -38,7 +39,7 @@ def too_high(probe: Probe, chance: float) -> list[Finding]:
     if not learns or not (lost >= LOST_WARNING or (spiked and lost > 0)):
         return []
     message = (
-        f"After {probe.steps} steps at a rate of {probe.rate:g} the loss {_shown(now.end)}, "
+        f"After {probe.steps} steps at a rate of {probe.rate:g} the loss {_format_loss(now.end)}, "
         f"against {best.end:.3g} at {probe.rate * factor:g}."
     )
     if spiked and math.isfinite(now.peak):
@@ -58,7 +59,7 @@ def too_high(probe: Probe, chance: float) -> list[Finding]:
 def _best_lower(probe: Probe, chance: float) -> tuple[float, Outcome]:
     """Down by tens, until a rate that learns does no better than the one before."""
     best, factor = 0.1, 0.1
-    while probe.rate * (factor := factor / 10) > LOWEST_RATE:
+    while probe.rate * (factor := factor / 10) > MIN_RATE:
         reached = probe.at(best)
         settled = reached.peak < SPIKE * max(reached.start, chance)
         if settled and (reached.end < 0.9 * chance or probe.at(1.0).end < reached.end < math.inf):
@@ -76,7 +77,10 @@ def _smallness(probe: Probe) -> float:
 
 
 def too_low(probe: Probe, chance: float, steps_per_epoch: int) -> list[Finding]:
-    """At small rates, progress goes by rate times steps: that gives the steps this rate needs."""
+    """Report a learning rate that is too low, if a higher one learns far sooner.
+
+    At small rates, progress goes by rate times steps: that gives the steps this rate needs.
+    """
     now = probe.at(1.0)
     if not probe.rate:
         message = "The learning rate is 0, so training changes nothing."
@@ -86,7 +90,7 @@ def too_low(probe: Probe, chance: float, steps_per_epoch: int) -> list[Finding]:
     if not math.isfinite(now.end) or now.end < 0.5 * min(now.start, chance):
         return []
     gains, factor = {1.0: now.start - now.end}, 1.0
-    while probe.rate * (factor := factor * 10) < HIGHEST_RATE:
+    while probe.rate * (factor := factor * 10) < MAX_RATE:
         gains[factor] = now.start - probe.at(factor).end
         if gains[factor] < max(gains.values()) - 0.05 * chance:
             break

@@ -12,10 +12,10 @@ from rung.diagnosis.training import signals, wiring
 from rung.diagnosis.training.causes import FLOW, rank_causes
 from rung.diagnosis.training.copies import (
     copy_module,
+    disable_dropout,
     graph_of,
     isolated,
     network_of,
-    steady,
     total_loss,
 )
 from rung.diagnosis.training.health import TrainingHealth, finite
@@ -57,7 +57,7 @@ def examine_run(
     """
     with isolated(0):
         objective, fresh = copy_module(objective)[0].eval(), copy_module(fresh)[0].eval()
-        steady(network_of(fresh))
+        disable_dropout(network_of(fresh))
         after, before = collect_layer_stats(objective, [batch]), collect_layer_stats(fresh, [batch])
         chance = _chance_loss(objective, batch)
         diverged = status == "diverged" or not math.isfinite(after.loss)
@@ -69,7 +69,7 @@ def examine_run(
         by_heart = one_batch_loss(fresh, batch, probing) if thorough else None
     remedies: dict[str, dict[str, Any]] = {}
     if status != "interrupted":
-        suspected, remedies = _tried(evidence, retrain if sound else None)
+        suspected, remedies = _try_remedies(evidence, retrain if sound else None)
         findings += suspected
     if diverged:
         findings.append(_divergence(evidence))
@@ -79,7 +79,7 @@ def examine_run(
 
 
 def unexamined(recipe: Recipe, status: Status) -> TrainingHealth:
-    """What can be said of a training without a look into its network."""
+    """The health of a training from its status alone, without a look into its network."""
     if status != "diverged" or not (rate := recipe.learning_rate):
         return TrainingHealth((), ())
     message, advice = (
@@ -129,7 +129,7 @@ def _built_in_faults(fresh: nn.Module, batch: Any, evidence: Evidence) -> list[F
     return findings
 
 
-def _tried(
+def _try_remedies(
     evidence: Evidence, retrain: Retrain | None
 ) -> tuple[list[Finding], dict[str, dict[str, Any]]]:
     """Each suspect's finding, and the remedies that helped.

@@ -21,6 +21,7 @@ BATCH_SIZE = 64
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
+    """The tensors in any nesting of tuples, lists and dicts."""
     return [leaf for leaf in trees.tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
@@ -30,6 +31,7 @@ def size_of(batch: Any) -> int:
 
 
 def steps_per_epoch(source: Any, batches: list[Any]) -> int:
+    """The number of batches in ``source``, or in its sample if its length is unknown."""
     endless = isinstance(getattr(source, "dataset", source), data.IterableDataset)
     if _is_one_batch(source):
         return max(size_of(source) // BATCH_SIZE, 1)
@@ -39,16 +41,16 @@ def steps_per_epoch(source: Any, batches: list[Any]) -> int:
 
 
 def take(source: Any, name: str, device: str, most: int = MAX_BATCHES) -> list[Any]:
-    """Copies of up to ``most`` batches. It draws from the global generator."""
+    """Copy up to ``most`` batches from ``source``. It draws from the global generator."""
     if not isinstance(source, Iterable | data.Dataset) or isinstance(source, str):
         raise RungError(
             f"{name} must be a DataLoader, an iterable of batches, or (inputs, targets), "
             f"not a {type(source).__name__}."
         )
     batches, examples, values = [], 0, 0
-    with _generators_kept(source):
+    with _preserve_generators(source):
         for given in islice(_batches(source), most):
-            batch = _own(given, device)
+            batch = _to_tensors(given, device)
             if not tensors_in(batch):
                 raise RungError(
                     f"The batches of {name} hold no tensor: the first is a {type(given).__name__}. "
@@ -79,7 +81,7 @@ def _is_one_batch(source: Any) -> bool:
 
 def _batches(source: Any) -> Iterator[Any]:
     if _is_one_batch(source):
-        return _cut(_own(source, None))
+        return _split_into_batches(_to_tensors(source, None))
     if isinstance(source, data.Dataset):
         source = data.DataLoader(source, BATCH_SIZE)
     in_order = type(getattr(source, "sampler", None)) is data.SequentialSampler
@@ -91,7 +93,7 @@ def _batches(source: Any) -> Iterator[Any]:
     return iter(source)
 
 
-def _cut(whole: Any) -> Iterator[Any]:
+def _split_into_batches(whole: Any) -> Iterator[Any]:
     count = size_of(whole)
     if count <= 2 * BATCH_SIZE or any(t.shape[:1] != (count,) for t in tensors_in(whole)):
         yield whole
@@ -100,7 +102,7 @@ def _cut(whole: Any) -> Iterator[Any]:
         yield trees.tree_map_only(Tensor, itemgetter(rows), whole)
 
 
-def _own(batch: Any, device: str | None) -> Any:
+def _to_tensors(batch: Any, device: str | None) -> Any:
     """On ``device``, a copy: a loader may reuse its buffers."""
 
     def convert(leaf: Any) -> Any:
@@ -114,7 +116,7 @@ def _own(batch: Any, device: str | None) -> Any:
 
 
 @contextmanager
-def _generators_kept(source: Any) -> Iterator[None]:
+def _preserve_generators(source: Any) -> Iterator[None]:
     batcher = getattr(source, "batch_sampler", None)
     holders = [source, batcher, *(getattr(part, "sampler", None) for part in (source, batcher))]
     generators = [getattr(holder, "generator", None) for holder in holders]

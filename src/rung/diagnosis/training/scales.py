@@ -1,4 +1,4 @@
-"""Faults in the preparation of a user's own tensors."""
+"""Inputs and targets of a user's model that are not standardised, or not alike in train and dev."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rung.diagnosis.training.model_caller import Paired
+from rung.diagnosis.training.model_caller import ModelWithLoss
 from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.diagnosis.training.terms import term_of
 from rung.records import Finding, Severity
@@ -17,7 +17,10 @@ LARGE_TARGET, HUGE_TARGET = 50, 1000
 
 
 def other_scale(train: Sequence[Any], dev: Sequence[Any], harmful: bool) -> list[Finding]:
-    """Only a gross difference counts, since augmentation makes a small one on purpose."""
+    """Report dev inputs whose mean or spread differs from train's.
+
+    Only a gross difference counts, since augmentation makes a small one on purpose.
+    """
     if min(sum(map(size_of, batches)) for batches in (train, dev)) < MIN_EXAMPLES:
         return []
     for ours, theirs in zip(_inputs(train), _inputs(dev), strict=False):
@@ -54,8 +57,11 @@ def _level(values: Tensor) -> tuple[float, float]:
 
 
 @torch.no_grad()
-def large_targets(objective: Paired, batch: Any) -> Finding | None:
-    """A new network's outputs are near 1, and each step moves them little."""
+def large_targets(objective: ModelWithLoss, batch: Any) -> Finding | None:
+    """Report regression targets that are too large to be learned unscaled.
+
+    A new network's outputs are near 1, and each step moves them little.
+    """
     term = term_of(objective, *objective.answer(batch))
     if term is None or term.family != "number":
         return None

@@ -1,4 +1,4 @@
-"""Findings from one look at the layers: whether signals pass through them, and at what size.
+"""Dead and saturated units, vanishing and exploding gradients, symmetric weights and input scale.
 
 Depth multiplies both activations and gradients by a factor a layer (Glorot and Bengio 2010).
 """
@@ -18,12 +18,12 @@ from rung.diagnosis.training.copies import (
     total_loss,
     trainable,
 )
-from rung.diagnosis.training.layer_stats import CONVOLUTIONS, Flow, LayerStats, unit_axis
+from rung.diagnosis.training.layer_stats import CONVOLUTIONS, LayerStats, LayerTotals, unit_axis
 from rung.errors import listing
 from rung.records import Finding, Severity
 
 DEAD_WARNING, DEAD_PROBLEM, DEAD_FIRST = 0.75, 0.9, 0.45
-FEWEST_UNITS = 8
+MIN_UNITS = 8
 SATURATED_WARNING, SATURATED_PROBLEM = 0.3, 0.5
 VANISHING_WARNING, VANISHING_PROBLEM = 2e-3, 1e-4
 GROWTH, FAR_ABOVE_CHANCE, EXPLODING = 5.0, 3.0, 1e3
@@ -31,13 +31,16 @@ LARGE_INPUT, HUGE_INPUT, TINY_INPUT = 8.0, 30.0, 0.02
 
 
 def dead_units(stats: LayerStats) -> list[Finding]:
-    """Depth silences units in any ReLU net, but in the first layer few should be off."""
-    judged: list[tuple[bool, float, Flow]] = []
+    """Report the layer with the most units that no example turns on.
+
+    Depth silences units in any ReLU net, but in the first layer few should be off.
+    """
+    judged: list[tuple[bool, float, LayerTotals]] = []
     for flow in stats.flows:
         if flow.alive is None or (share := flow.dead) is None:
             continue
         first = flow is stats.flows[0] and share >= DEAD_FIRST
-        if len(flow.alive) < FEWEST_UNITS:
+        if len(flow.alive) < MIN_UNITS:
             if share == 1 and not stats.flows[0].gradient:
                 judged.append((True, share, flow))
         elif share >= DEAD_WARNING or first:
@@ -54,11 +57,13 @@ def dead_units(stats: LayerStats) -> list[Finding]:
 
 
 def most_dead(stats: LayerStats) -> float:
-    wide = (f for f in stats.flows if f.alive is not None and len(f.alive) >= FEWEST_UNITS)
+    """The largest share of dead units in any layer that is wide enough to judge."""
+    wide = (f for f in stats.flows if f.alive is not None and len(f.alive) >= MIN_UNITS)
     return max((flow.dead or 0.0 for flow in wide), default=0.0)
 
 
 def saturated_units(stats: LayerStats) -> list[Finding]:
+    """Report the hidden layer whose sigmoid or tanh is most saturated."""
     shares = [(flow.saturated, flow) for flow in stats.flows if flow.hidden and flow.saturated]
     share, flow = max(shares, key=lambda pair: pair[0], default=(0.0, None))
     if flow is None or share < SATURATED_WARNING:
@@ -72,7 +77,7 @@ def saturated_units(stats: LayerStats) -> list[Finding]:
     return [Finding("saturated-units", severity, flow.name, message, advice)]
 
 
-def _ends(stats: LayerStats) -> tuple[Flow, Flow, float] | None:
+def _ends(stats: LayerStats) -> tuple[LayerTotals, LayerTotals, float] | None:
     """The first and last layers that learn, and the ratio of their weights' gradients."""
     learning = [flow for flow in stats.weighted if flow.weight_gradient]
     if len(learning) < 3:
@@ -82,6 +87,7 @@ def _ends(stats: LayerStats) -> tuple[Flow, Flow, float] | None:
 
 
 def vanishing_gradients(stats: LayerStats) -> list[Finding]:
+    """Report a first layer whose gradient is tiny beside the last layer's."""
     if (ends := _ends(stats)) is None:
         return []
     first, last, ratio = ends
@@ -104,7 +110,10 @@ def vanishing_gradients(stats: LayerStats) -> list[Finding]:
 
 
 def exploding_gradients(stats: LayerStats, chance: float | None) -> list[Finding]:
-    """Either the forward pass grows until the loss is far above chance, or the backward does."""
+    """Report activations or gradients that grow from layer to layer.
+
+    Either the forward pass grows until the loss is far above chance, or the backward does.
+    """
     if not (flows := stats.weighted):
         return []
     advice = "Start from smaller weights, as with nn.init.kaiming_normal_, or add normalisation."
@@ -130,7 +139,7 @@ def exploding_gradients(stats: LayerStats, chance: float | None) -> list[Finding
     return []
 
 
-def _copies(weight: Tensor) -> bool:
+def _has_equal_units(weight: Tensor) -> bool:
     """Whether nearly all of a layer's units have the same incoming weights."""
     rows = weight.detach().flatten(1).float()
     typical = rows.median(0).values
@@ -139,14 +148,17 @@ def _copies(weight: Tensor) -> bool:
 
 
 def symmetric_init(objective: nn.Module, batches: Sequence[Any]) -> list[Finding]:
-    """Equal units are a fault only if training leaves them equal: a zero last layer is none."""
+    """Report layers whose units all have the same weights.
+
+    Equal units are a fault only if training leaves them equal: a zero last layer is none.
+    """
     weights = {
         name: weight
         for name, weight in trainable(network_of(objective)).items()
         if weight.ndim >= 2 and min(len(weight), weight[0].numel()) > 1
     }
     matrices = sum(p.ndim >= 2 for p in network_of(objective).parameters())
-    if matrices < 2 or not (equal := [name for name, w in weights.items() if _copies(w)]):
+    if matrices < 2 or not (equal := [name for name, w in weights.items() if _has_equal_units(w)]):
         return []
     twin, _ = copy_module(objective)
     parameters, moved = trainable(network_of(twin)), set()
@@ -156,9 +168,9 @@ def symmetric_init(objective: nn.Module, batches: Sequence[Any]) -> list[Finding
             moved.add(name)
             size = gradient.square().mean().sqrt().clamp(min=1e-30)
             parameters[name].data -= 1e-2 * gradient / size
-    stuck = [name for name in equal if name in moved and _copies(parameters[name])]
+    stuck = [name for name in equal if name in moved and _has_equal_units(parameters[name])]
     others = [p for n, p in network_of(objective).named_parameters() if n not in equal]
-    nothing_random = all(p.min() == p.max() or _copies(p.T) for p in others if p.ndim == 2)
+    nothing_random = all(p.min() == p.max() or _has_equal_units(p.T) for p in others if p.ndim == 2)
     nothing_random &= not any(p.ndim > 2 for p in others)
     if not stuck and not nothing_random:
         return []
@@ -175,7 +187,7 @@ def symmetric_init(objective: nn.Module, batches: Sequence[Any]) -> list[Finding
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """The inputs of a first layer. ``mean`` and ``spread`` broadcast against them."""
+    """The scale of a first layer's inputs. ``mean`` and ``spread`` broadcast against them."""
 
     layer: str
     mean: Tensor
@@ -204,7 +216,10 @@ class Scale:
 
 
 def odd_scale(stats: LayerStats) -> Scale | None:
-    """Measured where the data meets weights, so that scaling inside the model counts."""
+    """The scale of the inputs, if it is far from 1.
+
+    Measured where the data meets weights, so that scaling inside the model counts.
+    """
     for flow in stats.weighted:
         if not flow.inputs:
             continue

@@ -1,4 +1,4 @@
-"""What may have spoiled one of rung's own runs, each with the settings that would mend it."""
+"""What may have spoiled one of rung's own runs, each with the hyperparameters that would fix it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,10 @@ POOR, FITTED, WELL_FITTED, BY_HEART = 0.85, 0.5, 0.1, 0.05  # shares of the loss
 
 @dataclass(frozen=True)
 class Suspect:
-    """``finding`` has the severity that the symptoms alone support: a note if they support none."""
+    """A possible fault of training, and the settings that would fix it.
+
+    ``finding`` has the severity that the symptoms alone support: a note if they support none.
+    """
 
     finding: Finding
     remedy: dict[str, Any]
@@ -29,7 +32,7 @@ class Suspect:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """``before`` and ``after`` survey the initial and the final weights.
+    """What is known of one training. ``before`` and ``after`` are of its first and last weights.
 
     ``longest`` is the most epochs that any recipe of the search had.
     """
@@ -68,10 +71,13 @@ class Evidence:
 
 
 def suspects(evidence: Evidence) -> Iterator[Suspect]:
-    """No setting changes the layers of a user's own module, so those suspects have no remedy."""
-    for look in (_rate, _length, _start, _units, _restraint):
+    """Yield each possible fault: learning rate, length, initialisation, units and regularisation.
+
+    No setting changes the layers of a user's own module, so those suspects have no remedy.
+    """
+    for look in (_rate, _length, _initialisation, _units, _regularisation):
         for suspect in look(evidence):
-            inside = evidence.recipe.model == OWN and look in (_start, _units)
+            inside = evidence.recipe.model == OWN and look in (_initialisation, _units)
             yield replace(suspect, remedy={}) if inside else suspect
 
 
@@ -129,12 +135,12 @@ def _length(evidence: Evidence) -> Iterator[Suspect]:
     yield _suspect("undertrained", severity, message, {"epochs": longer})
 
 
-def _shown_harmless(finding: Finding, evidence: Evidence) -> Finding:
+def _demote_if_fitted(finding: Finding, evidence: Evidence) -> Finding:
     """A network that fits its data has shown that its signals get through."""
     return replace(finding, severity="note") if evidence.left < FITTED else finding
 
 
-def _start(evidence: Evidence) -> Iterator[Suspect]:
+def _initialisation(evidence: Evidence) -> Iterator[Suspect]:
     recipe, before = evidence.recipe, evidence.before
     remedy: dict[str, Any] = {}
     if recipe.activation in ("sigmoid", "tanh"):
@@ -147,28 +153,28 @@ def _start(evidence: Evidence) -> Iterator[Suspect]:
     failed = evidence.left >= FITTED and evidence.steps >= FEW_STEPS
     for finding in signals.vanishing_gradients(before):
         if recipe.model == OWN or (not recipe.pretrained and (remedy or failed)):
-            yield Suspect(_shown_harmless(finding, evidence), remedy)
+            yield Suspect(_demote_if_fitted(finding, evidence), remedy)
     for finding in signals.exploding_gradients(before, evidence.chance):
-        yield Suspect(_shown_harmless(finding, evidence), {"clip_norm": 1})
+        yield Suspect(_demote_if_fitted(finding, evidence), {"clip_norm": 1})
 
 
 def _units(evidence: Evidence) -> Iterator[Suspect]:
     """Units also end up dead or flat from a bad start or a crushing penalty, which come first."""
-    explained = signals.vanishing_gradients(evidence.before) or any(_restraint(evidence))
+    explained = signals.vanishing_gradients(evidence.before) or any(_regularisation(evidence))
     if explained or math.isinf(evidence.left):
         return
     # A recurrent cell's tanh is no setting, and saturates by design to hold its memory.
     if evidence.recipe.model == OWN or evidence.recipe.activation in ("sigmoid", "tanh"):
         for finding in signals.saturated_units(evidence.after):
-            yield Suspect(_shown_harmless(finding, evidence), {"activation": "relu"})
+            yield Suspect(_demote_if_fitted(finding, evidence), {"activation": "relu"})
     if signals.most_dead(evidence.after) >= signals.DEAD_PROBLEM:
         for finding in signals.dead_units(evidence.after):
             # Noisy data keeps the loss high, and a long training retires units that it can spare.
             finding = replace(finding, severity="warning") if evidence.left < POOR else finding
-            yield Suspect(_shown_harmless(finding, evidence), {"activation": "leaky_relu"})
+            yield Suspect(_demote_if_fitted(finding, evidence), {"activation": "leaky_relu"})
 
 
-def _restraint(evidence: Evidence) -> Iterator[Suspect]:
+def _regularisation(evidence: Evidence) -> Iterator[Suspect]:
     """Regularisation so strong that the network cannot fit."""
     recipe = evidence.recipe
     bars = {"l1": 1e-3, "l2": 0.02, "dropout": 0.7, "weight_decay": 0.02 / evidence.usual_rate}

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from rung.diagnosis.ladder import Measured
-from rung.diagnosis.training.model_caller import Paired, main_output
+from rung.diagnosis.training.model_caller import ModelWithLoss, main_output
 from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.metrics import Metric, find_metric
 from rung.records import Head
@@ -36,7 +36,10 @@ OVER_CLASSES = ("logits", "log-probabilities")
 
 @dataclass(frozen=True, eq=False)
 class LossTerm:
-    """``family`` is what the loss takes its ``input`` to be. ``function`` is empty if unknown."""
+    """One call of a loss function, with its input and target.
+
+    ``family`` is what the loss takes its ``input`` to be. ``function`` is empty if unknown.
+    """
 
     function: str
     family: Family
@@ -55,7 +58,7 @@ class LossTerm:
         return answers.movedim(1, -1).flatten(0, -2)[kept], truth[kept], kept.cpu()
 
 
-class _Listener(TorchFunctionMode):
+class _LossRecorder(TorchFunctionMode):
     """Notes the first of PyTorch's losses to run, and can put a constant in place of its input."""
 
     def __init__(self, constant: Tensor | None = None) -> None:
@@ -69,26 +72,27 @@ class _Listener(TorchFunctionMode):
             ignored = kwargs.get("ignore_index", -100)
             self.term = LossTerm(name, FAMILIES[name], args[0], args[1], ignored)
             if self.constant is not None:
-                args = (_filled(self.constant, self.term), *args[1:])
+                args = (_expand_constant(self.constant, self.term), *args[1:])
         return func(*args, **kwargs)
 
 
-def _filled(constant: Tensor, term: LossTerm) -> Tensor:
+def _expand_constant(constant: Tensor, term: LossTerm) -> Tensor:
     if term.family in OVER_CLASSES:
         constant = constant.reshape(-1, *[1] * (term.input.ndim - 2))
     return constant.to(term.input).expand_as(term.input)
 
 
-def term_of(objective: Paired, output: Any, rest: tuple[Any, ...]) -> LossTerm | None:
-    with _Listener() as listener:
+def term_of(objective: ModelWithLoss, output: Any, rest: tuple[Any, ...]) -> LossTerm | None:
+    """What the loss compares for this output, or ``None`` if that cannot be told."""
+    with _LossRecorder() as recorder:
         objective.score(output, rest)
-    term = listener.term or _guessed(objective, output, rest)
+    term = recorder.term or _infer_term(objective, output, rest)
     if term is None or term.family in OVER_CLASSES:
         return term if term and term.input.ndim > 1 else None
     return term if term.input.numel() == term.target.numel() else None
 
 
-def _guessed(objective: Paired, output: Any, rest: tuple[Any, ...]) -> LossTerm | None:
+def _infer_term(objective: ModelWithLoss, output: Any, rest: tuple[Any, ...]) -> LossTerm | None:
     if not (tensors_in(output) and tensors_in(rest)):
         return None
     answers, target = main_output(output), tensors_in(rest)[0]
@@ -103,7 +107,7 @@ def _guessed(objective: Paired, output: Any, rest: tuple[Any, ...]) -> LossTerm 
 
 
 @torch.enable_grad()
-def _rests_at_target(objective: Paired, output: Tensor, rest: tuple[Any, ...]) -> bool:
+def _rests_at_target(objective: ModelWithLoss, output: Tensor, rest: tuple[Any, ...]) -> bool:
     """Whether the loss wants the output to equal the target, as a divergence of logs does not."""
     if not (isinstance(target := rest[0], Tensor) and target.is_floating_point()):
         return True
@@ -116,7 +120,7 @@ def _rests_at_target(objective: Paired, output: Tensor, rest: tuple[Any, ...]) -
 
 
 @torch.no_grad()
-def chance_loss(objective: Paired, batches: Sequence[Any]) -> float | None:
+def chance_loss(objective: ModelWithLoss, batches: Sequence[Any]) -> float | None:
     """The loss of answering every example alike: with the classes' shares, or with the mean."""
     answers = [objective.answer(batch) for batch in batches]
     terms = [term for answer in answers if (term := term_of(objective, *answer))]
@@ -125,7 +129,7 @@ def chance_loss(objective: Paired, batches: Sequence[Any]) -> float | None:
     constant, losses = _best_constant(terms), []
     for (output, rest), term in zip(answers, terms, strict=True):
         if term.function:
-            with _Listener(constant):
+            with _LossRecorder(constant):
                 losses.append(float(objective.score(output, rest)))
         elif isinstance(output, Tensor):
             losses.append(float(objective.score(constant.to(output).expand_as(output), rest)))
@@ -149,9 +153,12 @@ def _best_constant(terms: Sequence[LossTerm]) -> Tensor:
 
 @torch.no_grad()
 def measure_terms(
-    objective: Paired, name: str, batches: Sequence[Any]
+    objective: ModelWithLoss, name: str, batches: Sequence[Any]
 ) -> tuple[Metric, Measured] | None:
-    """The answers as one column. The positions of one example form a group."""
+    """Predict ``batches``, and give the metric and the rung to score: accuracy or RMSE.
+
+    The answers form one column. The positions of one example form a group.
+    """
     truths, answers, groups, examples = [], [], [], 0
     for batch in batches:
         if (term := term_of(objective, *objective.answer(batch))) is None:

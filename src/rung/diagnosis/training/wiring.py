@@ -9,28 +9,31 @@ from torch import nn
 from torch.autograd.function import BackwardCFunction
 
 from rung.diagnosis.training.copies import graph_of, network_of, total_loss, trainable
-from rung.diagnosis.training.gradients import Differences
+from rung.diagnosis.training.gradients import FiniteDifferences
 from rung.diagnosis.training.layer_stats import LayerStats
 from rung.errors import RungError, listing
 from rung.records import Finding, Severity
 from rung.training.rng import seeded
 
 
-def _frozen(severity: Severity, names: Sequence[str], message: str, advice: str = "") -> Finding:
+def _frozen_finding(
+    severity: Severity, names: Sequence[str], message: str, advice: str = ""
+) -> Finding:
     return Finding("frozen-parameters", severity, names[0], message, advice)
 
 
 def frozen_parameters(
     objective: nn.Module, optimizer: torch.optim.Optimizer | None, stats: LayerStats, batch: Any
 ) -> list[Finding]:
+    """Report parameters that never train: frozen, detached, unregistered or not optimised."""
     parameters = trainable(network_of(objective))
     if not parameters:
         message = "No parameter has requires_grad set, so training changes nothing."
-        return [_frozen("problem", ["model"], message, "Call model.requires_grad_(True).")]
+        return [_frozen_finding("problem", ["model"], message, "Call model.requires_grad_(True).")]
     groups = optimizer.param_groups if optimizer else []
     held = {id(parameter) for group in groups for parameter in group["params"]}
     stepped = {name for name, p in parameters.items() if optimizer is None or id(p) in held}
-    findings = _unregistered(objective, batch, held)
+    findings = _unregistered_layers(objective, batch, held)
 
     cut = [name for name in parameters if name not in stats.gradients]
     used = [name for name in cut if _matters(objective, name, batch)]
@@ -40,7 +43,7 @@ def frozen_parameters(
             f"{len(stats.gradients)} of the model's {len(parameters)} trainable tensors."
         )
         advice = "Remove the .detach(), .data or torch.no_grad() that follows them in forward."
-        findings.append(_frozen("problem", detached, message, advice))
+        findings.append(_frozen_finding("problem", detached, message, advice))
     if missing := [name for name in stats.gradients if name not in stepped]:
         advice = "Build the optimiser from model.parameters(), once the model has all its layers."
         message = f"The optimiser holds none of the model's {len(parameters)} trainable tensors."
@@ -50,11 +53,13 @@ def frozen_parameters(
                 f"not in the optimiser: {listing(missing)}."
             )
             advice += " To freeze them on purpose, set requires_grad to False."
-        findings.append(_frozen("problem", missing, message, advice))
+        findings.append(_frozen_finding("problem", missing, message, advice))
     if unused := [name for name in cut if name not in used]:
         message = f"The loss does not depend on {listing(unused)}, so they never change."
-        findings.append(_frozen("note", unused, message, "Check that forward should skip them."))
-    return findings + _switched_off(objective, stats)
+        findings.append(
+            _frozen_finding("note", unused, message, "Check that forward should skip them.")
+        )
+    return findings + _frozen_layers(objective, stats)
 
 
 @torch.no_grad()
@@ -68,7 +73,7 @@ def _matters(objective: nn.Module, name: str, batch: Any) -> bool:
     return not math.isclose(*losses, rel_tol=1e-6)
 
 
-def _unregistered(objective: nn.Module, batch: Any, held: set[int]) -> list[Finding]:
+def _unregistered_layers(objective: nn.Module, batch: Any, held: set[int]) -> list[Finding]:
     """Layers in a plain list are no part of ``model.parameters()``."""
     known = held | set(map(id, objective.parameters()))
     lost = [
@@ -89,10 +94,12 @@ def _unregistered(objective: nn.Module, batch: Any, held: set[int]) -> list[Find
         f"{count} tensors in {listing(dict.fromkeys(lost))} get a gradient, but are not among "
         "model.parameters(), so they are neither trained nor saved."
     )
-    return [_frozen("problem", lost, message, "Keep layers in nn.ModuleList or nn.ModuleDict.")]
+    return [
+        _frozen_finding("problem", lost, message, "Keep layers in nn.ModuleList or nn.ModuleDict.")
+    ]
 
 
-def _switched_off(objective: nn.Module, stats: LayerStats) -> list[Finding]:
+def _frozen_layers(objective: nn.Module, stats: LayerStats) -> list[Finding]:
     """A frozen backbone is a choice. A frozen last layer seldom is."""
     named = dict(network_of(objective).named_parameters())
     if not (frozen := [name for name, p in named.items() if not p.requires_grad]):
@@ -102,10 +109,10 @@ def _switched_off(objective: nn.Module, stats: LayerStats) -> list[Finding]:
     head = any(not parameter.requires_grad for parameter in last)
     message = (
         f"requires_grad is off for {share:.0%} of the weights"
-        f"{', the last layer among them' * head}: {listing(frozen)}."
+        f"{', the last layer among them' if head else ''}: {listing(frozen)}."
     )
     advice = "If they should learn, set requires_grad to True."
-    return [_frozen("warning" if head else "note", frozen, message, advice)]
+    return [_frozen_finding("warning" if head else "note", frozen, message, advice)]
 
 
 def custom_nodes(graph: set[Any]) -> list[str]:
@@ -114,11 +121,14 @@ def custom_nodes(graph: set[Any]) -> list[str]:
 
 
 def wrong_gradient(objective: nn.Module, stats: LayerStats, batch: Any) -> list[Finding]:
-    """All the parameters at once, and one by one only if that fails."""
+    """Report gradients that disagree with finite differences.
+
+    All the parameters are checked at once, and one by one only if that fails.
+    """
     if not stats.gradients:
         return []
     try:
-        differences = Differences(objective, batch)
+        differences = FiniteDifferences(objective, batch)
     except RungError as error:
         return [Finding("input", "note", "gradient", f"The gradient was not checked. {error}")]
     if differences.overall(2).error < 1e-5:
