@@ -3,7 +3,7 @@
 A `text` block after a `python` block is what that prints. Where a page shows `...`, it leaves out
 paragraphs of the output. This runs pages at full size, and writes their real output into them:
 
-    python -m tests.docs.following README.md docs/tutorial.md
+    python -m tests.docs.following README.md docs/tutorial.md 'docs/examples.md#depth-against-width'
 """
 
 import io
@@ -28,7 +28,7 @@ GAP = "..."
 ADDRESS = "localhost:8000"
 PUBLIC_DATA = {
     "README.md": ("tables/winequality-white.csv", "tables/winequality-red.csv"),
-    "transfer.md": ("vision/flower-photos.zip",),
+    "examples.md#transfer-from-few-photos": ("vision/flower-photos.zip",),
 }
 NEW_TASKS = {"new-task.md": {GraphTask.name: GraphTask}}
 
@@ -36,17 +36,28 @@ NEW_TASKS = {"new-task.md": {GraphTask.name: GraphTask}}
 class Reader(ExitStack):
     """`smaller` holds settings that are added to every training, to shorten it.
 
-    A server takes a free port and stays up until the page ends, and `curl` calls only that.
+    With the anchor of a `section`, it follows that alone. A server takes a free port and stays up
+    until the page ends, and `curl` calls only that.
     """
 
-    def __init__(self, page, smaller=None):
+    def __init__(self, page, smaller=None, section=""):
         super().__init__()
-        self.page, self.smaller = page, smaller or {}
+        self.page, self.smaller, self.section = page, smaller or {}, section
         self.names, self.printed, self.client = {"__name__": "__main__"}, [], None
+
+    @property
+    def public_data(self):
+        followed = f"{self.page.name}#{self.section}"
+        return [
+            name
+            for place, names in PUBLIC_DATA.items()
+            if place.startswith(followed) or place == self.page.name
+            for name in names
+        ]
 
     def follow(self):
         """Gives each block that holds output, with the text that it should have."""
-        fetch(PUBLIC_DATA.get(self.page.name, ()))
+        fetch(self.public_data)
         train, serve = rung.train, rung.serve
 
         def shorter(*given, **named):
@@ -59,7 +70,7 @@ class Reader(ExitStack):
         self.enter_context(patch.multiple(rung, train=shorter, serve=in_the_background))
         self.enter_context(patch.dict(TASKS, NEW_TASKS.get(self.page.name, {})))
         fresh = []
-        for block, following in pairwise([*pages.blocks(self.page), None]):
+        for block, following in pairwise([*pages.blocks(self.page, self.section), None]):
             if block.language == "console":
                 said = [
                     f"{pages.PROMPT}{command}\n{excerpt(self.typed(command), shown)}"
@@ -128,18 +139,19 @@ def excerpt(printed, shown):
     return "".join("\n\n".join(some) + "\n" if kept else f"  {GAP}\n" for kept, some in runs)
 
 
-def refresh(page):
-    with TemporaryDirectory() as folder, chdir(folder), Reader(page) as reader:
+def refresh(page, section):
+    with TemporaryDirectory() as folder, chdir(folder), Reader(page, None, section) as reader:
         fresh = reader.follow()
     lines = page.read_text(encoding="utf-8").splitlines(keepends=True)
     for block, text in reversed(fresh):
         lines[block.start : block.start + block.text.count("\n")] = [text]
     page.write_text("".join(lines), encoding="utf-8")
+    pages.tokens.cache_clear()
     print(*reader.printed, sep="\n")
 
 
 if __name__ == "__main__":
     if "RUNG_DATA" in os.environ:
         os.environ["RUNG_DATA"] = str(Path(os.environ["RUNG_DATA"]).resolve())
-    for name in [Path(name).resolve() for name in sys.argv[1:]]:
-        refresh(name)
+    for name, _, section in (place.partition("#") for place in sys.argv[1:]):
+        refresh(Path(name).resolve(), section)

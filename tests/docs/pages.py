@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -25,18 +25,35 @@ class Block:
 
 
 @cache
-def _tokens(page):
+def tokens(page):
     return MarkdownIt("commonmark").enable("table").parse(page.read_text(encoding="utf-8"))
 
 
 def _inline(page, *kinds):
-    return [one for token in _tokens(page) for one in token.children or () if one.type in kinds]
+    return [one for token in tokens(page) for one in token.children or () if one.type in kinds]
 
 
-def blocks(page):
+def _anchor(heading):
+    words = "".join(child.content for child in heading.children)
+    return re.sub(r"[^\w\- ]", "", words.lower()).replace(" ", "-")
+
+
+def _section(page, anchor):
+    """The tokens under a heading of the second level, or with no anchor all of the page's."""
+    if not anchor:
+        return tokens(page)
+    sections, current = {}, []
+    for token, following in pairwise([*tokens(page), None]):
+        if token.type == "heading_open" and token.tag == "h2":
+            current = sections[_anchor(following)] = []
+        current.append(token)
+    return sections[anchor]
+
+
+def blocks(page, section=""):
     return [
         Block(token.info, token.content, token.map[0] + (token.type == "fence"))
-        for token in _tokens(page)
+        for token in _section(page, section)
         if token.type in ("fence", "code_block")
     ]
 
@@ -53,19 +70,19 @@ def links(page):
 
 
 def anchors(page):
-    tokens, found = _tokens(page), []
-    for token, following in pairwise(tokens):
-        if token.type == "heading_open":
-            words = "".join(one.content for one in following.children)
-            found.append(re.sub(r"[^\w\- ]", "", words.lower()).replace(" ", "-"))
+    found = [
+        _anchor(following)
+        for token, following in pairwise(tokens(page))
+        if token.type == "heading_open"
+    ]
     numbered = (f"{name}-{found[:place].count(name)}" for place, name in enumerate(found))
     return {*found, *(name for name in numbered if not name.endswith("-0"))}
 
 
-def rows(page):
-    """The rows of the page's tables, without their heads. A cell is its Markdown."""
+def rows(page, section=""):
+    """The rows of the first table of a page or a section, without its head. A cell is its Markdown."""
     found, inside = [], False
-    for token in _tokens(page):
+    for token in takewhile(lambda token: token.type != "table_close", _section(page, section)):
         inside = {"tbody_open": True, "tbody_close": False}.get(token.type, inside)
         if inside and token.type == "tr_open":
             found.append([])

@@ -10,26 +10,18 @@ from huggingface_hub import try_to_load_from_cache
 
 import rung
 from tests.docs import pages
-from tests.docs.following import PUBLIC_DATA, Reader, excerpt
+from tests.docs.following import Reader, excerpt
 from tests.made import real
 
 ONE_NETWORK = {"trials": 1, "folds": 0, "work": 0.003, "hidden": [32]}
-FOLLOWED = {
-    "README",
-    "tutorial",
-    "own-model",
-    "new-task",
-    "bias-and-variance",
-    "transfer",
-    "parity",
-}
+FOLLOWED = {"README", "tutorial", "own-model", "new-task", "examples"}
 
 
-def follow(name, **smaller):
+def follow(name, section="", **smaller):
     (page,) = (page for page in pages.PAGES if page.stem == name)
-    for data in PUBLIC_DATA.get(page.name, ()):
-        real(data)
-    with Reader(page, smaller) as reader:
+    with Reader(page, smaller, section) as reader:
+        for data in reader.public_data:
+            real(data)
         reader.follow()
     return reader
 
@@ -82,7 +74,7 @@ def test_a_new_task():
 
 
 def test_bias_against_variance():
-    follow("bias-and-variance", folds=0, work=0.03)
+    follow("examples", "bias-against-variance", folds=0, work=0.03)
     linear, free, sparse = map(errors, ("linear", "free", "sparse"))
     assert "bias" in kinds("linear") and linear["train"] > 0.12
     assert "variance" in kinds("free") and free["train"] < 0.02
@@ -92,12 +84,13 @@ def test_bias_against_variance():
 def test_transfer_from_few_photos():
     if not isinstance(try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str):
         pytest.skip("The weights of ResNet-18 have not been downloaded")
-    follow("transfer", image_size=32, epochs=1, batch_size=20, trials=1, learning_rate=0.01)
+    brief = {"image_size": 32, "epochs": 1, "batch_size": 20, "trials": 1, "learning_rate": 0.01}
+    follow("examples", "transfer-from-few-photos", **brief)
     assert errors("pretrained")["test"] < errors("scratch")["test"]
 
 
 def test_depth_against_width():
-    (table,) = follow("parity").printed
+    (table,) = follow("examples", "depth-against-width").printed
     means = [
         np.mean([float(cell.rstrip("%")) for cell in line.split()[-5:]])
         for line in table.splitlines()[1:]

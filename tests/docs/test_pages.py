@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+from typing import get_args
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -10,6 +11,7 @@ from typer.main import get_command
 
 import rung
 from rung.cli import app
+from rung.records import Kind
 from rung.settings import Settings
 from rung.settings.parsing import assignments, validate_settings
 from rung.tasks import TASKS
@@ -141,8 +143,26 @@ def test_the_table_of_tasks_has_each_task_once():
     assert sorted(names) == sorted(TASKS)
 
 
+def test_the_table_of_findings_has_each_kind_once():
+    cells = (row[0] for row in pages.rows(pages.DOCS / "findings.md", "the-kinds"))
+    named = [kind for cell in cells for kind in re.findall(r"`([a-z-]+)`", cell)]
+    assert sorted(named) == sorted(get_args(Kind))
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "new-task.md"])
+def test_the_modules_that_a_page_names_exist(name):
+    paths = [span for span in pages.spans(pages.DOCS / name) if re.fullmatch(r"[\w/]+\.py", span)]
+    missing = [
+        path
+        for path in paths
+        if not any((root / path).is_file() for root in (SOURCE, pages.ROOT))
+        and path != "src/rung/tasks/graph.py"  # the reader makes it
+    ]
+    assert paths and not missing
+
+
 def test_the_architecture_names_every_layer():
-    cells = (row[0] for row in pages.rows(pages.DOCS / "architecture.md"))
+    cells = (row[0] for row in pages.rows(pages.DOCS / "architecture.md", "layers"))
     named = {name for cell in cells for name in re.findall(r"`(\w+)`", cell)}
     layers = [*SOURCE.glob("[a-z]*.py"), *(one.parent for one in SOURCE.glob("*/__init__.py"))]
     assert named == {path.stem for path in layers}
