@@ -80,7 +80,7 @@ def anchors(page):
 
 
 def rows(page, section=""):
-    """The rows of the first table of a page or a section, without its head. A cell is its Markdown."""
+    """The rows below the head of a page's or a section's first table. A cell is its Markdown."""
     found, inside = [], False
     for token in takewhile(lambda token: token.type != "table_close", _section(page, section)):
         inside = {"tbody_open": True, "tbody_close": False}.get(token.type, inside)

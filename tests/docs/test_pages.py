@@ -3,7 +3,6 @@
 import ast
 import inspect
 import re
-from typing import get_args
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -11,10 +10,10 @@ from typer.main import get_command
 
 import rung
 from rung.cli import app
-from rung.records import Kind
 from rung.settings import Settings
 from rung.settings.parsing import assignments, validate_settings
 from rung.tasks import TASKS
+from tests import public
 from tests.docs import pages
 
 SOURCE = pages.ROOT / "src" / "rung"
@@ -55,8 +54,8 @@ def check_python(code):
             case ast.Import(names=names):
                 assert not any(one.name.startswith("rung.") for one in names), ast.unparse(node)
             case ast.ImportFrom(module=module, names=names) if module.split(".")[0] == "rung":
-                public = module == "rung" and {one.name for one in names} <= {*rung.__all__}
-                assert public, ast.unparse(node)
+                is_public = module == "rung" and {one.name for one in names} <= {*rung.__all__}
+                assert is_public, ast.unparse(node)
             case ast.Attribute(value=ast.Name(id="rung"), attr=name):
                 assert name in (*rung.__all__, "__version__"), ast.unparse(node)
             case ast.Attribute(value=ast.Name(id="run"), attr=name):
@@ -146,7 +145,7 @@ def test_the_table_of_tasks_has_each_task_once():
 def test_the_table_of_findings_has_each_kind_once():
     cells = (row[0] for row in pages.rows(pages.DOCS / "findings.md", "the-kinds"))
     named = [kind for cell in cells for kind in re.findall(r"`([a-z-]+)`", cell)]
-    assert sorted(named) == sorted(get_args(Kind))
+    assert sorted(named) == sorted(public.promised()["findings"])
 
 
 @pytest.mark.parametrize("name", ["architecture.md", "new-task.md"])
