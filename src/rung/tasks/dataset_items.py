@@ -119,10 +119,10 @@ def _input(item: Any, place: str, kind: Kind | None) -> Tensor:
         )
     value = value.detach().cpu()
     value = value.float() if value.is_floating_point() else value.long()
-    found = Kind(tuple(value.shape), not value.is_floating_point())
-    if kind not in (None, found):
-        raise RungError(f"{place} holds {found}, but the model's inputs are {kind}.")
-    if not (found.whole or np.isfinite(value.numpy()).all()):
+    actual = Kind(tuple(value.shape), not value.is_floating_point())
+    if kind not in (None, actual):
+        raise RungError(f"{place} holds {actual}, but the model's inputs are {kind}.")
+    if not (actual.whole or np.isfinite(value.numpy()).all()):
         raise RungError(f"{place} has a NaN or an infinity in its input. Replace or remove it.")
     return value
 

@@ -46,8 +46,8 @@ class DbnInit:
         if manifest.state["kind"] != kind:
             other = "a table, not from images" if kind == "images" else "images, not from a table"
             raise RungError(f"The run {place} learned from {other}.")
-        own = {"model": DENSE, "hidden": list(member.recipe.hidden)}
-        for name, value in (own | {"image_size": manifest.state.get("size")}).items():
+        settled = {"model": DENSE, "hidden": list(member.recipe.hidden)}
+        for name, value in (settled | {"image_size": manifest.state.get("size")}).items():
             if given.get(name, value) != value:
                 raise RungError(f"The run {place} settles {name}, as {value}. Leave it out.")
         tensors = stored.tensors[member.name]
@@ -64,18 +64,18 @@ class DbnInit:
 
     def _upper(self) -> dict[str, Tensor]:
         """By their names in a ``DenseNet``, where each layer comes after three other modules."""
-        found: dict[str, Tensor] = {}
+        weights: dict[str, Tensor] = {}
         for place, (weight, bias, centre) in enumerate(self.layers[1:]):
             name = f"rest.{4 * place + 3}"
-            found |= {f"{name}.weight": weight, f"{name}.bias": bias - weight @ centre}
-        return found
+            weights |= {f"{name}.weight": weight, f"{name}.bias": bias - weight @ centre}
+        return weights
 
     def for_images(self) -> dict[str, Tensor]:
         """By their names in an ``ImageNet``."""
-        (weight, bias, centre), ones = self.layers[0], torch.ones(self.state["channels"])
+        (weight, bias, centre), per_channel = self.layers[0], torch.ones(self.state["channels"])
         first = {"first.weight": weight.T, "first.bias": bias + weight @ (centre.mean() - centre)}
-        dense = {f"head.dense.{name}": one for name, one in (first | self._upper()).items()}
-        return dense | {"mean": centre.mean() * ones, "std": ones}
+        dense = {f"head.dense.{name}": tensor for name, tensor in (first | self._upper()).items()}
+        return dense | {"mean": centre.mean() * per_channel, "std": per_channel}
 
     def for_tables(self, settings: Settings) -> Settings:
         """Pieces follow the net's ranges, and strong decay would erase what it has learned."""
@@ -87,21 +87,21 @@ class DbnInit:
     def _columns(self) -> dict[str, tuple[Slots, Tensor]]:
         """Each column's slots, and what each adds to the first layer beyond the column's mean."""
         slots = TypeAdapter(tuple[Slots, ...]).validate_python(self.state["slots"])
-        (weight, _, centre), sizes = self.layers[0], [one.count for one in slots]
-        each = zip(slots, weight.T.split(sizes), centre.split(sizes), strict=True)
-        return {one.type.name: (one, own - shares @ own) for one, own, shares in each}
+        (weight, _, centre), sizes = self.layers[0], [column.count for column in slots]
+        per_column = zip(slots, weight.T.split(sizes), centre.split(sizes), strict=True)
+        return {column.type.name: (column, weights - shares @ weights) for column, weights, shares in per_column}
 
     def _knows(self, field: Field) -> bool:
         known = self._columns.get(field.type.name)
         return bool(known and known[0].type.kind == field.type.kind != "labels")
 
     def notes(self, fields: Sequence[Field], targets: Sequence[str]) -> list[Finding]:
-        found, unknown = [], [field.type.name for field in fields if not self._knows(field)]
+        notes, unknown = [], [field.type.name for field in fields if not self._knows(field)]
         if len(unknown) == len(fields):
             raise RungError(f"The run {self.place} has none of these columns: {listing(unknown)}.")
         if unknown:
             message = f"The run {self.place} has no weights for {listing(unknown)}."
-            found.append(Finding("input", "note", "pretrained", message))
+            notes.append(Finding("input", "note", "pretrained", message))
         for name in (name for name in targets if name in self._columns):
             message = (
                 f"The run {self.place} learned from the target {name!r}. If it saw these dev and "
@@ -109,8 +109,8 @@ class DbnInit:
             )
             word = shell_quote(name, always=True)
             advice = f"Train it again with --target {word}, which it then leaves out."
-            found.append(Finding("leakage", "warning", name, message, advice))
-        return found
+            notes.append(Finding("leakage", "warning", name, message, advice))
+        return notes
 
     @torch.no_grad()
     def with_embeddings(
@@ -119,16 +119,16 @@ class DbnInit:
         """A network of another shape, such as a probe's larger one, stays as it is."""
         if list(network.recipe.hidden) != self.shape["hidden"]:
             return network
-        first, some = network.first, rows[evenly_spaced(len(rows))]
-        numbers, codes = map(torch.from_numpy, features.of(some))
+        first, sample = network.first, rows[evenly_spaced(len(rows))]
+        numbers, codes = map(torch.from_numpy, features.of(sample))
         first.weight.zero_()
         for field, own_numbers, own_codes in spans(fields):
             if self._knows(field):
                 slots, weights = self._columns[field.type.name]
                 if isinstance(slots, CategorySlots):
                     places = np.array([i if key else -1 for i, key in enumerate(field.levels)], int)
-                    found = slots.of(Column(field.type, places, field.spellings))
-                    first.weight[first.starts[own_codes.start] :][: len(found)] = weights[found]
+                    indices = slots.of(Column(field.type, places, field.spellings))
+                    first.weight[first.starts[own_codes.start] :][: len(indices)] = weights[indices]
                 else:
                     _follow(first, field, own_numbers.start, numbers, slots, weights)
         first.bias.add_(self.layers[0][1] - first(numbers, codes).mean(0))

@@ -173,7 +173,7 @@ class DensePlanner:
         else:
             stream = candidates(fixed, self.rows, self.settings.seed)
             if not fixed.keys() & {"model", "hidden"}:
-                extra = (next(candidates(own | fixed, self.rows, 0)) for own in self.extra)
+                extra = (next(candidates(values | fixed, self.rows, 0)) for values in self.extra)
                 stream = chain([next(stream)], extra, stream)
         for recipe in stream:
             if recipe.model != OWN:

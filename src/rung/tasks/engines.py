@@ -60,8 +60,8 @@ def quicker_engine(
     compute: float,
 ) -> Literal["compiled", "stacked"]:
     """For ``recipes`` on ``folds`` sets of ``rows`` rows, and a GPU of so much ``compute``."""
-    shape, some = (data.layout, data.outputs), np.arange(rows)
-    jobs = [Job("", recipe, 0, some, some[:0]) for recipe in recipes for _ in range(folds)]
+    shape, indices = (data.layout, data.outputs), np.arange(rows)
+    jobs = [Job("", recipe, 0, indices, indices[:0]) for recipe in recipes for _ in range(folds)]
     costs = [engine.cost(*shape, job.recipe, rows) for job in jobs]
     compiled = max(sum(costs) / cores, max(costs)) / _CORE_SPEED
     stacked = _GPU_START

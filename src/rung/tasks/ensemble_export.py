@@ -33,22 +33,22 @@ class EnsembleModule(nn.Module):
         super().__init__()
         self.members = nn.ModuleList(member.network for member in model)
         self.answers = answers
-        self.encoder = encoder if any(isinstance(one, DenseNet) for one in self.members) else None
+        self.encoder = encoder if any(isinstance(net, DenseNet) for net in self.members) else None
         shares = torch.tensor([[float(member.weight)] for member in model])
         self.shares = shares / shares.sum()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         features = inputs if self.encoder is None else (self.encoder(*inputs),)
-        each = [net(*(features if isinstance(net, DenseNet) else inputs)) for net in self.members]
-        widths = [sum(head.width for head in one.heads) for one in self.answers.targets]
-        pieces = torch.stack(each, 1).split(widths, 2)  # each [n, members, width]
+        per_member = [net(*(features if isinstance(net, DenseNet) else inputs)) for net in self.members]
+        widths = [sum(head.width for head in target.heads) for target in self.answers.targets]
+        pieces = torch.stack(per_member, 1).split(widths, 2)  # each [n, members, width]
         parts = [
             self._number(piece, target)
             if target.kind == "number"
             else self._classes(piece, target, rules)
             for piece, (target, rules) in zip(pieces, _ruled(self.answers), strict=True)
         ]
-        outputs, predictions = (torch.cat(some, 1) for some in zip(*parts, strict=True))
+        outputs, predictions = (torch.cat(tensors, 1) for tensors in zip(*parts, strict=True))
         return outputs, predictions
 
     def _number(self, piece: Tensor, target: Target) -> tuple[Tensor, Tensor]:
@@ -86,12 +86,12 @@ def _described(answers: Targets) -> Iterator[dict[str, Any]]:
     stop = 0
     for target, rules in _ruled(answers):
         start, stop = stop, stop + (len(target.classes) or 1)
-        found = {"name": target.name, "kind": target.kind, "start": start, "stop": stop}
+        entry = {"name": target.name, "kind": target.kind, "start": start, "stop": stop}
         if target.classes:
-            found["classes"] = list(target.classes)
+            entry["classes"] = list(target.classes)
         if target.heads[0].kind == "binary":
-            found["thresholds"] = [rule.threshold for rule in rules]
-        yield found
+            entry["thresholds"] = [rule.threshold for rule in rules]
+        yield entry
 
 
 def ensemble_export_spec(

@@ -44,21 +44,21 @@ def list_training(
     if is_pair(medium, source, settings):
         frame = label_frame(source[1])
         names = list(settings.target) or [name for name in frame if name not in sides]
-        found = _paired(
+        files = _paired(
             medium, source[0], typed_labels(frame, "y", [*names, *sides], settings), settings
         )
     else:
         names = list(settings.target)
-        found = list_files(medium, source, settings, cells=[*names, *sides])
-        if not found.table.header:
+        files = list_files(medium, source, settings, cells=[*names, *sides])
+        if not files.table.header:
             names = [LABEL]
-            found = _relabelled(found, LABEL, settings, sides)
+            files = _relabelled(files, LABEL, settings, sides)
         elif not names:
-            names = [_evident_target(found, settings, usual)]
-            found = list_files(medium, source, settings, cells=[*names, *sides])
-    found = replace(found, table=with_targets(found.table, settings.changed(target=names)))
-    names = [find_column(name, found.table.columns, found.table.source) for name in names]
-    return found, list(dict.fromkeys(names))
+            names = [_evident_target(files, settings, usual)]
+            files = list_files(medium, source, settings, cells=[*names, *sides])
+    files = replace(files, table=with_targets(files.table, settings.changed(target=names)))
+    names = [find_column(name, files.table.columns, files.table.source) for name in names]
+    return files, list(dict.fromkeys(names))
 
 
 def list_labelled(medium: Medium, source: Any, names: Sequence[str], settings: Settings) -> Listing:
@@ -70,8 +70,8 @@ def list_labelled(medium: Medium, source: Any, names: Sequence[str], settings: S
         return _paired(medium, source[0], typed_labels(frame, "y", wanted, settings), settings)
     settings = _as_laid_out(medium, source, settings)
     untyped = settings.changed(type={})
-    if len(names) == 1 and not (found := list_files(medium, source, untyped)).table.header:
-        return _relabelled(found, names[0], settings)
+    if len(names) == 1 and not (files := list_files(medium, source, untyped)).table.header:
+        return _relabelled(files, names[0], settings)
     return list_files(medium, source, settings, cells=names, optional=sides)
 
 
@@ -104,51 +104,51 @@ def typed_like(table: Table, names: Sequence[str], settings: Settings) -> Settin
 
 def typed_as(targets: Sequence[Target], settings: Settings) -> Settings:
     """The same, from the targets that a run has stored."""
-    kinds = {one.name: "number" for one in targets if one.kind == "number"}
+    kinds = {target.name: "number" for target in targets if target.kind == "number"}
     return settings.changed(type=kinds)
 
 
 def _paired(medium: Medium, items: Any, table: Table, settings: Settings) -> Listing:
-    found = list_files(medium, items, settings, labelled=False)
-    if len(found) != table.rows:
-        raise RungError(f"X has {len(found):,} {found.noun}s, but y has {table.rows:,} labels.")
-    return replace(found, table=table, notes=(*found.notes, *table.notes))
+    files = list_files(medium, items, settings, labelled=False)
+    if len(files) != table.rows:
+        raise RungError(f"X has {len(files):,} {files.noun}s, but y has {table.rows:,} labels.")
+    return replace(files, table=table, notes=(*files.notes, *table.notes))
 
 
 def _relabelled(
-    found: Listing, name: str, settings: Settings, aliases: Sequence[str] = ()
+    files: Listing, name: str, settings: Settings, aliases: Sequence[str] = ()
 ) -> Listing:
     """Labels from folders or an IDX file as the column ``name``: by default, classes."""
-    table = found.table
+    table = files.table
     if not table.cells:
         raise RungError(
-            f"The {found.noun}s of {table.source} have no labels. Give them as a pair (X, y), "
+            f"The {files.noun}s of {table.source} have no labels. Give them as a pair (X, y), "
             "as class folders, or as a table of paths and labels."
         )
     if not settings.type:
         column = table.columns[LABEL]
         columns = {name: replace(column, type=replace(column.type, name=name))}
         cells = dict.fromkeys([name, *aliases], table.cells[LABEL])
-        return replace(found, table=replace(table, columns=columns, cells=cells))
+        return replace(files, table=replace(table, columns=columns, cells=cells))
     frame = pd.DataFrame({name: table.cells[LABEL]})
-    return replace(found, table=typed_labels(frame, table.source, [name, *aliases], settings))
+    return replace(files, table=typed_labels(frame, table.source, [name, *aliases], settings))
 
 
-def _evident_target(found: Listing, settings: Settings, usual: Sequence[Set[str]]) -> str:
-    table = found.table
+def _evident_target(files: Listing, settings: Settings, usual: Sequence[Set[str]]) -> str:
+    table = files.table
     taken = {name.strip().casefold() for name in (*side_columns(settings), *settings.drop)}
     others = [name for name in table.columns if name.strip().casefold() not in taken]
-    each = ([name for name in others if name.strip().casefold() in names] for names in usual)
-    named = next(filter(None, each), None)
+    matches = ([name for name in others if name.strip().casefold() in names] for names in usual)
+    named = next(filter(None, matches), None)
     if len(named or others) == 1:
         return (named or others)[0]
     if not others:
         raise RungError(
-            f"{table.source} names {found.noun}s, but has no column of labels beside them."
+            f"{table.source} names {files.noun}s, but has no column of labels beside them."
         )
     raise RungError(
         f"Say which column of {table.source} to predict, with --target. "
-        f"Beside the {found.noun}s it has {listing(others, most=30)}."
+        f"Beside the {files.noun}s it has {listing(others, most=30)}."
     )
 
 
@@ -163,9 +163,9 @@ def given_parts(
             "called train beside the others, or give one folder of classes."
         )
     given, kept, notes = [main.part], np.ones(sum(map(len, listings)), bool), []
-    for (code, _), found in zip(sources.parts()[1:], listings[1:], strict=True):
-        check_one_set(found)
-        given.append(np.full(len(found), code))
+    for (code, _), files in zip(sources.parts()[1:], listings[1:], strict=True):
+        check_one_set(files)
+        given.append(np.full(len(files), code))
         if len(replaced := np.flatnonzero(main.part == code)):
             kept[replaced] = False
             message = (
@@ -176,12 +176,12 @@ def given_parts(
     return np.concatenate(given, dtype=np.int64), kept, notes
 
 
-def check_one_set(found: Listing) -> None:
+def check_one_set(files: Listing) -> None:
     """Scoring a source that has splits of its own would score its training examples too."""
-    if len(parts := np.unique(found.part)) > 1:
+    if len(parts := np.unique(files.part)) > 1:
         sets = " and ".join(_SETS[part] for part in parts)
         raise RungError(
-            f"{found.table.source} holds {sets} {found.noun}s. "
+            f"{files.table.source} holds {sets} {files.noun}s. "
             "Give the folder or the file of the one set that is to be scored."
         )
 
@@ -190,25 +190,25 @@ def joined(listings: Sequence[Listing]) -> Listing:
     """The examples of all sources in a row, to be decoded together."""
     if len(listings) == 1:
         return listings[0]
-    each = [found.items for found in listings]
-    shapes = {one.shape[1:] if isinstance(one, np.ndarray) else None for one in each}
+    per_source = [files.items for files in listings]
+    shapes = {part.shape[1:] if isinstance(part, np.ndarray) else None for part in per_source}
     alike = len(shapes) == 1 and None not in shapes
-    items = np.concatenate([*map(np.asarray, each)]) if alike else list(chain(*each))
-    ids = np.concatenate([found.ids for found in listings])
+    items = np.concatenate([*map(np.asarray, per_source)]) if alike else list(chain(*per_source))
+    ids = np.concatenate([files.ids for files in listings])
     return replace(listings[0], ids=ids, items=items)
 
 
-def unreadable(faults: Mapping[int, str], found: Listing, labelled: bool) -> list[Finding]:
+def unreadable(faults: Mapping[int, str], files: Listing, labelled: bool) -> list[Finding]:
     if not (errors := [faults[row] for row in sorted(faults)]):
         return []
     more = f" The other {len(errors) - 3:,} are not listed." if errors[3:] else ""
     fate = "is left out" if labelled else "has an error in place of a prediction"
     message = (
-        f"{len(errors):,} of {len(found):,} {found.noun}s cannot be read, and each {fate}. "
+        f"{len(errors):,} of {len(files):,} {files.noun}s cannot be read, and each {fate}. "
         f"{' '.join(errors[:3])}{more}"
     )
-    many = len(errors) > 0.05 * len(found)
-    return [Finding("input", "warning" if many else "note", found.table.source, message)]
+    many = len(errors) > 0.05 * len(files)
+    return [Finding("input", "warning" if many else "note", files.table.source, message)]
 
 
 def other_columns(tables: Sequence[Table], taken: Sequence[str]) -> pd.DataFrame:

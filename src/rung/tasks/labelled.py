@@ -110,7 +110,7 @@ def groups(tables: Sequence[Table], settings: Settings) -> np.ndarray | None:
     for table in tables:
         cells = table.cells.get(settings.group, pd.Series([None] * table.rows))
         codes, levels = pd.factorize(cells)
-        keys.append(np.array([level_key(one) or None for one in levels] + [None])[codes])
+        keys.append(np.array([level_key(level) or None for level in levels] + [None])[codes])
     codes, _ = pd.factorize(np.concatenate(keys))
     return np.where(codes < 0, len(codes) + np.arange(len(codes)), codes)
 
@@ -235,8 +235,8 @@ class _MeanOutput(nn.Module):
         self.shares = [member.weight for member in model]
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        each = [share * net(*inputs) for share, net in zip(self.shares, self.networks, strict=True)]
-        return torch.stack(each).sum(dim=0)
+        outputs = [share * net(*inputs) for share, net in zip(self.shares, self.networks, strict=True)]
+        return torch.stack(outputs).sum(dim=0)
 
 
 def predict_attacked(
@@ -244,11 +244,11 @@ def predict_attacked(
 ) -> np.ndarray:
     """Predictions after an FGSM step along the gradient of the members' mean output."""
     recipe: Recipe = model[0].recipe
-    whole = _MeanOutput(model).eval().to(device)
+    ensemble = _MeanOutput(model).eval().to(device)
     parts = []
     for batch in _batches(task, examples, rows, device, 128):
-        inputs = fgsm(whole, task.answers.heads, batch, recipe.adversarial).inputs
+        inputs = fgsm(ensemble, task.answers.heads, batch, recipe.adversarial).inputs
         with torch.no_grad():
             parts.append(sum(m.weight * task.answers.decode(m.network(*inputs)) for m in model))
-    whole.cpu()
+    ensemble.cpu()
     return np.concatenate(parts)

@@ -26,8 +26,8 @@ def label_frame(labels: Any, names: Sequence[str] = (), stem: str = "label") -> 
     width = frame.shape[1]
     if names and len(names) != width:
         raise RungError(f"Each example has {width} label(s), but the model has {len(names)}.")
-    made = [stem] if width == 1 else [f"{stem}{place}" for place in range(width)]
-    return frame.set_axis(list(names) or made, axis=1)
+    generated = [stem] if width == 1 else [f"{stem}{place}" for place in range(width)]
+    return frame.set_axis(list(names) or generated, axis=1)
 
 
 def typed_labels(frame: pd.DataFrame, source: str, cells: Sequence[str], reading: Reading) -> Table:

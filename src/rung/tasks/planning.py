@@ -64,7 +64,7 @@ def recipe_of(values: dict[str, Any], settings: Settings) -> Recipe:
 
 def plan(
     task: Any,
-    course: SizeSchedule,
+    schedule: SizeSchedule,
     examples: Examples,
     split: Split,
     seconds: float | None,
@@ -74,39 +74,39 @@ def plan(
     settings: Settings = task.settings
     fixed, networks = settings.fixed(), budgets.networks_of(settings, split)
     work = (
-        WORK * budgets.budget_share(settings) * (1 / networks if settings.budget else course.work)
+        WORK * budgets.budget_share(settings) * (1 / networks if settings.budget else schedule.work)
     )
 
     def recipe(shape: Shape, epochs: float) -> Recipe:
         epochs = fixed.get("epochs", epochs)
         return recipe_of(
-            course.values(shape, epochs) | {"hidden": shape, "epochs": epochs}, settings
+            schedule.values(shape, epochs) | {"hidden": shape, "epochs": epochs}, settings
         )
 
     def paid(shape: Shape) -> tuple[float, int]:
         with torch.random.fork_rng(devices=[]):
-            layers = task.layers(task.network(recipe(shape, course.enough)))
-        cost = course.items * sum(layer.operations for layer in layers)
+            layers = task.layers(task.network(recipe(shape, schedule.enough)))
+        cost = schedule.items * sum(layer.operations for layer in layers)
         return work / max(cost, 1), sum(layer.parameters for layer in layers)
 
-    if course.shapes[0] and not fixed.get("hidden", True):
+    if schedule.shapes[0] and not fixed.get("hidden", True):
         raise RungError("This network needs a layer, such as --set hidden=[128].")
-    shape, *larger = [tuple(fixed["hidden"])] if "hidden" in fixed else course.shapes
+    shape, *larger = [tuple(fixed["hidden"])] if "hidden" in fixed else schedule.shapes
     epochs, _ = paid(shape)
     for other in larger:
         affordable, weights = paid(other)
-        if affordable < course.enough or weights > course.most_weights:
+        if affordable < schedule.enough or weights > schedule.most_weights:
             break
         shape, epochs = other, affordable
     counts: dict[str, Any] = {"hidden": shape} if seconds is not None and larger else {}
     paid_epochs = epochs
-    steps = max(course.items / (recipe(shape, 1).batch_size or course.items), 1)
+    steps = max(schedule.items / (recipe(shape, 1).batch_size or schedule.items), 1)
     least = _MIN_STEPS / steps
-    most = min(max(course.most_epochs, least), budgets.MAX_EPOCHS_IN_A_BUDGET)
+    most = min(max(schedule.most_epochs, least), budgets.MAX_EPOCHS_IN_A_BUDGET)
     if seconds is not None and "epochs" not in fixed:
-        timed, each = recipe(shape, min(epochs, most)), seconds / networks
+        timed, per_network = recipe(shape, min(epochs, most)), seconds / networks
         epochs = budgets.affordable_epochs(
-            task, examples, split, train_context, timed, each, course.scoring_share
+            task, examples, split, train_context, timed, per_network, schedule.scoring_share
         )
         counts["epochs"] = epochs = budgets.round_epochs(min(epochs, most))
     else:
@@ -114,13 +114,13 @@ def plan(
     chosen = recipe(shape, epochs)
     # Only classes and numbers can be averaged, and so gain much from further trials.
     counts |= budgets.hardware_counts(
-        chosen, course.items, settings, paid_epochs * bool(task.answers.heads)
+        chosen, schedule.items, settings, paid_epochs * bool(task.answers.heads)
     )
-    made = budgets.loop_plan(chosen, settings, split, counts)
-    ensemble = made.ensemble if task.answers.heads else 1
-    items = course.items / budgets.rows_of(split)
+    search = budgets.loop_plan(chosen, settings, split, counts)
+    ensemble = search.ensemble if task.answers.heads else 1
+    items = schedule.items / budgets.rows_of(split)
     probing = Probing(regularise=_regularise, step_work=STEP_WORK)
-    return replace(made, ensemble=ensemble, probing=probing, items=items)
+    return replace(search, ensemble=ensemble, probing=probing, items=items)
 
 
 def _regularise(recipe: Recipe) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def unsafe_augmentations(
         return set()
     plain = (plain - centre) / scale
     members = [column[:, None] == np.unique(column[~np.isnan(column)]) for column in classes.T]
-    members = [own for own in members if own.shape[1] > 1]
+    members = [one_hot for one_hot in members if one_hot.shape[1] > 1]
     if not members:
         return set()
     before, is_member = _margins(plain, plain, members), np.hstack(members)
@@ -59,11 +59,11 @@ def _margins(fitted: np.ndarray, scored: np.ndarray, members: list[np.ndarray]) 
     fit to all the other rows of ``fitted``. It is zero for the other classes."""
     inverse = np.linalg.inv(_kernel(fitted, fitted) + _PENALTY * np.eye(len(fitted)))
     across = _kernel(scored, fitted)
-    own = np.einsum("ij,ji->i", across, inverse) / inverse.diagonal()
+    leverage = np.einsum("ij,ji->i", across, inverse) / inverse.diagonal()
     margins = []
     for member in members:
         weights = inverse @ member
-        scores = across @ weights - own[:, None] * weights
+        scores = across @ weights - leverage[:, None] * weights
         rival = np.where(member, -np.inf, scores).max(axis=1, keepdims=True)
         margins.append(member * (scores - rival))
     return np.hstack(margins)

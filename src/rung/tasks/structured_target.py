@@ -56,10 +56,10 @@ class StructuredTarget(ABC):
         return predictions
 
     def labelled(self, truth: np.ndarray) -> np.ndarray:
-        return np.array([bool(one) for one in truth], bool)
+        return np.array([bool(label) for label in truth], bool)
 
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return np.array([one.get("loss", np.nan) for one in predictions], float)
+        return np.array([prediction.get("loss", np.nan) for prediction in predictions], float)
 
     def confusion(
         self, truth: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None

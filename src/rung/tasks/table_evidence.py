@@ -38,8 +38,8 @@ class Evidence:
 
     @classmethod
     def of(cls, responses: Responses, times: np.ndarray | None) -> Self:
-        some = evenly_spaced(len(responses.train), MAX_ROWS)
-        rows, response = responses.train[some], responses.columns(_RESPONSES, some)
+        sample = evenly_spaced(len(responses.train), MAX_ROWS)
+        rows, response = responses.train[sample], responses.columns(_RESPONSES, sample)
         groups = pd.factorize(responses.groups[rows])[0]
         return cls(rows, response, groups, None if times is None else times[rows])
 
@@ -60,8 +60,8 @@ class Evidence:
         counts, means = _means(levels, response)
         spreads = _means(levels, (response - means[levels]) ** 2)[1]
         pooled = counts @ spreads / (len(levels) - len(counts))
-        own = spreads * (counts[:, None] >= _ENOUGH_FOR_A_VARIANCE)
-        noise = np.maximum(own, pooled + 1e-9) / counts[:, None]  # the variance of each mean
+        level_variance = spreads * (counts[:, None] >= _ENOUGH_FOR_A_VARIANCE)
+        noise = np.maximum(level_variance, pooled + 1e-9) / counts[:, None]  # the variance of each mean
         steps = np.diff(distinct)[:, None]
         left = steps[1:] / (steps[:-1] + steps[1:])
         residuals = left * means[:-2] - means[1:-1] + (1 - left) * means[2:]
@@ -125,10 +125,10 @@ def is_marked(missing: np.ndarray) -> bool:
 
 def _means(levels: np.ndarray, response: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counts = np.bincount(levels)
-    return counts, np.column_stack([np.bincount(levels, each) / counts for each in response.T])
+    return counts, np.column_stack([np.bincount(levels, column) / counts for column in response.T])
 
 
 def _is_significant(squares: np.ndarray, noise: np.ndarray, freedom: float) -> np.ndarray:
     """For each column of the response, corrected for their number."""
-    chance = chdtrc(freedom, squares.clip(0) / np.maximum(noise, 1e-9))
-    return chance < _SIGNIFICANCE / len(squares)
+    p_value = chdtrc(freedom, squares.clip(0) / np.maximum(noise, 1e-9))
+    return p_value < _SIGNIFICANCE / len(squares)

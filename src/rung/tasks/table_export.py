@@ -70,7 +70,7 @@ def inputs(layout: Layout) -> tuple[GraphInput, GraphInput]:
 
 def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> Processing:
     fields = schema.fields
-    numbers = [one for field in fields for one in _numbers(field)]
+    numbers = [entry for field in fields for entry in _numbers(field)]
     codes = [
         {"column": f.type.name, "keys": f.levels, "other": len(f.levels) if f.pooled else -1}
         | ({"cased": True} if f.type.cased else {})
@@ -84,8 +84,8 @@ def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> 
         steps.append(_CASED)
     if any(scaler.part == "log" for field in fields for scaler in field.scalers):
         steps.append(_LOG)
-    own = Processing(tuple(steps), facts={"numbers": numbers, "codes": codes})
-    return _personal(schema) + _missing(schema, reading) + _texts(scorers) + own
+    encoding = Processing(tuple(steps), facts={"numbers": numbers, "codes": codes})
+    return _personal(schema) + _missing(schema, reading) + _texts(scorers) + encoding
 
 
 def _identifies(field: Field) -> bool:
@@ -96,10 +96,10 @@ def _identifies(field: Field) -> bool:
 
 def _personal(schema: Schema) -> Processing:
     """A schema of version 1 does not say which inputs identify people, but its levels do."""
-    found = [
+    identifying = [
         field.type.name for field in schema.fields if schema.version == 1 and _identifies(field)
     ]
-    if not (names := [*schema.personal, *found]):
+    if not (names := [*schema.personal, *identifying]):
         return Processing()
     step = (
         f"Guard these files as you would the training data. They hold values of {listing(names)}, "
@@ -121,19 +121,19 @@ def _numbers(field: Field) -> Iterator[dict[str, Any]]:
             yield column | {"by_key": dict(zip(rare.keys, values, strict=True))}
         return
     column |= {"separator": field.separator} if field.type.kind == "labels" else {}
-    for one in field.scalers:
-        yield column | {"part": one.part, "centre": one.centre, "scale": one.scale}
+    for scaler in field.scalers:
+        yield column | {"part": scaler.part, "centre": scaler.centre, "scale": scaler.scale}
 
 
 def _texts(scorers: Sequence[TextScores]) -> Processing:
     if not scorers:
         return Processing()
     entries, files = [], dict[str, Any]()
-    for place, one in enumerate(scorers):
-        arrays = {"hashes": one.ngrams.hashes, "rarity": one.rarity, "weights": one.weights}
+    for place, scorer in enumerate(scorers):
+        arrays = {"hashes": scorer.ngrams.hashes, "rarity": scorer.rarity, "weights": scorer.weights}
         names = {part: f"text-{place}-{part}.npy" for part in arrays}
-        entries.append({"column": one.name, "gives": one.names, **names})
+        entries.append({"column": scorer.name, "gives": scorer.names, **names})
         files |= {names[part]: array for part, array in arrays.items()}
-    longest = max((one.ngrams for one in scorers), key=lambda ngrams: ngrams.characters)
-    own = Processing((_TEXTS,), facts={"texts": entries}, files=files)
-    return own + exports.of_ngrams(longest, "the entry's `hashes`")
+    longest = max((scorer.ngrams for scorer in scorers), key=lambda ngrams: ngrams.characters)
+    scoring = Processing((_TEXTS,), facts={"texts": entries}, files=files)
+    return scoring + exports.of_ngrams(longest, "the entry's `hashes`")

@@ -85,7 +85,7 @@ def fit_encoding(
     if stored and not _fits(stored[0], tables[0], train):
         stored = None
     ids = np.concatenate([table.ids for table in tables])
-    groups = next(each for each in (raw.groups, raw.digests, ids) if each is not None)
+    groups = next(keys for keys in (raw.groups, raw.digests, ids) if keys is not None)
     responses = table_levels.Responses(train, answers.heads, labels, groups, settings.seed)
     scorers = _score_texts(tables, responses, settings, stored)
     if stored:
@@ -166,7 +166,7 @@ def _fit_fields(
     main, fields, left_out = tables[0], list[Field](), list[Role]()
     texts = {scorer.name: scorer for scorer in scorers}
     for name in table_columns.candidates(main, settings):
-        column, own = main.columns[name], list[Field]()
+        column, fitted = main.columns[name], list[Field]()
         if name not in main.header:  # a text's score
             continue
         typed = table_columns.is_typed(name, settings)
@@ -174,11 +174,11 @@ def _fit_fields(
             left_out.append(Role(name, "group id", "left out"))
             continue
         if name in texts:
-            own = texts[name].fields(main, train)
+            fitted = texts[name].fields(main, train)
         elif column.type.kind not in _UNUSED and all(name in table.columns for table in tables):
-            own = _column_fields(column, train, evidence, typed)
-        fields += own
-        if not own:
+            fitted = _column_fields(column, train, evidence, typed)
+        fields += fitted
+        if not fitted:
             reason = column.type.kind if column.type.kind in _UNUSED else "constant"
             left_out.append(Role(name, reason, "left out"))
     return tuple(fields), tuple(left_out)
@@ -290,7 +290,7 @@ def roles(fields: Sequence[Field]) -> tuple[Role, ...]:
     by_column: dict[str, list[Field]] = {}
     for field in fields:
         by_column.setdefault(field.source, []).append(field)
-    return tuple(_role(name, own) for name, own in by_column.items())
+    return tuple(_role(name, column_fields) for name, column_fields in by_column.items())
 
 
 def _role(name: str, fields: Sequence[Field]) -> Role:

@@ -43,19 +43,19 @@ class Responses:
         codes, distinct = pd.factorize(self.groups[self.train])
         return np.random.default_rng(self.seed).permutation(len(distinct))[codes] % _FOLDS
 
-    def columns(self, most: int, some: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def columns(self, most: int, subset: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The targets of ``train[some]`` as standardised columns, with 0 for a missing label.
 
         More than ``most`` outputs are projected on so many random directions.
         """
-        rows, width, rng = self.train[some], self.outputs, np.random.default_rng(0)
+        rows, width, rng = self.train[subset], self.outputs, np.random.default_rng(0)
         targets, weights = self.labels.targets[rows], self.labels.weights[rows]
         directions = rng.normal(size=(width, most)) if width > most else np.eye(width)
         total = np.zeros((len(targets), directions.shape[1]))
         owned = np.split(directions, np.cumsum([head.width for head in self.heads])[:-1])
-        for own, target, known in zip(owned, targets.T, weights.T > 0, strict=True):
+        for basis, target, known in zip(owned, targets.T, weights.T > 0, strict=True):
             if known.any():
-                part = own[target[known].astype(int)] if len(own) > 1 else target[known, None] * own
+                part = basis[target[known].astype(int)] if len(basis) > 1 else target[known, None] * basis
                 total[known] += part - part.mean(axis=0)
         return (total / total.std(axis=0).clip(1e-9)).clip(-_FURTHEST, _FURTHEST)
 
@@ -75,12 +75,12 @@ def encoded(
             held_out[place] = tables[0].store.held(numbers)
             release()
     features = encode(finished, tables)
-    own = [numbers for _, numbers, _ in spans(finished)]
+    field_columns = [numbers for _, numbers, _ in spans(finished)]
     for span in blocks(tables[0].rows, features.width) if held_out else ():
-        some = slice(*np.searchsorted(train, [span.start, span.stop]))
+        in_block = slice(*np.searchsorted(train, [span.start, span.stop]))
         block = copy_to_cache(features.numbers[span])
         for place, numbers in held_out.items():
-            block[train[some] - span.start, own[place]] = copy_to_cache(numbers[some])
+            block[train[in_block] - span.start, field_columns[place]] = copy_to_cache(numbers[in_block])
         put(features.numbers[span], block)
     return tuple(finished), features
 
@@ -95,9 +95,9 @@ def _described(
     counted = rare[levels]
 
     def sums(rows: np.ndarray) -> np.ndarray:
-        own = levels[rows]
-        amounts = (np.bincount(own, each[rows], len(keys)) for each in response.T)
-        return np.column_stack([np.bincount(own, minlength=len(keys)), *amounts])
+        row_levels = levels[rows]
+        amounts = (np.bincount(row_levels, targets[rows], len(keys)) for targets in response.T)
+        return np.column_stack([np.bincount(row_levels, minlength=len(keys)), *amounts])
 
     whole, numbers = sums(counted), np.empty((len(train), 1 + response.shape[1]), np.float32)
     for fold in range(_FOLDS):

@@ -23,8 +23,8 @@ def background(
     """
     rng = np.random.default_rng(seed)
     numbers, codes = [], []
-    for _, own in groupby(spans(fields), lambda placed: placed[0].source):
-        placed = list(own)
+    for _, group in groupby(spans(fields), lambda placed: placed[0].source):
+        placed = list(group)
         (_, first_numbers, first_codes), (_, last_numbers, last_codes) = placed[0], placed[-1]
         pool = rng.choice(train, _POOL * _BACKGROUND_ROWS)
         own_numbers = features.numbers[pool, first_numbers.start : last_numbers.stop]
@@ -55,7 +55,7 @@ def mixed(
 
 def unlabelled(*parts: Features) -> Examples:
     joined = Features(
-        np.vstack([one.numbers for one in parts]), np.vstack([one.codes for one in parts])
+        np.vstack([part.numbers for part in parts]), np.vstack([part.codes for part in parts])
     )
     blank = np.zeros((len(joined.numbers), 0), np.float32)
     return Examples(Supervision(joined, blank, blank), np.arange(len(blank)))

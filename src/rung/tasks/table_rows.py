@@ -37,7 +37,7 @@ class _Category:
         self.other = len(field.levels) if field.pooled else -1
         keys, values = (field.rare.keys, field.rare.values) if field.rare else ((), ())
         self.places = {key: place for place, key in enumerate(keys)}
-        self.numbers = np.array([[*own, 0] for own in values], np.float32).T if values else None
+        self.numbers = np.array([[*by_level, 0] for by_level in values], np.float32).T if values else None
         self.ready = {cell: self.found(cell) for cell in field.spellings}
 
     def found(self, cell: Any) -> tuple[int, int, str]:
@@ -108,12 +108,12 @@ class RowReader:
     def _codes(self, raw: np.ndarray, rows: Rows, notes: list[tuple[int, str]]) -> np.ndarray:
         codes = []
         for place, row in enumerate(rows):
-            for one in self.categories:
-                cell = row[one.name]
-                code, rare, note = (type(cell) is str and one.ready.get(cell)) or one.found(cell)
+            for category in self.categories:
+                cell = row[category.name]
+                code, rare, note = (type(cell) is str and category.ready.get(cell)) or category.found(cell)
                 codes.append(code)
-                if one.numbers is not None:
-                    raw[place, one.span] = one.numbers[rare]
+                if category.numbers is not None:
+                    raw[place, category.span] = category.numbers[rare]
                 if note:
                     notes.append((place, note))
         return np.array(codes, np.int32).reshape(len(rows), len(self.categories))
@@ -122,8 +122,8 @@ class RowReader:
         """Dates, lists of labels, and the scores of texts."""
         scores: dict[str, np.ndarray] = {}
         for scorer in self.scorers:
-            found = scorer.scores(_spelled(ColumnType(scorer.name, "text"), rows))
-            scores.update(zip(scorer.names, found.T, strict=True))
+            outputs = scorer.scores(_spelled(ColumnType(scorer.name, "text"), rows))
+            scores.update(zip(scorer.names, outputs.T, strict=True))
         for field, span in self.others:
             kind, name = field.type, field.type.name
             if kind.kind == "labels":
@@ -151,16 +151,16 @@ def _places(numbers: Sequence[tuple[Field, slice]], part: str) -> np.ndarray:
 
 def resident(answers: Targets, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
     """``None`` unless the engine can run every member."""
-    networks = [one.network for one in model if isinstance(one.network, DenseNet)]
-    if len(networks) < len(model) or any(one.recipe.norm != "none" for one in networks):
+    networks = [member.network for member in model if isinstance(member.network, DenseNet)]
+    if len(networks) < len(model) or any(network.recipe.norm != "none" for network in networks):
         return None
-    forward, shares = Resident(networks), np.array([one.weight for one in model])
+    forward, shares = Resident(networks), np.array([member.weight for member in model])
 
     def averaged(examples: Examples) -> np.ndarray:
         features = examples.inputs.values
         outputs = forward(features.numbers, features.codes)
-        each = answers.decode(torch.from_numpy(outputs.reshape(-1, outputs.shape[2])))
+        decoded = answers.decode(torch.from_numpy(outputs.reshape(-1, outputs.shape[2])))
         # A matrix product would round equal rows differently, by their places in the batch.
-        return (shares[:, None, None] * each.reshape(len(shares), len(examples.ids), -1)).sum(0)
+        return (shares[:, None, None] * decoded.reshape(len(shares), len(examples.ids), -1)).sum(0)
 
     return averaged

@@ -132,21 +132,21 @@ def fit_scores(
     folds = folds % FOLDS
     if len(ngrams) == 1 or len(np.unique(folds)) < 2:
         return None
-    counts, each = presence(ngrams.encode(texts), len(ngrams)), {}
+    counts, by_fold = presence(ngrams.encode(texts), len(ngrams)), {}
     idf = rarity(counts)
     idf[ngrams.shouted] *= _SHOUTED_WEIGHT
     inputs = weighted(counts, idf)
     for fold in np.unique(folds):
         others = np.flatnonzero(folds != fold)
         others = others[:: -(-len(others) // most)]
-        each[fold] = solve(inputs[others], others)
-    weights = np.ascontiguousarray(sum(each.values()) / len(each), np.float32)
+        by_fold[fold] = solve(inputs[others], others)
+    weights = np.ascontiguousarray(sum(by_fold.values()) / len(by_fold), np.float32)
     scorer = stored or TextScores(column.type.name, ngrams, idf, weights)
     # A new text is scored by n-grams that two others share. So must a training text be.
     as_new = weighted(counts, idf * (counts.getnnz(axis=0) > 2))
     scores = scorer.scores(column)
-    for fold, own in each.items():
-        scores[train[folds == fold]] = as_new[folds == fold] @ own
+    for fold, fold_weights in by_fold.items():
+        scores[train[folds == fold]] = as_new[folds == fold] @ fold_weights
     return scorer, scores
 
 
@@ -249,9 +249,9 @@ def start_from_scores(
     rows, decoder = rows[evenly_spaced(len(rows))], _decoder(network.outputs)
     numbers = torch.from_numpy(take(labels.values.numbers, rows))
     texts: dict[str, list[tuple[int, float]]] = {}
-    for field, own, _ in spans(fields):
+    for field, span, _ in spans(fields):
         if field.of:
-            texts.setdefault(field.of, []).append((own.start, field.scalers[0].scale))
+            texts.setdefault(field.of, []).append((span.start, field.scalers[0].scale))
     maps = torch.zeros(len(texts), numbers.shape[1], network.outputs)
     for own_map, scores in zip(maps, texts.values(), strict=True):
         places, scales = zip(*scores, strict=True)
@@ -259,7 +259,7 @@ def start_from_scores(
     outputs = numbers @ maps  # [texts, rows, outputs]
     shares, constant = _minimise(
         torch.ones(len(texts)),
-        lambda own: torch.tensordot(own, outputs, 1),
+        lambda factors: torch.tensordot(factors, outputs, 1),
         1.0,
         heads,
         labels,

@@ -32,14 +32,14 @@ def owners(fields: Sequence[Field]) -> np.ndarray:
 
 def texts(features: Features, rows: np.ndarray) -> dict[str, np.ndarray]:
     """The cells of each column of free text."""
-    found = {}
+    cells = {}
     for name, parts in (features.texts or {}).items():
-        found[name], start = np.empty(len(rows), object), 0
+        cells[name], start = np.empty(len(rows), object), 0
         for part in parts:
-            own = (start <= rows) & (rows < start + len(part.values))
-            found[name][own] = part.cells(rows[own] - start)
+            in_part = (start <= rows) & (rows < start + len(part.values))
+            cells[name][in_part] = part.cells(rows[in_part] - start)
             start += len(part.values)
-    return found
+    return cells
 
 
 def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd.DataFrame:
@@ -83,10 +83,10 @@ def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd
 
 def _with_digits(values: np.ndarray, field: Field, scaled: np.ndarray) -> np.ndarray:
     """``values`` with their sizes taken from the logarithm, which is exactly 0 for a zero."""
-    log, own = field.scalers[-1], scaled[:, -1].astype(np.float64)
-    sizes = 10 ** (own * log.scale + log.centre)
+    log, scaled_log = field.scalers[-1], scaled[:, -1].astype(np.float64)
+    sizes = 10 ** (scaled_log * log.scale + log.centre)
     step = 10.0 ** (np.floor(np.log10(sizes)) - 4)
-    return np.where(own == 0, values, np.where(values < 0, -1, 1) * np.round(sizes / step) * step)
+    return np.where(scaled_log == 0, values, np.where(values < 0, -1, 1) * np.round(sizes / step) * step)
 
 
 def _unscaled(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
@@ -107,7 +107,7 @@ def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np
     scored = np.repeat([bool(f.of) for f in fields], [len(f.scalers) for f in fields])
     numbers = numbers[:, ~scored] if scored.any() else numbers
     parts = [numbers / np.sqrt(1 + (numbers / 3) ** 2)]
-    parts += [_TEXT_SCALE * views.vectors(list(own)) for own in texts(features, rows).values()]
+    parts += [_TEXT_SCALE * views.vectors(list(cells)) for cells in texts(features, rows).values()]
     categories = (field for field in fields if field.codes)
     for field, codes in zip(categories, every_code.T, strict=True):
         count = field.codes

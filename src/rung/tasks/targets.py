@@ -42,9 +42,9 @@ class Targets:
         return zip(range(len(owners)), owners, self.heads, columns, strict=True)
 
     def truth(self, tables: Sequence[Table]) -> tuple[np.ndarray, list[Finding]]:
-        found = [[target.truth(table) for target in self.targets] for table in tables]
-        truth = np.block([[values for values, _ in row] for row in found]).astype(np.float64)
-        return truth, [note for row in found for _, notes in row for note in notes]
+        per_table = [[target.truth(table) for target in self.targets] for table in tables]
+        truth = np.block([[values for values, _ in row] for row in per_table]).astype(np.float64)
+        return truth, [note for row in per_table for _, notes in row for note in notes]
 
     def for_training(
         self,
@@ -116,14 +116,14 @@ class Targets:
         self, truth: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None
     ) -> tuple[Confusion, ...]:
         weights = np.ones(len(truth)) if weights is None else weights
-        found = []
+        matrices = []
         for index, _, head, columns in self._each():
             if size := len(head.classes) * (len(head.classes) <= _MAX_CLASSES_IN_A_MATRIX):
-                own, threshold = predictions[:, columns], self.decision.rule(index).threshold
-                counts = scoring.confusion_matrix(truth[:, index], own, weights, threshold)
+                probabilities, threshold = predictions[:, columns], self.decision.rule(index).threshold
+                counts = scoring.confusion_matrix(truth[:, index], probabilities, weights, threshold)
                 rows = tuple(map(tuple, counts[:size, :size].tolist()))
-                found.append(Confusion(head.name, head.classes, rows))
-        return tuple(found)
+                matrices.append(Confusion(head.name, head.classes, rows))
+        return tuple(matrices)
 
     def _owners(self) -> Iterator[tuple[str, Target, slice]]:
         """Each target, with the prefix of its columns in a frame, and its heads."""
@@ -141,17 +141,17 @@ class Targets:
             covered = scoring.covering(self.decision, self.heads, predictions, coverage)
         for prefix, target, heads in self._owners():
             table[f"{prefix}prediction"] = _spelled(target, chosen[:, heads])
-            own = predictions[:, columns[heads][0].start : columns[heads][-1].stop]
-            own = own[:, 1::2] if target.kind == "labels" else own
+            probabilities = predictions[:, columns[heads][0].start : columns[heads][-1].stop]
+            probabilities = probabilities[:, 1::2] if target.kind == "labels" else probabilities
             for label, index in sorted((label, i) for i, label in enumerate(target.classes)):
-                table[f"{prefix}probability_{label}"] = own[:, index]
+                table[f"{prefix}probability_{label}"] = probabilities[:, index]
             if covered:
-                table |= {prefix + name: each for name, each in _covered(target, covered[heads])}
+                table |= {prefix + name: values for name, values in _covered(target, covered[heads])}
         return pd.DataFrame(table)
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         owners = self._owners()
-        return pd.DataFrame({f"{p}label": _spelled(one, truth[:, own]) for p, one, own in owners})
+        return pd.DataFrame({f"{p}label": _spelled(target, truth[:, heads]) for p, target, heads in owners})
 
     def roles(self) -> tuple[Role, ...]:
         return tuple(map(_role, self.targets))
@@ -170,7 +170,7 @@ def _check_settings(targets: Targets, settings: Settings) -> None:
     """Refuse a class, a loss or a metric that no target has a use for."""
     heads = targets.heads
     owned = [target.classes for target in targets.targets] + [head.classes for head in heads]
-    classes = {level_key(one): str(one) for own in owned for one in own}
+    classes = {level_key(label): str(label) for labels in owned for label in labels}
     named = [*settings.class_weight] if isinstance(settings.class_weight, dict) else []
     named += [] if settings.positive is None else [settings.positive]
     if not classes and (named or settings.class_weight):
@@ -201,7 +201,7 @@ def _class_weights(
     if target.kind == "labels":  # A label's weight is for the examples that list it.
         label = level_key(head.name.removeprefix(f"{target.name}."))
         given["1"] = given.get(label, given.get("1", 1.0))
-    return np.array([given.get(level_key(one), 1.0) for one in head.classes])
+    return np.array([given.get(level_key(label), 1.0) for label in head.classes])
 
 
 def _spelled(target: Target, answers: np.ndarray) -> Any:
@@ -224,7 +224,7 @@ def _covered(target: Target, covered: Sequence[np.ndarray]) -> list[tuple[str, A
             zip(("low", "high"), np.clip(covered[0], target.low, target.high).T, strict=True)
         )
     if target.kind == "labels":
-        return [("set", _joined(target, np.column_stack([each[:, 1] for each in covered])))]
+        return [("set", _joined(target, np.column_stack([head[:, 1] for head in covered])))]
     return [("set", _joined(target, covered[0]))]
 
 

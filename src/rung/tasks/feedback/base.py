@@ -68,10 +68,10 @@ def matched(name: Any, classes: Iterable[Class], new: bool) -> Class | None:
     known, key = list(classes), level_key(name)
     if name in known and isinstance(name, str):
         return known[known.index(name)]  # type: ignore[arg-type]
-    found = next((one for one in known if level_key(one) == key), None)
-    if found is None and not new:
+    same = next((candidate for candidate in known if level_key(candidate) == key), None)
+    if same is None and not new:
         raise RungError(
             f"The model has no class {str(name)[:60]!r}, but {listing(known, most=20)}. "
             'If it is a new one, say so with "new": true.'
         )
-    return found
+    return same

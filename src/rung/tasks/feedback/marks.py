@@ -35,7 +35,7 @@ def _boxes(label: Boxes, classes: tuple[str, ...], new: bool) -> dict[str, Any]:
                 f"The box {[left, top, right, bottom]} has no area. Give left, top, right and "
                 "bottom, in pixels."
             )
-    return {"boxes": boxes, "labels": [matched(one, classes, new) or one for one in labels]}
+    return {"boxes": boxes, "labels": [matched(name, classes, new) or name for name in labels]}
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class OfBoxes(Labelling):
 
     def rows(self, case: Case) -> list[dict[str, Any]]:
         """A row with empty sides is an image with no object."""
-        found, names = _boxes(case.label, self.classes, True), (*_SIDES, self.column)
-        pairs = zip(found["boxes"], found["labels"], strict=True)
+        objects, names = _boxes(case.label, self.classes, True), (*_SIDES, self.column)
+        pairs = zip(objects["boxes"], objects["labels"], strict=True)
         rows = [dict(zip(names, (*box, label), strict=True)) for box, label in pairs]
         return rows or [dict.fromkeys(names)]
 
@@ -62,10 +62,10 @@ class OfOneBox(OfBoxes):
     """The corners of one object, which the task treats as two points."""
 
     def truth(self, case: Case, new: bool) -> dict[str, Any]:
-        found = _boxes(case.label, self.classes, new)
-        if len(found["boxes"]) != 1:
-            raise RungError(f"This run locates one object, and {len(found['boxes']):,} boxes came.")
-        (box,), (label,) = found["boxes"], found["labels"]
+        objects = _boxes(case.label, self.classes, new)
+        if len(objects["boxes"]) != 1:
+            raise RungError(f"This run locates one object, and {len(objects['boxes']):,} boxes came.")
+        (box,), (label,) = objects["boxes"], objects["labels"]
         return _size(case) | {"points": [box[:2], box[2:]], "label": label}
 
 

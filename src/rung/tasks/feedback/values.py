@@ -31,7 +31,7 @@ class OfTargets(Labelling):
     def form(self) -> Any:
         if len(self.targets) == 1:
             return _FORMS[self.targets[0].kind]
-        fields = {one.name: _FORMS[one.kind] for one in self.targets}
+        fields = {target.name: _FORMS[target.kind] for target in self.targets}
         label = TypedDict("Label", fields, total=False)  # type: ignore[misc]
         return with_config(ConfigDict(extra="forbid"))(label)
 
@@ -39,7 +39,7 @@ class OfTargets(Labelling):
     def example(self) -> str:
         if len(self.targets) == 1:
             return _EXAMPLES[self.targets[0].kind]
-        return f"an object with some of {listing((one.name for one in self.targets), most=20)}"
+        return f"an object with some of {listing((target.name for target in self.targets), most=20)}"
 
     def _named(self, label: Any) -> dict[str, Any]:
         return label if self.targets[1:] else {self.targets[0].name: label}
@@ -47,11 +47,11 @@ class OfTargets(Labelling):
     def truth(self, case: Case, new: bool) -> list[float]:
         if not (given := self._named(case.label)):
             raise RungError(f"A label of this run is {self.example}, and this one is empty.")
-        return [value for one in self.targets for value in _truth(one, given.get(one.name), new)]
+        return [value for target in self.targets for value in _truth(target, given.get(target.name), new)]
 
     def rows(self, case: Case) -> list[dict[str, Any]]:
         given = self._named(case.label)
-        return [{one.name: _cell(one, given.get(one.name)) for one in self.targets}]
+        return [{target.name: _cell(target, given.get(target.name)) for target in self.targets}]
 
 
 def _listed(target: Target, label: Any) -> list[Any]:
@@ -64,10 +64,10 @@ def _truth(target: Target, label: Any, new: bool) -> list[float]:
     if target.kind == "number":
         return [label]
     if target.kind == "labels":
-        listed = [matched(one, target.classes, new) for one in _listed(target, label)]
-        return [float(one in listed) for one in target.classes]
-    found = matched(label, target.classes, new)
-    return [len(target.classes) if found is None else target.classes.index(found)]
+        listed = [matched(name, target.classes, new) for name in _listed(target, label)]
+        return [float(name in listed) for name in target.classes]
+    known = matched(label, target.classes, new)
+    return [len(target.classes) if known is None else target.classes.index(known)]
 
 
 def _cell(target: Target, label: Any) -> Any:
@@ -75,11 +75,11 @@ def _cell(target: Target, label: Any) -> Any:
     if label is None or target.kind == "number":
         return "n/a" if target.kind == "labels" else label
 
-    def spelled(one: Any) -> Any:
-        return one if (found := matched(one, target.classes, True)) is None else found
+    def spelled(name: Any) -> Any:
+        return name if (known := matched(name, target.classes, True)) is None else known
 
     if target.kind == "labels":
-        return target.separator.join(str(spelled(one)) for one in _listed(target, label))
+        return target.separator.join(str(spelled(name)) for name in _listed(target, label))
     return spelled(label)
 
 
@@ -143,4 +143,4 @@ class OfTimes(Labelling):
         return {"times": sorted(case.label), "seconds": seconds}
 
     def rows(self, case: Case) -> list[dict[str, Any]]:
-        return [{"times": f"[{', '.join(f'{one:.3f}' for one in sorted(case.label))}]"}]
+        return [{"times": f"[{', '.join(f'{time:.3f}' for time in sorted(case.label))}]"}]

@@ -46,7 +46,7 @@ class Likelihoods(StructuredTarget):
 
     def metrics(self) -> dict[str, Metric]:
         every = _mean(self.score, LOSS, -1), _mean("reconstruction_error", MISS, 1)
-        return {one.name: one for one in every}
+        return {metric.name: metric for metric in every}
 
     def labelled(self, truth: np.ndarray) -> np.ndarray:
         return np.ones(len(truth), bool)
@@ -62,12 +62,12 @@ class Likelihoods(StructuredTarget):
             part.astype(float).round(_DECIMALS)
             for part in (predictions[:, LOSS], predictions[:, MISS], features_of(predictions))
         )
-        found = {"anomaly": anomaly, "reconstruction_error": miss}
+        columns = {"anomaly": anomaly, "reconstruction_error": miss}
         chosen = reconstructions_of(predictions).astype(int)
-        for place, one in enumerate(self.slots):
-            cells = one.cells(chosen[:, place], np.full(len(chosen), 0.5))
-            found[f"{one.type.name}.reconstruction"] = format_slot(cells, one.type)
-        return found | {"features": pd.Series(features.tolist(), dtype=object)}
+        for place, slots in enumerate(self.slots):
+            cells = slots.cells(chosen[:, place], np.full(len(chosen), 0.5))
+            columns[f"{slots.type.name}.reconstruction"] = format_slot(cells, slots.type)
+        return columns | {"features": pd.Series(features.tolist(), dtype=object)}
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         frame = pd.DataFrame({"label": pd.Series(truth, dtype="str")})

@@ -62,7 +62,7 @@ def of_rows(rows: Rows, network: Generative, samples: pd.DataFrame) -> list[Exhi
 
 def _filters(rows: Rows, network: Generative) -> Iterator[tuple[str, str, str]]:
     """A weight counts by how far it is from its column's usual one, and by its slot's share."""
-    names = [f"{one.type.name}: {name}" for one in rows.slots for name in (*one.names(), "new")]
+    names = [f"{column.type.name}: {name}" for column in rows.slots for name in (*column.names(), "new")]
     units = rows.units()
     usual = next(b for name, b in network.named_buffers() if name.endswith("centre"))
     for place, weights in zip(*_strongest(network, _FILTERS), strict=True):
@@ -74,11 +74,11 @@ def _filters(rows: Rows, network: Generative) -> Iterator[tuple[str, str, str]]:
 
 
 def latent_map(labels: np.ndarray, predictions: np.ndarray) -> list[Exhibit]:
-    some = evenly_spaced(len(labels), _POINTS)
-    features = features_of(predictions[some]).astype(float)
+    sample = evenly_spaced(len(labels), _POINTS)
+    features = features_of(predictions[sample]).astype(float)
     left, sizes, _ = np.linalg.svd(features - features.mean(axis=0), full_matrices=False)
     plane = np.pad((left * sizes)[:, :2], ((0, 0), (0, 1))).round(3)
-    groups = grouped(labels[some])
+    groups = grouped(labels[sample])
     points = zip(plane[:, 0].tolist(), plane[:, 1].tolist(), groups.codes.tolist(), strict=True)
     share = (sizes[:2] ** 2).sum() / max((sizes**2).sum(), 1e-30)
     hint = (

@@ -54,26 +54,26 @@ def export_spec(network: Generative, medium: Pixels | Rows) -> ExportSpec:
         return units.drawn(torch.zeros(shape))
 
     noise = [
-        GraphInput("noise", (one.shape[0], BATCH, one.shape[2]), torch.rand)
-        for one in network.noise(torch.zeros(1, units.width))
+        GraphInput("noise", (draws.shape[0], BATCH, draws.shape[2]), torch.rand)
+        for draws in network.noise(torch.zeros(1, units.width))
     ]
     inputs = (GraphInput("values", (BATCH, units.width), values), *noise)
     graphs = [Graph("model", network, inputs, Judged._fields, type(network).judged_with)]
     if isinstance(network, Vae):
         codes = GraphInput("codes", (BATCH, network.latent))
         graphs.append(Graph("decoder", network, (codes,), ("logits",), Vae.decoded))
-    size = max(_PRODUCTS_AT_ONCE // sum(one.numel() for one in network.parameters()), 1)
+    size = max(_PRODUCTS_AT_ONCE // sum(weight.numel() for weight in network.parameters()), 1)
 
     def wired(run: Runner, *_: Runner) -> nn.Module:
         def judged(values: Tensor) -> Judged:
-            each = [run(some, *network.noise(some)) for some in values.split(size)]
-            return Judged(*map(torch.cat, zip(*each, strict=True)))
+            outputs = [run(chunk, *network.noise(chunk)) for chunk in values.split(size)]
+            return Judged(*map(torch.cat, zip(*outputs, strict=True)))
 
         return with_runners(network, judged=judged)
 
     drawing = (_NOISE.format("standard normal" if is_vae else "uniform"),) * len(noise)
-    own = Processing(drawing, (_DECODER if is_vae else _CHAINS,))
-    return ExportSpec(tuple(graphs), wired, _reading(medium) + own)
+    sampling = Processing(drawing, (_DECODER if is_vae else _CHAINS,))
+    return ExportSpec(tuple(graphs), wired, _reading(medium) + sampling)
 
 
 def _reading(medium: Pixels | Rows) -> Processing:
@@ -86,5 +86,5 @@ def _reading(medium: Pixels | Rows) -> Processing:
 
 
 def _column(slots: Slots) -> dict[str, Any]:
-    own = {"keys": slots.keys} if isinstance(slots, CategorySlots) else {"edges": slots.edges}
-    return {"column": slots.type.name, "count": slots.count, **own}
+    bins = {"keys": slots.keys} if isinstance(slots, CategorySlots) else {"edges": slots.edges}
+    return {"column": slots.type.name, "count": slots.count, **bins}

@@ -14,11 +14,11 @@ _MAX_COLOURS, _BANDS = 12, 5
 
 def labels_of(tables: Sequence[Table], name: str | None) -> np.ndarray:
     """As text, which is empty where there is none."""
-    each = (
+    per_table = (
         map(format_value, table.cells[name]) if name and name in table.cells else [""] * table.rows
         for table in tables
     )
-    return object_array(label.strip() for own in each for label in own)
+    return object_array(label.strip() for labels in per_table for label in labels)
 
 
 def grouped(labels: np.ndarray) -> pd.Categorical:
@@ -27,7 +27,7 @@ def grouped(labels: np.ndarray) -> pd.Categorical:
     numbers = pd.to_numeric(pd.Series(labels), errors="coerce")
     if numbers.nunique() > _MAX_COLOURS and np.isfinite(numbers).mean() > 0.5:
         bands = pd.qcut(numbers.where(np.isfinite(numbers)), _BANDS, duplicates="drop")
-        spans = [f"{one.left:g} to {one.right:g}" for one in bands.cat.categories]
+        spans = [f"{band.left:g} to {band.right:g}" for band in bands.cat.categories]
         return pd.Categorical(bands.cat.rename_categories(spans))
     common = names.value_counts().index[:_MAX_COLOURS]
     return pd.Categorical(names.where(names.isin(common), "others"))

@@ -29,20 +29,20 @@ def model_of(settings: Settings) -> str:
 
 def idle(model: str) -> set[str]:
     """The settings of a recipe that have no effect on ``model``."""
-    own = (
+    of_other_models = (
         GibbsSampling.model_fields
         if model == VAE
         else (*Latents.model_fields, *_OF_LAYERS, "dropout")
     )
-    return {*own, *_UNUSED, *_OF_OTHER_NETS, "loss"}
+    return {*of_other_models, *_UNUSED, *_OF_OTHER_NETS, "loss"}
 
 
 def check(settings: Settings, images: bool) -> None:
     if (model := model_of(settings)) not in MODELS:
         raise unknown("generative model", model, MODELS)
     what, given = f"the model {model}", settings.given()
-    own = (*settings_checks.GENERATIVE, *_OF_OTHER_NETS, *settings_checks.IMAGES * images)
-    settings_checks.refuse_others(settings, "images" if images else "a table", own)
+    allowed = (*settings_checks.GENERATIVE, *_OF_OTHER_NETS, *settings_checks.IMAGES * images)
+    settings_checks.refuse_others(settings, "images" if images else "a table", allowed)
     settings_checks.refuse(settings, sorted(idle(model)), what)
     settings_checks.refuse(
         settings, ["ranges" if images else "binarize"], "images" if images else "a table"

@@ -50,11 +50,11 @@ class Elbo(nn.Module):
     def forward(self, batch: VisibleBatch) -> dict[str, Tensor]:
         values, units, recipe = batch.values, self.network.units, self.recipe
         noise = torch.randn(1, len(values), recipe.latent, device=values.device)
-        miss, divergence = self.network.terms(values, noise)
+        error, divergence = self.network.terms(values, noise)
         risen = torch.as_tensor(batch.done / recipe.anneal).clamp(max=1) if recipe.anneal else 1
         weight = recipe.kl_weight * risen if self.training else 1
         return {
-            "reconstruction": (miss - units.floor(values)).mean() / units.sites,
+            "reconstruction": (error - units.floor(values)).mean() / units.sites,
             "divergence": weight * divergence.mean() / units.sites,
         }
 
@@ -98,14 +98,14 @@ class ContrastiveDivergence(nn.Module):
         up = machine.up(visible)
         with torch.no_grad():
             hidden = self.chains if recipe.persistent else bernoulli(up.sigmoid())
-            dreamt = machine.units.drawn(machine.down(hidden))
+            fantasy = machine.units.drawn(machine.down(hidden))
             for _ in range(recipe.gibbs_steps - 1):
-                dreamt = machine.units.drawn(machine.down(bernoulli(machine(dreamt))))
-        dreamt_up = machine.up(dreamt)
+                fantasy = machine.units.drawn(machine.down(bernoulli(machine(fantasy))))
+        fantasy_up = machine.up(fantasy)
         if recipe.persistent:
-            self.chains.copy_(bernoulli(dreamt_up.detach().sigmoid()))
+            self.chains.copy_(bernoulli(fantasy_up.detach().sigmoid()))
         return (
-            machine.free_energy(visible, up).mean() - machine.free_energy(dreamt, dreamt_up).mean()
+            machine.free_energy(visible, up).mean() - machine.free_energy(fantasy, fantasy_up).mean()
         )
 
     def _exact(self, values: Tensor) -> Tensor:

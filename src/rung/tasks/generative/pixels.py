@@ -48,9 +48,9 @@ class Pixels(Squares):
         )
         decoded = medium.decode(whole, settings)
         kept[list(decoded.errors)] = False
-        notes += [note for found in listings for note in found.notes]
+        notes += [note for files in listings for note in files.notes]
         notes += file_dataset.unreadable(decoded.errors, whole, labelled=True)
-        tables, time = [found.table for found in listings], settings.time
+        tables, time = [files.table for files in listings], settings.time
         examples = Examples(decoded, whole.ids, labels_of(tables, label), errors=decoded.errors)
         return Raw(
             (medium, examples),
@@ -85,18 +85,18 @@ class Pixels(Squares):
         self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
     ) -> Examples:
         if scored:
-            file_dataset.check_one_set(found := _later(source, self.label, settings))
+            file_dataset.check_one_set(files := _later(source, self.label, settings))
         else:
-            found = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
-        decoded, table = self.decode(found, settings), found.table
+            files = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
+        decoded, table = self.decode(files, settings), files.table
         return Examples(
             decoded,
-            found.ids,
+            files.ids,
             labels_of([table], self.label) if scored else None,
             groups=labelled.groups([table], settings),
             kept={name: table.cells[name] for name in keep},
             errors=decoded.errors,
-            notes=(*found.notes, *file_dataset.unreadable(decoded.errors, found, scored)),
+            notes=(*files.notes, *file_dataset.unreadable(decoded.errors, files, scored)),
         )
 
     def units(self) -> BernoulliUnits:
@@ -152,14 +152,14 @@ class Pixels(Squares):
 def _training(source: Any, settings: Settings) -> tuple[Listing, str | None]:
     """With the labels and the split that a classifier would find, if it would find any."""
     try:
-        found, names = file_dataset.list_training(IMAGES, source, settings)
+        files, names = file_dataset.list_training(IMAGES, source, settings)
     except RungError:
         if settings.target:
             raise
         return file_dataset.list_unlabelled(
             IMAGES, source, labelled.side_columns(settings), settings
         ), None
-    return found, names[0]
+    return files, names[0]
 
 
 def _later(source: Any, label: str | None, settings: Settings) -> Listing:

@@ -39,7 +39,7 @@ def plan(
     fixed = settings.fixed()
     recipe = budgets.recipe_of(models.values(model, units, rows), fixed)
     with torch.random.fork_rng(devices=[]):
-        weights = sum(one.numel() for one in models.network(units, recipe).parameters())
+        weights = sum(weight.numel() for weight in models.network(units, recipe).parameters())
     if "epochs" not in fixed and seconds is None:
         recipe = recipe.changed(
             epochs=_epochs_of(recipe, weights / budgets.compute(settings), rows)

@@ -52,14 +52,14 @@ class Rows:
     def read(sources: Sources, settings: Settings) -> Raw:
         sides = [*settings.target, *labelled.side_columns(settings)]
         slots = sources.prior.state.data.get("slots", ()) if sources.prior else ()
-        drawn = [ColumnType(one["type"]["name"], one["type"]["kind"]) for one in slots]
+        drawn = [ColumnType(entry["type"]["name"], entry["type"]["kind"]) for entry in slots]
         reading = table_columns.as_stored(settings, drawn)
         main = read_table(sources.data, reading, cells=sides, optional=sorted(LABEL_COLUMNS))
         label = next(iter((*settings.target, *sorted(LABEL_COLUMNS & main.cells.keys()))), None)
         apart = filter(None, (label, *sides, *settings.drop))
         taken = {find_column(name, main.header, main.source) for name in apart}
-        own = [column.type for name, column in main.columns.items() if name not in taken]
-        types = [one for one in own if one.kind not in _UNDRAWN]
+        inputs = [column.type for name, column in main.columns.items() if name not in taken]
+        types = [column for column in inputs if column.kind not in _UNDRAWN]
         message = f"The column {label!r} is taken for labels, which the model does not learn."
         note = Finding("input", "note", str(label), message, "To draw it too, rename it.")
         notes = [note] * bool(label and not settings.target)
@@ -69,12 +69,12 @@ class Rows:
         ]
         given = np.repeat([code for code, _ in sources.parts()], [table.rows for table in tables])
         return Raw(
-            (tables, own, label),
+            (tables, inputs, label),
             np.ones(len(given), bool),
             given,
             groups=labelled.groups(tables, settings),
             times=labelled.times_of(tables, settings.time, given == 0) if settings.time else None,
-            digests=row_digests(tables, [one.name for one in types]),
+            digests=row_digests(tables, [column.name for column in types]),
             notes=(*notes, *(note for table in tables for note in table.notes)),
         )
 
@@ -83,16 +83,16 @@ class Rows:
         tables, types, label = raw.content
         main: Table = tables[0]
         ranges = settings.ranges or int(np.clip(len(train) ** (1 / 3), _MIN_RANGES, _MAX_RANGES))
-        columns = (main.columns[one.name] for one in types if one.kind not in _UNDRAWN)
+        columns = (main.columns[column.name] for column in types if column.kind not in _UNDRAWN)
         slots = tuple(filter(None, (fit_slots(column, train, ranges) for column in columns)))
         fields = tuple(filter(None, (fit_field(main.columns[s.type.name], train) for s in slots)))
-        drawn = {one.type.name for one in slots}
+        drawn = {column.type.name for column in slots}
         left_out = tuple(Role(t.name, t.kind, "left out") for t in types if t.name not in drawn)
         notes = tuple(map(_left_out, left_out))
         if not fields:
             causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes[:3])
             raise RungError(f"{main.source} has no column that varies. {causes}".strip())
-        if (count := sum(one.count for one in slots)) > _MAX_SLOTS:
+        if (count := sum(column.count for column in slots)) > _MAX_SLOTS:
             raise RungError(
                 f"The columns of {main.source} have {count:,} values and ranges, and the limit is "
                 f"{_MAX_SLOTS:,}. Leave some out with --drop, or lower --set ranges."
@@ -102,13 +102,13 @@ class Rows:
         return rows, Examples(rows._cells(tables), ids, labels_of(tables, label), notes=notes)
 
     def _cells(self, tables: Sequence[Table]) -> Cells:
-        each = [[one.of(table.columns[one.type.name]) for one in self.slots] for table in tables]
-        return Cells(np.hstack(each, dtype=np.int16).T.copy(), encode(self.fields, tables))
+        per_table = [[column.of(table.columns[column.type.name]) for column in self.slots] for table in tables]
+        return Cells(np.hstack(per_table, dtype=np.int16).T.copy(), encode(self.fields, tables))
 
     def examples(
         self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
     ) -> Examples:
-        types = [one.type for one in self.slots]
+        types = [column.type for column in self.slots]
         table = _later(source, types, self.header, self.label, keep, settings)
         if scored and not table.rows:
             raise RungError(f"{table.source} has no rows of data.")
@@ -123,8 +123,8 @@ class Rows:
         )
 
     def _unseen(self, cells: Cells, source: str) -> list[Finding]:
-        unseen = cells.slots == [one.count - 1 for one in self.slots]
-        names = [one.type.name for one, own in zip(self.slots, unseen.T, strict=True) if own.any()]
+        unseen = cells.slots == [column.count - 1 for column in self.slots]
+        names = [column.type.name for column, flags in zip(self.slots, unseen.T, strict=True) if flags.any()]
         message = (
             f"{unseen.any(axis=1).sum():,} rows of {source} have a value unlike any in training, "
             f"in {listing(names)}. That raises their anomaly scores."
@@ -132,15 +132,15 @@ class Rows:
         return [Finding("input", "note", names[0], message)] if names else []
 
     def units(self) -> SoftmaxUnits:
-        return SoftmaxUnits([one.count for one in self.slots])
+        return SoftmaxUnits([column.count for column in self.slots])
 
     @cached_property
     def _units(self) -> SoftmaxUnits:
         return self.units()
 
     def input_spec(self) -> InputSpec:
-        levels = {one.type.name: one.spellings for one in self.fields if one.codes}
-        return InputSpec("row", tuple(one.type for one in self.slots), levels)
+        levels = {field.type.name: field.spellings for field in self.fields if field.codes}
+        return InputSpec("row", tuple(column.type for column in self.slots), levels)
 
     def roles(self) -> tuple[Role, ...]:
         drawn = (Role(s.type.name, s.type.kind, f"{s.count - 1:,} slots") for s in self.slots)
@@ -167,8 +167,8 @@ class Rows:
         places = torch.rand(picked.shape, dtype=torch.float64).numpy()
         return pd.DataFrame(
             {
-                one.type.name: format_slot(one.cells(own.clip(max=one.count - 2), within), one.type)
-                for one, own, within in zip(self.slots, picked, places, strict=True)
+                column.type.name: format_slot(column.cells(picks.clip(max=column.count - 2), within), column.type)
+                for column, picks, within in zip(self.slots, picked, places, strict=True)
             }
         )
 
@@ -191,7 +191,7 @@ def _later(
     settings: Settings,
 ) -> Table:
     """It may lack the label, unless that is also a column of the model."""
-    needed = {one.name.strip().casefold() for one in types}
+    needed = {column.name.strip().casefold() for column in types}
     sides = list(filter(None, (label, *labelled.side_columns(settings))))
     cells = [*keep, *(name for name in sides if name.strip().casefold() in needed)]
     optional = [name for name in sides if name not in cells]

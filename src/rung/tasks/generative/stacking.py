@@ -29,14 +29,14 @@ def train_layerwise(
     histories: list[Sequence[Epoch]] = []
     status: Status = "finished"
     for layer in range(len(network.layers)):
-        own = replace(
+        layer_job = replace(
             job, name=f"{job.name}-layer-{layer + 1}", seed=derive_seed(job.seed, "layer", layer)
         )
         objective = ContrastiveDivergence(network, job.recipe, layer)
-        trained = run_job(own, network, objective, batches(own), watched, train_context)
+        trained = run_job(layer_job, network, objective, batches(layer_job), watched, train_context)
         histories.append(trained.history)
         if job.initial is None:
-            with seeded(own.seed):
+            with seeded(layer_job.seed):
                 network.start(sample, layer + 1)
         if (status := trained.status) != "finished":
             break
@@ -44,16 +44,16 @@ def train_layerwise(
     steps = min(max(_STEPS_A_UNIT * top.units.width, _MIN_STEPS), _MAX_STEPS)
     with seeded(derive_seed(job.seed, "partition")), torch.no_grad():
         network.log_partition.copy_(top.log_partition(_CHAINS, steps))
-    return TrainResult(job, network, _averaged([one for one in histories if one]), status)
+    return TrainResult(job, network, _averaged([history for history in histories if history]), status)
 
 
 def _averaged(histories: Sequence[Sequence[Epoch]]) -> tuple[Epoch, ...]:
     """The layers' mean losses after as many epochs each. One that stopped early keeps its last."""
     points = []
-    longest: Sequence[Epoch] = max(histories, key=lambda one: len(one)) if histories else ()
+    longest: Sequence[Epoch] = max(histories, key=lambda history: len(history)) if histories else ()
     for place, point in enumerate(longest):
-        each = [history[min(place, len(history) - 1)] for history in histories]
-        train = sum(one.train_loss for one in each) / len(each)
-        dev = point.dev_loss and sum(one.dev_loss or 0 for one in each) / len(each)
+        epochs = [history[min(place, len(history) - 1)] for history in histories]
+        train = sum(epoch.train_loss for epoch in epochs) / len(epochs)
+        dev = point.dev_loss and sum(epoch.dev_loss or 0 for epoch in epochs) / len(epochs)
         points.append(replace(point, train_loss=train, dev_loss=dev))
     return tuple(points)

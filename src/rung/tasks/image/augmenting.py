@@ -22,7 +22,7 @@ def safe_amounts(
     """``amounts``, less those that would change ``classes`` [images, targets]."""
     assert classes is not None
     rows = sample_of(train)
-    images = torch.cat([F.adaptive_avg_pool2d(some, SIDE) for some in chunks(pixels, rows)])
+    images = torch.cat([F.adaptive_avg_pool2d(chunk, SIDE) for chunk in chunks(pixels, rows)])
 
     def features(changes: dict[str, float]) -> np.ndarray:
         recipe = Augmentation.model_validate(changes)

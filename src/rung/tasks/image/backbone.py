@@ -63,7 +63,7 @@ class ImageBackbone:
 
 
 def choose_image_backbone(
-    seen: ImageStats, tones: Tones, count: int, settings: Settings, prior: PriorRun | None = None
+    stats: ImageStats, tones: Tones, count: int, settings: Settings, prior: PriorRun | None = None
 ) -> ImageBackbone:
     """Decide from the settings, and from a look at ``count`` images.
 
@@ -72,31 +72,31 @@ def choose_image_backbone(
     place, stored = settings.pretrained, prior and _FORM.validate_python(prior.state.data["form"])
     same_model = prior and prior.agrees(settings, "model", "pretrained", *_STACK)
     if prior and stored and same_model and (stored.encoder or not is_run(place)):
-        start = _with_weights(stored, below(prior.state.tensors, _ENCODER), settings)
+        backbone = _with_weights(stored, below(prior.state.tensors, _ENCODER), settings)
     elif is_run(place):
-        start = _earlier(folder.read(str(place)), settings)
+        backbone = _earlier(folder.read(str(place)), settings)
     else:
-        start = _fresh(seen, count, settings, download=prior is None)
-    resize = choose_resize(seen, settings)
+        backbone = _fresh(stats, count, settings, download=prior is None)
+    resize = choose_resize(stats, settings)
     if stored:
         resize, tones = settings.resize or stored.resize, stored.tones
-    _check_settings(start, settings)
-    return replace(start, form=replace(start.form, resize=resize, tones=tones))
+    _check_settings(backbone, settings)
+    return replace(backbone, form=replace(backbone.form, resize=resize, tones=tones))
 
 
 def is_run(place: object) -> bool:
     return isinstance(place, str) and (Path(place).expanduser() / folder.MANIFEST).is_file()
 
 
-def _fresh(seen: ImageStats, count: int, settings: Settings, download: bool) -> ImageBackbone:
-    place, model, channels = settings.pretrained, settings.model, 1 if seen.grey else 3
-    if not _transfers(seen, settings):
-        size = settings.image_size or _scratch_side(model or "cnn", seen, settings)
+def _fresh(stats: ImageStats, count: int, settings: Settings, download: bool) -> ImageBackbone:
+    place, model, channels = settings.pretrained, settings.model, 1 if stats.grey else 3
+    if not _transfers(stats, settings):
+        size = settings.image_size or _scratch_side(model or "cnn", stats, settings)
         return ImageBackbone(ImageInputConfig(size, channels, model or "cnn", None))
     if model is None and not isinstance(place, str):
         model = _default_encoder(count, settings)
     encoder = load_encoder(model, place or True, download)
-    size = encoder.fit_size(settings.image_size or _affordable_side(encoder, seen, count, settings))
+    size = encoder.fit_size(settings.image_size or _affordable_side(encoder, stats, count, settings))
     form = ImageInputConfig(size, channels, model or str(place), encoder.config, encoder.revision)
     return ImageBackbone(form, encoder)
 
@@ -120,7 +120,7 @@ def _with_weights(
     return ImageBackbone(replace(form, size=encoder.fit_size(size)), encoder)
 
 
-def _transfers(seen: ImageStats, settings: Settings) -> bool:
+def _transfers(stats: ImageStats, settings: Settings) -> bool:
     model = settings.model
     if model == OWN:
         if settings.pretrained:
@@ -132,31 +132,31 @@ def _transfers(seen: ImageStats, settings: Settings) -> bool:
         return True
     if model is None and any(name in settings.given() for name in _STACK):
         return False
-    return (seen.side > SMALL_SIDE or settings.frozen) and (model is None or model in ENCODERS)
+    return (stats.side > SMALL_SIDE or settings.frozen) and (model is None or model in ENCODERS)
 
 
-def _affordable_side(encoder: Encoder, seen: ImageStats, count: int, settings: Settings) -> int:
-    each = FEATURE_WORK * budget_share(settings) / count / (1 + settings.test_flips)
-    useful = (side for side in TRANSFER_SIDES if side <= MAX_ENLARGEMENT * seen.long_side)
-    fitting = (side for side in useful if encoder.operations(side) <= each)
+def _affordable_side(encoder: Encoder, stats: ImageStats, count: int, settings: Settings) -> int:
+    per_image = FEATURE_WORK * budget_share(settings) / count / (1 + settings.test_flips)
+    useful = (side for side in TRANSFER_SIDES if side <= MAX_ENLARGEMENT * stats.long_side)
+    fitting = (side for side in useful if encoder.operations(side) <= per_image)
     return next(fitting, TRANSFER_SIDES[-1])
 
 
-def _scratch_side(model: str, seen: ImageStats, settings: Settings) -> int:
+def _scratch_side(model: str, stats: ImageStats, settings: Settings) -> int:
     if model not in ARCHITECTURES:
-        return max(min(seen.long_side, OWN_SIDE), 4)
+        return max(min(stats.long_side, OWN_SIDE), 4)
     row = ARCHITECTURES[model]
-    return max(row.scaled(min(seen.long_side, SCRATCH_SIDE), settings), row.smallest)
+    return max(row.scaled(min(stats.long_side, SCRATCH_SIDE), settings), row.smallest)
 
 
 def _earlier(stored: folder.Stored, settings: Settings) -> ImageBackbone:
     """The run's encoder, fine-tuned if it was; or else the network with the largest share."""
     manifest = stored.manifest
     if manifest.task == "generative":
-        belief = DbnInit.of(stored, "images", settings)
-        size, channels = belief.state["size"], belief.state["channels"]
+        dbn = DbnInit.of(stored, "images", settings)
+        size, channels = dbn.state["size"], dbn.state["channels"]
         return ImageBackbone(
-            ImageInputConfig(size, channels, DENSE, None), None, belief.shape, belief.for_images()
+            ImageInputConfig(size, channels, DENSE, None), None, dbn.shape, dbn.for_images()
         )
     if manifest.task != "image":
         raise RungError(f"The run {stored.path} learned from a {manifest.task}, not from images.")
@@ -166,15 +166,15 @@ def _earlier(stored: folder.Stored, settings: Settings) -> ImageBackbone:
             f"The run {stored.path} holds the model {form.model}, not {settings.model}. "
             "Leave out --model."
         )
-    member = max(manifest.members, key=lambda one: one.weight)
+    member = max(manifest.members, key=lambda candidate: candidate.weight)
     weights = stored.tensors[member.name]
     encoder = below(weights, _TUNED_ENCODER) or below(stored.state.tensors, _ENCODER)
-    start = _with_weights(form, encoder, settings)
-    if start.encoder is not None:
-        return start
+    backbone = _with_weights(form, encoder, settings)
+    if backbone.encoder is not None:
+        return backbone
     shape = member.recipe.model_dump(mode="json", include={*Network.model_fields, *_STACK})
     bare = {name.removeprefix("network."): value for name, value in weights.items()}
-    return replace(start, shape=shape, weights=bare)
+    return replace(backbone, shape=shape, weights=bare)
 
 
 def fresh_encoder(config: dict[str, Any]) -> Encoder:
@@ -183,16 +183,16 @@ def fresh_encoder(config: dict[str, Any]) -> Encoder:
         return build_encoder(config).eval()
 
 
-def _check_settings(start: ImageBackbone, settings: Settings) -> None:
+def _check_settings(backbone: ImageBackbone, settings: Settings) -> None:
     """Refuse a setting that would have no effect on this start."""
     given = settings.given()
-    if start.model == DENSE and (idle := [name for name in _STACK if name in given]):
+    if backbone.model == DENSE and (idle := [name for name in _STACK if name in given]):
         raise RungError(f"The model {DENSE} has no convolutions, so it takes no {idle[0]}.")
-    if start.encoder is None:
+    if backbone.encoder is None:
         if settings.frozen or settings.finetune_epochs:
             raise RungError(
                 f"`frozen` and `finetune_epochs` are for a pretrained encoder, and this run trains "
-                f"all of {start.model}. Use `epochs`, or --model {DEFAULT_ENCODER}."
+                f"all of {backbone.model}. Use `epochs`, or --model {DEFAULT_ENCODER}."
             )
         return
     if idle := [name for name in _STACK if name in given]:

@@ -59,9 +59,9 @@ def encode(network: ImageFeatures, pixels: np.ndarray, precision: str, device: s
     network.eval().to(device)
     with torch.no_grad(), float32_kernels(device), autocast(network, precision, device):
         for start in range(0, len(pixels), size):
-            some = torch.from_numpy(pixels[start : start + size])
-            batch[: len(some)] = some.to(device) / 255
-            encoded[start : start + size] = network(batch)[: len(some)].cpu().numpy()
-            progress.advance("Computing features", start + len(some), len(pixels))
+            images = torch.from_numpy(pixels[start : start + size])
+            batch[: len(images)] = images.to(device) / 255
+            encoded[start : start + size] = network(batch)[: len(images)].cpu().numpy()
+            progress.advance("Computing features", start + len(images), len(pixels))
     network.cpu()
     return encoded

@@ -47,22 +47,22 @@ def read_image_files(sources: Sources, settings: Settings) -> Raw:
         *(file_dataset.list_labelled(IMAGES, s, names, typed) for _, s in sources.parts()[1:]),
     ]
     given, kept, notes = file_dataset.given_parts(sources, listings)
-    tables, whole = [found.table for found in listings], file_dataset.joined(listings)
+    tables, whole = [files.table for files in listings], file_dataset.joined(listings)
     raw = labelled.raw_examples(None, tables, names, given, settings)
     tones = fit_tones(main, settings)
-    start = choose_image_backbone(
+    backbone = choose_image_backbone(
         sample_image_stats(main), tones, len(whole), settings, sources.prior
     )
-    decoded = start.form.decode(whole, settings)
+    decoded = backbone.form.decode(whole, settings)
     kept[list(decoded.errors)] = False
-    notes += [note for found in listings for note in found.notes]
+    notes += [note for files in listings for note in files.notes]
     notes += file_dataset.unreadable(decoded.errors, whole, labelled=True)
-    notes += start.form.losses(main, decoded, settings)
-    frozen = start.encoder is not None and not recipes.tunes(start, len(whole), settings)
+    notes += backbone.form.losses(main, decoded, settings)
+    frozen = backbone.encoder is not None and not recipes.tunes(backbone, len(whole), settings)
     folded = frozen and dense.on_engine(settings) and len(whole) <= _MAX_IMAGES_FOR_FOLDS
     return replace(
         raw,
-        content=ImageFiles(tables, names, whole.ids, decoded, start, sources.module),
+        content=ImageFiles(tables, names, whole.ids, decoded, backbone, sources.module),
         usable=raw.usable & kept,
         digests=decoded.digests,
         files=Files(whole.ids, decoded.pixels),
@@ -71,11 +71,11 @@ def read_image_files(sources: Sources, settings: Settings) -> Raw:
     )
 
 
-def features_of(features: ImageFeatures, album: ImageFiles, settings: Settings) -> np.ndarray:
-    start, decoded, device = album.start, album.decoded, resolve_device(settings.device)
+def features_of(features: ImageFeatures, files: ImageFiles, settings: Settings) -> np.ndarray:
+    backbone, decoded, device = files.start, files.decoded, resolve_device(settings.device)
 
     def compute() -> np.ndarray:
-        progress.say(f"Reading images of {start.size} pixels through {start.model}.")
+        progress.say(f"Reading images of {backbone.size} pixels through {backbone.model}.")
         return encode(features, decoded.pixels, settings.precision, device)
 
     how = features.encoder.config, features.mirrored, settings.precision, device

@@ -56,7 +56,7 @@ def _measured(images: Tensor) -> pd.DataFrame:
     coloured = images.shape[1] == 3
     grey = torch.einsum("nchw,c->nhw", images, torch.tensor(LUMA)) if coloured else images[:, 0]
     around = grey[:, :-2, 1:-1] + grey[:, 2:, 1:-1] + grey[:, 1:-1, :-2] + grey[:, 1:-1, 2:]
-    found = {
+    statistics = {
         "brightness": grey.mean((1, 2)),
         "contrast": _deviation(grey),
         "sharpness": _deviation(around - 4 * grey[:, 1:-1, 1:-1]),
@@ -65,8 +65,8 @@ def _measured(images: Tensor) -> pd.DataFrame:
         red, green, blue = images.unbind(1)
         first, second = red - green, (red + green) / 2 - blue
         mean = first.mean((1, 2)).hypot(second.mean((1, 2)))
-        found["colourfulness"] = _deviation(first).hypot(_deviation(second)) + 0.3 * mean
-    return pd.DataFrame({name: values.double().numpy() for name, values in found.items()})
+        statistics["colourfulness"] = _deviation(first).hypot(_deviation(second)) + 0.3 * mean
+    return pd.DataFrame({name: values.double().numpy() for name, values in statistics.items()})
 
 
 def _deviation(planes: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ def thumbnails(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Each image shrunk, less its own mean, so that a lighter or recompressed copy lies near."""
     size = pixels.shape[2]
     side = min(max(size // 2, 4), _THUMBNAIL_SIDE)
-    small = torch.cat([F.adaptive_avg_pool2d(some, side) for some in chunks(pixels, rows)])
+    small = torch.cat([F.adaptive_avg_pool2d(chunk, side) for chunk in chunks(pixels, rows)])
     flat = small.flatten(1)
     return ((flat - flat.mean(1, keepdim=True)) * 4).numpy()  # Pixels deviate by about a quarter.
 

@@ -36,7 +36,7 @@ class ImageInputConfig(Squares):
     revision: str | None = None
 
 
-def choose_resize(seen: ImageStats, settings: Settings) -> Resize:
+def choose_resize(stats: ImageStats, settings: Settings) -> Resize:
     """Stretching wastes no pixels, and a camera's format says nothing of its subject. Objects that
     were cut out have their own proportions, which stretching would hide, so those are padded."""
-    return settings.resize or ("pad" if seen.mixed else "stretch")
+    return settings.resize or ("pad" if stats.mixed else "stretch")

@@ -63,8 +63,8 @@ class Networks:
             inner.std.copy_(std.clamp(min=0.01))
         if isinstance(inner, Transferred) and job.start is not None:
             inner.head.load_state_dict(job.start.state_dict())
-        own = inner.state_dict()
-        fitting = {k: v for k, v in earlier.items() if k in own and own[k].shape == v.shape}
+        state = inner.state_dict()
+        fitting = {k: v for k, v in earlier.items() if k in state and state[k].shape == v.shape}
         inner.load_state_dict(fitting, strict=False)
         return network
 

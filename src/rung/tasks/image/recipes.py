@@ -34,9 +34,9 @@ MIN_IMAGES_TO_TUNE = 1000
 """With fewer, one dev set cannot confirm a gain, and cross-validated heads use the data better."""
 
 
-def tunes(start: ImageBackbone, count: int, settings: Settings) -> bool:
+def tunes(backbone: ImageBackbone, count: int, settings: Settings) -> bool:
     """Whether a run on ``count`` images may fine-tune, and so needs one dev set and not folds."""
-    if start.encoder is None or settings.frozen:
+    if backbone.encoder is None or settings.frozen:
         return False
     if unfrozen(settings) or settings.finetune_epochs is not None:
         return unfrozen(settings) or bool(settings.finetune_epochs)
@@ -45,7 +45,7 @@ def tunes(start: ImageBackbone, count: int, settings: Settings) -> bool:
     if count < MIN_IMAGES_TO_TUNE and not settings.budget:
         return False
     work = TUNING_WORK * budgets.budget_share(settings)
-    return MIN_TUNING_EPOCHS * count * start.encoder.operations(start.size) <= work
+    return MIN_TUNING_EPOCHS * count * backbone.encoder.operations(backbone.size) <= work
 
 
 def unfrozen(settings: Settings) -> bool:
@@ -75,8 +75,8 @@ class ImagePlanner:
 
     def plan(self, seconds: float | None) -> Plan:
         if self.start.encoder is None:
-            each = seconds and seconds / budgets.networks_of(self.settings, self.split)
-            plan = self._from_scratch(each)
+            per_network = seconds and seconds / budgets.networks_of(self.settings, self.split)
+            plan = self._from_scratch(per_network)
         else:
             plan = self._transfer(seconds)
         return replace(plan, probing=Probing(regularise=self._regularise))
@@ -103,21 +103,21 @@ class ImagePlanner:
         return self.safe({"flip": 0.5, "crop": 0.4, "brightness": 0.2, "contrast": 0.2})
 
     def _scratch(self, stack: tuple[int, ...] | None, epochs: float) -> Recipe:
-        start, fixed = self.start, self.settings.fixed()
+        backbone, fixed = self.start, self.settings.fixed()
         epochs = fixed.get("epochs", epochs)
-        common = {"model": start.model, "image_size": start.size, "epochs": epochs}
+        common = {"model": backbone.model, "image_size": backbone.size, "epochs": epochs}
         common |= self._augmentation(epochs)
-        if start.model == OWN:
+        if backbone.model == OWN:
             return Recipe(**(budgets.own_defaults(self.rows) | common | fixed))
-        values = ARCHITECTURES[start.model].defaults | common | dict(start.shape)
+        values = ARCHITECTURES[backbone.model].defaults | common | dict(backbone.shape)
         values["batch_size"] = budgets.batch_size(self.rows, values["batch_size"])
         if stack:
-            values["channels"] = _reaching(stack, start.size)
-        if start.model == "cnn" and epochs >= EPOCHS_TO_DROP:
+            values["channels"] = _reaching(stack, backbone.size)
+        if backbone.model == "cnn" and epochs >= EPOCHS_TO_DROP:
             values["dropout"] = 0.25
-        if start.model == "cnn" and all(head.kind == "multiclass" for head in self.heads):
+        if backbone.model == "cnn" and all(head.kind == "multiclass" for head in self.heads):
             values["label_smoothing"] = SMOOTHING
-        if start.weights:
+        if backbone.weights:
             values["learning_rate"] /= 3
         return budgets.recipe_of(values, fixed)
 

@@ -39,8 +39,8 @@ def safe_values(
             frames = levels.shape[2]
             masks = augment.draw_masks(np.array([frames]), mel.mels, frames, recipe, rng)
             levels = augment.spec_augment(levels, *masks)[0]
-            heard = relative_loudness(levels, levels.max())
-            described.append(torch.cat([heard.mean(1), heard.amax(1)]))
+            loudness = relative_loudness(levels, levels.max())
+            described.append(torch.cat([loudness.mean(1), loudness.amax(1)]))
         return torch.stack(described).numpy()
 
     unsafe = unsafe_augmentations({name: values[name] for name in _TRIED}, features, classes[rows])

@@ -96,11 +96,11 @@ class OnSound(ABC, Generic[S]):
 
     def with_noise(self, examples: Examples, train: np.ndarray) -> tuple[Self, Examples]:
         rate, samples = self.schema.mel.rate, self.clips(examples).samples
-        found = noise.Noise.read(self.settings, rate)
+        background = noise.Noise.read(self.settings, rate)
         share = self.settings.fixed().get("noise_share", noise.USUAL_SHARE)
         seconds = share * sum(len(samples[row]) for row in train) / rate
-        notes = (*examples.notes, *found.notes, *noise.overuse(found.clips, rate, seconds))
-        return replace(self, noise=found.clips), replace(examples, notes=notes)
+        notes = (*examples.notes, *background.notes, *noise.overuse(background.clips, rate, seconds))
+        return replace(self, noise=background.clips), replace(examples, notes=notes)
 
     def usual(self) -> dict[str, Any]:
         """Without the user's noise, a faint hiss hides which microphone a clip is from."""
@@ -115,17 +115,17 @@ class OnSound(ABC, Generic[S]):
         }
 
     def decoded(
-        self, found: Listing, taken: Sequence[str], keep: Sequence[str], labelled: bool
+        self, files: Listing, taken: Sequence[str], keep: Sequence[str], labelled: bool
     ) -> Examples:
         """A later source, whose ``inputs`` are its ``Clips``."""
-        waves = decode(found, self.schema.mel.rate, self.settings)
-        columns = file_dataset.other_columns([found.table], [*taken, *self.settings.drop])
+        waves = decode(files, self.schema.mel.rate, self.settings)
+        columns = file_dataset.other_columns([files.table], [*taken, *self.settings.drop])
         return Examples(
             Clips(waves.samples, self.schema.mel, columns),
-            found.ids,
-            kept={name: found.table.cells[name] for name in keep},
+            files.ids,
+            kept={name: files.table.cells[name] for name in keep},
             errors=waves.errors,
-            notes=(*found.notes, *reading_notes(found, waves, labelled)),
+            notes=(*files.notes, *reading_notes(files, waves, labelled)),
         )
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:

@@ -46,9 +46,9 @@ class Clips:
 
     def properties(self, rows: np.ndarray) -> pd.DataFrame:
         names = ["seconds", ABOVE_NOISE, "brightness"]
-        own = pd.DataFrame([self._measured(row) for row in rows], columns=names, dtype=float)
+        measured = pd.DataFrame([self._measured(row) for row in rows], columns=names, dtype=float)
         columns = self.columns.iloc[rows].reset_index(drop=True)
-        return pd.concat([own.rename(columns={n: f"{n} heard" for n in columns}), columns], axis=1)
+        return pd.concat([measured.rename(columns={n: f"{n} heard" for n in columns}), columns], axis=1)
 
     def _measured(self, row: int) -> tuple[float, ...]:
         """The noise is each band's level in its quieter frames. Brightness is from 0 to 1."""
@@ -66,9 +66,9 @@ class Clips:
         """
         outlines, fine = torch.zeros(len(rows), *_OUTLINE), torch.zeros(len(rows), *_GRAIN)
         for place, row in enumerate(rows):
-            heard = relative_loudness(levels := self.levels(row), levels.max())[None]
-            outlines[place] = F.adaptive_avg_pool2d(heard, _OUTLINE)[0]
-            fine[place] = F.adaptive_avg_pool2d(heard, _GRAIN)[0]
+            loudness = relative_loudness(levels := self.levels(row), levels.max())[None]
+            outlines[place] = F.adaptive_avg_pool2d(loudness, _OUTLINE)[0]
+            fine[place] = F.adaptive_avg_pool2d(loudness, _GRAIN)[0]
         grains = fine.diff(dim=1).diff(dim=2).flatten(1)
         grains /= grains.square().mean(1, keepdim=True).sqrt().clamp(min=1e-3)
         return torch.cat([2 * outlines.flatten(1), _GRAIN_WEIGHT * grains], 1).numpy()
@@ -80,7 +80,7 @@ class Clips:
         rate = self.mel.rate
         samples = self.samples[row][: _PLAYED_SECONDS * rate]
         heat = relative_loudness(levels := self.mel(samples), levels.max()).flip(0).numpy()
-        colours = np.stack([np.interp(heat, range(len(_SHADES)), one) for one in _SHADES.T], -1)
+        colours = np.stack([np.interp(heat, range(len(_SHADES)), channel) for channel in _SHADES.T], -1)
         picture = Image.fromarray(colours.astype(np.uint8)).resize(_PICTURE)
         for x in np.multiply(marks, picture.width * rate / len(samples)):
             ImageDraw.Draw(picture).line((x, 0, x, picture.height), "white")
@@ -101,10 +101,10 @@ class Spectrograms:
         return stack_spectrograms(self.each, starts.tolist(), frames)
 
 
-def stack_spectrograms(each: Sequence[Tensor], starts: Sequence[int], frames: int) -> Tensor:
+def stack_spectrograms(spectrograms: Sequence[Tensor], starts: Sequence[int], frames: int) -> Tensor:
     """[n, mels, frames], with each spectrogram from its start. What sticks out is cut off."""
-    levels = torch.full((len(each), len(each[0]), frames), SILENCE)
-    for own, one, start in zip(levels, each, starts, strict=True):
-        seen = one[:, max(-start, 0) : max(frames - start, 0)]
-        own[:, max(start, 0) : max(start, 0) + seen.shape[1]] = seen
+    levels = torch.full((len(spectrograms), len(spectrograms[0]), frames), SILENCE)
+    for padded, spectrogram, start in zip(levels, spectrograms, starts, strict=True):
+        seen = spectrogram[:, max(-start, 0) : max(frames - start, 0)]
+        padded[:, max(start, 0) : max(start, 0) + seen.shape[1]] = seen
     return levels

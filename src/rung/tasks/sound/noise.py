@@ -34,13 +34,13 @@ class Noise:
         if not settings.noise_clips:
             return cls()
         reading = Settings(max_minutes=settings.max_minutes, max_archive_mb=settings.max_archive_mb)
-        found = list_files(SOUND, settings.noise_clips, reading, labelled=False)
-        waves = decode(found, rate, reading)
-        clips = tuple(one for one in waves.samples if power(one) > _SILENT)
+        files = list_files(SOUND, settings.noise_clips, reading, labelled=False)
+        waves = decode(files, rate, reading)
+        clips = tuple(clip for clip in waves.samples if power(clip) > _SILENT)
         if not clips:
             cause = next(iter(waves.errors.values()), "They are silent.")
             raise RungError(f"No noise clip in {settings.noise_clips} can be used. {cause}")
-        return cls(clips, tuple(file_dataset.unreadable(waves.errors, found, labelled=True)))
+        return cls(clips, tuple(file_dataset.unreadable(waves.errors, files, labelled=True)))
 
 
 def overuse(clips: tuple[np.ndarray, ...], rate: int, mixed_seconds: float) -> list[Finding]:

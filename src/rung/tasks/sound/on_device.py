@@ -50,10 +50,10 @@ class ClipStore:
             segments = (_segments(plan, self.offsets, self.lengths) for plan in plans)
             return Deferred(partial(mix, self.resident), (*segments, length))
         pieces = [np.zeros(1, np.float32)]
-        own = [self._cut_out(plan, pieces) for plan in plans]
+        cut_plans = [self._cut_out(plan, pieces) for plan in plans]
         sizes = np.array([len(piece) for piece in pieces])
         source = _joined(pieces, bucket(int(sizes.sum())), "cpu")
-        segments = (_segments(plan, np.cumsum(sizes) - sizes, sizes) for plan in own)
+        segments = (_segments(plan, np.cumsum(sizes) - sizes, sizes) for plan in cut_plans)
         return Deferred(mix, (source, *segments, length))
 
     def _cut_out(self, plan: np.ndarray, pieces: list[np.ndarray]) -> np.ndarray:
@@ -116,9 +116,9 @@ class VariedClips:
     @cached_property
     def lengths(self) -> np.ndarray:
         """As ``augment.sped`` gives them."""
-        own = self.store.lengths[self.rows]
-        changed = np.ceil((own - 1) / self.speeds).astype(np.int64)
-        return np.where((self.speeds == 1) | (own < 2), own, changed)
+        original = self.store.lengths[self.rows]
+        changed = np.ceil((original - 1) / self.speeds).astype(np.int64)
+        return np.where((self.speeds == 1) | (original < 2), original, changed)
 
     @property
     def frames(self) -> np.ndarray:

@@ -63,10 +63,10 @@ class Preprocessing:
         assert truth is not None
         rows = train[evenly_spaced(len(train), _MEASURED)]
         frames = np.array([clips.mel.frames(len(clips.samples[row])) for row in rows])
-        if (heard := np.minimum(self.window / frames, 1).mean()) < _MIN_HEARD:
+        if (covered := np.minimum(self.window / frames, 1).mean()) < _MIN_HEARD:
             message = (
                 f"A step of training hears {self.window * HOP_SECONDS:g} s of a clip, which is "
-                f"{heard:.0%} of it on average, and may miss a brief sound that its label is about."
+                f"{covered:.0%} of it on average, and may miss a brief sound that its label is about."
             )
             advice = "Cut the clips around those sounds, or raise --set clip_seconds, up to 60."
             yield information_loss("clip length", message, advice)

@@ -23,10 +23,10 @@ _INAUDIBLE = 1e-4
 
 
 def check_settings(
-    settings: Settings, what: str, models: Sequence[str], own: Sequence[str]
+    settings: Settings, what: str, models: Sequence[str], allowed: Sequence[str]
 ) -> None:
     settings_checks.refuse_others(
-        settings, f"sound for {what}", (*settings_checks.SOUND, "channels", *own)
+        settings, f"sound for {what}", (*settings_checks.SOUND, "channels", *allowed)
     )
     settings_checks.refuse(settings, ("work",), what)
     if settings.model is not None and settings.model not in models:
@@ -60,12 +60,12 @@ class AudioDataset:
         kept[list(waves.errors)] = False
         if not kept[given == 0].any():
             raise RungError(f"No training clip can be read. {next(iter(waves.errors.values()))}")
-        notes += [note for found in listings for note in found.notes]
+        notes += [note for files in listings for note in files.notes]
         notes += [*reading_notes(whole, waves, True), *survey.losses(mel.rate)]
         return cls(listings, whole, waves, mel, given, kept, tuple(notes))
 
     def clips(self, mel: Mel, taken: Sequence[str]) -> Clips:
-        columns = file_dataset.other_columns([one.table for one in self.listings], taken)
+        columns = file_dataset.other_columns([files.table for files in self.listings], taken)
         return Clips(self.waves.samples, mel, columns)
 
 
@@ -79,18 +79,18 @@ def _choose_mel(
     return Mel(rate, settings.mels if fixed else mels_at(rate, settings.mels))
 
 
-def reading_notes(found: Listing, waves: Waves, labelled: bool) -> list[Finding]:
-    notes, source = file_dataset.unreadable(waves.errors, found, labelled), found.table.source
+def reading_notes(files: Listing, waves: Waves, labelled: bool) -> list[Finding]:
+    notes, source = file_dataset.unreadable(waves.errors, files, labelled), files.table.source
     if lower := int(np.sum(waves.own_rates < 0.75 * waves.rate)):
         message = (
-            f"{lower:,} of {len(found):,} clips have a lower sample rate than the model's "
+            f"{lower:,} of {len(files):,} clips have a lower sample rate than the model's "
             f"{waves.rate:,} Hz, so its highest bands are empty in them."
         )
         advice = f"If that is usual, train with --set sample_rate={waves.own_rates.min()}."
         notes.append(Finding("input", "note", source, message, advice))
-    each = zip(found.ids, waves.samples, strict=True)
-    silent = [name for name, one in each if len(one) and np.abs(one).max() < _INAUDIBLE]
+    clips = zip(files.ids, waves.samples, strict=True)
+    silent = [name for name, samples in clips if len(samples) and np.abs(samples).max() < _INAUDIBLE]
     if silent:
-        message = f"{len(silent):,} of {len(found):,} clips are silent, such as {silent[0]}."
+        message = f"{len(silent):,} of {len(files):,} clips are silent, such as {silent[0]}."
         notes.append(Finding("input", "note", source, message))
     return notes

@@ -71,7 +71,7 @@ class OnText(ABC):
 
     def planned(
         self,
-        course: planning.SizeSchedule,
+        schedule: planning.SizeSchedule,
         examples: Examples,
         split: Split,
         seconds: float | None,
@@ -79,9 +79,9 @@ class OnText(ABC):
     ) -> Plan:
         """Stored word vectors settle the width of the embeddings."""
         if self.start:
-            own, stored = course.values, self.start.values
-            course = replace(course, values=lambda shape, epochs: own(shape, epochs) | stored)
-        return planning.plan(self, course, examples, split, seconds, train_context)
+            values_of, stored = schedule.values, self.start.values
+            schedule = replace(schedule, values=lambda shape, epochs: values_of(shape, epochs) | stored)
+        return planning.plan(self, schedule, examples, split, seconds, train_context)
 
     def batch(
         self,
@@ -160,9 +160,9 @@ def check_tokens(settings: Settings, what: str) -> None:
         )
 
 
-def check_sequences(settings: Settings, what: str, own: Sequence[str]) -> None:
+def check_sequences(settings: Settings, what: str, allowed: Sequence[str]) -> None:
     """The same for a task that answers with sequences, and takes the special settings ``own``."""
-    settings_checks.refuse_others(settings, what, (*settings_checks.TEXT, *own))
+    settings_checks.refuse_others(settings, what, (*settings_checks.TEXT, *allowed))
     check_tokens(settings, what)
     settings_checks.refuse(
         settings, (*_NOT_FOR_SEQUENCES, *_ONLY_FOR_BAGS, "kernels", "folds"), what

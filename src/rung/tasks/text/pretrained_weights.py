@@ -73,13 +73,13 @@ def load_embeddings(
         more = map(vocabulary.prepared, stored.words[:MAX_BORROWED])
         tokens = tuple(dict.fromkeys((*vocabulary.tokens, *more)))
         vocabulary = replace(vocabulary, tokens=tokens[: settings.vocabulary])
-    found = {
+    rows = {
         number: stored.places.get(token.strip(), places.get(token.strip().lower(), -1))
         for token, number in vocabulary.numbers.items()
     }
-    ids = np.array([number for number, place in found.items() if place >= 0], np.int64)
+    ids = np.array([number for number, place in rows.items() if place >= 0], np.int64)
     return vocabulary, PretrainedEmbeddings(
-        ids, stored.matrix[[found[number] for number in ids]], (note,)
+        ids, stored.matrix[[rows[number] for number in ids]], (note,)
     )
 
 
@@ -87,16 +87,16 @@ def names_encoder(model: str | None) -> bool:
     return model is not None and ("/" in model or Path(model).expanduser().is_dir())
 
 
-def encoder_name(settings: Settings, own: Sequence[str]) -> str | None:
+def encoder_name(settings: Settings, models: Sequence[str]) -> str | None:
     """The pretrained encoder that is asked for, or None for one of the task's ``own`` models."""
     model = settings.model
-    if model in own or (model is None and not settings.pretrained):
+    if model in models or (model is None and not settings.pretrained):
         settings_checks.refuse(
             settings, settings_checks.TRANSFER, "a text model that is trained from scratch"
         )
         return None
     if model is not None and not names_encoder(model):
-        raise unknown("model", model, [*own, USUAL])
+        raise unknown("model", model, [*models, USUAL])
     settings_checks.refuse(settings, _NOT_FOR_ENCODERS, "a pretrained encoder")
     return settings.pretrained if isinstance(settings.pretrained, str) else model or USUAL
 

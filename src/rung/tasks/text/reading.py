@@ -45,8 +45,8 @@ class Found:
 
 def is_text_list(source: Any) -> bool:
     if isinstance(source, pd.Series | np.ndarray):
-        return source.ndim == 1 and any(isinstance(one, str) for one in list(source[:100]))
-    return isinstance(source, list | tuple) and any(isinstance(one, str) for one in source[:100])
+        return source.ndim == 1 and any(isinstance(cell, str) for cell in list(source[:100]))
+    return isinstance(source, list | tuple) and any(isinstance(cell, str) for cell in source[:100])
 
 
 def is_text_pair(source: Any) -> bool:
@@ -118,17 +118,17 @@ def new_texts(
         source = source[0]
     columns = (settings.text_column,) if settings.text_column else place.columns
     if is_text_list(source) or (isinstance(source, list) and not source):
-        found = Found(as_texts(source), np.arange(len(source)))
+        loaded = Found(as_texts(source), np.arange(len(source)))
     elif path is not None and is_folder(path, settings):
         frame = documents.read_unlabelled(path, settings, place.by_line)
-        found = Found(as_texts(frame[documents.TEXT]), frame[documents.ID].to_numpy(object))
+        loaded = Found(as_texts(frame[documents.TEXT]), frame[documents.ID].to_numpy(object))
     elif path is not None and not has_columns(path, settings, columns):
         if not path.exists():
             raise RungError(
                 f"There is no file {path}. Texts come in a file or, in Python, in a list."
             )
         lines = read_lines(path, settings)
-        found = Found(as_texts(lines if verbatim else map(str.strip, lines)), np.arange(len(lines)))
+        loaded = Found(as_texts(lines if verbatim else map(str.strip, lines)), np.arange(len(lines)))
     else:
         others = [name for name in place.header if name not in columns]
         table = later_table(source, replace(place, columns=columns), settings, keep, others)
@@ -138,4 +138,4 @@ def new_texts(
         return Found(texts, np.arange(table.rows), kept, table.notes)
     if others := [name for name in keep if name not in (documents.TEXT, *columns)]:
         raise RungError(f"These texts have no column {others[0]!r}. To repeat them: --keep text")
-    return Found(found.texts, found.ids, dict.fromkeys(keep, pd.Series(found.texts)))
+    return Found(loaded.texts, loaded.ids, dict.fromkeys(keep, pd.Series(loaded.texts)))

@@ -23,7 +23,7 @@ class VectorTarget(StructuredTarget):
     guesses, and its known ``words`` with their mean ``vector``."""
 
     def metrics(self) -> dict[str, Metric]:
-        collect = collector(lambda truth, one: (one["total"], one["count"]), 2)
+        collect = collector(lambda truth, passage: (passage["total"], passage["count"]), 2)
         return {"loss": summed("loss", collect, quotient, perfect=0.0, higher_is_better=False)}
 
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
@@ -38,8 +38,8 @@ class VectorTarget(StructuredTarget):
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         return {
-            "known_words": np.array([one["words"] for one in predictions], np.int64),
-            "vector": pd.Series([one["vector"] for one in predictions], dtype=object),
+            "known_words": np.array([passage["words"] for passage in predictions], np.int64),
+            "vector": pd.Series([passage["vector"] for passage in predictions], dtype=object),
         }
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
@@ -50,7 +50,7 @@ class VectorTarget(StructuredTarget):
 
 
 def _sums(predictions: np.ndarray) -> np.ndarray:
-    return np.array([(one["total"], one["count"]) for one in predictions], float).reshape(-1, 2).T
+    return np.array([(passage["total"], passage["count"]) for passage in predictions], float).reshape(-1, 2).T
 
 
 def meaning(network: Any, words: np.ndarray) -> dict[str, Any]:

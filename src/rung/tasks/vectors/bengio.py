@@ -43,4 +43,4 @@ class Stretches:
             asked.append(np.arange(before, before + len(ids) + 1) >= start)
         words, wanted = np.concatenate(stretches), np.concatenate(asked)
         questions = self.sampler.questions(self.sampler.sampled(words[words != UNKNOWN], rng))
-        return tuple(part.of(one[wanted[words >= 0]]).to(self.device) for one in questions)
+        return tuple(part.of(tensor[wanted[words >= 0]]).to(self.device) for tensor in questions)

@@ -32,9 +32,9 @@ class Bookmark:
 _BOOKMARK = TypeAdapter(Bookmark)
 
 
-def save(path: Path, job: Job, mark: Bookmark, network: nn.Module, sums: np.ndarray) -> None:
+def save(path: Path, job: Job, position: Bookmark, network: nn.Module, sums: np.ndarray) -> None:
     parts = {"network": network.state_dict(), "kernel": {"sums": torch.from_numpy(sums)}}
-    header = {_KEY: _BOOKMARK.dump_json(mark).decode(), _JOB: _lasting(job)}
+    header = {_KEY: _BOOKMARK.dump_json(position).decode(), _JOB: _lasting(job)}
     files.write(path, pack_tensors(parts, header))
 
 
@@ -44,7 +44,7 @@ def restore(path: Path, job: Job, network: nn.Module, sums: np.ndarray) -> Bookm
         return Bookmark()
     try:
         with safe_open(path, framework="pt") as file:
-            mark, fits = _BOOKMARK.validate_json(file.metadata()[_KEY]), file.metadata()[_JOB]
+            position, fits = _BOOKMARK.validate_json(file.metadata()[_KEY]), file.metadata()[_JOB]
             parts = by_part({key: file.get_tensor(key) for key in file.offset_keys()})
     except (OSError, KeyError, TypeError, ValueError, SafetensorError):
         progress.warn(f"{path} is damaged, so the vectors are trained from the beginning.")
@@ -54,7 +54,7 @@ def restore(path: Path, job: Job, network: nn.Module, sums: np.ndarray) -> Bookm
         return Bookmark()
     network.load_state_dict(parts["network"])
     sums[...] = parts["kernel"]["sums"].numpy()
-    return mark
+    return position
 
 
 def _lasting(job: Job) -> str:

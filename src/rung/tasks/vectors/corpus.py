@@ -61,8 +61,8 @@ class Corpus:
     def digests(self, spans: np.ndarray) -> np.ndarray | None:
         """Equal for equal passages, or None where a few make up all the text."""
         hashed = (blake2b(self.ids.read(*span).tobytes(), digest_size=8) for span in spans.tolist())
-        found = np.frombuffer(b"".join(one.digest() for one in hashed), np.uint64)
-        return unless_few(found)
+        hashes = np.frombuffer(b"".join(hasher.digest() for hasher in hashed), np.uint64)
+        return unless_few(hashes)
 
     def _add(self, chunks: Iterable[str]) -> None:
         for ids in self.scanner.scan(chunks):

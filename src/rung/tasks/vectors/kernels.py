@@ -91,8 +91,8 @@ class Glove:
 
     def steps(self, epoch: int) -> list[Step]:
         def step(start: int) -> tuple[float, int]:
-            some = self.pairs.read(start, min(start + LOT, self.pairs.size))
-            return glove.train_pairs(*self.tables, self.sums, some, self.rate(epoch)), 2 * len(some)
+            pairs = self.pairs.read(start, min(start + LOT, self.pairs.size))
+            return glove.train_pairs(*self.tables, self.sums, pairs, self.rate(epoch)), 2 * len(pairs)
 
         starts = _rng(self.job, 3, epoch).permutation(np.arange(0, max(self.pairs.size, 1), LOT))
         return [partial(step, int(start)) for start in starts]

@@ -35,7 +35,7 @@ _NO_USE = ("target", "drop", "group", "time", "weight", "class_weight", "positiv
 
 def values(model: str, words: int) -> dict[str, Any]:
     """Until a kernel has read some million words, all its vectors point one way."""
-    found: dict[str, Any] = {
+    defaults: dict[str, Any] = {
         "model": model,
         "embedding": WIDTH,
         "batch_size": 1,
@@ -43,8 +43,8 @@ def values(model: str, words: int) -> dict[str, Any]:
     }
     if model == "bengio":
         epochs = budgets.round_epochs(float(np.clip(2e6 / words, 1, 5)))
-        return found | {"batch_size": budgets.batch_size(words // 8, 1024), "epochs": epochs}
-    return found | {"epochs": int(np.clip(_MIN_READ // words, found["epochs"], _MAX_EPOCHS))}
+        return defaults | {"batch_size": budgets.batch_size(words // 8, 1024), "epochs": epochs}
+    return defaults | {"epochs": int(np.clip(_MIN_READ // words, defaults["epochs"], _MAX_EPOCHS))}
 
 
 def narrower(recipe: Recipe) -> dict[str, Any]:

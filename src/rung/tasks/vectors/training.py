@@ -51,23 +51,23 @@ class KernelTrainer:
     def run(self) -> TrainResult:
         """Go on from the job's checkpoint, if it has one. That stays for the caller to delete."""
         job, network, folder = self.job, self.network, self.train_context.tensorboard
-        mark = Bookmark()
+        position = Bookmark()
         if self.path:
-            mark = checkpoint.restore(self.path, job, network, self.kernel.sums)
+            position = checkpoint.restore(self.path, job, network, self.kernel.sums)
         status: Status = "finished"
-        with closing(TensorBoardWriter(folder and folder / job.name, len(mark.history))) as board:
-            while status == "finished" and (epoch := len(mark.history)) < job.recipe.epochs:
+        with closing(TensorBoardWriter(folder and folder / job.name, len(position.history))) as board:
+            while status == "finished" and (epoch := len(position.history)) < job.recipe.epochs:
                 steps = self.kernel.steps(epoch)
-                status = self._epoch(steps, mark)
-                if status != "diverged" and mark.done:
-                    at, loss = epoch + mark.done / len(steps), mark.loss / max(mark.predictions, 1)
+                status = self._epoch(steps, position)
+                if status != "diverged" and position.done:
+                    at, loss = epoch + position.done / len(steps), position.loss / max(position.predictions, 1)
                     point = Epoch(at, loss, self.held_out(), self.kernel.rate(at))
-                    mark = Bookmark([*mark.history, point])
-                    board.add(point, len(mark.history))
+                    position = Bookmark([*position.history, point])
+                    board.add(point, len(position.history))
         self._report(job.recipe.epochs)
         for table in (network.inputs, network.outputs):
             table.data = table.data.contiguous()
-        return TrainResult(job, network.eval(), tuple(mark.history), status)
+        return TrainResult(job, network.eval(), tuple(position.history), status)
 
     def timed(self) -> tuple[float, float]:
         """The seconds of an epoch's steps, and those of measuring it."""
@@ -83,23 +83,23 @@ class KernelTrainer:
         count = sum(count for _, count in scores)
         return sum(total for total, _ in scores) / count if count else None
 
-    def _epoch(self, steps: Sequence[Step], mark: Bookmark) -> Status:
+    def _epoch(self, steps: Sequence[Step], position: Bookmark) -> Status:
         """A job that has diverged keeps its last sound checkpoint, to resume at a lower rate."""
-        epoch, stop = len(mark.history), self.train_context.stop
+        epoch, stop = len(position.history), self.train_context.stop
         end = math.ceil(len(steps) * min(self.job.recipe.epochs - epoch, 1))
-        while stop.is_set() or mark.done < end:  # A stop leaves GloVe with too few steps to judge.
+        while stop.is_set() or position.done < end:  # A stop leaves GloVe with too few steps to judge.
             if stop.is_set():
-                self._save(mark)
+                self._save(position)
                 return "interrupted"
-            for loss, predictions in self._each(steps[mark.done : end], self._pauses):
-                mark.done += 1
-                mark.loss += loss
-                mark.predictions += predictions
-                self._report(epoch + mark.done / len(steps))
-                if not mark.loss <= self.kernel.worst_loss * mark.predictions:
+            for loss, predictions in self._each(steps[position.done : end], self._pauses):
+                position.done += 1
+                position.loss += loss
+                position.predictions += predictions
+                self._report(epoch + position.done / len(steps))
+                if not position.loss <= self.kernel.worst_loss * position.predictions:
                     return "diverged"
             if self._is_due():
-                self._save(mark)
+                self._save(position)
         return "finished"
 
     def _each(
@@ -123,9 +123,9 @@ class KernelTrainer:
     def _pauses(self) -> bool:
         return self.train_context.stop.is_set() or self._is_due()
 
-    def _save(self, mark: Bookmark) -> None:
+    def _save(self, position: Bookmark) -> None:
         if self.path:
-            checkpoint.save(self.path, self.job, mark, self.network, self.kernel.sums)
+            checkpoint.save(self.path, self.job, position, self.network, self.kernel.sums)
         self.saved = monotonic()
 
     def _report(self, epochs: float) -> None:

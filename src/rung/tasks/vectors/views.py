@@ -32,11 +32,11 @@ def properties(passages: Passages, rows: np.ndarray) -> pd.DataFrame:
 
 def vectors(passages: Passages, rows: np.ndarray) -> np.ndarray:
     """Each distinct word adds ±1 to one column."""
-    found = np.zeros((len(rows), _SKETCH), np.float32)
-    for sums, ids in zip(found, _openings(passages, rows), strict=True):
+    sketches = np.zeros((len(rows), _SKETCH), np.float32)
+    for sums, ids in zip(sketches, _openings(passages, rows), strict=True):
         mixed = np.unique(ids[ids >= 0]).astype(np.int64) * 2_654_435_761 >> 16
         sums += np.bincount(mixed % _SKETCH, 1 - 2 * (mixed // _SKETCH % 2), _SKETCH)
-    return found * _SKETCH**0.5 / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1)
+    return sketches * _SKETCH**0.5 / np.maximum(np.linalg.norm(sketches, axis=1, keepdims=True), 1)
 
 
 def shown(passages: Passages, rows: np.ndarray) -> list[Preview]:

@@ -114,7 +114,7 @@ class SceneBackbone:
                 ).state_dict()
             body = {name: body[name] for name in used if name in body}
         parts = {_BODY: body, _EARLIER: self.earlier}
-        return {part + name: value for part, own in parts.items() for name, value in own.items()}
+        return {part + name: value for part, weights in parts.items() for name, value in weights.items()}
 
     def load_into(self, network: nn.Module) -> None:
         """Of an earlier run's weights, only those that still have their shape."""
@@ -122,8 +122,8 @@ class SceneBackbone:
             if isinstance(trunk, Trunk) and self.body:
                 fresh = trunk.body.state_dict()
                 trunk.body.load_state_dict({k: self.body.get(k, v) for k, v in fresh.items()})
-        own = network.state_dict()
-        fitting = {k: v for k, v in self.earlier.items() if k in own and own[k].shape == v.shape}
+        state = network.state_dict()
+        fitting = {k: v for k, v in self.earlier.items() if k in state and state[k].shape == v.shape}
         network.load_state_dict(fitting, strict=False)
 
 
@@ -176,12 +176,12 @@ def choose_scene_backbone(
     return _fresh(task, settings, side, usual, depth, download=prior is None)
 
 
-def with_resnet(start: SceneBackbone, prior: PriorRun | None) -> SceneBackbone:
+def with_resnet(backbone: SceneBackbone, prior: PriorRun | None) -> SceneBackbone:
     """A guide with a pretrained ResNet beside it."""
-    if start.body:
-        return start
+    if backbone.body:
+        return backbone
     encoder = cast(ResNetEncoder, load_encoder(RESNET, True, download=prior is None))
-    return replace(start, body=encoder.body.state_dict())
+    return replace(backbone, body=encoder.body.state_dict())
 
 
 def _fresh(
@@ -241,5 +241,5 @@ def stored_guide(config: dict[str, Any], tensors: Mapping[str, Tensor]) -> Visio
 def frame_of(size: Size, side: int, settings: Settings) -> Size:
     """Of the images' shape, with a longer side of ``side`` or the user's, in steps of 8 pixels."""
     zoom = (settings.image_size or side) / max(size)
-    height, width = (max(8 * round(zoom * one / 8), 16) for one in size)
+    height, width = (max(8 * round(zoom * length / 8), 16) for length in size)
     return height, width

@@ -146,9 +146,9 @@ class OnImages(ABC, Generic[S]):
             file_dataset.check_one_set((scenes := self.scenes(source)).listing)
             examples = self.marked(reading.opened(scenes, self.form, self.settings))
             return replace(examples, groups=reading.groups_of([scenes.listing], self.settings))
-        found = self.unlabelled(source, keep)
-        kept = {name: found.table.cells[name] for name in keep}
-        return replace(reading.unmarked(found, self.form, self.settings), kept=kept)
+        files = self.unlabelled(source, keep)
+        kept = {name: files.table.cells[name] for name in keep}
+        return replace(reading.unmarked(files, self.form, self.settings), kept=kept)
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
         """Of an annotated source, just the images that it annotates, each once."""
@@ -172,7 +172,7 @@ class OnImages(ABC, Generic[S]):
         recipe, counts = budgets.recipe_of(values, fixed), {}
         if "epochs" not in fixed and seconds is None:
             with torch.random.fork_rng(devices=[]):
-                cost = rows * sum(one.operations for one in self.layers(self.network(recipe)))
+                cost = rows * sum(layer.operations for layer in self.layers(self.network(recipe)))
             least = _MIN_STEPS * (recipe.batch_size or rows) / rows
             most = values.get("epochs", max(_MAX_EPOCHS, least))
             paid = WORK * budgets.compute(settings) / cost
@@ -180,8 +180,8 @@ class OnImages(ABC, Generic[S]):
         elif "epochs" not in fixed and seconds is not None:
             self._keep_guides(examples, train_context.device)
             left = max(seconds - (perf_counter() - began), seconds / 4)
-            each = left / budgets.networks_of(settings, split)
-            epochs = budgets.affordable_epochs(self, examples, split, train_context, recipe, each)
+            per_network = left / budgets.networks_of(settings, split)
+            epochs = budgets.affordable_epochs(self, examples, split, train_context, recipe, per_network)
             most = values.get("epochs", budgets.MAX_EPOCHS_IN_A_BUDGET)
             counts = {"epochs": budgets.round_epochs(min(epochs, most))}
             recipe = recipe.changed(**counts)
@@ -222,11 +222,11 @@ class OnImages(ABC, Generic[S]):
         own_generator = device_generator(generator, device)
 
         def build(pixels: Tensor, guides: list[Tensor], labels: Any) -> SceneBatch:
-            pixels, guides, warp = pixels / 255, [channels_first(one) for one in guides], None
+            pixels, guides, warp = pixels / 255, [channels_first(maps) for maps in guides], None
             if recipe:
                 warp = draw_warp(len(pixels), recipe, own_generator, pixels.device)
                 pixels = blur_and_recolour(warp.images(pixels), recipe, own_generator)
-                guides = [warp.maps(one, self.form.frame) for one in guides]
+                guides = [warp.maps(maps, self.form.frame) for maps in guides]
             return SceneBatch((pixels, *guides), self.targets(labels, warp))
 
         guides = (
@@ -262,14 +262,14 @@ class OnImages(ABC, Generic[S]):
         """A CPU gains nothing from batches of images so large, and one alone rounds the same."""
         frames, size = examples.inputs, 1 if device == "cpu" else _AT_ONCE_ON_A_GPU
         for network in networks:
-            found = []
+            predictions = []
             with inference_on(network, device):
                 for start in range(0, len(rows), size):
-                    some = rows[start : start + size]
-                    outputs = network(*self.inputs(frames, some, device))
-                    found += [self.answer(outputs, n, frames, row) for n, row in enumerate(some)]
-                    progress.advance("Looking at images", len(found), len(rows))
-            yield object_array(found)
+                    batch_rows = rows[start : start + size]
+                    outputs = network(*self.inputs(frames, batch_rows, device))
+                    predictions += [self.answer(outputs, n, frames, row) for n, row in enumerate(batch_rows)]
+                    progress.advance("Looking at images", len(predictions), len(rows))
+            yield object_array(predictions)
 
     def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
@@ -284,8 +284,8 @@ class OnImages(ABC, Generic[S]):
 
     def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         frames: Frames = examples.inputs
-        own = image_stats.image_statistics(frames.pixels, frames.decoded.sizes, rows)
-        return own.assign(
+        statistics = image_stats.image_statistics(frames.pixels, frames.decoded.sizes, rows)
+        return statistics.assign(
             **{name: cells.to_numpy()[rows] for name, cells in frames.columns.items()}
         )
 

@@ -15,9 +15,9 @@ _REGULARISERS = ("mixup", "input_noise", "weight_noise", "adversarial", "finetun
 _OF_CNNS = ("kernel", "stride", "padding", "head_pooling", "compound", "test_flips")
 
 
-def check_settings(settings: Settings, what: str, own: Sequence[str]) -> None:
+def check_settings(settings: Settings, what: str, allowed: Sequence[str]) -> None:
     settings_checks.refuse(settings, (*_UNUSED, *_REGULARISERS, *_OF_CNNS), what)
-    settings_checks.refuse_others(settings, f"for {what}", (*_TAKEN, *settings_checks.SCENES, *own))
+    settings_checks.refuse_others(settings, f"for {what}", (*_TAKEN, *settings_checks.SCENES, *allowed))
     if settings.loss != "auto":
         raise RungError(f"The loss for {what} is its own, so it cannot be {settings.loss}.")
     if (settings.ensemble or 1) > 1:

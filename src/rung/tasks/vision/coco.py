@@ -30,18 +30,18 @@ def write_coco(
     objects: Iterable[Iterable[Entry]],
 ) -> None:
     """``objects`` has the annotations of each image. Images keep the ids of a COCO source."""
-    ids, own = examples.ids[rows], examples.inputs.listing.table.cells.get(IMAGE_ID)
-    numbers = (own.iloc[rows] if own is not None and own.is_unique else rows + 1).tolist()
-    homes = (one.parent for one in files_for(ids, Path(), ""))
+    ids, source_ids = examples.ids[rows], examples.inputs.listing.table.cells.get(IMAGE_ID)
+    numbers = (source_ids.iloc[rows] if source_ids is not None and source_ids.is_unique else rows + 1).tolist()
+    homes = (path.parent for path in files_for(ids, Path(), ""))
     images = [
         {"id": number, "file_name": (home / Path(str(name)).name).as_posix()}
-        | {"width": one["width"], "height": one["height"]}
-        for number, name, home, one in zip(numbers, ids, homes, predictions, strict=True)
+        | {"width": prediction["width"], "height": prediction["height"]}
+        for number, name, home, prediction in zip(numbers, ids, homes, predictions, strict=True)
     ]
-    found = [(image, one) for image, each in zip(numbers, objects, strict=True) for one in each]
+    by_image = [(image, entry) for image, entries in zip(numbers, objects, strict=True) for entry in entries]
     annotations = [
-        {"id": number, "image_id": image, "iscrowd": 0} | one
-        for number, (image, one) in enumerate(found, 1)
+        {"id": number, "image_id": image, "iscrowd": 0} | entry
+        for number, (image, entry) in enumerate(by_image, 1)
     ]
     document = {"images": images, "annotations": annotations, "categories": categories}
     out.write(json.dumps({"info": SIGNED} | document))

@@ -43,27 +43,27 @@ def graph_of(
 
 
 def joined(
-    task: OnImages[Any], graphs: Sequence[Graph], wired: Callable[..., nn.Module], own: Processing
+    task: OnImages[Any], graphs: Sequence[Graph], wired: Callable[..., nn.Module], steps: Processing
 ) -> ExportSpec:
-    outside = fitted(PADDING, task.form.channels, *task.form.frame, task.form.tones) + own
+    outside = fitted(PADDING, task.form.channels, *task.form.frame, task.form.tones) + steps
     return ExportSpec(tuple(graphs), wired, outside, absorbed=("guide",))
 
 
 def export_spec(
-    task: OnImages[Any], network: nn.Module, outputs: str | Sequence[str], own: Processing
+    task: OnImages[Any], network: nn.Module, outputs: str | Sequence[str], steps: Processing
 ) -> ExportSpec:
     """``outputs`` is a name for the network's one tensor, or those of its fields that are read."""
     alone = isinstance(outputs, str)
     names = [outputs] if isinstance(outputs, str) else outputs
 
     def call(network: nn.Module, *inputs: Tensor) -> Any:
-        found = network(*inputs)
-        return found if alone else [getattr(found, name) for name in names]
+        result = network(*inputs)
+        return result if alone else [getattr(result, name) for name in names]
 
     def wired(run: Runner) -> nn.Module:
         return as_module(lambda images: run(images)[0] if alone else named(names, run(images)))
 
-    return joined(task, [graph_of(task, network, names, call)], wired, own)
+    return joined(task, [graph_of(task, network, names, call)], wired, steps)
 
 
 def named(names: Sequence[str], outputs: Sequence[Tensor]) -> Any:

@@ -52,10 +52,10 @@ class Gathered:
     def training(self) -> Listing:
         rows = np.flatnonzero(self.main.listing.part == 0).tolist()
         pictures = self.main.listing.items
-        own = (
+        items = (
             pictures[rows] if isinstance(pictures, np.ndarray) else [pictures[row] for row in rows]
         )
-        return replace(self.main.listing, ids=self.main.listing.ids[rows], items=own)
+        return replace(self.main.listing, ids=self.main.listing.ids[rows], items=items)
 
 
 def gathered(
@@ -64,14 +64,14 @@ def gathered(
     """``read`` takes a source and, for a later one, the first."""
     main = read(sources.data, None)
     parts = [main, *(read(source, main) for _, source in sources.parts()[1:])]
-    listings = [one.listing for one in parts]
+    listings = [part.listing for part in parts]
     if len(set(main.listing.part)) == 1:  # A lone file of any split's name is all there is.
         listings[0] = replace(main.listing, part=0 * main.listing.part)
         main = replace(main, listing=listings[0])
     given, kept, notes = file_dataset.given_parts(sources, listings)
-    notes += [note for one in listings for note in one.notes]
+    notes += [note for files in listings for note in files.notes]
     joined = replace(file_dataset.joined(listings), notes=tuple(notes))
-    whole = replace(main, listing=joined, marks=tuple(chain(*(one.marks for one in parts))))
+    whole = replace(main, listing=joined, marks=tuple(chain(*(part.marks for part in parts))))
     if settings.group and settings.group not in main.listing.table.cells:
         raise RungError(
             f"{main.listing.table.source} has no column {settings.group!r}. To group images by a "
@@ -89,12 +89,12 @@ def groups_of(listings: Sequence[Listing], settings: Settings) -> np.ndarray | N
     except re.error as error:
         raise RungError(f"group_pattern is no regular expression: {error}.") from error
     keys: list[Any] = []
-    for found in listings:
-        if settings.group and settings.group in found.table.cells:
-            keys += [None if pd.isna(c) else str(c) for c in found.table.cells[settings.group]]
+    for files in listings:
+        if settings.group and settings.group in files.table.cells:
+            keys += [None if pd.isna(c) else str(c) for c in files.table.cells[settings.group]]
         else:
             matches = (
-                pattern.search(posixpath.basename(portable_name(name))) for name in found.ids
+                pattern.search(posixpath.basename(portable_name(name))) for name in files.ids
             )
             keys += [match and (match.groups() or match[0]) for match in matches]
     codes = pd.factorize(pd.Series([key or row for row, key in enumerate(keys)], dtype=object))[0]
@@ -116,18 +116,18 @@ class Opened:
 
 
 def opened(scenes: Scenes, form: FrameConfig, settings: Settings) -> Opened:
-    found = scenes.listing
-    decoded = decode_whole(found, form.frame, form.channels, settings, form.tones)
-    marks, notes = upright(found, scenes.marks, decoded.sizes)
-    notes += file_dataset.unreadable(decoded.errors, found, labelled=True)
-    return Opened(Frames(found, decoded), marks, (*found.notes, *notes))
+    files = scenes.listing
+    decoded = decode_whole(files, form.frame, form.channels, settings, form.tones)
+    annotations, notes = upright(files, scenes.marks, decoded.sizes)
+    notes += file_dataset.unreadable(decoded.errors, files, labelled=True)
+    return Opened(Frames(files, decoded), annotations, (*files.notes, *notes))
 
 
-def unmarked(found: Listing, form: FrameConfig, settings: Settings) -> Examples:
+def unmarked(files: Listing, form: FrameConfig, settings: Settings) -> Examples:
     """Images to predict."""
-    decoded = decode_whole(found, form.frame, form.channels, settings, form.tones)
-    notes = (*found.notes, *file_dataset.unreadable(decoded.errors, found, labelled=False))
-    return Examples(Frames(found, decoded), found.ids, errors=decoded.errors, notes=notes)
+    decoded = decode_whole(files, form.frame, form.channels, settings, form.tones)
+    notes = (*files.notes, *file_dataset.unreadable(decoded.errors, files, labelled=False))
+    return Examples(Frames(files, decoded), files.ids, errors=decoded.errors, notes=notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,36 +140,36 @@ class Content:
     form: FrameConfig
 
 
-def raw_of(found: Gathered, start: SceneBackbone, form: FrameConfig, settings: Settings) -> Raw:
+def raw_of(sources: Gathered, start: SceneBackbone, form: FrameConfig, settings: Settings) -> Raw:
     """``form`` is today's choice, which gives way to that of a run that is reopened."""
     check_start(start, settings)
-    stored = stored_form(found.prior, settings)
-    if stored and found.prior and found.prior.agrees(settings, "image_size"):
+    stored = stored_form(sources.prior, settings)
+    if stored and sources.prior and sources.prior.agrees(settings, "image_size"):
         form = stored
     else:
-        form = replace(form, tones=stored.tones if stored else fit_tones(found.training, settings))
-    content = Content(found.whole, own := opened(found.whole, form, settings), start, form)
-    usable = found.kept.copy()
-    usable[list(own.frames.decoded.errors)] = False
-    digests = own.frames.decoded.digests
-    losses = information_losses(found.training, own.frames.decoded, form.tones, settings)
+        form = replace(form, tones=stored.tones if stored else fit_tones(sources.training, settings))
+    content = Content(sources.whole, images := opened(sources.whole, form, settings), start, form)
+    usable = sources.kept.copy()
+    usable[list(images.frames.decoded.errors)] = False
+    digests = images.frames.decoded.digests
+    losses = information_losses(sources.training, images.frames.decoded, form.tones, settings)
     return Raw(
         content,
         usable,
-        found.given,
-        groups=found.groups,
+        sources.given,
+        groups=sources.groups,
         digests=digests,
-        notes=(*own.notes, *losses),
-        files=Files(found.whole.listing.ids, own.frames.decoded.pixels),
+        notes=(*images.notes, *losses),
+        files=Files(sources.whole.listing.ids, images.frames.decoded.pixels),
     )
 
 
 def rarest(labels: Sequence[Sequence[Any]], given: np.ndarray) -> np.ndarray:
     """A stratum for each image: its class that the fewest training images hold."""
     counts = Counter(
-        label for own, code in zip(labels, given, strict=True) if not code for label in set(own)
+        label for classes, code in zip(labels, given, strict=True) if not code for label in set(classes)
     )
-    keys = [min(own, key=lambda label: (counts[label], label), default=None) for own in labels]
+    keys = [min(classes, key=lambda label: (counts[label], label), default=None) for classes in labels]
     return pd.factorize(pd.Series(keys, dtype=object))[0] + 1
 
 
@@ -182,15 +182,15 @@ def images_alone(
     if kind is None:
         return file_dataset.list_unlabelled(IMAGES, source, keep, settings)
     if keep:
-        found = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
-        firsts = np.flatnonzero(~pd.Series(found.ids).duplicated())
-        cells = {name: found.table.cells[name].iloc[firsts].reset_index(drop=True) for name in keep}
-        table = Table(found.table.source, len(firsts), {}, cells)
-        items = [found.items[n] for n in firsts.tolist()]
-        return replace(found, ids=found.ids[firsts], items=items, table=table)
+        files = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
+        firsts = np.flatnonzero(~pd.Series(files.ids).duplicated())
+        cells = {name: files.table.cells[name].iloc[firsts].reset_index(drop=True) for name in keep}
+        table = Table(files.table.source, len(firsts), {}, cells)
+        items = [files.items[n] for n in firsts.tolist()]
+        return replace(files, ids=files.ids[firsts], items=items, table=table)
     if not is_folder:
         return replace(read(source).listing, notes=())
-    found = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
+    files = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
     masks = mask_files(FolderLayout.of(Path(source).expanduser(), settings))
-    rows = [row for row, picture in enumerate(found.items) if str(picture) not in masks]
-    return replace(found, ids=found.ids[rows], items=[found.items[row] for row in rows], notes=())
+    rows = [row for row, picture in enumerate(files.items) if str(picture) not in masks]
+    return replace(files, ids=files.ids[rows], items=[files.items[row] for row in rows], notes=())

@@ -74,5 +74,5 @@ def task_figures(
         for row, prediction in ((rows[n], predictions[n]) for n in dict.fromkeys(typical))
     )
     album = Album("Typical dev images, from the better to the worse", pictures, hint, keys)
-    own = answers.analysis(truth, predictions, groups)
-    return replace(own, exhibits=(*own.exhibits, album))
+    figures = answers.analysis(truth, predictions, groups)
+    return replace(figures, exhibits=(*figures.exhibits, album))

@@ -27,9 +27,9 @@ def _whole(network: nn.Module, levels: Tensor) -> Tensor:
 def export_spec(
     network: nn.Module, mel: Mel, vocabulary: Vocabulary, margin: int, beam_width: int
 ) -> ExportSpec:
-    own = Processing((_MARGIN,), (_SEARCH,), {"margin": margin, "beam_width": beam_width})
+    decoding = Processing((_MARGIN,), (_SEARCH,), {"margin": margin, "beam_width": beam_width})
     return ExportSpec(
         (Graph("model", network, (exports.levels(mel),), ("log_probabilities",), _whole),),
         lambda run: as_module(lambda levels, lengths: run(levels)),
-        exports.hearing(mel) + own + writing(vocabulary, "vocabulary"),
+        exports.hearing(mel) + decoding + writing(vocabulary, "vocabulary"),
     )

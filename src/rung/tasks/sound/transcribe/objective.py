@@ -34,7 +34,7 @@ class CtcLoss(nn.Module):
         logs, frames = self.network(*batch.inputs)
         if logs.is_cpu:
             sizes = frames, batch.counts
-            each = F.ctc_loss(logs.transpose(0, 1), batch.tokens, *sizes, ctc.BLANK, "none", True)
+            losses = F.ctc_loss(logs.transpose(0, 1), batch.tokens, *sizes, ctc.BLANK, "none", True)
         else:
-            each = ctc.ctc_loss(logs, frames, batch.tokens, batch.counts)
-        return {"loss": each.where(batch.counts > 0, 0).sum() / batch.counts.sum().clamp(min=1)}
+            losses = ctc.ctc_loss(logs, frames, batch.tokens, batch.counts)
+        return {"loss": losses.where(batch.counts > 0, 0).sum() / batch.counts.sum().clamp(min=1)}

@@ -24,7 +24,7 @@ _FEW_WORDS, _MIN_USES = 300, 20
 @dataclass(frozen=True)
 class Transcripts(Outputs):
     def metrics(self) -> dict[str, Metric]:
-        return {name: one for name, one in super().metrics().items() if "bleu" not in name}
+        return {name: metric for name, metric in super().metrics().items() if "bleu" not in name}
 
     def roles(self) -> tuple[Role, ...]:
         return (Role(self.name, "transcript", "aligned with the sound by CTC"),)

@@ -28,13 +28,13 @@ class Alarms(StructuredTarget):
         return triggers.trigger_metrics(self.threshold)
 
     def _counts(self, truth: np.ndarray, predictions: np.ndarray, threshold: float) -> np.ndarray:
-        each = [triggers.counts(*pair, threshold) for pair in zip(truth, predictions, strict=True)]
-        return np.reshape(each, (-1, 4)).T
+        counts = [triggers.counts(*pair, threshold) for pair in zip(truth, predictions, strict=True)]
+        return np.reshape(counts, (-1, 4)).T
 
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
         """By F1, averaged over neighbouring thresholds so that no lucky one wins."""
-        each = [self._counts(truth, predictions, one).sum(axis=1) for one in _THRESHOLDS]
-        hits, words, alarms, _ = np.transpose(each)
+        counts = [self._counts(truth, predictions, threshold).sum(axis=1) for threshold in _THRESHOLDS]
+        hits, words, alarms, _ = np.transpose(counts)
         f1 = np.convolve(2 * hits / np.maximum(words + alarms, 1), (1, 2, 3, 2, 1), "same").round(9)
         return _THRESHOLDS[np.lexsort((np.abs(_THRESHOLDS - 0.5), -f1))].tolist()
 
@@ -48,8 +48,8 @@ class Alarms(StructuredTarget):
 
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """The mean of ``errors`` over several thresholds."""
-        each = (replace(self, threshold=one) for one in (0.2, 0.35, 0.5, 0.65, 0.8))
-        return np.mean([one.errors(truth, predictions)[0] for one in each], axis=0)
+        variants = (replace(self, threshold=threshold) for threshold in (0.2, 0.35, 0.5, 0.65, 0.8))
+        return np.mean([variant.errors(truth, predictions)[0] for variant in variants], axis=0)
 
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
         """One less each recording's own F1."""
@@ -57,8 +57,8 @@ class Alarms(StructuredTarget):
         return (words + alarms - 2 * hits) / np.maximum(words + alarms, 1), True
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
-        times = [triggers.alarms(one, self.threshold) for one in predictions]
-        scores = [[s for s in one["scores"] if s >= self.threshold] for one in predictions]
+        times = [triggers.alarms(prediction, self.threshold) for prediction in predictions]
+        scores = [[s for s in prediction["scores"] if s >= self.threshold] for prediction in predictions]
         return {
             "prediction": pd.Series(map(_spelled, times), dtype="str"),
             "alarms": np.array([*map(len, times)], int),
@@ -77,5 +77,5 @@ class Alarms(StructuredTarget):
 
 
 def _spelled(times: Sequence[float]) -> str:
-    named, more = ", ".join(f"{one:.2f} s" for one in times[:_MAX_NAMED]), len(times) - _MAX_NAMED
+    named, more = ", ".join(f"{time:.2f} s" for time in times[:_MAX_NAMED]), len(times) - _MAX_NAMED
     return (named or "never") + f" and {more:,} more" * (more > 0)

@@ -20,9 +20,9 @@ def reworded(
     counts = {name: _clips(examples, rows) for name, rows in parts.items()}
     if not (counts["dev"] if finding.subject == "dev" else any(counts.values())):
         return finding
-    each = ", ".join(f"{count:,} in {name}" for name, count in counts.items() if count)
+    sizes = ", ".join(f"{count:,} in {name}" for name, count in counts.items() if count)
     message = (
-        f"The scores rest on few clips of {word!r} ({each}), each laid into several scenes. So the "
+        f"The scores rest on few clips of {word!r} ({sizes}), each laid into several scenes. So the "
         "intervals are rough, and the threshold is chosen on little."
     )
     advice = "Add clips of it and of other words: four times as many would halve the intervals."
@@ -32,5 +32,5 @@ def reworded(
 def _clips(examples: Examples, rows: np.ndarray) -> int:
     """Scenes that hold one clip share its array."""
     sounds = (examples.inputs.samples.sounds[row] for row in rows)
-    words = (word for one in sounds if isinstance(one, Scene) for word in one.words)
+    words = (word for sound in sounds if isinstance(sound, Scene) for word in sound.words)
     return len({id(word.clip) for word in words if word.is_trigger})

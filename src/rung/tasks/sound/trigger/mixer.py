@@ -16,14 +16,14 @@ from rung.training.transfer import Deferred
 class SceneMixer:
     """Holds the words, backgrounds and real ``recordings`` of one job on the device."""
 
-    def __init__(self, supply: SceneSampler, recordings: Sequence[np.ndarray], device: str) -> None:
-        words = *supply.triggers, *supply.others
+    def __init__(self, sampler: SceneSampler, recordings: Sequence[np.ndarray], device: str) -> None:
+        words = *sampler.triggers, *sampler.others
         clips = {
             id(clip): clip
-            for clip in (*words, *supply.backgrounds, *augment.synthetic_noise(), *recordings)
+            for clip in (*words, *sampler.backgrounds, *augment.synthetic_noise(), *recordings)
         }
         self.numbers = {key: number for number, key in enumerate(clips)}
-        self.store, self.length = ClipStore(list(clips.values()), device), supply.length
+        self.store, self.length = ClipStore(list(clips.values()), device), sampler.length
 
     def mixed(self, sounds: Sequence[Scene | Word], rng: np.random.Generator) -> Deferred:
         """[n, samples]. A stretch of a real recording stays as it is."""

@@ -40,10 +40,10 @@ class TriggerLoss(nn.Module):
     def forward(self, batch: TriggerBatch) -> dict[str, Tensor]:
         logits = self.network(*batch.inputs)
         since = batch.since[:, :: self.network.stride]
-        ones = (since >= _ONES[0]) & (since <= _ONES[1])
-        known = ones | (since < _UNSURE[0]) | (since > _UNSURE[1])
-        each = F.binary_cross_entropy_with_logits(logits, ones.float(), reduction="none")
-        return {"loss": (each * known).sum() / known.sum().clamp(min=1)}
+        positive = (since >= _ONES[0]) & (since <= _ONES[1])
+        known = positive | (since < _UNSURE[0]) | (since > _UNSURE[1])
+        losses = F.binary_cross_entropy_with_logits(logits, positive.float(), reduction="none")
+        return {"loss": (losses * known).sum() / known.sum().clamp(min=1)}
 
 
 def trigger_batch(
@@ -66,7 +66,7 @@ def trigger_batch(
         masks = augment.draw_masks(np.full(count, frames), mel.mels, frames, recipe, rng)
         levels = defer(device, augment.spec_augment, levels, *masks)
     moments, since = np.arange(1, frames + 1) * mel.hop / mel.rate, np.empty((count, frames))
-    for own, one in zip(since, truth, strict=True):
-        apart = moments[:, None] - np.append(one["times"], -1e3)
-        own[:] = apart[np.arange(frames), np.abs(apart).argmin(axis=1)]
+    for row, label in zip(since, truth, strict=True):
+        apart = moments[:, None] - np.append(label["times"], -1e3)
+        row[:] = apart[np.arange(frames), np.abs(apart).argmin(axis=1)]
     return TriggerBatch((levels,), torch.from_numpy(since).float())

@@ -50,19 +50,19 @@ class Rendered(Sequence[np.ndarray]):
 
 
 def stock_of(
-    heard: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
+    dataset: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
 ) -> tuple[Stock, list[Finding]]:
-    roles = np.concatenate([sources.roles_of(one, target, word) for one in heard.listings])
-    roles[~heard.kept], samples, recordings = -1, heard.waves.samples, {}
-    places = [(found, row) for found in heard.listings for row in range(len(found))]
+    roles = np.concatenate([sources.roles_of(files, target, word) for files in dataset.listings])
+    roles[~dataset.kept], samples, recordings = -1, dataset.waves.samples, {}
+    places = [(files, row) for files in dataset.listings for row in range(len(files))]
     for row in np.flatnonzero(roles == RECORDING).tolist():
         recordings[row] = sources.times_of(*places[row], len(samples[row]) / mel.rate)
-    if len(again := pd.Series(heard.whole.ids[[*recordings]]).loc[lambda ids: ids.duplicated()]):
+    if len(again := pd.Series(dataset.whole.ids[[*recordings]]).loc[lambda ids: ids.duplicated()]):
         raise RungError(f"{again.iloc[0]} has several rows. Give all of its times in one cell.")
-    groups = labelled.groups([one.table for one in heard.listings], settings)
+    groups = labelled.groups([files.table for files in dataset.listings], settings)
     length = round((settings.clip_seconds or CLIP_SECONDS) * mel.rate)
-    stock = Stock(heard.whole.ids, samples, roles, groups, recordings, mel, length).trimmed()
-    lost = heard.whole.ids[heard.kept & (stock.roles < 0)]
+    stock = Stock(dataset.whole.ids, samples, roles, groups, recordings, mel, length).trimmed()
+    lost = dataset.whole.ids[dataset.kept & (stock.roles < 0)]
     message = (
         f"{len(lost):,} clips are left out, being silent, unlabelled, or the trigger and over "
         f"{sources.LONGEST_WORD:g} s long: {listing(lost, most=3)}."
@@ -75,23 +75,23 @@ def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[n
     clips = (
         stock.samples[row] for row in np.flatnonzero(mask & (stock.roles == BACKGROUND)).tolist()
     )
-    if not (heard := [one for one in clips if power(one)]):
+    if not (audible := [clip for clip in clips if power(clip)]):
         raise RungError(f"{source} has no background noise. {LAYOUT}")
-    return heard
+    return audible
 
 
-def examples_of(made: Sequence[Made], mel: Mel) -> Examples:
-    truth = object_array(one.truth for one in made)
-    columns = pd.DataFrame(index=range(len(made)))
-    clips = Clips(Rendered([one.sound for one in made]), mel, columns, kept=None)
-    groups = pd.factorize(pd.Series([one.group for one in made]))[0]
-    return Examples(clips, np.array([one.name for one in made]), truth, groups=groups)
+def examples_of(scenes: Sequence[Made], mel: Mel) -> Examples:
+    truth = object_array(scene.truth for scene in scenes)
+    columns = pd.DataFrame(index=range(len(scenes)))
+    clips = Clips(Rendered([scene.sound for scene in scenes]), mel, columns, kept=None)
+    groups = pd.factorize(pd.Series([scene.group for scene in scenes]))[0]
+    return Examples(clips, np.array([scene.name for scene in scenes]), truth, groups=groups)
 
 
-def raw_of(heard: AudioDataset, target: str, word: str, noise: Noise, settings: Settings) -> Raw:
+def raw_of(dataset: AudioDataset, target: str, word: str, noise: Noise, settings: Settings) -> Raw:
     """``noise`` joins training's backgrounds alone, so that it changes nothing that is scored."""
-    mel, source, given = Mel(heard.waves.rate, settings.mels), heard.whole.table.source, heard.given
-    stock, notes = stock_of(heard, target, word, mel, settings)
+    mel, source, given = Mel(dataset.waves.rate, settings.mels), dataset.whole.table.source, dataset.given
+    stock, notes = stock_of(dataset, target, word, mel, settings)
     free = stock.roles[given == 0]
     if np.sum(free == TRIGGER) < _MIN_TRIGGERS or not np.any(free == OTHER):
         raise RungError(
@@ -99,7 +99,7 @@ def raw_of(heard: AudioDataset, target: str, word: str, noise: Noise, settings: 
             f"{np.sum(free == OTHER):,} of other words, and it takes {_MIN_TRIGGERS} and 1. "
             + LAYOUT
         )
-    parts, method = _parts(stock, heard, settings)
+    parts, method = _parts(stock, dataset, settings)
     rng = np.random.default_rng(settings.seed)
     # A set of the user's that brings no background gets a share of training's.
     brought = set(given[stock.roles == BACKGROUND])
@@ -109,16 +109,16 @@ def raw_of(heard: AudioDataset, target: str, word: str, noise: Noise, settings: 
     }
     backgrounds: dict[str, list[np.ndarray]] = {}
     for code in sorted(set(owners.values())):
-        own = backgrounds_of(stock, given == code, source)
+        clips = backgrounds_of(stock, given == code, source)
         names = [name for name in owners if owners[name] == code]
         shares = [len(parts[name]) for name in names]
-        backgrounds |= dict(zip(names, sources.dealt(own, shares, rng), strict=True))
-    made = {
+        backgrounds |= dict(zip(names, sources.dealt(clips, shares, rng), strict=True))
+    by_part = {
         name: stock.made(name, rows, backgrounds.get(name, ()), rng) for name, rows in parts.items()
     }
-    sizes = [len(own) for own in made.values()]
+    sizes = [len(scenes) for scenes in by_part.values()]
     train, train_dev, dev, test = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
-    examples = examples_of([one for own in made.values() for one in own], mel)
+    examples = examples_of([scene for scenes in by_part.values() for scene in scenes], mel)
     codes = np.repeat([given[rows[0]] if len(rows) else 0 for rows in parts.values()], sizes)
     method = f"{sum(map(len, parts.values())):,} clips, {method}, then laid into scenes"
     return Raw(
@@ -126,26 +126,26 @@ def raw_of(heard: AudioDataset, target: str, word: str, noise: Noise, settings: 
         np.ones(len(codes), bool),
         codes,
         groups=examples.groups,
-        notes=(*heard.notes, *noise.notes, *notes),
+        notes=(*dataset.notes, *noise.notes, *notes),
         split=Split(train, train_dev, dev, test, (), method),
     )
 
 
 def _parts(
-    stock: Stock, heard: AudioDataset, settings: Settings
+    stock: Stock, dataset: AudioDataset, settings: Settings
 ) -> tuple[dict[str, np.ndarray], str]:
     rows = np.flatnonzero(np.isin(stock.roles, (TRIGGER, OTHER, RECORDING)))
-    copies = np.unique(heard.waves.digests[rows], return_inverse=True)[1]
+    copies = np.unique(dataset.waves.digests[rows], return_inverse=True)[1]
     groups = copies if stock.groups is None else merge_groups(stock.groups[rows], copies)
     split = make_split(
         len(rows),
         seed=settings.seed,
         strata=stock.roles[rows],
         groups=groups,
-        given=heard.given[rows],
+        given=dataset.given[rows],
     )
-    each = (split.train, split.train_dev, split.dev, split.test)
-    parts = {name: rows[part] for name, part in zip(_PARTS, each, strict=True)}
+    indices = (split.train, split.train_dev, split.dev, split.test)
+    parts = {name: rows[part] for name, part in zip(_PARTS, indices, strict=True)}
     for name in ("train", "dev"):
         said = any(stock.recordings.get(row, {}).get("times") for row in parts[name].tolist())
         if not (said or TRIGGER in stock.roles[parts[name]]):
@@ -157,11 +157,11 @@ def _parts(
 
 
 def later_examples(
-    heard: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
+    dataset: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
 ) -> Examples:
-    stock, notes = stock_of(heard, target, word, mel, settings)
-    rows, source = np.arange(len(stock.roles)), heard.whole.table.source
+    stock, notes = stock_of(dataset, target, word, mel, settings)
+    rows, source = np.arange(len(stock.roles)), dataset.whole.table.source
     backgrounds = backgrounds_of(stock, True, source) if len(stock.words(rows)) else []
-    if not (made := stock.made("new", rows, backgrounds, np.random.default_rng(settings.seed))):
+    if not (scenes := stock.made("new", rows, backgrounds, np.random.default_rng(settings.seed))):
         raise RungError(f"{source} has no words to score. {LAYOUT}")
-    return replace(examples_of(made, mel), notes=(*heard.notes, *notes))
+    return replace(examples_of(scenes, mel), notes=(*dataset.notes, *notes))

@@ -78,7 +78,7 @@ class Scene:
         rng: np.random.Generator,
     ) -> "Scene":
         """The words are spread at random. Where they need more than ``length``, it grows."""
-        takes = np.array([room(one, rate) for one in words], int)
+        takes = np.array([room(word, rate) for word in words], int)
         length = max(length, int(takes.sum()))
         gaps = (length - takes.sum()) * rng.dirichlet(np.ones(len(words) + 1))[:-1]
         starts = np.cumsum(gaps.astype(int) + takes) - takes
@@ -86,7 +86,7 @@ class Scene:
 
     def truth(self, rate: int) -> dict[str, Any]:
         placed = zip(self.words, self.starts.tolist(), strict=True)
-        ends = [round((at + one.length) / rate, 2) for one, at in placed if one.is_trigger]
+        ends = [round((at + word.length) / rate, 2) for word, at in placed if word.is_trigger]
         return {"times": ends, "seconds": self.length / rate}
 
     def samples(self) -> np.ndarray:
@@ -138,18 +138,18 @@ class SceneSampler:
             word = self._word(recipe, rng)
             if (left := left - room(word, self.rate)) > 0:
                 words.append(word)
-        own = self.backgrounds if rng.random() < 0.75 else augment.synthetic_noise()
-        backgrounds = own if rng.random() < recipe.noise_share else ()
+        pool = self.backgrounds if rng.random() < 0.75 else augment.synthetic_noise()
+        backgrounds = pool if rng.random() < recipe.noise_share else ()
         return Scene.of(words, backgrounds, self.length, self.rate, recipe.snr, rng)
 
     def _word(self, recipe: Recipe, rng: np.random.Generator) -> Word:
         """Now and then, half of the trigger stands for another word."""
         draw = rng.random()
-        own = bool(self.triggers) and (draw < _WORD_SHARE + _CUT_SHARE or not self.others)
-        samples = augment.random_clip(self.triggers if own else self.others, rng)
-        whole, first, size = own and draw < _WORD_SHARE, 0, len(samples)
+        from_trigger = bool(self.triggers) and (draw < _WORD_SHARE + _CUT_SHARE or not self.others)
+        samples = augment.random_clip(self.triggers if from_trigger else self.others, rng)
+        whole, first, size = from_trigger and draw < _WORD_SHARE, 0, len(samples)
         if not whole:
             size = min(len(samples), round(_LONGEST_OTHER * self.rate))
-            size = max(round(len(samples) * rng.uniform(0.2, 0.4)), 1) if own else size
+            size = max(round(len(samples) * rng.uniform(0.2, 0.4)), 1) if from_trigger else size
             first = int(rng.integers(len(samples) - size + 1))
         return Word(samples, whole, first, size, 1 + recipe.speed * rng.uniform(-1, 1))

@@ -35,22 +35,22 @@ def is_background(label: str) -> bool:
     return bool(_BACKGROUND_NAMES.fullmatch(label.casefold()))
 
 
-def labels_of(found: Listing, target: str) -> list[str]:
-    return ["" if pd.isna(cell) else str(cell).strip() for cell in found.table.cells[target]]
+def labels_of(files: Listing, target: str) -> list[str]:
+    return ["" if pd.isna(cell) else str(cell).strip() for cell in files.table.cells[target]]
 
 
-def word_of(found: Listing, target: str, settings: Settings) -> str:
-    labels = sorted({one for one in labels_of(found, target) if one and not is_background(one)})
+def word_of(files: Listing, target: str, settings: Settings) -> str:
+    labels = sorted({label for label in labels_of(files, target) if label and not is_background(label)})
     if settings.positive is not None:
-        if not (own := [one for one in labels if level_key(one) == level_key(settings.positive)]):
+        if not (matches := [label for label in labels if level_key(label) == level_key(settings.positive)]):
             raise unknown("class", settings.positive, labels)
-        return own[0]
-    if len(own := [one for one in labels if is_word(one)]) != 1:
+        return matches[0]
+    if len(matches := [label for label in labels if is_word(label)]) != 1:
         raise RungError(
-            f"Say with --positive which of {listing(labels, most=12)} in {found.table.source} is "
+            f"Say with --positive which of {listing(labels, most=12)} in {files.table.source} is "
             "the trigger word, or call its folder positive."
         )
-    return own[0]
+    return matches[0]
 
 
 def list_later(source: Any, target: str, settings: Settings) -> Listing:
@@ -61,22 +61,22 @@ def list_later(source: Any, target: str, settings: Settings) -> Listing:
     return file_dataset.list_labelled(SOUND, source, [target], settings)
 
 
-def roles_of(found: Listing, target: str, word: str) -> np.ndarray:
+def roles_of(files: Listing, target: str, word: str) -> np.ndarray:
     """A clip with no label has the role −1."""
-    if target not in found.table.cells:
-        return np.full(len(found), RECORDING)
+    if target not in files.table.cells:
+        return np.full(len(files), RECORDING)
 
     def role(label: str) -> int:
         if level_key(label) == level_key(word) or (is_word(word) and is_word(label)):
             return TRIGGER
         return BACKGROUND if is_background(label) else OTHER if label else -1
 
-    return np.array([*map(role, labels_of(found, target))])
+    return np.array([*map(role, labels_of(files, target))])
 
 
-def times_of(found: Listing, row: int, seconds: float) -> dict[str, Any]:
+def times_of(files: Listing, row: int, seconds: float) -> dict[str, Any]:
     """A cell holds numbers, apart by spaces or as a JSON list, as ``predict`` writes them."""
-    cell, place = found.table.cells[TIMES].iloc[row], f"row {row + 1:,} of {found.table.source}"
+    cell, place = files.table.cells[TIMES].iloc[row], f"row {row + 1:,} of {files.table.source}"
     text = "" if np.ndim(cell) == 0 and pd.isna(cell) else str(cell).strip()
     gap = r"[\s,;]+" if text.startswith("[") else r"(?:[\s;]|,\s)+"
     parts = [part for part in re.split(gap, text.strip("[] ")) if part]
@@ -102,8 +102,8 @@ def dealt(
         )
         if all(map(len, parts)):
             return [[backgrounds[place] for place in part] for part in parts]
-    pieces = [np.split(one, (cuts * len(one)).astype(int)) for one in backgrounds]
-    return [[one for one in part if len(one)] for part in zip(*pieces, strict=True)]
+    pieces = [np.split(clip, (cuts * len(clip)).astype(int)) for clip in backgrounds]
+    return [[piece for piece in part if len(piece)] for part in zip(*pieces, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,13 +151,13 @@ class Stock:
         rate, bundles = self.mel.rate, list(self._bundles(rng.permutation(self.words(rows))))
         wanted = round(_WANTED_SECONDS * rate / self.length / max(len(bundles), 1))
         rounds = 1 if part == "train" else int(np.clip(wanted, 1, _MAX_ROUNDS))
-        made: list[Made] = []
+        scenes: list[Made] = []
         for bundle in bundles * rounds:
             words = [self._spoken(row) for row in rng.permutation(bundle)]
             scene = Scene.of(words, backgrounds, self.length, rate, HELD_OUT_SNR, rng)
-            name = f"{part} scene {len(made) + 1}"
-            made.append(Made(name, scene, scene.truth(rate), self._group(bundle[0])))
-        return made + [
+            name = f"{part} scene {len(scenes) + 1}"
+            scenes.append(Made(name, scene, scene.truth(rate), self._group(bundle[0])))
+        return scenes + [
             Made(str(self.ids[row]), self.samples[row], self.recordings[row], self._group(row))
             for row in rows[self.roles[rows] == RECORDING]
         ]

@@ -24,7 +24,7 @@ class Stream:
     def __init__(self, network: nn.Module, mel: Mel, device: str) -> None:
         self.network, self.mel, self.device = cast(Spotter, network), mel, device
         self.step = mel.hop * self.network.stride
-        self.since, self.ahead = (round(one * mel.rate / self.step) for one in (_SINCE, _AHEAD))
+        self.since, self.ahead = (round(span * mel.rate / self.step) for span in (_SINCE, _AHEAD))
         self.context = math.ceil((self.network.reach * mel.hop + mel.size) / self.step)
         self.samples, self.first, self.scored = np.zeros(0, np.float32), 0, 0
         self.logits = np.full(self.since, -np.inf)

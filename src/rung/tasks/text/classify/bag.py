@@ -88,14 +88,14 @@ def bag_plan(
     if not votes:
         values |= {"embedding": 32, "learning_rate": 0.02, "init": "lecun"}
     fixed, folds, ensemble = settings.fixed(), len(split.folds) or 1, settings.ensemble or 1
-    penalties = ({"l2": budgets.two_digits(one / (3 * rows))} for one in _STRENGTHS)
-    recipes = [*dict.fromkeys(budgets.recipe_of(values | one, fixed) for one in penalties)]
+    penalties = ({"l2": budgets.two_digits(strength / (3 * rows))} for strength in _STRENGTHS)
+    recipes = [*dict.fromkeys(budgets.recipe_of(values | penalty, fixed) for penalty in penalties)]
     screening, trials, counts = min(folds, 2), settings.trials or _TRIALS, dict[str, Any]()
     if seconds is not None:
-        paid, each = pace(recipes[0], seconds), recipes[0].epochs + _OVERHEAD
+        paid, per_trial = pace(recipes[0], seconds), recipes[0].epochs + _OVERHEAD
         later = ensemble * (folds * (1 + settings.refit) - screening)
         if not settings.trials:
-            trials = int(np.clip((paid / each - later) / screening, 1, len(recipes)))
+            trials = int(np.clip((paid / per_trial - later) / screening, 1, len(recipes)))
             counts["trials"] = trials
         epochs = paid / (min(trials, len(recipes)) * screening + later) - _OVERHEAD
         if epochs < recipes[0].epochs and "epochs" not in fixed:

@@ -50,15 +50,15 @@ class HubForm:
 def features_of(
     pooled: MeanPooledEncoder, tokens: Tokenised, rows: np.ndarray, device: str
 ) -> np.ndarray:
-    found, done = np.empty((len(rows), pooled.encoder.width), np.float32), 0
+    features, done = np.empty((len(rows), pooled.encoder.width), np.float32), 0
     with inference_on(pooled, device):
         for places in by_length(
             tokens.lengths[rows], TOKENS_AT_ONCE // 2 * inference_batch_factor(device)
         ):
             ids = torch.from_numpy(tokens.padded(rows[places])).to(device)
-            found[places] = pooled(ids).numpy(force=True)
+            features[places] = pooled(ids).numpy(force=True)
             progress.advance("Reading texts", done := done + len(places), len(rows))
-    return found
+    return features
 
 
 def all_features(pooled: MeanPooledEncoder, tokens: Tokenised, settings: Settings) -> np.ndarray:
@@ -73,9 +73,9 @@ def network_on(pooled: MeanPooledEncoder, outputs: int, recipe: Recipe) -> nn.Mo
     layout = Layout(pooled.encoder.width)
     if recipe.frozen:
         return DenseNet(layout, outputs, recipe)
-    own = deepcopy(pooled)
-    own.encoder.fix_early_layers()
-    return Transferred(own, DenseNet(layout, outputs, recipe.changed(l1=0.0, l2=0.0)))
+    tuned = deepcopy(pooled)
+    tuned.encoder.fix_early_layers()
+    return Transferred(tuned, DenseNet(layout, outputs, recipe.changed(l1=0.0, l2=0.0)))
 
 
 def tunes(settings: Settings) -> bool:

@@ -73,9 +73,9 @@ def _framed(source: Any, targets: Sequence[str], column: str, settings: Settings
         return Framed({0: source})
     if len(targets) > 1:
         raise RungError(f"The texts of {path} have one label each, so there is only one target.")
-    found, names = read_documents(path, settings), {TEXT: column, LABEL: (*targets, LABEL)[0]}
-    parts = {code: frame.rename(columns=names) for code, frame in found.parts.items()}
-    return Framed(parts, str(path), found.notes, found.by_line)
+    documents, names = read_documents(path, settings), {TEXT: column, LABEL: (*targets, LABEL)[0]}
+    parts = {code: frame.rename(columns=names) for code, frame in documents.parts.items()}
+    return Framed(parts, str(path), documents.notes, documents.by_line)
 
 
 def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Layout, Settings]:

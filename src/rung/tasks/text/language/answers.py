@@ -21,15 +21,15 @@ class Likelihoods(StructuredTarget):
         return likelihood_metrics()
 
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        totals = np.array([-one["log_probability"] for one in predictions], float)
+        totals = np.array([-prediction["log_probability"] for prediction in predictions], float)
         return totals / np.maximum(truth.astype(float), 1)
 
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
         return self.losses(truth, predictions), False
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
-        totals = np.array([one["log_probability"] for one in predictions], float)
-        tokens = np.array([one["tokens"] for one in predictions], np.int64)
+        totals = np.array([prediction["log_probability"] for prediction in predictions], float)
+        tokens = np.array([prediction["tokens"] for prediction in predictions], np.int64)
         perplexity = np.exp(np.minimum(-totals / np.maximum(tokens, 1), 80))
         return {"log_probability": totals, "tokens": tokens, "perplexity": perplexity}
 

@@ -28,7 +28,7 @@ def export_spec(
         *[_SPELLING] * (vocabulary.unit == "words"),
         _DRAWING.format(lowest=END + running, stop="" if running else f", and stop at {END}"),
     )
-    own = Processing(
+    decoding = Processing(
         after=steps, facts={"opening": opening(vocabulary, running), "context": context}
     )
     reading = exports.reading(vocabulary, "vocabulary") + exports.framed(_FRAMING)
@@ -36,5 +36,5 @@ def export_spec(
     return ExportSpec(
         (Graph("model", network, (tokens,), ("scores",)),),
         lambda run: with_runners(network, forward=lambda ids, wanted: run(ids)[0][wanted]),
-        reading + own + exports.writing(vocabulary, "vocabulary"),
+        reading + decoding + exports.writing(vocabulary, "vocabulary"),
     )

@@ -34,19 +34,19 @@ class Writer:
         """A tune that is cut off, or is not whole, is drawn again a few times."""
         generator = torch.Generator().manual_seed(sampling.seed)
         count = sampling.count or COUNTS[self.kind]
-        found = self.drawn(count, sampling, generator)
+        samples = self.drawn(count, sampling, generator)
         if self.kind != "tunes":
-            return [text for text, _ in found]
+            return [text for text, _ in samples]
         for _ in range(_TRIES if sampling.temperature else 0):
-            if not (broken := [place for place, (_, whole) in enumerate(found) if not whole]):
+            if not (broken := [place for place, (_, whole) in enumerate(samples) if not whole]):
                 break
             for place, new in zip(
                 broken, self.drawn(len(broken), sampling, generator), strict=True
             ):
-                found[place] = new
-        if left := sum(not whole for _, whole in found):
+                samples[place] = new
+        if left := sum(not whole for _, whole in samples):
             progress.warn(f"{left:,} of {count:,} tunes are cut off, or lack a key or a part.")
-        return [abc.as_tune(text, number) for number, (text, _) in enumerate(found, 1)]
+        return [abc.as_tune(text, number) for number, (text, _) in enumerate(samples, 1)]
 
     def drawn(
         self, count: int, sampling: Sampling, generator: torch.Generator

@@ -42,14 +42,14 @@ class Tags(StructuredTarget):
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         return {
-            "prediction": pd.Series([self._marked(one) for one in predictions], dtype="str"),
-            "tokens": pd.Series([one["words"] for one in predictions], dtype=object),
-            "tags": pd.Series([one["tags"] for one in predictions], dtype=object),
-            "spans": pd.Series([self._located(one) for one in predictions], dtype=object),
+            "prediction": pd.Series([self._marked(sentence) for sentence in predictions], dtype="str"),
+            "tokens": pd.Series([sentence["words"] for sentence in predictions], dtype=object),
+            "tags": pd.Series([sentence["tags"] for sentence in predictions], dtype=object),
+            "spans": pd.Series([self._located(sentence) for sentence in predictions], dtype=object),
         }
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({"label": pd.Series([self._marked(one) for one in truth], dtype="str")})
+        return pd.DataFrame({"label": pd.Series([self._marked(sentence) for sentence in truth], dtype="str")})
 
     def roles(self) -> tuple[Role, ...]:
         names = self._labels() if self.entities else self.tags
@@ -59,17 +59,17 @@ class Tags(StructuredTarget):
     def _labels(self) -> tuple[str, ...]:
         return tuple(tag[2:] for tag in self.tags if tag[0] == "B")
 
-    def _marked(self, one: Any) -> str:
+    def _marked(self, sentence: Any) -> str:
         """The entities, as ``[Paris]LOC``, or every word with its tag."""
         if not self.entities:
-            return " ".join(f"{w}/{t}" for w, t in zip(one["words"], one["tags"], strict=True))
-        return ", ".join(f"[{' '.join(one['words'][a:b])}]{label}" for a, b, label in _spans(one))
+            return " ".join(f"{w}/{t}" for w, t in zip(sentence["words"], sentence["tags"], strict=True))
+        return ", ".join(f"[{' '.join(sentence['words'][a:b])}]{label}" for a, b, label in _spans(sentence))
 
-    def _located(self, one: Any) -> list[dict[str, Any]]:
-        spans = _spans(one) if self.entities else _each_word(one)
-        ends = ((one["offsets"][a][0], one["offsets"][b - 1][1], label) for a, b, label in spans)
+    def _located(self, sentence: Any) -> list[dict[str, Any]]:
+        spans = _spans(sentence) if self.entities else _each_word(sentence)
+        ends = ((sentence["offsets"][a][0], sentence["offsets"][b - 1][1], label) for a, b, label in spans)
         return [
-            {"start": start, "end": end, "label": label, "text": one["text"][start:end]}
+            {"start": start, "end": end, "label": label, "text": sentence["text"][start:end]}
             for start, end, label in ends
         ]
 
@@ -77,12 +77,12 @@ class Tags(StructuredTarget):
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
     ) -> Iterator[Exhibit]:
         units = _spans if self.entities else _each_word
-        counts = Counter(label for one in truth for _, _, label in units(one))
+        counts = Counter(label for sentence in truth for _, _, label in units(sentence))
         scores = []
         for label, count in counts.most_common(_MAX_SHOWN):
 
-            def own(one: Any, label: str = label) -> list[tuple[int, int, str]]:
-                return [span for span in units(one) if span[2] == label]
+            def own(sentence: Any, label: str = label) -> list[tuple[int, int, str]]:
+                return [span for span in units(sentence) if span[2] == label]
 
             value = estimate(set_metrics(own, own)["f1"], truth, predictions, groups=groups)
             scores.append(Score(label or "entity", f"{count:,} in dev", value))
@@ -100,12 +100,12 @@ class Tags(StructuredTarget):
         if rows:
             yield Listing("The commonest mistakes on dev", ("Mistake", "Times", "Share"), rows)
 
-    def _mistakes(self, true: Any, found: Any) -> Iterator[str]:
+    def _mistakes(self, true: Any, predicted: Any) -> Iterator[str]:
         if not self.entities:
-            pairs = zip(true["tags"], found["tags"], strict=True)
+            pairs = zip(true["tags"], predicted["tags"], strict=True)
             yield from (f"{a} tagged as {b}" for a, b in pairs if a != b)
             return
-        wanted, given = _spans(true), _spans(found)
+        wanted, given = _spans(true), _spans(predicted)
         for span in wanted:
             touched = _touching(span, given)
             if not touched:
@@ -123,16 +123,16 @@ def _touching(span: tuple[int, int, str], others: Sequence[tuple[int, int, str]]
     return [other for other in others if other[0] < span[1] and span[0] < other[1]]
 
 
-def _spans(one: Any) -> list[tuple[int, int, str]]:
-    return spans_of(one["tags"])
+def _spans(sentence: Any) -> list[tuple[int, int, str]]:
+    return spans_of(sentence["tags"])
 
 
-def _each_word(one: Any) -> list[tuple[int, int, str]]:
-    return [(place, place + 1, tag) for place, tag in enumerate(one["tags"])]
+def _each_word(sentence: Any) -> list[tuple[int, int, str]]:
+    return [(place, place + 1, tag) for place, tag in enumerate(sentence["tags"])]
 
 
-def _right_words(true: Any, found: Any) -> tuple[int, int]:
-    return sum(a == b for a, b in zip(true["tags"], found["tags"], strict=True)), len(true["tags"])
+def _right_words(true: Any, predicted: Any) -> tuple[int, int]:
+    return sum(a == b for a, b in zip(true["tags"], predicted["tags"], strict=True)), len(true["tags"])
 
 
 def tags_of(tags: Sequence[str], settings: Settings) -> Tags:

@@ -99,8 +99,8 @@ def documents(parts: Sequence[Sequence[Sentence]]) -> np.ndarray | None:
     """Sentences of one document share its names. A file of few documents is taken as loose."""
     groups: list[np.ndarray] = []
     for part in parts:
-        own = np.unique([one.document for one in part], return_inverse=True)[1]
-        own = own if own.max() + 1 >= _MIN_DOCUMENTS else np.arange(len(part))
-        groups.append(own + sum(map(len, groups)))
+        codes = np.unique([sentence.document for sentence in part], return_inverse=True)[1]
+        codes = codes if codes.max() + 1 >= _MIN_DOCUMENTS else np.arange(len(part))
+        groups.append(codes + sum(map(len, groups)))
     whole = np.concatenate(groups)
     return None if len(np.unique(whole)) == len(whole) else whole

@@ -41,13 +41,13 @@ class Outputs(StructuredTarget):
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
         """The share of the reference that would have to be edited, and at most all of it."""
         pairs = zip(truth, predictions, strict=True)
-        counts = [edits(true, one["text"], self.usual != "cer") for true, one in pairs]
+        counts = [edits(true, output["text"], self.usual != "cer") for true, output in pairs]
         return np.array([min(wrong / max(size, 1), 1.0) for wrong, size in counts]), True
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         return {
-            "prediction": pd.Series([one["text"] for one in predictions], dtype="str"),
-            "log_probability": np.array([one["log_probability"] for one in predictions], float),
+            "prediction": pd.Series([output["text"] for output in predictions], dtype="str"),
+            "log_probability": np.array([output["log_probability"] for output in predictions], float),
         }
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:

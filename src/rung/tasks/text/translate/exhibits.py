@@ -45,7 +45,7 @@ def attention(
     inputs: Tokenised,
     predictions: np.ndarray,
 ) -> list[Heatmap]:
-    sizes = np.maximum(inputs.lengths, [one["tokens"] for one in predictions])
+    sizes = np.maximum(inputs.lengths, [output["tokens"] for output in predictions])
     fitting, maps = np.flatnonzero(sizes <= LONGEST_MAP), list[Heatmap]()
     for row in fitting[evenly_spaced(len(fitting), MAPS)]:
         read = inputs[row].tolist()
@@ -73,10 +73,10 @@ def beam_finding(
 ) -> tuple[Finding, ...]:
     """Where the model ranks the reference above its output, the search failed to find it."""
     lost = [
-        length_normalised(-one["loss"] * length, length, decoding)
-        > length_normalised(one["log_probability"], one["tokens"], decoding) + 1e-5
-        for true, one, length in zip(truth, predictions, lengths, strict=True)
-        if true.split() != one["text"].split()
+        length_normalised(-output["loss"] * length, length, decoding)
+        > length_normalised(output["log_probability"], output["tokens"], decoding) + 1e-5
+        for true, output, length in zip(truth, predictions, lengths, strict=True)
+        if true.split() != output["text"].split()
     ]
     if not lost:
         return ()

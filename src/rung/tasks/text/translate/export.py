@@ -68,9 +68,9 @@ def export_spec(
         return with_runners(network, begin=begun, step=stepped)
 
     token = GraphInput("token", (BATCH,), partial(torch.randint, len(written)))
-    after = ("log_probabilities", *(f"next_{one.name}" for one in state))
+    after = ("log_probabilities", *(f"next_{part.name}" for part in state))
     graphs = (
-        Graph("encoder", network, (source,), tuple(one.name for one in memory + state), begin),
+        Graph("encoder", network, (source,), tuple(part.name for part in memory + state), begin),
         Graph("decoder", network, (token, *memory, *state), after, step),
     )
     facts = {"longest": longest, "growth": growth, "beam_width": decoding.beam_width}
@@ -83,13 +83,13 @@ def export_spec(
 def _state(network: Translator, length: int | Axis, written: Axis) -> list[list[GraphInput]]:
     """Two sources show which axes follow a source's length. One that starts empty grows."""
 
-    def described(name: str, one: Tensor, other: Tensor) -> GraphInput:
-        sizes = zip(one.shape[1:], other.shape[1:], strict=True)
+    def described(name: str, tensor: Tensor, other: Tensor) -> GraphInput:
+        sizes = zip(tensor.shape[1:], other.shape[1:], strict=True)
         shape = (BATCH, *(length if a != b else a or written for a, b in sizes))
-        return GraphInput(name, shape, torch.randn if one.is_floating_point() else present)
+        return GraphInput(name, shape, torch.randn if tensor.is_floating_point() else present)
 
     shorter, longer = (network.eval().begin(torch.full((1, size), END)) for size in (1, 2))
     return [
-        [described(f"{kind}_{n}", *pair) for n, *pair in zip(count(), ones, others)]
-        for kind, ones, others in zip(("memory", "state"), shorter, longer, strict=True)
+        [described(f"{kind}_{n}", *pair) for n, *pair in zip(count(), tensors, others)]
+        for kind, tensors, others in zip(("memory", "state"), shorter, longer, strict=True)
     ]

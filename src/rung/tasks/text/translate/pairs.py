@@ -71,8 +71,8 @@ def target_file(source: Any, settings: Settings) -> Path | None:
     if path is None or len(settings.target) != 1 or not path.is_file():
         return None
     named = Path(settings.target[0]).expanduser()
-    found = next((one for one in (named, path.parent / named) if _is_file(one)), None)
-    return found if found and not _is_a_table(path, settings) else None
+    existing = next((candidate for candidate in (named, path.parent / named) if _is_file(candidate)), None)
+    return existing if existing and not _is_a_table(path, settings) else None
 
 
 def names_a_twin(source: Any, settings: Settings) -> bool:

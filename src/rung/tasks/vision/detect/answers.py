@@ -61,19 +61,19 @@ class Boxes(StructuredTarget):
         false = replace(false, exposure=lambda sums: sums.amounts[:, 1])
         return detection.detection_metrics(self.threshold) | {false.name: false}
 
-    def _counts(self, true: Any, found: Any) -> tuple[int, int, int]:
+    def _counts(self, true: Any, predicted: Any) -> tuple[int, int, int]:
         """One image's hits and false boxes among the sure ones, and its true boxes."""
-        sure = {key: found[key][: self.sure(found)] for key in ("boxes", "labels")}
+        sure = {key: predicted[key][: self.sure(predicted)] for key in ("boxes", "labels")}
         matched = detection.match(true, sure, _HALF)
         hits, false = (int(np.sum(matched.fates == f)) for f in (detection.HIT, detection.FALSE))
         return hits, false, int(matched.wanted.sum())
 
-    def _false_boxes(self, true: Any, found: Any) -> tuple[int, int]:
-        return self._counts(true, found)[1], 1
+    def _false_boxes(self, true: Any, predicted: Any) -> tuple[int, int]:
+        return self._counts(true, predicted)[1], 1
 
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
         curves = detection.collect(truth, predictions, _HALF)
-        f1 = np.nan_to_num([detection.f1_at(curves, one) for one in _THRESHOLDS])
+        f1 = np.nan_to_num([detection.f1_at(curves, threshold) for threshold in _THRESHOLDS])
         return _THRESHOLDS[np.lexsort((np.abs(_THRESHOLDS - 0.5), -f1))].tolist()
 
     def described(self, truth: np.ndarray, predictions: np.ndarray) -> str:
@@ -85,11 +85,11 @@ class Boxes(StructuredTarget):
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """One less the image's own average precision or, with no object, its highest score."""
 
-        def loss(true: Any, found: Any) -> float:
-            matched = detection.match(true, found, _HALF)
+        def loss(true: Any, predicted: Any) -> float:
+            matched = detection.match(true, predicted, _HALF)
             hits = matched.fates[matched.fates != detection.IGNORED]
             if not matched.wanted.any():
-                return max(found["scores"], default=0.0) * bool(len(hits))
+                return max(predicted["scores"], default=0.0) * bool(len(hits))
             return 1 - hits @ (hits.cumsum() / np.arange(1, len(hits) + 1)) / matched.wanted.sum()
 
         return np.array([loss(*pair) for pair in zip(truth, predictions, strict=True)])
@@ -99,15 +99,15 @@ class Boxes(StructuredTarget):
         hits, false, wanted = collector(self._counts, 3)(truth, predictions).amounts.T
         return (wanted - hits + false) / np.maximum(wanted + hits + false, 1), True
 
-    def sure(self, found: Any) -> int:
-        return sum(score >= self.threshold for score in found["scores"])
+    def sure(self, predicted: Any) -> int:
+        return sum(score >= self.threshold for score in predicted["scores"])
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
-        counted = [_counted(one["labels"][: self.sure(one)]) for one in predictions]
+        counted = [_counted(image["labels"][: self.sure(image)]) for image in predictions]
         columns: dict[str, Any] = {"prediction": pd.Series(counted, dtype="str")}
-        columns["objects"] = np.array([self.sure(one) for one in predictions], int)
+        columns["objects"] = np.array([self.sure(image) for image in predictions], int)
         for key in ("boxes", "labels", "scores"):
-            columns[key] = pd.Series([one[key] for one in predictions], dtype=object)
+            columns[key] = pd.Series([image[key] for image in predictions], dtype=object)
         return columns
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
@@ -126,20 +126,20 @@ class Boxes(StructuredTarget):
             [
                 {"category_id": numbers[label], "score": score} | sized(box)
                 for box, label, score in zip(
-                    one["boxes"], one["labels"], one["scores"], strict=True
+                    image["boxes"], image["labels"], image["scores"], strict=True
                 )
             ]
-            for one in predictions
+            for image in predictions
         )
         categories = [{"id": number, "name": name} for name, number in numbers.items()]
         write_coco(out, examples, rows, predictions, categories, objects)
 
-    def draw(self, pen: Pen, found: Any, true: Any | None) -> None:
+    def draw(self, pen: Pen, predicted: Any, true: Any | None) -> None:
         for box in true["boxes"] if true else ():
             pen.box(box, WHITE, thin=True)
-        sure, named = self.sure(found), set()
+        sure, named = self.sure(predicted), set()
         for box, label, score in zip(
-            found["boxes"][:sure], found["labels"], found["scores"], strict=False
+            predicted["boxes"][:sure], predicted["labels"], predicted["scores"], strict=False
         ):
             # Among many boxes in a small picture, each class is named once.
             words = f"{label} {score:.2f}" * (
@@ -155,9 +155,9 @@ class Boxes(StructuredTarget):
         if not curves.by_class:
             return TaskFigures()
 
-        def scored(name: str, own: detection.Curves) -> Score:
-            metric = detection.mean_precision(name, lambda *_: own)
-            count = sum(len(one.owners) for one in own.by_class.values())
+        def scored(name: str, subset: detection.Curves) -> Score:
+            metric = detection.mean_precision(name, lambda *_: subset)
+            count = sum(len(curve.owners) for curve in subset.by_class.values())
             return Score(
                 name, f"{count:,} in dev", estimate(metric, truth, predictions, groups=groups)
             )
@@ -168,7 +168,7 @@ class Boxes(StructuredTarget):
         )
         gather = partial(detection.collect, truth, predictions, _HALF)
         by_size = {name: gather(size) for name, size in detection.SIZES.items()}
-        sizes = tuple(scored(name, own) for name, own in by_size.items() if own.by_class)
+        sizes = tuple(scored(name, subset) for name, subset in by_size.items() if subset.by_class)
         lost = costs(truth, predictions, groups)
         pairs = zip(truth, predictions, strict=True)
         counts = sum((mistakes_at(*pair, self.threshold) for pair in pairs), Counter[str]())
@@ -192,7 +192,7 @@ class Boxes(StructuredTarget):
 
 
 def _costliest(lost: dict[str, Estimate]) -> Iterator[Finding]:
-    kind, total = max(lost, key=lambda k: lost[k].value), sum(one.value for one in lost.values())
+    kind, total = max(lost, key=lambda k: lost[k].value), sum(cost.value for cost in lost.values())
     if lost[kind].value >= _NOTICED:
         parts = sorted(lost.items(), key=lambda item: -item[1].value)
         split = ", ".join(f"{name} {100 * max(cost.value, 0):.1f}" for name, cost in parts)

@@ -45,9 +45,9 @@ def export_spec(
 ) -> ExportSpec:
     facts = {name: getattr(task.settings, name) for name in ("min_score", "nms_iou", "max_boxes")}
     facts |= {"candidates": candidates, "classes": answers.classes, "threshold": answers.threshold}
-    own = Processing(after=_STEPS, facts=facts)
+    nms = Processing(after=_STEPS, facts=facts)
     if not isinstance(network, FasterRcnn):
-        return exports.export_spec(task, network, _FOUND, own)
+        return exports.export_spec(task, network, _FOUND, nms)
     proposer = exports.graph_of(task, network, _PROPOSED, _proposed, "proposer")
     with torch.no_grad():
         image = torch.zeros(1, task.form.channels, *task.form.frame)
@@ -61,17 +61,17 @@ def export_spec(
         GraphInput("regions", (BATCH, Axis("count"), 4), regions),
     )
     graphs = proposer, Graph("judge", network, inputs, _FOUND, _judged)
-    return exports.joined(task, graphs, _in_stages, Processing(after=(_STAGES,)) + own)
+    return exports.joined(task, graphs, _in_stages, Processing(after=(_STAGES,)) + nms)
 
 
 def _proposed(network: FasterRcnn, *inputs: Tensor) -> tuple[Tensor, ...]:
-    guesses = network.proposer.guessed(features := network.proposer.features(*inputs))
-    return features, guesses.boxes, guesses.objects
+    detections = network.proposer.guessed(features := network.proposer.features(*inputs))
+    return features, detections.boxes, detections.objects
 
 
 def _judged(network: FasterRcnn, features: Tensor, regions: Tensor) -> tuple[Tensor, ...]:
-    guesses = network.judged(features, regions)
-    return guesses.boxes, guesses.scores
+    detections = network.judged(features, regions)
+    return detections.boxes, detections.scores
 
 
 def _in_stages(proposer: Runner, judge: Runner) -> nn.Module:

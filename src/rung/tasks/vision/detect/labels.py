@@ -17,8 +17,8 @@ from rung.tasks.vision.detect.answers import Boxes
 _MIN_SIDE, _MAX_SIDE, _SMALL_OBJECT, _MAX_ENLARGEMENT = 256, 640, 16, 1.25
 
 
-def truth_of(marks: Annotations) -> dict[str, Any]:
-    boxes = marks.boxes
+def truth_of(annotations: Annotations) -> dict[str, Any]:
+    boxes = annotations.boxes
     return {
         "boxes": [list(box.corners) for box in boxes],
         "labels": [box.label for box in boxes],
@@ -27,15 +27,15 @@ def truth_of(marks: Annotations) -> dict[str, Any]:
     }
 
 
-def side_for(marks: Sequence[Annotations], size: Size) -> int:
+def side_for(annotations: Sequence[Annotations], size: Size) -> int:
     """The least at which a usual object of the smallest class spans a couple of cells."""
     shares = defaultdict(list)
-    for one in marks:
-        width, height = one.stated or size[::-1]
-        for box in one.boxes:
+    for image in annotations:
+        width, height = image.stated or size[::-1]
+        for box in image.boxes:
             share = abs(areas(box.corners)[0]) / (width * height)
             shares[box.label].append((share * min(size) / max(size)) ** 0.5)
-    least = min((np.median(own) for own in shares.values()), default=1.0)
+    least = min((np.median(sides) for sides in shares.values()), default=1.0)
     wanted = np.clip(_SMALL_OBJECT / max(least, 1e-6), _MIN_SIDE, _MAX_SIDE)
     return min(32 * round(wanted / 32), round(_MAX_ENLARGEMENT * max(size)))
 
@@ -49,25 +49,25 @@ def answers_for(labels: set[str], scenes: Scenes, settings: Settings) -> Boxes:
             f"The boxes of {source} have {len(labels):,} classes, and the limit is "
             f"{settings.max_classes:,}. Raise it with --set max_classes=N."
         )
-    own = dict(zip(scenes.names, scenes.ids, strict=True))
-    if labels <= own.keys() and len(set(own.values())) == len(own):
-        classes = tuple(name for name in own if name in labels)
-        return Boxes(classes, tuple(own[name] for name in classes))
+    ids = dict(zip(scenes.names, scenes.ids, strict=True))
+    if labels <= ids.keys() and len(set(ids.values())) == len(ids):
+        classes = tuple(name for name in ids if name in labels)
+        return Boxes(classes, tuple(ids[name] for name in classes))
     return Boxes(tuple(sorted(labels)), tuple(range(1, len(labels) + 1)))
 
 
 def doubts(truth: Sequence[Any], classes: Sequence[str]) -> Iterator[Finding]:
-    if not any(len(one["boxes"]) > len({*one["crowds"], *one["difficult"]}) for one in truth):
+    if not any(len(image["boxes"]) > len({*image["crowds"], *image["difficult"]}) for image in truth):
         message = (
             "No image has an object to find, so mAP, precision and recall are undefined. Only "
             "false_boxes_per_image is scored."
         )
         advice = "If the images do hold objects, check where their labels are."
         yield Finding("input", "warning", "labels", message, advice)
-    if new := sorted({label for one in truth for label in one["labels"]} - set(classes)):
+    if new := sorted({label for image in truth for label in image["labels"]} - set(classes)):
         message = f"No training image holds {listing(new)}, so those are always missed."
         yield Finding("input", "warning", "classes", message, "Label more images with them.")
-    most = (max(Counter(one["labels"]).values(), default=0) for one in truth)
+    most = (max(Counter(image["labels"]).values(), default=0) for image in truth)
     if full := sum(count > MAX_OF_A_CLASS for count in most):
         message = (
             f"{full:,} image(s) hold over {MAX_OF_A_CLASS} objects of one class. As in COCO, "

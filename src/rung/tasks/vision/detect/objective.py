@@ -77,22 +77,22 @@ def _assign(anchors: Tensor, boxes: Tensor, sure: Tensor, unsure: Tensor, region
 
 
 def detection_losses(
-    guesses: Detections, truth: Objects, smoothing: float, regions: bool = False
+    detections: Detections, truth: Objects, smoothing: float, regions: bool = False
 ) -> dict[str, Tensor]:
-    owners = assign_anchors(guesses.anchors.expand(len(truth.boxes), -1, -1), truth, regions)
+    owners = assign_anchors(detections.anchors.expand(len(truth.boxes), -1, -1), truth, regions)
     taken, places = owners >= 0, owners.clamp(min=0)
     count, boxes = taken.sum().clamp(min=1), truth.boxes.take_along_dim(places[..., None], 1)
-    wanted = iou(guesses.boxes.detach(), boxes) * taken
-    surprise = F.binary_cross_entropy_with_logits(guesses.objects, wanted, reduction="none")
-    focus = (guesses.objects.sigmoid() - wanted).square() * (owners != IGNORED)
+    wanted = iou(detections.boxes.detach(), boxes) * taken
+    entropy = F.binary_cross_entropy_with_logits(detections.objects, wanted, reduction="none")
+    focus = (detections.objects.sigmoid() - wanted).square() * (owners != IGNORED)
     # A GPU scores every anchor, and lets only those that are taken count.
-    found, boxes, logits, classes, counts = (
+    predicted, boxes, logits, classes, counts = (
         x[taken] if taken.is_cpu else x.flatten(0, 1)
-        for x in (guesses.boxes, boxes, guesses.classes, truth.classes.gather(1, places), taken)
+        for x in (detections.boxes, boxes, detections.classes, truth.classes.gather(1, places), taken)
     )
     losses = {
-        "objects": (focus * surprise).sum() / count,
-        "boxes": _BOX_WEIGHT * ((1 - generalised_iou(found, boxes)) * counts).sum() / count,
+        "objects": (focus * entropy).sum() / count,
+        "boxes": _BOX_WEIGHT * ((1 - generalised_iou(predicted, boxes)) * counts).sum() / count,
     }
     if logits.shape[1]:
         named = F.cross_entropy(logits, classes, reduction="none", label_smoothing=smoothing)

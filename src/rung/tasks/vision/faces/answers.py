@@ -27,18 +27,18 @@ class Embeddings(StructuredTarget):
 
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
         """That of ``false_accepts``, then others for a requirement, from the nearest."""
-        found = pairs.collect(truth, predictions)
-        own = found.threshold(self.false_accepts)
-        others = [found.threshold(rate) for rate in np.geomspace(1e-5, 0.9, 60)]
-        return sorted({own, *others}, key=lambda one: (abs(one - own), one))
+        compared = pairs.collect(truth, predictions)
+        chosen = compared.threshold(self.false_accepts)
+        others = [compared.threshold(rate) for rate in np.geomspace(1e-5, 0.9, 60)]
+        return sorted({chosen, *others}, key=lambda threshold: (abs(threshold - chosen), threshold))
 
     def described(self, truth: np.ndarray, predictions: np.ndarray) -> str:
-        found, weights = pairs.collect(truth, predictions), np.ones(len(truth))
-        own, others = (found.accepted(weights, same, self.threshold) for same in (True, False))
+        compared, weights = pairs.collect(truth, predictions), np.ones(len(truth))
+        genuine, impostors = (compared.accepted(weights, same, self.threshold) for same in (True, False))
         return (
             f"Two images are one person's above a similarity of {self.threshold:.3f}. On dev that "
-            f"accepts {own:.1%} of the pairs of one person, and {others:.2%} of the "
-            f"{np.sum(~found.same):,} pairs of strangers."
+            f"accepts {genuine:.1%} of the pairs of one person, and {impostors:.2%} of the "
+            f"{np.sum(~compared.same):,} pairs of strangers."
         )
 
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
@@ -48,7 +48,7 @@ class Embeddings(StructuredTarget):
         return self.losses(truth, predictions), True
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
-        return {"embedding": pd.Series([one["embedding"] for one in predictions], dtype=object)}
+        return {"embedding": pd.Series([face["embedding"] for face in predictions], dtype=object)}
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame({"label": pd.Series(truth, dtype="str")})

@@ -23,7 +23,7 @@ _LARGEST_CROP = 320
 
 
 def crop_faces(
-    found: Listing, settings: Settings, every: bool = False
+    files: Listing, settings: Settings, every: bool = False
 ) -> tuple[Listing, list[Any]]:
     """The largest object of each photo, or ``every`` one in a row of its own, and their boxes.
 
@@ -34,11 +34,11 @@ def crop_faces(
         raise RungError(
             f"--detector takes a run of detect, and {stored.path} is of {stored.manifest.task}."
         )
-    own = validate_settings(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
-    task = DetectTask.restore(stored.state, own, None)
+    detector_settings = validate_settings(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
+    task = DetectTask.restore(stored.state, detector_settings, None)
     answers = task.answers.decided(stored.manifest.decision)
-    examples = reading.unmarked(found, task.form, own)
-    readable = np.delete(np.arange(len(found)), list(examples.errors))
+    examples = reading.unmarked(files, task.form, detector_settings)
+    readable = np.delete(np.arange(len(files)), list(examples.errors))
     device = resolve_device(settings.device)
     seen = dict(
         zip(
@@ -48,10 +48,10 @@ def crop_faces(
         )
     )
     rows, pictures, boxes = list[int](), list[Picture](), list[Any]()
-    for row, name in enumerate(found.ids):
+    for row, name in enumerate(files.ids):
         sure = seen[row]["boxes"][: answers.sure(seen[row])] if row in seen else []
         sure = sorted(sure) if every else sorted(sure, key=lambda box: areas(box)[0])[-1:]
-        image = open_image(found.items[row], settings, tones=task.form.tones) if sure else None
+        image = open_image(files.items[row], settings, tones=task.form.tones) if sure else None
         for box in sure or [None]:
             if image is None:
                 crop: Any = Absent(
@@ -63,4 +63,4 @@ def crop_faces(
             rows.append(row)
             pictures.append(crop)
             boxes.append(box)
-    return replace(found, ids=found.ids[rows], part=found.part[rows], items=pictures), boxes
+    return replace(files, ids=files.ids[rows], part=files.part[rows], items=pictures), boxes

@@ -21,14 +21,14 @@ def worst_pairs(
 ) -> TaskFigures:
     assert examples.truth is not None
     names = examples.truth[rows]
-    found = pairs.collect(names, predictions)
+    compared = pairs.collect(names, predictions)
 
     def album(title: str, same: bool) -> Album:
-        own = np.flatnonzero(found.same == same)
-        own = own[np.argsort(found.similarity[own] * (1 if same else -1), kind="stable")]
-        each = zip(found.first[own], found.second[own], found.similarity[own], strict=True)
+        order = np.flatnonzero(compared.same == same)
+        order = order[np.argsort(compared.similarity[order] * (1 if same else -1), kind="stable")]
+        ranked = zip(compared.first[order], compared.second[order], compared.similarity[order], strict=True)
         worst: dict[frozenset[str], tuple[str, str]] = {}
-        for a, b, similarity in each:
+        for a, b, similarity in ranked:
             if (key := frozenset(names[[a, b]])) not in worst and len(worst) < _PAIRS_SHOWN:
                 left, right = (
                     showing.picture(examples, rows[n], _PAIR_SIDE, reading)[0] for n in (a, b)
@@ -41,4 +41,4 @@ def worst_pairs(
         album("The least alike dev pairs of one person", True),
         album("The most alike dev strangers", False),
     )
-    return TaskFigures(tuple(one for one in albums if one.pictures))
+    return TaskFigures(tuple(gallery for gallery in albums if gallery.pictures))

@@ -22,18 +22,18 @@ _MIN_PERSONS = 10
 def scenes_of(source: Any, settings: Settings, target: str | None) -> Scenes:
     """People are the folders, or a table's column: ``target``, in a later source."""
     if target is None:
-        found, (target, *others) = file_dataset.list_training(IMAGES, source, settings)
+        files, (target, *others) = file_dataset.list_training(IMAGES, source, settings)
         if others:
             raise RungError("Faces have one target: the column that names the person.")
     else:
-        found = file_dataset.list_labelled(IMAGES, source, [target], settings)
-    written = ("" if pd.isna(cell) else str(cell).strip() for cell in found.table.cells[target])
+        files = file_dataset.list_labelled(IMAGES, source, [target], settings)
+    written = ("" if pd.isna(cell) else str(cell).strip() for cell in files.table.cells[target])
     spellings: dict[str, str] = {}
     names = [spellings.setdefault(level_key(name), name) for name in written]
-    nameless = labelled.unlabelled(found.table, np.array(names, object) != "")
-    found = replace(found, notes=(*found.notes, *nameless))
-    marks = tuple(Annotations(label=name) for name in names)
-    return Scenes(crop_faces(found, settings)[0] if settings.detector else found, marks, (target,))
+    nameless = labelled.unlabelled(files.table, np.array(names, object) != "")
+    files = replace(files, notes=(*files.notes, *nameless))
+    annotations = tuple(Annotations(label=name) for name in names)
+    return Scenes(crop_faces(files, settings)[0] if settings.detector else files, annotations, (target,))
 
 
 def check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, source: str) -> None:

@@ -25,7 +25,7 @@ _MAX_SHOWN, _NEAR = 10, 0.1
 
 
 def as_array(points: Any) -> np.ndarray:
-    return np.array([one or (np.nan, np.nan) for one in points], float).reshape(-1, 2)
+    return np.array([point or (np.nan, np.nan) for point in points], float).reshape(-1, 2)
 
 
 def hull(points: np.ndarray) -> list[float]:
@@ -60,11 +60,11 @@ class Points(StructuredTarget):
 
     def misses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """[images, points], with NaN where there is nothing to measure."""
-        each = [
-            np.hypot(*(as_array(true["points"]) - found["points"]).T) / self.span(true)
-            for true, found in zip(truth, predictions, strict=True)
+        distances = [
+            np.hypot(*(as_array(true["points"]) - predicted["points"]).T) / self.span(true)
+            for true, predicted in zip(truth, predictions, strict=True)
         ]
-        return np.reshape(each, (-1, len(self.names)))
+        return np.reshape(distances, (-1, len(self.names)))
 
     def _means(self, truth: np.ndarray, predictions: np.ndarray, near: bool = False) -> Sums:
         misses = self.misses(truth, predictions)
@@ -73,19 +73,19 @@ class Points(StructuredTarget):
         return Sums.of(np.column_stack([ratio(total, seen, 0.0), seen > 0]))
 
     def metrics(self) -> dict[str, Metric]:
-        found = [summed("nme", self._means, quotient, perfect=0.0, higher_is_better=False)]
+        metrics = [summed("nme", self._means, quotient, perfect=0.0, higher_is_better=False)]
         if not self.classes:
-            found.append(share("pck", partial(self._means, near=True), quotient))
+            metrics.append(share("pck", partial(self._means, near=True), quotient))
         else:
             fit = collector(lambda a, b: (overlaps(_box(b), _box(a))[0, 0], 1), 2)
-            found.append(share("iou", fit, quotient))
+            metrics.append(share("iou", fit, quotient))
         if self.classes[1:]:
             right = collector(lambda a, b: (a["label"] == b["label"], 1), 2)
-            found.append(share("accuracy", right, quotient))
-        return {one.name: one for one in found}
+            metrics.append(share("accuracy", right, quotient))
+        return {metric.name: metric for metric in metrics}
 
     def labelled(self, truth: np.ndarray) -> np.ndarray:
-        return np.array([any(one["points"]) for one in truth], bool)
+        return np.array([any(image["points"]) for image in truth], bool)
 
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         return self._means(truth, predictions).amounts[:, 0]
@@ -95,16 +95,16 @@ class Points(StructuredTarget):
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         if self.classes:
-            boxes = np.reshape([_box(one) for one in predictions], (-1, 4))
-            found = {"prediction": pd.Series([one["label"] for one in predictions], dtype="str")}
-            return found | dict(zip(("xmin", "ymin", "xmax", "ymax"), boxes.T, strict=True))
-        values = np.reshape([one["points"] for one in predictions], (-1, 2 * len(self.names)))
+            boxes = np.reshape([_box(image) for image in predictions], (-1, 4))
+            labels = {"prediction": pd.Series([image["label"] for image in predictions], dtype="str")}
+            return labels | dict(zip(("xmin", "ymin", "xmax", "ymax"), boxes.T, strict=True))
+        values = np.reshape([image["points"] for image in predictions], (-1, 2 * len(self.names)))
         names = (f"{name}_{axis}" for name in self.names for axis in "xy")
-        points = pd.Series([one["points"] for one in predictions], dtype=object)
+        points = pd.Series([image["points"] for image in predictions], dtype=object)
         return dict(zip(names, values.T, strict=True)) | {"keypoints": points}
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        labels = [one["label"] or f"{sum(map(bool, one['points']))} points" for one in truth]
+        labels = [image["label"] or f"{sum(map(bool, image['points']))} points" for image in truth]
         return pd.DataFrame({"label": pd.Series(labels, dtype="str")})
 
     def roles(self) -> tuple[Role, ...]:
@@ -124,12 +124,12 @@ class Points(StructuredTarget):
         ]
         categories = categories or [{"id": 1, "name": "object", "keypoints": self.names}]
 
-        def entry(one: Any) -> dict[str, Any]:
-            found = sized(_box(one)) | {"score": 1.0}
+        def entry(image: Any) -> dict[str, Any]:
+            annotation = sized(_box(image)) | {"score": 1.0}
             if self.classes:
-                return found | {"category_id": self.classes.index(one["label"]) + 1}
-            triples = [value for x, y in one["points"] for value in (x, y, 2)]
-            return found | {
+                return annotation | {"category_id": self.classes.index(image["label"]) + 1}
+            triples = [value for x, y in image["points"] for value in (x, y, 2)]
+            return annotation | {
                 "category_id": 1,
                 "keypoints": triples,
                 "num_keypoints": len(self.names),
@@ -137,13 +137,13 @@ class Points(StructuredTarget):
 
         write_coco(out, examples, rows, predictions, categories, ([entry(p)] for p in predictions))
 
-    def draw(self, pen: Pen, found: Any, true: Any | None) -> None:
+    def draw(self, pen: Pen, predicted: Any, true: Any | None) -> None:
         if self.classes:
             if true:
                 pen.box(_box(true), WHITE, thin=True)
-            pen.box(_box(found), colour_of(self.classes.index(found["label"])), found["label"])
+            pen.box(_box(predicted), colour_of(self.classes.index(predicted["label"])), predicted["label"])
             return
-        for place, point in enumerate(found["points"]):
+        for place, point in enumerate(predicted["points"]):
             colour = colour_of(place if len(self.names) <= _MAX_SHOWN else 8)
             pen.point(point, colour, true["points"][place] if true else None)
 
@@ -156,16 +156,16 @@ class Points(StructuredTarget):
             Sums.of(np.column_stack(pair))
             for pair in zip(np.nan_to_num(misses).T, seen.T, strict=True)
         )
-        each = {str(n): replace(nme, collect=lambda *_, own=own: own) for n, own in enumerate(sums)}
-        found = scores(each, truth, predictions, groups=groups)
-        worst = sorted(found, key=lambda n: -found[n].value)[:_MAX_SHOWN]
+        metrics = {str(n): replace(nme, collect=lambda *_, totals=part: totals) for n, part in enumerate(sums)}
+        estimates = scores(metrics, truth, predictions, groups=groups)
+        worst = sorted(estimates, key=lambda n: -estimates[n].value)[:_MAX_SHOWN]
         rows = tuple(
-            Score(titled("point", self.names[n]), f"{seen[:, n].sum():,} in dev", found[str(n)])
+            Score(titled("point", self.names[n]), f"{seen[:, n].sum():,} in dev", estimates[str(n)])
             for n in map(int, worst)
         )
         title = "Dev error of the points that are missed by most"
         return TaskFigures((Scores(title, rows, False),) * bool(rows))
 
 
-def _box(one: Any) -> list[float]:
-    return hull(as_array(one["points"]))
+def _box(image: Any) -> list[float]:
+    return hull(as_array(image["points"]))

@@ -20,23 +20,23 @@ class KeypointLoss(nn.Module):
         self.network, self.recipe = network, recipe
 
     def forward(self, batch: SceneBatch) -> dict[str, Tensor]:
-        found: KeypointOutputs = self.network(*batch.inputs)
+        outputs: KeypointOutputs = self.network(*batch.inputs)
         points, spans, classes = batch.targets
         seen, true = points.isfinite().all(2), points.nan_to_num()
-        misses = ((found.points - true).square().sum(2) + 1e-4).sqrt() / spans[:, None]
-        pitch = 2 * found.cells[0, 0]
-        across, down = (true[..., axis, None] - found.cells[:, axis] for axis in (0, 1))
+        misses = ((outputs.points - true).square().sum(2) + 1e-4).sqrt() / spans[:, None]
+        pitch = 2 * outputs.cells[0, 0]
+        across, down = (true[..., axis, None] - outputs.cells[:, axis] for axis in (0, 1))
         near = (-(across.square() + down.square()) / (2 * pitch**2)).clamp(min=-1e4).log_softmax(2)
-        spread = (near.clamp(min=-30).exp() * (near.clamp(min=-30) - found.votes)).sum(2)
+        spread = (near.clamp(min=-30).exp() * (near.clamp(min=-30) - outputs.votes)).sum(2)
         count = seen.sum().clamp(min=1)
         losses = {
             "points": _POINT_WEIGHT * (misses * seen).sum() / count,
             "votes": (spread * seen).sum() / count,
         }
-        if found.classes.shape[1]:
+        if outputs.classes.shape[1]:
             smoothing = self.recipe.label_smoothing * self.training
             named = F.cross_entropy(
-                found.classes, classes, ignore_index=-1, reduction="sum", label_smoothing=smoothing
+                outputs.classes, classes, ignore_index=-1, reduction="sum", label_smoothing=smoothing
             )
             losses["classes"] = named / len(classes)
         return losses

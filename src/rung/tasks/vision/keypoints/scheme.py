@@ -44,9 +44,9 @@ def mirror(names: Sequence[str], face: bool, settings: Settings) -> tuple[int, .
         return swaps(settings.mirror_pairs, len(names))
     if face:
         return swaps(FACE_PAIRS, len(names))
-    own = [re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", name).casefold() for name in names]
-    others = [_SIDE.sub(lambda side: _OTHER[side[0]], name) for name in own]
-    return tuple(map(own.index, others)) if own != others and set(own) == set(others) else None
+    lowered = [re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", name).casefold() for name in names]
+    others = [_SIDE.sub(lambda side: _OTHER[side[0]], name) for name in lowered]
+    return tuple(map(lowered.index, others)) if lowered != others and set(lowered) == set(others) else None
 
 
 def unit(count: int, face: bool, settings: Settings) -> tuple[int, int] | None:

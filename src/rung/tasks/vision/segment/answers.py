@@ -53,7 +53,7 @@ class Masks(StructuredTarget):
         return masks.mask_metrics(len(self.classes))
 
     def labelled(self, truth: np.ndarray) -> np.ndarray:
-        return np.array([bool(one) and any(one["shares"]) for one in truth], bool)
+        return np.array([bool(image) and any(image["shares"]) for image in truth], bool)
 
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """The share of each image's pixels that are wrong."""
@@ -64,32 +64,32 @@ class Masks(StructuredTarget):
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
         return self.losses(truth, predictions), True
 
-    def _named(self, one: Any) -> str:
-        order = np.argsort(one["shares"], kind="stable")[::-1][:_MAX_NAMED]
-        each = ((titled("class", self.classes[n]), one["shares"][n]) for n in order)
-        return ", ".join(f"{name}: {part:.0%}" for name, part in each if part)
+    def _named(self, image: Any) -> str:
+        order = np.argsort(image["shares"], kind="stable")[::-1][:_MAX_NAMED]
+        largest = ((titled("class", self.classes[n]), image["shares"][n]) for n in order)
+        return ", ".join(f"{name}: {part:.0%}" for name, part in largest if part)
 
-    def _regions(self, one: Any) -> Iterator[tuple[int, np.ndarray]]:
-        mask = masks.unpack_mask(one["mask"])
+    def _regions(self, image: Any) -> Iterator[tuple[int, np.ndarray]]:
+        mask = masks.unpack_mask(image["mask"])
         return ((int(place), mask == place) for place in np.unique(mask))
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         regions = [
             [
                 {"label": self.classes[n]} | masks.run_lengths(inside)
-                for n, inside in self._regions(one)
+                for n, inside in self._regions(image)
             ]
-            for one in predictions
+            for image in predictions
         ]
-        shares = np.reshape([one["shares"] for one in predictions], (-1, len(self.classes)))
+        shares = np.reshape([image["shares"] for image in predictions], (-1, len(self.classes)))
         return {
-            "prediction": pd.Series([self._named(one) for one in predictions], dtype="str"),
-            **{f"share_{name}": own for name, own in zip(self.classes, shares.T, strict=True)},
+            "prediction": pd.Series([self._named(image) for image in predictions], dtype="str"),
+            **{f"share_{name}": column for name, column in zip(self.classes, shares.T, strict=True)},
             "masks": pd.Series(regions, dtype=object),
         }
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({"label": pd.Series([self._named(one) for one in truth], dtype="str")})
+        return pd.DataFrame({"label": pd.Series([self._named(image) for image in truth], dtype="str")})
 
     def roles(self) -> tuple[Role, ...]:
         detail = listing(self.classes, most=12)
@@ -106,21 +106,21 @@ class Masks(StructuredTarget):
                 out, examples, rows, predictions, categories, map(self._objects, predictions)
             )
         else:
-            images = (self.legend.image(masks.unpack_mask(one["mask"])) for one in predictions)
+            images = (self.legend.image(masks.unpack_mask(image["mask"])) for image in predictions)
             save_images(images, files_for(examples.ids[rows], out.path, ".png"), out.overwrite)
 
-    def _objects(self, one: Any) -> Iterator[dict[str, Any]]:
-        for place, inside in self._regions(one):
+    def _objects(self, image: Any) -> Iterator[dict[str, Any]]:
+        for place, inside in self._regions(image):
             ys, xs = (np.flatnonzero(inside.any(axis)).tolist() for axis in (1, 0))
             outline = {"segmentation": masks.run_lengths(inside), "area": int(inside.sum())}
             yield {"category_id": place} | sized((xs[0], ys[0], xs[-1] + 1, ys[-1] + 1)) | outline
 
     def colours(self) -> list[Colour | None]:
         """The user's own, if the masks have any. Of two classes, the first is left clear."""
-        own: list[Colour | None] = [
+        palette: list[Colour | None] = [
             self.legend.colour(n) or colour_of(n) for n in range(len(self.classes))
         ]
-        return [None, own[1]] if len(own) == 2 else own
+        return [None, palette[1]] if len(palette) == 2 else palette
 
     def tinted(self, image: "Image", mask: str) -> "Image":
         from PIL import Image
@@ -145,11 +145,11 @@ class Masks(StructuredTarget):
         true = pixels.sum(axis=1)
         shown = [n for n in np.argsort(-true, kind="stable")[:_MAX_SHOWN] if true[n]]
         collect = partial(masks.pixel_counts, count)
-        each = [share(str(n), collect, lambda s, n=n: masks.class_ious(s)[..., n]) for n in shown]  # type: ignore[misc]
-        found = scores(each, truth, predictions, groups=groups)
+        metrics = [share(str(n), collect, lambda s, n=n: masks.class_ious(s)[..., n]) for n in shown]  # type: ignore[misc]
+        estimates = scores(metrics, truth, predictions, groups=groups)
         notes = (f"{true[n] / true.sum():.1%} of pixels" for n in shown)
         rows = tuple(
-            Score(titled("class", self.classes[n]), note, found[str(n)])
+            Score(titled("class", self.classes[n]), note, estimates[str(n)])
             for n, note in zip(shown, notes, strict=True)
         )
         names = tuple(self.classes[n] for n in shown)

@@ -17,12 +17,12 @@ def each_mask(
 ) -> Iterator[tuple[int, np.ndarray, dict[int, int]]]:
     """The row, values and palette of each mask that can be read. ``faults`` gains the others."""
     frames = opened.frames
-    for row, marks in enumerate(opened.marks):
-        if marks.mask is not None:
+    for row, annotations in enumerate(opened.marks):
+        if annotations.mask is not None:
             try:
                 yield (
                     row,
-                    *read_values(marks.mask, frames.listing.items[row], frames.size(row), settings),
+                    *read_values(annotations.mask, frames.listing.items[row], frames.size(row), settings),
                 )
             except RungError as error:
                 faults[row] = str(error)

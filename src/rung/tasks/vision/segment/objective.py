@@ -13,19 +13,19 @@ _RARITY = 0.3
 
 def tally_by_index(logs: Tensor, true: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each pixel's log probability of its class; each class's pixels, and their summed chances."""
-    own = logs.gather(1, true[:, None])[:, 0]
+    true_logs = logs.gather(1, true[:, None])[:, 0]
     sizes, both = (
         logs.new_zeros(logs.shape[1]).index_add(0, true.flatten(), values.flatten())
-        for values in (weights, own.exp() * weights)
+        for values in (weights, true_logs.exp() * weights)
     )
-    return own, sizes, both
+    return true_logs, sizes, both
 
 
 def tally_by_mask(logs: Tensor, true: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The same without scattering, which a GPU does slowly or in no fixed order."""
     is_class = true[:, None] == torch.arange(logs.shape[1], device=logs.device)[:, None, None]
-    own, counted = logs.where(is_class, 0).sum(1), is_class * weights[:, None]
-    return own, counted.sum((0, 2, 3)), (counted * own.exp()[:, None]).sum((0, 2, 3))
+    true_logs, counted = logs.where(is_class, 0).sum(1), is_class * weights[:, None]
+    return true_logs, counted.sum((0, 2, 3)), (counted * true_logs.exp()[:, None]).sum((0, 2, 3))
 
 
 class SegmentationLoss(nn.Module):
@@ -40,13 +40,13 @@ class SegmentationLoss(nn.Module):
     def forward(self, batch: SceneBatch) -> dict[str, Tensor]:
         logs, weights = self.network(*batch.inputs).log_softmax(1), (batch.targets != VOID).float()
         true = batch.targets.long() * (batch.targets != VOID)
-        own, sizes, both = (tally_by_index if logs.is_cpu else tally_by_mask)(logs, true, weights)
+        true_logs, sizes, both = (tally_by_index if logs.is_cpu else tally_by_mask)(logs, true, weights)
         smoothing = self.recipe.label_smoothing * self.training
-        surprise = -own.lerp(logs.mean(1), smoothing) if smoothing else -own
+        entropy = -true_logs.lerp(logs.mean(1), smoothing) if smoothing else -true_logs
         dice = 2 * both / (sizes + (logs.exp() * weights[:, None]).sum((0, 2, 3))).clamp(min=1)
         rare = (sizes + 1) ** -_RARITY
         weights = weights * rare[true] * sizes.sum() / (rare * sizes).sum().clamp(min=1e-9)
         return {
-            "pixels": (surprise * weights).sum() / weights.sum().clamp(min=1),
+            "pixels": (entropy * weights).sum() / weights.sum().clamp(min=1),
             "dice": ((1 - dice) * (sizes > 0)).sum() / (sizes > 0).sum().clamp(min=1),
         }
