@@ -1,4 +1,4 @@
-"""Training and timing with the whole team: each as the leader calls it, and as a follower does."""
+"""Distributed training and timing: rank 0 sends each call, and the other ranks run it too."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -11,6 +11,7 @@ from rung.training.timing import seconds_per_step
 def train_on_all_ranks(
     task: Task, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
 ) -> Iterator[TrainResult]:
+    """Train ``jobs`` on every rank of the process group, and yield rank 0's results."""
     with train_context.process_group.sending(partial(_train, jobs)):
         yield from task.train(examples, train_context, jobs)
 

@@ -1,4 +1,4 @@
-"""How long a network trains in the general loop: by the data's size, or by a budget.
+"""Epoch budgets: how long a network trains in the general loop, by the data's size or by time.
 
 Work is counted in the multiply-adds of forward passes, so a default plan never reads the clock.
 The setting ``compute`` multiplies what a run may do.
@@ -44,7 +44,7 @@ _RATE_FACTOR = {"sgd": 30.0, "momentum": 5.0, "rmsprop": 0.5}
 
 
 def recipe_of(values: Mapping[str, Any], fixed: Mapping[str, Any]) -> Recipe:
-    """``values`` suit Adam. The user's settings are laid over them."""
+    """A recipe from default ``values``, which suit Adam, and the user's settings over them."""
     factor = _RATE_FACTOR.get(fixed.get("optimizer", ""), 1.0)
     scaled = {
         "learning_rate": values["learning_rate"] * factor,
@@ -64,7 +64,7 @@ def batch_size(rows: int, largest: int) -> int:
 
 
 def own_defaults(rows: int) -> dict[str, Any]:
-    """For a module of which nothing is known. The rate finder picks its rate."""
+    """Default hyperparameters for the user's own module. The rate finder picks its rate."""
     return {"model": OWN, "batch_size": batch_size(rows, 64), "weight_decay": 0.01}
 
 
@@ -98,7 +98,10 @@ def hardware_counts(
 
 
 def within_limits(epochs: float, rows: int, batch: int, timed: bool) -> float:
-    """Without a budget, even a costly network gets enough steps to learn."""
+    """``epochs``, rounded and clamped to the allowed range.
+
+    Without a budget, even a costly network gets enough steps to learn.
+    """
     if timed:
         return round_epochs(min(epochs, MAX_EPOCHS_IN_A_BUDGET))
     least = max(MIN_EPOCHS, math.ceil(MIN_STEPS * (batch or rows) / rows))
@@ -106,7 +109,10 @@ def within_limits(epochs: float, rows: int, batch: int, timed: bool) -> float:
 
 
 def train_sample(split: Split) -> int:
-    """The train rung need be no more exact than the dev rung that it is compared with."""
+    """How many training examples are scored.
+
+    The train rung need be no more exact than the dev rung that it is compared with.
+    """
     return max(len(split.dev), MIN_WATCHED)
 
 
@@ -126,19 +132,19 @@ def affordable_epochs(
     scored = len(split.dev) + len(split.train_dev) + len(split.test)
     scored += min(train_sample(split), len(split.train))
     scoring = scoring_share * (1 + recipe.test_flips) * scored / len(split.train)
-    scoring *= train_context.process_group.size  # Its leader scores alone.
+    scoring *= train_context.process_group.size  # Rank 0 scores alone.
     finding = FINDER_STEPS / steps_per_epoch if recipe.learning_rate is None else 0
     steps = (1 - SPARE_SHARE) * seconds / step
     return steps / steps_per_epoch - scoring - finding
 
 
 def round_epochs(epochs: float) -> float:
-    """Two digits, and never no training at all."""
+    """Round ``epochs`` to two digits, and never down to no training at all."""
     return two_digits(max(epochs, 0.05))
 
 
 def networks_of(settings: Settings, split: Split) -> int:
-    """How many share a budget."""
+    """How many networks share a budget."""
     return _recipes_of(settings) * (len(split.folds) or 1) * (1 + settings.refit)
 
 
@@ -147,7 +153,10 @@ def _recipes_of(settings: Settings) -> int:
 
 
 def loop_plan(recipe: Recipe, settings: Settings, split: Split, counts: dict[str, Any]) -> Plan:
-    """``ensemble`` alone repeats the recipe from other seeds. ``trials`` also varies it."""
+    """The plan of a search that starts from ``recipe`` and trains in the general loop.
+
+    ``ensemble`` alone repeats the recipe from other seeds. ``trials`` also varies it.
+    """
     rng = np.random.default_rng(settings.seed)
     if bought := {key: counts[key] for key in ("batch_size", "trials") if key in counts}:
         settings = settings.changed(**bought)
@@ -175,6 +184,7 @@ def loop_plan(recipe: Recipe, settings: Settings, split: Split, counts: dict[str
 
 
 def two_digits(value: float) -> float:
+    """Round to two significant figures."""
     return float(f"{value:.2g}")
 
 

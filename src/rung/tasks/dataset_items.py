@@ -36,16 +36,19 @@ class Kind:
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """Several datasets in a row, each with the name by which messages call it."""
+    """Several datasets concatenated, each with the name by which messages call it."""
 
     parts: Sequence[tuple[str, Any]]
     kind: Kind
 
     def inputs(self, rows: np.ndarray, seed: int | None = None) -> Tensor:
-        """Without a ``seed``, each item has its own, and so is the same in every batch."""
+        """The inputs of ``rows`` as one batch.
+
+        Without a ``seed``, each item has its own, and so is the same in every batch.
+        """
         ends = np.cumsum([len(dataset) for _, dataset in self.parts])
         batch = self.kind.zeros(len(rows))
-        with _borrowed_chance():
+        with _fork_rngs():
             if seed is not None:
                 _seed(seed)
             for place, (row, part) in enumerate(
@@ -75,7 +78,8 @@ def checked(source: Any, name: str) -> Any:
 
 
 def kind_of(dataset: Any, name: str) -> Kind:
-    with _borrowed_chance():
+    """The shape and type of a dataset's inputs, from its first item."""
+    with _fork_rngs():
         first = _input(dataset[0], f"Item 0 of {name}", None)
     return Kind(tuple(first.shape), not first.is_floating_point())
 
@@ -90,7 +94,7 @@ def scan(dataset: Any, name: str, kind: Kind) -> tuple[list[Any], np.ndarray]:
     """Every item's target, and a hash of its input."""
     targets: list[Any] = []
     hashes = bytearray()
-    with _borrowed_chance():
+    with _fork_rngs():
         _seed(0)
         for index in range(len(dataset)):
             item, place = dataset[index], f"Item {index} of {name}"
@@ -143,8 +147,8 @@ def _seed(seed: int) -> None:
 
 
 @contextmanager
-def _borrowed_chance() -> Iterator[None]:
-    """The global generators of torch, NumPy and Python are put back afterwards."""
+def _fork_rngs() -> Iterator[None]:
+    """Restore the global random generators of torch, NumPy and Python afterwards."""
     states = np.random.get_state(), random.getstate()
     try:
         with torch.random.fork_rng(devices=[]):

@@ -1,4 +1,4 @@
-"""A run of a belief net, or of one machine, as the first weights of a dense classifier.
+"""Initialising a dense classifier from a run of a deep belief net (DBN) or of one RBM.
 
 The net's upward pass is a stack of sigmoid layers (Hinton and Salakhutdinov, 2006).
 """
@@ -30,7 +30,10 @@ DENSE, _BINS = "mlp", 32
 
 @dataclass(frozen=True, eq=False)
 class DbnInit:
-    """Each layer is its ``weight[out, in]``, and its ``bias`` for inputs less their ``centre``."""
+    """The pretrained layers of a stored DBN or RBM.
+
+    Each layer is its ``weight[out, in]``, and its ``bias`` for inputs less their ``centre``.
+    """
 
     place: str
     state: dict[str, Any]
@@ -38,7 +41,7 @@ class DbnInit:
 
     @classmethod
     def of(cls, stored: folder.Stored, kind: str, settings: Settings) -> Self:
-        """``kind`` is ``images`` or ``table``."""
+        """Load the layers of a stored run. ``kind`` is ``images`` or ``table``."""
         manifest, place = stored.manifest, str(stored.path)
         (member, *_), given = manifest.members, settings.given()
         if manifest.task != "generative" or member.recipe.model not in (DBN, RBM):
@@ -63,7 +66,10 @@ class DbnInit:
         return {"hidden": [len(bias) for _, bias, _ in self.layers], "activation": "sigmoid"}
 
     def _upper(self) -> dict[str, Tensor]:
-        """By their names in a ``DenseNet``, where each layer comes after three other modules."""
+        """The weights above the first layer, by their names in a ``DenseNet``.
+
+        There, each layer comes after three other modules.
+        """
         weights: dict[str, Tensor] = {}
         for place, (weight, bias, centre) in enumerate(self.layers[1:]):
             name = f"rest.{4 * place + 3}"
@@ -71,14 +77,17 @@ class DbnInit:
         return weights
 
     def for_images(self) -> dict[str, Tensor]:
-        """By their names in an ``ImageNet``."""
+        """The weights, by their names in an ``ImageNet``."""
         (weight, bias, centre), per_channel = self.layers[0], torch.ones(self.state["channels"])
         first = {"first.weight": weight.T, "first.bias": bias + weight @ (centre.mean() - centre)}
         dense = {f"head.dense.{name}": tensor for name, tensor in (first | self._upper()).items()}
         return dense | {"mean": centre.mean() * per_channel, "std": per_channel}
 
     def for_tables(self, settings: Settings) -> Settings:
-        """Pieces follow the net's ranges, and strong decay would erase what it has learned."""
+        """``settings`` with the DBN's architecture.
+
+        Pieces follow the net's ranges, and strong decay would erase what it has learned.
+        """
         return settings.changed(
             **self.shape | {"bins": _BINS, "weight_decay": 0.01} | settings.fixed()
         )
@@ -89,13 +98,17 @@ class DbnInit:
         slots = TypeAdapter(tuple[Slots, ...]).validate_python(self.state["slots"])
         (weight, _, centre), sizes = self.layers[0], [column.count for column in slots]
         per_column = zip(slots, weight.T.split(sizes), centre.split(sizes), strict=True)
-        return {column.type.name: (column, weights - shares @ weights) for column, weights, shares in per_column}
+        return {
+            column.type.name: (column, weights - shares @ weights)
+            for column, weights, shares in per_column
+        }
 
     def _knows(self, field: Field) -> bool:
         known = self._columns.get(field.type.name)
         return bool(known and known[0].type.kind == field.type.kind != "labels")
 
     def notes(self, fields: Sequence[Field], targets: Sequence[str]) -> list[Finding]:
+        """Findings on columns that the DBN lacks, and on targets that it was trained on."""
         notes, unknown = [], [field.type.name for field in fields if not self._knows(field)]
         if len(unknown) == len(fields):
             raise RungError(f"The run {self.place} has none of these columns: {listing(unknown)}.")
@@ -116,7 +129,10 @@ class DbnInit:
     def with_embeddings(
         self, network: DenseNet, fields: Sequence[Field], features: Features, rows: np.ndarray
     ) -> nn.Module:
-        """A network of another shape, such as a probe's larger one, stays as it is."""
+        """Load the DBN's weights into a table's ``network``.
+
+        A network of another shape, such as a probe's larger one, stays as it is.
+        """
         if list(network.recipe.hidden) != self.shape["hidden"]:
             return network
         first, sample = network.first, rows[evenly_spaced(len(rows))]

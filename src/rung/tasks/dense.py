@@ -23,7 +23,6 @@ from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Probing
 from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, enlarge, regularise
-from rung.tasks.engines import engine_trainer as engine_trainer
 from rung.tasks.engines import in_stacks, quicker_engine
 from rung.training.devices import resolve_device
 from rung.training.hardware import compute_of
@@ -54,6 +53,7 @@ _PLANNED_SHARE = 0.65  # Of a budget. The rest is for probes, idle cores and the
 
 
 def check_settings(settings: Settings) -> None:
+    """Refuse a model that tables do not have, and hidden layers in a linear one."""
     if settings.model not in (None, OWN, *MODELS):
         raise unknown("model for tables called", str(settings.model), MODELS)
     if settings.model == LINEAR and settings.fixed().get("hidden"):
@@ -61,18 +61,25 @@ def check_settings(settings: Settings) -> None:
 
 
 def on_engine(settings: Settings) -> bool:
+    """Whether an engine supports these settings. Otherwise the general loop trains."""
     recipe = Recipe.model_validate({"learning_rate": 1.0} | settings.fixed())
     return settings.model != OWN and engine.supports(recipe)
 
 
 def default_work(rows: int) -> float:
-    """In 10¹² multiply-adds, of which two recent cores do about one in ten seconds."""
+    """The work of a default search on so many rows.
+
+    In 10¹² multiply-adds, of which two recent cores do about one in ten seconds.
+    """
     return 0.8 * (rows / 4000) ** 0.55
 
 
 @dataclass(frozen=True, eq=False)
 class DensePlanner:
-    """``extra`` has the settings of further recipes, to be tried after the first."""
+    """Chooses the recipes of a search, and how many, to fit the allowed work.
+
+    ``extra`` has the settings of further recipes, to be tried after the first.
+    """
 
     data: engine.DenseData
     settings: Settings
@@ -81,16 +88,18 @@ class DensePlanner:
 
     @property
     def rows(self) -> int:
-        """Those that one job trains on."""
+        """The number of rows that one job trains on."""
         return len(self.split.train) - (len(self.split.folds[0]) if self.split.folds else 0)
 
     def cost(self, recipe: Recipe) -> float:
+        """The multiply-adds of training ``recipe`` once."""
         work = engine.cost(self.data.layout, self.data.outputs, recipe, self.rows)
         if on_engine(self.settings):
             return work
         return 2 * work + _LOOP_STEP * steps_of(recipe, self.rows)[1]
 
     def plan(self, seconds: float | None, trainer: Trainer) -> Plan:
+        """The search that the default work, ``--work`` or a budget of ``seconds`` pays for."""
         settings, folds = self.settings, len(self.split.folds) or 1
         fast = on_engine(settings)
         counts: dict[str, Any] = {}
@@ -100,7 +109,7 @@ class DensePlanner:
                 work = counts["work"] = self._affordable(seconds, trainer)
             elif fast and (settings.compute or 1) > 1 and not settings.trials:
                 # The compiled engine runs on the cores, however fast a GPU beside them is.
-                work = counts["work"] = _rounded_down(
+                work = counts["work"] = _round_down(
                     work * min(settings.compute or 1, compute_of("cpu"))
                 )
         screening = min(folds, math.ceil(_ROWS_TO_COMPARE * folds / len(self.split.dev)))
@@ -183,7 +192,7 @@ class DensePlanner:
                 fitting = 16 * max(int(_FIRST_LAYER_WEIGHTS / self._inputs(recipe) / 16), 1)
                 recipe = recipe.changed(hidden=(min(recipe.hidden[0], fitting), *recipe.hidden[1:]))
             if "epochs" not in fixed and (cost := self.cost(recipe)) > ceiling:
-                recipe = recipe.changed(epochs=_rounded_down(recipe.epochs * ceiling / cost))
+                recipe = recipe.changed(epochs=_round_down(recipe.epochs * ceiling / cost))
             yield recipe
 
     def _inputs(self, recipe: Recipe) -> int:
@@ -211,10 +220,10 @@ class DensePlanner:
         speed = len(jobs) * self.cost(recipe) / (perf_counter() - begun)
         left = max(seconds - (perf_counter() - start), seconds / 10)
         refit = 0.6 if self.settings.refit else 1.0
-        return _rounded_down(_PLANNED_SHARE * refit * left * speed / _TERA)
+        return _round_down(_PLANNED_SHARE * refit * left * speed / _TERA)
 
 
-def _rounded_down(value: float) -> float:
+def _round_down(value: float) -> float:
     """To two significant figures."""
     step = 10.0 ** (math.floor(math.log10(value)) - 1)
     return float(f"{math.floor(value / step) * step:.2g}")

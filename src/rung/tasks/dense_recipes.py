@@ -1,4 +1,4 @@
-"""The recipes that a search of dense nets tries: a short portfolio, then random draws.
+"""The hyperparameters that a search of dense nets tries: a short portfolio, then random draws.
 
 Rates, decay and length are drawn on log scales (Bergstra and Bengio, 2012).
 """
@@ -23,7 +23,10 @@ _ENCODINGS = ((0, "quantile"), (8, "quantile"), (24, "quantile"), (64, "quantile
 
 
 class Point(NamedTuple):
-    """``batch`` multiplies the batch size that suits the number of rows."""
+    """One point of the hyperparameter space.
+
+    ``batch`` multiplies the batch size that suits the number of rows.
+    """
 
     hidden: tuple[int, ...]
     learning_rate: float
@@ -71,11 +74,12 @@ def _draw(rng: np.random.Generator) -> Point:
 
 
 def batch_size(rows: int, factor: float = 1.0) -> int:
+    """A batch size that grows with the square root of ``rows``, from 16 to 256."""
     return int(np.clip(factor * 2 ** round(math.log2(math.sqrt(rows) * 1.2)), 16, 256))
 
 
 def candidates(fixed: Mapping[str, Any], rows: int, seed: int) -> Iterator[Recipe]:
-    """Recipes without end, each with the user's ``fixed`` settings."""
+    """An endless stream of recipes, each with the user's ``fixed`` settings."""
     rng = np.random.default_rng(seed)
     linear = fixed.get("model") == LINEAR or fixed.get("hidden") == []
     for point in chain(_PORTFOLIO, (_draw(rng) for _ in count())):
@@ -95,6 +99,7 @@ def candidates(fixed: Mapping[str, Any], rows: int, seed: int) -> Iterator[Recip
 
 
 def enlarge(recipe: Recipe) -> dict[str, Any]:
+    """The changes that give ``recipe`` more capacity: wider layers and more epochs."""
     if recipe.model == OWN:
         return {"epochs": math.ceil(3 * recipe.epochs)}
     width = max(min(2 * max(recipe.hidden, default=0), 1024), *recipe.hidden, 128)
@@ -108,6 +113,7 @@ def enlarge(recipe: Recipe) -> dict[str, Any]:
 
 
 def regularise(recipe: Recipe) -> dict[str, Any]:
+    """The changes that regularise ``recipe`` more: weight decay and dropout."""
     decay = {"weight_decay": float(f"{max(3 * recipe.weight_decay, 0.3):.2g}")}
     if not recipe.hidden or recipe.model == OWN:
         return decay

@@ -26,6 +26,7 @@ _GPU_START, _STACK_START, _STACK_STEP, _STACK_EPOCH = 1.0, 0.05, 2.5e-4, 3e-3
 def engine_trainer(
     data: engine.DenseData, settings: Settings, train_context: TrainContext, jobs: Sequence[Job]
 ) -> Iterator[TrainResult]:
+    """Train ``jobs`` on an engine, and log their curves to TensorBoard. Only rank 0 does."""
     if not train_context.process_group.is_leader:
         return
     stacked = any(in_stacks(settings, job.recipe) for job in jobs)
@@ -42,7 +43,9 @@ def engine_trainer(
 
 
 def in_stacks(settings: Settings, recipe: Recipe) -> bool:
-    """Unless the recipe or a plan has chosen, only a request for CUDA takes the stacked engine.
+    """Whether ``recipe`` trains on the stacked GPU engine.
+
+    Unless the recipe or a plan has chosen, only a request for CUDA takes the stacked engine.
 
     A plan's choice of it lapses where ``--device auto`` finds no GPU.
     """
@@ -59,7 +62,10 @@ def quicker_engine(
     cores: int,
     compute: float,
 ) -> Literal["compiled", "stacked"]:
-    """For ``recipes`` on ``folds`` sets of ``rows`` rows, and a GPU of so much ``compute``."""
+    """The engine with the lower estimated time.
+
+    For ``recipes`` on ``folds`` sets of ``rows`` rows, and a GPU of so much ``compute``.
+    """
     shape, indices = (data.layout, data.outputs), np.arange(rows)
     jobs = [Job("", recipe, 0, indices, indices[:0]) for recipe in recipes for _ in range(folds)]
     costs = [engine.cost(*shape, job.recipe, rows) for job in jobs]

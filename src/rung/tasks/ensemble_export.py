@@ -26,8 +26,11 @@ _AFTER = (
 
 
 class EnsembleModule(nn.Module):
-    """Gives the outputs of a single network that would predict what ``model`` does, and those
-    predictions as they are shipped. With an ``encoder``, dense members read its features."""
+    """An ensemble with its calibration, as one module for export.
+
+    It gives the outputs of a single network that would predict what ``model`` does, and those
+    predictions after calibration. With an ``encoder``, dense members read its features.
+    """
 
     def __init__(self, model: Ensemble, answers: Targets, encoder: nn.Module | None) -> None:
         super().__init__()
@@ -39,14 +42,16 @@ class EnsembleModule(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         features = inputs if self.encoder is None else (self.encoder(*inputs),)
-        per_member = [net(*(features if isinstance(net, DenseNet) else inputs)) for net in self.members]
+        per_member = [
+            net(*(features if isinstance(net, DenseNet) else inputs)) for net in self.members
+        ]
         widths = [sum(head.width for head in target.heads) for target in self.answers.targets]
         pieces = torch.stack(per_member, 1).split(widths, 2)  # each [n, members, width]
         parts = [
             self._number(piece, target)
             if target.kind == "number"
             else self._classes(piece, target, rules)
-            for piece, (target, rules) in zip(pieces, _ruled(self.answers), strict=True)
+            for piece, (target, rules) in zip(pieces, _with_rules(self.answers), strict=True)
         ]
         outputs, predictions = (torch.cat(tensors, 1) for tensors in zip(*parts, strict=True))
         return outputs, predictions
@@ -69,22 +74,22 @@ class EnsembleModule(nn.Module):
         others = [0.0] * (logs.shape[2] - 2)  # logs is [n, heads, classes]
         temperatures = torch.tensor([[float(rule.temperature)] for rule in rules])
         shifts = torch.tensor([[0.0, float(rule.shift), *others] for rule in rules])
-        shipped = (logs / temperatures + shifts).softmax(2).double()
+        calibrated = (logs / temperatures + shifts).softmax(2).double()
         return (
             logs[..., 1] - logs[..., 0] if binary else logs[:, 0],
-            shipped[..., 1] if target.kind == "labels" else shipped[:, 0],
+            calibrated[..., 1] if target.kind == "labels" else calibrated[:, 0],
         )
 
 
-def _ruled(answers: Targets) -> Iterator[tuple[Target, list[Rule]]]:
+def _with_rules(answers: Targets) -> Iterator[tuple[Target, list[Rule]]]:
     """Each target with the rules of its heads."""
     rules = map(answers.decision.rule, range(len(answers.heads)))
     return ((target, [next(rules) for _ in target.heads]) for target in answers.targets)
 
 
-def _described(answers: Targets) -> Iterator[dict[str, Any]]:
+def _target_entries(answers: Targets) -> Iterator[dict[str, Any]]:
     stop = 0
-    for target, rules in _ruled(answers):
+    for target, rules in _with_rules(answers):
         start, stop = stop, stop + (len(target.classes) or 1)
         entry = {"name": target.name, "kind": target.kind, "start": start, "stop": stop}
         if target.classes:
@@ -101,8 +106,11 @@ def ensemble_export_spec(
     outside: Processing,
     encoder: nn.Module | None = None,
 ) -> ExportSpec:
-    """``answers`` hold the run's decision."""
+    """The ONNX export of an ensemble, with its pre- and post-processing.
+
+    ``answers`` hold the run's decision.
+    """
     network = EnsembleModule(model, answers, encoder)
     graph = Graph("model", network, tuple(inputs), ("outputs", "predictions"))
-    reading = Processing(after=_AFTER, facts={"targets": list(_described(answers))})
+    reading = Processing(after=_AFTER, facts={"targets": list(_target_entries(answers))})
     return ExportSpec((graph,), first_output, reading + outside)

@@ -1,4 +1,4 @@
-"""Which settings matter to each family of models, and so are worth a search."""
+"""Which hyperparameters matter to each family of models, and so are worth a search."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,9 @@ from rung.tasks.vectors.training import KERNELS
 
 @dataclass(frozen=True)
 class Family:
-    """The defaults suit a fixed architecture. Dense nets have a width, a depth and dropout anyway.
+    """The hyperparameters that tuning searches for one family of models.
+
+    The defaults suit a fixed architecture. Dense nets have a width, a depth and dropout anyway.
 
     ``widths`` is the setting that a search's ``width`` makes, in multiples of ``step``. ``idle``
     settings have no effect. Of a ``bare`` model, only the rate and the epochs are searched unasked.
@@ -46,4 +48,5 @@ _FAMILIES = {
 
 
 def family_of(recipe: Recipe) -> Family:
+    """The family of a recipe's model."""
     return _FAMILIES.get(recipe.model or "", Family())

@@ -1,4 +1,4 @@
-"""From the user's sources to listings of files whose tables hold the targets by name."""
+"""Data sets of image or sound files: listing the user's sources, with their labels."""
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
@@ -38,13 +38,15 @@ def is_pair(medium: Medium, source: Any, settings: Settings) -> bool:
 def list_training(
     medium: Medium, source: Any, settings: Settings, usual: Sequence[Set[str]] = (LABEL_COLUMNS,)
 ) -> tuple[Listing, list[str]]:
-    """The training source, and the names of its targets. Unless the user gives them, the target is
-    the one column in the first of ``usual`` that has any."""
+    """List the training source, and name its targets.
+
+    Unless the user gives them, the target is the one column in the first of ``usual`` that has any.
+    """
     sides = side_columns(settings)
     if is_pair(medium, source, settings):
         frame = label_frame(source[1])
         names = list(settings.target) or [name for name in frame if name not in sides]
-        files = _paired(
+        files = _list_pair(
             medium, source[0], typed_labels(frame, "y", [*names, *sides], settings), settings
         )
     else:
@@ -52,9 +54,9 @@ def list_training(
         files = list_files(medium, source, settings, cells=[*names, *sides])
         if not files.table.header:
             names = [LABEL]
-            files = _relabelled(files, LABEL, settings, sides)
+            files = _rename_labels(files, LABEL, settings, sides)
         elif not names:
-            names = [_evident_target(files, settings, usual)]
+            names = [_infer_target(files, settings, usual)]
             files = list_files(medium, source, settings, cells=[*names, *sides])
     files = replace(files, table=with_targets(files.table, settings.changed(target=names)))
     names = [find_column(name, files.table.columns, files.table.source) for name in names]
@@ -62,20 +64,20 @@ def list_training(
 
 
 def list_labelled(medium: Medium, source: Any, names: Sequence[str], settings: Settings) -> Listing:
-    """A later source with labels. It may lack the group, weight and time columns."""
+    """List a labelled source other than training's. It may lack the group, weight and time."""
     sides = side_columns(settings)
     if is_pair(medium, source, settings):
         frame = label_frame(source[1], names)
         wanted = [*names, *(name for name in sides if name in frame)]
-        return _paired(medium, source[0], typed_labels(frame, "y", wanted, settings), settings)
-    settings = _as_laid_out(medium, source, settings)
+        return _list_pair(medium, source[0], typed_labels(frame, "y", wanted, settings), settings)
+    settings = _without_unfit_pattern(medium, source, settings)
     untyped = settings.changed(type={})
     if len(names) == 1 and not (files := list_files(medium, source, untyped)).table.header:
-        return _relabelled(files, names[0], settings)
+        return _rename_labels(files, names[0], settings)
     return list_files(medium, source, settings, cells=names, optional=sides)
 
 
-def _as_laid_out(medium: Medium, source: Any, settings: Settings) -> Settings:
+def _without_unfit_pattern(medium: Medium, source: Any, settings: Settings) -> Settings:
     """A later source with labels of its own need not be named as training's files are."""
 
     def count(pattern: str | None) -> int:
@@ -92,6 +94,7 @@ def _as_laid_out(medium: Medium, source: Any, settings: Settings) -> Settings:
 def list_unlabelled(
     medium: Medium, source: Any, keep: Sequence[str], settings: Settings
 ) -> Listing:
+    """List the files to predict for, with the columns ``keep``."""
     items = source[0] if is_pair(medium, source, settings) else source
     return list_files(medium, items, settings.changed(type={}), cells=keep, labelled=False)
 
@@ -103,19 +106,19 @@ def typed_like(table: Table, names: Sequence[str], settings: Settings) -> Settin
 
 
 def typed_as(targets: Sequence[Target], settings: Settings) -> Settings:
-    """The same, from the targets that a run has stored."""
+    """Settings by which a later table's targets are numbers where a run's ``targets`` are."""
     kinds = {target.name: "number" for target in targets if target.kind == "number"}
     return settings.changed(type=kinds)
 
 
-def _paired(medium: Medium, items: Any, table: Table, settings: Settings) -> Listing:
+def _list_pair(medium: Medium, items: Any, table: Table, settings: Settings) -> Listing:
     files = list_files(medium, items, settings, labelled=False)
     if len(files) != table.rows:
         raise RungError(f"X has {len(files):,} {files.noun}s, but y has {table.rows:,} labels.")
     return replace(files, table=table, notes=(*files.notes, *table.notes))
 
 
-def _relabelled(
+def _rename_labels(
     files: Listing, name: str, settings: Settings, aliases: Sequence[str] = ()
 ) -> Listing:
     """Labels from folders or an IDX file as the column ``name``: by default, classes."""
@@ -134,7 +137,7 @@ def _relabelled(
     return replace(files, table=typed_labels(frame, table.source, [name, *aliases], settings))
 
 
-def _evident_target(files: Listing, settings: Settings, usual: Sequence[Set[str]]) -> str:
+def _infer_target(files: Listing, settings: Settings, usual: Sequence[Set[str]]) -> str:
     table = files.table
     taken = {name.strip().casefold() for name in (*side_columns(settings), *settings.drop)}
     others = [name for name in table.columns if name.strip().casefold() not in taken]
@@ -155,7 +158,10 @@ def _evident_target(files: Listing, settings: Settings, usual: Sequence[Set[str]
 def given_parts(
     sources: Sources, listings: Sequence[Listing]
 ) -> tuple[np.ndarray, np.ndarray, list[Finding]]:
-    """Each one's set, and whether to keep it: ``--dev`` and ``--test`` replace the data's own."""
+    """Each example's split, whether to keep it, and notes on those left out.
+
+    ``--dev`` and ``--test`` replace the data's own.
+    """
     main, source = listings[0], listings[0].table.source
     if not (main.part == TRAIN).any():
         raise RungError(
@@ -177,7 +183,10 @@ def given_parts(
 
 
 def check_one_set(files: Listing) -> None:
-    """Scoring a source that has splits of its own would score its training examples too."""
+    """Refuse a source that holds several splits.
+
+    Scoring a source that has splits of its own would score its training examples too.
+    """
     if len(parts := np.unique(files.part)) > 1:
         sets = " and ".join(_SETS[part] for part in parts)
         raise RungError(
@@ -187,7 +196,7 @@ def check_one_set(files: Listing) -> None:
 
 
 def joined(listings: Sequence[Listing]) -> Listing:
-    """The examples of all sources in a row, to be decoded together."""
+    """The listings of all sources concatenated, to be decoded together."""
     if len(listings) == 1:
         return listings[0]
     per_source = [files.items for files in listings]
@@ -199,6 +208,7 @@ def joined(listings: Sequence[Listing]) -> Listing:
 
 
 def unreadable(faults: Mapping[int, str], files: Listing, labelled: bool) -> list[Finding]:
+    """A finding on the files that could not be decoded, if there are any."""
     if not (errors := [faults[row] for row in sorted(faults)]):
         return []
     more = f" The other {len(errors) - 3:,} are not listed." if errors[3:] else ""

@@ -34,6 +34,8 @@ _TUNING = {"hidden": (), "init": "small", "weight_decay": 0.05, "warmup": 0.1, "
 
 @dataclass(frozen=True, eq=False)
 class Heads:
+    """Trains dense heads on the frozen features of ``examples``."""
+
     examples: Examples
     features: np.ndarray  # [examples, width]
     heads: tuple[Head, ...]
@@ -75,12 +77,12 @@ def heads_plan(
     split: Split,
     counts: dict[str, Any],
 ) -> Plan:
-    """Several heads with the values ``common``, and then ``tuning`` from the best of them."""
+    """A plan of several heads with the values ``common``, then fine-tuning from the best."""
     rng, rows = np.random.default_rng(settings.seed), budgets.rows_of(split)
     batch = budgets.batch_size(rows, 64)
     epochs = int(np.clip(HEAD_STEPS * batch / rows, 5, 100))
     common = common | {"frozen": True, "batch_size": batch, "init": "small", "epochs": epochs}
-    points = islice(chain(_HEADS, (_drawn_head(rng) for _ in count())), settings.trials or HEADS)
+    points = islice(chain(_HEADS, (_draw_head(rng) for _ in count())), settings.trials or HEADS)
     heads = tuple(budgets.recipe_of(common | point, settings.fixed()) for point in points)
     return Plan(
         heads,
@@ -100,7 +102,7 @@ def tuning_recipe(values: dict[str, Any], settings: Settings, epochs: float) -> 
     )
 
 
-def _drawn_head(rng: np.random.Generator) -> dict[str, Any]:
+def _draw_head(rng: np.random.Generator) -> dict[str, Any]:
     hidden = ((), (128,), (256,))[rng.integers(3)]
     return {
         "hidden": hidden,
@@ -111,7 +113,7 @@ def _drawn_head(rng: np.random.Generator) -> dict[str, Any]:
 
 
 def with_its_head(job: Job) -> Job:
-    """A job that goes on from a trained head takes that head's shape into its recipe."""
+    """``job``, with the architecture of the trained head that it starts from, if any."""
     if not isinstance(job.start, DenseNet):
         return job
     shape = job.start.recipe.model_dump(include={*Network.model_fields, "dropout"})

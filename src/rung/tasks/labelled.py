@@ -34,6 +34,7 @@ class Supervision:
     weights: np.ndarray
 
     def batch(self, inputs: tuple[Any, ...], rows: np.ndarray, device: str) -> Batch:
+        """A batch of ``inputs`` with the targets and weights of ``rows``, on ``device``."""
         return to_device(self.host_batch(inputs, rows), device)
 
     def host_batch(self, inputs: tuple[Any, ...], rows: np.ndarray) -> Batch:
@@ -42,6 +43,8 @@ class Supervision:
 
 
 class Labelled(Trainable, Protocol):
+    """A trainable task whose targets are classes or numbers."""
+
     @property
     def answers(self) -> Targets: ...
 
@@ -58,7 +61,10 @@ def raw_examples(
     given: np.ndarray,
     settings: Settings,
 ) -> Raw:
-    """The targets ``names`` decide which examples are usable, and how they are stratified."""
+    """The examples before the split, with their strata, groups and times.
+
+    The targets ``names`` decide which examples are usable, and how they are stratified.
+    """
     provisional, _ = fit_targets(tables[0], names, np.flatnonzero(given == 0), settings)
     truth, _ = provisional.truth(tables)
     usable = provisional.labelled(truth)
@@ -88,6 +94,7 @@ def raw_examples(
 
 
 def unlabelled(table: Table, usable: np.ndarray) -> list[Finding]:
+    """A finding on the examples whose target is missing. It is an error if all are."""
     if not usable.any():
         raise RungError(f"{table.source} has no example with a usable label.")
     if usable.all():
@@ -122,14 +129,15 @@ def _numbers(table: Table, name: str, flag: str, needed: np.ndarray | bool = Tru
         values = pd.to_numeric(np.array([*column.levels, None]), errors="coerce")[values]
     if len(bad := np.flatnonzero(np.isnan(values) & needed)):
         raise RungError(
-            f"{flag} needs a number{' or a date' * (flag == '--time')} in every row, but {name!r} "
-            f"has none in {len(bad):,} rows of {table.source}, "
+            f"{flag} needs a number{' or a date' if flag == '--time' else ''} in every row, "
+            f"but {name!r} has none in {len(bad):,} rows of {table.source}, "
             f"first in data row {data_row(table.places, bad[0])}."
         )
     return values
 
 
 def times_of(tables: Sequence[Table], name: str, needed: np.ndarray) -> np.ndarray:
+    """Each example's ``--time`` as a number. Only the training table's rows have one."""
     times = np.zeros(len(needed))
     rows = tables[0].rows
     times[:rows] = np.nan_to_num(_numbers(tables[0], name, "--time", needed[:rows]))
@@ -139,7 +147,10 @@ def times_of(tables: Sequence[Table], name: str, needed: np.ndarray) -> np.ndarr
 def row_weights(
     tables: Sequence[Table], settings: Settings, needed: np.ndarray | bool = True
 ) -> np.ndarray | None:
-    """A file that lacks the column weighs its rows alike. Only rows ``needed`` must have one."""
+    """Each example's sample weight from ``--weight``, or ``None`` without it.
+
+    A file that lacks the column weighs its rows alike. Only rows ``needed`` must have one.
+    """
     if (name := settings.weight) is None:
         return None
     parts = []
@@ -204,7 +215,7 @@ def _batches(
     return iter(ordered_batches(rows, size, load))
 
 
-def _stacked(answers: Targets, outputs: list[Tensor]) -> np.ndarray:
+def _decode_outputs(answers: Targets, outputs: list[Tensor]) -> np.ndarray:
     return answers.decode(torch.cat(outputs) if outputs else torch.empty(0, answers.outputs))
 
 
@@ -220,12 +231,13 @@ def predict_each(
     device: str,
     batch_size: int,
 ) -> Iterator[np.ndarray]:
+    """Yield each network's predictions for ``rows``."""
     for network in networks:
         with inference_on(network, device):
             batches = _batches(task, examples, rows, device, batch_size)
             forward = partial(_outputs, network)
             outputs = [part for batch in batches for part in in_parts(forward, batch.inputs)]
-        yield _stacked(task.answers, outputs)
+        yield _decode_outputs(task.answers, outputs)
 
 
 class _MeanOutput(nn.Module):
@@ -235,7 +247,9 @@ class _MeanOutput(nn.Module):
         self.shares = [member.weight for member in model]
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        outputs = [share * net(*inputs) for share, net in zip(self.shares, self.networks, strict=True)]
+        outputs = [
+            share * net(*inputs) for share, net in zip(self.shares, self.networks, strict=True)
+        ]
         return torch.stack(outputs).sum(dim=0)
 
 

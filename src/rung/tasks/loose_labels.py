@@ -14,7 +14,10 @@ from rung.settings import Reading
 
 
 def label_frame(labels: Any, names: Sequence[str] = (), stem: str = "label") -> pd.DataFrame:
-    """A column for each target. Unless they have names, those are ``names`` or made of ``stem``."""
+    """``labels`` as a data frame with a column for each target.
+
+    Unless they have names, those are ``names`` or made of ``stem``.
+    """
     if isinstance(labels, pd.DataFrame):
         return labels.rename(columns=str).reset_index(drop=True)
     if isinstance(labels, pd.Series) and len(names) < 2:
@@ -31,4 +34,5 @@ def label_frame(labels: Any, names: Sequence[str] = (), stem: str = "label") -> 
 
 
 def typed_labels(frame: pd.DataFrame, source: str, cells: Sequence[str], reading: Reading) -> Table:
+    """``frame`` as a table with inferred column types, which messages call ``source``."""
     return replace(read_table(frame, reading, cells=cells), source=source)

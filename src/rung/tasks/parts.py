@@ -1,4 +1,4 @@
-"""The data, dev and test sources are read apart, and their examples then stand in one row."""
+"""Index arrays for the training, dev and test sources, once their examples are concatenated."""
 
 from collections.abc import Iterable
 

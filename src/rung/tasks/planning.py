@@ -1,4 +1,4 @@
-"""The size of a network on a sequence and the length of its training, by data and budget.
+"""Planning the model size and the epochs of a network on sequences, by data and budget.
 
 The size follows from nominal work, so it is the same on every machine. Only epochs are timed.
 """
@@ -37,7 +37,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class SizeSchedule:
-    """How a task trains.
+    """The model sizes that a task may use, and the hyperparameters of each.
 
     Of ``shapes``, from the smallest up, the largest is taken that the work pays ``enough`` epochs
     of and that has at most ``most_weights``. ``values`` gives the recipe of a shape for some
@@ -56,6 +56,7 @@ class SizeSchedule:
 
 
 def recipe_of(values: dict[str, Any], settings: Settings) -> Recipe:
+    """A recipe from ``values`` over the defaults, with a lower rate if Muon is replaced."""
     values, fixed = COMMON | values, settings.fixed()
     if values["optimizer"] == "muon" != fixed.get("optimizer", "muon"):
         values["learning_rate"] *= _ADAM_SHARE
@@ -70,6 +71,7 @@ def plan(
     seconds: float | None,
     train_context: TrainContext,
 ) -> Plan:
+    """Choose the largest affordable size of ``schedule``, and its epochs."""
     reuse_freed_memory()
     settings: Settings = task.settings
     fixed, networks = settings.fixed(), budgets.networks_of(settings, split)

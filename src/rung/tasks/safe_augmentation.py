@@ -17,6 +17,7 @@ _MIN_RECALL, _MIN_FALL, _MIN_Z = 0.85, 0.3, 2.5
 
 
 def sample_of(rows: np.ndarray, most: int = MAX_EXAMPLES) -> np.ndarray:
+    """At most ``most`` of ``rows``, evenly spaced."""
     return rows[evenly_spaced(len(rows), most)]
 
 
@@ -25,8 +26,11 @@ def unsafe_augmentations(
     features: Callable[[dict[str, float]], np.ndarray],
     classes: np.ndarray,
 ) -> set[str]:
-    """The names among ``amounts``. ``features`` gives [examples, width] under some augmentation,
-    and ``classes`` [examples, targets] has NaN where a label is missing."""
+    """The names of the augmentations among ``amounts`` that would change the labels.
+
+    ``features`` gives [examples, width] under some augmentation, and ``classes`` [examples,
+    targets] has NaN where a label is missing.
+    """
     if len(classes) < 10 or not classes.shape[1]:
         return set()
     plain = features({}).astype(np.float64)

@@ -1,4 +1,4 @@
-"""What tasks with structured answers do alike."""
+"""The base of targets with structured outputs, such as sequences, boxes and masks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ from rung.training.memory import reuse_freed_memory
 
 @contextmanager
 def inference_on(network: nn.Module, device: str) -> Iterator[None]:
+    """Run ``network`` on ``device`` in eval mode without gradients, then move it back."""
     reuse_freed_memory()
     network.eval().to(device)
     with torch.no_grad(), float32_kernels(device):
@@ -27,7 +28,7 @@ def inference_on(network: nn.Module, device: str) -> Iterator[None]:
 
 
 class StructuredTarget(ABC):
-    """Answers such as sequences, boxes and masks. Nothing in them is calibrated.
+    """A target such as sequences, boxes or masks. Its predictions are not calibrated.
 
     Where its truth was at hand, a prediction holds the ``loss`` of that truth.
     """
@@ -38,7 +39,7 @@ class StructuredTarget(ABC):
 
     @abstractmethod
     def metrics(self) -> dict[str, Metric]:
-        """The customary one first."""
+        """The metrics by name, with the default one first."""
 
     @abstractmethod
     def columns(self, predictions: np.ndarray) -> dict[str, Any]: ...

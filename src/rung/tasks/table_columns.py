@@ -18,26 +18,30 @@ from rung.data.schema import fit_field
 from rung.data.table import Column, ColumnType, Table, find_column
 from rung.errors import RungError, listing
 from rung.settings import Settings
-from rung.task import Handover, Sources
+from rung.task import Sources
 from rung.tasks.labelled import side_columns
 from rung.tasks.table_evidence import is_marked
 
-_LEVEL_BYTES, _BYTES_A_LETTER, _CROWD = 400, 15, 300e6
+_LEVEL_BYTES, _BYTES_A_LETTER, _MIN_WARNED_BYTES = 400, 15, 300e6
 
 
 def capacity_for(source: Any, settings: Settings) -> Capacity | None:
-    """A table that is already in memory stays there, and whole, unless the user says otherwise."""
+    """The limits on memory and rows for reading ``source``.
+
+    A table that is already in memory stays there, and whole, unless the user says otherwise.
+    """
     if isinstance(source, str | os.PathLike) or settings.memory:
         return Capacity.of(settings)
     return Capacity(sys.maxsize, settings.max_rows) if settings.max_rows else None
 
 
-def _resolved(table: Table, names: Sequence[str | None]) -> list[str]:
+def _resolve(table: Table, names: Sequence[str | None]) -> list[str]:
     return [find_column(name, table.header, table.source) for name in names if name is not None]
 
 
 def target_names(table: Table, settings: Settings) -> list[str]:
-    return list(dict.fromkeys(_resolved(table, settings.target)))
+    """The targets, as the table's header spells them."""
+    return list(dict.fromkeys(_resolve(table, settings.target)))
 
 
 def is_typed(name: str, settings: Settings) -> bool:
@@ -46,15 +50,15 @@ def is_typed(name: str, settings: Settings) -> bool:
 
 
 def candidates(table: Table, settings: Settings) -> list[str]:
-    """The columns with no other job. That of ``--group`` is among them if it has a ``--type``."""
+    """The columns with no other role. That of ``--group`` is among them if it has a ``--type``."""
     group = None if settings.group and is_typed(settings.group, settings) else settings.group
-    taken = _resolved(table, [*settings.target, *settings.drop, group, settings.weight])
+    taken = _resolve(table, [*settings.target, *settings.drop, group, settings.weight])
     return [name for name in table.columns if name not in taken]
 
 
 def personal_inputs(table: Table, settings: Settings) -> tuple[str, ...]:
     """The inputs that identify people or groups, which ``--type`` has asked for."""
-    group = _resolved(table, [settings.group])
+    group = _resolve(table, [settings.group])
     return tuple(
         name
         for name in input_names(table, settings)
@@ -76,8 +80,8 @@ def input_names(table: Table, settings: Settings) -> list[str]:
 
 
 def compared_names(tables: Sequence[Table], settings: Settings) -> list[str]:
-    """The columns in which copies of a row agree."""
-    main, group = tables[0], _resolved(tables[0], [settings.group])
+    """The columns in which duplicate rows agree."""
+    main, group = tables[0], _resolve(tables[0], [settings.group])
     names = (name for name in input_names(main, settings) if name not in group)
     if len(tables) == 1:
         return list(names)
@@ -89,12 +93,14 @@ def _varies(column: Column) -> bool:
 
 
 def text_names(table: Table, settings: Settings) -> list[str]:
+    """The input columns that hold free text."""
     return [
         name for name in input_names(table, settings) if table.columns[name].type.kind == "text"
     ]
 
 
 def no_target(table: Table) -> RungError:
+    """The error that asks for ``--target``."""
     return RungError(
         f"Say which column of {table.source} to predict, with --target. "
         f"Its columns are {listing(table.header, most=30)}."
@@ -102,7 +108,8 @@ def no_target(table: Table) -> RungError:
 
 
 def other_types(table: Table, settings: Settings) -> tuple[ColumnType, ...]:
-    names = dict.fromkeys(_resolved(table, [*settings.target, *side_columns(settings)]))
+    """The types of the target, group, weight and time columns."""
+    names = dict.fromkeys(_resolve(table, [*settings.target, *side_columns(settings)]))
     return tuple(table.columns[name].type for name in names)
 
 
@@ -130,7 +137,7 @@ def read_training(sources: Sources, settings: Settings, stored: Sequence[ColumnT
         raise no_target(main)
     main = with_targets(main, settings)
     targets = target_names(main, settings)
-    if clash := set(targets) & set(_resolved(main, [*settings.drop, settings.weight])):
+    if clash := set(targets) & set(_resolve(main, [*settings.drop, settings.weight])):
         raise RungError(f"The target {listing(clash)} cannot also be dropped or be the weight.")
     return main
 
@@ -142,20 +149,11 @@ def has_only_text(table: Table, settings: Settings) -> bool:
     return bool(texts) and not any(_varies(column) or is_marked(column.missing) for column in rest)
 
 
-def read_parts(
-    sources: Sources, settings: Settings, stored: Sequence[ColumnType] = ()
-) -> list[Table]:
-    main = read_training(sources, settings, stored)
-    if not (settings.task or settings.model or stored) and has_only_text(main, settings):
-        raise Handover("text")
-    return with_held_out(main, sources, settings)
-
-
 def with_held_out(main: Table, sources: Sources, settings: Settings) -> list[Table]:
     """The training table ``main``, then the user's dev and test tables, typed as it is."""
     targets = target_names(main, settings)
     if capacity := capacity_for(sources.data, settings):
-        _warn_of_crowds(main, input_names(main, settings), capacity)
+        _warn_of_high_cardinality(main, input_names(main, settings), capacity)
     if len(sources.parts()) == 1:
         return [main]
     inputs, others = [], [*other_types(main, settings)]
@@ -170,14 +168,17 @@ def with_held_out(main: Table, sources: Sources, settings: Settings) -> list[Tab
     ]
 
 
-def _warn_of_crowds(table: Table, names: Sequence[str], capacity: Capacity) -> None:
-    """What is learned about an input's distinct cells is in memory, wherever its rows are."""
+def _warn_of_high_cardinality(table: Table, names: Sequence[str], capacity: Capacity) -> None:
+    """Warn if high-cardinality columns may not fit in memory.
+
+    What is learned about an input's distinct cells is in memory, wherever its rows are.
+    """
     needs = {}
     for name in names:
         column = table.columns[name]
         letters = np.mean([*map(len, column.levels[:1000]), 0]) * (column.type.kind == "text")
         needs[name] = len(column.levels) * (_LEVEL_BYTES + _BYTES_A_LETTER * letters)
-    if (need := sum(needs.values())) > max(capacity.room / 2, _CROWD):
+    if (need := sum(needs.values())) > max(capacity.room / 2, _MIN_WARNED_BYTES):
         name = max(needs, key=needs.__getitem__)
         progress.warn(
             f"The distinct cells of {table.source} may take {need / 1e9:,.1f} GB of memory, with "
@@ -194,7 +195,7 @@ def read_labelled(
     header: Sequence[str],
     settings: Settings,
 ) -> Table:
-    """A later file with labels. It may lack those of ``others`` that are no targets."""
+    """Read a dev or test file. It may lack those of ``others`` that are no targets."""
     stored = {kind.name: kind for kind in (*inputs, *others)}
     required = {kind.name.casefold() for kind in inputs}
     optional = [name for name in side_columns(settings) if name.strip().casefold() not in required]

@@ -29,7 +29,10 @@ _MIN_MARKED = 5  # rows with the one value, and rows without it
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A sample of the training ``rows``. ``response`` has their targets as standardised columns."""
+    """Significance tests of a column against the targets.
+
+    A sample of the training ``rows``. ``response`` has their targets as standardised columns.
+    """
 
     rows: np.ndarray
     response: np.ndarray
@@ -61,7 +64,9 @@ class Evidence:
         spreads = _means(levels, (response - means[levels]) ** 2)[1]
         pooled = counts @ spreads / (len(levels) - len(counts))
         level_variance = spreads * (counts[:, None] >= _ENOUGH_FOR_A_VARIANCE)
-        noise = np.maximum(level_variance, pooled + 1e-9) / counts[:, None]  # the variance of each mean
+        noise = (
+            np.maximum(level_variance, pooled + 1e-9) / counts[:, None]
+        )  # the variance of each mean
         steps = np.diff(distinct)[:, None]
         left = steps[1:] / (steps[:-1] + steps[1:])
         residuals = left * means[:-2] - means[1:-1] + (1 - left) * means[2:]

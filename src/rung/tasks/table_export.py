@@ -59,6 +59,8 @@ _TEXTS = (
 
 
 def inputs(layout: Layout) -> tuple[GraphInput, GraphInput]:
+    """The graph's two inputs: scaled numbers and category codes."""
+
     def codes(shape: Shape) -> Tensor:
         return (torch.rand(shape) * (torch.tensor(layout.levels) + 1)).int() - 1
 
@@ -69,6 +71,7 @@ def inputs(layout: Layout) -> tuple[GraphInput, GraphInput]:
 
 
 def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> Processing:
+    """The preprocessing that turns a row into those inputs."""
     fields = schema.fields
     numbers = [entry for field in fields for entry in _numbers(field)]
     codes = [
@@ -78,8 +81,10 @@ def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> 
         if f.codes
     ]
     kinds = {field.type.kind for field in fields}
-    steps = [VALUES, _NUMBERS] * bool(numbers) + [v for k, v in _OF_KINDS.items() if k in kinds]
-    steps += [KEYS, _CODES] * bool(codes) + [_RARE] * any(field.rare for field in fields)
+    steps = [VALUES, _NUMBERS] if numbers else []
+    steps += [step for kind, step in _OF_KINDS.items() if kind in kinds]
+    steps += [KEYS, _CODES] if codes else []
+    steps += [_RARE] if any(field.rare for field in fields) else []
     if any(field.type.cased for field in fields):
         steps.append(_CASED)
     if any(scaler.part == "log" for field in fields for scaler in field.scalers):
@@ -130,7 +135,11 @@ def _texts(scorers: Sequence[TextScores]) -> Processing:
         return Processing()
     entries, files = [], dict[str, Any]()
     for place, scorer in enumerate(scorers):
-        arrays = {"hashes": scorer.ngrams.hashes, "rarity": scorer.rarity, "weights": scorer.weights}
+        arrays = {
+            "hashes": scorer.ngrams.hashes,
+            "rarity": scorer.rarity,
+            "weights": scorer.weights,
+        }
         names = {part: f"text-{place}-{part}.npy" for part in arrays}
         entries.append({"column": scorer.name, "gives": scorer.names, **names})
         files |= {names[part]: array for part, array in arrays.items()}

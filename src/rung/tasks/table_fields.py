@@ -1,4 +1,4 @@
-"""From a table's typed columns to fields, learned from the training rows, and to features."""
+"""Feature encoding for tables: fields fitted on the training rows, and the features that follow."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -38,7 +38,9 @@ _UNUSED = {
 
 @dataclass(frozen=True)
 class Schema:
-    """``others`` are the types of the targets, and of the group, weight and time columns.
+    """The fitted encoding of a table, as a run stores it.
+
+    ``others`` are the types of the targets, and of the group, weight and time columns.
 
     The columns ``texts`` are among the fields by their scores. ``personal`` names the inputs that
     identify people. In ``version`` 1, a text's scores were ridge regressions, and the number of
@@ -66,6 +68,8 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
+    """A fitted schema with its text scorers, and all rows encoded by them."""
+
     schema: Schema
     scorers: tuple[TextScores, ...]
     features: Features
@@ -80,7 +84,10 @@ def fit_encoding(
     settings: Settings,
     stored: tuple[Schema, Sequence[TextScores]] | None,
 ) -> Encoding:
-    """What a run has ``stored`` is used as it is, if it fits these rows."""
+    """Fit the encoding on the rows ``train``, and encode all rows.
+
+    What a run has ``stored`` is used as it is, if it fits these rows.
+    """
     tables: list[Table] = list(raw.content[0])
     if stored and not _fits(stored[0], tables[0], train):
         stored = None
@@ -103,14 +110,14 @@ def fit_encoding(
             VERSION,
             table_columns.personal_inputs(tables[0], settings),
         )
-    notes = _left_out(schema.left_out, tables[0])
+    notes = _left_out_notes(schema.left_out, tables[0])
     if not fields:
         causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes)
         raise RungError(f"{tables[0].source} has no column to predict from. {causes}".strip())
     fields, features = table_levels.encoded(fields, tables, responses)
     notes += _codes_note(fields)
     for field in fields:
-        notes += _losses(field, tables[0], train, answers.outputs)
+        notes += _information_losses(field, tables[0], train, answers.outputs)
     for scorer in scorers:
         notes += table_text.losses(scorer, len(train), answers.outputs)
     return Encoding(replace(schema, answers=answers, fields=fields), scorers, features, (*notes,))
@@ -210,7 +217,7 @@ def _column_fields(
     return [field]
 
 
-def _left_out(roles: Sequence[Role], table: Table) -> list[Finding]:
+def _left_out_notes(roles: Sequence[Role], table: Table) -> list[Finding]:
     """A note for each reason to leave a column out."""
     causes: dict[tuple[str, str, str], list[str]] = {}
     for role in roles:
@@ -243,7 +250,9 @@ def _codes_note(fields: Sequence[Field]) -> list[Finding]:
     return [Finding("input", "note", names[0], message, advice)]
 
 
-def _losses(field: Field, table: Table, train: np.ndarray, outputs: int) -> list[Finding]:
+def _information_losses(
+    field: Field, table: Table, train: np.ndarray, outputs: int
+) -> list[Finding]:
     name, column = field.type.name, table.columns[field.type.name]
     if field.type.kind == "labels" and len(field.levels) == MAX_LABELS:
         counts = count_labels(Cells(column.values, column.levels), train)
@@ -263,8 +272,11 @@ def _losses(field: Field, table: Table, train: np.ndarray, outputs: int) -> list
 
 
 def row_cleaner(schema: Schema, settings: Settings) -> Callable[[Rows], Rows] | None:
-    """What makes plain rows as the table reader would, if they need anything: missing values in
-    the place of their codes, and one spelling for each number that is also a category."""
+    """A function that cleans plain rows as the table reader would, or ``None`` if none need it.
+
+    It puts missing values in the place of their codes, and gives one spelling to each number that
+    is also a category.
+    """
     coded = {field.type.name for field in schema.fields if field.twin}
     words = {c.name: given_values(settings, c.name) for c in schema.inputs}
     numbers = {
@@ -286,7 +298,7 @@ def row_cleaner(schema: Schema, settings: Settings) -> Callable[[Rows], Rows] | 
 
 
 def roles(fields: Sequence[Field]) -> tuple[Role, ...]:
-    """One for each of the user's columns."""
+    """How each of the user's input columns is used, for the report."""
     by_column: dict[str, list[Field]] = {}
     for field in fields:
         by_column.setdefault(field.source, []).append(field)

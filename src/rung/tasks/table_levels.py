@@ -1,4 +1,4 @@
-"""The rare levels of a large category, described by the mean target of their examples.
+"""Target encoding: the rare levels of a large category, by the mean target of their examples.
 
 With weights of its own, such a level lets a net learn its few examples by heart. Its mean is shrunk
 towards the overall one (Micci-Barreca, 2001), and a training row gets the mean of other folds, so
@@ -55,7 +55,11 @@ class Responses:
         owned = np.split(directions, np.cumsum([head.width for head in self.heads])[:-1])
         for basis, target, known in zip(owned, targets.T, weights.T > 0, strict=True):
             if known.any():
-                part = basis[target[known].astype(int)] if len(basis) > 1 else target[known, None] * basis
+                part = (
+                    basis[target[known].astype(int)]
+                    if len(basis) > 1
+                    else target[known, None] * basis
+                )
                 total[known] += part - part.mean(axis=0)
         return (total / total.std(axis=0).clip(1e-9)).clip(-_FURTHEST, _FURTHEST)
 
@@ -63,7 +67,10 @@ class Responses:
 def encoded(
     fields: Sequence[Field], tables: Sequence[Table], responses: Responses
 ) -> tuple[tuple[Field, ...], Features]:
-    """The finished fields, and all rows encoded. A field that is finished keeps its width."""
+    """The fields with their target encodings, and all rows encoded.
+
+    A field that already has an encoding keeps its width.
+    """
     finished, held_out, train = list(fields), {}, responses.train
     affordable = int(np.clip(_MEAN_CELLS // len(train), _MIN_MEANS, _MAX_MEANS))
     columns = lru_cache(1)(responses.columns)
@@ -71,7 +78,9 @@ def encoded(
         if field.rare:
             response = columns(len(field.scalers) - 1 if field.scalers else affordable)
             column = field.column(tables[0])
-            finished[place], numbers = _described(field, column, train, response, responses.folds)
+            finished[place], numbers = _target_encode(
+                field, column, train, response, responses.folds
+            )
             held_out[place] = tables[0].store.held(numbers)
             release()
     features = encode(finished, tables)
@@ -80,12 +89,14 @@ def encoded(
         in_block = slice(*np.searchsorted(train, [span.start, span.stop]))
         block = copy_to_cache(features.numbers[span])
         for place, numbers in held_out.items():
-            block[train[in_block] - span.start, field_columns[place]] = copy_to_cache(numbers[in_block])
+            block[train[in_block] - span.start, field_columns[place]] = copy_to_cache(
+                numbers[in_block]
+            )
         put(features.numbers[span], block)
     return tuple(finished), features
 
 
-def _described(
+def _target_encode(
     field: Field, column: Column, train: np.ndarray, response: np.ndarray, folds: np.ndarray
 ) -> tuple[Field, np.ndarray]:
     """``field`` with its rare levels described, and the numbers for the rows ``train``."""
@@ -102,14 +113,14 @@ def _described(
     whole, numbers = sums(counted), np.empty((len(train), 1 + response.shape[1]), np.float32)
     for fold in range(_FOLDS):
         rows = folds == fold
-        numbers[rows] = _shrunk(whole - sums(rows & counted))[levels[rows]]
+        numbers[rows] = _shrink(whole - sums(rows & counted))[levels[rows]]
     seen = whole[:, 0] > 0
-    values = tuple(map(tuple, _shrunk(whole[seen]).T.tolist()))
+    values = tuple(map(tuple, _shrink(whole[seen]).T.tolist()))
     parts = ["examples", *(f"mean {index}" for index in range(response.shape[1]))]
     scalers = tuple(Scaler(part, 0.0, 1.0, binned=False) for part in parts)
     return replace(field, scalers=scalers, rare=RareLevels(tuple(keys[seen]), values)), numbers
 
 
-def _shrunk(sums: np.ndarray) -> np.ndarray:
+def _shrink(sums: np.ndarray) -> np.ndarray:
     """The count becomes the share of trust that the level's own mean gets."""
     return (sums / (sums[:, :1] + _PRIOR)).round(3)

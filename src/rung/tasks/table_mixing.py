@@ -1,4 +1,4 @@
-"""Rows made of other rows' cells, by which a table's columns are weighed and explained."""
+"""Rows made of other rows' cells, for permutation importance and for explanations."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -17,7 +17,9 @@ _BACKGROUND_ROWS, _POOL = 64, 32
 def background(
     fields: Sequence[Field], features: Features, train: np.ndarray, seed: int
 ) -> Features:
-    """Each column is sampled on its own, so that the run stores no whole row of the user's.
+    """The background rows against which predictions are explained.
+
+    Each column is sampled on its own, so that the run stores no whole row of the user's.
 
     The sample is at evenly spaced quantiles, which makes explanations steadier.
     """
@@ -44,6 +46,7 @@ def mixed(
     donors: np.ndarray,
     mask: np.ndarray,
 ) -> Features:
+    """``rows``, with the cells of ``donors`` in the columns where ``mask`` is true."""
     mask = mask[:, owners(fields)]
     of_numbers = np.repeat(mask, [len(field.scalers) for field in fields], axis=1)
     of_codes = mask[:, [field.codes > 0 for field in fields]]
@@ -54,6 +57,7 @@ def mixed(
 
 
 def unlabelled(*parts: Features) -> Examples:
+    """The features ``parts`` concatenated, as examples without labels."""
     joined = Features(
         np.vstack([part.numbers for part in parts]), np.vstack([part.codes for part in parts])
     )

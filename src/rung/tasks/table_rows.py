@@ -1,4 +1,4 @@
-"""A table's quick path: from a few plain rows to predictions, without pandas or Arrow.
+"""A table's low-latency path: from a few plain rows to predictions, without pandas or Arrow.
 
 It gives what ``data.schema.encode`` gives after the reader of tables, which is its oracle.
 """
@@ -26,7 +26,9 @@ _SHOWN = 40
 
 
 class _Category:
-    """``ready`` has the answer for each spelling of training's, so that most cells cost a look-up.
+    """Encodes the cells of one categorical column.
+
+    ``ready`` has the answer for each spelling of training's, so that most cells cost a look-up.
 
     An answer is a cell's code, its place among the rare levels, and a note or nothing.
     """
@@ -37,34 +39,38 @@ class _Category:
         self.other = len(field.levels) if field.pooled else -1
         keys, values = (field.rare.keys, field.rare.values) if field.rare else ((), ())
         self.places = {key: place for place, key in enumerate(keys)}
-        self.numbers = np.array([[*by_level, 0] for by_level in values], np.float32).T if values else None
+        self.numbers = (
+            np.array([[*by_level, 0] for by_level in values], np.float32).T if values else None
+        )
         self.ready = {cell: self.found(cell) for cell in field.spellings}
 
     def found(self, cell: Any) -> tuple[int, int, str]:
         field, key, note = self.field, level_key(cell, self.field.type.cased), ""
         key = key if key in field.known else field.aliases.get(key, key)
         if not key:
-            note = "" if field.gaps else _gap_note(self.name)
+            note = "" if field.gaps else _missing_note(self.name)
         elif key not in field.known:
             note = (
                 f"Column {self.name!r} holds {format_cell(cell)[:_SHOWN]!r}, which the model has "
-                "not "
-                "learned, and which tells it nothing."
+                "not learned, and which tells it nothing."
             )
         return self.codes.get(key, self.other), self.places.get(key, -1), "" if field.twin else note
 
 
-def _gap_note(name: str) -> str:
+def _missing_note(name: str) -> str:
     return f"Column {name!r} is empty, as it never was in training."
 
 
-def _spelled(kind: ColumnType, rows: Rows) -> Column:
+def _text_column(kind: ColumnType, rows: Rows) -> Column:
     levels = tuple(unicodedata.normalize("NFC", format_cell(row[kind.name])) for row in rows)
     return Column(kind, np.arange(len(rows), dtype=np.int32), levels)
 
 
 class RowReader:
-    """The numbers are gathered unscaled into one matrix, which is then scaled at once."""
+    """Encodes plain rows as features.
+
+    The numbers are gathered unscaled into one matrix, which is then scaled at once.
+    """
 
     def __init__(self, fields: Sequence[Field], scorers: Sequence[TextScores]) -> None:
         placed = [(field, span) for field, span, _ in spans(fields)]
@@ -95,7 +101,7 @@ class RowReader:
             raw[:, self.logs[0]] = log_size(cells.take(self.logs[1], axis=1))
         if empty.any():
             strange = np.argwhere(empty & self.never_empty).tolist()
-            notes += [(row, _gap_note(self.names[column])) for row, column in strange]
+            notes += [(row, _missing_note(self.names[column])) for row, column in strange]
         if self.others:
             self._fill_others(raw, rows, notes)
         codes = self._codes(raw, rows, notes)
@@ -110,7 +116,9 @@ class RowReader:
         for place, row in enumerate(rows):
             for category in self.categories:
                 cell = row[category.name]
-                code, rare, note = (type(cell) is str and category.ready.get(cell)) or category.found(cell)
+                code, rare, note = (
+                    type(cell) is str and category.ready.get(cell)
+                ) or category.found(cell)
                 codes.append(code)
                 if category.numbers is not None:
                     raw[place, category.span] = category.numbers[rare]
@@ -122,16 +130,16 @@ class RowReader:
         """Dates, lists of labels, and the scores of texts."""
         scores: dict[str, np.ndarray] = {}
         for scorer in self.scorers:
-            outputs = scorer.scores(_spelled(ColumnType(scorer.name, "text"), rows))
+            outputs = scorer.scores(_text_column(ColumnType(scorer.name, "text"), rows))
             scores.update(zip(scorer.names, outputs.T, strict=True))
         for field, span in self.others:
             kind, name = field.type, field.type.name
             if kind.kind == "labels":
-                column = _spelled(kind, rows)
+                column = _text_column(kind, rows)
             elif kind.kind == "date":
                 column = Column(kind, np.array([seconds_of(row[name]) for row in rows]))
                 strange = () if field.gaps else np.flatnonzero(np.isnan(column.values)).tolist()
-                notes += [(row, _gap_note(name)) for row in strange]
+                notes += [(row, _missing_note(name)) for row in strange]
             else:
                 column = Column(kind, scores[name])
             parts = dict(parts_of(column, field.levels, field.separator))
@@ -150,7 +158,10 @@ def _places(numbers: Sequence[tuple[Field, slice]], part: str) -> np.ndarray:
 
 
 def resident(answers: Targets, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
-    """``None`` unless the engine can run every member."""
+    """A function that predicts with the ensemble's weights held in the compiled engine.
+
+    It is ``None`` unless the engine can run every member.
+    """
     networks = [member.network for member in model if isinstance(member.network, DenseNet)]
     if len(networks) < len(model) or any(network.recipe.norm != "none" for network in networks):
         return None

@@ -42,7 +42,10 @@ Solver = Callable[[sparse.csr_matrix, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class TextScores:
-    """``weights`` is ``[n-grams, scores]``, the mean of the folds' models."""
+    """A linear model on the TF-IDF n-grams of one text column.
+
+    ``weights`` is ``[n-grams, scores]``, the mean of the folds' models.
+    """
 
     name: str
     ngrams: Ngrams
@@ -51,6 +54,7 @@ class TextScores:
 
     @classmethod
     def restored(cls, name: str, place: int, tensors: Mapping[str, Tensor]) -> Self:
+        """The scorer whose ``tensors`` a run has stored."""
         hashes, rare, weights = (tensors[key].numpy() for key in _keys(place))
         characters, capitals = tensors.get(f"text.{place}.ngrams", torch.zeros(2)).tolist()
         ngrams = Ngrams(_WORDS, int(characters), hashes=hashes, capitals=bool(capitals))
@@ -65,9 +69,10 @@ class TextScores:
     @cached_property
     def names(self) -> list[str]:
         count = self.weights.shape[1]
-        return [f"{self.name} (text score{f' {n + 1}' * (count > 1)})" for n in range(count)]
+        return [f"{self.name} (text score{f' {n + 1}' if count > 1 else ''})" for n in range(count)]
 
     def scores(self, column: Column) -> np.ndarray:
+        """The scores of each cell of ``column``, as ``[rows, scores]``."""
         counts = presence(self.ngrams.encode([*column.levels, ""]), len(self.ngrams))
         return np.asarray(weighted(counts, self.rarity) @ self.weights, np.float64)[column.values]
 
@@ -81,7 +86,10 @@ class TextScores:
         return replace(table, columns={**table.columns, **new})
 
     def fields(self, table: Table, train: np.ndarray) -> list[Field]:
-        """Many scores share one scale, on which together they weigh as much as one column."""
+        """A field for each score.
+
+        Many scores share one scale, on which together they weigh as much as one column.
+        """
         columns = [table.columns[name] for name in self.names]
         rows, few = train[evenly_spaced(len(train))], len(columns) <= MAX_BINNED
         scores = np.array([take(column.values, rows) for column in columns])
@@ -118,7 +126,7 @@ def fit_scores(
     solve: Solver,
     stored: TextScores | None = None,
 ) -> tuple[TextScores, np.ndarray] | None:
-    """The scorer and the scores of all rows, or None if no two texts share an n-gram.
+    """Fit a scorer, and return it with all rows' scores, or None if no texts share an n-gram.
 
     A ``stored`` scorer is kept, and only the scores of ``train`` are worked out again.
     """
@@ -213,7 +221,7 @@ def _minimise(
 
 
 def linear_solver(heads: Sequence[Head], labels: Supervision, train: np.ndarray) -> Solver:
-    """Softmax, logistic and ridge regression, as each head needs."""
+    """A solver by softmax, logistic or ridge regression, as each head needs."""
     decoder = _decoder(sum(head.width for head in heads))
     penalty = max(_PENALTY[head.kind] for head in heads)
 
@@ -228,7 +236,7 @@ def linear_solver(heads: Sequence[Head], labels: Supervision, train: np.ndarray)
 
 
 def ridge_solver(response: np.ndarray) -> Solver:
-    """For stored runs whose scores are ridge regressions of ``response``."""
+    """A solver for stored runs whose scores are ridge regressions of ``response``."""
     from sklearn.linear_model import Ridge
 
     def solve(inputs: sparse.csr_matrix, places: np.ndarray) -> np.ndarray:
@@ -273,7 +281,7 @@ def start_from_scores(
 
 
 def losses(scorer: TextScores, rows: int, outputs: int) -> list[Finding]:
-    """What the scores of a text in so many training rows leave out."""
+    """Findings on the information that a text's scores lose, with so many training rows."""
     name = scorer.name
     advice = f"To model the text alone: --task text --set {shell_quote(f'text_column={name}')}"
     messages = []

@@ -1,4 +1,4 @@
-"""A table's encoded rows turned back into something to look at, sort by or compare."""
+"""A table's encoded rows as metadata, embeddings and previews, for the diagnosis and the report."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -64,7 +64,7 @@ def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd
             table[name] = features.categories[name][rows].remove_unused_categories()
             continue
         parts = {
-            scaler.part: _unscaled(values, scaler.centre, scaler.scale)
+            scaler.part: _unscale(values, scaler.centre, scaler.scale)
             for scaler, values in zip(field.scalers, numbers[:, own_numbers].T, strict=True)
         }
         if field.type.kind == "labels":
@@ -86,10 +86,12 @@ def _with_digits(values: np.ndarray, field: Field, scaled: np.ndarray) -> np.nda
     log, scaled_log = field.scalers[-1], scaled[:, -1].astype(np.float64)
     sizes = 10 ** (scaled_log * log.scale + log.centre)
     step = 10.0 ** (np.floor(np.log10(sizes)) - 4)
-    return np.where(scaled_log == 0, values, np.where(values < 0, -1, 1) * np.round(sizes / step) * step)
+    return np.where(
+        scaled_log == 0, values, np.where(values < 0, -1, 1) * np.round(sizes / step) * step
+    )
 
 
-def _unscaled(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
+def _unscale(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
     """Rounded where float32's digits end, so that 3 comes back as 3."""
     wide = values.astype(np.float64)
     blur = np.maximum(np.abs(wide), 1) * scale * 2e-7
@@ -98,7 +100,9 @@ def _unscaled(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
 
 
 def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np.ndarray:
-    """Softly clipped numbers, and a column for each level or, of many levels, a random code.
+    """An embedding of each row, for finding its neighbours.
+
+    Softly clipped numbers, and a column for each level or, of many levels, a random code.
 
     A text is there by its n-grams, since training rows get their scores in another way than others.
     """
@@ -126,7 +130,10 @@ def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np
 
 
 def shown(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> list[Preview]:
-    """Each of ``texts`` takes the place of its length."""
+    """A preview of each row of ``table``.
+
+    Each of ``texts`` takes the place of its length.
+    """
     for name, cells in texts.items():
         table = table.rename(columns={f"{name} (length)": name})
         table[name] = [views.shortened(cell) for cell in cells]
@@ -138,6 +145,7 @@ def shown(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> list[Pre
 
 
 def format_value(cell: object) -> str:
+    """A cell as text, which is empty for a missing value."""
     if pd.isna(cell):
         return ""
     return f"{cell:.7g}" if isinstance(cell, float) else str(cell).removesuffix(" 00:00:00")

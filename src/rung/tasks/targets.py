@@ -1,4 +1,4 @@
-"""The answers of every task whose targets are classes or numbers."""
+"""Classification and regression targets: their labels, decoding, metrics and output columns."""
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,10 @@ _MAX_CLASSES_IN_A_MATRIX = 100
 
 @dataclass(frozen=True)
 class Targets:
-    """Truth has a column for each head. Predictions have the heads' probabilities or numbers."""
+    """One or several targets that are classes, lists of labels or numbers.
+
+    Truth has a column for each head. Predictions have the heads' probabilities or numbers.
+    """
 
     targets: tuple[Target, ...]
     decision: scoring.Decision = field(default_factory=scoring.Decision)
@@ -36,12 +39,13 @@ class Targets:
     def outputs(self) -> int:
         return sum(head.width for head in self.heads)
 
-    def _each(self) -> Iterator[tuple[int, Target, Head, slice]]:
+    def _each_head(self) -> Iterator[tuple[int, Target, Head, slice]]:
         owners = [target for target in self.targets for _ in target.heads]
         columns = scoring.head_columns(self.heads)
         return zip(range(len(owners)), owners, self.heads, columns, strict=True)
 
     def truth(self, tables: Sequence[Table]) -> tuple[np.ndarray, list[Finding]]:
+        """The labels of all rows as ``[rows, heads]``, and findings from matching them."""
         per_table = [[target.truth(table) for target in self.targets] for table in tables]
         truth = np.block([[values for values, _ in row] for row in per_table]).astype(np.float64)
         return truth, [note for row in per_table for _, notes in row for note in notes]
@@ -55,7 +59,7 @@ class Targets:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Standardised targets, and weights whose mean over the labelled ``rows`` is one."""
         targets, weights = np.zeros((2, *truth.shape), np.float32)
-        for index, target, head, _ in self._each():
+        for index, target, head, _ in self._each_head():
             column = truth[:, index]
             known = column < (len(head.classes) or np.inf)
             targets[known, index] = (column[known] - target.mean) / target.scale
@@ -73,7 +77,7 @@ class Targets:
         """From a network's outputs to probabilities, and to numbers in the target's units."""
         pieces = outputs.cpu().double().split([head.width for head in self.heads], dim=1)
         columns = []
-        for (_, target, head, _), piece in zip(self._each(), pieces, strict=True):
+        for (_, target, head, _), piece in zip(self._each_head(), pieces, strict=True):
             if head.kind == "regression":
                 values = piece.numpy() * target.scale + target.mean
                 columns.append(np.clip(values, target.low, target.high))
@@ -102,7 +106,7 @@ class Targets:
     def losses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """Log loss for classes, and the squared error in standard deviations for numbers."""
         total = np.zeros(len(truth))
-        for index, target, head, columns in self._each():
+        for index, target, head, columns in self._each_head():
             rows = np.flatnonzero(truth[:, index] < (len(head.classes) or np.inf))
             true = truth[rows, index]
             if head.classes:
@@ -115,12 +119,18 @@ class Targets:
     def confusion(
         self, truth: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None
     ) -> tuple[Confusion, ...]:
+        """A confusion matrix for each head that has classes, but not too many."""
         weights = np.ones(len(truth)) if weights is None else weights
         matrices = []
-        for index, _, head, columns in self._each():
+        for index, _, head, columns in self._each_head():
             if size := len(head.classes) * (len(head.classes) <= _MAX_CLASSES_IN_A_MATRIX):
-                probabilities, threshold = predictions[:, columns], self.decision.rule(index).threshold
-                counts = scoring.confusion_matrix(truth[:, index], probabilities, weights, threshold)
+                probabilities, threshold = (
+                    predictions[:, columns],
+                    self.decision.rule(index).threshold,
+                )
+                counts = scoring.confusion_matrix(
+                    truth[:, index], probabilities, weights, threshold
+                )
                 rows = tuple(map(tuple, counts[:size, :size].tolist()))
                 matrices.append(Confusion(head.name, head.classes, rows))
         return tuple(matrices)
@@ -133,6 +143,7 @@ class Targets:
             yield prefix, target, slice(start, start := start + len(target.heads))
 
     def frame(self, predictions: np.ndarray, coverage: float | None = None) -> pd.DataFrame:
+        """Predictions as the user's columns, with intervals or sets at any ``coverage``."""
         table: dict[str, Any] = {}
         chosen = scoring.chosen(self.decision, self.heads, predictions)
         columns = scoring.head_columns(self.heads)
@@ -140,18 +151,23 @@ class Targets:
         if coverage is not None:
             covered = scoring.covering(self.decision, self.heads, predictions, coverage)
         for prefix, target, heads in self._owners():
-            table[f"{prefix}prediction"] = _spelled(target, chosen[:, heads])
+            table[f"{prefix}prediction"] = _format_column(target, chosen[:, heads])
             probabilities = predictions[:, columns[heads][0].start : columns[heads][-1].stop]
             probabilities = probabilities[:, 1::2] if target.kind == "labels" else probabilities
             for label, index in sorted((label, i) for i, label in enumerate(target.classes)):
                 table[f"{prefix}probability_{label}"] = probabilities[:, index]
             if covered:
-                table |= {prefix + name: values for name, values in _covered(target, covered[heads])}
+                table |= {
+                    prefix + name: values
+                    for name, values in _coverage_columns(target, covered[heads])
+                }
         return pd.DataFrame(table)
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         owners = self._owners()
-        return pd.DataFrame({f"{p}label": _spelled(target, truth[:, heads]) for p, target, heads in owners})
+        return pd.DataFrame(
+            {f"{p}label": _format_column(target, truth[:, heads]) for p, target, heads in owners}
+        )
 
     def roles(self) -> tuple[Role, ...]:
         return tuple(map(_role, self.targets))
@@ -160,6 +176,7 @@ class Targets:
 def fit_targets(
     table: Table, names: Sequence[str], rows: np.ndarray, settings: Settings
 ) -> tuple[Targets, list[Finding]]:
+    """Learn each target's classes or scale from the training ``rows``."""
     fitted = [fit_target(table, name, rows, settings) for name in names]
     targets = Targets(tuple(target for target, _ in fitted))
     _check_settings(targets, settings)
@@ -204,10 +221,10 @@ def _class_weights(
     return np.array([given.get(level_key(label), 1.0) for label in head.classes])
 
 
-def _spelled(target: Target, answers: np.ndarray) -> Any:
+def _format_column(target: Target, answers: np.ndarray) -> Any:
     """A column in the user's spelling, from one with a class index or a number for each head."""
     if target.kind == "labels":
-        return _joined(target, answers == 1)
+        return _join_labels(target, answers == 1)
     if target.kind == "number":
         return answers[:, 0]
     known = answers[:, 0] < len(target.classes)
@@ -217,18 +234,18 @@ def _spelled(target: Target, answers: np.ndarray) -> Any:
     return pd.array(list(target.classes)).take(codes, allow_fill=True)
 
 
-def _covered(target: Target, covered: Sequence[np.ndarray]) -> list[tuple[str, Any]]:
+def _coverage_columns(target: Target, covered: Sequence[np.ndarray]) -> list[tuple[str, Any]]:
     """A set holds the classes, or the labels, that cannot be ruled out."""
     if target.kind == "number":
         return list(
             zip(("low", "high"), np.clip(covered[0], target.low, target.high).T, strict=True)
         )
     if target.kind == "labels":
-        return [("set", _joined(target, np.column_stack([head[:, 1] for head in covered])))]
-    return [("set", _joined(target, covered[0]))]
+        return [("set", _join_labels(target, np.column_stack([head[:, 1] for head in covered])))]
+    return [("set", _join_labels(target, covered[0]))]
 
 
-def _joined(target: Target, chosen: np.ndarray) -> list[str]:
+def _join_labels(target: Target, chosen: np.ndarray) -> list[str]:
     labels = np.array(target.classes, dtype=str)
     return [target.separator.join(labels[row]) for row in chosen]
 

@@ -1,4 +1,4 @@
-"""How the true label of a prediction is given, for each kind of answer."""
+"""Feedback in production: how the true label of a prediction is given, for each kind of target."""
 
 from rung.settings import Settings
 from rung.task import Task
@@ -20,7 +20,7 @@ __all__ = ["Case", "Labelling", "labelling_of"]
 
 
 def labelling_of(task: Task, settings: Settings) -> Labelling | None:
-    """``None`` for a task that learns from its inputs alone."""
+    """The format of a task's feedback labels, or ``None`` if it learns from inputs alone."""
     column = (*settings.target, "label")[0]
     match answers := task.answers:
         case Targets():

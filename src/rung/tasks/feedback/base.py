@@ -26,6 +26,8 @@ class Case:
 
 
 class Labelling(ABC):
+    """Validates a feedback label, and converts it for scoring and for retraining."""
+
     independent: ClassVar[bool] = True
     """False where examples are scored in pairs, so that none has an error of its own."""
     suffixes: ClassVar[tuple[str, ...]] = (".jsonl", ".csv", ".tsv", ".parquet")
@@ -45,7 +47,7 @@ class Labelling(ABC):
 
     @abstractmethod
     def truth(self, case: Case, new: bool) -> Any:
-        """As the task's metrics take it, in plain data. Only a ``new`` class may be unknown."""
+        """The label as the metrics take it, in plain data. Only a ``new`` class may be unknown."""
 
     @abstractmethod
     def rows(self, case: Case) -> list[dict[str, Any]]:
@@ -56,6 +58,7 @@ class Labelling(ABC):
         return TypeAdapter(self.form)
 
     def checked(self, label: Any) -> Any:
+        """Validate ``label``, and return it as plain JSON data."""
         try:
             return self.adapter.dump_python(self.adapter.validate_python(label), mode="json")
         except ValidationError as error:

@@ -40,6 +40,8 @@ def _boxes(label: Boxes, classes: tuple[str, ...], new: bool) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class OfBoxes(Labelling):
+    """Labels for detection: any number of boxes, each with a class."""
+
     classes: tuple[str, ...]
     column: str
 
@@ -64,7 +66,9 @@ class OfOneBox(OfBoxes):
     def truth(self, case: Case, new: bool) -> dict[str, Any]:
         objects = _boxes(case.label, self.classes, new)
         if len(objects["boxes"]) != 1:
-            raise RungError(f"This run locates one object, and {len(objects['boxes']):,} boxes came.")
+            raise RungError(
+                f"This run locates one object, and {len(objects['boxes']):,} boxes came."
+            )
         (box,), (label,) = objects["boxes"], objects["labels"]
         return _size(case) | {"points": [box[:2], box[2:]], "label": label}
 
@@ -75,6 +79,8 @@ def _size(case: Case) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class OfPoints(Labelling):
+    """Labels for keypoints: a position for each point that is visible."""
+
     answers: Points
 
     form = list[tuple[Number, Number] | None]
@@ -104,6 +110,8 @@ class _Sent(bytes):
 
 @dataclass(frozen=True)
 class OfMasks(Labelling):
+    """Labels for segmentation: a mask as a PNG."""
+
     answers: Masks
     reading: Reading
 
@@ -123,8 +131,7 @@ class OfMasks(Labelling):
         if others and not new:
             raise RungError(
                 f"The mask holds {listing(map(format_mask_value, sorted(others)))}, which no "
-                "training mask "
-                'does. If they are new classes, say so with "new": true.'
+                'training mask does. If they are new classes, say so with "new": true.'
             )
         return self.answers.value(classes)
 
@@ -134,6 +141,8 @@ class OfMasks(Labelling):
 
 @dataclass(frozen=True)
 class OfNames(Labelling):
+    """Labels for faces: the person's name."""
+
     independent: ClassVar = False
 
     column: str

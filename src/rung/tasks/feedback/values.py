@@ -23,7 +23,10 @@ _LATE = 0.5
 
 @dataclass(frozen=True)
 class OfTargets(Labelling):
-    """With several targets, a label is an object that names some of them."""
+    """Labels that are classes or numbers.
+
+    With several targets, a label is an object that names some of them.
+    """
 
     targets: tuple[Target, ...]
 
@@ -39,22 +42,28 @@ class OfTargets(Labelling):
     def example(self) -> str:
         if len(self.targets) == 1:
             return _EXAMPLES[self.targets[0].kind]
-        return f"an object with some of {listing((target.name for target in self.targets), most=20)}"
+        return (
+            f"an object with some of {listing((target.name for target in self.targets), most=20)}"
+        )
 
-    def _named(self, label: Any) -> dict[str, Any]:
+    def _by_target(self, label: Any) -> dict[str, Any]:
         return label if self.targets[1:] else {self.targets[0].name: label}
 
     def truth(self, case: Case, new: bool) -> list[float]:
-        if not (given := self._named(case.label)):
+        if not (given := self._by_target(case.label)):
             raise RungError(f"A label of this run is {self.example}, and this one is empty.")
-        return [value for target in self.targets for value in _truth(target, given.get(target.name), new)]
+        return [
+            value
+            for target in self.targets
+            for value in _truth(target, given.get(target.name), new)
+        ]
 
     def rows(self, case: Case) -> list[dict[str, Any]]:
-        given = self._named(case.label)
+        given = self._by_target(case.label)
         return [{target.name: _cell(target, given.get(target.name)) for target in self.targets}]
 
 
-def _listed(target: Target, label: Any) -> list[Any]:
+def _as_list(target: Target, label: Any) -> list[Any]:
     return label if isinstance(label, list) else split_labels(label, target.separator)
 
 
@@ -64,7 +73,7 @@ def _truth(target: Target, label: Any, new: bool) -> list[float]:
     if target.kind == "number":
         return [label]
     if target.kind == "labels":
-        listed = [matched(name, target.classes, new) for name in _listed(target, label)]
+        listed = [matched(name, target.classes, new) for name in _as_list(target, label)]
         return [float(name in listed) for name in target.classes]
     known = matched(label, target.classes, new)
     return [len(target.classes) if known is None else target.classes.index(known)]
@@ -79,13 +88,16 @@ def _cell(target: Target, label: Any) -> Any:
         return name if (known := matched(name, target.classes, True)) is None else known
 
     if target.kind == "labels":
-        return target.separator.join(str(spelled(name)) for name in _listed(target, label))
+        return target.separator.join(str(spelled(name)) for name in _as_list(target, label))
     return spelled(label)
 
 
 @dataclass(frozen=True)
 class OfTexts(Labelling):
-    """``scored`` brings a text to the spelling in which the task scores it."""
+    """Labels that are texts, such as transcripts and translations.
+
+    ``scored`` brings a text to the spelling in which the task scores it.
+    """
 
     column: str
     scored: Callable[[str], str]
@@ -104,6 +116,8 @@ class OfTexts(Labelling):
 
 @dataclass(frozen=True)
 class OfTags(Labelling):
+    """Labels for tagging: a tag for each token."""
+
     suffixes: ClassVar = (".txt",)
     holds_input: ClassVar = True
 
@@ -133,6 +147,8 @@ class OfTags(Labelling):
 
 @dataclass(frozen=True)
 class OfTimes(Labelling):
+    """Labels for a trigger word: the times at which it ends."""
+
     form = Annotated[list[Annotated[Number, Field(ge=0)]], Field(max_length=10_000)]
     example = "a list of the seconds at which the word ends"
 

@@ -1,4 +1,4 @@
-"""What a generative model says of an example: how unlikely it is, its features, and its likeness.
+"""A generative model's outputs for an example: its anomaly score, features and reconstruction.
 
 A prediction is a row of floats: the loss, the reconstruction's error, the count of features, the
 features, and whatever is kept of the reconstruction. The truth is a label, which no score reads.
@@ -21,10 +21,12 @@ _DECIMALS = 4
 
 
 def features_of(predictions: np.ndarray) -> np.ndarray:
+    """The latent features in each prediction."""
     return predictions[:, HEAD : HEAD + int(predictions[:, WIDTH].max(initial=0))]
 
 
 def reconstructions_of(predictions: np.ndarray) -> np.ndarray:
+    """What each prediction holds of its reconstruction."""
     return predictions[:, HEAD + features_of(predictions).shape[1] :]
 
 
@@ -37,7 +39,10 @@ def _mean(name: str, column: int, sign: int) -> Metric:
 
 @dataclass(frozen=True)
 class Likelihoods(StructuredTarget):
-    """``score`` names the model's stand-in for log p. An example has ``sites`` pixels or cells."""
+    """The target of a generative model: the likelihood of the example itself.
+
+    ``score`` names the model's stand-in for log p. An example has ``sites`` pixels or cells.
+    """
 
     score: str
     sites: int

@@ -33,6 +33,8 @@ def _strongest(network: Generative, count: int) -> tuple[Tensor, Tensor]:
 def of_images(
     pixels: Pixels, network: Generative, samples: np.ndarray, dev: Tensor
 ) -> list[Exhibit]:
+    """Figures of a model of images: samples, reconstructions and filters."""
+
     def picture(images: np.ndarray) -> str:
         return as_jpeg(contact_sheet(images, _SHEET_SIDE))
 
@@ -51,9 +53,10 @@ def of_images(
 
 
 def of_rows(rows: Rows, network: Generative, samples: pd.DataFrame) -> list[Exhibit]:
+    """Tables of a model of rows: samples, and the values that each filter moves."""
     shown = samples.iloc[:_ROWS, :_COLUMNS].astype(object)
     cells = tuple(tuple(map(format_value, row)) for row in shown.itertuples(index=False))
-    hint = f"The first {_COLUMNS} columns. " * (samples.shape[1] > _COLUMNS)
+    hint = f"The first {_COLUMNS} columns. " if samples.shape[1] > _COLUMNS else ""
     hint += "More with rung generate."
     drawn = Listing("Samples", tuple(shown), cells, shown.shape[1], hint, private=True)
     head, hint = ("Feature", "For", "Against"), "The values that each feature moves the most."
@@ -62,7 +65,9 @@ def of_rows(rows: Rows, network: Generative, samples: pd.DataFrame) -> list[Exhi
 
 def _filters(rows: Rows, network: Generative) -> Iterator[tuple[str, str, str]]:
     """A weight counts by how far it is from its column's usual one, and by its slot's share."""
-    names = [f"{column.type.name}: {name}" for column in rows.slots for name in (*column.names(), "new")]
+    names = [
+        f"{column.type.name}: {name}" for column in rows.slots for name in (*column.names(), "new")
+    ]
     units = rows.units()
     usual = next(b for name, b in network.named_buffers() if name.endswith("centre"))
     for place, weights in zip(*_strongest(network, _FILTERS), strict=True):
@@ -74,6 +79,7 @@ def _filters(rows: Rows, network: Generative) -> Iterator[tuple[str, str, str]]:
 
 
 def latent_map(labels: np.ndarray, predictions: np.ndarray) -> list[Exhibit]:
+    """A scatter plot of the features on their two principal components."""
     sample = evenly_spaced(len(labels), _POINTS)
     features = features_of(predictions[sample]).astype(float)
     left, sizes, _ = np.linalg.svd(features - features.mean(axis=0), full_matrices=False)
@@ -85,20 +91,22 @@ def latent_map(labels: np.ndarray, predictions: np.ndarray) -> list[Exhibit]:
         f"The two principal axes of the dev examples' features, with {share:.0%} of the variance."
     )
     names = tuple(groups.categories) if any(labels) else ()
-    hint += " The model never saw the labels as such." * bool(names)
+    hint += " The model never saw the labels as such." if names else ""
     return [Scatter("The latent map", tuple(points), names, hint)]
 
 
 def anomalies(predictions: np.ndarray) -> list[Exhibit]:
+    """A table of the anomaly scores that flag given shares of dev."""
     shares = [share for share in (0.5, 0.9, 0.99, 0.999) if (1 - share) * len(predictions) >= 1]
     scores = np.quantile(predictions[:, LOSS], shares)
     rows = tuple((f"{1 - s:.1%}", f"{score:,.1f}") for s, score in zip(shares, scores, strict=True))
     hint = "As a threshold on the column anomaly, a score flags that share of examples like dev's."
-    return [Listing("Anomaly scores", ("Share of dev", "Scores above"), rows, 1, hint)] * bool(rows)
+    head = "Share of dev", "Scores above"
+    return [Listing("Anomaly scores", head, rows, 1, hint)] if rows else []
 
 
 def collapsed(network: Generative, predictions: np.ndarray) -> tuple[Finding, ...]:
-    """Features that are the same for all of dev (Burda et al., 2016, "active units")."""
+    """A warning if most features are constant on dev (Burda et al., 2016, "active units")."""
     kind, features = "latent" if isinstance(network, Vae) else "hidden", features_of(predictions)
     active = int((features.var(axis=0) > _MIN_VARIANCE[kind]).sum())
     # An autoencoder leaves unused whatever coordinates it can spare.

@@ -1,4 +1,4 @@
-"""A generative model's verdict on an example as a graph, with every random draw outside."""
+"""The ONNX export of a generative model, with every random draw outside the graph."""
 
 from typing import Any
 
@@ -48,6 +48,7 @@ _CHAINS = "New examples take Gibbs chains, which only `rung generate` runs."
 
 
 def export_spec(network: Generative, medium: Pixels | Rows) -> ExportSpec:
+    """The graph that scores examples and, for a VAE, its decoder."""
     units, is_vae = network.units, isinstance(network, Vae)
 
     def values(shape: Shape) -> Tensor:

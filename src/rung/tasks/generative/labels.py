@@ -13,7 +13,7 @@ _MAX_COLOURS, _BANDS = 12, 5
 
 
 def labels_of(tables: Sequence[Table], name: str | None) -> np.ndarray:
-    """As text, which is empty where there is none."""
+    """Each row's label as text, which is empty where there is none."""
     per_table = (
         map(format_value, table.cells[name]) if name and name in table.cells else [""] * table.rows
         for table in tables
@@ -22,7 +22,7 @@ def labels_of(tables: Sequence[Table], name: str | None) -> np.ndarray:
 
 
 def grouped(labels: np.ndarray) -> pd.Categorical:
-    """Few enough to tell apart by colour: bands of numbers, or the commonest classes."""
+    """The labels in few enough groups to colour: bands of numbers, or the commonest classes."""
     names = pd.Series(labels).replace("", "no label")
     numbers = pd.to_numeric(pd.Series(labels), errors="coerce")
     if numbers.nunique() > _MAX_COLOURS and np.isfinite(numbers).mean() > 0.5:

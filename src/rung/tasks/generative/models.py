@@ -1,4 +1,4 @@
-"""The three models: which settings each takes, and its recipe for data of a given size."""
+"""VAE, RBM and DBN: which settings each takes, and its hyperparameters for data of a given size."""
 
 from typing import Any
 
@@ -24,6 +24,7 @@ _OF_LAYERS = ("activation", "activation_parameter", "norm", "norm_position", "no
 
 
 def model_of(settings: Settings) -> str:
+    """The name of the chosen model, which is the VAE by default."""
     return settings.model or VAE
 
 
@@ -38,10 +39,12 @@ def idle(model: str) -> set[str]:
 
 
 def check(settings: Settings, images: bool) -> None:
+    """Refuse the settings that the chosen model cannot use."""
     if (model := model_of(settings)) not in MODELS:
         raise unknown("generative model", model, MODELS)
     what, given = f"the model {model}", settings.given()
-    allowed = (*settings_checks.GENERATIVE, *_OF_OTHER_NETS, *settings_checks.IMAGES * images)
+    allowed = (*settings_checks.GENERATIVE, *_OF_OTHER_NETS)
+    allowed += settings_checks.IMAGES if images else ()
     settings_checks.refuse_others(settings, "images" if images else "a table", allowed)
     settings_checks.refuse(settings, sorted(idle(model)), what)
     settings_checks.refuse(
@@ -67,6 +70,7 @@ def _check_depth(model: str, hidden: tuple[int, ...]) -> None:
 
 
 def network(units: Units, recipe: Recipe) -> Generative:
+    """Build the recipe's model over the visible ``units``."""
     if recipe.model == VAE:
         return Vae(units, recipe)
     _check_depth(str(recipe.model), recipe.hidden)
@@ -76,7 +80,7 @@ def network(units: Units, recipe: Recipe) -> Generative:
 
 
 def values(model: str, units: Units, rows: int) -> dict[str, Any]:
-    """The recipe, but for its length."""
+    """The default hyperparameters, but for the epochs."""
     wide = isinstance(units, BernoulliUnits)
     common = {"model": model, "batch_size": budgets.batch_size(rows, 128), "precision": "float32"}
     if model == VAE:
@@ -86,7 +90,7 @@ def values(model: str, units: Units, rows: int) -> dict[str, Any]:
         }
         shape |= {"latent": 32 if wide else min(units.sites, 8), "init": "lecun"}
         return common | shape | {"learning_rate": 2e-3, "weight_decay": 0.05, "beta2": 0.99}
-    hidden = (256 if wide else 128,) * (1 + (model == DBN))
+    hidden = (256 if wide else 128,) * (2 if model == DBN else 1)
     # With momentum, the weights swing around the chains, which always lag behind them.
     descent = {"learning_rate": 1e-2, "momentum": 0.0, "weight_decay": 0.01, "beta2": 0.99}
     return common | descent | {"hidden": hidden, "init": "small"}

@@ -1,4 +1,4 @@
-"""What generative models descend on. Every loss is given in nats a site: a pixel, or a cell."""
+"""The losses of generative models. Each is given in nats a site: a pixel, or a cell."""
 
 from dataclasses import dataclass, replace
 
@@ -13,12 +13,12 @@ from rung.nets.generative.vae import Vae
 from rung.settings import Recipe
 from rung.training.batches import WHOLE, Part, ShuffledBatches
 
-_TRIED, _PRODUCTS_TRIED = 8, 1 << 17  # so many bits of so many examples; or rows for that work
+_SAMPLED, _PRODUCTS_SAMPLED = 8, 1 << 17  # so many bits of so many examples; or rows for that work
 
 
 @dataclass(frozen=True, eq=False)
 class VisibleBatch:
-    """``values[n, width]``, after the share ``done`` of training."""
+    """A batch of visible units, ``values[n, width]``, after the share ``done`` of training."""
 
     values: Tensor
     done: Tensor | float = 1.0
@@ -38,8 +38,11 @@ class AnnealedBatches(ShuffledBatches):
 
 
 class Elbo(nn.Module):
-    """The negative variational bound. In training its divergence is annealed (Bowman et al., 2016),
-    so that the decoder learns to use the code before the prior can silence it."""
+    """A VAE's loss: the negative evidence lower bound.
+
+    In training its KL divergence is annealed (Bowman et al., 2016), so that the decoder learns to
+    use the code before the prior can silence it.
+    """
 
     capturable = True
 
@@ -94,6 +97,7 @@ class ContrastiveDivergence(nn.Module):
         return {"loss": loss + (contrast - contrast.detach())}
 
     def contrast(self, visible: Tensor) -> Tensor:
+        """The data's mean free energy less that of the Gibbs chains."""
         machine, recipe = self.machine, self.recipe
         up = machine.up(visible)
         with torch.no_grad():
@@ -105,7 +109,8 @@ class ContrastiveDivergence(nn.Module):
         if recipe.persistent:
             self.chains.copy_(bernoulli(fantasy_up.detach().sigmoid()))
         return (
-            machine.free_energy(visible, up).mean() - machine.free_energy(fantasy, fantasy_up).mean()
+            machine.free_energy(visible, up).mean()
+            - machine.free_energy(fantasy, fantasy_up).mean()
         )
 
     def _exact(self, values: Tensor) -> Tensor:
@@ -116,14 +121,14 @@ class ContrastiveDivergence(nn.Module):
         return (cross_entropy(units, logits, values) - units.floor(values)).mean() / units.sites
 
     def _estimate(self, values: Tensor) -> Tensor:
-        """Without bias, and for a small part of a step's work."""
+        """An unbiased estimate of ``_exact``, for a small part of a step's work."""
         machine, weight = self.machine, self.machine.hidden.weight
         if not isinstance(machine.units, BernoulliUnits):
-            return self._exact(values[: max(_PRODUCTS_TRIED // weight.numel(), 1)])
-        values = values[:_TRIED]
-        bits = torch.randint(values.shape[1], (len(values), _TRIED), device=values.device)
+            return self._exact(values[: max(_PRODUCTS_SAMPLED // weight.numel(), 1)])
+        values = values[:_SAMPLED]
+        bits = torch.randint(values.shape[1], (len(values), _SAMPLED), device=values.device)
         logits = machine.bias[bits] + pseudo.of_some_bits(weight, values, machine.up(values), bits)
         tried = values.gather(1, bits)
         return (
             cross_entropy(machine.units, logits, tried) - machine.units.floor(tried)
-        ).mean() / _TRIED
+        ).mean() / _SAMPLED

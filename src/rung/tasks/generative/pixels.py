@@ -31,7 +31,10 @@ _MAX_VALUES = 3 * 128 * 128
 
 @dataclass(frozen=True)
 class Pixels(Squares):
-    """``label`` is the column of labels, if there is one. The inputs are ``Decoded``."""
+    """Images as the input of a generative model.
+
+    ``label`` is the column of labels, if there is one. The inputs are ``Decoded``.
+    """
 
     binary: bool
     label: str | None
@@ -39,11 +42,14 @@ class Pixels(Squares):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        main, label = _training(sources.data, settings)
-        listings = [main, *(_later(part, label, settings) for _, part in sources.parts()[1:])]
+        main, label = _list_training(sources.data, settings)
+        listings = [
+            main,
+            *(_list_held_out(part, label, settings) for _, part in sources.parts()[1:]),
+        ]
         given, kept, notes = file_dataset.given_parts(sources, listings)
         medium, whole = (
-            Pixels._chosen(main, label, settings, sources.prior),
+            Pixels._choose(main, label, settings, sources.prior),
             file_dataset.joined(listings),
         )
         decoded = medium.decode(whole, settings)
@@ -63,7 +69,7 @@ class Pixels(Squares):
         )
 
     @classmethod
-    def _chosen(
+    def _choose(
         cls, main: Listing, label: str | None, settings: Settings, prior: PriorRun | None
     ) -> Self:
         if prior and prior.agrees(settings, "image_size", "resize", "binarize"):
@@ -85,7 +91,7 @@ class Pixels(Squares):
         self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
     ) -> Examples:
         if scored:
-            file_dataset.check_one_set(files := _later(source, self.label, settings))
+            file_dataset.check_one_set(files := _list_held_out(source, self.label, settings))
         else:
             files = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
         decoded, table = self.decode(files, settings), files.table
@@ -149,7 +155,7 @@ class Pixels(Squares):
         return [image_stats.jpeg(examples.inputs.pixels[row]) for row in rows]
 
 
-def _training(source: Any, settings: Settings) -> tuple[Listing, str | None]:
+def _list_training(source: Any, settings: Settings) -> tuple[Listing, str | None]:
     """With the labels and the split that a classifier would find, if it would find any."""
     try:
         files, names = file_dataset.list_training(IMAGES, source, settings)
@@ -162,7 +168,7 @@ def _training(source: Any, settings: Settings) -> tuple[Listing, str | None]:
     return files, names[0]
 
 
-def _later(source: Any, label: str | None, settings: Settings) -> Listing:
+def _list_held_out(source: Any, label: str | None, settings: Settings) -> Listing:
     """It need not have the labels."""
     for names in ([label], []) if label else ([],):
         try:

@@ -35,6 +35,7 @@ def plan(
     seconds: float | None,
     train_context: TrainContext,
 ) -> Plan:
+    """Choose the recipe and the epochs of a generative model."""
     model, rows, counts = models.model_of(settings), len(split.train), {}
     fixed = settings.fixed()
     recipe = budgets.recipe_of(models.values(model, units, rows), fixed)

@@ -31,7 +31,10 @@ _MIN_RANGES, _MAX_RANGES, _MAX_SLOTS = 4, 24, 50_000
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """``slots`` is ``[rows, columns]``. ``features`` are the same cells for the diagnosis."""
+    """A table's cells, encoded.
+
+    ``slots`` is ``[rows, columns]``. ``features`` are the same cells for the diagnosis.
+    """
 
     slots: np.ndarray
     features: Features
@@ -39,7 +42,10 @@ class Cells:
 
 @dataclass(frozen=True)
 class Rows:
-    """``fields`` are those of the columns that vary. The inputs are ``Cells``."""
+    """A table's rows as the input of a generative model.
+
+    ``fields`` are those of the columns that vary. The inputs are ``Cells``.
+    """
 
     slots: tuple[Slots, ...]
     fields: tuple[Field, ...]
@@ -62,9 +68,9 @@ class Rows:
         types = [column for column in inputs if column.kind not in _UNDRAWN]
         message = f"The column {label!r} is taken for labels, which the model does not learn."
         note = Finding("input", "note", str(label), message, "To draw it too, rename it.")
-        notes = [note] * bool(label and not settings.target)
+        notes = [note] if label and not settings.target else []
         tables = [main] + [
-            _later(source, types, main.header, label, (), settings)
+            _read_held_out(source, types, main.header, label, (), settings)
             for _, source in sources.parts()[1:]
         ]
         given = np.repeat([code for code, _ in sources.parts()], [table.rows for table in tables])
@@ -88,7 +94,7 @@ class Rows:
         fields = tuple(filter(None, (fit_field(main.columns[s.type.name], train) for s in slots)))
         drawn = {column.type.name for column in slots}
         left_out = tuple(Role(t.name, t.kind, "left out") for t in types if t.name not in drawn)
-        notes = tuple(map(_left_out, left_out))
+        notes = tuple(map(_left_out_note, left_out))
         if not fields:
             causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes[:3])
             raise RungError(f"{main.source} has no column that varies. {causes}".strip())
@@ -102,14 +108,17 @@ class Rows:
         return rows, Examples(rows._cells(tables), ids, labels_of(tables, label), notes=notes)
 
     def _cells(self, tables: Sequence[Table]) -> Cells:
-        per_table = [[column.of(table.columns[column.type.name]) for column in self.slots] for table in tables]
+        per_table = [
+            [column.of(table.columns[column.type.name]) for column in self.slots]
+            for table in tables
+        ]
         return Cells(np.hstack(per_table, dtype=np.int16).T.copy(), encode(self.fields, tables))
 
     def examples(
         self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
     ) -> Examples:
         types = [column.type for column in self.slots]
-        table = _later(source, types, self.header, self.label, keep, settings)
+        table = _read_held_out(source, types, self.header, self.label, keep, settings)
         if scored and not table.rows:
             raise RungError(f"{table.source} has no rows of data.")
         cells = self._cells([table])
@@ -124,7 +133,11 @@ class Rows:
 
     def _unseen(self, cells: Cells, source: str) -> list[Finding]:
         unseen = cells.slots == [column.count - 1 for column in self.slots]
-        names = [column.type.name for column, flags in zip(self.slots, unseen.T, strict=True) if flags.any()]
+        names = [
+            column.type.name
+            for column, flags in zip(self.slots, unseen.T, strict=True)
+            if flags.any()
+        ]
         message = (
             f"{unseen.any(axis=1).sum():,} rows of {source} have a value unlike any in training, "
             f"in {listing(names)}. That raises their anomaly scores."
@@ -167,7 +180,9 @@ class Rows:
         places = torch.rand(picked.shape, dtype=torch.float64).numpy()
         return pd.DataFrame(
             {
-                column.type.name: format_slot(column.cells(picks.clip(max=column.count - 2), within), column.type)
+                column.type.name: format_slot(
+                    column.cells(picks.clip(max=column.count - 2), within), column.type
+                )
                 for column, picks, within in zip(self.slots, picked, places, strict=True)
             }
         )
@@ -182,7 +197,7 @@ class Rows:
         return table_views.shown(self.metadata(examples, rows))
 
 
-def _later(
+def _read_held_out(
     source: Any,
     types: Sequence[ColumnType],
     header: Sequence[str],
@@ -190,7 +205,10 @@ def _later(
     keep: Sequence[str],
     settings: Settings,
 ) -> Table:
-    """It may lack the label, unless that is also a column of the model."""
+    """Read a table other than training's.
+
+    It may lack the label, unless that is also a column of the model.
+    """
     needed = {column.name.strip().casefold() for column in types}
     sides = list(filter(None, (label, *labelled.side_columns(settings))))
     cells = [*keep, *(name for name in sides if name.strip().casefold() in needed)]
@@ -198,11 +216,10 @@ def _later(
     return read_table(source, settings, stored=types, cells=cells, optional=optional, header=header)
 
 
-def _left_out(role: Role) -> Finding:
+def _left_out_note(role: Role) -> Finding:
     message = f"Left out {role.name!r}: it is {_UNDRAWN.get(role.kind, 'empty')}."
-    advice = f"To draw from its values: {type_flag(role.name, 'category')}" * (
-        role.kind in _UNDRAWN
-    )
+    flag = type_flag(role.name, "category")
+    advice = f"To draw from its values: {flag}" if role.kind in _UNDRAWN else ""
     return Finding(
         "id-column" if role.kind == "id" else "input", "note", role.name, message, advice
     )

@@ -1,4 +1,4 @@
-"""A belief net through the loop: one machine after another, each with a schedule of its own."""
+"""Greedy layer-wise training of a DBN: one RBM after another, each with its own schedule."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -25,7 +25,10 @@ def train_layerwise(
     watched: Callable[[], Iterable[VisibleBatch]],
     train_context: TrainContext,
 ) -> TrainResult:
-    """A finished layer keeps its checkpoint, so a resumed job goes straight through it."""
+    """Train each layer of ``network`` in turn, then estimate its partition function.
+
+    A finished layer keeps its checkpoint, so a resumed job goes straight through it.
+    """
     histories: list[Sequence[Epoch]] = []
     status: Status = "finished"
     for layer in range(len(network.layers)):
@@ -44,13 +47,15 @@ def train_layerwise(
     steps = min(max(_STEPS_A_UNIT * top.units.width, _MIN_STEPS), _MAX_STEPS)
     with seeded(derive_seed(job.seed, "partition")), torch.no_grad():
         network.log_partition.copy_(top.log_partition(_CHAINS, steps))
-    return TrainResult(job, network, _averaged([history for history in histories if history]), status)
+    return TrainResult(
+        job, network, _mean_history([history for history in histories if history]), status
+    )
 
 
-def _averaged(histories: Sequence[Sequence[Epoch]]) -> tuple[Epoch, ...]:
+def _mean_history(histories: Sequence[Sequence[Epoch]]) -> tuple[Epoch, ...]:
     """The layers' mean losses after as many epochs each. One that stopped early keeps its last."""
     points = []
-    longest: Sequence[Epoch] = max(histories, key=lambda history: len(history)) if histories else ()
+    longest: Sequence[Epoch] = max(histories, key=len) if histories else ()
     for place, point in enumerate(longest):
         epochs = [history[min(place, len(history) - 1)] for history in histories]
         train = sum(epoch.train_loss for epoch in epochs) / len(epochs)

@@ -1,4 +1,4 @@
-"""The task ``image``."""
+"""Image classification and regression: the task ``image``."""
 
 from rung.tasks.image.task import ImageTask
 

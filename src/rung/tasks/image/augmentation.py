@@ -11,7 +11,10 @@ _LAPLACIAN_VARIANCE = 20  # That of unit noise, after the filter that measures s
 
 
 def match_augmentation(train: pd.DataFrame, dev: pd.DataFrame, side: int) -> dict[str, Any]:
-    """From the two sets' properties. An image draws up to each amount, so these overshoot."""
+    """The augmentation that brings the image statistics of ``train`` to those of ``dev``.
+
+    An image draws up to each amount, so these overshoot.
+    """
     names = ["brightness", "contrast", "sharpness"]
     before, after = train[names].median().clip(lower=1e-3), dev[names].median()
     ratio, changes = after / before, {}
@@ -29,6 +32,7 @@ def match_augmentation(train: pd.DataFrame, dev: pd.DataFrame, side: int) -> dic
 
 
 def stronger_augmentation(recipe: Recipe) -> dict[str, Any]:
+    """The changes that augment more than ``recipe`` does, up to a limit."""
     least = {"shift": 0.08, "scale": 0.1, "rotate": 8.0, "brightness": 0.15}
     most = {"shift": 0.3, "scale": 0.5, "rotate": 45.0, "brightness": 0.6}
     return {

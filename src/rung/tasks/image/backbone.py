@@ -1,4 +1,4 @@
-"""Where a run on images starts: pretrained features, fresh weights, or an earlier run."""
+"""The backbone of a run on images: a pretrained encoder, fresh weights, or an earlier run's."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -37,12 +37,14 @@ FEATURE_WORK = 6.5e12
 _LARGER_FROM_COMPUTE, _IMAGES_PER_COMPUTE = 16, 120
 _STACK = ("channels", "kernel", "stride", "padding", "pooling", "head_pooling", "compound")
 _ENCODER, _TUNED_ENCODER = "encoder.", "features.encoder."
-_FORM = TypeAdapter(ImageInputConfig)
+_INPUT_CONFIG = TypeAdapter(ImageInputConfig)
 
 
 @dataclass(frozen=True, eq=False)
 class ImageBackbone:
-    """``shape`` and ``weights`` are those of an earlier run's network, if it had no encoder.
+    """The input config and the initial weights of a run on images.
+
+    ``shape`` and ``weights`` are those of an earlier run's network, if it had no encoder.
 
     ``spent`` is the seconds that the frozen features took out of a budget.
     """
@@ -65,18 +67,21 @@ class ImageBackbone:
 def choose_image_backbone(
     stats: ImageStats, tones: Tones, count: int, settings: Settings, prior: PriorRun | None = None
 ) -> ImageBackbone:
-    """Decide from the settings, and from a look at ``count`` images.
+    """Choose the backbone from the settings, and from the statistics of ``count`` images.
 
     A run that is reopened keeps what it has stored, bar what the settings now change.
     """
-    place, stored = settings.pretrained, prior and _FORM.validate_python(prior.state.data["form"])
+    place, stored = (
+        settings.pretrained,
+        prior and _INPUT_CONFIG.validate_python(prior.state.data["form"]),
+    )
     same_model = prior and prior.agrees(settings, "model", "pretrained", *_STACK)
     if prior and stored and same_model and (stored.encoder or not is_run(place)):
         backbone = _with_weights(stored, below(prior.state.tensors, _ENCODER), settings)
     elif is_run(place):
-        backbone = _earlier(folder.read(str(place)), settings)
+        backbone = _from_run(folder.read(str(place)), settings)
     else:
-        backbone = _fresh(stats, count, settings, download=prior is None)
+        backbone = _fresh_backbone(stats, count, settings, download=prior is None)
     resize = choose_resize(stats, settings)
     if stored:
         resize, tones = settings.resize or stored.resize, stored.tones
@@ -85,10 +90,13 @@ def choose_image_backbone(
 
 
 def is_run(place: object) -> bool:
+    """Whether ``place`` is the path of a run's folder."""
     return isinstance(place, str) and (Path(place).expanduser() / folder.MANIFEST).is_file()
 
 
-def _fresh(stats: ImageStats, count: int, settings: Settings, download: bool) -> ImageBackbone:
+def _fresh_backbone(
+    stats: ImageStats, count: int, settings: Settings, download: bool
+) -> ImageBackbone:
     place, model, channels = settings.pretrained, settings.model, 1 if stats.grey else 3
     if not _transfers(stats, settings):
         size = settings.image_size or _scratch_side(model or "cnn", stats, settings)
@@ -96,7 +104,9 @@ def _fresh(stats: ImageStats, count: int, settings: Settings, download: bool) ->
     if model is None and not isinstance(place, str):
         model = _default_encoder(count, settings)
     encoder = load_encoder(model, place or True, download)
-    size = encoder.fit_size(settings.image_size or _affordable_side(encoder, stats, count, settings))
+    size = encoder.fit_size(
+        settings.image_size or _affordable_side(encoder, stats, count, settings)
+    )
     form = ImageInputConfig(size, channels, model or str(place), encoder.config, encoder.revision)
     return ImageBackbone(form, encoder)
 
@@ -149,7 +159,7 @@ def _scratch_side(model: str, stats: ImageStats, settings: Settings) -> int:
     return max(row.scaled(min(stats.long_side, SCRATCH_SIDE), settings), row.smallest)
 
 
-def _earlier(stored: folder.Stored, settings: Settings) -> ImageBackbone:
+def _from_run(stored: folder.Stored, settings: Settings) -> ImageBackbone:
     """The run's encoder, fine-tuned if it was; or else the network with the largest share."""
     manifest = stored.manifest
     if manifest.task == "generative":
@@ -160,7 +170,7 @@ def _earlier(stored: folder.Stored, settings: Settings) -> ImageBackbone:
         )
     if manifest.task != "image":
         raise RungError(f"The run {stored.path} learned from a {manifest.task}, not from images.")
-    form = _FORM.validate_python(manifest.state["form"])
+    form = _INPUT_CONFIG.validate_python(manifest.state["form"])
     if (settings.model or form.model) != form.model:
         raise RungError(
             f"The run {stored.path} holds the model {form.model}, not {settings.model}. "
@@ -178,7 +188,7 @@ def _earlier(stored: folder.Stored, settings: Settings) -> ImageBackbone:
 
 
 def fresh_encoder(config: dict[str, Any]) -> Encoder:
-    """For stored weights to be loaded into. The caller's random state is left alone."""
+    """Build an encoder to load stored weights into. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
         return build_encoder(config).eval()
 

@@ -19,7 +19,10 @@ _AT_ONCE_ELSEWHERE = 64
 
 @dataclass(eq=False)
 class ImageDataset:
-    """``columns`` are the other columns of a table of paths."""
+    """Decoded images, with a cache of their frozen features.
+
+    ``columns`` are the other columns of a table of paths.
+    """
 
     decoded: DecodedImages
     columns: pd.DataFrame
@@ -30,6 +33,7 @@ class ImageDataset:
         return self.decoded.pixels
 
     def features(self, network: ImageFeatures, precision: str, device: str) -> np.ndarray:
+        """The features of all images, computed once."""
         if self.encoded is None:
             self.encoded = encode(network, self.pixels, precision, device)
         return self.encoded
@@ -37,7 +41,10 @@ class ImageDataset:
     def features_of(
         self, rows: np.ndarray, network: ImageFeatures, precision: str, device: str
     ) -> np.ndarray:
-        """A few images are encoded on their own, and so cost what they would in service."""
+        """The features of ``rows``.
+
+        A few images are encoded on their own, and so cost what they would in service.
+        """
         if self.encoded is None and len(rows) < len(self.pixels):
             return encode(network, self.pixels[rows], precision, device)
         return self.features(network, precision, device)[rows]
@@ -50,7 +57,10 @@ def in_float32(network: ImageFeatures, precision: str, device: str) -> bool:
 
 
 def encode(network: ImageFeatures, pixels: np.ndarray, precision: str, device: str) -> np.ndarray:
-    """Every batch is filled up to one size, so that no image's rounding depends on the others."""
+    """Run the frozen encoder over ``pixels``, and return ``[images, width]``.
+
+    Every batch is filled up to one size, so that no image's rounding depends on the others.
+    """
     precision = "float32" if in_float32(network, precision, device) else precision
     reuse_freed_memory()
     size = _AT_ONCE.get(device, _AT_ONCE_ELSEWHERE)

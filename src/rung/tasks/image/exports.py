@@ -8,6 +8,7 @@ from rung.tasks.image.input_config import Squares
 
 
 def pixels(channels: int, height: int, width: int) -> GraphInput:
+    """The graph's input: a batch of images from 0 to 1."""
     return GraphInput("images", (BATCH, channels, height, width), torch.rand)
 
 
@@ -28,7 +29,10 @@ _WINDOW = (
 
 
 def fitted(step: str, channels: int, height: int, width: int, tones: Tones) -> Processing:
-    """``step`` brings an image to the network's size."""
+    """The preprocessing from an image file to the graph's input.
+
+    ``step`` brings an image to the network's size.
+    """
     colours = "RGB" if channels == 3 else "grey (0.299 R + 0.587 G + 0.114 B)"
     behind = "white" if tones.background == WHITE else f"a grey of {tones.background}"
     steps = (
@@ -43,4 +47,5 @@ def fitted(step: str, channels: int, height: int, width: int, tones: Tones) -> P
 
 
 def squared(form: Squares) -> Processing:
+    """The preprocessing for a network that takes square images."""
     return fitted(_RESIZING[form.resize], form.channels, form.size, form.size, form.tones)

@@ -1,4 +1,4 @@
-"""The training sources as one album of decoded images, and its frozen features."""
+"""Reading the training sources as one data set of decoded images, and its frozen features."""
 
 from dataclasses import dataclass, replace
 
@@ -25,7 +25,7 @@ _MAX_IMAGES_FOR_FOLDS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class ImageFiles:
-    """All sources as read."""
+    """The decoded images of all sources, with their labels and the chosen backbone."""
 
     tables: list[Table]
     names: list[str]
@@ -36,6 +36,7 @@ class ImageFiles:
 
 
 def read_image_files(sources: Sources, settings: Settings) -> Raw:
+    """List and decode the sources, at the size that the chosen backbone takes."""
     settings_checks.refuse_others(
         settings, "images", (*settings_checks.IMAGES, *settings_checks.TRANSFER)
     )
@@ -72,6 +73,7 @@ def read_image_files(sources: Sources, settings: Settings) -> Raw:
 
 
 def features_of(features: ImageFeatures, files: ImageFiles, settings: Settings) -> np.ndarray:
+    """The frozen features of all images, from the cache if it has them."""
     backbone, decoded, device = files.start, files.decoded, resolve_device(settings.device)
 
     def compute() -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What the diagnosis and the report see of images: plain properties, vectors and small JPEGs.
+"""Image statistics, embeddings and JPEG previews, for the diagnosis and the report.
 
 Colourfulness follows Hasler and Süsstrunk (2003), and sharpness is the Laplacian's deviation
 (Pech-Pacheco et al., 2000).
@@ -34,8 +34,8 @@ def image_statistics(pixels: np.ndarray, sizes: np.ndarray, rows: np.ndarray) ->
     boxes, parts = pd.Series([_content(pixels[row], sizes[row]) for row in rows], dtype=object), []
     for (left, top, across, down), places in boxes.groupby(boxes).indices.items():
         inner = pixels[:, :, top : top + down, left : left + across]
-        parts.append(pd.concat(map(_measured, chunks(inner, rows[places]))).set_axis(places))
-    frame = pd.concat(parts or map(_measured, chunks(pixels, rows))).sort_index()
+        parts.append(pd.concat(map(_measure, chunks(inner, rows[places]))).set_axis(places))
+    frame = pd.concat(parts or map(_measure, chunks(pixels, rows))).sort_index()
     width, height = sizes[rows].T.astype(np.float64)
     return frame.assign(width=width, height=height, aspect=width / height)
 
@@ -52,7 +52,7 @@ def _content(image: np.ndarray, size: np.ndarray) -> tuple[int, int, int, int]:
     return box if padded else whole
 
 
-def _measured(images: Tensor) -> pd.DataFrame:
+def _measure(images: Tensor) -> pd.DataFrame:
     coloured = images.shape[1] == 3
     grey = torch.einsum("nchw,c->nhw", images, torch.tensor(LUMA)) if coloured else images[:, 0]
     around = grey[:, :-2, 1:-1] + grey[:, 2:, 1:-1] + grey[:, 1:-1, :-2] + grey[:, 1:-1, 2:]
@@ -74,7 +74,7 @@ def _deviation(planes: Tensor) -> Tensor:
 
 
 def thumbnails(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each image shrunk, less its own mean, so that a lighter or recompressed copy lies near."""
+    """Each image shrunk, less its own mean, so that a lighter or recompressed duplicate is near."""
     size = pixels.shape[2]
     side = min(max(size // 2, 4), _THUMBNAIL_SIDE)
     small = torch.cat([F.adaptive_avg_pool2d(chunk, side) for chunk in chunks(pixels, rows)])
@@ -92,7 +92,7 @@ def random_projection(features: np.ndarray) -> np.ndarray:
 
 
 def jpeg(image: np.ndarray) -> Preview:
-    """From uint8 [channels, side, side]."""
+    """A small JPEG preview of a uint8 image, [channels, side, side]."""
     from PIL import Image
 
     picture = Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))

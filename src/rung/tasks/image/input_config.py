@@ -13,7 +13,10 @@ from rung.settings import Reading, Settings
 
 @dataclass(frozen=True)
 class Squares:
-    """The defaults are what a run did that has stored no other choice."""
+    """The size, channels and resizing of square input images.
+
+    The defaults are what a run did that has stored no other choice.
+    """
 
     size: int
     channels: int
@@ -24,12 +27,16 @@ class Squares:
         return decode(listing, self.size, self.channels, reading, self.resize, self.tones)
 
     def losses(self, listing: Listing, decoded: DecodedImages, reading: Reading) -> list[Finding]:
+        """Findings on the information that decoding has lost."""
         return information_losses(listing, decoded, self.tones, reading, self.resize == "crop")
 
 
 @dataclass(frozen=True)
 class ImageInputConfig(Squares):
-    """``encoder`` is the config of a pretrained one, and ``revision`` its commit on the Hub."""
+    """The input format of an image model, with its architecture.
+
+    ``encoder`` is the config of a pretrained one, and ``revision`` its commit on the Hub.
+    """
 
     model: str
     encoder: dict[str, Any] | None
@@ -37,6 +44,9 @@ class ImageInputConfig(Squares):
 
 
 def choose_resize(stats: ImageStats, settings: Settings) -> Resize:
-    """Stretching wastes no pixels, and a camera's format says nothing of its subject. Objects that
-    were cut out have their own proportions, which stretching would hide, so those are padded."""
+    """Choose between stretching and padding, unless the user has.
+
+    Stretching wastes no pixels, and a camera's format says nothing of its subject. Objects that
+    were cut out have their own proportions, which stretching would hide, so those are padded.
+    """
     return settings.resize or ("pad" if stats.mixed else "stretch")

@@ -27,13 +27,18 @@ _PIXELS_SAMPLED = 1_000_000
 
 @dataclass(frozen=True, eq=False)
 class Networks:
+    """Builds and initialises the networks of a run on images."""
+
     form: ImageInputConfig
     heads: tuple[Head, ...]
     features: ImageFeatures | None
     module: nn.Module | None
 
     def build(self, recipe: Recipe) -> nn.Module:
-        """A frozen recipe's network takes features. Any other takes images."""
+        """A new network for ``recipe``.
+
+        A frozen recipe's network takes features. Any other takes images.
+        """
         outputs = sum(head.width for head in self.heads)
         if self.features is None:
             network = (
@@ -51,7 +56,10 @@ class Networks:
         return Transferred(features, DenseNet(layout, outputs, recipe.changed(l1=0.0, l2=0.0)))
 
     def begin(self, job: Job, pixels: np.ndarray, earlier: Mapping[str, Tensor]) -> nn.Module:
-        """``earlier`` are another run's weights, of which those that fit are taken."""
+        """A network with its initial weights and its input normalisation.
+
+        ``earlier`` are another run's weights, of which those that fit are taken.
+        """
         network = self.build(job.recipe)
         inner = network.network if isinstance(network, FlipAveraged) else network
         if isinstance(inner, ImageNet):

@@ -55,7 +55,9 @@ def unfrozen(settings: Settings) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class ImagePlanner:
-    """``operations`` gives a network's multiply-adds, and ``pace`` the epochs in some seconds.
+    """Chooses the architecture, the augmentation and the epochs of a run on images.
+
+    ``operations`` gives a network's multiply-adds, and ``pace`` the epochs in some seconds.
 
     ``safe`` keeps those of some augmentations that would not change the labels.
     """
@@ -112,7 +114,7 @@ class ImagePlanner:
         values = ARCHITECTURES[backbone.model].defaults | common | dict(backbone.shape)
         values["batch_size"] = budgets.batch_size(self.rows, values["batch_size"])
         if stack:
-            values["channels"] = _reaching(stack, backbone.size)
+            values["channels"] = _deepen(stack, backbone.size)
         if backbone.model == "cnn" and epochs >= EPOCHS_TO_DROP:
             values["dropout"] = 0.25
         if backbone.model == "cnn" and all(head.kind == "multiclass" for head in self.heads):
@@ -188,7 +190,7 @@ class ImagePlanner:
         return budgets.round_epochs(min(epochs, 3 * MAX_TUNING_EPOCHS))
 
 
-def _reaching(stack: tuple[int, ...], size: int) -> tuple[int, ...]:
+def _deepen(stack: tuple[int, ...], size: int) -> tuple[int, ...]:
     """``stack`` after as many narrow stages as bring the last map down to ``LARGEST_GRID``."""
     while size > LARGEST_GRID * 2 ** len(set(stack)) and stack[0] > 8:
         stack = (stack[0] // 2, *stack)

@@ -1,4 +1,4 @@
-"""The default augmentations that these clips' labels survive."""
+"""The default audio augmentations, less those that would change these clips' labels."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

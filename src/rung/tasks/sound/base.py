@@ -1,4 +1,4 @@
-"""What every task on sound does alike."""
+"""The base of the tasks on sound: spectrogram batches, noise mixing and augmentation."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -48,12 +48,16 @@ S = TypeVar("S", bound=Schema)
 
 
 def generator_of(generator: torch.Generator) -> np.random.Generator:
+    """A NumPy generator seeded from a torch one."""
     return np.random.default_rng(int(torch.randint(1 << 62, (), generator=generator)))
 
 
 @dataclass(frozen=True, eq=False)
 class OnSound(ABC, Generic[S]):
-    """``noise`` has the user's clips, and is known only while training."""
+    """The base of the tasks whose input is a mel spectrogram.
+
+    ``noise`` has the user's clips, and is known only while training.
+    """
 
     SCHEMA: ClassVar[type]
 
@@ -95,15 +99,23 @@ class OnSound(ABC, Generic[S]):
         return (Role(f"clips at {mel.rate:,} Hz", "sound", f"as {mel.mels} mel bands"),)
 
     def with_noise(self, examples: Examples, train: np.ndarray) -> tuple[Self, Examples]:
+        """Read the user's noise clips, and note if there are too few for ``train``."""
         rate, samples = self.schema.mel.rate, self.clips(examples).samples
         background = noise.Noise.read(self.settings, rate)
         share = self.settings.fixed().get("noise_share", noise.USUAL_SHARE)
         seconds = share * sum(len(samples[row]) for row in train) / rate
-        notes = (*examples.notes, *background.notes, *noise.overuse(background.clips, rate, seconds))
+        notes = (
+            *examples.notes,
+            *background.notes,
+            *noise.overuse(background.clips, rate, seconds),
+        )
         return replace(self, noise=background.clips), replace(examples, notes=notes)
 
     def usual(self) -> dict[str, Any]:
-        """Without the user's noise, a faint hiss hides which microphone a clip is from."""
+        """The default hyperparameters.
+
+        Without the user's noise, a faint hiss hides which microphone a clip is from.
+        """
         mix = (noise.USUAL_SHARE, (0.0, 20.0)) if self.noise else (0.5, (20.0, 50.0))
         return dict(zip(("noise_share", "snr"), mix, strict=True)) | {
             "norm": "batch",
@@ -117,7 +129,7 @@ class OnSound(ABC, Generic[S]):
     def decoded(
         self, files: Listing, taken: Sequence[str], keep: Sequence[str], labelled: bool
     ) -> Examples:
-        """A later source, whose ``inputs`` are its ``Clips``."""
+        """Decode a source other than training's. The examples' ``inputs`` are its ``Clips``."""
         waves = decode(files, self.schema.mel.rate, self.settings)
         columns = file_dataset.other_columns([files.table], [*taken, *self.settings.drop])
         return Examples(

@@ -26,7 +26,9 @@ _SHADES = np.array([(10, 8, 30), (90, 25, 120), (215, 75, 70), (252, 240, 160)])
 
 @dataclass(eq=False)
 class Clips:
-    """``columns`` are what else is known of each. Spectrograms are kept unless ``kept`` is None.
+    """Waveforms, with a cache of their mel spectrograms.
+
+    ``columns`` are what else is known of each. Spectrograms are kept unless ``kept`` is None.
 
     ``stores`` has them on each GPU that has trained on them.
     """
@@ -38,6 +40,7 @@ class Clips:
     stores: dict[str, ClipStore] = field(default_factory=dict, repr=False)
 
     def levels(self, row: int) -> Tensor:
+        """One clip's log mel spectrogram."""
         if self.kept is None:
             return self.mel(self.samples[row])
         if row not in self.kept:
@@ -45,12 +48,15 @@ class Clips:
         return self.kept[row]
 
     def properties(self, rows: np.ndarray) -> pd.DataFrame:
+        """Each clip's duration, level over its noise and brightness, with its other columns."""
         names = ["seconds", ABOVE_NOISE, "brightness"]
-        measured = pd.DataFrame([self._measured(row) for row in rows], columns=names, dtype=float)
+        measured = pd.DataFrame([self._measure(row) for row in rows], columns=names, dtype=float)
         columns = self.columns.iloc[rows].reset_index(drop=True)
-        return pd.concat([measured.rename(columns={n: f"{n} heard" for n in columns}), columns], axis=1)
+        return pd.concat(
+            [measured.rename(columns={n: f"{n} heard" for n in columns}), columns], axis=1
+        )
 
-    def _measured(self, row: int) -> tuple[float, ...]:
+    def _measure(self, row: int) -> tuple[float, ...]:
         """The noise is each band's level in its quieter frames. Brightness is from 0 to 1."""
         powers = 10 ** (self.levels(row).double().numpy() / 10)
         bands, noise = powers.mean(axis=1), np.quantile(powers, 0.15, axis=1).mean()
@@ -59,10 +65,11 @@ class Clips:
         return len(self.samples[row]) / self.mel.rate, above, brightness
 
     def sketches(self, rows: np.ndarray) -> np.ndarray:
-        """Each spectrogram's outline and its grain, so that a louder or recompressed copy is near.
+        """An embedding of each clip, in which a louder or recompressed duplicate is near.
 
-        Two takes of a word by one voice share the outline. Only copies share the grain: how the
-        steps between bands change in time (Haitsma and Kalker, 2002).
+        It has the spectrogram's outline and its grain. Two takes of a word by one voice share the
+        outline. Only duplicates share the grain: how the steps between bands change in time
+        (Haitsma and Kalker, 2002).
         """
         outlines, fine = torch.zeros(len(rows), *_OUTLINE), torch.zeros(len(rows), *_GRAIN)
         for place, row in enumerate(rows):
@@ -74,13 +81,15 @@ class Clips:
         return torch.cat([2 * outlines.flatten(1), _GRAIN_WEIGHT * grains], 1).numpy()
 
     def shown(self, row: int, marks: Sequence[float] = ()) -> Preview:
-        """Its first seconds. A white line stands at each of the times ``marks``."""
+        """A preview of a clip's first seconds, with a white line at each of the times ``marks``."""
         from PIL import Image, ImageDraw
 
         rate = self.mel.rate
         samples = self.samples[row][: _PLAYED_SECONDS * rate]
         heat = relative_loudness(levels := self.mel(samples), levels.max()).flip(0).numpy()
-        colours = np.stack([np.interp(heat, range(len(_SHADES)), channel) for channel in _SHADES.T], -1)
+        colours = np.stack(
+            [np.interp(heat, range(len(_SHADES)), channel) for channel in _SHADES.T], -1
+        )
         picture = Image.fromarray(colours.astype(np.uint8)).resize(_PICTURE)
         for x in np.multiply(marks, picture.width * rate / len(samples)):
             ImageDraw.Draw(picture).line((x, 0, x, picture.height), "white")
@@ -89,7 +98,7 @@ class Clips:
 
 @dataclass(frozen=True, eq=False)
 class Spectrograms:
-    """Those of a batch's clips, on the host."""
+    """The spectrograms of a batch's clips, on the host."""
 
     each: Sequence[Tensor]
 
@@ -101,7 +110,9 @@ class Spectrograms:
         return stack_spectrograms(self.each, starts.tolist(), frames)
 
 
-def stack_spectrograms(spectrograms: Sequence[Tensor], starts: Sequence[int], frames: int) -> Tensor:
+def stack_spectrograms(
+    spectrograms: Sequence[Tensor], starts: Sequence[int], frames: int
+) -> Tensor:
     """[n, mels, frames], with each spectrogram from its start. What sticks out is cut off."""
     levels = torch.full((len(spectrograms), len(spectrograms[0]), frames), SILENCE)
     for padded, spectrogram, start in zip(levels, spectrograms, starts, strict=True):

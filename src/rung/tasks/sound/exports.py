@@ -16,11 +16,13 @@ _STEPS = (
 
 
 def levels(mel: Mel) -> GraphInput:
+    """The graph's input: a batch of log mel spectrograms."""
     shape = (BATCH, mel.mels, Axis("frames", 43))
     return GraphInput("levels", shape, lambda shape: -70 * torch.rand(shape))
 
 
 def hearing(mel: Mel) -> Processing:
+    """The preprocessing from a waveform to its log mel spectrogram."""
     window, bank = mel.parts
     before = (mel.size - len(window)) // 2
     window = torch.nn.functional.pad(window, (before, mel.size - len(window) - before))

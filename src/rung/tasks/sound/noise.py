@@ -26,6 +26,8 @@ _PEAK_OVER_MEAN = (14.0, 5.0)
 
 @dataclass(frozen=True, eq=False)
 class Noise:
+    """The clips of ``--noise-clips``, with findings on those that cannot be read."""
+
     clips: tuple[np.ndarray, ...] = ()
     notes: tuple[Finding, ...] = ()
 
@@ -44,7 +46,10 @@ class Noise:
 
 
 def overuse(clips: tuple[np.ndarray, ...], rate: int, mixed_seconds: float) -> list[Finding]:
-    """``mixed_seconds`` of noise go into one epoch, and a net trains for dozens."""
+    """A warning if the noise clips are repeated so often that the network may overfit them.
+
+    ``mixed_seconds`` of noise go into one epoch, and a net trains for dozens.
+    """
     seconds = sum(map(len, clips)) / rate
     enough = len(clips) >= _ENOUGH_CLIPS or seconds >= _ENOUGH_SECONDS
     if not clips or (enough and mixed_seconds < _OFTEN * seconds) or mixed_seconds < seconds:
@@ -59,7 +64,7 @@ def overuse(clips: tuple[np.ndarray, ...], rate: int, mixed_seconds: float) -> l
 
 
 def match_noise(train: pd.DataFrame, dev: pd.DataFrame) -> dict[str, Any]:
-    """From the two sets' properties: noise about as loud as dev's, if that has more."""
+    """The noise augmentation that matches dev's level, if dev is noisier than ``train``."""
     if not dev[ABOVE_NOISE].median() < train[ABOVE_NOISE].median() - _NOTICED:
         return {}
     low, high = np.round(dev[ABOVE_NOISE].quantile([0.1, 0.9]).to_numpy() - _PEAK_OVER_MEAN)

@@ -1,4 +1,4 @@
-"""Training batches of sound for a GPU. The host draws a plan, and the device makes the sound."""
+"""Audio augmentation on a GPU. The host draws a plan, and the device mixes the waveforms."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class ClipStore:
         self.clips = clips
         self.lengths = np.array([len(clip) for clip in clips], np.int64)
         fits = fits_on_device(4 * int(self.lengths.sum()), device)
-        self.resident = _joined(clips, int(self.lengths.sum()) + 1, device) if fits else None
+        self.resident = _concatenate(clips, int(self.lengths.sum()) + 1, device) if fits else None
         self.offsets = np.cumsum(self.lengths) - self.lengths
 
     @cached_property
@@ -52,7 +52,7 @@ class ClipStore:
         pieces = [np.zeros(1, np.float32)]
         cut_plans = [self._cut_out(plan, pieces) for plan in plans]
         sizes = np.array([len(piece) for piece in pieces])
-        source = _joined(pieces, bucket(int(sizes.sum())), "cpu")
+        source = _concatenate(pieces, bucket(int(sizes.sum())), "cpu")
         segments = (_segments(plan, np.cumsum(sizes) - sizes, sizes) for plan in cut_plans)
         return Deferred(mix, (source, *segments, length))
 
@@ -92,7 +92,7 @@ def _segments(plan: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> Seg
     return Segments(*map(torch.from_numpy, (places.round().astype(np.int64), gain.astype("f4"))))
 
 
-def _joined(clips: Sequence[np.ndarray], size: int, device: str) -> Tensor:
+def _concatenate(clips: Sequence[np.ndarray], size: int, device: str) -> Tensor:
     joined = np.zeros(size, np.float32)
     np.concatenate(clips, out=joined[: sum(map(len, clips))])
     return torch.from_numpy(joined).to(device)
@@ -115,7 +115,7 @@ class VariedClips:
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        """As ``augment.sped`` gives them."""
+        """Each clip's length in samples, as ``augment.change_speed`` gives it."""
         original = self.store.lengths[self.rows]
         changed = np.ceil((original - 1) / self.speeds).astype(np.int64)
         return np.where((self.speeds == 1) | (original < 2), original, changed)
@@ -125,7 +125,7 @@ class VariedClips:
         return -(-self.lengths // self.mel.hop)
 
     def stacked(self, starts: np.ndarray, frames: int) -> Deferred:
-        """As ``clips.stacked``. Only the samples that those frames hear are made."""
+        """As ``Spectrograms.stacked``. Only the samples that those frames cover are mixed."""
         store, mel, rng, count = self.store, self.mel, self.rng, len(self.rows)
         lead = mel.frames(mel.size)  # The first frames of a window also hear what came before it.
         total, origins = (lead + frames) * mel.hop, (lead + starts) * mel.hop

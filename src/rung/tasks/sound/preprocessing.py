@@ -1,4 +1,4 @@
-"""What a classifier hears of a clip: how long a piece in training, and whether its loudness."""
+"""A sound classifier's preprocessing: the training crop's length, and whether loudness is kept."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,14 +21,17 @@ MAX_WINDOW_SECONDS, MIN_FRAMES = 5.0, 16
 _MEASURED = 500
 _MIN_EXPLAINED = 0.5
 """The share of a level's variance that a target must explain for the level to matter."""
-_MIN_HEARD, _MIN_HIDDEN = 0.8, 0.9
+_MIN_COVERED, _MIN_HIDDEN = 0.8, 0.9
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Training sees ``window`` frames of a clip. Levels are taken relative to the clip's peak, so
+    """The crop length and the loudness normalisation of a sound classifier.
+
+    Training sees ``window`` frames of a clip. Levels are taken relative to the clip's peak, so
     that a microphone's gain plays no part. Where the labels depend on the peak more than on any
-    band beside it, it is an input too, and ``loudness`` has its mean and deviation in decibels."""
+    band beside it, it is an input too, and ``loudness`` has its mean and deviation in decibels.
+    """
 
     window: int
     loudness: tuple[float, float] | None = None
@@ -43,6 +46,7 @@ class Preprocessing:
         settings: Settings,
         prior: PriorRun | None,
     ) -> Self:
+        """Choose both from the training clips, or keep those of a run that is reopened."""
         if prior and prior.agrees(settings, "clip_seconds", "sample_rate", "mels"):
             return TypeAdapter(cls).validate_python(prior.state.data)
         assert truth is not None
@@ -52,21 +56,23 @@ class Preprocessing:
         rows = train[evenly_spaced(len(train), _MEASURED)]
         bands = _highest_levels(clips, rows)
         peaks = bands.max(axis=1)
-        of_timbre = max(_explained(band - peaks, truth[rows], heads) for band in bands.T)
-        if _explained(peaks, truth[rows], heads) < max(_MIN_EXPLAINED, of_timbre):
+        of_timbre = max(_best_r2(band - peaks, truth[rows], heads) for band in bands.T)
+        if _best_r2(peaks, truth[rows], heads) < max(_MIN_EXPLAINED, of_timbre):
             return cls(window)
         return cls(window, (round(float(peaks.mean()), 1), round(float(peaks.std()), 1)))
 
     def losses(
         self, clips: Clips, heads: Sequence[Head], truth: np.ndarray | None, train: np.ndarray
     ) -> Iterator[Finding]:
+        """Findings on the information that cropping and the level's floor lose."""
         assert truth is not None
         rows = train[evenly_spaced(len(train), _MEASURED)]
         frames = np.array([clips.mel.frames(len(clips.samples[row])) for row in rows])
-        if (covered := np.minimum(self.window / frames, 1).mean()) < _MIN_HEARD:
+        if (covered := np.minimum(self.window / frames, 1).mean()) < _MIN_COVERED:
             message = (
                 f"A step of training hears {self.window * HOP_SECONDS:g} s of a clip, which is "
-                f"{covered:.0%} of it on average, and may miss a brief sound that its label is about."
+                f"{covered:.0%} of it on average, and may miss a brief sound that its label is "
+                "about."
             )
             advice = "Cut the clips around those sounds, or raise --set clip_seconds, up to 60."
             yield information_loss("clip length", message, advice)
@@ -74,7 +80,7 @@ class Preprocessing:
         peaks = bands.max(axis=1, keepdims=True)
         below_floor = bands < np.maximum(peaks, FAINTEST_PEAK) - RANGE
         hidden = below_floor.mean(axis=0) >= _MIN_HIDDEN
-        shares = np.array([_explained(band, truth[rows], heads) for band in bands.T])
+        shares = np.array([_best_r2(band, truth[rows], heads) for band in bands.T])
         if (
             (best := shares[hidden].max(initial=0))
             >= _MIN_EXPLAINED
@@ -93,7 +99,7 @@ def _highest_levels(clips: Clips, rows: np.ndarray) -> np.ndarray:
     return np.array([clips.levels(row).amax(1).numpy() for row in rows])
 
 
-def _explained(levels: np.ndarray, truth: np.ndarray, heads: Sequence[Head]) -> float:
+def _best_r2(levels: np.ndarray, truth: np.ndarray, heads: Sequence[Head]) -> float:
     return max(_r2(levels, target, head) for target, head in zip(truth.T, heads, strict=True))
 
 

@@ -25,6 +25,7 @@ _INAUDIBLE = 1e-4
 def check_settings(
     settings: Settings, what: str, models: Sequence[str], allowed: Sequence[str]
 ) -> None:
+    """Refuse the settings and models that a task on sound lacks. ``allowed`` are its own."""
     settings_checks.refuse_others(
         settings, f"sound for {what}", (*settings_checks.SOUND, "channels", *allowed)
     )
@@ -51,7 +52,10 @@ class AudioDataset:
     def of(
         cls, sources: Sources, listings: Sequence[Listing], settings: Settings, speech: bool = True
     ) -> Self:
-        """Unless the clips are ``speech``, all the frequencies that they hold are kept."""
+        """Decode the listed clips at one sample rate.
+
+        Unless the clips are ``speech``, all the frequencies that they hold are kept.
+        """
         given, kept, notes = file_dataset.given_parts(sources, listings)
         whole = file_dataset.joined(listings)
         survey = SoundSurvey(listings[0])
@@ -80,6 +84,7 @@ def _choose_mel(
 
 
 def reading_notes(files: Listing, waves: Waves, labelled: bool) -> list[Finding]:
+    """Findings on clips that are unreadable, silent or of a low sample rate."""
     notes, source = file_dataset.unreadable(waves.errors, files, labelled), files.table.source
     if lower := int(np.sum(waves.own_rates < 0.75 * waves.rate)):
         message = (
@@ -89,7 +94,9 @@ def reading_notes(files: Listing, waves: Waves, labelled: bool) -> list[Finding]
         advice = f"If that is usual, train with --set sample_rate={waves.own_rates.min()}."
         notes.append(Finding("input", "note", source, message, advice))
     clips = zip(files.ids, waves.samples, strict=True)
-    silent = [name for name, samples in clips if len(samples) and np.abs(samples).max() < _INAUDIBLE]
+    silent = [
+        name for name, samples in clips if len(samples) and np.abs(samples).max() < _INAUDIBLE
+    ]
     if silent:
         message = f"{len(silent):,} of {len(files):,} clips are silent, such as {silent[0]}."
         notes.append(Finding("input", "note", source, message))

@@ -1,4 +1,4 @@
-"""What every task on text does alike."""
+"""The base of the tasks on text: length-bucketed batches, pretrained embeddings and checks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,10 @@ _ONLY_FOR_BAGS = ("word_ngrams", "character_ngrams")
 
 
 class OnText(ABC):
-    """A batch is made of *units*: examples, or pieces of those that are too long."""
+    """The base of the tasks whose input is tokens.
+
+    A batch is made of *units*: examples, or pieces of those that are too long.
+    """
 
     even = True
     """Whether batches are alike in tokens, as a loss for each token needs, or else in examples."""
@@ -56,7 +59,7 @@ class OnText(ABC):
         return examples.inputs.texts
 
     def lengths(self, examples: Examples) -> np.ndarray:
-        """``[sequences, units]``"""
+        """Each unit's length in tokens, as ``[sequences, units]``."""
         return examples.inputs.lengths
 
     def units(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
@@ -66,7 +69,7 @@ class OnText(ABC):
         return self.with_embeddings(self.network(job.recipe))
 
     def with_embeddings(self, network: nn.Module) -> nn.Module:
-        """With any stored word vectors that the run starts from."""
+        """``network``, with any pretrained word vectors loaded into it."""
         return self.start.load_into(network) if self.start else network
 
     def planned(
@@ -77,10 +80,15 @@ class OnText(ABC):
         seconds: float | None,
         train_context: TrainContext,
     ) -> Plan:
-        """Stored word vectors settle the width of the embeddings."""
+        """The plan for ``schedule``.
+
+        Stored word vectors settle the width of the embeddings.
+        """
         if self.start:
             values_of, stored = schedule.values, self.start.values
-            schedule = replace(schedule, values=lambda shape, epochs: values_of(shape, epochs) | stored)
+            schedule = replace(
+                schedule, values=lambda shape, epochs: values_of(shape, epochs) | stored
+            )
         return planning.plan(self, schedule, examples, split, seconds, train_context)
 
     def batch(
@@ -161,7 +169,7 @@ def check_tokens(settings: Settings, what: str) -> None:
 
 
 def check_sequences(settings: Settings, what: str, allowed: Sequence[str]) -> None:
-    """The same for a task that answers with sequences, and takes the special settings ``own``."""
+    """Refuse what a task with sequence outputs cannot do. ``allowed`` are its own settings."""
     settings_checks.refuse_others(settings, what, (*settings_checks.TEXT, *allowed))
     check_tokens(settings, what)
     settings_checks.refuse(
@@ -174,5 +182,6 @@ def check_sequences(settings: Settings, what: str, allowed: Sequence[str]) -> No
 
 
 def check_model(name: str | None, known: Sequence[str]) -> None:
+    """Refuse a model that is not among the ``known``."""
     if name is not None and name not in known:
         raise unknown("model", name, known)

@@ -10,23 +10,29 @@ _PADDING = "Pad the rows of a batch with 0 at their ends."
 
 
 def token_input(name: str, count: int, longest: int | None, least: int = 1) -> GraphInput:
+    """A graph input of token ids below ``count``, from ``least`` to ``longest`` in a row."""
     return GraphInput(name, (BATCH, Axis("length", 7, least, longest)), tokens(count))
 
 
 def hub_input(published: PretrainedConfig, longest: int, least: int = 1) -> GraphInput:
+    """The graph input of a pretrained encoder's token ids."""
     return token_input("tokens", published.config.get("vocab_size", 1) + 1, longest, least)
 
 
 def framed(step: str) -> Processing:
+    """The preprocessing ``step`` that adds special tokens, followed by padding."""
     return Processing((f"{step} {_PADDING}",))
 
 
 def _normal(lowercase: bool) -> str:
-    return "Normalise the text to Unicode's NFC" + ", in lower case" * lowercase
+    return "Normalise the text to Unicode's NFC" + (", in lower case" if lowercase else "")
 
 
 def listed(vocabulary: Vocabulary, name: str) -> Processing:
-    """``<name>.json`` has each token at the place of its number."""
+    """The files of a vocabulary.
+
+    ``<name>.json`` has each token at the place of its number.
+    """
     files: dict[str, object] = {f"{name}.json": [*SPECIALS, *vocabulary.tokens]}
     if vocabulary.unit == "subwords":
         files[f"{name}-tokenizer.json"] = vocabulary.tokenizer
@@ -34,6 +40,7 @@ def listed(vocabulary: Vocabulary, name: str) -> Processing:
 
 
 def reading(vocabulary: Vocabulary, name: str) -> Processing:
+    """The preprocessing that tokenises a text with ``vocabulary``."""
     unit, first = vocabulary.unit, f"{_normal(vocabulary.lowercase)}."
     if unit == "subwords" and vocabulary.spacing == "dropped":
         first += " Cut it at white space, and join the pieces with a space in front of each."
@@ -51,6 +58,7 @@ def reading(vocabulary: Vocabulary, name: str) -> Processing:
 
 
 def writing(vocabulary: Vocabulary, name: str) -> Processing:
+    """The post-processing that decodes token ids to text."""
     gap = "spaces" if (vocabulary.unit, vocabulary.spacing) == ("words", "dropped") else "nothing"
     step = f"Look the others up in `{name}.json`, and join them with {gap} between."
     if vocabulary.unit == "subwords":
@@ -60,6 +68,7 @@ def writing(vocabulary: Vocabulary, name: str) -> Processing:
 
 
 def of_published(published: PretrainedConfig) -> Processing:
+    """The preprocessing that tokenises a text for a pretrained encoder."""
     step = (
         "To encode, use `tokenizer.json` with Hugging Face's tokenizers: with no padding, "
         "truncation or added special tokens, and with `encode_special_tokens` on. Add 1 to each "
@@ -70,7 +79,10 @@ def of_published(published: PretrainedConfig) -> Processing:
 
 
 def of_ngrams(ngrams: Ngrams, hashes: str) -> Processing:
-    """``hashes`` says where the known ones are listed."""
+    """The preprocessing that hashes a text's n-grams.
+
+    ``hashes`` says where the known ones are listed.
+    """
     steps = [
         f"{_normal(ngrams.lowercase)}. Its words are {_MATCHES.format('pattern')}.",
         f"Every run of 1 to {ngrams.words} words is an n-gram. A word's unit is the 8-byte BLAKE2b "

@@ -1,4 +1,4 @@
-"""What a network on text may start from: stored word vectors, or an encoder from the Hub."""
+"""Pretrained weights for a network on text: stored word vectors, or an encoder from the Hub."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from rung.settings import Reading, Settings
 from rung.task import PriorRun
 from rung.tasks import settings_checks
 
-MAX_BORROWED = 20_000
+MAX_ADDED_WORDS = 20_000
 """The file's commonest words join the vocabulary, so that new texts may use them."""
 _NOT_FOR_ENCODERS = (*(name for name in settings_checks.TEXT if name != "max_tokens"),)
 
@@ -39,7 +39,7 @@ class PretrainedEmbeddings:
         return {"embedding": self.vectors.shape[1]}
 
     def load_into(self, network: nn.Module) -> nn.Module:
-        """To the network's first table of embeddings."""
+        """Load the vectors into the network's first table of embeddings."""
         table = next(module for module in network.modules() if isinstance(module, Embedding))
         table.start_from(torch.from_numpy(self.ids), torch.from_numpy(self.vectors))
         return network
@@ -61,7 +61,7 @@ def load_embeddings(
     stored = read_vectors(
         path,
         Reading(max_archive_mb=settings.max_archive_mb),
-        lambda place, word: place < MAX_BORROWED or word.lower() in wanted,
+        lambda place, word: place < MAX_ADDED_WORDS or word.lower() in wanted,
     )
     if (width := stored.matrix.shape[1]) != (settings.embedding or width):
         raise RungError(f"The vectors of {path} are {width} wide, so embedding cannot be another.")
@@ -70,7 +70,7 @@ def load_embeddings(
     message = f"{path} has vectors for {known:,} of the {len(vocabulary.tokens):,} training words."
     note = Finding("input", "note" if 2 * known > len(wanted) else "warning", "embeddings", message)
     if widen:
-        more = map(vocabulary.prepared, stored.words[:MAX_BORROWED])
+        more = map(vocabulary.prepared, stored.words[:MAX_ADDED_WORDS])
         tokens = tuple(dict.fromkeys((*vocabulary.tokens, *more)))
         vocabulary = replace(vocabulary, tokens=tokens[: settings.vocabulary])
     rows = {
@@ -84,11 +84,12 @@ def load_embeddings(
 
 
 def names_encoder(model: str | None) -> bool:
+    """Whether ``model`` is a name on the Hub or a local folder."""
     return model is not None and ("/" in model or Path(model).expanduser().is_dir())
 
 
 def encoder_name(settings: Settings, models: Sequence[str]) -> str | None:
-    """The pretrained encoder that is asked for, or None for one of the task's ``own`` models."""
+    """The pretrained encoder that is asked for, or None for one of the task's own ``models``."""
     model = settings.model
     if model in models or (model is None and not settings.pretrained):
         settings_checks.refuse(

@@ -37,6 +37,8 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class Found:
+    """The texts of a source with their ids, and the columns that ``--keep`` asks for."""
+
     texts: np.ndarray
     ids: np.ndarray
     kept: dict[str, pd.Series] = field(default_factory=dict)
@@ -44,17 +46,19 @@ class Found:
 
 
 def is_text_list(source: Any) -> bool:
+    """Whether ``source`` is a list, array or series of texts."""
     if isinstance(source, pd.Series | np.ndarray):
         return source.ndim == 1 and any(isinstance(cell, str) for cell in list(source[:100]))
     return isinstance(source, list | tuple) and any(isinstance(cell, str) for cell in source[:100])
 
 
 def is_text_pair(source: Any) -> bool:
+    """Whether ``source`` is ``(X, y)`` with texts as ``X``."""
     return isinstance(source, tuple) and len(source) == 2 and is_text_list(source[0])
 
 
 def as_texts(cells: Any) -> np.ndarray:
-    """A gap is an empty text, and line ends and accents have one spelling."""
+    """``cells`` as texts with one spelling of line ends and accents. A missing value is empty."""
     texts = ("" if pd.isna(cell) is True else str(cell) for cell in cells)
     return object_array(
         normalise_unicode(text.replace("\r\n", "\n").replace("\r", "\n")) for text in texts
@@ -62,12 +66,13 @@ def as_texts(cells: Any) -> np.ndarray:
 
 
 def joined_cells(columns: Sequence[pd.Series]) -> np.ndarray:
+    """Each row's cells of ``columns`` as one text, a line for each."""
     rows = zip(*map(as_texts, columns), strict=True)
     return object_array("\n".join(cell.strip() for cell in row) for row in rows)
 
 
 def is_folder(path: Path | None, settings: Settings) -> bool:
-    """A folder, or an archive of more than one file."""
+    """Whether ``path`` is a folder, or an archive of more than one file."""
     if path is None or not (is_tree(path) and path.exists()):
         return False
     return path.is_dir() or len(files_in(path, settings)) > 1
@@ -112,7 +117,10 @@ def later_table(
 def new_texts(
     source: Any, place: Place, settings: Settings, keep: Sequence[str], *, verbatim: bool = False
 ) -> Found:
-    """If ``verbatim``, a line or a cell keeps the space around it, as offsets need."""
+    """Read the texts to predict for.
+
+    If ``verbatim``, a line or a cell keeps the space around it, as offsets need.
+    """
     path = as_path(source)
     if is_text_pair(source):
         source = source[0]
@@ -128,7 +136,9 @@ def new_texts(
                 f"There is no file {path}. Texts come in a file or, in Python, in a list."
             )
         lines = read_lines(path, settings)
-        loaded = Found(as_texts(lines if verbatim else map(str.strip, lines)), np.arange(len(lines)))
+        loaded = Found(
+            as_texts(lines if verbatim else map(str.strip, lines)), np.arange(len(lines))
+        )
     else:
         others = [name for name in place.header if name not in columns]
         table = later_table(source, replace(place, columns=columns), settings, keep, others)

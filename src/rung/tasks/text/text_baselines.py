@@ -1,4 +1,4 @@
-"""The cheap models that a network on text has to beat."""
+"""Baselines for text: the cheap models that a network has to beat."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,10 @@ _MAX_NGRAMS, _C = 100_000, 4.0
 
 
 def tf_idf(train: Sequence[str], others: Sequence[str]) -> tuple[sparse.csr_matrix, ...]:
-    """Of words and pairs of words, or of runs of characters where texts are single words."""
+    """The TF-IDF matrices of ``train`` and ``others``, fitted on ``train``.
+
+    Of words and pairs of words, or of runs of characters where texts are single words.
+    """
     blank = Ngrams(2, 0) if is_spaced(train) or len("".join(train[:100])) > 2_000 else Ngrams(2, 4)
     ngrams = blank.fitted(train, _MAX_NGRAMS)
     counts = [presence(ngrams.encode(texts), len(ngrams)) for texts in (train, others)]
@@ -60,7 +63,10 @@ def nearest(train: Sequence[str], others: Sequence[str]) -> np.ndarray:
 def commonest_tags(
     train: Iterable[tuple[Sequence[str], Sequence[str]]], others: Iterable[Sequence[str]]
 ) -> list[list[str]]:
-    """Each word gets the tag that it had most often, and a new word that of the rare ones."""
+    """The most-frequent-tag baseline.
+
+    Each word gets the tag that it had most often, and a new word that of the rare ones.
+    """
     seen: dict[str, Counter[str]] = defaultdict(Counter)
     for words, tags in train:
         for word, tag in zip(words, tags, strict=True):
@@ -72,8 +78,11 @@ def commonest_tags(
 
 
 def character_ngram(train: Sequence[str], others: Sequence[str], ends: bool) -> np.ndarray:
-    """The log probability of each of ``others`` under counts of characters, smoothed as by Witten
-    and Bell (1991). If ``ends``, texts are items whose end is predicted; else they join up."""
+    """The log probability of each of ``others`` under a character n-gram model.
+
+    It is smoothed as by Witten and Bell (1991). If ``ends``, texts are items whose end is
+    predicted; else they join up.
+    """
     gap = "\0" * (ORDER - 1) if ends else ""
     known, new = (
         code_points("\0" * (ORDER - 1) + "".join(text + gap for text in texts)).astype(np.int64)

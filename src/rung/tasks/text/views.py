@@ -1,4 +1,4 @@
-"""Texts as something to look at, sort by or compare."""
+"""Texts as metadata, embeddings and previews, and findings on what tokenising loses."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +22,7 @@ _SHARES = {
 
 
 def properties(texts: Sequence[str]) -> pd.DataFrame:
+    """Each text's length, mean word length and shares of kinds of character."""
     heads = [text[:_READ] for text in texts]
     sizes = np.array([max(len(head), 1) for head in heads], float)
     table = {"length in characters": np.array([len(text) for text in texts], float)}
@@ -33,27 +34,32 @@ def properties(texts: Sequence[str]) -> pd.DataFrame:
 
 
 def vectors(texts: Sequence[str]) -> np.ndarray:
-    """Texts that share words and parts of words lie near each other."""
+    """An embedding of each text, from its hashed n-grams.
+
+    Texts that share words and parts of words lie near each other.
+    """
     sums = Ngrams(words=2, characters=4).sketch([text[:_READ] for text in texts], _WIDTH)
     return sums * (_WIDTH**0.5 / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1))
 
 
 def shortened(text: str, most: int = _SHOWN) -> str:
+    """``text`` cut to at most ``most`` characters, with an ellipsis."""
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def shown(texts: Sequence[str]) -> list[Preview]:
+    """A preview of each text."""
     return [Preview("text", shortened(text)) for text in texts]
 
 
 def digests(texts: Sequence[str]) -> np.ndarray | None:
-    """Equal for equal texts, or None where a few texts make up all the data."""
+    """A hash of each text for finding duplicates, or None where a few make up all the data."""
     hashes = pd.util.hash_array(np.array([" ".join(text.split()) for text in texts], object))
     return unless_few(hashes)
 
 
 def unless_few(hashes: np.ndarray) -> np.ndarray | None:
-    """Where a few examples make up all the data, their repeats mean nothing."""
+    """``hashes``, or None where a few examples make up all the data, so duplicates mean nothing."""
     return None if 5 * len(pd.unique(hashes)) < len(hashes) else hashes
 
 
@@ -64,6 +70,7 @@ def mostly_unknown(tokens: Tokenised, framing: int = 0) -> np.ndarray:
 
 
 def unknown(strange: np.ndarray, noun: str = "texts") -> list[Finding]:
+    """A finding on the texts that ``strange`` marks as mostly out of vocabulary."""
     if not (count := np.count_nonzero(strange)):
         return []
     message = (
@@ -75,6 +82,7 @@ def unknown(strange: np.ndarray, noun: str = "texts") -> list[Finding]:
 
 
 def cuts(lengths: np.ndarray, most: int, noun: str = "texts") -> list[Finding]:
+    """A finding on the texts that were truncated to ``most`` tokens."""
     if not (count := np.count_nonzero(lengths > most)):
         return []
     message = (

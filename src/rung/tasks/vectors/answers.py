@@ -19,8 +19,11 @@ DECIMALS = 5
 
 @dataclass(frozen=True)
 class VectorTarget(StructuredTarget):
-    """The truth is a passage's length. A prediction has the ``total`` loss of its ``count``
-    guesses, and its known ``words`` with their mean ``vector``."""
+    """The target of word vectors: the loss of predicting a passage's words.
+
+    The truth is a passage's length. A prediction has the ``total`` loss of its ``count``
+    guesses, and its known ``words`` with their mean ``vector``.
+    """
 
     def metrics(self) -> dict[str, Metric]:
         collect = collector(lambda truth, passage: (passage["total"], passage["count"]), 2)
@@ -50,10 +53,15 @@ class VectorTarget(StructuredTarget):
 
 
 def _sums(predictions: np.ndarray) -> np.ndarray:
-    return np.array([(passage["total"], passage["count"]) for passage in predictions], float).reshape(-1, 2).T
+    return (
+        np.array([(passage["total"], passage["count"]) for passage in predictions], float)
+        .reshape(-1, 2)
+        .T
+    )
 
 
 def meaning(network: Any, words: np.ndarray) -> dict[str, Any]:
+    """A passage's count of known words, and their mean vector."""
     distinct, times = np.unique(words[words >= 0], return_counts=True)
     vectors = network.looked_up(torch.from_numpy(distinct).long()).numpy(force=True)
     mean = np.einsum("w,wd->d", times / max(times.sum(), 1), vectors)

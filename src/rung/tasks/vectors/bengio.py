@@ -15,7 +15,10 @@ STRETCH = 32
 
 
 class Stretches:
-    """A batch is about ``batch_size`` words, in short stretches from random places."""
+    """The training batches of Bengio's model.
+
+    A batch is about ``batch_size`` words, in short stretches from random places.
+    """
 
     def __init__(self, passages: Passages, sampler: NegativeSampler, job: Job, device: str) -> None:
         self.passages, self.sampler, self.job, self.device = passages, sampler, job, device

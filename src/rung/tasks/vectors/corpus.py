@@ -54,12 +54,14 @@ class Spool:
 
 
 class Corpus:
+    """The word ids of all sources, in a temporary file."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings, self.ids = settings, Spool(np.int32)
         self.scanner = Scanner(settings.lowercase is not False, settings.word_breaks == "marks")
 
     def digests(self, spans: np.ndarray) -> np.ndarray | None:
-        """Equal for equal passages, or None where a few make up all the text."""
+        """A hash of each passage, or None where a few make up all the text."""
         hashed = (blake2b(self.ids.read(*span).tobytes(), digest_size=8) for span in spans.tolist())
         hashes = np.frombuffer(b"".join(hasher.digest() for hasher in hashed), np.uint64)
         return unless_few(hashes)
@@ -72,8 +74,11 @@ class Corpus:
                 progress.say(f"Read {self.ids.size / 1e6:,.0f} million words.")
 
     def add_passages(self, source: Any) -> np.ndarray:
-        """``[passages, 2]``: where each starts and ends. A passage is one or more whole lines, or
-        part of a very long one, and a larger corpus has longer passages and not more."""
+        """Append a source, and return where its passages start and end, as ``[passages, 2]``.
+
+        A passage is one or more whole lines, or part of a very long one, and a larger corpus has
+        longer passages and not more.
+        """
         start = self.ids.size
         for chunks in _texts(source, self.settings):
             self._add(chunks)
@@ -90,14 +95,14 @@ class Corpus:
         return np.array(spans)
 
     def add_lines(self, texts: Iterable[str]) -> np.ndarray:
-        """The same, with one passage for each text."""
+        """Append ``texts``, and return the span of each as one passage."""
         start = self.ids.size
-        self._add(_joined(text.replace("\n", " ") for text in texts))
+        self._add(_join_lines(text.replace("\n", " ") for text in texts))
         ends = start + 1 + np.flatnonzero(self.ids.read(start, self.ids.size) == BREAK)[:-1]
         return np.column_stack([np.concatenate([[start], ends])[:-1], ends])
 
 
-def _joined(texts: Iterable[str]) -> Iterator[str]:
+def _join_lines(texts: Iterable[str]) -> Iterator[str]:
     held, size = [], 0
     for text in texts:
         held.append(text + "\n")
@@ -111,7 +116,7 @@ def _texts(source: Any, settings: Settings) -> Iterator[Iterator[str]]:
     """Each file of a source, in pieces."""
     path = as_path(source)
     if path is None and is_text_list(source):
-        yield _joined(as_texts(source))
+        yield _join_lines(as_texts(source))
     elif path is None or format_suffix(path) in _NO_CORPUS:
         raise RungError(
             f"Word vectors are learned from plain text, and {path or 'this data'} is not that. "
@@ -142,8 +147,11 @@ def _pieces(file: File, settings: Settings) -> Iterator[str]:
 
 @dataclass(frozen=True, eq=False)
 class Passages:
-    """``numbers`` has the place in the vocabulary of each of the corpus's words, or ``UNKNOWN``,
-    and last of all ``BREAK``, which is thus its own number."""
+    """The spans of a corpus that are its examples, with a vocabulary.
+
+    ``numbers`` has the place in the vocabulary of each of the corpus's words, or ``UNKNOWN``,
+    and last of all ``BREAK``, which is thus its own number.
+    """
 
     corpus: Corpus
     spans: np.ndarray
@@ -166,6 +174,7 @@ class Passages:
         return words[words != UNKNOWN]
 
     def check_pairs(self, rows: np.ndarray, name: str) -> None:
+        """Refuse ``rows`` if no two known words are neighbours in them."""
         if not any(((w := self.known([row]) >= 0)[1:] & w[:-1]).any() for row in rows):
             raise RungError(
                 f"No line of {name} has two words that occur often enough in training, so there "

@@ -21,17 +21,21 @@ _NUMBERING = (
 _MEAN = "`vectors` has a row for each word. A text's vector is their mean, or zeros with none."
 
 
-def _looked_up(network: nn.Module, words: Tensor) -> Tensor:
+def _look_up(network: nn.Module, words: Tensor) -> Tensor:
     return network.looked_up(words)  # type: ignore[operator]
 
 
 def export_spec(network: nn.Module, words: tuple[str, ...], settings: Settings) -> ExportSpec:
+    """The ONNX export of word vectors, with their vocabulary."""
     numbers = GraphInput("words", (BATCH,), partial(torch.randint, len(words)))
     lower = settings.lowercase is not False
-    steps = ("Normalise the text to Unicode's NFC" + ", in lower case" * lower + ".", _NUMBERING)
+    steps = (
+        "Normalise the text to Unicode's NFC" + (", in lower case." if lower else "."),
+        _NUMBERING,
+    )
     facts = {"pattern": _PATTERNS[settings.word_breaks]}
     return ExportSpec(
-        (Graph("model", network, (numbers,), ("vectors",), _looked_up),),
+        (Graph("model", network, (numbers,), ("vectors",), _look_up),),
         lambda run: with_runners(network, looked_up=lambda words: run(words)[0]),
         Processing(steps, (_MEAN,), facts, {"words.json": words}),
     )

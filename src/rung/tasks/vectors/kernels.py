@@ -1,4 +1,4 @@
-"""word2vec and GloVe as steps on their kernels, a lot of passages or pairs at a time."""
+"""word2vec and GloVe as steps on their kernels, one chunk of passages or pairs at a time."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -21,17 +21,20 @@ LOT, LAST_RATE_SHARE = 50_000, 0.004
 _WORDS_TO_CALIBRATE = 3_000
 
 Step = Callable[[], tuple[float, int]]
-"""Trains on one lot, and gives its summed loss and its number of predictions."""
+"""Trains on one chunk, and gives its summed loss and its number of predictions."""
 
 
 class Word2vec:
-    """``worst_loss`` is several times what untrained vectors lose on one prediction."""
+    """The training steps of skip-gram and CBOW.
+
+    ``worst_loss`` is several times what untrained vectors lose on one prediction.
+    """
 
     def __init__(
         self, job: Job, network: Embeddings, passages: Passages, sampler: NegativeSampler
     ) -> None:
         self.job, self.passages, self.sampler = job, passages, sampler
-        self.tables = _shared(network.inputs), _shared(network.outputs)
+        self.tables = _share_table(network.inputs), _share_table(network.outputs)
         self.sums = np.empty(0, np.float32)
         self.worst_loss = 3 * math.log(2) * (sampler.paths.shape[1] + sampler.negatives)
 
@@ -42,22 +45,28 @@ class Word2vec:
 
     def steps(self, epoch: int) -> list[Step]:
         job, sampler = self.job, self.sampler
-        lots = self.passages.in_lots(_rng(job, 0, epoch).permutation(job.rows), LOT)
+        chunks = self.passages.in_lots(_rng(job, 0, epoch).permutation(job.rows), LOT)
         paths, cbow = sampler.paths, job.recipe.model == "cbow"
 
         def step(place: int) -> tuple[float, int]:
-            sampled = sampler.sampled(self.passages.known(lots[place]), _rng(job, 1, epoch, place))
-            first, last = (self.rate(epoch + at / len(lots)) for at in (place, place + 1))
+            sampled = sampler.sampled(
+                self.passages.known(chunks[place]), _rng(job, 1, epoch, place)
+            )
+            first, last = (self.rate(epoch + at / len(chunks)) for at in (place, place + 1))
             return word2vec.train_batch(*self.tables, sampled, paths, cbow, (first, last))
 
-        return [partial(step, place) for place in range(len(lots))]
+        return [partial(step, place) for place in range(len(chunks))]
 
     def calibrate(self) -> None:
         """Its products are log odds already."""
 
 
 class Glove:
-    """Counts the pairs at once, unless told to ``stop``. ``sums`` are the biases and AdaGrad's."""
+    """The training steps of GloVe.
+
+    It counts the co-occurrences at once, unless told to ``stop``. ``sums`` are the biases and
+    AdaGrad's.
+    """
 
     worst_loss = 100.0
 
@@ -71,15 +80,15 @@ class Glove:
         stop: Event,
     ) -> None:
         self.job, self.network, self.passages, self.sampler = job, network, passages, sampler
-        self.tables = _shared(network.inputs), _shared(network.outputs)
+        self.tables = _share_table(network.inputs), _share_table(network.outputs)
         self.sums = np.tile(np.array([0, 1, 1], np.float32), (len(network.inputs), 2, 1))
-        lots = passages.in_lots(job.rows, LOT)
+        chunks = passages.in_lots(job.rows, LOT)
 
         def stretches() -> Iterator[np.ndarray]:
-            for place, lot in enumerate(lots):
-                progress.advance("Counting pairs", place + 1, len(lots))
+            for place, chunk in enumerate(chunks):
+                progress.advance("Counting pairs", place + 1, len(chunks))
                 if not stop.is_set():
-                    yield sampler.thinned(passages.known(lot), _rng(job, 2, place))
+                    yield sampler.thinned(passages.known(chunk), _rng(job, 2, place))
 
         most = int(passages.lengths[job.rows].sum()) * sampler.window
         self.pairs = counted_pairs(stretches, sampler.window, most, counts_mb)
@@ -92,7 +101,9 @@ class Glove:
     def steps(self, epoch: int) -> list[Step]:
         def step(start: int) -> tuple[float, int]:
             pairs = self.pairs.read(start, min(start + LOT, self.pairs.size))
-            return glove.train_pairs(*self.tables, self.sums, pairs, self.rate(epoch)), 2 * len(pairs)
+            return glove.train_pairs(*self.tables, self.sums, pairs, self.rate(epoch)), 2 * len(
+                pairs
+            )
 
         starts = _rng(self.job, 3, epoch).permutation(np.arange(0, max(self.pairs.size, 1), LOT))
         return [partial(step, int(start)) for start in starts]
@@ -124,7 +135,7 @@ def _rng(job: Job, *path: int) -> np.random.Generator:
     return np.random.default_rng([job.seed, *path])
 
 
-def _shared(table: torch.Tensor) -> np.ndarray:
+def _share_table(table: torch.Tensor) -> np.ndarray:
     """The table laid out for a kernel. The tensor becomes a view of it."""
     matrix = aligned(*table.shape)
     matrix[:, : table.shape[1]] = table.numpy(force=True)
@@ -135,8 +146,11 @@ def _shared(table: torch.Tensor) -> np.ndarray:
 def counted_pairs(
     stretches: Callable[[], Iterator[np.ndarray]], window: int, most: int, megabytes: float
 ) -> Spool:
-    """All counts, in the order of their hashes. A share of the pairs that does not fit in
-    ``megabytes`` is halved, and each half is counted in a pass of its own."""
+    """The co-occurrence counts of all pairs, in the order of their hashes.
+
+    A share of the pairs that does not fit in ``megabytes`` is halved, and each half is counted in a
+    pass of its own.
+    """
     slots = max(min(int(megabytes * 1e6 / glove.PAIR.itemsize), 2 * most, 2**31), 64)
     pairs, waiting, finest = Spool(glove.PAIR), [(0, 1)], 1
     while waiting:

@@ -34,7 +34,10 @@ _NO_USE = ("target", "drop", "group", "time", "weight", "class_weight", "positiv
 
 
 def values(model: str, words: int) -> dict[str, Any]:
-    """Until a kernel has read some million words, all its vectors point one way."""
+    """The default hyperparameters of ``model`` on a corpus of so many ``words``.
+
+    Until a kernel has read some million words, all its vectors point one way.
+    """
     defaults: dict[str, Any] = {
         "model": model,
         "embedding": WIDTH,
@@ -48,10 +51,12 @@ def values(model: str, words: int) -> dict[str, Any]:
 
 
 def narrower(recipe: Recipe) -> dict[str, Any]:
+    """The change that halves the vectors' width."""
     return {"embedding": max((recipe.embedding or WIDTH) // 2, 2)}
 
 
 def check(settings: Settings) -> None:
+    """Refuse the settings that the chosen model cannot use."""
     settings_checks.refuse_others(
         settings, "a corpus", (*settings_checks.VECTORS, "embedding", "vocabulary", "lowercase")
     )

@@ -1,4 +1,4 @@
-"""What word2vec and its scoring draw from a text: which words stay, their windows and negatives."""
+"""word2vec's sampling: subsampling of frequent words, windows, negatives and Huffman paths."""
 
 import heapq
 import zlib
@@ -36,7 +36,10 @@ def huffman_paths(counts: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class NegativeSampler:
-    """``counts`` are those of the vocabulary in training."""
+    """Draws the words that stay, their windows and their negative samples.
+
+    ``counts`` are those of the vocabulary in training.
+    """
 
     counts: np.ndarray
     model: str
@@ -46,7 +49,10 @@ class NegativeSampler:
 
     @classmethod
     def of(cls, counts: np.ndarray, recipe: Recipe) -> "NegativeSampler":
-        """Bengio's model reads every word. No negatives means a softmax of either kind."""
+        """The sampler for ``recipe``.
+
+        Bengio's model reads every word. No negatives means a softmax of either kind.
+        """
         if recipe.model == "bengio":
             return cls(counts, "bengio", recipe.window, 0, 0.0)
         negatives = recipe.negatives if recipe.output == "negative" else 0
@@ -82,9 +88,11 @@ class NegativeSampler:
         return huffman_paths(self.counts)
 
     def thinned(self, words: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """``words`` after subsampling the frequent ones."""
         return words[rng.random(len(words), np.float32) < self.kept[words]]
 
     def sampled(self, words: np.ndarray, rng: np.random.Generator) -> SampledBatch:
+        """Subsample ``words``, and draw a window and negatives for each."""
         words = self.thinned(words, rng)
         reach = rng.integers(1, self.window + 1, len(words), np.uint8)
         needed, noise = len(words) * self.negatives, np.empty(0, np.int32)
@@ -94,12 +102,12 @@ class NegativeSampler:
         return SampledBatch(words, reach, noise.reshape(len(words), self.negatives))
 
     def examination(self, words: np.ndarray) -> SampledBatch:
-        """The lesson on which a passage is scored. What is drawn follows from its words alone."""
+        """The batch on which a passage is scored. What is drawn follows from its words alone."""
         words = words[:MAX_SCORED]
         return self.sampled(words, np.random.default_rng(zlib.crc32(words.tobytes())))
 
     def questions(self, sampled: SampledBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """The lesson as a network takes it: contexts, targets and signs."""
+        """The batch as a network takes it: contexts, targets and signs."""
         words, window = sampled.words.astype(np.int64), self.window
         places, lines = np.flatnonzero(words >= 0), np.cumsum(words < 0)
         offsets = np.arange(-window, 0)
@@ -129,7 +137,7 @@ class NegativeSampler:
         return np.log(shares / (self.negatives * self.noise_shares) if self.negatives else shares)
 
     def prior_loss(self, sampled: SampledBatch) -> tuple[float, int]:
-        """The summed loss of ``priors`` on the lesson, and the number of predictions."""
+        """The summed loss of ``priors`` on the batch, and the number of predictions."""
         contexts, targets, signs = (part.numpy() for part in self.questions(sampled))
         counts = (contexts >= 0).sum(axis=1)
         counts = {"cbow": counts > 0, "bengio": counts >= 0}.get(self.model, counts)

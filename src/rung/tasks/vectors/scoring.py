@@ -1,4 +1,4 @@
-"""A network's loss on a lesson: the sum, and the number of predictions."""
+"""The loss of word vectors on a sampled batch: the sum, and the number of predictions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,12 +24,16 @@ def scores_of(
     rows: np.ndarray,
     device: str = "cpu",
 ) -> list[tuple[float, int]]:
+    """The summed loss and the number of predictions of each passage in ``rows``."""
     score = scorer(network, sampler, device)
     return [score(sampler.examination(passages.known([row]))) for row in rows]
 
 
 def scorer(network: nn.Module, sampler: NegativeSampler, device: str = "cpu") -> Scorer:
-    """word2vec's kernel scores two tables at a rate of zero, with the offsets as a column."""
+    """A function that scores a sampled batch with ``network``.
+
+    word2vec's kernel scores two tables at a rate of zero, with the offsets as a column.
+    """
     if not isinstance(network, Embeddings):
         return partial(_by_module, network, sampler, device)
     words, width = network.inputs.shape

@@ -14,7 +14,7 @@ from rung.nets.text.words import Embeddings
 from rung.records import Epoch
 from rung.settings import Settings
 from rung.tasks.vectors import checkpoint
-from rung.tasks.vectors.checkpoint import Bookmark
+from rung.tasks.vectors.checkpoint import Position
 from rung.tasks.vectors.corpus import Passages
 from rung.tasks.vectors.kernels import Glove, Step, Word2vec
 from rung.tasks.vectors.negative_sampling import NegativeSampler
@@ -27,6 +27,8 @@ _STEPS_AHEAD = 3
 
 
 class KernelTrainer:
+    """Trains one word2vec or GloVe job on several threads."""
+
     def __init__(
         self,
         job: Job,
@@ -49,20 +51,25 @@ class KernelTrainer:
         )
 
     def run(self) -> TrainResult:
-        """Go on from the job's checkpoint, if it has one. That stays for the caller to delete."""
+        """Train, from the job's checkpoint if it has one. That stays for the caller to delete."""
         job, network, folder = self.job, self.network, self.train_context.tensorboard
-        position = Bookmark()
+        position = Position()
         if self.path:
             position = checkpoint.restore(self.path, job, network, self.kernel.sums)
         status: Status = "finished"
-        with closing(TensorBoardWriter(folder and folder / job.name, len(position.history))) as board:
+        with closing(
+            TensorBoardWriter(folder and folder / job.name, len(position.history))
+        ) as board:
             while status == "finished" and (epoch := len(position.history)) < job.recipe.epochs:
                 steps = self.kernel.steps(epoch)
                 status = self._epoch(steps, position)
                 if status != "diverged" and position.done:
-                    at, loss = epoch + position.done / len(steps), position.loss / max(position.predictions, 1)
+                    at, loss = (
+                        epoch + position.done / len(steps),
+                        position.loss / max(position.predictions, 1),
+                    )
                     point = Epoch(at, loss, self.held_out(), self.kernel.rate(at))
-                    position = Bookmark([*position.history, point])
+                    position = Position([*position.history, point])
                     board.add(point, len(position.history))
         self._report(job.recipe.epochs)
         for table in (network.inputs, network.outputs):
@@ -72,26 +79,29 @@ class KernelTrainer:
     def timed(self) -> tuple[float, float]:
         """The seconds of an epoch's steps, and those of measuring it."""
         began = perf_counter()
-        list(self._each(self.kernel.steps(0), lambda: False))
+        list(self._run_steps(self.kernel.steps(0), lambda: False))
         stepped = perf_counter()
         self.held_out()
         return stepped - began, perf_counter() - stepped
 
     def held_out(self) -> float | None:
+        """The mean loss on the job's dev rows, or ``None`` if they give no prediction."""
         self.kernel.calibrate()
         scores = scores_of(self.network, self.sampler, self.passages, self.job.watch)
         count = sum(count for _, count in scores)
         return sum(total for total, _ in scores) / count if count else None
 
-    def _epoch(self, steps: Sequence[Step], position: Bookmark) -> Status:
+    def _epoch(self, steps: Sequence[Step], position: Position) -> Status:
         """A job that has diverged keeps its last sound checkpoint, to resume at a lower rate."""
         epoch, stop = len(position.history), self.train_context.stop
         end = math.ceil(len(steps) * min(self.job.recipe.epochs - epoch, 1))
-        while stop.is_set() or position.done < end:  # A stop leaves GloVe with too few steps to judge.
+        while (
+            stop.is_set() or position.done < end
+        ):  # A stop leaves GloVe with too few steps to judge.
             if stop.is_set():
                 self._save(position)
                 return "interrupted"
-            for loss, predictions in self._each(steps[position.done : end], self._pauses):
+            for loss, predictions in self._run_steps(steps[position.done : end], self._pauses):
                 position.done += 1
                 position.loss += loss
                 position.predictions += predictions
@@ -102,7 +112,7 @@ class KernelTrainer:
                 self._save(position)
         return "finished"
 
-    def _each(
+    def _run_steps(
         self, steps: Sequence[Step], pauses: Callable[[], bool]
     ) -> Iterator[tuple[float, int]]:
         """Every step that starts is finished and counted, so that a pause is an exact place."""
@@ -123,7 +133,7 @@ class KernelTrainer:
     def _pauses(self) -> bool:
         return self.train_context.stop.is_set() or self._is_due()
 
-    def _save(self, position: Bookmark) -> None:
+    def _save(self, position: Position) -> None:
         if self.path:
             checkpoint.save(self.path, self.job, position, self.network, self.kernel.sums)
         self.saved = monotonic()

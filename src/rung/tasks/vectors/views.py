@@ -1,4 +1,4 @@
-"""What the diagnosis and the report see of passages, which is their openings."""
+"""Passages as metadata, embeddings and previews. Only the first words of each are read."""
 
 from collections.abc import Iterator
 
@@ -18,6 +18,7 @@ def _openings(passages: Passages, rows: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def properties(passages: Passages, rows: np.ndarray) -> pd.DataFrame:
+    """Each passage's mean word length, line length and share of known words."""
     sizes = np.array([*map(len, passages.corpus.scanner.words), 0])
     has_vector = passages.numbers >= 0
     sums = [
@@ -31,7 +32,10 @@ def properties(passages: Passages, rows: np.ndarray) -> pd.DataFrame:
 
 
 def vectors(passages: Passages, rows: np.ndarray) -> np.ndarray:
-    """Each distinct word adds ±1 to one column."""
+    """An embedding of each passage, by feature hashing.
+
+    Each distinct word adds ±1 to one column.
+    """
     sketches = np.zeros((len(rows), _SKETCH), np.float32)
     for sums, ids in zip(sketches, _openings(passages, rows), strict=True):
         mixed = np.unique(ids[ids >= 0]).astype(np.int64) * 2_654_435_761 >> 16
@@ -40,6 +44,7 @@ def vectors(passages: Passages, rows: np.ndarray) -> np.ndarray:
 
 
 def shown(passages: Passages, rows: np.ndarray) -> list[Preview]:
+    """A preview of each passage."""
     words = passages.corpus.scanner.words
     return views.shown(
         [" ".join(words[i] for i in ids if i >= 0) for ids in _openings(passages, rows)]

@@ -1,1 +1,1 @@
-"""Vision beyond labels: tasks that see the whole image, on shared backbones."""
+"""Detection, segmentation, keypoints and faces: tasks on the whole image, with shared backbones."""

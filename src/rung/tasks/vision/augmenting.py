@@ -1,4 +1,4 @@
-"""Whether a mirror would change the classes of objects, as it does a left and a right lung's."""
+"""Whether a horizontal flip would change objects' classes, as it does a left and a right lung's."""
 
 from collections.abc import Callable, Iterator
 
@@ -24,7 +24,10 @@ def boxes_of_mask(mask: np.ndarray, classes: int) -> np.ndarray:
 
 
 def may_flip(pixels: np.ndarray, train: np.ndarray, boxes: Callable[[int], np.ndarray]) -> bool:
-    """``boxes`` gives an image's [objects, 5]: corners in the frame, and a class or -1."""
+    """Whether a horizontal flip leaves the classes of the training objects as they are.
+
+    ``boxes`` gives an image's [objects, 5]: corners in the frame, and a class or -1.
+    """
     rows = sample_of(train, _MAX_IMAGES)
     objects = [(row, box) for row in rows for box in boxes(row) if box[4] >= 0]
     objects = [objects[place] for place in sample_of(np.arange(len(objects)))]

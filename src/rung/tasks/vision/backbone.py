@@ -52,13 +52,16 @@ class FrameConfig:
     revision: str | None = None
 
     def seeing(self, extent: float) -> "FrameConfig":
-        """For objects of so many pixels. A backbone's last stage holds most of its weights, and is
-        needed only to see further than the stage before it does."""
+        """The config whose receptive field suits objects of ``extent`` pixels.
+
+        For objects of so many pixels. A backbone's last stage holds most of its weights, and is
+        needed only to see further than the stage before it does.
+        """
         return replace(self, coarsest=32 if extent > _REACH else 16)
 
     @property
     def takes_widths(self) -> bool:
-        """A published architecture has its own."""
+        """Whether the setting ``channels`` applies. A published architecture has its own."""
         return self.backbone == PLAIN or bool(self.guide)
 
     @property
@@ -67,7 +70,10 @@ class FrameConfig:
         return (16, 32, 64) if self.guide else (16, 32, 64, 128, 128)
 
     def trunk(self, recipe: Recipe, fine: bool = False) -> Trunk:
-        """A ``fine`` one from scratch keeps a map of the image's own size."""
+        """Build the feature extractor.
+
+        A ``fine`` one from scratch keeps a map of the image's own size.
+        """
         if self.guide:
             return Trunk(unet_encoder(recipe, halved=True), recipe, self.guide["width"])
         if self.backbone == PLAIN:
@@ -80,12 +86,15 @@ class FrameConfig:
     def describe(self) -> str:
         if self.guide:
             return f"through the frozen {self.backbone}"
-        return f"into {'the pretrained ' * self.pretrained}{self.backbone}"
+        return f"into {'the pretrained ' if self.pretrained else ''}{self.backbone}"
 
 
 @dataclass(frozen=True, eq=False)
 class SceneBackbone:
-    """``body`` are a backbone's published weights, and ``earlier`` those of a run's network."""
+    """The backbone of a run on whole images, with its initial weights.
+
+    ``body`` are a backbone's published weights, and ``earlier`` those of a run's network.
+    """
 
     backbone: str
     guide: VisionTransformer | None = None
@@ -94,6 +103,7 @@ class SceneBackbone:
     revision: str | None = None
 
     def form(self, frame: Size, grey: bool, count: int, settings: Settings) -> FrameConfig:
+        """The input config for ``count`` images, with as many patches as the budget pays for."""
         form = FrameConfig(frame, 1 if grey else 3, self.backbone, bool(self.guide or self.body))
         form = replace(form.seeing(max(frame)), revision=self.revision)
         if self.guide is None:
@@ -114,16 +124,23 @@ class SceneBackbone:
                 ).state_dict()
             body = {name: body[name] for name in used if name in body}
         parts = {_BODY: body, _EARLIER: self.earlier}
-        return {part + name: value for part, weights in parts.items() for name, value in weights.items()}
+        return {
+            part + name: value for part, weights in parts.items() for name, value in weights.items()
+        }
 
     def load_into(self, network: nn.Module) -> None:
-        """Of an earlier run's weights, only those that still have their shape."""
+        """Load the pretrained weights into ``network``.
+
+        Of an earlier run's weights, only those that still have their shape.
+        """
         for trunk in network.modules():
             if isinstance(trunk, Trunk) and self.body:
                 fresh = trunk.body.state_dict()
                 trunk.body.load_state_dict({k: self.body.get(k, v) for k, v in fresh.items()})
         state = network.state_dict()
-        fitting = {k: v for k, v in self.earlier.items() if k in state and state[k].shape == v.shape}
+        fitting = {
+            k: v for k, v in self.earlier.items() if k in state and state[k].shape == v.shape
+        }
         network.load_state_dict(fitting, strict=False)
 
 
@@ -133,11 +150,15 @@ def _patch_work(config: dict[str, Any]) -> float:
 
 
 def is_backbone(name: str | None) -> bool:
+    """Whether ``name``, less any revision, is that of a known backbone."""
     return name is not None and split_revision(name)[0] in BACKBONES
 
 
 def model_of(settings: Settings, models: Sequence[str]) -> str:
-    """``--model`` may name the backbone, for the first of ``models``."""
+    """The chosen one of ``models``.
+
+    ``--model`` may name the backbone, for the first of ``models``.
+    """
     if settings.model is not None and settings.model in models:
         return settings.model
     if settings.model is None or (is_backbone(settings.model) and not settings.backbone):
@@ -146,7 +167,7 @@ def model_of(settings: Settings, models: Sequence[str]) -> str:
 
 
 def stored_form(prior: PriorRun | None, settings: Settings) -> FrameConfig | None:
-    """That of a run that is reopened, unless the settings now ask for another backbone."""
+    """The input config of a run that is reopened, unless the settings ask for another backbone."""
     if prior is None or not prior.agrees(settings, "model", "backbone", "pretrained"):
         return None
     form = TypeAdapter(FrameConfig).validate_python(prior.state.data["form"])
@@ -161,7 +182,9 @@ def choose_scene_backbone(
     depth: float = 1.0,
     prior: PriorRun | None = None,
 ) -> SceneBackbone:
-    """``usual`` is the task's backbone for images as large as photos: theirs are ``side`` pixels.
+    """Choose the backbone, and load its weights.
+
+    ``usual`` is the task's backbone for images as large as photos: theirs are ``side`` pixels.
 
     A vision Transformer keeps the share ``depth`` of its blocks. A run that is reopened starts from
     the weights that it has stored. If it lacks some, they come from the local disk.
@@ -173,24 +196,24 @@ def choose_scene_backbone(
         if initial or not (is_run(settings.pretrained) or (form.pretrained and not guide)):
             body, earlier = below(initial, _BODY), below(initial, _EARLIER)
             return SceneBackbone(form.backbone, guide, body, earlier, form.revision)
-    return _fresh(task, settings, side, usual, depth, download=prior is None)
+    return _fresh_backbone(task, settings, side, usual, depth, download=prior is None)
 
 
 def with_resnet(backbone: SceneBackbone, prior: PriorRun | None) -> SceneBackbone:
-    """A guide with a pretrained ResNet beside it."""
+    """``backbone``, with a pretrained ResNet beside its frozen vision Transformer."""
     if backbone.body:
         return backbone
     encoder = cast(ResNetEncoder, load_encoder(RESNET, True, download=prior is None))
     return replace(backbone, body=encoder.body.state_dict())
 
 
-def _fresh(
+def _fresh_backbone(
     task: str, settings: Settings, side: int, usual: str, depth: float, download: bool
 ) -> SceneBackbone:
     name = settings.backbone or (settings.model if is_backbone(settings.model) else None)
     place = settings.given().get("pretrained")
     if is_run(place):
-        return _earlier(folder.read(str(place)), task, name)
+        return _from_run(folder.read(str(place)), task, name)
     if name is None and not isinstance(place, str):
         wanted = (
             place if place is not None else side > SMALL_SIDE and "channels" not in settings.given()
@@ -217,7 +240,7 @@ def _fresh(
     return SceneBackbone(name or str(place), guide, revision=encoder.revision)
 
 
-def _earlier(stored: folder.Stored, task: str, name: str | None) -> SceneBackbone:
+def _from_run(stored: folder.Stored, task: str, name: str | None) -> SceneBackbone:
     manifest = stored.manifest
     if manifest.task != task:
         raise RungError(f"The run {stored.path} is of the task {manifest.task}, not of {task}.")
@@ -233,13 +256,17 @@ def _earlier(stored: folder.Stored, task: str, name: str | None) -> SceneBackbon
 
 
 def stored_guide(config: dict[str, Any], tensors: Mapping[str, Tensor]) -> VisionTransformer:
+    """Rebuild the frozen vision Transformer from a run's config and weights."""
     guide = fresh_encoder(config)
     guide.load_state_dict(tensors)
     return cast(VisionTransformer, guide)
 
 
 def frame_of(size: Size, side: int, settings: Settings) -> Size:
-    """Of the images' shape, with a longer side of ``side`` or the user's, in steps of 8 pixels."""
+    """The height and width of the network's input.
+
+    Of the images' shape, with a longer side of ``side`` or the user's, in steps of 8 pixels.
+    """
     zoom = (settings.image_size or side) / max(size)
     height, width = (max(8 * round(zoom * length / 8), 16) for length in size)
     return height, width

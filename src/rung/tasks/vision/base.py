@@ -1,4 +1,4 @@
-"""What every task on whole images does alike."""
+"""The base of the tasks on whole images: planning, augmented batches and prediction."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -63,7 +63,11 @@ S = TypeVar("S", bound=Schema)
 
 @dataclass(frozen=True, eq=False)
 class OnImages(ABC, Generic[S]):
-    """``start`` is known only while training."""
+    """The base of detection, segmentation, keypoints and faces.
+
+    ``guide`` is a frozen vision Transformer, if there is one. ``start`` is known only while
+    training.
+    """
 
     SCHEMA: ClassVar[type]
     USUAL: ClassVar[dict[str, Any]] = {
@@ -100,15 +104,15 @@ class OnImages(ABC, Generic[S]):
 
     @abstractmethod
     def scenes(self, source: Any) -> Scenes:
-        """A later source with its marks."""
+        """List a source other than training's, with its annotations."""
 
     @abstractmethod
     def marked(self, opened: reading.Opened) -> Examples:
-        """With their truth, and their ``targets`` in the frame."""
+        """The images as examples, with their truth, and their ``targets`` in the frame."""
 
     @abstractmethod
     def labels(self, frames: Frames, rows: np.ndarray, device: str, keep: bool) -> Any:
-        """Those of ``rows``, as part of a batch on the host. ``keep`` is as for ``take_rows``."""
+        """The labels of ``rows`` for a batch, on the host. ``keep`` is as for ``take_rows``."""
 
     def targets(self, labels: Any, warp: Warp | None) -> Any:
         """On the device: ``labels`` as the objective takes them, moved as their images were."""
@@ -181,7 +185,9 @@ class OnImages(ABC, Generic[S]):
             self._keep_guides(examples, train_context.device)
             left = max(seconds - (perf_counter() - began), seconds / 4)
             per_network = left / budgets.networks_of(settings, split)
-            epochs = budgets.affordable_epochs(self, examples, split, train_context, recipe, per_network)
+            epochs = budgets.affordable_epochs(
+                self, examples, split, train_context, recipe, per_network
+            )
             most = values.get("epochs", budgets.MAX_EPOCHS_IN_A_BUDGET)
             counts = {"epochs": budgets.round_epochs(min(epochs, most))}
             recipe = recipe.changed(**counts)
@@ -267,7 +273,9 @@ class OnImages(ABC, Generic[S]):
                 for start in range(0, len(rows), size):
                     batch_rows = rows[start : start + size]
                     outputs = network(*self.inputs(frames, batch_rows, device))
-                    predictions += [self.answer(outputs, n, frames, row) for n, row in enumerate(batch_rows)]
+                    predictions += [
+                        self.answer(outputs, n, frames, row) for n, row in enumerate(batch_rows)
+                    ]
                     progress.advance("Looking at images", len(predictions), len(rows))
             yield object_array(predictions)
 

@@ -16,8 +16,11 @@ _OF_CNNS = ("kernel", "stride", "padding", "head_pooling", "compound", "test_fli
 
 
 def check_settings(settings: Settings, what: str, allowed: Sequence[str]) -> None:
+    """Refuse the settings that a task on whole images cannot use. ``allowed`` are its own."""
     settings_checks.refuse(settings, (*_UNUSED, *_REGULARISERS, *_OF_CNNS), what)
-    settings_checks.refuse_others(settings, f"for {what}", (*_TAKEN, *settings_checks.SCENES, *allowed))
+    settings_checks.refuse_others(
+        settings, f"for {what}", (*_TAKEN, *settings_checks.SCENES, *allowed)
+    )
     if settings.loss != "auto":
         raise RungError(f"The loss for {what} is its own, so it cannot be {settings.loss}.")
     if (settings.ensemble or 1) > 1:
@@ -27,6 +30,7 @@ def check_settings(settings: Settings, what: str, allowed: Sequence[str]) -> Non
 
 
 def check_start(start: SceneBackbone, settings: Settings) -> None:
+    """Refuse the settings that have no effect on the chosen backbone."""
     if start.backbone != PLAIN and not start.guide:
         settings_checks.refuse(settings, ("channels", "pooling"), f"the backbone {start.backbone}")
     if not (start.body or start.guide):

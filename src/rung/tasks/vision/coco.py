@@ -16,6 +16,7 @@ Entry = dict[str, Any]
 
 
 def sized(corners: Sequence[float]) -> Entry:
+    """COCO's ``bbox`` and ``area`` of the box with these corners."""
     left, top, right, bottom = corners
     width, height = round(right - left, 2), round(bottom - top, 2)
     return {"bbox": [left, top, width, height], "area": round(width * height, 2)}
@@ -29,16 +30,23 @@ def write_coco(
     categories: Sequence[Entry],
     objects: Iterable[Iterable[Entry]],
 ) -> None:
-    """``objects`` has the annotations of each image. Images keep the ids of a COCO source."""
+    """Write predictions as COCO JSON.
+
+    ``objects`` has the annotations of each image. Images keep the ids of a COCO source.
+    """
     ids, source_ids = examples.ids[rows], examples.inputs.listing.table.cells.get(IMAGE_ID)
-    numbers = (source_ids.iloc[rows] if source_ids is not None and source_ids.is_unique else rows + 1).tolist()
+    numbers = (
+        source_ids.iloc[rows] if source_ids is not None and source_ids.is_unique else rows + 1
+    ).tolist()
     homes = (path.parent for path in files_for(ids, Path(), ""))
     images = [
         {"id": number, "file_name": (home / Path(str(name)).name).as_posix()}
         | {"width": prediction["width"], "height": prediction["height"]}
         for number, name, home, prediction in zip(numbers, ids, homes, predictions, strict=True)
     ]
-    by_image = [(image, entry) for image, entries in zip(numbers, objects, strict=True) for entry in entries]
+    by_image = [
+        (image, entry) for image, entries in zip(numbers, objects, strict=True) for entry in entries
+    ]
     annotations = [
         {"id": number, "image_id": image, "iscrowd": 0} | entry
         for number, (image, entry) in enumerate(by_image, 1)

@@ -1,4 +1,4 @@
-"""Answers drawn onto their images."""
+"""Drawing predicted boxes and points onto their images."""
 
 import colorsys
 import posixpath
@@ -24,6 +24,7 @@ _PALETTE = (
 
 
 def colour_of(place: int) -> Colour:
+    """A distinct colour for the class or the point of this index."""
     if place < len(_PALETTE):
         return _PALETTE[place]
     red, green, blue = colorsys.hsv_to_rgb(place * 0.618 % 1, 0.8, 1 - place % 3 / 4)
@@ -42,7 +43,10 @@ def _font(size: int) -> Any:
 
 
 class Pen:
-    """Takes positions in the pixels of the original image, which is ``zoom`` times this size."""
+    """Draws boxes and points on an image.
+
+    Takes positions in the pixels of the original image, which is ``zoom`` times this size.
+    """
 
     def __init__(self, image: "Image", zoom: float) -> None:
         from PIL import ImageDraw
@@ -72,15 +76,20 @@ class Pen:
 
 
 def titled(noun: str, name: str) -> str:
-    """A bare number would be read as one of the figures beside it."""
+    """``name``, after ``noun`` if it is a number.
+
+    A bare number would be read as one of the figures beside it.
+    """
     return f"{noun} {name}" if name.isdecimal() else name
 
 
 def name_of(path: Any) -> str:
+    """The file name at the end of ``path``."""
     return posixpath.basename(portable_name(str(path)))
 
 
 def beside(first: "Image", second: "Image", below: bool = False) -> "Image":
+    """Two images side by side, or the second ``below`` the first."""
     from PIL import Image
 
     left, top = (0, first.height + 2) if below else (first.width + 2, 0)

@@ -1,4 +1,4 @@
-"""What the exports of the tasks on whole images share. A frozen guide goes inside the graph."""
+"""What the exports of the tasks on whole images share. A frozen encoder goes inside the graph."""
 
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -13,7 +13,7 @@ from rung.tasks.vision.base import OnImages
 INTO_IMAGE = "To get from the frame to the image, take off the margins, and undo the resizing."
 
 
-class _Guided(nn.Module):
+class _WithFrozenEncoder(nn.Module):
     def __init__(self, task: OnImages[Any], network: nn.Module) -> None:
         super().__init__()
         self.network, self.guide, self.grid = network, task.guide, task.form.grid
@@ -32,10 +32,13 @@ def graph_of(
     call: Callable[..., Any],
     name: str = "model",
 ) -> Graph:
-    """``call`` takes the network, the images and any guide's maps."""
+    """A graph from images to ``outputs``.
+
+    ``call`` takes the network, the images and any guide's maps.
+    """
     return Graph(
         name,
-        _Guided(task, network),
+        _WithFrozenEncoder(task, network),
         (pixels(task.form.channels, *task.form.frame),),
         tuple(outputs),
         lambda guided, images: call(guided.network, *guided.inputs(images)),
@@ -45,6 +48,7 @@ def graph_of(
 def joined(
     task: OnImages[Any], graphs: Sequence[Graph], wired: Callable[..., nn.Module], steps: Processing
 ) -> ExportSpec:
+    """The export of ``graphs``, with letterboxing before the task's own ``steps``."""
     outside = fitted(PADDING, task.form.channels, *task.form.frame, task.form.tones) + steps
     return ExportSpec(tuple(graphs), wired, outside, absorbed=("guide",))
 
@@ -52,7 +56,10 @@ def joined(
 def export_spec(
     task: OnImages[Any], network: nn.Module, outputs: str | Sequence[str], steps: Processing
 ) -> ExportSpec:
-    """``outputs`` is a name for the network's one tensor, or those of its fields that are read."""
+    """The ONNX export of a network that is one graph.
+
+    ``outputs`` is a name for the network's one tensor, or those of its fields that are read.
+    """
     alone = isinstance(outputs, str)
     names = [outputs] if isinstance(outputs, str) else outputs
 
@@ -67,4 +74,5 @@ def export_spec(
 
 
 def named(names: Sequence[str], outputs: Sequence[Tensor]) -> Any:
+    """A graph's ``outputs`` as attributes by their ``names``."""
     return SimpleNamespace(**dict(zip(names, outputs, strict=True)))

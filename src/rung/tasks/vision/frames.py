@@ -1,4 +1,4 @@
-"""Whole images as a task holds them, and the way between their own pixels and the frame's."""
+"""Letterboxed images, and the mapping between their own pixels and those of the frame."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,10 @@ from rung.training.transfer import Deferred, take_rows
 
 @dataclass(eq=False)
 class Frames:
-    """``targets`` are the task's own, in the frame. ``guides`` is kept once training needs it."""
+    """Decoded images, each letterboxed into the network's frame.
+
+    ``targets`` are the task's own, in the frame. ``guides`` is kept once training needs it.
+    """
 
     listing: Listing
     decoded: DecodedImages
@@ -38,15 +41,17 @@ class Frames:
         return int(width), int(height)
 
     def place(self, row: int) -> tuple[int, int, int, int]:
+        """The left, top, width and height of the image within the frame."""
         return letterbox_position(self.size(row), (self.pixels.shape[2], self.pixels.shape[3]))
 
     def into_frame(self, row: int, points: Any) -> np.ndarray:
-        """Anything whose last axis is x and y by turns."""
+        """Map ``points``, whose last axis is x and y by turns, from the image to the frame."""
         left, top, *size = self.place(row)
         pairs = np.reshape(np.asarray(points, float), (-1, 2))
         return (pairs * size / self.size(row) + (left, top)).reshape(np.shape(points))
 
     def into_image(self, row: int, points: np.ndarray) -> np.ndarray:
+        """Map ``points`` from the frame back to the image."""
         left, top, *size = self.place(row)
         pairs = points.reshape(-1, 2).astype(float)
         return ((pairs - (left, top)) * self.size(row) / size).reshape(points.shape)
@@ -54,16 +59,20 @@ class Frames:
     def guide_maps(
         self, rows: np.ndarray, guide: VisionTransformer, grid: Size, device: str, keep: bool
     ) -> Tensor | Deferred:
-        """float16 [n, rows, columns, width], as ``take_rows`` gives them."""
+        """The frozen encoder's feature maps of ``rows``.
+
+        float16 [n, rows, columns, width], as ``take_rows`` gives them.
+        """
         if self.guides is not None:
             return take_rows(self.guides, rows, device, keep)
-        return torch.from_numpy(self._encoded(rows.tolist(), guide, grid, device))
+        return torch.from_numpy(self._encode(rows.tolist(), guide, grid, device))
 
     def keep_guides(self, guide: VisionTransformer, grid: Size, device: str) -> None:
+        """Compute and cache the frozen encoder's feature maps of all images."""
         if self.guides is None:
-            self.guides = self._encoded(range(len(self.pixels)), guide, grid, device, shown=True)
+            self.guides = self._encode(range(len(self.pixels)), guide, grid, device, shown=True)
 
-    def _encoded(
+    def _encode(
         self,
         rows: Sequence[int],
         guide: VisionTransformer,
@@ -85,12 +94,13 @@ class Frames:
 
 
 def channels_first(maps: Tensor) -> Tensor:
+    """Feature maps from [n, rows, columns, width] to float32 [n, width, rows, columns]."""
     return maps.permute(0, 3, 1, 2).float()
 
 
 @dataclass(frozen=True, eq=False)
 class SceneBatch:
-    """A batch. ``inputs`` are the images and any guide."""
+    """A batch of whole images. ``inputs`` are the images, and any frozen encoder's maps."""
 
     inputs: tuple[Tensor, ...]
     targets: Any

@@ -1,4 +1,4 @@
-"""From the user's sources to whole images, decoded, with their marks and their groups."""
+"""From the user's sources to whole images, decoded, with their annotations and their groups."""
 
 import os
 import posixpath
@@ -61,7 +61,10 @@ class Gathered:
 def gathered(
     sources: Sources, settings: Settings, read: Callable[[Any, Scenes | None], Scenes]
 ) -> Gathered:
-    """``read`` takes a source and, for a later one, the first."""
+    """List all sources with their annotations.
+
+    ``read`` takes a source and, for a later one, the first.
+    """
     main = read(sources.data, None)
     parts = [main, *(read(source, main) for _, source in sources.parts()[1:])]
     listings = [part.listing for part in parts]
@@ -83,7 +86,10 @@ def gathered(
 
 
 def groups_of(listings: Sequence[Listing], settings: Settings) -> np.ndarray | None:
-    """By ``--group``, by ``group_pattern``, or else by the frame that Roboflow made copies of."""
+    """Each image's group, or ``None`` if no two share one.
+
+    By ``--group``, by ``group_pattern``, or else by the frame that Roboflow made copies of.
+    """
     try:
         pattern = re.compile(settings.group_pattern or _EXPORTED_COPY)
     except re.error as error:
@@ -103,7 +109,7 @@ def groups_of(listings: Sequence[Listing], settings: Settings) -> np.ndarray | N
 
 @dataclass(frozen=True, eq=False)
 class Opened:
-    """Images in their frames, with marks in their own upright pixels."""
+    """Images in their frames, with annotations in their own upright pixels."""
 
     frames: Frames
     marks: list[Annotations]
@@ -116,6 +122,7 @@ class Opened:
 
 
 def opened(scenes: Scenes, form: FrameConfig, settings: Settings) -> Opened:
+    """Decode annotated images into their frames."""
     files = scenes.listing
     decoded = decode_whole(files, form.frame, form.channels, settings, form.tones)
     annotations, notes = upright(files, scenes.marks, decoded.sizes)
@@ -124,7 +131,7 @@ def opened(scenes: Scenes, form: FrameConfig, settings: Settings) -> Opened:
 
 
 def unmarked(files: Listing, form: FrameConfig, settings: Settings) -> Examples:
-    """Images to predict."""
+    """Decode images without annotations, as examples to predict for."""
     decoded = decode_whole(files, form.frame, form.channels, settings, form.tones)
     notes = (*files.notes, *file_dataset.unreadable(decoded.errors, files, labelled=False))
     return Examples(Frames(files, decoded), files.ids, errors=decoded.errors, notes=notes)
@@ -141,13 +148,18 @@ class Content:
 
 
 def raw_of(sources: Gathered, start: SceneBackbone, form: FrameConfig, settings: Settings) -> Raw:
-    """``form`` is today's choice, which gives way to that of a run that is reopened."""
+    """Decode all sources, as the examples before the split.
+
+    ``form`` is today's choice, which gives way to that of a run that is reopened.
+    """
     check_start(start, settings)
     stored = stored_form(sources.prior, settings)
     if stored and sources.prior and sources.prior.agrees(settings, "image_size"):
         form = stored
     else:
-        form = replace(form, tones=stored.tones if stored else fit_tones(sources.training, settings))
+        form = replace(
+            form, tones=stored.tones if stored else fit_tones(sources.training, settings)
+        )
     content = Content(sources.whole, images := opened(sources.whole, form, settings), start, form)
     usable = sources.kept.copy()
     usable[list(images.frames.decoded.errors)] = False
@@ -167,16 +179,21 @@ def raw_of(sources: Gathered, start: SceneBackbone, form: FrameConfig, settings:
 def rarest(labels: Sequence[Sequence[Any]], given: np.ndarray) -> np.ndarray:
     """A stratum for each image: its class that the fewest training images hold."""
     counts = Counter(
-        label for classes, code in zip(labels, given, strict=True) if not code for label in set(classes)
+        label
+        for classes, code in zip(labels, given, strict=True)
+        if not code
+        for label in set(classes)
     )
-    keys = [min(classes, key=lambda label: (counts[label], label), default=None) for classes in labels]
+    keys = [
+        min(classes, key=lambda label: (counts[label], label), default=None) for classes in labels
+    ]
     return pd.factorize(pd.Series(keys, dtype=object))[0] + 1
 
 
 def images_alone(
     source: Any, keep: Sequence[str], settings: Settings, read: Callable[[Any], Scenes]
 ) -> Listing:
-    """Images to predict. Masks are none of them, and a table of boxes gives each image once."""
+    """List the images to predict for. Masks are left out, and a table of boxes gives each once."""
     kind = kind_of(source, settings.changed(task=None, target=()))
     is_folder = isinstance(source, str | os.PathLike) and is_tree(Path(source).expanduser())
     if kind is None:

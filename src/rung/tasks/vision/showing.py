@@ -1,4 +1,4 @@
-"""How the report shows whole images, with the answers on them."""
+"""How the report shows whole images, with the predictions drawn on them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,6 +21,8 @@ _TYPICAL = 6
 
 
 class Analysed(Protocol):
+    """A target that can rank images by their errors, and make figures of its own."""
+
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]: ...
 
     def analysis(
@@ -31,7 +33,7 @@ class Analysed(Protocol):
 def picture(
     examples: Examples, row: int, side: int | None, reading: Reading
 ) -> tuple["Image", float]:
-    """In colour, to be drawn on, and how many of its pixels one of the image's own takes."""
+    """An image in colour to draw on, and how many of its pixels one of the original's takes."""
     frames: Frames = examples.inputs
     width, height = frames.size(row)
     zoom = side / max(width, height) if side else 1.0
@@ -48,7 +50,10 @@ def draw_annotations(
     side: int | None,
     reading: Reading,
 ) -> "Image":
-    """``draw`` takes a pen, the prediction and any truth."""
+    """An image with its prediction, and any truth, drawn on it.
+
+    ``draw`` takes a pen, the prediction and any truth.
+    """
     image, zoom = picture(examples, row, side, reading)
     draw(Pen(image, zoom), prediction, None if examples.truth is None else examples.truth[row])
     return image
@@ -63,8 +68,10 @@ def task_figures(
     hint: str,
     keys: tuple[tuple[str, Colour], ...] = (),
 ) -> TaskFigures:
-    """The answers' own analysis, and an album. Its images are evenly spread from the best to the
-    worst, so that they neither flatter nor alarm."""
+    """The target's own figures, and a gallery of dev images.
+
+    The images are evenly spread from the best to the worst, so that they neither flatter nor alarm.
+    """
     assert examples.truth is not None
     truth, groups = examples.truth[rows], None if examples.groups is None else examples.groups[rows]
     order = np.argsort(answers.errors(truth, predictions)[0], kind="stable")

@@ -27,6 +27,7 @@ def _whole(network: nn.Module, levels: Tensor) -> Tensor:
 def export_spec(
     network: nn.Module, mel: Mel, vocabulary: Vocabulary, margin: int, beam_width: int
 ) -> ExportSpec:
+    """The ONNX export of a transcriber, with the steps of CTC decoding."""
     decoding = Processing((_MARGIN,), (_SEARCH,), {"margin": margin, "beam_width": beam_width})
     return ExportSpec(
         (Graph("model", network, (exports.levels(mel),), ("log_probabilities",), _whole),),

@@ -11,7 +11,10 @@ from rung.nets.sound import ctc
 
 @dataclass(frozen=True, eq=False)
 class Utterances:
-    """A batch. A clip has ``counts`` of its ``tokens`` [n, k]. The length is their sum."""
+    """A batch of clips with transcripts.
+
+    A clip has ``counts`` of its ``tokens`` [n, k]. The length is their sum.
+    """
 
     inputs: tuple[Any, Tensor]
     tokens: Tensor

@@ -23,6 +23,8 @@ _FEW_WORDS, _MIN_USES = 300, 20
 
 @dataclass(frozen=True)
 class Transcripts(Outputs):
+    """The target of speech recognition, scored by word and character error rates."""
+
     def metrics(self) -> dict[str, Metric]:
         return {name: metric for name, metric in super().metrics().items() if "bleu" not in name}
 
@@ -31,7 +33,10 @@ class Transcripts(Outputs):
 
 
 def normalise_transcripts(cells: Sequence[Any], settings: Settings) -> np.ndarray:
-    """Capitals and punctuation cannot be heard, so by default they are not learned or scored."""
+    """Normalise the spelling of transcripts.
+
+    Capitals and punctuation cannot be heard, so by default they are not learned or scored.
+    """
     texts = ("" if pd.isna(cell) else normalise_unicode(str(cell)) for cell in cells)
     if settings.lowercase is not False:
         texts = (_UNSPOKEN.sub(" ", text.lower().replace("’", "'")) for text in texts)
@@ -41,7 +46,10 @@ def normalise_transcripts(cells: Sequence[Any], settings: Settings) -> np.ndarra
 def fit_transcripts(
     name: str, texts: list[str], settings: Settings
 ) -> tuple[Transcripts, Vocabulary]:
-    """Words if a few make up everything, and otherwise characters."""
+    """The target and the vocabulary of the training transcripts.
+
+    Words if a few make up everything, and otherwise characters.
+    """
     words = Counter(word for text in texts for word in text.split())
     spaced = is_spaced(texts) or all(text.isascii() for text in texts)
     few = spaced and len(words) <= min(_FEW_WORDS, words.total() / _MIN_USES)

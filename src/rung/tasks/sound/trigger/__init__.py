@@ -1,4 +1,4 @@
-"""Spotting one word in a stream of sound."""
+"""Keyword spotting: finding one trigger word in a stream of sound."""
 
 from rung.tasks.sound.trigger.task import TriggerTask
 

@@ -18,6 +18,8 @@ _MAX_NAMED = 8
 
 @dataclass(frozen=True)
 class Alarms(StructuredTarget):
+    """The target of keyword spotting: the times at which the score reaches ``threshold``."""
+
     word: str
     threshold: float = 0.5
 
@@ -28,12 +30,19 @@ class Alarms(StructuredTarget):
         return triggers.trigger_metrics(self.threshold)
 
     def _counts(self, truth: np.ndarray, predictions: np.ndarray, threshold: float) -> np.ndarray:
-        counts = [triggers.counts(*pair, threshold) for pair in zip(truth, predictions, strict=True)]
+        counts = [
+            triggers.counts(*pair, threshold) for pair in zip(truth, predictions, strict=True)
+        ]
         return np.reshape(counts, (-1, 4)).T
 
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
-        """By F1, averaged over neighbouring thresholds so that no lucky one wins."""
-        counts = [self._counts(truth, predictions, threshold).sum(axis=1) for threshold in _THRESHOLDS]
+        """The candidate thresholds, best first by F1.
+
+        F1 is averaged over neighbouring thresholds, so that no lucky one wins.
+        """
+        counts = [
+            self._counts(truth, predictions, threshold).sum(axis=1) for threshold in _THRESHOLDS
+        ]
         hits, words, alarms, _ = np.transpose(counts)
         f1 = np.convolve(2 * hits / np.maximum(words + alarms, 1), (1, 2, 3, 2, 1), "same").round(9)
         return _THRESHOLDS[np.lexsort((np.abs(_THRESHOLDS - 0.5), -f1))].tolist()
@@ -58,9 +67,11 @@ class Alarms(StructuredTarget):
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         times = [triggers.alarms(prediction, self.threshold) for prediction in predictions]
-        scores = [[s for s in prediction["scores"] if s >= self.threshold] for prediction in predictions]
+        scores = [
+            [s for s in prediction["scores"] if s >= self.threshold] for prediction in predictions
+        ]
         return {
-            "prediction": pd.Series(map(_spelled, times), dtype="str"),
+            "prediction": pd.Series(map(_format_times, times), dtype="str"),
             "alarms": np.array([*map(len, times)], int),
             "times": pd.Series(times, dtype=object),
             "scores": pd.Series(scores, dtype=object),
@@ -68,7 +79,7 @@ class Alarms(StructuredTarget):
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(
-            {"label": pd.Series([_spelled(t["times"]) for t in truth], dtype="str")}
+            {"label": pd.Series([_format_times(t["times"]) for t in truth], dtype="str")}
         )
 
     def roles(self) -> tuple[Role, ...]:
@@ -76,6 +87,6 @@ class Alarms(StructuredTarget):
         return (Role(f"when {word} is said", "alarms", f"from the clips of {self.word!r}"),)
 
 
-def _spelled(times: Sequence[float]) -> str:
+def _format_times(times: Sequence[float]) -> str:
     named, more = ", ".join(f"{time:.2f} s" for time in times[:_MAX_NAMED]), len(times) - _MAX_NAMED
-    return (named or "never") + f" and {more:,} more" * (more > 0)
+    return (named or "never") + (f" and {more:,} more" if more > 0 else "")

@@ -18,6 +18,7 @@ _STEPS = (
 
 
 def export_spec(network: nn.Module, mel: Mel, threshold: float) -> ExportSpec:
+    """The ONNX export of a keyword spotter, with the steps of streaming and peak picking."""
     stream = Stream(network, mel, "cpu")
     view = {"stride": stream.network.stride, "reach": stream.network.reach}
 

@@ -13,7 +13,10 @@ from rung.tasks.sound.trigger.scenes import Scene
 def reworded(
     finding: Finding, examples: Examples, split: Split, word: str, grouped: bool
 ) -> Finding:
-    """Real recordings are counted rightly as they are, and so are the user's own groups."""
+    """A finding of a small dev set, restated in source clips.
+
+    Real recordings are counted rightly as they are, and so are the user's own groups.
+    """
     if finding.kind != "small-dev" or (grouped and finding.subject == "groups"):
         return finding
     parts = {"train-dev": split.train_dev, "dev": split.dev, "test": split.test}
@@ -22,8 +25,8 @@ def reworded(
         return finding
     sizes = ", ".join(f"{count:,} in {name}" for name, count in counts.items() if count)
     message = (
-        f"The scores rest on few clips of {word!r} ({sizes}), each laid into several scenes. So the "
-        "intervals are rough, and the threshold is chosen on little."
+        f"The scores rest on few clips of {word!r} ({sizes}), each laid into several scenes. So "
+        "the intervals are rough, and the threshold is chosen on little."
     )
     advice = "Add clips of it and of other words: four times as many would halve the intervals."
     return replace(finding, subject="dev", message=message, advice=advice)

@@ -16,7 +16,9 @@ from rung.training.transfer import Deferred
 class SceneMixer:
     """Holds the words, backgrounds and real ``recordings`` of one job on the device."""
 
-    def __init__(self, sampler: SceneSampler, recordings: Sequence[np.ndarray], device: str) -> None:
+    def __init__(
+        self, sampler: SceneSampler, recordings: Sequence[np.ndarray], device: str
+    ) -> None:
         words = *sampler.triggers, *sampler.others
         clips = {
             id(clip): clip

@@ -21,7 +21,7 @@ _ONES, _UNSURE = (0.0, 0.25), (-0.15, 0.5)
 
 @dataclass(frozen=True, eq=False)
 class TriggerBatch:
-    """A batch. ``since`` is each frame's seconds from the nearest end of the word."""
+    """A batch of scenes. ``since`` is each frame's seconds from the nearest end of the word."""
 
     inputs: tuple[Any]
     since: Tensor
@@ -31,6 +31,8 @@ class TriggerBatch:
 
 
 class TriggerLoss(nn.Module):
+    """Binary cross-entropy for each frame, bar those around a word's end that are unsure."""
+
     capturable = True
 
     def __init__(self, network: nn.Module) -> None:
@@ -55,7 +57,7 @@ def trigger_batch(
     device: str,
     rng: np.random.Generator,
 ) -> TriggerBatch:
-    """``length`` samples of each sound."""
+    """A batch of spectrograms with their frame labels, from ``length`` samples of each sound."""
     count, frames = len(truth), mel.frames(length)
     levels: Tensor | Deferred
     if isinstance(sounds, Deferred):

@@ -1,4 +1,4 @@
-"""From the user's sources to examples. Source clips are split first, so no part hears another's."""
+"""Reading trigger-word data. Source clips are split first, so that no two splits share one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +33,10 @@ LAYOUT = (
 
 @dataclass(frozen=True, eq=False)
 class Rendered(Sequence[np.ndarray]):
-    """Scenes are made when they are asked for, since they are far larger than their sources."""
+    """The examples' waveforms, as a lazy sequence.
+
+    Scenes are made when they are asked for, since they are far larger than their sources.
+    """
 
     sounds: Sequence[Scene | np.ndarray]
 
@@ -52,6 +55,7 @@ class Rendered(Sequence[np.ndarray]):
 def stock_of(
     dataset: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
 ) -> tuple[Stock, list[Finding]]:
+    """The trimmed source clips with their roles, and a finding on those left out."""
     roles = np.concatenate([sources.roles_of(files, target, word) for files in dataset.listings])
     roles[~dataset.kept], samples, recordings = -1, dataset.waves.samples, {}
     places = [(files, row) for files in dataset.listings for row in range(len(files))]
@@ -68,10 +72,11 @@ def stock_of(
         f"{sources.LONGEST_WORD:g} s long: {listing(lost, most=3)}."
     )
     note = Finding("input", "warning", word, message, "Give each word a clip of its own.")
-    return stock, [note] * bool(len(lost))
+    return stock, [note] if len(lost) else []
 
 
 def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[np.ndarray]:
+    """The audible background clips among ``mask``. It is an error if there is none."""
     clips = (
         stock.samples[row] for row in np.flatnonzero(mask & (stock.roles == BACKGROUND)).tolist()
     )
@@ -81,6 +86,7 @@ def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[n
 
 
 def examples_of(scenes: Sequence[Made], mel: Mel) -> Examples:
+    """Synthesised scenes and real recordings as a task's examples."""
     truth = object_array(scene.truth for scene in scenes)
     columns = pd.DataFrame(index=range(len(scenes)))
     clips = Clips(Rendered([scene.sound for scene in scenes]), mel, columns, kept=None)
@@ -89,8 +95,15 @@ def examples_of(scenes: Sequence[Made], mel: Mel) -> Examples:
 
 
 def raw_of(dataset: AudioDataset, target: str, word: str, noise: Noise, settings: Settings) -> Raw:
-    """``noise`` joins training's backgrounds alone, so that it changes nothing that is scored."""
-    mel, source, given = Mel(dataset.waves.rate, settings.mels), dataset.whole.table.source, dataset.given
+    """Split the source clips, and synthesise the scenes of each split.
+
+    ``noise`` joins training's backgrounds alone, so that it changes nothing that is scored.
+    """
+    mel, source, given = (
+        Mel(dataset.waves.rate, settings.mels),
+        dataset.whole.table.source,
+        dataset.given,
+    )
     stock, notes = stock_of(dataset, target, word, mel, settings)
     free = stock.roles[given == 0]
     if np.sum(free == TRIGGER) < _MIN_TRIGGERS or not np.any(free == OTHER):
@@ -135,8 +148,8 @@ def _parts(
     stock: Stock, dataset: AudioDataset, settings: Settings
 ) -> tuple[dict[str, np.ndarray], str]:
     rows = np.flatnonzero(np.isin(stock.roles, (TRIGGER, OTHER, RECORDING)))
-    copies = np.unique(dataset.waves.digests[rows], return_inverse=True)[1]
-    groups = copies if stock.groups is None else merge_groups(stock.groups[rows], copies)
+    duplicates = np.unique(dataset.waves.digests[rows], return_inverse=True)[1]
+    groups = duplicates if stock.groups is None else merge_groups(stock.groups[rows], duplicates)
     split = make_split(
         len(rows),
         seed=settings.seed,
@@ -159,6 +172,7 @@ def _parts(
 def later_examples(
     dataset: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
 ) -> Examples:
+    """The examples for evaluating a trained run on another source."""
     stock, notes = stock_of(dataset, target, word, mel, settings)
     rows, source = np.arange(len(stock.roles)), dataset.whole.table.source
     backgrounds = backgrounds_of(stock, True, source) if len(stock.words(rows)) else []

@@ -1,4 +1,4 @@
-"""Long clips made from short ones: words laid over a background, with the times of the trigger."""
+"""Synthetic scenes: short words laid over a long background, with the times of the trigger."""
 
 import math
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ class Word:
 
 
 def trim_silence(samples: np.ndarray, mel: Mel) -> np.ndarray:
-    """Without the silence or the steady noise around it, so that its end is the word's."""
+    """``samples`` without the silence or steady noise around them, so they end with the word."""
     hop = mel.hop
     powers = np.add.reduceat(np.square(samples, dtype=float), np.arange(0, len(samples), hop))
     least = powers.max() * 10 ** (-_QUIET / 10)
@@ -77,7 +77,10 @@ class Scene:
         snr: tuple[float, float],
         rng: np.random.Generator,
     ) -> "Scene":
-        """The words are spread at random. Where they need more than ``length``, it grows."""
+        """Lay out ``words`` over a background.
+
+        The words are spread at random. Where they need more than ``length``, it grows.
+        """
         takes = np.array([room(word, rate) for word in words], int)
         length = max(length, int(takes.sum()))
         gaps = (length - takes.sum()) * rng.dirichlet(np.ones(len(words) + 1))[:-1]
@@ -90,7 +93,10 @@ class Scene:
         return {"times": ends, "seconds": self.length / rate}
 
     def samples(self) -> np.ndarray:
-        """Each word has its own ratio to the background, and the whole has any loudness."""
+        """Mix the scene's waveform.
+
+        Each word has its own ratio to the background, and the whole has any loudness.
+        """
         rng, sound = np.random.default_rng(self.seed), np.zeros(self.length, np.float32)
         if self.backgrounds:
             sound = augment.random_noise_segment(self.backgrounds, self.length, rng)
@@ -110,14 +116,17 @@ class Scene:
 
 
 def samples_of(sound: Scene | Word) -> np.ndarray:
+    """The waveform of a scene or a word."""
     return sound.samples() if isinstance(sound, Scene) else sound.samples
 
 
 def draw_peak(rng: np.random.Generator) -> float:
+    """A random peak amplitude, log-uniform from 0.05 to 1."""
     return 10 ** rng.uniform(-1.3, 0)
 
 
 def room(word: Word, rate: int) -> int:
+    """The samples that a word takes in a scene, with the pause after it."""
     return word.length + round((_REST if word.is_trigger else _GAP) * rate)
 
 
@@ -132,7 +141,10 @@ class SceneSampler:
     rate: int
 
     def scene(self, recipe: Recipe, rng: np.random.Generator) -> Scene:
-        """Some are without noise, and some have made-up noise, which no net can learn by heart."""
+        """Draw a training scene.
+
+        Some are without noise, and some have made-up noise, which no net can learn by heart.
+        """
         words, left = list[Word](), float(self.length)
         while (left := left - rng.exponential(_MEAN_GAP * self.rate)) > 0:
             word = self._word(recipe, rng)

@@ -28,21 +28,31 @@ _FILLED, _WANTED_SECONDS, _MAX_ROUNDS, _MIN_FILES_A_PART = 0.5, 1800, 6, 2
 
 
 def is_word(label: str) -> bool:
+    """Whether ``label`` is a usual name for the trigger's folder, such as ``positive``."""
     return bool(_WORD_NAMES.fullmatch(label.casefold()))
 
 
 def is_background(label: str) -> bool:
+    """Whether ``label`` is a usual name for the folder of background noise."""
     return bool(_BACKGROUND_NAMES.fullmatch(label.casefold()))
 
 
 def labels_of(files: Listing, target: str) -> list[str]:
+    """Each clip's label as text, which is empty where it is missing."""
     return ["" if pd.isna(cell) else str(cell).strip() for cell in files.table.cells[target]]
 
 
 def word_of(files: Listing, target: str, settings: Settings) -> str:
-    labels = sorted({label for label in labels_of(files, target) if label and not is_background(label)})
+    """The trigger word's label: ``--positive``, or else the one with a usual name."""
+    labels = sorted(
+        {label for label in labels_of(files, target) if label and not is_background(label)}
+    )
     if settings.positive is not None:
-        if not (matches := [label for label in labels if level_key(label) == level_key(settings.positive)]):
+        if not (
+            matches := [
+                label for label in labels if level_key(label) == level_key(settings.positive)
+            ]
+        ):
             raise unknown("class", settings.positive, labels)
         return matches[0]
     if len(matches := [label for label in labels if is_word(label)]) != 1:
@@ -54,7 +64,7 @@ def word_of(files: Listing, target: str, settings: Settings) -> str:
 
 
 def list_later(source: Any, target: str, settings: Settings) -> Listing:
-    """Clips labelled as training's are, or recordings with a column ``times``."""
+    """List clips that are labelled as training's are, or recordings with a column ``times``."""
     if not file_dataset.is_pair(SOUND, source, settings):
         header = list_files(SOUND, source, settings.changed(type={})).table.header
         target = TIMES if TIMES in (name.strip().casefold() for name in header) else target
@@ -62,7 +72,10 @@ def list_later(source: Any, target: str, settings: Settings) -> Listing:
 
 
 def roles_of(files: Listing, target: str, word: str) -> np.ndarray:
-    """A clip with no label has the role −1."""
+    """Each clip's role: trigger, other word, background or recording.
+
+    A clip with no label has the role −1.
+    """
     if target not in files.table.cells:
         return np.full(len(files), RECORDING)
 
@@ -75,7 +88,10 @@ def roles_of(files: Listing, target: str, word: str) -> np.ndarray:
 
 
 def times_of(files: Listing, row: int, seconds: float) -> dict[str, Any]:
-    """A cell holds numbers, apart by spaces or as a JSON list, as ``predict`` writes them."""
+    """Parse the times at which the word ends in one recording.
+
+    A cell holds numbers, apart by spaces or as a JSON list, as ``predict`` writes them.
+    """
     cell, place = files.table.cells[TIMES].iloc[row], f"row {row + 1:,} of {files.table.source}"
     text = "" if np.ndim(cell) == 0 and pd.isna(cell) else str(cell).strip()
     gap = r"[\s,;]+" if text.startswith("[") else r"(?:[\s;]|,\s)+"
@@ -93,7 +109,10 @@ def times_of(files: Listing, row: int, seconds: float) -> dict[str, Any]:
 def dealt(
     backgrounds: Sequence[np.ndarray], shares: Sequence[float], rng: np.random.Generator
 ) -> list[list[np.ndarray]]:
-    """Whole files to each part, where there are enough. Otherwise each is cut in time."""
+    """Divide the backgrounds among the splits, by their ``shares``.
+
+    Each gets whole files, where there are enough. Otherwise each file is cut in time.
+    """
     shares = np.maximum(np.divide(shares, sum(shares)), 0.15).tolist()
     cuts = np.cumsum(shares)[:-1] / sum(shares)
     if len(backgrounds) >= _MIN_FILES_A_PART * len(shares):
@@ -132,7 +151,10 @@ class Stock:
         return rows[np.isin(self.roles[rows], (TRIGGER, OTHER))]
 
     def trimmed(self) -> "Stock":
-        """Silent words, and triggers that are too long to be one, lose their role."""
+        """The same clips, with the silence around each word cut off.
+
+        Silent words, and triggers that are too long to be one, lose their role.
+        """
         samples, roles = list(self.samples), self.roles.copy()
         for row in self.words(np.arange(len(roles))):
             samples[row] = trim_silence(samples[row], self.mel)
@@ -147,13 +169,16 @@ class Stock:
         backgrounds: Sequence[np.ndarray],
         rng: np.random.Generator,
     ) -> list[Made]:
-        """Every word lies in one bundle. A held-out bundle is laid in several ways."""
+        """The examples of one split: scenes of its words, and its recordings.
+
+        Every word lies in one bundle. A held-out bundle is laid in several ways.
+        """
         rate, bundles = self.mel.rate, list(self._bundles(rng.permutation(self.words(rows))))
         wanted = round(_WANTED_SECONDS * rate / self.length / max(len(bundles), 1))
         rounds = 1 if part == "train" else int(np.clip(wanted, 1, _MAX_ROUNDS))
         scenes: list[Made] = []
         for bundle in bundles * rounds:
-            words = [self._spoken(row) for row in rng.permutation(bundle)]
+            words = [self._word(row) for row in rng.permutation(bundle)]
             scene = Scene.of(words, backgrounds, self.length, rate, HELD_OUT_SNR, rng)
             name = f"{part} scene {len(scenes) + 1}"
             scenes.append(Made(name, scene, scene.truth(rate), self._group(bundle[0])))
@@ -165,7 +190,7 @@ class Stock:
     def _group(self, row: int) -> int:
         return int(row if self.groups is None else self.groups[row])
 
-    def _spoken(self, row: int) -> Word:
+    def _word(self, row: int) -> Word:
         return Word(self.samples[row], bool(self.roles[row] == TRIGGER))
 
     def _bundles(self, rows: np.ndarray) -> Iterator[list[int]]:
@@ -173,7 +198,7 @@ class Stock:
             rows = rows[np.argsort(self.groups[rows], kind="stable")]
         bundle, taken = list[int](), 0
         for row in rows.tolist():
-            size = room(self._spoken(row), self.mel.rate)
+            size = room(self._word(row), self.mel.rate)
             other = (
                 self.groups is not None and bundle and self._group(row) != self._group(bundle[0])
             )

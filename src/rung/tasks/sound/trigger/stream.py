@@ -19,7 +19,10 @@ The stream ends with a tail of silence, in which a last word can still be told."
 
 
 class Stream:
-    """The network's view is finite, so the stream keeps just that many samples."""
+    """Streaming inference with peak picking.
+
+    The network's view is finite, so the stream keeps just that many samples.
+    """
 
     def __init__(self, network: nn.Module, mel: Mel, device: str) -> None:
         self.network, self.mel, self.device = cast(Spotter, network), mel, device
@@ -31,7 +34,7 @@ class Stream:
         self.heard = 0
 
     def hear(self, samples: np.ndarray, last: bool = False) -> list[tuple[float, float]]:
-        """The time and score of each peak that has become certain."""
+        """Take in ``samples``, and return the time and score of each peak that is now certain."""
         size, peaks = _AT_ONCE * self.mel.rate, []
         self.heard += len(samples)
         for start in range(0, len(samples), size):

@@ -1,4 +1,4 @@
-"""Classes, numbers and labels for whole texts."""
+"""Text classification and regression: classes, numbers and labels for whole texts."""
 
 from rung.tasks.text.classify.task import TextTask
 

@@ -34,7 +34,10 @@ _NOT_FOR_BAGS = (
 
 @dataclass(frozen=True)
 class BagForm:
-    """``typical`` is the n-grams in a text. ``hashes`` are stored as a tensor."""
+    """The input config of a bag of n-grams.
+
+    ``typical`` is the n-grams in a text. ``hashes`` are stored as a tensor.
+    """
 
     words: int
     characters: int
@@ -47,6 +50,7 @@ class BagForm:
     def fitted(
         cls, texts: Sequence[str], outputs: int, settings: Settings, capitals: bool = False
     ) -> tuple[Self, Ngrams]:
+        """The config for ``texts``, and the n-grams that are kept of them."""
         settings_checks.refuse(settings, _NOT_FOR_BAGS, "the model bag")
         if (characters := settings.character_ngrams) is None:
             characters = 6 if characters_help(texts) else 0
@@ -71,7 +75,7 @@ def bag_plan(
     seconds: float | None,
     pace: Callable[[Recipe, float], float],
 ) -> Plan:
-    """A convex problem, so that only the strength of the penalty is searched.
+    """The plan for a bag of n-grams. It is convex, so only the L2 penalty is searched.
 
     ``pace`` gives the epochs of a recipe in some seconds.
     """

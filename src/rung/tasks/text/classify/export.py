@@ -14,7 +14,8 @@ _JOINING = "The text is the cells of the `columns`, joined by line breaks, if th
 def reading(
     form: BagForm | TokenForm | HubForm, ngrams: Ngrams | None, columns: tuple[str, ...]
 ) -> tuple[GraphInput, Processing]:
-    outside = Processing((_JOINING,) * (len(columns) > 1), facts={"columns": columns})
+    """The graph's input, and the preprocessing that makes it from a text."""
+    outside = Processing((_JOINING,) if len(columns) > 1 else (), facts={"columns": columns})
     if isinstance(form, TokenForm):
         outside += exports.reading(form.vocabulary, "vocabulary")
         outside += exports.framed(f"`tokens` is {START}, and then the first `longest` numbers.")

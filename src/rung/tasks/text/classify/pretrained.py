@@ -34,6 +34,8 @@ TUNING_STEPS, MIN_EPOCHS, MAX_EPOCHS = 500, 2, 6
 
 @dataclass(frozen=True)
 class HubForm:
+    """The input config of a pretrained encoder: its tokenizer and the most tokens in a text."""
+
     published: PretrainedConfig
     longest: int
     typical: int = 1
@@ -50,6 +52,7 @@ class HubForm:
 def features_of(
     pooled: MeanPooledEncoder, tokens: Tokenised, rows: np.ndarray, device: str
 ) -> np.ndarray:
+    """The mean-pooled features of ``rows``, in batches of like length."""
     features, done = np.empty((len(rows), pooled.encoder.width), np.float32), 0
     with inference_on(pooled, device):
         for places in by_length(
@@ -62,6 +65,7 @@ def features_of(
 
 
 def all_features(pooled: MeanPooledEncoder, tokens: Tokenised, settings: Settings) -> np.ndarray:
+    """The frozen features of all texts, from the cache if it has them."""
     device = resolve_device(settings.device)
     compute = partial(features_of, pooled, tokens, np.arange(len(tokens.lengths)), device)
     how = pooled.encoder.blueprint.settings.to_json_string(), device
@@ -69,7 +73,10 @@ def all_features(pooled: MeanPooledEncoder, tokens: Tokenised, settings: Setting
 
 
 def network_on(pooled: MeanPooledEncoder, outputs: int, recipe: Recipe) -> nn.Module:
-    """A frozen recipe's network takes features. Any other takes tokens."""
+    """A dense head for ``recipe``, on a copy of the encoder if that is fine-tuned.
+
+    A frozen recipe's network takes features. Any other takes tokens.
+    """
     layout = Layout(pooled.encoder.width)
     if recipe.frozen:
         return DenseNet(layout, outputs, recipe)
@@ -79,6 +86,7 @@ def network_on(pooled: MeanPooledEncoder, outputs: int, recipe: Recipe) -> nn.Mo
 
 
 def tunes(settings: Settings) -> bool:
+    """Whether the settings allow fine-tuning."""
     return not settings.frozen and settings.finetune_epochs != 0
 
 
@@ -89,7 +97,10 @@ def transfer_plan(
     seconds: float | None,
     pace: Callable[[Recipe, float], float],
 ) -> Plan:
-    """``pace`` gives the epochs of a recipe in some seconds."""
+    """The plan of transfer learning: frozen heads, fine-tuning, or one after the other.
+
+    ``pace`` gives the epochs of a recipe in some seconds.
+    """
     rows, fixed, counts = budgets.rows_of(split), settings.fixed(), dict[str, Any]()
     batch, unfrozen = budgets.batch_size(rows, 32), fixed.get("frozen") is False
     values = {"model": name, "learning_rate": 6e-5, "batch_size": batch}

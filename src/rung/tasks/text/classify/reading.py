@@ -23,7 +23,9 @@ from rung.tasks.text.reading import Place, is_folder, is_text_pair, joined_cells
 
 @dataclass(frozen=True)
 class Layout:
-    """``others`` are the types of the targets, and of the group, weight and time columns.
+    """Where the training source had its texts and its targets.
+
+    ``others`` are the types of the targets, and of the group, weight and time columns.
 
     ``capitals`` is whether a bag notes the words in capitals, before it puts all in lower case.
     """
@@ -37,6 +39,8 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """The texts and labels of one source. ``given`` is its split."""
+
     table: Table
     texts: np.ndarray
     ids: np.ndarray
@@ -62,7 +66,7 @@ class Framed:
         )
 
 
-def _framed(source: Any, targets: Sequence[str], column: str, settings: Settings) -> Framed:
+def _frame_source(source: Any, targets: Sequence[str], column: str, settings: Settings) -> Framed:
     if is_text_pair(source):
         labels = label_frame(source[1], targets)
         if len(labels) != len(source[0]):
@@ -79,9 +83,11 @@ def _framed(source: Any, targets: Sequence[str], column: str, settings: Settings
 
 
 def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Layout, Settings]:
-    """The parts, and the settings with the targets named and typed. A folder may have a dev and a
-    test part of its own, which ``--dev`` and ``--test`` replace."""
-    framed = _framed(sources.data, settings.target, TEXT, settings)
+    """Read all sources: their parts, their layout, and settings with the targets typed.
+
+    A folder may have a dev and a test part of its own, which ``--dev`` and ``--test`` replace.
+    """
+    framed = _frame_source(sources.data, settings.target, TEXT, settings)
     if 0 not in framed.parts:
         raise RungError(f"{framed.name} has dev or test texts, but none for training.")
     main = framed.parts[0]
@@ -113,7 +119,7 @@ def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Lay
             parts.append(read_labelled(named[code], layout, settings, code))
         elif code in framed.parts:
             parts.append(
-                framed.finished(_later(framed.parts[code], layout, settings), columns, code)
+                framed.finished(_read_held_out(framed.parts[code], layout, settings), columns, code)
             )
     return parts, layout, settings
 
@@ -137,25 +143,27 @@ def _text_columns(table: Table, settings: Settings) -> tuple[tuple[str, ...], tu
 
 
 def read_labelled(source: Any, layout: Layout, settings: Settings, code: int = 0) -> Part:
+    """Read a labelled source that is laid out as training's, for the split ``code``."""
     if settings.text_column and not is_text_pair(source):
         layout = replace(layout, place=replace(layout.place, columns=(settings.text_column,)))
     columns = layout.place.columns
-    framed = _framed(source, layout.targets, columns[0], settings)
+    framed = _frame_source(source, layout.targets, columns[0], settings)
     if len(framed.parts) > 1:
         raise RungError(f"{framed.name} holds several sets. Give the folder of the one to score.")
     (frame,) = framed.parts.values()
     if frame is not source:
         frame = frame.assign(**dict.fromkeys(columns[1:], ""))
         layout = replace(layout, place=Place(columns))
-    return framed.finished(_later(frame, layout, settings), columns, code)
+    return framed.finished(_read_held_out(frame, layout, settings), columns, code)
 
 
-def _later(source: Any, layout: Layout, settings: Settings) -> Table:
+def _read_held_out(source: Any, layout: Layout, settings: Settings) -> Table:
     optional, untyped = [*side_columns(settings), *layout.left_out], settings.changed(type={})
     return later_table(source, layout.place, untyped, layout.targets, optional, layout.others)
 
 
 def unread(table: Table, layout: Layout) -> list[Finding]:
+    """A finding on the columns that this task leaves out."""
     kinds = {name: table.columns[name].type.kind for name in layout.left_out}
     if not (names := [name for name, kind in kinds.items() if kind not in ("id", "constant")]):
         return []

@@ -22,6 +22,8 @@ MAX_TOKENS, MAX_WORDS = 512, 30_000
 
 @dataclass(frozen=True)
 class TokenForm:
+    """The input config of a model trained from scratch: its vocabulary and the most tokens."""
+
     vocabulary: Vocabulary
     longest: int
     typical: int = 1
@@ -53,6 +55,8 @@ class TokenForm:
 
 
 def token_size_schedule(model: str, rows: int) -> planning.SizeSchedule:
+    """The model sizes and hyperparameters of a classifier on tokens."""
+
     def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
         return {
             "model": model,

@@ -15,7 +15,10 @@ from rung.values import object_array
 
 @dataclass(frozen=True)
 class Likelihoods(StructuredTarget):
-    """A text's truth is the number of its characters. An item's end counts as one."""
+    """The target of a language model: the log probability of each text.
+
+    A text's truth is the number of its characters. An item's end counts as one.
+    """
 
     def metrics(self) -> dict[str, Metric]:
         return likelihood_metrics()
@@ -41,9 +44,11 @@ class Likelihoods(StructuredTarget):
 
 
 def truth_of(texts: np.ndarray, running: bool) -> np.ndarray:
+    """Each text's count of characters, with one more for the end of an item."""
     return object_array(len(text) + (not running) for text in texts)
 
 
 def predictions_of(totals: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    """A prediction for each text, from its log probability and its count of tokens."""
     pairs = zip(totals.tolist(), tokens.tolist(), strict=True)
     return object_array({"log_probability": total, "tokens": count} for total, count in pairs)

@@ -23,9 +23,10 @@ _DRAWING = (
 def export_spec(
     network: nn.Module, vocabulary: Vocabulary, context: int, running: bool
 ) -> ExportSpec:
+    """The ONNX export of a language model, with the steps of scoring and sampling."""
     steps = (
         _SCORING.format(ending="" if running else f" and a last {END}"),
-        *[_SPELLING] * (vocabulary.unit == "words"),
+        *([_SPELLING] if vocabulary.unit == "words" else []),
         _DRAWING.format(lowest=END + running, stop="" if running else f", and stop at {END}"),
     )
     decoding = Processing(

@@ -54,5 +54,8 @@ def _place(source: Any, settings: Settings) -> Place:
 
 
 def neighbours(count: int, places: np.ndarray) -> np.ndarray:
-    """A short text needs all the groups that it can get."""
+    """A group for each passage, shared with its neighbours.
+
+    A short text needs all the groups that it can get.
+    """
     return places // int(np.clip(count // 200, 1, NEIGHBOURS))

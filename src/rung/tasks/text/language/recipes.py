@@ -1,4 +1,4 @@
-"""The sizes that a language model may have, and how each trains."""
+"""The model sizes that a language model may have, and the hyperparameters of each."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ _RECURRENT = ((64,), (128,), (256,), (384,), (512,), (512, 512), (1024, 1024))
 def size_schedule(
     model: str | None, unit: Unit, tokens: int, typical: int
 ) -> planning.SizeSchedule:
-    """For so many training ``tokens``, of which ``typical`` fill a window."""
+    """The schedule for so many training ``tokens``, of which ``typical`` fill a window."""
     model, windows = model or USUAL, max(tokens // typical, 1)
 
     def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:

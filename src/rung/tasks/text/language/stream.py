@@ -18,13 +18,15 @@ SCORED_SHARE = 0.75
 
 
 def opening(vocabulary: Vocabulary, running: bool) -> int:
-    """What a text follows. Running text never starts anew, so there it is a line's end."""
+    """The token that a text follows. In running text, which has no start, it is a line's end."""
     return int(vocabulary.encode(["\n"])[0][0]) if running else START
 
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """Text i has the tokens from ``starts[i]`` to ``ends[i]``, and may look back to ``floors[i]``.
+    """The token ids of all texts, concatenated.
+
+    Text i has the tokens from ``starts[i]`` to ``ends[i]``, and may look back to ``floors[i]``.
 
     ``spelling`` is the log probability of its unknown words' letters, each taken as equally likely.
     """
@@ -46,7 +48,10 @@ class Stream:
         running: bool,
         context: int,
     ) -> Self:
-        """``follows`` marks the texts that go on from the one before."""
+        """Tokenise ``texts``.
+
+        ``follows`` marks the texts that go on from the one before.
+        """
         tokens = vocabulary.encode(list(texts))
         spelling = np.zeros(len(texts))
         if vocabulary.unit == "words":
@@ -80,6 +85,7 @@ class Stream:
         return (self.pieces.ends - 1 - self.firsts)[None]
 
     def windows(self, pieces: np.ndarray, device: str) -> TokenBatch:
+        """A batch of the windows that score ``pieces``."""
         places, inside = span_indices(self.firsts[pieces], self.pieces.ends[pieces] - 1)
         wanted = inside & (places + 1 >= self.pieces.starts[pieces, None])
         inputs, targets = (

@@ -1,4 +1,4 @@
-"""New texts from a language model."""
+"""Text generation: sampling new texts from a language model."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -22,7 +22,10 @@ LENGTH, _AT_ONCE, _TRIES = 500, 256, 5
 
 @dataclass(frozen=True, eq=False)
 class Writer:
-    """``longest`` is the most tokens in an item of training."""
+    """Samples texts from a language model.
+
+    ``longest`` is the most tokens in an item of training.
+    """
 
     network: nn.Module
     vocabulary: Vocabulary
@@ -31,7 +34,10 @@ class Writer:
     device: str
 
     def texts(self, sampling: Sampling) -> list[str]:
-        """A tune that is cut off, or is not whole, is drawn again a few times."""
+        """Sample the texts that ``sampling`` asks for.
+
+        A tune that is cut off, or is not whole, is drawn again a few times.
+        """
         generator = torch.Generator().manual_seed(sampling.seed)
         count = sampling.count or COUNTS[self.kind]
         samples = self.drawn(count, sampling, generator)

@@ -22,8 +22,11 @@ _MAX_SHOWN = 20
 
 @dataclass(frozen=True)
 class Tags(StructuredTarget):
-    """Truth and predictions both hold ``words`` and ``tags``. A prediction adds its ``text`` and
-    each word's ``offsets`` in it."""
+    """The target of sequence tagging: IOB2 entities, or a tag for each word.
+
+    Truth and predictions both hold ``words`` and ``tags``. A prediction adds its ``text`` and
+    each word's ``offsets`` in it.
+    """
 
     tags: tuple[str, ...]
     entities: bool
@@ -42,14 +45,20 @@ class Tags(StructuredTarget):
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         return {
-            "prediction": pd.Series([self._marked(sentence) for sentence in predictions], dtype="str"),
+            "prediction": pd.Series(
+                [self._format_tags(sentence) for sentence in predictions], dtype="str"
+            ),
             "tokens": pd.Series([sentence["words"] for sentence in predictions], dtype=object),
             "tags": pd.Series([sentence["tags"] for sentence in predictions], dtype=object),
-            "spans": pd.Series([self._located(sentence) for sentence in predictions], dtype=object),
+            "spans": pd.Series(
+                [self._character_spans(sentence) for sentence in predictions], dtype=object
+            ),
         }
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({"label": pd.Series([self._marked(sentence) for sentence in truth], dtype="str")})
+        return pd.DataFrame(
+            {"label": pd.Series([self._format_tags(sentence) for sentence in truth], dtype="str")}
+        )
 
     def roles(self) -> tuple[Role, ...]:
         names = self._labels() if self.entities else self.tags
@@ -59,15 +68,22 @@ class Tags(StructuredTarget):
     def _labels(self) -> tuple[str, ...]:
         return tuple(tag[2:] for tag in self.tags if tag[0] == "B")
 
-    def _marked(self, sentence: Any) -> str:
+    def _format_tags(self, sentence: Any) -> str:
         """The entities, as ``[Paris]LOC``, or every word with its tag."""
         if not self.entities:
-            return " ".join(f"{w}/{t}" for w, t in zip(sentence["words"], sentence["tags"], strict=True))
-        return ", ".join(f"[{' '.join(sentence['words'][a:b])}]{label}" for a, b, label in _spans(sentence))
+            return " ".join(
+                f"{w}/{t}" for w, t in zip(sentence["words"], sentence["tags"], strict=True)
+            )
+        return ", ".join(
+            f"[{' '.join(sentence['words'][a:b])}]{label}" for a, b, label in _spans(sentence)
+        )
 
-    def _located(self, sentence: Any) -> list[dict[str, Any]]:
+    def _character_spans(self, sentence: Any) -> list[dict[str, Any]]:
         spans = _spans(sentence) if self.entities else _each_word(sentence)
-        ends = ((sentence["offsets"][a][0], sentence["offsets"][b - 1][1], label) for a, b, label in spans)
+        ends = (
+            (sentence["offsets"][a][0], sentence["offsets"][b - 1][1], label)
+            for a, b, label in spans
+        )
         return [
             {"start": start, "end": end, "label": label, "text": sentence["text"][start:end]}
             for start, end, label in ends
@@ -76,6 +92,7 @@ class Tags(StructuredTarget):
     def exhibits(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
     ) -> Iterator[Exhibit]:
+        """The F1 of each entity or tag, and a table of the commonest mistakes."""
         units = _spans if self.entities else _each_word
         counts = Counter(label for sentence in truth for _, _, label in units(sentence))
         scores = []
@@ -107,7 +124,7 @@ class Tags(StructuredTarget):
             return
         wanted, given = _spans(true), _spans(predicted)
         for span in wanted:
-            touched = _touching(span, given)
+            touched = _overlapping_spans(span, given)
             if not touched:
                 yield f"{span[2]} missed"
             elif touched[0][:2] != span[:2]:
@@ -115,11 +132,15 @@ class Tags(StructuredTarget):
             elif touched[0] != span:
                 yield f"{span[2]} taken for {touched[0][2]}"
         yield from (
-            f"{span[2]} where there is none" for span in given if not _touching(span, wanted)
+            f"{span[2]} where there is none"
+            for span in given
+            if not _overlapping_spans(span, wanted)
         )
 
 
-def _touching(span: tuple[int, int, str], others: Sequence[tuple[int, int, str]]) -> list[Any]:
+def _overlapping_spans(
+    span: tuple[int, int, str], others: Sequence[tuple[int, int, str]]
+) -> list[Any]:
     return [other for other in others if other[0] < span[1] and span[0] < other[1]]
 
 
@@ -132,10 +153,13 @@ def _each_word(sentence: Any) -> list[tuple[int, int, str]]:
 
 
 def _right_words(true: Any, predicted: Any) -> tuple[int, int]:
-    return sum(a == b for a, b in zip(true["tags"], predicted["tags"], strict=True)), len(true["tags"])
+    return sum(a == b for a, b in zip(true["tags"], predicted["tags"], strict=True)), len(
+        true["tags"]
+    )
 
 
 def tags_of(tags: Sequence[str], settings: Settings) -> Tags:
+    """The tag set of the training ``tags``."""
     distinct, entities = set(tags), marks_entities(tags)
     if len(distinct) < 2:
         raise RungError(

@@ -1,4 +1,4 @@
-"""A tagger's scores as a graph, with Viterbi's algorithm outside."""
+"""A tagger's scores as a graph, with the CRF's Viterbi decoding outside."""
 
 from functools import partial
 
@@ -35,7 +35,10 @@ _VITERBI = (
 
 
 def export_spec(network: Tagger, reader: Spelling | Subwords, answers: Tags) -> ExportSpec:
-    inputs, reading = _spelled(reader) if isinstance(reader, Spelling) else _in_pieces(reader)
+    """The ONNX export of a tagger, with the transitions of any CRF."""
+    inputs, reading = (
+        _spelling_inputs(reader) if isinstance(reader, Spelling) else _subword_inputs(reader)
+    )
     choosing = Processing(after=(_LARGEST,))
     if network.chain is not None:
         opening, transitions = (part.tolist() for part in network.chain.transitions())
@@ -48,7 +51,7 @@ def export_spec(network: Tagger, reader: Spelling | Subwords, answers: Tags) -> 
     )
 
 
-def _spelled(reader: Spelling) -> tuple[tuple[GraphInput, ...], Processing]:
+def _spelling_inputs(reader: Spelling) -> tuple[tuple[GraphInput, ...], Processing]:
     words = exports.token_input("words", len(reader.words), reader.longest)
     inputs = (
         words,
@@ -65,7 +68,7 @@ def _spelled(reader: Spelling) -> tuple[tuple[GraphInput, ...], Processing]:
     return inputs, numbering + Processing(_SPELLING) + lists
 
 
-def _in_pieces(reader: Subwords) -> tuple[tuple[GraphInput, ...], Processing]:
+def _subword_inputs(reader: Subwords) -> tuple[tuple[GraphInput, ...], Processing]:
     least = min(3, reader.longest)
     inputs = (
         exports.hub_input(reader.published, reader.longest, least),

@@ -25,7 +25,10 @@ _PASSAGE = 25
 
 @dataclass(frozen=True, eq=False)
 class Lexicon:
-    """Word i of all sentences is the distinct word ``codes[i]``, and ``spelled`` has those."""
+    """The distinct words of all sentences, each encoded once.
+
+    Word i of all sentences is the distinct word ``codes[i]``, and ``spelled`` has those.
+    """
 
     codes: np.ndarray
     spelled: Tokenised
@@ -35,7 +38,10 @@ class Lexicon:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """``tags`` has an entry for each word of all sentences, and ``starts`` cuts it up."""
+    """Sentences, encoded for a tagger.
+
+    ``tags`` has an entry for each word of all sentences, and ``starts`` cuts it up.
+    """
 
     cuts: list[Cut]
     starts: np.ndarray
@@ -67,6 +73,8 @@ def _shape(word: str) -> int:
 
 @dataclass(frozen=True)
 class Spelling:
+    """Encodes each word by its id, its shape and its characters."""
+
     words: Vocabulary
     characters: Vocabulary
     longest: int
@@ -105,6 +113,8 @@ class Spelling:
 
 @dataclass(frozen=True)
 class Subwords:
+    """Encodes each word as a pretrained encoder's subword tokens."""
+
     published: PretrainedConfig
     longest: int
     kind: Literal["subwords"] = "subwords"

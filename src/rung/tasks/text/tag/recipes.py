@@ -1,4 +1,4 @@
-"""The sizes that a tagger may have, and how each trains."""
+"""The model sizes that a tagger may have, and the hyperparameters of each."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _RECURRENT = ((64,), (64, 64), (96, 96), (128, 128), (192, 192), (256, 256))
 def from_scratch(
     model: str | None, rows: int, typical: int, entities: bool
 ) -> planning.SizeSchedule:
-    """For so many sentences of ``typical`` words."""
+    """The schedule of a tagger trained from scratch on ``rows`` sentences of ``typical`` words."""
     model = model or USUAL
 
     def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
@@ -33,6 +33,7 @@ def from_scratch(
 
 
 def fine_tuning(encoder: str, rows: int) -> planning.SizeSchedule:
+    """The schedule for fine-tuning a pretrained ``encoder``."""
     values = {"model": encoder, "optimizer": "adamw", "warmup": 0.1, "learning_rate": 2e-4}
     values |= {"batch_size": budgets.batch_size(rows, 32)}
     return planning.SizeSchedule(((),), lambda shape, epochs: values, rows, 3, 5, work=4)

@@ -35,14 +35,18 @@ class Cut:
 
     @classmethod
     def joined(cls, words: Sequence[str]) -> Self:
+        """``words`` joined by spaces."""
         ends = accumulate(len(word) + 1 for word in words)
         offsets = [(end - 1 - len(word), end - 1) for word, end in zip(words, ends, strict=True)]
         return cls(" ".join(words), offsets)
 
     @classmethod
     def raw(cls, text: str, marked: Container[str]) -> Self:
-        """``marked`` are the training words that hold marks, such as "mr." and "n't", in lower
-        case. They show how the training data was cut."""
+        """Split a raw text into words.
+
+        ``marked`` are the training words that hold marks, such as "mr." and "n't", in lower
+        case. They show how the training data was cut.
+        """
         offsets: Offsets = []
         for chunk in _CHUNK.finditer(text):
             if chunk[0].lower() in marked and not UNSPACED.search(chunk[0]):
@@ -64,9 +68,9 @@ class Cut:
 def read_tagged(
     source: Any, settings: Settings, known: Columns | None
 ) -> tuple[list[Sentence], Columns]:
-    """From a file, or from ``(sentences, tags)`` as two lists of lists."""
+    """Read tagged sentences from a file, or from ``(sentences, tags)`` as two lists of lists."""
     if (path := as_path(source)) is None:
-        return _listed(source), known or Columns(2, 1)
+        return _from_lists(source), known or Columns(2, 1)
     if len(settings.target) > 1:
         raise RungError("A tagger learns one column of tags. Give one --target.")
     sentences, columns = read_sentences(path, settings, next(iter(settings.target), None), known)
@@ -75,7 +79,7 @@ def read_tagged(
     return sentences, columns
 
 
-def _listed(source: Any) -> list[Sentence]:
+def _from_lists(source: Any) -> list[Sentence]:
     try:
         pairs = [(list(w), [*map(str, t)]) for w, t in zip(*source, strict=True)]
         is_valid = isinstance(source, tuple) and not any(isinstance(w, str) for w in source[0])
@@ -96,7 +100,10 @@ def _listed(source: Any) -> list[Sentence]:
 
 
 def documents(parts: Sequence[Sequence[Sentence]]) -> np.ndarray | None:
-    """Sentences of one document share its names. A file of few documents is taken as loose."""
+    """A group for each sentence by its document, or ``None`` if no two share one.
+
+    Sentences of one document share its names. A file of few documents is taken as loose.
+    """
     groups: list[np.ndarray] = []
     for part in parts:
         codes = np.unique([sentence.document for sentence in part], return_inverse=True)[1]

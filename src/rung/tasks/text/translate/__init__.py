@@ -1,4 +1,4 @@
-"""From any sequence to any other."""
+"""Sequence to sequence (seq2seq): translation, and any other map from text to text."""
 
 from rung.tasks.text.translate.task import TranslateTask
 

@@ -18,12 +18,17 @@ _MIN_WORDS, _MIN_DISTINCT = 6, 200
 
 @dataclass(frozen=True)
 class Outputs(StructuredTarget):
+    """A target that is a text, in the column ``name``. ``usual`` is its default metric."""
+
     name: str
     usual: str
 
     @classmethod
     def of(cls, name: str, texts: list[str]) -> Self:
-        """BLEU for sentences. For others, the edits of words, or of characters in single words."""
+        """The target, with a default metric that suits ``texts``.
+
+        BLEU for sentences. For others, the edits of words, or of characters in single words.
+        """
         sample = texts[:: max(len(texts) // 2_000, 1)]
         words = [word for text in sample for word in UNSPACED.sub(r" \g<0> ", text).split()]
         if len(words) >= _MIN_WORDS * len(sample) and len(set(words)) >= _MIN_DISTINCT:
@@ -47,7 +52,9 @@ class Outputs(StructuredTarget):
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         return {
             "prediction": pd.Series([output["text"] for output in predictions], dtype="str"),
-            "log_probability": np.array([output["log_probability"] for output in predictions], float),
+            "log_probability": np.array(
+                [output["log_probability"] for output in predictions], float
+            ),
         }
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:

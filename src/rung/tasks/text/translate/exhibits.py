@@ -25,6 +25,7 @@ SEARCH_SHARE = 0.1
 def by_length(
     metric: Metric, truth: np.ndarray, predictions: np.ndarray, lengths: np.ndarray, unit: str
 ) -> Iterator[Scores]:
+    """A figure of the dev ``metric`` for each quintile of the inputs' length."""
     edges = np.unique([*np.quantile(lengths, np.arange(5) / 5, method="lower"), lengths.max() + 1])
     scores = []
     for low, high in pairwise(edges):
@@ -45,6 +46,7 @@ def attention(
     inputs: Tokenised,
     predictions: np.ndarray,
 ) -> list[Heatmap]:
+    """Attention maps of a few short examples, if the network has attention."""
     sizes = np.maximum(inputs.lengths, [output["tokens"] for output in predictions])
     fitting, maps = np.flatnonzero(sizes <= LONGEST_MAP), list[Heatmap]()
     for row in fitting[evenly_spaced(len(fitting), MAPS)]:
@@ -71,7 +73,10 @@ def attention(
 def beam_finding(
     truth: np.ndarray, predictions: np.ndarray, lengths: np.ndarray, decoding: Decoding
 ) -> tuple[Finding, ...]:
-    """Where the model ranks the reference above its output, the search failed to find it."""
+    """Error analysis of beam search: whether the search or the model is at fault.
+
+    Where the model ranks the reference above its output, the search failed to find it.
+    """
     lost = [
         length_normalised(-output["loss"] * length, length, decoding)
         > length_normalised(output["log_probability"], output["tokens"], decoding) + 1e-5

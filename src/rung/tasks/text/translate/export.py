@@ -1,4 +1,4 @@
-"""A translator as two graphs, with beam search outside: one reads, and one writes a token."""
+"""A seq2seq model as two graphs, an encoder and a decoder step, with beam search outside."""
 
 from functools import partial
 from itertools import count
@@ -43,6 +43,7 @@ def export_spec(
     growth: float,
     decoding: Decoding,
 ) -> ExportSpec:
+    """The ONNX export of a seq2seq model, with the steps of beam search."""
     read, written = vocabularies
     source = exports.token_input("source", len(read), longest + 1)
     memory, state = _state(network, source.shape[1], Axis("written", 5, 0, longest))

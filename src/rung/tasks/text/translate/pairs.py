@@ -35,6 +35,8 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
+    """The aligned inputs and outputs of one source."""
+
     name: str
     sources: np.ndarray
     targets: np.ndarray
@@ -71,7 +73,9 @@ def target_file(source: Any, settings: Settings) -> Path | None:
     if path is None or len(settings.target) != 1 or not path.is_file():
         return None
     named = Path(settings.target[0]).expanduser()
-    existing = next((candidate for candidate in (named, path.parent / named) if _is_file(candidate)), None)
+    existing = next(
+        (candidate for candidate in (named, path.parent / named) if _is_file(candidate)), None
+    )
     return existing if existing and not _is_a_table(path, settings) else None
 
 
@@ -93,11 +97,12 @@ def _is_file(path: Path) -> bool:
 
 
 def read_training(source: Any, settings: Settings) -> tuple[Pairs, Origin]:
+    """Read the training pairs, and note how they were found."""
     if is_text_pair(source):
-        return _listed(source), Origin()
+        return _from_lists(source), Origin()
     path, name = as_path(source), "".join(settings.target[:1])
     if path is not None and (outputs := target_file(source, settings)):
-        return _aligned(path, outputs, settings), Origin(files=(path.name, outputs.name))
+        return _from_files(path, outputs, settings), Origin(files=(path.name, outputs.name))
     if len(settings.target) != 1 or (
         path and path.is_file() and not has_columns(path, settings, [name])
     ):
@@ -113,7 +118,7 @@ def read_training(source: Any, settings: Settings) -> tuple[Pairs, Origin]:
     origin = Origin(Place((_input_column(table, target, settings),), table.header), target)
     sides = [settings.group] if settings.group else []
     table = read_table(source, settings, cells=[*origin.place.columns, target, *sides])
-    return _tabled(table, origin.place.columns, target), origin
+    return _from_table(table, origin.place.columns, target), origin
 
 
 def _input_column(table: Table, target: str, settings: Settings) -> str:
@@ -133,13 +138,16 @@ def _input_column(table: Table, target: str, settings: Settings) -> str:
 
 
 def read_labelled(source: Any, origin: Origin, settings: Settings) -> Pairs:
-    """Later pairs. Aligned files are two paths, or the inputs' path with the outputs beside it."""
+    """Read pairs that are laid out as training's.
+
+    Aligned files are two paths, or the inputs' path with the outputs beside it.
+    """
     if is_text_pair(source):
-        return _listed(source)
+        return _from_lists(source)
     if isinstance(source, tuple) and len(source) == 2 and all(map(as_path, source)):
-        return _aligned(Path(source[0]).expanduser(), Path(source[1]).expanduser(), settings)
+        return _from_files(Path(source[0]).expanduser(), Path(source[1]).expanduser(), settings)
     if origin.files and (path := as_path(source)):
-        return _aligned(path, counterpart(path, *origin.files), settings)
+        return _from_files(path, counterpart(path, *origin.files), settings)
     columns = (settings.text_column,) if settings.text_column else origin.place.columns
     needed = [*columns, origin.target]
     others = [
@@ -147,24 +155,24 @@ def read_labelled(source: Any, origin: Origin, settings: Settings) -> Pairs:
     ]
     place = replace(origin.place, columns=columns)
     table = later_table(source, place, settings, [origin.target], others)
-    return _tabled(table, columns, origin.target)
+    return _from_table(table, columns, origin.target)
 
 
-def _tabled(table: Table, columns: Sequence[str], target: str) -> Pairs:
+def _from_table(table: Table, columns: Sequence[str], target: str) -> Pairs:
     sources, targets = (
         joined_cells([table.cells[n] for n in side]) for side in (columns, [target])
     )
     return Pairs(table.source, sources, targets, replace(table, columns={}))
 
 
-def _aligned(inputs: Path, outputs: Path, settings: Settings) -> Pairs:
+def _from_files(inputs: Path, outputs: Path, settings: Settings) -> Pairs:
     if inputs.resolve() == outputs.resolve():
         raise RungError(f"{inputs} is both the inputs and the outputs. Give --target another file.")
     sources, targets = read_aligned(inputs, outputs, settings)
     return Pairs(str(inputs), as_texts(sources), as_texts(targets))
 
 
-def _listed(pair: tuple[Any, Any]) -> Pairs:
+def _from_lists(pair: tuple[Any, Any]) -> Pairs:
     sources, targets = (joined_cells([side]) for side in pair)
     if len(sources) != len(targets):
         raise RungError(f"X has {len(sources):,} texts, and y has {len(targets):,}.")

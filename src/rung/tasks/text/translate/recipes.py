@@ -1,4 +1,4 @@
-"""The tokens and sizes that a translator may have, and how each trains."""
+"""The tokens and model sizes that a seq2seq model may have, and the hyperparameters of each."""
 
 from collections import Counter
 from typing import Any
@@ -27,7 +27,10 @@ _RECURRENT = ((64,), (128,), (192,), (256,), (256, 256), (512, 512))
 
 
 def vocabulary_of(texts: list[str], unit: Unit | None, settings: Settings) -> Vocabulary:
-    """Words if a few make up everything, as phonemes do. Characters if texts are short."""
+    """Fit a vocabulary of words, characters or subwords on ``texts``.
+
+    Words if a few make up everything, as phonemes do. Characters if texts are short.
+    """
     words = Counter(word for text in texts for word in words_of(text))
     if unit is None and len(words) <= min(_FEW_WORDS, words.total() / 20) and is_spaced(texts):
         unit = "words" if not any(word.isdecimal() and word[1:] for word in words) else None
@@ -40,7 +43,7 @@ def vocabulary_of(texts: list[str], unit: Unit | None, settings: Settings) -> Vo
 
 
 def size_schedule(model: str | None, rows: int, typical: int) -> planning.SizeSchedule:
-    """For so many pairs, whose outputs have ``typical`` tokens."""
+    """The schedule for so many pairs, whose outputs have ``typical`` tokens."""
     model, largest = model or USUAL, int(np.clip(3072 / typical, 16, 128))
     batch = min(budgets.batch_size(rows // 4, 256), budgets.batch_size(8 * largest, 256))
 

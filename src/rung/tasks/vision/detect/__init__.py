@@ -1,4 +1,4 @@
-"""Finding objects: a box, a class and a score for each."""
+"""Object detection: a box, a class and a score for each object."""
 
 from rung.tasks.vision.detect.task import DetectTask
 

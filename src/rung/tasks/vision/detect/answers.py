@@ -37,7 +37,10 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Boxes(StructuredTarget):
-    """``ids`` are the classes' numbers in COCO JSON. A box that reaches ``threshold`` is *sure*."""
+    """The target of object detection.
+
+    ``ids`` are the classes' numbers in COCO JSON. A box that reaches ``threshold`` is *sure*.
+    """
 
     classes: tuple[str, ...]
     ids: tuple[int, ...]
@@ -100,10 +103,11 @@ class Boxes(StructuredTarget):
         return (wanted - hits + false) / np.maximum(wanted + hits + false, 1), True
 
     def sure(self, predicted: Any) -> int:
+        """How many of an image's boxes reach the threshold. They come first."""
         return sum(score >= self.threshold for score in predicted["scores"])
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
-        counted = [_counted(image["labels"][: self.sure(image)]) for image in predictions]
+        counted = [_format_counts(image["labels"][: self.sure(image)]) for image in predictions]
         columns: dict[str, Any] = {"prediction": pd.Series(counted, dtype="str")}
         columns["objects"] = np.array([self.sure(image) for image in predictions], int)
         for key in ("boxes", "labels", "scores"):
@@ -112,7 +116,7 @@ class Boxes(StructuredTarget):
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(
-            {"label": pd.Series([_counted(t["labels"]) for t in truth], dtype="str")}
+            {"label": pd.Series([_format_counts(t["labels"]) for t in truth], dtype="str")}
         )
 
     def roles(self) -> tuple[Role, ...]:
@@ -142,15 +146,15 @@ class Boxes(StructuredTarget):
             predicted["boxes"][:sure], predicted["labels"], predicted["scores"], strict=False
         ):
             # Among many boxes in a small picture, each class is named once.
-            words = f"{label} {score:.2f}" * (
-                not true or sure <= _MAX_NAMED // 2 or label not in named
-            )
+            captioned = not true or sure <= _MAX_NAMED // 2 or label not in named
+            words = f"{label} {score:.2f}" if captioned else ""
             pen.box(box, colour_of(self.classes.index(label)), words)
             named.add(label)
 
     def analysis(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
     ) -> TaskFigures:
+        """Figures of the dev mAP by kind of mistake, by class and by object size."""
         curves = detection.collect(truth, predictions, _HALF)
         if not curves.by_class:
             return TaskFigures()
@@ -200,5 +204,5 @@ def _costliest(lost: dict[str, Estimate]) -> Iterator[Finding]:
         yield Finding("weak-slice", "note", kind, message, _ADVICE[kind])
 
 
-def _counted(labels: Sequence[str]) -> str:
+def _format_counts(labels: Sequence[str]) -> str:
     return ", ".join(f"{n} {label}" for label, n in Counter(labels).most_common()) or "nothing"

@@ -1,4 +1,4 @@
-"""A detector's boxes and scores as a graph, with non-maximum suppression outside.
+"""A detector's boxes and scores as a graph, with non-maximum suppression (NMS) outside.
 
 Faster R-CNN also suppresses between its two stages, so each of those is a graph.
 """
@@ -43,12 +43,13 @@ _STEPS = (
 def export_spec(
     task: OnImages[Any], network: nn.Module, answers: Boxes, candidates: int
 ) -> ExportSpec:
+    """The ONNX export of a detector, with the steps of NMS."""
     facts = {name: getattr(task.settings, name) for name in ("min_score", "nms_iou", "max_boxes")}
     facts |= {"candidates": candidates, "classes": answers.classes, "threshold": answers.threshold}
     nms = Processing(after=_STEPS, facts=facts)
     if not isinstance(network, FasterRcnn):
         return exports.export_spec(task, network, _FOUND, nms)
-    proposer = exports.graph_of(task, network, _PROPOSED, _proposed, "proposer")
+    proposer = exports.graph_of(task, network, _PROPOSED, _propose, "proposer")
     with torch.no_grad():
         image = torch.zeros(1, task.form.channels, *task.form.frame)
         features = proposer.call(proposer.network.eval(), image)[0]
@@ -60,16 +61,16 @@ def export_spec(
         GraphInput("features", (BATCH, *features.shape[1:])),
         GraphInput("regions", (BATCH, Axis("count"), 4), regions),
     )
-    graphs = proposer, Graph("judge", network, inputs, _FOUND, _judged)
+    graphs = proposer, Graph("judge", network, inputs, _FOUND, _classify_regions)
     return exports.joined(task, graphs, _in_stages, Processing(after=(_STAGES,)) + nms)
 
 
-def _proposed(network: FasterRcnn, *inputs: Tensor) -> tuple[Tensor, ...]:
+def _propose(network: FasterRcnn, *inputs: Tensor) -> tuple[Tensor, ...]:
     detections = network.proposer.guessed(features := network.proposer.features(*inputs))
     return features, detections.boxes, detections.objects
 
 
-def _judged(network: FasterRcnn, features: Tensor, regions: Tensor) -> tuple[Tensor, ...]:
+def _classify_regions(network: FasterRcnn, features: Tensor, regions: Tensor) -> tuple[Tensor, ...]:
     detections = network.judged(features, regions)
     return detections.boxes, detections.scores
 

@@ -18,6 +18,7 @@ _MIN_SIDE, _MAX_SIDE, _SMALL_OBJECT, _MAX_ENLARGEMENT = 256, 640, 16, 1.25
 
 
 def truth_of(annotations: Annotations) -> dict[str, Any]:
+    """One image's boxes and labels, as the metrics take them."""
     boxes = annotations.boxes
     return {
         "boxes": [list(box.corners) for box in boxes],
@@ -28,7 +29,7 @@ def truth_of(annotations: Annotations) -> dict[str, Any]:
 
 
 def side_for(annotations: Sequence[Annotations], size: Size) -> int:
-    """The least at which a usual object of the smallest class spans a couple of cells."""
+    """The least image side at which a usual object of the smallest class spans about two cells."""
     shares = defaultdict(list)
     for image in annotations:
         width, height = image.stated or size[::-1]
@@ -41,6 +42,7 @@ def side_for(annotations: Sequence[Annotations], size: Size) -> int:
 
 
 def answers_for(labels: set[str], scenes: Scenes, settings: Settings) -> Boxes:
+    """The target for the training ``labels``, with the source's own COCO ids if it has them."""
     source = scenes.listing.table.source
     if not labels:
         raise RungError(f"No training image of {source} has a box, so there is nothing to learn.")
@@ -57,7 +59,10 @@ def answers_for(labels: set[str], scenes: Scenes, settings: Settings) -> Boxes:
 
 
 def doubts(truth: Sequence[Any], classes: Sequence[str]) -> Iterator[Finding]:
-    if not any(len(image["boxes"]) > len({*image["crowds"], *image["difficult"]}) for image in truth):
+    """Warnings of labels that skew the scores: no objects, unseen classes or too many boxes."""
+    if not any(
+        len(image["boxes"]) > len({*image["crowds"], *image["difficult"]}) for image in truth
+    ):
         message = (
             "No image has an object to find, so mAP, precision and recall are undefined. Only "
             "false_boxes_per_image is scored."

@@ -1,4 +1,4 @@
-"""Which anchors answer for which box, and the loss that follows.
+"""The detection loss, and the assignment of anchors to boxes.
 
 The chance of an object is trained towards the IoU that its box achieves, so that the best-placed
 box survives suppression (Li et al., 2020, "Generalized Focal Loss"). On a GPU no shape
@@ -79,6 +79,7 @@ def _assign(anchors: Tensor, boxes: Tensor, sure: Tensor, unsure: Tensor, region
 def detection_losses(
     detections: Detections, truth: Objects, smoothing: float, regions: bool = False
 ) -> dict[str, Tensor]:
+    """The objectness, GIoU and classification losses of one stage."""
     owners = assign_anchors(detections.anchors.expand(len(truth.boxes), -1, -1), truth, regions)
     taken, places = owners >= 0, owners.clamp(min=0)
     count, boxes = taken.sum().clamp(min=1), truth.boxes.take_along_dim(places[..., None], 1)
@@ -88,7 +89,13 @@ def detection_losses(
     # A GPU scores every anchor, and lets only those that are taken count.
     predicted, boxes, logits, classes, counts = (
         x[taken] if taken.is_cpu else x.flatten(0, 1)
-        for x in (detections.boxes, boxes, detections.classes, truth.classes.gather(1, places), taken)
+        for x in (
+            detections.boxes,
+            boxes,
+            detections.classes,
+            truth.classes.gather(1, places),
+            taken,
+        )
     )
     losses = {
         "objects": (focus * entropy).sum() / count,
@@ -110,6 +117,8 @@ def _with_true_boxes(regions: Tensor, truth: Objects) -> Tensor:
 
 
 class DetectionLoss(nn.Module):
+    """The loss of a one-stage detector, or of both stages of Faster R-CNN."""
+
     capturable = True
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:

@@ -14,7 +14,10 @@ from rung.tasks.structured_target import StructuredTarget
 
 @dataclass(frozen=True)
 class Embeddings(StructuredTarget):
-    """Two images are of one person if the cosine of their embeddings exceeds ``threshold``."""
+    """The target of face verification.
+
+    Two images are of one person if the cosine of their embeddings exceeds ``threshold``.
+    """
 
     false_accepts: float
     threshold: float = 0.5
@@ -26,7 +29,7 @@ class Embeddings(StructuredTarget):
         return pairs.pair_metrics(self.threshold)
 
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
-        """That of ``false_accepts``, then others for a requirement, from the nearest."""
+        """The threshold of ``false_accepts``, then others for a requirement, from the nearest."""
         compared = pairs.collect(truth, predictions)
         chosen = compared.threshold(self.false_accepts)
         others = [compared.threshold(rate) for rate in np.geomspace(1e-5, 0.9, 60)]
@@ -34,7 +37,9 @@ class Embeddings(StructuredTarget):
 
     def described(self, truth: np.ndarray, predictions: np.ndarray) -> str:
         compared, weights = pairs.collect(truth, predictions), np.ones(len(truth))
-        genuine, impostors = (compared.accepted(weights, same, self.threshold) for same in (True, False))
+        genuine, impostors = (
+            compared.accepted(weights, same, self.threshold) for same in (True, False)
+        )
         return (
             f"Two images are one person's above a similarity of {self.threshold:.3f}. On dev that "
             f"accepts {genuine:.1%} of the pairs of one person, and {impostors:.2%} of the "

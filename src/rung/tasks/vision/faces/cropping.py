@@ -34,7 +34,9 @@ def crop_faces(
         raise RungError(
             f"--detector takes a run of detect, and {stored.path} is of {stored.manifest.task}."
         )
-    detector_settings = validate_settings(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
+    detector_settings = validate_settings(
+        dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels}
+    )
     task = DetectTask.restore(stored.state, detector_settings, None)
     answers = task.answers.decided(stored.manifest.decision)
     examples = reading.unmarked(files, task.form, detector_settings)

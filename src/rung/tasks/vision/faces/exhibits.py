@@ -19,6 +19,7 @@ def worst_pairs(
     threshold: float,
     reading: Reading,
 ) -> TaskFigures:
+    """Galleries of the least alike pairs of one person, and of the most alike strangers."""
     assert examples.truth is not None
     names = examples.truth[rows]
     compared = pairs.collect(names, predictions)
@@ -26,7 +27,9 @@ def worst_pairs(
     def album(title: str, same: bool) -> Album:
         order = np.flatnonzero(compared.same == same)
         order = order[np.argsort(compared.similarity[order] * (1 if same else -1), kind="stable")]
-        ranked = zip(compared.first[order], compared.second[order], compared.similarity[order], strict=True)
+        ranked = zip(
+            compared.first[order], compared.second[order], compared.similarity[order], strict=True
+        )
         worst: dict[frozenset[str], tuple[str, str]] = {}
         for a, b, similarity in ranked:
             if (key := frozenset(names[[a, b]])) not in worst and len(worst) < _PAIRS_SHOWN:

@@ -20,7 +20,10 @@ _MIN_PERSONS = 10
 
 
 def scenes_of(source: Any, settings: Settings, target: str | None) -> Scenes:
-    """People are the folders, or a table's column: ``target``, in a later source."""
+    """List the photos with the person of each, cropped if there is a ``--detector``.
+
+    People are the folders, or a table's column: ``target``, in a later source.
+    """
     if target is None:
         files, (target, *others) = file_dataset.list_training(IMAGES, source, settings)
         if others:
@@ -33,10 +36,13 @@ def scenes_of(source: Any, settings: Settings, target: str | None) -> Scenes:
     nameless = labelled.unlabelled(files.table, np.array(names, object) != "")
     files = replace(files, notes=(*files.notes, *nameless))
     annotations = tuple(Annotations(label=name) for name in names)
-    return Scenes(crop_faces(files, settings)[0] if settings.detector else files, annotations, (target,))
+    return Scenes(
+        crop_faces(files, settings)[0] if settings.detector else files, annotations, (target,)
+    )
 
 
 def check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, source: str) -> None:
+    """Refuse data with too few people to train on or to choose a threshold on."""
     counts = pd.Series(names[usable & (given == 0)]).value_counts()
     if (several := int((counts > 1).sum())) < _MIN_PERSONS:
         raise RungError(
@@ -49,7 +55,10 @@ def check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, sourc
 
 
 def seen_before(trained: Iterable[str], names: Iterable[str], part: str) -> tuple[Finding, ...]:
-    """People are told apart by their names alone."""
+    """A finding of leakage, if people in ``part`` are also in training.
+
+    People are told apart by their names alone.
+    """
     known = {*map(level_key, trained)}
     both = sorted(name for name in {*names} if level_key(name) in known)
     where = "these photos" if part == "new" else part
@@ -58,4 +67,4 @@ def seen_before(trained: Iterable[str], names: Iterable[str], part: str) -> tupl
         "score there is higher than it will be for people that the model has never seen."
     )
     advice = "Score it on other people. If these only share a name, rename them."
-    return (Finding("leakage", "problem", part, message, advice),) * bool(both)
+    return (Finding("leakage", "problem", part, message, advice),) if both else ()

@@ -63,6 +63,8 @@ def triplet_loss(vectors: Tensor, persons: Tensor, margin: float, mining: str) -
 
 
 class TripletLoss(nn.Module):
+    """The triplet loss on a batch, with the recipe's margin and mining."""
+
     capturable = True
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
@@ -75,8 +77,12 @@ class TripletLoss(nn.Module):
 
 
 class PairLoss(nn.Module):
-    """A logistic unit on the squared differences of two vectors. Their weights are shared, since
-    the layer before can scale each. So the unit only sets a distance, and is not shipped."""
+    """The binary cross-entropy of whether two photos show one person.
+
+    It is that of a logistic unit on the squared differences of two vectors. Their weights are
+    shared, since the layer before can scale each. So the unit only sets a distance, and is not
+    stored.
+    """
 
     capturable = True
 

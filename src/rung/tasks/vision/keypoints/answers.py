@@ -25,16 +25,20 @@ _MAX_SHOWN, _NEAR = 10, 0.1
 
 
 def as_array(points: Any) -> np.ndarray:
+    """``points`` as [points, 2], with NaN for a hidden one."""
     return np.array([point or (np.nan, np.nan) for point in points], float).reshape(-1, 2)
 
 
 def hull(points: np.ndarray) -> list[float]:
+    """The left, top, right and bottom of the box around the visible ``points``."""
     return [*np.nanmin(points, axis=0).tolist(), *np.nanmax(points, axis=0).tolist()]
 
 
 @dataclass(frozen=True)
 class Points(StructuredTarget):
-    """Truth and predictions hold ``points``, of which a hidden one is ``None``.
+    """The target of keypoint location.
+
+    Truth and predictions hold ``points``, of which a hidden one is ``None``.
 
     Misses are measured in the distance between the points ``unit``. With ``classes``, the points
     are the corners of one object, which also has a ``label``.
@@ -49,7 +53,10 @@ class Points(StructuredTarget):
         return (".json",)
 
     def span(self, true: Any) -> float:
-        """Without ``unit``, the diagonal of the points' hull or, for a lone point, of the image."""
+        """The length by which one image's errors are normalised.
+
+        Without ``unit``, the diagonal of the points' hull or, for a lone point, of the image.
+        """
         points = as_array(true["points"])
         if self.unit:
             return float(np.hypot(*(points[self.unit[0]] - points[self.unit[1]]))) or np.nan
@@ -59,7 +66,10 @@ class Points(StructuredTarget):
         )
 
     def misses(self, truth: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        """[images, points], with NaN where there is nothing to measure."""
+        """The normalised error of each point.
+
+        [images, points], with NaN where there is nothing to measure.
+        """
         distances = [
             np.hypot(*(as_array(true["points"]) - predicted["points"]).T) / self.span(true)
             for true, predicted in zip(truth, predictions, strict=True)
@@ -96,7 +106,9 @@ class Points(StructuredTarget):
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         if self.classes:
             boxes = np.reshape([_box(image) for image in predictions], (-1, 4))
-            labels = {"prediction": pd.Series([image["label"] for image in predictions], dtype="str")}
+            labels = {
+                "prediction": pd.Series([image["label"] for image in predictions], dtype="str")
+            }
             return labels | dict(zip(("xmin", "ymin", "xmax", "ymax"), boxes.T, strict=True))
         values = np.reshape([image["points"] for image in predictions], (-1, 2 * len(self.names)))
         names = (f"{name}_{axis}" for name in self.names for axis in "xy")
@@ -141,7 +153,11 @@ class Points(StructuredTarget):
         if self.classes:
             if true:
                 pen.box(_box(true), WHITE, thin=True)
-            pen.box(_box(predicted), colour_of(self.classes.index(predicted["label"])), predicted["label"])
+            pen.box(
+                _box(predicted),
+                colour_of(self.classes.index(predicted["label"])),
+                predicted["label"],
+            )
             return
         for place, point in enumerate(predicted["points"]):
             colour = colour_of(place if len(self.names) <= _MAX_SHOWN else 8)
@@ -156,7 +172,10 @@ class Points(StructuredTarget):
             Sums.of(np.column_stack(pair))
             for pair in zip(np.nan_to_num(misses).T, seen.T, strict=True)
         )
-        metrics = {str(n): replace(nme, collect=lambda *_, totals=part: totals) for n, part in enumerate(sums)}
+        metrics = {
+            str(n): replace(nme, collect=lambda *_, totals=part: totals)
+            for n, part in enumerate(sums)
+        }
         estimates = scores(metrics, truth, predictions, groups=groups)
         worst = sorted(estimates, key=lambda n: -estimates[n].value)[:_MAX_SHOWN]
         rows = tuple(
@@ -164,7 +183,7 @@ class Points(StructuredTarget):
             for n in map(int, worst)
         )
         title = "Dev error of the points that are missed by most"
-        return TaskFigures((Scores(title, rows, False),) * bool(rows))
+        return TaskFigures((Scores(title, rows, False),) if rows else ())
 
 
 def _box(image: Any) -> list[float]:

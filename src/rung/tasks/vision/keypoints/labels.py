@@ -18,7 +18,9 @@ def scenes_of(source: Any, settings: Settings, known: tuple[str, ...] | None) ->
             )
         scenes = read_boxes(source, settings, known or ())
         if many := [
-            name for name, image in zip(scenes.listing.ids, scenes.marks, strict=True) if image.boxes[1:]
+            name
+            for name, image in zip(scenes.listing.ids, scenes.marks, strict=True)
+            if image.boxes[1:]
         ]:
             raise RungError(
                 f"{many[0]} has several boxes, and keypoints locate one. Use --task detect."
@@ -46,6 +48,7 @@ def scenes_of(source: Any, settings: Settings, known: tuple[str, ...] | None) ->
 
 
 def truth_of(annotations: Annotations, count: int) -> dict[str, Any]:
+    """One image's size, points and label, as the metrics take them."""
     width, height = annotations.stated or (0, 0)
     points: list[Any] = [point and list(point) for point in annotations.points] or [None] * count
     label = ""

@@ -36,7 +36,11 @@ class KeypointLoss(nn.Module):
         if outputs.classes.shape[1]:
             smoothing = self.recipe.label_smoothing * self.training
             named = F.cross_entropy(
-                outputs.classes, classes, ignore_index=-1, reduction="sum", label_smoothing=smoothing
+                outputs.classes,
+                classes,
+                ignore_index=-1,
+                reduction="sum",
+                label_smoothing=smoothing,
             )
             losses["classes"] = named / len(classes)
         return losses

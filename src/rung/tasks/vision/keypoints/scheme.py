@@ -38,7 +38,10 @@ def is_face(points: np.ndarray) -> bool:
 
 
 def mirror(names: Sequence[str], face: bool, settings: Settings) -> tuple[int, ...] | None:
-    """``None`` unless the user, the points' names or their scheme tells the pairs."""
+    """For each point, the one that it becomes in a horizontal flip.
+
+    ``None`` unless the user, the points' names or their scheme tells the pairs.
+    """
     if settings.mirror_pairs is not None:
         _check("mirror_pairs", [n for pair in settings.mirror_pairs for n in pair], len(names))
         return swaps(settings.mirror_pairs, len(names))
@@ -46,10 +49,15 @@ def mirror(names: Sequence[str], face: bool, settings: Settings) -> tuple[int, .
         return swaps(FACE_PAIRS, len(names))
     lowered = [re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", name).casefold() for name in names]
     others = [_SIDE.sub(lambda side: _OTHER[side[0]], name) for name in lowered]
-    return tuple(map(lowered.index, others)) if lowered != others and set(lowered) == set(others) else None
+    return (
+        tuple(map(lowered.index, others))
+        if lowered != others and set(lowered) == set(others)
+        else None
+    )
 
 
 def unit(count: int, face: bool, settings: Settings) -> tuple[int, int] | None:
+    """The two points whose distance normalises the error, such as a face's outer eye corners."""
     if settings.nme_points is not None:
         _check("nme_points", settings.nme_points, count)
     return settings.nme_points or (_FACE_EYES if face else None)

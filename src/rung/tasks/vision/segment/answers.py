@@ -30,7 +30,10 @@ _MAX_SHOWN, _MAX_NAMED, _TINT = 20, 3, 0.55
 
 @dataclass(frozen=True)
 class Masks(StructuredTarget):
-    """Truth and predictions hold a ``mask`` of the image's own size, and classes' ``shares``."""
+    """The target of semantic segmentation.
+
+    Truth and predictions hold a ``mask`` of the image's own size, and classes' ``shares``.
+    """
 
     classes: tuple[str, ...]
     legend: Legend
@@ -40,6 +43,7 @@ class Masks(StructuredTarget):
         return ("", ".json")
 
     def value(self, classes: np.ndarray) -> dict[str, Any]:
+        """A truth or a prediction, from an array with each pixel's class."""
         counts = np.bincount(classes.ravel(), minlength=VOID + 1)[: len(self.classes)]
         (height, width), shares = classes.shape, (counts / classes.size).round(6).tolist()
         return {
@@ -64,7 +68,7 @@ class Masks(StructuredTarget):
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
         return self.losses(truth, predictions), True
 
-    def _named(self, image: Any) -> str:
+    def _format_shares(self, image: Any) -> str:
         order = np.argsort(image["shares"], kind="stable")[::-1][:_MAX_NAMED]
         largest = ((titled("class", self.classes[n]), image["shares"][n]) for n in order)
         return ", ".join(f"{name}: {part:.0%}" for name, part in largest if part)
@@ -83,13 +87,19 @@ class Masks(StructuredTarget):
         ]
         shares = np.reshape([image["shares"] for image in predictions], (-1, len(self.classes)))
         return {
-            "prediction": pd.Series([self._named(image) for image in predictions], dtype="str"),
-            **{f"share_{name}": column for name, column in zip(self.classes, shares.T, strict=True)},
+            "prediction": pd.Series(
+                [self._format_shares(image) for image in predictions], dtype="str"
+            ),
+            **{
+                f"share_{name}": column for name, column in zip(self.classes, shares.T, strict=True)
+            },
             "masks": pd.Series(regions, dtype=object),
         }
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame({"label": pd.Series([self._named(image) for image in truth], dtype="str")})
+        return pd.DataFrame(
+            {"label": pd.Series([self._format_shares(image) for image in truth], dtype="str")}
+        )
 
     def roles(self) -> tuple[Role, ...]:
         detail = listing(self.classes, most=12)
@@ -116,13 +126,17 @@ class Masks(StructuredTarget):
             yield {"category_id": place} | sized((xs[0], ys[0], xs[-1] + 1, ys[-1] + 1)) | outline
 
     def colours(self) -> list[Colour | None]:
-        """The user's own, if the masks have any. Of two classes, the first is left clear."""
+        """Each class's colour.
+
+        The user's own, if the masks have any. Of two classes, the first is left clear.
+        """
         palette: list[Colour | None] = [
             self.legend.colour(n) or colour_of(n) for n in range(len(self.classes))
         ]
         return [None, palette[1]] if len(palette) == 2 else palette
 
     def tinted(self, image: "Image", mask: str) -> "Image":
+        """``image`` with the classes' colours laid over it."""
         from PIL import Image
 
         small = Image.fromarray(masks.unpack_mask(mask)).resize(
@@ -138,6 +152,7 @@ class Masks(StructuredTarget):
     def analysis(
         self, truth: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None
     ) -> TaskFigures:
+        """Figures of each class's dev IoU, and the confusion matrix of pixels."""
         count = len(self.classes)
         pairs = zip(truth, predictions, strict=True)
         each_image = (masks.confusion(a["mask"], b["mask"], count) for a, b in pairs)
@@ -145,7 +160,10 @@ class Masks(StructuredTarget):
         true = pixels.sum(axis=1)
         shown = [n for n in np.argsort(-true, kind="stable")[:_MAX_SHOWN] if true[n]]
         collect = partial(masks.pixel_counts, count)
-        metrics = [share(str(n), collect, lambda s, n=n: masks.class_ious(s)[..., n]) for n in shown]  # type: ignore[misc]
+        metrics = [
+            share(str(n), collect, lambda s, n=n: masks.class_ious(s)[..., n])  # type: ignore[misc]
+            for n in shown
+        ]
         estimates = scores(metrics, truth, predictions, groups=groups)
         notes = (f"{true[n] / true.sum():.1%} of pixels" for n in shown)
         rows = tuple(

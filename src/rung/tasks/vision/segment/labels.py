@@ -22,7 +22,9 @@ def each_mask(
             try:
                 yield (
                     row,
-                    *read_values(annotations.mask, frames.listing.items[row], frames.size(row), settings),
+                    *read_values(
+                        annotations.mask, frames.listing.items[row], frames.size(row), settings
+                    ),
                 )
             except RungError as error:
                 faults[row] = str(error)

@@ -22,7 +22,7 @@ def tally_by_index(logs: Tensor, true: Tensor, weights: Tensor) -> tuple[Tensor,
 
 
 def tally_by_mask(logs: Tensor, true: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The same without scattering, which a GPU does slowly or in no fixed order."""
+    """``tally_by_index`` without scattering, which a GPU does slowly or in no fixed order."""
     is_class = true[:, None] == torch.arange(logs.shape[1], device=logs.device)[:, None, None]
     true_logs, counted = logs.where(is_class, 0).sum(1), is_class * weights[:, None]
     return true_logs, counted.sum((0, 2, 3)), (counted * true_logs.exp()[:, None]).sum((0, 2, 3))
@@ -40,7 +40,9 @@ class SegmentationLoss(nn.Module):
     def forward(self, batch: SceneBatch) -> dict[str, Tensor]:
         logs, weights = self.network(*batch.inputs).log_softmax(1), (batch.targets != VOID).float()
         true = batch.targets.long() * (batch.targets != VOID)
-        true_logs, sizes, both = (tally_by_index if logs.is_cpu else tally_by_mask)(logs, true, weights)
+        true_logs, sizes, both = (tally_by_index if logs.is_cpu else tally_by_mask)(
+            logs, true, weights
+        )
         smoothing = self.recipe.label_smoothing * self.training
         entropy = -true_logs.lerp(logs.mean(1), smoothing) if smoothing else -true_logs
         dice = 2 * both / (sizes + (logs.exp() * weights[:, None]).sum((0, 2, 3))).clamp(min=1)
