@@ -1,8 +1,8 @@
 """What a task must provide. Search, the ladder, the run folder and the report come with it.
 
 A task is a class that fulfils ``Task``, so start with ``protocol``. It passes the records of
-``examples`` and ``model``, and has ``answers``. ``looping`` trains it, unless it has a trainer of
-its own, and ``optional`` lists what else it may offer.
+``examples`` and ``model``, and has ``answers``. ``loop_training`` trains it, unless it has a
+trainer of its own, and ``optional`` lists what else it may offer.
 """
 
 from rung.task.answers import Answers, Structured, Thresholded, Writing

@@ -1,4 +1,7 @@
-"""The output side of a task. ``tasks.targets.Targets`` is that of classes and numbers."""
+"""The target side of a task: metrics, calibration and the columns of a prediction.
+
+``tasks.targets.Targets`` is that of classification and regression.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol, Self, runtime_checkable
@@ -23,7 +26,7 @@ class Answers(Protocol):
         """These answers with the calibration and thresholds that were fitted on dev."""
 
     def calibrated(self, predictions: np.ndarray) -> np.ndarray:
-        """The networks' mean as it is shipped. Scores and frames take the result."""
+        """Calibrate the ensemble's mean prediction. Scores and frames take the result."""
 
     def metrics(self) -> dict[str, Metric]: ...
 
@@ -51,7 +54,10 @@ class Answers(Protocol):
 
 @runtime_checkable
 class Structured(Protocol):
-    """Answers without heads. ``rung.values`` describes their truth and predictions."""
+    """Structured targets, such as boxes or text, which have no classification or regression heads.
+
+    ``rung.values`` describes their truth and predictions.
+    """
 
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
         """How wrong each example is, for slices and galleries, and whether that is a share."""
@@ -59,10 +65,10 @@ class Structured(Protocol):
 
 @runtime_checkable
 class Thresholded(Protocol):
-    """Answers without heads that rest on one threshold: that of their decision's first rule."""
+    """Structured targets that rest on one threshold: that of their decision's first rule."""
 
     def thresholds(self, truth: np.ndarray, predictions: np.ndarray) -> Sequence[float]:
-        """Those worth trying on these dev examples, from the best down."""
+        """The thresholds worth trying on these dev examples, from the best down."""
 
     def described(self, truth: np.ndarray, predictions: np.ndarray) -> str:
         """A sentence on what the threshold does to these dev examples."""
@@ -70,11 +76,11 @@ class Thresholded(Protocol):
 
 @runtime_checkable
 class Writing(Protocol):
-    """Answers that are also written in a format of their own field."""
+    """Targets whose predictions can also be written in their field's format, such as COCO JSON."""
 
     @property
     def suffixes(self) -> tuple[str, ...]:
-        """Of the destinations. An empty one means a folder."""
+        """The file suffixes that ``write`` takes. An empty one means a folder."""
 
     def write(
         self, out: Output, examples: Examples, rows: np.ndarray, predictions: np.ndarray

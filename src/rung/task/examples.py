@@ -1,4 +1,4 @@
-"""The data on its way to a task: as handed over, as read, and ready for a network."""
+"""The data on its way to a task: as the user gave it, as read, and encoded for a network."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class PriorRun:
 
 @dataclass(frozen=True, eq=False)
 class Sources:
-    """What the user handed over: paths or objects in memory, and perhaps their own module.
+    """What the user gave: paths or objects in memory, and perhaps their own module.
 
     ``prior`` is set where the data is read again for a run that has been trained on it.
     """

@@ -40,7 +40,7 @@ class Trainable(Protocol):
 
 @runtime_checkable
 class Ragged(Protocol):
-    """A task for the loop whose examples differ in length, and so deals its own batches."""
+    """A task whose examples differ in length, and which therefore makes its own batches."""
 
     def batches(self, examples: Examples, job: Job, device: str) -> Batches: ...
 
@@ -49,6 +49,7 @@ class Ragged(Protocol):
 
 
 def initial_network(task: Task | Trainable, examples: Examples, job: Job) -> nn.Module:
+    """A job's network before its first step: a copy of the one it brings, or a seeded new one."""
     if job.initial is not None:
         return deepcopy(job.initial)
     with torch.random.fork_rng(devices=[]):

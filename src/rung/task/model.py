@@ -1,4 +1,4 @@
-"""What a task plans to train, the networks that come of it, and what a run stores of the task."""
+"""The plan of a hyperparameter search, the ensemble that comes of it, and a task's stored state."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -24,11 +24,11 @@ def _more_decay(recipe: Recipe) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Probing:
-    """The networks that a default diagnosis may train: as many as ``spare`` pays the price of.
+    """The budget for the diagnosis's probes: as many networks as ``spare`` pays the ``price`` of.
 
     ``larger`` and ``regularise`` give the changes of a recipe that work against bias and variance.
-    Unless it ``inspects``, the diagnosis looks into no network. Even the
-    smallest step costs ``step_work`` multiply-adds.
+    Unless it ``inspects``, the diagnosis looks into no network. Even the smallest step costs
+    ``step_work`` multiply-adds.
     """
 
     spare: float = 0.0
@@ -41,7 +41,7 @@ class Probing:
 
 @dataclass(frozen=True)
 class Plan:
-    """The work of a search, fixed before it starts.
+    """The work of a hyperparameter search, fixed before it starts.
 
     Every candidate is tried on the first ``screening`` folds. The best then go on to the other
     folds, as many as ``allowance`` pays for at ``costs`` a network. Last, each refinement starts
@@ -69,7 +69,7 @@ class Plan:
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """One network of the shipped model, and its share of the average.
+    """One network of the final ensemble, and its share of the average.
 
     It never saw the fold ``fold``. After a refit, that and the history are its parent's.
     """

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @runtime_checkable
 class Tabular(Protocol):
-    """A task whose properties are its inputs, so that examples can swap some of them."""
+    """A task whose metadata columns are its inputs, so that examples can swap some of them."""
 
     @property
     def columns(self) -> tuple[str, ...]: ...
@@ -44,10 +44,10 @@ class FastPredictor(Protocol):
     """A task on rows that answers a few of them without the cost of reading a table."""
 
     def row_reader(self) -> Callable[[Rows], tuple[Examples, Sequence[tuple[int, str]]]]:
-        """As ``examples``, for rows that are plain (``data.plain``). Each note names its row."""
+        """A reader like ``examples``, for plain rows (``data.plain``). Each note names its row."""
 
     def resident(self, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
-        """As ``averaged``, with the networks kept ready, if they are of a kind that can be."""
+        """A predictor like ``predict_ensemble`` with the networks kept ready, if they can be."""
 
 
 @runtime_checkable
@@ -60,14 +60,14 @@ class Streaming(Protocol):
 
 @runtime_checkable
 class Augmenting(Protocol):
-    """A task that can vary its training examples. Each method gives changes of settings."""
+    """A task with data augmentation. Each method gives changes of settings."""
 
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]: ...
 
     def match_augmentation(
         self, examples: Examples, train: np.ndarray, dev: np.ndarray
     ) -> dict[str, Any]:
-        """Those that make the examples ``train`` look more like ``dev``."""
+        """The augmentation that makes the examples ``train`` look more like ``dev``."""
 
 
 @runtime_checkable
@@ -95,14 +95,14 @@ class Rewording(Protocol):
 
 @runtime_checkable
 class Caching(Protocol):
-    """A task that keeps some of a prediction's work with the examples that it trained on."""
+    """A task that caches features with its training examples, which ``uncached`` drops."""
 
     def uncached(self, examples: Examples) -> Examples: ...
 
 
 @runtime_checkable
 class HasBaselines(Protocol):
-    """A task that knows the cheap models of its own field."""
+    """A task that has the usual baselines of its field."""
 
     def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
@@ -117,22 +117,22 @@ class HasFigures(Protocol):
     def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> TaskFigures:
-        """Of the dev examples ``rows``, for which the model has made ``predictions``."""
+        """The figures for the dev examples ``rows``, of which these are the ``predictions``."""
 
 
 @runtime_checkable
 class Deciding(Protocol):
-    """A task whose pictures and figures depend on what was decided on dev."""
+    """A task whose pictures and figures depend on the thresholds that were fitted on dev."""
 
     def decided(self, decision: Decision) -> Self: ...
 
 
 @runtime_checkable
 class Drawing(Protocol):
-    """A task whose answers are drawn onto their images."""
+    """A task whose predictions are drawn onto their images."""
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
-        """At the image's own size, or no larger than ``side``. Any truth is shown as well."""
+        """The image with its prediction and any truth, at its own size or within ``side``."""
 
 
 Samples: TypeAlias = list[str] | pd.DataFrame | np.ndarray
@@ -141,7 +141,7 @@ Samples: TypeAlias = list[str] | pd.DataFrame | np.ndarray
 
 @runtime_checkable
 class Generating(Protocol):
-    """A task whose model draws new examples."""
+    """A task whose model samples new examples."""
 
     def generate(self, model: Ensemble, sampling: Sampling, device: str) -> Samples: ...
 
@@ -162,4 +162,5 @@ class Publishing(Protocol):
 
 
 def decided(task: Task, decision: Decision) -> Task:
+    """The task with the calibration and thresholds of ``decision``, if it has a use for them."""
     return cast(Task, task.decided(decision)) if isinstance(task, Deciding) else task

@@ -21,9 +21,11 @@ from rung.values import weighted_mean
 
 
 class Task(Protocol):
-    """The class reads. An instance is what was learned from the training examples, bar networks.
+    """One kind of learning problem, from reading its files to exporting its model.
 
-    ``name`` is what ``--task`` takes. ``rows`` are always positions in ``examples``.
+    The class reads. An instance is the preprocessing that was fitted on the training examples,
+    without the networks. ``name`` is what ``--task`` takes. ``rows`` are always positions in
+    ``examples``.
     """
 
     name: ClassVar[str]
@@ -50,7 +52,10 @@ class Task(Protocol):
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
-        """``seconds`` is what is left of the budget. Without one, the clock plays no part."""
+        """Plan the hyperparameter search.
+
+        ``seconds`` is what is left of the budget. Without one, the clock plays no part.
+        """
 
     def network(self, recipe: Recipe) -> nn.Module:
         """A network of the recipe's shape, for stored weights to be loaded into."""
@@ -61,7 +66,7 @@ class Task(Protocol):
     def train(
         self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
     ) -> Iterator[TrainResult]:
-        """With its first two arguments bound, this is the task's trainer."""
+        """Train the jobs. With its first two arguments bound, this is the task's trainer."""
 
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
@@ -79,10 +84,13 @@ class Task(Protocol):
         """The network's summary, as ``nets.summary.summarise`` gives it."""
 
     def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        """What a person would sort these examples by: floats, dates and categoricals, with gaps."""
+        """Columns to slice the examples by: floats, dates and categoricals, with missing values."""
 
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        """float32 ``[rows, at most about 1,000]``, of about unit scale, in which near is alike."""
+        """Embed the examples, for nearest neighbours and near duplicates.
+
+        float32 ``[rows, at most about 1,000]``, of about unit scale, in which near is alike.
+        """
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
         """The examples as the report shows them."""
@@ -99,7 +107,7 @@ class Task(Protocol):
 
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
-        """``module`` is the user's own network, if they have given it again."""
+        """Rebuild the task from ``state``. ``module`` is the user's own network, if given again."""
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         """New data, read as the training data was."""
@@ -114,6 +122,6 @@ class Task(Protocol):
 def predict_ensemble(
     task: Task, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
 ) -> np.ndarray:
-    """The shipped model's predictions. Scores and ``predict`` both come from here."""
+    """The ensemble's weighted mean prediction. Scores and ``predict`` both come from here."""
     predictions = task.predict([member.network for member in model], examples, rows, device)
     return weighted_mean([member.weight for member in model], predictions)

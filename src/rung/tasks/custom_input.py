@@ -1,4 +1,4 @@
-"""The base of a task that learns classes or numbers from examples written in a notation.
+"""The base class for classification or regression on inputs that are written as text.
 
 A graph's edges, a molecule's formula or a series of readings is one cell of a table, or one file.
 Such a task says how a cell becomes an array, and which network reads it. The rest is here.
@@ -36,14 +36,17 @@ from rung.tasks.text.reading import new_texts
 from rung.training.batches import Batch
 from rung.training.objective import SupervisedLoss
 
-_AT_ONCE = 128
+_PREDICTION_BATCH = 128
 _SPOIL_PADDING = ("mixup", "input_noise", "adversarial")
 _UNUSED = ("model", "work")
 
 
 @dataclass(frozen=True)
 class Schema:
-    """``typical`` is the shape of a training example of middling size."""
+    """What a run stores of the task.
+
+    ``typical`` is the shape of a training example of middling size.
+    """
 
     answers: Targets
     layout: Layout
@@ -52,13 +55,18 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
+    """Each example's text, and the array that ``encode`` made of it."""
+
     texts: np.ndarray
     arrays: list[np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class CustomInput(ABC):
-    """A batch is padded with zeros along each axis, which must not change a network's answer."""
+    """A task defined by how a text becomes an array, and by the network that reads the array.
+
+    A batch is padded with zeros along each axis, which must not change a network's answer.
+    """
 
     name: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]]
@@ -76,7 +84,7 @@ class CustomInput(ABC):
     @staticmethod
     @abstractmethod
     def encode(text: str) -> np.ndarray:
-        """A ``ValueError`` says what is wrong with the text."""
+        """Turn one example into an array. A ``ValueError`` says what is wrong with the text."""
 
     @staticmethod
     @abstractmethod
@@ -86,11 +94,11 @@ class CustomInput(ABC):
     @staticmethod
     @abstractmethod
     def vector(array: np.ndarray) -> np.ndarray:
-        """Of one length and about unit scale, for the baselines and to find near copies."""
+        """An embedding of one length and about unit scale, for baselines and near duplicates."""
 
     @abstractmethod
     def network(self, recipe: Recipe) -> nn.Module:
-        """From a batch to ``[n, answers.outputs]``."""
+        """The network from a batch to ``[n, answers.outputs]``."""
 
     @property
     def answers(self) -> Targets:
@@ -207,7 +215,7 @@ class CustomInput(ABC):
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
-        return labelled.predict_each(self, networks, examples, rows, device, _AT_ONCE)
+        return labelled.predict_each(self, networks, examples, rows, device, _PREDICTION_BATCH)
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         outside = Processing((self.encoding, "Pad the examples with zeros to one shape."))

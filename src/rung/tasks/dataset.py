@@ -36,19 +36,23 @@ from rung.training.memory import reuse_freed_memory
 from rung.training.objective import SupervisedLoss
 
 _NAMES = ("the dataset", "the dev dataset", "the test dataset")
-_AT_ONCE = 128
+_PREDICTION_BATCH = 128
 _SHOWN_VALUES = 12
 _UNUSED = (*settings_checks.SPECIAL, "work", "target", "group", "weight", "time", "drop")
 
 
 @dataclass(frozen=True)
 class Schema:
+    """What a run stores of a Dataset: its targets, and the shape and type of its inputs."""
+
     answers: Targets
     kind: Kind
 
 
 @dataclass(frozen=True, eq=False)
 class DatasetTask:
+    """Train the user's module on a torch ``Dataset`` or ``DataLoader``."""
+
     name: ClassVar[str] = "dataset"
 
     schema: Schema
@@ -68,7 +72,7 @@ class DatasetTask:
         items = Items(parts, kind_of(parts[0][1], parts[0][0]))
         targets, digests = zip(*(scan(data, name, items.kind) for name, data in parts), strict=True)
         frame = label_frame(targets[0], stem="target")
-        names, settings = list(frame), _inferred(frame, settings)
+        names, settings = list(frame), _infer_types(frame, settings)
         tables = [
             typed_labels(label_frame(labels, names), name, names, settings)
             for labels, (name, _) in zip(targets, parts, strict=True)
@@ -76,7 +80,7 @@ class DatasetTask:
         given = given_in(sources, (table.rows for table in tables))
         content = items, tables, settings, sources.module
         raw = labelled.raw_examples(content, tables, names, given, settings)
-        notes = (*raw.notes, *[_AUGMENTED] * is_random(items))
+        notes = (*raw.notes, _AUGMENTED) if is_random(items) else raw.notes
         return replace(raw, digests=np.concatenate(digests), notes=notes)
 
     @classmethod
@@ -164,7 +168,7 @@ class DatasetTask:
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
-        return labelled.predict_each(self, networks, examples, rows, device, _AT_ONCE)
+        return labelled.predict_each(self, networks, examples, rows, device, _PREDICTION_BATCH)
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         kind = self.schema.kind
@@ -182,8 +186,8 @@ class DatasetTask:
         return summarise(network, (self.schema.kind.zeros(2),))
 
     def _flat(self, examples: Examples, rows: np.ndarray) -> Iterator[np.ndarray]:
-        for start in range(0, max(len(rows), 1), _AT_ONCE):
-            inputs = _items(examples).inputs(rows[start : start + _AT_ONCE])
+        for start in range(0, max(len(rows), 1), _PREDICTION_BATCH):
+            inputs = _items(examples).inputs(rows[start : start + _PREDICTION_BATCH])
             yield inputs.float().reshape(len(inputs), np.prod(inputs.shape[1:], dtype=int)).numpy()
 
     def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
@@ -203,7 +207,9 @@ class DatasetTask:
         return np.concatenate([image_stats.random_projection(x) for x in parts])
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
-        return [Preview("text", _spelled(row)) for x in self._flat(examples, rows) for row in x]
+        return [
+            Preview("text", _format_values(row)) for x in self._flat(examples, rows) for row in x
+        ]
 
     def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
@@ -225,8 +231,11 @@ def _items(examples: Examples) -> Items:
     return examples.inputs.values
 
 
-def _inferred(frame: pd.DataFrame, settings: Settings) -> Settings:
-    """As in PyTorch, integers are classes and floats are numbers, and of 0 and 1, 1 is positive."""
+def _infer_types(frame: pd.DataFrame, settings: Settings) -> Settings:
+    """The settings with each target's type and positive class filled in.
+
+    As in PyTorch, integers are classes and floats are numbers, and of 0 and 1, 1 is positive.
+    """
     binary = {name: set(values.dropna().unique()) == {0, 1} for name, values in frame.items()}
     kinds = {
         name: "number" if values.dtype.kind == "f" and not binary[name] else "category"
@@ -239,6 +248,6 @@ def _inferred(frame: pd.DataFrame, settings: Settings) -> Settings:
     return settings
 
 
-def _spelled(values: np.ndarray) -> str:
+def _format_values(values: np.ndarray) -> str:
     rest = " …" if len(values) > _SHOWN_VALUES else ""
     return " ".join(f"{value:.4g}" for value in values[:_SHOWN_VALUES]) + rest

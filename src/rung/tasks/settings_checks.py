@@ -38,7 +38,7 @@ FACES = (*Triplets.model_fields, *MATCHING)
 SOUND = (*SoundSettings.model_fields, *SoundAugmentation.model_fields)
 GENERATIVE = (*GibbsSampling.model_fields, *Latents.model_fields, *GenerativeSettings.model_fields)
 
-_HOMES = {
+_USED_BY = {
     "sound": SOUND,
     "tables": COLUMNS,
     "the task table": LARGE,
@@ -54,19 +54,25 @@ _HOMES = {
     "the task faces": FACES,
     "the task generative": GENERATIVE,
 }
-SPECIAL = tuple(name for names in _HOMES.values() for name in names)
+SPECIAL = tuple(name for names in _USED_BY.values() for name in names)
 
 
 def refuse_others(settings: Settings, data: str, allowed: Iterable[str]) -> None:
-    """``data`` names what this task reads, and ``own`` the special settings that it takes."""
+    """Refuse any given setting that belongs to other tasks.
+
+    ``data`` names what this task reads, and ``allowed`` the special settings that it takes.
+    """
     given = settings.given().keys() - set(allowed)
-    for home, names in _HOMES.items():
+    for users, names in _USED_BY.items():
         if name := next((name for name in names if name in given), None):
-            raise RungError(f"The setting {name} is for {home}, and this data is {data}.")
+            raise RungError(f"The setting {name} is for {users}, and this data is {data}.")
 
 
 def refuse(settings: Settings, names: Iterable[str], what: str) -> None:
-    """``names`` have no effect on ``what``. One that is set to nothing, or to zero, may stay."""
+    """Refuse those of ``names`` that are given, as they have no effect on ``what``.
+
+    One that is set to nothing, or to zero, may stay.
+    """
     for name in names:
         if settings.given().get(name):
             raise RungError(f"The setting {name} has no effect on {what}. Leave it out.")

@@ -1,4 +1,4 @@
-"""Tables: dense nets on scaled numbers and category codes, searched on the engine."""
+"""Tabular classification and regression: MLPs on scaled numbers and category codes."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -56,7 +56,7 @@ from rung.training.batches import Batch
 from rung.training.objective import SupervisedLoss
 
 _PREDICTION_BATCH = 2048
-_SHAPING = ("target", "type", "drop", "na_values", "group", "time", "seed")
+_ENCODING_SETTINGS = ("target", "type", "drop", "na_values", "group", "time", "seed")
 """The settings that a stored run's encoding depends on."""
 _MAX_ROWS_FOR_FOLDS = 60_000
 _MAX_ROWS_FOR_FOLDS_IN_THE_LOOP = 2_000
@@ -64,6 +64,8 @@ _MAX_ROWS_FOR_FOLDS_IN_THE_LOOP = 2_000
 
 @dataclass(frozen=True, eq=False)
 class TableTask:
+    """Predict classes or numbers from a table's other columns."""
+
     name: ClassVar[str] = "table"
 
     schema: Schema
@@ -71,7 +73,7 @@ class TableTask:
     module: nn.Module | None
     background: Features
     scorers: tuple[TextScores, ...] = ()
-    belief: DbnInit | None = None  # known only while training
+    dbn: DbnInit | None = None  # known only while training
     sampled: bool = False  # likewise: whether any file had more rows than were read
 
     @property
@@ -120,18 +122,18 @@ class TableTask:
         examples = Examples(None, ids)
         answers, examples = labelled.prepare_examples(tables, names, train, examples, settings)
         prior = cls._prior(raw.prior, settings)
-        reusable = raw.prior and raw.prior.agrees(settings, *_SHAPING)
+        reusable = raw.prior and raw.prior.agrees(settings, *_ENCODING_SETTINGS)
         stored = (prior.schema, prior.scorers) if prior and reusable else None
         encoding = table_fields.fit_encoding(raw, train, answers, examples.inputs, settings, stored)
         schema, features, notes = encoding.schema, encoding.features, encoding.notes
-        if belief := _belief(settings):
-            notes += (*belief.notes(schema.fields, names),)
+        if dbn := _load_dbn(settings):
+            notes += (*dbn.notes(schema.fields, names),)
         inputs = replace(examples.inputs, values=features)
         examples = replace(examples, inputs=inputs, notes=(*notes, *examples.notes))
         background = table_mixing.background(schema.fields, features, train, settings.seed)
         sampled = any(table.places is not None for table in tables)
         module, scorers = raw.content[1], encoding.scorers
-        return cls(schema, settings, module, background, scorers, belief, sampled), examples
+        return cls(schema, settings, module, background, scorers, dbn, sampled), examples
 
     @classmethod
     def _prior(cls, prior: PriorRun | None, settings: Settings) -> Self | None:
@@ -166,22 +168,22 @@ class TableTask:
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         if not labelled:
-            return self._encoded(self._request(source, keep).read(), False, keep)
+            return self._encode(self._request(source, keep).read(), False, keep)
         schema, targets = self.schema, [target.name for target in self.answers.targets]
         table = table_columns.read_labelled(
             source, self.input_spec().columns, schema.others, targets, schema.header, self.settings
         )
         self._check_room(table.rows, "--set max_rows=N, to score a sample")
-        return self._encoded(table, True, keep)
+        return self._encode(table, True, keep)
 
     def parts(self, source: Any, keep: Sequence[str]) -> Iterator[Examples]:
         request = self._request(source, keep)
         capacity = table_columns.capacity_for(source, self.settings)
         if capacity is None:
-            return iter([self._encoded(request.read(), False, keep)])
+            return iter([self._encode(request.read(), False, keep)])
         flags = sum(len(field.scalers) - 1 for field in self.schema.fields if field.scalers)
         tables = read_parts(request, capacity, flags + 4 * (self.answers.outputs + 1))
-        return (self._encoded(table, False, keep) for table in tables)
+        return (self._encode(table, False, keep) for table in tables)
 
     def _request(self, source: Any, keep: Sequence[str]) -> Request:
         targets = [target.name for target in self.answers.targets]
@@ -189,7 +191,7 @@ class TableTask:
             source, self.settings, self.input_spec().columns, keep, targets, self.schema.header
         )
 
-    def _encoded(self, table: Table, labelled: bool, keep: Sequence[str]) -> Examples:
+    def _encode(self, table: Table, labelled: bool, keep: Sequence[str]) -> Examples:
         for scorer in self.scorers:
             table = scorer.added_to(table)
         kept = {name: table.cells[name] for name in keep}
@@ -203,7 +205,7 @@ class TableTask:
     ) -> Plan:
         plain = TrainContext(train_context.device, process_group=train_context.process_group)
         probe = partial(train_on_all_ranks, self, examples, plain)
-        settings = self.belief.for_tables(self.settings) if self.belief else self.settings
+        settings = self.dbn.for_tables(self.settings) if self.dbn else self.settings
         extra = dense.FROM_TEXT if self._has_logits else ()
         plan = dense.DensePlanner(self._dense(examples), settings, split, extra).plan(
             seconds, probe
@@ -245,9 +247,9 @@ class TableTask:
         if self._starts_from_text(job):
             fields, heads = self.schema.fields, self.answers.heads
             return start_from_scores(network, fields, heads, examples.inputs, job.rows)
-        if self.belief is None or job.initial is not None:
+        if self.dbn is None or job.initial is not None:
             return network
-        return self.belief.with_embeddings(
+        return self.dbn.with_embeddings(
             network, self.schema.fields, examples.inputs.values, job.rows
         )
 
@@ -279,7 +281,7 @@ class TableTask:
         if dense.on_engine(self.settings):
             jobs = [
                 replace(job, initial=self.init_model(examples, job))
-                if self.belief or self._starts_from_text(job)
+                if self.dbn or self._starts_from_text(job)
                 else job
                 for job in jobs
             ]
@@ -367,7 +369,8 @@ def _answer_width(answers: Targets) -> int:
     return sum(len(head.classes) or 1 for head in answers.heads)
 
 
-def _belief(settings: Settings) -> DbnInit | None:
+def _load_dbn(settings: Settings) -> DbnInit | None:
+    """The deep belief net that ``pretrained`` names as the initial weights, if any."""
     if settings.pretrained is True:
         raise RungError("For a table, pretrained names a run of --model dbn to start from.")
     place = settings.pretrained

@@ -1,4 +1,8 @@
-"""A quick look at a source, to tell images or sound from other data without reading it."""
+"""A quick look at a source, to tell images or sound from other data without reading it.
+
+Unlike the table reader, ``head`` takes a member of an archive, parses only a file's start, and
+never fails.
+"""
 
 import os
 import re
@@ -25,7 +29,7 @@ CELL_ENDS = re.compile(r"[,;|\t\"']")
 def holds(medium: Medium, source: Any, reading: Reading) -> bool:
     """Whether ``source`` is of the medium, or a table with a column of its files."""
     if isinstance(source, pd.DataFrame):
-        return bool(medium.chosen_column(reading)) or names_files(medium, _rows_of(source))
+        return bool(medium.chosen_column(reading)) or names_files(medium, _first_rows(source))
     if not isinstance(source, str | os.PathLike):
         first = source[0] if isinstance(source, list | tuple) and source else None
         if isinstance(first, str | os.PathLike):
@@ -45,7 +49,7 @@ def holds(medium: Medium, source: Any, reading: Reading) -> bool:
 
 
 def names_files(medium: Medium, rows: Iterable[list[str]]) -> bool:
-    """Whether a good share of the rows name a file. The others may be titles or gaps."""
+    """Whether a third of the rows name a file. The others may be titles or missing values."""
     hits = [any(map(medium.is_path, row)) for row in rows]
     return 3 * sum(hits) >= len(hits) > 0
 
@@ -62,12 +66,12 @@ def head(file: File, reading: Reading) -> list[list[str]]:
                 names = [
                     column.name for column in table.schema_arrow if not is_numeric(column.type)
                 ]
-                rows = _rows_of(next(table.iter_batches(HEAD_ROWS, columns=names)).to_pandas())
+                rows = _first_rows(next(table.iter_batches(HEAD_ROWS, columns=names)).to_pandas())
                 return [table.schema_arrow.names, *rows]
             if suffix in WORKBOOKS:
                 sheet = reading.sheet or 0
                 frame = pd.read_excel(raw, sheet, header=None, nrows=HEAD_ROWS, engine="calamine")
-                return _rows_of(frame)
+                return _first_rows(frame)
             start = raw.read(HEAD_BYTES)
     except Exception:
         return []
@@ -80,6 +84,6 @@ def head(file: File, reading: Reading) -> list[list[str]]:
     ]
 
 
-def _rows_of(frame: pd.DataFrame) -> list[list[str]]:
+def _first_rows(frame: pd.DataFrame) -> list[list[str]]:
     rows = frame.head(HEAD_ROWS).select_dtypes(exclude=["number", "bool"]).to_numpy(object)
     return [[str(cell) for cell in row if isinstance(cell, str | os.PathLike)] for row in rows]

@@ -1,4 +1,4 @@
-"""The task: an example is an image or a row, scored by how likely the model finds it."""
+"""Generative models: autoencoders (VAE), Boltzmann machines (RBM) and deep belief nets (DBN)."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -62,12 +62,14 @@ if TYPE_CHECKING:
 _MEDIUM = pydantic.TypeAdapter[Pixels | Rows](
     Annotated[Pixels | Rows, pydantic.Field(discriminator="kind")]
 )
-_AT_ONCE, _DRAWN_AT_ONCE, _WATCHED, _VALUES_SAMPLED = 256, 1024, 512, 16_000_000
+_PREDICTION_BATCH, _SAMPLING_BATCH, _MAX_DEV_ROWS, _VALUES_SAMPLED = 256, 1024, 512, 16_000_000
 _COUNTS, _DRAWN_SIDE = {"images": 64, "table": 100}, 256
 
 
 @dataclass(frozen=True, eq=False)
 class GenerativeTask:
+    """Model images or a table's rows. An example is scored by how likely the model finds it."""
+
     name: ClassVar[str] = "generative"
 
     medium: Pixels | Rows
@@ -167,19 +169,21 @@ class GenerativeTask:
     def dev_batches(
         self, examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[VisibleBatch]:
-        subsample = rows[evenly_spaced(len(rows), _WATCHED)]
-        return ordered_batches(subsample, _AT_ONCE, partial(self.batch, examples, None, device))
+        subsample = rows[evenly_spaced(len(rows), _MAX_DEV_ROWS)]
+        return ordered_batches(
+            subsample, _PREDICTION_BATCH, partial(self.batch, examples, None, device)
+        )
 
     def train(
         self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
     ) -> Iterator[TrainResult]:
         reuse_freed_memory()
-        for trained in self._trained(examples, train_context, jobs):
+        for trained in self._train_jobs(examples, train_context, jobs):
             network = cast(Generative, trained.network)
             network.remember(self._sample(examples, trained.job.rows))
             yield trained
 
-    def _trained(
+    def _train_jobs(
         self, examples: Examples, train_context: TrainContext, jobs: Sequence[Job]
     ) -> Iterator[TrainResult]:
         for job in jobs:
@@ -192,10 +196,15 @@ class GenerativeTask:
                 sample = self._sample(examples, job.rows)
                 yield train_layerwise(job, network, sample, batches, dev_batches, train_context)
 
-    def _judged(self, network: Generative, values: Tensor, scored: bool, device: str) -> Tensor:
-        """Every batch is filled up to one size, so that no rounding depends on the others."""
+    def _predict_batch(
+        self, network: Generative, values: Tensor, scored: bool, device: str
+    ) -> Tensor:
+        """Each example's losses, latent features and reconstruction.
+
+        Every batch is filled up to one size, so that no rounding depends on the others.
+        """
         count, units = len(values), network.units
-        values = torch.cat([values, values[:1].expand(_AT_ONCE - count, -1)]).to(device)
+        values = torch.cat([values, values[:1].expand(_PREDICTION_BATCH - count, -1)]).to(device)
         loss, features, logits = network.judged(values)
         head = (
             torch.stack([loss, cross_entropy(units, logits, values)], 1)
@@ -212,10 +221,12 @@ class GenerativeTask:
         for network in cast(Sequence[Generative], networks):
             with inference_on(network, device), training_kernels(device, deterministic=True):
                 batches = [
-                    self._judged(
+                    self._predict_batch(
                         network, self.medium.values(examples, batch_rows, None), scored, device
                     )
-                    for batch_rows in np.split(rows, range(_AT_ONCE, len(rows), _AT_ONCE))
+                    for batch_rows in np.split(
+                        rows, range(_PREDICTION_BATCH, len(rows), _PREDICTION_BATCH)
+                    )
                     if len(batch_rows)
                 ]
             blank = np.zeros((0, HEAD + len(self.answers.slots)), np.float32)
@@ -270,8 +281,8 @@ class GenerativeTask:
         network, parts = cast(Generative, model[0].network), []
         count = sampling.count or _COUNTS[self.medium.kind]
         with seeded(sampling.seed, device), inference_on(network, device):
-            for done in range(0, count, _DRAWN_AT_ONCE):
-                batch_size = min(count - done, _DRAWN_AT_ONCE)
+            for done in range(0, count, _SAMPLING_BATCH):
+                batch_size = min(count - done, _SAMPLING_BATCH)
                 imagined = network.imagined(batch_size, sampling.steps, sampling.temperature).cpu()
                 parts.append(self.medium.samples(imagined))
                 progress.advance("Drawing samples", done + batch_size, count)
@@ -300,7 +311,7 @@ class GenerativeTask:
 
 
 class OnPixels(GenerativeTask):
-    """Images can also be drawn."""
+    """The generative task on images, whose reconstructions can also be drawn."""
 
     medium: Pixels
 
@@ -317,7 +328,7 @@ class OnPixels(GenerativeTask):
         return VisibleBatch(defer(device, partial(self.medium.values_of, varied=varied), images))
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
-        """As the model sees it, and then its reconstruction, where the prediction holds that."""
+        """The image as the model sees it, and its reconstruction if the prediction holds that."""
         seen = self.medium.values(examples, np.array([row]), None).numpy()
         both = self.medium.images(np.append(seen, reconstructions_of(prediction[None])))
         return contact_sheet(both, side or 2 * _DRAWN_SIDE)

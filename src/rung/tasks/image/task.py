@@ -1,4 +1,4 @@
-"""Images: dense heads on pretrained features, their fine-tuning, or a network from scratch.
+"""Image classification and regression: heads on a pretrained backbone, fine-tuning, or a new CNN.
 
 A frozen encoder belongs to the task, so all heads share it and a run stores it once.
 """
@@ -53,7 +53,10 @@ _PIXELS_AT_ONCE = 200_000
 
 @dataclass(frozen=True)
 class Schema:
-    """Heads that learned from ``float32_features`` get such on every machine."""
+    """What a run stores of the task.
+
+    Heads that learned from ``float32_features`` get such on every machine.
+    """
 
     answers: Targets
     form: ImageInputConfig
@@ -62,7 +65,7 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class ImageTask:
-    """``start`` is known only while training."""
+    """Predict classes or numbers from images. Only training knows the backbone ``start``."""
 
     name: ClassVar[str] = "image"
 
@@ -168,7 +171,7 @@ class ImageTask:
 
         pace = partial(budgets.affordable_epochs, self, examples, split, train_context)
         images, heads = len(examples.ids), self.answers.heads
-        safe = partial(safe_amounts, _pictures(examples).pixels, examples.truth, split.train)
+        safe = partial(safe_amounts, _images(examples).pixels, examples.truth, split.train)
         planner = recipes.ImagePlanner(
             self.start, self.settings, split, images, heads, operations, pace, safe
         )
@@ -179,7 +182,7 @@ class ImageTask:
 
     def init_model(self, examples: Examples, job: Job) -> nn.Module:
         earlier = self.start.weights if self.start else {}
-        return self.networks.begin(job, _pictures(examples).pixels, earlier)
+        return self.networks.begin(job, _images(examples).pixels, earlier)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
         return SupervisedLoss(network, self.answers.heads, recipe)
@@ -197,7 +200,7 @@ class ImageTask:
         def build(images: torch.Tensor) -> torch.Tensor:
             return augment(images, recipe, own_generator) if recipe else images / 255
 
-        pixels = take_rows(_pictures(examples).pixels, rows, device, keep=recipe is not None)
+        pixels = take_rows(_images(examples).pixels, rows, device, keep=recipe is not None)
         return examples.inputs.host_batch((defer(device, build, pixels),), rows)
 
     def train(
@@ -211,7 +214,7 @@ class ImageTask:
 
     def _features(self, examples: Examples, device: str) -> np.ndarray:
         assert self.networks.features is not None
-        return _pictures(examples).features(self.networks.features, self._feature_precision, device)
+        return _images(examples).features(self.networks.features, self._feature_precision, device)
 
     def _heads(self, examples: Examples, device: str) -> Heads:
         return Heads(examples, self._features(examples, device), self.answers.heads, self.settings)
@@ -223,7 +226,7 @@ class ImageTask:
         size = max(_PIXELS_AT_ONCE // self.form.size**2, 8) * inference_batch_factor(device)
         encoder, precision = self.networks.features, self._feature_precision
         if encoder is not None and any(isinstance(network, DenseNet) for network in networks):
-            dataset = _pictures(examples)
+            dataset = _images(examples)
             features = torch.from_numpy(dataset.features_of(rows, encoder, precision, device))
         for network in networks:
             if isinstance(network, DenseNet):
@@ -252,7 +255,7 @@ class ImageTask:
         return summarise(self.networks.whole(network), (images,))
 
     def metadata(self, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
-        dataset = _pictures(examples)
+        dataset = _images(examples)
         statistics = image_stats.image_statistics(dataset.pixels, dataset.decoded.sizes, rows)
         columns = dataset.columns.iloc[rows].reset_index(drop=True)
         statistics = statistics.rename(columns={name: f"{name} in pixels" for name in columns})
@@ -260,16 +263,16 @@ class ImageTask:
 
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         if self.networks.features is None:
-            return image_stats.thumbnails(_pictures(examples).pixels, rows)
+            return image_stats.thumbnails(_images(examples).pixels, rows)
         return image_stats.random_projection(
             self._features(examples, resolve_device(self.settings.device))[rows]
         )
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
-        return [image_stats.jpeg(_pictures(examples).pixels[row]) for row in rows]
+        return [image_stats.jpeg(_images(examples).pixels[row]) for row in rows]
 
     def uncached(self, examples: Examples) -> Examples:
-        return labelled.with_values(examples, replace(_pictures(examples), encoded=None))
+        return labelled.with_values(examples, replace(_images(examples), encoded=None))
 
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:
         return augmentation.stronger_augmentation(recipe)
@@ -277,7 +280,7 @@ class ImageTask:
     def match_augmentation(
         self, examples: Examples, train: np.ndarray, dev: np.ndarray
     ) -> dict[str, Any]:
-        dataset = _pictures(examples)
+        dataset = _images(examples)
         before, after = (
             image_stats.image_statistics(
                 dataset.pixels, dataset.decoded.sizes, rows[evenly_spaced(len(rows), 2000)]
@@ -294,5 +297,5 @@ class ImageTask:
         return self.objective(network, recipe), batch
 
 
-def _pictures(examples: Examples) -> ImageDataset:
+def _images(examples: Examples) -> ImageDataset:
     return examples.inputs.values

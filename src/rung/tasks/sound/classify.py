@@ -1,4 +1,4 @@
-"""Clips with classes or numbers as their labels."""
+"""Audio classification and regression: a CNN on log-mel spectrograms."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -46,7 +46,10 @@ _FRAMES_AT_ONCE = 6000
 
 @dataclass(frozen=True)
 class Schema:
-    """``window`` and ``loudness`` are as in ``Preprocessing``. Silence pads a short clip."""
+    """What a run stores of the task.
+
+    ``window`` and ``loudness`` are as in ``Preprocessing``. Silence pads a short clip.
+    """
 
     mel: Mel
     answers: Targets
@@ -55,6 +58,8 @@ class Schema:
 
 
 class AudioTask(OnSound[Schema]):
+    """Predict classes or numbers from clips."""
+
     name: ClassVar[str] = "audio"
     SCHEMA = Schema
 
@@ -159,7 +164,10 @@ class AudioTask(OnSound[Schema]):
         rows: np.ndarray,
         generator: torch.Generator,
     ) -> Batch:
-        """A short clip lies about the middle. Of a long one, any part is as likely."""
+        """Spectrograms of one window, with a short clip near the middle and a long one cropped.
+
+        Of a long clip, any part is as likely.
+        """
         rng, window = generator_of(generator), self.schema.window
         spectrograms = self.heard(self.clips(examples), rows, recipe, device, rng)
         spare = window - spectrograms.frames
@@ -179,14 +187,19 @@ class AudioTask(OnSound[Schema]):
         clips = self.clips(examples)
         for network in networks:
             with inference_on(network, device):
-                predictions = [self._whole(network, clips.levels(row), device) for row in rows]
+                predictions = [
+                    self._predict_clip(network, clips.levels(row), device) for row in rows
+                ]
             yield np.vstack(
                 [self.answers.decode(torch.empty(0, self.answers.outputs)), *predictions]
             )
 
-    def _whole(self, network: nn.Module, levels: Tensor, device: str) -> np.ndarray:
-        """A clip is heard in one piece, or else minute by minute. Predictions are averaged over
-        those as over an ensemble, so it is all one which mean is taken first."""
+    def _predict_clip(self, network: nn.Module, levels: Tensor, device: str) -> np.ndarray:
+        """Predict for a clip in one piece, or else minute by minute.
+
+        Predictions are averaged over the pieces as over an ensemble, so the order of the two means
+        does not matter.
+        """
         frames = max(levels.shape[1], self.schema.window)
         levels = stack_spectrograms([levels], [(frames - levels.shape[1]) // 2], frames).to(device)
         pieces = levels.tensor_split(math.ceil(frames / _FRAMES_AT_ONCE), dim=2)

@@ -1,4 +1,4 @@
-"""The task: an example is a passage, scored by how well its words predict each other."""
+"""Word embeddings: word2vec (skip-gram and CBOW), GloVe, and Bengio's language model."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -69,11 +69,13 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class VectorsTask:
+    """Learn word vectors. A passage is scored by how well its words predict each other."""
+
     name: ClassVar[str] = "vectors"
 
     schema: Schema
     settings: Settings
-    _teachers: dict[Any, NegativeSampler] = field(default_factory=dict)
+    _samplers: dict[Any, NegativeSampler] = field(default_factory=dict)
 
     @property
     def answers(self) -> VectorTarget:
@@ -159,7 +161,7 @@ class VectorsTask:
         values = models.values(model, words)
         recipe, counts = Recipe.model_validate(values | fixed), {}
         if seconds is not None and "epochs" not in fixed:
-            epochs = self._affordable(
+            epochs = self._affordable_epochs(
                 examples, split, recipe, seconds / (1 + self.settings.refit), train_context
             )
             counts = {"epochs": budgets.round_epochs(min(epochs, 10 * recipe.epochs))}
@@ -172,7 +174,7 @@ class VectorsTask:
             items=words / len(split.train),
         )
 
-    def _affordable(
+    def _affordable_epochs(
         self,
         examples: Examples,
         split: Split,
@@ -185,7 +187,7 @@ class VectorsTask:
         rows = examples.inputs.in_lots(split.train, 4 * LOT * CORES)[0]
         for timed_rows in (rows[:1], rows):  # The first loads the kernels.
             began, job = perf_counter(), Job("timing", recipe, 0, timed_rows, split.dev)
-            trainer = self._course(examples, job, TrainContext())
+            trainer = self._kernel_trainer(examples, job, TrainContext())
             counting, (steps, measuring) = perf_counter() - began, trainer.timed()
         times = len(split.train) / len(rows)
         return (0.9 * seconds - times * counting) / (times * steps + measuring)
@@ -206,13 +208,13 @@ class VectorsTask:
         return np.array(self.schema.counts, np.float64)
 
     @cached_property
-    def _asked(self) -> Recipe:
+    def _user_recipe(self) -> Recipe:
         """The user's settings, which alone decide what is predicted."""
         return Recipe.model_validate({"model": KERNELS[0]} | self.settings.fixed())
 
     def _sampler(self, recipe: Recipe) -> NegativeSampler:
         key = recipe.model, recipe.window, recipe.output, recipe.negatives, recipe.subsample
-        return self._teachers.setdefault(key, NegativeSampler.of(self._counts, recipe))
+        return self._samplers.setdefault(key, NegativeSampler.of(self._counts, recipe))
 
     def batch(
         self,
@@ -222,7 +224,7 @@ class VectorsTask:
         rows: np.ndarray,
         generator: torch.Generator,
     ) -> tuple[Tensor, ...]:
-        sampler = self._sampler(recipe or self._asked)
+        sampler = self._sampler(recipe or self._user_recipe)
         per_row = [
             sampler.questions(sampler.examination(examples.inputs.known([row]))) for row in rows
         ]
@@ -242,9 +244,11 @@ class VectorsTask:
             if job.recipe.model == "bengio":
                 yield from loop_trainer(self, examples, train_context, [job])
             elif train_context.process_group.is_leader and not train_context.stop.is_set():
-                yield self._course(examples, job, train_context).run()
+                yield self._kernel_trainer(examples, job, train_context).run()
 
-    def _course(self, examples: Examples, job: Job, train_context: TrainContext) -> KernelTrainer:
+    def _kernel_trainer(
+        self, examples: Examples, job: Job, train_context: TrainContext
+    ) -> KernelTrainer:
         network, sampler = (
             cast(Embeddings, initial_network(self, examples, job)),
             self._sampler(job.recipe),
@@ -296,7 +300,7 @@ class VectorsTask:
     def baselines(
         self, examples: Examples, train: np.ndarray, rows: np.ndarray
     ) -> dict[str, np.ndarray]:
-        sampler = self._sampler(self._asked)
+        sampler = self._sampler(self._user_recipe)
         losses = (
             sampler.prior_loss(sampler.examination(examples.inputs.known([row]))) for row in rows
         )
@@ -317,7 +321,7 @@ class VectorsTask:
 
     @property
     def scale(self) -> dict[str, Any]:
-        recipe = self._asked
+        recipe = self._user_recipe
         asked = recipe.model_dump(include={"window", "output", "negatives", "subsample"})
         kind = "skipgram" if recipe.model == "glove" else recipe.model
         return {"model": kind, **asked, "vocabulary": self.schema.words}

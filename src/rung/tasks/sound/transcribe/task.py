@@ -1,4 +1,4 @@
-"""The task: an example is a clip with its transcript."""
+"""Speech recognition with CTC. An example is a clip with its transcript."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ from rung.training.padding import bucket
 from rung.training.transfer import defer, to_device
 from rung.values import object_array
 
-_TAKEN = ("tokens", "vocabulary", "lowercase", "bidirectional", "truncate", "beam_width")
+_TEXT_SETTINGS = ("tokens", "vocabulary", "lowercase", "bidirectional", "truncate", "beam_width")
 _SHAPES = ((64,), (96,), (96, 96), (128, 128), (192, 192), (256,) * 3, (384,) * 4)
 _MARGIN = 4
 """Frames of silence on each side of a clip."""
@@ -54,7 +54,10 @@ _LONGEST_TRAINED, _FRAMES_A_BATCH, _WORST_LOSS = 120, 4000, 100.0
 
 @dataclass(frozen=True)
 class Schema:
-    """The network halves the frames ``halvings`` times. ``typical`` is a clip's mean frames."""
+    """What a run stores of the task.
+
+    The network halves the frames ``halvings`` times. ``typical`` is a clip's mean frames.
+    """
 
     mel: Mel
     answers: Transcripts
@@ -65,7 +68,7 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Speech:
-    """Only the clips that are ``fit`` train."""
+    """Clips with the tokens of their transcripts. Only those that are ``fit`` train."""
 
     clips: Clips
     tokens: Tokenised
@@ -77,6 +80,8 @@ class Speech:
 
 
 class TranscribeTask(OnSound[Schema]):
+    """Predict a clip's transcript."""
+
     name: ClassVar[str] = "transcribe"
     SCHEMA = Schema
 
@@ -86,7 +91,7 @@ class TranscribeTask(OnSound[Schema]):
 
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
-        check_settings(settings, "transcripts", CELLS, _TAKEN)
+        check_settings(settings, "transcripts", CELLS, _TEXT_SETTINGS)
         unused = (*NEEDS_CLASSES, "time", "positive", "folds", "clip_seconds", "label_smoothing")
         settings_checks.refuse(settings, unused, "transcripts")
         if settings.loss != "auto" or (settings.ensemble or 1) > 1:
@@ -95,7 +100,7 @@ class TranscribeTask(OnSound[Schema]):
         main, (name, *others) = file_dataset.list_training(SOUND, sources.data, settings, usual)
         if others:
             raise RungError("A transcriber has one target: the column of transcripts.")
-        later = (_listed(source, name, settings) for _, source in sources.parts()[1:])
+        later = (_list_clips(source, name, settings) for _, source in sources.parts()[1:])
         dataset = AudioDataset.of(sources, [main, *later], settings)
         tables = [files.table for files in dataset.listings]
         texts_by_source = [
@@ -161,7 +166,7 @@ class TranscribeTask(OnSound[Schema]):
 
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         name, settings = self.answers.name, self.settings
-        files = _listed(source, name, settings) if labelled else self.unlabelled(source, keep)
+        files = _list_clips(source, name, settings) if labelled else self.unlabelled(source, keep)
         examples, texts = (
             self.decoded(files, [name], keep, labelled),
             object_array([""] * len(files)),
@@ -257,11 +262,11 @@ class TranscribeTask(OnSound[Schema]):
                     batch = self.batch(examples, None, "cpu", np.array([row]), torch.Generator())
                     logs = network(*to_device(batch.inputs, device))[0][0].cpu()
                     true = batch.tokens[0, : batch.counts[0]]
-                    predictions.append(self._answer(logs.nan_to_num(-_WORST_LOSS), true))
+                    predictions.append(self._decode(logs.nan_to_num(-_WORST_LOSS), true))
                     progress.advance("Transcribing", len(predictions), len(rows))
             yield object_array(predictions)
 
-    def _answer(self, logs: Tensor, true: Tensor) -> dict[str, Any]:
+    def _decode(self, logs: Tensor, true: Tensor) -> dict[str, Any]:
         width = self.settings.beam_width
         tokens = ctc.prefix_beam(logs.numpy(), width) if width > 1 else ctc.greedy(logs.numpy())
         text = " ".join(self.schema.vocabulary.decode(tokens).split())
@@ -290,5 +295,5 @@ def _log_probability(logs: Tensor, tokens: Tensor) -> float:
     return -float(F.ctc_loss(logs, tokens.long(), *sizes, ctc.BLANK, "sum"))
 
 
-def _listed(source: Any, name: str, settings: Settings) -> Listing:
+def _list_clips(source: Any, name: str, settings: Settings) -> Listing:
     return file_dataset.list_labelled(SOUND, source, [name], settings)

@@ -1,4 +1,4 @@
-"""The task: an example is a long clip, with the times at which the word ends."""
+"""Trigger word (wake word) detection. An example is a long clip, with the word's end times."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -55,7 +55,10 @@ _SHAPES = ((48,) * 5, (64,) * 5, (96,) * 5, (128,) * 5)
 
 @dataclass(frozen=True)
 class Schema:
-    """``target`` is the column of labels, and ``length`` the samples of a scene."""
+    """What a run stores of the task.
+
+    ``target`` is the column of labels, and ``length`` the samples of a scene.
+    """
 
     mel: Mel
     answers: Alarms
@@ -64,6 +67,8 @@ class Schema:
 
 
 class TriggerTask(OnSound[Schema]):
+    """Find a word in a stream of sound, having learned from words mixed into background noise."""
+
     name: ClassVar[str] = "trigger"
     SCHEMA = Schema
 
@@ -168,10 +173,10 @@ class TriggerTask(OnSound[Schema]):
         )
         recordings = [sounds[row] for row in job.rows if not isinstance(sounds[row], Scene)]
         mixer = None if device == "cpu" else SceneMixer(sampler, recordings, device)
-        load = partial(self._fresh, examples, sampler, mixer, job.recipe, device)
+        load = partial(self._synthesise_batch, examples, sampler, mixer, job.recipe, device)
         return ShuffledBatches(job.rows, job.recipe.batch_size, job.seed, load)
 
-    def _fresh(
+    def _synthesise_batch(
         self,
         examples: Examples,
         sampler: SceneSampler,

@@ -1,4 +1,7 @@
-"""The task. Its form says how texts are read, and so which networks it can have."""
+"""Text classification and regression: bags of n-grams, sequence models or a pretrained encoder.
+
+The schema's ``form`` says how texts are tokenised, and so which networks the task can have.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -63,6 +66,8 @@ Form = Annotated[BagForm | TokenForm | HubForm, Field(discriminator="kind")]
 
 @dataclass(frozen=True)
 class Schema:
+    """What a run stores of the task: its targets, the columns of text and the tokeniser."""
+
     answers: Targets
     layout: reading.Layout
     form: Form
@@ -70,7 +75,10 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """``features`` are a frozen encoder's, where they have been worked out for all texts."""
+    """Texts with their tokens.
+
+    ``features`` are a frozen encoder's, where they have been worked out for all texts.
+    """
 
     texts: np.ndarray
     tokens: Tokenised
@@ -79,7 +87,10 @@ class Encoded:
 
 @dataclass(frozen=True, eq=False)
 class TextTask(OnText):
-    """A bag has ``ngrams``, and an encoder is ``pooled``. ``spent`` is the seconds of preparing."""
+    """Predict classes or numbers from whole texts.
+
+    A bag has ``ngrams``, and an encoder is ``pooled``. ``spent`` is the seconds of preparing.
+    """
 
     name: ClassVar[str] = "text"
     even = False
@@ -128,8 +139,8 @@ class TextTask(OnText):
         answers, examples = labelled.prepare_examples(
             [part.table for part in parts], layout.targets, train, examples, typed
         )
-        task = cls._fitted(answers, layout, list(texts[train]), settings, raw.prior)
-        encoded, notes = task._encoded(texts)
+        task = cls._fit(answers, layout, list(texts[train]), settings, raw.prior)
+        encoded, notes = task._encode(texts)
         if task.pooled is not None:
             features = pretrained.all_features(task.pooled, encoded.tokens, settings)
             encoded = replace(encoded, features=task.pooled.standardise(features, train))
@@ -141,7 +152,7 @@ class TextTask(OnText):
         return task, replace(examples, notes=(*examples.notes, *notes))
 
     @classmethod
-    def _fitted(
+    def _fit(
         cls,
         answers: Targets,
         layout: reading.Layout,
@@ -193,7 +204,7 @@ class TextTask(OnText):
         assert self.ngrams is not None
         return self.ngrams
 
-    def _encoded(self, texts: np.ndarray) -> tuple[Encoded, list[Finding]]:
+    def _encode(self, texts: np.ndarray) -> tuple[Encoded, list[Finding]]:
         form, listed = self.schema.form, list(texts)
         tokens, notes = (
             (self._bag.encode(listed), []) if isinstance(form, BagForm) else form.encode(listed)
@@ -211,7 +222,7 @@ class TextTask(OnText):
             loaded = new_texts(source, self.schema.layout.place, self.settings, keep)
             table, texts = Table("", len(loaded.ids), {}, notes=loaded.notes), loaded.texts
             examples = Examples(None, loaded.ids, kept=loaded.kept)
-        encoded, notes = self._encoded(texts)
+        encoded, notes = self._encode(texts)
         if self.ngrams is not None:
             filled = np.array([bool(text.strip()) for text in texts], bool)
             notes += views.unknown((encoded.tokens.lengths == 0) & filled)

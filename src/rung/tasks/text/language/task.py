@@ -1,4 +1,7 @@
-"""The task: an example is an item, or a passage of running text that is read after those before."""
+"""Language modelling: next-token prediction, and sampling of new text.
+
+An example is an item, or a passage of running text that is read after those before.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -48,7 +51,10 @@ _UNUSED = ("target", "group", "drop", "target_tokens", "bidirectional", "charact
 
 @dataclass(frozen=True)
 class Schema:
-    """``typical`` is the tokens in a window, and ``longest`` those in the longest item."""
+    """What a run stores of the task.
+
+    ``typical`` is the tokens in a window, and ``longest`` those in the longest item.
+    """
 
     kind: corpus.Items
     place: Place
@@ -60,6 +66,8 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class LanguageTask(OnText):
+    """Model running text, lines or tunes, one token at a time."""
+
     name: ClassVar[str] = "language-model"
 
     schema: Schema
@@ -238,8 +246,8 @@ class LanguageTask(OnText):
         samples = self._writer(model, "cpu").drawn(count, Sampling(length=length), generator)
         texts, hint = [text for text, _ in samples], "More with rung generate."
         if kind == "lines":
-            copies = len(set(texts).intersection(self.texts(examples)))
-            hint = f"Your data already has {copies or 'none'} of these {count}. {hint}"
+            duplicates = len(set(texts).intersection(self.texts(examples)))
+            hint = f"Your data already has {duplicates or 'none'} of these {count}. {hint}"
             texts = ["\n".join(texts[start : start + 10]) for start in range(0, count, 10)]
         if kind == "tunes":
             whole = sum(ended for _, ended in samples)

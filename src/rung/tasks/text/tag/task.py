@@ -1,4 +1,7 @@
-"""The task: an example is a sentence, which is read in pieces if it is very long."""
+"""Sequence tagging: named entity recognition (NER) and parts of speech.
+
+An example is a sentence, which is read in pieces if it is very long.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -57,7 +60,10 @@ _MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data", ".train", ".annotated
 
 @dataclass(frozen=True)
 class Schema:
-    """``marked`` is for ``Cut.raw``, and ``typical`` is the words in a sentence."""
+    """What a run stores of the task.
+
+    ``marked`` is for ``Cut.raw``, and ``typical`` is the words in a sentence.
+    """
 
     answers: Tags
     columns: Columns
@@ -68,7 +74,10 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class TagTask(OnText):
-    """``encoder`` has the pretrained weights, and is known only while training."""
+    """Predict a tag for each word.
+
+    ``encoder`` has the pretrained weights, and is known only while training.
+    """
 
     name: ClassVar[str] = "tag"
 
@@ -123,7 +132,7 @@ class TagTask(OnText):
         )
         schema = Schema(answers, columns, reader, marked, max(round(len(words) / len(train)), 1))
         task = cls(schema, settings, start, encoder)
-        examples = task._tagged(sentences)
+        examples = task._labelled_examples(sentences)
         ids = places_in(map(len, parts))
         notes = (*examples.notes, *(start.notes if start else ()))
         return task, replace(examples, ids=ids, notes=notes)
@@ -144,7 +153,7 @@ class TagTask(OnText):
         settings, columns, path = self.settings, self.schema.columns, as_path(source)
         if labelled:
             sentences, _ = read_tagged(source, settings, columns)
-            return replace(self._tagged(sentences), groups=documents([sentences]))
+            return replace(self._labelled_examples(sentences), groups=documents([sentences]))
         listed = source[0] if isinstance(source, tuple) and len(source) == 2 else source
         if path is not None and is_tagged_file(path, settings.changed(target=())):
             sentences = read_sentences(path, settings, None, columns)[0]
@@ -160,11 +169,11 @@ class TagTask(OnText):
             loaded = new_texts(source, Place(), settings, keep, verbatim=True)
             marked = set(self.schema.marked)
             cuts = [Cut.raw(text, marked) for text in loaded.texts]
-        return Examples(self._encoded(cuts, []), loaded.ids, kept=loaded.kept, notes=loaded.notes)
+        return Examples(self._encode(cuts, []), loaded.ids, kept=loaded.kept, notes=loaded.notes)
 
-    def _tagged(self, sentences: Sequence[Sentence]) -> Examples:
+    def _labelled_examples(self, sentences: Sequence[Sentence]) -> Examples:
         tags = [tag for sentence in sentences for tag in sentence.tags or ()]
-        encoded = self._encoded([Cut.joined(sentence.words) for sentence in sentences], tags)
+        encoded = self._encode([Cut.joined(sentence.words) for sentence in sentences], tags)
         truth = object_array(
             {"words": sentence.words, "tags": sentence.tags} for sentence in sentences
         )
@@ -174,7 +183,7 @@ class TagTask(OnText):
             notes.append(Finding("input", "warning", "tags", message))
         return Examples(encoded, np.arange(len(truth)), truth, notes=tuple(notes))
 
-    def _encoded(self, cuts: list[Cut], tags: Sequence[str]) -> Encoded:
+    def _encode(self, cuts: list[Cut], tags: Sequence[str]) -> Encoded:
         starts = np.cumsum([0, *(len(cut.offsets) for cut in cuts)])
         lexicon, pieces = self.schema.reader.encode([w for cut in cuts for w in cut.words], starts)
         numbers, known = {tag: i for i, tag in enumerate(self.answers.tags)}, list(tags)
@@ -270,7 +279,7 @@ class TagTask(OnText):
         return export.export_spec(cast(Tagger, model[0].network), self.schema.reader, self.answers)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
-        encoded = self._encoded([Cut.joined(["sentence"] * self.schema.typical)], [])
+        encoded = self._encode([Cut.joined(["sentence"] * self.schema.typical)], [])
         batch = self.load(Examples(encoded, np.arange(1)), "cpu", np.arange(1))
         return summarise(network, batch.inputs)
 

@@ -1,4 +1,4 @@
-"""The task: pairs of texts become tokens, and a beam search writes the outputs."""
+"""Translation and other sequence-to-sequence problems, decoded by beam search."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -52,7 +52,10 @@ MAX_TOKENS = 256
 
 @dataclass(frozen=True)
 class Schema:
-    """``typical`` is the mean tokens of each side. ``growth`` bounds an output by its input."""
+    """What a run stores of the task.
+
+    ``typical`` is the mean tokens of each side. ``growth`` bounds an output by its input.
+    """
 
     answers: Outputs
     origin: Origin
@@ -65,7 +68,10 @@ class Schema:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """Both sides end with ``END``. Without references, the targets are empty."""
+    """The tokens of the inputs and of their references.
+
+    Both sides end with ``END``. Without references, the targets are empty.
+    """
 
     texts: np.ndarray
     sources: Tokenised
@@ -78,6 +84,8 @@ class Encoded:
 
 @dataclass(frozen=True, eq=False)
 class TranslateTask(OnText):
+    """Predict one text from another."""
+
     name: ClassVar[str] = "translate"
 
     schema: Schema
@@ -121,7 +129,7 @@ class TranslateTask(OnText):
         name = origin.files[1] if origin.files else origin.target
         answers, longest = Outputs.of(name, list(truth[train])), settings.max_tokens or MAX_TOKENS
         schema = Schema(answers, origin, source, target, longest, (1, 1), 1.0)
-        encoded, notes = _encoded(schema, texts, truth)
+        encoded, notes = _encode(schema, texts, truth)
         written, read = encoded.lengths[:, train]
         growth = round(float(1.2 * np.quantile(written / read, 0.999)), 2)
         schema = replace(schema, typical=(round(read.mean()), round(written.mean())), growth=growth)
@@ -148,12 +156,12 @@ class TranslateTask(OnText):
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         if not labelled:
             loaded = new_texts(source, self.schema.origin.place, self.settings, keep)
-            encoded, notes = _encoded(
+            encoded, notes = _encode(
                 self.schema, loaded.texts, object_array([""] * len(loaded.ids))
             )
             return Examples(encoded, loaded.ids, kept=loaded.kept, notes=(*loaded.notes, *notes))
         pairs = read_labelled(source, self.schema.origin, self.settings)
-        encoded, notes = _encoded(self.schema, pairs.sources, pairs.targets)
+        encoded, notes = _encode(self.schema, pairs.sources, pairs.targets)
         truth = _references(np.where(pairs.usable, pairs.targets, ""), self.settings)
         ids, groups = np.arange(len(truth)), _groups([pairs], self.settings)
         return Examples(encoded, ids, truth, groups=groups, notes=(*pairs.notes, *notes))
@@ -185,7 +193,7 @@ class TranslateTask(OnText):
     ) -> Iterator[np.ndarray]:
         for network in networks:
             with inference_on(network, device):
-                predictions = self._written(
+                predictions = self._translate(
                     cast(Translator, network), examples.inputs, rows, device
                 )
                 for places in (
@@ -197,7 +205,7 @@ class TranslateTask(OnText):
                         predictions[place]["loss"] = float(loss)
             yield predictions
 
-    def _written(
+    def _translate(
         self, network: Translator, encoded: Encoded, rows: np.ndarray, device: str
     ) -> np.ndarray:
         schema, lengths = self.schema, encoded.sources.lengths[rows]
@@ -260,7 +268,7 @@ class TranslateTask(OnText):
 
 
 def _references(texts: np.ndarray, settings: Settings) -> np.ndarray:
-    """A model that cannot write capitals is not scored on them."""
+    """The reference texts, in lower case for a model that cannot write capitals."""
     return object_array(text.lower() for text in texts) if settings.lowercase else texts
 
 
@@ -271,7 +279,7 @@ def _groups(parts: Sequence[Pairs], settings: Settings) -> np.ndarray | None:
     return labelled.groups(tables, settings)
 
 
-def _encoded(
+def _encode(
     schema: Schema, texts: np.ndarray, references: np.ndarray
 ) -> tuple[Encoded, list[Finding]]:
     sides = schema.source.encode(list(texts)), schema.target.encode(list(references))

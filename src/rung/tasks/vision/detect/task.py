@@ -1,4 +1,4 @@
-"""The task: an example is an image with any number of boxes."""
+"""Object detection with anchors and non-maximum suppression (NMS): YOLO, Faster R-CNN, OverFeat."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -43,14 +43,17 @@ if TYPE_CHECKING:
 
 MODELS = YOLO, FASTER_RCNN, OVERFEAT = "yolo", "faster-rcnn", "overfeat"
 _ANCHORS = {YOLO: 5, FASTER_RCNN: 5, OVERFEAT: 3}
-_CANDIDATES, _MIN_SEEN, _CLUSTERED = 1500, 0.3, 20_000
+_CANDIDATES, _MIN_VISIBLE, _MAX_BOXES_FOR_ANCHORS = 1500, 0.3, 20_000
 _LEGEND = "Thin white boxes are the labels, and coloured ones are the model's."
 
 
 @dataclass(frozen=True)
 class Schema:
-    """``shapes`` are the anchors', in the frame. ``numbered`` names the classes as YOLO's files
-    number them."""
+    """What a run stores of the task.
+
+    ``shapes`` are the anchors', in the frame. ``numbered`` names the classes as YOLO's files number
+    them.
+    """
 
     form: FrameConfig
     answers: Boxes
@@ -61,6 +64,8 @@ class Schema:
 
 
 class DetectTask(OnImages[Schema]):
+    """Predict any number of boxes in an image, each with a class and a score."""
+
     name: ClassVar[str] = "detect"
     SCHEMA = Schema
 
@@ -113,7 +118,7 @@ class DetectTask(OnImages[Schema]):
         frames, annotations, scenes = content.opened.frames, content.opened.marks, content.scenes
         boxes = [(row, box) for row in train for box in annotations[row].boxes if not box.crowd]
         answers = labels.answers_for({box.label for _, box in boxes}, scenes, settings)
-        subsample = boxes[:: len(boxes) // _CLUSTERED + 1]
+        subsample = boxes[:: len(boxes) // _MAX_BOXES_FOR_ANCHORS + 1]
         corners = np.array([frames.into_frame(row, box.corners) for row, box in subsample])
         model = model_of(settings, MODELS)
         sizes = corners[:, 2:] - corners[:, :2]
@@ -165,7 +170,7 @@ class DetectTask(OnImages[Schema]):
         if model == OVERFEAT:
             return values | {"hidden": (128, 128), "learning_rate": 5e-3}
         return values | {
-            "hidden": (256, 256) * (model == FASTER_RCNN),
+            "hidden": (256, 256) if model == FASTER_RCNN else (),
             "channels": self.form.widths,
         }
 
@@ -195,7 +200,7 @@ class DetectTask(OnImages[Schema]):
             boxes = warp.boxes(boxes, self.form.frame)
             whole = whole * warp.growth(self.form.frame)[:, None]
         seen = geometry.area(boxes)
-        sure = (classes >= 0) & (seen > _MIN_SEEN * whole)
+        sure = (classes >= 0) & (seen > _MIN_VISIBLE * whole)
         return Objects(boxes, classes.clamp(min=0), sure, (seen > 0) & ~sure)
 
     def answer(self, outputs: Detections, place: int, frames: Frames, row: int) -> dict[str, Any]:

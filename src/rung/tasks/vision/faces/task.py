@@ -1,4 +1,7 @@
-"""The task: an example is a photo of one person, and no person is on both sides of a split."""
+"""Face verification: embeddings from a Siamese network, with a triplet or a pair loss.
+
+An example is a photo of one person, and no person is on both sides of a split.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -49,8 +52,8 @@ from rung.training.batches import Batches
 from rung.values import object_array
 
 MODELS = TRIPLET, SAME_OR_DIFFERENT = "triplet", "same-or-different"
-_SIDE, _GUIDE_ZOOM, _GUIDE_DEPTH = 128, 0.75, 0.75
-_BATCH, _STARTING_PHOTOS, _VARIED_PHOTOS, _WATCHED = 64, 1000, 500, 256
+_SIDE, _ENCODER_ZOOM, _ENCODER_DEPTH = 128, 0.75, 0.75
+_BATCH, _STARTING_PHOTOS, _AUGMENTED_PHOTOS, _MAX_DEV_ROWS = 64, 1000, 500, 256
 _NUISANCE = Recipe(
     flip=0.5, rotate=12, scale=0.15, stretch=0.08, shift=0.06, brightness=0.2, contrast=0.2
 )
@@ -58,9 +61,12 @@ _NUISANCE = Recipe(
 
 @dataclass(frozen=True)
 class Schema:
-    """``target`` is the column of names, where the data is a table. A ``paired`` network has a
-    ResNet beside its guide: they err on different photos, and only the ResNet is fine-tuned.
-    ``people`` are those of training."""
+    """What a run stores of the task.
+
+    ``target`` is the column of names, where the data is a table. A ``paired`` network has a ResNet
+    beside its encoder: they err on different photos, and only the ResNet is fine-tuned. ``people``
+    are those of training.
+    """
 
     form: FrameConfig
     answers: Embeddings
@@ -70,6 +76,8 @@ class Schema:
 
 
 class FacesTask(OnImages[Schema]):
+    """Embed photos so that those of one person lie close together."""
+
     name: ClassVar[str] = "faces"
     SCHEMA = Schema
 
@@ -92,14 +100,14 @@ class FacesTask(OnImages[Schema]):
         dataset = reading.gathered(sources, settings, scenes)
         size, grey = typical_size(dataset.training)
         backbone = choose_scene_backbone(
-            "faces", settings, min(size), DEFAULT_ENCODER, _GUIDE_DEPTH, prior=sources.prior
+            "faces", settings, min(size), DEFAULT_ENCODER, _ENCODER_DEPTH, prior=sources.prior
         )
         place = isinstance(settings.pretrained, str)
         if backbone.guide and not (settings.backbone or is_backbone(settings.model) or place):
             backbone = with_resnet(backbone, sources.prior)
         side = _SIDE if backbone.guide or backbone.body else min(max(size), _SIDE // 2)
         frame = frame_of(size, side, settings)
-        small = round(_GUIDE_ZOOM * frame[0]), round(_GUIDE_ZOOM * frame[1])
+        small = round(_ENCODER_ZOOM * frame[0]), round(_ENCODER_ZOOM * frame[1])
         form = replace(backbone.form(small, grey, len(dataset.given), settings), frame=frame)
         # The last stage of a net from ImageNet says "a person", whoever it is.
         raw = reading.raw_of(dataset, backbone, replace(form, coarsest=16), settings)
@@ -126,7 +134,7 @@ class FacesTask(OnImages[Schema]):
 
     def roles(self) -> tuple[Role, ...]:
         (role,) = super().roles()
-        beside = f", and into the pretrained {RESNET}" * self.schema.paired
+        beside = f", and into the pretrained {RESNET}" if self.schema.paired else ""
         return (replace(role, detail=role.detail + beside),)
 
     def scenes(self, source: Any) -> Scenes:
@@ -169,27 +177,30 @@ class FacesTask(OnImages[Schema]):
             return network
         if network.trunk:
             network.trunk.keep_statistics()
-        if (key := (job.seed, job.rows.tobytes())) not in self._measured:
-            self._measured.clear()
+        if (key := (job.seed, job.rows.tobytes())) not in self._feature_cache:
+            self._feature_cache.clear()
             measured = self._features(network, examples.inputs, job)
-            self._measured[key] = *measured, torch.get_rng_state()
-        features, persons, rng_state = self._measured[key]
+            self._feature_cache[key] = *measured, torch.get_rng_state()
+        features, persons, rng_state = self._feature_cache[key]
         torch.set_rng_state(rng_state)
         network.start_from(features, persons)
         return network.train()
 
     @cached_property
-    def _measured(self) -> dict[tuple[int, bytes], tuple[Tensor, Tensor, Tensor]]:
-        """The diagnosis begins the last job again, and its features cost as much as some epochs."""
+    def _feature_cache(self) -> dict[tuple[int, bytes], tuple[Tensor, Tensor, Tensor]]:
+        """A cache of the last job's features.
+
+        The diagnosis begins the last job again, and its features cost as much as some epochs.
+        """
         return {}
 
     def _features(self, network: Siamese, frames: Frames, job: Job) -> tuple[Tensor, Tensor]:
-        """Of training photos and of varied copies, with their persons."""
+        """The features of training photos and of augmented copies, with their persons."""
         distinct = np.unique(job.rows)
         rows = distinct[np.argsort(frames.targets[distinct], kind="stable")][:_STARTING_PHOTOS]
-        again = np.tile(rows, 2)[evenly_spaced(2 * len(rows), _VARIED_PHOTOS)]
+        again = np.tile(rows, 2)[evenly_spaced(2 * len(rows), _AUGMENTED_PHOTOS)]
         plain = (self.inputs(frames, chunk, "cpu") for chunk in _chunks(rows))
-        varied = (self._varied(frames, chunk) for chunk in _chunks(again))
+        varied = (self._augment(frames, chunk) for chunk in _chunks(again))
         features, total = list[Tensor](), len(rows) + len(again)
         with torch.no_grad():
             for inputs in chain(plain, varied):
@@ -197,9 +208,12 @@ class FacesTask(OnImages[Schema]):
                 progress.advance("Measuring how photos vary", sum(map(len, features)), total)
         return torch.cat(features), torch.from_numpy(frames.targets[np.concatenate([rows, again])])
 
-    def _varied(self, frames: Frames, rows: np.ndarray) -> tuple[Tensor, ...]:
-        """As if cropped and lit otherwise. Training only moves the guide's maps, so here alone the
-        network learns how the guide itself responds to that."""
+    def _augment(self, frames: Frames, rows: np.ndarray) -> tuple[Tensor, ...]:
+        """The inputs for photos as if cropped and lit otherwise.
+
+        Training only moves the frozen encoder's feature maps, so here alone the network learns how
+        the encoder itself responds to that.
+        """
         pixels, generator = torch.from_numpy(frames.pixels[rows]) / 255, torch.default_generator
         moved = draw_warp(len(rows), _NUISANCE, generator).images(pixels)
         pixels = blur_and_recolour(moved, _NUISANCE, generator)
@@ -225,11 +239,11 @@ class FacesTask(OnImages[Schema]):
     def dev_batches(
         self, examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[SceneBatch]:
-        """A few batches dealt as in training, since photos drawn at random hold no pairs."""
+        """A few batches sampled as in training, since photos drawn at random hold no pairs."""
         if len(rows):
             load = partial(self.batch, examples, None, device)
             batches = PersonBatches(rows, _BATCH, 0, load, examples.inputs.targets)
-            yield from map(batches, range(min(batches.steps_per_epoch, _WATCHED // _BATCH)))
+            yield from map(batches, range(min(batches.steps_per_epoch, _MAX_DEV_ROWS // _BATCH)))
 
     def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray

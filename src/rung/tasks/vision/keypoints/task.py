@@ -1,4 +1,4 @@
-"""The task: an example is an image of one object, with its points or its box."""
+"""Keypoint (landmark) detection, and localisation of a single object."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -44,7 +44,10 @@ _SIDE, _MAX_ENLARGEMENT = 192, 1.15
 
 @dataclass(frozen=True)
 class Schema:
-    """``mirror`` has the point that each becomes in a mirror image, if that is known."""
+    """What a run stores of the task.
+
+    ``mirror`` has the point that each becomes in a mirror image, if that is known.
+    """
 
     form: FrameConfig
     answers: Points
@@ -53,6 +56,8 @@ class Schema:
 
 
 class KeypointsTask(OnImages[Schema]):
+    """Predict the points, or the box, of the one object in an image."""
+
     name: ClassVar[str] = "keypoints"
     SCHEMA = Schema
 

@@ -1,4 +1,4 @@
-"""The task: an example is an image with a mask of its own size."""
+"""Semantic segmentation with a U-Net. An example is an image with a mask of its own size."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -54,11 +54,15 @@ _LOGITS_AT_ONCE = 1 << 24
 
 @dataclass(frozen=True)
 class Schema:
+    """What a run stores of the task: how images are framed, and the masks' classes."""
+
     form: FrameConfig
     answers: Masks
 
 
 class SegmentTask(OnImages[Schema]):
+    """Predict a class for each pixel."""
+
     name: ClassVar[str] = "segment"
     SCHEMA = Schema
 
