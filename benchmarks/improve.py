@@ -26,7 +26,7 @@ from benchmarks.diagnosis import runs
 from benchmarks.diagnosis.case import cached
 from benchmarks.diagnosis.pools import Call, Pool, pool
 from benchmarks.sources import CACHE
-from rung.api.verbs import gather
+from rung.api.verbs import resolve_arguments
 from rung.fit.run_data import load_with_data
 from rung.fit.search import run_search
 from rung.jobs import TrainContext
@@ -94,7 +94,7 @@ def _over_random(improved: rung.Run, sound: rung.Run, call: Call, count: int) ->
 
     def again(run: rung.Run) -> Any:
         stored = folder.read(run.path)
-        sources, _ = gather(
+        sources, _ = resolve_arguments(
             data, stored.manifest.settings.get("target"), None, test, None, None, {}
         )
         return load_with_data(stored, sources, Settings())

@@ -1,7 +1,7 @@
-"""The processes that ``torchrun`` has started for one run. Rank 0 leads, and the others follow.
+"""Distributed training: the processes that ``torchrun`` has started for one run.
 
-The leader alone keeps the run, so whatever comes from a clock or a disk is its decision. It sends
-the followers errands: functions that all ranks then go through in step. A team of one has nobody
+Rank 0 leads. It alone keeps the run, so whatever comes from a clock or a disk is its decision. It
+sends the other ranks functions, which all ranks then go through in step. A group of one has nobody
 to tell, so the same code serves a single process.
 """
 
@@ -24,20 +24,23 @@ from torch import distributed
 from rung import progress
 from rung.errors import RungError
 
-PATIENCE = timedelta(days=7)
+LEADER_TIMEOUT = timedelta(days=7)
 """For the leader's own work, such as a search on the engine. Gradients have torch's limit."""
 
 RankCall = Callable[[Any, Any, Any], object]
-"""Takes a follower's own task, examples and workshop."""
+"""Takes a follower's own task, examples and ``TrainContext``."""
 
 Value = TypeVar("Value")
 
-_met = Event()
+_joined = Event()
 
 
 @dataclass(eq=False)
 class ProcessGroup:
-    """All ranks must call each method that communicates, and in the same order."""
+    """A wrapper of ``torch.distributed`` that also works for a single process.
+
+    All ranks must call each method that communicates, and in the same order.
+    """
 
     rank: int = 0
     size: int = 1
@@ -60,7 +63,7 @@ class ProcessGroup:
         return box[0]
 
     def listen(self) -> Any:
-        """For a follower: what the leader tells next."""
+        """For a follower: what the leader broadcasts next."""
         return self.broadcast(None)
 
     def gather(self, value: Value) -> list[Value]:
@@ -71,6 +74,7 @@ class ProcessGroup:
         return values
 
     def all_reduce(self, *counts: int) -> list[int]:
+        """Each of ``counts``, summed over all ranks."""
         if self.size == 1:
             return list(counts)
         totals = torch.tensor(counts, dtype=torch.int64, device="cpu")
@@ -132,32 +136,32 @@ SINGLE_PROCESS = ProcessGroup()
 
 @contextmanager
 def join_process_group() -> Iterator[ProcessGroup]:
-    """torchrun's processes, unless there are none or the caller has its own use for them."""
+    """Join torchrun's processes, unless there are none or the caller has its own use for them."""
     launched = distributed.is_available() and distributed.is_torchelastic_launched()
     if not launched or os.environ.get("WORLD_SIZE", "1") == "1" or distributed.is_initialized():
         yield SINGLE_PROCESS
         return
-    if _met.is_set():
+    if _joined.is_set():
         progress.warn("The other processes ended with the first run, so this one trains alone.")
         yield SINGLE_PROCESS
         return
-    _met.set()
-    with _explained():
+    _joined.set()
+    with _explain_lost_peer():
         store, rank, size = next(distributed.rendezvous("env://"))
         store = distributed.PrefixStore(fresh_prefix(store, rank, size), store)
         distributed.init_process_group("gloo", store=store, rank=rank, world_size=size)
-        channel = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        channel = distributed.new_group(backend="gloo", timeout=LEADER_TIMEOUT)
         process_group = ProcessGroup(rank, size, channel)
         try:
             yield process_group
         except RungError as error:
             if not process_group.is_leader:
                 raise RungError(f"{process_group.name}: {error}") from error
-            # Followers in an errand cannot be reached. They end when this process does.
+            # Followers in a call cannot be reached. They end when this process does.
             if not process_group.busy:
-                _part(process_group)
+                _leave(process_group)
             raise
-        _part(process_group)
+        _leave(process_group)
 
 
 def fresh_prefix(store: "distributed.Store", rank: int, size: int) -> str:
@@ -166,20 +170,20 @@ def fresh_prefix(store: "distributed.Store", rank: int, size: int) -> str:
     When torchrun restarts a job, its store still has the addresses of the dead processes. So each
     follower leaves a new token there, and the leader answers tokens until all have heard it.
     """
-    own = f"rung/{uuid4().hex}"
+    token = f"rung/{uuid4().hex}"
     if rank:
-        store.set(f"rung/token/{rank}", own)
-        prefix = store.get(own).decode()
+        store.set(f"rung/token/{rank}", token)
+        prefix = store.get(token).decode()
         store.add(f"{prefix}-heard", 1)
         return prefix
-    while store.add(f"{own}-heard", 0) < size - 1:
+    while store.add(f"{token}-heard", 0) < size - 1:
         for other in range(1, size):
-            store.set(store.get(f"rung/token/{other}").decode(), own)
+            store.set(store.get(f"rung/token/{other}").decode(), token)
         sleep(0.05)
-    return own
+    return token
 
 
-def _part(process_group: ProcessGroup) -> None:
+def _leave(process_group: ProcessGroup) -> None:
     """Followers wait for a message, and none means the end. One that has gone changes nothing."""
     with suppress(RuntimeError):
         if process_group.is_leader:
@@ -189,7 +193,7 @@ def _part(process_group: ProcessGroup) -> None:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explain_lost_peer() -> Iterator[None]:
     """Gloo reports a lost peer as a plain RuntimeError, which names its own source file."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""The faults that a user can mend. Any other exception is a bug in rung."""
+"""The errors that a user can fix. Any other exception is a bug in rung."""
 
 import re
 import shlex
@@ -22,7 +22,10 @@ def unknown(what: str, name: str, known: Iterable[str]) -> RungError:
 
 
 def missing_extra(feature: str, extra: str) -> RungError:
-    """This Python's own pip finds rung installed, however that was done, and adds what it lacks."""
+    """The error for an optional dependency that is not installed, with the command to add it.
+
+    This Python's own pip finds rung installed, however that was done, and adds what it lacks.
+    """
     command = " ".join(map(shell_quote, [sys.executable, "-m", "pip", "install", f"rung[{extra}]"]))
     return RungError(f"{feature} needs the extra {extra!r}. Run: {command}")
 

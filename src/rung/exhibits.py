@@ -1,6 +1,7 @@
-"""What a task may add to the report, as plain data. The report knows these kinds, and no task.
+"""The figures that a task may add to the report, as plain data.
 
-An exhibit that is ``private`` shows the user's own data, or could repeat it.
+The report knows these kinds, and no task. One that is ``private`` shows the user's own data, or
+could repeat it.
 """
 
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Score:
+    """One group's score, with a note to stand under its name."""
+
     name: str
     note: str
     estimate: Estimate
@@ -43,7 +46,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Heatmap:
-    """``values[i][j]``, from 0 to 1, belongs to ``rows[i]`` and ``columns[j]``."""
+    """A heatmap. ``values[i][j]``, from 0 to 1, belongs to ``rows[i]`` and ``columns[j]``."""
 
     title: str
     rows: tuple[str, ...]
@@ -91,7 +94,10 @@ class Passages:
 
 @dataclass(frozen=True)
 class Album:
-    """Captions, each with its JPEG in base64. ``keys`` name the colours, in red, green and blue."""
+    """A gallery of images: captions, each with its JPEG in base64.
+
+    ``keys`` name the colours, in red, green and blue.
+    """
 
     title: str
     pictures: tuple[tuple[str, str], ...]
@@ -106,5 +112,7 @@ Exhibit = Listing | Scores | Heatmap | Map | Scatter | Passages | Album
 
 @dataclass(frozen=True)
 class TaskFigures:
+    """A task's own figures, and the findings that came of making them."""
+
     exhibits: tuple[Exhibit, ...] = ()
     findings: tuple[Finding, ...] = ()

@@ -1,4 +1,4 @@
-"""Writing a file so that a reader sees all of it or none of it."""
+"""Atomic writes: a reader sees all of a file or none of it."""
 
 import glob
 import os
@@ -46,12 +46,15 @@ def atomic(path: Path, mode: int | None = None) -> Iterator[Path]:
 
 
 def write(path: Path, content: str | bytes, mode: int | None = None) -> None:
+    """Write text or bytes to ``path`` atomically."""
     with atomic(path, mode) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_together(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Every file is on the disk before any replaces an older one, and the first one last.
+    """Write several files into ``folder`` as nearly at once as can be.
+
+    Every file is on the disk before any replaces an older one, and the first one last.
 
     So wherever a kill leaves only some of them, it also leaves a draft of the first.
     """
@@ -66,16 +69,18 @@ def write_together(folder: Path, contents: Mapping[str, bytes]) -> None:
 
 
 def drafts(path: Path) -> list[Path]:
-    """What killed writers of ``path`` have left."""
+    """The temporary files that killed writers of ``path`` have left."""
     return list(path.parent.glob(f".{glob.escape(path.name)}.*.partial"))
 
 
 def mode_of(path: Path) -> int:
+    """A file's permission bits."""
     return stat.S_IMODE(path.stat().st_mode)
 
 
 def visible(folder: Path) -> list[Path]:
-    return [one for one in folder.iterdir() if not one.name.startswith(".")]
+    """The entries of ``folder`` that are not hidden."""
+    return [path for path in folder.iterdir() if not path.name.startswith(".")]
 
 
 def _sync(path: Path) -> None:

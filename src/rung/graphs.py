@@ -1,4 +1,4 @@
-"""What a task declares so that it can be exported: its graphs, and all that stays outside them."""
+"""What a task declares for ONNX export: its graphs, and their pre- and post-processing."""
 
 from collections.abc import Callable, Mapping
 from copy import copy
@@ -28,7 +28,10 @@ BATCH = Axis("batch", 3)
 
 @dataclass(frozen=True, eq=False)
 class GraphInput:
-    """``draw`` makes up a valid input of a given shape, with torch's global generator."""
+    """One input of a graph.
+
+    ``draw`` makes up a valid input of a given shape, with torch's global generator.
+    """
 
     name: str
     shape: tuple[int | Axis, ...]
@@ -41,8 +44,11 @@ def _forward(network: nn.Module, *inputs: Tensor) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """``call(network, *inputs)`` gives a tensor for each of ``outputs``. What it does may depend
-    on neither the inputs' values nor, through ``len``, the size of an ``Axis``."""
+    """One ONNX graph to trace.
+
+    ``call(network, *inputs)`` gives a tensor for each of ``outputs``. What it does may depend on
+    neither the inputs' values nor, through ``len``, the size of an ``Axis``.
+    """
 
     name: str
     network: nn.Module
@@ -75,7 +81,9 @@ class Processing:
 
 @dataclass(frozen=True, eq=False)
 class ExportSpec:
-    """``wired`` takes a ``Runner`` for each graph, and gives the one network that the task's
+    """All that is needed to export a model, and to predict with the export.
+
+    ``wired`` takes a ``Runner`` for each graph, and gives the one network that the task's
     ``predict`` then gets in place of the whole model.
 
     ``absorbed`` names the task's own fields whose work the graphs do, and which are then ``None``.
@@ -100,14 +108,15 @@ def as_module(function: Callable[..., Any]) -> nn.Module:
 
 
 def first_output(run: Runner) -> nn.Module:
+    """A module that gives the first output of an exported graph."""
     return as_module(lambda *inputs: run(*inputs)[0])
 
 
 def present(shape: Shape) -> Tensor:
-    """A mask of sequences along the last axis, each with at least one item before its padding."""
+    """A random padding mask along the last axis, with at least one item in each sequence."""
     return torch.arange(shape[-1]) <= torch.randint(shape[-1], (*shape[:-1], 1))
 
 
 def tokens(count: int) -> Callable[[Shape], Tensor]:
-    """Draws sequences of numbers below ``count``, padded with 0."""
+    """A function that draws sequences of token ids below ``count``, padded with 0."""
     return lambda shape: torch.randint(min(1, count - 1), count, shape) * present(shape)

@@ -1,4 +1,4 @@
-"""The one door to training: a trainer takes jobs and yields trained networks.
+"""The one interface to training: a trainer takes jobs and yields trained networks.
 
 Search, folds and ensembles know only this. Behind it stand the general loop and the engine.
 """
@@ -21,11 +21,11 @@ Status = Literal["finished", "diverged", "interrupted"]
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Train one network by ``recipe`` on the examples ``rows``, watching the loss on ``watch``.
+    """One network to train by ``recipe`` on the examples ``rows``, validating on ``watch``.
 
     The result depends on these fields and the data alone, never on the other jobs or the clock.
-    ``name`` is unique within a run, and safe as a file name. ``start`` is an earlier job's
-    network for the task to build on. ``initial`` is a network of which a copy is trained further.
+    ``name`` is unique within a run, and safe as a file name. ``start`` is an earlier job's network
+    for the task to build on. ``initial`` is a network of which a copy is trained further.
     """
 
     name: str
@@ -49,7 +49,9 @@ class TrainResult:
 
 @dataclass(frozen=True)
 class TrainContext:
-    """Where jobs run. Once ``stop`` is set, running jobs yield what they have; none starts.
+    """Where jobs run: the device, the folder of checkpoints, the stop flag and the ranks.
+
+    Once ``stop`` is set, running jobs yield what they have, and none starts.
 
     All of ``process_group`` goes through each job of the loop. Rank 0 trains other jobs alone.
     """
@@ -61,7 +63,7 @@ class TrainContext:
     process_group: ProcessGroup = SINGLE_PROCESS
 
     def should_stop(self, done: bool = False) -> bool:
-        """Whether to stop. All of the team must ask, and all get the same answer."""
+        """Whether to stop. Every rank must ask, and all get the same answer."""
         return self.process_group.should_stop(self.stop, done)
 
 

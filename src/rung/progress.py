@@ -1,4 +1,4 @@
-"""Word of work under way, sent to the logger ``rung``. The command line draws it."""
+"""Progress messages and bars, sent to the logger ``rung``. The command line draws them."""
 
 import logging
 
@@ -6,11 +6,12 @@ logger = logging.getLogger("rung")
 
 
 def say(message: str) -> None:
+    """Log a message of progress."""
     logger.info("%s", message)
 
 
 def warn(message: str) -> None:
-    """Shown in Python too, where no result can carry it."""
+    """Log a warning. It is shown in Python too, where no result can carry it."""
     logger.warning("%s", message)
 
 

@@ -54,7 +54,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Rung:
-    """The distance from a perfect score on one set of examples."""
+    """One step of the ladder: the distance from a perfect score on one set of examples."""
 
     rung: str
     error: float
@@ -153,7 +153,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Confusion:
-    """``counts[i][j]`` examples of class ``i`` were given class ``j``."""
+    """A confusion matrix: ``counts[i][j]`` examples of class ``i`` were given class ``j``."""
 
     target: str
     classes: tuple[Label, ...]
@@ -162,7 +162,7 @@ class Confusion:
 
 @dataclass(frozen=True)
 class Step:
-    """One remedy of ``rung improve``. ``gain`` is the dev error ``before`` less that ``after``."""
+    """One fix that ``rung improve`` tried. ``gain`` is the dev error ``before`` less ``after``."""
 
     finding: str
     change: str

@@ -15,26 +15,33 @@ import numpy as np
 
 
 def object_array(items: Iterable[Any]) -> np.ndarray:
+    """A one-dimensional array of objects, even if the items are sequences."""
     return np.fromiter(items, object)
 
 
 def is_structured(values: np.ndarray) -> bool:
+    """Whether ``values`` holds structured outputs, and not numbers."""
     return values.dtype == object
 
 
 def all_finite(predictions: np.ndarray) -> bool:
+    """Whether no prediction holds NaN or an infinity."""
     if not is_structured(predictions):
         return bool(np.isfinite(predictions).all())
-    figures = (value for one in predictions for value in one.values() if isinstance(value, float))
+    figures = (
+        value for record in predictions for value in record.values() if isinstance(value, float)
+    )
     return all(map(math.isfinite, figures))
 
 
-def weighted_mean(shares: Sequence[float], each: Iterable[np.ndarray]) -> np.ndarray:
+def weighted_mean(shares: Sequence[float], predictions: Iterable[np.ndarray]) -> np.ndarray:
     """The weighted mean of several networks' predictions. The shares add up to one."""
     if len(shares) == 1:
-        (only,) = each
+        (only,) = predictions
         return only
-    return reduce(np.add, (share * one for share, one in zip(shares, each, strict=True)))
+    return reduce(
+        np.add, (share * values for share, values in zip(shares, predictions, strict=True))
+    )
 
 
 def flatten_values(values: np.ndarray) -> np.ndarray:
@@ -45,20 +52,23 @@ def flatten_values(values: np.ndarray) -> np.ndarray:
 
 
 def unflatten_values(stored: np.ndarray) -> np.ndarray:
+    """The inverse of ``flatten_values``."""
     return object_array(json.loads(stored.tobytes())) if stored.dtype == np.uint8 else stored
 
 
-def alike(one: Any, other: Any) -> bool:
+def alike(first: Any, second: Any) -> bool:
     """Whether two pieces of JSON data are equal, but for errors of rounding."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(alike(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(alike, one, other))
-    if isinstance(one, float) and isinstance(other, float):
-        return math.isclose(one, other, rel_tol=1e-4, abs_tol=1e-6)
-    return bool(one == other)
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(
+            alike(first[key], second[key]) for key in first
+        )
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(alike, first, second))
+    if isinstance(first, float) and isinstance(second, float):
+        return math.isclose(first, second, rel_tol=1e-4, abs_tol=1e-6)
+    return bool(first == second)
 
 
 def as_cells(truth: np.ndarray) -> np.ndarray:
-    """``[examples, columns]``, in which two rows are equal just where the labels are."""
+    """Labels as ``[examples, columns]``, in which two rows are equal just where the labels are."""
     return object_array(map(json.dumps, truth))[:, None] if is_structured(truth) else truth

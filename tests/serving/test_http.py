@@ -169,9 +169,9 @@ def test_without_a_token_other_names_and_other_pages_are_refused(table):
 def test_a_wider_address_needs_a_token_unless_it_is_meant_to_be_open(
     table, monkeypatch, host, token, meant, starts
 ):
-    asked, bind = [], serving.listening
+    asked, bind = [], serving.open_socket
     monkeypatch.setattr(
-        serving, "listening", lambda to, port: asked.append(to) or bind("127.0.0.1", 0)
+        serving, "open_socket", lambda to, port: asked.append(to) or bind("127.0.0.1", 0)
     )
     monkeypatch.setenv("RUNG_TOKEN", token)
     if starts:
@@ -233,11 +233,11 @@ def test_sound_and_text_have_limits_too(tmp_path):
     limits = Serving(max_seconds=3, max_characters=10)
     sound, text = (kinds.kind_of(InputSpec(kind), limits) for kind in ("sound", "text"))
     clip = made_sounds.recorded(tmp_path / "a.flac", np.zeros(2 * made_sounds.RATE)).read_bytes()
-    assert sound.checked([encoded(clip)]) == [clip] and text.checked(["12345"] * 2)
+    assert sound.validate([encoded(clip)]) == [clip] and text.validate(["12345"] * 2)
     with pytest.raises(rung.RungError, match=r"4\.0 s.*--max-seconds"):
-        sound.checked([clip] * 2)
+        sound.validate([clip] * 2)
     with pytest.raises(rung.RungError, match="--max-characters"):
-        text.checked(["123456"] * 2)
+        text.validate(["123456"] * 2)
 
 
 def test_stopping_finishes_the_requests_in_flight(table, monkeypatch):

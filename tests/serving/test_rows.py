@@ -95,7 +95,7 @@ def varied(usual, cells):
 
 
 def test_the_run_has_every_kind_of_column_and_several_networks(run):
-    shipped = run._at_hand.shipped
+    shipped = run._at_hand.predictor
     fields = {field.type.name: field for field in shipped.task.schema.fields}
     assert {field.type.kind for field in fields.values()} == {
         "number",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rung.api.runs import Run
-from rung.api.verbs import opened
+from rung.api.verbs import as_run
 from rung.data.outputs import Output
 from rung.diagnosis.significance import ComparisonVerdict, PairedTest
 from rung.errors import RungError
@@ -16,12 +16,15 @@ from rung.fit.comparison.record import Compared, RunScore
 from rung.records import Finding
 from rung.reporting.comparison.page import comparison_page
 from rung.reporting.comparison.text import comparison_text
-from rung.reporting.page import framed
+from rung.reporting.page import in_iframe
 from rung.run import folder
 
 
 class Comparison:
-    """It shows itself as text, and in a notebook as a page. ``summary`` is what --json prints."""
+    """The result of ``rung.compare``: a verdict, and a paired test for each pair of runs.
+
+    It shows itself as text, and in a notebook as a page. ``summary`` is what --json prints.
+    """
 
     summary: Compared
 
@@ -56,7 +59,7 @@ class Comparison:
         return comparison_text(self.summary)
 
     def _repr_html_(self) -> str:
-        return framed(comparison_page(self.summary, self._examples, False, self._source))
+        return in_iframe(comparison_page(self.summary, self._examples, False, self._source))
 
 
 def compare(
@@ -68,24 +71,34 @@ def compare(
     overwrite: bool = False,
     **reading: Any,
 ) -> Comparison:
-    """Compare runs example by example: on their shared dev set, or on the labelled ``data``.
+    """Compare runs example by example, with paired tests, and say which is better.
 
-    ``metric`` decides the verdict, and is by default the runs' own. ``out`` names an HTML page to
-    write. ``reading`` takes ``device`` and the settings of files.
+    Args:
+        *runs: Two or more run folders or ``Run``s.
+        data: Labelled examples to compare them on. By default, their shared dev set.
+        metric: What decides the verdict. By default, the runs' own metric.
+        out: An .html file to write the comparison to.
+        examples: Whether the result may show examples of your data.
+        overwrite: Let ``out`` replace a file that rung did not write.
+        **reading: ``device``, and the settings of files.
+
+    Example, after that of ``train``:
+        >>> linear = rung.train(iris, "target", hidden=[], out="runs/linear")
+        >>> verdict = rung.compare("runs/iris", linear).verdict.message
     """
-    if strange := [one for one in runs if not isinstance(one, Run | str | os.PathLike)]:
+    if invalid := [run for run in runs if not isinstance(run, Run | str | os.PathLike)]:
         raise RungError(
-            f"A run is a folder or a rung.Run, not a {type(strange[0]).__name__}. "
+            f"A run is a folder or a rung.Run, not a {type(invalid[0]).__name__}. "
             "Give them one by one, and new examples as data=: rung.compare(a, b, data=frame)"
         )
     if len(runs) < 2:
         raise RungError("A comparison takes two runs or more: rung compare RUN RUN...")
     if out is not None:
         _destination(out, overwrite).check()
-    field = load_compared_runs([(one._stored, one._module) for one in map(opened, runs)])
-    examples = examples and all(one.settings.examples for one in field)
+    loaded = load_compared_runs([(run._stored, run._module) for run in map(as_run, runs)])
+    examples = examples and all(run.settings.examples for run in loaded)
     source = str(Path(data).expanduser()) if isinstance(data, str | Path) else ""
-    compared = pipeline.compare(field, data, metric, examples, reading)
+    compared = pipeline.compare(loaded, data, metric, examples, reading)
     comparison = Comparison(compared, examples, source)
     if out is not None:
         comparison.report(out, overwrite=overwrite)

@@ -12,6 +12,12 @@ def demo(*, out: str | Path | None = None) -> Run:
     """Train and diagnose on a CSV of 1,797 digits (Alpaydin and Kaynak, 1998).
 
     The file is kept in ``demo-data`` beside the run, for the other commands to be tried on.
+
+    Args:
+        out: The run's folder. By default, a new one under ``runs/``.
+
+    Example:
+        >>> advice = rung.demo().summary.advice
     """
     from sklearn.datasets import load_digits
 

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from rung.api.results import REPORT, Examination, Review
 from rung.api.runs import Run, destination
-from rung.api.verbs import gather, opened
+from rung.api.verbs import as_run, resolve_arguments
 from rung.data.outputs import Output
 from rung.data.writers import csv_text
 from rung.diagnosis.training import diagnose_model
@@ -38,16 +38,29 @@ def diagnose(
     overwrite: bool = False,
     **settings: Any,
 ) -> Examination | Run | Review:
-    """Find what is wrong. The result has ``findings`` and a ``ladder``.
+    """Find what is wrong with a run, with any model's predictions, or with a PyTorch model.
 
-    ``subject`` is one of:
+    The result has ``findings`` and a ``ladder``. A run gets the costlier probes and a new report.
+    A module, its loaders and its optimiser are left as they were.
 
-    - an ``nn.Module``, with ``loss``, the loaders ``train`` and ``dev``, and perhaps ``optimizer``.
-      They are left as they were.
-    - a run, which gets the costlier probes and a new report. ``data``, ``dev`` and ``test`` are
-      needed only if they have moved or were in memory. ``tags`` is its errors.csv, filled in.
-    - a table of predictions, with ``target``. ``tags`` names columns of it. The folder ``out``
-      gets the report and the suspected label errors.
+    Args:
+        subject: A run or its folder, a table of predictions, or an ``nn.Module``.
+        target: For a table, the column of true labels.
+        loss: For a module, its loss function.
+        train: For a module, the loader of its training examples.
+        dev: For a module, the loader of its dev examples. For a run, see ``data``.
+        optimizer: For a module, its optimiser. Without one, the learning rate is not judged.
+        data, test: For a run, its data. These and ``dev`` are needed only if they have moved or
+            were in memory.
+        model: For a loaded run of your own module, a module like it.
+        tags: For a run, its errors.csv, filled in. For a table, the columns that hold tags.
+        out: For a table, a folder for the report and the suspected label errors.
+        overwrite: Let ``out`` replace files that rung did not write.
+        **settings: Such as ``human_error``. A module takes only that and ``seed``.
+
+    Example, after that of ``train``:
+        >>> predictions = run.predict(iris, keep="target")
+        >>> findings = rung.diagnose(predictions, "target").findings
     """
     named = {"target": target, "data": data, "test": test, "model": model, "tags": tags, "out": out}
     if isinstance(subject, nn.Module):
@@ -58,7 +71,7 @@ def diagnose(
         _refuse("a model", named | others)
         if loss is None or train is None:
             raise RungError("To diagnose a model, give loss= and train=, a loader of its examples.")
-        found = diagnose_model(
+        diagnosis = diagnose_model(
             subject,
             loss=loss,
             train=train,
@@ -67,19 +80,19 @@ def diagnose(
             human_error=valid.human_error,
             seed=valid.seed,
         )
-        return Examination(**vars(found))
+        return Examination(**vars(diagnosis))
     of_a_model = {"loss": loss, "train": train, "optimizer": optimizer}
     if isinstance(subject, Run) or (
         isinstance(subject, str | Path) and Path(subject).expanduser().is_dir()
     ):
         _refuse("a run", of_a_model | {"target": target, "out": out})
-        return _of_run(opened(subject), data, dev, test, model, tags, settings)
+        return _diagnose_run(as_run(subject), data, dev, test, model, tags, settings)
     _refuse(
         "a table of predictions",
         of_a_model | {"data": data, "dev": dev, "test": test, "model": model},
     )
     tags = [tags] if isinstance(tags, str) else tags or []
-    return _of_table(subject, target, tags, destination(out), overwrite, settings)
+    return _diagnose_table(subject, target, tags, destination(out), overwrite, settings)
 
 
 def _refuse(what: str, arguments: dict[str, Any]) -> None:
@@ -87,7 +100,7 @@ def _refuse(what: str, arguments: dict[str, Any]) -> None:
         raise RungError(f"The diagnosis of {what} takes no {' or '.join(given)}.")
 
 
-def _of_run(
+def _diagnose_run(
     run: Run,
     data: Any,
     dev: Any,
@@ -97,16 +110,16 @@ def _of_run(
     settings: dict[str, Any],
 ) -> Run:
     stored, model = folder.read(run.path), run._module if model is None else model
-    sources, changes = gather(
+    sources, changes = resolve_arguments(
         data, stored.manifest.settings.get("target"), dev, test, model, None, settings
     )
     diagnose_run(stored, sources, changes, tags)
-    again = Run(run.path, model)
-    again.report(examples=changes.examples)
-    return again
+    diagnosed = Run(run.path, model)
+    diagnosed.report(examples=changes.examples)
+    return diagnosed
 
 
-def _of_table(
+def _diagnose_table(
     table: Any,
     target: Any,
     tags: Sequence[str],
@@ -124,9 +137,9 @@ def _of_table(
     summary, analysis, suspects = diagnose_predictions(table, valid, tags)
     summary = replace(summary, run="" if out is None else str(out))
     source = str(Path(table).expanduser()) if isinstance(table, str | Path) else None
-    found = Review(Document(summary, analysis, settings=valid.given(), source=source), suspects)
+    review = Review(Document(summary, analysis, settings=valid.given(), source=source), suspects)
     if outputs:
         page, label_errors = outputs
-        found.report(page.path, examples=valid.examples, overwrite=overwrite)
+        review.report(page.path, examples=valid.examples, overwrite=overwrite)
         label_errors.write(csv_text(suspects))
-    return found
+    return review

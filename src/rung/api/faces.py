@@ -1,4 +1,4 @@
-"""Enrolling people with a run of ``faces``, and telling who a photo shows."""
+"""Face recognition with a run of ``faces``: enrolment, verification and identification."""
 
 import os
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import pandas as pd
 
 from rung import progress
 from rung.api.runs import Run
-from rung.api.verbs import opened
+from rung.api.verbs import as_run
 from rung.data import writers
 from rung.data.outputs import Output
 from rung.data.trees import is_image_name, portable_name
@@ -25,7 +25,10 @@ UNKNOWN = "unknown"
 
 @dataclass(frozen=True)
 class Verdict:
-    """``similarity`` is the cosine of two embeddings. It is true in an ``if`` where ``same`` is."""
+    """The result of verifying a photo. It is true in an ``if`` where ``same`` is.
+
+    ``similarity`` is the cosine of the two embeddings.
+    """
 
     same: bool
     similarity: float
@@ -36,7 +39,7 @@ class Verdict:
 
 
 class Faces:
-    """What ``rung.faces`` returns."""
+    """A gallery of enrolled people, and the model that matches photos against it."""
 
     def __init__(self, recogniser: Recogniser, path: Path, false_accepts: float | None) -> None:
         self._recogniser, self.path, self._false_accepts = recogniser, path, false_accepts
@@ -48,7 +51,7 @@ class Faces:
     @property
     def people(self) -> dict[str, int]:
         """Each enrolled name, with its number of photos."""
-        return {name: len(own) for name, own in self._gallery.people.items()}
+        return {name: len(vectors) for name, vectors in self._gallery.people.items()}
 
     def enroll(self, photos: Any, name: str | None = None) -> dict[str, int]:
         """Add photos of ``name``, and give ``people``. Nothing is added unless all can be read.
@@ -58,8 +61,8 @@ class Faces:
         """
         gallery, seen = self._gallery, self._recogniser.see(photos)
         vectors = seen.whole()
-        names = _named(seen, photos) if name is None else [name.strip()] * len(vectors)
-        if {"", UNKNOWN} & {one.casefold() for one in names}:
+        names = _names_of(seen, photos) if name is None else [name.strip()] * len(vectors)
+        if {"", UNKNOWN} & {person.casefold() for person in names}:
             raise RungError(f"A person's name can be neither empty nor {UNKNOWN!r}.")
         if name is not None and len(vectors) > 1:
             self._check_alike(name, seen)
@@ -76,8 +79,8 @@ class Faces:
 
     def forget(self, name: str) -> dict[str, int]:
         """Remove a person's embeddings, and give ``people``."""
-        gallery = self._holding(name)
-        kept = {other: own for other, own in gallery.people.items() if other != name}
+        gallery = self._gallery_with(name)
+        kept = {other: vectors for other, vectors in gallery.people.items() if other != name}
         replace(gallery, people=kept).write(self.path)
         return self.people
 
@@ -86,8 +89,8 @@ class Faces:
         is_photo = not isinstance(person, str) or (
             is_image_name(person) and person not in self.people
         )
-        known = self._one(person) if is_photo else self._holding(person).centre(person)
-        similarity, threshold = float(known @ self._one(photo)), self._threshold(1)
+        known = self._embed_one(person) if is_photo else self._gallery_with(person).centre(person)
+        similarity, threshold = float(known @ self._embed_one(photo)), self._threshold(1)
         return Verdict(similarity > threshold, round(similarity, 5), round(threshold, 5))
 
     def identify(
@@ -97,7 +100,7 @@ class Faces:
         if output := Output.optional(out, "a file of identified faces", overwrite):
             writers.check_destination(output.path, photos)
             output.check()
-        gallery = self._holding(None)
+        gallery = self._gallery_with(None)
         names, seen = np.array(list(gallery.people), object), self._recogniser.see(photos, True)
         similarities = seen.vectors @ np.array([gallery.centre(name) for name in names]).T
         nearest, best = names[similarities.argmax(axis=1)], similarities.max(axis=1)
@@ -121,14 +124,14 @@ class Faces:
                 writers.write_table(table, path)
         return table
 
-    def _holding(self, name: str | None) -> Gallery:
+    def _gallery_with(self, name: str | None) -> Gallery:
         if not (gallery := self._gallery).people:
             raise RungError(f"Nobody is enrolled in {self.path}. Begin with rung faces enroll.")
         if name is not None and name not in gallery.people:
             raise unknown("enrolled person", name, gallery.people)
         return gallery
 
-    def _one(self, photo: Any) -> np.ndarray:
+    def _embed_one(self, photo: Any) -> np.ndarray:
         single = isinstance(photo, np.ndarray)
         if len(vectors := self._recogniser.see([photo] if single else photo).whole()) != 1:
             raise RungError(f"Give one photo to verify, not {len(vectors):,}. identify takes many.")
@@ -144,16 +147,16 @@ class Faces:
         return f"<{len(self.people):,} people in {self.path}>"
 
 
-def _named(seen: EmbeddedPhotos, source: Any) -> list[str]:
+def _names_of(seen: EmbeddedPhotos, source: Any) -> list[str]:
     if seen.names:
         return list(seen.names)
-    paths = [Path(portable_name(str(one))) for one in seen.ids]
+    paths = [Path(portable_name(str(photo))) for photo in seen.ids]
     if not all(is_image_name(path.name) for path in paths):
         raise RungError("Images that are no files need a name to be enrolled under.")
-    homes = {path.parent for path in paths}
+    folders = {path.parent for path in paths}
     if isinstance(source, str | os.PathLike) and (given := Path(source).expanduser()).is_dir():
-        homes = {home.resolve() for home in (*homes, given)}
-    apart = len(homes) > 1
+        folders = {home.resolve() for home in (*folders, given)}
+    apart = len(folders) > 1
     names = [Path(os.path.abspath(p)).parent.name if apart else p.stem for p in paths]  # noqa: PTH100
     if not apart and all(map(str.isdecimal, names)):
         raise RungError(f"Whose photo is {paths[0]}? Give the person with --name.")
@@ -168,16 +171,25 @@ def faces(
     false_accepts: float | None = None,
     device: str | None = None,
 ) -> Faces:
-    """The people of ``gallery``, by default in the run's own folder.
+    """Open a gallery of people, to enrol, verify and identify faces.
 
-    ``detector`` is a run of ``detect`` that finds the faces first. ``false_accepts`` is the share
-    of strangers that may be accepted, by default the run's.
+    Args:
+        run: A run of the task ``faces``, or its folder.
+        gallery: The gallery's file. By default, it lies in the run's own folder.
+        detector: A run of ``detect`` that finds the faces first.
+        false_accepts: The share of strangers that may be accepted. By default, the run's.
+        device: ``cpu``, ``cuda`` or ``mps``.
+
+    Example, with a run of ``faces``:
+        >>> known = rung.faces("runs/faces")
+        >>> people = known.enroll("ana.jpg", "Ana")
+        >>> is_ana = known.verify("Ana", "door.jpg").same
     """
     validate_settings({"false_accepts": false_accepts})
-    path = opened(run).path
+    path = as_run(run).path
     changes = {"detector": detector, "device": device}
-    shipped = Predictor.of(
+    predictor = Predictor.of(
         folder.read(path), None, {k: v for k, v in changes.items() if v is not None}
     )
-    home = path / GALLERY if gallery is None else Path(gallery).expanduser()
-    return Faces(Recogniser(shipped), home, false_accepts)
+    gallery_path = path / GALLERY if gallery is None else Path(gallery).expanduser()
+    return Faces(Recogniser(predictor), gallery_path, false_accepts)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from rung.api.runs import Run, destination
-from rung.api.verbs import gather, opened
+from rung.api.verbs import as_run, resolve_arguments
 from rung.errors import RungError
 from rung.fit.improvement import rounds as improving
 from rung.fit.improvement.checkpoint import DEFAULT_ROUNDS
@@ -27,19 +27,30 @@ def improve(
     model: nn.Module | None = None,
     **settings: Any,
 ) -> Run:
-    """Try remedies for the run's findings one at a time, and keep those that help on dev.
+    """Try fixes for a run's findings one at a time, and keep those that help on dev.
 
-    The result is a new run, whose ``summary.improvement`` lists the steps. ``data``, ``dev`` and
-    ``test`` are needed only if they have moved or were in memory, and ``model`` for a loaded run of
-    your own module. The settings ``human_error``, ``device`` and ``examples`` may be given,
-    and for sound ``noise_clips``, which are tried first. ``resume`` goes on with an improvement
-    of this run that was stopped: the one in ``out``, or else the newest.
+    The result is a new run, whose ``summary.improvement`` lists the steps.
+
+    Args:
+        run: A run's folder, or a ``Run``. It is left as it is.
+        out: The new run's folder. By default, a new one under ``runs/``.
+        rounds: The most fixes to try.
+        budget: Stop trying after this long, in seconds or as ``"5m"``.
+        resume: Go on with a stopped improvement of this run: that in ``out``, or else the newest.
+        data, dev, test: The run's data, needed only if it has moved or was in memory.
+        model: For a loaded run of your own module, a module like it.
+        **settings: ``human_error``, ``device`` and ``examples``, and for sound ``noise_clips``,
+            which are tried first.
+
+    Example, after that of ``train``:
+        >>> better = rung.improve("runs/iris", data=iris, rounds=1)
+        >>> kept = [step.change for step in better.summary.improvement.steps if step.kept]
     """
     if not isinstance(rounds, int) or rounds < 1:
         raise RungError(f"--rounds is a whole number from 1 up, so not {rounds!r}.")
-    seconds, first = validate_settings({"budget": budget}).budget, opened(run)
+    seconds, first = validate_settings({"budget": budget}).budget, as_run(run)
     stored, model = folder.read(first.path), first._module if model is None else model
-    sources, changes = gather(
+    sources, changes = resolve_arguments(
         data, stored.manifest.settings.get("target"), dev, test, model, None, settings
     )
     path = improving.improve(stored, sources, changes, destination(out), rounds, seconds, resume)

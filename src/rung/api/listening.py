@@ -1,4 +1,4 @@
-"""``rung.listen``: a run of ``trigger`` on a live stream."""
+"""``rung.listen``: streaming detection of a trigger word (keyword spotting)."""
 
 from dataclasses import dataclass
 from numbers import Integral
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rung.api.runs import Run
-from rung.api.verbs import opened
+from rung.api.verbs import as_run
 from rung.data.sound.decoding import Resampler
 from rung.data.sound.medium import to_mono
 from rung.errors import RungError
@@ -20,14 +20,14 @@ from rung.tasks.sound.trigger.stream import Stream
 
 @dataclass(frozen=True)
 class Alarm:
-    """``time`` is in seconds from the start of the stream."""
+    """One detection of the trigger word. ``time`` is in seconds from the start of the stream."""
 
     time: float
     score: float
 
 
 class Listener:
-    """What ``rung.listen`` returns."""
+    """A streaming detector of a trigger word, which takes sound in chunks."""
 
     def __init__(self, stream: Stream, rate: int, threshold: float) -> None:
         self._stream, self._resampler = stream, Resampler(rate, stream.mel.rate)
@@ -50,12 +50,23 @@ class Listener:
 
 
 def listen(run: Run | str | Path, rate: int, *, device: str = "cpu") -> Listener:
-    """Spot a run's trigger word in sound of ``rate`` samples a second, as it arrives."""
+    """Detect a run's trigger word in a stream of sound, as it arrives.
+
+    Args:
+        run: A run of the task ``trigger``, or its folder.
+        rate: The stream's sample rate, in samples a second.
+        device: ``cpu``, ``cuda`` or ``mps``.
+
+    Example, with a run of ``trigger``:
+        >>> import numpy as np
+        >>> listener = rung.listen("runs/wake", rate=16_000)
+        >>> alarms = listener.hear(np.zeros(16_000, np.float32)) + listener.end()
+    """
     if not isinstance(rate, Integral) or rate < 1000:
         raise RungError(f"The rate is the samples in a second, such as 16000, so not {rate!r}.")
-    shipped = Predictor.of(folder.read(opened(run).path), None, {"device": device})
-    if not isinstance(task := shipped.task, TriggerTask):
-        raise RungError(f"{shipped.stored.path} is a run of {task.name}, and not of trigger.")
-    network = shipped.model[0].network.eval().to(shipped.device)
-    threshold = task.answers.decided(shipped.stored.manifest.decision).threshold
-    return Listener(Stream(network, task.schema.mel, shipped.device), rate, threshold)
+    predictor = Predictor.of(folder.read(as_run(run).path), None, {"device": device})
+    if not isinstance(task := predictor.task, TriggerTask):
+        raise RungError(f"{predictor.stored.path} is a run of {task.name}, and not of trigger.")
+    network = predictor.model[0].network.eval().to(predictor.device)
+    threshold = task.answers.decided(predictor.stored.manifest.decision).threshold
+    return Listener(Stream(network, task.schema.mel, predictor.device), rate, threshold)

@@ -20,6 +20,8 @@ REPORT = "a report"
 
 
 class Results(ABC):
+    """The base of results with a ladder, findings and scores, shown as text or as a page."""
+
     @property
     @abstractmethod
     def _document(self) -> Document: ...
@@ -77,16 +79,21 @@ class Examination(Diagnosis):
 
 
 class Checked(Check):
+    """The result of ``rung.check``, which prints as the command does."""
+
     def __repr__(self) -> str:
         return check_text(self)
 
 
 class Evaluated(Evaluation):
+    """The result of ``rung.evaluate``, which prints as the command does."""
+
     def __repr__(self) -> str:
         return evaluation_text(self)
 
 
 def write_page(document: Document, out: str | Path, examples: bool, overwrite: bool) -> Path:
+    """Write the HTML report of ``document`` to ``out``, and return its path."""
     path = (output := Output.of(out, REPORT, overwrite)).path
     if path.suffix.lower() not in (".html", ".htm"):
         raise RungError(f"Cannot write the report to {path}: end its name with .html.")

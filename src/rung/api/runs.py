@@ -30,11 +30,15 @@ from rung.settings.serving import Extras
 from rung.settings.text import Sampling
 from rung.task import Samples
 
-_OF_PREDICT = ("out", "keep", "coverage", "explain", "effects", "pictures", "overwrite")
+_PREDICT_ARGUMENTS = ("out", "keep", "coverage", "explain", "effects", "pictures", "overwrite")
 
 
 class Run(Results):
-    """What ``rung.train`` and ``rung.load`` return."""
+    """A trained model with its ``ladder``, ``findings`` and ``scores``, backed by a run folder.
+
+    ``rung.train`` and ``rung.load`` return one. It prints as the command does, and a notebook
+    shows its report. The methods' examples follow that of ``rung.train``.
+    """
 
     def __init__(self, path: str | Path, model: nn.Module | None = None) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -47,6 +51,7 @@ class Run(Results):
 
     @property
     def path(self) -> Path:
+        """The run's folder."""
         return self._stored.path
 
     @property
@@ -62,11 +67,14 @@ class Run(Results):
     def _plain(self) -> Predictor:
         return Predictor.of(self._stored, self._module, {})
 
-    def _shipped(self, reading: dict[str, Any], *arguments: str) -> Predictor:
-        """``arguments`` are the caller's own, for which a strange keyword may be a slip."""
+    def _predictor_for(self, reading: dict[str, Any], *arguments: str) -> Predictor:
+        """The model, with ``reading`` applied.
+
+        ``arguments`` are the caller's own, which an unknown keyword may be a misspelling of.
+        """
         for key in reading.keys() - Settings.model_fields.keys():
             raise unknown("argument", key, [*arguments, "device", *Reading.model_fields])
-        if given := {key: one for key, one in reading.items() if one is not None}:
+        if given := {key: value for key, value in reading.items() if value is not None}:
             return Predictor.of(self._stored, self._module, given)
         return self._plain
 
@@ -85,9 +93,17 @@ class Run(Results):
         explain: bool = False,
         effects: bool = False,
     ) -> list[dict[str, Any]]:
-        """What the server would say to these rows, texts or files' bytes, with no DataFrame.
+        """Predict with low latency: a dict for each input, as the server would give.
 
-        For a few rows of a table it is far quicker than ``predict``, whose keywords it shares.
+        For a few rows of a table it is far quicker than ``predict``, since it builds no DataFrame.
+
+        Args:
+            inputs: A list of rows as dicts, of texts, or of files' bytes.
+            coverage, explain, effects: As for ``predict``.
+
+        Example:
+            >>> row = iris.drop(columns="target").iloc[0].to_dict()
+            >>> probabilities = run.answer([row])[0]["probabilities"]
         """
         model = self._at_hand
         extras = None
@@ -113,17 +129,25 @@ class Run(Results):
         overwrite: bool = False,
         **reading: Any,
     ) -> pd.DataFrame:
-        """One row for each input, in order, and with a DataFrame's own index.
+        """Predict: one row for each input, in order, and with a DataFrame's own index.
 
-        ``coverage`` adds conformal sets or intervals, and ``explain`` the columns that moved each
-        prediction most, with their values. ``effects`` does that, and adds every column's effect.
-        ``pictures`` is a folder for the images with their answers drawn on.
-        ``overwrite`` lets ``out`` and ``pictures`` replace files that rung did not write.
-        ``reading`` takes ``device``, and the settings of files, of translating and of boxes.
+        Args:
+            data: The inputs, in any form that ``rung.train`` takes. They need no labels.
+            out: A file to write the predictions to, in the format of its suffix.
+            keep: Columns of ``data`` to copy into the result.
+            coverage: Add conformal sets or intervals that hold the truth this often, as 0.9.
+            explain: Add the columns that moved each prediction most, with their values.
+            effects: As ``explain``, and add every column's effect.
+            pictures: A folder for the images, with their predictions drawn on.
+            overwrite: Let ``out`` and ``pictures`` replace files that rung did not write.
+            **reading: ``device``, and the settings of files, of translating and of boxes.
+
+        Example:
+            >>> species = run.predict(iris)["prediction"]
         """
-        shipped = self._shipped(reading, *_OF_PREDICT)
-        file, drawings = (Output.optional(one, PREDICTIONS, overwrite) for one in (out, pictures))
-        table, notes = shipped.predict(
+        predictor = self._predictor_for(reading, *_PREDICT_ARGUMENTS)
+        file, drawings = (Output.optional(path, PREDICTIONS, overwrite) for path in (out, pictures))
+        table, notes = predictor.predict(
             data, _names(keep), coverage, explain, file, drawings, effects
         )
         _warn(notes)
@@ -143,14 +167,19 @@ class Run(Results):
         overwrite: bool = False,
         **reading: Any,
     ) -> Iterator[pd.DataFrame]:
-        """The rows of ``predict`` in parts, so that those of a large table need not fit in memory.
+        """Yield the rows of ``predict`` in parts, so that a large table need not fit in memory.
 
-        ``out`` appears after the last part.
+        Args:
+            data, keep, coverage, explain, effects, pictures, overwrite, **reading: See ``predict``.
+            out: A file to write the predictions to. It appears after the last part.
+
+        Example:
+            >>> rows = sum(len(part) for part in run.predict_parts(iris, out="predictions.csv"))
         """
-        shipped = self._shipped(reading, *_OF_PREDICT)
-        file, drawings = (Output.optional(one, PREDICTIONS, overwrite) for one in (out, pictures))
+        predictor = self._predictor_for(reading, *_PREDICT_ARGUMENTS)
+        file, drawings = (Output.optional(path, PREDICTIONS, overwrite) for path in (out, pictures))
         notes: Sequence[Finding] = ()
-        for table, so_far in shipped.parts(
+        for table, so_far in predictor.parts(
             data, _names(keep), coverage, explain, file, drawings, effects
         ):
             notes = so_far
@@ -158,10 +187,18 @@ class Run(Results):
         _warn(notes)
 
     def evaluate(self, data: Any, **reading: Any) -> Evaluated:
-        """Scores on new labelled data, which may be a pair ``(X, y)``."""
+        """Score the model on new labelled data, with slices and drift.
+
+        Args:
+            data: Labelled examples in any form that ``rung.train`` takes, such as ``(X, y)``.
+            **reading: As for ``predict``.
+
+        Example:
+            >>> accuracy = run.evaluate(iris).scores["accuracy"].value
+        """
         if pairs.is_table_pair(data):
             data, _ = pairs.joined(data, [target.name for target in self.summary.targets])
-        return Evaluated(**vars(evaluation.evaluate(self._shipped(reading), data)))
+        return Evaluated(**vars(evaluation.evaluate(self._predictor_for(reading), data)))
 
     def generate(
         self,
@@ -172,30 +209,52 @@ class Run(Results):
         device: str | None = None,
         **sampling: Any,
     ) -> Samples:
-        """New examples: a list of texts, a DataFrame of rows, or an array of uint8 images.
+        """Sample new examples: a list of texts, a DataFrame of rows, or an array of uint8 images.
 
-        ``sampling`` takes ``count`` and ``seed``. Texts begin with ``prompt``, and take ``length``
-        in tokens, ``temperature``, ``top_k`` and ``top_p``. A ``vae`` takes ``temperature``, and an
-        ``rbm`` or a ``dbn`` its Gibbs ``steps``.
+        Args:
+            prompt, out, overwrite, device, **sampling: As for ``rung.generate``.
+
+        Example, with a run of a language model:
+            >>> names = rung.load("runs/names").generate("a", count=5, seed=1)
         """
         options = validate_as(Sampling, {"prompt": prompt, **sampling})
         output = Output.optional(out, SAMPLES, overwrite)
-        return self._shipped({"device": device}).generate(options, output)
+        return self._predictor_for({"device": device}).generate(options, output)
 
     def export(self, out: str | Path | None = None, *, overwrite: bool = False) -> Export:
-        """Write the model as ONNX, into ``export/`` in the run unless ``out`` names a folder."""
+        """Write the model as ONNX, with all that a program needs to use it without rung.
+
+        Args:
+            out: The folder to write. By default, ``export/`` in the run.
+            overwrite: Let it replace files that rung did not write.
+
+        Example:
+            >>> files = [graph.file for graph in run.export("iris-onnx").graphs]
+        """
         return exported.export(self._plain, destination(out), overwrite)
 
     def report(
         self, out: str | Path | None = None, *, examples: bool = True, overwrite: bool = False
     ) -> Path:
-        """Write the HTML page, into the run unless ``out`` names another file."""
+        """Write the HTML report, and return its path.
+
+        Args:
+            out: An .html file. By default, the run's own report.
+            examples: Whether the page may show rows, texts or images of your data.
+            overwrite: Let ``out`` replace a file that rung did not write.
+
+        Example:
+            >>> path = run.report("iris.html")
+        """
         shown = examples and self._stored.manifest.settings.get("examples", True)
-        own = self.path / folder.REPORT
-        if out is not None and Output.of(out, REPORT, overwrite).path.resolve() != own.resolve():
+        default = self.path / folder.REPORT
+        if (
+            out is not None
+            and Output.of(out, REPORT, overwrite).path.resolve() != default.resolve()
+        ):
             return write_page(self._document, out, shown, overwrite)
-        files.write(own, page(self._document, examples=shown))
-        return own
+        files.write(default, page(self._document, examples=shown))
+        return default
 
 
 def _names(keep: str | Sequence[str] | None) -> list[str]:
@@ -208,6 +267,7 @@ def _warn(notes: Sequence[Finding]) -> None:
 
 
 def destination(out: str | Path | None) -> Path | None:
+    """An ``out`` argument as a path, with ``~`` expanded."""
     if not isinstance(out, str | os.PathLike | None):
         raise RungError(f"Give a path to write to, and not a {type(out).__name__}.")
     return None if out is None else Path(out).expanduser()

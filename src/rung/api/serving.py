@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rung import files, progress
 from rung.api.runs import Run
-from rung.api.verbs import opened
+from rung.api.verbs import as_run
 from rung.data.outputs import Output
 from rung.errors import RungError, missing_extra, unknown
 from rung.reporting.production import production_text
@@ -27,10 +27,18 @@ _EXTRA = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
 
 
 def serve(*runs: Run | str | Path, wait: bool = True, **settings: Any) -> "Server":
-    """Answer over HTTP with one run, or with two as an A/B test, until Ctrl-C or SIGTERM.
+    """Serve one run over HTTP, or two as an A/B test.
 
-    ``settings`` are the flags of ``rung serve``, and whatever ``predict`` takes for reading and
-    decoding. Unless told to ``wait``, it returns a running server, with a ``url`` and ``stop()``.
+    Args:
+        *runs: One or two run folders or ``Run``s.
+        wait: Block until Ctrl-C or SIGTERM. Otherwise return the running server, which has a
+            ``url`` and ``stop()``.
+        **settings: The flags of ``rung serve``, such as ``port`` and ``log``, and whatever
+            ``predict`` takes for reading and decoding.
+
+    Example, after that of ``train``:
+        >>> with rung.serve("runs/iris", port=0, log="served.db", wait=False) as server:
+        ...     address = f"{server.url}/predict"
     """
     if not all(map(find_spec, _EXTRA)):
         raise missing_extra("Serving", "serve")
@@ -41,7 +49,7 @@ def serve(*runs: Run | str | Path, wait: bool = True, **settings: Any) -> "Serve
     limits = validate_as(Serving, {k: v for k, v in settings.items() if k in Serving.model_fields})
     limits = limits.changed(log=limits.log and limits.log.expanduser().absolute())
     changes = {k: v for k, v in settings.items() if k not in Serving.model_fields}
-    models = [opened(run)._served(changes | {"max_pixels": limits.max_pixels}) for run in runs]
+    models = [as_run(run)._served(changes | {"max_pixels": limits.max_pixels}) for run in runs]
     server = Server(models, limits)
     if len(models) > 1 and limits.log is None:
         progress.warn("Without --log FILE the callers are split, but the runs cannot be compared.")
@@ -67,30 +75,38 @@ class Production:
 def feedback(
     log: str | Path, *runs: Run | str | Path, out: str | Path | None = None, overwrite: bool = False
 ) -> Production:
-    """Each run's ladder down to production, its drift and any A/B test, from a server's log.
+    """Read a server's log: each run's ladder down to production, its drift, and any A/B test.
 
-    The runs are by default those that were last served. ``out`` names a table, to which every
-    labelled input is written as training data, with the log's file mode.
+    Args:
+        log: The file that ``serve`` was given as ``log``.
+        *runs: The runs to report on. By default, those that were last served.
+        out: A table to write every labelled input to, as training data, with the log's file mode.
+        overwrite: Let ``out`` replace a file that rung did not write.
+
+    Example, after that of ``serve``:
+        >>> ladder = rung.feedback("served.db").runs[0].ladder
     """
     path = Path(log).expanduser()
     with reading(path) as reader:
         if (start := reader.last_start()) is None:
             raise RungError(f"No server has written to {path}.")
-        if gone := [one for one in start.runs if not (runs or Path(one).exists())]:
+        if gone := [folder for folder in start.runs if not (runs or Path(folder).exists())]:
             raise RungError(f"{gone[0]} is no longer there. Say where: rung feedback {path} RUN")
-        models = [opened(run)._served({"device": "cpu"}) for run in runs or start.runs]
+        models = [as_run(run)._served({"device": "cpu"}) for run in runs or start.runs]
         for model in models:
             reader.check_purpose(model.purpose)
         written = None
         if output := Output.optional(out, "a file of feedback", overwrite):
             mode = files.mode_of(path)
             written = labels.write_training_data(models[0], reader.everything(), output, mode)
-        trial = ab_test_of(models, start.split) if start.split and len(models) == 2 else None
-        judged = trial and models[0].labelling and models[0].labelling.independent
+        ab_test = ab_test_of(models, start.split) if start.split and len(models) == 2 else None
+        comparable = ab_test and models[0].labelling and models[0].labelling.independent
         return Production(
             str(path),
             tuple(production_report(model, reader) for model in models),
-            trial.verdict(reader) if trial and judged else None,
+            ab_test.verdict(reader) if ab_test and comparable else None,
             written,
-            tuple(dict.fromkeys(s for one in models for s in one.shipped.stored.summary.shares)),
+            tuple(
+                dict.fromkeys(s for model in models for s in model.predictor.stored.summary.shares)
+            ),
         )

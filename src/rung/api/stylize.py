@@ -1,4 +1,4 @@
-"""``rung.stylize``: from two images to a painting, and its file."""
+"""``rung.stylize``: neural style transfer, from two images to a painting and its file."""
 
 import math
 import os
@@ -54,10 +54,32 @@ def stylize(
     device: str | None = None,
     overwrite: bool = False,
 ) -> Image.Image:
-    """``content`` repainted in the manner of ``style``, and written to ``out`` if that is given.
+    """Repaint one picture in the style of another, by neural style transfer.
 
     The picture's ``info["stylize"]`` holds what ``--json`` prints. Ctrl-C ends the work early, with
     the picture as it stands.
+
+    Args:
+        content: The picture to repaint: a path, a file's bytes, a PIL image or an array.
+        style: The painting to imitate, likewise.
+        out: A .png, .jpg or .webp file to write.
+        size: The long side, in pixels.
+        steps: Updates of the pixels, in all.
+        style_weight: The weight of the style loss. More is bolder.
+        content_weight: The weight of the content loss. More stays closer to ``content``.
+        smoothness: The weight of total variation.
+        layer_weights: Each layer's share of the style, the finest first.
+        model: ``resnet18`` (the default), ``resnet34``, ``resnet50``, ``vgg16`` or ``vgg19``.
+        weights: That network's weights, as safetensors. VGG needs them.
+        max_pixels: Larger pictures are refused.
+        seed: The same seed gives the same picture.
+        device: ``auto``, ``cpu``, ``cuda``, ``cuda:N`` or ``mps``.
+        overwrite: Let ``out`` replace a file that rung did not write.
+
+    Example:
+        >>> from sklearn.datasets import load_sample_images
+        >>> temple, flower = load_sample_images().images
+        >>> picture = rung.stylize(temple, flower, "painted.png", size=128, steps=50)
     """
     started = perf_counter()
     given = {
@@ -78,9 +100,9 @@ def stylize(
     if output := Output.optional(out, "a painting", overwrite):
         _check_writable(output.path, (content, style))
         output.check()
-    pictures = _opened(content, "content", options), _opened(style, "style", options)
+    pictures = _open_image(content, "content", options), _open_image(style, "style", options)
     net = load_features(options.model, options.weights)
-    painting = paint(net, *_sized(*pictures, options.size), options, device)
+    painting = paint(net, *_resize_pair(*pictures, options.size), options, device)
     picture = Image.fromarray((painting.pixels[0].permute(1, 2, 0) * 255).round().byte().numpy())
     if interrupted := painting.steps < options.steps:
         warn(f"Stopped after {painting.steps:,} of {options.steps:,} steps.")
@@ -105,19 +127,21 @@ def _check_writable(out: Path, inputs: tuple[Given, ...]) -> None:
     """Refuse now what would otherwise fail, or do harm, once the work is done."""
     if out.suffix.lower() not in FORMATS:
         raise RungError(f"{out} names no format that rung writes. End --out in {listing(FORMATS)}.")
-    files = [Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)]
+    files = [Path(image).expanduser() for image in inputs if isinstance(image, str | os.PathLike)]
     try:
         place = Path(os.path.realpath(out))  # "new/../x.png" exists only once "new" is made
         if place.is_dir():
             raise RungError(f"{out} is a folder. Give --out the name of a file.")
         if place.exists() and any(file.exists() and place.samefile(file) for file in files):
             raise RungError(f"{out} is one of the inputs. Give another --out.")
-        TemporaryFile(dir=next(one for one in out.absolute().parents if one.exists())).close()
+        TemporaryFile(
+            dir=next(parent for parent in out.absolute().parents if parent.exists())
+        ).close()
     except OSError as error:
         raise RungError(f"Cannot write {out}: {error.strerror or error}.") from error
 
 
-def _opened(given: Given, role: str, options: Styling) -> Image.Image:
+def _open_image(given: Given, role: str, options: Styling) -> Image.Image:
     if not isinstance(given, str | os.PathLike | bytes | Image.Image | np.ndarray):
         raise RungError(
             f"The {role} is a {type(given).__name__}. Give a path, a PIL image or an array."
@@ -131,7 +155,7 @@ def _opened(given: Given, role: str, options: Styling) -> Image.Image:
         raise RungError(str(error).replace("--set max_pixels=", "--max-pixels ")) from error
 
 
-def _sized(content: Image.Image, style: Image.Image, size: int) -> tuple[Tensor, Tensor]:
+def _resize_pair(content: Image.Image, style: Image.Image, size: int) -> tuple[Tensor, Tensor]:
     """The style gets the content's area, so that its strokes keep their share of the picture."""
     full = content.info[FULL_SIZE]
     width, height = scale_shape(full, size / max(full))

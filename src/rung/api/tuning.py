@@ -1,4 +1,4 @@
-"""``rung.tune``."""
+"""``rung.tune``: hyperparameter search."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from rung.api.runs import Run, destination
-from rung.api.verbs import gather
+from rung.api.verbs import resolve_arguments
 from rung.fit.tuning import pipeline
 from rung.settings.parsing import read_config
 
@@ -28,10 +28,20 @@ def tune(
     config: str | Path | None = None,
     **settings: Any,
 ) -> Run:
-    """Search the settings that were left open, and store a run of the best. See ``run.tuning``.
+    """Search the hyperparameters that were left unset, and store a run of the best.
 
-    ``space`` gives ranges and choices, as a mapping or a TOML file. Workers that name the same
-    ``storage`` and ``study`` share one search. The other arguments are as for ``train``.
+    ``run.tuning`` holds the winner, the trials and the importance of each hyperparameter.
+
+    Args:
+        data, target, dev, test, model, out, resume, config, **settings: As for ``train``.
+            ``trials`` or ``budget`` says when the search stops.
+        space: Your own ranges and choices, as a mapping or a TOML file.
+        storage: A database URL or a .journal file. By default, a file in the run.
+        study: The study's name in ``storage``. Workers that name the same two share one search.
+
+    Example, after that of ``train``:
+        >>> space = {"width": {"low": 16, "high": 64}}
+        >>> winner = rung.tune(iris, "target", space=space, trials=4).tuning.winner
     """
     stored = read_config(config) if config else {}
     ranges = stored.pop("space", None)
@@ -40,7 +50,7 @@ def tune(
     if space is not None:
         mergeable = isinstance(ranges, Mapping) and isinstance(space, Mapping)
         ranges = {**ranges, **space} if mergeable else space
-    sources, valid = gather(data, target, dev, test, model, stored, settings)
+    sources, valid = resolve_arguments(data, target, dev, test, model, stored, settings)
     request = pipeline.Request(ranges, None if storage is None else os.fspath(storage), study)
     run = Run(pipeline.tune(sources, valid, request, destination(out), resume), sources.module)
     run.report()

@@ -29,22 +29,26 @@ _OF_PAIRS = ("pairs", "equalize")
 
 @dataclass(frozen=True, eq=False)
 class Debiased:
+    """The result of debiasing: the new vectors, the axis removed, and scores before and after."""
+
     vectors: "WordVectors"
     axis: np.ndarray
     summary: Debiasing
 
 
 class WordVectors(Vectors):
-    """``words`` and their ``matrix``. ``vectors[word]`` is one row."""
+    """Word embeddings: ``words`` and their ``matrix``. ``vectors[word]`` is one row."""
 
     def evaluate(self, *tests: File) -> list[WordScore]:
-        """One result for each file of analogies or of scored pairs. Where the vectors know too
-        few of a file's words, its ``score`` is None."""
+        """Score the vectors on files of analogies or of scored pairs, with a result for each.
+
+        Where the vectors know too few of a file's words, its ``score`` is None.
+        """
         paths = [Path(test).expanduser() for test in tests]
         return [score_vectors(self, read_questions(path, Reading()), path.name) for path in paths]
 
     def save(self, path: File, *, overwrite: bool = False) -> None:
-        """In word2vec's text format."""
+        """Write the vectors in word2vec's text format."""
         if (suffix := Path(path).suffix.lower()) in (*COMPRESSIONS, ".bin", ".zip"):
             raise RungError(
                 f"Vectors are written as plain text, so end {path} in .txt, not {suffix}."
@@ -76,17 +80,19 @@ class WordVectors(Vectors):
             raise unknown("method", method, get_args(debiasing.Method))
         lists = {"pairs": pairs, "equalize": equalize, "neutral": neutral}
         lists |= {"keep": keep, "measure": measure}
-        found, skipped = {}, {}
+        indices, skipped = {}, {}
         for name, words in lists.items():
             if words is not None:
-                found[name], skipped[name] = self._found(words, 2 if name in _OF_PAIRS else 1)
-        defining = found["pairs"]
-        paired = found.get("equalize", defining)
-        kept = np.concatenate([defining, paired, found.get("keep", defining)], axis=None)
-        chosen = np.setdiff1d(found.get("neutral", np.arange(len(self))), kept)
+                indices[name], skipped[name] = self._indices_of(
+                    words, 2 if name in _OF_PAIRS else 1
+                )
+        defining = indices["pairs"]
+        paired = indices.get("equalize", defining)
+        kept = np.concatenate([defining, paired, indices.get("keep", defining)], axis=None)
+        chosen = np.setdiff1d(indices.get("neutral", np.arange(len(self))), kept)
         if not len(chosen):
             raise RungError("No word is left to neutralise: all are kept, or are in a pair.")
-        measured = np.unique(found.get("measure", chosen))
+        measured = np.unique(indices.get("measure", chosen))
 
         axis, share = debiasing.bias_axis(self.units, defining, method)
         matrix = self.units.copy()
@@ -111,7 +117,7 @@ class WordVectors(Vectors):
         )
         return Debiased(after, axis, summary)
 
-    def _found(self, source: Words, width: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    def _indices_of(self, source: Words, width: int) -> tuple[np.ndarray, tuple[str, ...]]:
         """The places ``[entries, width]`` of the entries whose words all have a vector, and the
         words that have none."""
         if isinstance(source, str | os.PathLike):
@@ -121,7 +127,7 @@ class WordVectors(Vectors):
         rows = [list(entry) if isinstance(entry, list | tuple) else [entry] for entry in entries]
         if width == 1:
             rows = [[w] for row in rows for n, w in enumerate(row) if not (n and is_number(w))]
-        found, skipped = [], list[str]()
+        indices, skipped = [], list[str]()
         for words in rows:
             if len(words) != width or not all(isinstance(word, str) for word in words):
                 wanted = "two words" if width == 2 else "a word"
@@ -129,10 +135,10 @@ class WordVectors(Vectors):
             places = [self.find(word) for word in words]
             skipped += [word for word, place in zip(words, places, strict=True) if place is None]
             if None not in places and len(set(places)) == width:
-                found.append(places)
-        if not found:
+                indices.append(places)
+        if not indices:
             raise RungError(f"None of the {len(entries):,} entries in {name} has vectors.")
-        return np.unique(np.array(found), axis=0), tuple(dict.fromkeys(skipped))
+        return np.unique(np.array(indices), axis=0), tuple(dict.fromkeys(skipped))
 
 
 def _changes(before: Sequence[WordScore], after: Sequence[WordScore]) -> Iterator[Change]:
@@ -144,7 +150,17 @@ def _changes(before: Sequence[WordScore], after: Sequence[WordScore]) -> Iterato
 
 
 def vectors(source: Any, **reading: Any) -> WordVectors:
-    """Open a run of word vectors, or a word2vec (text or binary) or GloVe file."""
+    """Open word vectors, to query, score and debias them.
+
+    Args:
+        source: A run of word vectors or its folder, or a word2vec (text or binary) or GloVe file.
+        **reading: The settings of files, such as ``encoding``.
+
+    Example, with a file of GloVe's:
+        >>> words = rung.vectors("glove.6B.50d.txt")
+        >>> neighbours = words.similar("frog", count=3)
+        >>> answers = words.analogy("man", "king", "woman")
+    """
     path = Path(getattr(source, "path", source)).expanduser()
     stored = read_vectors(path, validate_as(Reading, reading))
     return WordVectors(stored.words, stored.matrix)

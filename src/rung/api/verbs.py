@@ -34,13 +34,26 @@ def train(
     config: str | Path | None = None,
     **settings: Any,
 ) -> Run:
-    """Read, check, split, train and diagnose, and store the run in ``out`` or under ``runs/``.
+    """Train a model, diagnose it, and store the run with its report.
 
-    ``data`` is a path, a DataFrame, arrays or lists ``(X, y)``, or a torch ``Dataset``.
-    ``target`` names one or more columns or a file of translations, or is ``y``. ``model`` is a
-    name, or your own module, of which a copy is trained. Any other keyword is a setting.
+    Args:
+        data: A file or folder, a DataFrame, arrays or lists ``(X, y)``, or a torch ``Dataset``.
+        target: One or more columns to predict, a file of translations, or ``y`` itself.
+        dev: Your own dev (validation) set, in the form of ``data``. By default, one is held out.
+        test: Your own test set, likewise.
+        model: An architecture's name, or your own module, of which a copy is trained.
+        out: The run's folder. By default, a new one under ``runs/``.
+        resume: Go on with a run that was stopped, from its checkpoints.
+        config: A TOML file of settings. Keywords win over it.
+        **settings: Any setting, such as ``metric``, ``budget`` or ``seed``.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> iris = load_iris(as_frame=True).frame
+        >>> run = rung.train(iris, "target", out="runs/iris")
+        >>> accuracy = run.scores["test"]["accuracy"].value
     """
-    sources, valid = gather(data, target, dev, test, model, config, settings)
+    sources, valid = resolve_arguments(data, target, dev, test, model, config, settings)
     path = fit(sources, valid, destination(out), resume)
     run = Run(path, sources.module)
     run.report()
@@ -48,7 +61,16 @@ def train(
 
 
 def load(run: Run | str | Path, *, model: nn.Module | None = None) -> Run:
-    """Open a run folder. To predict, a run of your own module needs a ``model`` like it."""
+    """Open a stored run.
+
+    Args:
+        run: A run's folder, or a ``Run``.
+        model: For a run of your own module, a module like it. Predicting needs one.
+
+    Example, after that of ``train``:
+        >>> run = rung.load("runs/iris")
+        >>> errors = {step.rung: step.error for step in run.ladder}
+    """
     return Run(run.path if isinstance(run, Run) else run, model)
 
 
@@ -65,8 +87,25 @@ def predict(
     overwrite: bool = False,
     **reading: Any,
 ) -> pd.DataFrame:
-    """One result for each input, in order."""
-    return opened(run).predict(
+    """Predict with a run: a DataFrame with one row for each input, in order.
+
+    Args:
+        run: A run's folder, or a ``Run``.
+        data: The inputs, in any form that ``train`` takes. They need no labels.
+        out: A file to write the predictions to, in the format of its suffix.
+        keep: Columns of ``data`` to copy into the result.
+        coverage: Add conformal sets or intervals that hold the truth this often, as 0.9.
+        explain: Add the columns that moved each prediction most, with their values.
+        effects: As ``explain``, and add every column's effect.
+        pictures: A folder for the images, with their predictions drawn on.
+        overwrite: Let ``out`` and ``pictures`` replace files that rung did not write.
+        **reading: ``device``, and the settings of files, of translating and of boxes.
+
+    Example, after that of ``train``:
+        >>> table = rung.predict("runs/iris", iris.head(), coverage=0.9)
+        >>> species = table["prediction"]
+    """
+    return as_run(run).predict(
         data,
         out=out,
         keep=keep,
@@ -80,8 +119,18 @@ def predict(
 
 
 def evaluate(run: Run | str | Path, data: Any, **reading: Any) -> Evaluated:
-    """Scores on new labelled data."""
-    return opened(run).evaluate(data, **reading)
+    """Score a run on new labelled data. The result has ``scores``, ``slices`` and ``drift``.
+
+    Args:
+        run: A run's folder, or a ``Run``.
+        data: Labelled examples, in any form that ``train`` takes.
+        **reading: As for ``predict``.
+
+    Example, after that of ``train``:
+        >>> accuracy = rung.evaluate("runs/iris", iris).scores["accuracy"]
+        >>> interval = accuracy.low, accuracy.high
+    """
+    return as_run(run).evaluate(data, **reading)
 
 
 def generate(
@@ -93,15 +142,40 @@ def generate(
     device: str | None = None,
     **sampling: Any,
 ) -> Samples:
-    """New texts, rows or images from a language model or a generative one."""
-    return opened(run).generate(prompt, out=out, overwrite=overwrite, device=device, **sampling)
+    """Sample from a language model or a generative one.
+
+    The result is a list of texts, a DataFrame of rows, or an array of uint8 images.
+
+    Args:
+        run: A run's folder, or a ``Run``.
+        prompt: How each text begins.
+        out: A file to write the samples to. Images go on one .png, or into a folder.
+        overwrite: Let ``out`` replace a file that rung did not write.
+        device: ``cpu``, ``cuda`` or ``mps``.
+        **sampling: ``count`` and ``seed``. Texts also take ``length`` in tokens, ``temperature``,
+            ``top_k`` and ``top_p``. A ``vae`` takes ``temperature``, and an ``rbm`` or a ``dbn``
+            its Gibbs ``steps``.
+
+    Example, with a run of a language model:
+        >>> names = rung.generate("runs/names", "a", count=5, temperature=0.8)
+    """
+    return as_run(run).generate(prompt, out=out, overwrite=overwrite, device=device, **sampling)
 
 
 def export(
     run: Run | str | Path, *, out: str | Path | None = None, overwrite: bool = False
 ) -> Export:
-    """Write the model as ONNX, with all that a program needs to use it without rung."""
-    return opened(run).export(out, overwrite=overwrite)
+    """Write the model as ONNX, with all that a program needs to use it without rung.
+
+    Args:
+        run: A run's folder, or a ``Run``.
+        out: The folder to write. By default, ``export/`` in the run.
+        overwrite: Let it replace files that rung did not write.
+
+    Example, after that of ``train``:
+        >>> folder = rung.export("runs/iris").path
+    """
+    return as_run(run).export(out, overwrite=overwrite)
 
 
 def report(
@@ -111,8 +185,18 @@ def report(
     examples: bool = True,
     overwrite: bool = False,
 ) -> Path:
-    """Write the HTML page again."""
-    return opened(run).report(out, examples=examples, overwrite=overwrite)
+    """Write a run's HTML report again, and return its path.
+
+    Args:
+        run: A run's folder, or a ``Run``.
+        out: An .html file. By default, the run's own report.
+        examples: Whether the page may show rows, texts or images of your data.
+        overwrite: Let ``out`` replace a file that rung did not write.
+
+    Example, after that of ``train``:
+        >>> path = rung.report("runs/iris", out="shareable.html", examples=False)
+    """
+    return as_run(run).report(out, examples=examples, overwrite=overwrite)
 
 
 def check(
@@ -125,16 +209,25 @@ def check(
     config: str | Path | None = None,
     **settings: Any,
 ) -> Checked:
-    """The findings about the data alone, with no training. The arguments are as for ``train``."""
-    sources, valid = gather(data, target, dev, test, model, config, settings)
+    """Check data for leakage, duplicates, id columns, imbalance and shift, with no training.
+
+    Args:
+        data, target, dev, test, model, config, **settings: As for ``train``.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> findings = rung.check(load_iris(as_frame=True).frame, "target").findings
+    """
+    sources, valid = resolve_arguments(data, target, dev, test, model, config, settings)
     return Checked(**vars(checks.check(prepare(resolve_sources(sources, valid, None), valid))))
 
 
-def opened(run: Run | str | Path) -> Run:
+def as_run(run: Run | str | Path) -> Run:
+    """``run`` as a ``Run``, opened only if it is a path."""
     return run if isinstance(run, Run) else Run(run)
 
 
-def gather(
+def resolve_arguments(
     data: Any,
     target: Any,
     dev: Any,
@@ -177,5 +270,5 @@ def _are_labels(target: Any, data: Any) -> bool:
     if not isinstance(target, list | tuple):
         return getattr(target, "ndim", 0) > 0
     return len(target) == len(data) and not all(
-        one in getattr(data, "columns", ()) for one in target
+        name in getattr(data, "columns", ()) for name in target
     )

@@ -34,6 +34,7 @@ _LESS_MEMORY = (
 
 
 def main() -> None:
+    """Run the command line. A user's error becomes one line and the exit status 2."""
     # Python would otherwise spend a second at exit looking for garbage among torch's modules.
     atexit.register(gc.freeze)
     try:

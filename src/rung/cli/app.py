@@ -25,13 +25,17 @@ _IN_ORDER = (
 
 
 class Commands(TyperGroup):
+    """The group of commands: their order in the help, and a hint for a setting used as a flag."""
+
     def list_commands(self, ctx: Any) -> list[str]:
         """In the order of the work, and then those for single tasks."""
         return list(dict.fromkeys([*_IN_ORDER, *super().list_commands(ctx)]))
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name, command, words = super().resolve_command(ctx, args)
-        flags = {flag for one in command.params for flag in one.opts} if command else set()
+        flags = (
+            {flag for parameter in command.params for flag in parameter.opts} if command else set()
+        )
         for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
             key = flag[2:].replace("-", "_")
             if "--set" in flags and key in Settings.model_fields and flag not in flags:
@@ -77,6 +81,7 @@ def about(
 
 
 def show(record: Any, plain: str, json: bool) -> None:
+    """Print ``record`` as JSON, or else the text ``plain``."""
     put(as_json(record, ascii_only=True).decode() if json else f"\n{plain}\n\n")
 
 
@@ -91,19 +96,24 @@ def put(text: str) -> None:
 
 
 def show_results(results: "Results", json: bool, strict: bool = False) -> None:
+    """Print a run's results, and exit with the status that they call for."""
     show(results.summary, repr(results), json)
     improvement = results.summary.improvement
-    conclude(results.summary, strict, interrupted=bool(improvement and improvement.interrupted))
+    exit_with_status(
+        results.summary, strict, interrupted=bool(improvement and improvement.interrupted)
+    )
 
 
-def conclude(summary: Summary, strict: bool, *, interrupted: bool) -> None:
+def exit_with_status(summary: Summary, strict: bool, *, interrupted: bool) -> None:
+    """Exit with 130 if the run was interrupted, and with 3 if it missed a requirement."""
     if interrupted or summary.interrupted:
         raise typer.Exit(INTERRUPTED)
     if not summary.met:
         raise typer.Exit(MISSED)
-    judge(summary.findings, strict)
+    exit_on_problem(summary.findings, strict)
 
 
-def judge(findings: Sequence[Finding], strict: bool) -> None:
-    if strict and any(one.severity == "problem" for one in findings):
+def exit_on_problem(findings: Sequence[Finding], strict: bool) -> None:
+    """Under ``--strict``, exit with 3 if a finding is a problem."""
+    if strict and any(finding.severity == "problem" for finding in findings):
         raise typer.Exit(MISSED)

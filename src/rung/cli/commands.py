@@ -15,7 +15,7 @@ from rung.cli.app import (
     RunFolder,
     Strict,
     app,
-    judge,
+    exit_on_problem,
     put,
     show,
     show_results,
@@ -128,7 +128,7 @@ def evaluate(
     """Score a run on new labelled data, with slices and drift."""
     evaluation = rung.evaluate(run, data, **settings)
     show(evaluation, repr(evaluation), json)
-    judge(evaluation.findings, strict)
+    exit_on_problem(evaluation.findings, strict)
 
 
 @app.command()
@@ -141,10 +141,10 @@ def check(
     strict: Strict = False,
     json: Json = False,
 ) -> None:
-    """Look for leaks, copies, ids, imbalance and shift, with no training."""
-    found = rung.check(data, config=config, **settings)
-    show(found, repr(found), json)
-    judge(found.findings, strict)
+    """Look for leakage, duplicates, ids, imbalance and shift, with no training."""
+    checked = rung.check(data, config=config, **settings)
+    show(checked, repr(checked), json)
+    exit_on_problem(checked.findings, strict)
 
 
 @app.command()
@@ -172,8 +172,10 @@ def diagnose(
 ) -> None:
     """Probe a run thoroughly, or diagnose any model from its predictions."""
     settings |= {"examples": False} if no_examples else {}
-    found = rung.diagnose(subject, data=data, tags=tags, out=out, overwrite=overwrite, **settings)
-    show_results(cast("Results", found), json, strict)
+    diagnosis = rung.diagnose(
+        subject, data=data, tags=tags, out=out, overwrite=overwrite, **settings
+    )
+    show_results(cast("Results", diagnosis), json, strict)
 
 
 @app.command()

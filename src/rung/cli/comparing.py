@@ -32,9 +32,9 @@ def compare(
     """Say which run is better, by how much and where, or how many examples would tell."""
     metric = metric or settings.pop("metric", None)
     examples = settings.pop("examples", True) and not no_examples
-    found = rung.compare(
+    comparison = rung.compare(
         *runs, data=data, metric=metric, out=out, examples=examples, overwrite=overwrite, **settings
     )
-    show(found.summary, repr(found), json)
+    show(comparison.summary, repr(comparison), json)
     if out is not None:
         say(f"Wrote {out}.")

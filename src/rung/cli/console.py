@@ -13,8 +13,11 @@ from rung.progress import logger
 _SECONDS_BETWEEN_LINES = 30
 
 
-class Lines(logging.Handler):
-    """A long stage gets a line now and then, so that a log shows that it is alive."""
+class LineHandler(logging.Handler):
+    """A log handler that prints progress as plain lines.
+
+    A long stage gets a line now and then, so that a log shows that it is alive.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,7 +34,9 @@ class Lines(logging.Handler):
         self.last = monotonic()
 
 
-class Bars(logging.Handler):
+class BarHandler(logging.Handler):
+    """A log handler that draws progress bars."""
+
     def __init__(self) -> None:
         from rich import progress as rich
         from rich.console import Console
@@ -83,8 +88,9 @@ def _set_encodings() -> None:
 
 @contextmanager
 def show_progress() -> Iterator[None]:
+    """Show the logger's progress on standard error for the length of the block."""
     _set_encodings()
-    handler = Bars() if sys.stderr.isatty() else Lines()
+    handler = BarHandler() if sys.stderr.isatty() else LineHandler()
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG)

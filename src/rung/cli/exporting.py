@@ -20,5 +20,5 @@ def export(
     json: Json = False,
 ) -> None:
     """Write the model as ONNX, with all that a program needs to use it without rung."""
-    found = rung.export(run, out=out, overwrite=overwrite)
-    show(found, repr(found), json)
+    exported = rung.export(run, out=out, overwrite=overwrite)
+    show(exported, repr(exported), json)

@@ -28,7 +28,9 @@ def _source(photos: list[Path]) -> Any:
 
 
 def _show_people(people: dict[str, int], path: Path, json: bool) -> None:
-    lines = [f"  {name}: {count} photo{'s' * (count != 1)}" for name, count in people.items()]
+    lines = [
+        f"  {name}: {count} photo{'s' if count != 1 else ''}" for name, count in people.items()
+    ]
     show(
         {"gallery": str(path), "people": people},
         "\n".join([f"  Enrolled in {path}:", *(lines or ["  nobody"])]),
@@ -69,9 +71,9 @@ def verify(
     known = rung.faces(
         run, gallery=gallery, detector=detector, false_accepts=false_accepts, device=device
     )
-    found = known.verify(person, photo)
-    figures = f"the similarity is {found.similarity:.3f}, and the threshold {found.threshold:.3f}"
-    show(found, f"  {'same' if found else 'different'}: {figures}.", json)
+    match = known.verify(person, photo)
+    figures = f"the similarity is {match.similarity:.3f}, and the threshold {match.threshold:.3f}"
+    show(match, f"  {'same' if match else 'different'}: {figures}.", json)
 
 
 @commands.command()

@@ -41,7 +41,7 @@ def with_settings(names: Sequence[str]) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def parsed(pairs: list[str] | None, **values: Any) -> None:
+        def wrapper(pairs: list[str] | None, **values: Any) -> None:
             settings = assignments(pairs or [])
             check_keys(settings)
             for name in names:
@@ -49,14 +49,14 @@ def with_settings(names: Sequence[str]) -> Callable[[Command], Command]:
                     settings[name] = split_pairs(value, "--type") if name == "type" else value
             command(**values, settings=settings)
 
-        own = dict(inspect.signature(command).parameters)
-        del own["settings"]
-        first = [one for one in own.values() if one.kind is not one.KEYWORD_ONLY]
-        last = [one for one in own.values() if one.kind is one.KEYWORD_ONLY]
+        declared = dict(inspect.signature(command).parameters)
+        del declared["settings"]
+        first = [p for p in declared.values() if p.kind is not p.KEYWORD_ONLY]
+        last = [p for p in declared.values() if p.kind is p.KEYWORD_ONLY]
         added = [*map(_option, names), _parameter("pairs", Annotated[list[str] | None, _SET])]
         parameters = [*first, *added, *last]
-        vars(parsed)["__signature__"] = inspect.Signature(parameters)
-        parsed.__annotations__ = {one.name: one.annotation for one in parameters}
-        return parsed
+        vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
 
     return decorate

@@ -16,7 +16,7 @@ def improve(
     *,
     settings: dict[str, Any],
     out: NewRun = None,
-    rounds: Annotated[int, Option(metavar="N", help="The most remedies to try.")] = 4,
+    rounds: Annotated[int, Option(metavar="N", help="The most fixes to try.")] = 4,
     budget: Annotated[
         str | None, Option(metavar="TIME", help="Stop trying after this long, as 90s or 5m.")
     ] = None,
@@ -28,7 +28,7 @@ def improve(
     strict: Strict = False,
     json: Json = False,
 ) -> None:
-    """Try remedies for a run's findings, and keep those that help."""
+    """Try fixes for a run's findings, and keep those that help."""
     settings |= {"examples": False} if no_examples else {}
     settings |= {"rounds": rounds, "data": data} | ({"budget": budget} if budget else {})
     show_results(rung.improve(run, out=out, resume=resume, **settings), json, strict)

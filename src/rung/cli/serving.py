@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import rung
-from rung.cli.app import Json, Strict, app, judge, show
+from rung.cli.app import Json, Strict, app, exit_on_problem, show
 from rung.cli.flags import Overwrite, with_settings
 from rung.progress import say
 from rung.settings.serving import TOKEN, Serving
@@ -59,8 +59,8 @@ def serve(
 ) -> None:
     """Answer over HTTP, with a page to try the model on."""
     given = {name: value for name, value in locals().items() if value is not None}
-    own = {name: given[name] for name in (*Serving.model_fields, "detector") if name in given}
-    rung.serve(*runs, **settings | own)
+    options = {name: given[name] for name in (*Serving.model_fields, "detector") if name in given}
+    rung.serve(*runs, **settings | options)
 
 
 @app.command()
@@ -79,8 +79,8 @@ def feedback(
     """Show the rung production, drift and an A/B test from a server's log."""
     from rung.reporting.figures import format_count
 
-    found = rung.feedback(log, *runs or (), out=out, overwrite=overwrite)
-    show(found, str(found), json)
-    if found.written:
-        say(f"Wrote {format_count(found.written, 'labelled example')} to {out}.")
-    judge([finding for one in found.runs for finding in one.findings], strict)
+    production = rung.feedback(log, *runs or (), out=out, overwrite=overwrite)
+    show(production, str(production), json)
+    if production.written:
+        say(f"Wrote {format_count(production.written, 'labelled example')} to {out}.")
+    exit_on_problem([finding for report in production.runs for finding in report.findings], strict)

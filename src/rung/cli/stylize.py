@@ -10,7 +10,7 @@ import rung
 from rung.cli.app import INTERRUPTED, Json, app, show
 from rung.cli.flags import Overwrite
 from rung.settings.parsing import validate_as
-from rung.settings.style import LARGEST, SMALLEST, Styling
+from rung.settings.style import MAX_SIZE, MIN_SIZE, Styling
 
 DEFAULT = Styling()
 
@@ -24,7 +24,7 @@ def stylize(
     content: Annotated[Path, Argument(metavar="CONTENT", help="The picture to repaint.")],
     style: Annotated[Path, Argument(metavar="STYLE", help="The painting to imitate.")],
     out: Annotated[Path, _flag("FILE", "A .png, .jpg or .webp file.")],
-    size: Annotated[int, _flag("N", f"The long side, {SMALLEST} to {LARGEST}.")] = DEFAULT.size,
+    size: Annotated[int, _flag("N", f"The long side, {MIN_SIZE} to {MAX_SIZE}.")] = DEFAULT.size,
     steps: Annotated[int, _flag("N", "Updates of the pixels, in all.")] = DEFAULT.steps,
     style_weight: Annotated[float, _flag("X", "More is bolder.")] = DEFAULT.style_weight,
     content_weight: Annotated[

@@ -13,7 +13,7 @@ from rung.cli.app import (
     NoExamples,
     Strict,
     app,
-    conclude,
+    exit_with_status,
     show,
 )
 from rung.cli.flags import with_settings
@@ -59,4 +59,4 @@ def tune(
         **settings,
     )
     show(vars(run.summary) | {"tuning": run.tuning}, repr(run), json)
-    conclude(run.summary, strict, interrupted=bool(run.tuning and run.tuning.interrupted))
+    exit_with_status(run.summary, strict, interrupted=bool(run.tuning and run.tuning.interrupted))

@@ -34,8 +34,8 @@ def similar(
     """List the words nearest to a word."""
     from rung.reporting.vectors import neighbours_text
 
-    found = rung.vectors(source, encoding=encoding).similar(*words, count=count)
-    show({"neighbors": found}, neighbours_text(found), json)
+    neighbours = rung.vectors(source, encoding=encoding).similar(*words, count=count)
+    show({"neighbors": neighbours}, neighbours_text(neighbours), json)
 
 
 @commands.command()
@@ -51,8 +51,8 @@ def analogy(
     """A is to B as C is to what? For example: man king woman."""
     from rung.reporting.vectors import neighbours_text
 
-    found = rung.vectors(source, encoding=encoding).analogy(a, b, c, count)
-    show({"neighbors": found}, neighbours_text(found), json)
+    neighbours = rung.vectors(source, encoding=encoding).analogy(a, b, c, count)
+    show({"neighbors": neighbours}, neighbours_text(neighbours), json)
 
 
 @commands.command()
@@ -91,10 +91,10 @@ def debias(
     read = (source, source / "vectors.txt", pairs, *lists.values(), *(test or ()))
     if out is not None and out.resolve() in {path.resolve() for path in read if path}:
         raise rung.RungError(f"{out} is one of the inputs. Give another --out.")
-    found = rung.vectors(source, encoding=encoding).debias(
+    debiased = rung.vectors(source, encoding=encoding).debias(
         pairs, test=test or (), method=cast(Any, method), **lists
     )
     if out is not None:
-        found.vectors.save(out, overwrite=overwrite)
-        say(f"Wrote {len(found.vectors):,} vectors to {out}.")
-    show(found.summary, debiasing_text(found.summary), json)
+        debiased.vectors.save(out, overwrite=overwrite)
+        say(f"Wrote {len(debiased.vectors):,} vectors to {out}.")
+    show(debiased.summary, debiasing_text(debiased.summary), json)

@@ -25,6 +25,7 @@ _ELSEWHERE = {
 
 
 def settings_of(parameters: Mapping[str, Any]) -> Settings:
+    """An estimator's parameters as validated settings."""
     named = {key: _plain(value) for key, value in parameters.items() if value is not None}
     named.pop("class_weight", None)
     state, rest = named.pop("random_state", None), named.pop("settings", {})
@@ -42,7 +43,7 @@ def settings_of(parameters: Mapping[str, Any]) -> Settings:
 def _plain(value: Any) -> Any:
     """Parameter searches draw NumPy scalars, and an array's columns are named by numbers."""
     if isinstance(value, Mapping):
-        return {str(key): _plain(one) for key, one in value.items()}
+        return {str(key): _plain(item) for key, item in value.items()}
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
@@ -65,7 +66,7 @@ def frame_of(estimator: BaseEstimator, X: Any, *, reset: bool) -> pd.DataFrame:
 
 
 def columns_of(estimator: BaseEstimator, y: Any, rows: int) -> tuple[list[np.ndarray], bool]:
-    """Each output in its own dtype, and whether ``y`` has one dimension."""
+    """The columns of ``y``, each in its own dtype, and whether ``y`` has one dimension."""
     if y is None:
         name = type(estimator).__name__
         raise RungError(f"{name} requires y to be passed, but the target y is None.")
@@ -78,13 +79,16 @@ def columns_of(estimator: BaseEstimator, y: Any, rows: int) -> tuple[list[np.nda
     if len(y) != rows or not columns:
         raise RungError(f"X has {rows:,} rows, and y has the shape {y.shape}.")
     for column in columns:
-        if len(gaps := np.flatnonzero(pd.isna(column))):
-            raise RungError(f"Input y contains NaN, first in row {gaps[0]:,}. Leave out such rows.")
+        if len(missing := np.flatnonzero(pd.isna(column))):
+            raise RungError(
+                f"Input y contains NaN, first in row {missing[0]:,}. Leave out such rows."
+            )
         check_array(column, dtype=None, ensure_2d=False, input_name="y")
     return columns, flat
 
 
 def row_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    """``sample_weight``, checked, as one weight for each row."""
     if sample_weight is None:
         return np.ones(rows)
     if np.isscalar(sample_weight):
@@ -106,13 +110,13 @@ def class_emphasis(
     emphasis = np.ones(len(indices))
     if class_weight is None:
         return emphasis
-    each = class_weight if isinstance(class_weight, list | tuple) else [class_weight]
-    if len(each) != len(classes):
+    by_output = class_weight if isinstance(class_weight, list | tuple) else [class_weight]
+    if len(by_output) != len(classes):
         raise RungError(
             f"class_weight takes 'balanced' or a dict for each output, of which y has "
             f"{len(classes)}, not {class_weight!r}."
         )
-    for given, labels, column in zip(each, classes, indices.T, strict=True):
+    for given, labels, column in zip(by_output, classes, indices.T, strict=True):
         totals = np.bincount(column, weights, len(labels))
         emphasis *= _class_factors(given, labels.tolist(), totals)[column]
     return emphasis

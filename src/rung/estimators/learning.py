@@ -11,7 +11,7 @@ from rung.data.reading.sheet import name_columns
 from rung.data.schema import fit_field
 from rung.data.table import Table, find_column
 from rung.errors import RungError, listing
-from rung.estimators.rows import canonical
+from rung.estimators.rows import canonical_rows
 from rung.fit.preparation import prepare
 from rung.jobs import TrainContext
 from rung.metrics import head_columns
@@ -26,7 +26,9 @@ from rung.training.devices import resolve_device
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    """``values`` is ``[rows, outputs]``: numbers, or indices into ``classes`` many classes.
+    """An estimator's targets, with the weights of their rows.
+
+    ``values`` is ``[rows, outputs]``: numbers, or indices into ``classes`` many classes.
 
     ``weights`` count as copies of a row. ``emphasis``, from class weights, only multiplies them.
     """
@@ -38,8 +40,11 @@ class Outputs:
 
 
 @dataclass(frozen=True, eq=False)
-class Learned:
-    """``priors`` has each output's mean or class shares. Networks replace those in ``places``."""
+class FittedState:
+    """The state of a fitted estimator.
+
+    ``priors`` has each output's mean or class shares. Networks replace those in ``places``.
+    """
 
     names: tuple[str, ...]
     priors: tuple[np.ndarray, ...]
@@ -49,7 +54,7 @@ class Learned:
     model: Ensemble = ()
 
     def predict(self, frame: pd.DataFrame) -> tuple[list[np.ndarray], tuple[Finding, ...]]:
-        """For each output ``[rows, classes]`` or ``[rows, 1]``, and the notes of reading."""
+        """Predict ``[rows, classes]`` or ``[rows, 1]`` for each output, with reading's notes."""
         results = [np.tile(prior, (len(frame), 1)) for prior in self.priors]
         if (task := self.task) is None:
             return results, ()
@@ -59,12 +64,15 @@ class Learned:
         heads = task.answers.heads
         for place, head, columns in zip(self.places, heads, head_columns(heads), strict=True):
             results[place][:] = 0
-            results[place][:, [int(one) for one in head.classes] or [0]] = values[:, columns]
+            results[place][:, [int(label) for label in head.classes] or [0]] = values[:, columns]
         return results, examples.notes
 
 
-def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
-    """Where an output or all of the inputs never vary, the answer is the prior."""
+def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> FittedState:
+    """Run the search on ``frame``, and return the fitted state.
+
+    Where an output or all of the inputs never vary, the answer is the prior.
+    """
     dense.check_settings(settings)
     settings_checks.refuse_others(
         settings, "a table", (*settings_checks.COLUMNS, *settings_checks.LARGE)
@@ -76,19 +84,19 @@ def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
     if not len(kept):
         raise RungError("Every row has a weight of zero. Check sample_weight and class_weight.")
     frame = frame.set_axis(names, axis=1).iloc[kept]
-    table = _typed(frame, settings)
+    table = _read_with_dtypes(frame, settings)
     inputs, left_out = table_columns.input_names(table, settings), _left_out(table, settings)
     if left_out and not inputs:
         (note,) = left_out
         raise RungError(f"X has no column to predict from. {note.message} {note.advice}")
-    rows, weights = canonical(table, inputs, outputs.values[kept], outputs.weights[kept])
+    rows, weights = canonical_rows(table, inputs, outputs.values[kept], outputs.weights[kept])
     values, weights = outputs.values[kept[rows]], weights * outputs.emphasis[kept[rows]]
 
     priors = _priors(values, outputs.classes, weights)
     notes = (*table.notes, *left_out)
     places = tuple(map(int, np.flatnonzero(np.ptp(values, axis=0))))
     if not places or not any(fit_field(table.columns[name], rows) for name in inputs):
-        return Learned(names, priors, notes)
+        return FittedState(names, priors, notes)
 
     *targets, weight = _free_names([*(f"y[{place}]" for place in places), "sample_weight"], names)
     added = pd.DataFrame(values[:, places], columns=targets).assign(**{weight: weights})
@@ -99,10 +107,10 @@ def learn(frame: pd.DataFrame, outputs: Outputs, settings: Settings) -> Learned:
         del kinds[find_column(settings.group, names, "X")]  # A type would make it an input.
     settings = settings.changed(task=TableTask.name, target=targets, weight=weight, type=kinds)
     frame = pd.concat([frame.iloc[rows].reset_index(drop=True), added], axis=1)
-    return Learned(names, priors, notes, places, *_search(frame, settings))
+    return FittedState(names, priors, notes, places, *_search(frame, settings))
 
 
-def _typed(frame: pd.DataFrame, settings: Settings) -> Table:
+def _read_with_dtypes(frame: pd.DataFrame, settings: Settings) -> Table:
     """A column with a numeric dtype is numbers, never an id or a date, unless the user says so."""
     kinds: dict[str, Kind] = {
         name: "number" for name, dtype in frame.dtypes.items() if dtype.kind in "iuf"

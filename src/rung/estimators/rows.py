@@ -12,10 +12,10 @@ import pandas as pd
 from rung.data.duplicates import row_digests
 from rung.data.table import Column, Table
 
-_MAX_COPIES, _MAX_ROWS = 32, 50_000
+_MAX_REPEATS, _MAX_ROWS = 32, 50_000
 
 
-def canonical(
+def canonical_rows(
     table: Table, inputs: list[str], targets: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows to train on, and their weights.
@@ -30,11 +30,11 @@ def canonical(
     _, starts = np.unique(hashes[order], return_index=True)
     rows, weights = order[starts], np.add.reduceat(weights[order], starts)
 
-    room = min(_MAX_COPIES * len(rows), _MAX_ROWS)
-    copies = np.maximum(weights * min(room / weights.sum(), 1), 1).astype(np.intp)
-    repeated = rows.repeat(copies)
-    if len(repeated) > len(rows) and row_digests([_taken(table, repeated)], inputs) is None:
-        return repeated, (weights / copies).repeat(copies)
+    room = min(_MAX_REPEATS * len(rows), _MAX_ROWS)
+    repeats = np.maximum(weights * min(room / weights.sum(), 1), 1).astype(np.intp)
+    repeated = rows.repeat(repeats)
+    if len(repeated) > len(rows) and row_digests([_take_rows(table, repeated)], inputs) is None:
+        return repeated, (weights / repeats).repeat(repeats)
     return rows, weights
 
 
@@ -45,6 +45,8 @@ def _values(column: Column) -> np.ndarray:
     return pd.util.hash_array(np.array([*column.levels, ""], dtype=object))[column.values]
 
 
-def _taken(table: Table, rows: np.ndarray) -> Table:
-    columns = {name: replace(one, values=one.values[rows]) for name, one in table.columns.items()}
+def _take_rows(table: Table, rows: np.ndarray) -> Table:
+    columns = {
+        name: replace(column, values=column.values[rows]) for name, column in table.columns.items()
+    }
     return replace(table, rows=len(rows), columns=columns)

@@ -20,6 +20,8 @@ PerLayer = float | Sequence[float]
 
 
 class _Estimator(BaseEstimator):
+    """What the classifier and the regressor share: their parameters, and fitting."""
+
     def __init__(
         self,
         *,
@@ -158,15 +160,15 @@ class Classifier(ClassifierMixin, _Estimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """``X`` is an array or a DataFrame, which may hold text, dates and gaps."""
+        """Search and train. ``X`` may hold text, dates and missing values, in an array or frame."""
         frame, settings = self._begin(X)
         columns, _ = arguments.columns_of(self, y, len(frame))
         for column in columns:
             check_classification_targets(column)
         # Indices keep apart the labels that a file's reader would merge, such as "a" and "A".
-        found = [np.unique(column, return_inverse=True) for column in columns]
-        classes = [labels for labels, _ in found]
-        indices = np.column_stack([index for _, index in found])
+        uniques = [np.unique(column, return_inverse=True) for column in columns]
+        classes = [labels for labels, _ in uniques]
+        indices = np.column_stack([index for _, index in uniques])
         weights = arguments.row_weights(sample_weight, len(frame))
         class_weight = self.class_weight
         if len(classes) > 1 and class_weight == "balanced":  # No row weight balances them all.
@@ -177,7 +179,10 @@ class Classifier(ClassifierMixin, _Estimator):
         return self._learn(frame, outputs, settings)
 
     def predict_proba(self, X: Any) -> np.ndarray | list[np.ndarray]:
-        """``[rows, classes]`` in the order of ``classes_``; a list of those for several outputs."""
+        """Probabilities ``[rows, classes]`` in the order of ``classes_``.
+
+        For several outputs, it is a list of those.
+        """
         values = self._values(X)
         return values if len(values) > 1 else values[0]
 
@@ -187,7 +192,7 @@ class Classifier(ClassifierMixin, _Estimator):
         if len(values) == 1:
             return self.classes_[values[0].argmax(axis=1)]
         pairs = zip(self.classes_, values, strict=True)
-        columns = [labels[one.argmax(axis=1)] for labels, one in pairs]
+        columns = [labels[probabilities.argmax(axis=1)] for labels, probabilities in pairs]
         mixed = len({column.dtype for column in columns}) > 1
         return np.stack(columns, axis=1, dtype=object if mixed else None)
 
@@ -201,7 +206,7 @@ class Regressor(RegressorMixin, _Estimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """``X`` is an array or a DataFrame, which may hold text, dates and gaps."""
+        """Search and train. ``X`` may hold text, dates and missing values, in an array or frame."""
         frame, settings = self._begin(X)
         columns, self._flat = arguments.columns_of(self, y, len(frame))
         values = check_array(np.column_stack(columns), dtype=np.float64, input_name="y")
@@ -209,6 +214,6 @@ class Regressor(RegressorMixin, _Estimator):
         return self._learn(frame, Outputs(values, (), weights, np.ones(len(frame))), settings)
 
     def predict(self, X: Any) -> np.ndarray:
-        """``[rows]`` or ``[rows, outputs]``, as ``y`` was."""
+        """The predicted values: ``[rows]`` or ``[rows, outputs]``, as ``y`` was."""
         values = np.hstack(self._values(X))
         return values[:, 0] if self._flat else values

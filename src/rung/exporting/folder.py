@@ -20,6 +20,7 @@ IN_A_RUN, DESCRIPTION, README = "export", "export.json", "README.md"
 
 
 def encoded(name: str, content: Any) -> bytes:
+    """The bytes of the file ``name``: text, an array for ``.npy``, or else JSON."""
     if isinstance(content, str):
         return content.encode()
     if name.endswith(".npy"):
@@ -29,11 +30,12 @@ def encoded(name: str, content: Any) -> bytes:
 
 
 def hashes(contents: Mapping[str, bytes]) -> dict[str, str]:
+    """The SHA-256 of each file, by its name."""
     return {name: sha256(content).hexdigest() for name, content in contents.items()}
 
 
 def check_place(path: Path) -> None:
-    """A folder that the user names may hold an earlier export, but nothing else of theirs."""
+    """Refuse a folder that holds anything of the user's other than an earlier export."""
     try:
         taken = path.exists() and files.visible(path) and not files.drafts(path / DESCRIPTION)
     except OSError as error:
@@ -48,18 +50,23 @@ def check_unedited(path: Path, names: Iterable[str]) -> None:
     """Refuse if writing ``names`` would replace or remove a file that no export left as it is."""
     if not files.drafts(path / DESCRIPTION):  # Those of a killed export are not listed yet.
         earlier = _earlier_files(path)
-        paths = (one for one in path.glob("*") if one.name in {*names, *earlier})
-        check_replaceable(paths, lambda one: earlier.get(one.name) == sha256_of(one), "an export")
+        paths = (file for file in path.glob("*") if file.name in {*names, *earlier})
+        check_replaceable(
+            paths, lambda file: earlier.get(file.name) == sha256_of(file), "an export"
+        )
 
 
 def write(path: Path, description: Description, contents: Mapping[str, bytes]) -> None:
-    """The description comes last. Of an earlier export, only the files that it lists go."""
+    """Write an export's files, in place of an earlier export's.
+
+    The description comes last. Of an earlier export, only the files that it lists go.
+    """
     stale = _earlier_files(path).keys() - contents.keys()
     files.write_together(path, {DESCRIPTION: as_json(description), **contents})
-    for one in path.iterdir():
-        if one.name in stale:
+    for file in path.iterdir():
+        if file.name in stale:
             with suppress(OSError):
-                one.unlink()
+                file.unlink()
 
 
 def _earlier_files(path: Path) -> dict[str, str]:
@@ -82,7 +89,7 @@ def read(path: Path, stored: Stored, names: Iterable[str]) -> list[bytes]:
         raise RungError(f"{path} is damaged or incomplete.") from error
     if description.fingerprint != stored.digest:
         raise RungError(f"{path} was made from another model than the run now holds.")
-    for name, found in hashes(contents).items():
-        if description.files.get(name) != found:
+    for name, digest in hashes(contents).items():
+        if description.files.get(name) != digest:
             raise RungError(f"{path / name} has changed since it was exported.")
     return list(contents.values())

@@ -10,25 +10,26 @@ _WIDTH = 100
 
 
 def readme(task: str, graphs: Sequence[Checked], outside: Processing) -> str:
+    """The Markdown of an export's README: preprocessing, the graphs, and post-processing."""
     opening = (
         "Any ONNX runtime runs the graphs. Your program takes the steps before and after them. A "
         "name in those steps is a file in this folder, an input or output of a graph, or a key of "
         "`facts` in `export.json`."
     )
     blocks = [f"# A model of rung's task `{task}`", textwrap.fill(opening, _WIDTH)]
-    blocks += ["## Before", _numbered(outside.before), "## The graphs"]
-    blocks += ["\n".join(_described(graph)) for graph in graphs]
-    return "\n\n".join([*blocks, "## After", _numbered(outside.after)]) + "\n"
+    blocks += ["## Before", _numbered_list(outside.before), "## The graphs"]
+    blocks += ["\n".join(_graph_lines(graph)) for graph in graphs]
+    return "\n\n".join([*blocks, "## After", _numbered_list(outside.after)]) + "\n"
 
 
-def _numbered(steps: Sequence[str]) -> str:
+def _numbered_list(steps: Sequence[str]) -> str:
     return "\n".join(
         textwrap.fill(f"{number}. {step}", _WIDTH, subsequent_indent="   ", break_on_hyphens=False)
         for number, step in enumerate(steps, 1)
     )
 
 
-def _described(graph: Checked) -> Iterator[str]:
+def _graph_lines(graph: Checked) -> Iterator[str]:
     limits = "".join(f" `{axis}` is at most {most:,}." for axis, most in graph.limits.items())
     yield f"`{graph.file}` was {graph.agreement}.{limits}\n"
     yield from (f"    in   {port}" for port in graph.inputs)

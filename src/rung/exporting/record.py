@@ -22,8 +22,11 @@ class Port:
 
 @dataclass(frozen=True)
 class Checked:
-    """``difference`` is the largest from PyTorch, as a share of an output's size where that is over
-    one. ``limits`` has the most that an axis may measure."""
+    """An exported graph, as it was checked against PyTorch.
+
+    ``difference`` is the largest from PyTorch, as a share of an output's size where that is over
+    one. ``limits`` has the most that an axis may measure.
+    """
 
     file: str
     inputs: tuple[Port, ...]
@@ -38,7 +41,9 @@ class Checked:
 
 @dataclass(frozen=True)
 class Description:
-    """``fingerprint`` is the digest of the run, and ``files`` has each one's SHA-256.
+    """The contents of ``export.json``.
+
+    ``fingerprint`` is the digest of the run, and ``files`` has each one's SHA-256.
 
     A program takes the steps ``before`` and ``after`` itself, with the help of ``facts``.
     """

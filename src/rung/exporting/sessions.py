@@ -17,8 +17,11 @@ _TYPES = {"float": "float32", "double": "float64"}
 
 
 class Session:
-    """Any thread may call it. It takes all of the graph's inputs, even those that the file lacks
-    because they have no columns."""
+    """An ONNX Runtime session, called as a function of tensors.
+
+    Any thread may call it. It takes all of the graph's inputs, even those that the file lacks
+    because they have no columns.
+    """
 
     def __init__(self, graph: Graph, content: bytes) -> None:
         import onnxruntime
@@ -31,7 +34,7 @@ class Session:
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         self.inputs = _ports(self._session.get_inputs())
         self.outputs = _ports(self._session.get_outputs())
-        names = [one.name for one in graph.inputs]
+        names = [spec.name for spec in graph.inputs]
         self._places = {port.name: names.index(port.name) for port in self.inputs}
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -40,9 +43,9 @@ class Session:
 
 
 def _ports(arguments: Iterable[Any]) -> tuple[Port, ...]:
-    kinds = ((one, one.type.removeprefix("tensor(").removesuffix(")")) for one in arguments)
+    kinds = ((arg, arg.type.removeprefix("tensor(").removesuffix(")")) for arg in arguments)
     return tuple(
-        Port(one.name, _TYPES.get(kind, kind), tuple(map(_tidy, one.shape))) for one, kind in kinds
+        Port(arg.name, _TYPES.get(kind, kind), tuple(map(_tidy, arg.shape))) for arg, kind in kinds
     )
 
 

@@ -1,4 +1,4 @@
-"""A declared graph becomes ONNX, and is then held against PyTorch at sizes that it has not seen."""
+"""Tracing a graph to ONNX, and checking it against PyTorch at sizes that it has not seen."""
 
 import logging
 import warnings
@@ -25,56 +25,62 @@ _OTHER_SIZES: tuple[Callable[[Axis], int], ...] = (
     lambda axis: axis.traced + 2 if axis == BATCH else 4 * axis.traced + 1,
 )
 _UNTRACED = "do_not_emit_stack_traces"  # PyTorch 2.11 has no such switch, and ignores it.
-_WAY_OUT = "The run still predicts and serves on PyTorch."
+_FALLBACK_NOTE = "The run still predicts and serves on PyTorch."
 
 
 def file_of(graph: Graph) -> str:
+    """The name of a graph's ONNX file."""
     return f"{graph.name}.onnx"
 
 
 def trace_to_onnx(graph: Graph) -> tuple[bytes, Checked]:
+    """Trace ``graph``, and return its ONNX bytes with the record of their check."""
     graph.network.eval()
-    if (size := sum(one.nbytes for one in graph.network.parameters())) > _MAX_BYTES:
+    if (size := sum(weight.nbytes for weight in graph.network.parameters())) > _MAX_BYTES:
         raise RungError(
-            f"The weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. {_WAY_OUT}"
+            f"The weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. {_FALLBACK_NOTE}"
         )
     with seeded(0, "cpu"), torch.no_grad():
-        with _blamed(f"PyTorch cannot turn the network into {file_of(graph)}"), _quiet():
-            content = _traced(graph)
+        with _report_failure(f"PyTorch cannot turn the network into {file_of(graph)}"), _quiet():
+            content = _trace(graph)
         return content, check_against_pytorch(graph, content)
 
 
 @torch.no_grad()
 def check_against_pytorch(graph: Graph, content: bytes) -> Checked:
-    with _blamed(f"ONNX Runtime cannot load {file_of(graph)}"):
+    """Run the ONNX file at several input sizes, and refuse it if it differs from PyTorch."""
+    with _report_failure(f"ONNX Runtime cannot load {file_of(graph)}"):
         session = Session(graph, content)
     worst = 0.0
     for size_of in _OTHER_SIZES:
-        inputs = _drawn(graph, size_of)
-        place = f"{file_of(graph)} on inputs of shape {[list(one.shape) for one in inputs]}"
-        with _blamed(f"Cannot run {place}"):
-            found, expected = session(*inputs), _outputs(graph, graph.network, inputs)
-        for name, *pair in zip(graph.outputs, found, expected, strict=True):
+        inputs = _random_inputs(graph, size_of)
+        place = f"{file_of(graph)} on inputs of shape {[list(x.shape) for x in inputs]}"
+        with _report_failure(f"Cannot run {place}"):
+            actual, expected = session(*inputs), _outputs(graph, graph.network, inputs)
+        for name, *pair in zip(graph.outputs, actual, expected, strict=True):
             if not (difference := _difference(*pair)) <= TOLERANCE:
                 raise RungError(
                     f"The output {name!r} of {place} differs from PyTorch's by {difference:.2g}, "
-                    f"so nothing was written. {_WAY_OUT}"
+                    f"so nothing was written. {_FALLBACK_NOTE}"
                 )
             worst = max(worst, difference)
-    axes = (axis for one in graph.inputs for axis in one.shape if isinstance(axis, Axis))
+    axes = (axis for spec in graph.inputs for axis in spec.shape if isinstance(axis, Axis))
     limits = {axis.name: axis.most for axis in axes if axis.most is not None}
     return Checked(file_of(graph), session.inputs, session.outputs, limits, worst)
 
 
-class _Traced(nn.Module):
-    """An input with no columns is left out of the file, and made here."""
+class _TracedModule(nn.Module):
+    """The module that is traced for a graph.
+
+    An input with no columns is left out of the file, and made here.
+    """
 
     def __init__(self, graph: Graph, examples: list[Tensor]) -> None:
         super().__init__()
         self.declared, self.network = graph, with_twins(graph.network)
         self.blanks = {
-            place: (one.shape[1:], one.dtype)
-            for place, one in enumerate(examples)
+            place: (example.shape[1:], example.dtype)
+            for place, example in enumerate(examples)
             if 0 in graph.inputs[place].shape
         }
 
@@ -85,11 +91,11 @@ class _Traced(nn.Module):
         return _outputs(self.declared, self.network, inputs)
 
 
-def _traced(graph: Graph) -> bytes:
+def _trace(graph: Graph) -> bytes:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    examples = _drawn(graph, lambda axis: axis.traced)
-    module = _Traced(graph, examples).eval()
+    examples = _random_inputs(graph, lambda axis: axis.traced)
+    module = _TracedModule(graph, examples).eval()
     kept = [place for place in range(len(examples)) if place not in module.blanks]
     varying = [
         {n: axis.name for n, axis in enumerate(graph.inputs[place].shape) if isinstance(axis, Axis)}
@@ -109,11 +115,11 @@ def _traced(graph: Graph) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def _drawn(graph: Graph, size_of: Callable[[Axis], int]) -> list[Tensor]:
+def _random_inputs(graph: Graph, size_of: Callable[[Axis], int]) -> list[Tensor]:
     def size(axis: int | Axis) -> int:
         return axis if isinstance(axis, int) else min(size_of(axis), axis.most or size_of(axis))
 
-    return [one.draw(tuple(map(size, one.shape))) for one in graph.inputs]
+    return [spec.draw(tuple(map(size, spec.shape))) for spec in graph.inputs]
 
 
 def _outputs(graph: Graph, network: nn.Module, inputs: list[Tensor]) -> tuple[Tensor, ...]:
@@ -121,17 +127,17 @@ def _outputs(graph: Graph, network: nn.Module, inputs: list[Tensor]) -> tuple[Te
     return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
 
 
-def _difference(found: Tensor, expected: Tensor) -> float:
-    if found.shape != expected.shape or found.dtype != expected.dtype:
+def _difference(actual: Tensor, expected: Tensor) -> float:
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
         return float("inf")
     if not expected.numel():
         return 0.0
-    gaps = torch.where(found == expected, 0.0, found.double() - expected.double()).abs()
-    return float(gaps.max() / expected.double().nan_to_num(0, 0, 0).abs().max().clamp(min=1))
+    differences = torch.where(actual == expected, 0.0, actual.double() - expected.double()).abs()
+    return float(differences.max() / expected.double().nan_to_num(0, 0, 0).abs().max().clamp(min=1))
 
 
 @contextmanager
-def _blamed(failure: str) -> Iterator[None]:
+def _report_failure(failure: str) -> Iterator[None]:
     """The network may be the user's own, or any from the Hub, and its faults have no one type."""
     try:
         yield
@@ -142,7 +148,7 @@ def _blamed(failure: str) -> Iterator[None]:
         words = " ".join(str(cause).split()[:40]).rstrip(".")
         raise RungError(
             f"{failure}: {words}. A module must not branch on its inputs' values, nor assume a "
-            f"size of batch. {_WAY_OUT}"
+            f"size of batch. {_FALLBACK_NOTE}"
         ) from error
 
 

@@ -1,5 +1,7 @@
-"""Layers that compute what rung's own do, in a form that suits ONNX: no loop over a sequence, no
-shape that depends on values, and few nodes. They are only ever traced."""
+"""ONNX-friendly equivalents of rung's own layers, which are only ever traced.
+
+They have no loop over a sequence, no shape that depends on values, and few nodes.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -19,7 +21,7 @@ _WIDE_OPEN = 30.0
 
 
 class FusedCell(nn.Module):
-    """One of ONNX's three recurrent operators."""
+    """A recurrent cell as one of ONNX's three operators: RNN, GRU or LSTM."""
 
     def __init__(self, cell: Cell) -> None:
         super().__init__()
@@ -31,7 +33,7 @@ class FusedCell(nn.Module):
             order = _GATE_ORDERS[self.operator]
             parts = [p.unflatten(0, (len(order), -1))[order] for p in unit.all_weights[0]]
         self.from_input, self.from_state, self.biases = (
-            nn.Parameter(one.flatten(0, 1)[None]) for one in (*parts[:2], torch.cat(parts[2:]))
+            nn.Parameter(part.flatten(0, 1)[None]) for part in (*parts[:2], torch.cat(parts[2:]))
         )
 
     def forward(self, x: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -62,8 +64,11 @@ def _as_gru(unit: OneGate) -> list[Tensor]:
 
 
 class FlatTableLayer(nn.Module):
-    """One product for all numbers and one look-up for all categories. Each column's scale is in
-    the weights, and the pieces' centres in the bias."""
+    """A ``TableLayer`` in few nodes.
+
+    One product for all numbers and one look-up for all categories. Each column's scale is in the
+    weights, and the pieces' centres in the bias.
+    """
 
     def __init__(self, layer: TableLayer) -> None:
         super().__init__()
@@ -75,7 +80,7 @@ class FlatTableLayer(nn.Module):
         weight: Tensor = layer.weight
         if layer.scale is not None:
             weight = weight * layer.scale[torch.cat(owners), None]
-        plain, pieces, rows = weight.split([len(one) for one in owners])
+        plain, pieces, rows = weight.split([len(indices) for indices in owners])
         self.plain, self.pieces = nn.Parameter(plain.clone()), nn.Parameter(pieces.clone())
         self.rows = nn.Parameter(torch.cat([rows, torch.zeros(1, weight.shape[1])]))
         self.bias = nn.Parameter(layer.bias - layer.centres.flatten() @ pieces)
@@ -101,7 +106,7 @@ class FlatTableLayer(nn.Module):
 
 
 class PaddedBag(nn.Module):
-    """Padding is looked up like any n-gram, and is zero."""
+    """A ``Bag`` as a plain embedding. Padding is looked up like any n-gram, and is zero."""
 
     def __init__(self, bag: Bag) -> None:
         super().__init__()
@@ -114,7 +119,7 @@ class PaddedBag(nn.Module):
         return self.head(self.table(ids).sum(1) / counts.sqrt() + self.bias)
 
 
-_TWINS: dict[type, Callable[[Any], nn.Module]] = {
+_EQUIVALENTS: dict[type, Callable[[Any], nn.Module]] = {
     Cell: FusedCell,
     TableLayer: FlatTableLayer,
     Bag: PaddedBag,
@@ -123,7 +128,7 @@ _TWINS: dict[type, Callable[[Any], nn.Module]] = {
 
 @torch.no_grad()
 def with_twins(network: nn.Module) -> nn.Module:
-    """A copy, in which every layer that has a twin has given way to it."""
-    twins = {id(one): _TWINS[type(one)](one) for one in network.modules() if type(one) in _TWINS}
-    weights = {id(one): one for one in network.parameters()}
+    """A copy of ``network`` in which each layer that has an ONNX equivalent is replaced by it."""
+    twins = {id(m): _EQUIVALENTS[type(m)](m) for m in network.modules() if type(m) in _EQUIVALENTS}
+    weights = {id(weight): weight for weight in network.parameters()}
     return deepcopy(network, weights | twins)

@@ -57,7 +57,7 @@ DEFINITIONS = {
     "auc": Definition(ranking.collect_rankings, ranking.auc),
     "average_precision": Definition(ranking.collect_rankings, ranking.average_precision),
     "log_loss": Definition(
-        classes.collect_surprise, classes.log_loss, higher_is_better=False, share=False
+        classes.collect_log_losses, classes.log_loss, higher_is_better=False, share=False
     ),
     "rmse": Definition(numbers.collect_errors, numbers.rmse, higher_is_better=False, share=False),
     "mae": Definition(numbers.collect_errors, numbers.mae, higher_is_better=False, share=False),
@@ -100,8 +100,8 @@ class Collector:
         if (actual := (truth.shape, predictions.shape)) != expected:
             raise ValueError(f"Expected truth and predictions of shapes {expected}, not {actual}.")
         pairs = []
-        for labels, own in zip(truth.T, columns, strict=True):
-            answers = predictions[:, own]
+        for labels, span in zip(truth.T, columns, strict=True):
+            answers = predictions[:, span]
             if not (finite := np.isfinite(answers)).all():
                 # Skipping the examples that a model failed on would flatter it: it gets no score.
                 if not np.isnan(labels[~finite.all(axis=1)]).all():
@@ -112,14 +112,14 @@ class Collector:
 
 
 def metrics_for(heads: Sequence[Head], thresholds: Sequence[float] = ()) -> dict[str, Metric]:
-    """Every metric that applies. Each of several heads has its own too, unless they are many."""
-    names = [name for name, each in DEFINITIONS.items() if any(map(each.fits, heads))]
+    """Every metric that applies, by name. Each of several heads has its own too, unless many."""
+    names = [name for name, kind in DEFINITIONS.items() if any(map(kind.fits, heads))]
     if 1 < len(heads) <= MAX_LISTED_HEADS:
         names += [
             f"{head.name}.{name}"
             for head in heads
-            for name, each in DEFINITIONS.items()
-            if each.fits(head)
+            for name, kind in DEFINITIONS.items()
+            if kind.fits(head)
         ]
     return {name: find_metric(name, heads, thresholds) for name in names}
 
@@ -176,7 +176,7 @@ def _mean_over_heads(
 
     def mean(evidence: Evidence, reduce: Callable[[Statistics], np.ndarray]) -> np.ndarray:
         totals = (reduce(evidence.statistics(definition.gather, head)) for head in chosen)
-        return defined_mean(np.stack([definition.formula(each) for each in totals], axis=-1))
+        return defined_mean(np.stack([definition.formula(total) for total in totals], axis=-1))
 
     def value(evidence: Evidence, weights: np.ndarray) -> float:
         return float(mean(evidence, lambda statistics: statistics.total(weights)))
@@ -189,10 +189,10 @@ def _mean_over_heads(
         return classes.hits_and_trials(plain, *evidence.pairs[head], evidence.thresholds[head])
 
     def support(evidence: Evidence, weights: np.ndarray) -> np.ndarray:
-        each = [
+        by_head = [
             classes.support(evidence.pairs[i][0], len(heads[i].classes), weights) for i in chosen
         ]
-        return np.sum(each, axis=0)
+        return np.sum(by_head, axis=0)
 
     def unit(evidence: Evidence) -> float:
         return float(np.mean([numbers.scale(evidence.pairs[head][0]) for head in chosen]))
@@ -200,8 +200,8 @@ def _mean_over_heads(
     def optimism(evidence: Evidence, sample: Sample) -> float:
         if plain == "rmse":
             return value(evidence, sample.weights) * numbers.unseen_outlier(sample.effective_size)
-        each: list[Any] = [evidence.statistics(definition.gather, head) for head in chosen]
-        return float(defined_mean(np.array([one.optimism(sample.weights) for one in each])))
+        by_head: list[Any] = [evidence.statistics(definition.gather, head) for head in chosen]
+        return float(defined_mean(np.array([stats.optimism(sample.weights) for stats in by_head])))
 
     first = heads[chosen[0]]
     is_proportion = len(chosen) == 1 and (

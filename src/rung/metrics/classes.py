@@ -1,4 +1,4 @@
-"""Scores of a choice among classes, as formulas on each class's weighted counts.
+"""Classification metrics, as formulas on each class's weighted counts.
 
 ``truth`` holds class indices, NaN where the label is missing, and the number of classes where the
 label is one that the model does not know. The prediction is the most probable class or, of two
@@ -56,6 +56,7 @@ def choose(probabilities: np.ndarray, threshold: float = EVEN) -> np.ndarray:
 
 
 def collect_counts(truth: np.ndarray, probabilities: np.ndarray, threshold: float = EVEN) -> Sums:
+    """Each example's part in the actual, predicted and correct counts of the classes."""
     actual, labelled = labels_of(truth)
     predicted = choose(probabilities, threshold)
     size = probabilities.shape[1] + 1
@@ -64,36 +65,42 @@ def collect_counts(truth: np.ndarray, probabilities: np.ndarray, threshold: floa
     return Sums(slots, amounts, 3 * size)
 
 
-def collect_surprise(truth: np.ndarray, probabilities: np.ndarray) -> Sums:
+def collect_log_losses(truth: np.ndarray, probabilities: np.ndarray) -> Sums:
+    """Each labelled example's negative log-likelihood."""
     actual, labelled = labels_of(truth)
     last = probabilities.shape[1] - 1
     chance = np.where(
         actual > last, 0.0, probabilities[np.arange(len(actual)), actual.clip(0, last)]
     )
-    surprise = -np.log(chance.astype(np.float64).clip(MIN_PROBABILITY, 1))
-    return Sums.of(np.column_stack([labelled, labelled * surprise]))
+    losses = -np.log(chance.astype(np.float64).clip(MIN_PROBABILITY, 1))
+    return Sums.of(np.column_stack([labelled, labelled * losses]))
 
 
 def log_loss(totals: np.ndarray) -> np.ndarray:
+    """Cross-entropy: the mean negative log-likelihood."""
     return ratio(totals[..., 1], totals[..., 0])
 
 
 def accuracy(totals: np.ndarray) -> np.ndarray:
+    """The share of examples whose class is predicted."""
     counts = Counts.of(totals)
     return ratio(counts.hits.sum(axis=-1), counts.actual.sum(axis=-1))
 
 
 def balanced_accuracy(totals: np.ndarray) -> np.ndarray:
+    """The mean recall of the classes that occur."""
     counts = Counts.of(totals)
     return defined_mean(ratio(counts.hits, counts.actual))
 
 
 def precision(totals: np.ndarray) -> np.ndarray:
+    """The positive class's precision, or the macro average of several classes."""
     counts = Counts.of(totals)
     return counts.average(counts.hits, counts.predicted)
 
 
 def recall(totals: np.ndarray) -> np.ndarray:
+    """The positive class's recall, or the macro average of several classes."""
     counts = Counts.of(totals)
     if counts.binary:
         return ratio(counts.hits, counts.actual)[..., 1]
@@ -112,6 +119,7 @@ def f_score(beta: float) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def false_positive_rate(totals: np.ndarray) -> np.ndarray:
+    """The positive class's false positive rate, or the macro average of several classes."""
     counts = Counts.of(totals)
     others = counts.actual.sum(axis=-1, keepdims=True) - counts.actual
     rates = ratio(counts.predicted - counts.hits, others).clip(0, 1)
@@ -121,6 +129,7 @@ def false_positive_rate(totals: np.ndarray) -> np.ndarray:
 
 
 def specificity(totals: np.ndarray) -> np.ndarray:
+    """The true negative rate."""
     return 1 - false_positive_rate(totals)
 
 

@@ -1,7 +1,7 @@
-"""From a model's raw predictions to what it ships: probabilities, a class, a set or an interval.
+"""From raw predictions to calibrated probabilities, a class, a set or an interval.
 
-``calibrated`` comes first. Thresholds, sets, scores and the report all take its result. Sets and
-intervals are split conformal prediction (Vovk, Gammerman and Shafer, 2005).
+``apply_calibration`` comes first. Thresholds, sets, scores and the report all take its result. Sets
+and intervals are split conformal prediction (Vovk, Gammerman and Shafer, 2005).
 """
 
 from bisect import bisect_left
@@ -21,7 +21,9 @@ MIN_PROBABILITY = 1e-300
 
 @dataclass(frozen=True)
 class Conformal:
-    """A new example's score is at most ``scores[i]`` with a chance of ``levels[i]`` or more.
+    """The quantiles of one head's nonconformity scores, for split conformal prediction.
+
+    A new example's score is at most ``scores[i]`` with a chance of ``levels[i]`` or more.
 
     For numbers, a miss is scored in units of the typical miss, which is ``spreads[i]`` at the
     prediction ``knots[i]`` and linear between them.
@@ -38,7 +40,7 @@ class Conformal:
 
 @dataclass(frozen=True)
 class Rule:
-    """One head's part of a decision.
+    """One head's calibration (temperature scaling), decision threshold and conformal quantiles.
 
     Logits are divided by ``temperature``, and a binary head's is then moved by ``shift``. Its
     positive class is chosen where the calibrated probability exceeds ``threshold``.
@@ -58,7 +60,7 @@ class Rule:
         return odds / odds.sum(axis=1, keepdims=True)
 
     def strangeness(self, probabilities: np.ndarray) -> np.ndarray:
-        """Each class's conformal score. The chosen class has none, so no set is empty."""
+        """Each class's nonconformity score. The chosen class has none, so no set is empty."""
         scores = 1 - probabilities.astype(np.float64)
         scores[np.arange(len(scores)), choose(probabilities, self.threshold)] = -1
         return scores
@@ -80,48 +82,51 @@ class Decision:
 
 
 def logits_of(probabilities: np.ndarray) -> np.ndarray:
+    """Log probabilities, kept finite."""
     return np.log(np.maximum(probabilities.astype(np.float64), MIN_PROBABILITY))
 
 
 def apply_calibration(
     decision: Decision, heads: Sequence[Head], predictions: np.ndarray
 ) -> np.ndarray:
-    """Raw predictions as they are shipped, in the same columns."""
+    """Calibrate raw predictions. The result has the same columns."""
     columns = enumerate(head_columns(heads))
-    return np.hstack([decision.rule(i).calibrated(predictions[:, own]) for i, own in columns])
+    return np.hstack([decision.rule(i).calibrated(predictions[:, span]) for i, span in columns])
 
 
 def chosen(decision: Decision, heads: Sequence[Head], predictions: np.ndarray) -> np.ndarray:
     """From calibrated predictions to answers in the form of the truth: float[examples, heads]."""
     answers = np.empty((len(predictions), len(heads)))
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
-        own, threshold = predictions[:, columns], decision.rule(index).threshold
-        answers[:, index] = choose(own, threshold) if head.classes else own[:, 0]
+        values, threshold = predictions[:, columns], decision.rule(index).threshold
+        answers[:, index] = choose(values, threshold) if head.classes else values[:, 0]
     return answers
 
 
 def covering(
     decision: Decision, heads: Sequence[Head], predictions: np.ndarray, coverage: float
 ) -> list[np.ndarray]:
-    """For each head, what holds the truth in the share ``coverage`` of examples like dev's.
+    """Each head's conformal sets or intervals.
 
-    That is a mask [examples, classes] of the classes in each set, or the ends [examples, 2] of
-    each interval. ``predictions`` are calibrated.
+    They hold the truth in the share ``coverage`` of examples like dev's.
+
+    That is a mask [examples, classes] of the classes in each set, or the ends [examples, 2] of each
+    interval. ``predictions`` are calibrated.
     """
     if isinstance(coverage, str):
         raise RungError(f"coverage is a number between 0 and 1, and not the text {coverage!r}.")
     if not 0 < coverage < 1:
         hint = f" For {coverage:g}%, give {coverage / 100:g}." if 1 < coverage < 100 else ""
         raise RungError(f"--coverage lies between 0 and 1, so it is not {coverage:g}.{hint}")
-    found = []
+    regions = []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
-        rule, own = decision.rule(index), predictions[:, columns]
+        rule, values = decision.rule(index), predictions[:, columns]
         limit = _limit(rule.conformal, head, coverage)
         if head.classes:
-            found.append(rule.strangeness(own) <= limit)
+            regions.append(rule.strangeness(values) <= limit)
         else:
-            found.append(own + limit * rule.conformal.spread(own) * np.array([-1, 1]))
-    return found
+            regions.append(values + limit * rule.conformal.spread(values) * np.array([-1, 1]))
+    return regions
 
 
 def _limit(conformal: Conformal, head: Head, coverage: float) -> float:

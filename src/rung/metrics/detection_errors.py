@@ -1,7 +1,7 @@
-"""What each kind of mistake costs in mAP at an overlap of a half.
+"""Error analysis of a detector: what each kind of mistake costs in mAP at an IoU of a half.
 
-The kinds, and what mending each means, follow Bolya et al., 2020, "TIDE". The gain from mending one
-kind depends on which were mended before, so its cost is its mean gain over all orders: Shapley's
+The kinds, and what fixing each means, follow Bolya et al., 2020, "TIDE". The gain from fixing one
+kind depends on which were fixed before, so its cost is its mean gain over all orders: Shapley's
 value. The costs then add up to all that mAP has lost.
 """
 
@@ -13,7 +13,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from rung.metrics.detection import FALSE, HIT, IGNORED, Curve, Curves, Matched, match, nudged
+from rung.metrics.detection import (
+    FALSE,
+    HIT,
+    IGNORED,
+    Curve,
+    Curves,
+    Matched,
+    first_order_draws,
+    match,
+)
 from rung.metrics.sample import Sample
 from rung.records import Estimate
 
@@ -24,9 +33,12 @@ _FITS, _TOUCHES = 0.5, 0.1
 
 
 @dataclass(frozen=True)
-class Judgement:
-    """``kinds`` has the mistake of each box that was found, or "". Mended, a box may become a hit
-    of the class in ``claims``. ``missed`` are the true boxes that no mended box would hit."""
+class ImageMistakes:
+    """The mistakes of one image.
+
+    ``kinds`` has the mistake of each predicted box, or "". Once fixed, a box may become a hit of
+    the class in ``claims``. ``missed`` are the true boxes that no fixed box would hit.
+    """
 
     matched: Matched
     kinds: list[str]
@@ -34,11 +46,11 @@ class Judgement:
     missed: set[int]
 
     @classmethod
-    def of(cls, truth: Any, found: Any) -> Self:
-        matched = match(truth, found, (_FITS,))
+    def of(cls, truth: Any, predicted: Any) -> Self:
+        matched = match(truth, predicted, (_FITS,))
         free = set(np.flatnonzero(matched.wanted).tolist()) - set(matched.taken[:, 0].tolist())
         labels, kinds, claims = np.array(truth["labels"], object), [], {}
-        for place, label in enumerate(found["labels"]):
+        for place, label in enumerate(predicted["labels"]):
             kind, aim = "", -1
             if matched.fates[place, 0] == FALSE:
                 kind, aim = _mistake(matched.overlaps[place] * matched.wanted, labels == label)
@@ -51,52 +63,56 @@ class Judgement:
 
 def _mistake(ious: np.ndarray, alike: np.ndarray) -> tuple[str, int]:
     """Its kind, and the true box that it was after, or −1."""
-    own, other = np.append(ious * alike, 0), np.append(ious * ~alike, 0)
-    if _TOUCHES <= own.max() < _FITS:
-        return BADLY_PLACED, int(own.argmax())
+    same, other = np.append(ious * alike, 0), np.append(ious * ~alike, 0)
+    if _TOUCHES <= same.max() < _FITS:
+        return BADLY_PLACED, int(same.argmax())
     if other.max() >= _FITS:
         return WRONG_CLASS, int(other.argmax())
-    if own.max() >= _FITS:
+    if same.max() >= _FITS:
         return DUPLICATE, -1
     return (WRONG_CLASS if other.max() >= _TOUCHES else BACKGROUND), -1
 
 
-def mistakes_at(truth: Any, found: Any, threshold: float) -> Counter[str]:
-    """Those of one image, among the boxes that reach ``threshold``."""
-    sure = sum(score >= threshold for score in found["scores"])
-    judged = Judgement.of(truth, {key: found[key][:sure] for key in ("boxes", "labels", "scores")})
+def mistakes_at(truth: Any, predicted: Any, threshold: float) -> Counter[str]:
+    """Count one image's mistakes by kind, among the boxes that reach ``threshold``."""
+    sure = sum(score >= threshold for score in predicted["scores"])
+    judged = ImageMistakes.of(
+        truth, {key: predicted[key][:sure] for key in ("boxes", "labels", "scores")}
+    )
     return Counter(filter(None, judged.kinds)) + Counter({MISSED: len(judged.missed)})
 
 
-class Mending:
-    """All boxes of a set, ranked, for scoring with any kinds of mistake mended."""
+class RankedBoxes:
+    """All boxes of a set, ranked, for scoring with any kinds of mistake fixed."""
 
     def __init__(self, truth: Any, predictions: Any) -> None:
-        found, true = [], []
-        for image, (one, given) in enumerate(zip(truth, predictions, strict=True)):
-            judged = Judgement.of(one, given)
-            each = zip(given["scores"], given["labels"], judged.kinds, strict=True)
-            for place, (score, label, kind) in enumerate(each):
+        detections, true = [], []
+        for image, (actual, given) in enumerate(zip(truth, predictions, strict=True)):
+            judged = ImageMistakes.of(actual, given)
+            boxes = zip(given["scores"], given["labels"], judged.kinds, strict=True)
+            for place, (score, label, kind) in enumerate(boxes):
                 fate, claim = judged.matched.fates[place, 0], judged.claims.get(place)
-                found.append((image, score, label, fate, kind, claim is not None, claim or label))
+                detections.append(
+                    (image, score, label, fate, kind, claim is not None, claim or label)
+                )
             wanted = np.flatnonzero(judged.matched.wanted)
-            true += [(image, one["labels"][place], place in judged.missed) for place in wanted]
-        found.sort(key=lambda row: -row[1])
+            true += [(image, actual["labels"][place], place in judged.missed) for place in wanted]
+        detections.sort(key=lambda row: -row[1])
         self.count = len(truth)
-        self.found, self.true = _columns(found, "ifUiU?U"), _columns(true, "iU?")
+        self.found, self.true = _columns(detections, "ifUiU?U"), _columns(true, "iU?")
 
-    def score(self, mended: tuple[str, ...], weights: np.ndarray) -> tuple[float, np.ndarray]:
+    def score(self, fixed: tuple[str, ...], weights: np.ndarray) -> tuple[float, np.ndarray]:
         """mAP, and each image's influence. A class with nothing left to find is perfect."""
         images, scores, labels, fates, kinds, claims, claimed = self.found
         owners, true, missed = self.true
-        changed = np.isin(kinds, mended)
+        changed = np.isin(kinds, fixed)
         fates = np.where(changed, np.where(claims, HIT, IGNORED), fates)[:, None]
-        labels, kept = np.where(changed, claimed, labels), ~(missed & (MISSED in mended))
+        labels, kept = np.where(changed, claimed, labels), ~(missed & (MISSED in fixed))
         by_class = {}
         for name in np.unique(true[kept]):
-            own = labels == name
+            rows = labels == name
             by_class[name] = Curve(
-                images[own], scores[own], fates[own], owners[kept & (true == name)]
+                images[rows], scores[rows], fates[rows], owners[kept & (true == name)]
             )
         if not by_class:
             return 1.0, np.zeros(self.count)
@@ -110,19 +126,22 @@ def _columns(rows: list[tuple[Any, ...]], kinds: str) -> list[np.ndarray]:
 
 
 def costs(truth: Any, predictions: Any, groups: np.ndarray | None = None) -> dict[str, Estimate]:
-    mending, sample = Mending(truth, predictions), Sample.of(len(truth), None, groups, 0)
+    """The mAP that each kind of mistake costs, with its interval."""
+    fixes, sample = RankedBoxes(truth, predictions), Sample.of(len(truth), None, groups, 0)
     values = dict.fromkeys(KINDS, 0.0)
     influences = {kind: np.zeros(len(truth)) for kind in KINDS}
     for size in range(len(KINDS) + 1):
-        for mended in combinations(KINDS, size):
-            score, influence = mending.score(mended, sample.weights)
+        for fixed in combinations(KINDS, size):
+            score, influence = fixes.score(fixed, sample.weights)
             for kind in KINDS:
-                inside = kind in mended
+                inside = kind in fixed
                 share = (1 if inside else -1) / (len(KINDS) * comb(len(KINDS) - 1, size - inside))
                 values[kind] += share * score
                 influences[kind] += share * influence
-    found = {}
+    estimates = {}
     for kind, value in values.items():
-        low, high = np.quantile(nudged(value, influences[kind], sample), [0.025, 0.975]).clip(0, 1)
-        found[kind] = Estimate(value, min(float(low), value), max(float(high), value))
-    return found
+        low, high = np.quantile(
+            first_order_draws(value, influences[kind], sample), [0.025, 0.975]
+        ).clip(0, 1)
+        estimates[kind] = Estimate(value, min(float(low), value), max(float(high), value))
+    return estimates

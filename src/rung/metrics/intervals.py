@@ -1,4 +1,4 @@
-"""95% intervals that respect weights and groups.
+"""95% confidence intervals that respect weights and groups.
 
 A score between 0 and 1 gets Wilson's interval on its effective sample size: the number of
 independent trials that would give the same variance (Korn and Graubard, 1998). Unlike a bootstrap,
@@ -50,7 +50,7 @@ def scores(
     seed: int = 0,
 ) -> dict[str, Estimate]:
     """The estimate of each metric that is defined here. They share their evidence and draws."""
-    named = metrics if isinstance(metrics, Mapping) else {each.name: each for each in metrics}
+    named = metrics if isinstance(metrics, Mapping) else {m.name: m for m in metrics}
     sample = Sample.of(len(truth), weights, groups, seed)
     collected: dict[object, Any] = {}
     estimates = {}
@@ -89,7 +89,7 @@ def difference_of(metric: Metric, a: Any, b: Any, sample: Sample) -> Estimate:
     if metric.proportion is None:
         return gap if gap.low < gap.high else _of_agreement(metric, a, value, sample)
     # A handful of disagreements proves less than their bootstrap suggests. Allowing for the
-    # variance of one more mends that (Agresti and Min, 2005).
+    # variance of one more fixes that (Agresti and Min, 2005).
     slack = Z / max(kish(sample.weights * metric.proportion(a)[1]), 1)
     low, high = value - hypot(value - gap.low, slack), value + hypot(gap.high - value, slack)
     return Estimate(value, max(low, -1.0), min(high, 1.0))
@@ -97,9 +97,9 @@ def difference_of(metric: Metric, a: Any, b: Any, sample: Sample) -> Estimate:
 
 def _of_agreement(metric: Metric, evidence: Any, gap: float, sample: Sample) -> Estimate:
     """A gap that is the same in every draw may still differ on one more example."""
-    own = interval_of(metric, evidence, metric.value(evidence, sample.weights), sample)
-    slack = max(own.high - own.value, own.value - own.low)
-    if own.value - own.low > 0 and own.high - own.value > 0:
+    score = interval_of(metric, evidence, metric.value(evidence, sample.weights), sample)
+    slack = max(score.high - score.value, score.value - score.low)
+    if score.value - score.low > 0 and score.high - score.value > 0:
         slack /= sqrt(sample.group_count)  # From the spread of a mean to one example's part in it.
     return Estimate(gap, gap - slack, gap + slack)
 
@@ -115,6 +115,7 @@ def difference(a: Estimate, b: Estimate) -> Estimate:
 
 
 def interval_of(metric: Metric, evidence: Any, value: float, sample: Sample) -> Estimate:
+    """The interval of the score ``value``, widened by any optimism of the metric."""
     plain = _of_sampling(metric, evidence, value, sample)
     if metric.optimism is None or not (bias := metric.optimism(evidence, sample)) > 0:
         return plain
@@ -190,8 +191,8 @@ def _of_unbounded(
         bounds.append(
             Estimate(error, *(x + error - events.value for x in (events.low, events.high)))
         )
-    low = min(one.low for one in bounds)
-    high = max(one.high for one in bounds) + max(skewness, 0) * spread
+    low = min(bound.low for bound in bounds)
+    high = max(bound.high for bound in bounds) + max(skewness, 0) * spread
     ends = sorted(metric.perfect + sign * end for end in (low, high))
     return Estimate(value, min(ends[0], value), max(ends[1], value))
 
@@ -211,11 +212,12 @@ def _effective_trials(share: float, hits: np.ndarray, trials: np.ndarray, sample
 
 
 def kish(weights: np.ndarray) -> float:
-    """The number of equal weights whose mean is as precise as the mean under these."""
+    """Kish's effective sample size: how many equal weights give as precise a mean as these."""
     return float(ratio(weights.sum() ** 2, weights @ weights, 0.0))
 
 
 def wilson(share: float, trials: float) -> Estimate:
+    """Wilson's score interval of a proportion."""
     share = min(max(share, 0.0), 1.0)
     centre = (trials * share + Z**2 / 2) / (trials + Z**2)
     arm = Z * sqrt(trials * share * (1 - share) + Z**2 / 4) / (trials + Z**2)
@@ -231,6 +233,7 @@ def poisson(rate: float, exposure: float) -> Estimate:
 
 
 def draws_of(metric: Metric, evidence: Any, sample: Sample) -> np.ndarray:
+    """The score in each of the sample's bootstrap draws."""
     if metric.redraw is not None:
         return metric.redraw(evidence, sample)
     return np.array([metric.value(evidence, sample.drawn_weights(draw)) for draw in range(DRAWS)])

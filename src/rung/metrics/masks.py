@@ -1,4 +1,4 @@
-"""Overlap of masks, from the pixels of all images together, and COCO's run-length form.
+"""Segmentation metrics (IoU, Dice) over the pixels of all images, and COCO's run-length form.
 
 A mask is a PNG of class numbers in base64, so that it is small and plain data.
 """
@@ -13,10 +13,11 @@ import numpy as np
 from rung.metrics.metric import Metric, Sums, defined_mean, ratio
 from rung.metrics.sequences import share
 
-_REMEMBERED = 4096
+_CACHE_SIZE = 4096
 
 
 def pack_mask(classes: np.ndarray) -> str:
+    """An array of class numbers as a PNG in base64."""
     from PIL import Image
 
     Image.fromarray(classes).save(file := io.BytesIO(), "PNG", compress_level=3)
@@ -24,30 +25,34 @@ def pack_mask(classes: np.ndarray) -> str:
 
 
 def unpack_mask(mask: str) -> np.ndarray:
+    """The inverse of ``pack_mask``."""
     from PIL.PngImagePlugin import PngImageFile
 
     return np.asarray(PngImageFile(io.BytesIO(base64.b64decode(mask))))
 
 
-@lru_cache(_REMEMBERED)  # A diagnosis scores the same images many times.
-def confusion(true: str, found: str, classes: int) -> np.ndarray:
-    """Pixels [true, found]. A true number beyond the classes is void."""
-    pairs = np.minimum(unpack_mask(true), classes).astype(np.uint16) * classes + unpack_mask(found)
+@lru_cache(_CACHE_SIZE)  # A diagnosis scores the same images many times.
+def confusion(true: str, predicted: str, classes: int) -> np.ndarray:
+    """The confusion matrix of pixels [true, predicted]. A number beyond the classes is void."""
+    pairs = np.minimum(unpack_mask(true), classes).astype(np.uint16) * classes + unpack_mask(
+        predicted
+    )
     return np.bincount(pairs.ravel(), minlength=classes**2)[: classes**2].reshape(classes, classes)
 
 
 def pixel_counts(classes: int, truth: Any, predictions: Any) -> Sums:
-    """For each class: the pixels in both, the true ones, and those found."""
-    each = (
+    """For each class: the pixels in both masks, the true ones, and the predicted ones."""
+    matrices = (
         confusion(a["mask"], b["mask"], classes) for a, b in zip(truth, predictions, strict=True)
     )
-    amounts = [np.stack([one.diagonal(), one.sum(1), one.sum(0)]) for one in each]
+    amounts = [np.stack([matrix.diagonal(), matrix.sum(1), matrix.sum(0)]) for matrix in matrices]
     return Sums.of(np.reshape(amounts, (-1, 3 * classes)).astype(float))
 
 
 def class_ious(sums: np.ndarray) -> np.ndarray:
-    both, true, found = np.split(sums, 3, axis=-1)
-    return ratio(both, true + found - both)
+    """Each class's intersection over union."""
+    both, true, predicted = np.split(sums, 3, axis=-1)
+    return ratio(both, true + predicted - both)
 
 
 def _dice(sums: np.ndarray) -> np.ndarray:
@@ -61,7 +66,10 @@ def _accuracy(sums: np.ndarray) -> np.ndarray:
 
 
 def mask_metrics(classes: int) -> dict[str, Metric]:
-    """Means are over the classes that are true or found anywhere."""
+    """Mean IoU, Dice and pixel accuracy.
+
+    Means are over the classes that are true or predicted anywhere.
+    """
     collect = partial(pixel_counts, classes)
     formulas = {"miou": lambda s: defined_mean(class_ious(s)), "dice": _dice, "accuracy": _accuracy}
     return {name: share(name, collect, formula) for name, formula in formulas.items()}

@@ -18,19 +18,21 @@ Formula = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Metric:
-    """``collect(truth, predictions)`` gives evidence, and ``value(evidence, weights)`` a score.
+    """A way to score predictions, with all that its interval needs.
+
+    ``collect(truth, predictions)`` gives evidence, and ``value(evidence, weights)`` a score.
 
     ``share`` says to show the score as a percentage. The other functions are optional, and each
-    takes the evidence. ``redraw`` gives the score in all of a sample's draws, faster than
-    ``value`` would one by one. ``proportion`` gives each example's hits and trials, where the
-    score is the ratio of their sums. ``support`` marks a score as bound by 0 and 1. It also takes
-    the weights, and gives how much each example counts in the score. ``exposure`` marks a rate of
-    events, and gives the time, or the words, over which each example was watched.
+    takes the evidence. ``redraw`` gives the score in all of a sample's draws, faster than ``value``
+    would one by one. ``proportion`` gives each example's hits and trials, where the score is the
+    ratio of their sums. ``support`` marks a score as bound by 0 and 1. It also takes the weights,
+    and gives how much each example counts in the score. ``exposure`` marks a rate of events, and
+    gives the time, or the words, over which each example was watched.
 
     ``failure`` is the usual error of an example that the model gets wholly wrong. With ``support``
     it is 1 unless given. ``unit`` gives the scale of an error that is in the target's units.
-    ``optimism`` takes the evidence and the sample, and gives how much too good a score may be on
-    so few examples.
+    ``optimism`` takes the evidence and the sample, and gives how much too good a score may be on so
+    few examples.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""Scores of a predicted number, as formulas on weighted sums of its errors."""
+"""Regression metrics, as formulas on weighted sums of the errors."""
 
 import numpy as np
 
@@ -9,6 +9,7 @@ _OUTLIER = 3.5
 
 
 def collect_errors(truth: np.ndarray, predictions: np.ndarray) -> Sums:
+    """Each example's terms of the sums that the regression metrics are made of."""
     labelled = ~np.isnan(truth)
     miss = np.where(labelled, np.abs(predictions[:, 0] - truth), 0.0)
     # Centring keeps the variance exact for numbers far from zero, such as timestamps.
@@ -19,19 +20,23 @@ def collect_errors(truth: np.ndarray, predictions: np.ndarray) -> Sums:
 
 
 def rmse(totals: np.ndarray) -> np.ndarray:
+    """Root mean squared error."""
     return np.sqrt(ratio(totals[..., SQUARED], totals[..., WEIGHT]))
 
 
 def mae(totals: np.ndarray) -> np.ndarray:
+    """Mean absolute error."""
     return ratio(totals[..., ABSOLUTE], totals[..., WEIGHT])
 
 
 def mape(totals: np.ndarray) -> np.ndarray:
+    """Mean absolute percentage error. It is undefined if any true value is zero."""
     mean = ratio(totals[..., RELATIVE], totals[..., WEIGHT])
     return np.where(totals[..., ZEROS] > 0, np.nan, mean)
 
 
 def r2(totals: np.ndarray) -> np.ndarray:
+    """The coefficient of determination. It is undefined if the truth never varies."""
     spread = totals[..., TRUTH_SQUARED] - ratio(totals[..., TRUTH] ** 2, totals[..., WEIGHT])
     varies = spread > 1e-12 * totals[..., TRUTH_SQUARED]
     return 1 - ratio(totals[..., SQUARED], np.where(varies, spread, 0.0))

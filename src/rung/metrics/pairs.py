@@ -21,11 +21,14 @@ _PAIRS_OF_A_FAILURE = 0.1
 
 
 def embeddings(predictions: Any) -> np.ndarray:
-    return np.array([one["embedding"] for one in predictions], np.float32)
+    """The predictions' embeddings as one array."""
+    return np.array([prediction["embedding"] for prediction in predictions], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
+    """Pairs of images, each with its cosine similarity and whether it shows one person."""
+
     first: np.ndarray
     second: np.ndarray
     same: np.ndarray
@@ -41,7 +44,10 @@ class Pairs:
         order, count = np.argsort(codes, kind="stable"), len(codes)
         ends = np.searchsorted(codes[order], codes[order], side="right")
         places = np.arange(count)
-        kinds = [_drawn(places + 1, ends, rng), _drawn(ends, np.full(count, count), rng)]
+        kinds = [
+            _sample_pairs(places + 1, ends, rng),
+            _sample_pairs(ends, np.full(count, count), rng),
+        ]
         first, second = order[np.concatenate(kinds, axis=1)]
         similarity = (
             np.einsum("ij,ij->i", vectors[first], vectors[second]) if count else np.zeros(0)
@@ -60,29 +66,33 @@ class Pairs:
         return float(self.ranking.tables(self.weighted(weights))[0][0])
 
     def accepted(self, weights: np.ndarray, same: bool, threshold: float) -> float:
-        own = self.weighted(weights) * (self.same == same)
-        return float(ratio(own @ (self.similarity > threshold), own.sum()))
+        """The share accepted at ``threshold`` of one person's pairs, or of strangers'."""
+        pair_weights = self.weighted(weights) * (self.same == same)
+        return float(ratio(pair_weights @ (self.similarity > threshold), pair_weights.sum()))
 
     def threshold(self, false_accepts: float) -> float:
-        """The least that lets at most this share of the strangers' pairs exceed it."""
-        strangers = np.sort(self.similarity[~self.same])[::-1]
-        return float(strangers[int(false_accepts * len(strangers))]) if len(strangers) else 1.0
+        """The lowest threshold that at most this share of the strangers' pairs exceed."""
+        impostors = np.sort(self.similarity[~self.same])[::-1]
+        return float(impostors[int(false_accepts * len(impostors))]) if len(impostors) else 1.0
 
     def misranked(self) -> np.ndarray:
         """For each image, the mean share of the other kind of pair that its own pairs are on the
         wrong side of. The mean over a set's pairs of one kind is 1 − AUC."""
-        own, strangers = np.sort(self.similarity[self.same]), np.sort(self.similarity[~self.same])
-        above = 1 - np.searchsorted(strangers, self.similarity) / max(len(strangers), 1)
-        below = np.searchsorted(own, self.similarity, side="right") / max(len(own), 1)
-        wrong, each = np.where(self.same, above * bool(len(strangers)), below), []
+        genuine, impostors = (
+            np.sort(self.similarity[self.same]),
+            np.sort(self.similarity[~self.same]),
+        )
+        above = 1 - np.searchsorted(impostors, self.similarity) / max(len(impostors), 1)
+        below = np.searchsorted(genuine, self.similarity, side="right") / max(len(genuine), 1)
+        wrong, by_kind = np.where(self.same, above * bool(len(impostors)), below), []
         for kind in (self.same, ~self.same):
             images = np.concatenate([self.first[kind], self.second[kind]])
             total = np.bincount(images, np.tile(wrong[kind], 2), self.count)
-            each.append(ratio(total, np.bincount(images, minlength=self.count), 0.0))
-        return np.mean(each, axis=0)
+            by_kind.append(ratio(total, np.bincount(images, minlength=self.count), 0.0))
+        return np.mean(by_kind, axis=0)
 
 
-def _drawn(starts: np.ndarray, ends: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _sample_pairs(starts: np.ndarray, ends: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """[2, pairs]: each i with every j from ``starts[i]`` up to ``ends[i]``, or a sample of them."""
     totals = np.cumsum(ends - starts)
     count = int(totals[-1]) if len(totals) else 0
@@ -92,11 +102,15 @@ def _drawn(starts: np.ndarray, ends: np.ndarray, rng: np.random.Generator) -> np
 
 
 def collect(truth: Any, predictions: Any) -> Pairs:
+    """The pairs of a set of images."""
     return Pairs.of(list(truth), embeddings(predictions))
 
 
 def pair_metrics(threshold: float) -> dict[str, Metric]:
-    """``recall`` and ``fpr`` are the shares accepted of one person's pairs and of strangers'."""
+    """AUC, and the accept rates at ``threshold``.
+
+    ``recall`` and ``fpr`` are the shares accepted of one person's pairs and of strangers'.
+    """
 
     def everyone(pairs: Pairs, _: np.ndarray) -> np.ndarray:
         return np.ones(pairs.count, bool)

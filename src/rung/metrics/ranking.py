@@ -16,7 +16,7 @@ from rung.metrics.sample import Sample
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """One class against the rest.
+    """The examples ranked by their score for one class against the rest.
 
     Only the positives' scores are thresholds that matter. From the top down, an odd level is one
     such score, and an even level is all that lies between two of them.
@@ -39,17 +39,17 @@ class Ranking:
         positive, negative = positives.sum(), negatives.sum()
         if not (positive > 0 and negative > 0):
             return np.full(2, np.nan), np.zeros((2 * self.size, 2))
-        found, alarms = positives.cumsum(), negatives.cumsum()
+        hits, alarms = positives.cumsum(), negatives.cumsum()
 
         negatives_below = 1 - (alarms - negatives / 2) / negative
-        positives_above = (found - positives / 2) / positive
+        positives_above = (hits - positives / 2) / positive
         area = positives @ negatives_below / positive
         on_area = [(positives_above - area) / negative, (negatives_below - area) / positive]
 
         # An example counts in the precision at its own level and at every level below.
-        precision = ratio(found, found + alarms, 0.0)
+        precision = ratio(hits, hits + alarms, 0.0)
         mean = positives @ precision / positive
-        pull = ratio(positives, found + alarms, 0.0)
+        pull = ratio(positives, hits + alarms, 0.0)
         loss, gain = (pull * np.stack([precision, 1 - precision]))[:, ::-1].cumsum(axis=1)[:, ::-1]
         on_mean = [-loss / positive, (precision - mean + gain) / positive]
 
@@ -61,11 +61,11 @@ class Ranking:
         negatives, positives = np.bincount(self.cells, weights, 2 * self.size).reshape(2, -1)
         if not positives.any():
             return np.nan
-        found, tried = positives.cumsum(), (positives + negatives).cumsum()
-        own = weights[self.positive] @ weights[self.positive] / positives.sum()
-        precision = ratio(found, tried, 0.0)
+        hits, tried = positives.cumsum(), (positives + negatives).cumsum()
+        self_weight = weights[self.positive] @ weights[self.positive] / positives.sum()
+        precision = ratio(hits, tried, 0.0)
         mean = float(positives @ precision / positives.sum())
-        others = ratio((found - own).clip(min=0), (tried - own).round(9), mean)
+        others = ratio((hits - self_weight).clip(min=0), (tried - self_weight).round(9), mean)
         return mean - float(positives @ others / positives.sum())
 
     @property
@@ -82,11 +82,11 @@ class Rankings:
 
     def total(self, weights: np.ndarray) -> np.ndarray:
         weights = weights * self.labelled
-        return defined_mean(np.column_stack([each.tables(weights)[0] for each in self.rankings]))
+        return defined_mean(np.column_stack([r.tables(weights)[0] for r in self.rankings]))
 
     def optimism(self, weights: np.ndarray) -> float:
-        each = [one.optimism(weights * self.labelled) for one in self.rankings]
-        return float(defined_mean(np.array(each)))
+        by_class = [ranking.optimism(weights * self.labelled) for ranking in self.rankings]
+        return float(defined_mean(np.array(by_class)))
 
     def redraw(self, sample: Sample) -> np.ndarray:
         weights = sample.weights * self.labelled
@@ -103,14 +103,17 @@ class Rankings:
 
 
 def collect_rankings(truth: np.ndarray, probabilities: np.ndarray) -> Rankings:
+    """Rank the examples by the positive class's probability, or by each class's."""
     classes = [1] if probabilities.shape[1] == 2 else range(probabilities.shape[1])
     rankings = tuple(Ranking.of(truth == index, probabilities[:, index]) for index in classes)
     return Rankings(rankings, ~np.isnan(truth))
 
 
 def auc(totals: np.ndarray) -> np.ndarray:
+    """The area under the ROC curve."""
     return totals[..., 0]
 
 
 def average_precision(totals: np.ndarray) -> np.ndarray:
+    """The area under the precision-recall curve, without interpolation."""
     return totals[..., 1]

@@ -27,7 +27,10 @@ class Statistics(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """``groups`` numbers the ``group_count`` independent groups that carry any weight."""
+    """The weights and groups of the scored examples, with their bootstrap draws.
+
+    ``groups`` numbers the ``group_count`` independent groups that carry any weight.
+    """
 
     weights: np.ndarray
     groups: np.ndarray
@@ -39,7 +42,10 @@ class Sample:
     def of(
         cls, count: int, weights: np.ndarray | None, groups: np.ndarray | None, seed: int
     ) -> Self:
-        """A lone group shows no spread between groups, so its examples count one by one."""
+        """The sample of ``count`` examples.
+
+        A lone group shows no spread between groups, so its examples count one by one.
+        """
         weights = np.ones(count) if weights is None else np.asarray(weights, dtype=np.float64)
         counted = weights > 0
         codes = np.arange(counted.sum())

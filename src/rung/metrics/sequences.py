@@ -14,6 +14,8 @@ Counter = Callable[[Any, Any], Sequence[float]]
 
 
 def collector(count: Counter, size: int) -> Callable[[Any, Any], Sums]:
+    """A metric's ``collect``, from a function that gives ``size`` counts for each example."""
+
     def collect(truth: Any, predictions: Any) -> Sums:
         amounts = [count(*pair) for pair in zip(truth, predictions, strict=True)]
         return Sums.of(np.array(amounts, np.float64).reshape(-1, size))
@@ -28,16 +30,20 @@ def share(name: str, collect: Callable[[Any, Any], Sums], formula: Formula) -> M
 
 
 def quotient(sums: np.ndarray) -> np.ndarray:
+    """The first sum over the second."""
     return ratio(sums[..., 0], sums[..., 1])
 
 
 def set_metrics(
-    true: Callable[[Any], Iterable[Hashable]], found: Callable[[Any], Iterable[Hashable]]
+    true: Callable[[Any], Iterable[Hashable]], predicted: Callable[[Any], Iterable[Hashable]]
 ) -> dict[str, Metric]:
-    """For answers that are sets of things, such as entities, each right only if all of it is."""
+    """F1, precision and recall of outputs that are sets, such as entities.
+
+    An item is right only if all of it is.
+    """
 
     def count(truth: Any, prediction: Any) -> tuple[int, int, int]:
-        wanted, given = set(true(truth)), set(found(prediction))
+        wanted, given = set(true(truth)), set(predicted(prediction))
         return len(wanted & given), len(wanted), len(given)
 
     collect = collector(count, 3)
@@ -50,11 +56,15 @@ def set_metrics(
 
 
 def likelihood_metrics() -> dict[str, Metric]:
-    """The truth is a text's characters. A prediction has its log probability and its tokens.
+    """A language model's nats and bits per character, and its perplexity.
+
+    The truth is a text's characters. A prediction has its log probability and its tokens.
 
     Figures for a character compare models with any tokens. Perplexity is for one token.
     """
-    collect = collector(lambda size, one: (-one["log_probability"], size, one["tokens"]), 3)
+    collect = collector(
+        lambda size, output: (-output["log_probability"], size, output["tokens"]), 3
+    )
     formulas: dict[str, tuple[Formula, float]] = {
         "nats_per_character": (quotient, 0.0),
         "bits_per_character": (lambda s: quotient(s) / log(2), 0.0),

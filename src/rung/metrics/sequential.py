@@ -11,7 +11,7 @@ import numpy as np
 from rung.records import Estimate
 
 ALPHA = 0.05
-LEAST = 30
+MIN_VALUES = 30
 """With fewer values on a side, their variance says too little."""
 _PRIOR = 100.0  # The intervals are at their best at about eight times this count.
 
@@ -30,10 +30,13 @@ def anytime(first: np.ndarray, second: np.ndarray) -> tuple[Estimate, Estimate, 
     than both do together. ``None`` means that there is no interval yet.
     """
     sides = first, second
-    if min(map(len, sides)) < LEAST or not (pooled := float(np.concatenate(sides).var(ddof=1))) > 0:
+    if (
+        min(map(len, sides)) < MIN_VALUES
+        or not (pooled := float(np.concatenate(sides).var(ddof=1))) > 0
+    ):
         return None
     means = [float(side.mean()) for side in sides]
     variances = [max(float(side.var(ddof=1)), pooled) / len(side) for side in sides]
-    one, other = map(_around, means, variances, map(len, sides))
+    first_mean, second_mean = map(_around, means, variances, map(len, sides))
     count = 1 / (1 / len(first) + 1 / len(second))
-    return one, other, _around(means[1] - means[0], sum(variances), count)
+    return first_mean, second_mean, _around(means[1] - means[0], sum(variances), count)

@@ -1,4 +1,4 @@
-"""Scores of a written sequence against one reference.
+"""BLEU, word error rate (WER) and character error rate (CER), against one reference.
 
 BLEU (Papineni et al., 2002) is sacreBLEU's default (Post, 2018): the tokens of mteval-v13a, four
 orders, and exponential smoothing. Han and kana count as a token each, as Chinese needs.
@@ -26,7 +26,11 @@ _DASH = re.compile(r"(?<=[0-9])-")
 
 @lru_cache(1 << 16)
 def bleu_tokens(text: str) -> tuple[str, ...]:
-    """Marks stand alone, except an apostrophe, a hyphen after a letter, and a point in a number."""
+    """Tokenise as mteval-v13a does.
+
+    Punctuation stands alone, except an apostrophe, a hyphen after a letter, and a point in a
+    number.
+    """
     for markup, plain in _MARKUP.items():
         text = text.replace(markup, plain)
     text = _ALONE.sub(r" \g<0> ", f" {text} ")
@@ -57,14 +61,17 @@ def _bleu(sums: np.ndarray) -> np.ndarray:
 
 
 def edits(reference: str, text: str, by_words: bool) -> tuple[int, int]:
-    """The insertions, deletions and substitutions between the two, and the reference's length."""
+    """The edit distance between the two, and the reference's length."""
     true, written = (x.split() if by_words else x.strip() for x in (reference, text))
     return Levenshtein.distance(true, written), len(true)
 
 
 def translation_metrics() -> dict[str, Metric]:
-    """The truth is a text, and a prediction has a ``text``."""
-    found = [
+    """BLEU, WER, CER and exact match.
+
+    The truth is a text, and a prediction has a ``text``.
+    """
+    metrics = [
         summed(
             name,
             collector(partial(_bleu_counts, cased=cased), 2 * ORDERS + 1),
@@ -74,13 +81,13 @@ def translation_metrics() -> dict[str, Metric]:
         )
         for name, cased in (("bleu", True), ("bleu_uncased", False))
     ]
-    found = [replace(bleu, failure=100.0) for bleu in found]
+    metrics = [replace(bleu, failure=100.0) for bleu in metrics]
     for name, by_words in (("wer", True), ("cer", False)):
         collect = collector(partial(_edit_counts, by_words=by_words), 2)
         rate = summed(name, collect, quotient, perfect=0.0, higher_is_better=False, share=True)
-        found.append(replace(rate, exposure=lambda sums: sums.amounts[:, 1], failure=1.0))
-    exact = collector(lambda true, one: (true.split() == one["text"].split(), 1), 2)
-    return {metric.name: metric for metric in (*found, share("accuracy", exact, quotient))}
+        metrics.append(replace(rate, exposure=lambda sums: sums.amounts[:, 1], failure=1.0))
+    exact = collector(lambda true, output: (true.split() == output["text"].split(), 1), 2)
+    return {metric.name: metric for metric in (*metrics, share("accuracy", exact, quotient))}
 
 
 def _edit_counts(reference: str, prediction: Any, by_words: bool) -> tuple[int, int]:

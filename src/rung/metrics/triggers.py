@@ -18,6 +18,7 @@ EARLY, LATE = 0.5, 1.0
 
 
 def alarms(prediction: Any, threshold: float) -> list[float]:
+    """The times of the detections that reach ``threshold``."""
     pairs = zip(prediction["times"], prediction["scores"], strict=True)
     return [time for time, score in pairs if score >= threshold]
 
@@ -35,13 +36,14 @@ def hits(ends: Sequence[float], times: Sequence[float]) -> int:
 
 
 def counts(truth: Any, prediction: Any, threshold: float) -> tuple[int, int, int, float]:
-    """Hits, words, alarms and hours."""
+    """One recording's hits, words, alarms and hours."""
     times = alarms(prediction, threshold)
     return hits(truth["times"], times), len(truth["times"]), len(times), truth["seconds"] / 3600
 
 
 def trigger_metrics(threshold: float) -> dict[str, Metric]:
-    collect = collector(lambda true, found: counts(true, found, threshold), 4)
+    """F1, recall, precision and false alarms per hour, at ``threshold``."""
+    collect = collector(lambda true, predicted: counts(true, predicted, threshold), 4)
 
     def bounded(name: str, formula: Formula, rests_on: list[int]) -> Metric:
         metric = share(name, collect, formula)
@@ -51,10 +53,10 @@ def trigger_metrics(threshold: float) -> dict[str, Metric]:
         return ratio(sums[..., 2] - sums[..., 0], sums[..., 3])
 
     rate = summed("false_alarms_per_hour", collect, false, perfect=0.0, higher_is_better=False)
-    found = (
+    metrics = (
         bounded("f1", lambda s: ratio(2 * s[..., 0], s[..., 1] + s[..., 2]), [1, 2]),
         bounded("recall", quotient, [1]),
         replace(rate, exposure=lambda sums: sums.amounts[:, 3]),
         bounded("precision", lambda s: ratio(s[..., 0], s[..., 2]), [2]),
     )
-    return {one.name: one for one in found}
+    return {metric.name: metric for metric in metrics}

@@ -6,6 +6,7 @@ from rung.metrics.metric import Metric
 
 
 def number(metric: Metric, value: float) -> str:
+    """A figure without its unit. A share is in points."""
     if metric.share:
         return f"{100 * value:.{2 if 0 < abs(value) < 0.001 else 1}f}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
@@ -22,10 +23,11 @@ def span(metric: Metric, gap: float) -> str:
 
 
 def ends(metric: Metric, low: float, high: float) -> str:
+    """An interval, as (1.2 to 3.4)."""
     return f"({number(metric, low)} to {number(metric, high)})"
 
 
 def round_up(count: float) -> int:
-    """Up to two significant figures."""
+    """Round up to two significant figures."""
     step = 10 ** max(floor(log10(count)) - 1, 0)
     return ceil(count / step) * step

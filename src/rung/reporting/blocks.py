@@ -29,15 +29,16 @@ def prose(text: str) -> Markup:
     )
 
 
-def clipped(name: object, most: int = 80) -> str:
-    """Long names often differ only at the end, so the middle goes."""
+def shorten(name: object, most: int = 80) -> str:
+    """Cut a name to ``most`` characters. Long ones often differ at the end, so the middle goes."""
     text, tail = str(name), most // 3
     return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
 
 
-def listed(names: Sequence[object], most: int) -> str:
+def join_names(names: Sequence[object], most: int) -> str:
+    """The first ``most`` names, joined by commas, and a count of the rest."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(clipped, names[:most])) + more
+    return ", ".join(map(shorten, names[:most])) + more
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Cell:
-    """``note`` stands under the text, and a ``badge`` of that ``tone`` beside it."""
+    """A table's cell. ``note`` stands under the text, and a ``badge`` in ``tone`` beside it."""
 
     text: str = ""
     note: str = ""
@@ -61,7 +62,10 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """Each row starts with its name. The first ``words`` columns are text, and the rest figures."""
+    """A table.
+
+    Each row starts with its name. The first ``words`` columns are text, and the rest figures.
+    """
 
     head: Sequence[str]
     rows: Sequence[Sequence[Cell | str]]
@@ -70,13 +74,18 @@ class Table:
 
 @dataclass(frozen=True)
 class Key:
+    """One entry of a chart's legend."""
+
     swatch: Markup
     text: str
 
 
 @dataclass(frozen=True)
 class Plot:
-    """The titles of the axes are HTML, so that they wrap. ``gutter`` is in characters."""
+    """A chart with two axes.
+
+    The titles of the axes are HTML, so that they wrap. ``gutter`` is in characters.
+    """
 
     title: str
     svg: Markup
@@ -100,6 +109,8 @@ class Track:
 
 @dataclass(frozen=True)
 class Tracks:
+    """A chart of rows that share one horizontal axis."""
+
     title: str
     tracks: Sequence[Track]
     axis: Markup
@@ -108,7 +119,10 @@ class Tracks:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Each row has one of ``names``, and for each column a count, its shade and its words."""
+    """A shaded matrix, such as a confusion matrix or a heatmap.
+
+    Each row has one of ``names``, and for each column a count, its shade and its words.
+    """
 
     title: str
     names: Sequence[str]
@@ -133,13 +147,15 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Figures:
-    """Side by side, where there is room."""
+    """Charts that stand side by side, where there is room."""
 
     figures: Sequence[Plot | Tracks | Matrix]
 
 
 @dataclass(frozen=True)
 class Findings:
+    """A list of findings."""
+
     findings: Sequence[Finding]
 
 
@@ -162,6 +178,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Gallery:
+    """A grid of examples."""
+
     cards: Sequence[Card]
 
 
@@ -182,7 +200,7 @@ class Pictures:
 
 @dataclass(frozen=True)
 class Fold:
-    """Closed on a screen, and open in print."""
+    """A collapsible section: closed on a screen, and open in print."""
 
     title: str
     blocks: Sequence["Block"]
@@ -192,17 +210,19 @@ Block = Text | Table | Figures | Findings | Gallery | Pictures | Quotes | Fold
 
 
 def hint(text: str) -> Text:
+    """A paragraph on how to read something."""
     return Text(text, "hint")
 
 
 def heading(text: str) -> Text:
+    """A subheading."""
     return Text(text, "heading")
 
 
 def table(
     head: Sequence[str], rows: Sequence[Sequence[Cell | str]], words: int = 1, shown: int = 12
 ) -> list[Block]:
-    """Without its empty columns, and with the rows after the first ``shown`` folded away."""
+    """A table without its empty columns. The rows after the first ``shown`` are folded away."""
     filled = [i for i in range(len(head)) if any(row[i] not in ("", Cell()) for row in rows)]
     words = sum(i < words for i in filled)
 
@@ -218,11 +238,13 @@ def table(
     return [part(0, shown), Fold(f"{len(rows) - shown:,} more", rest)]
 
 
-def figures(each: Sequence[Plot | Tracks | Matrix], shown: int = 6, most: int = 24) -> list[Block]:
-    """With those after the first ``shown`` folded away."""
-    if len(each) <= shown:
-        return [Figures(each)] if each else []
-    rest: list[Block] = [Figures(each[shown:most])]
-    if len(each) > most:
-        rest.append(hint(f"The last {len(each) - most:,} are not drawn."))
-    return [Figures(each[:shown]), Fold(f"{len(each) - shown:,} more", rest)]
+def figures(
+    charts: Sequence[Plot | Tracks | Matrix], shown: int = 6, most: int = 24
+) -> list[Block]:
+    """Charts side by side. Those after the first ``shown`` are folded away."""
+    if len(charts) <= shown:
+        return [Figures(charts)] if charts else []
+    rest: list[Block] = [Figures(charts[shown:most])]
+    if len(charts) > most:
+        rest.append(hint(f"The last {len(charts) - most:,} are not drawn."))
+    return [Figures(charts[:shown]), Fold(f"{len(charts) - shown:,} more", rest)]

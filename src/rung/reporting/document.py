@@ -15,7 +15,9 @@ from rung.search.tuning.record import Tuning
 
 @dataclass(frozen=True, eq=False)
 class Document:
-    """``history`` is history.parquet. A table of predictions has none, and no versions.
+    """The stored results that a report is drawn from.
+
+    ``history`` is history.parquet. A table of predictions has none, and no versions.
 
     ``source`` is the absolute path of the data, which the page must not show.
     """
@@ -43,22 +45,24 @@ class Document:
         )
 
     @classmethod
-    def of_model(cls, found: Diagnosis) -> Self:
-        """The diagnosis of a user's own module has a ladder, findings and layer health."""
-        grave = [one.advice for one in found.findings if one.severity != "note" and one.advice]
+    def of_model(cls, diagnosis: Diagnosis) -> Self:
+        """The document of a user's own module, which has a ladder, findings and layer health."""
+        grave = [f.advice for f in diagnosis.findings if f.severity != "note" and f.advice]
         summary = Summary(
             task="PyTorch module",
             run="",
-            metric=found.metric or "loss",
+            metric=diagnosis.metric or "loss",
             seconds=0.0,
             scores={},
-            ladder=found.ladder,
-            findings=found.findings,
+            ladder=diagnosis.ladder,
+            findings=diagnosis.findings,
             gaps=(),
             advice=next(iter(grave), ""),
             shares=("accuracy",),
             targets=(),
             confusion=(),
         )
-        health = TrainingHealth(found.layers, (), None, found.chance_loss, found.one_batch_loss)
+        health = TrainingHealth(
+            diagnosis.layers, (), None, diagnosis.chance_loss, diagnosis.one_batch_loss
+        )
         return cls(summary, Analysis(health=health))

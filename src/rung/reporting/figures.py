@@ -1,4 +1,4 @@
-"""How figures are written, on the page and in the terminal alike."""
+"""How numbers are formatted, on the page and in the terminal alike."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ _HUGE = 1e12
 
 
 def decimals(size: float) -> int:
-    """Enough for three significant figures of ``size``."""
+    """The decimals that give three significant figures of ``size``."""
     return (
         3
         if not 0 < abs(size) < math.inf
@@ -27,7 +27,8 @@ def number(value: float, share: bool, like: float | None = None) -> str:
 
 
 def level(value: float, share: bool, like: float | None = None) -> str:
-    return number(value, share, like) + "%" * share
+    """A score or an error, as 4.2%."""
+    return number(value, share, like) + ("%" if share else "")
 
 
 def format_interval(low: float, high: float, share: bool, like: float) -> str:
@@ -36,11 +37,13 @@ def format_interval(low: float, high: float, share: bool, like: float) -> str:
 
 
 def with_interval(estimate: Estimate, share: bool) -> str:
+    """An estimate, as 4.2% (3.1 to 5.6)."""
     interval = format_interval(estimate.low, estimate.high, share, estimate.value)
     return f"{level(estimate.value, share)} {interval}".rstrip()
 
 
 def format_count(count: int, noun: str, plural: str = "") -> str:
+    """A count with its noun, as "1 example" or "2,000 examples"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
@@ -53,6 +56,7 @@ def brief(value: float | None, digits: int = 3) -> str:
 
 
 def typeset(figure: str) -> str:
+    """A formatted number with a true minus sign and a short exponent."""
     for plain, proper in (("e-0", "e-"), ("e+0", "e"), ("e+", "e"), ("-", "−"), ("inf", "∞")):
         figure = figure.replace(plain, proper)
     return figure.replace("nan", "undefined")
@@ -60,7 +64,7 @@ def typeset(figure: str) -> str:
 
 @dataclass(frozen=True)
 class Unit:
-    """Figures of one metric on the page, all with the decimals that suit ``like``."""
+    """The format of one metric's figures on the page, with the decimals that suit ``like``."""
 
     share: bool
     like: float | None = None
@@ -69,11 +73,11 @@ class Unit:
         return typeset(number(value, self.share, self.like))
 
     def level(self, value: float) -> str:
-        return self.number(value) + "%" * (self.share and math.isfinite(value))
+        return self.number(value) + ("%" if self.share and math.isfinite(value) else "")
 
     def change(self, value: float) -> str:
         figure = self.number(value)
-        return "+" * (value > 0 and bool(figure.strip("0."))) + figure
+        return ("+" if value > 0 and bool(figure.strip("0.")) else "") + figure
 
     def ends(self, low: float, high: float) -> str:
         """An interval, or nothing for a figure that has none."""

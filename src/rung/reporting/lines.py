@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """A cell of the user's may hold a terminal's control codes."""
+    """Replace the control codes, which a user's cell may hold, with spaces."""
     return "".join(c if c.isprintable() else " " for c in text)
 
 
 def wrap(label: str, text: str, indent: int = 12) -> str:
+    """A labelled paragraph, wrapped to the terminal's width with a hanging indent."""
     width = min(max(shutil.get_terminal_size((100, 24)).columns, 60), 110)
     return textwrap.fill(
         printable(text),
@@ -23,6 +24,7 @@ def wrap(label: str, text: str, indent: int = 12) -> str:
 
 
 def align_columns(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """The lines of a table. ``sides`` has ``<`` or ``>`` for each column."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  "
@@ -34,4 +36,5 @@ def align_columns(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
 
 
 def blocks(*parts: Sequence[str]) -> str:
+    """Join groups of lines, with a blank line between those that are not empty."""
     return "\n\n".join("\n".join(lines) for lines in parts if lines)

@@ -7,22 +7,23 @@ from rung.reporting.text import finding_lines, ladder_lines
 _NO_LADDER = "  There is no ladder, since the loss shows neither classes nor a distance."
 
 
-def module_text(found: Diagnosis) -> str:
-    healthy = all(one.severity != "problem" for one in found.findings)
-    metric = found.metric or ""
+def module_text(diagnosis: Diagnosis) -> str:
+    """A module's findings, ladder, losses and layer statistics."""
+    healthy = all(finding.severity != "problem" for finding in diagnosis.findings)
+    metric = diagnosis.metric or ""
     return blocks(
-        ["  No problem found."] * healthy + finding_lines(found.findings),
-        ladder_lines(metric, metric == "accuracy", found.ladder, ()) or [_NO_LADDER],
-        _losses(found),
-        _layers(found.layers),
+        (["  No problem found."] if healthy else []) + finding_lines(diagnosis.findings),
+        ladder_lines(metric, metric == "accuracy", diagnosis.ladder, ()) or [_NO_LADDER],
+        _losses(diagnosis),
+        _layers(diagnosis.layers),
     )
 
 
-def _losses(found: Diagnosis) -> list[str]:
+def _losses(diagnosis: Diagnosis) -> list[str]:
     named = {
-        "as given": found.loss,
-        "by chance": found.chance_loss,
-        "after training on one batch": found.one_batch_loss,
+        "as given": diagnosis.loss,
+        "by chance": diagnosis.chance_loss,
+        "after training on one batch": diagnosis.one_batch_loss,
     }
     known = [f"{value:.3g} {name}" for name, value in named.items() if value is not None]
     return [wrap("Loss", ", ".join(known))] if known else []
@@ -33,6 +34,8 @@ def _layers(layers: tuple[LayerHealth, ...]) -> list[str]:
     for layer in layers:
         sizes = (layer.mean, layer.spread, layer.gradient, layer.update_ratio)
         cells = ["" if size is None else f"{size:.2g}" for size in sizes]
-        cells += ["" if one is None else f"{one:.0%}" for one in (layer.dead, layer.saturated)]
+        cells += [
+            "" if share is None else f"{share:.0%}" for share in (layer.dead, layer.saturated)
+        ]
         rows.append([layer.name, *cells])
     return align_columns(rows, "<>>>>>>") if layers else []

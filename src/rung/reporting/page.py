@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from rung.diagnosis.record import Analysis
-from rung.reporting.blocks import Block, clipped, prose
+from rung.reporting.blocks import Block, prose, shorten
 from rung.reporting.document import Document
 from rung.reporting.paths import paths_in, without_folders
 from rung.reporting.sections import (
@@ -58,38 +58,42 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def page(document: Document, *, examples: bool = True) -> str:
-    """Without ``examples``, the page holds no row, text, image or point of the user's data."""
-    return _rendered(document, examples, links=True)
+    """The HTML report.
+
+    Without ``examples``, the page holds no row, text, image or point of the user's data.
+    """
+    return _render_report(document, examples, links=True)
 
 
 def frame(document: Document) -> str:
     """The page for a notebook. It has no links, which there would load the notebook itself."""
-    return framed(_rendered(document, examples=True, links=False))
+    return in_iframe(_render_report(document, examples=True, links=False))
 
 
-def framed(text: str) -> str:
+def in_iframe(text: str) -> str:
     """A page in a frame that keeps its styles apart from a notebook's."""
     inside = html.escape(text)
     style = "width: 100%; height: 720px; border: 0"
     return f'<iframe sandbox title="rung report" srcdoc="{inside}" style="{style}"></iframe>'
 
 
-def _rendered(document: Document, examples: bool, links: bool) -> str:
+def _render_report(document: Document, examples: bool, links: bool) -> str:
     examples = examples and document.settings.get("examples", True)
     if not examples:
         document = replace(document, analysis=_without_examples(document.analysis))
     document = _without_paths(document)
-    sections = {title: own for title, make in SECTIONS.items() if (own := make(document))}
-    return laid_out(opening.opening(document), sections, document.versions, examples, links)
+    sections = {title: blocks for title, make in SECTIONS.items() if (blocks := make(document))}
+    return render_page(opening.opening(document), sections, document.versions, examples, links)
 
 
-def laid_out(
+def render_page(
     top: opening.Opening,
     sections: Mapping[str, list[Block]],
     versions: Mapping[str, str],
     examples: bool,
     links: bool,
 ) -> str:
+    """Render an opening and its sections with the page's template."""
     text = _template().render(
         top=top, sections=sections, versions=versions, examples=examples, links=links
     )
@@ -101,7 +105,7 @@ def _without_paths(document: Document) -> Document:
     paths = [summary.run, document.source or "", *paths_in(document.settings)]
     if summary.improvement:
         paths.append(summary.improvement.parent)
-    ids = (one.id for one in (*analysis.worst, *analysis.suspects))
+    ids = (example.id for example in (*analysis.worst, *analysis.suspects))
     return without_folders(document, paths, ids)
 
 
@@ -109,10 +113,10 @@ def _without_examples(analysis: Analysis) -> Analysis:
     """A prediction and its residual give away a label, so that scatter goes too."""
     views, boundary = analysis.views, analysis.boundary
     if views:
-        bare = tuple(replace(one, predicted=(), residuals=()) for one in views.residuals)
+        bare = tuple(replace(view, predicted=(), residuals=()) for view in views.residuals)
         views = replace(views, residuals=bare)
     boundary = boundary and replace(boundary, points=())
-    public = tuple(one for one in analysis.exhibits if not one.private)
+    public = tuple(exhibit for exhibit in analysis.exhibits if not exhibit.private)
     return replace(analysis, worst=(), suspects=(), views=views, boundary=boundary, exhibits=public)
 
 
@@ -129,7 +133,7 @@ def _template() -> "Template":
     )
     environment.filters.update(
         prose=prose,
-        clipped=clipped,
+        shorten=shorten,
         kind_name=opening.kind_name,
         type=lambda block: type(block).__name__,
     )

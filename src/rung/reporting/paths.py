@@ -28,7 +28,7 @@ def without_folders(record: Record, paths: Iterable[str], ids: Iterable[str]) ->
         return record
     longest_first = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
     pattern = re.compile(rf"(?<![\w./\\])(?:{longest_first})")
-    return _mapped(record, lambda text: pattern.sub("", text))
+    return _map_strings(record, lambda text: pattern.sub("", text))
 
 
 def paths_in(settings: Mapping[str, Any]) -> Iterator[str]:
@@ -36,7 +36,7 @@ def paths_in(settings: Mapping[str, Any]) -> Iterator[str]:
     for key, value in settings.items():
         if key not in _NAMES_IN_THE_DATA:
             values = value if isinstance(value, list | tuple) else [value]
-            yield from (one for one in values if isinstance(one, str))
+            yield from (item for item in values if isinstance(item, str))
 
 
 def _folder_of(path: str) -> str:
@@ -48,16 +48,18 @@ def _folder_of(path: str) -> str:
     return path[: path.rindex(pure.name)] if pure.is_absolute() and len(pure.parts) > 2 else ""
 
 
-def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     """``value`` with every string changed, except in the examples themselves."""
     if isinstance(value, str):
         return change(value)
     if type(value) in (tuple, list):
-        return type(value)(_mapped(one, change) for one in value)
+        return type(value)(_map_strings(item, change) for item in value)
     if isinstance(value, dict):
-        return {_mapped(key, change): _mapped(one, change) for key, one in value.items()}
+        return {
+            _map_strings(key, change): _map_strings(item, change) for key, item in value.items()
+        }
     if is_dataclass(value) and not isinstance(value, Preview):
         value = copy(value)
         for field in fields(value):
-            object.__setattr__(value, field.name, _mapped(getattr(value, field.name), change))
+            object.__setattr__(value, field.name, _map_strings(getattr(value, field.name), change))
     return value

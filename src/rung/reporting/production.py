@@ -15,15 +15,14 @@ if TYPE_CHECKING:
 def production_text(
     runs: Sequence["ProductionReport"], comparison: "AbVerdict | None", shares: Sequence[str]
 ) -> str:
+    """What ``rung feedback`` prints."""
     parts = []
-    for one in runs:
-        counts = (
-            f"{figures.format_count(one.predictions, 'prediction')}, {one.labeled:,} with a label"
-        )
+    for report in runs:
+        count = figures.format_count(report.predictions, "prediction")
         parts += [
-            [wrap("Run", f"{one.run}: {counts}")],
-            ladder_lines(one.metric, one.metric in shares, one.ladder, one.gaps),
-            finding_lines(one.findings),
-            [wrap("Next", one.advice)] * bool(one.advice),
+            [wrap("Run", f"{report.run}: {count}, {report.labeled:,} with a label")],
+            ladder_lines(report.metric, report.metric in shares, report.ladder, report.gaps),
+            finding_lines(report.findings),
+            [wrap("Next", report.advice)] if report.advice else [],
         ]
     return blocks(*parts, [wrap("A/B test", comparison.message)] if comparison else [])

@@ -12,7 +12,7 @@ from rung.fit.evaluation import Evaluation
 from rung.fit.improvement.remedies import treatable
 from rung.records import IN_MEMORY, Estimate, Finding, Gap, Role, Rung, Summary
 from rung.reporting import figures
-from rung.reporting.blocks import clipped
+from rung.reporting.blocks import shorten
 from rung.reporting.lines import align_columns, blocks, printable, wrap
 from rung.reporting.remarks import MARKS, remarks
 from rung.search.tuning.record import Tuning
@@ -33,6 +33,7 @@ def ladder_lines(
     gaps: Sequence[Gap],
     findings: Sequence[Finding] = (),
 ) -> list[str]:
+    """The ladder as a table, with a bar for each gap."""
     if not rungs:
         return []
     like = max(rung.error for rung in rungs)
@@ -46,7 +47,7 @@ def ladder_lines(
             row[3] = "█" * round(_BAR * max(gap.value, 0) / max(tallest, like / 2, 1e-300))
             row[4:] = gap.name, figures.number(gap.value, share, like), said[gap]
             if said[gap] in MARKS:
-                row[6] = f"← {said[gap]}" * (len(gaps) > 1)
+                row[6] = f"← {said[gap]}" if len(gaps) > 1 else ""
         rows.append(row)
     return [f"  Error by {metric}, with 95% intervals", "", *align_columns(rows, "<><<<><")]
 
@@ -57,42 +58,44 @@ def _columns(roles: Sequence[Role]) -> list[str]:
         kind = f"left out ({role.kind})" if role.detail == "left out" else role.kind
         names.setdefault(kind, []).append(role.name)
     lines = []
-    for kind, each in names.items():
-        more = f" and {len(each) - _NAMES_SHOWN:,} more" if len(each) > _NAMES_SHOWN else ""
-        lines.append(f"{kind}: {', '.join(each[:_NAMES_SHOWN])}{more}")
+    for kind, group in names.items():
+        more = f" and {len(group) - _NAMES_SHOWN:,} more" if len(group) > _NAMES_SHOWN else ""
+        lines.append(f"{kind}: {', '.join(group[:_NAMES_SHOWN])}{more}")
     return lines
 
 
 def role_lines(targets: Sequence[Role], inputs: Sequence[Role]) -> list[str]:
-    each = [f"{role.name}: {role.kind} ({role.detail})" for role in targets]
-    lines = each if len(each) <= 3 else _columns(targets)
+    """How the targets and the inputs were read."""
+    details = [f"{role.name}: {role.kind} ({role.detail})" for role in targets]
+    lines = details if len(details) <= 3 else _columns(targets)
     labelled = [("Target", lines), ("Inputs", _columns(inputs))]
-    return [wrap("" if i else label, line) for label, own in labelled for i, line in enumerate(own)]
-
-
-def finding_lines(findings: Sequence[Finding]) -> list[str]:
     return [
-        wrap(one.severity, f"{one.kind}: {one.message} {one.advice}".strip()) for one in findings
+        wrap("" if i else label, line) for label, texts in labelled for i, line in enumerate(texts)
     ]
 
 
+def finding_lines(findings: Sequence[Finding]) -> list[str]:
+    """A paragraph for each finding."""
+    return [wrap(f.severity, f"{f.kind}: {f.message} {f.advice}".strip()) for f in findings]
+
+
 def _score_lines(scores: Mapping[str, Estimate], shares: Sequence[str]) -> list[str]:
-    rows = [(name, figures.with_interval(one, name in shares)) for name, one in scores.items()]
+    rows = [(name, figures.with_interval(score, name in shares)) for name, score in scores.items()]
     return align_columns(rows, "<<")
 
 
 def _error_lines(title: str, slices: Sequence[Slice], share: bool) -> list[str]:
     """The slices that are clearly worse than the rest, and all of the user's tags."""
-    tags = [one for one in slices if one.kind == "tag"]
-    chosen = [one for one in slices if one.significant and one.kind != "tag"][:_SLICES_SHOWN]
+    tags = [group for group in slices if group.kind == "tag"]
+    chosen = [s for s in slices if s.significant and s.kind != "tag"][:_SLICES_SHOWN]
     rows = [
         (
-            printable(clipped(one.description, 60)),
-            f"{one.examples:,}",
-            f"{one.error_share:.0%}",
-            "" if one.gain is None else figures.number(one.gain, share),
+            printable(shorten(group.description, 60)),
+            f"{group.examples:,}",
+            f"{group.error_share:.0%}",
+            "" if group.gain is None else figures.number(group.gain, share),
         )
-        for one in (*tags, *chosen)
+        for group in (*tags, *chosen)
     ]
     head = (title, "examples", "of the errors", "to gain")
     return align_columns([head, *rows], "<>>>") if rows else []
@@ -122,47 +125,53 @@ def _step_lines(summary: Summary) -> list[str]:
         errors = (figures.level(error, share, step.before) for error in (step.before, step.after))
         first, *rest = textwrap.wrap(printable(step.change), 44, break_on_hyphens=False)
         result = "kept" if step.kept else f"taken back: {step.reason}"
-        rows += [(step.finding, first, *errors, result), *(("", one, "", "", "") for one in rest)]
+        rows += [(step.finding, first, *errors, result), *(("", line, "", "", "") for line in rest)]
     head = ("Finding", "Change", "dev before", "after", "")
     lines = [*align_columns([head, *rows], "<<>><"), ""] if rows else []
     lines.append(wrap("Result", outcome(summary)))
-    return lines + [wrap("For you", f"{one.kind}: {one.message}") for one in record.chores]
+    return lines + [wrap("For you", f"{action.kind}: {action.message}") for action in record.chores]
 
 
-def objective_name(found: Tuning) -> str:
-    return "dev loss" if found.objective == "loss" else f"dev error by {found.objective}"
+def objective_name(tuning: Tuning) -> str:
+    """What the hyperparameter search minimised, in words."""
+    return "dev loss" if tuning.objective == "loss" else f"dev error by {tuning.objective}"
 
 
-def search_outcome(found: Tuning) -> str:
+def search_outcome(tuning: Tuning) -> str:
     """What came of ``rung tune``."""
-    if not found.trials:
-        cause = "It was stopped first" if found.interrupted else "The budget had no room for one"
+    if not tuning.trials:
+        cause = "It was stopped first" if tuning.interrupted else "The budget had no room for one"
         return f"No search. {cause}, so this is rung train's model. --trials N forces a search."
-    text = f"{figures.format_count(len(found.trials), 'trial')} in {found.seconds:,.0f} s"
-    text += f" on {found.workers} workers" * (found.workers > 1)
-    text += f", {sum(one.status == 'finished' for one in found.trials):,} of them at full length. "
-    text += f"The winner's {objective_name(found)} is {figures.level(found.error, found.share)}."
-    text += " No trial met every requirement, and it came nearest." * (not found.met)
-    if found.baseline_error is not None:
-        text += f" rung train's model has {figures.level(found.baseline_error, found.share)}, so "
-        text += "that is stored." if found.shipped == "baseline" else "the winner is stored."
+    text = f"{figures.format_count(len(tuning.trials), 'trial')} in {tuning.seconds:,.0f} s"
+    if tuning.workers > 1:
+        text += f" on {tuning.workers} workers"
+    text += (
+        f", {sum(trial.status == 'finished' for trial in tuning.trials):,} of them at full length. "
+    )
+    text += f"The winner's {objective_name(tuning)} is {figures.level(tuning.error, tuning.share)}."
+    if not tuning.met:
+        text += " No trial met every requirement, and it came nearest."
+    if tuning.baseline_error is not None:
+        text += f" rung train's model has {figures.level(tuning.baseline_error, tuning.share)}, so "
+        text += "that is stored." if tuning.shipped == "baseline" else "the winner is stored."
     return text
 
 
-def _search_lines(found: Tuning | None) -> list[str]:
-    if found is None:
+def _search_lines(tuning: Tuning | None) -> list[str]:
+    if tuning is None:
         return []
-    if not found.trials:
-        return [wrap("Search", search_outcome(found))]
-    values = (f"{name}={format_setting(value)}" for name, value in found.winner.items())
-    most = [f"{name} {share:.0%}" for name, share in found.importance.items() if share >= 0.05]
-    lines = [wrap("Search", search_outcome(found)), wrap("Winner", ", ".join(values))]
-    return lines + [wrap("Mattered", ", ".join(most))] * bool(most)
+    if not tuning.trials:
+        return [wrap("Search", search_outcome(tuning))]
+    values = (f"{name}={format_setting(value)}" for name, value in tuning.winner.items())
+    most = [f"{name} {share:.0%}" for name, share in tuning.importance.items() if share >= 0.05]
+    lines = [wrap("Search", search_outcome(tuning)), wrap("Winner", ", ".join(values))]
+    return lines + ([wrap("Mattered", ", ".join(most))] if most else [])
 
 
 def summary_text(
     summary: Summary, analysis: Analysis | None = None, tuning: Tuning | None = None
 ) -> str:
+    """What ``rung train`` prints."""
     about = [
         wrap(
             "Data", f"{summary.data}, as the task {summary.task}" if summary.model else summary.data
@@ -179,16 +188,18 @@ def summary_text(
         ladder += ["", wrap("", _BACKTEST if "by time" in summary.split else _FINAL)]
     last, scores = list(summary.scores.items())[-1]
     usual: tuple[str, ...] = (summary.metric, "accuracy", "auc", "log_loss", "rmse", "mae", "r2")
-    usual += ("recall", "false_alarms_per_hour") * ("false_alarms_per_hour" in scores)
+    if "false_alarms_per_hour" in scores:
+        usual += ("recall", "false_alarms_per_hour")
     names = [name for name in scores if name in usual or name.startswith("adversarial_")]
     listed = ", ".join(f"{n} {figures.level(scores[n].value, n in summary.shares)}" for n in names)
     results = [wrap(f"On {last}", listed)]
-    results += [wrap("New ids", one.message) for one in summary.findings if _is_of_ids(one)]
+    results += [wrap("New ids", f.message) for f in summary.findings if _is_of_ids(f)]
     if analysis:
-        results += [wrap("Threshold", analysis.thresholds)] * bool(analysis.thresholds)
+        if analysis.thresholds:
+            results.append(wrap("Threshold", analysis.thresholds))
         results += [
-            wrap("Required", f"{one.requirement}: {'met' if one.met else 'missed'}")
-            for one in analysis.verdicts
+            wrap("Required", f"{verdict.requirement}: {'met' if verdict.met else 'missed'}")
+            for verdict in analysis.verdicts
         ]
     table = analysis and analysis.errors
     errors = _error_lines(f"Errors on {table.split}", table.slices, share) if table else []
@@ -213,36 +224,39 @@ def _brief_findings(summary: Summary) -> list[str]:
     """Where a report has them, the notes are only named, unless they say what reading did."""
     if not summary.run:
         return finding_lines(summary.findings)
-    findings = [one for one in summary.findings if not _is_of_ids(one)]
+    findings = [finding for finding in summary.findings if not _is_of_ids(finding)]
     folded = [f for f in findings if f.severity == "note" and f.kind not in _OF_READING]
-    kinds = ", ".join(dict.fromkeys(one.kind for one in folded))
-    lines = finding_lines([one for one in findings if one not in folded])
-    return lines + [wrap("note", f"The report has more, on: {kinds}.")] * bool(folded)
+    kinds = ", ".join(dict.fromkeys(finding.kind for finding in folded))
+    lines = finding_lines([finding for finding in findings if finding not in folded])
+    return lines + ([wrap("note", f"The report has more, on: {kinds}.")] if folded else [])
 
 
 def _ending(summary: Summary, tuning: Tuning | None) -> list[str]:
     run = shell_quote(summary.run)
     lines = [wrap("Next", summary.advice)]
-    leaks = any((one.kind, one.severity) == ("leakage", "problem") for one in summary.findings)
-    own = summary.model and summary.data != IN_MEMORY and not (summary.improvement or leaks)
+    leaks = any((f.kind, f.severity) == ("leakage", "problem") for f in summary.findings)
+    improvable = summary.model and summary.data != IN_MEMORY and not (summary.improvement or leaks)
     if summary.interrupted or (tuning and tuning.interrupted):
         verb = "tune" if tuning else "train"
         lines = [wrap("Next", f"It was stopped. Go on: rung {verb} --resume --out {run}")]
     elif summary.improvement and summary.improvement.interrupted:
         command = f"rung improve {shell_quote(summary.improvement.parent)} --resume --out {run}"
         lines = [wrap("Next", f"It was stopped. Go on: {command}")]
-    elif own and any(map(treatable, summary.findings)):
+    elif improvable and any(map(treatable, summary.findings)):
         lines.append(f"  Or try    rung improve {run}")
-    return lines + [f"  Report    {Path(summary.run, 'report.html')}"] * bool(summary.run)
+    return lines + ([f"  Report    {Path(summary.run, 'report.html')}"] if summary.run else [])
 
 
 def evaluation_text(evaluation: Evaluation) -> str:
+    """What ``rung evaluate`` prints."""
     title = (
         f"  Scores on {figures.format_count(evaluation.examples, 'example')}, with 95% intervals"
     )
     scores = _score_lines(evaluation.scores, evaluation.shares)
     errors = _error_lines("Errors", evaluation.slices, evaluation.metric in evaluation.shares)
-    moved = [f"{name}: {one:.3g}" for name, one in evaluation.thresholds.items() if one != 0.5]
+    moved = [
+        f"{name}: {value:.3g}" for name, value in evaluation.thresholds.items() if value != 0.5
+    ]
     decided = [wrap("Threshold", ", ".join(moved))] if moved else []
     for name, met in evaluation.required.items():
         decided.append(wrap("Required", f"{name}: {'met' if met else 'missed'}"))
@@ -250,6 +264,7 @@ def evaluation_text(evaluation: Evaluation) -> str:
 
 
 def check_text(check: Check) -> str:
+    """What ``rung check`` prints."""
     counts = ", ".join(f"{count:,} {name}" for name, count in check.examples.items())
     about = [wrap("Task", check.task), *role_lines(check.targets, check.inputs)]
     method, stop, reason = check.split.partition(". ")

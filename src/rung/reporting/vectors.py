@@ -16,8 +16,9 @@ _HIDDEN = (
 )
 
 
-def neighbours_text(found: Sequence[Neighbour]) -> str:
-    return "\n".join(align_columns([(one.word, f"{one.similarity:.3f}") for one in found], "<>"))
+def neighbours_text(neighbours: Sequence[Neighbour]) -> str:
+    """A table of words and their cosine similarities."""
+    return "\n".join(align_columns([(n.word, f"{n.similarity:.3f}") for n in neighbours], "<>"))
 
 
 def _plain(value: Estimate) -> str:
@@ -25,21 +26,26 @@ def _plain(value: Estimate) -> str:
 
 
 def scores_text(scores: Sequence[WordScore]) -> str:
-    def row(one: WordScore, indent: str = "") -> tuple[str, ...]:
-        if one.score is None:
-            score = "too few known words for a score"
-        elif one.metric == "accuracy":
-            score = figures.with_interval(one.score, True)
-        else:
-            score = _plain(one.score)
-        coverage = f"on {one.covered:,} of {one.questions:,} ({one.covered / one.questions:.0%})"
-        return indent + one.name, "" if indent else one.metric, score, coverage
+    """A table of each test's score and coverage."""
 
-    rows = [r for one in scores for r in (row(one), *(row(part, "  ") for part in one.sections))]
+    def row(test: WordScore, indent: str = "") -> tuple[str, ...]:
+        if test.score is None:
+            score = "too few known words for a score"
+        elif test.metric == "accuracy":
+            score = figures.with_interval(test.score, True)
+        else:
+            score = _plain(test.score)
+        coverage = (
+            f"on {test.covered:,} of {test.questions:,} ({test.covered / test.questions:.0%})"
+        )
+        return indent + test.name, "" if indent else test.metric, score, coverage
+
+    rows = [r for test in scores for r in (row(test), *(row(part, "  ") for part in test.sections))]
     return "\n".join(align_columns(rows, "<<<<"))
 
 
 def debiasing_text(summary: Debiasing) -> str:
+    """What debiasing changed, with the figures before and after."""
     lines = [
         wrap(
             "Axis",
@@ -59,9 +65,9 @@ def debiasing_text(summary: Debiasing) -> str:
         (f"{bias.name} of {summary.measured:,} words", _plain(bias.before), _plain(bias.after))
     )
     if recovered:
-        was, now = (figures.with_interval(one, True) for one in (recovered.before, recovered.after))
+        was, now = (figures.with_interval(e, True) for e in (recovered.before, recovered.after))
         rows.append((recovered.name, was, now))
-    rows += [(one.name, _plain(one.before), _plain(one.after)) for one in summary.scores]
+    rows += [(test.name, _plain(test.before), _plain(test.after)) for test in summary.scores]
     lines += ["", *align_columns(rows, "<<<")]
     if recovered and recovered.after.low > 0.5:
         lines += ["", wrap("note", _HIDDEN)]

@@ -1,4 +1,4 @@
-"""Runs at work: answering requests, keeping a log of them, and reading that log.
+"""Model serving: answering requests, keeping a log of them, and monitoring from that log.
 
 Only ``serving.http`` needs the extra ``serve``.
 """

@@ -15,9 +15,9 @@ from rung.data.input_spec import InputSpec
 from rung.diagnosis.example_errors import example_errors
 from rung.errors import RungError
 from rung.metrics.catalogue import resolve
-from rung.metrics.sequential import LEAST, anytime
+from rung.metrics.sequential import MIN_VALUES, anytime
 from rung.records import Estimate
-from rung.serving.labels import scored
+from rung.serving.labels import scorable
 from rung.serving.log import Reader
 from rung.serving.model import Model
 from rung.task import Structured
@@ -29,7 +29,10 @@ _SQUARED = ("rmse", "r2")
 
 @dataclass(frozen=True)
 class Arm:
-    """``error`` is the mean over ``callers``. It has no interval while they are too few."""
+    """One side of an A/B test.
+
+    ``error`` is the mean over ``callers``. It has no interval while they are too few.
+    """
 
     arm: str
     run: str
@@ -39,7 +42,10 @@ class Arm:
 
 @dataclass(frozen=True)
 class AbVerdict:
-    """``difference`` is B's error less A's. ``winner`` is ``A``, ``B``, or not yet known."""
+    """The result of an A/B test so far.
+
+    ``difference`` is B's error less A's. ``winner`` is ``A``, ``B``, or not yet known.
+    """
 
     split: float
     measure: str
@@ -51,7 +57,10 @@ class AbVerdict:
 
 @dataclass(frozen=True, eq=False)
 class AbTest:
-    """``split`` is B's share. Raising it moves callers from A to B, and none the other way."""
+    """An A/B test of two runs.
+
+    ``split`` is B's share. Raising it moves callers from A to B, and none the other way.
+    """
 
     models: Sequence[Model]
     split: float
@@ -72,36 +81,44 @@ class AbTest:
 
     @cached_property
     def mark(self) -> str:
-        """Another split is another test: the arms would mix different times in different shares."""
+        """The test's id in the log.
+
+        Another split is another test: the arms would mix different times in different shares.
+        """
         return f"{self._salt.decode()}@{self.split!r}"
 
     @property
     def input_spec(self) -> InputSpec:
-        """A row has the columns of both, so that what is refused does not depend on the arm."""
+        """The inputs that the test takes.
+
+        A row has the columns of both, so that what is refused does not depend on the arm.
+        """
         first, second = (model.kind.input_spec for model in self.models)
         if first.kind != "row":
             return first
-        columns = {one.name: one for one in (*first.columns, *second.columns)}
+        columns = {column.name: column for column in (*first.columns, *second.columns)}
         levels = {**second.levels, **first.levels}
         return replace(first, columns=tuple(columns.values()), levels=levels)
 
     def arm(self, caller: str) -> int:
+        """The arm that answers ``caller``: 0 or 1, and always the same."""
         digest = blake2b(caller.encode(), digest_size=8, key=self._salt).digest()
         return int(int.from_bytes(digest) < self.split * 2**64)
 
     def verdict(self, log: Reader) -> AbVerdict:
+        """Compare the arms on the log's feedback, with intervals that hold at every look."""
         labelled = list(log.of_test(self.mark))
         sides, measure = [], ""
         for arm, model in zip(ARMS, self.models, strict=True):
-            _, truth, values = scored(model, [one for one in labelled if one.arm == arm])
+            _, truth, values = scorable(model, [entry for entry in labelled if entry.arm == arm])
             measure, errors = self._errors(model, truth, values)
             sides.append(errors[np.isfinite(errors)])
-        *each, difference = anytime(*sides) or (None, None, None)
+        *means, difference = anytime(*sides) or (None, None, None)
         arms = tuple(
-            Arm(arm, str(model.path), len(errors), own and _at_least_zero(own))
-            for arm, model, errors, own in zip(ARMS, self.models, sides, each, strict=True)
+            Arm(arm, str(model.path), len(errors), mean and _at_least_zero(mean))
+            for arm, model, errors, mean in zip(ARMS, self.models, sides, means, strict=True)
         )
-        winner, message = _judged(arms, difference, measure)
+        winner, message = _winner(arms, difference, measure)
         return AbVerdict(self.split, measure, arms, difference, winner, message)
 
     def _errors(
@@ -116,12 +133,12 @@ class AbTest:
             )
         if isinstance(answers, Structured):
             return "error an example", answers.errors(truth, values)[0] if len(truth) else none
-        metric = answers.metric(self.models[0].shipped.stored.summary.metric, none)
+        metric = answers.metric(self.models[0].predictor.stored.summary.metric, none)
         plain = resolve(metric.name, answers.heads)[0]
-        found = example_errors(answers.heads, metric, truth, values) if len(truth) else None
-        errors = found.errors if found else none
+        losses = example_errors(answers.heads, metric, truth, values) if len(truth) else None
+        errors = losses.errors if losses else none
         if plain in _OF_PROBABILITIES:
-            return "log loss", found.badness if found and found.badness is not None else none
+            return "log loss", losses.badness if losses and losses.badness is not None else none
         if plain in _SQUARED:
             return "squared error", errors**2
         return (
@@ -134,10 +151,10 @@ def _at_least_zero(error: Estimate) -> Estimate:
     return replace(error, low=max(error.low, 0.0))
 
 
-def _judged(arms: Sequence[Arm], gap: Estimate | None, measure: str) -> tuple[str | None, str]:
+def _winner(arms: Sequence[Arm], gap: Estimate | None, measure: str) -> tuple[str | None, str]:
     counts = f"{arms[0].callers:,} callers of A and {arms[1].callers:,} of B have given feedback"
     if gap is None:
-        return None, f"{counts}. A comparison takes {LEAST} of each, and errors that vary."
+        return None, f"{counts}. A comparison takes {MIN_VALUES} of each, and errors that vary."
     figures = f"B's {measure} less A's is {gap.value:.3g} ({gap.low:.3g} to {gap.high:.3g})"
     if gap.low <= 0 <= gap.high:
         return None, f"No winner yet: {figures}. {counts}."

@@ -1,4 +1,4 @@
-"""Work that arrives together is done together.
+"""Dynamic batching: work that arrives together is done together.
 
 Nothing waits for company: a batch is whatever came while the last one was under way.
 """
@@ -14,8 +14,11 @@ Result = TypeVar("Result")
 
 
 class Batcher(Generic[Item, Result]):
-    """``work`` gives each item a result or an exception. The sizes in a batch of several add up to
-    ``most`` or less. Without an ``executor``, the event loop itself does the work."""
+    """A queue that hands its waiting items to ``work`` in batches.
+
+    ``work`` gives each item a result or an exception. The sizes in a batch of several add up to
+    ``most`` or less. Without an ``executor``, the event loop itself does the work.
+    """
 
     def __init__(
         self,
@@ -37,7 +40,7 @@ class Batcher(Generic[Item, Result]):
         try:
             while self.waiting:
                 batch = self._next()
-                results = await self._done([item for item, _ in batch])
+                results = await self._process([item for item, _ in batch])
                 for (_, future), result in zip(batch, results, strict=True):
                     if future.cancelled():
                         continue
@@ -56,7 +59,7 @@ class Batcher(Generic[Item, Result]):
             total += size
         return batch
 
-    async def _done(self, items: list[Item]) -> Sequence[Result | Exception]:
+    async def _process(self, items: list[Item]) -> Sequence[Result | Exception]:
         try:
             if self.executor is None:
                 return self.work(items)

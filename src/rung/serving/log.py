@@ -1,4 +1,7 @@
-"""Predictions and their labels in SQLite. Whatever ``write`` has returned from is on the disk."""
+"""The log of predictions and their labels, in SQLite.
+
+Whatever ``write`` has returned from is on the disk.
+"""
 
 import os
 import sqlite3
@@ -57,7 +60,7 @@ Change = tuple[str, list[tuple[Any, ...]]]
 
 @dataclass(frozen=True)
 class Purpose:
-    """Runs of one purpose take the same kind of input, and the same labels."""
+    """A run's task, input and targets. Runs of one purpose take the same inputs and labels."""
 
     task: str
     input: str
@@ -81,7 +84,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Origin:
-    """The marks of the run that answered, of the A/B test under way, and of who asked."""
+    """The ids of the run that answered, of the A/B test under way, and of who asked."""
 
     run: str
     test: str | None
@@ -91,7 +94,10 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """``truth`` is ``None`` if the label came while its run was not served."""
+    """A logged prediction with its label.
+
+    ``truth`` is ``None`` if the label came while its run was not served.
+    """
 
     id: str
     arm: str | None
@@ -110,17 +116,23 @@ def _read(cell: bytes | str | None) -> Any:
     return from_json(cell) if isinstance(cell, str) else cell
 
 
-def predicted(origin: Origin, entries: Sequence[tuple[str, Any, Any, Any]]) -> Change:
-    """An entry has an id, an input, an output and a value. A file is kept as its bytes."""
+def prediction_change(origin: Origin, entries: Sequence[tuple[str, Any, Any, Any]]) -> Change:
+    """The change that logs predictions.
+
+    An entry has an id, an input, an output and a value. A file is kept as its bytes.
+    """
     head = (time.time(), origin.run, origin.test, origin.arm, origin.caller)
     return _PREDICTION, [
-        (name, *head, one if isinstance(one, bytes) else _text(one), _text(output), _text(value))
-        for name, one, output, value in entries
+        (name, *head, x if isinstance(x, bytes) else _text(x), _text(output), _text(value))
+        for name, x, output, value in entries
     ]
 
 
-def corrected(entries: Sequence[tuple[str, Any, Any]]) -> Change:
-    """An entry has an id, a label, and a truth or ``None``. A later label replaces an earlier."""
+def feedback_change(entries: Sequence[tuple[str, Any, Any]]) -> Change:
+    """The change that logs feedback.
+
+    An entry has an id, a label, and a truth or ``None``. A later label replaces an earlier.
+    """
     return _FEEDBACK, [
         (name, time.time(), _text(label), None if truth is None else _text(truth))
         for name, label, truth in entries
@@ -137,14 +149,17 @@ def _connect(path: Path) -> sqlite3.Connection:
 def _check(database: sqlite3.Connection, path: Path) -> None:
     if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
         raise RungError(f"{path} is not a log of rung serve. Name another file.")
-    if (found := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+    if (stored := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
         raise RungError(
-            f"The log {path} has format {found}, and this rung reads up to {FORMAT}. Upgrade rung."
+            f"The log {path} has format {stored}, and this rung reads up to {FORMAT}. Upgrade rung."
         )
 
 
 class Writer:
-    """For one thread at a time. Only its owner may read a new log, as it holds callers' data."""
+    """A connection that writes the log.
+
+    For one thread at a time. Only its owner may read a new log, as it holds callers' data.
+    """
 
     def __init__(self, path: Path, start: Start) -> None:
         self.path, self.failing = path, False
@@ -175,7 +190,7 @@ class Writer:
             )
 
     def write(self, changes: Sequence[Change]) -> list[None]:
-        """All in one transaction, and so with one wait for the disk."""
+        """Apply all changes in one transaction, and so with one wait for the disk."""
         try:
             with self.database:
                 for statement, rows in changes:
@@ -194,6 +209,8 @@ class Writer:
 
 @dataclass(frozen=True)
 class Reader:
+    """The queries on a log."""
+
     database: sqlite3.Connection
     path: Path
 
@@ -210,7 +227,7 @@ class Reader:
             )
 
     def prediction(self, name: str) -> tuple[str, Any, Any] | None:
-        """Its run's mark, its input and its value."""
+        """The run's id, the input and the value of the prediction with the id ``name``."""
         query = "SELECT run, input, value FROM predictions WHERE id = ?"
         row = self.database.execute(query, (name,)).fetchone()
         return row and (row[0], _read(row[1]), _read(row[2]))
@@ -222,10 +239,10 @@ class Reader:
     def recent(self, run: str) -> Iterator[tuple[Any, Any]]:
         """Inputs and values, from the newest."""
         query = "SELECT input, value FROM predictions WHERE run = ? ORDER BY number DESC"
-        return ((_read(one), _read(value)) for one, value in self.database.execute(query, (run,)))
+        return ((_read(x), _read(value)) for x, value in self.database.execute(query, (run,)))
 
     def of_run(self, run: str, most: int) -> Iterator[Labelled]:
-        """From the newest label."""
+        """A run's labelled predictions, from the newest label."""
         rest = "WHERE run = :run ORDER BY feedback.number DESC LIMIT :most"
         return self._labelled(rest, run=run, most=most, inputs=False)
 
@@ -238,7 +255,7 @@ class Reader:
         return self._labelled(rest, test=test, inputs=False)
 
     def everything(self) -> Iterator[Labelled]:
-        """With their inputs, in the order of the predictions."""
+        """All labelled predictions with their inputs, in the order in which they were made."""
         return self._labelled("ORDER BY predictions.number", inputs=True)
 
     def _labelled(self, rest: str, **parameters: Any) -> Iterator[Labelled]:
@@ -248,7 +265,7 @@ class Reader:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Reader]:
-    """The log as it is at one moment. A server may go on writing it."""
+    """Open a snapshot of the log. A server may go on writing it."""
     if not path.is_file():
         raise RungError(f"There is no log {path}. Make one with rung serve RUN --log FILE.")
     try:

@@ -1,4 +1,4 @@
-"""How a run fares in production: whether its inputs and outputs drift, and its last rung."""
+"""Monitoring in production: drift of the inputs and outputs, and the ladder's last rung."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ from rung.fit.inference import readable
 from rung.fit.measurement import score
 from rung.records import Estimate, Finding, Gap, Rung
 from rung.run.folder import DIAGNOSIS, PREDICTIONS
-from rung.serving.labels import as_array, scored
+from rung.serving.labels import as_array, scorable
 from rung.serving.log import Reader
 from rung.serving.model import Model
 
@@ -64,34 +64,35 @@ class Recent:
 
     def add(self, inputs: Sequence[Any], values: Sequence[Any], size: int) -> None:
         """``size`` is the bytes of the request."""
-        for one, value in zip(inputs, values, strict=True):
+        for item, value in zip(inputs, values, strict=True):
             if value is not None:
-                self.entries.append((one, value, size // len(inputs)))
+                self.entries.append((item, value, size // len(inputs)))
                 self.size += size // len(inputs)
         while len(self.entries) > WINDOW or self.size > _MAX_BYTES:
             self.size -= self.entries.popleft()[2]
 
     def newest_first(self) -> list[tuple[Any, Any]]:
-        return [(one, value) for one, value, _ in reversed(self.entries)]
+        return [(item, value) for item, value, _ in reversed(self.entries)]
 
 
-def _affordable(entries: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+def _within_byte_limit(entries: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
     size = 0
-    for one, value in entries:
-        yield one, value
-        if (size := size + (len(one) if isinstance(one, bytes | str) else 0)) > _MAX_BYTES:
+    for item, value in entries:
+        yield item, value
+        if (size := size + (len(item) if isinstance(item, bytes | str) else 0)) > _MAX_BYTES:
             return
 
 
 def drift_of(model: Model, newest: Iterable[tuple[Any, Any]], last: int = WINDOW) -> Drift:
-    return _drifted(model, newest, last)[0]
+    """The drift of the ``last`` logged inputs and outputs, which come from the newest."""
+    return _measure_drift(model, newest, last)[0]
 
 
-def _drifted(
+def _measure_drift(
     model: Model, newest: Iterable[tuple[Any, Any]], last: int
 ) -> tuple[Drift, tuple[str, ...]]:
     run = str(model.path)
-    if not (entries := list(islice(_affordable(newest), last))):
+    if not (entries := list(islice(_within_byte_limit(newest), last))):
         return Drift(run, 0, (), (), ()), ()
     inputs, values = zip(*entries, strict=True)
     shift, outputs = _of_inputs(model, inputs), _of_outputs(model, as_array(model, values))
@@ -103,23 +104,23 @@ def _of_inputs(model: Model, inputs: Sequence[Any]) -> Shift:
     try:
         examples = model.examples(inputs)
     except RungError:  # Cells that were each read alone may contradict each other.
-        examples = model.examples([one for one in inputs if model.ask([one]).plain])
-    checks = model.shipped.stored.record(DIAGNOSIS, Analysis).data
+        examples = model.examples([item for item in inputs if model.ask([item]).plain])
+    checks = model.predictor.stored.record(DIAGNOSIS, Analysis).data
     assert checks is not None
-    properties = model.shipped.task.metadata(examples, readable(examples))
+    properties = model.predictor.task.metadata(examples, readable(examples))
     properties = properties.reset_index(drop=True)
-    return drift(checks.profile, properties, time_columns=model.shipped.time_columns)
+    return drift(checks.profile, properties, time_columns=model.predictor.time_columns)
 
 
 def _of_outputs(model: Model, values: np.ndarray) -> tuple[ColumnShift, ...]:
     """Dev stands for training here, since a model is surer of the examples that it has seen."""
     now = model.answers.frame(values)
-    before = model.shipped.stored.table(PREDICTIONS).query("split == 'dev'")
+    before = model.predictor.stored.table(PREDICTIONS).query("split == 'dev'")
     # Without labels, a whole number is the length of an input, which dev's passages do not share.
     numeric = "fiub" if model.labelling else "f"
     kinds: dict[str, Any] = {name: float for name in now if now[name].dtype.kind in numeric}
     for head in model.answers.heads:
-        name = next((one for one in (f"{head.name}.prediction", "prediction") if one in now), None)
+        name = next((key for key in (f"{head.name}.prediction", "prediction") if key in now), None)
         kinds |= {name: str} if name and head.classes else {}
     before, now = (frame[list(kinds)].astype(kinds) for frame in (before, now))
     return compare(profile(before), now)[:_MAX_OUTPUTS] if kinds else ()
@@ -138,12 +139,13 @@ def _output_findings(model: Model, outputs: Sequence[ColumnShift]) -> list[Findi
 
 
 def production_report(model: Model, log: Reader) -> ProductionReport:
-    stored, seed = model.shipped.stored, model.shipped.settings.seed
+    """A run's drift and, once there is feedback, its ladder down to production."""
+    stored, seed = model.predictor.stored, model.predictor.settings.seed
     summary, labelling = stored.summary, model.labelling
-    moved, shifted = _drifted(model, log.recent(model.mark), WINDOW)
-    callers, truth, values = scored(model, log.of_run(model.mark, _MAX_LABELS))
+    moved, shifted = _measure_drift(model, log.recent(model.mark), WINDOW)
+    callers, truth, values = scorable(model, log.of_run(model.mark, _MAX_LABELS))
     rungs, gaps, findings, scores = summary.ladder, summary.gaps, moved.findings, {}
-    advice = "Send true labels to /feedback to measure the rung production." * bool(labelling)
+    advice = "Send true labels to /feedback to measure the rung production." if labelling else ""
     if callers and labelling:
         groups = pd.factorize(np.array(callers, object) if labelling.independent else truth)[0]
         few = labelling.independent and groups.max() + 1 < MIN_GROUPS

@@ -19,8 +19,11 @@ _SET, _INTERVAL = {"set": "array"}, {"low": "number", "high": "number"}
 _CLASSES_SHOWN = 200
 
 
-class _OneTarget:
-    """``heads`` is its span of the chosen answers, and ``columns`` that of the predictions."""
+class _TargetFormatter:
+    """The JSON of one target.
+
+    ``heads`` is its span of the chosen answers, and ``columns`` that of the predictions.
+    """
 
     def __init__(self, target: Target, heads: slice, columns: slice) -> None:
         self.target, self.heads = target, heads
@@ -31,46 +34,49 @@ class _OneTarget:
         ]
 
     def prediction(self, chosen: list[float]) -> Any:
-        target, own = self.target, chosen[self.heads]
+        target, answers = self.target, chosen[self.heads]
         if target.kind == "labels":
-            pairs = zip(target.classes, own, strict=True)
+            pairs = zip(target.classes, answers, strict=True)
             return target.separator.join(str(label) for label, listed in pairs if listed)
-        return own[0] if target.kind == "number" else target.classes[int(own[0])]
+        return answers[0] if target.kind == "number" else target.classes[int(answers[0])]
 
     def probabilities(self, values: list[float]) -> dict[str, float]:
         return {label: values[place] for label, place in self.places}
 
-    def covered(self, covering: list[np.ndarray], row: int) -> Output:
+    def region(self, covering: list[np.ndarray], row: int) -> Output:
         """An interval, or the classes or labels that cannot be ruled out."""
-        target, own = self.target, [each[row] for each in covering[self.heads]]
+        target, regions = self.target, [head[row] for head in covering[self.heads]]
         if target.kind == "number":
-            low, high = np.clip(own[0], target.low, target.high).tolist()
+            low, high = np.clip(regions[0], target.low, target.high).tolist()
             return {"low": low, "high": high}
-        possible = [each[1] for each in own] if target.kind == "labels" else own[0]
+        possible = [region[1] for region in regions] if target.kind == "labels" else regions[0]
         return {"set": list(compress(target.classes, possible))}
 
     def schemas(self) -> tuple[dict[str, Any], dict[str, Any]]:
         target, classes = self.target, self.target.classes
-        own: dict[str, Any] = {"type": "number" if target.kind == "number" else "string"}
+        schema: dict[str, Any] = {"type": "number" if target.kind == "number" else "string"}
         if target.kind == "category":
-            own = {"enum": classes} if len(classes) <= _CLASSES_SHOWN else {}
+            schema = {"enum": classes} if len(classes) <= _CLASSES_SHOWN else {}
         share = {"type": "number", "minimum": 0, "maximum": 1}
         named = {label: share for label, _ in self.places[:_CLASSES_SHOWN]}
-        return own, {"type": "object", "properties": named, "additionalProperties": share}
+        return schema, {"type": "object", "properties": named, "additionalProperties": share}
 
 
-class _OfTargets:
-    """Without pandas. With several targets, each key holds an object by target."""
+class _TargetsFormatter:
+    """The JSON of classes and numbers, without pandas.
+
+    With several targets, each key holds an object by target.
+    """
 
     def __init__(self, answers: Targets) -> None:
-        self.answers, self.each, start = answers, dict[str, _OneTarget](), 0
+        self.answers, self.by_name, start = answers, dict[str, _TargetFormatter](), 0
         columns = metrics.head_columns(answers.heads)
         for target in answers.targets:
             heads = slice(start, start := start + len(target.heads))
-            own = slice(columns[heads][0].start, columns[heads][-1].stop)
-            self.each[target.name] = _OneTarget(target, heads, own)
-        self.classed = {name: one for name, one in self.each.items() if one.places}
-        self.only = next(iter(self.each)) if len(self.each) == 1 else None
+            span = slice(columns[heads][0].start, columns[heads][-1].stop)
+            self.by_name[target.name] = _TargetFormatter(target, heads, span)
+        self.classed = {name: target for name, target in self.by_name.items() if target.places}
+        self.only = next(iter(self.by_name)) if len(self.by_name) == 1 else None
 
     def __call__(self, predictions: np.ndarray, coverage: float | None) -> list[Output]:
         decision, heads = self.answers.decision, self.answers.heads
@@ -78,49 +84,49 @@ class _OfTargets:
         outputs = list(map(self._output, chosen.tolist(), predictions.tolist()))
         if coverage is not None:
             covering = metrics.covering(decision, heads, predictions, coverage)
-            for (row, output), (name, one) in product(enumerate(outputs), self.each.items()):
-                for key, part in one.covered(covering, row).items():
+            for (row, output), (name, target) in product(enumerate(outputs), self.by_name.items()):
+                for key, part in target.region(covering, row).items():
                     by_target = output.get(key, {}) | {name: part}
                     output[key] = by_target if self.only is None else part
         return outputs
 
     def _output(self, chosen: list[float], values: list[float]) -> Output:
-        output = {"prediction": {name: one.prediction(chosen) for name, one in self.each.items()}}
+        output = {"prediction": {name: t.prediction(chosen) for name, t in self.by_name.items()}}
         if self.classed:
             output["probabilities"] = {
-                name: one.probabilities(values) for name, one in self.classed.items()
+                name: target.probabilities(values) for name, target in self.classed.items()
             }
         return output if self.only is None else {k: v[self.only] for k, v in output.items()}
 
     def properties(self) -> dict[str, Any]:
-        found = {"prediction": {name: one.schemas()[0] for name, one in self.each.items()}}
+        schemas = {"prediction": {name: t.schemas()[0] for name, t in self.by_name.items()}}
         if self.classed:
-            found["probabilities"] = {name: one.schemas()[1] for name, one in self.classed.items()}
-        for name, one in self.each.items():
-            for key, kind in (_SET if one.places else _INTERVAL).items():
-                found.setdefault(key, {})[name] = {"type": kind, "description": "With coverage."}
+            schemas["probabilities"] = {name: t.schemas()[1] for name, t in self.classed.items()}
+        for name, target in self.by_name.items():
+            for key, kind in (_SET if target.places else _INTERVAL).items():
+                schemas.setdefault(key, {})[name] = {"type": kind, "description": "With coverage."}
         return {
-            key: {"type": "object", "properties": own} if self.only is None else own[self.only]
-            for key, own in found.items()
+            key: {"type": "object", "properties": parts} if self.only is None else parts[self.only]
+            for key, parts in schemas.items()
         }
 
 
-def speller(answers: Answers) -> Callable[[np.ndarray, float | None], list[Output]]:
-    """From calibrated predictions, and any coverage, to an object for each."""
+def output_formatter(answers: Answers) -> Callable[[np.ndarray, float | None], list[Output]]:
+    """A function from calibrated predictions, and any coverage, to a JSON object for each."""
     if isinstance(answers, Targets):
-        return _OfTargets(answers)
+        return _TargetsFormatter(answers)
 
-    def spelled(predictions: np.ndarray, coverage: float | None) -> list[Output]:
+    def format_outputs(predictions: np.ndarray, coverage: float | None) -> list[Output]:
         frame = answers.frame(predictions, coverage)
         return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
-    return spelled
+    return format_outputs
 
 
 def properties_of(answers: Answers, sample: np.ndarray) -> dict[str, Any]:
     """The JSON Schema of each key. ``sample`` holds any predictions, or none."""
     if isinstance(answers, Targets):
-        return _OfTargets(answers).properties()
+        return _TargetsFormatter(answers).properties()
     return {str(name): _schema(cells) for name, cells in answers.frame(sample).items()}
 
 
@@ -128,15 +134,15 @@ def table_properties(heads: int) -> dict[str, Any]:
     """The JSON Schema of the keys that only a table's results may have."""
     number = {"type": "number"}
     reason = {"column": {"type": "string"}, "value": {}, "effect": number}
-    own: dict[str, Any] = {
+    keys: dict[str, Any] = {
         "explained": {"description": "The class whose probability is explained."},
         "baseline": number,
         "reasons": {"type": "array", "items": {"type": "object", "properties": reason}},
         "effects": {"type": "object", "additionalProperties": number},
     }
     if heads > 1:
-        own = {key: {"type": "object", "additionalProperties": one} for key, one in own.items()}
-    return own | {OUT_OF_RANGE: {"type": "array", "items": {"type": "string"}}}
+        keys = {key: {"type": "object", "additionalProperties": part} for key, part in keys.items()}
+    return keys | {OUT_OF_RANGE: {"type": "array", "items": {"type": "string"}}}
 
 
 def _schema(cells: pd.Series) -> dict[str, Any]:

@@ -1,15 +1,18 @@
-"""Faults that have an HTTP status of their own. Any other ``RungError`` is a 422."""
+"""Errors that have an HTTP status of their own. Any other ``RungError`` is a 422."""
 
 from rung.errors import RungError
 
 
 class Refusal(RungError):
+    """An error that is answered with the HTTP ``status``."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
 def over_limit(what: str, limit: float, unit: str, setting: str) -> Refusal:
+    """The 413 for a request past a limit, which names the flag that raises it."""
     flag = f"--{setting.replace('_', '-')}"
     return Refusal(
         413,

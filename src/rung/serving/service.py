@@ -34,6 +34,7 @@ def _new_id() -> str:
 
 
 def ab_test_of(models: Sequence[Model], split: float | None) -> AbTest | None:
+    """The A/B test of two models, or ``None`` for one."""
     if len(models) not in (1, 2):
         raise RungError(f"Give one run, or two for an A/B test, and not {len(models)}.")
     if split is not None and len(models) == 1:
@@ -44,22 +45,25 @@ def ab_test_of(models: Sequence[Model], split: float | None) -> AbTest | None:
 
 
 class Service:
-    """``on_batch`` hears how many inputs each batch had."""
+    """Predictions, feedback and reports for one run or an A/B test.
+
+    ``on_batch`` hears how many inputs each batch had.
+    """
 
     def __init__(self, models: Sequence[Model], limits: Serving) -> None:
-        self.models, self.limits, self.trial = models, limits, ab_test_of(models, limits.split)
+        self.models, self.limits, self.ab_test = models, limits, ab_test_of(models, limits.split)
         self.kind = kind_of(
-            self.trial.input_spec if self.trial else models[0].kind.input_spec, limits
+            self.ab_test.input_spec if self.ab_test else models[0].kind.input_spec, limits
         )
         self.on_batch: Callable[[int], None] = lambda size: None
         self._threads = [ThreadPoolExecutor(1, THREADS) for _ in range(3)]
         predicting, writing, self._reporting = self._threads
         self._lanes = [
             [
-                Batcher[PredictionRequest, Reply](partial(self._work, one), limits.max_batch, on)
+                Batcher[PredictionRequest, Reply](partial(self._work, model), limits.max_batch, on)
                 for on in (predicting, None)
             ]
-            for one in models
+            for model in models
         ]
         self._recent = [monitoring.Recent() for _ in models]
         self._writer = self._start_log(limits.log) if limits.log else None
@@ -69,7 +73,7 @@ class Service:
 
     def _start_log(self, path: Path) -> log.Writer:
         runs = tuple(str(model.path.resolve()) for model in self.models)
-        split = self.trial.split if self.trial else None
+        split = self.ab_test.split if self.ab_test else None
         return log.Writer(path, log.Start(self.models[0].purpose, runs, split))
 
     def close(self) -> None:
@@ -78,43 +82,48 @@ class Service:
         if self._writer:
             self._writer.close()
 
-    def _work(self, model: Model, asks: Sequence[PredictionRequest]) -> list[Reply | Exception]:
-        self.on_batch(sum(len(ask.inputs) for ask in asks))
-        return model.replies(asks)
+    def _work(self, model: Model, requests: Sequence[PredictionRequest]) -> list[Reply | Exception]:
+        self.on_batch(sum(len(request.inputs) for request in requests))
+        return model.replies(requests)
 
     async def predict(
         self, items: Any, key: str | None, size: int, extras: Extras | None = None
     ) -> dict[str, Any]:
-        """``size`` is the bytes of the request. One without a ``key`` is a caller of its own."""
+        """Answer a request, log it, and return the response's body.
+
+        ``size`` is the bytes of the request. One without a ``key`` is a caller of its own.
+        """
         if size <= _SMALL_BODY:
-            inputs = self.kind.checked(items)
+            inputs = self.kind.validate(items)
         else:
-            inputs = await asyncio.to_thread(self.kind.checked, items)
+            inputs = await asyncio.to_thread(self.kind.validate, items)
         if extras and extras.explained and len(inputs) > (most := self.limits.max_explained):
             what = f"The request asks to explain {len(inputs):,} inputs"
             raise over_limit(what, most, "inputs", "max_explained")
         caller = _new_id() if key is None else blake2b(key.encode(), digest_size=12).hexdigest()
-        arm = self.trial.arm(caller) if self.trial else 0
+        arm = self.ab_test.arm(caller) if self.ab_test else 0
         model = self.models[arm]
-        ask = model.ask(inputs, extras)
-        light = model.is_light(ask) and len(inputs) <= self.limits.max_batch and size <= _SMALL_BODY
-        reply = await self._lanes[arm][light].submit(ask, len(inputs))
+        request = model.ask(inputs, extras)
+        light = (
+            model.is_light(request) and len(inputs) <= self.limits.max_batch and size <= _SMALL_BODY
+        )
+        reply = await self._lanes[arm][light].submit(request, len(inputs))
         names = [None if value is None else _new_id() for value in reply.values]
         if self._logged:
-            test, side = (self.trial.mark, ARMS[arm]) if self.trial else (None, None)
-            each = zip(names, inputs, reply.outputs, reply.values, strict=True)
-            entries = [(name, one, output, value) for name, one, output, value in each if name]
-            change = log.predicted(log.Origin(model.mark, test, side, caller), entries)
+            test, side = (self.ab_test.mark, ARMS[arm]) if self.ab_test else (None, None)
+            answered = zip(names, inputs, reply.outputs, reply.values, strict=True)
+            entries = [(name, x, output, value) for name, x, output, value in answered if name]
+            change = log.prediction_change(log.Origin(model.mark, test, side, caller), entries)
             await self._logged.submit(change, len(entries))
         else:
             self._recent[arm].add(inputs, reply.values, size)
         pairs = zip(names, reply.outputs, strict=True)
-        found: dict[str, Any] = {"predictions": [{"id": name, **one} for name, one in pairs]}
-        if self.trial:
-            found["arm"] = ARMS[arm]
+        body: dict[str, Any] = {"predictions": [{"id": name, **output} for name, output in pairs]}
+        if self.ab_test:
+            body["arm"] = ARMS[arm]
         if reply.notes:
-            found["notes"] = reply.notes
-        return found
+            body["notes"] = reply.notes
+        return body
 
     def _log_path(self, what: str) -> Path:
         if self.limits.log is None:
@@ -134,13 +143,14 @@ class Service:
         return await asyncio.get_running_loop().run_in_executor(self._reporting, job)
 
     async def feedback(self, body: Any) -> int:
+        """Check and log one label or a list of them, and return their number."""
         entries = body if isinstance(body, list) else [body]
         if len(entries) > (most := self.limits.max_inputs):
             raise over_limit(
                 f"The request has {len(entries):,} labels", most, "labels", "max_inputs"
             )
         labels.labelling_of(self.models[0])
-        job = self._from_log("Feedback", partial(labels.taken, entries, self.models))
+        job = self._from_log("Feedback", partial(labels.accept_feedback, entries, self.models))
         change = await asyncio.to_thread(job)
         assert self._logged
         await self._logged.submit(change, len(entries))
@@ -162,11 +172,11 @@ class Service:
 
         return await self._report(self._from_log("Drift", read))
 
-    async def standing(self, arm: str) -> monitoring.ProductionReport:
+    async def production_report(self, arm: str) -> monitoring.ProductionReport:
         read = partial(monitoring.production_report, self.models[self.place_of(arm)])
         return await self._report(self._from_log("The rung production", read))
 
     async def verdict(self) -> AbVerdict:
-        if self.trial is None:
+        if self.ab_test is None:
             raise Refusal(409, "No A/B test is under way. Start one: rung serve A B --split 0.1")
-        return await self._report(self._from_log("A comparison", self.trial.verdict))
+        return await self._report(self._from_log("A comparison", self.ab_test.verdict))

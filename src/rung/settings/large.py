@@ -11,7 +11,7 @@ _SIZE = re.compile(r"\s*(\d+\.?\d*)\s*([kmgt])(i?)b?\s*", re.IGNORECASE)
 
 
 def size_in_bytes(text: str) -> int:
-    """Of ``2GB`` or ``2GiB``; 0 if that is no size."""
+    """The bytes in a size such as ``2GB`` or ``2GiB``; 0 if that is no size."""
     if not (match := _SIZE.fullmatch(text)):
         return 0
     base = 1024 if match[3] else 1000

@@ -16,17 +16,19 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def check_keys(keys: Iterable[str], kind: type[BaseModel] = Settings) -> None:
+    """Refuse a key that is no setting, and suggest the closest."""
     for key in keys:
         if key not in kind.model_fields:
             raise unknown("setting", key, kind.model_fields)
 
 
 def validate_settings(values: Mapping[str, Any]) -> Settings:
+    """Validate ``values`` as the settings of a run."""
     return validate_as(Settings, values)
 
 
 def validate_as(kind: type[Model], values: Mapping[str, Any]) -> Model:
-    """``None`` stands for a setting that is left unset."""
+    """Validate ``values`` as a ``kind``. ``None`` stands for a setting that is left unset."""
     check_keys(values, kind)
     try:
         return kind.model_validate({k: v for k, v in values.items() if v is not None})
@@ -38,6 +40,7 @@ def validate_as(kind: type[Model], values: Mapping[str, Any]) -> Model:
 
 
 def read_config(path: str | Path) -> dict[str, Any]:
+    """Read a TOML file."""
     try:
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -47,7 +50,10 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 
 def merge_settings(file: Settings, flags: Settings) -> Settings:
-    """Flags win, add to the file's lists of columns and requirements, and replan by a budget."""
+    """Merge a file's settings with the flags.
+
+    Flags win, add to the file's lists of columns and requirements, and replan by a budget.
+    """
     below, above = file.given(), flags.given()
     if "budget" in above:
         below |= {"work": None, "finetune_epochs": None}
@@ -59,7 +65,10 @@ def merge_settings(file: Settings, flags: Settings) -> Settings:
 
 
 def split_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:
-    """A column's name may hold ``=``; a setting's value may. So the flag says where to cut."""
+    """Split ``NAME=VALUE`` pairs.
+
+    A column's name may hold ``=``; a setting's value may. So the flag says where to cut.
+    """
     cut = str.rpartition if flag == "--type" else str.partition
     parts = {pair: cut(pair, "=") for pair in pairs}
     for pair, (key, sign, _) in parts.items():
@@ -69,14 +78,14 @@ def split_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:
 
 
 def assignments(pairs: Iterable[str]) -> dict[str, Any]:
-    """``--set`` pairs. A value is read as TOML, and is plain text if it is not TOML."""
+    """Parse ``--set`` pairs. A value is read as TOML, and is plain text if it is not TOML."""
     return {
         key.replace("-", "_"): _value(text) for key, text in split_pairs(pairs, "--set").items()
     }
 
 
 def format_setting(value: Any) -> str:
-    """As ``--set`` takes it."""
+    """A setting's value as ``--set`` takes it."""
     if isinstance(value, float) and math.isfinite(value):
         return f"{value:.12g}"
     if isinstance(value, str):

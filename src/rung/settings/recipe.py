@@ -1,4 +1,7 @@
-"""How one network is built and trained. A task's own recipes replace these plain defaults."""
+"""The hyperparameters of one network: how it is built and trained.
+
+A task's own recipes replace these plain defaults.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -6,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def as_tuple(value: Any) -> Any:
+    """Wrap a lone value in a tuple, for a setting that takes a list."""
     return (value,) if isinstance(value, str | int | float) else value
 
 
@@ -34,10 +38,13 @@ Schedule = Literal[
 
 
 def about(default: Any, description: str) -> Any:
+    """A setting's field, with its default and its text in the help and the reference."""
     return Field(default=default, description=description)
 
 
 class Frozen(BaseModel):
+    """The base of all settings: immutable, with no unknown key and no NaN or infinity."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     def changed(self, **changes: Any) -> Self:

@@ -53,19 +53,23 @@ This page is generated: `python -m rung.settings.reference > docs/settings.md`.
 
 
 def flag(name: str) -> str:
+    """A setting's flag, as ``--human-error``."""
     return "--" + name.replace("_", "-")
 
 
 def _row(name: str, field: FieldInfo) -> str:
     meaning = (field.description or "").replace("|", "\\|")
     if get_origin(field.annotation) is Literal:
-        meaning += " One of " + ", ".join(f"`{one}`" for one in get_args(field.annotation)) + "."
+        meaning += (
+            " One of " + ", ".join(f"`{choice}`" for choice in get_args(field.annotation)) + "."
+        )
     key = f"`{name}`, `{flag(name)}`" if name in FLAGS else f"`{name}`"
     default = "" if field.default in (None, (), {}) else f"`{json.dumps(field.default)}`"
     return f"| {key} | {default} | {meaning} |"
 
 
 def page() -> str:
+    """The Markdown of the reference. Each group's docstring is its heading."""
     lines = [_INTRODUCTION.rstrip()]
     for group in reversed(Settings.__mro__):
         if issubclass(group, Frozen) and group.__bases__ == (Frozen,):

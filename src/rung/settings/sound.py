@@ -1,4 +1,4 @@
-"""How sound is heard."""
+"""How sound is resampled, and turned into log-mel spectrograms."""
 
 from typing import Annotated
 

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from rung.settings.reading import Reading
 from rung.settings.recipe import Count, Frozen, as_tuple
 
-SMALLEST, LARGEST = 64, 2048
+MIN_SIZE, MAX_SIZE = 64, 2048
 
 Weight = Annotated[float, Field(ge=0, le=1_000_000)]
 
@@ -15,7 +15,7 @@ Weight = Annotated[float, Field(ge=0, le=1_000_000)]
 class Styling(Frozen):
     """The options of ``rung stylize``."""
 
-    size: Annotated[int, Field(ge=SMALLEST, le=LARGEST)] = 384
+    size: Annotated[int, Field(ge=MIN_SIZE, le=MAX_SIZE)] = 384
     steps: Annotated[int, Field(ge=1, le=100_000)] = 480
     style_weight: Weight = 1.0
     content_weight: Weight = 1.0
@@ -29,7 +29,7 @@ class Styling(Frozen):
 
     @field_validator("layer_weights", mode="before")
     @classmethod
-    def _listed(cls, value: Any) -> Any:
+    def _split_list(cls, value: Any) -> Any:
         return value.strip("[]").split(",") if isinstance(value, str) else as_tuple(value)
 
     @field_validator("layer_weights")

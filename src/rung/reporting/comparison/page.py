@@ -15,18 +15,18 @@ from rung.reporting.blocks import (
     Text,
     Track,
     Tracks,
-    clipped,
     heading,
     hint,
-    listed,
+    join_names,
     prose,
+    shorten,
     table,
 )
 from rung.reporting.comparison import words
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.strip import Strip
 from rung.reporting.figures import brief
-from rung.reporting.page import laid_out
+from rung.reporting.page import render_page
 from rung.reporting.paths import paths_in, without_folders
 from rung.reporting.sections.errors import card
 from rung.reporting.sections.opening import Opening, Tile
@@ -36,9 +36,12 @@ _MAX_TILES, _MAX_SIDE_BY_SIDE = 4, 4
 
 
 def comparison_page(compared: Compared, examples: bool, links: bool, source: str = "") -> str:
-    """``examples`` says whether any were asked for. ``source`` is the path of any new data."""
-    paths = [source, *(one.run for one in compared.runs), *paths_in(compared.settings)]
-    ids = (one.id for wins in compared.wins for one in wins.examples)
+    """The HTML page of a comparison.
+
+    ``examples`` says whether any were asked for. ``source`` is the path of any new data.
+    """
+    paths = [source, *(run.run for run in compared.runs), *paths_in(compared.settings)]
+    ids = (example.id for wins in compared.wins for example in wins.examples)
     compared = without_folders(compared, paths, ids)
     sections: dict[str, list[Block]] = {
         "Caveats": [Findings(compared.findings)] if compared.findings else [],
@@ -48,20 +51,20 @@ def comparison_page(compared: Compared, examples: bool, links: bool, source: str
         "Slices": _slices(compared),
         "Examples": _examples(compared),
     }
-    filled = {title: own for title, own in sections.items() if own}
-    return laid_out(_opening(compared), filled, {}, examples, links)
+    filled = {title: blocks for title, blocks in sections.items() if blocks}
+    return render_page(_opening(compared), filled, {}, examples, links)
 
 
 def _opening(compared: Compared) -> Opening:
-    names = [clipped(one.name, 40) for one in compared.runs]
+    names = [shorten(run.name, 40) for run in compared.runs]
     unit, tiles = words.unit_of(compared, compared.metric), []
-    for name, one in zip(names[:_MAX_TILES], compared.runs, strict=False):
-        score = one.scores[compared.metric]
-        title = f"{clipped(compared.metric, 40)} of {name}"
+    for name, run in zip(names[:_MAX_TILES], compared.runs, strict=False):
+        score = run.scores[compared.metric]
+        title = f"{shorten(compared.metric, 40)} of {name}"
         tiles.append(Tile(title, unit.level(score.value), unit.ends(score.low, score.high)))
-    warned = any(one.severity != "note" for one in compared.findings)
+    warned = any(finding.severity != "note" for finding in compared.findings)
     return Opening(
-        title=f"{names[0]} against {listed(names[1:], 3)}",
+        title=f"{names[0]} against {join_names(names[1:], 3)}",
         about=[compared.task, f"compared on {words.examples_of(compared)}"],
         tone="warning" if warned else "good" if compared.verdict.best else "note",
         verdict=compared.verdict.message,
@@ -73,10 +76,10 @@ def _opening(compared: Compared) -> Opening:
 
 def _pairs(compared: Compared) -> Tracks:
     share = compared.metric in compared.shares
-    ends = [end for one in compared.pairs for end in (0, one.difference.low, one.difference.high)]
+    ends = [end for p in compared.pairs for end in (0, p.difference.low, p.difference.high)]
     strip = Strip(Scale.linear(ends, share=share))
     return Tracks(
-        f"Paired difference in {clipped(compared.metric)}" + ", in points" * share,
+        f"Paired difference in {shorten(compared.metric)}" + (", in points" if share else ""),
         [_track(compared, strip, pair) for pair in compared.pairs],
         strip.axis(),
         f"{words.intervals(compared).capitalize()}, for the luck of which examples were measured. "
@@ -85,7 +88,7 @@ def _pairs(compared: Compared) -> Tracks:
 
 
 def _track(compared: Compared, strip: Strip, pair: PairedTest) -> Track:
-    name = f"{clipped(pair.second, 40)} − {clipped(pair.first, 40)}"
+    name = f"{shorten(pair.second, 40)} − {shorten(pair.first, 40)}"
     figure = _change(compared, compared.metric, pair.difference)
     look = "clear" if pair.better else "faint"
     drawn = strip.interval(f"{name}: {figure.text}", pair.difference, look)
@@ -105,10 +108,10 @@ def _across(
     """A column for each run, in as many tables as it takes to fit on paper."""
     names, blocks = list(columns), []
     for start in range(0, len(names), _MAX_SIDE_BY_SIDE):
-        some = names[start : start + _MAX_SIDE_BY_SIDE]
-        body = list(zip(rows, *(columns[name] for name in some), strict=True))
-        head = [title, *(clipped(name, 40) for name in some)]
-        blocks += table(head, body, words=len(head) if text and not some[2:] else 1)
+        group = names[start : start + _MAX_SIDE_BY_SIDE]
+        body = list(zip(rows, *(columns[name] for name in group), strict=True))
+        head = [title, *(shorten(name, 40) for name in group)]
+        blocks += table(head, body, words=len(head) if text and not group[2:] else 1)
     return blocks
 
 
@@ -116,8 +119,8 @@ def _settings(compared: Compared) -> list[Block]:
     if not compared.settings:
         return [Text("The settings are the same.")]
     columns = {
-        one.name: [Cell(clipped(words.setting(own[i]), 120)) for own in compared.settings.values()]
-        for i, one in enumerate(compared.runs)
+        run.name: [Cell(shorten(words.setting(row[i]), 120)) for row in compared.settings.values()]
+        for i, run in enumerate(compared.runs)
     }
     blocks = _across("Setting", columns, list(map(Cell, compared.settings)), text=True)
     return [*blocks, hint("Only those that differ. What is unset was left to rung.")]
@@ -126,36 +129,38 @@ def _settings(compared: Compared) -> list[Block]:
 def _costs(compared: Compared) -> list[Block]:
     rows = [
         [
-            Cell(clipped(one.name), one.model),
-            Cell(words.size(one.size_mb)),
-            Cell(words.latency(one.latency_ms)),
-            Cell(f"{brief(one.seconds, 2)} s"),
+            Cell(shorten(run.name), run.model),
+            Cell(words.size(run.size_mb)),
+            Cell(words.latency(run.latency_ms)),
+            Cell(f"{brief(run.seconds, 2)} s"),
         ]
-        for one in compared.runs
+        for run in compared.runs
     ]
     text = "Size is that of the weights."
-    if any(one.latency_ms for one in compared.runs):
+    if any(run.latency_ms for run in compared.runs):
         text += " Latency is the least time to predict one example that has been read."
     return [*table(("Run", "Size", "Latency", "Training"), rows), hint(text)]
 
 
 def _scores(compared: Compared) -> list[Block]:
-    names = list(dict.fromkeys(name for one in compared.runs for name in one.scores))
-    rows = [Cell(clipped(name), badge="verdict" * (name == compared.metric)) for name in names]
+    names = list(dict.fromkeys(name for run in compared.runs for name in run.scores))
+    rows = [
+        Cell(shorten(name), badge="verdict" if name == compared.metric else "") for name in names
+    ]
     levels = {
-        one.name: [estimate_cell(one.scores.get(n), words.unit_of(compared, n)) for n in names]
-        for one in compared.runs
+        run.name: [estimate_cell(run.scores.get(n), words.unit_of(compared, n)) for n in names]
+        for run in compared.runs
     }
     changes = {
-        f"{run} − {compared.runs[0].name}": [_change(compared, n, own.get(n)) for n in names]
-        for run, own in compared.differences.items()
+        f"{run} − {compared.runs[0].name}": [_change(compared, n, deltas.get(n)) for n in names]
+        for run, deltas in compared.differences.items()
     }
     parts = [levels, changes] if compared.pairs[1:] else [levels | changes]
     text = (
         "Each run is scored as it is shipped, with its own calibration and thresholds. Differences "
         "are paired. Their intervals do not allow for the number of metrics."
     )
-    return [*(one for part in parts for one in _across("Metric", part, rows, False)), hint(text)]
+    return [*(b for part in parts for b in _across("Metric", part, rows, False)), hint(text)]
 
 
 def _slices(compared: Compared) -> list[Block]:
@@ -169,22 +174,22 @@ def _examples(compared: Compared) -> list[Block]:
     """After the first pair of runs, the examples are folded away."""
     blocks: list[Block] = []
     for index, wins in enumerate(compared.wins):
-        title, own = words.won(compared, wins), _disagreements(wins)
-        if not own:
+        title, shown = words.wins_text(compared, wins), _disagreements(wins)
+        if not shown:
             blocks.append(Text(f"{title}."))
         else:
-            blocks += [heading(title), *own] if index < 2 else [Fold(title, own)]
-    return blocks if any(one.count for one in compared.wins) else []
+            blocks += [heading(title), *shown] if index < 2 else [Fold(title, shown)]
+    return blocks if any(wins.count for wins in compared.wins) else []
 
 
 def _disagreements(wins: Wins) -> list[Block]:
-    names, cards, rows = (clipped(wins.run, 30), clipped(wins.rival, 30)), [], []
-    for one in wins.examples:
-        said = one.prediction, one.rival_prediction
-        if one.shown is None:
-            rows.append([clipped(cell) for cell in (one.id, one.label, *said)])
+    names, cards, rows = (shorten(wins.run, 30), shorten(wins.rival, 30)), [], []
+    for case in wins.examples:
+        said = case.prediction, case.rival_prediction
+        if case.shown is None:
+            rows.append([shorten(cell) for cell in (case.id, case.label, *said)])
         else:
-            example = Example("", one.id, one.label, one.prediction, None, one.shown)
+            example = Example("", case.id, case.label, case.prediction, None, case.shown)
             answers = list(zip(names, said, strict=True))
             cards.append(replace(card(example, {}, None), answers=answers))
     return [Gallery(cards)] if cards else table(("Id", "Label", *names), rows, words=4)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rung.fit.comparison.record import Compared
-from rung.reporting.blocks import clipped
+from rung.reporting.blocks import shorten
 from rung.reporting.comparison import words
 from rung.reporting.figures import brief
 from rung.reporting.lines import align_columns, blocks, printable, wrap
@@ -13,8 +13,10 @@ _IDS_SHOWN, _SLICES_SHOWN = 4, 8
 
 
 def comparison_text(compared: Compared) -> str:
+    """What ``rung compare`` prints."""
     ending = [wrap("Verdict", compared.verdict.message)]
-    ending += [wrap("Next", compared.advice)] * bool(compared.advice)
+    if compared.advice:
+        ending.append(wrap("Next", compared.advice))
     slices = words.slice_rows(compared)[:_SLICES_SHOWN]
     return blocks(
         _settings(compared),
@@ -28,13 +30,13 @@ def comparison_text(compared: Compared) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
-    return align_columns([[printable(clipped(cell, 48)) for cell in row] for row in rows], sides)
+    return align_columns([[printable(shorten(cell, 48)) for cell in row] for row in rows], sides)
 
 
 def _settings(compared: Compared) -> list[str]:
     if not compared.settings:
         return ["  The settings are the same."]
-    head = ["Setting", *(one.name for one in compared.runs)]
+    head = ["Setting", *(run.name for run in compared.runs)]
     rows = [[key, *map(words.setting, values)] for key, values in compared.settings.items()]
     return _table([head, *rows], "<" * len(head))
 
@@ -44,12 +46,12 @@ def _runs(compared: Compared) -> list[str]:
     rows = [
         [f"On {words.examples_of(compared)}", compared.metric, "", "size", "latency", "training"]
     ]
-    for one in compared.runs:
-        score = one.scores[compared.metric]
+    for run in compared.runs:
+        score = run.scores[compared.metric]
         interval = unit.ends(score.low, score.high)
-        costs = words.size(one.size_mb), words.latency(one.latency_ms) or "-"
+        costs = words.size(run.size_mb), words.latency(run.latency_ms) or "-"
         figures = unit.level(score.value), interval and f"({interval})"
-        rows.append([one.name, *figures, *costs, f"{brief(one.seconds, 2)} s"])
+        rows.append([run.name, *figures, *costs, f"{brief(run.seconds, 2)} s"])
     return _table(rows, "<><>>>")
 
 
@@ -61,14 +63,16 @@ def _pairs(compared: Compared) -> list[str]:
         interval = unit.ends(gap.low, gap.high)
         figures = unit.change(gap.value), interval and f"({interval})"
         rows.append([f"{pair.second} − {pair.first}", *figures, words.outcome(pair)])
-    points = ", in points" * (compared.metric in compared.shares)
+    points = ", in points" if compared.metric in compared.shares else ""
     title = f"  Paired difference in {compared.metric}{points} ({words.intervals(compared)})"
     return [printable(title), *_table(rows, "<><<")]
 
 
 def _wins(compared: Compared) -> list[str]:
     lines = []
-    for wins in compared.wins if any(one.count for one in compared.wins) else ():
-        ids = ", ".join(clipped(one.id, 40) for one in wins.examples[:_IDS_SHOWN])
-        lines.append(wrap("", words.won(compared, wins) + f", such as {ids}" * bool(ids), 2))
+    for wins in compared.wins if any(side.count for side in compared.wins) else ():
+        ids = ", ".join(shorten(example.id, 40) for example in wins.examples[:_IDS_SHOWN])
+        lines.append(
+            wrap("", words.wins_text(compared, wins) + (f", such as {ids}" if ids else ""), 2)
+        )
     return lines

@@ -8,15 +8,17 @@ from markupsafe import Markup
 
 from rung.reporting.blocks import Key, Plot
 from rung.reporting.drawing.scales import Scale
-from rung.reporting.drawing.svg import element, marker, picture, stretched
+from rung.reporting.drawing.svg import element, marker, path_box, picture
 
 _CHARACTERS = 34  # That fit across the narrowest chart.
-_WIDEST_GUTTER = 12
+_MAX_GUTTER = 12
 _LETTER, _LINE = 0.85, 2.6  # The size of a name on a map, in percent of the map.
 
 
 @dataclass(frozen=True)
 class Plane:
+    """A pair of axes, which draws lines, dots and bars in the data's coordinates."""
+
     x: Scale
     y: Scale
 
@@ -24,7 +26,7 @@ class Plane:
         return self.x.holds(x) and self.y.holds(y)
 
     def line(self, points: Iterable[tuple[float, float]], look: str) -> Markup:
-        """It breaks at a point that cannot be drawn. A point on its own becomes a dot."""
+        """A line, broken at any point that cannot be drawn. A point on its own becomes a dot."""
         runs = [list(run) for ok, run in groupby(points, lambda point: self.holds(*point)) if ok]
         path = "".join(
             "M" + " ".join(f"{self.x(x):z.2f},{100 - self.y(y):z.2f}" for x, y in run)
@@ -32,7 +34,7 @@ class Plane:
             if run[1:]
         )
         alone = self.dots([run[0] for run in runs if not run[1:]], f"dot {look}")
-        return stretched([element("path", f"line {look}", d=path)]) + alone if path else alone
+        return path_box([element("path", f"line {look}", d=path)]) + alone if path else alone
 
     def dots(self, points: Iterable[tuple[float, float]], look: str, series: int = 0) -> Markup:
         places = [(self.x(x), 100 - self.y(y)) for x, y in points if self.holds(x, y)]
@@ -61,7 +63,7 @@ class Plane:
                 width = len(list(run))
                 paths.setdefault(look, []).append(f"M{i} {j}h{width}v1h-{width}z")
                 i += width
-        marks = [element("path", look, d="".join(own)) for look, own in paths.items() if look]
+        marks = [element("path", look, d="".join(parts)) for look, parts in paths.items() if look]
         box = f"0.5 0.5 {len(looks[0]) - 1} {len(looks) - 1}"
         return element("svg", "regions", marks, viewBox=box, preserveAspectRatio="none")
 
@@ -88,7 +90,7 @@ class Plane:
         keys: Sequence[Key] = (),
         hint: str = "",
     ) -> Plot:
-        """``axes`` names x and y."""
+        """The finished chart: ``marks`` on a grid with ticks. ``axes`` names x and y."""
         frame = []
         for value, text in self.y.ticks:
             y = 100 - self.y(value)
@@ -102,5 +104,5 @@ class Plane:
         x_title, y_title = axes
         svg = picture("plane", f"{title}: {y_title} against {x_title}", [*frame, *marks])
         widest = max((len(text) for _, text in self.y.ticks), default=0)
-        gutter = min(max(widest + widest % 2, 4), _WIDEST_GUTTER)
+        gutter = min(max(widest + widest % 2, 4), _MAX_GUTTER)
         return Plot(title, svg, gutter, x_title, y_title, keys, hint)

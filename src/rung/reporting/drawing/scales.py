@@ -13,11 +13,14 @@ _SUFFIXES = ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k"))
 
 
 def drawable(value: float | None) -> bool:
+    """Whether a value is present, finite and small enough to plot."""
     return value is not None and abs(value) < _LIMIT
 
 
 @dataclass(frozen=True)
 class Scale:
+    """A linear or logarithmic axis, with its ticks."""
+
     low: float
     high: float
     ticks: tuple[tuple[float, str], ...]
@@ -33,7 +36,7 @@ class Scale:
         ticks: int = 5,
         whole: bool = False,
     ) -> Self:
-        """Over the values that can be drawn. A ``whole`` axis has no tick at a fraction."""
+        """A linear axis over the drawable values. A ``whole`` one has no tick at a fraction."""
         known = [value for value in values if value is not None and drawable(value)]
         low, high = min(known, default=0.0), max(known, default=1.0)
         if high - low <= 1e-9 * max(abs(low), abs(high), 1e-200):
@@ -47,7 +50,7 @@ class Scale:
 
     @classmethod
     def logarithmic(cls, values: Iterable[float | None]) -> Self:
-        """Over the positive values. A narrow range gets an even axis, which reads better."""
+        """A log axis over the positive values. A narrow range reads better on a linear one."""
         given = list(values)
         known = [value for value in given if value and value > 1 / _LIMIT and drawable(value)]
         if not known or max(known) < 30 * min(known):
@@ -66,7 +69,7 @@ class Scale:
         """A percentage, which lies beyond 0 to 100 for a value beyond the axis."""
         low, high = self.low, self.high
         if self.log:
-            value, low, high = (math.log(max(each, 1e-300)) for each in (value, low, high))
+            value, low, high = (math.log(max(x, 1e-300)) for x in (value, low, high))
         return min(max(100 * (value - low) / (high - low), -1e4), 1e4)
 
     def within(self, value: float) -> float:
@@ -96,7 +99,7 @@ def _tick(value: float, step: float, size: float, share: bool) -> str:
     if not 1e-3 <= size < 1e12:
         return typeset(f"{value:.{digits}e}")
     _, unit, suffix = next(
-        (one for one in _SUFFIXES if size >= one[0] and step >= one[1] / 10), (0, 1.0, "")
+        (row for row in _SUFFIXES if size >= row[0] and step >= row[1] / 10), (0, 1.0, "")
     )
     places = max(-math.floor(math.log10(step / unit) + 1e-9), 0)
     return typeset(f"{value / unit:.{places}f}") + suffix

@@ -9,11 +9,13 @@ from rung.records import Estimate
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.svg import element, picture
 
-_FEWEST_CHARACTERS = 16  # That fit across the narrowest strip.
+_MIN_CHARACTERS = 16  # That fit across the narrowest strip.
 
 
 @dataclass(frozen=True)
 class Strip:
+    """One horizontal axis, which draws rows of intervals and bars."""
+
     scale: Scale
 
     def _row(self, title: str, marks: Iterable[Markup]) -> Markup:
@@ -58,8 +60,8 @@ class Strip:
         )
 
     def axis(self) -> Markup:
-        """A narrow strip hides the labels that are ``spare``."""
-        needed = self.scale.spaced(_FEWEST_CHARACTERS)
+        """The tick labels. A narrow strip hides those that are ``spare``."""
+        needed = self.scale.spaced(_MIN_CHARACTERS)
         labels = [
             element("text", look, [text], x=self.scale(value), y=15)
             for value, text in self.scale.ticks

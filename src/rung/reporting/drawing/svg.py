@@ -10,7 +10,7 @@ DISTINCT = COLOURS * len(_SHAPES)
 
 
 def element(name: str, look: str = "", inside: Iterable[str] = (), **attributes: object) -> Markup:
-    """``look`` is the class. A float is a percentage, and an underscore a hyphen."""
+    """An SVG element. ``look`` is the class, a float a percentage, and an underscore a hyphen."""
     pairs = [f' class="{escape(look)}"'] if look else []
     for key, value in attributes.items():
         text = f"{value:z.2f}%" if isinstance(value, float) else escape(value)
@@ -19,33 +19,39 @@ def element(name: str, look: str = "", inside: Iterable[str] = (), **attributes:
 
 
 def picture(look: str, title: str, marks: Iterable[Markup]) -> Markup:
-    """With no title, it only repeats the text beside it, and screen readers skip it."""
+    """An ``<svg>`` with its accessible title.
+
+    With no title, it only repeats the text beside it, and screen readers skip it.
+    """
     if not title:
         return element("svg", look, marks, aria_hidden="true")
     return element("svg", look, [element("title", inside=[title]), *marks], role="img")
 
 
-def stretched(marks: Iterable[Markup]) -> Markup:
-    """Paths take no percentages, so they get a box of 100 by 100, which also clips them."""
+def path_box(marks: Iterable[Markup]) -> Markup:
+    """A box of 100 by 100 for paths, which take no percentages. It also clips them."""
     return element("svg", "", marks, viewBox="0 0 100 100", preserveAspectRatio="none")
 
 
 def colour(series: int) -> str:
+    """The CSS class of a series' colour."""
     return f"c{series % COLOURS}"
 
 
 def marker(x: float, y: float, look: str, series: int = 0) -> Markup:
-    """Series differ in shape as well as in colour."""
+    """A point's marker. Series differ in shape as well as in colour."""
     if shape := _SHAPES[series % len(_SHAPES)]:
         return element("svg", look, [element("path", d=shape)], x=x, y=y)
     return element("circle", look, cx=x, cy=y, r=3)
 
 
 def line_swatch(look: str) -> Markup:
+    """A line's sample in a legend."""
     return picture("swatch", "", [element("line", f"line {look}", x2=100.0, y1=50.0, y2=50.0)])
 
 
 def marker_swatch(look: str, series: int = 0) -> Markup:
+    """A marker's sample in a legend."""
     return picture("swatch narrow", "", [marker(50.0, 50.0, look, series)])
 
 

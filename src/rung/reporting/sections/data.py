@@ -12,12 +12,12 @@ from rung.reporting.blocks import (
     Text,
     Track,
     Tracks,
-    clipped,
     figures,
     heading,
     hint,
-    listed,
+    join_names,
     prose,
+    shorten,
     table,
 )
 from rung.reporting.document import Document
@@ -30,67 +30,68 @@ _CLASSES_SHOWN, _NAMES_SHOWN = 10, 100
 
 
 def checks(document: Document) -> list[Block]:
-    if (found := document.analysis.data) is None:
+    """The section on leakage, duplicates, id columns, imbalance and shift."""
+    if (data := document.analysis.data) is None:
         return []
     details = {
-        "Leakage": ("leakage", _leaks(found)),
-        "Copies": ("duplicates", _copies(found)),
+        "Leakage": ("leakage", _leaks(data)),
+        "Duplicates": ("duplicates", _duplicates(data)),
         "Ids": ("id-column", []),
         "Imbalance": ("imbalance", []),
-        "Shift": ("shift", _shifts(found)),
+        "Shift": ("shift", _shifts(data)),
     }
     rows, blocks = list[list[Cell | str]](), list[Block]()
-    for name, (kind, own) in details.items():
-        raised = [one for one in document.summary.findings if one.kind == kind]
+    for name, (kind, evidence) in details.items():
+        raised = [finding for finding in document.summary.findings if finding.kind == kind]
         worst = raised[0].severity if raised else ""
-        subjects = listed(list(dict.fromkeys(one.subject for one in raised)), 5)
+        subjects = join_names(list(dict.fromkeys(finding.subject for finding in raised)), 5)
         rows.append([name, Cell(badge=worst or "no finding", tone=worst or "good"), subjects])
-        blocks += [heading(name), *own] if own else []
-    balances = figures([_balance(one) for one in found.balances if one.counts], shown=2)
-    if balances and all(one.kind != "imbalance" for one in document.summary.findings):
+        blocks += [heading(name), *evidence] if evidence else []
+    balances = figures([_balance(counts) for counts in data.balances if counts.counts], shown=2)
+    if balances and all(finding.kind != "imbalance" for finding in document.summary.findings):
         balances = [Fold("The size of each class", balances)]
     return [*table(("Check", "Result", "About"), rows, words=3), *blocks, *balances]
 
 
-def _leaks(found: DataChecks) -> list[Block]:
+def _leaks(data: DataChecks) -> list[Block]:
     rows = [
         [
-            Cell(listed(one.columns, 8), clipped(one.formula, 160)),
-            Cell(clipped(one.target)),
-            Cell(PERCENT.level(one.explained)),
-            Cell(PERCENT.level(one.others)),
+            Cell(join_names(leak.columns, 8), shorten(leak.formula, 160)),
+            Cell(shorten(leak.target)),
+            Cell(PERCENT.level(leak.explained)),
+            Cell(PERCENT.level(leak.others)),
         ]
-        for one in found.leaks
+        for leak in data.leaks
     ]
     return table(("Columns", "Target", "They explain", "All others explain"), rows, words=2)
 
 
-def _copies(found: DataChecks) -> list[Block]:
+def _duplicates(data: DataChecks) -> list[Block]:
     rows = [
         [
-            Cell(f"{one.part}, {'exact' if one.exact else 'near'}"),
-            Cell(PERCENT.level(one.share), f"{one.count:,} of {one.examples:,}"),
-            Cell(PERCENT.level(one.usual)),
+            Cell(f"{overlap.part}, {'exact' if overlap.exact else 'near'}"),
+            Cell(PERCENT.level(overlap.share), f"{overlap.count:,} of {overlap.examples:,}"),
+            Cell(PERCENT.level(overlap.usual)),
         ]
-        for one in found.overlaps
-        if one.count
+        for overlap in data.overlaps
+        if overlap.count
     ]
-    return table(("Set", "With a copy in train", "Within train"), rows)
+    return table(("Set", "With a duplicate in train", "Within train"), rows)
 
 
-def _shifts(found: DataChecks) -> list[Block]:
+def _shifts(data: DataChecks) -> list[Block]:
     rows = [
         [
-            Cell(clipped(one.name), f"in {shift.part}"),
-            Cell(clipped(one.change, 160)),
-            Cell(PERCENT.level(one.size), picture=meter(one.size, "c1")),
+            Cell(shorten(column.name), f"in {shift.part}"),
+            Cell(shorten(column.change, 160)),
+            Cell(PERCENT.level(column.size), picture=meter(column.size, "c1")),
         ]
-        for shift in found.shifts
-        for one in (*shift.labels, *shift.columns)
-        if one.shifted
+        for shift in data.shifts
+        for column in (*shift.labels, *shift.columns)
+        if column.shifted
     ]
     words = "A distance is the share of the examples that would have to change to match train."
-    for shift in found.shifts:
+    for shift in data.shifts:
         if shift.auc is not None:
             area = AREA.number(shift.auc)
             words += f" A classifier tells {shift.part} from train with an AUC of {area}."
@@ -98,43 +99,44 @@ def _shifts(found: DataChecks) -> list[Block]:
     return [*table(head, rows, words=2, shown=6), hint(words)] if rows else []
 
 
-def _balance(found: Balance) -> Tracks:
-    pairs = sorted(zip(found.counts, map(str, found.classes), strict=True), key=lambda p: -p[0])
+def _balance(balance: Balance) -> Tracks:
+    pairs = sorted(zip(balance.counts, map(str, balance.classes), strict=True), key=lambda p: -p[0])
     words, half = "", _CLASSES_SHOWN // 2
     if len(pairs) > _CLASSES_SHOWN:
         words = f"The {half} commonest and the {half} rarest of {len(pairs):,} classes."
         pairs = pairs[:half] + pairs[-half:]
-    strip = Strip(Scale.linear([0, *found.counts], whole=True))
+    strip = Strip(Scale.linear([0, *balance.counts], whole=True))
     tracks = [
         Track(
-            Cell(clipped(name, 40)),
+            Cell(shorten(name, 40)),
             strip.bar("", Estimate(count, count, count), "c0"),
             Cell(f"{count:,}"),
             "low",
         )
         for count, name in pairs
     ]
-    title = f"Training examples in each class of {clipped(found.target, 40)}"
+    title = f"Training examples in each class of {shorten(balance.target, 40)}"
     return Tracks(title, tracks, strip.axis(), words)
 
 
-def _alike(roles: Sequence[Role], use: str) -> list[list[Cell]]:
+def _role_rows(roles: Sequence[Role], use: str) -> list[list[Cell]]:
     """Columns that were read alike share a row."""
     names: dict[tuple[str, str], list[str]] = {}
     for role in roles:
         names.setdefault((role.kind, role.detail), []).append(role.name)
     return [
         [
-            Cell(listed(own, _NAMES_SHOWN), badge=use),
-            Cell(kind, format_count(len(own), "column") if own[1:] else ""),
-            Cell(prose(clipped(detail, 300))),
+            Cell(join_names(group, _NAMES_SHOWN), badge=use),
+            Cell(kind, format_count(len(group), "column") if group[1:] else ""),
+            Cell(prose(shorten(detail, 300))),
         ]
-        for (kind, detail), own in names.items()
+        for (kind, detail), group in names.items()
     ]
 
 
 def columns(document: Document) -> list[Block]:
+    """The section on how each column was read, and on the split."""
     summary = document.summary
-    rows = _alike(summary.targets, "target") + _alike(summary.inputs, "")
-    split = [Text(f"The split: {summary.split}.")] * bool(summary.split)
+    rows = _role_rows(summary.targets, "target") + _role_rows(summary.inputs, "")
+    split = [Text(f"The split: {summary.split}.")] if summary.split else []
     return [*table(("Name", "Read as", "Detail"), rows, words=3, shown=16), *split]

@@ -12,10 +12,10 @@ from rung.reporting.blocks import (
     Gallery,
     Track,
     Tracks,
-    clipped,
     figures,
     heading,
     hint,
+    shorten,
     table,
 )
 from rung.reporting.document import Document
@@ -37,74 +37,78 @@ _PATTERNS = {
 
 
 def slices(document: Document) -> list[Block]:
-    found = document.analysis.errors
-    if not (found and found.slices):
+    """The section on the slices of the data in which the errors lie."""
+    errors = document.analysis.errors
+    if not (errors and errors.slices):
         return []
-    unit, gain = Unit(found.share, found.error), error_unit(document.summary)
+    unit, gain = Unit(errors.share, errors.error), error_unit(document.summary)
     rows = [
         [
-            Cell(clipped(one.description, 160), badge="significant" * one.significant),
-            Cell(f"{one.examples:,}", PERCENT.level(one.size)),
-            estimate_cell(one.error, unit),
-            Cell("" if one.rest is None else unit.level(one.rest)),
-            Cell(PERCENT.level(one.error_share), picture=meter(one.error_share, "c1")),
-            Cell("" if one.gain is None else gain.number(one.gain)),
+            Cell(shorten(group.description, 160), badge="significant" if group.significant else ""),
+            Cell(f"{group.examples:,}", PERCENT.level(group.size)),
+            estimate_cell(group.error, unit),
+            Cell("" if group.rest is None else unit.level(group.rest)),
+            Cell(PERCENT.level(group.error_share), picture=meter(group.error_share, "c1")),
+            Cell("" if group.gain is None else gain.number(group.gain)),
         ]
-        for one in found.slices
+        for group in errors.slices
     ]
-    error = "Error" if found.share else "Mean miss"
+    error = "Error" if errors.share else "Mean miss"
     head = ("Group", "Examples", error, "Of the rest", "Share of errors", "To gain")
+    points = ", in points" if gain.share else ""
     words = (
-        f"Groups of the {format_count(found.examples, f'{found.split} example')}, whose "
-        f"{error.lower()} is {unit.level(found.error)} in all. Groups overlap. “To gain” is the "
-        f"most that a group could improve {clipped(found.metric)}{', in points' * gain.share}."
+        f"Groups of the {format_count(errors.examples, f'{errors.split} example')}, whose "
+        f"{error.lower()} is {unit.level(errors.error)} in all. Groups overlap. “To gain” is the "
+        f"most that a group could improve {shorten(errors.metric)}{points}."
     )
-    if found.tried and any(one.significant for one in found.slices):
-        words += f" Significance allows for the {found.tried:,} groups tried."
+    if errors.tried and any(group.significant for group in errors.slices):
+        words += f" Significance allows for the {errors.tried:,} groups tried."
     return [*table(head, rows, shown=8), hint(words)]
 
 
 def importance(document: Document) -> list[Block]:
-    found = sorted(document.analysis.importance, key=lambda one: -one.increase.value)
-    if not (shown := found[:_COLUMNS_SHOWN]):
+    """The section on permutation importance."""
+    ranked = sorted(document.analysis.importance, key=lambda item: -item.increase.value)
+    if not (shown := ranked[:_COLUMNS_SHOWN]):
         return []
     unit = Unit(error_unit(document.summary).share, shown[0].increase.value)
-    ends = [
-        e for one in shown for e in (0, one.increase.value, one.increase.low, one.increase.high)
-    ]
+    ends = [e for c in shown for e in (0, c.increase.value, c.increase.low, c.increase.high)]
     strip, tracks = Strip(Scale.linear(ends, share=unit.share)), []
-    for one in shown:
-        name, size = clipped(one.column), one.increase
+    for item in shown:
+        name, size = shorten(item.column), item.increase
         figure = Cell(unit.change(size.value), unit.ends(size.low, size.high))
         drawn = strip.bar(f"{name}: {figure.text}", size, "c0" if size.low > 0 else "faint")
         tracks.append(Track(Cell(name), drawn, figure, "low"))
     words = "Columns that carry the same information hide each other's worth."
-    if len(found) > len(shown):
-        words = f"The first {len(shown)} of {len(found):,} columns. {words}"
-    title = "The rise in error when a column is shuffled" + ", in points" * unit.share
+    if len(ranked) > len(shown):
+        words = f"The first {len(shown)} of {len(ranked):,} columns. {words}"
+    title = "The rise in error when a column is shuffled" + (", in points" if unit.share else "")
     return figures([Tracks(title, tracks, strip.axis(), words)])
 
 
 def examples(document: Document) -> list[Block]:
-    """An example that is both among the worst and a suspect is shown once."""
+    """The section on the worst errors and the suspected label errors.
+
+    An example that is both among the worst and a suspect is shown once.
+    """
     analysis, blocks = document.analysis, list[Block]()
-    worth = {one.column: one.increase.value for one in analysis.importance}
+    worth = {item.column: item.increase.value for item in analysis.importance}
     errors = analysis.worst
     if analysis.views is None:  # There were no probabilities, only choices.
-        errors = tuple(replace(one, confidence=None) for one in errors)
-    suspects = {(one.split, one.id): one for one in analysis.suspects}
-    worst = [card(one, worth, suspects.pop((one.split, one.id), None)) for one in errors]
+        errors = tuple(replace(example, confidence=None) for example in errors)
+    suspects = {(example.split, example.id): example for example in analysis.suspects}
+    worst = [card(e, worth, suspects.pop((e.split, e.id), None)) for e in errors]
     if worst:
         blocks += [heading(f"The worst errors on {errors[0].split}"), Gallery(worst)]
     if suspects:
-        title = "More suspected labels" if any(one.badge for one in worst) else "Suspected labels"
-        blocks += [heading(title), Gallery([card(one, worth, one) for one in suspects.values()])]
+        title = "More suspected labels" if any(c.badge for c in worst) else "Suspected labels"
+        blocks += [heading(title), Gallery([card(s, worth, s) for s in suspects.values()])]
     if blocks and analysis.suspects and any(map(_is_doubtful, analysis.noise)):
         blocks.append(hint("A suspect may be a wrong label, or just a hard example."))
-    if noise := [one for one in analysis.noise if one.suspects]:
+    if noise := [labels for labels in analysis.noise if labels.suspects]:
         head = ("Labels", "Pattern", "Suspects", "Wrong labels", "Share of errors")
-        named = len({one.target for one in analysis.noise}) > 1
-        rows = [_noise(one, named) for one in noise]
+        named = len({labels.target for labels in analysis.noise}) > 1
+        rows = [_noise(labels, named) for labels in noise]
         words = "The suspects are listed in label-errors.csv. Correct dev and test together."
         blocks += [heading("Wrong labels"), *table(head, rows, words=2, shown=6), hint(words)]
     return blocks
@@ -114,31 +118,35 @@ def _is_doubtful(noise: LabelNoise) -> bool:
     return noise.pattern in ("possible", "unclear")
 
 
-def _noise(one: LabelNoise, named: bool) -> list[Cell]:
-    limit = "at most " * _is_doubtful(one)
+def _noise(noise: LabelNoise, named: bool) -> list[Cell]:
+    limit = "at most " if _is_doubtful(noise) else ""
     pairs = "; ".join(
-        f"{PERCENT.level(pair.rate.value)} of {clipped(pair.true, 30)} are labelled "
-        f"{clipped(pair.given, 30)}"
-        for pair in one.pairs[:3]
+        f"{PERCENT.level(pair.rate.value)} of {shorten(pair.true, 30)} are labelled "
+        f"{shorten(pair.given, 30)}"
+        for pair in noise.pairs[:3]
     )
     return [
-        Cell(one.split, clipped(one.target) * named),
-        Cell(_PATTERNS.get(one.pattern, one.pattern), pairs),
-        Cell(f"{one.suspects:,}", f"of {one.examples:,}"),
-        Cell(limit + PERCENT.level(one.share.value), PERCENT.ends(one.share.low, one.share.high)),
-        Cell(limit + PERCENT.level(one.error_share)),
+        Cell(noise.split, shorten(noise.target) if named else ""),
+        Cell(_PATTERNS.get(noise.pattern, noise.pattern), pairs),
+        Cell(f"{noise.suspects:,}", f"of {noise.examples:,}"),
+        Cell(
+            limit + PERCENT.level(noise.share.value),
+            PERCENT.ends(noise.share.low, noise.share.high),
+        ),
+        Cell(limit + PERCENT.level(noise.error_share)),
     ]
 
 
 def card(example: Example, worth: Mapping[str, float], suspect: Example | None) -> Card:
+    """One example's card. A row's cells are in the order of ``worth``, their importance."""
     sure = "" if example.confidence is None else PERCENT.level(example.confidence)
     value, badge = example.shown.value, "suspect" if suspect else ""
     if isinstance(value, dict):
         names = sorted(value, key=lambda name: -worth.get(name, 0))
-        cells = [(clipped(name, 40), clipped(value[name]) or "missing") for name in names]
+        cells = [(shorten(name, 40), shorten(value[name]) or "missing") for name in names]
         shown = len(cells) if len(cells) <= _CELLS_SHOWN + 1 else _CELLS_SHOWN
         return Card(example, sure, badge, cells=cells[:shown], more=cells[shown:])
     if example.shown.kind in ("image", "scene", "sound"):
         form = "png" if value.startswith("iVBOR") else "jpeg"
         return Card(example, sure, badge, image=f"data:image/{form};base64,{value}")
-    return Card(example, sure, badge, text=clipped(value, 400))
+    return Card(example, sure, badge, text=shorten(value, 400))

@@ -1,4 +1,4 @@
-"""What the task had to show of its model, kind by kind."""
+"""A task's own figures, kind by kind."""
 
 import math
 from itertools import groupby
@@ -14,10 +14,10 @@ from rung.reporting.blocks import (
     Quotes,
     Track,
     Tracks,
-    clipped,
     figures,
     heading,
     hint,
+    shorten,
     table,
 )
 from rung.reporting.document import Document
@@ -27,34 +27,35 @@ from rung.reporting.drawing.strip import Strip
 from rung.reporting.drawing.svg import colour, marker_swatch
 from rung.reporting.figures import PERCENT, Unit
 
-_SHADES, _FAINTEST = 5, 0.05
+_SHADES, _MIN_SHADED = 5, 0.05
 
 
 def exhibits(document: Document) -> list[Block]:
-    """Figures that follow one another stand side by side."""
+    """The section of a task's own figures. Charts that follow one another stand side by side."""
     blocks: list[Block] = []
     for _, alike in groupby(document.analysis.exhibits, type):
         drawn = []
-        for one in alike:
-            if isinstance(one, Listing | Passages | Album):
-                blocks += [heading(one.title), *_written(one), *[hint(one.hint)] * bool(one.hint)]
+        for exhibit in alike:
+            if isinstance(exhibit, Listing | Passages | Album):
+                blocks += [heading(exhibit.title), *_text_blocks(exhibit)]
+                blocks += [hint(exhibit.hint)] if exhibit.hint else []
             else:
-                drawn.append(_drawn(one))
+                drawn.append(_chart(exhibit))
         blocks += figures(drawn)
     return blocks
 
 
-def _written(exhibit: Listing | Passages | Album) -> list[Block]:
+def _text_blocks(exhibit: Listing | Passages | Album) -> list[Block]:
     if isinstance(exhibit, Album):
         keys = [(name, "#" + bytes(colour).hex()) for name, colour in exhibit.keys]
         return [Pictures(exhibit.pictures, keys)]
     if isinstance(exhibit, Passages):
         return [Quotes(exhibit.texts)]
-    rows = [[clipped(cell, 200) for cell in row] for row in exhibit.rows]
+    rows = [[shorten(cell, 200) for cell in row] for row in exhibit.rows]
     return table(exhibit.head, rows, exhibit.words)
 
 
-def _drawn(exhibit: Scores | Heatmap | Map | Scatter) -> Plot | Tracks | Matrix:
+def _chart(exhibit: Scores | Heatmap | Map | Scatter) -> Plot | Tracks | Matrix:
     if isinstance(exhibit, Scatter):
         return _scatter(exhibit)
     if isinstance(exhibit, Scores):
@@ -62,53 +63,53 @@ def _drawn(exhibit: Scores | Heatmap | Map | Scatter) -> Plot | Tracks | Matrix:
     return _heatmap(exhibit) if isinstance(exhibit, Heatmap) else _map(exhibit)
 
 
-def _scores(found: Scores) -> Tracks:
-    ends = [end for one in found.scores for end in (one.estimate.low, one.estimate.high)]
-    unit, tracks = Unit(found.share, max(ends)), []
-    strip = Strip(Scale.linear([0, *ends], share=found.share))
-    for one in found.scores:
-        name, size = clipped(one.name), one.estimate
+def _scores(exhibit: Scores) -> Tracks:
+    ends = [end for score in exhibit.scores for end in (score.estimate.low, score.estimate.high)]
+    unit, tracks = Unit(exhibit.share, max(ends)), []
+    strip = Strip(Scale.linear([0, *ends], share=exhibit.share))
+    for score in exhibit.scores:
+        name, size = shorten(score.name), score.estimate
         figure = Cell(unit.level(size.value), unit.ends(size.low, size.high))
         drawn = strip.bar(f"{name}: {figure.text}", size, "c0")
-        tracks.append(Track(Cell(name, one.note), drawn, figure, "low"))
-    return Tracks(found.title, tracks, strip.axis(), found.hint)
+        tracks.append(Track(Cell(name, score.note), drawn, figure, "low"))
+    return Tracks(exhibit.title, tracks, strip.axis(), exhibit.hint)
 
 
-def _heatmap(found: Heatmap) -> Matrix:
-    rows, columns = ([clipped(one, 16) for one in each] for each in (found.rows, found.columns))
+def _heatmap(heatmap: Heatmap) -> Matrix:
+    rows, columns = ([shorten(n, 16) for n in axis] for axis in (heatmap.rows, heatmap.columns))
 
     def cell(value: float, row: str, column: str) -> tuple[str, str, str]:
-        if not _FAINTEST <= value <= 1:
+        if not _MIN_SHADED <= value <= 1:
             return "", "", ""
         words = f"{row}: {PERCENT.level(value)} on {column}"
         return f"{100 * value:.0f}", f"right s{math.ceil(_SHADES * value)}", words
 
     cells = [
         [cell(value, row, column) for value, column in zip(values, columns, strict=True)]
-        for values, row in zip(found.values, rows, strict=True)
+        for values, row in zip(heatmap.values, rows, strict=True)
     ]
-    return Matrix(found.title, rows, columns, cells, found.hint, found.axes)
+    return Matrix(heatmap.title, rows, columns, cells, heatmap.hint, heatmap.axes)
 
 
-def _plane(found: Map | Scatter) -> Plane:
-    xs, ys, _ = zip(*found.points, strict=True)
-    across, up = (Scale.linear(each, margin=0.06) for each in (xs, ys))
+def _plane(exhibit: Map | Scatter) -> Plane:
+    xs, ys, _ = zip(*exhibit.points, strict=True)
+    across, up = (Scale.linear(values, margin=0.06) for values in (xs, ys))
     return Plane(Scale(across.low, across.high, ()), Scale(up.low, up.high, ()))
 
 
-def _map(found: Map) -> Plot:
-    return _plane(found).map(
-        found.title, [(x, y, clipped(name, 16)) for x, y, name in found.points], found.hint
+def _map(exhibit: Map) -> Plot:
+    return _plane(exhibit).map(
+        exhibit.title, [(x, y, shorten(name, 16)) for x, y, name in exhibit.points], exhibit.hint
     )
 
 
-def _scatter(found: Scatter) -> Plot:
-    plane, marks = _plane(found), []
-    for place in sorted({place for _, _, place in found.points}):
-        points = [(x, y) for x, y, own in found.points if own == place]
+def _scatter(scatter: Scatter) -> Plot:
+    plane, marks = _plane(scatter), []
+    for place in sorted({place for _, _, place in scatter.points}):
+        points = [(x, y) for x, y, group in scatter.points if group == place]
         marks.append(plane.dots(points, f"dot {colour(place) if place >= 0 else 'grey'}", place))
     keys = [
-        Key(marker_swatch(f"dot large {colour(place)}", place), clipped(name, 30))
-        for place, name in enumerate(found.names)
+        Key(marker_swatch(f"dot large {colour(place)}", place), shorten(name, 30))
+        for place, name in enumerate(scatter.names)
     ]
-    return plane.plot(found.title, ("first axis", "second axis"), marks, keys, found.hint)
+    return plane.plot(scatter.title, ("first axis", "second axis"), marks, keys, scatter.hint)

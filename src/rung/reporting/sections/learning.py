@@ -1,4 +1,4 @@
-"""How the error moved with epochs and with examples, and what simpler models reach."""
+"""Loss curves, the learning curve and the baselines."""
 
 import math
 
@@ -15,9 +15,9 @@ from rung.reporting.blocks import (
     Text,
     Track,
     Tracks,
-    clipped,
     figures,
     hint,
+    shorten,
     table,
 )
 from rung.reporting.document import Document
@@ -33,6 +33,7 @@ _LOSSES = {"train_loss": ("train", "c0 d1"), "dev_loss": ("dev", "c1")}
 
 
 def training(document: Document) -> list[Block]:
+    """The section with the loss curves, the learning curve and the probe of a larger net."""
     summary, analysis, history = document.summary, document.analysis, document.history
     plots, notes = [], []
     if len(history):
@@ -53,7 +54,7 @@ def _larger(net: LargerNetProbe, unit: Unit) -> Text:
     ends = unit.ends(gain.low, gain.high)
     return Text(
         f"A larger net, trained for longer, has an error of {seen} on train and {unseen} held out. "
-        f"Its gain over this model is {unit.change(gain.value)}{' points' * unit.share}"
+        f"Its gain over this model is {unit.change(gain.value)}{' points' if unit.share else ''}"
         + (f" ({ends})." if ends else ".")
     )
 
@@ -71,18 +72,19 @@ def _losses(name: str, history: pd.DataFrame, searched: bool) -> Plot:
         Scale.linear([0, history["epoch"].max()], margin=0.02),
         Scale.logarithmic(loss for _, points in lines for _, loss in points),
     )
-    thin = " thin" * (len(jobs) > 1)
+    thin = " thin" if len(jobs) > 1 else ""
     marks = [plane.line(points, _LOSSES[column][1] + thin) for column, points in lines]
     drawn = {column for (column, _), mark in zip(lines, marks, strict=True) if mark}
     keys = [Key(line_swatch(look), text) for key, (text, look) in _LOSSES.items() if key in drawn]
-    words = [f"Of {clipped(name)}, the recipe with the most weight."] * searched
-    words += [f"Each of {len(jobs)} networks has its own lines."] * bool(thin)
+    words = [f"Of {shorten(name)}, the recipe with the most weight."] if searched else []
+    if thin:
+        words.append(f"Each of {len(jobs)} networks has its own lines.")
     words += [
         "The training loss is that of the batches, with any dropout, smoothing and augmentation."
     ]
     if len(lost := history["epoch"][~np.isfinite(history["train_loss"].astype(float))]):
         words.append(f"It stopped being finite at epoch {brief(lost.min())}.")
-    axes = "epoch", "loss" + ", on a log scale" * plane.y.log
+    axes = "epoch", "loss" + (", on a log scale" if plane.y.log else "")
     return plane.plot("Loss curves", axes, marks, keys, " ".join(words))
 
 
@@ -102,9 +104,10 @@ def recipe_curves(summary: Summary, history: pd.DataFrame) -> list[Plot]:
     plane = Plane(epochs, Scale.logarithmic(losses))
     looks = {True: "c1", False: "grey thin"}
     keys = [Key(line_swatch(looks[True]), "in the model")]
-    keys += [Key(line_swatch(looks[False]), "left out")] * (not lines[0][0])
+    if not lines[0][0]:
+        keys.append(Key(line_swatch(looks[False]), "left out"))
     marks = [plane.line(points, looks[used]) for used, points in lines]
-    axes = "epoch", "dev loss" + ", on a log scale" * plane.y.log
+    axes = "epoch", "dev loss" + (", on a log scale" if plane.y.log else "")
     return [plane.plot("Dev loss of each recipe", axes, marks, keys)]
 
 
@@ -137,17 +140,22 @@ def _learning_curve(curve: LearningCurve, unit: Unit) -> Plot:
 
 
 def baselines(document: Document) -> list[Block]:
-    found = document.analysis.baselines
-    if not (found and found.model and found.baselines):
+    """The section that sets the model's dev error beside each baseline's."""
+    compared = document.analysis.baselines
+    if not (compared and compared.model and compared.baselines):
         return []
     unit = error_unit(document.summary)
-    rows = [(Cell("this model"), found.model, "c1")]
-    for one in sorted(found.baselines, key=lambda one: one.error.value):
-        lead = one.lead
+    rows = [(Cell("this model"), compared.model, "c1")]
+    for baseline in sorted(compared.baselines, key=lambda baseline: baseline.error.value):
+        lead = baseline.lead
         side = "better" if lead.low > 0 else "worse" if lead.high < 0 else ""
         note = f"{side} by {unit.number(abs(lead.value))}" if side else "level, within noise"
         rows.append(
-            (Cell(one.name, note + " points" * bool(side and unit.share)), one.error, "ink")
+            (
+                Cell(baseline.name, note + (" points" if side and unit.share else "")),
+                baseline.error,
+                "ink",
+            )
         )
     ends = [end for _, error, _ in rows for end in (0, error.value, error.high)]
     strip, tracks = Strip(Scale.linear(ends, share=unit.share)), []
@@ -156,25 +164,28 @@ def baselines(document: Document) -> list[Block]:
         tracks.append(
             Track(name, strip.interval(f"{name.text}: {figure.text}", error, look), figure)
         )
-    title = f"Error by {clipped(found.metric)} on {format_count(found.examples, 'dev example')}"
+    title = (
+        f"Error by {shorten(compared.metric)} on {format_count(compared.examples, 'dev example')}"
+    )
     words = (
         "Better and worse rest on a paired comparison, so they can be clear even where the "
         "intervals overlap."
     )
-    if any(one.rung == "dev" and one.examples > found.examples for one in document.summary.ladder):
+    if any(r.rung == "dev" and r.examples > compared.examples for r in document.summary.ladder):
         words += " These are only some of dev, so the model's error differs from the ladder's."
     return figures([Tracks(title, tracks, strip.axis(), words)])
 
 
 def dev_sizes(document: Document) -> list[Block]:
+    """A table of the dev examples needed to detect each difference in error."""
     if not (sizes := document.analysis.dev_sizes):
         return []
     share = error_unit(document.summary).share
     rows = [
-        [brief(100 * one.difference if share else one.difference), f"{one.examples:,}"]
-        for one in sizes
+        [brief(100 * size.difference if share else size.difference), f"{size.examples:,}"]
+        for size in sizes
     ]
-    head = "Difference in error" + ", in points" * share, "Dev examples needed"
+    head = "Difference in error" + (", in points" if share else ""), "Dev examples needed"
     words = (
         "With so many, a paired comparison of two models sees the difference four times in five."
     )

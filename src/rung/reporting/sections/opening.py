@@ -15,9 +15,9 @@ from rung.reporting.blocks import (
     Fold,
     Track,
     Tracks,
-    clipped,
-    listed,
+    join_names,
     prose,
+    shorten,
 )
 from rung.reporting.document import Document
 from rung.reporting.drawing.scales import Scale
@@ -43,6 +43,8 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Tile:
+    """One headline figure."""
+
     name: str
     figure: str
     note: str
@@ -50,6 +52,8 @@ class Tile:
 
 @dataclass(frozen=True)
 class Opening:
+    """The top of a page: its title, verdict, headline figures, ladder and advice."""
+
     title: str
     about: Sequence[str]
     tone: str
@@ -60,19 +64,22 @@ class Opening:
 
 
 def kind_name(kind: str) -> str:
+    """A kind of finding, in words."""
     return _KINDS.get(kind, kind.replace("-", " "))
 
 
 def error_unit(summary: Summary) -> Unit:
+    """The format of the ladder's errors."""
     sizes = [rung.error for rung in summary.ladder if math.isfinite(rung.error)]
     return Unit(summary.metric in summary.shares, max(sizes, default=None))
 
 
 def opening(document: Document) -> Opening:
+    """The top of a run's report."""
     summary = document.summary
-    targets = listed([clipped(target.name, 40) for target in summary.targets], 2)
+    targets = join_names([shorten(target.name, 40) for target in summary.targets], 2)
     title = ": ".join(
-        filter(None, (clipped(summary.data, 48), targets and f"predicting {targets}"))
+        filter(None, (shorten(summary.data, 48), targets and f"predicting {targets}"))
     )
     took = f"{brief(summary.seconds, 1)} s" if summary.model and summary.seconds >= 1 else ""
     kind = summary.targets[0].kind if len(summary.targets) == 1 else ""
@@ -91,8 +98,8 @@ def _verdict(summary: Summary) -> tuple[str, str]:
     if summary.interrupted:
         return "warning", "Stopped early: these figures describe an unfinished model"
     for severity, start in (("problem", ""), ("warning", "No problem, but ")):
-        if kinds := [kind_name(one.kind) for one in summary.findings if one.severity == severity]:
-            names = listed(list(dict.fromkeys(kinds)), 3)
+        if kinds := [kind_name(f.kind) for f in summary.findings if f.severity == severity]:
+            names = join_names(list(dict.fromkeys(kinds)), 3)
             return severity, f"{start}{format_count(len(kinds), severity)}: {names}"
     return "good", "No problem found"
 
@@ -102,12 +109,12 @@ def _tiles(document: Document) -> list[Tile]:
     unit, tiles = error_unit(summary), []
     for name, scores in list(summary.scores.items())[-1:]:
         if score := scores.get(summary.metric):
-            own = Unit(unit.share, score.value)
-            title = f"{clipped(summary.metric, 40)} on {name}"
-            tiles.append(Tile(title, own.level(score.value), own.ends(score.low, score.high)))
-    if (rivals := analysis.baselines) and rivals.baselines:
-        best = min(rivals.baselines, key=lambda one: one.error.value)
-        lead, points = best.lead, " points" * unit.share
+            scale = Unit(unit.share, score.value)
+            title = f"{shorten(summary.metric, 40)} on {name}"
+            tiles.append(Tile(title, scale.level(score.value), scale.ends(score.low, score.high)))
+    if (compared := analysis.baselines) and compared.baselines:
+        best = min(compared.baselines, key=lambda baseline: baseline.error.value)
+        lead, points = best.lead, " points" if unit.share else ""
         side = "behind" if lead.low > 0 else "ahead" if lead.high < 0 else ""
         note = (
             f"by {unit.number(abs(lead.value))}{points} on dev" if side else "within noise, on dev"
@@ -117,8 +124,8 @@ def _tiles(document: Document) -> list[Tile]:
         note = f"forecast: {unit.ends(curve.twice.low, curve.twice.high)}".removesuffix(": ")
         tiles.append(Tile("error at twice the data", unit.level(curve.twice.value), note))
     if verdicts := analysis.verdicts:
-        met = sum(one.met for one in verdicts)
-        slipped = sum(one.met and one.met_on_test is False for one in verdicts)
+        met = sum(verdict.met for verdict in verdicts)
+        slipped = sum(verdict.met and verdict.met_on_test is False for verdict in verdicts)
         note = f"but {slipped} missed on test" if slipped else "judged on dev"
         tiles.append(Tile("requirements met", f"{met} of {len(verdicts)}", note))
     return tiles
@@ -136,7 +143,7 @@ def _ladder(summary: Summary) -> Tracks | None:
         if (gap := into.get(rung.rung)) and gap.upper in rungs:
             tracks.append(_gap(strip, unit, gap, rungs[gap.upper], rung, said[gap]))
         level, interval = unit.level(rung.error), unit.ends(rung.low, rung.high)
-        words = f"{rung.rung}: an error of {level}" + f" ({interval})" * bool(interval)
+        words = f"{rung.rung}: an error of {level}" + (f" ({interval})" if interval else "")
         drawn = strip.interval(words, Estimate(rung.error, rung.low, rung.high), "ink")
         source = format_count(rung.examples, "example") if rung.examples else "as you gave it"
         tracks.append(Track(Cell(rung.rung, source), drawn, Cell(level, interval), "rung"))
@@ -145,13 +152,13 @@ def _ladder(summary: Summary) -> Tracks | None:
         hint += " The model was refitted on train and dev, so only the test rung is its own."
     if summary.final:
         hint += " These are the errors of a backtest: the shipped model then trained on all rows."
-    return Tracks(f"The ladder: error by {clipped(summary.metric)}", tracks, strip.axis(), hint)
+    return Tracks(f"The ladder: error by {shorten(summary.metric)}", tracks, strip.axis(), hint)
 
 
 def _gap(strip: Strip, unit: Unit, gap: Gap, upper: Rung, lower: Rung, remark: str) -> Track:
     size, interval = unit.change(gap.value), unit.ends(gap.low, gap.high)
     look = "clear" if gap.low > 0 and not remark else "faint"
-    name = Cell(gap.name, remark or f"none: {gap.lower} is better" * (gap.high < 0))
+    name = Cell(gap.name, remark or (f"none: {gap.lower} is better" if gap.high < 0 else ""))
     if remark in MARKS:
         look, name = "largest", Cell(gap.name, badge=remark, tone="largest")
     drawn = strip.step(f"{gap.name}: a gap of {size}", upper.error, lower.error, look)
@@ -159,10 +166,10 @@ def _gap(strip: Strip, unit: Unit, gap: Gap, upper: Rung, lower: Rung, remark: s
 
 
 def findings(document: Document) -> list[Block]:
-    """No problem or warning is folded away."""
-    found = document.summary.findings
-    shown = max(sum(one.severity != "note" for one in found), _FINDINGS_SHOWN)
-    if len(found) <= shown + 1:
-        return [Findings(found)] if found else []
-    rest = Fold(f"{len(found) - shown:,} more notes", [Findings(found[shown:])])
-    return [Findings(found[:shown]), rest]
+    """The section of findings. No problem or warning is folded away."""
+    ranked = document.summary.findings
+    shown = max(sum(finding.severity != "note" for finding in ranked), _FINDINGS_SHOWN)
+    if len(ranked) <= shown + 1:
+        return [Findings(ranked)] if ranked else []
+    rest = Fold(f"{len(ranked) - shown:,} more notes", [Findings(ranked[shown:])])
+    return [Findings(ranked[:shown]), rest]

@@ -1,12 +1,13 @@
 """The steps of ``rung improve``."""
 
-from rung.reporting.blocks import Block, Cell, Text, clipped, heading, hint, table
+from rung.reporting.blocks import Block, Cell, Text, heading, hint, shorten, table
 from rung.reporting.document import Document
 from rung.reporting.figures import Unit
 from rung.reporting.text import outcome
 
 
 def steps(document: Document) -> list[Block]:
+    """The section on each fix that was tried, and whether it was kept."""
     summary = document.summary
     if (record := summary.improvement) is None:
         return []
@@ -14,7 +15,7 @@ def steps(document: Document) -> list[Block]:
     unit = Unit(summary.metric in summary.shares, like)
     rows = [
         [
-            Cell(clipped(step.change, 200), f"against {step.finding}"),
+            Cell(shorten(step.change, 200), f"against {step.finding}"),
             Cell(
                 "",
                 step.reason,
@@ -34,6 +35,6 @@ def steps(document: Document) -> list[Block]:
     if record.chores:
         blocks += [
             heading("What only you can do"),
-            *(Text(f"{one.kind}: {one.message}") for one in record.chores),
+            *(Text(f"{action.kind}: {action.message}") for action in record.chores),
         ]
     return blocks

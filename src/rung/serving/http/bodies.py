@@ -16,12 +16,12 @@ from rung.serving.refusals import Refusal, over_limit
 from rung.settings.serving import Extras
 
 KEY_HEADER = "X-Rung-Key"
-LONGEST_KEY = 500
+MAX_KEY_LENGTH = 500
 _FORM = 'The body is a JSON object, as {"inputs": [...]}'
 
 
 def as_response(content: Any, status: int = 200) -> Response:
-    """A figure that is not finite becomes null."""
+    """A JSON response. A figure that is not finite becomes null."""
     body = to_json(content, inf_nan_mode="null", fallback=_plain)
     return Response(body, status, media_type="application/json")
 
@@ -31,7 +31,10 @@ def _plain(value: Any) -> Any:
 
 
 async def read_body(request: Request, most_mb: float) -> bytes:
-    """A body that says it is too large is refused unread, and any other as soon as it is."""
+    """Read a request's body, up to ``most_mb`` megabytes.
+
+    A body that says it is too large is refused unread, and any other as soon as it is.
+    """
     stated, chunks, size = request.headers.get("content-length", ""), list[bytes](), 0
     too_large = stated.isdecimal() and float(stated) > most_mb * 1e6
     while not too_large:
@@ -46,6 +49,7 @@ async def read_body(request: Request, most_mb: float) -> bytes:
 
 
 def parse_body(body: bytes) -> Any:
+    """Parse a body as JSON, with or without a byte order mark."""
     try:
         return from_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
@@ -61,7 +65,7 @@ async def prediction_request(
     """
     headers = request.headers
     if headers.get("content-type", "").lower().startswith("multipart/"):
-        fields = await _uploaded(request, body, kind)
+        fields = await _read_upload(request, body, kind)
     elif not isinstance(fields := parse_body(body), dict) or "inputs" not in fields:
         raise RungError(f"{_FORM}.")
     extras = None
@@ -73,8 +77,10 @@ async def prediction_request(
         extras = _extras({name: fields[name] for name in others})
     if (key := fields.get("key", headers.get(KEY_HEADER))) is None:
         return fields["inputs"], None, extras
-    if type(key) not in (str, int) or not 0 < len(str(key)) <= LONGEST_KEY:
-        raise RungError(f"A key is a whole number, or a string of 1 to {LONGEST_KEY} characters.")
+    if type(key) not in (str, int) or not 0 < len(str(key)) <= MAX_KEY_LENGTH:
+        raise RungError(
+            f"A key is a whole number, or a string of 1 to {MAX_KEY_LENGTH} characters."
+        )
     return fields["inputs"], str(key), extras
 
 
@@ -87,7 +93,7 @@ def _extras(fields: dict[str, Any]) -> Extras | None:
     return None if extras == Extras() else extras
 
 
-async def _uploaded(request: Request, body: bytes, kind: Kind) -> dict[str, Any]:
+async def _read_upload(request: Request, body: bytes, kind: Kind) -> dict[str, Any]:
     """Every file is an input, in order. Its name plays no part."""
     if not isinstance(kind, Files):
         raise Refusal(415, f"Uploads are for images and sound. {_FORM}.")
@@ -107,10 +113,10 @@ async def _uploaded(request: Request, body: bytes, kind: Kind) -> dict[str, Any]
         raise RungError(f"The upload cannot be read: {cause}") from None
     try:
         parts = form.multi_items()
-        inputs = [await one.read() for _, one in parts if isinstance(one, UploadFile)]
+        inputs = [await part.read() for _, part in parts if isinstance(part, UploadFile)]
     finally:
         await form.close()
-    fields: dict[str, Any] = {name: one for name, one in parts if isinstance(one, str)}
+    fields: dict[str, Any] = {name: part for name, part in parts if isinstance(part, str)}
     if not inputs or "inputs" in fields:
         raise RungError("Each input of an upload is a file, as with curl -F inputs=@FILE.")
     return fields | {"inputs": inputs}

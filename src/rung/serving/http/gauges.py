@@ -10,17 +10,19 @@ _SIZES = tuple(2**power for power in range(11))
 
 
 class Gauges:
+    """The server's Prometheus counters and histograms."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        own: dict[str, Any] = {"namespace": "rung", "registry": self.registry}
-        requests = Counter("requests", "Requests answered", ("route", "status"), **own)
+        common: dict[str, Any] = {"namespace": "rung", "registry": self.registry}
+        requests = Counter("requests", "Requests answered", ("route", "status"), **common)
         seconds = Histogram(
-            "request_seconds", "Time to answer", ("route",), buckets=_SECONDS, **own
+            "request_seconds", "Time to answer", ("route",), buckets=_SECONDS, **common
         )
-        predictions = Counter("predictions", "Inputs answered", ("arm",), **own)
+        predictions = Counter("predictions", "Inputs answered", ("arm",), **common)
         self.requests, self.seconds = cache(requests.labels), cache(seconds.labels)
         self.predictions = cache(predictions.labels)
-        self.batches = Histogram("batch_inputs", "Inputs in a batch", buckets=_SIZES, **own)
-        self.labels = Counter("feedback", "Labels stored", **own)
-        self.in_flight = Gauge("requests_in_flight", "Requests under way", **own)
+        self.batches = Histogram("batch_inputs", "Inputs in a batch", buckets=_SIZES, **common)
+        self.labels = Counter("feedback", "Labels stored", **common)
+        self.in_flight = Gauge("requests_in_flight", "Requests under way", **common)

@@ -26,6 +26,7 @@ OPEN = ("/", "/health")
 
 
 def is_loopback(host: str) -> bool:
+    """Whether ``host`` is ``localhost`` or a loopback address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -41,6 +42,8 @@ def _name_of(address: bytes) -> str:
 
 
 class Middleware:
+    """ASGI middleware that checks the token, host and origin, maps errors, and counts requests."""
+
     def __init__(
         self, app: ASGIApp, routes: Collection[str], limits: Serving, token: str, gauges: Gauges
     ) -> None:

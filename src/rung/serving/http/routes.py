@@ -21,14 +21,15 @@ from rung.serving.monitoring import WINDOW, Drift, ProductionReport
 from rung.serving.refusals import Refusal
 from rung.serving.service import Service
 
-_FULL_BODIES_HELD, _LONGEST_WINDOW, _MIN_HELD = 16, 100_000, 64e6
+_FULL_BODIES_HELD, _MAX_WINDOW, _MIN_HELD = 16, 100_000, 64e6
 
 Arm = Annotated[str, Query(description="In an A/B test, A or B.")]
 
 
 def application(service: Service, token: str) -> FastAPI:
+    """The FastAPI application of ``service``."""
     names = " and ".join(model.path.resolve().name for model in service.models)
-    what = "An A/B test" if service.trial else "A run"
+    what = "An A/B test" if service.ab_test else "A run"
     app = FastAPI(
         title=names,
         version=version("rung"),
@@ -43,7 +44,7 @@ def application(service: Service, token: str) -> FastAPI:
     _add_page(app)
     app.add_exception_handler(RequestValidationError, _bad_query)
     if token:
-        schema.secured(app.openapi(), OPEN)
+        schema.require_token(app.openapi(), OPEN)
     routes = {getattr(route, "path", "") for route in app.routes}
     app.add_middleware(Middleware, routes=routes, limits=service.limits, token=token, gauges=gauges)
     return app
@@ -68,11 +69,11 @@ def _add_answering(app: FastAPI, service: Service, gauges: Gauges) -> None:
         held += len(body)
         try:
             inputs, key, extras = await prediction_request(request, body, service.kind)
-            found = await service.predict(inputs, key, len(body), extras)
+            answer = await service.predict(inputs, key, len(body), extras)
         finally:
             held -= len(body)
-        gauges.predictions(found.get("arm", ARMS[0])).inc(len(found["predictions"]))
-        return as_response(found)
+        gauges.predictions(answer.get("arm", ARMS[0])).inc(len(answer["predictions"]))
+        return as_response(answer)
 
     @app.post("/feedback", openapi_extra=schema.of_feedback(service))
     async def feedback(request: Request) -> Response:
@@ -88,19 +89,19 @@ def _add_reports(app: FastAPI, service: Service, gauges: Gauges) -> None:
         """Answers once the runs are loaded and warm."""
         runs = [
             {
-                "run": str(one.path),
-                "mark": one.mark,
-                "runtime": one.runtime,
-                "device": one.shipped.device,
+                "run": str(model.path),
+                "mark": model.mark,
+                "runtime": model.runtime,
+                "device": model.predictor.device,
             }
-            for one in service.models
+            for model in service.models
         ]
-        about = {"task": service.models[0].shipped.task.name, "runs": runs}
+        about = {"task": service.models[0].predictor.task.name, "runs": runs}
         return as_response({"status": "ok"} | (about if request.scope["trusted"] else {}))
 
     @app.get("/drift", response_model=Drift)
     async def drift(
-        arm: Arm = "A", last: Annotated[int, Query(ge=1, le=_LONGEST_WINDOW)] = WINDOW
+        arm: Arm = "A", last: Annotated[int, Query(ge=1, le=_MAX_WINDOW)] = WINDOW
     ) -> Response:
         """How the last inputs and outputs differ from training's."""
         return as_response(await service.drift(arm, last))
@@ -108,7 +109,7 @@ def _add_reports(app: FastAPI, service: Service, gauges: Gauges) -> None:
     @app.get("/ladder", response_model=ProductionReport)
     async def ladder(arm: Arm = "A") -> Response:
         """The run's ladder, down to the rung production."""
-        return as_response(await service.standing(arm))
+        return as_response(await service.production_report(arm))
 
     @app.get("/comparison", response_model=AbVerdict)
     async def comparison() -> Response:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rung.serving.ab_test import ARMS
-from rung.serving.http.bodies import KEY_HEADER, LONGEST_KEY
+from rung.serving.http.bodies import KEY_HEADER, MAX_KEY_LENGTH
 from rung.serving.kinds import Files
 from rung.serving.service import Service
 from rung.settings.serving import Extras
@@ -29,15 +29,17 @@ def _json(schema: dict[str, Any]) -> dict[str, Any]:
 def _responses(schema: dict[str, Any], **more: str) -> dict[str, Any]:
     fault = _json(_object(["detail"], detail=_STRING))
     faults = _FAULTS | {code.removeprefix("_"): text for code, text in more.items()}
-    found = {code: {"description": text, "content": fault} for code, text in faults.items()}
-    return {"200": {"description": "Done", "content": _json(schema)}} | found
+    errors = {code: {"description": text, "content": fault} for code, text in faults.items()}
+    return {"200": {"description": "Done", "content": _json(schema)}} | errors
 
 
 def of_predict(service: Service) -> dict[str, Any]:
+    """The OpenAPI operation of ``/predict``."""
+
     def listed(schema: dict[str, Any]) -> dict[str, Any]:
         return {"type": "array", "items": schema, "maxItems": service.limits.max_inputs}
 
-    key = {"type": ["string", "integer"], "maxLength": LONGEST_KEY, "description": _KEY}
+    key = {"type": ["string", "integer"], "maxLength": MAX_KEY_LENGTH, "description": _KEY}
     extras = Extras.model_json_schema()["properties"]
     content = _json(_object(["inputs"], inputs=listed(service.kind.schema()), key=key, **extras))
     if isinstance(service.kind, Files):
@@ -45,12 +47,12 @@ def of_predict(service: Service) -> dict[str, Any]:
         upload = _object(["inputs"], inputs=listed(file), key=_STRING, coverage=extras["coverage"])
         content["multipart/form-data"] = {"schema": upload}
     head = {"id": {"type": ["string", "null"]}, "error": _STRING}
-    each = [
+    by_model = [
         {"type": "object", "properties": head | model.output_properties, "required": ["id"]}
         for model in service.models
     ]
-    prediction = each[0] if each[0] == each[-1] else {"anyOf": each}
-    arm = {"arm": {"enum": list(ARMS)}} if service.trial else {}
+    prediction = by_model[0] if by_model[0] == by_model[-1] else {"anyOf": by_model}
+    arm = {"arm": {"enum": list(ARMS)}} if service.ab_test else {}
     notes = {"type": "array", "items": _STRING, "description": "What reading changed or ignored."}
     answer = _object(["predictions"], predictions=listed(prediction), notes=notes, **arm)
     return {
@@ -63,22 +65,24 @@ def of_predict(service: Service) -> dict[str, Any]:
 
 
 def of_feedback(service: Service) -> dict[str, Any]:
+    """The OpenAPI operation of ``/feedback``."""
     label: dict[str, Any] = {"not": {}, "description": "This run takes no labels."}
     if labelling := service.models[0].labelling:
         label = labelling.adapter.json_schema() | {"description": labelling.example}
     new = {"type": "boolean", "description": "Allows a class that the model does not have."}
-    one = _object(["id", "label"], id=_STRING, label=label, new=new)
+    entry = _object(["id", "label"], id=_STRING, label=label, new=new)
     answer = _object(["stored"], stored={"type": "integer"})
     return {
         "requestBody": {
             "required": True,
-            "content": _json({"anyOf": [one, {"type": "array", "items": one}]}),
+            "content": _json({"anyOf": [entry, {"type": "array", "items": entry}]}),
         },
         "responses": _responses(answer, _404="No such id", _409="The server keeps no log"),
     }
 
 
-def secured(document: dict[str, Any], open_paths: tuple[str, ...]) -> None:
+def require_token(document: dict[str, Any], open_paths: tuple[str, ...]) -> None:
+    """Declare in an OpenAPI document that all but ``open_paths`` need the bearer token."""
     bearer = {"token": {"type": "http", "scheme": "bearer"}}
     document.setdefault("components", {})["securitySchemes"] = bearer
     document["security"] = [{"token": []}]

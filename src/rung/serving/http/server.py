@@ -24,7 +24,8 @@ from rung.settings.serving import TOKEN, Serving
 _TICK, _IDLE_SECONDS = 0.05, 75  # A proxy's own limit on idle connections is usually a minute.
 
 
-def listening(host: str, port: int) -> socket.socket:
+def open_socket(host: str, port: int) -> socket.socket:
+    """Open a listening socket."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address[:2], family=family)
@@ -44,7 +45,7 @@ def _not_a_requests_bar(record: logging.LogRecord) -> bool:
 
 
 class Server:
-    """What ``rung.serve`` returns. It runs on a thread of its own."""
+    """A running HTTP server, on a thread of its own. ``rung.serve`` returns it."""
 
     def __init__(self, models: Sequence[Model], limits: Serving) -> None:
         token = os.environ.get(TOKEN, "").strip()
@@ -56,7 +57,7 @@ class Server:
             )
         with ExitStack() as held:
             # The port comes first, so that a server which cannot start leaves the log alone.
-            listener = held.enter_context(listening(limits.host, limits.port))
+            listener = held.enter_context(open_socket(limits.host, limits.port))
             service = held.enter_context(closing(Service(models, limits)))
             config = uvicorn.Config(
                 application(service, token),
@@ -94,7 +95,7 @@ class Server:
         self._ended.wait()
 
     def wait(self, ready: str = "") -> None:
-        """Until SIGTERM or Ctrl-C, and then as ``stop``. A second Ctrl-C does not wait.
+        """Block until SIGTERM or Ctrl-C, and then ``stop``. A second Ctrl-C does not wait.
 
         ``ready`` is said once a signal would be handled.
         """

@@ -23,4 +23,5 @@ _KINDS: dict[str, Callable[[InputSpec, Serving], Kind]] = {
 
 
 def kind_of(input_spec: InputSpec, limits: Serving | None = None) -> Kind:
+    """The parser of the inputs that ``input_spec`` describes."""
     return _KINDS[input_spec.kind](input_spec, limits or Serving())

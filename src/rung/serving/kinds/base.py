@@ -13,6 +13,8 @@ from rung.settings.serving import Serving
 
 @dataclass(frozen=True)
 class Kind(ABC):
+    """The parser and JSON Schema of one kind of input, with the server's limits on it."""
+
     input_spec: InputSpec
     limits: Serving = field(default_factory=Serving)
 
@@ -20,17 +22,17 @@ class Kind(ABC):
         """A request's ``inputs``, as they are logged."""
         if not isinstance(items, list | tuple):
             raise RungError(f"The inputs are a list, even of one, and not {json_name(items)}.")
-        return self._each(items)
+        return self._parse_items(items)
 
-    def checked(self, items: Any) -> list[Any]:
-        """``parsed``, if they are within the limits."""
+    def validate(self, items: Any) -> list[Any]:
+        """Parse a request's ``inputs``, and refuse them if they pass a limit."""
         if isinstance(items, list) and len(items) > (most := self.limits.max_inputs):
             raise over_limit(f"The request has {len(items):,} inputs", most, "inputs", "max_inputs")
         self._check_sizes(inputs := self.parsed(items))
         return inputs
 
     @abstractmethod
-    def _each(self, items: Sequence[Any]) -> list[Any]: ...
+    def _parse_items(self, items: Sequence[Any]) -> list[Any]: ...
 
     @abstractmethod
     def _check_sizes(self, inputs: Sequence[Any]) -> None: ...

@@ -21,12 +21,15 @@ _BLANK_SIDE, _BLANK_RATE = 32, 16_000
 
 
 class Files(Kind):
-    """Sizes come from the files' headers. One without a header is left for its decoder to name."""
+    """Inputs that are files, as bytes or in base64.
+
+    Sizes come from the files' headers. One without a header is left for its decoder to name.
+    """
 
     folder: ClassVar[str]
     media_type: ClassVar[str]
 
-    def _each(self, items: Sequence[Any]) -> list[Any]:
+    def _parse_items(self, items: Sequence[Any]) -> list[Any]:
         return [self._content(item, place) for place, item in enumerate(items)]
 
     def _content(self, item: Any, place: int) -> bytes:
@@ -51,6 +54,8 @@ class Files(Kind):
 
 
 class Images(Files):
+    """Image files, limited by their pixels in all."""
+
     folder, media_type = "images", "image/*"
 
     def _check_sizes(self, inputs: Sequence[Any]) -> None:
@@ -77,6 +82,8 @@ class Images(Files):
 
 
 class Sounds(Files):
+    """Sound files, limited by their seconds in all."""
+
     folder, media_type = "clips", "audio/*"
 
     def _check_sizes(self, inputs: Sequence[Any]) -> None:

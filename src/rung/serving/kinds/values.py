@@ -17,7 +17,7 @@ _LEVELS_SHOWN = 100
 
 
 class Rows(Kind):
-    """As in a file of JSON Lines, a key that only some rows lack is a gap."""
+    """Rows of a table. As in JSON Lines, a key that only some rows lack is a missing value."""
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -29,9 +29,9 @@ class Rows(Kind):
 
     @cached_property
     def _of_text(self) -> list[str]:
-        return [one.name for one in self.input_spec.columns if one.kind in ("text", "labels")]
+        return [c.name for c in self.input_spec.columns if c.kind in ("text", "labels")]
 
-    def _each(self, items: Sequence[Any]) -> list[Any]:
+    def _parse_items(self, items: Sequence[Any]) -> list[Any]:
         rows, lacking = [], Counter[str]()
         for place, item in enumerate(items):
             if not isinstance(item, dict):
@@ -41,7 +41,7 @@ class Rows(Kind):
                 )
             row = dict(item)
             if not self._wanted <= row.keys():
-                lacking.update(self._completed(row))
+                lacking.update(self._complete(row))
             for name in self.names:
                 if (kind := type(cell := row[name])) not in _CELLS:
                     row[name] = _cell(cell, name, place)
@@ -55,17 +55,18 @@ class Rows(Kind):
             )
         return rows
 
-    def _completed(self, row: dict[str, Any]) -> list[str]:
-        """Fill in each name, from a key that differs only in case, or as a gap. Gives the gaps."""
+    def _complete(self, row: dict[str, Any]) -> list[str]:
+        """Fill in each name from a key that differs only in case. Return those left missing."""
         spare: dict[str, list[str]] = {}
         for key in row.keys() - self._wanted:
             spare.setdefault(level_key(key), []).append(key)
-        gaps = []
+        missing = []
         for name in (name for name in self.names if name not in row):
             alike = spare.pop(level_key(name), ())
             row[name] = row.pop(alike[0]) if len(alike) == 1 else None
-            gaps += [name] * (len(alike) != 1)
-        return gaps
+            if len(alike) != 1:
+                missing.append(name)
+        return missing
 
     def _check_sizes(self, inputs: Sequence[Any]) -> None:
         names = self._of_text
@@ -80,7 +81,7 @@ class Rows(Kind):
             types = ["number", "string"] if column.kind in ("number", "date") else ["string"]
             types += {"category": ["number", "boolean"], "labels": ["array"]}.get(column.kind, [])
             columns[column.name] = {"type": [*types, "null"], "description": column.kind}
-            if levels := [one for one in self.input_spec.levels.get(column.name, ()) if one]:
+            if levels := [level for level in self.input_spec.levels.get(column.name, ()) if level]:
                 columns[column.name]["examples"] = levels[:_LEVELS_SHOWN]
         return {"title": "row", "type": "object", "properties": columns, "required": self.names}
 
@@ -91,7 +92,7 @@ class Rows(Kind):
 def _cell(cell: Any, name: str, place: int) -> Any:
     if isinstance(cell, np.generic):
         return None if cell != cell else cell.item()
-    if isinstance(cell, list) and all(type(one) in _CELLS for one in cell):
+    if isinstance(cell, list) and all(type(item) in _CELLS for item in cell):
         return cell
     raise RungError(
         f"Column {name!r} of input {place} is {json_name(cell)}. A cell is a number, a string, "
@@ -100,9 +101,9 @@ def _cell(cell: Any, name: str, place: int) -> Any:
 
 
 class Texts(Kind):
-    """Where the training table had columns of text, an object of those will do as well."""
+    """Texts. Where the training table had columns of text, an object of those will do as well."""
 
-    def _each(self, items: Sequence[Any]) -> list[Any]:
+    def _parse_items(self, items: Sequence[Any]) -> list[Any]:
         return [self._text(item, place) for place, item in enumerate(items)]
 
     def _check_sizes(self, inputs: Sequence[Any]) -> None:
@@ -116,7 +117,7 @@ class Texts(Kind):
             cells = [item.get(name, 0) for name in names]
             if all(cell is None or isinstance(cell, str) for cell in cells):
                 return "\n".join((cell or "").strip() for cell in cells)
-        other = f", or an object with strings for {listing(names)}" * bool(names)
+        other = f", or an object with strings for {listing(names)}" if names else ""
         raise RungError(f"Input {place} is {json_name(item)}. A text is a string{other}.")
 
     def schema(self) -> dict[str, Any]:
@@ -131,7 +132,9 @@ class Texts(Kind):
 
 
 class Tensors(Kind):
-    def _each(self, items: Sequence[Any]) -> list[Any]:
+    """Nested lists of numbers, in one fixed shape."""
+
+    def _parse_items(self, items: Sequence[Any]) -> list[Any]:
         shape, whole = self.input_spec.shape, self.input_spec.whole
         for place, item in enumerate(items):
             try:
@@ -148,7 +151,7 @@ class Tensors(Kind):
         """Their shape is fixed."""
 
     def source(self, inputs: Sequence[Any]) -> list[Any]:
-        return [np.array(one, np.int64 if self.input_spec.whole else np.float32) for one in inputs]
+        return [np.array(x, np.int64 if self.input_spec.whole else np.float32) for x in inputs]
 
     def schema(self) -> dict[str, Any]:
         schema: dict[str, Any] = {"type": "integer" if self.input_spec.whole else "number"}
