@@ -31,21 +31,21 @@ def advice_context_of(
     fixed = settings.fixed().keys()
     restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
     winner = baselines.winner if baselines and baselines.metric == prepared.metric.name else None
-    known = None
+    mismatch_remedy = None
     if isinstance(task, Advising) and of_split.own_dev:
-        known = task.against_mismatch(prepared.examples, prepared.split)
+        mismatch_remedy = task.against_mismatch(prepared.examples, prepared.split)
     return replace(
         of_split,
         bias_remedy=_against_bias(fitted, plan, analysis),
         variance_remedy=_against_variance(recipe, plan),
         harmless_variance=task.variance_advice() if isinstance(task, CanOverfit) else None,
-        mismatch_remedy=known,
+        mismatch_remedy=mismatch_remedy,
         curve=analysis.curve,
         larger=analysis.larger,
         shifted=checks.most_shifted,
         searched=len(plan.candidates) > 1 and restrainable,
-        histories=tuple(one.history for one in fitted.model if not one.recipe.patience),
-        temperature=max((one.temperature for one in analysis.calibration), default=1.0),
+        histories=tuple(member.history for member in fitted.model if not member.recipe.patience),
+        temperature=max((head.temperature for head in analysis.calibration), default=1.0),
         baseline_error=winner.error.value if winner else None,
         giving=" as dev=" if task.input_spec().kind == "tensor" else AdviceContext.giving,
         has_answers=not isinstance(task, Generating | CanOverfit),

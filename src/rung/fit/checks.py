@@ -49,19 +49,19 @@ def subsample_rows(prepared: Prepared, rows: np.ndarray) -> np.ndarray:
     return sample(rows, int(most), prepared.settings.seed)
 
 
-def part(prepared: Prepared, name: str, everyone: np.ndarray) -> DataPart:
+def part(prepared: Prepared, name: str, all_rows: np.ndarray) -> DataPart:
     task, examples, digests = prepared.task, prepared.examples, prepared.digests
-    rows, census = subsample_rows(prepared, everyone), None
-    if digests is not None and len(rows) < len(everyone):
-        census = Census(examples.ids[everyone], prepared.truth[everyone], digests[everyone])
+    rows, census = subsample_rows(prepared, all_rows), None
+    if digests is not None and len(rows) < len(all_rows):
+        census = Census(examples.ids[all_rows], prepared.truth[all_rows], digests[all_rows])
     sides = (
-        None if each is None else each[rows]
-        for each in (digests, examples.groups, examples.weights)
+        None if values is None else values[rows]
+        for values in (digests, examples.groups, examples.weights)
     )
     views = task.metadata(examples, rows), task.embed(examples, rows)
-    own_digests, groups, weights = sides
+    row_digests, groups, weights = sides
     return DataPart(
-        name, examples.ids[rows], prepared.truth[rows], *views, own_digests, groups, weights, census
+        name, examples.ids[rows], prepared.truth[rows], *views, row_digests, groups, weights, census
     )
 
 
@@ -69,7 +69,7 @@ def _rungs(prepared: Prepared) -> dict[str, np.ndarray]:
     split = prepared.split
     dev = split.dev[:0] if split.folds else split.dev
     rows = {"train": split.train, "train-dev": split.train_dev, "dev": dev, "test": split.test}
-    return {name: each for name, each in rows.items() if len(each)}
+    return {name: indices for name, indices in rows.items() if len(indices)}
 
 
 def data_checks(prepared: Prepared) -> DataChecks:
@@ -77,7 +77,7 @@ def data_checks(prepared: Prepared) -> DataChecks:
     checks = check_data(parts, setup(prepared))
     # The advice on an id column is to group by it, which the split has weighed for these.
     weighed = {("id-column", name) for name in prepared.settings.entities}
-    findings = (one for one in checks.findings if (one.kind, one.subject) not in weighed)
+    findings = (finding for finding in checks.findings if (finding.kind, finding.subject) not in weighed)
     return replace(checks, findings=tuple(findings))
 
 

@@ -68,25 +68,25 @@ def diagnose(
         answers.metric(prepared.metric.name, prepared.truth),
         fitted.measured(answers),
     )
-    some = described(task, len(fitted.rows["dev"]), settings.seed)
-    properties = task.metadata(examples, fitted.rows["dev"][some]).reset_index(drop=True)
+    sampled = described(task, len(fitted.rows["dev"]), settings.seed)
+    properties = task.metadata(examples, fitted.rows["dev"][sampled]).reset_index(drop=True)
     tagged = properties
     if tags is not None:
-        tagged = properties.assign(**tags.iloc[some].reset_index(drop=True))
-    measured["dev"] = replace(measured["dev"], properties=tagged, described=some)
+        tagged = properties.assign(**tags.iloc[sampled].reset_index(drop=True))
+    measured["dev"] = replace(measured["dev"], properties=tagged, described=sampled)
 
     task = decided_task(task, decided.decision)
 
     def show(name: str, positions: np.ndarray) -> list[Preview]:
         rows = fitted.rows[name][positions]
         if isinstance(task, Drawing):
-            each = zip(rows, measured[name].predictions[positions], strict=True)
+            pairs = zip(rows, measured[name].predictions[positions], strict=True)
             return [
-                Preview("scene", as_jpeg(task.drawn(examples, *pair, SHOWN_SIDE))) for pair in each
+                Preview("scene", as_jpeg(task.drawn(examples, *pair, SHOWN_SIDE))) for pair in pairs
             ]
         return task.preview(examples, rows) if len(rows) else []
 
-    tallied = analyse_errors(
+    error_analysis = analyse_errors(
         answers,
         decided.decision,
         metric,
@@ -104,10 +104,10 @@ def diagnose(
         advice_context=split_advice_context(fitted),
     )
     judged = _judged(fitted, answers, measured, decided)
-    own = _exhibition(task, fitted, measured["dev"])
+    figures = _exhibition(task, fitted, measured["dev"])
     analysis = replace(
-        tallied.analysis,
-        exhibits=own.exhibits,
+        error_analysis.analysis,
+        exhibits=figures.exhibits,
         dev_sizes=ladder.dev_sizes,
         data=checks,
         calibration=decided.calibration,
@@ -123,19 +123,19 @@ def diagnose(
     advice_context = advice_context_of(fitted, plan, analysis, checks)
     ladder = add_advice(ladder, metric, advice_context)
     if baselines := analysis.baselines:
-        train = (one.error for one in ladder.rungs if one.rung == "train")
+        train = (rung.error for rung in ladder.rungs if rung.rung == "train")
         seen = next(train, None) if baselines.metric == metric.name else None
         analysis = replace(analysis, baselines=baselines.advised(advice_context, seen))
-    parts = (checks, analysis.health, ladder, judged, tallied, analysis.baselines, decided, own)
-    found = [*(one for part in parts if part for one in part.findings), *examples.notes]
-    found += new_entity_findings(fitted, answers, metric)
+    parts = (checks, analysis.health, ladder, judged, error_analysis, analysis.baselines, decided, figures)
+    unranked = [*(finding for part in parts if part for finding in part.findings), *examples.notes]
+    unranked += new_entity_findings(fitted, answers, metric)
     if isinstance(task, Rewording):
-        found = [task.reworded(one, examples, prepared.split) for one in found]
-    findings = rank_findings(grade_losses(found, metric, ladder, analysis.baselines))
+        unranked = [task.reworded(finding, examples, prepared.split) for finding in unranked]
+    findings = rank_findings(grade_losses(unranked, metric, ladder, analysis.baselines))
     analysis = replace(analysis, seconds=perf_counter() - began)
     advice = next_step(findings, ladder)
     return Diagnosed(
-        answers, decided.decision, measured, ladder, findings, advice, analysis, tallied
+        answers, decided.decision, measured, ladder, findings, advice, analysis, error_analysis
     )
 
 
@@ -143,9 +143,9 @@ def _exhibition(task: Task, fitted: Fitted, dev: Measured) -> TaskFigures:
     examples = fitted.prepared.examples
     if not isinstance(task, HasFigures) or fitted.lead.status == "diverged":
         return TaskFigures()
-    found = task.task_figures(fitted.model, examples, fitted.rows["dev"], dev.predictions)
+    figures = task.task_figures(fitted.model, examples, fitted.rows["dev"], dev.predictions)
     shown = fitted.prepared.settings.examples
-    return replace(found, exhibits=tuple(one for one in found.exhibits if shown or not one.private))
+    return replace(figures, exhibits=tuple(figure for figure in figures.exhibits if shown or not figure.private))
 
 
 def decide_on_dev(fitted: Fitted) -> Decided:
@@ -170,7 +170,7 @@ def _judged(
     prepared = fitted.prepared
     requirements = parse_requirements(prepared.settings.require)
     probes = {"latency_ms": latency_ms, "size_mb": size_mb}
-    costs = {one.name: probes[one.name](fitted) for one in requirements if one.name in probes}
+    costs = {requirement.name: probes[requirement.name](fitted) for requirement in requirements if requirement.name in probes}
     find, seed = partial(answers.metric, truth=prepared.truth), prepared.settings.seed
     dev, test = measured["dev"], measured.get("test")
     return judge(requirements, find, dev, test, costs, nearest=decided.nearest, seed=seed)
@@ -198,7 +198,7 @@ def _probed(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
     health, baselines = prober.health(), prober.baselines()
     analysis = replace(analysis, health=health, baselines=baselines, importance=importance(prober))
     dev = next((rung for rung in ladder.rungs if rung.rung == "dev"), None)
-    if dev is None or any(one.severity == "problem" for one in health.findings):
+    if dev is None or any(finding.severity == "problem" for finding in health.findings):
         return analysis
     variance = sum(gap.value for gap in ladder.gaps if gap.name == VARIANCE)
     fixed = prober.fitted.prepared.settings.fixed().keys() & {"model", "hidden", "channels"}

@@ -57,19 +57,19 @@ def _error_sheet(
     answers: Answers, metric: Metric, on: Measured, show: Show | None, seed: int
 ) -> pd.DataFrame:
     """A random sample of the mistakes, or the largest misses of numbers, for a person to tag."""
-    each = _each(answers, metric, on)
-    wrong = np.random.default_rng(seed).permutation(np.flatnonzero(each.errors > 0))
-    if not each.share:
-        wrong = wrong[np.argsort(-each.errors[wrong], kind="stable")]
+    per_example = _each(answers, metric, on)
+    wrong = np.random.default_rng(seed).permutation(np.flatnonzero(per_example.errors > 0))
+    if not per_example.share:
+        wrong = wrong[np.argsort(-per_example.errors[wrong], kind="stable")]
     sheet = answered(answers, on, wrong[:LISTED_ERRORS])
     shown = show(on.name, wrong[:LISTED_ERRORS]) if show and _shows_text(show, on) else []
     if shown:
-        sheet.insert(2, "text", [one.value for one in shown], allow_duplicates=True)
+        sheet.insert(2, "text", [preview.value for preview in shown], allow_duplicates=True)
     return sheet.loc[:, ~sheet.columns.str.contains(r"(?:^|\.)probability_")].assign(tags="")
 
 
 def _shows_text(show: Show, on: Measured) -> bool:
-    return [one.kind for one in show(on.name, np.arange(1))] == ["text"]
+    return [preview.kind for preview in show(on.name, np.arange(1))] == ["text"]
 
 
 def analyse_errors(
@@ -86,7 +86,7 @@ def analyse_errors(
     """Errors are tallied on dev or, if there is none, on the last rung."""
     on = measured.get("dev") or list(measured.values())[-1]
     table = slices(answers, metric, on, tags, seed)
-    held_out = [each for name, each in measured.items() if name != "train" and probabilities]
+    held_out = [part for name, part in measured.items() if name != "train" and probabilities]
     labels = find_label_errors(answers.heads, held_out, seed=seed)
     analysis = Analysis(errors=table, noise=labels.noise)
     if probabilities:

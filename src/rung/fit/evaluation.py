@@ -52,12 +52,12 @@ class Evaluation:
 
 
 @cleared_on_failure()
-def evaluate(shipped: Predictor, source: Any) -> Evaluation:
+def evaluate(predictor: Predictor, source: Any) -> Evaluation:
     task, answers, stored, seed = (
-        shipped.task,
-        shipped.answers,
-        shipped.stored,
-        shipped.settings.seed,
+        predictor.task,
+        predictor.answers,
+        predictor.stored,
+        predictor.settings.seed,
     )
     examples = task.examples(source, labelled=True)
     assert examples.truth is not None
@@ -66,26 +66,26 @@ def evaluate(shipped: Predictor, source: Any) -> Evaluation:
     if not len(rows):
         causes = " ".join(note.message for note in rank_findings(examples.notes)[:2])
         raise RungError(f"No example has a label that can be scored. {causes}".strip())
-    on = measured_on("new", examples, rows, shipped.values(examples, rows))
+    on = measured_on("new", examples, rows, predictor.values(examples, rows))
     metric = answers.metric(stored.summary.metric, on.truth)
-    some = sample(described(task, len(rows), seed), _MAX_SLICED, seed)
-    properties = task.metadata(examples, rows[some]).reset_index(drop=True)
-    part = measured_on("new", examples, rows[some], on.predictions[some])
+    sampled = sample(described(task, len(rows), seed), _MAX_SLICED, seed)
+    properties = task.metadata(examples, rows[sampled]).reset_index(drop=True)
+    part = measured_on("new", examples, rows[sampled], on.predictions[sampled])
     table = slices(answers, metric, replace(part, properties=properties), (), seed)
     checks = stored.record(DIAGNOSIS, Analysis).data
     assert checks is not None
-    shift = drift(checks.profile, properties, part.groups, time_columns=shipped.time_columns)
-    seen = train_overlap(shipped, str(stored.path), source, examples, rows[some])
-    requirements = parse_requirements(shipped.settings.require)
+    shift = drift(checks.profile, properties, part.groups, time_columns=predictor.time_columns)
+    overlap = train_overlap(predictor, str(stored.path), source, examples, rows[sampled])
+    requirements = parse_requirements(predictor.settings.require)
     judged = judge_new(requirements, partial(answers.metric, truth=on.truth), on, seed)
-    found = (
-        shipped.untrained(),
-        seen.findings or _known_groups(shipped, metric, on),
+    findings = (
+        predictor.untrained(),
+        overlap.findings or _known_groups(predictor, metric, on),
         _few(len(rows)),
         judged.findings,
         _worse(stored.summary, metric, on, seed),
         # After a final fit, the newest training rows are later than those of the profile.
-        [one for one in shift.findings if seen.share < _MOSTLY or one.severity != "note"],
+        [finding for finding in shift.findings if overlap.share < _MOSTLY or finding.severity != "note"],
         table.findings,
     )
     return Evaluation(
@@ -94,13 +94,13 @@ def evaluate(shipped: Predictor, source: Any) -> Evaluation:
         metric=metric.name,
         examples=len(rows),
         scores=score(answers, metric.name, on, seed),
-        shares=tuple(name for name, one in all_metrics(answers, metric.name).items() if one.share),
-        findings=rank_findings(chain(*found, examples.notes)),
+        shares=tuple(name for name, scorer in all_metrics(answers, metric.name).items() if scorer.share),
+        findings=rank_findings(chain(*findings, examples.notes)),
         confusion=answers.confusion(on.truth, on.predictions, on.weights),
         slices=table.slices,
         drift=shift.columns,
         met=judged.met,
-        required={one.requirement: one.met for one in judged.verdicts},
+        required={verdict.requirement: verdict.met for verdict in judged.verdicts},
         thresholds=thresholds_of(answers, stored.manifest.decision),
     )
 
@@ -122,12 +122,12 @@ def _worse(summary: Summary, metric: Metric, on: Measured, seed: int) -> list[Fi
     return [replace(ladder.findings[0], subject="new", message=message, advice=advice)]
 
 
-def _known_groups(shipped: Predictor, metric: Metric, on: Measured) -> list[Finding]:
+def _known_groups(predictor: Predictor, metric: Metric, on: Measured) -> list[Finding]:
     """A run stores no ids of groups, so known ones show only in an error that is too good."""
-    held_out = [one for one in shipped.stored.summary.ladder if one.rung in ("dev", "test")]
-    if not (shipped.split_by_group and held_out):
+    held_out = [rung for rung in predictor.stored.summary.ladder if rung.rung in ("dev", "test")]
+    if not (predictor.split_by_group and held_out):
         return []
-    now, before = rung_of(metric, on, shipped.settings.seed), held_out[-1]
+    now, before = rung_of(metric, on, predictor.settings.seed), held_out[-1]
     if now is None or difference(estimate_of(now), estimate_of(before)).high >= 0:
         return []
     message = (

@@ -35,7 +35,7 @@ class Explained:
     def _classes(self) -> dict[str, list[Any]]:
         """By head, the class whose probability is explained in each row."""
         places = zip(self.heads, self.shapley.classes.T.tolist(), strict=True)
-        return {h.name: [h.classes[at] for at in own] for h, own in places if h.classes}
+        return {h.name: [h.classes[at] for at in indices] for h, indices in places if h.classes}
 
     def frame(self, cells: Mapping[str, pd.Series], all_effects: bool) -> pd.DataFrame:
         """The columns that ``predict`` adds. What moved nothing is not a reason.
@@ -65,17 +65,17 @@ class Explained:
         records: list[dict[str, Any]] = [{} for _ in rows]
         classes = self._classes()
         for head, baselines, effects, order in self._by_head():
-            each = zip(records, rows, baselines.tolist(), effects.tolist(), order, strict=True)
-            for place, (record, row, baseline, own, largest) in enumerate(each):
+            by_row = zip(records, rows, baselines.tolist(), effects.tolist(), order, strict=True)
+            for place, (record, row, baseline, row_effects, largest) in enumerate(by_row):
                 reasons = [
-                    {"column": name, "value": row.get(name), "effect": own[at]}
-                    for at, name in ((at, self.columns[at]) for at in largest if own[at])
+                    {"column": name, "value": row.get(name), "effect": row_effects[at]}
+                    for at, name in ((at, self.columns[at]) for at in largest if row_effects[at])
                 ]
                 parts = {"baseline": baseline, "reasons": reasons}
                 if head in classes:
                     parts["explained"] = classes[head][place]
                 if all_effects:
-                    parts["effects"] = dict(zip(self.columns, own, strict=True))
+                    parts["effects"] = dict(zip(self.columns, row_effects, strict=True))
                 for key, part in parts.items():
                     record[key] = record.get(key, {}) | {head: part} if self.heads[1:] else part
         return records

@@ -17,23 +17,23 @@ from rung.graphs import ExportSpec
 _EXTRA, _LIBRARIES = "export", ("onnx", "onnxscript", "onnxruntime")
 
 
-def _portable(shipped: Predictor) -> ExportSpec:
-    return shipped.task.export_spec(shipped.model, shipped.stored.manifest.decision)
+def _portable(predictor: Predictor) -> ExportSpec:
+    return predictor.task.export_spec(predictor.model, predictor.stored.manifest.decision)
 
 
-def export(shipped: Predictor, out: Path | None, overwrite: bool = False) -> Export:
+def export(predictor: Predictor, out: Path | None, overwrite: bool = False) -> Export:
     """Nothing is written until every graph has passed its check."""
-    stored, task = shipped.stored, shipped.task.name
+    stored, task = predictor.stored, predictor.task.name
     if not all(map(find_spec, _LIBRARIES)):
         raise missing_extra("Export", _EXTRA)
-    if shipped.model[0].status == "diverged":
+    if predictor.model[0].status == "diverged":
         raise RungError(
             f"The training of {stored.path} diverged, so there is nothing worth exporting. "
             "Mend it with rung improve."
         )
     if out is not None and not overwrite:
         folder.check_place(out)
-    export_spec, contents, graphs = _portable(shipped), dict[str, bytes](), []
+    export_spec, contents, graphs = _portable(predictor), dict[str, bytes](), []
     for graph in export_spec.graphs:
         progress.say(f"Tracing and checking {tracing.file_of(graph)}.")
         contents[tracing.file_of(graph)], checked = tracing.trace_to_onnx(graph)
@@ -63,27 +63,27 @@ def export(shipped: Predictor, out: Path | None, overwrite: bool = False) -> Exp
     return Export(**vars(description), path=path)
 
 
-def on_onnx(shipped: Predictor) -> Predictor | None:
+def on_onnx(predictor: Predictor) -> Predictor | None:
     """The same run with its networks on ONNX Runtime and the CPU, if it holds a current export.
 
     An export that cannot be used gets a warning. ``shipped`` is left as it is. PyTorch still does
     what is no part of ``predict``: drawing samples, and the loss of a reference translation.
     """
-    path = shipped.stored.path / folder.IN_A_RUN
+    path = predictor.stored.path / folder.IN_A_RUN
     if not (path / folder.DESCRIPTION).exists():
         return None
     if not find_spec("onnxruntime"):
         progress.warn(f"Using PyTorch. {missing_extra('Running an export', _EXTRA)}")
         return None
-    export_spec = _portable(shipped)
+    export_spec = _portable(predictor)
     try:
-        contents = folder.read(path, shipped.stored, map(tracing.file_of, export_spec.graphs))
+        contents = folder.read(path, predictor.stored, map(tracing.file_of, export_spec.graphs))
         sessions = [Session(*pair) for pair in zip(export_spec.graphs, contents, strict=True)]
     except Exception as error:  # ONNX Runtime's errors have no narrower base.
-        progress.warn(f"Using PyTorch. {error} To renew it: rung export {shipped.stored.path}")
+        progress.warn(f"Using PyTorch. {error} To renew it: rung export {predictor.stored.path}")
         return None
-    task: Any = shipped.task
+    task: Any = predictor.task
     if export_spec.absorbed:
         task = replace(task, **dict.fromkeys(export_spec.absorbed))
-    member = replace(shipped.model[0], weight=1.0, network=export_spec.wired(*sessions))
-    return Predictor(shipped.stored, shipped.settings.changed(device="cpu"), task, (member,))
+    member = replace(predictor.model[0], weight=1.0, network=export_spec.wired(*sessions))
+    return Predictor(predictor.stored, predictor.settings.changed(device="cpu"), task, (member,))

@@ -40,21 +40,21 @@ class Gallery:
         if not path.exists():
             return cls(FORMAT, model)
         try:
-            found = TypeAdapter(cls).validate_json(path.read_bytes())
+            gallery = TypeAdapter(cls).validate_json(path.read_bytes())
         except (OSError, ValidationError) as error:
             raise RungError(
                 f"{path} is not a gallery of rung's. Give another --gallery."
             ) from error
-        if found.format > FORMAT:
+        if gallery.format > FORMAT:
             raise RungError(f"{path} was written by a later rung. Upgrade to read it.")
-        if found.model != model:
+        if gallery.model != model:
             raise RungError(
                 f"The people in {path} were enrolled with another model. Enrol them again, into "
                 "another --gallery."
             )
-        if any(not own or {*map(len, own)} != {WIDTH} for own in found.people.values()):
+        if any(not vectors or {*map(len, vectors)} != {WIDTH} for vectors in gallery.people.values()):
             raise RungError(f"{path} is damaged: each person needs embeddings of {WIDTH} numbers.")
-        return found
+        return gallery
 
     def write(self, path: Path) -> None:
         with files.atomic(path) as draft:
@@ -83,12 +83,12 @@ class EmbeddedPhotos:
 
 
 def _names_in(table: Table, target: str) -> list[str]:
-    columns = {name.strip().casefold(): one for name, one in table.columns.items() if table.header}
+    columns = {name.strip().casefold(): values for name, values in table.columns.items() if table.header}
     wanted = (target.casefold(), "name", "person", "label", "identity")
     if (column := next((columns[name] for name in wanted if name in columns), None)) is None:
         return []
     if not column.levels:
-        return ["" if np.isnan(one) else f"{one:.15g}" for one in column.values]
+        return ["" if np.isnan(number) else f"{number:.15g}" for number in column.values]
     return np.array([*column.levels, ""], object)[column.values].tolist()
 
 
@@ -112,15 +112,15 @@ class Recogniser:
     def see(self, source: Any, every: bool = False) -> EmbeddedPhotos:
         """With a detector, the largest face of each photo, or ``every`` one."""
         task, settings = cast(FacesTask, self.shipped.task), self.shipped.settings
-        found, boxes = list_images(source, settings, labelled=False), list[Any]()
-        names = () if every else _names_in(found.table, task.schema.target)
+        images, boxes = list_images(source, settings, labelled=False), list[Any]()
+        names = () if every else _names_in(images.table, task.schema.target)
         if settings.detector:
-            found, boxes = crop_faces(found, settings, every)
-        examples = reading.unmarked(found, task.form, settings)
-        rows = np.delete(np.arange(len(found)), list(examples.errors))
-        vectors = np.zeros((len(found), WIDTH))
+            images, boxes = crop_faces(images, settings, every)
+        examples = reading.unmarked(images, task.form, settings)
+        rows = np.delete(np.arange(len(images)), list(examples.errors))
+        vectors = np.zeros((len(images), WIDTH))
         vectors[rows] = pairs.embeddings(self.shipped.values(examples, rows)).reshape(-1, WIDTH)
-        return EmbeddedPhotos(found.ids, vectors, dict(examples.errors), boxes, names)
+        return EmbeddedPhotos(images.ids, vectors, dict(examples.errors), boxes, names)
 
     @cached_property
     def _dev(self) -> pairs.Pairs:
@@ -134,21 +134,21 @@ class Recogniser:
 
         Each of them is one more chance to be mistaken, so the rate is divided among them.
         """
-        own = self.shipped.stored.manifest.decision.rule(0).threshold
+        stored = self.shipped.stored.manifest.decision.rule(0).threshold
         rate = false_accepts or self.shipped.settings.false_accepts
-        found = self._dev.threshold(rate / people)
+        threshold = self._dev.threshold(rate / people)
         if false_accepts is None:  # A --require may have moved the run's own.
-            found = own if people == 1 else max(own, found)
+            threshold = stored if people == 1 else max(stored, threshold)
         strangers = int(np.sum(~self._dev.same))
         doubt = (
             f"Dev has {strangers:,} pairs of strangers, too few to vouch for {rate:g} false "
             f"accepts{f' among {people:,} people' * (people > 1)}. The threshold is that of the "
             "most alike pair, and more strangers may pass."
         )
-        return found, doubt * (strangers * rate / people < 1)
+        return threshold, doubt * (strangers * rate / people < 1)
 
     def enrolled(self, gallery: Gallery, names: Sequence[str], vectors: np.ndarray) -> Gallery:
-        people = {name: list(own) for name, own in gallery.people.items()}
+        people = {name: list(embeddings) for name, embeddings in gallery.people.items()}
         for name, vector in zip(names, vectors.round(6).tolist(), strict=True):
             if vector not in people.setdefault(name, []):
                 people[name].append(vector)

@@ -29,8 +29,8 @@ def hashes_of(
     properties, truth = task.metadata(examples, rows), examples.truth[rows]
     if like is None or properties.select_dtypes("datetime").columns.empty:
         return example_hashes(properties, truth)
-    each = (example_hashes(properties, truth, unit) for unit in ("s", "ms", "us", "ns"))
-    return max(each, key=lambda own: np.count_nonzero(np.isin(own, like)))
+    by_unit = (example_hashes(properties, truth, unit) for unit in ("s", "ms", "us", "ns"))
+    return max(by_unit, key=lambda hashes: np.count_nonzero(np.isin(hashes, like)))
 
 
 def example_hashes(properties: pd.DataFrame, truth: np.ndarray, unit: str = "s") -> np.ndarray:
@@ -78,7 +78,7 @@ class SplitFingerprint:
         stamped = sample(np.arange(len(dev)), _MAX_STAMPS, 0)
         digests = None if prepared.digests is None else prepared.digests.view(np.int64)
         sides = (examples.weights, examples.groups, digests)
-        weights, groups, digests = (None if each is None else each[dev] for each in sides)
+        weights, groups, digests = (None if values is None else values[dev] for values in sides)
         return cls(
             places=np.searchsorted(source, dev),
             truth=prepared.truth[dev],
@@ -98,9 +98,9 @@ class SplitFingerprint:
     def restored(cls, tensors: Mapping[str, torch.Tensor]) -> Self:
         absent: dict[str, Any] = dict.fromkeys(("weights", "groups", "digests"))
         return cls(
-            **absent | {name: unflatten_values(one.numpy()) for name, one in tensors.items()}
+            **absent | {name: unflatten_values(tensor.numpy()) for name, tensor in tensors.items()}
         )
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        present = ((name, one) for name, one in vars(self).items() if one is not None)
-        return {name: torch.from_numpy(flatten_values(one)) for name, one in present}
+        present = ((name, values) for name, values in vars(self).items() if values is not None)
+        return {name: torch.from_numpy(flatten_values(values)) for name, values in present}

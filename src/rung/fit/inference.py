@@ -114,8 +114,8 @@ class Predictor:
         effects: bool = False,
     ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
         """All the ``parts`` as one table."""
-        each = self.parts(source, keep, coverage, explained, out, pictures, effects)
-        tables, notes = zip(*each, strict=True)
+        parts = self.parts(source, keep, coverage, explained, out, pictures, effects)
+        tables, notes = zip(*parts, strict=True)
         return pd.concat(tables, ignore_index=True) if tables[1:] else tables[0], notes[-1]
 
     def parts(
@@ -136,26 +136,26 @@ class Predictor:
         task, notes, cells = self.task, self.untrained(), keep
         if explained or effects:
             self.check_explainable()
-            cells = list(dict.fromkeys([*keep, *(one.name for one in task.input_spec().columns)]))
-        (delivery := PredictionWriter(task, self.answers, out, pictures)).check(source)
+            cells = list(dict.fromkeys([*keep, *(column.name for column in task.input_spec().columns)]))
+        (writer := PredictionWriter(task, self.answers, out, pictures)).check(source)
         if isinstance(task, Streaming):
-            each = task.parts(source, cells)
+            parts = task.parts(source, cells)
         else:
-            each = iter([task.examples(source, labelled=False, keep=cells)])
-        marked = False
-        with delivery.opened() as deliver:
-            for number, examples in enumerate(each):
+            parts = iter([task.examples(source, labelled=False, keep=cells)])
+        any_outliers = False
+        with writer.opened() as write:
+            for number, examples in enumerate(parts):
                 rows = readable(examples)
                 values = self.values(examples, rows)
                 table = self.answers.frame(values, coverage)
                 if explained or effects:
                     table = table.join(self.explain(examples).frame(examples.kept, effects))
-                marks, warnings = out_of_range(self.ranges, task, examples)
-                if marked := marked or bool(marks):
-                    names = {row: "|".join(own) for row, own in marks.items()}
+                outliers, warnings = out_of_range(self.ranges, task, examples)
+                if any_outliers := any_outliers or bool(outliers):
+                    names = {row: "|".join(columns) for row, columns in outliers.items()}
                     table[OUT_OF_RANGE] = pd.Series(names, dtype="string")
                 table = _with_inputs(table, examples, rows, keep)
-                deliver(table, examples, rows, values)
+                write(table, examples, rows, values)
                 notes += [*examples.notes, *warnings]
                 yield table, merged(notes) if number else tuple(notes)
 

@@ -36,7 +36,7 @@ def measured_files(task: Task, model: Ensemble) -> dict[str, bytes]:
     state = task.state()
     networks = {member.name: tensors_of(member.network) for member in model}
     names = [field.name for field in fields(folder.MemberEntry)]
-    members = (folder.MemberEntry(*(getattr(one, name) for name in names)) for one in model)
+    members = (folder.MemberEntry(*(getattr(member, name) for name in names)) for member in model)
     return {
         RECORD: as_json(_Record(tuple(members), state.data)),
         WEIGHTS: pack_tensors({folder.SHARED: state.tensors, **networks}),

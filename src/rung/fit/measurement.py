@@ -59,7 +59,7 @@ class Fitted:
 
 def measured_on(name: str, examples: Examples, rows: np.ndarray, values: np.ndarray) -> Measured:
     sides = (examples.truth, examples.weights, examples.groups, examples.ids)
-    truth, weights, groups, ids = (None if each is None else each[rows] for each in sides)
+    truth, weights, groups, ids = (None if array is None else array[rows] for array in sides)
     return Measured(name, truth, values, weights, groups, ids)
 
 

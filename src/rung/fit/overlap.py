@@ -39,24 +39,24 @@ class Overlap:
 
 
 def train_overlap(
-    shipped: Predictor, name: str, source: Any, examples: Examples, rows: np.ndarray
+    predictor: Predictor, name: str, source: Any, examples: Examples, rows: np.ndarray
 ) -> Overlap:
     """With a warning if the run was trained on these ``rows``, or a note if they were its dev."""
-    stored, task = shipped.stored, shipped.task
+    stored, task = predictor.stored, predictor.task
     share, chosen, trained, complete = None, None, np.zeros(len(rows), bool), True
     if tensors := stored.arrays(folder.MEASURED).get(fingerprint.PART):
-        own = fingerprint.SplitFingerprint.restored(tensors)
-        stamps = fingerprint.hashes_of(
-            task, examples, rows, like=np.r_[own.train_stamps, own.dev_stamps]
+        split = fingerprint.SplitFingerprint.restored(tensors)
+        hashes = fingerprint.hashes_of(
+            task, examples, rows, like=np.r_[split.train_stamps, split.dev_stamps]
         )
-        new, known = stamps, own.train_stamps
-        if own.train_hashes is not None:
-            new, known = row_hashes(task, examples, rows), own.train_hashes
-        share = _share_among(new, known, int(own.trained[0]))
-        chosen = _share_among(stamps, own.dev_stamps, len(own.places))
+        new, known = hashes, split.train_stamps
+        if split.train_hashes is not None:
+            new, known = row_hashes(task, examples, rows), split.train_hashes
+        share = _share_among(new, known, int(split.trained[0]))
+        chosen = _share_among(hashes, split.dev_stamps, len(split.places))
         if share or pd.Series(known).duplicated(keep=False).mean() < MIN_SHARE:
             trained = np.isin(new, known)
-        complete = len(known) == own.trained[0]
+        complete = len(known) == split.trained[0]
     own_file = place(source) is not None and place(source) == stored.manifest.data
     findings = []
     if (share is None and own_file) or (share or 0) >= MIN_SHARE:
@@ -81,12 +81,12 @@ def _share_among(new: np.ndarray, known: np.ndarray, whole: int) -> float | None
     counts = pd.Series(known).value_counts()
     sizes = np.arange(_MAX_COPIES + 2)
     mass = sizes * np.bincount(counts, minlength=len(sizes))[: len(sizes)] / len(known)
-    copies = 1 + int(np.argmax(mass[1:-1] - mass[2:]))
-    if_seen, by_chance = float(mass[copies]), float(mass[copies + 1])
+    frequency = 1 + int(np.argmax(mass[1:-1] - mass[2:]))
+    if_seen, by_chance = float(mass[frequency]), float(mass[frequency + 1])
     if if_seen - by_chance < MIN_SHARE:
         return None
-    excess = float(np.isin(new, counts.index[counts == copies]).mean()) - by_chance
-    error = sqrt(by_chance / len(new) + by_chance * (copies + 1) / len(known))
+    excess = float(np.isin(new, counts.index[counts == frequency]).mean()) - by_chance
+    error = sqrt(by_chance / len(new) + by_chance * (frequency + 1) / len(known))
     if excess <= _STANDARD_ERRORS * error:
         return 0.0
     return min(excess / (if_seen - by_chance) * whole / len(known), 1.0)

@@ -75,13 +75,13 @@ def fit_in(
         settings = with_compute(settings)
     sources = resolve_sources(sources, settings, start.data if start else None)
     sources = replace(sources, prior=resumed_prior(path, start) or sources.prior)
-    board = path / "tensorboard" if settings.tensorboard else None
+    tensorboard_folder = path / "tensorboard" if settings.tensorboard else None
     train_context = TrainContext(
-        resolve_device(settings.device), journal.folder, board, process_group=process_group
+        resolve_device(settings.device), journal.folder, tensorboard_folder, process_group=process_group
     )
     process_group.set_device(train_context.device)
     broadcast_config(
-        process_group, settings, [place(one) for one in (sources.data, sources.dev, sources.test)]
+        process_group, settings, [place(source) for source in (sources.data, sources.dev, sources.test)]
     )
     prepared = prepare(sources, settings)
     _announce(prepared)
@@ -106,20 +106,20 @@ def fit_in(
         fitted, searched = run_search(prepared, plan, trainer, train_context)
         if journal.reused:
             progress.say(f"Kept {len(journal.reused)} networks that had finished before.")
-        found = diagnose(
+        diagnosed = diagnose(
             fitted, checks, plan, TrainContext(train_context.device, stop=train_context.stop)
         )
-        analysis = replace(found.analysis, seconds=found.analysis.seconds + checking)
-        found = replace(found, analysis=analysis)
+        analysis = replace(diagnosed.analysis, seconds=diagnosed.analysis.seconds + checking)
+        diagnosed = replace(diagnosed, analysis=analysis)
         fitted = with_final_fit(fitted, searched, train_context, journal)
         summary = replace(
-            results.summary(fitted, found, searched.trials),
+            results.summary(fitted, diagnosed, searched.trials),
             interrupted=train_context.stop.is_set(),
             changes=changes,
             seconds=perf_counter() - began,
         )
-        contents = results.measurement_files(fitted, found, searched.history) | dict(extras)
-        results.store(path, (data, prepared.fingerprint), fitted, found, summary, contents)
+        contents = results.measurement_files(fitted, diagnosed, searched.history) | dict(extras)
+        results.store(path, (data, prepared.fingerprint), fitted, diagnosed, summary, contents)
     if not summary.interrupted and fitted.lead.status != "diverged":
         journal.close()
 
@@ -137,9 +137,9 @@ def _left(budget: float | None, spent: float) -> float | None:
 
 
 def _warn_early(checks: DataChecks) -> None:
-    for one in checks.findings:
-        if one.severity == "problem":
-            progress.say(f"A problem in the data ({one.kind}): {one.message} {one.advice}")
+    for finding in checks.findings:
+        if finding.severity == "problem":
+            progress.say(f"A problem in the data ({finding.kind}): {finding.message} {finding.advice}")
 
 
 def resolve_sources(sources: Sources, settings: Settings, earlier: str | None) -> Sources:

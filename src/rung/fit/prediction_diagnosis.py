@@ -44,7 +44,7 @@ def diagnose_predictions(
         parse_requirements(settings.require),
         partial(answers.metric, truth=on.truth),
     )
-    if any(one.name in COSTS for one in requirements):
+    if any(requirement.name in COSTS for requirement in requirements):
         raise RungError("A table of predictions does not show a model's latency or size.")
     check_requirements(requirements, find)
 
@@ -54,7 +54,7 @@ def diagnose_predictions(
             return [Preview("row", {})] * len(positions)
         return shown(table.iloc[positions])
 
-    tallied = analyse_errors(
+    error_analysis = analyse_errors(
         answers,
         read.decision,
         metric,
@@ -87,12 +87,12 @@ def diagnose_predictions(
     judged = judge(
         requirements, find, on, measured.get("test"), {}, nearest=tuned.nearest, seed=seed
     )
-    own = [
+    other_findings = [
         *_against_a_constant(metric, answers.heads, measured.get("train", on), on, seed),
         *read.notes,
     ]
-    parts = (ladder, tallied, judged, scaled, shift)
-    findings = rank_findings([*(one for part in parts if part for one in part.findings), *own])
+    parts = (ladder, error_analysis, judged, scaled, shift)
+    findings = rank_findings([*(finding for part in parts if part for finding in part.findings), *other_findings])
     summary = replace(
         bare_summary(answers, metric.name, measured, ladder, seed),
         data=Path(source).name if isinstance(source, str | Path) else IN_MEMORY,
@@ -104,33 +104,33 @@ def diagnose_predictions(
     if not read.probabilities:
         summary = replace(summary, scores={k: _of_choices(v) for k, v in summary.scores.items()})
     analysis = replace(
-        tallied.analysis,
+        error_analysis.analysis,
         dev_sizes=ladder.dev_sizes,
         calibration=scaled.heads if scaled else (),
         verdicts=judged.verdicts,
     )
-    return summary, analysis, tallied.label_errors
+    return summary, analysis, error_analysis.label_errors
 
 
 def _against_a_constant(
     metric: Metric, heads: tuple[Head, ...], train: Measured, on: Measured, seed: int
 ) -> list[Finding]:
-    def part(one: Measured) -> DataPart:
-        rows = np.arange(len(one.truth))
+    def part(measured: Measured) -> DataPart:
+        rows = np.arange(len(measured.truth))
         nothing = pd.DataFrame(index=rows), np.zeros((len(rows), 0))
-        return DataPart(one.name, rows, one.truth, *nothing, None, one.groups, one.weights)
+        return DataPart(measured.name, rows, measured.truth, *nothing, None, measured.groups, measured.weights)
 
     setup = CheckSetup(heads, inputs=False, seed=seed)
-    found = compare_baselines(metric, Round(part(train), part(on), on.predictions), setup)
+    compared = compare_baselines(metric, Round(part(train), part(on), on.predictions), setup)
     advice = "Check that each prediction stands beside its own label, and that no class is swapped."
-    if any(one.lead.low > 0 for one in found.baselines):
-        return [replace(one, advice=advice) for one in found.findings]
-    return list(found.findings)
+    if any(baseline.lead.low > 0 for baseline in compared.baselines):
+        return [replace(finding, advice=advice) for finding in compared.findings]
+    return list(compared.findings)
 
 
 def _of_choices(scores: dict[str, Any]) -> dict[str, Any]:
     ranking = ("auc", "average_precision", "log_loss")
-    return {name: one for name, one in scores.items() if name.rpartition(".")[2] not in ranking}
+    return {name: score for name, score in scores.items() if name.rpartition(".")[2] not in ranking}
 
 
 def _shift(measured: dict[str, Measured], tags: Sequence[str]) -> Shift | None:

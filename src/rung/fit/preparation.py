@@ -145,10 +145,10 @@ def _shared_groups(raw: Raw, column: str | None) -> Iterator[Finding]:
         return
     trained = raw.groups[raw.usable & (raw.given == FREE)]
     for code, name in ((DEV, "dev"), (TEST, "test")):
-        own = raw.groups[raw.usable & (raw.given == code)]
-        if count := np.count_nonzero(np.isin(own, trained)):
+        held_out = raw.groups[raw.usable & (raw.given == code)]
+        if count := np.count_nonzero(np.isin(held_out, trained)):
             message = (
-                f"{count:,} of {len(own):,} examples in --{name} share their {column!r} with "
+                f"{count:,} of {len(held_out):,} examples in --{name} share their {column!r} with "
                 "training examples, so its score may not hold for a new one."
             )
             advice = f"If the model will meet new ones, keep each {column!r} in one file."

@@ -99,12 +99,12 @@ class Prober:
         prepared = self.fitted.prepared
         rows = checks.subsample_rows(prepared, bench.held_out)
         train, task = checks.part(prepared, "train", bench.train), prepared.task
-        rivals = {}
+        task_baselines = {}
         if isinstance(task, HasBaselines):
-            rivals = task.baselines(
+            task_baselines = task.baselines(
                 prepared.examples, checks.subsample_rows(prepared, bench.train), rows
             )
-        return Round(train, checks.part(prepared, "dev", rows), self._shipped(rows), rivals)
+        return Round(train, checks.part(prepared, "dev", rows), self._shipped(rows), task_baselines)
 
     def baselines(self) -> Baselines:
         prepared, first = self.fitted.prepared, self.fitted.lead.fold

@@ -67,31 +67,31 @@ def out_of_range(ranges: Sequence[Range], task: Task, examples: Examples) -> Mar
     if not ranges:
         return {}, []
     table = task.metadata(examples, np.arange(len(examples.ids)))
-    return _marked(ranges, table[[one.name for one in ranges]].to_numpy(float, na_value=np.nan))
+    return _marked(ranges, table[[limits.name for limits in ranges]].to_numpy(float, na_value=np.nan))
 
 
 def plain_out_of_range(ranges: Sequence[Range], rows: Sequence[Mapping[str, Any]]) -> Marked:
     """The same for a few plain rows (``data.plain``), in microseconds where none is far out."""
     if all(
-        (cell := row[one.name]) is None or one.least <= float(cell) <= one.most
+        (cell := row[limits.name]) is None or limits.least <= float(cell) <= limits.most
         for row in rows
-        for one in ranges
+        for limits in ranges
     ):
         return {}, []
-    return _marked(ranges, np.array([[row[one.name] for one in ranges] for row in rows], float))
+    return _marked(ranges, np.array([[row[limits.name] for limits in ranges] for row in rows], float))
 
 
 def _marked(ranges: Sequence[Range], numbers: np.ndarray) -> Marked:
-    marks, notes = dict[int, list[str]](), []
-    for one, values in zip(ranges, numbers.T, strict=True):
-        outside = (values < one.least) | (values > one.most)
-        if len(far := np.flatnonzero(outside & ~np.isin(values, one.missing))):
+    outliers, notes = dict[int, list[str]](), []
+    for limits, values in zip(ranges, numbers.T, strict=True):
+        outside = (values < limits.least) | (values > limits.most)
+        if len(far := np.flatnonzero(outside & ~np.isin(values, limits.missing))):
             for row in far.tolist():
-                marks.setdefault(row, []).append(one.name)
+                outliers.setdefault(row, []).append(limits.name)
             message = (
-                f"Column {one.name!r} is far outside training's range of {one.low:.6g} to "
-                f"{one.high:.6g} in {len(far):,} of {len(values):,} rows, as with "
+                f"Column {limits.name!r} is far outside training's range of {limits.low:.6g} to "
+                f"{limits.high:.6g} in {len(far):,} of {len(values):,} rows, as with "
                 f"'{values[far[0]]:.6g}'."
             )
-            notes.append(Finding("input", "warning", one.name, message, _ADVICE))
-    return marks, notes
+            notes.append(Finding("input", "warning", limits.name, message, _ADVICE))
+    return outliers, notes

@@ -63,36 +63,36 @@ def bare_summary(
         findings=ladder.findings,
         gaps=ladder.gaps,
         advice=ladder.advice,
-        shares=tuple(name for name, one in all_metrics(answers, metric).items() if one.share),
+        shares=tuple(name for name, scorer in all_metrics(answers, metric).items() if scorer.share),
         targets=answers.roles(),
         confusion=answers.confusion(last.truth, last.predictions, last.weights),
     )
 
 
-def summary(fitted: Fitted, found: Diagnosed, tried: tuple[Trial, ...]) -> Summary:
+def summary(fitted: Fitted, diagnosed: Diagnosed, tried: tuple[Trial, ...]) -> Summary:
     prepared, task = fitted.prepared, fitted.prepared.task
     metric, seed = prepared.metric.name, prepared.settings.seed
-    bare = bare_summary(found.answers, metric, found.measured, found.ladder, seed)
-    predict_adversarial = adversarial_scores(fitted, found.answers, found.measured)
-    bare.scores[list(bare.scores)[-1]].update(predict_adversarial)
+    bare = bare_summary(diagnosed.answers, metric, diagnosed.measured, diagnosed.ladder, seed)
+    adversarial = adversarial_scores(fitted, diagnosed.answers, diagnosed.measured)
+    bare.scores[list(bare.scores)[-1]].update(adversarial)
     shares = [
-        name for name in predict_adversarial if name.removeprefix("adversarial_") in bare.shares
+        name for name in adversarial if name.removeprefix("adversarial_") in bare.shares
     ]
     return replace(
         bare,
         task=task.name,
-        findings=(*found.findings, *_of_refitting(fitted)),
-        advice=found.advice,
+        findings=(*diagnosed.findings, *_of_refitting(fitted)),
+        advice=diagnosed.advice,
         split=prepared.method,
         model=_described(fitted.model, len(tried)),
         shares=(*bare.shares, *shares),
         inputs=task.roles(),
         trials=tried,
         layers=task.layers(fitted.lead.network),
-        met=all(verdict.met for verdict in found.analysis.verdicts),
+        met=all(verdict.met for verdict in diagnosed.analysis.verdicts),
         refitted=fitted.refitted,
         final=fitted.final is not None,
-        thresholds=thresholds_of(found.answers, found.decision),
+        thresholds=thresholds_of(diagnosed.answers, diagnosed.decision),
     )
 
 
@@ -108,19 +108,19 @@ def _of_refitting(fitted: Fitted) -> list[Finding]:
 
 def trials(outcome: Outcome, plan: Plan) -> tuple[Trial, ...]:
     plain = Recipe().model_dump(mode="json")
-    found = []
+    records = []
     for name, (networks, loss) in outcome.trials.items():
         job, history = networks[0].job, networks[0].history
         values = job.recipe.model_dump(mode="json")
         settings = {key: value for key, value in values.items() if value != plain[key]}
         always = {key: values[key] for key in ("learning_rate", "epochs", "batch_size")}
-        status = min({one.status for one in networks} - {"finished"}, default="finished")
-        weight = sum(one.weight for one in outcome.model if trial_of(one.name) == name)
+        status = min({network.status for network in networks} - {"finished"}, default="finished")
+        weight = sum(member.weight for member in outcome.model if trial_of(member.name) == name)
         items = plan.items_in(job.rows)
         per_epoch = -(-items // (job.recipe.batch_size or items))
         steps = round(history[-1].epoch * per_epoch) if history else 0
-        found.append(Trial(name, always | settings, loss, status, round(weight, 6), steps))
-    return tuple(found)
+        records.append(Trial(name, always | settings, loss, status, round(weight, 6), steps))
+    return tuple(records)
 
 
 def _described(model: Ensemble, tried: int) -> str:
@@ -134,25 +134,25 @@ def _described(model: Ensemble, tried: int) -> str:
 
 def history(outcome: Outcome) -> pd.DataFrame:
     points = [
-        {"trial": name, "job": one.job.name, **asdict(point)}
+        {"trial": name, "job": network.job.name, **asdict(point)}
         for name, (networks, _) in outcome.trials.items()
-        for one in networks
-        for point in one.history
+        for network in networks
+        for point in network.history
     ]
     return pd.DataFrame(points, columns=["trial", "job", *Epoch.__annotations__])
 
 
-def diagnosis_files(summary: Summary, found: Diagnosed) -> dict[str, bytes]:
+def diagnosis_files(summary: Summary, diagnosed: Diagnosed) -> dict[str, bytes]:
     return {
         folder.SUMMARY: as_json(summary),
-        folder.DIAGNOSIS: as_json(found.analysis),
-        folder.LABEL_ERRORS: csv_text(found.tally.label_errors).encode(),
+        folder.DIAGNOSIS: as_json(diagnosed.analysis),
+        folder.LABEL_ERRORS: csv_text(diagnosed.tally.label_errors).encode(),
     }
 
 
-def measurement_files(fitted: Fitted, found: Diagnosed, curves: pd.DataFrame) -> dict[str, bytes]:
+def measurement_files(fitted: Fitted, diagnosed: Diagnosed, curves: pd.DataFrame) -> dict[str, bytes]:
     parts = [
-        answered(found.answers, on, np.arange(len(on.truth))) for on in found.measured.values()
+        answered(diagnosed.answers, on, np.arange(len(on.truth))) for on in diagnosed.measured.values()
     ]
     raw = {
         name: {
@@ -167,7 +167,7 @@ def measurement_files(fitted: Fitted, found: Diagnosed, curves: pd.DataFrame) ->
         folder.MEASURED: pack_tensors(
             raw | {fingerprint.PART: fingerprint.SplitFingerprint.of(fitted).tensors()}
         ),
-        folder.ERRORS: csv_text(found.tally.errors).encode(),
+        folder.ERRORS: csv_text(diagnosed.tally.errors).encode(),
     }
 
 
@@ -175,16 +175,16 @@ def store(
     path: Path,
     origin: tuple[str | None, int],
     fitted: Fitted,
-    found: Diagnosed,
+    diagnosed: Diagnosed,
     summary: Summary,
     contents: Mapping[str, bytes],
 ) -> None:
     """``origin`` is the place of the training data, and its fingerprint."""
     data = Path(origin[0]).name if origin[0] else IN_MEMORY
-    files = diagnosis_files(replace(summary, run=str(path), data=data), found) | dict(contents)
+    files = diagnosis_files(replace(summary, run=str(path), data=data), diagnosed) | dict(contents)
     task, settings = fitted.prepared.task, fitted.prepared.settings
     model = fitted.model
     if fitted.final:
         files |= measured_files(task, model)
         task, model = fitted.final.task, fitted.final.model
-    folder.write(path, task, model, found.decision, settings, origin, files)
+    folder.write(path, task, model, diagnosed.decision, settings, origin, files)

@@ -35,8 +35,8 @@ def diagnose_run(stored: folder.Stored, sources: Sources, changes: Settings, tag
         tagged = _all_tags(stored.path / sheets.TAGS, tags, ids)
         sheet = None if tagged is None else pd.DataFrame({"tags": pd.Categorical(tagged)})
         train_context = TrainContext(fitted.device)
-        found = diagnose(fitted, checks, run.plan, train_context, thorough=True, tags=sheet)
-        after = results.summary(fitted, found, before.trials)
+        diagnosed = diagnose(fitted, checks, run.plan, train_context, thorough=True, tags=sheet)
+        after = results.summary(fitted, diagnosed, before.trials)
         summary = replace(
             before,
             ladder=after.ladder,
@@ -44,7 +44,7 @@ def diagnose_run(stored: folder.Stored, sources: Sources, changes: Settings, tag
             findings=after.findings,
             advice=after.advice,
         )
-        contents = results.diagnosis_files(summary, found)
+        contents = results.diagnosis_files(summary, diagnosed)
         if (
             tagged is not None
             and tags is not None
@@ -67,16 +67,16 @@ def _all_tags(earlier: Path, source: Any, ids: np.ndarray) -> pd.Series | None:
 def read_tags(source: Any, ids: np.ndarray) -> pd.Series:
     """The column ``tags`` of a table such as errors.csv, for each of ``ids`` that it lists."""
     table = read_table(source, Reading(), cells=["id", "tags"], optional=["split"])
-    cells = pd.DataFrame({name: own.reset_index(drop=True) for name, own in table.cells.items()})
+    cells = pd.DataFrame({name: column.reset_index(drop=True) for name, column in table.cells.items()})
     if "split" in cells:
         cells = cells[cells["split"].map(level_key) == "dev"]
     if cells["tags"].fillna("").astype(str).str.strip().eq("").all():
         raise RungError(f"{table.source} has no tag in any row of dev. Fill in its column 'tags'.")
     keys, known = cells["id"].map(level_key), pd.Index(map(level_key, ids.tolist()))
-    if len(strange := cells["id"][~keys.isin(known)]):
+    if len(unknown := cells["id"][~keys.isin(known)]):
         raise RungError(
-            f"In {table.source}, {len(strange):,} ids are not in the run's dev set, such as "
-            f"{strange.iloc[0]!r}. Tag the run's own errors.csv."
+            f"In {table.source}, {len(unknown):,} ids are not in the run's dev set, such as "
+            f"{unknown.iloc[0]!r}. Tag the run's own errors.csv."
         )
     tagged = cells["tags"].fillna("").astype(str).groupby(keys).agg(";".join)
     return tagged.reindex(known).astype(object)

@@ -20,8 +20,8 @@ def set_aside(
         return split, split.dev[:0]
     if not (raw.given == DEV).any() or settings.refit:
         raise RungError("The setting adapt needs your own --dev, and does not go with --refit.")
-    cutter = Splitter(raw.strata, groups, None, settings.seed)
-    dev, taken = cutter.hold_out(split.dev, [settings.adapt])
+    splitter = Splitter(raw.strata, groups, None, settings.seed)
+    dev, taken = splitter.hold_out(split.dev, [settings.adapt])
     if not len(taken):
         raise RungError(f"The dev set of {len(dev)} examples is too small to adapt on a part of.")
     method = f"{split.method}, {len(taken):,} of dev for fine-tuning"
@@ -39,8 +39,8 @@ def copies(
             raise RungError("The setting reweight needs a dev set of its own: --dev or --time.")
         counts[split.train] = _drawn(_likeness(task, examples, split, settings.seed), settings.seed)
     ids = examples.ids[free].astype(str)
-    if strange := set(settings.leave_out).difference(ids):
-        raise RungError(f"leave_out names ids that the training data lacks: {listing(strange)}.")
+    if unknown := set(settings.leave_out).difference(ids):
+        raise RungError(f"leave_out names ids that the training data lacks: {listing(unknown)}.")
     counts[free[np.isin(ids, settings.leave_out)]] = 0
     if not counts[split.train].any():
         raise RungError("leave_out leaves no example to train on.")

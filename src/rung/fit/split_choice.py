@@ -48,16 +48,16 @@ def choose_for_files(raw: Raw, likeness: Likeness, settings: Settings) -> Choice
 
 def _by_column(raw: Raw, likeness: Likeness, settings: Settings) -> Iterator[Choice]:
     columns = (raw.tables[0].columns[name] for name in _others(raw, settings))
-    found = []
+    candidates = []
     for column in columns:
         name, words = column.type.name, column_names.words_of(column.type.name)
         groups = entity_codes(column_values(column, likeness.rows))
         fewest = MIN_GROUPS if settings.name_pattern else MIN_ENTITIES
         if column_names.names_individual(words) and likeness.can_split(groups, _MIN_INDIVIDUALS):
-            found.append((np.inf, name))
+            candidates.append((np.inf, name))
         elif not words & column_names.ORDINARY and likeness.can_split(groups, fewest):
-            found.append((likeness.evidence(groups), name))
-    for evidence, name in sorted(found, reverse=True):
+            candidates.append((likeness.evidence(groups), name))
+    for evidence, name in sorted(candidates, reverse=True):
         if evidence:
             yield Choice("group", f"Files with the same {name!r} have one source.", group=name)
 

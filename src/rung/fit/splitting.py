@@ -100,13 +100,13 @@ def _choice(kind: type[Task], raw: Raw, settings: Settings) -> tuple[Choice, np.
     """What the data calls for, and the groups of its files if it has any."""
     if likeness := likeness_of(raw):
         by_column = choose_for_files(raw, likeness, settings)
-        own, kinds = likeness.groups(by_content=raw.groups is None and by_column is None)
-        groups = np.arange(len(raw.given)) + len(own)
-        groups[likeness.rows] = own
-        if not kinds or _joins_many(own, raw, likeness.rows, by_column):
+        file_codes, kinds = likeness.groups(by_content=raw.groups is None and by_column is None)
+        groups = np.arange(len(raw.given)) + len(file_codes)
+        groups[likeness.rows] = file_codes
+        if not kinds or _joins_many(file_codes, raw, likeness.rows, by_column):
             return by_column or Choice(), None
-        alike = np.count_nonzero(np.bincount(own)[own] > 1)
-        reason = f"{alike:,} of {len(own):,} files are {'; or '.join(kinds)}."
+        alike = np.count_nonzero(np.bincount(file_codes)[file_codes] > 1)
+        reason = f"{alike:,} of {len(file_codes):,} files are {'; or '.join(kinds)}."
         return by_column or Choice("files", reason), groups
     chosen_by_user = settings.split == "auto" and (settings.group or settings.time)
     if kind is TableTask and raw.tables and not chosen_by_user:
@@ -154,8 +154,8 @@ def divide(raw: Raw, settings: Settings, dependence: Dependence, *, tested: bool
         if raw.groups is None:
             units = _units_in_time(raw, split, entities)
     if settings.split in ("group", "blocks", "time") and settings.train_dev is not False:
-        copies = _with_copies(raw, dependence.file_groups)
-        split = with_train_dev(split, Splitter(raw.strata, copies, None, settings.seed))
+        duplicates = _with_copies(raw, dependence.file_groups)
+        split = with_train_dev(split, Splitter(raw.strata, duplicates, None, settings.seed))
     return Divided(raw, split, units, dependence)
 
 
@@ -175,9 +175,9 @@ def _with_order_and_groups(raw: Raw, settings: Settings, file_groups: np.ndarray
         added.append(even_blocks(rows) if codes is None else run_codes(codes))
     elif settings.split == "group":
         added.append(codes)
-    for own in added:
-        if own is not None:
-            groups = own if groups is None else merge_groups(groups, own)
+    for extra in added:
+        if extra is not None:
+            groups = extra if groups is None else merge_groups(groups, extra)
     return replace(raw, groups=groups, times=times)
 
 
@@ -188,8 +188,8 @@ def _with_copies(raw: Raw, groups: np.ndarray | None) -> np.ndarray | None:
     joined = np.empty(len(raw.given), np.int64)
     for source in np.unique(raw.given):
         rows = np.flatnonzero(raw.given == source)
-        own = np.unique(raw.digests[rows], return_index=True, return_inverse=True)
-        codes = own[1][own[2]] if groups is None else merge_groups(groups[rows], own[2])
+        unique = np.unique(raw.digests[rows], return_index=True, return_inverse=True)
+        codes = unique[1][unique[2]] if groups is None else merge_groups(groups[rows], unique[2])
         joined[rows] = codes + source * len(joined)
     return None if np.diff(np.sort(joined)).all() else joined
 
@@ -198,7 +198,7 @@ def _chains(groups: np.ndarray | None, joined: np.ndarray | None) -> bool:
     """Whether rows that are alike by chance have linked many groups into one."""
     if groups is None or joined is None:
         return False
-    before, after = (np.unique(each, return_counts=True)[1].max() for each in (groups, joined))
+    before, after = (np.unique(codes, return_counts=True)[1].max() for codes in (groups, joined))
     return bool(after > max(3 * before, len(groups) / 20))
 
 

@@ -39,20 +39,20 @@ def check_ranks(process_group: ProcessGroup, prepared: Prepared, device: str) ->
     if process_group.size == 1:
         return
     process_group.broadcast(True)
-    own, *others = process_group.gather(
+    leader, *others = process_group.gather(
         RankReport(process_group.name, prepared.fingerprint, device)
     )
     for other in others:
         if other.fault:
             raise RungError(f"{other.name}: {other.fault}")
-        if other.fingerprint != own.fingerprint:
+        if other.fingerprint != leader.fingerprint:
             raise RungError(
                 f"{other.name} has read other data than process 0. "
                 "Give every machine the same files, and the same version of rung."
             )
-        if other.device != own.device:
+        if other.device != leader.device:
             raise RungError(
-                f"{other.name} would train on {other.device}, and process 0 on {own.device}. "
+                f"{other.name} would train on {other.device}, and process 0 on {leader.device}. "
                 "Give --device cpu, or use only machines with GPUs."
             )
     progress.say(f"{process_group.size} processes share each batch of the general loop.")
@@ -61,11 +61,11 @@ def check_ranks(process_group: ProcessGroup, prepared: Prepared, device: str) ->
 def worker_loop(process_group: ProcessGroup, sources: Sources) -> None:
     """Return when the leader has no more to say, whether it has stored the run or refused it."""
     progress.logger.disabled = True
-    if (briefing := process_group.listen()) is None:
+    if (config := process_group.listen()) is None:
         return
-    settings, places = briefing
+    settings, places = config
     given = (sources.data, sources.dev, sources.test)
-    data, dev, test = (p if own is None else own for own, p in zip(given, places, strict=True))
+    data, dev, test = (p if source is None else source for source, p in zip(given, places, strict=True))
     try:
         process_group.set_device(device := resolve_device(settings.device))
         prepared = prepare(Sources(data, dev, test, sources.module), settings)

@@ -73,7 +73,7 @@ class PredictionWriter:
 
 
 def as_text(texts: list[str]) -> str:
-    return ("\n\n" if any("\n" in one for one in texts) else "\n").join(texts) + "\n"
+    return ("\n\n" if any("\n" in text for text in texts) else "\n").join(texts) + "\n"
 
 
 def write_samples(samples: Samples, output: Output) -> None:
@@ -90,6 +90,6 @@ def write_samples(samples: Samples, output: Output) -> None:
         save_images([contact_sheet(samples, _SHEET_SIDE)], [out], output.overwrite)
     elif out.is_dir() or not (out.suffix or out.exists()):
         names = (f"{number:0{len(str(len(samples) - 1))}}.png" for number in range(len(samples)))
-        save_images(map(Image.fromarray, samples), [out / one for one in names], output.overwrite)
+        save_images(map(Image.fromarray, samples), [out / name for name in names], output.overwrite)
     else:
         raise RungError(f"Cannot write images to {out}: end its name with .png, or give a folder.")

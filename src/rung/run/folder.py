@@ -159,10 +159,10 @@ class Stored:
     def model(self, task: Task) -> Ensemble:
         return tuple(
             Member(
-                **vars(one),
-                network=rebuild_network(task, one.recipe, self.tensors.get(one.name, {})),
+                **vars(entry),
+                network=rebuild_network(task, entry.recipe, self.tensors.get(entry.name, {})),
             )
-            for one in self.manifest.members
+            for entry in self.manifest.members
         )
 
     def arrays(self, name: str) -> dict[str, dict[str, Tensor]]:
@@ -184,7 +184,7 @@ class Stored:
 def begun_by(run: Path) -> str | None:
     """The command of an unfinished run, if it has come far enough to be resumed."""
     markers = {"improve": ROUNDS, "tune": SEARCH, "train": START}
-    return next((verb for verb, one in markers.items() if (run / CHECKPOINT / one).exists()), None)
+    return next((verb for verb, file in markers.items() if (run / CHECKPOINT / file).exists()), None)
 
 
 def resume_command(run: Path) -> str | None:
@@ -206,7 +206,7 @@ def read(path: str | Path) -> Stored:
     if not (path / MANIFEST).is_file():
         if advice := resume_advice(path):
             raise RungError(f"The run {path} has not finished. {advice}")
-        if inside := sorted(one.parent for one in path.glob(f"*/{MANIFEST}")):
+        if inside := sorted(file.parent for file in path.glob(f"*/{MANIFEST}")):
             raise RungError(f"{path} is not a run, but holds some. Name one: {listing(inside)}.")
         raise RungError(f"{path} is not a run: it has no {MANIFEST}. Make one with rung train.")
     data = _json(path / MANIFEST, FORMAT)
@@ -215,7 +215,7 @@ def read(path: str | Path) -> Stored:
         Settings().model_dump(mode="json"),
     )
     defaults = BEFORE_THEY_WERE_SETTINGS | manifest.defaults
-    former = {key: one for key, one in defaults.items() if today.get(key, one) != one}
+    former = {key: value for key, value in defaults.items() if today.get(key, value) != value}
     digest = sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
     return Stored(path, replace(manifest, settings=former | manifest.settings), digest)
 
@@ -235,8 +235,8 @@ def _json(path: Path, newest: int) -> Any:
         data = json.loads(content)
     except ValueError as error:
         raise _damaged(path) from error
-    if isinstance(data, dict) and isinstance(found := data.get("format"), int) and found > newest:
-        raise Newer(f"{path} has format {found}, and this rung reads up to {newest}. Upgrade rung.")
+    if isinstance(data, dict) and isinstance(stated := data.get("format"), int) and stated > newest:
+        raise Newer(f"{path} has format {stated}, and this rung reads up to {newest}. Upgrade rung.")
     return data
 
 

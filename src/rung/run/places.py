@@ -27,12 +27,12 @@ def stem(data: Any) -> str:
 
 def latest_unfinished(data: Any, verb: str = "train") -> Path:
     pattern = re.compile(".*" if data is None else rf"{re.escape(stem(data))}(-\d+)?")
-    found = [one for one in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(one.parent.name)]
-    found = [one for one in found if begun_by(one.parent)]
-    found = [one for one in found if not in_use(one.parent)] or found
-    if not (found := [one for one in found if begun_by(one.parent) == verb] or found):
+    checkpoints = [path for path in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(path.parent.name)]
+    checkpoints = [path for path in checkpoints if begun_by(path.parent)]
+    checkpoints = [path for path in checkpoints if not in_use(path.parent)] or checkpoints
+    if not (checkpoints := [path for path in checkpoints if begun_by(path.parent) == verb] or checkpoints):
         raise RungError(f"{RUNS}/ has no such unfinished run to resume. Name it with --out.")
-    return max(found, key=lambda one: one.stat().st_mtime).parent
+    return max(checkpoints, key=lambda path: path.stat().st_mtime).parent
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def claim_folder(out: Path | None, data: Any, resume: bool, verb: str = "train")
     Meanwhile SIGTERM stops the work as Ctrl-C does, and then ends the program.
     """
     with files.writing(out or RUNS):
-        made = out is None or not out.exists()
+        is_new = out is None or not out.exists()
         path = _new_folder(stem(data)) if out is None else out
         path.mkdir(parents=True, exist_ok=True)
     try:
@@ -60,7 +60,7 @@ def claim_folder(out: Path | None, data: Any, resume: bool, verb: str = "train")
                     raise RungError(message) from error
                 raise
     finally:
-        if made:
+        if is_new:
             with suppress(OSError):
                 path.rmdir()
 
@@ -103,6 +103,6 @@ def _unused(out: Path) -> bool:
     """It is empty, or holds only what a run left that was killed before it could be resumed."""
     early = {out / CHECKPOINT / TASK_STATE}
     return bool(files.drafts(out / MANIFEST)) or all(
-        one.name == CHECKPOINT and one.is_dir() and set(files.visible(one)) <= early
-        for one in files.visible(out)
+        entry.name == CHECKPOINT and entry.is_dir() and set(files.visible(entry)) <= early
+        for entry in files.visible(out)
     )

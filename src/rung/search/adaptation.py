@@ -28,10 +28,10 @@ def _job(member: Member, rows: np.ndarray) -> Job:
 def adapt_to_dev(outcome: Outcome, rows: np.ndarray, search: Search) -> Outcome:
     """Each network goes on at a lower rate. One that does not finish stays as it was."""
     jobs, networks = [_job(member, rows) for member in outcome.model], {}
-    for done, one in enumerate(search.trainer(jobs), start=1):
+    for done, trained in enumerate(search.trainer(jobs), start=1):
         progress.advance("Fine-tuning on a part of dev", done, len(jobs))
-        if one.status == "finished":
-            networks[one.job.name] = one.network
+        if trained.status == "finished":
+            networks[trained.job.name] = trained.network
     model = tuple(
         replace(member, network=networks.get(job.name, member.network))
         for member, job in zip(outcome.model, jobs, strict=True)

@@ -90,10 +90,10 @@ class Search:
 
     def _job(self, trial: int, fold: int) -> tuple[int, int, Job]:
         recipe = (*self.plan.candidates, *self.plan.refinements)[trial]
-        name, rows, watch = f"trial-{trial + 1}", self.split.train, self.held_out[fold]
+        name, rows, held_out = f"trial-{trial + 1}", self.split.train, self.held_out[fold]
         if self.split.folds:
-            name, rows = f"{name}-fold-{fold + 1}", np.setdiff1d(rows, watch)
-        return trial, fold, Job(name, recipe, job_seed(self.seed, trial, fold), rows, watch)
+            name, rows = f"{name}-fold-{fold + 1}", np.setdiff1d(rows, held_out)
+        return trial, fold, Job(name, recipe, job_seed(self.seed, trial, fold), rows, held_out)
 
     def _train(self, label: str, jobs: Sequence[tuple[int, int, Job]]) -> None:
         places = {job.name: (trial, fold) for trial, fold, job in jobs}
@@ -136,7 +136,7 @@ class Search:
             return int(np.bincount([fold for _, fold in self.predicted]).argmax())
         if self.train_context.stop.is_set():
             raise KeyboardInterrupt
-        lowest = min(one.job.recipe.learning_rate or 1 for one in self.trained.values())
+        lowest = min(result.job.recipe.learning_rate or 1 for result in self.trained.values())
         raise Diverged(
             f"Training diverged: the loss overflowed in each of {len(self.trained)} networks. "
             f"Lower the rate, as with --set learning_rate={lowest / 30:.1g}, or --set clip_norm=1."
@@ -176,16 +176,16 @@ class Search:
         shared = folds[: self.plan.screening]
         complete, loss = self._complete(shared), self._loss(shared)
         trials: dict[str, tuple[list[TrainResult], float | None]] = {}
-        for (trial, _), one in sorted(self.trained.items()):
+        for (trial, _), result in sorted(self.trained.items()):
             score = loss(complete[trial]) if trial in complete else None
-            trials.setdefault(trial_of(one.job.name), ([], score))[0].append(one)
+            trials.setdefault(trial_of(result.job.name), ([], score))[0].append(result)
         return trials
 
 
-def _member(one: TrainResult, weight: float, fold: int) -> Member:
-    job = one.job
+def _member(result: TrainResult, weight: float, fold: int) -> Member:
+    job = result.job
     return Member(
-        job.name, job.recipe, weight, one.network, job.seed, fold, one.history, one.status
+        job.name, job.recipe, weight, result.network, job.seed, fold, result.history, result.status
     )
 
 
@@ -206,7 +206,7 @@ def refit(outcome: Outcome, trainer: Trainer) -> Ensemble | None:
 
 def starts_of(outcome: Outcome) -> dict[str, nn.Module | None]:
     """The network, if any, that each job was built on."""
-    return {one.job.name: one.job.start for own, _ in outcome.trials.values() for one in own}
+    return {result.job.name: result.job.start for results, _ in outcome.trials.values() for result in results}
 
 
 def train_again(
@@ -229,10 +229,10 @@ def train_again(
         name, start = f"{member.name}-{suffix}", starts.get(member.name)
         jobs.append(Job(name, recipe, member.seed, rows, rows[:0], start))
     done: dict[str, TrainResult] = {}
-    for one in trainer(jobs):
-        done[one.job.name] = one
+    for result in trainer(jobs):
+        done[result.job.name] = result
         progress.advance("Refitting", len(done), len(jobs))
-    if len(done) < len(jobs) or any(one.status != "finished" for one in done.values()):
+    if len(done) < len(jobs) or any(result.status != "finished" for result in done.values()):
         return None
     return tuple(
         replace(member, recipe=job.recipe, network=done[job.name].network)

@@ -48,7 +48,7 @@ def select(predictions: Mapping[int, np.ndarray], loss: Loss, most: int) -> dict
     total: np.ndarray | float = 0.0
     for size in range(1, _ROUNDS + 1):
         pool = sorted(picks if len(picks) >= most else predictions)
-        best = pool[int(np.argmin([loss((total + predictions[one]) / size) for one in pool]))]
+        best = pool[int(np.argmin([loss((total + predictions[trial]) / size) for trial in pool]))]
         picks[best] = picks.get(best, 0) + 1
         total = total + predictions[best]
     return {trial: count / _ROUNDS for trial, count in picks.items()}

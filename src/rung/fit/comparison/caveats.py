@@ -17,20 +17,20 @@ _CLEARLY_CHEAPER = 2.0
 
 
 def caveats(
-    runs: Sequence[ComparedRun], meeting: PairedPredictions, sample: Sample, on_dev: bool
+    runs: Sequence[ComparedRun], paired: PairedPredictions, sample: Sample, on_dev: bool
 ) -> Iterator[Finding]:
     for run in runs:
         yield from _of_one(run, on_dev)
     if len({run.stored.path.resolve() for run in runs}) < len(runs):
         yield Finding("input", "note", "runs", "The same run is named more than once.")
     if sample.group_count < MIN_GROUPS:
-        unit = ("example" if meeting.groups is None else "group") + "s" * (sample.group_count > 1)
+        unit = ("example" if paired.groups is None else "group") + "s" * (sample.group_count > 1)
         message = f"With only {sample.group_count} {unit}, the intervals may be too narrow."
-        yield Finding("small-dev", "warning", meeting.name, message, "Give more, with --data.")
-    if (weights := meeting.weights) is not None:
+        yield Finding("small-dev", "warning", paired.name, message, "Give more, with --data.")
+    if (weights := paired.weights) is not None:
         alike = [
             run.name
-            for run, side in zip(runs, meeting.sides, strict=True)
+            for run, side in zip(runs, paired.sides, strict=True)
             if side.weights is not None and np.array_equal(side.weights, weights)
         ]
         if len(alike) < len(runs):
@@ -74,22 +74,22 @@ def _of_one(run: ComparedRun, on_dev: bool) -> Iterator[Finding]:
         yield Finding("leakage", "warning", name, message, "Its report has the evidence.")
 
 
-def advice(verdict: ComparisonVerdict, standings: Sequence[RunScore]) -> str:
+def advice(verdict: ComparisonVerdict, scores: Sequence[RunScore]) -> str:
     """Among runs that the examples cannot tell apart, the cheaper is the better."""
-    level = [one for one in standings if one.name not in verdict.behind]
-    if verdict.best or len(level) < 2:
+    tied = [run for run in scores if run.name not in verdict.behind]
+    if verdict.best or len(tied) < 2:
         return ""
-    is_leader = []
+    leads = []
     for word, costs in (
-        ("smaller", [one.size_mb for one in level]),
-        ("faster", [one.latency_ms or 0.0 for one in level]),
+        ("smaller", [run.size_mb for run in tied]),
+        ("faster", [run.latency_ms or 0.0 for run in tied]),
     ):
         least, following = sorted(costs)[:2]
         if least > 0 and following >= _CLEARLY_CHEAPER * least:
-            is_leader.append(
-                (level[costs.index(least)].name, f"{following / least:,.1f} times {word}")
+            leads.append(
+                (tied[costs.index(least)].name, f"{following / least:,.1f} times {word}")
             )
-    if len(is_leader) == 2 and is_leader[0][0] == is_leader[1][0]:
-        is_leader = [(is_leader[0][0], f"{is_leader[0][1]} and {is_leader[1][1]}")]
-    text = ", and ".join(f"{name} is {lead}" for name, lead in is_leader)
-    return f"To choose now, go by cost: {text}." if is_leader else ""
+    if len(leads) == 2 and leads[0][0] == leads[1][0]:
+        leads = [(leads[0][0], f"{leads[0][1]} and {leads[1][1]}")]
+    text = ", and ".join(f"{name} is {lead}" for name, lead in leads)
+    return f"To choose now, go by cost: {text}." if leads else ""

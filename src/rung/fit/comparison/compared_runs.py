@@ -70,22 +70,22 @@ class ComparedRun:
 def load_compared_runs(runs: Sequence[tuple[Stored, nn.Module | None]]) -> list[ComparedRun]:
     """Each is named by as much of its path's end as tells it from the others."""
     paths = [stored.path.resolve().parts for stored, _ in runs]
-    found: dict[str, ComparedRun] = {}
+    by_name: dict[str, ComparedRun] = {}
     for parts, (stored, module) in zip(paths, runs, strict=True):
         depth = 1
         while any(other != parts and other[-depth:] == parts[-depth:] for other in paths):
             depth += 1
         name = stem = "/".join(parts[-depth:])
         for number in range(2, len(runs) + 2):
-            if name in found:
+            if name in by_name:
                 name = f"{stem} ({number})"
-        found[name] = ComparedRun(name, stored, module)
-    return list(found.values())
+        by_name[name] = ComparedRun(name, stored, module)
+    return list(by_name.values())
 
 
 def check_scales(runs: Sequence[ComparedRun]) -> None:
-    scales = [one.task.scale for one in runs if isinstance(one.task, HasComparabilityKey)]
-    if differing := {key for one in scales for key in one if one[key] != scales[0].get(key)}:
+    scales = [run.task.scale for run in runs if isinstance(run.task, HasComparabilityKey)]
+    if differing := {key for scale in scales for key in scale if scale[key] != scales[0].get(key)}:
         way = "Train them alike in that, on the same data and with the same seed."
         if "vocabulary" in scales[0]:
             way = "Score each on the same questions, with rung vectors evaluate."
@@ -98,11 +98,11 @@ def check_scales(runs: Sequence[ComparedRun]) -> None:
 def differing_settings(runs: Sequence[ComparedRun]) -> dict[str, tuple[Any, ...]]:
     """``None`` is a setting left to rung. For part of a recipe that is not its default value,
     since the search chooses it."""
-    each = []
-    for one in runs:
-        given = one.stored.manifest.settings
+    by_run = []
+    for run in runs:
+        given = run.stored.manifest.settings
         values = validate_settings(given).model_dump(mode="json")
         values |= {key: given.get(key) for key in Recipe.model_fields}
-        each.append({"data": one.stored.manifest.data or "in memory", **values})
-    columns = {key: tuple(own[key] for own in each) for key in each[0]}
-    return {key: own for key, own in columns.items() if any(one != own[0] for one in own)}
+        by_run.append({"data": run.stored.manifest.data or "in memory", **values})
+    columns = {key: tuple(settings[key] for settings in by_run) for key in by_run[0]}
+    return {key: column for key, column in columns.items() if any(value != column[0] for value in column)}

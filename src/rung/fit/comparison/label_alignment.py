@@ -31,32 +31,32 @@ class AlignedLabels:
     def of(cls, run: ComparedRun, heads: tuple[Head, ...]) -> Self:
         names = [head.name for head in run.answers.heads]
         sources = tuple(names.index(head.name) for head in heads)
-        own = (_keys(run.answers.heads[index]) for index in sources)
-        orders = (tuple(map(keys.index, _keys(h))) for h, keys in zip(heads, own, strict=True))
+        class_keys = (_keys(run.answers.heads[index]) for index in sources)
+        orders = (tuple(map(keys.index, _keys(h))) for h, keys in zip(heads, class_keys, strict=True))
         return cls(run, heads, sources, tuple(orders))
 
     @property
     def thresholds(self) -> tuple[float, ...]:
         """With the other class as the positive one, the same choices lie at 1 − t."""
-        own = (self.run.stored.manifest.decision.rule(index).threshold for index in self.sources)
-        return tuple(1 - t if o == (1, 0) else t for t, o in zip(own, self.orders, strict=True))
+        thresholds = (self.run.stored.manifest.decision.rule(index).threshold for index in self.sources)
+        return tuple(1 - t if o == (1, 0) else t for t, o in zip(thresholds, self.orders, strict=True))
 
-    def truth(self, own: np.ndarray) -> np.ndarray:
+    def truth(self, run_truth: np.ndarray) -> np.ndarray:
         if not self.heads:
-            return own
-        truth = own[:, self.sources]
+            return run_truth
+        truth = run_truth[:, self.sources]
         for labels, order in zip(truth.T, self.orders, strict=True):
             if order:
                 known = labels < len(order)
                 labels[known] = np.argsort(order)[labels[known].astype(np.intp)]
         return truth
 
-    def predictions(self, own: np.ndarray) -> np.ndarray:
+    def predictions(self, run_predictions: np.ndarray) -> np.ndarray:
         if not self.heads:
-            return own
+            return run_predictions
         columns = metrics.head_columns(self.run.answers.heads)
-        each = zip(self.sources, self.orders, strict=True)
-        return own[:, [columns[head].start + i for head, order in each for i in order or (0,)]]
+        pairs = zip(self.sources, self.orders, strict=True)
+        return run_predictions[:, [columns[head].start + i for head, order in pairs for i in order or (0,)]]
 
     def metric(self, name: str) -> metrics.Metric:
         if not self.heads:
@@ -75,7 +75,7 @@ class AlignedLabels:
 
 
 def _keys(head: Head) -> list[str]:
-    return [level_key(one) for one in head.classes]
+    return [level_key(label) for label in head.classes]
 
 
 def align_labels(runs: Sequence[ComparedRun]) -> tuple[list[AlignedLabels], list[Finding]]:
@@ -90,8 +90,8 @@ def align_labels(runs: Sequence[ComparedRun]) -> tuple[list[AlignedLabels], list
         theirs = {head.name: head for head in other.answers.heads}
         heads = tuple(head for head in heads if head.name in theirs)
         if not heads and (theirs or other.answers.roles() != first.answers.roles()):
-            own = (f"{one.name} predicts {_targets(one)}" for one in runs)
-            raise RungError(f"These runs have no target in common: {'; '.join(own)}.")
+            targets = (f"{run.name} predicts {_targets(run)}" for run in runs)
+            raise RungError(f"These runs have no target in common: {'; '.join(targets)}.")
         for head in heads:
             if sorted(_keys(head)) != sorted(_keys(theirs[head.name])):
                 raise RungError(
@@ -99,18 +99,18 @@ def align_labels(runs: Sequence[ComparedRun]) -> tuple[list[AlignedLabels], list
                     f"{_classes(head, theirs[head.name])}, and {other.name} has "
                     f"{_classes(theirs[head.name], head)}. Score each with rung evaluate."
                 )
-    terms = [AlignedLabels.of(one, heads) for one in runs]
-    if any(len(one.answers.heads) > len(heads) for one in runs):
+    aligned = [AlignedLabels.of(run, heads) for run in runs]
+    if any(len(run.answers.heads) > len(heads) for run in runs):
         message = f"Only what every run predicts is compared: {listing(h.name for h in heads)}."
         notes.append(Finding("input", "note", "target", message))
     for index, head in enumerate(heads):
-        if turned := [one.run.name for one in terms if one.orders[index] == (1, 0)]:
+        if turned := [labels.run.name for labels in aligned if labels.orders[index] == (1, 0)]:
             message = (
                 f"Every run is scored with {head.classes[1]!r} as the positive class of "
                 f"{head.name!r}, as {first.name} is. That of {listing(turned)} was the other."
             )
             notes.append(Finding("input", "note", "positive", message))
-    return terms, notes
+    return aligned, notes
 
 
 def _targets(run: ComparedRun) -> str:
@@ -119,28 +119,28 @@ def _targets(run: ComparedRun) -> str:
 
 def _classes(head: Head, other: Head) -> str:
     """Those that ``other`` lacks come first."""
-    ordered = sorted(head.classes, key=lambda one: level_key(one) in _keys(other))
+    ordered = sorted(head.classes, key=lambda label: level_key(label) in _keys(other))
     return f"the classes {listing(ordered)}" if ordered else "a number"
 
 
 def chosen_metric(
-    terms: Sequence[AlignedLabels], name: str | None, truth: np.ndarray
+    aligned: Sequence[AlignedLabels], name: str | None, truth: np.ndarray
 ) -> tuple[str, list[Finding]]:
     """The one named, or else the first of the runs' own that can score the shared targets."""
     if name is not None:
-        return terms[0].metric(name).name, []
-    own = list(dict.fromkeys(one.run.stored.summary.metric for one in terms))
-    fitting = next((one for one in own if _fits(terms[0], one)), None)
-    name = fitting or metrics.default_metric(terms[0].heads, truth)
-    if own == [name]:
+        return aligned[0].metric(name).name, []
+    used = list(dict.fromkeys(labels.run.stored.summary.metric for labels in aligned))
+    fitting = next((metric for metric in used if _fits(aligned[0], metric)), None)
+    name = fitting or metrics.default_metric(aligned[0].heads, truth)
+    if used == [name]:
         return name, []
-    message = f"The runs were judged by {listing(own)}. Here all are judged by {name!r}."
+    message = f"The runs were judged by {listing(used)}. Here all are judged by {name!r}."
     return name, [Finding("input", "note", "metric", message, "Choose another with --metric.")]
 
 
-def _fits(terms: AlignedLabels, name: str) -> bool:
+def _fits(labels: AlignedLabels, name: str) -> bool:
     try:
-        terms.metric(name)
+        labels.metric(name)
     except RungError:
         return False
     return True

@@ -31,50 +31,50 @@ _GROUPS = Finding(
 
 
 def pair_on_data(
-    terms: Sequence[AlignedLabels], data: Any, reading: dict[str, Any]
+    aligned: Sequence[AlignedLabels], data: Any, reading: dict[str, Any]
 ) -> PairedPredictions:
     """On the readable examples with a label for a shared target that no run was trained on."""
     sides, contents, notes = list[Measured](), Contents(), list[Finding]()
     rows, overlaps = np.empty(0, np.intp), dict[str, Overlap]()
-    for own in terms:
-        run = own.run
-        shipped, examples = _read(run, data, reading)
+    for labels in aligned:
+        run = labels.run
+        predictor, examples = _read(run, data, reading)
         assert examples.truth is not None
-        usable = run.answers.labelled(own.truth(examples.truth))
+        usable = run.answers.labelled(labels.truth(examples.truth))
         usable[list(examples.errors)] = False
         if not usable.any():
             raise RungError("The data has no readable example with a label that all runs predict.")
         if sides and not np.array_equal(np.flatnonzero(usable), rows):
             raise RungError(
-                f"{terms[0].run.name} and {run.name} read other examples from the data: "
+                f"{aligned[0].run.name} and {run.name} read other examples from the data: "
                 f"{len(rows):,} and {usable.sum():,}. Leave out those that only one can read."
             )
         rows = np.flatnonzero(usable)
         # Timed first, since a task may keep part of its work on examples that it has predicted.
-        contents.latencies[run.name] = latency(shipped, examples, rows)
-        sides.append(measured_on("new", examples, rows, shipped.values(examples, rows)))
-        _add(contents, shipped, examples, rows)
-        overlaps[run.name] = train_overlap(shipped, run.name, data, examples, rows)
-        notes += [*examples.notes, *([_GROUPS] if shipped.split_by_group else [])]
+        contents.latencies[run.name] = latency(predictor, examples, rows)
+        sides.append(measured_on("new", examples, rows, predictor.values(examples, rows)))
+        _add(contents, predictor, examples, rows)
+        overlaps[run.name] = train_overlap(predictor, run.name, data, examples, rows)
+        notes += [*examples.notes, *([_GROUPS] if predictor.split_by_group else [])]
     name = Path(path).name if (path := place(data)) else IN_MEMORY
     return _unseen(PairedPredictions(name, sides, contents, list(dict.fromkeys(notes))), overlaps)
 
 
-def _unseen(meeting: PairedPredictions, overlaps: Mapping[str, Overlap]) -> PairedPredictions:
+def _unseen(paired: PairedPredictions, overlaps: Mapping[str, Overlap]) -> PairedPredictions:
     """``meeting`` without the examples that any run was trained on."""
-    notes = list(meeting.findings)
+    notes = list(paired.findings)
     for name, overlap in overlaps.items():
         if overlap.share >= MIN_SHARE and not overlap.complete:
             raise RungError(
                 f"{name} was trained on about {overlap.share:.0%} of these examples, and does not "
                 "record which. Give --data only examples that it has not seen."
             )
-        notes += [one for one in overlap.findings if one.kind != "leakage" or not overlap.share]
-    trained = {name: one.trained for name, one in overlaps.items() if one.trained.any()}
+        notes += [finding for finding in overlap.findings if finding.kind != "leakage" or not overlap.share]
+    trained = {name: overlap.trained for name, overlap in overlaps.items() if overlap.trained.any()}
     if not trained:
-        return replace(meeting, findings=notes)
+        return replace(paired, findings=notes)
     seen = np.any(list(trained.values()), axis=0)
-    counts = ", ".join(f"{name} on {own.sum():,}" for name, own in trained.items())
+    counts = ", ".join(f"{name} on {mask.sum():,}" for name, mask in trained.items())
     if seen.all():
         raise RungError(
             f"Every one of these {len(seen):,} examples was trained on ({counts}), so none can "
@@ -85,9 +85,9 @@ def _unseen(meeting: PairedPredictions, overlaps: Mapping[str, Overlap]) -> Pair
         f"Left out {seen.sum():,} of {len(seen):,} examples, since a run was trained on them "
         f"({counts}). All figures are for the other {len(kept):,}."
     )
-    notes.append(Finding("leakage", "note", meeting.name, message))
-    sides = [_subset(side, kept) for side in meeting.sides]
-    return PairedPredictions(meeting.name, sides, meeting.contents.subset(kept), notes)
+    notes.append(Finding("leakage", "note", paired.name, message))
+    sides = [_subset(side, kept) for side in paired.sides]
+    return PairedPredictions(paired.name, sides, paired.contents.subset(kept), notes)
 
 
 def _subset(side: Measured, kept: np.ndarray) -> Measured:
@@ -100,12 +100,12 @@ def _read(run: ComparedRun, data: Any, reading: dict[str, Any]) -> tuple[Predict
     if pairs.is_table_pair(data):
         data, _ = pairs.joined(data, [target.name for target in run.stored.summary.targets])
     try:
-        shipped = Predictor.of(run.stored, run.module, reading)
-        return shipped, shipped.task.examples(data, labelled=True)
+        predictor = Predictor.of(run.stored, run.module, reading)
+        return predictor, predictor.task.examples(data, labelled=True)
     except RungError as error:
         raise RungError(f"For the run {run.name}: {error}") from error
 
 
-def _add(contents: Contents, shipped: Predictor, examples: Examples, rows: np.ndarray) -> None:
-    properties = shipped.task.metadata(examples, rows)
-    contents.add(properties, lambda at: shipped.task.preview(examples, rows[at]))
+def _add(contents: Contents, predictor: Predictor, examples: Examples, rows: np.ndarray) -> None:
+    properties = predictor.task.metadata(examples, rows)
+    contents.add(properties, lambda at: predictor.task.preview(examples, rows[at]))

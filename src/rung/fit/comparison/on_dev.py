@@ -38,15 +38,15 @@ class Dev:
     ids: np.ndarray
 
     @classmethod
-    def of(cls, terms: AlignedLabels) -> Self:
-        stored = terms.run.stored
+    def of(cls, labels: AlignedLabels) -> Self:
+        stored = labels.run.stored
         arrays, table = stored.arrays(folder.MEASURED), stored.table(folder.PREDICTIONS)
         if fingerprint.PART not in arrays:
             raise RungError(f"{stored.path} does not record its dev examples. {_WAY_ON}")
         rows, raw = (unflatten_values(arrays["dev"][name].numpy()) for name in ("rows", "values"))
         ids = table["id"][table["split"] == "dev"].to_numpy()
         return cls(
-            terms, fingerprint.SplitFingerprint.restored(arrays[fingerprint.PART]), rows, raw, ids
+            labels, fingerprint.SplitFingerprint.restored(arrays[fingerprint.PART]), rows, raw, ids
         )
 
     @property
@@ -58,38 +58,38 @@ class Dev:
         return order[np.searchsorted(self.marks.places, places, sorter=order)]
 
     def side(self, places: np.ndarray) -> Measured:
-        at, own = self.positions(places), self.marks
-        weights, groups = (None if one is None else one[at] for one in (own.weights, own.groups))
-        shipped = self.run.answers.calibrated(self.raw[at])
-        return Measured("dev", own.truth[at], shipped, weights, groups, self.ids[at])
+        at, stored = self.positions(places), self.marks
+        weights, groups = (None if values is None else values[at] for values in (stored.weights, stored.groups))
+        predictions = self.run.answers.calibrated(self.raw[at])
+        return Measured("dev", stored.truth[at], predictions, weights, groups, self.ids[at])
 
 
-def pair_on_dev(terms: Sequence[AlignedLabels], device: str) -> PairedPredictions:
-    devs = [Dev.of(one) for one in terms]
-    places = reduce(np.intersect1d, (one.marks.places for one in devs))
-    for index, one in enumerate(devs):
+def pair_on_dev(aligned: Sequence[AlignedLabels], device: str) -> PairedPredictions:
+    devs = [Dev.of(labels) for labels in aligned]
+    places = reduce(np.intersect1d, (dev.marks.places for dev in devs))
+    for index, dev in enumerate(devs):
         for other in devs[:index]:
-            if reason := _difference(other, one):
+            if reason := _difference(other, dev):
                 raise RungError(
-                    f"{other.run.name} and {one.run.name} have different dev sets: {reason}. "
+                    f"{other.run.name} and {dev.run.name} have different dev sets: {reason}. "
                     f"{_WAY_ON}"
                 )
     if not len(places):
         raise RungError(f"No example is in the dev set of every run. {_WAY_ON}")
     notes = []
-    if any(len(one.rows) > len(places) for one in devs):
-        sizes = ", ".join(f"{len(one.rows):,} in {one.run.name}" for one in devs)
+    if any(len(dev.rows) > len(places) for dev in devs):
+        sizes = ", ".join(f"{len(dev.rows):,} in {dev.run.name}" for dev in devs)
         message = (
             f"The models, columns or remedies led to different dev sets ({sizes}). Only the "
             f"{len(places):,} examples that all of them held out are compared."
         )
         notes.append(Finding("input", "note", "dev", message, "For more, give --data."))
     contents, absent = _contents(devs, places, device)
-    sides = [one.side(places) for one in devs]
+    sides = [dev.side(places) for dev in devs]
     # Each run names a file by the path that it was given. All take the briefest.
-    ids = min((one.ids[one.positions(places)] for one in devs), key=lambda own: len(str(own[0])))
+    ids = min((dev.ids[dev.positions(places)] for dev in devs), key=lambda names: len(str(names[0])))
     return PairedPredictions(
-        "dev", [replace(one, ids=ids) for one in sides], contents, [*notes, *absent]
+        "dev", [replace(side, ids=ids) for side in sides], contents, [*notes, *absent]
     )
 
 
@@ -107,7 +107,7 @@ def _difference(a: Dev, b: Dev) -> str:
             return f"they differ in {' and '.join(keys)}, of the settings that decide the split"
     places = np.intersect1d(a.marks.places, b.marks.places)
     here, there = a.positions(places), b.positions(places)
-    inputs = [[(role.name, role.kind) for role in one.run.stored.summary.inputs] for one in (a, b)]
+    inputs = [[(role.name, role.kind) for role in dev.run.stored.summary.inputs] for dev in (a, b)]
     if (
         inputs[0] == inputs[1]
         and a.marks.digests is not None
@@ -115,7 +115,7 @@ def _difference(a: Dev, b: Dev) -> str:
         and np.count_nonzero(a.marks.digests[here] != b.marks.digests[there]) > len(places) / 2
     ):
         return "they come from other data"
-    x, y = (as_cells(one.terms.truth(one.marks.truth[at])) for one, at in ((a, here), (b, there)))
+    x, y = (as_cells(dev.terms.truth(dev.marks.truth[at])) for dev, at in ((a, here), (b, there)))
     if changed := np.count_nonzero(((x != y) & ((x == x) | (y == y))).any(axis=1)):
         return f"the labels of {changed:,} of {len(places):,} examples differ"
     return ""
@@ -136,10 +136,10 @@ def _contents(
     contents, notes = Contents(), []
     lacking: dict[str, list[str]] = {}
     for dev in devs:
-        if isinstance(found := _read_again(dev), str):
-            lacking.setdefault(found, []).append(dev.run.name)
+        if isinstance(reread := _read_again(dev), str):
+            lacking.setdefault(reread, []).append(dev.run.name)
         else:
-            _add(contents, dev.run, found[0], found[1][dev.positions(places)], device)
+            _add(contents, dev.run, reread[0], reread[1][dev.positions(places)], device)
     for reason, names in lacking.items():
         lost = (
             "latency is"
@@ -167,17 +167,17 @@ def _read_again(dev: Dev) -> tuple[Examples, np.ndarray] | str:
     Reading dev's source alone is cheap. A source that holds several sets, as a folder of images
     may, has to be prepared as it was for training.
     """
-    run, own = dev.run, dev.marks
+    run, split = dev.run, dev.marks
     data = run.stored.manifest.data
-    source = run.settings.dev if own.source[0] == DEV and run.settings.dev else data
+    source = run.settings.dev if split.source[0] == DEV and run.settings.dev else data
     if source is None:
         return "was in memory"
     if not Path(source).exists():
         return f"is no longer at {source}"
     with suppress(RungError):
         examples = run.task.examples(source, labelled=True)
-        if _holds(dev, examples, own.places):
-            return examples, own.places
+        if _holds(dev, examples, split.places):
+            return examples, split.places
     with suppress(RungError):
         prepared = prepare(
             resolve_sources(Sources(None, module=run.module), run.settings, data), run.settings
@@ -190,6 +190,6 @@ def _read_again(dev: Dev) -> tuple[Examples, np.ndarray] | str:
 def _holds(dev: Dev, examples: Examples, rows: np.ndarray) -> bool:
     if rows.max() >= len(examples.ids):
         return False
-    own = dev.marks
-    stamps = fingerprint.hashes_of(dev.run.task, examples, rows[own.stamped], like=own.dev_stamps)
-    return np.array_equal(stamps, own.dev_stamps)
+    split = dev.marks
+    hashes = fingerprint.hashes_of(dev.run.task, examples, rows[split.stamped], like=split.dev_stamps)
+    return np.array_equal(hashes, split.dev_stamps)

@@ -58,16 +58,16 @@ class PairedPredictions:
     @property
     def weights(self) -> np.ndarray | None:
         """Those of the first run that has any."""
-        return next((one.weights for one in self.sides if one.weights is not None), None)
+        return next((side.weights for side in self.sides if side.weights is not None), None)
 
     @property
     def groups(self) -> np.ndarray | None:
         """Examples go together if they do for any run."""
-        each = [one.groups for one in self.sides if one.groups is not None]
-        return reduce(merge_groups, each) if each else None
+        groups = [side.groups for side in self.sides if side.groups is not None]
+        return reduce(merge_groups, groups) if groups else None
 
 
-def latency(shipped: Predictor, examples: Examples, rows: np.ndarray) -> float:
+def latency(predictor: Predictor, examples: Examples, rows: np.ndarray) -> float:
     """Milliseconds to predict one example that has been read.
 
     It is the least of several timings, since other work on the machine only ever adds to one.
@@ -75,6 +75,6 @@ def latency(shipped: Predictor, examples: Examples, rows: np.ndarray) -> float:
     seconds = []
     for row in np.resize(rows, _TIMINGS):
         began = perf_counter()
-        shipped.values(examples, np.array([row]))
+        predictor.values(examples, np.array([row]))
         seconds.append(perf_counter() - began)
     return 1000 * min(seconds)

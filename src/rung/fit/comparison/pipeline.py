@@ -57,9 +57,9 @@ class Side:
     @cached_property
     def evidence(self) -> dict[str, Any]:
         """For each metric, at this run's own thresholds."""
-        collectors = {one.collect for one in self.metrics.values()}
+        collectors = {metric.collect for metric in self.metrics.values()}
         collected = {collect: collect(*self.answers) for collect in collectors}
-        return {name: collected[one.collect] for name, one in self.metrics.items()}
+        return {name: collected[metric.collect] for name, metric in self.metrics.items()}
 
     @cached_property
     def errors(self) -> ExampleErrors:
@@ -90,18 +90,18 @@ def compare(
     if other := reading.keys() - free:
         way = " It is for reading --data." if other <= Reading.model_fields.keys() else ""
         raise RungError(f"A comparison cannot take the setting {listing(sorted(other))}.{way}")
-    terms, notes = align_labels(runs)
+    aligned, notes = align_labels(runs)
     check_scales(runs)
     if metric is not None:
-        terms[0].metric(metric)  # A wrong name is refused before any data is read.
-    meeting = (
-        pair_on_dev(terms, settings.device) if data is None else pair_on_data(terms, data, reading)
+        aligned[0].metric(metric)  # A wrong name is refused before any data is read.
+    paired = (
+        pair_on_dev(aligned, settings.device) if data is None else pair_on_data(aligned, data, reading)
     )
-    metric, chosen = chosen_metric(terms, metric, terms[0].truth(meeting.sides[0].truth))
-    sides = [Side(one, own, metric) for one, own in zip(terms, meeting.sides, strict=True)]
-    sample = Sample.of(len(sides[0].own.truth), meeting.weights, meeting.groups, _SEED)
-    standings = tuple(_standing(side, meeting, sample) for side in sides)
-    if undefined := [one.name for one in standings if metric not in one.scores]:
+    metric, chosen = chosen_metric(aligned, metric, aligned[0].truth(paired.sides[0].truth))
+    sides = [Side(labels, measured, metric) for labels, measured in zip(aligned, paired.sides, strict=True)]
+    sample = Sample.of(len(sides[0].own.truth), paired.weights, paired.groups, _SEED)
+    run_scores = tuple(_standing(side, paired, sample) for side in sides)
+    if undefined := [run.name for run in run_scores if metric not in run.scores]:
         raise RungError(
             f"On these examples, {metric} is undefined for {listing(undefined)}. "
             "Choose another --metric, or other --data."
@@ -112,26 +112,26 @@ def compare(
     if data is None and verdict.kind == "same" and any(run.stored.summary.final for run in runs):
         later = "That is before the final fit: to compare the shipped models, give --data."
         verdict = replace(verdict, message=f"{verdict.message} {later}")
-    findings = [*notes, *chosen, *meeting.findings, *caveats(runs, meeting, sample, data is None)]
+    findings = [*notes, *chosen, *paired.findings, *caveats(runs, paired, sample, data is None)]
     return Compared(
         task=runs[0].task.name,
-        on=meeting.name,
+        on=paired.name,
         examples=len(sample.weights),
         metric=metric,
         verdict=verdict,
-        advice=advice(verdict, standings),
-        runs=standings,
+        advice=advice(verdict, run_scores),
+        runs=run_scores,
         settings=differing_settings(runs),
         pairs=pairs,
-        differences={one.name: _differences(sides, one, sample) for one in sides[1:]},
-        wins=_all_wins(sides, verdict.leader, meeting, sample, examples),
+        differences={side.name: _differences(sides, side, sample) for side in sides[1:]},
+        wins=_all_wins(sides, verdict.leader, paired, sample, examples),
         mistakes=sides[0].errors.share,
-        shares=tuple(name for name, one in sides[0].metrics.items() if one.share),
-        findings=tuple(sorted(findings, key=lambda one: one.severity == "note")),
+        shares=tuple(name for name, scorer in sides[0].metrics.items() if scorer.share),
+        findings=tuple(sorted(findings, key=lambda finding: finding.severity == "note")),
     )
 
 
-def _standing(side: Side, meeting: PairedPredictions, sample: Sample) -> RunScore:
+def _standing(side: Side, paired: PairedPredictions, sample: Sample) -> RunScore:
     run, summary = side.terms.run, side.terms.run.stored.summary
     return RunScore(
         name=run.name,
@@ -139,60 +139,60 @@ def _standing(side: Side, meeting: PairedPredictions, sample: Sample) -> RunScor
         model=summary.model,
         scores=side.scores(sample),
         size_mb=run.size_mb,
-        latency_ms=meeting.contents.latencies.get(run.name),
+        latency_ms=paired.contents.latencies.get(run.name),
         seconds=run.seconds,
     )
 
 
 def _differences(sides: Sequence[Side], side: Side, sample: Sample) -> dict[str, Estimate]:
     first, pairs = sides[0], comb(len(sides), 2)
-    found = {
+    differences = {
         name: score_difference(metric, first.evidence[name], side.evidence[name], sample, pairs)
         for name, metric in first.metrics.items()
     }
     none = Estimate(0.0, 0.0, 0.0) if side.is_twin(first) else None
-    return {name: none or one for name, one in found.items() if isfinite(one.value)}
+    return {name: none or estimate for name, estimate in differences.items() if isfinite(estimate.value)}
 
 
 def _all_wins(
-    sides: Sequence[Side], leader: str, meeting: PairedPredictions, sample: Sample, shown: bool
+    sides: Sequence[Side], leader: str, paired: PairedPredictions, sample: Sample, shown: bool
 ) -> tuple[Wins, ...]:
     lead = next(side for side in sides if side.name == leader)
-    columns, pairs = _columns(lead, meeting.contents.properties), comb(len(sides), 2)
-    found = []
+    columns, pairs = _columns(lead, paired.contents.properties), comb(len(sides), 2)
+    all_wins = []
     for other in sides:
-        for own, rival in ((lead, other), (other, lead)) if other is not lead else ():
-            positions = wins(own.errors, rival.errors)
+        for winner, rival in ((lead, other), (other, lead)) if other is not lead else ():
+            positions = wins(winner.errors, rival.errors)
             positions = positions[sample.weights[positions] > 0]
-            slices = won_slices(own.errors, rival.errors, columns, sample, pairs)
-            examples = _examples(own, rival, positions[: _EXAMPLES_SHOWN * shown], meeting)
-            found.append(Wins(own.name, rival.name, len(positions), slices, examples))
-    return tuple(found)
+            slices = won_slices(winner.errors, rival.errors, columns, sample, pairs)
+            examples = _examples(winner, rival, positions[: _EXAMPLES_SHOWN * shown], paired)
+            all_wins.append(Wins(winner.name, rival.name, len(positions), slices, examples))
+    return tuple(all_wins)
 
 
 def _columns(side: Side, properties: pd.DataFrame) -> Columns:
     """The labels make slices too, and need no data."""
     truth, labels = side.answers[0], {}
     for index, head in enumerate(side.terms.heads[:_MAX_TARGETS_SLICED]):
-        own, names = pd.Series(truth[:, index]), dict(enumerate(map(str, head.classes)))
-        labels[head.name] = own.map(names) if names else own
+        column, names = pd.Series(truth[:, index]), dict(enumerate(map(str, head.classes)))
+        labels[head.name] = column.map(names) if names else column
     table = pd.DataFrame(labels, index=range(len(truth)))
     return columns_of(table.join(properties.drop(columns=list(labels), errors="ignore")), _SEED)
 
 
 def _examples(
-    own: Side, rival: Side, positions: np.ndarray, meeting: PairedPredictions
+    winner: Side, rival: Side, positions: np.ndarray, paired: PairedPredictions
 ) -> tuple[Disagreement, ...]:
     if not len(positions):
         return ()
     blank = [Preview("text", "")] * len(positions)
     ours, theirs = (
         gallery(side.terms.run.answers, side.own, positions.tolist(), lambda *_: blank)
-        for side in (own, rival)
+        for side in (winner, rival)
     )
-    show = meeting.contents.show
+    show = paired.contents.show
     contents: Sequence[Preview | None] = show(positions) if show else [None] * len(positions)
     return tuple(
-        Disagreement(one.id, one.label, one.prediction, other.prediction, shown)
-        for one, other, shown in zip(ours, theirs, contents, strict=True)
+        Disagreement(example.id, example.label, example.prediction, other.prediction, shown)
+        for example, other, shown in zip(ours, theirs, contents, strict=True)
     )

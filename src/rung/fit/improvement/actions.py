@@ -32,14 +32,14 @@ def leak(
     if not leaks or attempt.found.analysis.data is None:
         return None
     message = f"{leaks[0].message} {leaks[0].advice} Until then no comparison can be trusted."
-    columns = [name for one in attempt.found.analysis.data.leaks for name in one.columns]
+    columns = [name for leaked in attempt.found.analysis.data.leaks for name in leaked.columns]
     try:
         without = settings | {"drop": [*settings.get("drop", ()), *columns]}
         clean = Attempt.train(sources, without, attempt.folds, train_context)
     except RungError:
         return ManualAction("leakage", message)
     errors = [
-        r.error for one in (clean, attempt) for r in one.found.ladder.rungs if r.rung == "dev"
+        r.error for model in (clean, attempt) for r in model.found.ladder.rungs if r.rung == "dev"
     ]
     if len(errors) == 2 and not train_context.stop.is_set():
         honest, flattered = (level(attempt.metric, error) for error in errors)
@@ -57,12 +57,12 @@ def manual_actions(attempt: Attempt) -> Iterator[ManualAction]:
         if kind == "variance" and analysis.curve and analysis.curve.gain.low > 0:
             yield ManualAction(kind, f"Add training examples: {analysis.curve.message}.")
         elif kind == "label-errors" and grave:
-            shares = [one.error_share for one in analysis.noise if one.split == "dev"]
+            shares = [noise.error_share for noise in analysis.noise if noise.split == "dev"]
             gain = f" They make up to {max(shares):.0%} of the dev error." if shares else ""
             advice = "Check the labels in label-errors.csv, and correct dev and test together."
             yield ManualAction(kind, advice + gain)
         elif kind == "mismatch" and grave:
-            gaps = (one.value for one in attempt.found.ladder.gaps if one.name == MISMATCH)
+            gaps = (gap.value for gap in attempt.found.ladder.gaps if gap.name == MISMATCH)
             gain = "".join(f" That could gain up to {span(attempt.metric, gap)}." for gap in gaps)
             yield ManualAction(kind, f"Collect training examples like dev's.{gain}")
         elif kind in _AS_FOUND and grave and finding.advice:
@@ -78,8 +78,8 @@ def without_rejected(
     def advised(advice: str, kind: str | None = None) -> str:
         if not any(all(flag in advice for flag in change) for change in tried):
             return advice
-        own = (one.message for one in left if kind in (None, one.kind))
-        step = next(own, "Search more widely with rung tune, or add training examples.")
+        messages = (action.message for action in left if kind in (None, action.kind))
+        step = next(messages, "Search more widely with rung tune, or add training examples.")
         return f"The usual remedy was tried, and did not help on dev. {step}"
 
     findings = tuple(replace(f, advice=advised(f.advice, f.kind)) for f in summary.findings)

@@ -46,8 +46,8 @@ class Attempt:
         rows = {name: part for name, part in fitted.rows.items() if name != "test"}
         raw = {name: fitted.raw[name] for name in rows}
         fitted = replace(fitted, prepared=_without_test(fitted.prepared), rows=rows, raw=raw)
-        found = diagnose(fitted, data_checks(_without_test(whole)), plan, train_context)
-        return cls(whole, plan, fitted, searched, found)
+        diagnosed = diagnose(fitted, data_checks(_without_test(whole)), plan, train_context)
+        return cls(whole, plan, fitted, searched, diagnosed)
 
     @classmethod
     def train(
@@ -99,7 +99,7 @@ class Attempt:
 
     @property
     def missed(self) -> set[str]:
-        return {one.requirement for one in self.found.analysis.verdicts if not one.met}
+        return {verdict.requirement for verdict in self.found.analysis.verdicts if not verdict.met}
 
     def tested(self) -> Fitted:
         """The model with its predictions for the test set."""
@@ -137,8 +137,8 @@ def decide_acceptance(old: Attempt, new: Attempt, finding: Finding) -> Acceptanc
     examples, truth = old.whole.examples, old.whole.truth[rows]
     weights, groups = (None if a is None else a[rows] for a in (examples.weights, examples.groups))
     sides = [
-        (one.metric, one.found.measured["dev"].predictions[own])
-        for one, own in zip((old, new), places, strict=True)
+        (attempt.metric, attempt.found.measured["dev"].predictions[positions])
+        for attempt, positions in zip((old, new), places, strict=True)
     ]
     before, after = (metric.error(metric.score(truth, values, weights)) for metric, values in sides)
     gain = paired_gain(sides[0], sides[1], truth, weights, groups, old.whole.settings.seed)
@@ -164,13 +164,13 @@ def _decision(
         return False, "training diverged"
     if broken := new.missed - old.missed:
         return False, f"it misses {min(broken)}"
-    if mended := old.missed - new.missed:
-        return True, f"it meets {min(mended)}"
+    if newly_met := old.missed - new.missed:
+        return True, f"it meets {min(newly_met)}"
     if gain.low > 0:
         return True, "clearly better"
     if gain.value >= 0 and finer.low > 0:
         return True, "no worse, and clearly better in log loss"
-    grave = {one.kind for one in new.found.findings if one.severity != "note"}
+    grave = {other.kind for other in new.found.findings if other.severity != "note"}
     cured = finding.severity != "note" and finding.kind not in grave
     if cured and gain.value > 0 and finer.value > 0:
         return True, "a little better, and the finding is gone"

@@ -80,33 +80,33 @@ def _improve_in(checkpoint: Checkpoint, stored: folder.Stored, sources: Sources)
     train_context = TrainContext(first.fitted.device)
     searched = SearchRecord(stored.summary.trials, stored.table(folder.HISTORY))
     start = Attempt.of(first.prepared, first.plan, first.fitted, searched, train_context)
-    course = ImprovementLoop(
+    loop = ImprovementLoop(
         first.sources, _replayed(first), start, train_context, offer, checkpoint
     )
-    course.restore(request.finished)
+    loop.restore(request.finished)
     seconds = request.budget and request.budget - checkpoint.seconds
     with stop_on_interrupt(train_context.stop), _deadline(train_context, seconds) as expired:
-        ended = course.run(request.rounds)
+        ended = loop.run(request.rounds)
     stopped = ended is None and not expired.is_set()
     ended = ended or ("it was stopped" if stopped else "time ran out")
     checkpoint.save()
-    best = course.best
+    best = loop.best
     fitted = best.tested()
     fitted = replace(
-        fitted, prepared=replace(fitted.prepared, settings=validate_settings(course.settings))
+        fitted, prepared=replace(fitted.prepared, settings=validate_settings(loop.settings))
     )
-    found = diagnose(fitted, data_checks(best.whole), best.plan, TrainContext(train_context.device))
-    left = (course.leak,) if course.leak else tuple(manual_actions(best))
-    on_test = _on_test(first, start, found) if best is not start else None
-    record = Improvement(str(stored.path), tuple(course.steps), ended, left, *on_test or ())
+    diagnosed = diagnose(fitted, data_checks(best.whole), best.plan, TrainContext(train_context.device))
+    left = (loop.leak,) if loop.leak else tuple(manual_actions(best))
+    on_test = _on_test(first, start, diagnosed) if best is not start else None
+    record = Improvement(str(stored.path), tuple(loop.steps), ended, left, *on_test or ())
     record = replace(record, interrupted=stopped)
     fitted = with_final_fit(fitted, best.searched, TrainContext(train_context.device))
-    summary = results.summary(fitted, found, best.searched.trials)
-    summary = without_rejected(summary, course.rejected, left)
+    summary = results.summary(fitted, diagnosed, best.searched.trials)
+    summary = without_rejected(summary, loop.rejected, left)
     summary = replace(summary, improvement=record, seconds=checkpoint.seconds)
-    contents = results.measurement_files(fitted, found, best.searched.history)
+    contents = results.measurement_files(fitted, diagnosed, best.searched.history)
     origin = place(first.sources.data), best.whole.fingerprint
-    results.store(checkpoint.run, origin, fitted, found, summary, contents)
+    results.store(checkpoint.run, origin, fitted, diagnosed, summary, contents)
     if stopped:
         progress.say(f"To try the other rounds: {folder.resume_command(checkpoint.run)}")
     else:
@@ -190,9 +190,9 @@ class ImprovementLoop:
         """An offer comes first, whether or not the diagnosis has seen a mismatch."""
         findings = list(self.best.found.findings)
         remedies = Remedies(self.best, self.sources, self.train_context)
-        kinds = [one.kind for one in findings]
+        kinds = [finding.kind for finding in findings]
         if offer:
-            seen = (one for one in findings if one.kind == "mismatch")
+            seen = (finding for finding in findings if finding.kind == "mismatch")
             yield next(seen, Finding("mismatch", "note", "dev", "")), remedies.imitation() | offer
         if {"bias", "variance"} <= set(kinds) and kinds.index("bias") > kinds.index("variance"):
             findings.insert(kinds.index("variance"), findings.pop(kinds.index("bias")))
@@ -217,9 +217,9 @@ class ImprovementLoop:
         if self.train_context.stop.is_set():
             progress.say("Cut short, and so dropped.")
             return False
-        ruling = decide_acceptance(self.best, attempt, finding)
-        progress.say(f"{'Kept' if ruling.kept else 'Taken back'}: {ruling.reason}.")
-        step = Step(finding.kind, words, **vars(ruling), seconds=perf_counter() - began)
+        acceptance = decide_acceptance(self.best, attempt, finding)
+        progress.say(f"{'Kept' if acceptance.kept else 'Taken back'}: {acceptance.reason}.")
+        step = Step(finding.kind, words, **vars(acceptance), seconds=perf_counter() - began)
         finished = Round(step, {key: settings.get(key) for key in change})
         if self.checkpoint:
             self.checkpoint.save(finished)
@@ -265,11 +265,11 @@ def _described(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
     return ", ".join(one(key) for key in {**before, **after} if before.get(key) != after.get(key))
 
 
-def _on_test(first: RunWithData, start: Attempt, found: Diagnosed) -> tuple[float, Estimate] | None:
+def _on_test(first: RunWithData, start: Attempt, diagnosed: Diagnosed) -> tuple[float, Estimate] | None:
     """The first run's test error, and how much lower the new one's is."""
-    if (on := found.measured.get("test")) is None:
+    if (on := diagnosed.measured.get("test")) is None:
         return None
     before, metric = start.found.answers.calibrated(first.fitted.raw["test"]), start.metric
-    after = found.answers.metric(metric.name, on.truth), on.predictions
+    after = diagnosed.answers.metric(metric.name, on.truth), on.predictions
     gain = paired_gain((metric, before), after, on.truth, on.weights, on.groups, 0)
     return metric.error(metric.score(on.truth, before, on.weights)), gain

@@ -15,14 +15,14 @@ _NARROWEST = 4
 def smaller_settings(attempt: Attempt) -> Iterator[dict[str, Any]]:
     """From the mildest. A size is worked out before training, so each change meets it."""
     lead = attempt.fitted.lead.recipe
-    limits = [one for one in parse_requirements(attempt.missed) if one.name == "size_mb"]
+    limits = [limit for limit in parse_requirements(attempt.missed) if limit.name == "size_mb"]
     alone = {"ensemble": 1} if attempt.plan.candidates[1:] else {}
     key = "channels" if lead.model == "cnn" else "hidden"
     for scale in _SCALES if limits else _SCALES[:7:2]:
         widths = [max(round(width * scale), _NARROWEST) for width in getattr(lead, key)]
         shape = {key: widths} if scale < 1 else {}
         for change in (shape, shape | {"bins": 0}) if lead.bins else (shape,):
-            size = max(_size_mb(attempt, one.changed(**change)) for one in attempt.plan.candidates)
+            size = max(_size_mb(attempt, recipe.changed(**change)) for recipe in attempt.plan.candidates)
             if all(limit.holds(size) for limit in limits):
                 yield alone | change
                 break
@@ -31,8 +31,8 @@ def smaller_settings(attempt: Attempt) -> Iterator[dict[str, Any]]:
 def _size_mb(attempt: Attempt, recipe: Recipe) -> float:
     """Of one recipe's networks, one for each fold."""
     task = attempt.whole.task
-    shared, own = (
+    shared, network = (
         sum(tensor.nbytes for tensor in part.values())
         for part in (task.state().tensors, tensors_of(task.network(recipe)))
     )
-    return (shared + max(attempt.folds, 1) * own) / 1e6
+    return (shared + max(attempt.folds, 1) * network) / 1e6

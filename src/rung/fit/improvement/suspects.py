@@ -28,7 +28,7 @@ def leaving_out(attempt: Attempt, sources: Sources, train_context: TrainContext)
         if not np.array_equal(prepared.split.test, attempt.whole.split.test):
             return {}
     earlier = prepared.settings.leave_out
-    fresh = [one for one in _suspects(prepared, attempt, train_context) if one not in earlier]
+    fresh = [suspect for suspect in _suspects(prepared, attempt, train_context) if suspect not in earlier]
     return {"leave_out": [*earlier, *fresh]} | change if fresh else {}
 
 
@@ -41,14 +41,14 @@ def _suspects(prepared: Prepared, attempt: Attempt, train_context: TrainContext)
         Job(f"probe-labels-{i}", lead.recipe, lead.seed + i, np.setdiff1d(train, fold), fold)
         for i, fold in enumerate(folds)
     ]
-    done = [one for one in prepared.trainer(train_context)(jobs) if one.status == "finished"]
+    done = [result for result in prepared.trainer(train_context)(jobs) if result.status == "finished"]
     if len(folds) < 2 or len(done) < len(jobs):
         return []
-    done.sort(key=lambda one: one.job.name)
+    done.sort(key=lambda result: result.job.name)
     values = [
         next(task.predict([d.network], examples, d.job.watch, train_context.device)) for d in done
     ]
     predictions = answers.calibrated(np.concatenate(values))
     on = measured_on("train", examples, np.concatenate(folds), predictions)
-    found = find_label_errors(answers.heads, [on], seed=prepared.settings.seed)
-    return [*dict.fromkeys(map(str, found.table["id"]))]
+    label_errors = find_label_errors(answers.heads, [on], seed=prepared.settings.seed)
+    return [*dict.fromkeys(map(str, label_errors.table["id"]))]

@@ -141,20 +141,20 @@ def _started(
 
 def _plain(space: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     """Checked, and as it reads back from JSON."""
-    return {one.name: one.written for one in parse_space(space, settings)}
+    return {dimension.name: dimension.written for dimension in parse_space(space, settings)}
 
 
 def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> _Start:
     """Search, beside the baseline if there is a budget, and settle what the final run trains."""
     given = validate_settings(start.settings)
-    own: tuple[Dimension, ...] = parse_space(start.space, given)
+    space: tuple[Dimension, ...] = parse_space(start.space, given)
     train_context, opened = TrainContext(resolve_device(given.device)), monotonic()
-    prepared = prepare(sources, reading_settings(given, own))
+    prepared = prepare(sources, reading_settings(given, space))
     began, checkpoint = monotonic(), path / folder.CHECKPOINT
     reading, marker = began - opened, checkpoint / folder.SEARCH
-    contested = bool(given.budget and not (own or given.trials) and address.private)
+    contested = bool(given.budget and not (space or given.trials) and address.private)
     design = searching.design_study(
-        prepared, given.changed(budget=None) if contested else given, own, train_context
+        prepared, given.changed(budget=None) if contested else given, space, train_context
     )
     scorer = Scorer(prepared, design, train_context, given.ensemble or 1)
     if address.private and not marker.exists():
@@ -169,7 +169,7 @@ def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> 
                 tuning = Tuning.without_trials(*scorer.objective, interrupted=False)
                 return _settled(path, start, given.given(), tuning)
             scorer = replace(
-                scorer, design=searching.design_study(prepared, given, own, train_context)
+                scorer, design=searching.design_study(prepared, given, space, train_context)
             )
         with stop_on_interrupt(train_context.stop):
             baseline = train_baseline(sources, given, scorer, Journal(path))
@@ -177,7 +177,7 @@ def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> 
         files.write(marker, as_json(start))
     trials: list[Attempt] = []
     if not (interrupted := train_context.stop.is_set()):
-        identity = searching.identity(prepared, given, own, sources.module)
+        identity = searching.identity(prepared, given, space, sources.module)
         log = checkpoint / LOG
         with join_study(address, start.study, identity, scorer.design, log, start.worker) as study:
             start, scorer = (
@@ -193,9 +193,9 @@ def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> 
 
 
 def _announce(study: Study, name: str, task: str) -> None:
-    ranges = ", ".join(f"{one.name} {one}" for one in study.design.dimensions)
+    ranges = ", ".join(f"{dimension.name} {dimension}" for dimension in study.design.dimensions)
     progress.say(f"Task: {task}. Searching {ranges}.")
-    if known := sum(bool(one.scores) for one in study.trials):
+    if known := sum(bool(trial.scores) for trial in study.trials):
         progress.say(f"The study {name!r} has {known:,} trial{'s' * (known > 1)} so far.")
 
 
@@ -236,6 +236,6 @@ def _clear_other_winner(path: Path, winner: Mapping[str, Any]) -> None:
     journal = Journal(path)
     if (begun := journal.started()) and begun.settings != winner:
         # The start goes last: while it is there, no network is taken for the new winner's.
-        for file in sorted(journal.folder.iterdir(), key=lambda one: one.name == folder.START):
+        for file in sorted(journal.folder.iterdir(), key=lambda entry: entry.name == folder.START):
             if file.name not in (folder.SEARCH, LOG):
                 file.unlink()

@@ -46,7 +46,7 @@ class Scorer:
     @cached_property
     def folds(self) -> Sequence[np.ndarray]:
         """A required metric is judged on all of dev, as the final run will judge it."""
-        judged = any(one.name not in COSTS for one in self.requirements)
+        judged = any(requirement.name not in COSTS for requirement in self.requirements)
         return self._all_folds if judged else self._all_folds[: self.design.folds]
 
     @property
@@ -70,34 +70,34 @@ class Scorer:
             for fold, held in enumerate(self.folds):
                 places[name := f"trial-{index + 1}-fold-{fold + 1}"] = index, fold
                 train = rows[fold] if rows else split.train
-                watch = held if recipe.patience else held[:0]
-                jobs.append(Job(name, recipe, job_seed(seed, 0, fold), train, watch))
+                dev_rows = held if recipe.patience else held[:0]
+                jobs.append(Job(name, recipe, job_seed(seed, 0, fold), train, dev_rows))
         results: Iterable[TrainResult] = (
             self.prepared.trainer(self.train_context)(jobs) if jobs else ()
         )
-        if self.design.quick and any(one.name == "latency_ms" for one in self.requirements):
+        if self.design.quick and any(requirement.name == "latency_ms" for requirement in self.requirements):
             results = list(results)  # Nothing is timed while the engine runs.
         done: dict[int, dict[int, TrainResult]] = {}
-        for one in results:
-            if one.status != "interrupted":
-                index, fold = places[one.job.name]
-                done.setdefault(index, {})[fold] = one
+        for result in results:
+            if result.status != "interrupted":
+                index, fold = places[result.job.name]
+                done.setdefault(index, {})[fold] = result
                 if len(done[index]) == len(self.folds):
-                    yield index, self._score([one for _, one in sorted(done.pop(index).items())])
+                    yield index, self._score([network for _, network in sorted(done.pop(index).items())])
 
     def _score(self, trained: Sequence[TrainResult]) -> tuple[float, float, float]:
         """The error, the loss and the shortfall of one recipe's networks."""
         prepared, device = self.prepared, self.train_context.device
         task, examples = prepared.task, prepared.examples
-        if any(one.status == "diverged" for one in trained):
+        if any(result.status == "diverged" for result in trained):
             return DIVERGED
-        each = [
-            next(task.predict([one.network], examples, held, device))
-            for one, held in zip(trained, self.folds, strict=True)
+        by_fold = [
+            next(task.predict([result.network], examples, held, device))
+            for result, held in zip(trained, self.folds, strict=True)
         ]
         order = np.argsort(rows := np.concatenate(self.folds))
         member = Member("trial", trained[0].job.recipe, 1 / self.copies, trained[0].network)
-        return self.score((member,) * self.copies, rows[order], np.concatenate(each)[order])
+        return self.score((member,) * self.copies, rows[order], np.concatenate(by_fold)[order])
 
     def score(
         self, model: Ensemble, rows: np.ndarray, values: np.ndarray
@@ -107,31 +107,31 @@ class Scorer:
         if not all_finite(values):
             return DIVERGED
         loss = loss_on(prepared.task, prepared.examples, rows)(values)
-        found = self._measured(
+        measured = self._measured(
             Fitted(prepared, model, device, {"dev": rows}, {"dev": values}, False)
         )
         error = loss
         if prepared.settings.metric:
-            error = float(prepared.metric.error(found[prepared.metric.name]))
-        shortfall = sum(_shortfall(one, found[one.name]) for one in self.requirements)
+            error = float(prepared.metric.error(measured[prepared.metric.name]))
+        shortfall = sum(_shortfall(required, measured[required.name]) for required in self.requirements)
         return math.inf if math.isnan(error) else error, loss, float(shortfall)
 
     def _measured(self, fitted: Fitted) -> dict[str, float]:
         """What is required or asked for, with calibration and thresholds as they would ship."""
-        prepared, found = self.prepared, {}
-        names = {one.name for one in self.requirements}
+        prepared, values = self.prepared, {}
+        names = {requirement.name for requirement in self.requirements}
         if "latency_ms" in names:
-            found["latency_ms"] = _LATENCY_MARGIN * latency_ms(fitted)
+            values["latency_ms"] = _LATENCY_MARGIN * latency_ms(fitted)
         if "size_mb" in names:
-            found["size_mb"] = size_mb(fitted)
+            values["size_mb"] = size_mb(fitted)
         names |= {prepared.metric.name} if prepared.settings.metric else set()
-        if names := names - found.keys():
+        if names := names - values.keys():
             answers = prepared.task.answers.decided(decide_on_dev(fitted).decision)
             dev = fitted.measured(answers)["dev"]
             for name in names:
                 metric = answers.metric(name, prepared.truth)
-                found[name] = metric.score(dev.truth, dev.predictions, dev.weights)
-        return found
+                values[name] = metric.score(dev.truth, dev.predictions, dev.weights)
+        return values
 
 
 def _shortfall(requirement: Requirement, value: float) -> float:

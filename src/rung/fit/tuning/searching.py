@@ -32,23 +32,23 @@ _OWN_TO_A_WORKER |= {"compute"}  # It sizes the design, which all take from the 
 
 
 def design_study(
-    prepared: Prepared, given: Settings, own: Sequence[Dimension], train_context: TrainContext
+    prepared: Prepared, given: Settings, space: Sequence[Dimension], train_context: TrainContext
 ) -> Design:
     """Around the task's default plan, with shorter trainings if a budget has room for too few."""
     plans = [
         prepared.task.plan(prepared.examples, prepared.split, seconds, train_context)
         for seconds in (None, *([given.budget / MIN_IN_A_BUDGET] if given.budget else ()))
     ]
-    designs = [design(prepared.task, plan, given, own) for plan in plans]
-    shortest = min(designs, key=lambda one: one.base.get("epochs", 0))
-    if given.require or any(one.name == "epochs" for one in own):
+    designs = [design(prepared.task, plan, given, space) for plan in plans]
+    shortest = min(designs, key=lambda candidate: candidate.base.get("epochs", 0))
+    if given.require or any(dimension.name == "epochs" for dimension in space):
         return shortest  # Only the very networks that were scored are known to meet them.
     shortened = Recipe(**designs[0].base).epochs / Recipe(**shortest.base).epochs
     return replace(shortest, final_length=min(shortened, MIN_IN_A_BUDGET / 2))
 
 
 def identity(
-    prepared: Prepared, given: Settings, own: Sequence[Dimension], module: object
+    prepared: Prepared, given: Settings, dimensions: Sequence[Dimension], module: object
 ) -> dict[str, Any]:
     """All that workers must share for their scores to be comparable."""
     values, defaults = given.given(), Settings().model_dump(mode="json")
@@ -57,7 +57,7 @@ def identity(
         for key, value in values.items()
         if key not in _OWN_TO_A_WORKER and (value != defaults[key] or key in given.fixed())
     }
-    space = sorted(own, key=lambda one: one.name)
+    space = sorted(dimensions, key=lambda dimension: dimension.name)
     shape = zlib.crc32(repr(module).encode())
     return shared | {"data": prepared.fingerprint, "space": space, "module": shape}
 
@@ -76,7 +76,7 @@ def search(study: Study, scorer: Scorer, given: Settings, began: float, reading:
     Time is kept back for the final run, which takes ``reading`` seconds before it trains.
     """
     tuner, trials = tuner_for(study, scorer, given)
-    clocks = [score.clock for one in tuner.own for score in one.scores] or [0.0]
+    clocks = [score.clock for trial in tuner.own for score in trial.scores] or [0.0]
     began -= max(clocks) - min(clocks)
     stop, expired = scorer.train_context.stop, Event()
     alarm: Timer | None = None
@@ -89,15 +89,15 @@ def search(study: Study, scorer: Scorer, given: Settings, began: float, reading:
     def look() -> None:
         """Show how far the search has come. The alarm waits for a first sound trial."""
         nonlocal alarm
-        known = [one for one in study.trials if one.scores]
-        share = sum(one.status != "running" for one in known) / trials
+        known = [trial for trial in study.trials if trial.scores]
+        share = sum(trial.status != "running" for trial in known) / trials
         if given.budget and known:
             share = max(share, (spent := monotonic() - began) / given.budget)
             kept_back = reading + _DIAGNOSIS_SECONDS
             for leader in (leaders := rank_trials(known))[:1]:
-                each = leader.best.seconds / (1 if leader.best.can_win else leader.best.length)
-                each *= study.design.final_length
-                kept_back += each * scorer.copies / len(scorer.folds) * (1 + given.refit)
+                seconds = leader.best.seconds / (1 if leader.best.can_win else leader.best.length)
+                seconds *= study.design.final_length
+                kept_back += seconds * scorer.copies / len(scorer.folds) * (1 + given.refit)
             if alarm:
                 alarm.cancel()
             if leaders or spent > given.budget:

@@ -76,22 +76,22 @@ class Design:
         return validate_settings(kept | recipe.model_dump(mode="json", include=pinned) | counts)
 
 
-def reading_settings(given: Settings, own: Sequence[Dimension]) -> Settings:
+def reading_settings(given: Settings, space: Sequence[Dimension]) -> Settings:
     """What the task is prepared with: no counts, and any choice that decides how it trains."""
     values = {k: v for k, v in given.given().items() if k not in ("trials", "budget", "ensemble")}
-    for one in own:
-        for value in one.values if isinstance(one, Choices) else (one.nearest(one.high),):
+    for dimension in space:
+        for value in dimension.values if isinstance(dimension, Choices) else (dimension.nearest(dimension.high),):
             recipe = Recipe(learning_rate=1).changed(
-                **{} if one.name in SHAPE else {one.name: value}
+                **{} if dimension.name in SHAPE else {dimension.name: value}
             )
-            if (one.name in _OF_IMAGES and value) or not engine.supports(recipe):
-                values[one.name] = value
+            if (dimension.name in _OF_IMAGES and value) or not engine.supports(recipe):
+                values[dimension.name] = value
     return validate_settings(values)
 
 
-def design(task: Task, plan: Plan, given: Settings, own: Sequence[Dimension]) -> Design:
+def design(task: Task, plan: Plan, given: Settings, space: Sequence[Dimension]) -> Design:
     """The user's dimensions, and usual ones for what they have neither set nor ranged."""
-    reading = reading_settings(given, own)
+    reading = reading_settings(given, space)
     recipes = plan.candidates
     asked = reading.finetune_epochs or any(map(reading.given().get, Augmentation.model_fields))
     if plan.refinements and asked:
@@ -101,27 +101,27 @@ def design(task: Task, plan: Plan, given: Settings, own: Sequence[Dimension]) ->
         recipes = (recipes[0].changed(learning_rate=rate),)
     base, table = recipes[0], isinstance(task, Tabular)
     dense = base.frozen or (table and base.model != OWN)
-    _check(own, base, dense, table)
-    for one in own:
-        if isinstance(task, HasComparabilityKey) and one.name in task.scale:
+    _check(space, base, dense, table)
+    for dimension in space:
+        if isinstance(task, HasComparabilityKey) and dimension.name in task.scale:
             raise RungError(
-                f"The loss changes its meaning with {one.name}, so that cannot be searched."
+                f"The loss changes its meaning with {dimension.name}, so that cannot be searched."
             )
     quick = dense and on_engine(reading)
-    settled = {*given.fixed(), *(one.name for one in own)}
+    settled = {*given.fixed(), *(dimension.name for dimension in space)}
     if settled & {"hidden", "channels"} or (given.pretrained and not base.frozen):
         settled |= {*SHAPE}
     if per_layer_settings(given.fixed()):
         settled |= {"depth"}
-    dimensions = {one.name: one for one in own}
-    for one in _usual(recipes, dense, quick):
-        if one.name not in settled:
-            dimensions.setdefault(one.name, one)
-    if all(isinstance(one, Choices) and not one.values[1:] for one in dimensions.values()):
+    dimensions = {dimension.name: dimension for dimension in space}
+    for dimension in _usual(recipes, dense, quick):
+        if dimension.name not in settled:
+            dimensions.setdefault(dimension.name, dimension)
+    if all(isinstance(dimension, Choices) and not dimension.values[1:] for dimension in dimensions.values()):
         raise RungError("Every setting is fixed, so there is nothing to search. Use rung train.")
     starts: list[Values] = []
     for recipe in recipes:
-        start = {name: one.nearest(_value(recipe, name)) for name, one in dimensions.items()}
+        start = {name: dimension.nearest(_value(recipe, name)) for name, dimension in dimensions.items()}
         starts += [start] * (start not in starts)
     stated = base.model_dump(mode="json", exclude_unset=True)
     return Design(stated, tuple(dimensions.values()), tuple(starts), plan.screening, quick)
@@ -133,19 +133,19 @@ def _value(recipe: Recipe, name: str) -> Any:
     return len(recipe.hidden) if name == "depth" else recipe.model_dump(mode="json")[name]
 
 
-def _check(own: Sequence[Dimension], base: Recipe, dense: bool, table: bool) -> None:
+def _check(space: Sequence[Dimension], base: Recipe, dense: bool, table: bool) -> None:
     """Refuse a dimension that would change nothing."""
     family = family_of(base)
     idle = {*family.idle, *(() if table else Columns.model_fields)}
     if not dense:
         idle |= {name for name, has in (("width", family.wide), ("depth", family.deep)) if not has}
-    if base.optimizer not in _WITH_MOMENTUM and all(one.name != "optimizer" for one in own):
+    if base.optimizer not in _WITH_MOMENTUM and all(dimension.name != "optimizer" for dimension in space):
         idle |= {"momentum"}
-    for one in own:
-        if one.name in idle:
+    for dimension in space:
+        if dimension.name in idle:
             model = "your own module" if base.model == OWN else f"the model {base.model or 'mlp'}"
-            cause = f"the optimizer {base.optimizer}" if one.name == "momentum" else model
-            raise RungError(f"{one.name} has no effect on {cause}. Take it out of the space.")
+            cause = f"the optimizer {base.optimizer}" if dimension.name == "momentum" else model
+            raise RungError(f"{dimension.name} has no effect on {cause}. Take it out of the space.")
 
 
 def _usual(recipes: Sequence[Recipe], dense: bool, quick: bool) -> Iterator[Dimension]:

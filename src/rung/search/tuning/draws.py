@@ -43,14 +43,14 @@ class Stage:
 
 def coarse_stages(design: Design) -> list[Stage]:
     """Short schedules judge a regulariser too harshly, so the later stages halve less."""
-    left = [one for one in design.dimensions if not isinstance(one, Choices) or one.values[1:]]
+    left = [axis for axis in design.dimensions if not isinstance(axis, Choices) or axis.values[1:]]
     stages = [Stage(OWN_RECIPES, 2)] * (len(design.starts) >= THINNING)
     near: tuple[Dimension, ...] = ()
     for place, (name, names) in enumerate((*_ORDER.items(), (REST, None))):
-        if opened := tuple(one for one in left if names is None or one.name in names):
+        if opened := tuple(axis for axis in left if names is None or axis.name in names):
             stages.append(Stage(name, 3 if place < 2 else 2, opened, near))
-            left = [one for one in left if one not in opened]
-            near += tuple(one for one in opened if not isinstance(one, Choices))
+            left = [axis for axis in left if axis not in opened]
+            near += tuple(axis for axis in opened if not isinstance(axis, Choices))
     return stages
 
 
@@ -72,7 +72,7 @@ def draw_recipe(
     design: Design, stage: Stage, known: Sequence[Attempt], count: int, rng: np.random.Generator
 ) -> list[Values]:
     """Up to ``count`` points that no trial has tried. A small space may have none left."""
-    leaders = [_centre(one, stage) for one in rank_trials(known)[: len(_LEADERS)]]
+    leaders = [_centre(trial, stage) for trial in rank_trials(known)[: len(_LEADERS)]]
     if stage.name == OWN_RECIPES:
         stream = iter(design.starts)
     elif stage.name == FINE and leaders:
@@ -80,12 +80,12 @@ def draw_recipe(
     else:
         stage = stage if stage.opened else Stage(REST, 2, design.dimensions)
         stream = _coarse(stage, (leaders or design.starts)[0], count, rng)
-    tried, found = [one.values for one in known], list[Values]()
+    tried, points = [trial.values for trial in known], list[Values]()
     for values in stream:
-        found += [values] * (values not in tried and values not in found)
-        if len(found) == count:
+        points += [values] * (values not in tried and values not in points)
+        if len(points) == count:
             break
-    return found
+    return points
 
 
 def _centre(leader: Attempt, stage: Stage) -> Values:
@@ -95,13 +95,13 @@ def _centre(leader: Attempt, stage: Stage) -> Values:
     return leader.values_at(longer[0] if longer else leader.best)
 
 
-def _moved(one: Dimension, value: object, reach: float, rng: np.random.Generator) -> object:
+def _moved(dimension: Dimension, value: object, reach: float, rng: np.random.Generator) -> object:
     """A step is long enough to reach the next whole number."""
-    if isinstance(one, Choices):
-        return one.at(rng.random())
+    if isinstance(dimension, Choices):
+        return dimension.at(rng.random())
     assert isinstance(value, int | float)
-    reach = max(reach, one.whole / (one.high - one.low + 1))
-    return one.at(one.place(value) + rng.uniform(-reach, reach))
+    reach = max(reach, dimension.whole / (dimension.high - dimension.low + 1))
+    return dimension.at(dimension.place(value) + rng.uniform(-reach, reach))
 
 
 def _coarse(stage: Stage, centre: Values, count: int, rng: np.random.Generator) -> Iterator[Values]:
@@ -110,7 +110,7 @@ def _coarse(stage: Stage, centre: Values, count: int, rng: np.random.Generator) 
     for _ in range(_PATIENCE):
         places = [(rng.permutation(count) + rng.random(count)) / count for _ in stage.opened]
         for row in zip(*places, strict=True):
-            near = {one.name: _moved(one, centre[one.name], stage.reach, rng) for one in stage.near}
+            near = {axis.name: _moved(axis, centre[axis.name], stage.reach, rng) for axis in stage.near}
             yield centre | near | {d.name: d.at(p) for d, p in zip(stage.opened, row, strict=True)}
 
 
@@ -121,8 +121,8 @@ def _fine(
     chances = np.array(_LEADERS[: len(leaders)])
     for _ in range(_PATIENCE * count):
         centre = leaders[rng.choice(len(leaders), p=chances / chances.sum())]
-        chosen = [one for one in stage.near if rng.random() < _MOVED / len(stage.near)]
-        yield centre | {one.name: _moved(one, centre[one.name], stage.reach, rng) for one in chosen}
+        chosen = [axis for axis in stage.near if rng.random() < _MOVED / len(stage.near)]
+        yield centre | {axis.name: _moved(axis, centre[axis.name], stage.reach, rng) for axis in chosen}
     yield from islice(_coarse(Stage(REST, 2, design.dimensions), centre, count, rng), 1, None)
 
 

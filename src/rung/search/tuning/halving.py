@@ -46,37 +46,37 @@ class Tuner:
     born: float = field(init=False)
 
     def __post_init__(self) -> None:
-        clocks = (score.clock for one in self.book.trials for score in one.scores)
+        clocks = (score.clock for trial in self.book.trials for score in trial.scores)
         self.born = monotonic() - max(clocks, default=0.0)
 
     @property
     def own(self) -> list[Attempt]:
-        return [one for one in self.book.trials if one.worker == self.worker]
+        return [trial for trial in self.book.trials if trial.worker == self.worker]
 
     def search(self, trials: float) -> Iterator[Attempt]:
         """Yield each trial after each of its trainings, until the study has ``trials`` of them."""
-        while entrants := self._unfinished() or self._drawn(trials):
-            for level in range(len(entrants[0].lengths)):
-                yield from self._train(entrants[0].round, level)
-                if not self._thin(entrants[0].round, level):
+        while in_round := self._unfinished() or self._drawn(trials):
+            for level in range(len(in_round[0].lengths)):
+                yield from self._train(in_round[0].round, level)
+                if not self._thin(in_round[0].round, level):
                     return
 
     def give_up(self) -> None:
         """End the trials in flight where they stand."""
-        flying = (one for one in self.own if one.status == "running")
-        self.book.put(*(replace(one, status="stopped") for one in flying))
+        running = (trial for trial in self.own if trial.status == "running")
+        self.book.put(*(replace(trial, status="stopped") for trial in running))
 
     def _round(self, number: int) -> list[Attempt]:
-        return sorted((one for one in self.own if one.round == number), key=lambda one: one.index)
+        return sorted((trial for trial in self.own if trial.round == number), key=lambda trial: trial.index)
 
     def _unfinished(self) -> list[Attempt]:
-        return [one for one in self.own if one.status == "running"]
+        return [trial for trial in self.own if trial.status == "running"]
 
     def _drawn(self, trials: float) -> list[Attempt]:
-        known = [one for one in self.book.trials if one.scores]
-        number = max((one.round + 1 for one in self.own), default=0)
+        known = [trial for trial in self.book.trials if trial.scores]
+        number = max((trial.round + 1 for trial in self.own), default=0)
         # The first worker makes the first round, which would be the same for all.
-        rounds = len({one.key[:2] for one in known if one.key[:2] != (FIRST_WORKER, 0)})
+        rounds = len({trial.key[:2] for trial in known if trial.key[:2] != (FIRST_WORKER, 0)})
         rounds += bool(number or self.worker != FIRST_WORKER)
         stage = stage_of(self.design, rounds)
         gentle = stage.rungs < 3 and rounds and self.size >= THINNING**2
@@ -89,30 +89,30 @@ class Tuner:
             stage = stage_of(self.design, 100)
             points = draw_recipe(self.design, stage, known, count, rng)
         lengths = lengths_of(stage, len(points))
-        made = [
+        drawn = [
             Attempt(self.worker, number, index, stage.name, lengths, values)
             for index, values in enumerate(points)
         ]
-        self.book.put(*made)
-        return made
+        self.book.put(*drawn)
+        return drawn
 
     def _blank(self, trial: Attempt, level: int) -> Score:
         length, epochs = trial.lengths[level], self.design.recipe(trial.values).epochs
         if length == 1:
             return Score(length, epochs, can_win=True)
         epochs = float(f"{epochs * length:.2g}")
-        ranges = [one for one in self.design.dimensions if one.name == "epochs"]
-        return Score(length, epochs, any(one.nearest(epochs) == epochs for one in ranges))
+        ranges = [axis for axis in self.design.dimensions if axis.name == "epochs"]
+        return Score(length, epochs, any(axis.nearest(epochs) == epochs for axis in ranges))
 
     def _train(self, number: int, level: int) -> Iterator[Attempt]:
         due = {
-            one.index: (one, self._blank(one, level))
-            for one in self._round(number)
-            if one.status == "running" and len(one.scores) == level
+            trial.index: (trial, self._blank(trial, level))
+            for trial in self._round(number)
+            if trial.status == "running" and len(trial.scores) == level
         }
         recipes = {
-            index: self.design.recipe(one.values).changed(epochs=blank.epochs)
-            for index, (one, blank) in due.items()
+            index: self.design.recipe(trial.values).changed(epochs=blank.epochs)
+            for index, (trial, blank) in due.items()
         }
         began = monotonic()
         for done, (index, (error, loss, shortfall)) in enumerate(self.measure(recipes), start=1):
@@ -130,12 +130,12 @@ class Tuner:
     def _thin(self, number: int, level: int) -> bool:
         """Stop all but the best third, and say whether every trial had been trained."""
         trials = self._round(number)
-        if any(one.status == "running" and len(one.scores) <= level for one in trials):
+        if any(trial.status == "running" and len(trial.scores) <= level for trial in trials):
             return False
-        entered = [one for one in trials if one.scores[level:]]
-        entered.sort(key=lambda one: one.scores[level].merit)
+        entered = [trial for trial in trials if trial.scores[level:]]
+        entered.sort(key=lambda trial: trial.scores[level].merit)
         beaten = entered[math.ceil(len(entered) / THINNING) :]
         self.book.put(
-            *(replace(one, status="stopped") for one in beaten if one.status == "running")
+            *(replace(trial, status="stopped") for trial in beaten if trial.status == "running")
         )
         return True

@@ -68,8 +68,8 @@ class Attempt:
 
 def rank_trials(trials: Iterable[Attempt]) -> list[Attempt]:
     """Those with a finite loss, the best first."""
-    sound = (one for one in trials if one.scores and one.best.loss < math.inf)
-    return sorted(sound, key=lambda one: (one.best.standing, one.key))
+    sound = (trial for trial in trials if trial.scores and trial.best.loss < math.inf)
+    return sorted(sound, key=lambda trial: (trial.best.standing, trial.key))
 
 
 @dataclass(frozen=True)

@@ -92,8 +92,8 @@ class Choices:
     def nearest(self, value: Any) -> Any:
         if value in self.values:
             return value
-        if all(isinstance(one, int | float) for one in (value, *self.values)):
-            return min(self.values, key=lambda one: abs(one - value))
+        if all(isinstance(choice, int | float) for choice in (value, *self.values)):
+            return min(self.values, key=lambda choice: abs(choice - value))
         return self.values[0]
 
     @property
@@ -164,8 +164,8 @@ def _checked(name: str, value: Any) -> Any:
 
 def _choices(name: str, entry: Any) -> Choices:
     values: list[Any] = []
-    for one in entry if isinstance(entry, list | tuple) else [entry]:
-        if per_layer_settings({name: (value := _checked(name, one))}):
+    for choice in entry if isinstance(entry, list | tuple) else [entry]:
+        if per_layer_settings({name: (value := _checked(name, choice))}):
             raise RungError(f"In the space, each choice of {name} is one number for all layers.")
         values += [value] * (value not in values)
     if not values:

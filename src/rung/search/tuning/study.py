@@ -59,17 +59,17 @@ class Study:
     def __post_init__(self) -> None:
         self._cached = optuna.storages.get_storage(self.storage)
         self._fetch(self._cached)
-        self._own = {one.key: one for one in self._stored.values() if one.worker == self.worker}
+        self._own = {trial.key: trial for trial in self._stored.values() if trial.worker == self.worker}
         logged: dict[tuple[int, int, int], Attempt] = {}
         for line in self.log.read_bytes().splitlines() if self.log.exists() else ():
             with suppress(ValueError):  # A kill may have cut it short.
-                logged |= {one.key: one for one in map(_ATTEMPT.validate_python, json.loads(line))}
-        self.put(*(one for key, one in logged.items() if key not in self._own))
+                logged |= {trial.key: trial for trial in map(_ATTEMPT.validate_python, json.loads(line))}
+        self.put(*(trial for key, trial in logged.items() if key not in self._own))
 
     @property
     def trials(self) -> list[Attempt]:
         """This worker's, and those of the others as last fetched."""
-        others = (one for one in self._stored.values() if one.worker != self.worker)
+        others = (trial for trial in self._stored.values() if trial.worker != self.worker)
         return [*others, *self._own.values()]
 
     def put(self, *trials: Attempt) -> None:
@@ -79,10 +79,10 @@ class Study:
             self.log.parent.mkdir(exist_ok=True)
             with self.log.open("a") as file:  # On one line, so that a round is whole or absent.
                 file.write(f"\n{json.dumps(_plain(trials))}")
-        self._own |= {one.key: one for one in trials}
+        self._own |= {trial.key: trial for trial in trials}
         while self._errands and self._errands[0].done():
             self._errands.pop(0).result()
-        if ended := [one for one in trials if one.status != "running" and one.scores]:
+        if ended := [trial for trial in trials if trial.status != "running" and trial.scores]:
             self._errands.append(self._clerk.submit(self._send, ended))
 
     def settle(self) -> None:
@@ -99,35 +99,35 @@ class Study:
 
     def _send(self, trials: list[Attempt]) -> None:
         with self.address.guarded("write to", _RESUME):
-            for one in trials:
-                self._cached.create_new_trial(self.number, _frozen(one, self.design.dimensions))
+            for trial in trials:
+                self._cached.create_new_trial(self.number, _frozen(trial, self.design.dimensions))
         if not self.address.private:
             self._fetch(self._cached)
 
     def _fetch(self, storage: BaseStorage) -> None:
         with self.address.guarded("read", _RESUME):
             self._stored = self._stored | {
-                one.number: _ATTEMPT.validate_python(one.user_attrs[_KEY])
-                for one in storage.get_all_trials(self.number, deepcopy=False)
-                if one.number not in self._stored and _KEY in one.user_attrs
+                trial.number: _ATTEMPT.validate_python(trial.user_attrs[_KEY])
+                for trial in storage.get_all_trials(self.number, deepcopy=False)
+                if trial.number not in self._stored and _KEY in trial.user_attrs
             }
 
 
 def _frozen(trial: Attempt, space: tuple[Dimension, ...]) -> FrozenTrial:
     """In Optuna's own terms, so that its tools can read the study. Steps are percent of a run."""
     params, kinds = dict(trial.values), dict[str, distributions.BaseDistribution]()
-    for one in space:
-        if isinstance(one, Choices):
-            params[one.name] = format_setting(params[one.name])
-            kinds[one.name] = distributions.CategoricalDistribution(
-                [*map(format_setting, one.values)]
+    for dimension in space:
+        if isinstance(dimension, Choices):
+            params[dimension.name] = format_setting(params[dimension.name])
+            kinds[dimension.name] = distributions.CategoricalDistribution(
+                [*map(format_setting, dimension.values)]
             )
-        elif one.whole:
-            ends = int(one.low), int(one.high)
-            kinds[one.name] = distributions.IntDistribution(*ends, log=one.scale == "log")
+        elif dimension.whole:
+            ends = int(dimension.low), int(dimension.high)
+            kinds[dimension.name] = distributions.IntDistribution(*ends, log=dimension.scale == "log")
         else:
-            kinds[one.name] = distributions.FloatDistribution(one.low, one.high, one.scale == "log")
-    finite = {round(100 * one.length): one.error for one in trial.scores if one.error < math.inf}
+            kinds[dimension.name] = distributions.FloatDistribution(dimension.low, dimension.high, dimension.scale == "log")
+    finite = {round(100 * score.length): score.error for score in trial.scores if score.error < math.inf}
     return optuna.trial.create_trial(
         state=_STATES.get(trial.status, TrialState.FAIL),
         value=trial.scores[-1].error if trial.status == "finished" else None,
@@ -153,18 +153,18 @@ def join_study(
     try:
         with address.guarded("open", _RESUME if address.private else "Check --storage."):
             storage = address.opened()
-            number, charter, made = _chartered(storage, name, identity, design, address.private)
-        if charter is None:
+            number, definition, created = _chartered(storage, name, identity, design, address.private)
+        if definition is None:
             raise RungError(f"The study {name!r} is not one of rung's. Give another --study.")
-        theirs, ours = charter["identity"], _plain(identity)
+        theirs, ours = definition["identity"], _plain(identity)
         if other := sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key)):
             # Settings change the split, and with it the data's fingerprint.
             what = " and ".join(key for key in other if key != "data") or "data"
             way = "start a new run" if address.private else "give another --study"
             raise RungError(f"The study {name!r} differs in its {what}. Use the same, or {way}.")
         if worker is None:
-            worker = FIRST_WORKER if made or address.private else 1 + secrets.randbits(31)
-        design = _DESIGN.validate_python(charter["design"])
+            worker = FIRST_WORKER if created or address.private else 1 + secrets.randbits(31)
+        design = _DESIGN.validate_python(definition["design"])
         study = Study(address, storage, number, design, worker, log)
         try:
             yield study
@@ -184,11 +184,11 @@ def _chartered(
         number = storage.get_study_id_from_name(name)
         for _ in range(_WAITS):  # Its maker may be about to describe it.
             busy = storage.get_n_trials(number)
-            if (charter := storage.get_study_user_attrs(number).get(_KEY)) or busy:
-                return number, charter, False
+            if (definition := storage.get_study_user_attrs(number).get(_KEY)) or busy:
+                return number, definition, False
             if private:
                 break
             sleep(0.25)
-    charter = _plain({"identity": identity, "design": design})
-    storage.set_study_user_attr(number, _KEY, charter)
-    return number, charter, True
+    definition = _plain({"identity": identity, "design": design})
+    storage.set_study_user_attr(number, _KEY, definition)
+    return number, definition, True

@@ -23,13 +23,13 @@ def verdict(
     share: bool,
     interrupted: bool,
 ) -> Tuning:
-    tried = sorted((one for one in trials if one.scores), key=lambda one: one.scores[0].clock)
+    tried = sorted((trial for trial in trials if trial.scores), key=lambda trial: trial.scores[0].clock)
     if not (leaders := rank_trials(tried)):
         raise RungError(
             f"Training diverged in each of {len(tried)} trials. Give the space a lower range of "
             "learning_rate, or --set clip_norm=1."
         )
-    scores = sorted((s for one in tried for s in one.scores), key=lambda score: score.clock)
+    scores = sorted((s for trial in tried for s in trial.scores), key=lambda score: score.clock)
     winner, (shares, explained) = leaders[0], importance(tried, space)
     return Tuning(
         objective=objective,
@@ -79,12 +79,12 @@ def importance(
     if len(trials) < _MIN_TRIALS:
         return {}, None
     rng = np.random.default_rng(0)
-    trials = sorted(trials, key=lambda one: one.key)
+    trials = sorted(trials, key=lambda trial: trial.key)
     owners, errors, rows = zip(
         *(
-            (number, s.error, [*(d.place(one.values[d.name]) for d in space), s.length])
-            for number, one in enumerate(trials)
-            for s in one.scores
+            (number, s.error, [*(d.place(trial.values[d.name]) for d in space), s.length])
+            for number, trial in enumerate(trials)
+            for s in trial.scores
         ),
         strict=True,
     )
@@ -99,8 +99,8 @@ def importance(
         copies = np.tile(inputs[held], (len(missed), _SHUFFLES, 1, 1))
         for column in range(len(space)):
             copies[column, :, :, column] = rng.choice(inputs[:, column], copies.shape[1:3])
-        guesses = forest.predict(copies.reshape(-1, inputs.shape[1])).reshape(copies.shape[:3])
-        missed += ((guesses - ranks[held]) ** 2).sum(axis=2).mean(axis=1)
+        predicted = forest.predict(copies.reshape(-1, inputs.shape[1])).reshape(copies.shape[:3])
+        missed += ((predicted - ranks[held]) ** 2).sum(axis=2).mean(axis=1)
     rises = np.maximum(missed[:-1] - missed[-1], 0)
     spread = len(ranks) * ranks.var()
     explained = 1 - missed[-1] / spread if spread else 0.0
