@@ -20,7 +20,9 @@ from benchmarks.sources import TABLES, data_folder
 from rung.fit import pipeline
 
 NAMES = ("titanic", "phoneme", "adult")
-STAGES = {"trained": "training", "data_checks": "diagnosis", "diagnose": "diagnosis"}
+STAGES = {"run_search": "training"} | dict.fromkeys(
+    ("data_checks", "fit_calibration", "diagnose"), "diagnosis"
+)
 
 
 def _measure(name: str) -> dict[str, float]:

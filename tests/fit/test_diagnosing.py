@@ -80,6 +80,32 @@ def test_a_net_too_small_shows_bias_without_a_human_level():
     )
 
 
+def test_no_boundary_is_drawn_along_the_score_of_a_text():
+    rng = np.random.default_rng(0)
+    size, liked = rng.normal(size=400), rng.random(400) < 0.5
+    words = [
+        "the",
+        "parcel",
+        "came",
+        "on",
+        "a",
+        "day",
+        "when",
+        "we",
+        "were",
+        "all",
+        "at",
+        "home",
+        "with",
+        "our",
+        "dog",
+    ]
+    notes = [" ".join([*rng.choice(words, 9), "good" if good else "poor"]) for good in liked]
+    run = train(pd.DataFrame({"size": size, "note": notes, "sold": size + 3 * liked}))
+    assert [role.kind for role in run.summary.inputs] == ["number", "text"]
+    assert analysis(run)["boundary"] is None
+
+
 def test_the_flags_that_are_advised_mend_the_run_when_added_to_its_command():
     inputs, labels = make_moons(1000, noise=0.1, random_state=0)
     saved(pd.DataFrame(inputs, columns=["a", "b"]).assign(y=labels), "moons.csv")

@@ -95,7 +95,7 @@ def test_a_resumed_run_keeps_its_split(first_release, tmp_path, monkeypatch):
         rung.train(path, "ill", out=out, **settings)
     if first_release:
         start = json.loads((out / "checkpoint/start.json").read_text(encoding="utf-8"))
-        del start["settings"]["split"]
+        del start["settings"]["split"], start["known"]
         (out / "checkpoint/start.json").write_text(json.dumps(start), encoding="utf-8")
     resumed = rung.train(path, "ill", out=out, resume=True, split="auto", **QUICK)
     assert (resumed.scores, resumed.summary.split) == (whole.scores, whole.summary.split)

@@ -77,7 +77,9 @@ def data_checks(prepared: Prepared) -> DataChecks:
     checks = check_data(parts, setup(prepared))
     # The advice on an id column is to group by it, which the split has weighed for these.
     weighed = {("id-column", name) for name in prepared.settings.entities}
-    findings = (finding for finding in checks.findings if (finding.kind, finding.subject) not in weighed)
+    findings = (
+        finding for finding in checks.findings if (finding.kind, finding.subject) not in weighed
+    )
     return replace(checks, findings=tuple(findings))
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import median
 from time import perf_counter
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
 from rung.diagnosis.data import DataChecks
-from rung.diagnosis.decisions import Decided, decide, decide_threshold
+from rung.diagnosis.decisions import Decided
 from rung.diagnosis.gaps import VARIANCE
 from rung.diagnosis.information_loss import grade_losses
 from rung.diagnosis.ladder import Ladder, Measured, add_advice, compute_ladder
@@ -21,18 +20,16 @@ from rung.exhibits import TaskFigures
 from rung.fit.advice import advice_context_of, split_advice_context
 from rung.fit.column_importance import importance
 from rung.fit.error_analysis import ErrorAnalysis, analyse_errors
-from rung.fit.measurement import Fitted, described
+from rung.fit.measurement import Fitted, described, latency_ms, size_mb
 from rung.fit.new_entities import new_entity_findings
 from rung.fit.probes import Prober
 from rung.fit.report_examples import decision_boundary
 from rung.jobs import TrainContext
 from rung.metrics import Decision
 from rung.records import Estimate, Finding, Preview
-from rung.task import Answers, Caching, Drawing, HasFigures, Plan, Rewording, Task, Thresholded
+from rung.task import Answers, Drawing, HasFigures, Plan, Rewording, Task
 from rung.task import decided as decided_task
-from rung.training.weights import tensors_of
 
-_TIMINGS = 15
 _SMALL_VARIANCE = 0.25  # As a share of the error. Below it, a larger net is worth a try.
 
 
@@ -47,11 +44,12 @@ class Diagnosed:
     findings: tuple[Finding, ...]
     advice: str
     analysis: Analysis
-    tally: ErrorAnalysis
+    error_analysis: ErrorAnalysis
 
 
 def diagnose(
     fitted: Fitted,
+    decided: Decided,
     checks: DataChecks,
     plan: Plan,
     train_context: TrainContext,
@@ -62,7 +60,6 @@ def diagnose(
     """``tags`` has a row for each dev example. Once ``workshop.stop`` is set, nothing is probed."""
     began, prepared = perf_counter(), fitted.prepared
     task, examples, settings = prepared.task, prepared.examples, prepared.settings
-    decided = decide_on_dev(fitted)
     answers = task.answers.decided(decided.decision)
     metric, measured = (
         answers.metric(prepared.metric.name, prepared.truth),
@@ -103,8 +100,8 @@ def diagnose(
         cross_validated=bool(prepared.split.folds),
         advice_context=split_advice_context(fitted),
     )
-    judged = _judged(fitted, answers, measured, decided)
-    figures = _exhibition(task, fitted, measured["dev"])
+    judged = _judge_requirements(fitted, answers, measured, decided)
+    figures = _task_figures(task, fitted, measured["dev"])
     analysis = replace(
         error_analysis.analysis,
         exhibits=figures.exhibits,
@@ -119,14 +116,23 @@ def diagnose(
     )
     if not train_context.stop.is_set():
         prober = Prober(fitted, answers, metric, measured["dev"], plan, train_context, thorough)
-        analysis = _probed(analysis, prober, ladder)
+        analysis = _run_probes(analysis, prober, ladder)
     advice_context = advice_context_of(fitted, plan, analysis, checks)
     ladder = add_advice(ladder, metric, advice_context)
     if baselines := analysis.baselines:
         train = (rung.error for rung in ladder.rungs if rung.rung == "train")
         seen = next(train, None) if baselines.metric == metric.name else None
         analysis = replace(analysis, baselines=baselines.advised(advice_context, seen))
-    parts = (checks, analysis.health, ladder, judged, error_analysis, analysis.baselines, decided, figures)
+    parts = (
+        checks,
+        analysis.health,
+        ladder,
+        judged,
+        error_analysis,
+        analysis.baselines,
+        decided,
+        figures,
+    )
     unranked = [*(finding for part in parts if part for finding in part.findings), *examples.notes]
     unranked += new_entity_findings(fitted, answers, metric)
     if isinstance(task, Rewording):
@@ -139,61 +145,35 @@ def diagnose(
     )
 
 
-def _exhibition(task: Task, fitted: Fitted, dev: Measured) -> TaskFigures:
+def _task_figures(task: Task, fitted: Fitted, dev: Measured) -> TaskFigures:
     examples = fitted.prepared.examples
     if not isinstance(task, HasFigures) or fitted.lead.status == "diverged":
         return TaskFigures()
     figures = task.task_figures(fitted.model, examples, fitted.rows["dev"], dev.predictions)
     shown = fitted.prepared.settings.examples
-    return replace(figures, exhibits=tuple(figure for figure in figures.exhibits if shown or not figure.private))
-
-
-def decide_on_dev(fitted: Fitted) -> Decided:
-    settings, answers = fitted.prepared.settings, fitted.prepared.task.answers
-    if isinstance(answers, Thresholded):
-        dev = fitted.measured(answers)["dev"]
-        return decide_threshold(answers, dev, parse_requirements(settings.require))
-    return decide(
-        answers.heads,
-        fitted.measured(answers)["dev"],
-        fitted.prepared.metric.name,
-        parse_requirements(settings.require),
-        metric_was_given=settings.metric is not None,
-        class_weighted=settings.class_weight is not None,
-        seed=settings.seed,
+    return replace(
+        figures,
+        exhibits=tuple(figure for figure in figures.exhibits if shown or not figure.private),
     )
 
 
-def _judged(
+def _judge_requirements(
     fitted: Fitted, answers: Answers, measured: dict[str, Measured], decided: Decided
 ) -> RequirementResults:
     prepared = fitted.prepared
     requirements = parse_requirements(prepared.settings.require)
     probes = {"latency_ms": latency_ms, "size_mb": size_mb}
-    costs = {requirement.name: probes[requirement.name](fitted) for requirement in requirements if requirement.name in probes}
+    costs = {
+        requirement.name: probes[requirement.name](fitted)
+        for requirement in requirements
+        if requirement.name in probes
+    }
     find, seed = partial(answers.metric, truth=prepared.truth), prepared.settings.seed
     dev, test = measured["dev"], measured.get("test")
     return judge(requirements, find, dev, test, costs, nearest=decided.nearest, seed=seed)
 
 
-def latency_ms(fitted: Fitted) -> float:
-    """The median time to predict one example that has been read."""
-    task, examples, seconds = fitted.prepared.task, fitted.prepared.examples, []
-    if isinstance(task, Caching):
-        examples = task.uncached(examples)
-    for row in np.resize(fitted.rows["dev"], _TIMINGS):
-        began = perf_counter()
-        fitted.predict(examples, np.array([row]))
-        seconds.append(perf_counter() - began)
-    return 1000 * median(seconds)
-
-
-def size_mb(fitted: Fitted) -> float:
-    parts = [fitted.prepared.task.state().tensors, *(tensors_of(m.network) for m in fitted.model)]
-    return sum(tensor.nbytes for part in parts for tensor in part.values()) / 1e6
-
-
-def _probed(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
+def _run_probes(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
     """The probes in the order in which they deserve what can be spent."""
     health, baselines = prober.health(), prober.baselines()
     analysis = replace(analysis, health=health, baselines=baselines, importance=importance(prober))

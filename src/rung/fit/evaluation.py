@@ -85,7 +85,11 @@ def evaluate(predictor: Predictor, source: Any) -> Evaluation:
         judged.findings,
         _worse(stored.summary, metric, on, seed),
         # After a final fit, the newest training rows are later than those of the profile.
-        [finding for finding in shift.findings if overlap.share < _MOSTLY or finding.severity != "note"],
+        [
+            finding
+            for finding in shift.findings
+            if overlap.share < _MOSTLY or finding.severity != "note"
+        ],
         table.findings,
     )
     return Evaluation(
@@ -94,7 +98,9 @@ def evaluate(predictor: Predictor, source: Any) -> Evaluation:
         metric=metric.name,
         examples=len(rows),
         scores=score(answers, metric.name, on, seed),
-        shares=tuple(name for name, scorer in all_metrics(answers, metric.name).items() if scorer.share),
+        shares=tuple(
+            name for name, scorer in all_metrics(answers, metric.name).items() if scorer.share
+        ),
         findings=rank_findings(chain(*findings, examples.notes)),
         confusion=answers.confusion(on.truth, on.predictions, on.weights),
         slices=table.slices,

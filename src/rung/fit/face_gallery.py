@@ -52,7 +52,9 @@ class Gallery:
                 f"The people in {path} were enrolled with another model. Enrol them again, into "
                 "another --gallery."
             )
-        if any(not vectors or {*map(len, vectors)} != {WIDTH} for vectors in gallery.people.values()):
+        if any(
+            not vectors or {*map(len, vectors)} != {WIDTH} for vectors in gallery.people.values()
+        ):
             raise RungError(f"{path} is damaged: each person needs embeddings of {WIDTH} numbers.")
         return gallery
 
@@ -83,7 +85,9 @@ class EmbeddedPhotos:
 
 
 def _names_in(table: Table, target: str) -> list[str]:
-    columns = {name.strip().casefold(): values for name, values in table.columns.items() if table.header}
+    columns = {
+        name.strip().casefold(): values for name, values in table.columns.items() if table.header
+    }
     wanted = (target.casefold(), "name", "person", "label", "identity")
     if (column := next((columns[name] for name in wanted if name in columns), None)) is None:
         return []

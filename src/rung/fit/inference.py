@@ -136,7 +136,9 @@ class Predictor:
         task, notes, cells = self.task, self.untrained(), keep
         if explained or effects:
             self.check_explainable()
-            cells = list(dict.fromkeys([*keep, *(column.name for column in task.input_spec().columns)]))
+            cells = list(
+                dict.fromkeys([*keep, *(column.name for column in task.input_spec().columns)])
+            )
         (writer := PredictionWriter(task, self.answers, out, pictures)).check(source)
         if isinstance(task, Streaming):
             parts = task.parts(source, cells)

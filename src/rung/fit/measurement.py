@@ -1,7 +1,9 @@
-"""The shipped model's predictions on each rung, and their scores."""
+"""The shipped model's predictions on each rung, their scores, and its latency and size."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from statistics import median
+from time import perf_counter
 
 import numpy as np
 
@@ -10,9 +12,11 @@ from rung.diagnosis.ladder import Measured
 from rung.fit.preparation import Prepared
 from rung.records import Estimate
 from rung.search.rounds import Outcome
-from rung.task import Answers, Ensemble, Examples, Member, Task, predict_ensemble
+from rung.task import Answers, Caching, Ensemble, Examples, Member, Task, predict_ensemble
+from rung.training.weights import tensors_of
 
 _DESCRIBED_CELLS, _MIN_DESCRIBED = 8_000_000, 2_000
+_TIMINGS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,3 +121,20 @@ def adversarial_scores(
     on, metric = replace(on, predictions=answers.calibrated(raw)), prepared.metric.name
     scores = score(answers, metric, on, prepared.settings.seed)
     return {f"adversarial_{name}": scores[name] for name in (metric, "accuracy") if name in scores}
+
+
+def latency_ms(fitted: Fitted) -> float:
+    """The median time to predict one example that has been read."""
+    task, examples, seconds = fitted.prepared.task, fitted.prepared.examples, []
+    if isinstance(task, Caching):
+        examples = task.uncached(examples)
+    for row in np.resize(fitted.rows["dev"], _TIMINGS):
+        began = perf_counter()
+        fitted.predict(examples, np.array([row]))
+        seconds.append(perf_counter() - began)
+    return 1000 * median(seconds)
+
+
+def size_mb(fitted: Fitted) -> float:
+    parts = [fitted.prepared.task.state().tensors, *(tensors_of(m.network) for m in fitted.model)]
+    return sum(tensor.nbytes for part in parts for tensor in part.values()) / 1e6

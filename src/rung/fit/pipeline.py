@@ -12,6 +12,7 @@ from rung.diagnosis.data import DataChecks
 from rung.distributed import SINGLE_PROCESS, ProcessGroup, join_process_group
 from rung.errors import RungError
 from rung.fit import results
+from rung.fit.calibration import fit_calibration
 from rung.fit.checks import data_checks
 from rung.fit.diagnosis import diagnose
 from rung.fit.final import with_final_fit
@@ -68,8 +69,6 @@ def fit_in(
     began, journal = perf_counter(), Journal(path)
     start, changes = journal.started(), tuple[str, ...]()
     if start:
-        # A start that names no split is of a release that knew only the random one.
-        start = replace(start, settings={"split": "random"} | start.settings)
         settings, changes = resume_settings(path, start, _unless_automatic(settings))
     else:
         settings = with_compute(settings)
@@ -77,11 +76,16 @@ def fit_in(
     sources = replace(sources, prior=resumed_prior(path, start) or sources.prior)
     tensorboard_folder = path / "tensorboard" if settings.tensorboard else None
     train_context = TrainContext(
-        resolve_device(settings.device), journal.folder, tensorboard_folder, process_group=process_group
+        resolve_device(settings.device),
+        journal.folder,
+        tensorboard_folder,
+        process_group=process_group,
     )
     process_group.set_device(train_context.device)
     broadcast_config(
-        process_group, settings, [place(source) for source in (sources.data, sources.dev, sources.test)]
+        process_group,
+        settings,
+        [place(source) for source in (sources.data, sources.dev, sources.test)],
     )
     prepared = prepare(sources, settings)
     _announce(prepared)
@@ -106,8 +110,13 @@ def fit_in(
         fitted, searched = run_search(prepared, plan, trainer, train_context)
         if journal.reused:
             progress.say(f"Kept {len(journal.reused)} networks that had finished before.")
+        decided = fit_calibration(fitted)
         diagnosed = diagnose(
-            fitted, checks, plan, TrainContext(train_context.device, stop=train_context.stop)
+            fitted,
+            decided,
+            checks,
+            plan,
+            TrainContext(train_context.device, stop=train_context.stop),
         )
         analysis = replace(diagnosed.analysis, seconds=diagnosed.analysis.seconds + checking)
         diagnosed = replace(diagnosed, analysis=analysis)
@@ -139,7 +148,9 @@ def _left(budget: float | None, spent: float) -> float | None:
 def _warn_early(checks: DataChecks) -> None:
     for finding in checks.findings:
         if finding.severity == "problem":
-            progress.say(f"A problem in the data ({finding.kind}): {finding.message} {finding.advice}")
+            progress.say(
+                f"A problem in the data ({finding.kind}): {finding.message} {finding.advice}"
+            )
 
 
 def resolve_sources(sources: Sources, settings: Settings, earlier: str | None) -> Sources:

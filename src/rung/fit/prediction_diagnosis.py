@@ -92,7 +92,9 @@ def diagnose_predictions(
         *read.notes,
     ]
     parts = (ladder, error_analysis, judged, scaled, shift)
-    findings = rank_findings([*(finding for part in parts if part for finding in part.findings), *other_findings])
+    findings = rank_findings(
+        [*(finding for part in parts if part for finding in part.findings), *other_findings]
+    )
     summary = replace(
         bare_summary(answers, metric.name, measured, ladder, seed),
         data=Path(source).name if isinstance(source, str | Path) else IN_MEMORY,
@@ -118,7 +120,9 @@ def _against_a_constant(
     def part(measured: Measured) -> DataPart:
         rows = np.arange(len(measured.truth))
         nothing = pd.DataFrame(index=rows), np.zeros((len(rows), 0))
-        return DataPart(measured.name, rows, measured.truth, *nothing, None, measured.groups, measured.weights)
+        return DataPart(
+            measured.name, rows, measured.truth, *nothing, None, measured.groups, measured.weights
+        )
 
     setup = CheckSetup(heads, inputs=False, seed=seed)
     compared = compare_baselines(metric, Round(part(train), part(on), on.predictions), setup)

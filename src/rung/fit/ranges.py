@@ -67,7 +67,9 @@ def out_of_range(ranges: Sequence[Range], task: Task, examples: Examples) -> Mar
     if not ranges:
         return {}, []
     table = task.metadata(examples, np.arange(len(examples.ids)))
-    return _marked(ranges, table[[limits.name for limits in ranges]].to_numpy(float, na_value=np.nan))
+    return _marked(
+        ranges, table[[limits.name for limits in ranges]].to_numpy(float, na_value=np.nan)
+    )
 
 
 def plain_out_of_range(ranges: Sequence[Range], rows: Sequence[Mapping[str, Any]]) -> Marked:
@@ -78,7 +80,9 @@ def plain_out_of_range(ranges: Sequence[Range], rows: Sequence[Mapping[str, Any]
         for limits in ranges
     ):
         return {}, []
-    return _marked(ranges, np.array([[row[limits.name] for limits in ranges] for row in rows], float))
+    return _marked(
+        ranges, np.array([[row[limits.name] for limits in ranges] for row in rows], float)
+    )
 
 
 def _marked(ranges: Sequence[Range], numbers: np.ndarray) -> Marked:

@@ -66,8 +66,8 @@ def decision_boundary(
         return None
     if [dtype.kind for dtype in table.dtypes] != ["f", "f"] or table.dropna().empty:
         return None
-    if getattr(task, "scorers", None):  # No text can be made up to have a given score.
-        return None
+    if any(column.kind == "text" for column in task.input_spec().columns):
+        return None  # No text can be made up to have a given score.
     (x, y), head = task.columns, answers.heads[0]
     xs, ys = np.linspace(table.quantile(0.002), table.quantile(0.998), _GRID).T
     grid = task.examples(pd.DataFrame({x: np.tile(xs, _GRID), y: ys.repeat(_GRID)}), labelled=False)

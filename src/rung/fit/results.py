@@ -16,6 +16,7 @@ from rung.fit.diagnosis import Diagnosed
 from rung.fit.measured_model import measured_files
 from rung.fit.measurement import Fitted, adversarial_scores, all_metrics, score
 from rung.fit.report_examples import answered
+from rung.metrics import Decision
 from rung.records import IN_MEMORY, Epoch, Finding, Summary, Trial, as_json
 from rung.run import folder
 from rung.run.tensors import pack_tensors
@@ -75,9 +76,7 @@ def summary(fitted: Fitted, diagnosed: Diagnosed, tried: tuple[Trial, ...]) -> S
     bare = bare_summary(diagnosed.answers, metric, diagnosed.measured, diagnosed.ladder, seed)
     adversarial = adversarial_scores(fitted, diagnosed.answers, diagnosed.measured)
     bare.scores[list(bare.scores)[-1]].update(adversarial)
-    shares = [
-        name for name in adversarial if name.removeprefix("adversarial_") in bare.shares
-    ]
+    shares = [name for name in adversarial if name.removeprefix("adversarial_") in bare.shares]
     return replace(
         bare,
         task=task.name,
@@ -146,13 +145,16 @@ def diagnosis_files(summary: Summary, diagnosed: Diagnosed) -> dict[str, bytes]:
     return {
         folder.SUMMARY: as_json(summary),
         folder.DIAGNOSIS: as_json(diagnosed.analysis),
-        folder.LABEL_ERRORS: csv_text(diagnosed.tally.label_errors).encode(),
+        folder.LABEL_ERRORS: csv_text(diagnosed.error_analysis.label_errors).encode(),
     }
 
 
-def measurement_files(fitted: Fitted, diagnosed: Diagnosed, curves: pd.DataFrame) -> dict[str, bytes]:
+def measurement_files(
+    fitted: Fitted, diagnosed: Diagnosed, curves: pd.DataFrame
+) -> dict[str, bytes]:
     parts = [
-        answered(diagnosed.answers, on, np.arange(len(on.truth))) for on in diagnosed.measured.values()
+        answered(diagnosed.answers, on, np.arange(len(on.truth)))
+        for on in diagnosed.measured.values()
     ]
     raw = {
         name: {
@@ -167,7 +169,7 @@ def measurement_files(fitted: Fitted, diagnosed: Diagnosed, curves: pd.DataFrame
         folder.MEASURED: pack_tensors(
             raw | {fingerprint.PART: fingerprint.SplitFingerprint.of(fitted).tensors()}
         ),
-        folder.ERRORS: csv_text(diagnosed.tally.errors).encode(),
+        folder.ERRORS: csv_text(diagnosed.error_analysis.errors).encode(),
     }
 
 
@@ -182,9 +184,19 @@ def store(
     """``origin`` is the place of the training data, and its fingerprint."""
     data = Path(origin[0]).name if origin[0] else IN_MEMORY
     files = diagnosis_files(replace(summary, run=str(path), data=data), diagnosed) | dict(contents)
-    task, settings = fitted.prepared.task, fitted.prepared.settings
-    model = fitted.model
+    store_model(path, origin, fitted, diagnosed.decision, files)
+
+
+def store_model(
+    path: Path,
+    origin: tuple[str | None, int],
+    fitted: Fitted,
+    decision: Decision,
+    files: Mapping[str, bytes] = {},
+) -> None:
+    """Write all that predicting needs, and any further ``files``. It takes no diagnosis."""
+    task, model, settings = fitted.prepared.task, fitted.model, fitted.prepared.settings
     if fitted.final:
-        files |= measured_files(task, model)
+        files = {**files, **measured_files(task, model)}
         task, model = fitted.final.task, fitted.final.model
-    folder.write(path, task, model, diagnosed.decision, settings, origin, files)
+    folder.write(path, task, model, decision, settings, origin, files)

@@ -35,5 +35,7 @@ def _inputs(task: Task, examples: Examples, rows: np.ndarray) -> pd.DataFrame:
         table = task.metadata(examples, rows)
         table = table.astype(dict.fromkeys(table.select_dtypes("datetime"), "datetime64[s]"))
     if input_spec.kind == "text" or any(column.kind == "text" for column in input_spec.columns):
-        table = table.assign(as_shown=[str(preview.value) for preview in task.preview(examples, rows)])
+        table = table.assign(
+            as_shown=[str(preview.value) for preview in task.preview(examples, rows)]
+        )
     return table.assign(constant=0)  # Examples may have no properties at all.

@@ -12,6 +12,7 @@ from rung.data.reading import level_key, read_table
 from rung.data.writers import csv_text
 from rung.errors import RungError
 from rung.fit import results
+from rung.fit.calibration import fit_calibration
 from rung.fit.checks import data_checks
 from rung.fit.diagnosis import diagnose
 from rung.fit.pipeline import place
@@ -35,7 +36,10 @@ def diagnose_run(stored: folder.Stored, sources: Sources, changes: Settings, tag
         tagged = _all_tags(stored.path / sheets.TAGS, tags, ids)
         sheet = None if tagged is None else pd.DataFrame({"tags": pd.Categorical(tagged)})
         train_context = TrainContext(fitted.device)
-        diagnosed = diagnose(fitted, checks, run.plan, train_context, thorough=True, tags=sheet)
+        decided = fit_calibration(fitted)
+        diagnosed = diagnose(
+            fitted, decided, checks, run.plan, train_context, thorough=True, tags=sheet
+        )
         after = results.summary(fitted, diagnosed, before.trials)
         summary = replace(
             before,
@@ -67,7 +71,9 @@ def _all_tags(earlier: Path, source: Any, ids: np.ndarray) -> pd.Series | None:
 def read_tags(source: Any, ids: np.ndarray) -> pd.Series:
     """The column ``tags`` of a table such as errors.csv, for each of ``ids`` that it lists."""
     table = read_table(source, Reading(), cells=["id", "tags"], optional=["split"])
-    cells = pd.DataFrame({name: column.reset_index(drop=True) for name, column in table.cells.items()})
+    cells = pd.DataFrame(
+        {name: column.reset_index(drop=True) for name, column in table.cells.items()}
+    )
     if "split" in cells:
         cells = cells[cells["split"].map(level_key) == "dev"]
     if cells["tags"].fillna("").astype(str).str.strip().eq("").all():

@@ -190,7 +190,11 @@ def match_colours(content: Tensor, style: Tensor) -> Tensor:
     colours, wanted = _cells(content), _cells(style)
     whiten = _power(colours.T.cov(correction=0), -0.5, floor=1e-4)
     colour = _power(wanted.T.cov(correction=0), 0.5, floor=0)
-    return ((colours - colours.mean(0)) @ whiten @ colour + wanted.mean(0)).T.view_as(content).clamp(0, 1)
+    return (
+        ((colours - colours.mean(0)) @ whiten @ colour + wanted.mean(0))
+        .T.view_as(content)
+        .clamp(0, 1)
+    )
 
 
 def shift_picture(picture: Tensor, right: int, down: int) -> Tensor:

@@ -65,7 +65,9 @@ def worker_loop(process_group: ProcessGroup, sources: Sources) -> None:
         return
     settings, places = config
     given = (sources.data, sources.dev, sources.test)
-    data, dev, test = (p if source is None else source for source, p in zip(given, places, strict=True))
+    data, dev, test = (
+        p if source is None else source for source, p in zip(given, places, strict=True)
+    )
     try:
         process_group.set_device(device := resolve_device(settings.device))
         prepared = prepare(Sources(data, dev, test, sources.module), settings)

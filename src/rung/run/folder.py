@@ -184,7 +184,9 @@ class Stored:
 def begun_by(run: Path) -> str | None:
     """The command of an unfinished run, if it has come far enough to be resumed."""
     markers = {"improve": ROUNDS, "tune": SEARCH, "train": START}
-    return next((verb for verb, file in markers.items() if (run / CHECKPOINT / file).exists()), None)
+    return next(
+        (verb for verb, file in markers.items() if (run / CHECKPOINT / file).exists()), None
+    )
 
 
 def resume_command(run: Path) -> str | None:
@@ -236,7 +238,9 @@ def _json(path: Path, newest: int) -> Any:
     except ValueError as error:
         raise _damaged(path) from error
     if isinstance(data, dict) and isinstance(stated := data.get("format"), int) and stated > newest:
-        raise Newer(f"{path} has format {stated}, and this rung reads up to {newest}. Upgrade rung.")
+        raise Newer(
+            f"{path} has format {stated}, and this rung reads up to {newest}. Upgrade rung."
+        )
     return data
 
 

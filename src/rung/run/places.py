@@ -27,10 +27,15 @@ def stem(data: Any) -> str:
 
 def latest_unfinished(data: Any, verb: str = "train") -> Path:
     pattern = re.compile(".*" if data is None else rf"{re.escape(stem(data))}(-\d+)?")
-    checkpoints = [path for path in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(path.parent.name)]
+    checkpoints = [
+        path for path in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(path.parent.name)
+    ]
     checkpoints = [path for path in checkpoints if begun_by(path.parent)]
     checkpoints = [path for path in checkpoints if not in_use(path.parent)] or checkpoints
-    if not (checkpoints := [path for path in checkpoints if begun_by(path.parent) == verb] or checkpoints):
+    if not (
+        checkpoints := [path for path in checkpoints if begun_by(path.parent) == verb]
+        or checkpoints
+    ):
         raise RungError(f"{RUNS}/ has no such unfinished run to resume. Name it with --out.")
     return max(checkpoints, key=lambda path: path.stat().st_mtime).parent
 

@@ -206,7 +206,11 @@ def refit(outcome: Outcome, trainer: Trainer) -> Ensemble | None:
 
 def starts_of(outcome: Outcome) -> dict[str, nn.Module | None]:
     """The network, if any, that each job was built on."""
-    return {result.job.name: result.job.start for results, _ in outcome.trials.values() for result in results}
+    return {
+        result.job.name: result.job.start
+        for results, _ in outcome.trials.values()
+        for result in results
+    }
 
 
 def train_again(

@@ -86,9 +86,7 @@ def advice(verdict: ComparisonVerdict, scores: Sequence[RunScore]) -> str:
     ):
         least, following = sorted(costs)[:2]
         if least > 0 and following >= _CLEARLY_CHEAPER * least:
-            leads.append(
-                (tied[costs.index(least)].name, f"{following / least:,.1f} times {word}")
-            )
+            leads.append((tied[costs.index(least)].name, f"{following / least:,.1f} times {word}"))
     if len(leads) == 2 and leads[0][0] == leads[1][0]:
         leads = [(leads[0][0], f"{leads[0][1]} and {leads[1][1]}")]
     text = ", and ".join(f"{name} is {lead}" for name, lead in leads)

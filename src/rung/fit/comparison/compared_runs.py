@@ -105,4 +105,8 @@ def differing_settings(runs: Sequence[ComparedRun]) -> dict[str, tuple[Any, ...]
         values |= {key: given.get(key) for key in Recipe.model_fields}
         by_run.append({"data": run.stored.manifest.data or "in memory", **values})
     columns = {key: tuple(settings[key] for settings in by_run) for key in by_run[0]}
-    return {key: column for key, column in columns.items() if any(value != column[0] for value in column)}
+    return {
+        key: column
+        for key, column in columns.items()
+        if any(value != column[0] for value in column)
+    }

@@ -32,14 +32,20 @@ class AlignedLabels:
         names = [head.name for head in run.answers.heads]
         sources = tuple(names.index(head.name) for head in heads)
         class_keys = (_keys(run.answers.heads[index]) for index in sources)
-        orders = (tuple(map(keys.index, _keys(h))) for h, keys in zip(heads, class_keys, strict=True))
+        orders = (
+            tuple(map(keys.index, _keys(h))) for h, keys in zip(heads, class_keys, strict=True)
+        )
         return cls(run, heads, sources, tuple(orders))
 
     @property
     def thresholds(self) -> tuple[float, ...]:
         """With the other class as the positive one, the same choices lie at 1 − t."""
-        thresholds = (self.run.stored.manifest.decision.rule(index).threshold for index in self.sources)
-        return tuple(1 - t if o == (1, 0) else t for t, o in zip(thresholds, self.orders, strict=True))
+        thresholds = (
+            self.run.stored.manifest.decision.rule(index).threshold for index in self.sources
+        )
+        return tuple(
+            1 - t if o == (1, 0) else t for t, o in zip(thresholds, self.orders, strict=True)
+        )
 
     def truth(self, run_truth: np.ndarray) -> np.ndarray:
         if not self.heads:
@@ -56,7 +62,9 @@ class AlignedLabels:
             return run_predictions
         columns = metrics.head_columns(self.run.answers.heads)
         pairs = zip(self.sources, self.orders, strict=True)
-        return run_predictions[:, [columns[head].start + i for head, order in pairs for i in order or (0,)]]
+        return run_predictions[
+            :, [columns[head].start + i for head, order in pairs for i in order or (0,)]
+        ]
 
     def metric(self, name: str) -> metrics.Metric:
         if not self.heads:

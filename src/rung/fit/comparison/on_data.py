@@ -69,7 +69,11 @@ def _unseen(paired: PairedPredictions, overlaps: Mapping[str, Overlap]) -> Paire
                 f"{name} was trained on about {overlap.share:.0%} of these examples, and does not "
                 "record which. Give --data only examples that it has not seen."
             )
-        notes += [finding for finding in overlap.findings if finding.kind != "leakage" or not overlap.share]
+        notes += [
+            finding
+            for finding in overlap.findings
+            if finding.kind != "leakage" or not overlap.share
+        ]
     trained = {name: overlap.trained for name, overlap in overlaps.items() if overlap.trained.any()}
     if not trained:
         return replace(paired, findings=notes)

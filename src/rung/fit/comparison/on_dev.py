@@ -59,7 +59,9 @@ class Dev:
 
     def side(self, places: np.ndarray) -> Measured:
         at, stored = self.positions(places), self.marks
-        weights, groups = (None if values is None else values[at] for values in (stored.weights, stored.groups))
+        weights, groups = (
+            None if values is None else values[at] for values in (stored.weights, stored.groups)
+        )
         predictions = self.run.answers.calibrated(self.raw[at])
         return Measured("dev", stored.truth[at], predictions, weights, groups, self.ids[at])
 
@@ -87,7 +89,9 @@ def pair_on_dev(aligned: Sequence[AlignedLabels], device: str) -> PairedPredicti
     contents, absent = _contents(devs, places, device)
     sides = [dev.side(places) for dev in devs]
     # Each run names a file by the path that it was given. All take the briefest.
-    ids = min((dev.ids[dev.positions(places)] for dev in devs), key=lambda names: len(str(names[0])))
+    ids = min(
+        (dev.ids[dev.positions(places)] for dev in devs), key=lambda names: len(str(names[0]))
+    )
     return PairedPredictions(
         "dev", [replace(side, ids=ids) for side in sides], contents, [*notes, *absent]
     )
@@ -191,5 +195,7 @@ def _holds(dev: Dev, examples: Examples, rows: np.ndarray) -> bool:
     if rows.max() >= len(examples.ids):
         return False
     split = dev.marks
-    hashes = fingerprint.hashes_of(dev.run.task, examples, rows[split.stamped], like=split.dev_stamps)
+    hashes = fingerprint.hashes_of(
+        dev.run.task, examples, rows[split.stamped], like=split.dev_stamps
+    )
     return np.array_equal(hashes, split.dev_stamps)

@@ -95,10 +95,15 @@ def compare(
     if metric is not None:
         aligned[0].metric(metric)  # A wrong name is refused before any data is read.
     paired = (
-        pair_on_dev(aligned, settings.device) if data is None else pair_on_data(aligned, data, reading)
+        pair_on_dev(aligned, settings.device)
+        if data is None
+        else pair_on_data(aligned, data, reading)
     )
     metric, chosen = chosen_metric(aligned, metric, aligned[0].truth(paired.sides[0].truth))
-    sides = [Side(labels, measured, metric) for labels, measured in zip(aligned, paired.sides, strict=True)]
+    sides = [
+        Side(labels, measured, metric)
+        for labels, measured in zip(aligned, paired.sides, strict=True)
+    ]
     sample = Sample.of(len(sides[0].own.truth), paired.weights, paired.groups, _SEED)
     run_scores = tuple(_standing(side, paired, sample) for side in sides)
     if undefined := [run.name for run in run_scores if metric not in run.scores]:
@@ -151,7 +156,9 @@ def _differences(sides: Sequence[Side], side: Side, sample: Sample) -> dict[str,
         for name, metric in first.metrics.items()
     }
     none = Estimate(0.0, 0.0, 0.0) if side.is_twin(first) else None
-    return {name: none or estimate for name, estimate in differences.items() if isfinite(estimate.value)}
+    return {
+        name: none or estimate for name, estimate in differences.items() if isfinite(estimate.value)
+    }
 
 
 def _all_wins(

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from rung.errors import RungError
+from rung.fit.calibration import fit_calibration
 from rung.fit.checks import data_checks
 from rung.fit.diagnosis import Diagnosed, diagnose
 from rung.fit.measurement import Fitted
@@ -46,7 +47,8 @@ class Attempt:
         rows = {name: part for name, part in fitted.rows.items() if name != "test"}
         raw = {name: fitted.raw[name] for name in rows}
         fitted = replace(fitted, prepared=_without_test(fitted.prepared), rows=rows, raw=raw)
-        diagnosed = diagnose(fitted, data_checks(_without_test(whole)), plan, train_context)
+        checks = data_checks(_without_test(whole))
+        diagnosed = diagnose(fitted, fit_calibration(fitted), checks, plan, train_context)
         return cls(whole, plan, fitted, searched, diagnosed)
 
     @classmethod

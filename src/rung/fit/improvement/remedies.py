@@ -176,7 +176,9 @@ class Remedies:
         yield self._freed("length_penalty")
 
     def constraint(self) -> Iterator[Change]:
-        if any(requirement.startswith(("size_mb", "latency_ms")) for requirement in self.attempt.missed):
+        if any(
+            requirement.startswith(("size_mb", "latency_ms")) for requirement in self.attempt.missed
+        ):
             yield from smaller_settings(self.attempt)
         else:
             yield from self.beaten()

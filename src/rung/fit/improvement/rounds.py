@@ -11,6 +11,7 @@ from typing import Any
 from rung import files, progress
 from rung.errors import RungError
 from rung.fit import results
+from rung.fit.calibration import fit_calibration
 from rung.fit.checks import data_checks
 from rung.fit.diagnosis import Diagnosed, diagnose
 from rung.fit.final import with_final_fit
@@ -80,9 +81,7 @@ def _improve_in(checkpoint: Checkpoint, stored: folder.Stored, sources: Sources)
     train_context = TrainContext(first.fitted.device)
     searched = SearchRecord(stored.summary.trials, stored.table(folder.HISTORY))
     start = Attempt.of(first.prepared, first.plan, first.fitted, searched, train_context)
-    loop = ImprovementLoop(
-        first.sources, _replayed(first), start, train_context, offer, checkpoint
-    )
+    loop = ImprovementLoop(first.sources, _replayed(first), start, train_context, offer, checkpoint)
     loop.restore(request.finished)
     seconds = request.budget and request.budget - checkpoint.seconds
     with stop_on_interrupt(train_context.stop), _deadline(train_context, seconds) as expired:
@@ -95,7 +94,8 @@ def _improve_in(checkpoint: Checkpoint, stored: folder.Stored, sources: Sources)
     fitted = replace(
         fitted, prepared=replace(fitted.prepared, settings=validate_settings(loop.settings))
     )
-    diagnosed = diagnose(fitted, data_checks(best.whole), best.plan, TrainContext(train_context.device))
+    decided, checks = fit_calibration(fitted), data_checks(best.whole)
+    diagnosed = diagnose(fitted, decided, checks, best.plan, TrainContext(train_context.device))
     left = (loop.leak,) if loop.leak else tuple(manual_actions(best))
     on_test = _on_test(first, start, diagnosed) if best is not start else None
     record = Improvement(str(stored.path), tuple(loop.steps), ended, left, *on_test or ())
@@ -265,7 +265,9 @@ def _described(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
     return ", ".join(one(key) for key in {**before, **after} if before.get(key) != after.get(key))
 
 
-def _on_test(first: RunWithData, start: Attempt, diagnosed: Diagnosed) -> tuple[float, Estimate] | None:
+def _on_test(
+    first: RunWithData, start: Attempt, diagnosed: Diagnosed
+) -> tuple[float, Estimate] | None:
     """The first run's test error, and how much lower the new one's is."""
     if (on := diagnosed.measured.get("test")) is None:
         return None

@@ -22,7 +22,9 @@ def smaller_settings(attempt: Attempt) -> Iterator[dict[str, Any]]:
         widths = [max(round(width * scale), _NARROWEST) for width in getattr(lead, key)]
         shape = {key: widths} if scale < 1 else {}
         for change in (shape, shape | {"bins": 0}) if lead.bins else (shape,):
-            size = max(_size_mb(attempt, recipe.changed(**change)) for recipe in attempt.plan.candidates)
+            size = max(
+                _size_mb(attempt, recipe.changed(**change)) for recipe in attempt.plan.candidates
+            )
             if all(limit.holds(size) for limit in limits):
                 yield alone | change
                 break

@@ -28,7 +28,9 @@ def leaving_out(attempt: Attempt, sources: Sources, train_context: TrainContext)
         if not np.array_equal(prepared.split.test, attempt.whole.split.test):
             return {}
     earlier = prepared.settings.leave_out
-    fresh = [suspect for suspect in _suspects(prepared, attempt, train_context) if suspect not in earlier]
+    fresh = [
+        suspect for suspect in _suspects(prepared, attempt, train_context) if suspect not in earlier
+    ]
     return {"leave_out": [*earlier, *fresh]} | change if fresh else {}
 
 
@@ -41,7 +43,9 @@ def _suspects(prepared: Prepared, attempt: Attempt, train_context: TrainContext)
         Job(f"probe-labels-{i}", lead.recipe, lead.seed + i, np.setdiff1d(train, fold), fold)
         for i, fold in enumerate(folds)
     ]
-    done = [result for result in prepared.trainer(train_context)(jobs) if result.status == "finished"]
+    done = [
+        result for result in prepared.trainer(train_context)(jobs) if result.status == "finished"
+    ]
     if len(folds) < 2 or len(done) < len(jobs):
         return []
     done.sort(key=lambda result: result.job.name)

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from rung.diagnosis.requirements import COSTS, Requirement, parse_requirements
-from rung.fit.diagnosis import decide_on_dev, latency_ms, size_mb
-from rung.fit.measurement import Fitted
+from rung.fit.calibration import fit_calibration
+from rung.fit.measurement import Fitted, latency_ms, size_mb
 from rung.fit.preparation import Prepared
 from rung.jobs import Job, TrainContext, TrainResult
 from rung.search.rounds import job_seed, loss_on
@@ -75,7 +75,9 @@ class Scorer:
         results: Iterable[TrainResult] = (
             self.prepared.trainer(self.train_context)(jobs) if jobs else ()
         )
-        if self.design.quick and any(requirement.name == "latency_ms" for requirement in self.requirements):
+        if self.design.quick and any(
+            requirement.name == "latency_ms" for requirement in self.requirements
+        ):
             results = list(results)  # Nothing is timed while the engine runs.
         done: dict[int, dict[int, TrainResult]] = {}
         for result in results:
@@ -83,7 +85,10 @@ class Scorer:
                 index, fold = places[result.job.name]
                 done.setdefault(index, {})[fold] = result
                 if len(done[index]) == len(self.folds):
-                    yield index, self._score([network for _, network in sorted(done.pop(index).items())])
+                    yield (
+                        index,
+                        self._score([network for _, network in sorted(done.pop(index).items())]),
+                    )
 
     def _score(self, trained: Sequence[TrainResult]) -> tuple[float, float, float]:
         """The error, the loss and the shortfall of one recipe's networks."""
@@ -113,7 +118,9 @@ class Scorer:
         error = loss
         if prepared.settings.metric:
             error = float(prepared.metric.error(measured[prepared.metric.name]))
-        shortfall = sum(_shortfall(required, measured[required.name]) for required in self.requirements)
+        shortfall = sum(
+            _shortfall(required, measured[required.name]) for required in self.requirements
+        )
         return math.inf if math.isnan(error) else error, loss, float(shortfall)
 
     def _measured(self, fitted: Fitted) -> dict[str, float]:
@@ -126,7 +133,7 @@ class Scorer:
             values["size_mb"] = size_mb(fitted)
         names |= {prepared.metric.name} if prepared.settings.metric else set()
         if names := names - values.keys():
-            answers = prepared.task.answers.decided(decide_on_dev(fitted).decision)
+            answers = prepared.task.answers.decided(fit_calibration(fitted).decision)
             dev = fitted.measured(answers)["dev"]
             for name in names:
                 metric = answers.metric(name, prepared.truth)

@@ -80,7 +80,11 @@ def reading_settings(given: Settings, space: Sequence[Dimension]) -> Settings:
     """What the task is prepared with: no counts, and any choice that decides how it trains."""
     values = {k: v for k, v in given.given().items() if k not in ("trials", "budget", "ensemble")}
     for dimension in space:
-        for value in dimension.values if isinstance(dimension, Choices) else (dimension.nearest(dimension.high),):
+        for value in (
+            dimension.values
+            if isinstance(dimension, Choices)
+            else (dimension.nearest(dimension.high),)
+        ):
             recipe = Recipe(learning_rate=1).changed(
                 **{} if dimension.name in SHAPE else {dimension.name: value}
             )
@@ -117,11 +121,16 @@ def design(task: Task, plan: Plan, given: Settings, space: Sequence[Dimension]) 
     for dimension in _usual(recipes, dense, quick):
         if dimension.name not in settled:
             dimensions.setdefault(dimension.name, dimension)
-    if all(isinstance(dimension, Choices) and not dimension.values[1:] for dimension in dimensions.values()):
+    if all(
+        isinstance(dimension, Choices) and not dimension.values[1:]
+        for dimension in dimensions.values()
+    ):
         raise RungError("Every setting is fixed, so there is nothing to search. Use rung train.")
     starts: list[Values] = []
     for recipe in recipes:
-        start = {name: dimension.nearest(_value(recipe, name)) for name, dimension in dimensions.items()}
+        start = {
+            name: dimension.nearest(_value(recipe, name)) for name, dimension in dimensions.items()
+        }
         starts += [start] * (start not in starts)
     stated = base.model_dump(mode="json", exclude_unset=True)
     return Design(stated, tuple(dimensions.values()), tuple(starts), plan.screening, quick)
@@ -139,7 +148,9 @@ def _check(space: Sequence[Dimension], base: Recipe, dense: bool, table: bool) -
     idle = {*family.idle, *(() if table else Columns.model_fields)}
     if not dense:
         idle |= {name for name, has in (("width", family.wide), ("depth", family.deep)) if not has}
-    if base.optimizer not in _WITH_MOMENTUM and all(dimension.name != "optimizer" for dimension in space):
+    if base.optimizer not in _WITH_MOMENTUM and all(
+        dimension.name != "optimizer" for dimension in space
+    ):
         idle |= {"momentum"}
     for dimension in space:
         if dimension.name in idle:

@@ -110,7 +110,9 @@ def _coarse(stage: Stage, centre: Values, count: int, rng: np.random.Generator) 
     for _ in range(_PATIENCE):
         places = [(rng.permutation(count) + rng.random(count)) / count for _ in stage.opened]
         for row in zip(*places, strict=True):
-            near = {axis.name: _moved(axis, centre[axis.name], stage.reach, rng) for axis in stage.near}
+            near = {
+                axis.name: _moved(axis, centre[axis.name], stage.reach, rng) for axis in stage.near
+            }
             yield centre | near | {d.name: d.at(p) for d, p in zip(stage.opened, row, strict=True)}
 
 
@@ -122,7 +124,9 @@ def _fine(
     for _ in range(_PATIENCE * count):
         centre = leaders[rng.choice(len(leaders), p=chances / chances.sum())]
         chosen = [axis for axis in stage.near if rng.random() < _MOVED / len(stage.near)]
-        yield centre | {axis.name: _moved(axis, centre[axis.name], stage.reach, rng) for axis in chosen}
+        yield centre | {
+            axis.name: _moved(axis, centre[axis.name], stage.reach, rng) for axis in chosen
+        }
     yield from islice(_coarse(Stage(REST, 2, design.dimensions), centre, count, rng), 1, None)
 
 

@@ -67,7 +67,9 @@ class Tuner:
         self.book.put(*(replace(trial, status="stopped") for trial in running))
 
     def _round(self, number: int) -> list[Attempt]:
-        return sorted((trial for trial in self.own if trial.round == number), key=lambda trial: trial.index)
+        return sorted(
+            (trial for trial in self.own if trial.round == number), key=lambda trial: trial.index
+        )
 
     def _unfinished(self) -> list[Attempt]:
         return [trial for trial in self.own if trial.status == "running"]

@@ -59,11 +59,15 @@ class Study:
     def __post_init__(self) -> None:
         self._cached = optuna.storages.get_storage(self.storage)
         self._fetch(self._cached)
-        self._own = {trial.key: trial for trial in self._stored.values() if trial.worker == self.worker}
+        self._own = {
+            trial.key: trial for trial in self._stored.values() if trial.worker == self.worker
+        }
         logged: dict[tuple[int, int, int], Attempt] = {}
         for line in self.log.read_bytes().splitlines() if self.log.exists() else ():
             with suppress(ValueError):  # A kill may have cut it short.
-                logged |= {trial.key: trial for trial in map(_ATTEMPT.validate_python, json.loads(line))}
+                logged |= {
+                    trial.key: trial for trial in map(_ATTEMPT.validate_python, json.loads(line))
+                }
         self.put(*(trial for key, trial in logged.items() if key not in self._own))
 
     @property
@@ -124,10 +128,16 @@ def _frozen(trial: Attempt, space: tuple[Dimension, ...]) -> FrozenTrial:
             )
         elif dimension.whole:
             ends = int(dimension.low), int(dimension.high)
-            kinds[dimension.name] = distributions.IntDistribution(*ends, log=dimension.scale == "log")
+            kinds[dimension.name] = distributions.IntDistribution(
+                *ends, log=dimension.scale == "log"
+            )
         else:
-            kinds[dimension.name] = distributions.FloatDistribution(dimension.low, dimension.high, dimension.scale == "log")
-    finite = {round(100 * score.length): score.error for score in trial.scores if score.error < math.inf}
+            kinds[dimension.name] = distributions.FloatDistribution(
+                dimension.low, dimension.high, dimension.scale == "log"
+            )
+    finite = {
+        round(100 * score.length): score.error for score in trial.scores if score.error < math.inf
+    }
     return optuna.trial.create_trial(
         state=_STATES.get(trial.status, TrialState.FAIL),
         value=trial.scores[-1].error if trial.status == "finished" else None,
@@ -153,7 +163,9 @@ def join_study(
     try:
         with address.guarded("open", _RESUME if address.private else "Check --storage."):
             storage = address.opened()
-            number, definition, created = _chartered(storage, name, identity, design, address.private)
+            number, definition, created = _chartered(
+                storage, name, identity, design, address.private
+            )
         if definition is None:
             raise RungError(f"The study {name!r} is not one of rung's. Give another --study.")
         theirs, ours = definition["identity"], _plain(identity)

@@ -23,7 +23,9 @@ def verdict(
     share: bool,
     interrupted: bool,
 ) -> Tuning:
-    tried = sorted((trial for trial in trials if trial.scores), key=lambda trial: trial.scores[0].clock)
+    tried = sorted(
+        (trial for trial in trials if trial.scores), key=lambda trial: trial.scores[0].clock
+    )
     if not (leaders := rank_trials(tried)):
         raise RungError(
             f"Training diverged in each of {len(tried)} trials. Give the space a lower range of "
