@@ -99,6 +99,23 @@ def test_depth_against_width():
     assert deep > wide and widest > narrow and min(deep, widest) > 90
 
 
+def test_detecting_shapes():
+    follow("examples", "detecting-shapes", epochs=8)
+    assert errors("shapes")["test"] < 0.3
+    assert len(list(Path("drawn").rglob("*.*"))) == 6
+
+
+def test_translating_dates():
+    follow("examples", "translating-dates")
+    assert Path("iso.txt").read_text().split() == ["1987-03-21", "2009-07-04", "1961-11-30"]
+
+
+def test_classifying_whistles():
+    follow("examples", "classifying-whistles")
+    assert errors("whistles")["test"] < 0.3
+    assert "small-dev" in kinds("whistles")
+
+
 def test_an_excerpt_keeps_the_paragraphs_that_the_page_shows():
     printed = "\n  Data x\n\n  Error y\n\n  train 1\n  dev 2\n\n  note z\n\n  Next w\n\n"
     assert excerpt(printed, "  ...\n  train 9\n  ...\n") == "  ...\n  train 1\n  dev 2\n  ...\n"
