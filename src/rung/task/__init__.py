@@ -6,7 +6,7 @@ trainer of its own, and ``optional`` lists what else it may offer.
 """
 
 from rung.task.answers import Answers, Structured, Thresholded, Writing
-from rung.task.examples import Examples, Handover, PriorRun, Raw, Sources
+from rung.task.examples import Examples, PriorRun, Raw, Sources
 from rung.task.loop_training import Ragged, Trainable, initial_network, loop_parts, loop_trainer
 from rung.task.model import Ensemble, Member, Plan, Probing, State
 from rung.task.optional import (
@@ -43,7 +43,6 @@ __all__ = [
     "Examples",
     "FastPredictor",
     "Generating",
-    "Handover",
     "HasBaselines",
     "HasComparabilityKey",
     "HasFigures",

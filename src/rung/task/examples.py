@@ -82,10 +82,6 @@ class Raw:
     files: Files | None = None
 
 
-class Handover(Exception):
-    """From ``read``: what has been read shows that the data is for the task of this name."""
-
-
 @dataclass(frozen=True, eq=False)
 class Examples:
     """Examples ready for a network. ``inputs`` is the task's own; the rest has one entry each.
