@@ -12,7 +12,7 @@ from rung.diagnosis.advice_context import CurvePoint, LargerNetProbe, LearningCu
 from rung.diagnosis.baselines import Baseline, Baselines
 from rung.diagnosis.calibration import Bin, Calibration, Reliability
 from rung.diagnosis.data import DataChecks, Shift
-from rung.diagnosis.data.copies import Overlap
+from rung.diagnosis.data.duplicates import Overlap
 from rung.diagnosis.data.imbalance import Balance
 from rung.diagnosis.data.leakage import Leak
 from rung.diagnosis.data.profiles import ColumnShift, Profile

@@ -30,13 +30,13 @@ _TREE_CELLS = 400_000
 _TREE_COLUMNS = 60
 _TREE_LEVELS = 64
 
-BaselinePredictions = dict[str, tuple[int, np.ndarray]]
+Fits = dict[str, tuple[int, np.ndarray]]
 """By name, each model's number of training examples, and its predictions for dev."""
 
 
 def fit_baselines(
     metric: Metric, train: DataPart, dev: DataPart, setup: CheckSetup, *, linear: bool
-) -> BaselinePredictions:
+) -> Fits:
     """Fit on ``train`` each baseline that its size allows, and predict ``dev``."""
     heads = setup.heads
     order = np.random.default_rng(setup.seed).permutation(len(train))

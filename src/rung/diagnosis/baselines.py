@@ -8,13 +8,7 @@ from math import isfinite
 import numpy as np
 
 from rung.diagnosis.advice_context import AdviceContext
-from rung.diagnosis.baseline_models import (
-    BOOSTING,
-    CONSTANTS,
-    LINEAR,
-    BaselinePredictions,
-    fit_baselines,
-)
+from rung.diagnosis.baseline_models import BOOSTING, CONSTANTS, LINEAR, Fits, fit_baselines
 from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.gaps import LARGE, MATTERS
 from rung.errors import listing
@@ -105,7 +99,7 @@ def compare_baselines(
     ``more`` brings further folds, which are drawn on only while a baseline may be winning.
     """
     train, dev, predictions = first.train, first.dev, first.predictions
-    rounds: list[tuple[DataPart, np.ndarray, BaselinePredictions]] = []
+    rounds: list[tuple[DataPart, np.ndarray, Fits]] = []
     result = Baselines(metric.name, len(dev), None, (), ())
     if not (len(train) and len(dev) and isfinite(metric.score(dev.truth, predictions))):
         return result
@@ -123,12 +117,10 @@ def compare_baselines(
 
 
 def _compare(
-    metric: Metric,
-    rounds: Sequence[tuple[DataPart, np.ndarray, BaselinePredictions]],
-    setup: CheckSetup,
+    metric: Metric, rounds: Sequence[tuple[DataPart, np.ndarray, Fits]], setup: CheckSetup
 ) -> Baselines:
     seed = setup.seed
-    parts, of_model, of_baselines = zip(*rounds, strict=True)
+    parts, of_model, fits = zip(*rounds, strict=True)
     truth, predictions = np.concatenate([part.truth for part in parts]), np.concatenate(of_model)
     weights, groups = (
         None if sides[0] is None else np.concatenate(sides)
@@ -141,13 +133,11 @@ def _compare(
     if not isfinite((model := error(predictions)).value):
         return Baselines(metric.name, len(truth), None, (), ())
     baselines = []
-    for name in (
-        name for name in of_baselines[0] if all(name in fitted for fitted in of_baselines)
-    ):
-        values = np.concatenate([fitted[name][1] for fitted in of_baselines])
+    for name in (name for name in fits[0] if all(name in fitted for fitted in fits)):
+        values = np.concatenate([fitted[name][1] for fitted in fits])
         lead = paired_difference(metric, truth, predictions, values, weights, groups, seed)
         if isfinite(lead.value):
-            baselines.append(Baseline(name, of_baselines[0][name][0], error(values), lead))
+            baselines.append(Baseline(name, fits[0][name][0], error(values), lead))
     findings = _findings(metric, model, baselines, len(truth), setup.fixed)
     return Baselines(metric.name, len(truth), model, tuple(baselines), findings)
 
@@ -177,11 +167,7 @@ def _findings(
         return ()
     matters, large = (size.at(metric, model.value) for size in (MATTERS, LARGE))
     constant = next((baseline for baseline in baselines if baseline.name in CONSTANTS), None)
-    winners = [
-        baseline
-        for baseline in baselines
-        if baseline.lead.low > 0 and baseline.lead.value >= matters
-    ]
+    winners = [b for b in baselines if b.lead.low > 0 and b.lead.value >= matters]
     best = max(winners, key=lambda baseline: baseline.lead.value, default=None)
 
     by = " by AUC" if metric.name.rpartition(".")[2] == "auc" else ""

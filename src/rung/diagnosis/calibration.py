@@ -91,27 +91,17 @@ def calibrate(
     whole = Sample.of(len(dev.truth), dev.weights, dev.groups, 0)
     rules, checked = [Rule()] * len(heads), []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
-        truth, probabilities = dev.truth[:, index], dev.predictions[:, columns]
-        rows = (
-            (truth < len(head.classes))
-            & (whole.weights > 0)
-            & np.isfinite(probabilities).all(axis=1)
-        )
+        truth, raw = dev.truth[:, index], dev.predictions[:, columns]
+        rows = (truth < len(head.classes)) & (whole.weights > 0) & np.isfinite(raw).all(axis=1)
         if len(head.classes) < 2 or rows.sum() < MIN_IN_BIN:
             continue
-        labels, probabilities = truth[rows].astype(int), probabilities[rows]
+        labels, raw = truth[rows].astype(int), raw[rows]
         sample = Sample(whole.weights[rows], whole.groups[rows], whole.group_count, 0)
-        rules[index] = rule = _fit_scaling(labels, probabilities, sample)
-        before = reliability(labels, probabilities, sample)
-        after = (
-            None if rule == Rule() else reliability(labels, rule.calibrated(probabilities), sample)
-        )
+        rules[index] = rule = _fit_scaling(labels, raw, sample)
+        before = reliability(labels, raw, sample)
+        after = None if rule == Rule() else reliability(labels, rule.calibrated(raw), sample)
         checked.append((head, Calibration(head.name, rule.temperature, rule.shift, before, after)))
-    off = [
-        (head, result)
-        for head, result in checked
-        if _is_miscalibrated(head, result.before, len(checked))
-    ]
+    off = [(head, c) for head, c in checked if _is_miscalibrated(head, c.before, len(checked))]
     findings = []
     if off:
         head, worst = max(off, key=lambda pair: pair[1].before.error)
@@ -120,9 +110,7 @@ def calibrate(
         if class_weighted and head.kind == "binary":
             message += " Class weights in training shift a model's odds like this."
         findings.append(_finding(worst, message, fixed, applied, class_weighted))
-    return Calibrated(
-        Decision(tuple(rules)), tuple(result for _, result in checked), tuple(findings)
-    )
+    return Calibrated(Decision(tuple(rules)), tuple(c for _, c in checked), tuple(findings))
 
 
 def reliability(labels: np.ndarray, probabilities: np.ndarray, sample: Sample) -> Reliability:

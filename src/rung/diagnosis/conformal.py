@@ -26,11 +26,8 @@ def fit_conformal(decision: Decision, heads: Sequence[Head], dev: Measured, seed
     counted = np.ones(len(dev.truth), bool) if dev.weights is None else dev.weights > 0
     rules = []
     for index, (head, columns) in enumerate(zip(heads, head_columns(heads), strict=True)):
-        rule, truth, outputs = (
-            decision.rule(index),
-            dev.truth[:, index],
-            dev.predictions[:, columns],
-        )
+        truth, outputs = dev.truth[:, index], dev.predictions[:, columns]
+        rule = decision.rule(index)
         rows = counted & ~np.isnan(truth) & np.isfinite(outputs).all(axis=1)
         if head.classes:
             conformal = _fit_classes(rule, truth[rows].astype(int), outputs[rows])

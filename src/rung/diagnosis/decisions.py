@@ -22,7 +22,8 @@ _MAX_NAMED = 3
 class Decided:
     """The decision rule that was fitted on dev, with its calibration and findings.
 
-    ``message`` says how thresholds moved, or is empty. ``nearest`` is for ``judge``.
+    ``message`` says how thresholds moved, or is empty. ``nearest`` is for judging the
+    requirements.
     """
 
     decision: Decision
@@ -102,11 +103,8 @@ def decide_threshold(answers: Any, dev: Measured, requirements: Sequence[Require
         known, total = answers.decided(decision).metrics(), 0.0
         for requirement in wanted:
             value = known[requirement.name].score(dev.truth, dev.predictions, dev.weights)
-            total += (
-                0
-                if requirement.holds(value)
-                else np.nan_to_num(abs(value - requirement.bound), nan=1) + 1e-9
-            )
+            if not requirement.holds(value):
+                total += np.nan_to_num(abs(value - requirement.bound), nan=1) + 1e-9
         return total
 
     shortfalls = {}

@@ -49,9 +49,7 @@ def columns_of(properties: pd.DataFrame, seed: int) -> Columns:
 def wins(model: ExampleErrors, rival: ExampleErrors) -> np.ndarray:
     """The positions at which ``model`` errs less, from the rival's worst mistake down."""
     rows = np.flatnonzero(model.errors < rival.errors)
-    mine, theirs = (
-        side.errors if side.badness is None else side.badness for side in (model, rival)
-    )
+    mine, theirs = (m.errors if m.badness is None else m.badness for m in (model, rival))
     return rows[np.argsort(mine[rows] - theirs[rows], kind="stable")]
 
 

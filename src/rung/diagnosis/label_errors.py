@@ -26,7 +26,7 @@ Pattern = Literal["random", "systematic", "outliers", "possible", "unclear"]
 
 
 @dataclass(frozen=True)
-class SeverityThreshold:
+class Cutoff:
     """What label noise must reach to have this severity.
 
     The least share of the labels, at the low end of its interval, and of the error.
@@ -37,19 +37,19 @@ class SeverityThreshold:
     error: float
 
 
-THRESHOLDS: dict[Pattern, tuple[SeverityThreshold, ...]] = {
+CUTOFFS: dict[Pattern, tuple[Cutoff, ...]] = {
     "random": (
-        SeverityThreshold("problem", 0.06, 0.3),
-        SeverityThreshold("warning", 0.04, 0.2),
-        SeverityThreshold("note", 0.015, 0.2),
+        Cutoff("problem", 0.06, 0.3),
+        Cutoff("warning", 0.04, 0.2),
+        Cutoff("note", 0.015, 0.2),
     ),
-    "systematic": (SeverityThreshold("problem", 0.01, 0.3), SeverityThreshold("warning", 0.0, 0.0)),
+    "systematic": (Cutoff("problem", 0.01, 0.3), Cutoff("warning", 0.0, 0.0)),
     "outliers": (
-        SeverityThreshold("problem", 0.005, 0.7),
-        SeverityThreshold("warning", 0.0, 0.5),
-        SeverityThreshold("note", 0.0, 0.2),
+        Cutoff("problem", 0.005, 0.7),
+        Cutoff("warning", 0.0, 0.5),
+        Cutoff("note", 0.0, 0.2),
     ),
-    "possible": (SeverityThreshold("note", 0.08, 0.3),),
+    "possible": (Cutoff("note", 0.08, 0.3),),
 }
 
 
@@ -169,9 +169,7 @@ def find_label_errors(
         judged = {part: part.noise(seed) for part in splits if len(part.rows) >= MIN_EXAMPLES}
         noises += [_summary(part.split.name, head, judged[part], part.errors()) for part in judged]
         listed = _pooled_noise(splits, seed) or judged
-        parts += [
-            _suspects(part.split, head, part.rows, part.truth, listed[part]) for part in listed
-        ]
+        parts += [_suspects(p.split, head, p.rows, p.truth, listed[p]) for p in listed]
 
     order = [split.name for split in held_out]
     noises.sort(key=lambda noise: order.index(noise.split))
@@ -220,7 +218,7 @@ def _summary(split: str, head: Head, noise: Noise, errors: np.ndarray) -> LabelN
 
 
 def _severity(noise: LabelNoise) -> Severity | None:
-    for bar in THRESHOLDS.get(noise.pattern, ()):
+    for bar in CUTOFFS.get(noise.pattern, ()):
         if noise.share.low >= bar.labels and noise.error_share >= bar.error and noise.suspects:
             return "warning" if noise.probable and bar.severity == "note" else bar.severity
     return None
@@ -243,9 +241,8 @@ def _findings(noises: Sequence[LabelNoise]) -> tuple[Finding, ...]:
         f"{worst.error_share:.0%} of the {error} on {worst.split}. {_pattern(worst)}"
     )
     if others := len({noise.target for _, noise in rated}) - 1:
-        message += (
-            f" Labels also {look} wrong in {others:,} more target{'s' if others > 1 else ''}."
-        )
+        noun = "targets" if others > 1 else "target"
+        message += f" Labels also {look} wrong in {others:,} more {noun}."
     training = (
         "Training tolerates random errors, so its labels can wait."
         if worst.pattern in ("random", "possible")

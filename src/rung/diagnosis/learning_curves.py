@@ -60,9 +60,7 @@ def learning_curve(
     """
     turns = [(contexts[turn % len(contexts)], turn) for turn in range(effort)]
     rounds = [(context, _jobs(context, recipe, turn)) for context, turn in turns]
-    rounds = [
-        (context, jobs) for context, jobs in rounds if len(jobs) > 1 and len(context.held_out)
-    ]
+    rounds = [(c, jobs) for c, jobs in rounds if len(jobs) > 1 and len(c.held_out)]
     given = {jobs[-1].name: net for (_, jobs), net in zip(rounds, networks, strict=False)}
     missing = [job for _, jobs in rounds for job in jobs if job.name not in given]
     trained = given | (contexts[0].train_networks("Learning curve", missing) if missing else {})
@@ -162,9 +160,7 @@ def forecast(
 
 def _points(curves: Sequence[Sequence[SubsetScore]]) -> tuple[CurvePoint, ...]:
     """The mean of the networks of about each size."""
-    table = np.array(
-        [(point.examples, *astuple(point.error)) for curve in curves for point in curve]
-    )
+    table = np.array([(p.examples, *astuple(p.error)) for curve in curves for p in curve])
     halvings = np.log2(table[:, 0].max() / table[:, 0]).round()
     means = (table[halvings == level].mean(axis=0).tolist() for level in np.unique(halvings)[::-1])
     return tuple(CurvePoint(round(size), error, low, high) for size, error, low, high in means)

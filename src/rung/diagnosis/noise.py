@@ -146,9 +146,7 @@ class Cells:
     def floor(self, hits: np.ndarray, clustering: float) -> NoiseFloor:
         """The noise floor: the rate in the longest prefix that no shorter one clearly undercuts."""
         places = (np.array(PREFIXES) * (len(self.plausibility) - 1)).astype(int)
-        counts, cells = (
-            count / clustering for count in self.within(self.plausibility[places], hits)
-        )
+        counts, cells = (n / clustering for n in self.within(self.plausibility[places], hits))
         rates = counts / cells
         ceilings = np.minimum.accumulate(
             [wilson(h, c, z=2.5).high for h, c in zip(counts, cells, strict=True)]

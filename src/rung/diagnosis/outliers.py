@@ -26,11 +26,9 @@ def number_noise(values: np.ndarray, predictions: np.ndarray) -> Noise:
     cuts = [c for c in (6, 12, 24) if beyond[c] >= max(0.6 * beyond[c // 2], 3)]
     cut = cuts[0] if cuts else 12
     kept = far <= cut
-    significant = bool(cuts) and (
-        _is_correlated(values[kept], predictions[kept]) or _are_far_apart(spread, kept)
-    )
+    real = bool(cuts) and (_correlates(values[kept], predictions[kept]) or _far_off(spread, kept))
     share = wilson(float(np.sum(~kept)), len(far))
-    return Noise(share, significant, significant, far / (far + cut), -far, predictions)
+    return Noise(share, real, real, far / (far + cut), -far, predictions)
 
 
 def _common(values: np.ndarray, predicted_well: np.ndarray, reach: float) -> np.ndarray:
@@ -40,12 +38,12 @@ def _common(values: np.ndarray, predicted_well: np.ndarray, reach: float) -> np.
     return near >= len(values) / 20
 
 
-def _are_far_apart(spread: np.ndarray, kept: np.ndarray) -> bool:
+def _far_off(spread: np.ndarray, kept: np.ndarray) -> bool:
     """Whether the outliers lie so far from all other labels that it takes no model to see it."""
     return bool(np.median(spread[~kept]) > 5 * np.quantile(spread[kept], 0.99) > 0)
 
 
-def _is_correlated(values: np.ndarray, predictions: np.ndarray) -> bool:
+def _correlates(values: np.ndarray, predictions: np.ndarray) -> bool:
     """Whether the model predicts the other labels well enough to judge these."""
     if len(values) < 3 or not (np.ptp(values) and np.ptp(predictions)):
         return False

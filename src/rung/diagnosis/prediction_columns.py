@@ -19,7 +19,7 @@ ROUNDING = 0.0051  # How far a probability written with two decimals may be from
 
 
 @dataclass(frozen=True, eq=False)
-class TargetPredictions:
+class ParsedTarget:
     """One target, and the predictions of it that a table holds.
 
     ``predictions`` has the columns of the target's heads, made from the table's ``columns``. Of two
@@ -49,15 +49,14 @@ def _probability_columns(table: Table, target: str, prefix: str) -> dict[str, st
     """By class. Beside a target of numbers, ``probability_of_rain`` is just another column."""
     pattern = re.compile(f"{re.escape(prefix)}probability[_ ](.+)", re.IGNORECASE)
     columns = {match[1]: name for name in table.columns if (match := pattern.fullmatch(name))}
-    if table.columns[target].type.kind != "number" or not column_named(
-        table, f"{prefix}prediction"
-    ):
+    predicted = column_named(table, f"{prefix}prediction")
+    if table.columns[target].type.kind != "number" or not predicted:
         return columns
     classes = set(map(level_key, labels.cells_of(table, target).levels))
     return columns if classes & set(map(level_key, columns)) or len(columns) > 1 else {}
 
 
-def read_target(table: Table, name: str, *, several: bool, settings: Settings) -> TargetPredictions:
+def read_target(table: Table, name: str, *, several: bool, settings: Settings) -> ParsedTarget:
     """Read the target ``name`` and its predictions from a table.
 
     With ``several`` targets, the columns must have the target's name and a dot in front.
@@ -164,12 +163,12 @@ class TargetReader:
             table = replace(table, columns={**table.columns, self.name: column})
         return fit_target(table, self.name, np.arange(table.rows), settings)[0]
 
-    def numbers(self) -> TargetPredictions:
+    def numbers(self) -> ParsedTarget:
         assert self.predicted
         target, values = self.fit_as("number"), self.values(self.predicted, self.labelled)
-        return TargetPredictions(target, values[:, None], self.columns, probabilities=True)
+        return ParsedTarget(target, values[:, None], self.columns, probabilities=True)
 
-    def label_lists(self) -> TargetPredictions:
+    def label_lists(self) -> ParsedTarget:
         target = self.fit_as("labels")
         if not self.chances:
             assert self.predicted
@@ -194,7 +193,7 @@ class TargetReader:
                 f"{listing(self.chances.values())}."
             )
 
-    def classes(self) -> TargetPredictions:
+    def classes(self) -> ParsedTarget:
         if self.chances:
             target = self.with_classes(list(self.chances), "the probability columns")
             probabilities = self.class_probabilities(target)
@@ -271,7 +270,7 @@ class TargetReader:
         ):
             raise unknown("class", positive, map(str, target.classes))
 
-    def answer(self, target: Target, predictions: np.ndarray, real: bool) -> TargetPredictions:
+    def answer(self, target: Target, predictions: np.ndarray, real: bool) -> ParsedTarget:
         notes, threshold = [], EVEN
         if not real:
             message = (
@@ -302,7 +301,7 @@ class TargetReader:
             message = f"The model never gives {listing(unknown_classes)} any probability."
             advice = "Check that the labels are spelled as in the names of the probability columns."
             notes.append(Finding("input", "warning", self.name, message, advice))
-        return TargetPredictions(target, predictions, self.columns, real, tuple(notes), threshold)
+        return ParsedTarget(target, predictions, self.columns, real, tuple(notes), threshold)
 
 
 def _threshold(stated: np.ndarray, probabilities: np.ndarray) -> float | None:
@@ -323,7 +322,5 @@ def _add_classes(target: Target, given: list[Label]) -> Target:
     if all(type(label) is int for label in target.classes) and all(
         level_key(label).removeprefix("-").isdecimal() for label in extra
     ):
-        return replace(
-            target, classes=(*target.classes, *(int(level_key(label)) for label in extra))
-        )
+        return replace(target, classes=(*target.classes, *(int(level_key(c)) for c in extra)))
     return replace(target, classes=tuple(map(str, (*target.classes, *extra))))

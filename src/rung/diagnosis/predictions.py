@@ -16,12 +16,7 @@ from rung.data import labels
 from rung.data.reading import level_key, read_table
 from rung.data.table import Column, Table, find_column
 from rung.diagnosis.ladder import RUNGS, Measured
-from rung.diagnosis.prediction_columns import (
-    TargetPredictions,
-    column_named,
-    prefix_of,
-    read_target,
-)
+from rung.diagnosis.prediction_columns import ParsedTarget, column_named, prefix_of, read_target
 from rung.errors import RungError, listing
 from rung.metrics import Decision, Rule
 from rung.records import Finding
@@ -137,7 +132,7 @@ def _splits(table: Table) -> np.ndarray:
     return splits
 
 
-def _check_metric(answers: Sequence[TargetPredictions], table: Table, settings: Settings) -> None:
+def _check_metric(answers: Sequence[ParsedTarget], table: Table, settings: Settings) -> None:
     if (settings.metric or "").rpartition(".")[2] not in ("auc", "average_precision", "log_loss"):
         return
     if not any(answer.probabilities and answer.target.classes for answer in answers):
@@ -156,9 +151,8 @@ def _properties(table: Table, taken: set[str], tags: Sequence[str]) -> pd.DataFr
         elif name in taken or column.type.kind == "id":
             continue
         elif column.type.kind == "text":
-            properties[f"length of {name}"] = np.array([*map(len, column.levels), np.nan])[
-                column.values
-            ]
+            lengths = np.array([*map(len, column.levels), np.nan])
+            properties[f"length of {name}"] = lengths[column.values]
         else:
             properties[name] = _property(column)
     return pd.DataFrame(properties, index=pd.RangeIndex(table.rows))

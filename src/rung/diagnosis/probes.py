@@ -73,9 +73,8 @@ def try_larger(context: ProbeContext, recipe: Recipe, final: Any) -> LargerNetPr
     probe does not finish or cannot be scored.
     """
     jobs = [context.job("probe-larger", recipe, context.train)]
-    if not len(context.held_out) or not (
-        networks := context.train_networks("Trying a larger net", jobs)
-    ):
+    networks = context.train_networks("Trying a larger net", jobs) if len(context.held_out) else {}
+    if not networks:
         return None
     (network,) = networks.values()
     metric, rows, seen = (
@@ -83,16 +82,12 @@ def try_larger(context: ProbeContext, recipe: Recipe, final: Any) -> LargerNetPr
         context.held_out,
         context.train[context.subsample(context.train)],
     )
-    truth, predictions, (weights, groups) = (
-        context.truth[rows],
-        context.predict(network, rows),
-        context.sides(rows),
-    )
+    truth, predictions = context.truth[rows], context.predict(network, rows)
+    weights, groups = context.sides(rows)
     gain = paired_difference(metric, truth, final, predictions, weights, groups, context.seed)
     held_out = metric.error(metric.score(truth, predictions, weights))
-    train = metric.score(
-        context.truth[seen], context.predict(network, seen), context.sides(seen)[0]
-    )
+    on_train = context.predict(network, seen)
+    train = metric.score(context.truth[seen], on_train, context.sides(seen)[0])
     if not (isfinite(gain.value) and isfinite(train)):
         return None
     return LargerNetProbe(metric.error(train), held_out, gain)

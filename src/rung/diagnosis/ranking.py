@@ -138,9 +138,7 @@ def _demote(finding: Finding, causes: Sequence[Finding]) -> Finding:
 def next_step(findings: Sequence[Finding], ladder: Ladder) -> str:
     """The advice of the first grave finding that was made without test, or else the ladder's."""
     gaps = {finding.message for finding in ladder.findings if finding.kind in _GAPS}
-    for finding in findings:
-        if finding.severity != "note" and finding.subject != "test" and finding.advice:
-            return (
-                ladder.advice if finding.message in gaps else f"{finding.message} {finding.advice}"
-            )
+    for f in findings:
+        if f.severity != "note" and f.subject != "test" and f.advice:
+            return ladder.advice if f.message in gaps else f"{f.message} {f.advice}"
     return ladder.advice

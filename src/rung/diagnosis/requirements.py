@@ -100,15 +100,13 @@ def _parse(text: str) -> Requirement:
 def check_requirements(requirements: Sequence[Requirement], find: Finder) -> None:
     """Refuse, before training, what no model of these targets could meet or be judged by."""
     for wanted in requirements:
-        metric = None if wanted.name in COSTS else _metric(wanted, find)
+        name, bound = wanted.name, wanted.bound
+        metric = None if name in COSTS else _metric(wanted, find)
         if wanted.percent and not (metric and (metric.share or metric.perfect == 1)):
-            raise RungError(
-                f"--require '{wanted}': {wanted.name} is no percentage. Leave out the %."
-            )
+            raise RungError(f"--require '{wanted}': {name} is no percentage. Leave out the %.")
         if metric and (metric.support or metric.proportion) and not 0 <= wanted.bound <= 1:
-            bound = wanted.bound
             hint = f" For {bound:g}%, give {bound / 100:g}." if 2 <= bound <= 100 else ""
-            raise RungError(f"--require '{wanted}': {wanted.name} is a share from 0 to 1.{hint}")
+            raise RungError(f"--require '{wanted}': {name} is a share from 0 to 1.{hint}")
     for floor in requirements:
         for ceiling in requirements:
             opposed = floor.name == ceiling.name and floor.sign > ceiling.sign
@@ -158,11 +156,11 @@ def judge(
         if wanted.name in COSTS:
             missed += [] if met else [_cost_finding(wanted, costs[wanted.name])]
         elif here is None or not met:
-            missed.append(_miss_finding(wanted, metrics[wanted.name], here, nearest or {}))
+            missed.append(_miss_on_dev(wanted, metrics[wanted.name], here, nearest or {}))
         else:
             doubts += _short_dev_findings(wanted, metrics[wanted.name], dev)
             if there is not None and not held:
-                doubts.append(_test_miss_finding(wanted, metrics[wanted.name], here, there))
+                doubts.append(_test_miss(wanted, metrics[wanted.name], here, there))
     return RequirementResults(tuple(verdicts), (*missed, *doubts))
 
 
@@ -183,13 +181,11 @@ def judge_new(
         met = score is not None and bool(wanted.holds(score.value))
         verdicts.append(RequirementVerdict(str(wanted), met, score))
         if not met:
-            findings.append(_miss_finding_on_new(wanted, metrics[wanted.name], score))
+            findings.append(_miss_on_new(wanted, metrics[wanted.name], score))
     return RequirementResults(tuple(verdicts), tuple(findings))
 
 
-def _miss_finding_on_new(
-    requirement: Requirement, metric: Metric, score: Estimate | None
-) -> Finding:
+def _miss_on_new(requirement: Requirement, metric: Metric, score: Estimate | None) -> Finding:
     name, more = requirement.name, "Evaluate on more examples."
     if score is None:
         message = f"These examples leave {name} undefined, so nothing shows '{requirement}'."
@@ -212,7 +208,7 @@ def _cost_finding(requirement: Requirement, cost: float) -> Finding:
     return Finding("constraint", "problem", requirement.name, message, advice)
 
 
-def _miss_finding(
+def _miss_on_dev(
     requirement: Requirement, metric: Metric, score: Estimate | None, nearest: Mapping[str, float]
 ) -> Finding:
     name = requirement.name
@@ -255,9 +251,7 @@ def _short_dev_findings(requirement: Requirement, metric: Metric, dev: Measured)
     return [Finding("constraint", "warning", requirement.name, message, advice)]
 
 
-def _test_miss_finding(
-    requirement: Requirement, metric: Metric, dev: Estimate, test: Estimate
-) -> Finding:
+def _test_miss(requirement: Requirement, metric: Metric, dev: Estimate, test: Estimate) -> Finding:
     by_luck = requirement.holds(test.low) or requirement.holds(test.high)
     message = (
         f"'{requirement}' is met on dev, with {_format_score(metric, dev)}, but not on test, with "

@@ -134,9 +134,7 @@ def _verdict(metric: Metric, leader: str, pairs: Sequence[PairedTest]) -> Compar
     also = f" {_names(behind)} {'are' if behind[1:] else 'is'} clearly behind." if behind else ""
     if open_ := open_ or [pair for pair in with_leader if not (pair.better or pair.same)]:
         hardest = max(open_, key=lambda pair: pair.need.examples if pair.need else 0)
-        message = _inconclusive_message(
-            metric, leader, [_other(pair, leader) for pair in open_], hardest
-        )
+        message = _cannot_tell(metric, leader, [_other(pair, leader) for pair in open_], hardest)
         return ComparisonVerdict("cannot tell", None, leader, behind, hardest.need, message + also)
     if twins[1:]:
         message = f"{_names(twins)} make the same predictions.{also}"
@@ -150,9 +148,7 @@ def _verdict(metric: Metric, leader: str, pairs: Sequence[PairedTest]) -> Compar
     return ComparisonVerdict("better", leader, leader, behind, None, message)
 
 
-def _inconclusive_message(
-    metric: Metric, leader: str, rivals: Sequence[str], hardest: PairedTest
-) -> str:
+def _cannot_tell(metric: Metric, leader: str, rivals: Sequence[str], hardest: PairedTest) -> str:
     question = f"Cannot tell {leader} from {_names(rivals, 'or')} by {metric.name}"
     if hardest.need is None:
         return f"{question}: they score alike on all these examples. Try another --metric."

@@ -82,19 +82,16 @@ def error_table(
 
     slicer = Slicer(metric, on, errors, tuple(heads), rows, seed)
     places = rows if on.described is None else np.searchsorted(on.described, rows)
-    candidates, tried = search(
-        slicer.losses, [bin_column(n, properties[n].iloc[places]) for n in names]
-    )
+    binned = [bin_column(name, properties[name].iloc[places]) for name in names]
+    candidates, tried = search(slicer.losses, binned)
     slices = list(_target_slices(slicer)) if heads else []
     for candidate in candidates:
         if heads and _is_a_confusion(slicer, candidate.mask()):
             continue
         columns = tuple(column.name for column, _ in candidate.parts)
         kind: Kind = "columns" if columns[1:] else "column"
-        core = _blind_core(slicer, candidate)
-        group = slicer.slice(
-            kind, (core or candidate).describe(), columns, (core or candidate).mask(), True
-        )
+        shown = (core := _blind_core(slicer, candidate)) or candidate
+        group = slicer.slice(kind, shown.describe(), columns, shown.mask(), True)
         slices.append(replace(group, blind=core is not None))
     tagged = [(n, *pair) for n in tags for pair in tag_masks(properties[n].iloc[places]).items()]
     for name, tag, mask in tagged:
@@ -219,9 +216,8 @@ class Slicer:
         spread = np.sum(sample.by_group(errors - mean) ** 2) / weights.sum() ** 2
         few = sample.group_count / max(sample.group_count - 3, 0.1)  # Student's t, and Bessel.
         arm = exp(min(Z * sqrt(spread * few) / mean, 10)) if mean else 1.0
-        return Estimate(
-            mean, mean / arm, min(mean * arm, 1.0) if self.per_example.share else mean * arm
-        )
+        high = min(mean * arm, 1.0) if self.per_example.share else mean * arm
+        return Estimate(mean, mean / arm, high)
 
     def gain(self, mask: np.ndarray, share: float) -> float | None:
         """The most that fixing a slice could improve the metric.
@@ -295,13 +291,8 @@ def _target_slices(slicer: Slicer) -> Iterator[Slice]:
     if not slicer.heads[chosen[0]].classes:
         numbers = [bin_column(slicer.heads[i].name, pd.Series(truth[:, i])) for i in chosen[:20]]
         for candidate in search(losses, numbers, pairs=False)[0][:3]:
-            yield slicer.slice(
-                "target",
-                candidate.describe(),
-                (candidate.parts[0][0].name,),
-                candidate.mask(),
-                True,
-            )
+            column = candidate.parts[0][0].name
+            yield slicer.slice("target", candidate.describe(), (column,), candidate.mask(), True)
         return
 
     # Of many labels that are on or off, only the examples that have the label make a class.
@@ -334,9 +325,8 @@ def _confusions(
             continue
         others = slicer.sample.weights * (~mask & (actual != given))
         rivals = replace(slicer.sample, weights=slicer.sample.weights * (actual != given))
-        significant = Losses.of(errors, rivals).slice_evidence(mask) > evidence_threshold(
-            size * (size - 1)
-        )
+        evidence = Losses.of(errors, rivals).slice_evidence(mask)
+        significant = evidence > evidence_threshold(size * (size - 1))
         text = f"{_class_name(head, true)} taken for {_class_name(head, given)}"
         group = slicer.slice("confusion", text, (head.name,), mask, significant, errors)
         yield replace(group, rest=float(others @ errors / others.sum()) if others.any() else None)

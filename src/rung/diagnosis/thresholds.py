@@ -87,9 +87,7 @@ class SweepTable:
     scores: np.ndarray
     variances: np.ndarray
 
-    def scores_by_cut(
-        self, moved: Sequence[int], places: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def by_cut(self, moved: Sequence[int], places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean score and its error as ``moved`` share each cut, and the rest keep places."""
         free = np.isin(self.heads, moved)[:, None]
         scores, variances = (
@@ -114,15 +112,15 @@ def tune_thresholds(
 
     The heads of a mean over several share one threshold. A head that is named gets its own.
     """
-    bound = [r for r in requirements if r.name not in COSTS and _movable_heads(r.name, heads)]
-    optimised = bool(_movable_heads(metric, heads)) and (metric_was_given or bool(bound))
+    bound = [r for r in requirements if r.name not in COSTS and _tunable(r.name, heads)]
+    optimised = bool(_tunable(metric, heads)) and (metric_was_given or bool(bound))
     names = list(dict.fromkeys(([metric] if optimised else []) + [r.name for r in bound]))
     if not (names and len(dev.truth) and np.isfinite(dev.predictions).all()):
         return TunedThresholds(decision, {}, "")
     rules = [decision.rule(index) for index in range(len(heads))]
     start = np.array([rule.threshold for rule in rules])
     blocks = sorted(
-        {_movable_heads(name, heads) for name in names}, key=lambda block: (len(block), block)
+        {_tunable(name, heads) for name in names}, key=lambda block: (len(block), block)
     )
     cuts = _cuts(heads, dev, sorted(set().union(*blocks)), start)
     sample = Sample.of(len(dev.truth), dev.weights, dev.groups, seed)
@@ -130,9 +128,9 @@ def tune_thresholds(
         heads, dev, sample, cuts, _tables(names, heads, dev, sample, cuts), bound
     )
     places, nearest, pinned = np.searchsorted(cuts, start), dict[str, float](), set[int]()
-    aimed = _movable_heads(metric, heads) if optimised else ()
+    aimed = _tunable(metric, heads) if optimised else ()
     for block in blocks:
-        of_block = [r for r in bound if set(_movable_heads(r.name, heads)) <= set(block)]
+        of_block = [r for r in bound if set(_tunable(r.name, heads)) <= set(block)]
         moved = [index for index in block if index not in pinned] or list(block)
         aim = set(moved) <= set(aimed) and _is_opposed(metric, moved, of_block, heads)
         part = replace(search, requirements=of_block)
@@ -151,7 +149,7 @@ def tune_thresholds(
     )
 
 
-def _movable_heads(name: str, heads: Sequence[Head]) -> tuple[int, ...]:
+def _tunable(name: str, heads: Sequence[Head]) -> tuple[int, ...]:
     """The heads whose thresholds move this metric."""
     _, definition, scored = resolve(name, heads)
     return tuple(i for i in scored if definition.scores_choices and heads[i].kind == "binary")
@@ -162,9 +160,7 @@ def _is_opposed(
 ) -> bool:
     """Recall alone is best when everything is called positive, which nobody means."""
     pull = PULLS.get(resolve(metric, heads)[0])
-    held = [
-        _movable_heads(e.name, heads) for e in bound if PULLS.get(resolve(e.name, heads)[0]) != pull
-    ]
+    held = [_tunable(e.name, heads) for e in bound if PULLS.get(resolve(e.name, heads)[0]) != pull]
     return pull is None or set(moved) <= set().union(*held)
 
 
@@ -224,7 +220,7 @@ class ThresholdSearch:
     ) -> list[tuple[Requirement, np.ndarray, np.ndarray]]:
         """The requirements that the block moves and dev defines, with scores and errors."""
         moved = [e for e in self.requirements if set(block) & set(self.tables[e.name].heads)]
-        scored = [(r, *self.tables[r.name].scores_by_cut(block, places)) for r in moved]
+        scored = [(r, *self.tables[r.name].by_cut(block, places)) for r in moved]
         return [entry for entry in scored if np.isfinite(entry[1]).all()]
 
     def allowed_cuts(self, block: Sequence[int], places: np.ndarray) -> np.ndarray:
@@ -246,7 +242,7 @@ class ThresholdSearch:
         stands = self._holds_already(block, places)
         if aim is None:
             return places if stands else nearest
-        scores = self.tables[aim].scores_by_cut(block, places)[0]
+        scores = self.tables[aim].by_cut(block, places)[0]
         scores = np.nan_to_num(scores if resolve(aim, self.heads)[1].higher_is_better else -scores)
         ties = allowed[scores[allowed] >= scores[allowed].max() - 1e-12]
         best = np.where(inside, ties[np.abs(ties - here).argmin()], places)
@@ -255,9 +251,7 @@ class ThresholdSearch:
     def _holds_already(self, block: Sequence[int], places: np.ndarray) -> bool:
         """Whether the block's requirements hold by the full margin with no move at all."""
         for requirement, *_ in self.requirement_scores(block, places):
-            score, error = (
-                array[0] for array in self.tables[requirement.name].scores_by_cut((), places)
-            )
+            score, error = (array[0] for array in self.tables[requirement.name].by_cut((), places))
             if requirement.sign * (score - requirement.bound) < MARGIN * error:
                 return False
         return True
@@ -274,8 +268,8 @@ class ThresholdSearch:
             others = [other.holds(values) for other, values, _ in scored if other != requirement]
             left = np.all([np.ones(len(scores), bool), *others], axis=0)
             values = scores[left] if left.any() else scores[places[block[0]], None]
-            reachable[str(requirement)] = requirement.sign * float(
-                (requirement.sign * values).max()
+            reachable[str(requirement)] = float(
+                values.max() if requirement.sign > 0 else values.min()
             )
         return reachable
 
@@ -285,7 +279,7 @@ def _message(
 ) -> str:
     if not len(moved := np.flatnonzero(old != new)):
         return ""
-    names = [name for name in names if _movable_heads(name, heads)]
+    names = [name for name in names if _tunable(name, heads)]
     prefix = f"{heads[moved[0]].name}." if len(moved) == 1 < len(heads) else ""
     changes = []
     for name in dict.fromkeys([*names, f"{prefix}precision", f"{prefix}recall"]):

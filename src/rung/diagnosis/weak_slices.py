@@ -45,7 +45,7 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class SeverityThreshold:
+class Cutoff:
     """What the low end of a slice's error must reach to have this severity.
 
     It is ``times`` the rest's, and either ``surprise`` times the expected or a share ``mistakes``.
@@ -60,10 +60,10 @@ class SeverityThreshold:
     count: int
 
 
-THRESHOLDS = (
-    SeverityThreshold("problem", error_share=0.2, times=2.5, surprise=2.5, mistakes=0.6, count=15),
-    SeverityThreshold("warning", error_share=0.1, times=2, surprise=1.75, mistakes=0.44, count=8),
-    SeverityThreshold("note", error_share=0.15, times=1.75, surprise=1.4, mistakes=0, count=0),
+CUTOFFS = (
+    Cutoff("problem", error_share=0.2, times=2.5, surprise=2.5, mistakes=0.6, count=15),
+    Cutoff("warning", error_share=0.1, times=2, surprise=1.75, mistakes=0.44, count=8),
+    Cutoff("note", error_share=0.15, times=1.75, surprise=1.4, mistakes=0, count=0),
 )
 BLIND, VARIED = 0.2, 0.75  # of the correlation elsewhere, and of the spread of numbers there
 
@@ -90,12 +90,12 @@ def weak_slices(
 ) -> tuple[Finding, ...]:
     """The finding on the weakest slice, if any is weak.
 
-    Of the slices that reach the highest threshold, that is the one with the most excess error.
+    Of the slices that reach the highest cutoff, that is the one with the most excess error.
     """
-    rated = [(bar, group) for group in slices if (bar := _threshold_reached(group, share, classes))]
+    rated = [(bar, group) for group in slices if (bar := _cutoff_reached(group, share, classes))]
     if not rated:
         return ()
-    bar, worst = min(rated, key=lambda pair: (THRESHOLDS.index(pair[0]), -_excess(pair[1])))
+    bar, worst = min(rated, key=lambda pair: (CUTOFFS.index(pair[0]), -_excess(pair[1])))
     split = "all" if split == "new" else split
     message = _message(worst, bar.severity, metric, split, share)
     subject = " and ".join(worst.columns)
@@ -118,17 +118,17 @@ def _excess(group: Slice) -> float:
     return group.error_share - group.size
 
 
-def _threshold_reached(group: Slice, share: bool, classes: int) -> SeverityThreshold | None:
+def _cutoff_reached(group: Slice, share: bool, classes: int) -> Cutoff | None:
     if not group.significant or group.rest is None or group.kind in ("confusion", "target"):
         return None
-    bars: Sequence[SeverityThreshold] = THRESHOLDS
+    bars: Sequence[Cutoff] = CUTOFFS
     if group.kind == "class":
         # A model does badly on a rare class by design: that is imbalance, and no weak slice.
         if classes <= 2 or group.size < 0.5 / classes:
             return None
-        bars = THRESHOLDS[1:]
+        bars = CUTOFFS[1:]
     elif _only_errors(group, share):
-        bars = THRESHOLDS[2:]
+        bars = CUTOFFS[2:]
     low = group.error.low
     wrong = group.examples * (group.error.value if share else 1)
     for bar in (bar for bar in bars if wrong >= bar.count):

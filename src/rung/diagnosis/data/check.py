@@ -7,8 +7,8 @@ from typing import get_args
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rung.diagnosis.data import copies, neighbours
-from rung.diagnosis.data.copies import Overlap
+from rung.diagnosis.data import duplicates, neighbours
+from rung.diagnosis.data.duplicates import Overlap
 from rung.diagnosis.data.grid import Grid, affordable_rows
 from rung.diagnosis.data.ids import find_ids
 from rung.diagnosis.data.imbalance import Balance, count_classes, find_imbalance
@@ -69,9 +69,9 @@ def _check(parts: Sequence[DataPart], setup: CheckSetup) -> DataChecks:
         ids = {finding.subject for finding in findings if finding.severity != "note"}
         inputs = [i for i, name in enumerate(grid.names) if name not in ids]
         leaks = find_leaks(grid.columns(inputs), truth, setup)
-        coarse = copies.is_coarse(grid, len(everyone.ids if everyone else train))
+        coarse = duplicates.is_coarse(grid, len(everyone.ids if everyone else train))
 
-    overlaps, duplicates = _exact_duplicates(train, others, coarse)
+    overlaps, exact = _exact_duplicates(train, others, coarse)
     near = _near_duplicates(train, others, setup, leaky=bool(leaks))
     balances = count_classes(everyone.truth if everyone else train.truth, setup)
     stored = training_profile(train)
@@ -79,7 +79,7 @@ def _check(parts: Sequence[DataPart], setup: CheckSetup) -> DataChecks:
     shifts = [_apart_from_time(shift, setup) for shift in shifts]
 
     findings += [finding for _, finding in (*leaks, *near)]
-    findings += [*duplicates, *find_imbalance(balances, setup), *_shift_findings(shifts, others)]
+    findings += [*exact, *find_imbalance(balances, setup), *_shift_findings(shifts, others)]
     findings.sort(
         key=lambda f: (
             get_args(Severity).index(f.severity),
@@ -103,15 +103,17 @@ def _exact_duplicates(
     if (everyone := train.everyone()) is None or not len(train):
         return [], []
     overlaps = [
-        copies.exact_overlap(part.name, census, everyone)
+        duplicates.exact_overlap(part.name, census, everyone)
         for part in others
         if (census := part.everyone()) is not None
     ]
-    findings = [copies.overlap_finding(overlap, len(everyone.ids), coarse) for overlap in overlaps]
+    findings = [
+        duplicates.overlap_finding(overlap, len(everyone.ids), coarse) for overlap in overlaps
+    ]
     held = {part.name: census for part in others if (census := part.everyone())}
     if "dev" in held and "test" in held and not coarse:
-        findings.append(copies.shared_finding(held["test"], held["dev"]))
-    findings.append(None if coarse else copies.conflict_finding(everyone))
+        findings.append(duplicates.shared_finding(held["test"], held["dev"]))
+    findings.append(None if coarse else duplicates.conflict_finding(everyone))
     return overlaps, [finding for finding in findings if finding]
 
 
@@ -126,11 +128,8 @@ def _near_duplicates(
         return []
     within = reference.within()
     nearest = {part.name: reference.against(part) for part in others if part.name != "train-dev"}
-    results = [
-        None
-        if leaky
-        else neighbours.near_duplicates_within(train, within, nearest.get("dev"), setup)
-    ]
+    dev = nearest.get("dev")
+    results = [] if leaky else [neighbours.near_duplicates_within(train, within, dev, setup)]
     results += [
         neighbours.near_duplicates_across(part, nearest[part.name], train, within)
         for part in others

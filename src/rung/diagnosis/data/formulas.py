@@ -48,7 +48,7 @@ def best_formula(grid: Grid, target: Target, effort: float) -> Formula | None:
     )
 
 
-def _score_formula(
+def _score(
     columns: np.ndarray, text: str, result: np.ndarray, grid: Grid, target: Target
 ) -> Iterator[Formula]:
     """The formula's record, from the rows that have all its columns."""
@@ -89,7 +89,7 @@ def _pairs(grid: Grid, numbers: np.ndarray, target: Target, effort: float) -> It
         for a, b in (pair, pair[::-1]) if sign in "−/" else (pair,):
             text = f"{grid.names[a]!r} {sign} {grid.names[b]!r}"
             result = operation(grid.values[:, a], grid.values[:, b])
-            yield from _score_formula(np.array([a, b]), text, result, grid, target)
+            yield from _score(np.array([a, b]), text, result, grid, target)
 
 
 def _best_columns(grid: Grid, numbers: np.ndarray, target: Target, count: int) -> np.ndarray:
@@ -118,9 +118,7 @@ def _linear(grid: Grid, numbers: np.ndarray, target: Target) -> Iterator[Formula
         kept, weights, constant = fit
         names = [grid.names[i] for i in columns[kept]]
         text = _sum_text(names, weights, constant if abs(constant) > 1e-4 * wanted.std() else 0)
-        yield from _score_formula(
-            columns[kept], text, values[:, kept] @ weights + constant, grid, target
-        )
+        yield from _score(columns[kept], text, values[:, kept] @ weights + constant, grid, target)
     positive = np.flatnonzero((values > 0).mean(axis=0) > 0.8)
     if not target.numeric or (wanted > 0).mean() < 0.8:
         return
@@ -129,9 +127,7 @@ def _linear(grid: Grid, numbers: np.ndarray, target: Target) -> Iterator[Formula
         kept, powers, constant = fit
         columns = columns[positive[kept]]
         text = _product_text([grid.names[i] for i in columns], powers, float(np.exp(constant)))
-        yield from _score_formula(
-            columns, text, np.exp(logs[:, kept] @ powers + constant), grid, target
-        )
+        yield from _score(columns, text, np.exp(logs[:, kept] @ powers + constant), grid, target)
 
 
 def _sparse_fit(

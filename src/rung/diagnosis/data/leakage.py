@@ -69,11 +69,11 @@ def find_leaks(grid: Grid, truth: np.ndarray, setup: CheckSetup) -> list[tuple[L
         target = Target.of(head, truth[known, index])
         if not target.can_be_judged():
             continue
-        known_orders = orders
+        ordered = orders
         if not known.all():
-            known_orders = (np.cumsum(known) - 1)[orders[known[orders]].reshape(len(orders), -1)]
+            ordered = (np.cumsum(known) - 1)[orders[known[orders]].reshape(len(orders), -1)]
         named = {name for leak, _ in results for name in leak.columns}
-        case = _LeakSearch.of(grid, known, known_orders, target, named, setup)
+        case = _LeakSearch.of(grid, known, ordered, target, named, setup)
         if not len(case.alone) or (index >= MAX_HEADS and case.alone[0] > SUSPECT):
             continue
         leaks = list(case.leaks())
@@ -81,7 +81,7 @@ def find_leaks(grid: Grid, truth: np.ndarray, setup: CheckSetup) -> list[tuple[L
             # A class's number plus noise blurs neighbouring classes, but keeps their order.
             numbered = Target.of(Head(head.name, "regression"), target.values)
             leaks = list(
-                _LeakSearch.of(grid, known, known_orders, numbered, named, setup).single_columns()
+                _LeakSearch.of(grid, known, ordered, numbered, named, setup).single_columns()
             )
         if not leaks and head.kind != "regression":
             leaks = list(case.partial_leaks())

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.data.copies import Overlap, id_pairs
+from rung.diagnosis.data.duplicates import Overlap, id_pairs
 from rung.diagnosis.data.grid import projected
 from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.data.wording import percent

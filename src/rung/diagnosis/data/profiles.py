@@ -216,13 +216,11 @@ def _test(
 
     sparse = pooled * sizes.min(axis=0) < 2
 
-    def pool_rare(shares: np.ndarray) -> np.ndarray:
+    def pool(shares: np.ndarray) -> np.ndarray:
         return np.column_stack([np.where(sparse, 0, shares), np.sum(shares * sparse, axis=1)])
 
-    both = pool_rare(pooled)
-    g = 2 * (
-        sizes[0] * rel_entr(pool_rare(before), both) + sizes[1] * rel_entr(pool_rare(after), both)
-    )
+    both = pool(pooled)
+    g = 2 * (sizes[0] * rel_entr(pool(before), both) + sizes[1] * rel_entr(pool(after), both))
     spread = chdtrc(np.maximum(np.sum(both > 0, axis=1) - 1, 1), g.sum(axis=1).clip(0))
 
     scores = np.cumsum(pooled, axis=1) - pooled / 2 - 0.5

@@ -55,9 +55,7 @@ class Shift:
     def most_shifted(self) -> tuple[str, ...]:
         """Up to three names, for "most in ... and ...". Dates come last: they always move on."""
         shifted = _shifted_columns(self.columns)
-        return tuple(
-            shift.name for shift in shifted[:_MAX_NAMED] if shift.size >= shifted[0].size / 2
-        )
+        return tuple(c.name for c in shifted[:_MAX_NAMED] if c.size >= shifted[0].size / 2)
 
 
 def drift(

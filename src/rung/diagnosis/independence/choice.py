@@ -124,9 +124,7 @@ def _without_columns(
     hidden = [
         group
         for group in hidden
-        if not any(
-            len(group.sizes) <= len(key.sizes) and group.fixes(key.columns[0]) for key in ids
-        )
+        if not any(len(group.sizes) <= len(k.sizes) and group.fixes(k.columns[0]) for k in ids)
     ]
     by_hidden = _by_first_hidden(test, hidden)
     by_order = None

@@ -16,9 +16,7 @@ from rung.records import Finding, Severity
 from rung.training.rng import seeded
 
 
-def _frozen_finding(
-    severity: Severity, names: Sequence[str], message: str, advice: str = ""
-) -> Finding:
+def _finding(severity: Severity, names: Sequence[str], message: str, advice: str = "") -> Finding:
     return Finding("frozen-parameters", severity, names[0], message, advice)
 
 
@@ -29,7 +27,7 @@ def frozen_parameters(
     parameters = trainable(network_of(objective))
     if not parameters:
         message = "No parameter has requires_grad set, so training changes nothing."
-        return [_frozen_finding("problem", ["model"], message, "Call model.requires_grad_(True).")]
+        return [_finding("problem", ["model"], message, "Call model.requires_grad_(True).")]
     groups = optimizer.param_groups if optimizer else []
     held = {id(parameter) for group in groups for parameter in group["params"]}
     stepped = {name for name, p in parameters.items() if optimizer is None or id(p) in held}
@@ -43,7 +41,7 @@ def frozen_parameters(
             f"{len(stats.gradients)} of the model's {len(parameters)} trainable tensors."
         )
         advice = "Remove the .detach(), .data or torch.no_grad() that follows them in forward."
-        findings.append(_frozen_finding("problem", detached, message, advice))
+        findings.append(_finding("problem", detached, message, advice))
     if missing := [name for name in stats.gradients if name not in stepped]:
         advice = "Build the optimiser from model.parameters(), once the model has all its layers."
         message = f"The optimiser holds none of the model's {len(parameters)} trainable tensors."
@@ -53,12 +51,10 @@ def frozen_parameters(
                 f"not in the optimiser: {listing(missing)}."
             )
             advice += " To freeze them on purpose, set requires_grad to False."
-        findings.append(_frozen_finding("problem", missing, message, advice))
+        findings.append(_finding("problem", missing, message, advice))
     if unused := [name for name in cut if name not in used]:
         message = f"The loss does not depend on {listing(unused)}, so they never change."
-        findings.append(
-            _frozen_finding("note", unused, message, "Check that forward should skip them.")
-        )
+        findings.append(_finding("note", unused, message, "Check that forward should skip them."))
     return findings + _frozen_layers(objective, stats)
 
 
@@ -94,9 +90,7 @@ def _unregistered_layers(objective: nn.Module, batch: Any, held: set[int]) -> li
         f"{count} tensors in {listing(dict.fromkeys(lost))} get a gradient, but are not among "
         "model.parameters(), so they are neither trained nor saved."
     )
-    return [
-        _frozen_finding("problem", lost, message, "Keep layers in nn.ModuleList or nn.ModuleDict.")
-    ]
+    return [_finding("problem", lost, message, "Keep layers in nn.ModuleList or nn.ModuleDict.")]
 
 
 def _frozen_layers(objective: nn.Module, stats: LayerStats) -> list[Finding]:
@@ -112,7 +106,7 @@ def _frozen_layers(objective: nn.Module, stats: LayerStats) -> list[Finding]:
         f"{', the last layer among them' if head else ''}: {listing(frozen)}."
     )
     advice = "If they should learn, set requires_grad to True."
-    return [_frozen_finding("warning" if head else "note", frozen, message, advice)]
+    return [_finding("warning" if head else "note", frozen, message, advice)]
 
 
 def custom_nodes(graph: set[Any]) -> list[str]:
