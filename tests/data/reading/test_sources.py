@@ -136,6 +136,9 @@ def test_later_files_may_be_laid_out_likewise(read, plain, name):
     ("encoding", "words"),
     [
         ("gbk", ["北京", "上海", "广州"]),
+        ("cp932", ["東京", "さいたま", "ヨコハマ"]),
+        ("cp1252", ["España", "Nîmes", "Tromsø"]),
+        ("utf-8", ["Ж", "М", "Ж"]),
         ("cp1252", ["Köln", "Besançon", "€ zone"]),
         ("cp1252", ["café", "tea", "milk"]),
         ("utf-8", ["60 ℃, 72 µm", "👨‍🎨 ✅", "№ 11"]),

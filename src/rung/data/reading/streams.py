@@ -21,8 +21,8 @@ from rung.settings import Reading
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 SAMPLE_BYTES = 1 << 22
-# A table has too few letters to choose among more code pages; the others need --encoding.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]
+# With more candidates, tables in cp1252 are taken for cp1250 or cp1251. Those need --encoding.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030", "cp932"]
 
 
 class Limited(io.RawIOBase):
@@ -95,11 +95,8 @@ def _encoding_of(sample: bytes, path: object, reading: Reading) -> str:
     matches = from_bytes(
         sample, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
     )
-    # The matches are ranked by how like prose they read, which a table does not. But no other
-    # encoding is valid UTF-8 by chance.
-    if any("utf_8" in match.could_be_from_charset for match in matches):
-        return "utf-8"
-    match = matches.best()
+    # The ranking is by likeness to prose, and may put valid UTF-8 behind a code page.
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if match is None:
         raise RungError(
             f"{path} does not look like text. If it is, name its encoding with --encoding."
