@@ -97,8 +97,8 @@ class Cache(Store):
     def held_cells(self, cells: pa.Array) -> pa.Array:
         """For an array of text."""
         buffers = [
-            pa.py_buffer(self.held(np.frombuffer(one, np.uint8))) if one else one
-            for one in cells.buffers()
+            pa.py_buffer(self.held(np.frombuffer(buffer, np.uint8))) if buffer else buffer
+            for buffer in cells.buffers()
         ]
         return pa.Array.from_buffers(cells.type, len(cells), buffers, offset=cells.offset)
 
@@ -160,9 +160,9 @@ def cache_folder() -> str:
 def _in_memory(folder: str) -> bool:
     import psutil
 
-    kinds = {Path(one.mountpoint): one.fstype for one in psutil.disk_partitions(all=True)}
+    kinds = {Path(disk.mountpoint): disk.fstype for disk in psutil.disk_partitions(all=True)}
     place = Path(folder).resolve()
-    kind = next((kinds[one] for one in (place, *place.parents) if one in kinds), "")
+    kind = next((kinds[parent] for parent in (place, *place.parents) if parent in kinds), "")
     return kind in ("tmpfs", "ramfs")
 
 

@@ -34,8 +34,8 @@ class Classes:
 
 def part_named(name: str) -> int | None:
     """The split that a name such as ``Val``, ``test_set`` or ``t10k-files`` speaks of."""
-    found = {PARTS[word] for word in re.findall(r"t10k|[a-z]+", name.casefold()) if word in PARTS}
-    return found.pop() if len(found) == 1 else None
+    parts = {PARTS[word] for word in re.findall(r"t10k|[a-z]+", name.casefold()) if word in PARTS}
+    return parts.pop() if len(parts) == 1 else None
 
 
 def find_classes(paths: Sequence[str], source: str, noun: str) -> Classes:

@@ -54,15 +54,15 @@ class Likeness:
         nearest = np.full(len(self.rows), -1)
         near, similar = np.tile(np.arange(len(self.rows)), (2, 1))
         members = np.argsort(self.classes, kind="stable")
-        for own in np.split(members, np.flatnonzero(np.diff(self.classes[members])) + 1):
-            for part in _compared_together(vectors, own):
+        for class_rows in np.split(members, np.flatnonzero(np.diff(self.classes[members])) + 1):
+            for part in _compared_together(vectors, class_rows):
                 squares = _squared_distances(vectors[part])
                 nearest[part] = part[squares.argmin(axis=1)]
                 place = min(_NEIGHBOURS, len(part) // 2)
                 usual = np.partition(squares, place, axis=1)[:, place]
                 ratios = np.sqrt(squares / np.minimum(usual, usual[:, None]))
-                copies = confirm(self.files.signals, self.rows[part], ratios < _NEAR)
-                near[part] = part[_first_linked(copies)]
+                duplicates = confirm(self.files.signals, self.rows[part], ratios < _NEAR)
+                near[part] = part[_first_linked(duplicates)]
                 similar[part] = part[_first_linked(ratios < _SIMILAR)]
         # A few similar files are chance. Where most have one, they are frames or bursts.
         usual_case = np.mean(np.bincount(similar)[similar] > 1) >= 0.5
@@ -121,14 +121,14 @@ class Likeness:
     def _by_part_of_name(self, stems: Sequence[str]) -> np.ndarray | None:
         """The coarsest of those that explain the neighbours best. A part that the user's own dev
         or test shares with training is one that the model is meant to meet again."""
-        found = []
+        candidates = []
         for keys in _parts_of_names(stems):
             known = {keys[row] for row in self.rows}
             shared = sum(keys[row] in known for row in self.held_out) > len(self.held_out) / 2
             if not shared and (groups := self._usable(keys)) is not None:
-                found.append((self.evidence(groups), groups))
-        best = max((evidence for evidence, _ in found), default=0.0)
-        close = (groups for evidence, groups in found if evidence > 0.95 * best)
+                candidates.append((self.evidence(groups), groups))
+        best = max((evidence for evidence, _ in candidates), default=0.0)
+        close = (groups for evidence, groups in candidates if evidence > 0.95 * best)
         return min(close, key=np.max, default=None)
 
 
@@ -144,16 +144,16 @@ def _parts_of_names(stems: Sequence[str]) -> Iterator[list[str]]:
     yield [posixpath.dirname(stem) for stem in stems]
     yield [name.rstrip("0123456789") or name for name in names]
     for count in (1, 2, 3):
-        yield ["_".join(own[:-count] or own) for own in words]
+        yield ["_".join(name_words[:-count] or name_words) for name_words in words]
     for place in range(4):
-        yield [own[min(place, len(own) - 1)] for own in words]
+        yield [name_words[min(place, len(name_words) - 1)] for name_words in words]
 
 
 def _compared_together(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
     """Many files are halved along their widest coordinate, which seldom parts two close ones."""
     if len(rows) > _MAX_COMPARED:
-        own = vectors[rows]
-        for half in np.array_split(rows[np.argsort(own[:, own.std(axis=0).argmax()])], 2):
+        chosen = vectors[rows]
+        for half in np.array_split(rows[np.argsort(chosen[:, chosen.std(axis=0).argmax()])], 2):
             yield from _compared_together(vectors, half)
     elif len(rows) >= _MIN_COMPARED:
         yield rows
@@ -169,8 +169,8 @@ def _first_linked(links: np.ndarray) -> np.ndarray:
 
     labels = connected_components(csr_array(links), directed=False)[1]
     firsts = np.unique(labels, return_index=True)[1][labels]
-    copies = np.bincount(labels)[labels] <= min(_MAX_COPIES, len(links) / 3)
-    return np.where(copies, firsts, np.arange(len(links)))
+    small = np.bincount(labels)[labels] <= min(_MAX_COPIES, len(links) / 3)
+    return np.where(small, firsts, np.arange(len(links)))
 
 
 def _squared_distances(vectors: np.ndarray) -> np.ndarray:

@@ -36,8 +36,8 @@ def joined_values(tables: Sequence[Table], name: str) -> np.ndarray:
         elif column.values.dtype.kind == "f":
             parts.append(column_values(column))
         else:
-            own = column_values(Column(main.type, np.arange(len(main.levels)), main.levels))
-            known = dict(zip(level_keys(main)[1:], own, strict=True))
+            main_codes = column_values(Column(main.type, np.arange(len(main.levels)), main.levels))
+            known = dict(zip(level_keys(main)[1:], main_codes, strict=True))
             codes = [known.get(key, -1 - i) for i, key in enumerate(level_keys(column)[1:])]
             parts.append(np.array([*codes, np.nan])[column.values])
     return np.concatenate(parts)
@@ -49,8 +49,8 @@ def joint_codes(columns: Sequence[np.ndarray]) -> np.ndarray:
     for values in columns:
         if codes.max(initial=0) == len(codes) - 1:  # Every row has its own rank already.
             break
-        own, levels = pd.factorize(values, sort=True)
-        codes = pd.factorize(codes * (len(levels) + 1) + own + 1, sort=True)[0]
+        ranks, levels = pd.factorize(values, sort=True)
+        codes = pd.factorize(codes * (len(levels) + 1) + ranks + 1, sort=True)[0]
     return codes
 
 

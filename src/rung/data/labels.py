@@ -54,8 +54,8 @@ def cells_of(table: Table, name: str) -> Cells:
     if column.type.kind == "labels":
         return Cells(column.values, column.levels)
     codes, levels = pd.factorize(table.cells[name])
-    gaps = column.missing | np.array([_is_gap(one) for one in levels] + [True])[codes]
-    return Cells(np.where(gaps, -1, codes), tuple(map(_plain, levels.tolist())))
+    missing = column.missing | np.array([_is_gap(level) for level in levels] + [True])[codes]
+    return Cells(np.where(missing, -1, codes), tuple(map(_plain, levels.tolist())))
 
 
 def _is_gap(cell: object) -> bool:
@@ -74,7 +74,7 @@ def _natural(spellings: list[Label]) -> list[Label]:
     """Numbers for text, if writing the numbers gives the same text again."""
     for kind in (int, float):
         try:
-            numbers: list[Label] = [kind(one) for one in spellings]
+            numbers: list[Label] = [kind(text) for text in spellings]
         except (ValueError, OverflowError):
             continue
         if list(map(str, numbers)) == list(map(str, spellings)) and "nan" not in spellings:
@@ -146,7 +146,7 @@ def match_classes(
     cells: Cells, classes: tuple[Label, ...], name: str, source: str
 ) -> tuple[np.ndarray, list[Finding]]:
     """Each row's class index: NaN for a gap, and ``len(classes)`` for a class not among them."""
-    exact = {level_key(one): index for index, one in enumerate(classes)}
+    exact = {level_key(label): index for index, label in enumerate(classes)}
     if NA in cells.levels and NA.lower() not in exact:
         unlabelled = np.array([level == NA for level in cells.levels] + [True])[cells.codes]
         cells = Cells(np.where(unlabelled, -1, cells.codes), cells.levels)
@@ -154,22 +154,22 @@ def match_classes(
     if len(loose) < len(exact):
         loose = {}
     keys = [level_key(level) for level in cells.levels]
-    found = [exact.get(key, loose.get(_without_punctuation(key), len(classes))) for key in keys]
-    indices = np.array([*found, np.nan])[cells.codes]
+    places = [exact.get(key, loose.get(_without_punctuation(key), len(classes))) for key in keys]
+    indices = np.array([*places, np.nan])[cells.codes]
     counts = np.bincount(cells.codes + 1, minlength=len(keys) + 1)[1:]
     inexact = [i for i, key in enumerate(keys) if counts[i] and key not in exact]
-    respelled = [i for i in inexact if found[i] < len(classes)]
-    strange = [i for i in inexact if found[i] == len(classes)]
+    respelled = [i for i in inexact if places[i] < len(classes)]
+    unseen = [i for i in inexact if places[i] == len(classes)]
     notes = []
     if respelled:
         message = (
             f"In {source}, {counts[respelled].sum():,} labels spelled "
             f"{listing(cells.levels[i] for i in respelled)} were read as "
-            f"{listing(classes[found[i]] for i in respelled)}."
+            f"{listing(classes[places[i]] for i in respelled)}."
         )
         notes.append(Finding("input", "note", name, message))
-    if strange:
-        count, names = counts[strange].sum(), listing(cells.levels[i] for i in strange)
+    if unseen:
+        count, names = counts[unseen].sum(), listing(cells.levels[i] for i in unseen)
         if 2 * count > counts.sum():
             raise RungError(
                 f"In {source}, {count:,} of {counts.sum():,} labels of {name!r} are classes that "
@@ -197,12 +197,12 @@ def split_labels(cell: Label, separators: str) -> list[str]:
 
 
 def label_separator(levels: Sequence[Label]) -> str:
-    return next((mark for mark in _SEPARATORS if any(mark in str(one) for one in levels)), " ")
+    return next((mark for mark in _SEPARATORS if any(mark in str(cell) for cell in levels)), " ")
 
 
 def _lists(cells: Cells, labels: tuple[Label, ...], separator: str) -> Iterator[list[str]]:
     """Cut at training's ``separator``, and at any usual one that none of its labels holds."""
-    others = (mark for mark in _SEPARATORS if not any(mark in str(one) for one in labels))
+    others = (mark for mark in _SEPARATORS if not any(mark in str(text) for text in labels))
     separators = separator + "".join(others)
     return (split_labels(level, separators) for level in cells.levels)
 
@@ -211,8 +211,8 @@ def multi_hot(cells: Cells, labels: tuple[Label, ...], separator: str) -> np.nda
     """Which of ``labels`` each row lists. An empty cell lists none."""
     place = {level_key(label): index for index, label in enumerate(labels)}
     listed = np.zeros((len(cells.levels) + 1, len(labels)), np.float32)
-    for row, own in enumerate(_lists(cells, labels, separator)):
-        listed[row, [place[key] for key in map(level_key, own) if key in place]] = 1
+    for row, row_labels in enumerate(_lists(cells, labels, separator)):
+        listed[row, [place[key] for key in map(level_key, row_labels) if key in place]] = 1
     return listed[cells.codes]
 
 
@@ -226,10 +226,10 @@ def match_labels(
         cells = Cells(cells.codes, ["n/a" if level == NA else level for level in cells.levels])
     listed[np.array([*map(_is_gap, cells.levels), False])[cells.codes]] = np.nan
     lists = _lists(cells, labels, separator)
-    strange = [[one for one in own if level_key(one) not in known] for own in lists]
-    if not (count := np.array([*map(bool, strange), False])[cells.codes].sum()):
+    unseen = [[label for label in row if level_key(label) not in known] for row in lists]
+    if not (count := np.array([*map(bool, unseen), False])[cells.codes].sum()):
         return listed, []
-    names = listing(dict.fromkeys(one for own in strange for one in own))
+    names = listing(dict.fromkeys(label for row in unseen for label in row))
     message = (
         f"In {source}, {count:,} examples list a label that the training examples lack "
         f"({names}). The model cannot predict it, and the scores leave it out."

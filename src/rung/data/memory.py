@@ -33,9 +33,9 @@ def _group_limits() -> Iterator[int]:
             root, names = GROUPS / "memory", ["memory.limit_in_bytes"]
         else:
             continue
-        own = PurePosixPath(place.lstrip("/"))
+        cgroup = PurePosixPath(place.lstrip("/"))
         # A container sees its own group at the root, whatever its path is said to be.
-        for path in (root / group / name for group in (own, *own.parents) for name in names):
+        for path in (root / group / name for group in (cgroup, *cgroup.parents) for name in names):
             with suppress(OSError, ValueError):
                 yield int(path.read_text())
 

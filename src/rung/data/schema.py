@@ -129,9 +129,11 @@ def fit_field(column: Column, rows: np.ndarray) -> Field | None:
         separator = labels.label_separator(column.levels)
         counts = labels.count_labels(labels.Cells(column.values, column.levels), rows)
         levels = tuple(label for label, _ in counts.most_common(MAX_LABELS))
-    own = Column(column.type, column.values[rows], column.levels)
-    parts = parts_of(own, levels, separator, log=own.type.kind == "number" and _is_wide(own.values))
-    span = np.fmax.reduce(own.values) - np.fmin.reduce(own.values) if len(rows) else 0
+    train = Column(column.type, column.values[rows], column.levels)
+    parts = parts_of(
+        train, levels, separator, log=train.type.kind == "number" and _is_wide(train.values)
+    )
+    span = np.fmax.reduce(train.values) - np.fmin.reduce(train.values) if len(rows) else 0
     parts = (part for part in parts if not span < _MIN_CYCLES * _CYCLES.get(part[0], 0))
     scalers = tuple(filter(None, (_fit_scaler(name, values) for name, values in parts)))
     if all(scaler.part == "gap" for scaler in scalers):
@@ -204,8 +206,8 @@ def parts_of(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The numbers that a column stands for, by name."""
     if column.type.kind == "labels":
-        each = labels.Cells(np.arange(len(column.levels) + 1), column.levels)  # A gap is last.
-        listed = labels.multi_hot(each, levels, separator)
+        distinct = labels.Cells(np.arange(len(column.levels) + 1), column.levels)  # A gap is last.
+        listed = labels.multi_hot(distinct, levels, separator)
         yield from ((f"has {label}", listed[column.values, i]) for i, label in enumerate(levels))
         return
     yield "value", column.values
@@ -213,13 +215,13 @@ def parts_of(
     if log:
         yield "log", log_size(column.values)
     if column.type.kind == "date":
-        gap = 0 * column.values
+        nans = 0 * column.values
         moments = np.nan_to_num(column.values).astype("datetime64[s]")
         days = moments.astype("datetime64[D]")
-        yield "day of year", gap + (days - days.astype("datetime64[Y]")).astype(int)
-        yield "day of month", gap + (days - days.astype("datetime64[M]")).astype(int)
-        yield "weekday", gap + (days.astype(int) + 3) % 7  # 1970 began on a Thursday.
-        yield "hour", gap + (moments - days).astype(int) / 3600
+        yield "day of year", nans + (days - days.astype("datetime64[Y]")).astype(int)
+        yield "day of month", nans + (days - days.astype("datetime64[M]")).astype(int)
+        yield "weekday", nans + (days.astype(int) + 3) % 7  # 1970 began on a Thursday.
+        yield "hour", nans + (moments - days).astype(int) / 3600
 
 
 def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
@@ -273,19 +275,20 @@ def _fill(
 def _written(field: Field, tables: Sequence[Table], store: Store) -> pd.Categorical:
     """Every cell of a category, with one spelling for each level: training's, where it has one."""
     spelled = {_GAP: None} | {
-        key: one for key, one in zip(field.levels, field.spellings, strict=True) if key
+        key: spelling for key, spelling in zip(field.levels, field.spellings, strict=True) if key
     }
     columns = [field.column(table) for table in tables]
     names = [
         [
             spelled.setdefault(*pair)
-            for pair in zip(_matched(field, one), (_GAP, *one.levels), strict=True)
+            for pair in zip(_matched(field, column), (_GAP, *column.levels), strict=True)
         ]
-        for one in columns
+        for column in columns
     ]
-    levels = pd.Index([one for one in spelled.values() if one], dtype=object)
+    levels = pd.Index([spelling for spelling in spelled.values() if spelling], dtype=object)
     codes = [
-        levels.get_indexer(own)[one.values + 1] for own, one in zip(names, columns, strict=True)
+        levels.get_indexer(spellings)[column.values + 1]
+        for spellings, column in zip(names, columns, strict=True)
     ]
     written = pd.Categorical.from_codes(np.concatenate(codes), levels)
     release()
@@ -322,14 +325,14 @@ def unseen_values(field: Field, table: Table) -> list[Finding]:
     release()
     name, column = field.type.name, field.column(table)
     where = f"Column {name!r} of {table.source}"
-    gaps = column.missing
-    if table.rows and gaps.all() and not field.gaps and field.type.kind != "labels":
+    missing = column.missing
+    if table.rows and missing.all() and not field.gaps and field.type.kind != "labels":
         message = f"{where} is empty, as it never was in training."
         return [Finding("input", "warning", name, message)]
     if not field.codes:
         return []
     unknown = np.array([key not in field.known for key in _matched(field, column)])
-    if not (rows := unknown[column.values + 1] & ~gaps).any():
+    if not (rows := unknown[column.values + 1] & ~missing).any():
         return []
     shown = listing(column.levels[code] for code in np.unique(column.values[rows]))
     message = (

@@ -39,12 +39,12 @@ class CategorySlots:
 
     def cells(self, slots: np.ndarray, places: np.ndarray) -> pd.Series:
         """What lies in ``slots``, at ``places`` from 0 to 1 within each."""
-        known = np.array([one or None for one in (*self.spellings, *self.pool)], object)
+        known = np.array([text or None for text in (*self.spellings, *self.pool)], object)
         within = (places * len(self.pool)).astype(int) * (slots == len(self.keys))
         return pd.Series(known[slots + within], dtype="str")
 
     def names(self) -> list[str]:
-        return [one or "missing" for one in self.spellings] + ["a rare value"] * bool(self.pool)
+        return [text or "missing" for text in self.spellings] + ["a rare value"] * bool(self.pool)
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,13 @@ def fit_slots(column: Column, rows: np.ndarray, ranges: int) -> Slots | None:
     between = [low[-1] / 2 + high[0] / 2 for low, high in pairwise(parts)]
     low, high = known[0] - known.std(), known[-1] + known.std()
     low = max(low, 0) if known[0] >= 0 else low
-    knots = (np.quantile(one, np.linspace(0, 1, _KNOTS), method="inverted_cdf") for one in parts)
+    knots = (np.quantile(part, np.linspace(0, 1, _KNOTS), method="inverted_cdf") for part in parts)
     return RangeSlots(
         column.type,
         tuple(map(float, (low, *between, high))),
-        tuple(tuple(one.tolist()) for one in knots),
+        tuple(tuple(row.tolist()) for row in knots),
         tuple(
-            next((s for s in _STEPS[column.type.kind] if _divides(s, one)), 0.0) for one in parts
+            next((s for s in _STEPS[column.type.kind] if _divides(s, part)), 0.0) for part in parts
         ),
         len(known) < len(values),
     )
@@ -140,7 +140,9 @@ def _cuts(values: np.ndarray, ranges: int) -> np.ndarray:
 
 def _fit_levels(column: Column, rows: np.ndarray) -> CategorySlots:
     codes = column.values[rows] + 1
-    keys, spellings = (np.array(one, object) for one in (level_keys(column), ("", *column.levels)))
+    keys, spellings = (
+        np.array(cells, object) for cells in (level_keys(column), ("", *column.levels))
+    )
     seen = pd.DataFrame({"key": keys, "spelling": spellings})
     seen["count"] = np.bincount(codes, minlength=len(keys))
     seen = seen[seen["count"] > 0].sort_values("count", ascending=False, kind="stable")

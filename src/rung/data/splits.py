@@ -62,27 +62,27 @@ def make_split(
         raise RungError("There are no examples to train on. Give a file with labelled examples.")
     if folds < 0 or folds == 1:
         raise RungError(f"Cross-validation needs two folds or more, not {folds}. 0 turns it off.")
-    cutter = Splitter(strata, groups, times, seed)
+    splitter = Splitter(strata, groups, times, seed)
     share = held_out_share(round(worth * len(free)))
     dev_share, test_share = dev_share or share, share if test_share is None else test_share
-    method = [cutter.method(free)]
+    method = [splitter.method(free)]
     train_dev = np.empty(0, dtype=np.intp)
     folded: tuple[np.ndarray, ...] = ()
     needs_test = tested and len(test) == 0 and test_share > 0
 
     if len(dev):
-        train, train_dev = cutter.hold_out(free, [share])
+        train, train_dev = splitter.hold_out(free, [share])
         method.append("your dev set")
         if needs_test and len(dev) >= MIN_DEV_TO_HALVE:
-            dev, test = cutter.hold_out(dev, [0.5])
+            dev, test = splitter.hold_out(dev, [0.5])
             method[-1] += " halved into dev and test" if len(test) else ""
     elif folds:
         train = free
         if needs_test:
-            train, test = cutter.hold_out(free, [test_share], least_kept=2)
-        dev, folded = train, cutter.fold(train, folds)
+            train, test = splitter.hold_out(free, [test_share], least_kept=2)
+        dev, folded = train, splitter.fold(train, folds)
         if len(folded) < 2:
-            raise cutter.refusal(free)
+            raise splitter.refusal(free)
         method.append(f"{len(folded)} folds")
     else:
         held = [dev_share, test_share] if needs_test else [dev_share]
@@ -91,11 +91,11 @@ def make_split(
                 f"Dev and test would take {sum(held):.0%} of the examples, and may take "
                 f"{MAX_HELD_OUT:.0%} at most. Lower dev_share or test_share."
             )
-        train, dev, *made = cutter.hold_out(free, held)
+        train, dev, *extra = splitter.hold_out(free, held)
         if len(dev) == 0:
-            raise cutter.refusal(free)
-        test = made[0] if made else test
-        parts = [train, dev, *(part for part in made if len(part))]
+            raise splitter.refusal(free)
+        test = extra[0] if extra else test
+        parts = [train, dev, *(part for part in extra if len(part))]
         method.append("/".join(f"{100 * len(part) / len(free):.0f}" for part in parts))
 
     if (given == TEST).any():
@@ -114,14 +114,14 @@ def without_rows(split: Split, rows: np.ndarray) -> Split:
     return Split(train, train_dev, dev, test, tuple(filter(len, folds)), split.method)
 
 
-def with_train_dev(split: Split, cutter: Splitter) -> Split:
+def with_train_dev(split: Split, splitter: Splitter) -> Split:
     """Some of the training rows, drawn by ``cutter``, become train-dev.
 
     Beside a dev set of new groups or later rows, they show what a random split would have said.
     """
     if len(split.train_dev) or len(split.train) < _MIN_ROWS_FOR_TRAIN_DEV:
         return split
-    _, rows = cutter.hold_out(split.train, [held_out_share(len(split.train)) / 2])
+    _, rows = splitter.hold_out(split.train, [held_out_share(len(split.train)) / 2])
     method = f"{split.method}, {len(rows):,} random training rows as train-dev"
     rest = without_rows(split, rows)
     if not len(rows) or len(rest.folds) < len(split.folds):

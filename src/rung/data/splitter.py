@@ -63,8 +63,8 @@ class Units:
         def chi_squared(parts: np.ndarray) -> float:
             expected = np.outer(shares, totals).ravel()
             cells = parts[self.pair_units] * len(totals) + self.pair_strata
-            found = np.bincount(cells, self.pair_sizes, len(expected))
-            return np.sum((found - expected) ** 2 / expected)
+            observed = np.bincount(cells, self.pair_sizes, len(expected))
+            return np.sum((observed - expected) ** 2 / expected)
 
         return min((attempt() for _ in range(tries)), key=chi_squared)
 

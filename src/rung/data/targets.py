@@ -34,7 +34,7 @@ class Target:
     @property
     def heads(self) -> tuple[Head, ...]:
         if self.kind == "labels":
-            return tuple(Head(f"{self.name}.{one}", "binary", (0, 1)) for one in self.classes)
+            return tuple(Head(f"{self.name}.{label}", "binary", (0, 1)) for label in self.classes)
         if self.kind == "number":
             return (Head(self.name, "regression"),)
         return (
@@ -69,7 +69,7 @@ def fit_target(
         counts = labels.without_na(counts)
     _check_classes(name, counts, table.source, settings)
     notes = []
-    if rare := [one for one, count in counts.items() if count < _FEW_EXAMPLES]:
+    if rare := [label for label, count in counts.items() if count < _FEW_EXAMPLES]:
         message = f"Too few training examples to learn or score: the class {listing(rare)}."
         advice = "Add examples of it, or merge it with another class."
         notes.append(Finding("imbalance", "warning", name, message, advice))
@@ -123,9 +123,9 @@ def _wild(name: str, values: np.ndarray, rows: np.ndarray, table: Table) -> list
 
 def _check_classes(name: str, counts: dict[Label, int], source: str, settings: Settings) -> None:
     if len(counts) < 2:
-        found = f"one class only, {listing(counts)}," if counts else "no labels"
+        what = f"one class only, {listing(counts)}," if counts else "no labels"
         raise RungError(
-            f"The target {name!r} has {found} in the training examples of {source}. "
+            f"The target {name!r} has {what} in the training examples of {source}. "
             "It takes at least two classes to learn from, and letter case tells none apart."
         )
     if len(counts) > settings.max_classes:
@@ -141,8 +141,8 @@ def _positive_last(counts: dict[Label, int], settings: Settings) -> tuple[Label,
     """The positive class is the one named; else "true" among several targets; else the rarer."""
     named = None if settings.positive is None else level_key(settings.positive)
 
-    def claim(one: Label) -> tuple[bool, bool, int]:
-        key = level_key(one)
-        return key == named, len(settings.target) > 1 and key in _TRUE, -counts[one]
+    def claim(label: Label) -> tuple[bool, bool, int]:
+        key = level_key(label)
+        return key == named, len(settings.target) > 1 and key in _TRUE, -counts[label]
 
     return tuple(sorted(counts, key=claim))

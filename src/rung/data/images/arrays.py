@@ -73,9 +73,9 @@ def list_idx(tree: Tree, files: Mapping[str, File], reading: Reading, labelled: 
             "Give one images file, and another with --test."
         )
     images = [as_images(_read(files[name], (3, 4), reading), str(files[name])) for _, name in sets]
-    if len({each.shape[1:] for each in images}) > 1:
+    if len({array.shape[1:] for array in images}) > 1:
         raise RungError(f"The IDX files in {tree.path} hold images of different sizes.")
-    counts = [len(each) for each in images]
+    counts = [len(array) for array in images]
     source = str(files[sets[0][1]] if len(sets) == 1 else tree.path)
     table = Table(source, sum(counts), {})
     if labelled:

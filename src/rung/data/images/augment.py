@@ -51,8 +51,8 @@ def recolour(images: Tensor, recipe: Augmentation, generator: torch.Generator | 
     if not (coloured or recipe.contrast or recipe.brightness or recipe.noise):
         return images
 
-    def uniform(low: float, high: float, each: int = 1) -> Tensor:
-        draws = torch.rand(count, each, 1, 1, generator=generator, device=images.device)
+    def uniform(low: float, high: float, per_image: int = 1) -> Tensor:
+        draws = torch.rand(count, per_image, 1, 1, generator=generator, device=images.device)
         return low + (high - low) * draws
 
     if coloured:

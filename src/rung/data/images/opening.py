@@ -126,7 +126,7 @@ def deep_pixels(picture: Picture | str, image: Image, name: str, limit: int) -> 
         return None
     with header(picture, name, limit) as again:
         cast(Any, again).tile = [_byte_swapped(tile) for tile in tiles]
-        high, low = (np.asarray(ImageOps.exif_transpose(one)) for one in (image, again))
+        high, low = (np.asarray(ImageOps.exif_transpose(opened)) for opened in (image, again))
     return high.astype(np.uint16) << 8 | low
 
 

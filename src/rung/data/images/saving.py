@@ -50,13 +50,13 @@ def contact_sheet(images: np.ndarray, side: int) -> "Image":
 
 def files_for(ids: Iterable[Any], folder: Path, suffix: str) -> list[Path]:
     """Each input's own name, below as many of its folders as the inputs do not share."""
-    names = [portable_name(str(one)).replace(":", "").split("/") for one in ids]
+    names = [portable_name(str(input_id)).replace(":", "").split("/") for input_id in ids]
     folders = [[step for step in steps[:-1] if step not in ("", ".", "..")] for steps in names]
     shared, paths = len(posixpath.commonprefix(folders)), dict[Path, None]()
-    for own, steps in zip(folders, names, strict=True):
-        home, stem, copies = folder.joinpath(*own[shared:]), Path(steps[-1]).stem, 1
-        while (path := home / f"{stem}{f'-{copies}' * (copies > 1)}{suffix}") in paths:
-            copies += 1
+    for parents, steps in zip(folders, names, strict=True):
+        home, stem, number = folder.joinpath(*parents[shared:]), Path(steps[-1]).stem, 1
+        while (path := home / f"{stem}{f'-{number}' * (number > 1)}{suffix}") in paths:
+            number += 1
         paths[path] = None
     return list(paths)
 

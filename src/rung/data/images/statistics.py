@@ -83,7 +83,9 @@ def fit_tones(listing: Listing, reading: Reading) -> Tones:
         return None, _foreground(image) if image.has_transparency_data else None
 
     ranges, foregrounds = zip(*sample(listing, measure, reading), strict=True)
-    return Tones.fit(*([x for x in each if x is not None] for each in (ranges, foregrounds)))
+    return Tones.fit(
+        *([x for x in measures if x is not None] for measures in (ranges, foregrounds))
+    )
 
 
 def _foreground(image: "Image") -> float | None:

@@ -67,10 +67,12 @@ class Warp:
 
         They are clipped to the frame, so one that has left it has no area.
         """
-        count, each, _ = boxes.shape
+        count, per_image, _ = boxes.shape
         left, top, right, bottom = boxes.unbind(2)
         corners = torch.stack([left, top, right, top, left, bottom, right, bottom], 2)
-        corners = self.points(corners.view(count, each * 4, 2), size).reshape(count, each, 4, 2)
+        corners = self.points(corners.view(count, per_image * 4, 2), size).reshape(
+            count, per_image, 4, 2
+        )
         corners = corners.clamp(min=0).minimum(_width_and_height(size, boxes.device))
         return torch.cat([corners.amin(2), corners.amax(2)], dim=-1)
 

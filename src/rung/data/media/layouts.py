@@ -43,18 +43,22 @@ def list_files(
     never have labels: their table has no columns.
     """
     if isinstance(source, pd.DataFrame):
-        found = list_table(source, Home(medium, Folder(Path.cwd())), reading, cells, optional)
+        examples = list_table(source, Home(medium, Folder(Path.cwd())), reading, cells, optional)
     elif isinstance(source, str | os.PathLike):
-        found = _Lister(medium, reading, cells, optional, labelled).path(Path(source).expanduser())
+        examples = _Lister(medium, reading, cells, optional, labelled).path(
+            Path(source).expanduser()
+        )
     else:
-        found = medium.in_memory(source)
+        examples = medium.in_memory(source)
     for name in cells:
-        if not found.table.cells:
+        if not examples.table.cells:
             raise RungError(
-                f"There is no column {name!r}: {found.table.source} is only {medium.noun}s."
+                f"There is no column {name!r}: {examples.table.source} is only {medium.noun}s."
             )
-        find_column(name, found.table.columns.keys() | found.table.cells, found.table.source)
-    return replace(found, noun=medium.noun)
+        find_column(
+            name, examples.table.columns.keys() | examples.table.cells, examples.table.source
+        )
+    return replace(examples, noun=medium.noun)
 
 
 @dataclass(frozen=True)
@@ -98,38 +102,38 @@ class _Lister:
         files = files_of(tree)
         if packs := {name: file for name, file in files.items() if medium.is_packed(name)}:
             return medium.packed(tree, packs, reading, self.labelled)
-        own = [name for name in files if medium.names(name)]
+        media = [name for name in files if medium.names(name)]
         others = {
             name: file
             for name, file in files.items()
             if not (medium.names(name) or is_paper(name))
             and "submission" not in posixpath.basename(name).casefold()
         }
-        if not own:
+        if not media:
             only = f", only {listing(others, most=3)}" if others else ""
             raise RungError(
                 f"{source} holds no {noun}s{only}. rung reads {medium.formats} and the like."
             )
         if self.labelled or self.cells:
             if reading.name_pattern:
-                named = {name: files[name] for name in own}
+                named = {name: files[name] for name in media}
                 return list_by_names(named, source, reading, self.cells, self.optional)
-            classes = find_classes(own, source, noun)
+            classes = find_classes(media, source, noun)
             if name := _choose_table(medium, others, classes, self.cells, reading, source):
-                found = self._table(tree, name, files[name])
+                examples = self._table(tree, name, files[name])
                 message = f"The {noun}s and labels are those of {name}."
                 return replace(
-                    found, notes=(Finding("input", "note", source, message), *found.notes)
+                    examples, notes=(Finding("input", "note", source, message), *examples.notes)
                 )
         if not self.labelled:
-            table, part, notes = Table(source, len(own), {}), None, []
+            table, part, notes = Table(source, len(media), {}), None, []
         elif classes.places:
-            own = [name for name in own if name in classes.places]
-            table = label_table(source, [classes.places[name][0] for name in own])
-            part, notes = [classes.places[name][1] for name in own], classes.notes
+            media = [name for name in media if name in classes.places]
+            table = label_table(source, [classes.places[name][0] for name in media])
+            part, notes = [classes.places[name][1] for name in media], classes.notes
         else:
             raise RungError(
-                f"The {len(own):,} {noun}(s) in {source} have no labels. {self._layouts}"
+                f"The {len(media):,} {noun}(s) in {source} have no labels. {self._layouts}"
             )
         if others:
             message = f"Skipped {len(others):,} file(s) in no {noun} format that rung reads: "
@@ -137,7 +141,7 @@ class _Lister:
                 *notes,
                 Finding("input", "note", source, f"{message}{listing(others, most=3)}."),
             ]
-        items = [files[name] for name in own]
+        items = [files[name] for name in media]
         return listed(table, items, [*map(printable, items)], part, notes)
 
 

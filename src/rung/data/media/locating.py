@@ -44,8 +44,8 @@ class Home:
     def _bases(self) -> list[str]:
         if not self.stem:
             return [""]
-        usual = (one + end for one in self.medium.folders for end in (f"/{self.stem}", ""))
-        near = ("", *usual, self.stem, "..", *(f"../{one}" for one in self.medium.folders))
+        usual = (folder + end for folder in self.medium.folders for end in (f"/{self.stem}", ""))
+        near = ("", *usual, self.stem, "..", *(f"../{folder}" for folder in self.medium.folders))
         bases = [posixpath.join(self.folder, base) for base in near]
         return [*bases, str(self.tree.path.cwd())] if isinstance(self.tree, Folder) else bases
 
@@ -85,10 +85,12 @@ class Home:
         prefix = self.folder and self.folder + "/"
         every = [(name, file) for name, file in self.tree.walk() if self.medium.names(name)]
         below = [(name, file) for name, file in every if name.startswith(prefix)] or every
-        found = [(name.removeprefix(prefix).casefold().split("/"), file) for name, file in below]
-        own = [(steps, file) for steps, file in found if steps[0].startswith(self.stem.casefold())]
+        paths = [(name.removeprefix(prefix).casefold().split("/"), file) for name, file in below]
+        named = [
+            (steps, file) for steps, file in paths if steps[0].startswith(self.stem.casefold())
+        ]
         index = defaultdict(list)
-        for (*folders, name), file in own if any(len(steps) > 1 for steps, _ in own) else found:
+        for (*folders, name), file in named if any(len(steps) > 1 for steps, _ in named) else paths:
             for key in (name, posixpath.splitext(name)[0]):
                 index[key].append((folders, file))
                 if folders:

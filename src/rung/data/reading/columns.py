@@ -43,8 +43,8 @@ class Draft:
 
     @cached_property
     def dates(self) -> Dates:
-        found, held = parse_dates(self.levels.cells.cast(pa.string())), self.store.held
-        return Dates(held(found.day_first), held(found.month_first), found.short_years)
+        dates, held = parse_dates(self.levels.cells.cast(pa.string())), self.store.held
+        return Dates(held(dates.day_first), held(dates.month_first), dates.short_years)
 
 
 @dataclass(frozen=True)
@@ -77,14 +77,14 @@ class TypeInference:
         self.notes: list[Finding] = []
         self.choices: dict[str, TypeChoice] = {}
         for draft in drafts:
-            own: Any = draft.dates.order if draft.type.kind == "date" else None
-            if own is None and isinstance(draft.content, Numbers):
-                own = draft.content.mark
-            if own is not None:
-                self.shown[draft.type.name] = own
+            shown_choice: Any = draft.dates.order if draft.type.kind == "date" else None
+            if shown_choice is None and isinstance(draft.content, Numbers):
+                shown_choice = draft.content.mark
+            if shown_choice is not None:
+                self.shown[draft.type.name] = shown_choice
             release()
-        marks = {one for one in self.shown.values() if isinstance(one, str)}
-        orders = {one for one in self.shown.values() if isinstance(one, bool)}
+        marks = {choice for choice in self.shown.values() if isinstance(choice, str)}
+        orders = {choice for choice in self.shown.values() if isinstance(choice, bool)}
         self.mark: Any = reading.decimal or (marks.pop() if len(marks) == 1 else None)
         self.order = reading.day_first
         if self.order is None and len(orders) == 1:
@@ -217,9 +217,9 @@ class TypeInference:
 
     def _dates(self, draft: Draft) -> Column:
         levels, dates = draft.levels, draft.dates
-        own = self.shown.get(draft.type.name)
-        own = own if isinstance(own, bool) else None
-        order = next((o for o in (own, self.order, draft.type.day_first) if o is not None), None)
+        seen = self.shown.get(draft.type.name)
+        seen = seen if isinstance(seen, bool) else None
+        order = next((o for o in (seen, self.order, draft.type.day_first) if o is not None), None)
         if order is None and dates.unsure.any():
             level = int(np.argmax(dates.unsure))
             row = data_row(self.places, int(np.argmax(levels.codes == level)))
@@ -231,8 +231,8 @@ class TypeInference:
             )
         seconds, counts = dates.finish(order), levels.counts
         unsure = bool(dates.unsure.any())
-        self._chose(draft, TypeChoice(order, own is not None, unsure), self.order is not None)
-        if own is None and self.reading.day_first is None and unsure:
+        self._chose(draft, TypeChoice(order, seen is not None, unsure), self.order is not None)
+        if seen is None and self.reading.day_first is None and unsure:
             like = "training file" if self.order is None else "file's other dates"
             self._note(draft, f"read the {'day' if order else 'month'} first, as in the {like}.")
         if dates.short_years:

@@ -142,8 +142,8 @@ def _field(parts: pa.StructArray, name: str, absent: int = 0) -> np.ndarray:
 
 
 def _month(names: pa.Array) -> np.ndarray:
-    found = pc.index_in(names, pa.array(list(MONTH_NUMBERS))).fill_null(-1)
-    return np.array([*MONTH_NUMBERS.values(), 0.0])[as_numpy(found)]
+    places = pc.index_in(names, pa.array(list(MONTH_NUMBERS))).fill_null(-1)
+    return np.array([*MONTH_NUMBERS.values(), 0.0])[as_numpy(places)]
 
 
 def _clock(parts: pa.StructArray) -> np.ndarray:

@@ -153,8 +153,8 @@ class DelimitedSheet(Sheet):
         if '"' in block and not _well_quoted(data, self.mark):
             return None
         trailing = block.partition("\n")[0].endswith(self.mark)
-        for found in range(width, width + 1 + trailing):
-            names = list(map(str, range(found)))
+        for count in range(width, width + 1 + trailing):
+            names = list(map(str, range(count)))
             try:
                 table = pyarrow.csv.read_csv(
                     pa.BufferReader(data),
@@ -270,9 +270,9 @@ def _known_separator(splits: dict[str, list[list[str]]], known: Known) -> str | 
                     return separator
         alone = all(COMMA_NUMBER.fullmatch(row[0]) for row in splits["\0"])
         return "\0" if alone and len(known.names) == 1 else None
-    found = {mark: known.find_header(rows[:MAX_TITLES])[1] for mark, rows in splits.items()}
-    best = max(found, key=found.__getitem__)
-    return best if found[best] > 1 or found["\0"] else None
+    matches = {mark: known.find_header(rows[:MAX_TITLES])[1] for mark, rows in splits.items()}
+    best = max(matches, key=matches.__getitem__)
+    return best if matches[best] > 1 or matches["\0"] else None
 
 
 def _regularity(rows: list[list[str]]) -> int:

@@ -45,14 +45,14 @@ class Levels:
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:]
 
-    def spread(self, values: np.ndarray, gap: float) -> np.ndarray:
+    def spread(self, values: np.ndarray, missing: float) -> np.ndarray:
         """From a value for each level to a value for each row."""
-        return np.append(values, np.array(gap, values.dtype))[self.codes]
+        return np.append(values, np.array(missing, values.dtype))[self.codes]
 
     def numbers(self) -> Numbers:
-        found = parse_numbers(self.cells)
-        values, tags = self.spread(found.values, np.nan), self.spread(found.tags, 0)
-        return Numbers(values, tags, found.words, found.units)
+        parsed = parse_numbers(self.cells)
+        values, tags = self.spread(parsed.values, np.nan), self.spread(parsed.tags, 0)
+        return Numbers(values, tags, parsed.words, parsed.units)
 
 
 class Spool:
@@ -110,7 +110,10 @@ class LevelGatherer:
         self.count += len(distinct.dictionary)
         self.size += distinct.dictionary.nbytes - 4 * len(distinct.dictionary)
         self.loose.append(distinct.dictionary.cast(pa.large_string()))
-        if len(self.loose) > _LOOSE_PIECES or sum(one.nbytes for one in self.loose) > _LOOSE_BYTES:
+        if (
+            len(self.loose) > _LOOSE_PIECES
+            or sum(part.nbytes for part in self.loose) > _LOOSE_BYTES
+        ):
             self.stored.append(self.store.held_cells(pa.concat_arrays(self.loose)))
             self.loose = []
 
@@ -131,7 +134,7 @@ def _factorised(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """
     if len(cells) <= MAX_HASHED:
         merged = cells.dictionary_encode().chunks
-        return np.concatenate([as_numpy(one.indices) for one in merged]), merged[-1].dictionary
+        return np.concatenate([as_numpy(part.indices) for part in merged]), merged[-1].dictionary
     places = pd.factorize(as_numpy(pc.rank(cells, tiebreaker="dense")))[0].astype(np.int32)
     is_first = np.diff(np.maximum.accumulate(places), prepend=-1) > 0
     return places, cells.filter(is_first).combine_chunks()

@@ -92,7 +92,7 @@ def personal_data(name: str, content: Numbers | Levels) -> str | None:
     coded = pc.any(pc.match_substring_regex(sample, r"@|[ +]\d|\d[^\d.]|\d\.\d+\.")).as_py()
     by_cells = _BY_CELLS if coded and not _VERSIONS.search(words) else {}
     for what, shape in (*by_cells.items(), *shapes.items()):
-        found = pc.match_substring_regex(sample, f"(?is)^(?:{shape})$")
-        if np.mean(as_numpy(found)) >= (_PROSE_SHARE if what in _LIKE_PROSE else _MIN_SHARE):
+        matches = pc.match_substring_regex(sample, f"(?is)^(?:{shape})$")
+        if np.mean(as_numpy(matches)) >= (_PROSE_SHARE if what in _LIKE_PROSE else _MIN_SHARE):
             return what
     return None

@@ -90,8 +90,8 @@ def level_kind(name: str, levels: Levels) -> Kind:
     if levels.categorical or not rows:
         return "category"
     sample = _sample(levels)
-    dates, gaps = parse_dates(sample).valid.sum(), among(sample, MISSING).sum()
-    strays = len(sample) - dates - gaps
+    dates, missing = parse_dates(sample).valid.sum(), among(sample, MISSING).sum()
+    strays = len(sample) - dates - missing
     if dates and (strays <= 0.1 * dates or (strays == 1 and dates >= 4)):
         return "date"
     distinct = len(cells) / rows

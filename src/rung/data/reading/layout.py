@@ -181,8 +181,8 @@ def find_layout(
         cells = ["", *cells]
         remarks["row names"] = "The header is one cell short, so each row's first is its name."
     names = name_columns(cells)
-    if copies := [name for name, cell in zip(names, cells, strict=True) if cell and name != cell]:
-        remarks["copies"] = f"Repeated column names were numbered: {listing(copies)}."
+    if renamed := [name for name, cell in zip(names, cells, strict=True) if cell and name != cell]:
+        remarks["copies"] = f"Repeated column names were numbered: {listing(renamed)}."
     start = top + 1
     if head.is_units(start, certain=known is not None):
         units = listing(filter(None, head.rows[start]))

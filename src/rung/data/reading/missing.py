@@ -29,8 +29,8 @@ def given_values(reading: Reading, column: str) -> frozenset[str]:
     """What ``na_values`` lists for this column, in lower case."""
     given = reading.na_values
     if isinstance(given, dict):
-        own = (values for name, values in given.items() if level_key(name) == level_key(column))
-        given = next(own, ())
+        lists = (values for name, values in given.items() if level_key(name) == level_key(column))
+        given = next(lists, ())
     values = () if isinstance(given, str) else given
     return frozenset(key for value in values for key in (value.strip().lower(), level_key(value)))
 
@@ -53,24 +53,24 @@ def blank_cells(cells: Cells, values: frozenset[str]) -> tuple[Cells, int]:
     """``cells`` with each of ``values`` made missing, and how many that was."""
     if isinstance(cells, pa.Array) and pa.types.is_floating(cells.type):
         numbers = as_numpy(cells)
-        found = np.isin(numbers, np.array(as_codes(values), numbers.dtype))
+        missing = np.isin(numbers, np.array(as_codes(values), numbers.dtype))
     else:
-        found = among(as_text(cells), values - {""})
+        missing = among(as_text(cells), values - {""})
     if isinstance(cells, np.ndarray):
-        return np.where(found, np.array(None), cells), int(found.sum())
-    return cells.take(pa.array(np.arange(len(cells)), mask=found)), int(found.sum())
+        return np.where(missing, np.array(None), cells), int(missing.sum())
+    return cells.take(pa.array(np.arange(len(cells)), mask=missing)), int(missing.sum())
 
 
 def without_codes(
     column: Column, codes: Sequence[float], source: str, advice: str = ""
 ) -> tuple[Column, list[Finding]]:
     """The column, whose values are overwritten, with ``codes`` as missing values."""
-    found = np.isin(column.values, with_roundings(codes))
+    missing = np.isin(column.values, with_roundings(codes))
     column = replace(column, type=replace(column.type, missing=tuple(codes)))
-    if not found.any():
+    if not missing.any():
         return column, []
-    put(column.values, np.where(found, np.nan, column.values))
-    name, cells = column.type.name, count_cells(int(found.sum()), "cell")
+    put(column.values, np.where(missing, np.nan, column.values))
+    name, cells = column.type.name, count_cells(int(missing.sum()), "cell")
     message = f"Column {name!r} of {source}: {cells} of {_listed(codes)} counted as missing."
     return column, [Finding("input", "note", name, message, advice)]
 
@@ -85,9 +85,9 @@ def replace_codes(
     of another column too.
     """
     suspects = {
-        name: found
+        name: candidates
         for name, column in columns.items()
-        if column.type.kind == "number" and (found := _suspects(column.values))
+        if column.type.kind == "number" and (candidates := _suspects(column.values))
     }
     of_inputs = {code for name in suspects.keys() - essential for code in suspects[name]}
     result, notes = dict(columns), list[Finding]()
@@ -128,7 +128,7 @@ def _suspects(values: np.ndarray) -> dict[float, bool]:
         high -= 1
     if len(rest := distinct[low:high]) < 2:
         return {}
-    span, found = rest[-1] - rest[0], {}
+    span, codes = rest[-1] - rest[0], {}
     for place in (*range(low), *range(high, len(distinct))):
         code, count = float(distinct[place]), counts[place]
         nines = bool(_NINES.fullmatch(f"{code:.10g}"))
@@ -139,5 +139,5 @@ def _suspects(values: np.ndarray) -> dict[float, bool]:
             apart &= nines or len(rest) >= _MIN_MEASUREMENTS
             sure = nines and code <= -99
         if apart and (count >= _MIN_REPEATS or (sure and code < 0)):
-            found[code] = bool(sure and 2 * count < counts.sum())
-    return found
+            codes[code] = bool(sure and 2 * count < counts.sum())
+    return codes

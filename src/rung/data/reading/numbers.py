@@ -154,11 +154,11 @@ def _from_text(text: pa.Array) -> Numbers:
     tags = np.zeros(len(text), np.uint8)
     try:
         _pointed(text[:32].filter(filled[:32])).cast(pa.float64())  # Failing at length is slow.
-        bare, found = filled, _bare(text if filled.all() else text.filter(filled))
+        bare, parsed = filled, _bare(text if filled.all() else text.filter(filled))
     except pa.ArrowInvalid:
         bare = as_numpy(pc.match_substring_regex(text, BARE))
-        found = _bare(text.filter(bare))
-    values[bare], tags[bare] = found.values, found.tags
+        parsed = _bare(text.filter(bare))
+    values[bare], tags[bare] = parsed.values, parsed.tags
     rest = filled & ~bare
     if not rest.any():
         return Numbers(values, tags)
@@ -171,8 +171,8 @@ def _from_text(text: pa.Array) -> Numbers:
 def _pointed(text: pa.Array) -> pa.Array:
     """The cells with points for commas, or the same array if it has none."""
     letters = text.buffers()[2]
-    found = letters is not None and (np.frombuffer(letters, np.uint8) == ord(",")).any()
-    return pc.replace_substring(text, ",", ".") if found else text
+    has_comma = letters is not None and (np.frombuffer(letters, np.uint8) == ord(",")).any()
+    return pc.replace_substring(text, ",", ".") if has_comma else text
 
 
 def _bare(written: pa.Array) -> Numbers:

@@ -75,25 +75,25 @@ class Earlier:
         self.rows += part.rows
         source = f"{request.sheet.source} (data rows {first + 1:,} to {self.rows:,})"
         places, drafts = np.arange(first, self.rows), request.stored_drafts(part.contents())
-        shown = {name: one.value for name, one in self.choices.items() if one.shown}
-        typist = TypeInference(request.sheet, request.reading, drafts, places, source, shown)
-        columns = {draft.type.name: typist.column(draft) for draft in drafts}
-        notes = [n for pair in typist.choices.items() for n in self._agreed(*pair, source)]
+        shown = {name: choice.value for name, choice in self.choices.items() if choice.shown}
+        inference = TypeInference(request.sheet, request.reading, drafts, places, source, shown)
+        columns = {draft.type.name: inference.column(draft) for draft in drafts}
+        notes = [n for pair in inference.choices.items() for n in self._agreed(*pair, source)]
         for draft in drafts:
             if isinstance(draft.content, Numbers):
                 self._add(draft.type.name, draft.content, source)
         cells, header = request.cells(part, places), tuple(request.sheet.names)
-        return Table(source, part.rows, columns, cells, (*typist.notes, *notes), header, places)
+        return Table(source, part.rows, columns, cells, (*inference.notes, *notes), header, places)
 
     def with_sums(self, numbers: dict[int, Numbers]) -> dict[int, Numbers]:
         """The last part's columns, with the sum of all earlier parts as two more rows."""
         types, plain = self.request.types, np.full(2, NumberFormat.PLAIN, np.uint8)
         return {
             at: Numbers(
-                np.append(own.values, [self.sums.get(types[at].name, 0.0), 0.0]),
-                np.append(own.tags, plain),
+                np.append(column.values, [self.sums.get(types[at].name, 0.0), 0.0]),
+                np.append(column.tags, plain),
             )
-            for at, own in numbers.items()
+            for at, column in numbers.items()
         }
 
     def _add(self, name: str, finished: Numbers, source: str) -> None:

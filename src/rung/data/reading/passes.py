@@ -162,12 +162,12 @@ class Pass:
 
     def numbers(self) -> dict[int, Numbers]:
         """The columns that hold any, so far."""
-        found = {}
+        columns = {}
         for at, gatherer in self.typed.items():
             if isinstance(gatherer, NumberGatherer) and (numbers := gatherer.result()).parsed:
-                found[at] = numbers
+                columns[at] = numbers
             release()
-        return found
+        return columns
 
     def contents(self) -> dict[int, Numbers | Levels]:
         contents = {}

@@ -139,12 +139,12 @@ class Request:
             drafts = _infer(gathered, {p: c for p, c in contents.items() if p not in empty})
         del contents
 
-        typist = TypeInference(sheet, self.reading, drafts, gathered.places)
+        inference = TypeInference(sheet, self.reading, drafts, gathered.places)
         columns = {}
         while drafts:  # Each draft's memory is freed as soon as its column is made.
-            column = typist.column(drafts.pop(0))
+            column = inference.column(drafts.pop(0))
             columns[column.type.name] = column
-        notes = [*_sampled(gathered), *_blanked(gathered), *self.remarks(), *typist.notes]
+        notes = [*_sampled(gathered), *_blanked(gathered), *self.remarks(), *inference.notes]
         if not later:
             notes += _rare_keys(sheet, self.wanted)
         if not later and self.reading.na_values == "auto":
@@ -204,9 +204,9 @@ def _infer(first: Pass, contents: Contents) -> list[Draft]:
         if isinstance(content, Numbers):
             if not kinds.holds_numbers(content):
                 mistaken[position] = "category"
-        elif kinds.might_hold_numbers(content) and kinds.holds_numbers(found := content.numbers()):
+        elif kinds.might_hold_numbers(content) and kinds.holds_numbers(parsed := content.numbers()):
             contents[position] = replace(
-                found, values=store.held(found.values), tags=store.held(found.tags)
+                parsed, values=store.held(parsed.values), tags=store.held(parsed.tags)
             )
     if mistaken:
         second = Pass(first.body, mistaken, selection=first.selection, na_values=first.na_values)
@@ -243,15 +243,15 @@ def _position(name: str, sheet: Sheet) -> int:
 def _present(names: Sequence[str], sheet: Sheet) -> dict[str, int]:
     """The positions of those of ``names`` that the sheet has."""
     exact = {name: position for position, name in enumerate(sheet.names)}
-    found = {name: exact[name] for name in names if name in exact}
-    if len(found) < len(names):
+    positions = {name: exact[name] for name in names if name in exact}
+    if len(positions) < len(names):
         spare: dict[str, list[int]] = {}
-        for name in exact.keys() - found.keys():
+        for name in exact.keys() - positions.keys():
             spare.setdefault(level_key(name), []).append(exact[name])
         for name in names:
-            if name not in found and len(spare.get(level_key(name), ())) == 1:
-                found[name] = spare.pop(level_key(name))[0]
-    return found
+            if name not in positions and len(spare.get(level_key(name), ())) == 1:
+                positions[name] = spare.pop(level_key(name))[0]
+    return positions
 
 
 def _wanted(
@@ -268,11 +268,13 @@ def _wanted(
 def _stored_types(
     stored: Sequence[ColumnType], optional: Sequence[str], sheet: Sheet
 ) -> dict[int, ColumnType]:
-    found = _present([column.name for column in stored], sheet)
+    positions = _present([column.name for column in stored], sheet)
     excused = set(map(level_key, optional))
-    missing = [c.name for c in stored if c.name not in found and level_key(c.name) not in excused]
+    missing = [
+        c.name for c in stored if c.name not in positions and level_key(c.name) not in excused
+    ]
     if missing:
-        taken = set(found.values())
+        taken = set(positions.values())
         spare = [name for at, name in enumerate(sheet.names) if at not in taken]
         others = f" Its other columns are {listing(spare, most=10)}." if spare else ""
         raise RungError(
@@ -280,7 +282,7 @@ def _stored_types(
             "trained "
             f"with: {listing(missing, most=10)}.{others}"
         )
-    return {found[column.name]: column for column in stored if column.name in found}
+    return {positions[column.name]: column for column in stored if column.name in positions}
 
 
 def _empty_margins(

@@ -32,11 +32,15 @@ def batches(
         return
     bands = [fields[at : at + COLUMNS_AT_ONCE] for at in range(0, len(fields), COLUMNS_AT_ONCE)]
     for group in groups:
-        own = cache.fresh()
-        stored = [[own.held(_packed(one)) for one in decoded(band, [group])] for band in bands]
-        for pieces in _side_by_side([map(_unpacked, each) for each in stored]):
+        store = cache.fresh()
+        stored = [
+            [store.held(_packed(batch)) for batch in decoded(band, [group])] for band in bands
+        ]
+        for pieces in _side_by_side([map(_unpacked, packed) for packed in stored]):
             yield [
-                one.column(name) for one, band in zip(pieces, bands, strict=True) for name in band
+                piece.column(name)
+                for piece, band in zip(pieces, bands, strict=True)
+                for name in band
             ]
         del stored
 

@@ -192,7 +192,7 @@ def _is_too_deep(record: Mapping[Any, Any]) -> bool:
     level: list[Any] = [dict(record)]
     for _ in range(MAX_DEPTH):
         inner = (value.values() if type(value) is dict else value for value in level)
-        if not (level := [value for each in inner for value in each if type(value) in _NESTED]):
+        if not (level := [value for items in inner for value in items if type(value) in _NESTED]):
             return False
     return True
 
@@ -257,7 +257,7 @@ class ParquetSheet(Sheet):
     def extent(self) -> Extent:
         with self._open() as file:
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-            return Extent(file.metadata.num_rows, sum(one.total_byte_size for one in groups))
+            return Extent(file.metadata.num_rows, sum(group.total_byte_size for group in groups))
 
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         fields = [self.fields[position] for position in wanted]

@@ -88,9 +88,9 @@ def _compact_sheet(xml: bytes, most: int, path: Path) -> bytes | None:
     """Without long runs of empty rows and columns, if it spans over ``most`` cells or has many
     empty columns."""
     letters, digits = set(), set()
-    for found in _REFERENCE.finditer(xml):
-        letters.add(found[2])
-        digits.add(found[3])
+    for match in _REFERENCE.finditer(xml):
+        letters.add(match[2])
+        digits.add(match[3])
     columns, rows = {*map(_column_number, letters)} - {0}, {*map(int, digits)}
     width, height = max(columns, default=0), max(rows, default=0)
     if width <= len(columns) + _FEW_COLUMNS and width * height <= most:
@@ -102,9 +102,9 @@ def _compact_sheet(xml: bytes, most: int, path: Path) -> bytes | None:
         )
     new_columns, new_rows = {0: 0} | _closer(columns), _closer(rows)
 
-    def moved(found: re.Match[bytes]) -> bytes:
-        column = _column_letters(new_columns[_column_number(found[2])])
-        return b'%s%s%d"' % (found[1], column, new_rows[int(found[3])])
+    def moved(match: re.Match[bytes]) -> bytes:
+        column = _column_letters(new_columns[_column_number(match[2])])
+        return b'%s%s%d"' % (match[1], column, new_rows[int(match[3])])
 
     return _REFERENCE.sub(moved, xml)
 

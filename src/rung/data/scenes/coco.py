@@ -42,7 +42,7 @@ Documents = dict[str, dict[str, Any]]
 def coco_documents(layout: FolderLayout, names: Sequence[str] | None = None) -> Documents:
     """Those of the JSON files that are COCO's. One that was asked for by name must be, and only
     so are rung's own predictions taken for labels."""
-    found = {}
+    documents = {}
     files = layout.ending(".json") if names is None else names
     for name in files if len(files) <= MAX_FILES else ():
         file = layout.everything[name]
@@ -56,40 +56,46 @@ def coco_documents(layout: FolderLayout, names: Sequence[str] | None = None) -> 
         keys = ("images", "annotations", "categories")
         if isinstance(document, dict) and all(isinstance(document.get(k), list) for k in keys):
             if names is not None or document.get("info") != SIGNED:
-                found[name] = document
+                documents[name] = document
         elif names is not None:
             raise RungError(f"{file} is not COCO JSON, which has lists of {listing(keys)}.")
-    return found
+    return documents
 
 
 def has_points(document: dict[str, Any]) -> bool:
-    return any(isinstance(one, dict) and one.get("keypoints") for one in document["annotations"])
+    return any(isinstance(item, dict) and item.get("keypoints") for item in document["annotations"])
 
 
 def read_coco(layout: FolderLayout, documents: Documents, points: bool) -> Scenes:
-    fitting = {name: one for name, one in documents.items() if has_points(one) == points}
+    fitting = {
+        name: content for name, content in documents.items() if has_points(content) == points
+    }
     entries, notes = list[Entry](), list[Finding]()
     names: dict[str, int] = {}
     homes: dict[str, str] = {}
     for name, document in (fitting or documents).items():
         file = layout.everything[name]
         try:
-            own, own_names, own_notes = _read(layout, name, document, points)
+            added, added_names, added_notes = _read(layout, name, document, points)
         except (KeyError, TypeError, AttributeError) as error:
             fault = (
                 f"lacks the key {error}" if isinstance(error, KeyError) else "has the wrong type"
             )
             raise RungError(f"An entry in {file} {fault}, so it is not COCO JSON.") from error
-        if again := next((one.id for one in own if homes.setdefault(one.id, name) != name), None):
+        if again := next(
+            (entry.id for entry in added if homes.setdefault(entry.id, name) != name), None
+        ):
             raise RungError(
                 f"{homes[again]} and {name} in {layout.source} both annotate {again}. Give the "
                 "file to read, and others with --dev or --test."
             )
-        if points and names and list(names) != list(own_names):
+        if points and names and list(names) != list(added_names):
             raise RungError(f"The JSON files of {layout.source} name different keypoints.")
-        entries, notes, names = entries + own, notes + own_notes, own_names | names
+        entries, notes, names = entries + added, notes + added_notes, added_names | names
     order = sorted(names, key=names.__getitem__)
-    keys = [one["id"] for document in (fitting or documents).values() for one in document["images"]]
+    keys = [
+        image["id"] for document in (fitting or documents).values() for image in document["images"]
+    ]
     table = Table(layout.source, len(entries), {}, {IMAGE_ID: pd.Series(keys)})
     return scenes_of(layout.source, entries, notes, order, (names[name] for name in order), table)
 
@@ -98,32 +104,32 @@ def _read(
     layout: FolderLayout, name: str, document: dict[str, Any], points: bool
 ) -> tuple[list[Entry], dict[str, int], list[Finding]]:
     place, images = str(layout.everything[name]), document["images"]
-    labels = {format_cell(one["id"]): format_cell(one["name"]) for one in document["categories"]}
+    labels = {format_cell(item["id"]): format_cell(item["name"]) for item in document["categories"]}
     by_image: dict[str, list[Any]] = defaultdict(list)
-    for one in document["annotations"]:
-        by_image[format_cell(one["image_id"])].append(one)
-    keys = [format_cell(one["id"]) for one in images]
+    for item in document["annotations"]:
+        by_image[format_cell(item["image_id"])].append(item)
+    keys = [format_cell(image["id"]) for image in images]
     if len(set(keys)) < len(keys):
         raise RungError(f"{place} gives one id to several images, so their marks are mixed up.")
     part = part_named(posixpath.basename(name))
     part = part_of(name) if part is None else part
-    cells = [str(one["file_name"]) for one in images]
+    cells = [str(image["file_name"]) for image in images]
     entries, crowded = [], []
     for key, image, cell, file in zip(
         keys, images, cells, _located(layout, name, cells, part), strict=True
     ):
         size = stated_size(image.get("width"), image.get("height"))
         if points:
-            objects = [found for one in by_image[key] if any(found := _points(one, place))]
+            objects = [pose for item in by_image[key] if any(pose := _points(item, place))]
             crowded += [cell] * (len(objects) > 1)
-            marks = Annotations(points=max(objects, key=_extent, default=()), stated=size)
+            annotations = Annotations(points=max(objects, key=_extent, default=()), stated=size)
         else:
-            marks = Annotations(
-                tuple(_box(one, labels, place) for one in by_image[key]), stated=size
+            annotations = Annotations(
+                tuple(_box(item, labels, place) for item in by_image[key]), stated=size
             )
         picture = file or Absent(f"{cell}, which {place} lists, does not exist.")
-        own = part if part is not None else part_of(cell)
-        entries.append(Entry(printable(file or cell), picture, own or TRAIN, marks))
+        image_part = part if part is not None else part_of(cell)
+        entries.append(Entry(printable(file or cell), picture, image_part or TRAIN, annotations))
     lost = [key for key in by_image.keys() - set(keys) for _ in by_image[key]]
     notes = count_note(place, sorted(lost), "annotations are for ids that no image has", "warning")
     advice = "To learn from them all, crop each object into an image of its own."
@@ -131,7 +137,7 @@ def _read(
     notes += count_note(place, crowded, what, "warning", advice)
     if points:
         named = next(
-            (one["keypoints"] for one in document["categories"] if one.get("keypoints")), ()
+            (item["keypoints"] for item in document["categories"] if item.get("keypoints")), ()
         )
         return entries, {str(point): number for number, point in enumerate(named)}, notes
     ids = {
@@ -150,7 +156,7 @@ def _located(
     }
     homes = [folder, *sorted(of_part)[:MAX_FILES], posixpath.join(folder, "images")]
     tries = ([layout.tree.find(posixpath.join(home, cell)) for cell in cells] for home in homes)
-    files = max(tries, key=lambda found: sum(map(bool, found)))
+    files = max(tries, key=lambda located: sum(map(bool, located)))
     if not any(files):
         files = Home(IMAGES, layout.tree, "", posixpath.basename(name)).locate(cells)
     if cells and not any(files):

@@ -30,8 +30,10 @@ def named(header: Iterable[str], pattern: str, prefix: str = "") -> str | None:
     """The first column whose letters and digits match, by the first alternative that any does."""
     names = list(header)
     for choice in re.split(r"\|(?![^(]*\))", pattern):
-        if found := [name for name in names if re.fullmatch(f"{prefix}(?:{choice})", _bare(name))]:
-            return found[0]
+        if matches := [
+            name for name in names if re.fullmatch(f"{prefix}(?:{choice})", _bare(name))
+        ]:
+            return matches[0]
     return None
 
 
@@ -39,9 +41,11 @@ def box_columns(header: Sequence[str]) -> tuple[Form, list[str]] | None:
     if named(header, "x0|x3") and named(header, "y0|y3"):  # These are points.
         return None
     for form, patterns in _BOXES:
-        found = [named(header, one, "b?box") or named(header, one) for one in patterns]
-        if all(found):
-            return form, [name for name in found if name]
+        columns = [
+            named(header, pattern, "b?box") or named(header, pattern) for pattern in patterns
+        ]
+        if all(columns):
+            return form, [name for name in columns if name]
     return None
 
 
@@ -52,8 +56,8 @@ def point_columns(header: Sequence[str]) -> dict[str, tuple[str, str]]:
         if match := _AXIS.fullmatch(column.strip()):
             axis, name = (match[1] or match[3] or match[6]), (match[2] or match[4] or match[5])
             axes.setdefault((name or "point").strip(" _.-"), {})[axis.lower()] = column
-    if found := {name: (one["x"], one["y"]) for name, one in axes.items() if len(one) == 2}:
-        return found
+    if pairs := {name: (pair["x"], pair["y"]) for name, pair in axes.items() if len(pair) == 2}:
+        return pairs
     counted = [column for column in header if column.strip().isdecimal()]
     first = int(counted[0]) if counted else 0
     if len(counted) < 4 or [*map(int, counted)] != [*range(first, first + len(counted) // 2 * 2)]:

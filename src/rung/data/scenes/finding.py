@@ -104,7 +104,9 @@ class _Source:
 
 def _voc_root(path: Path) -> Path | None:
     """Of a list such as ``ImageSets/Main/test.txt``."""
-    homes = (one for one in path.absolute().parents[:2] if one.name.casefold() == "imagesets")
+    homes = (
+        folder for folder in path.absolute().parents[:2] if folder.name.casefold() == "imagesets"
+    )
     return next((home.parent for home in homes if path.suffix.lower() == ".txt"), None)
 
 
@@ -122,9 +124,9 @@ def _table_kind(rows: list[list[str]], settings: Settings) -> str | None:
         # One pair, such as size_x and size_y, may well describe an image that has a class.
         if points and (settings.task or not (settings.target or (classed and len(points) == 1))):
             return "points"
-        marks = any(re.search(MARK_WORDS, cell.casefold()) for cell in header)
+        names_mask = any(re.search(MARK_WORDS, cell.casefold()) for cell in header)
         pairs = [sum(is_image_name(cell.strip()) for cell in row) == 2 for row in rows]
-        if marks and 3 * sum(pairs) >= len(rows):
+        if names_mask and 3 * sum(pairs) >= len(rows):
             return "masks"
     return None
 
@@ -146,15 +148,15 @@ def kind_of(source: Any, settings: Settings) -> str | None:
     layout = FolderLayout.of(path, settings)
     if not layout.images:
         return None
-    found = _Source(layout, None)
+    origin = _Source(layout, None)
     if settings.ignore and holds_masks(layout):
         return "masks"
-    if documents := found.documents():
+    if documents := origin.documents():
         return "points" if all(map(coco.has_points, documents.values())) else "boxes"
     if holds_voc(layout) or holds_yolo(layout):
         return "boxes"
     for kind in ("boxes", "points", "masks"):
-        if found.tables(kind, settings):
+        if origin.tables(kind, settings):
             return kind
     if holds_masks(layout):
         return "masks"
@@ -206,24 +208,26 @@ def read_boxes(
 
 
 def _boxes(source: Any, settings: Settings, known: Sequence[str]) -> Scenes:
-    found = _Source.of(source, settings)
-    if found.layout and found.is_yaml:
-        return read_yolo(found.layout, known, found.chosen)
-    if found.layout and (documents := found.documents()):
-        scenes = coco.read_coco(found.layout, documents, points=False)
-        if found.chosen or not (holds_voc(found.layout) or holds_yolo(found.layout)):
+    origin = _Source.of(source, settings)
+    if origin.layout and origin.is_yaml:
+        return read_yolo(origin.layout, known, origin.chosen)
+    if origin.layout and (documents := origin.documents()):
+        scenes = coco.read_coco(origin.layout, documents, points=False)
+        if origin.chosen or not (holds_voc(origin.layout) or holds_yolo(origin.layout)):
             return scenes
         message = f"{source} also has a label file for each image. rung reads {listing(documents)}."
         advice = "Move it away to read the others."
         return scenes.noting([Finding("input", "warning", str(source), message, advice)])
-    layouts = (found.layout, found.layout.widened()) if found.layout and not found.chosen else ()
+    layouts = (
+        (origin.layout, origin.layout.widened()) if origin.layout and not origin.chosen else ()
+    )
     for layout in layouts:
         if holds_voc(layout):
             return read_voc(layout)
         if holds_yolo(layout):
             return read_yolo(layout, known)
-    if names := found.tables("boxes", settings):
-        return tables.read_tables("boxes", found.layout, names, settings)
+    if names := origin.tables("boxes", settings):
+        return tables.read_tables("boxes", origin.layout, names, settings)
     for layout in layouts:
         if holds_backgrounds(layout):
             return read_yolo(layout, known)
@@ -232,21 +236,23 @@ def _boxes(source: Any, settings: Settings, known: Sequence[str]) -> Scenes:
 
 def read_points(source: Any, settings: Settings) -> Scenes | None:
     """``None`` if the source has no points, though it may have boxes."""
-    found = _Source.of(source, settings)
-    if found.layout and (documents := found.documents()):
+    origin = _Source.of(source, settings)
+    if origin.layout and (documents := origin.documents()):
         if not any(map(coco.has_points, documents.values())):
             return None
-        return coco.read_coco(found.layout, documents, points=True)
-    if (found.chosen or found.layout is None) and kind_of(source, settings) == "boxes":
+        return coco.read_coco(origin.layout, documents, points=True)
+    if (origin.chosen or origin.layout is None) and kind_of(source, settings) == "boxes":
         return None
-    names = found.tables("points", settings)
-    return tables.read_tables("points", found.layout, names, settings) if names else None
+    names = origin.tables("points", settings)
+    return tables.read_tables("points", origin.layout, names, settings) if names else None
 
 
 def read_masks(source: Any, settings: Settings) -> Scenes:
-    found = _Source.of(source, settings)
-    if names := found.tables("masks", settings):
-        return tables.read_tables("masks", found.layout, names, settings)
-    if found.layout is None or found.chosen:
+    origin = _Source.of(source, settings)
+    if names := origin.tables("masks", settings):
+        return tables.read_tables("masks", origin.layout, names, settings)
+    if origin.layout is None or origin.chosen:
         raise RungError(f"rung reads masks from image files, and {source} names none.")
-    return read_mask_folders(found.layout if holds_masks(found.layout) else found.layout.widened())
+    return read_mask_folders(
+        origin.layout if holds_masks(origin.layout) else origin.layout.widened()
+    )

@@ -40,7 +40,9 @@ def stem_of(name: str) -> str:
 def part_of(name: str) -> int | None:
     """The split that the innermost of a path's folders speaks of, as in ``valannot/1.png``."""
     folders = re.sub(rf"(?i){MARK_WORDS}|images?", " ", posixpath.dirname(name)).split("/")
-    return next((part for one in reversed(folders) if (part := part_named(one)) is not None), None)
+    return next(
+        (part for step in reversed(folders) if (part := part_named(step)) is not None), None
+    )
 
 
 def kin_of(name: str) -> str:
@@ -68,15 +70,19 @@ class FolderLayout:
         ``labels`` beside ``images``, ``testannot`` beside ``test``, or ``labels/val``."""
         if not isinstance(self.tree, Folder):
             return self
-        own, beside = self.tree.path.absolute(), dict[str, File]()
-        kin = _FILLERS.sub("", own.name.casefold())
-        homes = [one for one in _marked(own.parent) if _FILLERS.sub("", one.name.casefold()) == kin]
-        above = _FILLERS.sub("", own.parent.name.casefold())
-        uncles = _marked(own.parent.parent)
-        homes += [
-            one / own.name for one in uncles if _FILLERS.sub("", one.name.casefold()) == above
+        path, beside = self.tree.path.absolute(), dict[str, File]()
+        kin = _FILLERS.sub("", path.name.casefold())
+        homes = [
+            home for home in _marked(path.parent) if _FILLERS.sub("", home.name.casefold()) == kin
         ]
-        for home in (one for one in homes if one.is_dir() and one != own):
+        above = _FILLERS.sub("", path.parent.name.casefold())
+        uncles = _marked(path.parent.parent)
+        homes += [
+            uncle / path.name
+            for uncle in uncles
+            if _FILLERS.sub("", uncle.name.casefold()) == above
+        ]
+        for home in (folder for folder in homes if folder.is_dir() and folder != path):
             beside |= {f"labels/{name}": file for name, file in Folder(home).walk()}
         return replace(self, beside=beside)
 
@@ -130,7 +136,7 @@ class FolderLayout:
             by_kin[stem, kin_of(name)].append(name)
         for name in images:
             namesakes[key(name)].append(name)
-        found = {}
+        partners = {}
         for stem, alike in namesakes.items():
             for image in alike:
                 near = by_kin[stem, kin_of(image)]
@@ -142,8 +148,8 @@ class FolderLayout:
                         "Keep one of them."
                     )
                 if near:
-                    found[image] = near[0]
-        return found
+                    partners[image] = near[0]
+        return partners
 
     def parts(self, images: Sequence[str], lists: str) -> tuple[dict[str, int], list[Finding]]:
         """The split of each image, by Pascal VOC's ``ImageSets/<lists>`` or else by its folder."""
@@ -156,14 +162,14 @@ class FolderLayout:
         return parts, [Finding("input", "warning", self.source, message)] * (left > 0)
 
     def _listed(self, lists: str) -> dict[str, int]:
-        found: dict[str, list[str]] = defaultdict(list)
+        stems: dict[str, list[str]] = defaultdict(list)
         pattern = re.compile(rf"(?i)(?:^|/)imagesets/(?:{lists}/)?(\w+)\.txt$")
         for name in self.ending(".txt"):
             if match := pattern.search(name):
-                found[match[1].casefold()] += listed_stems(self.everything[name], self.reading)
+                stems[match[1].casefold()] += listed_stems(self.everything[name], self.reading)
         # Later lists win: trainval repeats train and val.
         order = ("default", "trainval", "train", "val", "valid", "test")
-        return {stem: part_named(one) or TRAIN for one in order for stem in found[one]}
+        return {stem: part_named(key) or TRAIN for key in order for stem in stems[key]}
 
 
 def listed_stems(file: File, reading: Reading) -> list[str]:
@@ -173,6 +179,6 @@ def listed_stems(file: File, reading: Reading) -> list[str]:
 
 def _marked(folder: Path) -> list[Path]:
     try:
-        return [one for one in folder.iterdir() if re.search(MARK_WORDS, one.name.casefold())]
+        return [path for path in folder.iterdir() if re.search(MARK_WORDS, path.name.casefold())]
     except OSError:
         return []

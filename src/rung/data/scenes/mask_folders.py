@@ -34,10 +34,12 @@ def _paired(
     if not files:
         return [], [], {}
     shared = len(posixpath.commonpath([posixpath.dirname(name) for name in files]))
-    marked = {n for n in files if re.search(MARK_WORDS, posixpath.dirname(n)[shared:].casefold())}
-    marked = marked or {name for name in files if _SUFFIX.search(stem_of(name))}
-    photos = [name for name in layout.images if name not in marked and not _is_instances(name)]
-    masks = [name for name in files if name in marked]
+    annotating = {
+        n for n in files if re.search(MARK_WORDS, posixpath.dirname(n)[shared:].casefold())
+    }
+    annotating = annotating or {name for name in files if _SUFFIX.search(stem_of(name))}
+    photos = [name for name in layout.images if name not in annotating and not _is_instances(name)]
+    masks = [name for name in files if name in annotating]
     return photos, masks, layout.partners(photos, masks, _key, sure)
 
 
@@ -45,8 +47,8 @@ def holds_masks(layout: FolderLayout) -> bool:
     """Class folders called ``mask`` and ``none`` hold photos, where few pixels equal the next.
     ``images`` and ``masks`` are no classes, however rough the masks are."""
     _, masks, paired = _paired(layout)
-    own = [name for name in masks if name not in layout.beside]
-    if not paired or 2 * len(paired) < len(own):
+    inside = [name for name in masks if name not in layout.beside]
+    if not paired or 2 * len(paired) < len(inside):
         return False
     flat = []
     for name in list(paired.values())[:_LOOKED_AT]:

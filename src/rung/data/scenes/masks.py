@@ -91,9 +91,9 @@ def count_mask_values(values: np.ndarray) -> Counter[int]:
     """Counted by runs, which are far fewer than pixels."""
     flat = values.ravel()
     starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
-    found, places = np.unique(flat[starts], return_inverse=True)
+    distinct, places = np.unique(flat[starts], return_inverse=True)
     counts = np.bincount(places, np.diff(starts, append=len(flat))).astype(int)
-    return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
 def unify_palettes(
@@ -105,19 +105,19 @@ def unify_palettes(
     have colours and no palette.
     """
     both = list(zip(counts, palettes, strict=True))
-    used = {(index, own.get(index, 0)) for count, own in both if own for index in count}
+    used = {(index, palette.get(index, 0)) for count, palette in both if palette for index in count}
     coloured = any(max(count, default=0) >= COLOUR for count in counts)
     if not used or (len(dict(used)) == len(used) and not coloured):
         return list(counts), dict(sorted(used)), False
     by_colour = [Counter[int]() for _ in both]
-    for total, (count, own) in zip(by_colour, both, strict=True):
+    for total, (count, palette) in zip(by_colour, both, strict=True):
         for value, pixels in count.items():
-            total[own.get(value, value)] += pixels
+            total[palette.get(value, value)] += pixels
     return by_colour, {}, True
 
 
 def check_binary(counts: Sequence[Counter[int]], source: str) -> None:
-    kinds = {frozenset(one.keys() - {0}) for one in counts} - {frozenset()}
+    kinds = {frozenset(count.keys() - {0}) for count in counts} - {frozenset()}
     if kinds == {frozenset({1}), frozenset({VOID})}:
         raise RungError(
             f"Some masks of {source} hold 0 and 1, and the others 0 and 255. Save them all in one "
@@ -126,8 +126,8 @@ def check_binary(counts: Sequence[Counter[int]], source: str) -> None:
 
 
 def _looked_up(values: np.ndarray, table: dict[int, int]) -> np.ndarray:
-    found = np.array(sorted(count_mask_values(values)))
-    return np.array([table.get(one, one) for one in found.tolist()])[np.searchsorted(found, values)]
+    keys = np.array(sorted(count_mask_values(values)))
+    return np.array([table.get(key, key) for key in keys.tolist()])[np.searchsorted(keys, values)]
 
 
 @dataclass(frozen=True)
@@ -219,5 +219,5 @@ class Legend:
         mask = Image.fromarray(np.array(self.values, depth)[classes])
         if self.palette:
             bits = ((v if v >= COLOUR else v * _GREYS) % COLOUR for v in self.palette)
-            mask.putpalette(b"".join(one.to_bytes(3) for one in bits))
+            mask.putpalette(b"".join(rgb.to_bytes(3) for rgb in bits))
         return mask

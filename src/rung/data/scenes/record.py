@@ -75,14 +75,14 @@ def scenes_of(
 ) -> Scenes:
     if not entries:
         raise RungError(f"{source} holds no annotated images.")
-    found = listed(
+    images = listed(
         table or Table(source, len(entries), {}),
-        [one.picture for one in entries],
-        [one.id for one in entries],
-        [one.part for one in entries],
+        [entry.picture for entry in entries],
+        [entry.id for entry in entries],
+        [entry.part for entry in entries],
         notes,
     )
-    return Scenes(found, tuple(one.marks for one in entries), tuple(names), tuple(ids))
+    return Scenes(images, tuple(entry.marks for entry in entries), tuple(names), tuple(ids))
 
 
 def count_note(
@@ -97,12 +97,12 @@ def numbers(values: Iterable[Any], place: str) -> tuple[float, ...]:
     """Tools write a decimal comma where the system's language has one."""
     values = list(values)
     try:
-        found = tuple(float(v.replace(",", ".") if isinstance(v, str) else v) for v in values)
+        parsed = tuple(float(v.replace(",", ".") if isinstance(v, str) else v) for v in values)
     except (TypeError, ValueError):
-        found = (math.nan,)
-    if not all(map(math.isfinite, found)):
+        parsed = (math.nan,)
+    if not all(map(math.isfinite, parsed)):
         raise RungError(f"{place} should hold numbers, and holds {listing(values, most=6)}.")
-    return found
+    return parsed
 
 
 def stated_size(width: Any, height: Any) -> tuple[float, float] | None:

@@ -31,15 +31,15 @@ def one_spelling(scenes: Scenes, known: Sequence[str]) -> Scenes:
                 changes[label] = usual
     if not changes:
         return scenes
-    marks = tuple(
+    respelled = tuple(
         replace(
-            one, boxes=tuple(replace(b, label=changes.get(b.label, b.label)) for b in one.boxes)
+            image, boxes=tuple(replace(b, label=changes.get(b.label, b.label)) for b in image.boxes)
         )
-        for one in scenes.marks
+        for image in scenes.marks
     )
     source = scenes.listing.table.source
     message = (
         f"In {source}, {sum(map(counts.__getitem__, changes)):,} labels spelled "
         f"{listing(changes)} were read as {listing(changes.values())}."
     )
-    return replace(scenes, marks=marks).noting([Finding("input", "note", source, message)])
+    return replace(scenes, marks=respelled).noting([Finding("input", "note", source, message)])

@@ -47,17 +47,17 @@ def read_tables(
     names: tuple[str, ...] = ()
     for table in tables:
         sheet = _Sheet(layout, table, settings)
-        rows, marks, own = read(sheet)
-        if names and own != names:
+        rows, annotations, points = read(sheet)
+        if names and points != names:
             raise RungError(f"The tables {listing(tables)} have different columns of points.")
-        found, names = sheet.found, own
-        for row, one in zip(rows, marks, strict=True):
-            picture = found.items[row]
-            name = printable(picture) if hasattr(picture, "open") else str(found.ids[row])
-            entries.append(Entry(name, picture, int(found.part[row]) or sheet.part, one))
+        images, names = sheet.found, points
+        for row, annotation in zip(rows, annotations, strict=True):
+            picture = images.items[row]
+            name = printable(picture) if hasattr(picture, "open") else str(images.ids[row])
+            entries.append(Entry(name, picture, int(images.part[row]) or sheet.part, annotation))
         sides.append(pd.DataFrame({n: cells.iloc[rows] for n, cells in sheet.sides().items()}))
-        notes += [*found.notes, *sheet.notes]
-    if len({one.id for one in entries}) < len(entries) and tables[1:]:
+        notes += [*images.notes, *sheet.notes]
+    if len({entry.id for entry in entries}) < len(entries) and tables[1:]:
         raise RungError(f"The tables {listing(tables)} share images. Give the one to read.")
     source = layout.source if layout else "the DataFrame"
     cells = dict(pd.concat(sides, ignore_index=True).items())
@@ -76,8 +76,8 @@ class _Sheet:
             part = part_named(name)
             self.part = (part_of(table) if part is None else part) or TRAIN
             below = (n.removeprefix(folder).lstrip("/").split("/") for n in layout.images)
-            own = (steps[0] for steps in below if steps[1:] and part_named(steps[0]) == part)
-            stem = next(own, "") if part is not None else ""
+            folders = (steps[0] for steps in below if steps[1:] and part_named(steps[0]) == part)
+            stem = next(folders, "") if part is not None else ""
             self.home = Home(IMAGES, layout.tree, folder, stem or name.split(".")[0] or name)
         self.typed = read_cells(self.file, settings, (), ())
         self.header, self.source = list(self.typed.header), self.typed.source
@@ -114,8 +114,10 @@ class _Sheet:
         if not all(names):
             return [None] * len(values)
         sizes = self.numbers(cast(list[str], names))
-        own = np.abs(values[:, 2:4] - values[:, :2] - sizes) <= 1 if values.shape[1] == 4 else False
-        return [None] * len(values) if np.mean(own) > 0.5 else [stated_size(*s) for s in sizes]
+        of_box = (
+            np.abs(values[:, 2:4] - values[:, :2] - sizes) <= 1 if values.shape[1] == 4 else False
+        )
+        return [None] * len(values) if np.mean(of_box) > 0.5 else [stated_size(*s) for s in sizes]
 
 
 _Read = tuple[list[int], list[Annotations], tuple[str, ...]]
@@ -130,9 +132,9 @@ def _boxes(sheet: _Sheet) -> _Read:
     (form, names), label = located, sheet.target(columns.LABELS)
     if label and not sheet.settings.target and _names_files(sheet.typed, label):
         label = None
-    found = sheet.listed([*filter(None, [label]), *names * (form == "packed")])
+    images = sheet.listed([*filter(None, [label]), *names * (form == "packed")])
     if form == "packed":
-        values = _unpacked(found.table.cells[names[0]], sheet.source)
+        values = _unpacked(images.table.cells[names[0]], sheet.source)
         message = f"The column {names[0]!r} is read as COCO's x, y, width and height."
         sheet.notes.append(Finding("input", "note", sheet.source, message))
     else:
@@ -142,21 +144,21 @@ def _boxes(sheet: _Sheet) -> _Read:
     if form != "corners":
         values[:, 2:] += values[:, :2]
     sizes = sheet.sizes(names, values)
-    labels = found.table.cells[label] if label else pd.Series(OBJECT, range(len(found)))
+    labels = images.table.cells[label] if label else pd.Series(OBJECT, range(len(images)))
     rows: dict[str, int] = {}
     boxes: dict[int, list[Box]] = {}
-    for row, (name, corners, cell) in enumerate(zip(found.ids, values, labels, strict=True)):
-        own = boxes.setdefault(rows.setdefault(name, row), [])
+    for row, (name, corners, cell) in enumerate(zip(images.ids, values, labels, strict=True)):
+        image_boxes = boxes.setdefault(rows.setdefault(name, row), [])
         text = "" if pd.isna(cell) else str(cell).strip()
         if np.isnan(corners).all():
             continue
         if np.isnan(corners).any() or not text:
             lacks = "a class" if not text else "a side"
             raise RungError(f"The box in data row {row + 1:,} of {sheet.source} lacks {lacks}.")
-        own.append(Box(re.sub(r"^(\d+)\.0$", r"\1", text), tuple(corners.tolist())))
+        image_boxes.append(Box(re.sub(r"^(\d+)\.0$", r"\1", text), tuple(corners.tolist())))
     return (
         list(boxes),
-        [Annotations(tuple(own), stated=sizes[row]) for row, own in boxes.items()],
+        [Annotations(tuple(objects), stated=sizes[row]) for row, objects in boxes.items()],
         (),
     )
 
@@ -182,9 +184,9 @@ def _points(sheet: _Sheet) -> _Read:
             f"{sheet.source} has no columns of points. Name them as nose_x and nose_y, or as x0 "
             f"and y0. It has {listing(sheet.header, most=12)}."
         )
-    found, names = sheet.listed(()), [name for pair in pairs.values() for name in pair]
-    if len(set(found.ids)) < len(found):
-        again = pd.Series(found.ids)[pd.Series(found.ids).duplicated()]
+    images, names = sheet.listed(()), [name for pair in pairs.values() for name in pair]
+    if len(set(images.ids)) < len(images):
+        again = pd.Series(images.ids)[pd.Series(images.ids).duplicated()]
         raise RungError(
             f"{sheet.source} has several rows for {listing(again, most=3)}. Keypoints are for one "
             "object an image: crop each object into an image of its own."
@@ -197,16 +199,16 @@ def _points(sheet: _Sheet) -> _Read:
     for place, name in enumerate(flags):
         if name:
             hidden[:, place] |= cells[name].astype(str).str.fullmatch(_HIDDEN)
-    marks = [
+    annotations = [
         Annotations(
             points=tuple(
-                None if gone else (x, y) for (x, y), gone in zip(own, unseen, strict=True)
+                None if gone else (x, y) for (x, y), gone in zip(pose, unseen, strict=True)
             ),
             stated=size,
         )
-        for own, unseen, size in zip(points.tolist(), hidden, sizes, strict=True)
+        for pose, unseen, size in zip(points.tolist(), hidden, sizes, strict=True)
     ]
-    return list(range(len(found))), marks, tuple(pairs)
+    return list(range(len(images))), annotations, tuple(pairs)
 
 
 def mask_column(table: Table) -> str | None:
@@ -223,9 +225,11 @@ def _masks(sheet: _Sheet) -> _Read:
             f"{sheet.source} should have a column of images and one of masks. "
             "Name the latter with --target."
         )
-    found = sheet.listed([column], others[0])
-    files = sheet.home.locate(found.table.cells[column].fillna("").astype(str).str.strip().tolist())
-    bare = [name for name, file in zip(found.ids, files, strict=True) if file is None]
+    images = sheet.listed([column], others[0])
+    files = sheet.home.locate(
+        images.table.cells[column].fillna("").astype(str).str.strip().tolist()
+    )
+    bare = [name for name, file in zip(images.ids, files, strict=True) if file is None]
     sheet.notes += count_note(
         sheet.source, bare, "images have no mask, and are left out", "warning"
     )

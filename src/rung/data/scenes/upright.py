@@ -35,32 +35,34 @@ def sideways(picture: Picture, stated: Sequence[float], size: Sequence[float]) -
 
 
 def _moved(
-    points: np.ndarray, marks: Annotations, size: np.ndarray, orientation: int
+    points: np.ndarray, annotations: Annotations, size: np.ndarray, orientation: int
 ) -> np.ndarray:
     """``points`` are [..., 2]."""
     if orientation == 1:
-        return points * size / marks.stated if marks.stated else points
+        return points * size / annotations.stated if annotations.stated else points
     points = points[..., ::-1]
     return np.where([orientation in (6, 7), orientation in (7, 8)], size - points, points)
 
 
 def upright(
-    found: Listing, marks: Sequence[Annotations], sizes: np.ndarray
+    images: Listing, annotations: Sequence[Annotations], sizes: np.ndarray
 ) -> tuple[list[Annotations], list[Finding]]:
     """``sizes`` are those of the decoded images. One that could not be read keeps no marks."""
     events: dict[str, list[str]] = defaultdict(list)
     settled = []
-    for name, picture, one, size in zip(found.ids, found.items, marks, sizes, strict=True):
+    for name, picture, given, size in zip(
+        images.ids, images.items, annotations, sizes, strict=True
+    ):
         if np.isnan(size).any():
             settled.append(Annotations())
             continue
         size, turn = size.astype(float), 1
-        if one.stated not in (None, RELATIVE, tuple(size)) and (one.boxes or one.points):
-            turn = sideways(picture, one.stated or (), size)
+        if given.stated not in (None, RELATIVE, tuple(size)) and (given.boxes or given.points):
+            turn = sideways(picture, given.stated or (), size)
             events["turned" if turn > 1 else "scaled"].append(name)
         boxes: dict[Box, None] = {}
-        for box in one.boxes:
-            ends = np.sort(_moved(np.reshape(box.corners, (2, 2)), one, size, turn), axis=0)
+        for box in given.boxes:
+            ends = np.sort(_moved(np.reshape(box.corners, (2, 2)), given, size, turn), axis=0)
             inside = ends.clip(0, size).round(2)
             kept = replace(box, corners=tuple(inside.ravel().tolist()))
             if (inside[1] <= inside[0]).any():
@@ -71,13 +73,15 @@ def upright(
                 events["clipped"] += [name] * bool(np.abs(inside - ends).max() > 0.5)
                 boxes[kept] = None
         points = tuple(
-            point and tuple(_moved(np.array(point), one, size, turn).round(3).tolist())
-            for point in one.points
+            point and tuple(_moved(np.array(point), given, size, turn).round(3).tolist())
+            for point in given.points
         )
-        settled.append(replace(one, boxes=tuple(boxes), points=points, stated=tuple(size)))
-    many = len(events["empty"]) > 0.05 * sum(len(one.boxes) for one in marks)
+        settled.append(replace(given, boxes=tuple(boxes), points=points, stated=tuple(size)))
+    many = len(events["empty"]) > 0.05 * sum(len(given.boxes) for given in annotations)
     notes = []
     for event, (what, severity) in _NOTES.items():
         grave = severity == "warning" or (event == "empty" and many)
-        notes += count_note(found.table.source, events[event], what, "warning" if grave else "note")
+        notes += count_note(
+            images.table.source, events[event], what, "warning" if grave else "note"
+        )
     return settled, notes

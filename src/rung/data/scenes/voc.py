@@ -58,13 +58,13 @@ def _marks(file: File, reading: Reading) -> Annotations:
     except ElementTree.ParseError as error:
         raise RungError(f"{file} is not well-formed XML: {error}.") from error
     boxes = []
-    for number, one in enumerate(root.findall("object"), 1):
+    for number, element in enumerate(root.findall("object"), 1):
         place = f"The bndbox of object {number} in {file}"
-        sides = (one.findtext(f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
+        sides = (element.findtext(f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
         left, top, right, bottom = numbers(sides, place)
-        if not (label := (one.findtext("name") or "").strip()):
+        if not (label := (element.findtext("name") or "").strip()):
             raise RungError(f"Object {number} in {file} has no name.")
-        difficult = (one.findtext("difficult") or "").strip().casefold() in ("1", "true")
+        difficult = (element.findtext("difficult") or "").strip().casefold() in ("1", "true")
         boxes.append(Box(label, (left, top, right, bottom), difficult=difficult))
     size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
     return Annotations(tuple(boxes), stated=size)

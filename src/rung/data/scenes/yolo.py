@@ -73,17 +73,17 @@ def read_yolo(layout: FolderLayout, known: Sequence[str], chosen: str | None = N
         notes += count_note(
             layout.source, bare, "images of a set with no labels at all are left out"
         )
-        parts = {name: own for name, own in parts.items() if own != part}
+        parts = {name: split for name, split in parts.items() if split != part}
     entries = []
     for name, part in parts.items():
         file = layout.everything[paired[name]] if name in paired else None
         boxes = tuple(_boxes(file, names, "kpt_shape" in config, layout.reading)) if file else ()
-        marks = Annotations(boxes, stated=RELATIVE)
-        entries.append(Entry(layout.id_of(name), layout.files[name], part, marks))
+        annotations = Annotations(boxes, stated=RELATIVE)
+        entries.append(Entry(layout.id_of(name), layout.files[name], part, annotations))
     bare = [name for name in parts if name not in paired]
     notes += count_note(layout.source, bare, BACKGROUND, "warning", IF_UNLABELLED)
     if not names:
-        labels = {int(box.label) for one in entries for box in one.marks.boxes}
+        labels = {int(box.label) for entry in entries for box in entry.marks.boxes}
         names = {number: str(number) for number in sorted(labels)}
     return scenes_of(layout.source, entries, notes, names.values(), names)
 
@@ -94,7 +94,7 @@ def _above(layout: FolderLayout, names: Sequence[str]) -> Iterator[File]:
     yield from (layout.everything[name] for name in sorted(inside, key=len))
     if isinstance(layout.tree, Folder):
         folders = layout.tree.path.absolute().parents[:2]
-        yield from (one / name for one in folders for name in names if (one / name).is_file())
+        yield from (home / name for home in folders for name in names if (home / name).is_file())
 
 
 def _config(layout: FolderLayout, chosen: str | None) -> tuple[str | None, dict[str, Any]]:
@@ -116,10 +116,10 @@ def _yaml(file: File, reading: Reading) -> dict[str, Any]:
     import yaml
 
     try:  # This loader builds only text, lists and tables, so a class called "no" stays a word.
-        found = yaml.load(read_text(file, reading), yaml.BaseLoader)
+        config = yaml.load(read_text(file, reading), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise RungError(f"{file} is not valid YAML: {' '.join(str(error).split())}.") from error
-    return found if isinstance(found, dict) else {}
+    return config if isinstance(config, dict) else {}
 
 
 def _names(layout: FolderLayout, config: dict[str, Any], home: str | None) -> dict[int, str]:
@@ -142,17 +142,19 @@ def _parts(
     notes = []
     for key in sorted(config.keys() & PARTS.keys(), key=PARTS.__getitem__):
         places = [config[key]] if isinstance(config[key], str) else config[key]
-        for place in (one for one in places if isinstance(one, str) and one not in ("", "null")):
-            found = _images_at(layout, place, posixpath.dirname(home or ""))
-            if not found and PARTS[key] == TRAIN:
+        for place in (
+            path for path in places if isinstance(path, str) and path not in ("", "null")
+        ):
+            images = _images_at(layout, place, posixpath.dirname(home or ""))
+            if not images and PARTS[key] == TRAIN:
                 return {name: part_of(name) or TRAIN for name in layout.images}, []
-            if again := [name for name in found if parts.get(name, PARTS[key]) != PARTS[key]]:
+            if again := [name for name in images if parts.get(name, PARTS[key]) != PARTS[key]]:
                 what = f"images of `{key}` in {home} are in an earlier set too, and stay there"
                 notes += count_note(layout.source, again, what, "warning")
-            elif not found:
+            elif not images:
                 message = f"There are no images at {place!r}, the `{key}` of {home}."
                 notes.append(Finding("input", "warning", layout.source, message))
-            parts = dict.fromkeys(found, PARTS[key]) | parts
+            parts = dict.fromkeys(images, PARTS[key]) | parts
     if not parts:
         return {name: part_of(name) or TRAIN for name in layout.images}, []
     left = [name for name in layout.images if name not in parts]
@@ -168,8 +170,8 @@ def _images_at(layout: FolderLayout, place: str, folder: str) -> list[str]:
         if name in layout.files and Path(name).suffix == ".txt":
             wanted = set(listed_stems(layout.files[name], layout.reading))
             return [image for image in layout.images if stem_of(image) in wanted]
-        if found := [image for image in layout.images if image.startswith(name + "/")]:
-            return found
+        if images := [image for image in layout.images if image.startswith(name + "/")]:
+            return images
         if part_of(steps[start] + "/") is not None:
             break
     wanted_part = part_of("/".join(steps) + "/")

@@ -89,8 +89,8 @@ def resample(recording: Recording, rate: int) -> np.ndarray:
 def read_clip(item: Any, name: str, rate: int, reading: Reading) -> tuple[np.ndarray, int]:
     """The samples, and the clip's own rate. A long file is shrunk block by block."""
 
-    def check(frames: int, own: int) -> None:
-        if frames > 60 * reading.max_minutes * own:
+    def check(frames: int, file_rate: int) -> None:
+        if frames > 60 * reading.max_minutes * file_rate:
             raise RungError(
                 f"{name} lasts more than {reading.max_minutes:,} minutes. Raise that limit with "
                 "--set max_minutes=N."
@@ -98,27 +98,27 @@ def read_clip(item: Any, name: str, rate: int, reading: Reading) -> tuple[np.nda
 
     if isinstance(item, Recording):
         check(len(item.samples), item.rate)
-        samples, own = resample(item, rate), item.rate
+        samples, file_rate = resample(item, rate), item.rate
     else:
         with open_sound(item, name) as file:
-            check(file.frames, own := file.samplerate)
-            resampler, parts = Resampler(own, rate), []
+            check(file.frames, file_rate := file.samplerate)
+            resampler, parts = Resampler(file_rate, rate), []
             while len(block := file.read(_BLOCK, "float32", always_2d=True)):
                 parts.append(resampler(to_mono(block.mean(axis=1), name)))
             samples = np.concatenate([*parts, resampler(np.zeros(0, np.float32), last=True)])
     if not len(samples):
         raise RungError(f"{name} holds no sound.")
-    return samples, own
+    return samples, file_rate
 
 
-def decode(found: Listing, rate: int, reading: Reading) -> Waves:
+def decode(listing: Listing, rate: int, reading: Reading) -> Waves:
     errors: dict[int, str] = {}
 
     def one(row: int) -> tuple[np.ndarray, int]:
-        name = str(found.ids[row])
+        name = str(listing.ids[row])
         try:
             return read_clip(
-                found.items[row], f"clip {name}" if name.isdecimal() else name, rate, reading
+                listing.items[row], f"clip {name}" if name.isdecimal() else name, rate, reading
             )
         except RungError as error:
             errors[row] = str(error)
@@ -127,13 +127,13 @@ def decode(found: Listing, rate: int, reading: Reading) -> Waves:
     clips = []
     with ThreadPoolExecutor(min(_THREADS, usable_cores())) as pool:
         try:
-            for clip in pool.map(one, range(len(found))):
+            for clip in pool.map(one, range(len(listing))):
                 clips.append(clip)
-                progress.advance("Reading sound", len(clips), len(found))
+                progress.advance("Reading sound", len(clips), len(listing))
         finally:
             pool.shutdown(cancel_futures=True)
     samples, rates = zip(*clips, strict=True)
-    hashes = b"".join(hashlib.blake2b(own.tobytes(), digest_size=8).digest() for own in samples)
+    hashes = b"".join(hashlib.blake2b(wave.tobytes(), digest_size=8).digest() for wave in samples)
     digests = np.frombuffer(hashes, np.uint64)
     return Waves(samples, rate, np.array(rates), digests, dict(sorted(errors.items())))
 

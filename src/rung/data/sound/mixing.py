@@ -43,6 +43,8 @@ def render(source: Tensor, segments: Segments, length: int) -> Tensor:
 
 def mix(source: Tensor, voices: Segments, noise: Segments, length: int) -> Tensor:
     """The voices over one segment of noise each, whose gain is its root mean square."""
-    heard = render(source, Segments(noise.places, torch.ones_like(noise.gains)), length)
-    power = heard.square().sum(1, keepdim=True) / noise.places[..., 1].clamp(min=1)
-    return render(source, voices, length) + heard * (noise.gains / power.clamp(min=1e-12).sqrt())
+    background = render(source, Segments(noise.places, torch.ones_like(noise.gains)), length)
+    power = background.square().sum(1, keepdim=True) / noise.places[..., 1].clamp(min=1)
+    return render(source, voices, length) + background * (
+        noise.gains / power.clamp(min=1e-12).sqrt()
+    )

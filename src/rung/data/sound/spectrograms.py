@@ -19,7 +19,9 @@ def mel_bank(rate: int, size: int, mels: int) -> np.ndarray:
     low, high = np.log1p(np.array([_LOWEST, 0.475 * rate]) / 700)
     edges, bins = 700 * np.expm1(np.linspace(low, high, mels + 2)), np.fft.rfftfreq(size, 1 / rate)
     # A band narrower than the transform's bins would catch none of them.
-    below, above = (np.maximum(np.diff(edges), rate / size)[one] for one in (np.s_[:-1], np.s_[1:]))
+    below, above = (
+        np.maximum(np.diff(edges), rate / size)[side] for side in (np.s_[:-1], np.s_[1:])
+    )
     apart = bins[:, None] - edges[1:-1]
     bank = np.maximum(1 - np.maximum(-apart / below, apart / above), 0)
     return (bank / bank.sum(axis=0)).astype(np.float32)
@@ -72,18 +74,20 @@ class Mel:
         waves = torch.nn.functional.pad(waves, (past, frames * hop - samples.shape[-1]))
         (window, bank), step, parts = self._parts_on(waves.device), _FRAMES_AT_ONCE * hop, []
         for start in range(0, frames * hop, step):
-            some = waves[..., start : start + step + past]
-            bins = torch.stft(some, self.size, hop, len(window), window, False, return_complex=True)
+            block = waves[..., start : start + step + past]
+            bins = torch.stft(
+                block, self.size, hop, len(window), window, False, return_complex=True
+            )
             power = bank @ (bins.real.square() + bins.imag.square())
             parts.append(10 * power.clamp(10 ** (SILENCE / 10), 1e30).log10())
         return torch.cat(parts, -1) if parts else waves.new_zeros(*waves.shape[:-1], self.mels, 0)
 
     def each(self, clips: Sequence[np.ndarray]) -> list[Tensor]:
         """The same for several clips, in one transform, with enough silence between them."""
-        frames = np.array([self.frames(len(one)) for one in clips])
+        frames = np.array([self.frames(len(clip)) for clip in clips])
         ends = np.cumsum(frames + self.frames(self.size))
         joined = np.zeros(ends[-1] * self.hop, np.float32)
-        for one, start in zip(clips, (ends - frames) * self.hop, strict=True):
-            joined[start : start + len(one)] = one
+        for clip, start in zip(clips, (ends - frames) * self.hop, strict=True):
+            joined[start : start + len(clip)] = clip
         levels = self(joined)
-        return [levels[:, end - own : end] for own, end in zip(frames, ends, strict=True)]
+        return [levels[:, end - count : end] for count, end in zip(frames, ends, strict=True)]

@@ -95,31 +95,31 @@ class SoundSurvey:
 
         ``speech`` needs no more than 16 kHz.
         """
-        own = max(median_low([one.rate for one in self.clips] or [SPEECH_RATE]), LOWEST_RATE)
-        if speech or own <= SPEECH_RATE:
-            return min(own, SPEECH_RATE)
-        seconds = len(self.listing) * np.mean([one.seconds for one in self.clips])
-        rates = [*(rate for rate in _RATES if rate < own), min(own, HIGHEST_RATE)]
+        median = max(median_low([clip.rate for clip in self.clips] or [SPEECH_RATE]), LOWEST_RATE)
+        if speech or median <= SPEECH_RATE:
+            return min(median, SPEECH_RATE)
+        seconds = len(self.listing) * np.mean([clip.seconds for clip in self.clips])
+        rates = [*(rate for rate in _RATES if rate < median), min(median, HIGHEST_RATE)]
         rates = [rate for rate in rates if rate * seconds <= _MAX_SAMPLES] or [SPEECH_RATE]
         return next(filter(self._keeps_all, rates), rates[-1])
 
     def _keeps_all(self, rate: int) -> bool:
-        return all(one.lost_at(rate).max(initial=0) < _EMPTY for one in self.clips)
+        return all(clip.lost_at(rate).max(initial=0) < _EMPTY for clip in self.clips)
 
     def losses(self, rate: int) -> Iterator[Finding]:
         """What is lost when the clips are mixed down, and resampled to ``rate``."""
         if not self.clips:
             return
-        shares = np.array([one.share_lost_at(rate) for one in self.clips])
+        shares = np.array([clip.share_lost_at(rate) for clip in self.clips])
         if np.mean(material := shares > _MATERIAL_ENERGY) >= _MATERIAL_CLIPS:
             message = (
                 f"Resampling to {rate:,} Hz removes {shares[material].mean():.0%} of the energy "
                 f"of {material.mean():.0%} of the clips: all above {rate / 2000:g} kHz."
             )
-            highest = min(max(one.rate for one in self.clips), HIGHEST_RATE)
+            highest = min(max(clip.rate for clip in self.clips), HIGHEST_RATE)
             advice = f"To keep it: --set sample_rate={highest}"
             yield information_loss("sample rate", message, advice)
-        if (share := np.mean([one.cancels() for one in self.clips])) >= _MATERIAL_CLIPS:
+        if (share := np.mean([clip.cancels() for clip in self.clips])) >= _MATERIAL_CLIPS:
             message = f"In {share:.0%} of the clips, the channels largely cancel when mixed to one."
             advice = "Save one channel of each clip, or turn the other's polarity over."
             yield information_loss("channels", message, advice)
@@ -127,5 +127,5 @@ class SoundSurvey:
 
 def mels_at(rate: int, usual: int) -> int:
     """As many bands as leave each as narrow as ``usual`` bands are at the rate of speech."""
-    wide, narrow = (math.log1p(_PASSBAND * one / 700) for one in (rate, SPEECH_RATE))
+    wide, narrow = (math.log1p(_PASSBAND * hertz / 700) for hertz in (rate, SPEECH_RATE))
     return max(8 * math.ceil(usual * wide / narrow / 8 - 1e-9), usual)

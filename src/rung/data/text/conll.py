@@ -70,8 +70,8 @@ def read_sentences(
     """``target`` is the tags' column, from 0. A file like the ``known`` one is read as it was."""
     if path.is_dir():
         raise not_one_file(path)
-    found = list(_blocks(read_lines(path, reading)))
-    blocks = [rows for _, rows in found]
+    by_document = list(_blocks(read_lines(path, reading)))
+    blocks = [rows for _, rows in by_document]
     if not blocks:
         raise RungError(f"{path} holds no sentences.")
     width = _usual_width([cells for rows in blocks for _, cells in rows])
@@ -86,7 +86,7 @@ def read_sentences(
     tag = known.tag if known and known.width == width else _tag_column(columns, word, target, path)
     entities = tag is not None and marks_entities(columns[tag])
     sentences = []
-    for document, rows in found:
+    for document, rows in by_document:
         tags = None if tag is None else _tags(rows, tag, path)
         words = [cells[word] for _, cells in rows]
         sentences.append(Sentence(words, as_iob2(tags) if tags and entities else tags, document))

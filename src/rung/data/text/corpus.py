@@ -31,8 +31,10 @@ def read_corpus(path: Path, reading: Reading) -> str:
     names = [name for name in names if not is_paper(name)] or names
     if not names:
         raise RungError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}.")
-    gap = "\n\n" if tunes else "\n"
-    return gap.join(read_text(files[name], reading).removesuffix("\n") for name in names) + "\n"
+    separator = "\n\n" if tunes else "\n"
+    return (
+        separator.join(read_text(files[name], reading).removesuffix("\n") for name in names) + "\n"
+    )
 
 
 def kind_of(text: str) -> Items:
@@ -40,12 +42,16 @@ def kind_of(text: str) -> Items:
     if len(_TUNE.findall(text[:1_000_000])) > 1:
         return "tunes"
     lines = lines_of(text.strip())
-    gaps = sum(not line.strip() for line in lines)
-    if len(lines) < 10 or gaps > max(0.01 * len(lines), 2) or max(map(len, lines)) > _LONGEST_ITEM:
+    blanks = sum(not line.strip() for line in lines)
+    if (
+        len(lines) < 10
+        or blanks > max(0.01 * len(lines), 2)
+        or max(map(len, lines)) > _LONGEST_ITEM
+    ):
         return "running"
-    some = lines[:2_000]
-    broken = sum(line[:1].islower() for line in some) > len(some) / 2
-    holding_ends = sum(bool(_SENTENCE_END.search(line)) for line in some) > len(some) / 10
+    sample = lines[:2_000]
+    broken = sum(line[:1].islower() for line in sample) > len(sample) / 2
+    holding_ends = sum(bool(_SENTENCE_END.search(line)) for line in sample) > len(sample) / 10
     return "running" if broken and holding_ends else "lines"
 
 

@@ -41,8 +41,8 @@ class Ngrams:
 
     def fitted(self, texts: Sequence[str], most: int, least: int = 2) -> Self:
         """With up to ``most`` n-grams, each in ``least`` texts or more."""
-        found = [_distinct(*self._hashed(chunk))[1] for chunk in _chunks(texts)]
-        hashes, counts = np.unique(np.concatenate([self.hashes[:0], *found]), return_counts=True)
+        chunks = [_distinct(*self._hashed(chunk))[1] for chunk in _chunks(texts)]
+        hashes, counts = np.unique(np.concatenate([self.hashes[:0], *chunks]), return_counts=True)
         kept = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts >= least))]
         return replace(self, hashes=hashes[np.sort(kept)])
 
@@ -83,30 +83,30 @@ class Ngrams:
         cut = [
             words_of(normalise_unicode(text.lower() if self.lowercase else text)) for text in texts
         ]
-        found = list(_word_windows(cut, self.words))
+        windows = list(_word_windows(cut, self.words))
         if self.capitals:
             runs = (CAPITALS.findall(normalise_unicode(text)) for text in texts)
-            found += _word_windows([own and [*own, SHOUTED] for own in runs], 1)
+            windows += _word_windows([run and [*run, SHOUTED] for run in runs], 1)
         if self.characters:
             lines = [f" {' '.join(words)} " for words in cut]
             units = code_points("".join(lines)).astype(np.uint64)
             shortest = min(SHORTEST_CHARACTERS, self.characters)
-            found += _windows(units, [len(line) for line in lines], shortest, self.characters)
-        owners, hashes = map(np.concatenate, zip(*found, strict=True))
+            windows += _windows(units, [len(line) for line in lines], shortest, self.characters)
+        owners, hashes = map(np.concatenate, zip(*windows, strict=True))
         return owners, hashes.view(np.int64)
 
 
 def characters_help(texts: Sequence[str]) -> bool:
     """Runs of characters help short texts. Where characters are words, they add nothing."""
-    sample = "".join(some := texts[:: max(len(texts) // 1_000, 1)])
-    short = len(sample) <= _LONG_TEXT * len(some)
+    sample = "".join(chosen := texts[:: max(len(texts) // 1_000, 1)])
+    short = len(sample) <= _LONG_TEXT * len(chosen)
     return short and len(UNSPACED.findall(sample)) <= len(sample) / 3
 
 
 def presence(bags: Tokenised, size: int) -> sparse.csr_matrix:
     """A row for each text, with 1 for each n-gram that it holds."""
-    ones = np.ones(len(bags.ids), np.float32)
-    return sparse.csr_matrix((ones, bags.ids, bags.starts), shape=(len(bags), size))
+    values = np.ones(len(bags.ids), np.float32)
+    return sparse.csr_matrix((values, bags.ids, bags.starts), shape=(len(bags), size))
 
 
 def weighted(counts: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matrix:

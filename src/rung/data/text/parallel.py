@@ -34,9 +34,9 @@ def counterpart(path: Path, source: str, target: str) -> Path:
             if pieces[place] == ours[place]:
                 placed[place] = theirs[place]
         for name in (placed, [swaps.get(piece, piece) for piece in pieces]):
-            found = path.with_name("".join(name))
-            if found != path and found.is_file():
-                return found
+            candidate = path.with_name("".join(name))
+            if candidate != path and candidate.is_file():
+                return candidate
     raise RungError(
         f"Cannot find the outputs for {path}. Put them beside it, in a file whose name differs "
         f"from it as {target} differs from {source}."

@@ -109,8 +109,8 @@ class Vocabulary:
     def encode(self, texts: Sequence[str]) -> Tokenised:
         prepared = [self.prepared(text) for text in texts]
         if self.unit == "subwords":
-            found = Tokenised.of(e.ids for e in self._subwords.encode_batch_fast(prepared))
-            return Tokenised(found.ids + len(SPECIALS), found.starts)
+            encoded = Tokenised.of(e.ids for e in self._subwords.encode_batch_fast(prepared))
+            return Tokenised(encoded.ids + len(SPECIALS), encoded.starts)
         if self.unit == "characters":
             numbers = np.full(0x110000, UNKNOWN, np.int32)
             numbers[code_points("".join(self.tokens))] = np.arange(len(SPECIALS), len(self))
@@ -129,8 +129,8 @@ class Vocabulary:
         if self.unit == "subwords":
             text: str = self._subwords.decode(places)
         else:
-            gap = " " if self.unit == "words" and self.spacing == "dropped" else ""
-            text = gap.join(self.tokens[place] for place in places)
+            separator = " " if self.unit == "words" and self.spacing == "dropped" else ""
+            text = separator.join(self.tokens[place] for place in places)
         return text if self.spacing == "kept" or self.unit == "characters" else text.lstrip(" ")
 
     def spelled(self, ids: Iterable[int]) -> list[str]:

@@ -50,14 +50,14 @@ def read_vectors(path: Path, reading: Reading, keep: Keep = lambda place, word: 
         head = stream.read(4096)
     header = _HEADER.match(head)
     is_binary = header and _CONTROL.search(head)
-    found: dict[str, np.ndarray] = {}
+    vectors: dict[str, np.ndarray] = {}
     for word, vector in (_binary if is_binary else _text)(path, reading, keep):
         if not np.isfinite(vector).all():
             raise RungError(f"The vector of {word!r} in {path} holds something that is no number.")
-        found.setdefault(normalise_unicode(word), vector)
-    if not found:
+        vectors.setdefault(normalise_unicode(word), vector)
+    if not vectors:
         raise RungError(f"{path} holds no word vectors.")
-    return VectorFile(tuple(found), np.stack(list(found.values())))
+    return VectorFile(tuple(vectors), np.stack(list(vectors.values())))
 
 
 def _text(path: Path, reading: Reading, keep: Keep) -> Iterator[tuple[str, np.ndarray]]:
@@ -97,20 +97,20 @@ def _binary(path: Path, reading: Reading, keep: Keep) -> Iterator[tuple[str, np.
         count, width = map(int, stream.readline().split())
         held, start = b"", 0
         for place in range(count):
-            while (gap := held.find(b" ", start)) < 0 or gap + 1 + 4 * width > len(held):
+            while (space := held.find(b" ", start)) < 0 or space + 1 + 4 * width > len(held):
                 if not (more := stream.read(1 << 20)):
                     raise _cut_short(path, place, count)
                 held, start = held[start:] + more, 0
             # word2vec cuts a long word after so many bytes, even inside a character.
-            word = held[start:gap].lstrip(b"\n").decode(errors="replace")
-            start = gap + 1 + 4 * width
+            word = held[start:space].lstrip(b"\n").decode(errors="replace")
+            start = space + 1 + 4 * width
             if keep(place, word):
-                yield word, np.frombuffer(held[gap + 1 : start], "<f4")
+                yield word, np.frombuffer(held[space + 1 : start], "<f4")
 
 
-def _cut_short(path: Path, found: int, promised: int) -> RungError:
+def _cut_short(path: Path, count: int, promised: int) -> RungError:
     return RungError(
-        f"{path} ends after {found:,} of its {promised:,} vectors. Copy or download it again."
+        f"{path} ends after {count:,} of its {promised:,} vectors. Copy or download it again."
     )
 
 

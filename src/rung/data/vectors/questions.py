@@ -66,7 +66,7 @@ def read_questions(path: Path, reading: Reading) -> Analogies | Similarities:
     """Lines of four words under ``: section`` lines, or of two words and a score."""
     rows = _rows(read_text(path, reading))
     layouts = Counter(_pair_columns(cells) for _, cells in rows)
-    if rows and (columns := max(layouts, key=lambda one: (layouts[one], one))):
+    if rows and (columns := max(layouts, key=lambda layout: (layouts[layout], layout))):
         return _similarities(rows, columns, path)
     section, questions = "", []
     for number, cells in rows:
