@@ -3,7 +3,7 @@
 The system takes the files back when their arrays are gone, or the process is, however it ends.
 Such an array can be used like any other. But a page that has been touched counts as resident until
 ``release``, and the system maps far more around it than was asked for. So whatever goes through a
-whole cache uses ``put``, ``copied`` and ``take``, which go by way of the file.
+whole cache uses ``put``, ``copy_to_cache`` and ``take``, which go by way of the file.
 """
 
 import errno
@@ -38,7 +38,7 @@ class CacheError(RungError):
 
 
 class Slab(mmap.mmap):
-    """One file, mapped whole."""
+    """One cache file, memory-mapped whole."""
 
     file: IO[bytes]
     address: int
@@ -48,15 +48,17 @@ _SLABS: weakref.WeakSet[Slab] = weakref.WeakSet()
 
 
 class Store:
-    """Where a table's arrays are kept. This one is memory."""
+    """Where a table's arrays are kept. This base class keeps them in memory."""
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return np.empty(shape, dtype)
 
     def held(self, values: np.ndarray) -> np.ndarray:
+        """The array in this store, copied if need be."""
         return values
 
     def held_cells(self, cells: pa.Array) -> pa.Array:
+        """The same for an Arrow array of text."""
         return cells
 
     def fresh(self) -> "Store":
@@ -68,9 +70,12 @@ MEMORY = Store()
 
 
 class Cache(Store):
-    """Hands out stretches of a few files, since a table may have more columns than a process may
+    """A store that keeps arrays in memory-mapped temporary files.
+
+    It hands out stretches of a few files, since a table may have more columns than a process may
     have open files. A file's space is claimed at once: to find the disk full through a mapping
-    would kill the process."""
+    would kill the process.
+    """
 
     def __init__(self, source: str, folder: str | None = None) -> None:
         self.source, self.folder = source, folder or cache_folder()
@@ -95,7 +100,7 @@ class Cache(Store):
         return kept
 
     def held_cells(self, cells: pa.Array) -> pa.Array:
-        """For an array of text."""
+        """Copy an Arrow array of text into the cache."""
         buffers = [
             pa.py_buffer(self.held(np.frombuffer(buffer, np.uint8))) if buffer else buffer
             for buffer in cells.buffers()
@@ -168,8 +173,11 @@ def _in_memory(folder: str) -> bool:
 
 @contextmanager
 def cleared_on_failure() -> Iterator[None]:
-    """A decorator. An error holds the arrays of the calls that it ended, and a notebook holds the
-    error, so a cache that has filled the disk would stay."""
+    """A decorator that frees the cache's arrays when a ``CacheError`` passes.
+
+    An error holds the arrays of the calls that it ended, and a notebook holds the error, so a cache
+    that has filled the disk would stay.
+    """
     try:
         yield
     except CacheError as error:
@@ -185,6 +193,7 @@ def _slab_of(array: np.ndarray) -> Slab | None:
 
 
 def is_cached(array: np.ndarray) -> bool:
+    """Whether the array lies in a cache file."""
     return _slab_of(array) is not None
 
 
@@ -210,7 +219,7 @@ def put(target: np.ndarray, values: np.ndarray) -> None:
 
 
 def copy_to_cache(array: np.ndarray) -> np.ndarray:
-    """``array.copy()``."""
+    """``array.copy()`` into memory, with a cache read through its file."""
     if (slab := _by_file(array)) is None:
         return array.copy()
     copy = np.empty(array.shape, array.dtype)

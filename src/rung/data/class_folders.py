@@ -39,7 +39,10 @@ def part_named(name: str) -> int | None:
 
 
 def find_classes(paths: Sequence[str], source: str, noun: str) -> Classes:
-    """``noun`` is what a message calls one of the files."""
+    """Each file's label and split, from its folders.
+
+    ``noun`` is what a message calls one of the files.
+    """
     top, depth, loose = _unwrap(paths)
     classes = Classes()
     parts = {name: part for name in top if (part := part_named(name)) is not None}

@@ -33,15 +33,17 @@ STARTS = _words(
 
 
 def words_of(name: str) -> frozenset[str]:
+    """The words of a column's name, in lower case."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return frozenset(re.findall(r"[^\W\d_]+", spaced.lower()))
 
 
 def names_individual(words: frozenset[str]) -> bool:
-    """As ``patient`` and ``CustomerID`` do, and ``customer_age`` does not."""
+    """Whether a name means an individual: ``CustomerID`` does, and ``customer_age`` does not."""
     others = words - INDIVIDUALS - KEY_WORDS - _words("no nr num number code name")
     return bool(words & INDIVIDUALS) and not others
 
 
 def names_id(words: frozenset[str]) -> bool:
+    """Whether a name means an individual or a key."""
     return names_individual(words) or bool(words & KEY_WORDS)

@@ -1,4 +1,4 @@
-"""A few numbers for an image or a clip, which change little between copies of it."""
+"""Perceptual descriptors of images and clips, which change little between near duplicates."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -12,7 +12,10 @@ _SILENT = 0.02  # Of the peak.
 
 
 def describe(signals: np.ndarray | Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """float32 [rows, about 100], of pixels [channels, height, width] or of sound samples."""
+    """A descriptor for each of the images or clips ``rows``: float32 [rows, about 100].
+
+    ``signals`` are pixels [channels, height, width] or sound samples.
+    """
     if np.ndim(signals[rows[0]]) == 1:
         return np.stack([_of_sound(signals[row]) for row in rows]).astype(np.float32)
     parts = np.array_split(rows, -(-len(rows) // _IMAGES_AT_ONCE))

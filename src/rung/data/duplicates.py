@@ -1,4 +1,4 @@
-"""Identical rows, which must stay on one side of a split unless they are alike by chance."""
+"""Duplicate rows, which must stay on one side of a split unless they are alike by chance."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ def _repeats(digests: np.ndarray) -> int:
 def row_digests(tables: Sequence[Table], names: Sequence[str]) -> np.ndarray | None:
     """A hash of each row's columns ``names``, or ``None`` where repeats are the data's nature.
 
-    A table of a few coarse columns repeats its rows without any being a copy, and holding out
+    A table of a few coarse columns repeats its rows without any being a duplicate, and holding out
     whole patterns would test a job that the model never meets. Shuffling each column on its own
     shows how many repeats chance gives.
     """

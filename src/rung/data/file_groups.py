@@ -1,6 +1,6 @@
 """Files that come from one photo, video, recording or speaker, found by their names and content.
 
-Content is compared by a small descriptor, and only within a class: a copy has its original's label.
+Content is compared by a small descriptor, and only within a class: duplicates share their label.
 """
 
 import posixpath
@@ -26,7 +26,7 @@ _PART_OF_A_SOURCE = re.compile(
 _SEPARATOR = re.compile(r"[-_. ]+")
 _MAX_COMPARED, _MIN_COMPARED, _NEIGHBOURS = 2_000, 6, 20
 _NEAR, _SIMILAR = 0.25, 0.6  # Of the distance to a file's twentieth nearest neighbour.
-_MAX_COPIES = 50
+_MAX_DUPLICATES = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +39,11 @@ class Files:
 
 @dataclass(frozen=True, eq=False)
 class Likeness:
-    """Which of the files ``rows`` are alike. ``classes`` has a code from zero for each of them,
-    and so has every grouping here. ``held_out`` are the files of the user's dev and test."""
+    """Finds near duplicates and files of one source among the files ``rows``.
+
+    ``classes`` has a code from zero for each of them, and so has every grouping here. ``held_out``
+    are the files of the user's dev and test.
+    """
 
     files: Files
     rows: np.ndarray
@@ -69,6 +72,7 @@ class Likeness:
         return nearest, merge_groups(near, similar) if usual_case else near
 
     def can_split(self, groups: np.ndarray, fewest: int = MIN_GROUPS) -> bool:
+        """Whether the groups are numerous, small and spread over the classes enough to split by."""
         sizes = np.bincount(groups)
         if not fewest <= np.count_nonzero(sizes) < len(groups) or sizes.max() > len(groups) / 3:
             return False
@@ -162,14 +166,14 @@ def _compared_together(vectors: np.ndarray, rows: np.ndarray) -> Iterator[np.nda
 def _first_linked(links: np.ndarray) -> np.ndarray:
     """For each file, the first of those that it is linked with, through any others.
 
-    A long chain of similar files is the data's nature and no set of copies, so each stays alone.
+    A long chain of similar files is the data's nature and no duplicates, so each stays alone.
     """
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import connected_components
 
     labels = connected_components(csr_array(links), directed=False)[1]
     firsts = np.unique(labels, return_index=True)[1][labels]
-    small = np.bincount(labels)[labels] <= min(_MAX_COPIES, len(links) / 3)
+    small = np.bincount(labels)[labels] <= min(_MAX_DUPLICATES, len(links) / 3)
     return np.where(small, firsts, np.arange(len(links)))
 
 

@@ -1,5 +1,6 @@
-"""Text in CSV that a spreadsheet would evaluate gets an apostrophe, and loses it when it is read.
+"""Escaping spreadsheet formulas in CSV, against CSV injection.
 
+Text that a spreadsheet would evaluate gets an apostrophe, and loses it when it is read.
 A sign before a number, before one plain word (``+ve``, ``@name``) or alone can call nothing and
 names no cell, so it is left as it is.
 """
@@ -17,7 +18,10 @@ _ESCAPED = r"^'('*\s*[=+\-@])"
 
 
 def escape(text: str) -> str:
-    """A text that ``unescape`` would shorten gets an apostrophe too, so that it reads back."""
+    """Put an apostrophe before text that a spreadsheet would evaluate.
+
+    A text that ``unescape`` would shorten gets one too, so that it reads back.
+    """
     if _FORMULA.match(text):
         return text if _HARMLESS.fullmatch(text) else f"'{text}"
     return f"'{text}" if text.startswith("'") and re.match(_ESCAPED, text) else text

@@ -25,8 +25,10 @@ def column_values(column: Column, rows: np.ndarray | slice = slice(None)) -> np.
 
 
 def joined_values(tables: Sequence[Table], name: str) -> np.ndarray:
-    """The same for the rows of all ``tables``, by the first one's levels. A level that it lacks
-    is negative, and a table that lacks the column has missing values."""
+    """``column_values`` for the rows of all ``tables``, by the first one's levels.
+
+    A level that it lacks is negative, and a table that lacks the column has missing values.
+    """
     main = tables[0].columns[find_column(name, tables[0].columns, tables[0].source)]
     parts = [column_values(main)]
     for table in tables[1:]:
@@ -68,6 +70,7 @@ def run_codes(codes: np.ndarray) -> np.ndarray:
 
 
 def even_blocks(rows: int) -> np.ndarray:
+    """Each row's block, with the rows cut into ``BLOCKS`` equal stretches."""
     return np.arange(rows) * BLOCKS // rows
 
 

@@ -9,8 +9,11 @@ from rung.data.table import ColumnType
 
 @dataclass(frozen=True)
 class InputSpec:
-    """A row has ``columns``, and so has a text that came from a table. ``levels`` are the known
-    values of a row's categories. A tensor has a ``shape``, and may hold ``whole`` numbers."""
+    """A model's input signature.
+
+    A row has ``columns``, and so has a text that came from a table. ``levels`` are the known values
+    of a row's categories. A tensor has a ``shape``, and may hold ``whole`` numbers.
+    """
 
     kind: Literal["row", "text", "image", "sound", "tensor"]
     columns: tuple[ColumnType, ...] = ()

@@ -39,26 +39,30 @@ _MAX_CONSECUTIVE_CODES = 100
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """A column as an index into its distinct cells, with -1 for a gap."""
+    """A column as an index into its distinct cells, with -1 for a missing value."""
 
     codes: np.ndarray
     levels: Sequence[Label]
 
 
 def column_of(table: Table, name: str) -> Column:
+    """The typed column that ``name`` means."""
     return table.columns[find_column(name, table.columns, table.source)]
 
 
 def cells_of(table: Table, name: str) -> Cells:
+    """The column ``name`` as labels, in the source's own spelling."""
     column = column_of(table, name)
     if column.type.kind == "labels":
         return Cells(column.values, column.levels)
     codes, levels = pd.factorize(table.cells[name])
-    missing = column.missing | np.array([_is_gap(level) for level in levels] + [True])[codes]
+    missing = (
+        column.missing | np.array([_is_missing_label(level) for level in levels] + [True])[codes]
+    )
     return Cells(np.where(missing, -1, codes), tuple(map(_plain, levels.tolist())))
 
 
-def _is_gap(cell: object) -> bool:
+def _is_missing_label(cell: object) -> bool:
     """Some words for "no value" in a number column are also the names of classes."""
     return is_missing(cell) and level_key(cell) not in _CLASS_NAMES
 
@@ -83,7 +87,7 @@ def _natural(spellings: list[Label]) -> list[Label]:
 
 
 def target_kind(table: Table, name: str, settings: Settings) -> str:
-    """``number``, ``category`` or ``labels``."""
+    """What the target column holds: ``number``, ``category`` or ``labels``."""
     column = column_of(table, name)
     if column.type.kind == "date":
         raise RungError(
@@ -118,7 +122,7 @@ def _look_like_codes(values: np.ndarray, counts: np.ndarray) -> bool:
 
 
 def without_na(counts: dict[Label, int]) -> dict[Label, int]:
-    """Without R's ``NA``, unless the other classes are codes like it, such as ``EU``."""
+    """The class counts without R's ``NA``, unless the others are codes like it, such as ``EU``."""
     others = {label: count for label, count in counts.items() if label != NA}
     if len(others) == len(counts) or 2 * sum(map(_is_abbreviation, others)) > len(others):
         return counts
@@ -145,7 +149,10 @@ def count_classes(cells: Cells, rows: np.ndarray) -> dict[Label, int]:
 def match_classes(
     cells: Cells, classes: tuple[Label, ...], name: str, source: str
 ) -> tuple[np.ndarray, list[Finding]]:
-    """Each row's class index: NaN for a gap, and ``len(classes)`` for a class not among them."""
+    """Each row's class index, and notes on respelled and unseen labels.
+
+    A missing label is NaN, and a class that is not among ``classes`` is ``len(classes)``.
+    """
     exact = {level_key(label): index for index, label in enumerate(classes)}
     if NA in cells.levels and NA.lower() not in exact:
         unlabelled = np.array([level == NA for level in cells.levels] + [True])[cells.codes]
@@ -190,13 +197,14 @@ def _without_punctuation(key: str) -> str:
 
 def split_labels(cell: Label, separators: str) -> list[str]:
     """The labels in a cell such as ``rock; pop`` or ``['rock', 'pop']``. ``n/a`` has none."""
-    if _is_gap(cell):
+    if _is_missing_label(cell):
         return []
     parts = (part.strip(" []'\"") for part in re.split(f"[{re.escape(separators)}]", str(cell)))
     return [part for part in parts if part]
 
 
 def label_separator(levels: Sequence[Label]) -> str:
+    """The character between the labels of a multi-label column's cells."""
     return next((mark for mark in _SEPARATORS if any(mark in str(cell) for cell in levels)), " ")
 
 
@@ -219,12 +227,12 @@ def multi_hot(cells: Cells, labels: tuple[Label, ...], separator: str) -> np.nda
 def match_labels(
     cells: Cells, labels: tuple[Label, ...], separator: str, name: str, source: str
 ) -> tuple[np.ndarray, list[Finding]]:
-    """``multi_hot`` for a target, with NaN where the cell is a mark such as ``n/a``."""
+    """``multi_hot`` for a target, with NaN where the cell is a missing value such as ``n/a``."""
     listed = multi_hot(cells, labels, separator)
     known = set(map(level_key, labels))
     if NA.lower() not in known:
         cells = Cells(cells.codes, ["n/a" if level == NA else level for level in cells.levels])
-    listed[np.array([*map(_is_gap, cells.levels), False])[cells.codes]] = np.nan
+    listed[np.array([*map(_is_missing_label, cells.levels), False])[cells.codes]] = np.nan
     lists = _lists(cells, labels, separator)
     unseen = [[label for label in row if level_key(label) not in known] for row in lists]
     if not (count := np.array([*map(bool, unseen), False])[cells.codes].sum()):

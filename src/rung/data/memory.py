@@ -47,7 +47,7 @@ def _process_limits() -> list[int]:
     except ImportError:
         return []
     limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
-    return [limit] * (limit > 0)
+    return [limit] if limit > 0 else []
 
 
 def memory_limit() -> int:
@@ -76,9 +76,12 @@ def memory_for_answers(settings: Large, rows: int, width: int) -> int:
 
 @dataclass(frozen=True)
 class Capacity:
-    """``rows`` is the most rows of one table. It follows from a limit and never from what is free
-    at the moment, so that two runs on one machine take the same sample. ``memory`` decides only
-    where the rows are kept, which changes no result."""
+    """How large a table this process can hold.
+
+    ``rows`` is the most rows of one table. It follows from a limit and never from what is free at
+    the moment, so that two runs on one machine take the same sample. ``memory`` decides only where
+    the rows are kept, which changes no result.
+    """
 
     memory: int
     rows: int
@@ -91,7 +94,7 @@ class Capacity:
         return cls(stated or available_memory(), rows)
 
     def held_out(self) -> Self:
-        """A row that is scored costs more than one that is trained on."""
+        """The capacity for a dev or test file, whose rows cost more than training rows."""
         return replace(self, rows=min(self.rows, max(self.rows // 4, MIN_HELD_OUT)))
 
     @property

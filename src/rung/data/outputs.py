@@ -31,6 +31,7 @@ def check_replaceable(paths: Iterable[Path], is_own: Callable[[Path], bool], kin
 
 
 def sha256_of(path: Path) -> str:
+    """The file's SHA-256, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -54,7 +55,7 @@ class Output:
         return None if out is None else cls.of(out, kind, overwrite)
 
     def check(self) -> None:
-        """Call this before long work, so that a refusal comes at once."""
+        """Refuse a file that may not be replaced. Call this before long work."""
         if not self.overwrite:
             check_replaceable([self.path], self._is_own, self.kind)
 

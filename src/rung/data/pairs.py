@@ -11,6 +11,7 @@ from rung.errors import RungError
 
 
 def is_table_pair(source: Any) -> bool:
+    """Whether ``source`` is ``(X, y)`` with a table for X, and not sounds or tagged sentences."""
     if not (isinstance(source, tuple) and len(source) == 2):
         return False
     inputs = source[0]
@@ -31,7 +32,10 @@ def _are_words(row: Any) -> bool:
 
 
 def joined(pair: tuple[Any, Any], names: Sequence[str] = ()) -> tuple[pd.DataFrame, list[str]]:
-    """The table, and the names of its targets: ``names``, or else their own, or ``target``."""
+    """Join ``(X, y)`` into one table.
+
+    The table, and the names of its targets: ``names``, or else their own, or ``target``.
+    """
     if hasattr(pair[0], "toarray"):
         raise RungError("X is a sparse matrix. Give a dense one: X.toarray()")
     inputs, labels = (

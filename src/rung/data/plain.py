@@ -19,7 +19,7 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 def seconds_of(cell: str | None) -> float:
-    """Of a plain date."""
+    """A plain date as seconds since 1970."""
     if cell is None:
         return math.nan
     return (datetime.fromisoformat(cell.removesuffix("Z")) - _EPOCH).total_seconds()
@@ -54,7 +54,7 @@ def _check(column: ColumnType) -> Callable[[Any], bool]:
 
 
 class Plainness:
-    """Tells whether rows, which have all of the columns, are plain. A gap is ``None``."""
+    """Tells whether rows, which have all of the columns, are plain. A missing value is ``None``."""
 
     def __init__(self, columns: Sequence[ColumnType]) -> None:
         self.checks = [(column.name, _check(column)) for column in columns]

@@ -1,4 +1,4 @@
-"""From typed columns to what a network reads: scaled numbers and category codes."""
+"""Preprocessing of tables: scaled numbers, flags for missing values, and category codes."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,11 +27,13 @@ _DAY = 86_400
 # of the trend and fall back at the end of its cycle.
 _CYCLES = {"day of year": 365 * _DAY, "day of month": 31 * _DAY, "weekday": 7 * _DAY, "hour": _DAY}
 _MIN_CYCLES = 1.5
-_GAP = ""
+_MISSING = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
+    """A table's rows as a network reads them: scaled numbers and category codes."""
+
     numbers: np.ndarray  # float32 (rows, numbers), with no NaN
     codes: np.ndarray  # int32 (rows, categories); -1 is a category that training lacked
     categories: Mapping[str, pd.Categorical] | None = None  # as the user wrote them, to be shown
@@ -48,7 +50,10 @@ class Features:
 
 @dataclass(frozen=True)
 class Scaler:
-    """One number: (x − centre) / scale, and 0 for a gap. ``binned`` if it takes many values."""
+    """Scales one number to (x − centre) / scale, with 0 for a missing value.
+
+    It is ``binned`` if it takes many values.
+    """
 
     part: str
     centre: float
@@ -58,7 +63,10 @@ class Scaler:
 
 @dataclass(frozen=True)
 class RareLevels:
-    """``values`` has a tuple for each of the field's numbers, with an entry for each key."""
+    """The numbers that tell apart the rare levels of a large category.
+
+    ``values`` has a tuple for each of the field's numbers, with an entry for each key.
+    """
 
     keys: tuple[str, ...] = ()
     values: tuple[tuple[float, ...], ...] = ()
@@ -107,7 +115,7 @@ class Field:
     @cached_property
     def aliases(self) -> dict[str, str]:
         """What a spreadsheet makes of the known keys: lost leading zeros, and 1 for TRUE."""
-        if self.known - {_GAP} in ({"true", "false"}, {"1", "0"}):
+        if self.known - {_MISSING} in ({"true", "false"}, {"1", "0"}):
             return {"1": "true", "0": "false", "true": "1", "false": "0"}
         bare = {key: key.lstrip("0") or "0" for key in self.known if key.isdecimal()}
         claims = Counter(bare.values())
@@ -120,7 +128,10 @@ class Field:
 
 
 def fit_field(column: Column, rows: np.ndarray) -> Field | None:
-    """``None`` for a column that has one value in ``rows``, gaps aside."""
+    """Fit a column's scalers or levels on the training ``rows``.
+
+    ``None`` for a column that has one value in ``rows``, missing values aside.
+    """
     release()
     if column.type.kind == "category":
         return _fit_category(column, rows)
@@ -143,7 +154,7 @@ def fit_field(column: Column, rows: np.ndarray) -> Field | None:
 
 
 def fit_presence(column: Column, rows: np.ndarray) -> Field:
-    """For a column with one value, which tells by whether it is there."""
+    """The field of a column with one value, which tells by whether it is there."""
     if column.type.kind == "category":
         return cast(Field, _fit_category(column, rows, least=1))
     values, missing = column.values[rows], column.missing[rows]
@@ -175,11 +186,11 @@ def _fit_category(column: Column, rows: np.ndarray, least: int = 2) -> Field | N
     keys = level_keys(column)
     counts = pd.Series(seen, index=keys).groupby(level=0).sum()
     counts = counts[counts > 0]
-    if len(counts.drop(_GAP, errors="ignore")) < least:
+    if len(counts.drop(_MISSING, errors="ignore")) < least:
         return None
     large = len(counts) > _MANY_LEVELS
     kept = counts[counts >= (_COMMON if large else 2 if len(counts) > _FEW_LEVELS else 1)]
-    spelled = dict(zip(keys[::-1], (_GAP, *column.levels)[::-1], strict=True))
+    spelled = dict(zip(keys[::-1], (_MISSING, *column.levels)[::-1], strict=True))
     levels, pooled = tuple(kept.index), len(kept) < len(counts)
     spellings = tuple(map(spelled.__getitem__, levels))
     rare = RareLevels() if large and pooled else None
@@ -188,7 +199,7 @@ def _fit_category(column: Column, rows: np.ndarray, least: int = 2) -> Field | N
 
 def level_keys(column: Column) -> list[str]:
     """The key of each code, from -1 on."""
-    return [_GAP, *(level_key(level, column.type.cased) for level in column.levels)]
+    return [_MISSING, *(level_key(level, column.type.cased) for level in column.levels)]
 
 
 def _fit_scaler(part: str, values: np.ndarray) -> Scaler | None:
@@ -206,7 +217,9 @@ def parts_of(
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The numbers that a column stands for, by name."""
     if column.type.kind == "labels":
-        distinct = labels.Cells(np.arange(len(column.levels) + 1), column.levels)  # A gap is last.
+        distinct = labels.Cells(
+            np.arange(len(column.levels) + 1), column.levels
+        )  # Missing is last.
         listed = labels.multi_hot(distinct, levels, separator)
         yield from ((f"has {label}", listed[column.values, i]) for i, label in enumerate(levels))
         return
@@ -225,10 +238,13 @@ def parts_of(
 
 
 def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
-    """The rows of ``tables``, one table after another. If any is in a cache, so is the result."""
+    """Encode tables as ``Features``.
+
+    The rows of ``tables``, one table after another. If any is in a cache, so is the result.
+    """
     rows = sum(table.rows for table in tables)
     store = next((table.store.fresh() for table in tables if table.store is not MEMORY), MEMORY)
-    whole = _blank(fields, rows, store)
+    whole = _empty_features(fields, rows, store)
     start = 0
     for table in tables:
         columns = [field.column(table) for field in fields]
@@ -238,17 +254,17 @@ def encode(fields: Sequence[Field], tables: Sequence[Table]) -> Features:
             _fill(numbers, codes, fields, columns)
             continue
         for span in blocks(table.rows, whole.width):
-            part = _blank(fields, span.stop - span.start, MEMORY)
+            part = _empty_features(fields, span.stop - span.start, MEMORY)
             _fill(part.numbers, part.codes, fields, (column.part(span) for column in columns))
             put(numbers[span], part.numbers)
             put(codes[span], part.codes)
             release()
-    categories = {f.type.name: _written(f, tables, store) for f in fields if f.codes}
+    categories = {f.type.name: _spelled_cells(f, tables, store) for f in fields if f.codes}
     texts = {f.of: [table.columns[f.of] for table in tables] for f in fields if f.of}
     return Features(whole.numbers, whole.codes, categories, texts)
 
 
-def _blank(fields: Sequence[Field], rows: int, store: Store) -> Features:
+def _empty_features(fields: Sequence[Field], rows: int, store: Store) -> Features:
     return Features(
         store.empty((rows, sum(len(field.scalers) for field in fields)), np.float32),
         store.empty((rows, sum(field.codes > 0 for field in fields)), np.int32),
@@ -272,16 +288,16 @@ def _fill(
             next(number_columns)[:] = np.nan_to_num(scaled.clip(-LARGEST, LARGEST))
 
 
-def _written(field: Field, tables: Sequence[Table], store: Store) -> pd.Categorical:
+def _spelled_cells(field: Field, tables: Sequence[Table], store: Store) -> pd.Categorical:
     """Every cell of a category, with one spelling for each level: training's, where it has one."""
-    spelled = {_GAP: None} | {
+    spelled = {_MISSING: None} | {
         key: spelling for key, spelling in zip(field.levels, field.spellings, strict=True) if key
     }
     columns = [field.column(table) for table in tables]
     names = [
         [
             spelled.setdefault(*pair)
-            for pair in zip(_matched(field, column), (_GAP, *column.levels), strict=True)
+            for pair in zip(_match_keys(field, column), (_MISSING, *column.levels), strict=True)
         ]
         for column in columns
     ]
@@ -296,7 +312,8 @@ def _written(field: Field, tables: Sequence[Table], store: Store) -> pd.Categori
 
 
 def category_codes(field: Field, column: Column) -> np.ndarray:
-    places = pd.Index(field.levels, dtype=object).get_indexer(_matched(field, column))
+    """Each row's code. A level that training lacked gets the pooled code, or else -1."""
+    places = pd.Index(field.levels, dtype=object).get_indexer(_match_keys(field, column))
     if field.pooled:
         places[places < 0] = len(field.levels)
     return places[column.values + 1]
@@ -305,12 +322,12 @@ def category_codes(field: Field, column: Column) -> np.ndarray:
 def _rare_numbers(field: Field, column: Column) -> Iterator[np.ndarray]:
     """A common level, or one that training lacked, gets zeros."""
     if rare := field.rare:
-        places = pd.Index(rare.keys, dtype=object).get_indexer(_matched(field, column))
+        places = pd.Index(rare.keys, dtype=object).get_indexer(_match_keys(field, column))
         for values in rare.values:
             yield np.array([*values, 0], np.float32)[places[column.values + 1]]
 
 
-def _matched(field: Field, column: Column) -> list[str]:
+def _match_keys(field: Field, column: Column) -> list[str]:
     """``level_keys``, after undoing a spreadsheet's work."""
     keys, known = level_keys(column), field.known
     if known.issuperset(keys[1:]):
@@ -319,7 +336,7 @@ def _matched(field: Field, column: Column) -> list[str]:
 
 
 def unseen_values(field: Field, table: Table) -> list[Finding]:
-    """A word on the cells of a later file that the model has learned nothing about."""
+    """Findings on the cells of a later file that the model has learned nothing about."""
     if field.twin:  # A new value still tells by its size.
         return []
     release()
@@ -331,7 +348,7 @@ def unseen_values(field: Field, table: Table) -> list[Finding]:
         return [Finding("input", "warning", name, message)]
     if not field.codes:
         return []
-    unknown = np.array([key not in field.known for key in _matched(field, column)])
+    unknown = np.array([key not in field.known for key in _match_keys(field, column)])
     if not (rows := unknown[column.values + 1] & ~missing).any():
         return []
     shown = listing(column.levels[code] for code in np.unique(column.values[rows]))

@@ -1,7 +1,7 @@
 """A column as a choice among a few slots, so that any column has a probability and can be drawn.
 
 A category has a slot for each value, and a number or a date for each range. The last slot is for
-whatever training never had: a new value, a first gap, or a number far beyond all others.
+whatever training never had: a new value, a missing value, or a number far beyond all others.
 """
 
 from dataclasses import dataclass
@@ -21,8 +21,11 @@ _STEPS = {"number": tuple(10.0**power for power in range(6, -9, -1)), "date": (8
 
 @dataclass(frozen=True)
 class CategorySlots:
-    """``spellings`` are the training file's, with ``''`` for a gap. The rarest values share one
-    further slot, and ``pool`` is a sample of them."""
+    """The slots of a category, one for each common value.
+
+    ``spellings`` are the training file's, with ``''`` for a missing value. The rarest values share
+    one further slot, and ``pool`` is a sample of them.
+    """
 
     type: ColumnType
     keys: tuple[str, ...]
@@ -44,14 +47,19 @@ class CategorySlots:
         return pd.Series(known[slots + within], dtype="str")
 
     def names(self) -> list[str]:
-        return [text or "missing" for text in self.spellings] + ["a rare value"] * bool(self.pool)
+        return [text or "missing" for text in self.spellings] + (
+            ["a rare value"] if self.pool else []
+        )
 
 
 @dataclass(frozen=True)
 class RangeSlots:
-    """``knots`` has evenly spaced quantiles of each range, which lies between two ``edges``.
+    """The slots of a number or a date, one for each range.
 
-    A range's training values are multiples of its step, unless that is 0. Gaps have the next slot.
+    ``knots`` has evenly spaced quantiles of each range, which lies between two ``edges``.
+
+    A range's training values are multiples of its step, unless that is 0. Missing values have the
+    next slot.
     """
 
     type: ColumnType
@@ -78,7 +86,7 @@ class RangeSlots:
         values = np.where(steps, rounded, values)
         if self.type.kind == "date":
             moments = pd.Series(pd.DatetimeIndex(values.round().astype("datetime64[s]")))
-            days = moments.dt.strftime("%Y-%m-%d" + " %H:%M:%S" * (finest < 86400))
+            days = moments.dt.strftime("%Y-%m-%d %H:%M:%S" if finest < 86400 else "%Y-%m-%d")
             return days.astype("str").where(moments.notna())
         whole = finest >= 1 and max(map(abs, self.edges)) < 2**53
         return pd.Series(values, dtype="Int64" if whole else float)
@@ -87,7 +95,7 @@ class RangeSlots:
         every = np.arange(len(self.knots))
         low, high = (self.cells(every, np.full(len(every), end)).map(_brief) for end in (0, 1))
         spans = [a if a == b else f"{a} to {b}" for a, b in zip(low, high, strict=True)]
-        return spans + ["missing"] * self.gaps
+        return [*spans, "missing"] if self.gaps else spans
 
 
 Slots = CategorySlots | RangeSlots
@@ -98,7 +106,10 @@ def _brief(cell: Any) -> str:
 
 
 def fit_slots(column: Column, rows: np.ndarray, ranges: int) -> Slots | None:
-    """``None`` for numbers that ``rows`` have none of."""
+    """Fit a column's slots on ``rows``.
+
+    ``None`` for numbers that ``rows`` have none of.
+    """
     if column.type.kind not in _STEPS:
         return _fit_levels(column, rows)
     values = np.sort(column.values[rows])
@@ -159,7 +170,7 @@ def format_slot(cells: pd.Series, kind: ColumnType) -> pd.Series:
     if kind.kind != "number" or not (kind.unit or kind.decimal == ","):
         return cells
     percent = kind.unit == "%"
-    unit = " " * (bool(kind.unit) and not percent) + kind.unit
+    unit = f" {kind.unit}" if kind.unit and not percent else kind.unit
 
     def text(value: float) -> str:
         digits = np.format_float_positional(float(value) * 100**percent, 10, trim="-")

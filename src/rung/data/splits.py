@@ -1,4 +1,4 @@
-"""Which examples train, which guide choices, and which are seen once at the end."""
+"""Splitting examples into train, train-dev, dev and test sets, or cross-validation folds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,10 @@ _MIN_ROWS_FOR_TRAIN_DEV = 50
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Sorted indices of examples. With ``folds``, ``train`` and ``dev`` are both their union."""
+    """The train, train-dev, dev and test sets, and any cross-validation folds.
+
+    Sorted indices of examples. With ``folds``, ``train`` and ``dev`` are both their union.
+    """
 
     train: np.ndarray
     train_dev: np.ndarray
@@ -132,7 +135,7 @@ def with_train_dev(split: Split, splitter: Splitter) -> Split:
 def strata_of(
     truth: np.ndarray, heads: Sequence[Head], given: np.ndarray | None = None
 ) -> np.ndarray:
-    """A code for each example: its rarest class among the heads, or else its number's quantile.
+    """Each example's stratum: its rarest class among the heads, or else its number's quantile.
 
     With ``given``, the counts and quantiles are those of the free examples alone.
     """

@@ -1,4 +1,4 @@
-"""Cutting examples into parts of given shares.
+"""Stratified, grouped and chronological splits of examples into parts of given shares.
 
 Whole groups are lined up, and the line is cut. It runs from the oldest to the newest, or else is
 shuffled so that each stratum is spread evenly along it.
@@ -71,7 +71,10 @@ class Units:
 
 @dataclass(frozen=True, eq=False)
 class Splitter:
-    """Cuts any subset of the examples, looking at nothing outside that subset."""
+    """Makes stratified, grouped or chronological hold-out sets and folds.
+
+    Cuts any subset of the examples, looking at nothing outside that subset.
+    """
 
     strata: np.ndarray | None
     groups: np.ndarray | None
@@ -88,12 +91,13 @@ class Splitter:
             parts = _cut(np.bincount(moments), shares, least_kept)[moments]
         else:
             units = self._units(rows)
-            pinned = self._pinned(units, held)
+            pinned = self._pin(units, held)
             kept = max(least_kept, int(pinned.sum()))
             parts = units.deal(shares, pinned, kept, self.seed)[units.unit_of]
         return [rows[parts == part] for part in range(len(shares))]
 
     def fold(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+        """Cut ``rows`` into up to ``count`` cross-validation folds."""
         if self.times is not None:
             moments = _moments(self.times[rows], self._group_codes(rows))
             count = min(count, moments.max() + 1)
@@ -112,6 +116,7 @@ class Splitter:
         return f"{order}, grouped" if grouped else order
 
     def refusal(self, rows: np.ndarray) -> RungError:
+        """The error that says why none of ``rows`` can be held out."""
         if len(rows) == 1:
             cause, flag = "there is only 1 sample", "more examples"
         elif self._group_codes(rows).max() == 0:
@@ -136,7 +141,7 @@ class Splitter:
         pairs, sizes = np.unique(unit_of * width + strata, return_counts=True)
         return Units(unit_of, np.bincount(unit_of), pairs // width, pairs % width, sizes)
 
-    def _pinned(self, units: Units, held: Sequence[float]) -> np.ndarray:
+    def _pin(self, units: Units, held: Sequence[float]) -> np.ndarray:
         """The units that are not to be held out.
 
         Those with a rare class never are. Nor, where enough others remain, are those that would

@@ -55,10 +55,11 @@ class ColumnType:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One value a row.
+    """A typed column, with one value a row.
 
-    A ``number`` is float64, and a ``date`` float64 seconds since 1970; NaN is a gap. Every other
-    kind is an int32 index into ``levels``, the distinct cells without outer spaces; -1 is a gap.
+    A ``number`` is float64, and a ``date`` float64 seconds since 1970; NaN is a missing value.
+    Every other kind is an int32 index into ``levels``, the distinct cells without outer spaces; -1
+    is a missing value.
     """
 
     type: ColumnType
@@ -89,7 +90,9 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """``cells`` holds the columns that were asked for as the source has them, untyped.
+    """The typed columns of one source.
+
+    ``cells`` holds the columns that were asked for as the source has them, untyped.
 
     ``header`` names every column of the source, whether or not it was read. If the rows are only
     some of the source's, ``places`` says which. ``store`` is where the columns are.
@@ -120,7 +123,7 @@ def type_flag(name: str, kind: str) -> str:
     return "--type " + shell_quote(f"{name}={kind}", always=True)
 
 
-def _folded(name: str) -> str:
+def _fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
@@ -129,7 +132,7 @@ def find_column(name: str, names: Iterable[str], source: str) -> str:
     known = list(names)
     if name in known:
         return name
-    alike = [other for other in known if _folded(other) == _folded(name)]
+    alike = [other for other in known if _fold(other) == _fold(name)]
     if len(alike) == 1:
         return alike[0]
     raise unknown(f"column in {source} called", name, known)

@@ -15,12 +15,15 @@ from rung.settings import Settings
 _TRUE = ("1", "true", "yes", "y", "t")
 _FEW_EXAMPLES = 3
 _EXTREME = 1e100
-_WILD = 100  # times the range of the middle 98%
+_OUTLIER = 100  # times the range of the middle 98%
 
 
 @dataclass(frozen=True)
 class Target:
-    """Of two classes, the second is the positive one. ``low`` and ``high`` bound predictions."""
+    """A target column's classes, or the scale of its numbers.
+
+    Of two classes, the second is the positive one. ``low`` and ``high`` bound predictions.
+    """
 
     name: str
     kind: Literal["number", "category", "labels"]
@@ -55,10 +58,11 @@ class Target:
 def fit_target(
     table: Table, name: str, rows: np.ndarray, settings: Settings
 ) -> tuple[Target, list[Finding]]:
+    """Fit the target ``name`` on the training ``rows``, noting rare classes and outliers."""
     kind = labels.target_kind(table, name, settings)
     if kind == "number":
         values = labels.column_of(table, name).values[rows]
-        return _fit_number(name, values, table.source), _wild(name, values, rows, table)
+        return _fit_number(name, values, table.source), _outlier_notes(name, values, rows, table)
     cells = labels.cells_of(table, name)
     counts: dict[Label, int] = (
         dict(sorted(labels.count_labels(cells, rows).items()))
@@ -101,14 +105,14 @@ def _fit_number(name: str, values: np.ndarray, source: str) -> Target:
     return Target(name, "number", mean=mean, scale=scale, low=low, high=high)
 
 
-def _wild(name: str, values: np.ndarray, rows: np.ndarray, table: Table) -> list[Finding]:
+def _outlier_notes(name: str, values: np.ndarray, rows: np.ndarray, table: Table) -> list[Finding]:
     """A few values so far from all others that a squared error sees nothing else."""
     known = np.sort(values[~np.isnan(values)])
     trim = len(known) // 100 + 1
     if len(known) < 20 or (low := known[trim]) == (high := known[-1 - trim]):
         return []
     distances = np.nan_to_num(np.maximum(values - high, low - values)) / (high - low)
-    if not (count := np.count_nonzero(distances > _WILD)):
+    if not (count := np.count_nonzero(distances > _OUTLIER)):
         return []
     worst = int(distances.argmax())
     row = data_row(table.places, rows[worst])

@@ -1,4 +1,4 @@
-"""A folder and a zip archive behind one face: files by their relative paths, without junk."""
+"""A folder and a zip archive behind one interface: files by their relative paths, without junk."""
 
 import os
 import posixpath
@@ -25,6 +25,7 @@ _PAPER = re.compile(
 
 
 def is_image_name(name: str) -> bool:
+    """Whether the name has an image's suffix."""
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
@@ -72,6 +73,7 @@ File = Path | Member
 
 
 def size_of(file: File) -> int:
+    """A file's size in bytes, or a member's once it is unpacked."""
     if isinstance(file, Member):
         return file.entry.file_size
     return file.stat().st_size if file.is_file() else 0
@@ -79,6 +81,8 @@ def size_of(file: File) -> int:
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder on disk, whose files are found by their relative paths."""
+
     path: Path
 
     def find(self, name: str) -> File | None:
@@ -113,7 +117,10 @@ class Folder:
 
 @dataclass(frozen=True)
 class Archive:
-    """Members are read where they lie, so no name in it can reach the file system."""
+    """An open zip archive.
+
+    Members are read where they lie, so no name in it can reach the file system.
+    """
 
     path: Path
     members: dict[str, Member]
@@ -129,15 +136,17 @@ Tree = Folder | Archive
 
 
 def files_of(tree: Tree) -> dict[str, File]:
-    """By their relative paths, in one order for a folder and its zip."""
+    """A tree's files by their relative paths, in one order for a folder and its zip."""
     return dict(sorted(tree.walk(), key=lambda entry: entry[0]))
 
 
 def is_tree(path: Path) -> bool:
+    """Whether the path is a folder or a zip archive."""
     return path.is_dir() or path.suffix.lower() == ".zip"
 
 
 def check_unpacked(size: int, path: Path, megabytes: int) -> None:
+    """Refuse an archive that unpacks to more than ``megabytes``."""
     if size > megabytes * 1_000_000:
         raise RungError(
             f"{path} unpacks to more than the limit of {megabytes:,} MB. "
@@ -146,10 +155,12 @@ def check_unpacked(size: int, path: Path, megabytes: int) -> None:
 
 
 def open_tree(path: Path, reading: Reading) -> Tree:
+    """Open a folder or a zip archive."""
     return Folder(path) if path.is_dir() else open_archive(path, reading)
 
 
 def open_archive(path: Path, reading: Reading) -> Archive:
+    """Open a zip archive, leaving out junk. One that is locked or too large is refused."""
     try:
         archive = zipfile.ZipFile(path)
     except (OSError, zipfile.BadZipFile, UnicodeError, NotImplementedError) as error:

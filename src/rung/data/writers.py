@@ -19,27 +19,30 @@ SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".txt")
 
 
 def check_destination(path: Path, source: object = None, more: tuple[str, ...] = ()) -> None:
-    """``more`` are the suffixes of other formats. An empty one allows a folder."""
+    """Refuse an output path that has an unknown suffix, or is the input.
+
+    ``more`` are the suffixes of other formats. An empty one allows a folder.
+    """
     if path.suffix.lower() not in (*SUFFIXES, *more):
-        ends, folder = (
-            ", ".join(filter(None, (*SUFFIXES, *more))),
-            ", or give a folder" * ("" in more),
-        )
+        ends = ", ".join(filter(None, (*SUFFIXES, *more)))
+        folder = ", or give a folder" if "" in more else ""
         raise RungError(f"Cannot write {path}: end its name with one of {ends}{folder}.")
     if isinstance(source, str | Path) and path.resolve() == Path(source).resolve():
         raise RungError(f"{path} is the input. Give --out another file.")
 
 
 def write_table(frame: pd.DataFrame, path: str | Path, mode: int | None = None) -> None:
+    """Write a whole frame, in the format that the suffix names."""
     with table_writer(Path(path), mode) as write:
         write(frame)
 
 
 @contextmanager
 def table_writer(path: Path, mode: int | None = None) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """Gives a function that adds rows. The file appears once all of them are written.
+    """Open a table for writing in parts, and give a function that adds rows.
 
-    Later rows may bring a further column of text at the end, which is empty for the earlier ones.
+    The file appears once all of them are written. Later rows may bring a further column of text at
+    the end, which is empty for the earlier ones.
     """
     check_destination(path)
     kind = ParquetParts if path.suffix.lower() == ".parquet" else TextParts
@@ -67,6 +70,8 @@ def table_writer(path: Path, mode: int | None = None) -> Iterator[Callable[[pd.D
 
 
 class TextParts:
+    """Writes CSV, TSV, JSON Lines or plain text, a frame at a time."""
+
     def __init__(self, file: IO[bytes], path: Path) -> None:
         self.file, self.path = file, path
 
@@ -99,7 +104,10 @@ class TextParts:
 
 
 class ParquetParts:
-    """The first rows fix each column's type. One that is empty there becomes text."""
+    """Writes Parquet, a frame at a time.
+
+    The first rows fix each column's type. One that is empty there becomes text.
+    """
 
     def __init__(self, file: IO[bytes], path: Path) -> None:
         self.file, self.path = file, path

@@ -95,7 +95,7 @@ def test_an_array_and_a_list_of_its_images_agree(array, size, channels):
     ("array", "message"),
     [
         (GREY - 128.0, "standardises them itself"),
-        (np.full((2, 8, 8), np.nan), "no gaps"),
+        (np.full((2, 8, 8), np.nan), "no missing values"),
         (np.zeros((3, 784)), r"\[3, 784\]"),
         (np.zeros((3, 8, 8, 8)), "four channels"),
         (GREY[:0], "no images"),

@@ -23,7 +23,10 @@ IDX_IMAGES = re.compile(r"images([-._]idx)[34]([-._]ubyte)?(\.gz)?$", re.IGNOREC
 
 
 def as_images(array: np.ndarray, source: str) -> np.ndarray:
-    """uint8 or uint16 [n, h, w, c], from [n, h, w], [n, h, w, c] or [n, c, h, w]."""
+    """An array as a batch of images, uint8 or uint16 [n, h, w, c].
+
+    It may be [n, h, w], [n, h, w, c] or [n, c, h, w].
+    """
     if array.ndim == 3:
         array = array[..., None]
     elif array.ndim == 4 and array.shape[3] > 4 and array.shape[1] <= 4:
@@ -55,7 +58,7 @@ def as_bytes(values: np.ndarray, source: str) -> np.ndarray:
     if not -0.001 <= low <= high < 255.5:
         raise RungError(
             f"{source} has pixels from {low:g} to {high:g}. Give them from 0 to 1 or from 0 to "
-            "255, with no gaps: rung standardises them itself."
+            "255, with no missing values: rung standardises them itself."
         )
     top = 1 if kind in "bf" and high <= 1.001 else 255
     return np.rint(values * np.float32(255 / top)).astype(np.uint8)

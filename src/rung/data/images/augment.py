@@ -1,7 +1,7 @@
-"""Random changes to a whole batch of images, on the device where it lies.
+"""Data augmentation of a whole batch of images, on the device where it lies.
 
-Each image gets its own warp, then its own blur, light, colour and noise. Chance comes only from the
-given generator of that device, or from its global one if none is given.
+Each image gets its own warp, then its own blur, light, colour and noise. Randomness comes only from
+the given generator of that device, or from its global one if none is given.
 """
 
 import torch
@@ -16,7 +16,10 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 def augment(images: Tensor, recipe: Augmentation, generator: torch.Generator | None) -> Tensor:
-    """Floats in 0 to 1 from [n, c, h, w], uint8 or in 0 to 1. The input is left as it was."""
+    """Augment a batch with a random warp, blur and colour jitter.
+
+    Floats in 0 to 1 from [n, c, h, w], uint8 or in 0 to 1. The input is left as it was.
+    """
     moves = (recipe.flip, recipe.flip_vertical, recipe.shift)
     if any((*moves, recipe.rotate, recipe.scale, recipe.stretch, recipe.crop)):
         images = draw_warp(len(images), recipe, generator, images.device).images(images)
@@ -26,7 +29,7 @@ def augment(images: Tensor, recipe: Augmentation, generator: torch.Generator | N
 def blur_and_recolour(
     images: Tensor, recipe: Augmentation, generator: torch.Generator | None
 ) -> Tensor:
-    """Blurred and recoloured."""
+    """Apply a random Gaussian blur, then ``recolour``."""
     if recipe.blur:
         draws = torch.rand(len(images), generator=generator, device=images.device)
         images = gaussian_blur(images, recipe.blur * draws)
@@ -34,7 +37,7 @@ def blur_and_recolour(
 
 
 def gaussian_blur(images: Tensor, deviations: Tensor) -> Tensor:
-    """Each image by its own Gaussian, as a matrix for each side whose rows add up to one."""
+    """Blur each image by its own Gaussian, as a matrix for each side whose rows add up to one."""
 
     def mixing(side: int) -> Tensor:
         places = torch.arange(side, device=images.device)
@@ -45,7 +48,7 @@ def gaussian_blur(images: Tensor, deviations: Tensor) -> Tensor:
 
 
 def recolour(images: Tensor, recipe: Augmentation, generator: torch.Generator | None) -> Tensor:
-    """The changes that move nothing: colour, contrast, brightness and noise, in that order."""
+    """Colour jitter: random colour, contrast, brightness and noise, in that order."""
     count, channels = images.shape[:2]
     coloured = recipe.color and channels == 3
     if not (coloured or recipe.contrast or recipe.brightness or recipe.noise):

@@ -37,10 +37,12 @@ MEMORY_SHARE = 0.4
 
 @dataclass(frozen=True, eq=False)
 class DecodedImages:
-    """uint8 ``pixels`` [n, channels, height, width], and a uint64 hash of each row.
+    """A data set's images, decoded to one size.
 
-    ``sizes`` [n, 2] are the original widths and heights. A row that could not be read is black,
-    has no size, and ``errors`` has a sentence that names it. ``tones`` are those that were used.
+    uint8 ``pixels`` [n, channels, height, width], and a uint64 hash of each row.
+
+    ``sizes`` [n, 2] are the original widths and heights. A row that could not be read is black, has
+    no size, and ``errors`` has a sentence that names it. ``tones`` are those that were used.
     """
 
     pixels: np.ndarray
@@ -74,7 +76,7 @@ def decode(
 def decode_whole(
     listing: Listing, frame: Size, channels: int, reading: Reading, tones: Tones | None = None
 ) -> DecodedImages:
-    """Put all of each image on black, where ``placed`` says."""
+    """Letterbox each image: put all of it on black, where ``letterbox_position`` says."""
     from PIL import Image as images
 
     def framed(image: "Image") -> "Image":
@@ -165,6 +167,7 @@ def _centre(width: int, height: int, size: int) -> tuple[float, float, float, fl
 
 
 def name_of(listing: Listing, row: int) -> str:
+    """What a message calls the image in ``row``."""
     name = str(listing.ids[row])
     return f"Image {name}" if name.isdigit() else name
 

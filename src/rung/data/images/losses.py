@@ -23,6 +23,7 @@ _MEASURED = 50
 def information_losses(
     listing: Listing, decoded: DecodedImages, tones: Tones, reading: Reading, cropped: bool = False
 ) -> list[Finding]:
+    """Findings on what cropping, shrinking, 8-bit depth and dropped frames have lost."""
     sizes = decoded.sizes[np.isfinite(decoded.sizes[:, 0])].astype(float)
     if not len(sizes):
         return []

@@ -21,6 +21,8 @@ Picture: TypeAlias = "File | bytes | np.ndarray | Image | Absent"
 
 
 class Images(Medium):
+    """The ``Medium`` of images."""
+
     noun, suffixes, formats = "image", IMAGE_SUFFIXES, "JPEG, PNG, WebP"
     folders, column = ("images",), "image_column"
 

@@ -69,7 +69,10 @@ def open_image(
 
 @contextmanager
 def header(picture: Picture | str, name: str, limit: int) -> Iterator[Image]:
-    """The picture with its pixels still unread. Any fault in the block is blamed on the file."""
+    """Open the picture with its pixels still unread.
+
+    Any fault in the block is blamed on the file.
+    """
     from PIL import Image, UnidentifiedImageError
 
     if isinstance(picture, Absent):
@@ -125,7 +128,7 @@ def deep_pixels(picture: Picture | str, image: Image, name: str, limit: int) -> 
     ):
         return None
     with header(picture, name, limit) as again:
-        cast(Any, again).tile = [_byte_swapped(tile) for tile in tiles]
+        cast(Any, again).tile = [_swap_bytes(tile) for tile in tiles]
         high, low = (np.asarray(ImageOps.exif_transpose(opened)) for opened in (image, again))
     return high.astype(np.uint16) << 8 | low
 
@@ -134,7 +137,7 @@ def _raw_mode(tile: Any) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
 
 
-def _byte_swapped(tile: Any) -> Any:
+def _swap_bytes(tile: Any) -> Any:
     mode = _raw_mode(tile)
     little = mode[-1] == "L" or (mode[-1] == "N" and sys.byteorder == "little")
     mode = mode[:-1] + ("B" if little else "L")
@@ -142,12 +145,16 @@ def _byte_swapped(tile: Any) -> Any:
 
 
 def upright_size(image: Image) -> tuple[int, int]:
-    """Of a header. Only JPEG's orientation is asked for: other formats decode all to tell it."""
+    """An opened image's width and height after its EXIF rotation.
+
+    Only JPEG's orientation is asked for: other formats decode all to tell it.
+    """
     sideways = image.format in ("JPEG", "MPO") and image.getexif().get(ORIENTATION) in (5, 6, 7, 8)
     return (image.height, image.width) if sideways else image.size
 
 
 def is_grey(image: Image) -> bool:
+    """Whether the image's mode is greyscale."""
     from PIL import Image
 
     return image.mode != "P" and Image.getmodebase(image.mode) == "L"
@@ -179,4 +186,5 @@ def _formats() -> tuple[str, ...]:
 
 
 def too_large(name: str, limit: int) -> RungError:
+    """The error for an image with over ``limit`` pixels."""
     return RungError(f"{name} has over {limit:,} pixels. Raise the limit with --set max_pixels=N.")

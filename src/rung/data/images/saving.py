@@ -26,14 +26,17 @@ _GAP, _GAP_COLOUR = 2, (96, 112, 128)
 
 
 def as_jpeg(image: "Image") -> str:
-    """In base64."""
+    """The image as a JPEG in base64."""
     image.save(file := io.BytesIO(), "JPEG", quality=85, subsampling=0)
     return base64.b64encode(file.getvalue()).decode()
 
 
 def contact_sheet(images: np.ndarray, side: int) -> "Image":
-    """uint8 [n, height, width] or [n, height, width, 3] in a grid with an even count of columns,
-    enlarged by whole pixels while it stays within ``side``."""
+    """Tile images into one picture.
+
+    uint8 [n, height, width] or [n, height, width, 3] in a grid with an even count of columns,
+    enlarged by whole pixels while it stays within ``side``.
+    """
     from PIL import Image
 
     count, height, width = images.shape[:3]
@@ -49,21 +52,27 @@ def contact_sheet(images: np.ndarray, side: int) -> "Image":
 
 
 def files_for(ids: Iterable[Any], folder: Path, suffix: str) -> list[Path]:
-    """Each input's own name, below as many of its folders as the inputs do not share."""
+    """The output path for each input.
+
+    Each input's own name, below as many of its folders as the inputs do not share.
+    """
     names = [portable_name(str(input_id)).replace(":", "").split("/") for input_id in ids]
     folders = [[step for step in steps[:-1] if step not in ("", ".", "..")] for steps in names]
     shared, paths = len(posixpath.commonprefix(folders)), dict[Path, None]()
     for parents, steps in zip(folders, names, strict=True):
         home, stem, number = folder.joinpath(*parents[shared:]), Path(steps[-1]).stem, 1
-        while (path := home / f"{stem}{f'-{number}' * (number > 1)}{suffix}") in paths:
+        while (path := home / f"{stem}{f'-{number}' if number > 1 else ''}{suffix}") in paths:
             number += 1
         paths[path] = None
     return list(paths)
 
 
 def save_images(images: Iterable["Image"], paths: Sequence[Path], overwrite: bool = False) -> None:
-    """As PNG or JPEG. A comment with a hash of the pixels tells them from the user's photos and
-    masks, and from those that the user has corrected since."""
+    """Write images as PNG or JPEG.
+
+    A comment with a hash of the pixels tells them from the user's photos and masks, and from those
+    that the user has corrected since.
+    """
     if not overwrite:
         check_replaceable(paths, _is_unedited, "an image")
     for done, (image, path) in enumerate(zip(images, paths, strict=True), 1):
@@ -71,13 +80,13 @@ def save_images(images: Iterable["Image"], paths: Sequence[Path], overwrite: boo
         if lossless:
             comment = _comment(image)
         else:
-            with header(_encoded(image, lossless, ""), str(path), 1) as rounded:
+            with header(_encode(image, lossless, ""), str(path), 1) as rounded:
                 comment = _comment(rounded)
-        files.write(path, _encoded(image, lossless, comment))
+        files.write(path, _encode(image, lossless, comment))
         progress.advance("Writing images", done, len(paths))
 
 
-def _encoded(image: "Image", lossless: bool, comment: str) -> bytes:
+def _encode(image: "Image", lossless: bool, comment: str) -> bytes:
     from PIL.PngImagePlugin import PngInfo
 
     file = io.BytesIO()

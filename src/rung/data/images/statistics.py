@@ -1,4 +1,4 @@
-"""A look at a fixed sample of the images, from which their preprocessing is chosen."""
+"""Statistics of a fixed sample of the images, from which their preprocessing is chosen."""
 
 import statistics
 import warnings
@@ -39,6 +39,7 @@ class ImageStats:
 
 
 def sample_image_stats(listing: Listing) -> ImageStats:
+    """Measure the sizes and colour of a fixed sample of the images."""
     sizes, grey = _sizes(listing)
     aspects = np.array([width / height for width, height in sizes])
     low, high = np.quantile(aspects, [0.05, 0.95])

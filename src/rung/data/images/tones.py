@@ -13,8 +13,11 @@ _NEARLY_WHITE = 224
 
 @dataclass(frozen=True)
 class Tones:
-    """``window`` has the values of a deep image that become 0 and 255. Without one, the range of
-    its type does. ``background`` is the grey level that shows through transparency."""
+    """The tone mapping of deep and transparent images to opaque 8-bit ones.
+
+    ``window`` has the values of a deep image that become 0 and 255. Without one, the range of its
+    type does. ``background`` is the grey level that shows through transparency.
+    """
 
     window: tuple[float, float] | None = None
     background: int = WHITE
@@ -37,6 +40,7 @@ class Tones:
 
 
 def has_alpha(values: np.ndarray) -> bool:
+    """Whether [height, width, channels] has an alpha channel."""
     return values.shape[2] in (2, 4)
 
 

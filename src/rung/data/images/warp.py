@@ -20,7 +20,10 @@ from rung.settings.recipe import Augmentation
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """``draws`` [n, 10] are uniform in 0 to 1, on any device. ``recipe`` has the ranges."""
+    """A random affine transform for each image of a batch.
+
+    ``draws`` [n, 10] are uniform in 0 to 1, on any device. ``recipe`` has the ranges.
+    """
 
     recipe: Augmentation
     draws: Tensor
@@ -173,10 +176,13 @@ def draw_warp(
     generator: torch.Generator | None,
     device: torch.device | str = "cpu",
 ) -> Warp:
-    """With no ``generator``, the draws come from the device's global one."""
+    """Draw a random ``Warp`` for ``count`` images.
+
+    With no ``generator``, the draws come from the device's global one.
+    """
     return Warp(recipe, torch.rand(count, 10, generator=generator, device=device))
 
 
 def as_unit(images: Tensor) -> Tensor:
-    """float32 in 0 to 1. Floats are taken to be in that range already."""
+    """Pixels as float32 in 0 to 1. Floats are taken to be in that range already."""
     return images.float().div_(255) if images.dtype == torch.uint8 else images.float()

@@ -63,6 +63,8 @@ def list_files(
 
 @dataclass(frozen=True)
 class _Lister:
+    """Lists the files of a path, by its layout."""
+
     medium: Medium
     reading: Reading
     cells: Sequence[str]

@@ -25,10 +25,10 @@ class Absent:
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """One row an example. ``part`` is ``TRAIN`` wherever the source leaves the split open.
+    """The examples of a source, one a row, before any is decoded.
 
-    ``items`` is what a decoder reads: an array of images, or one file or value a row.
-    ``notes`` includes those of the table.
+    ``part`` is ``TRAIN`` wherever the source leaves the split open. ``items`` is what a decoder
+    reads: an array of images, or one file or value a row. ``notes`` includes those of the table.
     """
 
     ids: np.ndarray
@@ -61,7 +61,7 @@ def listed(
 
 
 def listed_items(source: Any, checked: Callable[[Any, int], Any], noun: str) -> Listing:
-    """Of a list. ``checked`` takes each item that is no path, with its row."""
+    """The listing of a Python list. ``checked`` takes each item that is no path, with its row."""
     if not len(source):
         raise RungError(f"The list of {noun}s is empty.")
     paths = [isinstance(item, str | os.PathLike) for item in source]
@@ -71,6 +71,7 @@ def listed_items(source: Any, checked: Callable[[Any, int], Any], noun: str) -> 
 
 
 def label_table(source: str, labels: Sequence[str] | np.ndarray) -> Table:
+    """A table with the one column ``label``."""
     cells = pd.Series(labels, name=LABEL)
     codes, levels = pd.factorize(cells, sort=True)
     column = Column(ColumnType(LABEL, "category"), codes.astype(np.int32), tuple(map(str, levels)))

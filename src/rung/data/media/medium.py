@@ -10,6 +10,8 @@ from rung.settings import Reading
 
 
 class Medium(ABC):
+    """One kind of file, such as images or sound, as the listing code needs to know it."""
+
     noun: str
     suffixes: tuple[str, ...]
     formats: str
@@ -23,7 +25,7 @@ class Medium(ABC):
         return name.lower().endswith(self.suffixes)
 
     def is_path(self, cell: str) -> bool:
-        """Web addresses are not: rung fetches nothing."""
+        """Whether the cell names such a file. Web addresses do not: rung fetches nothing."""
         return self.names(cell.strip()) and "://" not in cell
 
     def chosen_column(self, reading: Reading) -> str | None:

@@ -26,7 +26,10 @@ def list_by_names(
     cells: Sequence[str],
     optional: Sequence[str],
 ) -> Listing:
-    """``name_pattern`` matches the end of each path, without its suffix."""
+    """List files with the columns that their names hold.
+
+    ``name_pattern`` matches the end of each path, without its suffix.
+    """
     pattern = str(reading.name_pattern)
     pieces = _FIELD.split(pattern)
     if not 0 < len(set(columns := pieces[1::2])) == len(columns) <= _MAX_FIELDS:

@@ -31,7 +31,10 @@ def list_table(
     cells: Sequence[str],
     optional: Sequence[str],
 ) -> Listing:
-    """The rows keep the table's order, and a row whose file is missing keeps its place."""
+    """List the files that a table names.
+
+    The rows keep the table's order, and a row whose file is missing keeps its place.
+    """
     table = read_cells(source, reading, cells, optional)
     if not table.rows:
         raise RungError(f"{table.source} has no rows.")
@@ -65,6 +68,7 @@ def list_table(
 def read_cells(
     source: File | pd.DataFrame, reading: Reading, cells: Sequence[str], optional: Sequence[str]
 ) -> Table:
+    """``read_table`` for a source that may lie in an archive."""
     if not isinstance(source, Member):
         return read_table(source, reading, cells=cells, optional=optional)
     # The table reader takes files, so it gets a copy; its messages still name the original.
@@ -127,10 +131,14 @@ def given_split(
         if name.strip().casefold() in SPLIT_COLUMNS - wanted and column.levels:
             values = _levels(column)
             if named := _named_parts([[level_key(cell).strip(punctuation)] for cell in values]):
-                return _filled(named), name, _notes(table, f"its column {name!r}", named, values)
+                return (
+                    _default_to_train(named),
+                    name,
+                    _notes(table, f"its column {name!r}", named, values),
+                )
     folders = [posixpath.dirname(portable_name(name)).casefold().split("/") for name in ids]
     if named := _named_parts(folders):
-        return _filled(named), None, _notes(table, "the folders in its paths", named, ids)
+        return _default_to_train(named), None, _notes(table, "the folders in its paths", named, ids)
     return None, None, []
 
 
@@ -141,7 +149,7 @@ def _named_parts(rows: Sequence[Sequence[str]]) -> list[int | None]:
     return named if 2 * named.count(None) < len(rows) and TRAIN in parts and len(parts) > 1 else []
 
 
-def _filled(named: Sequence[int | None]) -> list[int]:
+def _default_to_train(named: Sequence[int | None]) -> list[int]:
     return [TRAIN if part is None else part for part in named]
 
 

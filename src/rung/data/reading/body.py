@@ -25,7 +25,10 @@ FOOTNOTE = re.compile(r"```|[#*©]|(?:source|note)s?\b|\(?\d+ rows|.*: |(?:\S+ )
 
 
 class Body:
-    """Gives the data in chunks. A last row that calls itself a total is kept back as ``total``."""
+    """A sheet's rows of data, in chunks.
+
+    A last row that calls itself a total is kept back as ``total``.
+    """
 
     def __init__(self, sheet: Sheet, predicting: bool) -> None:
         self.sheet, self.predicting = sheet, predicting

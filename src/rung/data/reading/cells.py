@@ -29,7 +29,7 @@ WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d*))(?:\.0+|,00?)")
 
 
 def format_cell(cell: object) -> str:
-    """A cell of any type as text without outer spaces. A gap is the empty string."""
+    """A cell of any type as text without outer spaces. A missing value is the empty string."""
     if isinstance(cell, str):
         return (cell if cell.isascii() else cell.encode(errors="replace").decode()).strip(SPACES)
     if isinstance(cell, list | tuple | np.ndarray):
@@ -51,7 +51,8 @@ def format_cell(cell: object) -> str:
 def level_key(cell: object, cased: bool = False) -> str:
     """What two spellings of one category share: ``1``, ``1.0`` and ``" 1"``; ``Yes`` and ``YES``.
 
-    Leading zeros are kept, so the codes ``007`` and ``7`` differ. A gap has the empty key.
+    Leading zeros are kept, so the codes ``007`` and ``7`` differ. A missing value has the empty
+    key.
     """
     key = unicodedata.normalize("NFKC", format_cell(cell))
     key = key if cased else key.casefold()
@@ -59,7 +60,7 @@ def level_key(cell: object, cased: bool = False) -> str:
 
 
 def is_missing(cell: object) -> bool:
-    """Whether the cell would be a gap in a column of numbers."""
+    """Whether the cell would be a missing value in a column of numbers."""
     return format_cell(cell).lower() in MISSING
 
 
@@ -77,7 +78,7 @@ def pack(values: Sequence[object]) -> Cells:
 
 
 def as_text(cells: Cells) -> pa.Array:
-    """``spell`` for a stretch of a column."""
+    """``format_cell`` for a stretch of a column."""
     if isinstance(cells, np.ndarray):
         return pa.array(map(format_cell, cells), pa.string(), size=len(cells))
     kind = cells.type
@@ -98,10 +99,12 @@ def as_text(cells: Cells) -> pa.Array:
 
 
 def as_objects(cells: pa.Array) -> np.ndarray:
+    """An Arrow array as a NumPy array of Python objects."""
     return np.fromiter(cells.to_pylist(), object, len(cells))
 
 
 def as_numpy(array: pa.Array) -> np.ndarray:
+    """An Arrow array as a NumPy array, copied if need be."""
     return array.to_numpy(zero_copy_only=False)
 
 
@@ -111,4 +114,5 @@ def among(text: pa.Array, words: frozenset[str]) -> np.ndarray:
 
 
 def count_cells(count: int, noun: str) -> str:
+    """A count with its noun, as in ``1 row`` or ``2,000 rows``."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -60,8 +60,11 @@ class TypeChoice:
 
 
 class TypeInference:
-    """``places`` has each row's place in the file, where the rows are only some of it. ``shown``
-    has what columns have shown in other rows. ``choices`` omits those that rest on nothing."""
+    """Turns drafts into typed columns, settling decimal marks and the order of dates.
+
+    ``places`` has each row's place in the file, where the rows are only some of it. ``shown`` has
+    what columns have shown in other rows. ``choices`` omits those that rest on nothing.
+    """
 
     def __init__(
         self,
@@ -148,7 +151,7 @@ class TypeInference:
             self._note(draft, f"read {count_cells(percentages, 'percentage')} as fractions of 1.")
         if numbers.unit:
             self._note(draft, f"read the numbers without their unit, {numbers.unit!r}.")
-        unit, values = numbers.unit or "%" * bool(percentages), numbers.finish(mark)
+        unit, values = numbers.unit or ("%" if percentages else ""), numbers.finish(mark)
         if draft.stored:
             self._check_unit(draft, unit, values)
             unit = draft.type.unit

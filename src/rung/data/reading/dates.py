@@ -81,6 +81,7 @@ class Dates:
 
 
 def parse_dates(text: pa.Array) -> Dates:
+    """Parse text as dates, both with the day first and with the month first."""
     parts = [_parse(text[start : start + BATCH]) for start in range(0, len(text) or 1, BATCH)]
     return Dates(
         np.concatenate([part.day_first for part in parts]),
@@ -115,13 +116,16 @@ def _parse(text: pa.Array) -> Dates:
 
 
 def from_digits(values: np.ndarray) -> np.ndarray:
-    """Dates written as 20240131."""
+    """Seconds since 1970, from dates written as 20240131."""
     digits = np.where((values >= 1800_00_00) & (values < 2200_00_00), values, 0)
     return _midnight(digits // 10_000, digits // 100 % 100, digits % 100)
 
 
 def from_numbers(values: np.ndarray) -> np.ndarray:
-    """Numbers known to be dates: years, spreadsheet days, 20240131, or Unix time in s or ms."""
+    """Seconds since 1970, from numbers.
+
+    Numbers known to be dates: years, spreadsheet days, 20240131, or Unix time in s or ms.
+    """
     values = np.clip(values, 0, 1e14)
     year = (values >= 1000) & (values < 2200)
     choices = (

@@ -1,7 +1,7 @@
 """CSV and its kin, read a block of lines at a time.
 
 Arrow splits a regular block. One with ragged rows, cells of several lines or stray quotes is split
-record by record, which is slower but can mend a row or say which line is at fault.
+record by record, which is slower but can fix a row or say which line is at fault.
 """
 
 import csv
@@ -92,6 +92,8 @@ class Records:
 
 
 class DelimitedSheet(Sheet):
+    """A CSV or other delimited text file, with its encoding, separator and header detected."""
+
     def __init__(self, path: Path, reading: Reading, known: Known | None) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
         self.path, self.reading, self.known = path, reading, known
@@ -140,7 +142,7 @@ class DelimitedSheet(Sheet):
             self.remarks["blank lines"] = f"Skipped {count_cells(self.blank, 'blank line')}."
         if self.short:
             self.remarks["short"] = (
-                f"Filled up {count_cells(len(self.short), 'short row')} with gaps, "
+                f"Filled up {count_cells(len(self.short), 'short row')} with missing values, "
                 f"the first on line {self.short[0]:,}."
             )
 

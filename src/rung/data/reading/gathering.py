@@ -22,7 +22,7 @@ MAX_HASHED = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """A column as its distinct cells, and each row's index among them; -1 is a gap."""
+    """A column as its distinct cells, and each row's index among them; -1 is a missing value."""
 
     cells: pa.Array
     codes: np.ndarray
@@ -76,6 +76,8 @@ class Spool:
 
 
 class NumberGatherer:
+    """Collects a column's chunks as parsed numbers."""
+
     def __init__(self, values: Spool, tags: Spool) -> None:
         self.values, self.tags = values, tags
         self.words: dict[str, None] = {}
@@ -95,7 +97,10 @@ class NumberGatherer:
 
 
 class LevelGatherer:
-    """Keeps each chunk's distinct cells, of ``size`` bytes in all, and merges them at the end."""
+    """Collects a column's chunks as codes into its distinct cells.
+
+    Keeps each chunk's distinct cells, of ``size`` bytes in all, and merges them at the end.
+    """
 
     def __init__(self, codes: Spool, store: Store) -> None:
         self.codes, self.store = codes, store
@@ -122,12 +127,12 @@ class LevelGatherer:
         cells = pa.chunked_array([*self.stored, *self.loose])
         if not pc.all(pc.string_is_ascii(cells)).as_py():
             cells = pc.utf8_normalize(cells, "NFC")
-        places, distinct = _factorised(cells)  # The empty cell is first, and so becomes -1.
+        places, distinct = _factorise(cells)  # The empty cell is first, and so becomes -1.
         put(codes := self.codes.view(), places[codes] - 1)
         return Levels(self.store.held_cells(distinct)[1:], codes, self.categorical)
 
 
-def _factorised(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+def _factorise(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """Each cell's place among the distinct cells, and those in the order of their first use.
 
     Hashing is quicker, but Arrow's table takes up to 150 bytes a cell, and sorting a fifth of that.
@@ -141,7 +146,10 @@ def _factorised(cells: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 
 
 class CellGatherer:
-    """Untyped cells. Those of a text file lose their outer spaces, and an empty one is missing."""
+    """Collects a column's untyped cells.
+
+    Those of a text file lose their outer spaces, and an empty one is missing.
+    """
 
     def __init__(self, from_text: bool) -> None:
         self.from_text = from_text

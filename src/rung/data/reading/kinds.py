@@ -27,7 +27,10 @@ MEASURES = frozenset(
 
 
 def starts_as_numbers(cells: Cells) -> bool:
-    """A guess from the first chunk, which only decides how the column is gathered."""
+    """Whether a column seems to hold numbers.
+
+    A guess from the first chunk, which only decides how the column is gathered.
+    """
     if isinstance(cells, pa.Array) and is_numeric(cells.type):
         return True
     if isinstance(cells, pa.DictionaryArray):
@@ -48,7 +51,10 @@ def _are_phone_numbers(cells: Cells) -> bool:
 
 
 def holds_numbers(numbers: Numbers) -> bool:
-    """Numbers with a few stray words do. Codes such as 007, and 1, 2, 3+, are categories."""
+    """Whether a parsed column is numeric.
+
+    Numbers with a few stray words are. Codes such as 007, and 1, 2, 3+, are categories.
+    """
     strays, parsed = _strays(numbers), numbers.parsed - numbers.unlike_units
     if not parsed:
         return not strays and not numbers.forms[NumberFormat.MARKER]
@@ -63,13 +69,14 @@ def holds_numbers(numbers: Numbers) -> bool:
 
 
 def might_hold_numbers(levels: Levels) -> bool:
+    """Whether a sample of a column gathered as text has enough numbers to parse all of it."""
     numbers = parse_numbers(sample := _sample(levels))
     numeric = not levels.categorical and 10 * numbers.parsed >= _strays(numbers)
     return numeric and not _are_phone_numbers(sample)
 
 
 def number_kind(name: str, numbers: Numbers) -> Kind:
-    """Whole numbers may be dates or keys."""
+    """A numeric column's kind: ``number`` or, for whole numbers, perhaps ``date`` or ``id``."""
     values, words = numbers.values, set(words_of(name))
     present = values[np.isfinite(values)]
     if not present.size or numbers.forms[NumberFormat.UNSURE_COMMA] or numbers.units:
@@ -86,6 +93,7 @@ def number_kind(name: str, numbers: Numbers) -> Kind:
 
 
 def level_kind(name: str, levels: Levels) -> Kind:
+    """The kind of a column that is not numeric: ``category``, ``date``, ``id`` or ``text``."""
     cells, rows = levels.cells, int(levels.counts.sum())
     if levels.categorical or not rows:
         return "category"

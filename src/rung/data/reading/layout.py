@@ -32,6 +32,8 @@ UNITS = re.compile(
 
 @dataclass(frozen=True)
 class TableLayout:
+    """A sheet's column names, where its data starts, and notes on what was skipped."""
+
     names: list[str]
     start: int  # The index of the first row of data.
     remarks: dict[str, str]
@@ -157,7 +159,10 @@ class TableHead:
 def find_layout(
     rows: Sequence[Sequence[object]], source: str, header: bool | None, known: Known | None
 ) -> TableLayout:
-    """``header`` is the user's word on whether there is one."""
+    """Find the titles, header and units row among a sheet's top rows.
+
+    ``header`` is the user's word on whether there is one.
+    """
     if not any(format_cell(cell) for row in rows for cell in row):
         raise RungError(f"{source} is empty.")
     head = TableHead(rows)

@@ -36,7 +36,7 @@ def given_values(reading: Reading, column: str) -> frozenset[str]:
 
 
 def as_codes(values: Set[str]) -> tuple[float, ...]:
-    """Those of ``values`` that are numbers."""
+    """Those of ``values`` that are numbers, as sorted missing-value codes."""
     codes = set()
     for value in values:
         with suppress(ValueError):
@@ -71,7 +71,7 @@ def without_codes(
         return column, []
     put(column.values, np.where(missing, np.nan, column.values))
     name, cells = column.type.name, count_cells(int(missing.sum()), "cell")
-    message = f"Column {name!r} of {source}: {cells} of {_listed(codes)} counted as missing."
+    message = f"Column {name!r} of {source}: {cells} of {_format_codes(codes)} counted as missing."
     return column, [Finding("input", "note", name, message, advice)]
 
 
@@ -99,15 +99,15 @@ def replace_codes(
             notes += noted
         if doubtful := [code for code in suspected if code not in codes]:
             message = (
-                f"Column {name!r} of {source} has {_listed(doubtful)} far from its other values, "
-                "as a code for a missing value would be. It was read as a number."
+                f"Column {name!r} of {source} has {_format_codes(doubtful)} far from its other "
+                "values, as a code for a missing value would be. It was read as a number."
             )
             advice = f"If it is such a code: --set na_values={doubtful[0]:.10g}"
             notes.append(Finding("input", "warning", name, message, advice))
     return result, notes
 
 
-def _listed(codes: Sequence[float]) -> str:
+def _format_codes(codes: Sequence[float]) -> str:
     return " or ".join(f"{code:.10g}" for code in codes)
 
 

@@ -22,6 +22,8 @@ Mark = Literal[".", ","]
 
 
 class NumberFormat(IntEnum):
+    """The form in which a cell is written."""
+
     BLANK = 0
     MARKER = 1  # n/a
     WORD = 2
@@ -40,7 +42,7 @@ FORM, PERCENT, UNIT = 15, 16, 32
 
 CURRENCY = r"(?:[A-Z]{0,2}[$¢£¥₠-₿]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?)"
 LETTERS = "a-zA-Z°μΩа-я一-鿿"  # The class of all letters takes far longer to compile.
-DRESSED = (
+FORMATTED = (
     rf"^(?P<open>\(?)(?P<sign>[-+]?) ?{CURRENCY}? ?(?P<inner>[-+(]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<power>(?:[eE][-+]?\d{1,3})?)"
     rf" ?(?:{CURRENCY}|(?P<unit>%|[{LETTERS}][{LETTERS}/.]*[23]?))?(?P<close>[-)]?)$"
@@ -120,10 +122,12 @@ class Numbers:
 
 
 def is_numeric(kind: pa.DataType) -> bool:
+    """Whether an Arrow type holds numbers."""
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def parse_numbers(cells: Cells) -> Numbers:
+    """Parse each cell into a value and a ``NumberFormat``."""
     if isinstance(cells, pa.Array) and is_numeric(cells.type):
         return _native(cells)
     numbers = _from_text(as_text(cells))
@@ -153,7 +157,9 @@ def _from_text(text: pa.Array) -> Numbers:
     values = np.full(len(text), np.nan)
     tags = np.zeros(len(text), np.uint8)
     try:
-        _pointed(text[:32].filter(filled[:32])).cast(pa.float64())  # Failing at length is slow.
+        _commas_to_points(text[:32].filter(filled[:32])).cast(
+            pa.float64()
+        )  # Failing at length is slow.
         bare, parsed = filled, _bare(text if filled.all() else text.filter(filled))
     except pa.ArrowInvalid:
         bare = as_numpy(pc.match_substring_regex(text, BARE))
@@ -163,12 +169,12 @@ def _from_text(text: pa.Array) -> Numbers:
     if not rest.any():
         return Numbers(values, tags)
     distinct = text.filter(rest).dictionary_encode()
-    dressed, codes = _dressed(distinct.dictionary), as_numpy(distinct.indices)
-    values[rest], tags[rest] = dressed.values[codes], dressed.tags[codes]
-    return Numbers(values, tags, dressed.words, dressed.units)
+    formatted, codes = _parse_formatted(distinct.dictionary), as_numpy(distinct.indices)
+    values[rest], tags[rest] = formatted.values[codes], formatted.tags[codes]
+    return Numbers(values, tags, formatted.words, formatted.units)
 
 
-def _pointed(text: pa.Array) -> pa.Array:
+def _commas_to_points(text: pa.Array) -> pa.Array:
     """The cells with points for commas, or the same array if it has none."""
     letters = text.buffers()[2]
     has_comma = letters is not None and (np.frombuffer(letters, np.uint8) == ord(",")).any()
@@ -177,7 +183,7 @@ def _pointed(text: pa.Array) -> pa.Array:
 
 def _bare(written: pa.Array) -> Numbers:
     """Numbers with one mark at most, and nothing around them but a sign."""
-    text = _pointed(written)
+    text = _commas_to_points(written)
     values = np.array(as_numpy(text.cast(pa.float64())))
     size, length = np.abs(values), as_numpy(pc.binary_length(text))
     point = as_numpy(pc.find_substring(text, "."))
@@ -200,7 +206,7 @@ def _bare(written: pa.Array) -> Numbers:
     return _finite(values, tags)
 
 
-def _dressed(text: pa.Array) -> Numbers:
+def _parse_formatted(text: pa.Array) -> Numbers:
     """Numbers with grouped digits, a currency, a unit or an accountant's minus."""
     tidy = text
     if not pc.all(pc.string_is_ascii(text)).as_py():
@@ -211,7 +217,7 @@ def _dressed(text: pa.Array) -> Numbers:
         unit, sound = pa.repeat("", len(text)), np.ones(len(text), bool)
         negative = as_numpy(pc.starts_with(tidy, "-"))
     else:
-        parts = pc.extract_regex(tidy, DRESSED)
+        parts = pc.extract_regex(tidy, FORMATTED)
         digits, power, unit = (parts.field(name) for name in ("digits", "power", "unit"))
         around = (parts.field(name) for name in ("open", "sign", "inner", "close"))
         signs = pc.binary_join_element_wise(*around, "")

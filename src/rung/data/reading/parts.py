@@ -34,7 +34,10 @@ _WORDS = {
 
 
 def read_parts(request: Request, capacity: Capacity, outputs: int) -> Iterator[Table]:
-    """One table, or several if the rows and their ``outputs`` answers are large for memory."""
+    """Read a file for prediction.
+
+    One table, or several if the rows and their ``outputs`` answers are large for memory.
+    """
     sheet = request.sheet
     rows, width = sheet.extent().shape(len(request.types) + len(request.untyped))
     if rows <= (size := capacity.part_rows(width + outputs)) or capacity.holds(
@@ -78,7 +81,7 @@ class Earlier:
         shown = {name: choice.value for name, choice in self.choices.items() if choice.shown}
         inference = TypeInference(request.sheet, request.reading, drafts, places, source, shown)
         columns = {draft.type.name: inference.column(draft) for draft in drafts}
-        notes = [n for pair in inference.choices.items() for n in self._agreed(*pair, source)]
+        notes = [n for pair in inference.choices.items() for n in self._reconcile(*pair, source)]
         for draft in drafts:
             if isinstance(draft.content, Numbers):
                 self._add(draft.type.name, draft.content, source)
@@ -104,7 +107,7 @@ class Earlier:
                 f"{self.units[name]!r}. Convert it."
             )
 
-    def _agreed(self, name: str, now: TypeChoice, source: str) -> list[Finding]:
+    def _reconcile(self, name: str, now: TypeChoice, source: str) -> list[Finding]:
         before = self.choices.get(name, now)
         if before.value == now.value:
             shown, needed = before.shown or now.shown, before.needed or now.needed
@@ -116,11 +119,11 @@ class Earlier:
             step = "Write it in one way." if before.shown else f"Use --set {setting}"
             raise RungError(f"{message} {others}. Some of its cells can be read both ways. {step}")
         self.choices[name] = now
-        return [Finding("input", "warning", name, f"{message} {others}.")] * before.shown
+        return [Finding("input", "warning", name, f"{message} {others}.")] if before.shown else []
 
 
 def merged(notes: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Of notes that differ only in their rows, counts and examples, the first stands for all."""
+    """Merge notes that differ only in their rows, counts and examples: the first stands for all."""
     firsts: dict[tuple[str, ...], Finding] = {}
     counts: Counter[tuple[str, ...]] = Counter()
     for note in notes:

@@ -111,7 +111,7 @@ class Request:
             for cause, text in self.sheet.remarks.items()
         ]
 
-    def _gathered(self, capacity: Capacity | None) -> Pass:
+    def _gather(self, capacity: Capacity | None) -> Pass:
         if capacity is None:
             (whole := self.gatherer()).run()
             return whole
@@ -127,7 +127,7 @@ class Request:
 
     def read(self, capacity: Capacity | None = None) -> Table:
         sheet, later = self.sheet, self.body.predicting
-        gathered = self._gathered(capacity)
+        gathered = self._gather(capacity)
         store = gathered.selection.store
         if not (later or gathered.rows):
             raise RungError(f"{sheet.source} has no rows of data.")
@@ -144,7 +144,7 @@ class Request:
         while drafts:  # Each draft's memory is freed as soon as its column is made.
             column = inference.column(drafts.pop(0))
             columns[column.type.name] = column
-        notes = [*_sampled(gathered), *_blanked(gathered), *self.remarks(), *inference.notes]
+        notes = [*_sample_notes(gathered), *_na_notes(gathered), *self.remarks(), *inference.notes]
         if not later:
             notes += _rare_keys(sheet, self.wanted)
         if not later and self.reading.na_values == "auto":
@@ -164,7 +164,7 @@ class Request:
         )
 
 
-def _sampled(gathered: Pass) -> list[Finding]:
+def _sample_notes(gathered: Pass) -> list[Finding]:
     if gathered.places is None:
         return []
     source = gathered.body.sheet.source
@@ -176,7 +176,7 @@ def _sampled(gathered: Pass) -> list[Finding]:
     return [Finding("input", "warning", source, message, advice)]
 
 
-def _blanked(gathered: Pass) -> list[Finding]:
+def _na_notes(gathered: Pass) -> list[Finding]:
     if not gathered.blanked:
         return []
     source, cells = gathered.body.sheet.source, count_cells(gathered.blanked, "cell")

@@ -34,9 +34,9 @@ def batches(
     for group in groups:
         store = cache.fresh()
         stored = [
-            [store.held(_packed(batch)) for batch in decoded(band, [group])] for band in bands
+            [store.held(_serialise(batch)) for batch in decoded(band, [group])] for band in bands
         ]
-        for pieces in _side_by_side([map(_unpacked, packed) for packed in stored]):
+        for pieces in _side_by_side([map(_deserialise, packed) for packed in stored]):
             yield [
                 piece.column(name)
                 for piece, band in zip(pieces, bands, strict=True)
@@ -45,14 +45,14 @@ def batches(
         del stored
 
 
-def _packed(batch: pa.RecordBatch) -> np.ndarray:
+def _serialise(batch: pa.RecordBatch) -> np.ndarray:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
     return np.frombuffer(sink.getvalue(), np.uint8)
 
 
-def _unpacked(stored: np.ndarray) -> pa.RecordBatch:
+def _deserialise(stored: np.ndarray) -> pa.RecordBatch:
     return pa.ipc.open_stream(pa.py_buffer(copy_to_cache(stored))).read_next_batch()
 
 

@@ -52,7 +52,7 @@ class Known:
 
 @dataclass(frozen=True)
 class Extent:
-    """No less than a sheet's rows, and the bytes of its cells where those are known."""
+    """An upper bound on a sheet's rows, and the bytes of its cells where those are known."""
 
     rows: int
     size: int = 0
@@ -64,10 +64,12 @@ class Extent:
 
 @dataclass(eq=False)
 class Sheet:
-    """``remarks`` says what was skipped or assumed, by cause.
+    """A source's named columns, read in chunks.
 
-    In a ``laid_out`` sheet a person may have put other things than data among the rows. One that
-    is given a ``cache`` is large for memory, and may use it to make its chunks. ``rare`` counts the
+    ``remarks`` says what was skipped or assumed, by cause.
+
+    In a ``laid_out`` sheet a person may have put other things than data among the rows. One that is
+    given a ``cache`` is large for memory, and may use it to make its chunks. ``rare`` counts the
     cells of each column that is too sparse to be read unasked.
     """
 
@@ -93,7 +95,7 @@ class Sheet:
 
 
 def name_columns(header: Sequence[object]) -> list[str]:
-    """Distinct names. Empty and repeated ones become what pandas would call them."""
+    """Distinct column names. Empty and repeated ones become what pandas would call them."""
     given = [format_cell(cell) or f"{UNNAMED}{position}" for position, cell in enumerate(header)]
     reserved = set(given)
     names: dict[str, None] = {}
@@ -107,14 +109,20 @@ def name_columns(header: Sequence[object]) -> list[str]:
 
 
 def number_columns(width: int, known: Known | None) -> list[str]:
-    """Numbers for names. A table as wide as the training file less its targets lacks those."""
+    """Numbers as the names of columns that have none.
+
+    A table as wide as the training file less its targets lacks those.
+    """
     if known and known.numbered and width == len(known.required):
         return sorted(known.required, key=int)
     return [str(position) for position in range(width)]
 
 
 def check_unnamed_width(width: int, source: str, known: Known | None) -> None:
-    """With no names to go by, a column too many could be any of them."""
+    """Refuse a table without a header that is wider than the training file.
+
+    With no names to go by, a column too many could be any of them.
+    """
     expected = sum(name.isdecimal() for name in known.names) if known else 0
     if known and width > expected > 0 and all(name.isdecimal() for name in known.required):
         raise RungError(
@@ -124,6 +132,7 @@ def check_unnamed_width(width: int, source: str, known: Known | None) -> None:
 
 
 def check_width(width: int, source: str, reading: Reading) -> None:
+    """Refuse a table with more than ``max_columns`` columns."""
     if width > reading.max_columns:
         raise RungError(
             f"{source} has {width:,} columns, and the limit is {reading.max_columns:,}. "

@@ -53,12 +53,12 @@ _OBJECTS = re.compile(rb"[^!-~]*\[[^!-~]*\{")  # past a byte-order mark, and UTF
 
 
 def is_table_name(name: str | os.PathLike[str]) -> bool:
-    """Whether it ends like a table's. ``.json`` does not, as it holds much else."""
+    """Whether a name has a table's suffix. ``.json`` does not count, as it holds much else."""
     return format_suffix(Path(name)) in (*DELIMITED, *WORKBOOKS, *PARQUET, *JSON_LINES)
 
 
 def is_table(path: str | os.PathLike[str]) -> bool:
-    """By its name or, for a JSON file, by beginning as an array of objects."""
+    """Whether a file is a table, by its name or, for JSON, by beginning as an array of objects."""
     if format_suffix(file := Path(path)) != ".json" or not file.is_file():
         return is_table_name(file)
     with open_bytes(file, Reading()) as stream:
@@ -66,6 +66,7 @@ def is_table(path: str | os.PathLike[str]) -> bool:
 
 
 def open_sheet(source: Source, reading: Reading, known: Known | None) -> Sheet:
+    """Open a path, a DataFrame, an array or a list of dicts as a ``Sheet``."""
     if isinstance(source, str | os.PathLike):
         sheet = _file_sheet(Path(source).expanduser(), reading, known)
     elif isinstance(source, pd.DataFrame):
@@ -111,6 +112,8 @@ def _grid(source: Any, reading: Reading) -> pd.DataFrame:
 
 
 class FrameSheet(Sheet):
+    """A DataFrame as a sheet."""
+
     def __init__(self, frame: pd.DataFrame, source: str, known: Known | None) -> None:
         width = frame.shape[1]
         numbered = frame.columns.equals(pd.RangeIndex(width))
@@ -146,11 +149,11 @@ class FrameSheet(Sheet):
 
 
 class ArraySheet(FrameSheet):
-    """Its maker has chosen the columns, so none is taken for a row number."""
+    """An array as a sheet. Its maker has chosen the columns, so none is taken for a row number."""
 
 
 class RecordSheet(Sheet):
-    """Rows that are mappings. A key that a row lacks is a gap."""
+    """Rows that are mappings. A key that a row lacks is a missing value."""
 
     def __init__(self, records: Iterable[Any], source: str, known: Known | None) -> None:
         keys: Counter[Any] = Counter()
@@ -232,6 +235,8 @@ class JsonRows:
 
 
 class ParquetSheet(Sheet):
+    """A Parquet file as a sheet, without pandas' unnamed index columns."""
+
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path, self.reading = path, reading
         with self._open() as file:
@@ -270,6 +275,8 @@ class ParquetSheet(Sheet):
 
 
 class WorkbookSheet(Sheet):
+    """One worksheet of an Excel or OpenDocument workbook."""
+
     def __init__(self, path: Path, reading: Reading, known: Known | None) -> None:
         name, rows, others = read_worksheet(_seekable(path, reading), path, reading)
         check_width(len(rows[0]) if rows else 0, str(path), reading)
@@ -291,7 +298,7 @@ class WorkbookSheet(Sheet):
 
 
 def _from_workbook(cell: object) -> object:
-    """A workbook holds every number as a float, and a gap as empty text."""
+    """A workbook holds every number as a float, and a missing value as empty text."""
     if isinstance(cell, float) and cell.is_integer():
         return int(cell)
     return None if cell == "" else cell

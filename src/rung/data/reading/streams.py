@@ -26,7 +26,7 @@ ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030", "cp932"]
 
 
 class Limited(io.RawIOBase):
-    """Unpacked bytes, up to the limit on archives."""
+    """A stream of decompressed bytes that stops with an error at the limit on archives."""
 
     def __init__(self, stream: IO[bytes], path: Path, megabytes: int) -> None:
         self.stream, self.path, self.megabytes, self.seen = stream, path, megabytes, 0
@@ -50,9 +50,10 @@ def format_suffix(path: Path) -> str:
 
 @contextmanager
 def open_bytes(path: Path, reading: Reading) -> Iterator[IO[bytes]]:
+    """Open a file for reading, decompressing it if its suffix says so."""
     try:
         if path.suffix.lower() in COMPRESSIONS:
-            with _unpacked(path, reading) as stream:
+            with _decompress(path, reading) as stream:
                 yield io.BufferedReader(Limited(stream, path, reading.max_archive_mb), 1 << 16)
         else:
             with path.open("rb") as stream:
@@ -62,7 +63,7 @@ def open_bytes(path: Path, reading: Reading) -> Iterator[IO[bytes]]:
         raise RungError(f"Cannot read {path}: {cause}.") from error
 
 
-def _unpacked(path: Path, reading: Reading) -> Any:
+def _decompress(path: Path, reading: Reading) -> Any:
     suffix = path.suffix.lower()
     if suffix == ".zip":
         members = open_archive(path, reading).members
@@ -75,6 +76,7 @@ def _unpacked(path: Path, reading: Reading) -> Any:
 
 
 def find_encoding(path: Path, reading: Reading) -> str:
+    """The ``encoding`` setting, or else the encoding detected in the file's first 4 MB."""
     with open_bytes(path, reading) as stream:
         return _encoding_of(stream.read(SAMPLE_BYTES), path, reading)
 

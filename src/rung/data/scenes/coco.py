@@ -40,8 +40,10 @@ Documents = dict[str, dict[str, Any]]
 
 
 def coco_documents(layout: FolderLayout, names: Sequence[str] | None = None) -> Documents:
-    """Those of the JSON files that are COCO's. One that was asked for by name must be, and only
-    so are rung's own predictions taken for labels."""
+    """Load those of the JSON files that are COCO's.
+
+    One that was asked for by name must be, and only so are rung's own predictions taken for labels.
+    """
     documents = {}
     files = layout.ending(".json") if names is None else names
     for name in files if len(files) <= MAX_FILES else ():
@@ -63,10 +65,12 @@ def coco_documents(layout: FolderLayout, names: Sequence[str] | None = None) -> 
 
 
 def has_points(document: dict[str, Any]) -> bool:
+    """Whether any annotation of a COCO document has keypoints."""
     return any(isinstance(item, dict) and item.get("keypoints") for item in document["annotations"])
 
 
 def read_coco(layout: FolderLayout, documents: Documents, points: bool) -> Scenes:
+    """Read the boxes or, with ``points``, the keypoints of COCO documents."""
     fitting = {
         name: content for name, content in documents.items() if has_points(content) == points
     }
@@ -116,12 +120,13 @@ def _read(
     cells = [str(image["file_name"]) for image in images]
     entries, crowded = [], []
     for key, image, cell, file in zip(
-        keys, images, cells, _located(layout, name, cells, part), strict=True
+        keys, images, cells, _locate(layout, name, cells, part), strict=True
     ):
         size = stated_size(image.get("width"), image.get("height"))
         if points:
             objects = [pose for item in by_image[key] if any(pose := _points(item, place))]
-            crowded += [cell] * (len(objects) > 1)
+            if len(objects) > 1:
+                crowded.append(cell)
             annotations = Annotations(points=max(objects, key=_extent, default=()), stated=size)
         else:
             annotations = Annotations(
@@ -146,7 +151,7 @@ def _read(
     return entries, ids, notes
 
 
-def _located(
+def _locate(
     layout: FolderLayout, name: str, cells: list[str], part: int | None
 ) -> list[File | None]:
     """Beside the file, or else in a folder of its split, as ``val2017`` beside ``annotations``."""

@@ -38,6 +38,7 @@ def named(header: Iterable[str], pattern: str, prefix: str = "") -> str | None:
 
 
 def box_columns(header: Sequence[str]) -> tuple[Form, list[str]] | None:
+    """The form in which a header's columns give boxes, and their names, if it has any."""
     if named(header, "x0|x3") and named(header, "y0|y3"):  # These are points.
         return None
     for form, patterns in _BOXES:

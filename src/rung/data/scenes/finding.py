@@ -42,7 +42,10 @@ _BOX_LAYOUTS = (
 
 @dataclass(frozen=True, eq=False)
 class _Source:
-    """``chosen`` is the one file of ``layout`` that the user gave. A frame has no layout."""
+    """Where annotated images come from: a folder's layout, or a DataFrame.
+
+    ``chosen`` is the one file of ``layout`` that the user gave.
+    """
 
     layout: FolderLayout | None
     chosen: str | None
@@ -137,7 +140,7 @@ def _start_of(file: File) -> bytes:
 
 
 def kind_of(source: Any, settings: Settings) -> str | None:
-    """``boxes``, ``points`` or ``masks``, or ``None`` for any other data."""
+    """The annotations in a source: ``boxes``, ``points``, ``masks``, or ``None`` for other data."""
     if isinstance(source, pd.DataFrame):
         rows = [[*map(str, row)] for row in source.head(20).to_numpy(object)]
         return _table_kind([[*map(str, source.columns)], *rows], settings)
@@ -202,8 +205,11 @@ def _file_kind(path: Path, settings: Settings) -> str | None:
 def read_boxes(
     source: Any, settings: Settings, known: Sequence[str] = (), classes: Sequence[str] = ()
 ) -> Scenes:
-    """``known`` names the classes by number, for YOLO labels that come without their names. Labels
-    are spelled as those are, or as the training set's ``classes``."""
+    """Read images with bounding boxes, from COCO, Pascal VOC, YOLO or a table.
+
+    ``known`` names the classes by number, for YOLO labels that come without their names. Labels are
+    spelled as those are, or as the training set's ``classes``.
+    """
     return one_spelling(_boxes(source, settings, known), (*known, *classes))
 
 
@@ -235,7 +241,10 @@ def _boxes(source: Any, settings: Settings, known: Sequence[str]) -> Scenes:
 
 
 def read_points(source: Any, settings: Settings) -> Scenes | None:
-    """``None`` if the source has no points, though it may have boxes."""
+    """Read images with keypoints, from COCO or a table.
+
+    ``None`` if the source has no points, though it may have boxes.
+    """
     origin = _Source.of(source, settings)
     if origin.layout and (documents := origin.documents()):
         if not any(map(coco.has_points, documents.values())):
@@ -248,6 +257,7 @@ def read_points(source: Any, settings: Settings) -> Scenes | None:
 
 
 def read_masks(source: Any, settings: Settings) -> Scenes:
+    """Read images with segmentation masks, from paired folders or a table."""
     origin = _Source.of(source, settings)
     if names := origin.tables("masks", settings):
         return tables.read_tables("masks", origin.layout, names, settings)

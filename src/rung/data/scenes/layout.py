@@ -34,6 +34,7 @@ _FILLERS = re.compile(rf"{MARK_WORDS}|(?:jpeg|png)?images?|leftimg8bit|imgs?|pho
 
 
 def stem_of(name: str) -> str:
+    """A file's name without its folders and suffix, in lower case."""
     return posixpath.splitext(posixpath.basename(name))[0].casefold()
 
 
@@ -52,7 +53,10 @@ def kin_of(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class FolderLayout:
-    """``files`` are by their paths in ``tree``. ``beside`` are annotations from outside it."""
+    """The images and annotation files of a folder or an archive.
+
+    ``files`` are by their paths in ``tree``. ``beside`` are annotations from outside it.
+    """
 
     source: str
     tree: Tree
@@ -73,10 +77,12 @@ class FolderLayout:
         path, beside = self.tree.path.absolute(), dict[str, File]()
         kin = _FILLERS.sub("", path.name.casefold())
         homes = [
-            home for home in _marked(path.parent) if _FILLERS.sub("", home.name.casefold()) == kin
+            home
+            for home in _annotation_folders(path.parent)
+            if _FILLERS.sub("", home.name.casefold()) == kin
         ]
         above = _FILLERS.sub("", path.parent.name.casefold())
-        uncles = _marked(path.parent.parent)
+        uncles = _annotation_folders(path.parent.parent)
         homes += [
             uncle / path.name
             for uncle in uncles
@@ -153,15 +159,15 @@ class FolderLayout:
 
     def parts(self, images: Sequence[str], lists: str) -> tuple[dict[str, int], list[Finding]]:
         """The split of each image, by Pascal VOC's ``ImageSets/<lists>`` or else by its folder."""
-        named = self._listed(lists)
+        named = self._image_sets(lists)
         if not named:
             return {name: part_of(name) or TRAIN for name in images}, []
         parts = {name: named[stem_of(name)] for name in images if stem_of(name) in named}
         left = len(images) - len(parts)
         message = f"Left out the {left:,} images that no list in ImageSets names."
-        return parts, [Finding("input", "warning", self.source, message)] * (left > 0)
+        return parts, [Finding("input", "warning", self.source, message)] if left > 0 else []
 
-    def _listed(self, lists: str) -> dict[str, int]:
+    def _image_sets(self, lists: str) -> dict[str, int]:
         stems: dict[str, list[str]] = defaultdict(list)
         pattern = re.compile(rf"(?i)(?:^|/)imagesets/(?:{lists}/)?(\w+)\.txt$")
         for name in self.ending(".txt"):
@@ -173,11 +179,12 @@ class FolderLayout:
 
 
 def listed_stems(file: File, reading: Reading) -> list[str]:
+    """The stems of the images that a text file lists, one a line."""
     names = (portable_name(line.strip()) for line in read_lines(file, reading) if line.strip())
     return [stem_of(n) if is_image_name(n) else posixpath.basename(n).casefold() for n in names]
 
 
-def _marked(folder: Path) -> list[Path]:
+def _annotation_folders(folder: Path) -> list[Path]:
     try:
         return [path for path in folder.iterdir() if re.search(MARK_WORDS, path.name.casefold())]
     except OSError:

@@ -25,9 +25,7 @@ def _is_instances(name: str) -> bool:
     return "segmentationobject" in name.casefold()
 
 
-def _paired(
-    layout: FolderLayout, sure: bool = False
-) -> tuple[list[str], list[str], dict[str, str]]:
+def _pair(layout: FolderLayout, sure: bool = False) -> tuple[list[str], list[str], dict[str, str]]:
     """The photos, the masks, and which belongs to which."""
     files = [name for name in layout.everything if is_image_name(name)]
     files = [name for name in files if not _is_instances(name)]
@@ -44,9 +42,12 @@ def _paired(
 
 
 def holds_masks(layout: FolderLayout) -> bool:
-    """Class folders called ``mask`` and ``none`` hold photos, where few pixels equal the next.
-    ``images`` and ``masks`` are no classes, however rough the masks are."""
-    _, masks, paired = _paired(layout)
+    """Whether the layout pairs images with segmentation masks.
+
+    Class folders called ``mask`` and ``none`` hold photos, where few pixels equal the next.
+    ``images`` and ``masks`` are no classes, however rough the masks are.
+    """
+    _, masks, paired = _pair(layout)
     inside = [name for name in masks if name not in layout.beside]
     if not paired or 2 * len(paired) < len(inside):
         return False
@@ -63,7 +64,8 @@ def holds_masks(layout: FolderLayout) -> bool:
 
 
 def read_mask_folders(layout: FolderLayout) -> Scenes:
-    photos, masks, paired = _paired(layout, sure=True)
+    """Pair each image with its mask, with notes on those that have no partner."""
+    photos, masks, paired = _pair(layout, sure=True)
     if not paired:
         raise RungError(
             f"No image in {layout.source} has a mask. Give each mask its image's name, as in "
@@ -88,6 +90,6 @@ def read_mask_folders(layout: FolderLayout) -> Scenes:
 
 def mask_files(layout: FolderLayout) -> set[str]:
     """The images that are no photos to predict for: masks, and what rung has drawn."""
-    masks = _paired(layout)[1] * holds_masks(layout)
+    masks = _pair(layout)[1] if holds_masks(layout) else []
     instances = [name for name in layout.images if _is_instances(name)]
     return {str(layout.everything[name]) for name in (*masks, *instances, *layout.drawings)}

@@ -29,20 +29,21 @@ _MAX_CRISP_VALUES, _OTHER_SHAPE = 16, 0.03
 
 
 def format_mask_value(value: int) -> str:
+    """A mask's value as ``--ignore`` takes it: 11 or #e0e0c0."""
     return f"#{value - COLOUR:06x}" if value >= COLOUR else str(value)
 
 
 def value_of(text: str) -> int:
-    """From 11, #e0e0c0 or 224,224,192."""
+    """Parse a mask's value from 11, #e0e0c0 or 224,224,192."""
     parts = [int(part) for part in re.findall(r"\d+", text)]
     if re.fullmatch(r"#[0-9a-fA-F]{6}", text.strip()):
-        return int(_packed(np.frombuffer(bytes.fromhex(text.strip()[1:]), np.uint8)))
+        return int(_pack(np.frombuffer(bytes.fromhex(text.strip()[1:]), np.uint8)))
     if re.fullmatch(r"[\s\d,()\[\]]+", text) and len(parts) in (1, 3) and max(parts) < 1 << 16:
-        return parts[0] if len(parts) == 1 else int(_packed(np.array(parts)))
+        return parts[0] if len(parts) == 1 else int(_pack(np.array(parts)))
     raise RungError(f"--ignore takes a mask's value or colour, as 11 or '#e0e0c0', not {text!r}.")
 
 
-def _packed(colours: np.ndarray) -> np.ndarray:
+def _pack(colours: np.ndarray) -> np.ndarray:
     """A grey is its level, so that a mask saved in colour reads as it did in grey."""
     red, green, blue = np.moveaxis(colours.astype(np.int32), -1, 0)
     return np.where((red == green) & (green == blue), red, COLOUR | red << 16 | green << 8 | blue)
@@ -51,7 +52,10 @@ def _packed(colours: np.ndarray) -> np.ndarray:
 def read_values(
     file: File, picture: Picture, size: Sequence[float], reading: Reading
 ) -> tuple[np.ndarray, dict[int, int]]:
-    """[height, width] as the upright image of ``size`` lies, and a palette's colours."""
+    """Read a mask's values.
+
+    [height, width] as the upright image of ``size`` lies, and a palette's colours.
+    """
     from PIL import Image, ImageOps
 
     with header(file, str(file), reading.max_pixels) as opened:
@@ -76,7 +80,7 @@ def _values(mask: "Image") -> np.ndarray:
     if mask.mode in ("P", "L", "F") or mask.mode.startswith("I"):
         return np.asarray(mask).astype(np.int32)
     colours = np.asarray(mask.convert("RGBA"))
-    values = _packed(colours[..., :3])
+    values = _pack(colours[..., :3])
     if np.ptp(values) == 0 and np.ptp(colours[..., 3]):  # It was drawn in the alpha channel.
         return colours[..., 3].astype(np.int32)
     return np.where(colours[..., 3] == 0, 0, values)
@@ -84,11 +88,11 @@ def _values(mask: "Image") -> np.ndarray:
 
 def _palette(mask: "Image") -> dict[int, int]:
     colours = np.reshape(mask.getpalette() or [], (-1, 3)) if mask.mode == "P" else np.zeros((0, 3))
-    return dict(enumerate(_packed(colours).tolist()))
+    return dict(enumerate(_pack(colours).tolist()))
 
 
 def count_mask_values(values: np.ndarray) -> Counter[int]:
-    """Counted by runs, which are far fewer than pixels."""
+    """The number of pixels with each value, counted by runs, which are far fewer than pixels."""
     flat = values.ravel()
     starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
     distinct, places = np.unique(flat[starts], return_inverse=True)
@@ -117,6 +121,7 @@ def unify_palettes(
 
 
 def check_binary(counts: Sequence[Counter[int]], source: str) -> None:
+    """Refuse binary masks of which some use 1 for the foreground and others 255."""
     kinds = {frozenset(count.keys() - {0}) for count in counts} - {frozenset()}
     if kinds == {frozenset({1}), frozenset({VOID})}:
         raise RungError(
@@ -125,15 +130,18 @@ def check_binary(counts: Sequence[Counter[int]], source: str) -> None:
         )
 
 
-def _looked_up(values: np.ndarray, table: dict[int, int]) -> np.ndarray:
+def _look_up(values: np.ndarray, table: dict[int, int]) -> np.ndarray:
     keys = np.array(sorted(count_mask_values(values)))
     return np.array([table.get(key, key) for key in keys.tolist()])[np.searchsorted(keys, values)]
 
 
 @dataclass(frozen=True)
 class Legend:
-    """Class i has the value ``values[i]``. ``soft`` masks are cut at mid-grey first. With
-    ``by_colour``, a palette's indices mean nothing."""
+    """The mapping between a mask's values and class numbers.
+
+    Class i has the value ``values[i]``. ``soft`` masks are cut at mid-grey first. With
+    ``by_colour``, a palette's indices mean nothing.
+    """
 
     values: tuple[int, ...]
     void: tuple[int, ...]
@@ -179,15 +187,15 @@ class Legend:
     def respelled(self, values: np.ndarray, palette: dict[int, int]) -> np.ndarray:
         """A mask with its own ``palette``, or none, in the values of the training masks."""
         if self.by_colour or self.values[-1] >= COLOUR:
-            return _looked_up(values, palette) if palette else values
+            return _look_up(values, palette) if palette else values
         if not self.palette:
             return values
         indices = {self.palette[value]: value for value in self.values}
         if not palette:
-            return _looked_up(values, indices) if values.max() >= COLOUR else values
+            return _look_up(values, indices) if values.max() >= COLOUR else values
         if len(indices) < len(self.values):
             return values
-        return _looked_up(values, {i: indices[c] for i, c in palette.items() if c in indices})
+        return _look_up(values, {i: indices[c] for i, c in palette.items() if c in indices})
 
     def classes(self, values: np.ndarray) -> tuple[np.ndarray, set[int]]:
         """uint8 class numbers with ``VOID``, and the unknown values, which became void too."""

@@ -1,4 +1,4 @@
-"""What every reader of annotations gives: images, and each one's marks as its file has them."""
+"""What every reader of annotations gives: images, and each one's annotations as in its file."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from rung.errors import RungError, listing
 from rung.records import Finding, Severity
 
 RELATIVE = (1.0, 1.0)
-"""The stated size of an image whose marks run from 0 to 1."""
+"""The stated size of an image whose coordinates run from 0 to 1."""
 
 Point = tuple[float, float] | None
 """A hidden point is ``None``."""
@@ -21,7 +21,7 @@ Point = tuple[float, float] | None
 
 @dataclass(frozen=True)
 class Box:
-    """``corners`` are left, top, right and bottom.
+    """A labelled bounding box, whose ``corners`` are left, top, right and bottom.
 
     A ``crowd`` covers many objects, and a ``difficult`` object need not be found.
     """
@@ -34,7 +34,10 @@ class Box:
 
 @dataclass(frozen=True)
 class Annotations:
-    """``stated`` is the width and height that the annotation gives its image, if it gives any."""
+    """One image's boxes, keypoints, mask or label.
+
+    ``stated`` is the width and height that the annotation gives its image, if it gives any.
+    """
 
     boxes: tuple[Box, ...] = ()
     points: tuple[Point, ...] = ()
@@ -45,6 +48,8 @@ class Annotations:
 
 @dataclass(frozen=True)
 class Entry:
+    """One image, with its split and its annotations."""
+
     id: str
     picture: Picture
     part: int
@@ -53,8 +58,10 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Scenes:
-    """``names`` are the classes or the points, in the source's order, and ``ids`` their numbers
-    there."""
+    """Images with their annotations.
+
+    ``names`` are the classes or the points, in the source's order, and ``ids`` their numbers there.
+    """
 
     listing: Listing
     marks: tuple[Annotations, ...]
@@ -73,6 +80,7 @@ def scenes_of(
     ids: Iterable[int] = (),
     table: Table | None = None,
 ) -> Scenes:
+    """Collect a reader's entries into ``Scenes``. There must be at least one."""
     if not entries:
         raise RungError(f"{source} holds no annotated images.")
     images = listed(
@@ -94,7 +102,10 @@ def count_note(
 
 
 def numbers(values: Iterable[Any], place: str) -> tuple[float, ...]:
-    """Tools write a decimal comma where the system's language has one."""
+    """Parse finite numbers, or raise an error that names ``place``.
+
+    Tools write a decimal comma where the system's language has one.
+    """
     values = list(values)
     try:
         parsed = tuple(float(v.replace(",", ".") if isinstance(v, str) else v) for v in values)
@@ -106,7 +117,10 @@ def numbers(values: Iterable[Any], place: str) -> tuple[float, ...]:
 
 
 def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
-    """Tools leave the size out, or write zeros, when they could not open the image."""
+    """The width and height that an annotation states, if they are usable.
+
+    Tools leave the size out, or write zeros, when they could not open the image.
+    """
     try:
         size = float(width), float(height)
     except (TypeError, ValueError):

@@ -16,8 +16,11 @@ def _key(label: str) -> str:
 
 
 def one_spelling(scenes: Scenes, known: Sequence[str]) -> Scenes:
-    """A ``known`` spelling wins, or else the commonest. Classes that the source declares as
-    different ones stay so."""
+    """Give each class of boxes one spelling.
+
+    A ``known`` spelling wins, or else the commonest. Classes that the source declares as different
+    ones stay so.
+    """
     counts = Counter(box.label for marks in scenes.marks for box in marks.boxes)
     spellings = {_key(label): label for label in reversed(known)}
     exact, declared, changes = set(known), set(scenes.names), {}

@@ -41,7 +41,10 @@ _HIDDEN = r"(?i)\s*(0[.,]?0*|-1|false|no)\s*"
 def read_tables(
     kind: str, layout: FolderLayout | None, tables: Sequence[Any], settings: Settings
 ) -> Scenes:
-    """``tables`` are names in ``layout`` or, with no layout, a DataFrame."""
+    """Read the ``boxes``, ``points`` or ``masks`` that tables hold.
+
+    ``tables`` are names in ``layout`` or, with no layout, a DataFrame.
+    """
     read = {"boxes": _boxes, "points": _points, "masks": _masks}[kind]
     entries, sides, notes = list[Entry](), list[pd.DataFrame](), list[Finding]()
     names: tuple[str, ...] = ()
@@ -132,9 +135,9 @@ def _boxes(sheet: _Sheet) -> _Read:
     (form, names), label = located, sheet.target(columns.LABELS)
     if label and not sheet.settings.target and _names_files(sheet.typed, label):
         label = None
-    images = sheet.listed([*filter(None, [label]), *names * (form == "packed")])
+    images = sheet.listed([*filter(None, [label]), *(names if form == "packed" else ())])
     if form == "packed":
-        values = _unpacked(images.table.cells[names[0]], sheet.source)
+        values = _parse_bboxes(images.table.cells[names[0]], sheet.source)
         message = f"The column {names[0]!r} is read as COCO's x, y, width and height."
         sheet.notes.append(Finding("input", "note", sheet.source, message))
     else:
@@ -167,7 +170,7 @@ def _names_files(table: Table, name: str) -> bool:
     return any(map(is_image_name, table.columns[name].levels[:5]))
 
 
-def _unpacked(cells: pd.Series, source: str) -> np.ndarray:
+def _parse_bboxes(cells: pd.Series, source: str) -> np.ndarray:
     values = np.full((len(cells), 4), np.nan)
     for row, cell in enumerate(cells):
         place = f"The bbox in data row {row + 1:,} of {source}"
@@ -212,6 +215,7 @@ def _points(sheet: _Sheet) -> _Read:
 
 
 def mask_column(table: Table) -> str | None:
+    """The column of masks' paths, in a table that has one of those and one of images."""
     files = [name for name in table.columns if _names_files(table, name)]
     masks = [name for name in files if re.search(MARK_WORDS, name.casefold())]
     return masks[0] if len(files) == 2 and len(masks) == 1 else None

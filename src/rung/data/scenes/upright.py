@@ -1,4 +1,4 @@
-"""Marks brought to the pixels of the upright image, which is what rung decodes and answers in."""
+"""Annotations moved to the pixels of the upright image, which rung decodes and predicts in."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _NOTES = {
 
 
 def sideways(picture: Picture, stated: Sequence[float], size: Sequence[float]) -> int:
-    """The image's EXIF orientation, if marks of the ``stated`` size were made without it, or 1."""
+    """The image's EXIF orientation, if it was annotated at the ``stated`` size without it, or 1."""
     if size[0] == size[1] or tuple(stated) != tuple(size)[::-1]:
         return 1
     with header(picture, "The image", Reading().max_pixels) as image:
@@ -34,7 +34,7 @@ def sideways(picture: Picture, stated: Sequence[float], size: Sequence[float]) -
     return orientation if orientation in (5, 6, 7, 8) else 1
 
 
-def _moved(
+def _transform(
     points: np.ndarray, annotations: Annotations, size: np.ndarray, orientation: int
 ) -> np.ndarray:
     """``points`` are [..., 2]."""
@@ -47,7 +47,10 @@ def _moved(
 def upright(
     images: Listing, annotations: Sequence[Annotations], sizes: np.ndarray
 ) -> tuple[list[Annotations], list[Finding]]:
-    """``sizes`` are those of the decoded images. One that could not be read keeps no marks."""
+    """Rotate, scale and clip annotations to fit the decoded images, with notes on what changed.
+
+    ``sizes`` are those of the decoded images. One that could not be read keeps no annotations.
+    """
     events: dict[str, list[str]] = defaultdict(list)
     settled = []
     for name, picture, given, size in zip(
@@ -62,7 +65,7 @@ def upright(
             events["turned" if turn > 1 else "scaled"].append(name)
         boxes: dict[Box, None] = {}
         for box in given.boxes:
-            ends = np.sort(_moved(np.reshape(box.corners, (2, 2)), given, size, turn), axis=0)
+            ends = np.sort(_transform(np.reshape(box.corners, (2, 2)), given, size, turn), axis=0)
             inside = ends.clip(0, size).round(2)
             kept = replace(box, corners=tuple(inside.ravel().tolist()))
             if (inside[1] <= inside[0]).any():
@@ -70,10 +73,11 @@ def upright(
             elif kept in boxes:
                 events["repeated"].append(name)
             else:
-                events["clipped"] += [name] * bool(np.abs(inside - ends).max() > 0.5)
+                if np.abs(inside - ends).max() > 0.5:
+                    events["clipped"].append(name)
                 boxes[kept] = None
         points = tuple(
-            point and tuple(_moved(np.array(point), given, size, turn).round(3).tolist())
+            point and tuple(_transform(np.array(point), given, size, turn).round(3).tolist())
             for point in given.points
         )
         settled.append(replace(given, boxes=tuple(boxes), points=points, stated=tuple(size)))

@@ -23,12 +23,14 @@ IF_UNLABELLED = "If they hold objects that were never labelled, take them out."
 
 
 def holds_voc(layout: FolderLayout) -> bool:
+    """Whether the images have Pascal VOC's XML files."""
     paired = layout.partners(layout.photos, layout.ending(".xml"), sure=False)
     files = (layout.everything[name] for name in list(paired.values())[:5])
     return any("<annotation" in read_text(file, layout.reading) for file in files)
 
 
 def read_voc(layout: FolderLayout) -> Scenes:
+    """Read Pascal VOC boxes. An image with no XML file is background."""
     parts, notes = layout.parts(layout.photos, "main")
     files = layout.ending(".xml")
     paired = layout.partners(layout.photos, files)
@@ -37,7 +39,7 @@ def read_voc(layout: FolderLayout) -> Scenes:
             layout.id_of(name),
             layout.files[name],
             part,
-            _marks(layout.everything[paired[name]], layout.reading)
+            _read_xml(layout.everything[paired[name]], layout.reading)
             if name in paired
             else Annotations(),
         )
@@ -50,7 +52,7 @@ def read_voc(layout: FolderLayout) -> Scenes:
     return scenes_of(layout.source, entries, notes)
 
 
-def _marks(file: File, reading: Reading) -> Annotations:
+def _read_xml(file: File, reading: Reading) -> Annotations:
     if not (text := read_text(file, reading).strip()):
         return Annotations()
     try:

@@ -39,6 +39,7 @@ def _first_labels(layout: FolderLayout) -> str | None:
 
 
 def holds_yolo(layout: FolderLayout) -> bool:
+    """Whether the images have YOLO's label files."""
     return bool(_ROW.match(_first_labels(layout) or ""))
 
 
@@ -63,7 +64,10 @@ def stated_root(file: Path, reading: Reading) -> Path | None:
 
 
 def read_yolo(layout: FolderLayout, known: Sequence[str], chosen: str | None = None) -> Scenes:
-    """``known`` are the names by number, for labels that bring none. ``chosen`` is the YAML."""
+    """Read YOLO boxes, with the class names and splits of the data set's YAML.
+
+    ``known`` are the names by number, for labels that bring none. ``chosen`` is the YAML.
+    """
     home, config = _config(layout, chosen)
     names = _names(layout, config, home) or dict(enumerate(known))
     parts, notes = _parts(layout, config, home)

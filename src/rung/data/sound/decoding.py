@@ -26,7 +26,9 @@ _BLOCK, _THREADS = 1 << 20, 4
 
 @dataclass(frozen=True, eq=False)
 class Waves:
-    """float32 ``samples`` at ``rate``, each file's ``own_rates``, and a uint64 hash of each.
+    """A data set's clips, decoded to mono at one sample rate.
+
+    float32 ``samples`` at ``rate``, each file's ``own_rates``, and a uint64 hash of each.
 
     A clip that could not be read has no samples, and ``errors`` has a sentence that names it.
     """
@@ -40,6 +42,7 @@ class Waves:
 
 @contextmanager
 def open_sound(item: Any, name: str) -> Iterator[Any]:
+    """Open a path, an archive's member or bytes as a ``soundfile.SoundFile``."""
     import soundfile
 
     if isinstance(item, Absent):
@@ -53,7 +56,7 @@ def open_sound(item: Any, name: str) -> Iterator[Any]:
         raise RungError(f"Cannot read {name}: {error.strerror}.") from error
     except (soundfile.SoundFileError, TypeError) as error:
         cause = getattr(error, "error_string", str(error)).rstrip(".")
-        way = " Convert it to WAV or FLAC, as with ffmpeg." * name.lower().endswith(UNREAD)
+        way = " Convert it to WAV or FLAC, as with ffmpeg." if name.lower().endswith(UNREAD) else ""
         raise RungError(f"Cannot read {name} as sound: {cause}.{way}") from error
 
 
@@ -64,6 +67,7 @@ def duration(item: Any, name: str) -> float:
 
 
 def suffix_of(content: bytes) -> str:
+    """The file suffix that fits these bytes of sound."""
     with open_sound(content, "the clip") as file:
         return {"FLAC": ".flac", "OGG": ".ogg", "MP3": ".mp3", "AIFF": ".aiff"}.get(
             file.format, ".wav"
@@ -71,7 +75,7 @@ def suffix_of(content: bytes) -> str:
 
 
 class Resampler:
-    """Gives the same samples however its input is cut into pieces."""
+    """A streaming resampler, which gives the same samples however its input is cut into pieces."""
 
     def __init__(self, source: int, target: int) -> None:
         import soxr
@@ -83,11 +87,15 @@ class Resampler:
 
 
 def resample(recording: Recording, rate: int) -> np.ndarray:
+    """The recording's samples at ``rate``."""
     return Resampler(recording.rate, rate)(recording.samples, last=True)
 
 
 def read_clip(item: Any, name: str, rate: int, reading: Reading) -> tuple[np.ndarray, int]:
-    """The samples, and the clip's own rate. A long file is shrunk block by block."""
+    """Decode one clip to mono at ``rate``.
+
+    The samples, and the clip's own rate. A long file is shrunk block by block.
+    """
 
     def check(frames: int, file_rate: int) -> None:
         if frames > 60 * reading.max_minutes * file_rate:
@@ -112,9 +120,10 @@ def read_clip(item: Any, name: str, rate: int, reading: Reading) -> tuple[np.nda
 
 
 def decode(listing: Listing, rate: int, reading: Reading) -> Waves:
+    """Decode every clip to mono at ``rate``, in a few threads."""
     errors: dict[int, str] = {}
 
-    def one(row: int) -> tuple[np.ndarray, int]:
+    def read_row(row: int) -> tuple[np.ndarray, int]:
         name = str(listing.ids[row])
         try:
             return read_clip(
@@ -127,7 +136,7 @@ def decode(listing: Listing, rate: int, reading: Reading) -> Waves:
     clips = []
     with ThreadPoolExecutor(min(_THREADS, usable_cores())) as pool:
         try:
-            for clip in pool.map(one, range(len(listing))):
+            for clip in pool.map(read_row, range(len(listing))):
                 clips.append(clip)
                 progress.advance("Reading sound", len(clips), len(listing))
         finally:
@@ -139,7 +148,7 @@ def decode(listing: Listing, rate: int, reading: Reading) -> Waves:
 
 
 def as_mp3(recording: Recording) -> str:
-    """In base64, and brought to one loudness."""
+    """The recording as an MP3 in base64, brought to one loudness."""
     import soundfile
 
     rate = SPEECH_RATE if recording.rate <= SPEECH_RATE else _FULL_RATE

@@ -18,14 +18,17 @@ _MAX_CHANNELS = 32
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """``samples`` are float32, in one channel."""
+    """A clip in memory. ``samples`` are float32, in one channel."""
 
     samples: np.ndarray
     rate: int
 
 
 def to_mono(samples: Any, name: str) -> np.ndarray:
-    """From floats in ±1 or from PCM's integers, with the channels along either axis."""
+    """Mix samples down to one channel of float32.
+
+    From floats in ±1 or from PCM's integers, with the channels along either axis.
+    """
     values = np.asarray(samples)
     if values.ndim == 2 and 0 < len(values) <= _MAX_CHANNELS < values.shape[1]:
         values = values.T
@@ -41,6 +44,8 @@ def to_mono(samples: Any, name: str) -> np.ndarray:
 
 
 class Sound(Medium):
+    """The ``Medium`` of sound."""
+
     noun, formats = "clip", "WAV, FLAC, Ogg, MP3"
     suffixes = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".caf", *UNREAD)
     folders, column = ("audio", "clips", "wavs", "recordings"), "audio_column"

@@ -1,7 +1,7 @@
 """A whole batch of sounds made at once, on the device where their clips lie end to end.
 
-It does in bulk what ``augment.varied`` does to one clip. Positions are fixed-point integers, since
-float32 cannot tell the samples of a long recording apart.
+It does in bulk what ``augment_waveform`` does to one clip. Positions are fixed-point integers,
+since float32 cannot tell the samples of a long recording apart.
 """
 
 from dataclasses import dataclass

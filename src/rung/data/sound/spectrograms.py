@@ -15,7 +15,10 @@ _LOWEST, _FRAMES_AT_ONCE = 40.0, 1 << 15
 
 
 def mel_bank(rate: int, size: int, mels: int) -> np.ndarray:
-    """[size // 2 + 1, mels]: triangles of unit sum, evenly spaced on HTK's mel scale."""
+    """The mel filter bank.
+
+    [size // 2 + 1, mels]: triangles of unit sum, evenly spaced on HTK's mel scale.
+    """
     low, high = np.log1p(np.array([_LOWEST, 0.475 * rate]) / 700)
     edges, bins = 700 * np.expm1(np.linspace(low, high, mels + 2)), np.fft.rfftfreq(size, 1 / rate)
     # A band narrower than the transform's bins would catch none of them.
@@ -29,6 +32,8 @@ def mel_bank(rate: int, size: int, mels: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Mel:
+    """The log-mel spectrogram transform, for one sample rate and number of bands."""
+
     rate: int
     mels: int
 

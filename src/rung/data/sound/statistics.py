@@ -1,4 +1,4 @@
-"""A look at a fixed sample of the clips: the sample rate that they need, and what one loses."""
+"""Statistics of a fixed sample of the clips: the sample rate that they need, and what one loses."""
 
 import math
 from collections.abc import Iterator
@@ -80,6 +80,8 @@ class Clip:
 
 @dataclass(frozen=True, eq=False)
 class SoundSurvey:
+    """Chooses a sample rate, and measures what it loses, on a fixed sample of the clips."""
+
     listing: Listing
 
     @cached_property

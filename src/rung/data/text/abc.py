@@ -37,8 +37,10 @@ def as_tune(text: str, number: int) -> str:
 
 
 def is_whole(tune: str) -> bool:
-    """Whether a header of fields ends with the key, and notes follow it. Every part that the
-    header plays must be there, and no repeat may stay open."""
+    """Whether a tune is well formed: a header of fields ends with the key, and notes follow it.
+
+    Every part that the header plays must be there, and no repeat may stay open.
+    """
     lines = lines_of(tune)
     key = next((place for place, line in enumerate(lines) if line.startswith("K:")), None)
     if key is None or not all(map(_FIELD.match, lines[:key])):

@@ -1,4 +1,4 @@
-"""Files with a word a line and a gap between sentences: CoNLL, CoNLL-U and IOB2."""
+"""Files with a word a line and a blank line between sentences: CoNLL, CoNLL-U and IOB2."""
 
 import re
 from collections import Counter
@@ -26,6 +26,8 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Sentence:
+    """A sentence's words, its tags if it has any, and the number of its document."""
+
     words: list[str]
     tags: list[str] | None = None
     document: int = 0
@@ -33,14 +35,17 @@ class Sentence:
 
 @dataclass(frozen=True)
 class Columns:
-    """How many a file has, and which of them holds the tags."""
+    """How many columns a file has, and which of them holds the tags."""
 
     width: int
     tag: int | None
 
 
 def looks_tagged(path: Path, reading: Reading) -> bool:
-    """By its suffix, or by short lines of one width in blocks, with a column that repeats."""
+    """Whether a file holds tagged sentences.
+
+    By its suffix, or by short lines of one width in blocks, with a column that repeats.
+    """
     if format_suffix(path) in SUFFIXES:
         return True
     lines = first_lines(path, reading)
@@ -58,6 +63,7 @@ def looks_tagged(path: Path, reading: Reading) -> bool:
 
 
 def not_one_file(folder: Path) -> RungError:
+    """The error for a folder where a file of tagged sentences should be."""
     return RungError(
         f"{folder} is a folder, and tagged sentences come in one file. Give the training file, "
         "and name the others with --dev and --test."
@@ -67,7 +73,10 @@ def not_one_file(folder: Path) -> RungError:
 def read_sentences(
     path: Path, reading: Reading, target: str | None = None, known: Columns | None = None
 ) -> tuple[list[Sentence], Columns]:
-    """``target`` is the tags' column, from 0. A file like the ``known`` one is read as it was."""
+    """Read a CoNLL-style file, with entities as IOB2.
+
+    ``target`` is the tags' column, from 0. A file like the ``known`` one is read as it was.
+    """
     if path.is_dir():
         raise not_one_file(path)
     by_document = list(_blocks(read_lines(path, reading)))

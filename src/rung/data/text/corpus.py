@@ -38,7 +38,10 @@ def read_corpus(path: Path, reading: Reading) -> str:
 
 
 def kind_of(text: str) -> Items:
-    """Prose has gaps between paragraphs, very long lines, or lines that break off anywhere."""
+    """Whether a corpus is running text, one item a line, or tunes.
+
+    Prose has blank lines between paragraphs, very long lines, or lines that break off anywhere.
+    """
     if len(_TUNE.findall(text[:1_000_000])) > 1:
         return "tunes"
     lines = lines_of(text.strip())
@@ -56,7 +59,10 @@ def kind_of(text: str) -> Items:
 
 
 def items_of(text: str, kind: Items) -> list[str]:
-    """Running text is cut before spaces into passages, which join to give it back."""
+    """Cut a corpus into examples.
+
+    Running text is cut before spaces into passages, which join to give it back.
+    """
     if kind == "running":
         return _PASSAGE.findall(text)
     if kind == "tunes":

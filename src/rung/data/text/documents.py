@@ -55,6 +55,7 @@ def holds_texts(path: Path, reading: Reading) -> bool:
 
 
 def read_documents(path: Path, reading: Reading) -> Documents:
+    """Read labelled texts from a folder for each class, or from a file for each class."""
     files = files_in(path, reading)
     if any(format_suffix(Path(name)) in conll.SUFFIXES for name in files):
         raise conll.not_one_file(path)
@@ -69,7 +70,7 @@ def read_documents(path: Path, reading: Reading) -> Documents:
     else:
         places, notes = _class_files(list(filter(_may_hold_lines, files)), path), []
         for name, (label, part) in places.items():
-            rows[part] += [(*line, label) for line in _numbered(name, files[name], reading)]
+            rows[part] += [(*line, label) for line in _number_lines(name, files[name], reading)]
         used = set(places)
         _check_not_tables([text for part in rows.values() for _, text, _ in part], path)
     if skipped := [name for name in files if name not in used and not is_paper(name)]:
@@ -89,7 +90,7 @@ def _check_not_tables(lines: list[str], path: Path) -> None:
         )
 
 
-def _numbered(name: str, file: File, reading: Reading) -> list[tuple[str, str]]:
+def _number_lines(name: str, file: File, reading: Reading) -> list[tuple[str, str]]:
     lines = enumerate(map(str.strip, read_lines(file, reading)), 1)
     return [(f"{name}:{number}", line) for number, line in lines if line]
 
@@ -119,13 +120,13 @@ def _shared(pieces: list[list[str]]) -> int:
 
 
 def read_unlabelled(path: Path, reading: Reading, by_line: bool = False) -> pd.DataFrame:
-    """``ID`` and ``TEXT``: each document of a folder, or else each line of its files."""
+    """A table of ``ID`` and ``TEXT``: each document of a folder, or else each line of its files."""
     files = files_in(path, reading)
     names = [name for name in files if _is_document(name) and not is_paper(name)]
     rows = [(name, read_text(files[name], reading).strip()) for name in names if not by_line]
     if not rows:
         names = list(filter(_may_hold_lines, files))
-        rows = [line for name in names for line in _numbered(name, files[name], reading)]
+        rows = [line for name in names for line in _number_lines(name, files[name], reading)]
     if not rows:
         raise RungError(f"{path} holds no text files.")
     return pd.DataFrame(rows, columns=[ID, TEXT])

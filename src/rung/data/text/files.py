@@ -17,6 +17,7 @@ _TOO_LONG = re.compile(r"[^/\\]{256}|.{4096}")
 
 
 def as_path(source: Any) -> Path | None:
+    """``source`` as a path, if it is one. A string that can be no file's name is refused."""
     if isinstance(source, str) and (not source.strip() or _TOO_LONG.search(source)):
         raise RungError(
             f"{source[:40]!r} is not a file's name. Texts come in a file or, in Python, in a list."
@@ -25,8 +26,9 @@ def as_path(source: Any) -> Path | None:
 
 
 def read_text(file: File, reading: Reading) -> str:
+    """A whole file's text, decompressed, decoded and in Unicode's form NFC."""
     _check_size(file, size_of(file))
-    data = file.read_bytes() if isinstance(file, Member) else _unpacked(file, reading)
+    data = file.read_bytes() if isinstance(file, Member) else _read_bytes(file, reading)
     text = decode_text(data, file, reading)
     if "\0" in text:
         raise RungError(
@@ -36,7 +38,7 @@ def read_text(file: File, reading: Reading) -> str:
     return normalise_unicode(text.removeprefix("\ufeff").removesuffix("\x1a"))
 
 
-def _unpacked(path: Path, reading: Reading) -> bytes:
+def _read_bytes(path: Path, reading: Reading) -> bytes:
     """In blocks, since one read sets aside all the memory that it may need."""
     blocks = []
     with open_bytes(path, reading) as stream:
@@ -55,11 +57,15 @@ def _check_size(file: File, size: int) -> None:
 
 
 def lines_of(text: str) -> list[str]:
-    """Only a line feed ends a line: U+0085 and U+2028 occur inside sentences."""
+    """Split text into lines.
+
+    Only a line feed ends a line: U+0085 and U+2028 occur inside sentences.
+    """
     return text.removesuffix("\n").split("\n") if text else []
 
 
 def read_lines(file: File, reading: Reading) -> list[str]:
+    """A whole file's lines."""
     return lines_of(read_text(file, reading))
 
 

@@ -26,9 +26,12 @@ _CHUNK_CHARACTERS, _LONG_TEXT = 500_000, 500
 
 @dataclass(frozen=True, eq=False)
 class Ngrams:
-    """``words`` and ``characters`` are the longest n-grams. ``hashes`` is sorted, and its entry i
-    has the number i + 1, as 0 is padding. With ``capitals``, what lower case would hide has
-    n-grams of its own: each run of capitals, and ``SHOUTED`` for any of them."""
+    """A vocabulary of hashed word and character n-grams.
+
+    ``words`` and ``characters`` are the longest n-grams. ``hashes`` is sorted, and its entry i has
+    the number i + 1, as 0 is padding. With ``capitals``, what lower case would hide has n-grams of
+    its own: each run of capitals, and ``SHOUTED`` for any of them.
+    """
 
     words: int
     characters: int
@@ -41,7 +44,7 @@ class Ngrams:
 
     def fitted(self, texts: Sequence[str], most: int, least: int = 2) -> Self:
         """With up to ``most`` n-grams, each in ``least`` texts or more."""
-        chunks = [_distinct(*self._hashed(chunk))[1] for chunk in _chunks(texts)]
+        chunks = [_distinct(*self._hash(chunk))[1] for chunk in _chunks(texts)]
         hashes, counts = np.unique(np.concatenate([self.hashes[:0], *chunks]), return_counts=True)
         kept = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts >= least))]
         return replace(self, hashes=hashes[np.sort(kept)])
@@ -61,7 +64,7 @@ class Ngrams:
         """Each text's known n-grams, once each."""
         parts = []
         for chunk in _chunks(texts):
-            owners, hashes = self._hashed(chunk)
+            owners, hashes = self._hash(chunk)
             numbers = self._index.get_indexer(pd.Index(hashes)) + 1
             pairs = np.sort((owners * len(self) + numbers)[numbers > 0])
             pairs = pairs[np.diff(pairs, prepend=0) > 0]  # np.unique hashes, which is far slower.
@@ -73,12 +76,12 @@ class Ngrams:
         """``[texts, width]``: each n-gram adds ±1 to one column (Weinberger et al., 2009)."""
         parts = [np.zeros((0, width), np.float32)]
         for chunk in _chunks(texts):
-            owners, hashes = _distinct(*self._hashed(chunk))
+            owners, hashes = _distinct(*self._hash(chunk))
             sums = np.bincount(owners * width + hashes % width, np.sign(hashes), len(chunk) * width)
             parts.append(sums.reshape(-1, width).astype(np.float32))
         return np.concatenate(parts)
 
-    def _hashed(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    def _hash(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Every n-gram's text and hash."""
         cut = [
             words_of(normalise_unicode(text.lower() if self.lowercase else text)) for text in texts
@@ -97,7 +100,10 @@ class Ngrams:
 
 
 def characters_help(texts: Sequence[str]) -> bool:
-    """Runs of characters help short texts. Where characters are words, they add nothing."""
+    """Whether character n-grams are worth having for these texts.
+
+    Runs of characters help short texts. Where characters are words, they add nothing.
+    """
     sample = "".join(chosen := texts[:: max(len(texts) // 1_000, 1)])
     short = len(sample) <= _LONG_TEXT * len(chosen)
     return short and len(UNSPACED.findall(sample)) <= len(sample) / 3
@@ -110,7 +116,7 @@ def presence(bags: Tokenised, size: int) -> sparse.csr_matrix:
 
 
 def weighted(counts: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matrix:
-    """With each column times its weight, and then each row of unit length."""
+    """TF-IDF weighting: each column times its weight, and then each row of unit length."""
     scaled = counts.data * weights[counts.indices].astype(np.float32)
     owners = np.repeat(np.arange(counts.shape[0], dtype=np.int32), np.diff(counts.indptr))
     lengths = np.sqrt(np.bincount(owners, scaled**2, counts.shape[0]))

@@ -1,4 +1,4 @@
-"""Two files whose lines answer each other, such as ``train.de`` and ``train.en``."""
+"""A parallel corpus: two files of aligned lines, such as ``train.de`` and ``train.en``."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,10 @@ _PIECES = re.compile(r"([\W_])")
 
 
 def read_aligned(source: Path, target: Path, reading: Reading) -> tuple[list[str], list[str]]:
-    """Empty lines at the end do not count, unless they answer a line with text."""
+    """Read the lines of a parallel corpus.
+
+    Empty lines at the end do not count, unless they answer a line with text.
+    """
     sides = [[line.strip() for line in read_lines(path, reading)] for path in (source, target)]
     ends = [max((n for n, line in enumerate(lines, 1) if line), default=0) for lines in sides]
     sides = [lines[: max(ends)] for lines in sides]

@@ -11,13 +11,17 @@ Span = tuple[int, int, str]
 
 
 def marks_entities(tags: Iterable[str]) -> bool:
+    """Whether the tags are those of an entity scheme, such as ``B-PER``."""
     distinct = set(tags) - {OUTSIDE, ""}
     begins = any(tag[0] in "BI" or len(tag) > 1 for tag in distinct)
     return all(map(_TAG.fullmatch, distinct)) and begins
 
 
 def spans_of(tags: Sequence[str]) -> list[Span]:
-    """As the CoNLL scorer reads them: an inside tag that continues nothing begins an entity."""
+    """The entities in a sentence's tags.
+
+    As the CoNLL scorer reads them: an inside tag that continues nothing begins an entity.
+    """
     spans: list[Span] = []
     open_label = None
     for place, tag in enumerate(tags):
@@ -34,6 +38,7 @@ def spans_of(tags: Sequence[str]) -> list[Span]:
 
 
 def as_iob2(tags: Sequence[str]) -> list[str]:
+    """A sentence's tags, from any scheme, as IOB2."""
     result = [OUTSIDE] * len(tags)
     for start, end, label in spans_of(tags):
         suffix = f"-{label}" if label else ""

@@ -11,7 +11,10 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Tokenised:
-    """Sequence i is ``ids[starts[i]:starts[i + 1]]``."""
+    """Sequences of token numbers, of any lengths.
+
+    Sequence i is ``ids[starts[i]:starts[i + 1]]``.
+    """
 
     ids: np.ndarray
     starts: np.ndarray
@@ -79,7 +82,10 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def span_indices(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``[spans, longest]``: the places in each span, padded with its first, and which are its."""
+    """Index a batch of spans.
+
+    ``[spans, longest]``: the places in each span, padded with its first, and which are its.
+    """
     places = starts[:, None] + np.arange((ends - starts).max(initial=1))
     inside = places < ends[:, None]
     return np.where(inside, places, starts[:, None]), inside

@@ -36,7 +36,7 @@ UNSPACED = regex.compile(_UNSPACED)
 
 
 def normalise_unicode(text: str) -> str:
-    """One spelling for accents, whichever system saved them."""
+    """Text in the form NFC: one spelling for accents, whichever system saved them."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -46,6 +46,7 @@ def words_of(text: str) -> list[str]:
 
 
 def code_points(text: str) -> np.ndarray:
+    """The text's Unicode code points, as uint32."""
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
@@ -57,7 +58,10 @@ def most_common(counts: Counter[str], most: int, least: int) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Token i of ``tokens`` has the number ``i + len(SPECIALS)``."""
+    """A tokenizer of characters, words or subwords, with its tokens.
+
+    Token i of ``tokens`` has the number ``i + len(SPECIALS)``.
+    """
 
     unit: Unit
     lowercase: bool = False

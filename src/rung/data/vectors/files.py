@@ -39,7 +39,7 @@ class VectorFile:
 
 
 def read_vectors(path: Path, reading: Reading, keep: Keep = lambda place, word: True) -> VectorFile:
-    """From a file, or from a run of word vectors. Of a repeated word, the first vector counts."""
+    """Read word vectors from a file or a run. Of a repeated word, the first vector counts."""
     if path.is_dir():
         if not (path / NAME_IN_A_RUN).is_file():
             raise RungError(
@@ -72,12 +72,12 @@ def _text(path: Path, reading: Reading, keep: Keep) -> Iterator[tuple[str, np.nd
         count = 0
         for count, (number, line) in enumerate(lines if has_header else chain([first], lines), 1):
             if keep(count - 1, line.replace("\t", " ", 1).partition(" ")[0]):
-                yield _parsed(line, width, f"Line {number:,} of {path}")
+                yield _parse_line(line, width, f"Line {number:,} of {path}")
     if has_header and count < int(cells[0]):
         raise _cut_short(path, count, int(cells[0]))
 
 
-def _parsed(line: str, width: int, place: str) -> tuple[str, np.ndarray]:
+def _parse_line(line: str, width: int, place: str) -> tuple[str, np.ndarray]:
     """Some of GloVe's words hold spaces, so the numbers are counted from the end."""
     word, *numbers = line.replace("\t", " ").rsplit(" ", width)
     has_more = " " in word and _NUMBER.fullmatch(word.rpartition(" ")[2])
@@ -115,7 +115,7 @@ def _cut_short(path: Path, count: int, promised: int) -> RungError:
 
 
 def write_vectors(stream: IO[bytes], words: Sequence[str], matrix: np.ndarray) -> None:
-    """word2vec's text format, with the fewest digits that give each float32 back."""
+    """Write word2vec's text format, with the fewest digits that give each float32 back."""
     count, width = matrix.shape
     stream.write(f"{count} {width}\n".encode())
     for start in range(0, count, 10_000):

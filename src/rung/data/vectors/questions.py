@@ -18,13 +18,15 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Analogies:
-    """Each question is a section's name and four words."""
+    """Word analogy questions, each a section's name and four words."""
 
     questions: list[tuple[str, list[str]]]
 
 
 @dataclass(frozen=True)
 class Similarities:
+    """Pairs of words, each with a similarity score."""
+
     pairs: list[tuple[str, str, float]]
 
 
@@ -40,6 +42,7 @@ def _rows(text: str) -> list[Row]:
 
 
 def is_number(cell: Any) -> bool:
+    """Whether the cell is a number, or text that spells one."""
     return isinstance(cell, int | float) or (
         isinstance(cell, str) and bool(_NUMBER.fullmatch(cell))
     )
@@ -63,7 +66,10 @@ def _similarities(rows: list[Row], columns: tuple[int, ...], path: Path) -> Simi
 
 
 def read_questions(path: Path, reading: Reading) -> Analogies | Similarities:
-    """Lines of four words under ``: section`` lines, or of two words and a score."""
+    """Read a test set of analogies or of word similarities.
+
+    Lines of four words under ``: section`` lines, or of two words and a score.
+    """
     rows = _rows(read_text(path, reading))
     layouts = Counter(_pair_columns(cells) for _, cells in rows)
     if rows and (columns := max(layouts, key=lambda layout: (layouts[layout], layout))):
