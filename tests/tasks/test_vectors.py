@@ -194,9 +194,9 @@ def test_a_gap_to_dev_is_only_a_note_and_improve_does_not_restrain_the_vectors()
     attempt = Attempt.train(
         sources := Sources(by_chance), settings, 0, train_context := TrainContext()
     )
-    (gap,) = (one for one in attempt.found.findings if one.kind == "variance")
+    (gap,) = (one for one in attempt.diagnosed.findings if one.kind == "variance")
     assert gap.severity == "note" and gap.advice.startswith("Add text.")
-    assert "--human-error" not in attempt.found.advice
+    assert "--human-error" not in attempt.diagnosed.advice
     assert list(Remedies(attempt, sources, train_context).of(gap)) == []
 
 

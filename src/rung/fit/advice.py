@@ -1,4 +1,4 @@
-"""What a run knows of its task, its settings and its probes, by which advice becomes concrete."""
+"""The context that makes advice concrete: a run's task, its settings and its probes' results."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from rung.task import Advising, CanOverfit, Generating, Plan
 
 
 def split_advice_context(fitted: Fitted) -> AdviceContext:
-    """What the names of the gaps depend on."""
+    """The part of the context that the split gives, on which the names of the gaps depend."""
     prepared, settings = fitted.prepared, fitted.prepared.settings
     return AdviceContext(
         split=settings.split,
@@ -26,6 +26,7 @@ def split_advice_context(fitted: Fitted) -> AdviceContext:
 def advice_context_of(
     fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks
 ) -> AdviceContext:
+    """The whole context for advice, with the remedies that suit this run."""
     prepared, recipe, baselines = fitted.prepared, fitted.lead.recipe, analysis.baselines
     task, settings, of_split = prepared.task, prepared.settings, split_advice_context(fitted)
     fixed = settings.fixed().keys()

@@ -16,7 +16,7 @@ _MAX_ROWS, _MAX_CELLS = 20_000, 4_000_000
 
 @dataclass(frozen=True)
 class Check:
-    """What ``rung check`` finds. ``examples`` counts those of each rung."""
+    """The result of ``rung check``. ``examples`` counts those of each rung."""
 
     task: str
     split: str
@@ -27,6 +27,7 @@ class Check:
 
 
 def setup(prepared: Prepared) -> CheckSetup:
+    """What the data checks need to know of the task and the settings."""
     settings, task = prepared.settings, prepared.task
     counts = ("epochs", "hidden", "channels", "image_size") if settings.budget else ()
     fixed = dict.fromkeys("budget" if name in counts else name for name in settings.fixed())
@@ -38,18 +39,20 @@ def setup(prepared: Prepared) -> CheckSetup:
         metric=prepared.metric.name,
         class_weighted=settings.class_weight is not None,
         constrained=bool(settings.require),
-        fixed=(*fixed, *["class_weight"] * (settings.class_weight is not None)),
+        fixed=tuple(fixed) if settings.class_weight is None else (*fixed, "class_weight"),
         times=(settings.time,) if settings.time else settings.split_by,
         seed=settings.seed,
     )
 
 
 def subsample_rows(prepared: Prepared, rows: np.ndarray) -> np.ndarray:
+    """A random sample of ``rows`` that is small enough to check, and smaller for a wide table."""
     most = np.clip(_MAX_CELLS // max(len(prepared.task.roles()), 1), 1000, _MAX_ROWS)
     return sample(rows, int(most), prepared.settings.seed)
 
 
 def part(prepared: Prepared, name: str, all_rows: np.ndarray) -> DataPart:
+    """One rung's labels, metadata and embeddings for the checks, on a sample of its rows."""
     task, examples, digests = prepared.task, prepared.examples, prepared.digests
     rows, census = subsample_rows(prepared, all_rows), None
     if digests is not None and len(rows) < len(all_rows):
@@ -73,6 +76,7 @@ def _rungs(prepared: Prepared) -> dict[str, np.ndarray]:
 
 
 def data_checks(prepared: Prepared) -> DataChecks:
+    """Check the rungs for leakage, duplicates, shift and other faults of the data."""
     parts = [part(prepared, name, rows) for name, rows in _rungs(prepared).items()]
     checks = check_data(parts, setup(prepared))
     # The advice on an id column is to group by it, which the split has weighed for these.
@@ -84,6 +88,7 @@ def data_checks(prepared: Prepared) -> DataChecks:
 
 
 def check(prepared: Prepared) -> Check:
+    """Run the data checks without training, as ``rung check`` does."""
     task = prepared.task
     counts = {name: len(rows) for name, rows in _rungs(prepared).items()}
     findings = rank_findings([*data_checks(prepared).findings, *prepared.examples.notes])

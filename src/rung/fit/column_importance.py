@@ -1,4 +1,4 @@
-"""What a table's columns are worth to its model, found by swapping them between examples."""
+"""Permutation importance of a table's columns, found by swapping them between examples."""
 
 from dataclasses import replace
 from functools import partial
@@ -23,14 +23,18 @@ def mixed_predictions(
     donors: np.ndarray,
     mask: np.ndarray,
 ) -> np.ndarray:
+    """Calibrated predictions for ``rows``, with columns swapped in from ``donors`` by ``mask``."""
     assert isinstance(task, Tabular)
     mixed = task.mixed(examples, rows, donors, mask)
     return answers.calibrated(predict_ensemble(task, model, mixed, mixed.ids, device))
 
 
 def importance(prober: Prober) -> tuple[Importance, ...]:
-    """On the lead's held-out examples, by the networks that never saw them."""
-    fitted, rows = prober.fitted, prober.bench.held_out
+    """The permutation importance of each column of a table.
+
+    On the lead's held-out examples, by the networks that never saw them.
+    """
+    fitted, rows = prober.fitted, prober.context.held_out
     task, examples = fitted.prepared.task, fitted.prepared.examples
     if not isinstance(task, Tabular) or (
         len(task.columns) > _MAX_COLUMNS_TO_WEIGH and not prober.thorough
@@ -40,11 +44,11 @@ def importance(prober: Prober) -> tuple[Importance, ...]:
     total = sum(member.weight for member in unseen)
     model = tuple(replace(member, weight=member.weight / total) for member in unseen)
     predict = partial(mixed_predictions, task, model, prober.answers, examples, fitted.device)
-    on = Measured("dev", fitted.prepared.truth[rows], None, *prober.bench.sides(rows))
+    on = Measured("dev", fitted.prepared.truth[rows], None, *prober.context.sides(rows))
     room = MAX_ANSWERS // prober.fitted.raw["dev"].shape[1]
     if room < MIN_ROWS * (len(task.columns) + 1):
         return ()
     most = min(_IMPORTANCE_ROWS * (10 if prober.thorough else 1), room)
     return permutation_importance(
-        prober.metric, on, rows, task.columns, predict, most_rows=most, seed=prober.bench.seed
+        prober.metric, on, rows, task.columns, predict, most_rows=most, seed=prober.context.seed
     )

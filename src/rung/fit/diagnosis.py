@@ -1,4 +1,4 @@
-"""The whole diagnosis of a fitted model: decide, measure, tally, probe, and rank what was found."""
+"""The diagnosis of a calibrated model: the ladder, error analysis, probes and ranked findings."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +20,7 @@ from rung.exhibits import TaskFigures
 from rung.fit.advice import advice_context_of, split_advice_context
 from rung.fit.column_importance import importance
 from rung.fit.error_analysis import ErrorAnalysis, analyse_errors
-from rung.fit.measurement import Fitted, described, latency_ms, size_mb
+from rung.fit.measurement import Fitted, latency_ms, metadata_rows, size_mb
 from rung.fit.new_entities import new_entity_findings
 from rung.fit.probes import Prober
 from rung.fit.report_examples import decision_boundary
@@ -35,7 +35,10 @@ _SMALL_VARIANCE = 0.25  # As a share of the error. Below it, a larger net is wor
 
 @dataclass(frozen=True, eq=False)
 class Diagnosed:
-    """``answers`` and ``measured`` are as shipped: calibrated, and at the tuned thresholds."""
+    """A model's diagnosis, with the predictions that it rests on.
+
+    ``answers`` and ``measured`` are as shipped: calibrated, and at the tuned thresholds.
+    """
 
     answers: Answers
     decision: Decision
@@ -57,7 +60,11 @@ def diagnose(
     thorough: bool = False,
     tags: pd.DataFrame | None = None,
 ) -> Diagnosed:
-    """``tags`` has a row for each dev example. Once ``workshop.stop`` is set, nothing is probed."""
+    """Measure the ladder, analyse the errors, run the probes and rank the findings.
+
+    ``decided`` is from ``fit_calibration``. ``tags`` has a row for each dev example. Once
+    ``train_context.stop`` is set, nothing is probed.
+    """
     began, prepared = perf_counter(), fitted.prepared
     task, examples, settings = prepared.task, prepared.examples, prepared.settings
     answers = task.answers.decided(decided.decision)
@@ -65,7 +72,7 @@ def diagnose(
         answers.metric(prepared.metric.name, prepared.truth),
         fitted.measured(answers),
     )
-    sampled = described(task, len(fitted.rows["dev"]), settings.seed)
+    sampled = metadata_rows(task, len(fitted.rows["dev"]), settings.seed)
     properties = task.metadata(examples, fitted.rows["dev"][sampled]).reset_index(drop=True)
     tagged = properties
     if tags is not None:
@@ -174,7 +181,7 @@ def _judge_requirements(
 
 
 def _run_probes(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:
-    """The probes in the order in which they deserve what can be spent."""
+    """Run the probes, in the order in which they deserve what can be spent."""
     health, baselines = prober.health(), prober.baselines()
     analysis = replace(analysis, health=health, baselines=baselines, importance=importance(prober))
     dev = next((rung for rung in ladder.rungs if rung.rung == "dev"), None)

@@ -1,4 +1,7 @@
-"""The part of a diagnosis that needs only predictions, and so serves anyone's model."""
+"""Error analysis: weak slices, label errors and the worst examples.
+
+It needs only predictions, and so serves anyone's model.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +15,7 @@ from rung.diagnosis.ladder import Measured
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.slices import ErrorTable, error_table
 from rung.diagnosis.views import views
-from rung.fit.report_examples import GALLERY, Show, answered, gallery
+from rung.fit.report_examples import GALLERY, Show, gallery, prediction_table
 from rung.metrics import Decision, Metric
 from rung.records import Finding
 from rung.task import Answers, Structured
@@ -22,7 +25,10 @@ LISTED_ERRORS = 200
 
 @dataclass(frozen=True, eq=False)
 class ErrorAnalysis:
-    """``errors`` is errors.csv, and ``label_errors`` is label-errors.csv."""
+    """Where a model errs, as records, findings and tables.
+
+    ``errors`` is errors.csv, and ``label_errors`` is label-errors.csv.
+    """
 
     analysis: Analysis
     findings: tuple[Finding, ...]
@@ -30,7 +36,7 @@ class ErrorAnalysis:
     label_errors: pd.DataFrame
 
 
-def _each(answers: Answers, metric: Metric, on: Measured) -> ExampleErrors:
+def _example_errors(answers: Answers, metric: Metric, on: Measured) -> ExampleErrors:
     if answers.heads:
         return example_errors(answers.heads, metric, on.truth, on.predictions)
     return structured_errors(answers, on.truth, on.predictions)
@@ -39,6 +45,7 @@ def _each(answers: Answers, metric: Metric, on: Measured) -> ExampleErrors:
 def structured_errors(
     answers: Answers, truth: np.ndarray, predictions: np.ndarray
 ) -> ExampleErrors:
+    """Each example's error, for a structured target such as boxes or text."""
     assert isinstance(answers, Structured)
     errors, share = answers.errors(truth, predictions)
     badness = errors * answers.losses(truth, predictions)
@@ -48,8 +55,9 @@ def structured_errors(
 def slices(
     answers: Answers, metric: Metric, on: Measured, tags: Sequence[str], seed: int
 ) -> ErrorTable:
+    """The error on each slice of the examples: by column, class and tag."""
     return error_table(
-        metric, on, _each(answers, metric, on), heads=answers.heads, tags=tags, seed=seed
+        metric, on, _example_errors(answers, metric, on), heads=answers.heads, tags=tags, seed=seed
     )
 
 
@@ -57,11 +65,11 @@ def _error_sheet(
     answers: Answers, metric: Metric, on: Measured, show: Show | None, seed: int
 ) -> pd.DataFrame:
     """A random sample of the mistakes, or the largest misses of numbers, for a person to tag."""
-    per_example = _each(answers, metric, on)
+    per_example = _example_errors(answers, metric, on)
     wrong = np.random.default_rng(seed).permutation(np.flatnonzero(per_example.errors > 0))
     if not per_example.share:
         wrong = wrong[np.argsort(-per_example.errors[wrong], kind="stable")]
-    sheet = answered(answers, on, wrong[:LISTED_ERRORS])
+    sheet = prediction_table(answers, on, wrong[:LISTED_ERRORS])
     shown = show(on.name, wrong[:LISTED_ERRORS]) if show and _shows_text(show, on) else []
     if shown:
         sheet.insert(2, "text", [preview.value for preview in shown], allow_duplicates=True)
@@ -83,7 +91,10 @@ def analyse_errors(
     probabilities: bool = True,
     seed: int = 0,
 ) -> ErrorAnalysis:
-    """Errors are tallied on dev or, if there is none, on the last rung."""
+    """Find the weak slices, suspected labels and worst examples.
+
+    Errors are counted on dev or, if there is none, on the last rung.
+    """
     on = measured.get("dev") or list(measured.values())[-1]
     table = slices(answers, metric, on, tags, seed)
     held_out = [part for name, part in measured.items() if name != "train" and probabilities]

@@ -1,5 +1,6 @@
 """A stored run's scores on new labelled data, where its errors lie, and how the data differs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -18,7 +19,7 @@ from rung.diagnosis.weak_slices import Slice
 from rung.errors import RungError
 from rung.fit.error_analysis import slices
 from rung.fit.inference import Predictor, readable
-from rung.fit.measurement import all_metrics, described, measured_on, sample, score
+from rung.fit.measurement import all_metrics, measured_on, metadata_rows, sample, score
 from rung.fit.overlap import train_overlap
 from rung.metrics import Metric, difference
 from rung.metrics.wording import ends, level
@@ -53,6 +54,7 @@ class Evaluation:
 
 @cleared_on_failure()
 def evaluate(predictor: Predictor, source: Any) -> Evaluation:
+    """Score a stored run on labelled data, and check that data for drift and training overlap."""
     task, answers, stored, seed = (
         predictor.task,
         predictor.answers,
@@ -68,7 +70,7 @@ def evaluate(predictor: Predictor, source: Any) -> Evaluation:
         raise RungError(f"No example has a label that can be scored. {causes}".strip())
     on = measured_on("new", examples, rows, predictor.values(examples, rows))
     metric = answers.metric(stored.summary.metric, on.truth)
-    sampled = sample(described(task, len(rows), seed), _MAX_SLICED, seed)
+    sampled = sample(metadata_rows(task, len(rows), seed), _MAX_SLICED, seed)
     properties = task.metadata(examples, rows[sampled]).reset_index(drop=True)
     part = measured_on("new", examples, rows[sampled], on.predictions[sampled])
     table = slices(answers, metric, replace(part, properties=properties), (), seed)
@@ -81,9 +83,9 @@ def evaluate(predictor: Predictor, source: Any) -> Evaluation:
     findings = (
         predictor.untrained(),
         overlap.findings or _known_groups(predictor, metric, on),
-        _few(len(rows)),
+        _too_few(len(rows)),
         judged.findings,
-        _worse(stored.summary, metric, on, seed),
+        _worse_than_stored(stored.summary, metric, on, seed),
         # After a final fit, the newest training rows are later than those of the profile.
         [
             finding
@@ -111,7 +113,7 @@ def evaluate(predictor: Predictor, source: Any) -> Evaluation:
     )
 
 
-def _worse(summary: Summary, metric: Metric, on: Measured, seed: int) -> list[Finding]:
+def _worse_than_stored(summary: Summary, metric: Metric, on: Measured, seed: int) -> list[Finding]:
     """A finding if the error is clearly above the last one that the run measured."""
     ladder = production.with_production_rung(
         metric, summary.ladder, summary.gaps, replace(on, name="production"), (), seed
@@ -144,6 +146,7 @@ def _known_groups(predictor: Predictor, metric: Metric, on: Measured) -> list[Fi
     return [Finding("leakage", "warning", "new", message, "To judge it on new groups, give those.")]
 
 
-def _few(examples: int) -> list[Finding]:
-    message = f"With fewer than {TOO_FEW} examples, the scores and their intervals say little."
-    return [Finding("small-dev", "warning", "new", message, "Give more.")] * (examples < TOO_FEW)
+def _too_few(examples: int) -> Iterator[Finding]:
+    if examples < TOO_FEW:
+        message = f"With fewer than {TOO_FEW} examples, the scores and their intervals say little."
+        yield Finding("small-dev", "warning", "new", message, "Give more.")

@@ -1,4 +1,4 @@
-"""Why a table's model gave each prediction: its columns' effects, as a table and as JSON."""
+"""Shapley values of a table's columns for each prediction, as a table and as JSON."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ _NOTHING = np.array(None)
 
 @dataclass(frozen=True, eq=False)
 class Explained:
+    """The Shapley values of some predictions, with the names of their heads and columns."""
+
     heads: tuple[Head, ...]
     columns: tuple[str, ...]
     shapley: Explanations
@@ -95,7 +97,7 @@ def _values(cells: Mapping[str, pd.Series], reasons: np.ndarray) -> np.ndarray:
 def explain(
     task: Task, model: Ensemble, answers: Answers, examples: Examples, device: str
 ) -> Explained:
-    """Every one of ``examples``, against the background rows that the run stores."""
+    """Compute Shapley values for all ``examples``, against the run's stored background rows."""
     assert isinstance(task, Tabular)
     joined, background = task.with_background(examples)
     predict = partial(mixed_predictions, task, model, answers, joined, device)

@@ -1,4 +1,4 @@
-"""Exporting a run, and putting its export to work through the same ``predict``."""
+"""Exporting a run to ONNX, and running its export through the same ``predict``."""
 
 from dataclasses import replace
 from importlib.util import find_spec
@@ -17,23 +17,26 @@ from rung.graphs import ExportSpec
 _EXTRA, _LIBRARIES = "export", ("onnx", "onnxscript", "onnxruntime")
 
 
-def _portable(predictor: Predictor) -> ExportSpec:
+def _export_spec(predictor: Predictor) -> ExportSpec:
     return predictor.task.export_spec(predictor.model, predictor.stored.manifest.decision)
 
 
 def export(predictor: Predictor, out: Path | None, overwrite: bool = False) -> Export:
-    """Nothing is written until every graph has passed its check."""
+    """Trace the run's graphs to ONNX, check them, and write the export's folder.
+
+    Nothing is written until every graph has passed its check.
+    """
     stored, task = predictor.stored, predictor.task.name
     if not all(map(find_spec, _LIBRARIES)):
         raise missing_extra("Export", _EXTRA)
     if predictor.model[0].status == "diverged":
         raise RungError(
             f"The training of {stored.path} diverged, so there is nothing worth exporting. "
-            "Mend it with rung improve."
+            "Fix it with rung improve."
         )
     if out is not None and not overwrite:
         folder.check_place(out)
-    export_spec, contents, graphs = _portable(predictor), dict[str, bytes](), []
+    export_spec, contents, graphs = _export_spec(predictor), dict[str, bytes](), []
     for graph in export_spec.graphs:
         progress.say(f"Tracing and checking {tracing.file_of(graph)}.")
         contents[tracing.file_of(graph)], checked = tracing.trace_to_onnx(graph)
@@ -75,7 +78,7 @@ def on_onnx(predictor: Predictor) -> Predictor | None:
     if not find_spec("onnxruntime"):
         progress.warn(f"Using PyTorch. {missing_extra('Running an export', _EXTRA)}")
         return None
-    export_spec = _portable(predictor)
+    export_spec = _export_spec(predictor)
     try:
         contents = folder.read(path, predictor.stored, map(tracing.file_of, export_spec.graphs))
         sessions = [Session(*pair) for pair in zip(export_spec.graphs, contents, strict=True)]

@@ -1,4 +1,4 @@
-"""Enrolled people, and who a photo shows. A gallery holds embeddings, and no photo."""
+"""Face recognition against a gallery of enrolled people, which holds embeddings and no photo."""
 
 import hashlib
 import json
@@ -29,7 +29,10 @@ GALLERY, FORMAT = "gallery.json", 1
 
 @dataclass(frozen=True)
 class Gallery:
-    """``model`` is a hash of the weights: another model's embeddings mean nothing to this one."""
+    """The embeddings of each enrolled person, as the gallery's file stores them.
+
+    ``model`` is a hash of the weights: another model's embeddings mean nothing to this one.
+    """
 
     format: int
     model: str
@@ -37,6 +40,7 @@ class Gallery:
 
     @classmethod
     def read(cls, path: Path, model: str) -> Self:
+        """Read and check a gallery that ``model`` made. A missing file gives an empty one."""
         if not path.exists():
             return cls(FORMAT, model)
         try:
@@ -64,13 +68,17 @@ class Gallery:
             draft.write_text(json.dumps(vars(self)), "ascii")
 
     def centre(self, name: str) -> np.ndarray:
+        """The mean of a person's embeddings, at unit length."""
         mean = np.mean(self.people[name], axis=0)
         return mean / max(float(np.linalg.norm(mean)), 1e-12)
 
 
 @dataclass(frozen=True, eq=False)
 class EmbeddedPhotos:
-    """A row for each face. One with an error has a vector of zeros. Tables may give names."""
+    """The embeddings of the faces in some photos.
+
+    A row for each face. One with an error has a vector of zeros. Tables may give names.
+    """
 
     ids: np.ndarray
     vectors: np.ndarray
@@ -79,6 +87,7 @@ class EmbeddedPhotos:
     names: Sequence[str] = ()
 
     def whole(self) -> np.ndarray:
+        """The vectors, or an error if any photo could not be read."""
         if self.errors:
             raise RungError(next(iter(self.errors.values())))
         return self.vectors
@@ -98,24 +107,27 @@ def _names_in(table: Table, target: str) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Recogniser:
-    shipped: Predictor
+    """A run of the task faces, used to embed photos and to set the threshold of a match."""
+
+    predictor: Predictor
 
     def __post_init__(self) -> None:
-        if not isinstance(self.shipped.task, FacesTask):
+        if not isinstance(self.predictor.task, FacesTask):
             raise RungError(
-                f"{self.shipped.stored.path} is a run of the task {self.shipped.task.name}. "
+                f"{self.predictor.stored.path} is a run of the task {self.predictor.task.name}. "
                 "Train one with --task faces."
             )
 
     @cached_property
     def model(self) -> str:
-        weights = self.shipped.model[0].network.state_dict()
+        """A hash of the weights."""
+        weights = self.predictor.model[0].network.state_dict()
         parts = (weights[name].contiguous().numpy().tobytes() for name in sorted(weights))
         return hashlib.blake2b(b"".join(parts), digest_size=16).hexdigest()
 
     def see(self, source: Any, every: bool = False) -> EmbeddedPhotos:
-        """With a detector, the largest face of each photo, or ``every`` one."""
-        task, settings = cast(FacesTask, self.shipped.task), self.shipped.settings
+        """Embed the photos: with a detector, the largest face of each, or ``every`` one."""
+        task, settings = cast(FacesTask, self.predictor.task), self.predictor.settings
         images, boxes = list_images(source, settings, labelled=False), list[Any]()
         names = () if every else _names_in(images.table, task.schema.target)
         if settings.detector:
@@ -123,35 +135,37 @@ class Recogniser:
         examples = reading.unmarked(images, task.form, settings)
         rows = np.delete(np.arange(len(images)), list(examples.errors))
         vectors = np.zeros((len(images), WIDTH))
-        vectors[rows] = pairs.embeddings(self.shipped.values(examples, rows)).reshape(-1, WIDTH)
+        vectors[rows] = pairs.embeddings(self.predictor.values(examples, rows)).reshape(-1, WIDTH)
         return EmbeddedPhotos(images.ids, vectors, dict(examples.errors), boxes, names)
 
     @cached_property
     def _dev(self) -> pairs.Pairs:
-        table = pd.read_parquet(self.shipped.stored.path / folder.PREDICTIONS).query(
+        table = pd.read_parquet(self.predictor.stored.path / folder.PREDICTIONS).query(
             "split == 'dev'"
         )
         return pairs.Pairs.of(list(table["label"]), np.array(list(table["embedding"]), np.float32))
 
     def threshold(self, false_accepts: float | None, people: int = 1) -> tuple[float, str]:
-        """At which a stranger is taken for any of ``people`` so seldom, and any doubt about that.
+        """The threshold for a rate of false accepts among ``people``, and any doubt about it.
 
         Each of them is one more chance to be mistaken, so the rate is divided among them.
         """
-        stored = self.shipped.stored.manifest.decision.rule(0).threshold
-        rate = false_accepts or self.shipped.settings.false_accepts
+        stored = self.predictor.stored.manifest.decision.rule(0).threshold
+        rate = false_accepts or self.predictor.settings.false_accepts
         threshold = self._dev.threshold(rate / people)
         if false_accepts is None:  # A --require may have moved the run's own.
             threshold = stored if people == 1 else max(stored, threshold)
         strangers = int(np.sum(~self._dev.same))
+        among = f" among {people:,} people" if people > 1 else ""
         doubt = (
             f"Dev has {strangers:,} pairs of strangers, too few to vouch for {rate:g} false "
-            f"accepts{f' among {people:,} people' * (people > 1)}. The threshold is that of the "
+            f"accepts{among}. The threshold is that of the "
             "most alike pair, and more strangers may pass."
         )
-        return threshold, doubt * (strangers * rate / people < 1)
+        return threshold, doubt if strangers * rate / people < 1 else ""
 
     def enrolled(self, gallery: Gallery, names: Sequence[str], vectors: np.ndarray) -> Gallery:
+        """``gallery`` with these embeddings added, except for duplicates."""
         people = {name: list(embeddings) for name, embeddings in gallery.people.items()}
         for name, vector in zip(names, vectors.round(6).tolist(), strict=True):
             if vector not in people.setdefault(name, []):

@@ -30,7 +30,7 @@ def with_final_fit(
     train_context: TrainContext,
     journal: Journal | None = None,
 ) -> Fitted:
-    """``fitted`` with its ``final`` model, if the run is to have one and it finishes.
+    """Train the ``final`` model of ``fitted``, if the run is to have one and it finishes.
 
     The user's own test set is trained on only if ``final`` was asked for.
     """
@@ -44,7 +44,7 @@ def with_final_fit(
         rows = rows[np.isin(rows, _left_out(prepared), invert=True)]
     progress.say(f"Training again on all {len(rows):,} examples.")
     # The weights of reweight are for rows before dev, and those of leave_out are now in ``rows``.
-    again = replace(_preprocessed_again(prepared, raw), copies=None)
+    again = replace(_refit_preprocessing(prepared, raw), copies=None)
     if again.task is not prepared.task:  # torchrun's other ranks have only the first encoding.
         train_context = replace(train_context, process_group=SINGLE_PROCESS)
     trainer = again.trainer(train_context)
@@ -60,7 +60,7 @@ def _left_out(prepared: Prepared) -> np.ndarray:
     return np.flatnonzero(named & (prepared.given == FREE))
 
 
-def _preprocessed_again(prepared: Prepared, raw: Raw) -> Prepared:
+def _refit_preprocessing(prepared: Prepared, raw: Raw) -> Prepared:
     """A table's scales and categories follow its newest rows too, or a new store would stay
     unknown. The classes must stay as they were, since the calibration is the measured model's."""
     if not isinstance(prepared.task, TableTask):

@@ -1,4 +1,4 @@
-"""What a run stores of its examples, so that it can be compared with others without its data."""
+"""Row hashes and dev labels of a run's split, by which runs are compared without their data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from rung.task import Examples, Task
 from rung.values import as_cells, flatten_values, unflatten_values
 
 PART = "marks"
-_MAX_STAMPS = 2_000
+_MAX_HASHES = 2_000
 
 
 def hashes_of(
@@ -23,7 +23,7 @@ def hashes_of(
     """A hash of each example's properties and label, by which it is known in another file.
 
     Dates count in seconds. The first release hashed them in whichever unit pandas chose, so for
-    comparing with its stamps, ``like``, the unit that matches most of those is taken.
+    comparing with its hashes, ``like``, the unit that matches most of those is taken.
     """
     assert examples.truth is not None
     properties, truth = task.metadata(examples, rows), examples.truth[rows]
@@ -34,6 +34,7 @@ def hashes_of(
 
 
 def example_hashes(properties: pd.DataFrame, truth: np.ndarray, unit: str = "s") -> np.ndarray:
+    """A 64-bit hash of each row of ``properties`` with its label. Dates count in ``unit``."""
     dates = properties.select_dtypes("datetime").columns
     properties = properties.astype(dict.fromkeys(dates, f"datetime64[{unit}]"))
     cells = pd.concat([properties.reset_index(drop=True), pd.DataFrame(as_cells(truth))], axis=1)
@@ -42,12 +43,14 @@ def example_hashes(properties: pd.DataFrame, truth: np.ndarray, unit: str = "s")
 
 @dataclass(frozen=True, eq=False)
 class SplitFingerprint:
-    """The first five have an entry for each dev example, and ``places`` is its place in its source.
+    """What identifies a run's dev and training examples. The field names are stored tensor keys.
 
-    ``source`` holds that source's code in ``Raw.given``, and its size. ``dev_stamps`` are those of
-    the dev examples ``stamped``. ``train_stamps`` are a sample of the ``trained`` examples that
-    the shipped model learned from, and ``train_hashes`` the ``row_hashes`` of them all. A run of
-    the first release has none. ``file_groups`` are the files that the split kept together.
+    The first five have an entry for each dev example, and ``places`` is its place in its source.
+
+    ``source`` holds that source's code in ``Raw.given``, and its size. ``dev_stamps`` are hashes of
+    the dev examples ``stamped``. ``train_stamps`` hash a sample of the ``trained`` examples that
+    the shipped model learned from, and ``train_hashes`` are the ``row_hashes`` of them all. A run
+    of the first release has none. ``file_groups`` are the files that the split kept together.
     """
 
     places: np.ndarray
@@ -75,7 +78,7 @@ class SplitFingerprint:
         )
         if final := fitted.final:
             task, examples, train = final.task, final.examples, final.rows
-        stamped = sample(np.arange(len(dev)), _MAX_STAMPS, 0)
+        stamped = sample(np.arange(len(dev)), _MAX_HASHES, 0)
         digests = None if prepared.digests is None else prepared.digests.view(np.int64)
         sides = (examples.weights, examples.groups, digests)
         weights, groups, digests = (None if values is None else values[dev] for values in sides)
@@ -89,7 +92,7 @@ class SplitFingerprint:
             stamped=stamped,
             dev_stamps=hashes_of(task, examples, dev[stamped]),
             trained=np.array([len(train)]),
-            train_stamps=hashes_of(task, examples, sample(train, _MAX_STAMPS, 0)),
+            train_stamps=hashes_of(task, examples, sample(train, _MAX_HASHES, 0)),
             train_hashes=stored_hashes(task, examples, train),
             file_groups=prepared.dependence.file_groups,
         )

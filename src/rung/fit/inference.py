@@ -1,4 +1,4 @@
-"""A stored run put to work on new data."""
+"""Inference: a stored run's predictions, explanations and samples on new data."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -53,7 +53,10 @@ class Predictor:
 
     @classmethod
     def of(cls, stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> Self:
-        """``changes`` say how to read the new files, on which device to run and how to search."""
+        """Load a stored run.
+
+        ``changes`` say how to read the new files, on which device to run and how to search.
+        """
         validate_settings(changes)
         of_some, name = {*chain(*AT_PREDICTION.values())}, stored.manifest.task
         if other := changes.keys() - {"device", *Reading.model_fields, *of_some}:
@@ -74,6 +77,7 @@ class Predictor:
         return resolve_device(self.settings.device)
 
     def values(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        """The calibrated predictions for ``rows``."""
         return self.answers.calibrated(
             predict_ensemble(self.task, self.model, examples, rows, self.device)
         )
@@ -84,7 +88,7 @@ class Predictor:
 
     @property
     def time_columns(self) -> tuple[str, ...] | None:
-        """Those that the run was split in time by, which may be none. Otherwise ``None``."""
+        """The columns of a split in time, which may be none. ``None`` for any other split."""
         settings = self.settings
         if settings.time:
             return (settings.time,)
@@ -162,6 +166,7 @@ class Predictor:
                 yield table, merged(notes) if number else tuple(notes)
 
     def generate(self, sampling: Sampling, out: Output | None) -> Samples:
+        """Draw samples from a generative model, and write them to ``out``."""
         if not isinstance(self.task, Generating):
             raise RungError(
                 f"Only a language model or a generative one draws samples, and this run's task is "
@@ -175,9 +180,10 @@ class Predictor:
         return samples
 
     def untrained(self) -> list[Finding]:
+        """A finding if training diverged."""
         message = f"The training of {self.stored.path} diverged, so its answers mean nothing."
-        finding = Finding("diverged", "problem", "model", message, "Mend it with rung improve.")
-        return [finding] * (self.model[0].status == "diverged")
+        finding = Finding("diverged", "problem", "model", message, "Fix it with rung improve.")
+        return [finding] if self.model[0].status == "diverged" else []
 
 
 def _with_inputs(
@@ -195,4 +201,5 @@ def _with_inputs(
 
 
 def readable(examples: Examples) -> np.ndarray:
+    """The rows of the examples that were read without an error."""
     return np.delete(np.arange(len(examples.ids)), list(examples.errors))

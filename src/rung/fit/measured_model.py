@@ -33,6 +33,7 @@ class _Measured(folder.Stored):
 
 
 def measured_files(task: Task, model: Ensemble) -> dict[str, bytes]:
+    """The files that store the measured model beside the shipped one."""
     state = task.state()
     networks = {member.name: tensors_of(member.network) for member in model}
     names = [field.name for field in fields(folder.MemberEntry)]
@@ -44,7 +45,7 @@ def measured_files(task: Task, model: Ensemble) -> dict[str, bytes]:
 
 
 def measured_run(stored: folder.Stored) -> folder.Stored:
-    """``stored`` with the measured model in place of the shipped one, if they differ."""
+    """The run with the measured model in place of the shipped one, if they differ."""
     if not stored.summary.final:
         return stored
     manifest = replace(stored.manifest, **vars(stored.record(RECORD, _Record)))

@@ -51,6 +51,7 @@ class Fitted:
         return max(self.model, key=lambda member: member.weight)
 
     def measured(self, answers: Answers) -> dict[str, Measured]:
+        """Each rung's labels and predictions, calibrated by ``answers``."""
         examples = self.prepared.examples
         return {
             name: measured_on(name, examples, rows, answers.calibrated(self.raw[name]))
@@ -62,18 +63,20 @@ class Fitted:
 
 
 def measured_on(name: str, examples: Examples, rows: np.ndarray, values: np.ndarray) -> Measured:
+    """The predictions ``values`` for ``rows``, with those rows' labels, weights, groups and ids."""
     sides = (examples.truth, examples.weights, examples.groups, examples.ids)
     truth, weights, groups, ids = (None if array is None else array[rows] for array in sides)
     return Measured(name, truth, values, weights, groups, ids)
 
 
 def sample(rows: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """At most ``most`` of ``rows``, drawn at random."""
     if len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False))
 
 
-def described(task: Task, count: int, seed: int) -> np.ndarray:
+def metadata_rows(task: Task, count: int, seed: int) -> np.ndarray:
     """Which of so many examples have their properties looked at: all, unless that is very many."""
     most = max(_DESCRIBED_CELLS // max(len(task.roles()), 1), _MIN_DESCRIBED)
     return sample(np.arange(count), most, seed)
@@ -82,7 +85,10 @@ def described(task: Task, count: int, seed: int) -> np.ndarray:
 def measure(
     prepared: Prepared, outcome: Outcome, refit: Ensemble | None, train_sample: int, device: str
 ) -> Fitted:
-    """A refitted model is measured on test alone. The other rungs are its parent's."""
+    """Predict each rung with the model that the search has chosen.
+
+    A refitted model is measured on test alone. The other rungs are its parent's.
+    """
     split, task, examples = outcome.split, prepared.task, prepared.examples
     train = (
         split.train if split.folds else sample(split.train, train_sample, prepared.settings.seed)
@@ -99,18 +105,23 @@ def measure(
 
 
 def score(answers: Answers, metric: str, on: Measured, seed: int) -> dict[str, Estimate]:
+    """Every metric's score on one rung, with its interval. ``metric`` comes first."""
     named = all_metrics(answers, metric)
     return metrics.scores(named, on.truth, on.predictions, on.weights, on.groups, seed)
 
 
 def all_metrics(answers: Answers, first: str) -> dict[str, metrics.Metric]:
+    """The target's metrics by name, starting with ``first``."""
     return {first: answers.metric(first, np.empty(0))} | answers.metrics()
 
 
 def adversarial_scores(
     fitted: Fitted, answers: Answers, measured: Mapping[str, Measured]
 ) -> dict[str, Estimate]:
-    """The last rung under attack, if the recipe asks for it and the model never saw that rung."""
+    """Scores on the last rung under an FGSM attack.
+
+    There are none unless the recipe asks for it and the model never saw that rung.
+    """
     prepared, on = fitted.prepared, list(measured.values())[-1]
     seen = on.name != "test" and (prepared.split.folds or fitted.refitted)
     if seen or not fitted.lead.recipe.adversarial:
@@ -136,5 +147,6 @@ def latency_ms(fitted: Fitted) -> float:
 
 
 def size_mb(fitted: Fitted) -> float:
+    """The size of the model's tensors, in megabytes."""
     parts = [fitted.prepared.task.state().tensors, *(tensors_of(m.network) for m in fitted.model)]
     return sum(tensor.nbytes for part in parts for tensor in part.values()) / 1e6

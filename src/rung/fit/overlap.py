@@ -1,4 +1,4 @@
-"""Whether a run has already met the examples on which it is to be scored.
+"""Overlap between a run's training data and the examples on which it is to be scored.
 
 A new example may equal a training example by chance, as often as the training examples equal each
 other. By Good (1953), one matches a value that training had k times with the chance
@@ -21,13 +21,15 @@ from rung.run import folder
 from rung.task import Examples
 
 MIN_SHARE = 0.05
-_MAX_COPIES, _STANDARD_ERRORS = 4, 3.0
+_MAX_FREQUENCY, _STANDARD_ERRORS = 4, 3.0
 _ADVICE = "Give examples that it has not seen."
 
 
 @dataclass(frozen=True, eq=False)
 class Overlap:
-    """``share`` of the examples were trained on, and ``trained`` marks them.
+    """How many of some examples a run has seen.
+
+    ``share`` of the examples were trained on, and ``trained`` marks them.
 
     Where the run knows only a sample of its training examples, ``trained`` is not ``complete``.
     """
@@ -41,7 +43,10 @@ class Overlap:
 def train_overlap(
     predictor: Predictor, name: str, source: Any, examples: Examples, rows: np.ndarray
 ) -> Overlap:
-    """With a warning if the run was trained on these ``rows``, or a note if they were its dev."""
+    """Estimate how many of these ``rows`` the run was trained on.
+
+    That gives a warning. If they were in its dev set, there is a note.
+    """
     stored, task = predictor.stored, predictor.task
     share, chosen, trained, complete = None, None, np.zeros(len(rows), bool), True
     if tensors := stored.arrays(folder.MEASURED).get(fingerprint.PART):
@@ -79,7 +84,7 @@ def _share_among(new: np.ndarray, known: np.ndarray, whole: int) -> float | None
     that a match says nothing.
     """
     counts = pd.Series(known).value_counts()
-    sizes = np.arange(_MAX_COPIES + 2)
+    sizes = np.arange(_MAX_FREQUENCY + 2)
     mass = sizes * np.bincount(counts, minlength=len(sizes))[: len(sizes)] / len(known)
     frequency = 1 + int(np.argmax(mass[1:-1] - mass[2:]))
     if_seen, by_chance = float(mass[frequency]), float(mass[frequency + 1])

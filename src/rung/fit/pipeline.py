@@ -1,4 +1,4 @@
-"""One run, from the user's sources to its folder."""
+"""The pipeline of ``rung train``: prepare, check, search, calibrate, diagnose and store."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -65,7 +65,7 @@ def fit_in(
     extras: Mapping[str, bytes] = {},
     process_group: ProcessGroup = SINGLE_PROCESS,
 ) -> None:
-    """The same, in a folder that has been claimed. ``extras`` are further files of the run."""
+    """Do what ``fit`` does, in a claimed folder. ``extras`` are further files of the run."""
     began, journal = perf_counter(), Journal(path)
     start, changes = journal.started(), tuple[str, ...]()
     if start:
@@ -154,7 +154,7 @@ def _warn_early(checks: DataChecks) -> None:
 
 
 def resolve_sources(sources: Sources, settings: Settings, earlier: str | None) -> Sources:
-    """``sources``, with what it lacks taken from the settings and from an earlier start."""
+    """Fill in what ``sources`` lacks, from the settings and from an earlier start."""
     data = earlier if sources.data is None else sources.data
     if data is None:
         raise RungError("Give the data to train on.")
@@ -164,6 +164,7 @@ def resolve_sources(sources: Sources, settings: Settings, earlier: str | None) -
 
 
 def place(source: Any) -> str | None:
+    """The absolute path of a source, or ``None`` for data in memory."""
     return str(Path(source).expanduser().resolve()) if isinstance(source, str | Path) else None
 
 

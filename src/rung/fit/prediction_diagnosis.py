@@ -32,7 +32,7 @@ from rung.tasks.table_views import shown
 def diagnose_predictions(
     source: Any, settings: Settings, tags: Sequence[str]
 ) -> tuple[Summary, Analysis, pd.DataFrame]:
-    """The summary, the analysis and the suspected label errors."""
+    """Diagnose a table of predictions: its summary, analysis and suspected label errors."""
     began, seed = perf_counter(), settings.seed
     read = read_predictions(source, settings, tags)
     answers, measured = read.targets.decided(read.decision), {on.name: on for on in read.measured}

@@ -32,7 +32,9 @@ _MAX_CLASSES_AN_EXAMPLE, _FEW_CLASSES = 0.9, 20
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """``digests`` and ``given`` are as in ``Raw``. The examples' notes include those of reading.
+    """The task and its encoded examples, with their split and the resolved settings.
+
+    ``digests`` and ``given`` are as in ``Raw``. The examples' notes include those of reading.
 
     ``adapting`` are the rows taken from dev for fine-tuning. ``copies`` says how often each example
     is drawn in an epoch, unless that is once for all. ``settings`` have the split as resolved. The
@@ -52,6 +54,7 @@ class Prepared:
     for_final_fit: Raw | None = None
 
     def trainer(self, train_context: TrainContext) -> Trainer:
+        """The task's trainer, on all ranks, with each example drawn ``copies`` times."""
         train = partial(train_on_all_ranks, self.task, self.examples, train_context)
         if (copies := self.copies) is None:
             return train
@@ -69,7 +72,7 @@ class Prepared:
 
     @property
     def fingerprint(self) -> int:
-        """Changes with the labels, the split, or what was learned from the training examples."""
+        """A checksum of the labels, the split, and what was learned from the training examples."""
         return self._fingerprint(_learned(self.task))
 
     def is_that_of(self, stored: Stored, module: Module | None) -> bool:
@@ -98,6 +101,7 @@ def _learned(task: Task) -> Any:
 
 @cleared_on_failure()
 def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Prepared:
+    """Read the sources, split them, and fit the preprocessing on the training examples."""
     requirements = parse_requirements(settings.require)
     kind, raw, settings, dependence = read_resolved(sources, settings, tested=tested)
     divided = divide(raw, settings, dependence, tested=tested)

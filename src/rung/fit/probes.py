@@ -34,7 +34,7 @@ _QUICK_WORK = 1e11  # Forward multiply-adds: about 3 s on two cores.
 
 
 def flags(changes: Mapping[str, Any]) -> str:
-    """To add to the user's command. A flag wins over --set, so the model is given by its flag."""
+    """Format settings as flags for the user's command. The model gets --model, which wins."""
 
     def flag(key: str, value: Any) -> str:
         text = format_setting(value)
@@ -46,7 +46,10 @@ def flags(changes: Mapping[str, Any]) -> str:
 
 @dataclass(eq=False)
 class Prober:
-    """Probes train on the lead network's own examples, and are scored on those it held out."""
+    """Runs a diagnosis's probes within a compute budget.
+
+    Probes train on the lead network's own examples, and are scored on those it held out.
+    """
 
     fitted: Fitted
     answers: Answers
@@ -59,6 +62,7 @@ class Prober:
     reserve: float = 1.0
 
     def affords(self, recipe: Recipe, times: float = 1.0) -> bool:
+        """Whether the budget pays for training ``recipe`` so many times. If so, that is spent."""
         price = times * self.plan.probing.price(recipe)
         if self.train_context.stop.is_set() or not (
             self.thorough or self.spent + price <= self.plan.probing.spare
@@ -72,7 +76,7 @@ class Prober:
         (raw,) = prepared.task.predict([network], prepared.examples, rows, self.fitted.device)
         return self.answers.calibrated(raw)
 
-    def _bench(self, fold: int) -> ProbeContext:
+    def _context(self, fold: int) -> ProbeContext:
         prepared = self.fitted.prepared
         examples, split = prepared.examples, prepared.split
         held_out = split.folds[fold % len(split.folds)] if split.folds else split.dev
@@ -89,28 +93,31 @@ class Prober:
         )
 
     @cached_property
-    def bench(self) -> ProbeContext:
-        return self._bench(self.fitted.lead.fold)
+    def context(self) -> ProbeContext:
+        return self._context(self.fitted.lead.fold)
 
-    def _shipped(self, rows: np.ndarray) -> np.ndarray:
+    def _dev_predictions(self, rows: np.ndarray) -> np.ndarray:
         return self.dev.predictions[np.searchsorted(self.fitted.rows["dev"], rows)]
 
-    def _round(self, bench: ProbeContext) -> Round:
+    def _round(self, context: ProbeContext) -> Round:
         prepared = self.fitted.prepared
-        rows = checks.subsample_rows(prepared, bench.held_out)
-        train, task = checks.part(prepared, "train", bench.train), prepared.task
+        rows = checks.subsample_rows(prepared, context.held_out)
+        train, task = checks.part(prepared, "train", context.train), prepared.task
         task_baselines = {}
         if isinstance(task, HasBaselines):
             task_baselines = task.baselines(
-                prepared.examples, checks.subsample_rows(prepared, bench.train), rows
+                prepared.examples, checks.subsample_rows(prepared, context.train), rows
             )
-        return Round(train, checks.part(prepared, "dev", rows), self._shipped(rows), task_baselines)
+        return Round(
+            train, checks.part(prepared, "dev", rows), self._dev_predictions(rows), task_baselines
+        )
 
     def baselines(self) -> Baselines:
+        """Compare the model with simple baselines on held-out examples."""
         prepared, first = self.fitted.prepared, self.fitted.lead.fold
-        more = (self._round(self._bench(first + i)) for i in range(1, len(prepared.split.folds)))
+        more = (self._round(self._context(first + i)) for i in range(1, len(prepared.split.folds)))
         setup = checks.setup(prepared)
-        return compare_baselines(self._common_metric(), self._round(self.bench), setup, more)
+        return compare_baselines(self._common_metric(), self._round(self.context), setup, more)
 
     def _common_metric(self) -> Metric:
         """A threshold that was tuned for the model suits no baseline, so then AUC compares them,
@@ -130,7 +137,7 @@ class Prober:
         if self.affords(recipe):
             return True
         price, step = self.plan.probing.price, self.plan.probing.step_work
-        items = self.plan.items_in(self.bench.train)
+        items = self.plan.items_in(self.context.train)
         work = recipe.epochs * items * operations + step * steps_of(recipe, items)[1]
         share = 2 * price(recipe) / sum(price(member.recipe) for member in self.fitted.model)
         if (
@@ -142,19 +149,22 @@ class Prober:
         return True
 
     def health(self) -> TrainingHealth:
-        prepared, lead, bench = self.fitted.prepared, self.fitted.lead, self.bench
+        """Check the lead network's training, and try remedies for what looks wrong."""
+        prepared, lead, context = self.fitted.prepared, self.fitted.lead, self.context
         task, examples = prepared.task, prepared.examples
         if not self.plan.probing.inspects:
             return unexamined(lead.recipe, lead.status)
-        job = Job("probe-remedy", lead.recipe, lead.seed, bench.train, bench.held_out)
+        job = Job("probe-remedy", lead.recipe, lead.seed, context.train, context.held_out)
         operations = sum(layer.operations for layer in task.layers(lead.network))
 
         def retrain(recipe: Recipe) -> TrainResult | None:
             affordable = self._affords_remedy(recipe, operations)
-            return next(bench.trainer([replace(job, recipe=recipe)]), None) if affordable else None
+            return (
+                next(context.trainer([replace(job, recipe=recipe)]), None) if affordable else None
+            )
 
         size = _BATCH_OF_A_COSTLY_NET if operations > 2e7 else _BATCH
-        rows = sample(bench.train, size, lead.seed)
+        rows = sample(context.train, size, lead.seed)
         objective, batch = task.sample_batch(lead.network, lead.recipe, examples, rows)
         fresh, _ = task.sample_batch(
             initial_network(task, examples, job), lead.recipe, examples, rows
@@ -166,24 +176,29 @@ class Prober:
             lead.history,
             lead.status,
             fresh=fresh,
-            steps=steps_of(lead.recipe, self.plan.items_in(bench.train))[1],
+            steps=steps_of(lead.recipe, self.plan.items_in(context.train))[1],
             longest=max(recipe.epochs for recipe in self.plan.candidates),
             retrain=retrain,
             thorough=self.thorough,
         )
 
     def larger(self) -> LargerNetProbe | None:
+        """Train a larger net, if the budget allows."""
         recipe = self.fitted.lead.recipe
         recipe = recipe.changed(**self.plan.probing.larger(recipe))
         if not self.affords(recipe):
             return None
-        return try_larger(self.bench, recipe, self._shipped(self.bench.held_out))
+        return try_larger(self.context, recipe, self._dev_predictions(self.context.held_out))
 
     def curve(self, anchor: Estimate) -> LearningCurve | None:
+        """Measure the learning curve, if the budget allows. ``anchor`` is the dev error."""
         lead, folds = self.fitted.lead, len(self.fitted.prepared.split.folds)
         if not self.affords(lead.recipe, _CURVE_PRICE + self.fitted.refitted):
             return None
         effort = _THOROUGH_CURVES if self.thorough else 1
-        benches = [self.bench, *(self._bench(lead.fold + i) for i in range(1, min(effort, folds)))]
+        contexts = [
+            self.context,
+            *(self._context(lead.fold + i) for i in range(1, min(effort, folds))),
+        ]
         trained = [] if self.fitted.refitted else [lead.network]
-        return learning_curve(benches, lead.recipe, anchor, networks=trained, effort=effort)
+        return learning_curve(contexts, lead.recipe, anchor, networks=trained, effort=effort)

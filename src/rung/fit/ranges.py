@@ -24,7 +24,9 @@ Marked = tuple[dict[int, list[str]], list[Finding]]
 
 @dataclass(frozen=True)
 class Range:
-    """Training's values lay from ``low`` to ``high``. Those past ``least`` or ``most`` are far.
+    """The range of a column of numbers, and the limits beyond which a value is an outlier.
+
+    Training's values lay from ``low`` to ``high``. Those past ``least`` or ``most`` are far.
 
     The codes ``missing`` are no values.
     """
@@ -46,7 +48,7 @@ class Range:
 
 
 def ranges_of(stored: Stored, task: Task, reading: Reading) -> tuple[Range, ...]:
-    """Of a table's columns of numbers. Dates have none, since they always move on."""
+    """The training range of each column of numbers. Dates have none, since they always move on."""
     if not (isinstance(task, Tabular) and (stored.path / DIAGNOSIS).exists()):
         return ()
     checks = stored.record(DIAGNOSIS, Analysis).data
@@ -67,25 +69,25 @@ def out_of_range(ranges: Sequence[Range], task: Task, examples: Examples) -> Mar
     if not ranges:
         return {}, []
     table = task.metadata(examples, np.arange(len(examples.ids)))
-    return _marked(
+    return _find_outliers(
         ranges, table[[limits.name for limits in ranges]].to_numpy(float, na_value=np.nan)
     )
 
 
 def plain_out_of_range(ranges: Sequence[Range], rows: Sequence[Mapping[str, Any]]) -> Marked:
-    """The same for a few plain rows (``data.plain``), in microseconds where none is far out."""
+    """``out_of_range`` for a few plain rows (``data.plain``), in microseconds if all are fine."""
     if all(
         (cell := row[limits.name]) is None or limits.least <= float(cell) <= limits.most
         for row in rows
         for limits in ranges
     ):
         return {}, []
-    return _marked(
+    return _find_outliers(
         ranges, np.array([[row[limits.name] for limits in ranges] for row in rows], float)
     )
 
 
-def _marked(ranges: Sequence[Range], numbers: np.ndarray) -> Marked:
+def _find_outliers(ranges: Sequence[Range], numbers: np.ndarray) -> Marked:
     outliers, notes = dict[int, list[str]](), []
     for limits, values in zip(ranges, numbers.T, strict=True):
         outside = (values < limits.least) | (values > limits.most)

@@ -20,15 +20,15 @@ Show = Callable[[str, np.ndarray], list[Preview]]
 """From a rung's name and positions in it to those examples."""
 
 
-def answered(answers: Answers, on: Measured, positions: np.ndarray) -> pd.DataFrame:
-    """Those examples with their labels, in the columns that ``predict`` writes."""
+def prediction_table(answers: Answers, on: Measured, positions: np.ndarray) -> pd.DataFrame:
+    """The labels and predictions at ``positions``, in the columns that ``predict`` writes."""
     assert on.ids is not None
     head = pd.DataFrame({"split": on.name, "id": on.ids[positions]})
     labels = answers.label_frame(on.truth[positions])
     return pd.concat([head, labels, answers.frame(on.predictions[positions])], axis=1)
 
 
-def _joined(row: pd.Series, column: str) -> str:
+def _format_column(row: pd.Series, column: str) -> str:
     if column in row:
         return format_value(row[column])
     cells = {
@@ -42,14 +42,15 @@ def _joined(row: pd.Series, column: str) -> str:
 def gallery(
     answers: Answers, on: Measured, positions: Sequence[int], show: Show
 ) -> tuple[Example, ...]:
+    """The first few examples at ``positions``, each with its label, prediction and preview."""
     places = np.asarray(positions[:GALLERY], int)
-    rows = (row for _, row in answered(answers, on, places).astype(object).iterrows())
+    rows = (row for _, row in prediction_table(answers, on, places).astype(object).iterrows())
     return tuple(
         Example(
             on.name,
             str(row["id"]),
-            _joined(row, "label"),
-            _joined(row, "prediction"),
+            _format_column(row, "label"),
+            _format_column(row, "prediction"),
             row.get(f"probability_{row.get('prediction')}"),
             shown,
         )
@@ -60,21 +61,20 @@ def gallery(
 def decision_boundary(
     fitted: Fitted, answers: Answers, decision: Decision, dev: Measured
 ) -> Boundary | None:
-    """For a table of just two numbers, and its first target."""
+    """Predictions for the first target on a grid, if the table has just two columns of numbers."""
     task, settings, table = fitted.prepared.task, fitted.prepared.settings, dev.properties
     if not isinstance(task, Tabular) or table is None or tuple(table.columns) != task.columns:
-        return None
+        return None  # This rules out a text too, whose metadata is its length.
     if [dtype.kind for dtype in table.dtypes] != ["f", "f"] or table.dropna().empty:
         return None
-    if any(column.kind == "text" for column in task.input_spec().columns):
-        return None  # No text can be made up to have a given score.
     (x, y), head = task.columns, answers.heads[0]
     xs, ys = np.linspace(table.quantile(0.002), table.quantile(0.998), _GRID).T
     grid = task.examples(pd.DataFrame({x: np.tile(xs, _GRID), y: ys.repeat(_GRID)}), labelled=False)
     values = chosen(decision, answers.heads, answers.calibrated(fitted.predict(grid, grid.ids)))
     truth = dev.truth if dev.described is None else dev.truth[dev.described]
     points = np.column_stack([table, truth[:, 0]])
-    rows = sample(np.flatnonzero(np.isfinite(points).all(axis=1)), _POINTS * settings.examples, 0)
+    most = _POINTS if settings.examples else 0
+    rows = sample(np.flatnonzero(np.isfinite(points).all(axis=1)), most, 0)
     return Boundary(
         x,
         y,

@@ -15,7 +15,7 @@ from rung.fit import fingerprint
 from rung.fit.diagnosis import Diagnosed
 from rung.fit.measured_model import measured_files
 from rung.fit.measurement import Fitted, adversarial_scores, all_metrics, score
-from rung.fit.report_examples import answered
+from rung.fit.report_examples import prediction_table
 from rung.metrics import Decision
 from rung.records import IN_MEMORY, Epoch, Finding, Summary, Trial, as_json
 from rung.run import folder
@@ -52,7 +52,7 @@ _NO_FINAL_FIT = Finding(
 def bare_summary(
     answers: Answers, metric: str, measured: Mapping[str, Measured], ladder: Ladder, seed: int
 ) -> Summary:
-    """What predictions alone tell."""
+    """The part of a summary that needs only predictions."""
     last = list(measured.values())[-1]
     return Summary(
         task="predictions",
@@ -71,6 +71,7 @@ def bare_summary(
 
 
 def summary(fitted: Fitted, diagnosed: Diagnosed, tried: tuple[Trial, ...]) -> Summary:
+    """The summary of a diagnosed model, as summary.json stores it."""
     prepared, task = fitted.prepared, fitted.prepared.task
     metric, seed = prepared.metric.name, prepared.settings.seed
     bare = bare_summary(diagnosed.answers, metric, diagnosed.measured, diagnosed.ladder, seed)
@@ -83,7 +84,7 @@ def summary(fitted: Fitted, diagnosed: Diagnosed, tried: tuple[Trial, ...]) -> S
         findings=(*diagnosed.findings, *_of_refitting(fitted)),
         advice=diagnosed.advice,
         split=prepared.method,
-        model=_described(fitted.model, len(tried)),
+        model=_describe_model(fitted.model, len(tried)),
         shares=(*bare.shares, *shares),
         inputs=task.roles(),
         trials=tried,
@@ -106,6 +107,7 @@ def _of_refitting(fitted: Fitted) -> list[Finding]:
 
 
 def trials(outcome: Outcome, plan: Plan) -> tuple[Trial, ...]:
+    """A record of each trial of the search: its hyperparameters, loss and ensemble weight."""
     plain = Recipe().model_dump(mode="json")
     records = []
     for name, (networks, loss) in outcome.trials.items():
@@ -122,7 +124,7 @@ def trials(outcome: Outcome, plan: Plan) -> tuple[Trial, ...]:
     return tuple(records)
 
 
-def _described(model: Ensemble, tried: int) -> str:
+def _describe_model(model: Ensemble, tried: int) -> str:
     name = model[0].recipe.model or "mlp"
     if model[0].status == "diverged":
         return f"an untrained network ({name}), since training diverged"
@@ -132,6 +134,7 @@ def _described(model: Ensemble, tried: int) -> str:
 
 
 def history(outcome: Outcome) -> pd.DataFrame:
+    """The training curves, with a row for each recorded epoch of each network."""
     points = [
         {"trial": name, "job": network.job.name, **asdict(point)}
         for name, (networks, _) in outcome.trials.items()
@@ -142,6 +145,7 @@ def history(outcome: Outcome) -> pd.DataFrame:
 
 
 def diagnosis_files(summary: Summary, diagnosed: Diagnosed) -> dict[str, bytes]:
+    """The files that a new diagnosis replaces."""
     return {
         folder.SUMMARY: as_json(summary),
         folder.DIAGNOSIS: as_json(diagnosed.analysis),
@@ -152,8 +156,9 @@ def diagnosis_files(summary: Summary, diagnosed: Diagnosed) -> dict[str, bytes]:
 def measurement_files(
     fitted: Fitted, diagnosed: Diagnosed, curves: pd.DataFrame
 ) -> dict[str, bytes]:
+    """The files of predictions, training curves and errors to tag."""
     parts = [
-        answered(diagnosed.answers, on, np.arange(len(on.truth)))
+        prediction_table(diagnosed.answers, on, np.arange(len(on.truth)))
         for on in diagnosed.measured.values()
     ]
     raw = {
@@ -181,7 +186,10 @@ def store(
     summary: Summary,
     contents: Mapping[str, bytes],
 ) -> None:
-    """``origin`` is the place of the training data, and its fingerprint."""
+    """Write the model and its diagnosis to the run's folder.
+
+    ``origin`` is the place of the training data, and its fingerprint.
+    """
     data = Path(origin[0]).name if origin[0] else IN_MEMORY
     files = diagnosis_files(replace(summary, run=str(path), data=data), diagnosed) | dict(contents)
     store_model(path, origin, fitted, diagnosed.decision, files)

@@ -1,4 +1,4 @@
-"""What a resumed run takes from its start, and what it may change."""
+"""Resuming from a checkpoint: what the run takes from its start, and what it may change."""
 
 import json
 from collections.abc import Mapping
@@ -84,6 +84,7 @@ def resumed_prior(run: Path, start: Start | None) -> PriorRun | None:
 
 
 def prior_run(stored: folder.Stored) -> PriorRun:
+    """A stored run's preprocessing, pretrained weights, settings and groups of files."""
     initial = stored.arrays(folder.INITIAL) if (stored.path / folder.INITIAL).is_file() else {}
     state = replace(stored.state, initial=initial.get(folder.SHARED, {}))
     groups = stored.arrays(folder.MEASURED).get("marks", {}).get("file_groups")

@@ -15,12 +15,12 @@ _CELLS_AT_ONCE = 2_000_000
 
 
 def stored_hashes(task: Task, examples: Examples, train: np.ndarray) -> np.ndarray:
-    """Those of the rows ``train``, or of a random sample of very many. They are sorted."""
+    """The sorted hashes of the rows ``train``, or of a random sample of very many."""
     return np.sort(row_hashes(task, examples, sample(train, MAX_STORED, 0)))
 
 
 def row_hashes(task: Task, examples: Examples, rows: np.ndarray) -> np.ndarray:
-    """int32, with an entry for each of the ``rows``."""
+    """An int32 hash of the input of each of the ``rows``."""
     step, hashes = max(_CELLS_AT_ONCE // max(len(task.roles()), 10), 1), []
     for start in range(0, len(rows), step):
         cells = _inputs(task, examples, rows[start : start + step])

@@ -12,7 +12,7 @@ from rung.fit.preparation import Prepared, prepare
 from rung.fit.resume import prior_run
 from rung.jobs import TrainContext
 from rung.run import folder
-from rung.search.rounds import narrowed
+from rung.search.rounds import restrict_to_dev
 from rung.settings import Settings
 from rung.settings.parsing import validate_settings
 from rung.task import Plan, Sources
@@ -24,7 +24,10 @@ _FREE = {"target", "dev", "test", "human_error", "device", "examples", "memory"}
 
 @dataclass(frozen=True, eq=False)
 class RunWithData:
-    """``prepared`` has the split as planned. That of ``fitted`` is narrower if training stopped."""
+    """A stored run's model, with its data read and split again.
+
+    ``prepared`` has the split as planned. That of ``fitted`` is narrower if training stopped.
+    """
 
     sources: Sources
     prepared: Prepared
@@ -33,6 +36,7 @@ class RunWithData:
 
 
 def load_with_data(stored: folder.Stored, sources: Sources, changes: Settings) -> RunWithData:
+    """Load a run's measured model with its training data, and refuse any other data."""
     stored = measured_run(stored)
     manifest, path = stored.manifest, stored.path
     changed = {key for key, value in changes.given().items() if manifest.settings.get(key) != value}
@@ -61,7 +65,7 @@ def load_with_data(stored: folder.Stored, sources: Sources, changes: Settings) -
     raw = {name: unflatten_values(arrays[name]["values"].numpy()) for name in rows}
     train_context = TrainContext(resolve_device(settings.device))
     plan = prepared.task.plan(prepared.examples, prepared.split, None, train_context)
-    measured = replace(prepared, split=narrowed(prepared.split, rows["dev"]))
+    measured = replace(prepared, split=restrict_to_dev(prepared.split, rows["dev"]))
     model, refitted = stored.model(prepared.task), stored.summary.refitted
     fitted = Fitted(measured, model, train_context.device, rows, raw, refitted)
     return RunWithData(sources, prepared, plan, fitted)
@@ -70,7 +74,9 @@ def load_with_data(stored: folder.Stored, sources: Sources, changes: Settings) -
 def _other_versions(stored: folder.Stored) -> str:
     then = stored.manifest.versions
     other = [f"{n} {then.get(n)}" for n in ("rung", "numpy", "pandas") if then.get(n) != version(n)]
-    return bool(other) * (
+    if not other:
+        return ""
+    return (
         f" Or else it is, but the run was made with {' and '.join(other)}, which may have read or "
         f"split it in another way: train again with --config {stored.path / folder.SETTINGS}."
     )

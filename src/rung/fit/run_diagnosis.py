@@ -1,4 +1,4 @@
-"""The costlier probes, on a stored run and the data that it was trained on."""
+"""``rung diagnose RUN``: the costlier probes, on a stored run and its training data."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -15,7 +15,7 @@ _MAX_ROWS, _ROWS_AT_ONCE, _MAX_COPIES = 5000, 20_000, 10
 def set_aside(
     split: Split, raw: Raw, groups: np.ndarray | None, settings: Settings
 ) -> tuple[Split, np.ndarray]:
-    """The split with a smaller dev set, and the rows taken from it."""
+    """Take the rows to adapt on out of dev. Gives the new split, and those rows."""
     if not settings.adapt:
         return split, split.dev[:0]
     if not (raw.given == DEV).any() or settings.refit:
@@ -31,13 +31,16 @@ def set_aside(
 def copies(
     task: Task, examples: Examples, split: Split, given: np.ndarray, settings: Settings
 ) -> np.ndarray | None:
+    """How often each example is drawn in an epoch, or ``None`` if that is once for all."""
     if not (settings.leave_out or settings.reweight):
         return None
     counts, free = np.ones(len(given), np.intp), np.flatnonzero(given == FREE)
     if settings.reweight:
         if split.folds:
             raise RungError("The setting reweight needs a dev set of its own: --dev or --time.")
-        counts[split.train] = _drawn(_likeness(task, examples, split, settings.seed), settings.seed)
+        counts[split.train] = _systematic_sample(
+            _dev_odds(task, examples, split, settings.seed), settings.seed
+        )
     ids = examples.ids[free].astype(str)
     if unknown := set(settings.leave_out).difference(ids):
         raise RungError(f"leave_out names ids that the training data lacks: {listing(unknown)}.")
@@ -47,7 +50,7 @@ def copies(
     return counts
 
 
-def _likeness(task: Task, examples: Examples, split: Split, seed: int) -> np.ndarray:
+def _dev_odds(task: Task, examples: Examples, split: Split, seed: int) -> np.ndarray:
     """Each training example's odds of being from dev, by its inputs alone (Bickel et al., 2007)."""
     from sklearn.linear_model import LogisticRegression
 
@@ -63,7 +66,7 @@ def _likeness(task: Task, examples: Examples, split: Split, seed: int) -> np.nda
     return np.minimum(odds, _MAX_COPIES * odds.mean())
 
 
-def _drawn(weights: np.ndarray, seed: int) -> np.ndarray:
+def _systematic_sample(weights: np.ndarray, seed: int) -> np.ndarray:
     """Whole counts in proportion to ``weights``, each within one of its due: a systematic draw."""
     due = np.cumsum(weights, dtype=float) / weights.mean(dtype=float)
     return np.diff(np.floor(due + np.random.default_rng(seed).random()), prepend=0).astype(np.intp)

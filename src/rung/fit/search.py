@@ -1,4 +1,4 @@
-"""From prepared examples and a plan to a measured model."""
+"""The hyperparameter search of a run: from prepared examples and a plan to a measured model."""
 
 import signal
 import threading
@@ -32,6 +32,7 @@ class SearchRecord:
 def run_search(
     prepared: Prepared, plan: Plan, trainer: Trainer, train_context: TrainContext
 ) -> tuple[Fitted, SearchRecord]:
+    """Search the plan's recipes, adapt or refit if asked to, and predict each rung."""
     task, examples, settings = prepared.task, prepared.examples, prepared.settings
     search = Search(task, examples, prepared.split, plan, trainer, train_context, settings.seed)
     try:

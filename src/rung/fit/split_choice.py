@@ -1,4 +1,4 @@
-"""What the setting ``split = "auto"`` comes to, for the data that has been read."""
+"""The automatic choice of a split (random, by group or in time), for ``split = "auto"``."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -21,6 +21,7 @@ _MIN_INDIVIDUALS = 4
 
 
 def likeness_of(raw: Raw) -> Likeness | None:
+    """What finds related files among the examples, or ``None`` if they are not files."""
     rows = np.flatnonzero(raw.usable & (raw.given == FREE))
     if raw.files is None or not len(rows):
         return None
@@ -29,7 +30,7 @@ def likeness_of(raw: Raw) -> Likeness | None:
 
 
 def choose_for_table(raw: Raw, settings: Settings) -> Choice:
-    """The user's own dev set already says how the model will be used."""
+    """Choose a table's split. The user's own dev set already says how the model will be used."""
     if (raw.given == DEV).any():
         return Choice()
     table, rows = raw.tables[0], np.flatnonzero(raw.usable & (raw.given == FREE))
@@ -40,7 +41,7 @@ def choose_for_table(raw: Raw, settings: Settings) -> Choice:
 
 
 def choose_for_files(raw: Raw, likeness: Likeness, settings: Settings) -> Choice | None:
-    """A column beside the files, or a field of ``name_pattern``, that says whose each file is."""
+    """Find a column beside the files, or a field of ``name_pattern``, to group them by."""
     if not raw.tables or (raw.given == DEV).any():
         return None
     return next(filter(partial(_suits_test, raw), _by_column(raw, likeness, settings)), None)

@@ -50,7 +50,7 @@ class Dependence:
 def read_resolved(
     sources: Sources, settings: Settings, *, tested: bool
 ) -> tuple[type[Task], Raw, Settings, Dependence]:
-    """The data as read, and the settings with the split that it needs.
+    """Read the data, and resolve the setting ``split`` for it.
 
     The test is also made for a split that is already resolved, only to give its reason again.
     Where no score is reported, as unless ``tested``, ``auto`` is a random split.
@@ -124,8 +124,11 @@ def _joins_many(files: np.ndarray, raw: Raw, rows: np.ndarray, by_column: Choice
 
 
 @dataclass(frozen=True, eq=False)
-class Divided:
-    """``raw`` has the groups of the split. ``units`` are what an interval resamples."""
+class SplitData:
+    """The examples as read, and their split.
+
+    ``raw`` has the groups of the split. ``units`` are what an interval resamples.
+    """
 
     raw: Raw
     split: Split
@@ -133,13 +136,14 @@ class Divided:
     dependence: Dependence
 
 
-def divide(raw: Raw, settings: Settings, dependence: Dependence, *, tested: bool) -> Divided:
+def divide(raw: Raw, settings: Settings, dependence: Dependence, *, tested: bool) -> SplitData:
+    """Split the examples into rungs, keeping groups and duplicates together."""
     if raw.split:
         if settings.dev_share or settings.test_share is not None:
             raise RungError("This task sets its own shares: leave out dev_share and test_share.")
-        return Divided(raw, raw.split, _with_copies(raw, raw.groups), dependence)
+        return SplitData(raw, raw.split, _with_duplicates(raw, raw.groups), dependence)
     raw = _with_order_and_groups(raw, settings, dependence.file_groups)
-    units = _with_copies(raw, raw.groups)
+    units = _with_duplicates(raw, raw.groups)
     if settings.split in ("group", "blocks") and _chains(raw.groups, units):
         raw, units = replace(raw, digests=None), raw.groups
     split = _split(raw, units, settings, tested)
@@ -154,9 +158,9 @@ def divide(raw: Raw, settings: Settings, dependence: Dependence, *, tested: bool
         if raw.groups is None:
             units = _units_in_time(raw, split, entities)
     if settings.split in ("group", "blocks", "time") and settings.train_dev is not False:
-        duplicates = _with_copies(raw, dependence.file_groups)
+        duplicates = _with_duplicates(raw, dependence.file_groups)
         split = with_train_dev(split, Splitter(raw.strata, duplicates, None, settings.seed))
-    return Divided(raw, split, units, dependence)
+    return SplitData(raw, split, units, dependence)
 
 
 def _values(raw: Raw, name: str) -> np.ndarray:
@@ -181,8 +185,8 @@ def _with_order_and_groups(raw: Raw, settings: Settings, file_groups: np.ndarray
     return replace(raw, groups=groups, times=times)
 
 
-def _with_copies(raw: Raw, groups: np.ndarray | None) -> np.ndarray | None:
-    """``groups`` joined with identical examples, within each source on its own."""
+def _with_duplicates(raw: Raw, groups: np.ndarray | None) -> np.ndarray | None:
+    """``groups`` joined with duplicate examples, within each source on its own."""
     if raw.digests is None:
         return groups
     joined = np.empty(len(raw.given), np.int64)
@@ -220,7 +224,7 @@ def _split(raw: Raw, groups: np.ndarray | None, settings: Settings, tested: bool
         # However many rows a period has, a few periods say little about the next ones.
         times = raw.times[raw.usable & (raw.given == FREE)]
         worth *= len(np.unique(times)) / max(len(times), 1)
-    # Copies of a row need no grouping in time: each belongs to its own moment.
+    # Duplicates of a row need no grouping in time: each belongs to its own moment.
     split = make_split(
         len(usable),
         seed=settings.seed,

@@ -37,6 +37,8 @@ RECIPE = Recipe(optimizer="adam", learning_rate=0.03, beta2=0.99, precision="flo
 
 @dataclass(frozen=True, eq=False)
 class Painting:
+    """The result of a style transfer."""
+
     pixels: Tensor  # [1, 3, height, width], in 0 to 1
     steps: int  # fewer than were asked for, after Ctrl-C
     losses: dict[str, float]  # of the last step, weighted
@@ -45,7 +47,10 @@ class Painting:
 def paint(
     net: StyleFeatures, content: Tensor, style: Tensor, options: Styling, device: str
 ) -> Painting:
-    """Both pictures are [1, 3, height, width], in 0 to 1. The result has the content's shape."""
+    """Optimise a picture towards the content of one image and the style of another.
+
+    Both pictures are [1, 3, height, width], in 0 to 1. The result has the content's shape.
+    """
     _check_layers(net, options.layer_weights)
     content = match_colours(content, style)
     net.to(device)
@@ -198,16 +203,19 @@ def match_colours(content: Tensor, style: Tensor) -> Tensor:
 
 
 def shift_picture(picture: Tensor, right: int, down: int) -> Tensor:
+    """Pad the picture by one stride, so that it moves so many pixels right and down."""
     mode = "reflect" if min(picture.shape[2:]) > STRIDE else "replicate"
     return functional.pad(picture, (right, STRIDE - right, down, STRIDE - down), mode=mode)
 
 
 def scale_shape(shape: Sequence[int], scale: float) -> tuple[int, int]:
+    """A height and width times ``scale``, in whole pixels."""
     first, second = (max(1, round(side * scale)) for side in shape)
     return first, second
 
 
 def resize_picture(picture: Tensor, shape: Sequence[int]) -> Tensor:
+    """Resize with bicubic interpolation, staying within 0 to 1."""
     return functional.interpolate(picture, shape, mode="bicubic", antialias=True).clamp(0, 1)
 
 

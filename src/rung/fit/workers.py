@@ -1,6 +1,6 @@
-"""A run under torchrun, as the followers see it: read the same data, then do the leader's errands.
+"""Distributed training under torchrun: the other ranks read the data, then run rank 0's calls.
 
-Each of the leader's two functions here answers one message that ``follow`` waits for.
+Each of the leader's two functions here sends one message that ``worker_loop`` waits for.
 """
 
 from collections.abc import Sequence
@@ -30,12 +30,15 @@ class RankReport:
 def broadcast_config(
     process_group: ProcessGroup, settings: Settings, places: Sequence[str | None]
 ) -> None:
-    """``places`` are the paths of the data, dev and test, for a follower that was given none."""
+    """Send the settings to all ranks.
+
+    ``places`` are the paths of the data, dev and test, for a rank that was given none.
+    """
     process_group.broadcast((settings, places))
 
 
 def check_ranks(process_group: ProcessGroup, prepared: Prepared, device: str) -> None:
-    """Wait until every follower has read the leader's data."""
+    """Wait until every rank has read the data, and check that all have the same data and device."""
     if process_group.size == 1:
         return
     process_group.broadcast(True)
@@ -59,7 +62,7 @@ def check_ranks(process_group: ProcessGroup, prepared: Prepared, device: str) ->
 
 
 def worker_loop(process_group: ProcessGroup, sources: Sources) -> None:
-    """Return when the leader has no more to say, whether it has stored the run or refused it."""
+    """Read the data and run the leader's calls, until it has stored the run or refused it."""
     progress.logger.disabled = True
     if (config := process_group.listen()) is None:
         return

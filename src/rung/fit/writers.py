@@ -21,6 +21,8 @@ _SHEET_SIDE = 1024
 
 @dataclass(frozen=True)
 class PredictionWriter:
+    """Writes predictions to ``out`` a part at a time, and draws them into ``pictures``."""
+
     task: Task
     answers: Answers
     out: Output | None
@@ -31,6 +33,7 @@ class PredictionWriter:
         return self.answers.suffixes if isinstance(self.answers, Writing) else ()
 
     def check(self, source: Any) -> None:
+        """Refuse a destination that cannot be used, before anything is predicted."""
         if self.out is not None:
             writers.check_destination(self.out.path, source, self._suffixes)
             self.out.check()
@@ -44,15 +47,15 @@ class PredictionWriter:
 
     @contextmanager
     def opened(self) -> Iterator[Callable[[pd.DataFrame, Examples, np.ndarray, np.ndarray], None]]:
-        """Gives a function to call with each part."""
+        """Open the output, and give a function to call with each part."""
         out = self.out
         if out is None or out.path.suffix.lower() in self._suffixes:
-            yield partial(self._deliver, None)
+            yield partial(self._write_part, None)
             return
         with out.replacing() as path, writers.table_writer(path) as write:
-            yield partial(self._deliver, write)
+            yield partial(self._write_part, write)
 
-    def _deliver(
+    def _write_part(
         self,
         write: Callable[[pd.DataFrame], None] | None,
         table: pd.DataFrame,
@@ -73,11 +76,15 @@ class PredictionWriter:
 
 
 def as_text(texts: list[str]) -> str:
+    """The texts on a line each, or with blank lines between them if any has several lines."""
     return ("\n\n" if any("\n" in text for text in texts) else "\n").join(texts) + "\n"
 
 
 def write_samples(samples: Samples, output: Output) -> None:
-    """Rows as a table, and texts as they are. Images go on one sheet, or one by one in a folder."""
+    """Write generated samples.
+
+    Rows as a table, and texts as they are. Images go on one sheet, or one by one in a folder.
+    """
     from PIL import Image
 
     out = output.path

@@ -53,6 +53,8 @@ Record = TypeVar("Record")
 
 @dataclass(frozen=True)
 class MemberEntry:
+    """One network of the ensemble, as the manifest lists it."""
+
     name: str
     weight: float
     recipe: Recipe
@@ -64,7 +66,9 @@ class MemberEntry:
 
 @dataclass(frozen=True)
 class Manifest:
-    """``data`` is where the training data lay, and ``fingerprint`` tells whether it has changed.
+    """The content of run.json: the task, settings, members and calibration of a run.
+
+    ``data`` is where the training data lay, and ``fingerprint`` tells whether it has changed.
 
     ``settings`` were given, and ``defaults`` are what the others came to. Once it has been read,
     ``settings`` also has each of those that this release has another default for.
@@ -96,6 +100,7 @@ def write(
     origin: tuple[str | None, int],
     results: Mapping[str, bytes],
 ) -> None:
+    """Write a run's manifest, weights and settings together with ``results``."""
     state = task.state()
     networks = {member.name: storable_state(member.network) for member in model}
     weights = pack_tensors({SHARED: state.tensors, **networks})
@@ -204,6 +209,7 @@ def resume_advice(run: Path) -> str | None:
 
 
 def read(path: str | Path) -> Stored:
+    """Open a finished run, or say why ``path`` is none."""
     path = Path(path).expanduser()
     if not (path / MANIFEST).is_file():
         if advice := resume_advice(path):
@@ -213,7 +219,7 @@ def read(path: str | Path) -> Stored:
         raise RungError(f"{path} is not a run: it has no {MANIFEST}. Make one with rung train.")
     data = _json(path / MANIFEST, FORMAT)
     manifest, today = (
-        _validated(path / MANIFEST, data, Manifest),
+        _validate(path / MANIFEST, data, Manifest),
         Settings().model_dump(mode="json"),
     )
     defaults = BEFORE_THEY_WERE_SETTINGS | manifest.defaults
@@ -227,8 +233,11 @@ class Newer(RungError):
 
 
 def read_record(path: Path, kind: type[Record], newest: int = FORMAT) -> Record:
-    """If the file states a ``format``, that is ``newest`` at most."""
-    return _validated(path, _json(path, newest), kind)
+    """Read a JSON file as a record of the type ``kind``.
+
+    If the file states a ``format``, that is ``newest`` at most.
+    """
+    return _validate(path, _json(path, newest), kind)
 
 
 def _json(path: Path, newest: int) -> Any:
@@ -244,7 +253,7 @@ def _json(path: Path, newest: int) -> Any:
     return data
 
 
-def _validated(path: Path, data: Any, kind: type[Record]) -> Record:
+def _validate(path: Path, data: Any, kind: type[Record]) -> Record:
     try:
         return TypeAdapter(kind).validate_python(data)
     except ValueError as error:

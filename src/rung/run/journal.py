@@ -1,4 +1,4 @@
-"""A run in flight: how it was started, and each network that has finished."""
+"""The checkpoint of an unfinished run: how it was started, and each network that has finished."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,9 @@ _KEY, _CLOSED = "rung.job.1", f".{CHECKPOINT}"
 
 @dataclass(frozen=True)
 class Start:
-    """``settings`` include the counts that a budget came to. ``changes`` were made on resuming.
+    """How a run began.
+
+    ``settings`` include the counts that a budget came to. ``changes`` were made on resuming.
 
     ``known`` names the later settings that the release which began the run already had.
     """
@@ -49,6 +51,8 @@ _ENTRY = TypeAdapter(_Entry)
 
 @dataclass(frozen=True, eq=False)
 class Journal:
+    """Reads and writes the checkpoint of ``run``. ``reused`` names the jobs read from it."""
+
     run: Path
     reused: set[str] = field(default_factory=set)
 
@@ -57,6 +61,7 @@ class Journal:
         return self.run / CHECKPOINT
 
     def started(self) -> Start | None:
+        """How the run began, or ``None`` if it has no checkpoint."""
         if not (path := self.folder / START).exists():
             return None
         start = read_record(path, Start)
@@ -68,7 +73,7 @@ class Journal:
         files.write(self.folder / START, as_json(replace(start, known=known)))
 
     def close(self) -> None:
-        """Renamed first, so that a kill cannot leave a part of the journal to resume from."""
+        """Delete the checkpoint. It is renamed first, so that a kill leaves no part to resume."""
         self.sweep()
         with files.writing(self.folder):
             self.folder.rename(self.run / _CLOSED)

@@ -21,11 +21,13 @@ MIN_FREE_MB = 20
 
 
 def stem(data: Any) -> str:
+    """The name for a run's folder that its data gives."""
     name = Path(data).resolve().name if isinstance(data, str | Path) else ""
     return re.sub(r"[^\w-]+", "-", name.lstrip(".").partition(".")[0]).strip("-") or "run"
 
 
 def latest_unfinished(data: Any, verb: str = "train") -> Path:
+    """The newest unfinished run on this data, preferring an idle one that ``verb`` began."""
     pattern = re.compile(".*" if data is None else rf"{re.escape(stem(data))}(-\d+)?")
     checkpoints = [
         path for path in RUNS.glob(f"*/{CHECKPOINT}") if pattern.fullmatch(path.parent.name)

@@ -18,7 +18,7 @@ _KEYS = ("split", "id", "target")
 
 
 def with_annotations(run: Path, contents: Mapping[str, bytes]) -> dict[str, bytes]:
-    """``contents``, with what a person has added to the sheets among them that ``run`` has."""
+    """Merge into ``contents`` what a person has added to the run's earlier sheets."""
     sheets = [name for name in (ERRORS, LABEL_ERRORS) if name in contents and (run / name).exists()]
     return {**contents, **{name: _merge(run / name, contents[name]) for name in sheets}}
 

@@ -15,10 +15,12 @@ from rung.training.weights import storable
 def pack_tensors(
     parts: Mapping[str, Mapping[str, Tensor]], header: dict[str, str] | None = None
 ) -> bytes:
+    """Several state dicts as one safetensors file, with keys of the form ``part/name``."""
     return save(storable(parts), header)
 
 
 def by_part(flat: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    """Split the tensors of such a file into their state dicts again."""
     parts: dict[str, dict[str, Tensor]] = {}
     for key, value in flat.items():
         part, _, name = key.partition("/")

@@ -1,1 +1,1 @@
-"""Trying recipes and averaging the best, for any task, through its trainer."""
+"""Hyperparameter search and ensembling, for any task, through its trainer."""

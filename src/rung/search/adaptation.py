@@ -1,4 +1,4 @@
-"""Fine-tuning a searched model on examples from dev's source, which are then not scored."""
+"""Domain adaptation: fine-tuning on examples from dev's source, which are then not scored."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ def _job(member: Member, rows: np.ndarray) -> Job:
 
 
 def adapt_to_dev(outcome: Outcome, rows: np.ndarray, search: Search) -> Outcome:
-    """Each network goes on at a lower rate. One that does not finish stays as it was."""
+    """Fine-tune each network on ``rows`` at a lower rate. One that does not finish is unchanged."""
     jobs, networks = [_job(member, rows) for member in outcome.model], {}
     for done, trained in enumerate(search.trainer(jobs), start=1):
         progress.advance("Fine-tuning on a part of dev", done, len(jobs))

@@ -1,4 +1,4 @@
-"""A search in rounds: screen every recipe, finish the best on all folds, average, refine."""
+"""Hyperparameter search in rounds: screen every recipe, finish the best, ensemble, fine-tune."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,9 @@ class Diverged(RungError):
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """``dev`` holds predictions for ``split.dev``, each by networks that never trained on it.
+    """The result of a search: the ensemble, its held-out predictions and every trial.
+
+    ``dev`` holds predictions for ``split.dev``, each by networks that never trained on it.
 
     ``split`` differs from the one given only when the search was stopped before a recipe had
     been trained on every fold. ``trials`` maps each name to its networks and held-out loss.
@@ -34,10 +36,12 @@ class Outcome:
 
 
 def job_seed(seed: int, *path: int) -> int:
+    """An independent seed for the job at ``path``, such as a trial and a fold."""
     return int(np.random.SeedSequence([seed, *path]).generate_state(1)[0])
 
 
 def trial_of(job_name: str) -> str:
+    """The name of the trial that a job belongs to."""
     return job_name.partition("-fold-")[0]
 
 
@@ -51,6 +55,8 @@ def loss_on(task: Task, examples: Examples, rows: np.ndarray) -> Loss:
 
 @dataclass(eq=False)
 class Search:
+    """A search over a plan's recipes, which keeps each network and its held-out predictions."""
+
     task: Task
     examples: Examples
     split: Split
@@ -66,6 +72,7 @@ class Search:
         return self.split.folds or (self.split.dev,)
 
     def run(self) -> Outcome:
+        """Screen the recipes, train the best on the other folds, and choose the ensemble."""
         every = range(len(self.held_out))
         screening = every[: self.plan.screening]
         trials = range(len(self.plan.candidates))
@@ -75,7 +82,7 @@ class Search:
             self._train("Training the best", [self._job(t, f) for t in finalists for f in rest])
         folds = list(every) if self._complete(every) else [self._fullest_fold()]
         shares = select(self._complete(folds), self._loss(folds), self.plan.ensemble)
-        return self._outcome(self._refined(shares, folds), folds)
+        return self._outcome(self._refine(shares, folds), folds)
 
     def untrained(self) -> Outcome:
         """Once every network has diverged: the first one at its initial weights, to diagnose."""
@@ -146,7 +153,7 @@ class Search:
         complete = self._complete(folds)
         return weighted_mean(list(shares.values()), (complete[trial] for trial in shares))
 
-    def _refined(self, shares: dict[int, float], folds: Sequence[int]) -> dict[int, float]:
+    def _refine(self, shares: dict[int, float], folds: Sequence[int]) -> dict[int, float]:
         loss, first = self._loss(folds), len(self.plan.candidates)
         for trial in range(first, first + len(self.plan.refinements)):
             best = max(shares, key=shares.__getitem__)
@@ -168,7 +175,7 @@ class Search:
             for fold in folds
         )
         order = np.argsort(rows := self._rows(folds))
-        split = narrowed(self.split, rows[order])
+        split = restrict_to_dev(self.split, rows[order])
         return Outcome(members, self._average(shares, folds)[order], split, self._trials(folds))
 
     def _trials(self, folds: Sequence[int]) -> dict[str, tuple[list[TrainResult], float | None]]:
@@ -189,8 +196,8 @@ def _member(result: TrainResult, weight: float, fold: int) -> Member:
     )
 
 
-def narrowed(split: Split, dev: np.ndarray) -> Split:
-    """``split`` as it stands if only the examples ``dev`` have held-out predictions."""
+def restrict_to_dev(split: Split, dev: np.ndarray) -> Split:
+    """The split as it stands if only the examples ``dev`` have held-out predictions."""
     if len(dev) == len(split.dev):
         return split
     train = np.setdiff1d(split.train, dev)
@@ -220,7 +227,7 @@ def train_again(
     trainer: Trainer,
     suffix: str,
 ) -> Ensemble | None:
-    """Each member's recipe on ``rows``, or ``None`` if that did not finish.
+    """Train each member's recipe on ``rows``. Gives ``None`` if that did not finish.
 
     With nothing held out to watch, one that stopped early trains up to its best epoch.
     """

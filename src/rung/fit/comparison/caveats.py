@@ -19,12 +19,14 @@ _CLEARLY_CHEAPER = 2.0
 def caveats(
     runs: Sequence[ComparedRun], paired: PairedPredictions, sample: Sample, on_dev: bool
 ) -> Iterator[Finding]:
+    """Findings that limit the verdict, such as too few examples or a leak."""
     for run in runs:
-        yield from _of_one(run, on_dev)
+        yield from _run_caveats(run, on_dev)
     if len({run.stored.path.resolve() for run in runs}) < len(runs):
         yield Finding("input", "note", "runs", "The same run is named more than once.")
     if sample.group_count < MIN_GROUPS:
-        unit = ("example" if paired.groups is None else "group") + "s" * (sample.group_count > 1)
+        unit = "example" if paired.groups is None else "group"
+        unit += "s" if sample.group_count > 1 else ""
         message = f"With only {sample.group_count} {unit}, the intervals may be too narrow."
         yield Finding("small-dev", "warning", paired.name, message, "Give more, with --data.")
     if (weights := paired.weights) is not None:
@@ -50,7 +52,7 @@ def caveats(
         yield Finding("dev-overfit", "note", "dev", message, advice)
 
 
-def _of_one(run: ComparedRun, on_dev: bool) -> Iterator[Finding]:
+def _run_caveats(run: ComparedRun, on_dev: bool) -> Iterator[Finding]:
     summary, name = run.stored.summary, run.name
     if summary.refitted and on_dev:
         message = f"{name} was refitted on train and dev, so its figures here are its parent's."
@@ -75,7 +77,7 @@ def _of_one(run: ComparedRun, on_dev: bool) -> Iterator[Finding]:
 
 
 def advice(verdict: ComparisonVerdict, scores: Sequence[RunScore]) -> str:
-    """Among runs that the examples cannot tell apart, the cheaper is the better."""
+    """Recommend the smaller or faster run, among those that the examples cannot tell apart."""
     tied = [run for run in scores if run.name not in verdict.behind]
     if verdict.best or len(tied) < 2:
         return ""

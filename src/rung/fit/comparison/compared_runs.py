@@ -20,6 +20,8 @@ from rung.tasks import find_task
 
 @dataclass(frozen=True, eq=False)
 class ComparedRun:
+    """A stored run, under the name that it has in a comparison."""
+
     name: str
     stored: Stored
     module: nn.Module | None
@@ -57,7 +59,7 @@ class ComparedRun:
     def can_predict(self) -> bool:
         return self.module is not None or self.settings.model != OWN
 
-    def shipped(self, device: str) -> Predictor:
+    def predictor(self, device: str) -> Predictor:
         settings = self.settings.changed(device=device)
         return Predictor(self.stored, settings, self.task, self.stored.model(self.task))
 
@@ -68,7 +70,7 @@ class ComparedRun:
 
 
 def load_compared_runs(runs: Sequence[tuple[Stored, nn.Module | None]]) -> list[ComparedRun]:
-    """Each is named by as much of its path's end as tells it from the others."""
+    """Name each run by as much of its path's end as tells it from the others."""
     paths = [stored.path.resolve().parts for stored, _ in runs]
     by_name: dict[str, ComparedRun] = {}
     for parts, (stored, module) in zip(paths, runs, strict=True):
@@ -84,6 +86,7 @@ def load_compared_runs(runs: Sequence[tuple[Stored, nn.Module | None]]) -> list[
 
 
 def check_scales(runs: Sequence[ComparedRun]) -> None:
+    """Refuse runs whose losses measure different things."""
     scales = [run.task.scale for run in runs if isinstance(run.task, HasComparabilityKey)]
     if differing := {key for scale in scales for key in scale if scale[key] != scales[0].get(key)}:
         way = "Train them alike in that, on the same data and with the same seed."
@@ -96,8 +99,11 @@ def check_scales(runs: Sequence[ComparedRun]) -> None:
 
 
 def differing_settings(runs: Sequence[ComparedRun]) -> dict[str, tuple[Any, ...]]:
-    """``None`` is a setting left to rung. For part of a recipe that is not its default value,
-    since the search chooses it."""
+    """The settings in which the runs differ, with each run's value.
+
+    ``None`` is a setting left to rung. For part of a recipe that is not its default value, since
+    the search chooses it.
+    """
     by_run = []
     for run in runs:
         given = run.stored.manifest.settings

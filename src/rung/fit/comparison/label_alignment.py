@@ -1,4 +1,4 @@
-"""The runs' answers in common terms: the targets that all share, with the first run's classes."""
+"""Label alignment between runs: the targets that all share, with the first run's classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from rung.records import Finding, Head
 
 @dataclass(frozen=True, eq=False)
 class AlignedLabels:
-    """One run's way into the shared ``heads``. A task without heads keeps its answers as they are.
+    """Maps one run's labels and predictions to the shared ``heads``, if its task has any.
 
     ``sources`` has the run's own index of each head, and ``orders`` that of each of its classes.
     """
@@ -87,6 +87,7 @@ def _keys(head: Head) -> list[str]:
 
 
 def align_labels(runs: Sequence[ComparedRun]) -> tuple[list[AlignedLabels], list[Finding]]:
+    """Find the targets that all runs share, and map each run's classes to the first run's."""
     first, notes = runs[0], []
     heads = first.answers.heads
     for other in runs[1:]:
@@ -134,7 +135,7 @@ def _classes(head: Head, other: Head) -> str:
 def chosen_metric(
     aligned: Sequence[AlignedLabels], name: str | None, truth: np.ndarray
 ) -> tuple[str, list[Finding]]:
-    """The one named, or else the first of the runs' own that can score the shared targets."""
+    """The metric named, or else the first of the runs' own that can score the shared targets."""
     if name is not None:
         return aligned[0].metric(name).name, []
     used = list(dict.fromkeys(labels.run.stored.summary.metric for labels in aligned))

@@ -1,4 +1,4 @@
-"""Runs meet on new labelled data, which each reads and predicts in its own way."""
+"""Pairing runs on new labelled data, which each reads and predicts in its own way."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -33,7 +33,11 @@ _GROUPS = Finding(
 def pair_on_data(
     aligned: Sequence[AlignedLabels], data: Any, reading: dict[str, Any]
 ) -> PairedPredictions:
-    """On the readable examples with a label for a shared target that no run was trained on."""
+    """Predict ``data`` with each run, and pair the predictions.
+
+    Only readable examples count that have a label for a shared target, and that no run was trained
+    on.
+    """
     sides, contents, notes = list[Measured](), Contents(), list[Finding]()
     rows, overlaps = np.empty(0, np.intp), dict[str, Overlap]()
     for labels in aligned:
@@ -61,7 +65,7 @@ def pair_on_data(
 
 
 def _unseen(paired: PairedPredictions, overlaps: Mapping[str, Overlap]) -> PairedPredictions:
-    """``meeting`` without the examples that any run was trained on."""
+    """``paired`` without the examples that any run was trained on."""
     notes = list(paired.findings)
     for name, overlap in overlaps.items():
         if overlap.share >= MIN_SHARE and not overlap.complete:

@@ -1,4 +1,4 @@
-"""Runs meet on their shared dev examples, by the predictions that their folders hold."""
+"""Pairing runs on their shared dev examples, by the predictions that their folders hold."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,8 +31,8 @@ _WAY_ON = "Compare them on labelled examples that none was trained on, with --da
 class Dev:
     """One run's dev set. ``rows`` are its examples among all that the run read."""
 
-    terms: AlignedLabels
-    marks: fingerprint.SplitFingerprint
+    labels: AlignedLabels
+    split: fingerprint.SplitFingerprint
     rows: np.ndarray
     raw: np.ndarray
     ids: np.ndarray
@@ -51,14 +51,14 @@ class Dev:
 
     @property
     def run(self) -> ComparedRun:
-        return self.terms.run
+        return self.labels.run
 
     def positions(self, places: np.ndarray) -> np.ndarray:
-        order = np.argsort(self.marks.places)
-        return order[np.searchsorted(self.marks.places, places, sorter=order)]
+        order = np.argsort(self.split.places)
+        return order[np.searchsorted(self.split.places, places, sorter=order)]
 
     def side(self, places: np.ndarray) -> Measured:
-        at, stored = self.positions(places), self.marks
+        at, stored = self.positions(places), self.split
         weights, groups = (
             None if values is None else values[at] for values in (stored.weights, stored.groups)
         )
@@ -67,8 +67,9 @@ class Dev:
 
 
 def pair_on_dev(aligned: Sequence[AlignedLabels], device: str) -> PairedPredictions:
+    """Pair the runs' stored predictions on the dev examples that all of them held out."""
     devs = [Dev.of(labels) for labels in aligned]
-    places = reduce(np.intersect1d, (dev.marks.places for dev in devs))
+    places = reduce(np.intersect1d, (dev.split.places for dev in devs))
     for index, dev in enumerate(devs):
         for other in devs[:index]:
             if reason := _difference(other, dev):
@@ -103,23 +104,23 @@ def _difference(a: Dev, b: Dev) -> str:
     With the same data and settings of the split, a model may still bring its own folds, and a
     dropped column may make rows identical and so move them. Such runs share what both held out.
     """
-    if not np.array_equal(a.marks.source, b.marks.source):
+    if not np.array_equal(a.split.source, b.split.source):
         return "they come from other data"
-    if not np.array_equal(a.marks.places, b.marks.places):
+    if not np.array_equal(a.split.places, b.split.places):
         ours, theirs = _splitting(a.run), _splitting(b.run)
         if keys := [key for key in ours if key in theirs and ours[key] != theirs[key]]:
             return f"they differ in {' and '.join(keys)}, of the settings that decide the split"
-    places = np.intersect1d(a.marks.places, b.marks.places)
+    places = np.intersect1d(a.split.places, b.split.places)
     here, there = a.positions(places), b.positions(places)
     inputs = [[(role.name, role.kind) for role in dev.run.stored.summary.inputs] for dev in (a, b)]
     if (
         inputs[0] == inputs[1]
-        and a.marks.digests is not None
-        and b.marks.digests is not None
-        and np.count_nonzero(a.marks.digests[here] != b.marks.digests[there]) > len(places) / 2
+        and a.split.digests is not None
+        and b.split.digests is not None
+        and np.count_nonzero(a.split.digests[here] != b.split.digests[there]) > len(places) / 2
     ):
         return "they come from other data"
-    x, y = (as_cells(dev.terms.truth(dev.marks.truth[at])) for dev, at in ((a, here), (b, there)))
+    x, y = (as_cells(dev.labels.truth(dev.split.truth[at])) for dev, at in ((a, here), (b, there)))
     if changed := np.count_nonzero(((x != y) & ((x == x) | (y == y))).any(axis=1)):
         return f"the labels of {changed:,} of {len(places):,} examples differ"
     return ""
@@ -162,7 +163,7 @@ def _add(
 ) -> None:
     contents.add(run.task.metadata(examples, rows), lambda at: run.task.preview(examples, rows[at]))
     if run.can_predict:
-        contents.latencies[run.name] = latency(run.shipped(device), examples, rows)
+        contents.latencies[run.name] = latency(run.predictor(device), examples, rows)
 
 
 def _read_again(dev: Dev) -> tuple[Examples, np.ndarray] | str:
@@ -171,7 +172,7 @@ def _read_again(dev: Dev) -> tuple[Examples, np.ndarray] | str:
     Reading dev's source alone is cheap. A source that holds several sets, as a folder of images
     may, has to be prepared as it was for training.
     """
-    run, split = dev.run, dev.marks
+    run, split = dev.run, dev.split
     data = run.stored.manifest.data
     source = run.settings.dev if split.source[0] == DEV and run.settings.dev else data
     if source is None:
@@ -194,7 +195,7 @@ def _read_again(dev: Dev) -> tuple[Examples, np.ndarray] | str:
 def _holds(dev: Dev, examples: Examples, rows: np.ndarray) -> bool:
     if rows.max() >= len(examples.ids):
         return False
-    split = dev.marks
+    split = dev.split
     hashes = fingerprint.hashes_of(
         dev.run.task, examples, rows[split.stamped], like=split.dev_stamps
     )

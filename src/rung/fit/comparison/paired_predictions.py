@@ -1,4 +1,4 @@
-"""The examples on which runs meet, with each run's predictions for them."""
+"""The examples on which runs are compared, with each run's predictions for them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,9 +20,9 @@ _TIMINGS = 15
 
 @dataclass(eq=False)
 class Contents:
-    """What only the data tells. ``properties`` has a row for each example, by position.
+    """The metadata, previews and latencies that need the data. ``properties`` is by position.
 
-    It gathers the columns of every run, since one that a run dropped may explain its errors.
+    That has the columns of every run, since one that a run dropped may explain its errors.
     ``show`` is that of the run that sees the most, so that only its examples stay in memory.
     """
 
@@ -48,7 +48,10 @@ class Contents:
 
 @dataclass(frozen=True, eq=False)
 class PairedPredictions:
-    """``sides`` has the same examples for each run, as shipped and in that run's own terms."""
+    """Every run's predictions for the same examples.
+
+    ``sides`` has the same examples for each run, as shipped and with that run's own labels.
+    """
 
     name: str
     sides: Sequence[Measured]

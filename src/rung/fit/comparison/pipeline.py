@@ -36,23 +36,25 @@ _EXAMPLES_SHOWN, _MAX_TARGETS_SLICED = 8, 20
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """One run's answers in the common terms. ``own`` has them as the run itself gives them."""
+    """One run's predictions with aligned labels. ``measured`` has them as the run gives them."""
 
-    terms: AlignedLabels
-    own: Measured
+    labels: AlignedLabels
+    measured: Measured
     metric: str
 
     @property
     def name(self) -> str:
-        return self.terms.run.name
+        return self.labels.run.name
 
     @cached_property
     def answers(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.terms.truth(self.own.truth), self.terms.predictions(self.own.predictions)
+        return self.labels.truth(self.measured.truth), self.labels.predictions(
+            self.measured.predictions
+        )
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
-        return self.terms.metrics(self.metric)
+        return self.labels.metrics(self.metric)
 
     @cached_property
     def evidence(self) -> dict[str, Any]:
@@ -63,7 +65,7 @@ class Side:
 
     @cached_property
     def errors(self) -> ExampleErrors:
-        return self.terms.errors(self.metric, *self.answers)
+        return self.labels.errors(self.metric, *self.answers)
 
     def scores(self, sample: Sample) -> dict[str, Estimate]:
         return {
@@ -73,8 +75,9 @@ class Side:
         }
 
     def is_twin(self, other: "Side") -> bool:
+        """Whether both runs have the same predictions and thresholds."""
         alike = np.array_equal(self.answers[1], other.answers[1])
-        return alike and self.terms.thresholds == other.terms.thresholds
+        return alike and self.labels.thresholds == other.labels.thresholds
 
 
 def compare(
@@ -84,7 +87,10 @@ def compare(
     examples: bool,
     reading: dict[str, Any],
 ) -> Compared:
-    """On ``data`` if it is given, and otherwise on dev. ``reading`` is as for ``evaluate``."""
+    """Compare the runs by paired significance tests, on ``data`` if given and else on dev.
+
+    ``reading`` is as for ``evaluate``.
+    """
     settings = validate_settings(reading)
     free = {"device", *(() if data is None else Reading.model_fields)}
     if other := reading.keys() - free:
@@ -104,8 +110,8 @@ def compare(
         Side(labels, measured, metric)
         for labels, measured in zip(aligned, paired.sides, strict=True)
     ]
-    sample = Sample.of(len(sides[0].own.truth), paired.weights, paired.groups, _SEED)
-    run_scores = tuple(_standing(side, paired, sample) for side in sides)
+    sample = Sample.of(len(sides[0].measured.truth), paired.weights, paired.groups, _SEED)
+    run_scores = tuple(_run_score(side, paired, sample) for side in sides)
     if undefined := [run.name for run in run_scores if metric not in run.scores]:
         raise RungError(
             f"On these examples, {metric} is undefined for {listing(undefined)}. "
@@ -136,8 +142,8 @@ def compare(
     )
 
 
-def _standing(side: Side, paired: PairedPredictions, sample: Sample) -> RunScore:
-    run, summary = side.terms.run, side.terms.run.stored.summary
+def _run_score(side: Side, paired: PairedPredictions, sample: Sample) -> RunScore:
+    run, summary = side.labels.run, side.labels.run.stored.summary
     return RunScore(
         name=run.name,
         run=str(run.stored.path),
@@ -172,7 +178,9 @@ def _all_wins(
             positions = wins(winner.errors, rival.errors)
             positions = positions[sample.weights[positions] > 0]
             slices = won_slices(winner.errors, rival.errors, columns, sample, pairs)
-            examples = _examples(winner, rival, positions[: _EXAMPLES_SHOWN * shown], paired)
+            examples = (
+                _examples(winner, rival, positions[:_EXAMPLES_SHOWN], paired) if shown else ()
+            )
             all_wins.append(Wins(winner.name, rival.name, len(positions), slices, examples))
     return tuple(all_wins)
 
@@ -180,7 +188,7 @@ def _all_wins(
 def _columns(side: Side, properties: pd.DataFrame) -> Columns:
     """The labels make slices too, and need no data."""
     truth, labels = side.answers[0], {}
-    for index, head in enumerate(side.terms.heads[:_MAX_TARGETS_SLICED]):
+    for index, head in enumerate(side.labels.heads[:_MAX_TARGETS_SLICED]):
         column, names = pd.Series(truth[:, index]), dict(enumerate(map(str, head.classes)))
         labels[head.name] = column.map(names) if names else column
     table = pd.DataFrame(labels, index=range(len(truth)))
@@ -194,7 +202,7 @@ def _examples(
         return ()
     blank = [Preview("text", "")] * len(positions)
     ours, theirs = (
-        gallery(side.terms.run.answers, side.own, positions.tolist(), lambda *_: blank)
+        gallery(side.labels.run.answers, side.measured, positions.tolist(), lambda *_: blank)
         for side in (winner, rival)
     )
     show = paired.contents.show

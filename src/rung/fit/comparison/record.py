@@ -45,7 +45,9 @@ class Wins:
 
 @dataclass(frozen=True)
 class Compared:
-    """``on`` is ``dev``, or the name of the new data. ``settings`` has a value for each run.
+    """The result of a comparison.
+
+    ``on`` is ``dev``, or the name of the new data. ``settings`` has a value for each run.
 
     ``pairs`` holds every pair, by ``metric``. ``differences`` is keyed by run, then by metric: its
     score less the first run's. ``wins`` sets the leader against each other run, both ways. Its

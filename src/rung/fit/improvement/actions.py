@@ -27,19 +27,27 @@ _AS_FOUND = (
 def leak(
     attempt: Attempt, sources: Sources, settings: dict[str, Any], train_context: TrainContext
 ) -> ManualAction | None:
-    """One more training, without the leaking columns, shows what the model is really worth."""
-    leaks = [f for f in attempt.found.findings if (f.kind, f.severity) == ("leakage", "problem")]
-    if not leaks or attempt.found.analysis.data is None:
+    """The action that a leak calls for, if there is one.
+
+    One more training, without the leaking columns, shows what the model is really worth.
+    """
+    leaks = [
+        f for f in attempt.diagnosed.findings if (f.kind, f.severity) == ("leakage", "problem")
+    ]
+    if not leaks or attempt.diagnosed.analysis.data is None:
         return None
     message = f"{leaks[0].message} {leaks[0].advice} Until then no comparison can be trusted."
-    columns = [name for leaked in attempt.found.analysis.data.leaks for name in leaked.columns]
+    columns = [name for leaked in attempt.diagnosed.analysis.data.leaks for name in leaked.columns]
     try:
         without = settings | {"drop": [*settings.get("drop", ()), *columns]}
         clean = Attempt.train(sources, without, attempt.folds, train_context)
     except RungError:
         return ManualAction("leakage", message)
     errors = [
-        r.error for model in (clean, attempt) for r in model.found.ladder.rungs if r.rung == "dev"
+        r.error
+        for model in (clean, attempt)
+        for r in model.diagnosed.ladder.rungs
+        if r.rung == "dev"
     ]
     if len(errors) == 2 and not train_context.stop.is_set():
         honest, flattered = (level(attempt.metric, error) for error in errors)
@@ -48,8 +56,9 @@ def leak(
 
 
 def manual_actions(attempt: Attempt) -> Iterator[ManualAction]:
-    analysis, seen = attempt.found.analysis, set[str]()
-    for finding in attempt.found.findings:
+    """What is left for a person to do, such as adding data or correcting labels."""
+    analysis, seen = attempt.diagnosed.analysis, set[str]()
+    for finding in attempt.diagnosed.findings:
         kind, grave = finding.kind, finding.severity != "note"
         if kind in seen:
             continue
@@ -62,7 +71,7 @@ def manual_actions(attempt: Attempt) -> Iterator[ManualAction]:
             advice = "Check the labels in label-errors.csv, and correct dev and test together."
             yield ManualAction(kind, advice + gain)
         elif kind == "mismatch" and grave:
-            gaps = (gap.value for gap in attempt.found.ladder.gaps if gap.name == MISMATCH)
+            gaps = (gap.value for gap in attempt.diagnosed.ladder.gaps if gap.name == MISMATCH)
             gain = "".join(f" That could gain up to {span(attempt.metric, gap)}." for gap in gaps)
             yield ManualAction(kind, f"Collect training examples like dev's.{gain}")
         elif kind in _AS_FOUND and grave and finding.advice:
@@ -72,7 +81,7 @@ def manual_actions(attempt: Attempt) -> Iterator[ManualAction]:
 def without_rejected(
     summary: Summary, rejected: Sequence[dict[str, Any]], left: Sequence[ManualAction]
 ) -> Summary:
-    """``summary``, no longer advising a change that was tried and taken back."""
+    """Remove from ``summary`` any advice of a change that was tried and taken back."""
     tried = [[flags({key: value}) for key, value in change.items()] for change in rejected]
 
     def advised(advice: str, kind: str | None = None) -> str:

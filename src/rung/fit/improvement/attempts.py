@@ -27,13 +27,16 @@ Side = tuple[Metric, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """``whole`` alone knows which examples are the test set."""
+    """A model that was trained and diagnosed with the test set hidden.
+
+    ``whole`` alone knows which examples are the test set.
+    """
 
     whole: Prepared
     plan: Plan
     fitted: Fitted
     searched: SearchRecord
-    found: Diagnosed
+    diagnosed: Diagnosed
 
     @classmethod
     def of(
@@ -44,6 +47,7 @@ class Attempt:
         searched: SearchRecord,
         train_context: TrainContext,
     ) -> Self:
+        """Calibrate and diagnose a fitted model, without its test set."""
         rows = {name: part for name, part in fitted.rows.items() if name != "test"}
         raw = {name: fitted.raw[name] for name in rows}
         fitted = replace(fitted, prepared=_without_test(fitted.prepared), rows=rows, raw=raw)
@@ -61,7 +65,7 @@ class Attempt:
         unlike: Plan | None = None,
         journal: Journal | None = None,
     ) -> Self:
-        """``folds`` are named among the settings only where a remedy would otherwise move dev.
+        """Train and diagnose with ``settings``. ``folds`` is set only if dev would otherwise move.
 
         Settings that come to the recipes of ``unlike`` are refused. Networks that have finished
         are kept in ``journal``, and those that it has are not trained again.
@@ -97,11 +101,13 @@ class Attempt:
 
     @property
     def metric(self) -> Metric:
-        return self.found.answers.metric(self.whole.metric.name, self.whole.truth)
+        return self.diagnosed.answers.metric(self.whole.metric.name, self.whole.truth)
 
     @property
     def missed(self) -> set[str]:
-        return {verdict.requirement for verdict in self.found.analysis.verdicts if not verdict.met}
+        return {
+            verdict.requirement for verdict in self.diagnosed.analysis.verdicts if not verdict.met
+        }
 
     def tested(self) -> Fitted:
         """The model with its predictions for the test set."""
@@ -122,7 +128,10 @@ def _without_test(prepared: Prepared) -> Prepared:
 
 @dataclass(frozen=True)
 class Acceptance:
-    """The dev errors of two attempts, on the examples that both are scored on."""
+    """Whether a remedy is kept, and why.
+
+    ``before`` and ``after`` are dev errors, on the examples that both attempts are scored on.
+    """
 
     before: float
     after: float
@@ -132,20 +141,20 @@ class Acceptance:
 
 
 def decide_acceptance(old: Attempt, new: Attempt, finding: Finding) -> Acceptance:
-    """Whether ``new``, which was meant to mend ``finding``, is to replace ``old``."""
+    """Decide whether ``new``, which was meant to fix ``finding``, is to replace ``old``."""
     rows, *places = np.intersect1d(
         old.fitted.rows["dev"], new.fitted.rows["dev"], return_indices=True
     )
     examples, truth = old.whole.examples, old.whole.truth[rows]
     weights, groups = (None if a is None else a[rows] for a in (examples.weights, examples.groups))
     sides = [
-        (attempt.metric, attempt.found.measured["dev"].predictions[positions])
+        (attempt.metric, attempt.diagnosed.measured["dev"].predictions[positions])
         for attempt, positions in zip((old, new), places, strict=True)
     ]
     before, after = (metric.error(metric.score(truth, values, weights)) for metric, values in sides)
     gain = paired_gain(sides[0], sides[1], truth, weights, groups, old.whole.settings.seed)
     finer = gain
-    if loss := old.found.answers.metrics().get("log_loss"):
+    if loss := old.diagnosed.answers.metrics().get("log_loss"):
         finer = paired_difference(loss, truth, sides[0][1], sides[1][1], weights, groups)
     return Acceptance(before, after, gain, *_decision(old, new, finding, gain, finer))
 
@@ -172,7 +181,7 @@ def _decision(
         return True, "clearly better"
     if gain.value >= 0 and finer.low > 0:
         return True, "no worse, and clearly better in log loss"
-    grave = {other.kind for other in new.found.findings if other.severity != "note"}
+    grave = {other.kind for other in new.diagnosed.findings if other.severity != "note"}
     cured = finding.severity != "note" and finding.kind not in grave
     if cured and gain.value > 0 and finer.value > 0:
         return True, "a little better, and the finding is gone"

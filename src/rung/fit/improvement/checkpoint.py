@@ -1,4 +1,4 @@
-"""What an unfinished ``rung improve`` keeps on disk: its request, its rounds and their networks."""
+"""The checkpoint of an unfinished ``rung improve``: its request, rounds and their networks."""
 
 import json
 import shutil
@@ -28,7 +28,7 @@ class Round:
 
 
 @dataclass(frozen=True)
-class State:
+class ImprovementState:
     """The request, and how far it has come. ``digest`` identifies the run at ``parent``."""
 
     parent: str
@@ -47,15 +47,15 @@ class Checkpoint:
     """The state of the improvement in the folder ``run``. It also counts the time spent."""
 
     run: Path
-    state: State
+    state: ImprovementState
     _since: float = field(default_factory=perf_counter)
 
     @classmethod
-    def open(cls, run: Path, request: State) -> "Checkpoint":
+    def open(cls, run: Path, request: ImprovementState) -> "Checkpoint":
         """Start with ``request``, or go on with an earlier one, which fills in what this omits."""
         if folder.begun_by(run) is None:
             return cls(run, request)
-        earlier = folder.read_record(run / folder.CHECKPOINT / folder.ROUNDS, State)
+        earlier = folder.read_record(run / folder.CHECKPOINT / folder.ROUNDS, ImprovementState)
         if earlier.digest != request.digest:
             raise RungError(
                 f"{run} holds an unfinished improvement of another run, which was at "

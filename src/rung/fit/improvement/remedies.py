@@ -10,7 +10,7 @@ from typing import Any
 
 from rung.fit.improvement.attempts import Attempt
 from rung.fit.improvement.shrinking import smaller_settings
-from rung.fit.improvement.suspects import leaving_out
+from rung.fit.improvement.suspects import leave_out_suspects
 from rung.jobs import TrainContext
 from rung.nets.own import INERT, OWN
 from rung.records import Finding
@@ -28,17 +28,22 @@ _ADAPTING, _MIN_DEV_TO_ADAPT = 0.5, 100
 
 
 class Remedies:
+    """The changes of settings to try on one attempt, with a method for each cause."""
+
     def __init__(self, attempt: Attempt, sources: Sources, train_context: TrainContext) -> None:
         self.attempt, self.sources, self.train_context = attempt, sources, train_context
         self.prepared, self.recipe = attempt.fitted.prepared, attempt.fitted.lead.recipe
         self.given = self.prepared.settings.given()
 
     def of(self, finding: Finding) -> Iterator[Change]:
-        """A remedy that the diagnosis has seen work comes first, or just after unsetting."""
+        """The changes to try against ``finding``.
+
+        A remedy that the diagnosis has seen work comes first, or just after unsetting.
+        """
         if not treatable(finding):
             return
         changes = self._usable(_TABLE[finding.kind](self))
-        health = self.attempt.found.analysis.health
+        health = self.attempt.diagnosed.analysis.health
         if proven := health and health.remedies.get(finding.kind):
             first = next(changes, proven)
             unsets = all(value is None for value in first.values())
@@ -49,7 +54,7 @@ class Remedies:
         inert = INERT if self.recipe.model == OWN else ()
         return filter(None, ({k: v for k, v in c.items() if k not in inert} for c in changes))
 
-    def _freed(self, *names: str) -> Change:
+    def _unset(self, *names: str) -> Change:
         return {name: None for name in names if name in self.given}
 
     def _rate(self, factor: float) -> Change:
@@ -60,14 +65,14 @@ class Remedies:
         return {"epochs": math.ceil(factor * self.recipe.epochs)}
 
     def _wider_search(self) -> Change:
-        """Too little work also cuts each recipe short, which twice as many would not mend."""
+        """Too little work also cuts each recipe short, which twice as many would not fix."""
         if isinstance(self.prepared.task, CanOverfit):
             return {}
-        if freed := self._freed(*self.attempt.plan.limited_by):
-            return freed | self._freed("ensemble")
+        if freed := self._unset(*self.attempt.plan.limited_by):
+            return freed | self._unset("ensemble")
         trials = {"trials": max(2 * len(self.attempt.plan.candidates), 3)}
         work = {"work": 2 * self.given["work"]} if "work" in self.given else {}
-        return trials | work | self._freed("ensemble")
+        return trials | work | self._unset("ensemble")
 
     def _model_is_a_choice(self) -> bool:
         """It is not if it has settled the task, or what the scores measure."""
@@ -79,40 +84,40 @@ class Remedies:
         return task_for(data, settings) is task_for(data, settings.changed(model=None))
 
     def too_fast(self) -> Iterator[Change]:
-        yield self._freed("learning_rate")
+        yield self._unset("learning_rate")
         yield self._rate(0.1)
-        yield self._freed(*_DESCENT, "init")
+        yield self._unset(*_DESCENT, "init")
         yield {"clip_norm": 1.0}
         yield self._rate(0.01)
 
     def too_slow(self) -> Iterator[Change]:
-        yield self._freed("learning_rate")
+        yield self._unset("learning_rate")
         yield self._rate(10)
-        yield self._freed(*_DESCENT)
+        yield self._unset(*_DESCENT)
         yield self._longer(3)
 
     def too_short(self) -> Iterator[Change]:
-        yield self._freed("epochs", "patience")
-        yield self._freed("learning_rate", *_DESCENT)
+        yield self._unset("epochs", "patience")
+        yield self._unset("learning_rate", *_DESCENT)
         yield self._longer(4)
         yield self._rate(3)
 
     def symmetric(self) -> Iterator[Change]:
-        yield self._freed("init") or {"init": "he"}
+        yield self._unset("init") or {"init": "he"}
 
     def dead(self) -> Iterator[Change]:
-        yield self._freed("learning_rate", "init")
+        yield self._unset("learning_rate", "init")
         yield {"activation": "leaky_relu"}
         yield self._rate(0.3)
 
     def fading(self) -> Iterator[Change]:
-        yield self._freed("activation", "activation_parameter", "init")
-        yield self._freed(*_SHAPE, "learning_rate")
+        yield self._unset("activation", "activation_parameter", "init")
+        yield self._unset(*_SHAPE, "learning_rate")
         yield {"activation": "relu", "init": "he"}
         yield {"norm": "batch"}
 
     def exploding(self) -> Iterator[Change]:
-        yield self._freed("init", "learning_rate")
+        yield self._unset("init", "learning_rate")
         yield {"clip_norm": 1.0}
         yield {"norm": "layer"}
 
@@ -120,19 +125,19 @@ class Remedies:
         yield {"norm": "batch"}
 
     def wrong_loss(self) -> Iterator[Change]:
-        yield self._freed("loss")
+        yield self._unset("loss")
 
     def bias(self) -> Iterator[Change]:
-        yield self._freed(*_SHAPE, *["model"] * self._model_is_a_choice())
-        yield self._freed(*_RESTRAINTS)
-        yield self._freed("epochs", "learning_rate", "activation", *_DESCENT)
+        yield self._unset(*_SHAPE, *(["model"] if self._model_is_a_choice() else []))
+        yield self._unset(*_RESTRAINTS)
+        yield self._unset("epochs", "learning_rate", "activation", *_DESCENT)
         yield self.attempt.plan.probing.larger(self.recipe)
         yield self._longer(3)
 
     def variance(self) -> Iterator[Change]:
         if isinstance(task := self.prepared.task, CanOverfit):
             return
-        yield self._freed(*_RESTRAINTS, *_AUGMENTATION, "epochs")
+        yield self._unset(*_RESTRAINTS, *_AUGMENTATION, "epochs")
         if isinstance(task, Augmenting):
             yield task.more_augmentation(self.recipe)
         restraint = self.attempt.plan.probing.regularise(self.recipe)
@@ -141,7 +146,7 @@ class Remedies:
         yield from (self._wider_search(), restraint)[:: 1 if searched else -1]
 
     def beaten(self) -> Iterator[Change]:
-        yield self._freed("bins", "binning", "soft_clip", "input_scale")
+        yield self._unset("bins", "binning", "soft_clip", "input_scale")
         yield from self.bias()
         yield self._wider_search()
 
@@ -152,12 +157,12 @@ class Remedies:
         yield {"class_weight": "balanced"}
 
     def miscalibration(self) -> Iterator[Change]:
-        yield self._freed("label_smoothing", "mixup")
+        yield self._unset("label_smoothing", "mixup")
 
     def wrong_labels(self) -> Iterator[Change]:
-        yield leaving_out(self.attempt, self.sources, self.train_context)
+        yield leave_out_suspects(self.attempt, self.sources, self.train_context)
 
-    def imitation(self) -> Change:
+    def match_augmentation(self) -> Change:
         prepared, split = self.prepared, self.prepared.split
         if not isinstance(prepared.task, Augmenting):
             return {}
@@ -165,7 +170,7 @@ class Remedies:
 
     def mismatch(self) -> Iterator[Change]:
         split = self.prepared.split
-        yield self.imitation()
+        yield self.match_augmentation()
         if not split.folds:
             yield {"reweight": True}
         if len(split.train_dev) and len(split.dev) >= _MIN_DEV_TO_ADAPT:
@@ -173,7 +178,7 @@ class Remedies:
 
     def narrow_beam(self) -> Iterator[Change]:
         yield {"beam_width": min(4 * self.prepared.settings.beam_width, 1000)}
-        yield self._freed("length_penalty")
+        yield self._unset("length_penalty")
 
     def constraint(self) -> Iterator[Change]:
         if any(
@@ -220,5 +225,6 @@ _WORTH_A_TRY_AS_NOTES = {
 
 
 def treatable(finding: Finding) -> bool:
+    """Whether ``rung improve`` has a remedy for this finding, and would try it."""
     worthwhile = finding.severity != "note" or finding.kind in _WORTH_A_TRY_AS_NOTES
     return worthwhile and finding.kind in _TABLE

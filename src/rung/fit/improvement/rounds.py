@@ -17,7 +17,7 @@ from rung.fit.diagnosis import Diagnosed, diagnose
 from rung.fit.final import with_final_fit
 from rung.fit.improvement.actions import leak, manual_actions, without_rejected
 from rung.fit.improvement.attempts import Attempt, decide_acceptance, paired_gain
-from rung.fit.improvement.checkpoint import Checkpoint, Round, State
+from rung.fit.improvement.checkpoint import Checkpoint, ImprovementState, Round
 from rung.fit.improvement.remedies import Change, Remedies
 from rung.fit.pipeline import place
 from rung.fit.preparation import prepare
@@ -60,9 +60,13 @@ def improve(
                 raise RungError(f"{path} holds a run of another command. Give another --out.")
             progress.say(f"The run {path} has already finished.")
             return path
-        given = _applied(changes.given(), {"dev": place(sources.dev), "test": place(sources.test)})
+        given = _apply_change(
+            changes.given(), {"dev": place(sources.dev), "test": place(sources.test)}
+        )
         parent = str(stored.path.resolve())
-        request = State(parent, stored.digest, place(sources.data), given, rounds, budget)
+        request = ImprovementState(
+            parent, stored.digest, place(sources.data), given, rounds, budget
+        )
         _improve_in(Checkpoint.open(path, request), stored, sources)
     return path
 
@@ -75,13 +79,17 @@ def _improve_in(checkpoint: Checkpoint, stored: folder.Stored, sources: Sources)
         stored, sources, validate_settings(request.settings | dict.fromkeys(offer))
     )
     if offer:
-        prepare(first.sources, validate_settings(_replayed(first) | offer))  # which may refuse it
+        prepare(
+            first.sources, validate_settings(_replay_settings(first) | offer)
+        )  # which may refuse it
     warn_if_slower(first.prepared.settings)
     checkpoint.save()
     train_context = TrainContext(first.fitted.device)
     searched = SearchRecord(stored.summary.trials, stored.table(folder.HISTORY))
     start = Attempt.of(first.prepared, first.plan, first.fitted, searched, train_context)
-    loop = ImprovementLoop(first.sources, _replayed(first), start, train_context, offer, checkpoint)
+    loop = ImprovementLoop(
+        first.sources, _replay_settings(first), start, train_context, offer, checkpoint
+    )
     loop.restore(request.finished)
     seconds = request.budget and request.budget - checkpoint.seconds
     with stop_on_interrupt(train_context.stop), _deadline(train_context, seconds) as expired:
@@ -113,20 +121,20 @@ def _improve_in(checkpoint: Checkpoint, stored: folder.Stored, sources: Sources)
         Journal(checkpoint.run).close()
 
 
-def _replayed(first: RunWithData) -> dict[str, Any]:
+def _replay_settings(first: RunWithData) -> dict[str, Any]:
     """The settings that make the run again."""
     settings = first.prepared.settings.given()
     settings |= {"dev": place(first.sources.dev), "test": place(first.sources.test)}
-    return _applied(settings, {"budget": None})
+    return _apply_change(settings, {"budget": None})
 
 
-def _applied(settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
+def _apply_change(settings: Mapping[str, Any], change: Change) -> dict[str, Any]:
     return validate_settings({**settings, **change}).given()
 
 
 @contextmanager
 def _deadline(train_context: TrainContext, seconds: float | None) -> Iterator[Event]:
-    """Stops the workshop after so long. The event says that it did."""
+    """Stop training after so long. The event says that it did."""
     expired = Event()
 
     def expire() -> None:
@@ -144,7 +152,10 @@ def _deadline(train_context: TrainContext, seconds: float | None) -> Iterator[Ev
 
 @dataclass(eq=False)
 class ImprovementLoop:
-    """``settings`` are those of ``best``. ``offer`` is what the user has brought to be tried."""
+    """Tries one remedy after another, and keeps the best model.
+
+    ``settings`` are those of ``best``. ``offer`` is what the user has brought to be tried.
+    """
 
     sources: Sources
     settings: dict[str, Any]
@@ -162,7 +173,7 @@ class ImprovementLoop:
         if finished:
             progress.say(f"Going on after round {len(finished)}.")
         for past in finished:
-            self.tried += [self.settings, _applied(self.settings, past.change)]
+            self.tried += [self.settings, _apply_change(self.settings, past.change)]
             self._record(past, self._attempt(past.change) if past.step.kept else None)
 
     def run(self, rounds: int) -> str | None:
@@ -171,7 +182,7 @@ class ImprovementLoop:
             leaked := leak(self.best, self.sources, self.settings, self.train_context)
         ):
             self.leak = leaked
-            return "a leak must be mended first"
+            return "a leak must be fixed first"
         self.tried.append(self.settings)
         ideas = self._ideas(None if any(step.kept for step in self.steps) else self.offer)
         while not self.train_context.stop.is_set():
@@ -180,7 +191,7 @@ class ImprovementLoop:
             if (idea := next(ideas, None)) is None:
                 return None if self.train_context.stop.is_set() else "nothing was left to try"
             finding, change = idea
-            if (settings := _applied(self.settings, change)) not in self.tried:
+            if (settings := _apply_change(self.settings, change)) not in self.tried:
                 self.tried.append(settings)
                 if self._step(finding, change):
                     ideas = self._ideas()
@@ -188,20 +199,23 @@ class ImprovementLoop:
 
     def _ideas(self, offer: Change | None = None) -> Iterator[tuple[Finding, Change]]:
         """An offer comes first, whether or not the diagnosis has seen a mismatch."""
-        findings = list(self.best.found.findings)
+        findings = list(self.best.diagnosed.findings)
         remedies = Remedies(self.best, self.sources, self.train_context)
         kinds = [finding.kind for finding in findings]
         if offer:
             seen = (finding for finding in findings if finding.kind == "mismatch")
-            yield next(seen, Finding("mismatch", "note", "dev", "")), remedies.imitation() | offer
+            yield (
+                next(seen, Finding("mismatch", "note", "dev", "")),
+                remedies.match_augmentation() | offer,
+            )
         if {"bias", "variance"} <= set(kinds) and kinds.index("bias") > kinds.index("variance"):
             findings.insert(kinds.index("variance"), findings.pop(kinds.index("bias")))
         yield from ((finding, change) for finding in findings for change in remedies.of(finding))
 
     def _step(self, finding: Finding, change: Change) -> bool:
         """A change that this task refuses takes no round. One that is cut short is dropped."""
-        began, settings = perf_counter(), _applied(self.settings, change)
-        words = _described(self.settings, settings)
+        began, settings = perf_counter(), _apply_change(self.settings, change)
+        words = _describe_change(self.settings, settings)
         progress.say(f"Round {len(self.steps) + 1}, against {finding.kind}: {words}.")
         try:
             attempt = self._attempt(change)
@@ -230,7 +244,7 @@ class ImprovementLoop:
 
     def _attempt(self, change: Change) -> Attempt:
         """The best model so far, trained or decoded again with ``change``."""
-        settings = _applied(self.settings, change)
+        settings = _apply_change(self.settings, change)
         if change.keys() <= Decoding.model_fields.keys() and not self.best.fitted.refitted:
             return self.best.decoded(self.sources, settings, self.train_context)
         unlike = self.best.plan if change.keys() <= Recipe.model_fields.keys() else None
@@ -247,8 +261,8 @@ class ImprovementLoop:
             self.rejected.append(finished.change)
 
 
-def _described(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
-    def one(key: str) -> str:
+def _describe_change(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+    def describe(key: str) -> str:
         if key == "leave_out":
             return f"leave out {len(after[key]):,} suspected labels"
         if key == "folds" and after.get(key) == 0:
@@ -257,12 +271,12 @@ def _described(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
             return f"tune the threshold for {after[key]}"
         if key not in after:
             return f"unset {key}={format_setting(before[key])}"
-        return (
-            f"{key}={format_setting(after[key])}"
-            + f" (was {format_setting(before.get(key))})" * (key in before)
-        )
+        was = f" (was {format_setting(before[key])})" if key in before else ""
+        return f"{key}={format_setting(after[key])}{was}"
 
-    return ", ".join(one(key) for key in {**before, **after} if before.get(key) != after.get(key))
+    return ", ".join(
+        describe(key) for key in {**before, **after} if before.get(key) != after.get(key)
+    )
 
 
 def _on_test(
@@ -271,7 +285,7 @@ def _on_test(
     """The first run's test error, and how much lower the new one's is."""
     if (on := diagnosed.measured.get("test")) is None:
         return None
-    before, metric = start.found.answers.calibrated(first.fitted.raw["test"]), start.metric
+    before, metric = start.diagnosed.answers.calibrated(first.fitted.raw["test"]), start.metric
     after = diagnosed.answers.metric(metric.name, on.truth), on.predictions
     gain = paired_gain((metric, before), after, on.truth, on.weights, on.groups, 0)
     return metric.error(metric.score(on.truth, before, on.weights)), gain

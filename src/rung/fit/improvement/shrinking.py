@@ -13,7 +13,10 @@ _NARROWEST = 4
 
 
 def smaller_settings(attempt: Attempt) -> Iterator[dict[str, Any]]:
-    """From the mildest. A size is worked out before training, so each change meets it."""
+    """Changes that shrink the model, from the mildest.
+
+    A size is worked out before training, so each change meets it.
+    """
     lead = attempt.fitted.lead.recipe
     limits = [limit for limit in parse_requirements(attempt.missed) if limit.name == "size_mb"]
     alone = {"ensemble": 1} if attempt.plan.candidates[1:] else {}

@@ -19,8 +19,13 @@ from rung.task import Sources
 _FOLDS = 3
 
 
-def leaving_out(attempt: Attempt, sources: Sources, train_context: TrainContext) -> dict[str, Any]:
-    """The change of settings. A cross-validated run gets one dev set, which stays untouched."""
+def leave_out_suspects(
+    attempt: Attempt, sources: Sources, train_context: TrainContext
+) -> dict[str, Any]:
+    """The change of settings that leaves out the suspected labels.
+
+    A cross-validated run gets one dev set, which stays untouched.
+    """
     prepared, change = attempt.whole, {}
     if attempt.folds:
         change = {"folds": 0}
@@ -36,7 +41,7 @@ def leaving_out(attempt: Attempt, sources: Sources, train_context: TrainContext)
 
 def _suspects(prepared: Prepared, attempt: Attempt, train_context: TrainContext) -> list[str]:
     """Their ids, from the lead recipe on three folds of the training examples."""
-    lead, answers = attempt.fitted.lead, attempt.found.answers
+    lead, answers = attempt.fitted.lead, attempt.diagnosed.answers
     task, examples, train = prepared.task, prepared.examples, prepared.split.train
     folds = Splitter(None, examples.groups, None, lead.seed).fold(train, _FOLDS)
     jobs = [

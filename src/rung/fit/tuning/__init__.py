@@ -1,1 +1,1 @@
-"""``rung tune``: a study on dev, and then an ordinary run of its winner."""
+"""``rung tune``: a hyperparameter search on dev, and then an ordinary run of its winner."""

@@ -31,7 +31,10 @@ SHARE = 0.5
 
 @dataclass(frozen=True)
 class Baseline:
-    """``settings`` hold the counts that its time came to. Once trained, it has a ``score``."""
+    """The default training that a search must beat.
+
+    ``settings`` hold the counts that its time came to. Once trained, it has a ``score``.
+    """
 
     settings: dict[str, Any]
     score: Score | None = None

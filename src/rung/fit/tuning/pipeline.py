@@ -72,11 +72,11 @@ def tune(
         earlier = folder.read_record(marker, _Start) if marker.exists() else None
         if earlier is None and (path / folder.MANIFEST).exists():
             return _already_finished(path, settings, request)
-        start, address = _started(path, sources, settings, request, earlier)
+        start, address = _start_or_resume(path, sources, settings, request, earlier)
         given = validate_settings(start.settings)
         sources = resolve_sources(sources, given, start.data)
         if start.result is None:
-            start = _searched(path, sources, start, address)
+            start = _search(path, sources, start, address)
         assert start.result is not None
         winner, tuning = start.result
         logged = tuning.interrupted and (marker.parent / LOG).exists()
@@ -99,7 +99,7 @@ def _already_finished(path: Path, settings: Settings, request: Request) -> Path:
     return path
 
 
-def _started(
+def _start_or_resume(
     path: Path, sources: Sources, settings: Settings, request: Request, earlier: _Start | None
 ) -> tuple[_Start, Address]:
     """What this call leaves out is as it was. A search that has ended stays so, unless changed."""
@@ -144,7 +144,7 @@ def _plain(space: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     return {dimension.name: dimension.written for dimension in parse_space(space, settings)}
 
 
-def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> _Start:
+def _search(path: Path, sources: Sources, start: _Start, address: Address) -> _Start:
     """Search, beside the baseline if there is a budget, and settle what the final run trains."""
     given = validate_settings(start.settings)
     space: tuple[Dimension, ...] = parse_space(start.space, given)
@@ -167,7 +167,7 @@ def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> 
             if not given.require:
                 progress.say("The budget has no room for a search. It all goes to training.")
                 tuning = Tuning.without_trials(*scorer.objective, interrupted=False)
-                return _settled(path, start, given.given(), tuning)
+                return _save_result(path, start, given.given(), tuning)
             scorer = replace(
                 scorer, design=searching.design_study(prepared, given, space, train_context)
             )
@@ -189,14 +189,14 @@ def _searched(path: Path, sources: Sources, start: _Start, address: Address) -> 
             with stop_on_interrupt(train_context.stop):
                 interrupted = searching.search(study, scorer, given, began, reading)
             trials = study.trials
-    return _settled(path, start, *_best(trials, start.baseline, scorer, given, interrupted))
+    return _save_result(path, start, *_best(trials, start.baseline, scorer, given, interrupted))
 
 
 def _announce(study: Study, name: str, task: str) -> None:
     ranges = ", ".join(f"{dimension.name} {dimension}" for dimension in study.design.dimensions)
     progress.say(f"Task: {task}. Searching {ranges}.")
     if known := sum(bool(trial.scores) for trial in study.trials):
-        progress.say(f"The study {name!r} has {known:,} trial{'s' * (known > 1)} so far.")
+        progress.say(f"The study {name!r} has {known:,} trial{'s' if known > 1 else ''} so far.")
 
 
 def _best(
@@ -223,7 +223,7 @@ def _best(
     return design.settings(tuning.winner, given, len(scorer.prepared.split.folds)).given(), tuning
 
 
-def _settled(path: Path, start: _Start, settings: dict[str, Any], tuning: Tuning) -> _Start:
+def _save_result(path: Path, start: _Start, settings: dict[str, Any], tuning: Tuning) -> _Start:
     """Note the settings of the final run, so that a kill from here on searches no further."""
     _clear_other_winner(path, settings)
     start = replace(start, result=(settings, tuning))

@@ -25,7 +25,9 @@ _MIN_MISS, _UNDEFINED = 1e-9, 1e6
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """Every trial has the seeds of the final run, which thus repeats the winner's networks.
+    """Trains recipes, and gives each one's held-out error, loss and shortfall.
+
+    Every trial has the seeds of the final run, which thus repeats the winner's networks.
 
     The final run averages ``ensemble`` networks for each fold.
     """
@@ -45,13 +47,13 @@ class Scorer:
 
     @cached_property
     def folds(self) -> Sequence[np.ndarray]:
-        """A required metric is judged on all of dev, as the final run will judge it."""
+        """The folds that score a trial: all, if a required metric is to be judged on all of dev."""
         judged = any(requirement.name not in COSTS for requirement in self.requirements)
         return self._all_folds if judged else self._all_folds[: self.design.folds]
 
     @property
     def copies(self) -> int:
-        """The networks of the final run."""
+        """The number of networks in the final run."""
         return self.ensemble * len(self._all_folds)
 
     @property
@@ -112,7 +114,7 @@ class Scorer:
         if not all_finite(values):
             return DIVERGED
         loss = loss_on(prepared.task, prepared.examples, rows)(values)
-        measured = self._measured(
+        measured = self._measure(
             Fitted(prepared, model, device, {"dev": rows}, {"dev": values}, False)
         )
         error = loss
@@ -123,7 +125,7 @@ class Scorer:
         )
         return math.inf if math.isnan(error) else error, loss, float(shortfall)
 
-    def _measured(self, fitted: Fitted) -> dict[str, float]:
+    def _measure(self, fitted: Fitted) -> dict[str, float]:
         """What is required or asked for, with calibration and thresholds as they would ship."""
         prepared, values = self.prepared, {}
         names = {requirement.name for requirement in self.requirements}

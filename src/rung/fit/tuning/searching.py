@@ -34,7 +34,10 @@ _OWN_TO_A_WORKER |= {"compute"}  # It sizes the design, which all take from the 
 def design_study(
     prepared: Prepared, given: Settings, space: Sequence[Dimension], train_context: TrainContext
 ) -> Design:
-    """Around the task's default plan, with shorter trainings if a budget has room for too few."""
+    """Design the search space.
+
+    Around the task's default plan, with shorter trainings if a budget has room for too few.
+    """
     plans = [
         prepared.task.plan(prepared.examples, prepared.split, seconds, train_context)
         for seconds in (None, *([given.budget / MIN_IN_A_BUDGET] if given.budget else ()))
@@ -71,12 +74,13 @@ def tuner_for(study: Study, scorer: Scorer, given: Settings) -> tuple[Tuner, flo
 
 
 def search(study: Study, scorer: Scorer, given: Settings, began: float, reading: float) -> bool:
-    """Say whether it was interrupted. The budget counts from ``began``, less any earlier part.
+    """Run this worker's trials, and say whether it was interrupted.
 
-    Time is kept back for the final run, which takes ``reading`` seconds before it trains.
+    The budget counts from ``began``, less any earlier part. Time is kept back for the final run,
+    which takes ``reading`` seconds before it trains.
     """
     tuner, trials = tuner_for(study, scorer, given)
-    clocks = [score.clock for trial in tuner.own for score in trial.scores] or [0.0]
+    clocks = [score.clock for trial in tuner.own_trials for score in trial.scores] or [0.0]
     began -= max(clocks) - min(clocks)
     stop, expired = scorer.train_context.stop, Event()
     alarm: Timer | None = None
@@ -86,7 +90,7 @@ def search(study: Study, scorer: Scorer, given: Settings, began: float, reading:
             expired.set()
             stop.set()
 
-    def look() -> None:
+    def check_progress() -> None:
         """Show how far the search has come. The alarm waits for a first sound trial."""
         nonlocal alarm
         known = [trial for trial in study.trials if trial.scores]
@@ -106,9 +110,9 @@ def search(study: Study, scorer: Scorer, given: Settings, began: float, reading:
         progress.advance(_LABEL, min(share, 0.99), 1)
 
     try:
-        look()
+        check_progress()
         for _ in tuner.search(trials):
-            look()
+            check_progress()
     finally:
         if alarm:
             alarm.cancel()

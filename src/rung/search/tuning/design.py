@@ -33,7 +33,9 @@ _OF_IMAGES = (*Transfer.model_fields, *ImageNetworks.model_fields, *Augmentation
 
 @dataclass(frozen=True)
 class Design:
-    """Every trial is ``base`` with a value for each dimension. ``starts`` are the task's recipes.
+    """A study's search space, and the recipes around which it lies.
+
+    Every trial is ``base`` with a value for each dimension. ``starts`` are the task's recipes.
 
     ``quick`` says that trials run on the engine. They are scored on the first ``folds`` folds.
     Where a budget has shortened them, the winner is trained for ``final_length`` times its epochs.
@@ -47,6 +49,7 @@ class Design:
     final_length: float = 1.0
 
     def recipe(self, values: Mapping[str, Any]) -> Recipe:
+        """The recipe at a point of the search space."""
         changes = {name: value for name, value in values.items() if name not in SHAPE}
         family = family_of(base := Recipe(**self.base))
         step = family.step
@@ -62,7 +65,7 @@ class Design:
         return base.changed(**changes)
 
     def settings(self, values: Mapping[str, Any], given: Settings, folds: int) -> Settings:
-        """Those under which an ordinary run trains just this recipe, on the same split."""
+        """The settings under which an ordinary run trains just this recipe, on the same split."""
         recipe = self.recipe(values)
         if self.final_length > 1:
             recipe = recipe.changed(epochs=two_digits(self.final_length * recipe.epochs))
@@ -94,7 +97,7 @@ def reading_settings(given: Settings, space: Sequence[Dimension]) -> Settings:
 
 
 def design(task: Task, plan: Plan, given: Settings, space: Sequence[Dimension]) -> Design:
-    """The user's dimensions, and usual ones for what they have neither set nor ranged."""
+    """Design a study: the user's dimensions, and usual ones for what is neither set nor ranged."""
     reading = reading_settings(given, space)
     recipes = plan.candidates
     asked = reading.finetune_epochs or any(map(reading.given().get, Augmentation.model_fields))
@@ -131,7 +134,8 @@ def design(task: Task, plan: Plan, given: Settings, space: Sequence[Dimension]) 
         start = {
             name: dimension.nearest(_value(recipe, name)) for name, dimension in dimensions.items()
         }
-        starts += [start] * (start not in starts)
+        if start not in starts:
+            starts.append(start)
     stated = base.model_dump(mode="json", exclude_unset=True)
     return Design(stated, tuple(dimensions.values()), tuple(starts), plan.screening, quick)
 

@@ -32,7 +32,10 @@ _PATIENCE = 20
 
 @dataclass(frozen=True)
 class Stage:
-    """It draws ``opened`` anywhere and ``near`` close by, and trains at up to ``rungs`` lengths."""
+    """One stage of the search from coarse to fine.
+
+    It draws ``opened`` anywhere and ``near`` close by, and trains at up to ``rungs`` lengths.
+    """
 
     name: str
     rungs: int
@@ -42,9 +45,12 @@ class Stage:
 
 
 def coarse_stages(design: Design) -> list[Stage]:
-    """Short schedules judge a regulariser too harshly, so the later stages halve less."""
+    """The first stages, each of which opens a few hyperparameters.
+
+    Short schedules judge a regulariser too harshly, so the later stages halve less.
+    """
     left = [axis for axis in design.dimensions if not isinstance(axis, Choices) or axis.values[1:]]
-    stages = [Stage(OWN_RECIPES, 2)] * (len(design.starts) >= THINNING)
+    stages = [Stage(OWN_RECIPES, 2)] if len(design.starts) >= THINNING else []
     near: tuple[Dimension, ...] = ()
     for place, (name, names) in enumerate((*_ORDER.items(), (REST, None))):
         if opened := tuple(axis for axis in left if names is None or axis.name in names):
@@ -64,6 +70,7 @@ def stage_of(design: Design, rounds: int) -> Stage:
 
 
 def lengths_of(stage: Stage, count: int) -> tuple[float, ...]:
+    """The shares of a full schedule at which a round of ``count`` trials is trained."""
     rungs = min(stage.rungs, 1 + (count > 1) + (count > 2 * THINNING))
     return tuple(THINNING ** float(-level) for level in reversed(range(rungs)))
 
@@ -71,7 +78,7 @@ def lengths_of(stage: Stage, count: int) -> tuple[float, ...]:
 def draw_recipe(
     design: Design, stage: Stage, known: Sequence[Attempt], count: int, rng: np.random.Generator
 ) -> list[Values]:
-    """Up to ``count`` points that no trial has tried. A small space may have none left."""
+    """Draw up to ``count`` points that no trial has tried. A small space may have none left."""
     leaders = [_centre(trial, stage) for trial in rank_trials(known)[: len(_LEADERS)]]
     if stage.name == OWN_RECIPES:
         stream = iter(design.starts)
@@ -82,7 +89,8 @@ def draw_recipe(
         stream = _coarse(stage, (leaders or design.starts)[0], count, rng)
     tried, points = [trial.values for trial in known], list[Values]()
     for values in stream:
-        points += [values] * (values not in tried and values not in points)
+        if values not in tried and values not in points:
+            points.append(values)
         if len(points) == count:
             break
     return points
@@ -95,7 +103,7 @@ def _centre(leader: Attempt, stage: Stage) -> Values:
     return leader.values_at(longer[0] if longer else leader.best)
 
 
-def _moved(dimension: Dimension, value: object, reach: float, rng: np.random.Generator) -> object:
+def _perturb(dimension: Dimension, value: object, reach: float, rng: np.random.Generator) -> object:
     """A step is long enough to reach the next whole number."""
     if isinstance(dimension, Choices):
         return dimension.at(rng.random())
@@ -111,7 +119,8 @@ def _coarse(stage: Stage, centre: Values, count: int, rng: np.random.Generator) 
         places = [(rng.permutation(count) + rng.random(count)) / count for _ in stage.opened]
         for row in zip(*places, strict=True):
             near = {
-                axis.name: _moved(axis, centre[axis.name], stage.reach, rng) for axis in stage.near
+                axis.name: _perturb(axis, centre[axis.name], stage.reach, rng)
+                for axis in stage.near
             }
             yield centre | near | {d.name: d.at(p) for d, p in zip(stage.opened, row, strict=True)}
 
@@ -125,7 +134,7 @@ def _fine(
         centre = leaders[rng.choice(len(leaders), p=chances / chances.sum())]
         chosen = [axis for axis in stage.near if rng.random() < _MOVED / len(stage.near)]
         yield centre | {
-            axis.name: _moved(axis, centre[axis.name], stage.reach, rng) for axis in chosen
+            axis.name: _perturb(axis, centre[axis.name], stage.reach, rng) for axis in chosen
         }
     yield from islice(_coarse(Stage(REST, 2, design.dimensions), centre, count, rng), 1, None)
 

@@ -24,7 +24,7 @@ Measure = Callable[[Mapping[int, Recipe]], Iterator[tuple[int, tuple[float, floa
 """Trains the recipes, and yields each one's error, loss and shortfall, unless it is stopped."""
 
 
-class Book(Protocol):
+class TrialStore(Protocol):
     """Where the trials of all workers are kept."""
 
     @property
@@ -35,48 +35,49 @@ class Book(Protocol):
 
 @dataclass(eq=False)
 class Tuner:
-    """One worker. Its draws follow from the seed and the trials in ``book``, never the clock."""
+    """One worker. Its draws follow from the seed and the trials in ``store``, never the clock."""
 
     design: Design
-    book: Book
+    store: TrialStore
     measure: Measure
     seed: int
     worker: int
     size: int
-    born: float = field(init=False)
+    began_at: float = field(init=False)
 
     def __post_init__(self) -> None:
-        clocks = (score.clock for trial in self.book.trials for score in trial.scores)
-        self.born = monotonic() - max(clocks, default=0.0)
+        clocks = (score.clock for trial in self.store.trials for score in trial.scores)
+        self.began_at = monotonic() - max(clocks, default=0.0)
 
     @property
-    def own(self) -> list[Attempt]:
-        return [trial for trial in self.book.trials if trial.worker == self.worker]
+    def own_trials(self) -> list[Attempt]:
+        return [trial for trial in self.store.trials if trial.worker == self.worker]
 
     def search(self, trials: float) -> Iterator[Attempt]:
         """Yield each trial after each of its trainings, until the study has ``trials`` of them."""
-        while in_round := self._unfinished() or self._drawn(trials):
+        while in_round := self._unfinished() or self._draw_round(trials):
             for level in range(len(in_round[0].lengths)):
                 yield from self._train(in_round[0].round, level)
-                if not self._thin(in_round[0].round, level):
+                if not self._prune(in_round[0].round, level):
                     return
 
     def give_up(self) -> None:
         """End the trials in flight where they stand."""
-        running = (trial for trial in self.own if trial.status == "running")
-        self.book.put(*(replace(trial, status="stopped") for trial in running))
+        running = (trial for trial in self.own_trials if trial.status == "running")
+        self.store.put(*(replace(trial, status="stopped") for trial in running))
 
     def _round(self, number: int) -> list[Attempt]:
         return sorted(
-            (trial for trial in self.own if trial.round == number), key=lambda trial: trial.index
+            (trial for trial in self.own_trials if trial.round == number),
+            key=lambda trial: trial.index,
         )
 
     def _unfinished(self) -> list[Attempt]:
-        return [trial for trial in self.own if trial.status == "running"]
+        return [trial for trial in self.own_trials if trial.status == "running"]
 
-    def _drawn(self, trials: float) -> list[Attempt]:
-        known = [trial for trial in self.book.trials if trial.scores]
-        number = max((trial.round + 1 for trial in self.own), default=0)
+    def _draw_round(self, trials: float) -> list[Attempt]:
+        known = [trial for trial in self.store.trials if trial.scores]
+        number = max((trial.round + 1 for trial in self.own_trials), default=0)
         # The first worker makes the first round, which would be the same for all.
         rounds = len({trial.key[:2] for trial in known if trial.key[:2] != (FIRST_WORKER, 0)})
         rounds += bool(number or self.worker != FIRST_WORKER)
@@ -95,7 +96,7 @@ class Tuner:
             Attempt(self.worker, number, index, stage.name, lengths, values)
             for index, values in enumerate(points)
         ]
-        self.book.put(*drawn)
+        self.store.put(*drawn)
         return drawn
 
     def _blank(self, trial: Attempt, level: int) -> Score:
@@ -121,15 +122,15 @@ class Tuner:
             (trial, blank), now = due[index], monotonic()
             score = replace(blank, error=error, loss=loss, shortfall=shortfall)
             score = replace(
-                score, seconds=round((now - began) / done, 3), clock=round(now - self.born, 3)
+                score, seconds=round((now - began) / done, 3), clock=round(now - self.began_at, 3)
             )
             trial = replace(trial, scores=(*trial.scores, score))
             if loss == math.inf or score.length == 1:
                 trial = replace(trial, status="finished" if loss < math.inf else "diverged")
-            self.book.put(trial)
+            self.store.put(trial)
             yield trial
 
-    def _thin(self, number: int, level: int) -> bool:
+    def _prune(self, number: int, level: int) -> bool:
         """Stop all but the best third, and say whether every trial had been trained."""
         trials = self._round(number)
         if any(trial.status == "running" and len(trial.scores) <= level for trial in trials):
@@ -137,7 +138,7 @@ class Tuner:
         entered = [trial for trial in trials if trial.scores[level:]]
         entered.sort(key=lambda trial: trial.scores[level].merit)
         beaten = entered[math.ceil(len(entered) / THINNING) :]
-        self.book.put(
+        self.store.put(
             *(replace(trial, status="stopped") for trial in beaten if trial.status == "running")
         )
         return True

@@ -67,14 +67,16 @@ class Attempt:
 
 
 def rank_trials(trials: Iterable[Attempt]) -> list[Attempt]:
-    """Those with a finite loss, the best first."""
+    """The trials with a finite loss, the best first."""
     sound = (trial for trial in trials if trial.scores and trial.best.loss < math.inf)
     return sorted(sound, key=lambda trial: (trial.best.standing, trial.key))
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """``objective`` is ``loss``, or the metric whose error was minimised.
+    """The record of a hyperparameter search, as tuning.json stores it.
+
+    ``objective`` is ``loss``, or the metric whose error was minimised.
 
     ``error`` is the winner's, and ``met`` whether it met the requirements in the search.
     ``progress`` has the study's age and the leader's error at each change of the lead.

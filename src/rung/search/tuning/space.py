@@ -1,4 +1,4 @@
-"""What a search may vary: ranges on the scale that suits each setting, and lists of choices.
+"""The hyperparameter search space: ranges on the scale that suits each, and lists of choices.
 
 Rates and penalties are drawn on a log scale, and a momentum β by the log of 1 − β, since it
 averages about 1/(1 − β) steps (Ng, Improving Deep Neural Networks).
@@ -28,13 +28,15 @@ _LIMITS = {"width": (1, 16384), "depth": (0, 64)}
 
 @dataclass(frozen=True)
 class Range:
+    """A numeric hyperparameter's range. ``whole`` allows only integers."""
+
     name: str
     low: float
     high: float
     scale: Scale
     whole: bool = False
 
-    def _warped(self, value: float) -> float:
+    def _warp(self, value: float) -> float:
         if self.scale == "linear":
             return value
         return math.log(value) if self.scale == "log" else -math.log(1 - value)
@@ -43,12 +45,12 @@ class Range:
     def _ends(self) -> tuple[float, float]:
         """A whole number at either end gets as wide a share as its neighbours."""
         rim = 0.499 * self.whole
-        return self._warped(self.low - rim), self._warped(self.high + rim)
+        return self._warp(self.low - rim), self._warp(self.high + rim)
 
     def place(self, value: float) -> float:
         """How far along the scale ``value`` lies, from 0 to 1."""
         start, end = self._ends
-        return (self._warped(self.nearest(value)) - start) / (end - start)
+        return (self._warp(self.nearest(value)) - start) / (end - start)
 
     def at(self, place: float) -> float:
         """The value there, rounded to what a person would write."""
@@ -80,6 +82,8 @@ class Range:
 
 @dataclass(frozen=True)
 class Choices:
+    """A categorical hyperparameter's values."""
+
     name: str
     values: tuple[Any, ...]
 
@@ -108,11 +112,12 @@ Dimension = Range | Choices
 
 
 def usual_scale(name: str) -> Scale:
+    """The scale on which a hyperparameter is drawn by default."""
     return "momentum" if name in _MOMENTA else "log" if name in _LOGARITHMIC else "linear"
 
 
 def parse_space(table: Any, settings: Settings) -> tuple[Dimension, ...]:
-    """The user's own ranges. It needs no data, so a slip is refused before any file is read."""
+    """Parse the user's space. It needs no data, so a slip is refused before any file is read."""
     if not isinstance(table, Mapping):
         raise RungError("The space is a table, with lines such as: width = {low = 32, high = 512}")
     fixed = settings.fixed()
@@ -128,7 +133,7 @@ def parse_space(table: Any, settings: Settings) -> tuple[Dimension, ...]:
             raise unknown("setting to search called", str(name), (*SHAPE, *Recipe.model_fields))
         if name in fixed:
             raise RungError(f"{name} is both set and in the space. Leave out one of the two.")
-        for other in ("hidden", "channels") * (name in SHAPE):
+        for other in ("hidden", "channels") if name in SHAPE else ():
             if other in fixed or other in table:
                 raise RungError(f"{other} settles the {name}. Leave out one of the two.")
     if (layered := per_layer_settings(fixed)) and table.keys() & {"depth", "hidden"}:
@@ -142,10 +147,11 @@ def parse_space(table: Any, settings: Settings) -> tuple[Dimension, ...]:
 
 
 def per_layer_settings(values: Mapping[str, Any]) -> list[str]:
+    """The names among ``values`` that have a number for each layer."""
     return [name for name in ("dropout", "l1", "l2") if isinstance(values.get(name), list)]
 
 
-def _checked(name: str, value: Any) -> Any:
+def _validate(name: str, value: Any) -> Any:
     """``value`` as the setting holds it."""
     if name in SHAPE:
         least, most = _LIMITS[name]
@@ -165,9 +171,10 @@ def _checked(name: str, value: Any) -> Any:
 def _choices(name: str, entry: Any) -> Choices:
     values: list[Any] = []
     for choice in entry if isinstance(entry, list | tuple) else [entry]:
-        if per_layer_settings({name: (value := _checked(name, choice))}):
+        if per_layer_settings({name: (value := _validate(name, choice))}):
             raise RungError(f"In the space, each choice of {name} is one number for all layers.")
-        values += [value] * (value not in values)
+        if value not in values:
+            values.append(value)
     if not values:
         raise RungError(f"In the space, {name} has no choices. Give at least one.")
     return Choices(name, tuple(values))
@@ -179,9 +186,9 @@ def _range(name: str, entry: Mapping[str, Any]) -> Range:
             f"In the space, a range has low, high and perhaps scale, and that of {name} has "
             f"{', '.join(map(str, entry)) or 'nothing'}. Write it as {{low = 1, high = 10}}."
         )
-    low, high = (_checked(name, entry[end]) for end in ("low", "high"))
+    low, high = (_validate(name, entry[end]) for end in ("low", "high"))
     if type(low) not in (int, float):
-        hint = ", or give a range of width" * (name in ("hidden", "channels"))
+        hint = ", or give a range of width" if name in ("hidden", "channels") else ""
         raise RungError(f"In the space, {name} is no single number. List its choices in []{hint}.")
     if low >= high:
         raise RungError(f"In the space, the low of {name} must be below its high, {high:g}.")

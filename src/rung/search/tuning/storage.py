@@ -29,7 +29,7 @@ _FAULTS = (SQLAlchemyError, optuna.exceptions.OptunaError, OSError, ImportError,
 
 @dataclass(frozen=True)
 class Address:
-    """``private`` marks a run's own journal, which no other process writes."""
+    """The URL or path of a study. ``private`` marks a journal that no other process writes."""
 
     given: str = field(repr=False)
     private: bool = False
@@ -78,20 +78,21 @@ class Address:
             raise RungError(f"Cannot {doing} {self}: {text.rstrip('.')}. {advice}") from None
 
     def opened(self) -> BaseStorage:
+        """Open the database or the journal file."""
         if parts := self._parts:
             return _database(parts)
         path = Path(self.given).expanduser().resolve()
         if self.private:
             path.with_name(f"{path.name}.lock").unlink(missing_ok=True)
-        return JournalStorage(JournalFileBackend(str(path), _Mending(path)))
+        return JournalStorage(JournalFileBackend(str(path), _RepairingLock(path)))
 
 
 def _passwords(query: str) -> list[str]:
     return re.findall(r"(?i)(?:pass|pwd)\w*=([^&]*)", query)
 
 
-class _Mending(JournalFileOpenLock):
-    """Before each write, it cuts off the half line that a kill or a full disk has left.
+class _RepairingLock(JournalFileOpenLock):
+    """A lock that, before each write, cuts off any half line left by a kill or a full disk.
 
     Optuna's other lock is a symbolic link, which needs a privilege on Windows.
     """

@@ -36,7 +36,7 @@ _KEY = "rung.1"
 _WAITS = 40
 _STATES = {"finished": TrialState.COMPLETE, "stopped": TrialState.PRUNED}
 _ATTEMPT, _DESIGN = TypeAdapter(Attempt), TypeAdapter(Design)
-_RESUME = "Once that is mended, go on with --resume."
+_RESUME = "Once that is fixed, go on with --resume."
 
 
 def _plain(record: Any) -> Any:
@@ -45,21 +45,23 @@ def _plain(record: Any) -> Any:
 
 @dataclass(eq=False)
 class Study:
+    """One worker's view of an Optuna study, with the log of its own trials."""
+
     address: Address
     storage: BaseStorage
     number: int
     design: Design
     worker: int
     log: Path
-    _own: dict[tuple[int, int, int], Attempt] = field(default_factory=dict)
+    _own_trials: dict[tuple[int, int, int], Attempt] = field(default_factory=dict)
     _stored: dict[int, Attempt] = field(default_factory=dict)  # by Optuna's number
-    _clerk: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "rung-study"))
-    _errands: list[Future[None]] = field(default_factory=list)
+    _sender: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "rung-study"))
+    _pending: list[Future[None]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._cached = optuna.storages.get_storage(self.storage)
         self._fetch(self._cached)
-        self._own = {
+        self._own_trials = {
             trial.key: trial for trial in self._stored.values() if trial.worker == self.worker
         }
         logged: dict[tuple[int, int, int], Attempt] = {}
@@ -68,35 +70,36 @@ class Study:
                 logged |= {
                     trial.key: trial for trial in map(_ATTEMPT.validate_python, json.loads(line))
                 }
-        self.put(*(trial for key, trial in logged.items() if key not in self._own))
+        self.put(*(trial for key, trial in logged.items() if key not in self._own_trials))
 
     @property
     def trials(self) -> list[Attempt]:
         """This worker's, and those of the others as last fetched."""
         others = (trial for trial in self._stored.values() if trial.worker != self.worker)
-        return [*others, *self._own.values()]
+        return [*others, *self._own_trials.values()]
 
     def put(self, *trials: Attempt) -> None:
+        """Log the trials, and send those that have ended to the storage in the background."""
         if not trials:
             return
         with files.writing(self.log):
             self.log.parent.mkdir(exist_ok=True)
             with self.log.open("a") as file:  # On one line, so that a round is whole or absent.
                 file.write(f"\n{json.dumps(_plain(trials))}")
-        self._own |= {trial.key: trial for trial in trials}
-        while self._errands and self._errands[0].done():
-            self._errands.pop(0).result()
+        self._own_trials |= {trial.key: trial for trial in trials}
+        while self._pending and self._pending[0].done():
+            self._pending.pop(0).result()
         if ended := [trial for trial in trials if trial.status != "running" and trial.scores]:
-            self._errands.append(self._clerk.submit(self._send, ended))
+            self._pending.append(self._sender.submit(self._send, ended))
 
     def settle(self) -> None:
         """Wait until all that has ended is stored, and read all that the others have stored."""
-        while self._errands:
-            self._errands.pop(0).result()
+        while self._pending:
+            self._pending.pop(0).result()
         self._fetch(self.storage)
 
     def close(self) -> None:
-        self._clerk.shutdown(cancel_futures=True)
+        self._sender.shutdown(cancel_futures=True)
         if isinstance(self.storage, optuna.storages.RDBStorage):
             self.storage.remove_session()
             self.storage.engine.dispose()
@@ -104,7 +107,9 @@ class Study:
     def _send(self, trials: list[Attempt]) -> None:
         with self.address.guarded("write to", _RESUME):
             for trial in trials:
-                self._cached.create_new_trial(self.number, _frozen(trial, self.design.dimensions))
+                self._cached.create_new_trial(
+                    self.number, _to_optuna(trial, self.design.dimensions)
+                )
         if not self.address.private:
             self._fetch(self._cached)
 
@@ -117,8 +122,8 @@ class Study:
             }
 
 
-def _frozen(trial: Attempt, space: tuple[Dimension, ...]) -> FrozenTrial:
-    """In Optuna's own terms, so that its tools can read the study. Steps are percent of a run."""
+def _to_optuna(trial: Attempt, space: tuple[Dimension, ...]) -> FrozenTrial:
+    """The trial in Optuna's terms, so that its tools can read the study. Steps are percent."""
     params, kinds = dict(trial.values), dict[str, distributions.BaseDistribution]()
     for dimension in space:
         if isinstance(dimension, Choices):
@@ -163,7 +168,7 @@ def join_study(
     try:
         with address.guarded("open", _RESUME if address.private else "Check --storage."):
             storage = address.opened()
-            number, definition, created = _chartered(
+            number, definition, created = _create_or_find(
                 storage, name, identity, design, address.private
             )
         if definition is None:
@@ -186,7 +191,7 @@ def join_study(
         optuna.logging.set_verbosity(verbosity)
 
 
-def _chartered(
+def _create_or_find(
     storage: BaseStorage, name: str, identity: Mapping[str, Any], design: Design, private: bool
 ) -> tuple[int, dict[str, Any] | None, bool]:
     """The study's number, what it was made with, and whether this worker made it."""

@@ -1,4 +1,4 @@
-"""From a study's trials to its result: the winner, its course, and the settings that mattered."""
+"""A study's result: the winner, the progress, and the importance of each hyperparameter."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ def verdict(
     share: bool,
     interrupted: bool,
 ) -> Tuning:
+    """Choose the winner of ``trials``, and make the record of the search."""
     tried = sorted(
         (trial for trial in trials if trial.scores), key=lambda trial: trial.scores[0].clock
     )
