@@ -42,11 +42,9 @@ class EnsembleModule(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         features = inputs if self.encoder is None else (self.encoder(*inputs),)
-        per_member = [
-            net(*(features if isinstance(net, DenseNet) else inputs)) for net in self.members
-        ]
+        logits = [net(*(features if isinstance(net, DenseNet) else inputs)) for net in self.members]
         widths = [sum(head.width for head in target.heads) for target in self.answers.targets]
-        pieces = torch.stack(per_member, 1).split(widths, 2)  # each [n, members, width]
+        pieces = torch.stack(logits, 1).split(widths, 2)  # each [n, members, width]
         parts = [
             self._number(piece, target)
             if target.kind == "number"

@@ -63,10 +63,8 @@ class Evidence:
         counts, means = _means(levels, response)
         spreads = _means(levels, (response - means[levels]) ** 2)[1]
         pooled = counts @ spreads / (len(levels) - len(counts))
-        level_variance = spreads * (counts[:, None] >= _ENOUGH_FOR_A_VARIANCE)
-        noise = (
-            np.maximum(level_variance, pooled + 1e-9) / counts[:, None]
-        )  # the variance of each mean
+        variance = spreads * (counts[:, None] >= _ENOUGH_FOR_A_VARIANCE)
+        noise = np.maximum(variance, pooled + 1e-9) / counts[:, None]  # the variance of each mean
         steps = np.diff(distinct)[:, None]
         left = steps[1:] / (steps[:-1] + steps[1:])
         residuals = left * means[:-2] - means[1:-1] + (1 - left) * means[2:]

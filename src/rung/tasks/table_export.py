@@ -134,15 +134,11 @@ def _texts(scorers: Sequence[TextScores]) -> Processing:
     if not scorers:
         return Processing()
     entries, files = [], dict[str, Any]()
-    for place, scorer in enumerate(scorers):
-        arrays = {
-            "hashes": scorer.ngrams.hashes,
-            "rarity": scorer.rarity,
-            "weights": scorer.weights,
-        }
+    for place, text in enumerate(scorers):
+        arrays = {"hashes": text.ngrams.hashes, "rarity": text.rarity, "weights": text.weights}
         names = {part: f"text-{place}-{part}.npy" for part in arrays}
-        entries.append({"column": scorer.name, "gives": scorer.names, **names})
+        entries.append({"column": text.name, "gives": text.names, **names})
         files |= {names[part]: array for part, array in arrays.items()}
-    longest = max((scorer.ngrams for scorer in scorers), key=lambda ngrams: ngrams.characters)
+    longest = max((text.ngrams for text in scorers), key=lambda ngrams: ngrams.characters)
     scoring = Processing((_TEXTS,), facts={"texts": entries}, files=files)
     return scoring + exports.of_ngrams(longest, "the entry's `hashes`")

@@ -117,7 +117,7 @@ def fit_encoding(
     fields, features = table_levels.encoded(fields, tables, responses)
     notes += _codes_note(fields)
     for field in fields:
-        notes += _information_losses(field, tables[0], train, answers.outputs)
+        notes += _loss_notes(field, tables[0], train, answers.outputs)
     for scorer in scorers:
         notes += table_text.losses(scorer, len(train), answers.outputs)
     return Encoding(replace(schema, answers=answers, fields=fields), scorers, features, (*notes,))
@@ -250,9 +250,7 @@ def _codes_note(fields: Sequence[Field]) -> list[Finding]:
     return [Finding("input", "note", names[0], message, advice)]
 
 
-def _information_losses(
-    field: Field, table: Table, train: np.ndarray, outputs: int
-) -> list[Finding]:
+def _loss_notes(field: Field, table: Table, train: np.ndarray, outputs: int) -> list[Finding]:
     name, column = field.type.name, table.columns[field.type.name]
     if field.type.kind == "labels" and len(field.levels) == MAX_LABELS:
         counts = count_labels(Cells(column.values, column.levels), train)

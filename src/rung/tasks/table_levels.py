@@ -53,12 +53,10 @@ class Responses:
         directions = rng.normal(size=(width, most)) if width > most else np.eye(width)
         total = np.zeros((len(targets), directions.shape[1]))
         owned = np.split(directions, np.cumsum([head.width for head in self.heads])[:-1])
-        for basis, target, known in zip(owned, targets.T, weights.T > 0, strict=True):
+        for axes, target, known in zip(owned, targets.T, weights.T > 0, strict=True):
             if known.any():
                 part = (
-                    basis[target[known].astype(int)]
-                    if len(basis) > 1
-                    else target[known, None] * basis
+                    axes[target[known].astype(int)] if len(axes) > 1 else target[known, None] * axes
                 )
                 total[known] += part - part.mean(axis=0)
         return (total / total.std(axis=0).clip(1e-9)).clip(-_FURTHEST, _FURTHEST)
@@ -78,25 +76,21 @@ def encoded(
         if field.rare:
             response = columns(len(field.scalers) - 1 if field.scalers else affordable)
             column = field.column(tables[0])
-            finished[place], numbers = _target_encode(
-                field, column, train, response, responses.folds
-            )
+            finished[place], numbers = _fit_means(field, column, train, response, responses.folds)
             held_out[place] = tables[0].store.held(numbers)
             release()
     features = encode(finished, tables)
-    field_columns = [numbers for _, numbers, _ in spans(finished)]
+    slices = [numbers for _, numbers, _ in spans(finished)]
     for span in blocks(tables[0].rows, features.width) if held_out else ():
-        in_block = slice(*np.searchsorted(train, [span.start, span.stop]))
+        inside = slice(*np.searchsorted(train, [span.start, span.stop]))
         block = copy_to_cache(features.numbers[span])
         for place, numbers in held_out.items():
-            block[train[in_block] - span.start, field_columns[place]] = copy_to_cache(
-                numbers[in_block]
-            )
+            block[train[inside] - span.start, slices[place]] = copy_to_cache(numbers[inside])
         put(features.numbers[span], block)
     return tuple(finished), features
 
 
-def _target_encode(
+def _fit_means(
     field: Field, column: Column, train: np.ndarray, response: np.ndarray, folds: np.ndarray
 ) -> tuple[Field, np.ndarray]:
     """``field`` with its rare levels described, and the numbers for the rows ``train``."""

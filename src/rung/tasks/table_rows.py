@@ -39,9 +39,7 @@ class _Category:
         self.other = len(field.levels) if field.pooled else -1
         keys, values = (field.rare.keys, field.rare.values) if field.rare else ((), ())
         self.places = {key: place for place, key in enumerate(keys)}
-        self.numbers = (
-            np.array([[*by_level, 0] for by_level in values], np.float32).T if values else None
-        )
+        self.numbers = np.array([[*row, 0] for row in values], np.float32).T if values else None
         self.ready = {cell: self.found(cell) for cell in field.spellings}
 
     def found(self, cell: Any) -> tuple[int, int, str]:

@@ -83,12 +83,10 @@ def columns(fields: Sequence[Field], features: Features, rows: np.ndarray) -> pd
 
 def _with_digits(values: np.ndarray, field: Field, scaled: np.ndarray) -> np.ndarray:
     """``values`` with their sizes taken from the logarithm, which is exactly 0 for a zero."""
-    log, scaled_log = field.scalers[-1], scaled[:, -1].astype(np.float64)
-    sizes = 10 ** (scaled_log * log.scale + log.centre)
+    log, logs = field.scalers[-1], scaled[:, -1].astype(np.float64)
+    sizes = 10 ** (logs * log.scale + log.centre)
     step = 10.0 ** (np.floor(np.log10(sizes)) - 4)
-    return np.where(
-        scaled_log == 0, values, np.where(values < 0, -1, 1) * np.round(sizes / step) * step
-    )
+    return np.where(logs == 0, values, np.where(values < 0, -1, 1) * np.round(sizes / step) * step)
 
 
 def _unscale(values: np.ndarray, centre: float, scale: float) -> np.ndarray:

@@ -124,13 +124,8 @@ class Targets:
         matrices = []
         for index, _, head, columns in self._each_head():
             if size := len(head.classes) * (len(head.classes) <= _MAX_CLASSES_IN_A_MATRIX):
-                probabilities, threshold = (
-                    predictions[:, columns],
-                    self.decision.rule(index).threshold,
-                )
-                counts = scoring.confusion_matrix(
-                    truth[:, index], probabilities, weights, threshold
-                )
+                scores, threshold = predictions[:, columns], self.decision.rule(index).threshold
+                counts = scoring.confusion_matrix(truth[:, index], scores, weights, threshold)
                 rows = tuple(map(tuple, counts[:size, :size].tolist()))
                 matrices.append(Confusion(head.name, head.classes, rows))
         return tuple(matrices)
@@ -151,22 +146,21 @@ class Targets:
         if coverage is not None:
             covered = scoring.covering(self.decision, self.heads, predictions, coverage)
         for prefix, target, heads in self._owners():
-            table[f"{prefix}prediction"] = _format_column(target, chosen[:, heads])
+            table[f"{prefix}prediction"] = _column(target, chosen[:, heads])
             probabilities = predictions[:, columns[heads][0].start : columns[heads][-1].stop]
             probabilities = probabilities[:, 1::2] if target.kind == "labels" else probabilities
             for label, index in sorted((label, i) for i, label in enumerate(target.classes)):
                 table[f"{prefix}probability_{label}"] = probabilities[:, index]
             if covered:
                 table |= {
-                    prefix + name: values
-                    for name, values in _coverage_columns(target, covered[heads])
+                    prefix + name: values for name, values in _coverage(target, covered[heads])
                 }
         return pd.DataFrame(table)
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         owners = self._owners()
         return pd.DataFrame(
-            {f"{p}label": _format_column(target, truth[:, heads]) for p, target, heads in owners}
+            {f"{p}label": _column(target, truth[:, heads]) for p, target, heads in owners}
         )
 
     def roles(self) -> tuple[Role, ...]:
@@ -221,7 +215,7 @@ def _class_weights(
     return np.array([given.get(level_key(label), 1.0) for label in head.classes])
 
 
-def _format_column(target: Target, answers: np.ndarray) -> Any:
+def _column(target: Target, answers: np.ndarray) -> Any:
     """A column in the user's spelling, from one with a class index or a number for each head."""
     if target.kind == "labels":
         return _join_labels(target, answers == 1)
@@ -234,7 +228,7 @@ def _format_column(target: Target, answers: np.ndarray) -> Any:
     return pd.array(list(target.classes)).take(codes, allow_fill=True)
 
 
-def _coverage_columns(target: Target, covered: Sequence[np.ndarray]) -> list[tuple[str, Any]]:
+def _coverage(target: Target, covered: Sequence[np.ndarray]) -> list[tuple[str, Any]]:
     """A set holds the classes, or the labels, that cannot be ruled out."""
     if target.kind == "number":
         return list(

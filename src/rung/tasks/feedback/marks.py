@@ -53,8 +53,8 @@ class OfBoxes(Labelling):
 
     def rows(self, case: Case) -> list[dict[str, Any]]:
         """A row with empty sides is an image with no object."""
-        objects, names = _boxes(case.label, self.classes, True), (*_SIDES, self.column)
-        pairs = zip(objects["boxes"], objects["labels"], strict=True)
+        parsed, names = _boxes(case.label, self.classes, True), (*_SIDES, self.column)
+        pairs = zip(parsed["boxes"], parsed["labels"], strict=True)
         rows = [dict(zip(names, (*box, label), strict=True)) for box, label in pairs]
         return rows or [dict.fromkeys(names)]
 
@@ -64,12 +64,12 @@ class OfOneBox(OfBoxes):
     """The corners of one object, which the task treats as two points."""
 
     def truth(self, case: Case, new: bool) -> dict[str, Any]:
-        objects = _boxes(case.label, self.classes, new)
-        if len(objects["boxes"]) != 1:
+        parsed = _boxes(case.label, self.classes, new)
+        if len(parsed["boxes"]) != 1:
             raise RungError(
-                f"This run locates one object, and {len(objects['boxes']):,} boxes came."
+                f"This run locates one object, and {len(parsed['boxes']):,} boxes came."
             )
-        (box,), (label,) = objects["boxes"], objects["labels"]
+        (box,), (label,) = parsed["boxes"], parsed["labels"]
         return _size(case) | {"points": [box[:2], box[2:]], "label": label}
 
 

@@ -52,11 +52,8 @@ class OfTargets(Labelling):
     def truth(self, case: Case, new: bool) -> list[float]:
         if not (given := self._by_target(case.label)):
             raise RungError(f"A label of this run is {self.example}, and this one is empty.")
-        return [
-            value
-            for target in self.targets
-            for value in _truth(target, given.get(target.name), new)
-        ]
+        rows = (_truth(target, given.get(target.name), new) for target in self.targets)
+        return [value for row in rows for value in row]
 
     def rows(self, case: Case) -> list[dict[str, Any]]:
         given = self._by_target(case.label)

@@ -43,10 +43,7 @@ class Pixels(Squares):
     @staticmethod
     def read(sources: Sources, settings: Settings) -> Raw:
         main, label = _list_training(sources.data, settings)
-        listings = [
-            main,
-            *(_list_held_out(part, label, settings) for _, part in sources.parts()[1:]),
-        ]
+        listings = [main, *(_list_later(part, label, settings) for _, part in sources.parts()[1:])]
         given, kept, notes = file_dataset.given_parts(sources, listings)
         medium, whole = (
             Pixels._choose(main, label, settings, sources.prior),
@@ -91,7 +88,7 @@ class Pixels(Squares):
         self, source: Any, scored: bool, keep: Sequence[str], settings: Settings
     ) -> Examples:
         if scored:
-            file_dataset.check_one_set(files := _list_held_out(source, self.label, settings))
+            file_dataset.check_one_set(files := _list_later(source, self.label, settings))
         else:
             files = file_dataset.list_unlabelled(IMAGES, source, keep, settings)
         decoded, table = self.decode(files, settings), files.table
@@ -168,7 +165,7 @@ def _list_training(source: Any, settings: Settings) -> tuple[Listing, str | None
     return files, names[0]
 
 
-def _list_held_out(source: Any, label: str | None, settings: Settings) -> Listing:
+def _list_later(source: Any, label: str | None, settings: Settings) -> Listing:
     """It need not have the labels."""
     for names in ([label], []) if label else ([],):
         try:

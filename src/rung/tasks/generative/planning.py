@@ -11,12 +11,7 @@ from rung.jobs import TrainContext
 from rung.nets.generative.units import Units
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, VAE
-from rung.task import (
-    Examples,
-    Plan,
-    Probing,
-    Trainable,
-)
+from rung.task import Examples, Plan, Probing, Trainable
 from rung.tasks import budgets
 from rung.tasks.generative import models
 

@@ -133,11 +133,7 @@ class Rows:
 
     def _unseen(self, cells: Cells, source: str) -> list[Finding]:
         unseen = cells.slots == [column.count - 1 for column in self.slots]
-        names = [
-            column.type.name
-            for column, flags in zip(self.slots, unseen.T, strict=True)
-            if flags.any()
-        ]
+        names = [self.slots[n].type.name for n in np.flatnonzero(unseen.any(axis=0))]
         message = (
             f"{unseen.any(axis=1).sum():,} rows of {source} have a value unlike any in training, "
             f"in {listing(names)}. That raises their anomaly scores."

@@ -47,9 +47,7 @@ def train_layerwise(
     steps = min(max(_STEPS_A_UNIT * top.units.width, _MIN_STEPS), _MAX_STEPS)
     with seeded(derive_seed(job.seed, "partition")), torch.no_grad():
         network.log_partition.copy_(top.log_partition(_CHAINS, steps))
-    return TrainResult(
-        job, network, _mean_history([history for history in histories if history]), status
-    )
+    return TrainResult(job, network, _mean_history([*filter(None, histories)]), status)
 
 
 def _mean_history(histories: Sequence[Sequence[Epoch]]) -> tuple[Epoch, ...]:

@@ -37,7 +37,7 @@ FEATURE_WORK = 6.5e12
 _LARGER_FROM_COMPUTE, _IMAGES_PER_COMPUTE = 16, 120
 _STACK = ("channels", "kernel", "stride", "padding", "pooling", "head_pooling", "compound")
 _ENCODER, _TUNED_ENCODER = "encoder.", "features.encoder."
-_INPUT_CONFIG = TypeAdapter(ImageInputConfig)
+_CONFIG = TypeAdapter(ImageInputConfig)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ def choose_image_backbone(
     """
     place, stored = (
         settings.pretrained,
-        prior and _INPUT_CONFIG.validate_python(prior.state.data["form"]),
+        prior and _CONFIG.validate_python(prior.state.data["form"]),
     )
     same_model = prior and prior.agrees(settings, "model", "pretrained", *_STACK)
     if prior and stored and same_model and (stored.encoder or not is_run(place)):
@@ -81,7 +81,7 @@ def choose_image_backbone(
     elif is_run(place):
         backbone = _from_run(folder.read(str(place)), settings)
     else:
-        backbone = _fresh_backbone(stats, count, settings, download=prior is None)
+        backbone = _new_backbone(stats, count, settings, download=prior is None)
     resize = choose_resize(stats, settings)
     if stored:
         resize, tones = settings.resize or stored.resize, stored.tones
@@ -94,7 +94,7 @@ def is_run(place: object) -> bool:
     return isinstance(place, str) and (Path(place).expanduser() / folder.MANIFEST).is_file()
 
 
-def _fresh_backbone(
+def _new_backbone(
     stats: ImageStats, count: int, settings: Settings, download: bool
 ) -> ImageBackbone:
     place, model, channels = settings.pretrained, settings.model, 1 if stats.grey else 3
@@ -170,7 +170,7 @@ def _from_run(stored: folder.Stored, settings: Settings) -> ImageBackbone:
         )
     if manifest.task != "image":
         raise RungError(f"The run {stored.path} learned from a {manifest.task}, not from images.")
-    form = _INPUT_CONFIG.validate_python(manifest.state["form"])
+    form = _CONFIG.validate_python(manifest.state["form"])
     if (settings.model or form.model) != form.model:
         raise RungError(
             f"The run {stored.path} holds the model {form.model}, not {settings.model}. "

@@ -101,15 +101,11 @@ class OnSound(ABC, Generic[S]):
     def with_noise(self, examples: Examples, train: np.ndarray) -> tuple[Self, Examples]:
         """Read the user's noise clips, and note if there are too few for ``train``."""
         rate, samples = self.schema.mel.rate, self.clips(examples).samples
-        background = noise.Noise.read(self.settings, rate)
+        mixed = noise.Noise.read(self.settings, rate)
         share = self.settings.fixed().get("noise_share", noise.USUAL_SHARE)
         seconds = share * sum(len(samples[row]) for row in train) / rate
-        notes = (
-            *examples.notes,
-            *background.notes,
-            *noise.overuse(background.clips, rate, seconds),
-        )
-        return replace(self, noise=background.clips), replace(examples, notes=notes)
+        notes = (*examples.notes, *mixed.notes, *noise.overuse(mixed.clips, rate, seconds))
+        return replace(self, noise=mixed.clips), replace(examples, notes=notes)
 
     def usual(self) -> dict[str, Any]:
         """The default hyperparameters.

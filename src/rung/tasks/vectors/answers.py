@@ -53,11 +53,8 @@ class VectorTarget(StructuredTarget):
 
 
 def _sums(predictions: np.ndarray) -> np.ndarray:
-    return (
-        np.array([(passage["total"], passage["count"]) for passage in predictions], float)
-        .reshape(-1, 2)
-        .T
-    )
+    pairs = [(passage["total"], passage["count"]) for passage in predictions]
+    return np.array(pairs, float).reshape(-1, 2).T
 
 
 def meaning(network: Any, words: np.ndarray) -> dict[str, Any]:

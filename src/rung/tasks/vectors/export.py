@@ -28,11 +28,8 @@ def _look_up(network: nn.Module, words: Tensor) -> Tensor:
 def export_spec(network: nn.Module, words: tuple[str, ...], settings: Settings) -> ExportSpec:
     """The ONNX export of word vectors, with their vocabulary."""
     numbers = GraphInput("words", (BATCH,), partial(torch.randint, len(words)))
-    lower = settings.lowercase is not False
-    steps = (
-        "Normalise the text to Unicode's NFC" + (", in lower case." if lower else "."),
-        _NUMBERING,
-    )
+    ending = "." if settings.lowercase is False else ", in lower case."
+    steps = (f"Normalise the text to Unicode's NFC{ending}", _NUMBERING)
     facts = {"pattern": _PATTERNS[settings.word_breaks]}
     return ExportSpec(
         (Graph("model", network, (numbers,), ("vectors",), _look_up),),

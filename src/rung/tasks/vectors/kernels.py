@@ -101,9 +101,8 @@ class Glove:
     def steps(self, epoch: int) -> list[Step]:
         def step(start: int) -> tuple[float, int]:
             pairs = self.pairs.read(start, min(start + LOT, self.pairs.size))
-            return glove.train_pairs(*self.tables, self.sums, pairs, self.rate(epoch)), 2 * len(
-                pairs
-            )
+            loss = glove.train_pairs(*self.tables, self.sums, pairs, self.rate(epoch))
+            return loss, 2 * len(pairs)
 
         starts = _rng(self.job, 3, epoch).permutation(np.arange(0, max(self.pairs.size, 1), LOT))
         return [partial(step, int(start)) for start in starts]

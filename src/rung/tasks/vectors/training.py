@@ -53,28 +53,24 @@ class KernelTrainer:
     def run(self) -> TrainResult:
         """Train, from the job's checkpoint if it has one. That stays for the caller to delete."""
         job, network, folder = self.job, self.network, self.train_context.tensorboard
-        position = Position()
+        state = Position()
         if self.path:
-            position = checkpoint.restore(self.path, job, network, self.kernel.sums)
+            state = checkpoint.restore(self.path, job, network, self.kernel.sums)
         status: Status = "finished"
-        with closing(
-            TensorBoardWriter(folder and folder / job.name, len(position.history))
-        ) as board:
-            while status == "finished" and (epoch := len(position.history)) < job.recipe.epochs:
+        with closing(TensorBoardWriter(folder and folder / job.name, len(state.history))) as board:
+            while status == "finished" and (epoch := len(state.history)) < job.recipe.epochs:
                 steps = self.kernel.steps(epoch)
-                status = self._epoch(steps, position)
-                if status != "diverged" and position.done:
-                    at, loss = (
-                        epoch + position.done / len(steps),
-                        position.loss / max(position.predictions, 1),
-                    )
+                status = self._epoch(steps, state)
+                if status != "diverged" and state.done:
+                    at = epoch + state.done / len(steps)
+                    loss = state.loss / max(state.predictions, 1)
                     point = Epoch(at, loss, self.held_out(), self.kernel.rate(at))
-                    position = Position([*position.history, point])
-                    board.add(point, len(position.history))
+                    state = Position([*state.history, point])
+                    board.add(point, len(state.history))
         self._report(job.recipe.epochs)
         for table in (network.inputs, network.outputs):
             table.data = table.data.contiguous()
-        return TrainResult(job, network.eval(), tuple(position.history), status)
+        return TrainResult(job, network.eval(), tuple(state.history), status)
 
     def timed(self) -> tuple[float, float]:
         """The seconds of an epoch's steps, and those of measuring it."""
@@ -91,25 +87,23 @@ class KernelTrainer:
         count = sum(count for _, count in scores)
         return sum(total for total, _ in scores) / count if count else None
 
-    def _epoch(self, steps: Sequence[Step], position: Position) -> Status:
+    def _epoch(self, steps: Sequence[Step], state: Position) -> Status:
         """A job that has diverged keeps its last sound checkpoint, to resume at a lower rate."""
-        epoch, stop = len(position.history), self.train_context.stop
+        epoch, stop = len(state.history), self.train_context.stop
         end = math.ceil(len(steps) * min(self.job.recipe.epochs - epoch, 1))
-        while (
-            stop.is_set() or position.done < end
-        ):  # A stop leaves GloVe with too few steps to judge.
+        while stop.is_set() or state.done < end:  # A stop leaves GloVe too few steps to judge.
             if stop.is_set():
-                self._save(position)
+                self._save(state)
                 return "interrupted"
-            for loss, predictions in self._run_steps(steps[position.done : end], self._pauses):
-                position.done += 1
-                position.loss += loss
-                position.predictions += predictions
-                self._report(epoch + position.done / len(steps))
-                if not position.loss <= self.kernel.worst_loss * position.predictions:
+            for loss, predictions in self._run_steps(steps[state.done : end], self._pauses):
+                state.done += 1
+                state.loss += loss
+                state.predictions += predictions
+                self._report(epoch + state.done / len(steps))
+                if not state.loss <= self.kernel.worst_loss * state.predictions:
                     return "diverged"
             if self._is_due():
-                self._save(position)
+                self._save(state)
         return "finished"
 
     def _run_steps(
@@ -133,9 +127,9 @@ class KernelTrainer:
     def _pauses(self) -> bool:
         return self.train_context.stop.is_set() or self._is_due()
 
-    def _save(self, position: Position) -> None:
+    def _save(self, state: Position) -> None:
         if self.path:
-            checkpoint.save(self.path, self.job, position, self.network, self.kernel.sums)
+            checkpoint.save(self.path, self.job, state, self.network, self.kernel.sums)
         self.saved = monotonic()
 
     def _report(self, epochs: float) -> None:

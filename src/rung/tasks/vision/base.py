@@ -184,10 +184,8 @@ class OnImages(ABC, Generic[S]):
         elif "epochs" not in fixed and seconds is not None:
             self._keep_guides(examples, train_context.device)
             left = max(seconds - (perf_counter() - began), seconds / 4)
-            per_network = left / budgets.networks_of(settings, split)
-            epochs = budgets.affordable_epochs(
-                self, examples, split, train_context, recipe, per_network
-            )
+            share = left / budgets.networks_of(settings, split)
+            epochs = budgets.affordable_epochs(self, examples, split, train_context, recipe, share)
             most = values.get("epochs", budgets.MAX_EPOCHS_IN_A_BUDGET)
             counts = {"epochs": budgets.round_epochs(min(epochs, most))}
             recipe = recipe.changed(**counts)
@@ -271,10 +269,10 @@ class OnImages(ABC, Generic[S]):
             predictions = []
             with inference_on(network, device):
                 for start in range(0, len(rows), size):
-                    batch_rows = rows[start : start + size]
-                    outputs = network(*self.inputs(frames, batch_rows, device))
+                    chunk = rows[start : start + size]
+                    outputs = network(*self.inputs(frames, chunk, device))
                     predictions += [
-                        self.answer(outputs, n, frames, row) for n, row in enumerate(batch_rows)
+                        self.answer(outputs, n, frames, row) for n, row in enumerate(chunk)
                     ]
                     progress.advance("Looking at images", len(predictions), len(rows))
             yield object_array(predictions)

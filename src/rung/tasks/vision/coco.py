@@ -34,9 +34,9 @@ def write_coco(
 
     ``objects`` has the annotations of each image. Images keep the ids of a COCO source.
     """
-    ids, source_ids = examples.ids[rows], examples.inputs.listing.table.cells.get(IMAGE_ID)
+    ids, coco_ids = examples.ids[rows], examples.inputs.listing.table.cells.get(IMAGE_ID)
     numbers = (
-        source_ids.iloc[rows] if source_ids is not None and source_ids.is_unique else rows + 1
+        coco_ids.iloc[rows] if coco_ids is not None and coco_ids.is_unique else rows + 1
     ).tolist()
     homes = (path.parent for path in files_for(ids, Path(), ""))
     images = [

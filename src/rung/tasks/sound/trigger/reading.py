@@ -99,11 +99,8 @@ def raw_of(dataset: AudioDataset, target: str, word: str, noise: Noise, settings
 
     ``noise`` joins training's backgrounds alone, so that it changes nothing that is scored.
     """
-    mel, source, given = (
-        Mel(dataset.waves.rate, settings.mels),
-        dataset.whole.table.source,
-        dataset.given,
-    )
+    mel = Mel(dataset.waves.rate, settings.mels)
+    source, given = dataset.whole.table.source, dataset.given
     stock, notes = stock_of(dataset, target, word, mel, settings)
     free = stock.roles[given == 0]
     if np.sum(free == TRIGGER) < _MIN_TRIGGERS or not np.any(free == OTHER):

@@ -48,11 +48,8 @@ def word_of(files: Listing, target: str, settings: Settings) -> str:
         {label for label in labels_of(files, target) if label and not is_background(label)}
     )
     if settings.positive is not None:
-        if not (
-            matches := [
-                label for label in labels if level_key(label) == level_key(settings.positive)
-            ]
-        ):
+        matches = [label for label in labels if level_key(label) == level_key(settings.positive)]
+        if not matches:
             raise unknown("class", settings.positive, labels)
         return matches[0]
     if len(matches := [label for label in labels if is_word(label)]) != 1:

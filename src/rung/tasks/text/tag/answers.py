@@ -45,20 +45,14 @@ class Tags(StructuredTarget):
 
     def columns(self, predictions: np.ndarray) -> dict[str, Any]:
         return {
-            "prediction": pd.Series(
-                [self._format_tags(sentence) for sentence in predictions], dtype="str"
-            ),
-            "tokens": pd.Series([sentence["words"] for sentence in predictions], dtype=object),
-            "tags": pd.Series([sentence["tags"] for sentence in predictions], dtype=object),
-            "spans": pd.Series(
-                [self._character_spans(sentence) for sentence in predictions], dtype=object
-            ),
+            "prediction": pd.Series([self._markup(row) for row in predictions], dtype="str"),
+            "tokens": pd.Series([row["words"] for row in predictions], dtype=object),
+            "tags": pd.Series([row["tags"] for row in predictions], dtype=object),
+            "spans": pd.Series([self._char_spans(row) for row in predictions], dtype=object),
         }
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(
-            {"label": pd.Series([self._format_tags(sentence) for sentence in truth], dtype="str")}
-        )
+        return pd.DataFrame({"label": pd.Series([self._markup(row) for row in truth], dtype="str")})
 
     def roles(self) -> tuple[Role, ...]:
         names = self._labels() if self.entities else self.tags
@@ -68,24 +62,17 @@ class Tags(StructuredTarget):
     def _labels(self) -> tuple[str, ...]:
         return tuple(tag[2:] for tag in self.tags if tag[0] == "B")
 
-    def _format_tags(self, sentence: Any) -> str:
+    def _markup(self, row: Any) -> str:
         """The entities, as ``[Paris]LOC``, or every word with its tag."""
         if not self.entities:
-            return " ".join(
-                f"{w}/{t}" for w, t in zip(sentence["words"], sentence["tags"], strict=True)
-            )
-        return ", ".join(
-            f"[{' '.join(sentence['words'][a:b])}]{label}" for a, b, label in _spans(sentence)
-        )
+            return " ".join(f"{w}/{t}" for w, t in zip(row["words"], row["tags"], strict=True))
+        return ", ".join(f"[{' '.join(row['words'][a:b])}]{label}" for a, b, label in _spans(row))
 
-    def _character_spans(self, sentence: Any) -> list[dict[str, Any]]:
-        spans = _spans(sentence) if self.entities else _each_word(sentence)
-        ends = (
-            (sentence["offsets"][a][0], sentence["offsets"][b - 1][1], label)
-            for a, b, label in spans
-        )
+    def _char_spans(self, row: Any) -> list[dict[str, Any]]:
+        spans = _spans(row) if self.entities else _each_word(row)
+        ends = ((row["offsets"][a][0], row["offsets"][b - 1][1], label) for a, b, label in spans)
         return [
-            {"start": start, "end": end, "label": label, "text": sentence["text"][start:end]}
+            {"start": start, "end": end, "label": label, "text": row["text"][start:end]}
             for start, end, label in ends
         ]
 
@@ -94,14 +81,16 @@ class Tags(StructuredTarget):
     ) -> Iterator[Exhibit]:
         """The F1 of each entity or tag, and a table of the commonest mistakes."""
         units = _spans if self.entities else _each_word
-        counts = Counter(label for sentence in truth for _, _, label in units(sentence))
+        counts = Counter(label for row in truth for _, _, label in units(row))
         scores = []
         for label, count in counts.most_common(_MAX_SHOWN):
 
-            def own(sentence: Any, label: str = label) -> list[tuple[int, int, str]]:
-                return [span for span in units(sentence) if span[2] == label]
+            def of_label(row: Any, label: str = label) -> list[tuple[int, int, str]]:
+                return [span for span in units(row) if span[2] == label]
 
-            value = estimate(set_metrics(own, own)["f1"], truth, predictions, groups=groups)
+            value = estimate(
+                set_metrics(of_label, of_label)["f1"], truth, predictions, groups=groups
+            )
             scores.append(Score(label or "entity", f"{count:,} in dev", value))
         if scores:
             yield Scores(
@@ -124,7 +113,7 @@ class Tags(StructuredTarget):
             return
         wanted, given = _spans(true), _spans(predicted)
         for span in wanted:
-            touched = _overlapping_spans(span, given)
+            touched = _overlaps(span, given)
             if not touched:
                 yield f"{span[2]} missed"
             elif touched[0][:2] != span[:2]:
@@ -132,30 +121,25 @@ class Tags(StructuredTarget):
             elif touched[0] != span:
                 yield f"{span[2]} taken for {touched[0][2]}"
         yield from (
-            f"{span[2]} where there is none"
-            for span in given
-            if not _overlapping_spans(span, wanted)
+            f"{span[2]} where there is none" for span in given if not _overlaps(span, wanted)
         )
 
 
-def _overlapping_spans(
-    span: tuple[int, int, str], others: Sequence[tuple[int, int, str]]
-) -> list[Any]:
+def _overlaps(span: tuple[int, int, str], others: Sequence[tuple[int, int, str]]) -> list[Any]:
     return [other for other in others if other[0] < span[1] and span[0] < other[1]]
 
 
-def _spans(sentence: Any) -> list[tuple[int, int, str]]:
-    return spans_of(sentence["tags"])
+def _spans(row: Any) -> list[tuple[int, int, str]]:
+    return spans_of(row["tags"])
 
 
-def _each_word(sentence: Any) -> list[tuple[int, int, str]]:
-    return [(place, place + 1, tag) for place, tag in enumerate(sentence["tags"])]
+def _each_word(row: Any) -> list[tuple[int, int, str]]:
+    return [(place, place + 1, tag) for place, tag in enumerate(row["tags"])]
 
 
 def _right_words(true: Any, predicted: Any) -> tuple[int, int]:
-    return sum(a == b for a, b in zip(true["tags"], predicted["tags"], strict=True)), len(
-        true["tags"]
-    )
+    right = sum(a == b for a, b in zip(true["tags"], predicted["tags"], strict=True))
+    return right, len(true["tags"])
 
 
 def tags_of(tags: Sequence[str], settings: Settings) -> Tags:

@@ -73,9 +73,7 @@ def target_file(source: Any, settings: Settings) -> Path | None:
     if path is None or len(settings.target) != 1 or not path.is_file():
         return None
     named = Path(settings.target[0]).expanduser()
-    existing = next(
-        (candidate for candidate in (named, path.parent / named) if _is_file(candidate)), None
-    )
+    existing = next((file for file in (named, path.parent / named) if _is_file(file)), None)
     return existing if existing and not _is_a_table(path, settings) else None
 
 

@@ -77,25 +77,19 @@ def _assign(anchors: Tensor, boxes: Tensor, sure: Tensor, unsure: Tensor, region
 
 
 def detection_losses(
-    detections: Detections, truth: Objects, smoothing: float, regions: bool = False
+    outputs: Detections, truth: Objects, smoothing: float, regions: bool = False
 ) -> dict[str, Tensor]:
     """The objectness, GIoU and classification losses of one stage."""
-    owners = assign_anchors(detections.anchors.expand(len(truth.boxes), -1, -1), truth, regions)
+    owners = assign_anchors(outputs.anchors.expand(len(truth.boxes), -1, -1), truth, regions)
     taken, places = owners >= 0, owners.clamp(min=0)
     count, boxes = taken.sum().clamp(min=1), truth.boxes.take_along_dim(places[..., None], 1)
-    wanted = iou(detections.boxes.detach(), boxes) * taken
-    entropy = F.binary_cross_entropy_with_logits(detections.objects, wanted, reduction="none")
-    focus = (detections.objects.sigmoid() - wanted).square() * (owners != IGNORED)
+    wanted = iou(outputs.boxes.detach(), boxes) * taken
+    entropy = F.binary_cross_entropy_with_logits(outputs.objects, wanted, reduction="none")
+    focus = (outputs.objects.sigmoid() - wanted).square() * (owners != IGNORED)
     # A GPU scores every anchor, and lets only those that are taken count.
     predicted, boxes, logits, classes, counts = (
         x[taken] if taken.is_cpu else x.flatten(0, 1)
-        for x in (
-            detections.boxes,
-            boxes,
-            detections.classes,
-            truth.classes.gather(1, places),
-            taken,
-        )
+        for x in (outputs.boxes, boxes, outputs.classes, truth.classes.gather(1, places), taken)
     )
     losses = {
         "objects": (focus * entropy).sum() / count,

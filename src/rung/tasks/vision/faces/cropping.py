@@ -34,12 +34,10 @@ def crop_faces(
         raise RungError(
             f"--detector takes a run of detect, and {stored.path} is of {stored.manifest.task}."
         )
-    detector_settings = validate_settings(
-        dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels}
-    )
-    task = DetectTask.restore(stored.state, detector_settings, None)
+    config = validate_settings(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
+    task = DetectTask.restore(stored.state, config, None)
     answers = task.answers.decided(stored.manifest.decision)
-    examples = reading.unmarked(files, task.form, detector_settings)
+    examples = reading.unmarked(files, task.form, config)
     readable = np.delete(np.arange(len(files)), list(examples.errors))
     device = resolve_device(settings.device)
     seen = dict(

@@ -22,13 +22,13 @@ def worst_pairs(
     """Galleries of the least alike pairs of one person, and of the most alike strangers."""
     assert examples.truth is not None
     names = examples.truth[rows]
-    compared = pairs.collect(names, predictions)
+    scored = pairs.collect(names, predictions)
 
     def album(title: str, same: bool) -> Album:
-        order = np.flatnonzero(compared.same == same)
-        order = order[np.argsort(compared.similarity[order] * (1 if same else -1), kind="stable")]
+        order = np.flatnonzero(scored.same == same)
+        order = order[np.argsort(scored.similarity[order] * (1 if same else -1), kind="stable")]
         ranked = zip(
-            compared.first[order], compared.second[order], compared.similarity[order], strict=True
+            scored.first[order], scored.second[order], scored.similarity[order], strict=True
         )
         worst: dict[frozenset[str], tuple[str, str]] = {}
         for a, b, similarity in ranked:

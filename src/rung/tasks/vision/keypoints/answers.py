@@ -153,11 +153,8 @@ class Points(StructuredTarget):
         if self.classes:
             if true:
                 pen.box(_box(true), WHITE, thin=True)
-            pen.box(
-                _box(predicted),
-                colour_of(self.classes.index(predicted["label"])),
-                predicted["label"],
-            )
+            label = predicted["label"]
+            pen.box(_box(predicted), colour_of(self.classes.index(label)), label)
             return
         for place, point in enumerate(predicted["points"]):
             colour = colour_of(place if len(self.names) <= _MAX_SHOWN else 8)

@@ -47,13 +47,9 @@ def mirror(names: Sequence[str], face: bool, settings: Settings) -> tuple[int, .
         return swaps(settings.mirror_pairs, len(names))
     if face:
         return swaps(FACE_PAIRS, len(names))
-    lowered = [re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", name).casefold() for name in names]
-    others = [_SIDE.sub(lambda side: _OTHER[side[0]], name) for name in lowered]
-    return (
-        tuple(map(lowered.index, others))
-        if lowered != others and set(lowered) == set(others)
-        else None
-    )
+    keys = [re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", name).casefold() for name in names]
+    others = [_SIDE.sub(lambda side: _OTHER[side[0]], name) for name in keys]
+    return tuple(map(keys.index, others)) if keys != others and set(keys) == set(others) else None
 
 
 def unit(count: int, face: bool, settings: Settings) -> tuple[int, int] | None:

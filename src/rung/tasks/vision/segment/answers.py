@@ -68,7 +68,7 @@ class Masks(StructuredTarget):
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:
         return self.losses(truth, predictions), True
 
-    def _format_shares(self, image: Any) -> str:
+    def _summary(self, image: Any) -> str:
         order = np.argsort(image["shares"], kind="stable")[::-1][:_MAX_NAMED]
         largest = ((titled("class", self.classes[n]), image["shares"][n]) for n in order)
         return ", ".join(f"{name}: {part:.0%}" for name, part in largest if part)
@@ -87,9 +87,7 @@ class Masks(StructuredTarget):
         ]
         shares = np.reshape([image["shares"] for image in predictions], (-1, len(self.classes)))
         return {
-            "prediction": pd.Series(
-                [self._format_shares(image) for image in predictions], dtype="str"
-            ),
+            "prediction": pd.Series([self._summary(image) for image in predictions], dtype="str"),
             **{
                 f"share_{name}": column for name, column in zip(self.classes, shares.T, strict=True)
             },
@@ -98,7 +96,7 @@ class Masks(StructuredTarget):
 
     def label_frame(self, truth: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(
-            {"label": pd.Series([self._format_shares(image) for image in truth], dtype="str")}
+            {"label": pd.Series([self._summary(image) for image in truth], dtype="str")}
         )
 
     def roles(self) -> tuple[Role, ...]:
