@@ -28,9 +28,7 @@ def all_finite(predictions: np.ndarray) -> bool:
     """Whether no prediction holds NaN or an infinity."""
     if not is_structured(predictions):
         return bool(np.isfinite(predictions).all())
-    figures = (
-        value for record in predictions for value in record.values() if isinstance(value, float)
-    )
+    figures = (value for row in predictions for value in row.values() if isinstance(value, float))
     return all(map(math.isfinite, figures))
 
 
@@ -39,9 +37,7 @@ def weighted_mean(shares: Sequence[float], predictions: Iterable[np.ndarray]) ->
     if len(shares) == 1:
         (only,) = predictions
         return only
-    return reduce(
-        np.add, (share * values for share, values in zip(shares, predictions, strict=True))
-    )
+    return reduce(np.add, (share * p for share, p in zip(shares, predictions, strict=True)))
 
 
 def flatten_values(values: np.ndarray) -> np.ndarray:
@@ -59,9 +55,7 @@ def unflatten_values(stored: np.ndarray) -> np.ndarray:
 def alike(first: Any, second: Any) -> bool:
     """Whether two pieces of JSON data are equal, but for errors of rounding."""
     if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(
-            alike(first[key], second[key]) for key in first
-        )
+        return first.keys() == second.keys() and all(alike(first[k], second[k]) for k in first)
     if isinstance(first, list) and isinstance(second, list):
         return len(first) == len(second) and all(map(alike, first, second))
     if isinstance(first, float) and isinstance(second, float):

@@ -247,14 +247,11 @@ class Run(Results):
             >>> path = run.report("iris.html")
         """
         shown = examples and self._stored.manifest.settings.get("examples", True)
-        default = self.path / folder.REPORT
-        if (
-            out is not None
-            and Output.of(out, REPORT, overwrite).path.resolve() != default.resolve()
-        ):
+        usual = self.path / folder.REPORT
+        if out is not None and Output.of(out, REPORT, overwrite).path.resolve() != usual.resolve():
             return write_page(self._document, out, shown, overwrite)
-        files.write(default, page(self._document, examples=shown))
-        return default
+        files.write(usual, page(self._document, examples=shown))
+        return usual
 
 
 def _names(keep: str | Sequence[str] | None) -> list[str]:

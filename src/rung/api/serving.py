@@ -106,7 +106,5 @@ def feedback(
             tuple(production_report(model, reader) for model in models),
             ab_test.verdict(reader) if ab_test and comparable else None,
             written,
-            tuple(
-                dict.fromkeys(s for model in models for s in model.predictor.stored.summary.shares)
-            ),
+            tuple(dict.fromkeys(s for m in models for s in m.predictor.stored.summary.shares)),
         )

@@ -134,9 +134,7 @@ def _check_writable(out: Path, inputs: tuple[Given, ...]) -> None:
             raise RungError(f"{out} is a folder. Give --out the name of a file.")
         if place.exists() and any(file.exists() and place.samefile(file) for file in files):
             raise RungError(f"{out} is one of the inputs. Give another --out.")
-        TemporaryFile(
-            dir=next(parent for parent in out.absolute().parents if parent.exists())
-        ).close()
+        TemporaryFile(dir=next(filter(Path.exists, out.absolute().parents))).close()
     except OSError as error:
         raise RungError(f"Cannot write {out}: {error.strerror or error}.") from error
 

@@ -83,9 +83,7 @@ class WordVectors(Vectors):
         indices, skipped = {}, {}
         for name, words in lists.items():
             if words is not None:
-                indices[name], skipped[name] = self._indices_of(
-                    words, 2 if name in _OF_PAIRS else 1
-                )
+                indices[name], skipped[name] = self._look_up(words, 2 if name in _OF_PAIRS else 1)
         defining = indices["pairs"]
         paired = indices.get("equalize", defining)
         kept = np.concatenate([defining, paired, indices.get("keep", defining)], axis=None)
@@ -117,7 +115,7 @@ class WordVectors(Vectors):
         )
         return Debiased(after, axis, summary)
 
-    def _indices_of(self, source: Words, width: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    def _look_up(self, source: Words, width: int) -> tuple[np.ndarray, tuple[str, ...]]:
         """The places ``[entries, width]`` of the entries whose words all have a vector, and the
         words that have none."""
         if isinstance(source, str | os.PathLike):

@@ -33,9 +33,7 @@ class Commands(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name, command, words = super().resolve_command(ctx, args)
-        flags = (
-            {flag for parameter in command.params for flag in parameter.opts} if command else set()
-        )
+        flags = {flag for param in command.params for flag in param.opts} if command else set()
         for flag in (word.partition("=")[0] for word in words if word.startswith("--")):
             key = flag[2:].replace("-", "_")
             if "--set" in flags and key in Settings.model_fields and flag not in flags:
@@ -99,12 +97,10 @@ def show_results(results: "Results", json: bool, strict: bool = False) -> None:
     """Print a run's results, and exit with the status that they call for."""
     show(results.summary, repr(results), json)
     improvement = results.summary.improvement
-    exit_with_status(
-        results.summary, strict, interrupted=bool(improvement and improvement.interrupted)
-    )
+    exit_for(results.summary, strict, interrupted=bool(improvement and improvement.interrupted))
 
 
-def exit_with_status(summary: Summary, strict: bool, *, interrupted: bool) -> None:
+def exit_for(summary: Summary, strict: bool, *, interrupted: bool) -> None:
     """Exit with 130 if the run was interrupted, and with 3 if it missed a requirement."""
     if interrupted or summary.interrupted:
         raise typer.Exit(INTERRUPTED)

@@ -172,10 +172,8 @@ def diagnose(
 ) -> None:
     """Probe a run thoroughly, or diagnose any model from its predictions."""
     settings |= {"examples": False} if no_examples else {}
-    diagnosis = rung.diagnose(
-        subject, data=data, tags=tags, out=out, overwrite=overwrite, **settings
-    )
-    show_results(cast("Results", diagnosis), json, strict)
+    result = rung.diagnose(subject, data=data, tags=tags, out=out, overwrite=overwrite, **settings)
+    show_results(cast("Results", result), json, strict)
 
 
 @app.command()

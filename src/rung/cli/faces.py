@@ -28,9 +28,7 @@ def _source(photos: list[Path]) -> Any:
 
 
 def _show_people(people: dict[str, int], path: Path, json: bool) -> None:
-    lines = [
-        f"  {name}: {count} photo{'s' if count != 1 else ''}" for name, count in people.items()
-    ]
+    lines = [f"  {name}: {n} photo{'' if n == 1 else 's'}" for name, n in people.items()]
     show(
         {"gallery": str(path), "people": people},
         "\n".join([f"  Enrolled in {path}:", *(lines or ["  nobody"])]),

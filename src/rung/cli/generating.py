@@ -6,13 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import rung
-from rung.cli.app import (
-    Json,
-    RunFolder,
-    app,
-    put,
-    show,
-)
+from rung.cli.app import Json, RunFolder, app, put, show
 from rung.cli.flags import Overwrite
 from rung.progress import say
 

@@ -6,16 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import rung
-from rung.cli.app import (
-    Config,
-    Json,
-    NewRun,
-    NoExamples,
-    Strict,
-    app,
-    exit_with_status,
-    show,
-)
+from rung.cli.app import Config, Json, NewRun, NoExamples, Strict, app, exit_for, show
 from rung.cli.flags import with_settings
 from rung.settings.reference import FLAGS
 
@@ -59,4 +50,4 @@ def tune(
         **settings,
     )
     show(vars(run.summary) | {"tuning": run.tuning}, repr(run), json)
-    exit_with_status(run.summary, strict, interrupted=bool(run.tuning and run.tuning.interrupted))
+    exit_for(run.summary, strict, interrupted=bool(run.tuning and run.tuning.interrupted))

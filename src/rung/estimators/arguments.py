@@ -79,10 +79,8 @@ def columns_of(estimator: BaseEstimator, y: Any, rows: int) -> tuple[list[np.nda
     if len(y) != rows or not columns:
         raise RungError(f"X has {rows:,} rows, and y has the shape {y.shape}.")
     for column in columns:
-        if len(missing := np.flatnonzero(pd.isna(column))):
-            raise RungError(
-                f"Input y contains NaN, first in row {missing[0]:,}. Leave out such rows."
-            )
+        if len(nans := np.flatnonzero(pd.isna(column))):
+            raise RungError(f"Input y contains NaN, first in row {nans[0]:,}. Leave out such rows.")
         check_array(column, dtype=None, ensure_2d=False, input_name="y")
     return columns, flat
 

@@ -46,7 +46,5 @@ def _values(column: Column) -> np.ndarray:
 
 
 def _take_rows(table: Table, rows: np.ndarray) -> Table:
-    columns = {
-        name: replace(column, values=column.values[rows]) for name, column in table.columns.items()
-    }
+    columns = {name: replace(col, values=col.values[rows]) for name, col in table.columns.items()}
     return replace(table, rows=len(rows), columns=columns)

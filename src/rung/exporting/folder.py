@@ -51,9 +51,7 @@ def check_unedited(path: Path, names: Iterable[str]) -> None:
     if not files.drafts(path / DESCRIPTION):  # Those of a killed export are not listed yet.
         earlier = _earlier_files(path)
         paths = (file for file in path.glob("*") if file.name in {*names, *earlier})
-        check_replaceable(
-            paths, lambda file: earlier.get(file.name) == sha256_of(file), "an export"
-        )
+        check_replaceable(paths, lambda old: earlier.get(old.name) == sha256_of(old), "an export")
 
 
 def write(path: Path, description: Description, contents: Mapping[str, bytes]) -> None:

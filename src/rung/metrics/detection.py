@@ -81,9 +81,8 @@ def match(truth: Any, predicted: Any, levels: Sequence[float], size: Range = ANY
             if place != last and -fit >= level and (other not in used or -other in crowds):
                 used.add(other)
                 taken[last := place, column] = -other
-    counted = (
-        (size[0] <= areas(predicted["boxes"])) & (areas(predicted["boxes"]) <= size[1]) & ~spare
-    )
+    sizes = areas(predicted["boxes"])
+    counted = (size[0] <= sizes) & (sizes <= size[1]) & ~spare
     unmatched = np.where(counted, FALSE, IGNORED)[:, None]
     fates = np.where(taken < 0, unmatched, np.where(np.append(wanted, False)[taken], HIT, IGNORED))
     return Matched(ious, wanted, fates, taken)
@@ -108,10 +107,8 @@ class Curve:
         if not (wanted := weights[self.owners].sum()):
             return np.nan
         box_weights, fates = weights[self.images], self.fates[:, column]
-        hits, tries = (
-            np.cumsum(box_weights * (fates == HIT)),
-            np.cumsum(box_weights * (fates != IGNORED)),
-        )
+        hits = np.cumsum(box_weights * (fates == HIT))
+        tries = np.cumsum(box_weights * (fates != IGNORED))
         best = np.maximum.accumulate(ratio(hits, tries, 0.0)[::-1])[::-1]
         return float(np.append(best, 0.0)[np.searchsorted(hits / wanted, _RECALLS)].mean())
 
@@ -196,7 +193,7 @@ def collect(
     return curves_of(truth, predictions, [match(*pair, levels, size) for pair in pairs])
 
 
-def first_order_draws(value: float, influence: np.ndarray, sample: Sample) -> np.ndarray:
+def linear_draws(value: float, influence: np.ndarray, sample: Sample) -> np.ndarray:
     """A score in each of the sample's draws, to first order."""
     return value + Sums.of(influence[:, None]).redraw(sample)[:, 0]
 
@@ -208,7 +205,7 @@ def mean_precision(
 
     def redraw(curves: Curves, sample: Sample) -> np.ndarray:
         influence = curves.influence(sample.weights, columns)
-        return first_order_draws(curves.mean(sample.weights, columns), influence, sample)
+        return linear_draws(curves.mean(sample.weights, columns), influence, sample)
 
     value = partial(Curves.mean, columns=columns)
     metric = Metric(name, gather, value, 1.0, True, True, redraw, support=Curves.support)
@@ -231,12 +228,8 @@ def counts_at(curves: Curves, threshold: float) -> Sums:
 
 def _macro(name: str, sums: np.ndarray) -> np.ndarray:
     hits, wanted, given = (sums[..., start::3] for start in range(3))
-    ratios = {
-        "f1": (2 * hits, wanted + given),
-        "precision": (hits, given),
-        "recall": (hits, wanted),
-    }
-    return defined_mean(np.where(wanted > 0, ratio(*ratios[name], 0.0), np.nan))
+    parts = {"f1": (2 * hits, wanted + given), "precision": (hits, given), "recall": (hits, wanted)}
+    return defined_mean(np.where(wanted > 0, ratio(*parts[name], 0.0), np.nan))
 
 
 def f1_at(curves: Curves, threshold: float) -> float:

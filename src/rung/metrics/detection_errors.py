@@ -13,16 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rung.metrics.detection import (
-    FALSE,
-    HIT,
-    IGNORED,
-    Curve,
-    Curves,
-    Matched,
-    first_order_draws,
-    match,
-)
+from rung.metrics.detection import FALSE, HIT, IGNORED, Curve, Curves, Matched, linear_draws, match
 from rung.metrics.sample import Sample
 from rung.records import Estimate
 
@@ -76,9 +67,8 @@ def _mistake(ious: np.ndarray, alike: np.ndarray) -> tuple[str, int]:
 def mistakes_at(truth: Any, predicted: Any, threshold: float) -> Counter[str]:
     """Count one image's mistakes by kind, among the boxes that reach ``threshold``."""
     sure = sum(score >= threshold for score in predicted["scores"])
-    judged = ImageMistakes.of(
-        truth, {key: predicted[key][:sure] for key in ("boxes", "labels", "scores")}
-    )
+    kept = {key: predicted[key][:sure] for key in ("boxes", "labels", "scores")}
+    judged = ImageMistakes.of(truth, kept)
     return Counter(filter(None, judged.kinds)) + Counter({MISSED: len(judged.missed)})
 
 
@@ -86,20 +76,18 @@ class RankedBoxes:
     """All boxes of a set, ranked, for scoring with any kinds of mistake fixed."""
 
     def __init__(self, truth: Any, predictions: Any) -> None:
-        detections, true = [], []
+        ranked, true = [], []
         for image, (actual, given) in enumerate(zip(truth, predictions, strict=True)):
             judged = ImageMistakes.of(actual, given)
             boxes = zip(given["scores"], given["labels"], judged.kinds, strict=True)
             for place, (score, label, kind) in enumerate(boxes):
                 fate, claim = judged.matched.fates[place, 0], judged.claims.get(place)
-                detections.append(
-                    (image, score, label, fate, kind, claim is not None, claim or label)
-                )
+                ranked.append((image, score, label, fate, kind, claim is not None, claim or label))
             wanted = np.flatnonzero(judged.matched.wanted)
             true += [(image, actual["labels"][place], place in judged.missed) for place in wanted]
-        detections.sort(key=lambda row: -row[1])
+        ranked.sort(key=lambda row: -row[1])
         self.count = len(truth)
-        self.found, self.true = _columns(detections, "ifUiU?U"), _columns(true, "iU?")
+        self.found, self.true = _columns(ranked, "ifUiU?U"), _columns(true, "iU?")
 
     def score(self, fixed: tuple[str, ...], weights: np.ndarray) -> tuple[float, np.ndarray]:
         """mAP, and each image's influence. A class with nothing left to find is perfect."""
@@ -140,8 +128,7 @@ def costs(truth: Any, predictions: Any, groups: np.ndarray | None = None) -> dic
                 influences[kind] += share * influence
     estimates = {}
     for kind, value in values.items():
-        low, high = np.quantile(
-            first_order_draws(value, influences[kind], sample), [0.025, 0.975]
-        ).clip(0, 1)
+        draws = linear_draws(value, influences[kind], sample)
+        low, high = np.quantile(draws, [0.025, 0.975]).clip(0, 1)
         estimates[kind] = Estimate(value, min(float(low), value), max(float(high), value))
     return estimates

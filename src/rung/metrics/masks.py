@@ -34,9 +34,8 @@ def unpack_mask(mask: str) -> np.ndarray:
 @lru_cache(_CACHE_SIZE)  # A diagnosis scores the same images many times.
 def confusion(true: str, predicted: str, classes: int) -> np.ndarray:
     """The confusion matrix of pixels [true, predicted]. A number beyond the classes is void."""
-    pairs = np.minimum(unpack_mask(true), classes).astype(np.uint16) * classes + unpack_mask(
-        predicted
-    )
+    rows = np.minimum(unpack_mask(true), classes).astype(np.uint16)
+    pairs = rows * classes + unpack_mask(predicted)
     return np.bincount(pairs.ravel(), minlength=classes**2)[: classes**2].reshape(classes, classes)
 
 

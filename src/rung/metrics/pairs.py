@@ -37,17 +37,13 @@ class Pairs:
 
     @classmethod
     def of(cls, persons: Any, vectors: np.ndarray) -> Self:
-        codes, rng = (
-            np.unique(np.array(persons, str), return_inverse=True)[1],
-            np.random.default_rng(0),
-        )
+        codes = np.unique(np.array(persons, str), return_inverse=True)[1]
+        rng = np.random.default_rng(0)
         order, count = np.argsort(codes, kind="stable"), len(codes)
         ends = np.searchsorted(codes[order], codes[order], side="right")
         places = np.arange(count)
-        kinds = [
-            _sample_pairs(places + 1, ends, rng),
-            _sample_pairs(ends, np.full(count, count), rng),
-        ]
+        genuine = _sample_pairs(places + 1, ends, rng)
+        kinds = [genuine, _sample_pairs(ends, np.full(count, count), rng)]
         first, second = order[np.concatenate(kinds, axis=1)]
         similarity = (
             np.einsum("ij,ij->i", vectors[first], vectors[second]) if count else np.zeros(0)
@@ -78,10 +74,7 @@ class Pairs:
     def misranked(self) -> np.ndarray:
         """For each image, the mean share of the other kind of pair that its own pairs are on the
         wrong side of. The mean over a set's pairs of one kind is 1 − AUC."""
-        genuine, impostors = (
-            np.sort(self.similarity[self.same]),
-            np.sort(self.similarity[~self.same]),
-        )
+        genuine, impostors = (np.sort(self.similarity[kind]) for kind in (self.same, ~self.same))
         above = 1 - np.searchsorted(impostors, self.similarity) / max(len(impostors), 1)
         below = np.searchsorted(genuine, self.similarity, side="right") / max(len(genuine), 1)
         wrong, by_kind = np.where(self.same, above * bool(len(impostors)), below), []

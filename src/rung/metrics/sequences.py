@@ -62,9 +62,7 @@ def likelihood_metrics() -> dict[str, Metric]:
 
     Figures for a character compare models with any tokens. Perplexity is for one token.
     """
-    collect = collector(
-        lambda size, output: (-output["log_probability"], size, output["tokens"]), 3
-    )
+    collect = collector(lambda size, text: (-text["log_probability"], size, text["tokens"]), 3)
     formulas: dict[str, tuple[Formula, float]] = {
         "nats_per_character": (quotient, 0.0),
         "bits_per_character": (lambda s: quotient(s) / log(2), 0.0),

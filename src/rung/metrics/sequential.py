@@ -30,10 +30,9 @@ def anytime(first: np.ndarray, second: np.ndarray) -> tuple[Estimate, Estimate, 
     than both do together. ``None`` means that there is no interval yet.
     """
     sides = first, second
-    if (
-        min(map(len, sides)) < MIN_VALUES
-        or not (pooled := float(np.concatenate(sides).var(ddof=1))) > 0
-    ):
+    if min(map(len, sides)) < MIN_VALUES:
+        return None
+    if not (pooled := float(np.concatenate(sides).var(ddof=1))) > 0:
         return None
     means = [float(side.mean()) for side in sides]
     variances = [max(float(side.var(ddof=1)), pooled) / len(side) for side in sides]

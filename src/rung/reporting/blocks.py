@@ -238,13 +238,11 @@ def table(
     return [part(0, shown), Fold(f"{len(rows) - shown:,} more", rest)]
 
 
-def figures(
-    charts: Sequence[Plot | Tracks | Matrix], shown: int = 6, most: int = 24
-) -> list[Block]:
+def figures(plots: Sequence[Plot | Tracks | Matrix], shown: int = 6, most: int = 24) -> list[Block]:
     """Charts side by side. Those after the first ``shown`` are folded away."""
-    if len(charts) <= shown:
-        return [Figures(charts)] if charts else []
-    rest: list[Block] = [Figures(charts[shown:most])]
-    if len(charts) > most:
-        rest.append(hint(f"The last {len(charts) - most:,} are not drawn."))
-    return [Figures(charts[:shown]), Fold(f"{len(charts) - shown:,} more", rest)]
+    if len(plots) <= shown:
+        return [Figures(plots)] if plots else []
+    rest: list[Block] = [Figures(plots[shown:most])]
+    if len(plots) > most:
+        rest.append(hint(f"The last {len(plots) - most:,} are not drawn."))
+    return [Figures(plots[:shown]), Fold(f"{len(plots) - shown:,} more", rest)]

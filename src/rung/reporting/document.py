@@ -45,24 +45,22 @@ class Document:
         )
 
     @classmethod
-    def of_model(cls, diagnosis: Diagnosis) -> Self:
+    def of_model(cls, result: Diagnosis) -> Self:
         """The document of a user's own module, which has a ladder, findings and layer health."""
-        grave = [f.advice for f in diagnosis.findings if f.severity != "note" and f.advice]
+        grave = [f.advice for f in result.findings if f.severity != "note" and f.advice]
         summary = Summary(
             task="PyTorch module",
             run="",
-            metric=diagnosis.metric or "loss",
+            metric=result.metric or "loss",
             seconds=0.0,
             scores={},
-            ladder=diagnosis.ladder,
-            findings=diagnosis.findings,
+            ladder=result.ladder,
+            findings=result.findings,
             gaps=(),
             advice=next(iter(grave), ""),
             shares=("accuracy",),
             targets=(),
             confusion=(),
         )
-        health = TrainingHealth(
-            diagnosis.layers, (), None, diagnosis.chance_loss, diagnosis.one_batch_loss
-        )
+        health = TrainingHealth(result.layers, (), None, result.chance_loss, result.one_batch_loss)
         return cls(summary, Analysis(health=health))

@@ -34,8 +34,6 @@ def _layers(layers: tuple[LayerHealth, ...]) -> list[str]:
     for layer in layers:
         sizes = (layer.mean, layer.spread, layer.gradient, layer.update_ratio)
         cells = ["" if size is None else f"{size:.2g}" for size in sizes]
-        cells += [
-            "" if share is None else f"{share:.0%}" for share in (layer.dead, layer.saturated)
-        ]
+        cells += ["" if part is None else f"{part:.0%}" for part in (layer.dead, layer.saturated)]
         rows.append([layer.name, *cells])
     return align_columns(rows, "<>>>>>>") if layers else []

@@ -55,9 +55,7 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if type(value) in (tuple, list):
         return type(value)(_map_strings(item, change) for item in value)
     if isinstance(value, dict):
-        return {
-            _map_strings(key, change): _map_strings(item, change) for key, item in value.items()
-        }
+        return {_map_strings(k, change): _map_strings(v, change) for k, v in value.items()}
     if is_dataclass(value) and not isinstance(value, Preview):
         value = copy(value)
         for field in fields(value):

@@ -69,9 +69,7 @@ def role_lines(targets: Sequence[Role], inputs: Sequence[Role]) -> list[str]:
     details = [f"{role.name}: {role.kind} ({role.detail})" for role in targets]
     lines = details if len(details) <= 3 else _columns(targets)
     labelled = [("Target", lines), ("Inputs", _columns(inputs))]
-    return [
-        wrap("" if i else label, line) for label, texts in labelled for i, line in enumerate(texts)
-    ]
+    return [wrap("" if i else key, line) for key, texts in labelled for i, line in enumerate(texts)]
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
@@ -145,9 +143,7 @@ def search_outcome(tuning: Tuning) -> str:
     text = f"{figures.format_count(len(tuning.trials), 'trial')} in {tuning.seconds:,.0f} s"
     if tuning.workers > 1:
         text += f" on {tuning.workers} workers"
-    text += (
-        f", {sum(trial.status == 'finished' for trial in tuning.trials):,} of them at full length. "
-    )
+    text += f", {sum(t.status == 'finished' for t in tuning.trials):,} of them at full length. "
     text += f"The winner's {objective_name(tuning)} is {figures.level(tuning.error, tuning.share)}."
     if not tuning.met:
         text += " No trial met every requirement, and it came nearest."
@@ -254,9 +250,7 @@ def evaluation_text(evaluation: Evaluation) -> str:
     )
     scores = _score_lines(evaluation.scores, evaluation.shares)
     errors = _error_lines("Errors", evaluation.slices, evaluation.metric in evaluation.shares)
-    moved = [
-        f"{name}: {value:.3g}" for name, value in evaluation.thresholds.items() if value != 0.5
-    ]
+    moved = [f"{name}: {cut:.3g}" for name, cut in evaluation.thresholds.items() if cut != 0.5]
     decided = [wrap("Threshold", ", ".join(moved))] if moved else []
     for name, met in evaluation.required.items():
         decided.append(wrap("Required", f"{name}: {'met' if met else 'missed'}"))

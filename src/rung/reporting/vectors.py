@@ -35,9 +35,8 @@ def scores_text(scores: Sequence[WordScore]) -> str:
             score = figures.with_interval(test.score, True)
         else:
             score = _plain(test.score)
-        coverage = (
-            f"on {test.covered:,} of {test.questions:,} ({test.covered / test.questions:.0%})"
-        )
+        covered, questions = test.covered, test.questions
+        coverage = f"on {covered:,} of {questions:,} ({covered / questions:.0%})"
         return indent + test.name, "" if indent else test.metric, score, coverage
 
     rows = [r for test in scores for r in (row(test), *(row(part, "  ") for part in test.sections))]

@@ -71,12 +71,10 @@ def as_array(model: Model, values: Sequence[Any]) -> np.ndarray:
     return np.array(values, np.float64) if plain else object_array(values)
 
 
-def scorable(
-    model: Model, labelled: Iterable[Labelled]
-) -> tuple[list[str], np.ndarray, np.ndarray]:
+def scorable(model: Model, logged: Iterable[Labelled]) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The callers, truth and predictions of the log's entries that can be scored."""
     callers, truths, values = [], [], []
-    for entry in labelled:
+    for entry in logged:
         truth = entry.truth
         if truth is None:
             with suppress(RungError):

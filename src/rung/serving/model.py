@@ -73,12 +73,9 @@ class Model:
         self, predictor: Predictor, runtime: Runtime, original: Predictor | None = None
     ) -> None:
         self._original = original or predictor
-        task, self.path, self.runtime = predictor.task, predictor.stored.path, runtime
-        self.predictor, self.answers, self.kind = (
-            predictor,
-            predictor.answers,
-            kind_of(task.input_spec()),
-        )
+        self.predictor, self.answers, self.runtime = predictor, predictor.answers, runtime
+        task, self.path = predictor.task, predictor.stored.path
+        self.kind = kind_of(task.input_spec())
         self.mark = predictor.stored.digest[:16]
         self._format_outputs, self._ranges = output_formatter(self.answers), predictor.ranges
         input_spec = self.kind.input_spec

@@ -104,10 +104,9 @@ class Service:
         arm = self.ab_test.arm(caller) if self.ab_test else 0
         model = self.models[arm]
         request = model.ask(inputs, extras)
-        light = (
-            model.is_light(request) and len(inputs) <= self.limits.max_batch and size <= _SMALL_BODY
-        )
-        reply = await self._lanes[arm][light].submit(request, len(inputs))
+        small = len(inputs) <= self.limits.max_batch and size <= _SMALL_BODY
+        lane = self._lanes[arm][small and model.is_light(request)]
+        reply = await lane.submit(request, len(inputs))
         names = [None if value is None else _new_id() for value in reply.values]
         if self._logged:
             test, side = (self.ab_test.mark, ARMS[arm]) if self.ab_test else (None, None)

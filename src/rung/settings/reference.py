@@ -60,9 +60,7 @@ def flag(name: str) -> str:
 def _row(name: str, field: FieldInfo) -> str:
     meaning = (field.description or "").replace("|", "\\|")
     if get_origin(field.annotation) is Literal:
-        meaning += (
-            " One of " + ", ".join(f"`{choice}`" for choice in get_args(field.annotation)) + "."
-        )
+        meaning += " One of " + ", ".join(f"`{word}`" for word in get_args(field.annotation)) + "."
     key = f"`{name}`, `{flag(name)}`" if name in FLAGS else f"`{name}`"
     default = "" if field.default in (None, (), {}) else f"`{json.dumps(field.default)}`"
     return f"| {key} | {default} | {meaning} |"

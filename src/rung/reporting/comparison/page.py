@@ -144,9 +144,7 @@ def _costs(compared: Compared) -> list[Block]:
 
 def _scores(compared: Compared) -> list[Block]:
     names = list(dict.fromkeys(name for run in compared.runs for name in run.scores))
-    rows = [
-        Cell(shorten(name), badge="verdict" if name == compared.metric else "") for name in names
-    ]
+    rows = [Cell(shorten(n), badge="verdict" if n == compared.metric else "") for n in names]
     levels = {
         run.name: [estimate_cell(run.scores.get(n), words.unit_of(compared, n)) for n in names]
         for run in compared.runs

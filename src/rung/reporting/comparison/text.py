@@ -72,7 +72,6 @@ def _wins(compared: Compared) -> list[str]:
     lines = []
     for wins in compared.wins if any(side.count for side in compared.wins) else ():
         ids = ", ".join(shorten(example.id, 40) for example in wins.examples[:_IDS_SHOWN])
-        lines.append(
-            wrap("", words.wins_text(compared, wins) + (f", such as {ids}" if ids else ""), 2)
-        )
+        such_as = f", such as {ids}" if ids else ""
+        lines.append(wrap("", words.wins_text(compared, wins) + such_as, 2))
     return lines

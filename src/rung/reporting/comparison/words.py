@@ -73,15 +73,13 @@ def slice_rows(compared: Compared) -> list[list[str]]:
     """Each slice, the run that wins it, its size, and the two errors."""
     return [
         [
-            shorten(group.description, 160),
+            shorten(part.description, 160),
             f"{shorten(wins.run, 40)} beats {shorten(wins.rival, 40)}",
-            f"{group.examples:,}",
-            *map(
-                Unit(compared.mistakes, group.rival_error).level, (group.error, group.rival_error)
-            ),
+            f"{part.examples:,}",
+            *map(Unit(compared.mistakes, part.rival_error).level, (part.error, part.rival_error)),
         ]
         for wins in compared.wins
-        for group in wins.slices
+        for part in wins.slices
     ]
 
 

@@ -24,9 +24,8 @@ def matrix(confusion: Confusion, rung: str, named: bool) -> Matrix:
         # Mistakes are mostly small shares, and the root keeps them apart.
         depth = share if i == j else math.sqrt(share)
         shade = math.ceil(_SHADES * depth) if depth <= 1 else _SHADES
-        words = f"{PERCENT.level(share)} of {names[i]}" + (
-            f" taken for {names[j]}" if i != j else ""
-        )
+        taken_for = f" taken for {names[j]}" if i != j else ""
+        words = f"{PERCENT.level(share)} of {names[i]}{taken_for}"
         return brief(count), f"{'right' if i == j else 'wrong'} s{shade}", words
 
     words = "The deeper the shade, the larger the share of its row."

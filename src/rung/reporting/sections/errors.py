@@ -119,7 +119,7 @@ def _is_doubtful(noise: LabelNoise) -> bool:
 
 
 def _noise(noise: LabelNoise, named: bool) -> list[Cell]:
-    limit = "at most " if _is_doubtful(noise) else ""
+    share, limit = noise.share, "at most " if _is_doubtful(noise) else ""
     pairs = "; ".join(
         f"{PERCENT.level(pair.rate.value)} of {shorten(pair.true, 30)} are labelled "
         f"{shorten(pair.given, 30)}"
@@ -129,10 +129,7 @@ def _noise(noise: LabelNoise, named: bool) -> list[Cell]:
         Cell(noise.split, shorten(noise.target) if named else ""),
         Cell(_PATTERNS.get(noise.pattern, noise.pattern), pairs),
         Cell(f"{noise.suspects:,}", f"of {noise.examples:,}"),
-        Cell(
-            limit + PERCENT.level(noise.share.value),
-            PERCENT.ends(noise.share.low, noise.share.high),
-        ),
+        Cell(limit + PERCENT.level(share.value), PERCENT.ends(share.low, share.high)),
         Cell(limit + PERCENT.level(noise.error_share)),
     ]
 

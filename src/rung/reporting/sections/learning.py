@@ -150,13 +150,8 @@ def baselines(document: Document) -> list[Block]:
         lead = baseline.lead
         side = "better" if lead.low > 0 else "worse" if lead.high < 0 else ""
         note = f"{side} by {unit.number(abs(lead.value))}" if side else "level, within noise"
-        rows.append(
-            (
-                Cell(baseline.name, note + (" points" if side and unit.share else "")),
-                baseline.error,
-                "ink",
-            )
-        )
+        unit_name = " points" if side and unit.share else ""
+        rows.append((Cell(baseline.name, note + unit_name), baseline.error, "ink"))
     ends = [end for _, error, _ in rows for end in (0, error.value, error.high)]
     strip, tracks = Strip(Scale.linear(ends, share=unit.share)), []
     for name, error, look in rows:
@@ -164,9 +159,8 @@ def baselines(document: Document) -> list[Block]:
         tracks.append(
             Track(name, strip.interval(f"{name.text}: {figure.text}", error, look), figure)
         )
-    title = (
-        f"Error by {shorten(compared.metric)} on {format_count(compared.examples, 'dev example')}"
-    )
+    examples = format_count(compared.examples, "dev example")
+    title = f"Error by {shorten(compared.metric)} on {examples}"
     words = (
         "Better and worse rest on a paired comparison, so they can be clear even where the "
         "intervals overlap."

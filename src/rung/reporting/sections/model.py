@@ -5,18 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rung.diagnosis.training.health import LayerHealth
-from rung.reporting.blocks import (
-    Block,
-    Cell,
-    Fold,
-    Key,
-    Plot,
-    Text,
-    figures,
-    hint,
-    shorten,
-    table,
-)
+from rung.reporting.blocks import Block, Cell, Fold, Key, Plot, Text, figures, hint, shorten, table
 from rung.reporting.document import Document
 from rung.reporting.drawing.plane import Plane
 from rung.reporting.drawing.scales import Scale
@@ -56,8 +45,7 @@ def health(document: Document) -> list[Block]:
         "Mean and spread are those of a layer's outputs. The update is the size of one step over "
         "that of the weights. A dead unit is one that no example turns on."
     )
-    if rows:
-        blocks.append(hint(words))
+    blocks += [hint(words)] if rows else []
     losses = {
         "at the start": measured.initial_loss,
         "for the best constant answer": measured.chance_loss,
@@ -151,9 +139,8 @@ def layers(document: Document) -> list[Block]:
         ]
         for layer in network
     ]
-    words = (
-        f"One network has {format_count(sum(layer.parameters for layer in network), 'parameter')}."
-    )
+    parameters = sum(layer.parameters for layer in network)
+    words = f"One network has {format_count(parameters, 'parameter')}."
     if work := sum(layer.operations for layer in network):
         words = f"{words[:-1]}, and takes {format_count(work, 'multiply-add')} for each example."
     head = ("Layer", "Kind", "Output", "Parameters", "Multiply-adds")
@@ -164,6 +151,5 @@ def settings(document: Document) -> list[Block]:
     """The section on the settings that were given."""
     rows = [[key, shorten(format_recipe(value), 300)] for key, value in document.settings.items()]
     blocks = table(("Setting", "Value"), rows, words=2, shown=30)
-    if rows:
-        blocks.append(hint("Everything else was left to rung."))
+    blocks += [hint("Everything else was left to rung.")] if rows else []
     return blocks + [Text(f"On resuming: {change}") for change in document.summary.changes]

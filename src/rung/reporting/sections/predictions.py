@@ -91,12 +91,9 @@ def _tradeoffs(curves: Sequence[Tradeoff], rung: str, named: bool) -> list[Plot]
 
 def _calibration(calibration: Calibration, named: bool) -> Plot:
     marks, keys = [_DIAGONAL], []
-    stages = [
-        ("as trained", calibration.before, "c1 d1", 1),
-        ("rescaled", calibration.after, "c0", 0),
-    ]
-    if calibration.after is None:
-        stages = [("as trained", calibration.before, "c0", 0)]
+    stages = [("as trained", calibration.before, "c0", 0)]
+    if (after := calibration.after) is not None:
+        stages = [("as trained", calibration.before, "c1 d1", 1), ("rescaled", after, "c0", 0)]
     for name, stage, look, series in stages:
         if stage is None:
             continue

@@ -28,11 +28,9 @@ def requirements(document: Document) -> list[Block]:
     analysis, rows = document.analysis, []
     for verdict in analysis.verdicts:
         share = re.sub(r"[<>]=?[^<>]*$", "", verdict.requirement) in document.summary.shares
-        judged = (
-            _verdict_cell(verdict.dev, verdict.met, share),
-            _verdict_cell(verdict.test, verdict.met_on_test, share),
-        )
-        rows.append([Cell(shorten(verdict.requirement)), *judged])
+        dev = _verdict_cell(verdict.dev, verdict.met, share)
+        test = _verdict_cell(verdict.test, verdict.met_on_test, share)
+        rows.append([Cell(shorten(verdict.requirement)), dev, test])
     blocks = table(("Requirement", "dev", "test"), rows)
     return blocks + ([Text(analysis.thresholds)] if blocks and analysis.thresholds else [])
 
@@ -49,8 +47,7 @@ def scores(document: Document) -> list[Block]:
     if not (blocks := table(("Metric", *summary.scores), rows)):
         return []
     blocks.append(hint("Each score comes with its 95% interval."))
-    if analysis.thresholds and not analysis.verdicts:
-        blocks.append(Text(analysis.thresholds))
+    blocks += [Text(analysis.thresholds)] if analysis.thresholds and not analysis.verdicts else []
     if sizes := dev_sizes(document):
         blocks.append(Fold("How large a dev set tells two models apart", sizes))
     return blocks

@@ -39,9 +39,7 @@ def tuning(document: Document) -> list[Block]:
         return []
     if not search.trials:
         return [Text(search_outcome(search))]
-    rows = [
-        [dim.name, format_setting(search.winner[dim.name]), shorten(dim)] for dim in search.space
-    ]
+    rows = [[d.name, format_setting(search.winner[d.name]), shorten(d)] for d in search.space]
     blocks: list[Block] = [Text(search_outcome(search))]
     blocks += table(("Setting", "Winner", "Searched"), rows, words=3, shown=20)
     blocks += figures([_progress(search), *([_importance(search)] if search.importance else [])])

@@ -16,7 +16,7 @@ from rung.serving.refusals import Refusal, over_limit
 from rung.settings.serving import Extras
 
 KEY_HEADER = "X-Rung-Key"
-MAX_KEY_LENGTH = 500
+MAX_KEY_SIZE = 500
 _FORM = 'The body is a JSON object, as {"inputs": [...]}'
 
 
@@ -77,10 +77,8 @@ async def prediction_request(
         extras = _extras({name: fields[name] for name in others})
     if (key := fields.get("key", headers.get(KEY_HEADER))) is None:
         return fields["inputs"], None, extras
-    if type(key) not in (str, int) or not 0 < len(str(key)) <= MAX_KEY_LENGTH:
-        raise RungError(
-            f"A key is a whole number, or a string of 1 to {MAX_KEY_LENGTH} characters."
-        )
+    if type(key) not in (str, int) or not 0 < len(str(key)) <= MAX_KEY_SIZE:
+        raise RungError(f"A key is a whole number, or a string of 1 to {MAX_KEY_SIZE} characters.")
     return fields["inputs"], str(key), extras
 
 

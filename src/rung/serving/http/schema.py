@@ -3,7 +3,7 @@
 from typing import Any
 
 from rung.serving.ab_test import ARMS
-from rung.serving.http.bodies import KEY_HEADER, MAX_KEY_LENGTH
+from rung.serving.http.bodies import KEY_HEADER, MAX_KEY_SIZE
 from rung.serving.kinds import Files
 from rung.serving.service import Service
 from rung.settings.serving import Extras
@@ -39,7 +39,7 @@ def of_predict(service: Service) -> dict[str, Any]:
     def listed(schema: dict[str, Any]) -> dict[str, Any]:
         return {"type": "array", "items": schema, "maxItems": service.limits.max_inputs}
 
-    key = {"type": ["string", "integer"], "maxLength": MAX_KEY_LENGTH, "description": _KEY}
+    key = {"type": ["string", "integer"], "maxLength": MAX_KEY_SIZE, "description": _KEY}
     extras = Extras.model_json_schema()["properties"]
     content = _json(_object(["inputs"], inputs=listed(service.kind.schema()), key=key, **extras))
     if isinstance(service.kind, Files):
