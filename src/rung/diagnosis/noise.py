@@ -169,13 +169,13 @@ class Cells:
         hits = np.sort(plausibility[plausibility < 0])
         if not (len(hits) and 0 < floor < ceiling):
             return np.zeros(len(plausibility))
-        from sklearn.isotonic import isotonic_regression
+        from scipy.optimize import isotonic_regression  # scikit-learn's is slow to import
 
         bins = np.array_split(hits, min(isqrt(len(hits)) // 2 + 1, 40))
         edges, kept = np.unique([*(part[-1] for part in bins[:-1]), 0.0], return_index=True)
         counts, cells = np.diff(self.within(edges, hits), prepend=0)
         cells = cells.clip(1e-9)  # A bin may have no cells, and its weight must be positive.
-        rates = isotonic_regression(counts / cells, sample_weight=cells, y_min=floor, y_max=ceiling)
+        rates = isotonic_regression(counts / cells, weights=cells).x.clip(floor, ceiling)
         centres = np.array([np.median(bins[index]) for index in kept])
         rate = np.exp(np.interp(plausibility, centres, np.log(rates)))
         chances = floor * (ceiling - rate) / (ceiling - floor) / rate
