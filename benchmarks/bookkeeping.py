@@ -19,7 +19,7 @@ from rung.fit.tuning.searching import QUICK_TRIALS, design_study
 from rung.jobs import TrainContext
 from rung.search.tuning.draws import round_size
 from rung.search.tuning.halving import Tuner
-from rung.search.tuning.record import Attempt
+from rung.search.tuning.record import TuningTrial
 from rung.search.tuning.storage import Address
 from rung.search.tuning.study import join_study
 from rung.settings import Settings
@@ -28,13 +28,13 @@ from rung.task import Sources
 
 class Memory:
     def __init__(self) -> None:
-        self.entries: list[tuple[Attempt, ...]] = []
+        self.entries: list[tuple[TuningTrial, ...]] = []
 
     @property
-    def trials(self) -> list[Attempt]:
+    def trials(self) -> list[TuningTrial]:
         return list({one.key: one for entry in self.entries for one in entry}.values())
 
-    def put(self, *trials: Attempt) -> None:
+    def put(self, *trials: TuningTrial) -> None:
         self.entries.append(trials)
 
 

@@ -21,7 +21,7 @@ import shap
 import rung
 from benchmarks.sources import data_folder, fifth_rows
 from rung.data.schema import Features
-from rung.tasks.table_mixing import unlabelled
+from rung.tasks.table_mixing import unlabelled_examples
 
 MIN_AGREEMENT, MIN_SPEED_UP, TIMED_IN_SHAP = 0.95, 5, 10
 TABLES = {
@@ -47,7 +47,9 @@ class Encoded:
         joined, background = shipped.task.with_background(examples)
         self.features, width = joined.inputs.values, len(shipped.task.columns)
         shapes = self.features.numbers[:2], self.features.codes[:2]
-        probe = unlabelled(Features(*(np.indices(one.shape, one.dtype)[0] for one in shapes)))
+        probe = unlabelled_examples(
+            Features(*(np.indices(one.shape, one.dtype)[0] for one in shapes))
+        )
         moved = shipped.task.mixed(
             probe, np.zeros(width, int), np.ones(width, int), np.eye(width, dtype=bool)
         ).inputs.values
@@ -66,7 +68,7 @@ class Encoded:
             np.take_along_axis(array, rows[:, owners], axis=0)
             for array, owners in zip(arrays, self.owners, strict=True)
         )
-        mixed = unlabelled(replace(self.features, numbers=numbers, codes=codes))
+        mixed = unlabelled_examples(replace(self.features, numbers=numbers, codes=codes))
         return self.shipped.values(mixed, mixed.ids)
 
 

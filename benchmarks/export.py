@@ -18,7 +18,7 @@ from sklearn.datasets import load_digits
 
 import rung
 from benchmarks.sources import TABLES, data_folder
-from rung.fit.exported import on_onnx
+from rung.fit.exported import onnx_predictor
 from rung.fit.inference import Predictor
 from rung.run import folder
 
@@ -58,7 +58,7 @@ def measured(case: Case, out: Path, repeats: int) -> str:
     cells = [name, f"{perf_counter() - began:.1f} s"]
     cells.append(f"{max(graph.difference for graph in export.graphs):.0e}")
     plain = Predictor.of(folder.read(out), None, {"device": "cpu"})
-    quick = on_onnx(plain)
+    quick = onnx_predictor(plain)
     assert quick is not None
     for count in (1, BATCH):
         examples = plain.task.examples(new[:count], labelled=False)

@@ -22,7 +22,7 @@ import rung
 from benchmarks import load, serving_peer
 from benchmarks.floors import Figure
 from benchmarks.sources import TABLES
-from rung.metrics.sequential import anytime
+from rung.metrics.sequential import confidence_sequence
 
 ADULT = TABLES[0]
 _ROWS, _MAX_BYTES = 2_000, 20_000
@@ -193,7 +193,7 @@ def false_winners(bench: Bench) -> Iterator[Figure]:
             sides = errors[~of_b], errors[of_b]
             for end, seen in zip(range(100, callers + 1, 100), of_b.cumsum()[99::100], strict=True):
                 first, second = sides[0][: end - seen], sides[1][:seen]
-                if (gap := anytime(first, second)) is not None:
+                if (gap := confidence_sequence(first, second)) is not None:
                     spread = (first.var() / len(first) + second.var() / len(second)) ** 0.5
                     found[test] |= (gap[2].low * gap[2].high > 0, abs(gap[2].value) > 1.96 * spread)
         return found.mean(axis=0)

@@ -10,7 +10,7 @@ from pathlib import Path
 from rung.errors import RungError
 
 
-class Unwritten(RungError):
+class WriteError(RungError):
     """A file could not be written, as on a full disk."""
 
 
@@ -20,7 +20,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unwritten(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 @contextmanager
@@ -78,7 +78,7 @@ def mode_of(path: Path) -> int:
     return stat.S_IMODE(path.stat().st_mode)
 
 
-def visible(folder: Path) -> list[Path]:
+def visible_entries(folder: Path) -> list[Path]:
     """The entries of ``folder`` that are not hidden."""
     return [path for path in folder.iterdir() if not path.name.startswith(".")]
 

@@ -112,11 +112,11 @@ def first_output(run: Runner) -> nn.Module:
     return as_module(lambda *inputs: run(*inputs)[0])
 
 
-def present(shape: Shape) -> Tensor:
+def random_mask(shape: Shape) -> Tensor:
     """A random padding mask along the last axis, with at least one item in each sequence."""
     return torch.arange(shape[-1]) <= torch.randint(shape[-1], (*shape[:-1], 1))
 
 
-def tokens(count: int) -> Callable[[Shape], Tensor]:
+def random_tokens(count: int) -> Callable[[Shape], Tensor]:
     """A function that draws sequences of token ids below ``count``, padded with 0."""
-    return lambda shape: torch.randint(min(1, count - 1), count, shape) * present(shape)
+    return lambda shape: torch.randint(min(1, count - 1), count, shape) * random_mask(shape)

@@ -9,7 +9,7 @@ import pytest
 
 from rung import RungError
 from rung.data import cache, memory
-from rung.data.cache import Cache, copy_to_cache, is_cached, put, release, take
+from rung.data.cache import Cache, copy_to_memory, is_cached, put, release, take
 from rung.settings.large import Large
 from rung.settings.parsing import validate_settings
 
@@ -29,8 +29,8 @@ def test_a_cached_array_acts_like_one_in_memory(by_file, monkeypatch, tmp_path):
     for count in (0, 1, 20, 80_000):
         rows = rng.integers(len(plain), size=count)
         assert np.array_equal(take(held, rows), plain[rows])
-    assert np.array_equal(copy_to_cache(held[10:300]), plain[10:300])
-    assert np.array_equal(copy_to_cache(held[:, 3]), plain[:, 3])
+    assert np.array_equal(copy_to_memory(held[10:300]), plain[10:300])
+    assert np.array_equal(copy_to_memory(held[:, 3]), plain[:, 3])
     assert np.array_equal(held, plain) and before.tolist() == [0, 1, 2]
 
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import root_mean_squared_error
 
 from rung.diagnosis.baseline_models import BOOSTING, LINEAR
-from rung.diagnosis.baselines import Round, compare_baselines
+from rung.diagnosis.baselines import BaselineFold, compare_baselines
 from rung.diagnosis.data import CheckSetup
 from rung.metrics import find_metric
 from rung.records import Head
@@ -23,7 +23,9 @@ def compared(y, metric, predictions, frame=FRAME, inputs=True):
     head, truth = head_of(y, metric in ("rmse", "mae"))
     train, dev = parts_of(frame, truth, ROWS)
     setup = CheckSetup((head,), inputs=inputs)
-    return compare_baselines(find_metric(metric, [head]), Round(train, dev, predictions), setup)
+    return compare_baselines(
+        find_metric(metric, [head]), BaselineFold(train, dev, predictions), setup
+    )
 
 
 def test_errors_match_the_oracles_and_the_best_model_has_no_finding():
@@ -62,7 +64,7 @@ def test_further_folds_are_drawn_on_only_while_the_contest_is_open():
             for rows in np.arange(500).reshape(5, -1)
         ]
         return compare_baselines(
-            metric, Round(*rounds[0]), setup, [Round(*one) for one in rounds[1:]]
+            metric, BaselineFold(*rounds[0]), setup, [BaselineFold(*one) for one in rounds[1:]]
         ).examples
 
     assert examples_used(0) == examples_used(6) == 100 < examples_used(1.2)
@@ -76,7 +78,9 @@ def test_boosting_reads_categories_by_name():
     dev = replace(dev, properties=dev.properties.assign(plan=plan))
     guess = np.eye(2)[(y[1000:] ^ (NOISE[1000:, 0] > 1)).astype(int)]
     metric = find_metric("accuracy", [head])
-    result = compare_baselines(metric, Round(train, dev, guess), CheckSetup((head,), inputs=True))
+    result = compare_baselines(
+        metric, BaselineFold(train, dev, guess), CheckSetup((head,), inputs=True)
+    )
     assert [(f.subject, f.severity) for f in result.findings] == [(BOOSTING, "problem")]
     assert result.baselines[-1].error.value < 0.02
 
@@ -107,7 +111,9 @@ def test_several_heads_with_gaps_weights_and_an_unseen_class():
     train = replace(train, weights=np.arange(1000.0) % 3)
     guess = np.hstack([BEST, np.full((500, 4), 0.25), np.full((500, 2), 0.5)])
     metric = find_metric("c.log_loss", heads)
-    result = compare_baselines(metric, Round(train, dev, guess), CheckSetup(heads, inputs=True))
+    result = compare_baselines(
+        metric, BaselineFold(train, dev, guess), CheckSetup(heads, inputs=True)
+    )
     constant, linear, boosting = (each.error.value for each in result.baselines)
     assert linear < boosting < constant < np.log(4)
 

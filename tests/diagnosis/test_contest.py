@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from rung.diagnosis.disagreements import columns_of, wins, won_slices
+from rung.diagnosis.disagreements import bin_properties, wins, won_slices
 from rung.diagnosis.example_errors import ExampleErrors
 from rung.diagnosis.significance import significance_tests
 from rung.metrics import find_metric
@@ -95,7 +95,7 @@ def sliced(chances, seed, groups=None):
     table = pd.DataFrame({"plan": rng.choice(list("abcd"), 2000), "age": rng.normal(size=2000)})
     ours, theirs = (ExampleErrors(1.0 * (rng.random(2000) < one)) for one in chances(table))
     sample = Sample.of(2000, None, None if groups is None else groups(table), 0)
-    return table, ours, theirs, won_slices(ours, theirs, columns_of(table, 0), sample, 1)
+    return table, ours, theirs, won_slices(ours, theirs, bin_properties(table, 0), sample, 1)
 
 
 def planted(table):

@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 
 from rung.diagnosis.calibration import calibrate
 from rung.diagnosis.conformal import fit_conformal
-from rung.diagnosis.decisions import decide, decide_threshold
+from rung.diagnosis.decisions import fit_decision, fit_score_threshold
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.requirements import parse_requirements
 from rung.diagnosis.thresholds import tune_thresholds
@@ -192,7 +192,7 @@ def test_odd_dev_sets_give_plain_json(count, labels):
     fill = {"missing": np.nan, "one class": 0, "unknown": 2, "perfect": predictions[:, 1:]}[labels]
     dev = Measured("dev", np.zeros((count, 1)) + fill, predictions)
     required = parse_requirements(["recall>=0.9", "fpr<0.1"])
-    found = decide(BINARY, dev, "f1", required, metric_was_given=True)
+    found = fit_decision(BINARY, dev, "f1", required, metric_was_given=True)
     json.dumps(asdict(found), allow_nan=False)
     assert 0 < found.decision.thresholds[0] < 1
 
@@ -213,7 +213,7 @@ def test_a_cap_on_false_alarms_that_silences_the_model_is_a_problem(false_score,
     truth = np.array([{"times": [10], "seconds": 60}])
     heard = np.array([{"times": [10.1, 40], "scores": [0.6, false_score]}])
     cap, alarms = parse_requirements(["false_alarms_per_hour<=1"]), Alarms("up")
-    decided = decide_threshold(alarms, Measured("dev", truth, heard), cap)
+    decided = fit_score_threshold(alarms, Measured("dev", truth, heard), cap)
     metrics = alarms.decided(decided.decision).metrics()
     scores = {name: one.score(truth, heard) for name, one in metrics.items()}
     assert (scores["false_alarms_per_hour"], scores["recall"]) == (0, recall)

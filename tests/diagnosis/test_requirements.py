@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rung.diagnosis.ladder import Measured
-from rung.diagnosis.requirements import check_requirements, judge, parse_requirements
+from rung.diagnosis.requirements import check_requirements, judge_requirements, parse_requirements
 from rung.errors import RungError
 from rung.metrics import find_metric
 from rung.metrics.triggers import trigger_metrics
@@ -20,7 +20,7 @@ def recalling(found, count=100):
 
 
 def judged(text, dev, test=None, **costs):
-    return judge(parse_requirements([text]), FIND, dev, test, costs)
+    return judge_requirements(parse_requirements([text]), FIND, dev, test, costs)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,9 @@ def test_costs_are_judged_as_given():
 )
 def test_a_miss_says_the_nearest_that_can_be_had(reach, words):
     required = parse_requirements(["recall>=0.9"])
-    found = judge(required, FIND, recalling(80), None, {}, nearest={"recall>=0.9": reach})
+    found = judge_requirements(
+        required, FIND, recalling(80), None, {}, nearest={"recall>=0.9": reach}
+    )
     assert words in found.findings[0].message
 
 
@@ -94,6 +96,6 @@ def test_a_cap_on_a_rate_needs_enough_dev_to_show_it(hours, doubted):
     truth = np.array([{"times": [], "seconds": 360 * hours}] * 10)
     dev = Measured("dev", truth, np.array([{"times": [], "scores": []}] * 10))
     cap = parse_requirements(["false_alarms_per_hour<=1"])
-    found = judge(cap, trigger_metrics(0.5).__getitem__, dev, None, {})
+    found = judge_requirements(cap, trigger_metrics(0.5).__getitem__, dev, None, {})
     assert found.met
     assert ["could be 7.68" in one.message for one in found.findings] == [True] * doubted

@@ -23,7 +23,7 @@ from rung.nets.dense import Layout
 from rung.records import Head
 from rung.settings import Recipe, Settings
 from rung.settings.recipe import Activation, Schedule
-from rung.tasks.engines import in_stacks, quicker_engine
+from rung.tasks.engines import quicker_engine, uses_stacked_engine
 from tests.engine.test_descent import (
     CASES,
     ENCODED,
@@ -286,10 +286,13 @@ def test_a_step_never_touches_the_host(table, job, activation):
 
 def test_a_request_for_cuda_chooses_it_unless_the_recipe_says_otherwise():
     asked = {one: Settings(device=one) for one in ("auto", "cpu", "cuda", "cuda:1")}
-    assert [name for name, one in asked.items() if in_stacks(one, Recipe())] == ["cuda", "cuda:1"]
-    assert in_stacks(asked["cpu"], Recipe(engine="stacked"))
-    assert in_stacks(asked["auto"], Recipe(engine="stacked")) == torch.cuda.is_available()
-    assert not in_stacks(asked["cuda"], Recipe(engine="compiled"))
+    assert [name for name, one in asked.items() if uses_stacked_engine(one, Recipe())] == [
+        "cuda",
+        "cuda:1",
+    ]
+    assert uses_stacked_engine(asked["cpu"], Recipe(engine="stacked"))
+    assert uses_stacked_engine(asked["auto"], Recipe(engine="stacked")) == torch.cuda.is_available()
+    assert not uses_stacked_engine(asked["cuda"], Recipe(engine="compiled"))
 
 
 def test_stacks_are_quicker_only_for_many_or_wide_networks_of_one_shape(table):

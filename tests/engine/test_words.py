@@ -11,7 +11,7 @@ from rung.engine.words import glove, word2vec
 from rung.engine.words.scanning import BREAK, Scanner
 from rung.nets.text.words import Embeddings
 from rung.settings import Recipe
-from rung.tasks.vectors.kernels import counted_pairs
+from rung.tasks.vectors.kernels import count_cooccurrences
 from rung.tasks.vectors.negative_sampling import NegativeSampler, huffman_paths
 from rung.tasks.vectors.scoring import scorer
 
@@ -115,7 +115,7 @@ def test_pairs_are_counted_exactly_within_any_memory(megabytes, monkeypatch):
                 expected[min(a, b), max(a, b)] += (2 if a == b else 1) / gap
     sizes, table = [], glove.PairCounts
     monkeypatch.setattr(glove, "PairCounts", lambda n, *rest: sizes.append(n) or table(n, *rest))
-    spool = counted_pairs(lambda: iter([words]), 3, 3 * len(words), megabytes)
+    spool = count_cooccurrences(lambda: iter([words]), 3, 3 * len(words), megabytes)
     found = spool.read(0, spool.size).tolist()
     assert len(found) == len(expected)
     assert {(a, b): count for a, b, count in found} == pytest.approx(dict(expected), rel=1e-5)

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 
 from rung.exporting.sessions import Session
-from rung.fit.exported import on_onnx
+from rung.fit.exported import onnx_predictor
 from rung.training import devices
 
 IN_HUNDREDTHS = ("boxes", "points")
@@ -29,7 +29,7 @@ def assert_alike(found, expected, tolerance, place):
 
 def assert_alike_on_onnx(shipped, *sources):
     """Before any threshold or spelling, so that even a weak model has figures to compare."""
-    exported = on_onnx(shipped)
+    exported = onnx_predictor(shipped)
     for source in sources:
         examples = exported.task.examples(source, labelled=False)
         rows = examples.ids.argsort()

@@ -10,7 +10,7 @@ import rung
 from rung.exporting import tracing
 from rung.exporting.sessions import Session
 from rung.fit import exported
-from rung.fit.exported import on_onnx
+from rung.fit.exported import onnx_predictor
 from rung.fit.inference import Predictor
 from rung.run import folder
 from tests.cli.conftest import call  # noqa: F401 (a fixture)
@@ -50,7 +50,7 @@ def edited(path, change):
 
 def test_a_moved_export_serves_sets_reasons_no_rows_and_many_threads(run):
     plain, frame = shipped(run), sales(30, seed=1)
-    quick = on_onnx(plain)
+    quick = onnx_predictor(plain)
     found, expected = (one.predict(frame, (), 0.9, False)[0] for one in (quick, plain))
     pd.testing.assert_frame_equal(found, expected, atol=1e-5)
     found, reasons = (one.predict(frame[:2], (), None, True)[0] for one in (quick, plain))
@@ -81,7 +81,7 @@ def test_the_server_says_what_answers_and_the_answers_are_those_of_predict(run, 
 
 def test_an_export_outlives_another_spelling_of_its_runs_json(run):
     edited(run / "run.json", lambda data: data.update(format=data.pop("format")))
-    assert on_onnx(shipped(run)) is not None
+    assert onnx_predictor(shipped(run)) is not None
 
 
 def test_an_export_that_was_killed_between_two_files_can_be_made_again(run):
@@ -92,7 +92,7 @@ def test_an_export_that_was_killed_between_two_files_can_be_made_again(run):
 
 def test_no_export_is_no_fault(run, caplog):
     shutil.rmtree(run / "export")
-    assert on_onnx(shipped(run)) is None
+    assert onnx_predictor(shipped(run)) is None
     assert not caplog.text
 
 
@@ -113,11 +113,11 @@ def test_an_export_that_is_not_current_is_passed_over_and_can_be_renewed(run, fa
         (own / "export.json").write_text("{")
     else:
         (own / "export.json").write_text('{"format": 99}')
-    assert on_onnx(shipped(run)) is None
+    assert onnx_predictor(shipped(run)) is None
     assert ("Upgrade rung" in caplog.text) == (fault == "format")
     assert f"To renew it: rung export {run}" in caplog.text
     rung.export(run)
-    assert on_onnx(shipped(run)) is not None
+    assert onnx_predictor(shipped(run)) is not None
 
 
 def test_the_command_writes_elsewhere_and_says_what(run, tmp_path, call):  # noqa: F811
@@ -168,5 +168,5 @@ def test_a_missing_extra_gives_its_command(run, monkeypatch, caplog):
     monkeypatch.setattr(exported, "find_spec", lambda name: None)
     with pytest.raises(rung.RungError, match=r"pip install 'rung\[export\]'"):
         rung.export(run)
-    assert on_onnx(shipped(run)) is None
+    assert onnx_predictor(shipped(run)) is None
     assert "pip install 'rung[export]'" in caplog.text

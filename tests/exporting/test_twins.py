@@ -5,7 +5,7 @@ from torch import nn
 
 from rung.exporting import tracing
 from rung.exporting.sessions import Session
-from rung.exporting.twins import with_twins
+from rung.exporting.twins import with_onnx_layers
 from rung.graphs import BATCH, Axis, Graph, GraphInput
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.text.cells import CELLS, Cell
@@ -32,7 +32,7 @@ def test_a_flat_table_layer_is_the_same_function(layout, extras):
     network, numbers = DenseNet(layout, 2, own), 3 * torch.randn(50, layout.numbers)
     network.fit_bins(numbers.numpy(), np.zeros((50, 1)), np.ones((50, 1)))
     codes, layer = torch.randint(-1, 6, (50, len(layout.levels))), shaken(network).first
-    twin = with_twins(network)
+    twin = with_onnx_layers(network)
     assert network.first is layer and type(twin.first) is not type(layer)
     assert_close(twin(numbers, codes.int()), network(numbers, codes.int()))
 
@@ -41,13 +41,13 @@ def test_a_flat_table_layer_is_the_same_function(layout, extras):
 def test_a_padded_bag_is_the_same_function(hidden):
     bag, (_, ids) = shaken(Bag(11, 3, Recipe(hidden=hidden))), sequences(6, 0, 2)
     bag.scale.normal_()
-    assert_close(with_twins(bag)(ids), bag(ids))
+    assert_close(with_onnx_layers(bag)(ids), bag(ids))
 
 
 @pytest.mark.parametrize("size", [(1, 2), (4, 4), (7, 5)])
 def test_a_sliced_pyramid_is_adaptive_pooling(size):
     maps = torch.randn(2, 3, *size)
-    assert_close(with_twins(PyramidPool())(maps), PyramidPool()(maps))
+    assert_close(with_onnx_layers(PyramidPool())(maps), PyramidPool()(maps))
 
 
 def test_every_cell_and_rotary_positions_run_on_onnx_at_any_length():
@@ -55,7 +55,7 @@ def test_every_cell_and_rotary_positions_run_on_onnx_at_any_length():
     network = shaken(nn.ModuleList([Transformer(4, recipe("rotary", hidden=(8,)), 200), *cells]))
 
     def call(network, x):
-        outputs = [network[0].continued(x, [])[0]]
+        outputs = [network[0].forward_from(x, [])[0]]
         for cell in list(network)[1:]:
             outputs.append(cell(x, cell(x)[1])[0])
         return torch.cat(outputs, 2)

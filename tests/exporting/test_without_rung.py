@@ -168,7 +168,10 @@ def test_a_greedy_translation():
 @pytest.mark.parametrize("unit", ["characters", "words", "subwords"])
 def test_the_files_of_a_vocabulary_give_its_numbers(unit, spacing):
     vocabulary = Vocabulary(unit, True, spacing).fitted(list(made_texts.reviews().review), 300)
-    outside, raw = exports.reading(vocabulary, "own"), "The  GREAT cafe\u0301 isn't\tdull 你好"
+    outside, raw = (
+        exports.tokenising_steps(vocabulary, "own"),
+        "The  GREAT cafe\u0301 isn't\tdull 你好",
+    )
     text, steps = unicodedata.normalize("NFC", raw).lower(), " ".join(outside.before)
     if "Cut it at white space" in steps:
         text = "".join(f" {piece}" for piece in text.split())

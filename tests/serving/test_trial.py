@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rung
-from rung.metrics.sequential import anytime
+from rung.metrics.sequential import confidence_sequence
 from rung.serving.ab_test import AbTest
 from tests.serving.calling import served, shoppers
 
@@ -27,7 +27,8 @@ def test_equal_arms_seldom_get_a_winner_however_often_one_looks(name, split):
     rng, false = np.random.default_rng(0), 0
     for _ in range(100):
         each = (
-            anytime(*sides) for sides in looks(rng, DRAWS[name](rng, 4_000).astype(float), split)
+            confidence_sequence(*sides)
+            for sides in looks(rng, DRAWS[name](rng, 4_000).astype(float), split)
         )
         false += any(found and not found[2].low <= 0 <= found[2].high for found in each)
     assert false <= 5
@@ -37,7 +38,7 @@ def test_the_intervals_hold_a_true_gap_at_every_look_and_end_by_showing_it():
     rng, missed, shown = np.random.default_rng(0), 0, 0
     for _ in range(60):
         first, second = rng.normal(1, 1, 2_000), rng.normal(1.3, 2, 2_000)
-        gaps = [anytime(first[:end], second[:end])[2] for end in range(50, 2_001, 50)]
+        gaps = [confidence_sequence(first[:end], second[:end])[2] for end in range(50, 2_001, 50)]
         missed += any(not one.low <= 0.3 <= one.high for one in gaps)
         shown += gaps[-1].low > 0
     assert missed <= 3 and shown >= 57

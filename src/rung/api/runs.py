@@ -197,7 +197,7 @@ class Run(Results):
             >>> accuracy = run.evaluate(iris).scores["accuracy"].value
         """
         if pairs.is_table_pair(data):
-            data, _ = pairs.joined(data, [target.name for target in self.summary.targets])
+            data, _ = pairs.join_xy(data, [target.name for target in self.summary.targets])
         return Evaluated(**vars(evaluation.evaluate(self._predictor_for(reading), data)))
 
     def generate(

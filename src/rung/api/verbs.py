@@ -240,9 +240,9 @@ def resolve_arguments(
     if _are_labels(target, data):
         data, target = (data, target), None
     if pairs.is_table_pair(data):
-        data, target = pairs.joined(data, validate_settings({"target": target}).target)
+        data, target = pairs.join_xy(data, validate_settings({"target": target}).target)
         dev, test = (
-            pairs.joined(part, target)[0] if pairs.is_table_pair(part) else part
+            pairs.join_xy(part, target)[0] if pairs.is_table_pair(part) else part
             for part in (dev, test)
         )
     if not isinstance(model, str | nn.Module | None):

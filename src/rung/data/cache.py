@@ -218,7 +218,7 @@ def put(target: np.ndarray, values: np.ndarray) -> None:
         ) from error
 
 
-def copy_to_cache(array: np.ndarray) -> np.ndarray:
+def copy_to_memory(array: np.ndarray) -> np.ndarray:
     """``array.copy()`` into memory, with a cache read through its file."""
     if (slab := _by_file(array)) is None:
         return array.copy()
@@ -240,7 +240,7 @@ def take(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
     for low, high in pairwise([0, *cuts.tolist(), len(rows)]):
         first, last = ordered[low], ordered[high - 1]
-        taken[order[low:high]] = copy_to_cache(array[first : last + 1])[ordered[low:high] - first]
+        taken[order[low:high]] = copy_to_memory(array[first : last + 1])[ordered[low:high] - first]
     return taken
 
 

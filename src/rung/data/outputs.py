@@ -65,7 +65,7 @@ class Output:
         self.check()
         yield self.path
         # Without a receipt the output is still whole, and merely takes --overwrite to replace.
-        with suppress(OSError, files.Unwritten):
+        with suppress(OSError, files.WriteError):
             files.write(_receipt_of(self.path), self._receipt(self.path), files.mode_of(self.path))
 
     def write(self, content: str | bytes) -> None:

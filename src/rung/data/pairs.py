@@ -31,7 +31,7 @@ def _are_words(row: Any) -> bool:
     return isinstance(row, list) and all(isinstance(cell, str) for cell in row)
 
 
-def joined(pair: tuple[Any, Any], names: Sequence[str] = ()) -> tuple[pd.DataFrame, list[str]]:
+def join_xy(pair: tuple[Any, Any], names: Sequence[str] = ()) -> tuple[pd.DataFrame, list[str]]:
     """Join ``(X, y)`` into one table.
 
     The table, and the names of its targets: ``names``, or else their own, or ``target``.

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data import labels
-from rung.data.cache import MEMORY, Store, blocks, copy_to_cache, put, release, take
+from rung.data.cache import MEMORY, Store, blocks, copy_to_memory, put, release, take
 from rung.data.reading import level_key
 from rung.data.reading.gathering import Levels
 from rung.data.table import Column, ColumnType, Table
@@ -165,7 +165,7 @@ def fit_presence(column: Column, rows: np.ndarray) -> Field:
 
 def as_category(column: Column, store: Store = MEMORY) -> Column:
     """A column of numbers with each as a level."""
-    levels = Levels.of_numbers(copy_to_cache(column.values))
+    levels = Levels.of_numbers(copy_to_memory(column.values))
     kind = ColumnType(column.type.name, "category")
     return Column(kind, store.held(levels.codes), levels.cells.to_pylist())
 

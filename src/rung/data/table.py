@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rung.data.cache import MEMORY, Store, copy_to_cache, take
+from rung.data.cache import MEMORY, Store, copy_to_memory, take
 from rung.errors import shell_quote, unknown
 from rung.records import Finding
 from rung.settings import Kind
@@ -78,7 +78,7 @@ class Column:
 
     def part(self, rows: slice) -> "Column":
         """These rows in memory, with just the levels that they have."""
-        values = copy_to_cache(self.values[rows])
+        values = copy_to_memory(self.values[rows])
         if values.dtype.kind == "f":
             return Column(self.type, values)
         used = np.unique(values[values >= 0])

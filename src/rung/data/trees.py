@@ -34,7 +34,7 @@ def is_junk(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in JUNK
 
 
-def is_paper(name: str) -> bool:
+def is_documentation(name: str) -> bool:
     """Whether the file speaks about the data, as a licence does, and is no part of it."""
     return bool(_PAPER.fullmatch(posixpath.basename(name)))
 

@@ -79,7 +79,7 @@ class Baselines:
 
 
 @dataclass(frozen=True, eq=False)
-class Round:
+class BaselineFold:
     """One fold: the model's ``predictions`` for ``dev``, which it did not train on.
 
     ``rivals`` holds those of the task's own baselines, which then stand in for the linear model.
@@ -92,7 +92,7 @@ class Round:
 
 
 def compare_baselines(
-    metric: Metric, first: Round, setup: CheckSetup, more: Iterable[Round] = ()
+    metric: Metric, first: BaselineFold, setup: CheckSetup, more: Iterable[BaselineFold] = ()
 ) -> Baselines:
     """Fit the baselines, and compare each with the model by a paired bootstrap.
 

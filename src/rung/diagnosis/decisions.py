@@ -19,7 +19,7 @@ _MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Decided:
+class FittedDecision:
     """The decision rule that was fitted on dev, with its calibration and findings.
 
     ``message`` says how thresholds moved, or is empty. ``nearest`` is for judging the
@@ -33,7 +33,7 @@ class Decided:
     nearest: dict[str, float]
 
 
-def decide(
+def fit_decision(
     heads: Sequence[Head],
     dev: Measured,
     metric: str,
@@ -42,10 +42,10 @@ def decide(
     metric_was_given: bool = False,
     class_weighted: bool = False,
     seed: int = 0,
-) -> Decided:
+) -> FittedDecision:
     """Fit calibration, thresholds and conformal scores to the raw predictions on ``dev``."""
     if not heads:
-        return Decided(Decision(), (), (), "", {})
+        return FittedDecision(Decision(), (), (), "", {})
     scaled = calibrate(heads, dev, class_weighted=class_weighted)
     dev = replace(dev, predictions=apply_calibration(scaled.decision, heads, dev.predictions))
     tuned = tune_thresholds(
@@ -59,7 +59,7 @@ def decide(
     )
     decision = fit_conformal(tuned.decision, heads, dev, seed)
     message = tuned.message or _scaling_message(decision, heads, class_weighted)
-    return Decided(decision, scaled.heads, scaled.findings, message, tuned.nearest)
+    return FittedDecision(decision, scaled.heads, scaled.findings, message, tuned.nearest)
 
 
 def _scaling_message(decision: Decision, heads: Sequence[Head], class_weighted: bool) -> str:
@@ -92,7 +92,9 @@ def thresholds_of(answers: Any, decision: Decision) -> dict[str, float]:
     return {answers.roles()[0].name: decision.rules[0].threshold}
 
 
-def decide_threshold(answers: Any, dev: Measured, requirements: Sequence[Requirement]) -> Decided:
+def fit_score_threshold(
+    answers: Any, dev: Measured, requirements: Sequence[Requirement]
+) -> FittedDecision:
     """The best threshold that meets the requirements or, if none does, that comes nearest.
 
     The ``answers`` have no heads, and are ``Thresholded``.
@@ -123,4 +125,6 @@ def decide_threshold(answers: Any, dev: Measured, requirements: Sequence[Require
         )
         advice = "Loosen the requirement, or close the ladder's largest gap."
         findings.append(Finding("constraint", "problem", "recall", message, advice))
-    return Decided(best, (), tuple(findings), chosen.described(dev.truth, dev.predictions), {})
+    return FittedDecision(
+        best, (), tuple(findings), chosen.described(dev.truth, dev.predictions), {}
+    )

@@ -31,19 +31,21 @@ class WonSlice:
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class BinnedColumns:
     """The properties of the examples ``rows``, cut into bins once for all pairs of models."""
 
     rows: np.ndarray
     binned: Sequence[Binned]
 
 
-def columns_of(properties: pd.DataFrame, seed: int) -> Columns:
+def bin_properties(properties: pd.DataFrame, seed: int) -> BinnedColumns:
     """Bin the properties of a bounded random sample of the examples."""
     names = list(properties.columns)[:MAX_COLUMNS]
     most = min(max(MAX_CELLS // max(len(names), 1), 5_000), MAX_EXAMPLES)
     rows = np.sort(np.random.default_rng(seed).permutation(len(properties))[:most])
-    return Columns(rows, [bin_column(str(name), properties[name].iloc[rows]) for name in names])
+    return BinnedColumns(
+        rows, [bin_column(str(name), properties[name].iloc[rows]) for name in names]
+    )
 
 
 def wins(model: ExampleErrors, rival: ExampleErrors) -> np.ndarray:
@@ -54,7 +56,7 @@ def wins(model: ExampleErrors, rival: ExampleErrors) -> np.ndarray:
 
 
 def won_slices(
-    model: ExampleErrors, rival: ExampleErrors, columns: Columns, sample: Sample, pairs: int
+    model: ExampleErrors, rival: ExampleErrors, columns: BinnedColumns, sample: Sample, pairs: int
 ) -> tuple[WonSlice, ...]:
     """The slices where ``model`` is clearly better, allowing for the slices and ``pairs`` tried."""
     rows = columns.rows

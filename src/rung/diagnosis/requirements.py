@@ -124,7 +124,7 @@ def _metric(requirement: Requirement, find: Finder) -> Metric:
         raise RungError(f"--require '{requirement}': {cause}") from None
 
 
-def judge(
+def judge_requirements(
     requirements: Sequence[Requirement],
     find: Finder,
     dev: Measured,
@@ -164,7 +164,7 @@ def judge(
     return RequirementResults(tuple(verdicts), (*missed, *doubts))
 
 
-def judge_new(
+def judge_on_new_data(
     requirements: Sequence[Requirement], find: Finder, on: Measured, seed: int
 ) -> RequirementResults:
     """Judge a stored run on new examples, whose scores stand in each verdict's ``dev``.

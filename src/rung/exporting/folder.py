@@ -19,7 +19,7 @@ from rung.run.folder import Newer, Stored, read_record
 IN_A_RUN, DESCRIPTION, README = "export", "export.json", "README.md"
 
 
-def encoded(name: str, content: Any) -> bytes:
+def encode_file(name: str, content: Any) -> bytes:
     """The bytes of the file ``name``: text, an array for ``.npy``, or else JSON."""
     if isinstance(content, str):
         return content.encode()
@@ -37,7 +37,9 @@ def hashes(contents: Mapping[str, bytes]) -> dict[str, str]:
 def check_place(path: Path) -> None:
     """Refuse a folder that holds anything of the user's other than an earlier export."""
     try:
-        taken = path.exists() and files.visible(path) and not files.drafts(path / DESCRIPTION)
+        taken = (
+            path.exists() and files.visible_entries(path) and not files.drafts(path / DESCRIPTION)
+        )
     except OSError as error:
         raise RungError(f"Cannot write to {path}: {error.strerror}. Name a folder.") from error
     if taken and not _earlier_files(path):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rung.errors import RungError
 from rung.exporting.record import Checked
 from rung.exporting.sessions import Session
-from rung.exporting.twins import with_twins
+from rung.exporting.twins import with_onnx_layers
 from rung.graphs import BATCH, Axis, Graph
 from rung.training.rng import seeded
 
@@ -77,7 +77,7 @@ class _TracedModule(nn.Module):
 
     def __init__(self, graph: Graph, examples: list[Tensor]) -> None:
         super().__init__()
-        self.declared, self.network = graph, with_twins(graph.network)
+        self.declared, self.network = graph, with_onnx_layers(graph.network)
         self.blanks = {
             place: (example.shape[1:], example.dtype)
             for place, example in enumerate(examples)

@@ -127,7 +127,7 @@ _EQUIVALENTS: dict[type, Callable[[Any], nn.Module]] = {
 
 
 @torch.no_grad()
-def with_twins(network: nn.Module) -> nn.Module:
+def with_onnx_layers(network: nn.Module) -> nn.Module:
     """A copy of ``network`` in which each layer that has an ONNX equivalent is replaced by it."""
     twins = {id(m): _EQUIVALENTS[type(m)](m) for m in network.modules() if type(m) in _EQUIVALENTS}
     weights = {id(weight): weight for weight in network.parameters()}

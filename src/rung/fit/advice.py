@@ -10,7 +10,7 @@ from rung.fit.measurement import Fitted
 from rung.fit.probes import flags
 from rung.nets.own import OWN
 from rung.settings import Recipe
-from rung.task import Advising, CanOverfit, Generating, Plan
+from rung.task import CanGenerate, CanOverfit, HasMismatchAdvice, Plan
 
 
 def split_advice_context(fitted: Fitted) -> AdviceContext:
@@ -33,7 +33,7 @@ def advice_context_of(
     restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
     winner = baselines.winner if baselines and baselines.metric == prepared.metric.name else None
     mismatch_remedy = None
-    if isinstance(task, Advising) and of_split.own_dev:
+    if isinstance(task, HasMismatchAdvice) and of_split.own_dev:
         mismatch_remedy = task.against_mismatch(prepared.examples, prepared.split)
     return replace(
         of_split,
@@ -49,7 +49,7 @@ def advice_context_of(
         temperature=max((head.temperature for head in analysis.calibration), default=1.0),
         baseline_error=winner.error.value if winner else None,
         giving=" as dev=" if task.input_spec().kind == "tensor" else AdviceContext.giving,
-        has_answers=not isinstance(task, Generating | CanOverfit),
+        has_answers=not isinstance(task, CanGenerate | CanOverfit),
     )
 
 

@@ -3,19 +3,19 @@
 They are the last part of a model. The diagnosis reads them, and changes nothing that predicts.
 """
 
-from rung.diagnosis.decisions import Decided, decide, decide_threshold
+from rung.diagnosis.decisions import FittedDecision, fit_decision, fit_score_threshold
 from rung.diagnosis.requirements import parse_requirements
 from rung.fit.measurement import Fitted
 from rung.task import Thresholded
 
 
-def fit_calibration(fitted: Fitted) -> Decided:
+def fit_calibration(fitted: Fitted) -> FittedDecision:
     """Fit the model's calibration and thresholds to its predictions on dev."""
     settings, answers = fitted.prepared.settings, fitted.prepared.task.answers
     dev, requirements = fitted.measured(answers)["dev"], parse_requirements(settings.require)
     if isinstance(answers, Thresholded):
-        return decide_threshold(answers, dev, requirements)
-    return decide(
+        return fit_score_threshold(answers, dev, requirements)
+    return fit_decision(
         answers.heads,
         dev,
         fitted.prepared.metric.name,

@@ -9,13 +9,13 @@ import pandas as pd
 
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
 from rung.diagnosis.data import DataChecks
-from rung.diagnosis.decisions import Decided
+from rung.diagnosis.decisions import FittedDecision
 from rung.diagnosis.gaps import VARIANCE
 from rung.diagnosis.information_loss import grade_losses
 from rung.diagnosis.ladder import Ladder, Measured, add_advice, compute_ladder
 from rung.diagnosis.ranking import next_step, rank_findings
 from rung.diagnosis.record import Analysis
-from rung.diagnosis.requirements import RequirementResults, judge, parse_requirements
+from rung.diagnosis.requirements import RequirementResults, judge_requirements, parse_requirements
 from rung.exhibits import TaskFigures
 from rung.fit.advice import advice_context_of, split_advice_context
 from rung.fit.column_importance import importance
@@ -27,7 +27,7 @@ from rung.fit.report_examples import decision_boundary
 from rung.jobs import TrainContext
 from rung.metrics import Decision
 from rung.records import Estimate, Finding, Preview
-from rung.task import Answers, Drawing, HasFigures, Plan, Rewording, Task
+from rung.task import Answers, DrawsPredictions, HasFigures, Plan, RewordsFindings, Task
 from rung.task import decided as decided_task
 
 _SMALL_VARIANCE = 0.25  # As a share of the error. Below it, a larger net is worth a try.
@@ -52,7 +52,7 @@ class Diagnosed:
 
 def diagnose(
     fitted: Fitted,
-    decided: Decided,
+    decided: FittedDecision,
     checks: DataChecks,
     plan: Plan,
     train_context: TrainContext,
@@ -83,7 +83,7 @@ def diagnose(
 
     def show(name: str, positions: np.ndarray) -> list[Preview]:
         rows = fitted.rows[name][positions]
-        if isinstance(task, Drawing):
+        if isinstance(task, DrawsPredictions):
             pairs = zip(rows, measured[name].predictions[positions], strict=True)
             return [
                 Preview("scene", as_jpeg(task.drawn(examples, *pair, SHOWN_SIDE))) for pair in pairs
@@ -142,7 +142,7 @@ def diagnose(
     )
     unranked = [*(finding for part in parts if part for finding in part.findings), *examples.notes]
     unranked += new_entity_findings(fitted, answers, metric)
-    if isinstance(task, Rewording):
+    if isinstance(task, RewordsFindings):
         unranked = [task.reworded(finding, examples, prepared.split) for finding in unranked]
     findings = rank_findings(grade_losses(unranked, metric, ladder, analysis.baselines))
     analysis = replace(analysis, seconds=perf_counter() - began)
@@ -165,7 +165,7 @@ def _task_figures(task: Task, fitted: Fitted, dev: Measured) -> TaskFigures:
 
 
 def _judge_requirements(
-    fitted: Fitted, answers: Answers, measured: dict[str, Measured], decided: Decided
+    fitted: Fitted, answers: Answers, measured: dict[str, Measured], decided: FittedDecision
 ) -> RequirementResults:
     prepared = fitted.prepared
     requirements = parse_requirements(prepared.settings.require)
@@ -177,7 +177,9 @@ def _judge_requirements(
     }
     find, seed = partial(answers.metric, truth=prepared.truth), prepared.settings.seed
     dev, test = measured["dev"], measured.get("test")
-    return judge(requirements, find, dev, test, costs, nearest=decided.nearest, seed=seed)
+    return judge_requirements(
+        requirements, find, dev, test, costs, nearest=decided.nearest, seed=seed
+    )
 
 
 def _run_probes(analysis: Analysis, prober: Prober, ladder: Ladder) -> Analysis:

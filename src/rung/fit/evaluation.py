@@ -14,11 +14,11 @@ from rung.diagnosis.gaps import TOO_FEW
 from rung.diagnosis.ladder import Measured, estimate_of, rung_of
 from rung.diagnosis.ranking import rank_findings
 from rung.diagnosis.record import Analysis
-from rung.diagnosis.requirements import judge_new, parse_requirements
+from rung.diagnosis.requirements import judge_on_new_data, parse_requirements
 from rung.diagnosis.weak_slices import Slice
 from rung.errors import RungError
 from rung.fit.error_analysis import slices
-from rung.fit.inference import Predictor, readable
+from rung.fit.inference import Predictor, readable_rows
 from rung.fit.measurement import all_metrics, measured_on, metadata_rows, sample, score
 from rung.fit.overlap import train_overlap
 from rung.metrics import Metric, difference
@@ -63,7 +63,7 @@ def evaluate(predictor: Predictor, source: Any) -> Evaluation:
     )
     examples = task.examples(source, labelled=True)
     assert examples.truth is not None
-    rows = readable(examples)
+    rows = readable_rows(examples)
     rows = rows[answers.labelled(examples.truth[rows])]
     if not len(rows):
         causes = " ".join(note.message for note in rank_findings(examples.notes)[:2])
@@ -79,7 +79,7 @@ def evaluate(predictor: Predictor, source: Any) -> Evaluation:
     shift = drift(checks.profile, properties, part.groups, time_columns=predictor.time_columns)
     overlap = train_overlap(predictor, str(stored.path), source, examples, rows[sampled])
     requirements = parse_requirements(predictor.settings.require)
-    judged = judge_new(requirements, partial(answers.metric, truth=on.truth), on, seed)
+    judged = judge_on_new_data(requirements, partial(answers.metric, truth=on.truth), on, seed)
     findings = (
         predictor.untrained(),
         overlap.findings or _known_groups(predictor, metric, on),

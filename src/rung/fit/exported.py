@@ -48,7 +48,7 @@ def export(predictor: Predictor, out: Path | None, overwrite: bool = False) -> E
             "what the model learned of each one's outcome. Guard it as you would the training data."
         )
     files = {**outside.files, folder.README: readme(task, graphs, outside)}
-    contents |= {name: folder.encoded(name, content) for name, content in files.items()}
+    contents |= {name: folder.encode_file(name, content) for name, content in files.items()}
     description = Description(
         format=FORMAT,
         task=task,
@@ -66,7 +66,7 @@ def export(predictor: Predictor, out: Path | None, overwrite: bool = False) -> E
     return Export(**vars(description), path=path)
 
 
-def on_onnx(predictor: Predictor) -> Predictor | None:
+def onnx_predictor(predictor: Predictor) -> Predictor | None:
     """The same run with its networks on ONNX Runtime and the CPU, if it holds a current export.
 
     An export that cannot be used gets a warning. ``shipped`` is left as it is. PyTorch still does

@@ -132,7 +132,7 @@ class Recogniser:
         names = () if every else _names_in(images.table, task.schema.target)
         if settings.detector:
             images, boxes = crop_faces(images, settings, every)
-        examples = reading.unmarked(images, task.form, settings)
+        examples = reading.decode_unlabelled(images, task.form, settings)
         rows = np.delete(np.arange(len(images)), list(examples.errors))
         vectors = np.zeros((len(images), WIDTH))
         vectors[rows] = pairs.embeddings(self.predictor.values(examples, rows)).reshape(-1, WIDTH)

@@ -12,7 +12,7 @@ from torch import nn
 
 from rung import progress
 from rung.data.outputs import Output
-from rung.data.reading.parts import merged
+from rung.data.reading.parts import merge_notes
 from rung.errors import RungError
 from rung.fit.explanations import Explained, explain
 from rung.fit.ranges import OUT_OF_RANGE, Range, out_of_range, ranges_of
@@ -24,11 +24,11 @@ from rung.settings.parsing import validate_settings
 from rung.settings.text import Sampling
 from rung.task import (
     Answers,
+    CanGenerate,
+    CanStream,
     Ensemble,
     Examples,
-    Generating,
     Samples,
-    Streaming,
     Tabular,
     Task,
     decided,
@@ -144,14 +144,14 @@ class Predictor:
                 dict.fromkeys([*keep, *(column.name for column in task.input_spec().columns)])
             )
         (writer := PredictionWriter(task, self.answers, out, pictures)).check(source)
-        if isinstance(task, Streaming):
+        if isinstance(task, CanStream):
             parts = task.parts(source, cells)
         else:
             parts = iter([task.examples(source, labelled=False, keep=cells)])
         any_outliers = False
         with writer.opened() as write:
             for number, examples in enumerate(parts):
-                rows = readable(examples)
+                rows = readable_rows(examples)
                 values = self.values(examples, rows)
                 table = self.answers.frame(values, coverage)
                 if explained or effects:
@@ -163,11 +163,11 @@ class Predictor:
                 table = _with_inputs(table, examples, rows, keep)
                 write(table, examples, rows, values)
                 notes += [*examples.notes, *warnings]
-                yield table, merged(notes) if number else tuple(notes)
+                yield table, merge_notes(notes) if number else tuple(notes)
 
     def generate(self, sampling: Sampling, out: Output | None) -> Samples:
         """Draw samples from a generative model, and write them to ``out``."""
-        if not isinstance(self.task, Generating):
+        if not isinstance(self.task, CanGenerate):
             raise RungError(
                 f"Only a language model or a generative one draws samples, and this run's task is "
                 f"{self.task.name}. Use rung predict."
@@ -200,6 +200,6 @@ def _with_inputs(
     return table
 
 
-def readable(examples: Examples) -> np.ndarray:
+def readable_rows(examples: Examples) -> np.ndarray:
     """The rows of the examples that were read without an error."""
     return np.delete(np.arange(len(examples.ids)), list(examples.errors))

@@ -12,7 +12,7 @@ from rung.diagnosis.ladder import Measured
 from rung.fit.preparation import Prepared
 from rung.records import Estimate
 from rung.search.rounds import Outcome
-from rung.task import Answers, Caching, Ensemble, Examples, Member, Task, predict_ensemble
+from rung.task import Answers, Ensemble, Examples, HasCache, Member, Task, predict_ensemble
 from rung.training.weights import tensors_of
 
 _DESCRIBED_CELLS, _MIN_DESCRIBED = 8_000_000, 2_000
@@ -137,7 +137,7 @@ def adversarial_scores(
 def latency_ms(fitted: Fitted) -> float:
     """The median time to predict one example that has been read."""
     task, examples, seconds = fitted.prepared.task, fitted.prepared.examples, []
-    if isinstance(task, Caching):
+    if isinstance(task, HasCache):
         examples = task.uncached(examples)
     for row in np.resize(fitted.rows["dev"], _TIMINGS):
         began = perf_counter()

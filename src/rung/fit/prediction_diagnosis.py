@@ -11,14 +11,19 @@ import numpy as np
 import pandas as pd
 
 from rung.diagnosis.advice_context import AdviceContext
-from rung.diagnosis.baselines import Round, compare_baselines
+from rung.diagnosis.baselines import BaselineFold, compare_baselines
 from rung.diagnosis.calibration import calibrate
 from rung.diagnosis.data import CheckSetup, DataPart, Shift, drift, profile
 from rung.diagnosis.ladder import Measured, compute_ladder
 from rung.diagnosis.predictions import read_predictions
 from rung.diagnosis.ranking import next_step, rank_findings
 from rung.diagnosis.record import Analysis
-from rung.diagnosis.requirements import COSTS, check_requirements, judge, parse_requirements
+from rung.diagnosis.requirements import (
+    COSTS,
+    check_requirements,
+    judge_requirements,
+    parse_requirements,
+)
 from rung.diagnosis.thresholds import tune_thresholds
 from rung.errors import RungError
 from rung.fit.error_analysis import analyse_errors
@@ -26,7 +31,7 @@ from rung.fit.results import bare_summary
 from rung.metrics import Metric
 from rung.records import IN_MEMORY, Finding, Head, Preview, Summary
 from rung.settings import Settings
-from rung.tasks.table_views import shown
+from rung.tasks.table_views import row_previews
 
 
 def diagnose_predictions(
@@ -52,7 +57,7 @@ def diagnose_predictions(
         table = measured[name].properties
         if table is None or table.columns.empty:
             return [Preview("row", {})] * len(positions)
-        return shown(table.iloc[positions])
+        return row_previews(table.iloc[positions])
 
     error_analysis = analyse_errors(
         answers,
@@ -84,7 +89,7 @@ def diagnose_predictions(
     tuned = tune_thresholds(
         read.decision, answers.heads, on, metric.name, movable, metric_was_given=False, seed=seed
     )
-    judged = judge(
+    judged = judge_requirements(
         requirements, find, on, measured.get("test"), {}, nearest=tuned.nearest, seed=seed
     )
     other_findings = [
@@ -125,7 +130,7 @@ def _against_a_constant(
         )
 
     setup = CheckSetup(heads, inputs=False, seed=seed)
-    compared = compare_baselines(metric, Round(part(train), part(on), on.predictions), setup)
+    compared = compare_baselines(metric, BaselineFold(part(train), part(on), on.predictions), setup)
     advice = "Check that each prediction stands beside its own label, and that no class is swapped."
     if any(baseline.lead.low > 0 for baseline in compared.baselines):
         return [replace(finding, advice=advice) for finding in compared.findings]

@@ -10,12 +10,12 @@ from torch import nn
 
 from rung.data.splits import strata_of
 from rung.diagnosis.advice_context import LargerNetProbe, LearningCurve
-from rung.diagnosis.baselines import Baselines, Round, compare_baselines
+from rung.diagnosis.baselines import BaselineFold, Baselines, compare_baselines
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.learning_curves import learning_curve
 from rung.diagnosis.probes import ProbeContext, try_larger
 from rung.diagnosis.training import TrainingHealth, examine_run
-from rung.diagnosis.training.run import unexamined
+from rung.diagnosis.training.run import health_from_status
 from rung.engine.work import steps_of
 from rung.errors import shell_quote
 from rung.fit import checks
@@ -99,7 +99,7 @@ class Prober:
     def _dev_predictions(self, rows: np.ndarray) -> np.ndarray:
         return self.dev.predictions[np.searchsorted(self.fitted.rows["dev"], rows)]
 
-    def _round(self, context: ProbeContext) -> Round:
+    def _round(self, context: ProbeContext) -> BaselineFold:
         prepared = self.fitted.prepared
         rows = checks.subsample_rows(prepared, context.held_out)
         train, task = checks.part(prepared, "train", context.train), prepared.task
@@ -108,7 +108,7 @@ class Prober:
             task_baselines = task.baselines(
                 prepared.examples, checks.subsample_rows(prepared, context.train), rows
             )
-        return Round(
+        return BaselineFold(
             train, checks.part(prepared, "dev", rows), self._dev_predictions(rows), task_baselines
         )
 
@@ -153,7 +153,7 @@ class Prober:
         prepared, lead, context = self.fitted.prepared, self.fitted.lead, self.context
         task, examples = prepared.task, prepared.examples
         if not self.plan.probing.inspects:
-            return unexamined(lead.recipe, lead.status)
+            return health_from_status(lead.recipe, lead.status)
         job = Job("probe-remedy", lead.recipe, lead.seed, context.train, context.held_out)
         operations = sum(layer.operations for layer in task.layers(lead.network))
 

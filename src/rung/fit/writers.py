@@ -13,7 +13,7 @@ from rung.data import writers
 from rung.data.images.saving import contact_sheet, files_for, save_images
 from rung.data.outputs import Output
 from rung.errors import RungError
-from rung.task import Answers, Drawing, Examples, Samples, Task, Writing
+from rung.task import Answers, DrawsPredictions, Examples, HasOutputFormat, Samples, Task
 
 PREDICTIONS, SAMPLES = "a file of predictions", "a file of samples"
 _SHEET_SIDE = 1024
@@ -30,14 +30,14 @@ class PredictionWriter:
 
     @property
     def _suffixes(self) -> tuple[str, ...]:
-        return self.answers.suffixes if isinstance(self.answers, Writing) else ()
+        return self.answers.suffixes if isinstance(self.answers, HasOutputFormat) else ()
 
     def check(self, source: Any) -> None:
         """Refuse a destination that cannot be used, before anything is predicted."""
         if self.out is not None:
             writers.check_destination(self.out.path, source, self._suffixes)
             self.out.check()
-        if self.pictures is not None and not isinstance(self.task, Drawing):
+        if self.pictures is not None and not isinstance(self.task, DrawsPredictions):
             raise RungError(
                 "--pictures is for boxes, masks, points and reconstructed images. This run of the "
                 f"task {self.task.name} has none."
@@ -67,9 +67,9 @@ class PredictionWriter:
         task, answers, out = self.task, self.answers, self.out
         if write:
             write(table)
-        elif out and isinstance(answers, Writing):
+        elif out and isinstance(answers, HasOutputFormat):
             answers.write(out, examples, rows, values)
-        if self.pictures and isinstance(task, Drawing):
+        if self.pictures and isinstance(task, DrawsPredictions):
             drawn = (task.drawn(examples, *pair, None) for pair in zip(rows, values, strict=True))
             paths = files_for(examples.ids[rows], self.pictures.path, ".jpg")
             save_images(drawn, paths, self.pictures.overwrite)

@@ -27,7 +27,7 @@ _RECALLS = np.linspace(0, 1, 101)
 Range = tuple[float, float]
 
 
-def overlaps(predicted: Any, true: Any, crowds: Sequence[int] = ()) -> np.ndarray:
+def iou_matrix(predicted: Any, true: Any, crowds: Sequence[int] = ()) -> np.ndarray:
     """IoU [predicted, true]. With a crowd, it is the share of the predicted box that is inside."""
     a, b = np.reshape(predicted, (-1, 1, 4)), np.reshape(true, (1, -1, 4))
     sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
@@ -65,7 +65,7 @@ def match(truth: Any, predicted: Any, levels: Sequence[float], size: Range = ANY
     It takes one that is not wanted only for lack of any other, and is then ignored.
     """
     crowds, labels = set(truth.get("crowds", ())), predicted["labels"]
-    ious = overlaps(predicted["boxes"], truth["boxes"], [*crowds])
+    ious = iou_matrix(predicted["boxes"], truth["boxes"], [*crowds])
     wanted = (size[0] <= areas(truth["boxes"])) & (areas(truth["boxes"]) <= size[1])
     wanted[[*crowds, *truth.get("difficult", ())]] = False
     alike = np.array(labels, object)[:, None] == np.array(truth["labels"], object)

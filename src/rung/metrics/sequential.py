@@ -23,7 +23,9 @@ def _around(value: float, variance: float, count: float) -> Estimate:
     return Estimate(value, value - arm, value + arm)
 
 
-def anytime(first: np.ndarray, second: np.ndarray) -> tuple[Estimate, Estimate, Estimate] | None:
+def confidence_sequence(
+    first: np.ndarray, second: np.ndarray
+) -> tuple[Estimate, Estimate, Estimate] | None:
     """The two means, and the second less the first, of independent values.
 
     A small side of rare errors often shows no spread at all. So neither side is taken to vary less

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Standardised(nn.Module):
+class StandardisedFeatures(nn.Module):
     """The base of networks whose ``width`` features are centred and scaled."""
 
     centre: Tensor
@@ -34,10 +34,10 @@ class Standardised(nn.Module):
         return self.scaled(torch.from_numpy(raw)).numpy()
 
 
-class Transferred(nn.Module):
+class TransferModel(nn.Module):
     """A transfer-learning model: pretrained features and a dense head."""
 
-    def __init__(self, features: Standardised, head: nn.Module) -> None:
+    def __init__(self, features: StandardisedFeatures, head: nn.Module) -> None:
         super().__init__()
         self.features, self.head = features, head
 

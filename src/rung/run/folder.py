@@ -29,7 +29,7 @@ from rung.run import sheets
 from rung.run.lock import in_use
 from rung.run.tensors import by_part, pack_tensors, rebuild_network
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Member, Publishing, State, Task
+from rung.task import Ensemble, HasModelFiles, Member, State, Task
 
 FORMAT = 1
 MANIFEST, SUMMARY, WEIGHTS = "run.json", "summary.json", "weights.safetensors"
@@ -128,7 +128,7 @@ def write(
         WEIGHTS: weights,
         **({INITIAL: pack_tensors({SHARED: state.initial})} if state.initial else {}),
         SETTINGS: tomli_w.dumps(replay).encode(),
-        **(task.files(model) if isinstance(task, Publishing) else {}),
+        **(task.files(model) if isinstance(task, HasModelFiles) else {}),
         **results,
     }
     files.write_together(path, sheets.with_annotations(path, contents))

@@ -61,7 +61,7 @@ def claim_folder(out: Path | None, data: Any, resume: bool, verb: str = "train")
                 _check(path, resume, verb)
             try:
                 yield path
-            except files.Unwritten as error:
+            except files.WriteError as error:
                 if command := resume_command(path):
                     message = f"{error} What had finished is kept. Go on with: {command}"
                     raise RungError(message) from error
@@ -110,6 +110,6 @@ def _unused(out: Path) -> bool:
     """It is empty, or holds only what a run left that was killed before it could be resumed."""
     early = {out / CHECKPOINT / TASK_STATE}
     return bool(files.drafts(out / MANIFEST)) or all(
-        entry.name == CHECKPOINT and entry.is_dir() and set(files.visible(entry)) <= early
-        for entry in files.visible(out)
+        entry.name == CHECKPOINT and entry.is_dir() and set(files.visible_entries(entry)) <= early
+        for entry in files.visible_entries(out)
     )

@@ -15,7 +15,7 @@ from rung.data.input_spec import InputSpec
 from rung.diagnosis.example_errors import example_errors
 from rung.errors import RungError
 from rung.metrics.catalogue import resolve
-from rung.metrics.sequential import MIN_VALUES, anytime
+from rung.metrics.sequential import MIN_VALUES, confidence_sequence
 from rung.records import Estimate
 from rung.serving.labels import scorable
 from rung.serving.log import Reader
@@ -113,7 +113,7 @@ class AbTest:
             _, truth, values = scorable(model, [entry for entry in labelled if entry.arm == arm])
             measure, errors = self._errors(model, truth, values)
             sides.append(errors[np.isfinite(errors)])
-        *means, difference = anytime(*sides) or (None, None, None)
+        *means, difference = confidence_sequence(*sides) or (None, None, None)
         arms = tuple(
             Arm(arm, str(model.path), len(errors), mean and _at_least_zero(mean))
             for arm, model, errors, mean in zip(ARMS, self.models, sides, means, strict=True)

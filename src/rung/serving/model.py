@@ -12,8 +12,8 @@ from torch import nn
 from rung import progress
 from rung.data.plain import Plainness
 from rung.errors import RungError
-from rung.fit.exported import on_onnx
-from rung.fit.inference import Predictor, readable
+from rung.fit.exported import onnx_predictor
+from rung.fit.inference import Predictor, readable_rows
 from rung.fit.ranges import OUT_OF_RANGE, Marked, out_of_range, plain_out_of_range
 from rung.nets.own import OWN
 from rung.run.folder import Stored
@@ -33,7 +33,7 @@ def load(stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> "
     predictor = Predictor.of(stored, module, changes)
     if predictor.model[0].status == "diverged":
         progress.warn(f"The training of {stored.path} diverged, so its answers mean nothing.")
-    exported = on_onnx(predictor) if predictor.device == "cpu" else None
+    exported = onnx_predictor(predictor) if predictor.device == "cpu" else None
     return Model(exported, "onnxruntime", predictor) if exported else Model(predictor, "pytorch")
 
 
@@ -103,7 +103,7 @@ class Model:
     def output_properties(self) -> dict[str, Any]:
         """The JSON Schema of each key of an output. Asking also warms the model up."""
         examples = self.examples([self.kind.blank()])
-        keys = properties_of(self.answers, self.predictor.values(examples, readable(examples)))
+        keys = properties_of(self.answers, self.predictor.values(examples, readable_rows(examples)))
         tabular = isinstance(self.predictor.task, Tabular)
         return keys | (table_properties(len(self.answers.heads)) if tabular else {})
 
@@ -141,7 +141,7 @@ class Model:
         if request.plain and self._read_rows:
             return self._reply_batch([request])[request]
         examples = self.examples(request.inputs)
-        if not len(rows := readable(examples)):
+        if not len(rows := readable_rows(examples)):
             raise RungError(next(iter(examples.errors.values())))
         values = self.predictor.values(examples, rows)
         extras = request.extras or Extras()

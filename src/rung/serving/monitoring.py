@@ -16,7 +16,7 @@ from rung.diagnosis.ladder import MIN_GROUPS, Measured
 from rung.diagnosis.ranking import rank_findings
 from rung.diagnosis.record import Analysis
 from rung.errors import RungError
-from rung.fit.inference import readable
+from rung.fit.inference import readable_rows
 from rung.fit.measurement import score
 from rung.records import Estimate, Finding, Gap, Rung
 from rung.run.folder import DIAGNOSIS, PREDICTIONS
@@ -107,7 +107,7 @@ def _of_inputs(model: Model, inputs: Sequence[Any]) -> Shift:
         examples = model.examples([item for item in inputs if model.ask([item]).plain])
     checks = model.predictor.stored.record(DIAGNOSIS, Analysis).data
     assert checks is not None
-    properties = model.predictor.task.metadata(examples, readable(examples))
+    properties = model.predictor.task.metadata(examples, readable_rows(examples))
     properties = properties.reset_index(drop=True)
     return drift(checks.profile, properties, time_columns=model.predictor.time_columns)
 

@@ -75,7 +75,7 @@ class Thresholded(Protocol):
 
 
 @runtime_checkable
-class Writing(Protocol):
+class HasOutputFormat(Protocol):
     """Targets whose predictions can also be written in their field's format, such as COCO JSON."""
 
     @property

@@ -23,7 +23,7 @@ def _more_decay(recipe: Recipe) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Probing:
+class ProbeBudget:
     """The budget for the diagnosis's probes: as many networks as ``spare`` pays the ``price`` of.
 
     ``larger`` and ``regularise`` give the changes of a recipe that work against bias and variance.
@@ -59,7 +59,7 @@ class Plan:
     refinements: tuple[Recipe, ...] = ()
     counts: Mapping[str, Any] = field(default_factory=dict)
     train_sample: int = 50_000
-    probing: Probing = field(default_factory=Probing)
+    probing: ProbeBudget = field(default_factory=ProbeBudget)
     limited_by: tuple[str, ...] = ()
     items: float = 1.0
 

@@ -51,7 +51,7 @@ class FastPredictor(Protocol):
 
 
 @runtime_checkable
-class Streaming(Protocol):
+class CanStream(Protocol):
     """A task that can read new data of any length."""
 
     def parts(self, source: Any, keep: Sequence[str]) -> Iterator[Examples]:
@@ -59,7 +59,7 @@ class Streaming(Protocol):
 
 
 @runtime_checkable
-class Augmenting(Protocol):
+class HasAugmentation(Protocol):
     """A task with data augmentation. Each method gives changes of settings."""
 
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]: ...
@@ -71,7 +71,7 @@ class Augmenting(Protocol):
 
 
 @runtime_checkable
-class Advising(Protocol):
+class HasMismatchAdvice(Protocol):
     """A task that can tell what makes dev differ from training."""
 
     def against_mismatch(self, examples: Examples, split: Split) -> str | None:
@@ -87,14 +87,14 @@ class CanOverfit(Protocol):
 
 
 @runtime_checkable
-class Rewording(Protocol):
+class RewordsFindings(Protocol):
     """A task whose examples or groups are not what its user would count."""
 
     def reworded(self, finding: Finding, examples: Examples, split: Split) -> Finding: ...
 
 
 @runtime_checkable
-class Caching(Protocol):
+class HasCache(Protocol):
     """A task that caches features with its training examples, which ``uncached`` drops."""
 
     def uncached(self, examples: Examples) -> Examples: ...
@@ -121,14 +121,14 @@ class HasFigures(Protocol):
 
 
 @runtime_checkable
-class Deciding(Protocol):
+class UsesDecision(Protocol):
     """A task whose pictures and figures depend on the thresholds that were fitted on dev."""
 
     def decided(self, decision: Decision) -> Self: ...
 
 
 @runtime_checkable
-class Drawing(Protocol):
+class DrawsPredictions(Protocol):
     """A task whose predictions are drawn onto their images."""
 
     def drawn(self, examples: Examples, row: int, prediction: Any, side: int | None) -> "Image":
@@ -140,7 +140,7 @@ Samples: TypeAlias = list[str] | pd.DataFrame | np.ndarray
 
 
 @runtime_checkable
-class Generating(Protocol):
+class CanGenerate(Protocol):
     """A task whose model samples new examples."""
 
     def generate(self, model: Ensemble, sampling: Sampling, device: str) -> Samples: ...
@@ -155,7 +155,7 @@ class HasComparabilityKey(Protocol):
 
 
 @runtime_checkable
-class Publishing(Protocol):
+class HasModelFiles(Protocol):
     """A task whose model is also stored in a format that other programs read."""
 
     def files(self, model: Ensemble) -> dict[str, bytes]: ...
@@ -163,4 +163,4 @@ class Publishing(Protocol):
 
 def decided(task: Task, decision: Decision) -> Task:
     """The task with the calibration and thresholds of ``decision``, if it has a use for them."""
-    return cast(Task, task.decided(decision)) if isinstance(task, Deciding) else task
+    return cast(Task, task.decided(decision)) if isinstance(task, UsesDecision) else task

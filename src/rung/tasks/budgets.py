@@ -28,7 +28,7 @@ ITEM_WORK = 1e6
 
 MAX_EPOCHS, MIN_EPOCHS, MIN_STEPS = 60, 2, 300
 MAX_EPOCHS_IN_A_BUDGET = 200
-WATCHED_SHARE, MIN_WATCHED = 0.15, 256
+DEV_ROWS_SHARE, MIN_DEV_ROWS = 0.15, 256
 SCORING_SHARE = 0.6
 """The time to score an example in float32, as a share of the time to train on it."""
 TIMED_SHARE, LONGEST_TIMING = 0.004, 5.0
@@ -53,7 +53,7 @@ def recipe_of(values: Mapping[str, Any], fixed: Mapping[str, Any]) -> Recipe:
     return Recipe(**{**values, **scaled, **fixed})
 
 
-def rows_of(split: Split) -> int:
+def training_rows(split: Split) -> int:
     """The examples that one network trains on."""
     return len(split.train) - (len(split.folds[0]) if split.folds else 0)
 
@@ -97,7 +97,7 @@ def hardware_counts(
     return counts | ({"trials": trials} if trials > 1 and not chosen else {})
 
 
-def within_limits(epochs: float, rows: int, batch: int, timed: bool) -> float:
+def clamp_epochs(epochs: float, rows: int, batch: int, timed: bool) -> float:
     """``epochs``, rounded and clamped to the allowed range.
 
     Without a budget, even a costly network gets enough steps to learn.
@@ -113,7 +113,7 @@ def train_sample(split: Split) -> int:
 
     The train rung need be no more exact than the dev rung that it is compared with.
     """
-    return max(len(split.dev), MIN_WATCHED)
+    return max(len(split.dev), MIN_DEV_ROWS)
 
 
 def affordable_epochs(
@@ -143,7 +143,7 @@ def round_epochs(epochs: float) -> float:
     return two_digits(max(epochs, 0.05))
 
 
-def networks_of(settings: Settings, split: Split) -> int:
+def network_count(settings: Settings, split: Split) -> int:
     """How many networks share a budget."""
     return _recipes_of(settings) * (len(split.folds) or 1) * (1 + settings.refit)
 
@@ -188,9 +188,9 @@ def two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def subsample_dev(jobs: Sequence[Job], least: int = MIN_WATCHED) -> list[Job]:
+def subsample_dev(jobs: Sequence[Job], least: int = MIN_DEV_ROWS) -> list[Job]:
     """The jobs with their loss curves drawn from a sample of dev, which costs little."""
-    most = (max(round(WATCHED_SHARE * len(job.rows)), least) for job in jobs)
+    most = (max(round(DEV_ROWS_SHARE * len(job.rows)), least) for job in jobs)
     return [
         replace(job, watch=job.watch[evenly_spaced(len(job.watch), count)])
         for job, count in zip(jobs, most, strict=True)

@@ -167,7 +167,7 @@ class CustomInput(ABC):
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
-        settings, rows = self.settings, budgets.rows_of(split)
+        settings, rows = self.settings, budgets.training_rows(split)
         values = {"model": self.name, "batch_size": budgets.batch_size(rows, 64), **self.defaults}
         recipe = budgets.recipe_of(values, settings.fixed())
         if "epochs" in settings.fixed():
@@ -177,11 +177,11 @@ class CustomInput(ABC):
                 operations = sum(layer.operations for layer in self.layers(self.network(recipe)))
             epochs = budgets.WORK / (rows * (operations + budgets.ITEM_WORK))
         else:
-            seconds_per_network = seconds / budgets.networks_of(settings, split)
+            seconds_per_network = seconds / budgets.network_count(settings, split)
             epochs = budgets.affordable_epochs(
                 self, examples, split, train_context, recipe, seconds_per_network
             )
-        epochs = budgets.within_limits(epochs, rows, recipe.batch_size, seconds is not None)
+        epochs = budgets.clamp_epochs(epochs, rows, recipe.batch_size, seconds is not None)
         counts = {} if seconds is None else {"epochs": epochs}
         return budgets.loop_plan(recipe.changed(epochs=epochs), settings, split, counts)
 
@@ -236,7 +236,7 @@ class CustomInput(ABC):
         return np.array([*map(self.vector, _arrays_of(examples, rows))], np.float32)
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
-        return views.shown(list(examples.inputs.values.texts[rows]))
+        return views.text_previews(list(examples.inputs.values.texts[rows]))
 
     def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray

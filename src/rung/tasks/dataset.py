@@ -24,7 +24,7 @@ from rung.records import Finding, Layer, Preview, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import budgets, labelled, settings_checks
-from rung.tasks.dataset_items import Items, Kind, checked, is_random, kind_of, scan
+from rung.tasks.dataset_items import Items, Kind, check_dataset, is_random, kind_of, scan
 from rung.tasks.ensemble_export import ensemble_export_spec
 from rung.tasks.image import image_stats
 from rung.tasks.labelled import new_examples
@@ -68,7 +68,9 @@ class DatasetTask:
         if sources.module is None:
             raise RungError("A Dataset needs your own module: rung.train(dataset, model=module)")
         settings_checks.refuse(settings, _UNUSED, "your own Dataset")
-        parts = [(_NAMES[code], checked(source, _NAMES[code])) for code, source in sources.parts()]
+        parts = [
+            (_NAMES[code], check_dataset(source, _NAMES[code])) for code, source in sources.parts()
+        ]
         items = Items(parts, kind_of(parts[0][1], parts[0][0]))
         targets, digests = zip(*(scan(data, name, items.kind) for name, data in parts), strict=True)
         frame = label_frame(targets[0], stem="target")
@@ -108,7 +110,7 @@ class DatasetTask:
         if keep:
             raise RungError("A Dataset has no columns to keep.")
         name, kind = _NAMES[0], self.schema.kind
-        items = Items([(name, checked(source, name))], kind)
+        items = Items([(name, check_dataset(source, name))], kind)
         table = Table(name, len(source), {})
         if labelled:
             kinds = {target.name: target.kind for target in self.answers.targets}
@@ -131,11 +133,11 @@ class DatasetTask:
             item_work = operations / budgets.compute(self.settings) + budgets.ITEM_WORK
             epochs = budgets.WORK / (rows * item_work)
         else:
-            seconds /= budgets.networks_of(self.settings, split)
+            seconds /= budgets.network_count(self.settings, split)
             epochs = budgets.affordable_epochs(
                 self, examples, split, train_context, recipe, seconds
             )
-        epochs = budgets.within_limits(epochs, rows, recipe.batch_size, seconds is not None)
+        epochs = budgets.clamp_epochs(epochs, rows, recipe.batch_size, seconds is not None)
         counts = {} if seconds is None else {"epochs": epochs}
         return budgets.loop_plan(recipe.changed(epochs=epochs), self.settings, split, counts)
 

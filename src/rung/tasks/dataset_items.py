@@ -62,7 +62,7 @@ class Items:
         return batch
 
 
-def checked(source: Any, name: str) -> Any:
+def check_dataset(source: Any, name: str) -> Any:
     """``source`` as something with a length and items. Tensors stand for their rows."""
     if isinstance(source, DataLoader):
         raise RungError(f"{name.capitalize()} is a DataLoader. Give its `.dataset`: rung batches.")

@@ -21,9 +21,9 @@ from rung.jobs import Job, Trainer
 from rung.nets.dense import per_layer
 from rung.nets.own import OWN
 from rung.settings import Recipe, Settings
-from rung.task import Plan, Probing
+from rung.task import Plan, ProbeBudget
 from rung.tasks.dense_recipes import LINEAR, batch_size, candidates, enlarge, regularise
-from rung.tasks.engines import in_stacks, quicker_engine
+from rung.tasks.engines import quicker_engine, uses_stacked_engine
 from rung.training.devices import resolve_device
 from rung.training.hardware import compute_of
 
@@ -154,7 +154,7 @@ class DensePlanner:
             allowance,
             counts=counts,
             train_sample=min(Plan.train_sample, sample),
-            probing=Probing(spare if fast else 0.0, self.cost, enlarge, regularise),
+            probing=ProbeBudget(spare if fast else 0.0, self.cost, enlarge, regularise),
             limited_by=self._limited_by(work) if fast else (),
         )
 
@@ -206,7 +206,11 @@ class DensePlanner:
     def _affordable(self, seconds: float, trainer: Trainer) -> float:
         """The work that fits into ``seconds``, by the time that a few short jobs take."""
         recipe = next(self._recipes(math.inf))
-        at_once = CORES if on_engine(self.settings) and not in_stacks(self.settings, recipe) else 1
+        at_once = (
+            CORES
+            if on_engine(self.settings) and not uses_stacked_engine(self.settings, recipe)
+            else 1
+        )
         share = _PROBE / at_once / self.cost(recipe)
         recipe = recipe.changed(epochs=recipe.epochs * share, patience=None)
         if recipe.learning_rate is None:

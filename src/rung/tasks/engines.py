@@ -29,7 +29,7 @@ def engine_trainer(
     """Train ``jobs`` on an engine, and log their curves to TensorBoard. Only rank 0 does."""
     if not train_context.process_group.is_leader:
         return
-    stacked = any(in_stacks(settings, job.recipe) for job in jobs)
+    stacked = any(uses_stacked_engine(settings, job.recipe) for job in jobs)
     train = engine.train_stacks if stacked else engine.train_jobs
     for trained in train(data, jobs, train_context):
         job = trained.job
@@ -42,7 +42,7 @@ def engine_trainer(
         yield trained
 
 
-def in_stacks(settings: Settings, recipe: Recipe) -> bool:
+def uses_stacked_engine(settings: Settings, recipe: Recipe) -> bool:
     """Whether ``recipe`` trains on the stacked GPU engine.
 
     Unless the recipe or a plan has chosen, only a request for CUDA takes the stacked engine.

@@ -41,7 +41,9 @@ _FAMILIES = {
     # A window or a count of negatives would change the loss itself.
     **dict.fromkeys(KERNELS, Family(bare=True)),
     **{
-        name: Family(wide=True, deep=name != generative.RBM, idle=frozenset(models.idle(name)))
+        name: Family(
+            wide=True, deep=name != generative.RBM, idle=frozenset(models.unused_settings(name))
+        )
         for name in generative.MODELS
     },
 }

@@ -195,7 +195,7 @@ def check_one_set(files: Listing) -> None:
         )
 
 
-def joined(listings: Sequence[Listing]) -> Listing:
+def concat_listings(listings: Sequence[Listing]) -> Listing:
     """The listings of all sources concatenated, to be decoded together."""
     if len(listings) == 1:
         return listings[0]
@@ -207,7 +207,7 @@ def joined(listings: Sequence[Listing]) -> Listing:
     return replace(listings[0], ids=ids, items=items)
 
 
-def unreadable(faults: Mapping[int, str], files: Listing, labelled: bool) -> list[Finding]:
+def unreadable_notes(faults: Mapping[int, str], files: Listing, labelled: bool) -> list[Finding]:
     """A finding on the files that could not be decoded, if there are any."""
     if not (errors := [faults[row] for row in sorted(faults)]):
         return []

@@ -78,7 +78,7 @@ def heads_plan(
     counts: dict[str, Any],
 ) -> Plan:
     """A plan of several heads with the values ``common``, then fine-tuning from the best."""
-    rng, rows = np.random.default_rng(settings.seed), budgets.rows_of(split)
+    rng, rows = np.random.default_rng(settings.seed), budgets.training_rows(split)
     batch = budgets.batch_size(rows, 64)
     epochs = int(np.clip(HEAD_STEPS * batch / rows, 5, 100))
     common = common | {"frozen": True, "batch_size": batch, "init": "small", "epochs": epochs}

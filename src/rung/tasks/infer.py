@@ -43,7 +43,7 @@ from rung.tasks.text.pretrained_weights import names_encoder
 from rung.tasks.text.reading import has_columns, is_folder, is_text_list, is_text_pair
 from rung.tasks.text.tag.task import TagTask, is_tagged_file
 from rung.tasks.text.translate import TranslateTask
-from rung.tasks.text.translate.pairs import names_a_twin, target_file
+from rung.tasks.text.translate.pairs import names_aligned_file, target_file
 from rung.tasks.vectors import VectorsTask
 from rung.tasks.vectors.models import MODELS as VECTOR_MODELS
 from rung.tasks.vision.detect.task import MODELS as DETECTION_MODELS
@@ -89,7 +89,7 @@ def infer_task(source: Any, settings: Settings) -> type[Task]:
 
     # Text
     path = as_path(source)
-    if target_file(source, settings) or names_a_twin(source, settings):
+    if target_file(source, settings) or names_aligned_file(source, settings):
         return TranslateTask
     if is_tagged_file(path, settings):
         return TagTask

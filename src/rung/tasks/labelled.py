@@ -71,7 +71,7 @@ def raw_examples(
     notes = [note for table in tables for note in table.notes]
     bounds = np.cumsum([table.rows for table in tables])[:-1]
     for table, part in zip(tables, np.split(usable, bounds), strict=True):
-        notes += unlabelled(table, part)
+        notes += missing_label_notes(table, part)
     strata = np.zeros(len(truth), np.int64)
     for code in np.unique(given):
         rows = usable & (given == code)
@@ -93,7 +93,7 @@ def raw_examples(
     )
 
 
-def unlabelled(table: Table, usable: np.ndarray) -> list[Finding]:
+def missing_label_notes(table: Table, usable: np.ndarray) -> list[Finding]:
     """A finding on the examples whose target is missing. It is an error if all are."""
     if not usable.any():
         raise RungError(f"{table.source} has no example with a usable label.")
@@ -197,7 +197,7 @@ def new_examples(
         truth=truth,
         weights=row_weights([table], settings, answers.labelled(truth)),
         groups=groups([table], settings),
-        notes=(*notes, *matching, *unlabelled(table, answers.labelled(truth))),
+        notes=(*notes, *matching, *missing_label_notes(table, answers.labelled(truth))),
     )
 
 

@@ -15,7 +15,7 @@ from rung.data.splits import Split
 from rung.errors import RungError
 from rung.jobs import TrainContext
 from rung.settings import Recipe, Settings
-from rung.task import Examples, Plan, Probing
+from rung.task import Examples, Plan, ProbeBudget
 from rung.tasks import budgets
 from rung.training.memory import reuse_freed_memory
 
@@ -74,7 +74,7 @@ def plan(
     """Choose the largest affordable size of ``schedule``, and its epochs."""
     reuse_freed_memory()
     settings: Settings = task.settings
-    fixed, networks = settings.fixed(), budgets.networks_of(settings, split)
+    fixed, networks = settings.fixed(), budgets.network_count(settings, split)
     work = (
         WORK * budgets.budget_share(settings) * (1 / networks if settings.budget else schedule.work)
     )
@@ -120,13 +120,13 @@ def plan(
     )
     search = budgets.loop_plan(chosen, settings, split, counts)
     ensemble = search.ensemble if task.answers.heads else 1
-    items = schedule.items / budgets.rows_of(split)
-    probing = Probing(regularise=_regularise, step_work=STEP_WORK)
+    items = schedule.items / budgets.training_rows(split)
+    probing = ProbeBudget(regularise=_regularise, step_work=STEP_WORK)
     return replace(search, ensemble=ensemble, probing=probing, items=items)
 
 
 def _regularise(recipe: Recipe) -> dict[str, Any]:
-    changes = Probing().regularise(recipe)
+    changes = ProbeBudget().regularise(recipe)
     if not isinstance(recipe.dropout, tuple) and recipe.dropout < _MAX_DROPOUT:
         changes["dropout"] = budgets.two_digits(recipe.dropout + 0.1)
     return changes

@@ -304,7 +304,7 @@ class TableTask:
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         inputs, answers = table_export.inputs(self.layout), self.answers.decided(decision)
-        outside = table_export.outside(self.schema, self.scorers, self.settings)
+        outside = table_export.table_preprocessing(self.schema, self.scorers, self.settings)
         return ensemble_export_spec(model, answers, inputs, outside)
 
     def row_reader(self) -> Callable[[Rows], tuple[Examples, Sequence[tuple[int, str]]]]:
@@ -313,7 +313,7 @@ class TableTask:
         return reader if cleaner is None else lambda rows: reader(cleaner(rows))
 
     def resident(self, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
-        return table_rows.resident(self.answers, model)
+        return table_rows.resident_predictor(self.answers, model)
 
     def predict_adversarial(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, device: str
@@ -330,11 +330,11 @@ class TableTask:
         return table_views.columns(self.schema.fields, examples.inputs.values, rows)
 
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        return table_views.vectors(self.schema.fields, examples.inputs.values, rows)
+        return table_views.row_embeddings(self.schema.fields, examples.inputs.values, rows)
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
         texts = table_views.texts(examples.inputs.values, rows)
-        return table_views.shown(self.metadata(examples, rows), texts)
+        return table_views.row_previews(self.metadata(examples, rows), texts)
 
     def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
@@ -350,12 +350,12 @@ class TableTask:
         self, examples: Examples, rows: np.ndarray, donors: np.ndarray, mask: np.ndarray
     ) -> Examples:
         features = examples.inputs.values
-        return table_mixing.unlabelled(
-            table_mixing.mixed(self.schema.fields, features, rows, donors, mask)
+        return table_mixing.unlabelled_examples(
+            table_mixing.mix_rows(self.schema.fields, features, rows, donors, mask)
         )
 
     def with_background(self, examples: Examples) -> tuple[Examples, np.ndarray]:
-        joined = table_mixing.unlabelled(examples.inputs.values, self.background)
+        joined = table_mixing.unlabelled_examples(examples.inputs.values, self.background)
         return joined, joined.ids[len(examples.ids) :]
 
 

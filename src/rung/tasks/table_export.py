@@ -70,7 +70,9 @@ def inputs(layout: Layout) -> tuple[GraphInput, GraphInput]:
     )
 
 
-def outside(schema: Schema, scorers: Sequence[TextScores], reading: Reading) -> Processing:
+def table_preprocessing(
+    schema: Schema, scorers: Sequence[TextScores], reading: Reading
+) -> Processing:
     """The preprocessing that turns a row into those inputs."""
     fields = schema.fields
     numbers = [entry for field in fields for entry in _numbers(field)]
@@ -141,4 +143,4 @@ def _texts(scorers: Sequence[TextScores]) -> Processing:
         files |= {names[part]: array for part, array in arrays.items()}
     longest = max((text.ngrams for text in scorers), key=lambda ngrams: ngrams.characters)
     scoring = Processing((_TEXTS,), facts={"texts": entries}, files=files)
-    return scoring + exports.of_ngrams(longest, "the entry's `hashes`")
+    return scoring + exports.ngram_steps(longest, "the entry's `hashes`")

@@ -114,12 +114,12 @@ def fit_encoding(
     if not fields:
         causes = " ".join(f"{note.message} {note.advice}".strip() for note in notes)
         raise RungError(f"{tables[0].source} has no column to predict from. {causes}".strip())
-    fields, features = table_levels.encoded(fields, tables, responses)
+    fields, features = table_levels.target_encode(fields, tables, responses)
     notes += _codes_note(fields)
     for field in fields:
         notes += _loss_notes(field, tables[0], train, answers.outputs)
     for scorer in scorers:
-        notes += table_text.losses(scorer, len(train), answers.outputs)
+        notes += table_text.loss_notes(scorer, len(train), answers.outputs)
     return Encoding(replace(schema, answers=answers, fields=fields), scorers, features, (*notes,))
 
 

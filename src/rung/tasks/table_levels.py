@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 
-from rung.data.cache import blocks, copy_to_cache, put, release
+from rung.data.cache import blocks, copy_to_memory, put, release
 from rung.data.schema import Features, Field, RareLevels, Scaler, encode, level_keys
 from rung.data.table import Column, Table
 from rung.records import Head
@@ -62,7 +62,7 @@ class Responses:
         return (total / total.std(axis=0).clip(1e-9)).clip(-_FURTHEST, _FURTHEST)
 
 
-def encoded(
+def target_encode(
     fields: Sequence[Field], tables: Sequence[Table], responses: Responses
 ) -> tuple[tuple[Field, ...], Features]:
     """The fields with their target encodings, and all rows encoded.
@@ -83,9 +83,9 @@ def encoded(
     slices = [numbers for _, numbers, _ in spans(finished)]
     for span in blocks(tables[0].rows, features.width) if held_out else ():
         inside = slice(*np.searchsorted(train, [span.start, span.stop]))
-        block = copy_to_cache(features.numbers[span])
+        block = copy_to_memory(features.numbers[span])
         for place, numbers in held_out.items():
-            block[train[inside] - span.start, slices[place]] = copy_to_cache(numbers[inside])
+            block[train[inside] - span.start, slices[place]] = copy_to_memory(numbers[inside])
         put(features.numbers[span], block)
     return tuple(finished), features
 

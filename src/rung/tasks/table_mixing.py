@@ -39,7 +39,7 @@ def background(
     return Features(np.hstack(numbers), np.hstack(codes))
 
 
-def mixed(
+def mix_rows(
     fields: Sequence[Field],
     features: Features,
     rows: np.ndarray,
@@ -56,7 +56,7 @@ def mixed(
     return Features(numbers, codes)
 
 
-def unlabelled(*parts: Features) -> Examples:
+def unlabelled_examples(*parts: Features) -> Examples:
     """The features ``parts`` concatenated, as examples without labels."""
     joined = Features(
         np.vstack([part.numbers for part in parts]), np.vstack([part.codes for part in parts])

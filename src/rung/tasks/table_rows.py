@@ -155,7 +155,9 @@ def _places(numbers: Sequence[tuple[Field, slice]], part: str) -> np.ndarray:
     return np.array(pairs, np.intp).reshape(-1, 2).T.copy()
 
 
-def resident(answers: Targets, model: Ensemble) -> Callable[[Examples], np.ndarray] | None:
+def resident_predictor(
+    answers: Targets, model: Ensemble
+) -> Callable[[Examples], np.ndarray] | None:
     """A function that predicts with the ensemble's weights held in the compiled engine.
 
     It is ``None`` unless the engine can run every member.

@@ -19,7 +19,13 @@ from torch import Tensor
 from rung.data.cache import take
 from rung.data.schema import Field, Scaler
 from rung.data.table import Column, ColumnType, Table
-from rung.data.text.ngrams import Ngrams, characters_help, presence, rarity, weighted
+from rung.data.text.ngrams import (
+    Ngrams,
+    characters_help,
+    inverse_document_frequency,
+    presence,
+    tfidf_weights,
+)
 from rung.errors import shell_quote
 from rung.nets.bins import evenly_spaced
 from rung.nets.dense import DenseNet
@@ -74,7 +80,9 @@ class TextScores:
     def scores(self, column: Column) -> np.ndarray:
         """The scores of each cell of ``column``, as ``[rows, scores]``."""
         counts = presence(self.ngrams.encode([*column.levels, ""]), len(self.ngrams))
-        return np.asarray(weighted(counts, self.rarity) @ self.weights, np.float64)[column.values]
+        return np.asarray(tfidf_weights(counts, self.rarity) @ self.weights, np.float64)[
+            column.values
+        ]
 
     def added_to(self, table: Table, scores: np.ndarray | None = None) -> Table:
         """``table`` with a column for each score."""
@@ -141,9 +149,9 @@ def fit_scores(
     if len(ngrams) == 1 or len(np.unique(folds)) < 2:
         return None
     counts, by_fold = presence(ngrams.encode(texts), len(ngrams)), {}
-    idf = rarity(counts)
+    idf = inverse_document_frequency(counts)
     idf[ngrams.shouted] *= _SHOUTED_WEIGHT
-    inputs = weighted(counts, idf)
+    inputs = tfidf_weights(counts, idf)
     for fold in np.unique(folds):
         others = np.flatnonzero(folds != fold)
         others = others[:: -(-len(others) // most)]
@@ -151,7 +159,7 @@ def fit_scores(
     weights = np.ascontiguousarray(sum(by_fold.values()) / len(by_fold), np.float32)
     scorer = stored or TextScores(column.type.name, ngrams, idf, weights)
     # A new text is scored by n-grams that two others share. So must a training text be.
-    as_new = weighted(counts, idf * (counts.getnnz(axis=0) > 2))
+    as_new = tfidf_weights(counts, idf * (counts.getnnz(axis=0) > 2))
     scores = scorer.scores(column)
     for fold, fold_weights in by_fold.items():
         scores[train[folds == fold]] = as_new[folds == fold] @ fold_weights
@@ -280,7 +288,7 @@ def start_from_scores(
     return network
 
 
-def losses(scorer: TextScores, rows: int, outputs: int) -> list[Finding]:
+def loss_notes(scorer: TextScores, rows: int, outputs: int) -> list[Finding]:
     """Findings on the information that a text's scores lose, with so many training rows."""
     name = scorer.name
     advice = f"To model the text alone: --task text --set {shell_quote(f'text_column={name}')}"

@@ -97,7 +97,7 @@ def _unscale(values: np.ndarray, centre: float, scale: float) -> np.ndarray:
     return np.round((wide * scale + centre) * step) / step + 0.0
 
 
-def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np.ndarray:
+def row_embeddings(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np.ndarray:
     """An embedding of each row, for finding its neighbours.
 
     Softly clipped numbers, and a column for each level or, of many levels, a random code.
@@ -109,7 +109,9 @@ def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np
     scored = np.repeat([bool(f.of) for f in fields], [len(f.scalers) for f in fields])
     numbers = numbers[:, ~scored] if scored.any() else numbers
     parts = [numbers / np.sqrt(1 + (numbers / 3) ** 2)]
-    parts += [_TEXT_SCALE * views.vectors(list(cells)) for cells in texts(features, rows).values()]
+    parts += [
+        _TEXT_SCALE * views.text_embeddings(list(cells)) for cells in texts(features, rows).values()
+    ]
     categories = (field for field in fields if field.codes)
     for field, codes in zip(categories, every_code.T, strict=True):
         count = field.codes
@@ -127,14 +129,14 @@ def vectors(fields: Sequence[Field], features: Features, rows: np.ndarray) -> np
     return whole @ rng.standard_normal((whole.shape[1], _WIDEST), np.float32) / _WIDEST**0.5
 
 
-def shown(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> list[Preview]:
+def row_previews(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> list[Preview]:
     """A preview of each row of ``table``.
 
     Each of ``texts`` takes the place of its length.
     """
     for name, cells in texts.items():
         table = table.rename(columns={f"{name} (length)": name})
-        table[name] = [views.shortened(cell) for cell in cells]
+        table[name] = [views.shorten_text(cell) for cell in cells]
     records = table.iloc[:, :_SHOWN_COLUMNS].to_dict("records")
     return [
         Preview("row", {str(name): format_value(cell) for name, cell in row.items()})

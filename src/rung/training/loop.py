@@ -31,7 +31,7 @@ from rung.training.optimisers import Optimiser
 from rung.training.rng import derive_seed, seeded
 from rung.training.schedules import rate_factor
 from rung.training.transfer import flatten, in_parts, to_device
-from rung.training.weights import evaluating
+from rung.training.weights import in_eval_mode
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ def materialise(objective: nn.Module, batches: Batches, seed: int, device: str) 
     """Move the objective to the device, and give its lazy layers their shapes and weights."""
     objective.to(device)
     if any(map(nn.parameter.is_lazy, objective.parameters())):
-        with seeded(derive_seed(seed, "lazy"), device), evaluating(objective), torch.no_grad():
+        with seeded(derive_seed(seed, "lazy"), device), in_eval_mode(objective), torch.no_grad():
             objective(to_device(batches(0), device))
 
 
@@ -238,7 +238,7 @@ def mean_loss(learner: Learner, batches: Iterable[Any]) -> float | None:
 
     with (
         learner.average.applied(),
-        evaluating(learner.objective),
+        in_eval_mode(learner.objective),
         seeded(derive_seed(learner.seed, "watch"), learner.device),
         torch.no_grad(),
     ):

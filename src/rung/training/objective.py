@@ -15,7 +15,7 @@ from rung.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch
 from rung.training.losses import HeadLoss
-from rung.training.weights import evaluating, named_weights
+from rung.training.weights import in_eval_mode, named_weights
 
 Labels = list[tuple[Tensor, Tensor]]
 """Pairs of targets and weights, whose losses add up. Mixup has two; anything else has one."""
@@ -111,7 +111,7 @@ class SupervisedLoss(nn.Module):
     ) -> tuple[Tensor, ...]:
         clean = _continuous(inputs, "adversarial").detach()
         probe = clean.clone().requires_grad_()
-        with evaluating(self), torch.enable_grad():
+        with in_eval_mode(self), torch.enable_grad():
             # The sum, not the mean, so that half precision does not round the gradient to zero.
             loss = self._loss((probe, *inputs[1:]), labels) * len(probe)
             (gradient,) = torch.autograd.grad(loss, probe, materialize_grads=True)

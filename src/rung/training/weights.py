@@ -78,7 +78,7 @@ def storable(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
 
 
 @contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
+def in_eval_mode(module: nn.Module) -> Iterator[None]:
     """Eval mode for the block. Each layer then returns to the mode that it was in."""
     modes = [(layer, layer.training) for layer in module.modules()]
     module.eval()

@@ -14,7 +14,7 @@ from PIL import Image
 from rung.data.images.decoding import decode_whole
 from rung.data.images.saving import save_images
 from rung.data.scenes import kind_of, read_boxes
-from rung.data.scenes.upright import upright
+from rung.data.scenes.upright import make_upright
 from rung.errors import RungError
 from rung.settings import Settings
 from tests import made_scenes as made
@@ -27,7 +27,7 @@ DRAWN = [[(made.NAMES[kind], *corners) for kind, *corners in boxes] for _, boxes
 def read(source, **settings):
     found = read_boxes(source, Settings(**settings))
     sizes = decode_whole(found.listing, (8, 8), 3, Settings()).sizes
-    marks, notes = upright(found.listing, found.marks, sizes)
+    marks, notes = make_upright(found.listing, found.marks, sizes)
     boxes = [[(box.label, *box.corners) for box in one.boxes] for one in marks]
     return (
         boxes,

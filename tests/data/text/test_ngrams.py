@@ -3,7 +3,7 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
 from rung.data.text import ngrams
-from rung.data.text.ngrams import Ngrams, presence, rarity, weighted
+from rung.data.text.ngrams import Ngrams, inverse_document_frequency, presence, tfidf_weights
 from tests.made_texts import reviews
 
 TRAIN = [*reviews(30).review, "", "好 吃 👍", "好 吃", "a"]
@@ -28,7 +28,7 @@ def test_tf_idf_of_hashes_is_that_of_scikit_learn(words, characters, least, chun
     expected = theirs.transform(counter.transform(NEW))
     fitted = Ngrams(words, characters).fitted(TRAIN, 10**6, least)
     train, new = (presence(fitted.encode(texts), len(fitted)) for texts in (TRAIN, NEW))
-    found = weighted(new, rarity(train))
+    found = tfidf_weights(new, inverse_document_frequency(train))
     assert len(fitted) == 1 + len(counter.vocabulary_)
     assert (found @ found.T).toarray() == pytest.approx((expected @ expected.T).toarray(), abs=1e-5)
 

@@ -96,7 +96,7 @@ def test_pseudo_likelihood_is_that_of_the_listed_distribution(units, hidden):
         alike = (v[:, None] == v)[..., groups != site].all(-1)
         expected += logs.where(alike, -torch.inf).logsumexp(1) - logs
     with torch.no_grad():
-        torch.testing.assert_close(machine.judged(v).loss, expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(machine.evaluate(v).loss, expected, atol=1e-4, rtol=1e-4)
 
 
 def test_it_agrees_with_scikit_learn_and_with_the_estimate_in_training():
@@ -109,7 +109,7 @@ def test_it_agrees_with_scikit_learn_and_with_the_estimate_in_training():
     )
     peer.intercept_hidden_ = machine.up(torch.zeros(30)).numpy(force=True)
     with torch.no_grad():
-        loss, features, _ = machine.judged(v)
+        loss, features, _ = machine.evaluate(v)
         bits = torch.arange(30).expand(16, -1)
         some = pseudo.of_some_bits(machine.hidden.weight, v, machine.up(v), bits)
         objective = ContrastiveDivergence(machine, Recipe())
@@ -127,7 +127,7 @@ def test_annealing_finds_the_partition_function_and_draws_from_the_machine(units
         assert machine.log_partition(500, 100).item() == pytest.approx(
             joint(machine).logsumexp((0, 1)).item(), abs=0.03
         )
-        drawn = units.drawn(machine.imagined(20_000, 40, 1.0))
+        drawn = units.sample(machine.sample_logits(20_000, 40, 1.0))
         shares = (drawn[:, None] == states(units)).all(-1).float().mean(0)
         torch.testing.assert_close(shares, log_p(machine).exp(), atol=0.012, rtol=0)
 
@@ -143,8 +143,8 @@ def test_a_belief_net_bounds_its_likelihood_and_draws_from_it(units):
         bound = (posterior.exp() * (together - posterior)).sum(1)
         many = v.repeat(4000, 1)
         found = net.negative_bound(many, torch.rand(len(many), h.shape[1])).view(4000, -1).mean(0)
-        drawn = units.drawn(net.imagined(20_000, 40, 1.0))
-        assert net.judged(v).loss.mean().item() == pytest.approx(-bound.mean().item(), abs=0.3)
+        drawn = units.sample(net.sample_logits(20_000, 40, 1.0))
+        assert net.evaluate(v).loss.mean().item() == pytest.approx(-bound.mean().item(), abs=0.3)
     torch.testing.assert_close(-found, bound, atol=0.1, rtol=0)
     assert (bound < together.logsumexp(1)).all()
     shares = (drawn[:, None] == v).all(-1).float().mean(0)

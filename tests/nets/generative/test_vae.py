@@ -24,14 +24,14 @@ def test_the_bound_is_its_integral_and_lies_below_the_likelihood(made):
     codes, prior = torch.linspace(-25, 25, 5001)[:, None], Normal(0, 1)
     mean, log_variance = (one[:, 0] for one in net.posterior(values))
     posterior = Normal(mean, (log_variance / 2).exp())
-    given = Bernoulli(logits=net.decoded(codes)[:, None]).log_prob(values).sum(-1)
+    given = Bernoulli(logits=net.decode(codes)[:, None]).log_prob(values).sum(-1)
     divergence = kl_divergence(posterior, prior)
     bound = (posterior.log_prob(codes).softmax(0) * given).sum(0) - divergence
     likelihood = (prior.log_prob(codes).log_softmax(0) + given).logsumexp(0)
     miss, found = net.terms(values[:5], torch.randn(3000, 5, 1))
     torch.testing.assert_close(found, divergence[:5])
     torch.testing.assert_close(miss + found, -bound[:5], atol=0, rtol=0.02)
-    assert net.judged(values).loss.mean().item() == pytest.approx(-bound.mean().item(), 0.015)
+    assert net.evaluate(values).loss.mean().item() == pytest.approx(-bound.mean().item(), 0.015)
     assert (bound < likelihood).all()
 
 

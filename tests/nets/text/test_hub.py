@@ -38,14 +38,14 @@ def batch(published):
 
 def test_pooled_features_are_the_mean_of_each_texts_own_states(folder, expected):
     published = PretrainedConfig.of(folder)
-    found = MeanPooledEncoder(HubText(published).loaded()).eval()(batch(published))
+    found = MeanPooledEncoder(HubText(published).load_pretrained()).eval()(batch(published))
     means = torch.stack([states.mean(0) for states in expected])
     torch.testing.assert_close(found, means, atol=1e-4, rtol=0)
 
 
 def test_a_word_has_the_state_of_its_first_piece(folder, expected):
     published, firsts = PretrainedConfig.of(folder), torch.tensor([[1, 5], [1, 1]])
-    found = FirstPieces(HubText(published).loaded()).eval()(batch(published), firsts)
+    found = FirstPieces(HubText(published).load_pretrained()).eval()(batch(published), firsts)
     wanted = torch.stack([states[own] for states, own in zip(expected, firsts, strict=True)])
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
 
@@ -62,7 +62,7 @@ def test_a_special_token_in_a_users_text_is_text(folder, tmp_path):
 
 
 def test_only_the_later_half_of_the_layers_is_trained(folder):
-    encoder = HubText(PretrainedConfig.of(folder)).fix_early_layers()
+    encoder = HubText(PretrainedConfig.of(folder)).freeze_early_layers()
     for name, parameter in encoder.body.named_parameters():
         assert parameter.requires_grad == name.startswith("encoder.layer.1."), name
 
@@ -91,7 +91,7 @@ def test_a_faulty_folder_is_refused_by_its_fault(folder, tmp_path, name, spoil, 
 
     def use():
         published = PretrainedConfig.of(str(copy))
-        HubText(published).loaded()(batch(published))
+        HubText(published).load_pretrained()(batch(published))
 
     with pytest.raises(RungError, match=words):
         use()

@@ -55,7 +55,7 @@ def test_reading_on_from_a_state_or_cache_equals_a_full_pass(model):
     network, (_, ids) = shaken(LanguageModel(TOKENS, recipe(model), 8)), sequences(8, 8)
     full, state = network(ids), []
     for start, end in ((0, 3), (3, 4), (4, 7), (7, 8)):
-        scores, state = network.following(ids[:, start:end], state)
+        scores, state = network.next_logits(ids[:, start:end], state)
         assert_close(scores, full[:, end - 1])
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from rung.search.tuning.design import Design
 from rung.search.tuning.halving import Tuner
-from rung.search.tuning.record import Attempt, Score, rank_trials
+from rung.search.tuning.record import Score, TuningTrial, rank_trials
 from rung.search.tuning.space import Choices, Range
 from rung.search.tuning.verdict import verdict
 
@@ -150,7 +150,7 @@ def test_nothing_is_said_to_matter_where_scores_are_noise():
 def test_only_workers_that_searched_side_by_side_are_counted(seconds, workers):
     def trial(worker, seconds, clock):
         score = Score(1.0, 27, True, 0.5, 0.5, 0.0, seconds, clock)
-        return Attempt(worker, 0, 0, "fine", (1.0,), START, (score,), "finished")
+        return TuningTrial(worker, 0, 0, "fine", (1.0,), START, (score,), "finished")
 
     trials = [trial(0, 2.0, 2.0), trial(7, seconds, 3.0)]
     assert verdict(trials, SPACE, "loss", False, False).workers == workers

@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score
 import rung
 from rung.fit.preparation import prepare
 from rung.jobs import TrainContext
-from rung.metrics.detection import overlaps
+from rung.metrics.detection import iou_matrix
 from rung.nets.vision import load_encoder
 from rung.nets.vision.boxes import boxes_around, iou
 from rung.nets.vision.trunks import centres
@@ -73,7 +73,7 @@ def test_boxes_are_in_the_pixels_of_an_image_of_any_size_and_shape(run, tmp_path
     big, broken = map(json.loads, Path("out.jsonl").read_text().splitlines())
     assert (
         big["labels"][0] == made.NAMES[kind]
-        and overlaps(big["boxes"][0], np.multiply(corners, 5)) > 0.6
+        and iou_matrix(big["boxes"][0], np.multiply(corners, 5)) > 0.6
     )
     assert broken["boxes"] is None and "broken.png" in broken["error"]
     assert Image.open("drawn/big.jpg").size == (240, 180)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from rung.data.class_folders import TRAIN, part_named
-from rung.data.media.listing import Listing, label_table, listed
+from rung.data.media.listing import Listing, label_table, make_listing
 from rung.data.table import Table
 from rung.data.trees import File, Tree, check_unpacked
 from rung.errors import RungError, listing
@@ -87,7 +87,7 @@ def list_idx(tree: Tree, files: Mapping[str, File], reading: Reading, labelled: 
         ]
         table = label_table(source, np.concatenate(labels).astype(np.int64))
     part = np.repeat(parts, counts) if len(sets) > 1 else None
-    return listed(table, np.concatenate(images), part=part)
+    return make_listing(table, np.concatenate(images), part=part)
 
 
 def _labels(tree: Tree, images: str, count: int, reading: Reading) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data.images.arrays import IDX_IMAGES, as_images, list_idx
-from rung.data.media.listing import Absent, Listing, listed, listed_items
+from rung.data.media.listing import Absent, Listing, list_items, make_listing
 from rung.data.media.medium import Medium
 from rung.data.table import Table
 from rung.data.trees import IMAGE_SUFFIXES, File, Tree
@@ -35,13 +35,13 @@ class Images(Medium):
             source = [source]
         if getattr(source, "ndim", 1) > 1:
             images = as_images(np.asarray(source), "The array")
-            return listed(Table("the array", len(images), {}), images)
+            return make_listing(Table("the array", len(images), {}), images)
         if not isinstance(source, list | tuple | np.ndarray | pd.Series):
             raise RungError(
                 f"Cannot read images from a value of type {type(source).__name__}. "
                 "Give a path, a DataFrame, an array, or a list of paths or PIL images."
             )
-        return listed_items(source, _picture, self.noun)
+        return list_items(source, _picture, self.noun)
 
     def is_packed(self, name: str) -> bool:
         return bool(IDX_IMAGES.search(name))

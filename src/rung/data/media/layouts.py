@@ -10,15 +10,24 @@ from typing import Any
 import pandas as pd
 
 from rung.data.class_folders import Classes, find_classes
-from rung.data.media.listing import LABEL, Listing, label_table, listed
+from rung.data.media.listing import LABEL, Listing, label_table, make_listing
 from rung.data.media.locating import Home
-from rung.data.media.look import head, names_files
+from rung.data.media.look import names_files, read_head
 from rung.data.media.medium import Medium
 from rung.data.media.names import list_by_names
 from rung.data.media.paths import list_table
 from rung.data.reading.sources import is_table_name
 from rung.data.table import Table, find_column
-from rung.data.trees import File, Folder, Tree, files_of, is_paper, is_tree, open_tree, printable
+from rung.data.trees import (
+    File,
+    Folder,
+    Tree,
+    files_of,
+    is_documentation,
+    is_tree,
+    open_tree,
+    printable,
+)
 from rung.errors import RungError, listing, shell_quote
 from rung.records import Finding
 from rung.settings import Reading
@@ -92,7 +101,7 @@ class _Lister:
             return self._table(Folder(path.parent), path.name, path)
         if self.labelled:
             raise RungError(f"{path} is one {medium.noun}, with no label. {self._layouts}")
-        return listed(Table(str(path), 1, {}), [path], [str(path)])
+        return make_listing(Table(str(path), 1, {}), [path], [str(path)])
 
     def _table(self, tree: Tree, name: str, file: File) -> Listing:
         folder, name = posixpath.split(name)
@@ -108,7 +117,7 @@ class _Lister:
         others = {
             name: file
             for name, file in files.items()
-            if not (medium.names(name) or is_paper(name))
+            if not (medium.names(name) or is_documentation(name))
             and "submission" not in posixpath.basename(name).casefold()
         }
         if not media:
@@ -144,7 +153,7 @@ class _Lister:
                 Finding("input", "note", source, f"{message}{listing(others, most=3)}."),
             ]
         items = [files[name] for name in media]
-        return listed(table, items, [*map(printable, items)], part, notes)
+        return make_listing(table, items, [*map(printable, items)], part, notes)
 
 
 def _choose_table(
@@ -157,7 +166,7 @@ def _choose_table(
 ) -> str | None:
     """The table that labels a folder's files. Class folders yield only to a column of labels."""
     tables = sorted((n for n in files if is_table_name(n)), key=lambda name: name.count("/"))
-    heads = {name: head(files[name], reading) for name in tables[:MAX_TABLES]}
+    heads = {name: read_head(files[name], reading) for name in tables[:MAX_TABLES]}
     of_paths = [name for name, rows in heads.items() if names_files(medium, rows)]
     if classes.count > 1 and {name.strip().casefold() for name in cells} <= {LABEL}:
         headers = {cell.strip().casefold() for name in of_paths for cell in heads[name][0]}

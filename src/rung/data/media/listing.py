@@ -42,7 +42,7 @@ class Listing:
         return len(self.ids)
 
 
-def listed(
+def make_listing(
     table: Table,
     items: np.ndarray | Sequence[Any],
     ids: Sequence[str] | None = None,
@@ -60,14 +60,14 @@ def listed(
     )
 
 
-def listed_items(source: Any, checked: Callable[[Any, int], Any], noun: str) -> Listing:
+def list_items(source: Any, checked: Callable[[Any, int], Any], noun: str) -> Listing:
     """The listing of a Python list. ``checked`` takes each item that is no path, with its row."""
     if not len(source):
         raise RungError(f"The list of {noun}s is empty.")
     paths = [isinstance(item, str | os.PathLike) for item in source]
     ids = [str(item if paths[row] else row) for row, item in enumerate(source)]
     items = [Path(item) if paths[row] else checked(item, row) for row, item in enumerate(source)]
-    return listed(Table("the list", len(ids), {}), items, ids)
+    return make_listing(Table("the list", len(ids), {}), items, ids)
 
 
 def label_table(source: str, labels: Sequence[str] | np.ndarray) -> Table:

@@ -44,7 +44,7 @@ def holds(medium: Medium, source: Any, reading: Reading) -> bool:
     if any(medium.names(name) or medium.is_packed(name) for name in names):
         return True
     return not is_tree(path) and (
-        bool(medium.chosen_column(reading)) or names_files(medium, head(path, reading))
+        bool(medium.chosen_column(reading)) or names_files(medium, read_head(path, reading))
     )
 
 
@@ -54,7 +54,7 @@ def names_files(medium: Medium, rows: Iterable[list[str]]) -> bool:
     return 3 * sum(hits) >= len(hits) > 0
 
 
-def head(file: File, reading: Reading) -> list[list[str]]:
+def read_head(file: File, reading: Reading) -> list[list[str]]:
     """A table's first rows, roughly cut into cells. A faulty file is left to the table reader."""
     suffix = format_suffix(Path(str(file)))
     try:

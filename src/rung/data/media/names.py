@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from rung.data.media.listing import Listing, listed
+from rung.data.media.listing import Listing, make_listing
 from rung.data.media.paths import given_split
 from rung.data.reading import read_table
 from rung.data.trees import File, printable
@@ -48,7 +48,7 @@ def list_by_names(
         message = f"Skipped {len(others):,} file(s) that do not fit name_pattern: "
         notes.append(Finding("input", "warning", source, f"{message}{listing(others, most=3)}."))
     items = [files[name] for name in rows]
-    return listed(table, items, [*map(printable, items)], part, notes)
+    return make_listing(table, items, [*map(printable, items)], part, notes)
 
 
 def _bare(name: str) -> str:

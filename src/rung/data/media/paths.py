@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rung.data.class_folders import PARTS, TRAIN
-from rung.data.media.listing import Absent, Listing, listed
+from rung.data.media.listing import Absent, Listing, make_listing
 from rung.data.media.locating import Home
 from rung.data.media.medium import Medium
 from rung.data.reading import level_key, read_table
@@ -62,7 +62,7 @@ def list_table(
         if name not in (column, split) or name in table.cells
     }
     about = tuple(note for note in table.notes if note.subject != column)
-    return listed(replace(table, columns=others, notes=about), items, ids, part, notes)
+    return make_listing(replace(table, columns=others, notes=about), items, ids, part, notes)
 
 
 def read_cells(

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rung.data.reading.cells import Cells, as_numpy, as_text, count_cells, is_missing, pack
+from rung.data.reading.cells import Cells, as_numpy, as_text, count_with_noun, is_missing, pack
 from rung.data.reading.numbers import Numbers, parse_numbers
 from rung.data.reading.sheet import UNNAMED, Chunk, Sheet
 from rung.errors import listing
@@ -58,9 +58,11 @@ class Body:
             yield self._without_tail(last)
         if blanks:
             done = "Kept" if self.predicting else "Skipped"
-            self.sheet.remarks["blank"] = f"{done} {count_cells(blanks, 'row')} of empty cells."
+            self.sheet.remarks["blank"] = f"{done} {count_with_noun(blanks, 'row')} of empty cells."
         if headers:
-            self.sheet.remarks["again"] = f"Skipped {count_cells(headers, 'repeat')} of the header."
+            self.sheet.remarks["again"] = (
+                f"Skipped {count_with_noun(headers, 'repeat')} of the header."
+            )
 
     def _without_tail(self, chunk: Chunk) -> Chunk:
         end = len(chunk[0])
@@ -71,7 +73,8 @@ class Body:
             end -= 1
         if notes:
             self.sheet.remarks["footnotes"] = (
-                f"Skipped {count_cells(len(notes), 'row')} below the table: {listing(notes[::-1])}."
+                f"Skipped {count_with_noun(len(notes), 'row')} below the table: "
+                f"{listing(notes[::-1])}."
             )
         labels = [at for at, cell in enumerate(tail[-1]) if TOTAL.fullmatch(cell)]
         if labels and not any(row[labels[0]] == tail[-1][labels[0]] for row in tail[:-1]):

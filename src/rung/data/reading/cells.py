@@ -113,6 +113,6 @@ def among(text: pa.Array, words: frozenset[str]) -> np.ndarray:
     return as_numpy(pc.is_in(pc.utf8_lower(text), pa.array(words, pa.string())))
 
 
-def count_cells(count: int, noun: str) -> str:
+def count_with_noun(count: int, noun: str) -> str:
     """A count with its noun, as in ``1 row`` or ``2,000 rows``."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

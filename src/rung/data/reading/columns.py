@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from rung.data.cache import MEMORY, Store, release
-from rung.data.reading.cells import MISSING, among, count_cells
+from rung.data.reading.cells import MISSING, among, count_with_noun
 from rung.data.reading.dates import Dates, from_numbers, parse_dates
 from rung.data.reading.gathering import Levels
 from rung.data.reading.missing import as_codes, given_values, without_codes
@@ -124,7 +124,7 @@ class TypeInference:
                 f"Column {name!r} of {self.source} holds no {kind}s, but {examples}. {step}"
             )
         message = (
-            f"{count_cells(count, 'cell')} held no {kind}, and counted as missing: {examples}."
+            f"{count_with_noun(count, 'cell')} held no {kind}, and counted as missing: {examples}."
         )
         self._note(draft, message, "warning", step)
 
@@ -138,17 +138,19 @@ class TypeInference:
             read = numbers.parsed + forms[NumberFormat.TRUTH] - numbers.unlike_units
             self._unreadable(draft, strays, [*numbers.words, *units], read)
         if forms[NumberFormat.MARKER]:
-            cells = count_cells(forms[NumberFormat.MARKER], "cell")
+            cells = count_with_noun(forms[NumberFormat.MARKER], "cell")
             self._note(draft, f"{cells} such as 'n/a' or 'inf' counted as missing.")
         if forms[NumberFormat.POINT] and forms[NumberFormat.COMMA]:
             points, commas = (
-                count_cells(forms[NumberFormat.POINT], "cell"),
+                count_with_noun(forms[NumberFormat.POINT], "cell"),
                 forms[NumberFormat.COMMA],
             )
             message = f"read a decimal point in {points} and a decimal comma in {commas:,}."
             self._note(draft, message, "warning")
         if percentages := numbers.flagged(PERCENT):
-            self._note(draft, f"read {count_cells(percentages, 'percentage')} as fractions of 1.")
+            self._note(
+                draft, f"read {count_with_noun(percentages, 'percentage')} as fractions of 1."
+            )
         if numbers.unit:
             self._note(draft, f"read the numbers without their unit, {numbers.unit!r}.")
         unit, values = numbers.unit or ("%" if percentages else ""), numbers.finish(mark)
@@ -245,14 +247,14 @@ class TypeInference:
         seconds[rest] = from_numbers(numbers.finish(numbers.mark or "."))
         if numbered := int(counts[rest & ~np.isnan(seconds)].sum()):
             step = "" if draft.stored else f"To keep them, use --type {draft.type.name}=number."
-            self._note(draft, f"read {count_cells(numbered, 'number')} as dates.", step=step)
+            self._note(draft, f"read {count_with_noun(numbered, 'number')} as dates.", step=step)
         markers = among(levels.cells, MISSING)
         if (strays := np.isnan(seconds) & ~markers).any():
             shown = levels.cells.filter(strays)[:20].to_pylist()
             read = int(np.isfinite(seconds).sum())
             self._unreadable(draft, int(counts[strays].sum()), shown, read)
         if markers.any():
-            cells = count_cells(int(counts[markers].sum()), "cell")
+            cells = count_with_noun(int(counts[markers].sum()), "cell")
             self._note(draft, f"{cells} such as 'n/a' counted as missing.")
         values = draft.store.held(levels.spread(seconds, np.nan))
         return Column(replace(draft.type, day_first=order), values)

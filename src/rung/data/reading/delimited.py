@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from rung.data.formulas import unescape
-from rung.data.reading.cells import count_cells
+from rung.data.reading.cells import count_with_noun
 from rung.data.reading.layout import HEAD_ROWS, MAX_TITLES, find_layout
 from rung.data.reading.sheet import Chunk, Extent, Known, Sheet, check_width
 from rung.data.reading.streams import find_encoding, open_text
@@ -139,10 +139,10 @@ class DelimitedSheet(Sheet):
                 columns = self._regular(block) or self._irregular(block, stream)
                 yield dict(enumerate(self._unescaped(columns)))
         if self.blank:
-            self.remarks["blank lines"] = f"Skipped {count_cells(self.blank, 'blank line')}."
+            self.remarks["blank lines"] = f"Skipped {count_with_noun(self.blank, 'blank line')}."
         if self.short:
             self.remarks["short"] = (
-                f"Filled up {count_cells(len(self.short), 'short row')} with missing values, "
+                f"Filled up {count_with_noun(len(self.short), 'short row')} with missing values, "
                 f"the first on line {self.short[0]:,}."
             )
 
@@ -203,7 +203,8 @@ class DelimitedSheet(Sheet):
     def _too_long(self, line: int, row: list[str]) -> RungError:
         return RungError(
             f"Line {line:,} of {self.source} has {len(row):,} cells, but the table has "
-            f"{count_cells(len(self.names), 'column')}: {self.mark.join(row)[:80]!r}. Put quotes "
+            f"{count_with_noun(len(self.names), 'column')}: {self.mark.join(row)[:80]!r}. Put "
+            "quotes "
             "round "
             f"any cell that holds {self.mark!r}, or name the separator with --set separator=CHAR."
         )

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from rung.data.reading.cells import MISSING, among, count_cells, format_cell
+from rung.data.reading.cells import MISSING, among, count_with_noun, format_cell
 from rung.data.reading.dates import parse_dates
 from rung.data.reading.numbers import FORM, UNIT, NumberFormat, parse_numbers
 from rung.data.reading.sheet import Known, check_unnamed_width, name_columns, number_columns
@@ -169,7 +169,7 @@ def find_layout(
     top, has_header = _top(head, header, known)
     remarks = {}
     if titles := [next(filter(None, row)) for row in head.rows[:top] if any(row)]:
-        count = count_cells(len(titles), "row")
+        count = count_with_noun(len(titles), "row")
         remarks["titles"] = f"Skipped {count} above the table: {listing(t[:40] for t in titles)}."
     if not has_header:
         check_unnamed_width(np.flatnonzero(head.filled[top:].any(axis=0))[-1] + 1, source, known)

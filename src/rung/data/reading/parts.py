@@ -15,7 +15,7 @@ import numpy as np
 from rung import progress
 from rung.data.cache import Cache
 from rung.data.memory import Capacity
-from rung.data.reading.cells import count_cells
+from rung.data.reading.cells import count_with_noun
 from rung.data.reading.columns import TypeChoice, TypeInference
 from rung.data.reading.numbers import NumberFormat, Numbers
 from rung.data.reading.passes import Pass
@@ -122,7 +122,7 @@ class Earlier:
         return [Finding("input", "warning", name, f"{message} {others}.")] if before.shown else []
 
 
-def merged(notes: Iterable[Finding]) -> tuple[Finding, ...]:
+def merge_notes(notes: Iterable[Finding]) -> tuple[Finding, ...]:
     """Merge notes that differ only in their rows, counts and examples: the first stands for all."""
     firsts: dict[tuple[str, ...], Finding] = {}
     counts: Counter[tuple[str, ...]] = Counter()
@@ -131,7 +131,7 @@ def merged(notes: Iterable[Finding]) -> tuple[Finding, ...]:
         firsts.setdefault(key, note)
         counts[key] += 1
     return tuple(
-        replace(note, message=f"{note.message} Likewise in {count_cells(more, 'later part')}.")
+        replace(note, message=f"{note.message} Likewise in {count_with_noun(more, 'later part')}.")
         if (more := counts[key] - 1)
         else note
         for key, note in firsts.items()

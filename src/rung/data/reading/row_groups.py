@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rung.data.cache import Cache, copy_to_cache
+from rung.data.cache import Cache, copy_to_memory
 
 BUFFER = 1 << 16  # Without a buffer, Arrow loads each column of a row group whole.
 COLUMNS_AT_ONCE, LARGE_GROUP = 48, 100_000_000
@@ -53,7 +53,7 @@ def _serialise(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def _deserialise(stored: np.ndarray) -> pa.RecordBatch:
-    return pa.ipc.open_stream(pa.py_buffer(copy_to_cache(stored))).read_next_batch()
+    return pa.ipc.open_stream(pa.py_buffer(copy_to_memory(stored))).read_next_batch()
 
 
 def _side_by_side(bands: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[list[pa.RecordBatch]]:

@@ -12,13 +12,13 @@ import pandas as pd
 
 from rung.data.images import IMAGES
 from rung.data.media.layouts import LABEL_COLUMNS
-from rung.data.media.look import head, names_files
+from rung.data.media.look import names_files, read_head
 from rung.data.reading.sources import is_table, is_table_name
 from rung.data.scenes import coco, columns, tables
-from rung.data.scenes.layout import MARK_WORDS, FolderLayout, listed_stems, stem_of
+from rung.data.scenes.layout import ANNOTATION_WORDS, FolderLayout, listed_stems, stem_of
 from rung.data.scenes.mask_folders import holds_masks, read_mask_folders
 from rung.data.scenes.record import Scenes
-from rung.data.scenes.spelling import one_spelling
+from rung.data.scenes.spelling import unify_spellings
 from rung.data.scenes.voc import holds_voc, read_voc
 from rung.data.scenes.yolo import (
     holds_backgrounds,
@@ -73,7 +73,7 @@ class _Source:
             layout = FolderLayout.of(root, settings)
             files = layout.files | {path.name: path}
             return cls(replace(layout, source=str(path), files=files), path.name)
-        apart = re.fullmatch(MARK_WORDS, path.absolute().parent.name.casefold())
+        apart = re.fullmatch(ANNOTATION_WORDS, path.absolute().parent.name.casefold())
         root = Path(os.path.normpath(path.parent / "..")) if apart else path.parent
         name = path.absolute().relative_to(Path(os.path.abspath(root))).as_posix()  # noqa: PTH100
         layout = FolderLayout.of(root, settings)
@@ -95,7 +95,7 @@ class _Source:
             return [] if self.is_coco or self.is_yaml else [self.chosen]
         names = [name for name in self.layout.files if is_table_name(name)]
         names = [name for name in names if not name.lower().endswith(".txt")]
-        heads = {name: head(self.layout.files[name], settings) for name in names[:_MAX_TABLES]}
+        heads = {name: read_head(self.layout.files[name], settings) for name in names[:_MAX_TABLES]}
         return [name for name, rows in heads.items() if _table_kind(rows, settings) == kind]
 
     def documents(self) -> coco.Documents:
@@ -127,7 +127,7 @@ def _table_kind(rows: list[list[str]], settings: Settings) -> str | None:
         # One pair, such as size_x and size_y, may well describe an image that has a class.
         if points and (settings.task or not (settings.target or (classed and len(points) == 1))):
             return "points"
-        names_mask = any(re.search(MARK_WORDS, cell.casefold()) for cell in header)
+        names_mask = any(re.search(ANNOTATION_WORDS, cell.casefold()) for cell in header)
         pairs = [sum(is_image_name(cell.strip()) for cell in row) == 2 for row in rows]
         if names_mask and 3 * sum(pairs) >= len(rows):
             return "masks"
@@ -191,7 +191,7 @@ def _file_kind(path: Path, settings: Settings) -> str | None:
     if suffix in (".yaml", ".yml"):
         return "boxes"
     if suffix != ".json" or is_table(path):
-        return _table_kind(head(path, settings), settings)
+        return _table_kind(read_head(path, settings), settings)
     start = _start_of(path)
     if not (re.match(rb"\W*?\{", start, re.ASCII) and _COCO_KEY.search(start)):
         return None
@@ -210,7 +210,7 @@ def read_boxes(
     ``known`` names the classes by number, for YOLO labels that come without their names. Labels are
     spelled as those are, or as the training set's ``classes``.
     """
-    return one_spelling(_boxes(source, settings, known), (*known, *classes))
+    return unify_spellings(_boxes(source, settings, known), (*known, *classes))
 
 
 def _boxes(source: Any, settings: Settings, known: Sequence[str]) -> Scenes:

@@ -26,11 +26,11 @@ from rung.errors import RungError, listing
 from rung.records import Finding
 from rung.settings import Reading
 
-MARK_WORDS = (
+ANNOTATION_WORDS = (
     r"masks?|annot(?:ation)?s?|labels?|ground[ _-]?truths?|segmentation(?:class|s)?|trimaps?"
     r"|(?<![a-z])(?:gt(?:fine)?|anns?|segs?|xmls?)(?![a-z])"
 )
-_FILLERS = re.compile(rf"{MARK_WORDS}|(?:jpeg|png)?images?|leftimg8bit|imgs?|photos?|[\W_]")
+_FILLERS = re.compile(rf"{ANNOTATION_WORDS}|(?:jpeg|png)?images?|leftimg8bit|imgs?|photos?|[\W_]")
 
 
 def stem_of(name: str) -> str:
@@ -40,7 +40,7 @@ def stem_of(name: str) -> str:
 
 def part_of(name: str) -> int | None:
     """The split that the innermost of a path's folders speaks of, as in ``valannot/1.png``."""
-    folders = re.sub(rf"(?i){MARK_WORDS}|images?", " ", posixpath.dirname(name)).split("/")
+    folders = re.sub(rf"(?i){ANNOTATION_WORDS}|images?", " ", posixpath.dirname(name)).split("/")
     return next(
         (part for step in reversed(folders) if (part := part_named(step)) is not None), None
     )
@@ -186,6 +186,8 @@ def listed_stems(file: File, reading: Reading) -> list[str]:
 
 def _annotation_folders(folder: Path) -> list[Path]:
     try:
-        return [path for path in folder.iterdir() if re.search(MARK_WORDS, path.name.casefold())]
+        return [
+            path for path in folder.iterdir() if re.search(ANNOTATION_WORDS, path.name.casefold())
+        ]
     except OSError:
         return []

@@ -6,12 +6,12 @@ import re
 import numpy as np
 
 from rung.data.images.opening import open_image
-from rung.data.scenes.layout import MARK_WORDS, FolderLayout, kin_of, stem_of
+from rung.data.scenes.layout import ANNOTATION_WORDS, FolderLayout, kin_of, stem_of
 from rung.data.scenes.record import Annotations, Entry, Scenes, count_note, scenes_of
 from rung.data.trees import is_image_name
 from rung.errors import RungError
 
-_SUFFIX = re.compile(rf"[ _.-](?:{MARK_WORDS}|gtfine_labelids|l|m|lab|p)$")
+_SUFFIX = re.compile(rf"[ _.-](?:{ANNOTATION_WORDS}|gtfine_labelids|l|m|lab|p)$")
 _IMAGE_SUFFIX = re.compile(r"[ _.-](?:image|img|sat|rgb|leftimg8bit)$")
 _LOOKED_AT, _FLAT = 5, 0.6
 
@@ -33,7 +33,7 @@ def _pair(layout: FolderLayout, sure: bool = False) -> tuple[list[str], list[str
         return [], [], {}
     shared = len(posixpath.commonpath([posixpath.dirname(name) for name in files]))
     annotating = {
-        n for n in files if re.search(MARK_WORDS, posixpath.dirname(n)[shared:].casefold())
+        n for n in files if re.search(ANNOTATION_WORDS, posixpath.dirname(n)[shared:].casefold())
     }
     annotating = annotating or {name for name in files if _SUFFIX.search(stem_of(name))}
     photos = [name for name in layout.images if name not in annotating and not _is_instances(name)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from rung.data.images.medium import Picture
 from rung.data.images.opening import header, too_large
-from rung.data.scenes.upright import sideways
+from rung.data.scenes.upright import annotation_orientation
 from rung.data.trees import File
 from rung.errors import RungError, listing
 from rung.records import Finding, Severity
@@ -62,7 +62,7 @@ def read_values(
         if opened.width * opened.height > reading.max_pixels:
             raise too_large(str(file), reading.max_pixels)
         mask = ImageOps.exif_transpose(opened)
-        if (turn := sideways(picture, mask.size, size)) > 1:
+        if (turn := annotation_orientation(picture, mask.size, size)) > 1:
             ways = Image.Transpose
             mask = mask.transpose(
                 (ways.TRANSPOSE, ways.ROTATE_270, ways.TRANSVERSE, ways.ROTATE_90)[turn - 5]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from rung.data.images.medium import Picture
-from rung.data.media.listing import Listing, listed
+from rung.data.media.listing import Listing, make_listing
 from rung.data.table import Table
 from rung.data.trees import File
 from rung.errors import RungError, listing
@@ -83,7 +83,7 @@ def scenes_of(
     """Collect a reader's entries into ``Scenes``. There must be at least one."""
     if not entries:
         raise RungError(f"{source} holds no annotated images.")
-    images = listed(
+    images = make_listing(
         table or Table(source, len(entries), {}),
         [entry.picture for entry in entries],
         [entry.id for entry in entries],

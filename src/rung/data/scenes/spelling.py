@@ -15,7 +15,7 @@ def _key(label: str) -> str:
     return label if len(label) == 1 else level_key(label).removesuffix(".")
 
 
-def one_spelling(scenes: Scenes, known: Sequence[str]) -> Scenes:
+def unify_spellings(scenes: Scenes, known: Sequence[str]) -> Scenes:
     """Give each class of boxes one spelling.
 
     A ``known`` spelling wins, or else the commonest. Classes that the source declares as different

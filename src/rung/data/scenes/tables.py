@@ -15,7 +15,7 @@ from rung.data.media.listing import Listing
 from rung.data.media.locating import Home
 from rung.data.media.paths import list_table, read_cells
 from rung.data.scenes import columns
-from rung.data.scenes.layout import MARK_WORDS, FolderLayout, part_of
+from rung.data.scenes.layout import ANNOTATION_WORDS, FolderLayout, part_of
 from rung.data.scenes.record import (
     RELATIVE,
     Annotations,
@@ -217,7 +217,7 @@ def _points(sheet: _Sheet) -> _Read:
 def mask_column(table: Table) -> str | None:
     """The column of masks' paths, in a table that has one of those and one of images."""
     files = [name for name in table.columns if _names_files(table, name)]
-    masks = [name for name in files if re.search(MARK_WORDS, name.casefold())]
+    masks = [name for name in files if re.search(ANNOTATION_WORDS, name.casefold())]
     return masks[0] if len(files) == 2 and len(masks) == 1 else None
 
 

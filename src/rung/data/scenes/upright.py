@@ -25,7 +25,7 @@ _NOTES = {
 }
 
 
-def sideways(picture: Picture, stated: Sequence[float], size: Sequence[float]) -> int:
+def annotation_orientation(picture: Picture, stated: Sequence[float], size: Sequence[float]) -> int:
     """The image's EXIF orientation, if it was annotated at the ``stated`` size without it, or 1."""
     if size[0] == size[1] or tuple(stated) != tuple(size)[::-1]:
         return 1
@@ -44,7 +44,7 @@ def _transform(
     return np.where([orientation in (6, 7), orientation in (7, 8)], size - points, points)
 
 
-def upright(
+def make_upright(
     images: Listing, annotations: Sequence[Annotations], sizes: np.ndarray
 ) -> tuple[list[Annotations], list[Finding]]:
     """Rotate, scale and clip annotations to fit the decoded images, with notes on what changed.
@@ -61,7 +61,7 @@ def upright(
             continue
         size, turn = size.astype(float), 1
         if given.stated not in (None, RELATIVE, tuple(size)) and (given.boxes or given.points):
-            turn = sideways(picture, given.stated or (), size)
+            turn = annotation_orientation(picture, given.stated or (), size)
             events["turned" if turn > 1 else "scaled"].append(name)
         boxes: dict[Box, None] = {}
         for box in given.boxes:

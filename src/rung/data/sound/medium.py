@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.data.media.listing import Listing, listed_items
+from rung.data.media.listing import Listing, list_items
 from rung.data.media.medium import Medium
 from rung.errors import RungError
 
@@ -65,7 +65,7 @@ class Sound(Medium):
                 f"Cannot read sound from a value of type {type(source).__name__}. Give a path, a "
                 "DataFrame, a pair (samples, rate), or a list of paths or of such pairs."
             )
-        return listed_items(source, self._checked, self.noun)
+        return list_items(source, self._checked, self.noun)
 
     def _checked(self, item: Any, row: int) -> Recording | bytes:
         if isinstance(item, bytes):

@@ -25,7 +25,7 @@ def tunes_of(text: str) -> list[str]:
     return ["\n".join(lines) for lines in tunes if lines]
 
 
-def bare(tune: str) -> str:
+def strip_tune(tune: str) -> str:
     """One tune as ``tunes_of`` gives it, whether it has a number or not."""
     return "".join(tunes_of(as_tune(tune, 1)))
 

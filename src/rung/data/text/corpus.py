@@ -8,7 +8,7 @@ from typing import Literal
 from rung.data.reading.streams import format_suffix
 from rung.data.text.abc import tunes_of
 from rung.data.text.files import files_in, lines_of, read_text
-from rung.data.trees import is_paper, is_tree
+from rung.data.trees import is_documentation, is_tree
 from rung.errors import RungError
 from rung.settings import Reading
 
@@ -28,7 +28,7 @@ def read_corpus(path: Path, reading: Reading) -> str:
     files = files_in(path, reading)
     tunes = [name for name in files if format_suffix(Path(name)) == ".abc"]
     names = tunes or [name for name in files if format_suffix(Path(name)) in SUFFIXES]
-    names = [name for name in names if not is_paper(name)] or names
+    names = [name for name in names if not is_documentation(name)] or names
     if not names:
         raise RungError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}.")
     separator = "\n\n" if tunes else "\n"

@@ -12,7 +12,7 @@ from rung.data.class_folders import PARTS, TRAIN, find_classes
 from rung.data.reading.streams import COMPRESSIONS, format_suffix
 from rung.data.text import conll
 from rung.data.text.files import files_in, read_lines, read_text
-from rung.data.trees import File, is_image_name, is_paper
+from rung.data.trees import File, is_documentation, is_image_name
 from rung.errors import RungError, listing
 from rung.progress import advance
 from rung.records import Finding
@@ -44,12 +44,14 @@ def _is_document(name: str) -> bool:
 
 
 def _may_hold_lines(name: str) -> bool:
-    return not (format_suffix(Path(name)) in _NO_LINES or is_image_name(name) or is_paper(name))
+    return not (
+        format_suffix(Path(name)) in _NO_LINES or is_image_name(name) or is_documentation(name)
+    )
 
 
 def holds_texts(path: Path, reading: Reading) -> bool:
     """Whether a folder is mostly text files, which sit in class folders or are classes."""
-    names = [name for name in files_in(path, reading) if not is_paper(name)]
+    names = [name for name in files_in(path, reading) if not is_documentation(name)]
     texts = [name for name in names if _is_document(name) or _may_hold_lines(name)]
     return len(texts) > 1 and len(texts) > 0.8 * len(names)
 
@@ -73,7 +75,7 @@ def read_documents(path: Path, reading: Reading) -> Documents:
             rows[part] += [(*line, label) for line in _number_lines(name, files[name], reading)]
         used = set(places)
         _check_not_tables([text for part in rows.values() for _, text, _ in part], path)
-    if skipped := [name for name in files if name not in used and not is_paper(name)]:
+    if skipped := [name for name in files if name not in used and not is_documentation(name)]:
         message = (
             f"Skipped {len(skipped):,} file(s) that hold no plain text: {listing(skipped, 3)}."
         )
@@ -122,7 +124,7 @@ def _shared(pieces: list[list[str]]) -> int:
 def read_unlabelled(path: Path, reading: Reading, by_line: bool = False) -> pd.DataFrame:
     """A table of ``ID`` and ``TEXT``: each document of a folder, or else each line of its files."""
     files = files_in(path, reading)
-    names = [name for name in files if _is_document(name) and not is_paper(name)]
+    names = [name for name in files if _is_document(name) and not is_documentation(name)]
     rows = [(name, read_text(files[name], reading).strip()) for name in names if not by_line]
     if not rows:
         names = list(filter(_may_hold_lines, files))

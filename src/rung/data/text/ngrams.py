@@ -115,7 +115,7 @@ def presence(bags: Tokenised, size: int) -> sparse.csr_matrix:
     return sparse.csr_matrix((values, bags.ids, bags.starts), shape=(len(bags), size))
 
 
-def weighted(counts: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matrix:
+def tfidf_weights(counts: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matrix:
     """TF-IDF weighting: each column times its weight, and then each row of unit length."""
     scaled = counts.data * weights[counts.indices].astype(np.float32)
     owners = np.repeat(np.arange(counts.shape[0], dtype=np.int32), np.diff(counts.indptr))
@@ -124,7 +124,7 @@ def weighted(counts: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matri
     return sparse.csr_matrix((scaled, counts.indices, counts.indptr), counts.shape)
 
 
-def rarity(counts: sparse.csr_matrix) -> np.ndarray:
+def inverse_document_frequency(counts: sparse.csr_matrix) -> np.ndarray:
     """Each column's smoothed inverse document frequency."""
     return (1 + np.log((1 + counts.shape[0]) / (1 + counts.getnnz(axis=0)))).astype(np.float32)
 

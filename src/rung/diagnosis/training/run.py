@@ -78,7 +78,7 @@ def examine_run(
     return TrainingHealth(layers, rank_causes(findings), *losses, remedies)
 
 
-def unexamined(recipe: Recipe, status: Status) -> TrainingHealth:
+def health_from_status(recipe: Recipe, status: Status) -> TrainingHealth:
     """The health of a training from its status alone, without a look into its network."""
     if status != "diverged" or not (rate := recipe.learning_rate):
         return TrainingHealth((), ())

@@ -106,7 +106,7 @@ def _subset(side: Measured, kept: np.ndarray) -> Measured:
 
 def _read(run: ComparedRun, data: Any, reading: dict[str, Any]) -> tuple[Predictor, Examples]:
     if pairs.is_table_pair(data):
-        data, _ = pairs.joined(data, [target.name for target in run.stored.summary.targets])
+        data, _ = pairs.join_xy(data, [target.name for target in run.stored.summary.targets])
     try:
         predictor = Predictor.of(run.stored, run.module, reading)
         return predictor, predictor.task.examples(data, labelled=True)

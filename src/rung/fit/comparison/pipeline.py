@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.diagnosis.disagreements import Columns, columns_of, wins, won_slices
+from rung.diagnosis.disagreements import BinnedColumns, bin_properties, wins, won_slices
 from rung.diagnosis.example_errors import ExampleErrors
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.significance import score_difference, significance_tests
@@ -185,14 +185,14 @@ def _all_wins(
     return tuple(all_wins)
 
 
-def _columns(side: Side, properties: pd.DataFrame) -> Columns:
+def _columns(side: Side, properties: pd.DataFrame) -> BinnedColumns:
     """The labels make slices too, and need no data."""
     truth, labels = side.answers[0], {}
     for index, head in enumerate(side.labels.heads[:_MAX_TARGETS_SLICED]):
         column, names = pd.Series(truth[:, index]), dict(enumerate(map(str, head.classes)))
         labels[head.name] = column.map(names) if names else column
     table = pd.DataFrame(labels, index=range(len(truth)))
-    return columns_of(table.join(properties.drop(columns=list(labels), errors="ignore")), _SEED)
+    return bin_properties(table.join(properties.drop(columns=list(labels), errors="ignore")), _SEED)
 
 
 def _examples(

@@ -15,7 +15,7 @@ from rung.jobs import TrainContext
 from rung.nets.own import INERT, OWN
 from rung.records import Finding
 from rung.settings.recipe import Augmentation, Regularisation, SoundAugmentation
-from rung.task import Augmenting, CanOverfit, HasComparabilityKey, Sources
+from rung.task import CanOverfit, HasAugmentation, HasComparabilityKey, Sources
 from rung.tasks import task_for
 
 Change = dict[str, Any]
@@ -138,7 +138,7 @@ class Remedies:
         if isinstance(task := self.prepared.task, CanOverfit):
             return
         yield self._unset(*_RESTRAINTS, *_AUGMENTATION, "epochs")
-        if isinstance(task, Augmenting):
+        if isinstance(task, HasAugmentation):
             yield task.more_augmentation(self.recipe)
         restraint = self.attempt.plan.probing.regularise(self.recipe)
         # A search has already weighed the restraints against each other.
@@ -164,7 +164,7 @@ class Remedies:
 
     def match_augmentation(self) -> Change:
         prepared, split = self.prepared, self.prepared.split
-        if not isinstance(prepared.task, Augmenting):
+        if not isinstance(prepared.task, HasAugmentation):
             return {}
         return prepared.task.match_augmentation(prepared.examples, split.train, split.dev)
 

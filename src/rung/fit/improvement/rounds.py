@@ -219,7 +219,7 @@ class ImprovementLoop:
         progress.say(f"Round {len(self.steps) + 1}, against {finding.kind}: {words}.")
         try:
             attempt = self._attempt(change)
-        except files.Unwritten:
+        except files.WriteError:
             raise
         except RungError as error:
             progress.say(f"That change does not suit this run. {error}")

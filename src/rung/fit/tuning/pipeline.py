@@ -19,7 +19,7 @@ from rung.records import as_json
 from rung.run import folder, places
 from rung.run.journal import Journal
 from rung.search.tuning.design import reading_settings
-from rung.search.tuning.record import Attempt, Tuning, rank_trials
+from rung.search.tuning.record import Tuning, TuningTrial, rank_trials
 from rung.search.tuning.space import Dimension, parse_space
 from rung.search.tuning.storage import SUFFIX, Address
 from rung.search.tuning.study import Study, join_study
@@ -175,7 +175,7 @@ def _search(path: Path, sources: Sources, start: _Start, address: Address) -> _S
             baseline = train_baseline(sources, given, scorer, Journal(path))
         start = replace(start, baseline=baseline)
         files.write(marker, as_json(start))
-    trials: list[Attempt] = []
+    trials: list[TuningTrial] = []
     if not (interrupted := train_context.stop.is_set()):
         identity = searching.identity(prepared, given, space, sources.module)
         log = checkpoint / LOG
@@ -200,7 +200,7 @@ def _announce(study: Study, name: str, task: str) -> None:
 
 
 def _best(
-    trials: list[Attempt],
+    trials: list[TuningTrial],
     baseline: Baseline | None,
     scorer: Scorer,
     given: Settings,

@@ -10,7 +10,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from rung.nets.generative.model import Generative, Judged, per_example_noise
+from rung.nets.generative.model import Generative, GenerativeOutputs, per_example_noise
 from rung.nets.generative.rbm import Rbm
 from rung.nets.generative.units import BernoulliUnits, Units, bernoulli, cross_entropy
 from rung.settings.recipe import Init
@@ -77,17 +77,17 @@ class Dbn(Generative):
         width = sum(machine.units.width for machine in self.machines[1:])
         return (per_example_noise(values, _PAIRS_OF_DRAWS, width),)
 
-    def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
+    def evaluate_with(self, values: Tensor, *noise: Tensor) -> GenerativeOutputs:
         first, *upper = self.machines
         loss = torch.stack([self.negative_bound(values, draw) for draw in noise[0]]).mean(0)
         hidden = features = self(values)
         for machine in reversed(upper):
             hidden = machine.down(hidden).sigmoid()
-        return Judged(loss, features, first.down(hidden))
+        return GenerativeOutputs(loss, features, first.down(hidden))
 
-    def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:
+    def sample_logits(self, count: int, steps: int | None, temperature: float) -> Tensor:
         *lower, top = self.machines
-        logits = top.imagined(count, steps, temperature)
+        logits = top.sample_logits(count, steps, temperature)
         for machine in reversed(lower):
             logits = machine.down(bernoulli(logits.sigmoid()))
         return logits

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from rung.nets.generative.units import Units
 
 
-class Judged(NamedTuple):
+class GenerativeOutputs(NamedTuple):
     """A generative model's loss, features and reconstruction for each example."""
 
     loss: Tensor  # [n]: the model's own stand-in for −log p, in nats
@@ -31,20 +31,20 @@ class Generative(nn.Module, ABC):
     def remember(self, values: Tensor) -> None:
         """After training, keep whatever sampling needs of the training examples ``values``."""
 
-    def judged(self, values: Tensor) -> Judged:
+    def evaluate(self, values: Tensor) -> GenerativeOutputs:
         """Score, encode and reconstruct ``values``, as a function of each example alone."""
-        return self.judged_with(values, *self.noise(values))
+        return self.evaluate_with(values, *self.noise(values))
 
     def noise(self, values: Tensor) -> tuple[Tensor, ...]:
         """The draws ``[draws, n, width]`` over which the loss is averaged, if it needs any."""
         return ()
 
     @abstractmethod
-    def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
-        """The part of ``judged`` that draws nothing."""
+    def evaluate_with(self, values: Tensor, *noise: Tensor) -> GenerativeOutputs:
+        """The part of ``evaluate`` that draws nothing."""
 
     @abstractmethod
-    def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:
+    def sample_logits(self, count: int, steps: int | None, temperature: float) -> Tensor:
         """The logits of new examples, drawn with torch's global generator."""
 
     @abstractmethod

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from rung.nets.dense import Linear
 from rung.nets.generative import pseudo
-from rung.nets.generative.model import Generative, Judged
+from rung.nets.generative.model import Generative, GenerativeOutputs
 from rung.nets.generative.units import BernoulliUnits, Units, bernoulli, cross_entropy
 from rung.nets.parts import initialise
 from rung.settings.recipe import Init
@@ -71,10 +71,10 @@ class Rbm(Generative):
             return self.bias + pseudo.of_bits(self.hidden.weight, visible, up)
         return self.bias + pseudo.of_choices(self.hidden.weight, visible, up, self.units)
 
-    def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
+    def evaluate_with(self, values: Tensor, *noise: Tensor) -> GenerativeOutputs:
         up = self.up(values)
         loss = cross_entropy(self.units, self.conditionals(values, up), values)
-        return Judged(loss, hidden := up.sigmoid(), self.down(hidden))
+        return GenerativeOutputs(loss, hidden := up.sigmoid(), self.down(hidden))
 
     @torch.no_grad()
     def log_partition(self, chains: int, steps: int) -> Tensor:
@@ -85,17 +85,17 @@ class Rbm(Generative):
         plain = self.units.logits_of(self.centre)
         logits, weights = plain.expand(chains, -1), plain.new_zeros(chains)
         for before, heat in pairwise(torch.linspace(0, 1, steps + 1).tolist()):
-            up = self.up(visible := self.units.drawn(logits))
+            up = self.up(visible := self.units.sample(logits))
             weights += (heat - before) * (visible @ (self.bias - plain))
             weights += (F.softplus(heat * up) - F.softplus(before * up)).sum(-1)
             logits = plain.lerp(self.down(bernoulli((heat * up).sigmoid())), heat)
         start = self.units.log_normaliser(plain[None])[0] + self.hidden.out_features * math.log(2)
         return start + weights.logsumexp(0) - math.log(chains)
 
-    def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:
+    def sample_logits(self, count: int, steps: int | None, temperature: float) -> Tensor:
         logits = self.down(bernoulli(self.starts[torch.randint(_STARTS, (count,))]))
         for _ in range(steps or STEPS):
-            logits = self.down(bernoulli(self(self.units.drawn(logits))))
+            logits = self.down(bernoulli(self(self.units.sample(logits))))
         return logits
 
     def filters(self) -> Tensor:

@@ -30,7 +30,7 @@ class BernoulliUnits(nn.Module):
     def log_normaliser(self, logits: Tensor) -> Tensor:
         return F.softplus(logits).sum(-1)
 
-    def drawn(self, logits: Tensor) -> Tensor:
+    def sample(self, logits: Tensor) -> Tensor:
         return bernoulli(logits.sigmoid())
 
     def floor(self, values: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ class SoftmaxUnits(nn.Module):
         places = torch.arange(self.width, device=logits.device) - self.firsts[self.groups]
         return self._highest(places * (logits == self._highest(logits)[:, self.groups]))
 
-    def picked(self, logits: Tensor) -> Tensor:
+    def sample_indices(self, logits: Tensor) -> Tensor:
         """Sample a place within each group: one random number, looked up in the running sum."""
         running = F.pad(self.means(logits).cumsum(1), (1, 0))
         before, after = running[:, self.firsts], running[:, self.lasts + 1]
@@ -97,8 +97,8 @@ class SoftmaxUnits(nn.Module):
         blank = torch.zeros(len(places), self.width, device=places.device)
         return blank.scatter_(1, places + self.firsts.to(places.device), 1.0)
 
-    def drawn(self, logits: Tensor) -> Tensor:
-        return self.one_hot(self.picked(logits))
+    def sample(self, logits: Tensor) -> Tensor:
+        return self.one_hot(self.sample_indices(logits))
 
     def floor(self, values: Tensor) -> Tensor:
         return values.new_zeros(len(values))

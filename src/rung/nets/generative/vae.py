@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rung.nets.dense import DenseNet, Layout
-from rung.nets.generative.model import Generative, Judged, per_example_noise
+from rung.nets.generative.model import Generative, GenerativeOutputs, per_example_noise
 from rung.nets.generative.units import Units, cross_entropy
 from rung.settings import Recipe
 
@@ -36,12 +36,12 @@ class Vae(Generative):
         mean, log_variance = self.encoder(values - self.centre).float().chunk(2, 1)
         return mean, log_variance.clamp(-_MAX_LOG_VARIANCE, _MAX_LOG_VARIANCE)
 
-    def decoded(self, codes: Tensor) -> Tensor:
+    def decode(self, codes: Tensor) -> Tensor:
         return self.decoder(codes).float() + self.units.logits_of(self.centre)
 
     def forward(self, values: Tensor) -> Tensor:
         """Encode and decode, so that a summary of the layers has them all."""
-        return self.decoded(self.posterior(values)[0])
+        return self.decode(self.posterior(values)[0])
 
     def terms(self, values: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Each example's reconstruction cross-entropy, and its KL divergence from the prior.
@@ -51,7 +51,7 @@ class Vae(Generative):
         mean, log_variance = self.posterior(values)
         codes = mean + noise * (log_variance / 2).exp()
         misses = torch.stack(
-            [cross_entropy(self.units, self.decoded(draw), values) for draw in codes]
+            [cross_entropy(self.units, self.decode(draw), values) for draw in codes]
         )
         return misses.mean(0), (mean.square() + log_variance.expm1() - log_variance).sum(1) / 2
 
@@ -59,15 +59,15 @@ class Vae(Generative):
         uniform = per_example_noise(values, _PAIRS_OF_DRAWS, self.latent)
         return (2**0.5 * (2 * uniform - 1).erfinv(),)
 
-    def judged_with(self, values: Tensor, *noise: Tensor) -> Judged:
+    def evaluate_with(self, values: Tensor, *noise: Tensor) -> GenerativeOutputs:
         (miss, divergence), (mean, _) = self.terms(values, *noise), self.posterior(values)
-        return Judged(miss + divergence, mean, self.decoded(mean))
+        return GenerativeOutputs(miss + divergence, mean, self.decode(mean))
 
-    def imagined(self, count: int, steps: int | None, temperature: float) -> Tensor:
+    def sample_logits(self, count: int, steps: int | None, temperature: float) -> Tensor:
         codes = torch.randn(count, self.latent, device=self.centre.device)
-        return self.decoded(temperature * codes)
+        return self.decode(temperature * codes)
 
     @torch.no_grad()
     def filters(self) -> Tensor:
         axes = _STRIDE * torch.eye(self.latent, device=self.centre.device)
-        return self.decoded(axes) - self.decoded(-axes)
+        return self.decode(axes) - self.decode(-axes)

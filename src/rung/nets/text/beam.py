@@ -25,7 +25,7 @@ class Hypothesis:
     log_probability: float
 
 
-def length_normalised(log_probability: float, length: int, decoding: Decoding) -> float:
+def length_normalised_score(log_probability: float, length: int, decoding: Decoding) -> float:
     """The score by which hypotheses are ranked: log probability over the length penalty."""
     return float(log_probability / length**decoding.length_penalty)
 

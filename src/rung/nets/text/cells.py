@@ -128,7 +128,7 @@ class Recurrent(nn.Module):
         cells: Any = self.forwards
         return [like.new_zeros(like.shape[0], cell.state_width) for cell in cells]
 
-    def continued(self, x: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def forward_from(self, x: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """Run the forward cells on from ``states``, which may be empty at the start."""
         after = []
         for layer, (cell, dropout) in enumerate(zip(self.forwards, self.dropouts, strict=True)):

@@ -35,7 +35,7 @@ class Embedding(nn.Embedding):
             ids = ids.masked_fill(hidden & (ids > END), UNKNOWN)
         return super().forward(ids) * self.embedding_dim**0.5
 
-    def doubt_rare(self, counts: Tensor) -> None:
+    def drop_rare_tokens(self, counts: Tensor) -> None:
         """Hide rare tokens more often, as new text will lack them (Kiperwasser and Goldberg, 2016).
 
         A token that is counted once is hidden half the time, if ``unknown`` is a tenth.

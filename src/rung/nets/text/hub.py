@@ -14,9 +14,9 @@ from rung.nets.hub import Blueprint, HubModule
 from rung.nets.source import Source
 from rung.nets.text.embedding import PAD
 from rung.nets.text.encoders import masked_mean
-from rung.nets.transfer import Standardised
+from rung.nets.transfer import StandardisedFeatures
 
-USUAL = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 FROZEN_SHARE = 0.5
 """Of an encoder's layers. The early ones are general, and leaving them saves their gradients."""
 _LAYER = re.compile(r"\.(\d+)\.")
@@ -89,7 +89,7 @@ class HubText(HubModule):
         self.width: int = self.body.config.hidden_size
         self.padding: int = getattr(self.body.config, "pad_token_id", None) or 0
 
-    def loaded(self, download: bool = True) -> Self:
+    def load_pretrained(self, download: bool = True) -> Self:
         """Load the published weights, and return this module."""
         source = Source(self.name, download=download, commit=self.revision)
         try:
@@ -100,7 +100,7 @@ class HubText(HubModule):
             ) from error
         return self
 
-    def fix_early_layers(self) -> Self:
+    def freeze_early_layers(self) -> Self:
         """Freeze the early layers for fine-tuning.
 
         The embeddings stay as they are too: few words would move, and away from the rest.
@@ -127,7 +127,7 @@ class HubText(HubModule):
         return self.body(input_ids=numbers, attention_mask=mask.long()).last_hidden_state
 
 
-class MeanPooledEncoder(Standardised):
+class MeanPooledEncoder(StandardisedFeatures):
     """A text's features: the mean over its tokens."""
 
     def __init__(self, encoder: HubText) -> None:

@@ -29,15 +29,15 @@ class LanguageModel(nn.Module):
 
     def forward(self, ids: Tensor, wanted: Tensor | None = None) -> Tensor:
         """Logits ``[n, tokens, vocabulary]``, or a row for each token that ``wanted`` marks."""
-        hidden, _ = self.body.continued(self.dropout(self.embedding(ids)), [])
+        hidden, _ = self.body.forward_from(self.dropout(self.embedding(ids)), [])
         return self.readout(hidden if wanted is None else hidden[wanted], self.embedding.weight)
 
-    def following(self, ids: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def next_logits(self, ids: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The next token's logits ``[n, vocabulary]`` after ``ids``, and the new state.
 
         The first state is empty.
         """
         if not state and isinstance(self.body, Transformer):
             state = self.body.empty_caches(len(ids))
-        hidden, state = self.body.continued(self.embedding(ids), state)
+        hidden, state = self.body.forward_from(self.embedding(ids), state)
         return self.readout(hidden[:, -1], self.embedding.weight), state

@@ -38,7 +38,7 @@ def sample_tokens(
     going, seen = torch.arange(len(prompts)), prompts[:, -network.context :]
     unread, state = seen, list[Tensor]()
     for _ in range(length):
-        scores, state = network.following(unread, state)
+        scores, state = network.next_logits(unread, state)
         scores[:, banned] = -math.inf
         tokens = torch.multinomial(
             sampling_probabilities(scores.cpu(), sampling), 1, generator=generator

@@ -100,7 +100,7 @@ class RnnSeq2Seq(Translator):
 
     def decode(self, x: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
         summary = fixed[0][:, None].expand(-1, x.shape[1], -1)
-        return self.decoder.continued(torch.cat([x, summary], dim=2), changing)
+        return self.decoder.forward_from(torch.cat([x, summary], dim=2), changing)
 
 
 class AdditiveAttention(nn.Module):
@@ -151,7 +151,7 @@ class AttentionSeq2Seq(Translator):
     def decode(self, x: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
         queries, asked = self.asker(x, changing[0])
         both = torch.cat([self.dropout(queries), self.additive(queries, *fixed)], dim=2)
-        hidden, states = self.decoder.continued(both, changing[1:])
+        hidden, states = self.decoder.forward_from(both, changing[1:])
         return hidden, [asked, *states]
 
     def attention(self, source: Tensor, previous: Tensor) -> Tensor:
@@ -179,7 +179,7 @@ class TransformerSeq2Seq(Translator):
         return self.encode(source)[0], self.decoder.empty_caches(source.shape[0])
 
     def decode(self, x: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
-        return self.decoder.continued(x, changing, fixed)
+        return self.decoder.forward_from(x, changing, fixed)
 
     def attention(self, source: Tensor, previous: Tensor) -> Tensor:
         """The mean over the heads of the upper half of the layers, which align best."""

@@ -172,7 +172,7 @@ class Transformer(nn.Module):
         shape = (count, 2, self.heads, 0, self.width // self.heads)
         return [self.norm.weight.new_zeros(shape) for _ in self.blocks]
 
-    def continued(
+    def forward_from(
         self, x: Tensor, caches: list[Tensor], source: list[Tensor] | None = None
     ) -> tuple[Tensor, list[Tensor]]:
         """Decode causally: each token sees those before it. With no ``caches``, none are kept.

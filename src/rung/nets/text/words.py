@@ -34,9 +34,9 @@ class Embeddings(nn.Module):
 
     @property
     def vectors(self) -> Tensor:
-        return self.looked_up(slice(None))
+        return self.look_up(slice(None))
 
-    def looked_up(self, words: Tensor | slice) -> Tensor:
+    def look_up(self, words: Tensor | slice) -> Tensor:
         vectors = self.inputs[words]
         return vectors + self.outputs[words] if self.model == "glove" else vectors
 
@@ -85,7 +85,7 @@ class Bengio(nn.Module):
     def vectors(self) -> Tensor:
         return self.table.weight[1:]
 
-    def looked_up(self, words: Tensor) -> Tensor:
+    def look_up(self, words: Tensor) -> Tensor:
         return self.table(words + 1)
 
     def forward(self, contexts: Tensor, targets: Tensor, signs: Tensor) -> tuple[Tensor, Tensor]:

@@ -70,12 +70,12 @@ class Yolo(nn.Module):
         self.head = output(self.up.width, len(shapes) * _outputs(classes))
 
     def forward(self, images: Tensor, guide: Tensor | None = None) -> Detections:
-        return self.guessed(self.features(images, guide))
+        return self.detect(self.features(images, guide))
 
     def features(self, images: Tensor, guide: Tensor | None = None) -> Tensor:
         return self.up(self.trunk(images, guide))
 
-    def guessed(self, features: Tensor) -> Detections:
+    def detect(self, features: Tensor) -> Detections:
         """Run the detection head on a feature map."""
         outputs = self.head(self.mix(features)).permute(0, 2, 3, 1)
         cells = centres(outputs.shape[1], outputs.shape[2], self.up.stride, outputs.device)
@@ -102,9 +102,9 @@ class FasterRcnn(nn.Module):
 
     def forward(self, images: Tensor, guide: Tensor | None = None) -> Detections:
         features = self.proposer.features(images, guide)
-        return self.judged(features, proposals(self.proposer.guessed(features)))
+        return self.refine(features, proposals(self.proposer.detect(features)))
 
-    def judged(self, features: Tensor, regions: Tensor) -> Detections:
+    def refine(self, features: Tensor, regions: Tensor) -> Detections:
         """The second stage: classify and refine the ``regions``."""
         pooled = pool_regions(features, regions, self.proposer.up.stride, _POOLED)
         outputs = self.head(self.judge(pooled.flatten(0, 1).flatten(1))[..., None, None])

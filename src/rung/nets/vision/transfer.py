@@ -2,11 +2,11 @@
 
 from torch import Tensor, nn
 
-from rung.nets.transfer import Standardised
+from rung.nets.transfer import StandardisedFeatures
 from rung.nets.vision.encoder import Encoder
 
 
-class ImageFeatures(Standardised):
+class ImageFeatures(StandardisedFeatures):
     """From images to an encoder's features, centred and scaled.
 
     If ``mirrored``, they are in eval mode the mean over the image and its mirror image.

@@ -100,7 +100,7 @@ class VisionTransformer(Encoder):
         tokens = self._tokens(standardise(images, self.mean, self.std))
         return tokens[:, 1:].mT.unflatten(2, grid)
 
-    def shortened(self, depth: int) -> Self:
+    def truncate(self, depth: int) -> Self:
         """Drop all but the first ``depth`` blocks."""
         del self.layers[depth:]
         self.config = self.config | {"depth": depth}

@@ -12,7 +12,7 @@ from itertools import islice
 import numpy as np
 
 from rung.search.tuning.design import Design, Values
-from rung.search.tuning.record import Attempt, rank_trials
+from rung.search.tuning.record import TuningTrial, rank_trials
 from rung.search.tuning.space import Choices, Dimension
 
 THINNING = 3
@@ -76,7 +76,7 @@ def lengths_of(stage: Stage, count: int) -> tuple[float, ...]:
 
 
 def draw_recipe(
-    design: Design, stage: Stage, known: Sequence[Attempt], count: int, rng: np.random.Generator
+    design: Design, stage: Stage, known: Sequence[TuningTrial], count: int, rng: np.random.Generator
 ) -> list[Values]:
     """Draw up to ``count`` points that no trial has tried. A small space may have none left."""
     leaders = [_centre(trial, stage) for trial in rank_trials(known)[: len(_LEADERS)]]
@@ -96,7 +96,7 @@ def draw_recipe(
     return points
 
 
-def _centre(leader: Attempt, stage: Stage) -> Values:
+def _centre(leader: TuningTrial, stage: Stage) -> Values:
     """Where a shortened training leads, a ninth of that would be too short to judge by."""
     best = leader.scores.index(leader.best)
     longer = leader.scores[best + 1 :] if stage.rungs > 2 else ()

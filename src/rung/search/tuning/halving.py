@@ -15,7 +15,7 @@ import numpy as np
 
 from rung.search.tuning.design import Design
 from rung.search.tuning.draws import THINNING, draw_recipe, lengths_of, stage_of
-from rung.search.tuning.record import Attempt, Score
+from rung.search.tuning.record import Score, TuningTrial
 from rung.settings import Recipe
 
 FIRST_WORKER = 0
@@ -28,9 +28,9 @@ class TrialStore(Protocol):
     """Where the trials of all workers are kept."""
 
     @property
-    def trials(self) -> Sequence[Attempt]: ...
+    def trials(self) -> Sequence[TuningTrial]: ...
 
-    def put(self, *trials: Attempt) -> None: ...
+    def put(self, *trials: TuningTrial) -> None: ...
 
 
 @dataclass(eq=False)
@@ -50,10 +50,10 @@ class Tuner:
         self.began_at = monotonic() - max(clocks, default=0.0)
 
     @property
-    def own_trials(self) -> list[Attempt]:
+    def own_trials(self) -> list[TuningTrial]:
         return [trial for trial in self.store.trials if trial.worker == self.worker]
 
-    def search(self, trials: float) -> Iterator[Attempt]:
+    def search(self, trials: float) -> Iterator[TuningTrial]:
         """Yield each trial after each of its trainings, until the study has ``trials`` of them."""
         while in_round := self._unfinished() or self._draw_round(trials):
             for level in range(len(in_round[0].lengths)):
@@ -66,16 +66,16 @@ class Tuner:
         running = (trial for trial in self.own_trials if trial.status == "running")
         self.store.put(*(replace(trial, status="stopped") for trial in running))
 
-    def _round(self, number: int) -> list[Attempt]:
+    def _round(self, number: int) -> list[TuningTrial]:
         return sorted(
             (trial for trial in self.own_trials if trial.round == number),
             key=lambda trial: trial.index,
         )
 
-    def _unfinished(self) -> list[Attempt]:
+    def _unfinished(self) -> list[TuningTrial]:
         return [trial for trial in self.own_trials if trial.status == "running"]
 
-    def _draw_round(self, trials: float) -> list[Attempt]:
+    def _draw_round(self, trials: float) -> list[TuningTrial]:
         known = [trial for trial in self.store.trials if trial.scores]
         number = max((trial.round + 1 for trial in self.own_trials), default=0)
         # The first worker makes the first round, which would be the same for all.
@@ -93,13 +93,13 @@ class Tuner:
             points = draw_recipe(self.design, stage, known, count, rng)
         lengths = lengths_of(stage, len(points))
         drawn = [
-            Attempt(self.worker, number, index, stage.name, lengths, values)
+            TuningTrial(self.worker, number, index, stage.name, lengths, values)
             for index, values in enumerate(points)
         ]
         self.store.put(*drawn)
         return drawn
 
-    def _blank(self, trial: Attempt, level: int) -> Score:
+    def _blank(self, trial: TuningTrial, level: int) -> Score:
         length, epochs = trial.lengths[level], self.design.recipe(trial.values).epochs
         if length == 1:
             return Score(length, epochs, can_win=True)
@@ -107,7 +107,7 @@ class Tuner:
         ranges = [axis for axis in self.design.dimensions if axis.name == "epochs"]
         return Score(length, epochs, any(axis.nearest(epochs) == epochs for axis in ranges))
 
-    def _train(self, number: int, level: int) -> Iterator[Attempt]:
+    def _train(self, number: int, level: int) -> Iterator[TuningTrial]:
         due = {
             trial.index: (trial, self._blank(trial, level))
             for trial in self._round(number)

@@ -40,7 +40,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TuningTrial:
     """One trial: a draw of the round ``round`` of a worker, and how far it got on ``lengths``."""
 
     worker: int
@@ -66,7 +66,7 @@ class Attempt:
         return self.values | ({"epochs": score.epochs} if shortened else {})
 
 
-def rank_trials(trials: Iterable[Attempt]) -> list[Attempt]:
+def rank_trials(trials: Iterable[TuningTrial]) -> list[TuningTrial]:
     """The trials with a finite loss, the best first."""
     sound = (trial for trial in trials if trial.scores and trial.best.loss < math.inf)
     return sorted(sound, key=lambda trial: (trial.best.standing, trial.key))
@@ -98,7 +98,7 @@ class Tuning:
     seconds: float
     workers: int
     interrupted: bool
-    trials: tuple[Attempt, ...]
+    trials: tuple[TuningTrial, ...]
     baseline_error: float | None = None
     shipped: Literal["winner", "baseline"] = "winner"
 

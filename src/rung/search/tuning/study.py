@@ -27,7 +27,7 @@ from rung.errors import RungError
 from rung.records import as_json
 from rung.search.tuning.design import Design
 from rung.search.tuning.halving import FIRST_WORKER
-from rung.search.tuning.record import Attempt
+from rung.search.tuning.record import TuningTrial
 from rung.search.tuning.space import Choices, Dimension
 from rung.search.tuning.storage import Address
 from rung.settings.parsing import format_setting
@@ -35,7 +35,7 @@ from rung.settings.parsing import format_setting
 _KEY = "rung.1"
 _WAITS = 40
 _STATES = {"finished": TrialState.COMPLETE, "stopped": TrialState.PRUNED}
-_ATTEMPT, _DESIGN = TypeAdapter(Attempt), TypeAdapter(Design)
+_ATTEMPT, _DESIGN = TypeAdapter(TuningTrial), TypeAdapter(Design)
 _RESUME = "Once that is fixed, go on with --resume."
 
 
@@ -53,8 +53,8 @@ class Study:
     design: Design
     worker: int
     log: Path
-    _own_trials: dict[tuple[int, int, int], Attempt] = field(default_factory=dict)
-    _stored: dict[int, Attempt] = field(default_factory=dict)  # by Optuna's number
+    _own_trials: dict[tuple[int, int, int], TuningTrial] = field(default_factory=dict)
+    _stored: dict[int, TuningTrial] = field(default_factory=dict)  # by Optuna's number
     _sender: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "rung-study"))
     _pending: list[Future[None]] = field(default_factory=list)
 
@@ -64,7 +64,7 @@ class Study:
         self._own_trials = {
             trial.key: trial for trial in self._stored.values() if trial.worker == self.worker
         }
-        logged: dict[tuple[int, int, int], Attempt] = {}
+        logged: dict[tuple[int, int, int], TuningTrial] = {}
         for line in self.log.read_bytes().splitlines() if self.log.exists() else ():
             with suppress(ValueError):  # A kill may have cut it short.
                 logged |= {
@@ -73,12 +73,12 @@ class Study:
         self.put(*(trial for key, trial in logged.items() if key not in self._own_trials))
 
     @property
-    def trials(self) -> list[Attempt]:
+    def trials(self) -> list[TuningTrial]:
         """This worker's, and those of the others as last fetched."""
         others = (trial for trial in self._stored.values() if trial.worker != self.worker)
         return [*others, *self._own_trials.values()]
 
-    def put(self, *trials: Attempt) -> None:
+    def put(self, *trials: TuningTrial) -> None:
         """Log the trials, and send those that have ended to the storage in the background."""
         if not trials:
             return
@@ -104,7 +104,7 @@ class Study:
             self.storage.remove_session()
             self.storage.engine.dispose()
 
-    def _send(self, trials: list[Attempt]) -> None:
+    def _send(self, trials: list[TuningTrial]) -> None:
         with self.address.guarded("write to", _RESUME):
             for trial in trials:
                 self._cached.create_new_trial(
@@ -122,7 +122,7 @@ class Study:
             }
 
 
-def _to_optuna(trial: Attempt, space: tuple[Dimension, ...]) -> FrozenTrial:
+def _to_optuna(trial: TuningTrial, space: tuple[Dimension, ...]) -> FrozenTrial:
     """The trial in Optuna's terms, so that its tools can read the study. Steps are percent."""
     params, kinds = dict(trial.values), dict[str, distributions.BaseDistribution]()
     for dimension in space:

@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestRegressor
 
 from rung.errors import RungError
-from rung.search.tuning.record import Attempt, Score, Tuning, rank_trials
+from rung.search.tuning.record import Score, Tuning, TuningTrial, rank_trials
 from rung.search.tuning.space import Dimension
 
 _MIN_TRIALS, _MAX_SCORES, _TREES, _SHUFFLES = 12, 2000, 60, 5
@@ -17,7 +17,7 @@ _MIN_RISE = 0.05  # of the variance: with less, it is the length that the forest
 
 
 def verdict(
-    trials: Sequence[Attempt],
+    trials: Sequence[TuningTrial],
     space: Sequence[Dimension],
     objective: str,
     share: bool,
@@ -51,7 +51,7 @@ def verdict(
     )
 
 
-def _at_once(trials: Sequence[Attempt]) -> int:
+def _at_once(trials: Sequence[TuningTrial]) -> int:
     """The most workers that searched side by side. One that extends a study starts at its age."""
     spans: dict[int, tuple[float, float]] = {}
     for trial in trials:
@@ -71,7 +71,7 @@ def _leads(scores: Sequence[Score]) -> list[Score]:
 
 
 def importance(
-    trials: Sequence[Attempt], space: Sequence[Dimension]
+    trials: Sequence[TuningTrial], space: Sequence[Dimension]
 ) -> tuple[dict[str, float], float | None]:
     """Each setting's share, the largest first, and how well the forest predicts unseen trials.
 

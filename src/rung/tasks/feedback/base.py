@@ -66,7 +66,7 @@ class Labelling(ABC):
             raise RungError(f"A label of this run is {self.example}. {fault['msg']}.") from None
 
 
-def matched(name: Any, classes: Iterable[Class], new: bool) -> Class | None:
+def match_class(name: Any, classes: Iterable[Class], new: bool) -> Class | None:
     """The class that ``name`` spells, or ``None`` for one that is allowed to be ``new``."""
     known, key = list(classes), level_key(name)
     if name in known and isinstance(name, str):

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from rung.data.scenes.masks import format_mask_value, read_values
 from rung.errors import RungError, listing
 from rung.settings import Reading
-from rung.tasks.feedback.base import Case, Labelling, Number, Word, matched
+from rung.tasks.feedback.base import Case, Labelling, Number, Word, match_class
 from rung.tasks.vision.keypoints.answers import Points
 from rung.tasks.vision.segment.answers import Masks
 
@@ -35,7 +35,7 @@ def _boxes(label: Boxes, classes: tuple[str, ...], new: bool) -> dict[str, Any]:
                 f"The box {[left, top, right, bottom]} has no area. Give left, top, right and "
                 "bottom, in pixels."
             )
-    return {"boxes": boxes, "labels": [matched(name, classes, new) or name for name in labels]}
+    return {"boxes": boxes, "labels": [match_class(name, classes, new) or name for name in labels]}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from rung.data.sound.decoding import duration
 from rung.data.targets import Target
 from rung.data.text.schemes import as_iob2, marks_entities
 from rung.errors import RungError, listing
-from rung.tasks.feedback.base import Case, Labelling, Number, Word, matched
+from rung.tasks.feedback.base import Case, Labelling, Number, Word, match_class
 
 _CLASS = Word | StrictBool | StrictInt | Number
 _FORMS = {"number": Number, "category": _CLASS, "labels": list[_CLASS] | StrictStr}
@@ -70,9 +70,9 @@ def _truth(target: Target, label: Any, new: bool) -> list[float]:
     if target.kind == "number":
         return [label]
     if target.kind == "labels":
-        listed = [matched(name, target.classes, new) for name in _as_list(target, label)]
+        listed = [match_class(name, target.classes, new) for name in _as_list(target, label)]
         return [float(name in listed) for name in target.classes]
-    known = matched(label, target.classes, new)
+    known = match_class(label, target.classes, new)
     return [len(target.classes) if known is None else target.classes.index(known)]
 
 
@@ -82,7 +82,7 @@ def _cell(target: Target, label: Any) -> Any:
         return "n/a" if target.kind == "labels" else label
 
     def spelled(name: Any) -> Any:
-        return name if (known := matched(name, target.classes, True)) is None else known
+        return name if (known := match_class(name, target.classes, True)) is None else known
 
     if target.kind == "labels":
         return target.separator.join(str(spelled(name)) for name in _as_list(target, label))
@@ -135,7 +135,7 @@ class OfTags(Labelling):
             if not marks_entities([*tags, "B"]):
                 raise RungError(f"Entities are tagged as {listing(known)}, unlike {listing(tags)}.")
             tags, known = as_iob2(tags), (*known, *(f"I{t[1:]}" for t in known if t[0] == "B"))
-        return {"words": words, "tags": [matched(tag, known, new) or tag for tag in tags]}
+        return {"words": words, "tags": [match_class(tag, known, new) or tag for tag in tags]}
 
     def rows(self, case: Case) -> list[dict[str, Any]]:
         truth = self.truth(case, True)

@@ -14,7 +14,7 @@ from rung.nets.generative.model import Generative
 from rung.nets.generative.vae import Vae
 from rung.records import Finding
 from rung.tasks.generative.answers import LOSS, features_of
-from rung.tasks.generative.labels import grouped
+from rung.tasks.generative.labels import colour_groups
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
 from rung.tasks.table_views import format_value
@@ -30,7 +30,7 @@ def _strongest(network: Generative, count: int) -> tuple[Tensor, Tensor]:
     return places, filters[places]
 
 
-def of_images(
+def image_figures(
     pixels: Pixels, network: Generative, samples: np.ndarray, dev: Tensor
 ) -> list[Exhibit]:
     """Figures of a model of images: samples, reconstructions and filters."""
@@ -39,7 +39,7 @@ def of_images(
         return as_jpeg(contact_sheet(images, _SHEET_SIDE))
 
     dev = dev[: SAMPLES // 2]
-    pairs = torch.stack([dev, network.judged(dev).logits.sigmoid()], 1).flatten(0, 1)
+    pairs = torch.stack([dev, network.evaluate(dev).logits.sigmoid()], 1).flatten(0, 1)
     filters = _strongest(network, SAMPLES)[1]
     filters = 0.5 + filters / (2 * filters.abs().quantile(0.995, 1, keepdim=True) + 1e-9)
     pictures = (
@@ -52,7 +52,7 @@ def of_images(
     return [Album("What the model has learned", pictures, hint)]
 
 
-def of_rows(rows: Rows, network: Generative, samples: pd.DataFrame) -> list[Exhibit]:
+def row_figures(rows: Rows, network: Generative, samples: pd.DataFrame) -> list[Exhibit]:
     """Tables of a model of rows: samples, and the values that each filter moves."""
     shown = samples.iloc[:_ROWS, :_COLUMNS].astype(object)
     cells = tuple(tuple(map(format_value, row)) for row in shown.itertuples(index=False))
@@ -84,7 +84,7 @@ def latent_map(labels: np.ndarray, predictions: np.ndarray) -> list[Exhibit]:
     features = features_of(predictions[sample]).astype(float)
     left, sizes, _ = np.linalg.svd(features - features.mean(axis=0), full_matrices=False)
     plane = np.pad((left * sizes)[:, :2], ((0, 0), (0, 1))).round(3)
-    groups = grouped(labels[sample])
+    groups = colour_groups(labels[sample])
     points = zip(plane[:, 0].tolist(), plane[:, 1].tolist(), groups.codes.tolist(), strict=True)
     share = (sizes[:2] ** 2).sum() / max((sizes**2).sum(), 1e-30)
     hint = (
@@ -105,7 +105,7 @@ def anomalies(predictions: np.ndarray) -> list[Exhibit]:
     return [Listing("Anomaly scores", head, rows, 1, hint)] if rows else []
 
 
-def collapsed(network: Generative, predictions: np.ndarray) -> tuple[Finding, ...]:
+def collapse_findings(network: Generative, predictions: np.ndarray) -> tuple[Finding, ...]:
     """A warning if most features are constant on dev (Burda et al., 2016, "active units")."""
     kind, features = "latent" if isinstance(network, Vae) else "hidden", features_of(predictions)
     active = int((features.var(axis=0) > _MIN_VARIANCE[kind]).sum())

@@ -16,11 +16,11 @@ from rung.graphs import (
     Shape,
     with_runners,
 )
-from rung.nets.generative.model import Generative, Judged
+from rung.nets.generative.model import Generative, GenerativeOutputs
 from rung.nets.generative.vae import Vae
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
-from rung.tasks.image.exports import squared
+from rung.tasks.image.exports import square_preprocessing
 from rung.tasks.table_export import KEYS, VALUES
 
 _PRODUCTS_AT_ONCE = 1 << 24
@@ -52,25 +52,27 @@ def export_spec(network: Generative, medium: Pixels | Rows) -> ExportSpec:
     units, is_vae = network.units, isinstance(network, Vae)
 
     def values(shape: Shape) -> Tensor:
-        return units.drawn(torch.zeros(shape))
+        return units.sample(torch.zeros(shape))
 
     noise = [
         GraphInput("noise", (draws.shape[0], BATCH, draws.shape[2]), torch.rand)
         for draws in network.noise(torch.zeros(1, units.width))
     ]
     inputs = (GraphInput("values", (BATCH, units.width), values), *noise)
-    graphs = [Graph("model", network, inputs, Judged._fields, type(network).judged_with)]
+    graphs = [
+        Graph("model", network, inputs, GenerativeOutputs._fields, type(network).evaluate_with)
+    ]
     if isinstance(network, Vae):
         codes = GraphInput("codes", (BATCH, network.latent))
-        graphs.append(Graph("decoder", network, (codes,), ("logits",), Vae.decoded))
+        graphs.append(Graph("decoder", network, (codes,), ("logits",), Vae.decode))
     size = max(_PRODUCTS_AT_ONCE // sum(weight.numel() for weight in network.parameters()), 1)
 
     def wired(run: Runner, *_: Runner) -> nn.Module:
-        def judged(values: Tensor) -> Judged:
+        def evaluate(values: Tensor) -> GenerativeOutputs:
             outputs = [run(chunk, *network.noise(chunk)) for chunk in values.split(size)]
-            return Judged(*map(torch.cat, zip(*outputs, strict=True)))
+            return GenerativeOutputs(*map(torch.cat, zip(*outputs, strict=True)))
 
-        return with_runners(network, judged=judged)
+        return with_runners(network, evaluate=evaluate)
 
     drawing = (_NOISE.format("standard normal" if is_vae else "uniform"),) * len(noise)
     sampling = Processing(drawing, (_DECODER if is_vae else _CHAINS,))
@@ -83,7 +85,7 @@ def _reading(medium: Pixels | Rows) -> Processing:
         return Processing((VALUES, KEYS, _SLOTS), (_OF_ROWS,), facts)
     step = "Flatten them into a row of `values`"
     step += ", with 1 for those above 0.5 and 0 for the rest." if medium.binary else "."
-    return squared(medium) + Processing((step,), (_OF_PIXELS,))
+    return square_preprocessing(medium) + Processing((step,), (_OF_PIXELS,))
 
 
 def _column(slots: Slots) -> dict[str, Any]:

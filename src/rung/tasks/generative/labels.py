@@ -21,7 +21,7 @@ def labels_of(tables: Sequence[Table], name: str | None) -> np.ndarray:
     return object_array(label.strip() for labels in per_table for label in labels)
 
 
-def grouped(labels: np.ndarray) -> pd.Categorical:
+def colour_groups(labels: np.ndarray) -> pd.Categorical:
     """The labels in few enough groups to colour: bands of numbers, or the commonest classes."""
     names = pd.Series(labels).replace("", "no label")
     numbers = pd.to_numeric(pd.Series(labels), errors="coerce")

@@ -28,7 +28,7 @@ def model_of(settings: Settings) -> str:
     return settings.model or VAE
 
 
-def idle(model: str) -> set[str]:
+def unused_settings(model: str) -> set[str]:
     """The settings of a recipe that have no effect on ``model``."""
     of_other_models = (
         GibbsSampling.model_fields
@@ -46,7 +46,7 @@ def check(settings: Settings, images: bool) -> None:
     allowed = (*settings_checks.GENERATIVE, *_OF_OTHER_NETS)
     allowed += settings_checks.IMAGES if images else ()
     settings_checks.refuse_others(settings, "images" if images else "a table", allowed)
-    settings_checks.refuse(settings, sorted(idle(model)), what)
+    settings_checks.refuse(settings, sorted(unused_settings(model)), what)
     settings_checks.refuse(
         settings, ["ranges" if images else "binarize"], "images" if images else "a table"
     )

@@ -102,9 +102,9 @@ class ContrastiveDivergence(nn.Module):
         up = machine.up(visible)
         with torch.no_grad():
             hidden = self.chains if recipe.persistent else bernoulli(up.sigmoid())
-            fantasy = machine.units.drawn(machine.down(hidden))
+            fantasy = machine.units.sample(machine.down(hidden))
             for _ in range(recipe.gibbs_steps - 1):
-                fantasy = machine.units.drawn(machine.down(bernoulli(machine(fantasy))))
+                fantasy = machine.units.sample(machine.down(bernoulli(machine(fantasy))))
         fantasy_up = machine.up(fantasy)
         if recipe.persistent:
             self.chains.copy_(bernoulli(fantasy_up.detach().sigmoid()))

@@ -47,12 +47,12 @@ class Pixels(Squares):
         given, kept, notes = file_dataset.given_parts(sources, listings)
         medium, whole = (
             Pixels._choose(main, label, settings, sources.prior),
-            file_dataset.joined(listings),
+            file_dataset.concat_listings(listings),
         )
         decoded = medium.decode(whole, settings)
         kept[list(decoded.errors)] = False
         notes += [note for files in listings for note in files.notes]
-        notes += file_dataset.unreadable(decoded.errors, whole, labelled=True)
+        notes += file_dataset.unreadable_notes(decoded.errors, whole, labelled=True)
         tables, time = [files.table for files in listings], settings.time
         examples = Examples(decoded, whole.ids, labels_of(tables, label), errors=decoded.errors)
         return Raw(
@@ -99,7 +99,7 @@ class Pixels(Squares):
             groups=labelled.groups([table], settings),
             kept={name: table.cells[name] for name in keep},
             errors=decoded.errors,
-            notes=(*files.notes, *file_dataset.unreadable(decoded.errors, files, scored)),
+            notes=(*files.notes, *file_dataset.unreadable_notes(decoded.errors, files, scored)),
         )
 
     def units(self) -> BernoulliUnits:

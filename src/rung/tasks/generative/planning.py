@@ -11,7 +11,7 @@ from rung.jobs import TrainContext
 from rung.nets.generative.units import Units
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, VAE
-from rung.task import Examples, Plan, Probing, Trainable
+from rung.task import Examples, Plan, ProbeBudget, Trainable
 from rung.tasks import budgets
 from rung.tasks.generative import models
 
@@ -41,7 +41,7 @@ def plan(
             epochs=_epochs_of(recipe, weights / budgets.compute(settings), rows)
         )
     elif "epochs" not in fixed and seconds is not None:
-        jobs = budgets.networks_of(settings, split) * (len(recipe.hidden) if model == DBN else 1)
+        jobs = budgets.network_count(settings, split) * (len(recipe.hidden) if model == DBN else 1)
         epochs = budgets.affordable_epochs(
             task, examples, split, train_context, recipe, seconds / jobs, _SCORING_SHARE
         )
@@ -51,7 +51,7 @@ def plan(
         recipe = recipe.changed(patience=round(recipe.epochs / 2))
     plan = budgets.loop_plan(recipe, settings.changed(label_smoothing=0), split, counts)
     # A machine's loss is not what it descends on, so the usual symptoms say nothing of it.
-    probing = Probing(larger=_larger, inspects=model == VAE)
+    probing = ProbeBudget(larger=_larger, inspects=model == VAE)
     return replace(plan, ensemble=1, probing=probing)
 
 

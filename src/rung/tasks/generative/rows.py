@@ -172,7 +172,7 @@ class Rows:
         return self._units.likeliest(self._seen_only(logits))
 
     def samples(self, logits: Tensor) -> pd.DataFrame:
-        picked = self._units.picked(self._seen_only(logits)).numpy().T
+        picked = self._units.sample_indices(self._seen_only(logits)).numpy().T
         places = torch.rand(picked.shape, dtype=torch.float64).numpy()
         return pd.DataFrame(
             {
@@ -187,10 +187,10 @@ class Rows:
         return table_views.columns(self.fields, examples.inputs.features, rows)
 
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        return table_views.vectors(self.fields, examples.inputs.features, rows)
+        return table_views.row_embeddings(self.fields, examples.inputs.features, rows)
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
-        return table_views.shown(self.metadata(examples, rows))
+        return table_views.row_previews(self.metadata(examples, rows))
 
 
 def _read_held_out(

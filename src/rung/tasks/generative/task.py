@@ -205,7 +205,7 @@ class GenerativeTask:
         """
         count, units = len(values), network.units
         values = torch.cat([values, values[:1].expand(_PREDICTION_BATCH - count, -1)]).to(device)
-        loss, features, logits = network.judged(values)
+        loss, features, logits = network.evaluate(values)
         head = (
             torch.stack([loss, cross_entropy(units, logits, values)], 1)
             - units.floor(values)[:, None]
@@ -283,7 +283,9 @@ class GenerativeTask:
         with seeded(sampling.seed, device), inference_on(network, device):
             for done in range(0, count, _SAMPLING_BATCH):
                 batch_size = min(count - done, _SAMPLING_BATCH)
-                imagined = network.imagined(batch_size, sampling.steps, sampling.temperature).cpu()
+                imagined = network.sample_logits(
+                    batch_size, sampling.steps, sampling.temperature
+                ).cpu()
                 parts.append(self.medium.samples(imagined))
                 progress.advance("Drawing samples", done + batch_size, count)
         if isinstance(self.medium, Pixels):
@@ -302,12 +304,12 @@ class GenerativeTask:
                 dev = medium.values(
                     examples, rows[evenly_spaced(len(rows), exhibits.SAMPLES // 2)], None
                 )
-                figures = exhibits.of_images(medium, network, samples, dev)
+                figures = exhibits.image_figures(medium, network, samples, dev)
             else:
-                figures = exhibits.of_rows(medium, network, samples)
+                figures = exhibits.row_figures(medium, network, samples)
         figures += exhibits.latent_map(examples.truth[rows], predictions)
         figures += exhibits.anomalies(predictions)
-        return TaskFigures(tuple(figures), exhibits.collapsed(network, predictions))
+        return TaskFigures(tuple(figures), exhibits.collapse_findings(network, predictions))
 
 
 class OnPixels(GenerativeTask):

@@ -28,7 +28,9 @@ _WINDOW = (
 )
 
 
-def fitted(step: str, channels: int, height: int, width: int, tones: Tones) -> Processing:
+def image_preprocessing(
+    step: str, channels: int, height: int, width: int, tones: Tones
+) -> Processing:
     """The preprocessing from an image file to the graph's input.
 
     ``step`` brings an image to the network's size.
@@ -46,6 +48,8 @@ def fitted(step: str, channels: int, height: int, width: int, tones: Tones) -> P
     return Processing((_WINDOW,), facts={"window": list(tones.window)}) + outside
 
 
-def squared(form: Squares) -> Processing:
+def square_preprocessing(form: Squares) -> Processing:
     """The preprocessing for a network that takes square images."""
-    return fitted(_RESIZING[form.resize], form.channels, form.size, form.size, form.tones)
+    return image_preprocessing(
+        _RESIZING[form.resize], form.channels, form.size, form.size, form.tones
+    )

@@ -48,7 +48,7 @@ def read_image_files(sources: Sources, settings: Settings) -> Raw:
         *(file_dataset.list_labelled(IMAGES, s, names, typed) for _, s in sources.parts()[1:]),
     ]
     given, kept, notes = file_dataset.given_parts(sources, listings)
-    tables, whole = [files.table for files in listings], file_dataset.joined(listings)
+    tables, whole = [files.table for files in listings], file_dataset.concat_listings(listings)
     raw = labelled.raw_examples(None, tables, names, given, settings)
     tones = fit_tones(main, settings)
     backbone = choose_image_backbone(
@@ -57,7 +57,7 @@ def read_image_files(sources: Sources, settings: Settings) -> Raw:
     decoded = backbone.form.decode(whole, settings)
     kept[list(decoded.errors)] = False
     notes += [note for files in listings for note in files.notes]
-    notes += file_dataset.unreadable(decoded.errors, whole, labelled=True)
+    notes += file_dataset.unreadable_notes(decoded.errors, whole, labelled=True)
     notes += backbone.form.losses(main, decoded, settings)
     frozen = backbone.encoder is not None and not recipes.tunes(backbone, len(whole), settings)
     folded = frozen and dense.on_engine(settings) and len(whole) <= _MAX_IMAGES_FOR_FOLDS

@@ -12,7 +12,7 @@ from rung.jobs import Job
 from rung.nets.bins import evenly_spaced
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
-from rung.nets.transfer import Transferred
+from rung.nets.transfer import TransferModel
 from rung.nets.vision import ImageNet, image_network
 from rung.nets.vision.transfer import FlipAveraged, ImageFeatures
 from rung.records import Head
@@ -53,7 +53,7 @@ class Networks:
         features = deepcopy(self.features)
         features.encoder.freeze(FIXED_SHARE)
         # Penalties listed by layer are for the whole network.
-        return Transferred(features, DenseNet(layout, outputs, recipe.changed(l1=0.0, l2=0.0)))
+        return TransferModel(features, DenseNet(layout, outputs, recipe.changed(l1=0.0, l2=0.0)))
 
     def begin(self, job: Job, pixels: np.ndarray, earlier: Mapping[str, Tensor]) -> nn.Module:
         """A network with its initial weights and its input normalisation.
@@ -69,7 +69,7 @@ class Networks:
             std, mean = torch.std_mean(torch.from_numpy(pixels[rows]) / 255, (0, 2, 3))
             inner.mean.copy_(mean)
             inner.std.copy_(std.clamp(min=0.01))
-        if isinstance(inner, Transferred) and job.start is not None:
+        if isinstance(inner, TransferModel) and job.start is not None:
             inner.head.load_state_dict(job.start.state_dict())
         state = inner.state_dict()
         fitting = {k: v for k, v in earlier.items() if k in state and state[k].shape == v.shape}
@@ -79,5 +79,5 @@ class Networks:
     def whole(self, network: nn.Module) -> nn.Module:
         """``network`` from the pixels on."""
         if self.features is not None and isinstance(network, DenseNet):
-            return Transferred(self.features, network)
+            return TransferModel(self.features, network)
         return network

@@ -15,7 +15,7 @@ from rung.nets.vision.network import LARGEST_GRID
 from rung.records import Head
 from rung.settings import Recipe, Settings
 from rung.settings.recipe import Augmentation
-from rung.task import Plan, Probing
+from rung.task import Plan, ProbeBudget
 from rung.tasks import budgets
 from rung.tasks.heads import heads_plan, tuning_recipe
 from rung.tasks.image.backbone import SMALL_SIDE, ImageBackbone
@@ -73,15 +73,15 @@ class ImagePlanner:
 
     @property
     def rows(self) -> int:
-        return budgets.rows_of(self.split)
+        return budgets.training_rows(self.split)
 
     def plan(self, seconds: float | None) -> Plan:
         if self.start.encoder is None:
-            per_network = seconds and seconds / budgets.networks_of(self.settings, self.split)
+            per_network = seconds and seconds / budgets.network_count(self.settings, self.split)
             plan = self._from_scratch(per_network)
         else:
             plan = self._transfer(seconds)
-        return replace(plan, probing=Probing(regularise=self._regularise))
+        return replace(plan, probing=ProbeBudget(regularise=self._regularise))
 
     @property
     def _classes(self) -> bool:
@@ -89,7 +89,7 @@ class ImagePlanner:
 
     def _regularise(self, recipe: Recipe) -> dict[str, Any]:
         """More decay, and wider shifts where the pixels are trained on and the labels allow."""
-        changes = Probing().regularise(recipe)
+        changes = ProbeBudget().regularise(recipe)
         if self._classes and not recipe.frozen and recipe.shift < MAX_SHIFT:
             changes["shift"] = budgets.two_digits(recipe.shift + SHIFT)
         return changes
@@ -146,7 +146,7 @@ class ImagePlanner:
         while place + 1 < len(stacks) and self._grows(epochs * costs[place] / costs[place + 1]):
             place, epochs = place + 1, epochs_of(place + 1)
         paid, batch = epochs, recipes[place].batch_size
-        epochs = budgets.within_limits(paid, self.rows, batch, timed)
+        epochs = budgets.clamp_epochs(paid, self.rows, batch, timed)
         recipe = self._scratch(stacks[place], epochs)
         counts: dict[str, Any] = {"epochs": epochs} if timed else {}
         if timed and stacks[place]:
@@ -185,7 +185,7 @@ class ImagePlanner:
             work = TUNING_WORK * budgets.compute(self.settings)
             paid = round(work / (self.images * self.operations(recipe)))
             return float(np.clip(paid, MIN_TUNING_EPOCHS, MAX_TUNING_EPOCHS))
-        jobs = budgets.networks_of(self.settings, self.split) if unfrozen(self.settings) else 1
+        jobs = budgets.network_count(self.settings, self.split) if unfrozen(self.settings) else 1
         epochs = self.pace(recipe, 0.9 * seconds / jobs)
         return budgets.round_epochs(min(epochs, 3 * MAX_TUNING_EPOCHS))
 

@@ -152,7 +152,10 @@ class ImageTask:
             listing.ids,
             kept={name: listing.table.cells[name] for name in keep},
             errors=decoded.errors,
-            notes=(*listing.notes, *file_dataset.unreadable(decoded.errors, listing, labelled)),
+            notes=(
+                *listing.notes,
+                *file_dataset.unreadable_notes(decoded.errors, listing, labelled),
+            ),
         )
         return new_examples(
             self.answers, replace(listing.table, notes=()), examples, labelled, self.settings
@@ -238,7 +241,10 @@ class ImageTask:
 
     def export_spec(self, model: Ensemble, decision: Decision) -> ExportSpec:
         channels, size, answers = self.form.channels, self.form.size, self.answers.decided(decision)
-        inputs, outside = [exports.pixels(channels, size, size)], exports.squared(self.form)
+        inputs, outside = (
+            [exports.pixels(channels, size, size)],
+            exports.square_preprocessing(self.form),
+        )
         return ensemble_export_spec(model, answers, inputs, outside, self.networks.features)
 
     def predict_adversarial(

@@ -131,7 +131,7 @@ class AudioTask(OnSound[Schema]):
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
     ) -> Plan:
-        rows, clips = budgets.rows_of(split), self.clips(examples)
+        rows, clips = budgets.training_rows(split), self.clips(examples)
         usual = safe_values(self.usual(), clips, self.answers.heads, examples.truth, split.train)
 
         def values(shape: planning.Shape, epochs: float) -> dict[str, Any]:
@@ -213,7 +213,7 @@ class AudioTask(OnSound[Schema]):
         )
         facts = {"least_frames": self.schema.window, "most_frames": _FRAMES_AT_ONCE}
         mel, answers = self.schema.mel, self.answers.decided(decision)
-        outside = exports.hearing(mel) + Processing((step,), facts=facts)
+        outside = exports.mel_preprocessing(mel) + Processing((step,), facts=facts)
         return ensemble_export_spec(model, answers, [exports.levels(mel)], outside)
 
     def predict_adversarial(

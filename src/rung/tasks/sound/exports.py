@@ -21,7 +21,7 @@ def levels(mel: Mel) -> GraphInput:
     return GraphInput("levels", shape, lambda shape: -70 * torch.rand(shape))
 
 
-def hearing(mel: Mel) -> Processing:
+def mel_preprocessing(mel: Mel) -> Processing:
     """The preprocessing from a waveform to its log mel spectrogram."""
     window, bank = mel.parts
     before = (mel.size - len(window)) // 2

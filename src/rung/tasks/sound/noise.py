@@ -42,7 +42,7 @@ class Noise:
         if not clips:
             cause = next(iter(waves.errors.values()), "They are silent.")
             raise RungError(f"No noise clip in {settings.noise_clips} can be used. {cause}")
-        return cls(clips, tuple(file_dataset.unreadable(waves.errors, files, labelled=True)))
+        return cls(clips, tuple(file_dataset.unreadable_notes(waves.errors, files, labelled=True)))
 
 
 def overuse(clips: tuple[np.ndarray, ...], rate: int, mixed_seconds: float) -> list[Finding]:

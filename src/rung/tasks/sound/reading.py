@@ -57,7 +57,7 @@ class AudioDataset:
         Unless the clips are ``speech``, all the frequencies that they hold are kept.
         """
         given, kept, notes = file_dataset.given_parts(sources, listings)
-        whole = file_dataset.joined(listings)
+        whole = file_dataset.concat_listings(listings)
         survey = SoundSurvey(listings[0])
         mel = _choose_mel(survey, speech, settings, sources.prior)
         waves = decode(whole, mel.rate, settings)
@@ -85,7 +85,7 @@ def _choose_mel(
 
 def reading_notes(files: Listing, waves: Waves, labelled: bool) -> list[Finding]:
     """Findings on clips that are unreadable, silent or of a low sample rate."""
-    notes, source = file_dataset.unreadable(waves.errors, files, labelled), files.table.source
+    notes, source = file_dataset.unreadable_notes(waves.errors, files, labelled), files.table.source
     if lower := int(np.sum(waves.own_rates < 0.75 * waves.rate)):
         message = (
             f"{lower:,} of {len(files):,} clips have a lower sample rate than the model's "

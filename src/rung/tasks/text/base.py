@@ -144,10 +144,10 @@ class OnText(ABC):
         return views.properties(list(self.texts(examples)[rows]))
 
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        return views.vectors(list(self.texts(examples)[rows]))
+        return views.text_embeddings(list(self.texts(examples)[rows]))
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
-        return views.shown(list(self.texts(examples)[rows]))
+        return views.text_previews(list(self.texts(examples)[rows]))
 
     def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray

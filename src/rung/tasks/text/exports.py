@@ -2,7 +2,7 @@
 
 from rung.data.text.ngrams import CAPITALS, MULTIPLIER, SHIFT, SHORTEST_CHARACTERS, SHOUTED, Ngrams
 from rung.data.text.tokens import SPECIALS, WORD, Vocabulary
-from rung.graphs import BATCH, Axis, GraphInput, Processing, tokens
+from rung.graphs import BATCH, Axis, GraphInput, Processing, random_tokens
 from rung.nets.text.hub import PretrainedConfig
 
 _MATCHES = "the matches of `{}`, a pattern for Python's package regex with its flag V1"
@@ -11,7 +11,7 @@ _PADDING = "Pad the rows of a batch with 0 at their ends."
 
 def token_input(name: str, count: int, longest: int | None, least: int = 1) -> GraphInput:
     """A graph input of token ids below ``count``, from ``least`` to ``longest`` in a row."""
-    return GraphInput(name, (BATCH, Axis("length", 7, least, longest)), tokens(count))
+    return GraphInput(name, (BATCH, Axis("length", 7, least, longest)), random_tokens(count))
 
 
 def hub_input(published: PretrainedConfig, longest: int, least: int = 1) -> GraphInput:
@@ -19,7 +19,7 @@ def hub_input(published: PretrainedConfig, longest: int, least: int = 1) -> Grap
     return token_input("tokens", published.config.get("vocab_size", 1) + 1, longest, least)
 
 
-def framed(step: str) -> Processing:
+def framing_step(step: str) -> Processing:
     """The preprocessing ``step`` that adds special tokens, followed by padding."""
     return Processing((f"{step} {_PADDING}",))
 
@@ -28,7 +28,7 @@ def _normal(lowercase: bool) -> str:
     return "Normalise the text to Unicode's NFC" + (", in lower case" if lowercase else "")
 
 
-def listed(vocabulary: Vocabulary, name: str) -> Processing:
+def vocabulary_files(vocabulary: Vocabulary, name: str) -> Processing:
     """The files of a vocabulary.
 
     ``<name>.json`` has each token at the place of its number.
@@ -39,7 +39,7 @@ def listed(vocabulary: Vocabulary, name: str) -> Processing:
     return Processing(files=files)
 
 
-def reading(vocabulary: Vocabulary, name: str) -> Processing:
+def tokenising_steps(vocabulary: Vocabulary, name: str) -> Processing:
     """The preprocessing that tokenises a text with ``vocabulary``."""
     unit, first = vocabulary.unit, f"{_normal(vocabulary.lowercase)}."
     if unit == "subwords" and vocabulary.spacing == "dropped":
@@ -54,20 +54,20 @@ def reading(vocabulary: Vocabulary, name: str) -> Processing:
         f"tokenizers, and add {len(SPECIALS)} to each number.",
     }[unit]
     facts = {"pattern": vocabulary.pattern.pattern} if unit == "words" else {}
-    return Processing((first, second), facts=facts) + listed(vocabulary, name)
+    return Processing((first, second), facts=facts) + vocabulary_files(vocabulary, name)
 
 
-def writing(vocabulary: Vocabulary, name: str) -> Processing:
+def decoding_steps(vocabulary: Vocabulary, name: str) -> Processing:
     """The post-processing that decodes token ids to text."""
     gap = "spaces" if (vocabulary.unit, vocabulary.spacing) == ("words", "dropped") else "nothing"
     step = f"Look the others up in `{name}.json`, and join them with {gap} between."
     if vocabulary.unit == "subwords":
         step = f"Take {len(SPECIALS)} off the others, and decode them with `{name}-tokenizer.json`."
     step = f"To get text, leave out the numbers below {len(SPECIALS)}. {step}"
-    return Processing(after=(step,)) + listed(vocabulary, name)
+    return Processing(after=(step,)) + vocabulary_files(vocabulary, name)
 
 
-def of_published(published: PretrainedConfig) -> Processing:
+def hub_tokenising_steps(published: PretrainedConfig) -> Processing:
     """The preprocessing that tokenises a text for a pretrained encoder."""
     step = (
         "To encode, use `tokenizer.json` with Hugging Face's tokenizers: with no padding, "
@@ -78,7 +78,7 @@ def of_published(published: PretrainedConfig) -> Processing:
     return Processing((step,), facts=facts, files={"tokenizer.json": published.tokenizer})
 
 
-def of_ngrams(ngrams: Ngrams, hashes: str) -> Processing:
+def ngram_steps(ngrams: Ngrams, hashes: str) -> Processing:
     """The preprocessing that hashes a text's n-grams.
 
     ``hashes`` says where the known ones are listed.

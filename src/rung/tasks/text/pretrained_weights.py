@@ -15,7 +15,7 @@ from rung.data.vectors.files import read_vectors
 from rung.errors import RungError, unknown
 from rung.nets.hub import below
 from rung.nets.text.embedding import Embedding
-from rung.nets.text.hub import USUAL, HubText, PretrainedConfig
+from rung.nets.text.hub import DEFAULT_TEXT_ENCODER, HubText, PretrainedConfig
 from rung.records import Finding
 from rung.settings import Reading, Settings
 from rung.task import PriorRun
@@ -97,9 +97,13 @@ def encoder_name(settings: Settings, models: Sequence[str]) -> str | None:
         )
         return None
     if model is not None and not names_encoder(model):
-        raise unknown("model", model, [*models, USUAL])
+        raise unknown("model", model, [*models, DEFAULT_TEXT_ENCODER])
     settings_checks.refuse(settings, _NOT_FOR_ENCODERS, "a pretrained encoder")
-    return settings.pretrained if isinstance(settings.pretrained, str) else model or USUAL
+    return (
+        settings.pretrained
+        if isinstance(settings.pretrained, str)
+        else model or DEFAULT_TEXT_ENCODER
+    )
 
 
 def load_text_encoder(
@@ -111,11 +115,11 @@ def load_text_encoder(
     """
     if prior is None or not prior.agrees(settings, "model", "pretrained"):
         published = PretrainedConfig.of(name, download=prior is None)
-        return published, HubText(published).loaded(download=prior is None)
+        return published, HubText(published).load_pretrained(download=prior is None)
     state = prior.state
     published = TypeAdapter(PretrainedConfig).validate_python(state.data[part]["published"])
     encoder = HubText(published)
     if weights := below(state.tensors, "encoder.") or state.initial:
         encoder.load_state_dict(weights)
         return published, encoder
-    return published, encoder.loaded(download=False)
+    return published, encoder.load_pretrained(download=False)

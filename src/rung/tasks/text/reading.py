@@ -36,7 +36,7 @@ class Place:
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class LoadedTexts:
     """The texts of a source with their ids, and the columns that ``--keep`` asks for."""
 
     texts: np.ndarray
@@ -116,7 +116,7 @@ def later_table(
 
 def new_texts(
     source: Any, place: Place, settings: Settings, keep: Sequence[str], *, verbatim: bool = False
-) -> Found:
+) -> LoadedTexts:
     """Read the texts to predict for.
 
     If ``verbatim``, a line or a cell keeps the space around it, as offsets need.
@@ -126,17 +126,17 @@ def new_texts(
         source = source[0]
     columns = (settings.text_column,) if settings.text_column else place.columns
     if is_text_list(source) or (isinstance(source, list) and not source):
-        loaded = Found(as_texts(source), np.arange(len(source)))
+        loaded = LoadedTexts(as_texts(source), np.arange(len(source)))
     elif path is not None and is_folder(path, settings):
         frame = documents.read_unlabelled(path, settings, place.by_line)
-        loaded = Found(as_texts(frame[documents.TEXT]), frame[documents.ID].to_numpy(object))
+        loaded = LoadedTexts(as_texts(frame[documents.TEXT]), frame[documents.ID].to_numpy(object))
     elif path is not None and not has_columns(path, settings, columns):
         if not path.exists():
             raise RungError(
                 f"There is no file {path}. Texts come in a file or, in Python, in a list."
             )
         lines = read_lines(path, settings)
-        loaded = Found(
+        loaded = LoadedTexts(
             as_texts(lines if verbatim else map(str.strip, lines)), np.arange(len(lines))
         )
     else:
@@ -145,7 +145,7 @@ def new_texts(
         cells = [table.cells[name] for name in columns]
         texts = as_texts(cells[0]) if verbatim and not cells[1:] else joined_cells(cells)
         kept = {name: table.cells[name] for name in keep}
-        return Found(texts, np.arange(table.rows), kept, table.notes)
+        return LoadedTexts(texts, np.arange(table.rows), kept, table.notes)
     if others := [name for name in keep if name not in (documents.TEXT, *columns)]:
         raise RungError(f"These texts have no column {others[0]!r}. To repeat them: --keep text")
-    return Found(loaded.texts, loaded.ids, dict.fromkeys(keep, pd.Series(loaded.texts)))
+    return LoadedTexts(loaded.texts, loaded.ids, dict.fromkeys(keep, pd.Series(loaded.texts)))

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from rung.data.text.corpus import is_spaced
-from rung.data.text.ngrams import Ngrams, presence, rarity, weighted
+from rung.data.text.ngrams import Ngrams, inverse_document_frequency, presence, tfidf_weights
 from rung.data.text.tokens import code_points
 from rung.records import Head
 
@@ -24,7 +24,7 @@ def tf_idf(train: Sequence[str], others: Sequence[str]) -> tuple[sparse.csr_matr
     blank = Ngrams(2, 0) if is_spaced(train) or len("".join(train[:100])) > 2_000 else Ngrams(2, 4)
     ngrams = blank.fitted(train, _MAX_NGRAMS)
     counts = [presence(ngrams.encode(texts), len(ngrams)) for texts in (train, others)]
-    return tuple(weighted(part, rarity(counts[0])) for part in counts)
+    return tuple(tfidf_weights(part, inverse_document_frequency(counts[0])) for part in counts)
 
 
 def linear(

@@ -33,7 +33,7 @@ def properties(texts: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def vectors(texts: Sequence[str]) -> np.ndarray:
+def text_embeddings(texts: Sequence[str]) -> np.ndarray:
     """An embedding of each text, from its hashed n-grams.
 
     Texts that share words and parts of words lie near each other.
@@ -42,14 +42,14 @@ def vectors(texts: Sequence[str]) -> np.ndarray:
     return sums * (_WIDTH**0.5 / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1))
 
 
-def shortened(text: str, most: int = _SHOWN) -> str:
+def shorten_text(text: str, most: int = _SHOWN) -> str:
     """``text`` cut to at most ``most`` characters, with an ellipsis."""
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def shown(texts: Sequence[str]) -> list[Preview]:
+def text_previews(texts: Sequence[str]) -> list[Preview]:
     """A preview of each text."""
-    return [Preview("text", shortened(text)) for text in texts]
+    return [Preview("text", shorten_text(text)) for text in texts]
 
 
 def digests(texts: Sequence[str]) -> np.ndarray | None:
@@ -69,7 +69,7 @@ def mostly_unknown(tokens: Tokenised, framing: int = 0) -> np.ndarray:
     return 2 * unknown > tokens.lengths - framing
 
 
-def unknown(strange: np.ndarray, noun: str = "texts") -> list[Finding]:
+def unknown_text_notes(strange: np.ndarray, noun: str = "texts") -> list[Finding]:
     """A finding on the texts that ``strange`` marks as mostly out of vocabulary."""
     if not (count := np.count_nonzero(strange)):
         return []
@@ -81,7 +81,7 @@ def unknown(strange: np.ndarray, noun: str = "texts") -> list[Finding]:
     return [Finding("input", severity, noun, message, "Check their language and their capitals.")]
 
 
-def cuts(lengths: np.ndarray, most: int, noun: str = "texts") -> list[Finding]:
+def truncation_notes(lengths: np.ndarray, most: int, noun: str = "texts") -> list[Finding]:
     """A finding on the texts that were truncated to ``most`` tokens."""
     if not (count := np.count_nonzero(lengths > most)):
         return []

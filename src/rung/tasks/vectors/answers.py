@@ -57,9 +57,9 @@ def _sums(predictions: np.ndarray) -> np.ndarray:
     return np.array(pairs, float).reshape(-1, 2).T
 
 
-def meaning(network: Any, words: np.ndarray) -> dict[str, Any]:
+def mean_embedding(network: Any, words: np.ndarray) -> dict[str, Any]:
     """A passage's count of known words, and their mean vector."""
     distinct, times = np.unique(words[words >= 0], return_counts=True)
-    vectors = network.looked_up(torch.from_numpy(distinct).long()).numpy(force=True)
+    vectors = network.look_up(torch.from_numpy(distinct).long()).numpy(force=True)
     mean = np.einsum("w,wd->d", times / max(times.sum(), 1), vectors)
     return {"words": int(times.sum()), "vector": mean.round(DECIMALS).tolist()}

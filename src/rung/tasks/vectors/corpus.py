@@ -14,7 +14,7 @@ import numpy as np
 from rung import progress
 from rung.data.reading.streams import find_encoding, format_suffix, open_text
 from rung.data.text.files import as_path, files_in, read_text
-from rung.data.trees import File, Member, is_image_name, is_paper
+from rung.data.trees import File, Member, is_documentation, is_image_name
 from rung.engine.words.scanning import BREAK, Scanner
 from rung.errors import RungError
 from rung.settings import Settings
@@ -126,7 +126,7 @@ def _texts(source: Any, settings: Settings) -> Iterator[Iterator[str]]:
         for name, file in files_in(path, settings).items():
             if format_suffix(Path(name)) in _NO_CORPUS or is_image_name(name):
                 progress.warn(f"Skipped {name} in {path}, which is not plain text.")
-            elif is_paper(name):
+            elif is_documentation(name):
                 progress.warn(f"Skipped {name} in {path}, which describes the corpus.")
             else:
                 yield _pieces(file, settings)

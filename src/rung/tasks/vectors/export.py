@@ -22,7 +22,7 @@ _MEAN = "`vectors` has a row for each word. A text's vector is their mean, or ze
 
 
 def _look_up(network: nn.Module, words: Tensor) -> Tensor:
-    return network.looked_up(words)  # type: ignore[operator]
+    return network.look_up(words)  # type: ignore[operator]
 
 
 def export_spec(network: nn.Module, words: tuple[str, ...], settings: Settings) -> ExportSpec:
@@ -33,6 +33,6 @@ def export_spec(network: nn.Module, words: tuple[str, ...], settings: Settings) 
     facts = {"pattern": _PATTERNS[settings.word_breaks]}
     return ExportSpec(
         (Graph("model", network, (numbers,), ("vectors",), _look_up),),
-        lambda run: with_runners(network, looked_up=lambda words: run(words)[0]),
+        lambda run: with_runners(network, look_up=lambda words: run(words)[0]),
         Processing(steps, (_MEAN,), facts, {"words.json": words}),
     )

@@ -13,7 +13,7 @@ from rung.words.vectors import Vectors
 COLLAPSED, _COMPARED = 0.9, 500
 
 
-def collapsed(vectors: Vectors, recipe: Recipe) -> tuple[Finding, ...]:
+def collapse_findings(vectors: Vectors, recipe: Recipe) -> tuple[Finding, ...]:
     """A warning if the vectors are all alike.
 
     Training first learns how common each word is, which turns all vectors one way.
@@ -26,7 +26,7 @@ def collapsed(vectors: Vectors, recipe: Recipe) -> tuple[Finding, ...]:
     return (finding,) if cosine > COLLAPSED else ()
 
 
-def unspaced(words: Sequence[str], settings: Settings) -> tuple[Finding, ...]:
+def unspaced_findings(words: Sequence[str], settings: Settings) -> tuple[Finding, ...]:
     """A note if the script has no spaces, so that each character was taken for a word."""
     alone = sum(bool(UNSPACED.fullmatch(word)) for word in words)
     if settings.word_breaks == "spaces" or 2 * alone < len(words):
@@ -36,7 +36,7 @@ def unspaced(words: Sequence[str], settings: Settings) -> tuple[Finding, ...]:
     return (Finding("input", "note", "words", message, advice),)
 
 
-def uncovered(known: float, in_training: float) -> tuple[Finding, ...]:
+def coverage_findings(known: float, in_training: float) -> tuple[Finding, ...]:
     """A warning if far more words are out of vocabulary than in training."""
     message = (
         f"Only {known:.0%} of these words have a vector, against {in_training:.0%} in training. "

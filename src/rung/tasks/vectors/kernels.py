@@ -91,7 +91,7 @@ class Glove:
                     yield sampler.thinned(passages.known(chunk), _rng(job, 2, place))
 
         most = int(passages.lengths[job.rows].sum()) * sampler.window
-        self.pairs = counted_pairs(stretches, sampler.window, most, counts_mb)
+        self.pairs = count_cooccurrences(stretches, sampler.window, most, counts_mb)
 
     def rate(self, epoch: float) -> float:
         """AdaGrad lowers it by itself."""
@@ -142,7 +142,7 @@ def _share_table(table: torch.Tensor) -> np.ndarray:
     return matrix
 
 
-def counted_pairs(
+def count_cooccurrences(
     stretches: Callable[[], Iterator[np.ndarray]], window: int, most: int, megabytes: float
 ) -> Spool:
     """The co-occurrence counts of all pairs, in the order of their hashes.

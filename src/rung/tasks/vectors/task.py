@@ -31,7 +31,7 @@ from rung.task import (
     Ensemble,
     Examples,
     Plan,
-    Probing,
+    ProbeBudget,
     Raw,
     Sources,
     State,
@@ -44,7 +44,7 @@ from rung.tasks.structured_target import inference_on
 from rung.tasks.text.base import check_model
 from rung.tasks.text.reading import Place, new_texts
 from rung.tasks.vectors import export, findings, models, views
-from rung.tasks.vectors.answers import DECIMALS, VectorTarget, meaning
+from rung.tasks.vectors.answers import DECIMALS, VectorTarget, mean_embedding
 from rung.tasks.vectors.bengio import Stretches
 from rung.tasks.vectors.corpus import UNKNOWN, Corpus, Passages
 from rung.tasks.vectors.kernels import LOT
@@ -117,7 +117,9 @@ class VectorsTask:
             name = ("the corpus", "the dev text", "the test text")[code]
             examples.inputs.check_pairs(np.flatnonzero(raw.given == code), name)
         examples.inputs.check_pairs(np.setdiff1d(np.arange(len(spans)), train), "the held-out text")
-        return task, replace(examples, notes=findings.unspaced(task.schema.words, settings))
+        return task, replace(
+            examples, notes=findings.unspaced_findings(task.schema.words, settings)
+        )
 
     def _examples(self, corpus: Corpus, spans: np.ndarray, ids: np.ndarray) -> Examples:
         place = {word: number for number, word in enumerate(self.schema.words)}.get
@@ -148,7 +150,7 @@ class VectorsTask:
             examples = self._examples(corpus, spans, np.arange(len(spans)))
             examples.inputs.check_pairs(examples.ids, str(as_path(source) or "the text"))
             known = self.metadata(examples, examples.ids)[views.KNOWN].mean()
-            return replace(examples, notes=findings.uncovered(known, self.schema.covered))
+            return replace(examples, notes=findings.coverage_findings(known, self.schema.covered))
         loaded = new_texts(source, Place(), self.settings, keep)
         inputs = self._examples(corpus, corpus.add_lines(loaded.texts), loaded.ids).inputs
         return Examples(inputs, loaded.ids, kept=loaded.kept, notes=loaded.notes)
@@ -170,7 +172,7 @@ class VectorsTask:
             (1.0,),
             counts=counts,
             train_sample=max(len(split.dev), 20),
-            probing=Probing(regularise=models.narrower, inspects=False),
+            probing=ProbeBudget(regularise=models.narrower, inspects=False),
             items=words / len(split.train),
         )
 
@@ -260,7 +262,7 @@ class VectorsTask:
     ) -> Iterator[np.ndarray]:
         passages: Passages = examples.inputs
         for network in networks:
-            predictions = [meaning(network, passages.known([row])) for row in rows]
+            predictions = [mean_embedding(network, passages.known([row])) for row in rows]
             if examples.truth is not None:
                 with inference_on(network, device):
                     sampler = self._sampler(cast(Embeddings, network).recipe)
@@ -287,10 +289,10 @@ class VectorsTask:
         return views.properties(examples.inputs, rows)
 
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
-        return views.vectors(examples.inputs, rows)
+        return views.passage_embeddings(examples.inputs, rows)
 
     def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
-        return views.shown(examples.inputs, rows)
+        return views.passage_previews(examples.inputs, rows)
 
     def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray
@@ -310,7 +312,9 @@ class VectorsTask:
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
     ) -> TaskFigures:
         vectors = Vectors(self.schema.words, _matrix(model[0].network))
-        return TaskFigures(exhibits_of(vectors), findings.collapsed(vectors, model[0].recipe))
+        return TaskFigures(
+            exhibits_of(vectors), findings.collapse_findings(vectors, model[0].recipe)
+        )
 
     def variance_advice(self) -> str:
         """Fewer epochs would lower the dev loss, and give worse vectors."""

@@ -31,7 +31,7 @@ def properties(passages: Passages, rows: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(table | {KNOWN: (known / np.maximum(words, 1)).round(2)})
 
 
-def vectors(passages: Passages, rows: np.ndarray) -> np.ndarray:
+def passage_embeddings(passages: Passages, rows: np.ndarray) -> np.ndarray:
     """An embedding of each passage, by feature hashing.
 
     Each distinct word adds ±1 to one column.
@@ -43,9 +43,9 @@ def vectors(passages: Passages, rows: np.ndarray) -> np.ndarray:
     return sketches * _SKETCH**0.5 / np.maximum(np.linalg.norm(sketches, axis=1, keepdims=True), 1)
 
 
-def shown(passages: Passages, rows: np.ndarray) -> list[Preview]:
+def passage_previews(passages: Passages, rows: np.ndarray) -> list[Preview]:
     """A preview of each passage."""
     words = passages.corpus.scanner.words
-    return views.shown(
+    return views.text_previews(
         [" ".join(words[i] for i in ids if i >= 0) for ids in _openings(passages, rows)]
     )

@@ -236,7 +236,7 @@ def _fresh_backbone(
         )
     if not isinstance(encoder, VisionTransformer):
         raise RungError(f"{name or place} gives no map of features. Choose a ResNet or a DINOv2.")
-    guide = encoder.shortened(math.ceil(depth * encoder.config["depth"]))
+    guide = encoder.truncate(math.ceil(depth * encoder.config["depth"]))
     return SceneBackbone(name or str(place), guide, revision=encoder.revision)
 
 

@@ -27,7 +27,7 @@ from rung.nets.summary import summarise
 from rung.nets.vision.vit import VisionTransformer
 from rung.records import Layer, Preview, Role
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Probing, State, loop_trainer
+from rung.task import Ensemble, Examples, Plan, ProbeBudget, State, loop_trainer
 from rung.tasks import budgets, file_dataset
 from rung.tasks.image import augmentation, image_stats
 from rung.tasks.structured_target import inference_on
@@ -107,7 +107,7 @@ class OnImages(ABC, Generic[S]):
         """List a source other than training's, with its annotations."""
 
     @abstractmethod
-    def marked(self, opened: reading.Opened) -> Examples:
+    def marked(self, opened: reading.DecodedScenes) -> Examples:
         """The images as examples, with their truth, and their ``targets`` in the frame."""
 
     @abstractmethod
@@ -148,11 +148,11 @@ class OnImages(ABC, Generic[S]):
     def examples(self, source: Any, *, labelled: bool, keep: Sequence[str] = ()) -> Examples:
         if labelled:
             file_dataset.check_one_set((scenes := self.scenes(source)).listing)
-            examples = self.marked(reading.opened(scenes, self.form, self.settings))
+            examples = self.marked(reading.decode_scenes(scenes, self.form, self.settings))
             return replace(examples, groups=reading.groups_of([scenes.listing], self.settings))
         files = self.unlabelled(source, keep)
         kept = {name: files.table.cells[name] for name in keep}
-        return replace(reading.unmarked(files, self.form, self.settings), kept=kept)
+        return replace(reading.decode_unlabelled(files, self.form, self.settings), kept=kept)
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
         """Of an annotated source, just the images that it annotates, each once."""
@@ -184,7 +184,7 @@ class OnImages(ABC, Generic[S]):
         elif "epochs" not in fixed and seconds is not None:
             self._keep_guides(examples, train_context.device)
             left = max(seconds - (perf_counter() - began), seconds / 4)
-            share = left / budgets.networks_of(settings, split)
+            share = left / budgets.network_count(settings, split)
             epochs = budgets.affordable_epochs(self, examples, split, train_context, recipe, share)
             most = values.get("epochs", budgets.MAX_EPOCHS_IN_A_BUDGET)
             counts = {"epochs": budgets.round_epochs(min(epochs, most))}
@@ -194,7 +194,7 @@ class OnImages(ABC, Generic[S]):
         return replace(
             plan,
             ensemble=1,
-            probing=Probing(regularise=self.more_augmentation, step_work=_STEP_WORK),
+            probing=ProbeBudget(regularise=self.more_augmentation, step_work=_STEP_WORK),
         )
 
     def init_model(self, examples: Examples, job: Job) -> nn.Module:

@@ -15,7 +15,7 @@ from rung.task import Examples
 Entry = dict[str, Any]
 
 
-def sized(corners: Sequence[float]) -> Entry:
+def bbox_and_area(corners: Sequence[float]) -> Entry:
     """COCO's ``bbox`` and ``area`` of the box with these corners."""
     left, top, right, bottom = corners
     width, height = round(right - left, 2), round(bottom - top, 2)

@@ -75,7 +75,7 @@ class Pen:
         self.draw.ellipse((x - reach, y - reach, x + reach, y + reach), colour)
 
 
-def titled(noun: str, name: str) -> str:
+def with_noun(noun: str, name: str) -> str:
     """``name``, after ``noun`` if it is a number.
 
     A bare number would be read as one of the figures beside it.
@@ -88,7 +88,7 @@ def name_of(path: Any) -> str:
     return posixpath.basename(portable_name(str(path)))
 
 
-def beside(first: "Image", second: "Image", below: bool = False) -> "Image":
+def side_by_side(first: "Image", second: "Image", below: bool = False) -> "Image":
     """Two images side by side, or the second ``below`` the first."""
     from PIL import Image
 

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rung.graphs import ExportSpec, Graph, Processing, Runner, as_module
-from rung.tasks.image.exports import PADDING, fitted, pixels
+from rung.tasks.image.exports import PADDING, image_preprocessing, pixels
 from rung.tasks.vision.base import OnImages
 
 INTO_IMAGE = "To get from the frame to the image, take off the margins, and undo the resizing."
@@ -45,11 +45,13 @@ def graph_of(
     )
 
 
-def joined(
+def spec_of_graphs(
     task: OnImages[Any], graphs: Sequence[Graph], wired: Callable[..., nn.Module], steps: Processing
 ) -> ExportSpec:
     """The export of ``graphs``, with letterboxing before the task's own ``steps``."""
-    outside = fitted(PADDING, task.form.channels, *task.form.frame, task.form.tones) + steps
+    outside = (
+        image_preprocessing(PADDING, task.form.channels, *task.form.frame, task.form.tones) + steps
+    )
     return ExportSpec(tuple(graphs), wired, outside, absorbed=("guide",))
 
 
@@ -68,11 +70,13 @@ def export_spec(
         return result if alone else [getattr(result, name) for name in names]
 
     def wired(run: Runner) -> nn.Module:
-        return as_module(lambda images: run(images)[0] if alone else named(names, run(images)))
+        return as_module(
+            lambda images: run(images)[0] if alone else named_outputs(names, run(images))
+        )
 
-    return joined(task, [graph_of(task, network, names, call)], wired, steps)
+    return spec_of_graphs(task, [graph_of(task, network, names, call)], wired, steps)
 
 
-def named(names: Sequence[str], outputs: Sequence[Tensor]) -> Any:
+def named_outputs(names: Sequence[str], outputs: Sequence[Tensor]) -> Any:
     """A graph's ``outputs`` as attributes by their ``names``."""
     return SimpleNamespace(**dict(zip(names, outputs, strict=True)))

@@ -21,7 +21,7 @@ from rung.data.images.statistics import fit_tones
 from rung.data.scenes import Annotations, Scenes, kind_of
 from rung.data.scenes.layout import FolderLayout
 from rung.data.scenes.mask_folders import mask_files
-from rung.data.scenes.upright import upright
+from rung.data.scenes.upright import make_upright
 from rung.data.table import Table
 from rung.data.trees import is_tree, portable_name
 from rung.errors import RungError
@@ -38,7 +38,7 @@ _EXPORTED_COPY = re.compile(r"(.+)\.rf\.[0-9a-f]{8,}\.\w+")
 
 
 @dataclass(frozen=True, eq=False)
-class Gathered:
+class SceneSources:
     """All sources as listed. ``main`` is the first, from which sizes are judged."""
 
     main: Scenes
@@ -58,9 +58,9 @@ class Gathered:
         return replace(self.main.listing, ids=self.main.listing.ids[rows], items=items)
 
 
-def gathered(
+def list_scenes(
     sources: Sources, settings: Settings, read: Callable[[Any, Scenes | None], Scenes]
-) -> Gathered:
+) -> SceneSources:
     """List all sources with their annotations.
 
     ``read`` takes a source and, for a later one, the first.
@@ -73,7 +73,7 @@ def gathered(
         main = replace(main, listing=listings[0])
     given, kept, notes = file_dataset.given_parts(sources, listings)
     notes += [note for files in listings for note in files.notes]
-    joined = replace(file_dataset.joined(listings), notes=tuple(notes))
+    joined = replace(file_dataset.concat_listings(listings), notes=tuple(notes))
     whole = replace(main, listing=joined, marks=tuple(chain(*(part.marks for part in parts))))
     if settings.group and settings.group not in main.listing.table.cells:
         raise RungError(
@@ -82,7 +82,7 @@ def gathered(
         )
     if (groups := groups_of(listings, settings)) is None and settings.group_pattern:
         raise RungError(f"group_pattern matches no two names alike, such as {joined.ids[0]}.")
-    return Gathered(main, whole, given, kept, groups, sources.prior)
+    return SceneSources(main, whole, given, kept, groups, sources.prior)
 
 
 def groups_of(listings: Sequence[Listing], settings: Settings) -> np.ndarray | None:
@@ -108,7 +108,7 @@ def groups_of(listings: Sequence[Listing], settings: Settings) -> np.ndarray | N
 
 
 @dataclass(frozen=True, eq=False)
-class Opened:
+class DecodedScenes:
     """Images in their frames, with annotations in their own upright pixels."""
 
     frames: Frames
@@ -121,19 +121,19 @@ class Opened:
         return Examples(self.frames, ids, object_array(truth), errors=errors, notes=every)
 
 
-def opened(scenes: Scenes, form: FrameConfig, settings: Settings) -> Opened:
+def decode_scenes(scenes: Scenes, form: FrameConfig, settings: Settings) -> DecodedScenes:
     """Decode annotated images into their frames."""
     files = scenes.listing
     decoded = decode_whole(files, form.frame, form.channels, settings, form.tones)
-    annotations, notes = upright(files, scenes.marks, decoded.sizes)
-    notes += file_dataset.unreadable(decoded.errors, files, labelled=True)
-    return Opened(Frames(files, decoded), annotations, (*files.notes, *notes))
+    annotations, notes = make_upright(files, scenes.marks, decoded.sizes)
+    notes += file_dataset.unreadable_notes(decoded.errors, files, labelled=True)
+    return DecodedScenes(Frames(files, decoded), annotations, (*files.notes, *notes))
 
 
-def unmarked(files: Listing, form: FrameConfig, settings: Settings) -> Examples:
+def decode_unlabelled(files: Listing, form: FrameConfig, settings: Settings) -> Examples:
     """Decode images without annotations, as examples to predict for."""
     decoded = decode_whole(files, form.frame, form.channels, settings, form.tones)
-    notes = (*files.notes, *file_dataset.unreadable(decoded.errors, files, labelled=False))
+    notes = (*files.notes, *file_dataset.unreadable_notes(decoded.errors, files, labelled=False))
     return Examples(Frames(files, decoded), files.ids, errors=decoded.errors, notes=notes)
 
 
@@ -142,12 +142,14 @@ class Content:
     """What ``read`` hands to ``prepare``."""
 
     scenes: Scenes
-    opened: Opened
+    opened: DecodedScenes
     start: SceneBackbone
     form: FrameConfig
 
 
-def raw_of(sources: Gathered, start: SceneBackbone, form: FrameConfig, settings: Settings) -> Raw:
+def raw_of(
+    sources: SceneSources, start: SceneBackbone, form: FrameConfig, settings: Settings
+) -> Raw:
     """Decode all sources, as the examples before the split.
 
     ``form`` is today's choice, which gives way to that of a run that is reopened.
@@ -160,7 +162,9 @@ def raw_of(sources: Gathered, start: SceneBackbone, form: FrameConfig, settings:
         form = replace(
             form, tones=stored.tones if stored else fit_tones(sources.training, settings)
         )
-    content = Content(sources.whole, images := opened(sources.whole, form, settings), start, form)
+    content = Content(
+        sources.whole, images := decode_scenes(sources.whole, form, settings), start, form
+    )
     usable = sources.kept.copy()
     usable[list(images.frames.decoded.errors)] = False
     digests = images.frames.decoded.digests
@@ -176,7 +180,7 @@ def raw_of(sources: Gathered, start: SceneBackbone, form: FrameConfig, settings:
     )
 
 
-def rarest(labels: Sequence[Sequence[Any]], given: np.ndarray) -> np.ndarray:
+def rarest_class_strata(labels: Sequence[Sequence[Any]], given: np.ndarray) -> np.ndarray:
     """A stratum for each image: its class that the fewest training images hold."""
     counts = Counter(
         label

@@ -10,7 +10,7 @@ from rung.data.images import open_image
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
 from rung.exhibits import Album, TaskFigures
 from rung.settings import Reading
-from rung.task import Drawing, Examples
+from rung.task import DrawsPredictions, Examples
 from rung.tasks.vision.drawing import Colour, Pen, name_of
 from rung.tasks.vision.frames import Frames
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _TYPICAL = 6
 
 
-class Analysed(Protocol):
+class HasAnalysis(Protocol):
     """A target that can rank images by their errors, and make figures of its own."""
 
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]: ...
@@ -60,8 +60,8 @@ def draw_annotations(
 
 
 def task_figures(
-    task: Drawing,
-    answers: Analysed,
+    task: DrawsPredictions,
+    answers: HasAnalysis,
     examples: Examples,
     rows: np.ndarray,
     predictions: np.ndarray,

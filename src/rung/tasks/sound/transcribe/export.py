@@ -7,7 +7,7 @@ from rung.data.sound.spectrograms import Mel
 from rung.data.text.tokens import Vocabulary
 from rung.graphs import ExportSpec, Graph, Processing, as_module
 from rung.tasks.sound import exports
-from rung.tasks.text.exports import writing
+from rung.tasks.text.exports import decoding_steps
 
 _MARGIN = (
     "Put `margin` columns of `silence` at each end. The clips of a batch must be of one length: "
@@ -32,5 +32,5 @@ def export_spec(
     return ExportSpec(
         (Graph("model", network, (exports.levels(mel),), ("log_probabilities",), _whole),),
         lambda run: as_module(lambda levels, lengths: run(levels)),
-        exports.hearing(mel) + decoding + writing(vocabulary, "vocabulary"),
+        exports.mel_preprocessing(mel) + decoding + decoding_steps(vocabulary, "vocabulary"),
     )

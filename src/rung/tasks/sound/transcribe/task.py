@@ -32,7 +32,7 @@ from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources
 from rung.tasks import budgets, file_dataset, labelled, planning, settings_checks
-from rung.tasks.labelled import groups, unlabelled
+from rung.tasks.labelled import groups, missing_label_notes
 from rung.tasks.sound.base import OnSound, generator_of
 from rung.tasks.sound.clips import Clips
 from rung.tasks.sound.reading import NEEDS_CLASSES, TRANSCRIPTS, AudioDataset, check_settings
@@ -109,7 +109,7 @@ class TranscribeTask(OnSound[Schema]):
         notes = [
             n
             for t, written in zip(tables, texts_by_source, strict=True)
-            for n in unlabelled(t, written != "")
+            for n in missing_label_notes(t, written != "")
         ]
         texts = np.concatenate(texts_by_source)
         return Raw(
@@ -174,7 +174,7 @@ class TranscribeTask(OnSound[Schema]):
         if labelled:
             file_dataset.check_one_set(files)
             texts = transcripts.normalise_transcripts(list(files.table.cells[name]), settings)
-            notes = (*examples.notes, *unlabelled(files.table, texts != ""))
+            notes = (*examples.notes, *missing_label_notes(files.table, texts != ""))
             group_codes = groups([files.table], settings)
             examples = replace(examples, truth=texts, groups=group_codes, notes=notes)
         tokens = self.schema.vocabulary.encode(list(texts))

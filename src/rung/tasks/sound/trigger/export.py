@@ -29,5 +29,5 @@ def export_spec(network: nn.Module, mel: Mel, threshold: float) -> ExportSpec:
     return ExportSpec(
         (Graph("model", network, (exports.levels(mel),), ("logits",)),),
         wired,
-        exports.hearing(mel) + Processing(after=_STEPS, facts=facts),
+        exports.mel_preprocessing(mel) + Processing(after=_STEPS, facts=facts),
     )

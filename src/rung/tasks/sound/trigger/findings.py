@@ -10,7 +10,7 @@ from rung.task import Examples
 from rung.tasks.sound.trigger.scenes import Scene
 
 
-def reworded(
+def restate_in_clips(
     finding: Finding, examples: Examples, split: Split, word: str, grouped: bool
 ) -> Finding:
     """A finding of a small dev set, restated in source clips.

@@ -20,7 +20,14 @@ from rung.tasks.sound.noise import Noise
 from rung.tasks.sound.reading import AudioDataset
 from rung.tasks.sound.trigger import sources
 from rung.tasks.sound.trigger.scenes import Scene
-from rung.tasks.sound.trigger.sources import BACKGROUND, OTHER, RECORDING, TRIGGER, Made, Stock
+from rung.tasks.sound.trigger.sources import (
+    BACKGROUND,
+    OTHER,
+    RECORDING,
+    TRIGGER,
+    SourceClips,
+    TriggerExample,
+)
 from rung.values import object_array
 
 CLIP_SECONDS, MIN_CLIP_SECONDS, _MIN_TRIGGERS = 10.0, 4.0, 5
@@ -32,7 +39,7 @@ LAYOUT = (
 
 
 @dataclass(frozen=True, eq=False)
-class Rendered(Sequence[np.ndarray]):
+class LazyWaveforms(Sequence[np.ndarray]):
     """The examples' waveforms, as a lazy sequence.
 
     Scenes are made when they are asked for, since they are far larger than their sources.
@@ -52,9 +59,9 @@ class Rendered(Sequence[np.ndarray]):
         return sound.samples() if isinstance(sound, Scene) else sound
 
 
-def stock_of(
+def source_clips(
     dataset: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
-) -> tuple[Stock, list[Finding]]:
+) -> tuple[SourceClips, list[Finding]]:
     """The trimmed source clips with their roles, and a finding on those left out."""
     roles = np.concatenate([sources.roles_of(files, target, word) for files in dataset.listings])
     roles[~dataset.kept], samples, recordings = -1, dataset.waves.samples, {}
@@ -65,7 +72,9 @@ def stock_of(
         raise RungError(f"{again.iloc[0]} has several rows. Give all of its times in one cell.")
     groups = labelled.groups([files.table for files in dataset.listings], settings)
     length = round((settings.clip_seconds or CLIP_SECONDS) * mel.rate)
-    stock = Stock(dataset.whole.ids, samples, roles, groups, recordings, mel, length).trimmed()
+    stock = SourceClips(
+        dataset.whole.ids, samples, roles, groups, recordings, mel, length
+    ).trimmed()
     lost = dataset.whole.ids[dataset.kept & (stock.roles < 0)]
     message = (
         f"{len(lost):,} clips are left out, being silent, unlabelled, or the trigger and over "
@@ -75,7 +84,7 @@ def stock_of(
     return stock, [note] if len(lost) else []
 
 
-def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[np.ndarray]:
+def backgrounds_of(stock: SourceClips, mask: np.ndarray | bool, source: str) -> list[np.ndarray]:
     """The audible background clips among ``mask``. It is an error if there is none."""
     clips = (
         stock.samples[row] for row in np.flatnonzero(mask & (stock.roles == BACKGROUND)).tolist()
@@ -85,11 +94,11 @@ def backgrounds_of(stock: Stock, mask: np.ndarray | bool, source: str) -> list[n
     return audible
 
 
-def examples_of(scenes: Sequence[Made], mel: Mel) -> Examples:
+def examples_of(scenes: Sequence[TriggerExample], mel: Mel) -> Examples:
     """Synthesised scenes and real recordings as a task's examples."""
     truth = object_array(scene.truth for scene in scenes)
     columns = pd.DataFrame(index=range(len(scenes)))
-    clips = Clips(Rendered([scene.sound for scene in scenes]), mel, columns, kept=None)
+    clips = Clips(LazyWaveforms([scene.sound for scene in scenes]), mel, columns, kept=None)
     groups = pd.factorize(pd.Series([scene.group for scene in scenes]))[0]
     return Examples(clips, np.array([scene.name for scene in scenes]), truth, groups=groups)
 
@@ -101,7 +110,7 @@ def raw_of(dataset: AudioDataset, target: str, word: str, noise: Noise, settings
     """
     mel = Mel(dataset.waves.rate, settings.mels)
     source, given = dataset.whole.table.source, dataset.given
-    stock, notes = stock_of(dataset, target, word, mel, settings)
+    stock, notes = source_clips(dataset, target, word, mel, settings)
     free = stock.roles[given == 0]
     if np.sum(free == TRIGGER) < _MIN_TRIGGERS or not np.any(free == OTHER):
         raise RungError(
@@ -122,7 +131,7 @@ def raw_of(dataset: AudioDataset, target: str, word: str, noise: Noise, settings
         clips = backgrounds_of(stock, given == code, source)
         names = [name for name in owners if owners[name] == code]
         shares = [len(parts[name]) for name in names]
-        backgrounds |= dict(zip(names, sources.dealt(clips, shares, rng), strict=True))
+        backgrounds |= dict(zip(names, sources.split_backgrounds(clips, shares, rng), strict=True))
     by_part = {
         name: stock.made(name, rows, backgrounds.get(name, ()), rng) for name, rows in parts.items()
     }
@@ -142,7 +151,7 @@ def raw_of(dataset: AudioDataset, target: str, word: str, noise: Noise, settings
 
 
 def _parts(
-    stock: Stock, dataset: AudioDataset, settings: Settings
+    stock: SourceClips, dataset: AudioDataset, settings: Settings
 ) -> tuple[dict[str, np.ndarray], str]:
     rows = np.flatnonzero(np.isin(stock.roles, (TRIGGER, OTHER, RECORDING)))
     duplicates = np.unique(dataset.waves.digests[rows], return_inverse=True)[1]
@@ -170,7 +179,7 @@ def later_examples(
     dataset: AudioDataset, target: str, word: str, mel: Mel, settings: Settings
 ) -> Examples:
     """The examples for evaluating a trained run on another source."""
-    stock, notes = stock_of(dataset, target, word, mel, settings)
+    stock, notes = source_clips(dataset, target, word, mel, settings)
     rows, source = np.arange(len(stock.roles)), dataset.whole.table.source
     backgrounds = backgrounds_of(stock, True, source) if len(stock.words(rows)) else []
     if not (scenes := stock.made("new", rows, backgrounds, np.random.default_rng(settings.seed))):

@@ -103,7 +103,7 @@ def times_of(files: Listing, row: int, seconds: float) -> dict[str, Any]:
     return {"times": times, "seconds": seconds}
 
 
-def dealt(
+def split_backgrounds(
     backgrounds: Sequence[np.ndarray], shares: Sequence[float], rng: np.random.Generator
 ) -> list[list[np.ndarray]]:
     """Divide the backgrounds among the splits, by their ``shares``.
@@ -123,7 +123,7 @@ def dealt(
 
 
 @dataclass(frozen=True, eq=False)
-class Made:
+class TriggerExample:
     """One example: a scene or a real recording. Those of one ``group`` share clips or a speaker."""
 
     name: str
@@ -133,7 +133,7 @@ class Made:
 
 
 @dataclass(frozen=True, eq=False)
-class Stock:
+class SourceClips:
     """The clips of one source or several. ``recordings`` has the truth of those with that role."""
 
     ids: np.ndarray
@@ -147,7 +147,7 @@ class Stock:
     def words(self, rows: np.ndarray) -> np.ndarray:
         return rows[np.isin(self.roles[rows], (TRIGGER, OTHER))]
 
-    def trimmed(self) -> "Stock":
+    def trimmed(self) -> "SourceClips":
         """The same clips, with the silence around each word cut off.
 
         Silent words, and triggers that are too long to be one, lose their role.
@@ -165,7 +165,7 @@ class Stock:
         rows: np.ndarray,
         backgrounds: Sequence[np.ndarray],
         rng: np.random.Generator,
-    ) -> list[Made]:
+    ) -> list[TriggerExample]:
         """The examples of one split: scenes of its words, and its recordings.
 
         Every word lies in one bundle. A held-out bundle is laid in several ways.
@@ -173,14 +173,16 @@ class Stock:
         rate, bundles = self.mel.rate, list(self._bundles(rng.permutation(self.words(rows))))
         wanted = round(_WANTED_SECONDS * rate / self.length / max(len(bundles), 1))
         rounds = 1 if part == "train" else int(np.clip(wanted, 1, _MAX_ROUNDS))
-        scenes: list[Made] = []
+        scenes: list[TriggerExample] = []
         for bundle in bundles * rounds:
             words = [self._word(row) for row in rng.permutation(bundle)]
             scene = Scene.of(words, backgrounds, self.length, rate, HELD_OUT_SNR, rng)
             name = f"{part} scene {len(scenes) + 1}"
-            scenes.append(Made(name, scene, scene.truth(rate), self._group(bundle[0])))
+            scenes.append(TriggerExample(name, scene, scene.truth(rate), self._group(bundle[0])))
         return scenes + [
-            Made(str(self.ids[row]), self.samples[row], self.recordings[row], self._group(row))
+            TriggerExample(
+                str(self.ids[row]), self.samples[row], self.recordings[row], self._group(row)
+            )
             for row in rows[self.roles[rows] == RECORDING]
         ]
 

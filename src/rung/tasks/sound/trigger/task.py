@@ -228,7 +228,7 @@ class TriggerTask(OnSound[Schema]):
 
     def reworded(self, finding: Finding, examples: Examples, split: Split) -> Finding:
         grouped = self.settings.group is not None
-        return findings.reworded(finding, examples, split, self.answers.word, grouped)
+        return findings.restate_in_clips(finding, examples, split, self.answers.word, grouped)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         mel = self.schema.mel

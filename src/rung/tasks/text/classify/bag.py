@@ -15,7 +15,7 @@ from rung.data.text.sequences import Tokenised
 from rung.nets.text.classifiers import Bag
 from rung.records import Head
 from rung.settings import Recipe, Settings
-from rung.task import Plan, Probing
+from rung.task import Plan, ProbeBudget
 from rung.tasks import budgets, settings_checks
 
 BAG = "bag"
@@ -33,7 +33,7 @@ _NOT_FOR_BAGS = (
 
 
 @dataclass(frozen=True)
-class BagForm:
+class BagConfig:
     """The input config of a bag of n-grams.
 
     ``typical`` is the n-grams in a text. ``hashes`` are stored as a tensor.
@@ -79,7 +79,7 @@ def bag_plan(
 
     ``pace`` gives the epochs of a recipe in some seconds.
     """
-    rows = budgets.rows_of(split)
+    rows = budgets.training_rows(split)
     batch = budgets.batch_size(rows, 256 if rows < 50_000 else 1024)
     values: dict[str, Any] = {"model": BAG, "hidden": (), "batch_size": batch, "weight_decay": 0.0}
     values |= {
@@ -113,12 +113,12 @@ def bag_plan(
         screening=screening,
         allowance=ensemble * folds,
         counts=counts,
-        probing=Probing(spare=2, larger=_less_penalty, regularise=_more_penalty),
+        probing=ProbeBudget(spare=2, larger=_less_penalty, regularise=_more_penalty),
     )
 
 
 def _less_penalty(recipe: Recipe) -> dict[str, Any]:
-    changes = Probing().larger(recipe)
+    changes = ProbeBudget().larger(recipe)
     return (
         changes
         if isinstance(recipe.l2, tuple)
@@ -128,7 +128,7 @@ def _less_penalty(recipe: Recipe) -> dict[str, Any]:
 
 def _more_penalty(recipe: Recipe) -> dict[str, Any]:
     if isinstance(recipe.l2, tuple) or not recipe.l2:
-        return Probing().regularise(recipe)
+        return ProbeBudget().regularise(recipe)
     return {"l2": budgets.two_digits(3 * recipe.l2)}
 
 

@@ -15,7 +15,7 @@ from rung.data.splits import Split
 from rung.data.text.sequences import Tokenised
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.text.hub import MeanPooledEncoder, PretrainedConfig
-from rung.nets.transfer import Transferred
+from rung.nets.transfer import TransferModel
 from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Plan
@@ -33,7 +33,7 @@ TUNING_STEPS, MIN_EPOCHS, MAX_EPOCHS = 500, 2, 6
 
 
 @dataclass(frozen=True)
-class HubForm:
+class HubConfig:
     """The input config of a pretrained encoder: its tokenizer and the most tokens in a text."""
 
     published: PretrainedConfig
@@ -46,7 +46,9 @@ class HubForm:
 
     def encode(self, texts: Sequence[str]) -> tuple[Tokenised, list[Finding]]:
         tokens, room = Tokenised.of(self.published.encode(texts)), self.longest - 2
-        return tokens.cut(room).framed(*self.published.frame), views.cuts(tokens.lengths, room)
+        return tokens.cut(room).framed(*self.published.frame), views.truncation_notes(
+            tokens.lengths, room
+        )
 
 
 def features_of(
@@ -81,8 +83,8 @@ def network_on(pooled: MeanPooledEncoder, outputs: int, recipe: Recipe) -> nn.Mo
     if recipe.frozen:
         return DenseNet(layout, outputs, recipe)
     tuned = deepcopy(pooled)
-    tuned.encoder.fix_early_layers()
-    return Transferred(tuned, DenseNet(layout, outputs, recipe.changed(l1=0.0, l2=0.0)))
+    tuned.encoder.freeze_early_layers()
+    return TransferModel(tuned, DenseNet(layout, outputs, recipe.changed(l1=0.0, l2=0.0)))
 
 
 def tunes(settings: Settings) -> bool:
@@ -101,7 +103,7 @@ def transfer_plan(
 
     ``pace`` gives the epochs of a recipe in some seconds.
     """
-    rows, fixed, counts = budgets.rows_of(split), settings.fixed(), dict[str, Any]()
+    rows, fixed, counts = budgets.training_rows(split), settings.fixed(), dict[str, Any]()
     batch, unfrozen = budgets.batch_size(rows, 32), fixed.get("frozen") is False
     values = {"model": name, "learning_rate": 6e-5, "batch_size": batch}
     tuning = partial(tuning_recipe, values, settings)
@@ -110,7 +112,7 @@ def transfer_plan(
     if epochs is None and (unfrozen or tunes(settings)):
         epochs = float(np.clip(round(TUNING_STEPS * batch / rows), MIN_EPOCHS, MAX_EPOCHS))
         if seconds is not None:
-            jobs = budgets.networks_of(settings, split) if unfrozen else 1
+            jobs = budgets.network_count(settings, split) if unfrozen else 1
             epochs = budgets.round_epochs(min(pace(tuning(1), 0.9 * seconds / jobs), 2 * epochs))
             counts["finetune_epochs"] = epochs
     if unfrozen:

@@ -48,7 +48,7 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
-class Framed:
+class SourceFrames:
     """A source in a form that the table reader takes. ``name`` is set for a folder."""
 
     parts: dict[int, Any]
@@ -66,20 +66,24 @@ class Framed:
         )
 
 
-def _frame_source(source: Any, targets: Sequence[str], column: str, settings: Settings) -> Framed:
+def _frame_source(
+    source: Any, targets: Sequence[str], column: str, settings: Settings
+) -> SourceFrames:
     if is_text_pair(source):
         labels = label_frame(source[1], targets)
         if len(labels) != len(source[0]):
             raise RungError(f"X has {len(source[0]):,} texts, and y has {len(labels):,} labels.")
-        return Framed({0: pd.concat([pd.Series(list(source[0]), name=column), labels], axis=1)})
+        return SourceFrames(
+            {0: pd.concat([pd.Series(list(source[0]), name=column), labels], axis=1)}
+        )
     path = as_path(source)
     if path is None or not is_folder(path, settings):
-        return Framed({0: source})
+        return SourceFrames({0: source})
     if len(targets) > 1:
         raise RungError(f"The texts of {path} have one label each, so there is only one target.")
     documents, names = read_documents(path, settings), {TEXT: column, LABEL: (*targets, LABEL)[0]}
     parts = {code: frame.rename(columns=names) for code, frame in documents.parts.items()}
-    return Framed(parts, str(path), documents.notes, documents.by_line)
+    return SourceFrames(parts, str(path), documents.notes, documents.by_line)
 
 
 def read_training(sources: Sources, settings: Settings) -> tuple[list[Part], Layout, Settings]:
@@ -162,7 +166,7 @@ def _read_held_out(source: Any, layout: Layout, settings: Settings) -> Table:
     return later_table(source, layout.place, untyped, layout.targets, optional, layout.others)
 
 
-def unread(table: Table, layout: Layout) -> list[Finding]:
+def unread_column_notes(table: Table, layout: Layout) -> list[Finding]:
     """A finding on the columns that this task leaves out."""
     kinds = {name: table.columns[name].type.kind for name in layout.left_out}
     if not (names := [name for name, kind in kinds.items() if kind not in ("id", "constant")]):

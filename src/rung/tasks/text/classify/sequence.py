@@ -21,7 +21,7 @@ MAX_TOKENS, MAX_WORDS = 512, 30_000
 
 
 @dataclass(frozen=True)
-class TokenForm:
+class TokenConfig:
     """The input config of a model trained from scratch: its vocabulary and the most tokens."""
 
     vocabulary: Vocabulary
@@ -45,7 +45,7 @@ class TokenForm:
 
     def encode(self, texts: Sequence[str]) -> tuple[Tokenised, list[Finding]]:
         tokens = self.vocabulary.encode(texts)
-        notes = views.cuts(tokens.lengths, self.longest) + views.unknown_tokens(tokens)
+        notes = views.truncation_notes(tokens.lengths, self.longest) + views.unknown_tokens(tokens)
         return tokens.cut(self.longest).framed(first=START), notes
 
     def network(self, outputs: int, recipe: Recipe) -> nn.Module:

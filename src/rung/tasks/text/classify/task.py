@@ -28,7 +28,7 @@ from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.text.classifiers import Bag
 from rung.nets.text.hub import HubText, MeanPooledEncoder
-from rung.nets.transfer import Transferred
+from rung.nets.transfer import TransferModel
 from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Sources, State
@@ -41,9 +41,9 @@ from rung.tasks.targets import Targets
 from rung.tasks.text import text_baselines, views
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_tokens
 from rung.tasks.text.classify import export, pretrained, reading
-from rung.tasks.text.classify.bag import BAG, BagForm, bag_plan, scale_by_counts
-from rung.tasks.text.classify.pretrained import HubForm
-from rung.tasks.text.classify.sequence import ON_TOKENS, TokenForm, token_size_schedule
+from rung.tasks.text.classify.bag import BAG, BagConfig, bag_plan, scale_by_counts
+from rung.tasks.text.classify.pretrained import HubConfig
+from rung.tasks.text.classify.sequence import ON_TOKENS, TokenConfig, token_size_schedule
 from rung.tasks.text.pretrained_weights import (
     PretrainedEmbeddings,
     encoder_name,
@@ -61,7 +61,7 @@ MODELS = (BAG, *ON_TOKENS)
 _MAX_TEXTS_FOR_FOLDS = 20_000
 _NGRAMS_AT_ONCE = 200_000
 
-Form = Annotated[BagForm | TokenForm | HubForm, Field(discriminator="kind")]
+Form = Annotated[BagConfig | TokenConfig | HubConfig, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class TextTask(OnText):
             raw,
             digests=views.digests(texts),
             folds=dense.FOLDS if quick and len(parts[0].ids) <= _MAX_TEXTS_FOR_FOLDS else 0,
-            notes=(*raw.notes, *reading.unread(parts[0].table, layout)),
+            notes=(*raw.notes, *reading.unread_column_notes(parts[0].table, layout)),
         )
 
     @classmethod
@@ -163,12 +163,12 @@ class TextTask(OnText):
         if name := encoder_name(settings, MODELS):
             published, encoder = load_text_encoder(name, settings, prior, "form")
             longest = min(settings.max_tokens or pretrained.MAX_TOKENS, published.longest)
-            schema = Schema(answers, layout, HubForm(published, longest))
+            schema = Schema(answers, layout, HubConfig(published, longest))
             return cls(schema, settings, pooled=MeanPooledEncoder(encoder))
         if settings.model in (None, BAG):
-            bag, ngrams = BagForm.fitted(texts, answers.outputs, settings, layout.capitals)
+            bag, ngrams = BagConfig.fitted(texts, answers.outputs, settings, layout.capitals)
             return cls(Schema(answers, layout, bag), settings, ngrams)
-        form = TokenForm.fitted(texts, settings)
+        form = TokenConfig.fitted(texts, settings)
         vocabulary, start = load_embeddings(form.vocabulary, settings, widen=True)
         schema = Schema(answers, layout, replace(form, vocabulary=vocabulary))
         return cls(schema, settings, start=start)
@@ -176,9 +176,9 @@ class TextTask(OnText):
     @classmethod
     def restore(cls, state: State, settings: Settings, module: nn.Module | None) -> Self:
         schema = TypeAdapter(Schema).validate_python(state.data)
-        if isinstance(schema.form, BagForm):
+        if isinstance(schema.form, BagConfig):
             return cls(schema, settings, schema.form.ngrams(state.tensors["hashes"]))
-        if isinstance(schema.form, TokenForm):
+        if isinstance(schema.form, TokenConfig):
             return cls(schema, settings)
         pooled = MeanPooledEncoder(HubText(schema.form.published))
         pooled.load_state_dict(state.tensors)
@@ -195,7 +195,7 @@ class TextTask(OnText):
 
     def roles(self) -> tuple[Role, ...]:
         form, layout = self.schema.form, self.schema.layout
-        way = form.describe(self._bag) if isinstance(form, BagForm) else form.describe()
+        way = form.describe(self._bag) if isinstance(form, BagConfig) else form.describe()
         left_out = (Role(name, "column", "left out") for name in layout.left_out)
         return (Role(" and ".join(layout.place.columns), "text", way), *left_out)
 
@@ -207,7 +207,7 @@ class TextTask(OnText):
     def _encode(self, texts: np.ndarray) -> tuple[Encoded, list[Finding]]:
         form, listed = self.schema.form, list(texts)
         tokens, notes = (
-            (self._bag.encode(listed), []) if isinstance(form, BagForm) else form.encode(listed)
+            (self._bag.encode(listed), []) if isinstance(form, BagConfig) else form.encode(listed)
         )
         if empty := sum(not text.strip() for text in texts):
             message = f"{empty:,} of {len(texts):,} texts are empty. All of those get one answer."
@@ -225,9 +225,9 @@ class TextTask(OnText):
         encoded, notes = self._encode(texts)
         if self.ngrams is not None:
             filled = np.array([bool(text.strip()) for text in texts], bool)
-            notes += views.unknown((encoded.tokens.lengths == 0) & filled)
-        elif isinstance(self.schema.form, TokenForm):
-            notes += views.unknown(views.mostly_unknown(encoded.tokens, framing=1))
+            notes += views.unknown_text_notes((encoded.tokens.lengths == 0) & filled)
+        elif isinstance(self.schema.form, TokenConfig):
+            notes += views.unknown_text_notes(views.mostly_unknown(encoded.tokens, framing=1))
         examples = replace(examples, inputs=encoded, notes=tuple(notes))
         return new_examples(self.answers, table, examples, labelled, self.settings)
 
@@ -237,17 +237,17 @@ class TextTask(OnText):
         form, settings = self.schema.form, self.settings
         seconds = seconds and max(seconds - self.spent, 1e-3)
         pace = partial(budgets.affordable_epochs, self, examples, split, train_context)
-        if isinstance(form, BagForm):
+        if isinstance(form, BagConfig):
             return bag_plan(self.answers.outputs, settings, split, seconds, pace)
-        if isinstance(form, HubForm):
+        if isinstance(form, HubConfig):
             return pretrained.transfer_plan(form.published.name, settings, split, seconds, pace)
-        schedule = token_size_schedule(str(settings.model), budgets.rows_of(split))
+        schedule = token_size_schedule(str(settings.model), budgets.training_rows(split))
         return self.planned(schedule, examples, split, seconds, train_context)
 
     def network(self, recipe: Recipe) -> nn.Module:
         if self.pooled is not None:
             return pretrained.network_on(self.pooled, self.answers.outputs, recipe)
-        if isinstance(self.schema.form, TokenForm):
+        if isinstance(self.schema.form, TokenConfig):
             return self.schema.form.network(self.answers.outputs, recipe)
         if recipe.model != BAG:
             raise RungError(f"The model {recipe.model} cannot read this run's bags of n-grams.")
@@ -260,7 +260,7 @@ class TextTask(OnText):
             scale_by_counts(
                 network, bags, labels.targets[rows], labels.weights[rows], self.answers.heads
             )
-        if isinstance(network, Transferred) and job.start is not None:
+        if isinstance(network, TransferModel) and job.start is not None:
             network.head.load_state_dict(job.start.state_dict())
         return self.with_embeddings(network)
 
@@ -342,7 +342,7 @@ class TextTask(OnText):
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
         if self.pooled is not None and isinstance(network, DenseNet):
-            network = Transferred(self.pooled, network)
+            network = TransferModel(self.pooled, network)
         ids = torch.ones(1, self.schema.form.typical, dtype=torch.int64)
         return summarise(network, (ids * (self.ngrams is None or len(self.ngrams) > 1),))
 

@@ -32,10 +32,10 @@ def export_spec(
     decoding = Processing(
         after=steps, facts={"opening": opening(vocabulary, running), "context": context}
     )
-    reading = exports.reading(vocabulary, "vocabulary") + exports.framed(_FRAMING)
+    reading = exports.tokenising_steps(vocabulary, "vocabulary") + exports.framing_step(_FRAMING)
     tokens = exports.token_input("tokens", len(vocabulary), context)
     return ExportSpec(
         (Graph("model", network, (tokens,), ("scores",)),),
         lambda run: with_runners(network, forward=lambda ids, wanted: run(ids)[0][wanted]),
-        reading + decoding + exports.writing(vocabulary, "vocabulary"),
+        reading + decoding + exports.decoding_steps(vocabulary, "vocabulary"),
     )

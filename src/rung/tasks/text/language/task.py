@@ -37,7 +37,7 @@ from rung.tasks.text.language.answers import Likelihoods, predictions_of, truth_
 from rung.tasks.text.language.items import neighbours, read_items
 from rung.tasks.text.language.recipes import size_schedule
 from rung.tasks.text.language.stream import Stream, Windows
-from rung.tasks.text.language.writing import Writer
+from rung.tasks.text.language.writing import TextSampler
 from rung.tasks.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
 from rung.tasks.text.reading import Place, new_texts
 from rung.training.batches import Batches, BucketedBatches
@@ -147,7 +147,7 @@ class LanguageTask(OnText):
         else:
             loaded, kind = new_texts(source, schema.place, settings, keep), "lines"
         if schema.kind == "tunes":
-            loaded = replace(loaded, texts=object_array(map(abc.bare, loaded.texts)))
+            loaded = replace(loaded, texts=object_array(map(abc.strip_tune, loaded.texts)))
         places = np.arange(len(loaded.ids))
         follows = (places > 0) & (kind == "running")
         stream = Stream.of(loaded.texts, follows, schema.vocabulary, self.running, schema.context)
@@ -228,9 +228,9 @@ class LanguageTask(OnText):
         name = f"character {text_baselines.ORDER}-gram"
         return {name: predictions_of(totals, (stream.ends - stream.starts)[rows])}
 
-    def _writer(self, model: Ensemble, device: str) -> Writer:
+    def _writer(self, model: Ensemble, device: str) -> TextSampler:
         schema = self.schema
-        return Writer(model[0].network, schema.vocabulary, schema.kind, schema.longest, device)
+        return TextSampler(model[0].network, schema.vocabulary, schema.kind, schema.longest, device)
 
     def generate(self, model: Ensemble, sampling: Sampling, device: str) -> list[str]:
         sampling.allow(Sampling.model_fields.keys() - {"steps"}, _WHAT)

@@ -21,7 +21,7 @@ LENGTH, _AT_ONCE, _TRIES = 500, 256, 5
 
 
 @dataclass(frozen=True, eq=False)
-class Writer:
+class TextSampler:
     """Samples texts from a language model.
 
     ``longest`` is the most tokens in an item of training.

@@ -4,7 +4,16 @@ from functools import partial
 
 import torch
 
-from rung.graphs import BATCH, Axis, ExportSpec, Graph, GraphInput, Processing, tokens, with_runners
+from rung.graphs import (
+    BATCH,
+    Axis,
+    ExportSpec,
+    Graph,
+    GraphInput,
+    Processing,
+    random_tokens,
+    with_runners,
+)
 from rung.nets.text.tagger import SHAPES, Tagger
 from rung.tasks.text import exports
 from rung.tasks.text.tag.answers import Tags
@@ -57,14 +66,16 @@ def _spelling_inputs(reader: Spelling) -> tuple[tuple[GraphInput, ...], Processi
         words,
         GraphInput("shapes", words.shape, partial(torch.randint, SHAPES)),
         GraphInput(
-            "characters", (*words.shape, Axis("letters", 5)), tokens(len(reader.characters))
+            "characters", (*words.shape, Axis("letters", 5)), random_tokens(len(reader.characters))
         ),
     )
-    numbering = exports.framed(
+    numbering = exports.framing_step(
         "`words` has each word's place in `words.json`, or else 1. Look it up in Unicode's NFC"
         + (", in lower case." if reader.words.lowercase else ".")
     )
-    lists = exports.listed(reader.words, "words") + exports.listed(reader.characters, "characters")
+    lists = exports.vocabulary_files(reader.words, "words") + exports.vocabulary_files(
+        reader.characters, "characters"
+    )
     return inputs, numbering + Processing(_SPELLING) + lists
 
 
@@ -74,4 +85,4 @@ def _subword_inputs(reader: Subwords) -> tuple[tuple[GraphInput, ...], Processin
         exports.hub_input(reader.published, reader.longest, least),
         GraphInput("firsts", (BATCH, Axis("words", 5)), partial(torch.randint, least)),
     )
-    return inputs, exports.of_published(reader.published) + exports.framed(_FIRSTS)
+    return inputs, exports.hub_tokenising_steps(reader.published) + exports.framing_step(_FIRSTS)

@@ -13,7 +13,7 @@ from rung.data.text.sequences import Pieces, Tokenised, ranges, span_indices
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, most_common
 from rung.nets.text.hub import PretrainedConfig
 from rung.settings import Settings
-from rung.tasks.text.tag.sentences import Cut
+from rung.tasks.text.tag.sentences import SplitText
 from rung.values import object_array
 
 MAX_WORDS, MAX_VOCABULARY = 256, 50_000
@@ -37,13 +37,13 @@ class Lexicon:
 
 
 @dataclass(frozen=True, eq=False)
-class Encoded:
+class EncodedSentences:
     """Sentences, encoded for a tagger.
 
     ``tags`` has an entry for each word of all sentences, and ``starts`` cuts it up.
     """
 
-    cuts: list[Cut]
+    cuts: list[SplitText]
     starts: np.ndarray
     lexicon: Lexicon
     pieces: Pieces

@@ -27,7 +27,7 @@ Offsets = list[tuple[int, int]]
 
 
 @dataclass(frozen=True, eq=False)
-class Cut:
+class SplitText:
     """A text, and where its words lie in it."""
 
     text: str

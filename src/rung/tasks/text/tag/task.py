@@ -45,11 +45,11 @@ from rung.tasks.text.pretrained_weights import (
     load_embeddings,
     load_text_encoder,
 )
-from rung.tasks.text.reading import Found, Place, new_texts
+from rung.tasks.text.reading import LoadedTexts, Place, new_texts
 from rung.tasks.text.tag import export, recipes
 from rung.tasks.text.tag.answers import Tags, tags_of
-from rung.tasks.text.tag.inputs import Encoded, Spelling, Subwords
-from rung.tasks.text.tag.sentences import Cut, documents, read_tagged
+from rung.tasks.text.tag.inputs import EncodedSentences, Spelling, Subwords
+from rung.tasks.text.tag.sentences import SplitText, documents, read_tagged
 from rung.training.sequences import TaggingLoss, TokenBatch
 from rung.values import object_array
 
@@ -62,7 +62,7 @@ _MAY_BE_TAGGED = (".txt", ".tsv", ".tab", ".dat", ".data", ".train", ".annotated
 class Schema:
     """What a run stores of the task.
 
-    ``marked`` is for ``Cut.raw``, and ``typical`` is the words in a sentence.
+    ``marked`` is for ``SplitText.raw``, and ``typical`` is the words in a sentence.
     """
 
     answers: Tags
@@ -163,17 +163,17 @@ class TagTask(OnText):
             if format_suffix(path) in SUFFIXES or 2 * sum(known) > len(known):
                 listed = [sentence.words for sentence in sentences]
         if isinstance(listed, list) and listed and isinstance(listed[0], list | tuple):
-            cuts = [Cut.joined([*map(str, words)]) for words in listed]
-            loaded: Found = new_texts([cut.text for cut in cuts], Place(), settings, keep)
+            cuts = [SplitText.joined([*map(str, words)]) for words in listed]
+            loaded: LoadedTexts = new_texts([cut.text for cut in cuts], Place(), settings, keep)
         else:
             loaded = new_texts(source, Place(), settings, keep, verbatim=True)
             marked = set(self.schema.marked)
-            cuts = [Cut.raw(text, marked) for text in loaded.texts]
+            cuts = [SplitText.raw(text, marked) for text in loaded.texts]
         return Examples(self._encode(cuts, []), loaded.ids, kept=loaded.kept, notes=loaded.notes)
 
     def _labelled_examples(self, sentences: Sequence[Sentence]) -> Examples:
         tags = [tag for sentence in sentences for tag in sentence.tags or ()]
-        encoded = self._encode([Cut.joined(sentence.words) for sentence in sentences], tags)
+        encoded = self._encode([SplitText.joined(sentence.words) for sentence in sentences], tags)
         truth = object_array(
             {"words": sentence.words, "tags": sentence.tags} for sentence in sentences
         )
@@ -183,7 +183,7 @@ class TagTask(OnText):
             notes.append(Finding("input", "warning", "tags", message))
         return Examples(encoded, np.arange(len(truth)), truth, notes=tuple(notes))
 
-    def _encode(self, cuts: list[Cut], tags: Sequence[str]) -> Encoded:
+    def _encode(self, cuts: list[SplitText], tags: Sequence[str]) -> EncodedSentences:
         starts = np.cumsum([0, *(len(cut.offsets) for cut in cuts)])
         lexicon, pieces = self.schema.reader.encode([w for cut in cuts for w in cut.words], starts)
         numbers, known = {tag: i for i, tag in enumerate(self.answers.tags)}, list(tags)
@@ -192,7 +192,7 @@ class TagTask(OnText):
             for start, end in zip(pieces.starts, pieces.ends, strict=True) if tags else ():
                 known[start:end] = as_iob2(known[start:end])
         tag_ids = np.array([numbers.get(tag, 0) for tag in known] or [0] * starts[-1], np.int64)
-        return Encoded(cuts, starts, lexicon, pieces, tag_ids)
+        return EncodedSentences(cuts, starts, lexicon, pieces, tag_ids)
 
     def plan(
         self, examples: Examples, split: Split, seconds: float | None, train_context: TrainContext
@@ -212,7 +212,7 @@ class TagTask(OnText):
         if self.answers.entities:
             allowed = torch.tensor([[may_follow(a, b) for b in tags] for a in (*tags, None)])
         if isinstance(reader, Subwords):
-            encoder = HubText(reader.published).fix_early_layers()
+            encoder = HubText(reader.published).freeze_early_layers()
             return Tagger(FirstPieces(encoder), encoder.width, len(tags), allowed)
         check_model(recipe.model, ENCODERS)
         words = WordEncoder(len(reader.words), len(reader.characters), recipe, reader.longest)
@@ -225,7 +225,7 @@ class TagTask(OnText):
         elif isinstance(network.reader, WordEncoder):
             table = network.reader.embedding
             counts = examples.inputs.passages(job.rows, len(table.weight))
-            table.doubt_rare(torch.from_numpy(counts))
+            table.drop_rare_tokens(torch.from_numpy(counts))
         return self.with_embeddings(network)
 
     def objective(self, network: nn.Module, recipe: Recipe) -> nn.Module:
@@ -235,7 +235,7 @@ class TagTask(OnText):
         return examples.inputs.pieces.belonging(rows)
 
     def load(self, examples: Examples, device: str, units: np.ndarray) -> TokenBatch:
-        encoded: Encoded = examples.inputs
+        encoded: EncodedSentences = examples.inputs
         starts, ends = encoded.pieces.starts[units], encoded.pieces.ends[units]
         places, inside = span_indices(starts, ends)
         inputs = self.schema.reader.inputs(encoded.lexicon, starts, ends)
@@ -244,7 +244,7 @@ class TagTask(OnText):
     def predict(
         self, networks: Sequence[nn.Module], examples: Examples, rows: np.ndarray, device: str
     ) -> Iterator[np.ndarray]:
-        encoded: Encoded = examples.inputs
+        encoded: EncodedSentences = examples.inputs
         pieces, units = encoded.pieces, self.units(examples, np.unique(rows))
         for network in cast(Sequence[Tagger], networks):
             chosen, totals = np.zeros(len(encoded.tags), np.int64), np.zeros(len(encoded.cuts))
@@ -267,7 +267,12 @@ class TagTask(OnText):
             yield object_array(self._prediction(encoded, r, chosen, totals, labelled) for r in rows)
 
     def _prediction(
-        self, encoded: Encoded, row: int, chosen: np.ndarray, totals: np.ndarray, labelled: bool
+        self,
+        encoded: EncodedSentences,
+        row: int,
+        chosen: np.ndarray,
+        totals: np.ndarray,
+        labelled: bool,
     ) -> dict[str, Any]:
         cut, numbers = encoded.cuts[row], chosen[encoded.starts[row] : encoded.starts[row + 1]]
         prediction: dict[str, Any] = {"text": cut.text, "words": cut.words}
@@ -279,7 +284,7 @@ class TagTask(OnText):
         return export.export_spec(cast(Tagger, model[0].network), self.schema.reader, self.answers)
 
     def layers(self, network: nn.Module) -> tuple[Layer, ...]:
-        encoded = self._encode([Cut.joined(["sentence"] * self.schema.typical)], [])
+        encoded = self._encode([SplitText.joined(["sentence"] * self.schema.typical)], [])
         batch = self.load(Examples(encoded, np.arange(1)), "cpu", np.arange(1))
         return summarise(network, batch.inputs)
 

@@ -12,7 +12,7 @@ from rung.exhibits import Heatmap, Score, Scores
 from rung.metrics import Metric, estimate
 from rung.metrics.intervals import wilson
 from rung.nets.bins import evenly_spaced
-from rung.nets.text.beam import length_normalised
+from rung.nets.text.beam import length_normalised_score
 from rung.nets.text.seq2seq import Translator
 from rung.records import Finding
 from rung.settings.text import Decoding
@@ -78,8 +78,8 @@ def beam_finding(
     Where the model ranks the reference above its output, the search failed to find it.
     """
     lost = [
-        length_normalised(-output["loss"] * length, length, decoding)
-        > length_normalised(output["log_probability"], output["tokens"], decoding) + 1e-5
+        length_normalised_score(-output["loss"] * length, length, decoding)
+        > length_normalised_score(output["log_probability"], output["tokens"], decoding) + 1e-5
         for true, output, length in zip(truth, predictions, lengths, strict=True)
         if true.split() != output["text"].split()
     ]

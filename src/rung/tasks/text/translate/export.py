@@ -15,7 +15,7 @@ from rung.graphs import (
     GraphInput,
     Processing,
     Runner,
-    present,
+    random_mask,
     with_runners,
 )
 from rung.nets.text.seq2seq import Tensors, Translator
@@ -76,8 +76,8 @@ def export_spec(
     )
     facts = {"longest": longest, "growth": growth, "beam_width": decoding.beam_width}
     search = Processing(after=_SEARCH, facts=facts | {"length_penalty": decoding.length_penalty})
-    outside = exports.reading(read, "source") + exports.framed(_FRAMING) + search
-    return ExportSpec(graphs, wired, outside + exports.writing(written, "target"))
+    outside = exports.tokenising_steps(read, "source") + exports.framing_step(_FRAMING) + search
+    return ExportSpec(graphs, wired, outside + exports.decoding_steps(written, "target"))
 
 
 @torch.no_grad()
@@ -87,7 +87,7 @@ def _state(network: Translator, length: int | Axis, written: Axis) -> list[list[
     def described(name: str, tensor: Tensor, other: Tensor) -> GraphInput:
         sizes = zip(tensor.shape[1:], other.shape[1:], strict=True)
         shape = (BATCH, *(length if a != b else a or written for a, b in sizes))
-        return GraphInput(name, shape, torch.randn if tensor.is_floating_point() else present)
+        return GraphInput(name, shape, torch.randn if tensor.is_floating_point() else random_mask)
 
     shorter, longer = (network.eval().begin(torch.full((1, size), END)) for size in (1, 2))
     return [

@@ -77,7 +77,7 @@ def target_file(source: Any, settings: Settings) -> Path | None:
     return existing if existing and not _is_a_table(path, settings) else None
 
 
-def names_a_twin(source: Any, settings: Settings) -> bool:
+def names_aligned_file(source: Any, settings: Settings) -> bool:
     """Whether ``--target`` is a file's name like the inputs', even if there is no such file."""
     path = as_path(source)
     if path is None or len(settings.target) != 1 or not path.is_file():

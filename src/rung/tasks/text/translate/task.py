@@ -283,7 +283,7 @@ def _encode(
     schema: Schema, texts: np.ndarray, references: np.ndarray
 ) -> tuple[Encoded, list[Finding]]:
     sides = schema.source.encode(list(texts)), schema.target.encode(list(references))
-    notes = views.cuts(sides[0].lengths, schema.longest, "inputs")
-    notes += views.unknown(views.mostly_unknown(sides[0]), "inputs")
-    notes += views.cuts(sides[1].lengths, schema.longest, "outputs")
+    notes = views.truncation_notes(sides[0].lengths, schema.longest, "inputs")
+    notes += views.unknown_text_notes(views.mostly_unknown(sides[0]), "inputs")
+    notes += views.truncation_notes(sides[1].lengths, schema.longest, "outputs")
     return Encoded(texts, *(side.cut(schema.longest).framed(last=END) for side in sides)), notes

@@ -18,7 +18,7 @@ from rung.metrics.sequences import collector, quotient
 from rung.records import Estimate, Finding, Role
 from rung.task import Examples
 from rung.tasks.structured_target import StructuredTarget
-from rung.tasks.vision.coco import sized, write_coco
+from rung.tasks.vision.coco import bbox_and_area, write_coco
 from rung.tasks.vision.drawing import WHITE, Pen, colour_of
 
 _THRESHOLDS = np.append([0.01, 0.02, 0.03], np.arange(2, 39) / 40)
@@ -128,7 +128,7 @@ class Boxes(StructuredTarget):
         numbers = dict(zip(self.classes, self.ids, strict=True))
         objects = (
             [
-                {"category_id": numbers[label], "score": score} | sized(box)
+                {"category_id": numbers[label], "score": score} | bbox_and_area(box)
                 for box, label, score in zip(
                     image["boxes"], image["labels"], image["scores"], strict=True
                 )

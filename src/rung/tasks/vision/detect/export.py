@@ -62,22 +62,22 @@ def export_spec(
         GraphInput("regions", (BATCH, Axis("count"), 4), regions),
     )
     graphs = proposer, Graph("judge", network, inputs, _FOUND, _classify_regions)
-    return exports.joined(task, graphs, _in_stages, Processing(after=(_STAGES,)) + nms)
+    return exports.spec_of_graphs(task, graphs, _in_stages, Processing(after=(_STAGES,)) + nms)
 
 
 def _propose(network: FasterRcnn, *inputs: Tensor) -> tuple[Tensor, ...]:
-    detections = network.proposer.guessed(features := network.proposer.features(*inputs))
+    detections = network.proposer.detect(features := network.proposer.features(*inputs))
     return features, detections.boxes, detections.objects
 
 
 def _classify_regions(network: FasterRcnn, features: Tensor, regions: Tensor) -> tuple[Tensor, ...]:
-    detections = network.judged(features, regions)
+    detections = network.refine(features, regions)
     return detections.boxes, detections.scores
 
 
 def _in_stages(proposer: Runner, judge: Runner) -> nn.Module:
     def found(images: Tensor) -> Any:
-        first = exports.named(_PROPOSED, proposer(images))
-        return exports.named(_FOUND, judge(first.features, detectors.proposals(first)))
+        first = exports.named_outputs(_PROPOSED, proposer(images))
+        return exports.named_outputs(_FOUND, judge(first.features, detectors.proposals(first)))
 
     return as_module(found)

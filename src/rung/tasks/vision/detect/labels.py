@@ -58,7 +58,7 @@ def answers_for(labels: set[str], scenes: Scenes, settings: Settings) -> Boxes:
     return Boxes(tuple(sorted(labels)), tuple(range(1, len(labels) + 1)))
 
 
-def doubts(truth: Sequence[Any], classes: Sequence[str]) -> Iterator[Finding]:
+def label_warnings(truth: Sequence[Any], classes: Sequence[str]) -> Iterator[Finding]:
     """Warnings of labels that skew the scores: no objects, unseen classes or too many boxes."""
     if not any(
         len(image["boxes"]) > len({*image["crowds"], *image["difficult"]}) for image in truth

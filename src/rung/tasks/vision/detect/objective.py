@@ -124,10 +124,10 @@ class DetectionLoss(nn.Module):
         if not isinstance(network, FasterRcnn):
             return detection_losses(network(*batch.inputs), batch.targets, smoothing)
         features = network.proposer.features(*batch.inputs)
-        first = network.proposer.guessed(features)
+        first = network.proposer.detect(features)
         regions = _with_true_boxes(proposals(first), batch.targets)
         proposing = detection_losses(first, batch.targets, 0.0)
         judging = detection_losses(
-            network.judged(features, regions), batch.targets, smoothing, True
+            network.refine(features, regions), batch.targets, smoothing, True
         )
         return judging | {f"proposed {name}": loss for name, loss in proposing.items()}

@@ -84,7 +84,7 @@ class DetectTask(OnImages[Schema]):
             classes = {box.label for annotation in main.marks for box in annotation.boxes}
             return read_boxes(source, settings, main.names, sorted(classes))
 
-        dataset = reading.gathered(sources, settings, boxes)
+        dataset = reading.list_scenes(sources, settings, boxes)
         size, grey = typical_size(dataset.training)
         if model == OVERFEAT:
             settings_checks.refuse(
@@ -110,7 +110,9 @@ class DetectTask(OnImages[Schema]):
             [box.label for box in annotation.boxes] for annotation in raw.content.opened.marks
         ]
         worth = np.mean([len(annotation.boxes) for annotation in training]) ** 0.5
-        return replace(raw, strata=reading.rarest(classes, raw.given), worth=max(worth, 1.0))
+        return replace(
+            raw, strata=reading.rarest_class_strata(classes, raw.given), worth=max(worth, 1.0)
+        )
 
     @classmethod
     def prepare(cls, raw: Raw, train: np.ndarray, settings: Settings) -> tuple[Self, Examples]:
@@ -142,7 +144,7 @@ class DetectTask(OnImages[Schema]):
     def scenes(self, source: Any) -> Scenes:
         return read_boxes(source, self.settings, self.schema.numbered, self.answers.classes)
 
-    def marked(self, opened: reading.Opened) -> Examples:
+    def marked(self, opened: reading.DecodedScenes) -> Examples:
         frames, truth = opened.frames, [labels.truth_of(annotation) for annotation in opened.marks]
         numbers = {name: place for place, name in enumerate(self.answers.classes)}
 
@@ -159,7 +161,7 @@ class DetectTask(OnImages[Schema]):
         ]
         counts = [float(len(scene["boxes"])) for scene in truth]
         frames.columns = pd.DataFrame({"objects": counts, "object size": sides})
-        return opened.examples(truth, labels.doubts(truth, self.answers.classes))
+        return opened.examples(truth, labels.label_warnings(truth, self.answers.classes))
 
     def objects(self, frames: Frames, row: int) -> np.ndarray:
         return frames.targets[row]

@@ -37,7 +37,7 @@ def crop_faces(
     config = validate_settings(dict(stored.manifest.settings) | {"max_pixels": settings.max_pixels})
     task = DetectTask.restore(stored.state, config, None)
     answers = task.answers.decided(stored.manifest.decision)
-    examples = reading.unmarked(files, task.form, config)
+    examples = reading.decode_unlabelled(files, task.form, config)
     readable = np.delete(np.arange(len(files)), list(examples.errors))
     device = resolve_device(settings.device)
     seen = dict(

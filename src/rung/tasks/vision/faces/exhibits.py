@@ -37,7 +37,7 @@ def worst_pairs(
                     showing.picture(examples, rows[n], _PAIR_SIDE, reading)[0] for n in (a, b)
                 )
                 caption = f"{' and '.join(dict.fromkeys(names[[a, b]]))}: {similarity:.2f}"
-                worst[key] = caption, as_jpeg(drawing.beside(left, right))
+                worst[key] = caption, as_jpeg(drawing.side_by_side(left, right))
         return Album(title, tuple(worst.values()), f"The threshold is {threshold:.2f}.")
 
     albums = (

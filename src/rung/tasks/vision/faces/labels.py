@@ -33,7 +33,7 @@ def scenes_of(source: Any, settings: Settings, target: str | None) -> Scenes:
     written = ("" if pd.isna(cell) else str(cell).strip() for cell in files.table.cells[target])
     spellings: dict[str, str] = {}
     names = [spellings.setdefault(level_key(name), name) for name in written]
-    nameless = labelled.unlabelled(files.table, np.array(names, object) != "")
+    nameless = labelled.missing_label_notes(files.table, np.array(names, object) != "")
     files = replace(files, notes=(*files.notes, *nameless))
     annotations = tuple(Annotations(label=name) for name in names)
     return Scenes(
@@ -54,7 +54,9 @@ def check_people(names: np.ndarray, usable: np.ndarray, given: np.ndarray, sourc
         raise RungError("The dev set shows one person, and a threshold takes pairs of strangers.")
 
 
-def seen_before(trained: Iterable[str], names: Iterable[str], part: str) -> tuple[Finding, ...]:
+def identity_leakage(
+    trained: Iterable[str], names: Iterable[str], part: str
+) -> tuple[Finding, ...]:
     """A finding of leakage, if people in ``part`` are also in training.
 
     People are told apart by their names alone.

@@ -97,7 +97,7 @@ class FacesTask(OnImages[Schema]):
         def scenes(source: Any, main: Scenes | None) -> Scenes:
             return labels.scenes_of(source, settings, main.names[0] if main else None)
 
-        dataset = reading.gathered(sources, settings, scenes)
+        dataset = reading.list_scenes(sources, settings, scenes)
         size, grey = typical_size(dataset.training)
         backbone = choose_scene_backbone(
             "faces", settings, min(size), DEFAULT_ENCODER, _ENCODER_DEPTH, prior=sources.prior
@@ -115,8 +115,8 @@ class FacesTask(OnImages[Schema]):
         usable, persons = raw.usable & (names != ""), pd.factorize(names)[0]
         labels.check_people(names, usable, raw.given, dataset.whole.listing.table.source)
         train, dev, test = (names[usable & (raw.given == code)] for code in range(3))
-        notes = (*raw.notes, *labels.seen_before(train, dev, "dev"))
-        notes += labels.seen_before(train, test, "test")
+        notes = (*raw.notes, *labels.identity_leakage(train, dev, "dev"))
+        notes += labels.identity_leakage(train, test, "test")
         several = np.bincount(persons, usable)[persons] > 1
         return replace(raw, usable=usable, groups=persons, strata=several.astype(int), notes=notes)
 
@@ -144,14 +144,14 @@ class FacesTask(OnImages[Schema]):
         examples = super().examples(source, labelled=labelled, keep=keep)
         if examples.truth is None:
             return examples
-        seen = labels.seen_before(self.schema.people, examples.truth, "new")
+        seen = labels.identity_leakage(self.schema.people, examples.truth, "new")
         return replace(examples, groups=examples.inputs.targets, notes=(*examples.notes, *seen))
 
     def unlabelled(self, source: Any, keep: Sequence[str]) -> Listing:
         listing = file_dataset.list_unlabelled(IMAGES, source, keep, self.settings)
         return crop_faces(listing, self.settings)[0] if self.settings.detector else listing
 
-    def marked(self, opened: reading.Opened) -> Examples:
+    def marked(self, opened: reading.DecodedScenes) -> Examples:
         names = [annotation.label for annotation in opened.marks]
         opened.frames.targets = pd.factorize(pd.Series(names))[0]
         return opened.examples(names)

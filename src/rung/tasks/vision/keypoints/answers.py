@@ -11,14 +11,14 @@ from rung.data.outputs import Output
 from rung.errors import listing
 from rung.exhibits import Score, Scores, TaskFigures
 from rung.metrics import Metric, Sums, scores, summed
-from rung.metrics.detection import overlaps
+from rung.metrics.detection import iou_matrix
 from rung.metrics.metric import ratio
 from rung.metrics.sequences import collector, quotient, share
 from rung.records import Role
 from rung.task import Examples
 from rung.tasks.structured_target import StructuredTarget
-from rung.tasks.vision.coco import sized, write_coco
-from rung.tasks.vision.drawing import WHITE, Pen, colour_of, titled
+from rung.tasks.vision.coco import bbox_and_area, write_coco
+from rung.tasks.vision.drawing import WHITE, Pen, colour_of, with_noun
 
 CORNERS = ("top left", "bottom right")
 _MAX_SHOWN, _NEAR = 10, 0.1
@@ -87,7 +87,7 @@ class Points(StructuredTarget):
         if not self.classes:
             metrics.append(share("pck", partial(self._means, near=True), quotient))
         else:
-            fit = collector(lambda a, b: (overlaps(_box(b), _box(a))[0, 0], 1), 2)
+            fit = collector(lambda a, b: (iou_matrix(_box(b), _box(a))[0, 0], 1), 2)
             metrics.append(share("iou", fit, quotient))
         if self.classes[1:]:
             right = collector(lambda a, b: (a["label"] == b["label"], 1), 2)
@@ -137,7 +137,7 @@ class Points(StructuredTarget):
         categories = categories or [{"id": 1, "name": "object", "keypoints": self.names}]
 
         def entry(image: Any) -> dict[str, Any]:
-            annotation = sized(_box(image)) | {"score": 1.0}
+            annotation = bbox_and_area(_box(image)) | {"score": 1.0}
             if self.classes:
                 return annotation | {"category_id": self.classes.index(image["label"]) + 1}
             triples = [value for x, y in image["points"] for value in (x, y, 2)]
@@ -176,7 +176,9 @@ class Points(StructuredTarget):
         estimates = scores(metrics, truth, predictions, groups=groups)
         worst = sorted(estimates, key=lambda n: -estimates[n].value)[:_MAX_SHOWN]
         rows = tuple(
-            Score(titled("point", self.names[n]), f"{seen[:, n].sum():,} in dev", estimates[str(n)])
+            Score(
+                with_noun("point", self.names[n]), f"{seen[:, n].sum():,} in dev", estimates[str(n)]
+            )
             for n in map(int, worst)
         )
         title = "Dev error of the points that are missed by most"

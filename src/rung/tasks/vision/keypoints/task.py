@@ -73,7 +73,7 @@ class KeypointsTask(OnImages[Schema]):
     def read(sources: Sources, settings: Settings) -> Raw:
         checks.check_settings(settings, "keypoints", settings_checks.POINTS)
         settings_checks.refuse(settings, ("hidden", "flip_vertical"), model_of(settings, MODELS))
-        dataset = reading.gathered(
+        dataset = reading.list_scenes(
             sources,
             settings,
             lambda source, main: labels.scenes_of(source, settings, main.names if main else None),
@@ -98,7 +98,7 @@ class KeypointsTask(OnImages[Schema]):
             list(ids[bare]),
             "images have no point to learn from, and are left out",
         )
-        strata = reading.rarest(
+        strata = reading.rarest_class_strata(
             [[box.label for box in annotation.boxes] for annotation in annotations], raw.given
         )
         return replace(raw, usable=raw.usable & ~bare, strata=strata, notes=(*raw.notes, *notes))
@@ -140,7 +140,7 @@ class KeypointsTask(OnImages[Schema]):
             raise RungError(f"This run gives {self.answers.roles()[0].name}, unlike {source}.")
         return scenes
 
-    def marked(self, opened: reading.Opened) -> Examples:
+    def marked(self, opened: reading.DecodedScenes) -> Examples:
         frames, answers = opened.frames, self.answers
         truth = [labels.truth_of(annotation, len(answers.names)) for annotation in opened.marks]
         points = np.full((len(truth), len(answers.names), 2), np.nan, np.float32)

@@ -19,8 +19,8 @@ from rung.metrics.sequences import share
 from rung.records import Role
 from rung.task import Examples
 from rung.tasks.structured_target import StructuredTarget
-from rung.tasks.vision.coco import sized, write_coco
-from rung.tasks.vision.drawing import BLACK, Colour, colour_of, titled
+from rung.tasks.vision.coco import bbox_and_area, write_coco
+from rung.tasks.vision.drawing import BLACK, Colour, colour_of, with_noun
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -70,7 +70,7 @@ class Masks(StructuredTarget):
 
     def _summary(self, image: Any) -> str:
         order = np.argsort(image["shares"], kind="stable")[::-1][:_MAX_NAMED]
-        largest = ((titled("class", self.classes[n]), image["shares"][n]) for n in order)
+        largest = ((with_noun("class", self.classes[n]), image["shares"][n]) for n in order)
         return ", ".join(f"{name}: {part:.0%}" for name, part in largest if part)
 
     def _regions(self, image: Any) -> Iterator[tuple[int, np.ndarray]]:
@@ -121,7 +121,11 @@ class Masks(StructuredTarget):
         for place, inside in self._regions(image):
             ys, xs = (np.flatnonzero(inside.any(axis)).tolist() for axis in (1, 0))
             outline = {"segmentation": masks.run_lengths(inside), "area": int(inside.sum())}
-            yield {"category_id": place} | sized((xs[0], ys[0], xs[-1] + 1, ys[-1] + 1)) | outline
+            yield (
+                {"category_id": place}
+                | bbox_and_area((xs[0], ys[0], xs[-1] + 1, ys[-1] + 1))
+                | outline
+            )
 
     def colours(self) -> list[Colour | None]:
         """Each class's colour.
@@ -165,7 +169,7 @@ class Masks(StructuredTarget):
         estimates = scores(metrics, truth, predictions, groups=groups)
         notes = (f"{true[n] / true.sum():.1%} of pixels" for n in shown)
         rows = tuple(
-            Score(titled("class", self.classes[n]), note, estimates[str(n)])
+            Score(with_noun("class", self.classes[n]), note, estimates[str(n)])
             for n, note in zip(shown, notes, strict=True)
         )
         names = tuple(self.classes[n] for n in shown)

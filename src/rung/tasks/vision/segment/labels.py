@@ -13,7 +13,7 @@ from rung.tasks.vision import reading
 
 
 def each_mask(
-    opened: reading.Opened, settings: Settings, faults: dict[int, str]
+    opened: reading.DecodedScenes, settings: Settings, faults: dict[int, str]
 ) -> Iterator[tuple[int, np.ndarray, dict[int, int]]]:
     """The row, values and palette of each mask that can be read. ``faults`` gains the others."""
     frames = opened.frames
@@ -31,8 +31,8 @@ def each_mask(
         progress.advance("Reading masks", row + 1, len(opened.marks))
 
 
-def counted(
-    opened: reading.Opened, settings: Settings
+def count_masks(
+    opened: reading.DecodedScenes, settings: Settings
 ) -> tuple[list[Counter[int]], list[dict[int, int]], dict[int, str]]:
     """Each mask's pixels by value and its palette, and what is wrong with any mask."""
     counts, faults = [Counter[int]() for _ in opened.marks], dict[int, str]()

@@ -32,7 +32,7 @@ from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Raw, Sources
 from rung.tasks import settings_checks
-from rung.tasks.file_dataset import unreadable
+from rung.tasks.file_dataset import unreadable_notes
 from rung.tasks.vision import checks, drawing, exports, reading, showing
 from rung.tasks.vision.augmenting import boxes_of_mask
 from rung.tasks.vision.backbone import FrameConfig, choose_scene_backbone, frame_of, model_of
@@ -78,7 +78,7 @@ class SegmentTask(OnImages[Schema]):
     def read(sources: Sources, settings: Settings) -> Raw:
         checks.check_settings(settings, "segmentation", settings_checks.MASKS)
         settings_checks.refuse(settings, ("hidden",), model_of(settings, MODELS))
-        dataset = reading.gathered(
+        dataset = reading.list_scenes(
             sources, settings, lambda source, _: read_masks(source, settings)
         )
         size, grey = typical_size(dataset.training)
@@ -93,7 +93,7 @@ class SegmentTask(OnImages[Schema]):
             settings,
         )
         raw = reading.raw_of(dataset, backbone, form, settings)
-        counts, palettes, faults = labels.counted(raw.content.opened, settings)
+        counts, palettes, faults = labels.count_masks(raw.content.opened, settings)
         counts, *spelling = unify_palettes(counts, palettes)
         if not settings.ignore:
             check_binary(counts, dataset.training.table.source)
@@ -103,7 +103,7 @@ class SegmentTask(OnImages[Schema]):
         # Too many values would fail the split before the legend could name the cause.
         few = len(set().union(*counts)) <= MAX_CLASSES
         strata = (
-            reading.rarest([list(mask_counts) for mask_counts in counts], raw.given)
+            reading.rarest_class_strata([list(mask_counts) for mask_counts in counts], raw.given)
             if few
             else None
         )
@@ -136,7 +136,7 @@ class SegmentTask(OnImages[Schema]):
     def scenes(self, source: Any) -> Scenes:
         return read_masks(source, self.settings)
 
-    def marked(self, opened: reading.Opened) -> Examples:
+    def marked(self, opened: reading.DecodedScenes) -> Examples:
         from PIL import Image
 
         frames, truth, unknown = opened.frames, list[Any](), set[int]()
@@ -153,7 +153,7 @@ class SegmentTask(OnImages[Schema]):
             frames.targets[row, top : top + height, left : left + width] = small
         examples = opened.examples(truth + [{}] * (len(opened.marks) - len(truth)))
         source = frames.listing.table.source
-        notes = unreadable(faults, frames.listing, labelled=True)
+        notes = unreadable_notes(faults, frames.listing, labelled=True)
         if unknown:
             message = (
                 "Masks outside training hold "
@@ -228,7 +228,7 @@ class SegmentTask(OnImages[Schema]):
         if examples.truth is None:
             return predicted
         true = self.answers.tinted(image, examples.truth[row]["mask"])
-        return drawing.beside(true, predicted, below=image.width >= image.height)
+        return drawing.side_by_side(true, predicted, below=image.width >= image.height)
 
     def task_figures(
         self, model: Ensemble, examples: Examples, rows: np.ndarray, predictions: np.ndarray
