@@ -1,6 +1,7 @@
 """What a CUDA graph needs of a task's step, checked on the CPU, and what it gives on a GPU."""
 
 from collections import defaultdict
+from importlib.metadata import version
 from itertools import islice
 
 import pytest
@@ -68,6 +69,8 @@ def check_capturable(prepared, monkeypatch):
     for module in (transfer, on_device):
         monkeypatch.setattr(module, "fits_on_device", lambda *_: True)
     job, by_shape = loop_job(prepared), defaultdict(list)
+    if "bert" in str(job.recipe.model) and version("transformers") < "5":
+        pytest.skip("transformers 4 reads its masks on the host, so its steps run eagerly")
     _, objective, batches = loop_parts(prepared.task, prepared.examples, job, AS_IF_GPU)
     assert objective.capturable
     loaded = [batches(step) for step in range(STEPS)]

@@ -20,7 +20,7 @@ def typed(frame):
     columns = {}
     for name, column in frame.reset_index(drop=True).items():
         if column.dtype.kind in "iuf":
-            centre, scale = column.median(), column.std() or 1.0
+            centre, scale = column.dropna().median(), column.std() or 1.0
             scaled = ((column - centre) / scale).astype(np.float32)
             columns[name] = scaled.astype(float) * scale + centre
         else:

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import chatterjeexi
+from scipy import stats
 from sklearn import datasets
 
 from rung.diagnosis.data import CheckSetup, check_data
@@ -22,10 +22,11 @@ def leaks(y, numeric, **columns):
     return checks.leaks, of_kind(checks, "leakage")
 
 
+@pytest.mark.skipif(not hasattr(stats, "chatterjeexi"), reason="the oracle came with SciPy 1.15")
 def test_the_measure_is_chatterjees_for_two_classes():
     labels = (Y > 0).astype(float)
     left = unexplained(sorted_rows(FRAME[["a"]].to_numpy()), Target.of(Head("y", "binary"), labels))
-    assert 1 - left[0] == pytest.approx(chatterjeexi(FRAME["a"], labels).statistic, abs=0.005)
+    assert 1 - left[0] == pytest.approx(stats.chatterjeexi(FRAME["a"], labels).statistic, abs=0.005)
 
 
 def test_the_measure_is_the_noise_share_of_a_uniform_target():

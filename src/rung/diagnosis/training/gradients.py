@@ -106,8 +106,20 @@ def gradcheck(
 ) -> GradientCheck:
     """Check the gradient of ``loss(model(inputs), targets) + penalty(model)`` on a copy.
 
-    ``data`` is ``(inputs, targets)`` or a loader, whose first batch is used. Each parameter is
-    moved along 4 random ``directions``, or with ``method="element"`` in up to 200 of its elements.
+    Args:
+        model: Your module. It is left as it was.
+        loss: A function of the model's outputs and the targets.
+        data: ``(inputs, targets)``, or a loader whose first batch is used.
+        penalty: A function of the model that your training adds to the loss.
+        method: ``projection`` moves each parameter along random directions, and ``element`` in
+            single elements.
+        directions: How many for each parameter. By default 4, or up to 200 elements.
+        seed: Decides the directions.
+
+    Example:
+        >>> import torch
+        >>> batch = torch.randn(8, 3), torch.randn(8, 1)
+        >>> check = rung.gradcheck(torch.nn.Linear(3, 1), torch.nn.MSELoss(), batch)
     """
     if method not in ("projection", "element"):
         raise unknown("method", method, ("projection", "element"))
