@@ -42,7 +42,7 @@ OF_A_TASK = "metrics of "
 RESULTS = {"run": rung.Run, "diagnose(table)": Review, "diagnose(model)": Examination}
 RESULTS |= {"serve()": Server, "Classifier()": rung.Classifier, "Regressor()": rung.Regressor}
 SHARED = (records.Finding, records.Estimate, records.Rung, records.Gap, records.Role)
-SHARED += (records.Confusion, records.Preview)
+SHARED += (records.Confusion, records.Shown)
 INTERNAL = {
     "vectors()": {"units", "folded", "find", "place", "nearest"},
     "serve()": {"wait"},

@@ -116,7 +116,7 @@ class Role:
 
 
 @dataclass(frozen=True)
-class Preview:
+class Shown:
     """An example for a person to look at: a row's cells, a text, or a JPEG or PNG in base64.
 
     A ``scene`` is an image with its label and the model's answer drawn on it. A ``sound`` has its

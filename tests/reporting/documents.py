@@ -25,18 +25,7 @@ from rung.diagnosis.slices import ErrorTable
 from rung.diagnosis.training.health import LayerHealth, TrainingHealth
 from rung.diagnosis.views import Operating, Residuals, Tradeoff, Views
 from rung.diagnosis.weak_slices import Slice
-from rung.records import (
-    Confusion,
-    Estimate,
-    Finding,
-    Gap,
-    Layer,
-    Preview,
-    Role,
-    Rung,
-    Summary,
-    Trial,
-)
+from rung.records import Confusion, Estimate, Finding, Gap, Layer, Role, Rung, Shown, Summary, Trial
 from rung.reporting.document import Document
 
 SECRET = "secret-cell"
@@ -122,7 +111,7 @@ def _analysis():
     points = tuple(
         CurvePoint(n, e, e - 0.01, e + 0.01) for n, e in ((5_000, 0.16), (20_000, 0.125))
     )
-    row = Preview("row", {"plan": SECRET, "minutes": "7", **{f"x{i}": "" for i in range(8)}})
+    row = Shown("row", {"plan": SECRET, "minutes": "7", **{f"x{i}": "" for i in range(8)}})
     flip = Mislabelled("leaves", "stays", about(0.2))
     return Analysis(
         dev_sizes=(DevSize(0.01, 7_500),),
@@ -171,11 +160,11 @@ def _analysis():
         ),
         worst=(
             Example("dev", "17", "stays", "leaves", 0.97, row),
-            Example("dev", "18", "stays", "leaves", None, Preview("text", f"A {SECRET} text")),
+            Example("dev", "18", "stays", "leaves", None, Shown("text", f"A {SECRET} text")),
         ),
         suspects=(
             Example("dev", "17", "stays", "leaves", 0.97, row),
-            Example("dev", "calls/1.png", "leaves", "stays", 0.9, Preview("image", _picture())),
+            Example("dev", "calls/1.png", "leaves", "stays", 0.9, Shown("image", _picture())),
         ),
     )
 

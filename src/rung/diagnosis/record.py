@@ -14,7 +14,7 @@ from rung.diagnosis.slices import ErrorTable
 from rung.diagnosis.training.health import TrainingHealth
 from rung.diagnosis.views import Views
 from rung.exhibits import Exhibit
-from rung.records import Preview
+from rung.records import Shown
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Example:
     label: str
     prediction: str
     confidence: float | None
-    shown: Preview
+    shown: Shown
 
 
 @dataclass(frozen=True)

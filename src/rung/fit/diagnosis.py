@@ -26,7 +26,7 @@ from rung.fit.probes import Prober
 from rung.fit.report_examples import decision_boundary
 from rung.jobs import TrainContext
 from rung.metrics import Decision
-from rung.records import Estimate, Finding, Preview
+from rung.records import Estimate, Finding, Shown
 from rung.task import Answers, DrawsPredictions, HasFigures, Plan, RewordsFindings, Task
 from rung.task import decided as decided_task
 
@@ -81,12 +81,12 @@ def diagnose(
 
     task = decided_task(task, decided.decision)
 
-    def show(name: str, positions: np.ndarray) -> list[Preview]:
+    def show(name: str, positions: np.ndarray) -> list[Shown]:
         rows = fitted.rows[name][positions]
         if isinstance(task, DrawsPredictions):
             pairs = zip(rows, measured[name].predictions[positions], strict=True)
             return [
-                Preview("scene", as_jpeg(task.drawn(examples, *pair, SHOWN_SIDE))) for pair in pairs
+                Shown("scene", as_jpeg(task.drawn(examples, *pair, SHOWN_SIDE))) for pair in pairs
             ]
         return task.preview(examples, rows) if len(rows) else []
 

@@ -29,7 +29,7 @@ from rung.errors import RungError
 from rung.fit.error_analysis import analyse_errors
 from rung.fit.results import bare_summary
 from rung.metrics import Metric
-from rung.records import IN_MEMORY, Finding, Head, Preview, Summary
+from rung.records import IN_MEMORY, Finding, Head, Shown, Summary
 from rung.settings import Settings
 from rung.tasks.table_views import row_previews
 
@@ -53,10 +53,10 @@ def diagnose_predictions(
         raise RungError("A table of predictions does not show a model's latency or size.")
     check_requirements(requirements, find)
 
-    def show(name: str, positions: np.ndarray) -> list[Preview]:
+    def show(name: str, positions: np.ndarray) -> list[Shown]:
         table = measured[name].properties
         if table is None or table.columns.empty:
-            return [Preview("row", {})] * len(positions)
+            return [Shown("row", {})] * len(positions)
         return row_previews(table.iloc[positions])
 
     error_analysis = analyse_errors(

@@ -9,14 +9,14 @@ from rung.diagnosis.ladder import Measured
 from rung.diagnosis.record import Boundary, Example
 from rung.fit.measurement import Fitted, sample
 from rung.metrics import Decision, chosen
-from rung.records import Preview
+from rung.records import Shown
 from rung.task import Answers, Tabular
 from rung.tasks.table_views import format_value
 
 GALLERY = 12
 _GRID, _POINTS = 72, 400
 
-Show = Callable[[str, np.ndarray], list[Preview]]
+Show = Callable[[str, np.ndarray], list[Shown]]
 """From a rung's name and positions in it to those examples."""
 
 

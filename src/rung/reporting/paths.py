@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
 
-from rung.records import Preview
+from rung.records import Shown
 
 Record = TypeVar("Record")
 
@@ -56,7 +56,7 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
         return type(value)(_map_strings(item, change) for item in value)
     if isinstance(value, dict):
         return {_map_strings(k, change): _map_strings(v, change) for k, v in value.items()}
-    if is_dataclass(value) and not isinstance(value, Preview):
+    if is_dataclass(value) and not isinstance(value, Shown):
         value = copy(value)
         for field in fields(value):
             object.__setattr__(value, field.name, _map_strings(getattr(value, field.name), change))

@@ -12,7 +12,7 @@ from rung.data.splits import Split
 from rung.graphs import ExportSpec
 from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
-from rung.records import Layer, Preview, Role
+from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task.answers import Answers
 from rung.task.examples import Examples, Raw, Sources
@@ -92,7 +92,7 @@ class Task(Protocol):
         float32 ``[rows, at most about 1,000]``, of about unit scale, in which near is alike.
         """
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         """The examples as the report shows them."""
 
     def sample_batch(

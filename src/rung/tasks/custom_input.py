@@ -23,7 +23,7 @@ from rung.graphs import ExportSpec, GraphInput, Processing
 from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
 from rung.nets.summary import summarise
-from rung.records import Layer, Preview, Role
+from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import budgets, labelled, settings_checks
@@ -235,7 +235,7 @@ class CustomInput(ABC):
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return np.array([*map(self.vector, _arrays_of(examples, rows))], np.float32)
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return views.text_previews(list(examples.inputs.values.texts[rows]))
 
     def sample_batch(

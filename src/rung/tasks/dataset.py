@@ -20,7 +20,7 @@ from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
 from rung.nets.own import OwnNet
 from rung.nets.summary import summarise
-from rung.records import Finding, Layer, Preview, Role
+from rung.records import Finding, Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import budgets, labelled, settings_checks
@@ -208,10 +208,8 @@ class DatasetTask:
         )
         return np.concatenate([image_stats.random_projection(x) for x in parts])
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
-        return [
-            Preview("text", _format_values(row)) for x in self._flat(examples, rows) for row in x
-        ]
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
+        return [Shown("text", _format_values(row)) for x in self._flat(examples, rows) for row in x]
 
     def sample_batch(
         self, network: nn.Module, recipe: Recipe, examples: Examples, rows: np.ndarray

@@ -29,7 +29,7 @@ from rung.metrics import Decision
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.own import OWN, OwnNet
 from rung.nets.summary import summarise, summarise_dense
-from rung.records import Layer, Preview, Role
+from rung.records import Layer, Role, Shown
 from rung.run import folder
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Rows, Sources, State, loop_trainer
@@ -332,7 +332,7 @@ class TableTask:
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return table_views.row_embeddings(self.schema.fields, examples.inputs.values, rows)
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         texts = table_views.texts(examples.inputs.values, rows)
         return table_views.row_previews(self.metadata(examples, rows), texts)
 

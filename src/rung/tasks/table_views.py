@@ -7,7 +7,7 @@ import pandas as pd
 
 from rung.data.cache import release, take
 from rung.data.schema import Features, Field
-from rung.records import Preview
+from rung.records import Shown
 from rung.tasks.text import views
 
 _WIDEST = 1000
@@ -129,7 +129,7 @@ def row_embeddings(fields: Sequence[Field], features: Features, rows: np.ndarray
     return whole @ rng.standard_normal((whole.shape[1], _WIDEST), np.float32) / _WIDEST**0.5
 
 
-def row_previews(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> list[Preview]:
+def row_previews(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> list[Shown]:
     """A preview of each row of ``table``.
 
     Each of ``texts`` takes the place of its length.
@@ -139,7 +139,7 @@ def row_previews(table: pd.DataFrame, texts: Mapping[str, np.ndarray] = {}) -> l
         table[name] = [views.shorten_text(cell) for cell in cells]
     records = table.iloc[:, :_SHOWN_COLUMNS].to_dict("records")
     return [
-        Preview("row", {str(name): format_value(cell) for name, cell in row.items()})
+        Shown("row", {str(name): format_value(cell) for name, cell in row.items()})
         for row in records
     ]
 

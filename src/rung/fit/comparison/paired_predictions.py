@@ -12,7 +12,7 @@ import pandas as pd
 from rung.data.splits import merge_groups
 from rung.diagnosis.ladder import Measured
 from rung.fit.inference import Predictor
-from rung.records import Finding, Preview
+from rung.records import Finding, Shown
 from rung.task import Examples
 
 _TIMINGS = 15
@@ -27,11 +27,11 @@ class Contents:
     """
 
     properties: pd.DataFrame = field(default_factory=pd.DataFrame)
-    show: Callable[[np.ndarray], list[Preview]] | None = None
+    show: Callable[[np.ndarray], list[Shown]] | None = None
     latencies: dict[str, float] = field(default_factory=dict)
     widest: int = -1
 
-    def add(self, properties: pd.DataFrame, show: Callable[[np.ndarray], list[Preview]]) -> None:
+    def add(self, properties: pd.DataFrame, show: Callable[[np.ndarray], list[Shown]]) -> None:
         new = properties.loc[:, ~properties.columns.isin(self.properties.columns)]
         self.properties = pd.concat([self.properties, new.reset_index(drop=True)], axis=1)
         if properties.shape[1] > self.widest:

@@ -26,7 +26,7 @@ from rung.fit.report_examples import gallery
 from rung.metrics import Metric
 from rung.metrics.intervals import interval_of
 from rung.metrics.sample import Sample
-from rung.records import Estimate, Preview
+from rung.records import Estimate, Shown
 from rung.settings import Reading
 from rung.settings.parsing import validate_settings
 
@@ -200,13 +200,13 @@ def _examples(
 ) -> tuple[Disagreement, ...]:
     if not len(positions):
         return ()
-    blank = [Preview("text", "")] * len(positions)
+    blank = [Shown("text", "")] * len(positions)
     ours, theirs = (
         gallery(side.labels.run.answers, side.measured, positions.tolist(), lambda *_: blank)
         for side in (winner, rival)
     )
     show = paired.contents.show
-    contents: Sequence[Preview | None] = show(positions) if show else [None] * len(positions)
+    contents: Sequence[Shown | None] = show(positions) if show else [None] * len(positions)
     return tuple(
         Disagreement(example.id, example.label, example.prediction, other.prediction, shown)
         for example, other, shown in zip(ours, theirs, contents, strict=True)

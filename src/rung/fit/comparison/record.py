@@ -5,7 +5,7 @@ from typing import Any
 
 from rung.diagnosis.disagreements import WonSlice
 from rung.diagnosis.significance import ComparisonVerdict, PairedTest
-from rung.records import Estimate, Finding, Preview
+from rung.records import Estimate, Finding, Shown
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Disagreement:
     label: str
     prediction: str
     rival_prediction: str
-    shown: Preview | None
+    shown: Shown | None
 
 
 @dataclass(frozen=True)

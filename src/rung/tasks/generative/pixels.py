@@ -16,7 +16,7 @@ from rung.data.images.statistics import fit_tones
 from rung.data.input_spec import InputSpec
 from rung.errors import RungError
 from rung.nets.generative.units import BernoulliUnits
-from rung.records import Preview, Role
+from rung.records import Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Examples, PriorRun, Raw, Sources
 from rung.tasks import file_dataset, labelled
@@ -148,7 +148,7 @@ class Pixels(Squares):
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return image_stats.thumbnails(examples.inputs.pixels, rows)
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return [image_stats.jpeg(examples.inputs.pixels[row]) for row in rows]
 
 

@@ -19,7 +19,7 @@ from rung.data.slots import Slots, fit_slots, format_slot
 from rung.data.table import ColumnType, Table, find_column, type_flag
 from rung.errors import RungError, listing
 from rung.nets.generative.units import SoftmaxUnits
-from rung.records import Finding, Preview, Role
+from rung.records import Finding, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Examples, Raw, Sources
 from rung.tasks import labelled, table_columns, table_views
@@ -189,7 +189,7 @@ class Rows:
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return table_views.row_embeddings(self.fields, examples.inputs.features, rows)
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return table_views.row_previews(self.metadata(examples, rows))
 
 

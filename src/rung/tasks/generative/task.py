@@ -32,7 +32,7 @@ from rung.nets.generative.rbm import Rbm
 from rung.nets.generative.units import cross_entropy
 from rung.nets.generative.vae import Vae
 from rung.nets.summary import summarise
-from rung.records import Layer, Preview, Role
+from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, RBM, VAE
 from rung.settings.text import Sampling
@@ -249,7 +249,7 @@ class GenerativeTask:
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return self.medium.embed(examples, rows)
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return self.medium.preview(examples, rows)
 
     def sample_batch(

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from rung.data.images.augment import LUMA
 from rung.data.images.decoding import letterbox_position
 from rung.data.images.saving import as_jpeg
-from rung.records import Preview
+from rung.records import Shown
 
 _VALUES_AT_ONCE = 1 << 20
 _MAX_VALUES_IN_A_VECTOR = 800
@@ -91,10 +91,10 @@ def random_projection(features: np.ndarray) -> np.ndarray:
     return features @ np.random.default_rng(0).standard_normal(shape, np.float32) / width**0.5
 
 
-def jpeg(image: np.ndarray) -> Preview:
+def jpeg(image: np.ndarray) -> Shown:
     """A small JPEG preview of a uint8 image, [channels, side, side]."""
     from PIL import Image
 
     picture = Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0))
     picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
-    return Preview("image", as_jpeg(picture))
+    return Shown("image", as_jpeg(picture))

@@ -27,7 +27,7 @@ from rung.nets.dense import DenseNet
 from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.vision.transfer import ImageFeatures
-from rung.records import Layer, Preview, Role
+from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
 from rung.tasks import budgets, file_dataset, labelled
@@ -274,7 +274,7 @@ class ImageTask:
             self._features(examples, resolve_device(self.settings.device))[rows]
         )
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return [image_stats.jpeg(_images(examples).pixels[row]) for row in rows]
 
     def uncached(self, examples: Examples) -> Examples:

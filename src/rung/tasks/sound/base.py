@@ -22,7 +22,7 @@ from rung.data.splits import Split
 from rung.errors import RungError
 from rung.jobs import Job, TrainContext, TrainResult
 from rung.nets.bins import evenly_spaced
-from rung.records import Preview, Role
+from rung.records import Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, State, loop_trainer
 from rung.tasks import budgets, file_dataset
@@ -193,7 +193,7 @@ class OnSound(ABC, Generic[S]):
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return self.clips(examples).sketches(rows)
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return [self.clips(examples).shown(row) for row in rows]
 
     def more_augmentation(self, recipe: Recipe) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from rung.data.sound.decoding import as_mp3
 from rung.data.sound.medium import Recording
 from rung.data.sound.spectrograms import SILENCE, Mel
 from rung.nets.sound.layers import relative_loudness
-from rung.records import Preview
+from rung.records import Shown
 from rung.tasks.sound.on_device import ClipStore
 
 ABOVE_NOISE = "peak over noise, dB"
@@ -80,7 +80,7 @@ class Clips:
         grains /= grains.square().mean(1, keepdim=True).sqrt().clamp(min=1e-3)
         return torch.cat([2 * outlines.flatten(1), _GRAIN_WEIGHT * grains], 1).numpy()
 
-    def shown(self, row: int, marks: Sequence[float] = ()) -> Preview:
+    def shown(self, row: int, marks: Sequence[float] = ()) -> Shown:
         """A preview of a clip's first seconds, with a white line at each of the times ``marks``."""
         from PIL import Image, ImageDraw
 
@@ -93,7 +93,7 @@ class Clips:
         picture = Image.fromarray(colours.astype(np.uint8)).resize(_PICTURE)
         for x in np.multiply(marks, picture.width * rate / len(samples)):
             ImageDraw.Draw(picture).line((x, 0, x, picture.height), "white")
-        return Preview("sound", as_jpeg(picture), as_mp3(Recording(samples, rate)))
+        return Shown("sound", as_jpeg(picture), as_mp3(Recording(samples, rate)))
 
 
 @dataclass(frozen=True, eq=False)

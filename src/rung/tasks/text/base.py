@@ -16,7 +16,7 @@ from rung.data.splits import Split
 from rung.errors import RungError, unknown
 from rung.jobs import Job, TrainContext, TrainResult
 from rung.nets.own import OWN
-from rung.records import Preview
+from rung.records import Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, loop_trainer
 from rung.tasks import budgets, planning, settings_checks
@@ -146,7 +146,7 @@ class OnText(ABC):
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return views.text_embeddings(list(self.texts(examples)[rows]))
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return views.text_previews(list(self.texts(examples)[rows]))
 
     def sample_batch(

@@ -10,7 +10,7 @@ import regex
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import UNKNOWN, words_of
-from rung.records import Finding, Preview, Severity, information_loss
+from rung.records import Finding, Severity, Shown, information_loss
 
 _WIDTH, _READ, _SHOWN = 256, 2_000, 400
 _SHARES = {
@@ -47,9 +47,9 @@ def shorten_text(text: str, most: int = _SHOWN) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def text_previews(texts: Sequence[str]) -> list[Preview]:
+def text_previews(texts: Sequence[str]) -> list[Shown]:
     """A preview of each text."""
-    return [Preview("text", shorten_text(text)) for text in texts]
+    return [Shown("text", shorten_text(text)) for text in texts]
 
 
 def digests(texts: Sequence[str]) -> np.ndarray | None:

@@ -25,7 +25,7 @@ from rung.graphs import ExportSpec
 from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
 from rung.nets.text.words import Bengio, Embeddings, MeanLoss
-from rung.records import Layer, Preview, Role
+from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import (
     Ensemble,
@@ -291,7 +291,7 @@ class VectorsTask:
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return views.passage_embeddings(examples.inputs, rows)
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return views.passage_previews(examples.inputs, rows)
 
     def sample_batch(

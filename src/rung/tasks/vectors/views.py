@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rung.records import Preview
+from rung.records import Shown
 from rung.tasks.text import views
 from rung.tasks.vectors.corpus import Passages
 
@@ -43,7 +43,7 @@ def passage_embeddings(passages: Passages, rows: np.ndarray) -> np.ndarray:
     return sketches * _SKETCH**0.5 / np.maximum(np.linalg.norm(sketches, axis=1, keepdims=True), 1)
 
 
-def passage_previews(passages: Passages, rows: np.ndarray) -> list[Preview]:
+def passage_previews(passages: Passages, rows: np.ndarray) -> list[Shown]:
     """A preview of each passage."""
     words = passages.corpus.scanner.words
     return views.text_previews(

@@ -25,7 +25,7 @@ from rung.metrics import Decision
 from rung.nets.bins import evenly_spaced
 from rung.nets.summary import summarise
 from rung.nets.vision.vit import VisionTransformer
-from rung.records import Layer, Preview, Role
+from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, ProbeBudget, State, loop_trainer
 from rung.tasks import budgets, file_dataset
@@ -298,7 +298,7 @@ class OnImages(ABC, Generic[S]):
     def embed(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
         return image_stats.thumbnails(examples.inputs.pixels, rows)
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         return [image_stats.jpeg(examples.inputs.pixels[row]) for row in rows]
 
     def decided(self, decision: Decision) -> Self:

@@ -20,7 +20,7 @@ from rung.jobs import Job, TrainContext
 from rung.metrics import Decision
 from rung.nets.sound.networks import Spotter
 from rung.nets.summary import summarise
-from rung.records import Finding, Layer, Preview
+from rung.records import Finding, Layer, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, Plan, Raw, Sources
 from rung.tasks import budgets, file_dataset, planning, settings_checks
@@ -238,6 +238,6 @@ class TriggerTask(OnSound[Schema]):
         """A scene's length is rung's own choice, so a recording of another is no shift."""
         return super().metadata(examples, rows).drop(columns="seconds")
 
-    def preview(self, examples: Examples, rows: np.ndarray) -> list[Preview]:
+    def preview(self, examples: Examples, rows: np.ndarray) -> list[Shown]:
         truth = examples.truth
         return [examples.inputs.shown(n, () if truth is None else truth[n]["times"]) for n in rows]
