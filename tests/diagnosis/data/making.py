@@ -36,7 +36,7 @@ def vectors_of(frame):
             blocks.append(column.cat.codes.to_numpy()[:, None] == common)
         else:
             numbers = (column - column.min()) / (column.std() or 1)
-            blocks.append((numbers - numbers.median()).fillna(0).to_numpy(float)[:, None])
+            blocks.append((numbers - numbers.dropna().median()).fillna(0).to_numpy(float)[:, None])
     return np.hstack(blocks).astype(np.float32)
 
 
