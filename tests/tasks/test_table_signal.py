@@ -34,6 +34,20 @@ def test_whole_numbers_are_also_categories_only_where_they_act_as_codes(rng):
     assert roles(frame, type={"store": "number"})["store"] == "number: "
 
 
+def test_a_short_scale_is_no_code_however_rough_its_effect(rng):
+    grade, store = rng.binomial(15, 0.5, ROWS), rng.integers(12, size=ROWS)
+    y = rng.normal(size=16)[grade] + rng.normal(size=12)[store] + rng.normal(0, 0.3, ROWS)
+    frame = pd.DataFrame({"grade": grade, "store": store, "y": y})
+    assert roles(frame) == {"grade": "number: ", "store": "number: 12 codes"}
+
+
+def test_neighbouring_codes_stay_near_in_the_embedding(rng):
+    store = rng.integers(1, 60, ROWS)
+    frame = pd.DataFrame({"store": store, "y": rng.normal(size=60)[store]})
+    prepared = prepare(Sources(frame), Settings(target="y", split="random"))
+    assert prepared.task.embed(prepared.examples, np.arange(5)).shape == (5, 1)
+
+
 def test_a_quantity_that_is_constant_in_each_group_is_no_code(rng):
     person = rng.integers(150, size=ROWS)
     income, effect = rng.integers(20, 60, 150), rng.normal(size=150)

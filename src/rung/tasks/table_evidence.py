@@ -24,6 +24,7 @@ _MIN_CODES, _MIN_REPEATS = 6, 2  # distinct values, and rows for each
 _MIN_ROUGHNESS = 0.3  # 0 for a smooth effect of a quantity, and 1 for codes in no order
 _PIECES = 16  # steps that a net follows in a number, so codes in longer runs need no more
 _ENOUGH_FOR_A_VARIANCE = 30  # rows of one value
+_MIN_PEAK, _MIN_SMOOTHNESS = 5, 0.5  # the largest count over the least; their autocorrelation
 _MIN_MARKED = 5  # rows with the one value, and rows without it
 
 
@@ -61,6 +62,8 @@ class Evidence:
         if not _MIN_CODES <= len(distinct) <= len(levels) / _MIN_REPEATS:
             return False
         counts, means = _means(levels, response)
+        if _is_scale(counts):
+            return False
         spreads = _means(levels, (response - means[levels]) ** 2)[1]
         pooled = counts @ spreads / (len(levels) - len(counts))
         variance = spreads * (counts[:, None] >= _ENOUGH_FOR_A_VARIANCE)
@@ -124,6 +127,17 @@ class Evidence:
 def is_marked(missing: np.ndarray) -> bool:
     """Whether enough rows have a value, and enough lack one, for the difference to tell."""
     return _MIN_MARKED <= int(missing.sum()) <= len(missing) - _MIN_MARKED
+
+
+def _is_scale(counts: np.ndarray) -> bool:
+    """Whether a few values have the histogram of a measurement: uneven, and smooth in their order.
+
+    A net's bins tell so few values apart anyway, and as levels too they make it overfit.
+    """
+    if len(counts) > 2 * _PIECES or counts.max() < _MIN_PEAK * counts.min():
+        return False
+    centred = np.sqrt(counts) - np.sqrt(counts).mean()
+    return bool(centred[1:] @ centred[:-1] > _MIN_SMOOTHNESS * (centred @ centred))
 
 
 def _means(levels: np.ndarray, response: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

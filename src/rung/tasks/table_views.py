@@ -114,6 +114,8 @@ def row_embeddings(fields: Sequence[Field], features: Features, rows: np.ndarray
     ]
     categories = (field for field in fields if field.codes)
     for field, codes in zip(categories, every_code.T, strict=True):
+        if field.twin:  # As levels, 7 and 8 would be as far apart as any two numbers.
+            continue
         count = field.codes
         if field.rare and features.categories:  # One code stands for all its rare levels.
             written = features.categories[field.type.name]
