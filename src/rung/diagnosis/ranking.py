@@ -6,7 +6,7 @@ from typing import get_args
 
 from rung.diagnosis.baseline_models import CONSTANTS
 from rung.diagnosis.ladder import Ladder
-from rung.diagnosis.training.causes import CONSEQUENCES
+from rung.diagnosis.training.causes import CONSEQUENCES, as_consequence
 from rung.records import Finding, Severity
 
 _GAPS = ("mismatch", "drift", "new-groups", "bias", "variance")
@@ -130,8 +130,7 @@ def _demote(finding: Finding, causes: Sequence[Finding]) -> Finding:
     for cause in causes:
         grave = _sort_key(cause)[0] <= _sort_key(finding)[0] and finding.severity != "note"
         if grave and _explains(cause, finding, causes):
-            advice = f"Mend {cause.kind} first: it is the likely cause."
-            return replace(finding, severity="note", advice=advice)
+            return as_consequence(finding, cause)
     return finding
 
 

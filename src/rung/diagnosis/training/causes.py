@@ -31,6 +31,12 @@ def _explains(cause: Finding, effect: Finding) -> bool:
     return grave and effect.kind in CONSEQUENCES.get(cause.kind, ())
 
 
+def as_consequence(finding: Finding, cause: Finding) -> Finding:
+    """``finding`` as a note whose advice points to its likely ``cause``."""
+    advice = f"Mend {cause.kind} first: it is the likely cause."
+    return replace(finding, severity="note", advice=advice)
+
+
 def rank_causes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Sort findings by severity, and then from the deepest cause.
 
@@ -43,6 +49,5 @@ def rank_causes(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         if cause is None:
             kept.append(finding)
         elif finding.kind in FLOW:
-            advice = f"Mend {cause.kind} first: it is the likely cause."
-            kept.append(replace(finding, severity="note", advice=advice))
+            kept.append(as_consequence(finding, cause))
     return tuple(sorted(kept, key=lambda finding: get_args(Severity).index(finding.severity)))
