@@ -278,5 +278,5 @@ def _finding(
     elif applied:
         advice = "Do not read them as chances: rung predict --coverage 0.9 gives sets that hold."
     else:
-        advice = "No temperature mends this: fit an isotonic regression on the dev probabilities."
+        advice = "No temperature fixes this: fit an isotonic regression on the dev probabilities."
     return Finding("miscalibration", "warning", result.target, message, advice)

@@ -33,7 +33,7 @@ def _explains(cause: Finding, effect: Finding) -> bool:
 
 def as_consequence(finding: Finding, cause: Finding) -> Finding:
     """``finding`` as a note whose advice points to its likely ``cause``."""
-    advice = f"Mend {cause.kind} first: it is the likely cause."
+    advice = f"Fix {cause.kind} first: it is the likely cause."
     return replace(finding, severity="note", advice=advice)
 
 
