@@ -13,10 +13,6 @@ from uuid import uuid4
 
 from benchmarks.sources import TABLES
 from rung.engine.compiled import warm_up
-from rung.fit.preparation import prepare
-from rung.fit.tuning.scoring import Scorer
-from rung.fit.tuning.searching import QUICK_TRIALS, design_study
-from rung.jobs import TrainContext
 from rung.search.tuning.draws import round_size
 from rung.search.tuning.halving import Tuner
 from rung.search.tuning.record import TuningTrial
@@ -24,6 +20,10 @@ from rung.search.tuning.storage import Address
 from rung.search.tuning.study import join_study
 from rung.settings import Settings
 from rung.task import Sources
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
+from rung.workflows.tune.scoring import Scorer
+from rung.workflows.tune.searching import QUICK_TRIALS, design_study
 
 
 class Memory:

@@ -15,10 +15,10 @@ from statistics import median
 
 import numpy as np
 
+from rung.core.records import Head
 from rung.diagnosis.significance import ComparisonVerdict, PairedTest, significance_tests
 from rung.metrics import Metric, find_metric
 from rung.metrics.sample import Sample
-from rung.records import Head
 
 FLOOR = 0.06
 METRICS = ("accuracy", "auc", "rmse")

@@ -39,11 +39,11 @@ def best(work: Callable[[], object]) -> float:
 def engine_epoch(width: int) -> float:
     """Seconds an epoch of a trial, through the public door, with each job's set-up included."""
     from rung import engine
+    from rung.core.records import Head
     from rung.engine.compiled import CORES
-    from rung.jobs import Job, TrainContext
     from rung.nets.dense import Layout
-    from rung.records import Head
     from rung.settings import Recipe
+    from rung.training.jobs import Job, TrainContext
 
     x, y = examples()
     heads = (Head("y", "multiclass", tuple(range(CLASSES))),)

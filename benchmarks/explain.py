@@ -21,7 +21,7 @@ import shap
 import rung
 from benchmarks.sources import data_folder, fifth_rows
 from rung.data.schema import Features
-from rung.tasks.table_mixing import unlabelled_examples
+from rung.inputs.table.table_mixing import unlabelled_examples
 
 MIN_AGREEMENT, MIN_SPEED_UP, TIMED_IN_SHAP = 0.95, 5, 10
 TABLES = {

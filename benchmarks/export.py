@@ -18,9 +18,9 @@ from sklearn.datasets import load_digits
 
 import rung
 from benchmarks.sources import TABLES, data_folder
-from rung.fit.exported import onnx_predictor
-from rung.fit.inference import Predictor
 from rung.run import folder
+from rung.workflows.export import onnx_predictor
+from rung.workflows.predict.inference import Predictor
 
 BATCH = 256
 

@@ -27,14 +27,14 @@ from benchmarks.diagnosis.case import cached
 from benchmarks.diagnosis.pools import Call, Pool, pool
 from benchmarks.sources import CACHE
 from rung.api.verbs import resolve_arguments
-from rung.fit.run_data import load_with_data
-from rung.fit.search import run_search
-from rung.jobs import TrainContext
+from rung.core.records import Estimate
 from rung.metrics import paired_difference
-from rung.records import Estimate
 from rung.run import folder
 from rung.search.rounds import Search
 from rung.settings import Recipe, Settings
+from rung.training.jobs import TrainContext
+from rung.workflows.diagnose.run_data import load_with_data
+from rung.workflows.train.search import run_search
 
 MENDABLE = (
     "diverged",

@@ -15,7 +15,7 @@ from benchmarks import commands
 CHUNK, LEVELS = 50_000, 100_000
 READ = """
 import sys
-from rung.fit.preparation import prepare
+from rung.workflows.train.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
 prepare(Sources(sys.argv[1]), Settings(target=("bought",)))

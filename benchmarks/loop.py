@@ -16,11 +16,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rung.jobs import Job, TrainContext
-from rung.records import Head
+from rung.core.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch, ShuffledBatches
 from rung.training.devices import autocast
+from rung.training.jobs import Job, TrainContext
 from rung.training.objective import SupervisedLoss
 from rung.training.runner import run_job
 

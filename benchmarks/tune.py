@@ -24,13 +24,13 @@ from benchmarks import tune_peer
 from benchmarks.sources import TABLES
 from benchmarks.tune_peer import SECONDS, SPACE
 from rung.engine.compiled import warm_up
-from rung.fit.preparation import Prepared
-from rung.fit.tuning.scoring import Scorer
-from rung.fit.tuning.searching import design_study, tuner_for
-from rung.jobs import TrainContext
 from rung.search.tuning.space import parse_space
 from rung.search.tuning.storage import Address
 from rung.search.tuning.study import join_study
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import Prepared
+from rung.workflows.tune.scoring import Scorer
+from rung.workflows.tune.searching import design_study, tuner_for
 
 NAMES = ("phoneme", "california", "letter")
 SEEDS, MOST = 3, 60.0

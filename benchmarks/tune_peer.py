@@ -22,10 +22,10 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.sources import CACHE, PublicTable
-from rung.fit.preparation import Prepared, prepare
 from rung.nets.bins import mean_encoding, quantile_edges
 from rung.settings import Settings
 from rung.task import Sources
+from rung.workflows.train.preparation import Prepared, prepare
 
 SECONDS = 300
 SPACE: dict[str, Any] = {

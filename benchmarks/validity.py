@@ -23,10 +23,10 @@ import sklearn.tree  # noqa: F401  Every run imports it, and the test would be t
 
 import rung
 from benchmarks.sources import data_folder
-from rung.fit import splitting
-from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
+from rung.workflows.train import splitting
+from rung.workflows.train.preparation import prepare
 
 MAX_RATIO, MIN_TABLES, MAX_CHANGED_SHARE, MAX_COST = 1.15, 8, 1 / 15, 0.15
 
@@ -115,7 +115,7 @@ def timed_test() -> Iterator[list[float]]:
 
     with (
         mock.patch.object(splitting, "read", timed_read),
-        mock.patch("rung.fit.preparation.read_resolved", timed_choice),
+        mock.patch("rung.workflows.train.preparation.read_resolved", timed_choice),
     ):
         yield seconds
 

@@ -21,7 +21,7 @@ from time import perf_counter
 
 from benchmarks import commands
 from benchmarks.sources import CACHE, data_folder
-from rung.cores import usable_cores
+from rung.core.cores import usable_cores
 
 GCIDE = Path(os.environ.get("GCIDE", "/usr/share/dictd/gcide.dict.dz"))
 SPEEDS, SLACK, GLOVE_FLOOR = {"skipgram": 1.8, "cbow": 1.2}, 0.02, 0.35

@@ -16,18 +16,18 @@ from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 import rung
-from rung import records
 from rung.api.results import Examination, Review
 from rung.cli import app
+from rung.core import records
 from rung.diagnosis.ranking import KINDS
 from rung.diagnosis.requirements import COSTS
-from rung.fit.preparation import prepare
 from rung.metrics.catalogue import DEFINITIONS
 from rung.metrics.translation import translation_metrics
 from rung.serving.http.server import Server
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import TASKS
+from rung.workflows.train.preparation import prepare
 from tests.contract_fixtures import FIXTURES
 from tests.made import QUICK, sales
 from tests.made_images import class_folders, narrow_vgg

@@ -10,7 +10,7 @@ from torch import nn
 
 import rung
 from rung import RungError
-from rung.records import Finding, Gap, Rung
+from rung.core.records import Finding, Gap, Rung
 from rung.reporting.remarks import remarks
 from tests.made import QUICK, messages, sales, saved, shop
 from tests.made_images import TINY_CNN, class_folders

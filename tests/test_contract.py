@@ -11,15 +11,15 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.fit.inference import Predictor
-from rung.fit.preparation import prepare
-from rung.jobs import Job, TrainContext
 from rung.nets.own import OWN
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import TASKS
 from rung.training import runner
+from rung.training.jobs import Job, TrainContext
+from rung.workflows.predict.inference import Predictor
+from rung.workflows.train.preparation import prepare
 from tests import public
 from tests.contract_fixtures import FIXTURES
 from tests.exporting.alike import assert_alike_on_onnx

@@ -13,11 +13,11 @@ from torch.nn import functional
 
 import rung
 from rung.cli import main
-from rung.fit import style_transfer
 from rung.nets.vision.pretrained import load_encoder
 from rung.nets.vision.style import load_features
 from rung.settings.style import Styling
 from rung.training.rng import seeded
+from rung.workflows import style_transfer
 from tests.made_images import VGG_PLACES, narrow_vgg, noise
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from rung.records import Finding
+from rung.core.records import Finding
 
 T = TypeVar("T")
 

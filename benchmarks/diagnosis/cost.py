@@ -17,7 +17,7 @@ from unittest import mock
 import rung
 from benchmarks.diagnosis.case import cached
 from benchmarks.sources import TABLES, data_folder
-from rung.fit import pipeline
+from rung.workflows.train import pipeline
 
 NAMES = ("titanic", "phoneme", "adult")
 STAGES = {"run_search": "training"} | dict.fromkeys(

@@ -15,17 +15,17 @@ from torch import nn
 
 from benchmarks.diagnosis.case import cached
 from benchmarks.sources import TABLES, data_folder
+from rung.core.records import Estimate
 from rung.data.splits import strata_of
 from rung.diagnosis.learning_curves import learning_curve
 from rung.diagnosis.probes import ProbeContext
-from rung.fit.preparation import Prepared, prepare
-from rung.jobs import TrainContext
 from rung.metrics import estimate
-from rung.records import Estimate
+from rung.models.dense import default_work
 from rung.search.rounds import Outcome, Search
 from rung.settings import Recipe, Settings
 from rung.task import Sources, predict_ensemble
-from rung.tasks.dense import default_work
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import Prepared, prepare
 
 TUNED_ON = ("adult", "letter", "california", "wine")
 REPORTED_ON = ("yeast", "bank", "phoneme", "bike")

@@ -13,8 +13,8 @@ from benchmarks.diagnosis import zoo
 from benchmarks.diagnosis.case import Case
 from benchmarks.diagnosis.samples import REPORTED, TUNING, Sample, sample
 from benchmarks.diagnosis.zoo import Applied, Build, mlp
+from rung.core.records import Finding
 from rung.diagnosis.training import diagnose_model
-from rung.records import Finding
 
 IMAGES = ("digits", "fashion")
 NUMBERS = ("diabetes", "california")

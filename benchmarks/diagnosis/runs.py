@@ -14,7 +14,7 @@ import rung
 from benchmarks.diagnosis import plants
 from benchmarks.diagnosis.case import Case
 from benchmarks.diagnosis.pools import IMAGE_NET, TABLE_SEARCH, TARGET, Call, Pool, pool
-from rung.records import Finding
+from rung.core.records import Finding
 
 Plant = Callable[[Pool, Any, np.random.Generator], Call]
 

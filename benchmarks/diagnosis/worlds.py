@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.records import Head
+from rung.core.values import object_array
 from rung.metrics import Metric, metrics_for
 from rung.metrics.masks import mask_metrics, pack_mask
 from rung.metrics.pairs import pair_metrics
 from rung.metrics.sequences import likelihood_metrics
 from rung.metrics.translation import translation_metrics
 from rung.metrics.triggers import trigger_metrics
-from rung.records import Head
 from rung.tasks.text.tag.answers import Tags
 from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.keypoints.answers import Points
-from rung.values import object_array
 
 Rng = np.random.Generator
 Drawn = tuple[np.ndarray, np.ndarray]

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.gpu import runs, stacks, steps
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.training.devices import resolve_device
 
 PARTS = ("steps", "stacks", "busy", "translation")

@@ -17,11 +17,11 @@ from torch.nn import functional
 from benchmarks.engine import CLASSES, INPUTS, examples
 from benchmarks.floors import Figure
 from rung import engine
-from rung.jobs import Job, TrainContext
+from rung.core.records import Head
 from rung.nets.dense import Layout
-from rung.records import Head
 from rung.settings import Recipe
 from rung.training.devices import synchronize
+from rung.training.jobs import Job, TrainContext
 
 WIDTH, BATCH, FLOOR = 64, 64, 700
 

@@ -19,14 +19,14 @@ from torch.nn import functional
 
 from benchmarks.floors import Figure
 from benchmarks.gpu import data
-from rung.fit.preparation import Prepared, prepare
-from rung.jobs import Job, TrainContext
 from rung.settings import Recipe, Settings
 from rung.task import Sources, loop_parts
 from rung.training.batches import Batch
 from rung.training.devices import synchronize
+from rung.training.jobs import Job, TrainContext
 from rung.training.sequences import TokenBatch
 from rung.training.transfer import to_device
+from rung.workflows.train.preparation import Prepared, prepare
 
 WIDTH, PEER_BATCHES = 256, 40
 

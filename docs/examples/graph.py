@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rung.graphs import BATCH, Axis, GraphInput
+from rung.core.graphs import BATCH, Axis, GraphInput
 from rung.nets.dense import per_layer
 from rung.nets.parts import activation, initialise
 from rung.settings import Recipe

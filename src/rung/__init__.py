@@ -4,7 +4,7 @@ import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 
 if TYPE_CHECKING:
     from rung.api.comparing import compare

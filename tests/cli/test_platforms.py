@@ -13,8 +13,8 @@ from numba.core import caching
 
 import rung
 from rung import cli
+from rung.core.errors import shell_quote
 from rung.engine.compiled import entry_point
-from rung.errors import shell_quote
 from tests.made import QUICK, sales
 
 

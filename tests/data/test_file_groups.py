@@ -8,11 +8,11 @@ from PIL import Image
 
 import rung
 from rung.data.descriptors import confirm, describe
-from rung.fit.preparation import prepare
-from rung.fit.run_data import load_with_data
 from rung.run import folder
 from rung.settings import Settings
 from rung.task import Sources
+from rung.workflows.diagnose.run_data import load_with_data
+from rung.workflows.train.preparation import prepare
 from tests.made_sounds import RATE, recorded
 
 PLAIN = {"pretrained": False, "model": "mlp", "image_size": 32}

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.data.splits import held_out_share, make_split, merge_groups, strata_of
-from rung.errors import RungError
-from rung.records import Head
 from tests.seeded import seeded
 
 pytestmark = pytest.mark.filterwarnings("error")

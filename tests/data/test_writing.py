@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rung.core.errors import RungError
 from rung.data.writers import csv_text, table_writer, write_table
-from rung.errors import RungError
 
 FRAME = pd.DataFrame({"label": ["é", "a,b"], "p": [1e-20, np.nan], "n": [1, 2]})
 

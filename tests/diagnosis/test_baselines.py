@@ -6,11 +6,11 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import root_mean_squared_error
 
+from rung.core.records import Head
 from rung.diagnosis.baseline_models import BOOSTING, LINEAR
 from rung.diagnosis.baselines import BaselineFold, compare_baselines
 from rung.diagnosis.data import CheckSetup
 from rung.metrics import find_metric
-from rung.records import Head
 from tests.diagnosis.data.making import head_of, honest, parts_of
 
 FRAME, Y = honest(1500)

@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from rung.core.records import Head
 from rung.diagnosis.disagreements import bin_properties, wins, won_slices
 from rung.diagnosis.example_errors import ExampleErrors
 from rung.diagnosis.significance import significance_tests
 from rung.metrics import find_metric
 from rung.metrics.sample import Sample
-from rung.records import Head
 
 MAE = find_metric("mae", [Head("y", "regression")])
 AUC = find_metric("auc", [Head("y", "binary", (0, 1))])

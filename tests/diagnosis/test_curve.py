@@ -7,12 +7,12 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from rung.core.records import Estimate, Head
 from rung.diagnosis.learning_curves import learning_curve, nested_subsets
 from rung.diagnosis.probes import ProbeContext, try_larger
-from rung.jobs import TrainResult
 from rung.metrics import find_metric
-from rung.records import Estimate, Head
 from rung.settings import Recipe
+from rung.training.jobs import TrainResult
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
+from rung.core.records import Head
 from rung.diagnosis.calibration import calibrate
 from rung.diagnosis.conformal import fit_conformal
 from rung.diagnosis.decisions import fit_decision, fit_score_threshold
@@ -16,7 +17,6 @@ from rung.diagnosis.ladder import Measured
 from rung.diagnosis.requirements import parse_requirements
 from rung.diagnosis.thresholds import tune_thresholds
 from rung.metrics import Decision, apply_calibration, chosen, covering, find_metric
-from rung.records import Head
 from rung.tasks.sound.trigger.answers import Alarms
 
 pytestmark = pytest.mark.filterwarnings("error")

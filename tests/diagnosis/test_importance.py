@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from rung.core.records import Head
 from rung.diagnosis.importance import permutation_importance
 from rung.diagnosis.ladder import Measured
 from rung.metrics import find_metric
-from rung.records import Head
 
 NUMBER = [Head("price", "regression")]
 COLUMNS = ["a", "b", "c", "d"]

@@ -6,10 +6,10 @@ import pytest
 
 from rung.diagnosis.independence import columns
 from rung.diagnosis.independence.folds import between_share
-from rung.fit.split_choice import choose_for_table
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks import read
+from rung.workflows.train.split_choice import choose_for_table
 from tests.made import real
 
 

@@ -1,11 +1,11 @@
 import pytest
 
+from rung.core.records import Estimate, Finding, Rung, information_loss
 from rung.diagnosis.baselines import Baseline, Baselines
 from rung.diagnosis.information_loss import grade_losses
 from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.ranking import next_step, rank_findings
 from rung.metrics import Metric
-from rung.records import Estimate, Finding, Rung, information_loss
 
 ACCURACY = Metric("accuracy", None, None, 1.0, higher_is_better=True, share=True)
 LOSS = information_loss("texts", "Half of the words were cut.", "Raise max_tokens.")

@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 
+from rung.core.records import Head
 from rung.diagnosis.label_errors import find_label_errors
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.noise import Cells
-from rung.records import Head
 
 NUMBER = [Head("price", "regression")]
 

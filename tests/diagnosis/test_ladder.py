@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rung.core.errors import RungError
+from rung.core.records import Epoch, Estimate, Head, Rung
 from rung.diagnosis.advice_context import AdviceContext, LargerNetProbe, LearningCurve
 from rung.diagnosis.ladder import Measured, add_advice, compute_ladder, examples_to_see
-from rung.errors import RungError
 from rung.metrics import find_metric, paired_difference
-from rung.records import Epoch, Estimate, Head, Rung
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rung.core.errors import RungError
 from rung.data.targets import Target
 from rung.diagnosis.predictions import read_predictions
-from rung.errors import RungError
 from rung.settings import Settings
-from rung.tasks.targets import Targets
+from rung.targets.labels import Targets
 
 ROWS = """id,Split,y,prediction,probability_no,probability_yes,age,plan,joined
 a1,TRAIN,no,no,0.9,0.1,30,gold,2020-01-01

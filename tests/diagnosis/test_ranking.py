@@ -4,9 +4,9 @@ from itertools import permutations
 
 import pytest
 
+from rung.core.records import Finding
 from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.ranking import next_step, rank_findings
-from rung.records import Finding
 
 
 def findings(text):

@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import pytest
 
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.requirements import check_requirements, judge_requirements, parse_requirements
-from rung.errors import RungError
 from rung.metrics import find_metric
 from rung.metrics.triggers import trigger_metrics
-from rung.records import Head
 
 FIND = partial(find_metric, heads=[Head("y", "binary", (0, 1))])
 

@@ -5,9 +5,9 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from rung.core.records import Head
 from rung.diagnosis import importance
 from rung.diagnosis.shapley import shapley_values
-from rung.records import Head
 
 NUMBER = [Head("price", "regression")]
 SLOPES = np.array([1.0, -3.0, 0.0, 2.0, 0.5])

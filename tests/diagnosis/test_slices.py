@@ -9,13 +9,13 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.diagnosis.conditions import bin_column, tag_masks
 from rung.diagnosis.example_errors import ExampleErrors, example_errors
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.slices import error_table
-from rung.errors import RungError
 from rung.metrics import Sums, find_metric, summed
-from rung.records import Head
 
 BINARY = [Head("churn", "binary", ("no", "yes"))]
 NUMBER = [Head("price", "regression")]

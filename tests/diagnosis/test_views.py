@@ -8,9 +8,9 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as reference
 
+from rung.core.records import Head
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.views import views
-from rung.records import Head
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from rung.core.records import Head
 from rung.engine import DenseData
-from rung.jobs import Job
 from rung.nets.dense import Layout
-from rung.records import Head
 from rung.settings import Recipe
+from rung.training.jobs import Job
 
 HEADS = (Head("m", "multiclass", tuple("abcde")), Head("b", "binary"), Head("r", "regression"))
 LAYOUT = Layout(5, (3, 7), (0, 2, 3))

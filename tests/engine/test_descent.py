@@ -8,14 +8,14 @@ import pytest
 import torch
 from torch.nn import functional
 
+from rung.core.records import Head
 from rung.engine import fresh_network, train_jobs
 from rung.engine.descent import Descent
 from rung.engine.kernels.encoding import LAZY_LEVELS
 from rung.engine.kernels.memory import CHUNK, OPTIMISERS
-from rung.jobs import TrainContext
 from rung.nets.dense import Layout, per_layer
-from rung.records import Head
 from rung.settings.recipe import Activation, Init, Schedule
+from rung.training.jobs import TrainContext
 from rung.training.schedules import rate_factor
 
 ENCODED = {"bins": 6, "soft_clip": True, "input_scale": True}

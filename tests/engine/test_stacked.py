@@ -12,18 +12,18 @@ from torch.utils._pytree import tree_leaves
 
 import rung
 from rung import engine
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.engine.job_progress import JobProgress
 from rung.engine.stacked import descent, trainer
 from rung.engine.stacked.descent import Stack
 from rung.engine.stacked.encoding import ONE_HOT_LEVELS, DeviceTable
 from rung.engine.stacked.parameters import publish
-from rung.errors import RungError
-from rung.jobs import TrainContext
+from rung.models.engines import quicker_engine, uses_stacked_engine
 from rung.nets.dense import Layout
-from rung.records import Head
 from rung.settings import Recipe, Settings
 from rung.settings.recipe import Activation, Schedule
-from rung.tasks.engines import quicker_engine, uses_stacked_engine
+from rung.training.jobs import TrainContext
 from tests.engine.test_descent import (
     CASES,
     ENCODED,

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from rung import engine
-from rung.errors import RungError
-from rung.jobs import TrainContext
+from rung.core.errors import RungError
 from rung.nets.dense import Layout
 from rung.settings import Recipe
+from rung.training.jobs import TrainContext
 
 
 def train(data, *jobs):

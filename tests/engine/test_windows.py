@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from rung import engine
+from rung.core.records import Head
 from rung.data.cache import Cache
 from rung.engine import windows
-from rung.jobs import Job, TrainContext
 from rung.nets.dense import Layout
-from rung.records import Head
 from rung.settings import Recipe
+from rung.training.jobs import Job, TrainContext
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from unittest.mock import patch
 import pytest
 
 from rung.exporting.sessions import Session
-from rung.fit.exported import onnx_predictor
 from rung.training import devices
+from rung.workflows.export import onnx_predictor
 
 IN_HUNDREDTHS = ("boxes", "points")
 

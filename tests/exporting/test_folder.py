@@ -9,10 +9,10 @@ import pytest
 import rung
 from rung.exporting import tracing
 from rung.exporting.sessions import Session
-from rung.fit import exported
-from rung.fit.exported import onnx_predictor
-from rung.fit.inference import Predictor
 from rung.run import folder
+from rung.workflows import export
+from rung.workflows.export import onnx_predictor
+from rung.workflows.predict.inference import Predictor
 from tests.cli.conftest import call  # noqa: F401 (a fixture)
 from tests.made import QUICK, sales
 from tests.run.killing import copied_before
@@ -165,7 +165,7 @@ def test_a_diverged_run_is_refused(run):
 
 
 def test_a_missing_extra_gives_its_command(run, monkeypatch, caplog):
-    monkeypatch.setattr(exported, "find_spec", lambda name: None)
+    monkeypatch.setattr(export, "find_spec", lambda name: None)
     with pytest.raises(rung.RungError, match=r"pip install 'rung\[export\]'"):
         rung.export(run)
     assert onnx_predictor(shipped(run)) is None

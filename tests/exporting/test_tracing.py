@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 import rung
+from rung.core.graphs import BATCH, Axis, Graph, GraphInput
 from rung.exporting import sessions, tracing
-from rung.graphs import BATCH, Axis, Graph, GraphInput
 
 
 @pytest.fixture(scope="module")

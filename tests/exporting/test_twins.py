@@ -3,10 +3,10 @@ import pytest
 import torch
 from torch import nn
 
+from rung.core.graphs import BATCH, Axis, Graph, GraphInput
 from rung.exporting import tracing
 from rung.exporting.sessions import Session
 from rung.exporting.twins import with_onnx_layers
-from rung.graphs import BATCH, Axis, Graph, GraphInput
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.text.cells import CELLS, Cell
 from rung.nets.text.classifiers import Bag

@@ -15,7 +15,7 @@ from tokenizers import Tokenizer
 
 import rung
 from rung.data.text.tokens import Vocabulary
-from rung.tasks.text import exports
+from rung.inputs.text import exports
 from tests import made_sounds, made_texts
 from tests.made import shop
 

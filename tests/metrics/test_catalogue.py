@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from rung.errors import RungError
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.metrics import (
     confusion_matrix,
     default_metric,
@@ -17,7 +18,6 @@ from rung.metrics import (
     metrics_for,
     scores,
 )
-from rung.records import Head
 from tests.seeded import seeded
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 from scipy.special import expit, softmax
 from sklearn import metrics as reference
 
-from rung.errors import RungError
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.metrics import (
     Decision,
     Rule,
@@ -21,7 +22,6 @@ from rung.metrics import (
     scores,
 )
 from rung.metrics.decision import Conformal
-from rung.records import Head
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from rung.core.values import object_array
 from rung.metrics import detection, estimate
 from rung.metrics.detection_errors import KINDS, costs, mistakes_at
 from rung.metrics.sample import Sample
-from rung.values import object_array
 from tests.seeded import seeded
 
 METRICS = detection.detection_metrics(0.5)

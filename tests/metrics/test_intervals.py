@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.diagnosis.worlds import worlds
+from rung.core.records import Estimate, Head
 from rung.metrics import (
     Sums,
     difference,
@@ -20,7 +21,6 @@ from rung.metrics import (
 from rung.metrics.ranking import Ranking
 from rung.metrics.sample import MAX_BLOCKS
 from rung.metrics.translation import translation_metrics
-from rung.records import Estimate, Head
 
 pytestmark = pytest.mark.filterwarnings("error")
 

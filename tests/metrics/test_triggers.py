@@ -4,8 +4,8 @@ from scipy import stats
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
+from rung.core.values import object_array
 from rung.metrics import estimate, triggers
-from rung.values import object_array
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.tree import DecisionTreeClassifier
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.parts import initialise, normalisation
 from rung.settings import Recipe

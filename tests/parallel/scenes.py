@@ -12,17 +12,17 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from rung.distributed import join_process_group
-from rung.errors import RungError
-from rung.fit.pipeline import fit_in
-from rung.fit.preparation import prepare
-from rung.fit.workers import worker_loop
-from rung.jobs import Job, TrainContext
+from rung.core.errors import RungError
 from rung.nets.own import OWN
 from rung.settings import Settings
 from rung.settings.recipe import Augmentation
 from rung.task import Sources
 from rung.training import runner
+from rung.training.distributed import join_process_group
+from rung.training.jobs import Job, TrainContext
+from rung.workflows.train.pipeline import fit_in
+from rung.workflows.train.preparation import prepare
+from rung.workflows.train.workers import worker_loop
 from tests import contract_fixtures, made_sounds
 from tests.made import sales, saved
 from tests.training.toy import Toy, awkward, recipe

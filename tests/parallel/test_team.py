@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 
 import rung
 from rung.cli import main
-from rung.distributed import ProcessGroup, fresh_prefix
 from rung.training import checkpoint
+from rung.training.distributed import ProcessGroup, fresh_prefix
 from tests.made import sales, saved
 from tests.parallel.launching import torchrun
 from tests.parallel.scenes import IN_THE_LOOP, LOOP_FIXTURES, TOYS, outcome

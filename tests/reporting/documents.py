@@ -8,6 +8,18 @@ from math import inf, nan
 import pandas as pd
 from PIL import Image
 
+from rung.core.records import (
+    Confusion,
+    Estimate,
+    Finding,
+    Gap,
+    Layer,
+    Role,
+    Rung,
+    Shown,
+    Summary,
+    Trial,
+)
 from rung.diagnosis.advice_context import CurvePoint, LargerNetProbe, LearningCurve
 from rung.diagnosis.baselines import Baseline, Baselines
 from rung.diagnosis.calibration import Bin, Calibration, Reliability
@@ -25,7 +37,6 @@ from rung.diagnosis.slices import ErrorTable
 from rung.diagnosis.training.health import LayerHealth, TrainingHealth
 from rung.diagnosis.views import Operating, Residuals, Tradeoff, Views
 from rung.diagnosis.weak_slices import Slice
-from rung.records import Confusion, Estimate, Finding, Gap, Layer, Role, Rung, Shown, Summary, Trial
 from rung.reporting.document import Document
 
 SECRET = "secret-cell"

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import rung
-from rung.records import Finding
+from rung.core.records import Finding
 from rung.reporting.blocks import prose
 from rung.reporting.document import Document
 from rung.reporting.page import SECTIONS, frame, page

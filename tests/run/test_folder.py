@@ -9,9 +9,9 @@ import pytest
 
 import rung
 from rung import RungError
-from rung.fit.inference import Predictor
 from rung.run import folder
 from rung.run.journal import Journal
+from rung.workflows.predict.inference import Predictor
 from tests.made import QUICK, sales, saved
 from tests.run.killing import copied_before
 

@@ -4,11 +4,11 @@ from functools import partial
 import numpy as np
 import pytest
 
-from rung.fit.preparation import prepare
-from rung.jobs import TrainContext
 from rung.search.rounds import Search
 from rung.settings import Recipe, Settings
 from rung.task import Plan, Sources
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
 from tests.made import sales
 
 GOOD = Recipe(hidden=[16], learning_rate=0.03, epochs=20, batch_size=32)

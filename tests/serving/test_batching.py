@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.serving.batching import Batcher
 from rung.serving.service import Service
 from rung.settings.serving import Serving
@@ -77,7 +77,7 @@ def test_a_broken_image_does_not_fail_its_batch_mates(images, pictures):
 def test_a_crash_inside_the_network_fails_only_the_request_that_causes_it(
     images, pictures, monkeypatch
 ):
-    from rung.fit.inference import Predictor
+    from rung.workflows.predict.inference import Predictor
 
     expected, usual, blank = (
         images.predict(pictures[:2]),

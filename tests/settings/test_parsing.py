@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.settings import Settings
 from rung.settings.parsing import (
     assignments,

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 import rung
-from rung.fit.run_data import load_with_data
 from rung.run.folder import FORMAT, read
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks.table import TableTask
 from rung.training import devices
+from rung.workflows.diagnose.run_data import load_with_data
 from tests.contract_fixtures import FIXTURES
 from tests.made import QUICK, sales
 from tests.made_images import small_module

@@ -4,10 +4,10 @@ from torch import nn
 
 from rung.data.targets import Target
 from rung.metrics.decision import Decision, Rule
+from rung.models.ensemble_export import EnsembleModule
 from rung.settings import Recipe
+from rung.targets.labels import Targets
 from rung.task import Member
-from rung.tasks.ensemble_export import EnsembleModule
-from rung.tasks.targets import Targets
 
 
 @torch.no_grad()

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from rung.fit.preparation import prepare
-from rung.jobs import TrainContext
 from rung.settings import Settings
 from rung.task import Sources
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
 from tests.made import sales
 
 

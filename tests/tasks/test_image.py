@@ -11,12 +11,11 @@ import torch
 from PIL import Image, ImageFilter
 
 import rung
-from rung.fit.preparation import prepare
-from rung.jobs import TrainContext
 from rung.nets.vision import ARCHITECTURES
 from rung.settings import Settings
-from rung.task import Sources
-from rung.tasks import all_ranks
+from rung.task import Sources, all_ranks
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
 from tests.made_images import NAMES, TINY_CNN, class_folders, shapes, small_module
 
 

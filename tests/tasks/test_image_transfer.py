@@ -9,13 +9,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import rung
-from rung.fit.preparation import prepare
-from rung.jobs import TrainContext
+from rung.inputs.image import dataset
+from rung.models.image import backbone
 from rung.run import folder
 from rung.settings import Settings
-from rung.task import Sources
-from rung.tasks import all_ranks
-from rung.tasks.image import backbone, dataset
+from rung.task import Sources, all_ranks
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
 from tests.made_images import shapes, tiny_encoder
 
 

@@ -8,9 +8,11 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
+from rung.inputs import file_dataset
+from rung.inputs.table import table_columns
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks import file_dataset, read, table_columns, task_for
+from rung.tasks import read, task_for
 from rung.tasks.infer import infer_task
 from tests import made_scenes, made_sounds
 from tests.made import sales, saved

@@ -9,9 +9,9 @@ import soundfile
 from PIL import Image
 
 import rung
-from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
+from rung.workflows.train.preparation import prepare
 from tests.made_images import TINY_CNN, shapes
 from tests.stored.making import HERE
 

@@ -18,10 +18,10 @@ import rung
 from rung import RungError, cli
 from rung.data import cache, memory
 from rung.data.reading import delimited, passes, row_groups, sheet
-from rung.fit import measurement
-from rung.fit.preparation import prepare
 from rung.settings.parsing import validate_settings
 from rung.task import Sources
+from rung.workflows.train import measurement
+from rung.workflows.train.preparation import prepare
 from tests.made import QUICK, messages, sales, saved
 
 TINY = "50KB"

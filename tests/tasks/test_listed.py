@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from rung.data.images import IMAGES
+from rung.inputs.file_dataset import list_labelled
 from rung.settings import Settings
-from rung.tasks.file_dataset import list_labelled
 from tests.made_images import class_folders
 
 

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 import rung
-from rung.fit.preparation import prepare
-from rung.jobs import TrainContext
+from rung.models import budgets
 from rung.run import folder
 from rung.settings import Recipe, Settings
 from rung.task import Sources
-from rung.tasks import budgets
 from rung.training import hardware
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
 from tests.made import QUICK, sales
 
 

@@ -5,12 +5,12 @@ import pytest
 from PIL import Image, ImageDraw
 from sklearn.kernel_ridge import KernelRidge
 
-from rung.fit.preparation import prepare
-from rung.jobs import TrainContext
+from rung.inputs import safe_augmentation
 from rung.settings import Settings
 from rung.task import Sources
-from rung.tasks import safe_augmentation
 from rung.tasks.vision.augmenting import boxes_of_mask, may_flip
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
 
 COUNT = 120
 

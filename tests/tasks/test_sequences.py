@@ -10,10 +10,10 @@ from sacrebleu import corpus_bleu
 from seqeval.metrics import f1_score
 
 import rung
+from rung.core.values import object_array
 from rung.nets.text.encoders import ENCODERS
 from rung.settings.text import Decoding
 from rung.tasks.text.translate.exhibits import beam_finding
-from rung.values import object_array
 from tests.made import messages
 from tests.made_texts import DIGITS, THINGS, conll, spelled_numbers, tagged, written
 

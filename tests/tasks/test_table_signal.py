@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.fit.preparation import prepare
-from rung.jobs import TrainContext
 from rung.settings import Settings
 from rung.task import Sources
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
 from tests.made import QUICK
 
 ROWS = 900

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks.text.classify.bag import bag_plan
 from rung.tasks.text.classify.task import MODELS
+from rung.workflows.train.preparation import prepare
 from tests.made import messages, real, saved
 from tests.made_texts import BAD, GOOD, reviews, tiny_bert, written
 

@@ -6,14 +6,14 @@ import pytest
 from gensim.models import KeyedVectors
 
 import rung
-from rung.fit.improvement.attempts import Attempt
-from rung.fit.improvement.remedies import Remedies
-from rung.jobs import TrainContext
+from rung.core.values import object_array
 from rung.nets.text.embedding import Embedding
 from rung.task import Sources
 from rung.tasks.vectors import kernels, training
 from rung.tasks.vectors.answers import VectorTarget
-from rung.values import object_array
+from rung.training.jobs import TrainContext
+from rung.workflows.improve.attempts import Attempt
+from rung.workflows.improve.remedies import Remedies
 from tests.made_texts import BAD, DIGITS, GOOD, THINGS, reviews, topics, written
 
 QUICK = {"task": "vectors", "embedding": 16, "epochs": 5, "threads": 1, "subsample": 0}

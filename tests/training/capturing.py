@@ -9,11 +9,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from rung.jobs import Job, TrainContext
+from rung.inputs.sound import on_device
 from rung.nets.own import OWN
 from rung.task import loop_parts
-from rung.tasks.sound import on_device
 from rung.training import transfer
+from rung.training.jobs import Job, TrainContext
 from rung.training.loop import Learner, train_steps
 from rung.training.transfer import flatten, to_device
 from rung.training.weights import snapshot

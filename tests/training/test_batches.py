@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.training.batches import CachedBatches, ShuffledBatches, ordered_batches
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from rung.errors import RungError
-from rung.jobs import TrainContext
+from rung.core.errors import RungError
 from rung.training import checkpoint, runner
+from rung.training.jobs import TrainContext
 from tests.training.toy import Toy, assert_same_weights, awkward, dense, recipe
 
 BUSY = recipe(ema=0.8, mixup=0.3, weight_noise=0.01, weight_decay=0.1, accumulate=2, patience=9)
@@ -16,7 +16,7 @@ BUSY = recipe(ema=0.8, mixup=0.3, weight_noise=0.01, weight_decay=0.1, accumulat
 KILLED = """
 import os, signal, sys
 from pathlib import Path
-from rung.jobs import TrainContext
+from rung.training.jobs import TrainContext
 from rung.training import runner
 from tests.training.test_checkpoint import BUSY, Toy, awkward
 

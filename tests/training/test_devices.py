@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.training.devices import compute_type, resolve_device
 
 

@@ -6,7 +6,6 @@ import torch
 from torch.nn import functional as F
 
 from rung.data.images.warp import draw_warp
-from rung.fit.preparation import prepare
 from rung.nets.sound.ctc import ctc_loss
 from rung.nets.vision.boxes import batched_nms, nms
 from rung.settings import Recipe, Settings
@@ -14,6 +13,7 @@ from rung.task import Sources, initial_network
 from rung.training import transfer
 from rung.training.padding import bucket
 from rung.training.transfer import to_device
+from rung.workflows.train.preparation import prepare
 from tests import contract_fixtures as fixtures
 from tests.training.capturing import AS_IF_GPU, loop_job, take_gpu_branches
 

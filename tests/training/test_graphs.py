@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from rung.jobs import TrainContext
 from rung.training import devices, loop
+from rung.training.jobs import TrainContext
 from rung.training.loop import Learner, train_steps
 from tests.made import DEVICE
 from tests.training.toy import Toy, assert_same_weights, awkward, recipe

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.training import devices, loop
 from rung.training.batches import ShuffledBatches
 from rung.training.loop import Learner, mean_loss, train_steps

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from rung.errors import RungError
-from rung.records import Head
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch
 from rung.training.objective import SupervisedLoss, fgsm

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from rung.errors import RungError
-from rung.jobs import TrainContext
+from rung.core.errors import RungError
+from rung.training.jobs import TrainContext
 from tests.training.toy import Toy, assert_same_weights, dense, recipe
 
 

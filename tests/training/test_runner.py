@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch import nn
 
-from rung.errors import RungError
-from rung.jobs import TrainContext
+from rung.core.errors import RungError
 from rung.training import timing
+from rung.training.jobs import TrainContext
 from rung.training.loop import train_steps
 from tests.training.toy import Toy, assert_same_weights, awkward, recipe
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.optim import lr_scheduler
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.settings import Recipe
 from rung.training.schedules import rate_factor
 

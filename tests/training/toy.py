@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from rung.jobs import Job, TrainContext
-from rung.records import Head
+from rung.core.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch, ShuffledBatches, ordered_batches
+from rung.training.jobs import Job, TrainContext
 from rung.training.loop import Learner
 from rung.training.objective import SupervisedLoss
 from rung.training.rng import seeded

@@ -7,17 +7,17 @@ from typing import Any
 
 from rung.api.runs import Run
 from rung.api.verbs import as_run
+from rung.core.errors import RungError
+from rung.core.records import Finding
 from rung.data.outputs import Output
 from rung.diagnosis.significance import ComparisonVerdict, PairedTest
-from rung.errors import RungError
-from rung.fit.comparison import pipeline
-from rung.fit.comparison.compared_runs import load_compared_runs
-from rung.fit.comparison.record import Compared, RunScore
-from rung.records import Finding
 from rung.reporting.comparison.page import comparison_page
 from rung.reporting.comparison.text import comparison_text
 from rung.reporting.page import in_iframe
 from rung.run import folder
+from rung.workflows.compare import pipeline
+from rung.workflows.compare.compared_runs import load_compared_runs
+from rung.workflows.compare.record import Compared, RunScore
 
 
 class Comparison:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from rung import files, progress
 from rung.api.runs import Run, destination
 from rung.api.verbs import train
-from rung.errors import RungError
+from rung.core import files, progress
+from rung.core.errors import RungError
 
 
 def demo(*, out: str | Path | None = None) -> Run:

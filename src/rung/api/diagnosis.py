@@ -11,15 +11,15 @@ from torch.optim import Optimizer
 from rung.api.results import REPORT, Examination, Review
 from rung.api.runs import Run, destination
 from rung.api.verbs import as_run, resolve_arguments
+from rung.core.errors import RungError
 from rung.data.outputs import Output
 from rung.data.writers import csv_text
 from rung.diagnosis.training import diagnose_model
-from rung.errors import RungError
-from rung.fit.prediction_diagnosis import diagnose_predictions
-from rung.fit.run_diagnosis import diagnose_run
 from rung.reporting.document import Document
 from rung.run import folder
 from rung.settings.parsing import validate_settings
+from rung.workflows.diagnose.prediction_diagnosis import diagnose_predictions
+from rung.workflows.diagnose.run_diagnosis import diagnose_run
 
 
 def diagnose(

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung import progress
 from rung.api.runs import Run
 from rung.api.verbs import as_run
+from rung.core import progress
+from rung.core.errors import RungError, listing, unknown
 from rung.data import writers
 from rung.data.outputs import Output
 from rung.data.trees import is_image_name, portable_name
-from rung.errors import RungError, listing, unknown
-from rung.fit.face_gallery import GALLERY, EmbeddedPhotos, Gallery, Recogniser
-from rung.fit.inference import Predictor
 from rung.run import folder
 from rung.settings.parsing import validate_settings
+from rung.workflows.face_gallery import GALLERY, EmbeddedPhotos, Gallery, Recogniser
+from rung.workflows.predict.inference import Predictor
 
 UNKNOWN = "unknown"
 

@@ -7,11 +7,11 @@ from torch import nn
 
 from rung.api.runs import Run, destination
 from rung.api.verbs import as_run, resolve_arguments
-from rung.errors import RungError
-from rung.fit.improvement import rounds as improving
-from rung.fit.improvement.checkpoint import DEFAULT_ROUNDS
+from rung.core.errors import RungError
 from rung.run import folder
 from rung.settings.parsing import validate_settings
+from rung.workflows.improve import rounds as improving
+from rung.workflows.improve.checkpoint import DEFAULT_ROUNDS
 
 
 def improve(

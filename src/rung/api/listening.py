@@ -9,13 +9,13 @@ import numpy as np
 
 from rung.api.runs import Run
 from rung.api.verbs import as_run
+from rung.core.errors import RungError
 from rung.data.sound.decoding import Resampler
 from rung.data.sound.medium import to_mono
-from rung.errors import RungError
-from rung.fit.inference import Predictor
 from rung.run import folder
 from rung.tasks.sound.trigger import TriggerTask
 from rung.tasks.sound.trigger.stream import Stream
+from rung.workflows.predict.inference import Predictor
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pandas as pd
 
+from rung.core.errors import RungError
+from rung.core.records import Estimate, Finding, Rung, Summary
 from rung.data.outputs import Output
 from rung.diagnosis.training import Diagnosis
-from rung.errors import RungError
-from rung.fit.checks import Check
-from rung.fit.evaluation import Evaluation
-from rung.records import Estimate, Finding, Rung, Summary
 from rung.reporting.document import Document
 from rung.reporting.module_text import module_text
 from rung.reporting.page import frame, page
 from rung.reporting.text import check_text, evaluation_text, summary_text
+from rung.workflows.diagnose.checks import Check
+from rung.workflows.evaluate import Evaluation
 
 REPORT = "a report"
 

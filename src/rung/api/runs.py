@@ -9,16 +9,13 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from rung import files, progress
 from rung.api.results import REPORT, Evaluated, Results, write_page
+from rung.core import files, progress
+from rung.core.errors import RungError, unknown
+from rung.core.records import Finding
 from rung.data import pairs
 from rung.data.outputs import Output
-from rung.errors import RungError, unknown
 from rung.exporting.record import Export
-from rung.fit import evaluation, exported
-from rung.fit.inference import Predictor
-from rung.fit.writers import PREDICTIONS, SAMPLES
-from rung.records import Finding
 from rung.reporting.document import Document
 from rung.reporting.page import page
 from rung.run import folder
@@ -29,6 +26,9 @@ from rung.settings.parsing import validate_as
 from rung.settings.serving import Extras
 from rung.settings.text import Sampling
 from rung.task import Samples
+from rung.workflows import evaluate, export
+from rung.workflows.predict.inference import Predictor
+from rung.workflows.predict.writers import PREDICTIONS, SAMPLES
 
 _PREDICT_ARGUMENTS = ("out", "keep", "coverage", "explain", "effects", "pictures", "overwrite")
 
@@ -198,7 +198,7 @@ class Run(Results):
         """
         if pairs.is_table_pair(data):
             data, _ = pairs.join_xy(data, [target.name for target in self.summary.targets])
-        return Evaluated(**vars(evaluation.evaluate(self._predictor_for(reading), data)))
+        return Evaluated(**vars(evaluate.evaluate(self._predictor_for(reading), data)))
 
     def generate(
         self,
@@ -231,7 +231,7 @@ class Run(Results):
         Example:
             >>> files = [graph.file for graph in run.export("iris-onnx").graphs]
         """
-        return exported.export(self._plain, destination(out), overwrite)
+        return export.export(self._plain, destination(out), overwrite)
 
     def report(
         self, out: str | Path | None = None, *, examples: bool = True, overwrite: bool = False

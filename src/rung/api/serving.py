@@ -5,11 +5,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rung import files, progress
 from rung.api.runs import Run
 from rung.api.verbs import as_run
+from rung.core import files, progress
+from rung.core.errors import RungError, missing_extra, unknown
 from rung.data.outputs import Output
-from rung.errors import RungError, missing_extra, unknown
 from rung.reporting.production import production_text
 from rung.serving import labels
 from rung.serving.ab_test import AbVerdict

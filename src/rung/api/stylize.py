@@ -13,17 +13,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from rung.core.errors import RungError, listing
+from rung.core.files import atomic
+from rung.core.progress import say, warn
 from rung.data.images.opening import FULL_SIZE, open_image
 from rung.data.outputs import Output
-from rung.errors import RungError, listing
-from rung.files import atomic
-from rung.fit.style_transfer import paint, scale_shape
 from rung.nets.vision.style import load_features
-from rung.progress import say, warn
 from rung.settings import Reading
 from rung.settings.parsing import validate_as
 from rung.settings.style import Styling
 from rung.training.devices import resolve_device
+from rung.workflows.style_transfer import paint, scale_shape
 
 Given = str | Path | bytes | Image.Image | np.ndarray
 

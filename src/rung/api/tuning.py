@@ -9,8 +9,8 @@ from torch import nn
 
 from rung.api.runs import Run, destination
 from rung.api.verbs import resolve_arguments
-from rung.fit.tuning import pipeline
 from rung.settings.parsing import read_config
+from rung.workflows.tune import pipeline
 
 
 def tune(

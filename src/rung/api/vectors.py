@@ -8,12 +8,12 @@ from typing import Any, get_args
 
 import numpy as np
 
-from rung import files, progress
+from rung.core import files, progress
+from rung.core.errors import RungError, unknown
 from rung.data.outputs import Output
 from rung.data.reading.streams import COMPRESSIONS
 from rung.data.vectors.files import read_vectors, write_vectors
 from rung.data.vectors.questions import is_number, read_entries, read_questions
-from rung.errors import RungError, unknown
 from rung.settings import Reading
 from rung.settings.parsing import validate_as
 from rung.words import debiasing

@@ -10,16 +10,16 @@ from torch import nn
 
 from rung.api.results import Checked, Evaluated
 from rung.api.runs import Run, destination
+from rung.core.errors import RungError
 from rung.data import pairs
-from rung.errors import RungError
 from rung.exporting.record import Export
-from rung.fit import checks
-from rung.fit.pipeline import fit, resolve_sources
-from rung.fit.preparation import prepare
 from rung.nets.own import OWN
 from rung.settings import Settings
 from rung.settings.parsing import merge_settings, read_config, validate_settings
 from rung.task import Samples, Sources
+from rung.workflows.diagnose import checks
+from rung.workflows.train.pipeline import fit, resolve_sources
+from rung.workflows.train.preparation import prepare
 
 
 def train(

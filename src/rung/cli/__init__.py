@@ -19,8 +19,8 @@ from rung.cli import (  # noqa: F401 (add commands)
 )
 from rung.cli.app import app
 from rung.cli.console import show_progress
-from rung.errors import RungError
-from rung.signals import sigterm_as_interrupt
+from rung.core.errors import RungError
+from rung.core.signals import sigterm_as_interrupt
 
 _NO_MEMORY = re.compile(
     r"out of memory|not enough memory|can(no|')t allocate memory|failed to allocate|bad.alloc"

@@ -10,8 +10,8 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from rung.errors import RungError
-from rung.records import Finding, Summary, as_json
+from rung.core.errors import RungError
+from rung.core.records import Finding, Summary, as_json
 from rung.settings import Settings
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from rung.cli.app import (
     show_results,
 )
 from rung.cli.flags import Overwrite, with_settings
-from rung.progress import say, warn
+from rung.core.progress import say, warn
 from rung.settings.reference import FLAGS
 
 if TYPE_CHECKING:

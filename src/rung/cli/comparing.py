@@ -8,7 +8,7 @@ from typer import Argument, Option
 import rung
 from rung.cli.app import Json, NoExamples, app, show
 from rung.cli.flags import Overwrite, with_settings
-from rung.progress import say
+from rung.core.progress import say
 
 
 @app.command()

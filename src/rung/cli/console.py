@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
-from rung.progress import logger
+from rung.core.progress import logger
 
 _SECONDS_BETWEEN_LINES = 30
 

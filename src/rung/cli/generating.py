@@ -8,7 +8,7 @@ from typer import Option
 import rung
 from rung.cli.app import Json, RunFolder, app, put, show
 from rung.cli.flags import Overwrite
-from rung.progress import say
+from rung.core.progress import say
 
 
 @app.command()
@@ -45,7 +45,7 @@ def generate(
 
     from rung.data.outputs import Output
     from rung.data.writers import csv_text
-    from rung.fit.writers import SAMPLES, as_text, write_samples
+    from rung.workflows.predict.writers import SAMPLES, as_text, write_samples
 
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "steps": steps}
     samples = rung.generate(

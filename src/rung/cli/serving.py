@@ -8,7 +8,7 @@ from typer import Argument, Option
 import rung
 from rung.cli.app import Json, Strict, app, exit_on_problem, show
 from rung.cli.flags import Overwrite, with_settings
-from rung.progress import say
+from rung.core.progress import say
 from rung.settings.serving import TOKEN, Serving
 
 

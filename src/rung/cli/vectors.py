@@ -9,7 +9,7 @@ from typer import Argument, Option
 import rung
 from rung.cli.app import Json, app, show
 from rung.cli.flags import Overwrite
-from rung.progress import say
+from rung.core.progress import say
 
 commands = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(commands, name="vectors", help="Query, score and debias word vectors.")

@@ -23,8 +23,8 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from rung import progress
-from rung.errors import RungError
+from rung.core import progress
+from rung.core.errors import RungError
 
 BLOCK_CELLS = 8_000_000
 _ALIGNMENT, _MIN_FILE = 64, 1 << 20

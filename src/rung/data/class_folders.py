@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rung.core.errors import listing
+from rung.core.records import Finding
 from rung.data.splits import DEV, FREE, TEST
-from rung.errors import listing
-from rung.records import Finding
 
 TRAIN = FREE
 PARTS = {

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, Label
 from rung.data.reading import is_missing, level_key
 from rung.data.table import Column, Table, find_column, type_flag
-from rung.errors import RungError, listing
-from rung.records import Finding, Label
 from rung.settings import Settings
 
 _NUMBER_METRICS = ("rmse", "mae", "mape", "r2")

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from rung import files
-from rung.errors import RungError
+from rung.core import files
+from rung.core.errors import RungError
 
 
 def check_replaceable(paths: Iterable[Path], is_own: Callable[[Path], bool], kind: str) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError
 from rung.data.sound.medium import SOUND
-from rung.errors import RungError
 
 
 def is_table_pair(source: Any) -> bool:

@@ -9,13 +9,13 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import listing
+from rung.core.records import Finding
 from rung.data import labels
 from rung.data.cache import MEMORY, Store, blocks, copy_to_memory, put, release, take
 from rung.data.reading import level_key
 from rung.data.reading.gathering import Levels
 from rung.data.table import Column, ColumnType, Table
-from rung.errors import listing
-from rung.records import Finding
 
 LARGEST = 1e4  # In scaled units. It keeps a wild cell from overflowing float32 sums.
 _FEW_LEVELS = 32  # Past this, levels seen once share one code.

@@ -6,9 +6,9 @@ from math import log
 
 import numpy as np
 
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.data.splitter import Splitter, codes_of
-from rung.errors import RungError
-from rung.records import Head
 
 FREE, DEV, TEST = 0, 1, 2
 """The values of ``given``: ours to split, the user's dev set, and the user's test set."""

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 
 MAX_IN_RARE_CLASS = 2
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rung.core.errors import shell_quote, unknown
+from rung.core.records import Finding
 from rung.data.cache import MEMORY, Store, copy_to_memory, take
-from rung.errors import shell_quote, unknown
-from rung.records import Finding
 from rung.settings import Kind
 
 _LEVELS_AT_ONCE = 1 << 16

@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, Head, Label
 from rung.data import labels
 from rung.data.reading import level_key
 from rung.data.table import Table, data_row, type_flag
-from rung.errors import RungError, listing
-from rung.records import Finding, Head, Label
 from rung.settings import Settings
 
 _TRUE = ("1", "true", "yes", "y", "t")

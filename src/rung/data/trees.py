@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.settings import Reading
 
 IMAGE_SUFFIXES = (

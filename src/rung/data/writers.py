@@ -11,9 +11,9 @@ from typing import IO, Any
 import pandas as pd
 import pyarrow as pa
 
-from rung import files
+from rung.core import files
+from rung.core.errors import RungError
 from rung.data.formulas import escape
-from rung.errors import RungError
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".txt")
 

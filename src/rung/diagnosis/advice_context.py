@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rung.errors import shell_quote
-from rung.records import Epoch, Estimate
+from rung.core.errors import shell_quote
+from rung.core.records import Epoch, Estimate
 
 _WIDE = shell_quote("hidden=[512,512,512]")
 

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from rung.core.records import Head
 from rung.diagnosis.data.grid import Grid, projected, ranks
 from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.metrics import Metric
-from rung.records import Head
 
 LINEAR, BOOSTING = "linear model", "gradient boosting"
 CONSTANTS = ("majority", "mean", "median")

@@ -7,14 +7,14 @@ from math import isfinite
 
 import numpy as np
 
+from rung.core.errors import listing
+from rung.core.records import Estimate, Finding, Severity
 from rung.diagnosis.advice_context import AdviceContext
 from rung.diagnosis.baseline_models import BOOSTING, CONSTANTS, LINEAR, Fits, fit_baselines
 from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.gaps import LARGE, MATTERS
-from rung.errors import listing
 from rung.metrics import Metric, estimate, paired_difference
 from rung.metrics.wording import ends, level, span
-from rung.records import Estimate, Finding, Severity
 
 _ADVICE = {
     LINEAR: "Restrain the network, or give it more examples.",

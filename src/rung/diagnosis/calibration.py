@@ -12,12 +12,12 @@ from statistics import NormalDist
 
 import numpy as np
 
+from rung.core.records import Finding, Head
 from rung.diagnosis.ladder import Measured
 from rung.metrics import Decision, Rule, head_columns
 from rung.metrics.decision import logits_of
 from rung.metrics.intervals import kish, wilson
 from rung.metrics.sample import Sample
-from rung.records import Finding, Head
 
 EDGES = np.array([0.01, 0.03, *np.arange(1, 10) / 10, 0.97, 0.99])
 MIN_IN_BIN = 20

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from rung.core.records import Head
 from rung.diagnosis.ladder import Measured
 from rung.metrics import Decision, Rule, head_columns
 from rung.metrics.decision import Conformal
-from rung.records import Head
 
 STEP = 1.03  # between the stored ranks, counted from the top: a miss rate is kept to 3% of itself
 SPREAD_SHARE, SPREAD_BIN, MAX_SPREAD_BINS = 1 / 3, 100, 8

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.errors import listing
+from rung.core.records import Finding, Head
 from rung.diagnosis.calibration import Calibration, calibrate
 from rung.diagnosis.conformal import fit_conformal
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.requirements import COSTS, Requirement
 from rung.diagnosis.thresholds import tune_thresholds
-from rung.errors import listing
 from rung.metrics import Decision, Rule, apply_calibration
-from rung.records import Finding, Head
 
 _MAX_NAMED = 3
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rung.core.records import Head
 from rung.metrics import Metric, head_columns
 from rung.metrics.catalogue import Collector, resolve
 from rung.metrics.classes import EVEN, choose
 from rung.metrics.metric import defined_mean
-from rung.records import Head
 
 
 @dataclass(frozen=True, eq=False)

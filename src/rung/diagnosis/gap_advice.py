@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
+from rung.core.errors import listing
+from rung.core.records import Finding, Gap, Severity
 from rung.diagnosis.gaps import (
     BIAS,
     DRIFT,
@@ -22,9 +24,7 @@ from rung.diagnosis.gaps import (
     WORTH_DATA,
     GapAnalysis,
 )
-from rung.errors import listing
 from rung.metrics.wording import ends, level, round_up, span
-from rung.records import Finding, Gap, Severity
 
 _HANDFUL = 5  # A bootstrap of fewer examples is narrow by accident.
 

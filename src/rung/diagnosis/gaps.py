@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from rung.core.records import Epoch, Gap, Rung, Severity
 from rung.diagnosis.advice_context import AdviceContext
 from rung.metrics import Metric
-from rung.records import Epoch, Gap, Rung, Severity
 
 BIAS, VARIANCE, MISMATCH, OVERFIT = "avoidable bias", "variance", "data mismatch", "dev overfit"
 PRODUCTION, DRIFT, NEW_GROUPS = "production gap", "drift", "new groups"

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.records import Estimate
 from rung.diagnosis.ladder import Measured
 from rung.metrics import Metric
 from rung.metrics.intervals import Z
 from rung.metrics.sample import Sample
-from rung.records import Estimate
 
 PredictMixed = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """From rows, donors and a mask [examples, columns] to predictions.

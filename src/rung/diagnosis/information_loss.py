@@ -8,11 +8,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rung.core.records import INFORMATION_LOSS, Finding, Severity
 from rung.diagnosis.baseline_models import CONSTANTS
 from rung.diagnosis.baselines import Baselines
 from rung.diagnosis.ladder import Ladder
 from rung.metrics import Metric
-from rung.records import INFORMATION_LOSS, Finding, Severity
 
 POOR = 0.5  # the share of a constant's error, beyond the human level, that a poor model keeps
 

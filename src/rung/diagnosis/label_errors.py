@@ -11,11 +11,11 @@ from typing import Literal, Self, get_args
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Estimate, Finding, Head, Label, Severity
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.noise import Noise, class_noise
 from rung.diagnosis.outliers import number_noise
 from rung.metrics import head_columns
-from rung.records import Estimate, Finding, Head, Label, Severity
 
 FILE = "label-errors.csv"
 COLUMNS = ("split", "id", "label", "suggested", "score")

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError
+from rung.core.records import Estimate, Finding, Gap, Rung
 from rung.diagnosis.advice_context import AdviceContext
 from rung.diagnosis.gap_advice import gap_findings, ladder_advice
 from rung.diagnosis.gaps import BIAS, DRIFT, MISMATCH, NEW_GROUPS, OVERFIT, VARIANCE, GapAnalysis
-from rung.errors import RungError
 from rung.metrics import Metric, difference, estimate, paired_difference
 from rung.metrics.intervals import Z
 from rung.metrics.wording import round_up
-from rung.records import Estimate, Finding, Gap, Rung
 
 RUNGS = ("train", "train-dev", "dev", "test")
 GAPS = {

@@ -13,14 +13,14 @@ from math import hypot, isfinite
 import numpy as np
 from torch import nn
 
+from rung.core.records import Estimate
 from rung.diagnosis.advice_context import CurvePoint, LearningCurve
 from rung.diagnosis.probes import ProbeContext
-from rung.jobs import Job
 from rung.metrics import Metric
 from rung.metrics.intervals import Z, draws_of, interval_of
 from rung.metrics.wording import ends, level
-from rung.records import Estimate
 from rung.settings import Recipe
+from rung.training.jobs import Job
 
 SHARES = (1 / 8, 1 / 4, 1 / 2, 1.0)
 STRETCH = 0.5  # a share s of the examples trains for s ** -STRETCH times the epochs

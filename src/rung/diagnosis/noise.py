@@ -12,9 +12,9 @@ from math import isqrt, log, sqrt
 
 import numpy as np
 
+from rung.core.records import Estimate
 from rung.diagnosis.label_posterior import wrong_label_chances
 from rung.metrics.intervals import Z
-from rung.records import Estimate
 
 PREFIXES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 MAX_CELLS = 1_000_000

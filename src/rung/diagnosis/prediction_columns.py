@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing, unknown
+from rung.core.records import Finding, Label
 from rung.data import labels
 from rung.data.reading import level_key
 from rung.data.table import Column, Table
 from rung.data.targets import Target, fit_target
-from rung.errors import RungError, listing, unknown
 from rung.metrics.classes import EVEN
-from rung.records import Finding, Label
 from rung.settings import Settings
 
 ROUNDING = 0.0051  # How far a probability written with two decimals may be from its value.

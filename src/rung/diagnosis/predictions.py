@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data import labels
 from rung.data.reading import level_key, read_table
 from rung.data.table import Column, Table, find_column
 from rung.diagnosis.ladder import RUNGS, Measured
 from rung.diagnosis.prediction_columns import ParsedTarget, column_named, prefix_of, read_target
-from rung.errors import RungError, listing
+from rung.inputs.table.table_columns import target_names, with_targets
 from rung.metrics import Decision, Rule
-from rung.records import Finding
 from rung.settings import Settings
-from rung.tasks import labelled
-from rung.tasks.table_columns import target_names, with_targets
-from rung.tasks.targets import Targets
+from rung.targets import labelled
+from rung.targets.labels import Targets
 
 SPLITS = {
     "train": ("train", "training"),

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from rung import progress
+from rung.core import progress
 from rung.diagnosis.advice_context import LargerNetProbe
-from rung.jobs import Job, Trainer
 from rung.metrics import Metric, paired_difference
 from rung.metrics.sample import Sample
 from rung.settings import Recipe
+from rung.training.jobs import Job, Trainer
 
 MAX_SCORED = 10_000
 STREAM = 15  # with the path after it, keeps the probes' seeds apart from the search's

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from rung.core.records import Gap, Rung
 from rung.diagnosis.advice_context import AdviceContext
 from rung.diagnosis.gap_advice import gap_finding, inconclusive_advice
 from rung.diagnosis.gaps import PRODUCTION, GapAnalysis
 from rung.diagnosis.ladder import Ladder, Measured, estimate_of, rung_of
 from rung.metrics import Metric, difference
-from rung.records import Gap, Rung
 
 
 def with_production_rung(

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
+from rung.core.records import Finding, Severity
 from rung.diagnosis.baseline_models import CONSTANTS
 from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.training.causes import CONSEQUENCES, as_consequence
-from rung.records import Finding, Severity
 
 _GAPS = ("mismatch", "drift", "new-groups", "bias", "variance")
 

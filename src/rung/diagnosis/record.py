@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rung.core.exhibits import Exhibit
+from rung.core.records import Shown
 from rung.diagnosis.advice_context import LargerNetProbe, LearningCurve
 from rung.diagnosis.baselines import Baselines
 from rung.diagnosis.calibration import Calibration
@@ -13,8 +15,6 @@ from rung.diagnosis.requirements import RequirementVerdict
 from rung.diagnosis.slices import ErrorTable
 from rung.diagnosis.training.health import TrainingHealth
 from rung.diagnosis.views import Views
-from rung.exhibits import Exhibit
-from rung.records import Shown
 
 
 @dataclass(frozen=True)

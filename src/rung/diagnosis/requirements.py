@@ -11,12 +11,12 @@ from difflib import get_close_matches
 from math import isfinite
 from typing import Any
 
+from rung.core.errors import RungError, unknown
+from rung.core.records import Estimate, Finding
 from rung.diagnosis.ladder import Measured
-from rung.errors import RungError, unknown
 from rung.metrics import Metric, scores
 from rung.metrics.intervals import poisson
 from rung.metrics.wording import ends, level, round_up
-from rung.records import Estimate, Finding
 
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 COSTS = {"latency_ms": "A prediction takes {:.3g} ms", "size_mb": "The model takes {:.3g} MB"}

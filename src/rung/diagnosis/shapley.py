@@ -14,10 +14,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rung import progress
+from rung.core import progress
+from rung.core.records import Head
 from rung.diagnosis.importance import MAX_ANSWERS, PredictMixed, call_size
 from rung.metrics import head_columns
-from rung.records import Head
 
 MAX_ROUNDS = 24
 MAX_STEPS = 300  # Of a row's rounds times the columns, so that a wide table gets fewer rounds.

@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 from scipy.special import stdtrit
 
+from rung.core.records import Estimate
 from rung.diagnosis.ladder import POWER
 from rung.metrics import Metric
 from rung.metrics.intervals import difference_of
 from rung.metrics.sample import Sample
 from rung.metrics.wording import ends, round_up, span
-from rung.records import Estimate
 
 ALPHA = 0.05
 

@@ -12,6 +12,7 @@ from math import exp, isfinite, sqrt
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Estimate, Finding, Head
 from rung.data.table import find_column
 from rung.diagnosis.conditions import bin_column, shorten, tag_masks
 from rung.diagnosis.example_errors import ExampleErrors, scored_heads, with_corrections
@@ -22,7 +23,6 @@ from rung.metrics import Metric, estimate, head_columns
 from rung.metrics.intervals import Z
 from rung.metrics.metric import ratio
 from rung.metrics.sample import Sample
-from rung.records import Estimate, Finding, Head
 
 MAX_EXAMPLES = 100_000
 MAX_CELLS = 2_000_000

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rung.core.records import Head
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.requirements import COSTS, Requirement
 from rung.metrics import Decision, find_metric, head_columns
@@ -17,7 +18,6 @@ from rung.metrics.intervals import Z, difference_of
 from rung.metrics.metric import Formula, defined_mean, ratio
 from rung.metrics.sample import Sample
 from rung.metrics.wording import level
-from rung.records import Head
 
 MARGIN = 1.645  # standard errors: the true score is on the right side 95% of the time
 REAL_GAIN = 2.4  # standard errors, allowing for the gain being the best of many

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rung.core.records import Head
 from rung.diagnosis.ladder import Measured
 from rung.metrics import head_columns
 from rung.metrics.classes import EVEN, choose
 from rung.metrics.ranking import Ranking
-from rung.records import Head
 
 MAX_HEADS, MAX_CLASSES = 12, 6
 CURVE_POINTS, SCATTER_POINTS, EXTREMES, BARS, TAIL = 120, 600, 20, 40, 0.005

@@ -13,8 +13,8 @@ from typing import Literal
 
 import numpy as np
 
+from rung.core.records import Estimate, Finding, Head, Severity
 from rung.metrics import Metric
-from rung.records import Estimate, Finding, Head, Severity
 
 Kind = Literal["class", "confusion", "target", "column", "columns", "tag"]
 

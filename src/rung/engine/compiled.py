@@ -12,8 +12,8 @@ from typing import Any
 from numba import config, from_dtype, njit, types
 from numba.core.caching import FunctionCache
 
-from rung import progress
-from rung.cores import usable_cores
+from rung.core import progress
+from rung.core.cores import usable_cores
 from rung.engine.kernels import passes
 from rung.engine.kernels.memory import HEAD, LAYER, NET, SPAN
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.data.cache import take
-from rung.errors import RungError
 from rung.nets.dense import Layout
-from rung.records import Head
 
 
 def check_array(name: str, values: np.ndarray, kind: type, rows: int, columns: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from rung.core.records import Head
 from rung.engine.compiled import kernels
 from rung.engine.data import DenseData
 from rung.engine.kernels import memory
@@ -12,7 +13,6 @@ from rung.engine.kernels.encoding import LAZY_LEVELS
 from rung.engine.kernels.matrices import PANEL
 from rung.engine.workspace import Workspace, aligned
 from rung.nets.dense import DenseNet, per_layer
-from rung.records import Head
 from rung.settings import Recipe
 
 PAGE, STAGGER = 1024, 208  # floats; keeps a parameter and its moments in different cache sets

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from rung.core.errors import RungError
+from rung.core.records import Epoch
 from rung.engine.data import DenseData
 from rung.engine.work import steps_of
-from rung.errors import RungError
-from rung.jobs import Job
 from rung.nets.bins import evenly_spaced
-from rung.records import Epoch
 from rung.settings import Recipe
 from rung.training.history import BLOW_UP
+from rung.training.jobs import Job
 from rung.training.schedules import rate_factor
 
 POINTS = 12

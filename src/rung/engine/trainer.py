@@ -9,7 +9,7 @@ from threading import Event
 import numpy as np
 import torch
 
-from rung import progress
+from rung.core import progress
 from rung.data.cache import BLOCK_CELLS, blocks, take
 from rung.engine.compiled import CORES, warm_up
 from rung.engine.data import DenseData
@@ -17,9 +17,9 @@ from rung.engine.job_progress import JobProgress, check
 from rung.engine.kernels.memory import CHUNK
 from rung.engine.windows import descent_for, is_large
 from rung.engine.work import cost, row_cost, step_cost
-from rung.jobs import Job, Status, TrainContext, TrainResult
 from rung.nets.bins import MAX_ROWS, evenly_spaced
 from rung.nets.dense import DenseNet
+from rung.training.jobs import Job, Status, TrainContext, TrainResult
 
 SLICE = 4e9  # work between two looks at the stop signal: about a tenth of a second
 

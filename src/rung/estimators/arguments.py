@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.settings import Settings
 from rung.settings.parsing import validate_settings
 

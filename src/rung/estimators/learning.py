@@ -6,22 +6,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.reading import level_key, read_table
 from rung.data.reading.sheet import name_columns
 from rung.data.schema import fit_field
 from rung.data.table import Table, find_column
-from rung.errors import RungError, listing
 from rung.estimators.rows import canonical_rows
-from rung.fit.preparation import prepare
-from rung.jobs import TrainContext
+from rung.inputs.table import table_columns
 from rung.metrics import head_columns
-from rung.records import Finding
+from rung.models import dense
 from rung.search.rounds import Search, refit
 from rung.settings import Kind, Settings
-from rung.task import Ensemble, Sources, predict_ensemble
-from rung.tasks import dense, settings_checks, table_columns
+from rung.task import Ensemble, Sources, predict_ensemble, settings_checks
 from rung.tasks.table import TableTask
 from rung.training.devices import resolve_device
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,9 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from rung.core.records import Finding
 from rung.estimators import arguments
 from rung.estimators.learning import Outputs, learn
-from rung.records import Finding
 from rung.settings import Settings
 
 PerLayer = float | Sequence[float]

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rung import files
+from rung.core import files
+from rung.core.errors import RungError
+from rung.core.records import as_json
 from rung.data.outputs import check_replaceable, sha256_of
-from rung.errors import RungError
 from rung.exporting.record import FORMAT, Description
-from rung.records import as_json
 from rung.run.folder import Newer, Stored, read_record
 
 IN_A_RUN, DESCRIPTION, README = "export", "export.json", "README.md"

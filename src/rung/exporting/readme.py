@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from rung.core.graphs import Processing
 from rung.exporting.record import Checked
-from rung.graphs import Processing
 
 _WIDTH = 100
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rung.core.graphs import Graph
 from rung.exporting.record import Port
-from rung.graphs import Graph
 
 _FATAL = 4
 _TYPES = {"float": "float32", "double": "float64"}

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
+from rung.core.graphs import BATCH, Axis, Graph
 from rung.exporting.record import Checked
 from rung.exporting.sessions import Session
 from rung.exporting.twins import with_onnx_layers
-from rung.graphs import BATCH, Axis, Graph
 from rung.training.rng import seeded
 
 OPSET = 18

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from rung.errors import RungError, listing, unknown
+from rung.core.errors import RungError, listing, unknown
+from rung.core.records import Head
 from rung.metrics import classes, numbers, ranking
 from rung.metrics.metric import Formula, Metric, defined_mean
 from rung.metrics.sample import Sample, Statistics
-from rung.records import Head
 
 RARE = 0.15
 MAX_LISTED_HEADS = 20

@@ -11,10 +11,10 @@ from math import floor
 
 import numpy as np
 
-from rung.errors import RungError
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.metrics.catalogue import head_columns
 from rung.metrics.classes import EVEN, choose
-from rung.records import Head
 
 MIN_PROBABILITY = 1e-300
 

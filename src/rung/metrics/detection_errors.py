@@ -13,9 +13,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from rung.core.records import Estimate
 from rung.metrics.detection import FALSE, HIT, IGNORED, Curve, Curves, Matched, linear_draws, match
 from rung.metrics.sample import Sample
-from rung.records import Estimate
 
 MISSED, BACKGROUND, WRONG_CLASS = "missed", "background", "wrong class"
 BADLY_PLACED, DUPLICATE = "badly placed", "duplicate"

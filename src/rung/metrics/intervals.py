@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.records import Estimate
 from rung.metrics.metric import Metric, ratio
 from rung.metrics.sample import DRAWS, Sample
-from rung.records import Estimate
 
 Z = 1.959963984540054
 UNDEFINED = Estimate(nan, nan, nan)

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from rung.core.records import Estimate
 from rung.metrics.sample import Sample
-from rung.records import Estimate
 
 Formula = Callable[[np.ndarray], np.ndarray]
 """From statistics [..., size] to scores [...], with NaN where a score is undefined."""

@@ -8,7 +8,7 @@ from math import log, sqrt
 
 import numpy as np
 
-from rung.records import Estimate
+from rung.core.records import Estimate
 
 ALPHA = 0.05
 MIN_VALUES = 30

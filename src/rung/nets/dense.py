@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.nets import bins as cutting
 from rung.nets.parts import activation, draw_weights, initialise, normalisation
 from rung.settings import Recipe

@@ -13,7 +13,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError, listing, missing_extra
+from rung.core.errors import RungError, listing, missing_extra
 
 # Entries of a config that tell transformers to fetch or import something.
 _LOADERS = ("auto_map", "quantization_config", "transformers_weights", "attn_implementation")

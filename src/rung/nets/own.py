@@ -5,8 +5,8 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError
-from rung.records import Head
+from rung.core.errors import RungError
+from rung.core.records import Head
 
 OWN = "own"
 """The value of the setting ``model`` in a run of the user's own module."""

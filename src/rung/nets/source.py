@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from rung.errors import RungError
-from rung.progress import say
+from rung.core.errors import RungError
+from rung.core.progress import say
 
 WEIGHTS = "model.safetensors"
 PINNED = {

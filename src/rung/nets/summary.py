@@ -14,8 +14,8 @@ import torch
 from torch import Size, Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from rung.core.records import Layer
 from rung.nets.dense import DenseNet
-from rung.records import Layer
 
 
 def summarise(network: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Layer, ...]:

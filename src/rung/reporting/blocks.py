@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from rung.core.records import Finding
 from rung.diagnosis.record import Example
-from rung.records import Finding
 
 MAX_ROWS = 300
 _ACROSS_PAPER = 100  # characters

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import pandas as pd
 
+from rung.core.records import Summary
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.training.health import Diagnosis, TrainingHealth
-from rung.records import Summary
 from rung.run import folder
 from rung.search.tuning.record import Tuning
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from rung.records import Estimate
+from rung.core.records import Estimate
 
 _HUGE = 1e12
 

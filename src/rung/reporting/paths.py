@@ -7,7 +7,7 @@ from dataclasses import fields, is_dataclass
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any, TypeVar
 
-from rung.records import Shown
+from rung.core.records import Shown
 
 Record = TypeVar("Record")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from rung.core.records import Finding, Gap, Rung
 from rung.diagnosis.gaps import KINDS
-from rung.records import Finding, Gap, Rung
 
 MARKS = LARGEST, FIRST = "largest", "close first"
 

@@ -4,19 +4,19 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rung.core.errors import shell_quote
+from rung.core.records import IN_MEMORY, Estimate, Finding, Gap, Role, Rung, Summary
 from rung.diagnosis.record import Analysis
 from rung.diagnosis.weak_slices import Slice
-from rung.errors import shell_quote
-from rung.fit.checks import Check
-from rung.fit.evaluation import Evaluation
-from rung.fit.improvement.remedies import treatable
-from rung.records import IN_MEMORY, Estimate, Finding, Gap, Role, Rung, Summary
 from rung.reporting import figures
 from rung.reporting.blocks import shorten
 from rung.reporting.lines import align_columns, blocks, printable, wrap
 from rung.reporting.remarks import MARKS, remarks
 from rung.search.tuning.record import Tuning
 from rung.settings.parsing import format_setting
+from rung.workflows.diagnose.checks import Check
+from rung.workflows.evaluate import Evaluation
+from rung.workflows.improve.remedies import treatable
 
 _BAR = 12
 _NAMES_SHOWN = 12

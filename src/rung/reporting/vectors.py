@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rung.errors import listing
-from rung.records import Estimate
+from rung.core.errors import listing
+from rung.core.records import Estimate
 from rung.reporting import figures
 from rung.reporting.lines import align_columns, wrap
 from rung.words.debiasing import Debiasing

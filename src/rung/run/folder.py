@@ -19,17 +19,17 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor
 
-from rung import files
-from rung.errors import RungError, listing, shell_quote
-from rung.jobs import Status
+from rung.core import files
+from rung.core.errors import RungError, listing, shell_quote
+from rung.core.records import Epoch, Summary, as_json
 from rung.metrics import Decision
 from rung.nets.hub import storable_state
-from rung.records import Epoch, Summary, as_json
 from rung.run import sheets
 from rung.run.lock import in_use
 from rung.run.tensors import by_part, pack_tensors, rebuild_network
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, HasModelFiles, Member, State, Task
+from rung.training.jobs import Status
 
 FORMAT = 1
 MANIFEST, SUMMARY, WEIGHTS = "run.json", "summary.json", "weights.safetensors"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rung import files
-from rung.errors import RungError
+from rung.core import files
+from rung.core.errors import RungError
 
 LOCK = ".rung.lock"
 _WAIT_SECONDS = 0.5  # `in_use` holds the lock for a moment.

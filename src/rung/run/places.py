@@ -9,12 +9,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rung import files
-from rung.errors import RungError
+from rung.core import files
+from rung.core.errors import RungError
+from rung.core.signals import sigterm_as_interrupt
 from rung.run.folder import CHECKPOINT, MANIFEST, TASK_STATE, begun_by, resume_command
 from rung.run.journal import Journal
 from rung.run.lock import in_use, locked
-from rung.signals import sigterm_as_interrupt
 
 RUNS = Path("runs")
 MIN_FREE_MB = 20

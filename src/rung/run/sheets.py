@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from rung import files, progress
+from rung.core import files, progress
+from rung.core.errors import RungError
 from rung.data.reading import level_key, read_table
 from rung.data.writers import csv_text
-from rung.errors import RungError
 from rung.settings import Reading
 
 ERRORS, LABEL_ERRORS, TAGS = "errors.csv", "label-errors.csv", "tags.csv"

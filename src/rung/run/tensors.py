@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.settings import Recipe
 from rung.task import Task
 from rung.training.weights import storable

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rung import progress
-from rung.jobs import Job
+from rung.core import progress
 from rung.search.rounds import Outcome, Search
 from rung.task import Member, predict_ensemble
+from rung.training.jobs import Job
 
 _STEPS, _MIN_EPOCHS, _MAX_EPOCHS, _LARGEST_BATCH, _RATE_FACTOR = 300, 3, 20, 32, 0.2
 

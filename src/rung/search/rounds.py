@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from torch import nn
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
+from rung.core.values import all_finite, weighted_mean
 from rung.data.splits import Split
-from rung.errors import RungError
-from rung.jobs import Job, TrainContext, Trainer, TrainResult
 from rung.search.selection import Loss, select, shortlist
 from rung.task import Ensemble, Examples, Member, Plan, Task, initial_network
-from rung.values import all_finite, weighted_mean
+from rung.training.jobs import Job, TrainContext, Trainer, TrainResult
 
 
 class Diverged(RungError):

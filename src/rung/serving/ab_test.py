@@ -11,12 +11,12 @@ from hashlib import blake2b
 
 import numpy as np
 
+from rung.core.errors import RungError
+from rung.core.records import Estimate
 from rung.data.input_spec import InputSpec
 from rung.diagnosis.example_errors import example_errors
-from rung.errors import RungError
 from rung.metrics.catalogue import resolve
 from rung.metrics.sequential import MIN_VALUES, confidence_sequence
-from rung.records import Estimate
 from rung.serving.labels import scorable
 from rung.serving.log import Reader
 from rung.serving.model import Model

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung import files
+from rung.core import files
+from rung.core.errors import RungError, listing
+from rung.core.values import object_array
 from rung.data.outputs import Output, check_replaceable
 from rung.data.reading import level_key
 from rung.data.writers import write_table
-from rung.errors import RungError, listing
 from rung.serving.kinds import Files
 from rung.serving.log import Change, Labelled, Reader, feedback_change
 from rung.serving.model import Model
 from rung.serving.refusals import Refusal
 from rung.tasks.feedback import Case, Labelling
-from rung.values import object_array
 
 _FORM = 'Feedback is {"id": ..., "label": ...}, with the id of a prediction, or a list of those.'
 _MAX_ID_LENGTH = 64

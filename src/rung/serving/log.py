@@ -14,8 +14,8 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from rung import progress
-from rung.errors import RungError
+from rung.core import progress
+from rung.core.errors import RungError
 from rung.serving.refusals import Refusal
 
 FORMAT = 1

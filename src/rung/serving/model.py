@@ -9,21 +9,21 @@ from typing import Any, Literal
 import numpy as np
 from torch import nn
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
 from rung.data.plain import Plainness
-from rung.errors import RungError
-from rung.fit.exported import onnx_predictor
-from rung.fit.inference import Predictor, readable_rows
-from rung.fit.ranges import OUT_OF_RANGE, Marked, out_of_range, plain_out_of_range
 from rung.nets.own import OWN
 from rung.run.folder import Stored
 from rung.serving.kinds import kind_of
 from rung.serving.log import Purpose
 from rung.serving.outputs import Output, output_formatter, properties_of, table_properties
 from rung.settings.serving import Extras
+from rung.targets.labels import Targets
 from rung.task import Examples, FastPredictor, Tabular
 from rung.tasks.feedback import Labelling, labelling_of
-from rung.tasks.targets import Targets
+from rung.workflows.export import onnx_predictor
+from rung.workflows.predict.inference import Predictor, readable_rows
+from rung.workflows.predict.ranges import OUT_OF_RANGE, Marked, out_of_range, plain_out_of_range
 
 Runtime = Literal["onnxruntime", "pytorch"]
 

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError
+from rung.core.records import Estimate, Finding, Gap, Rung
 from rung.diagnosis import production
 from rung.diagnosis.data import ColumnShift, Shift, drift, profile
 from rung.diagnosis.data.profiles import compare
 from rung.diagnosis.ladder import MIN_GROUPS, Measured
 from rung.diagnosis.ranking import rank_findings
 from rung.diagnosis.record import Analysis
-from rung.errors import RungError
-from rung.fit.inference import readable_rows
-from rung.fit.measurement import score
-from rung.records import Estimate, Finding, Gap, Rung
 from rung.run.folder import DIAGNOSIS, PREDICTIONS
 from rung.serving.labels import as_array, scorable
 from rung.serving.log import Reader
 from rung.serving.model import Model
+from rung.workflows.predict.inference import readable_rows
+from rung.workflows.train.measurement import score
 
 WINDOW = 1_000
 _MAX_BYTES, _MAX_LABELS, _MAX_OUTPUTS = 64 << 20, 50_000, 20

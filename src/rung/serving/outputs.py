@@ -9,9 +9,9 @@ import pandas as pd
 
 from rung import metrics
 from rung.data.targets import Target
-from rung.fit.ranges import OUT_OF_RANGE
+from rung.targets.labels import Targets
 from rung.task import Answers
-from rung.tasks.targets import Targets
+from rung.workflows.predict.ranges import OUT_OF_RANGE
 
 Output = dict[str, Any]
 _TYPES = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}

@@ -1,6 +1,6 @@
 """Errors that have an HTTP status of their own. Any other ``RungError`` is a 422."""
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 
 
 class Refusal(RungError):

@@ -13,7 +13,7 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.serving import labels, log, monitoring
 from rung.serving.ab_test import ARMS, AbTest, AbVerdict
 from rung.serving.batching import Batcher

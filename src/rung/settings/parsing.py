@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from rung.errors import RungError, unknown
+from rung.core.errors import RungError, unknown
 from rung.settings.run import Settings
 
 Model = TypeVar("Model", bound=BaseModel)

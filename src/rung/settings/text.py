@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.settings.recipe import Amount, Count, Frozen, Positive, about
 
 Unit = Literal["characters", "words", "subwords"]

@@ -9,9 +9,9 @@ from typing import Protocol, Self, runtime_checkable
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Confusion, Head, Role
 from rung.data.outputs import Output
 from rung.metrics import Decision, Metric
-from rung.records import Confusion, Head, Role
 from rung.task.examples import Examples
 
 
@@ -56,7 +56,7 @@ class Answers(Protocol):
 class Structured(Protocol):
     """Structured targets, such as boxes or text, which have no classification or regression heads.
 
-    ``rung.values`` describes their truth and predictions.
+    ``rung.core.values`` describes their truth and predictions.
     """
 
     def errors(self, truth: np.ndarray, predictions: np.ndarray) -> tuple[np.ndarray, bool]:

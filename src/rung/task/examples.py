@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from rung.core.records import Finding
 from rung.data.file_groups import Files
 from rung.data.splits import Split
 from rung.data.table import Table
-from rung.records import Finding
 from rung.settings import Settings
 from rung.task.model import State
 

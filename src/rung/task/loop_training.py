@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from rung.jobs import Job, TrainContext, TrainResult
 from rung.settings import Recipe
 from rung.task.examples import Examples
 from rung.task.protocol import Task
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.runner import run_job
 
 _EVALUATION_BATCH = 256

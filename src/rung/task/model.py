@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from rung.jobs import Status
-from rung.records import Epoch
+from rung.core.records import Epoch
 from rung.settings import Recipe
+from rung.training.jobs import Status
 
 
 def _longer(recipe: Recipe) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, cast, runtime_
 import numpy as np
 import pandas as pd
 
+from rung.core.exhibits import TaskFigures
+from rung.core.records import Finding
 from rung.data.splits import Split
-from rung.exhibits import TaskFigures
 from rung.metrics import Decision
-from rung.records import Finding
 from rung.settings import Recipe
 from rung.settings.text import Sampling
 from rung.task.examples import Examples

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from rung.core.graphs import ExportSpec
+from rung.core.records import Layer, Role, Shown
+from rung.core.values import weighted_mean
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext, TrainResult
 from rung.metrics import Decision
-from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task.answers import Answers
 from rung.task.examples import Examples, Raw, Sources
 from rung.task.model import Ensemble, Plan, State
-from rung.values import weighted_mean
+from rung.training.jobs import Job, TrainContext, TrainResult
 
 
 class Task(Protocol):

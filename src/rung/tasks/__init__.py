@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from rung.errors import unknown
+from rung.core.errors import unknown
 from rung.settings import Settings
-from rung.task import Raw, Sources, Task
-from rung.tasks import settings_checks
+from rung.task import Raw, Sources, Task, settings_checks
 from rung.tasks.dataset import DatasetTask
 from rung.tasks.generative import GenerativeTask
 from rung.tasks.image import ImageTask

@@ -15,25 +15,26 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
+from rung.core.errors import RungError
+from rung.core.graphs import ExportSpec, GraphInput, Processing
+from rung.core.records import Layer, Role, Shown
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.table import Table
-from rung.errors import RungError
-from rung.graphs import ExportSpec, GraphInput, Processing
-from rung.jobs import Job, TrainContext, TrainResult
+from rung.inputs.text import views
+from rung.inputs.text.reading import new_texts
 from rung.metrics import Decision
+from rung.models import budgets
+from rung.models.ensemble_export import ensemble_export_spec
 from rung.nets.summary import summarise
-from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import budgets, labelled, settings_checks
-from rung.tasks.ensemble_export import ensemble_export_spec
-from rung.tasks.labelled import new_examples
-from rung.tasks.targets import Targets
-from rung.tasks.text import views
+from rung.targets import labelled
+from rung.targets.labelled import new_examples
+from rung.targets.labels import Targets
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer, settings_checks
 from rung.tasks.text.classify.reading import Layout, read_labelled, read_training
-from rung.tasks.text.reading import new_texts
 from rung.training.batches import Batch
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.objective import SupervisedLoss
 
 _PREDICTION_BATCH = 128

@@ -11,27 +11,28 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
+from rung.core.errors import RungError
+from rung.core.graphs import BATCH, ExportSpec, GraphInput, Processing
+from rung.core.records import Finding, Layer, Role, Shown
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.table import Table
-from rung.errors import RungError
-from rung.graphs import BATCH, ExportSpec, GraphInput, Processing
-from rung.jobs import Job, TrainContext, TrainResult
+from rung.inputs.dataset_items import Items, Kind, check_dataset, is_random, kind_of, scan
+from rung.inputs.image import image_stats
+from rung.inputs.parts import given_in, places_in
 from rung.metrics import Decision
+from rung.models import budgets
+from rung.models.ensemble_export import ensemble_export_spec
 from rung.nets.own import OwnNet
 from rung.nets.summary import summarise
-from rung.records import Finding, Layer, Role, Shown
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import budgets, labelled, settings_checks
-from rung.tasks.dataset_items import Items, Kind, check_dataset, is_random, kind_of, scan
-from rung.tasks.ensemble_export import ensemble_export_spec
-from rung.tasks.image import image_stats
-from rung.tasks.labelled import new_examples
-from rung.tasks.loose_labels import label_frame, typed_labels
-from rung.tasks.parts import given_in, places_in
-from rung.tasks.targets import Targets
+from rung.targets import labelled
+from rung.targets.labelled import new_examples
+from rung.targets.labels import Targets
+from rung.targets.loose_labels import label_frame, typed_labels
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer, settings_checks
 from rung.training.batches import Batch
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.memory import reuse_freed_memory
 from rung.training.objective import SupervisedLoss
 

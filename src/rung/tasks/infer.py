@@ -10,6 +10,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
+from rung.core.errors import RungError
 from rung.data.images import IMAGES
 from rung.data.media.layouts import list_files
 from rung.data.media.listing import LABEL
@@ -21,26 +22,25 @@ from rung.data.text import corpus
 from rung.data.text.documents import holds_texts
 from rung.data.text.files import as_path, files_in
 from rung.data.trees import is_tree, open_tree
-from rung.errors import RungError
+from rung.inputs.file_dataset import is_pair
+from rung.inputs.sound.reading import TRANSCRIPTS
+from rung.inputs.table.table_columns import has_only_text, read_training
+from rung.inputs.text.reading import has_columns, is_folder, is_text_list, is_text_pair
 from rung.settings import Settings
 from rung.settings.generative import MODELS as GENERATIVE_MODELS
 from rung.task import Raw, Sources, Task
 from rung.tasks.dataset import DatasetTask
-from rung.tasks.file_dataset import is_pair
 from rung.tasks.generative import GenerativeTask
 from rung.tasks.image import ImageTask
 from rung.tasks.sound.classify import AudioTask
-from rung.tasks.sound.reading import TRANSCRIPTS
 from rung.tasks.sound.transcribe import TranscribeTask
 from rung.tasks.sound.trigger import TriggerTask
 from rung.tasks.sound.trigger.sources import is_background, is_word, labels_of
 from rung.tasks.table import TableTask, is_table_run
-from rung.tasks.table_columns import has_only_text, read_training
 from rung.tasks.text.classify.task import MODELS as TEXT_MODELS
 from rung.tasks.text.classify.task import TextTask
 from rung.tasks.text.language import LanguageTask
 from rung.tasks.text.pretrained_weights import names_encoder
-from rung.tasks.text.reading import has_columns, is_folder, is_text_list, is_text_pair
 from rung.tasks.text.tag.task import TagTask, is_tagged_file
 from rung.tasks.text.translate import TranslateTask
 from rung.tasks.text.translate.pairs import names_aligned_file, target_file

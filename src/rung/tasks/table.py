@@ -13,6 +13,9 @@ from pydantic import TypeAdapter
 from torch import nn
 
 from rung import engine
+from rung.core.errors import RungError
+from rung.core.graphs import ExportSpec
+from rung.core.records import Layer, Role, Shown
 from rung.data.cache import blocks
 from rung.data.duplicates import row_digests
 from rung.data.input_spec import InputSpec
@@ -22,22 +25,7 @@ from rung.data.reading.read import Request
 from rung.data.schema import Features, encode, unseen_values
 from rung.data.splits import Split
 from rung.data.table import Table
-from rung.errors import RungError
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext, TrainResult
-from rung.metrics import Decision
-from rung.nets.dense import DenseNet, Layout
-from rung.nets.own import OWN, OwnNet
-from rung.nets.summary import summarise, summarise_dense
-from rung.records import Layer, Role, Shown
-from rung.run import folder
-from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Rows, Sources, State, loop_trainer
-from rung.tasks import (
-    dense,
-    engines,
-    labelled,
-    settings_checks,
+from rung.inputs.table import (
     table_columns,
     table_export,
     table_fields,
@@ -45,14 +33,35 @@ from rung.tasks import (
     table_rows,
     table_views,
 )
-from rung.tasks.all_ranks import train_on_all_ranks
-from rung.tasks.dbn_init import DbnInit
-from rung.tasks.ensemble_export import ensemble_export_spec
-from rung.tasks.labelled import new_examples
-from rung.tasks.table_fields import Schema
-from rung.tasks.table_text import TextScores, start_from_scores
-from rung.tasks.targets import Targets, fit_targets
+from rung.inputs.table.table_fields import Schema
+from rung.inputs.table.table_text import TextScores, start_from_scores
+from rung.metrics import Decision
+from rung.models import dense, engines
+from rung.models.dbn_init import DbnInit
+from rung.models.ensemble_export import ensemble_export_spec
+from rung.nets.dense import DenseNet, Layout
+from rung.nets.own import OWN, OwnNet
+from rung.nets.summary import summarise, summarise_dense
+from rung.run import folder
+from rung.settings import Recipe, Settings
+from rung.targets import labelled
+from rung.targets.labelled import new_examples
+from rung.targets.labels import Targets, fit_targets
+from rung.task import (
+    Ensemble,
+    Examples,
+    Plan,
+    PriorRun,
+    Raw,
+    Rows,
+    Sources,
+    State,
+    loop_trainer,
+    settings_checks,
+)
+from rung.task.all_ranks import train_on_all_ranks
 from rung.training.batches import Batch
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.objective import SupervisedLoss
 
 _PREDICTION_BATCH = 2048

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.training.rng import derive_seed
 from rung.training.transfer import flatten, map_tensors
 

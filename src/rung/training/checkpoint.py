@@ -13,11 +13,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from rung import files
-from rung.errors import RungError
-from rung.jobs import Job
+from rung.core import files
+from rung.core.errors import RungError
 from rung.settings import Recipe
 from rung.training.history import LossHistory
+from rung.training.jobs import Job
 from rung.training.loop import Learner
 from rung.training.weights import storable, tensors_of
 

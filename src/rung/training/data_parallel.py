@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from rung.distributed import ProcessGroup
 from rung.training.batches import Batches, Divisible, Part, size_of
+from rung.training.distributed import ProcessGroup
 
 
 class _WithIdleParameter(nn.Module):

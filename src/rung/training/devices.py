@@ -5,7 +5,7 @@ import re
 import torch
 from torch import nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
 LARGE_MATRIX = 512 * 512

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from rung import progress
+from rung.core import progress
 from rung.training.transfer import flatten, map_tensors, to_device
 
 MAX_GRAPHS = 64

@@ -8,8 +8,8 @@ import math
 
 import torch
 
-from rung import progress
-from rung.cores import usable_cores
+from rung.core import progress
+from rung.core.cores import usable_cores
 from rung.settings import Settings
 from rung.training.devices import resolve_device
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from rung.records import Epoch
+from rung.core.records import Epoch
 
 BLOW_UP = 1000
 BLOW_UP_STEPS = 10

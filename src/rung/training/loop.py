@@ -17,13 +17,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rung import progress
-from rung.distributed import SINGLE_PROCESS, ProcessGroup
-from rung.errors import RungError
+from rung.core import progress
+from rung.core.errors import RungError
 from rung.settings import Recipe
 from rung.training.batches import Batches, Divisible, Part, size_of
 from rung.training.data_parallel import DataParallel
 from rung.training.devices import autocast, compute_type, loss_scaler
+from rung.training.distributed import SINGLE_PROCESS, ProcessGroup
 from rung.training.ema import WeightEma
 from rung.training.graphs import GraphCache
 from rung.training.kernels import is_nondeterministic, training_kernels

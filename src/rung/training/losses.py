@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rung.errors import RungError, listing
-from rung.records import Head
+from rung.core.errors import RungError, listing
+from rung.core.records import Head
 from rung.settings import Recipe
 
 SUITS = {

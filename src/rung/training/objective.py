@@ -10,8 +10,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError
-from rung.records import Head
+from rung.core.errors import RungError
+from rung.core.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch
 from rung.training.losses import HeadLoss

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.settings import Recipe
 from rung.training.muon import Muon, hidden_matrices
 from rung.training.weights import named_weights, weight_layers

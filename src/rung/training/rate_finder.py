@@ -7,9 +7,9 @@ from threading import Event
 import numpy as np
 from torch import nn
 
-from rung.distributed import SINGLE_PROCESS, ProcessGroup
 from rung.settings import Recipe
 from rung.training.batches import Batches
+from rung.training.distributed import SINGLE_PROCESS, ProcessGroup
 from rung.training.loop import Learner, train_steps
 
 RATES = np.geomspace(1e-6, 10, 71)

@@ -16,12 +16,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rung import progress
-from rung.jobs import Job, Status, TrainContext, TrainResult
+from rung.core import progress
 from rung.training import checkpoint
 from rung.training.batches import Batches, CachedBatches
 from rung.training.devices import synchronize
 from rung.training.history import LossHistory
+from rung.training.jobs import Job, Status, TrainContext, TrainResult
 from rung.training.loop import Learner, materialise, mean_loss, train_steps
 from rung.training.rate_finder import find_rate
 from rung.training.tensorboard import TensorBoardWriter

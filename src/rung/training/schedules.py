@@ -8,7 +8,7 @@ from typing import overload
 
 import numpy as np
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.settings import Recipe
 
 DECAY_RATES = {"inverse_time": 1.0, "exponential": 0.1, "step": 0.5}

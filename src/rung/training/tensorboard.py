@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from rung import files
-from rung.errors import missing_extra
-from rung.records import Epoch
+from rung.core import files
+from rung.core.errors import missing_extra
+from rung.core.records import Epoch
 
 
 class TensorBoardWriter:

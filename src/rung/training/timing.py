@@ -6,10 +6,10 @@ from time import perf_counter
 
 from torch import nn
 
-from rung.distributed import SINGLE_PROCESS, ProcessGroup
 from rung.settings import Recipe
 from rung.training.batches import Batches
 from rung.training.devices import synchronize
+from rung.training.distributed import SINGLE_PROCESS, ProcessGroup
 from rung.training.loop import Learner, train_steps
 
 WARM_UP_SECONDS = 0.15

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
-from rung.errors import RungError
+from rung.core.errors import RungError
+from rung.core.records import Estimate
 from rung.metrics.intervals import Z, wilson
-from rung.records import Estimate
 from rung.words.vectors import unit
 
 Method = Literal["components", "mean"]

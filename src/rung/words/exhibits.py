@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rung.exhibits import Exhibit, Listing, Map
+from rung.core.exhibits import Exhibit, Listing, Map
 from rung.words.vectors import Vectors
 
 _LISTED, _NEIGHBOURS, _ON_THE_MAP, _COMMON = 12, 7, 6, 5_000

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from rung.core.records import Estimate
 from rung.data.vectors.questions import Analogies, Similarities
 from rung.metrics import estimate
 from rung.metrics.sequences import collector, quotient, share
-from rung.records import Estimate
 from rung.words.vectors import Vectors
 
 MAX_WORDS, DRAWS, MIN_PAIRS = 300_000, 2_000, 4

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from rung.core.errors import RungError
 from rung.data.text.tokens import normalise_unicode
 from rung.data.vectors.files import VectorFile
-from rung.errors import RungError
 
 _SUGGESTED_FROM = 50_000
 

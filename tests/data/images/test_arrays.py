@@ -4,8 +4,8 @@ import struct
 import numpy as np
 import pytest
 
+from rung.core.errors import RungError
 from rung.data.images import ImageStats, decode, list_images, sample_image_stats
-from rung.errors import RungError
 from rung.settings import Reading
 
 READING = Reading()

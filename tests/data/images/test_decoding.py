@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from rung.core.errors import RungError
 from rung.data.images import (
     ImageStats,
     decode,
@@ -15,7 +16,6 @@ from rung.data.images import (
     open_image,
     sample_image_stats,
 )
-from rung.errors import RungError
 from rung.settings import Reading
 
 READING = Reading()

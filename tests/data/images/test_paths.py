@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rung.core.errors import RungError
 from rung.data.images import decode, list_images
-from rung.errors import RungError
 from rung.settings import Reading
 from tests.made_scenes import picture
 

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from rung.core.errors import RungError
 from rung.data.images.saving import is_signed, save_images
-from rung.errors import RungError
 
 
 @pytest.mark.parametrize(("name", "mode"), [("a.png", "P"), ("a.png", "RGB"), ("a.jpg", "RGB")])

@@ -18,10 +18,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rung.core.errors import RungError
 from rung.data.memory import Capacity
 from rung.data.reading import delimited, is_table, read_table, sheet
 from rung.data.table import find_column
-from rung.errors import RungError
 from rung.settings import Reading
 from tests.seeded import seeded
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rung.core.errors import RungError
 from rung.data.reading import level_key
-from rung.errors import RungError
 
 TRAINING = "firm,size,day,y\nBP,1.5,13/01/1970,a\nEni,2.5,14/01/1970,b\nBP,4,15/01/1970,a\n"
 DAY = 86_400

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rung.core.errors import RungError
 from rung.data.reading import is_missing, level_key, read_table
-from rung.errors import RungError
 from rung.settings import Reading
 from tests.seeded import seeded
 

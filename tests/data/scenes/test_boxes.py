@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from rung.core.errors import RungError
 from rung.data.images.decoding import decode_whole
 from rung.data.images.saving import save_images
 from rung.data.scenes import kind_of, read_boxes
 from rung.data.scenes.upright import make_upright
-from rung.errors import RungError
 from rung.settings import Settings
 from tests import made_scenes as made
 from tests.seeded import seeded

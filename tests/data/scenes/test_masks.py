@@ -7,12 +7,12 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter
 
+from rung.core.errors import RungError
 from rung.data.images.saving import save_images
 from rung.data.scenes import kind_of, read_masks
 from rung.data.scenes.layout import FolderLayout
 from rung.data.scenes.mask_folders import mask_files
 from rung.data.scenes.masks import VOID, Legend, count_mask_values, read_values
-from rung.errors import RungError
 from rung.settings import Settings
 from tests import made_scenes as made
 from tests.seeded import seeded

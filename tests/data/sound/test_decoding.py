@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import soundfile
 
+from rung.core.errors import RungError
 from rung.data.media.layouts import list_files
 from rung.data.sound.decoding import Resampler, decode, read_clip
 from rung.data.sound.medium import SOUND, to_mono
 from rung.data.sound.statistics import SoundSurvey
-from rung.errors import RungError
 from rung.settings import Settings
 from tests.made_sounds import recorded
 

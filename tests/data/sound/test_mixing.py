@@ -6,10 +6,10 @@ import torch
 
 from rung.data.sound import augment
 from rung.data.sound.spectrograms import SILENCE, Mel
+from rung.inputs.sound import on_device
+from rung.inputs.sound.clips import stack_spectrograms
+from rung.inputs.sound.on_device import ClipStore, VariedClips, plan_of
 from rung.settings import Recipe
-from rung.tasks.sound import on_device
-from rung.tasks.sound.clips import stack_spectrograms
-from rung.tasks.sound.on_device import ClipStore, VariedClips, plan_of
 from rung.tasks.sound.trigger.mixer import SceneMixer
 from rung.tasks.sound.trigger.scenes import SceneSampler, Word
 from rung.training.transfer import to_device

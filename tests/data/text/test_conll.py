@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
 
+from rung.core.errors import RungError
 from rung.data.text.conll import Columns, looks_tagged, read_sentences
 from rung.data.text.schemes import as_iob2, may_follow, spans_of
-from rung.errors import RungError
 from rung.settings import Reading
 from tests.made_texts import chants, conll, reviews, tagged, written
 from tests.seeded import seeded

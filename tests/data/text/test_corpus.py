@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from rung.core.errors import RungError
 from rung.data.text import abc
 from rung.data.text.corpus import PASSAGE, is_spaced, items_of, kind_of, read_corpus
-from rung.errors import RungError
 from rung.settings import Reading
 from tests.made_texts import THINGS, chants, written
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from rung.core.errors import RungError
 from rung.data.text import files
 from rung.data.text.documents import read_documents
 from rung.data.text.files import read_text
 from rung.data.text.parallel import counterpart, read_aligned
-from rung.errors import RungError
 from rung.settings import Reading
 from tests.made_texts import written
 

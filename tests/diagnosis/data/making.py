@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Head
 from rung.diagnosis.data import CheckSetup, DataPart, check_data
-from rung.records import Head
 
 
 def head_of(y, numeric):

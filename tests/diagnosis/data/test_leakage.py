@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 from sklearn import datasets
 
+from rung.core.records import Head
 from rung.diagnosis.data import CheckSetup, check_data
 from rung.diagnosis.data.dependence import Target, sorted_rows, unexplained
-from rung.records import Head
 from tests.diagnosis.data.making import checked, honest, of_kind, parts_of
 
 FRAME, Y = honest(1000)

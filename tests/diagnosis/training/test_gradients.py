@@ -4,8 +4,8 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.diagnosis.zoo import Applied
+from rung.core.errors import RungError
 from rung.diagnosis.training import gradcheck
-from rung.errors import RungError
 
 
 class Scaled(torch.autograd.Function):

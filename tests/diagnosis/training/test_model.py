@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.diagnosis import models
 from benchmarks.diagnosis.zoo import Applied
+from rung.core.errors import RungError
 from rung.diagnosis.training import diagnose_model, probes
-from rung.errors import RungError
 from rung.reporting.module_text import module_text
 
 CROSS_ENTROPY = nn.CrossEntropyLoss()

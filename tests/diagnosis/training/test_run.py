@@ -7,14 +7,14 @@ import pytest
 import torch
 from torch import nn
 
+from rung.core.records import Head
 from rung.diagnosis.training import examine_run
 from rung.diagnosis.training.layer_stats import collect_layer_stats
 from rung.diagnosis.training.suspects import Evidence, suspects
-from rung.jobs import Job, TrainContext
 from rung.nets.dense import DenseNet, Layout
-from rung.records import Head
 from rung.settings import Recipe
 from rung.training.batches import Batch, ShuffledBatches
+from rung.training.jobs import Job, TrainContext
 from rung.training.objective import SupervisedLoss
 from rung.training.runner import run_job
 

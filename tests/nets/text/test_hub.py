@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from transformers import BertModel
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.nets.text.hub import FirstPieces, HubText, MeanPooledEncoder, PretrainedConfig
 from tests.made_texts import tiny_bert
 

@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.nets.summary import summarise
 from rung.nets.vision import ARCHITECTURES, image_network
 from rung.nets.vision.network import PyramidPool

@@ -11,7 +11,7 @@ from huggingface_hub import errors
 from safetensors.torch import save_file
 from torch import nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.nets.hub import below, storable_state
 from rung.nets.source import PINNED, Source
 from rung.nets.vision import ENCODERS, build_encoder, load_encoder

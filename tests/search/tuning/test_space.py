@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.search.tuning.space import Choices, Range, parse_space
 from rung.settings import Settings
 

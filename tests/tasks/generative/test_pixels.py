@@ -8,10 +8,10 @@ from PIL import Image
 from sklearn.naive_bayes import BernoulliNB
 
 import rung
-from rung.fit.preparation import prepare
-from rung.jobs import Job, TrainContext
 from rung.settings import Settings
 from rung.task import Sources
+from rung.training.jobs import Job, TrainContext
+from rung.workflows.train.preparation import prepare
 from tests.made_images import class_folders, shapes
 
 QUICK = {"epochs": 50, "learning_rate": 0.02, "batch_size": 32}

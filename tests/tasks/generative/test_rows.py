@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.fit.preparation import prepare
-from rung.jobs import Job, TrainContext
 from rung.settings import Settings
 from rung.task import Sources
+from rung.training.jobs import Job, TrainContext
+from rung.workflows.train.preparation import prepare
 from tests.made import messages, saved
 from tests.tasks.generative.fixtures import pets
 

@@ -11,9 +11,9 @@ import soundfile
 import soxr
 
 import rung
-from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
+from rung.workflows.train.preparation import prepare
 from tests import made_scenes, made_sounds
 from tests.made_sounds import RATE, TINY, recorded
 

@@ -5,14 +5,14 @@ import soxr
 import torch
 
 import rung
+from rung.core.records import Finding
 from rung.data.sound.spectrograms import Mel
-from rung.fit.preparation import prepare
 from rung.nets.sound.networks import Spotter
-from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.task import Sources
 from rung.tasks.sound.trigger.scenes import trim_silence
 from rung.tasks.sound.trigger.stream import Stream
+from rung.workflows.train.preparation import prepare
 from tests import made_sounds
 from tests.made_sounds import RATE, TINY
 

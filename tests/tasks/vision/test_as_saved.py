@@ -8,9 +8,9 @@ from PIL import Image
 import rung
 from rung.data.images import list_images
 from rung.data.scenes import kind_of, read_boxes
-from rung.fit.preparation import prepare
 from rung.settings import Settings
 from rung.task import Sources
+from rung.workflows.train.preparation import prepare
 from tests import made_scenes as made
 
 COLOURS = np.array([(0, 0, 0), (200, 0, 0), (0, 0, 250)], np.uint8)

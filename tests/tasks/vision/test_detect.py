@@ -11,8 +11,6 @@ from pycocotools.cocoeval import COCOeval
 from sklearn.metrics import f1_score
 
 import rung
-from rung.fit.preparation import prepare
-from rung.jobs import TrainContext
 from rung.metrics.detection import iou_matrix
 from rung.nets.vision import load_encoder
 from rung.nets.vision.boxes import boxes_around, iou
@@ -22,6 +20,8 @@ from rung.task import Sources
 from rung.tasks.vision import backbone
 from rung.tasks.vision.detect.answers import Boxes
 from rung.tasks.vision.detect.objective import BACKGROUND, IGNORED, Objects, assign_anchors
+from rung.training.jobs import TrainContext
+from rung.workflows.train.preparation import prepare
 from tests import made_scenes as made
 
 QUICK = made.TINY | {"epochs": 25, "learning_rate": 0.01, "device": "cpu", "split": "random"}

@@ -12,13 +12,13 @@ from typer.testing import CliRunner
 
 import rung
 from rung.cli.app import app
-from rung.fit.preparation import prepare
 from rung.nets.vision import load_encoder
 from rung.run import folder as runs
 from rung.settings import Settings
 from rung.task import Sources
 from rung.tasks.vision import backbone
 from rung.tasks.vision.faces.objective import PersonBatches, triplet_loss
+from rung.workflows.train.preparation import prepare
 from tests import made_scenes as made
 from tests.made import messages
 from tests.made_images import tiny_encoder

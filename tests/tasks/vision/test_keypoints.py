@@ -3,10 +3,10 @@ import pytest
 import torch
 
 import rung
-from rung.fit.preparation import prepare
 from rung.settings import Recipe, Settings
 from rung.task import Sources
 from rung.tasks.vision.keypoints import scheme
+from rung.workflows.train.preparation import prepare
 from tests import made_scenes as made
 
 QUICK = made.TINY | {"epochs": 25, "learning_rate": 0.01, "device": "cpu"}

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
+from rung.core.errors import RungError, listing
 from rung.data.class_folders import TRAIN, part_named
 from rung.data.media.listing import Listing, label_table, make_listing
 from rung.data.table import Table
 from rung.data.trees import File, Tree, check_unpacked
-from rung.errors import RungError, listing
 from rung.settings import Reading
 
 IDX_IMAGES = re.compile(r"images([-._]idx)[34]([-._]ubyte)?(\.gz)?$", re.IGNORECASE)

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from rung import progress
-from rung.cores import usable_cores
+from rung.core import progress
+from rung.core.cores import usable_cores
+from rung.core.errors import RungError
 from rung.data.images.opening import FULL_SIZE, open_image
 from rung.data.images.tones import Tones
 from rung.data.media.listing import Listing
 from rung.data.memory import available_memory
-from rung.errors import RungError
 from rung.settings import Reading
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rung.core.records import Finding, information_loss
 from rung.data.images.decoding import DecodedImages
 from rung.data.images.statistics import sample
 from rung.data.images.tones import Tones, colours
 from rung.data.media.listing import Listing
-from rung.records import Finding, information_loss
 from rung.settings import Reading
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError
 from rung.data.images.arrays import IDX_IMAGES, as_images, list_idx
 from rung.data.media.listing import Absent, Listing, list_items, make_listing
 from rung.data.media.medium import Medium
 from rung.data.table import Table
 from rung.data.trees import IMAGE_SUFFIXES, File, Tree
-from rung.errors import RungError
 from rung.settings import Reading
 
 if TYPE_CHECKING:

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from rung.core.errors import RungError
 from rung.data.images.arrays import as_bytes
 from rung.data.images.medium import Picture
 from rung.data.images.tones import Tones
 from rung.data.media.listing import Absent
 from rung.data.trees import Member
-from rung.errors import RungError
 from rung.settings import Reading
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rung import files, progress
+from rung.core import files, progress
+from rung.core.errors import RungError
 from rung.data.images.opening import header
 from rung.data.outputs import check_replaceable
 from rung.data.trees import File, portable_name
-from rung.errors import RungError
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from rung.core.errors import RungError
 from rung.data.images.decoding import Size, name_of
 from rung.data.images.opening import deep_pixels, header, is_grey, too_large, upright_size
 from rung.data.images.tones import Tones, value_range
 from rung.data.media.listing import Listing
-from rung.errors import RungError
 from rung.settings import Reading
 
 if TYPE_CHECKING:

@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from rung.core.errors import RungError, listing, shell_quote
+from rung.core.records import Finding
 from rung.data.class_folders import Classes, find_classes
 from rung.data.media.listing import LABEL, Listing, label_table, make_listing
 from rung.data.media.locating import Home
@@ -28,8 +30,6 @@ from rung.data.trees import (
     open_tree,
     printable,
 )
-from rung.errors import RungError, listing, shell_quote
-from rung.records import Finding
 from rung.settings import Reading
 
 LABEL_COLUMNS = {"label", "labels", "class", "target", "category"}

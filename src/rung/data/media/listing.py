@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError
+from rung.core.records import Finding
 from rung.data.table import Column, ColumnType, Table
-from rung.errors import RungError
-from rung.records import Finding
 
 LABEL = "label"
 

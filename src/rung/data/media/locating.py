@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PureWindowsPath
 
+from rung.core.errors import RungError, listing
 from rung.data.media.medium import Medium
 from rung.data.trees import File, Folder, Tree, portable_name
-from rung.errors import RungError, listing
 
 SAMPLED = 200
 

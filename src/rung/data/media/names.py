@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.media.listing import Listing, make_listing
 from rung.data.media.paths import given_split
 from rung.data.reading import read_table
 from rung.data.trees import File, printable
-from rung.errors import RungError, listing
-from rung.records import Finding
 from rung.settings import Reading
 
 _FIELD = re.compile(r"\{([^{}]+)\}")

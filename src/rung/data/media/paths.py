@@ -10,6 +10,8 @@ from string import punctuation
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.class_folders import PARTS, TRAIN
 from rung.data.media.listing import Absent, Listing, make_listing
 from rung.data.media.locating import Home
@@ -17,8 +19,6 @@ from rung.data.media.medium import Medium
 from rung.data.reading import level_key, read_table
 from rung.data.table import Column, Table, find_column
 from rung.data.trees import File, Member, portable_name
-from rung.errors import RungError, listing
-from rung.records import Finding
 from rung.settings import Reading
 
 SPLIT_COLUMNS = {"split", "set", "subset", "partition", "data set", "dataset"}

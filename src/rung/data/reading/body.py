@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rung.core.errors import listing
 from rung.data.reading.cells import Cells, as_numpy, as_text, count_with_noun, is_missing, pack
 from rung.data.reading.numbers import Numbers, parse_numbers
 from rung.data.reading.sheet import UNNAMED, Chunk, Sheet
-from rung.errors import listing
 
 TAIL_ROWS = 12
 TOTAL = re.compile(

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, Severity
 from rung.data.cache import MEMORY, Store, release
 from rung.data.reading.cells import MISSING, among, count_with_noun
 from rung.data.reading.dates import Dates, from_numbers, parse_dates
@@ -20,8 +22,6 @@ from rung.data.reading.missing import as_codes, given_values, without_codes
 from rung.data.reading.numbers import FORM, PERCENT, Mark, NumberFormat, Numbers, parse_numbers
 from rung.data.reading.sheet import Sheet
 from rung.data.table import Column, ColumnType, Spellings, data_row
-from rung.errors import RungError, listing
-from rung.records import Finding, Severity
 from rung.settings import Reading
 
 

@@ -17,12 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from rung.core.errors import RungError
 from rung.data.formulas import unescape
 from rung.data.reading.cells import count_with_noun
 from rung.data.reading.layout import HEAD_ROWS, MAX_TITLES, find_layout
 from rung.data.reading.sheet import Chunk, Extent, Known, Sheet, check_width
 from rung.data.reading.streams import find_encoding, open_text
-from rung.errors import RungError
 from rung.settings import Reading
 
 SEPARATORS = ("\t", ";", "|", ",")  # In a tie the comma loses, as cells often hold commas.

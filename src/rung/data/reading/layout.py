@@ -13,11 +13,11 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from rung.core.errors import RungError, listing
 from rung.data.reading.cells import MISSING, among, count_with_noun, format_cell
 from rung.data.reading.dates import parse_dates
 from rung.data.reading.numbers import FORM, UNIT, NumberFormat, parse_numbers
 from rung.data.reading.sheet import Known, check_unnamed_width, name_columns, number_columns
-from rung.errors import RungError, listing
 
 HEAD_ROWS = 100
 MAX_TITLES = 40

@@ -13,10 +13,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from rung.core.records import Finding
 from rung.data.cache import put, release
 from rung.data.reading.cells import Cells, among, as_numpy, as_text, count_with_noun, level_key
 from rung.data.table import Column
-from rung.records import Finding
 from rung.settings import Reading
 
 _NINES = re.compile(r"-9+|-?99+(\.9+)?")

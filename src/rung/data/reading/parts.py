@@ -12,7 +12,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
+from rung.core.records import Finding
 from rung.data.cache import Cache
 from rung.data.memory import Capacity
 from rung.data.reading.cells import count_with_noun
@@ -21,8 +23,6 @@ from rung.data.reading.numbers import NumberFormat, Numbers
 from rung.data.reading.passes import Pass
 from rung.data.reading.read import Request
 from rung.data.table import Table
-from rung.errors import RungError
-from rung.records import Finding
 
 _PARTICULARS = re.compile(r"'[^']*'|\"[^\"]*\"| and [\d,]+ more|s\b|[^A-Za-z]")
 _WORDS = {

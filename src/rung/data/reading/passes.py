@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
 from rung.data.cache import MEMORY, Cache, Store, release
 from rung.data.memory import Capacity
 from rung.data.reading import kinds
@@ -18,7 +19,6 @@ from rung.data.reading.missing import blank_cells
 from rung.data.reading.numbers import Numbers
 from rung.data.reading.sheet import Chunk, Extent, Sheet
 from rung.data.reading.sources import FrameSheet
-from rung.errors import RungError
 from rung.settings import Kind
 
 MANY_LEVELS = 50_000  # Merging more leaves Arrow holding much memory that it no longer needs.

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, information_loss
 from rung.data.cache import MEMORY, Store, cleared_on_failure, release
 from rung.data.memory import Capacity
 from rung.data.reading import identifiers, kinds
@@ -25,8 +27,6 @@ from rung.data.reading.passes import Pass, Selection
 from rung.data.reading.sheet import UNNAMED, Known, Sheet
 from rung.data.reading.sources import ArraySheet, Source, open_sheet
 from rung.data.table import ColumnType, Table, find_column, type_flag
-from rung.errors import RungError, listing
-from rung.records import Finding, information_loss
 from rung.settings import Kind, Reading
 
 Contents = dict[int, Numbers | Levels]

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from rung.core.errors import RungError
 from rung.data.cache import Cache
 from rung.data.reading.cells import Cells, format_cell, level_key
-from rung.errors import RungError
 from rung.settings import Reading
 
 Chunk = dict[int, Cells]  # Some rows of the columns at these positions.

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rung.core.errors import RungError, listing
 from rung.data.reading import row_groups
 from rung.data.reading.cells import Cells, pack
 from rung.data.reading.delimited import DelimitedSheet
@@ -37,7 +38,6 @@ from rung.data.reading.streams import (
     open_text,
 )
 from rung.data.reading.workbooks import read_worksheet
-from rung.errors import RungError, listing
 from rung.settings import Reading
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | np.ndarray | Sequence[Any]

@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from rung.core.errors import RungError, listing
 from rung.data.trees import check_unpacked, open_archive
-from rung.errors import RungError, listing
 from rung.settings import Reading
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")

@@ -12,10 +12,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from rung.core.errors import RungError, unknown
 from rung.data.reading.cells import format_cell
 from rung.data.table import find_column
 from rung.data.trees import check_unpacked
-from rung.errors import RungError, unknown
 from rung.settings import Reading
 
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")

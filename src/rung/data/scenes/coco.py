@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.class_folders import TRAIN, part_named
 from rung.data.images import IMAGES
 from rung.data.media.listing import Absent
@@ -28,8 +30,6 @@ from rung.data.scenes.record import (
 from rung.data.table import Table
 from rung.data.text.files import read_text
 from rung.data.trees import File, printable
-from rung.errors import RungError, listing
-from rung.records import Finding
 
 IMAGE_ID = "image_id"
 SIGNED = {"description": "Predictions of rung"}

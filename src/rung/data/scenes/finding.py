@@ -10,6 +10,8 @@ from typing import Any, Self
 
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.images import IMAGES
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.look import names_files, read_head
@@ -28,8 +30,6 @@ from rung.data.scenes.yolo import (
     stray_labels,
 )
 from rung.data.trees import File, Folder, is_image_name, is_tree
-from rung.errors import RungError, listing
-from rung.records import Finding
 from rung.settings import Settings
 
 _MAX_TABLES, _HEAD_BYTES = 20, 1 << 16

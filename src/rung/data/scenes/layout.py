@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.class_folders import TRAIN, part_named
 from rung.data.images.saving import is_signed
 from rung.data.text.files import read_lines
@@ -22,8 +24,6 @@ from rung.data.trees import (
     portable_name,
     printable,
 )
-from rung.errors import RungError, listing
-from rung.records import Finding
 from rung.settings import Reading
 
 ANNOTATION_WORDS = (

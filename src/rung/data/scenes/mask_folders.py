@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 
+from rung.core.errors import RungError
 from rung.data.images.opening import open_image
 from rung.data.scenes.layout import ANNOTATION_WORDS, FolderLayout, kin_of, stem_of
 from rung.data.scenes.record import Annotations, Entry, Scenes, count_note, scenes_of
 from rung.data.trees import is_image_name
-from rung.errors import RungError
 
 _SUFFIX = re.compile(rf"[ _.-](?:{ANNOTATION_WORDS}|gtfine_labelids|l|m|lab|p)$")
 _IMAGE_SUFFIX = re.compile(r"[ _.-](?:image|img|sat|rgb|leftimg8bit)$")

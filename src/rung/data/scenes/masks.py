@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, Severity
 from rung.data.images.medium import Picture
 from rung.data.images.opening import header, too_large
 from rung.data.scenes.upright import annotation_orientation
 from rung.data.trees import File
-from rung.errors import RungError, listing
-from rung.records import Finding, Severity
 from rung.settings import Reading
 
 if TYPE_CHECKING:

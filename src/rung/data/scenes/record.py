@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, Severity
 from rung.data.images.medium import Picture
 from rung.data.media.listing import Listing, make_listing
 from rung.data.table import Table
 from rung.data.trees import File
-from rung.errors import RungError, listing
-from rung.records import Finding, Severity
 
 RELATIVE = (1.0, 1.0)
 """The stated size of an image whose coordinates run from 0 to 1."""

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rung.core.errors import listing
+from rung.core.records import Finding
 from rung.data.reading import level_key
 from rung.data.scenes.record import Scenes
-from rung.errors import listing
-from rung.records import Finding
 
 
 def _key(label: str) -> str:

@@ -9,6 +9,8 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.class_folders import TRAIN, part_named
 from rung.data.images import IMAGES
 from rung.data.media.listing import Listing
@@ -29,8 +31,6 @@ from rung.data.scenes.record import (
 )
 from rung.data.table import Table, find_column
 from rung.data.trees import Folder, is_image_name, printable
-from rung.errors import RungError, listing
-from rung.records import Finding
 from rung.settings import Settings
 
 OBJECT = "object"

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from rung.core.records import Finding
 from rung.data.images.medium import Picture
 from rung.data.images.opening import ORIENTATION, header
 from rung.data.media.listing import Listing
 from rung.data.scenes.record import RELATIVE, Annotations, Box, count_note
-from rung.records import Finding
 from rung.settings import Reading
 
 _NOTES = {

@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree
 
+from rung.core.errors import RungError
 from rung.data.scenes.layout import FolderLayout
 from rung.data.scenes.record import (
     Annotations,
@@ -15,7 +16,6 @@ from rung.data.scenes.record import (
 )
 from rung.data.text.files import read_text
 from rung.data.trees import File
-from rung.errors import RungError
 from rung.settings import Reading
 
 BACKGROUND = "images have no annotation file, and count as background"

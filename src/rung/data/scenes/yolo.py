@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.class_folders import PARTS, TRAIN
 from rung.data.scenes.layout import FolderLayout, listed_stems, part_of, stem_of
 from rung.data.scenes.record import (
@@ -22,8 +24,6 @@ from rung.data.scenes.record import (
 from rung.data.scenes.voc import BACKGROUND, IF_UNLABELLED
 from rung.data.text.files import read_lines, read_text
 from rung.data.trees import File, Folder, portable_name
-from rung.errors import RungError, listing
-from rung.records import Finding
 from rung.settings import Reading
 
 _ROW = re.compile(r"\s*\d+(?:\.0*)?(?:[ \t]+[-+.,\deE]+){4}")

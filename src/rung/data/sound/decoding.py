@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from rung import progress
-from rung.cores import usable_cores
+from rung.core import progress
+from rung.core.cores import usable_cores
+from rung.core.errors import RungError
 from rung.data.media.listing import Absent, Listing
 from rung.data.sound.medium import UNREAD, Recording, to_mono
 from rung.data.trees import Member
-from rung.errors import RungError
 from rung.settings import Reading
 
 SPEECH_RATE, _FULL_RATE = 16_000, 44_100

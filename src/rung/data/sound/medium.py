@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError
 from rung.data.media.listing import Listing, list_items
 from rung.data.media.medium import Medium
-from rung.errors import RungError
 
 UNREAD = (".m4a", ".aac", ".wma", ".amr", ".3gp")
 """Listed like the others, so that each is named with the way to convert it."""

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from rung.core.errors import RungError
+from rung.core.records import Finding, information_loss
 from rung.data.media.listing import Listing
 from rung.data.sound.decoding import SPEECH_RATE, open_sound
 from rung.data.sound.medium import Recording
-from rung.errors import RungError
-from rung.records import Finding, information_loss
 
 LOWEST_RATE, HIGHEST_RATE = 2_000, 384_000
 _RATES = (SPEECH_RATE, 24_000, 32_000, 48_000, 96_000, 192_000)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rung.core.errors import RungError, unknown
 from rung.data.reading.streams import format_suffix
 from rung.data.text.files import first_lines, read_lines
 from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities
-from rung.errors import RungError, unknown
 from rung.settings import Reading
 
 SUFFIXES = (".conll", ".conllu", ".conllx", ".iob", ".iob2", ".bio", ".bioes")

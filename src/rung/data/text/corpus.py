@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from rung.core.errors import RungError
 from rung.data.reading.streams import format_suffix
 from rung.data.text.abc import tunes_of
 from rung.data.text.files import files_in, lines_of, read_text
 from rung.data.trees import is_documentation, is_tree
-from rung.errors import RungError
 from rung.settings import Reading
 
 Items = Literal["running", "lines", "tunes"]

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.progress import advance
+from rung.core.records import Finding
 from rung.data.class_folders import PARTS, TRAIN, find_classes
 from rung.data.reading.streams import COMPRESSIONS, format_suffix
 from rung.data.text import conll
 from rung.data.text.files import files_in, read_lines, read_text
 from rung.data.trees import File, is_documentation, is_image_name
-from rung.errors import RungError, listing
-from rung.progress import advance
-from rung.records import Finding
 from rung.settings import Reading
 
 ID, TEXT, LABEL = "file", "text", "label"

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from rung.core.errors import RungError
 from rung.data.reading.streams import decode_text, find_encoding, open_bytes, open_text
 from rung.data.text.tokens import normalise_unicode
 from rung.data.trees import File, Member, files_of, open_tree, size_of
-from rung.errors import RungError
 from rung.settings import Reading
 
 MAX_BYTES = 1_000_000_000

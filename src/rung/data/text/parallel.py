@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from rung.core.errors import RungError
 from rung.data.text.files import read_lines
-from rung.errors import RungError
 from rung.settings import Reading
 
 _PIECES = re.compile(r"([\W_])")

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rung.core.errors import RungError
 from rung.data.reading.streams import find_encoding, open_bytes, open_text
 from rung.data.text.tokens import normalise_unicode
-from rung.errors import RungError
 from rung.settings import Reading
 
 NAME_IN_A_RUN = "vectors.txt"

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rung.core.errors import RungError
 from rung.data.text.files import lines_of, read_text
-from rung.errors import RungError
 from rung.settings import Reading
 
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")

@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from rung.core.records import Finding, Severity
 from rung.diagnosis.data import duplicates, neighbours
 from rung.diagnosis.data.duplicates import Overlap
 from rung.diagnosis.data.grid import Grid, affordable_rows
@@ -16,7 +17,6 @@ from rung.diagnosis.data.leakage import Leak, find_leaks
 from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.data.profiles import Profile
 from rung.diagnosis.data.shift import Shift, differing_columns, find_shift, training_profile
-from rung.records import Finding, Severity
 
 _CELLS = 300_000
 _KINDS = ("leakage", "id-column", "duplicates", "shift", "imbalance")

@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
+from rung.core.records import Head
 from rung.diagnosis.data.grid import Grid, ranks
-from rung.records import Head
 
 MIN_ROWS = 30
 MIN_UNUSUAL = 8  # Rows outside the commonest class or value.

@@ -10,10 +10,10 @@ from math import sqrt
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Finding, Severity
 from rung.diagnosis.data.grid import Grid
 from rung.diagnosis.data.parts import Census
 from rung.diagnosis.data.wording import percent
-from rung.records import Finding, Severity
 
 SHOWN = 5
 COARSE = 1e-3

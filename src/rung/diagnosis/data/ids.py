@@ -6,12 +6,12 @@ independently, ties are about half as common as pairs that differ by one.
 
 import numpy as np
 
+from rung.core.records import Finding, Severity
 from rung.data.reading.kinds import KEY_WORDS, MEASURES, words_of
 from rung.diagnosis.data.dependence import MIN_ROWS, Target, sorted_rows, unexplained
 from rung.diagnosis.data.grid import Grid
 from rung.diagnosis.data.parts import CheckSetup
 from rung.diagnosis.data.wording import flags, percent
-from rung.records import Finding, Severity
 
 _MAX_FINDINGS = 5
 _MAX_HEADS = 8

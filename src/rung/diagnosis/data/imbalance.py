@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rung.core.errors import shell_quote
+from rung.core.records import Finding, Label, Severity
 from rung.diagnosis.data.parts import CheckSetup
 from rung.diagnosis.data.wording import percent
-from rung.errors import shell_quote
 from rung.metrics.catalogue import RARE
-from rung.records import Finding, Label, Severity
 
 UNEVEN = 8  # The commonest of several classes over the rarest.
 VERY_UNEVEN = 15

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rung.core.errors import listing
+from rung.core.records import Finding, Head, Severity
 from rung.diagnosis.data.dependence import (
     Target,
     sorted_rows,
@@ -21,8 +23,6 @@ from rung.diagnosis.data.formulas import best_formula
 from rung.diagnosis.data.grid import Grid
 from rung.diagnosis.data.parts import CheckSetup
 from rung.diagnosis.data.wording import flags, percent
-from rung.errors import listing
-from rung.records import Finding, Head, Severity
 
 EXACT = 0.005  # This and the next three are shares of the target left unexplained.
 CLOSE = 0.03

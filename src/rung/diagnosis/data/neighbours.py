@@ -12,11 +12,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Finding, Head, Severity
 from rung.diagnosis.data.duplicates import Overlap, id_pairs
 from rung.diagnosis.data.grid import projected
 from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.data.wording import percent
-from rung.records import Finding, Head, Severity
 
 RATIOS = (0.03, 0.1, 0.2, 0.35, 0.5)
 _BLOCKS = 32

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from rung.records import Head
+from rung.core.records import Head
 
 
 @dataclass(frozen=True, eq=False)

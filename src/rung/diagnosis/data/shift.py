@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Finding, Head, Severity
 from rung.diagnosis.data.joint import changed_pair, two_sample_test
 from rung.diagnosis.data.parts import CheckSetup, DataPart
 from rung.diagnosis.data.profiles import ColumnShift, Profile, compare, profile
 from rung.diagnosis.data.wording import percent
-from rung.records import Finding, Head, Severity
 
 LARGE = 0.3
 SEPARABLE = 0.6

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from rung.errors import shell_quote
+from rung.core.errors import shell_quote
 
 
 def percent(share: float) -> str:

@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from rung.core.errors import listing
 from rung.data.grouping import even_blocks
 from rung.diagnosis.independence.columns import Sample
 from rung.diagnosis.independence.entities import Grouping, hidden_entities, id_columns
 from rung.diagnosis.independence.folds import LARGE_RATIO, FoldTest, Ratio
 from rung.diagnosis.independence.times import Timeline, is_sorted_by_target, row_order, timelines
-from rung.errors import listing
 
 MIN_ROWS = 100
 _MAX_IDS, _MAX_HIDDEN, _MAX_TIMES = 2, 2, 2

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Head
 from rung.data import column_names
 from rung.data.cache import release
 from rung.data.grouping import column_values
 from rung.data.table import Table
 from rung.diagnosis.data.dependence import Target
-from rung.records import Head
 
 _MAX_CELLS, _MIN_ROWS, _MAX_ROWS = 2_000_000, 5_000, 200_000
 _MAX_COLUMNS, _MAX_HEADS, _MAX_OUTPUTS = 300, 16, 6

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import get_args
 
-from rung.records import Finding, Severity
+from rung.core.records import Finding, Severity
 
 _SLOW = ("learning-rate-low", "undertrained", "bias")
 FLOW = ("dead-units", "saturated-units", "vanishing-gradients", "exploding-gradients")

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as trees
 
+from rung.core.records import Finding
 from rung.diagnosis.training.copies import copy_module, device_of
 from rung.diagnosis.training.model_caller import ModelWithLoss, main_output
 from rung.diagnosis.training.sample_batches import size_of, tensors_in
-from rung.records import Finding
 from rung.training.rng import seeded
 
 CLEAR = 0.01  # of the outputs' spread, far above what rounding moves them by

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as trees
 
+from rung.core.errors import RungError, unknown
 from rung.diagnosis.training.copies import (
     copy_module,
     device_of,
@@ -26,7 +27,6 @@ from rung.diagnosis.training.copies import (
 )
 from rung.diagnosis.training.model_caller import checked_module, pair_with_loss
 from rung.diagnosis.training.sample_batches import take
-from rung.errors import RungError, unknown
 from rung.training.rng import seeded
 
 Grade = Literal["correct", "close", "suspect", "wrong"]

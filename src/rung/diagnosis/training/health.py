@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from rung.records import Finding, Rung
+from rung.core.records import Finding, Rung
 
 
 def finite(value: float | None) -> float | None:

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rung.core.records import Finding
 from rung.diagnosis.training.model_caller import ModelWithLoss, main_output
 from rung.diagnosis.training.sample_batches import tensors_in
 from rung.diagnosis.training.terms import LossTerm, term_of
-from rung.records import Finding
 
 RANGES = {
     "Softmax": (0.0, 1.0),

@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from rung.core.errors import RungError
+from rung.core.records import Finding
 from rung.diagnosis.ladder import Ladder, Measured, compute_ladder
 from rung.diagnosis.training import scales
 from rung.diagnosis.training.causes import rank_causes
@@ -18,9 +20,7 @@ from rung.diagnosis.training.model_checks import start_checks
 from rung.diagnosis.training.probes import one_batch_loss
 from rung.diagnosis.training.sample_batches import size_of, steps_per_epoch, take
 from rung.diagnosis.training.terms import measure_terms
-from rung.errors import RungError
 from rung.metrics import Metric
-from rung.records import Finding
 
 
 def diagnose_model(

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as trees
 
+from rung.core.errors import RungError
 from rung.diagnosis.training.copies import copy_module, disable_dropout
 from rung.diagnosis.training.sample_batches import tensors_in
-from rung.errors import RungError
 
 TARGET_KEYS = ("labels", "label", "targets", "target", "y")
 Parts = tuple[tuple[Any, ...], dict[str, Any], tuple[Any, ...]]

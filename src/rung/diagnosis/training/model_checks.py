@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.diagnosis.ladder import Ladder
 from rung.diagnosis.training import rates, scales, signals, wiring
 from rung.diagnosis.training.copies import copy_module
@@ -18,8 +20,6 @@ from rung.diagnosis.training.model_caller import ModelWithLoss
 from rung.diagnosis.training.probes import Probe, mean_loss, planned_steps
 from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.diagnosis.training.terms import chance_loss
-from rung.errors import RungError, listing
-from rung.records import Finding
 
 WATCHED_EXAMPLES, WATCHED_BATCHES = 256, 64
 UNTRAINED, FITTED = 0.9, 0.5  # shares of the loss by chance

@@ -4,8 +4,8 @@ import math
 
 import torch
 
+from rung.core.records import Finding, Severity
 from rung.diagnosis.training.probes import Outcome, Probe
-from rung.records import Finding, Severity
 
 LOST_PROBLEM, LOST_WARNING = 0.25, 0.1
 SPIKE = 3.0

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from rung.core.records import Epoch, Finding, Severity
 from rung.diagnosis.training import signals, wiring
 from rung.diagnosis.training.causes import FLOW, rank_causes
 from rung.diagnosis.training.copies import (
@@ -24,10 +25,9 @@ from rung.diagnosis.training.mismatch import last_function
 from rung.diagnosis.training.probes import one_batch_loss, planned_steps
 from rung.diagnosis.training.rates import lost_share
 from rung.diagnosis.training.suspects import Evidence, Suspect, suspects
-from rung.jobs import Status, TrainResult
 from rung.nets.own import OWN
-from rung.records import Epoch, Finding, Severity
 from rung.settings import Recipe
+from rung.training.jobs import Status, TrainResult
 from rung.training.objective import SupervisedLoss
 
 Retrain = Callable[[Recipe], TrainResult | None]

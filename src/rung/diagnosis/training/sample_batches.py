@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils import _pytree as trees
 from torch.utils import data
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 
 MAX_EXAMPLES = 8192
 MAX_BATCHES = 512

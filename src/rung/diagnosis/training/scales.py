@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rung.core.records import Finding, Severity
 from rung.diagnosis.training.model_caller import ModelWithLoss
 from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.diagnosis.training.terms import term_of
-from rung.records import Finding, Severity
 
 MIN_EXAMPLES, MAX_VALUES = 30, 200_000
 OTHER_SPREAD, OTHER_MEAN = 1.8, 1.0  # a ratio, and a distance in spreads

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rung.core.errors import listing
+from rung.core.records import Finding, Severity
 from rung.diagnosis.training.copies import (
     copy_module,
     gradients_of,
@@ -19,8 +21,6 @@ from rung.diagnosis.training.copies import (
     trainable,
 )
 from rung.diagnosis.training.layer_stats import CONVOLUTIONS, LayerStats, LayerTotals, unit_axis
-from rung.errors import listing
-from rung.records import Finding, Severity
 
 DEAD_WARNING, DEAD_PROBLEM, DEAD_FIRST = 0.75, 0.9, 0.45
 MIN_UNITS = 8

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rung.core.records import Epoch, Finding, Severity
 from rung.diagnosis.training import signals
 from rung.diagnosis.training.layer_stats import LayerStats
 from rung.nets.own import OWN
-from rung.records import Epoch, Finding, Severity
 from rung.settings import Recipe
 
 USUAL_RATES = {"adamw": 0.003, "adam": 0.003, "rmsprop": 0.002, "momentum": 0.02, "sgd": 0.1}

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from rung.core.records import Head
 from rung.diagnosis.ladder import Measured
 from rung.diagnosis.training.model_caller import ModelWithLoss, main_output
 from rung.diagnosis.training.sample_batches import size_of, tensors_in
 from rung.metrics import Metric, find_metric
-from rung.records import Head
 
 Family = Literal["logits", "log-probabilities", "logit", "probability", "number"]
 FAMILIES: dict[str, Family] = {

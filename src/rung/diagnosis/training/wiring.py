@@ -8,11 +8,11 @@ import torch
 from torch import nn
 from torch.autograd.function import BackwardCFunction
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, Severity
 from rung.diagnosis.training.copies import graph_of, network_of, total_loss, trainable
 from rung.diagnosis.training.gradients import FiniteDifferences
 from rung.diagnosis.training.layer_stats import LayerStats
-from rung.errors import RungError, listing
-from rung.records import Finding, Severity
 from rung.training.rng import seeded
 
 

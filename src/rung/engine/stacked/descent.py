@@ -19,8 +19,8 @@ from rung.engine.stacked.optimiser import StackedOptimiser, coefficients
 from rung.engine.stacked.parameters import Parameters, per_member
 from rung.engine.stacked.passes import Nets
 from rung.engine.stacked.rng import PRIME, CounterRng
-from rung.jobs import Job
 from rung.nets.dense import DenseNet, per_layer
+from rung.training.jobs import Job
 
 WINDOW = 512  # steps
 SCORED_AT_ONCE = 512  # rows

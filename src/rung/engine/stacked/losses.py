@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rung.records import Head
+from rung.core.records import Head
 from rung.settings import Recipe
 
 Smoothing = Tensor | None

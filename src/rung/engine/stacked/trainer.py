@@ -7,7 +7,8 @@ from threading import Event
 import torch
 from torch import Tensor
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
 from rung.engine.data import DenseData
 from rung.engine.job_progress import JobProgress, check
 from rung.engine.stacked.descent import SCORED_AT_ONCE, Stack
@@ -16,9 +17,8 @@ from rung.engine.stacked.optimiser import rule_of
 from rung.engine.stacked.parameters import publish
 from rung.engine.trainer import fresh_network
 from rung.engine.work import steps_of
-from rung.errors import RungError
-from rung.jobs import Job, Status, TrainContext, TrainResult
 from rung.nets.parts import activation_parameter
+from rung.training.jobs import Job, Status, TrainContext, TrainResult
 
 FLOATS = 2**29  # about as many as one stack may take, on any device, so that stacks repeat
 SLICE, SLICE_ROWS = 256, 2**24  # the most steps, and rows of all members, between looks at the stop

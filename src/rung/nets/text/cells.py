@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.nets.dense import per_layer
 from rung.nets.text.dropout import Dropout
 from rung.settings import Recipe

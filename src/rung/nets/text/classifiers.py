@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.nets.dense import per_layer
 from rung.nets.parts import activation, initialise
 from rung.nets.text.cells import Recurrent

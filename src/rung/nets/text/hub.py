@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.nets.hub import Blueprint, HubModule
 from rung.nets.source import Source
 from rung.nets.text.embedding import PAD

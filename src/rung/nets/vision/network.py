@@ -5,7 +5,7 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError, listing, unknown
+from rung.core.errors import RungError, listing, unknown
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.vision.architectures import ARCHITECTURES, Architecture
 from rung.nets.vision.blocks import Backbone, dropout_rate, standardise

@@ -4,7 +4,7 @@ from itertools import groupby, pairwise
 
 from torch import nn
 
-from rung.errors import RungError, shell_quote
+from rung.core.errors import RungError, shell_quote
 from rung.nets.vision.blocks import Backbone, conv_block, dropout_rate, halvings, pooling
 from rung.settings import Recipe
 

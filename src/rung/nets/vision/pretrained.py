@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rung.errors import RungError, listing, unknown
+from rung.core.errors import RungError, listing, unknown
 from rung.nets.source import Source, split_revision
 from rung.nets.vision.architectures import ARCHITECTURES
 from rung.nets.vision.encoder import Encoder, ResNetEncoder

@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rung.errors import RungError, listing, unknown
+from rung.core.errors import RungError, listing, unknown
 from rung.nets.source import Source
 from rung.nets.vision.blocks import standardise
 from rung.nets.vision.encoder import IMAGENET_MEAN, IMAGENET_STD

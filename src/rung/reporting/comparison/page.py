@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
+from rung.core.records import Estimate
 from rung.diagnosis.record import Example
 from rung.diagnosis.significance import PairedTest
-from rung.fit.comparison.record import Compared, Wins
-from rung.records import Estimate
 from rung.reporting.blocks import (
     Block,
     Cell,
@@ -31,6 +30,7 @@ from rung.reporting.paths import paths_in, without_folders
 from rung.reporting.sections.errors import card
 from rung.reporting.sections.opening import Opening, Tile
 from rung.reporting.sections.scores import estimate_cell
+from rung.workflows.compare.record import Compared, Wins
 
 _MAX_TILES, _MAX_SIDE_BY_SIDE = 4, 4
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from rung.fit.comparison.record import Compared
 from rung.reporting.blocks import shorten
 from rung.reporting.comparison import words
 from rung.reporting.figures import brief
 from rung.reporting.lines import align_columns, blocks, printable, wrap
 from rung.reporting.text import finding_lines
+from rung.workflows.compare.record import Compared
 
 _IDS_SHOWN, _SLICES_SHOWN = 4, 8
 

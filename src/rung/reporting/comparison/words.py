@@ -3,10 +3,10 @@
 from typing import Any
 
 from rung.diagnosis.significance import PairedTest
-from rung.fit.comparison.record import Compared, Wins
 from rung.reporting.blocks import join_names, shorten
 from rung.reporting.figures import Unit, brief, format_count
 from rung.reporting.sections.model import format_recipe
+from rung.workflows.compare.record import Compared, Wins
 
 
 def unit_of(compared: Compared, metric: str) -> Unit:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from rung.records import Estimate
+from rung.core.records import Estimate
 from rung.reporting.drawing.scales import Scale
 from rung.reporting.drawing.svg import element, picture
 

@@ -2,7 +2,7 @@
 
 import math
 
-from rung.records import Confusion
+from rung.core.records import Confusion
 from rung.reporting.blocks import Matrix, shorten
 from rung.reporting.figures import PERCENT, brief
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from rung.core.records import Estimate, Role
 from rung.diagnosis.data import DataChecks
 from rung.diagnosis.data.imbalance import Balance
-from rung.records import Estimate, Role
 from rung.reporting.blocks import (
     Block,
     Cell,

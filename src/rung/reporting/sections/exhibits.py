@@ -3,7 +3,7 @@
 import math
 from itertools import groupby
 
-from rung.exhibits import Album, Heatmap, Listing, Map, Passages, Scatter, Scores
+from rung.core.exhibits import Album, Heatmap, Listing, Map, Passages, Scatter, Scores
 from rung.reporting.blocks import (
     Block,
     Cell,

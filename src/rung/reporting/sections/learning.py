@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Summary
 from rung.diagnosis.advice_context import LargerNetProbe, LearningCurve
-from rung.records import Summary
 from rung.reporting.blocks import (
     Block,
     Cell,

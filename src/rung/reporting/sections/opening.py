@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from rung.errors import shell_quote
-from rung.records import Estimate, Gap, Rung, Summary
+from rung.core.errors import shell_quote
+from rung.core.records import Estimate, Gap, Rung, Summary
 from rung.reporting.blocks import (
     Block,
     Cell,

@@ -2,7 +2,7 @@
 
 import re
 
-from rung.records import Estimate
+from rung.core.records import Estimate
 from rung.reporting.blocks import Block, Cell, Fold, Text, hint, shorten, table
 from rung.reporting.document import Document
 from rung.reporting.figures import Unit

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rung.records import Estimate
+from rung.core.records import Estimate
 from rung.reporting.blocks import (
     Block,
     Cell,

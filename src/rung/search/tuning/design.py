@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rung import engine
-from rung.errors import RungError
+from rung.core.errors import RungError
+from rung.models.budgets import two_digits
+from rung.models.dense import on_engine
 from rung.nets.own import OWN
 from rung.search.tuning.space import (
     SHAPE,
@@ -19,8 +21,6 @@ from rung.settings import Recipe, Settings
 from rung.settings.parsing import validate_settings
 from rung.settings.recipe import Augmentation, Columns, ImageNetworks, Transfer
 from rung.task import HasComparabilityKey, Plan, Tabular, Task
-from rung.tasks.budgets import two_digits
-from rung.tasks.dense import on_engine
 from rung.tasks.families import family_of
 
 Values = dict[str, Any]

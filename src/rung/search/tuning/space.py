@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from rung.errors import RungError, unknown
+from rung.core.errors import RungError, unknown
 from rung.settings import Recipe, Settings
 from rung.settings.parsing import format_setting, validate_settings
 

@@ -15,7 +15,7 @@ from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from rung.errors import RungError, missing_extra
+from rung.core.errors import RungError, missing_extra
 
 SUFFIX = ".journal"
 _URL = re.compile(

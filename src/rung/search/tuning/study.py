@@ -22,9 +22,9 @@ from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 from pydantic import TypeAdapter
 
-from rung import files
-from rung.errors import RungError
-from rung.records import as_json
+from rung.core import files
+from rung.core.errors import RungError
+from rung.core.records import as_json
 from rung.search.tuning.design import Design
 from rung.search.tuning.halving import FIRST_WORKER
 from rung.search.tuning.record import TuningTrial

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestRegressor
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.search.tuning.record import Score, Tuning, TuningTrial, rank_trials
 from rung.search.tuning.space import Dimension
 

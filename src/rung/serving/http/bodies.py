@@ -10,7 +10,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 from starlette.responses import Response
 
-from rung.errors import RungError, listing
+from rung.core.errors import RungError, listing
 from rung.serving.kinds import Files, Kind
 from rung.serving.refusals import Refusal, over_limit
 from rung.settings.serving import Extras

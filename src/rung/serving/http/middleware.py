@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from rung.errors import RungError
-from rung.progress import logger
+from rung.core.errors import RungError
+from rung.core.progress import logger
 from rung.serving.http.bodies import as_response
 from rung.serving.http.gauges import Gauges
 from rung.serving.refusals import Refusal

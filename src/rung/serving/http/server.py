@@ -13,8 +13,8 @@ from typing import Self
 
 import uvicorn
 
-from rung import progress
-from rung.errors import RungError
+from rung.core import progress
+from rung.core.errors import RungError
 from rung.serving.http.middleware import is_loopback
 from rung.serving.http.routes import application
 from rung.serving.model import Model

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rung.core.errors import RungError
 from rung.data.input_spec import InputSpec
-from rung.errors import RungError
 from rung.serving.refusals import json_name, over_limit
 from rung.settings.serving import Serving
 

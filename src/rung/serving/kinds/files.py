@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from rung.core.errors import RungError
 from rung.data.images.opening import header, too_large
 from rung.data.sound.decoding import duration, suffix_of
-from rung.errors import RungError
 from rung.serving.kinds.base import Kind
 from rung.serving.refusals import over_limit
 

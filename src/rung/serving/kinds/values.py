@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.errors import RungError, listing
 from rung.data.reading import level_key
-from rung.errors import RungError, listing
 from rung.serving.kinds.base import Kind
 from rung.serving.refusals import json_name
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from rung.core.errors import RungError, listing
 from rung.data.reading import level_key
-from rung.errors import RungError, listing
 
 Number = Annotated[float, Field(strict=True, ge=-1e100, le=1e100)]
 Word = Annotated[str, Field(strict=True, pattern=r"\S", max_length=1_000)]

@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, StrictStr
 from typing_extensions import TypedDict
 
+from rung.core.errors import RungError, listing
 from rung.data.scenes.masks import format_mask_value, read_values
-from rung.errors import RungError, listing
 from rung.settings import Reading
 from rung.tasks.feedback.base import Case, Labelling, Number, Word, match_class
 from rung.tasks.vision.keypoints.answers import Points

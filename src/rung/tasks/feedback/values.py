@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, with_config
 from typing_extensions import TypedDict
 
+from rung.core.errors import RungError, listing
 from rung.data.labels import split_labels
 from rung.data.sound.decoding import duration
 from rung.data.targets import Target
 from rung.data.text.schemes import as_iob2, marks_entities
-from rung.errors import RungError, listing
 from rung.tasks.feedback.base import Case, Labelling, Number, Word, match_class
 
 _CLASS = Word | StrictBool | StrictInt | Number

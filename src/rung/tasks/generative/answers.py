@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Role
 from rung.data.slots import Slots, format_slot
 from rung.metrics import Metric, Sums, summed
 from rung.metrics.sequences import quotient
-from rung.records import Role
-from rung.tasks.structured_target import StructuredTarget
+from rung.targets.structured import StructuredTarget
 
 LOSS, MISS, WIDTH, HEAD = range(4)
 _DECIMALS = 4

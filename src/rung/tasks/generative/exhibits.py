@@ -7,17 +7,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from rung.core.exhibits import Album, Exhibit, Listing, Scatter
+from rung.core.records import Finding
 from rung.data.images.saving import as_jpeg, contact_sheet
-from rung.exhibits import Album, Exhibit, Listing, Scatter
+from rung.inputs.table.table_views import format_value
 from rung.nets.bins import evenly_spaced
 from rung.nets.generative.model import Generative
 from rung.nets.generative.vae import Vae
-from rung.records import Finding
 from rung.tasks.generative.answers import LOSS, features_of
 from rung.tasks.generative.labels import colour_groups
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
-from rung.tasks.table_views import format_value
 
 SAMPLES = 64
 _SHEET_SIDE, _ROWS, _COLUMNS, _FILTERS, _STRONGEST, _POINTS = 512, 8, 10, 8, 4, 800

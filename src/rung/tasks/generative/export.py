@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rung.data.slots import CategorySlots, Slots
-from rung.graphs import (
+from rung.core.graphs import (
     BATCH,
     ExportSpec,
     Graph,
@@ -16,12 +15,13 @@ from rung.graphs import (
     Shape,
     with_runners,
 )
+from rung.data.slots import CategorySlots, Slots
+from rung.inputs.image.exports import square_preprocessing
+from rung.inputs.table.table_export import KEYS, VALUES
 from rung.nets.generative.model import Generative, GenerativeOutputs
 from rung.nets.generative.vae import Vae
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
-from rung.tasks.image.exports import square_preprocessing
-from rung.tasks.table_export import KEYS, VALUES
 
 _PRODUCTS_AT_ONCE = 1 << 24
 """A machine's graph holds a number for each weight and example."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from rung.core.values import object_array
 from rung.data.table import Table
-from rung.tasks.table_views import format_value
-from rung.values import object_array
+from rung.inputs.table.table_views import format_value
 
 _MAX_COLOURS, _BANDS = 12, 5
 

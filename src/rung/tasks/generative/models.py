@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rung.errors import RungError, unknown
+from rung.core.errors import RungError, unknown
+from rung.models import budgets
 from rung.nets.generative.dbn import Dbn
 from rung.nets.generative.model import Generative
 from rung.nets.generative.rbm import Rbm
@@ -11,7 +12,7 @@ from rung.nets.generative.vae import Vae
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, MODELS, RBM, VAE
 from rung.settings.recipe import GibbsSampling, ImageNetworks, Latents
-from rung.tasks import budgets, settings_checks
+from rung.task import settings_checks
 
 _OF_TARGETS = ("smooth_l1_beta", "label_smoothing", "mixup", "adversarial", "positive")
 _UNUSED = (*_OF_TARGETS, "class_weight", "weight", "input_noise", "weight_noise", "work", "folds")

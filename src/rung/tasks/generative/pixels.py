@@ -10,19 +10,20 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
+from rung.core.errors import RungError
+from rung.core.records import Role, Shown
 from rung.data.images import IMAGES, Listing, sample_image_stats
 from rung.data.images.augment import augment
 from rung.data.images.statistics import fit_tones
 from rung.data.input_spec import InputSpec
-from rung.errors import RungError
+from rung.inputs import file_dataset
+from rung.inputs.image import image_stats
+from rung.inputs.image.input_config import Squares, choose_resize
 from rung.nets.generative.units import BernoulliUnits
-from rung.records import Role, Shown
 from rung.settings import Recipe, Settings
+from rung.targets import labelled
 from rung.task import Examples, PriorRun, Raw, Sources
-from rung.tasks import file_dataset, labelled
 from rung.tasks.generative.labels import labels_of
-from rung.tasks.image import image_stats
-from rung.tasks.image.input_config import Squares, choose_resize
 
 _SIDES = {1: 48, 3: 32}
 """By channels. Dense layers learn little more from larger images."""

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from rung.data.splits import Split
-from rung.jobs import TrainContext
+from rung.models import budgets
 from rung.nets.generative.units import Units
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, VAE
 from rung.task import Examples, Plan, ProbeBudget, Trainable
-from rung.tasks import budgets
 from rung.tasks.generative import models
+from rung.training.jobs import TrainContext
 
 _WORK, _STEP_WORK = 0.4 * budgets.WORK, 4e7
 """The size of a default run, and what a step costs beside its products."""

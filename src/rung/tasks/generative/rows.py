@@ -10,6 +10,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, Role, Shown
 from rung.data.duplicates import row_digests
 from rung.data.input_spec import InputSpec
 from rung.data.media.layouts import LABEL_COLUMNS
@@ -17,12 +19,11 @@ from rung.data.reading import read_table
 from rung.data.schema import Features, Field, encode, fit_field
 from rung.data.slots import Slots, fit_slots, format_slot
 from rung.data.table import ColumnType, Table, find_column, type_flag
-from rung.errors import RungError, listing
+from rung.inputs.table import table_columns, table_views
 from rung.nets.generative.units import SoftmaxUnits
-from rung.records import Finding, Role, Shown
 from rung.settings import Recipe, Settings
+from rung.targets import labelled
 from rung.task import Examples, Raw, Sources
-from rung.tasks import labelled, table_columns, table_views
 from rung.tasks.generative.labels import labels_of
 
 _UNDRAWN = {"id": "an id", "text": "free text"}

@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rung.jobs import Job, Status, TrainContext, TrainResult
+from rung.core.records import Epoch
 from rung.nets.generative.dbn import Dbn
-from rung.records import Epoch
 from rung.tasks.generative.objective import ContrastiveDivergence, VisibleBatch
 from rung.training.batches import Batches
+from rung.training.jobs import Job, Status, TrainContext, TrainResult
 from rung.training.rng import derive_seed, seeded
 from rung.training.runner import run_job
 

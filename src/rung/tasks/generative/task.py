@@ -14,16 +14,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
+from rung.core.exhibits import TaskFigures
+from rung.core.graphs import ExportSpec
+from rung.core.records import Layer, Role, Shown
 from rung.data.images import IMAGES, holds_images
 from rung.data.images.saving import contact_sheet
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.trees import is_tree
-from rung.errors import RungError
-from rung.exhibits import TaskFigures
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext, TrainResult
+from rung.inputs import file_dataset
 from rung.metrics import Decision
 from rung.nets.bins import evenly_spaced
 from rung.nets.generative.dbn import Dbn
@@ -32,12 +33,11 @@ from rung.nets.generative.rbm import Rbm
 from rung.nets.generative.units import cross_entropy
 from rung.nets.generative.vae import Vae
 from rung.nets.summary import summarise
-from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
 from rung.settings.generative import DBN, RBM, VAE
 from rung.settings.text import Sampling
+from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, initial_network, loop_trainer
-from rung.tasks import file_dataset
 from rung.tasks.generative import exhibits, export, models, planning
 from rung.tasks.generative.answers import HEAD, Likelihoods, reconstructions_of
 from rung.tasks.generative.objective import (
@@ -49,8 +49,8 @@ from rung.tasks.generative.objective import (
 from rung.tasks.generative.pixels import Pixels
 from rung.tasks.generative.rows import Rows
 from rung.tasks.generative.stacking import train_layerwise
-from rung.tasks.structured_target import inference_on
 from rung.training.batches import Batches, ordered_batches
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.kernels import training_kernels
 from rung.training.memory import reuse_freed_memory
 from rung.training.rng import seeded

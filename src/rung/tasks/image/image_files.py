@@ -5,19 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import nn
 
-from rung import progress
+from rung.core import progress
 from rung.data.file_groups import Files
 from rung.data.images import IMAGES, DecodedImages, sample_image_stats
 from rung.data.images.statistics import fit_tones
 from rung.data.table import Table
+from rung.inputs import file_dataset
+from rung.inputs.image.dataset import encode
+from rung.models import dense
+from rung.models.feature_cache import cached_features
+from rung.models.image import recipes
+from rung.models.image.backbone import ImageBackbone, choose_image_backbone
 from rung.nets.vision.transfer import ImageFeatures
 from rung.settings import Settings
-from rung.task import Raw, Sources
-from rung.tasks import dense, file_dataset, labelled, settings_checks
-from rung.tasks.feature_cache import cached_features
-from rung.tasks.image import recipes
-from rung.tasks.image.backbone import ImageBackbone, choose_image_backbone
-from rung.tasks.image.dataset import encode
+from rung.targets import labelled
+from rung.task import Raw, Sources, settings_checks
 from rung.training.devices import resolve_device
 
 _MAX_IMAGES_FOR_FOLDS = 20_000

@@ -15,35 +15,38 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
+from rung.core.graphs import ExportSpec
+from rung.core.records import Layer, Role, Shown
 from rung.data.images import IMAGES
 from rung.data.images.augment import augment
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext, TrainResult
+from rung.inputs import file_dataset
+from rung.inputs.image import augmentation, exports, image_stats
+from rung.inputs.image.augmenting import safe_amounts
+from rung.inputs.image.dataset import ImageDataset, in_float32
+from rung.inputs.image.input_config import ImageInputConfig
 from rung.metrics import Decision
+from rung.models import budgets
+from rung.models.ensemble_export import ensemble_export_spec
+from rung.models.heads import Heads, with_its_head
+from rung.models.image import recipes
+from rung.models.image.backbone import ImageBackbone, fresh_encoder
+from rung.models.image.networks import Networks
 from rung.nets.bins import evenly_spaced
 from rung.nets.dense import DenseNet
 from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.vision.transfer import ImageFeatures
-from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
+from rung.targets import labelled
+from rung.targets.labelled import new_examples
+from rung.targets.labels import Targets
 from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, loop_trainer
-from rung.tasks import budgets, file_dataset, labelled
-from rung.tasks.ensemble_export import ensemble_export_spec
-from rung.tasks.heads import Heads, with_its_head
-from rung.tasks.image import augmentation, exports, image_stats, recipes
-from rung.tasks.image.augmenting import safe_amounts
-from rung.tasks.image.backbone import ImageBackbone, fresh_encoder
-from rung.tasks.image.dataset import ImageDataset, in_float32
 from rung.tasks.image.image_files import ImageFiles, features_of, read_image_files
-from rung.tasks.image.input_config import ImageInputConfig
-from rung.tasks.image.networks import Networks
-from rung.tasks.labelled import new_examples
-from rung.tasks.targets import Targets
 from rung.training.batches import Batch
 from rung.training.devices import inference_batch_factor, resolve_device
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.memory import reuse_freed_memory
 from rung.training.objective import SupervisedLoss
 from rung.training.transfer import defer, device_generator, take_rows

@@ -12,6 +12,8 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
+from rung.core.errors import RungError
+from rung.core.records import Role, Shown
 from rung.data.input_spec import InputSpec
 from rung.data.media.listing import Listing
 from rung.data.sound import augment
@@ -19,18 +21,17 @@ from rung.data.sound.decoding import decode
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split
-from rung.errors import RungError
-from rung.jobs import Job, TrainContext, TrainResult
+from rung.inputs import file_dataset
+from rung.inputs.sound import noise
+from rung.inputs.sound.clips import Clips, Spectrograms
+from rung.inputs.sound.on_device import ClipStore, VariedClips
+from rung.inputs.sound.reading import reading_notes
+from rung.models import budgets
 from rung.nets.bins import evenly_spaced
-from rung.records import Role, Shown
 from rung.settings import Recipe, Settings
 from rung.task import Ensemble, Examples, State, loop_trainer
-from rung.tasks import budgets, file_dataset
-from rung.tasks.sound import noise
-from rung.tasks.sound.clips import Clips, Spectrograms
-from rung.tasks.sound.on_device import ClipStore, VariedClips
-from rung.tasks.sound.reading import reading_notes
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.memory import reuse_freed_memory
 
 _WATCHED_BATCH, _MIN_WATCHED, _COMPARED = 32, 64, 1000

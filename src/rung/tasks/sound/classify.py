@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rung.core.graphs import ExportSpec, Processing
+from rung.core.records import Layer
 from rung.data.file_groups import Files
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.listing import Listing
@@ -16,26 +18,26 @@ from rung.data.sound import augment
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import HOP_SECONDS, Mel
 from rung.data.splits import Split
-from rung.graphs import ExportSpec, Processing
-from rung.jobs import TrainContext
+from rung.inputs import file_dataset
+from rung.inputs.sound import exports
+from rung.inputs.sound.augmenting import safe_values
+from rung.inputs.sound.clips import Clips, stack_spectrograms
+from rung.inputs.sound.preprocessing import Preprocessing
+from rung.inputs.sound.reading import TRANSCRIPTS, AudioDataset, check_settings
 from rung.metrics import Decision
+from rung.models import budgets, planning
+from rung.models.ensemble_export import ensemble_export_spec
 from rung.nets.sound.networks import ClipNet
 from rung.nets.summary import summarise
-from rung.records import Layer
 from rung.settings import Recipe, Settings
+from rung.targets import labelled
+from rung.targets.labelled import new_examples
+from rung.targets.labels import Targets
+from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, Raw, Sources
-from rung.tasks import budgets, file_dataset, labelled, planning
-from rung.tasks.ensemble_export import ensemble_export_spec
-from rung.tasks.labelled import new_examples
-from rung.tasks.sound import exports
-from rung.tasks.sound.augmenting import safe_values
 from rung.tasks.sound.base import OnSound, generator_of
-from rung.tasks.sound.clips import Clips, stack_spectrograms
-from rung.tasks.sound.preprocessing import Preprocessing
-from rung.tasks.sound.reading import TRANSCRIPTS, AudioDataset, check_settings
-from rung.tasks.structured_target import inference_on
-from rung.tasks.targets import Targets
 from rung.training.batches import Batch
+from rung.training.jobs import TrainContext
 from rung.training.objective import SupervisedLoss
 from rung.training.transfer import defer
 

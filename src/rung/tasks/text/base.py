@@ -11,18 +11,18 @@ import pandas as pd
 import torch
 from torch import nn
 
+from rung.core.errors import RungError, unknown
+from rung.core.records import Shown
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
-from rung.errors import RungError, unknown
-from rung.jobs import Job, TrainContext, TrainResult
+from rung.inputs.text import views
+from rung.models import budgets, planning
 from rung.nets.own import OWN
-from rung.records import Shown
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, loop_trainer
-from rung.tasks import budgets, planning, settings_checks
-from rung.tasks.text import views
+from rung.task import Ensemble, Examples, Plan, loop_trainer, settings_checks
 from rung.tasks.text.pretrained_weights import PretrainedEmbeddings
 from rung.training.batches import Batches, BucketedBatches, by_length
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.memory import reuse_freed_memory
 from rung.training.padding import pad_to_buckets
 

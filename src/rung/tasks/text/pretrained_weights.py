@@ -10,16 +10,15 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
+from rung.core.errors import RungError, unknown
+from rung.core.records import Finding
 from rung.data.text.tokens import Vocabulary
 from rung.data.vectors.files import read_vectors
-from rung.errors import RungError, unknown
 from rung.nets.hub import below
 from rung.nets.text.embedding import Embedding
 from rung.nets.text.hub import DEFAULT_TEXT_ENCODER, HubText, PretrainedConfig
-from rung.records import Finding
 from rung.settings import Reading, Settings
-from rung.task import PriorRun
-from rung.tasks import settings_checks
+from rung.task import PriorRun, settings_checks
 
 MAX_ADDED_WORDS = 20_000
 """The file's commonest words join the vocabulary, so that new texts may use them."""

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from rung.core.records import Head
 from rung.data.text.corpus import is_spaced
 from rung.data.text.ngrams import Ngrams, inverse_document_frequency, presence, tfidf_weights
 from rung.data.text.tokens import code_points
-from rung.records import Head
 
 ORDER = 5
 _MAX_NGRAMS, _C = 100_000, 4.0

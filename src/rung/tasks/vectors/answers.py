@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from rung.core.records import Role
 from rung.data.vectors.files import NAME_IN_A_RUN
 from rung.metrics import Metric
 from rung.metrics.metric import ratio, summed
 from rung.metrics.sequences import collector, quotient
-from rung.records import Role
-from rung.tasks.structured_target import StructuredTarget
+from rung.targets.structured import StructuredTarget
 
 DECIMALS = 5
 

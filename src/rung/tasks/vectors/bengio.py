@@ -6,10 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from rung.engine.words.scanning import BREAK
-from rung.jobs import Job
 from rung.tasks.vectors.corpus import UNKNOWN, Passages
 from rung.tasks.vectors.negative_sampling import NegativeSampler
 from rung.training.batches import WHOLE, Part
+from rung.training.jobs import Job
 
 STRETCH = 32
 

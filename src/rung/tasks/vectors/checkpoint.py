@@ -11,10 +11,10 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
-from rung import files, progress
-from rung.jobs import Job
-from rung.records import Epoch
+from rung.core import files, progress
+from rung.core.records import Epoch
 from rung.run.tensors import by_part, pack_tensors
+from rung.training.jobs import Job
 
 _KEY, _JOB = "rung.kernel.1", "job"
 

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
 from rung.data.reading.streams import find_encoding, format_suffix, open_text
 from rung.data.text.files import as_path, files_in, read_text
 from rung.data.trees import File, Member, is_documentation, is_image_name
 from rung.engine.words.scanning import BREAK, Scanner
-from rung.errors import RungError
+from rung.inputs.text.reading import as_texts, is_folder, is_text_list
+from rung.inputs.text.views import unless_few
 from rung.settings import Settings
-from rung.tasks.text.reading import as_texts, is_folder, is_text_list
-from rung.tasks.text.views import unless_few
 
 MAX_PASSAGES, MIN_REACH = 4_000, 100
 UNKNOWN = -2

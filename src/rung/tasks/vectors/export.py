@@ -5,8 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from rung.core.graphs import BATCH, ExportSpec, Graph, GraphInput, Processing, with_runners
 from rung.data.text.tokens import UNSPACED
-from rung.graphs import BATCH, ExportSpec, Graph, GraphInput, Processing, with_runners
 from rung.settings import Settings
 
 _LETTERS = rf"[\p{{L}}\p{{N}}\p{{M}}_--{UNSPACED.pattern}]+"

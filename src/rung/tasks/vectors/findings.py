@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rung.core.records import Finding
 from rung.data.text.tokens import UNSPACED
-from rung.records import Finding
 from rung.settings import Recipe, Settings
 from rung.words.vectors import Vectors
 

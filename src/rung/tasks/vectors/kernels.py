@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from rung import progress
+from rung.core import progress
 from rung.engine.kernels.rows import aligned
 from rung.engine.words import glove, word2vec
-from rung.jobs import Job
 from rung.nets.text.words import Embeddings
 from rung.tasks.vectors.corpus import Passages, Spool
 from rung.tasks.vectors.negative_sampling import NegativeSampler
+from rung.training.jobs import Job
 
 LOT, LAST_RATE_SHARE = 50_000, 0.004
 _WORDS_TO_CALIBRATE = 3_000

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from rung.errors import RungError
+from rung.core.errors import RungError
+from rung.models import budgets
 from rung.settings import Recipe, Settings
-from rung.tasks import budgets, settings_checks
+from rung.task import settings_checks
 from rung.tasks.text.base import check_model
 from rung.tasks.vectors.training import KERNELS
 

@@ -13,20 +13,24 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from rung.core.errors import RungError
+from rung.core.exhibits import TaskFigures
+from rung.core.graphs import ExportSpec
+from rung.core.records import Layer, Role, Shown
+from rung.core.values import object_array
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.text.files import as_path
 from rung.data.vectors.files import NAME_IN_A_RUN, write_vectors
 from rung.engine.compiled import CORES
 from rung.engine.words.scanning import BREAK
-from rung.errors import RungError
-from rung.exhibits import TaskFigures
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext, TrainResult
+from rung.inputs.parts import given_in, places_in
+from rung.inputs.text.reading import Place, new_texts
 from rung.metrics import Decision
+from rung.models import budgets
 from rung.nets.text.words import Bengio, Embeddings, MeanLoss
-from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
+from rung.targets.structured import inference_on
 from rung.task import (
     Ensemble,
     Examples,
@@ -38,11 +42,7 @@ from rung.task import (
     initial_network,
     loop_trainer,
 )
-from rung.tasks import budgets
-from rung.tasks.parts import given_in, places_in
-from rung.tasks.structured_target import inference_on
 from rung.tasks.text.base import check_model
-from rung.tasks.text.reading import Place, new_texts
 from rung.tasks.vectors import export, findings, models, views
 from rung.tasks.vectors.answers import DECIMALS, VectorTarget, mean_embedding
 from rung.tasks.vectors.bengio import Stretches
@@ -53,7 +53,7 @@ from rung.tasks.vectors.negative_sampling import MAX_SCORED, NegativeSampler
 from rung.tasks.vectors.scoring import scores_of
 from rung.tasks.vectors.training import KERNELS, KernelTrainer
 from rung.training.batches import Batches
-from rung.values import object_array
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.words.exhibits import exhibits_of
 from rung.words.vectors import Vectors
 

@@ -7,11 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from time import monotonic, perf_counter
 
-from rung import progress
+from rung.core import progress
+from rung.core.records import Epoch
 from rung.engine.compiled import CORES
-from rung.jobs import Job, Status, TrainContext, TrainResult
 from rung.nets.text.words import Embeddings
-from rung.records import Epoch
 from rung.settings import Settings
 from rung.tasks.vectors import checkpoint
 from rung.tasks.vectors.checkpoint import Position
@@ -20,6 +19,7 @@ from rung.tasks.vectors.kernels import Glove, Step, Word2vec
 from rung.tasks.vectors.negative_sampling import NegativeSampler
 from rung.tasks.vectors.scoring import scores_of
 from rung.training import runner
+from rung.training.jobs import Job, Status, TrainContext, TrainResult
 from rung.training.tensorboard import TensorBoardWriter
 
 KERNELS = ("skipgram", "cbow", "glove")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rung.records import Shown
-from rung.tasks.text import views
+from rung.core.records import Shown
+from rung.inputs.text import views
 from rung.tasks.vectors.corpus import Passages
 
 KNOWN = "share of known words"

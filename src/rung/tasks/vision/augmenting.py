@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from rung.tasks.image.augmenting import SIDE, describe
-from rung.tasks.safe_augmentation import sample_of, unsafe_augmentations
+from rung.inputs.image.augmenting import SIDE, describe
+from rung.inputs.safe_augmentation import sample_of, unsafe_augmentations
 
 _MAX_IMAGES, _PLACE_COLUMNS = 300, 36
 

@@ -10,9 +10,11 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
+from rung.core.errors import RungError, listing, unknown
 from rung.data.images.decoding import Size
 from rung.data.images.tones import Tones
-from rung.errors import RungError, listing, unknown
+from rung.models.budgets import budget_share
+from rung.models.image.backbone import FEATURE_WORK, SMALL_SIDE, fresh_encoder, is_run
 from rung.nets.hub import below
 from rung.nets.source import split_revision
 from rung.nets.vision import DEFAULT_ENCODER, ENCODERS, load_encoder
@@ -23,8 +25,6 @@ from rung.nets.vision.vit import VisionTransformer
 from rung.run import folder
 from rung.settings import Recipe, Settings
 from rung.task import PriorRun
-from rung.tasks.budgets import budget_share
-from rung.tasks.image.backbone import FEATURE_WORK, SMALL_SIDE, fresh_encoder, is_run
 
 RESNET = "resnet18"
 BACKBONES = (PLAIN, DEFAULT_ENCODER, *STAGED)

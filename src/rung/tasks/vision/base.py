@@ -13,32 +13,33 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
+from rung.core.records import Layer, Role, Shown
+from rung.core.values import object_array
 from rung.data.images import Listing
 from rung.data.images.augment import Warp, blur_and_recolour, draw_warp
 from rung.data.input_spec import InputSpec
 from rung.data.scenes import Scenes
 from rung.data.splits import Split
-from rung.errors import RungError
-from rung.jobs import Job, TrainContext, TrainResult
+from rung.inputs import file_dataset
+from rung.inputs.image import augmentation, image_stats
 from rung.metrics import Decision
+from rung.models import budgets
 from rung.nets.bins import evenly_spaced
 from rung.nets.summary import summarise
 from rung.nets.vision.vit import VisionTransformer
-from rung.records import Layer, Role, Shown
 from rung.settings import Recipe, Settings
+from rung.targets.structured import inference_on
 from rung.task import Ensemble, Examples, Plan, ProbeBudget, State, loop_trainer
-from rung.tasks import budgets, file_dataset
-from rung.tasks.image import augmentation, image_stats
-from rung.tasks.structured_target import inference_on
 from rung.tasks.vision import reading
 from rung.tasks.vision.augmenting import may_flip
 from rung.tasks.vision.backbone import FrameConfig, SceneBackbone, stored_guide
 from rung.tasks.vision.frames import Frames, SceneBatch, channels_first
 from rung.training.batches import Batches, ShuffledBatches, ordered_batches
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.memory import reuse_freed_memory
 from rung.training.transfer import defer, device_generator, take_rows, to_device
-from rung.values import object_array
 
 WORK = 2.5 * budgets.WORK
 """The size of a default run: three to seven minutes on two cores."""

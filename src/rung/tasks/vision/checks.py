@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.nets.vision.trunks import PLAIN
 from rung.settings import Settings
 from rung.settings.recipe import Augmentation
-from rung.tasks import settings_checks
+from rung.task import settings_checks
 from rung.tasks.vision.backbone import SceneBackbone
 
 _TAKEN = ("image_size", "channels", "pooling", "pretrained", "frozen", *Augmentation.model_fields)

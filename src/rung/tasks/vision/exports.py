@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from rung.graphs import ExportSpec, Graph, Processing, Runner, as_module
-from rung.tasks.image.exports import PADDING, image_preprocessing, pixels
+from rung.core.graphs import ExportSpec, Graph, Processing, Runner, as_module
+from rung.inputs.image.exports import PADDING, image_preprocessing, pixels
 from rung.tasks.vision.base import OnImages
 
 INTO_IMAGE = "To get from the frame to the image, take off the margins, and undo the resizing."

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rung import progress
+from rung.core import progress
 from rung.data.images import DecodedImages, Listing
 from rung.data.images.decoding import Size, allocate, letterbox_position
 from rung.nets.vision.vit import VisionTransformer

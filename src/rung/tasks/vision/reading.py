@@ -13,6 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError
+from rung.core.records import Finding
+from rung.core.values import object_array
 from rung.data.file_groups import Files
 from rung.data.images import IMAGES, Listing
 from rung.data.images.decoding import decode_whole
@@ -24,15 +27,12 @@ from rung.data.scenes.mask_folders import mask_files
 from rung.data.scenes.upright import make_upright
 from rung.data.table import Table
 from rung.data.trees import is_tree, portable_name
-from rung.errors import RungError
-from rung.records import Finding
+from rung.inputs import file_dataset
 from rung.settings import Settings
 from rung.task import Examples, PriorRun, Raw, Sources
-from rung.tasks import file_dataset
 from rung.tasks.vision.backbone import FrameConfig, SceneBackbone, stored_form
 from rung.tasks.vision.checks import check_start
 from rung.tasks.vision.frames import Frames
-from rung.values import object_array
 
 _EXPORTED_COPY = re.compile(r"(.+)\.rf\.[0-9a-f]{8,}\.\w+")
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from rung.core.exhibits import Album, TaskFigures
 from rung.data.images import open_image
 from rung.data.images.saving import SHOWN_SIDE, as_jpeg
-from rung.exhibits import Album, TaskFigures
 from rung.settings import Reading
 from rung.task import DrawsPredictions, Examples
 from rung.tasks.vision.drawing import Colour, Pen, name_of

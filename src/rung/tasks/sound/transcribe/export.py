@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from rung.core.graphs import ExportSpec, Graph, Processing, as_module
 from rung.data.sound.spectrograms import Mel
 from rung.data.text.tokens import Vocabulary
-from rung.graphs import ExportSpec, Graph, Processing, as_module
-from rung.tasks.sound import exports
-from rung.tasks.text.exports import decoding_steps
+from rung.inputs.sound import exports
+from rung.inputs.text.exports import decoding_steps
 
 _MARGIN = (
     "Put `margin` columns of `silence` at each end. The clips of a batch must be of one length: "

@@ -10,7 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError, listing
+from rung.core.graphs import ExportSpec
+from rung.core.records import Finding, Layer, Role
+from rung.core.values import object_array
 from rung.data.file_groups import Files
 from rung.data.media.layouts import LABEL_COLUMNS
 from rung.data.media.listing import Listing
@@ -20,30 +24,28 @@ from rung.data.sound.spectrograms import HOP_SECONDS, Mel
 from rung.data.splits import Split
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import Vocabulary
-from rung.errors import RungError, listing
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext
+from rung.inputs import file_dataset
+from rung.inputs.sound.clips import Clips
+from rung.inputs.sound.reading import NEEDS_CLASSES, TRANSCRIPTS, AudioDataset, check_settings
 from rung.metrics import Decision
+from rung.models import budgets, planning
 from rung.nets.sound import ctc
 from rung.nets.sound.networks import Transcriber
 from rung.nets.summary import summarise
 from rung.nets.text.cells import CELLS
-from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Raw, Sources
-from rung.tasks import budgets, file_dataset, labelled, planning, settings_checks
-from rung.tasks.labelled import groups, missing_label_notes
+from rung.targets import labelled
+from rung.targets.labelled import groups, missing_label_notes
+from rung.targets.structured import inference_on
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, settings_checks
 from rung.tasks.sound.base import OnSound, generator_of
-from rung.tasks.sound.clips import Clips
-from rung.tasks.sound.reading import NEEDS_CLASSES, TRANSCRIPTS, AudioDataset, check_settings
 from rung.tasks.sound.transcribe import export, transcripts
 from rung.tasks.sound.transcribe.objective import CtcLoss, Utterances
 from rung.tasks.sound.transcribe.transcripts import Transcripts
-from rung.tasks.structured_target import inference_on
 from rung.training.batches import Batches, BucketedBatches
+from rung.training.jobs import Job, TrainContext
 from rung.training.padding import bucket
 from rung.training.transfer import defer, to_device
-from rung.values import object_array
 
 _TEXT_SETTINGS = ("tokens", "vocabulary", "lowercase", "bidirectional", "truncate", "beam_width")
 _SHAPES = ((64,), (96,), (96, 96), (128, 128), (192, 192), (256,) * 3, (384,) * 4)

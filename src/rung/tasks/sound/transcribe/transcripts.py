@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import regex
 
+from rung.core.records import Role
+from rung.core.values import object_array
 from rung.data.text.corpus import is_spaced
 from rung.data.text.tokens import Vocabulary, normalise_unicode
 from rung.metrics import Metric
-from rung.records import Role
 from rung.settings import Settings
 from rung.tasks.text.translate.answers import Outputs
-from rung.values import object_array
 
 _UNSPOKEN = regex.compile(r"(?<!\w)'|'(?!\w)|[^\P{P}'%&@#]")
 _FEW_WORDS, _MIN_USES = 300, 20

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Role
 from rung.metrics import Decision, Metric, triggers
-from rung.records import Role
+from rung.targets.structured import StructuredTarget
 from rung.tasks.sound.trigger.sources import is_word
-from rung.tasks.structured_target import StructuredTarget
 
 _THRESHOLDS = (1 / (1 + np.exp(-np.arange(-16, 37) / 4))).round(5)
 _MAX_NAMED = 8

@@ -2,9 +2,9 @@
 
 from torch import nn
 
+from rung.core.graphs import ExportSpec, Graph, Processing, Runner, first_output, with_runners
 from rung.data.sound.spectrograms import Mel
-from rung.graphs import ExportSpec, Graph, Processing, Runner, first_output, with_runners
-from rung.tasks.sound import exports
+from rung.inputs.sound import exports
 from rung.tasks.sound.trigger.stream import Stream
 
 _STEPS = (

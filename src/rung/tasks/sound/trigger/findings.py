@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from rung.core.records import Finding
 from rung.data.splits import Split
-from rung.records import Finding
 from rung.task import Examples
 from rung.tasks.sound.trigger.scenes import Scene
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rung.data.sound import augment
-from rung.tasks.sound.on_device import ClipStore
+from rung.inputs.sound.on_device import ClipStore
 from rung.tasks.sound.trigger.scenes import Scene, SceneSampler, Word, draw_peak
 from rung.training.padding import bucket
 from rung.training.transfer import Deferred

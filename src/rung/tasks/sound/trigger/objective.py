@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from rung.data.sound import augment
 from rung.data.sound.spectrograms import Mel
+from rung.inputs.sound.clips import stack_spectrograms
 from rung.settings import Recipe
-from rung.tasks.sound.clips import stack_spectrograms
 from rung.training.transfer import Deferred, defer
 
 _ONES, _UNSURE = (0.0, 0.25), (-0.15, 0.5)

@@ -7,17 +7,18 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
+from rung.core.values import object_array
 from rung.data.sound.augment import power
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split, make_split, merge_groups
-from rung.errors import RungError, listing
-from rung.records import Finding
+from rung.inputs.sound.clips import Clips
+from rung.inputs.sound.noise import Noise
+from rung.inputs.sound.reading import AudioDataset
 from rung.settings import Settings
+from rung.targets import labelled
 from rung.task import Examples, Raw
-from rung.tasks import labelled
-from rung.tasks.sound.clips import Clips
-from rung.tasks.sound.noise import Noise
-from rung.tasks.sound.reading import AudioDataset
 from rung.tasks.sound.trigger import sources
 from rung.tasks.sound.trigger.scenes import Scene
 from rung.tasks.sound.trigger.sources import (
@@ -28,7 +29,6 @@ from rung.tasks.sound.trigger.sources import (
     SourceClips,
     TriggerExample,
 )
-from rung.values import object_array
 
 CLIP_SECONDS, MIN_CLIP_SECONDS, _MIN_TRIGGERS = 10.0, 4.0, 5
 _PARTS = ("train", "train-dev", "dev", "test")

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing, unknown
 from rung.data.media.layouts import list_files
 from rung.data.media.listing import Listing
 from rung.data.reading import level_key
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
-from rung.errors import RungError, listing, unknown
+from rung.inputs import file_dataset
 from rung.settings import Settings
-from rung.tasks import file_dataset
 from rung.tasks.sound.trigger.scenes import HELD_OUT_SNR, Scene, Word, room, trim_silence
 
 TRIGGER, OTHER, BACKGROUND, RECORDING = range(4)

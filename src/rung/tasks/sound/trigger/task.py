@@ -10,33 +10,34 @@ import pandas as pd
 import torch
 from torch import nn
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
+from rung.core.graphs import ExportSpec
+from rung.core.records import Finding, Layer, Shown
+from rung.core.values import object_array
 from rung.data.sound.medium import SOUND
 from rung.data.sound.spectrograms import Mel
 from rung.data.splits import Split
-from rung.errors import RungError
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext
+from rung.inputs import file_dataset
+from rung.inputs.sound import noise
+from rung.inputs.sound.clips import Clips
+from rung.inputs.sound.reading import NEEDS_CLASSES, AudioDataset, check_settings
 from rung.metrics import Decision
+from rung.models import budgets, planning
 from rung.nets.sound.networks import Spotter
 from rung.nets.summary import summarise
-from rung.records import Finding, Layer, Shown
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Raw, Sources
-from rung.tasks import budgets, file_dataset, planning, settings_checks
-from rung.tasks.sound import noise
+from rung.targets.structured import inference_on
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, settings_checks
 from rung.tasks.sound.base import OnSound, generator_of
-from rung.tasks.sound.clips import Clips
-from rung.tasks.sound.reading import NEEDS_CLASSES, AudioDataset, check_settings
 from rung.tasks.sound.trigger import export, findings, reading, sources
 from rung.tasks.sound.trigger.answers import Alarms
 from rung.tasks.sound.trigger.mixer import SceneMixer
 from rung.tasks.sound.trigger.objective import TriggerBatch, TriggerLoss, trigger_batch
 from rung.tasks.sound.trigger.scenes import Scene, SceneSampler, Word, samples_of
 from rung.tasks.sound.trigger.stream import Stream
-from rung.tasks.structured_target import inference_on
 from rung.training.batches import Batches, ShuffledBatches
-from rung.values import object_array
+from rung.training.jobs import Job, TrainContext
 
 MODELS = ("cnn",)
 _UNUSED = (

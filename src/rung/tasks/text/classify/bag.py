@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rung.core.records import Head
 from rung.data.splits import Split
 from rung.data.text.ngrams import Ngrams, characters_help, presence
 from rung.data.text.sequences import Tokenised
+from rung.models import budgets
 from rung.nets.text.classifiers import Bag
-from rung.records import Head
 from rung.settings import Recipe, Settings
-from rung.task import Plan, ProbeBudget
-from rung.tasks import budgets, settings_checks
+from rung.task import Plan, ProbeBudget, settings_checks
 
 BAG = "bag"
 MAX_NGRAMS = 500_000

@@ -1,9 +1,9 @@
 """What an exported model of whole texts reads, by the run's form."""
 
+from rung.core.graphs import GraphInput, Processing
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.tokens import START
-from rung.graphs import GraphInput, Processing
-from rung.tasks.text import exports
+from rung.inputs.text import exports
 from rung.tasks.text.classify.bag import BagConfig
 from rung.tasks.text.classify.pretrained import HubConfig
 from rung.tasks.text.classify.sequence import TokenConfig

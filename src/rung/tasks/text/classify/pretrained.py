@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from rung import progress
+from rung.core import progress
+from rung.core.records import Finding
 from rung.data.splits import Split
 from rung.data.text.sequences import Tokenised
+from rung.inputs.text import views
+from rung.models import budgets
+from rung.models.feature_cache import cached_features
+from rung.models.heads import heads_plan, tuning_recipe
 from rung.nets.dense import DenseNet, Layout
 from rung.nets.text.hub import MeanPooledEncoder, PretrainedConfig
 from rung.nets.transfer import TransferModel
-from rung.records import Finding
 from rung.settings import Recipe, Settings
+from rung.targets.structured import inference_on
 from rung.task import Plan
-from rung.tasks import budgets
-from rung.tasks.feature_cache import cached_features
-from rung.tasks.heads import heads_plan, tuning_recipe
-from rung.tasks.structured_target import inference_on
-from rung.tasks.text import views
 from rung.tasks.text.base import TOKENS_AT_ONCE
 from rung.training.batches import by_length
 from rung.training.devices import inference_batch_factor, resolve_device

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, information_loss
 from rung.data.reading import read_table
 from rung.data.table import ColumnType, Table, find_column
 from rung.data.text.documents import ID, LABEL, TEXT, read_documents
 from rung.data.text.files import as_path
-from rung.errors import RungError, listing
-from rung.records import Finding, information_loss
+from rung.inputs.table import table_columns
+from rung.inputs.text.reading import Place, is_folder, is_text_pair, joined_cells, later_table
 from rung.settings import Settings
+from rung.targets.labelled import side_columns
+from rung.targets.loose_labels import label_frame
 from rung.task import Sources
-from rung.tasks import table_columns
-from rung.tasks.labelled import side_columns
-from rung.tasks.loose_labels import label_frame
-from rung.tasks.text.reading import Place, is_folder, is_text_pair, joined_cells, later_table
 
 
 @dataclass(frozen=True)

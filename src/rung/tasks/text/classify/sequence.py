@@ -6,15 +6,16 @@ from typing import Any, Literal, Self
 
 from torch import nn
 
+from rung.core.errors import RungError
+from rung.core.records import Finding
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import START, Vocabulary
-from rung.errors import RungError
+from rung.inputs.text import views
+from rung.models import budgets, planning
 from rung.nets.text.classifiers import Classifier
 from rung.nets.text.encoders import ENCODERS
-from rung.records import Finding
 from rung.settings import Recipe, Settings
-from rung.tasks import budgets, planning, settings_checks
-from rung.tasks.text import views
+from rung.task import settings_checks
 
 ON_TOKENS = ("textcnn", *ENCODERS)
 MAX_TOKENS, MAX_WORDS = 512, 30_000

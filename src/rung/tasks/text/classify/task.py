@@ -14,31 +14,33 @@ import torch
 from pydantic import Field, TypeAdapter
 from torch import nn
 
+from rung.core.errors import RungError
+from rung.core.graphs import ExportSpec
+from rung.core.records import Finding, Layer, Role
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.data.text.ngrams import Ngrams
 from rung.data.text.sequences import Tokenised
-from rung.errors import RungError
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext, TrainResult
+from rung.inputs.text import views
+from rung.inputs.text.reading import new_texts
 from rung.metrics import Decision
+from rung.models import budgets, dense
+from rung.models.ensemble_export import ensemble_export_spec
+from rung.models.heads import Heads, with_its_head
 from rung.nets.dense import DenseNet
 from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.text.classifiers import Bag
 from rung.nets.text.hub import HubText, MeanPooledEncoder
 from rung.nets.transfer import TransferModel
-from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Sources, State
-from rung.tasks import budgets, dense, labelled, settings_checks
-from rung.tasks.ensemble_export import ensemble_export_spec
-from rung.tasks.heads import Heads, with_its_head
-from rung.tasks.labelled import new_examples
-from rung.tasks.structured_target import inference_on
-from rung.tasks.targets import Targets
-from rung.tasks.text import text_baselines, views
+from rung.targets import labelled
+from rung.targets.labelled import new_examples
+from rung.targets.labels import Targets
+from rung.targets.structured import inference_on
+from rung.task import Ensemble, Examples, Plan, PriorRun, Raw, Sources, State, settings_checks
+from rung.tasks.text import text_baselines
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_tokens
 from rung.tasks.text.classify import export, pretrained, reading
 from rung.tasks.text.classify.bag import BAG, BagConfig, bag_plan, scale_by_counts
@@ -50,9 +52,9 @@ from rung.tasks.text.pretrained_weights import (
     load_embeddings,
     load_text_encoder,
 )
-from rung.tasks.text.reading import new_texts
 from rung.training.batches import Batch, by_length
 from rung.training.devices import inference_batch_factor, resolve_device
+from rung.training.jobs import Job, TrainContext, TrainResult
 from rung.training.objective import SupervisedLoss
 from rung.training.padding import bucket, padded_spans
 from rung.training.transfer import Deferred, resident

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Role
+from rung.core.values import object_array
 from rung.metrics import Metric
 from rung.metrics.sequences import likelihood_metrics
-from rung.records import Role
-from rung.tasks.structured_target import StructuredTarget
-from rung.values import object_array
+from rung.targets.structured import StructuredTarget
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from torch import nn
 
+from rung.core.graphs import ExportSpec, Graph, Processing, with_runners
 from rung.data.text.tokens import END, Vocabulary
-from rung.graphs import ExportSpec, Graph, Processing, with_runners
-from rung.tasks.text import exports
+from rung.inputs.text import exports
 from rung.tasks.text.language.stream import SCORED_SHARE, opening
 
 _FRAMING = "Put `opening` in front: that is a row of `tokens`."

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError
+from rung.core.values import object_array
 from rung.data.reading import read_table
 from rung.data.reading.streams import format_suffix
 from rung.data.text import corpus
 from rung.data.text.files import as_path
 from rung.data.trees import is_tree
-from rung.errors import RungError
+from rung.inputs.text.reading import Place, has_columns, is_text_list, joined_cells, new_texts
 from rung.settings import Settings
-from rung.tasks.text.reading import Place, has_columns, is_text_list, joined_cells, new_texts
-from rung.values import object_array
 
 NEIGHBOURS = 8
 """Passages that count as one group in intervals, since they share a subject."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from rung.models import budgets, planning
 from rung.settings.text import Unit
-from rung.tasks import budgets, planning
 
 USUAL = "lstm"
 """For the work of some minutes, it learns more than a Transformer does."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from rung.data.text.sequences import Pieces, ranges, span_indices
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary
-from rung.jobs import Job
 from rung.training.batches import ShuffledBatches
+from rung.training.jobs import Job
 from rung.training.sequences import TokenBatch
 
 SCORED_SHARE = 0.75

@@ -12,25 +12,26 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
+from rung.core.exhibits import Passages, TaskFigures
+from rung.core.graphs import ExportSpec
+from rung.core.records import Layer, Role
+from rung.core.values import object_array
 from rung.data.splits import Split
 from rung.data.text import abc, corpus
 from rung.data.text.files import as_path
 from rung.data.text.tokens import END, Vocabulary
-from rung.exhibits import Passages, TaskFigures
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext
+from rung.inputs.parts import given_in, places_in
+from rung.inputs.text import views
+from rung.inputs.text.reading import Place, new_texts
 from rung.metrics import Decision
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
 from rung.nets.text.language import LanguageModel
-from rung.records import Layer, Role
 from rung.settings import Recipe, Settings
 from rung.settings.text import Sampling
-from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import settings_checks
-from rung.tasks.parts import given_in, places_in
-from rung.tasks.structured_target import inference_on
-from rung.tasks.text import text_baselines, views
+from rung.targets.structured import inference_on
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, settings_checks
+from rung.tasks.text import text_baselines
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.language import export
 from rung.tasks.text.language.answers import Likelihoods, predictions_of, truth_of
@@ -39,10 +40,9 @@ from rung.tasks.text.language.recipes import size_schedule
 from rung.tasks.text.language.stream import Stream, Windows
 from rung.tasks.text.language.writing import TextSampler
 from rung.tasks.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
-from rung.tasks.text.reading import Place, new_texts
 from rung.training.batches import Batches, BucketedBatches
+from rung.training.jobs import Job, TrainContext
 from rung.training.sequences import NextTokenLoss, TokenBatch, log_probabilities
-from rung.values import object_array
 
 CONTEXTS = {"running": 128, "lines": 128, "tunes": 256}
 _WHAT = "language models"

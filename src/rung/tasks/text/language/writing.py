@@ -6,14 +6,14 @@ from typing import cast
 import torch
 from torch import nn
 
-from rung import progress
+from rung.core import progress
 from rung.data.text import abc
 from rung.data.text.corpus import Items
 from rung.data.text.tokens import Vocabulary
 from rung.nets.text.language import LanguageModel
 from rung.nets.text.sampling import sample_tokens
 from rung.settings.text import Sampling
-from rung.tasks.structured_target import inference_on
+from rung.targets.structured import inference_on
 from rung.tasks.text.language.stream import opening
 
 COUNTS = {"running": 1, "lines": 10, "tunes": 1}

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.exhibits import Exhibit, Listing, Score, Scores
+from rung.core.records import Role
 from rung.data.text.schemes import OUTSIDE, marks_entities, spans_of
-from rung.errors import RungError, listing
-from rung.exhibits import Exhibit, Listing, Score, Scores
 from rung.metrics import Metric, estimate
 from rung.metrics.sequences import collector, quotient, set_metrics, share
-from rung.records import Role
 from rung.settings import Settings
-from rung.tasks.structured_target import StructuredTarget
+from rung.targets.structured import StructuredTarget
 
 _MAX_SHOWN = 20
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from rung.graphs import (
+from rung.core.graphs import (
     BATCH,
     Axis,
     ExportSpec,
@@ -14,8 +14,8 @@ from rung.graphs import (
     random_tokens,
     with_runners,
 )
+from rung.inputs.text import exports
 from rung.nets.text.tagger import SHAPES, Tagger
-from rung.tasks.text import exports
 from rung.tasks.text.tag.answers import Tags
 from rung.tasks.text.tag.inputs import EDGE, MAX_PIECES_IN_A_WORD, Spelling, Subwords
 

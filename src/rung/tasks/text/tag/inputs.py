@@ -9,12 +9,12 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
+from rung.core.values import object_array
 from rung.data.text.sequences import Pieces, Tokenised, ranges, span_indices
 from rung.data.text.tokens import END, PAD, START, UNKNOWN, Vocabulary, most_common
 from rung.nets.text.hub import PretrainedConfig
 from rung.settings import Settings
 from rung.tasks.text.tag.sentences import SplitText
-from rung.values import object_array
 
 MAX_WORDS, MAX_VOCABULARY = 256, 50_000
 EDGE = 7

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rung.tasks import budgets, planning
+from rung.models import budgets, planning
 
 USUAL = "lstm"
 _TRANSFORMERS = ((64, 64), (128, 128), (128,) * 3)

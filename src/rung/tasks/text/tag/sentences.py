@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import regex
 
+from rung.core.errors import RungError
 from rung.data.text.conll import Columns, Sentence, read_sentences
 from rung.data.text.files import as_path
 from rung.data.text.schemes import as_iob2, marks_entities
 from rung.data.text.tokens import UNSPACED, WORD, normalise_unicode
-from rung.errors import RungError
 from rung.settings import Settings
 
 _CHUNK = regex.compile(r"\S+")

@@ -14,6 +14,11 @@ import torch
 from pydantic import Field, TypeAdapter
 from torch import nn
 
+from rung.core.errors import listing
+from rung.core.exhibits import TaskFigures
+from rung.core.graphs import ExportSpec
+from rung.core.records import Finding, Layer, Role
+from rung.core.values import object_array
 from rung.data.reading.streams import format_suffix
 from rung.data.splits import Split
 from rung.data.text.conll import SUFFIXES, Columns, Sentence, looks_tagged, read_sentences
@@ -21,23 +26,19 @@ from rung.data.text.files import as_path
 from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities, may_follow
 from rung.data.text.sequences import span_indices
 from rung.data.text.tokens import most_common
-from rung.errors import listing
-from rung.exhibits import TaskFigures
-from rung.graphs import ExportSpec
-from rung.jobs import Job, TrainContext
+from rung.inputs.parts import given_in, places_in
+from rung.inputs.text import views
+from rung.inputs.text.reading import LoadedTexts, Place, new_texts
 from rung.metrics import Decision
 from rung.nets.hub import storable_state
 from rung.nets.summary import summarise
 from rung.nets.text.encoders import ENCODERS
 from rung.nets.text.hub import FirstPieces, HubText
 from rung.nets.text.tagger import Tagger, WordEncoder
-from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import settings_checks
-from rung.tasks.parts import given_in, places_in
-from rung.tasks.structured_target import inference_on
-from rung.tasks.text import text_baselines, views
+from rung.targets.structured import inference_on
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, settings_checks
+from rung.tasks.text import text_baselines
 from rung.tasks.text.base import OnText, check_model, check_sequences
 from rung.tasks.text.pretrained_weights import (
     PretrainedEmbeddings,
@@ -45,13 +46,12 @@ from rung.tasks.text.pretrained_weights import (
     load_embeddings,
     load_text_encoder,
 )
-from rung.tasks.text.reading import LoadedTexts, Place, new_texts
 from rung.tasks.text.tag import export, recipes
 from rung.tasks.text.tag.answers import Tags, tags_of
 from rung.tasks.text.tag.inputs import EncodedSentences, Spelling, Subwords
 from rung.tasks.text.tag.sentences import SplitText, documents, read_tagged
+from rung.training.jobs import Job, TrainContext
 from rung.training.sequences import TaggingLoss, TokenBatch
-from rung.values import object_array
 
 _WHAT = "taggers"
 _UNUSED = ("group", "drop", "tokens", "target_tokens", "frozen", "finetune_epochs")

@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Role
 from rung.data.text.corpus import is_spaced
 from rung.data.text.tokens import UNSPACED
 from rung.metrics import Metric
 from rung.metrics.translation import edits, translation_metrics
-from rung.records import Role
-from rung.tasks.structured_target import StructuredTarget
+from rung.targets.structured import StructuredTarget
 
 _MIN_WORDS, _MIN_DISTINCT = 6, 200
 

@@ -6,15 +6,15 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from rung.core.exhibits import Heatmap, Score, Scores
+from rung.core.records import Finding
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import END, START, Vocabulary
-from rung.exhibits import Heatmap, Score, Scores
 from rung.metrics import Metric, estimate
 from rung.metrics.intervals import wilson
 from rung.nets.bins import evenly_spaced
 from rung.nets.text.beam import length_normalised_score
 from rung.nets.text.seq2seq import Translator
-from rung.records import Finding
 from rung.settings.text import Decoding
 
 MAPS, LONGEST_MAP = 3, 30

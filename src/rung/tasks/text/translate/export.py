@@ -6,8 +6,7 @@ from itertools import count
 import torch
 from torch import Tensor, nn
 
-from rung.data.text.tokens import END, START, Vocabulary
-from rung.graphs import (
+from rung.core.graphs import (
     BATCH,
     Axis,
     ExportSpec,
@@ -18,9 +17,10 @@ from rung.graphs import (
     random_mask,
     with_runners,
 )
+from rung.data.text.tokens import END, START, Vocabulary
+from rung.inputs.text import exports
 from rung.nets.text.seq2seq import Tensors, Translator
 from rung.settings.text import Decoding
-from rung.tasks.text import exports
 
 _FRAMING = f"Keep the first `longest` numbers, and put {END} after them: that is a row of `source`."
 _SEARCH = (

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.reading import read_table
 from rung.data.table import Table, find_column
 from rung.data.text.files import as_path
 from rung.data.text.parallel import counterpart, read_aligned
-from rung.errors import RungError, listing
-from rung.records import Finding
-from rung.settings import Settings
-from rung.tasks.text.reading import (
+from rung.inputs.text.reading import (
     Place,
     as_texts,
     has_columns,
@@ -22,6 +21,7 @@ from rung.tasks.text.reading import (
     joined_cells,
     later_table,
 )
+from rung.settings import Settings
 
 
 @dataclass(frozen=True)

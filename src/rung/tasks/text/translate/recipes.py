@@ -7,9 +7,9 @@ import numpy as np
 
 from rung.data.text.corpus import is_spaced
 from rung.data.text.tokens import Vocabulary, words_of
+from rung.models import budgets, planning
 from rung.settings import Settings
 from rung.settings.text import Unit
-from rung.tasks import budgets, planning
 
 USUAL = "transformer"
 _FEW_WORDS, _SHORT = 300, 40

@@ -10,29 +10,30 @@ import torch
 from pydantic import TypeAdapter
 from torch import nn
 
-from rung import progress
+from rung.core import progress
+from rung.core.exhibits import TaskFigures
+from rung.core.graphs import ExportSpec
+from rung.core.records import Finding, Layer, Role
+from rung.core.values import object_array
 from rung.data.input_spec import InputSpec
 from rung.data.splits import Split
 from rung.data.table import Table
 from rung.data.text.sequences import Tokenised
 from rung.data.text.tokens import END, PAD, START, Vocabulary, words_of
-from rung.exhibits import TaskFigures
-from rung.graphs import ExportSpec
-from rung.jobs import TrainContext
+from rung.inputs.parts import given_in, places_in
+from rung.inputs.text import views
+from rung.inputs.text.reading import new_texts
 from rung.metrics import Decision
 from rung.nets.summary import summarise
 from rung.nets.text.beam import beam_search
 from rung.nets.text.seq2seq import TRANSLATORS, Translator, translator_of
-from rung.records import Finding, Layer, Role
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Plan, Raw, Sources, State
-from rung.tasks import labelled, settings_checks
-from rung.tasks.parts import given_in, places_in
-from rung.tasks.structured_target import inference_on
-from rung.tasks.text import text_baselines, views
+from rung.targets import labelled
+from rung.targets.structured import inference_on
+from rung.task import Ensemble, Examples, Plan, Raw, Sources, State, settings_checks
+from rung.tasks.text import text_baselines
 from rung.tasks.text.base import TOKENS_AT_ONCE, OnText, check_model, check_sequences
 from rung.tasks.text.pretrained_weights import PretrainedEmbeddings, load_embeddings
-from rung.tasks.text.reading import new_texts
 from rung.tasks.text.translate import exhibits, export
 from rung.tasks.text.translate.answers import Outputs
 from rung.tasks.text.translate.pairs import (
@@ -44,8 +45,8 @@ from rung.tasks.text.translate.pairs import (
 from rung.tasks.text.translate.recipes import size_schedule, vocabulary_of
 from rung.training.batches import by_length
 from rung.training.devices import inference_batch_factor
+from rung.training.jobs import TrainContext
 from rung.training.sequences import NextTokenLoss, TokenBatch, log_probabilities
-from rung.values import object_array
 
 MAX_TOKENS = 256
 

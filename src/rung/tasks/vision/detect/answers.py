@@ -9,15 +9,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import listing
+from rung.core.exhibits import Exhibit, Score, Scores, TaskFigures
+from rung.core.records import Estimate, Finding, Role
 from rung.data.outputs import Output
-from rung.errors import listing
-from rung.exhibits import Exhibit, Score, Scores, TaskFigures
 from rung.metrics import Decision, Metric, detection, estimate, summed
 from rung.metrics.detection_errors import KINDS, costs, mistakes_at
 from rung.metrics.sequences import collector, quotient
-from rung.records import Estimate, Finding, Role
+from rung.targets.structured import StructuredTarget
 from rung.task import Examples
-from rung.tasks.structured_target import StructuredTarget
 from rung.tasks.vision.coco import bbox_and_area, write_coco
 from rung.tasks.vision.drawing import WHITE, Pen, colour_of
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rung.graphs import (
+from rung.core.graphs import (
     BATCH,
     Axis,
     ExportSpec,

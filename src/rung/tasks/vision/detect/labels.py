@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.images.decoding import Size
 from rung.data.scenes import Annotations, Scenes
-from rung.errors import RungError, listing
 from rung.metrics.detection import MAX_OF_A_CLASS, areas
-from rung.records import Finding
 from rung.settings import Settings
 from rung.tasks.vision.detect.answers import Boxes
 

@@ -8,20 +8,19 @@ import pandas as pd
 import torch
 from torch import nn
 
+from rung.core.exhibits import TaskFigures
+from rung.core.graphs import ExportSpec
 from rung.data.images.augment import Warp
 from rung.data.images.statistics import typical_size
 from rung.data.scenes import Scenes, read_boxes
 from rung.data.scenes.record import Box
-from rung.exhibits import TaskFigures
-from rung.graphs import ExportSpec
 from rung.metrics import Decision
 from rung.metrics.detection import areas
 from rung.nets.vision import boxes as geometry
 from rung.nets.vision.detectors import Detections, FasterRcnn, OverFeat, Yolo
 from rung.nets.vision.trunks import PLAIN
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Raw, Sources
-from rung.tasks import settings_checks
+from rung.task import Ensemble, Examples, Raw, Sources, settings_checks
 from rung.tasks.vision import checks, reading, showing
 from rung.tasks.vision.backbone import (
     RESNET,

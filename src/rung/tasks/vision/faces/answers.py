@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from rung.core.records import Role
 from rung.metrics import Decision, Metric, pairs
-from rung.records import Role
-from rung.tasks.structured_target import StructuredTarget
+from rung.targets.structured import StructuredTarget
 
 
 @dataclass(frozen=True)

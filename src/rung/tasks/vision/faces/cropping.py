@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.errors import RungError
 from rung.data.images import Listing, open_image
 from rung.data.images.medium import Picture
 from rung.data.media.listing import Absent
-from rung.errors import RungError
 from rung.metrics.detection import areas
 from rung.run import folder
 from rung.settings import Settings

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from rung.core.exhibits import Album, TaskFigures
 from rung.data.images.saving import as_jpeg
-from rung.exhibits import Album, TaskFigures
 from rung.metrics import pairs
 from rung.settings import Reading
 from rung.task import Examples

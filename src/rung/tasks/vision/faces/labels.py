@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
 from rung.data.images import IMAGES
 from rung.data.reading import level_key
 from rung.data.scenes import Annotations, Scenes
-from rung.errors import RungError, listing
-from rung.records import Finding
+from rung.inputs import file_dataset
 from rung.settings import Settings
-from rung.tasks import file_dataset, labelled
+from rung.targets import labelled
 from rung.tasks.vision.faces.cropping import crop_faces
 
 _MIN_PERSONS = 10

@@ -14,24 +14,24 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from rung import progress
+from rung.core import progress
+from rung.core.exhibits import TaskFigures
+from rung.core.graphs import ExportSpec, Processing
+from rung.core.records import Finding, Role
+from rung.core.values import object_array
 from rung.data.images import IMAGES, Listing
 from rung.data.images.augment import blur_and_recolour, draw_warp
 from rung.data.images.statistics import typical_size
 from rung.data.scenes import Scenes
 from rung.data.splits import Split
-from rung.exhibits import TaskFigures
-from rung.graphs import ExportSpec, Processing
-from rung.jobs import Job
+from rung.inputs import file_dataset
+from rung.inputs.image import image_stats
 from rung.metrics import Decision
 from rung.nets.bins import evenly_spaced
 from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.siamese import Siamese
-from rung.records import Finding, Role
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Raw, Sources
-from rung.tasks import file_dataset, settings_checks
-from rung.tasks.image import image_stats
+from rung.task import Ensemble, Examples, Raw, Sources, settings_checks
 from rung.tasks.vision import checks, exports, reading
 from rung.tasks.vision.backbone import (
     RESNET,
@@ -49,7 +49,7 @@ from rung.tasks.vision.faces.cropping import crop_faces
 from rung.tasks.vision.faces.objective import PairLoss, PersonBatches, TripletLoss
 from rung.tasks.vision.frames import Frames, SceneBatch
 from rung.training.batches import Batches
-from rung.values import object_array
+from rung.training.jobs import Job
 
 MODELS = TRIPLET, SAME_OR_DIFFERENT = "triplet", "same-or-different"
 _SIDE, _ENCODER_ZOOM, _ENCODER_DEPTH = 128, 0.75, 0.75

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import listing
+from rung.core.exhibits import Score, Scores, TaskFigures
+from rung.core.records import Role
 from rung.data.outputs import Output
-from rung.errors import listing
-from rung.exhibits import Score, Scores, TaskFigures
 from rung.metrics import Metric, Sums, scores, summed
 from rung.metrics.detection import iou_matrix
 from rung.metrics.metric import ratio
 from rung.metrics.sequences import collector, quotient, share
-from rung.records import Role
+from rung.targets.structured import StructuredTarget
 from rung.task import Examples
-from rung.tasks.structured_target import StructuredTarget
 from rung.tasks.vision.coco import bbox_and_area, write_coco
 from rung.tasks.vision.drawing import WHITE, Pen, colour_of, with_noun
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from rung.core.errors import RungError, listing
 from rung.data.scenes import Annotations, Scenes, kind_of, read_boxes, read_points
-from rung.errors import RungError, listing
 from rung.settings import Settings
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rung.errors import RungError
+from rung.core.errors import RungError
 from rung.settings import Settings
 
 _FACE_POINTS, _FACE_EYES = 68, (36, 45)

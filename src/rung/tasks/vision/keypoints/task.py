@@ -8,18 +8,18 @@ import pandas as pd
 import torch
 from torch import nn
 
+from rung.core.errors import RungError, shell_quote
+from rung.core.exhibits import TaskFigures
+from rung.core.graphs import ExportSpec, Processing
+from rung.core.values import object_array
 from rung.data.images.augment import Warp
 from rung.data.images.statistics import typical_size
 from rung.data.scenes import Scenes
 from rung.data.scenes.record import count_note
-from rung.errors import RungError, shell_quote
-from rung.exhibits import TaskFigures
-from rung.graphs import ExportSpec, Processing
 from rung.metrics import Decision
 from rung.nets.vision.landmarks import KeypointOutputs, Landmarks
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Raw, Sources
-from rung.tasks import settings_checks
+from rung.task import Ensemble, Examples, Raw, Sources, settings_checks
 from rung.tasks.vision import checks, exports, reading, showing
 from rung.tasks.vision.backbone import (
     RESNET,
@@ -33,7 +33,6 @@ from rung.tasks.vision.frames import Frames
 from rung.tasks.vision.keypoints import labels, scheme
 from rung.tasks.vision.keypoints.answers import CORNERS, Points, as_array, hull
 from rung.tasks.vision.keypoints.objective import KeypointLoss
-from rung.values import object_array
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from rung.core.errors import listing
+from rung.core.exhibits import Heatmap, Score, Scores, TaskFigures
+from rung.core.records import Role
 from rung.data.images.saving import files_for, save_images
 from rung.data.outputs import Output
 from rung.data.scenes.masks import VOID, Legend, format_mask_value
-from rung.errors import listing
-from rung.exhibits import Heatmap, Score, Scores, TaskFigures
 from rung.metrics import Metric, masks, scores
 from rung.metrics.metric import ratio
 from rung.metrics.sequences import share
-from rung.records import Role
+from rung.targets.structured import StructuredTarget
 from rung.task import Examples
-from rung.tasks.structured_target import StructuredTarget
 from rung.tasks.vision.coco import bbox_and_area, write_coco
 from rung.tasks.vision.drawing import BLACK, Colour, colour_of, with_noun
 

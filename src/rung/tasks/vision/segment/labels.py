@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rung import progress
+from rung.core import progress
+from rung.core.errors import RungError
 from rung.data.scenes.masks import count_mask_values, read_values
-from rung.errors import RungError
 from rung.settings import Settings
 from rung.tasks.vision import reading
 

@@ -9,6 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rung.core.errors import RungError, listing
+from rung.core.exhibits import TaskFigures
+from rung.core.graphs import ExportSpec, Processing
+from rung.core.records import Finding
+from rung.core.values import object_array
 from rung.data.images.augment import Warp
 from rung.data.images.decoding import allocate
 from rung.data.images.statistics import typical_size
@@ -21,18 +26,13 @@ from rung.data.scenes.masks import (
     format_mask_value,
     unify_palettes,
 )
-from rung.errors import RungError, listing
-from rung.exhibits import TaskFigures
-from rung.graphs import ExportSpec, Processing
+from rung.inputs.file_dataset import unreadable_notes
 from rung.metrics import Decision
 from rung.metrics.masks import pack_mask
 from rung.nets.vision import DEFAULT_ENCODER
 from rung.nets.vision.unet import UNet
-from rung.records import Finding
 from rung.settings import Recipe, Settings
-from rung.task import Ensemble, Examples, Raw, Sources
-from rung.tasks import settings_checks
-from rung.tasks.file_dataset import unreadable_notes
+from rung.task import Ensemble, Examples, Raw, Sources, settings_checks
 from rung.tasks.vision import checks, drawing, exports, reading, showing
 from rung.tasks.vision.augmenting import boxes_of_mask
 from rung.tasks.vision.backbone import FrameConfig, choose_scene_backbone, frame_of, model_of
@@ -42,7 +42,6 @@ from rung.tasks.vision.segment import labels
 from rung.tasks.vision.segment.answers import Masks
 from rung.tasks.vision.segment.objective import SegmentationLoss
 from rung.training.transfer import take_rows
-from rung.values import object_array
 
 if TYPE_CHECKING:
     from PIL.Image import Image

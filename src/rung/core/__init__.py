@@ -1,0 +1,1 @@
+"""Errors, plain records and small services, which every layer may use."""

@@ -1,1 +1,0 @@
-"""The pipeline of a run: read, split, search, measure, diagnose, store."""

@@ -1,0 +1,1 @@
+"""The kinds of input: how each is read, preprocessed, batched and shown."""

@@ -1,0 +1,1 @@
+"""Square images as input: their size, augmentation and statistics."""

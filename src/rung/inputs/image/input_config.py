@@ -1,0 +1,52 @@
+"""How images reach a network that takes squares. A run stores this, and reopens by it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rung.core.records import Finding
+from rung.data.images import DecodedImages, ImageStats, Listing, decode
+from rung.data.images.decoding import Resize
+from rung.data.images.losses import information_losses
+from rung.data.images.tones import Tones
+from rung.settings import Reading, Settings
+
+
+@dataclass(frozen=True)
+class Squares:
+    """The size, channels and resizing of square input images.
+
+    The defaults are what a run did that has stored no other choice.
+    """
+
+    size: int
+    channels: int
+    resize: Resize = field(default="crop", kw_only=True)
+    tones: Tones = field(default=Tones(), kw_only=True)
+
+    def decode(self, listing: Listing, reading: Reading) -> DecodedImages:
+        return decode(listing, self.size, self.channels, reading, self.resize, self.tones)
+
+    def losses(self, listing: Listing, decoded: DecodedImages, reading: Reading) -> list[Finding]:
+        """Findings on the information that decoding has lost."""
+        return information_losses(listing, decoded, self.tones, reading, self.resize == "crop")
+
+
+@dataclass(frozen=True)
+class ImageInputConfig(Squares):
+    """The input format of an image model, with its architecture.
+
+    ``encoder`` is the config of a pretrained one, and ``revision`` its commit on the Hub.
+    """
+
+    model: str
+    encoder: dict[str, Any] | None
+    revision: str | None = None
+
+
+def choose_resize(stats: ImageStats, settings: Settings) -> Resize:
+    """Choose between stretching and padding, unless the user has.
+
+    Stretching wastes no pixels, and a camera's format says nothing of its subject. Objects that
+    were cut out have their own proportions, which stretching would hide, so those are padded.
+    """
+    return settings.resize or ("pad" if stats.mixed else "stretch")

@@ -1,0 +1,1 @@
+"""Sound as input: mel spectrograms, noise mixing and augmentation."""

@@ -1,0 +1,1 @@
+"""Tables as input: the choice of columns, and their encoding as numbers and codes."""

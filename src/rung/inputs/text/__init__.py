@@ -1,0 +1,1 @@
+"""Text as input: reading, tokens and statistics."""

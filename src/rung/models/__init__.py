@@ -1,0 +1,1 @@
+"""The families of models: how each is planned, built, trained and exported."""

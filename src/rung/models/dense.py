@@ -1,0 +1,233 @@
+"""Planning a hyperparameter search of dense nets from the data's size or from a budget.
+
+Work is counted in the engine's multiply-adds. The clock enters only to turn a budget into work.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise, repeat
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rung import engine
+from rung.core.errors import RungError, unknown
+from rung.data.splits import Split
+from rung.engine.compiled import CORES
+from rung.engine.work import steps_of
+from rung.models.dense_recipes import LINEAR, batch_size, candidates, enlarge, regularise
+from rung.models.engines import quicker_engine, uses_stacked_engine
+from rung.nets.dense import per_layer
+from rung.nets.own import OWN
+from rung.settings import Recipe, Settings
+from rung.task import Plan, ProbeBudget
+from rung.training.devices import resolve_device
+from rung.training.hardware import compute_of
+from rung.training.jobs import Job, Trainer
+
+FOLDS = 5
+MODELS = ("mlp", LINEAR)
+
+FROM_TEXT: tuple[dict[str, Any], ...] = (
+    {"model": LINEAR, "learning_rate": 0.002, "epochs": 4},
+    {"model": LINEAR, "learning_rate": 0.03, "epochs": 12},
+)
+"""Linear nets that start from a text's scores: one stays close to them, and one moves further."""
+
+MAX_FOLDED_ANSWERS = 5_000_000
+"""Rows times outputs. Folds hold each trial's predictions for every row."""
+
+_TERA = 1e12
+_ENSEMBLE = 8
+_MIN_TRIALS, _MAX_TRIALS, _MAX_TRIALS_IN_THE_LOOP = 5, 100, 3
+_ROWS_TO_COMPARE = 1500  # Held-out rows on which to screen recipes.
+_SCREENING_SHARE = 0.45
+_FIRST_LAYER_WEIGHTS, _ALL_WEIGHTS = 2e6, 5e7
+_SCREENED_ANSWERS, _TRAIN_ANSWERS, _MIN_TRAIN_SAMPLE = 2e7, 3_000_000, 1_000
+_LOOP_STEP, _LOOP_ALLOWANCE = 1e8, 1.5  # PyTorch's overhead for a step, and the extra work it gets.
+_PROBING_SHARE, _MIN_PROBING = 0.2, 0.06 * _TERA
+_PROBE = 0.02 * _TERA
+_PLANNED_SHARE = 0.65  # Of a budget. The rest is for probes, idle cores and the timing's error.
+
+
+def check_settings(settings: Settings) -> None:
+    """Refuse a model that tables do not have, and hidden layers in a linear one."""
+    if settings.model not in (None, OWN, *MODELS):
+        raise unknown("model for tables called", str(settings.model), MODELS)
+    if settings.model == LINEAR and settings.fixed().get("hidden"):
+        raise RungError("--model linear has no hidden layers. Leave out one of the two settings.")
+
+
+def on_engine(settings: Settings) -> bool:
+    """Whether an engine supports these settings. Otherwise the general loop trains."""
+    recipe = Recipe.model_validate({"learning_rate": 1.0} | settings.fixed())
+    return settings.model != OWN and engine.supports(recipe)
+
+
+def default_work(rows: int) -> float:
+    """The work of a default search on so many rows.
+
+    In 10¹² multiply-adds, of which two recent cores do about one in ten seconds.
+    """
+    return 0.8 * (rows / 4000) ** 0.55
+
+
+@dataclass(frozen=True, eq=False)
+class DensePlanner:
+    """Chooses the recipes of a search, and how many, to fit the allowed work.
+
+    ``extra`` has the settings of further recipes, to be tried after the first.
+    """
+
+    data: engine.DenseData
+    settings: Settings
+    split: Split
+    extra: Sequence[dict[str, Any]] = ()
+
+    @property
+    def rows(self) -> int:
+        """The number of rows that one job trains on."""
+        return len(self.split.train) - (len(self.split.folds[0]) if self.split.folds else 0)
+
+    def cost(self, recipe: Recipe) -> float:
+        """The multiply-adds of training ``recipe`` once."""
+        work = engine.cost(self.data.layout, self.data.outputs, recipe, self.rows)
+        if on_engine(self.settings):
+            return work
+        return 2 * work + _LOOP_STEP * steps_of(recipe, self.rows)[1]
+
+    def plan(self, seconds: float | None, trainer: Trainer) -> Plan:
+        """The search that the default work, ``--work`` or a budget of ``seconds`` pays for."""
+        settings, folds = self.settings, len(self.split.folds) or 1
+        fast = on_engine(settings)
+        counts: dict[str, Any] = {}
+        if (work := settings.work) is None:
+            work = default_work(self.rows) * (1 if fast else _LOOP_ALLOWANCE)
+            if seconds is not None:
+                work = counts["work"] = self._affordable(seconds, trainer)
+            elif fast and (settings.compute or 1) > 1 and not settings.trials:
+                # The compiled engine runs on the cores, however fast a GPU beside them is.
+                work = counts["work"] = _round_down(
+                    work * min(settings.compute or 1, compute_of("cpu"))
+                )
+        screening = min(folds, math.ceil(_ROWS_TO_COMPARE * folds / len(self.split.dev)))
+        least = settings.trials or (_MIN_TRIALS if fast and settings.model != OWN else 1)
+        most = settings.trials or (_MAX_TRIALS if fast else _MAX_TRIALS_IN_THE_LOOP)
+        answers = len(self.split.dev) * screening / folds * self.data.outputs
+        most = settings.trials or min(most, max(int(_SCREENED_ANSWERS / answers), 2))
+        work_budget = work * _TERA * (_SCREENING_SHARE if screening < folds else 1) / screening
+        limited = settings.work is not None or seconds is not None
+        ceiling = work_budget / (least if limited else min(least, _MIN_TRIALS))
+        if screening < folds:
+            ceiling = min(ceiling, work * _TERA * (1 - _SCREENING_SHARE) / (folds - screening))
+        chosen: list[Recipe] = []
+        spent = weights = 0.0
+        for recipe in self._recipes(ceiling):
+            spent, weights = spent + self.cost(recipe), weights + screening * self._weights(recipe)
+            full = spent > work_budget or weights > _ALL_WEIGHTS or recipe in chosen
+            if len(chosen) == most or (chosen and full and not settings.trials):
+                break
+            chosen.append(recipe)
+        if (
+            fast
+            and settings.device == "auto"
+            and chosen[0].engine == "auto"
+            and resolve_device("auto") == "cuda"
+        ):
+            speed = compute_of("cuda")
+            counts["engine"] = quicker_engine(self.data, chosen, self.rows, screening, CORES, speed)
+            chosen = [recipe.changed(engine=counts["engine"]) for recipe in chosen]
+        costs = tuple(map(self.cost, chosen))
+        allowance = work * _TERA - screening * sum(costs)
+        if settings.trials and not limited:
+            allowance = work * _TERA * (1 - _SCREENING_SHARE)
+        ensemble = settings.ensemble or _ENSEMBLE
+        spare = max(_PROBING_SHARE * (work * _TERA - allowance), _MIN_PROBING)
+        sample = max(_TRAIN_ANSWERS // self.data.outputs, _MIN_TRAIN_SAMPLE)
+        return Plan(
+            tuple(chosen),
+            costs,
+            ensemble,
+            screening,
+            allowance,
+            counts=counts,
+            train_sample=min(Plan.train_sample, sample),
+            probing=ProbeBudget(spare if fast else 0.0, self.cost, enlarge, regularise),
+            limited_by=self._limited_by(work) if fast else (),
+        )
+
+    def _limited_by(self, work: float) -> tuple[str, ...]:
+        if work < default_work(self.rows) / 2:
+            return ("work", "trials")
+        return ("trials",) if (self.settings.trials or math.inf) < _MIN_TRIALS else ()
+
+    def _fixed(self) -> dict[str, Any]:
+        fixed = self.settings.fixed()
+        if self.settings.metric == "mae":
+            fixed.setdefault("loss", "mae")
+        # A value for each layer settles the depth.
+        for name, outputs in (("dropout", 0), ("l1", 1), ("l2", 1)):
+            if isinstance(fixed.get(name), list) and fixed.get("model") != LINEAR:
+                fixed.setdefault("hidden", [128] * (len(fixed[name]) - outputs))
+        return fixed
+
+    def _recipes(self, ceiling: float) -> Iterator[Recipe]:
+        """The candidates, narrowed and shortened to fit, in whatever the user has left open."""
+        fixed = self._fixed()
+        if self.settings.model == OWN:
+            plain = {"batch_size": batch_size(self.rows), "epochs": 40, "weight_decay": 0.01}
+            stream: Iterator[Recipe] = repeat(Recipe.model_validate(plain | fixed))
+        else:
+            stream = candidates(fixed, self.rows, self.settings.seed)
+            if not fixed.keys() & {"model", "hidden"}:
+                extra = (next(candidates(values | fixed, self.rows, 0)) for values in self.extra)
+                stream = chain([next(stream)], extra, stream)
+        for recipe in stream:
+            if recipe.model != OWN:
+                for name in ("dropout", "l1", "l2"):
+                    per_layer(recipe, name)
+            if "hidden" not in fixed and recipe.hidden:
+                fitting = 16 * max(int(_FIRST_LAYER_WEIGHTS / self._inputs(recipe) / 16), 1)
+                recipe = recipe.changed(hidden=(min(recipe.hidden[0], fitting), *recipe.hidden[1:]))
+            if "epochs" not in fixed and (cost := self.cost(recipe)) > ceiling:
+                recipe = recipe.changed(epochs=_round_down(recipe.epochs * ceiling / cost))
+            yield recipe
+
+    def _inputs(self, recipe: Recipe) -> int:
+        layout = self.data.layout
+        return layout.numbers + len(layout.binned) * recipe.bins + sum(layout.levels)
+
+    def _weights(self, recipe: Recipe) -> int:
+        widths = (self._inputs(recipe), *recipe.hidden, self.data.outputs)
+        return sum(before * after for before, after in pairwise(widths))
+
+    def _affordable(self, seconds: float, trainer: Trainer) -> float:
+        """The work that fits into ``seconds``, by the time that a few short jobs take."""
+        recipe = next(self._recipes(math.inf))
+        at_once = (
+            CORES
+            if on_engine(self.settings) and not uses_stacked_engine(self.settings, recipe)
+            else 1
+        )
+        share = _PROBE / at_once / self.cost(recipe)
+        recipe = recipe.changed(epochs=recipe.epochs * share, patience=None)
+        if recipe.learning_rate is None:
+            recipe = recipe.changed(learning_rate=1e-6)
+        rows, nothing = self.split.train[: self.rows], np.empty(0, np.intp)
+        jobs = [Job(f"probe-{i}", recipe, i, rows, nothing) for i in range(at_once)]
+        start = perf_counter()
+        for _ in range(2):  # The first round pays for imports and cold caches.
+            begun = perf_counter()
+            list(trainer(jobs))
+        speed = len(jobs) * self.cost(recipe) / (perf_counter() - begun)
+        left = max(seconds - (perf_counter() - start), seconds / 10)
+        refit = 0.6 if self.settings.refit else 1.0
+        return _round_down(_PLANNED_SHARE * refit * left * speed / _TERA)
+
+
+def _round_down(value: float) -> float:
+    """To two significant figures."""
+    step = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return float(f"{math.floor(value / step) * step:.2g}")

@@ -1,0 +1,82 @@
+"""Sending jobs of dense nets to an engine: the compiled one on the cores, or stacks on a GPU.
+
+The times are estimates from the jobs' shapes, so the choice never depends on a clock.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Literal
+
+import numpy as np
+import torch
+
+from rung import engine
+from rung.engine.stacked.trainer import stacks_of
+from rung.engine.work import row_cost, steps_of
+from rung.settings import Recipe, Settings
+from rung.training.jobs import Job, TrainContext, TrainResult
+from rung.training.tensorboard import TensorBoardWriter
+
+_CORE_SPEED, _GPU_SPEED_PER_COMPUTE = 5e10, 8e10
+"""In the engine's multiply-adds a second."""
+_GPU_START, _STACK_START, _STACK_STEP, _STACK_EPOCH = 1.0, 0.05, 2.5e-4, 3e-3
+"""In seconds, however small the networks are."""
+
+
+def engine_trainer(
+    data: engine.DenseData, settings: Settings, train_context: TrainContext, jobs: Sequence[Job]
+) -> Iterator[TrainResult]:
+    """Train ``jobs`` on an engine, and log their curves to TensorBoard. Only rank 0 does."""
+    if not train_context.process_group.is_leader:
+        return
+    stacked = any(uses_stacked_engine(settings, job.recipe) for job in jobs)
+    train = engine.train_stacks if stacked else engine.train_jobs
+    for trained in train(data, jobs, train_context):
+        job = trained.job
+        with closing(
+            TensorBoardWriter(train_context.tensorboard and train_context.tensorboard / job.name)
+        ) as board:
+            per_epoch, _ = steps_of(job.recipe, len(job.rows))
+            for point in trained.history:
+                board.add(point, round(point.epoch * per_epoch))
+        yield trained
+
+
+def uses_stacked_engine(settings: Settings, recipe: Recipe) -> bool:
+    """Whether ``recipe`` trains on the stacked GPU engine.
+
+    Unless the recipe or a plan has chosen, only a request for CUDA takes the stacked engine.
+
+    A plan's choice of it lapses where ``--device auto`` finds no GPU.
+    """
+    if recipe.engine == "auto":
+        return settings.device.startswith("cuda")
+    return recipe.engine == "stacked" and (settings.device != "auto" or torch.cuda.is_available())
+
+
+def quicker_engine(
+    data: engine.DenseData,
+    recipes: Sequence[Recipe],
+    rows: int,
+    folds: int,
+    cores: int,
+    compute: float,
+) -> Literal["compiled", "stacked"]:
+    """The engine with the lower estimated time.
+
+    For ``recipes`` on ``folds`` sets of ``rows`` rows, and a GPU of so much ``compute``.
+    """
+    shape, indices = (data.layout, data.outputs), np.arange(rows)
+    jobs = [Job("", recipe, 0, indices, indices[:0]) for recipe in recipes for _ in range(folds)]
+    costs = [engine.cost(*shape, job.recipe, rows) for job in jobs]
+    compiled = max(sum(costs) / cores, max(costs)) / _CORE_SPEED
+    stacked = _GPU_START
+    for members in stacks_of(data, jobs):
+        longest = members[-1].recipe
+        work = len(members) * longest.epochs * rows * row_cost(*shape, longest)
+        # Networks are built, and their bins cut, on one core.
+        setup = engine.cost(*shape, longest.changed(epochs=1e-9), rows) * len(members)
+        stacked += _STACK_START + _STACK_STEP * steps_of(longest, rows)[1]
+        stacked += _STACK_EPOCH * longest.epochs + setup / _CORE_SPEED
+        stacked += work / (_GPU_SPEED_PER_COMPUTE * compute)
+    return "stacked" if stacked < compiled else "compiled"

@@ -1,0 +1,1 @@
+"""The kinds of target: how each is fitted, scored and written."""

@@ -1,0 +1,78 @@
+"""Settings that only some tasks have a use for. The others refuse them, so none is ignored."""
+
+from collections.abc import Iterable
+
+from rung.core.errors import RungError
+from rung.settings import Settings, vision
+from rung.settings.generative import GenerativeSettings
+from rung.settings.large import Large
+from rung.settings.recipe import (
+    Augmentation,
+    Columns,
+    Contexts,
+    GibbsSampling,
+    ImageNetworks,
+    Latents,
+    Sequences,
+    SoundAugmentation,
+    Transfer,
+    Triplets,
+)
+from rung.settings.sound import SoundSettings
+from rung.settings.text import Counting, Decoding, Tokens
+
+COLUMNS = (*Columns.model_fields,)
+LARGE = (*Large.model_fields,)
+TRANSFER = (*Transfer.model_fields, "finetune_epochs")
+IMAGES = (*ImageNetworks.model_fields, *Augmentation.model_fields, *vision.Resizing.model_fields)
+TEXT = (*Tokens.model_fields, *Sequences.model_fields)
+DECODING = (*Decoding.model_fields,)
+VECTORS = (*Contexts.model_fields, *Counting.model_fields)
+SCENES = (*vision.SceneSettings.model_fields,)
+SUPPRESSION = (*vision.NmsSettings.model_fields,)
+BOXES = (*vision.AnchorSettings.model_fields, *SUPPRESSION)
+MASKS = (*vision.MaskSettings.model_fields,)
+POINTS = (*vision.KeypointSettings.model_fields,)
+MATCHING = (*vision.FaceSettings.model_fields,)
+FACES = (*Triplets.model_fields, *MATCHING)
+SOUND = (*SoundSettings.model_fields, *SoundAugmentation.model_fields)
+GENERATIVE = (*GibbsSampling.model_fields, *Latents.model_fields, *GenerativeSettings.model_fields)
+
+_USED_BY = {
+    "sound": SOUND,
+    "tables": COLUMNS,
+    "the task table": LARGE,
+    "images and text": TRANSFER,
+    "images": IMAGES,
+    "text": TEXT,
+    "translation": DECODING,
+    "word vectors": VECTORS,
+    "the tasks detect, segment, keypoints and faces": SCENES,
+    "the task detect": BOXES,
+    "the task segment": MASKS,
+    "the task keypoints": POINTS,
+    "the task faces": FACES,
+    "the task generative": GENERATIVE,
+}
+SPECIAL = tuple(name for names in _USED_BY.values() for name in names)
+
+
+def refuse_others(settings: Settings, data: str, allowed: Iterable[str]) -> None:
+    """Refuse any given setting that belongs to other tasks.
+
+    ``data`` names what this task reads, and ``allowed`` the special settings that it takes.
+    """
+    given = settings.given().keys() - set(allowed)
+    for users, names in _USED_BY.items():
+        if name := next((name for name in names if name in given), None):
+            raise RungError(f"The setting {name} is for {users}, and this data is {data}.")
+
+
+def refuse(settings: Settings, names: Iterable[str], what: str) -> None:
+    """Refuse those of ``names`` that are given, as they have no effect on ``what``.
+
+    One that is set to nothing, or to zero, may stay.
+    """
+    for name in names:
+        if settings.given().get(name):
+            raise RungError(f"The setting {name} has no effect on {what}. Leave it out.")

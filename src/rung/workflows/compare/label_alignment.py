@@ -1,0 +1,155 @@
+"""Label alignment between runs: the targets that all share, with the first run's classes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from rung import metrics
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, Head
+from rung.data.reading import level_key
+from rung.diagnosis.example_errors import ExampleErrors, example_errors
+from rung.workflows.compare.compared_runs import ComparedRun
+from rung.workflows.diagnose.error_analysis import structured_errors
+
+
+@dataclass(frozen=True, eq=False)
+class AlignedLabels:
+    """Maps one run's labels and predictions to the shared ``heads``, if its task has any.
+
+    ``sources`` has the run's own index of each head, and ``orders`` that of each of its classes.
+    """
+
+    run: ComparedRun
+    heads: tuple[Head, ...]
+    sources: tuple[int, ...]
+    orders: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, run: ComparedRun, heads: tuple[Head, ...]) -> Self:
+        names = [head.name for head in run.answers.heads]
+        sources = tuple(names.index(head.name) for head in heads)
+        class_keys = (_keys(run.answers.heads[index]) for index in sources)
+        orders = (
+            tuple(map(keys.index, _keys(h))) for h, keys in zip(heads, class_keys, strict=True)
+        )
+        return cls(run, heads, sources, tuple(orders))
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """With the other class as the positive one, the same choices lie at 1 − t."""
+        thresholds = (
+            self.run.stored.manifest.decision.rule(index).threshold for index in self.sources
+        )
+        return tuple(
+            1 - t if o == (1, 0) else t for t, o in zip(thresholds, self.orders, strict=True)
+        )
+
+    def truth(self, run_truth: np.ndarray) -> np.ndarray:
+        if not self.heads:
+            return run_truth
+        truth = run_truth[:, self.sources]
+        for labels, order in zip(truth.T, self.orders, strict=True):
+            if order:
+                known = labels < len(order)
+                labels[known] = np.argsort(order)[labels[known].astype(np.intp)]
+        return truth
+
+    def predictions(self, run_predictions: np.ndarray) -> np.ndarray:
+        if not self.heads:
+            return run_predictions
+        columns = metrics.head_columns(self.run.answers.heads)
+        pairs = zip(self.sources, self.orders, strict=True)
+        return run_predictions[
+            :, [columns[head].start + i for head, order in pairs for i in order or (0,)]
+        ]
+
+    def metric(self, name: str) -> metrics.Metric:
+        if not self.heads:
+            return self.run.answers.metric(name, np.empty(0))
+        return metrics.find_metric(name, self.heads, self.thresholds)
+
+    def metrics(self, first: str) -> dict[str, metrics.Metric]:
+        if not self.heads:
+            return {first: self.metric(first)} | self.run.answers.metrics()
+        return {first: self.metric(first)} | metrics.metrics_for(self.heads, self.thresholds)
+
+    def errors(self, metric: str, truth: np.ndarray, predictions: np.ndarray) -> ExampleErrors:
+        if not self.heads:
+            return structured_errors(self.run.answers, truth, predictions)
+        return example_errors(self.heads, self.metric(metric), truth, predictions)
+
+
+def _keys(head: Head) -> list[str]:
+    return [level_key(label) for label in head.classes]
+
+
+def align_labels(runs: Sequence[ComparedRun]) -> tuple[list[AlignedLabels], list[Finding]]:
+    """Find the targets that all runs share, and map each run's classes to the first run's."""
+    first, notes = runs[0], []
+    heads = first.answers.heads
+    for other in runs[1:]:
+        if other.task.name != first.task.name:
+            raise RungError(
+                f"{first.name} is a run of the task {first.task.name}, and {other.name} of the "
+                f"task {other.task.name}. Only runs of one task can be compared."
+            )
+        theirs = {head.name: head for head in other.answers.heads}
+        heads = tuple(head for head in heads if head.name in theirs)
+        if not heads and (theirs or other.answers.roles() != first.answers.roles()):
+            targets = (f"{run.name} predicts {_targets(run)}" for run in runs)
+            raise RungError(f"These runs have no target in common: {'; '.join(targets)}.")
+        for head in heads:
+            if sorted(_keys(head)) != sorted(_keys(theirs[head.name])):
+                raise RungError(
+                    f"The runs give other answers for {head.name!r}: {first.name} has "
+                    f"{_classes(head, theirs[head.name])}, and {other.name} has "
+                    f"{_classes(theirs[head.name], head)}. Score each with rung evaluate."
+                )
+    aligned = [AlignedLabels.of(run, heads) for run in runs]
+    if any(len(run.answers.heads) > len(heads) for run in runs):
+        message = f"Only what every run predicts is compared: {listing(h.name for h in heads)}."
+        notes.append(Finding("input", "note", "target", message))
+    for index, head in enumerate(heads):
+        if turned := [labels.run.name for labels in aligned if labels.orders[index] == (1, 0)]:
+            message = (
+                f"Every run is scored with {head.classes[1]!r} as the positive class of "
+                f"{head.name!r}, as {first.name} is. That of {listing(turned)} was the other."
+            )
+            notes.append(Finding("input", "note", "positive", message))
+    return aligned, notes
+
+
+def _targets(run: ComparedRun) -> str:
+    return listing(role.name for role in run.answers.roles())
+
+
+def _classes(head: Head, other: Head) -> str:
+    """Those that ``other`` lacks come first."""
+    ordered = sorted(head.classes, key=lambda label: level_key(label) in _keys(other))
+    return f"the classes {listing(ordered)}" if ordered else "a number"
+
+
+def chosen_metric(
+    aligned: Sequence[AlignedLabels], name: str | None, truth: np.ndarray
+) -> tuple[str, list[Finding]]:
+    """The metric named, or else the first of the runs' own that can score the shared targets."""
+    if name is not None:
+        return aligned[0].metric(name).name, []
+    used = list(dict.fromkeys(labels.run.stored.summary.metric for labels in aligned))
+    fitting = next((metric for metric in used if _fits(aligned[0], metric)), None)
+    name = fitting or metrics.default_metric(aligned[0].heads, truth)
+    if used == [name]:
+        return name, []
+    message = f"The runs were judged by {listing(used)}. Here all are judged by {name!r}."
+    return name, [Finding("input", "note", "metric", message, "Choose another with --metric.")]
+
+
+def _fits(labels: AlignedLabels, name: str) -> bool:
+    try:
+        labels.metric(name)
+    except RungError:
+        return False
+    return True

@@ -1,0 +1,202 @@
+"""Pairing runs on their shared dev examples, by the predictions that their folders hold."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding
+from rung.core.values import as_cells, unflatten_values
+from rung.data.splits import DEV
+from rung.diagnosis.ladder import Measured
+from rung.run import folder
+from rung.task import Examples, Sources
+from rung.workflows.compare.compared_runs import ComparedRun
+from rung.workflows.compare.label_alignment import AlignedLabels
+from rung.workflows.compare.paired_predictions import Contents, PairedPredictions, latency
+from rung.workflows.train import fingerprint
+from rung.workflows.train.pipeline import resolve_sources
+from rung.workflows.train.preparation import prepare
+
+_SPLITTING = ("seed", "group", "time", "folds", "adapt", "test")
+_WAY_ON = "Compare them on labelled examples that none was trained on, with --data."
+
+
+@dataclass(frozen=True, eq=False)
+class Dev:
+    """One run's dev set. ``rows`` are its examples among all that the run read."""
+
+    labels: AlignedLabels
+    split: fingerprint.SplitFingerprint
+    rows: np.ndarray
+    raw: np.ndarray
+    ids: np.ndarray
+
+    @classmethod
+    def of(cls, labels: AlignedLabels) -> Self:
+        stored = labels.run.stored
+        arrays, table = stored.arrays(folder.MEASURED), stored.table(folder.PREDICTIONS)
+        if fingerprint.PART not in arrays:
+            raise RungError(f"{stored.path} does not record its dev examples. {_WAY_ON}")
+        rows, raw = (unflatten_values(arrays["dev"][name].numpy()) for name in ("rows", "values"))
+        ids = table["id"][table["split"] == "dev"].to_numpy()
+        return cls(
+            labels, fingerprint.SplitFingerprint.restored(arrays[fingerprint.PART]), rows, raw, ids
+        )
+
+    @property
+    def run(self) -> ComparedRun:
+        return self.labels.run
+
+    def positions(self, places: np.ndarray) -> np.ndarray:
+        order = np.argsort(self.split.places)
+        return order[np.searchsorted(self.split.places, places, sorter=order)]
+
+    def side(self, places: np.ndarray) -> Measured:
+        at, stored = self.positions(places), self.split
+        weights, groups = (
+            None if values is None else values[at] for values in (stored.weights, stored.groups)
+        )
+        predictions = self.run.answers.calibrated(self.raw[at])
+        return Measured("dev", stored.truth[at], predictions, weights, groups, self.ids[at])
+
+
+def pair_on_dev(aligned: Sequence[AlignedLabels], device: str) -> PairedPredictions:
+    """Pair the runs' stored predictions on the dev examples that all of them held out."""
+    devs = [Dev.of(labels) for labels in aligned]
+    places = reduce(np.intersect1d, (dev.split.places for dev in devs))
+    for index, dev in enumerate(devs):
+        for other in devs[:index]:
+            if reason := _difference(other, dev):
+                raise RungError(
+                    f"{other.run.name} and {dev.run.name} have different dev sets: {reason}. "
+                    f"{_WAY_ON}"
+                )
+    if not len(places):
+        raise RungError(f"No example is in the dev set of every run. {_WAY_ON}")
+    notes = []
+    if any(len(dev.rows) > len(places) for dev in devs):
+        sizes = ", ".join(f"{len(dev.rows):,} in {dev.run.name}" for dev in devs)
+        message = (
+            f"The models, columns or remedies led to different dev sets ({sizes}). Only the "
+            f"{len(places):,} examples that all of them held out are compared."
+        )
+        notes.append(Finding("input", "note", "dev", message, "For more, give --data."))
+    contents, absent = _contents(devs, places, device)
+    sides = [dev.side(places) for dev in devs]
+    # Each run names a file by the path that it was given. All take the briefest.
+    ids = min(
+        (dev.ids[dev.positions(places)] for dev in devs), key=lambda names: len(str(names[0]))
+    )
+    return PairedPredictions(
+        "dev", [replace(side, ids=ids) for side in sides], contents, [*notes, *absent]
+    )
+
+
+def _difference(a: Dev, b: Dev) -> str:
+    """Why two runs do not share their dev examples, if they do not.
+
+    With the same data and settings of the split, a model may still bring its own folds, and a
+    dropped column may make rows identical and so move them. Such runs share what both held out.
+    """
+    if not np.array_equal(a.split.source, b.split.source):
+        return "they come from other data"
+    if not np.array_equal(a.split.places, b.split.places):
+        ours, theirs = _splitting(a.run), _splitting(b.run)
+        if keys := [key for key in ours if key in theirs and ours[key] != theirs[key]]:
+            return f"they differ in {' and '.join(keys)}, of the settings that decide the split"
+    places = np.intersect1d(a.split.places, b.split.places)
+    here, there = a.positions(places), b.positions(places)
+    inputs = [[(role.name, role.kind) for role in dev.run.stored.summary.inputs] for dev in (a, b)]
+    if (
+        inputs[0] == inputs[1]
+        and a.split.digests is not None
+        and b.split.digests is not None
+        and np.count_nonzero(a.split.digests[here] != b.split.digests[there]) > len(places) / 2
+    ):
+        return "they come from other data"
+    x, y = (as_cells(dev.labels.truth(dev.split.truth[at])) for dev, at in ((a, here), (b, there)))
+    if changed := np.count_nonzero(((x != y) & ((x == x) | (y == y))).any(axis=1)):
+        return f"the labels of {changed:,} of {len(places):,} examples differ"
+    return ""
+
+
+def _splitting(run: ComparedRun) -> dict[str, object]:
+    """A budget and a search write down the folds that the model chose, and a remedy may take a
+    part of dev. None of these moves the test set."""
+    chosen = {"folds"} if run.settings.budget or run.tuning else set()
+    chosen |= {"folds", "adapt"} if run.stored.summary.improvement else set()
+    keys = [key for key in _SPLITTING if key not in chosen]
+    return {key: getattr(run.settings, key) for key in keys} | {"test": bool(run.settings.test)}
+
+
+def _contents(
+    devs: Sequence[Dev], places: np.ndarray, device: str
+) -> tuple[Contents, list[Finding]]:
+    contents, notes = Contents(), []
+    lacking: dict[str, list[str]] = {}
+    for dev in devs:
+        if isinstance(reread := _read_again(dev), str):
+            lacking.setdefault(reread, []).append(dev.run.name)
+        else:
+            _add(contents, dev.run, reread[0], reread[1][dev.positions(places)], device)
+    for reason, names in lacking.items():
+        lost = (
+            "latency is"
+            if contents.show
+            else "latency, slices by column and examples' contents are"
+        )
+        message = f"The dev data of {listing(names)} {reason}, so {lost} left out."
+        notes.append(
+            Finding("input", "note", "data", message, "--data gives them on new examples.")
+        )
+    return contents, notes
+
+
+def _add(
+    contents: Contents, run: ComparedRun, examples: Examples, rows: np.ndarray, device: str
+) -> None:
+    contents.add(run.task.metadata(examples, rows), lambda at: run.task.preview(examples, rows[at]))
+    if run.can_predict:
+        contents.latencies[run.name] = latency(run.predictor(device), examples, rows)
+
+
+def _read_again(dev: Dev) -> tuple[Examples, np.ndarray] | str:
+    """The examples and dev's rows among them, or else why they cannot be had.
+
+    Reading dev's source alone is cheap. A source that holds several sets, as a folder of images
+    may, has to be prepared as it was for training.
+    """
+    run, split = dev.run, dev.split
+    data = run.stored.manifest.data
+    source = run.settings.dev if split.source[0] == DEV and run.settings.dev else data
+    if source is None:
+        return "was in memory"
+    if not Path(source).exists():
+        return f"is no longer at {source}"
+    with suppress(RungError):
+        examples = run.task.examples(source, labelled=True)
+        if _holds(dev, examples, split.places):
+            return examples, split.places
+    with suppress(RungError):
+        prepared = prepare(
+            resolve_sources(Sources(None, module=run.module), run.settings, data), run.settings
+        )
+        if prepared.is_that_of(run.stored, run.module):
+            return prepared.examples, dev.rows
+    return "cannot be read again as it was"
+
+
+def _holds(dev: Dev, examples: Examples, rows: np.ndarray) -> bool:
+    if rows.max() >= len(examples.ids):
+        return False
+    split = dev.split
+    hashes = fingerprint.hashes_of(
+        dev.run.task, examples, rows[split.stamped], like=split.dev_stamps
+    )
+    return np.array_equal(hashes, split.dev_stamps)

@@ -1,0 +1,1 @@
+"""The diagnosis of a run, or of a table of predictions. Start with ``diagnosis``."""

@@ -1,0 +1,73 @@
+"""The context that makes advice concrete: a run's task, its settings and its probes' results."""
+
+from dataclasses import replace
+
+from rung.data.splits import DEV
+from rung.diagnosis.advice_context import AdviceContext
+from rung.diagnosis.data import DataChecks
+from rung.diagnosis.record import Analysis
+from rung.nets.own import OWN
+from rung.settings import Recipe
+from rung.task import CanGenerate, CanOverfit, HasMismatchAdvice, Plan
+from rung.workflows.diagnose.probes import flags
+from rung.workflows.train.measurement import Fitted
+
+
+def split_advice_context(fitted: Fitted) -> AdviceContext:
+    """The part of the context that the split gives, on which the names of the gaps depend."""
+    prepared, settings = fitted.prepared, fitted.prepared.settings
+    return AdviceContext(
+        split=settings.split,
+        by_time=settings.time is not None or settings.split == "time",
+        own_dev="train-dev" in fitted.rows and bool((prepared.given == DEV).any()),
+    )
+
+
+def advice_context_of(
+    fitted: Fitted, plan: Plan, analysis: Analysis, checks: DataChecks
+) -> AdviceContext:
+    """The whole context for advice, with the remedies that suit this run."""
+    prepared, recipe, baselines = fitted.prepared, fitted.lead.recipe, analysis.baselines
+    task, settings, of_split = prepared.task, prepared.settings, split_advice_context(fitted)
+    fixed = settings.fixed().keys()
+    restrainable = "epochs" not in fixed and not fixed >= {"dropout", "weight_decay"}
+    winner = baselines.winner if baselines and baselines.metric == prepared.metric.name else None
+    mismatch_remedy = None
+    if isinstance(task, HasMismatchAdvice) and of_split.own_dev:
+        mismatch_remedy = task.against_mismatch(prepared.examples, prepared.split)
+    return replace(
+        of_split,
+        bias_remedy=_against_bias(fitted, plan, analysis),
+        variance_remedy=_against_variance(recipe, plan),
+        harmless_variance=task.variance_advice() if isinstance(task, CanOverfit) else None,
+        mismatch_remedy=mismatch_remedy,
+        curve=analysis.curve,
+        larger=analysis.larger,
+        shifted=checks.most_shifted,
+        searched=len(plan.candidates) > 1 and restrainable,
+        histories=tuple(member.history for member in fitted.model if not member.recipe.patience),
+        temperature=max((head.temperature for head in analysis.calibration), default=1.0),
+        baseline_error=winner.error.value if winner else None,
+        giving=" as dev=" if task.input_spec().kind == "tensor" else AdviceContext.giving,
+        has_answers=not isinstance(task, CanGenerate | CanOverfit),
+    )
+
+
+def _against_variance(recipe: Recipe, plan: Plan) -> str:
+    """A head's decay is so far above a whole network's that, given alone, it looks like a slip."""
+    remedy = f"regularise more, as with {flags(plan.probing.regularise(recipe))}"
+    if recipe.frozen and recipe.weight_decay >= 1:
+        return f"{remedy} (the best head has a decay of {recipe.weight_decay:g})"
+    return remedy
+
+
+def _against_bias(fitted: Fitted, plan: Plan, analysis: Analysis) -> str:
+    """Settings that the probe has just seen do worse on held-out examples are not offered."""
+    if analysis.larger is None or analysis.larger.gain.value >= 0:
+        larger = flags(plan.probing.larger(fitted.lead.recipe))
+        return f"train a larger net or longer, as with {larger}"
+    settings = fitted.prepared.settings
+    shape = {k: v for k, v in settings.fixed().items() if k in ("model", "hidden", "channels")}
+    if shape and settings.model != OWN and not settings.budget:
+        return f"leave out {flags(shape)}, so that rung chooses a larger net and restrains it"
+    return "train a larger net and regularise it, since size alone does worse held out"

@@ -1,0 +1,95 @@
+"""The data checks, on prepared examples."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rung.core.records import Finding, Role
+from rung.diagnosis.data import Census, CheckSetup, DataChecks, DataPart, check_data
+from rung.diagnosis.ranking import rank_findings
+from rung.task import Tabular
+from rung.workflows.train.measurement import sample
+from rung.workflows.train.preparation import Prepared
+
+_MAX_ROWS, _MAX_CELLS = 20_000, 4_000_000
+
+
+@dataclass(frozen=True)
+class Check:
+    """The result of ``rung check``. ``examples`` counts those of each rung."""
+
+    task: str
+    split: str
+    examples: dict[str, int]
+    targets: tuple[Role, ...]
+    inputs: tuple[Role, ...]
+    findings: tuple[Finding, ...]
+
+
+def setup(prepared: Prepared) -> CheckSetup:
+    """What the data checks need to know of the task and the settings."""
+    settings, task = prepared.settings, prepared.task
+    counts = ("epochs", "hidden", "channels", "image_size") if settings.budget else ()
+    fixed = dict.fromkeys("budget" if name in counts else name for name in settings.fixed())
+    return CheckSetup(
+        task.answers.heads,
+        inputs=isinstance(task, Tabular),
+        columns=task.columns if isinstance(task, Tabular) else (),
+        by_time=settings.time is not None or settings.split == "time",
+        metric=prepared.metric.name,
+        class_weighted=settings.class_weight is not None,
+        constrained=bool(settings.require),
+        fixed=tuple(fixed) if settings.class_weight is None else (*fixed, "class_weight"),
+        times=(settings.time,) if settings.time else settings.split_by,
+        seed=settings.seed,
+    )
+
+
+def subsample_rows(prepared: Prepared, rows: np.ndarray) -> np.ndarray:
+    """A random sample of ``rows`` that is small enough to check, and smaller for a wide table."""
+    most = np.clip(_MAX_CELLS // max(len(prepared.task.roles()), 1), 1000, _MAX_ROWS)
+    return sample(rows, int(most), prepared.settings.seed)
+
+
+def part(prepared: Prepared, name: str, all_rows: np.ndarray) -> DataPart:
+    """One rung's labels, metadata and embeddings for the checks, on a sample of its rows."""
+    task, examples, digests = prepared.task, prepared.examples, prepared.digests
+    rows, census = subsample_rows(prepared, all_rows), None
+    if digests is not None and len(rows) < len(all_rows):
+        census = Census(examples.ids[all_rows], prepared.truth[all_rows], digests[all_rows])
+    sides = (
+        None if values is None else values[rows]
+        for values in (digests, examples.groups, examples.weights)
+    )
+    views = task.metadata(examples, rows), task.embed(examples, rows)
+    row_digests, groups, weights = sides
+    return DataPart(
+        name, examples.ids[rows], prepared.truth[rows], *views, row_digests, groups, weights, census
+    )
+
+
+def _rungs(prepared: Prepared) -> dict[str, np.ndarray]:
+    split = prepared.split
+    dev = split.dev[:0] if split.folds else split.dev
+    rows = {"train": split.train, "train-dev": split.train_dev, "dev": dev, "test": split.test}
+    return {name: indices for name, indices in rows.items() if len(indices)}
+
+
+def data_checks(prepared: Prepared) -> DataChecks:
+    """Check the rungs for leakage, duplicates, shift and other faults of the data."""
+    parts = [part(prepared, name, rows) for name, rows in _rungs(prepared).items()]
+    checks = check_data(parts, setup(prepared))
+    # The advice on an id column is to group by it, which the split has weighed for these.
+    weighed = {("id-column", name) for name in prepared.settings.entities}
+    findings = (
+        finding for finding in checks.findings if (finding.kind, finding.subject) not in weighed
+    )
+    return replace(checks, findings=tuple(findings))
+
+
+def check(prepared: Prepared) -> Check:
+    """Run the data checks without training, as ``rung check`` does."""
+    task = prepared.task
+    counts = {name: len(rows) for name, rows in _rungs(prepared).items()}
+    findings = rank_findings([*data_checks(prepared).findings, *prepared.examples.notes])
+    return Check(task.name, prepared.method, counts, task.answers.roles(), task.roles(), findings)

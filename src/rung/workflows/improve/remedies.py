@@ -1,0 +1,230 @@
+"""For each kind of finding, the changes of settings worth a try, the likeliest first.
+
+A change to ``None`` hands a setting back to the task. That comes first wherever the user has fixed
+one that can cause the finding, since the task's own choice is a tuned one.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from rung.core.records import Finding
+from rung.nets.own import INERT, OWN
+from rung.settings.recipe import Augmentation, Regularisation, SoundAugmentation
+from rung.task import CanOverfit, HasAugmentation, HasComparabilityKey, Sources
+from rung.tasks import task_for
+from rung.training.jobs import TrainContext
+from rung.workflows.improve.attempts import Attempt
+from rung.workflows.improve.shrinking import smaller_settings
+from rung.workflows.improve.suspects import leave_out_suspects
+
+Change = dict[str, Any]
+
+_SHAPE = ("hidden", "channels", "kernel", "stride", "padding")
+_RESTRAINTS = tuple(name for name in Regularisation.model_fields if name != "adversarial")
+_AUGMENTATION = (*Augmentation.model_fields, *SoundAugmentation.model_fields)
+_DESCENT = ("optimizer", "momentum", "batch_size", "schedule", "decay_rate", "clip_norm")
+_ADAPTING, _MIN_DEV_TO_ADAPT = 0.5, 100
+
+
+class Remedies:
+    """The changes of settings to try on one attempt, with a method for each cause."""
+
+    def __init__(self, attempt: Attempt, sources: Sources, train_context: TrainContext) -> None:
+        self.attempt, self.sources, self.train_context = attempt, sources, train_context
+        self.prepared, self.recipe = attempt.fitted.prepared, attempt.fitted.lead.recipe
+        self.given = self.prepared.settings.given()
+
+    def of(self, finding: Finding) -> Iterator[Change]:
+        """The changes to try against ``finding``.
+
+        A remedy that the diagnosis has seen work comes first, or just after unsetting.
+        """
+        if not treatable(finding):
+            return
+        changes = self._usable(_TABLE[finding.kind](self))
+        health = self.attempt.diagnosed.analysis.health
+        if proven := health and health.remedies.get(finding.kind):
+            first = next(changes, proven)
+            unsets = all(value is None for value in first.values())
+            yield from (first, proven) if unsets else (proven, first)
+        yield from changes
+
+    def _usable(self, changes: Iterable[Change]) -> Iterator[Change]:
+        inert = INERT if self.recipe.model == OWN else ()
+        return filter(None, ({k: v for k, v in c.items() if k not in inert} for c in changes))
+
+    def _unset(self, *names: str) -> Change:
+        return {name: None for name in names if name in self.given}
+
+    def _rate(self, factor: float) -> Change:
+        rate = self.recipe.learning_rate
+        return {"learning_rate": float(f"{rate * factor:.2g}")} if rate else {}
+
+    def _longer(self, factor: float) -> Change:
+        return {"epochs": math.ceil(factor * self.recipe.epochs)}
+
+    def _wider_search(self) -> Change:
+        """Too little work also cuts each recipe short, which twice as many would not fix."""
+        if isinstance(self.prepared.task, CanOverfit):
+            return {}
+        if freed := self._unset(*self.attempt.plan.limited_by):
+            return freed | self._unset("ensemble")
+        trials = {"trials": max(2 * len(self.attempt.plan.candidates), 3)}
+        work = {"work": 2 * self.given["work"]} if "work" in self.given else {}
+        return trials | work | self._unset("ensemble")
+
+    def _model_is_a_choice(self) -> bool:
+        """It is not if it has settled the task, or what the scores measure."""
+        task, data, settings = self.prepared.task, self.sources.data, self.prepared.settings
+        if self.recipe.model == OWN or self.recipe.pretrained or "model" not in self.given:
+            return False
+        if isinstance(task, HasComparabilityKey) and "metric" in task.scale:
+            return False
+        return task_for(data, settings) is task_for(data, settings.changed(model=None))
+
+    def too_fast(self) -> Iterator[Change]:
+        yield self._unset("learning_rate")
+        yield self._rate(0.1)
+        yield self._unset(*_DESCENT, "init")
+        yield {"clip_norm": 1.0}
+        yield self._rate(0.01)
+
+    def too_slow(self) -> Iterator[Change]:
+        yield self._unset("learning_rate")
+        yield self._rate(10)
+        yield self._unset(*_DESCENT)
+        yield self._longer(3)
+
+    def too_short(self) -> Iterator[Change]:
+        yield self._unset("epochs", "patience")
+        yield self._unset("learning_rate", *_DESCENT)
+        yield self._longer(4)
+        yield self._rate(3)
+
+    def symmetric(self) -> Iterator[Change]:
+        yield self._unset("init") or {"init": "he"}
+
+    def dead(self) -> Iterator[Change]:
+        yield self._unset("learning_rate", "init")
+        yield {"activation": "leaky_relu"}
+        yield self._rate(0.3)
+
+    def fading(self) -> Iterator[Change]:
+        yield self._unset("activation", "activation_parameter", "init")
+        yield self._unset(*_SHAPE, "learning_rate")
+        yield {"activation": "relu", "init": "he"}
+        yield {"norm": "batch"}
+
+    def exploding(self) -> Iterator[Change]:
+        yield self._unset("init", "learning_rate")
+        yield {"clip_norm": 1.0}
+        yield {"norm": "layer"}
+
+    def unscaled(self) -> Iterator[Change]:
+        yield {"norm": "batch"}
+
+    def wrong_loss(self) -> Iterator[Change]:
+        yield self._unset("loss")
+
+    def bias(self) -> Iterator[Change]:
+        yield self._unset(*_SHAPE, *(["model"] if self._model_is_a_choice() else []))
+        yield self._unset(*_RESTRAINTS)
+        yield self._unset("epochs", "learning_rate", "activation", *_DESCENT)
+        yield self.attempt.plan.probing.larger(self.recipe)
+        yield self._longer(3)
+
+    def variance(self) -> Iterator[Change]:
+        if isinstance(task := self.prepared.task, CanOverfit):
+            return
+        yield self._unset(*_RESTRAINTS, *_AUGMENTATION, "epochs")
+        if isinstance(task, HasAugmentation):
+            yield task.more_augmentation(self.recipe)
+        restraint = self.attempt.plan.probing.regularise(self.recipe)
+        # A search has already weighed the restraints against each other.
+        searched = len(self.attempt.plan.candidates) > 1
+        yield from (self._wider_search(), restraint)[:: 1 if searched else -1]
+
+    def beaten(self) -> Iterator[Change]:
+        yield self._unset("bins", "binning", "soft_clip", "input_scale")
+        yield from self.bias()
+        yield self._wider_search()
+
+    def imbalance(self) -> Iterator[Change]:
+        heads, metric = self.prepared.task.answers.heads, self.prepared.metric.name
+        if any(head.kind == "binary" for head in heads) and metric == "accuracy":
+            yield {"metric": metric}  # Naming the metric has the threshold tuned for it.
+        yield {"class_weight": "balanced"}
+
+    def miscalibration(self) -> Iterator[Change]:
+        yield self._unset("label_smoothing", "mixup")
+
+    def wrong_labels(self) -> Iterator[Change]:
+        yield leave_out_suspects(self.attempt, self.sources, self.train_context)
+
+    def match_augmentation(self) -> Change:
+        prepared, split = self.prepared, self.prepared.split
+        if not isinstance(prepared.task, HasAugmentation):
+            return {}
+        return prepared.task.match_augmentation(prepared.examples, split.train, split.dev)
+
+    def mismatch(self) -> Iterator[Change]:
+        split = self.prepared.split
+        yield self.match_augmentation()
+        if not split.folds:
+            yield {"reweight": True}
+        if len(split.train_dev) and len(split.dev) >= _MIN_DEV_TO_ADAPT:
+            yield {"adapt": self.given.get("adapt", _ADAPTING)}
+
+    def narrow_beam(self) -> Iterator[Change]:
+        yield {"beam_width": min(4 * self.prepared.settings.beam_width, 1000)}
+        yield self._unset("length_penalty")
+
+    def constraint(self) -> Iterator[Change]:
+        if any(
+            requirement.startswith(("size_mb", "latency_ms")) for requirement in self.attempt.missed
+        ):
+            yield from smaller_settings(self.attempt)
+        else:
+            yield from self.beaten()
+
+
+_TABLE: dict[str, Callable[[Remedies], Any]] = {
+    "diverged": Remedies.too_fast,
+    "learning-rate-high": Remedies.too_fast,
+    "learning-rate-low": Remedies.too_slow,
+    "undertrained": Remedies.too_short,
+    "symmetric-init": Remedies.symmetric,
+    "dead-units": Remedies.dead,
+    "saturated-units": Remedies.fading,
+    "vanishing-gradients": Remedies.fading,
+    "exploding-gradients": Remedies.exploding,
+    "unscaled-inputs": Remedies.unscaled,
+    "loss-mismatch": Remedies.wrong_loss,
+    "bias": Remedies.bias,
+    "variance": Remedies.variance,
+    "baseline-wins": Remedies.beaten,
+    "imbalance": Remedies.imbalance,
+    "miscalibration": Remedies.miscalibration,
+    "label-errors": Remedies.wrong_labels,
+    "mismatch": Remedies.mismatch,
+    "shift": Remedies.mismatch,
+    "beam-search": Remedies.narrow_beam,
+    "constraint": Remedies.constraint,
+}
+_WORTH_A_TRY_AS_NOTES = {
+    "bias",
+    "variance",
+    "mismatch",
+    "baseline-wins",
+    "undertrained",
+    "learning-rate-high",
+    "learning-rate-low",
+    "miscalibration",
+}
+
+
+def treatable(finding: Finding) -> bool:
+    """Whether ``rung improve`` has a remedy for this finding, and would try it."""
+    worthwhile = finding.severity != "note" or finding.kind in _WORTH_A_TRY_AS_NOTES
+    return worthwhile and finding.kind in _TABLE

@@ -1,0 +1,1 @@
+"""``rung predict``: a stored run's answers on new data, and their explanations."""

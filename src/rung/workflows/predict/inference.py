@@ -1,0 +1,206 @@
+"""Inference: a stored run's predictions, explanations and samples on new data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from rung.core import progress
+from rung.core.errors import RungError
+from rung.core.records import Finding
+from rung.data.outputs import Output
+from rung.data.reading.parts import merge_notes
+from rung.run.folder import Stored
+from rung.settings import Reading, Settings
+from rung.settings.parsing import validate_settings
+from rung.settings.text import Sampling
+from rung.task import (
+    Answers,
+    CanGenerate,
+    CanStream,
+    Ensemble,
+    Examples,
+    Samples,
+    Tabular,
+    Task,
+    decided,
+    predict_ensemble,
+    settings_checks,
+)
+from rung.tasks import AT_PREDICTION, find_task
+from rung.training.devices import resolve_device
+from rung.workflows.predict.explanations import Explained, explain
+from rung.workflows.predict.ranges import OUT_OF_RANGE, Range, out_of_range, ranges_of
+from rung.workflows.predict.writers import PredictionWriter, write_samples
+
+# These describe one file, not the job, so a later file does not inherit them.
+_OF_ONE_FILE = {"encoding", "separator", "header", "sheet", "decimal", "day_first", "device"}
+_OF_ONE_FILE |= {*settings_checks.LARGE}
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A run's task and networks, ready to predict."""
+
+    stored: Stored
+    settings: Settings
+    task: Task
+    model: Ensemble
+
+    @classmethod
+    def of(cls, stored: Stored, module: nn.Module | None, changes: dict[str, Any]) -> Self:
+        """Load a stored run.
+
+        ``changes`` say how to read the new files, on which device to run and how to search.
+        """
+        validate_settings(changes)
+        of_some, name = {*chain(*AT_PREDICTION.values())}, stored.manifest.task
+        if other := changes.keys() - {"device", *Reading.model_fields, *of_some}:
+            raise RungError(f"A trained run cannot take another {' or '.join(sorted(other))}.")
+        foreign = sorted(of_some.difference(AT_PREDICTION.get(name, ())))
+        settings_checks.refuse(validate_settings(changes), foreign, f"a run of {name}")
+        kept = {k: v for k, v in stored.manifest.settings.items() if k not in _OF_ONE_FILE}
+        settings = validate_settings(kept | changes)
+        task = find_task(stored.manifest.task).restore(stored.state, settings, module)
+        return cls(stored, settings, decided(task, stored.manifest.decision), stored.model(task))
+
+    @cached_property
+    def answers(self) -> Answers:
+        return self.task.answers.decided(self.stored.manifest.decision)
+
+    @cached_property
+    def device(self) -> str:
+        return resolve_device(self.settings.device)
+
+    def values(self, examples: Examples, rows: np.ndarray) -> np.ndarray:
+        """The calibrated predictions for ``rows``."""
+        return self.answers.calibrated(
+            predict_ensemble(self.task, self.model, examples, rows, self.device)
+        )
+
+    @cached_property
+    def ranges(self) -> tuple[Range, ...]:
+        return ranges_of(self.stored, self.task, self.settings)
+
+    @property
+    def time_columns(self) -> tuple[str, ...] | None:
+        """The columns of a split in time, which may be none. ``None`` for any other split."""
+        settings = self.settings
+        if settings.time:
+            return (settings.time,)
+        return tuple(settings.split_by) if settings.split == "time" else None
+
+    @property
+    def split_by_group(self) -> bool:
+        settings = self.settings
+        grouped = bool(settings.group) or settings.split in ("group", "blocks")
+        return grouped and self.time_columns is None
+
+    def check_explainable(self) -> None:
+        if not isinstance(self.task, Tabular):
+            raise RungError(f"--explain is for tables, and this run's task is {self.task.name}.")
+
+    def explain(self, examples: Examples) -> Explained:
+        return explain(self.task, self.model, self.answers, examples, self.device)
+
+    def predict(
+        self,
+        source: Any,
+        keep: Sequence[str],
+        coverage: float | None,
+        explained: bool,
+        out: Output | None = None,
+        pictures: Output | None = None,
+        effects: bool = False,
+    ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
+        """All the ``parts`` as one table."""
+        parts = self.parts(source, keep, coverage, explained, out, pictures, effects)
+        tables, notes = zip(*parts, strict=True)
+        return pd.concat(tables, ignore_index=True) if tables[1:] else tables[0], notes[-1]
+
+    def parts(
+        self,
+        source: Any,
+        keep: Sequence[str],
+        coverage: float | None,
+        explained: bool,
+        out: Output | None = None,
+        pictures: Output | None = None,
+        effects: bool = False,
+    ) -> Iterator[tuple[pd.DataFrame, tuple[Finding, ...]]]:
+        """A row for each input, in order and in parts, each with all the notes of reading so far.
+
+        ``out`` appears at the end. ``effects`` explains with every column's effect. The last
+        column is ``out_of_range`` from the first part on that has such a value.
+        """
+        task, notes, cells = self.task, self.untrained(), keep
+        if explained or effects:
+            self.check_explainable()
+            cells = list(
+                dict.fromkeys([*keep, *(column.name for column in task.input_spec().columns)])
+            )
+        (writer := PredictionWriter(task, self.answers, out, pictures)).check(source)
+        if isinstance(task, CanStream):
+            parts = task.parts(source, cells)
+        else:
+            parts = iter([task.examples(source, labelled=False, keep=cells)])
+        any_outliers = False
+        with writer.opened() as write:
+            for number, examples in enumerate(parts):
+                rows = readable_rows(examples)
+                values = self.values(examples, rows)
+                table = self.answers.frame(values, coverage)
+                if explained or effects:
+                    table = table.join(self.explain(examples).frame(examples.kept, effects))
+                outliers, warnings = out_of_range(self.ranges, task, examples)
+                if any_outliers := any_outliers or bool(outliers):
+                    names = {row: "|".join(columns) for row, columns in outliers.items()}
+                    table[OUT_OF_RANGE] = pd.Series(names, dtype="string")
+                table = _with_inputs(table, examples, rows, keep)
+                write(table, examples, rows, values)
+                notes += [*examples.notes, *warnings]
+                yield table, merge_notes(notes) if number else tuple(notes)
+
+    def generate(self, sampling: Sampling, out: Output | None) -> Samples:
+        """Draw samples from a generative model, and write them to ``out``."""
+        if not isinstance(self.task, CanGenerate):
+            raise RungError(
+                f"Only a language model or a generative one draws samples, and this run's task is "
+                f"{self.task.name}. Use rung predict."
+            )
+        samples = self.task.generate(self.model, sampling, self.device)
+        for finding in self.untrained():
+            progress.warn(f"{finding.message} {finding.advice}")
+        if out is not None:
+            write_samples(samples, out)
+        return samples
+
+    def untrained(self) -> list[Finding]:
+        """A finding if training diverged."""
+        message = f"The training of {self.stored.path} diverged, so its answers mean nothing."
+        finding = Finding("diverged", "problem", "model", message, "Fix it with rung improve.")
+        return [finding] if self.model[0].status == "diverged" else []
+
+
+def _with_inputs(
+    table: pd.DataFrame, examples: Examples, rows: np.ndarray, keep: Sequence[str]
+) -> pd.DataFrame:
+    """The predictions for ``rows`` with a row for every input, its id and the columns ``keep``."""
+    if examples.errors:
+        table = table.set_axis(rows).convert_dtypes().reindex(range(len(examples.ids)))
+        table["error"] = pd.Series(examples.errors)
+    table.insert(0, "id", examples.ids)
+    for position, (name, cells) in enumerate(islice(examples.kept.items(), len(keep)), start=1):
+        title = f"{name}.input" if name in table else name
+        table.insert(position, title, cells.reset_index(drop=True))
+    return table
+
+
+def readable_rows(examples: Examples) -> np.ndarray:
+    """The rows of the examples that were read without an error."""
+    return np.delete(np.arange(len(examples.ids)), list(examples.errors))

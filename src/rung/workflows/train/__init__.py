@@ -1,0 +1,1 @@
+"""``rung train``: read, split, search, measure, calibrate and store. Start with ``pipeline``."""

@@ -1,0 +1,196 @@
+"""The pipeline of ``rung train``: prepare, check, search, calibrate, diagnose and store."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from rung.core import progress
+from rung.core.errors import RungError
+from rung.diagnosis.data import DataChecks
+from rung.run import folder, places
+from rung.run.journal import Journal, Start
+from rung.settings import Settings
+from rung.settings.parsing import validate_settings
+from rung.task import Sources
+from rung.training.devices import resolve_device
+from rung.training.distributed import SINGLE_PROCESS, ProcessGroup, join_process_group
+from rung.training.hardware import with_compute
+from rung.training.jobs import TrainContext
+from rung.workflows.diagnose.checks import data_checks
+from rung.workflows.diagnose.diagnosis import diagnose
+from rung.workflows.train import results
+from rung.workflows.train.calibration import fit_calibration
+from rung.workflows.train.final import with_final_fit
+from rung.workflows.train.preparation import Prepared, prepare
+from rung.workflows.train.resume import (
+    check_same_data,
+    differences,
+    keep_state,
+    resume_settings,
+    resumed_prior,
+)
+from rung.workflows.train.search import run_search, stop_on_interrupt
+from rung.workflows.train.workers import broadcast_config, check_ranks, worker_loop
+
+_DIAGNOSIS_SECONDS = 2.0
+_SHARE_BEFORE_A_FINAL_FIT = 0.5
+
+
+def fit(sources: Sources, settings: Settings, out: Path | None, resume: bool) -> Path:
+    """Train, diagnose and store a run, and give its folder. torchrun's other ranks end here."""
+    with join_process_group() as process_group:
+        if process_group.is_leader:
+            return _lead(process_group, sources, settings, out, resume)
+        worker_loop(process_group, sources)
+    raise SystemExit
+
+
+def _lead(
+    process_group: ProcessGroup,
+    sources: Sources,
+    settings: Settings,
+    out: Path | None,
+    resume: bool,
+) -> Path:
+    if resume and out is None:
+        out = places.latest_unfinished(sources.data)
+    with places.claim_folder(out, sources.data, resume) as path:
+        if Journal(path).started() is None and (path / folder.MANIFEST).exists():
+            return _already_finished(path, sources, settings)
+        fit_in(path, sources, settings, process_group=process_group)
+    return path
+
+
+def fit_in(
+    path: Path,
+    sources: Sources,
+    settings: Settings,
+    extras: Mapping[str, bytes] = {},
+    process_group: ProcessGroup = SINGLE_PROCESS,
+) -> None:
+    """Do what ``fit`` does, in a claimed folder. ``extras`` are further files of the run."""
+    began, journal = perf_counter(), Journal(path)
+    start, changes = journal.started(), tuple[str, ...]()
+    if start:
+        settings, changes = resume_settings(path, start, _unless_automatic(settings))
+    else:
+        settings = with_compute(settings)
+    sources = resolve_sources(sources, settings, start.data if start else None)
+    sources = replace(sources, prior=resumed_prior(path, start) or sources.prior)
+    tensorboard_folder = path / "tensorboard" if settings.tensorboard else None
+    train_context = TrainContext(
+        resolve_device(settings.device),
+        journal.folder,
+        tensorboard_folder,
+        process_group=process_group,
+    )
+    process_group.set_device(train_context.device)
+    broadcast_config(
+        process_group,
+        settings,
+        [place(source) for source in (sources.data, sources.dev, sources.test)],
+    )
+    prepared = prepare(sources, settings)
+    _announce(prepared)
+    check_ranks(process_group, prepared, train_context.device)
+    if start:
+        check_same_data(path, start, prepared, sources.module)
+    read = perf_counter()
+    checks = data_checks(prepared)
+    checking = perf_counter() - read
+    _warn_early(checks)
+    budget = None if start else _left(settings.budget, checking)
+    if budget and prepared.for_final_fit:
+        budget *= _SHARE_BEFORE_A_FINAL_FIT
+    plan = prepared.task.plan(prepared.examples, prepared.split, budget, train_context)
+    own_sets = {"dev": place(sources.dev), "test": place(sources.test)}
+    settings = prepared.settings.changed(**own_sets, **plan.counts)
+    prepared, data = replace(prepared, settings=settings), place(sources.data)
+    keep_state(path, prepared.task)
+    journal.start(Start(data, prepared.fingerprint, settings.given(), changes))
+    with stop_on_interrupt(train_context.stop):
+        trainer = partial(journal.train, prepared.task, prepared.trainer(train_context))
+        fitted, searched = run_search(prepared, plan, trainer, train_context)
+        if journal.reused:
+            progress.say(f"Kept {len(journal.reused)} networks that had finished before.")
+        decided = fit_calibration(fitted)
+        diagnosed = diagnose(
+            fitted,
+            decided,
+            checks,
+            plan,
+            TrainContext(train_context.device, stop=train_context.stop),
+        )
+        analysis = replace(diagnosed.analysis, seconds=diagnosed.analysis.seconds + checking)
+        diagnosed = replace(diagnosed, analysis=analysis)
+        fitted = with_final_fit(fitted, searched, train_context, journal)
+        summary = replace(
+            results.summary(fitted, diagnosed, searched.trials),
+            interrupted=train_context.stop.is_set(),
+            changes=changes,
+            seconds=perf_counter() - began,
+        )
+        contents = results.measurement_files(fitted, diagnosed, searched.history) | dict(extras)
+        results.store(path, (data, prepared.fingerprint), fitted, diagnosed, summary, contents)
+    if not summary.interrupted and fitted.lead.status != "diverged":
+        journal.close()
+
+
+def _unless_automatic(settings: Settings) -> Settings:
+    """A run that has begun has resolved its split, with which ``auto`` does not conflict."""
+    return validate_settings(
+        {k: v for k, v in settings.given().items() if (k, v) != ("split", "auto")}
+    )
+
+
+def _left(budget: float | None, spent: float) -> float | None:
+    """What the search may take of a budget, with some set aside for the diagnosis."""
+    return None if budget is None else max(budget - spent - _DIAGNOSIS_SECONDS, budget / 3)
+
+
+def _warn_early(checks: DataChecks) -> None:
+    for finding in checks.findings:
+        if finding.severity == "problem":
+            progress.say(
+                f"A problem in the data ({finding.kind}): {finding.message} {finding.advice}"
+            )
+
+
+def resolve_sources(sources: Sources, settings: Settings, earlier: str | None) -> Sources:
+    """Fill in what ``sources`` lacks, from the settings and from an earlier start."""
+    data = earlier if sources.data is None else sources.data
+    if data is None:
+        raise RungError("Give the data to train on.")
+    dev = settings.dev if sources.dev is None else sources.dev
+    test = settings.test if sources.test is None else sources.test
+    return replace(sources, data=data, dev=dev, test=test)
+
+
+def place(source: Any) -> str | None:
+    """The absolute path of a source, or ``None`` for data in memory."""
+    return str(Path(source).expanduser().resolve()) if isinstance(source, str | Path) else None
+
+
+def _already_finished(path: Path, sources: Sources, settings: Settings) -> Path:
+    manifest = folder.read(path).manifest
+    changed = list(differences(manifest.settings, _unless_automatic(settings)))
+    if place(sources.data) not in (None, manifest.data):
+        changed.append("data set")
+    if changed:
+        raise RungError(
+            f"The run {path} has finished, so it cannot take another {' or '.join(changed)}. "
+            "Start a new run with another --out."
+        )
+    progress.say(f"The run {path} has already finished.")
+    return path
+
+
+def _announce(prepared: Prepared) -> None:
+    task, split = prepared.task, prepared.split
+    targets = ", ".join(f"{role.name} ({role.kind})" for role in task.answers.roles()[:5])
+    progress.say(f"Task: {task.name}. Learning {targets} from {len(split.train):,} examples.")
+    if prepared.dependence.reason:
+        progress.say(f"Split: {prepared.method}")

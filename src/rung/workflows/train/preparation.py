@@ -1,0 +1,160 @@
+"""From the user's sources to examples, split and encoded."""
+
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch.nn import Module
+
+from rung.core.errors import RungError, listing
+from rung.core.records import Finding, Head, as_json
+from rung.core.values import alike, flatten_values
+from rung.data.cache import cleared_on_failure
+from rung.data.splits import DEV, FREE, TEST, Split
+from rung.diagnosis.requirements import check_requirements, parse_requirements
+from rung.metrics import Metric
+from rung.nets.own import INERT, OWN
+from rung.run.folder import Stored
+from rung.settings import Settings
+from rung.task import Examples, Raw, Sources, Task
+from rung.task.all_ranks import train_on_all_ranks
+from rung.training.jobs import TrainContext, Trainer
+from rung.workflows.train import sampling
+from rung.workflows.train.measured_model import measured_run
+from rung.workflows.train.splitting import Dependence, divide, read_resolved
+
+_MAX_CLASSES_AN_EXAMPLE, _FEW_CLASSES = 0.9, 20
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """The task and its encoded examples, with their split and the resolved settings.
+
+    ``digests`` and ``given`` are as in ``Raw``. The examples' notes include those of reading.
+
+    ``adapting`` are the rows taken from dev for fine-tuning. ``copies`` says how often each example
+    is drawn in an epoch, unless that is once for all. ``settings`` have the split as resolved. The
+    examples as read are kept ``for_final_fit`` only if the run ends with one.
+    """
+
+    task: Task
+    examples: Examples
+    split: Split
+    settings: Settings
+    metric: Metric
+    digests: np.ndarray | None
+    given: np.ndarray
+    adapting: np.ndarray
+    copies: np.ndarray | None
+    dependence: Dependence = field(default_factory=Dependence)
+    for_final_fit: Raw | None = None
+
+    def trainer(self, train_context: TrainContext) -> Trainer:
+        """The task's trainer, on all ranks, with each example drawn ``copies`` times."""
+        train = partial(train_on_all_ranks, self.task, self.examples, train_context)
+        if (copies := self.copies) is None:
+            return train
+        return lambda jobs: train([replace(j, rows=j.rows.repeat(copies[j.rows])) for j in jobs])
+
+    @property
+    def truth(self) -> np.ndarray:
+        assert self.examples.truth is not None
+        return self.examples.truth
+
+    @property
+    def method(self) -> str:
+        """How the examples were split, and why."""
+        return ". ".join(filter(None, (self.split.method, self.dependence.reason)))
+
+    @property
+    def fingerprint(self) -> int:
+        """A checksum of the labels, the split, and what was learned from the training examples."""
+        return self._fingerprint(_learned(self.task))
+
+    def is_that_of(self, stored: Stored, module: Module | None) -> bool:
+        """Whether the run was trained on these examples, split and encoded in this way.
+
+        Another processor may round what is learned in another way, and a later release may spell
+        it with more fields. So that part is restored by this release, and compared loosely.
+        """
+        stored = measured_run(stored)
+        if self._fingerprint(stored.manifest.state) != stored.manifest.fingerprint:
+            return False
+        then = type(self.task).restore(stored.state, self.settings, module)
+        return alike(_learned(then), _learned(self.task))
+
+    def _fingerprint(self, learned: Any) -> int:
+        crc = zlib.crc32(json.dumps(learned, sort_keys=True).encode())
+        for values in (flatten_values(self.truth), self.split.train, self.split.dev, self.digests):
+            crc = crc if values is None else zlib.crc32(np.ascontiguousarray(values).data, crc)
+        return crc
+
+
+def _learned(task: Task) -> Any:
+    """Its state, as a run's folder gives it back."""
+    return json.loads(as_json(task.state().data))
+
+
+@cleared_on_failure()
+def prepare(sources: Sources, settings: Settings, *, tested: bool = True) -> Prepared:
+    """Read the sources, split them, and fit the preprocessing on the training examples."""
+    requirements = parse_requirements(settings.require)
+    kind, raw, settings, dependence = read_resolved(sources, settings, tested=tested)
+    divided = divide(raw, settings, dependence, tested=tested)
+    raw, groups = divided.raw, divided.units
+    split, adapting = sampling.set_aside(divided.split, raw, groups, settings)
+    task, examples = kind.prepare(raw, split.train, settings)
+    shared = _shared_groups(raw, settings.group)
+    notes = tuple(dict.fromkeys((*raw.notes, *examples.notes, *_inert(settings), *shared)))
+    examples = replace(examples, groups=groups, notes=notes)
+    assert examples.truth is not None
+    _check_classes(task.answers.heads, len(split.train))
+    metric = task.answers.metric(settings.metric, examples.truth[split.train])
+    check_requirements(requirements, partial(task.answers.metric, truth=examples.truth))
+    if metric.share and metric.higher_is_better and (error := settings.human_error or 0) > 1:
+        raise RungError(
+            f"For {metric.name}, --human-error is a share from 0 to 1, so not {error:g}. "
+            f"For {error:g}%, give {error / 100:g}."
+        )
+    final = settings.split == "time" if settings.final is None else settings.final
+    copies = sampling.copies(task, examples, split, raw.given, settings)
+    sides = raw.digests, raw.given, adapting, copies, divided.dependence
+    return Prepared(task, examples, split, settings, metric, *sides, raw if final else None)
+
+
+def _check_classes(heads: Sequence[Head], examples: int) -> None:
+    for head in heads:
+        if len(head.classes) > max(_MAX_CLASSES_AN_EXAMPLE * examples, _FEW_CLASSES):
+            raise RungError(
+                f"{head.name!r} has {len(head.classes):,} classes in {examples:,} training "
+                "examples, as a name or an id would, so there is nothing to learn. Give another "
+                "--target, or more examples of each class."
+            )
+
+
+def _inert(settings: Settings) -> list[Finding]:
+    if settings.model != OWN or not (names := [n for n in INERT if n in settings.given()]):
+        return []
+    message = f"Your module is trained as it is, so setting {listing(names)} has no effect."
+    return [Finding("input", "warning", names[0], message, "Change the module itself.")]
+
+
+def _shared_groups(raw: Raw, column: str | None) -> Iterator[Finding]:
+    """rung's own splits keep a group whole, but the user's dev or test may not."""
+    if column is None or raw.groups is None:
+        return
+    trained = raw.groups[raw.usable & (raw.given == FREE)]
+    for code, name in ((DEV, "dev"), (TEST, "test")):
+        held_out = raw.groups[raw.usable & (raw.given == code)]
+        if count := np.count_nonzero(np.isin(held_out, trained)):
+            message = (
+                f"{count:,} of {len(held_out):,} examples in --{name} share their {column!r} with "
+                "training examples, so its score may not hold for a new one."
+            )
+            advice = f"If the model will meet new ones, keep each {column!r} in one file."
+            subject = "test" if code == TEST else column
+            yield Finding("leakage", "warning", subject, message, advice)
