@@ -158,6 +158,41 @@ def test_a_transformers_vit_loses_its_head_and_keeps_its_statistics(transformers
     assert_rebuilds(encoder, 48)
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("MobileViT", {}),
+        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5}),
+        ("ViT", {"do_rescale": False, "image_mean": [120, 110, 100], "image_std": [50, 60, 70]}),
+        ("ViT", {"do_normalize": False}),
+        ("ViT", {"image_mean": [0.3], "image_std": [0.2], "do_convert_rgb": False}),
+    ],
+)
+def test_pixels_are_those_of_the_publishers_image_processor(
+    transformers, tmp_path, name, options, nested
+):
+    from PIL import Image
+
+    grey = "do_convert_rgb" in options
+    transformers.ViTConfig(**TINY_VIT, num_channels=1 if grey else 3).save_pretrained(tmp_path)
+    processor = getattr(transformers, f"{name}ImageProcessor")(
+        do_resize=False, do_center_crop=False, **options
+    )
+    processor.save_pretrained(tmp_path)
+    if nested:
+        entries = json.loads((tmp_path / "preprocessor_config.json").read_text())
+        (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": entries}))
+        (tmp_path / "preprocessor_config.json").write_text('{"image_mean": 9, "image_std": 9}')
+    pixels = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    photo = Image.fromarray(pixels).convert("L" if grey else "RGB")
+    expected = processor(photo, return_tensors="pt")["pixel_values"]
+    encoder = load_encoder(str(tmp_path), False)
+    preprocessed = encoder.preprocess(torch.tensor(pixels).permute(2, 0, 1)[None] / 255)
+    torch.testing.assert_close(preprocessed, expected, atol=0.011 if grey else 1e-5, rtol=0)
+    assert_rebuilds(encoder, 32)
+
+
 def test_a_transformers_resnet_in_shards(transformers, tmp_path):
     config = transformers.ResNetConfig(**TINY_STAGES, embedding_size=8)
     oracle = publish(transformers.ResNetModel(config), tmp_path / "whole")
@@ -205,7 +240,8 @@ def test_other_encoders_of_transformers_serve(transformers, tmp_path, config, wi
     [
         ('{"model_type": "bert"}', "not an image encoder"),
         ('{"model_type": "mine", "auto_map": {"AutoModel": "mine.Net"}}', "runs no code"),
-        ('{"model_type": "vit", "hidden_size": "wide"}', "does not describe an encoder"),
+        ('{"model_type": "vit", "hidden_size": "wide"}', "does not describe an image encoder"),
+        ('{"model_type": "vit", "num_channels": 4}', "takes images of 4 channels"),
         ('{"architecture": "convnext_tiny"}', "timm's convnext_tiny"),
         ("{}", "Name it with --model"),
         ("[]", "JSON object"),

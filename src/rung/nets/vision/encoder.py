@@ -2,7 +2,7 @@
 
 import re
 from itertools import groupby
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from rung.nets.vision.blocks import standardise
 from rung.settings import Recipe
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_BT601_LUMA = (0.299, 0.587, 0.114)
 
 # The start of a parameter's name that says which repeated block it lies in, as in `layer3.1`,
 # `layers.7` or `encoder.stages.2.layers.4`.
@@ -24,7 +25,8 @@ class Encoder(nn.Module):
 
     It maps grey or colour images [n, 1 or 3, side, side], in 0 to 1, to features [n, width].
 
-    ``config`` is plain JSON, from which ``build_encoder`` makes the same shapes again.
+    ``config`` is plain JSON, from which ``build_encoder`` makes the same shapes again. Its
+    ``colours``, if any, says that the network takes ``bgr`` or ``grey`` pixels.
     ``revision`` is the commit on the Hub that its weights came from.
     """
 
@@ -41,10 +43,19 @@ class Encoder(nn.Module):
         self.register_buffer("std", torch.tensor(IMAGENET_STD))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.features(standardise(images.expand(-1, 3, -1, -1), self.mean, self.std))
+        return self.features(self.preprocess(images))
+
+    def preprocess(self, images: Tensor) -> Tensor:
+        """Images in 0 to 1 as the network was trained to take them."""
+        images, colours = images.expand(-1, 3, -1, -1), self.config.get("colours")
+        if colours == "grey":
+            grey = sum(share * images[:, [channel]] for channel, share in enumerate(_BT601_LUMA))
+            return standardise(cast(Tensor, grey), self.mean[:1], self.std[:1])
+        pixels = standardise(images, self.mean, self.std)
+        return pixels.flip(1) if colours == "bgr" else pixels
 
     def features(self, pixels: Tensor) -> Tensor:
-        """The features of standardised colour images, in float32 even under mixed precision."""
+        """The features of preprocessed images, in float32 even under mixed precision."""
         raise NotImplementedError
 
     def fit_size(self, size: int) -> int:

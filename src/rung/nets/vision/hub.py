@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rung.core.errors import RungError
 from rung.nets.hub import Blueprint, HubModule
 from rung.nets.vision.encoder import Encoder, nearest_multiple, pooled_maps, pooled_tokens
 
@@ -71,4 +72,10 @@ def hub_config(published: dict[str, Any]) -> dict[str, Any]:
         published = {"model_type": f"{published.get('model_type')}_vision_model"} | vision
     if "mask_ratio" in published:  # a masked autoencoder would hide most of each image
         published = published | {"mask_ratio": 0.0}
-    return {"kind": "transformers", "transformers": published}
+    config = {"kind": "transformers", "transformers": published}
+    if (channels := published.get("num_channels", 3)) not in (1, 3):
+        raise RungError(
+            f"The model takes images of {channels} channels, and rung reads grey and colour ones. "
+            "Choose another --model."
+        )
+    return config | {"colours": "grey"} if channels == 1 else config

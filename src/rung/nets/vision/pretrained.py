@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from rung.core.errors import RungError, listing, unknown
 from rung.nets.source import Source, split_revision
 from rung.nets.vision.architectures import ARCHITECTURES
-from rung.nets.vision.encoder import Encoder, ResNetEncoder
+from rung.nets.vision.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder, ResNetEncoder
 from rung.nets.vision.hub import HubEncoder, hub_config
 from rung.nets.vision.vit import VisionTransformer, dinov2_config
 
@@ -65,7 +66,7 @@ def load_encoder(model: str | None, pretrained: bool | str, download: bool = Tru
         if weights is not None:
             _load(encoder, weights, source, model)
     if model not in ENCODERS:
-        _adopt_statistics(encoder, described)
+        _adopt_preprocessing(encoder, described)
     encoder.revision = source.commit
     return encoder.eval()
 
@@ -120,14 +121,12 @@ def _build_published(config: dict[str, Any], source: Source) -> Encoder:
     # The config is the user's input, and transformers has no one class of error for a bad one.
     except Exception as error:
         raise RungError(
-            f"The config.json of {source.name} does not describe an encoder of colour images "
+            f"The config.json of {source.name} does not describe an image encoder "
             f"that rung can run: {_first_words(error)}. Choose another --model."
         ) from error
 
 
-def _load(
-    encoder: Encoder, weights: dict[str, torch.Tensor], source: Source, model: str | None
-) -> None:
+def _load(encoder: Encoder, weights: dict[str, Tensor], source: Source, model: str | None) -> None:
     try:
         encoder.load(weights)
     except RuntimeError as error:
@@ -138,25 +137,42 @@ def _load(
         ) from error
 
 
-def _adopt_statistics(encoder: Encoder, source: Source) -> None:
-    """Standardise pixels as the publisher did, where that differs from ImageNet's way."""
+def _adopt_preprocessing(encoder: Encoder, source: Source) -> None:
+    """Scale pixels and order their channels as the publisher's image processor does."""
     if encoder.config["kind"] == "resnet":
-        facts = source.json("config.json").get("pretrained_cfg", {})
-        mean, std = facts.get("mean"), facts.get("std")
+        published = source.json("config.json").get("pretrained_cfg", {})
+        processor = {f"image_{key}": published.get(key) for key in ("mean", "std")}
     else:
-        facts = source.json("preprocessor_config.json")
-        mean, std = facts.get("image_mean"), facts.get("image_std")
-        if facts.get("do_normalize") is False:
-            mean, std = 0.0, 1.0
-    if mean is not None and std is not None:
-        try:
-            encoder.mean.copy_(torch.tensor(mean))
-            encoder.std.copy_(torch.tensor(std))
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise RungError(
-                f"{source.name} gives its pixels a mean of {mean} and a deviation of {std}, "
-                "where each should be one number or three."
-            ) from error
+        nested = source.json("processor_config.json").get("image_processor")
+        processor = nested or source.json("preprocessor_config.json")
+    try:
+        if processor.get("do_flip_channel_order", processor.get("do_flip_channels")):
+            encoder.config = encoder.config | {"colours": "bgr"}
+        encoder.mean[:], encoder.std[:] = _pixel_statistics(processor)
+    except (AttributeError, TypeError, ValueError, RuntimeError) as error:
+        raise RungError(
+            f"The image processor of {source.name} should give one mean and deviation, or one for "
+            f"each channel: {_first_words(error)}."
+        ) from error
+
+
+def _pixel_statistics(processor: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """The mean and deviation of pixels in 0 to 1 that do all of an image processor's scaling.
+
+    MobileViT's, which alone knows of flipping channels, states a mean and does not use it.
+    EfficientNet's may subtract one first, and with ``include_top`` divides twice.
+    """
+    mean = torch.tensor(processor.get("image_mean") or IMAGENET_MEAN, dtype=torch.float64)
+    std = torch.tensor(processor.get("image_std") or IMAGENET_STD, dtype=torch.float64)
+    again = std if processor.get("include_top") else 1
+    flips = any(key.startswith("do_flip_channel") for key in processor)
+    if not processor.get("do_normalize", not flips):
+        mean, std = torch.zeros_like(mean), torch.ones_like(std)
+    scale = 255.0
+    if processor.get("do_rescale", True):
+        scale *= processor.get("rescale_factor", 1 / 255)
+        mean += bool(processor.get("rescale_offset"))
+    return mean / scale, std * again / scale
 
 
 def _first_words(error: Exception) -> str:

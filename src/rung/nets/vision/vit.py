@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rung.nets.vision.blocks import standardise
 from rung.nets.vision.encoder import Encoder, nearest_multiple, pooled_tokens
 
 _HAS_BOTH = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
@@ -96,8 +95,8 @@ class VisionTransformer(Encoder):
     def feature_map(self, images: Tensor, grid: tuple[int, int]) -> Tensor:
         """The patch tokens [n, width, *grid] of images in 0 to 1, resized to so many patches."""
         size = (grid[0] * self.patch, grid[1] * self.patch)
-        images = F.interpolate(images, size, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)
-        tokens = self._tokens(standardise(images, self.mean, self.std))
+        images = F.interpolate(images, size, mode="bicubic", antialias=True)
+        tokens = self._tokens(self.preprocess(images))
         return tokens[:, 1:].mT.unflatten(2, grid)
 
     def truncate(self, depth: int) -> Self:
