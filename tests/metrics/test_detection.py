@@ -50,6 +50,7 @@ def by_pycocotools(truth, found):
             ):
                 entry = {"image_id": image, "category_id": ord(label), "bbox": [a, b, c - a, d - b]}
                 entry |= {"area": (c - a) * (d - b), "iscrowd": int(place in one.get("crowds", ()))}
+                entry |= {"area": one["areas"][place]} if "areas" in one else {}
                 yield entry | ({"score": one["scores"][place]} if "scores" in one else {})
 
     known = COCO()
@@ -65,6 +66,8 @@ def by_pycocotools(truth, found):
 @pytest.mark.parametrize("seed", range(6))
 def test_both_figures_and_each_size_agree_with_pycocotools(seed):
     truth, found = random_set(seed)
+    for image in truth[::2]:  # An outline covers a part of its box.
+        image["areas"] = (0.3 * detection.areas(image["boxes"])).tolist()
     expected = by_pycocotools(truth, found)
     assert METRICS["map"].score(truth, found) == pytest.approx(expected[0], abs=1e-12)
     assert METRICS["map50"].score(truth, found) == pytest.approx(expected[1], abs=1e-12)

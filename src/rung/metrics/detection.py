@@ -1,8 +1,9 @@
 """Mean average precision (mAP) as COCO defines it (Lin et al., 2014), and scores at a threshold.
 
 An image's truth has ``boxes`` as left, top, right and bottom, and their ``labels``. It may list the
-places of ``crowds`` and of ``difficult`` objects. A prediction has ``boxes``, ``labels``, and
-``scores`` that fall. A bootstrap draw moves a score by each image's influence, as for AUC.
+places of ``crowds`` and of ``difficult`` objects, and give the objects' own ``areas``, by which
+they count as small or large. A prediction has ``boxes``, ``labels``, and ``scores`` that fall. A
+bootstrap draw moves a score by each image's influence, as for AUC.
 """
 
 from collections import Counter
@@ -66,7 +67,8 @@ def match(truth: Any, predicted: Any, levels: Sequence[float], size: Range = ANY
     """
     crowds, labels = set(truth.get("crowds", ())), predicted["labels"]
     ious = iou_matrix(predicted["boxes"], truth["boxes"], [*crowds])
-    wanted = (size[0] <= areas(truth["boxes"])) & (areas(truth["boxes"]) <= size[1])
+    true_sizes = np.array(truth["areas"], float) if "areas" in truth else areas(truth["boxes"])
+    wanted = (size[0] <= true_sizes) & (true_sizes <= size[1])
     wanted[[*crowds, *truth.get("difficult", ())]] = False
     alike = np.array(labels, object)[:, None] == np.array(truth["labels"], object)
     seen: Counter[str] = Counter()
