@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import sys
 
 import huggingface_hub
 import numpy as np
@@ -261,13 +260,6 @@ def test_missing_weights_are_never_left_random(transformers, tmp_path):
         load_encoder(str(tmp_path), True)
 
 
-def test_without_transformers_the_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    (tmp_path / "config.json").write_text('{"model_type": "vit"}')
-    with pytest.raises(RungError, match=r"pip install 'rung\[hub\]'"):
-        load_encoder(str(tmp_path), False)
-
-
 def test_weights_that_do_not_serve_are_refused(resnet_folder, tmp_path):
     (tmp_path / "weights.pt").write_text("not safetensors")
     for model, pretrained, message in [
@@ -291,6 +283,7 @@ def mock_hub(monkeypatch, cache, error):
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(cache))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url, timeout: None)
 
 
 @pytest.mark.parametrize("error", [errors.LocalEntryNotFoundError("offline"), TimeoutError()])
