@@ -1,4 +1,4 @@
-"""Pretrained encoders from Hugging Face's transformers.
+"""Pretrained models from Hugging Face's transformers.
 
 transformers is given a config and tensors, never a name or a path, so it opens no file and runs
 no code from a model's repository.
@@ -13,14 +13,30 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from rung.core.errors import RungError, listing, missing_extra
+from rung.core.errors import RungError, listing
+from rung.nets.onednn import with_onednn
 
 # Entries of a config that tell transformers to fetch or import something.
 _LOADERS = ("auto_map", "quantization_config", "transformers_weights", "attn_implementation")
 _WANTED = {
     "pixel_values": ("an image", "dinov2-small"),
     "input_ids": ("a text", "sentence-transformers/all-MiniLM-L6-v2"),
+    "input_values": ("a sound", "openai/whisper-tiny"),
+    "input_features": ("a sound", "openai/whisper-tiny"),
 }
+
+
+def parse_config(published: dict[str, Any]) -> Any:
+    """transformers' config for the content of a ``config.json``, less all that would load code."""
+    from transformers import CONFIG_MAPPING
+
+    if (name := published.get("model_type")) not in CONFIG_MAPPING:
+        raise RungError(
+            f"transformers has no model of type {name!r}, and rung runs no code from a model's "
+            "repository. Upgrade transformers, or choose another --model."
+        )
+    entries = {k: v for k, v in published.items() if k[:1] != "_" and k not in _LOADERS}
+    return CONFIG_MAPPING[name].from_dict(entries)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,38 +48,36 @@ class Blueprint:
     options: dict[str, Any]
 
     @classmethod
-    def of(cls, published: dict[str, Any], reads: str) -> Self:
-        """Find the class for a published config, or refuse a model that is no such encoder.
+    def of(cls, published: dict[str, Any], reads: str, mapping: str | None = None) -> Self:
+        """Find the class for a published config, or refuse a model of another kind.
 
-        ``reads`` is the name that transformers gives to the input that is wanted.
+        ``reads`` is the name that transformers gives to the input that is wanted. The model is a
+        bare encoder, unless ``mapping`` names one of transformers' tables of models with a head,
+        such as ``MODEL_FOR_CTC_MAPPING``.
         """
-        name = published.get("model_type")
-        try:
-            from transformers import CONFIG_MAPPING, MODEL_MAPPING
-        except ImportError as error:
-            raise missing_extra(f"A model of type {name!r}", "hub") from error
-        if name not in CONFIG_MAPPING or CONFIG_MAPPING[name] not in MODEL_MAPPING:
-            raise RungError(
-                f"transformers has no model of type {name!r}, and rung runs no code from a model's "
-                "repository. Upgrade transformers, or choose another --model."
-            )
-        entries = {k: v for k, v in published.items() if k[:1] != "_" and k not in _LOADERS}
-        kind = MODEL_MAPPING[CONFIG_MAPPING[name]]
+        import transformers
+
+        settings, name = parse_config(published), published["model_type"]
+        kind = getattr(transformers, mapping or "MODEL_MAPPING").get(type(settings), None)
         kind = kind[0] if isinstance(kind, tuple) else kind
-        has_parts = any(isinstance(v, dict) and "model_type" in v for v in entries.values())
-        if kind.main_input_name != reads or has_parts or entries.get("is_encoder_decoder"):
+        has_parts = any(isinstance(v, dict) and "model_type" in v for v in published.values())
+        is_encoder = not (has_parts or published.get("is_encoder_decoder"))
+        if mapping and (kind is None or kind.main_input_name != reads):
+            raise RungError(
+                f"A model of type {name!r} cannot do this task. Choose another --model."
+            )
+        if not (mapping or (kind and kind.main_input_name == reads and is_encoder)):
             noun, example = _WANTED[reads]
             raise RungError(
                 f"A model of type {name!r} is not {noun} encoder. Choose another --model, "
                 f"such as {example}."
             )
         has_pooler = "add_pooling_layer" in inspect.signature(kind.__init__).parameters
-        settings = CONFIG_MAPPING[name].from_dict(entries)
         return cls(kind, settings, {"add_pooling_layer": False} if has_pooler else {})
 
     def build(self) -> Any:
         """Build the model in float32, with fresh weights."""
-        return self.kind(self.settings, **self.options).float()
+        return with_onednn(self.kind(self.settings, **self.options).float())
 
     def rename_weights(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Give published weights the names that the built model has for them."""
