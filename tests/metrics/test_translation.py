@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from sacrebleu import BLEU
 from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
+from sacrebleu.tokenizers.tokenizer_zh import TokenizerZh
 
 from rung.metrics import estimate
 from rung.metrics.translation import bleu_tokens, translation_metrics
@@ -60,8 +61,18 @@ def test_bleu_cuts_any_marks_as_sacrebleu_does():
         assert list(bleu_tokens(text)) == theirs(text).split()
 
 
+def test_chinese_tokens_are_those_of_sacrebleu():
+    rng, theirs = np.random.default_rng(0), TokenizerZh()
+    pieces = [*map(chr, range(32, 127)), *"..,,--0011 中文，。“”‘’—…·《》℃％", "&amp;"]
+    kana = range(0x3041, 0x3100)
+    every = "".join(f"a{chr(code)}" for code in range(0x80, 0x10000) if code not in kana)
+    for text in [*("".join(rng.choice(pieces, 12)) for _ in range(1000)), every]:
+        assert list(bleu_tokens(text, chinese=True)) == theirs(text).split()
+
+
 def test_bleu_of_chinese_is_that_of_sacrebleus_chinese_tokens():
-    truth, texts = ["今天的天气很好，我们去NLP公园。"], ["今天天气很好，他们去NLP公园。"]
+    truth = ["他说：“今天很好……”我们去NLP公园。", "“OK”——好的，走吧", "“A”—B&amp;C 1."]
+    texts = ["他说：“今天好……”他们去NLP公园。", "“OK”—好的，走", "“A”—B&amp;D 1."]
     expected = BLEU(tokenize="zh").corpus_score(texts, [truth]).score
     assert score("bleu", truth, texts) == pytest.approx(expected)
 
