@@ -77,6 +77,8 @@ def test_a_word_that_begins_with_a_hash_may_have_a_part_of_speech_of_its_own():
         "I-ORG O I-PER B-PER I-PER I-PER",
         "S-ORG O S-PER B-PER I-PER E-PER",
         "U-ORG O U-PER B-PER I-PER L-PER",
+        "S-ORG O S-PER B-PER M-PER E-PER",
+        "ORG-S O PER-S PER-B PER-M PER-E",
         "B_ORG O B_PER B_PER I_PER I_PER",
     ],
 )
@@ -190,7 +192,24 @@ def test_any_sentences_come_back_with_their_entities(tmp_path_factory, drawn, sc
     lines = (map(row.format, own, tags(one, scheme)) for own, one in zip(words, drawn, strict=True))
     text = gap.join("".join(f"{line}\n" for line in block) for block in lines)
     found, _ = read_sentences(
-        written(tmp_path_factory.getbasetemp() / "any.conll", text), Reading()
+        written(tmp_path_factory.getbasetemp() / "any.conll", text), Reading(encoding="utf-8")
     )
     assert [one.words for one in found] == words
     assert [one.tags for one in found] == [tags(phrases, "IOB2") for phrases in drawn]
+
+
+@pytest.mark.parametrize("outer_first", [True, False])
+def test_of_nested_entities_the_outer_column_is_taken(outer_first):
+    words = ["Uni", "Bonn", "in", "Bonn", "Ada"]
+    outer = ["B-ORG", "I-ORG", "O", "B-LOC", "B-PER"]
+    inner = ["O", "B-LOC", "O", "O", "O"]
+    levels = (outer, inner) if outer_first else (inner, outer)
+    rows = zip(range(1, 6), words, ["B-NP"] * 5, *levels, strict=True)
+    assert sides(read("".join("\t".join(map(str, row)) + "\n" for row in rows))) == (
+        [words],
+        [outer],
+    )
+
+
+def test_bmes_without_labels_marks_the_words_of_chinese():
+    assert read("我 S\n喜 B\n欢 E\n图 B\n书 M\n馆 E\n")[0].tags == list("BBIBII")

@@ -9,10 +9,10 @@ from pathlib import Path
 from rung.core.errors import RungError, unknown
 from rung.data.reading.streams import format_suffix
 from rung.data.text.files import first_lines, read_lines
-from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities
+from rung.data.text.schemes import OUTSIDE, as_iob2, marks_entities, spans_of
 from rung.settings import Reading
 
-SUFFIXES = (".conll", ".conllu", ".conllx", ".iob", ".iob2", ".bio", ".bioes")
+SUFFIXES = (".conll", ".conllu", ".conllx", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
 CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ranges, such as 3-4, and empty nodes
 _NUMBER = re.compile(r"\d+([-.]\d+)?")
@@ -172,7 +172,7 @@ def _may_be_tags(column: Sequence[str]) -> bool:
 def _tag_column(
     columns: Sequence[Sequence[str]], word: int, target: str | None, path: Path
 ) -> int | None:
-    """CoNLL-U's ``upos``, or the last column of entities, or the last that can hold tags."""
+    """CoNLL-U's ``upos``, or the last column of outer entities, or the last that can hold tags."""
     is_conllu = len(columns) == len(CONLLU) and word == 1
     others = list(range(word + 1, len(columns)))
     if target is not None:
@@ -185,7 +185,20 @@ def _tag_column(
         return names[target.lower()]
     if is_conllu:
         return CONLLU.index("upos")
-    choices = [p for p in others if marks_entities(columns[p])]
+    entities = [p for p in others if marks_entities(columns[p])]
+    choices = [p for p in entities if not any(_is_inner(columns[p], columns[q]) for q in entities)]
     choices = choices or [p for p in others if set(columns[p]) - {""} == {OUTSIDE}]
     choices = choices or [p for p in others if _may_be_tags(columns[p])] or others
     return choices[-1] if choices else None
+
+
+def _is_inner(tags: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether ``tags`` mark the entities that are nested in those of ``others``, as in GermEval.
+
+    Entities lie inside noun phrases too, but the two have no label in common.
+    """
+    inner, outer = spans_of(tags), spans_of(others)
+    inside = sum(OUTSIDE not in others[start:end] for start, end, _ in inner)
+    shared = {label for *_, label in inner} & {label for *_, label in outer}
+    is_smaller = tags.count(OUTSIDE) > others.count(OUTSIDE)
+    return bool(shared) and is_smaller and inside >= 0.9 * len(inner)

@@ -1,10 +1,10 @@
-"""Entities as tags. IOB1, IOB2, BIOES and BILOU are all read, and IOB2 is kept."""
+"""Entities as tags. IOB1, IOB2, BIOES, BILOU and BMES are all read, and IOB2 is kept."""
 
 import re
 from collections.abc import Iterable, Sequence
 
 OUTSIDE = "O"
-_TAG = re.compile(r"([BIESLU])(?:[-_](.+))?")
+_TAG = re.compile(r"([BIMESLU])(?:[-_](.+))?|(.+)-([BIMESLU])")  # B-PER, or PER-B
 
 Span = tuple[int, int, str]
 """An entity's first word, the word after its last, and its label."""
@@ -28,12 +28,12 @@ def spans_of(tags: Sequence[str]) -> list[Span]:
         if (match := _TAG.fullmatch(tag)) is None:
             open_label = None
             continue
-        prefix, label = match[1], match[2] or ""
-        if prefix in "IEL" and label == open_label:
+        prefix, label = match[1] or match[4], match[2] or match[3] or ""
+        if prefix in "IMEL" and label == open_label:
             spans[-1] = (spans[-1][0], place + 1, label)
         else:
             spans.append((place, place + 1, label))
-        open_label = label if prefix in "BI" else None
+        open_label = label if prefix in "BIM" else None
     return spans
 
 
