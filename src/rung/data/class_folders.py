@@ -16,6 +16,8 @@ PARTS = {
     **dict.fromkeys(("test", "testing", "t10k"), TEST),
 }
 
+_UNLABELLED = re.compile(r"unsup|unsupervised|unlabell?ed", re.IGNORECASE)
+
 Level = dict[str, list[str]]
 """The paths under each folder of one level. Those that lie beside the folders are under ``""``."""
 
@@ -43,8 +45,9 @@ def find_classes(paths: Sequence[str], source: str, noun: str) -> Classes:
 
     ``noun`` is what a message calls one of the files.
     """
-    top, depth, loose = _unwrap(paths)
     classes = Classes()
+    paths = _without_unlabelled(paths, classes, source, noun)
+    top, depth, loose = _unwrap(paths)
     parts = {name: part for name in top if (part := part_named(name)) is not None}
     inner = {name: _inside(top[name], name, depth) for name in parts}
     if _are_splits(top, parts, depth):
@@ -61,14 +64,35 @@ def find_classes(paths: Sequence[str], source: str, noun: str) -> Classes:
             _place(classes, inner[name], parts[name])
             loose += inner[name].get("", [])
         else:
-            message = f"Skipped the {len(top[name]):,} {noun}(s) in {name}/: they have no labels."
-            advice = "To label them, give that folder to `rung predict`."
-            classes.notes.append(Finding("input", "note", source, message, advice))
+            classes.notes.append(_no_labels(len(top[name]), name, source, noun))
     if loose:
         message = f"Skipped {len(loose):,} {noun}(s) in no class folder: {listing(loose, most=3)}."
         advice = "Move each into the folder of its class."
         classes.notes.append(Finding("input", "warning", source, message, advice))
     return classes
+
+
+def _without_unlabelled(
+    paths: Sequence[str], classes: Classes, source: str, noun: str
+) -> Sequence[str]:
+    """The paths outside folders such as ``train/unsup``, if those still lie in two or more."""
+    skipped: Level = defaultdict(list)
+    kept: list[str] = []
+    for path in paths:
+        steps = path.split("/")[:-1]
+        end = next((n for n, step in enumerate(steps, 1) if _UNLABELLED.fullmatch(step)), 0)
+        (skipped["/".join(steps[:end])] if end else kept).append(path)
+    if not skipped or len({path.rpartition("/")[0] for path in kept if "/" in path}) < 2:
+        return paths
+    classes.notes.extend(_no_labels(len(skipped[name]), name, source, noun) for name in skipped)
+    return kept
+
+
+def _no_labels(count: int, folder: str, source: str, noun: str) -> Finding:
+    message = f"Skipped the {count:,} {noun}(s) in {folder}/: they have no labels."
+    return Finding(
+        "input", "note", source, message, "To label them, give that folder to `rung predict`."
+    )
 
 
 def _unwrap(paths: Sequence[str]) -> tuple[Level, int, list[str]]:

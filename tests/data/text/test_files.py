@@ -23,7 +23,9 @@ def test_only_line_ends_end_lines(encoding):
     assert files.read_lines(Path("a.gz"), Reading()) == ["a\x85b", '"c\u2028é', "", "d"]
 
 
-@pytest.mark.parametrize(("text", "message"), [("a long\0 text", "zero"), ("a" * 99, "a part")])
+@pytest.mark.parametrize(
+    ("text", "message"), [("a longer\0 text!", "not look like text"), ("a" * 99, "a part")]
+)
 def test_binary_and_huge_files_are_refused(text, message, monkeypatch):
     monkeypatch.setattr(files, "MAX_BYTES", 50)
     with pytest.raises(RungError, match=message):
@@ -80,3 +82,16 @@ def test_a_small_file_sets_no_large_memory_aside(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 50_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_folder_of_unlabelled_texts_is_no_class():
+    for folder in ("train/pos", "train/neg", "train/unsup", "test/pos", "test/neg"):
+        for n in range(3):
+            written(Path("imdb", folder, f"{n}_7.txt"), f"{folder} {n}")
+    for name in ("imdb.vocab", "train/urls_pos.txt", "train/urls_unsup.txt", "train/unsupBow.feat"):
+        written(Path("imdb", name), "x")
+    documents = read_documents(Path("imdb"), Reading())
+    assert [part.label.tolist() for part in documents.parts.values()] == [
+        ["neg"] * 3 + ["pos"] * 3
+    ] * 2
+    assert "3 text(s) in train/unsup/" in documents.notes[0].message

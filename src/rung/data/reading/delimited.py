@@ -22,7 +22,7 @@ from rung.data.formulas import unescape
 from rung.data.reading.cells import count_with_noun
 from rung.data.reading.layout import HEAD_ROWS, MAX_TITLES, find_layout
 from rung.data.reading.sheet import Chunk, Extent, Known, Sheet, check_width
-from rung.data.reading.streams import find_encoding, open_text
+from rung.data.reading.streams import encoding_doubt, find_encoding, open_text
 from rung.settings import Reading
 
 SEPARATORS = ("\t", ";", "|", ",")  # In a tie the comma loses, as cells often hold commas.
@@ -114,10 +114,8 @@ class DelimitedSheet(Sheet):
         (names,) = self._unescaped([pa.array(layout.names, pa.string())])
         super().__init__(str(path), names.to_pylist(), True, separator, layout.remarks)
         self.mark, self.lines_above = separator, starts[layout.start]
-        if not self.encoding.startswith("utf") and not reading.encoding:
-            self.remarks["encoding"] = (
-                f"Read the text as {self.encoding}. If letters look wrong, use --encoding."
-            )
+        if doubt := encoding_doubt(self.encoding, reading):
+            self.remarks["encoding"] = doubt
 
     def _unescaped(self, columns: Sequence[pa.Array]) -> Sequence[pa.Array]:
         return list(map(unescape, columns)) if self.reading.unescape else columns

@@ -30,6 +30,7 @@ from rung.data.table import ColumnType, Table, find_column, type_flag
 from rung.settings import Kind, Reading
 
 Contents = dict[int, Numbers | Levels]
+_WARNINGS = ("short", "encoding", "ditto", "formulas")  # among the causes of a sheet's remarks
 
 
 @cleared_on_failure()
@@ -107,7 +108,9 @@ class Request:
     def remarks(self) -> list[Finding]:
         source = self.sheet.source
         return [
-            Finding("input", "warning" if cause == "short" else "note", source, f"{source}: {text}")
+            Finding(
+                "input", "warning" if cause in _WARNINGS else "note", source, f"{source}: {text}"
+            )
             for cause, text in self.sheet.remarks.items()
         ]
 

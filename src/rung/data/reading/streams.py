@@ -4,8 +4,8 @@ import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
-import math
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,13 +16,16 @@ from typing import IO, Any
 import pyarrow as pa
 
 from rung.core.errors import RungError, listing
-from rung.data.trees import check_unpacked, open_archive
+from rung.data.reading.signatures import describe_bytes
+from rung.data.trees import File, Member, check_unpacked, open_archive
 from rung.settings import Reading
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 SAMPLE_BYTES = 1 << 22
-# With more candidates, tables in cp1252 are taken for cp1250 or cp1251. Those need --encoding.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030", "cp932"]
+_TEXT_SUFFIXES = (
+    *(".csv", ".tsv", ".tab", ".psv", ".txt", ".text", ".md", ".json", ".jsonl", ".ndjson"),
+    *(".arff", ".conll", ".conllu", ".abc", ".xml", ".yaml", ".html"),
+)
 
 
 class Limited(io.RawIOBase):
@@ -42,17 +45,21 @@ class Limited(io.RawIOBase):
         return len(data)
 
 
-def format_suffix(path: Path) -> str:
+def format_suffix(file: File) -> str:
     """The suffix that names the format: ``.csv`` for ``a.CSV.gz``."""
+    path = Path(str(file))
     packed = path.suffix.lower() in COMPRESSIONS
     return (Path(path.stem) if packed else path).suffix.lower()
 
 
 @contextmanager
-def open_bytes(path: Path, reading: Reading) -> Iterator[IO[bytes]]:
-    """Open a file for reading, decompressing it if its suffix says so."""
+def open_bytes(path: File, reading: Reading) -> Iterator[IO[bytes]]:
+    """Open an archive's member, or a file, which is decompressed if its suffix says so."""
     try:
-        if path.suffix.lower() in COMPRESSIONS:
+        if isinstance(path, Member):
+            with path.open() as member:
+                yield member
+        elif path.suffix.lower() in COMPRESSIONS:
             with _decompress(path, reading) as stream:
                 yield io.BufferedReader(Limited(stream, path, reading.max_archive_mb), 1 << 16)
         else:
@@ -61,6 +68,14 @@ def open_bytes(path: Path, reading: Reading) -> Iterator[IO[bytes]]:
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or error
         raise RungError(f"Cannot read {path}: {cause}.") from error
+
+
+def seekable(file: File, reading: Reading) -> str | io.BytesIO:
+    """A plain file's path, or else its bytes in memory, for a library that needs random access."""
+    if isinstance(file, Path) and file.suffix.lower() not in COMPRESSIONS:
+        return str(file)
+    with open_bytes(file, reading) as stream:
+        return io.BytesIO(stream.read())
 
 
 def _decompress(path: Path, reading: Reading) -> Any:
@@ -75,13 +90,18 @@ def _decompress(path: Path, reading: Reading) -> Any:
     return {".gz": gzip.GzipFile, ".bz2": bz2.BZ2File, ".xz": lzma.LZMAFile}[suffix](path)
 
 
-def find_encoding(path: Path, reading: Reading) -> str:
+def find_encoding(path: File, reading: Reading) -> str:
     """The ``encoding`` setting, or else the encoding detected in the file's first 4 MB."""
     with open_bytes(path, reading) as stream:
         return _encoding_of(stream.read(SAMPLE_BYTES), path, reading)
 
 
 def _encoding_of(sample: bytes, path: object, reading: Reading) -> str:
+    if what := describe_bytes(sample, path):
+        raise RungError(
+            f"{path} is {what}, which rung does not read as a table or as text. "
+            "Save its data as CSV, Parquet or plain text."
+        )
     if reading.encoding:
         try:
             "".encode(reading.encoding)
@@ -92,32 +112,61 @@ def _encoding_of(sample: bytes, path: object, reading: Reading) -> str:
         return codecs.lookup(reading.encoding).name
     from charset_normalizer import from_bytes
 
-    if len(sample) == SAMPLE_BYTES:  # End on a whole character, in UTF-16 too.
+    if is_cut := len(sample) == SAMPLE_BYTES:  # End on a whole character, in UTF-16 too.
         sample = sample[: (sample.rfind(b"\n") + 1) & ~1]
-    matches = from_bytes(
-        sample, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    )
-    # The ranking is by likeness to prose, and may put valid UTF-8 behind a code page.
-    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    match = from_bytes(
+        sample,
+        threshold=0.1,  # With more mess allowed, Russian and Greek UTF-8 lose to GB 18030.
+        cp_exclusion=["ascii"] if is_cut else None,  # A start cannot show that all is ASCII.
+        preemptive_behaviour=False,  # A "charset=" in a cell is just data.
+    ).best()
     if match is None:
-        raise RungError(
-            f"{path} does not look like text. If it is, name its encoding with --encoding."
-        )
+        raise not_text(path)
     return codecs.lookup(match.encoding).name
 
 
+def encoding_doubt(encoding: str, reading: Reading) -> str | None:
+    """What to tell the user where the encoding is a guess among code pages."""
+    if reading.encoding or encoding.startswith(("utf", "ascii")):
+        return None
+    return f"Read the text as {encoding}. If letters look wrong, try --encoding utf-8 or cp1252."
+
+
+def not_text(path: object) -> RungError:
+    """The error for bytes of no known kind, in a file that was to be read as text."""
+    if format_suffix(Path(str(path))) in _TEXT_SUFFIXES:
+        return RungError(
+            f"{path} does not look like text. If it is, name its encoding with --encoding."
+        )
+    return RungError(
+        f"{path} is a binary file of a kind that rung does not read. Save its data as CSV, "
+        "Parquet or plain text. If it is text, name its encoding with --encoding."
+    )
+
+
 @contextmanager
-def open_text(path: Path, encoding: str, reading: Reading) -> Iterator[IO[str]]:
+def open_text(path: File, encoding: str, reading: Reading) -> Iterator[IO[str]]:
     """The file's text, without a byte-order mark and with every line ended by ``\\n``."""
     with open_bytes(path, reading) as stream, _as_text(stream, path, encoding) as text:
         yield text
 
 
-def decode_text(data: bytes, path: object, reading: Reading) -> str:
-    """A whole file's bytes as ``open_text`` would give them."""
+def decode_text(data: bytes, path: object, reading: Reading) -> tuple[str, str]:
+    """A whole file's bytes as ``open_text`` would give them, and their encoding."""
     encoding = _encoding_of(data[:SAMPLE_BYTES], path, reading)
     with _as_text(io.BytesIO(data), path, encoding) as text:
-        return text.read()
+        return text.read(), encoding
+
+
+@contextmanager
+def open_json(file: File, reading: Reading) -> Iterator[IO[str]]:
+    """The text of JSON, which its standard puts in Unicode, so that nothing need be guessed."""
+    with open_bytes(file, reading) as stream:
+        encoding = json.detect_encoding(stream.read(4))
+    with open_text(
+        file, find_encoding(file, reading) if reading.encoding else encoding, reading
+    ) as text:
+        yield text
 
 
 @contextmanager

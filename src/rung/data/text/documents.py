@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from rung.core.errors import RungError, listing
-from rung.core.progress import advance
+from rung.core.progress import advance, warn
 from rung.core.records import Finding
 from rung.data.class_folders import PARTS, TRAIN, find_classes
 from rung.data.reading.streams import COMPRESSIONS, format_suffix
@@ -65,9 +65,9 @@ def read_documents(path: Path, reading: Reading) -> Documents:
     rows, stems = defaultdict(list), {Path(name).name.split(".")[0] for name in classes.places}
     by_line = not 1 < classes.count < len(classes.places) or stems <= PARTS.keys()
     if not by_line:
-        for done, (name, (label, part)) in enumerate(sorted(classes.places.items()), 1):
-            rows[part].append((name, read_text(files[name], reading).strip(), label))
-            advance("Reading texts", done, len(classes.places))
+        for name, text in _read_texts(sorted(classes.places), files, reading):
+            label, part = classes.places[name]
+            rows[part].append((name, text, label))
         notes, used = classes.notes, set(filter(_is_document, files))
     else:
         places, notes = _class_files(list(filter(_may_hold_lines, files)), path), []
@@ -82,6 +82,19 @@ def read_documents(path: Path, reading: Reading) -> Documents:
         notes = [*notes, Finding("input", "note", str(path), message)]
     parts = {part: pd.DataFrame(rows[part], columns=[ID, TEXT, LABEL]) for part in sorted(rows)}
     return Documents(parts, by_line, tuple(notes))
+
+
+def _read_texts(
+    names: list[str], files: dict[str, File], reading: Reading
+) -> list[tuple[str, str]]:
+    """Each name with its file's text. One warning stands for all whose encoding is a guess."""
+    texts, doubts = [], list[str]()
+    for name in names:
+        texts.append((name, read_text(files[name], reading, doubts.append).strip()))
+        advance("Reading texts", len(texts), len(names))
+    if doubts:
+        warn(doubts[0] + (f" Likewise in {len(doubts) - 1:,} other file(s)." if doubts[1:] else ""))
+    return texts
 
 
 def _check_not_tables(lines: list[str], path: Path) -> None:
@@ -125,7 +138,7 @@ def read_unlabelled(path: Path, reading: Reading, by_line: bool = False) -> pd.D
     """A table of ``ID`` and ``TEXT``: each document of a folder, or else each line of its files."""
     files = files_in(path, reading)
     names = [name for name in files if _is_document(name) and not is_documentation(name)]
-    rows = [(name, read_text(files[name], reading).strip()) for name in names if not by_line]
+    rows = [] if by_line else _read_texts(names, files, reading)
     if not rows:
         names = list(filter(_may_hold_lines, files))
         rows = [line for name in names for line in _number_lines(name, files[name], reading)]

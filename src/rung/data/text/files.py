@@ -2,11 +2,20 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rung.core import progress
 from rung.core.errors import RungError
-from rung.data.reading.streams import decode_text, find_encoding, open_bytes, open_text
+from rung.data.reading.streams import (
+    decode_text,
+    encoding_doubt,
+    find_encoding,
+    not_text,
+    open_bytes,
+    open_text,
+)
 from rung.data.text.tokens import normalise_unicode
 from rung.data.trees import File, Member, files_of, open_tree, size_of
 from rung.settings import Reading
@@ -25,16 +34,18 @@ def as_path(source: Any) -> Path | None:
     return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
 
 
-def read_text(file: File, reading: Reading) -> str:
-    """A whole file's text, decompressed, decoded and in Unicode's form NFC."""
+def read_text(file: File, reading: Reading, warn: Callable[[str], object] = progress.warn) -> str:
+    """A whole file's text, decompressed, decoded and in Unicode's form NFC.
+
+    ``warn`` is told if the encoding is a guess.
+    """
     _check_size(file, size_of(file))
     data = file.read_bytes() if isinstance(file, Member) else _read_bytes(file, reading)
-    text = decode_text(data, file, reading)
+    text, encoding = decode_text(data, file, reading)
     if "\0" in text:
-        raise RungError(
-            f"{file} does not look like text: it holds zero bytes. "
-            "If it is text, name its encoding with --encoding."
-        )
+        raise not_text(file)
+    if doubt := encoding_doubt(encoding, reading):
+        warn(f"{file}: {doubt}")
     return normalise_unicode(text.removeprefix("\ufeff").removesuffix("\x1a"))
 
 

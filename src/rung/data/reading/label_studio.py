@@ -1,0 +1,218 @@
+"""Label Studio's exports: JSON, JSON-MIN, CSV and TSV.
+
+JSON has a task for each example, with its ``data`` and its annotations, each a list of results.
+JSON-MIN has a flat row for each annotation, in which the results of one control share a column.
+CSV is JSON-MIN with JSON in its cells. A table is read from the flat form (``flat_rows``,
+``plain_value``), and regions of images from ``read_export``.
+"""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rung.core.errors import RungError
+from rung.data.reading.streams import format_suffix, open_bytes, open_json, open_text
+from rung.data.trees import File
+from rung.settings import Reading
+
+ANNOTATION_ID = "annotation_id"
+_ALWAYS = frozenset({ANNOTATION_ID, "annotator", "lead_time"})
+BOOKKEEPING = _ALWAYS | {"id", "created_at", "updated_at", "agreement", "history"}
+_VALUES = ("choices", "taxonomy", "rating", "number", "datetime", "text")
+_SIZES = ("original_width", "original_height", "image_rotation")
+_MARKS = (b"annotations", b"completions", ANNOTATION_ID.encode())
+_START_BYTES, _LONGEST_CELL = 1 << 20, 1 << 24
+
+
+@dataclass(frozen=True)
+class Result:
+    """One answer or region. ``name`` is its control's, and ``kind`` is as ``rectanglelabels``.
+
+    ``value`` is Label Studio's own, with the image's ``original_width`` and ``original_height``.
+    Only the full JSON has an ``id`` and a ``parent``.
+    """
+
+    name: str
+    kind: str
+    value: Mapping[str, Any]
+    id: str | None = None
+    parent: str | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        """The region's class names, or the choices."""
+        keys = [key for key in self.value if key.endswith("labels")] or ["choices"]
+        return [str(label) for key in keys for label in self.value.get(key) or ()]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One task's data and results. ``results`` is ``None`` if nobody has annotated it."""
+
+    data: Mapping[str, Any]
+    results: list[Result] | None
+
+
+def is_flat_export(header: Iterable[str]) -> bool:
+    """Whether these are the columns of JSON-MIN or CSV."""
+    return set(header) >= _ALWAYS
+
+
+def is_task(record: object) -> bool:
+    """Whether a JSON value is a task of the full export."""
+    if not isinstance(record, dict) or not isinstance(record.get("data"), dict):
+        return False
+    annotations = record.get("annotations", record.get("completions"))
+    return isinstance(annotations, list) and all(
+        isinstance(annotation, dict) and isinstance(annotation.get("result"), list)
+        for annotation in annotations
+    )
+
+
+def _annotations(task: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Those that were submitted, not skipped."""
+    given = task.get("annotations", task.get("completions"))
+    return [item for item in given if not (item.get("was_cancelled") or item.get("skipped"))]
+
+
+def _results(annotation: Mapping[str, Any]) -> list[Result]:
+    """In drawing order. A shape and its separate ``Labels`` share an id, and become one result."""
+    results: list[Result] = []
+    places: dict[str, int] = {}
+    for given in annotation["result"]:
+        if not (isinstance(given, dict) and isinstance(given.get("value"), dict)):
+            continue  # a relation between two regions
+        value = given["value"] | {key: given[key] for key in _SIZES if key in given}
+        kind, region = str(given.get("type", "")).lower(), given.get("id")
+        result = Result(str(given.get("from_name")), kind, value, region, given.get("parentID"))
+        first = results[places[region]] if region in places else None
+        if first and (first.kind == "labels") != (kind == "labels") and "start" not in value:
+            shape = first if kind == "labels" else result
+            if shape.kind in ("rectangle", "polygon", "keypoint", "ellipse", "brush"):
+                merged = {**first.value, **value}
+                results[places[shape.id or ""]] = Result(
+                    shape.name, f"{shape.kind}labels", merged, region, shape.parent
+                )
+                continue
+        if region:
+            places.setdefault(region, len(results))
+        results.append(result)
+    return results
+
+
+def flat_rows(task: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """A task as JSON-MIN has it: a row for each annotation, or one row if it has none."""
+    for annotation in _annotations(task) or [{"result": []}]:
+        answers: dict[str, list[Any]] = {}
+        for result in _results(annotation):
+            answers.setdefault(result.name, []).append(result.value)
+        annotator = annotation.get("completed_by")
+        yield {
+            **task["data"],
+            **answers,
+            "id": task.get("id"),
+            "annotator": annotator.get("id") if isinstance(annotator, dict) else annotator,
+            ANNOTATION_ID: annotation.get("id", 0 if annotation["result"] else None),
+            **{key: annotation.get(key) for key in ("created_at", "updated_at", "lead_time")},
+        }
+
+
+def is_answer(cell: object) -> bool:
+    """Whether a flat row's cell holds results, in a form that the task's data would not have."""
+    values = cell if isinstance(cell, list) else [cell]
+    return bool(values) and all(isinstance(value, dict) and _kind(value) for value in values)
+
+
+def _kind(value: Mapping[str, Any]) -> str | None:
+    """The control's type, which the flat forms leave out."""
+    if labelled := [key for key in value if key.endswith("labels")]:
+        return labelled[0]
+    if "original_width" in value:
+        shapes = {"points": "polygon", "rle": "brush", "height": "rectangle", "x": "keypoint"}
+        return next((kind for key, kind in shapes.items() if key in value), None)
+    if len(value) == 1 and (key := next(iter(value))) in _VALUES:
+        return "textarea" if key == "text" else key
+    return None
+
+
+def plain_value(cell: Any) -> Any:
+    """Results for a whole example as a list of labels, texts or numbers. Regions stay as given."""
+    if not is_answer(cell):
+        return cell
+    values = cell if isinstance(cell, list) else [cell]
+    if any(len(value) > 1 for value in values):
+        return values
+    answers = [answer for value in values for answer in value.values()]
+    items = [item for one in answers for item in (one if isinstance(one, list) else [one])]
+    return ["/".join(map(str, item)) if isinstance(item, list) else item for item in items]
+
+
+def read_export(file: File, reading: Reading) -> list[Item] | None:
+    """Each task of an export, or ``None`` if the file is no export.
+
+    Of several annotations, it takes the ground truth or else the latest. In the flat forms a single
+    choice or text cannot be told from the task's data, and stays among it.
+    """
+    try:
+        records = _records(file, reading)
+    except (RungError, ValueError, RecursionError, csv.Error):
+        return None
+    if records and all(map(is_task, records)):
+        return [_item_of_task(task) for task in records]
+    if not (records and all(isinstance(row, dict) and is_flat_export(row) for row in records)):
+        return None
+    latest: dict[object, dict[str, Any]] = {}
+    for place, row in enumerate(records):
+        task = row.get("id") or (place,)
+        latest[task] = max(latest.get(task, row), row, key=_created)
+    return [_item_of_row(row) for row in latest.values()]
+
+
+def _records(file: File, reading: Reading) -> list[Any]:
+    if (suffix := format_suffix(file)) not in (".json", ".csv", ".tsv"):
+        return []
+    with open_bytes(file, reading) as stream:
+        start = stream.read(_START_BYTES).replace(b"\0", b"")
+    is_coco = b'"images"' in start and b'"result"' not in start and _MARKS[2] not in start
+    if is_coco or not any(mark in start for mark in _MARKS):
+        return []
+    if suffix == ".json":
+        with open_json(file, reading) as text:
+            return content if isinstance(content := json.load(text), list) else [content]
+    with open_text(file, reading.encoding or "utf-8", reading) as text:
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+        rows = csv.DictReader(text, delimiter="\t" if suffix == ".tsv" else ",")
+        return [{key: _from_csv(cell) for key, cell in row.items()} for row in rows]
+
+
+def _from_csv(cell: Any) -> Any:
+    if not cell:
+        return None
+    try:
+        return json.loads(cell) if isinstance(cell, str) and cell[0] in "[{" else cell
+    except ValueError:
+        return cell
+
+
+def _created(annotation: Mapping[str, Any]) -> str:
+    return str(annotation.get("created_at") or "")
+
+
+def _item_of_task(task: Mapping[str, Any]) -> Item:
+    if not (annotations := _annotations(task)):
+        return Item(task["data"], None)
+    chosen = max(annotations[::-1], key=lambda one: (bool(one.get("ground_truth")), _created(one)))
+    return Item(task["data"], _results(chosen))
+
+
+def _item_of_row(row: Mapping[str, Any]) -> Item:
+    answers = {name: cell for name, cell in row.items() if is_answer(cell)}
+    data = {name: row[name] for name in row if name not in BOOKKEEPING and name not in answers}
+    results = [
+        Result(name, _kind(value) or "", value)
+        for name, cell in answers.items()
+        for value in (cell if isinstance(cell, list) else [cell])
+    ]
+    return Item(data, results if results or row[ANNOTATION_ID] is not None else None)
