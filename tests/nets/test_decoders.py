@@ -56,13 +56,13 @@ def padded(rows):
     return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) + OFFSET for row in rows], True)
 
 
-@pytest.mark.parametrize("kind", CONFIGS)
+@pytest.mark.parametrize(("kind", "no_repeat"), [*((kind, 0) for kind in CONFIGS), ("t5", 2)])
 @torch.no_grad()
-def test_a_padded_batch_is_written_as_transformers_writes_each_row(kind):
-    network, prefix = translator(kind, banned=(9,), unknown=UNK), list(CONFIGS[kind][1])
+def test_a_padded_batch_is_written_as_transformers_writes_each_row(kind, no_repeat):
+    network, prefix = translator(kind, banned=(0, 9), unknown=UNK), list(CONFIGS[kind][1])
     limits = torch.full((len(SOURCES),), 6)
     outputs = beam_search(
-        network.step, *network.begin(padded(SOURCES)), limits, Decoding(beam_width=1)
+        network.step, *network.begin(padded(SOURCES)), limits, Decoding(beam_width=1), no_repeat
     )
     for source, output in zip(SOURCES, outputs, strict=True):
         if isinstance(network, HubSeq2Seq):
@@ -70,7 +70,8 @@ def test_a_padded_batch_is_written_as_transformers_writes_each_row(kind):
         else:
             given, known = {"input_ids": [source + prefix]}, len(source + prefix)
         inputs = {name: torch.tensor(ids) for name, ids in given.items()}
-        options = {"suppress_tokens": [9, UNK], "decoder_start_token_id": prefix[0]}
+        options = {"suppress_tokens": [0, 9, UNK], "decoder_start_token_id": prefix[0]}
+        options |= {"no_repeat_ngram_size": no_repeat}
         written = network.body.generate(**inputs, max_new_tokens=6, **options)[0, known:].tolist()
         assert [token - OFFSET for token in output.tokens] == [t for t in written if t != EOS]
 
@@ -82,6 +83,8 @@ def test_cached_steps_score_as_one_forward_pass_does(kind):
     previous = torch.tensor([[START, 9, 12, 20]] * len(SOURCES))
     expected = network(source, previous).log_softmax(2).exp()
     fixed, changing = network.begin(source)
+    resumed = network.forward_from(fixed, changing, previous).softmax(2)
+    torch.testing.assert_close(resumed, expected, atol=1e-4, rtol=1e-3)
     for place in range(previous.shape[1]):
         following, changing = network.step(previous[:, place], fixed, changing)
         torch.testing.assert_close(following.exp(), expected[:, place], atol=1e-4, rtol=1e-3)

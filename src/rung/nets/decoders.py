@@ -48,6 +48,9 @@ class HubDecoder(HubModule):
         super().__init__()
         with torch.random.fork_rng(devices=[]):
             self.build(blueprint)
+        for name, layer in list(self.body.named_modules()):
+            if type(layer).__name__ == "NewGELUActivation":  # the same function, in eight kernels
+                self.body.set_submodule(name, nn.GELU("tanh"))
         self.special, end = special, special.ends[0]
         count = len(self.body.get_output_embeddings().weight)
         unknown = end if special.unknown is None else special.unknown
@@ -140,6 +143,12 @@ class HubSeq2Seq(HubDecoder):
         states = fixed[0].new_zeros(()).expand(shape)
         return self._run_decoder(ids, states, mask, cache), _tensors(cache.self_attention_cache)
 
+    def forward_from(
+        self, fixed: Tensors, changing: Tensors, previous: Tensor, wanted: Tensor | None = None
+    ) -> Tensor:
+        """As ``forward``, for a source that ``begin`` has already encoded."""
+        return self._renumber(self.decode(self.numbers[previous], fixed, changing)[0], wanted)
+
     def step(self, tokens: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
         """The log probabilities of what follows one more token in each row."""
         logits, changing = self.decode(self.numbers[tokens[:, None]], fixed, changing)
@@ -184,6 +193,13 @@ class HubCausalTranslator(HubDecoder):
         _, mask = self._read(ids, mask, 1, cache)
         # Padding attends to nothing, and runtimes differ in what they make of that.
         return [], [*(part.where(mask[:, None, :, None], 0) for part in _tensors(cache)), mask]
+
+    def forward_from(
+        self, fixed: Tensors, changing: Tensors, previous: Tensor, wanted: Tensor | None = None
+    ) -> Tensor:
+        """As ``forward``, for a source that ``begin`` has already read."""
+        ids, cache = self.numbers[previous], _cache(changing[:-1])
+        return self._renumber(self._read(ids, changing[-1], ids.shape[1], cache)[0], wanted)
 
     def step(self, tokens: Tensor, fixed: Tensors, changing: Tensors) -> tuple[Tensor, Tensors]:
         """The log probabilities of what follows one more token in each row."""

@@ -28,6 +28,8 @@ from rung.training.tensorboard import TensorBoardWriter
 from rung.training.weights import snapshot
 
 CHECKPOINT_SECONDS = 15.0
+QUICK_SAVE_SECONDS = 0.3
+"""A checkpoint that takes longer, as a pretrained model's does, is written that much less often."""
 REPORT_SECONDS = 0.25
 POINTS = 10
 MEASURING_SHARE = 0.05
@@ -129,7 +131,7 @@ class _Run:
         learner, losses = self.learner, self.losses
         spacing = learner.steps_per_epoch / points_per_epoch(self.job)
         updates = train_steps(learner)
-        reported, saved = -math.inf, monotonic()
+        reported, saved, pause = -math.inf, monotonic(), CHECKPOINT_SECONDS
         while True:
             passed = int(learner.step / spacing + 1e-9) > int(losses.measured / spacing + 1e-9)
             due = passed or losses.measured < learner.step == learner.total_steps
@@ -143,9 +145,10 @@ class _Run:
                 self._read()
                 self._report(min(learner.step, learner.total_steps - 1))
                 reported = now
-            if now - saved >= CHECKPOINT_SECONDS:
+            if now - saved >= pause:
                 self._save()
                 saved = monotonic()
+                pause = CHECKPOINT_SECONDS * max((saved - now) / QUICK_SAVE_SECONDS, 1)
             if (update := next(updates, None)) is None:
                 return
             self.unread.append(update.loss)

@@ -107,3 +107,18 @@ def test_width_finds_the_likelier_output_and_normalising_the_longer(width, penal
     )
     assert output.tokens == tokens
     assert torch.e**output.log_probability == pytest.approx(chance)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_no_repeated_ngrams_gives_the_best_output_that_has_none(size):
+    torch.manual_seed(size)
+    network, (rows, source), limits = Erratic(), sequences(2, 5, 1, 3), torch.full((4,), 5)
+    decoding = Decoding(beam_width=400, length_penalty=3)
+    outputs = beam_search(network.step, *network.begin(source), limits, decoding, size)
+    for row, output in zip(rows, outputs, strict=True):
+        ranked = []
+        for words, total in every_output(network, row, 5).items():
+            ngrams = [words[start : start + size] for start in range(len(words) - size + 1)]
+            if len(set(ngrams)) == len(ngrams):
+                ranked.append((total / (len(words) + 1) ** 3, words))
+        assert tuple(output.tokens) == max(ranked)[1]

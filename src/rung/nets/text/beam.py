@@ -32,13 +32,19 @@ def length_normalised_score(log_probability: float, length: int, decoding: Decod
 
 @torch.no_grad()
 def beam_search(
-    step: Step, fixed: list[Tensor], changing: list[Tensor], limits: Tensor, decoding: Decoding
+    step: Step,
+    fixed: list[Tensor],
+    changing: list[Tensor],
+    limits: Tensor,
+    decoding: Decoding,
+    no_repeat_ngram: int = 0,
 ) -> list[Hypothesis]:
     """For each source, the best output of at most ``limits`` tokens before its end.
 
     An output that has ended keeps its place in the beam while it is among the likeliest. A source
     is done once its whole beam has ended, so its result owes nothing to the others. The beams stay
-    on the device, and the host reads only which sources go on.
+    on the device, and the host reads only which sources go on. No output has any run of
+    ``no_repeat_ngram`` tokens twice.
     """
     width, count, device = decoding.beam_width, len(limits), limits.device
     best = _Best(count, int(limits.max()) + 1 if count else 0, device)
@@ -50,6 +56,8 @@ def beam_search(
         following, changing = step(written[:, :, -1].flatten(), fixed, changing)
         following = following.float().view(count, kept, -1)
         ended = _has_ended(written, totals)
+        if 0 < no_repeat_ngram < length:
+            _forbid_repeats(following, written[:, :, 1:], no_repeat_ngram)
         following[:, :, END + 1 :].masked_fill_((limits < length)[:, None, None], -math.inf)
         following.masked_fill_(ended[..., None], -math.inf)
         following[:, :, :END] = -math.inf  # no padding, unknown or start token is written
@@ -69,6 +77,13 @@ def beam_search(
             fixed = [part.index_select(0, origins) for part in fixed]
         sources, limits, totals, written = (x[going] for x in (sources, limits, totals, written))
     return best.outputs()
+
+
+def _forbid_repeats(following: Tensor, written: Tensor, size: int) -> None:
+    """Rule out each token that would complete an n-gram which its output already has."""
+    ngrams, latest = written.unfold(2, size, 1), written[:, :, written.shape[2] - size + 1 :]
+    repeats = (ngrams[..., :-1] == latest[:, :, None]).all(3)
+    following.scatter_(2, ngrams[..., -1].where(repeats, START), -math.inf)
 
 
 class _Best:

@@ -44,7 +44,13 @@ class Translator(nn.Module, ABC):
 
     def forward(self, source: Tensor, previous: Tensor, wanted: Tensor | None = None) -> Tensor:
         """Scores for the token after each of ``previous``, or after those that ``wanted`` marks."""
-        hidden, _ = self.decode(self.dropout(self.targets(previous)), *self.encode(source))
+        return self.forward_from(*self.encode(source), previous, wanted)
+
+    def forward_from(
+        self, fixed: Tensors, changing: Tensors, previous: Tensor, wanted: Tensor | None = None
+    ) -> Tensor:
+        """As ``forward``, for a source that ``begin`` has already encoded."""
+        hidden, _ = self.decode(self.dropout(self.targets(previous)), fixed, changing)
         return self.readout(hidden if wanted is None else hidden[wanted], self.targets.weight)
 
     @abstractmethod
